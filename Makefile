@@ -1,0 +1,44 @@
+# Every target sets up what it needs, in .venv and .tools.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-outside lint format docs bench
+
+demo: .venv/.product
+	@$(BIN)/hctl demo
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# Real outside programs: the pinned Claude Code, real toolchains, and installs from a wheel and a git URL.
+test-outside: .venv/.dev
+	tests/outside/install-tools
+	$(BIN)/pytest -q -n 2 -m outside tests/outside
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+docs: .venv/.dev
+	$(BIN)/python -m tools.generate
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.run
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/.product

@@ -1,0 +1,106 @@
+"""Starts the daemon for a client that found none. A client never stops or replaces one."""
+
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import IO
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.paths import Places, make_private_folder, open_private
+
+_START_TIMEOUT_S = 60
+_RETRY_S = 0.05
+
+# The daemon outlives this client and serves others, so it gets none of this client's credentials.
+_INHERITED = frozenset(
+    [
+        "HOME",
+        "USER",
+        "LOGNAME",
+        "PATH",
+        "LANG",
+        "TMPDIR",
+        "TZ",
+        "PYTHONPATH",
+        "SSL_CERT_FILE",
+        "SSL_CERT_DIR",
+        "REQUESTS_CA_BUNDLE",
+        "CURL_CA_BUNDLE",
+        "HTTP_PROXY",
+        "HTTPS_PROXY",
+        "ALL_PROXY",
+        "NO_PROXY",
+    ]
+)
+_INHERITED_PREFIXES = ("LC_", "XDG_", "HF_")
+
+
+def start_and_connect(places: Places, try_connect: Callable[[], socket.socket | None]) -> socket.socket:
+    """Of many clients that arrive together, one starts the daemon and the others wait for it."""
+    make_private_folder(places.state)
+    deadline = time.monotonic() + _START_TIMEOUT_S
+    with open(os.path.join(places.state, "autostart.lock"), "ab", opener=open_private) as lock:
+        while time.monotonic() < deadline:
+            is_starter = _try_lock(lock)
+            if connection := try_connect():
+                return connection
+            if is_starter:
+                _spawn(places, deadline - time.monotonic())
+                if connection := try_connect():
+                    return connection
+            time.sleep(_RETRY_S)
+    raise _too_slow()
+
+
+def _try_lock(lock: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _spawn(places: Places, timeout_s: float) -> None:
+    """Return once a daemon is ready, or once it turns out that another is starting or draining."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() in _INHERITED or name.startswith(_INHERITED_PREFIXES)
+    }
+    if Places(environment).state != places.state or "HARNESSD_HOME" in os.environ:
+        environment["HARNESSD_HOME"] = places.state
+    try:
+        started = subprocess.run(
+            [sys.executable, "-P", "-m", "harnessd", "--detach"],
+            env=environment,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            start_new_session=True,
+            timeout=timeout_s,
+        )
+    except subprocess.TimeoutExpired:
+        raise _too_slow() from None
+    if not started.stdout:
+        last_words = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise HarnessError(
+            ErrorCode.UNREACHABLE,
+            f"The daemon exited while starting. {last_words}".strip(),
+            "Run `harnessd` in a terminal to see why.",
+        )
+    error = json.loads(started.stdout).get("error")
+    if error and error["code"] != ErrorCode.ALREADY_RUNNING:
+        raise HarnessError(**error)
+
+
+def _too_slow() -> HarnessError:
+    return HarnessError(
+        ErrorCode.UNREACHABLE,
+        f"The daemon did not answer within {_START_TIMEOUT_S} seconds of being started.",
+        "Read its log: hctl daemon logs",
+    )

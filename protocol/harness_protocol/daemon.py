@@ -1,0 +1,100 @@
+"""Methods on the connection and on the daemon itself."""
+
+from msgspec import Struct
+
+from harness_protocol.calls import Call, Empty, Name, Write
+
+
+class Welcome(Struct, kw_only=True):
+    """What the daemon is. `capabilities` names every method that it has."""
+
+    protocol: int
+    version: str
+    capabilities: list[str]
+
+
+class Hello(Call[Welcome], kw_only=True):
+    """Open the conversation. It must be the first request."""
+
+    method = "hello"
+
+    protocol: int
+    client: Name
+
+
+class Ping(Call[Empty], kw_only=True):
+    """Check that the daemon answers."""
+
+    method = "ping"
+
+
+class CancelRequest(Call[Empty], kw_only=True):
+    """End an open request or stream of this connection, which then fails with CANCELLED."""
+
+    method = "request.cancel"
+
+    id: int | str
+
+
+class Occupancy(Struct, kw_only=True):
+    """How much of a pool, or of the run slots, is in use."""
+
+    size: int
+    busy: int
+    waiting: int
+
+
+class Pools(Struct, kw_only=True):
+    interactive: Occupancy
+    bulk: Occupancy
+
+
+class OutboxCounts(Struct, kw_only=True):
+    """The backlog. `lag_s` is the age of the oldest job that is not quarantined."""
+
+    pending: int
+    leased: int
+    quarantined: int
+    lag_s: float
+
+
+class Status(Struct, kw_only=True):
+    """The daemon's health. `runs` counts the unfinished runs of all projects by state."""
+
+    pid: int
+    version: str
+    socket: str
+    state_folder: str
+    started_at: str
+    sqlite_version: str
+    pools: Pools
+    slots: Occupancy
+    outbox: OutboxCounts
+    runs: dict[str, int]
+
+
+class GetStatus(Call[Status], kw_only=True):
+    """Describe the daemon."""
+
+    method = "status"
+
+
+class Metrics(Struct, kw_only=True):
+    text: str
+
+
+class GetMetrics(Call[Metrics], kw_only=True):
+    """Return the daemon's metrics as Prometheus text."""
+
+    method = "metrics"
+
+
+class Stopping(Struct, kw_only=True):
+    pid: int
+
+
+class StopDaemon(Write[Stopping], kw_only=True):
+    """Drain and exit. Unfinished runs go on at the next start."""
+
+    method = "daemon.stop"
+    human_only = True

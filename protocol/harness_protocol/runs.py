@@ -1,0 +1,266 @@
+"""Methods on runs."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from harness_protocol.calls import Call, Cwd, Environment, Name, Result, Stream, Write
+from harness_protocol.projects import CheckCommands, CheckSummary, Evidence
+
+MAX_TASK_CHARS = 200_000
+
+Mode = Literal["safe", "yolo", "dry-run"]
+Text = Annotated[str, Meta(max_length=MAX_TASK_CHARS, pattern=r"^[^\x00]*$")]
+
+
+class RunState(StrEnum):
+    CLARIFYING = "CLARIFYING"
+    PLANNED = "PLANNED"
+    IMPLEMENTING = "IMPLEMENTING"
+    VERIFYING = "VERIFYING"
+    READY_FOR_QA = "READY_FOR_QA"
+    PRODUCTION_VALIDATING = "PRODUCTION_VALIDATING"
+    AWAITING_HUMAN_APPROVAL = "AWAITING_HUMAN_APPROVAL"
+    AWAITING_AUTHORIZATION = "AWAITING_AUTHORIZATION"
+    PAUSED = "PAUSED"
+    BLOCKED = "BLOCKED"
+    COMPLETE = "COMPLETE"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+
+class Usage(Struct, kw_only=True):
+    """Totals over a run's finished turns. Null means unknown. Input tokens include cached ones."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Approval(Struct, kw_only=True):
+    """A decision that a person has made, or is asked to make."""
+
+    id: str
+    kind: str
+    status: str
+
+
+class Run(Struct, kw_only=True):
+    """A run as it is now.
+
+    `outcome` is working, waiting (for a person), proved, or unproved (failed, cancelled or stale).
+    `tree` is the present tree of the run's work, and `cursor` the id of its latest event.
+    """
+
+    id: str
+    task: str
+    state: RunState
+    outcome: str
+    phase: str | None
+    attempt: int
+    max_attempts: int
+    reason: str | None
+    hint: str | None
+    agent: str
+    workflow: str
+    mode: str
+    project: str
+    branch: str
+    worktree: str | None
+    target: str | None
+    base: str
+    tree: str | None
+    contract_hash: str
+    evidence: list[Evidence]
+    approvals: list[Approval]
+    usage: Usage
+    retry_of: str | None
+    merged_commit: str | None
+    created_at: str
+    updated_at: str
+    cursor: int
+
+
+class RouteStep(Struct, kw_only=True):
+    """A phase of the workflow. `repair` names the phase that runs when this one fails."""
+
+    phase: str
+    kind: str
+    repair: str | None
+
+
+class Plan(Struct, kw_only=True):
+    """What a run will do. `checks_from` is harness.toml, --check or detected."""
+
+    task: str
+    project: str
+    base: str
+    target: str | None
+    agent: str
+    workflow: str
+    mode: str
+    route: list[RouteStep]
+    setup: str | None
+    copy: list[str]
+    checks: list[CheckSummary]
+    checks_from: str
+    max_attempts: int
+    max_time_s: float
+    max_cost_usd: float | None
+
+
+class Started(Struct, kw_only=True):
+    """`run` is null in dry-run mode."""
+
+    plan: Plan
+    run: Run | None
+
+
+class StartRun(Write[Started], kw_only=True):
+    """Freeze a contract and record a run. Its children get `env`, which never enters the database."""
+
+    method = "run.start"
+    human_only = True
+
+    cwd: Cwd
+    env: Environment
+    task: Text
+    agent: Name | None = None
+    workflow: Name | None = None
+    mode: Mode | None = None
+    checks: CheckCommands = []
+    base: Name | None = None
+
+
+class Runs(Struct, kw_only=True):
+    runs: list[Run]
+
+
+class ListRuns(Call[Runs], kw_only=True):
+    """List runs, newest first: those of the project at `cwd`, or else all. Tasks are cut to one line."""
+
+    method = "run.list"
+
+    cwd: Cwd | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 20
+
+
+class RunRead(Call[Result], kw_only=True):
+    """`run` is an id or a unique prefix. Without it, the latest run of the project at `cwd` is meant."""
+
+    cwd: Cwd | None = None
+    run: Name | None = None
+
+
+class RunWrite(Write[Result], kw_only=True):
+    """`run` may be left out if the method suits only one run of the project at `cwd`."""
+
+    human_only = True
+
+    cwd: Cwd | None = None
+    run: Name | None = None
+
+
+class ShowRun(RunRead[Run], kw_only=True):
+    """Describe a run. Staleness is computed now."""
+
+    method = "run.show"
+
+
+class WaitForRun(RunRead[Run], kw_only=True):
+    """Answer once the run needs a person, is ready for QA or has ended."""
+
+    method = "run.wait"
+
+
+class FileChange(Struct, kw_only=True):
+    """Line counts are null for a binary file."""
+
+    path: str
+    added: int | None
+    removed: int | None
+
+
+class Diff(Struct, kw_only=True):
+    """A run's present tree against its base. `patch` is null if it is over 2 MiB."""
+
+    run: str
+    base: str
+    tree: str
+    files: list[FileChange]
+    patch: str | None
+
+
+class DiffRun(RunRead[Diff], kw_only=True):
+    """Show what a run has changed, uncommitted work included."""
+
+    method = "run.diff"
+
+
+class LogPiece(Struct, kw_only=True):
+    """Output of an agent, a check or setup. To resume after this piece, pass `cursor` as `after`."""
+
+    log: str
+    text: str
+    cursor: str
+
+
+class ReadLogs(Stream[LogPiece], kw_only=True):
+    """Send a run's logs and, with `follow`, new output for as long as the run works."""
+
+    method = "run.logs"
+
+    cwd: Cwd | None = None
+    run: Name | None = None
+    follow: bool = False
+    after: Annotated[str, Meta(pattern=r"^(\d{1,9}:\d{1,12}(,|$))*$", max_length=1_000_000)] = ""
+
+
+class PauseRun(RunWrite[Run], kw_only=True):
+    """Stop the run's processes and commit its work. An interrupted turn is repeated on resume."""
+
+    method = "run.pause"
+
+
+class ResumeRun(RunWrite[Run], kw_only=True):
+    """Continue a paused or blocked run. `reload` makes a contract revision from harness.toml as it is now."""
+
+    method = "run.resume"
+
+    env: Environment
+    reload: bool = False
+
+
+class CancelRun(RunWrite[Run], kw_only=True):
+    """End a run and its processes. Its work stays on its branch."""
+
+    method = "run.cancel"
+
+
+class RetryRun(RunWrite[Started], kw_only=True):
+    """Start a linked run from the branch of a failed or cancelled one, with the present harness.toml."""
+
+    method = "run.retry"
+
+    env: Environment
+    agent: Name | None = None
+
+
+class VerifyRun(RunWrite[Run], kw_only=True):
+    """Start checking a run's present tree again. If that fails, the run pauses; no agent is started."""
+
+    method = "run.verify"
+
+    env: Environment
+
+
+class MergeRun(RunWrite[Run], kw_only=True):
+    """Land a proved run on its target branch, checking the merged tree if that has moved. Sends progress."""
+
+    method = "run.merge"
+
+    env: Environment
+    into: Name | None = None
+    message: Text | None = None
+    keep_commits: bool = False

@@ -1,0 +1,76 @@
+"""Methods on the outbox, and garbage collection."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from harness_protocol.calls import Call, Cursor, Write
+
+
+class Job(Struct, kw_only=True):
+    """A deferred effect. `state` is pending, leased or quarantined; `attempts` counts its failures."""
+
+    id: int
+    kind: str
+    partition: str
+    run: str | None
+    state: str
+    attempts: int
+    error: str | None
+    created_at: str
+
+
+class Jobs(Struct, kw_only=True):
+    jobs: list[Job]
+
+
+class ListJobs(Call[Jobs], kw_only=True):
+    """List unfinished jobs, oldest first."""
+
+    method = "outbox.list"
+
+    state: Literal["pending", "leased", "quarantined"] | None = None
+    after: Cursor = 0
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class RetryJob(Write[Job], kw_only=True):
+    """Give a quarantined job fresh attempts."""
+
+    method = "outbox.retry"
+    human_only = True
+
+    id: Cursor
+
+
+class DropJob(Write[Job], kw_only=True):
+    """Give up a quarantined job, so that its partition goes on."""
+
+    method = "outbox.drop"
+    human_only = True
+
+    id: Cursor
+
+
+class KeptWorktree(Struct, kw_only=True):
+    run: str
+    reason: str
+
+
+class Collected(Struct, kw_only=True):
+    """What was freed or, with `dry_run`, would be. `worktrees` holds run ids."""
+
+    dry_run: bool
+    worktrees: list[str]
+    kept: list[KeptWorktree]
+    worktree_bytes: int
+    database_bytes: int
+
+
+class CollectGarbage(Write[Collected], kw_only=True):
+    """Remove the worktrees of ended runs, with their work saved on their branches, and shrink the database."""
+
+    method = "gc"
+    human_only = True
+
+    dry_run: bool = False
