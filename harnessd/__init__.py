@@ -1,0 +1,1 @@
+"""The daemon. Everything here is private; programs use `harness_client`."""

@@ -1,0 +1,1 @@
+"""Thin handlers for the wire methods."""

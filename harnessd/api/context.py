@@ -1,0 +1,108 @@
+"""What a handler is given, and how a keyed write happens only once."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, Protocol, TypeVar, cast
+
+import anyio
+import msgspec
+from prometheus_client import CollectorRegistry
+
+from harness_protocol.calls import Write
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.events import digest
+from harnessd.runs.services import Services
+from harnessd.store import idempotency
+from harnessd.store.transaction import Commit, Origin, Transaction
+from harnessd.work.waiting import Signal
+
+T = TypeVar("T")
+Outcome = TypeVar("Outcome")
+
+# A request is the same request whatever its deadline, and whichever shell sends it again.
+_NOT_PART_OF_A_REQUEST = ("key", "timeout_s", "env")
+
+
+class Outlet(Protocol):
+    """The way back to the client, before a request's result."""
+
+    def progress(self, text: str) -> None: ...
+
+    def item(self, item: object) -> None: ...
+
+    @property
+    def is_backed_up(self) -> bool: ...
+
+    async def drained(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Daemon:
+    services: Services
+    registry: CollectorRegistry
+    appended: Signal
+    started_at: str
+    socket_path: Callable[[], str]
+    stop: Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Context:
+    daemon: Daemon
+    origin: Origin
+    outlet: Outlet
+
+    @property
+    def services(self) -> Services:
+        return self.daemon.services
+
+    async def once(
+        self, call: Write[Any], outcome: type[Outcome], action: Callable[[Commit], Awaitable[Outcome]]
+    ) -> Outcome:
+        """Run `action`, unless this key has been used; then return what it gave that time.
+
+        `action` makes its decisive write through the `Commit` that it is given, and that write returns
+        the outcome, which is stored with the key in the same transaction. An action whose effect is
+        outside the database makes no such write, and its outcome is stored after it.
+        """
+        store = self.services.store
+        if call.key is None:
+            return await action(lambda write: store.write(write, self.origin))
+        key = await self._key(call)
+        origin = replace(self.origin, idempotency_key=call.key)
+        committed: list[object] = []
+
+        async def commit(write: Callable[[Transaction], T]) -> T:
+            @wraps(write)
+            def write_with_key(db: Transaction) -> T:
+                result = write(db)
+                idempotency.remember(db, key, result)
+                return result
+
+            # Shielded, so that the lock is held until a second request with this key can see the first.
+            with anyio.CancelScope(shield=True):
+                committed.append(await store.write(write_with_key, origin))
+            return cast(T, committed[0])
+
+        async with self.services.locks.hold(key.slot):
+            if earlier := await store.read(lambda db: idempotency.recall(db, key)):
+                return msgspec.json.decode(earlier, type=outcome)
+            result = await action(commit)
+            return result if committed else await commit(lambda _: result)
+
+    async def _key(self, call: Write[Any]) -> idempotency.Key:
+        params = {
+            name: value
+            for name, value in msgspec.to_builtins(call).items()
+            if name not in _NOT_PART_OF_A_REQUEST
+        }
+        project = ""
+        if cwd := params.pop("cwd", None):
+            try:
+                project = str((await self.services.locate(cwd)).project)
+            except HarnessError as error:
+                # A run can be named from outside any project.
+                if error.code != ErrorCode.NOT_FOUND:
+                    raise
+        return idempotency.Key(digest([project, call.method, call.key]), digest(params))

@@ -1,0 +1,77 @@
+"""events.subscribe. Events come from the database, so a subscriber costs no memory however far behind it is."""
+
+from functools import partial
+
+import anyio
+
+from harness_protocol.calls import StreamEnd
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.events import SubscribeEvents
+from harnessd.api.context import Context
+from harnessd.runs.selection import select_to_read
+from harnessd.store import events
+
+MAX_LAG_EVENTS = 1000
+_PAGE_EVENTS = 100
+
+
+async def subscribe(context: Context, call: SubscribeEvents) -> StreamEnd:
+    services, store = context.services, context.services.store
+    if call.run:
+        scope = events.Scope(run=await select_to_read(services, call.cwd, call.run))
+    else:
+        scope = events.Scope(project=(await services.locate(call.cwd)).project if call.cwd else None)
+    cursor = call.after
+    if cursor > (latest := await store.read(partial(events.latest_id, scope=events.Scope()))):
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"The cursor {cursor} is past the end of this daemon's log, which is at {latest}.",
+            "It belongs to another database. Subscribe from 0.",
+        )
+    if call.last is not None:
+        cursor = max(
+            cursor, await store.read(partial(events.cursor_before_last, scope=scope, count=call.last))
+        )
+    while True:
+        appended = context.daemon.appended.upcoming()
+        page = await store.read(partial(events.page, scope=scope, after=cursor, limit=_PAGE_EVENTS))
+        for event in page:
+            if context.outlet.is_backed_up:
+                await _wait_for_reader(context, scope, cursor)
+            context.outlet.item(event)
+            cursor = event.id
+        if len(page) < _PAGE_EVENTS:
+            if not call.follow:
+                return StreamEnd()
+            await appended.wait()
+
+
+async def _wait_for_reader(context: Context, scope: events.Scope, cursor: int) -> None:
+    """A slow reader may take its time over history, but not while new events pile up."""
+    store = context.services.store
+
+    async def give_up_when_far_behind(waiting: anyio.CancelScope) -> None:
+        stalled_at = await store.read(partial(events.latest_id, scope=scope))
+        while True:
+            appended = context.daemon.appended.upcoming()
+            if (
+                await store.read(partial(events.cursor_before_last, scope=scope, count=MAX_LAG_EVENTS))
+                > stalled_at
+            ):
+                return waiting.cancel()
+            await appended.wait()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(give_up_when_far_behind, tasks.cancel_scope)
+        await context.outlet.drained()
+        tasks.cancel_scope.cancel()
+        return
+    raise HarnessError(
+        ErrorCode.LAGGED,
+        f"This subscriber stopped reading while more than {MAX_LAG_EVENTS} new events were recorded.",
+        f"Subscribe again with `after` set to {cursor}; nothing is lost.",
+        cursor=cursor,
+    )
+
+
+HANDLERS = (subscribe,)

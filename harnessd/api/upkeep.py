@@ -1,0 +1,31 @@
+"""outbox.list, outbox.retry, outbox.drop and gc."""
+
+from functools import partial
+
+from harness_protocol.upkeep import Collected, CollectGarbage, DropJob, Job, Jobs, ListJobs, RetryJob
+from harnessd.api.context import Context
+from harnessd.runs.cleanup import collect_garbage
+from harnessd.work import outbox
+
+
+async def ls(context: Context, call: ListJobs) -> Jobs:
+    return Jobs(
+        jobs=await context.services.store.read(lambda db: outbox.jobs(db, call.state, call.after, call.limit))
+    )
+
+
+async def retry(context: Context, call: RetryJob) -> Job:
+    return await context.once(call, Job, lambda commit: commit(partial(outbox.retry, job_id=call.id)))
+
+
+async def drop(context: Context, call: DropJob) -> Job:
+    return await context.once(call, Job, lambda commit: commit(partial(outbox.drop, job_id=call.id)))
+
+
+async def gc(context: Context, call: CollectGarbage) -> Collected:
+    return await context.once(
+        call, Collected, lambda _: collect_garbage(context.services, dry_run=call.dry_run)
+    )
+
+
+HANDLERS = (ls, retry, drop, gc)

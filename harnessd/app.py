@@ -1,0 +1,124 @@
+"""The composition root: builds the daemon's parts, starts them in order, and stops them in reverse."""
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskStatus
+from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
+
+from harness_protocol.paths import Places, make_private_folder
+from harness_protocol.version import VERSION
+from harnessd.adapters.agents.claude import ClaudeAgent
+from harnessd.adapters.agents.command import CommandAgent
+from harnessd.adapters.git import open_git
+from harnessd.api.context import Daemon
+from harnessd.clock import Clock, rfc3339
+from harnessd.config.settings import Settings, load_settings
+from harnessd.execution.children import Children
+from harnessd.runs import cleanup, merging, transitions, turns, verification
+from harnessd.runs.engine import Engine
+from harnessd.runs.folders import Folders
+from harnessd.runs.git import GitProgram
+from harnessd.runs.metrics import RunMetrics
+from harnessd.runs.services import Services
+from harnessd.server import lock
+from harnessd.server.listener import Listener
+from harnessd.server.logfile import logging_to
+from harnessd.store import events
+from harnessd.store.database import Store, open_store
+from harnessd.work.dispatcher import Dispatcher
+from harnessd.work.pools import Pool, PoolMetrics
+from harnessd.work.waiting import Signal
+
+_MAX_WAITING_REQUESTS = 256
+_MAX_QUEUED_RUNS = 1000
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class App:
+    services: Services
+    listener: Listener
+    stopped: anyio.Event
+
+
+@asynccontextmanager
+async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[App]:
+    """The whole daemon, recovered and listening, inside the calling process. It drains on leaving.
+
+    `harnessd` is this plus signals. Tests and recovery tools use it directly, as embedded mode.
+    """
+    clock = clock or Clock()
+    started_at = clock.awake()
+    state = Path(places.state)
+    make_private_folder(state)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = CollectorRegistry()
+    async with AsyncExitStack() as stack:
+        stack.enter_context(lock.own(state))
+        settings = load_settings(Path(places.config_file))
+        stack.enter_context(logging_to(Path(places.daemon_log), settings.log_level))
+        stack.callback(_log.info, "stopped")
+        store = await stack.enter_async_context(open_store(Path(places.database), clock, registry))
+        git = stack.enter_context(open_git(state / "git.lock"))
+        services = _assemble(state, settings, store, git, clock, registry)
+        engine = Engine(services, {"agent": turns.AGENT, "checks": verification.CHECKS}, RunMetrics(registry))
+        listener, appended, stopped = Listener(places), Signal(), anyio.Event()
+        store.listen(events.Appended, appended.fire)
+        daemon = Daemon(
+            services, registry, appended, rfc3339(clock.wall()), lambda: listener.path, listener.stop
+        )
+
+        await services.children.end_leftovers()
+        await services.dispatcher.recover()
+        await merging.recover(services)
+
+        async def serve_then_stop(*, task_status: TaskStatus[None]) -> None:
+            await listener.serve(daemon, task_status=task_status)
+            stopped.set()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(services.dispatcher.run)
+            await tasks.start(engine.run)
+            await tasks.start(serve_then_stop)
+            recovery_s = clock.awake() - started_at
+            Gauge("harnessd_recovery_seconds", "Time from start to serving.", registry=registry).set(
+                recovery_s
+            )
+            _log.info("started", extra={"pid": os.getpid(), "version": VERSION, "socket": listener.path})
+            yield App(services, listener, stopped)
+            listener.stop()
+            await stopped.wait()
+            tasks.cancel_scope.cancel()
+
+
+def _assemble(
+    state: Path, settings: Settings, store: Store, git: GitProgram, clock: Clock, registry: CollectorRegistry
+) -> Services:
+    pool_metrics = PoolMetrics(registry)
+    bulk = Pool("bulk", settings.pools.bulk, _MAX_WAITING_REQUESTS, pool_metrics)
+    children = Children(state / "children", registry)
+    services = Services(
+        store=store,
+        clock=clock,
+        folders=Folders(state),
+        git_program=git,
+        children=children,
+        agents={"command": CommandAgent(children), "claude": ClaudeAgent(children)},
+        slots=Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics),
+        interactive=Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics),
+        bulk=bulk,
+        dispatcher=Dispatcher(store, bulk, clock, registry),
+    )
+    services.dispatcher.on_quarantine = transitions.block_for_job
+    services.dispatcher.handlers |= {
+        transitions.SAVE_WORK: partial(cleanup.save_halted_work, services),
+        transitions.REMOVE_WORKTREE: partial(cleanup.remove_merged_worktree, services),
+    }
+    return services

@@ -1,0 +1,43 @@
+"""The two clocks: wall time for records, and awake time for every budget, timeout and lease."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import anyio
+
+
+@dataclass(frozen=True)
+class Clock:
+    wall: Callable[[], float] = time.time
+    # Stands still while the machine sleeps, on Linux and on macOS.
+    awake: Callable[[], float] = time.monotonic
+
+    @contextmanager
+    def limit(self, seconds: float | None) -> Iterator[anyio.CancelScope]:
+        """Like `anyio.move_on_after`, in awake time. On macOS the loop's own timers count sleep too."""
+        scope = anyio.CancelScope()
+        timer: asyncio.TimerHandle | None = None
+
+        def expire_at(deadline: float) -> None:
+            nonlocal timer
+            if (remaining_s := deadline - self.awake()) <= 0:
+                scope.cancel()
+            else:
+                timer = asyncio.get_running_loop().call_later(max(remaining_s, 0.001), expire_at, deadline)
+
+        with scope:
+            if seconds is not None:
+                expire_at(self.awake() + seconds)
+            try:
+                yield scope
+            finally:
+                if timer:
+                    timer.cancel()
+
+
+def rfc3339(wall_time: float) -> str:
+    return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,116 @@
+"""Reads a TOML file into a Struct. Every error names the file, the key and the likely fix."""
+
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+
+from harness_protocol.errors import ErrorCode, HarnessError
+
+S = TypeVar("S", bound=Struct)
+
+MAX_FILE_BYTES = 1024 * 1024
+_TABLE_NAME = re.compile(r"\w[\w.:-]{0,63}")
+
+
+def invalid(path: Path | str, key: str, problem: str, fix: str) -> HarnessError:
+    return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: `{key}` {problem}.", fix)
+
+
+def did_you_mean(word: str, choices: list[str]) -> str:
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Use one of: {', '.join(choices)}."
+
+
+def load(path: Path, shape: type[S]) -> S:
+    """Keys and fixed choices may be written in any letter case, and with `-` for `_`."""
+    return _Reader(path, shape).struct(_parse(path), shape, "")
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    def unreadable(problem: str, fix: str) -> HarnessError:
+        return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: {problem}.", fix)
+
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise unreadable("the file is over 1 MiB", "Move long commands into scripts.")
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise unreadable(str(error.strerror), "Check the file's name and permissions.") from error
+    except UnicodeDecodeError as error:
+        raise unreadable("the file is not UTF-8", "Save it with the UTF-8 encoding.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+        raise unreadable(
+            f"not valid TOML: {error}, in `{line.strip()[:120]}`",
+            'Text needs straight quotes, as in timeout = "10m", and a key or table may appear only once.',
+        ) from error
+
+
+class _Reader:
+    def __init__(self, path: Path, top: type[Struct]) -> None:
+        self._path = path
+        self._top_keys = top.__struct_fields__
+
+    def struct(self, table: object, shape: type[S], prefix: str) -> S:
+        fields = {field.name: field for field in msgspec.structs.fields(shape)}
+        if not isinstance(table, dict):
+            fix = f"Write [{prefix[:-1]}] on a line of its own, and under it `{next(iter(fields))} = ...`."
+            raise invalid(self._path, prefix[:-1], "must be a table", fix)
+        values: dict[str, Any] = {}
+        for written, value in table.items():
+            name = written.lower().replace("-", "_")
+            if name not in fields:
+                misplaced = name in self._top_keys
+                fix = "Move it above the first [table]." if misplaced else did_you_mean(name, list(fields))
+                raise invalid(self._path, prefix + written, "is not a known key", fix)
+            if name in values:
+                raise invalid(self._path, prefix + written, "is set twice", "Keep one of the two.")
+            values[name] = self._value(value, fields[name].type, prefix + name)
+        for field in fields.values():
+            if field.required and field.name not in values:
+                raise invalid(self._path, prefix + field.name, "is missing", _expected(field.type))
+        return shape(**values)
+
+    def _value(self, value: object, shape: Any, key: str) -> Any:
+        if isinstance(shape, type) and issubclass(shape, Struct):
+            return self.struct(value, shape, f"{key}.")
+        if get_origin(shape) is dict:
+            return self._tables(value, get_args(shape)[1], key)
+        if isinstance(value, str) and get_origin(shape) is Literal:
+            value = value.strip().lower().replace("_", "-")
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError:
+            written = msgspec.json.encode(value).decode()[:80]
+            raise invalid(self._path, key, f"cannot be {written}", _expected(shape)) from None
+
+    def _tables(self, tables: object, shape: Any, key: str) -> dict[str, Any]:
+        if not isinstance(tables, dict):
+            raise invalid(self._path, key, "must hold named tables", f"Write each as [{key}.NAME].")
+        for name in tables:
+            if not _TABLE_NAME.fullmatch(name):
+                fix = "Use up to 64 letters, digits, `-` and `_`."
+                raise invalid(self._path, f"{key}.{name}", "is not a usable name", fix)
+        return {name: self._value(table, shape, f"{key}.{name}") for name, table in tables.items()}
+
+
+def _expected(shape: Any) -> str:
+    if get_origin(shape) is Literal:
+        return f"Use one of: {', '.join(get_args(shape))}."
+    return f"Set it to {_description(shape) or 'text in quotes'}."
+
+
+def _description(shape: Any) -> str | None:
+    if shape is bool:
+        return "true or false, without quotes"
+    if get_origin(shape) is Annotated and isinstance(meta := get_args(shape)[-1], Meta) and meta.description:
+        return meta.description
+    return next(filter(None, map(_description, get_args(shape))), None)

@@ -1,0 +1,1 @@
+"""Agent turns and checks, as supervised child processes."""

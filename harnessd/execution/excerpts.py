@@ -1,0 +1,72 @@
+"""Picks the part of a failure that helps to repair it."""
+
+import re
+from collections.abc import Sequence
+
+from harnessd.execution.junit import TestResult
+
+MAX_EXCERPT_CHARS = 8000
+_MAX_LINE_CHARS = 400
+_DETAILED_TESTS = 5
+_NAMED_TESTS = 30
+_LAST_LINES = 30
+_LINES_BEFORE, _LINES_AFTER = 3, 8
+
+_ESCAPES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f]"
+)
+_TROUBLE = re.compile(
+    r"^E  |^not ok|[✖✕●]|\bFAIL|\bERROR\b|Error\b|Exception\b|Traceback|\bpanic(?:ked)?\b"
+    r"|(?i:\b(?:error|fatal)(?:\[\w+\]| TS\d+)?:|\bassert(?:ion)? ?fail)"
+)
+
+
+def from_tests(failures: Sequence[TestResult]) -> str:
+    """The first few failures in detail, and the rest by name."""
+    detailed, rest = failures[:_DETAILED_TESTS], failures[_DETAILED_TESTS:]
+    share = MAX_EXCERPT_CHARS // len(detailed)
+    parts = [f"FAILED {test.id[:_MAX_LINE_CHARS]}\n{from_output(test.detail, share)}" for test in detailed]
+    if rest:
+        names = [test.id[:_MAX_LINE_CHARS] for test in rest[:_NAMED_TESTS]]
+        more = [f"and {len(rest) - len(names)} more"] if len(rest) > len(names) else []
+        parts.append("\n".join(["Also failed:", *names, *more]))
+    return "\n\n".join(parts)
+
+
+def from_output(output: str, max_chars: int = MAX_EXCERPT_CHARS) -> str:
+    """All of a short output. Of a long one, the end and what surrounds the first signs of trouble."""
+    lines = [_clean(line) for line in output.strip("\n").split("\n")]
+    if sum(map(len, lines)) + len(lines) <= max_chars:
+        return "\n".join(lines)
+
+    chosen: set[int] = set()
+    used_chars = 0
+
+    def choose(numbers: Sequence[int], limit_chars: int) -> bool:
+        nonlocal used_chars
+        for number in numbers:
+            if 0 <= number < len(lines) and number not in chosen:
+                if used_chars + len(lines[number]) + 1 > limit_chars:
+                    return False
+                used_chars += len(lines[number]) + 1
+                chosen.add(number)
+        return True
+
+    from_the_end = range(len(lines) - 1, -1, -1)
+    choose(from_the_end[:_LAST_LINES], max_chars // 3)
+    for number, line in enumerate(lines):
+        around = [number, *range(number - _LINES_BEFORE, number + _LINES_AFTER + 1)]
+        if _TROUBLE.search(line) and not choose(around, max_chars):
+            break
+    choose(from_the_end, max_chars // 2)
+    return "\n".join(
+        lines[number] if number - 1 in chosen or number == 0 else f"[...]\n{lines[number]}"
+        for number in sorted(chosen)
+    )
+
+
+def _clean(line: str) -> str:
+    # After a carriage return, a terminal shows only what follows.
+    line = _ESCAPES.sub("", line.rstrip("\r").rpartition("\r")[2])
+    half = _MAX_LINE_CHARS // 2
+    return line if len(line) <= _MAX_LINE_CHARS else f"{line[:half]} [...] {line[-half:]}"

@@ -1,0 +1,89 @@
+"""Tells processes apart. A pid alone can be reused, so an identity includes the start time and the boot."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+_MAX_ANCESTORS = 4096
+
+
+class Identity(Struct, frozen=True):
+    pid: int
+    started: float
+    boot: str
+
+
+def identify(pid: int) -> Identity | None:
+    """None if the process has ended, even if it has not been reaped."""
+    facts = _parent_and_start(pid)
+    return Identity(pid, facts[1], _boot_id()) if facts else None
+
+
+def is_alive(identity: Identity) -> bool:
+    return identify(identity.pid) == identity
+
+
+def send_signal(identity: Identity, number: int) -> None:
+    if is_alive(identity):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(identity.pid, number)
+
+
+def lineage(pid: int) -> list[int]:
+    """The process and its ancestors; empty if it has ended."""
+    found: list[int] = []
+    while pid > 0 and len(found) < _MAX_ANCESTORS and (facts := _parent_and_start(pid)):
+        found.append(pid)
+        pid = facts[0]
+    return found
+
+
+def marked(variable: str, value: str, since: Identity) -> Iterator[Identity]:
+    """The processes, none older than `since`, that were started with this variable."""
+    import psutil
+
+    if since.boot != _boot_id():
+        return
+    for pid in psutil.pids():
+        identity = identify(pid)
+        if identity and identity.started >= since.started and pid != os.getpid():
+            with suppress(psutil.Error, OSError):
+                if psutil.Process(pid).environ().get(variable) == value:
+                    yield identity
+
+
+if sys.platform == "linux":
+
+    def _parent_and_start(pid: int) -> tuple[int, float] | None:
+        # psutil's start time moves when the wall clock is set. Ticks since boot do not.
+        try:
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:
+            return None
+        return (int(fields[1]), float(fields[19])) if fields and fields[0] not in b"ZX" else None
+
+    @cache
+    def _boot_id() -> str:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+else:
+
+    def _parent_and_start(pid: int) -> tuple[int, float] | None:
+        import psutil
+
+        try:
+            process = psutil.Process(pid)
+            return (
+                None if process.status() == psutil.STATUS_ZOMBIE else (process.ppid(), process.create_time())
+            )
+        except psutil.Error:
+            return None
+
+    def _boot_id() -> str:
+        # Start times are wall times here, so they already differ between boots.
+        return ""

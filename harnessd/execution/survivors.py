@@ -1,0 +1,52 @@
+"""Ends what a supervisor could not: when it was killed itself, or where there are no subreapers.
+
+Each child has a record file, named by a random token that is also in the child's environment. A
+supervisor that knows all its descendants to be gone deletes the record.
+"""
+
+import logging
+import signal
+import time
+from pathlib import Path
+
+import msgspec
+
+from harness_protocol.paths import open_private
+from harnessd.execution import processes
+from harnessd.execution.processes import Identity
+
+MARK = "HARNESS_CHILD"
+_PATIENCE_S = 5.0
+_RECHECK_S = 0.02
+_log = logging.getLogger(__name__)
+
+
+def write_record(record: Path, supervisor: Identity) -> None:
+    with open(record, "xb", opener=open_private) as file:
+        file.write(msgspec.json.encode(supervisor))
+
+
+def end_survivors(record: Path) -> None:
+    """Block until the recorded supervisor and all that it started are gone."""
+    try:
+        supervisor = msgspec.json.decode(record.read_bytes(), type=Identity)
+    except (FileNotFoundError, msgspec.DecodeError):
+        # A supervisor gets its command only after its record is whole.
+        record.unlink(missing_ok=True)
+        return
+    processes.send_signal(supervisor, signal.SIGTERM)
+    processes.send_signal(supervisor, signal.SIGCONT)
+    deadline = time.monotonic() + _PATIENCE_S
+    while processes.is_alive(supervisor) and time.monotonic() < deadline:
+        time.sleep(_RECHECK_S)
+    processes.send_signal(supervisor, signal.SIGKILL)
+
+    deadline = time.monotonic() + _PATIENCE_S
+    while record.exists() and (survivors := list(processes.marked(MARK, record.name, since=supervisor))):
+        if time.monotonic() > deadline:
+            _log.error("survivors_remain", extra={"pids": [survivor.pid for survivor in survivors]})
+            return
+        for survivor in survivors:
+            processes.send_signal(survivor, signal.SIGKILL)
+        time.sleep(_RECHECK_S)
+    record.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Runs: the state table, the workflow engine, evidence and merging."""

@@ -1,0 +1,77 @@
+"""Evidence is bound to a tree and a contract when it is written. Whether it still holds is decided on reading."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from harness_protocol.projects import Evidence
+from harness_protocol.redaction import redact
+from harnessd.config.values import as_text
+from harnessd.runs import records
+from harnessd.runs.records import Dossier
+from harnessd.store.transaction import Snapshot, Transaction, as_json
+
+# "work" is a tree of the run's own branch, and "merge" that tree merged with a target that has moved.
+Purpose = Literal["work", "merge"]
+
+
+class Recorded(NamedTuple):
+    purpose: Purpose
+    evidence: Evidence
+
+
+def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -> None:
+    evidence_id = db.insert(
+        "evidence",
+        run=run_id,
+        purpose=purpose,
+        tree=evidence.tree,
+        contract_hash=evidence.contract_hash,
+        result=as_json(evidence),
+        created_at=db.now,
+    )
+    shown = structs.replace(evidence, id=evidence_id, excerpt=None)
+    records.record_event(db, run_id, "check.finished", summary(evidence), purpose=purpose, evidence=shown)
+
+
+def summary(evidence: Evidence) -> str:
+    facts = [evidence.reason or (f"{evidence.tests.passed} passed" if evidence.tests else "")]
+    if evidence.known_failures:
+        facts.append(f"known failures tolerated: {len(evidence.known_failures)}")
+    facts.append(f"{evidence.duration_s:.1f} s")
+    return f"Check {evidence.check} {evidence.status} ({', '.join(filter(None, facts))})"
+
+
+def of_run(db: Snapshot, run_id: str) -> list[Recorded]:
+    """Newest first."""
+    return [
+        Recorded(purpose, structs.replace(msgspec.json.decode(result, type=Evidence), id=evidence_id))
+        for evidence_id, purpose, result in db.rows(
+            "SELECT id, purpose, result FROM evidence WHERE run = ? ORDER BY id DESC", run_id
+        )
+    ]
+
+
+def standing(dossier: Dossier, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
+    """The latest result of each check, as it stands for `tree`. An unknown tree matches nothing."""
+    results = []
+    for name, check in dossier.contract.config.checks.items():
+        candidates = [entry for entry in recorded if entry.evidence.check == name]
+        binding = (tree, dossier.run.contract_hash)
+        fresh = next((e for _, e in candidates if (e.tree, e.contract_hash) == binding), None)
+        earlier = next((e for purpose, e in candidates if purpose == "work"), None)
+        if fresh:
+            results.append(fresh)
+        elif earlier:
+            changed = "work" if earlier.tree != tree else "contract"
+            reason = f"{earlier.status}, but the {changed} has changed since"
+            results.append(structs.replace(earlier, status="stale", reason=reason, excerpt=None))
+        else:
+            results.append(Evidence(check=name, status="unverified", command=redact(as_text(check.run))))
+    return results
+
+
+def proves(results: Sequence[Evidence]) -> bool:
+    return bool(results) and all(result.status == "passed" for result in results)

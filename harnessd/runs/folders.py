@@ -1,0 +1,107 @@
+"""A run's files in the state folder."""
+
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from harness_protocol.paths import make_private_folder, open_private
+
+S = TypeVar("S")
+
+# These decide which git runs and what it ignores, so a tree's hash depends on them. None is a credential.
+_GIT_VARIABLES = (
+    "PATH",
+    "HOME",
+    "XDG_CONFIG_HOME",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+)
+
+
+class Caller(Struct, kw_only=True):
+    """What a run borrows from the person who started it, and what must never enter the database.
+
+    `task` is as they typed it. `source_folders` are those that their Python has installed as editable.
+    """
+
+    env: dict[str, str]
+    source_folders: list[str] = []
+    task: str | None = None
+
+
+class Folders:
+    def __init__(self, state: Path) -> None:
+        self.state = state.resolve()
+        for name in ("runs", "worktrees", "checkouts", "callers"):
+            make_private_folder(self.state / name)
+
+    def worktree(self, run_id: str) -> Path:
+        return self.state / "worktrees" / run_id
+
+    def checkout(self, run_id: str, purpose: str) -> Path:
+        return self.state / "checkouts" / f"{run_id}-{purpose}"
+
+    def checkouts(self, run_id: str) -> list[Path]:
+        return list((self.state / "checkouts").glob(f"{run_id}-*"))
+
+    def logs(self, run_id: str) -> Path:
+        return self.file(run_id, "logs")
+
+    def file(self, run_id: str, name: str) -> Path:
+        return self.state / "runs" / run_id / name
+
+    def keep_caller(self, run_id: str, caller: Caller) -> None:
+        write_file(self.file(run_id, "git-env.json"), _git_part(caller.env))
+        write_file(self._caller_file(run_id), caller)
+
+    def caller(self, run_id: str) -> Caller | None:
+        return read_file(self._caller_file(run_id), Caller)
+
+    def forget_caller(self, run_id: str) -> None:
+        self._caller_file(run_id).unlink(missing_ok=True)
+
+    def forget_callers_but(self, run_ids: set[str]) -> None:
+        for path in (self.state / "callers").iterdir():
+            if path.name.removesuffix(".json") not in run_ids:
+                path.unlink()
+
+    def git_env(self, run_id: str) -> Mapping[str, str]:
+        """Enough of the caller's environment to look at the run's work, however much later."""
+        return read_file(self.file(run_id, "git-env.json"), dict[str, str]) or _git_part(os.environ)
+
+    def _caller_file(self, run_id: str) -> Path:
+        return self.state / "callers" / f"{run_id}.json"
+
+
+def _git_part(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: env[name] for name in _GIT_VARIABLES if name in env}
+
+
+def read_file(path: Path, shape: type[S]) -> S | None:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), shape)
+    except FileNotFoundError:
+        return None
+
+
+def write_file(path: Path, value: object) -> None:
+    """Replace a private file, atomically and durably. `json` can hold file names that are not UTF-8."""
+    make_private_folder(path.parent)
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
+    with open(partial, "w", opener=open_private) as file:
+        json.dump(msgspec.to_builtins(value), file)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

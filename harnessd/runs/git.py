@@ -1,0 +1,121 @@
+"""Asks git things. Everything here blocks, and so runs on a thread."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Protocol, Self
+
+from harness_protocol.errors import ErrorCode, HarnessError
+
+
+class GitResult(NamedTuple):
+    status: int
+    output: bytes
+    errors: str
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.output).removesuffix("\n")
+
+
+class GitProgram(Protocol):
+    """Runs git with no hooks, no prompts and no background maintenance."""
+
+    def __call__(self, args: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes) -> GitResult: ...
+
+
+class Checkout(NamedTuple):
+    """`project` is git's common directory, which is the same for all worktrees of a repository."""
+
+    root: Path
+    project: Path
+
+
+@dataclass(frozen=True)
+class Git:
+    """git in one folder, with one environment."""
+
+    program: GitProgram
+    cwd: Path
+    env: Mapping[str, str]
+
+    def __call__(self, *args: str, stdin: bytes = b"") -> str:
+        result = self.attempt(*args, stdin=stdin)
+        if result.status:
+            raise HarnessError(
+                ErrorCode.GIT_FAILED,
+                f"git {next(word for word in args if word[0] != '-' and '=' not in word)} failed in "
+                f"{self.cwd}: {result.errors[-2000:]}",
+                "Fix what git reports.",
+            )
+        return result.text
+
+    def attempt(self, *args: str, stdin: bytes = b"") -> GitResult:
+        return self.program(args, self.cwd, self.env, stdin)
+
+    def maybe(self, *args: str) -> str | None:
+        result = self.attempt(*args)
+        return None if result.status else result.text
+
+    def entries(self, *args: str) -> list[str]:
+        """The entries that a command with -z prints."""
+        return self(*args).split("\0")[:-1]
+
+    def at(self, folder: Path) -> Self:
+        # If the folder has lost its .git, git must fail rather than find a repository further up.
+        return replace(self, cwd=folder).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
+
+    def with_env(self, **variables: str) -> Self:
+        return replace(self, env={**self.env, **variables})
+
+    def commit_of(self, revision: str) -> str | None:
+        return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", f"{commit}^{{tree}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return older == newer or self.maybe("merge-base", "--is-ancestor", older, newer) is not None
+
+    def current_branch(self) -> str | None:
+        ref = self.maybe("symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
+        return self.entries("diff-tree", "-r", "-z", "--name-only", "--no-renames", *options, old, new)
+
+    def uncommitted_paths(self) -> list[str]:
+        status = self.entries("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        return [entry[3:] for entry in status]
+
+    def locate(self) -> Checkout:
+        result = self.attempt("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir")
+        if result.status:
+            raise HarnessError(
+                ErrorCode.NOT_FOUND,
+                f"{self.cwd} is not in a git work tree. git says: {result.errors.removeprefix('fatal: ')}",
+                "Run this in a repository, or name one with `hctl -C DIR`. `git init` makes a new one.",
+            )
+        if printable(result.text) != result.text or result.text.count("\n") != 1:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                "The repository's path has a line break or is not UTF-8.",
+                "Rename it.",
+            )
+        root, project = result.text.split("\n")
+        return Checkout(Path(root), Path(project).resolve())
+
+
+def nul_separated(items: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(item) + b"\0" for item in items)
+
+
+def printable(text: str) -> str:
+    """A file's name need not be valid UTF-8, but what goes on the wire must be."""
+    return os.fsencode(text).decode(errors="replace")
+
+
+def listed(paths: Sequence[str], most: int = 8) -> str:
+    more = f", and {len(paths) - most} more" if len(paths) > most else ""
+    return printable(", ".join(paths[:most])) + more

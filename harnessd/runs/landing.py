@@ -1,0 +1,166 @@
+"""The git side of a merge: the merged tree, the user's commit, and moving their branch. It all blocks."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.projects import Evidence
+from harnessd.runs.git import Git, listed
+from harnessd.runs.records import RunRecord
+from harnessd.runs.worktree import Saved, commit_as_daemon
+
+_SUBJECT_CHARS = 72
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a run lands. `branch` is None for a detached HEAD; `checkout` is None if none has it."""
+
+    branch: str | None
+    commit: str
+    checkout: Path | None
+
+    @property
+    def name(self) -> str:
+        return self.branch or "the detached HEAD"
+
+
+def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
+    root = project.at(Path(run.root))
+    branch = branch or run.target or root.current_branch()
+    if branch is None:
+        return Target(None, root("rev-parse", "HEAD"), root.cwd)
+    ref = f"refs/heads/{branch}"
+    commit = project.maybe("show-ref", "--verify", "--hash", ref)
+    if commit is None or branch == run.branch:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"There is no branch {branch!r} to merge into.",
+            f"Name one: hctl merge {run.id} --into BRANCH",
+        )
+    checkout = None
+    for line in project.entries("worktree", "list", "--porcelain", "-z"):
+        if line.startswith("worktree "):
+            checkout = Path(line.removeprefix("worktree "))
+        elif line == f"branch {ref}":
+            # git names the git directory, not the work tree, for a submodule or --separate-git-dir.
+            return Target(branch, commit, root.cwd if checkout == project.cwd else checkout)
+    return Target(branch, commit, None)
+
+
+def merged(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
+    """The run's change on top of the target, as a commit that the checks can be run on."""
+    if project.is_ancestor(run.base, target.commit):
+        if project.is_ancestor(target.commit, work.commit):
+            return work
+        ours = target.commit
+    else:
+        # The base was amended or dropped. Only the run's own change may land, not the base's commits.
+        ours = commit_as_daemon(
+            project, project.tree_of(target.commit), [run.base], "The target, on the base"
+        )
+    result = project.attempt(
+        "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, work.commit
+    )
+    if result.status not in (0, 1) or not result.output:
+        raise HarnessError(
+            ErrorCode.GIT_FAILED,
+            f"git cannot merge the run with {target.name}: {result.errors[-500:]}",
+            "Merging into a branch that has moved needs git 2.38 or later.",
+        )
+    tree, *conflicts = result.text.split("\0")[:-1]
+    if result.status:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"Run {run.id} conflicts with {target.name}, in: {listed(conflicts)}. Nothing was merged.",
+            f"Run `git merge {target.branch or target.commit}` in {worktree}, resolve the conflicts, "
+            f"and then run `hctl verify {run.id}`.",
+        )
+    return Saved(commit_as_daemon(project, tree, [target.commit, work.commit], f"Merge run {run.id}"), tree)
+
+
+def require_no_overlap(project: Git, run: RunRecord, target: Target, tree: str) -> None:
+    if target.checkout is None:
+        return
+    uncommitted = set(project.at(target.checkout).uncommitted_paths())
+    if overlap := sorted(uncommitted.intersection(project.changed_paths(target.commit, tree))):
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"The merge would overwrite your uncommitted changes to: {listed(overlap)}. Nothing was merged.",
+            f"Commit them or set them aside, then run `hctl merge {run.id}` again.",
+        )
+
+
+def commit_message(run: RunRecord, task: str, results: Sequence[Evidence], tree: str) -> str:
+    task = task.strip()
+    first_line, _, rest = task.partition("\n")
+    subject = " ".join(first_line.split()).removesuffix(".")
+    if len(subject) > _SUBJECT_CHARS:
+        subject = textwrap.wrap(subject[: 2 * _SUBJECT_CHARS], _SUBJECT_CHARS - 3)[0] + "..."
+        rest = task
+    checks = [
+        f"- {result.check}: {result.status}" + (f", {result.tests.passed} passed" if result.tests else "")
+        for result in results
+    ]
+    proof = "\n".join([f"Checked on tree {tree[:12]}:", *checks])
+    return "\n\n".join(filter(None, [subject, rest.strip(), proof, f"Harness-Run: {run.id}"])) + "\n"
+
+
+def commit_as_user(
+    project: Git, run: RunRecord, target: Target, tree: str, parents: Sequence[str], message: str
+) -> str:
+    # In their checkout, where conditional includes and relative key paths apply.
+    git = project.at(target.checkout or Path(run.root))
+    if git.maybe("var", "GIT_AUTHOR_IDENT") is None or git.maybe("var", "GIT_COMMITTER_IDENT") is None:
+        raise HarnessError(
+            ErrorCode.GIT_FAILED,
+            "git does not know your name and email, so it cannot commit as you. Nothing was merged.",
+            'Set them: git config --global user.name "NAME" && git config --global user.email "EMAIL"',
+        )
+    # Unlike `git commit`, commit-tree ignores this setting.
+    sign = ["--gpg-sign"] if git.maybe("config", "--type=bool", "commit.gpgSign") == "true" else []
+    return git(
+        "commit-tree",
+        *sign,
+        *(word for parent in parents for word in ("-p", parent)),
+        tree,
+        stdin=message.encode(),
+    )
+
+
+def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
+    """Both ways only fast-forward, and both refuse to disturb work in progress."""
+    if target.checkout:
+        options = (
+            "--quiet",
+            "--ff-only",
+            "--no-squash",
+            "--no-autostash",
+            "--no-overwrite-ignore",
+            "--no-verify-signatures",
+        )
+        result = project.at(target.checkout).attempt("merge", *options, commit)
+    else:
+        options = (
+            "--quiet",
+            "--no-write-fetch-head",
+            "--no-tags",
+            "--no-recurse-submodules",
+            "--no-prune",
+            "--no-auto-gc",
+        )
+        result = project.attempt("fetch", *options, ".", f"{commit}:refs/heads/{target.branch}")
+    if result.status:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"git would not move {target.name}, so nothing was merged: {result.errors[-1000:]}",
+            f"Once that is settled, run `hctl merge {run.id}` again.",
+        )
+
+
+def has_landed(project: Git, run: RunRecord, commit: str) -> bool:
+    if run.target:
+        return project.is_ancestor(commit, f"refs/heads/{run.target}")
+    return project.at(Path(run.root)).is_ancestor(commit, "HEAD")

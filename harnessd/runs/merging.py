@@ -1,0 +1,212 @@
+"""`hctl merge`: lands a run, but only a tree that has passed the checks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.projects import Evidence
+from harness_protocol.runs import RunState
+from harnessd.runs import callers, evidence, landing, records, steering, transitions
+from harnessd.runs.landing import Target
+from harnessd.runs.phases import Assignment
+from harnessd.runs.planner import Start
+from harnessd.runs.records import Dossier, RunRecord
+from harnessd.runs.saving import save_work
+from harnessd.runs.services import Services
+from harnessd.runs.states import Trigger
+from harnessd.runs.verification import run_checks
+from harnessd.runs.worktree import Saved
+from harnessd.store.transaction import Commit, Transaction, Verbatim
+
+_MAX_TARGET_MOVES = 3
+
+
+@dataclass(frozen=True)
+class MergeOptions:
+    env: Mapping[str, str]
+    into: str | None
+    message: str | None
+    keep_commits: bool
+
+
+async def merge(
+    services: Services, commit: Commit, run_id: str, options: MergeOptions, say: Callable[[str], None]
+) -> str:
+    run = await services.store.read(lambda db: records.get(db, run_id))
+    if run.state != RunState.COMPLETE:
+        # Before the lock too, which a working run holds for as long as it works.
+        transitions.require(run, Trigger.COMPLETE)
+        with services.activities.interruptible(run_id):
+            async with services.locks.hold(("merge", run.project)), services.locks.hold(run_id):
+                await resolve_landing(services, run_id)
+                dossier = await services.store.read(lambda db: records.load(db, run_id))
+                if dossier.run.state != RunState.COMPLETE:
+                    await _Merge(services, commit, dossier, options, say).perform()
+        run = await services.store.read(lambda db: records.get(db, run_id))
+        if run.state != RunState.COMPLETE:
+            raise transitions.wrong_state(run, "merge")
+    await steering.settled(services, run_id)
+    return run_id
+
+
+async def recover(services: Services) -> None:
+    for row in await services.store.read(lambda db: db.rows("SELECT id FROM runs WHERE landing IS NOT NULL")):
+        await resolve_landing(services, row["id"])
+
+
+async def resolve_landing(services: Services, run_id: str) -> None:
+    """Settle a merge that was cut short. The target either has its commit, or was never touched."""
+    run = await services.store.read(lambda db: records.get(db, run_id))
+    if (intended := run.landing) is None:
+        return
+    project = services.worktree(run).project
+    tree = await to_thread.run_sync(
+        lambda: project.tree_of(intended) if landing.has_landed(project, run, intended) else None
+    )
+
+    def resolve_merge(db: Transaction) -> None:
+        if tree:
+            _complete(db, run_id, Saved(intended, tree))
+        else:
+            records.update(db, run_id, landing=None)
+            records.record_event(db, run_id, "merge.abandoned", "The merge did not land; nothing was changed")
+
+    await services.store.write(resolve_merge)
+
+
+def _complete(db: Transaction, run_id: str, landed: Saved) -> None:
+    records.update(db, run_id, landing=None, merged_commit=landed.commit, tree=landed.tree)
+    target = records.get(db, run_id).target or "the detached HEAD"
+    transitions.move(db, run_id, Trigger.COMPLETE, f"Merged into {target} as {landed.commit[:8]}.")
+
+
+class _Merge:
+    def __init__(
+        self,
+        services: Services,
+        commit: Commit,
+        dossier: Dossier,
+        options: MergeOptions,
+        say: Callable[[str], None],
+    ) -> None:
+        self._services = services
+        self._commit = commit
+        self._dossier = dossier
+        self._run: RunRecord = dossier.run
+        self._options = options
+        self._say = say
+        self._worktree = services.worktree(dossier.run)
+        self._project = services.git(dossier.run.project, options.env)
+
+    async def perform(self) -> None:
+        run = self._run
+        transitions.require(run, Trigger.COMPLETE)
+        work = await self._proved_work()
+        target = await self._find_target()
+        for _ in range(_MAX_TARGET_MOVES):
+            merged = await to_thread.run_sync(
+                landing.merged, self._project, run, work, target, self._worktree.path
+            )
+            await to_thread.run_sync(landing.require_no_overlap, self._project, run, target, merged.tree)
+            results = await self._prove(merged, target)
+            checked, target = target, await self._find_target()
+            if target == checked:
+                return await self._land(work, merged.tree, target, results)
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"{target.name} moved each time that the merged tree was being checked. Nothing was merged.",
+            f"Run `hctl merge {run.id}` again when it is still.",
+        )
+
+    async def _find_target(self) -> Target:
+        return await to_thread.run_sync(landing.find_target, self._project, self._run, self._options.into)
+
+    async def _standing(self, tree: str) -> list[Evidence]:
+        recorded = await self._services.store.read(lambda db: evidence.of_run(db, self._run.id))
+        return evidence.standing(self._dossier, recorded, tree)
+
+    async def _proved_work(self) -> Saved:
+        run = self._run
+        tree = await to_thread.run_sync(self._worktree.present_tree)
+        if tree != run.base_tree and evidence.proves(await self._standing(tree)):
+            work = await save_work(self._services, run, self._worktree, "Edits")
+            if work.tree == tree:
+                return work
+        raise HarnessError(
+            ErrorCode.STALE,
+            f"The evidence of run {run.id} is stale: its work has changed since it was checked. Nothing was merged.",
+            f"Check it again with `hctl verify {run.id}`.",
+        )
+
+    async def _prove(self, merged: Saved, target: Target) -> list[Evidence]:
+        services, dossier, run = self._services, self._dossier, self._run
+        if evidence.proves(results := await self._standing(merged.tree)):
+            return results
+        self._say(f"{target.name} has moved, so the merged tree is checked first")
+        caller = await to_thread.run_sync(
+            callers.caller_for, Path(run.root), dossier.contract, self._options.env
+        )
+        if services.slots.is_full:
+            self._say(services.waiting_for_slot)
+        async with services.slots.worker():
+            job = Assignment(services, dossier, caller, Start("merge", dossier.history[-1].attempt))
+            results = await run_checks(job, merged, "merge")
+        for result in results:
+            self._say(evidence.summary(result))
+        if failure := next((result for result in results if result.status == "failed"), None):
+            raise HarnessError(
+                ErrorCode.CHECKS_FAILED,
+                f"Merged with {target.name}, the work fails the check `{failure.check}`. Nothing was merged.\n"
+                f"{failure.excerpt or ''}".strip(),
+                f"Run `git merge {target.branch or target.commit}` in {self._worktree.path}. Then run "
+                f"`hctl verify {run.id}` and, to have the agent repair it, `hctl resume {run.id}`.",
+            )
+        return results
+
+    async def _land(self, work: Saved, tree: str, target: Target, results: list[Evidence]) -> None:
+        run, services = self._run, self._services
+        new = await to_thread.run_sync(self._make_commit, work, tree, target, results)
+
+        def intend_merge(db: Transaction) -> None:
+            transitions.require(records.get(db, run.id), Trigger.COMPLETE)
+            records.update(db, run.id, landing=new, target=target.branch and Verbatim(target.branch))
+            records.record_event(
+                db, run.id, "merge.intended", f"Landing {new[:8]} on {target.name}", commit=new, tree=tree
+            )
+
+        def complete_merge(db: Transaction) -> str:
+            _complete(db, run.id, Saved(new, tree))
+            return run.id
+
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        with anyio.CancelScope(shield=True):
+            await services.store.write(intend_merge)
+            try:
+                await to_thread.run_sync(landing.land, self._project, run, target, new)
+            except Exception:
+                await resolve_landing(services, run.id)
+                raise
+            await self._commit(complete_merge)
+
+    def _make_commit(self, work: Saved, tree: str, target: Target, results: list[Evidence]) -> str:
+        run, project, options = self._run, self._project, self._options
+        if tree == project.tree_of(target.commit):
+            return target.commit
+        if options.keep_commits and not project.is_ancestor(run.base, target.commit):
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"{target.name} does not hold the run's base, so the run's commits would bring others with them.",
+                "Merge without --keep-commits.",
+            )
+        parents = [target.commit, work.commit] if options.keep_commits else [target.commit]
+        chosen = (options.message or "").strip()
+        message = (
+            f"{chosen}\n"
+            if chosen
+            else landing.commit_message(run, self._dossier.contract.task, results, tree)
+        )
+        return landing.commit_as_user(project, run, target, tree, parents, message)

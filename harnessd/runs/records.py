@@ -1,0 +1,109 @@
+"""Runs, their contracts and their phases, as the database holds them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from harness_protocol.events import digest
+from harness_protocol.runs import RunState
+from harnessd.config.values import seconds
+from harnessd.runs.contract import Contract
+from harnessd.runs.planner import Budgets, PhaseRecord
+from harnessd.store import events
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+
+
+class RunRecord(Struct, kw_only=True):
+    id: str
+    project: str
+    root: str
+    target: str | None
+    base: str
+    base_tree: str
+    head: str
+    tree: str
+    contract_hash: str
+    state: RunState
+    resume_state: RunState | None
+    reason: str | None
+    hint: str | None
+    recheck: Literal["then_repair", "then_pause"] | None
+    retry_of: str | None
+    landing: str | None
+    merged_commit: str | None
+    worktree_removed: bool
+    created_at: str
+    updated_at: str
+
+    @property
+    def branch(self) -> str:
+        return f"harness/{self.id}"
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """All that the engine needs to know about a run, read at one moment."""
+
+    run: RunRecord
+    contract: Contract
+    history: list[PhaseRecord]
+
+    @property
+    def budgets(self) -> Budgets:
+        config = self.contract.config
+        return Budgets(config.max_attempts, seconds(config.max_time), config.max_cost_usd)
+
+    def last_finished(self, kind: str | None = None) -> PhaseRecord | None:
+        return next((r for r in reversed(self.history) if r.is_finished and kind in (None, r.kind)), None)
+
+
+def get(db: Snapshot, run_id: str) -> RunRecord:
+    [run] = db.records(RunRecord, "SELECT * FROM runs WHERE id = ?", run_id)
+    return run
+
+
+def load(db: Snapshot, run_id: str) -> Dossier:
+    run = get(db, run_id)
+    body = db.value("SELECT body FROM contracts WHERE hash = ?", run.contract_hash)
+    history = db.records(PhaseRecord, "SELECT * FROM phases WHERE run = ? ORDER BY id", run_id)
+    return Dossier(run, msgspec.json.decode(body, type=Contract), history)
+
+
+def ids(
+    db: Snapshot, states: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
+) -> list[str]:
+    """Newest first."""
+    sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?))
+        AND {"project = ?" if project else "? IS NULL"} ORDER BY number DESC LIMIT ?"""
+    return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(states)).decode(), project, limit)]
+
+
+def ids_with_prefix(db: Snapshot, prefix: str, limit: int) -> list[str]:
+    sql = "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY number DESC LIMIT ?2"
+    return [row["id"] for row in db.rows(sql, prefix, limit)]
+
+
+def count_by_state(db: Snapshot) -> dict[RunState, int]:
+    return {
+        RunState(state): count for state, count in db.rows("SELECT state, count(*) FROM runs GROUP BY state")
+    }
+
+
+def store_contract(db: Transaction, contract: Contract) -> str:
+    contract_hash = digest(contract)
+    body = Verbatim(msgspec.json.encode(contract, order="sorted").decode())
+    db.execute("INSERT OR IGNORE INTO contracts VALUES (?, ?)", contract_hash, body)
+    return contract_hash
+
+
+def update(db: Transaction, run_id: str, **columns: object) -> None:
+    db.update("runs", run_id, updated_at=db.now, **columns)
+
+
+def record_event(db: Transaction, run_id: str, event_type: str, summary: str, **payload: Any) -> None:
+    [(project, head)] = db.rows("SELECT project, head FROM runs WHERE id = ?", run_id)
+    events.append(db, events.Scope(run_id, Path(project)), event_type, head, summary=summary, **payload)

@@ -1,0 +1,24 @@
+"""Commits a run's work to its branch, and records that it did."""
+
+import anyio
+
+from harnessd.runs import records
+from harnessd.runs.records import RunRecord
+from harnessd.runs.services import Services
+from harnessd.runs.worktree import Saved, Worktree
+from harnessd.store.transaction import Transaction
+
+
+async def save_work(services: Services, run: RunRecord, worktree: Worktree, occasion: str) -> Saved:
+    """The caller holds the run's lock."""
+    saved = await anyio.to_thread.run_sync(worktree.save, f"{occasion} of run {run.id}")
+
+    def record_snapshot(db: Transaction) -> None:
+        # A merged run's tree is the one that landed.
+        records.update(db, run.id, head=saved.commit, tree=run.tree if run.merged_commit else saved.tree)
+        summary = f"Committed the work as {saved.commit[:8]}"
+        records.record_event(db, run.id, "work.saved", summary, commit=saved.commit, tree=saved.tree)
+
+    if saved.commit != run.head:
+        await services.store.write(record_snapshot)
+    return saved

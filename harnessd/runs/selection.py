@@ -1,0 +1,71 @@
+"""Finds the run that a person means."""
+
+from collections.abc import Collection
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import RunState
+from harnessd.runs import records
+from harnessd.runs.services import Services
+
+_MAX_NAMED = 10
+
+
+async def select_to_read(services: Services, cwd: str | None, run: str | None) -> str:
+    """By id or prefix; otherwise the project's latest run."""
+    if run:
+        return await _by_prefix(services, run)
+    if found := await _of_project(services, cwd, list(RunState)):
+        return found[0]
+    raise HarnessError(ErrorCode.NOT_FOUND, "This project has no runs yet.", 'Start one: hctl run "TASK"')
+
+
+async def select_to_change(
+    services: Services, cwd: str | None, run: str | None, verb: str, suitable: Collection[RunState]
+) -> str:
+    """By id or prefix; otherwise the project's only run in a suitable state."""
+    if run:
+        return await _by_prefix(services, run)
+    found = await _of_project(services, cwd, suitable)
+    if not found:
+        states = " or ".join(state for state in RunState if state in suitable)
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"There is no run to {verb}: none in this project is {states}.",
+            "See `hctl ls`.",
+        )
+    if len(found) > 1:
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            f"Several runs could be meant: {', '.join(found)}.",
+            f"Name one, as in `hctl {verb} {found[0]}`.",
+        )
+    return found[0]
+
+
+async def _of_project(services: Services, cwd: str | None, suitable: Collection[RunState]) -> list[str]:
+    if cwd is None:
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, "Neither `run` nor `cwd` was given.", "Give one of them."
+        )
+    project = (await services.locate(cwd)).project
+    return await services.store.read(lambda db: records.ids(db, suitable, project, _MAX_NAMED))
+
+
+async def _by_prefix(services: Services, run: str) -> str:
+    prefix = run.strip().lower().removeprefix("harness/")
+    found = (
+        await services.store.read(lambda db: records.ids_with_prefix(db, prefix, _MAX_NAMED))
+        if prefix
+        else []
+    )
+    if not found:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"No run's id starts with {run!r}.", "List runs: hctl ls --all"
+        )
+    if len(found) > 1:
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            f"Several runs start with {run!r}: {', '.join(found)}.",
+            "Give more of the id.",
+        )
+    return found[0]

@@ -1,0 +1,172 @@
+"""Starts a run: new, or as the retry of one that ended."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import Struct, structs
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.projects import CheckSummary
+from harness_protocol.redaction import redact
+from harness_protocol.runs import Plan, RouteStep, RunState
+from harnessd.config.project import ProjectConfig
+from harnessd.config.values import as_text, seconds
+from harnessd.execution import environment
+from harnessd.runs import callers, records, transitions
+from harnessd.runs.contract import Choices, Contract, freeze
+from harnessd.runs.git import Checkout, Git
+from harnessd.runs.saving import save_work
+from harnessd.runs.services import Services
+from harnessd.runs.states import Trigger
+from harnessd.runs.worktree import Saved
+from harnessd.store.transaction import Commit, Transaction, Verbatim
+
+RETRYABLE = frozenset({RunState.FAILED, RunState.CANCELLED})
+
+
+@dataclass(frozen=True)
+class _Footing:
+    """Where a run starts. `head` differs from `base` only for a retry."""
+
+    checkout: Checkout
+    target: str | None
+    base: Saved
+    head: Saved
+    retry_of: str | None = None
+
+
+class Begun(Struct):
+    """A dry run has no id."""
+
+    plan: Plan
+    run_id: str | None
+
+
+async def start(
+    services: Services,
+    commit: Commit,
+    cwd: str,
+    task: str,
+    choices: Choices,
+    base: str | None,
+    env: Mapping[str, str],
+) -> Begun:
+    if not task.strip():
+        raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
+    footing = await services.interactive.run(lambda: _find_footing(services.git(cwd, env), base))
+    return await _begin(services, commit, footing, task, choices, env)
+
+
+async def retry(
+    services: Services, commit: Commit, run_id: str, agent: str | None, env: Mapping[str, str]
+) -> Begun:
+    old = await services.store.read(lambda db: records.load(db, run_id))
+    if old.run.state not in RETRYABLE:
+        raise transitions.wrong_state(old.run, "retry")
+    async with services.locks.hold(run_id):
+        run = await services.store.read(lambda db: records.get(db, run_id))
+        head = await save_work(services, run, services.worktree(run), "Unfinished work")
+    checkout = await services.locate(run.root, env)
+    footing = _Footing(checkout, run.target, Saved(run.base, run.base_tree), head, retry_of=run_id)
+    choices = structs.replace(old.contract.choices, agent=agent or old.contract.choices.agent)
+    return await _begin(services, commit, footing, old.contract.task, choices, env)
+
+
+def _find_footing(git: Git, base: str | None) -> _Footing:
+    checkout = git.locate()
+    commit = git.commit_of(base or "HEAD")
+    if commit is None and base:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"{base!r} is not a commit.", "Name a branch, a tag or a hash."
+        )
+    if commit is None:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"{checkout.root} has no commits yet, and a run starts from one.",
+            'Make the first: git add -A && git commit --allow-empty -m "Start"',
+        )
+    target = base if base and git.commit_of(f"refs/heads/{base}") == commit else git.current_branch()
+    saved = Saved(commit, git.tree_of(commit))
+    return _Footing(checkout, target, saved, saved)
+
+
+async def _begin(
+    services: Services, commit: Commit, footing: _Footing, task: str, choices: Choices, env: Mapping[str, str]
+) -> Begun:
+    root = footing.checkout.root
+    contract = await services.interactive.run(
+        lambda: freeze(task, root, choices, environment.for_run(env, root))
+    )
+    plan = _plan(contract, footing)
+    if contract.config.mode == "dry-run":
+        return Begun(plan, None)
+    services.slots.require_room()
+    caller = await services.interactive.run(lambda: callers.caller_for(root, contract, env, task))
+    run_id = secrets.token_hex(4)
+    while services.folders.logs(run_id).parent.exists():
+        run_id = secrets.token_hex(4)
+
+    def create_run(db: Transaction) -> Begun:
+        contract_hash = records.store_contract(db, contract)
+        db.insert(
+            "runs",
+            id=run_id,
+            project=footing.checkout.project,
+            root=root,
+            target=footing.target and Verbatim(footing.target),
+            base=footing.base.commit,
+            base_tree=footing.base.tree,
+            head=footing.head.commit,
+            tree=footing.head.tree,
+            contract_hash=contract_hash,
+            state=RunState.CLARIFYING,
+            retry_of=footing.retry_of,
+            created_at=db.now,
+            updated_at=db.now,
+        )
+        summary = f"Created, to retry {footing.retry_of}" if footing.retry_of else "Created"
+        records.record_event(
+            db,
+            run_id,
+            "run.created",
+            summary,
+            plan=plan,
+            contract_hash=contract_hash,
+            retry_of=footing.retry_of,
+        )
+        transitions.move(db, run_id, Trigger.PLAN)
+        return Begun(plan, run_id)
+
+    async with callers.lending(services, run_id, caller):
+        return await commit(create_run)
+
+
+def summarize_checks(config: ProjectConfig) -> list[CheckSummary]:
+    return [
+        CheckSummary(name=name, command=redact(as_text(check.run))) for name, check in config.checks.items()
+    ]
+
+
+def _plan(contract: Contract, footing: _Footing) -> Plan:
+    config, phases = contract.config, contract.workflow.phases
+    return Plan(
+        task=contract.task,
+        project=str(footing.checkout.root),
+        base=footing.base.commit,
+        target=footing.target,
+        agent=config.agent,
+        workflow=config.workflow,
+        mode=config.mode,
+        route=[
+            RouteStep(phase=name, kind=phases[name].kind, repair=phases[name].repair)
+            for name in contract.workflow.route()
+        ],
+        setup=redact(as_text(config.setup)) if config.setup else None,
+        copy=config.copy,
+        checks=summarize_checks(config),
+        checks_from=contract.checks_from,
+        max_attempts=config.max_attempts,
+        max_time_s=seconds(config.max_time),
+        max_cost_usd=config.max_cost_usd,
+    )

@@ -1,0 +1,94 @@
+"""The run state machine: one table, with no I/O.
+
+A run moves along its main line. Four states interrupt it; each remembers where the run stopped and
+returns there, so an interruption cannot itself be interrupted. Three states are final.
+"""
+
+from enum import Enum, StrEnum
+from typing import NamedTuple
+
+from harness_protocol.runs import RunState as S
+
+
+class Trigger(StrEnum):
+    PLAN = "plan"
+    IMPLEMENT = "implement"
+    VERIFY = "verify"
+    PROVE = "prove"
+    ACCEPT = "accept"
+    COMPLETE = "complete"
+    REJECT = "reject"
+    ASK_APPROVAL = "ask_approval"
+    ASK_AUTHORIZATION = "ask_authorization"
+    DECIDE = "decide"
+    PAUSE = "pause"
+    BLOCK = "block"
+    RESUME = "resume"
+    FAIL = "fail"
+    CANCEL = "cancel"
+
+
+class Return(Enum):
+    WHERE_IT_STOPPED = "where it stopped"
+
+
+class Position(NamedTuple):
+    state: S
+    resume_state: S | None = None
+
+
+class IllegalTransition(Exception):
+    def __init__(self, state: S, trigger: Trigger) -> None:
+        super().__init__(f"a run that is {state} cannot take `{trigger}`")
+
+
+T = Trigger
+_ENDINGS = {T.FAIL: S.FAILED, T.CANCEL: S.CANCELLED}
+_INTERRUPTIONS = {
+    T.ASK_APPROVAL: S.AWAITING_HUMAN_APPROVAL,
+    T.ASK_AUTHORIZATION: S.AWAITING_AUTHORIZATION,
+    T.PAUSE: S.PAUSED,
+    T.BLOCK: S.BLOCKED,
+}
+
+TABLE: dict[S, dict[Trigger, S | Return]] = {
+    S.CLARIFYING: {T.PLAN: S.PLANNED, **_INTERRUPTIONS, **_ENDINGS},
+    S.PLANNED: {T.IMPLEMENT: S.IMPLEMENTING, T.VERIFY: S.VERIFYING, **_INTERRUPTIONS, **_ENDINGS},
+    S.IMPLEMENTING: {T.VERIFY: S.VERIFYING, **_INTERRUPTIONS, **_ENDINGS},
+    S.VERIFYING: {T.IMPLEMENT: S.IMPLEMENTING, T.PROVE: S.READY_FOR_QA, **_INTERRUPTIONS, **_ENDINGS},
+    S.READY_FOR_QA: {
+        T.VERIFY: S.VERIFYING,
+        T.REJECT: S.VERIFYING,
+        T.ACCEPT: S.PRODUCTION_VALIDATING,
+        T.COMPLETE: S.COMPLETE,
+        T.ASK_AUTHORIZATION: S.AWAITING_AUTHORIZATION,
+        T.BLOCK: S.BLOCKED,
+        T.CANCEL: S.CANCELLED,
+    },
+    S.PRODUCTION_VALIDATING: {T.REJECT: S.VERIFYING, T.COMPLETE: S.COMPLETE, **_INTERRUPTIONS, **_ENDINGS},
+    S.AWAITING_HUMAN_APPROVAL: {T.DECIDE: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
+    S.AWAITING_AUTHORIZATION: {T.DECIDE: Return.WHERE_IT_STOPPED, **_ENDINGS},
+    S.PAUSED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
+    S.BLOCKED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
+    S.COMPLETE: {},
+    S.FAILED: {},
+    S.CANCELLED: {},
+}
+
+FINAL = frozenset(state for state, exits in TABLE.items() if not exits)
+INTERRUPTED = frozenset(_INTERRUPTIONS.values())
+# The engine drives a run in these states. In any other, the run holds no slot and has no process.
+WORKING = frozenset({S.PLANNED, S.IMPLEMENTING, S.VERIFYING})
+
+
+def accepting(trigger: Trigger) -> frozenset[S]:
+    return frozenset(state for state, exits in TABLE.items() if trigger in exits)
+
+
+def advance(position: Position, trigger: Trigger) -> Position:
+    target = TABLE[position.state].get(trigger)
+    if isinstance(target, Return):
+        target = position.resume_state
+    if target is None:
+        raise IllegalTransition(position.state, trigger)
+    return Position(target, position.state if target in INTERRUPTED else None)

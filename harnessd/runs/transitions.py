@@ -1,0 +1,89 @@
+"""The one way in which a run changes state: the row, its event and its follow-up in one transaction."""
+
+from dataclasses import dataclass
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import RunState
+from harness_protocol.upkeep import Job
+from harnessd.runs import evidence, records, states
+from harnessd.runs.records import RunRecord
+from harnessd.runs.states import Trigger
+from harnessd.store.transaction import Transaction
+from harnessd.work import outbox
+
+SAVE_WORK = "run.save_work"
+REMOVE_WORKTREE = "run.remove_worktree"
+
+_FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunState.COMPLETE: REMOVE_WORKTREE}
+_NEXT_STEPS = {
+    RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",
+    RunState.PAUSED: "Continue with `hctl resume {id}`.",
+    RunState.BLOCKED: "Then run `hctl resume {id}`, with --reload if you changed harness.toml.",
+    RunState.FAILED: "Read `hctl logs {id}`. The work is on harness/{id}; `hctl retry {id}` goes on from it.",
+    RunState.CANCELLED: "The work is on harness/{id}; `hctl retry {id}` goes on from it.",
+}
+
+
+@dataclass(frozen=True)
+class StateChanged:
+    run_id: str
+    state: RunState
+
+
+def partition(run_id: str) -> str:
+    return f"run:{run_id}"
+
+
+def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = None, fix: str = "") -> None:
+    """`fix` is what a person must do before the state's usual next step."""
+    dossier = records.load(db, run_id)
+    run = dossier.run
+    require(run, trigger)
+    state, resume_state = states.advance(states.Position(run.state, run.resume_state), trigger)
+    hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id)}".strip() or None
+    records.update(db, run_id, state=state, resume_state=resume_state, reason=reason, hint=hint)
+    if state not in states.WORKING:
+        db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
+    standing = evidence.standing(dossier, evidence.of_run(db, run_id), run.tree)
+    records.record_event(
+        db,
+        run_id,
+        "run.state_changed",
+        f"{state}: {reason}" if reason else state,
+        previous=run.state,
+        state=state,
+        trigger=trigger,
+        reason=reason,
+        contract_hash=run.contract_hash,
+        evidence=[result.id for result in standing if result.status in ("passed", "failed")],
+    )
+    if kind := _FOLLOW_UPS.get(state):
+        outbox.enqueue(db, partition(run_id), kind, run=run_id)
+    db.announce(StateChanged(run_id, state))
+
+
+def require(run: RunRecord, trigger: Trigger) -> None:
+    if run.landing and trigger != Trigger.COMPLETE:
+        raise HarnessError(ErrorCode.CONFLICT, f"Run {run.id} is being merged.", f"See `hctl show {run.id}`.")
+    if trigger not in states.TABLE[run.state]:
+        raise wrong_state(run, "merge" if trigger == Trigger.COMPLETE else trigger)
+
+
+def wrong_state(run: RunRecord, verb: str) -> HarnessError:
+    follow = f"Follow it with `hctl wait {run.id}`." if run.state in states.WORKING else None
+    return HarnessError(
+        ErrorCode.CONFLICT,
+        f"Cannot {verb} run {run.id}: it is {run.state}.",
+        follow or run.hint or "Start a new run with `hctl run`.",
+    )
+
+
+def block_for_job(db: Transaction, job: Job) -> None:
+    """A quarantined job blocks its run, unless that is over or is waiting for a person already."""
+    if job.run is None:
+        return
+    run = records.get(db, job.run)
+    reason = f"Outbox job {job.id} ({job.kind}) is quarantined: {job.error}"
+    records.record_event(db, run.id, "job.quarantined", reason, job=job.id)
+    if Trigger.BLOCK in states.TABLE[run.state] and not run.landing:
+        move(db, run.id, Trigger.BLOCK, reason, f"Fix the cause, and run `hctl outbox retry {job.id}`.")

@@ -1,0 +1,75 @@
+"""A workflow is data: named phases, what each needs, and what repairs a failed one."""
+
+import graphlib
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.config import toml_file
+from harnessd.config.values import Words
+
+_SHIPPED = Path(__file__).with_name("workflows")
+
+
+class Phase(Struct, kw_only=True):
+    kind: Literal["agent", "checks"]
+    needs: Words = []
+    prompt: str = ""
+    repair: str | None = None
+
+
+class Workflow(Struct, kw_only=True):
+    phases: dict[str, Phase]
+
+    def route(self) -> list[str]:
+        """The phases in the order that they run, less those that run only to repair another."""
+        repairs = {phase.repair for phase in self.phases.values()}
+        needs = {name: phase.needs for name, phase in self.phases.items() if name not in repairs}
+        sorter = graphlib.TopologicalSorter(needs)
+        sorter.prepare()
+        ordered: list[str] = []
+        while ready := sorted(sorter.get_ready()):
+            ordered += ready
+            sorter.done(*ready)
+        return ordered
+
+
+def load_workflow(name: str, root: Path, named_in: str) -> Workflow:
+    """`name` is a shipped workflow, or a file from the project's root."""
+    shipped = {path.stem: path for path in _SHIPPED.glob("*.toml")}
+    path = shipped.get(name.lower(), root / name)
+    if not path.is_file():
+        raise HarnessError(
+            ErrorCode.INVALID_CONFIG,
+            f"{named_in}: `workflow` is {name!r}, which is neither a shipped workflow nor a file.",
+            toml_file.did_you_mean(name, list(shipped)),
+        )
+    workflow = toml_file.load(path, Workflow)
+    _validate(workflow, path)
+    return workflow
+
+
+def _validate(workflow: Workflow, path: Path) -> None:
+    phases = workflow.phases
+    repairs = {phase.repair for phase in phases.values()}
+    for name, phase in phases.items():
+        for needed in phase.needs:
+            if needed not in phases or needed in repairs or name in repairs:
+                fix = "Name phases of this workflow. A repair phase neither needs nor is needed by another."
+                raise toml_file.invalid(path, f"phases.{name}.needs", f"cannot hold {needed!r}", fix)
+        repair = phases.get(phase.repair or "")
+        if phase.repair is not None and not (phase.kind == "checks" and repair and repair.kind == "agent"):
+            fix = "Only a `checks` phase has a repair, which is the name of an `agent` phase."
+            raise toml_file.invalid(path, f"phases.{name}.repair", f"cannot be {phase.repair!r}", fix)
+    try:
+        route = workflow.route()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise toml_file.invalid(
+            path, "needs", f"forms a cycle: {cycle}", "Take one of these needs out."
+        ) from None
+    if not route or phases[route[-1]].kind != "checks":
+        fix = 'Add a phase with kind = "checks" that needs the others: without it, nothing is proved.'
+        raise toml_file.invalid(path, "phases", "must end with the checks", fix)

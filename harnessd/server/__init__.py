@@ -1,0 +1,1 @@
+"""The lock, the socket, and dispatch."""

@@ -1,0 +1,120 @@
+"""One client's socket. This alone is an asyncio.Protocol, which is much faster than a stream here."""
+
+import asyncio
+import select
+import socket
+import struct
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import anyio
+
+from harness_protocol.framing import LineSplitter
+from harnessd.work.waiting import Signal
+
+_WRITE_BUFFER_BYTES = 256 * 1024
+_CLOSE_TIMEOUT_S = 5.0
+
+
+class Peer(NamedTuple):
+    pid: int
+    uid: int
+
+
+class Connection(asyncio.Protocol):
+    """Reads no more while frames wait to be taken, so a client that floods only slows itself."""
+
+    peer: Peer
+
+    def __init__(self, on_connect: Callable[["Connection"], None]) -> None:
+        self.is_backed_up = False
+        self.on_lost: Callable[[], None] = lambda: None
+        self._on_connect = on_connect
+        self._lines = LineSplitter()
+        self._frames: deque[bytes | None] = deque()
+        self._readable = Signal()
+        self._writable = Signal()
+        self._is_reading = True
+        self._has_ended = False
+        self._lost = anyio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(high=_WRITE_BUFFER_BYTES)
+        self._socket = transport.get_extra_info("socket")
+        self.peer = _peer_of(self._socket)
+        self._on_connect(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._frames and self._is_reading:
+            self._is_reading = False
+            self._transport.pause_reading()
+        self._frames.extend(self._lines.feed(data))
+        self._readable.fire()
+
+    def eof_received(self) -> bool:
+        """A client such as `nc` ends its input and still waits for answers. One that has gone does not."""
+        self._frames.extend(self._lines.feed(b"\n"))
+        self._has_ended = True
+        self._readable.fire()
+        hangups = select.poll()
+        hangups.register(self._socket.fileno(), select.POLLOUT)
+        return not any(event & select.POLLHUP for _, event in hangups.poll(0))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._has_ended = True
+        self._lost.set()
+        self._readable.fire()
+        self.resume_writing()
+        self.on_lost()
+
+    def pause_writing(self) -> None:
+        self.is_backed_up = True
+
+    def resume_writing(self) -> None:
+        self.is_backed_up = False
+        self._writable.fire()
+
+    def __aiter__(self) -> "Connection":
+        return self
+
+    async def __anext__(self) -> bytes | None:
+        """The next frame, or None in place of one that is too long."""
+        while not self._frames:
+            if self._has_ended:
+                raise StopAsyncIteration
+            if not self._is_reading:
+                self._is_reading = True
+                self._transport.resume_reading()
+            await self._readable.upcoming().wait()
+        return self._frames.popleft()
+
+    def send(self, frame: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frame)
+
+    async def drained(self) -> None:
+        while self.is_backed_up:
+            await self._writable.upcoming().wait()
+
+    async def close(self) -> None:
+        """Give the client a moment to take what has been sent."""
+        self._transport.close()
+        with anyio.move_on_after(_CLOSE_TIMEOUT_S, shield=True):
+            await self._lost.wait()
+        self.abort()
+
+    def abort(self) -> None:
+        if not self._lost.is_set():
+            self._transport.abort()
+
+
+def _peer_of(sock: socket.socket) -> Peer:
+    if sys.platform == "linux":
+        pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return Peer(pid, uid)
+    sol_local, local_peercred, local_peerpid, xucred_bytes = 0, 1, 2, 76
+    _, uid = struct.unpack_from("II", sock.getsockopt(sol_local, local_peercred, xucred_bytes))
+    return Peer(sock.getsockopt(sol_local, local_peerpid), uid)

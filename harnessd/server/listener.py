@@ -1,0 +1,135 @@
+"""The Unix socket: who may connect, and how the daemon stops listening."""
+
+import asyncio
+import logging
+import os
+import pwd
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.frames import error_frame
+from harness_protocol.paths import Places, make_private_folder, open_private
+from harnessd.api.context import Daemon
+from harnessd.server.connection import Connection
+from harnessd.server.session import RequestMetrics, Session
+
+MAX_CONNECTIONS = 512
+DRAIN_TIMEOUT_S = 10.0
+_log = logging.getLogger(__name__)
+
+
+class Listener:
+    """Only the holder of the lock may listen, so replacing an old socket file is safe."""
+
+    def __init__(self, places: Places) -> None:
+        self.path = ""
+        self._places = places
+        self._server: asyncio.Server | None = None
+        self._sessions: set[Session] = set()
+        self._stopping = anyio.Event()
+        self._tasks: TaskGroup | None = None
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def serve(self, daemon: Daemon, *, task_status: TaskStatus[None]) -> None:
+        """Serve until `stop`, then give open requests a while to finish."""
+        self._daemon = daemon
+        self._metrics = RequestMetrics(daemon.registry)
+        self._user = _user_name()
+        async with anyio.create_task_group() as deadline:
+            async with anyio.create_task_group() as self._tasks:
+                try:
+                    await self._bind()
+                    task_status.started()
+                    await self._stopping.wait()
+                finally:
+                    self._tasks = None
+                    self._unbind()
+                _log.info("draining", extra={"connections": len(self._sessions)})
+                for session in self._sessions:
+                    session.drain()
+                deadline.start_soon(self._abort_stragglers)
+            deadline.cancel_scope.cancel()
+
+    async def restore_socket(self) -> None:
+        is_there = await anyio.Path(self.path).exists()
+        if self._tasks and not (is_there and self._places.recorded_socket() == self.path):
+            _log.warning("socket_restored")
+            self._unbind()
+            await self._bind()
+
+    async def _abort_stragglers(self) -> None:
+        await anyio.sleep(DRAIN_TIMEOUT_S)
+        for session in self._sessions:
+            session.abort()
+
+    async def _bind(self) -> None:
+        self.path = self._places.choose_socket()
+        listening = _bound_socket(Path(self.path), Path(self._places.socket_record))
+        self._server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Connection(self._on_connect), sock=listening, backlog=MAX_CONNECTIONS
+        )
+
+    def _unbind(self) -> None:
+        if self._server:
+            self._server.close()
+            Path(self.path).unlink(missing_ok=True)
+
+    def _on_connect(self, connection: Connection) -> None:
+        if self._tasks:
+            self._tasks.start_soon(self._converse, connection)
+        else:
+            connection.abort()
+
+    async def _converse(self, connection: Connection) -> None:
+        session = Session(connection, self._daemon, self._metrics, self._user)
+        try:
+            if refusal := self._refusal(connection):
+                connection.send(error_frame(None, refusal))
+            else:
+                self._sessions.add(session)
+                await session.serve()
+        except Exception:
+            _log.exception("connection_failed")
+        finally:
+            self._sessions.discard(session)
+            await connection.close()
+
+    def _refusal(self, connection: Connection) -> HarnessError | None:
+        if connection.peer.uid != os.getuid():
+            _log.warning("peer_refused", extra={"uid": connection.peer.uid})
+            return HarnessError(
+                ErrorCode.FORBIDDEN, "This daemon serves only its own user.", "Use your own daemon."
+            )
+        if self._stopping.is_set():
+            return HarnessError(ErrorCode.SHUTTING_DOWN, "The daemon is stopping.", "Try again in a moment.")
+        if len(self._sessions) >= MAX_CONNECTIONS:
+            return HarnessError(
+                ErrorCode.BUSY, "The daemon has too many clients.", "Try again in a second.", retry_after_s=1
+            )
+        return None
+
+
+def _bound_socket(path: Path, record: Path) -> socket.socket:
+    make_private_folder(path.parent)
+    path.unlink(missing_ok=True)
+    listening = socket.socket(socket.AF_UNIX)
+    listening.bind(str(path))
+    path.chmod(0o600)
+    partial = record.with_suffix(".new")
+    with open(partial, "wb", opener=open_private) as file:
+        file.write(os.fsencode(path) + b"\n")
+    partial.replace(record)
+    return listening
+
+
+def _user_name() -> str:
+    with suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_name
+    return f"uid {os.getuid()}"

@@ -1,0 +1,35 @@
+"""One daemon owns a state folder, for as long as it holds this lock."""
+
+import fcntl
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+
+# Asks the owner to make sure that its socket is still there. Other processes ignore this signal.
+CHECK_SOCKET = signal.SIGURG
+
+
+@contextmanager
+def own(state: Path) -> Iterator[None]:
+    # The file is never deleted: two daemons could then lock two files of the same name.
+    descriptor = os.open(state / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            # Whoever started this process may have found no socket. A logout or a /tmp cleaner removes it.
+            with suppress(ValueError, OSError):
+                os.kill(int(os.pread(descriptor, 32, 0)), CHECK_SOCKET)
+            raise HarnessError(
+                ErrorCode.ALREADY_RUNNING,
+                f"Another daemon already owns {state}.",
+                "See it: hctl daemon status",
+            ) from None
+        os.pwrite(descriptor, f"{os.getpid():<31}\n".encode(), 0)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,234 @@
+"""The conversation on one connection: the handshake, then overlapping requests, each a task of its own."""
+
+import errno
+import logging
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from harness_protocol import frames
+from harness_protocol.calls import Call, Empty, Stream
+from harness_protocol.daemon import CancelRequest, Hello, Welcome
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.frames import RequestId
+from harness_protocol.framing import MAX_FRAME_BYTES
+from harness_protocol.methods import METHODS
+from harness_protocol.runs import WaitForRun
+from harness_protocol.version import PROTOCOL, VERSION
+from harnessd.api.context import Context, Daemon
+from harnessd.api.handlers import HANDLERS
+from harnessd.server import decoding
+from harnessd.server.connection import Connection
+from harnessd.store.database import LATENCY_BUCKETS_S
+from harnessd.store.transaction import Origin
+from harnessd.store.writer import disk_full
+from harnessd.work.waiting import Signal
+
+MAX_OPEN_REQUESTS = 256
+MAX_OPEN_WAITS = 64
+_log = logging.getLogger(__name__)
+
+_CANCELLED = HarnessError(
+    ErrorCode.CANCELLED, "The request was cancelled.", "Send it again if it is still wanted."
+)
+_STOPPING = HarnessError(
+    ErrorCode.SHUTTING_DOWN,
+    "The daemon is stopping.",
+    "Unfinished runs go on when it starts again: hctl daemon start",
+)
+
+
+class RequestMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.seconds = Histogram(
+            "harnessd_request_seconds",
+            "Time to answer.",
+            ["method"],
+            buckets=LATENCY_BUCKETS_S,
+            registry=registry,
+        )
+        self.errors = Counter("harnessd_request_errors", "Errors sent.", ["code"], registry=registry)
+
+
+@dataclass(eq=False)
+class _Open:
+    """A request that has not been answered. It is also its handler's Outlet."""
+
+    connection: Connection
+    id: RequestId | None
+    call: Call[Any]
+    scope: anyio.CancelScope
+    ended_by: HarnessError | None = None
+
+    @property
+    def only_waits(self) -> bool:
+        """Such a request may stay open for hours, and nothing is lost by ending it."""
+        return isinstance(self.call, WaitForRun) or getattr(self.call, "follow", False)
+
+    @property
+    def is_backed_up(self) -> bool:
+        return self.connection.is_backed_up
+
+    def end(self, error: HarnessError) -> None:
+        self.ended_by = error
+        self.scope.cancel()
+
+    def progress(self, text: str) -> None:
+        if self.id is not None:
+            self.connection.send(frames.progress_frame(self.id, text))
+
+    def item(self, item: object) -> None:
+        if self.id is not None:
+            self.connection.send(frames.item_frame(self.id, item))
+
+    async def drained(self) -> None:
+        await self.connection.drained()
+
+
+class Session:
+    def __init__(self, connection: Connection, daemon: Daemon, metrics: RequestMetrics, user: str) -> None:
+        self._connection = connection
+        self._daemon = daemon
+        self._metrics = metrics
+        self._user = user
+        self._client: str | None = None
+        self._open: dict[object, _Open] = {}
+        self._answered = Signal()
+        self._reading = anyio.CancelScope()
+        self._is_draining = False
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as requests:
+            self._connection.on_lost = requests.cancel_scope.cancel
+            with self._reading:
+                async for frame in self._connection:
+                    self._accept(frame, requests)
+                    await self._room_for_more()
+            self._end(_STOPPING if self._is_draining else _CANCELLED, only_waits=True)
+
+    def drain(self) -> None:
+        """Take no more requests, and finish those that do work."""
+        self._is_draining = True
+        self._reading.cancel()
+
+    def abort(self) -> None:
+        self._end(_STOPPING, only_waits=False)
+
+    def _end(self, error: HarnessError, *, only_waits: bool) -> None:
+        for request in self._open.values():
+            if request.only_waits or not only_waits:
+                request.end(error)
+
+    async def _room_for_more(self) -> None:
+        await self._connection.drained()
+        while len(self._open) >= MAX_OPEN_REQUESTS:
+            await self._answered.upcoming().wait()
+        await anyio.lowlevel.checkpoint()
+
+    def _accept(self, frame: bytes | None, requests: TaskGroup) -> None:
+        try:
+            request = decoding.decode_request(frame)
+        except HarnessError as error:
+            return self._send_error(decoding.salvage_id(frame), error)
+        try:
+            if self._client is None and request.method != Hello.method:
+                hint = f'Send it with the params {{"protocol": {PROTOCOL}, "client": "NAME"}}.'
+                raise HarnessError(ErrorCode.HELLO_REQUIRED, "The first request must be `hello`.", hint)
+            match call := decoding.decode_call(request):
+                case Hello():
+                    self._client = call.client
+                    self._reply(
+                        request.id, Welcome(protocol=PROTOCOL, version=VERSION, capabilities=sorted(METHODS))
+                    )
+                case CancelRequest():
+                    if call.id in self._open:
+                        self._open[call.id].end(_CANCELLED)
+                    self._reply(request.id, Empty())
+                case _:
+                    requests.start_soon(self._answer, self._admit(request.id, call))
+        except HarnessError as error:
+            self._reply(request.id, error)
+
+    def _admit(self, request_id: RequestId | None, call: Call[Any]) -> _Open:
+        request = _Open(self._connection, request_id, call, anyio.CancelScope())
+        if request_id in self._open:
+            raise HarnessError(
+                ErrorCode.INVALID_REQUEST, "A request with this id is still open.", "Use a new id."
+            )
+        if request_id is None and isinstance(call, Stream):
+            raise HarnessError(ErrorCode.INVALID_REQUEST, "A stream needs an id.", "Give it one.")
+        if request.only_waits and sum(other.only_waits for other in self._open.values()) >= MAX_OPEN_WAITS:
+            raise HarnessError(
+                ErrorCode.BUSY,
+                f"This connection has {MAX_OPEN_WAITS} open streams.",
+                "Cancel one.",
+                retry_after_s=1,
+            )
+        if call.human_only and self._daemon.services.children.includes(self._connection.peer.pid):
+            raise HarnessError(
+                ErrorCode.FORBIDDEN,
+                f"A process that belongs to a run may not call {call.method}.",
+                "This is for a person to do, from their own terminal.",
+            )
+        self._open[request if request_id is None else request_id] = request
+        return request
+
+    async def _answer(self, request: _Open) -> None:
+        call, started = request.call, time.monotonic()
+        origin = Origin(self._user, provenance=self._client or "", correlation_id=os.urandom(8).hex())
+        outcome: object = None
+        try:
+            with (
+                request.scope,
+                self._daemon.services.clock.limit(call.timeout_s and max(call.timeout_s, 0.001)),
+            ):
+                outcome = await HANDLERS[type(call)](Context(self._daemon, origin, request), call)
+        except Exception as error:
+            outcome = _as_harness_error(error, call)
+        finally:
+            del self._open[request if request.id is None else request.id]
+            self._answered.fire()
+        self._reply(request.id, outcome or request.ended_by or _deadline(call))
+        if not request.only_waits:
+            self._metrics.seconds.labels(call.method).observe(time.monotonic() - started)
+
+    def _reply(self, request_id: RequestId | None, outcome: object) -> None:
+        if request_id is None:
+            return
+        if isinstance(outcome, HarnessError):
+            self._send_error(request_id, outcome)
+        elif len(frame := frames.result_frame(request_id, outcome)) > MAX_FRAME_BYTES:
+            self._send_error(
+                request_id,
+                HarnessError(ErrorCode.TOO_LARGE, "The answer would be over 16 MiB.", "Ask for less."),
+            )
+        else:
+            self._connection.send(frame)
+
+    def _send_error(self, request_id: RequestId | None, error: HarnessError) -> None:
+        self._metrics.errors.labels(error.code).inc()
+        self._connection.send(frames.error_frame(request_id, error))
+
+
+def _deadline(call: Call[Any]) -> HarnessError:
+    return HarnessError(
+        ErrorCode.DEADLINE,
+        f"{call.method} did not finish within {call.timeout_s:g} seconds.",
+        "Try again with more time. A write may still have been made; its `key` makes sending it again safe.",
+    )
+
+
+def _as_harness_error(error: Exception, call: Call[Any]) -> HarnessError:
+    if isinstance(error, HarnessError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return disk_full()
+    _log.error("request_failed", exc_info=error, extra={"method": call.method})
+    return HarnessError(
+        ErrorCode.INTERNAL, f"{call.method} failed: {error!r}", "The details are in `hctl daemon logs`."
+    )

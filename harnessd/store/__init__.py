@@ -1,0 +1,1 @@
+"""The one authority: a SQLite database with a single writer, and its event log."""

@@ -1,0 +1,133 @@
+"""The store as the event loop sees it. Reads and writes are plain functions, run on other threads."""
+
+import asyncio
+import logging
+import queue
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import anyio
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+
+from harnessd.clock import Clock
+from harnessd.store import schema
+from harnessd.store.transaction import Origin, Snapshot, Transaction
+from harnessd.store.writer import Write, Writer
+
+T = TypeVar("T")
+
+LATENCY_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
+_READERS = 4
+_DAEMON = Origin()
+_log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(
+        self, path: Path, connection: sqlite3.Connection, clock: Clock, registry: CollectorRegistry
+    ) -> None:
+        self._path = path
+        self._listeners: dict[type, list[Callable[[Any], None]]] = {}
+        self._reading = anyio.CapacityLimiter(_READERS)
+        self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
+        self._commit_seconds = Histogram(
+            "harnessd_commit_seconds", "Time of a group commit.", buckets=LATENCY_BUCKETS_S, registry=registry
+        )
+        self._commit_writes = Histogram(
+            "harnessd_commit_writes",
+            "Writes in a group commit.",
+            buckets=(1, 4, 16, 64, 256),
+            registry=registry,
+        )
+        size = Gauge("harnessd_database_bytes", "Size of the database's files.", ["file"], registry=registry)
+        size.labels("main").set_function(partial(self._file_bytes, ""))
+        size.labels("wal").set_function(partial(self._file_bytes, "-wal"))
+        loop = asyncio.get_running_loop()
+        self._writer = Writer(connection, clock, lambda *done: loop.call_soon_threadsafe(self._finish, *done))
+
+    async def write(self, function: Callable[[Transaction], T], origin: Origin = _DAEMON) -> T:
+        """Return once `function`'s changes are synced. Cancelling abandons the wait, not the write."""
+        return await self._submit(function, origin, bare=False)
+
+    async def read(self, function: Callable[[Snapshot], T]) -> T:
+        return await anyio.to_thread.run_sync(self._read, function, limiter=self._reading)
+
+    def listen(self, notice_type: type[T], listener: Callable[[T], None]) -> None:
+        """Call `listener` on the loop for each committed notice, in order and before its writer resumes."""
+        self._listeners.setdefault(notice_type, []).append(listener)
+
+    async def free_bytes(self) -> int:
+        """What `shrink` would return to the disk, at least."""
+        sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        return int(await self.read(lambda db: db.value(sql)))
+
+    async def shrink(self) -> int:
+        """Return unused pages and the WAL to the disk. The result is the number of bytes freed."""
+
+        def vacuum(db: Transaction) -> None:
+            db.script("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+        before = self._file_bytes("") + self._file_bytes("-wal")
+        await self._submit(vacuum, _DAEMON, bare=True)
+        return max(0, before - self._file_bytes("") - self._file_bytes("-wal"))
+
+    def close(self) -> None:
+        # The writer goes last: only the last connection to close can fold the WAL into the database.
+        while not self._idle_readers.empty():
+            self._idle_readers.get().close()
+        self._writer.close()
+
+    async def _submit(self, function: Callable[[Transaction], T], origin: Origin, *, bare: bool) -> T:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        done = anyio.Event()
+        write = Write(function, origin, done.set, bare)
+        self._writer.submit(write)
+        await done.wait()
+        if write.error:
+            raise write.error
+        return cast(T, write.result)
+
+    def _finish(self, batch: list[Write], duration_s: float) -> None:
+        self._commit_seconds.observe(duration_s)
+        self._commit_writes.observe(len(batch))
+        for write in batch:
+            for notice in write.notices:
+                for listener in self._listeners.get(type(notice), ()):
+                    try:
+                        listener(notice)
+                    except Exception:
+                        _log.exception("listener_failed")
+            write.on_done()
+
+    def _read(self, function: Callable[[Snapshot], T]) -> T:
+        try:
+            connection = self._idle_readers.get_nowait()
+        except queue.Empty:
+            connection = schema.open_for_reading(self._path)
+        try:
+            connection.execute("BEGIN")
+            return function(Snapshot(connection))
+        finally:
+            connection.rollback()
+            self._idle_readers.put(connection)
+
+    def _file_bytes(self, suffix: str) -> int:
+        try:
+            return Path(f"{self._path}{suffix}").stat().st_size
+        except FileNotFoundError:
+            return 0
+
+
+@asynccontextmanager
+async def open_store(path: Path, clock: Clock, registry: CollectorRegistry) -> AsyncIterator[Store]:
+    connection = await anyio.to_thread.run_sync(schema.open_for_writing, path, schema.shipped_migrations())
+    store = Store(path, connection, clock, registry)
+    try:
+        yield store
+    finally:
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(store.close)

@@ -1,0 +1,81 @@
+"""The append-only event log. Each run's events form a hash chain."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness_protocol.events import Event, digest, event_hash
+from harness_protocol.redaction import redact
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Appended:
+    id: int
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run's events, or else one project's, or else all."""
+
+    run: str | None = None
+    project: Path | None = None
+
+    def condition(self) -> tuple[str, object]:
+        if self.run:
+            return "run = ?", self.run
+        return ("project = ?", self.project) if self.project else ("?", True)
+
+
+def append(db: Transaction, scope: Scope, event_type: str, revision: str | None, **payload: Any) -> int:
+    """Record an event in the transaction of the change that it tells of, and return its id."""
+    # The hashes must cover what is stored, so redaction comes first.
+    stored_payload = as_json(payload)
+    origin = db.origin
+    event = Event(
+        id=latest_id(db, Scope()) + 1,
+        type=event_type,
+        schema_version=SCHEMA_VERSION,
+        time=db.now,
+        actor=redact(origin.actor),
+        run=scope.run,
+        issue=None,
+        revision=revision,
+        correlation_id=origin.correlation_id,
+        idempotency_key=origin.idempotency_key and redact(origin.idempotency_key),
+        provenance=redact(origin.provenance),
+        payload=None,
+        payload_digest=digest(msgspec.json.decode(stored_payload.encode())),
+        previous_hash=db.value("SELECT hash FROM events WHERE run = ? ORDER BY id DESC LIMIT 1", scope.run),
+        hash="",
+    )
+    columns = msgspec.structs.asdict(event) | {"payload": stored_payload, "hash": event_hash(event)}
+    redacted = {name: Verbatim(value) if isinstance(value, str) else value for name, value in columns.items()}
+    db.insert("events", project=scope.project, **redacted)
+    db.announce(Appended(event.id))
+    return event.id
+
+
+def latest_id(db: Snapshot, scope: Scope) -> int:
+    return cursor_before_last(db, scope, 0)
+
+
+def cursor_before_last(db: Snapshot, scope: Scope, count: int) -> int:
+    """The cursor from which exactly the last `count` events follow."""
+    where, value = scope.condition()
+    return (
+        db.value(f"SELECT id FROM events WHERE {where} ORDER BY id DESC LIMIT 1 OFFSET ?", value, count) or 0
+    )
+
+
+def page(db: Snapshot, scope: Scope, after: int, limit: int) -> list[Event]:
+    where, value = scope.condition()
+    rows = db.rows(f"SELECT * FROM events WHERE {where} AND id > ? ORDER BY id LIMIT ?", value, after, limit)
+    return [
+        msgspec.convert(dict(row) | {"payload": msgspec.json.decode(row["payload"] or "null")}, Event)
+        for row in rows
+    ]

@@ -1,0 +1,86 @@
+"""Opens the database and brings it up to date, one atomic migration at a time."""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_OLDEST_SQLITE = (3, 37)  # STRICT tables
+_WAL_LIMIT_BYTES = 16 * 1024 * 1024
+
+
+def shipped_migrations() -> list[str]:
+    """Script N takes a database from version N-1 to N."""
+    return [script.read_text(encoding="utf-8") for script in sorted(_MIGRATIONS.glob("*.sql"))]
+
+
+def open_for_reading(path: Path, options: str = "mode=ro") -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?{options}", uri=True, isolation_level=None, check_same_thread=False
+    )
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def open_for_writing(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise HarnessError(
+            ErrorCode.UNUSABLE_STATE,
+            f"This Python has SQLite {sqlite3.sqlite_version}; harnessd needs 3.37 or later.",
+            "Install harnessd with a Python that has a newer SQLite.",
+        )
+    try:
+        version = _stored_version(path)
+        if version > len(migrations):
+            raise HarnessError(
+                ErrorCode.UNUSABLE_STATE,
+                f"{path} was written by a newer harnessd (schema {version}; this one knows "
+                f"{len(migrations)}). It has not been touched.",
+                "Upgrade harnessd, or set HARNESSD_HOME to another folder.",
+            )
+        return _migrated(path, version, migrations)
+    except sqlite3.Error as error:
+        raise HarnessError(
+            ErrorCode.UNUSABLE_STATE,
+            f"Cannot open {path}: {error}.",
+            "Keep that file. Check the disk's free space, or set HARNESSD_HOME to another folder.",
+        ) from error
+
+
+def _stored_version(path: Path) -> int:
+    if not path.exists():
+        # SQLite gives the WAL the mode of the database.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        return 0
+    # Even a read-only connection creates WAL files, unless it is told that nothing can change.
+    options = "mode=ro" if os.path.exists(f"{path}-wal") else "immutable=1"
+    with closing(open_for_reading(path, options)) as connection:
+        return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _migrated(path: Path, version: int, migrations: Sequence[str]) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection.row_factory = sqlite3.Row
+    try:
+        connection.executescript(
+            f"""
+            PRAGMA auto_vacuum = INCREMENTAL;
+            PRAGMA journal_mode = WAL;
+            PRAGMA synchronous = FULL;
+            PRAGMA fullfsync = {int(sys.platform == "darwin")};
+            PRAGMA journal_size_limit = {_WAL_LIMIT_BYTES};
+            PRAGMA temp_store = MEMORY;
+            PRAGMA foreign_keys = ON;
+            """
+        )
+        for number, script in enumerate(migrations[version:], start=version + 1):
+            connection.executescript(f"BEGIN IMMEDIATE;\n{script}\nPRAGMA user_version = {number};\nCOMMIT;")
+    except BaseException:
+        connection.close()
+        raise
+    return connection

@@ -1,0 +1,122 @@
+"""What a read or write function is given. Every value on its way into the database is redacted here."""
+
+import sqlite3
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from harness_protocol.redaction import redact, redact_json
+from harnessd.clock import rfc3339
+
+T = TypeVar("T")
+
+
+class Verbatim(str):
+    """Text that must be stored as it is: a command to be run, a ref's name, or what is already redacted."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who caused a write. Events record it."""
+
+    actor: str = "daemon"
+    provenance: str = "harnessd"
+    correlation_id: str | None = None
+    idempotency_key: str | None = None
+
+
+def as_json(value: object) -> Verbatim:
+    """Encode a value for a JSON column, with each of its strings redacted."""
+    return Verbatim(msgspec.json.encode(redact_json(msgspec.to_builtins(value)), order="sorted").decode())
+
+
+def _storable(value: object) -> object:
+    if isinstance(value, str):
+        return value if isinstance(value, Verbatim) else redact(value.encode(errors="replace").decode())
+    return str(value) if isinstance(value, PurePath) else value
+
+
+class Snapshot:
+    """A consistent view of the database."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def rows(self, sql: str, *values: object) -> list[sqlite3.Row]:
+        # Always read to the end: a half-read cursor would keep the WAL from being truncated.
+        return self._connection.execute(sql, [_storable(value) for value in values]).fetchall()
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(sql, *values)
+        return rows[0][0] if rows else None
+
+    def records(self, record: type[T], sql: str, *values: object) -> list[T]:
+        return [msgspec.convert(dict(row), record, strict=False) for row in self.rows(sql, *values)]
+
+
+class Transaction(Snapshot):
+    """One write's share of a group commit."""
+
+    def __init__(self, connection: sqlite3.Connection, origin: Origin, wall_time: float) -> None:
+        super().__init__(connection)
+        self.origin = origin
+        self.wall_time = wall_time
+        self.notices: list[object] = []
+
+    @property
+    def now(self) -> str:
+        return rfc3339(self.wall_time)
+
+    @property
+    def is_open(self) -> bool:
+        """False after an error, such as a full disk, that undid the whole transaction."""
+        return self._connection.in_transaction
+
+    def execute(self, sql: str, *values: object) -> int:
+        """Run a statement, and return the number of rows that it changed."""
+        return self._connection.execute(sql, [_storable(value) for value in values]).rowcount
+
+    def script(self, sql: str) -> None:
+        """Run maintenance statements to their end. Only a bare write may: this would end a transaction."""
+        self._connection.executescript(sql)
+
+    def insert(self, table: str, /, **columns: object) -> int:
+        """Insert a row, and return its rowid."""
+        marks = ", ".join("?" * len(columns))
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) RETURNING rowid"
+        return int(self.value(sql, *columns.values()))
+
+    def update(self, table: str, row_id: object, /, **columns: object) -> None:
+        assignments = ", ".join(f"{column} = ?" for column in columns)
+        self.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", *columns.values(), row_id)
+
+    def announce(self, notice: object) -> None:
+        """Have the store's listeners told, if and when this write is committed."""
+        self.notices.append(notice)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """If the block raises, undo its changes and its notices."""
+        announced = len(self.notices)
+        self._connection.execute("SAVEPOINT part")
+        try:
+            yield
+        except BaseException:
+            del self.notices[announced:]
+            if self.is_open:
+                self._connection.execute("ROLLBACK TO part")
+            raise
+        finally:
+            if self.is_open:
+                self._connection.execute("RELEASE part")
+
+
+class Commit(Protocol):
+    """Commits the write that decides a request, with that request's origin and idempotency key."""
+
+    def __call__(self, write: Callable[[Transaction], T], /) -> Awaitable[T]: ...

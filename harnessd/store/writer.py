@@ -1,0 +1,126 @@
+"""The one thread that writes. It runs all waiting writes in one transaction, and syncs once for them all."""
+
+import queue
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd import crash_points
+from harnessd.clock import Clock
+from harnessd.store.transaction import Origin, Transaction
+
+_MAX_WAITING_WRITES = 10_000
+_MAX_BATCH_WRITES = 512
+
+
+@dataclass(eq=False)
+class Write:
+    function: Callable[[Transaction], Any]
+    origin: Origin
+    on_done: Callable[[], None]
+    # For maintenance, which SQLite refuses inside a transaction.
+    bare: bool = False
+    result: Any = None
+    error: Exception | None = None
+    notices: Sequence[object] = field(default_factory=list)
+
+
+class Writer:
+    """`deliver` is called on the writer's thread, with each batch and its duration, once its fate is known."""
+
+    def __init__(
+        self, connection: sqlite3.Connection, clock: Clock, deliver: Callable[[list[Write], float], object]
+    ) -> None:
+        self._connection = connection
+        self._clock = clock
+        self._deliver = deliver
+        self._waiting: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="store-writer")
+        self._thread.start()
+
+    def submit(self, write: Write) -> None:
+        if self._closed:
+            raise HarnessError(ErrorCode.SHUTTING_DOWN, "The daemon is stopping.", "Try again in a moment.")
+        if self._waiting.qsize() >= _MAX_WAITING_WRITES:
+            raise HarnessError(
+                ErrorCode.BUSY, "Too many writes are waiting.", "Try again in a second.", retry_after_s=1
+            )
+        self._waiting.put(write)
+
+    def close(self) -> None:
+        """Commit what is waiting, then close the connection."""
+        self._closed = True
+        self._waiting.put(None)
+        self._thread.join()
+        self._connection.close()
+
+    def _work(self) -> None:
+        while True:
+            taken = [self._waiting.get()]
+            while len(taken) < _MAX_BATCH_WRITES and not self._waiting.empty():
+                taken.append(self._waiting.get())
+            writes = [write for write in taken if write]
+            started = time.monotonic()
+            if batch := [write for write in writes if not write.bare]:
+                self._commit(batch)
+            for write in writes:
+                if write.bare:
+                    self._run_bare(write)
+            if writes:
+                self._deliver(writes, time.monotonic() - started)
+            if taken[-1] is None:
+                return
+
+    def _commit(self, batch: list[Write]) -> None:
+        try:
+            self._connection.execute("BEGIN IMMEDIATE")
+            for write in batch:
+                self._apply(write)
+            _pass_crash_points(batch, "before")
+            self._connection.execute("COMMIT")
+            _pass_crash_points(batch, "after")
+        except Exception as error:
+            if self._connection.in_transaction:
+                self._connection.rollback()
+            for write in batch:
+                write.error, write.notices = _explained(error), []
+
+    def _apply(self, write: Write) -> None:
+        transaction = Transaction(self._connection, write.origin, self._clock.wall())
+        try:
+            with transaction.savepoint():
+                write.result = write.function(transaction)
+        except Exception as error:
+            if not self._connection.in_transaction:
+                raise
+            write.error = _explained(error)
+        write.notices = transaction.notices
+
+    def _run_bare(self, write: Write) -> None:
+        try:
+            write.result = write.function(Transaction(self._connection, write.origin, self._clock.wall()))
+        except Exception as error:
+            write.error = _explained(error)
+
+
+def _pass_crash_points(batch: list[Write], side: str) -> None:
+    if crash_points.ARMED:
+        for write in batch:
+            crash_points.crash_point(f"commit.{getattr(write.function, '__name__', 'write')}.{side}")
+
+
+def _explained(error: Exception) -> Exception:
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        return disk_full()
+    return error
+
+
+def disk_full() -> HarnessError:
+    return HarnessError(
+        ErrorCode.DISK_FULL, "The disk is full, so nothing was recorded.", "Free some space, then try again."
+    )

@@ -1,0 +1,1 @@
+"""Deferred work: the two fixed pools and the outbox."""

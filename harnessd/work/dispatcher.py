@@ -1,0 +1,197 @@
+"""Feeds outbox jobs to the bulk pool.
+
+One commit settles every finished job and claims the next ones, so the cost of a sync is shared. Commits
+and due times wake the dispatcher; with an empty outbox it has no timer at all.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import anyio
+from prometheus_client import CollectorRegistry, Counter
+
+from harness_protocol.upkeep import Job
+from harnessd.clock import Clock
+from harnessd.store.database import Store
+from harnessd.store.transaction import Transaction
+from harnessd.work import outbox
+from harnessd.work.outbox import Lease
+from harnessd.work.pools import Pool
+from harnessd.work.waiting import Signal
+
+# What a handler wants recorded. It is committed with the job's completion, and so exactly once.
+Completion = Callable[[Transaction], object]
+Handler = Callable[[Lease], Awaitable[Completion | None]]
+
+LEASE_S = 60.0
+JOB_TIMEOUT_S = 600.0
+_MAX_LEASES = 128
+_STORE_RETRY_S = 2.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Outcome:
+    lease: Lease
+    completion: Completion | None = None
+    error: str | None = None
+
+
+class Dispatcher:
+    def __init__(self, store: Store, pool: Pool, clock: Clock, registry: CollectorRegistry) -> None:
+        self.handlers: dict[str, Handler] = {}
+        self.on_quarantine: Callable[[Transaction, Job], None] = lambda db, job: None
+        self._store = store
+        self._pool = pool
+        self._clock = clock
+        self._epoch = 0
+        self._held: dict[int, Lease] = {}
+        self._queue: deque[Lease] = deque()
+        self._running: dict[anyio.CancelScope, float] = {}
+        self._finished: list[_Outcome] = []
+        self._renew_at = 0.0
+        self._wake = Signal()
+        self._queued = Signal()
+        self._settled = Signal()
+        attempts = Counter("harnessd_outbox_attempts", "Attempts at jobs.", ["outcome"], registry=registry)
+        self._completed, self._failed = attempts.labels("completed"), attempts.labels("failed")
+        store.listen(outbox.Claimable, self._wake.fire)
+
+    async def recover(self) -> None:
+        """Begin a new epoch, which at once frees whatever an earlier daemon had leased."""
+
+        def begin_epoch(db: Transaction) -> int:
+            epoch = outbox.begin_epoch(db)
+            self._reclaim(db, epoch)
+            return epoch
+
+        self._epoch = await self._store.write(begin_epoch)
+
+    async def run(self) -> None:
+        """Work until cancelled, then record what is finished and hand back the rest."""
+
+        def release_jobs(db: Transaction) -> None:
+            self._settle(db, self._finished)
+            for lease in self._held.values():
+                outbox.release(db, lease)
+
+        try:
+            async with anyio.create_task_group() as workers:
+                for _ in range(self._pool.size):
+                    workers.start_soon(self._work)
+                await self._dispatch()
+        finally:
+            if self._held:
+                with anyio.move_on_after(5, shield=True):
+                    await self._store.write(release_jobs)
+
+    async def wait_until_still(self, partition: str, timeout_s: float) -> None:
+        """Wait for a partition's jobs to be done. One that has failed is not waited for."""
+        with anyio.move_on_after(timeout_s):
+            while True:
+                settled = self._settled.upcoming()
+                if not await self._store.read(lambda db: outbox.is_moving(db, partition)):
+                    return
+                await settled.wait()
+
+    async def _dispatch(self) -> None:
+        while True:
+            woken = self._wake.upcoming()
+            try:
+                # Shielded, so that no lease is granted without this side knowing of it.
+                with anyio.CancelScope(shield=True):
+                    rest_s = await self._exchange()
+            except Exception:
+                _log.exception("outbox_commit_failed")
+                await anyio.sleep(_STORE_RETRY_S)
+                continue
+            with anyio.move_on_after(rest_s):
+                await woken.wait()
+
+    async def _exchange(self) -> float | None:
+        """Settle, renew and claim in one commit. Return how long nothing needs doing unasked."""
+        finished = self._finished.copy()
+        room = _MAX_LEASES - len(self._held) + len(finished)
+        now = self._clock.awake()
+        is_renewal = now >= self._renew_at
+        held = list(self._held.values()) if is_renewal else []
+
+        def exchange_jobs(db: Transaction) -> tuple[list[Lease], float | None]:
+            self._settle(db, finished)
+            if is_renewal:
+                # Renewing first means that no lease of a live worker lapses, however late this runs.
+                outbox.renew(db, held, now + LEASE_S)
+                self._reclaim(db, self._epoch, now)
+            return outbox.claim(db, self._epoch, now + LEASE_S, room), outbox.next_due_at(db)
+
+        claimed, due_at = await self._store.write(exchange_jobs)
+        del self._finished[: len(finished)]
+        for outcome in finished:
+            del self._held[outcome.lease.id]
+        failures = sum(outcome.error is not None for outcome in finished)
+        self._failed.inc(failures)
+        self._completed.inc(len(finished) - failures)
+        self._held.update((lease.id, lease) for lease in claimed)
+        self._queue.extend(claimed)
+        self._queued.fire()
+        self._settled.fire()
+        if is_renewal:
+            self._renew_at = now + LEASE_S / 3
+            for scope, started_at in self._running.items():
+                if now - started_at > JOB_TIMEOUT_S:
+                    scope.cancel()
+        waits_s = [self._renew_at - now] if self._held else []
+        if due_at is not None:
+            waits_s.append(due_at - self._clock.wall())
+        return max(0.001, min(waits_s)) if waits_s else None
+
+    def _reclaim(self, db: Transaction, epoch: int, awake_time: float = 0.0) -> None:
+        for job in outbox.reclaim(db, epoch, awake_time):
+            self.on_quarantine(db, job)
+
+    def _settle(self, db: Transaction, outcomes: list[_Outcome]) -> None:
+        for outcome in outcomes:
+            if outcome.completion:
+                try:
+                    with db.savepoint():
+                        if outbox.complete(db, outcome.lease):
+                            outcome.completion(db)
+                except Exception as error:
+                    if not db.is_open:
+                        raise
+                    outcome.error = _described(outcome.lease, error)
+                    outcome.completion = None
+            elif outcome.error is None:
+                outbox.complete(db, outcome.lease)
+            if outcome.error is not None and (job := outbox.fail(db, outcome.lease, outcome.error)):
+                self.on_quarantine(db, job)
+
+    async def _work(self) -> None:
+        while True:
+            while not self._queue:
+                await self._queued.upcoming().wait()
+            lease = self._queue.popleft()
+            async with self._pool.worker(admitted=True):
+                self._finished.append(await self._attempt(lease))
+            self._wake.fire()
+            await anyio.lowlevel.checkpoint()
+
+    async def _attempt(self, lease: Lease) -> _Outcome:
+        with anyio.CancelScope() as scope:
+            self._running[scope] = self._clock.awake()
+            try:
+                if lease.kind not in self.handlers:
+                    raise LookupError(f"this daemon has no handler for {lease.kind}")
+                return _Outcome(lease, await self.handlers[lease.kind](lease))
+            except Exception as error:
+                return _Outcome(lease, error=_described(lease, error))
+            finally:
+                del self._running[scope]
+        return _Outcome(lease, error=f"The job took more than {JOB_TIMEOUT_S:.0f} seconds.")
+
+
+def _described(lease: Lease, error: Exception) -> str:
+    _log.warning("job_failed", exc_info=error, extra={"job": lease.id, "kind": lease.kind})
+    return (str(error) or type(error).__name__)[:2000]

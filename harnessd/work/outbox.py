@@ -1,0 +1,197 @@
+"""The outbox's rules, as functions of a transaction.
+
+A job is committed with its cause. Only the head of a partition can be claimed, so a partition's jobs run
+in order. Each claim raises the job's token, and only the present token can settle it: an effect may run
+more than once, but completes once. Leases are in awake time, which means nothing to another epoch.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from harness_protocol.daemon import OutboxCounts
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.upkeep import Job
+from harness_protocol.version import VERSION
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+
+MAX_ATTEMPTS = 8
+# Counted apart from failures: a crash interrupts every leased job, and at most one of them is to blame.
+MAX_INTERRUPTIONS = 25
+MAX_BACKOFF_S = 300.0
+
+_JOBS = """SELECT * FROM (
+    SELECT id, kind, partition, run, attempts, error, created_at,
+        CASE WHEN state IN ('leased', 'quarantined') THEN state ELSE 'pending' END AS state
+    FROM outbox)"""
+
+
+class Lease(NamedTuple):
+    id: int
+    token: int
+    partition: str
+    kind: str
+    payload: str
+    run: str | None
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Claimable:
+    """A notice that there may be a job to claim."""
+
+
+def backoff_s(failures: int) -> float:
+    return min(MAX_BACKOFF_S, 0.5 * 3.0 ** (failures - 1))
+
+
+def enqueue(
+    db: Transaction, partition: str, kind: str, payload: object = None, run: str | None = None
+) -> int:
+    name = Verbatim(partition)
+    state = "behind" if db.value("SELECT 1 FROM outbox WHERE partition = ? LIMIT 1", name) else "ready"
+    db.announce(Claimable())
+    return db.insert(
+        "outbox", partition=name, kind=kind, payload=as_json(payload), run=run, state=state, created_at=db.now
+    )
+
+
+def begin_epoch(db: Transaction) -> int:
+    return db.insert("epochs", version=VERSION, started_at=db.now)
+
+
+def claim(db: Transaction, epoch: int, lease_until: float, limit: int) -> list[Lease]:
+    # A job that is due further ahead than any backoff was delayed before the wall clock was set back.
+    db.execute("UPDATE outbox SET state = 'ready' WHERE state = 'delayed' AND due_at <= ?", db.wall_time)
+    db.execute(
+        "UPDATE outbox SET state = 'ready' WHERE state = 'delayed' AND due_at > ?",
+        db.wall_time + MAX_BACKOFF_S,
+    )
+    rows = db.rows(
+        """UPDATE outbox SET state = 'leased', token = token + 1, epoch = ?, lease_until = ?
+        WHERE id IN (SELECT id FROM outbox WHERE state = 'ready' ORDER BY id LIMIT ?)
+        RETURNING id, token, partition, kind, payload, run, attempts""",
+        epoch,
+        lease_until,
+        limit,
+    )
+    return sorted(map(Lease._make, rows))
+
+
+def renew(db: Transaction, leases: Iterable[Lease], lease_until: float) -> None:
+    for lease in leases:
+        _update_held(db, lease, "lease_until = ?", lease_until)
+
+
+def reclaim(db: Transaction, epoch: int, awake_time: float) -> list[Job]:
+    """Take back lapsed leases and those of other epochs. Return the jobs that this quarantines."""
+    rows = db.rows(
+        """UPDATE outbox SET
+            interruptions = interruptions + 1,
+            state = iif(interruptions + 1 < ?1, 'ready', 'quarantined'),
+            error = iif(interruptions + 1 < ?1, error, 'The job was interrupted too many times.')
+        WHERE state = 'leased' AND (epoch != ?2 OR lease_until < ?3) RETURNING id, state""",
+        MAX_INTERRUPTIONS,
+        epoch,
+        awake_time,
+    )
+    return [get(db, row["id"]) for row in rows if row["state"] == "quarantined"]
+
+
+def release(db: Transaction, lease: Lease) -> None:
+    """Hand back a job that was not finished, at no cost to it."""
+    _update_held(db, lease, "state = 'ready'")
+
+
+def complete(db: Transaction, lease: Lease) -> bool:
+    """False if the lease is stale. The caller must then record nothing."""
+    if not db.execute(
+        "DELETE FROM outbox WHERE id = ? AND token = ? AND state = 'leased'", lease.id, lease.token
+    ):
+        return False
+    _advance(db, lease.partition)
+    return True
+
+
+def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
+    """Delay the job for another attempt, or quarantine it and return it."""
+    failures = lease.attempts + 1
+    state = "delayed" if failures < MAX_ATTEMPTS else "quarantined"
+    due_at = db.wall_time + backoff_s(failures)
+    held = _update_held(
+        db, lease, "state = ?, attempts = ?, due_at = ?, error = ?", state, failures, due_at, error
+    )
+    return get(db, lease.id) if held and state == "quarantined" else None
+
+
+def retry(db: Transaction, job_id: int) -> Job:
+    _require_quarantined(db, job_id)
+    db.update("outbox", job_id, state="ready", attempts=0, interruptions=0)
+    db.announce(Claimable())
+    return get(db, job_id)
+
+
+def drop(db: Transaction, job_id: int) -> Job:
+    job = _require_quarantined(db, job_id)
+    db.execute("DELETE FROM outbox WHERE id = ?", job_id)
+    _advance(db, job.partition)
+    db.announce(Claimable())
+    return job
+
+
+def get(db: Snapshot, job_id: int) -> Job:
+    for job in db.records(Job, f"{_JOBS} WHERE id = ?", job_id):
+        return job
+    raise HarnessError(
+        ErrorCode.NOT_FOUND, f"The outbox has no job {job_id}.", "List its jobs: hctl outbox ls"
+    )
+
+
+def jobs(db: Snapshot, state: str | None, after: int, limit: int) -> list[Job]:
+    sql = f"{_JOBS} WHERE id > ? AND state = coalesce(?, state) ORDER BY id LIMIT ?"
+    return db.records(Job, sql, after, state, limit)
+
+
+def is_moving(db: Snapshot, partition: str) -> bool:
+    """Whether the partition has a job that is running or about to."""
+    head = db.value("SELECT state FROM outbox WHERE partition = ? ORDER BY id LIMIT 1", Verbatim(partition))
+    return head in ("ready", "leased")
+
+
+def next_due_at(db: Snapshot) -> float | None:
+    due_at: float | None = db.value("SELECT min(due_at) FROM outbox WHERE state = 'delayed'")
+    return due_at
+
+
+def counts(db: Snapshot, wall_time: float) -> OutboxCounts:
+    [(total, leased, quarantined)] = db.rows(
+        """SELECT count(*), count(*) FILTER (WHERE state = 'leased'),
+            count(*) FILTER (WHERE state = 'quarantined') FROM outbox"""
+    )
+    oldest = db.value("SELECT created_at FROM outbox WHERE state != 'quarantined' ORDER BY id LIMIT 1")
+    lag_s = max(0.0, round(wall_time - datetime.fromisoformat(oldest).timestamp(), 3)) if oldest else 0.0
+    return OutboxCounts(
+        pending=total - leased - quarantined, leased=leased, quarantined=quarantined, lag_s=lag_s
+    )
+
+
+def _update_held(db: Transaction, lease: Lease, assignments: str, *values: object) -> bool:
+    sql = f"UPDATE outbox SET {assignments} WHERE id = ? AND token = ? AND state = 'leased'"
+    return bool(db.execute(sql, *values, lease.id, lease.token))
+
+
+def _advance(db: Transaction, partition: str) -> None:
+    sql = "UPDATE outbox SET state = 'ready' WHERE id = (SELECT min(id) FROM outbox WHERE partition = ?)"
+    db.execute(sql, Verbatim(partition))
+
+
+def _require_quarantined(db: Snapshot, job_id: int) -> Job:
+    job = get(db, job_id)
+    if job.state != "quarantined":
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"Job {job_id} is {job.state}, not quarantined.",
+            "The daemon is still working on it. Watch it: hctl outbox ls",
+        )
+    return job

@@ -1,0 +1,87 @@
+"""Fixed capacity. The interactive pool, the bulk pool and the run slots are each a Pool, and share nothing."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import anyio
+from prometheus_client import CollectorRegistry, Gauge, Histogram
+
+from harness_protocol.daemon import Occupancy
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.store.database import LATENCY_BUCKETS_S
+
+T = TypeVar("T")
+
+
+class PoolMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.workers = Gauge("harnessd_pool_workers", "A pool's fixed size.", ["pool"], registry=registry)
+        self.busy = Gauge("harnessd_pool_busy_workers", "Workers in use.", ["pool"], registry=registry)
+        self.waiting = Gauge("harnessd_pool_waiting_jobs", "Jobs in the queue.", ["pool"], registry=registry)
+        self.wait_seconds = Histogram(
+            "harnessd_pool_wait_seconds",
+            "Time spent waiting for a worker.",
+            ["pool"],
+            buckets=LATENCY_BUCKETS_S,
+            registry=registry,
+        )
+
+
+class Pool:
+    """`size` numbered workers, handed out first come, first served. Past `max_waiting`, callers get BUSY."""
+
+    def __init__(self, name: str, size: int, max_waiting: int, metrics: PoolMetrics) -> None:
+        self.name = name
+        self.size = size
+        self._max_waiting = max_waiting
+        self._free = list(range(size))
+        self._waiting = 0
+        self._turns = anyio.Semaphore(size, fast_acquire=True)
+        self._threads = anyio.CapacityLimiter(size)
+        self._wait_seconds = metrics.wait_seconds.labels(name)
+        metrics.workers.labels(name).set(size)
+        metrics.busy.labels(name).set_function(lambda: self.occupancy().busy)
+        metrics.waiting.labels(name).set_function(lambda: self._waiting)
+
+    @property
+    def is_full(self) -> bool:
+        return self._turns.value == 0
+
+    def occupancy(self) -> Occupancy:
+        return Occupancy(size=self.size, busy=self.size - len(self._free), waiting=self._waiting)
+
+    def require_room(self) -> None:
+        if self.is_full and self._waiting >= self._max_waiting:
+            raise HarnessError(
+                ErrorCode.BUSY,
+                f"The daemon's {self.name} queue is full.",
+                "Try again in a second.",
+                retry_after_s=1,
+            )
+
+    @asynccontextmanager
+    async def worker(self, *, admitted: bool = False) -> AsyncIterator[int]:
+        """Hold a worker, and give its number. Work that was `admitted` earlier is never refused."""
+        if not admitted:
+            self.require_room()
+        asked_at = time.monotonic()
+        self._waiting += 1
+        try:
+            await self._turns.acquire()
+        finally:
+            self._waiting -= 1
+        self._wait_seconds.observe(time.monotonic() - asked_at)
+        number = min(self._free)
+        self._free.remove(number)
+        try:
+            yield number
+        finally:
+            self._free.append(number)
+            self._turns.release()
+
+    async def run(self, function: Callable[[], T]) -> T:
+        """Run blocking work on one of this pool's threads."""
+        async with self.worker():
+            return await anyio.to_thread.run_sync(function, limiter=self._threads)
