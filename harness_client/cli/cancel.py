@@ -1,0 +1,18 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run_text import print_run, run_argument
+from harness_protocol.runs import CancelRun
+
+
+@click.command()
+@run_argument
+@invoked
+def cancel(invocation: Invocation, run: str | None) -> None:
+    """End a run and all its processes. Its work stays on its branch.
+
+    \b
+    Examples:
+      hctl cancel 3f2a
+    """
+    print_run(invocation, invocation.call(CancelRun(cwd=invocation.cwd, run=run)))

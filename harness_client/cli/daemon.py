@@ -1,0 +1,115 @@
+import json
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import safe, styled
+from harness_client.cli.status import print_status
+from harness_client.connect import connect, places_of
+from harness_protocol.daemon import GetStatus, StopDaemon
+from harness_protocol.errors import ErrorCode, HarnessError
+
+_EXIT_TIMEOUT_S = 60
+
+
+@click.group()
+def daemon() -> None:
+    """Start, stop or inspect the daemon.
+
+    Other commands start it when they need it.
+
+    \b
+    Examples:
+      hctl daemon status
+      hctl daemon stop && hctl daemon start
+    """
+
+
+@daemon.command()
+@invoked
+def start(invocation: Invocation) -> None:
+    """Start the daemon, unless it is running."""
+    print_status(invocation, invocation.call(GetStatus(timeout_s=30)))
+
+
+@daemon.command()
+@invoked
+def stop(invocation: Invocation) -> None:
+    """Stop the daemon, and return once it has exited.
+
+    Agents and checks are stopped too. Their runs go on at the next start.
+    """
+    pid = stop_daemon(invocation)
+    invocation.print(
+        {"stopped": pid is not None, "pid": pid},
+        lambda: f"Stopped the daemon (pid {pid})." if pid else "The daemon is not running.",
+    )
+
+
+@daemon.command()
+@invoked
+def status(invocation: Invocation) -> None:
+    """Show the daemon without starting it. The exit status is 4 if it is not running."""
+    with invocation.connect(autostart=False) as client:
+        print_status(invocation, client.call(GetStatus(timeout_s=30)))
+
+
+@daemon.command()
+@click.option(
+    "--lines",
+    "-n",
+    type=click.IntRange(1),
+    default=50,
+    metavar="N",
+    help="Print the last N entries (default 50).",
+)
+@invoked
+def logs(invocation: Invocation, lines: int) -> None:
+    """Print the end of the daemon's own log. This works even if it cannot start."""
+    places = places_of(invocation.home)
+    with suppress(HarnessError):
+        connect(places, autostart=True).close()
+    latest: deque[str] = deque(maxlen=lines)
+    for path in (f"{places.daemon_log}.1", places.daemon_log):
+        with suppress(OSError):
+            latest.extend(Path(path).read_text(encoding="utf-8", errors="replace").splitlines())
+    for line in latest:
+        # A crash can cut the last line short.
+        with suppress(ValueError):
+            entry = json.loads(line)
+            click.echo(line if invocation.as_json else _describe(entry))
+
+
+def _describe(entry: dict[str, object]) -> str:
+    moment, level, action, traceback = (
+        str(entry.pop(name, "")) for name in ("time", "level", "action", "traceback")
+    )
+    details = " ".join(f"{name}={value}" for name, value in entry.items())
+    return styled(moment, dim=True) + safe(f" {level:<7} {action} {details}\n{traceback}").rstrip()
+
+
+def stop_daemon(invocation: Invocation) -> int | None:
+    """Return the pid of the daemon that has now exited, or None if there was none."""
+    import psutil
+
+    try:
+        with invocation.connect(autostart=False) as client:
+            pid = client.call(StopDaemon(timeout_s=30)).pid
+    except HarnessError as error:
+        if error.code == ErrorCode.NOT_RUNNING:
+            return None
+        raise
+    deadline = time.monotonic() + _EXIT_TIMEOUT_S
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                raise HarnessError(
+                    ErrorCode.BUSY, f"The daemon (pid {pid}) is still stopping.", "See why: hctl daemon logs"
+                )
+            time.sleep(0.01)
+    return pid

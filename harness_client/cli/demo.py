@@ -1,0 +1,73 @@
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+
+from harness_client.cli import run_text
+from harness_client.cli.daemon import stop_daemon
+from harness_client.cli.diff import print_patch
+from harness_client.cli.follow import follow
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.demo.project import TASK, create_project
+from harness_protocol.runs import DiffRun, StartRun
+
+_SCRIPTED = (
+    "The agent in this demo is SCRIPTED: it uses no model, and is written to get the fix wrong once.\n"
+    "The daemon, git and the tests are real, and live in a scratch folder.\n"
+)
+
+
+@click.command()
+@click.option(
+    "--agent",
+    type=click.Choice(["scripted", "claude"], case_sensitive=False),
+    default="scripted",
+    help="claude uses your Claude Code, at your cost.",
+)
+@click.option("--keep", is_flag=True, help="Keep the scratch folder afterwards.")
+@invoked
+def demo(invocation: Invocation, agent: str, keep: bool) -> int:
+    """Watch a whole run on a scratch repository. It needs no API key.
+
+    A scripted agent gets a fix wrong, is shown the failing test, and repairs it. The demo has a daemon
+    of its own, and leaves nothing running.
+
+    \b
+    Examples:
+      hctl demo
+      hctl demo --agent claude --keep
+    """
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="hctl-demo-"))
+    scratch = Invocation(str(folder / "project"), as_json=invocation.as_json, home=str(folder / "home"))
+    try:
+        create_project(folder / "project")
+        if agent == "scripted":
+            scratch.say(_SCRIPTED)
+        return _show_a_run(scratch, agent)
+    finally:
+        stop_daemon(scratch)
+        if keep:
+            scratch.say(f"Kept. Explore it with: HARNESSD_HOME={folder}/home hctl -C {folder}/project logs")
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _show_a_run(scratch: Invocation, agent: str) -> int:
+    started = scratch.call(StartRun(cwd=scratch.cwd, env=scratch.env, task=TASK, agent=agent))
+    assert started.run, "the demo's project is not in dry-run mode"
+    scratch.say(f'$ hctl run "{TASK}"')
+    run = follow(scratch, started.run, after=0)
+    if not scratch.as_json and run.outcome == "proved":
+        scratch.say("$ hctl diff")
+        print_patch(scratch.call(DiffRun(run=run.id)))
+        scratch.say("")
+        run.worktree, run.hint = (
+            None,
+            'In a repository of your own: hctl run "TASK", then hctl diff and hctl merge.',
+        )
+    run_text.print_run(scratch, run)
+    return run_text.EXIT_STATUSES.get(run.outcome, 1)

@@ -1,0 +1,53 @@
+import sys
+
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import styled, table, visible
+from harness_client.cli.run_text import run_argument
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import Diff, DiffRun
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@run_argument
+@click.option("--stat", is_flag=True, help="List the files, with their added and removed lines.")
+@invoked
+def diff(invocation: Invocation, run: str | None, stat: bool) -> None:
+    """Show what a run has changed, uncommitted work included.
+
+    \b
+    Examples:
+      hctl diff
+      hctl diff 3f2a --stat
+    """
+    result = invocation.call(DiffRun(cwd=invocation.cwd, run=run))
+    if invocation.as_json:
+        invocation.print(result, str)
+    elif not result.files:
+        click.echo(f"Run {result.run} has changed nothing.", err=True)
+    elif stat:
+        rows = [
+            ["bin" if f.added is None else f"+{f.added} -{f.removed}", visible(f.path)] for f in result.files
+        ]
+        click.echo(table(["LINES", "FILE"], rows))
+    else:
+        print_patch(result)
+
+
+def print_patch(result: Diff) -> None:
+    if result.patch is None:
+        raise HarnessError(
+            ErrorCode.TOO_LARGE,
+            "The patch is over 2 MiB.",
+            f"Use --stat, or run: git diff {result.base} {result.tree}",
+        )
+    if not sys.stdout.isatty():
+        # Exactly as git made it, so that it can be applied.
+        click.echo(result.patch.encode(), nl=False)
+        return
+    for line in visible(result.patch).removesuffix("\n").split("\n"):
+        is_header = line.startswith(("diff ", "index ", "--- ", "+++ "))
+        click.echo(styled(line, bold=True) if is_header else styled(line, _COLOURS.get(line[:1])))

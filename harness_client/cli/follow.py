@@ -1,0 +1,114 @@
+"""Follows a run until it needs a person, is ready or ends. It outlives a crash of the daemon."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+
+import click
+
+from harness_client.cli.invocation import MAX_RECONNECTS, Invocation
+from harness_client.cli.output import safe, styled
+from harness_client.cli.run_text import EXIT_STATUSES, describe_plan, print_run
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.events import Event, SubscribeEvents
+from harness_protocol.runs import Run, ShowRun, Started
+
+_DETACHED = 130
+# These tell nothing that their neighbours, or the closing summary, do not.
+_UNREMARKABLE = {"run.created", "run.state_changed", "work.saved", "worktree.removed"}
+
+
+def announce_and_follow(invocation: Invocation, started: Started, *, detach: bool) -> int:
+    plan, run = started.plan, started.run
+    if run is None:
+        heading = "Dry run: nothing was changed. This is what would happen."
+        invocation.print(plan, lambda: f"{heading}\n{describe_plan(plan, with_route=True)}")
+        return 0
+    click.echo(
+        f"Started run {styled(run.id, bold=True)}\n{describe_plan(plan, with_route=False)}\n",
+        err=invocation.as_json,
+    )
+    if detach:
+        invocation.print(run, lambda: f"Run {run.id} is {run.state}. Follow it with `hctl wait {run.id}`.")
+        return 0
+    return follow_to_the_end(invocation, run, after=0)
+
+
+def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> int:
+    """Print the run's progress from the cursor `after`, then the run. Return the exit status."""
+    try:
+        run = follow(invocation, run, after, timeout_s)
+    except KeyboardInterrupt:
+        invocation.disconnect()
+        invocation.say(
+            f"\nDetached; the run goes on. Follow it with `hctl wait {run.id}`, or end it with `hctl cancel {run.id}`."
+        )
+        if invocation.as_json:
+            print_run(invocation, invocation.call(ShowRun(run=run.id)))
+        return _DETACHED
+    print_run(invocation, run)
+    return EXIT_STATUSES.get(run.outcome, 1)
+
+
+def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> Run:
+    deadline = None if timeout_s is None else time.monotonic() + timeout_s
+    cursor, reconnects, has_printed = after, 0, False
+    with _display(invocation, run) as show:
+        while run.outcome == "working" or cursor < run.cursor:
+            left_s = None if deadline is None else max(0.0, deadline - time.monotonic())
+            try:
+                with closing(
+                    invocation.client.stream(SubscribeEvents(run=run.id, after=cursor, timeout_s=left_s))
+                ) as events:
+                    for event in events:
+                        cursor, reconnects = event.id, 0
+                        if _is_remarkable(event):
+                            show(event)
+                            has_printed = True
+                        if event.type == "run.state_changed" and cursor > run.cursor:
+                            run = invocation.client.call(ShowRun(run=run.id))
+                        if run.outcome != "working" and cursor >= run.cursor:
+                            break
+            except HarnessError as error:
+                if error.code == ErrorCode.DEADLINE:
+                    message = f"Run {run.id} is still {run.state} after {timeout_s:g} seconds."
+                    raise HarnessError(
+                        error.code, message, f"It goes on. Wait again: hctl wait {run.id}"
+                    ) from None
+                reconnects += 1
+                if (
+                    error.code not in (ErrorCode.DISCONNECTED, ErrorCode.LAGGED)
+                    or reconnects > MAX_RECONNECTS
+                ):
+                    raise
+                invocation.disconnect()
+    if has_printed:
+        invocation.say("")
+    return run
+
+
+def event_line(event: Event, what: str = "") -> str:
+    moment = datetime.fromisoformat(event.time).astimezone()
+    summary = (event.payload or {}).get("summary", "(erased)")
+    return f"{styled(f'{moment:%H:%M:%S}', dim=True)} {what}{safe(summary)}"
+
+
+def _is_remarkable(event: Event) -> bool:
+    if event.type == "phase.finished":
+        # A failed check has had a line of its own.
+        payload = event.payload or {}
+        return bool(payload.get("problem")) and payload.get("status") != "failed"
+    return event.type not in _UNREMARKABLE
+
+
+@contextmanager
+def _display(invocation: Invocation, run: Run) -> Iterator[Callable[[Event], None]]:
+    if (sys.stderr if invocation.as_json else sys.stdout).isatty() and run.outcome == "working":
+        from harness_client.cli.live import live_progress
+
+        with live_progress(invocation, run.id) as show_line:
+            yield lambda event: show_line(event_line(event))
+    else:
+        yield lambda event: click.echo(event_line(event), err=invocation.as_json)

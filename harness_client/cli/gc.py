@@ -1,0 +1,32 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import safe, size
+from harness_protocol.upkeep import CollectGarbage
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
+@invoked
+def gc(invocation: Invocation, dry_run: bool) -> None:
+    """Remove the worktrees of ended runs, and shrink the database.
+
+    It covers every project. Uncommitted work is first committed to the run's branch, which stays, as do
+    logs and evidence. Files that git ignores go with the worktree.
+
+    \b
+    Examples:
+      hctl gc --dry-run
+    """
+    result = invocation.call(CollectGarbage(dry_run=dry_run))
+
+    def as_text() -> str:
+        count = len(result.worktrees)
+        lines = [f"Kept the worktree of {kept.run}: {safe(kept.reason)}" for kept in result.kept]
+        lines.append(
+            f"{'Would free' if dry_run else 'Freed'} {size(result.worktree_bytes)} in {count} "
+            f"worktree{'s' * (count != 1)}, and {size(result.database_bytes)} in the database."
+        )
+        return "\n".join(lines)
+
+    invocation.print(result, as_text)

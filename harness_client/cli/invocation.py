@@ -1,0 +1,107 @@
+"""What every command shares: `-C`, `--json`, and the connection to the daemon."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from harness_client.cli import output
+from harness_client.client import Client
+from harness_protocol.calls import Call, Result, Write
+from harness_protocol.errors import ErrorCode, HarnessError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_RECONNECTS = 5
+_FOLDER = "harness.folder"
+
+
+class Invocation:
+    def __init__(self, folder: str, *, as_json: bool, home: str | None = None) -> None:
+        self.as_json = as_json
+        self.home = home
+        self._folder = folder
+        self._client: Client | None = None
+
+    @property
+    def cwd(self) -> str:
+        try:
+            return os.path.realpath(self._folder)
+        except FileNotFoundError:
+            raise HarnessError(
+                ErrorCode.NOT_FOUND, "The current folder no longer exists.", "Change to your repository."
+            ) from None
+
+    @property
+    def env(self) -> dict[str, str]:
+        """This process's environment, less what JSON cannot carry."""
+        return {name: value for name, value in os.environ.items() if name and _is_unicode(name + value)}
+
+    @property
+    def client(self) -> Client:
+        self._client = self._client or self.connect()
+        return self._client
+
+    def connect(self, *, autostart: bool = True) -> Client:
+        return Client(name="hctl", home=self.home, autostart=autostart)
+
+    def disconnect(self) -> None:
+        if self._client:
+            self._client.close()
+            self._client = None
+
+    def call(self, call: Call[Result]) -> Result:
+        """If the daemon dies meanwhile, start another and ask again. A key makes that safe for a write."""
+        if isinstance(call, Write):
+            call.key = os.urandom(12).hex()
+        for _ in range(MAX_RECONNECTS):
+            try:
+                return self.client.call(call, on_progress=self.say)
+            except HarnessError as error:
+                if error.code != ErrorCode.DISCONNECTED:
+                    raise
+                self.disconnect()
+        return self.client.call(call, on_progress=self.say)
+
+    def say(self, progress: str) -> None:
+        click.echo(output.safe(progress), err=self.as_json)
+
+    def print(self, result: object, as_text: Callable[[], str]) -> None:
+        click.echo(msgspec.json.encode(result) if self.as_json else as_text())
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or text.encode(errors="ignore").decode() == text
+
+
+def folder_option(function: F) -> F:
+    def remember(ctx: click.Context, _: click.Parameter, folder: str | None) -> None:
+        if folder:
+            ctx.meta[_FOLDER] = folder
+
+    return click.option(
+        "-C",
+        "folder",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        help="Act as if started in DIR.",
+        expose_value=False,
+        callback=remember,
+    )(function)
+
+
+def invoked(function: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Give a command the common options, and an Invocation as its first argument. It returns its status."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON, and send progress to stderr.")
+    @folder_option
+    @wraps(function)
+    def command(as_json: bool, **arguments: Any) -> int | None:
+        return function(
+            Invocation(click.get_current_context().meta.get(_FOLDER, "."), as_json=as_json), **arguments
+        )
+
+    return command

@@ -1,0 +1,131 @@
+"""The `hctl` executable: finds the command, and turns errors into messages and exit statuses."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from harness_client.cli import output
+from harness_client.cli.invocation import folder_option
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.version import VERSION
+
+SECTIONS = {
+    "Start": ("demo", "init", "status", "completion"),
+    "Runs": (
+        "run",
+        "ls",
+        "show",
+        "logs",
+        "diff",
+        "wait",
+        "verify",
+        "pause",
+        "resume",
+        "cancel",
+        "retry",
+        "merge",
+    ),
+    "Operation": ("daemon", "outbox", "events", "metrics", "gc"),
+}
+_INTERRUPTED = 130
+_EXIT_STATUSES: dict[str, int] = {
+    ErrorCode.INVALID_PARAMS: 2,
+    ErrorCode.INVALID_CONFIG: 2,
+    ErrorCode.TOO_LARGE: 2,
+    ErrorCode.BUSY: 4,
+    ErrorCode.DISCONNECTED: 4,
+    ErrorCode.NOT_RUNNING: 4,
+    ErrorCode.SHUTTING_DOWN: 4,
+    ErrorCode.UNREACHABLE: 4,
+    ErrorCode.UNSUPPORTED_PROTOCOL: 4,
+    ErrorCode.UNUSABLE_STATE: 4,
+    ErrorCode.DEADLINE: 5,
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in SECTIONS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(import_module(f"harness_client.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.list_commands(ctx) and not ctx.resilient_parsing and args[0][:1] != "-":
+            import difflib
+
+            close = difflib.get_close_matches(args[0].lower(), self.list_commands(ctx), n=1)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean `{close[0]}`?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{command.name:<10}", command.get_short_help_str(66)) for command in commands]
+                )
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True
+)
+@folder_option
+@click.version_option(VERSION, message="hctl %(version)s")
+@click.pass_context
+def hctl(ctx: click.Context) -> None:
+    """Hand a task to a coding agent, and get back a branch that passed your checks.
+
+    \b
+    Examples:
+      hctl demo                             see a whole run, with no API key
+      hctl run "Fix the off-by-one"         run a task in this repository
+      hctl diff && hctl merge               review the result, and land it
+    """
+    if ctx.invoked_subcommand is None:
+        click.echo(ctx.get_help())
+
+
+def main() -> None:
+    try:
+        status = _run()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 1
+    # Tearing the interpreter down would add a tenth to the time of a short command.
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _run() -> int:
+    try:
+        return int(hctl.main(prog_name="hctl", standalone_mode=False) or 0)
+    except click.Abort:
+        return _INTERRUPTED
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        hint = f"See `{error.ctx.command_path if error.ctx else 'hctl'} --help`."
+        return _report(HarnessError(ErrorCode.INVALID_PARAMS, error.format_message(), hint))
+    except HarnessError as error:
+        return _report(error)
+
+
+def _report(error: HarnessError) -> int:
+    options = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
+    if "--json" in options:
+        import json
+
+        click.echo(json.dumps({"error": error.as_json()}))
+    else:
+        click.echo(f"{output.styled('error:', 'red')} {output.safe(error.message)}", err=True)
+        click.echo(f"{output.styled('hint:', 'cyan')} {output.safe(error.hint)}", err=True)
+    return _EXIT_STATUSES.get(error.code, 1)

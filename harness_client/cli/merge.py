@@ -1,0 +1,42 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import safe
+from harness_client.cli.run_text import run_argument, state_of
+from harness_protocol.runs import MergeRun
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--into", metavar="BRANCH", help="Land on this branch, not on the one that the run started from."
+)
+@click.option(
+    "--message", "-m", metavar="TEXT", help="The commit's message. By default it is made from the task."
+)
+@click.option("--keep-commits", is_flag=True, help="Make a merge commit that keeps the run's own commits.")
+@invoked
+def merge(
+    invocation: Invocation, run: str | None, into: str | None, message: str | None, keep_commits: bool
+) -> None:
+    """Land a proved run on your branch, as one commit of yours.
+
+    The evidence must be fresh. If the branch has moved, the merged tree is checked first. Your
+    uncommitted changes are never overwritten, and unrelated ones are no obstacle.
+
+    \b
+    Examples:
+      hctl merge
+      hctl merge 3f2a --into release -m "Fix pagination"
+    """
+    merged = invocation.call(
+        MergeRun(
+            cwd=invocation.cwd,
+            env=invocation.env,
+            run=run,
+            into=into,
+            message=message,
+            keep_commits=keep_commits,
+        )
+    )
+    invocation.print(merged, lambda: f"Run {merged.id} is {state_of(merged)}. {safe(merged.reason or '')}")

@@ -1,0 +1,20 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run_text import print_run, run_argument
+from harness_protocol.runs import PauseRun
+
+
+@click.command()
+@run_argument
+@invoked
+def pause(invocation: Invocation, run: str | None) -> None:
+    """Stop a run's processes for now, and commit its work.
+
+    The run gives up its slot. A turn that is cut short is repeated on resume, and spends no attempt.
+
+    \b
+    Examples:
+      hctl pause 3f2a
+    """
+    print_run(invocation, invocation.call(PauseRun(cwd=invocation.cwd, run=run)))

@@ -1,0 +1,24 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run_text import print_run, run_argument
+from harness_protocol.runs import ResumeRun
+
+
+@click.command()
+@run_argument
+@click.option("--reload", is_flag=True, help="Take harness.toml as it is now. Earlier evidence goes stale.")
+@invoked
+def resume(invocation: Invocation, run: str | None, reload: bool) -> None:
+    """Continue a paused or blocked run, with your present environment.
+
+    It returns at once; `hctl wait` follows the run.
+
+    \b
+    Examples:
+      hctl resume && hctl wait
+      hctl resume 3f2a --reload
+    """
+    print_run(
+        invocation, invocation.call(ResumeRun(cwd=invocation.cwd, env=invocation.env, run=run, reload=reload))
+    )

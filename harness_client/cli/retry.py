@@ -1,0 +1,25 @@
+import click
+
+from harness_client.cli.follow import announce_and_follow
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run_text import run_argument
+from harness_protocol.runs import RetryRun
+
+
+@click.command()
+@run_argument
+@click.option("--agent", metavar="NAME", help="Give the task to another agent.")
+@click.option("--detach", is_flag=True, help="Return once the new run is recorded.")
+@invoked
+def retry(invocation: Invocation, run: str | None, agent: str | None, detach: bool) -> int:
+    """Start a new run from the branch of a failed or cancelled one.
+
+    The new run has fresh attempts, and takes harness.toml as it is now. It is followed as by `hctl run`.
+
+    \b
+    Examples:
+      hctl retry 3f2a
+      hctl retry --agent mine --detach
+    """
+    started = invocation.call(RetryRun(cwd=invocation.cwd, env=invocation.env, run=run, agent=agent))
+    return announce_and_follow(invocation, started, detach=detach)

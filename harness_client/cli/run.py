@@ -1,0 +1,80 @@
+import re
+
+import click
+
+from harness_client.cli.follow import announce_and_follow
+from harness_client.cli.invocation import Invocation, invoked
+from harness_protocol.runs import Mode, StartRun
+
+
+class TakesText(click.Command):
+    """Text that starts with a dash, such as "-v is ignored", is not an option: it has a space in its name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with_value = {
+            name for param in self.params if not getattr(param, "is_flag", True) for name in param.opts
+        }
+        if "--" not in args:
+            for index, word in enumerate(args):
+                if re.match(r"-[^=]*\s", word) and not (index and args[index - 1] in with_value):
+                    args = [*args[:index], *args[index + 1 :], "--", word]
+                    break
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(
+                f"{error.format_message()} If that is your text, put `--` before it.", ctx
+            ) from None
+
+
+@click.command(cls=TakesText)
+@click.argument("task")
+@click.option("--agent", metavar="NAME", help="claude, or a name under [agents] in harness.toml.")
+@click.option("--workflow", metavar="NAME", help="quick, or a workflow file.")
+@click.option(
+    "--mode",
+    type=click.Choice(["safe", "yolo", "dry-run"], case_sensitive=False),
+    help="dry-run prints the route and changes nothing.",
+)
+@click.option(
+    "--check",
+    "checks",
+    metavar="CMD",
+    multiple=True,
+    help="Use this check in place of the project's. Repeatable.",
+)
+@click.option("--base", metavar="REF", help="Start from this commit, not from HEAD.")
+@click.option("--detach", is_flag=True, help="Return once the run is recorded.")
+@invoked
+def run(
+    invocation: Invocation,
+    task: str,
+    agent: str | None,
+    workflow: str | None,
+    mode: Mode | None,
+    checks: tuple[str, ...],
+    base: str | None,
+    detach: bool,
+) -> int:
+    """Have an agent do a task on a new branch, and prove it.
+
+    The agent works in a worktree of its own, so your checkout stays as it is. After each turn the checks
+    run in a clean checkout, and failures go back to the agent. Ctrl-C detaches; the run goes on.
+
+    \b
+    Examples:
+      hctl run "Fix the off-by-one in pagination"
+      hctl run --check "make test" --detach "Add a --limit flag"
+      hctl run --mode dry-run "Upgrade the parser"
+    """
+    request = StartRun(
+        cwd=invocation.cwd,
+        env=invocation.env,
+        task=task,
+        agent=agent,
+        workflow=workflow,
+        mode=mode,
+        checks=list(checks),
+        base=base,
+    )
+    return announce_and_follow(invocation, invocation.call(request), detach=detach)

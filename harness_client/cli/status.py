@@ -1,0 +1,45 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import duration, fields, safe
+from harness_protocol.daemon import GetStatus, Occupancy, Status
+
+
+@click.command()
+@invoked
+def status(invocation: Invocation) -> None:
+    """Show the daemon, its runs and its backlog.
+
+    \b
+    Examples:
+      hctl status
+      hctl status --json
+    """
+    print_status(invocation, invocation.call(GetStatus(timeout_s=30)))
+
+
+def print_status(invocation: Invocation, now: Status) -> None:
+    def as_text() -> str:
+        backlog = now.outbox
+        outbox = f"{backlog.pending} pending, {backlog.leased} leased, {backlog.quarantined} quarantined"
+        outbox += f"; {duration(backlog.lag_s)} behind" if backlog.lag_s >= 1 else ""
+        outbox += " (see `hctl outbox ls`)" if backlog.quarantined else ""
+        return fields(
+            [
+                ("Daemon", f"harnessd {now.version}, pid {now.pid}, since {now.started_at[:19]}Z"),
+                ("Socket", safe(now.socket)),
+                (
+                    "Runs",
+                    ", ".join(f"{count} {state}" for state, count in now.runs.items()) or "none unfinished",
+                ),
+                ("Slots", _use(now.slots)),
+                ("Pools", f"interactive {_use(now.pools.interactive)}; bulk {_use(now.pools.bulk)}"),
+                ("Outbox", outbox),
+            ]
+        )
+
+    invocation.print(now, as_text)
+
+
+def _use(pool: Occupancy) -> str:
+    return f"{pool.busy} of {pool.size} busy" + (f", {pool.waiting} waiting" if pool.waiting else "")

@@ -1,0 +1,30 @@
+import click
+
+from harness_client.cli.follow import follow_to_the_end
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run_text import run_argument
+from harness_protocol.runs import ShowRun
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e9),
+    metavar="SECONDS",
+    help="Give up after this long, with status 5.",
+)
+@invoked
+def wait(invocation: Invocation, run: str | None, timeout: float | None) -> int:
+    """Follow a run until it is ready, needs you or ends.
+
+    The exit status is 0 if the run is proved, 1 if it failed, was cancelled or is stale, and 3 if it
+    waits for a person.
+
+    \b
+    Examples:
+      hctl wait
+      hctl wait 3f2a --timeout 600 && hctl merge 3f2a
+    """
+    found = invocation.call(ShowRun(cwd=invocation.cwd, run=run))
+    return follow_to_the_end(invocation, found, 0 if found.outcome == "working" else found.cursor, timeout)
