@@ -1,14 +1,19 @@
 # Every target sets up what it needs, in .venv and .tools.
 PYTHON ?= python3
+JOBS ?= 4
 BIN := .venv/bin
 
-.PHONY: demo test test-outside lint format docs bench
+.PHONY: demo test test-crashes test-outside lint format docs bench
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n $(JOBS)
+
+# SIGKILL at every named point. `make test` tries a twelfth of them.
+test-crashes: .venv/.dev
+	$(BIN)/pytest -q -n $(JOBS) -m sweep tests/runs/test_crashes.py
 
 # Real outside programs: the pinned Claude Code, real toolchains, and installs from a wheel and a git URL.
 test-outside: .venv/.dev

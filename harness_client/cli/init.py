@@ -6,9 +6,7 @@ from harness_protocol.projects import InitProject
 
 
 @click.command()
-@click.option(
-    "--agent", metavar="NAME", help="claude (the default), or a program that takes a prompt on stdin."
-)
+@click.option("--agent-command", metavar="CMD", help="Use this shell command as the agent, not Claude Code.")
 @click.option(
     "--check",
     "checks",
@@ -18,7 +16,7 @@ from harness_protocol.projects import InitProject
 )
 @click.option("--force", is_flag=True, help="Replace an existing harness.toml, and keep it as a backup.")
 @invoked
-def init(invocation: Invocation, agent: str | None, checks: tuple[str, ...], force: bool) -> None:
+def init(invocation: Invocation, agent_command: str | None, checks: tuple[str, ...], force: bool) -> None:
     """Detect this project's checks, and write harness.toml.
 
     It knows Python, Node, Go, Rust and Makefile projects.
@@ -29,7 +27,13 @@ def init(invocation: Invocation, agent: str | None, checks: tuple[str, ...], for
       hctl init --check "./run-tests.sh"
     """
     result = invocation.call(
-        InitProject(cwd=invocation.cwd, env=invocation.env, agent=agent, checks=list(checks), force=force)
+        InitProject(
+            cwd=invocation.cwd,
+            env=invocation.env,
+            agent_command=agent_command,
+            checks=list(checks),
+            force=force,
+        )
     )
 
     def as_text() -> str:

@@ -10,7 +10,9 @@ async def init(context: Context, call: InitProject) -> Initialized:
     return await context.once(
         call,
         Initialized,
-        lambda _: initialize(context.services, call.cwd, call.agent, call.checks, call.env, force=call.force),
+        lambda _: initialize(
+            context.services, call.cwd, call.agent_command, call.checks, call.env, force=call.force
+        ),
     )
 
 

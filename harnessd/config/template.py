@@ -28,12 +28,11 @@ def render(config: ProjectConfig) -> str:
         )
     for name, check in config.checks.items():
         lines += [f"[checks.{name}]", f"run = {_toml(check.run)}", f"timeout = {_toml(check.timeout)}", ""]
-    if config.agent == "claude":
-        lines += ["# Any program can be an agent. It gets the prompt on stdin.", "# [agents.mine]"]
-        lines.append('# command = ["./my-agent"]')
-    else:
-        lines += ["# This program gets the prompt on stdin.", f"[agents.{_toml(config.agent)}]"]
-        lines.append(f"command = {_toml([config.agent])}")
+    lines.append("# Any program can be an agent. It starts in the run's worktree, with the prompt on stdin.")
+    for name, agent in config.agents.items():
+        lines += [f"[agents.{name}]", f"command = {_toml(agent.command)}"]
+    if not config.agents:
+        lines += ["# [agents.mine]", '# command = ["./my-agent"]']
     return "\n".join(lines) + "\n"
 
 

@@ -26,10 +26,14 @@ def add(project: Git, folder: Path, root: Path, *how: str) -> None:
 
 
 def remove(project: Git, folder: Path) -> None:
-    _delete(folder)
-    with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
-        # Not `prune`, which would also drop the user's worktrees on a disk that is unplugged.
-        project.attempt("worktree", "remove", "--force", "--force", str(folder))
+    # git goes first: it outlives a crash of the daemon, so no entry is left without its folder.
+    # It is not `prune`, which would also drop the user's worktrees on a disk that is unplugged.
+    for _ in range(2):
+        with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
+            project.attempt("worktree", "remove", "--force", "--force", str(folder))
+        if not folder.exists():
+            return
+        _delete(folder)
 
 
 def submodules(git: Git, commit: str = "HEAD") -> dict[str, str]:

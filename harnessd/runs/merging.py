@@ -79,7 +79,7 @@ async def resolve_landing(services: Services, run_id: str) -> None:
 
 
 def _complete(db: Transaction, run_id: str, landed: Saved) -> None:
-    records.update(db, run_id, landing=None, merged_commit=landed.commit, tree=landed.tree)
+    records.update(db, run_id, landing=None, merged_commit=landed.commit, merged_tree=landed.tree)
     target = records.get(db, run_id).target or "the detached HEAD"
     transitions.move(db, run_id, Trigger.COMPLETE, f"Merged into {target} as {landed.commit[:8]}.")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Initialized
 from harnessd.config import template
-from harnessd.config.project import FILE_NAME, ProjectConfig, find_config
+from harnessd.config.project import FILE_NAME, AgentDefinition, ProjectConfig, find_config
 from harnessd.execution import environment
 from harnessd.runs.contract import discover_checks
 from harnessd.runs.services import Services
@@ -18,7 +18,7 @@ from harnessd.runs.starting import summarize_checks
 async def initialize(
     services: Services,
     cwd: str,
-    agent: str | None,
+    agent_command: str | None,
     commands: Sequence[str],
     env: Mapping[str, str],
     *,
@@ -35,7 +35,9 @@ async def initialize(
                 "Edit it, or see what it makes of a task: hctl run --mode dry-run TASK",
             )
         found = discover_checks(root, commands, environment.for_run(env, root))
-        config = ProjectConfig(agent=agent or "claude", checks=found.checks, setup=found.setup)
+        config = ProjectConfig(checks=found.checks, setup=found.setup)
+        if agent_command:
+            config.agent, config.agents = "mine", {"mine": AgentDefinition(command=agent_command)}
         text = template.render(config)
         if existing:
             existing.rename(_backup_name(existing))

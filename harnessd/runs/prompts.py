@@ -10,7 +10,7 @@ from harnessd.runs.contract import Contract
 
 _RULES = (
     "When you finish, your files are committed for you and these checks run in a clean checkout, where "
-    "ignored files do not exist. Only their result counts. Do not weaken, skip or delete tests to pass."
+    "ignored files do not exist. Only their result counts. Do not weaken, skip or drop tests to pass."
 )
 
 

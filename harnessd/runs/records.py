@@ -35,6 +35,7 @@ class RunRecord(Struct, kw_only=True):
     retry_of: str | None
     landing: str | None
     merged_commit: str | None
+    merged_tree: str | None
     worktree_removed: bool
     created_at: str
     updated_at: str

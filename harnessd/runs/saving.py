@@ -14,8 +14,7 @@ async def save_work(services: Services, run: RunRecord, worktree: Worktree, occa
     saved = await anyio.to_thread.run_sync(worktree.save, f"{occasion} of run {run.id}")
 
     def record_snapshot(db: Transaction) -> None:
-        # A merged run's tree is the one that landed.
-        records.update(db, run.id, head=saved.commit, tree=run.tree if run.merged_commit else saved.tree)
+        records.update(db, run.id, head=saved.commit, tree=saved.tree)
         summary = f"Committed the work as {saved.commit[:8]}"
         records.record_event(db, run.id, "work.saved", summary, commit=saved.commit, tree=saved.tree)
 

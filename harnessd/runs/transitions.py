@@ -44,7 +44,7 @@ def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = No
     records.update(db, run_id, state=state, resume_state=resume_state, reason=reason, hint=hint)
     if state not in states.WORKING:
         db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
-    standing = evidence.standing(dossier, evidence.of_run(db, run_id), run.tree)
+    standing = evidence.standing(dossier, evidence.of_run(db, run_id), run.merged_tree or run.tree)
     records.record_event(
         db,
         run_id,

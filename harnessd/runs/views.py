@@ -36,7 +36,7 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
 
     dossier, recorded, cursor = await services.store.read(read)
     run = dossier.run
-    tree: str | None = run.tree
+    tree: str | None = run.merged_tree or run.tree
     if run.state == RunState.READY_FOR_QA or (recorded and not brief and not run.merged_commit):
         tree = await services.interactive.run(lambda: _present_tree(services, run))
     view = _describe(services, dossier, recorded, tree, cursor)

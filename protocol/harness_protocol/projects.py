@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from harness_protocol.calls import Cwd, Environment, Name, Write
+from harness_protocol.calls import Cwd, Environment, Write
 
 CheckCommands = Annotated[
     list[Annotated[str, Meta(max_length=65_536, pattern=r"^[^\x00]*$")]], Meta(max_length=64)
@@ -58,7 +58,7 @@ class InitProject(Write[Initialized], kw_only=True):
 
     cwd: Cwd
     env: Environment
-    agent: Name | None = None
+    agent_command: Annotated[str, Meta(max_length=65_536, pattern=r"^\s*[^\s\x00][^\x00]*$")] | None = None
     checks: CheckCommands = []
     force: bool = False
 

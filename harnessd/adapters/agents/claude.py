@@ -27,6 +27,8 @@ _FLAGS = (
 )
 # Set when hctl is called from inside Claude Code. They describe that session, not this one.
 _OUTER_SESSION = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT")
+# Otherwise `@/any/file` in a task, or in a check's output, is read into the prompt without asking.
+_VARIABLES = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}
 _INSTRUCTION_FILES = ("CLAUDE.md", "AGENTS.md")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _MAX_UNSENT_ANSWERS = 1024
@@ -54,7 +56,7 @@ class ClaudeAgent:
 
     async def _converse(self, turn: Turn, session: _Session | None) -> "_Conversation":
         env = {name: value for name, value in turn.env.items() if name not in _OUTER_SESSION}
-        launch = Launch(_argv(turn, session), turn.worktree, env)
+        launch = Launch(_argv(turn, session), turn.worktree, env | _VARIABLES)
         answers, stdin = anyio.create_memory_object_stream[bytes](_MAX_UNSENT_ANSWERS)
         with answers, stdin, anyio.CancelScope() as scope:
             conversation = _Conversation(turn, answers, scope)

@@ -86,6 +86,7 @@ CREATE TABLE runs (
     retry_of TEXT REFERENCES runs (id),
     landing TEXT,  -- the commit that a merge is putting on the target
     merged_commit TEXT,
+    merged_tree TEXT,
     worktree_removed INTEGER NOT NULL DEFAULT 0,
     created_at TEXT NOT NULL,
     updated_at TEXT NOT NULL

@@ -1,0 +1,76 @@
+"""What `hctl status` costs beside a bare Python, and what an idle daemon costs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from benchmarks.figures import Figure, medians
+
+HCTL = str(Path(sys.executable).with_name("hctl"))
+IDLE_S = 30
+
+
+@contextmanager
+def scratch_daemon(folder: Path) -> Iterator[tuple[dict[str, str], psutil.Process]]:
+    """Give an environment that lets Python cache its bytecode, and the daemon that it leads to."""
+    env = {"PATH": os.environ["PATH"], "HOME": str(folder), "HARNESSD_HOME": str(folder / "state")}
+    (folder / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@localhost\n")
+    try:
+        yield (
+            env,
+            psutil.Process(json.loads(subprocess.check_output([HCTL, "status", "--json"], env=env))["pid"]),
+        )
+    finally:
+        subprocess.run([HCTL, "daemon", "stop"], env=env, check=True, stdout=subprocess.DEVNULL)
+
+
+def elapsed_ms(env: dict[str, str], *argv: str, cwd: Path | None = None) -> float:
+    started = time.perf_counter()
+    subprocess.run(argv, env=env, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+    return (time.perf_counter() - started) * 1000
+
+
+def make_project(folder: Path, env: dict[str, str]) -> Path:
+    """A repository with a trivial agent and a trivial check."""
+    project = folder / "project"
+    project.mkdir()
+    (project / "harness.toml").write_text(
+        'agent = "touch"\n[agents.touch]\ncommand = ["touch", "new"]\n[checks.tests]\nrun = ["true"]\n'
+    )
+    elapsed_ms(env, "sh", "-c", "git init -qb main && git add -A && git commit -qm Start", cwd=project)
+    return project
+
+
+def measure_status(folder: Path) -> Iterator[Figure]:
+    with scratch_daemon(folder) as (env, _):
+        status, bare = medians(
+            60,
+            partial(elapsed_ms, env, HCTL, "status"),
+            partial(elapsed_ms, env, sys.executable, "-c", "pass"),
+        )
+    yield Figure(
+        "`hctl status`, to a bare Python start",
+        status / bare,
+        "x",
+        f"{status:.0f} ms to {bare:.1f} ms",
+        at_most=7,
+    )
+
+
+def measure_idle(folder: Path) -> Iterator[Figure]:
+    with scratch_daemon(folder) as (env, daemon):
+        # Idle after real work, not fresh from its start.
+        elapsed_ms(env, HCTL, "run", "Add a file", cwd=make_project(folder, env))
+        before_s = sum(daemon.cpu_times()[:2])
+        time.sleep(IDLE_S)
+        share = (sum(daemon.cpu_times()[:2]) - before_s) / IDLE_S
+        yield Figure("Idle daemon, resident memory", daemon.memory_info().rss / 1e6, " MB", at_most=60)
+        yield Figure("Idle daemon, share of a core", share * 100, "%", f"over {IDLE_S} s", at_most=0.1)

@@ -1,0 +1,179 @@
+import ast
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import click
+import pytest
+
+from harness_client.cli.main import SECTIONS, hctl
+from tests.support.world import BIN, FIX
+from tools.generate import ROOT
+
+COMMANDS = {
+    name: hctl.get_command(click.Context(hctl), name) for names in SECTIONS.values() for name in names
+}
+
+
+def test_help_is_grouped_has_examples_and_starts_nothing(world):
+    text = world.hctl("--help").stdout
+    assert (
+        all(f"\n{title}:\n" in text for title in SECTIONS)
+        and "Examples:" in text
+        and "..." not in text.partition("Start:")[2]
+    )
+    for name, command in COMMANDS.items():
+        assert f"\n  {name} " in text and f"hctl {name}" in command.help.partition("Examples:")[2]
+    assert not world.home.exists()
+
+
+def test_every_command_takes_json():
+    leaves = [
+        leaf for command in COMMANDS.values() for leaf in getattr(command, "commands", {"": command}).values()
+    ]
+    assert [leaf.name for leaf in leaves if not any("--json" in param.opts for param in leaf.params)] == []
+
+
+def test_every_command_prints_json_and_nothing_else_on_stdout(world):
+    world.project()
+    documents = [
+        "run x",
+        "ls",
+        "show",
+        "diff",
+        "wait",
+        "verify --check true",
+        "merge",
+        "status",
+        "gc",
+        "metrics",
+        "outbox ls",
+    ]
+    for command in [*documents, "completion zsh", "daemon status", "daemon start"]:
+        assert isinstance(world.json(*command.split()), dict)
+    for command in ("events", "daemon logs"):
+        lines = world.hctl(*command.split(), "--json").stdout.splitlines()
+        assert lines and all(isinstance(json.loads(line), dict) for line in lines)
+
+
+@pytest.mark.parametrize(
+    "args", ["run", "run x --mode fast", "stats", "wait --timeout soon", "-C /nonexistent ls", "run -x"]
+)
+def test_wrong_usage_is_status_2_in_either_form(world, args):
+    assert world.error(*args.split(), status=2)["code"] == "INVALID_PARAMS"
+    plain = world.hctl(*args.split(), status=2)
+    assert plain.stdout == "" and "--help" in plain.stderr
+
+
+HOSTILE = r"printf 'before\033]0;title\007\033[2J\233 after\n'"
+
+
+def test_a_pipe_gets_plain_lines_and_no_escape_from_an_agent(world):
+    world.project(agent=f"{HOSTILE} | tee value.txt", check="cat value.txt; false")
+    outputs = [
+        world.hctl("run", "Fix \x1b[2J it", status=1),
+        *map(world.hctl, ("logs", "show", "ls", "events")),
+    ]
+    assert re.search(r"^\d\d:\d\d:\d\d Attempt 2 of 3: repair", outputs[0].stdout, re.MULTILINE)
+    assert "before" in outputs[0].stdout and "after" in outputs[1].stdout
+    assert not any(re.search(r"[\x1b\x07\r]", output.stdout + output.stderr) for output in outputs)
+
+
+def on_a_terminal(world, *args, when=None):
+    ours, theirs = pty.openpty()
+    process = world.spawn(*args, stdout=theirs, stderr=theirs, env={"TERM": "xterm"})
+    os.close(theirs)
+    screen = b""
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while data := terminal.read(4096):
+            screen += data
+            if when and when[0] in screen:
+                when[1]()
+    assert process.wait() == 0
+    return screen.decode()
+
+
+def test_a_terminal_gets_live_progress_with_the_agents_latest_words(world):
+    world.project(agent=f"{HOSTILE} | tee notes.txt; {world.gate('turn')}; {FIX}")
+    # The agent goes on only once its words have been drawn.
+    screen = on_a_terminal(world, "run", "Fix it", when=(b" after", lambda: world.open("turn")))
+    assert "\x1b[32m" in screen and "READY_FOR_QA" in screen and "title" not in screen
+    assert r"+before\x1b]0;title\x07" in on_a_terminal(world, "diff")
+
+
+def test_bash_completes_commands_flags_and_run_ids(world):
+    run = world.project().run()
+
+    def complete(*words):
+        script = f"""eval "$(hctl completion bash)"; COMP_WORDS=(hctl {" ".join(words)}); COMP_CWORD={len(words)}
+            _hctl_completion hctl; echo "${{COMPREPLY[@]}}" """
+        return subprocess.check_output(
+            ["bash", "-c", script], env=world.env, cwd=world.repo, text=True
+        ).split()
+
+    assert complete("re") == ["resume", "retry"] and complete("run", "--det") == ["--detach"]
+    assert complete("merge", run["id"][:2]) == [run["id"]]
+
+
+def test_status_loads_nothing_heavy(world):
+    world.hctl("status")
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", BIN / "hctl", "status"],
+        env=world.env,
+        capture_output=True,
+        text=True,
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
+    assert (
+        "msgspec" in loaded
+        and not {"rich", "anyio", "psutil", "subprocess", "harness_protocol.runs"} & loaded
+    )
+
+
+def test_the_demo_repairs_a_failure_and_leaves_nothing_behind(world):
+    world.script("claude", 'touch "$SCRATCH/started"')
+    (world.folder / "tmp").mkdir()
+    env = {"TMPDIR": str(world.folder / "tmp"), "PATH": f"{world.scratch}:{world.env['PATH']}"}
+    output = world.hctl("demo", env=env).stdout
+    assert re.search(
+        r"SCRIPTED.*Check tests failed.*Attempt 2.*Check tests passed.*READY_FOR_QA", output, re.DOTALL
+    )
+    assert (
+        not any((world.folder / "tmp").iterdir())
+        and not world.home.exists()
+        and not (world.scratch / "started").exists()
+    )
+
+    assert world.json("demo", "--keep", env=env)["attempt"] == 2
+    [kept] = (world.folder / "tmp").iterdir()
+    world.hctl("daemon", "status", env={"HARNESSD_HOME": str(kept / "home")}, status=4)
+
+
+DESTRUCTIVE = re.compile(
+    r"\brm\b|\bdelete\b|\bwipe\b|\berase\b|\bremove\b|--force|--hard|\bgit (clean|restore|reset|checkout)\b|branch -D|\bp?kill\b|outbox drop",
+    re.IGNORECASE,
+)
+
+
+def test_no_hint_suggests_anything_destructive():
+    """Agents obey hints. This reads every sentence of the functions and tables that can produce one."""
+    sentences = []
+    for path in (
+        path
+        for package in ("harnessd", "harness_client", "protocol")
+        for path in (ROOT / package).rglob("*.py")
+    ):
+        tree = ast.parse(path.read_text())
+        documentation = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in documentation:
+                is_sql = re.match(r"[A-Z]{5,} ", node.value)
+                sentences += [node.value] if " " in node.value.strip() and not is_sql else []
+    assert any("hctl daemon logs" in sentence for sentence in sentences) and DESTRUCTIVE.search(
+        "Run rm -rf ~/.harnessd"
+    )
+    assert [sentence for sentence in sentences if DESTRUCTIVE.search(sentence)] == []

@@ -1,0 +1,117 @@
+import pytest
+
+from harnessd.config.detection import Python, detect
+from tests.support.world import FIX
+
+PYTEST = "-m pytest -q --junitxml={junit}"
+TEST = {"tests/test_a.py": "def test_a(): pass\n"}
+VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
+
+
+@pytest.mark.parametrize(
+    ("files", "has_pytest", "checks", "setup"),
+    [
+        (TEST, True, {"tests": f"python3 {PYTEST}"}, None),
+        (TEST | {"src/app/__init__.py": ""}, True, {"tests": f"PYTHONPATH=src python3 {PYTEST}"}, None),
+        (
+            TEST | {"uv.lock": 'name = "pytest"'},
+            False,
+            {"tests": f"uv run python {PYTEST}"},
+            "uv sync --locked --all-extras",
+        ),
+        (
+            TEST | {"poetry.lock": ""},
+            False,
+            {"tests": f"poetry run python {PYTEST}"},
+            "poetry install --all-extras",
+        ),
+        (
+            TEST | {"requirements.txt": ""},
+            False,
+            {"tests": f".venv/bin/python {PYTEST}"},
+            f"{VENV} -r requirements.txt",
+        ),
+        (
+            TEST
+            | {
+                ".venv/pyvenv.cfg": "",
+                "pyproject.toml": "\ufeff[project.optional-dependencies]\r\ntest = []\r\n",
+            },
+            True,
+            {"tests": f".venv/bin/python {PYTEST}"},
+            f"{VENV} -e '.[test]'",
+        ),
+        (
+            {"tests/test_a.py": "import unittest"},
+            False,
+            {"tests": "python3 -m unittest discover -s tests"},
+            None,
+        ),
+        (
+            {"package.json": '\ufeff{"scripts": {"test": "jest"}}', "package-lock.json": ""},
+            False,
+            {"tests": "npm test"},
+            "npm ci",
+        ),
+        (
+            {"package.json": '{"scripts": {"test": "vitest run", "lint": "eslint"}}', "pnpm-lock.yaml": ""},
+            False,
+            {"lint": "pnpm run lint", "tests": "pnpm test"},
+            "pnpm install --frozen-lockfile",
+        ),
+        ({"go.mod": ""}, False, {"tests": "go test ./..."}, None),
+        (
+            {"Cargo.toml": "", "go.mod": ""},
+            False,
+            {"go-tests": "go test ./...", "rust-tests": "cargo test"},
+            None,
+        ),
+        ({"Makefile": "all check: deps\r\n\ttrue\r\n"}, False, {"tests": "make check"}, None),
+        (
+            {"Makefile": "test := 1\n", "package.json": '{"scripts": {"test": "echo no test specified"}}'},
+            True,
+            {},
+            None,
+        ),
+        ({"package.json": "{broken", "pyproject.toml": "also ["}, True, {}, None),
+    ],
+)
+def test_checks_and_setup_are_detected(world, files, has_pytest, checks, setup):
+    world.write(files)
+    found = detect(world.repo, lambda: Python("python3", has_pytest))
+    assert ({name: check.run for name, check in found.checks.items()}, found.setup) == (checks, setup)
+
+
+MAKEFILE = {"Makefile": "test:\n\tgrep -q fixed value.txt\n", "value.txt": "broken\n"}
+
+
+def test_init_writes_a_short_commented_file_that_runs_use(world):
+    world.commit(MAKEFILE)
+    written = world.json("init", "--agent-command", str(world.agent(FIX)))
+    text = (world.repo / "harness.toml").read_text()
+    assert written["text"] == text and text.startswith("#") and text.count("\n") < 30
+    assert "make test\n          (from harness.toml)" in world.hctl("run", "Fix it").stdout
+
+    assert world.error("init")["code"] == "CONFLICT" and (world.repo / "harness.toml").read_text() == text
+    awkward = "echo \"it's\" '\\n' \x7f é 😀"
+    world.hctl("init", "--force", "--check", awkward)
+    assert (world.repo / "harness.toml.bak").read_text() == text
+    assert world.run("--mode", "dry-run")["checks"] == [{"name": "check", "command": awkward}]
+
+
+def test_without_a_file_a_run_says_where_its_checks_come_from(world):
+    world.commit(MAKEFILE)
+    assert "make test\n          (detected" in world.hctl("run", "--mode", "dry-run", "x").stdout
+    assert (
+        "true\n          (from --check)"
+        in world.hctl("run", "--mode", "dry-run", "--check", "true", "x").stdout
+    )
+
+
+def test_with_no_check_at_all_a_run_is_refused(world):
+    world.commit({"README": "nothing to test"})
+    for command in (["run", "Fix it"], ["init"], ["verify"]):
+        error = world.error(*command)
+        assert error["code"] == "NO_CHECKS" and "--check" in error["hint"]
+    assert world.error("run", "Fix it", "--check", " ", status=2)["code"] == "INVALID_PARAMS"
+    assert world.git("status", "--porcelain", "--branch") == "## main" and world.json("ls")["runs"] == []

@@ -1,0 +1,71 @@
+import time
+from functools import partial
+
+import pytest
+from anyio.from_thread import start_blocking_portal
+from hypothesis import HealthCheck, settings
+from prometheus_client import CollectorRegistry
+
+pytest.register_assert_rewrite("tests.support")
+
+from harness_protocol.paths import Places  # noqa: E402
+from harnessd.app import running  # noqa: E402
+from harnessd.clock import Clock  # noqa: E402
+from harnessd.store.database import open_store  # noqa: E402
+from tests.support.world import World  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path.resolve())
+    yield world
+    world.close()
+
+
+class MovableClock:
+    """Real time, plus however far a test has moved each of the two clocks."""
+
+    def __init__(self):
+        self.wall_offset_s = self.awake_offset_s = 0.0
+        self.clock = Clock(
+            lambda: time.time() + self.wall_offset_s, lambda: time.monotonic() + self.awake_offset_s
+        )
+
+
+@pytest.fixture
+def clocks():
+    return MovableClock()
+
+
+@pytest.fixture
+async def store(tmp_path, clocks):
+    async with open_store(tmp_path / "harness.db", clocks.clock, CollectorRegistry()) as store:
+        yield store
+
+
+class Embedded:
+    def __init__(self, portal, app):
+        self.services = app.services
+        self.call = portal.call
+        self.start = portal.start_task_soon
+        self.write = partial(portal.call, app.services.store.write)
+
+
+@pytest.fixture
+def embedded(world, clocks):
+    """The world's daemon, inside the test's process. hctl reaches it through its socket as usual."""
+    with (
+        start_blocking_portal(backend_options={"use_uvloop": True}) as portal,
+        portal.wrap_async_context_manager(running(Places(world.env), clocks.clock)) as app,
+    ):
+        yield Embedded(portal, app)

@@ -1,0 +1,84 @@
+"""Trouble outside the agent's work blocks a run, and spends no attempt."""
+
+import pytest
+
+from tests.support.world import CHECK, FIX
+
+ONE_ATTEMPT = "max_attempts = 1\n"
+
+
+def assert_blocked_then_passes(world, expected, mend, *resume_flags, env=None):
+    blocked = world.run(status=3)
+    assert (
+        blocked["state"] == "BLOCKED" and expected in blocked["reason"] and "hctl resume" in blocked["hint"]
+    )
+    assert world.json("status")["slots"]["busy"] == 0
+    mend()
+    world.hctl("resume", *resume_flags, env=env)
+    run = world.json("wait")
+    assert (run["state"], run["attempt"], world.turns()) == ("READY_FOR_QA", 1, ["implement 1"])
+    return blocked, run
+
+
+def test_a_failed_setup(world):
+    world.project(settings=ONE_ATTEMPT + "setup = 'cat \"$SCRATCH/registry\"'")
+    assert_blocked_then_passes(world, "No such file", (world.scratch / "registry").touch)
+
+
+def test_a_setup_that_fails_only_in_the_clean_checkout(world):
+    world.project(
+        f'{FIX}; rm "$SCRATCH/registry"', settings=ONE_ATTEMPT + "setup = 'cat \"$SCRATCH/registry\"'"
+    )
+    (world.scratch / "registry").touch()
+    assert_blocked_then_passes(world, "Setup", (world.scratch / "registry").touch)
+
+
+@pytest.mark.parametrize("check", ["runner --all", ["runner", "--all"], "cd . && runner"])
+def test_a_missing_check_is_found_with_the_environment_of_resume(world, check):
+    world.project(check=check, settings=ONE_ATTEMPT)
+    path = {"PATH": f"{world.scratch}:{world.env['PATH']}"}
+    assert_blocked_then_passes(world, "cannot be started", lambda: world.script("runner", CHECK), env=path)
+
+
+def test_a_missing_python_runner(world):
+    run = world.project(check="python -m no_such_runner").run(status=3)
+    assert "No module named no_such_runner" in run["reason"] and run["evidence"][0]["status"] == "unverified"
+
+
+@pytest.mark.parametrize("problem", ["No such file", "Permission denied"])
+def test_an_agent_that_cannot_be_started(world, problem):
+    world.project(settings=ONE_ATTEMPT)
+    agent = world.scratch / "agent"
+    agent.unlink() if problem == "No such file" else agent.chmod(0o644)
+    assert_blocked_then_passes(world, problem, lambda: world.agent(FIX))
+
+
+def test_a_missing_claude_code(world):
+    # Named by a path, so that no real installation can be found.
+    world.project(check_settings='[agents.absent]\nhost = "claude"\ncommand = ["/nonexistent/claude"]')
+    assert "/nonexistent/claude: No such file" in world.run("--agent", "absent", status=3)["reason"]
+
+
+def test_a_wrong_command_is_mended_by_a_revision_of_the_contract(world):
+    world.project(check="tpyo", settings=ONE_ATTEMPT)
+
+    def mend():
+        config = world.repo / "harness.toml"
+        config.write_text(config.read_text().replace("tpyo", "grep -q fixed value.txt"))
+        world.hctl("resume")
+        assert world.json("wait", status=3)["state"] == "BLOCKED"
+
+    blocked, run = assert_blocked_then_passes(world, "tpyo", mend, "--reload")
+    assert run["evidence"][0]["contract_hash"] == run["contract_hash"] != blocked["contract_hash"]
+    assert [
+        event["payload"]["number"] for event in world.events() if event["type"] == "contract.revised"
+    ] == [2]
+
+
+def test_work_that_git_cannot_commit_is_kept_until_a_person_looks(world):
+    world.project(agent=f"{FIX}; git init -q nested", settings=ONE_ATTEMPT)
+
+    def mend():
+        world.git("commit", "--allow-empty", "-m", "x", cwd=world.json("show")["worktree"] + "/nested")
+
+    assert_blocked_then_passes(world, "nested", mend)

@@ -1,0 +1,116 @@
+from itertools import product
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness_protocol.runs import RunState
+from harnessd.runs import planner
+from harnessd.runs.planner import Budgets, PhaseRecord, Proved, Start, Stop, next_step
+from harnessd.runs.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
+from harnessd.runs.workflow import load_workflow
+
+# Written out apart from the table. A dot is refused, and `back` is where the run stopped.
+EXPECTED = """
+        plan implement verify prove accept complete reject ask_approval ask_authorization decide pause block resume fail cancel
+CLAR    PLAN .         .      .     .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+PLAN    .    IMPL      VERI   .     .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+IMPL    .    .         VERI   .     .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+VERI    .    IMPL      .      READ  .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+READ    .    .         VERI   .     PROD   COMP     VERI   .            AUTH              .      .     BLOC  .      .    CANC
+PROD    .    .         .      .     .      COMP     VERI   APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+APPR    .    .         VERI   .     .      .        .      .            .                 back   .     .     .      FAIL CANC
+AUTH    .    .         .      .     .      .        .      .            .                 back   .     .     .      FAIL CANC
+PAUS    .    .         VERI   .     .      .        .      .            .                 .      .     .     back   FAIL CANC
+BLOC    .    .         VERI   .     .      .        .      .            .                 .      .     .     back   FAIL CANC
+COMP    .    .         .      .     .      .        .      .            .                 .      .     .     .      .    .
+FAIL    .    .         .      .     .      .        .      .            .                 .      .     .     .      .    .
+CANC    .    .         .      .     .      .        .      .            .                 .      .     .     .      .    .
+"""
+HEADER, *ROWS = (line.split() for line in EXPECTED.strip().splitlines())
+STATES = {state.rpartition("_")[2][:4] if "AWAIT" in state else state[:4]: state for state in RunState}
+GRID = {
+    (STATES[row[0]], trigger): cell for row in ROWS for trigger, cell in zip(HEADER, row[1:], strict=True)
+}
+
+
+@pytest.mark.parametrize(("state", "trigger"), list(product(RunState, Trigger)))
+def test_every_state_and_event_pair(state, trigger):
+    position = Position(state, RunState.IMPLEMENTING if state in INTERRUPTED else None)
+    if (cell := GRID[state, trigger]) == ".":
+        with pytest.raises(IllegalTransition, match=f"{state}.*{trigger}"):
+            advance(position, trigger)
+    else:
+        target = RunState.IMPLEMENTING if cell == "back" else STATES[cell]
+        assert advance(position, trigger) == (target, state if target in INTERRUPTED else None)
+
+
+def reachable(start, avoiding=None):
+    found = [start]
+    for position, trigger in ((position, trigger) for position in found for trigger in Trigger):
+        if (
+            trigger != avoiding
+            and GRID[position.state, trigger] != "."
+            and advance(position, trigger) not in found
+        ):
+            found.append(advance(position, trigger))
+    return found
+
+
+def test_every_state_can_be_reached_and_left_but_none_is_ready_without_a_proof():
+    start = Position(RunState.CLARIFYING)
+    assert {position.state for position in reachable(start)} == set(RunState)
+    assert all(FINAL & {later.state for later in reachable(position)} for position in reachable(start))
+    unproved = {position.state for position in reachable(start, avoiding=Trigger.PROVE)}
+    assert set(RunState) - unproved == {
+        RunState.READY_FOR_QA,
+        RunState.PRODUCTION_VALIDATING,
+        RunState.COMPLETE,
+    }
+
+
+@given(
+    st.integers(1, 5),
+    st.lists(
+        st.tuples(st.sampled_from(["passed", "failed", "crashed", "interrupted"]), st.sampled_from("abcdefg"))
+    ),
+)
+def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_checks(
+    tmp_path_factory, attempts, fates
+):
+    workflow, history = load_workflow("quick", tmp_path_factory.getbasetemp(), ""), []
+    fates += [("failed", str(number)) for number in range(2 * attempts + 1)]
+    while isinstance(step := next_step(workflow, Budgets(attempts, 60, None), history, "c", False), Start):
+        status, tree = fates.pop(0)
+        kind = workflow.phases[step.phase].kind
+        status = "passed" if (kind, status) == ("agent", "failed") else status
+        history.append(
+            PhaseRecord(
+                id=len(history),
+                name=step.phase,
+                kind=kind,
+                attempt=step.attempt,
+                contract_hash="c",
+                status=status,
+                tree=tree,
+            )
+        )
+    turns = [record.attempt for record in history if record.kind == "agent" and record.is_finished]
+    assert turns == list(range(1, len(turns) + 1)) and len(turns) <= attempts
+    assert isinstance(step, Proved) == ((history[-1].name, history[-1].status) == ("verify", "passed"))
+    if isinstance(step, Proved):
+        assert next_step(workflow, Budgets(attempts, 60, None), history, "revised", False) == Start(
+            "verify", len(turns)
+        )
+
+
+def test_a_run_that_keeps_crashing_the_daemon_is_stopped(tmp_path):
+    crash = PhaseRecord(id=1, name="implement", kind="agent", attempt=1, contract_hash="c", status="crashed")
+
+    def after(count):
+        return next_step(
+            load_workflow("quick", tmp_path, ""), Budgets(3, 60, None), [crash] * count, "c", False
+        )
+
+    assert after(planner.MAX_CRASHES_IN_A_ROW - 1) == Start("implement", 1)
+    assert after(planner.MAX_CRASHES_IN_A_ROW) == Stop("crashes")

@@ -1,0 +1,205 @@
+"""A scratch user: their own HOME, daemon and repository, and a shell script for an agent."""
+
+import json
+import os
+import shlex
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from harness_client import Client, HarnessError
+from harness_protocol.daemon import StopDaemon
+from tests.support.waiting import is_alive, until
+
+BIN = Path(sys.executable).parent
+FIX = "echo fixed > value.txt"
+CHECK = "grep -q fixed value.txt || { echo 'AssertionError: value is' $(cat value.txt); exit 1; }"
+
+
+def toml(value):
+    return json.dumps(value, ensure_ascii=False)
+
+
+class World:
+    def __init__(self, folder, repo_name="project"):
+        self.folder = folder
+        self.home = folder / "state"
+        self.repo = folder / repo_name
+        self.scratch = folder / "scratch"
+        self._started = []
+        for path in (self.scratch, folder / "user"):
+            path.mkdir(parents=True)
+        (folder / "user/.gitconfig").write_text(
+            "[user]\nname = Dev\nemail = dev@example.com\nuseConfigOnly = true\n"
+        )
+        self.env = {
+            "HOME": str(folder / "user"),
+            "HARNESSD_HOME": str(self.home),
+            "PATH": f"{BIN}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "SCRATCH": str(self.scratch),
+        }
+
+    # The repository
+
+    def project(self, agent=FIX, check=CHECK, settings="", check_settings="", files=None):
+        """A committed project whose check fails until value.txt says "fixed"."""
+        self.agent(agent)
+        config = (
+            f'agent = "script"\n{settings}\n[agents.script]\ncommand = {toml([str(self.scratch / "agent")])}\n'
+            f"[checks.tests]\nrun = {toml(check)}\n{check_settings}\n"
+        )
+        self.commit({"value.txt": "broken\n", "harness.toml": config, **(files or {})})
+        return self
+
+    def agent(self, script):
+        """The agent's prompts are kept as $SCRATCH/prompt-N, and its turns listed in $SCRATCH/turns."""
+        preamble = 'cat > "$SCRATCH/prompt-$HARNESS_ATTEMPT"; echo "$HARNESS_PHASE $HARNESS_ATTEMPT" >> "$SCRATCH/turns"'
+        return self.script("agent", script if script.startswith("#!") else f"{preamble}\n{script}")
+
+    def script(self, name, text):
+        path = self.scratch / name
+        path.with_suffix(".new").write_text(text if text.startswith("#!") else f"#!/bin/sh\n{text}\n")
+        path.with_suffix(".new").chmod(0o755)
+        return path.with_suffix(".new").replace(path)
+
+    def write(self, files, root=None):
+        for name, text in files.items():
+            path = Path(root or self.repo) / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+
+    def commit(self, files, message="Change"):
+        self.write(files)
+        if not (self.repo / ".git").exists():
+            self.git("init", "--initial-branch=main")
+        self.git("add", "--", *files)
+        self.git("commit", "--message", message, "--", *files)
+        return self.git("rev-parse", "HEAD")
+
+    def git(self, *args, cwd=None):
+        done = subprocess.run(
+            ["git", *args], cwd=cwd or self.repo, env=self.env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.rstrip("\n")
+
+    def turns(self):
+        path = self.scratch / "turns"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def prompt(self, attempt):
+        return (self.scratch / f"prompt-{attempt}").read_text()
+
+    # Agents and checks that stop until a test lets them go on
+
+    @staticmethod
+    def gate(name):
+        path = f'"$SCRATCH"/{shlex.quote(name)}'
+        return f"echo $$ >> {path}.reached; until [ -e {path}.open ]; do sleep 0.02; done"
+
+    def reached(self, name, count=1):
+        """Wait for `count` processes to arrive at a gate, and return the last."""
+        return self.recorded(f"{name}.reached", count)[-1]
+
+    def recorded(self, name, count=1):
+        path = self.scratch / name
+        until(lambda: path.exists() and path.read_text().count("\n") >= count, name)
+        processes = []
+        for pid in path.read_text().split():
+            with suppress(psutil.NoSuchProcess):
+                processes.append(psutil.Process(int(pid)))
+        return processes
+
+    def open(self, name):
+        (self.scratch / f"{name}.open").touch()
+
+    # hctl and the daemon
+
+    def spawn(self, *args, program="hctl", env=None, cwd=None, **options):
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            **options,
+        }
+        folder = cwd or (self.repo if self.repo.exists() else self.folder)
+        process = subprocess.Popen(
+            [BIN / program, *args], cwd=folder, env=self.env | (env or {}), text=True, **options
+        )
+        self._started.append(process)
+        return process
+
+    def hctl(self, *args, status=0, **options):
+        process = self.spawn(*args, **options)
+        out, err = process.communicate(timeout=200)
+        assert status in (None, process.returncode), f"hctl {args} exited {process.returncode}\n{out}\n{err}"
+        assert "Traceback (most recent call last):\n  File" not in err, err
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def json(self, *args, **options):
+        return json.loads(self.hctl(*args, "--json", **options).stdout)
+
+    def error(self, *args, status=1, **options):
+        error = self.json(*args, status=status, **options)["error"]
+        assert error["message"] and error["hint"]
+        return error
+
+    def run(self, *args, task="Fix the value", **options):
+        return self.json("run", task, *args, **options)
+
+    def events(self, *args):
+        return [json.loads(line) for line in self.hctl("events", *args, "--json").stdout.splitlines()]
+
+    def settings(self, text):
+        self.write({"config.toml": text}, self.home)
+
+    def start_daemon(self, **env):
+        """Start it in the foreground, and return once it listens or has died."""
+        daemon = self.spawn(program="harnessd", env=env)
+        daemon.first_line = daemon.stderr.readline()
+        return daemon
+
+    def client(self):
+        return Client(name="tests", home=self.home, autostart=False)
+
+    def daemon(self):
+        return psutil.Process(self.json("status")["pid"])
+
+    def kill_daemon(self):
+        daemon = self.daemon()
+        daemon.send_signal(signal.SIGKILL)
+        until(lambda: not is_alive(daemon), "the daemon to die")
+
+    def sql(self, statement, *values):
+        with closing(sqlite3.connect(self.home / "harness.db", isolation_level=None)) as connection:
+            return connection.execute(statement, values).fetchall()
+
+    def files_holding(self, text):
+        return [
+            path
+            for path in self.home.rglob("*")
+            if path.is_file() and "worktrees" not in path.parts and text.encode() in path.read_bytes()
+        ]
+
+    def close(self):
+        for process in self._started:
+            with process:
+                process.terminate()
+        with suppress(HarnessError, psutil.NoSuchProcess), self.client() as client:
+            if (pid := client.call(StopDaemon()).pid) != os.getpid():
+                daemon = psutil.Process(pid)
+                until(lambda: not is_alive(daemon), "the daemon to stop")
+        log = self.home / "logs/daemon.log"
+        faults = (
+            [line for line in log.read_text().splitlines() if '"level": "error"' in line]
+            if log.exists()
+            else []
+        )
+        assert not faults
