@@ -21,6 +21,19 @@ JOBS = 10_000
 PARTITIONS = 500
 
 
+class Countdown:
+    """A handler that does nothing but count."""
+
+    def __init__(self, jobs: int) -> None:
+        self.reached_zero = anyio.Event()
+        self._left = jobs
+
+    async def __call__(self, lease: outbox.Lease) -> None:
+        self._left -= 1
+        if not self._left:
+            self.reached_zero.set()
+
+
 def outbox_rate(folder: Path, pending: int, partitions: int = PARTITIONS, jobs: int = JOBS) -> float:
     """Time `jobs` completions in a real daemon, starting from a backlog of `pending`.
 
@@ -35,27 +48,20 @@ def outbox_rate(folder: Path, pending: int, partitions: int = PARTITIONS, jobs: 
         async with running(Places({"HARNESSD_HOME": home})) as app:
             store, dispatcher = app.services.store, app.services.dispatcher
             elapsed_s, completed = 0.0, 0
-            while completed < jobs:
-                handled, enough = 0, anyio.Event()
-
-                async def handle(lease: outbox.Lease, enough: anyio.Event = enough) -> None:
-                    nonlocal handled
-                    handled += 1
-                    if handled == min(jobs, pending):
-                        enough.set()
-
-                dispatcher.handlers["bench"] = handle
+            for _ in range(max(1, jobs // pending)):
+                dispatcher.handlers["bench"] = handler = Countdown(min(jobs, pending))
                 await store.write(fill)
                 started = time.perf_counter()
-                await enough.wait()
+                await handler.reached_zero.wait()
                 # A job counts only once its completion is committed.
-                if pending <= jobs:
-                    await dispatcher.wait_until_still(f"p{(pending - 1) % partitions}", 60)
-                left = await store.read(
+                await dispatcher.wait_until_still(
+                    f"p{(pending - 1) % partitions}", 60 if pending <= jobs else 0
+                )
+                ended, left = await store.read(
                     lambda db: (time.perf_counter(), db.value("SELECT count(*) FROM outbox"))
                 )
-                elapsed_s += left[0] - started
-                completed += pending - left[1]
+                elapsed_s += ended - started
+                completed += pending - left
             return completed / elapsed_s
 
     with tempfile.TemporaryDirectory(dir=folder) as home:

@@ -49,12 +49,20 @@ def backoff_s(failures: int) -> float:
 def enqueue(
     db: Transaction, partition: str, kind: str, payload: object = None, run: str | None = None
 ) -> int:
-    name = Verbatim(partition)
-    state = "behind" if db.value("SELECT 1 FROM outbox WHERE partition = ? LIMIT 1", name) else "ready"
-    db.announce(Claimable())
-    return db.insert(
-        "outbox", partition=name, kind=kind, payload=as_json(payload), run=run, state=state, created_at=db.now
+    tail = _tail(db, partition)
+    job_id = db.insert(
+        "outbox",
+        partition=Verbatim(partition),
+        kind=kind,
+        payload=as_json(payload),
+        run=run,
+        state="behind" if tail else "ready",
+        created_at=db.now,
     )
+    if tail:
+        db.update("outbox", tail, successor=job_id)
+    db.announce(Claimable())
+    return job_id
 
 
 def begin_epoch(db: Transaction) -> int:
@@ -106,12 +114,7 @@ def release(db: Transaction, lease: Lease) -> None:
 
 def complete(db: Transaction, lease: Lease) -> bool:
     """False if the lease is stale. The caller must then record nothing."""
-    if not db.execute(
-        "DELETE FROM outbox WHERE id = ? AND token = ? AND state = 'leased'", lease.id, lease.token
-    ):
-        return False
-    _advance(db, lease.partition)
-    return True
+    return _remove_head(db, "id = ? AND token = ? AND state = 'leased'", lease.id, lease.token)
 
 
 def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
@@ -134,8 +137,7 @@ def retry(db: Transaction, job_id: int) -> Job:
 
 def drop(db: Transaction, job_id: int) -> Job:
     job = _require_quarantined(db, job_id)
-    db.execute("DELETE FROM outbox WHERE id = ?", job_id)
-    _advance(db, job.partition)
+    _remove_head(db, "id = ?", job_id)
     db.announce(Claimable())
     return job
 
@@ -155,8 +157,9 @@ def jobs(db: Snapshot, state: str | None, after: int, limit: int) -> list[Job]:
 
 def is_moving(db: Snapshot, partition: str) -> bool:
     """Whether the partition has a job that is running or about to."""
-    head = db.value("SELECT state FROM outbox WHERE partition = ? ORDER BY id LIMIT 1", Verbatim(partition))
-    return head in ("ready", "leased")
+    stuck = """SELECT 1 FROM outbox WHERE state = 'delayed' AND partition = ?1
+        UNION ALL SELECT 1 FROM outbox WHERE state = 'quarantined' AND partition = ?1"""
+    return bool(_tail(db, partition)) and not db.value(stuck, Verbatim(partition))
 
 
 def next_due_at(db: Snapshot) -> float | None:
@@ -181,9 +184,17 @@ def _update_held(db: Transaction, lease: Lease, assignments: str, *values: objec
     return bool(db.execute(sql, *values, lease.id, lease.token))
 
 
-def _advance(db: Transaction, partition: str) -> None:
-    sql = "UPDATE outbox SET state = 'ready' WHERE id = (SELECT min(id) FROM outbox WHERE partition = ?)"
-    db.execute(sql, Verbatim(partition))
+def _tail(db: Snapshot, partition: str) -> int | None:
+    sql = "SELECT id FROM outbox WHERE partition = ? AND successor IS NULL"
+    tail: int | None = db.value(sql, Verbatim(partition))
+    return tail
+
+
+def _remove_head(db: Transaction, condition: str, *values: object) -> bool:
+    removed = db.rows(f"DELETE FROM outbox WHERE {condition} RETURNING successor", *values)
+    if removed and (successor := removed[0][0]):
+        db.execute("UPDATE outbox SET state = 'ready' WHERE id = ?", successor)
+    return bool(removed)
 
 
 def _require_quarantined(db: Snapshot, job_id: int) -> Job:

@@ -191,8 +191,8 @@ def test_a_job_costs_no_more_with_100k_pending_than_with_1k(tmp_path, partitions
         ) as connection:
             connection.execute(
                 """WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?1)
-                INSERT INTO outbox (partition, kind, payload, state, created_at)
-                SELECT i % ?2, 'k', 'null', iif(i < ?2, 'ready', 'behind'), '' FROM n""",
+                INSERT INTO outbox (partition, successor, kind, payload, state, created_at)
+                SELECT i % ?2, iif(i + ?2 < ?1, i + ?2 + 1, NULL), 'k', 'null', iif(i < ?2, 'ready', 'behind'), '' FROM n""",
                 (pending, partitions),
             )
             db, steps = Transaction(connection, Origin(), 0), []

@@ -41,9 +41,12 @@ CREATE TABLE idempotency_keys (
 ) STRICT, WITHOUT ROWID;
 
 -- Only the head of a partition is ever in a state other than 'behind'. Finished jobs are deleted.
+-- A partition is a linked list: an index of all its jobs would scatter each commit over more pages as the
+-- backlog grew.
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     partition TEXT NOT NULL,
+    successor INTEGER,
     kind TEXT NOT NULL,
     payload TEXT NOT NULL,
     run TEXT,
@@ -57,10 +60,11 @@ CREATE TABLE outbox (
     error TEXT,
     created_at TEXT NOT NULL
 ) STRICT;
-CREATE INDEX outbox_by_partition ON outbox (partition);
+CREATE INDEX outbox_tails ON outbox (partition) WHERE successor IS NULL;
 CREATE INDEX outbox_ready ON outbox (id) WHERE state = 'ready';
 CREATE INDEX outbox_delayed ON outbox (due_at) WHERE state = 'delayed';
 CREATE INDEX outbox_leased ON outbox (lease_until) WHERE state = 'leased';
+CREATE INDEX outbox_quarantined ON outbox (partition) WHERE state = 'quarantined';
 
 CREATE TABLE contracts (
     hash TEXT PRIMARY KEY,
