@@ -26,6 +26,7 @@ from harnessd.runs.engine import Engine
 from harnessd.runs.folders import Folders
 from harnessd.runs.git import GitProgram
 from harnessd.runs.metrics import RunMetrics
+from harnessd.runs.notifications import Notifier
 from harnessd.runs.services import Services
 from harnessd.server import lock
 from harnessd.server.listener import Listener
@@ -118,6 +119,7 @@ def _assemble(
     )
     services.dispatcher.on_quarantine = transitions.block_for_job
     services.dispatcher.handlers |= {
+        transitions.NOTIFY: Notifier(services, settings.notify).deliver,
         transitions.SAVE_WORK: partial(cleanup.save_halted_work, services),
         transitions.REMOVE_WORKTREE: partial(cleanup.remove_merged_worktree, services),
     }

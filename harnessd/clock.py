@@ -39,5 +39,27 @@ class Clock:
                     timer.cancel()
 
 
+class Stopwatch:
+    """Awake time from now on, less what is spent waiting for others. `clock` shows it."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._awake = clock.awake
+        self._started_at = clock.awake()
+        self._stopped_at: float | None = None
+        self.clock = Clock(clock.wall, self.elapsed_s)
+
+    def elapsed_s(self) -> float:
+        return (self._awake() if self._stopped_at is None else self._stopped_at) - self._started_at
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        self._stopped_at = stopped_at = self._awake()
+        try:
+            yield
+        finally:
+            self._started_at += self._awake() - stopped_at
+            self._stopped_at = None
+
+
 def rfc3339(wall_time: float) -> str:
     return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

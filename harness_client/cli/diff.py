@@ -3,12 +3,10 @@ import sys
 import click
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import styled, table, visible
+from harness_client.cli.output import coloured_diff, table, visible
 from harness_client.cli.run_text import run_argument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Diff, DiffRun
-
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @click.command()
@@ -45,9 +43,9 @@ def print_patch(result: Diff) -> None:
             f"Use --stat, or run: git diff {result.base} {result.tree}",
         )
     if not sys.stdout.isatty():
-        # Exactly as git made it, so that it can be applied.
+        if "\ufffd" in result.patch or any(file.added is None for file in result.files):
+            exact = f"git diff --binary {result.base} {result.tree}"
+            click.echo(f"Some of these files are not UTF-8 text. For a patch that applies: {exact}", err=True)
         click.echo(result.patch.encode(), nl=False)
         return
-    for line in visible(result.patch).removesuffix("\n").split("\n"):
-        is_header = line.startswith(("diff ", "index ", "--- ", "+++ "))
-        click.echo(styled(line, bold=True) if is_header else styled(line, _COLOURS.get(line[:1])))
+    click.echo(coloured_diff(result.patch.removesuffix("\n")))

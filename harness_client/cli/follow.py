@@ -17,7 +17,7 @@ from harness_protocol.runs import Run, ShowRun, Started
 
 _DETACHED = 130
 # These tell nothing that their neighbours, or the closing summary, do not.
-_UNREMARKABLE = {"run.created", "run.state_changed", "work.saved", "worktree.removed"}
+_UNREMARKABLE = {"run.created", "run.state_changed", "work.saved", "worktree.removed", "approval.requested"}
 
 
 def announce_and_follow(invocation: Invocation, started: Started, *, detach: bool) -> int:
@@ -30,10 +30,12 @@ def announce_and_follow(invocation: Invocation, started: Started, *, detach: boo
         f"Started run {styled(run.id, bold=True)}\n{describe_plan(plan, with_route=False)}\n",
         err=invocation.as_json,
     )
-    if detach:
-        invocation.print(run, lambda: f"Run {run.id} is {run.state}. Follow it with `hctl wait {run.id}`.")
-        return 0
-    return follow_to_the_end(invocation, run, after=0)
+    return leave(invocation, run) if detach else follow_to_the_end(invocation, run, after=0)
+
+
+def leave(invocation: Invocation, run: Run) -> int:
+    invocation.print(run, lambda: f"Run {run.id} is {run.state}. Follow it with `hctl wait {run.id}`.")
+    return 0
 
 
 def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> int:
@@ -92,7 +94,7 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
 def event_line(event: Event, what: str = "") -> str:
     moment = datetime.fromisoformat(event.time).astimezone()
     summary = (event.payload or {}).get("summary", "(erased)")
-    return f"{styled(f'{moment:%H:%M:%S}', dim=True)} {what}{safe(summary)}"
+    return f"{styled(f'{moment:%H:%M:%S}', dim=True)} {what}" + safe(summary).replace("\n", "\n" + " " * 9)
 
 
 def _is_remarkable(event: Event) -> bool:

@@ -1,8 +1,12 @@
 import click
+from msgspec import structs
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, styled
-from harness_protocol.projects import InitProject
+from harness_client.cli.output import safe, some
+from harness_client.cli.run_text import describe_evidence, excerpts, next_step
+from harness_protocol.projects import Initialized, InitProject
+
+_QUESTION = "Tolerate these as known failures? If not, every run has to fix them"
 
 
 @click.command()
@@ -15,30 +19,68 @@ from harness_protocol.projects import InitProject
     help="Use this check, not what is detected. Repeatable.",
 )
 @click.option("--force", is_flag=True, help="Replace an existing harness.toml, and keep it as a backup.")
+@click.option("--no-trial", is_flag=True, help="Do not try the checks.")
+@click.option("--yes", is_flag=True, help="Tolerate the tests that fail in the trial, without asking.")
 @invoked
-def init(invocation: Invocation, agent_command: str | None, checks: tuple[str, ...], force: bool) -> None:
+def init(
+    invocation: Invocation,
+    agent_command: str | None,
+    checks: tuple[str, ...],
+    force: bool,
+    no_trial: bool,
+    yes: bool,
+) -> None:
     """Detect this project's checks, and write harness.toml.
 
-    It knows Python, Node, Go, Rust and Makefile projects.
+    It knows Python, Node, Go, Rust and Makefile projects. It tries the checks in a clean checkout, and
+    offers the tests that fail there as `known_failures`: by asking or, without a terminal, in a comment.
 
     \b
     Examples:
       hctl init
       hctl init --check "./run-tests.sh"
     """
-    result = invocation.call(
-        InitProject(
-            cwd=invocation.cwd,
-            env=invocation.env,
-            agent_command=agent_command,
-            checks=list(checks),
-            force=force,
-        )
+    request = InitProject(
+        cwd=invocation.cwd,
+        env=invocation.env,
+        agent_command=agent_command,
+        checks=list(checks),
+        force=force,
+        trial=not no_trial,
+        dry_run=not no_trial and (yes or invocation.can_ask),
     )
+    result = tried = invocation.call(request)
+    if not invocation.as_json:
+        click.echo(_describe_trial(tried), nl=False)
+    offered = {found.check: found.failures for found in tried.evidence if found.failures}
+    if request.dry_run:
+        is_accepted = bool(offered) and (yes or click.confirm(_QUESTION))
+        known, offered = (offered, {}) if is_accepted else ({}, offered)
+        result = invocation.call(structs.replace(request, trial=False, dry_run=False, known_failures=known))
+        result.evidence, result.trial_problem = tried.evidence, tried.trial_problem
 
     def as_text() -> str:
         settings = [line for line in safe(result.text).splitlines() if line and not line.startswith("#")]
-        closing = f'{styled("Next:", "cyan")} hctl run "TASK"'
-        return "\n".join([f"Wrote {safe(result.path)}:", *(f"  {line}" for line in settings), "", closing])
+        lines = [f"Wrote {safe(result.path)}:", *(f"  {line}" for line in settings), ""]
+        if offered:
+            how = "list them as" if request.dry_run else "uncomment"
+            lines.append(
+                f"Every run will have to fix the failing tests. To tolerate them, {how} `known_failures` there."
+            )
+        return "\n".join([*lines, next_step('hctl run "TASK"')])
 
     invocation.print(result, as_text)
+
+
+def _describe_trial(tried: Initialized) -> str:
+    lines = [f"The checks could not be tried. {safe(tried.trial_problem)}"] if tried.trial_problem else []
+    broken = [result for result in tried.evidence if result.status == "failed" and not result.failures]
+    for result in tried.evidence:
+        lines += [f"  {describe_evidence(result)}", *(f"    {test}" for test in some(result.failures))]
+    lines += excerpts(broken)
+    if broken or tried.trial_problem:
+        lines.append(
+            "A run would meet the same. A clean checkout has only what is committed: see `setup` and `copy` "
+            "in harness.toml, or change the check."
+        )
+    return "\n".join([*lines, "", ""]) if lines else ""

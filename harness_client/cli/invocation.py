@@ -1,6 +1,7 @@
 """What every command shares: `-C`, `--json`, and the connection to the daemon."""
 
 import os
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
@@ -39,6 +40,10 @@ class Invocation:
     def env(self) -> dict[str, str]:
         """This process's environment, less what JSON cannot carry."""
         return {name: value for name, value in os.environ.items() if name and _is_unicode(name + value)}
+
+    @property
+    def can_ask(self) -> bool:
+        return not self.as_json and sys.stdin.isatty() and sys.stdout.isatty()
 
     @property
     def client(self) -> Client:

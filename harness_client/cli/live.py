@@ -28,6 +28,9 @@ def live_progress(invocation: Invocation, run_id: str) -> Iterator[Callable[[str
         nonlocal latest_output
         with suppress(HarnessError), invocation.connect(autostart=False) as client:
             for piece in client.stream(ReadLogs(run=run_id, follow=True)):
+                # The base is checked beside the agent's turn, and is not what the user waits for.
+                if piece.log.split("-")[1] == "base":
+                    continue
                 latest_output = safe(piece.text).strip().rpartition("\n")[2].strip() or latest_output
 
     def status_line() -> Spinner:

@@ -21,15 +21,19 @@ SECTIONS = {
         "diff",
         "wait",
         "verify",
+        "revise",
+        "takeover",
         "pause",
         "resume",
         "cancel",
         "retry",
         "merge",
     ),
+    "Decisions": ("inbox", "approve", "reject"),
     "Operation": ("daemon", "outbox", "events", "metrics", "gc"),
 }
 _INTERRUPTED = 130
+_BROKEN_PIPE = 141
 _EXIT_STATUSES: dict[str, int] = {
     ErrorCode.INVALID_PARAMS: 2,
     ErrorCode.INVALID_CONFIG: 2,
@@ -98,7 +102,7 @@ def main() -> None:
         status = _run()
         sys.stdout.flush()
     except BrokenPipeError:
-        status = 1
+        status = _BROKEN_PIPE
     # Tearing the interpreter down would add a tenth to the time of a short command.
     sys.stderr.flush()
     os._exit(status)
@@ -107,12 +111,23 @@ def main() -> None:
 def _run() -> int:
     try:
         return int(hctl.main(prog_name="hctl", standalone_mode=False) or 0)
+    except SystemExit as ending:
+        # click turns a broken pipe into 1, which is the status of a failed run.
+        if isinstance(ending.__context__, BrokenPipeError):
+            return _BROKEN_PIPE
+        raise
     except click.Abort:
         return _INTERRUPTED
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code
     except click.UsageError as error:
+        if sys.argv[1:2] == ["--json"]:
+            return _report(
+                HarnessError(
+                    ErrorCode.INVALID_PARAMS, "--json goes after the command.", "As in: hctl ls --json"
+                )
+            )
         hint = f"See `{error.ctx.command_path if error.ctx else 'hctl'} --help`."
         return _report(HarnessError(ErrorCode.INVALID_PARAMS, error.format_message(), hint))
     except HarnessError as error:

@@ -1,9 +1,10 @@
 import click
 
+from harness_client.cli.approve import show_and_ask
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe
 from harness_client.cli.run_text import run_argument, state_of
-from harness_protocol.runs import MergeRun
+from harness_protocol.runs import ApproveRun, MergeRun
 
 
 @click.command()
@@ -22,13 +23,20 @@ def merge(
     """Land a proved run on your branch, as one commit of yours.
 
     The evidence must be fresh. If the branch has moved, the merged tree is checked first. Your
-    uncommitted changes are never overwritten, and unrelated ones are no obstacle.
+    uncommitted changes are never overwritten, and unrelated ones are no obstacle. On a terminal, it first
+    shows the receipt, and asks for any approval that is pending.
 
     \b
     Examples:
       hctl merge
       hctl merge 3f2a --into release -m "Fix pagination"
     """
+    if invocation.can_ask:
+        found = invocation.call(MergeRun(cwd=invocation.cwd, env={}, run=run, dry_run=True))
+        run = found.id
+        has_passed = found.state in ("READY_FOR_QA", "AWAITING_HUMAN_APPROVAL")
+        if has_passed and (approval := show_and_ask(found, "Approve, and merge?")):
+            invocation.call(ApproveRun(run=run, id=approval))
     merged = invocation.call(
         MergeRun(
             cwd=invocation.cwd,

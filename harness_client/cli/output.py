@@ -30,6 +30,22 @@ def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: boo
     return click.style(text, fg=colour, bold=bold or None, dim=dim or None)
 
 
+def coloured_diff(patch: str) -> str:
+    colours = {"+": "green", "-": "red", "@": "cyan"}
+    return "\n".join(
+        styled(line, bold=True)
+        if line.startswith(("diff ", "index ", "--- ", "+++ "))
+        else styled(line, colours.get(line[:1]))
+        for line in visible(patch).split("\n")
+    )
+
+
+def some(lines: Sequence[str], most: int = 10) -> list[str]:
+    """The first few, each made safe and kept to its line."""
+    shown = [visible(line).replace("\n", "\\n") for line in lines[:most]]
+    return shown + ([f"and {len(lines) - most} more"] if len(lines) > most else [])
+
+
 def fields(pairs: Iterable[tuple[str, str | None]], indent: str = "") -> str:
     """Labelled values in a column. Empty ones are left out, and the later lines of a value line up."""
     present = [(label, value) for label, value in pairs if value]

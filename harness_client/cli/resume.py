@@ -12,7 +12,7 @@ from harness_protocol.runs import ResumeRun
 def resume(invocation: Invocation, run: str | None, reload: bool) -> None:
     """Continue a paused or blocked run, with your present environment.
 
-    It returns at once; `hctl wait` follows the run.
+    Your edits to its work are committed and checked first. It returns at once; `hctl wait` follows the run.
 
     \b
     Examples:

@@ -21,5 +21,7 @@ def retry(invocation: Invocation, run: str | None, agent: str | None, detach: bo
       hctl retry 3f2a
       hctl retry --agent mine --detach
     """
-    started = invocation.call(RetryRun(cwd=invocation.cwd, env=invocation.env, run=run, agent=agent))
+    started = invocation.call(
+        RetryRun(cwd=invocation.cwd, env=invocation.env, run=run, agent=agent, detach=detach)
+    )
     return announce_and_follow(invocation, started, detach=detach)

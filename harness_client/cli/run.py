@@ -1,10 +1,11 @@
 import re
+from typing import TextIO
 
 import click
 
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.invocation import Invocation, invoked
-from harness_protocol.runs import Mode, StartRun
+from harness_protocol.runs import MAX_TASK_CHARS, Mode, StartRun
 
 
 class TakesText(click.Command):
@@ -28,7 +29,13 @@ class TakesText(click.Command):
 
 
 @click.command(cls=TakesText)
-@click.argument("task")
+@click.argument("task", required=False)
+@click.option(
+    "--task-file",
+    type=click.File(encoding="utf-8-sig"),
+    metavar="FILE",
+    help="Read the task from this file; - is stdin.",
+)
 @click.option("--agent", metavar="NAME", help="claude, or a name under [agents] in harness.toml.")
 @click.option("--workflow", metavar="NAME", help="quick, or a workflow file.")
 @click.option(
@@ -43,16 +50,28 @@ class TakesText(click.Command):
     multiple=True,
     help="Use this check in place of the project's. Repeatable.",
 )
+@click.option(
+    "--must-pass",
+    metavar="TEST",
+    multiple=True,
+    help="This test must pass, even if it is a known failure. Repeatable.",
+)
+@click.option(
+    "--include-dirty", is_flag=True, help="Start from your files as they are, uncommitted changes too."
+)
 @click.option("--base", metavar="REF", help="Start from this commit, not from HEAD.")
-@click.option("--detach", is_flag=True, help="Return once the run is recorded.")
+@click.option("--detach", is_flag=True, help="Return once the run is recorded, and notify when it stops.")
 @invoked
 def run(
     invocation: Invocation,
-    task: str,
+    task: str | None,
+    task_file: TextIO | None,
     agent: str | None,
     workflow: str | None,
     mode: Mode | None,
     checks: tuple[str, ...],
+    must_pass: tuple[str, ...],
+    include_dirty: bool,
     base: str | None,
     detach: bool,
 ) -> int:
@@ -65,16 +84,34 @@ def run(
     Examples:
       hctl run "Fix the off-by-one in pagination"
       hctl run --check "make test" --detach "Add a --limit flag"
+      hctl run --include-dirty --must-pass tests/test_api.py::test_limit --task-file task.md
       hctl run --mode dry-run "Upgrade the parser"
     """
     request = StartRun(
         cwd=invocation.cwd,
         env=invocation.env,
-        task=task,
+        task=_task(task, task_file),
         agent=agent,
         workflow=workflow,
         mode=mode,
         checks=list(checks),
         base=base,
+        must_pass=list(must_pass),
+        include_dirty=include_dirty,
+        detach=detach,
     )
     return announce_and_follow(invocation, invocation.call(request), detach=detach)
+
+
+def _task(task: str | None, file: TextIO | None) -> str:
+    if (task is None) == (file is None):
+        raise click.UsageError("Give the task either as TASK or with --task-file.")
+    if file is None:
+        return task or ""
+    try:
+        text = file.read(MAX_TASK_CHARS + 1)
+    except UnicodeDecodeError:
+        raise click.UsageError(f"{file.name} is not UTF-8. Save it with that encoding.") from None
+    if len(text) > MAX_TASK_CHARS:
+        raise click.UsageError(f"{file.name} has more than {MAX_TASK_CHARS:,} characters.")
+    return text.strip()

@@ -7,10 +7,10 @@ import click
 from click.shell_completion import CompletionItem
 
 from harness_client.cli.invocation import F, Invocation
-from harness_client.cli.output import duration, fields, first_line, safe, styled
+from harness_client.cli.output import coloured_diff, duration, fields, first_line, safe, some, styled, visible
 from harness_protocol.errors import HarnessError
 from harness_protocol.projects import CheckSummary, Evidence
-from harness_protocol.runs import ListRuns, Plan, Run, Usage
+from harness_protocol.runs import Approval, ListRuns, Plan, Run, Usage
 
 EXIT_STATUSES = {"proved": 0, "unproved": 1, "waiting": 3}
 _COLOURS = {
@@ -23,22 +23,26 @@ _COLOURS = {
     "stale": "yellow",
 }
 _SOURCES = {"detected": "detected; `hctl init` writes them to harness.toml", "--check": "from --check"}
+_ON_BASE = {
+    "failed": "failed on the base, which shows the change",
+    "not_loaded": "could not load on the base, which proves nothing",
+    "passed": "passed on the base too",
+}
 _MAX_EXCERPT_LINES = 25
 
 
-def run_argument(function: F) -> F:
-    def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
-        invocation = Invocation(".", as_json=False)
-        with suppress(HarnessError), invocation.connect(autostart=False) as client:
-            runs = client.call(ListRuns(cwd=invocation.cwd, timeout_s=2)).runs
-            return [
-                CompletionItem(run.id, help=first_line(run.task, 60))
-                for run in runs
-                if run.id.startswith(start)
-            ]
-        return []
+def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
+    invocation = Invocation(".", as_json=False)
+    with suppress(HarnessError), invocation.connect(autostart=False) as client:
+        runs = client.call(ListRuns(cwd=invocation.cwd, timeout_s=2)).runs
+        return [
+            CompletionItem(run.id, help=first_line(run.task, 60)) for run in runs if run.id.startswith(start)
+        ]
+    return []
 
-    return click.argument("run", required=False, shell_complete=complete)(function)
+
+def run_argument(function: F) -> F:
+    return click.argument("run", required=False, shell_complete=complete_run)(function)
 
 
 def print_run(invocation: Invocation, run: Run) -> None:
@@ -50,25 +54,75 @@ def state_of(run: Run) -> str:
     return styled(run.state + (" (stale)" if is_stale else ""), _COLOURS.get(run.outcome), bold=True)
 
 
-def describe_run(run: Run) -> str:
+def describe_run(run: Run, *, with_next_step: bool = True) -> str:
+    """The receipt."""
     facts = [
         ("Task", first_line(run.task, 100)),
+        *(
+            ("Rejected" if given.kind == "rejection" else "Revised", first_line(given.text, 100))
+            for given in run.instructions
+        ),
         (
             "Agent",
             safe(run.agent) + (f", attempt {run.attempt} of {run.max_attempts}" if run.attempt else ""),
         ),
-        ("Branch", f"{run.branch}, from {_base(run.base, run.target)}"),
+        ("Branch", f"{run.branch}, from {_base(run.base, run.target, run.includes_dirty)}"),
         ("Retry of", run.retry_of),
         ("Worktree", run.worktree and safe(run.worktree)),
         ("Tree", run.tree and run.tree[:12]),
         ("Checks", "\n".join(map(describe_evidence, run.evidence))),
+        ("Must pass", "\n".join(some(run.must_pass))),
+        ("On the base", "\n".join(_base_failures(run.base_evidence))),
+        ("New tests", "\n".join(_new_tests(run))),
+        ("Note", "\n".join(some(run.caveats))),
+        ("Approval", "\n".join(filter(None, map(_decision, run.approvals)))),
         ("Usage", _usage(run.usage)),
     ]
     sections = [f"Run {run.id} is {state_of(run)}\n{fields(facts, '  ')}"]
     if run.outcome != "working":
         sections += excerpts(run.evidence)
-    closing = [safe(run.reason or ""), run.hint and f"{styled('Next:', 'cyan')} {safe(run.hint)}"]
+    sections += [describe_findings(approval) for approval in run.approvals if approval.status == "pending"]
+    closing = [safe(run.reason or ""), next_step(run.hint) if with_next_step and run.hint else None]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, closing))]))
+
+
+def next_step(hint: str) -> str:
+    return f"{styled('Next:', 'cyan')} {safe(hint)}"
+
+
+def describe_findings(approval: Approval) -> str:
+    parts = [styled(f"Approval {approval.id} is needed:", "yellow", bold=True)]
+    for finding in approval.findings:
+        details = [
+            *some(finding.tests, len(finding.tests)),
+            *([coloured_diff(finding.diff)] if finding.diff else []),
+        ]
+        parts.append(
+            "\n".join([f"  {visible(finding.summary)}", *(textwrap.indent(text, "    ") for text in details)])
+        )
+    return "\n\n".join(parts)
+
+
+def _decision(approval: Approval) -> str | None:
+    if approval.decided_by is None or approval.status == "rejected":
+        return None
+    heading = f"given by {safe(approval.decided_by)}" + (", but stale" if approval.status == "stale" else "")
+    return "\n  ".join([f"{heading}, for:", *some([finding.summary for finding in approval.findings])])
+
+
+def _base_failures(results: list[Evidence]) -> list[str]:
+    failed = [result for result in results if result.status == "failed"]
+    return some(
+        [f"{what} fails" for result in failed for what in result.failures or [f"the check {result.check}"]], 5
+    )
+
+
+def _new_tests(run: Run) -> list[str]:
+    lines = []
+    for fate, meaning in _ON_BASE.items():
+        if tests := [test.id for test in run.new_tests if test.on_base == fate]:
+            lines += [f"{len(tests)} {meaning}", *(f"  {test}" for test in some(tests, 5))]
+    return lines
 
 
 def describe_evidence(evidence: Evidence) -> str:
@@ -78,9 +132,11 @@ def describe_evidence(evidence: Evidence) -> str:
     if evidence.duration_s is not None and evidence.status != "stale":
         facts.append(f"{evidence.duration_s:.1f} s")
     details = ", ".join(filter(None, facts))
-    lines = [f"{safe(evidence.check)}: {styled(evidence.status, _COLOURS.get(evidence.status))}"]
-    lines[0] += f" ({safe(details)})" if details else ""
-    return "\n".join(lines + [f"  known failure: {safe(test)}" for test in evidence.known_failures])
+    status = styled(evidence.status.replace("_", " "), _COLOURS.get(evidence.status))
+    status += styled(" on a retry: flaky", "yellow") if evidence.flaky else ""
+    lines = [f"{safe(evidence.check)}: {status}" + (f" ({safe(details)})" if details else "")]
+    lines += [f"  flaky: {test}" for test in some(evidence.flaky_tests)]
+    return "\n".join(lines + [f"  known failure: {test}" for test in some(evidence.known_failures)])
 
 
 def excerpts(results: list[Evidence]) -> list[str]:
@@ -111,19 +167,31 @@ def describe_plan(plan: Plan, *, with_route: bool) -> str:
         for step in plan.route
     ]
     facts = [
-        ("Base", _base(plan.base, plan.target)),
+        ("Base", _base(plan.base, plan.target, plan.includes_dirty)),
+        ("Included" if plan.includes_dirty else "Left out", _uncommitted(plan)),
         ("Agent", safe(plan.agent)),
         ("Route", safe(" -> ".join(route)) if with_route else None),
         ("Copy", safe(", ".join(plan.copy))),
         ("Setup", safe(plan.setup or "")),
         ("Checks", f"{describe_checks(plan.checks)}\n({source_of_checks(plan.checks_from)})"),
+        ("Must pass", "\n".join(some(plan.must_pass))),
         ("Limits", ", ".join(limits)),
     ]
     return fields(facts, "  ")
 
 
-def _base(commit: str, target: str | None) -> str:
-    return f"{commit[:8]} (for {safe(target)})" if target else f"{commit[:8]} (a detached HEAD)"
+def _uncommitted(plan: Plan) -> str:
+    names = ", ".join(some(plan.uncommitted))
+    return (
+        f"{names}\n(uncommitted; --include-dirty takes them in)"
+        if names and not plan.includes_dirty
+        else names
+    )
+
+
+def _base(commit: str, target: str | None, includes_dirty: bool) -> str:
+    where = f"for {safe(target)}" if target else "a detached HEAD"
+    return f"{commit[:8]} ({where}{', with your uncommitted changes' * includes_dirty})"
 
 
 def _usage(usage: Usage) -> str:

@@ -27,7 +27,18 @@ _SETTINGS = (
 )
 _VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"}
 _USUAL_PATH = os.pathsep.join([os.defpath, "/usr/local/bin", "/opt/homebrew/bin"])
-_EFFECTS = {"worktree", "commit-tree", "update-ref", "symbolic-ref", "merge", "fetch", "clone", "checkout"}
+_EFFECTS = {
+    "worktree",
+    "commit-tree",
+    "update-ref",
+    "symbolic-ref",
+    "merge",
+    "fetch",
+    "clone",
+    "checkout",
+    "switch",
+    "restore",
+}
 _TIMEOUT_S = 600
 _PREDECESSOR_TIMEOUT_S = 20
 _log = logging.getLogger(__name__)

@@ -32,6 +32,12 @@ async def subscribe(context: Context, call: SubscribeEvents) -> StreamEnd:
         cursor = max(
             cursor, await store.read(partial(events.cursor_before_last, scope=scope, count=call.last))
         )
+    with services.followers.following(scope.run if call.follow and scope.run else ""):
+        return await _send(context, call, scope, cursor)
+
+
+async def _send(context: Context, call: SubscribeEvents, scope: events.Scope, cursor: int) -> StreamEnd:
+    store = context.services.store
     while True:
         appended = context.daemon.appended.upcoming()
         page = await store.read(partial(events.page, scope=scope, after=cursor, limit=_PAGE_EVENTS))

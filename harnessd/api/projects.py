@@ -8,11 +8,7 @@ from harnessd.runs.onboarding import initialize
 
 async def init(context: Context, call: InitProject) -> Initialized:
     return await context.once(
-        call,
-        Initialized,
-        lambda _: initialize(
-            context.services, call.cwd, call.agent_command, call.checks, call.env, force=call.force
-        ),
+        call, Initialized, lambda _: initialize(context.services, call, context.outlet.progress)
     )
 
 

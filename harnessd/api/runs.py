@@ -2,29 +2,37 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from anyio import to_thread
+from msgspec import structs
 
 from harness_protocol import runs as wire
 from harness_protocol.calls import StreamEnd
 from harness_protocol.runs import Run, RunState
 from harnessd.api.context import Context
 from harnessd.execution.logs import read_logs
-from harnessd.runs import merging, starting, states, steering, views
+from harnessd.runs import approvals, merging, revising, starting, states, steering, views
 from harnessd.runs.contract import Choices
 from harnessd.runs.selection import select_to_change, select_to_read
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
+from harnessd.runs.takeover import TAKEABLE, directions, take_over
 from harnessd.store.transaction import Commit
+
+Flow = Callable[[Services, Commit, str], Awaitable[str]]
 
 
 async def start(context: Context, call: wire.StartRun) -> wire.Started:
-    choices = Choices(agent=call.agent, workflow=call.workflow, mode=call.mode, checks=call.checks)
+    must_pass = [test.strip() for test in call.must_pass]
+    choices = Choices(
+        agent=call.agent, workflow=call.workflow, mode=call.mode, checks=call.checks, must_pass=must_pass
+    )
+    request = starting.Request(call.task, choices, call.env, call.detach)
 
     async def action(commit: Commit) -> starting.Begun:
         return await starting.start(
-            context.services, commit, call.cwd, call.task, choices, call.base, call.env
+            context.services, commit, call.cwd, request, call.base, include_dirty=call.include_dirty
         )
 
     return await _started(context, await context.once(call, starting.Begun, action))
@@ -33,7 +41,9 @@ async def start(context: Context, call: wire.StartRun) -> wire.Started:
 async def retry(context: Context, call: wire.RetryRun) -> wire.Started:
     async def action(commit: Commit) -> starting.Begun:
         run_id = await select_to_change(context.services, call.cwd, call.run, "retry", starting.RETRYABLE)
-        return await starting.retry(context.services, commit, run_id, call.agent, call.env)
+        return await starting.retry(
+            context.services, commit, run_id, call.env, detach=call.detach, agent=call.agent
+        )
 
     return await _started(context, await context.once(call, starting.Begun, action))
 
@@ -81,35 +91,91 @@ async def cancel(context: Context, call: wire.CancelRun) -> Run:
 
 
 async def resume(context: Context, call: wire.ResumeRun) -> Run:
-    flow = partial(steering.resume, env=call.env, reload=call.reload)
+    flow = partial(steering.resume, env=call.env, say=context.outlet.progress, reload=call.reload)
     return await _change(context, call, states.accepting(Trigger.RESUME), flow)
 
 
 async def verify(context: Context, call: wire.VerifyRun) -> Run:
-    return await _change(context, call, steering.VERIFIABLE, partial(steering.verify, env=call.env))
+    return await _change(
+        context,
+        call,
+        steering.VERIFIABLE,
+        partial(steering.verify, env=call.env, say=context.outlet.progress),
+    )
 
 
 async def merge(context: Context, call: wire.MergeRun) -> Run:
     options = merging.MergeOptions(call.env, call.into, call.message, call.keep_commits)
     flow = partial(merging.merge, options=options, say=context.outlet.progress)
-    return await _change(context, call, [RunState.READY_FOR_QA], flow)
+    suitable = [RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL]
+    return await _change(context, call, suitable, _leave_as_it_is if call.dry_run else flow)
+
+
+async def revise(context: Context, call: wire.ReviseRun) -> Run:
+    services = context.services
+    instruction = wire.Instruction(kind="revision", text=call.text, by=context.origin.actor)
+    word = revising.Word(instruction, call.env, context.outlet.progress, call.detach)
+
+    async def action(commit: Commit) -> starting.Begun | str:
+        run_id = await select_to_change(
+            services, call.cwd, call.run, "revise", revising.REVISABLE, or_latest=starting.RETRYABLE
+        )
+        return await revising.revise(services, commit, run_id, word)
+
+    outcome = await context.once(call, cast(Any, starting.Begun | str), action)
+    return await views.show(services, outcome if isinstance(outcome, str) else outcome.run_id or "")
+
+
+async def takeover(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
+    here = (call.cwd or "/") if call.here else None
+    flow = partial(take_over, origin=context.origin, env=call.env, here=here)
+    return await directions(context.services, await _changed(context, call, TAKEABLE, flow), call.env)
+
+
+async def approve(context: Context, call: wire.ApproveRun) -> Run:
+    flow = _leave_as_it_is if call.dry_run else partial(revising.approve, approval_id=call.id)
+    return await _change(context, await _with_run(context, call), [RunState.AWAITING_HUMAN_APPROVAL], flow)
+
+
+async def reject(context: Context, call: wire.RejectRun) -> Run:
+    instruction = wire.Instruction(kind="rejection", text=call.reason, by=context.origin.actor)
+    word = revising.Word(instruction, call.env, context.outlet.progress)
+    flow = partial(revising.reject, word=word, approval_id=call.id)
+    return await _change(context, await _with_run(context, call), revising.REJECTABLE, flow)
+
+
+async def inbox(context: Context, call: wire.ReadInbox) -> wire.Inbox:
+    project = (await context.services.locate(call.cwd)).project if call.cwd else None
+    return await views.inbox(context.services, project)
+
+
+async def _with_run(context: Context, call: wire.ApproveRun | wire.RejectRun) -> wire.RunWrite[Run]:
+    """An approval's id is enough to find its run."""
+    if call.run or not call.id:
+        return call
+    run_id = await context.services.store.read(partial(approvals.run_of, approval_id=call.id))
+    return structs.replace(call, run=run_id)
+
+
+async def _leave_as_it_is(services: Services, commit: Commit, run_id: str) -> str:
+    return run_id
 
 
 async def _change(
-    context: Context,
-    call: wire.RunWrite[Any],
-    suitable: Collection[RunState],
-    flow: Callable[[Services, Commit, str], Awaitable[str]],
+    context: Context, call: wire.RunWrite[Any], suitable: Collection[RunState], flow: Flow
 ) -> Run:
+    return await views.show(context.services, await _changed(context, call, suitable, flow))
+
+
+async def _changed(
+    context: Context, call: wire.RunWrite[Any], suitable: Collection[RunState], flow: Flow
+) -> str:
     async def action(commit: Commit) -> str:
         verb = call.method.removeprefix("run.")
-        return await flow(
-            context.services,
-            commit,
-            await select_to_change(context.services, call.cwd, call.run, verb, suitable),
-        )
+        run_id = await select_to_change(context.services, call.cwd, call.run, verb, suitable)
+        return await flow(context.services, commit, run_id)
 
-    return await views.show(context.services, await context.once(call, str, action))
+    return await context.once(call, str, action)
 
 
 async def _started(context: Context, begun: starting.Begun) -> wire.Started:
@@ -117,4 +183,22 @@ async def _started(context: Context, begun: starting.Begun) -> wire.Started:
     return wire.Started(plan=begun.plan, run=run)
 
 
-HANDLERS = (start, retry, ls, show, wait, diff, logs, pause, cancel, resume, verify, merge)
+HANDLERS = (
+    start,
+    retry,
+    ls,
+    show,
+    wait,
+    diff,
+    logs,
+    pause,
+    cancel,
+    resume,
+    verify,
+    merge,
+    revise,
+    takeover,
+    approve,
+    reject,
+    inbox,
+)

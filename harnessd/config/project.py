@@ -1,5 +1,8 @@
 """A project's harness.toml."""
 
+import graphlib
+import re
+import shlex
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
@@ -7,7 +10,8 @@ from msgspec import Meta, Struct
 
 from harness_protocol.runs import Mode
 from harnessd.config import toml_file
-from harnessd.config.values import Command, Duration, Words
+from harnessd.config.patterns import matcher
+from harnessd.config.values import Command, Duration, Words, as_text
 
 FILE_NAME = "harness.toml"
 JUNIT_MARK = "{junit}"
@@ -16,7 +20,21 @@ JUNIT_MARK = "{junit}"
 class Check(Struct, kw_only=True):
     run: Command
     timeout: Duration = "10m"
+    cwd: str = "."
+    paths: Words = []
+    needs: Words = []
+    reports: Words = []
+    retries: Annotated[int, Meta(ge=0, le=10, description="a whole number from 0 to 10")] = 0
     known_failures: Words = []
+
+    @property
+    def has_reports(self) -> bool:
+        return bool(self.reports) or JUNIT_MARK in as_text(self.run)
+
+    @property
+    def shell_line(self) -> str:
+        """The check as someone at the project's root would type it."""
+        return as_text(self.run) if self.cwd == "." else f"cd {shlex.quote(self.cwd)} && {as_text(self.run)}"
 
 
 class AgentDefinition(Struct, kw_only=True):
@@ -39,7 +57,13 @@ class ProjectConfig(Struct, kw_only=True):
     max_cost_usd: Annotated[float, Meta(gt=0, le=1e6, description="dollars, such as 5.0")] | None = None
     setup: Command | None = None
     setup_timeout: Duration = "20m"
+    teardown: Command | None = None
+    teardown_timeout: Duration = "2m"
     copy: Words = []
+    caches: Words = []
+    parallel_checks: Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")] = 1
+    protect: Words = []
+    test_files: Words = []
     checks: dict[str, Check] = {}
     agents: dict[str, AgentDefinition] = {}
 
@@ -60,8 +84,54 @@ def load_config(path: Path) -> ProjectConfig:
         if agent.host != "command" and isinstance(agent.command, str):
             fix = 'Write it as a list, such as ["/opt/claude/bin/claude"].'
             raise toml_file.invalid(path, f"agents.{name}.command", "must be a list when `host` is set", fix)
-    for pattern in map(PurePosixPath, config.copy):
-        if pattern.is_absolute() or not pattern.parts or {"..", ".git"} & set(pattern.parts):
-            fix = 'Name files inside the project, from its root, such as ".env".'
-            raise toml_file.invalid(path, "copy", f"cannot hold {str(pattern)!r}", fix)
+    _require_inside(path, "copy", config.copy)
+    _require_inside(path, "caches", config.caches)
+    _require_patterns(path, "protect", config.protect)
+    _require_patterns(path, "test_files", config.test_files)
+    _validate_checks(path, config.checks)
     return config
+
+
+def _validate_checks(path: Path, checks: dict[str, Check]) -> None:
+    for name, check in checks.items():
+        key = f"checks.{name}"
+        check.cwd = str(PurePosixPath(check.cwd.strip()))
+        _require_inside(path, f"{key}.cwd", [check.cwd] if check.cwd != "." else [])
+        _require_inside(path, f"{key}.reports", check.reports)
+        _require_patterns(path, f"{key}.paths", check.paths)
+        check.known_failures = [test.strip() for test in check.known_failures]
+        if check.known_failures and not check.has_reports:
+            fix = f"Have `run` write a JUnit report to {JUNIT_MARK}, or name its files in `reports`."
+            raise toml_file.invalid(path, f"{key}.known_failures", "needs a result for each test", fix)
+        _, mark, rest = as_text(check.run).rpartition(JUNIT_MARK)
+        if check.known_failures and mark and re.search(r"&&(?!\s*exit\b)", rest):
+            fix = "Move what follows the `&&` to a check of its own."
+            raise toml_file.invalid(path, f"{key}.run", "would stop at `&&` because of `known_failures`", fix)
+        for needed in check.needs:
+            if needed not in checks:
+                fix = toml_file.did_you_mean(needed, list(checks))
+                raise toml_file.invalid(path, f"{key}.needs", f"holds {needed!r}, which is not a check", fix)
+    try:
+        graphlib.TopologicalSorter({name: check.needs for name, check in checks.items()}).prepare()
+    except graphlib.CycleError as error:
+        raise toml_file.cycle(path, error) from None
+
+
+def _require_inside(path: Path, key: str, entries: list[str]) -> None:
+    for entry in map(PurePosixPath, entries):
+        is_malformed = "\0" in str(entry) or any("**" in part and part != "**" for part in entry.parts)
+        if is_malformed or entry.is_absolute() or not entry.parts or {"..", ".git"} & set(entry.parts):
+            fix = 'Give a relative path inside the project, such as "web/build" or "packages/*/build".'
+            raise toml_file.invalid(path, key, f"cannot hold {str(entry)!r}", fix)
+
+
+def _require_patterns(path: Path, key: str, patterns: list[str]) -> None:
+    for pattern in patterns:
+        try:
+            matcher([pattern])
+            is_usable = ".." not in pattern.split("/") and not re.search(r"\\\w|\{.*,.*\}", pattern)
+        except ValueError:
+            is_usable = False
+        if not is_usable:
+            fix = 'Write it as in .gitignore, from the root, with `/` and no braces: "web/**", "*.sql" or "!docs".'
+            raise toml_file.invalid(path, key, f"cannot hold {pattern!r}", fix)

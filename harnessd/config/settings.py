@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from harnessd.config import toml_file
+from harnessd.config.values import Command
 
 _Size = Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")]
 
@@ -19,6 +20,7 @@ class Settings(Struct, kw_only=True):
     slots: _Size = 4
     pools: PoolSizes = field(default_factory=PoolSizes)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    notify: Annotated[bool | Command, Meta(description="true, false or a command")] = True
     embedder: str | None = None
 
 

@@ -1,12 +1,14 @@
 """The harness.toml that `hctl init` writes."""
 
 import json
+from collections.abc import Mapping, Sequence
 
-from harnessd.config.project import JUNIT_MARK, ProjectConfig
+from harnessd.config.project import JUNIT_MARK, Check, ProjectConfig
 from harnessd.config.values import as_text
 
 
-def render(config: ProjectConfig) -> str:
+def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
+    """`failures` are offered as known ones, in a comment under their check."""
     setup = f"setup = {_toml(config.setup)}" if config.setup else '# setup = "make deps"'
     lines = [
         "# How `hctl run` works in this project. A run freezes these settings when it starts.",
@@ -19,6 +21,11 @@ def render(config: ProjectConfig) -> str:
         setup,
         "# Ignored files that a new checkout needs. They are never committed.",
         '# copy = [".env"]',
+        *(
+            ["# Folders that are kept from one checkout to the next.", f"caches = {_toml(config.caches)}"]
+            if config.caches
+            else []
+        ),
         "",
         "# Every check must pass, in a clean checkout of the agent's work.",
     ]
@@ -27,13 +34,32 @@ def render(config: ProjectConfig) -> str:
             f"# {JUNIT_MARK} is where the runner writes its report, which gives a result for each test."
         )
     for name, check in config.checks.items():
-        lines += [f"[checks.{name}]", f"run = {_toml(check.run)}", f"timeout = {_toml(check.timeout)}", ""]
+        lines += [*_check(name, check, failures.get(name, [])), ""]
     lines.append("# Any program can be an agent. It starts in the run's worktree, with the prompt on stdin.")
     for name, agent in config.agents.items():
         lines += [f"[agents.{name}]", f"command = {_toml(agent.command)}"]
     if not config.agents:
         lines += ["# [agents.mine]", '# command = ["./my-agent"]']
     return "\n".join(lines) + "\n"
+
+
+def _check(name: str, check: Check, failures: Sequence[str]) -> list[str]:
+    lines = [f"[checks.{_toml(name) if '.' in name else name}]", f"run = {_toml(check.run)}"]
+    lines += [f"cwd = {_toml(check.cwd)}"] if check.cwd != "." else []
+    lines += [f"needs = {_toml(check.needs)}"] if check.needs else []
+    lines.append(f"timeout = {_toml(check.timeout)}")
+    if check.known_failures:
+        lines += ["# Tolerated, unless a run names one with --must-pass.", *_known(check.known_failures)]
+    elif failures:
+        lines.append(
+            "# These fail already, so every run has to fix them. To tolerate them instead, uncomment:"
+        )
+        lines += [f"# {line}" for line in _known(failures)]
+    return lines
+
+
+def _known(tests: Sequence[str]) -> list[str]:
+    return ["known_failures = [", *(f"  {_toml(test)}," for test in tests), "]"]
 
 
 def _toml(value: object) -> str:

@@ -1,6 +1,7 @@
 """Reads a TOML file into a Struct. Every error names the file, the key and the likely fix."""
 
 import difflib
+import graphlib
 import re
 import tomllib
 from pathlib import Path
@@ -19,6 +20,12 @@ _TABLE_NAME = re.compile(r"\w[\w.:-]{0,63}")
 
 def invalid(path: Path | str, key: str, problem: str, fix: str) -> HarnessError:
     return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: `{key}` {problem}.", fix)
+
+
+def cycle(path: Path, error: graphlib.CycleError) -> HarnessError:
+    return invalid(
+        path, "needs", f"forms a cycle: {' -> '.join(error.args[1])}", "Take one of these needs out."
+    )
 
 
 def did_you_mean(word: str, choices: list[str]) -> str:

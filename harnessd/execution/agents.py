@@ -14,7 +14,10 @@ from harnessd.policy.tools import ToolUse
 
 @dataclass(frozen=True)
 class Turn:
-    """`denial` gives the reason to refuse a tool call, or None. `session` is from this agent's last turn."""
+    """`denial` gives the reason to refuse a tool call, or None.
+
+    `session` is from this agent's last turn. `on_session` hears of this turn's early, in case it is cut short.
+    """
 
     definition: AgentDefinition
     prompt: str
@@ -23,6 +26,7 @@ class Turn:
     log: Log
     denial: Callable[[ToolUse], str | None]
     session: str | None
+    on_session: Callable[[str], None]
     max_cost_usd: float | None
 
 
@@ -40,4 +44,8 @@ class TurnResult:
 class Agent(Protocol):
     async def take_turn(self, turn: Turn) -> TurnResult:
         """Let the agent work. Raises Unstartable if its program cannot be started."""
+        ...
+
+    def conversation(self, definition: AgentDefinition, session: str) -> list[str] | None:
+        """The command with which a person can go on with that session, in the worktree."""
         ...

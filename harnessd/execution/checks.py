@@ -1,27 +1,26 @@
-"""Runs a check, or a project's setup, in a checkout, and judges the result."""
+"""Runs a check, or a project's setup or teardown, in a checkout."""
 
-import re
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import anyio
+from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.projects import Counts, Evidence
 from harness_protocol.redaction import redact
 from harnessd.clock import Clock
 from harnessd.config import values
-from harnessd.config.project import JUNIT_MARK, Check
-from harnessd.execution import excerpts
+from harnessd.config.project import Check
+from harnessd.execution import excerpts, symptoms
 from harnessd.execution.children import SHELL_CANNOT_START, Children, Launch, Unstartable, describe_exit
-from harnessd.execution.junit import BadReport, TestResult, read_report
+from harnessd.execution.junit import BadReport
 from harnessd.execution.logs import Log
+from harnessd.execution.reports import Reports
+from harnessd.execution.verdicts import Outcome, judge
 
-_MISSING_RUNNER = re.compile(r"\S*python[\d.]*: No module named \S+")
-_MAX_LISTED_TESTS = 200
+_LAST_WORDS_CHARS = 1200
 
 
 @dataclass(frozen=True)
@@ -39,57 +38,75 @@ class _Finished:
             f"timed out after {self.duration_s:.0f} s" if self.status is None else describe_exit(self.status)
         )
 
-    @property
-    def last_words(self) -> str:
-        return excerpts.from_output(self.output, 1200)
-
 
 @dataclass(frozen=True)
 class Bench:
-    """A checkout, and what it takes to run commands in it."""
+    """A checkout, and what it takes to run commands in it. `restore` undoes changes to its tracked files."""
 
     children: Children
     clock: Clock
     checkout: Path
     env: Mapping[str, str]
     open_log: Callable[[str], Log]
+    restore: Callable[[], object] | None = None
 
     async def set_up(self, setup: values.Command, timeout: values.Duration) -> None:
         """Raises BLOCKED on any failure: nothing can be learned about code in a broken environment."""
-        finished = await self._run("setup", setup, timeout)
-        if finished.status != 0:
-            raise HarnessError(
-                ErrorCode.BLOCKED,
-                f"Setup (`{values.as_text(setup)}`) {finished.ending}.\n{finished.last_words}".strip(),
-                "Fix what it needs, or `setup` in harness.toml.",
-            )
+        if problem := await self.attempt("setup", setup, timeout):
+            fix = "Fix what it needs, or `setup` in harness.toml. If the run's own change broke it, use `hctl revise`."
+            raise HarnessError(ErrorCode.BLOCKED, problem, fix)
 
-    async def check(self, name: str, check: Check) -> Evidence:
-        """Raises BLOCKED if the check cannot be started. The caller binds the evidence to a tree."""
-        command = values.as_text(check.run)
+    async def attempt(self, name: str, command: values.Command, timeout: values.Duration) -> str | None:
+        """What went wrong, if anything did."""
+        finished = await self._run(name, command, timeout, self.checkout)
+        if finished.status == 0:
+            return None
+        last_words = excerpts.from_output(finished.output, _LAST_WORDS_CHARS)
+        return f"{name.capitalize()} (`{values.as_text(command)}`) {finished.ending}.\n{last_words}".strip()
+
+    async def check(self, name: str, check: Check, must_pass: Sequence[str] = ()) -> Outcome:
+        """The outcome of the first try that passes, or else of the last."""
+        failed_earlier: list[str] = []
+        for tries in range(1, check.retries + 2):
+            outcome = await self._try(name, check)
+            outcome.tries, outcome.failed_earlier = tries, failed_earlier
+            if tries > check.retries or not outcome.could_start:
+                break
+            verdict = await to_thread.run_sync(judge, name, check, outcome, must_pass)
+            if verdict.status == "passed":
+                break
+            failed_earlier = failed_earlier + verdict.failures
+        return outcome
+
+    async def _try(self, name: str, check: Check) -> Outcome:
+        bench = self
+        if check.has_reports:
+            # Otherwise one file that cannot be imported keeps pytest from reporting on any other.
+            options = f"{self.env.get('PYTEST_ADDOPTS', '')} --continue-on-collection-errors".strip()
+            bench = replace(self, env={**self.env, "PYTEST_ADDOPTS": options})
+        if self.restore:
+            await to_thread.run_sync(self.restore)
         # /tmp has a short path that needs no quoting, however the command surrounds the mark.
         with tempfile.TemporaryDirectory(prefix="harness-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-            report = Path(folder, "junit.xml")
-            finished = await self._run(f"check-{name}", _with_report(check.run, report), check.timeout)
-            if finished.status in SHELL_CANNOT_START or (
-                finished.status and _MISSING_RUNNER.fullmatch(finished.output.strip())
-            ):
-                raise HarnessError(
-                    ErrorCode.BLOCKED,
-                    f"The check `{name}` (`{command}`) cannot be started.\n{finished.last_words}".strip(),
-                    "Install what it needs, or correct `run` or `setup` in harness.toml.",
-                )
-            expected = report if JUNIT_MARK in command else None
-            return await anyio.to_thread.run_sync(self._judge, name, check, finished, expected)
+            reports = Reports(check, self.checkout, Path(folder))
+            if check.reports:
+                await to_thread.run_sync(reports.discard_old)
+            finished = await bench._run(
+                f"check-{name}", reports.command, check.timeout, self.checkout / check.cwd
+            )
+            return await to_thread.run_sync(self._outcome, finished, reports if check.has_reports else None)
 
-    async def _run(self, log_name: str, command: values.Command, timeout: values.Duration) -> _Finished:
+    async def _run(
+        self, log_name: str, command: values.Command, timeout: values.Duration, cwd: Path
+    ) -> _Finished:
         status = None
         started_at = self.clock.awake()
         with self.open_log(log_name) as log, self.clock.limit(values.seconds(timeout)):
             try:
-                status = await self.children.run(
-                    Launch(values.argv(command), self.checkout, self.env), log.write
-                )
+                if not await anyio.Path(cwd).is_dir():
+                    raise Unstartable(f"There is no folder {cwd} to run it in.")
+                launch = Launch(values.argv(command), cwd, {**self.env, "PWD": str(cwd)})
+                status = await self.children.run(launch, log.write)
             except Unstartable as error:
                 log.line(str(error))
                 status = SHELL_CANNOT_START[-1]
@@ -99,53 +116,32 @@ class Bench:
 
     def _portable(self, text: str) -> str:
         """The agent works in another folder, where only relative paths make sense."""
-        return text.replace(f"{self.checkout}/", "")
+        return text.replace(f"file://{self.checkout}/", "").replace(f"{self.checkout}/", "")
 
-    def _judge(self, name: str, check: Check, finished: _Finished, report: Path | None) -> Evidence:
-        tests: list[TestResult] = []
-        reason = None if finished.status == 0 else finished.ending
-        if report:
-            try:
-                tests = read_report(report, self.checkout)
-            except BadReport as error:
-                reason = f"{finished.ending}, and its JUnit report {error}"
-        failed = [test for test in tests if test.status == "failed"]
-        known = [test.id for test in failed if is_listed(test.id, check.known_failures)]
-        new = [test for test in failed if not is_listed(test.id, check.known_failures)]
-        excerpt = None
-        if new:
-            reason = f"{len(new)} of {len(tests)} tests failed"
-            excerpt = excerpts.from_tests(
-                [test._replace(detail=redact(self._portable(test.detail))) for test in new]
-            )
-        elif known and finished.status == 1:
-            # Any other status means that the runner itself went wrong.
-            reason = None
-        elif reason:
-            excerpt = excerpts.from_output(finished.output)
-        counts = Counter(test.status for test in tests)
-        return Evidence(
-            check=name,
-            status="failed" if reason else "passed",
-            command=redact(values.as_text(check.run)),
-            exit_status=finished.status,
-            tests=Counts(passed=counts["passed"], failed=counts["failed"], skipped=counts["skipped"])
-            if tests
-            else None,
+    def _outcome(self, finished: _Finished, reports: Reports | None) -> Outcome:
+        outcome = Outcome(
+            status=finished.status,
+            ending=finished.ending,
             duration_s=finished.duration_s,
             log=str(finished.log),
-            reason=reason,
-            excerpt=excerpt,
-            known_failures=known[:_MAX_LISTED_TESTS],
+            output_excerpt=excerpts.from_output(finished.output),
+            could_start=not symptoms.could_not_start(finished.status, finished.output),
+            other_fault=symptoms.fault_besides_tests(finished.status, finished.output),
         )
+        try:
+            outcome.tests = [
+                test._replace(detail=redact(self._portable(test.detail))) if test.detail else test
+                for test in (reports.read() if reports else [])
+            ]
+        except BadReport as error:
+            outcome.report_problem = str(error)
+        return outcome
 
 
-def is_listed(test_id: str, listed: Sequence[str]) -> bool:
-    """An entry names a test, all its parameters, or a whole class or file."""
-    return any(test_id == entry or test_id.startswith((f"{entry}::", f"{entry}[")) for entry in listed)
-
-
-def _with_report(command: values.Command, report: Path) -> values.Command:
-    if isinstance(command, str):
-        return command.replace(JUNIT_MARK, str(report))
-    return [word.replace(JUNIT_MARK, str(report)) for word in command]
+def cannot_start(name: str, check: Check, outcome: Outcome) -> HarnessError:
+    last_words = excerpts.from_output(outcome.output_excerpt, _LAST_WORDS_CHARS)
+    return HarnessError(
+        ErrorCode.BLOCKED,
+        f"The check `{name}` (`{check.shell_line}`) cannot be started.\n{last_words}".strip(),
+        "Install what it needs, or correct `run` or `setup` in harness.toml.",
+    )

@@ -1,11 +1,10 @@
 """Makes a caller's environment fit for a run: its children must see the run's code, never the user's."""
 
-import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 _USERS_OWN = (
@@ -37,20 +36,16 @@ _REDIRECTING = frozenset(
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
 _PROBE_TIMEOUT_S = 10
 
-# Prints where this Python imports from. setuptools keeps some editable installs in a finder's MAPPING.
-_PROBE = """
-import importlib.util, json, os, sys
-mapped = [path for name, module in list(sys.modules.items()) if name.startswith("__editable__")
-          for path in getattr(module, "MAPPING", {}).values()]
-print(json.dumps([sys.path + [os.path.dirname(path) for path in mapped],
-                  bool(importlib.util.find_spec("pytest"))]))
-"""
-
-
-@dataclass(frozen=True)
-class PythonFacts:
-    import_paths: list[str] = field(default_factory=list)
-    has_pytest: bool = False
+_SHIM = str(Path(__file__).resolve().with_name("python_shim"))
+_PYTHON_SIGNS = (
+    "pyproject.toml",
+    "setup.py",
+    "*/pyproject.toml",
+    "*/*/pyproject.toml",
+    "*/setup.py",
+    "src/*.py",
+    "src/*/*.py",
+)
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
@@ -62,20 +57,30 @@ def for_run(env: Mapping[str, str], root: Path) -> dict[str, str]:
     kept = {name: value for name, value in without_redirection(env).items() if name not in _USERS_OWN}
     for name in _SEARCH_PATHS:
         if name in kept:
-            entries = [
-                entry for entry in kept.pop(name).split(os.pathsep) if _relative_to(root, entry) is None
-            ]
+            entries = [entry for entry in kept.pop(name).split(os.pathsep) if not _is_inside(root, entry)]
             if entries:
                 kept[name] = os.pathsep.join(entries)
     return kept
 
 
-def in_checkout(env: Mapping[str, str], checkout: Path, source_folders: Iterable[str]) -> dict[str, str]:
-    """PYTHONPATH comes before an editable install, so the checkout's code wins over the user's."""
+def in_checkout(env: Mapping[str, str], checkout: Path, other_checkouts: Sequence[str]) -> dict[str, str]:
+    """Any Python that is started will import from `checkout` what it has installed from the others."""
     result = {**env, "PWD": str(checkout)}
-    if folders := [str(checkout / folder) for folder in source_folders]:
-        result["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, env.get("PYTHONPATH")]))
+    if others := [other for other in other_checkouts if other != str(checkout)]:
+        result["PYTHONPATH"] = os.pathsep.join(filter(None, [_SHIM, env.get("PYTHONPATH")]))
+        result["HARNESS_CHECKOUTS"] = "\n".join([str(checkout), *others])
     return result
+
+
+def installable_checkouts(root: Path, project: Path) -> list[str]:
+    """The work trees of a Python project, any of which the user may have installed as editable."""
+    if not any(any(root.glob(pattern)) for pattern in _PYTHON_SIGNS):
+        return []
+    folders = [root, *([project.parent] if project.name == ".git" else [])]
+    for link in project.glob("worktrees/*/gitdir"):
+        with suppress(OSError):
+            folders.append((link.parent / os.fsdecode(link.read_bytes()).rstrip("\n")).parent)
+    return list(dict.fromkeys(os.path.realpath(folder) for folder in folders))
 
 
 def python_command(env: Mapping[str, str]) -> str:
@@ -87,50 +92,22 @@ def python_command(env: Mapping[str, str]) -> str:
     )
 
 
-def probe_python(python: str, env: Mapping[str, str]) -> PythonFacts:
+def has_pytest(python: str, env: Mapping[str, str]) -> bool:
     try:
         probe = subprocess.run(
-            [python, "-c", _PROBE],
+            [python, "-c", "import importlib.util as u; raise SystemExit(not u.find_spec('pytest'))"],
             env=env,
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_PROBE_TIMEOUT_S,
         )
-        return PythonFacts(*json.loads(probe.stdout))
-    except (OSError, ValueError, subprocess.TimeoutExpired):
-        return PythonFacts()
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return probe.returncode == 0
 
 
-def editable_folders(root: Path, env: Mapping[str, str], commands: Iterable[str]) -> list[str]:
-    """The folders of the user's checkout that are installed, as editable, in a Python that `commands` use."""
-    manifests = (
-        "pyproject.toml",
-        "setup.py",
-        "*/pyproject.toml",
-        "*/*/pyproject.toml",
-        "src/*.py",
-        "src/*/*.py",
-    )
-    if not any(any(root.glob(pattern)) for pattern in manifests):
-        return []
-    words = [word.strip("'\"") for command in commands for word in command.split()]
-    programs = [shutil.which(name, path=env.get("PATH")) for name in (python_command(env), "pytest")]
-    programs += [word for word in words if os.path.isabs(word) and os.path.isfile(word)]
-    pythons = {
-        shutil.which("python3", path=os.path.dirname(program)) for program in programs if program is not None
-    }
-    paths = [
-        path for python in sorted(filter(None, pythons)) for path in probe_python(python, env).import_paths
-    ]
-    inside = (_relative_to(root, path) for path in paths if "site-packages" not in path)
-    return list(dict.fromkeys(str(folder) for folder in inside if folder is not None))
-
-
-def _relative_to(root: Path, entry: str) -> Path | None:
-    if os.path.isabs(entry):
-        # A link inside the checkout to a folder elsewhere counts, and so does the reverse.
-        for path in (Path(os.path.normpath(entry)), Path(os.path.realpath(entry))):
-            if path.is_relative_to(root):
-                return path.relative_to(root)
-    return None
+def _is_inside(root: Path, entry: str) -> bool:
+    # A link inside the checkout to a folder elsewhere counts, and so does the reverse.
+    paths = (Path(os.path.normpath(entry)), Path(os.path.realpath(entry)))
+    return os.path.isabs(entry) and any(path.is_relative_to(root) for path in paths)

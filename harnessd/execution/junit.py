@@ -1,58 +1,117 @@
 """Reads a JUnit report into a result for each test."""
 
+import os
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-MAX_REPORT_BYTES = 128 * 1024 * 1024
+from harness_protocol.redaction import redact
 
-Status = Literal["passed", "failed", "skipped"]
+MAX_REPORT_BYTES = 128 * 1024 * 1024
+_MAX_ID_CHARS = 4000
+# node:test gives every test this class, and nests its suites instead.
+_NO_CLASS = "test"
+
+Status = Literal["passed", "failed", "errored", "skipped", "xfailed"]
 
 
 class TestResult(NamedTuple):
+    """`file` is from the checkout's root, where the report tells it.
+
+    A runner that cannot load a file, or skips all of it, gives one result that `is_whole_file`.
+    """
+
     id: str
     status: Status
+    file: str | None = None
+    is_whole_file: bool = False
     detail: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("failed", "errored")
+
+    @property
+    def has_run(self) -> bool:
+        return self.status not in ("skipped", "xfailed")
 
 
 class BadReport(Exception):
     """Its text completes the sentence "The JUnit report ..."."""
 
 
-def read_report(path: Path, checkout: Path) -> list[TestResult]:
-    if not path.is_file():
-        raise BadReport("was not written")
+def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
+    """A test's id is as its runner would take it in `cwd`, such as `tests/test_a.py::TestB::test_c`."""
     if path.stat().st_size > MAX_REPORT_BYTES:
         raise BadReport("is over 128 MiB")
-
-    @lru_cache(maxsize=4096)
-    def container(classname: str) -> str:
-        # pytest writes `tests.test_a.TestB` for what its users know as `tests/test_a.py::TestB`.
-        parts = classname.split(".")
-        for end in range(len(parts), 0, -1):
-            file = "/".join(parts[:end]) + ".py"
-            if all(parts[:end]) and len(file) < 255 and (checkout / file).is_file():
-                return "::".join([file, *parts[end:]])
-        return classname
-
-    results = []
+    # A runner names files from its own root, which is near its report or the check's folder.
+    roots = [folder for folder in (*path.parents, cwd, *cwd.parents) if folder.is_relative_to(checkout)]
+    namer = _Namer(checkout, cwd, roots)
+    results: list[TestResult] = []
+    suites: list[str] = []
     try:
-        for _, element in ElementTree.iterparse(path):
-            if element.tag == "testcase":
-                classname, name = element.get("classname", ""), element.get("name", "")
-                test_id = f"{container(classname)}::{name}" if classname else container(name)
-                results.append(_result(test_id, element))
+        for event, element in ElementTree.iterparse(path, ("start", "end")):
+            if element.tag == "testsuite":
+                suites = [*suites, element.get("name", "")] if event == "start" else suites[:-1]
+            elif element.tag == "testcase" and event == "end":
+                test_id, file, is_whole_file = namer.name(element, suites)
+                status, detail = _verdict(element)
+                results.append(
+                    TestResult(redact(test_id)[:_MAX_ID_CHARS], status, file, is_whole_file, detail)
+                )
                 element.clear()
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise BadReport("is empty" if not path.stat().st_size else f"is not valid XML ({error})") from error
-    if not results:
-        raise BadReport("holds no tests")
     return results
 
 
-def _result(test_id: str, case: ElementTree.Element) -> TestResult:
-    for problem in case:
-        if problem.tag in ("failure", "error"):
-            return TestResult(test_id, "failed", (problem.text or "").strip() or problem.get("message", ""))
-    return TestResult(test_id, "passed" if case.find("skipped") is None else "skipped")
+class _Namer:
+    def __init__(self, checkout: Path, cwd: Path, roots: Sequence[Path]) -> None:
+        self._checkout = checkout
+        self._cwd = cwd
+        self._roots = roots
+        self._locate = lru_cache(maxsize=4096)(self._find)
+
+    def name(self, case: ElementTree.Element, suites: list[str]) -> tuple[str, str | None, bool]:
+        classname, name = case.get("classname", ""), case.get("name", "")
+        is_whole_file = classname in ("", name) or (classname == _NO_CLASS and os.path.isabs(name))
+        if is_whole_file and (found := self._locate(name)):
+            return found[0], found[1], True
+        name = name.replace(f"{self._checkout}/", "")
+        if found := self._locate(classname):
+            return f"{found[0]}::{name}", found[1], False
+        groups = suites if classname == _NO_CLASS else [classname]
+        found = self._locate(case.get("file", ""))
+        return "::".join(filter(None, [found and found[0], *groups, name])), found and found[1], False
+
+    def _find(self, written: str) -> tuple[str, str] | None:
+        """The start of an id, and the file, for a path or for pytest's `tests.test_a.TestB`."""
+        parts = written.split(".")
+        readings: list[tuple[str, list[str]]] = [(written, [])] + [
+            ("/".join(parts[:end]) + ".py", parts[end:])
+            for end in range(len(parts), 0, -1)
+            if all(parts[:end])
+        ]
+        for path, classes in readings:
+            for file in (Path(os.path.normpath(root / path)) for root in self._roots):
+                if file.is_relative_to(self._checkout) and os.path.isfile(file):
+                    start = "::".join([os.path.relpath(file, self._cwd), *classes])
+                    return start, str(file.relative_to(self._checkout))
+        return None
+
+
+def _verdict(case: ElementTree.Element) -> tuple[Status, str]:
+    def detail(problem: ElementTree.Element) -> str:
+        return (problem.text or "").strip() or problem.get("message", "")
+
+    error, failure, skip = case.find("error"), case.find("failure"), case.find("skipped")
+    # node:test reports a failing `todo` as both skipped and failed.
+    if failure is not None and (skip is None or skip.get("type") != "todo"):
+        return "failed", detail(failure)
+    if error is not None:
+        return "errored", detail(error)
+    if skip is not None:
+        return "xfailed" if skip.get("type") in ("pytest.xfail", "todo") else "skipped", ""
+    return "passed", ""

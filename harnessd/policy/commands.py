@@ -3,6 +3,7 @@
 Anything that this does not fully understand is not a check.
 """
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ _RUNNERS = (
     *((tool, "test") for tool in ("go", "cargo", "npm", "pnpm", "yarn", "bun", "run")),
     ("node", "--test"),
     ("ruff", "check"),
+    ("gotestsum",),
 )
 _SWITCHES = re.compile(
     r"--|-[xqsvl]+|-r[a-zA-Z]{1,5}|--(?:lf|ff|last-failed|exitfirst|verbose|quiet|no-header|no-cov|collect-only"
@@ -43,12 +45,18 @@ _WRAPPED = re.compile(
     re.DOTALL,
 )
 _REPORT_OPTION = re.compile(rf"""(?: +--?[\w.-]+(?= +["']?{JUNIT_MARK}))? +\S*{JUNIT_MARK}\S*""")
+_REPORT_SETTING = re.compile(
+    rf"""\b[A-Z_]+=(?:'[^']*{JUNIT_MARK}[^']*'|\S*{JUNIT_MARK}\S*) +|\bJEST_JUNIT_\w+=\S+ +"""
+    r"| +--reporters?[= ](?:default|junit|jest-junit|xunit)\b| +--reporter-option(?= output=)"
+)
 _MAX_COMMAND_CHARS = 8192
 
 
 def plain_form(check_command: str) -> str:
     """A check as an agent should run it: without the report that only the daemon reads."""
-    return _REPORT_OPTION.sub("", check_command).strip()
+    if JUNIT_MARK not in check_command:
+        return check_command.strip()
+    return _REPORT_OPTION.sub("", _REPORT_SETTING.sub("", check_command)).strip().removesuffix(" --")
 
 
 def is_check(command: str, check_commands: Sequence[str], inside: Inside) -> bool:
@@ -56,14 +64,28 @@ def is_check(command: str, check_commands: Sequence[str], inside: Inside) -> boo
     command = command.strip()
     if command in checks:
         return True
-    wrapped = _WRAPPED.fullmatch(command) if len(command) <= _MAX_COMMAND_CHARS else None
-    if not wrapped or (wrapped["folder"] and inside(shlex.split(wrapped["folder"])[0]) != Path()):
+    if len(command) > _MAX_COMMAND_CHARS:
         return False
-    if wrapped["command"] in checks:
+    folder, command = _unwrapped(command)
+    checks = [
+        check for there, check in map(_unwrapped, checks) if inside(there) == inside(folder) is not None
+    ]
+    if command in checks:
         return True
-    words = _words(wrapped["command"])
+    words = _words(command)
     parts = [_words(part.strip()) for check in checks for part in _independent_parts(check)]
-    return bool(words) and any(part and _narrows(words, part, inside) for part in parts)
+
+    def inside_from_there(path: str) -> Path | None:
+        return inside(os.path.join(folder, path))
+
+    return bool(words) and any(part and _narrows(words, part, inside_from_there) for part in parts)
+
+
+def _unwrapped(command: str) -> tuple[str, str]:
+    """The folder that a command changes to, and the rest of it less what only trims its output."""
+    wrapped = _WRAPPED.fullmatch(command)
+    assert wrapped, "the pattern matches any text"
+    return shlex.split(wrapped["folder"] or ".")[0], wrapped["command"]
 
 
 def _words(command: str) -> list[str]:
@@ -116,5 +138,8 @@ def _is_target(word: str, inside: Inside) -> bool:
     path = word.partition("::")[0]
     # `@file` makes several runners read more arguments from that file.
     return (
-        not word.startswith(("-", "@")) and "=" not in path and "[" not in path and inside(path) is not None
+        not word.startswith(("-", "@", "~"))
+        and "=" not in path
+        and "[" not in path
+        and inside(path) is not None
     )

@@ -2,26 +2,37 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 
 from harness_protocol.errors import HarnessError
-from harnessd.config.values import as_text
 from harnessd.execution import environment
 from harnessd.runs import records, states
-from harnessd.runs.contract import Contract
 from harnessd.runs.folders import Caller
+from harnessd.runs.git import Checkout
+from harnessd.runs.records import RunRecord
 from harnessd.runs.services import Services
 
 NEEDED_IN = states.WORKING | states.INTERRUPTED
 
 
-def caller_for(root: Path, contract: Contract, env: Mapping[str, str], task: str | None = None) -> Caller:
-    """Blocks, while it asks the caller's Python what it has installed."""
-    env = environment.for_run(env, root)
-    commands = [as_text(check.run) for check in contract.config.checks.values()]
-    return Caller(env=env, source_folders=environment.editable_folders(root, env, commands), task=task)
+def caller_for(checkout: Checkout, env: Mapping[str, str]) -> Caller:
+    """Blocks, while it looks at the project's files."""
+    return Caller(
+        env=environment.for_run(env, checkout.root), checkouts=environment.installable_checkouts(*checkout)
+    )
+
+
+async def successor(services: Services, run: RunRecord, env: Mapping[str, str]) -> Caller:
+    """A new environment for a run, with whatever text the earlier caller left."""
+
+    def replace_environment() -> Caller:
+        caller = caller_for(run.checkout, env)
+        if earlier := services.folders.caller(run.id):
+            caller.task, caller.instructions = earlier.task, earlier.instructions
+        return caller
+
+    return await services.interactive.run(replace_environment)
 
 
 @asynccontextmanager

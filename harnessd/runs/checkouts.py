@@ -17,7 +17,7 @@ _ADMINISTRATION = [threading.Lock() for _ in range(16)]
 
 def add(project: Git, folder: Path, root: Path, *how: str) -> None:
     """`how` holds the options and the commit for `git worktree add`. `root` is the user's checkout."""
-    _delete(folder)
+    delete(folder)
     with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
         # Twice forced, for the entry that a crash may have left at this path.
         options = ("--quiet", "--force", "--force")
@@ -33,7 +33,7 @@ def remove(project: Git, folder: Path) -> None:
             project.attempt("worktree", "remove", "--force", "--force", str(folder))
         if not folder.exists():
             return
-        _delete(folder)
+        delete(folder)
 
 
 def submodules(git: Git, commit: str = "HEAD") -> dict[str, str]:
@@ -100,7 +100,7 @@ def size_bytes(folder: Path) -> int:
     return total
 
 
-def _delete(folder: Path) -> None:
+def delete(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         # Some tools, such as Go, make their folders read-only.

@@ -4,7 +4,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.upkeep import Collected, KeptWorktree
-from harnessd.runs import checkouts, records, states
+from harnessd.runs import baseline, caches, checkouts, records, states
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
@@ -20,9 +20,7 @@ async def save_halted_work(services: Services, job: Lease) -> None:
         return
     async with services.locks.hold(run_id):
         run = await services.store.read(lambda db: records.get(db, run_id))
-        worktree = services.worktree(run)
-        await save_work(services, run, worktree, "Unfinished work")
-        await to_thread.run_sync(worktree.remove_checkouts)
+        await save_work(services, run, services.worktree(run), "Unfinished work")
 
 
 async def remove_merged_worktree(services: Services, job: Lease) -> Completion | None:
@@ -47,10 +45,15 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
                 continue
         report.worktrees.append(run_id)
         report.worktree_bytes += size_bytes
+    for cache in caches.unused(services.folders.state / "caches"):
+        report.worktree_bytes += await to_thread.run_sync(checkouts.size_bytes, cache)
+        if not dry_run:
+            await to_thread.run_sync(checkouts.delete, cache)
     if dry_run:
         report.database_bytes = await services.store.free_bytes()
     else:
         await services.store.write(idempotency.forget_expired)
+        await services.store.write(baseline.forget_expired)
         report.database_bytes = await services.store.shrink()
     return report
 

@@ -7,9 +7,9 @@ from msgspec import Struct, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harness_protocol.runs import Mode
+from harness_protocol.runs import Instruction, Mode
 from harnessd.config import toml_file
-from harnessd.config.detection import Detected, Python, detect
+from harnessd.config.detection import Detected, Machine, detect
 from harnessd.config.project import (
     BUILT_IN_AGENTS,
     FILE_NAME,
@@ -30,10 +30,14 @@ class Choices(Struct, kw_only=True):
     workflow: str | None = None
     mode: Mode | None = None
     checks: list[str] = []
+    must_pass: list[str] = []
 
 
 class Contract(Struct, kw_only=True):
-    """The task is redacted, as recorded text is. Commands are kept exactly, since they are to be run."""
+    """The task is redacted, as recorded text is. Commands are kept exactly, since they are to be run.
+
+    `instructed_after` is the id of the last phase that began before the latest instruction, or else 0.
+    """
 
     task: str
     revision: int = 1
@@ -41,6 +45,8 @@ class Contract(Struct, kw_only=True):
     checks_from: str
     workflow: Workflow
     choices: Choices
+    instructions: list[Instruction] = []
+    instructed_after: int = 0
 
     @property
     def agent(self) -> AgentDefinition:
@@ -60,6 +66,12 @@ def freeze(task: str, root: Path, choices: Choices, env: Mapping[str, str]) -> C
         workflow=choices.workflow or config.workflow,
         mode=choices.mode or config.mode,
     )
+    if choices.must_pass and not any(check.has_reports for check in config.checks.values()):
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            "--must-pass needs a result for each test, and no check writes a JUnit report.",
+            'Have one write it to {junit}, as in --check "pytest --junitxml={junit}".',
+        )
     workflow = load_workflow(config.workflow, root, "--workflow" if choices.workflow else config_path)
     return Contract(
         task=redact(task), config=config, checks_from=checks_from, workflow=workflow, choices=choices
@@ -75,18 +87,18 @@ def read_checks(root: Path, commands: Sequence[str], env: Mapping[str, str]) -> 
     if config.checks:
         return config, FILE_NAME
     found = discover_checks(root, commands, env)
-    config = structs.replace(config, checks=found.checks, setup=config.setup or found.setup)
+    config = structs.replace(
+        config, checks=found.checks, setup=config.setup or found.setup, caches=config.caches or found.caches
+    )
     return config, "--check" if commands else "detected"
 
 
 def discover_checks(root: Path, commands: Sequence[str], env: Mapping[str, str]) -> Detected:
     """The given commands, or else what the project's files suggest."""
 
-    def find_python() -> Python:
-        command = environment.python_command(env)
-        return Python(command, environment.probe_python(command, env).has_pytest)
-
-    detected = detect(root, find_python)
+    python = environment.python_command(env)
+    machine = Machine(python, lambda: environment.has_pytest(python, env), env.get("PATH", ""))
+    detected = detect(root, machine)
     if commands:
         # A detected setup is wanted only by commands that use the tool which it sets up.
         tools = {str(check.run).split()[0] for check in detected.checks.values()}

@@ -2,11 +2,16 @@
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 
+import anyio
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.runs import planner, records, states, transitions
+from harnessd.clock import Stopwatch
+from harnessd.runs import approvals, baseline, planner, records, states, tenancies, transitions
+from harnessd.runs.baseline import Baseline
+from harnessd.runs.git import Saved
 from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.planner import Proved, Start, Stop
@@ -21,8 +26,12 @@ class Superseded(Exception):
     """A person paused or cancelled the run before this write, which is therefore not made."""
 
 
+class _Revised(Exception):
+    """A person revised the contract after this step was planned, so it must be planned again."""
+
+
 class Driver:
-    """The caller holds the run's lock and a slot."""
+    """The caller holds the run's lock."""
 
     def __init__(
         self, services: Services, kinds: Mapping[str, PhaseKind], metrics: RunMetrics, run_id: str
@@ -31,23 +40,63 @@ class Driver:
         self._kinds = kinds
         self._metrics = metrics
         self._run_id = run_id
+        self._env: Mapping[str, str] = {}
 
-    async def drive(self) -> None:
-        while (dossier := await self._load()).run.state in states.WORKING:
-            run = dossier.run
-            recheck = run.recheck is not None
-            match planner.next_step(
-                dossier.contract.workflow, dossier.budgets, dossier.history, run.contract_hash, recheck
-            ):
-                case Start() as step:
-                    await self._perform(dossier, step)
-                case Proved():
-                    turn = dossier.last_finished("agent")
-                    await self.move(Trigger.PROVE, turn.problem if turn else None)
-                case Stop("crashes"):
-                    await self._block_for_crashes(dossier)
-                case Stop() as stop:
-                    await self._fail(dossier, stop)
+    async def drive(self, slot: int) -> None:
+        dossier = await self._load()
+        base = Baseline(Saved(dossier.run.base, dossier.run.base_tree), dossier.contract.choices.must_pass)
+        try:
+            async with anyio.create_task_group() as self._background:
+                while dossier.run.state in states.WORKING:
+                    with contextlib.suppress(_Revised):
+                        await self._take_step(dossier, slot, base)
+                    dossier = await self._load()
+                self._background.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            await self._vacate_worktree()
+
+    async def _take_step(self, dossier: Dossier, slot: int, base: Baseline) -> None:
+        run = dossier.run
+        step = planner.next_step(
+            dossier.contract.workflow,
+            dossier.budgets,
+            dossier.history,
+            run.contract_hash,
+            run.recheck is not None,
+        )
+        if not isinstance(step, Start):
+            await self._vacate_worktree()
+        match step:
+            case Start():
+                await self._perform(dossier, step, slot, base)
+            case Proved():
+                await self._conclude(dossier)
+            case Stop("crashes"):
+                await self._block_for_crashes(dossier)
+            case Stop():
+                await self._fail(dossier, step)
+
+    async def _vacate_worktree(self) -> None:
+        """A run that is not working holds nothing that its setup started."""
+        folder = self._services.folders.worktree(self._run_id)
+        await tenancies.tear_down(self._services, folder, self._env)
+        await tenancies.end(self._services, folder, self._env)
+
+    async def _check_base(self, job: Assignment) -> None:
+        """Beside an agent's turn. Whatever goes wrong here will again, when the checks ask for the base."""
+        site = replace(job, stopwatch=Stopwatch(self._services.clock)).site
+        with contextlib.suppress(HarnessError, OSError):
+            await job.baseline.obtain(site, baseline.unconditional(site.config))
+            await baseline.announce(job.baseline, site, job.dossier.contract.choices.must_pass)
+
+    async def _conclude(self, dossier: Dossier) -> None:
+        def conclude_run(db: Transaction) -> None:
+            self._require_current(db, dossier)
+            approvals.conclude(db, dossier)
+
+        await self._services.store.write(conclude_run)
 
     async def move(self, trigger: Trigger, reason: str | None, fix: str = "") -> None:
         def leave_working(db: Transaction) -> None:
@@ -59,17 +108,18 @@ class Driver:
     async def _load(self) -> Dossier:
         return await self._services.store.read(lambda db: records.load(db, self._run_id))
 
-    async def _perform(self, dossier: Dossier, step: Start) -> None:
+    async def _perform(self, dossier: Dossier, step: Start, slot: int, base: Baseline) -> None:
         services, run = self._services, dossier.run
-        kind_name = dossier.contract.workflow.phases[step.phase].kind
+        kind_name = dossier.contract.workflow.phase(step.phase).kind
         kind = self._kinds[kind_name]
         if (caller := services.folders.caller(run.id)) is None:
             raise HarnessError(
                 ErrorCode.BLOCKED, "The environment that this run was started with is gone.", ""
             )
+        self._env = caller.env
 
         def begin_phase(db: Transaction) -> int:
-            if kind.trigger in states.TABLE[self._require_working(db).state]:
+            if kind.trigger in states.TABLE[self._require_current(db, dossier).state]:
                 transitions.move(db, run.id, kind.trigger)
             summary = _announcement(dossier, step, kind_name)
             records.record_event(db, run.id, "phase.started", summary, phase=step.phase, attempt=step.attempt)
@@ -86,12 +136,17 @@ class Driver:
             )
 
         phase_id = await services.store.write(begin_phase)
-        started_at = services.clock.awake()
+        job = Assignment(services, dossier, caller, step, slot, Stopwatch(services.clock), base)
+        if kind.trigger == Trigger.IMPLEMENT and not dossier.last_finished("checks"):
+            # What the cache knows can go into the prompt.
+            await base.recall(job.site, baseline.unconditional(dossier.contract.config))
+            await baseline.announce(base, job.site, dossier.contract.choices.must_pass)
+            self._background.start_soon(self._check_base, job)
         time_left_s = None if step.is_recheck else dossier.budgets.time_left_s(dossier.history)
         result = None
-        with services.clock.limit(time_left_s):
-            result = await kind.perform(Assignment(services, dossier, caller, step))
-        duration_s = services.clock.awake() - started_at
+        with job.stopwatch.clock.limit(time_left_s):
+            result = await kind.perform(job)
+        duration_s = job.stopwatch.elapsed_s()
         self._metrics.phase_ended(kind_name, duration_s, result)
 
         def finish_phase(db: Transaction) -> None:
@@ -101,7 +156,7 @@ class Driver:
 
         await services.store.write(finish_phase)
         if result and result.out_of_budget:
-            await self._fail(await self._load(), Stop("cost"))
+            await self._fail(replace(await self._load(), run=run), Stop("cost"))
 
     async def _fail(self, dossier: Dossier, stop: Stop) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
@@ -109,7 +164,12 @@ class Driver:
             await save_work(
                 self._services, dossier.run, self._services.worktree(dossier.run), "Unfinished work"
             )
-        await self.move(Trigger.FAIL, _explanation(dossier, stop))
+
+        def fail_run(db: Transaction) -> None:
+            self._require_current(db, dossier)
+            transitions.move(db, self._run_id, Trigger.FAIL, _explanation(dossier, stop))
+
+        await self._services.store.write(fail_run)
 
     async def _block_for_crashes(self, dossier: Dossier) -> None:
         def block_for_crashes(db: Transaction) -> None:
@@ -126,6 +186,11 @@ class Driver:
     def _require_working(self, db: Transaction) -> records.RunRecord:
         if (run := records.get(db, self._run_id)).state not in states.WORKING:
             raise Superseded
+        return run
+
+    def _require_current(self, db: Transaction, dossier: Dossier) -> records.RunRecord:
+        if (run := self._require_working(db)).contract_hash != dossier.run.contract_hash:
+            raise _Revised
         return run
 
 
@@ -153,7 +218,7 @@ def _record_result(
         duration_s=duration_s,
         tree=result.tree,
         problem=result.problem,
-        session=result.session,
+        **({"session": result.session} if result.session else {}),
         **usage,
     )
     summary = f"Phase {step.phase} ended after {duration_s:.1f} s. {result.problem or ''}".strip()
@@ -171,7 +236,8 @@ def _record_result(
 def _announcement(dossier: Dossier, step: Start, kind_name: str) -> str:
     config = dossier.contract.config
     if kind_name == "agent":
-        return f"Attempt {step.attempt} of {config.max_attempts}: {step.phase}, by the agent {config.agent}"
+        last = max(dossier.max_attempts, step.attempt)
+        return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {config.agent}"
     return f"Checking a clean checkout: {', '.join(config.checks)}"
 
 

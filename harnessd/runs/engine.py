@@ -13,7 +13,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from harness_protocol.errors import HarnessError
-from harnessd.runs import callers, records, states
+from harnessd.runs import callers, records, states, tenancies
 from harnessd.runs.driver import Driver, Superseded
 from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.phases import PhaseKind
@@ -56,6 +56,7 @@ class Engine:
         )
         try:
             async with anyio.create_task_group() as self._tasks:
+                self._tasks.start_soon(tenancies.settle_leftovers, self._services)
                 for run_id in reversed(await store.read(lambda db: records.ids(db, states.WORKING))):
                     self._start(run_id)
                 task_status.started()
@@ -87,24 +88,25 @@ class Engine:
         driver = Driver(self._services, self._kinds, self._metrics, run_id)
         with scope, suppress(Superseded):
             try:
-                async with self._services.locks.hold(run_id), self._slot(run_id):
-                    await driver.drive()
+                async with self._services.locks.hold(run_id), self._slot(run_id) as slot:
+                    await driver.drive(slot)
             except Superseded:
                 raise
             except Exception as error:
                 await self._block(driver, run_id, error)
 
     @asynccontextmanager
-    async def _slot(self, run_id: str) -> AsyncIterator[None]:
+    async def _slot(self, run_id: str) -> AsyncIterator[int]:
         services = self._services
         if services.slots.is_full and self._tasks:
             services.queued.add(run_id)
             # Not awaited here, or the run would lose its place in the queue.
             self._tasks.start_soon(self._say_queued, run_id)
         try:
-            async with services.slots.worker(admitted=True):
+            async with services.slots.worker(admitted=True) as slot:
                 services.queued.discard(run_id)
-                yield
+                await services.swept.wait()
+                yield slot
         finally:
             services.queued.discard(run_id)
 

@@ -7,8 +7,7 @@ import msgspec
 from msgspec import structs
 
 from harness_protocol.projects import Evidence
-from harness_protocol.redaction import redact
-from harnessd.config.values import as_text
+from harnessd.execution.verdicts import without_running
 from harnessd.runs import records
 from harnessd.runs.records import Dossier
 from harnessd.store.transaction import Snapshot, Transaction, as_json
@@ -38,10 +37,17 @@ def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -
 
 def summary(evidence: Evidence) -> str:
     facts = [evidence.reason or (f"{evidence.tests.passed} passed" if evidence.tests else "")]
+    if evidence.flaky:
+        facts.append("FLAKY: only on a retry")
     if evidence.known_failures:
         facts.append(f"known failures tolerated: {len(evidence.known_failures)}")
-    facts.append(f"{evidence.duration_s:.1f} s")
-    return f"Check {evidence.check} {evidence.status} ({', '.join(filter(None, facts))})"
+    if evidence.duration_s is not None:
+        facts.append(f"{evidence.duration_s:.1f} s")
+    return f"Check {evidence.check} {evidence.status.replace('_', ' ')} ({', '.join(filter(None, facts))})"
+
+
+def complaint(failure: Evidence) -> str:
+    return f"The check `{failure.check}` failed: {failure.reason}."
 
 
 def of_run(db: Snapshot, run_id: str) -> list[Recorded]:
@@ -66,12 +72,12 @@ def standing(dossier: Dossier, recorded: Sequence[Recorded], tree: str | None) -
             results.append(fresh)
         elif earlier:
             changed = "work" if earlier.tree != tree else "contract"
-            reason = f"{earlier.status}, but the {changed} has changed since"
+            reason = f"{earlier.status.replace('_', ' ')}, but the {changed} has changed since"
             results.append(structs.replace(earlier, status="stale", reason=reason, excerpt=None))
         else:
-            results.append(Evidence(check=name, status="unverified", command=redact(as_text(check.run))))
+            results.append(without_running(name, check, "unverified"))
     return results
 
 
 def proves(results: Sequence[Evidence]) -> bool:
-    return bool(results) and all(result.status == "passed" for result in results)
+    return {result.status for result in results} - {"not_applicable"} == {"passed"}

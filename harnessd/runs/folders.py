@@ -5,11 +5,12 @@ import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from harness_protocol.events import digest
 from harness_protocol.paths import make_private_folder, open_private
 
 S = TypeVar("S")
@@ -28,28 +29,37 @@ _GIT_VARIABLES = (
 class Caller(Struct, kw_only=True):
     """What a run borrows from the person who started it, and what must never enter the database.
 
-    `task` is as they typed it. `source_folders` are those that their Python has installed as editable.
+    `task` is as they typed it. `instructions` gives the same for each redacted instruction.
+    `checkouts` are those that their Python may have installed as editable. With `detach`, they are not watching.
     """
 
     env: dict[str, str]
-    source_folders: list[str] = []
+    checkouts: list[str] = []
     task: str | None = None
+    instructions: dict[str, str] = {}
+    detach: bool = False
 
 
 class Folders:
     def __init__(self, state: Path) -> None:
         self.state = state.resolve()
-        for name in ("runs", "worktrees", "checkouts", "callers"):
+        for name in ("runs", "worktrees", "checkouts", "callers", "tenancies", "caches"):
             make_private_folder(self.state / name)
 
     def worktree(self, run_id: str) -> Path:
         return self.state / "worktrees" / run_id
 
-    def checkout(self, run_id: str, purpose: str) -> Path:
-        return self.state / "checkouts" / f"{run_id}-{purpose}"
+    def checkout(self, project: Path, lane: int) -> Path:
+        """The same for every run, since build caches hold absolute paths."""
+        return self.state / "checkouts" / f"{_short_name(project)}-{lane}"
 
-    def checkouts(self, run_id: str) -> list[Path]:
-        return list((self.state / "checkouts").glob(f"{run_id}-*"))
+    def cache(self, project: Path, user: int | Literal["worktree"]) -> Path:
+        """A lane of the checks never shares a cache with an agent."""
+        return self.state / "caches" / f"{_short_name(project)}-{user}"
+
+    def project_logs(self, root: Path) -> Path:
+        """For checks that belong to no run. Only the latest are kept."""
+        return self.state / "verify" / _short_name(root)
 
     def logs(self, run_id: str) -> Path:
         return self.file(run_id, "logs")
@@ -78,6 +88,10 @@ class Folders:
 
     def _caller_file(self, run_id: str) -> Path:
         return self.state / "callers" / f"{run_id}.json"
+
+
+def _short_name(path: Path) -> str:
+    return digest(str(path))[:12]
 
 
 def _git_part(env: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self
 
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -32,6 +32,28 @@ class Checkout(NamedTuple):
     project: Path
 
 
+class Saved(NamedTuple):
+    commit: str
+    tree: str
+
+
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+    @property
+    def is_gitlink(self) -> bool:
+        return self.mode == "160000"
+
+
+class Change(NamedTuple):
+    """`old` is None for a file that was added, and `new` for one that was deleted."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+
 @dataclass(frozen=True)
 class Git:
     """git in one folder, with one environment."""
@@ -42,6 +64,12 @@ class Git:
 
     def __call__(self, *args: str, stdin: bytes = b"") -> str:
         result = self.attempt(*args, stdin=stdin)
+        if result.status and not self.cwd.exists():
+            raise HarnessError(
+                ErrorCode.GIT_FAILED,
+                f"{self.cwd} no longer exists.",
+                "If you have moved or renamed the repository, move it back until its runs are merged.",
+            )
         if result.status:
             raise HarnessError(
                 ErrorCode.GIT_FAILED,
@@ -85,8 +113,17 @@ class Git:
     def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
         return self.entries("diff-tree", "-r", "-z", "--name-only", "--no-renames", *options, old, new)
 
-    def uncommitted_paths(self) -> list[str]:
-        status = self.entries("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    def changes(self, old: str, new: str) -> list[Change]:
+        fields = self.entries("diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev", old, new)
+        changes = []
+        for facts, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, status = facts[1:].split()
+            before, after = Entry(old_mode, old_id), Entry(new_mode, new_id)
+            changes.append(Change(path, None if status == "A" else before, None if status == "D" else after))
+        return changes
+
+    def uncommitted_paths(self, untracked: Literal["all", "normal", "no"] = "all") -> list[str]:
+        status = self.entries("status", "--porcelain", "-z", "--no-renames", f"--untracked-files={untracked}")
         return [entry[3:] for entry in status]
 
     def locate(self) -> Checkout:

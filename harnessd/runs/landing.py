@@ -7,9 +7,12 @@ from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
-from harnessd.runs.git import Git, listed
+from harness_protocol.runs import Approval
+from harnessd.runs import overlap
+from harnessd.runs.contract import Contract
+from harnessd.runs.git import Git, GitResult, Saved, listed
 from harnessd.runs.records import RunRecord
-from harnessd.runs.worktree import Saved, commit_as_daemon
+from harnessd.runs.snapshots import altered, commit_as_daemon
 
 _SUBJECT_CHARS = 72
 
@@ -52,18 +55,17 @@ def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
 
 def merged(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
     """The run's change on top of the target, as a commit that the checks can be run on."""
-    if project.is_ancestor(run.base, target.commit):
-        if project.is_ancestor(target.commit, work.commit):
-            return work
-        ours = target.commit
-    else:
-        # The base was amended or dropped. Only the run's own change may land, not the base's commits.
+    origin = run.base_parent or run.base
+    holds_origin = project.is_ancestor(origin, target.commit)
+    if holds_origin and project.is_ancestor(target.commit, work.commit):
+        return work
+    ours = target.commit
+    if run.base_parent or not holds_origin:
+        # Only the run's own change may land, and not the commits of a base that was amended or dropped.
         ours = commit_as_daemon(
-            project, project.tree_of(target.commit), [run.base], "The target, on the base"
+            project, _with_included(project, run, target), [run.base], "The target, on the base"
         )
-    result = project.attempt(
-        "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, work.commit
-    )
+    result = _merge_tree(project, ours, work.commit)
     if result.status not in (0, 1) or not result.output:
         raise HarnessError(
             ErrorCode.GIT_FAILED,
@@ -81,31 +83,61 @@ def merged(project: Git, run: RunRecord, work: Saved, target: Target, worktree: 
     return Saved(commit_as_daemon(project, tree, [target.commit, work.commit], f"Merge run {run.id}"), tree)
 
 
-def require_no_overlap(project: Git, run: RunRecord, target: Target, tree: str) -> None:
-    if target.checkout is None:
-        return
-    uncommitted = set(project.at(target.checkout).uncommitted_paths())
-    if overlap := sorted(uncommitted.intersection(project.changed_paths(target.commit, tree))):
-        raise HarnessError(
-            ErrorCode.CONFLICT,
-            f"The merge would overwrite your uncommitted changes to: {listed(overlap)}. Nothing was merged.",
-            f"Commit them or set them aside, then run `hctl merge {run.id}` again.",
-        )
+def _merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
+    return project.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
 
 
-def commit_message(run: RunRecord, task: str, results: Sequence[Evidence], tree: str) -> str:
-    task = task.strip()
+def _with_included(project: Git, run: RunRecord, target: Target) -> str:
+    """The target's tree, with the uncommitted changes that the run included. Where both differ, the target's wins."""
+    tree = project.tree_of(target.commit)
+    if run.base_parent is None:
+        return tree
+    result = _merge_tree(project, commit_as_daemon(project, tree, [run.base_parent], "The target"), run.base)
+    combined, *conflicts = result.text.split("\0")[:-1] or [tree]
+    theirs = {
+        change.path: change.new for change in project.changes(combined, tree) if change.path in conflicts
+    }
+    return (
+        altered(project, commit_as_daemon(project, combined, [], "Both"), theirs).tree if theirs else combined
+    )
+
+
+def uncommitted_overlap(project: Git, run: RunRecord, target: Target, tree: str) -> overlap.Overlap:
+    """Raises CONFLICT if landing this tree would overwrite any of the user's work."""
+    return (
+        overlap.find(project.at(target.checkout), run, target.commit, tree)
+        if target.checkout
+        else overlap.Overlap()
+    )
+
+
+def commit_message(
+    run: RunRecord, contract: Contract, results: Sequence[Evidence], approved: Sequence[Approval], tree: str
+) -> str:
+    task = contract.task.strip()
     first_line, _, rest = task.partition("\n")
     subject = " ".join(first_line.split()).removesuffix(".")
     if len(subject) > _SUBJECT_CHARS:
         subject = textwrap.wrap(subject[: 2 * _SUBJECT_CHARS], _SUBJECT_CHARS - 3)[0] + "..."
         rest = task
-    checks = [
-        f"- {result.check}: {result.status}" + (f", {result.tests.passed} passed" if result.tests else "")
-        for result in results
-    ]
-    proof = "\n".join([f"Checked on tree {tree[:12]}:", *checks])
-    return "\n\n".join(filter(None, [subject, rest.strip(), proof, f"Harness-Run: {run.id}"])) + "\n"
+    story = [rest.strip(), *(f"Then: {instruction.text.strip()}" for instruction in contract.instructions)]
+    story += (
+        ["This includes the changes that were uncommitted when the run started."] if run.base_parent else []
+    )
+    proof = [f"Checked on tree {tree[:12]}:", *map(_proof_line, results)]
+    for approval in approved:
+        proof += [
+            f"Approved by {approval.decided_by}:",
+            *(f"- {finding.summary}" for finding in approval.findings),
+        ]
+    return "\n\n".join(filter(None, [subject, *story, "\n".join(proof), f"Harness-Run: {run.id}"])) + "\n"
+
+
+def _proof_line(result: Evidence) -> str:
+    facts = [result.status.replace("_", " ") + " on a retry" * result.flaky]
+    facts += [f"{result.tests.passed} passed"] if result.tests else []
+    facts += [f"known failures: {len(result.known_failures)}"] if result.known_failures else []
+    return f"- {result.check}: {', '.join(facts)}"
 
 
 def commit_as_user(
@@ -141,7 +173,9 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
             "--no-overwrite-ignore",
             "--no-verify-signatures",
         )
-        result = project.at(target.checkout).attempt("merge", *options, commit)
+        git = project.at(target.checkout)
+        included = uncommitted_overlap(project, run, target, commit) if run.base_parent else overlap.Overlap()
+        result = included.absorbed_by(git, commit, lambda: git.attempt("merge", *options, commit))
     else:
         options = (
             "--quiet",

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
-from harness_protocol.runs import RunState
-from harnessd.runs import callers, evidence, landing, records, steering, transitions
+from harness_protocol.runs import Approval, RunState
+from harnessd.clock import Stopwatch
+from harnessd.runs import approvals, callers, evidence, landing, records, steering, transitions
+from harnessd.runs.baseline import Baseline
+from harnessd.runs.git import Saved
 from harnessd.runs.landing import Target
 from harnessd.runs.phases import Assignment
 from harnessd.runs.planner import Start
@@ -19,7 +21,6 @@ from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.runs.verification import run_checks
-from harnessd.runs.worktree import Saved
 from harnessd.store.transaction import Commit, Transaction, Verbatim
 
 _MAX_TARGET_MOVES = 3
@@ -111,7 +112,7 @@ class _Merge:
             merged = await to_thread.run_sync(
                 landing.merged, self._project, run, work, target, self._worktree.path
             )
-            await to_thread.run_sync(landing.require_no_overlap, self._project, run, target, merged.tree)
+            await to_thread.run_sync(landing.uncommitted_overlap, self._project, run, target, merged.tree)
             results = await self._prove(merged, target)
             checked, target = target, await self._find_target()
             if target == checked:
@@ -132,7 +133,7 @@ class _Merge:
     async def _proved_work(self) -> Saved:
         run = self._run
         tree = await to_thread.run_sync(self._worktree.present_tree)
-        if tree != run.base_tree and evidence.proves(await self._standing(tree)):
+        if tree == self._dossier.passed_tree:
             work = await save_work(self._services, run, self._worktree, "Edits")
             if work.tree == tree:
                 return work
@@ -146,15 +147,20 @@ class _Merge:
         services, dossier, run = self._services, self._dossier, self._run
         if evidence.proves(results := await self._standing(merged.tree)):
             return results
-        self._say(f"{target.name} has moved, so the merged tree is checked first")
-        caller = await to_thread.run_sync(
-            callers.caller_for, Path(run.root), dossier.contract, self._options.env
-        )
-        if services.slots.is_full:
-            self._say(services.waiting_for_slot)
-        async with services.slots.worker():
-            job = Assignment(services, dossier, caller, Start("merge", dossier.history[-1].attempt))
-            results = await run_checks(job, merged, "merge")
+        if await to_thread.run_sync(self._project.is_ancestor, run.base_parent or run.base, target.commit):
+            self._say(f"{target.name} has moved, so the merged tree is checked first")
+        else:
+            self._say(
+                f"{target.name} does not hold the run's base. Only the run's own change is merged, and checked first"
+            )
+        caller = await to_thread.run_sync(callers.caller_for, run.checkout, self._options.env)
+        changes = await to_thread.run_sync(self._project.changes, run.base, merged.tree)
+        base = Baseline(Saved(run.base, run.base_tree))
+        async with services.slot(self._say) as slot:
+            step = Start("merge", dossier.history[-1].attempt)
+            job = Assignment(services, dossier, caller, step, slot, Stopwatch(services.clock), base)
+            await run_checks(job, merged, changes, "merge")
+        results = await self._standing(merged.tree)
         for result in results:
             self._say(evidence.summary(result))
         if failure := next((result for result in results if result.status == "failed"), None):
@@ -169,7 +175,9 @@ class _Merge:
 
     async def _land(self, work: Saved, tree: str, target: Target, results: list[Evidence]) -> None:
         run, services = self._run, self._services
-        new = await to_thread.run_sync(self._make_commit, work, tree, target, results)
+        decisions = await services.store.read(lambda db: approvals.as_of(db, self._dossier, work.tree))
+        approved = [approval for approval in decisions if approval.status == "approved"]
+        new = await to_thread.run_sync(self._make_commit, work, tree, target, results, approved)
 
         def intend_merge(db: Transaction) -> None:
             transitions.require(records.get(db, run.id), Trigger.COMPLETE)
@@ -192,11 +200,13 @@ class _Merge:
                 raise
             await self._commit(complete_merge)
 
-    def _make_commit(self, work: Saved, tree: str, target: Target, results: list[Evidence]) -> str:
+    def _make_commit(
+        self, work: Saved, tree: str, target: Target, results: list[Evidence], approved: list[Approval]
+    ) -> str:
         run, project, options = self._run, self._project, self._options
         if tree == project.tree_of(target.commit):
             return target.commit
-        if options.keep_commits and not project.is_ancestor(run.base, target.commit):
+        if options.keep_commits and not project.is_ancestor(run.base_parent or run.base, target.commit):
             raise HarnessError(
                 ErrorCode.CONFLICT,
                 f"{target.name} does not hold the run's base, so the run's commits would bring others with them.",
@@ -207,6 +217,6 @@ class _Merge:
         message = (
             f"{chosen}\n"
             if chosen
-            else landing.commit_message(run, self._dossier.contract.task, results, tree)
+            else landing.commit_message(run, self._dossier.contract, results, approved, tree)
         )
         return landing.commit_as_user(project, run, target, tree, parents, message)

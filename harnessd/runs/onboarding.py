@@ -1,50 +1,102 @@
-"""`hctl init`: writes a project's first harness.toml."""
+"""`hctl init`: writes a project's first harness.toml, after trying its checks."""
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
+from anyio import to_thread
+
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.projects import Initialized
+from harness_protocol.projects import Evidence, Initialized, InitProject
 from harnessd.config import template
 from harnessd.config.project import FILE_NAME, AgentDefinition, ProjectConfig, find_config
 from harnessd.execution import environment
+from harnessd.runs import callers, sites
+from harnessd.runs.baseline import Baseline
 from harnessd.runs.contract import discover_checks
+from harnessd.runs.git import Checkout, Saved
 from harnessd.runs.services import Services
 from harnessd.runs.starting import summarize_checks
 
 
-async def initialize(
-    services: Services,
-    cwd: str,
-    agent_command: str | None,
-    commands: Sequence[str],
-    env: Mapping[str, str],
-    *,
-    force: bool,
-) -> Initialized:
-    root = (await services.locate(cwd, env)).root
+async def initialize(services: Services, call: InitProject, say: Callable[[str], None]) -> Initialized:
+    checkout = await services.locate(call.cwd, call.env)
+    root = checkout.root
+    config = await services.interactive.run(lambda: _draft(root, call))
+    results: list[Evidence] = []
+    problem = None
+    if call.trial:
+        try:
+            results = await _try_checks(services, checkout, config, call, say)
+        except HarnessError as error:
+            if error.code != ErrorCode.BLOCKED:
+                raise
+            problem = error.message
+    text = template.render(config, {result.check: result.failures for result in results})
 
-    def write_config() -> Initialized:
-        existing = find_config(root)
-        if existing and not force:
-            raise HarnessError(
-                ErrorCode.CONFLICT,
-                f"{existing} already exists.",
-                "Edit it, or see what it makes of a task: hctl run --mode dry-run TASK",
-            )
-        found = discover_checks(root, commands, environment.for_run(env, root))
-        config = ProjectConfig(checks=found.checks, setup=found.setup)
-        if agent_command:
-            config.agent, config.agents = "mine", {"mine": AgentDefinition(command=agent_command)}
-        text = template.render(config)
-        if existing:
+    def write_config() -> None:
+        if existing := _replaceable(root, call):
             existing.rename(_backup_name(existing))
         (root / FILE_NAME).write_text(text, encoding="utf-8")
-        return Initialized(path=str(root / FILE_NAME), text=text, checks=summarize_checks(config))
 
-    return await services.interactive.run(write_config)
+    if not call.dry_run:
+        await services.interactive.run(write_config)
+    return Initialized(
+        path=str(root / FILE_NAME),
+        text=text,
+        checks=summarize_checks(config),
+        evidence=results,
+        trial_problem=problem,
+    )
+
+
+def _draft(root: Path, call: InitProject) -> ProjectConfig:
+    _replaceable(root, call)
+    found = discover_checks(root, call.checks, environment.for_run(call.env, root))
+    config = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
+    if call.agent_command:
+        config.agent, config.agents = "mine", {"mine": AgentDefinition(command=call.agent_command)}
+    for name, tests in call.known_failures.items():
+        if name not in config.checks or not config.checks[name].has_reports:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                f"`known_failures` names {name!r}, which is not a check with a JUnit report.",
+                "Use the names that a trial gives.",
+            )
+        config.checks[name].known_failures = tests
+    return config
+
+
+async def _try_checks(
+    services: Services,
+    checkout: Checkout,
+    config: ProjectConfig,
+    call: InitProject,
+    say: Callable[[str], None],
+) -> list[Evidence]:
+    """The outcomes are cached, so the first run need not check its base."""
+    git = services.git(checkout.root, call.env)
+    if (head := await to_thread.run_sync(git.commit_of, "HEAD")) is None:
+        raise HarnessError(ErrorCode.BLOCKED, "The repository has no commits yet.", "Make the first.")
+    base = Baseline(Saved(head, await to_thread.run_sync(git.tree_of, head)))
+    caller = await to_thread.run_sync(callers.caller_for, checkout, call.env)
+    say(
+        f"Trying {', '.join(config.checks)} in a clean checkout of {head[:8]}. Ctrl-C stops; --no-trial skips this."
+    )
+    async with sites.without_a_run(services, checkout, config, caller, say, head) as site:
+        await base.obtain(site, config.checks, fresh=True)
+        return await to_thread.run_sync(base.evidence, site)
+
+
+def _replaceable(root: Path, call: InitProject) -> Path | None:
+    if (existing := find_config(root)) and not call.force:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"{existing} already exists.",
+            "Edit it, or see what it makes of a task: hctl run --mode dry-run TASK",
+        )
+    return existing
 
 
 def _backup_name(path: Path) -> str:

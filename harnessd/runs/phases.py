@@ -2,26 +2,60 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import Usage
+from harnessd.clock import Stopwatch
+from harnessd.runs import records
+from harnessd.runs.baseline import Baseline
 from harnessd.runs.folders import Caller
 from harnessd.runs.planner import Start
 from harnessd.runs.records import Dossier
 from harnessd.runs.services import Services
+from harnessd.runs.sites import Site
 from harnessd.runs.states import Trigger
+from harnessd.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """Its user holds the run's lock, and the slot `slot`."""
+
     services: Services
     dossier: Dossier
     caller: Caller
     step: Start
+    slot: int
+    stopwatch: Stopwatch
+    baseline: Baseline
 
     @property
-    def variables(self) -> dict[str, str]:
-        return {"HARNESS_PHASE": self.step.phase, "HARNESS_ATTEMPT": str(self.step.attempt)}
+    def site(self) -> Site:
+        run, step = self.dossier.run, self.step
+        return Site(
+            services=self.services,
+            checkout=run.checkout,
+            base=run.base,
+            config=self.dossier.contract.config,
+            caller=self.caller,
+            slot=self.slot,
+            logs=self.services.folders.logs(run.id),
+            run_id=run.id,
+            variables={
+                "HARNESS_RUN": run.id,
+                "HARNESS_PHASE": step.phase,
+                "HARNESS_ATTEMPT": str(step.attempt),
+            },
+            stopwatch=self.stopwatch,
+            say_waiting=partial(self.tell, "checks.queued"),
+        )
+
+    async def tell(self, event_type: str, summary: str) -> None:
+        def record_progress(db: Transaction) -> None:
+            records.record_event(db, self.dossier.run.id, event_type, summary)
+
+        await self.services.store.write(record_progress)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from harnessd.runs.workflow import Workflow
+from harnessd.runs.workflow import REVISE, Workflow
 
 MAX_CRASHES_IN_A_ROW = 20
 
@@ -38,17 +38,25 @@ class PhaseRecord(Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class Budgets:
+    """They start afresh with each instruction of a person's, which came after the phase `fresh_after`."""
+
     attempts: int
     time_s: float
     cost_usd: float | None
+    fresh_after: int = 0
+
+    def last_attempt(self, history: Sequence[PhaseRecord]) -> int:
+        earlier = (r.attempt for r in history if r.id <= self.fresh_after and r.is_finished)
+        return max(earlier, default=0) + self.attempts
 
     def time_left_s(self, history: Sequence[PhaseRecord]) -> float:
-        return self.time_s - sum(record.duration_s for record in history if not record.is_recheck)
+        return self.time_s - sum(
+            r.duration_s for r in history if r.id > self.fresh_after and not r.is_recheck
+        )
 
     def cost_left_usd(self, history: Sequence[PhaseRecord]) -> float | None:
-        return (
-            None if self.cost_usd is None else self.cost_usd - sum(record.cost_usd or 0 for record in history)
-        )
+        spent_usd = sum(record.cost_usd or 0 for record in history if record.id > self.fresh_after)
+        return None if self.cost_usd is None else self.cost_usd - spent_usd
 
 
 @dataclass(frozen=True)
@@ -84,20 +92,34 @@ def next_step(
     attempt = max((record.attempt for record in finished), default=1)
     if recheck:
         return Start(route[-1], attempt, is_recheck=True)
-    if finished and finished[-1].name == route[-1] and finished[-1].status == "passed":
-        return Proved()
-
-    step = _along(route, workflow, finished, attempt)
-    if isinstance(step, Stop):
+    is_proved = bool(finished) and finished[-1].name == route[-1] and finished[-1].status == "passed"
+    step = Proved() if is_proved else _along(route, workflow, finished, attempt)
+    is_turn_next = isinstance(step, Start) and workflow.phase(step.phase).kind == "agent"
+    if _is_unheard(history, budgets.fresh_after) and not is_turn_next:
+        step = Start(REVISE, attempt + 1)
+    if not isinstance(step, Start):
         return step
     cost_left_usd = budgets.cost_left_usd(history)
-    if step.attempt > max(budgets.attempts, attempt):
+    # A person who resumes after their own edits have failed is asking for a repair.
+    if step.attempt > max(
+        budgets.last_attempt(history), attempt + bool(finished and finished[-1].is_recheck)
+    ):
         return Stop("attempts")
     if budgets.time_left_s(history) <= 0:
         return Stop("time")
-    if workflow.phases[step.phase].kind == "agent" and cost_left_usd is not None and cost_left_usd <= 0:
+    if workflow.phase(step.phase).kind == "agent" and cost_left_usd is not None and cost_left_usd <= 0:
         return Stop("cost")
     return step
+
+
+def _is_unheard(history: Sequence[PhaseRecord], instructed_after: int) -> bool:
+    """Whether the latest instruction awaits a turn. A person who takes that turn over may finish it."""
+    since = [record for record in history if record.id > instructed_after]
+    turns = [record for record in since if record.kind == "agent"]
+    is_done_by_hand = any(
+        r.is_recheck and r.status == "passed" and turns and r.id > turns[0].id for r in since
+    )
+    return bool(instructed_after) and not is_done_by_hand and not any(turn.is_finished for turn in turns)
 
 
 def _along(route: list[str], workflow: Workflow, finished: list[PhaseRecord], attempt: int) -> Start | Stop:

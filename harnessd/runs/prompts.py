@@ -4,21 +4,33 @@ import re
 from collections.abc import Sequence
 
 from harness_protocol.projects import Evidence
-from harnessd.config.values import as_text
 from harnessd.policy.commands import plain_form
 from harnessd.runs.contract import Contract
+from harnessd.runs.folders import Caller
 
 _RULES = (
     "When you finish, your files are committed for you and these checks run in a clean checkout, where "
     "ignored files do not exist. Only their result counts. Do not weaken, skip or drop tests to pass."
 )
+_TOLERATED = "Some tests failed before this task and are tolerated. Leave alone any old failure that is not named here."
 
 
 def build(
-    contract: Contract, phase: str, task: str, failures: Sequence[Evidence], notes: Sequence[str]
+    contract: Contract, caller: Caller, phase: str, failures: Sequence[Evidence], notes: Sequence[str]
 ) -> str:
-    checks = [f"- {name}: {plain_form(as_text(check.run))}" for name, check in contract.config.checks.items()]
-    sections = [contract.workflow.phases[phase].prompt, "# Task", task, "# Checks", _RULES, "\n".join(checks)]
+    checks = contract.config.checks
+    sections = [contract.workflow.phase(phase).prompt, "# Task", caller.task or contract.task]
+    if contract.instructions:
+        sections.append("# Added since, oldest first. Where they differ, the later one holds")
+    for instruction in contract.instructions:
+        heading = "## The work was rejected" if instruction.kind == "rejection" else "## A change"
+        sections += [heading, caller.instructions.get(instruction.text, instruction.text)]
+    lines = [f"- {name}: {plain_form(check.shell_line)}" for name, check in checks.items()]
+    sections += ["# Checks", _RULES, "\n".join(lines)]
+    if must_pass := contract.choices.must_pass:
+        sections += ["These tests must exist and pass:", "\n".join(f"- {test}" for test in must_pass)]
+    if any(check.known_failures for check in checks.values()):
+        sections.append(_TOLERATED)
     if failures or notes:
         sections += ["# So far", *notes]
     for failure in failures:

@@ -12,6 +12,7 @@ from harness_protocol.events import digest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
 from harnessd.runs.contract import Contract
+from harnessd.runs.git import Checkout
 from harnessd.runs.planner import Budgets, PhaseRecord
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
@@ -24,6 +25,8 @@ class RunRecord(Struct, kw_only=True):
     target: str | None
     base: str
     base_tree: str
+    base_parent: str | None
+    base_evidence: str
     head: str
     tree: str
     contract_hash: str
@@ -32,6 +35,7 @@ class RunRecord(Struct, kw_only=True):
     reason: str | None
     hint: str | None
     recheck: Literal["then_repair", "then_pause"] | None
+    takeover_tree: str | None
     retry_of: str | None
     landing: str | None
     merged_commit: str | None
@@ -43,6 +47,10 @@ class RunRecord(Struct, kw_only=True):
     @property
     def branch(self) -> str:
         return f"harness/{self.id}"
+
+    @property
+    def checkout(self) -> Checkout:
+        return Checkout(Path(self.root), Path(self.project))
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,24 @@ class Dossier:
     @property
     def budgets(self) -> Budgets:
         config = self.contract.config
-        return Budgets(config.max_attempts, seconds(config.max_time), config.max_cost_usd)
+        return Budgets(
+            config.max_attempts, seconds(config.max_time), config.max_cost_usd, self.contract.instructed_after
+        )
+
+    @property
+    def max_attempts(self) -> int:
+        return max([self.budgets.last_attempt(self.history), *(record.attempt for record in self.history)])
+
+    @property
+    def passed_tree(self) -> str | None:
+        """The tree on which the workflow's last phase passed, if nothing has happened since."""
+        last = self.last_finished()
+        wanted = (self.contract.workflow.route()[-1], "passed", self.run.contract_hash)
+        return last.tree if last and (last.name, last.status, last.contract_hash) == wanted else None
+
+    @property
+    def session(self) -> str | None:
+        return next((record.session for record in reversed(self.history) if record.session), None)
 
     def last_finished(self, kind: str | None = None) -> PhaseRecord | None:
         return next((r for r in reversed(self.history) if r.is_finished and kind in (None, r.kind)), None)

@@ -3,9 +3,10 @@
 import anyio
 
 from harnessd.runs import records
+from harnessd.runs.git import Saved
 from harnessd.runs.records import RunRecord
 from harnessd.runs.services import Services
-from harnessd.runs.worktree import Saved, Worktree
+from harnessd.runs.worktree import Worktree
 from harnessd.store.transaction import Transaction
 
 

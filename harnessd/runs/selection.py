@@ -20,12 +20,22 @@ async def select_to_read(services: Services, cwd: str | None, run: str | None) -
 
 
 async def select_to_change(
-    services: Services, cwd: str | None, run: str | None, verb: str, suitable: Collection[RunState]
+    services: Services,
+    cwd: str | None,
+    run: str | None,
+    verb: str,
+    suitable: Collection[RunState],
+    or_latest: Collection[RunState] = (),
 ) -> str:
-    """By id or prefix; otherwise the project's only run in a suitable state."""
+    """By id or prefix; otherwise the project's only run in a suitable state.
+
+    The project's latest run is suitable in the states of `or_latest` too.
+    """
     if run:
         return await _by_prefix(services, run)
     found = await _of_project(services, cwd, suitable)
+    if or_latest and (latest := (await _of_project(services, cwd, list(RunState)))[:1]):
+        found = [run_id for run_id in await _of_project(services, cwd, or_latest) if run_id in latest] + found
     if not found:
         states = " or ".join(state for state in RunState if state in suitable)
         raise HarnessError(

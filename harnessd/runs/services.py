@@ -1,8 +1,8 @@
 """What every flow of a run works with. `app.py` builds it."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,17 +11,16 @@ import anyio
 from harnessd.clock import Clock
 from harnessd.execution import environment
 from harnessd.execution.agents import Agent
-from harnessd.execution.checks import Bench
 from harnessd.execution.children import Children
 from harnessd.execution.logs import Log
-from harnessd.runs.folders import Caller, Folders
+from harnessd.runs.folders import Folders
 from harnessd.runs.git import Checkout, Git, GitProgram
 from harnessd.runs.records import RunRecord
 from harnessd.runs.worktree import Worktree
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
-from harnessd.work.waiting import KeyedLocks, Signal
+from harnessd.work.waiting import KeyedLocks, Lanes, Signal
 
 
 class Activities:
@@ -45,6 +44,24 @@ class Activities:
                 scope.cancel()
 
 
+class Followers:
+    """The runs that a client is following."""
+
+    def __init__(self) -> None:
+        self._run_ids: list[str] = []
+
+    def __contains__(self, run_id: str) -> bool:
+        return run_id in self._run_ids
+
+    @contextmanager
+    def following(self, run_id: str) -> Iterator[None]:
+        self._run_ids.append(run_id)
+        try:
+            yield
+        finally:
+            self._run_ids.remove(run_id)
+
+
 @dataclass(frozen=True)
 class Services:
     """Whoever changes a run's worktree, or runs its children, holds `locks` for the run's id."""
@@ -61,7 +78,11 @@ class Services:
     dispatcher: Dispatcher
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
+    lanes: Lanes = field(default_factory=Lanes)
     queued: set[str] = field(default_factory=set)
+    followers: Followers = field(default_factory=Followers)
+    # Set once the checkouts that a crash left have been torn down.
+    swept: anyio.Event = field(default_factory=anyio.Event)
     # `changed` fires when any run changes state; `stirred` also when one writes to a log.
     changed: Signal = field(default_factory=Signal)
     stirred: Signal = field(default_factory=Signal)
@@ -79,15 +100,14 @@ class Services:
     def worktree(self, run: RunRecord, env: Mapping[str, str] | None = None) -> Worktree:
         return Worktree(self.git(run.project, env or self.folders.git_env(run.id)), run, self.folders)
 
-    def open_log(self, run_id: str, name: str) -> Log:
-        return Log(self.folders.logs(run_id), name, self.stirred.fire)
+    def open_log(self, folder: Path, name: str) -> Log:
+        return Log(folder, name, self.stirred.fire)
 
-    def bench(self, run_id: str, caller: Caller, checkout: Path, log_prefix: str, **variables: str) -> Bench:
-        env = environment.in_checkout(caller.env, checkout, caller.source_folders)
-        return Bench(
-            self.children,
-            self.clock,
-            checkout,
-            {**env, "HARNESS_RUN": run_id, **variables},
-            lambda name: self.open_log(run_id, f"{log_prefix}{name}"),
-        )
+    @asynccontextmanager
+    async def slot(self, say: Callable[[str], None]) -> AsyncIterator[int]:
+        """For a request that runs checks."""
+        if self.slots.is_full:
+            say(self.waiting_for_slot)
+        async with self.slots.worker() as slot:
+            await self.swept.wait()
+            yield slot

@@ -1,16 +1,39 @@
-"""Turns the files of a work tree into a git tree, without touching its index."""
+"""Makes the daemon's own trees and commits, without touching any checkout's index."""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harnessd.runs.git import Git, nul_separated
+from harnessd.runs.git import Entry, Git, Saved, nul_separated
 
 # Running the tests leaves these behind, in projects that have not thought to ignore them.
 _LITTER = (":(glob)**/__pycache__/**", ":(glob)**/.pytest_cache/**")
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "harnessd"), ("EMAIL", "harnessd@localhost"))
+}
+
+
+def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    options = [word for parent in parents for word in ("-p", parent)]
+    return git.with_env(**_IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode())
+
+
+def altered(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> Saved:
+    """A commit like another, but with these files set or, for None, removed."""
+    absent = Entry("0", "0" * len(commit))
+    ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
+    lines = (f"{' '.join(entry or absent)}\t{path}" for path, entry in ordered)
+    with tempfile.TemporaryDirectory(prefix="harness-index-") as folder:
+        git = project.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
+        git("read-tree", commit)
+        git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(lines))
+        tree = git("write-tree")
+    return Saved(commit_as_daemon(project, tree, [commit], "A trial"), tree)
 
 
 @contextmanager
@@ -35,9 +58,10 @@ def staged(
         yield git("write-tree"), index
 
 
-def tree_of_checkout(git: Git) -> str:
+def tree_of_checkout(git: Git, left_out: Sequence[str] = ()) -> str:
     """The tree of a user's checkout as it is now."""
-    with staged(git, Path(git("rev-parse", "--absolute-git-dir")), git.commit_of("HEAD")) as (tree, _):
+    git_dir = Path(git("rev-parse", "--absolute-git-dir"))
+    with staged(git, git_dir, git.commit_of("HEAD"), left_out) as (tree, _):
         return tree
 
 

@@ -1,28 +1,41 @@
 """Starts a run: new, or as the retry of one that ended."""
 
 import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from msgspec import Struct, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import CheckSummary
 from harness_protocol.redaction import redact
-from harness_protocol.runs import Plan, RouteStep, RunState
-from harnessd.config.project import ProjectConfig
+from harness_protocol.runs import Instruction, Plan, RouteStep, RunState
+from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.config.values import as_text, seconds
 from harnessd.execution import environment
-from harnessd.runs import callers, records, transitions
+from harnessd.execution.verdicts import command_of
+from harnessd.runs import callers, checkouts, records, snapshots, transitions
 from harnessd.runs.contract import Choices, Contract, freeze
-from harnessd.runs.git import Checkout, Git
+from harnessd.runs.git import Checkout, Git, Saved, printable
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
-from harnessd.runs.worktree import Saved
 from harnessd.store.transaction import Commit, Transaction, Verbatim
 
 RETRYABLE = frozenset({RunState.FAILED, RunState.CANCELLED})
+_MAX_NAMED_PATHS = 1000
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a new run is asked to do. The texts are as they were typed."""
+
+    task: str
+    choices: Choices
+    env: Mapping[str, str]
+    detach: bool
+    instructions: Sequence[Instruction] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,8 @@ class _Footing:
     target: str | None
     base: Saved
     head: Saved
+    base_parent: str | None = None
+    uncommitted: Sequence[str] = ()
     retry_of: str | None = None
 
 
@@ -44,22 +59,30 @@ class Begun(Struct):
 
 
 async def start(
-    services: Services,
-    commit: Commit,
-    cwd: str,
-    task: str,
-    choices: Choices,
-    base: str | None,
-    env: Mapping[str, str],
+    services: Services, commit: Commit, cwd: str, request: Request, base: str | None, *, include_dirty: bool
 ) -> Begun:
-    if not task.strip():
+    if not request.task.strip():
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
-    footing = await services.interactive.run(lambda: _find_footing(services.git(cwd, env), base))
-    return await _begin(services, commit, footing, task, choices, env)
+
+    def prepare() -> tuple[_Footing, Contract]:
+        git = services.git(cwd, request.env)
+        footing = _find_footing(git, base)
+        contract = _freeze(request, footing.checkout.root)
+        return _with_uncommitted(git.at(footing.checkout.root), footing, contract, include_dirty), contract
+
+    footing, contract = await services.interactive.run(prepare)
+    return await _begin(services, commit, footing, contract, request)
 
 
 async def retry(
-    services: Services, commit: Commit, run_id: str, agent: str | None, env: Mapping[str, str]
+    services: Services,
+    commit: Commit,
+    run_id: str,
+    env: Mapping[str, str],
+    *,
+    detach: bool,
+    agent: str | None = None,
+    instruction: Instruction | None = None,
 ) -> Begun:
     old = await services.store.read(lambda db: records.load(db, run_id))
     if old.run.state not in RETRYABLE:
@@ -68,9 +91,47 @@ async def retry(
         run = await services.store.read(lambda db: records.get(db, run_id))
         head = await save_work(services, run, services.worktree(run), "Unfinished work")
     checkout = await services.locate(run.root, env)
-    footing = _Footing(checkout, run.target, Saved(run.base, run.base_tree), head, retry_of=run_id)
+    footing = _Footing(
+        checkout, run.target, Saved(run.base, run.base_tree), head, run.base_parent, retry_of=run_id
+    )
     choices = structs.replace(old.contract.choices, agent=agent or old.contract.choices.agent)
-    return await _begin(services, commit, footing, old.contract.task, choices, env)
+    if instruction:
+        # A revision is never a dry run, whatever harness.toml says by now.
+        choices.mode = choices.mode or old.contract.config.mode
+    instructions = old.contract.instructions + ([instruction] if instruction else [])
+    request = Request(old.contract.task, choices, env, detach, instructions)
+    contract = await services.interactive.run(lambda: _freeze(request, checkout.root))
+    return await _begin(services, commit, footing, contract, request)
+
+
+def _freeze(request: Request, root: Path) -> Contract:
+    contract = freeze(request.task, root, request.choices, environment.for_run(request.env, root))
+    contract.instructions = [
+        structs.replace(given, text=redact(given.text)) for given in request.instructions
+    ]
+    return contract
+
+
+def _with_uncommitted(git: Git, footing: _Footing, contract: Contract, include: bool) -> _Footing:
+    """Name the user's uncommitted files and, if they are included, make a base that holds them."""
+    head = footing.base
+    if include and git.commit_of("HEAD") != head.commit:
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            "Your uncommitted changes are on top of HEAD, so --include-dirty cannot go with another --base.",
+            "Leave one of the two out.",
+        )
+    copied = checkouts.to_copy(git, git.cwd, head.commit, contract.config.copy)
+    if not include:
+        # These reach the run from the user's checkout as they are.
+        taken = {FILE_NAME, *copied}
+        paths = [path for path in git.uncommitted_paths("normal") if path.removesuffix("/") not in taken]
+        return replace(footing, uncommitted=paths)
+    if (tree := snapshots.tree_of_checkout(git, copied)) == head.tree:
+        return footing
+    base = Saved(snapshots.commit_as_daemon(git, tree, [head.commit], "Uncommitted changes"), tree)
+    paths = git.changed_paths(head.tree, tree)
+    return replace(footing, base=base, head=base, base_parent=head.commit, uncommitted=paths)
 
 
 def _find_footing(git: Git, base: str | None) -> _Footing:
@@ -92,17 +153,16 @@ def _find_footing(git: Git, base: str | None) -> _Footing:
 
 
 async def _begin(
-    services: Services, commit: Commit, footing: _Footing, task: str, choices: Choices, env: Mapping[str, str]
+    services: Services, commit: Commit, footing: _Footing, contract: Contract, request: Request
 ) -> Begun:
     root = footing.checkout.root
-    contract = await services.interactive.run(
-        lambda: freeze(task, root, choices, environment.for_run(env, root))
-    )
     plan = _plan(contract, footing)
     if contract.config.mode == "dry-run":
         return Begun(plan, None)
     services.slots.require_room()
-    caller = await services.interactive.run(lambda: callers.caller_for(root, contract, env, task))
+    caller = await services.interactive.run(lambda: callers.caller_for(footing.checkout, request.env))
+    caller.task, caller.detach = request.task, request.detach
+    caller.instructions = {redact(given.text): given.text for given in request.instructions}
     run_id = secrets.token_hex(4)
     while services.folders.logs(run_id).parent.exists():
         run_id = secrets.token_hex(4)
@@ -117,6 +177,7 @@ async def _begin(
             target=footing.target and Verbatim(footing.target),
             base=footing.base.commit,
             base_tree=footing.base.tree,
+            base_parent=footing.base_parent,
             head=footing.head.commit,
             tree=footing.head.tree,
             contract_hash=contract_hash,
@@ -143,9 +204,7 @@ async def _begin(
 
 
 def summarize_checks(config: ProjectConfig) -> list[CheckSummary]:
-    return [
-        CheckSummary(name=name, command=redact(as_text(check.run))) for name, check in config.checks.items()
-    ]
+    return [CheckSummary(name=name, command=command_of(check)) for name, check in config.checks.items()]
 
 
 def _plan(contract: Contract, footing: _Footing) -> Plan:
@@ -169,4 +228,7 @@ def _plan(contract: Contract, footing: _Footing) -> Plan:
         max_attempts=config.max_attempts,
         max_time_s=seconds(config.max_time),
         max_cost_usd=config.max_cost_usd,
+        must_pass=contract.choices.must_pass,
+        uncommitted=[printable(path) for path in footing.uncommitted[:_MAX_NAMED_PATHS]],
+        includes_dirty=footing.base_parent is not None,
     )

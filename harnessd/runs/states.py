@@ -1,7 +1,7 @@
 """The run state machine: one table, with no I/O.
 
 A run moves along its main line. Four states interrupt it; each remembers where the run stopped and
-returns there, so an interruption cannot itself be interrupted. Three states are final.
+returns there. Only a takeover interrupts an interruption, and it keeps that place. Three states are final.
 """
 
 from enum import Enum, StrEnum
@@ -18,6 +18,8 @@ class Trigger(StrEnum):
     ACCEPT = "accept"
     COMPLETE = "complete"
     REJECT = "reject"
+    REVISE = "revise"
+    TAKE_OVER = "take_over"
     ASK_APPROVAL = "ask_approval"
     ASK_AUTHORIZATION = "ask_authorization"
     DECIDE = "decide"
@@ -59,6 +61,8 @@ TABLE: dict[S, dict[Trigger, S | Return]] = {
     S.READY_FOR_QA: {
         T.VERIFY: S.VERIFYING,
         T.REJECT: S.VERIFYING,
+        T.REVISE: S.IMPLEMENTING,
+        T.TAKE_OVER: S.PAUSED,
         T.ACCEPT: S.PRODUCTION_VALIDATING,
         T.COMPLETE: S.COMPLETE,
         T.ASK_AUTHORIZATION: S.AWAITING_AUTHORIZATION,
@@ -66,10 +70,17 @@ TABLE: dict[S, dict[Trigger, S | Return]] = {
         T.CANCEL: S.CANCELLED,
     },
     S.PRODUCTION_VALIDATING: {T.REJECT: S.VERIFYING, T.COMPLETE: S.COMPLETE, **_INTERRUPTIONS, **_ENDINGS},
-    S.AWAITING_HUMAN_APPROVAL: {T.DECIDE: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
+    S.AWAITING_HUMAN_APPROVAL: {
+        T.DECIDE: Return.WHERE_IT_STOPPED,
+        T.VERIFY: S.VERIFYING,
+        T.REJECT: S.VERIFYING,
+        T.REVISE: S.IMPLEMENTING,
+        T.TAKE_OVER: S.PAUSED,
+        **_ENDINGS,
+    },
     S.AWAITING_AUTHORIZATION: {T.DECIDE: Return.WHERE_IT_STOPPED, **_ENDINGS},
     S.PAUSED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
-    S.BLOCKED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
+    S.BLOCKED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, T.TAKE_OVER: S.PAUSED, **_ENDINGS},
     S.COMPLETE: {},
     S.FAILED: {},
     S.CANCELLED: {},
@@ -91,4 +102,4 @@ def advance(position: Position, trigger: Trigger) -> Position:
         target = position.resume_state
     if target is None:
         raise IllegalTransition(position.state, trigger)
-    return Position(target, position.state if target in INTERRUPTED else None)
+    return Position(target, (position.resume_state or position.state) if target in INTERRUPTED else None)

@@ -1,16 +1,16 @@
 """What a person can do to a run that is under way: pause, cancel, resume, or check it again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.runs import RunState
 from harnessd.execution import environment
 from harnessd.runs import callers, records, states, transitions
 from harnessd.runs.contract import Contract, freeze
-from harnessd.runs.folders import Caller
-from harnessd.runs.records import Dossier
+from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Commit, Transaction
@@ -38,39 +38,61 @@ async def settled(services: Services, run_id: str) -> None:
 
 
 async def resume(
-    services: Services, commit: Commit, run_id: str, env: Mapping[str, str], *, reload: bool
+    services: Services,
+    commit: Commit,
+    run_id: str,
+    env: Mapping[str, str],
+    say: Callable[[str], None],
+    *,
+    reload: bool,
 ) -> str:
     dossier = await services.store.read(lambda db: records.load(db, run_id))
     transitions.require(dossier.run, Trigger.RESUME)
     revised = await services.interactive.run(lambda: _reloaded(dossier, env)) if reload else None
-    # What the checks last said no longer holds if a person has edited the worktree since.
-    verdict = dossier.last_finished()
-    is_edited = False
-    if verdict and verdict.kind == "checks" and verdict is dossier.history[-1]:
-        is_edited = (
-            await services.interactive.run(services.worktree(dossier.run).present_tree) != verdict.tree
-        )
+    await take_back(services, dossier.run, env, say)
+    is_edited = await _is_edited(services, dossier)
 
     def resume_run(db: Transaction) -> str:
-        if revised:
+        transitions.require(run := records.get(db, run_id), Trigger.RESUME)
+        if revised and run.contract_hash == dossier.run.contract_hash:
             revise_contract(db, run_id, revised, "harness.toml was read again")
-        if is_edited or (revised and dossier.run.resume_state == RunState.READY_FOR_QA):
+        if is_edited or (revised and run.resume_state == RunState.READY_FOR_QA):
             records.update(db, run_id, recheck="then_repair")
             transitions.move(db, run_id, Trigger.VERIFY)
         else:
             transitions.move(db, run_id, Trigger.RESUME)
         return run_id
 
-    async with callers.lending(
-        services, run_id, await _caller(services, dossier, revised or dossier.contract, env)
-    ):
+    async with callers.lending(services, run_id, await callers.successor(services, dossier.run, env)):
         return await commit(resume_run)
 
 
-async def verify(services: Services, commit: Commit, run_id: str, env: Mapping[str, str]) -> str:
+async def _is_edited(services: Services, dossier: Dossier) -> bool:
+    """Whether a person has changed the work since they took over, or since the checks last saw it."""
+    last = dossier.history[-1] if dossier.history else None
+    known = {dossier.run.takeover_tree, last.tree if last and last.is_finished else None} - {None}
+    if not known:
+        return False
+    return known != {await services.interactive.run(services.worktree(dossier.run).present_tree)}
+
+
+async def take_back(
+    services: Services, run: RunRecord, env: Mapping[str, str], say: Callable[[str], None]
+) -> None:
+    """End `takeover --here`, if the user's checkout has the run's branch."""
+    loan = services.worktree(run, env).loan
+    if loan.is_open:
+        async with services.locks.hold(run.id):
+            if whereabouts := await to_thread.run_sync(loan.close):
+                say(whereabouts)
+
+
+async def verify(
+    services: Services, commit: Commit, run_id: str, env: Mapping[str, str], say: Callable[[str], None]
+) -> str:
     dossier = await services.store.read(lambda db: records.load(db, run_id))
 
-    def require_verifiable(run: records.RunRecord) -> None:
+    def require_verifiable(run: RunRecord) -> None:
         if run.state not in VERIFIABLE:
             raise transitions.wrong_state(run, "verify")
 
@@ -81,7 +103,8 @@ async def verify(services: Services, commit: Commit, run_id: str, env: Mapping[s
         return run_id
 
     require_verifiable(dossier.run)
-    async with callers.lending(services, run_id, await _caller(services, dossier, dossier.contract, env)):
+    await take_back(services, dossier.run, env, say)
+    async with callers.lending(services, run_id, await callers.successor(services, dossier.run, env)):
         return await commit(request_recheck)
 
 
@@ -105,11 +128,3 @@ def _reloaded(dossier: Dossier, env: Mapping[str, str]) -> Contract | None:
     return structs.replace(
         old, revision=old.revision + 1, config=new.config, workflow=new.workflow, checks_from=new.checks_from
     )
-
-
-async def _caller(services: Services, dossier: Dossier, contract: Contract, env: Mapping[str, str]) -> Caller:
-    def replace_environment() -> Caller:
-        earlier = services.folders.caller(dossier.run.id)
-        return callers.caller_for(Path(dossier.run.root), contract, env, earlier.task if earlier else None)
-
-    return await services.interactive.run(replace_environment)

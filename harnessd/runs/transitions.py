@@ -8,15 +8,17 @@ from harness_protocol.upkeep import Job
 from harnessd.runs import evidence, records, states
 from harnessd.runs.records import RunRecord
 from harnessd.runs.states import Trigger
-from harnessd.store.transaction import Transaction
+from harnessd.store.transaction import Origin, Transaction
 from harnessd.work import outbox
 
 SAVE_WORK = "run.save_work"
 REMOVE_WORKTREE = "run.remove_worktree"
+NOTIFY = "run.notify"
 
 _FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunState.COMPLETE: REMOVE_WORKTREE}
 _NEXT_STEPS = {
     RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",
+    RunState.AWAITING_HUMAN_APPROVAL: 'Or send it back: `hctl reject {id} --reason "WHY"`.',
     RunState.PAUSED: "Continue with `hctl resume {id}`.",
     RunState.BLOCKED: "Then run `hctl resume {id}`, with --reload if you changed harness.toml.",
     RunState.FAILED: "Read `hctl logs {id}`. The work is on harness/{id}; `hctl retry {id}` goes on from it.",
@@ -26,8 +28,11 @@ _NEXT_STEPS = {
 
 @dataclass(frozen=True)
 class StateChanged:
+    """It `is_news` if the run has stopped by itself."""
+
     run_id: str
     state: RunState
+    is_news: bool
 
 
 def partition(run_id: str) -> str:
@@ -42,6 +47,8 @@ def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = No
     state, resume_state = states.advance(states.Position(run.state, run.resume_state), trigger)
     hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id)}".strip() or None
     records.update(db, run_id, state=state, resume_state=resume_state, reason=reason, hint=hint)
+    if run.takeover_tree:
+        records.update(db, run_id, takeover_tree=None)
     if state not in states.WORKING:
         db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
     standing = evidence.standing(dossier, evidence.of_run(db, run_id), run.merged_tree or run.tree)
@@ -59,7 +66,11 @@ def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = No
     )
     if kind := _FOLLOW_UPS.get(state):
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
-    db.announce(StateChanged(run_id, state))
+    is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin()
+    if is_news:
+        # In a partition of its own, so that a slow command holds up nothing of the run's.
+        outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)
+    db.announce(StateChanged(run_id, state, is_news))
 
 
 def require(run: RunRecord, trigger: Trigger) -> None:

@@ -1,6 +1,10 @@
 """The `agent` phase: prepare the worktree, and give the agent one turn in it."""
 
 import os
+import re
+import shlex
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -15,11 +19,13 @@ from harnessd.execution.agents import Turn
 from harnessd.execution.checks import Bench
 from harnessd.execution.children import Unstartable
 from harnessd.policy.tools import Permissions, ToolUse
-from harnessd.runs import evidence, prompts, records
+from harnessd.runs import baseline, evidence, prompts, records, tenancies
+from harnessd.runs.git import listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.records import Dossier
 from harnessd.runs.saving import save_work
 from harnessd.runs.states import Trigger
+from harnessd.runs.workflow import REVISE
 from harnessd.runs.worktree import Worktree
 from harnessd.store.transaction import Snapshot, Transaction
 
@@ -30,13 +36,14 @@ async def take_turn(job: Assignment) -> PhaseResult:
     services, dossier = job.services, job.dossier
     run, contract = dossier.run, dossier.contract
     worktree = services.worktree(run, job.caller.env)
-    bench = services.bench(run.id, job.caller, worktree.path, "", **job.variables)
+    bench = job.site.bench(worktree.path, for_checks=False)
     await _prepare(job, worktree, bench)
 
     permissions = Permissions(
-        worktree.path, tuple(as_text(check.run) for check in contract.config.checks.values())
+        worktree.path, tuple(check.shell_line for check in contract.config.checks.values())
     )
     denied: list[ToolUse] = []
+    sessions: list[str] = []
 
     def denial(use: ToolUse) -> str | None:
         if (reason := permissions.denial(use)) and len(denied) < _MAX_RECORDED_DENIALS:
@@ -55,16 +62,21 @@ async def take_turn(job: Assignment) -> PhaseResult:
                 subject=subject,
             )
 
+    def record_session(db: Transaction) -> None:
+        sql = "UPDATE phases SET session = ? WHERE id = (SELECT max(id) FROM phases WHERE run = ?)"
+        db.execute(sql, sessions[-1], run.id)
+
     failures, notes = await services.store.read(lambda db: _story_so_far(db, dossier))
     with bench.open_log(f"{job.step.phase}-{job.step.attempt}") as log:
         turn = Turn(
             definition=_located(contract.agent, worktree.path, Path(run.root)),
-            prompt=prompts.build(contract, job.step.phase, job.caller.task or contract.task, failures, notes),
+            prompt=prompts.build(contract, job.caller, job.step.phase, failures, notes),
             worktree=worktree.path,
             env=bench.env,
             log=log,
             denial=denial,
-            session=next((record.session for record in reversed(dossier.history) if record.session), None),
+            session=dossier.session,
+            on_session=sessions.append,
             max_cost_usd=dossier.budgets.cost_left_usd(dossier.history),
         )
         try:
@@ -75,6 +87,11 @@ async def take_turn(job: Assignment) -> PhaseResult:
                 f"The agent `{contract.config.agent}` cannot be started: {error}.",
                 "Install it or put it on your PATH, or name another agent in harness.toml.",
             ) from error
+        finally:
+            # So that whoever takes over or resumes an interrupted turn finds its conversation.
+            if sessions:
+                with anyio.CancelScope(shield=True):
+                    await services.store.write(record_session)
     if denied:
         await services.store.write(record_denials)
     return PhaseResult(
@@ -89,16 +106,26 @@ async def take_turn(job: Assignment) -> PhaseResult:
 async def _prepare(job: Assignment, worktree: Worktree, bench: Bench) -> None:
     config = job.dossier.contract.config
     previous = job.dossier.last_finished()
-    await anyio.to_thread.run_sync(worktree.ensure, config.copy)
+    await anyio.to_thread.run_sync(worktree.ensure, config)
     if previous and previous.kind == "agent":
         await save_work(job.services, job.dossier.run, worktree, f"Phase {previous.name}")
+    is_torn_down = bool(config.teardown) and not tenancies.is_open(job.services, worktree.path)
+    if is_torn_down:
+        await anyio.to_thread.run_sync(partial(job.site.begin_tenancy, bench, is_temporary=False))
     if not config.setup:
         return
-    if await anyio.to_thread.run_sync(worktree.begin_setup, as_text(config.setup)):
+    # What setup made may depend on the slot, which can differ after a pause.
+    command = f"HARNESS_SLOT={bench.env['HARNESS_SLOT']} {as_text(config.setup)}"
+    if await anyio.to_thread.run_sync(partial(worktree.begin_setup, command, force=is_torn_down)):
         succeeded = None
         try:
             await bench.set_up(config.setup, config.setup_timeout)
-            succeeded = as_text(config.setup)
+            succeeded = command
+        except HarnessError as error:
+            # The person's instruction may be to mend it. The checks' own setup still decides.
+            if job.step.phase != REVISE:
+                raise
+            await job.tell("setup.failed", error.message)
         finally:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(worktree.end_setup, succeeded)
@@ -113,22 +140,37 @@ def _story_so_far(db: Snapshot, dossier: Dossier) -> tuple[list[Evidence], list[
         notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
         dossier = records.load(db, dossier.run.retry_of)
     verdict = dossier.last_finished("checks")
+    if not verdict:
+        base = baseline.evidence_of(records.get(db, dossier.run.id))
+        failing = [
+            listed(result.failures, 30) or f"the check `{result.check}`"
+            for result in base
+            if result.status == "failed"
+        ]
+        notes += [f"These fail already, and must pass too: {', '.join(failing)}."] if failing else []
+    elif verdict.is_recheck:
+        notes.append("A person may have edited the worktree since your last turn. Keep their changes.")
     if not verdict or verdict.status == "passed":
         return [], notes
+    # An instruction has made the evidence stale, but not useless.
+    dossier = replace(dossier, run=structs.replace(dossier.run, contract_hash=verdict.contract_hash))
     standing = evidence.standing(dossier, evidence.of_run(db, dossier.run.id), verdict.tree)
     failures = [result for result in standing if result.status == "failed"]
-    if verdict.problem and (not failures or verdict.tree == dossier.run.base_tree):
-        notes.append(verdict.problem)
-    return failures, notes
+    problem = verdict.problem or ""
+    for failure in failures:
+        problem = problem.replace(evidence.complaint(failure), "")
+    return failures, [*notes, problem.strip()]
 
 
 def _located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinition:
     """A program such as ./my-agent is the worktree's or, if git does not track it, the user's checkout's."""
-    if isinstance(agent.command, list):
-        program, *arguments = agent.command
-        if os.sep in program and not (worktree / program).exists() and (root / program).exists():
-            return structs.replace(agent, command=[str(root / program), *arguments])
-    return agent
+    command = agent.command or ""
+    program = command[0] if isinstance(command, list) else re.split(r"[^\w./-]", command, maxsplit=1)[0]
+    if os.sep not in program or (worktree / program).exists() or not (root / program).is_file():
+        return agent
+    if isinstance(command, list):
+        return structs.replace(agent, command=[str(root / program), *command[1:]])
+    return structs.replace(agent, command=shlex.quote(str(root / program)) + command.removeprefix(program))
 
 
 AGENT = PhaseKind(Trigger.IMPLEMENT, take_turn)

@@ -1,91 +1,108 @@
 """The `checks` phase: commit the work, and run the contract's checks in a clean checkout of that commit."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 
-import anyio
+from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.projects import Evidence
-from harnessd.execution.checks import Bench
-from harnessd.runs import checkouts, evidence, records
+from harnessd.execution import schedule, verdicts
+from harnessd.execution.suite import Results, Suite
+from harnessd.runs import approvals, baseline, evidence, inspection
 from harnessd.runs.evidence import Purpose
-from harnessd.runs.git import Git
+from harnessd.runs.git import Change, Saved, listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.saving import save_work
 from harnessd.runs.states import Trigger
-from harnessd.runs.worktree import Saved
 from harnessd.store.transaction import Transaction
 
 _UNCHANGED = "Nothing was changed: the tree is still that of the base."
+_REJECTED = "This is the very work that was rejected."
 
 
 async def verify(job: Assignment) -> PhaseResult:
-    run = job.dossier.run
+    run, contract = job.dossier.run, job.dossier.contract
     worktree = job.services.worktree(run, job.caller.env)
     saved = await save_work(
         job.services, run, worktree, "Edits" if job.step.is_recheck else f"Attempt {job.step.attempt}"
     )
-    results = await run_checks(job, saved, "work")
-    problems = []
-    if saved.tree == run.base_tree:
-        problems.append(_UNCHANGED)
-        await job.services.store.write(
-            lambda db: records.record_event(db, run.id, "work.unchanged", _UNCHANGED)
-        )
-    problems += [
-        f"The check `{result.check}` failed: {result.reason}."
-        for result in results
-        if result.status == "failed"
+    changes = await to_thread.run_sync(worktree.project.changes, run.base, saved.tree)
+    results = await run_checks(job, saved, changes, "work")
+    failures = [
+        evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
     ]
-    return PhaseResult(passed=not problems, tree=saved.tree, problem=" ".join(problems) or None)
+    objections = await _objections(job, saved, changes) + ([] if failures else _unmet(job, results))
+    for objection in objections:
+        await job.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
+    if not failures and not objections and job.step.phase == contract.workflow.route()[-1]:
+        await inspection.inspect(job, saved, changes, results)
+    problem = " ".join(objections + failures)
+    return PhaseResult(passed=not problem, tree=saved.tree, problem=problem or None)
 
 
-async def run_checks(job: Assignment, subject: Saved, purpose: Purpose) -> list[Evidence]:
-    """Record evidence for each check on exactly this commit. The caller holds the run's lock and a slot."""
-    run, config = job.dossier.run, job.dossier.contract.config
-    results: list[Evidence] = []
+async def run_checks(job: Assignment, subject: Saved, changes: Sequence[Change], purpose: Purpose) -> Results:
+    """Record evidence for each check on exactly this commit, which has these changes from the base."""
+    run, site, must_pass = job.dossier.run, job.site, job.dossier.contract.choices.must_pass
+    checks = site.config.checks
+    names = schedule.applicable(checks, [change.path for change in changes], must_report=bool(must_pass))
+    recorded = set()
 
-    def record_evidence(db: Transaction) -> None:
-        evidence.record(db, run.id, purpose, results[-1])
+    async def record(result: Evidence) -> None:
+        def record_evidence(db: Transaction) -> None:
+            bound = structs.replace(result, tree=subject.tree, contract_hash=run.contract_hash)
+            evidence.record(db, run.id, purpose, bound)
 
-    async with _clean_checkout(job, subject.commit, purpose) as (bench, git):
-        if config.setup:
-            await bench.set_up(config.setup, config.setup_timeout)
-        for name, check in config.checks.items():
-            if config.setup or results:
-                # Setup or a formatter may have changed tracked files, and then another tree would be tested.
-                await anyio.to_thread.run_sync(
-                    partial(git, "checkout", "--quiet", "--force", "--detach", subject.commit)
-                )
-            result = await bench.check(name, check)
-            results.append(structs.replace(result, tree=subject.tree, contract_hash=run.contract_hash))
-            await job.services.store.write(record_evidence)
+        recorded.add(result.check)
+        await job.services.store.write(record_evidence)
+
+    for name in (name for name in checks if name not in names):
+        reason = f"the change touches none of its paths: {listed(checks[name].paths)}"
+        await record(verdicts.without_running(name, checks[name], "not_applicable", reason))
+    if purpose == "work":
+        await job.baseline.obtain(site, names)
+        await baseline.announce(job.baseline, site, must_pass)
+    else:
+        await job.baseline.recall(site, names)
+    durations_s = {name: outcome.duration_s for name, outcome in job.baseline.known(site).items()}
+    async with site.clean_checkout(subject.commit, f"{job.step.phase}-{job.step.attempt}-") as bench:
+        results = await Suite(checks, must_pass, durations_s, fail_fast=True).run(bench, names, record)
+    if results.unstartable:
+        # If the same check starts on the base just now, the change has broken it, and that can be repaired.
+        stuck = [name for name, outcome in results.outcomes.items() if not outcome.could_start]
+        await job.baseline.obtain(site, stuck, fresh=True)
+        on_base = job.baseline.known(site)
+        if not all(name in on_base and on_base[name].could_start for name in stuck):
+            raise results.unstartable
+        for result in [result for name, result in results.evidence.items() if name not in recorded]:
+            await record(result)
     return results
 
 
-@asynccontextmanager
-async def _clean_checkout(job: Assignment, commit: str, purpose: Purpose) -> AsyncIterator[tuple[Bench, Git]]:
-    """It is new each time, so that nothing from an earlier attempt can sway this one."""
-    services, run = job.services, job.dossier.run
-    project, root = services.git(run.project, job.caller.env), Path(run.root)
-    folder = services.folders.checkout(run.id, purpose)
+async def _objections(job: Assignment, work: Saved, changes: Sequence[Change]) -> list[str]:
+    """What makes a tree unfit, whatever its checks say."""
+    run = job.dossier.run
+    objections = [] if changes else [_UNCHANGED]
+    nested = [change.path for change in changes if change.new and change.new.is_gitlink and not change.old]
+    if nested and not any(change.path == ".gitmodules" for change in changes):
+        objections.append(f"A branch cannot hold the files of a nested git repository: {listed(nested)}.")
+    # A person who asks for the same tree to be checked again has changed their mind.
+    if job.dossier.contract.instructions and run.recheck != "then_pause":
+        rejected = await job.services.store.read(lambda db: approvals.rejected_trees(db, run.id))
+        objections += [_REJECTED] if work.tree in rejected else []
+    return objections
 
-    def create() -> None:
-        checkouts.add(project, folder, root, "--detach", commit)
-        checkouts.copy_in(
-            root, folder, checkouts.to_copy(project, root, run.base, job.dossier.contract.config.copy)
-        )
 
-    log_prefix = f"{job.step.phase}-{job.step.attempt}-"
-    try:
-        await anyio.to_thread.run_sync(create)
-        yield services.bench(run.id, job.caller, folder, log_prefix, **job.variables), project.at(folder)
-    finally:
-        with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(checkouts.remove, project, folder)
+def _unmet(job: Assignment, results: Results) -> list[str]:
+    contract, unmet = job.dossier.contract, []
+    for entry in contract.choices.must_pass:
+        statuses = {
+            test.status for test in verdicts.named_tests(entry, contract.config.checks, results.outcomes)
+        }
+        if "passed" not in statuses:
+            unmet.append(
+                f"The test {entry} must pass, but {'was skipped' if statuses else 'is in no report'}."
+            )
+    return unmet
 
 
 CHECKS = PhaseKind(Trigger.VERIFY, verify)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Diff, FileChange, Run, RunState, Usage
-from harnessd.runs import evidence, records, states
+from harness_protocol.runs import Approval, Diff, FileChange, Inbox, InboxItem, Run, RunState, Usage
+from harnessd.runs import approvals, baseline, evidence, records, states
+from harnessd.runs.approvals import Inspection
 from harnessd.runs.evidence import Recorded
 from harnessd.runs.git import printable
 from harnessd.runs.planner import PhaseRecord
@@ -22,27 +23,64 @@ Number = TypeVar("Number", int, float)
 _MAX_PATCH_BYTES = 2 * 1024 * 1024
 _MAX_LISTED_FILES = 10_000
 _MAX_TITLE_CHARS = 200
+_MAX_INBOX_ITEMS = 50
+_RESTING_ON_A_PASS = (RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL)
+_WAITING = (
+    RunState.AWAITING_HUMAN_APPROVAL,
+    RunState.AWAITING_AUTHORIZATION,
+    RunState.BLOCKED,
+    RunState.READY_FOR_QA,
+    RunState.PAUSED,
+)
+
+
+class _Stored(NamedTuple):
+    """`inspection` is that of the tree which last passed."""
+
+    dossier: Dossier
+    evidence: list[Recorded]
+    approvals: list[Approval]
+    inspection: Inspection | None
+    cursor: int
+    revision_cursor: int
 
 
 async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
     """`brief` is for lists. It cuts long texts, and looks at the worktree only where a pass depends on it."""
 
-    def read(db: Snapshot) -> tuple[Dossier, list[Recorded], int]:
-        return (
-            records.load(db, run_id),
+    def read(db: Snapshot) -> _Stored:
+        dossier = records.load(db, run_id)
+        return _Stored(
+            dossier,
             evidence.of_run(db, run_id),
+            approvals.of_run(db, run_id),
+            approvals.inspection_of(db, dossier.run, dossier.passed_tree),
             events.latest_id(db, events.Scope(run_id)),
+            events.cursor_before_latest(db, run_id, "contract.revised"),
         )
 
-    dossier, recorded, cursor = await services.store.read(read)
-    run = dossier.run
+    stored = await services.store.read(read)
+    run = stored.dossier.run
     tree: str | None = run.merged_tree or run.tree
-    if run.state == RunState.READY_FOR_QA or (recorded and not brief and not run.merged_commit):
-        tree = await services.interactive.run(lambda: _present_tree(services, run))
-    view = _describe(services, dossier, recorded, tree, cursor)
-    if brief:
-        view.task = view.task.strip().partition("\n")[0][:_MAX_TITLE_CHARS]
-        view.evidence = [structs.replace(result, excerpt=None) for result in view.evidence]
+    problem = None
+    if run.state in _RESTING_ON_A_PASS or (stored.evidence and not brief and not run.merged_commit):
+        tree, problem = await services.interactive.run(lambda: _present_tree(services, run))
+    view = _describe(services, stored, tree)
+    if problem:
+        view.reason, view.hint = f"The work cannot be read: {problem.message}", problem.hint
+    return _cut_short(view) if brief else view
+
+
+def _cut_short(view: Run) -> Run:
+    view.task = view.task.strip().partition("\n")[0][:_MAX_TITLE_CHARS]
+    view.evidence = [structs.replace(result, excerpt=None) for result in view.evidence]
+    view.instructions, view.base_evidence, view.new_tests = [], [], []
+    for entry in view.evidence:
+        entry.failures = []
+    for approval in view.approvals:
+        approval.findings = [
+            structs.replace(f, diff=None, tests=f.tests[:3], paths=f.paths[:3]) for f in approval.findings
+        ]
     return view
 
 
@@ -51,19 +89,42 @@ async def listing(services: Services, project: Path | None, limit: int) -> list[
     return [await show(services, run_id, brief=True) for run_id in run_ids]
 
 
+async def inbox(services: Services, project: Path | None) -> Inbox:
+    def read(db: Snapshot) -> tuple[list[str], int]:
+        run_ids = [run_id for state in _WAITING for run_id in records.ids(db, [state], project)]
+        return run_ids[:_MAX_INBOX_ITEMS], len(records.ids(db, _WAITING))
+
+    run_ids, total = await services.store.read(read)
+    items = [
+        InboxItem(
+            run=run.id,
+            project=run.project,
+            task=run.task,
+            state=run.state,
+            reason=run.reason,
+            hint=run.hint,
+            approval=next((approval for approval in run.approvals if approval.status == "pending"), None),
+            since=run.updated_at,
+        )
+        for run in [await show(services, run_id, brief=True) for run_id in run_ids]
+    ]
+    return Inbox(items=items, omitted=total - len(items))
+
+
 async def is_working(services: Services, run_id: str) -> bool:
     return (await services.store.read(lambda db: records.get(db, run_id))).state in states.WORKING
 
 
 async def wait(services: Services, run_id: str) -> Run:
-    while True:
-        changed = services.changed.upcoming()
-        if (
-            not await is_working(services, run_id)
-            and (view := await show(services, run_id)).outcome != "working"
-        ):
-            return view
-        await changed.wait()
+    with services.followers.following(run_id):
+        while True:
+            changed = services.changed.upcoming()
+            if (
+                not await is_working(services, run_id)
+                and (view := await show(services, run_id)).outcome != "working"
+            ):
+                return view
+            await changed.wait()
 
 
 async def diff(services: Services, run_id: str) -> Diff:
@@ -90,23 +151,24 @@ async def diff(services: Services, run_id: str) -> Diff:
     return await services.interactive.run(compare)
 
 
-def _present_tree(services: Services, run: RunRecord) -> str | None:
+def _present_tree(services: Services, run: RunRecord) -> tuple[str | None, HarnessError | None]:
     try:
-        return services.worktree(run).present_tree()
+        return services.worktree(run).present_tree(), None
     except HarnessError as error:
         if error.code != ErrorCode.GIT_FAILED:
             raise
-        return None
+        return None, error
 
 
-def _describe(
-    services: Services, dossier: Dossier, recorded: list[Recorded], tree: str | None, cursor: int
-) -> Run:
+def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
+    dossier, recorded = stored.dossier, stored.evidence
     run, config = dossier.run, dossier.contract.config
+    inspection = stored.inspection if run.merged_commit or tree == dossier.passed_tree else None
     results = evidence.standing(dossier, recorded, tree)
     outcome, reason, hint = _outcome(run.state), run.reason, run.hint
-    if run.state == RunState.READY_FOR_QA and not (evidence.proves(results) and tree != run.base_tree):
-        outcome, reason = "unproved", "The evidence is stale: the work has changed since it was checked."
+    if run.state in _RESTING_ON_A_PASS and not inspection:
+        outcome = "unproved" if run.state == RunState.READY_FOR_QA else outcome
+        reason = "The evidence is stale: the work has changed since it was checked."
         hint = f"Check it again with `hctl verify {run.id}`."
     elif run.id in services.queued:
         reason = services.waiting_for_slot
@@ -118,7 +180,7 @@ def _describe(
         outcome=outcome,
         phase=latest.name if latest else None,
         attempt=latest.attempt if latest else 0,
-        max_attempts=config.max_attempts,
+        max_attempts=dossier.max_attempts,
         reason=reason,
         hint=hint,
         agent=config.agent,
@@ -132,13 +194,21 @@ def _describe(
         tree=tree,
         contract_hash=run.contract_hash,
         evidence=results,
-        approvals=[],
+        approvals=approvals.standing(run, stored.approvals, inspection),
         usage=_usage(dossier.history),
         retry_of=run.retry_of,
         merged_commit=run.merged_commit,
         created_at=run.created_at,
         updated_at=run.updated_at,
-        cursor=cursor,
+        cursor=stored.cursor,
+        revision=dossier.contract.revision,
+        revision_cursor=stored.revision_cursor,
+        instructions=dossier.contract.instructions,
+        must_pass=dossier.contract.choices.must_pass,
+        includes_dirty=run.base_parent is not None,
+        base_evidence=baseline.evidence_of(run),
+        new_tests=inspection.new_tests if inspection else [],
+        caveats=inspection.caveats if inspection else [],
     )
 
 

@@ -20,12 +20,23 @@ class Phase(Struct, kw_only=True):
     repair: str | None = None
 
 
+# The turn that takes up a person's instruction. A workflow may define its own.
+REVISE = "revise"
+_REVISE_PHASE = Phase(
+    kind="agent",
+    prompt="A person has looked at your work on the task below, and asks for a change. Make the latest one.",
+)
+
+
 class Workflow(Struct, kw_only=True):
     phases: dict[str, Phase]
 
+    def phase(self, name: str) -> Phase:
+        return self.phases.get(name, _REVISE_PHASE) if name == REVISE else self.phases[name]
+
     def route(self) -> list[str]:
-        """The phases in the order that they run, less those that run only to repair another."""
-        repairs = {phase.repair for phase in self.phases.values()}
+        """The phases in the order that they run, less those that run only to repair or revise."""
+        repairs = {REVISE, *(phase.repair for phase in self.phases.values())}
         needs = {name: phase.needs for name, phase in self.phases.items() if name not in repairs}
         sorter = graphlib.TopologicalSorter(needs)
         sorter.prepare()
@@ -53,11 +64,15 @@ def load_workflow(name: str, root: Path, named_in: str) -> Workflow:
 
 def _validate(workflow: Workflow, path: Path) -> None:
     phases = workflow.phases
-    repairs = {phase.repair for phase in phases.values()}
+    repairs = {REVISE, *(phase.repair for phase in phases.values())}
+    if workflow.phase(REVISE).kind != "agent":
+        raise toml_file.invalid(
+            path, f"phases.{REVISE}.kind", "must be agent", "`hctl revise` runs this phase."
+        )
     for name, phase in phases.items():
         for needed in phase.needs:
             if needed not in phases or needed in repairs or name in repairs:
-                fix = "Name phases of this workflow. A repair phase neither needs nor is needed by another."
+                fix = "Name phases of this workflow. A repair or revise phase neither needs nor is needed by another."
                 raise toml_file.invalid(path, f"phases.{name}.needs", f"cannot hold {needed!r}", fix)
         repair = phases.get(phase.repair or "")
         if phase.repair is not None and not (phase.kind == "checks" and repair and repair.kind == "agent"):
@@ -66,10 +81,7 @@ def _validate(workflow: Workflow, path: Path) -> None:
     try:
         route = workflow.route()
     except graphlib.CycleError as error:
-        cycle = " -> ".join(error.args[1])
-        raise toml_file.invalid(
-            path, "needs", f"forms a cycle: {cycle}", "Take one of these needs out."
-        ) from None
+        raise toml_file.cycle(path, error) from None
     if not route or phases[route[-1]].kind != "checks":
         fix = 'Add a phase with kind = "checks" that needs the others: without it, nothing is proved.'
         raise toml_file.invalid(path, "phases", "must end with the checks", fix)

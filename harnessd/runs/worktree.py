@@ -3,32 +3,25 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.runs import checkouts, snapshots
+from harnessd.config.project import ProjectConfig
+from harnessd.runs import caches, checkouts, snapshots
 from harnessd.runs.folders import Folders, read_file, write_file
-from harnessd.runs.git import Git, listed
+from harnessd.runs.git import Git, Saved, listed
+from harnessd.runs.loans import Loans
 from harnessd.runs.records import RunRecord
+from harnessd.runs.snapshots import commit_as_daemon
 
 _LOCK_FILES = (
     *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "requirements*.txt", "package-lock.json"),
     *("pnpm-lock.yaml", "yarn.lock", "bun.lock", "Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock"),
 )
-_IDENTITY = {
-    f"GIT_{role}_{part}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "harnessd"), ("EMAIL", "harnessd@localhost"))
-}
-
-
-class Saved(NamedTuple):
-    commit: str
-    tree: str
+# Past this, a folder that setup made is an environment or a build, and all that appears in it is left out.
+_MAX_SETUP_FILES_IN_A_FOLDER = 200
 
 
 class _Notes(Struct, kw_only=True):
@@ -36,14 +29,10 @@ class _Notes(Struct, kw_only=True):
 
     copied: list[str] = []
     made_by_setup: list[str] = []
+    caches: list[str] = []
     setup_digest: str | None = None
     untracked_before_setup: list[str] | None = None
     was_clean_before_setup: bool = False
-
-
-def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
-    options = [word for parent in parents for word in ("-p", parent)]
-    return git.with_env(**_IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode())
 
 
 class Worktree:
@@ -56,15 +45,20 @@ class Worktree:
         # Keeps the latest snapshot from `git gc`, whatever is done to the branch.
         self._pin = f"refs/harnessd/{run.id}"
         self._notes_file = folders.file(run.id, "worktree.json")
-        self._folders = folders
+        self._cache = folders.cache(Path(run.project), "worktree")
+        self.loan = Loans(project, self.git, run, folders.file(run.id, "loan.json"))
 
     @property
     def exists(self) -> bool:
         return self._notes_file.exists() and self.path.is_dir()
 
-    def ensure(self, copy: Sequence[str]) -> None:
-        root = Path(self._run.root)
-        if not self.exists:
+    @property
+    def made_by_setup(self) -> list[str]:
+        return self._notes().made_by_setup
+
+    def ensure(self, config: ProjectConfig) -> None:
+        root, is_new = Path(self._run.root), not self.exists
+        if is_new:
             self._notes_file.unlink(missing_ok=True)
             how = (
                 [self._run.branch]
@@ -74,19 +68,22 @@ class Worktree:
             # Locked, so that the user's `git worktree prune` cannot take it.
             checkouts.add(self.project, self.path, root, "--lock", *how)
         notes = self._notes()
-        paths = checkouts.to_copy(self.project, root, self._run.base, copy)
-        if not self.exists or not set(paths) <= set(notes.copied):
+        paths = checkouts.to_copy(self.project, root, self._run.base, config.copy)
+        if is_new:
+            notes.caches = caches.untracked(self.path, config.caches)
+            caches.bring_in(self._cache, self.path, notes.caches)
+        if is_new or not set(paths) <= set(notes.copied):
             notes.copied = sorted({*notes.copied, *paths})
             write_file(self._notes_file, notes)
         checkouts.copy_in(root, self.path, paths)
 
-    def begin_setup(self, command: str) -> bool:
+    def begin_setup(self, command: str, *, force: bool) -> bool:
         """False if setup has already run with this command and these lock files."""
         notes = self._notes()
-        if notes.setup_digest == self._setup_digest(command):
+        if not force and notes.setup_digest == self._setup_digest(command):
             return False
         if notes.untracked_before_setup is None:
-            notes.untracked_before_setup = self._untracked()
+            notes.untracked_before_setup = self._untracked("--directory", "--no-empty-directory")
             notes.was_clean_before_setup = self.present_tree() == self._run.base_tree
             write_file(self._notes_file, notes)
         return True
@@ -99,22 +96,26 @@ class Worktree:
         if notes.was_clean_before_setup:
             # What setup alone changes would let an agent that does nothing seem to have worked.
             self.git("checkout", "--quiet", "--force", "HEAD")
-        made = set(self._untracked()) - set(notes.untracked_before_setup)
+        made = set(self._untracked("--directory", "--no-empty-directory")) - set(notes.untracked_before_setup)
+        for folder in [path for path in made if path.endswith("/")]:
+            files = self._untracked("--", f":(literal){folder}")
+            if len(files) <= _MAX_SETUP_FILES_IN_A_FOLDER:
+                made = made - {folder} | set(files)
         notes.made_by_setup = sorted(made.union(notes.made_by_setup))
         notes.untracked_before_setup = None
         notes.setup_digest = command and self._setup_digest(command)
         write_file(self._notes_file, notes)
 
     def present_tree(self) -> str:
-        """The tree that `save` would commit now."""
-        if not self.exists:
-            return self._on_branch().tree
+        """The tree that `save` would commit now, or that ending a loan would."""
+        if self.loan.is_open or not self.exists:
+            return self.loan.borrowed_tree() or self._on_branch().tree
         with snapshots.staged(self.git, self._git_dir(), self._run.base, self._left_out()) as (tree, _):
             return tree
 
     def save(self, message: str) -> Saved:
         """Commit what is in the worktree onto the run's branch, wherever the agent has left HEAD."""
-        if not self.exists:
+        if self.loan.is_open or not self.exists:
             return self._on_branch()
         if not (self.path / ".git").exists():
             self.project.attempt("worktree", "repair")
@@ -138,22 +139,24 @@ class Worktree:
             self.git("merge", "--quit")
         return Saved(commit, tree)
 
-    def remove_checkouts(self) -> None:
-        for folder in self._folders.checkouts(self._run.id):
-            checkouts.remove(self.project, folder)
-
     def remove(self) -> None:
         """Call `save` first. Ignored files go with the worktree; the branch stays."""
-        if self.exists and (unsaved := self._nested_work()):
+        if self.exists and (unsaved := self.nested_work()):
             raise HarnessError(
                 ErrorCode.CONFLICT,
                 f"{self.path} has work in a nested repository, which its branch cannot hold: {listed(unsaved)}.",
                 "Move that work somewhere safe.",
             )
+        if self.exists and self.loan.is_open and (unsaved := self.git.uncommitted_paths("no")):
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"{self.path} was edited while your checkout had its branch: {listed(unsaved)}.",
+                "Move that work somewhere safe.",
+            )
+        caches.put_away(self.path, self._cache, self._notes().caches)
         # The notes go first, so that a half-deleted worktree is never taken for the run's work.
         self._notes_file.unlink(missing_ok=True)
         checkouts.remove(self.project, self.path)
-        self.remove_checkouts()
         self.project("update-ref", "-d", self._pin)
 
     def _on_branch(self) -> Saved:
@@ -178,7 +181,8 @@ class Worktree:
             "rev-list", "--full-history", "-1", f"{base}..{commit}", "--", *copied
         )
 
-    def _nested_work(self) -> list[str]:
+    def nested_work(self) -> list[str]:
+        """Submodules and other repositories in the worktree that differ from the base."""
         changed = self.git.entries(
             "diff", "--raw", "-z", "--no-renames", "--ignore-submodules=none", self._run.base
         )
@@ -207,12 +211,10 @@ class Worktree:
 
     def _left_out(self) -> list[str]:
         notes = self._notes()
-        return notes.copied + notes.made_by_setup
+        return notes.copied + notes.made_by_setup + caches.present(self.path, notes.caches)
 
-    def _untracked(self) -> list[str]:
-        return self.git.entries(
-            "ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory"
-        )
+    def _untracked(self, *options: str) -> list[str]:
+        return self.git.entries("ls-files", "-z", "--others", "--exclude-standard", *options)
 
     def _setup_digest(self, command: str) -> str:
         digest = hashlib.sha256(command.encode())

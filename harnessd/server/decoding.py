@@ -79,7 +79,9 @@ def decode_call(request: Request) -> Call[Any]:
             f"Bad params for {request.method}: {_quoted(error)}.",
             "Send less."
             if is_too_large
-            else "See the method reference. If the daemon is older than this client, restart it.",
+            else "See the method reference. If the daemon is older than this client, restart it."
+            if "unknown field" in str(error)
+            else "Correct that value.",
         ) from None
 
 

@@ -72,6 +72,10 @@ def cursor_before_last(db: Snapshot, scope: Scope, count: int) -> int:
     )
 
 
+def cursor_before_latest(db: Snapshot, run_id: str, event_type: str) -> int:
+    return db.value("SELECT max(id) - 1 FROM events WHERE run = ? AND type = ?", run_id, event_type) or 0
+
+
 def page(db: Snapshot, scope: Scope, after: int, limit: int) -> list[Event]:
     where, value = scope.condition()
     rows = db.rows(f"SELECT * FROM events WHERE {where} AND id > ? ORDER BY id LIMIT ?", value, after, limit)

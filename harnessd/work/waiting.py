@@ -1,4 +1,4 @@
-"""Two ways to wait that anyio lacks: for the next of many changes, and for one of many locks."""
+"""Ways to wait that anyio lacks: for the next of many changes, and for one of many locks or lanes."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable
@@ -41,3 +41,29 @@ class KeyedLocks:
             self._wanted[key] -= 1
             if not self._wanted[key]:
                 del self._wanted[key], self._locks[key]
+
+
+class Lanes:
+    """Numbered lanes for each key. Each holder says how many may be in use, and the strictest prevails."""
+
+    def __init__(self) -> None:
+        self._limits: dict[tuple[Hashable, int], int] = {}
+        self._queues = KeyedLocks()
+        self._freed = Signal()
+
+    def is_full(self, key: Hashable, limit: int) -> bool:
+        limits = [theirs for (owner, _), theirs in self._limits.items() if owner == key]
+        return len(limits) >= min([limit, *limits])
+
+    @asynccontextmanager
+    async def hold(self, key: Hashable, limit: int) -> AsyncIterator[int]:
+        async with self._queues.hold(key):
+            while self.is_full(key, limit):
+                await self._freed.upcoming().wait()
+            lane = next(number for number in range(limit) if (key, number) not in self._limits)
+            self._limits[key, lane] = limit
+        try:
+            yield lane
+        finally:
+            del self._limits[key, lane]
+            self._freed.fire()

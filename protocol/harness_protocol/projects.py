@@ -9,6 +9,9 @@ from harness_protocol.calls import Cwd, Environment, Write
 CheckCommands = Annotated[
     list[Annotated[str, Meta(max_length=65_536, pattern=r"^[^\x00]*$")]], Meta(max_length=64)
 ]
+TestIds = Annotated[
+    list[Annotated[str, Meta(max_length=4096, pattern=r"^\s*[^\s\x00][^\x00]*$")]], Meta(max_length=1000)
+]
 
 
 class CheckSummary(Struct, kw_only=True):
@@ -25,7 +28,11 @@ class Counts(Struct, kw_only=True):
 
 
 class Evidence(Struct, kw_only=True):
-    """The result of a check on one git tree. `status` is passed, failed, stale or unverified."""
+    """The result of a check on one git tree.
+
+    `status` is passed, failed, stale, unverified or not_applicable. `failures` are the failed tests that
+    count, and `known_failures` those that were tolerated. A `flaky` check passed only on a retry.
+    """
 
     check: str
     status: str
@@ -39,19 +46,28 @@ class Evidence(Struct, kw_only=True):
     log: str | None = None
     reason: str | None = None
     excerpt: str | None = None
+    failures: list[str] = []
     known_failures: list[str] = []
+    flaky: bool = False
+    flaky_tests: list[str] = []
 
 
 class Initialized(Struct, kw_only=True):
-    """The harness.toml that was written."""
+    """A new harness.toml. `evidence` is from the trial of its checks, or `trial_problem` says why there is none."""
 
     path: str
     text: str
     checks: list[CheckSummary]
+    evidence: list[Evidence] = []
+    trial_problem: str | None = None
 
 
 class InitProject(Write[Initialized], kw_only=True):
-    """Detect the project's checks and write harness.toml. `force` replaces one, and keeps a backup."""
+    """Detect the project's checks and write harness.toml. `force` replaces one, and keeps a backup.
+
+    `trial` first runs the checks in a clean checkout, sends progress, and offers their failures in a comment.
+    `known_failures` are the tests to tolerate, by check. `dry_run` writes nothing.
+    """
 
     method = "project.init"
     human_only = True
@@ -61,6 +77,9 @@ class InitProject(Write[Initialized], kw_only=True):
     agent_command: Annotated[str, Meta(max_length=65_536, pattern=r"^\s*[^\s\x00][^\x00]*$")] | None = None
     checks: CheckCommands = []
     force: bool = False
+    trial: bool = False
+    known_failures: dict[str, TestIds] = {}
+    dry_run: bool = False
 
 
 class Verification(Struct, kw_only=True):

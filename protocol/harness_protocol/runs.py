@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cwd, Environment, Name, Result, Stream, Write
-from harness_protocol.projects import CheckCommands, CheckSummary, Evidence
+from harness_protocol.projects import CheckCommands, CheckSummary, Evidence, TestIds
 
 MAX_TASK_CHARS = 200_000
 
@@ -38,19 +38,63 @@ class Usage(Struct, kw_only=True):
     cost_usd: float | None = None
 
 
+class Finding(Struct, kw_only=True):
+    """A reason to doubt a pass. `kind` is weakened_tests, protected_file or changed_expectations.
+
+    Long lists and diffs are cut short, but `digest` covers the whole of what was found.
+    """
+
+    kind: str
+    summary: str
+    digest: str
+    tests: list[str] = []
+    paths: list[str] = []
+    diff: str | None = None
+
+
 class Approval(Struct, kw_only=True):
-    """A decision that a person has made, or is asked to make."""
+    """A decision that a person has made, or is asked to make.
+
+    `kind` is tampering, or qa for the rejection of a ready run. `status` is pending, approved, rejected or
+    stale. An approval holds for any checked tree whose findings have this `digest`.
+    """
 
     id: str
     kind: str
     status: str
+    digest: str = ""
+    findings: list[Finding] = []
+    decided_by: str | None = None
+    decided_at: str | None = None
+    reason: str | None = None
+
+
+class NewTest(Struct, kw_only=True):
+    """A test that the run added, as it fared on the base's code.
+
+    `on_base` is failed (so it shows the change), passed, or not_loaded (which proves nothing).
+    """
+
+    check: str
+    id: str
+    on_base: str
+
+
+class Instruction(Struct, kw_only=True):
+    """What a person added to the task. `kind` is revision or rejection."""
+
+    kind: str
+    text: str
+    by: str
 
 
 class Run(Struct, kw_only=True):
     """A run as it is now.
 
     `outcome` is working, waiting (for a person), proved, or unproved (failed, cancelled or stale).
-    `tree` is the present tree of the run's work, and `cursor` the id of its latest event.
+    `tree` is the present tree of the run's work, and `cursor` the id of its latest event. `approvals` are
+    newest first. `caveats` say what the search for tampering could not cover. `revision` counts contracts,
+    and the events since the latest one begin after `revision_cursor`.
     """
 
     id: str
@@ -80,6 +124,14 @@ class Run(Struct, kw_only=True):
     created_at: str
     updated_at: str
     cursor: int
+    revision: int = 1
+    revision_cursor: int = 0
+    instructions: list[Instruction] = []
+    must_pass: list[str] = []
+    includes_dirty: bool = False
+    base_evidence: list[Evidence] = []
+    new_tests: list[NewTest] = []
+    caveats: list[str] = []
 
 
 class RouteStep(Struct, kw_only=True):
@@ -91,7 +143,10 @@ class RouteStep(Struct, kw_only=True):
 
 
 class Plan(Struct, kw_only=True):
-    """What a run will do. `checks_from` is harness.toml, --check or detected."""
+    """What a run will do. `checks_from` is harness.toml, --check or detected.
+
+    `uncommitted` names up to 1,000 of the user's uncommitted paths, which the base holds if `includes_dirty`.
+    """
 
     task: str
     project: str
@@ -108,6 +163,9 @@ class Plan(Struct, kw_only=True):
     max_attempts: int
     max_time_s: float
     max_cost_usd: float | None
+    must_pass: list[str] = []
+    uncommitted: list[str] = []
+    includes_dirty: bool = False
 
 
 class Started(Struct, kw_only=True):
@@ -118,7 +176,10 @@ class Started(Struct, kw_only=True):
 
 
 class StartRun(Write[Started], kw_only=True):
-    """Freeze a contract and record a run. Its children get `env`, which never enters the database."""
+    """Freeze a contract and record a run. Its children get `env`, which never enters the database.
+
+    A run notifies when it stops with no client following it or, with `detach`, in any case.
+    """
 
     method = "run.start"
     human_only = True
@@ -131,6 +192,9 @@ class StartRun(Write[Started], kw_only=True):
     mode: Mode | None = None
     checks: CheckCommands = []
     base: Name | None = None
+    must_pass: TestIds = []
+    include_dirty: bool = False
+    detach: bool = False
 
 
 class Runs(Struct, kw_only=True):
@@ -224,7 +288,10 @@ class PauseRun(RunWrite[Run], kw_only=True):
 
 
 class ResumeRun(RunWrite[Run], kw_only=True):
-    """Continue a paused or blocked run. `reload` makes a contract revision from harness.toml as it is now."""
+    """Continue a paused or blocked run, first checking a person's edits.
+
+    `reload` makes a contract revision from harness.toml as it is now.
+    """
 
     method = "run.resume"
 
@@ -245,6 +312,85 @@ class RetryRun(RunWrite[Started], kw_only=True):
 
     env: Environment
     agent: Name | None = None
+    detach: bool = False
+
+
+class ReviseRun(RunWrite[Run], kw_only=True):
+    """Add to a run's task, with fresh budgets. For a failed or cancelled run, the result is a linked retry."""
+
+    method = "run.revise"
+
+    env: Environment
+    text: Text
+    detach: bool = False
+
+
+class Takeover(Struct, kw_only=True):
+    """Where to work. `env` is the caller's, less what points at their own checkout."""
+
+    run: Run
+    folder: str
+    env: dict[str, str]
+    conversation: list[str] | None
+
+
+class TakeOverRun(RunWrite[Takeover], kw_only=True):
+    """Pause a run so that a person can work on it. `here` checks its branch out in the checkout at `cwd`.
+
+    The result's `conversation` is the command that opens the agent's own, if it has one.
+    """
+
+    method = "run.takeover"
+
+    env: Environment
+    here: bool = False
+
+
+class ApproveRun(RunWrite[Run], kw_only=True):
+    """Accept the findings of the approval `id`. `dry_run` needs no id, and only gives the run that is meant."""
+
+    method = "run.approve"
+
+    id: Name | None = None
+    dry_run: bool = False
+
+
+class RejectRun(RunWrite[Run], kw_only=True):
+    """Send a run that is ready, or awaits approval, back to its agent with a reason and fresh budgets."""
+
+    method = "run.reject"
+
+    env: Environment
+    reason: Text
+    id: Name | None = None
+
+
+class InboxItem(Struct, kw_only=True):
+    """A run that waits for a person. `approval` is the pending one."""
+
+    run: str
+    project: str
+    task: str
+    state: RunState
+    reason: str | None
+    hint: str | None
+    approval: Approval | None
+    since: str
+
+
+class Inbox(Struct, kw_only=True):
+    """`omitted` counts the waiting runs of other projects, and those past the first 50."""
+
+    items: list[InboxItem]
+    omitted: int
+
+
+class ReadInbox(Call[Inbox], kw_only=True):
+    """List what waits for a person, approvals first: in the project at `cwd`, or else in all."""
+
+    method = "run.inbox"
+
+    cwd: Cwd | None = None
 
 
 class VerifyRun(RunWrite[Run], kw_only=True):
@@ -256,7 +402,10 @@ class VerifyRun(RunWrite[Run], kw_only=True):
 
 
 class MergeRun(RunWrite[Run], kw_only=True):
-    """Land a proved run on its target branch, checking the merged tree if that has moved. Sends progress."""
+    """Land a proved run on its target branch, checking the merged tree if that has moved. Sends progress.
+
+    `dry_run` only gives the run that is meant.
+    """
 
     method = "run.merge"
 
@@ -264,3 +413,4 @@ class MergeRun(RunWrite[Run], kw_only=True):
     into: Name | None = None
     message: Text | None = None
     keep_commits: bool = False
+    dry_run: bool = False

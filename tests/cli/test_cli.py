@@ -1,11 +1,8 @@
 import ast
 import json
-import os
-import pty
 import re
 import subprocess
 import sys
-from contextlib import suppress
 
 import click
 import pytest
@@ -83,26 +80,12 @@ def test_a_pipe_gets_plain_lines_and_no_escape_from_an_agent(world):
     assert not any(re.search(r"[\x1b\x07\r]", output.stdout + output.stderr) for output in outputs)
 
 
-def on_a_terminal(world, *args, when=None):
-    ours, theirs = pty.openpty()
-    process = world.spawn(*args, stdout=theirs, stderr=theirs, env={"TERM": "xterm"})
-    os.close(theirs)
-    screen = b""
-    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
-        while data := terminal.read(4096):
-            screen += data
-            if when and when[0] in screen:
-                when[1]()
-    assert process.wait() == 0
-    return screen.decode()
-
-
 def test_a_terminal_gets_live_progress_with_the_agents_latest_words(world):
     world.project(agent=f"{HOSTILE} | tee notes.txt; {world.gate('turn')}; {FIX}")
     # The agent goes on only once its words have been drawn.
-    screen = on_a_terminal(world, "run", "Fix it", when=(b" after", lambda: world.open("turn")))
+    screen = world.on_a_terminal("run", "Fix it", when={" after": lambda: world.open("turn")})
     assert "\x1b[32m" in screen and "READY_FOR_QA" in screen and "title" not in screen
-    assert r"+before\x1b]0;title\x07" in on_a_terminal(world, "diff")
+    assert r"+before\x1b]0;title\x07" in world.on_a_terminal("diff")
 
 
 def test_bash_completes_commands_flags_and_run_ids(world):
@@ -115,7 +98,9 @@ def test_bash_completes_commands_flags_and_run_ids(world):
             ["bash", "-c", script], env=world.env, cwd=world.repo, text=True
         ).split()
 
-    assert complete("re") == ["resume", "retry"] and complete("run", "--det") == ["--detach"]
+    assert complete("re") == ["revise", "resume", "retry", "reject"] and complete("run", "--det") == [
+        "--detach"
+    ]
     assert complete("merge", run["id"][:2]) == [run["id"]]
 
 

@@ -1,10 +1,11 @@
 import pytest
 
-from harnessd.config.detection import Python, detect
+from harnessd.config.detection import Machine, detect
 from tests.support.world import FIX
 
 PYTEST = "-m pytest -q --junitxml={junit}"
 TEST = {"tests/test_a.py": "def test_a(): pass\n"}
+VITEST = "--reporter=default --reporter=junit --outputFile.junit={junit}"
 VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
 
 
@@ -12,7 +13,7 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
     ("files", "has_pytest", "checks", "setup"),
     [
         (TEST, True, {"tests": f"python3 {PYTEST}"}, None),
-        (TEST | {"src/app/__init__.py": ""}, True, {"tests": f"PYTHONPATH=src python3 {PYTEST}"}, None),
+        (TEST | {"src/app/__init__.py": ""}, True, {"tests": f"python3 {PYTEST} -o pythonpath=src"}, None),
         (
             TEST | {"uv.lock": 'name = "pytest"'},
             False,
@@ -22,8 +23,8 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
         (
             TEST | {"poetry.lock": ""},
             False,
-            {"tests": f"poetry run python {PYTEST}"},
-            "poetry install --all-extras",
+            {"tests": f".venv/bin/python {PYTEST}"},
+            "env -u CONDA_PREFIX POETRY_VIRTUALENVS_CREATE=true POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --all-extras",
         ),
         (
             TEST | {"requirements.txt": ""},
@@ -56,7 +57,50 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
         (
             {"package.json": '{"scripts": {"test": "vitest run", "lint": "eslint"}}', "pnpm-lock.yaml": ""},
             False,
-            {"lint": "pnpm run lint", "tests": "pnpm test"},
+            {"lint": "pnpm run lint", "tests": f"pnpm test {VITEST}"},
+            "pnpm install --frozen-lockfile",
+        ),
+        (
+            {"tests/test_a.py": "import unittest", "tests/unit/test_b.py": "import unittest"},
+            False,
+            {"tests": f".venv/bin/python {PYTEST}"},
+            VENV,
+        ),
+        ({"calc_test.py": "import unittest"}, False, {"tests": f".venv/bin/python {PYTEST}"}, VENV),
+        ({"Makefile": "test:\n", "scripts/test_conn.py": ""}, True, {"tests": "make test"}, None),
+        (
+            {"Makefile": "test:\n", "package.json": '{"scripts": {"lint": "x"}}'},
+            True,
+            {"lint": "npm run lint", "tests": "make test"},
+            None,
+        ),
+        ({"package.json": '{"scripts": ["test"]}', "pyproject.toml": "tool = 1"}, True, {}, None),
+        (
+            TEST
+            | {
+                "uv.lock": 'name = "pytest"',
+                "pyproject.toml": '[dependency-groups]\ntest = ["pytest"]\n[tool.uv.workspace]\nmembers = ["a"]',
+            },
+            False,
+            {"tests": f"uv run python {PYTEST}"},
+            "uv sync --locked --all-packages --all-extras --group test",
+        ),
+        (
+            {
+                "package.json": '{"scripts": {"test": "pnpm -r test"}}',
+                "pnpm-lock.yaml": "",
+                "pnpm-workspace.yaml": "\ufeffpackages:\r\n  # ours\r\n  - 'packages/*'\r\n\r\n  - '!packages/old'\r\ncatalog:\r\n  docs: 1\r\n",
+                "packages/a/package.json": '{"name": "a", "main": "dist/a.js", "scripts": {"build": "tsc", "test": "vitest run"}}',
+                "packages/b/package.json": '{"dependencies": {"a": "workspace:*"}, "scripts": {"test": "ava"}}',
+                "packages/old/package.json": '{"scripts": {"test": "vitest"}}',
+                "docs/package.json": '{"scripts": {"test": "vitest"}}',
+            },
+            False,
+            {
+                "build": "pnpm -r run build",
+                "tests-packages-a": f"pnpm test {VITEST}",
+                "tests-packages-b": "pnpm test",
+            },
             "pnpm install --frozen-lockfile",
         ),
         ({"go.mod": ""}, False, {"tests": "go test ./..."}, None),
@@ -78,7 +122,7 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
 )
 def test_checks_and_setup_are_detected(world, files, has_pytest, checks, setup):
     world.write(files)
-    found = detect(world.repo, lambda: Python("python3", has_pytest))
+    found = detect(world.repo, Machine("python3", lambda: has_pytest))
     assert ({name: check.run for name, check in found.checks.items()}, found.setup) == (checks, setup)
 
 

@@ -9,6 +9,10 @@ CHECKS = (
     "go test ./...",
     "python -c 'import app'",
     "cd web && ./check.sh > out.log",
+    "cd packages/a && pnpm test --reporter=default --reporter=junit --outputFile.junit={junit}",
+    "cd node && NODE_OPTIONS='--test-reporter=junit --test-reporter-destination={junit}' npm test",
+    "cd mocha && npm test -- --reporter=xunit --reporter-option output={junit}",
+    "cd jest && JEST_JUNIT_OUTPUT_FILE={junit} JEST_JUNIT_CLASSNAME={filepath} yarn test --reporters=default --reporters=jest-junit",
 )
 
 
@@ -29,6 +33,10 @@ def permissions(tmp_path):
         "cd {tree} && make lint",
         "npm test -- src/a.test.js",
         "npm run build && npm test",
+        "cd {tree}/packages/a && pnpm test src/a.test.ts -t adds 2>&1 | tail -5",
+        "cd node && npm test",
+        "cd mocha && npm test",
+        "cd jest && yarn test",
         "go test ./pkg/... -run TestOne -count=1",
         "python -c 'import app'",
         "cd web && ./check.sh > out.log",
@@ -53,6 +61,9 @@ def test_checks_and_their_narrowed_forms_are_allowed(permissions, command):
         "cd .. && make lint",
         "cd out && make lint",
         "./check.sh",
+        "pnpm test",
+        "cd packages/b && pnpm test",
+        "cd packages/a && pnpm test ../../..",
         "python evil.py",
         "python -c 'import os'",
         "PYTEST_ADDOPTS=-x uv run python -m pytest",

@@ -193,7 +193,7 @@ def test_metrics_are_prometheus_text_that_counts_what_happened(world):
         == samples["harnessd_request_seconds_count", "run.start"]
         == 1
     )
-    assert samples["harnessd_children_total",] == 2 and samples["harnessd_pool_workers", "bulk"] == 4
+    assert samples["harnessd_children_total",] == 3 and samples["harnessd_pool_workers", "bulk"] == 4
 
 
 def test_an_idle_daemon_wakes_for_nothing(world):

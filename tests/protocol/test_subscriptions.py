@@ -74,7 +74,8 @@ def test_logs_resume_from_a_cursor(world):
         rest = list(client.stream(ReadLogs(run=run["id"], after=whole[0].cursor)))
     assert rest == whole[1:]
     assert (
-        "".join(piece.text for piece in whole) == "".join(f"{n}\n" for n in range(1, 30001)) + "checked é\n"
+        "".join(piece.text for piece in whole if "base" not in piece.log)
+        == "".join(f"{n}\n" for n in range(1, 30001)) + "checked é\n"
     )
 
 

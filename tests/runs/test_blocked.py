@@ -1,5 +1,7 @@
 """Trouble outside the agent's work blocks a run, and spends no attempt."""
 
+import shutil
+
 import pytest
 
 from tests.support.world import CHECK, FIX
@@ -79,6 +81,27 @@ def test_work_that_git_cannot_commit_is_kept_until_a_person_looks(world):
     world.project(agent=f"{FIX}; git init -q nested", settings=ONE_ATTEMPT)
 
     def mend():
-        world.git("commit", "--allow-empty", "-m", "x", cwd=world.json("show")["worktree"] + "/nested")
+        shutil.rmtree(world.json("show")["worktree"] + "/nested/.git")
 
     assert_blocked_then_passes(world, "nested", mend)
+
+
+@pytest.mark.parametrize("check", ["make test", "make absent", "sh absent.sh", "python absent.py"])
+def test_a_missing_program_is_recognised_behind_another(world, check):
+    run = world.project(check=check, files={"Makefile": "test:\n\tno-such-tool\n"}).run(status=3)
+    assert run["state"] == "BLOCKED" and "cannot be started" in run["reason"]
+
+
+def test_a_missing_agent_script_blocks_and_a_failing_agent_is_quoted(world):
+    world.project(agent="python absent.py")
+    assert "can't open file" in world.run(status=3)["reason"]
+    world.agent("echo starting; echo out of credit >&2; exit 3")
+    assert "exited with status 3 (out of credit)" in world.run(status=1)["reason"]
+
+
+def test_a_check_that_the_change_keeps_from_starting_goes_back_to_the_agent(world):
+    agent = f"[ $HARNESS_ATTEMPT = 1 ] && echo 'ecoh hi' > lib.txt || {{ echo true > lib.txt; {FIX}; }}"
+    run = world.project(
+        agent, f'eval "$(cat lib.txt)" && {{ {CHECK}; }}; exit $?', files={"lib.txt": "true\n"}
+    ).run()
+    assert run["attempt"] == 2 and "ecoh: not found" in world.prompt(2)

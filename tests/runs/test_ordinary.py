@@ -137,7 +137,7 @@ def test_an_agent_that_prints_a_gigabyte(world):
         agent=f"echo first words; yes 'some chatter' | head -c 1000000000; echo; echo last words > /dev/stdout; {FIX}"
     ).run()
     log = world.hctl("logs").stdout
-    assert "first words\n" in log and "left out" in log and log.endswith("last words\n") and len(log) < 3e6
+    assert "first words\n" in log and "left out" in log and "chatter\nlast words\n" in log and len(log) < 3e6
     assert world.daemon().memory_info().rss < 120e6
 
 
@@ -197,6 +197,41 @@ def test_an_editable_install_cannot_make_checks_import_the_users_checkout(world,
     world.write({"src/app/__init__.py": "VALUE = 'fixed'\n"})
     run = world.run(env={"PATH": f"{venv}/bin{os.pathsep}{world.env['PATH']}", "VIRTUAL_ENV": str(venv)})
     assert run["attempt"] == 2 and "AssertionError: wrong" in world.prompt(2)
+
+
+FINDER = """
+import importlib.util, os, sys
+MAPPING = {"app": %r}
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name in MAPPING and os.path.isdir(MAPPING[name]):
+            return importlib.util.spec_from_file_location(name, MAPPING[name] + "/__init__.py")
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("through", ["a path", "a finder"])
+@pytest.mark.parametrize("started_in", ["the main checkout", "a linked worktree"])
+def test_what_a_change_removes_is_not_found_in_the_users_checkout(world, through, started_in):
+    files = {"pyproject.toml": "", "src/app/__init__.py": ""}
+    world.project("git mv src/app src/renamed", "python -c 'import app'", "max_attempts = 1", files=files)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", world.folder / "venv"], check=True)
+    installed = {"app.pth": f"{world.repo}/src\n"}
+    if through == "a finder":
+        installed = {
+            "app.pth": "import __editable__app\n",
+            "__editable__app.py": FINDER % f"{world.repo}/src/app",
+        }
+    world.write(
+        installed | {"sitecustomize.py": "print('their own ran')"},
+        next(world.folder.glob("venv/lib/*/site-packages")),
+    )
+    world.git("worktree", "add", "../linked")
+    cwd = world.repo if started_in == "the main checkout" else world.folder / "linked"
+    run = world.run(status=1, cwd=cwd, env={"PATH": f"{world.folder}/venv/bin:{world.env['PATH']}"})
+    assert run["base_evidence"][0]["status"] == "passed"
+    assert all(words in run["evidence"][0]["excerpt"] for words in ("No module named 'app'", "their own ran"))
 
 
 def test_secrets_reach_the_agent_but_no_record(world):

@@ -45,7 +45,7 @@ def test_a_timeout_leaves_no_descendant(world):
 
 
 def test_a_turn_that_ends_leaves_no_descendant_to_sway_the_checks(world):
-    family = start(world, "agent", check=world.gate("check"))
+    family = start(world, "agent", check=f"[ $HARNESS_PHASE = base ] || {{ {world.gate('check')}; }}")
     world.open("wait")
     world.reached("check")
     assert not any(map(is_alive, family))

@@ -291,15 +291,13 @@ def test_setup_runs_in_each_new_checkout_and_when_a_lock_file_changes(world):
     agent = (
         f"test -e deps/ready && case $HARNESS_ATTEMPT in 1) touch a;; 2) echo 2 > uv.lock;; *) {FIX};; esac"
     )
-    setup = 'setup = \'mkdir -p deps; touch deps/ready; basename "$(dirname "$PWD")" >> "$SCRATCH/setups"\''
+    setup = "setup = 'mkdir -p deps; touch deps/ready; echo $HARNESS_PHASE >> \"$SCRATCH/setups\"'"
     run = world.project(agent, f"test -e deps/ready && {CHECK}", setup, files={"uv.lock": "1\n"}).run()
-    assert (world.scratch / "setups").read_text().split() == [
-        "worktrees",
-        "checkouts",
-        "checkouts",
-        "worktrees",
-        "checkouts",
-    ]
+    setups = (world.scratch / "setups").read_text().split()
+    assert (sorted(setups[:2]), setups[2:]) == (
+        ["base", "implement"],
+        ["verify", "verify", "repair", "verify"],
+    )
     assert world.git("diff", "--name-only", "main", run["branch"]).split() == ["a", "uv.lock", "value.txt"]
 
 
@@ -311,3 +309,36 @@ def test_a_detached_run_can_be_waited_for_with_a_timeout(world):
     world.open("turn")
     assert world.json("wait", run["id"][:4], "--timeout", "60")["state"] == "READY_FOR_QA"
     assert until(lambda: logs.poll() is not None) and logs.returncode == 0
+
+
+def test_work_beside_what_setup_made_is_kept(world):
+    run = world.project(
+        f"{FIX}; echo real > db/0001.sql", settings='setup = "mkdir -p db && touch db/.stamp"'
+    ).run()
+    assert world.git("diff", "--name-only", "main", run["branch"]).split() == ["db/0001.sql", "value.txt"]
+    assert "db/.stamp" in run["caveats"][0]
+
+
+def test_a_nested_repository_is_not_delivered_as_a_dangling_link(world):
+    agent = f"{FIX}; [ $HARNESS_ATTEMPT = 1 ] && git init -q v && git -C v commit -q --allow-empty -m x || rm -rf v"
+    assert world.project(agent).run()["attempt"] == 2 and "nested git repository: v" in world.prompt(2)
+
+
+def test_a_suite_that_finds_no_tests_does_not_pass(world):
+    assert (
+        world.project(check="python -m unittest discover").run(status=1)["evidence"][0]["status"] == "failed"
+    )
+
+
+def test_an_agent_script_need_not_be_committed(world):
+    world.commit({"value.txt": "broken\n"})
+    (world.repo / "agent.sh").symlink_to(world.agent(f'[ "$1" = "a b" ] && {FIX}'))
+    world.hctl("init", "--agent-command", "./agent.sh 'a b'", "--check", CHECK)
+    assert world.run()["state"] == "READY_FOR_QA"
+
+
+def test_a_repository_that_has_moved_is_named_as_the_cause(world):
+    run = world.project().run()
+    world.repo.rename(world.folder / "moved")
+    assert "move it back" in world.json("show", run["id"])["hint"]
+    assert "move it back" in world.error("merge", run["id"])["hint"]

@@ -12,20 +12,20 @@ from harnessd.runs.workflow import load_workflow
 
 # Written out apart from the table. A dot is refused, and `back` is where the run stopped.
 EXPECTED = """
-        plan implement verify prove accept complete reject ask_approval ask_authorization decide pause block resume fail cancel
-CLAR    PLAN .         .      .     .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-PLAN    .    IMPL      VERI   .     .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-IMPL    .    .         VERI   .     .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-VERI    .    IMPL      .      READ  .      .        .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-READ    .    .         VERI   .     PROD   COMP     VERI   .            AUTH              .      .     BLOC  .      .    CANC
-PROD    .    .         .      .     .      COMP     VERI   APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-APPR    .    .         VERI   .     .      .        .      .            .                 back   .     .     .      FAIL CANC
-AUTH    .    .         .      .     .      .        .      .            .                 back   .     .     .      FAIL CANC
-PAUS    .    .         VERI   .     .      .        .      .            .                 .      .     .     back   FAIL CANC
-BLOC    .    .         VERI   .     .      .        .      .            .                 .      .     .     back   FAIL CANC
-COMP    .    .         .      .     .      .        .      .            .                 .      .     .     .      .    .
-FAIL    .    .         .      .     .      .        .      .            .                 .      .     .     .      .    .
-CANC    .    .         .      .     .      .        .      .            .                 .      .     .     .      .    .
+        plan implement verify prove accept complete reject revise take_over ask_approval ask_authorization decide pause block resume fail cancel
+CLAR    PLAN .         .      .     .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+PLAN    .    IMPL      VERI   .     .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+IMPL    .    .         VERI   .     .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+VERI    .    IMPL      .      READ  .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      .            AUTH              .      .     BLOC  .      .    CANC
+PROD    .    .         .      .     .      COMP     VERI   .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .            .                 back   .     .     .      FAIL CANC
+AUTH    .    .         .      .     .      .        .      .      .         .            .                 back   .     .     .      FAIL CANC
+PAUS    .    .         VERI   .     .      .        .      .      .         .            .                 .      .     .     back   FAIL CANC
+BLOC    .    .         VERI   .     .      .        .      .      PAUS      .            .                 .      .     .     back   FAIL CANC
+COMP    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .
+FAIL    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .
+CANC    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .
 """
 HEADER, *ROWS = (line.split() for line in EXPECTED.strip().splitlines())
 STATES = {state.rpartition("_")[2][:4] if "AWAIT" in state else state[:4]: state for state in RunState}
@@ -42,7 +42,10 @@ def test_every_state_and_event_pair(state, trigger):
             advance(position, trigger)
     else:
         target = RunState.IMPLEMENTING if cell == "back" else STATES[cell]
-        assert advance(position, trigger) == (target, state if target in INTERRUPTED else None)
+        assert advance(position, trigger) == (
+            target,
+            (position.resume_state or state) if target in INTERRUPTED else None,
+        )
 
 
 def reachable(start, avoiding=None):
@@ -86,7 +89,7 @@ def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_c
         status = "passed" if (kind, status) == ("agent", "failed") else status
         history.append(
             PhaseRecord(
-                id=len(history),
+                id=len(history) + 1,
                 name=step.phase,
                 kind=kind,
                 attempt=step.attempt,

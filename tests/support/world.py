@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import shlex
 import signal
 import sqlite3
@@ -43,6 +44,7 @@ class World:
             "PATH": f"{BIN}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "SCRATCH": str(self.scratch),
         }
 
@@ -62,6 +64,21 @@ class World:
         """The agent's prompts are kept as $SCRATCH/prompt-N, and its turns listed in $SCRATCH/turns."""
         preamble = 'cat > "$SCRATCH/prompt-$HARNESS_ATTEMPT"; echo "$HARNESS_PHASE $HARNESS_ATTEMPT" >> "$SCRATCH/turns"'
         return self.script("agent", script if script.startswith("#!") else f"{preamble}\n{script}")
+
+    def editing(self, *turns):
+        """An agent that writes, at each attempt, the next of these sets of files. None deletes a file."""
+        for number, files in enumerate(turns, start=1):
+            (self.scratch / f"edit-{number}").mkdir()
+            self.write(
+                {name: text for name, text in files.items() if text is not None},
+                self.scratch / f"edit-{number}",
+            )
+            (self.scratch / f"delete-{number}").write_text(
+                "".join(f"{name}\n" for name in files if files[name] is None)
+            )
+        return (
+            'cp -R "$SCRATCH/edit-$HARNESS_ATTEMPT/." . && xargs rm -f < "$SCRATCH/delete-$HARNESS_ATTEMPT"'
+        )
 
     def script(self, name, text):
         path = self.scratch / name
@@ -142,6 +159,22 @@ class World:
         assert status in (None, process.returncode), f"hctl {args} exited {process.returncode}\n{out}\n{err}"
         assert "Traceback (most recent call last):\n  File" not in err, err
         return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def on_a_terminal(self, *args, when=None, status=0, env=None):
+        """Return the screen. Once it shows a text in `when`, the value is typed, or called."""
+        ours, theirs = pty.openpty()
+        process = self.spawn(
+            *args, stdin=theirs, stdout=theirs, stderr=theirs, env={"TERM": "xterm"} | (env or {})
+        )
+        os.close(theirs)
+        screen, when = b"", dict(when or {})
+        with open(ours, "r+b", buffering=0) as terminal, suppress(OSError):
+            while data := terminal.read(4096):
+                screen += data
+                for answer in [when.pop(text) for text in list(when) if text.encode() in screen]:
+                    answer() if callable(answer) else terminal.write(answer.encode())
+        assert (process.wait(), when) == (status, {}), screen.decode()
+        return screen.decode()
 
     def json(self, *args, **options):
         return json.loads(self.hctl(*args, "--json", **options).stdout)

@@ -12,6 +12,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.framing import LineSplitter
 from harness_protocol.runs import Usage
+from harnessd.config.project import AgentDefinition
 from harnessd.execution.agents import Turn, TurnResult
 from harnessd.execution.children import Children, Launch, Unstartable, describe_exit
 from harnessd.policy.tools import ToolUse
@@ -27,8 +28,12 @@ _FLAGS = (
 )
 # Set when hctl is called from inside Claude Code. They describe that session, not this one.
 _OUTER_SESSION = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT")
-# Otherwise `@/any/file` in a task, or in a check's output, is read into the prompt without asking.
-_VARIABLES = {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"}
+_VARIABLES = {
+    # Otherwise `@/any/file` in a task, or in a check's output, is read into the prompt without asking.
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    # The policy reads every command as starting at the worktree's root.
+    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
+}
 _INSTRUCTION_FILES = ("CLAUDE.md", "AGENTS.md")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _MAX_UNSENT_ANSWERS = 1024
@@ -51,15 +56,21 @@ class ClaudeAgent:
         conversation = await self._converse(turn, session)
         if session and not conversation.has_begun:
             turn.log.line("[the earlier conversation cannot be resumed; starting a new one]")
-            conversation, session = await self._converse(turn, None), None
-        return conversation.outcome(session)
+            conversation = await self._converse(turn, None)
+        return conversation.outcome()
+
+    def conversation(self, definition: AgentDefinition, session: str) -> list[str]:
+        return [
+            *(definition.command or ["claude"]),
+            f"--resume={msgspec.json.decode(session, type=_Session).id}",
+        ]
 
     async def _converse(self, turn: Turn, session: _Session | None) -> "_Conversation":
         env = {name: value for name, value in turn.env.items() if name not in _OUTER_SESSION}
         launch = Launch(_argv(turn, session), turn.worktree, env | _VARIABLES)
         answers, stdin = anyio.create_memory_object_stream[bytes](_MAX_UNSENT_ANSWERS)
         with answers, stdin, anyio.CancelScope() as scope:
-            conversation = _Conversation(turn, answers, scope)
+            conversation = _Conversation(turn, session, answers, scope)
             conversation.exit_status = await self._children.run(
                 launch, conversation.feed, turn.log.write, stdin
             )
@@ -85,10 +96,17 @@ def _argv(turn: Turn, session: _Session | None) -> list[str]:
 class _Conversation:
     """One process of Claude Code, from the prompt to the result. Unknown messages are ignored."""
 
-    def __init__(self, turn: Turn, answers: MemoryObjectSendStream[bytes], scope: anyio.CancelScope) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        earlier: _Session | None,
+        answers: MemoryObjectSendStream[bytes],
+        scope: anyio.CancelScope,
+    ) -> None:
         self.has_begun = False
         self.exit_status = 0
         self._turn = turn
+        self._earlier_usd = earlier.cost_usd if earlier else 0.0
         self._answers = answers
         self._scope = scope
         self._lines = LineSplitter()
@@ -104,7 +122,7 @@ class _Conversation:
             else:
                 self._receive(message)
 
-    def outcome(self, earlier: _Session | None) -> TurnResult:
+    def outcome(self) -> TurnResult:
         result = self._result
         if not self.has_begun:
             raise Unstartable(f"Claude Code {describe_exit(self.exit_status)} before it began a conversation")
@@ -113,7 +131,7 @@ class _Conversation:
                 problem=f"Claude Code {describe_exit(self.exit_status)} before it had finished."
             )
         tokens, total_usd = result.get("usage") or {}, result.get("total_cost_usd")
-        before_usd = earlier.cost_usd if earlier and total_usd and total_usd >= earlier.cost_usd else 0.0
+        before_usd = self._earlier_usd if total_usd and total_usd >= self._earlier_usd else 0.0
         usage = Usage(
             input_tokens=sum(tokens.get(name) or 0 for name in _INPUT_TOKENS) if tokens else None,
             output_tokens=tokens.get("output_tokens"),
@@ -130,8 +148,9 @@ class _Conversation:
 
     def _receive(self, message: Any) -> None:
         match message:
-            case {"type": "system", "subtype": "init"}:
+            case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.has_begun = True
+                self._turn.on_session(msgspec.json.encode(_Session(session_id, self._earlier_usd)).decode())
             case {"type": "system", "subtype": "api_retry"}:
                 self._turn.log.line(f"[the model's API failed ({message.get('error')}); retrying]")
             case {"type": "assistant" | "user", "message": {"content": [*blocks]}}:

@@ -79,6 +79,8 @@ CREATE TABLE runs (
     target TEXT,
     base TEXT NOT NULL,
     base_tree TEXT NOT NULL,
+    base_parent TEXT,  -- the user's own commit, if the base is a snapshot of uncommitted files on top of it
+    base_evidence TEXT NOT NULL DEFAULT '[]',
     head TEXT NOT NULL,  -- the latest snapshot
     tree TEXT NOT NULL,
     contract_hash TEXT NOT NULL REFERENCES contracts (hash),
@@ -87,6 +89,7 @@ CREATE TABLE runs (
     reason TEXT,
     hint TEXT,
     recheck TEXT CHECK (recheck IN ('then_repair', 'then_pause')),
+    takeover_tree TEXT,  -- the work as it was when a person took over
     retry_of TEXT REFERENCES runs (id),
     landing TEXT,  -- the commit that a merge is putting on the target
     merged_commit TEXT,
@@ -130,3 +133,35 @@ CREATE TABLE evidence (
     created_at TEXT NOT NULL
 ) STRICT;
 CREATE INDEX evidence_by_run ON evidence (run, id);
+
+-- What the search for tampering found, on a tree that passed.
+CREATE TABLE inspections (
+    run TEXT NOT NULL REFERENCES runs (id),
+    tree TEXT NOT NULL,
+    contract_hash TEXT NOT NULL REFERENCES contracts (hash),
+    result TEXT NOT NULL,
+    PRIMARY KEY (run, tree, contract_hash)
+) STRICT;
+
+CREATE TABLE approvals (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    run TEXT NOT NULL REFERENCES runs (id),
+    kind TEXT NOT NULL,
+    status TEXT NOT NULL CHECK (status IN ('pending', 'approved', 'rejected')),
+    digest TEXT NOT NULL,
+    findings TEXT NOT NULL,
+    tree TEXT,  -- the one on which it was decided
+    decided_by TEXT,
+    decided_at TEXT,
+    reason TEXT,
+    created_at TEXT NOT NULL
+) STRICT;
+CREATE INDEX approvals_by_run ON approvals (run, number);
+
+-- A cache of what a check did on a base. `key` is the digest of the project, the tree and how the check is run.
+CREATE TABLE baselines (
+    key TEXT PRIMARY KEY,
+    outcome TEXT NOT NULL,
+    created_at TEXT NOT NULL
+) STRICT;

@@ -1,0 +1,43 @@
+import click
+
+from harness_client.cli.follow import follow_to_the_end, leave
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run import TakesText
+from harness_client.cli.run_text import complete_run
+from harness_protocol.errors import HarnessError
+from harness_protocol.runs import ReviseRun, ShowRun
+
+
+@click.command(cls=TakesText)
+@click.argument("words", nargs=-1, metavar="[RUN] TEXT", shell_complete=complete_run)
+@click.option(
+    "--detach", is_flag=True, help="Return once the revision is recorded, and notify when the run stops."
+)
+@invoked
+def revise(invocation: Invocation, words: tuple[str, ...], detach: bool) -> int:
+    """Tell a run's agent what to change.
+
+    A ready run goes on, on the same branch and in the same conversation, with fresh attempts. A working
+    run hears it at the agent's next turn. For a failed or cancelled run, this starts a linked retry.
+
+    \b
+    Examples:
+      hctl revise 3f2a "Use a dataclass for that"
+      hctl revise --detach "Add a test for the empty list"
+    """
+    if len(words) not in (1, 2) or (len(words) == 1 and _names_a_run(invocation, words[0])):
+        raise click.UsageError('Say what to change, in quotes: hctl revise [RUN] "TEXT".')
+    named = words[0] if len(words) == 2 else None
+    run = invocation.call(
+        ReviseRun(cwd=invocation.cwd, env=invocation.env, run=named, text=words[-1], detach=detach)
+    )
+    if run.retry_of and run.revision == 1:
+        invocation.say(f"Run {run.retry_of} has ended, so run {run.id} goes on from its branch.")
+    return leave(invocation, run) if detach else follow_to_the_end(invocation, run, run.revision_cursor)
+
+
+def _names_a_run(invocation: Invocation, word: str) -> bool:
+    try:
+        return " " not in word and bool(invocation.call(ShowRun(run=word)))
+    except HarnessError:
+        return False

@@ -1,0 +1,69 @@
+import signal
+import subprocess
+
+import click
+import msgspec
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import safe
+from harness_client.cli.run_text import next_step, run_argument, state_of
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import ShowRun, Takeover, TakeOverRun
+
+
+@click.command()
+@run_argument
+@click.option("--conversation", is_flag=True, help="Open the agent's own conversation, not a shell.")
+@click.option("--here", is_flag=True, help="Check the run's branch out in your own checkout.")
+@invoked
+def takeover(invocation: Invocation, run: str | None, conversation: bool, here: bool) -> None:
+    """Pause a run, and work on it yourself.
+
+    On a terminal it opens a shell in the run's worktree. Afterwards, `hctl resume` commits your edits and
+    checks them; after --here, it also puts your checkout back on its own branch.
+
+    \b
+    Examples:
+      hctl takeover 3f2a
+      hctl takeover --conversation
+      hctl takeover --here
+    """
+    if conversation and here:
+        raise click.UsageError(
+            "The agent's conversation belongs to its worktree, so it cannot go with --here."
+        )
+    taken = invocation.call(TakeOverRun(cwd=invocation.cwd, env=invocation.env, run=run, here=here))
+    found, is_in_worktree = taken.run, taken.folder == taken.run.worktree
+    where = (
+        f"Its worktree is {taken.folder}" if is_in_worktree else f"{taken.folder} is now on {found.branch}"
+    )
+    # The environment is the caller's own, and may hold credentials.
+    shown = msgspec.structs.asdict(found) | {"folder": taken.folder, "conversation": taken.conversation}
+    invocation.print(shown, lambda: f"Run {found.id} is {state_of(found)}. {safe(where)}.")
+    if conversation and not taken.conversation:
+        invocation.say(f"The agent `{found.agent}` has no conversation to open.")
+    if invocation.can_ask and is_in_worktree:
+        _work_in(invocation, taken, taken.conversation if conversation else None)
+    if not invocation.as_json and invocation.call(ShowRun(run=found.id)).state == "PAUSED":
+        click.echo(
+            next_step(f"When you are done, `hctl resume {found.id}` commits your edits and checks them.")
+        )
+
+
+def _work_in(invocation: Invocation, taken: Takeover, command: list[str] | None) -> None:
+    if command is None:
+        command = [taken.env.get("SHELL") or "/bin/sh"]
+        invocation.say("Opening a shell there. Leave it with `exit`.")
+    invocation.disconnect()
+    # Ctrl-C is for the program. A handler, unlike SIG_IGN, is not inherited.
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        subprocess.run(command, cwd=taken.folder, env=taken.env, check=False)
+    except OSError as error:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"{command[0]} cannot be started: {error.strerror}.",
+            f"Go there yourself: {taken.folder}",
+        ) from error
+    finally:
+        signal.signal(signal.SIGINT, previous)

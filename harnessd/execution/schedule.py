@@ -1,0 +1,61 @@
+"""Which checks a change calls for, and in what order. Pure."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from harnessd.config.patterns import matcher
+from harnessd.config.project import Check
+from harnessd.config.values import as_text, seconds
+
+_STATIC = re.compile(
+    r"lint|format|fmt|type|build|\b(?:ruff|mypy|pyright|flake8|black|tsc|prettier|clippy|vet)\b"
+)
+# For checks that have never been timed.
+_GUESSES_S = {True: 5.0, False: 30.0}
+
+
+def is_static(name: str, check: Check) -> bool:
+    """Whether it reads code rather than running tests, going by its words."""
+    words = f"{name} {as_text(check.run)}".lower()
+    return (
+        not check.has_reports
+        and bool(_STATIC.search(words))
+        and not re.search(r"test\b|tests$", name.lower())
+    )
+
+
+def applicable(checks: Mapping[str, Check], changed: Collection[str], *, must_report: bool) -> set[str]:
+    """If a change touches no check's paths, all apply: with none, nothing would be proved."""
+    touched = [
+        name
+        for name, check in checks.items()
+        if not check.paths or (must_report and check.has_reports) or any(map(matcher(check.paths), changed))
+    ]
+    return with_needs(checks, touched or checks)
+
+
+def with_needs(checks: Mapping[str, Check], names: Iterable[str]) -> set[str]:
+    wanted, unseen = set(), list(names)
+    while unseen:
+        if (name := unseen.pop()) not in wanted:
+            wanted.add(name)
+            unseen += checks[name].needs
+    return wanted
+
+
+def in_order(
+    checks: Mapping[str, Check], names: Collection[str], durations_s: Mapping[str, float]
+) -> list[str]:
+    """Each after those that it needs, and otherwise the cheapest first."""
+
+    def cost(name: str) -> tuple[int, float]:
+        # Within a tenth of a second, timing is noise, and the file's order is kept.
+        check = checks[name]
+        return int(10 * durations_s.get(name, _GUESSES_S[is_static(name, check)])), seconds(check.timeout)
+
+    waiting = sorted((name for name in checks if name in names), key=cost)
+    ordered: list[str] = []
+    while waiting:
+        ordered.append(next(name for name in waiting if not set(checks[name].needs) & set(waiting)))
+        waiting.remove(ordered[-1])
+    return ordered

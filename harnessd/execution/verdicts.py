@@ -1,0 +1,114 @@
+"""Turns what a check did into evidence. It is pure, so a stored outcome can be judged under another contract."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from harness_protocol.projects import Counts, Evidence
+from harness_protocol.redaction import redact
+from harnessd.config.project import Check
+from harnessd.config.values import as_text
+from harnessd.execution import excerpts
+from harnessd.execution.junit import TestResult
+
+MAX_LISTED_TESTS = 1000
+# What these exit with when tests fail. For the rest it is 1, and more means that the runner itself went wrong.
+_FAILED_TESTS_STATUSES = {"make": 2, "nextest": 100}
+
+
+class Outcome(Struct, kw_only=True):
+    """`status` is None if the check was stopped at its timeout. `tries` counts this one."""
+
+    status: int | None
+    ending: str
+    duration_s: float
+    log: str
+    output_excerpt: str
+    could_start: bool = True
+    tests: list[TestResult] = []
+    report_problem: str | None = None
+    other_fault: str | None = None
+    tries: int = 1
+    failed_earlier: list[str] = []
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it tells about the code, rather than about a machine that was not ready."""
+        is_all_errors = bool(self.tests) and all(test.status == "errored" for test in self.tests)
+        return self.could_start and self.status is not None and not self.report_problem and not is_all_errors
+
+
+def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = ()) -> Evidence:
+    """The caller binds the evidence to a tree."""
+    tests = outcome.tests
+    failed = [test for test in tests if test.has_failed]
+    known = [test.id for test in failed if is_tolerated(test, check, must_pass)]
+    new = [test for test in failed if not is_tolerated(test, check, must_pass)]
+    reason = None if outcome.status == 0 else outcome.ending
+    if outcome.report_problem:
+        reason = f"{outcome.ending}, and its JUnit report {outcome.report_problem}"
+    elif new:
+        reason = f"{len(new)} of {len(tests)} tests failed"
+    elif outcome.other_fault:
+        reason = outcome.other_fault
+    elif known and outcome.status in _failed_tests_statuses(check):
+        reason = None
+    ran = sum(test.has_run for test in tests)
+    is_flaky = not reason and outcome.tries > 1
+    return Evidence(
+        check=name,
+        status="failed" if reason else "passed",
+        command=command_of(check),
+        exit_status=outcome.status,
+        tests=Counts(passed=ran - len(failed), failed=len(failed), skipped=len(tests) - ran)
+        if tests
+        else None,
+        duration_s=outcome.duration_s,
+        log=outcome.log,
+        reason=reason,
+        excerpt=excerpts.from_tests(new) if new else outcome.output_excerpt if reason else None,
+        failures=_capped(test.id for test in new),
+        known_failures=_capped(known),
+        flaky=is_flaky,
+        flaky_tests=_capped(outcome.failed_earlier) if is_flaky else [],
+    )
+
+
+def without_running(name: str, check: Check, status: str, reason: str | None = None) -> Evidence:
+    return Evidence(check=name, status=status, command=command_of(check), reason=reason)
+
+
+def command_of(check: Check) -> str:
+    return redact(check.shell_line)
+
+
+def is_tolerated(test: TestResult, check: Check, must_pass: Sequence[str]) -> bool:
+    return is_listed(test, check, check.known_failures) and not is_listed(test, check, must_pass)
+
+
+def is_listed(test: TestResult, check: Check, entries: Sequence[str]) -> bool:
+    """An entry names a test, all its parameters, or a whole class, file or folder, from `cwd` or the root."""
+    return any(
+        known_as == entry or known_as.startswith((f"{entry}::", f"{entry}[", f"{entry}/", f"{entry} > "))
+        for entry in (entry.removeprefix("./").removesuffix("/") for entry in entries)
+        for known_as in (test.id, f"{check.cwd}/{test.id}")
+    )
+
+
+def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, Outcome]) -> list[TestResult]:
+    return [
+        test
+        for name, outcome in outcomes.items()
+        for test in outcome.tests
+        if is_listed(test, checks[name], [entry])
+    ]
+
+
+def _failed_tests_statuses(check: Check) -> set[int]:
+    words = re.findall(r"[\w-]+", as_text(check.run))
+    return {1, *(status for word, status in _FAILED_TESTS_STATUSES.items() if word in words)}
+
+
+def _capped(test_ids: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(test_ids))[:MAX_LISTED_TESTS]

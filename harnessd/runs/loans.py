@@ -1,0 +1,113 @@
+"""Lends a run's branch to the user's checkout, and takes it back. It all blocks, and can be repeated after a crash."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.runs import snapshots
+from harnessd.runs.folders import read_file, write_file
+from harnessd.runs.git import Git, listed
+from harnessd.runs.records import RunRecord
+
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "BISECT_LOG")
+_SWITCH = ("switch", "--quiet", "--no-guess", "--no-overwrite-ignore")
+
+
+class _Loan(Struct, kw_only=True):
+    """`back_to` completes a `git switch`. `untracked` are the user's own files, which never join the run."""
+
+    checkout: str
+    back_to: list[str]
+    untracked: list[str]
+
+
+class Loans:
+    def __init__(self, project: Git, worktree: Git, run: RunRecord, record: Path) -> None:
+        self._project = project
+        self._worktree = worktree
+        self._run = run
+        self._record = record
+
+    @property
+    def is_open(self) -> bool:
+        return self._record.exists()
+
+    @property
+    def borrower(self) -> str | None:
+        loan = read_file(self._record, _Loan)
+        return loan.checkout if loan else None
+
+    def require_fit(self, checkout: Path) -> None:
+        git = self._project.at(checkout)
+        _require_settled(git)
+        if not self.is_open and (changed := git.uncommitted_paths("no")):
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"{checkout} has uncommitted changes, which would become part of the run: {listed(changed)}.",
+                f"Commit them or set them aside, or work in the run's worktree: hctl takeover {self._run.id}",
+            )
+
+    def open(self, checkout: Path) -> None:
+        """The run's work must have been saved, and any earlier loan closed."""
+        self.require_fit(checkout)
+        git = self._project.at(checkout)
+        branch = git.current_branch()
+        back_to = [branch] if branch else ["--detach", git("rev-parse", "HEAD")]
+        # What this branch ignores, the run's may not.
+        ignored = git.entries("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        write_file(
+            self._record,
+            _Loan(checkout=str(checkout), back_to=back_to, untracked=git.uncommitted_paths() + ignored),
+        )
+        try:
+            # git lets only one checkout have a branch.
+            self._worktree(*_SWITCH, "--detach")
+            git(*_SWITCH, self._run.branch)
+        except HarnessError:
+            self.close()
+            raise
+
+    def borrowed_tree(self) -> str | None:
+        """None unless the user's checkout is on the run's branch."""
+        loan = read_file(self._record, _Loan)
+        if (
+            loan is None
+            or (git := self._project.at(Path(loan.checkout))).current_branch() != self._run.branch
+        ):
+            return None
+        return snapshots.tree_of_checkout(git, loan.untracked)
+
+    def close(self) -> str | None:
+        """Commit the user's edits to the branch and, if they are still on it, return them to where they were.
+
+        The result says where that is.
+        """
+        if (loan := read_file(self._record, _Loan)) is None:
+            return None
+        git = self._project.at(Path(loan.checkout))
+        if git.cwd.exists():
+            _require_settled(git)
+        if tree := self.borrowed_tree():
+            head = git("rev-parse", "HEAD")
+            if tree != git.tree_of(head):
+                commit = snapshots.commit_as_daemon(git, tree, [head], f"Edits of run {self._run.id}")
+                git("update-ref", "HEAD", commit, head)
+            git("reset", "--quiet")
+            if git.maybe(*_SWITCH, *loan.back_to) is None:
+                # Their branch may be gone. The files stay as they are, and the run's branch is free.
+                git(*_SWITCH, "--detach")
+        if self._worktree.cwd.exists():
+            self._worktree(*_SWITCH, self._run.branch)
+        self._record.unlink()
+        return tree and f"{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
+
+
+def _require_settled(git: Git) -> None:
+    git_dir = Path(git("rev-parse", "--absolute-git-dir"))
+    if any((git_dir / name).exists() for name in _UNFINISHED):
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"{git.cwd} is in the middle of a merge, rebase, cherry-pick or bisect.",
+            "Finish it first; `git status` says how.",
+        )

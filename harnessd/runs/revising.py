@@ -1,0 +1,133 @@
+"""A person's word on a run's work: `revise`, `reject` and `approve`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.redaction import redact
+from harness_protocol.runs import MAX_TASK_CHARS, Instruction, RunState
+from harnessd.runs import approvals, callers, records, starting, states, steering, transitions
+from harnessd.runs.contract import Contract
+from harnessd.runs.records import Dossier
+from harnessd.runs.services import Services
+from harnessd.runs.starting import Begun
+from harnessd.runs.states import Trigger
+from harnessd.store.transaction import Commit, Transaction
+
+REVISABLE = states.WORKING | states.accepting(Trigger.REVISE) | states.accepting(Trigger.RESUME)
+REJECTABLE = states.accepting(Trigger.REJECT)
+
+
+@dataclass(frozen=True)
+class Word:
+    """`instruction` is as the person typed it."""
+
+    instruction: Instruction
+    env: Mapping[str, str]
+    say: Callable[[str], None]
+    detach: bool = False
+
+    @property
+    def recorded(self) -> Instruction:
+        return structs.replace(self.instruction, text=redact(self.instruction.text))
+
+
+async def revise(services: Services, commit: Commit, run_id: str, word: Word) -> Begun | str:
+    """The result is the linked retry, or else the run's own id."""
+    dossier = await services.store.read(lambda db: records.load(db, run_id))
+    _require_room(dossier.contract, word)
+    if dossier.run.state in starting.RETRYABLE:
+        return await starting.retry(
+            services, commit, run_id, word.env, detach=word.detach, instruction=word.instruction
+        )
+
+    def require_revisable(run: records.RunRecord) -> None:
+        if run.state not in REVISABLE or run.landing:
+            transitions.require(run, Trigger.REVISE)
+
+    def revise_run(db: Transaction) -> str:
+        now = records.load(db, run_id)
+        require_revisable(now.run)
+        _instruct(db, now, word)
+        if now.run.state not in states.WORKING:
+            if Trigger.RESUME in states.TABLE[now.run.state]:
+                transitions.move(db, run_id, Trigger.RESUME)
+            if records.get(db, run_id).state not in states.WORKING:
+                transitions.move(db, run_id, Trigger.REVISE)
+        return run_id
+
+    require_revisable(dossier.run)
+    await steering.take_back(services, dossier.run, word.env, word.say)
+    return await _commit_with_caller(services, commit, dossier, word, revise_run)
+
+
+async def reject(services: Services, commit: Commit, run_id: str, word: Word, approval_id: str | None) -> str:
+    dossier = await services.store.read(lambda db: records.load(db, run_id))
+    _require_room(dossier.contract, word)
+    transitions.require(dossier.run, Trigger.REJECT)
+
+    def reject_run(db: Transaction) -> str:
+        now = records.load(db, run_id)
+        transitions.require(now.run, Trigger.REJECT)
+        approvals.reject(db, now, approval_id, word.recorded.text)
+        _instruct(db, now, word)
+        transitions.move(db, run_id, Trigger.REJECT)
+        return run_id
+
+    return await _commit_with_caller(services, commit, dossier, word, reject_run)
+
+
+async def approve(services: Services, commit: Commit, run_id: str, approval_id: str | None) -> str:
+    run = await services.store.read(lambda db: records.get(db, run_id))
+    tree = await services.interactive.run(services.worktree(run).present_tree)
+
+    def approve_run(db: Transaction) -> str:
+        approvals.approve(db, run_id, approval_id, tree)
+        return run_id
+
+    return await commit(approve_run)
+
+
+async def _commit_with_caller(
+    services: Services, commit: Commit, dossier: Dossier, word: Word, write: Callable[[Transaction], str]
+) -> str:
+    caller = await callers.successor(services, dossier.run, word.env)
+    caller.instructions = caller.instructions | {word.recorded.text: word.instruction.text}
+    caller.detach = word.detach
+    async with callers.lending(services, dossier.run.id, caller):
+        return await commit(write)
+
+
+def _instruct(db: Transaction, dossier: Dossier, word: Word) -> None:
+    old, instruction = dossier.contract, word.recorded
+    new = structs.replace(
+        old,
+        revision=old.revision + 1,
+        instructions=[*old.instructions, instruction],
+        instructed_after=max((record.id for record in dossier.history), default=0),
+    )
+    why = instruction.text.strip().partition("\n")[0][:200]
+    is_busy = dossier.run.state == RunState.IMPLEMENTING
+    steering.revise_contract(db, dossier.run.id, new, why + " (for the agent's next turn)" * is_busy)
+    if dossier.run.state not in states.WORKING:
+        records.update(db, dossier.run.id, recheck=None)
+
+
+def _require_room(contract: Contract, word: Word) -> None:
+    text = word.instruction.text
+    if not text.strip():
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, "The text is empty.", "Say what the agent should change."
+        )
+    if not any(phase.kind == "agent" for phase in contract.workflow.phases.values()):
+        raise HarnessError(
+            ErrorCode.CONFLICT, "This run's workflow has no agent.", "Edit it by hand: hctl takeover"
+        )
+    if len(text) + sum(len(earlier.text) for earlier in contract.instructions) > MAX_TASK_CHARS:
+        raise HarnessError(
+            ErrorCode.TOO_LARGE,
+            f"A run's instructions may have {MAX_TASK_CHARS:,} characters in all.",
+            "Say less, or merge this run and start another.",
+        )

@@ -1,0 +1,135 @@
+"""Where a project's commands run, and as whom: the clean checkouts for checks, and a bench in any checkout."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from harnessd.clock import Stopwatch
+from harnessd.config.project import ProjectConfig
+from harnessd.execution import environment
+from harnessd.execution.checks import Bench
+from harnessd.runs import caches, checkouts, tenancies
+from harnessd.runs.folders import Caller
+from harnessd.runs.git import Checkout, Git
+from harnessd.runs.services import Services
+from harnessd.runs.tenancies import Tenancy
+
+_WAITING = "Waiting for other checks of this project (parallel_checks = {})"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Its user holds the run slot `slot`. `base` is the commit whose tracked files are never copied."""
+
+    services: Services
+    checkout: Checkout
+    base: str
+    config: ProjectConfig
+    caller: Caller
+    slot: int
+    logs: Path
+    run_id: str | None
+    variables: Mapping[str, str]
+    stopwatch: Stopwatch
+    say_waiting: Callable[[str], Awaitable[object]]
+
+    @property
+    def project(self) -> Git:
+        return self.services.git(self.checkout.project, self.caller.env)
+
+    def bench(self, folder: Path, log_prefix: str = "", *, for_checks: bool = True) -> Bench:
+        """A run slot has two numbers, since the base is checked while the agent works."""
+        services = self.services
+        env = environment.in_checkout(self.caller.env, folder, self.caller.checkouts)
+        env |= {**self.variables, "HARNESS_SLOT": str(2 * self.slot + for_checks)}
+        return Bench(
+            services.children,
+            services.clock,
+            folder,
+            env,
+            lambda name: services.open_log(self.logs, log_prefix + name),
+        )
+
+    def begin_tenancy(self, bench: Bench, *, is_temporary: bool) -> None:
+        tenancy = Tenancy(
+            checkout=str(bench.checkout),
+            project=str(self.checkout.project) if is_temporary else None,
+            run=self.run_id,
+            logs=str(self.logs),
+            variables={name: bench.env[name] for name in (*self.variables, "HARNESS_SLOT")},
+            teardown=self.config.teardown,
+            timeout=self.config.teardown_timeout,
+        )
+        tenancies.begin(self.services, tenancy)
+
+    @asynccontextmanager
+    async def lane(self) -> AsyncIterator[int]:
+        """A turn to run the project's checks. Waiting for it spends none of a run's time."""
+        lanes, project, limit = self.services.lanes, self.checkout.project, self.config.parallel_checks
+        if lanes.is_full(project, limit):
+            await self.say_waiting(_WAITING.format(limit))
+        async with AsyncExitStack() as stack:
+            with self.stopwatch.stopped():
+                lane = await stack.enter_async_context(lanes.hold(project, limit))
+            yield lane
+
+    @asynccontextmanager
+    async def clean_checkout(self, commit: str, log_prefix: str) -> AsyncIterator[Bench]:
+        """It is new and set up each time, so that nothing but the declared caches outlasts a trial."""
+        services, config, project, root = self.services, self.config, self.project, self.checkout.root
+        async with self.lane() as lane:
+            folder = services.folders.checkout(self.checkout.project, lane)
+            cache = services.folders.cache(self.checkout.project, lane)
+            bench = self.bench(folder, log_prefix)
+            cached: list[str] = []
+            is_pristine = not config.setup
+
+            def create() -> None:
+                self.begin_tenancy(bench, is_temporary=True)
+                checkouts.add(project, folder, root, "--detach", commit)
+                cached.extend(caches.untracked(folder, config.caches))
+                caches.bring_in(cache, folder, cached)
+                checkouts.copy_in(root, folder, checkouts.to_copy(project, root, self.base, config.copy))
+
+            def restore() -> None:
+                # Setup or a formatter may have changed tracked files, and then another tree would be tested.
+                nonlocal is_pristine
+                if not is_pristine:
+                    project.at(folder)("checkout", "--quiet", "--force", "--detach", commit)
+                is_pristine = False
+
+            try:
+                await to_thread.run_sync(create)
+                if config.setup:
+                    await bench.set_up(config.setup, config.setup_timeout)
+                yield replace(bench, restore=restore)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await tenancies.tear_down(services, folder, bench.env)
+                    if cached:
+                        await to_thread.run_sync(caches.put_away, folder, cache, cached)
+                    await tenancies.end(services, folder, bench.env)
+
+
+@asynccontextmanager
+async def without_a_run(
+    services: Services,
+    checkout: Checkout,
+    config: ProjectConfig,
+    caller: Caller,
+    say: Callable[[str], None],
+    base: str = "HEAD",
+) -> AsyncIterator[Site]:
+    logs = services.folders.project_logs(checkout.root)
+
+    async def say_waiting(text: str) -> None:
+        say(text)
+
+    async with services.locks.hold(logs), services.slot(say) as slot:
+        await to_thread.run_sync(checkouts.delete, logs)
+        stopwatch = Stopwatch(services.clock)
+        yield Site(services, checkout, base, config, caller, slot, logs, None, {}, stopwatch, say_waiting)

@@ -1,0 +1,99 @@
+"""What is owed for a checkout that is in use: its teardown and, for a clean one, its removal.
+
+The debt is on disk before setup starts, so that the next daemon can settle it after a crash.
+"""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+from msgspec import Struct
+
+from harness_protocol.errors import HarnessError
+from harnessd.config.values import Command, Duration
+from harnessd.execution.checks import Bench
+from harnessd.runs import checkouts, records
+from harnessd.runs.folders import read_file, write_file
+from harnessd.runs.services import Services
+from harnessd.store.transaction import Transaction
+
+_log = logging.getLogger(__name__)
+
+
+class Tenancy(Struct, kw_only=True):
+    """`project` is set if the checkout is to be removed. `variables` are the HARNESS_* that setup had."""
+
+    checkout: str
+    project: str | None
+    run: str | None
+    logs: str
+    variables: dict[str, str]
+    teardown: Command | None
+    timeout: Duration
+
+
+def is_open(services: Services, checkout: Path) -> bool:
+    return _record(services, checkout).exists()
+
+
+def begin(services: Services, tenancy: Tenancy) -> None:
+    """Blocks."""
+    write_file(_record(services, Path(tenancy.checkout)), tenancy)
+
+
+async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) -> None:
+    """Whatever interrupts the caller, this runs to its end or its timeout."""
+    tenancy = read_file(_record(services, checkout), Tenancy)
+    if not tenancy or not tenancy.teardown:
+        return
+    logs, run_id = Path(tenancy.logs), tenancy.run
+    bench = Bench(
+        services.children,
+        services.clock,
+        checkout,
+        {**env, **tenancy.variables},
+        lambda name: services.open_log(logs, name),
+    )
+
+    def record_teardown_failure(db: Transaction) -> None:
+        if run_id and problem:
+            records.record_event(db, run_id, "teardown.failed", problem)
+
+    with anyio.CancelScope(shield=True):
+        if await anyio.Path(checkout).is_dir() and (
+            problem := await bench.attempt("teardown", tenancy.teardown, tenancy.timeout)
+        ):
+            await services.store.write(record_teardown_failure)
+
+
+async def end(services: Services, checkout: Path, env: Mapping[str, str]) -> None:
+    """Call `tear_down` first."""
+    record = _record(services, checkout)
+    if (tenancy := read_file(record, Tenancy)) and tenancy.project:
+        with anyio.CancelScope(shield=True):
+            await to_thread.run_sync(checkouts.remove, services.git(tenancy.project, env), checkout)
+    record.unlink(missing_ok=True)
+
+
+async def settle_leftovers(services: Services) -> None:
+    folders = services.folders
+    try:
+        for record in sorted((folders.state / "tenancies").glob("*.json")):
+            if tenancy := read_file(record, Tenancy):
+                caller = folders.caller(tenancy.run or "")
+                env = caller.env if caller else folders.git_env(tenancy.run or "")
+                try:
+                    await tear_down(services, Path(tenancy.checkout), env)
+                    await end(services, Path(tenancy.checkout), env)
+                except (HarnessError, OSError) as error:
+                    _log.warning(
+                        "leftover_checkout_stays", exc_info=error, extra={"folder": tenancy.checkout}
+                    )
+    finally:
+        services.swept.set()
+
+
+def _record(services: Services, checkout: Path) -> Path:
+    return services.folders.state / "tenancies" / f"{checkout.name}.json"
