@@ -41,8 +41,6 @@ def live_progress(invocation: Invocation, run_id: str) -> Iterator[Callable[[str
         return spinner
 
     def print_line(line: str) -> None:
-        nonlocal latest_output
-        latest_output = ""
         console.print(Text.from_ansi(line))
 
     threading.Thread(target=watch_output, daemon=True).start()

@@ -64,13 +64,8 @@ class Git:
 
     def __call__(self, *args: str, stdin: bytes = b"") -> str:
         result = self.attempt(*args, stdin=stdin)
-        if result.status and not self.cwd.exists():
-            raise HarnessError(
-                ErrorCode.GIT_FAILED,
-                f"{self.cwd} no longer exists.",
-                "If you have moved or renamed the repository, move it back until its runs are merged.",
-            )
         if result.status:
+            self.require_present()
             raise HarnessError(
                 ErrorCode.GIT_FAILED,
                 f"git {next(word for word in args if word[0] != '-' and '=' not in word)} failed in "
@@ -78,6 +73,14 @@ class Git:
                 "Fix what git reports.",
             )
         return result.text
+
+    def require_present(self) -> None:
+        if not self.cwd.exists():
+            raise HarnessError(
+                ErrorCode.GIT_FAILED,
+                f"{self.cwd} no longer exists.",
+                "If you have moved or renamed the repository, move it back until its runs are merged.",
+            )
 
     def attempt(self, *args: str, stdin: bytes = b"") -> GitResult:
         return self.program(args, self.cwd, self.env, stdin)

@@ -121,7 +121,8 @@ def count_by_state(db: Snapshot) -> dict[RunState, int]:
 
 def store_contract(db: Transaction, contract: Contract) -> str:
     contract_hash = digest(contract)
-    body = Verbatim(msgspec.json.encode(contract, order="sorted").decode())
+    # Not sorted, so that checks keep the order in which they were written.
+    body = Verbatim(msgspec.json.encode(contract).decode())
     db.execute("INSERT OR IGNORE INTO contracts VALUES (?, ?)", contract_hash, body)
     return contract_hash
 

@@ -194,6 +194,7 @@ class Worktree:
         ]
 
     def _git_dir(self) -> Path:
+        self.project.require_present()
         link = self.path / ".git"
         git_dir = self.path / os.fsdecode(link.read_bytes() if link.is_file() else b"").removeprefix(
             "gitdir: "

@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -58,6 +59,13 @@ class Claude:
 @pytest.fixture
 def claude(world):
     return Claude(world)
+
+
+@pytest.fixture
+def tools(world):
+    """Puts node, uv, Poetry and pnpm on the world's PATH."""
+    world.env["PATH"] += f":{TOOLS / 'bin'}:{Path(shutil.which('node')).parent}"
+    return world
 
 
 @pytest.fixture

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
+from harness_protocol.runs import TakeOverRun
 from tests.outside.scripted_model import INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.waiting import is_alive
 
@@ -139,3 +141,17 @@ def test_cancel_during_a_tool_call_leaves_no_process(project, claude):
     family = psutil.Process(project.daemon().pid).children(recursive=True)
     project.hctl("cancel")
     assert len(family) >= 4 and not any(map(is_alive, family))
+
+
+def test_revise_and_takeover_continue_the_same_conversation(project, claude):
+    claude.script(first=[*rewrite("(n + 4) // 5"), DONE], more=[*rewrite("-(-n // 5)"), DONE], chat=[DONE])
+    run = project.run(task="[[script:first]]")
+    revised = project.json("revise", run["id"], "Negate twice instead [[script:more]]")
+    assert (revised["branch"], revised["revision"]) == (run["branch"], 2)
+    assert "(n + 4) // 5" in json.dumps(claude.requests("more")[0]["messages"])
+
+    with project.client() as client:
+        takeover = client.call(TakeOverRun(run=run["id"], env=project.env))
+    command = [*takeover.conversation, "--print", "[[script:chat]]"]
+    subprocess.run(command, cwd=takeover.folder, env=takeover.env, stdin=subprocess.DEVNULL, check=True)
+    assert "-(-n // 5)" in json.dumps(claude.requests("chat")[0]["messages"])

@@ -1,10 +1,15 @@
 """What `hctl init` writes works with the real tools: it fails before the fix, and passes after it."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from tests.outside.conftest import TOOLS
 
 pytestmark = pytest.mark.outside
 
@@ -41,3 +46,110 @@ def test_a_detected_check_fails_and_then_passes(world, tool):
     world.hctl("init", "--agent-command", str(agent))
     assert world.run()["attempt"] == 2
     assert "answer" in world.prompt(2).partition("# So far")[2]
+
+
+def sh(world, command):
+    done = subprocess.run(command, shell=True, cwd=world.repo, env=world.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+LEGACY = "it('legacy', () => require('assert').fail());\nit('answer', () => require('assert').equal(require('../lib').answer(), 42));\n"
+RUNNERS = {
+    "node --test": {"test/lib.test.js": "const it = require('node:test');\n" + LEGACY},
+    "mocha": {"test/lib.test.js": LEGACY},
+    "jest": {"test/lib.test.js": LEGACY},
+    "go": PROJECTS["go"]
+    | {"old_test.go": 'package lib\n\nimport "testing"\n\nfunc TestLegacy(t *testing.T) { t.Fail() }\n'},
+}
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_init_gets_a_result_for_each_test_from_the_runner(tools, runner):
+    world, files = tools, RUNNERS[runner]
+    if runner != "go":
+        manifest = {"scripts": {"test": runner}, "devDependencies": {"jest-junit": "*"}}
+        files = files | {"package.json": json.dumps(manifest), "lib.js": PROJECTS["node"]["lib.js"]}
+    world.commit(files | {".gitignore": "node_modules\n"})
+    world.script(
+        "npm", f'[ "$1" = install ] && exec ln -s {TOOLS}/node_modules; exec {shutil.which("npm")} "$@"'
+    )
+    world.env["PATH"] = f"{world.scratch}:{world.env['PATH']}:{Path(shutil.which('go')).parent}"
+    agent = world.agent("sed -i s/41/42/ lib.*")
+    [trial] = world.json("init", "--yes", "--agent-command", str(agent))["evidence"]
+    answer, legacy = sorted(trial["failures"] + trial["known_failures"], key=lambda test: "egacy" in test)
+    [evidence] = world.run("--must-pass", answer)["evidence"]
+    assert (evidence["tests"]["passed"], evidence["known_failures"]) == (1, [legacy])
+
+
+PYPROJECT = '[project]\nname = "shop"\nversion = "1"\nrequires-python = ">=3.11"\n'
+BACKEND = '[build-system]\nrequires = ["{}"]\nbuild-backend = "{}"\n'
+GROUP = '[dependency-groups]\ndev = ["pytest"]\n'
+ENVIRONMENTS = {
+    "uv": (BACKEND.format("hatchling", "hatchling.build") + GROUP, f"uv sync --python {sys.executable}"),
+    "poetry": (
+        BACKEND.format("poetry-core", "poetry.core.masonry.api") + GROUP,
+        "python3 -m venv .venv && . .venv/bin/activate && poetry install",
+    ),
+    "venv": (
+        BACKEND.format("setuptools", "setuptools.build_meta") + GROUP,
+        "python3 -m venv .venv && .venv/bin/pip install -e . pytest",
+    ),
+    "outside venv": (
+        BACKEND.format("setuptools", "setuptools.build_meta"),
+        "python3 -m venv ../active && ../active/bin/pip install -e . pytest",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ENVIRONMENTS)
+def test_the_runs_code_is_tested_while_the_users_editable_install_is_active(tools, online, kind):
+    world, (tables, install) = online, ENVIRONMENTS[kind]
+    world.commit(
+        {
+            "pyproject.toml": PYPROJECT + tables,
+            "src/shop/__init__.py": "ANSWER = 41\n",
+            "tests/test_shop.py": "import shop\n\ndef test_answer():\n    assert shop.ANSWER == 42\n",
+            ".gitignore": ".venv\n*.egg-info\n__pycache__\n",
+        }
+    )
+    sh(world, f"{install} && git add -A && git commit --allow-empty -m Lock")
+    venv = world.folder / "active" if kind == "outside venv" else world.repo / ".venv"
+    world.env |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{world.env['PATH']}"}
+    agent = world.agent('echo "ANSWER = 4$HARNESS_ATTEMPT # edited" > src/shop/__init__.py')
+    world.hctl("init", "--no-trial", "--agent-command", str(agent))
+    # The user's own code would pass at once.
+    world.write({"src/shop/__init__.py": "ANSWER = 42\n"})
+    run = world.run()
+    assert (run["attempt"], run["base_evidence"][0]["status"]) == (2, "failed")
+    assert sh(world, "python -c 'import shop; print(shop.__file__)'").startswith(str(world.repo))
+
+
+def test_a_pnpm_workspace_is_built_and_then_tested_by_package(tools):
+    def package(name, **more):
+        return json.dumps({"name": name, "version": "1.0.0", **more})
+
+    world = tools
+    world.commit(
+        {
+            "package.json": package("top", scripts={"test": "pnpm -r test"}),
+            "pnpm-workspace.yaml": "packages:\n  - 'packages/*'\n",
+            ".gitignore": "node_modules\ndist\n",
+            "packages/lib/package.json": package(
+                "lib", main="dist/lib.js", scripts={"build": "mkdir -p dist && cp lib.js dist"}
+            ),
+            "packages/lib/lib.js": PROJECTS["node"]["lib.js"],
+            "packages/app/package.json": package(
+                "app", scripts={"test": "node --test"}, dependencies={"lib": "workspace:*"}
+            ),
+            "packages/app/app.test.js": PROJECTS["node"]["lib.test.js"].replace("./lib", "lib"),
+        }
+    )
+    sh(world, "pnpm install --offline && git add -A && git commit -m Lock")
+    world.hctl("init", "--agent-command", str(world.agent("sed -i s/41/42/ packages/lib/lib.js")))
+    run = world.run()
+    assert [(result["check"], result["status"]) for result in run["base_evidence"]] == [
+        ("build", "passed"),
+        ("tests-packages-app", "failed"),
+    ]
+    assert run["evidence"][1]["tests"]["passed"] == 1

@@ -63,8 +63,11 @@ def assert_holds(golden, live, where):
 
 
 def stage(world):
-    """The setting of the conversation: an agent that works only once it has been retried."""
-    world.project(agent=f"grep -q 'earlier run' $SCRATCH/prompt-1 || {{ {world.gate('never')}; }}; {FIX}")
+    """The setting of the conversation: an agent that works only once retried, and strays at its second turn."""
+    world.project(
+        agent=f"grep -q 'earlier run' $SCRATCH/prompt-1 || {{ {world.gate('never')}; }}; {FIX}\n"
+        "case $HARNESS_ATTEMPT in 2) echo >> harness.toml;; 3) git checkout main harness.toml; touch notes;; esac"
+    )
     world.hctl("status")
     return {
         "/home/dev/project": str(world.repo),

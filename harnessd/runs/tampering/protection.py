@@ -107,10 +107,10 @@ class Protection:
             return why
         if path == self._workflow:
             return "is the run's workflow"
-        if path in self._invoked.files and not self.holds_cases(path):
-            return "is run or loaded by a check or by setup"
         if not change.old and self._shadows_a_module(change):
             return "could shadow the test runner, or a module that it imports"
+        if path in self._invoked.files and not self.holds_cases(path):
+            return "is run or loaded by a check or by setup"
         return None
 
     def _shadows_a_module(self, change: Change) -> bool:
