@@ -1,4 +1,4 @@
-"""What `hctl status` costs beside a bare Python, and what an idle daemon costs."""
+"""What `hctl status` and a trivial run cost beside their peers, and what an idle daemon costs."""
 
 import json
 import os
@@ -16,6 +16,15 @@ from benchmarks.figures import Figure, medians
 
 HCTL = str(Path(sys.executable).with_name("hctl"))
 IDLE_S = 30
+# A run's git work as someone would script it: the agent's worktree, a commit, and a clean checkout of each end.
+BY_HAND = """
+set -e
+git worktree add -q -b "by-hand-$$" "../work-$$"
+git worktree add -q --detach ../clean; (cd ../clean; env true); git worktree remove ../clean
+(cd "../work-$$"; touch new; git add -A; git commit -qm Work)
+git worktree add -q --detach ../clean "by-hand-$$"; (cd ../clean; env true); git worktree remove ../clean
+"$0" status
+"""
 
 
 @contextmanager
@@ -62,6 +71,25 @@ def measure_status(folder: Path) -> Iterator[Figure]:
         "x",
         f"{status:.0f} ms to {bare:.1f} ms",
         at_most=7,
+    )
+
+
+def measure_run(folder: Path) -> Iterator[Figure]:
+    with scratch_daemon(folder) as (env, _):
+        project = make_project(folder, env)
+
+        def from_a_new_base(*argv: str) -> float:
+            # So that no run finds its base in the cache.
+            elapsed_ms(env, "sh", "-c", "echo $$ >> log; git add -A; git commit -qm Next", cwd=project)
+            return elapsed_ms(env, *argv, cwd=project)
+
+        run, script = medians(
+            30,
+            partial(from_a_new_base, HCTL, "run", "Add a file"),
+            partial(from_a_new_base, "sh", "-c", BY_HAND, HCTL),
+        )
+    yield Figure(
+        "A trivial run, to a shell script", run / script, "x", f"{run:.0f} ms to {script:.0f} ms", at_most=3
     )
 
 

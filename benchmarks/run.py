@@ -11,7 +11,12 @@ from pathlib import Path
 
 from benchmarks import daemon, outbox
 
-SUITES = {"outbox": outbox.measure, "status": daemon.measure_status, "idle": daemon.measure_idle}
+SUITES = {
+    "outbox": outbox.measure,
+    "status": daemon.measure_status,
+    "run": daemon.measure_run,
+    "idle": daemon.measure_idle,
+}
 
 
 def main() -> None:

@@ -124,9 +124,8 @@ def test_a_run_stops_on_cost(project, claude):
 
 def test_a_lost_conversation_is_replaced_by_a_new_one(project, claude):
     claude.script(first=[*rewrite("0"), DONE], repair=[*rewrite("(n + 4) // 5"), DONE])
-    project.run(
-        "--detach", "--check", f"{project.gate('check')}; python -m pytest -q", task="[[script:first]]"
-    )
+    check = f"[ $HARNESS_PHASE = base ] || {{ {project.gate('check')}; }}; python -m pytest -q"
+    project.run("--detach", "--check", check, task="[[script:first]]")
     project.reached("check")
     shutil.rmtree(Path(project.env["HOME"], ".claude/projects"))
     project.open("check")
@@ -134,7 +133,7 @@ def test_a_lost_conversation_is_replaced_by_a_new_one(project, claude):
 
 
 def test_cancel_during_a_tool_call_leaves_no_process(project, claude):
-    check = str(project.script("slow-check", project.gate("tool")))
+    check = str(project.script("slow-check", f"[ $HARNESS_PHASE = base ] && exit; {project.gate('tool')}"))
     claude.script(go=[tool("Bash", command=check), DONE])
     project.run("--detach", "--check", check, task="[[script:go]]")
     project.reached("tool")
