@@ -3,6 +3,7 @@
 A first run, with no crash, lists the points. Each is then tried in a world of its own.
 """
 
+import re
 import signal
 from contextlib import suppress
 
@@ -10,7 +11,17 @@ import pytest
 
 from harness_client import HarnessError
 from harness_protocol.events import SubscribeEvents, first_broken_link
-from harness_protocol.runs import CancelRun, MergeRun, StartRun, WaitForRun
+from harness_protocol.runs import (
+    ApproveRun,
+    CancelRun,
+    MergeRun,
+    ResumeRun,
+    ReviseRun,
+    ShowRun,
+    StartRun,
+    TakeOverRun,
+    WaitForRun,
+)
 from harness_protocol.upkeep import CollectGarbage, ListJobs
 from tests.support.waiting import is_alive, until
 from tests.support.world import CHECK, FIX, World
@@ -43,9 +54,9 @@ class Trial:
         with self.world.client() as client:
             return client.call(call)
 
-    def start(self):
+    def start(self, **options):
         return self.call(
-            StartRun(cwd=str(self.world.repo), env=self.world.env, task="Fix it", key="start")
+            StartRun(cwd=str(self.world.repo), env=self.world.env, task="Fix it", key="start", **options)
         ).run
 
     def finish(self, run):
@@ -101,12 +112,38 @@ def cancel_and_collect(trial):
     world = trial.world.project(f"{AGENT}\n{World.gate('turn')}")
     run = trial.start()
     world.reached("turn")
+    # The base is checked beside the turn, and its points must not mingle with those of the cancel.
+    until(lambda: trial.call(ShowRun(run=run.id)).base_evidence, "the base")
     assert trial.call(CancelRun(run=run.id, key="cancel")).state == "CANCELLED"
     trial.call(CollectGarbage(key="gc"))
     trial.finish(run)
     assert set((world.scratch / "work").read_text().splitlines()) <= set(
         world.git("show", f"{run.branch}:work.txt").splitlines()
     )
+
+
+def steer_and_merge(trial):
+    world = trial.world.project(f"{AGENT}\n{FIX}; touch conftest.py; echo agent > shared.txt")
+    world.write({"shared.txt": "mine\n"})
+    run = trial.call(WaitForRun(run=trial.start(include_dirty=True).id))
+    here = {"run": run.id, "env": world.env}
+    trial.call(ApproveRun(run=run.id, id=run.approvals[0].id, key="approve"))
+    trial.call(ReviseRun(**here, text="Again", key="revise"))
+    assert trial.call(WaitForRun(run=run.id)).state == "READY_FOR_QA"
+    (world.repo / "shared.txt").rename(world.scratch / "aside")
+    trial.call(TakeOverRun(**here, cwd=str(world.repo), here=True, key="takeover"))
+    world.write({"by-hand.txt": "mine too\n"})
+    trial.call(ResumeRun(**here, key="resume"))
+    run = trial.call(WaitForRun(run=run.id))
+    assert (run.revision, [approval.status for approval in run.approvals]) == (2, ["approved"])
+    (world.scratch / "aside").rename(world.repo / "shared.txt")
+    trial.call(MergeRun(**here, key="merge"))
+    trial.finish(run)
+    assert world.git("branch", "--show-current") == "main"
+    assert [world.git("show", f"main:{name}") for name in ("shared.txt", "by-hand.txt")] == [
+        "agent",
+        "mine too",
+    ]
 
 
 def points_of(story, folder):
@@ -144,6 +181,16 @@ def test_cancelled_work_reaches_the_branch_after_a_kill_at_any_point(tmp_path):
     points = points_of(cancel_and_collect, tmp_path)
     for point in points[points.index("commit.halt_run.before#1") :]:
         crash_at(point, cancel_and_collect, tmp_path)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("shard", range(2))
+def test_steering_loses_nothing_after_a_kill_at_any_of_its_own_points(tmp_path, shard):
+    own = re.compile(r"approve|revise|takeover|resume|git\.(switch|restore|merge)")
+    points = list(filter(own.search, points_of(steer_and_merge, tmp_path)))
+    assert {"git.switch.during#4", "git.restore.after#1", "commit.approve_run.after#1"} < set(points)
+    for point in points[shard::2]:
+        crash_at(point, steer_and_merge, tmp_path)
 
 
 def test_a_kill_during_recovery_is_recovered_from(world):
