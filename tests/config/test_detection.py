@@ -57,7 +57,7 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
         (
             {"package.json": '{"scripts": {"test": "vitest run", "lint": "eslint"}}', "pnpm-lock.yaml": ""},
             False,
-            {"lint": "pnpm run lint", "tests": f"pnpm test {VITEST}"},
+            {"lint": "pnpm run lint", "tests": f"pnpm run test {VITEST}"},
             "pnpm install --frozen-lockfile",
         ),
         (
@@ -98,8 +98,8 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
             False,
             {
                 "build": "pnpm -r run build",
-                "tests-packages-a": f"pnpm test {VITEST}",
-                "tests-packages-b": "pnpm test",
+                "tests-packages-a": f"pnpm run test {VITEST}",
+                "tests-packages-b": "pnpm run test",
             },
             "pnpm install --frozen-lockfile",
         ),

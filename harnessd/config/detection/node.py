@@ -74,7 +74,8 @@ def _tests(manager: str, package: dict[str, Any], top: dict[str, Any], folder: s
     script = str(table(package, "scripts").get("test", _NPM_PLACEHOLDER))
     if _NPM_PLACEHOLDER in script:
         return None
-    command = "bun run test" if manager == "bun" else f"{manager} test"
+    # `bun test` is a runner of its own, and `pnpm test` refuses the script's options before version 9.
+    command = f"{manager} run test" if manager in ("bun", "pnpm") else f"{manager} test"
     last = re.sub(r"^(?:\w+=\S+ +|cross-env +|npx +|c8 +|nyc +)*", "", re.split(r"&&|;", script)[-1].strip())
     has_jest_junit = any("jest-junit" in table(owner, "devDependencies") for owner in (package, top))
     for start, (before, after) in _REPORTING.items():
