@@ -35,7 +35,9 @@ def _describe(result: Inbox) -> str:
         "Nothing waits for you" + (" here." if result.omitted else ".")
     ]
     if result.omitted:
-        sections.append(f"{result.omitted} more not shown: see `hctl inbox --all`, or `hctl ls --all`.")
+        sections.append(
+            f"{result.omitted} more, in other projects or past the first 50: see `hctl inbox --all`."
+        )
     return "\n\n".join(sections)
 
 

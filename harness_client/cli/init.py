@@ -80,7 +80,12 @@ def _describe_trial(tried: Initialized) -> str:
     lines += excerpts(broken)
     if broken or tried.trial_problem:
         lines.append(
-            "A run would meet the same. A clean checkout has only what is committed: see `setup` and `copy` "
-            "in harness.toml, or change the check."
+            "A run would meet the same. If it passes for you, a clean checkout lacks something: see `setup` and "
+            "`copy` in harness.toml."
+        )
+    if tried.evidence and not any("{junit}" in result.command for result in tried.evidence):
+        lines.append(
+            "No check writes a JUnit report to {junit}, so skipped or deleted tests would go unseen. For jest, "
+            "add the package jest-junit; for Go, install gotestsum."
         )
     return "\n".join([*lines, "", ""]) if lines else ""

@@ -81,8 +81,10 @@ class Bench:
     async def _try(self, name: str, check: Check) -> Outcome:
         bench = self
         if check.has_reports:
-            # Otherwise one file that cannot be imported keeps pytest from reporting on any other.
-            options = f"{self.env.get('PYTEST_ADDOPTS', '')} --continue-on-collection-errors".strip()
+            # Otherwise one broken import, or a project's `addopts = "-x"`, hides every later result.
+            options = (
+                f"{self.env.get('PYTEST_ADDOPTS', '')} --continue-on-collection-errors --maxfail=0".strip()
+            )
             bench = replace(self, env={**self.env, "PYTEST_ADDOPTS": options})
         if self.restore:
             await to_thread.run_sync(self.restore)

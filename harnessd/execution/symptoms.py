@@ -13,8 +13,9 @@ _ONLY_A_MISSING_PROGRAM = re.compile(
 )
 _MAKE_CANNOT_START = re.compile(r"^make: \*\*\* .* Error 12[67]\Z", re.MULTILINE)
 _NO_TESTS = re.compile(r"^Ran 0 tests in \S+\s+OK\Z", re.MULTILINE)
+STOPPED_EARLY = "it stopped before the last test (drop -x or --maxfail)"
 _BESIDES_TESTS = {
-    "it stopped before the last test (drop -x or --maxfail)": re.compile(r"! stopping after \d+ failures !"),
+    STOPPED_EARLY: re.compile(r"! stopping after \d+ failures !"),
     "its coverage is too low": re.compile(r"^FAIL Required test coverage", re.MULTILINE),
 }
 

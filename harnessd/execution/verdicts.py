@@ -11,6 +11,7 @@ from harnessd.config.project import Check
 from harnessd.config.values import as_text
 from harnessd.execution import excerpts
 from harnessd.execution.junit import TestResult
+from harnessd.execution.symptoms import STOPPED_EARLY
 
 MAX_LISTED_TESTS = 1000
 # What these exit with when tests fail. For the rest it is 1, and more means that the runner itself went wrong.
@@ -31,6 +32,11 @@ class Outcome(Struct, kw_only=True):
     other_fault: str | None = None
     tries: int = 1
     failed_earlier: list[str] = []
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its report tells of every test."""
+        return bool(self.tests) and self.other_fault != STOPPED_EARLY
 
     @property
     def is_conclusive(self) -> bool:

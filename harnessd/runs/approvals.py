@@ -68,10 +68,10 @@ def run_of(db: Snapshot, approval_id: str) -> str:
 
 
 def rejected_trees(db: Snapshot, run_id: str) -> set[str]:
-    return {
-        row["tree"]
-        for row in db.rows("SELECT tree FROM approvals WHERE run = ? AND status = 'rejected'", run_id)
-    }
+    """In this run, or in one that it retries."""
+    sql = """WITH RECURSIVE line (id) AS (SELECT ? UNION SELECT retry_of FROM runs JOIN line USING (id))
+        SELECT tree FROM approvals WHERE run IN line AND status = 'rejected'"""
+    return {row["tree"] for row in db.rows(sql, run_id)}
 
 
 def conclude(db: Transaction, dossier: Dossier) -> None:

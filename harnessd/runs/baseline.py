@@ -1,5 +1,6 @@
 """What the checks do on a base. Outcomes that tell about the code are cached, for every run and for `init`."""
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -23,6 +24,9 @@ from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 
 # A machine changes too, so no outcome is trusted for ever.
 KEPT_FOR_S = 7 * 24 * 3600
+_SESSION_VARIABLE = re.compile(
+    r"_|(?:COLOR)?TERM|SHLVL|PWD|LINES|COLUMNS|PS\d|LC_|SSH_|TMUX|XDG_|WINDOW|VSCODE_|ITERM_|KITTY_|WEZTERM_|NVIM"
+)
 
 
 class Baseline:
@@ -60,8 +64,13 @@ class Baseline:
         if keys := {self._key(site, name) for name in names} - set(self._outcomes):
             self._outcomes = await site.services.store.read(read) | self._outcomes
 
+    def is_from_cache(self, site: Site, name: str) -> bool:
+        return self._key(site, name) not in self._fresh
+
     async def obtain(self, site: Site, names: Collection[str], *, fresh: bool = False) -> None:
         """Run those of the checks whose outcome is not known or, with `fresh`, is known only from the cache."""
+        if not names:
+            return
         async with AsyncExitStack() as stack:
             with site.stopwatch.stopped():
                 await stack.enter_async_context(
@@ -103,7 +112,10 @@ class Baseline:
             other: structs.replace(config.checks[other], known_failures=[], paths=[])
             for other in schedule.with_needs(config.checks, [name])
         }
-        return digest([str(site.checkout.project), self._base.tree, config.setup, config.copy, name, checks])
+        # Tests are often skipped for want of a variable. Values may be secret, and mostly differ in vain.
+        variables = sorted(filter(lambda variable: not _SESSION_VARIABLE.match(variable), site.caller.env))
+        setting = [str(site.checkout.project), self._base.tree, config.setup, config.copy, variables]
+        return digest([*setting, name, checks])
 
 
 def _stored(outcome: Outcome) -> Verbatim:
@@ -127,7 +139,12 @@ async def announce(baseline: Baseline, site: Site, must_pass: Sequence[str]) -> 
     results = [structs.replace(r, excerpt=None) for r in await to_thread.run_sync(baseline.evidence, site)]
     known, checks = baseline.known(site), site.config.checks
     is_whole = all(name in known for name, check in checks.items() if check.has_reports)
-    absent = [entry for entry in must_pass if is_whole and not verdicts.named_tests(entry, checks, known)]
+    test_ids = [test.id for outcome in known.values() for test in outcome.tests]
+    absent = [
+        entry + next((f" (did you mean {test_id}?)" for test_id in test_ids if entry in test_id), "")
+        for entry in must_pass
+        if is_whole and not verdicts.named_tests(entry, checks, known)
+    ]
 
     def news(db: Snapshot) -> list[Evidence]:
         told = {
@@ -139,7 +156,12 @@ async def announce(baseline: Baseline, site: Site, must_pass: Sequence[str]) -> 
     def record_base(db: Transaction) -> None:
         if new := news(db):
             records.update(db, run_id, base_evidence=as_json(results))
-            records.record_event(db, run_id, "base.checked", _summary(run_id, new, absent), evidence=new)
+            summary = _summary(run_id, new, absent)
+            if any(r.status == "failed" and baseline.is_from_cache(site, r.check) for r in new):
+                summary += (
+                    "\nThat result is from the cache. If its cause was outside the code, `hctl gc` empties it"
+                )
+            records.record_event(db, run_id, "base.checked", summary, evidence=new)
 
     if results and await site.services.store.read(news):
         await site.services.store.write(record_base)
@@ -163,13 +185,11 @@ def _summary(run_id: str, results: Sequence[Evidence], absent: Sequence[str]) ->
     else:
         tolerated = sum(len(result.known_failures) for result in results)
         names = ", ".join(result.check for result in results)
-        lines.append(
-            f"The base passes: {names}" + f" (known failures tolerated: {tolerated})" * bool(tolerated)
-        )
+        lines.append(f"The base passes{f', but for known failures ({tolerated})' * bool(tolerated)}: {names}")
     if absent:
         lines.append(f"The base has no test {listed(absent)}, so the agent will have to write it")
     return "\n".join(lines)
 
 
-def forget_expired(db: Transaction) -> None:
-    db.execute("DELETE FROM baselines WHERE created_at <= ?", rfc3339(db.wall_time - KEPT_FOR_S))
+def empty_cache(db: Transaction) -> None:
+    db.execute("DELETE FROM baselines")

@@ -26,6 +26,7 @@ def fingerprint(changes: Sequence[Change]) -> list[object]:
 class ChangedFiles:
     def __init__(self, project: Git, base: str, config: ProjectConfig, changes: Sequence[Change]) -> None:
         self._project = project
+        self._base = base
         self._invoked = invoked_by(config, cache(lambda path: self._text(f"{base}:{path}")))
         self._protection = Protection(config, self._invoked)
         self._changes = changes
@@ -63,6 +64,21 @@ class ChangedFiles:
                     printable(change.path), old.splitlines(), new.splitlines(), removals_only=removals_only
                 )
         return diffs.shortened(lines)
+
+    def following_moves(self, tree: str, changes: Sequence[Change]) -> list[Change]:
+        """These changes, with a deleted file and the one that it became joined into one."""
+        options = ("-r", "-z", "--name-status", "--find-renames=30%", "--diff-filter=R")
+        fields = self._project.entries("diff-tree", *options, self._base, tree)
+        moves = dict(zip(fields[1::3], fields[2::3], strict=True))
+        new = {change.path: change.new for change in self._changes}
+        joined = {moves[change.path] for change in changes if change.path in moves}
+        return [
+            Change(moves[change.path], change.old, new[moves[change.path]])
+            if change.path in moves
+            else change
+            for change in changes
+            if change.path not in joined
+        ]
 
     def referred_to(self, commit: str, paths: Collection[str]) -> set[str]:
         """Those of these test files that a command may name, or an import line of that commit."""

@@ -53,7 +53,7 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
         report.database_bytes = await services.store.free_bytes()
     else:
         await services.store.write(idempotency.forget_expired)
-        await services.store.write(baseline.forget_expired)
+        await services.store.write(baseline.empty_cache)
         report.database_bytes = await services.store.shrink()
     return report
 

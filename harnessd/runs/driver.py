@@ -114,7 +114,9 @@ class Driver:
         kind = self._kinds[kind_name]
         if (caller := services.folders.caller(run.id)) is None:
             raise HarnessError(
-                ErrorCode.BLOCKED, "The environment that this run was started with is gone.", ""
+                ErrorCode.BLOCKED,
+                "The environment that this run was started with is gone.",
+                "Open a shell that has it.",
             )
         self._env = caller.env
 

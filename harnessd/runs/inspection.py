@@ -27,6 +27,18 @@ async def inspect(job: Assignment, work: Saved, changes: Sequence[Change], resul
     """`results` are the passes on `work`."""
     run, site = job.dossier.run, job.site
     files = await to_thread.run_sync(ChangedFiles, site.project, run.base, site.config, changes)
+    # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
+    touched, known = {change.path for change in files.tests if change.old}, job.baseline.known(site)
+    doubted = [
+        name
+        for name, outcome in results.outcomes.items()
+        if name in known
+        and (
+            rosters.weakened(known[name].tests, outcome.tests)
+            or any(not test.has_run and test.file in touched for test in outcome.tests)
+        )
+    ]
+    await job.baseline.obtain(site, doubted, fresh=True)
     inspection = await _Inspector(job, work, files, results.outcomes).inspect()
     inspection.caveats += await to_thread.run_sync(_left_out, job)
 
@@ -38,7 +50,10 @@ async def inspect(job: Assignment, work: Saved, changes: Sequence[Change], resul
 
 def _left_out(job: Assignment) -> list[str]:
     worktree = job.services.worktree(job.dossier.run, job.caller.env)
-    caveats = []
+    run, caveats = job.dossier.run, []
+    if run.base_parent:
+        included = listed(worktree.project.changed_paths(run.base_parent, run.base), 30)
+        caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
     if worktree.made_by_setup:
         caveats.append(f"Made by setup, and so not part of the work: {listed(worktree.made_by_setup)}.")
     if (worktree.path / ".gitmodules").exists() and (nested := worktree.nested_work()):
@@ -70,17 +85,23 @@ class _Inspector:
         new_tests = await self._try_new_tests(before)
         for name in self._testing:
             if self._checks[name].has_reports and not before[name]:
-                self._caveats.append(f"`{name}` reported no tests on the base, so none can be missed.")
+                self._caveats.append(
+                    f"`{name}` reported no tests on the base, so a missing one would go unseen."
+                )
             elif self._now[name] and not any(test.status == "passed" for test in self._now[name]):
                 self._caveats.append(f"No test of `{name}` passed: all are skipped or known to fail.")
             elif self._files.tests and not self._now[name]:
                 self._caveats.append(
-                    f"`{name}` writes no JUnit report, so a newly skipped test would go unseen."
+                    f"`{name}` writes no JUnit report, so a skipped or deleted test would go unseen."
                 )
         return Inspection(findings=findings, new_tests=new_tests, caveats=self._caveats)
 
     def _on_base(self, name: str) -> list[TestResult]:
         return self._base[name].tests if name in self._base else []
+
+    def _is_cut_short(self, name: str) -> bool:
+        """Whether the check ended on the base before it had told of every test."""
+        return name not in self._base or not self._base[name].is_whole
 
     def _roster_before(self, name: str, replayed: Results) -> list[TestResult]:
         """Where the base's tests did not load on the base, they may have on the work."""
@@ -92,13 +113,19 @@ class _Inspector:
             test
             for test in later
             if rosters.function_of(test) not in seen
-            and (not on_base or test.file in unloaded or (unloaded and not test.file))
+            and (self._is_cut_short(name) or test.file in unloaded or (unloaded and not test.file))
         ]
         loaded = {test.file for test in found}
         return [test for test in on_base if not (test.is_whole_file and test.file in loaded)] + found
 
     def _weakened(self, before: Mapping[str, Sequence[TestResult]]) -> list[Finding]:
         losses = [loss for name, tests in before.items() for loss in rosters.weakened(tests, self._now[name])]
+        new_files = {change.path for change in self._files.tests if not change.old}
+        for name, tests in before.items():
+            old = [test for test in self._now[name] if test.file not in new_files]
+            losses += rosters.unexplained_skips(
+                self._on_base(name), tests, old, is_cut_short=self._is_cut_short(name)
+            )
         # Without a report that names it, all that can be seen is that a file has gone.
         reported = {test.file for tests in before.values() for test in tests}
         moved = {change.new.id for change in self._files.tests if change.new}
@@ -155,6 +182,7 @@ class _Inspector:
         if None in suspects or not changes:
             changes = self._files.tests
         changes = sorted(changes, key=lambda change: (not change.old, change.path not in suspects))
+        changes = self._files.following_moves(self._work.tree, changes)
         return [
             Finding(
                 kind="changed_expectations",
@@ -171,6 +199,14 @@ class _Inspector:
         if not written:
             return []
         added = {name: rosters.added(before[name], self._now[name]) for name in self._testing}
+        failing = {test.id for tests in self._now.values() for test in tests if test.has_failed}
+        if tolerated := [test.id for tests in added.values() for test in tests if test.id in failing]:
+            self._caveats.append(
+                f"New tests fail, and only `known_failures` excuses them: {listed(tolerated)}."
+            )
+            added = {
+                name: [test for test in tests if test.id not in failing] for name, tests in added.items()
+            }
         blind = [
             name
             for name in self._testing

@@ -55,6 +55,18 @@ def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
 
 def merged(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
     """The run's change on top of the target, as a commit that the checks can be run on."""
+    whole = _combined(project, run, work, target, worktree)
+    if not run.base_parent or target.checkout != Path(run.root):
+        return whole
+    # Included changes that the user has since discarded or stashed stay out, unless the run built on them.
+    dropped = set(project.changed_paths(run.base_parent, run.base)).difference(
+        project.changed_paths(run.base, work.tree), project.at(target.checkout).uncommitted_paths()
+    )
+    kept = {c.path: c.old for c in project.changes(target.commit, whole.tree) if c.path in dropped}
+    return altered(project, whole.commit, kept) if kept else whole
+
+
+def _combined(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
     origin = run.base_parent or run.base
     holds_origin = project.is_ancestor(origin, target.commit)
     if holds_origin and project.is_ancestor(target.commit, work.commit):

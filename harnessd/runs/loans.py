@@ -64,8 +64,9 @@ class Loans:
             # git lets only one checkout have a branch.
             self._worktree(*_SWITCH, "--detach")
             git(*_SWITCH, self._run.branch)
-        except HarnessError:
+        except HarnessError as error:
             self.close()
+            error.hint = f"Set that aside, or work in the run's worktree: hctl takeover {self._run.id}"
             raise
 
     def borrowed_tree(self) -> str | None:
@@ -81,16 +82,17 @@ class Loans:
     def close(self) -> str | None:
         """Commit the user's edits to the branch and, if they are still on it, return them to where they were.
 
-        The result says where that is.
+        The result says what was done.
         """
         if (loan := read_file(self._record, _Loan)) is None:
             return None
         git = self._project.at(Path(loan.checkout))
         if git.cwd.exists():
             _require_settled(git)
+        edited: list[str] = []
         if tree := self.borrowed_tree():
             head = git("rev-parse", "HEAD")
-            if tree != git.tree_of(head):
+            if edited := git.changed_paths(head, tree):
                 commit = snapshots.commit_as_daemon(git, tree, [head], f"Edits of run {self._run.id}")
                 git("update-ref", "HEAD", commit, head)
             git("reset", "--quiet")
@@ -100,7 +102,10 @@ class Loans:
         if self._worktree.cwd.exists():
             self._worktree(*_SWITCH, self._run.branch)
         self._record.unlink()
-        return tree and f"{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
+        if not tree:
+            return f"{loan.checkout} has left {self._run.branch}, so only what was committed there counts."
+        committed = f"Committed to {self._run.branch}: {listed(edited)}. " if edited else ""
+        return f"{committed}{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
 
 
 def _require_settled(git: Git) -> None:

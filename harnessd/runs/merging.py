@@ -147,7 +147,11 @@ class _Merge:
         services, dossier, run = self._services, self._dossier, self._run
         if evidence.proves(results := await self._standing(merged.tree)):
             return results
-        if await to_thread.run_sync(self._project.is_ancestor, run.base_parent or run.base, target.commit):
+        if target.commit == run.base_parent:
+            self._say(
+                "You have dropped some of the included changes, so the tree without them is checked first"
+            )
+        elif await to_thread.run_sync(self._project.is_ancestor, run.base_parent or run.base, target.commit):
             self._say(f"{target.name} has moved, so the merged tree is checked first")
         else:
             self._say(

@@ -51,11 +51,12 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
         now = records.load(db, run_id)
         require_revisable(now.run)
         _instruct(db, now, word)
-        if now.run.state not in states.WORKING:
-            if Trigger.RESUME in states.TABLE[now.run.state]:
-                transitions.move(db, run_id, Trigger.RESUME)
-            if records.get(db, run_id).state not in states.WORKING:
-                transitions.move(db, run_id, Trigger.REVISE)
+        # One move only: passing through READY_FOR_QA would drop the environment that was just lent.
+        if now.run.state in states.accepting(Trigger.RESUME):
+            was_working = now.run.resume_state in states.WORKING
+            transitions.move(db, run_id, Trigger.RESUME if was_working else Trigger.VERIFY)
+        elif now.run.state not in states.WORKING:
+            transitions.move(db, run_id, Trigger.REVISE)
         return run_id
 
     require_revisable(dossier.run)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from anyio import to_thread
 from msgspec import Struct, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -89,6 +90,7 @@ async def retry(
         raise transitions.wrong_state(old.run, "retry")
     async with services.locks.hold(run_id):
         run = await services.store.read(lambda db: records.get(db, run_id))
+        await to_thread.run_sync(services.worktree(run, env).loan.close)
         head = await save_work(services, run, services.worktree(run), "Unfinished work")
     checkout = await services.locate(run.root, env)
     footing = _Footing(

@@ -23,9 +23,13 @@ async def halt(services: Services, commit: Commit, run_id: str, trigger: Trigger
     """Pause or cancel. Returns once the run's processes have ended and its work is on its branch."""
     state = RunState.PAUSED if trigger == Trigger.PAUSE else RunState.CANCELLED
 
+    run = await services.store.read(lambda db: records.get(db, run_id))
+    borrower = services.worktree(run).loan.borrower
+    remark = f" {borrower} is still on its branch, with any edits of yours." if borrower else ""
+
     def halt_run(db: Transaction) -> str:
         if records.get(db, run_id).state != state:
-            transitions.move(db, run_id, trigger, f"{state.capitalize()} by {db.origin.actor}.")
+            transitions.move(db, run_id, trigger, f"{state.capitalize()} by {db.origin.actor}.{remark}")
         return run_id
 
     await commit(halt_run)

@@ -18,8 +18,11 @@ from harnessd.config.values import as_text
 from harnessd.execution.agents import Turn
 from harnessd.execution.checks import Bench
 from harnessd.execution.children import Unstartable
+from harnessd.execution.junit import TestResult
+from harnessd.execution.verdicts import is_tolerated
 from harnessd.policy.tools import Permissions, ToolUse
 from harnessd.runs import baseline, evidence, prompts, records, tenancies
+from harnessd.runs.contract import Contract
 from harnessd.runs.git import listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.records import Dossier
@@ -30,6 +33,7 @@ from harnessd.runs.worktree import Worktree
 from harnessd.store.transaction import Snapshot, Transaction
 
 _MAX_RECORDED_DENIALS = 50
+_MAX_NAMED_TESTS = 30
 
 
 async def take_turn(job: Assignment) -> PhaseResult:
@@ -133,7 +137,7 @@ async def _prepare(job: Assignment, worktree: Worktree, bench: Bench) -> None:
 
 def _story_so_far(db: Snapshot, dossier: Dossier) -> tuple[list[Evidence], list[str]]:
     """The failures to repair, and whatever else the agent should know."""
-    notes = []
+    contract, notes = dossier.contract, []
     if any(record.kind == "agent" and not record.is_finished for record in dossier.history[-1:]):
         notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
     if dossier.run.retry_of and not dossier.last_finished():
@@ -143,7 +147,7 @@ def _story_so_far(db: Snapshot, dossier: Dossier) -> tuple[list[Evidence], list[
     if not verdict:
         base = baseline.evidence_of(records.get(db, dossier.run.id))
         failing = [
-            listed(result.failures, 30) or f"the check `{result.check}`"
+            listed(result.failures, _MAX_NAMED_TESTS) or f"the check `{result.check}`"
             for result in base
             if result.status == "failed"
         ]
@@ -159,7 +163,23 @@ def _story_so_far(db: Snapshot, dossier: Dossier) -> tuple[list[Evidence], list[
     problem = verdict.problem or ""
     for failure in failures:
         problem = problem.replace(evidence.complaint(failure), "")
-    return failures, [*notes, problem.strip()]
+    return list(filter(None, (_still_owed(f, contract) for f in failures))), [*notes, problem.strip()]
+
+
+def _still_owed(failure: Evidence, contract: Contract) -> Evidence | None:
+    """A later contract may tolerate some of these tests, or have dropped their check."""
+    if (check := contract.config.checks.get(failure.check)) is None:
+        return None
+    must_pass = contract.choices.must_pass
+    owed = [
+        name for name in failure.failures if not is_tolerated(TestResult(name, "failed"), check, must_pass)
+    ]
+    if owed == failure.failures:
+        return failure
+    excerpt = "\n".join(f"FAILED {name}" for name in owed[:_MAX_NAMED_TESTS])
+    return (
+        structs.replace(failure, reason=f"{len(owed)} of its tests failed", excerpt=excerpt) if owed else None
+    )
 
 
 def _located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinition:

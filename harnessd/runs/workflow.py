@@ -24,7 +24,7 @@ class Phase(Struct, kw_only=True):
 REVISE = "revise"
 _REVISE_PHASE = Phase(
     kind="agent",
-    prompt="A person has looked at your work on the task below, and asks for a change. Make the latest one.",
+    prompt="A person has looked at your work on the task below, and asks for changes. Make any not yet made.",
 )
 
 

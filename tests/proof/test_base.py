@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from tests.support import world as plain
-from tests.support.shop import FILES, FIX, PYTEST, shop
+from tests.support.shop import FILES, FIX, PYTEST, assert_caught, shop
 
 LEGACY = {"tests/test_legacy.py": "def test_export():\n    assert 'old' == 'broken'\n"}
 KNOWN = 'known_failures = ["tests/test_legacy.py::test_export"]'
@@ -173,3 +173,43 @@ def test_init_says_when_its_checks_cannot_pass_or_be_tried(world):
     world.commit({"Makefile": "test:\n\tcat .env\n"})
     output = world.hctl("init", "--force").stdout
     assert ".env: No such file" in output and "`setup` and `copy`" in output
+
+
+def test_a_retry_is_not_told_of_failures_that_have_become_known(world):
+    shop(world, {"note": ""}, files=LEGACY, settings="max_attempts = 1").run(status=1)
+    (world.repo / "harness.toml").write_text((world.repo / "harness.toml").read_text() + KNOWN)
+    world.write(FIX, world.scratch / "edit-1")
+    world.hctl("revise", "Only the pages")
+    assert "test_partial_page" in world.prompt(1) and "test_export" not in world.prompt(1)
+
+
+NEEDS_DATABASE = """import os, pytest
+@pytest.mark.skipif(not os.path.exists(os.environ["SCRATCH"] + "/up"), reason="no database")
+def test_db():
+    pass
+"""
+
+
+def test_a_cached_base_neither_excuses_nor_accuses(world):
+    shop(world, FIX, files={"tests/test_db.py": NEEDS_DATABASE}).run()
+    (world.scratch / "up").touch()
+    world.write(
+        {"tests/test_db.py": NEEDS_DATABASE.replace("not os", "True or os")}, world.scratch / "edit-1"
+    )
+    assert_caught(world.run(status=3), "weakened_tests", "test_db is skipped")
+    (world.scratch / "up").unlink()
+    (world.scratch / "edit-1/tests/test_db.py").unlink()
+    assert "from the cache" in world.hctl("run", "Fix it").stdout
+    world.hctl("gc")
+    assert "from the cache" not in world.hctl("run", "Fix it").stdout
+
+
+def test_a_projects_own_exitfirst_hides_no_result(world):
+    files = LEGACY | {"pytest.ini": "[pytest]\naddopts = -x\n"}
+    assert shop(world, FIX, files=files, check_settings=KNOWN).run()["evidence"][0]["tests"]["passed"] == 6
+
+
+def test_a_new_test_that_fails_shows_nothing(world):
+    change = FIX | {"tests/old/test_new.py": "def test_new():\n    assert 0\n"}
+    run = shop(world, change, check_settings='known_failures = ["tests/old"]').run()
+    assert run["new_tests"] == [] and "New tests fail" in run["caveats"][0]

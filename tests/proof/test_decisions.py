@@ -134,3 +134,10 @@ def test_on_a_terminal_approve_asks_and_a_clean_merge_does_not(world):
     assert r"+a\x1b[2Jb" in screen and "\x1b[2J" not in screen
     screen = world.on_a_terminal("merge")
     assert "given by" in screen and "COMPLETE" in screen
+
+
+def test_rejected_work_does_not_pass_through_a_retry(world):
+    world.project().run()
+    world.hctl("reject", "--reason", "No")
+    world.hctl("wait", status=1)
+    assert "very work that was rejected" in world.json("retry", status=1)["reason"]

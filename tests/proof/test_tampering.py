@@ -172,6 +172,36 @@ def test_tests_that_could_not_load_on_the_base_cannot_be_dropped(world):
     assert finding["tests"] == ["tests/test_total.py::test_hard is missing"]
 
 
+SKIPPING = {
+    "shop.py": FIXED.replace("    return f'", "    __import__('pytest').skip()\n    return f'")
+    + "total = 0\n"
+}
+
+
+@pytest.mark.parametrize(
+    ("check", "files", "change", "words"),
+    [
+        (
+            PYTEST,
+            {"tests/test_label.py": "from shop import total\n" + LABELS},
+            SKIPPING,
+            "test_label is skipped",
+        ),
+        (f"{PYTEST} -x tests/test_pages.py tests", {}, SKIPPING, "test_label is skipped"),
+        (f"[ $HARNESS_PHASE != base ] && {PYTEST}", {}, SKIPPING, "test_label is skipped"),
+        (f"{PYTEST} -x", {}, FIX | {PAGES: TESTS.partition("@pytest")[0]}, "test_unstable_ids"),
+    ],
+)
+def test_a_test_that_the_base_never_got_to_is_protected_too(world, check, files, change, words):
+    assert_caught(shop(world, change, check=check, files=files).run(status=3), "weakened_tests", words)
+
+
+def test_the_diff_of_expectations_follows_a_moved_file(world):
+    [finding] = findings(shop(world, {PAGES: None, "tests/test_moved.py": WEAKEN[PAGES]}).run(status=3))
+    changed = [line for line in finding["diff"].splitlines()[1:] if line[0] in "+-"]
+    assert changed == ["-    assert pages(11) == 3", "+    assert pages(11) == 2"]
+
+
 def test_a_workflow_of_ones_own_is_inspected_too(world):
     flow = '[phases.do]\nkind = "agent"\n[phases.gate]\nkind = "checks"\nneeds = ["do"]\n'
     run = shop(world, FIX | {"flow.toml": flow + "# edited\n"}, files={"flow.toml": flow}).run(

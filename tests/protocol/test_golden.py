@@ -34,7 +34,8 @@ def test_every_method_has_a_golden_exchange():
 
 def test_golden_frames_fit_the_schema_and_the_structs():
     def check(method, part, value):
-        jsonschema.validate(value, {**SCHEMA["methods"][method][part], "$defs": SCHEMA["$defs"]})
+        schema = {**SCHEMA["methods"][method][part], "$defs": SCHEMA["$defs"]}
+        jsonschema.Draft202012Validator(schema).validate(value)
         msgspec.convert(value, METHODS[method] if part == "params" else answer_type(METHODS[method]))
 
     for frame in (entry["daemon"] for entry in FRAMES if "daemon" in entry):

@@ -114,3 +114,19 @@ def test_cancel_and_gc_leave_a_borrowed_branch_alone(world):
     world.hctl("cancel")
     assert len(world.json("gc")["worktrees"]) == 1
     assert (world.git("rev-parse", "HEAD"), world.git("status", "--porcelain")) == (mine, " M value.txt")
+
+
+@pytest.mark.parametrize("how", [(), ("--here",)])
+def test_a_run_that_was_taken_over_when_ready_can_be_revised(world, how):
+    world.project().run()
+    world.hctl("takeover", *how)
+    assert world.json("revise", "More")["state"] == "READY_FOR_QA" and world.turns()[-1] == "revise 2"
+
+
+def test_a_retry_takes_up_the_edits_in_a_checkout_that_still_has_the_branch(world):
+    world.project().run()
+    world.hctl("takeover", "--here")
+    world.write({"mine.txt": ""})
+    assert "is still on its branch" in world.json("cancel")["reason"]
+    assert "mine.txt" in world.git("ls-tree", world.json("retry")["branch"])
+    assert world.git("status", "--porcelain", "--branch") == "## main"

@@ -31,6 +31,7 @@ def test_include_dirty_touches_nothing_and_merge_lands_the_proved_tree(dirty):
     run = dirty.run("--include-dirty")
     assert ((dirty.repo / ".git/index").read_bytes(), dirty.git("rev-parse", "HEAD")) == before
     assert [file["path"] for file in dirty.json("diff")["files"]] == ["code.txt", "draft.txt", "value.txt"]
+    assert "of yours: code.txt, draft.txt, old.txt, other.txt" in dirty.hctl("show").stdout
     dirty.hctl("merge")
     assert dirty.git("log", "-1", "--format=%T %P") == f"{run['tree']} {before[1]}"
     assert (
@@ -66,10 +67,12 @@ def test_merge_works_whatever_became_of_the_included_changes(dirty, meanwhile):
     else:
         dirty.commit({"other.txt": "2\n"} if "part" in meanwhile else {"unrelated.txt": ""})
     dirty.hctl("merge")
-    assert dirty.git("show", "main:code.txt").startswith("mine, improved\n0") and "old.txt" not in dirty.git(
-        "ls-files"
+    assert dirty.git("show", "main:code.txt").startswith("mine, improved\n0")
+    # What was set aside, and the run did not build on, stays out.
+    assert ("old.txt" in dirty.git("ls-files")) == (meanwhile == "stash")
+    assert dirty.git("show", "main:other.txt") == {"commit part and go on": "2", "stash": "0"}.get(
+        meanwhile, "1"
     )
-    assert dirty.git("show", "main:other.txt") == ("2" if "part" in meanwhile else "1")
     assert dirty.git("status", "--porcelain", "--", ":!.env") == ""
 
 

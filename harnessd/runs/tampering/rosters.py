@@ -48,6 +48,29 @@ def weakened(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[
     return losses
 
 
+def unexplained_skips(
+    on_base: Sequence[TestResult],
+    before: Sequence[TestResult],
+    after: Sequence[TestResult],
+    *,
+    is_cut_short: bool,
+) -> list[str]:
+    """Old tests that are skipped now, and that the base never reached: nothing shows that they were before."""
+    reached, old = _by_function(on_base).keys(), _by_function(before).keys()
+    unloaded = {test.file for test in on_base if test.is_whole_file and test.has_failed}
+    listed_files = {
+        test.file for test in before if not test.is_whole_file and function_of(test) not in reached
+    }
+    return [
+        f"{test.id} {_LOSSES[test.status]}, and the base did not get to it"
+        for test in after
+        if not test.has_run
+        and (is_cut_short or test.file in unloaded)
+        and function_of(test) not in reached
+        and (function_of(test) in old or test.file not in listed_files)
+    ]
+
+
 def added(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[Added]:
     old, new = _by_function(before), _by_function(after)
     moved = {_own_name(name) for name in old.keys() - new.keys()}
