@@ -16,6 +16,7 @@ from benchmarks.figures import Figure, medians
 
 HCTL = str(Path(sys.executable).with_name("hctl"))
 IDLE_S = 30
+_NETWORK = ("HF_", "SSL_CERT_", "REQUESTS_CA", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 # A run's git work as someone would script it: the agent's worktree, a commit, and a clean checkout of each end.
 BY_HAND = """
 set -e
@@ -31,6 +32,9 @@ git worktree add -q --detach ../clean "by-hand-$$"; (cd ../clean; env true); git
 def scratch_daemon(folder: Path) -> Iterator[tuple[dict[str, str], psutil.Process]]:
     """Give an environment that lets Python cache its bytecode, and the daemon that it leads to."""
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "HARNESSD_HOME": str(folder / "state")}
+    # The model is downloaded, and kept, as this user's own daemon would.
+    env |= {name: value for name, value in os.environ.items() if name.upper().startswith(_NETWORK)}
+    env.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
     (folder / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@localhost\n")
     try:
         yield (

@@ -30,3 +30,7 @@ def medians(rounds: int, *rivals: Callable[[], float]) -> list[float]:
     """The rivals take turns, so that a change in the machine's load falls on all of them alike."""
     samples = [[rival() for rival in rivals] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def p95(samples: list[float]) -> float:
+    return statistics.quantiles(samples, n=20)[-1]

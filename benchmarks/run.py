@@ -7,16 +7,12 @@ import platform
 import sqlite3
 import tempfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-from benchmarks import daemon, outbox
+from benchmarks import daemon, outbox, quality, scale, writes
 
-SUITES = {
-    "outbox": outbox.measure,
-    "status": daemon.measure_status,
-    "run": daemon.measure_run,
-    "idle": daemon.measure_idle,
-}
+SUITES = ("outbox", "status", "run", "idle", "appends", "contention", "quality", "scale")
 
 
 def main() -> None:
@@ -24,16 +20,40 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=list(SUITES), help="run just this suite")
     parser.add_argument("--folder", type=Path, help="a folder on the disk to measure; not a RAM disk")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument("--locomo", type=Path, help="LoCoMo's JSON file, for `quality`")
+    parser.add_argument("--labels", type=Path, help="a folder of semble's queries, NAME.json, for `quality`")
+    parser.add_argument(
+        "--code", type=Path, help="a folder of unpacked releases, NAME-VERSION, for `quality`"
+    )
+    parser.add_argument(
+        "--corpus", type=Path, help="for `scale`: a folder in which its indexes are built, and kept"
+    )
     arguments = parser.parse_args()
+    suites = {
+        "outbox": outbox.measure,
+        "status": daemon.measure_status,
+        "run": daemon.measure_run,
+        "idle": daemon.measure_idle,
+        "appends": writes.measure_appends,
+        "contention": writes.measure_contention,
+    }
+    if arguments.locomo and arguments.labels and arguments.code:
+        suites["quality"] = partial(
+            quality.measure, locomo=arguments.locomo, labels=arguments.labels, code=arguments.code
+        )
+    if arguments.corpus:
+        suites["scale"] = lambda _: scale.measure(arguments.corpus.resolve())
+    if lacking := set(arguments.only or ()) - set(suites):
+        parser.error(f"{lacking.pop()} needs the paths that --help lists for it")
     machine = (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     )
     print(f"{machine}\n\n| Measure | Result | Target | |\n|---|---|---|---|")
     figures = []
-    for name in arguments.only or SUITES:
+    for name in arguments.only or suites:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as folder:
-            for figure in SUITES[name](Path(folder)):
+            for figure in suites[name](Path(folder)):
                 print(figure.row(), flush=True)
                 figures.append(figure)
     if arguments.json:

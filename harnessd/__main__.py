@@ -34,6 +34,8 @@ def main() -> None:
     if detach:
         os.setsid()
     places = Places()
+    # numpy's own threads would only compete with the pools', and each costs memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.chdir("/")
     _raise_descriptor_limit()
     faulthandler.enable()

@@ -13,13 +13,22 @@ from anyio.abc import TaskStatus
 from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
 
 from harness_protocol.paths import Places, make_private_folder
+from harness_protocol.redaction import redact
 from harness_protocol.version import VERSION
+from harnessd.adapters import models
 from harnessd.adapters.agents.claude import ClaudeAgent
 from harnessd.adapters.agents.command import CommandAgent
 from harnessd.adapters.git import open_git
 from harnessd.api.context import Daemon
 from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import Settings, load_settings
+from harnessd.context import erasure
+from harnessd.context.caches import EmbeddingCache, MemoryCache
+from harnessd.context.embedders import Model
+from harnessd.context.index import jobs
+from harnessd.context.index.embedding import Embedding
+from harnessd.context.index.keeper import Keeper
+from harnessd.context.library import Library
 from harnessd.execution.children import Children
 from harnessd.runs import cleanup, merging, transitions, turns, verification
 from harnessd.runs.engine import Engine
@@ -39,6 +48,7 @@ from harnessd.work.waiting import Signal
 
 _MAX_WAITING_REQUESTS = 256
 _MAX_QUEUED_RUNS = 1000
+_QUERY_VECTORS_BYTES = 1_000_000
 _log = logging.getLogger(__name__)
 
 
@@ -86,6 +96,8 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(services.dispatcher.run)
+            tasks.start_soon(services.library.keeper.run)
+            tasks.start_soon(services.library.embedding.run)
             await tasks.start(engine.run)
             await tasks.start(serve_then_stop)
             recovery_s = clock.awake() - started_at
@@ -104,6 +116,8 @@ def _assemble(
 ) -> Services:
     pool_metrics = PoolMetrics(registry)
     bulk = Pool("bulk", settings.pools.bulk, _MAX_WAITING_REQUESTS, pool_metrics)
+    interactive = Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics)
+    dispatcher = Dispatcher(store, bulk, clock, registry)
     children = Children(state / "children", registry)
     services = Services(
         store=store,
@@ -113,9 +127,10 @@ def _assemble(
         children=children,
         agents={"command": CommandAgent(children), "claude": ClaudeAgent(children)},
         slots=Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics),
-        interactive=Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics),
+        interactive=interactive,
         bulk=bulk,
-        dispatcher=Dispatcher(store, bulk, clock, registry),
+        dispatcher=dispatcher,
+        library=_library(state, settings, store, clock, interactive, bulk, dispatcher),
     )
     services.dispatcher.on_quarantine = transitions.block_for_job
     services.dispatcher.handlers |= {
@@ -124,3 +139,39 @@ def _assemble(
         transitions.REMOVE_WORKTREE: partial(cleanup.remove_merged_worktree, services),
     }
     return services
+
+
+def _library(
+    state: Path,
+    settings: Settings,
+    store: Store,
+    clock: Clock,
+    interactive: Pool,
+    bulk: Pool,
+    dispatcher: Dispatcher,
+) -> Library:
+    keeper = Keeper(store, state)
+    model = Model(redact(settings.embedder), models.embedder_loader(settings), clock)
+    embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
+    embedding = Embedding(
+        store, keeper, model, bulk, EmbeddingCache(state / "index/embeddings.db", embeddings_bytes)
+    )
+    library = Library(
+        store=store,
+        clock=clock,
+        interactive=interactive,
+        dispatcher=dispatcher,
+        keeper=keeper,
+        model=model,
+        embedding=embedding,
+        results=MemoryCache(int(settings.caches.results_mb * 1e6)),
+        query_vectors=MemoryCache(min(embeddings_bytes, _QUERY_VECTORS_BYTES)),
+        tokenizer=settings.tokenizer,
+        counter=models.token_counter,
+    )
+    dispatcher.handlers |= {
+        jobs.INDEX: keeper.update,
+        jobs.EMBED: embedding.embed,
+        jobs.ERASE: partial(erasure.erase, library),
+    }
+    return library

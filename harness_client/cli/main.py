@@ -30,7 +30,8 @@ SECTIONS = {
         "merge",
     ),
     "Decisions": ("inbox", "approve", "reject"),
-    "Operation": ("daemon", "outbox", "events", "metrics", "gc"),
+    "Context": ("search", "context", "memory", "thread", "source"),
+    "Operation": ("daemon", "outbox", "events", "metrics", "reindex", "gc"),
 }
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

@@ -4,6 +4,15 @@ from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import duration, fields, safe
 from harness_protocol.daemon import GetStatus, Occupancy, Status
 
+_SEARCH = {
+    "off": "by words alone (embedder = none)",
+    "unused": "{0} is loaded on first use",
+    "downloading": "by words alone, while {0} is downloading",
+    "loading": "by words alone, while {0} is loading",
+    "ready": "by words and meaning, with {0}",
+    "unavailable": "by words alone, since {0} is unavailable: {1}",
+}
+
 
 @click.command()
 @invoked
@@ -20,7 +29,7 @@ def status(invocation: Invocation) -> None:
 
 def print_status(invocation: Invocation, now: Status) -> None:
     def as_text() -> str:
-        backlog = now.outbox
+        backlog, model = now.outbox, now.embedder
         outbox = f"{backlog.pending} pending, {backlog.leased} leased, {backlog.quarantined} quarantined"
         outbox += f"; {duration(backlog.lag_s)} behind" if backlog.lag_s >= 1 else ""
         outbox += " (see `hctl outbox ls`)" if backlog.quarantined else ""
@@ -35,6 +44,7 @@ def print_status(invocation: Invocation, now: Status) -> None:
                 ("Slots", _use(now.slots)),
                 ("Pools", f"interactive {_use(now.pools.interactive)}; bulk {_use(now.pools.bulk)}"),
                 ("Outbox", outbox),
+                ("Search", safe(_SEARCH.get(model.state, model.state).format(model.name, model.problem))),
             ]
         )
 

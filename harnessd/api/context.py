@@ -1,6 +1,7 @@
 """What a handler is given, and how a keyed write happens only once."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
@@ -10,8 +11,10 @@ import msgspec
 from prometheus_client import CollectorRegistry
 
 from harness_protocol.calls import Write
-from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
+from harnessd.context.library import Library
+from harnessd.context.projects import locate
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -36,6 +39,9 @@ class Outlet(Protocol):
 
     async def drained(self) -> None: ...
 
+    @property
+    def peer_pid(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class Daemon:
@@ -57,6 +63,14 @@ class Context:
     def services(self) -> Services:
         return self.daemon.services
 
+    @property
+    def library(self) -> Library:
+        return self.daemon.services.library
+
+    @property
+    def is_from_a_run(self) -> bool:
+        return self.services.children.includes(self.outlet.peer_pid)
+
     async def once(
         self, call: Write[Any], outcome: type[Outcome], action: Callable[[Commit], Awaitable[Outcome]]
     ) -> Outcome:
@@ -69,7 +83,7 @@ class Context:
         store = self.services.store
         if call.key is None:
             return await action(lambda write: store.write(write, self.origin))
-        key = await self._key(call)
+        key = _key(call)
         origin = replace(self.origin, idempotency_key=call.key)
         committed: list[object] = []
 
@@ -91,18 +105,31 @@ class Context:
             result = await action(commit)
             return result if committed else await commit(lambda _: result)
 
-    async def _key(self, call: Write[Any]) -> idempotency.Key:
-        params = {
-            name: value
-            for name, value in msgspec.to_builtins(call).items()
-            if name not in _NOT_PART_OF_A_REQUEST
-        }
-        project = ""
-        if cwd := params.pop("cwd", None):
-            try:
-                project = str((await self.services.locate(cwd)).project)
-            except HarnessError as error:
-                # A run can be named from outside any project.
-                if error.code != ErrorCode.NOT_FOUND:
-                    raise
-        return idempotency.Key(digest([project, call.method, call.key]), digest(params))
+    async def write_once(
+        self, call: Write[Any], outcome: type[Outcome], write: Callable[[Transaction], Outcome]
+    ) -> Outcome:
+        """Like `once`, for an action that is a single write. That needs no lock, and only one commit."""
+        if call.key is None:
+            return await self.services.store.write(write, self.origin)
+        key = _key(call)
+
+        @wraps(write)
+        def write_with_key(db: Transaction) -> Outcome:
+            if earlier := idempotency.recall(db, key):
+                return msgspec.json.decode(earlier, type=outcome)
+            idempotency.remember(db, key, result := write(db))
+            return result
+
+        return await self.services.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
+
+
+def _key(call: Write[Any]) -> idempotency.Key:
+    params = {
+        name: value for name, value in msgspec.to_builtins(call).items() if name not in _NOT_PART_OF_A_REQUEST
+    }
+    project = ""
+    if cwd := params.pop("cwd", None):
+        # A run can be named from a folder that is gone.
+        with suppress(HarnessError):
+            project = locate(cwd).project
+    return idempotency.Key(digest([project, call.method, call.key]), digest(params))

@@ -21,7 +21,7 @@ async def ping(context: Context, call: Ping) -> Empty:
 
 
 async def status(context: Context, call: GetStatus) -> Status:
-    services = context.services
+    services, library = context.services, context.library
     backlog, runs = await services.store.read(
         lambda db: (outbox.counts(db, services.clock.wall()), records.count_by_state(db))
     )
@@ -36,6 +36,12 @@ async def status(context: Context, call: GetStatus) -> Status:
         slots=services.slots.occupancy(),
         outbox=backlog,
         runs={state.value: count for state, count in runs.items() if state not in states.FINAL},
+        embedder=library.model.status,
+        caches={
+            "results": library.results.use,
+            "query_embeddings": library.query_vectors.use,
+            "embeddings": library.embedding.cache.use,
+        },
     )
 
 

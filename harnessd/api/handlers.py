@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, get_type_hints
 
 from harness_protocol.calls import Call
-from harnessd.api import daemon, events, projects, runs, upkeep
+from harnessd.api import daemon, events, memories, projects, recall, runs, threads, upkeep
 from harnessd.api.context import Context
 
 Handler = Callable[[Context, Any], Awaitable[object]]
 
 HANDLERS: dict[type[Call[Any]], Handler] = {
     get_type_hints(handler)["call"]: handler
-    for module in (daemon, events, projects, runs, upkeep)
+    for module in (daemon, events, memories, projects, recall, runs, threads, upkeep)
     for handler in module.HANDLERS
 }

@@ -55,6 +55,9 @@ class ProjectConfig(Struct, kw_only=True):
     max_attempts: Annotated[int, Meta(ge=1, le=100, description="a whole number from 1 to 100")] = 3
     max_time: Duration = "2h"
     max_cost_usd: Annotated[float, Meta(gt=0, le=1e6, description="dollars, such as 5.0")] | None = None
+    context_tokens: Annotated[int, Meta(ge=0, le=200_000, description="a whole number from 0 to 200000")] = (
+        4000
+    )
     setup: Command | None = None
     setup_timeout: Duration = "20m"
     teardown: Command | None = None

@@ -1,5 +1,6 @@
 """The user's config.toml, read when the daemon starts."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +10,9 @@ from harnessd.config import toml_file
 from harnessd.config.values import Command
 
 _Size = Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")]
+_Megabytes = Annotated[float, Meta(ge=0, le=1e6, description="megabytes, or 0 for no cache")]
+
+DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
 
 class PoolSizes(Struct, kw_only=True):
@@ -16,13 +20,46 @@ class PoolSizes(Struct, kw_only=True):
     bulk: _Size = 4
 
 
+class Embedding(Struct, kw_only=True):
+    """`model` and `key_file` are for an endpoint; `file` and `pooling` for an ONNX model."""
+
+    model: str | None = None
+    key_file: str | None = None
+    file: str | None = None
+    pooling: Literal["mean", "cls"] = "mean"
+    query_prefix: str = ""
+    text_prefix: str = ""
+    max_tokens: Annotated[int, Meta(ge=16, le=8192, description="a whole number from 16 to 8192")] = 128
+
+
+class CacheSizes(Struct, kw_only=True):
+    results_mb: _Megabytes = 8
+    embeddings_mb: _Megabytes = 256
+
+
 class Settings(Struct, kw_only=True):
     slots: _Size = 4
     pools: PoolSizes = field(default_factory=PoolSizes)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     notify: Annotated[bool | Command, Meta(description="true, false or a command")] = True
-    embedder: str | None = None
+    embedder: str = DEFAULT_EMBEDDER
+    embedding: Embedding = field(default_factory=Embedding)
+    tokenizer: str | None = None
+    caches: CacheSizes = field(default_factory=CacheSizes)
+
+    @property
+    def is_endpoint(self) -> bool:
+        return self.embedder.lower().startswith(("http://", "https://"))
 
 
 def load_settings(path: Path) -> Settings:
-    return toml_file.load(path, Settings) if path.exists() else Settings()
+    settings = toml_file.load(path, Settings) if path.exists() else Settings()
+    name = settings.embedder.strip()
+    settings.embedder = {"none": "none", "default": DEFAULT_EMBEDDER}.get(name.lower(), name)
+    if settings.is_endpoint and not settings.embedding.model:
+        fix = 'Add it under [embedding], as in model = "nomic-embed-text".'
+        raise toml_file.invalid(path, "embedding.model", "is needed with an endpoint", fix)
+    if not settings.is_endpoint and not re.fullmatch(r"none|[/~].*|\w[\w.-]*/[\w.-]+", settings.embedder):
+        fix = 'Set it to "none", a Hugging Face name such as "Xenova/all-MiniLM-L6-v2", an absolute folder, or a URL.'
+        raise toml_file.invalid(path, "embedder", f"cannot be {name!r}", fix)
+    return settings

@@ -4,6 +4,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.upkeep import Collected, KeptWorktree
+from harnessd.context import erasure
 from harnessd.runs import baseline, caches, checkouts, records, states
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
@@ -54,6 +55,7 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
     else:
         await services.store.write(idempotency.forget_expired)
         await services.store.write(baseline.empty_cache)
+        await erasure.remove_orphans(services.library)
         report.database_bytes = await services.store.shrink()
     return report
 

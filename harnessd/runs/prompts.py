@@ -16,10 +16,17 @@ _TOLERATED = "Some tests failed before this task and are tolerated. Leave alone 
 
 
 def build(
-    contract: Contract, caller: Caller, phase: str, failures: Sequence[Evidence], notes: Sequence[str]
+    contract: Contract,
+    caller: Caller,
+    phase: str,
+    failures: Sequence[Evidence],
+    notes: Sequence[str],
+    recalled: str,
 ) -> str:
     checks = contract.config.checks
-    sections = [contract.workflow.phase(phase).prompt, "# Task", caller.task or contract.task]
+    sections = [contract.workflow.phase(phase).prompt]
+    sections += ["# What is remembered of this project", recalled.rstrip()] if recalled else []
+    sections += ["# Task", caller.task or contract.task]
     if contract.instructions:
         sections.append("# Added since, oldest first. Where they differ, the later one holds")
     for instruction in contract.instructions:

@@ -27,6 +27,7 @@ class RunRecord(Struct, kw_only=True):
     base_tree: str
     base_parent: str | None
     base_evidence: str
+    changed_paths: str
     head: str
     tree: str
     contract_hash: str

@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 
 from harnessd.clock import Clock
+from harnessd.context.library import Library
 from harnessd.execution import environment
 from harnessd.execution.agents import Agent
 from harnessd.execution.children import Children
@@ -76,6 +77,7 @@ class Services:
     interactive: Pool
     bulk: Pool
     dispatcher: Dispatcher
+    library: Library
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
     lanes: Lanes = field(default_factory=Lanes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harness_protocol.upkeep import Job
-from harnessd.runs import evidence, records, states
+from harnessd.runs import evidence, recollection, records, states
 from harnessd.runs.records import RunRecord
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Origin, Transaction
@@ -64,6 +64,8 @@ def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = No
         contract_hash=run.contract_hash,
         evidence=[result.id for result in standing if result.status in ("passed", "failed")],
     )
+    if state in recollection.RECORDED_IN and trigger != Trigger.RESUME:
+        recollection.leave_record(db, run_id)
     if kind := _FOLLOW_UPS.get(state):
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
     is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin()

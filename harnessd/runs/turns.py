@@ -21,7 +21,7 @@ from harnessd.execution.children import Unstartable
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import is_tolerated
 from harnessd.policy.tools import Permissions, ToolUse
-from harnessd.runs import baseline, evidence, prompts, records, tenancies
+from harnessd.runs import baseline, evidence, prompts, recollection, records, tenancies
 from harnessd.runs.contract import Contract
 from harnessd.runs.git import listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
@@ -71,10 +71,11 @@ async def take_turn(job: Assignment) -> PhaseResult:
         db.execute(sql, sessions[-1], run.id)
 
     failures, notes = await services.store.read(lambda db: _story_so_far(db, dossier))
+    recalled = await recollection.context_for(services.library, dossier, str(worktree.path))
     with bench.open_log(f"{job.step.phase}-{job.step.attempt}") as log:
         turn = Turn(
             definition=_located(contract.agent, worktree.path, Path(run.root)),
-            prompt=prompts.build(contract, job.caller, job.step.phase, failures, notes),
+            prompt=prompts.build(contract, job.caller, job.step.phase, failures, notes, recalled),
             worktree=worktree.path,
             env=bench.env,
             log=log,

@@ -18,6 +18,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.frames import RequestId
 from harness_protocol.framing import MAX_FRAME_BYTES
 from harness_protocol.methods import METHODS
+from harness_protocol.recall import WaitForIndex
 from harness_protocol.runs import WaitForRun
 from harness_protocol.version import PROTOCOL, VERSION
 from harnessd.api.context import Context, Daemon
@@ -68,11 +69,15 @@ class _Open:
     @property
     def only_waits(self) -> bool:
         """Such a request may stay open for hours, and nothing is lost by ending it."""
-        return isinstance(self.call, WaitForRun) or getattr(self.call, "follow", False)
+        return isinstance(self.call, WaitForRun | WaitForIndex) or getattr(self.call, "follow", False)
 
     @property
     def is_backed_up(self) -> bool:
         return self.connection.is_backed_up
+
+    @property
+    def peer_pid(self) -> int:
+        return self.connection.peer.pid
 
     def end(self, error: HarnessError) -> None:
         self.ended_by = error

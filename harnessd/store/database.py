@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import anyio
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
+from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.clock import Clock
 from harnessd.store import schema
 from harnessd.store.transaction import Origin, Snapshot, Transaction
@@ -30,7 +31,7 @@ class Store:
     def __init__(
         self, path: Path, connection: sqlite3.Connection, clock: Clock, registry: CollectorRegistry
     ) -> None:
-        self._path = path
+        self.path = path
         self._listeners: dict[type, list[Callable[[Any], None]]] = {}
         self._reading = anyio.CapacityLimiter(_READERS)
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
@@ -54,7 +55,7 @@ class Store:
         return await self._submit(function, origin, bare=False)
 
     async def read(self, function: Callable[[Snapshot], T]) -> T:
-        return await anyio.to_thread.run_sync(self._read, function, limiter=self._reading)
+        return await anyio.to_thread.run_sync(self.read_here, function, limiter=self._reading)
 
     def listen(self, notice_type: type[T], listener: Callable[[T], None]) -> None:
         """Call `listener` on the loop for each committed notice, in order and before its writer resumes."""
@@ -74,6 +75,19 @@ class Store:
         before = self._file_bytes("") + self._file_bytes("-wal")
         await self._submit(vacuum, _DAEMON, bare=True)
         return max(0, before - self._file_bytes("") - self._file_bytes("-wal"))
+
+    async def scrub(self) -> None:
+        """Leave no copy of a deleted row in the database or its WAL. Writes wait while the file is rewritten."""
+
+        # secure_delete would miss the copies that SQLite leaves behind when it moves rows between pages.
+        def rewrite(db: Transaction) -> None:
+            db.script("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")
+            if db.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+                raise HarnessError(
+                    ErrorCode.BUSY, "A reader keeps the WAL in use.", "Try again.", retry_after_s=1
+                )
+
+        await self._submit(rewrite, _DAEMON, bare=True)
 
     def close(self) -> None:
         # The writer goes last: only the last connection to close can fold the WAL into the database.
@@ -103,11 +117,12 @@ class Store:
                         _log.exception("listener_failed")
             write.on_done()
 
-    def _read(self, function: Callable[[Snapshot], T]) -> T:
+    def read_here(self, function: Callable[[Snapshot], T]) -> T:
+        """For a caller that is on a worker's thread already."""
         try:
             connection = self._idle_readers.get_nowait()
         except queue.Empty:
-            connection = schema.open_for_reading(self._path)
+            connection = schema.open_for_reading(self.path)
         try:
             connection.execute("BEGIN")
             return function(Snapshot(connection))
@@ -117,7 +132,7 @@ class Store:
 
     def _file_bytes(self, suffix: str) -> int:
         try:
-            return Path(f"{self._path}{suffix}").stat().st_size
+            return Path(f"{self.path}{suffix}").stat().st_size
         except FileNotFoundError:
             return 0
 

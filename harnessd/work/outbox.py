@@ -5,7 +5,7 @@ in order. Each claim raises the job's token, and only the present token can sett
 more than once, but completes once. Leases are in awake time, which means nothing to another epoch.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -63,6 +63,13 @@ def enqueue(
         db.update("outbox", tail, successor=job_id)
     db.announce(Claimable())
     return job_id
+
+
+def enqueue_unless_waiting(db: Transaction, partition: str, kind: str, payload: object = None) -> None:
+    """For a partition whose jobs are all alike, and each do whatever there is to do when they start."""
+    sql = "SELECT state FROM outbox WHERE partition = ? AND successor IS NULL"
+    if db.value(sql, Verbatim(partition)) in (None, "leased"):
+        enqueue(db, partition, kind, payload)
 
 
 def begin_epoch(db: Transaction) -> int:
@@ -160,6 +167,19 @@ def is_moving(db: Snapshot, partition: str) -> bool:
     stuck = """SELECT 1 FROM outbox WHERE state = 'delayed' AND partition = ?1
         UNION ALL SELECT 1 FROM outbox WHERE state = 'quarantined' AND partition = ?1"""
     return bool(_tail(db, partition)) and not db.value(stuck, Verbatim(partition))
+
+
+def trouble(db: Snapshot, partitions: Sequence[str]) -> str | None:
+    """The error of a job in these partitions that has failed more than once, or is quarantined."""
+    sql = """SELECT error FROM outbox WHERE (attempts > 1 OR state = 'quarantined')
+        AND partition IN (SELECT value FROM json_each(?))"""
+    error: str | None = db.value(sql, as_json(partitions))
+    return error
+
+
+def partitions_with(db: Snapshot, kind: str, *, failed: bool = False) -> list[str]:
+    sql = "SELECT DISTINCT partition FROM outbox WHERE kind = ? AND (error IS NOT NULL OR NOT ?)"
+    return [row[0] for row in db.rows(sql, kind, failed)]
 
 
 def next_due_at(db: Snapshot) -> float | None:

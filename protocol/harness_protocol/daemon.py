@@ -58,6 +58,23 @@ class OutboxCounts(Struct, kw_only=True):
     lag_s: float
 
 
+class EmbedderStatus(Struct, kw_only=True):
+    """`state` is off, unused, downloading, loading, ready or unavailable, which comes with a `problem`."""
+
+    name: str
+    state: str
+    problem: str | None = None
+
+
+class CacheUse(Struct, kw_only=True):
+    """Since the daemon started."""
+
+    bytes: int
+    limit_bytes: int
+    hits: int
+    misses: int
+
+
 class Status(Struct, kw_only=True):
     """The daemon's health. `runs` counts the unfinished runs of all projects by state."""
 
@@ -71,6 +88,8 @@ class Status(Struct, kw_only=True):
     slots: Occupancy
     outbox: OutboxCounts
     runs: dict[str, int]
+    embedder: EmbedderStatus
+    caches: dict[str, CacheUse]
 
 
 class GetStatus(Call[Status], kw_only=True):

@@ -44,6 +44,7 @@ class World:
             "PATH": f"{BIN}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
+            "HF_HUB_OFFLINE": "1",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "SCRATCH": str(self.scratch),
         }
@@ -191,7 +192,7 @@ class World:
         return [json.loads(line) for line in self.hctl("events", *args, "--json").stdout.splitlines()]
 
     def settings(self, text):
-        self.write({"config.toml": text}, self.home)
+        self.write({"config.toml": text if "embedder" in text else f'embedder = "none"\n{text}'}, self.home)
 
     def start_daemon(self, **env):
         """Start it in the foreground, and return once it listens or has died."""

@@ -1,0 +1,106 @@
+"""How well search finds things, on public data that is not part of this project."""
+
+import json
+import math
+import re
+import statistics
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from benchmarks.daemon import scratch_daemon
+from benchmarks.figures import Figure
+from harness_client import Client
+from harness_protocol.recall import AddSource, BuildContext, Hit, Search, WaitForIndex
+from harness_protocol.threads import AppendMessage
+
+EVIDENCE = re.compile(r"D:?(\d+):(\d+)")
+BUDGET_TOKENS = 4000
+
+
+def questions_of(
+    conversation: dict[str, Any], turns: set[tuple[int, int]]
+) -> Iterator[tuple[str, set[tuple[int, int]]]]:
+    for qa in conversation["qa"]:
+        evidence = {(int(a), int(b)) for a, b in EVIDENCE.findall(" ".join(qa["evidence"]))} & turns
+        if qa["category"] <= 4 and evidence:
+            yield qa["question"], evidence
+
+
+def record(client: Client, cwd: str, conversation: dict[str, Any]) -> dict[tuple[str, int], tuple[int, int]]:
+    """The data set's id of each turn, by thread and seq."""
+    ids, sessions = {}, conversation["conversation"]
+    for name in (name for name in sessions if re.fullmatch(r"session_\d+", name)):
+        at = datetime.strptime(sessions[f"{name}_date_time"], "%I:%M %p on %d %B, %Y").isoformat()
+        for turn in sessions[name]:
+            text = f"{turn['text']} {turn.get('blip_caption', '')}".strip()
+            message = AppendMessage(
+                cwd=cwd, thread=name, role="user", text=text, speaker=turn["speaker"], at=at
+            )
+            session, number = EVIDENCE.findall(turn["dia_id"])[0]
+            ids[name, client.call(message).seq] = int(session), int(number)
+    client.call(WaitForIndex(cwd=cwd, level="embedded", timeout_s=1800))
+    return ids
+
+
+def ndcg(hits: list[Hit], labels: list[Any]) -> float:
+    gain = 0.0
+    for label in (label if isinstance(label, dict) else {"path": label} for label in labels):
+        ranks = (
+            rank
+            for rank, hit in enumerate(hits)
+            if hit.path == label["path"]
+            and hit.start_line <= label.get("end_line", math.inf)
+            and hit.end_line >= label.get("start_line", 0)
+        )
+        gain += next((1 / math.log2(2 + rank) for rank in ranks), 0)
+    return gain / sum(1 / math.log2(2 + rank) for rank in range(len(labels)))
+
+
+def injects(client: Client, cwd: str, query: str) -> bool:
+    return bool(client.call(BuildContext(cwd=cwd, query=query, budget_tokens=BUDGET_TOKENS)).included)
+
+
+def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Figure]:
+    """`code` holds an unpacked release, such as flask-3.1.3, for each NAME.json of `labels`."""
+    with scratch_daemon(folder) as (env, _), Client(home=env["HARNESSD_HOME"]) as client:
+        recalls, asked = [], {}
+        for number, conversation in enumerate(json.loads(locomo.read_text())):
+            (project := folder / f"conversation-{number}").mkdir()
+            ids = record(client, str(project), conversation)
+            for question, evidence in questions_of(conversation, set(ids.values())):
+                hits = client.call(Search(cwd=str(project), query=question)).hits
+                recalls.append(len(evidence & {ids[hit.thread, hit.seq] for hit in hits}) / len(evidence))
+                asked.setdefault(str(project), []).append(question)
+        yield Figure(
+            "LoCoMo recall@10", 100 * statistics.mean(recalls), "", f"{len(recalls)} questions", at_least=79
+        )
+
+        gains, searched, notes = [], {}, []
+        for file in sorted(labels.glob("*.json")):
+            [root] = code.resolve().glob(f"{file.stem}-[0-9]*/")
+            package = root / "src" / file.stem if (root / "src").is_dir() else root / file.stem
+            client.call(AddSource(cwd=str(root), path=str(package)))
+            client.call(WaitForIndex(cwd=str(root), level="embedded", timeout_s=1800))
+            missing = set()
+            for case in json.loads(file.read_text()):
+                wanted = case["relevant"] + case.get("secondary", [])
+                gains.append(ndcg(client.call(Search(cwd=str(root), query=case["query"])).hits, wanted))
+                searched.setdefault(str(root), []).append(case["query"])
+                paths = (label["path"] if isinstance(label, dict) else label for label in wanted)
+                missing |= {path for path in paths if not (root / path).exists()}
+            notes.append(root.name + "".join(f", without {path}" for path in missing))
+        yield Figure("Code search NDCG@10", statistics.mean(gains), "", "; ".join(notes), at_least=0.82)
+
+        own = [
+            injects(client, cwd, query)
+            for cwd, queries in (asked | searched).items()
+            for query in queries[:20]
+        ]
+        yield Figure("Related queries that get context", 100 * statistics.mean(own), "%", f"of {len(own)}")
+        crossed = [*zip(asked, searched.values(), strict=False), *zip(searched, asked.values(), strict=False)]
+        other = [injects(client, cwd, query) for cwd, queries in crossed for query in queries[:50]]
+        yield Figure(
+            "Unrelated queries that get context", 100 * statistics.mean(other), "%", f"of {len(other)}"
+        )

@@ -1,0 +1,102 @@
+"""`hctl memory export` and `import`. The file has one memory a line, as JSON."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+import click
+import msgspec
+
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import safe
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.memories import ExportMemories, Imported, ImportMemories, PortableMemory
+from harness_protocol.paths import open_private
+
+_MAX_FILE_CHARS = 256 * 1024 * 1024
+_BATCH_MEMORIES, _BATCH_BYTES = 500, 4 * 1024 * 1024
+_COUNTS = ("added", "updated", "unchanged", "forgotten")
+_REMEDY = "Nothing was imported. Use a file that `hctl memory export` wrote."
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
+@click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, not only this one.")
+@invoked
+def export(invocation: Invocation, file: str, everywhere: bool) -> None:
+    """Write this project's memories and your personal ones to FILE, or to stdout."""
+    request = ExportMemories(cwd=None if everywhere else invocation.cwd)
+    lines = [msgspec.json.encode(memory) + b"\n" for memory in invocation.client.stream(request)]
+    if file == "-":
+        return click.echo(b"".join(lines), nl=False)
+    try:
+        with open(file, "wb", opener=open_private) as output:
+            output.writelines(lines)
+    except OSError as error:
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, f"Cannot write {file}: {error.strerror}.", "Name another file."
+        ) from error
+    return invocation.print({"exported": len(lines)}, lambda: safe(f"Exported {len(lines)} to {file}."))
+
+
+@click.command("import")
+@click.argument("file", type=click.File(encoding="utf-8-sig"))
+@click.option("--here", is_flag=True, help="Put the memories of unknown projects into this one.")
+@click.option(
+    "--restore-forgotten", is_flag=True, help="Bring back those that were forgotten on this machine."
+)
+@invoked
+def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten: bool) -> None:
+    """Merge an export from another machine, matching projects by git remote.
+
+    The latest revision of a memory wins, and its history keeps them all. Importing twice changes nothing.
+    """
+    counts: Counter[str] = Counter()
+    unmatched: Counter[str] = Counter()
+    for batch in _batches(_read(file)):
+        done = invocation.call(
+            ImportMemories(cwd=invocation.cwd, memories=batch, here=here, restore_forgotten=restore_forgotten)
+        )
+        counts.update({name: getattr(done, name) for name in _COUNTS})
+        unmatched.update(done.unmatched)
+    lines = [f"{counts['added']} added, {counts['updated']} updated, {counts['unchanged']} unchanged."]
+    lines += [f"{counts['forgotten']} were forgotten here, and stay so without --restore-forgotten."] * bool(
+        counts["forgotten"]
+    )
+    lines += [
+        f"{count} of {project} were left out. Import again from a clone of it, or with --here."
+        for project, count in unmatched.items()
+    ]
+    invocation.print(Imported(**counts, unmatched=dict(unmatched)), lambda: safe("\n".join(lines)))
+
+
+def _read(file: TextIO) -> list[PortableMemory]:
+    """All of it first, so that a bad line imports nothing."""
+    try:
+        text = file.read(_MAX_FILE_CHARS + 1)
+    except UnicodeDecodeError:
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{file.name} is not UTF-8.", _REMEDY) from None
+    if len(text) > _MAX_FILE_CHARS:
+        raise HarnessError(
+            ErrorCode.TOO_LARGE, f"{file.name} is over 256 MiB.", "Import it in several parts."
+        )
+    memories = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            memories += [msgspec.json.decode(line, type=PortableMemory)] if line.strip() else []
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS, f"{file.name}, line {number}: {error}.", _REMEDY
+            ) from None
+    return memories
+
+
+def _batches(memories: Sequence[PortableMemory]) -> Iterator[list[PortableMemory]]:
+    batch: list[PortableMemory] = []
+    size = 0
+    for memory in memories:
+        batch.append(memory)
+        if (size := size + len(msgspec.json.encode(memory))) > _BATCH_BYTES or len(batch) == _BATCH_MEMORIES:
+            yield batch
+            batch, size = [], 0
+    yield batch

@@ -1,0 +1,53 @@
+"""What the commands on memory, search and context share."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import click
+
+from harness_client.cli.invocation import F, Invocation
+from harness_client.cli.output import safe, styled
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.framing import MAX_FRAME_BYTES
+from harness_protocol.recall import Pending
+
+
+def scope_option(function: F) -> F:
+    choices = click.Choice(["project", "personal"], case_sensitive=False)
+    return click.option(
+        "--scope", type=choices, help="The project's memories, or your own in every project."
+    )(function)
+
+
+def limit_option(default: int, most: int) -> Callable[[F], F]:
+    help_text = f"Show at most N (default {default})."
+    return click.option(
+        "--limit", "-n", type=click.IntRange(1, most), default=default, metavar="N", help=help_text
+    )
+
+
+def text_or_stdin(text: str) -> str:
+    if text != "-":
+        return text
+    try:
+        return sys.stdin.buffer.read(MAX_FRAME_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise HarnessError(ErrorCode.INVALID_PARAMS, "The input is not UTF-8.", "Save it as UTF-8.") from None
+
+
+def warn_of_gaps(degraded: str | None, pending: Sequence[Pending]) -> None:
+    notes = [f"Searched by words alone, since {degraded}."] if degraded else []
+    notes += [
+        f"{each.count:,} {each.kind} item(s) are {each.reason}." if each.count else f"Note: {each.reason}."
+        for each in pending
+    ]
+    for note in notes:
+        click.echo(styled(safe(note), "yellow"), err=True)
+
+
+def confirm(invocation: Invocation, question: str, *, yes: bool) -> None:
+    if invocation.can_ask and not yes and not click.confirm(safe(question)):
+        raise HarnessError(ErrorCode.CANCELLED, "Nothing was forgotten.", "It stays as it was.")
+
+
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")

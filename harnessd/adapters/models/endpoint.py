@@ -1,0 +1,77 @@
+"""A server with OpenAI's `/embeddings`, such as Ollama."""
+
+import urllib.error
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from harnessd.config.settings import Embedding
+from harnessd.context.caches import key_of
+from harnessd.context.index.vectors import Floats
+
+# A search waits for the first, and goes on by words alone after it. A server may load its model in the second.
+_QUERY_TIMEOUT_S, _BATCH_TIMEOUT_S = 1.5, 60.0
+_MAX_ANSWER_BYTES = 32 * 1024 * 1024
+_CHARS_A_TOKEN = 4
+
+
+class _Vector(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Answer(msgspec.Struct):
+    data: list[_Vector]
+
+
+class EndpointEmbedder:
+    batch_size = 32
+
+    def __init__(self, url: str, settings: Embedding) -> None:
+        self._url = url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
+        self._settings = settings
+        self._key = (
+            Path(settings.key_file).expanduser().read_text("utf-8-sig").strip() if settings.key_file else None
+        )
+        self.dimensions = 0
+        self.dimensions = self.embed(["."], is_query=False).shape[1]
+        self.identity = key_of(
+            self._url, self.dimensions, msgspec.structs.replace(settings, key_file=None)
+        ).hex()
+
+    def embed(self, texts: Sequence[str], *, is_query: bool) -> Floats:
+        settings = self._settings
+        prefix = settings.query_prefix if is_query else settings.text_prefix
+        body = {
+            "model": settings.model,
+            "input": [prefix + text[: settings.max_tokens * _CHARS_A_TOKEN] for text in texts],
+        }
+        request = urllib.request.Request(
+            self._url, msgspec.json.encode(body), {"Content-Type": "application/json"}
+        )
+        if self._key:
+            request.add_unredirected_header("Authorization", f"Bearer {self._key}")
+        try:
+            with urllib.request.urlopen(
+                request, timeout=_QUERY_TIMEOUT_S if is_query else _BATCH_TIMEOUT_S
+            ) as reply:
+                answer = msgspec.json.decode(reply.read(_MAX_ANSWER_BYTES), type=_Answer)
+        except urllib.error.HTTPError as error:
+            with error:
+                raise OSError(f"{self._url} answered {error.code} {error.reason}") from None
+        except (OSError, msgspec.DecodeError) as error:
+            raise OSError(f"{self._url} gave no embeddings: {error}") from error
+        vectors = np.array(
+            [each.embedding for each in sorted(answer.data, key=lambda each: each.index)], np.float32
+        )
+        if (
+            vectors.shape != (len(texts), self.dimensions or vectors.shape[-1])
+            or not vectors.size
+            or not np.isfinite(vectors).all()
+        ):
+            raise OSError(f"{self._url} gave vectors of the wrong number, size or kind")
+        unit: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return unit

@@ -1,0 +1,34 @@
+"""Hugging Face tokenizers."""
+
+import os
+from pathlib import Path
+
+import tokenizers
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.adapters.models.files import fetch
+from harnessd.context.tokens import Counter
+
+FILE = "tokenizer.json"
+
+
+def load(path: Path, max_tokens: int | None) -> tokenizers.CompiledTokenizer:
+    tokenizers.set_max_threads(1)
+    tokenizer = tokenizers.Tokenizer.from_file(path)
+    tokenizer.padding = None
+    tokenizer.truncation = tokenizers.Truncation(max_tokens) if max_tokens else None
+    return tokenizer.compile()
+
+
+def counter(name: str) -> Counter:
+    try:
+        tokenizer = load(
+            Path(name) if os.path.isabs(name) and os.path.isfile(name) else fetch(name, FILE), None
+        )
+    except Exception as error:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"The tokenizer {name!r} cannot be loaded: {' '.join(str(error).split())[:300]}",
+            "Give a Hugging Face name, the absolute path of a tokenizer.json, or `estimate`.",
+        ) from error
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))

@@ -1,0 +1,215 @@
+"""memory.*. What a key remembers is a memory's number, so that its text is kept in one place only."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness_protocol import memories as wire
+from harness_protocol.calls import StreamEnd, Write
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.api.context import Context
+from harnessd.context import anchors, erasure, exchange, memories, projects, threads
+from harnessd.context.anchors import WorkTree
+from harnessd.context.memories import Statement
+from harnessd.context.projects import Place, locate
+from harnessd.store.transaction import Snapshot, Transaction
+
+_MAX_LISTED_BYTES = 12 * 1024 * 1024
+
+
+async def _change(
+    context: Context, call: Write[Any], place: Place, write: Callable[[Transaction], int]
+) -> wire.Memory:
+    context.library.model.want()
+    number = await context.write_once(call, int, write)
+    return await context.library.look(lambda db: memories.describe(db, number, WorkTree(place.root)))
+
+
+def _guard(context: Context) -> Callable[[], None]:
+    is_from_a_run = context.is_from_a_run
+
+    def require_person() -> None:
+        if is_from_a_run:
+            message = (
+                "A process that belongs to a run may neither protect a memory nor change a protected one."
+            )
+            raise HarnessError(
+                ErrorCode.FORBIDDEN, message, "Save it as an ordinary memory, under another topic."
+            )
+
+    return require_person
+
+
+async def _anchor(context: Context, place: Place, about: str | None) -> wire.Anchor | None:
+    return await context.library.interactive.run(partial(anchors.make, place, about)) if about else None
+
+
+def _no_personal_anchor() -> HarnessError:
+    message = "A personal memory is seen in every project, so it cannot be about one's code."
+    return HarnessError(ErrorCode.INVALID_PARAMS, message, "Save it for the project, or without --about.")
+
+
+async def _statement(context: Context, place: Place, call: wire.AddMemory | wire.PromoteMessage) -> Statement:
+    if call.about and call.scope == "personal":
+        raise _no_personal_anchor()
+    anchor = await _anchor(context, place, call.about)
+    return Statement("add", call.text or "", call.scope, call.topic, anchor, call.protect, call.reason)
+
+
+async def add(context: Context, call: wire.AddMemory) -> wire.Memory:
+    place, guard = locate(call.cwd), _guard(context)
+    statement = await _statement(context, place, call)
+
+    def save_memory(db: Transaction) -> int:
+        return memories.save(db, place.project, statement, guard)
+
+    return await _change(context, call, place, save_memory)
+
+
+async def promote(context: Context, call: wire.PromoteMessage) -> wire.Memory:
+    place, guard = locate(call.cwd), _guard(context)
+    statement = await _statement(context, place, call)
+
+    def promote_message(db: Transaction) -> int:
+        thread = threads.require(db, projects.find(db, place.project), call.thread)
+        if (message := threads.message_at(db, thread, call.seq)) is None:
+            hint = "See its messages with `hctl thread show`."
+            raise HarnessError(ErrorCode.NOT_FOUND, f"{call.thread!r} has no message {call.seq}.", hint)
+        if len(text := call.text or threads.spoken(message)) > wire.MAX_MEMORY_CHARS:
+            problem = (
+                f"A memory may have {wire.MAX_MEMORY_CHARS:,} characters, and that message has {len(text):,}."
+            )
+            raise HarnessError(ErrorCode.TOO_LARGE, problem, "Give its gist with --text.")
+        promoted = statement._replace(
+            action="promote", text=text, origin_thread=call.thread, origin_seq=call.seq
+        )
+        return memories.save(db, place.project, promoted, guard)
+
+    return await _change(context, call, place, promote_message)
+
+
+async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
+    place, guard = locate(call.cwd), _guard(context)
+    changes: dict[str, object] = {} if call.text is None else {"text": call.text}
+    if call.about is not None:
+        changes["anchor"] = await _anchor(context, place, call.about)
+
+    def edit_memory(db: Transaction) -> int:
+        number = memories.find(db, place.project, call.id)
+        revisions = memories.history(db, number)
+        if revisions[-1].protected:
+            guard()
+        if call.about and memories.is_personal(db, number):
+            raise _no_personal_anchor()
+        if call.if_revision not in (None, len(revisions)):
+            message = f"The memory is at revision {len(revisions)}, not {call.if_revision}."
+            raise HarnessError(ErrorCode.CONFLICT, message, "Read it again, and then edit it.")
+        memories.revise(db, number, "edit", call.reason, **changes)
+        return number
+
+    return await _change(context, call, place, edit_memory)
+
+
+async def _set_protection(
+    context: Context, call: wire.ProtectMemory | wire.ReleaseMemory, action: str
+) -> wire.Memory:
+    place = locate(call.cwd)
+
+    def set_protection(db: Transaction) -> int:
+        number = memories.find(db, place.project, call.id)
+        memories.revise(db, number, action, call.reason, protected=action == "protect")
+        return number
+
+    return await _change(context, call, place, set_protection)
+
+
+async def protect(context: Context, call: wire.ProtectMemory) -> wire.Memory:
+    return await _set_protection(context, call, "protect")
+
+
+async def release(context: Context, call: wire.ReleaseMemory) -> wire.Memory:
+    return await _set_protection(context, call, "release")
+
+
+async def get(context: Context, call: wire.GetMemory) -> wire.Memory:
+    project, root, _ = locate(call.cwd)
+    return await context.library.look(
+        lambda db: memories.describe(db, memories.find(db, project, call.id), WorkTree(root))
+    )
+
+
+async def ls(context: Context, call: wire.ListMemories) -> wire.Memories:
+    project, root, _ = locate(call.cwd)
+
+    def list_memories(db: Snapshot) -> wire.Memories:
+        numbers = memories.newest_first(db, memories.owners(db, project, call.scope))
+        tree, listed, size = WorkTree(root), [], 0
+        for number in numbers[: call.limit]:
+            listed.append(memories.describe(db, number, tree))
+            if (size := size + len(listed[-1].text.encode()) + 1000) > _MAX_LISTED_BYTES:
+                break
+        return wire.Memories(memories=listed, omitted=len(numbers) - len(listed))
+
+    return await context.library.look(list_memories)
+
+
+async def history(context: Context, call: wire.MemoryHistory) -> wire.History:
+    project = locate(call.cwd).project
+
+    def read_history(db: Snapshot) -> wire.History:
+        number = memories.find(db, project, call.id)
+        return wire.History(id=memories.id_of(db, number), revisions=memories.history(db, number))
+
+    return await context.library.store.read(read_history)
+
+
+async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMemory:
+    project = locate(call.cwd).project
+
+    def forget_memory(db: Transaction) -> wire.ForgottenMemory:
+        return memories.forget(db, memories.find(db, project, call.id))
+
+    forgotten = await context.write_once(call, wire.ForgottenMemory, forget_memory)
+    await erasure.finish(context.library)
+    return forgotten
+
+
+def _remote(context: Context, project_path: str) -> str | None:
+    """That of `origin`, or else of the first remote. Blocks."""
+    if not os.path.isdir(project_path):
+        return None
+    git = context.services.git(project_path).at(Path(project_path))
+    names = (git.maybe("remote") or "").split()
+    url = names and git.maybe("remote", "get-url", "--", "origin" if "origin" in names else names[0])
+    return exchange.canonical_remote(url) if url else None
+
+
+async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
+    library, outlet = context.library, context.outlet
+    wanted = call.cwd and (projects.PERSONAL, locate(call.cwd).project)
+    for owner, path in (await library.store.read(projects.known)).items():
+        if wanted and path not in wanted:
+            continue
+        numbers = await library.store.read(partial(memories.newest_first, visible=memories.Owners(owner, 0)))
+        remote = await library.interactive.run(partial(_remote, context, path)) if numbers else None
+        for number in sorted(numbers):
+            if memory := await library.store.read(
+                partial(exchange.portable, number=number, project_path=path, remote=remote)
+            ):
+                outlet.item(memory)
+                await outlet.drained()
+    return StreamEnd()
+
+
+async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
+    here = locate(call.cwd).project
+    paths = [here, *filter(None, (await context.library.store.read(projects.known)).values())]
+    remotes = await context.library.interactive.run(lambda: {path: _remote(context, path) for path in paths})
+    return await context.write_once(
+        call, wire.Imported, partial(exchange.merge, call=call, here=here, remotes=remotes)
+    )
+
+
+HANDLERS = (add, promote, edit, protect, release, get, ls, history, forget, export, import_)

@@ -1,0 +1,121 @@
+"""thread.* and turn.*."""
+
+from functools import partial
+
+from harness_protocol import threads as wire
+from harness_protocol.recall import MAX_QUERY_CHARS
+from harnessd.api.context import Context
+from harnessd.context import building, erasure, projects, threads, turns
+from harnessd.context.projects import Place, locate
+from harnessd.context.threads import Draft
+from harnessd.store.transaction import Snapshot, Transaction
+
+# A longer message is redacted on a worker, so that it holds up no other request.
+_INLINE_CHARS = 32 * 1024
+
+
+async def _draft(context: Context, call: wire.AppendMessage) -> Draft:
+    context.library.model.want()
+    if len(call.text) > _INLINE_CHARS or call.tool_calls:
+        return await context.library.interactive.run(partial(threads.draft, call))
+    return threads.draft(call)
+
+
+async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
+    project, draft = locate(call.cwd).project, await _draft(context, call)
+
+    def append_message(db: Transaction) -> wire.Appended:
+        return wire.Appended(seq=threads.append(db, project, draft))
+
+    return await context.write_once(call, wire.Appended, append_message)
+
+
+async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
+    project = locate(call.cwd).project
+
+    def read_thread(db: Snapshot) -> wire.Messages:
+        return threads.read(
+            db, threads.find(db, projects.find(db, project), call.thread), call.after, call.limit
+        )
+
+    return await context.library.store.read(read_thread)
+
+
+async def ls(context: Context, call: wire.ListThreads) -> wire.Threads:
+    project = locate(call.cwd).project
+    found = await context.library.store.read(
+        lambda db: threads.listing(db, projects.find(db, project), call.limit)
+    )
+    return wire.Threads(threads=found)
+
+
+async def fork(context: Context, call: wire.ForkThread) -> wire.Thread:
+    project = locate(call.cwd).project
+
+    def fork_thread(db: Transaction) -> wire.Thread:
+        return threads.fork(db, projects.find(db, project), call.thread, call.name, call.seq)
+
+    return await context.write_once(call, wire.Thread, fork_thread)
+
+
+async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThreads:
+    project = locate(call.cwd).project
+
+    def forget_thread(db: Transaction) -> wire.ForgottenThreads:
+        return threads.forget(db, projects.find(db, project), call.thread, with_forks=call.with_forks)
+
+    forgotten = await context.write_once(call, wire.ForgottenThreads, forget_thread)
+    await erasure.finish(context.library)
+    return forgotten
+
+
+async def prepare(context: Context, call: wire.PrepareTurn) -> wire.PreparedTurn:
+    place = locate(call.cwd)
+    # Before anything is recorded, so that a wrong name leaves no turn open.
+    await context.library.interactive.run(partial(building.counter, context.library, call.tokenizer))
+    prompt = await _draft(
+        context, wire.AppendMessage(cwd=call.cwd, thread=call.thread, role="user", text=call.text)
+    )
+    turn_id = await context.write_once(
+        call, str, partial(turns.prepare, project_path=place.project, call=call, prompt=prompt)
+    )
+    return await _prepared(context, place, turn_id)
+
+
+async def retry(context: Context, call: wire.RetryTurn) -> wire.PreparedTurn:
+    place = locate(call.cwd)
+    write = partial(
+        turns.retry, project_path=place.project, turn_id=call.turn, budget_tokens=call.budget_tokens
+    )
+    return await _prepared(context, place, await context.write_once(call, str, write))
+
+
+async def _prepared(context: Context, place: Place, turn_id: str) -> wire.PreparedTurn:
+    def read_turn(db: Snapshot) -> tuple[turns.Stored, str]:
+        stored = turns.get(db, place.project, turn_id)
+        prompt = threads.message_at(db, stored.thread, stored.turn.seq)
+        return stored, prompt.text[:MAX_QUERY_CHARS] if prompt else ""
+
+    (turn, _, budget_tokens, budget_bytes, tokenizer), query = await context.library.store.read(read_turn)
+    request = building.Request(place, query, budget_tokens, budget_bytes, turn.thread, tokenizer, turn.seq)
+    return wire.PreparedTurn(turn=turn, context=await building.build(context.library, request))
+
+
+async def commit(context: Context, call: wire.CommitTurn) -> wire.Turn:
+    project = locate(call.cwd).project
+    thread = (await context.library.store.read(lambda db: turns.get(db, project, call.turn))).turn.thread
+    message = wire.AppendMessage(
+        cwd=call.cwd, thread=thread, role="assistant", text=call.text, tool_calls=call.tool_calls
+    )
+    write = partial(
+        turns.commit, project_path=project, turn_id=call.turn, answer=await _draft(context, message)
+    )
+    return await context.write_once(call, wire.Turn, write)
+
+
+async def abort(context: Context, call: wire.AbortTurn) -> wire.Turn:
+    write = partial(turns.abort, project_path=locate(call.cwd).project, turn_id=call.turn)
+    return await context.write_once(call, wire.Turn, write)
+
+
+HANDLERS = (append, read, ls, fork, forget, prepare, retry, commit, abort)

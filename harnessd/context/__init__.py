@@ -1,0 +1,1 @@
+"""Threads, memories and sources: how they are stored, indexed, searched and packed into a budget."""

@@ -1,0 +1,61 @@
+"""Removes every trace of what was forgotten. It is an outbox job, so a crash only delays it."""
+
+from pathlib import Path
+
+import msgspec
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.context import projects, sources
+from harnessd.context.index import items, jobs, layout
+from harnessd.context.index.layout import ShardId
+from harnessd.context.library import Library
+from harnessd.store.transaction import Transaction
+from harnessd.work import outbox
+from harnessd.work.dispatcher import Completion
+from harnessd.work.outbox import Lease
+
+_PATIENCE_S = 600.0
+
+
+async def erase(library: Library, job: Lease) -> Completion:
+    shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
+    # tantivy only marks what is deleted, and keeps its words. So the shard goes, and is built again.
+    await library.keeper.drop(shard)
+    await library.embedding.erase(shard, groups)
+    library.results.clear()
+    library.query_vectors.clear()
+    if shard.kind != "chunk":
+        await library.store.scrub()
+
+    def rebuild(db: Transaction) -> None:
+        if shard.kind != "chunk" and items.last_record(db, shard):
+            jobs.request_indexing(db, shard)
+
+    return rebuild
+
+
+async def finish(library: Library) -> None:
+    """Return once everything that has been forgotten is also erased."""
+    partitions = await library.store.read(lambda db: outbox.partitions_with(db, jobs.ERASE))
+    for partition in partitions:
+        await library.dispatcher.wait_until_still(partition, _PATIENCE_S)
+    if set(partitions) & set(
+        await library.store.read(lambda db: outbox.partitions_with(db, jobs.ERASE, failed=True))
+    ):
+        raise HarnessError(
+            ErrorCode.BLOCKED,
+            "It is forgotten, but its traces on the disk are not erased yet. That will be tried again.",
+            "See why with `hctl outbox ls`.",
+        )
+
+
+async def remove_orphans(library: Library) -> None:
+    """Shards that belong to a database which is no longer there."""
+    folders: list[Path] = await to_thread.run_sync(lambda: list((library.keeper.state / "index").glob("*-*")))
+    owners = await library.store.read(
+        lambda db: {*projects.known(db), *(s.owner for s in sources.shards(db))}
+    )
+    for folder in folders:
+        if folder.name.partition("-")[2] not in {f"{owner:x}" for owner in owners}:
+            await to_thread.run_sync(layout.delete, folder)

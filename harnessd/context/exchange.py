@@ -1,0 +1,74 @@
+"""Carries memories between a user's machines, where one project lies at different paths."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from harness_protocol.memories import Imported, ImportMemories, PortableMemory
+from harnessd.context import memories, projects, threads
+from harnessd.store.transaction import Snapshot, Transaction
+
+_URL = re.compile(r"(?:[a-z+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?|(?:[^/]*@)?([^/:]+):)(.*)", re.IGNORECASE)
+
+
+def canonical_remote(url: str) -> str:
+    """The same for a repository's HTTPS and SSH addresses, and without credentials."""
+    parts = _URL.fullmatch(url.strip())
+    address = f"{parts[1] or parts[2] or ''}/{parts[3].lstrip('/')}".lower() if parts else url.strip()
+    return address.rstrip("/").removesuffix(".git")
+
+
+def portable(db: Snapshot, number: int, project_path: str, remote: str | None) -> PortableMemory | None:
+    """None if it has just been forgotten."""
+    for row in db.rows("SELECT id, topic, origin_thread, origin_seq FROM memories WHERE number = ?", number):
+        return PortableMemory(
+            format=1,
+            scope="project" if project_path else "personal",
+            project=project_path or None,
+            remote=remote,
+            revisions=memories.history(db, number),
+            **dict(row),
+        )
+    return None
+
+
+def merge(db: Transaction, call: ImportMemories, here: str, remotes: Mapping[str, str | None]) -> Imported:
+    """`remotes` has each project that this machine knows, by path, with the one to prefer first."""
+    result = Imported()
+    for memory in call.memories:
+        if (path := _home(memory, remotes, here if call.here else None)) is None:
+            name = memory.remote or memory.project or "unknown"
+            result.unmatched[name] = result.unmatched.get(name, 0) + 1
+            continue
+        owner = projects.ensure(db, path)
+        sql = "SELECT 1 FROM forgotten_revisions WHERE project = ? AND id = ?"
+        if not call.restore_forgotten and any(db.value(sql, owner, r.id) for r in memory.revisions):
+            result.forgotten += 1
+            continue
+        for revision in memory.revisions:
+            db.execute("DELETE FROM forgotten_revisions WHERE project = ? AND id = ?", owner, revision.id)
+        known = db.value("SELECT number FROM memories WHERE project = ? AND id = ?", owner, memory.id)
+        known = known or memories.with_topic(db, owner, memory.topic)
+        number = known or memories.create(db, owner, memory.id, memory.topic)
+        if memory.origin_thread and not known:
+            memories.set_origin(db, number, memory.origin_thread, memory.origin_seq)
+        is_changed = memories.merge(
+            db, number, [structs.replace(r, at=threads.utc(r.at)) for r in memory.revisions]
+        )
+        result.added += not known
+        result.updated += bool(known) and is_changed
+        result.unchanged += not is_changed
+    return result
+
+
+def _home(memory: PortableMemory, remotes: Mapping[str, str | None], fallback: str | None) -> str | None:
+    if memory.scope == "personal":
+        return projects.PERSONAL
+    # Without a remote, a path is all that there is to go by.
+    matches = [
+        path
+        for path, remote in remotes.items()
+        if (remote == memory.remote if memory.remote else path == memory.project)
+    ]
+    return matches[0] if matches else fallback
