@@ -14,7 +14,7 @@ from harness_protocol.calls import Write
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harnessd.context.library import Library
-from harnessd.context.projects import locate
+from harnessd.context.projects import project_at
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -83,7 +83,7 @@ class Context:
         store = self.services.store
         if call.key is None:
             return await action(lambda write: store.write(write, self.origin))
-        key = _key(call)
+        key = key_of(call)
         origin = replace(self.origin, idempotency_key=call.key)
         committed: list[object] = []
 
@@ -111,7 +111,7 @@ class Context:
         """Like `once`, for an action that is a single write. That needs no lock, and only one commit."""
         if call.key is None:
             return await self.services.store.write(write, self.origin)
-        key = _key(call)
+        key = key_of(call)
 
         @wraps(write)
         def write_with_key(db: Transaction) -> Outcome:
@@ -123,7 +123,7 @@ class Context:
         return await self.services.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
 
 
-def _key(call: Write[Any]) -> idempotency.Key:
+def key_of(call: Write[Any]) -> idempotency.Key:
     params = {
         name: value for name, value in msgspec.to_builtins(call).items() if name not in _NOT_PART_OF_A_REQUEST
     }
@@ -131,5 +131,5 @@ def _key(call: Write[Any]) -> idempotency.Key:
     if cwd := params.pop("cwd", None):
         # A run can be named from a folder that is gone.
         with suppress(HarnessError):
-            project = locate(cwd).project
+            project = project_at(cwd)
     return idempotency.Key(digest([project, call.method, call.key]), digest(params))

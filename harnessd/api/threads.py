@@ -1,33 +1,58 @@
 """thread.* and turn.*."""
 
+from collections.abc import Callable
 from functools import partial
 
 from harness_protocol import threads as wire
+from harness_protocol.errors import HarnessError
 from harness_protocol.recall import MAX_QUERY_CHARS
-from harnessd.api.context import Context
+from harnessd.api.context import Context, Daemon, key_of
 from harnessd.context import building, erasure, projects, threads, turns
-from harnessd.context.projects import Place, locate
+from harnessd.context.projects import Place, locate, project_at
 from harnessd.context.threads import Draft
+from harnessd.store import idempotency
+from harnessd.store.idempotency import Key
 from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.writer import Write
 
 # A longer message is redacted on a worker, so that it holds up no other request.
 _INLINE_CHARS = 32 * 1024
 
 
+def _is_small(call: wire.AppendMessage) -> bool:
+    return len(call.text) + sum(len(each.arguments) for each in call.tool_calls) <= _INLINE_CHARS
+
+
 async def _draft(context: Context, call: wire.AppendMessage) -> Draft:
     context.library.model.want()
-    if len(call.text) > _INLINE_CHARS or call.tool_calls:
-        return await context.library.interactive.run(partial(threads.draft, call))
-    return threads.draft(call)
+    draft = partial(threads.draft, call, project_at(call.cwd))
+    return draft() if _is_small(call) else await context.library.interactive.run(draft)
+
+
+def append_messages(
+    db: Transaction, keyed: list[tuple[Key | None, Draft]]
+) -> list[wire.Appended | HarnessError]:
+    outcomes = idempotency.each_once(db, keyed, partial(threads.append, db))
+    return [wire.Appended(seq=outcome) if isinstance(outcome, int) else outcome for outcome in outcomes]
+
+
+def append_at_once(daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[Write], None]) -> bool:
+    """Appends come in floods, and a task for each would cost more than all the rest. False if it needs one."""
+    if not _is_small(call):
+        return False
+    library = daemon.services.library
+    library.model.want()
+    keyed = key_of(call) if call.key else None, threads.draft(call, project_at(call.cwd))
+    library.store.join(append_messages, keyed, on_done)
+    return True
 
 
 async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
-    project, draft = locate(call.cwd).project, await _draft(context, call)
-
-    def append_message(db: Transaction) -> wire.Appended:
-        return wire.Appended(seq=threads.append(db, project, draft))
-
-    return await context.write_once(call, wire.Appended, append_message)
+    keyed = key_of(call) if call.key else None, await _draft(context, call)
+    [outcome] = await context.library.store.write(lambda db: append_messages(db, [keyed]))
+    if isinstance(outcome, HarnessError):
+        raise outcome
+    return outcome
 
 
 async def read(context: Context, call: wire.ReadThread) -> wire.Messages:

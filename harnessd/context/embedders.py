@@ -1,5 +1,6 @@
 """What search needs of a model, and the one that is in use: loaded on first use, and never waited for long."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -7,7 +8,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import anyio
-from anyio import from_thread, lowlevel
 
 from harness_protocol.daemon import EmbedderStatus
 from harnessd.clock import Clock
@@ -64,6 +64,7 @@ class Model:
         self.status = EmbedderStatus(name=name, state="unused" if load else "off")
         self._load = load
         self._clock = clock
+        self._loop = asyncio.get_running_loop()
         self._failed_at = 0.0
 
     @property
@@ -81,7 +82,7 @@ class Model:
         if state == "unused" or (state == "unavailable" and self._clock.awake() >= self._failed_at + retry_s):
             self._set("loading", self.status.problem)
             # Not a pool's thread: a download may hang, and must not keep the daemon from stopping.
-            threading.Thread(target=self._prepare, args=(lowlevel.current_token(),), daemon=True).start()
+            threading.Thread(target=self._prepare, daemon=True).start()
 
     async def settle(self) -> None:
         """Wait for a model that only has to be read from the disk, but not for one that has failed before."""
@@ -99,10 +100,10 @@ class Model:
         self.loaded, self.status = loaded, EmbedderStatus(name=self.status.name, state=state, problem=problem)
         self.changed.fire()
 
-    def _prepare(self, loop: lowlevel.EventLoopToken) -> None:
+    def _prepare(self) -> None:
         def on_loop(function: Callable[[], None]) -> None:
             with suppress(RuntimeError):
-                from_thread.run_sync(function, token=loop)
+                self._loop.call_soon_threadsafe(function)
 
         assert self._load
         try:

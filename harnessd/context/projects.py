@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import time
+from functools import lru_cache
 from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -10,6 +12,7 @@ from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
 # The path under which personal memories are kept.
 PERSONAL = ""
+_TRUSTED_FOR_S = 0.01
 
 
 class Place(NamedTuple):
@@ -34,6 +37,16 @@ def locate(cwd: str) -> Place:
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder {cwd}.", "Name one inside the project.")
     root = next((folder for folder in folders if os.access(f"{folder}/{FILE_NAME}", os.F_OK)), cwd)
     return Place(root, root, cwd)
+
+
+def project_at(cwd: str) -> str:
+    """For a stream of requests: the folder is looked at again only every so many milliseconds."""
+    return _project_at(cwd, time.monotonic() // _TRUSTED_FOR_S)
+
+
+@lru_cache(maxsize=256)
+def _project_at(cwd: str, _period: float) -> str:
+    return locate(cwd).project
 
 
 def of_repository(common_directory: str) -> str:

@@ -1,6 +1,6 @@
 """Threads and their messages, as the database holds them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from sqlite3 import Row
@@ -40,7 +40,8 @@ class Span(NamedTuple):
 class Draft(NamedTuple):
     """A message as it will be stored."""
 
-    thread: Verbatim
+    project_path: str
+    thread: str
     role: Verbatim
     speaker: str | None
     at: Verbatim | None
@@ -51,7 +52,7 @@ class Draft(NamedTuple):
     text: Verbatim
 
 
-def draft(call: AppendMessage) -> Draft:
+def draft(call: AppendMessage, project_path: str) -> Draft:
     """Redacts here, so that a huge message does not hold up the writer while that is done."""
     text = redact(call.text)
     calls = as_json(call.tool_calls) if call.tool_calls else None
@@ -59,10 +60,8 @@ def draft(call: AppendMessage) -> Draft:
     if chars * 6 > MAX_MESSAGE_BYTES and len(msgspec.json.encode([text, calls])) > MAX_MESSAGE_BYTES:
         raise HarnessError(ErrorCode.TOO_LARGE, "The message is over 15.9 MiB.", "Send it as several.")
     at = Verbatim(utc(call.at)) if call.at else None
-    name, role = Verbatim(redact(call.thread)), Verbatim(call.role)
-    return Draft(
-        name, role, call.speaker, at, call.protected, call.tool_call_id, chars, calls, Verbatim(text)
-    )
+    facts = Verbatim(call.role), call.speaker, at, call.protected, call.tool_call_id
+    return Draft(project_path, redact(call.thread), *facts, chars, calls, Verbatim(text))
 
 
 def utc(written: str) -> str:
@@ -74,22 +73,32 @@ def utc(written: str) -> str:
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{written!r} is not an RFC 3339 time.", hint) from None
 
 
-def append(db: Transaction, project_path: str, message: Draft) -> int:
-    project = projects.ensure(db, project_path)
-    thread = find(db, project, message.thread) or _create(db, project, message.thread)
-    seq: int = db.value(
-        """INSERT INTO messages VALUES (
-            NULL, ?1, (SELECT coalesce(max(number), 0) + 1 FROM messages WHERE project = ?1), ?2,
-            1 + coalesce((SELECT max(seq) FROM messages WHERE thread = ?2),
-                (SELECT fork_seq FROM threads WHERE id = ?2)),
-            ?3, ?4, coalesce(?5, ?11), ?6, ?7, ?8, ?9, ?10) RETURNING seq""",
-        project,
-        thread,
-        *message[1:],
-        Verbatim(db.now),
-    )
-    jobs.request_indexing(db, ShardId("message", project))
-    return seq
+def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
+    """Record these messages, and give their seqs."""
+    now, rows, seqs = Verbatim(db.now), [], [0] * len(drafts)
+    for path in {draft.project_path for draft in drafts}:
+        project = projects.ensure(db, path)
+        number = db.value("SELECT coalesce(max(number), 0) FROM messages WHERE project = ?", project)
+        own = [(place, draft) for place, draft in enumerate(drafts) if draft.project_path == path]
+        ends = _ends(db, project, list({draft.thread: None for _, draft in own}))
+        for place, (_, name, role, speaker, at, *rest) in own:
+            end = ends[name]
+            number += 1
+            seqs[place] = end[1] = end[1] + 1
+            rows.append((None, project, number, *end, role, speaker, at or now, *rest))
+        jobs.request_indexing(db, ShardId("message", project))
+    db.insert_all("messages", rows)
+    return seqs
+
+
+def _ends(db: Transaction, project: int, names: list[str]) -> dict[str, list[int]]:
+    """The id and last seq of each thread, which is created if need be."""
+    sql = """SELECT json_group_array(json_array(
+            name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
+        )) FROM threads WHERE project = ? AND name IN (SELECT value FROM json_each(?))"""
+    found = db.value(sql, project, Verbatim(msgspec.json.encode(names).decode()))
+    ends = {name: end for name, *end in msgspec.json.decode(found)}
+    return {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
 
 
 def find(db: Snapshot, project: int, name: str) -> int:

@@ -21,7 +21,7 @@ class Stored(NamedTuple):
 
 
 def prepare(db: Transaction, project_path: str, call: PrepareTurn, prompt: Draft) -> str:
-    seq, turn_id = threads.append(db, project_path, prompt), secrets.token_hex(8)
+    [seq], turn_id = threads.append(db, [prompt]), secrets.token_hex(8)
     db.insert(
         "turns",
         id=turn_id,
@@ -60,7 +60,7 @@ def commit(db: Transaction, project_path: str, turn_id: str, answer: Draft) -> T
     if earlier and (earlier.text, as_json(earlier.tool_calls)) == (answer.text, answer.tool_calls or "[]"):
         return turn
     _require_prepared(turn)
-    seq = threads.append(db, project_path, answer)
+    [seq] = threads.append(db, [answer])
     db.update("turns", turn_id, state="committed", reply_seq=seq)
     return structs.replace(turn, state="committed", reply_seq=seq)
 

@@ -60,7 +60,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
         lines += [f"Changed on {run.branch}: {listed(changed)}"] if changed else []
         lines += _failures(evidence.of_run(db, run_id))
     message = AppendMessage(cwd=run.root, thread=f"run:{run.id}", role="system", text="\n".join(lines))
-    threads.append(db, projects.of_repository(run.project), threads.draft(message))
+    threads.append(db, [threads.draft(message, projects.of_repository(run.project))])
 
 
 def _failures(recorded: Sequence[evidence.Recorded]) -> list[str]:

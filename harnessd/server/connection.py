@@ -31,6 +31,8 @@ class Connection(asyncio.Protocol):
     def __init__(self, on_connect: Callable[["Connection"], None]) -> None:
         self.is_backed_up = False
         self.on_lost: Callable[[], None] = lambda: None
+        # It is offered a frame that no other is waiting before, and says whether it has dealt with it.
+        self.take_at_once: Callable[[bytes | None], bool] = lambda frame: False
         self._on_connect = on_connect
         self._lines = LineSplitter()
         self._frames: deque[bytes | None] = deque()
@@ -51,8 +53,10 @@ class Connection(asyncio.Protocol):
         if self._frames and self._is_reading:
             self._is_reading = False
             self._transport.pause_reading()
-        self._frames.extend(self._lines.feed(data))
-        self._readable.fire()
+        frames = self._lines.feed(data)
+        if self._frames or len(frames) != 1 or not self.take_at_once(frames[0]):
+            self._frames.extend(frames)
+            self._readable.fire()
 
     def eof_received(self) -> bool:
         """A client such as `nc` ends its input and still waits for answers. One that has gone does not."""

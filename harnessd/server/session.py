@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import anyio
@@ -22,12 +23,12 @@ from harness_protocol.recall import WaitForIndex
 from harness_protocol.runs import WaitForRun
 from harness_protocol.version import PROTOCOL, VERSION
 from harnessd.api.context import Context, Daemon
-from harnessd.api.handlers import HANDLERS
+from harnessd.api.handlers import HANDLERS, SHORTCUTS
 from harnessd.server import decoding
 from harnessd.server.connection import Connection
 from harnessd.store.database import LATENCY_BUCKETS_S
 from harnessd.store.transaction import Origin
-from harnessd.store.writer import disk_full
+from harnessd.store.writer import Write, disk_full
 from harnessd.work.waiting import Signal
 
 MAX_OPEN_REQUESTS = 256
@@ -46,13 +47,14 @@ _STOPPING = HarnessError(
 
 class RequestMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.seconds = Histogram(
+        seconds = Histogram(
             "harnessd_request_seconds",
             "Time to answer.",
             ["method"],
             buckets=LATENCY_BUCKETS_S,
             registry=registry,
         )
+        self.seconds = cache(seconds.labels)
         self.errors = Counter("harnessd_request_errors", "Errors sent.", ["code"], registry=registry)
 
 
@@ -103,18 +105,35 @@ class Session:
         self._user = user
         self._client: str | None = None
         self._open: dict[object, _Open] = {}
+        self._writing: set[object] = set()
         self._answered = Signal()
         self._reading = anyio.CancelScope()
         self._is_draining = False
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as requests:
-            self._connection.on_lost = requests.cancel_scope.cancel
-            with self._reading:
-                async for frame in self._connection:
+
+            def take_at_once(frame: bytes | None) -> bool:
+                if (
+                    is_taken := self._has_room()
+                    and not self._connection.is_backed_up
+                    and not self._is_draining
+                ):
                     self._accept(frame, requests)
-                    await self._room_for_more()
+                return is_taken
+
+            self._connection.on_lost = requests.cancel_scope.cancel
+            self._connection.take_at_once = take_at_once
+            try:
+                with self._reading:
+                    async for frame in self._connection:
+                        self._accept(frame, requests)
+                        await self._room_for_more()
+            finally:
+                self._connection.take_at_once = lambda frame: False
             self._end(_STOPPING if self._is_draining else _CANCELLED, only_waits=True)
+            while self._writing:
+                await self._answered.upcoming().wait()
 
     def drain(self) -> None:
         """Take no more requests, and finish those that do work."""
@@ -129,9 +148,12 @@ class Session:
             if request.only_waits or not only_waits:
                 request.end(error)
 
+    def _has_room(self) -> bool:
+        return len(self._open) + len(self._writing) < MAX_OPEN_REQUESTS
+
     async def _room_for_more(self) -> None:
         await self._connection.drained()
-        while len(self._open) >= MAX_OPEN_REQUESTS:
+        while not self._has_room():
             await self._answered.upcoming().wait()
         await anyio.lowlevel.checkpoint()
 
@@ -154,17 +176,35 @@ class Session:
                     if call.id in self._open:
                         self._open[call.id].end(_CANCELLED)
                     self._reply(request.id, Empty())
-                case _:
+                case _ if request.id in self._open or request.id in self._writing:
+                    raise HarnessError(
+                        ErrorCode.INVALID_REQUEST, "A request with this id is still open.", "Use a new id."
+                    )
+                case _ if not self._take_shortcut(request.id, call):
                     requests.start_soon(self._answer, self._admit(request.id, call))
         except HarnessError as error:
             self._reply(request.id, error)
 
+    def _take_shortcut(self, request_id: RequestId | None, call: Call[Any]) -> bool:
+        if (shortcut := SHORTCUTS.get(type(call))) is None:
+            return False
+        mark, started = object() if request_id is None else request_id, time.monotonic()
+
+        def answer(write: Write) -> None:
+            self._writing.discard(mark)
+            self._answered.fire()
+            self._reply(request_id, _as_harness_error(write.error, call) if write.error else write.result)
+            self._metrics.seconds(call.method).observe(time.monotonic() - started)
+
+        try:
+            if is_taken := shortcut(self._daemon, call, answer):
+                self._writing.add(mark)
+        except Exception as error:
+            raise _as_harness_error(error, call) from None
+        return is_taken
+
     def _admit(self, request_id: RequestId | None, call: Call[Any]) -> _Open:
         request = _Open(self._connection, request_id, call, anyio.CancelScope())
-        if request_id in self._open:
-            raise HarnessError(
-                ErrorCode.INVALID_REQUEST, "A request with this id is still open.", "Use a new id."
-            )
         if request_id is None and isinstance(call, Stream):
             raise HarnessError(ErrorCode.INVALID_REQUEST, "A stream needs an id.", "Give it one.")
         if request.only_waits and sum(other.only_waits for other in self._open.values()) >= MAX_OPEN_WAITS:
@@ -200,7 +240,7 @@ class Session:
             self._answered.fire()
         self._reply(request.id, outcome or request.ended_by or _deadline(call))
         if not request.only_waits:
-            self._metrics.seconds.labels(call.method).observe(time.monotonic() - started)
+            self._metrics.seconds(call.method).observe(time.monotonic() - started)
 
     def _reply(self, request_id: RequestId | None, outcome: object) -> None:
         if request_id is None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import queue
 import sqlite3
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -47,12 +47,34 @@ class Store:
         size = Gauge("harnessd_database_bytes", "Size of the database's files.", ["file"], registry=registry)
         size.labels("main").set_function(partial(self._file_bytes, ""))
         size.labels("wal").set_function(partial(self._file_bytes, "-wal"))
-        loop = asyncio.get_running_loop()
+        self._joined: list[Write] = []
+        self._loop = loop = asyncio.get_running_loop()
         self._writer = Writer(connection, clock, lambda *done: loop.call_soon_threadsafe(self._finish, *done))
 
     async def write(self, function: Callable[[Transaction], T], origin: Origin = _DAEMON) -> T:
         """Return once `function`'s changes are synced. Cancelling abandons the wait, not the write."""
         return await self._submit(function, origin, bare=False)
+
+    def join(
+        self,
+        function: Callable[[Transaction, list[T]], Sequence[object]],
+        item: T,
+        on_done: Callable[[Write], None],
+    ) -> None:
+        """Start a joint write. `on_done` is called on the loop once it is synced, or has failed."""
+        if not self._joined:
+            # Waking the writer at each would only have it take the GIL from the loop, and commit them singly.
+            self._loop.call_soon(self._submit_joined)
+        self._joined.append(Write(function, _DAEMON, on_done, item))
+
+    def _submit_joined(self) -> None:
+        writes, self._joined = self._joined, []
+        for write in writes:
+            try:
+                self._writer.submit(write)
+            except HarnessError as refusal:
+                write.error = refusal
+                write.on_done(write)
 
     async def read(self, function: Callable[[Snapshot], T]) -> T:
         return await anyio.to_thread.run_sync(self.read_here, function, limiter=self._reading)
@@ -98,7 +120,9 @@ class Store:
     async def _submit(self, function: Callable[[Transaction], T], origin: Origin, *, bare: bool) -> T:
         await anyio.lowlevel.checkpoint_if_cancelled()
         done = anyio.Event()
-        write = Write(function, origin, done.set, bare)
+        write = Write(function, origin, lambda _: done.set(), bare=bare)
+        # Those that came first are written first.
+        self._submit_joined()
         self._writer.submit(write)
         await done.wait()
         if write.error:
@@ -115,7 +139,7 @@ class Store:
                         listener(notice)
                     except Exception:
                         _log.exception("listener_failed")
-            write.on_done()
+            write.on_done(write)
 
     def read_here(self, function: Callable[[Snapshot], T]) -> T:
         """For a caller that is on a worker's thread already."""

@@ -1,9 +1,10 @@
 """What a read or write function is given. Every value on its way into the database is redacted here."""
 
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import PurePath
 from typing import Any, Protocol, TypeVar
 
@@ -34,9 +35,14 @@ def as_json(value: object) -> Verbatim:
     return Verbatim(msgspec.json.encode(redact_json(msgspec.to_builtins(value)), order="sorted").decode())
 
 
+_STORED_AS_THEY_ARE = frozenset([Verbatim, int, bool, float, type(None)])
+
+
 def _storable(value: object) -> object:
+    if type(value) in _STORED_AS_THEY_ARE:
+        return value
     if isinstance(value, str):
-        return value if isinstance(value, Verbatim) else redact(value.encode(errors="replace").decode())
+        return redact(value.encode(errors="replace").decode())
     return str(value) if isinstance(value, PurePath) else value
 
 
@@ -90,6 +96,12 @@ class Transaction(Snapshot):
         marks = ", ".join("?" * len(columns))
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) RETURNING rowid"
         return int(self.value(sql, *columns.values()))
+
+    def insert_all(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Whole rows, in one statement: each step of SQLite's gives up the GIL, and then waits for it."""
+        marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows)) if rows else None
+        if marks:
+            self.execute(f"INSERT INTO {table} VALUES {marks}", *chain.from_iterable(rows))
 
     def update(self, table: str, row_id: object, /, **columns: object) -> None:
         assignments = ", ".join(f"{column} = ?" for column in columns)

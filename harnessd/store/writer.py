@@ -5,7 +5,8 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -17,16 +18,23 @@ _MAX_WAITING_WRITES = 10_000
 _MAX_BATCH_WRITES = 512
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Write:
-    function: Callable[[Transaction], Any]
+    """With an `item`, the write is a joint one.
+
+    Its function takes the items of all such writes that wait next to each other, and gives a result or an error
+    for each. That spares each its own statements, which would cost it far more than its share of the sync.
+    """
+
+    function: Callable[..., Any]
     origin: Origin
-    on_done: Callable[[], None]
+    on_done: Callable[["Write"], None]
+    item: object = None
     # For maintenance, which SQLite refuses inside a transaction.
     bare: bool = False
     result: Any = None
     error: Exception | None = None
-    notices: Sequence[object] = field(default_factory=list)
+    notices: Sequence[object] = ()
 
 
 class Writer:
@@ -79,8 +87,8 @@ class Writer:
     def _commit(self, batch: list[Write]) -> None:
         try:
             self._connection.execute("BEGIN IMMEDIATE")
-            for write in batch:
-                self._apply(write)
+            for _, writes in groupby(batch, lambda write: write if write.item is None else write.function):
+                self._apply(list(writes))
             _pass_crash_points(batch, "before")
             self._connection.execute("COMMIT")
             _pass_crash_points(batch, "after")
@@ -90,16 +98,25 @@ class Writer:
             for write in batch:
                 write.error, write.notices = _explained(error), []
 
-    def _apply(self, write: Write) -> None:
-        transaction = Transaction(self._connection, write.origin, self._clock.wall())
+    def _apply(self, writes: list[Write]) -> None:
+        first = writes[0]
+        transaction = Transaction(self._connection, first.origin, self._clock.wall())
         try:
             with transaction.savepoint():
-                write.result = write.function(transaction)
+                if first.item is None:
+                    first.result = first.function(transaction)
+                else:
+                    results = first.function(transaction, [write.item for write in writes])
+                    for write, result in zip(writes, results, strict=True):
+                        write.result, write.error = (
+                            (None, result) if isinstance(result, Exception) else (result, None)
+                        )
         except Exception as error:
             if not self._connection.in_transaction:
                 raise
-            write.error = _explained(error)
-        write.notices = transaction.notices
+            for write in writes:
+                write.error = _explained(error)
+        first.notices = transaction.notices
 
     def _run_bare(self, write: Write) -> None:
         try:

@@ -34,7 +34,8 @@ _BATCH_S = 0.5
 _LOOKED_UP_AT_ONCE = 128
 # So that a steady stream of writes slows embedding, but cannot stop it.
 _MAX_YIELD_S = 2.0
-_NICENESS = 19
+# Not lower: on a busy machine, a thread that starves while it holds the GIL stops all the others.
+_NICENESS = 10
 _KINDS_IN_ORDER = ("memory", "message", "chunk")
 
 

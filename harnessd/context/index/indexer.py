@@ -1,11 +1,12 @@
 """The indexer process: orders on stdin, reports on stdout, one JSON object a line.
 
-Reading, cutting and analysing text is Python's work, and would hold the daemon's GIL. Out here it has the lowest
+Reading, cutting and analysing text is Python's work, and would hold the daemon's GIL. Out here it has a low
 priority, and its memory goes when it does.
 """
 
 import os
 import queue
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -21,6 +22,8 @@ _NICENESS = 10
 def main() -> None:
     os.umask(0o077)
     os.nice(_NICENESS)
+    # It stays in the daemon's session, since Linux weighs priorities only within one. The daemon ends it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_take_orders, args=(orders,), daemon=True).start()
     while True:

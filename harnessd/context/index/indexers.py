@@ -42,9 +42,7 @@ class Indexers:
             process = self._resting.popitem()[0]
         else:
             command = [sys.executable, "-P", "-m", "harnessd.context.index.indexer"]
-            process = await anyio.open_process(
-                command, stderr=subprocess.DEVNULL, cwd="/", start_new_session=True
-            )
+            process = await anyio.open_process(command, stderr=subprocess.DEVNULL, cwd="/")
         assert process.stdin and process.stdout
         try:
             await process.stdin.send(msgspec.json.encode(order) + b"\n")
