@@ -13,7 +13,7 @@ test: .venv/.dev
 
 # SIGKILL at every named point. `make test` tries a twelfth of them.
 test-crashes: .venv/.dev
-	$(BIN)/pytest -q -n $(JOBS) -m sweep tests/runs/test_crashes.py
+	$(BIN)/pytest -q -n $(JOBS) -m sweep
 
 # Real outside programs: the pinned Claude Code, real toolchains, and installs from a wheel and a git URL.
 test-outside: .venv/.dev

@@ -84,12 +84,14 @@ def measure_appends(folder: Path) -> Iterator[Figure]:
     with scratch_daemon(folder) as (env, daemon):
 
         def bare() -> float:
-            # The daemon's backlog of embedding must not slow its rival.
-            daemon.suspend()
-            try:
+            # The daemon's backlog of indexing and embedding must not slow its rival.
+            with ExitStack() as stack:
+                daemon.suspend()
+                stack.callback(daemon.resume)
+                for indexer in daemon.children():
+                    indexer.suspend()
+                    stack.callback(indexer.resume)
                 return bare_rate(folder / "bare.db")
-            finally:
-                daemon.resume()
 
         ours, theirs = medians(7, partial(socket_rate, env, project), bare)
     detail = f"{ours:,.0f} to {theirs:,.0f} a second"

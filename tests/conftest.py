@@ -1,3 +1,4 @@
+import threading
 import time
 from functools import partial
 
@@ -12,6 +13,7 @@ from harness_protocol.paths import Places  # noqa: E402
 from harnessd.app import running  # noqa: E402
 from harnessd.clock import Clock  # noqa: E402
 from harnessd.store.database import open_store  # noqa: E402
+from tests.support.recall import Endpoint, Recall  # noqa: E402
 from tests.support.world import World  # noqa: E402
 
 settings.register_profile(
@@ -69,3 +71,30 @@ def embedded(world, clocks):
         portal.wrap_async_context_manager(running(Places(world.env), clocks.clock)) as app,
     ):
         yield Embedded(portal, app)
+
+
+@pytest.fixture
+def endpoint():
+    with Endpoint() as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.released.set()
+        server.shutdown()
+
+
+def _recall(world, settings):
+    world.settings(settings)
+    world.commit({"README": "A project.\n"})
+    world.hctl("status")
+    return Recall(world)
+
+
+@pytest.fixture
+def recall(world):
+    """A repository and a running daemon, with no embedder."""
+    return _recall(world, "")
+
+
+@pytest.fixture
+def hybrid(endpoint, world):
+    return _recall(world, endpoint.settings)

@@ -72,11 +72,11 @@ def _follow(file: str, prefix: str = "") -> str:
 
 def find(db: Snapshot, path: str) -> int:
     """0, which owns nothing, for a project that has stored nothing."""
-    return int(db.value("SELECT id FROM projects WHERE path = ?", _stored(path)) or 0)
+    return int(db.value("SELECT id FROM projects WHERE path = ?", stored(path)) or 0)
 
 
 def ensure(db: Transaction, path: str) -> int:
-    return find(db, path) or db.insert("projects", id=new_id(), path=_stored(path))
+    return find(db, path) or db.insert("projects", id=new_id(), path=stored(path))
 
 
 def new_id() -> int:
@@ -87,5 +87,5 @@ def known(db: Snapshot) -> dict[int, str]:
     return dict(map(tuple, db.rows("SELECT id, path FROM projects ORDER BY path")))
 
 
-def _stored(path: str) -> Verbatim:
+def stored(path: str) -> Verbatim:
     return Verbatim(path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace"))

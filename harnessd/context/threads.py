@@ -77,10 +77,8 @@ def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
     """Record these messages, and give their seqs."""
     now, rows, seqs = Verbatim(db.now), [], [0] * len(drafts)
     for path in {draft.project_path for draft in drafts}:
-        project = projects.ensure(db, path)
-        number = db.value("SELECT coalesce(max(number), 0) FROM messages WHERE project = ?", project)
         own = [(place, draft) for place, draft in enumerate(drafts) if draft.project_path == path]
-        ends = _ends(db, project, list({draft.thread: None for _, draft in own}))
+        project, number, ends = _ends(db, path, list({draft.thread: None for _, draft in own}))
         for place, (_, name, role, speaker, at, *rest) in own:
             end = ends[name]
             number += 1
@@ -91,14 +89,19 @@ def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
     return seqs
 
 
-def _ends(db: Transaction, project: int, names: list[str]) -> dict[str, list[int]]:
-    """The id and last seq of each thread, which is created if need be."""
-    sql = """SELECT json_group_array(json_array(
-            name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
-        )) FROM threads WHERE project = ? AND name IN (SELECT value FROM json_each(?))"""
-    found = db.value(sql, project, Verbatim(msgspec.json.encode(names).decode()))
-    ends = {name: end for name, *end in msgspec.json.decode(found)}
-    return {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
+def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, int, dict[str, list[int]]]:
+    """A project's id and last number, and each thread's id and last seq. What is missing is created."""
+    sql = """SELECT json_array(p.id, (SELECT coalesce(max(number), 0) FROM messages WHERE project = p.id), (
+            SELECT json_group_array(json_array(
+                name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
+            )) FROM threads WHERE project = p.id AND name IN (SELECT value FROM json_each(?))
+        )) FROM projects p WHERE path = ?"""
+    found = db.value(sql, Verbatim(msgspec.json.encode(names).decode()), projects.stored(project_path))
+    project, number, known = (
+        msgspec.json.decode(found) if found else (projects.ensure(db, project_path), 0, [])
+    )
+    ends = {name: end for name, *end in known}
+    return project, number, {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
 
 
 def find(db: Snapshot, project: int, name: str) -> int:

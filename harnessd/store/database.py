@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 LATENCY_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
 _READERS = 4
+_FLOOD_WRITES, _FLOOD_S = 8, 0.1
 _DAEMON = Origin()
 _log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Store:
         size = Gauge("harnessd_database_bytes", "Size of the database's files.", ["file"], registry=registry)
         size.labels("main").set_function(partial(self._file_bytes, ""))
         size.labels("wal").set_function(partial(self._file_bytes, "-wal"))
+        self._flooded_until = 0.0
         self._joined: list[Write] = []
         self._loop = loop = asyncio.get_running_loop()
         self._writer = Writer(connection, clock, lambda *done: loop.call_soon_threadsafe(self._finish, *done))
@@ -82,6 +84,11 @@ class Store:
     def listen(self, notice_type: type[T], listener: Callable[[T], None]) -> None:
         """Call `listener` on the loop for each committed notice, in order and before its writer resumes."""
         self._listeners.setdefault(notice_type, []).append(listener)
+
+    @property
+    def is_flooded(self) -> bool:
+        """Whether writes have just been coming faster than they can be committed one by one."""
+        return self._loop.time() < self._flooded_until
 
     async def free_bytes(self) -> int:
         """What `shrink` would return to the disk, at least."""
@@ -132,6 +139,8 @@ class Store:
     def _finish(self, batch: list[Write], duration_s: float) -> None:
         self._commit_seconds.observe(duration_s)
         self._commit_writes.observe(len(batch))
+        if len(batch) >= _FLOOD_WRITES:
+            self._flooded_until = self._loop.time() + _FLOOD_S
         for write in batch:
             for notice in write.notices:
                 for listener in self._listeners.get(type(notice), ()):

@@ -11,7 +11,10 @@ from harness_protocol.errors import ErrorCode, HarnessError
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _OLDEST_SQLITE = (3, 37)  # STRICT tables
+# The WAL is reused up to this size. Each checkpoint costs two syncs, so it waits until the WAL is nearly full.
 _WAL_LIMIT_BYTES = 16 * 1024 * 1024
+# A commit writes a page for each thread that it touches, so smaller pages make it cheaper.
+_PAGE_BYTES = 2048
 
 
 def shipped_migrations() -> list[str]:
@@ -69,11 +72,13 @@ def _migrated(path: Path, version: int, migrations: Sequence[str]) -> sqlite3.Co
     try:
         connection.executescript(
             f"""
+            PRAGMA page_size = {_PAGE_BYTES};
             PRAGMA auto_vacuum = INCREMENTAL;
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = {int(sys.platform == "darwin")};
             PRAGMA journal_size_limit = {_WAL_LIMIT_BYTES};
+            PRAGMA wal_autocheckpoint = {_WAL_LIMIT_BYTES // _PAGE_BYTES * 9 // 10};
             PRAGMA temp_store = MEMORY;
             PRAGMA foreign_keys = ON;
             """

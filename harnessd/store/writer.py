@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -87,8 +88,11 @@ class Writer:
     def _commit(self, batch: list[Write]) -> None:
         try:
             self._connection.execute("BEGIN IMMEDIATE")
-            for _, writes in groupby(batch, lambda write: write if write.item is None else write.function):
-                self._apply(list(writes))
+            groups = [
+                list(writes) for _, writes in groupby(batch, lambda w: w if w.item is None else w.function)
+            ]
+            for writes in groups:
+                self._apply(writes, is_alone=len(groups) == 1)
             _pass_crash_points(batch, "before")
             self._connection.execute("COMMIT")
             _pass_crash_points(batch, "after")
@@ -98,11 +102,12 @@ class Writer:
             for write in batch:
                 write.error, write.notices = _explained(error), []
 
-    def _apply(self, writes: list[Write]) -> None:
+    def _apply(self, writes: list[Write], *, is_alone: bool) -> None:
+        """What is alone in its transaction needs no savepoint."""
         first = writes[0]
         transaction = Transaction(self._connection, first.origin, self._clock.wall())
         try:
-            with transaction.savepoint():
+            with nullcontext() if is_alone else transaction.savepoint():
                 if first.item is None:
                     first.result = first.function(transaction)
                 else:
@@ -112,7 +117,7 @@ class Writer:
                             (None, result) if isinstance(result, Exception) else (result, None)
                         )
         except Exception as error:
-            if not self._connection.in_transaction:
+            if is_alone or not self._connection.in_transaction:
                 raise
             for write in writes:
                 write.error = _explained(error)

@@ -50,6 +50,7 @@ _PRIVATE_KEY = re.compile(
 _UNFINISHED_KEY = re.compile(rf"{_KEY_BEGIN}(?:(?!-----).){{0,{_MAX_KEY_CHARS}}}+\Z", re.DOTALL)
 
 _SHORTEST_SECRET_CHARS = 6
+_SHORTEST_TOKEN_CHARS = 15
 
 
 def redact(text: str) -> str:
@@ -67,7 +68,11 @@ def redact(text: str) -> str:
         text = _AUTHORIZATION.sub(rf"\1\2\3{REDACTED}", text)
     if "secret" in lowered:
         text = _AWS_SECRET.sub(rf"\1{REDACTED}", text)
-    return _TOKEN.sub(REDACTED, text)
+    return (
+        _TOKEN.sub(REDACTED, text)
+        if max(map(len, text.split()), default=0) >= _SHORTEST_TOKEN_CHARS
+        else text
+    )
 
 
 def redact_json(value: Any) -> Any:

@@ -72,6 +72,10 @@ def tools(world):
 def online(world):
     """Lets the world install packages as this machine does. It is never combined with an agent program."""
     prefixes = (
+        "HF_ENDPOINT",
+        "HF_HUB_DISABLE_XET",
+        "HF_HUB_DOWNLOAD_TIMEOUT",
+        "HF_HUB_ETAG_TIMEOUT",
         "PIP_",
         "UV_",
         "NPM_CONFIG_",

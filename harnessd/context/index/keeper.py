@@ -149,9 +149,7 @@ class Keeper:
 
     async def update(self, job: Lease) -> Completion | None:
         shard = msgspec.json.decode(job.payload, type=ShardId)
-        with anyio.CancelScope(deadline=self._not_before.pop(shard, 0)):
-            while not any(wish.shard == shard for wish in self.wishes):
-                await self.advanced.upcoming().wait()
+        await self._bide(shard)
         ticket, started_at = self.ticket(), anyio.current_time()
         try:
             async with self._locks.hold(shard):
@@ -175,6 +173,17 @@ class Keeper:
             db.announce(_Indexed(shard, ticket, report.has_more))
 
         return record_batch
+
+    async def _bide(self, shard: ShardId) -> None:
+        """Let writes gather, and let a flood of them have the processor, unless someone is waiting."""
+        until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
+        while not any(wish.shard == shard for wish in self.wishes) and (now := anyio.current_time()) < latest:
+            if now >= until:
+                if not self._store.is_flooded:
+                    return
+                until = now + _GATHER_S
+            with anyio.CancelScope(deadline=until):
+                await self.advanced.upcoming().wait()
 
     async def _run_batch(self, shard: ShardId) -> Report:
         urgent = [wish.thread for wish in self.wishes if wish.shard == shard and wish.thread]
