@@ -11,7 +11,7 @@ demo: .venv/.product
 test: .venv/.dev
 	$(BIN)/pytest -q -n $(JOBS)
 
-# SIGKILL at every named point. `make test` tries a twelfth of them.
+# SIGKILL at every named point. `make test` tries a few of them.
 test-crashes: .venv/.dev
 	$(BIN)/pytest -q -n $(JOBS) -m sweep
 

@@ -38,7 +38,7 @@ def context(
     tokenizer: str | None,
     explain: bool,
 ) -> None:
-    """Pack what is known about a query into a budget, for a prompt.
+    """Pack what is known about a query into a budget.
 
     The context goes to stdout, and an account of it to stderr.
 

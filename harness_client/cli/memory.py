@@ -183,7 +183,7 @@ def forget(invocation: Invocation, name: str, yes: bool) -> None:
     if invocation.can_ask:
         found = invocation.call(wire.GetMemory(cwd=invocation.cwd, id=name))
         name = found.id
-        confirm(invocation, f'Erase {name}, "{first_line(found.text, 60)}", for good?', yes=yes)
+        confirm(invocation, f'Forget {name}, "{first_line(found.text, 60)}", for good?', yes=yes)
     gone = invocation.call(wire.ForgetMemory(cwd=invocation.cwd, id=name))
     origin = f" The message that it came from is still in the thread {gone.origin_thread}." * bool(
         gone.origin_thread

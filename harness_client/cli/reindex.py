@@ -8,7 +8,7 @@ from harness_protocol.recall import Reindex
 @click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, not only this one.")
 @invoked
 def reindex(invocation: Invocation, everywhere: bool) -> None:
-    """Build the search index afresh, from the database and the sources.
+    """Build the search index afresh.
 
     The daemon goes on serving. It does this by itself when it finds an index lost or corrupt.
 

@@ -16,7 +16,7 @@ _REDRAW_S = 0.1
 
 @click.group()
 def source() -> None:
-    """Index folders and files, so that search and context can quote them.
+    """Index folders and files, for search and context to quote.
 
     A source honours .gitignore, skips binaries and secret files, and follows changes by itself.
 

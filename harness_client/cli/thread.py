@@ -92,12 +92,12 @@ def fork(invocation: Invocation, parent: str, name: str, seq: int | None) -> Non
 
 @thread.command()
 @click.argument("name")
-@click.option("--with-forks", is_flag=True, help="Erase its forks too, which share its messages.")
+@click.option("--with-forks", is_flag=True, help="Forget its forks too, which share its messages.")
 @yes_option
 @invoked
 def forget(invocation: Invocation, name: str, with_forks: bool, yes: bool) -> None:
     """Erase a thread for good, from the disk too."""
-    confirm(invocation, f"Erase the thread {name}{' and its forks' * with_forks} for good?", yes=yes)
+    confirm(invocation, f"Forget the thread {name}{' and its forks' * with_forks} for good?", yes=yes)
     gone = invocation.call(ForgetThread(cwd=invocation.cwd, thread=name, with_forks=with_forks))
     kept = f" Memories that were promoted from it stay: {', '.join(gone.promoted)}." * bool(gone.promoted)
     invocation.print(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import anyio
@@ -38,6 +38,7 @@ class Request:
     tokenizer: str | None = None
     before_seq: int | None = None
     timeout_s: float | None = None
+    is_wanted: Callable[[Hit], bool] = lambda hit: True
 
 
 async def build(library: Library, request: Request) -> BuiltContext:
@@ -105,7 +106,11 @@ def _assemble(
         *reversed(list(_messages(db, spans, "protected"))),
     ]
     recent = list(_within_reach(_messages(db, spans, "recent"), request.budget_tokens))
-    hits = [hit for hit in found.hits if hit.thread != request.thread or (hit.seq or 0) <= last_seq]
+    hits = [
+        hit
+        for hit in filter(request.is_wanted, found.hits)
+        if hit.thread != request.thread or (hit.seq or 0) <= last_seq
+    ]
     recalled, irrelevant = _recalled(hits, request.query)
     budget = Size(
         request.budget_tokens,

@@ -95,7 +95,7 @@ class EmbeddingCache:
             self._path.touch(0o600)
             with closing(sqlite3.connect(self._path)) as db:
                 db.executescript(
-                    """PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF;
+                    """PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF;
                     PRAGMA secure_delete = ON; PRAGMA cache_size = -512;
                     CREATE TABLE IF NOT EXISTS vectors (
                         id INTEGER PRIMARY KEY, key BLOB UNIQUE, owner TEXT, checksum INTEGER, vector BLOB

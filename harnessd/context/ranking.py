@@ -127,7 +127,7 @@ def _score_messages(candidates: Sequence[Candidate], intent: Intent) -> None:
         + (_TELLS_A_TIME + _TELLS_WHEN_ASKED * intent.asks_when) * (Trait.TELLS_A_TIME in traits)
         for traits in map(Trait, range(2 ** len(Trait)))
     ]
-    direct, best_direct = candidates[0], -1.0
+    direct, best_direct = candidates[0], (-1.0, 0, 0)
     for candidate in candidates:
         _, _, thread, seq, _, at, chars, traits, speaker = candidate.entry
         own = candidate.base + _SPEAKER * (speaker in named)
@@ -138,8 +138,8 @@ def _score_messages(candidates: Sequence[Candidate], intent: Intent) -> None:
             around += weight * bases.get((thread, seq + distance), 0.0)
         length = _LOG_LENGTH * math.log1p(min(chars, _LONG_ENOUGH_CHARS) / 20)
         candidate.score = max(0.0, own + around + length + by_traits[traits])
-        if own > best_direct:
-            direct, best_direct = candidate, own
+        if (own, at, seq) > best_direct:
+            direct, best_direct = candidate, (own, at, seq)
     # Whatever its neighbours gain from it, the best match itself comes first.
     direct.score = 1.001 * max(candidate.score for candidate in candidates)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_protocol.errors import HarnessError
+from harness_protocol.recall import Hit
 from harness_protocol.runs import RunState
 from harness_protocol.threads import AppendMessage
 from harnessd.context import building, projects, threads
@@ -16,6 +17,7 @@ from harnessd.runs.records import Dossier
 from harnessd.store.transaction import Transaction
 
 RECORDED_IN = (RunState.READY_FOR_QA, RunState.FAILED, RunState.CANCELLED, RunState.COMPLETE)
+_THREAD = "run:"
 _MAX_QUERY_CHARS = 4000
 _MAX_SAID_CHARS = 400
 _MAX_FAILURES = 3
@@ -30,9 +32,17 @@ async def context_for(library: Library, dossier: Dossier, worktree: str) -> str:
         :_MAX_QUERY_CHARS
     ]
     place = Place(projects.of_repository(run.project), worktree, worktree)
+    tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
+
+    def is_wanted(hit: Hit) -> bool:
+        """An earlier run's record must not point the agent at a test that is tolerated by now."""
+        return not (hit.thread or "").startswith(_THREAD) or not any(test in hit.text for test in tolerated)
+
     text, included = "", []
     try:
-        built = await building.build(library, building.Request(place, query, contract.config.context_tokens))
+        built = await building.build(
+            library, building.Request(place, query, contract.config.context_tokens, is_wanted=is_wanted)
+        )
         text, included = built.text, [item.id for item in built.included]
         summary = f"Added context to the prompt: {listed(included, 4)}" if text else ""
     except HarnessError as error:
@@ -59,7 +69,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
         changed = msgspec.json.decode(run.changed_paths, type=list[str])
         lines += [f"Changed on {run.branch}: {listed(changed)}"] if changed else []
         lines += _failures(evidence.of_run(db, run_id))
-    message = AppendMessage(cwd=run.root, thread=f"run:{run.id}", role="system", text="\n".join(lines))
+    message = AppendMessage(cwd=run.root, thread=_THREAD + run.id, role="system", text="\n".join(lines))
     threads.append(db, [threads.draft(message, projects.of_repository(run.project))])
 
 

@@ -128,7 +128,7 @@ def test_forget_leaves_the_text_in_no_file(hybrid):
     world.hctl("thread", "fork", "t", "child")
     hybrid.wait("embedded")
     assert hybrid.context(secret, thread="t").included and any(
-        "lexical" in str(p) for p in world.files_holding(secret)
+        "index" in p.parts for p in world.files_holding(secret)
     )
     vectors = world.json("status")["caches"]["embeddings"]["bytes"]
 

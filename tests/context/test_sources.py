@@ -21,7 +21,7 @@ CODE = (
 
 
 def paths(recall, query):
-    return sorted({hit.path for hit in recall.hits(query, limit=99)})
+    return sorted({hit.path for hit in recall.hits(query, limit=99) if hit.coverage})
 
 
 @pytest.mark.parametrize("saved", [CODE, "\ufeff" + CODE.replace("\n", "\r\n")])
@@ -171,4 +171,4 @@ def test_a_source_can_be_one_file_and_be_removed(recall):
 def test_a_source_that_holds_the_state_folder_leaves_it_alone(recall):
     recall.say("only a message")
     recall.add_source(recall.world.folder)
-    assert [hit.kind for hit in recall.hits("only a message embedder")] == ["message"]
+    assert [hit.kind for hit in recall.hits("message embedder")] == ["message"]

@@ -69,6 +69,7 @@ def stage(world):
         agent=f"grep -q 'earlier run' $SCRATCH/prompt-1 || {{ {world.gate('never')}; }}; {FIX}\n"
         "case $HARNESS_ATTEMPT in 2) echo >> harness.toml;; 3) git checkout main harness.toml; touch notes;; esac"
     )
+    world.settings("")
     world.hctl("status")
     return {
         "/home/dev/project": str(world.repo),

@@ -27,7 +27,7 @@ from tests.support.waiting import is_alive, until
 from tests.support.world import CHECK, FIX, World
 
 # `make test` tries one share of the points, and `make test-crashes` the others.
-SHARDS = 12
+SHARDS = 24
 EACH_SHARD = [pytest.param(shard, marks=[pytest.mark.sweep] if shard else []) for shard in range(SHARDS)]
 # Each turn leaves a line of work and a child, which would sleep on if nothing ended it.
 AGENT = f"""
@@ -42,6 +42,7 @@ class Trial:
 
     def __init__(self, folder, **crash):
         self.world = World(folder.resolve())
+        self.world.settings("")
         self.daemon = self.world.start_daemon(**crash)
         self.crashes = 0
 
@@ -99,6 +100,7 @@ def repair_and_merge(trial):
         world.git("show", "main:work.txt").splitlines()
     )
     states = [event.payload["state"] for event in events if event.type == "run.state_changed"]
+    assert world.sql("SELECT count(*) FROM messages") == [(2,)], "one record when ready, and one when merged"
     assert states == ["PLANNED", *["IMPLEMENTING", "VERIFYING"] * 2, "READY_FOR_QA", "COMPLETE"]
     finished = [
         (event.payload["phase"], event.payload["attempt"])
@@ -149,8 +151,8 @@ def steer_and_merge(trial):
 def points_of(story, folder):
     trace = folder / "trace"
     story(Trial(folder / "traced", HARNESSD_CRASH_TRACE=str(trace)))
-    # The last two belong to the orderly stop, after the story.
-    return [point for point in trace.read_text().split() if "suspend_phases" not in point]
+    # The orderly stop comes after the story. Indexing goes on beside it, and has tests of its own.
+    return [point for point in trace.read_text().split() if not re.search("suspend_phases|index", point)]
 
 
 def crash_at(point, story, folder):

@@ -152,10 +152,10 @@ class Embedding:
                 new |= {
                     keys[n]: (owners[n], quantized(vector)) for n, vector in zip(batch, embedded, strict=True)
                 }
+            self.cache.put(new)
             known |= {key: vector for key, (_, vector) in new.items()}
             done = [number for number in numbers if keys[number] in known]
             vectors.put(done, [known[keys[number]] for number in done])
-            self.cache.put(new)
             if time.monotonic() > deadline:
                 return False
         return True
