@@ -52,7 +52,9 @@ async def finish(library: Library) -> None:
 
 async def remove_orphans(library: Library) -> None:
     """Shards that belong to a database which is no longer there."""
-    folders: list[Path] = await to_thread.run_sync(lambda: list((library.keeper.state / "index").glob("*-*")))
+    folders: list[Path] = await to_thread.run_sync(
+        lambda: list((library.keeper.state / "index").glob("*-*/"))
+    )
     owners = await library.store.read(
         lambda db: {*projects.known(db), *(s.owner for s in sources.shards(db))}
     )

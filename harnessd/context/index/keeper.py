@@ -175,9 +175,9 @@ class Keeper:
         return record_batch
 
     async def _bide(self, shard: ShardId) -> None:
-        """Let writes gather, and let a flood of them have the processor, unless someone is waiting."""
+        """Let writes gather, and let a flood of them have the processor, unless someone needs a worker."""
         until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
-        while not any(wish.shard == shard for wish in self.wishes) and (now := anyio.current_time()) < latest:
+        while not self.wishes and (now := anyio.current_time()) < latest:
             if now >= until:
                 if not self._store.is_flooded:
                     return

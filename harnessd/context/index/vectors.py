@@ -20,8 +20,11 @@ Mask = NDArray[np.bool_]
 
 # Up to this many are all scored. Of more, this many are, by the agreement of their bits with the query's.
 _EXACT_ROWS = 2000
-_RESCORED_ROWS = 1000
-_BLOCK_ROWS = 32768
+_RESCORED_ROWS = 700
+_SHORTLIST_FACTOR = 6
+# Measured on real code: with the whole centre taken from the query, or none of it, many more neighbours are missed.
+_QUERY_CENTRING = 0.4
+_BLOCK_ROWS = 8192
 _LOAD_ROWS = 1024
 _SAMPLE_ROWS = 16384
 _SALT = 0x9E3779B9
@@ -98,7 +101,10 @@ class Vectors:
             numbers = np.flatnonzero(allowed)
         else:
             numbers = _likeliest(
-                bits[:, :count], self._padded(query) - centre, allowed, max(_RESCORED_ROWS, limit)
+                bits[:, :count],
+                self._padded(query) - _QUERY_CENTRING * centre,
+                allowed,
+                max(_RESCORED_ROWS, limit),
             )
         scores = self._score(query, numbers)
         best = np.argsort(-scores, kind="stable")[:limit]
@@ -171,19 +177,33 @@ def _signs(floats: Floats, centre: Floats) -> NDArray[np.uint64]:
 
 
 def _likeliest(bits: NDArray[np.uint64], query: Floats, allowed: Mask, wanted: int) -> Numbers:
-    """The numbers whose bits differ least from the query's, in order of number."""
+    """The numbers whose bits agree best with the query, in order of number."""
     signs = np.packbits(query > 0).view(np.uint64)
-    distances = np.zeros(len(allowed), np.uint16)
-    differing, counts = np.empty(_BLOCK_ROWS, np.uint64), np.empty(_BLOCK_ROWS, np.uint8)
+    numbers = _closest(_distances(bits, signs), allowed, max(_SHORTLIST_FACTOR * wanted, len(allowed) // 80))
+    # On this shortlist, a bit counts for more where the query is larger. The weights have three binary places.
+    magnitudes = np.abs(query)
+    weights = np.minimum(7, np.rint(magnitudes * (2.5 / max(float(magnitudes.mean()), 1e-12)))).astype(
+        np.uint8
+    )
+    differing, costs = bits.take(numbers, axis=1) ^ signs[:, None], np.zeros(len(numbers), np.uint16)
+    for place in range(3):
+        mask = np.packbits(weights >> place & 1).view(np.uint64)
+        costs += np.bitwise_count(differing & mask[:, None]).sum(0, dtype=np.uint16) << place
+    return np.sort(numbers[np.argsort(costs, kind="stable")[:wanted]])
+
+
+def _distances(bits: NDArray[np.uint64], signs: NDArray[np.uint64]) -> NDArray[np.uint16]:
+    distances = np.zeros(bits.shape[1], np.uint16)
     # In blocks that stay in the processor's cache.
-    for start in range(0, len(allowed), _BLOCK_ROWS):
-        block = distances[start : start + _BLOCK_ROWS]
-        for word, sign in zip(bits[:, start : start + _BLOCK_ROWS], signs, strict=True):
-            np.bitwise_xor(word, sign, out=differing[: len(block)])
-            block += np.bitwise_count(differing[: len(block)], out=counts[: len(block)])
-    # A sample gives a cut-off that a few more than are wanted pass, which spares sorting them all.
+    for start in range(0, len(distances), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        np.bitwise_count(bits[:, block] ^ signs[:, None]).sum(0, dtype=np.uint16, out=distances[block])
+    return distances
+
+
+def _closest(distances: NDArray[np.uint16], allowed: Mask, about: int) -> Numbers:
+    """A sample gives the cut-off, which spares sorting them all."""
     step = max(1, len(allowed) // _SAMPLE_ROWS)
-    sample = np.sort(distances[::step][allowed[::step]])
-    rank = 2 * wanted // step + 8
-    numbers = np.flatnonzero((distances <= sample[rank]) & allowed if rank < len(sample) else allowed)
-    return np.sort(numbers[np.argsort(distances[numbers], kind="stable")[:wanted]])
+    sample = np.sort(distances[::step][allowed[::step]], kind="stable")
+    rank = about // step + 8
+    return np.flatnonzero((distances <= sample[rank]) & allowed if rank < len(sample) else allowed)
