@@ -55,9 +55,9 @@ def build_small(small: Path) -> None:
         pass
 
 
-def build_large(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
+def build_large(small: Path, large: Path) -> None:
     """Copies of the real text that each lack other lines, so that none collapses as a duplicate."""
-    if (large / "built").exists():
+    if (large / "indexed").exists():
         return
     for copy in range(11):
         for path in (small / "project").rglob("*.py"):
@@ -69,6 +69,12 @@ def build_large(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
     (large / "state/config.toml").write_text('embedder = "none"')
     with serving(large, "indexed"):
         (large / "state/config.toml").unlink()
+    (large / "indexed").touch()
+
+
+def invent_vectors(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
+    if (large / "embedded").exists():
+        return
     real, edition, random = (
         real_vectors(edition_in(small), embedder),
         edition_in(large),
@@ -81,7 +87,7 @@ def build_large(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
             random.standard_normal((len(numbers), real.shape[1]), np.float32) * NOISE / real.shape[1] ** 0.5
         )
         vectors.put(numbers.tolist(), list(map(quantized, real[numbers % len(real)] + noise)))
-    (large / "built").touch()
+    (large / "embedded").touch()
 
 
 def latencies_ms(queries: Sequence[str], *rivals: Callable[[str], object]) -> list[list[float]]:
@@ -150,7 +156,8 @@ def measure(folder: Path) -> Iterator[Figure]:
     small, large = folder / "100k", folder / "1m"
     build_small(small)
     embedder = OnnxEmbedder(DEFAULT_EMBEDDER, Embedding(), lambda: None)
-    build_large(small, large, embedder)
+    build_large(small, large)
+    invent_vectors(small, large, embedder)
     queries = corpus.queries(small / "project", WARM_UP + QUERIES)
     vectors = dict(zip(queries, embedder.embed(queries, is_query=True), strict=True))
     edition, large_edition = edition_in(small), edition_in(large)

@@ -88,6 +88,8 @@ def _read(file: TextIO) -> list[PortableMemory]:
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS, f"{file.name}, line {number}: {error}.", _REMEDY
             ) from None
+    if not memories:
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{file.name} holds no memories.", _REMEDY)
     return memories
 
 

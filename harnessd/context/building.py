@@ -200,7 +200,8 @@ def _recalled(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Contex
 
     wanted = set(terms.of_query(query))
     pieces, irrelevant = [], []
-    for hit in hits:
+    # Someone chose to save a memory, and it is short. It must not lose its room to a long chunk.
+    for hit in sorted(hits, key=lambda hit: hit.kind != "memory"):
         match = f"it has {hit.coverage:.0%} of the query's words"
         match += "" if hit.similarity is None else f", and a similarity of {hit.similarity:.2f}"
         origin = {
