@@ -47,8 +47,9 @@ def context(
       hctl context "how do we retry failed exports" --explain
       hctl context "next step" --thread design --budget 2000
     """
-    if tokenizer and os.path.exists(local := os.path.join(invocation.cwd, tokenizer)):
-        tokenizer = os.path.normpath(local)
+    local = os.path.normpath(os.path.join(invocation.cwd, tokenizer or ""))
+    if tokenizer and (tokenizer.startswith(".") or os.path.exists(local)):
+        tokenizer = local
     built = invocation.call(
         BuildContext(
             cwd=invocation.cwd,

@@ -30,13 +30,20 @@ def export(invocation: Invocation, file: str, everywhere: bool) -> None:
     if file == "-":
         return click.echo(b"".join(lines), nl=False)
     try:
-        with open(file, "wb", opener=open_private) as output:
+        with open(file, "a+b", opener=open_private) as output:
+            output.seek(0)
+            if (start := output.read(4096)).strip() and b'"format"' not in start:
+                message = f"{file} exists, and is not an earlier export."
+                raise HarnessError(ErrorCode.CONFLICT, message, "Name another file.")
+            output.truncate(0)
             output.writelines(lines)
     except OSError as error:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, f"Cannot write {file}: {error.strerror}.", "Name another file."
         ) from error
-    return invocation.print({"exported": len(lines)}, lambda: safe(f"Exported {len(lines)} to {file}."))
+    return invocation.print(
+        {"exported": len(lines)}, lambda: safe(f"Memories exported to {file}: {len(lines)}.")
+    )
 
 
 @click.command("import")
@@ -53,12 +60,14 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
     """
     counts: Counter[str] = Counter()
     unmatched: Counter[str] = Counter()
+    conflicts: list[str] = []
     for batch in _batches(_read(file)):
         done = invocation.call(
             ImportMemories(cwd=invocation.cwd, memories=batch, here=here, restore_forgotten=restore_forgotten)
         )
         counts.update({name: getattr(done, name) for name in _COUNTS})
         unmatched.update(done.unmatched)
+        conflicts += done.conflicts
     lines = [f"{counts['added']} added, {counts['updated']} updated, {counts['unchanged']} unchanged."]
     lines += [f"{counts['forgotten']} were forgotten here, and stay so without --restore-forgotten."] * bool(
         counts["forgotten"]
@@ -67,7 +76,13 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
         f"{count} of {project} were left out. Import again from a clone of it, or with --here."
         for project, count in unmatched.items()
     ]
-    invocation.print(Imported(**counts, unmatched=dict(unmatched)), lambda: safe("\n".join(lines)))
+    lines += [
+        f"Both machines wrote on {topic!r}. The later text and protection hold; see `hctl memory history`."
+        for topic in conflicts
+    ]
+    invocation.print(
+        Imported(**counts, unmatched=dict(unmatched), conflicts=conflicts), lambda: safe("\n".join(lines))
+    )
 
 
 def _read(file: TextIO) -> list[PortableMemory]:

@@ -10,6 +10,7 @@ from harness_client.cli.output import safe, styled
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.framing import MAX_FRAME_BYTES
 from harness_protocol.recall import Pending
+from harness_protocol.threads import ReadThread
 
 
 def scope_option(function: F) -> F:
@@ -43,6 +44,14 @@ def warn_of_gaps(degraded: str | None, pending: Sequence[Pending]) -> None:
     ]
     for note in notes:
         click.echo(styled(safe(note), "yellow"), err=True)
+
+
+def require_thread(invocation: Invocation, thread: str) -> None:
+    """To a program a thread that was never written to is empty. From a person, its name is a slip."""
+    if not invocation.call(ReadThread(cwd=invocation.cwd, thread=thread, limit=1)).messages:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"This project has no thread {thread!r}.", "See `hctl thread ls`."
+        )
 
 
 def confirm(invocation: Invocation, question: str, *, yes: bool) -> None:

@@ -5,7 +5,7 @@ import click
 
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe, styled
-from harness_client.cli.recall_text import limit_option, scope_option, warn_of_gaps
+from harness_client.cli.recall_text import limit_option, require_thread, scope_option, warn_of_gaps
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Hit, Kind, Search
 
@@ -49,6 +49,8 @@ def search(
     found = invocation.call(
         Search(cwd=invocation.cwd, query=text, limit=limit, kinds=list(kinds), thread=thread, scope=scope)
     )
+    if thread and not found.hits:
+        require_thread(invocation, thread)
     stems = {word[:5] for word in re.findall(r"\w{3,}|[^\x00-\x7f]+", text.casefold())}
     invocation.print(
         found,
@@ -57,7 +59,8 @@ def search(
             or "Nothing was found. `hctl source add .` indexes your files, and `hctl memory add` saves a note."
         ),
     )
-    warn_of_gaps(found.degraded, found.pending)
+    if not invocation.as_json:
+        warn_of_gaps(found.degraded, found.pending)
 
 
 def _describe(hit: Hit, stems: set[str], full: bool) -> str:

@@ -37,7 +37,9 @@ def add(invocation: Invocation, path: str, detach: bool) -> None:
     request = AddSource(cwd=invocation.cwd, path=path, wait=not detach)
     with _progress_bar(invocation, path) if sys.stderr.isatty() and not detach else nullcontext():
         added = invocation.call(request)
-    done = f"Indexed {path}: {added.files:,} files, {added.chunks:,} chunks. {_remarks(added)}"
+    files = f"{added.files:,} file{'s' * (added.files != 1)}"
+    chunks = f"{added.chunks:,} chunk{'s' * (added.chunks != 1)}"
+    done = f"Indexed {path}: {files}, {chunks}. {_remarks(added)}"
     invocation.print(
         added, lambda: safe(f"Indexing {path}. See `hctl source ls`." if detach else done.strip())
     )

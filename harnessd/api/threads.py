@@ -123,7 +123,11 @@ async def _prepared(context: Context, place: Place, turn_id: str) -> wire.Prepar
 
     (turn, _, budget_tokens, budget_bytes, tokenizer), query = await context.library.store.read(read_turn)
     request = building.Request(place, query, budget_tokens, budget_bytes, turn.thread, tokenizer, turn.seq)
-    return wire.PreparedTurn(turn=turn, context=await building.build(context.library, request))
+    try:
+        return wire.PreparedTurn(turn=turn, context=await building.build(context.library, request))
+    except HarnessError as error:
+        error.details["turn"] = turn.id
+        raise
 
 
 async def commit(context: Context, call: wire.CommitTurn) -> wire.Turn:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Anchor
+from harness_protocol.redaction import redact
 from harnessd.context.projects import Place
 
 _MAX_FILE_BYTES = 4 * 1024 * 1024
-_LINES = re.compile(r"(.+):(\d{1,9})(?:-(\d{1,9}))?", re.DOTALL)
+_LINES = re.compile(r"(.+)[:#]L?(\d{1,9})(?:-L?(\d{1,9}))?", re.DOTALL)
 
 
 class _Line(NamedTuple):
@@ -35,6 +36,8 @@ def make(place: Place, about: str) -> Anchor:
     file = Path(os.path.realpath(os.path.join(place.cwd, ranged[1] if ranged else about)))
     if not file.is_relative_to(place.root):
         raise _refusal(f"{file} is outside the project at {place.root}.")
+    if not file.exists():
+        raise _refusal(f"There is no file {file}.")
     if (text := _read(file)) is None:
         raise _refusal(f"{file} is not a readable file of at most 4 MiB.")
     path, lines = str(file.relative_to(place.root)), _filled(text)
@@ -62,7 +65,7 @@ class WorkTree:
     """Reads each file once, so make one for each request."""
 
     def __init__(self, root: str) -> None:
-        self._root = root
+        self.root = root
         self._lines = cache(self._load)
 
     def standing(self, anchor: Anchor) -> Standing:
@@ -77,9 +80,16 @@ class WorkTree:
         nearest = min(places, key=lambda place: abs(place[0] - (anchor.start_line or 0)))
         return Standing(_written(anchor.path, *nearest), None)
 
+    def holds(self, path: str, chunk: str) -> bool:
+        """Whether a file has these lines, once it is redacted as they are."""
+        own, wanted = (
+            "\n".join(line.text for line in lines) for lines in (self._lines(path) or [], _filled(chunk))
+        )
+        return wanted in own or wanted in redact(own)
+
     def _load(self, path: str) -> list[_Line] | None:
-        file = Path(os.path.realpath(os.path.join(self._root, path)))
-        text = _read(file) if file.is_relative_to(self._root) else None
+        file = Path(os.path.realpath(os.path.join(self.root, path)))
+        text = _read(file) if file.is_relative_to(self.root) else None
         return None if text is None else _filled(text)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import msgspec
@@ -106,12 +106,14 @@ def _assemble(
         *reversed(list(_messages(db, spans, "protected"))),
     ]
     recent = list(_within_reach(_messages(db, spans, "recent"), request.budget_tokens))
+    ends = {threads.describe(db, span.thread).name: span.last_seq for span in spans}
     hits = [
         hit
         for hit in filter(request.is_wanted, found.hits)
-        if hit.thread != request.thread or (hit.seq or 0) <= last_seq
+        if (hit.seq or 0) <= ends.get(hit.thread or "", threads.NO_END)
     ]
     recalled, irrelevant = _recalled(hits, request.query)
+    recent = _focused(recent, recalled)
     budget = Size(
         request.budget_tokens,
         min(_MAX_BYTES, math.inf if request.budget_bytes is None else request.budget_bytes),
@@ -144,6 +146,17 @@ def _assemble(
         degraded=found.degraded,
     )
     return built, {entry.piece.id: key_of(entry.rendered).hex()[:12] for entry in packed.placed}
+
+
+def _focused(recent: Sequence[Piece], recalled: Sequence[Piece]) -> list[Piece]:
+    """A recent message that also matches the query is cut around its match."""
+    matches = {piece.id: piece for piece in recalled}
+    return [
+        replace(piece, focus=max(0, piece.text.find(match.text)) + match.focus)
+        if (match := matches.get(piece.id))
+        else piece
+        for piece in recent
+    ]
 
 
 def _with_one_for_older_messages(packed: Packed, recent: Sequence[Piece]) -> list[ContextItem]:
@@ -198,12 +211,13 @@ def _recalled(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Contex
         return [], []
     from harnessd.context import ranking, terms
 
-    wanted = set(terms.of_query(query))
+    wanted, is_filler = set(terms.of_query(query)), terms.is_filler(query)
     pieces, irrelevant = [], []
     # Someone chose to save a memory, and it is short. It must not lose its room to a long chunk.
     for hit in sorted(hits, key=lambda hit: hit.kind != "memory"):
         match = f"it has {hit.coverage:.0%} of the query's words"
         match += "" if hit.similarity is None else f", and a similarity of {hit.similarity:.2f}"
+        match = "the query names no subject" if is_filler else match
         origin = {
             "scope": hit.scope,
             "topic": hit.topic,
@@ -225,7 +239,7 @@ def _recalled(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Contex
             hit.stale_reason,
             best.start() if best else 0,
         )
-        if ranking.is_relevant(hit.coverage, hit.similarity):
+        if not is_filler and ranking.is_relevant(hit.kind, hit.coverage, hit.similarity):
             pieces.append(piece)
         else:
             irrelevant.append(piece.listed(f"it is below the relevance floor: {match}"))

@@ -49,7 +49,11 @@ def merge(db: Transaction, call: ImportMemories, here: str, remotes: Mapping[str
         for revision in memory.revisions:
             db.execute("DELETE FROM forgotten_revisions WHERE project = ? AND id = ?", owner, revision.id)
         known = db.value("SELECT number FROM memories WHERE project = ? AND id = ?", owner, memory.id)
-        known = known or memories.with_topic(db, owner, memory.topic)
+        rival = 0 if known else memories.with_topic(db, owner, memory.topic)
+        own_revisions = {revision.id for revision in memories.history(db, rival)}
+        if rival and own_revisions.isdisjoint(revision.id for revision in memory.revisions):
+            result.conflicts.append(memory.topic or "")
+        known = known or rival
         number = known or memories.create(db, owner, memory.id, memory.topic)
         if memory.origin_thread and not known:
             memories.set_origin(db, number, memory.origin_thread, memory.origin_seq)

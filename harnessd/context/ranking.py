@@ -92,6 +92,10 @@ def rank(candidates: Sequence[Candidate], intent: Intent) -> list[Candidate]:
     kept: dict[int, Candidate] = {}
     for candidate in sorted(candidates, key=_order):
         first = kept.setdefault(candidate.entry.unit, candidate)
+        if candidate.shard.kind == "memory" != first.shard.kind:
+            # Only the memory can tell that the text is stale.
+            candidate.score, candidate.duplicates = first.score, first.duplicates
+            kept[candidate.entry.unit], first, candidate = candidate, candidate, first
         is_copy = first.entry[2:4] != candidate.entry[2:4] or first.shard != candidate.shard
         first.duplicates += is_copy or (first is not candidate and candidate.shard.kind == "chunk")
     return list(kept.values())
@@ -176,8 +180,9 @@ def _read_path(path: str) -> tuple[list[str], list[str]]:
     return words, terms.of_text(aside[0]) if aside else []
 
 
-def is_relevant(coverage: float, similarity: float | None) -> bool:
+def is_relevant(kind: str, coverage: float, similarity: float | None) -> bool:
     """The floor for what is put into a prompt unasked. It takes many of the words, or the meaning, or some of both."""
     if similarity is None:
-        return coverage >= 0.25
+        # Among many chunks, some share a word or two with any query.
+        return coverage >= (0.6 if kind == "chunk" else 0.25)
     return coverage >= 0.6 or similarity >= 0.4 or (coverage >= 0.2 and similarity >= 0.2)

@@ -31,6 +31,8 @@ _MAX_USED_TERMS = 32
 _COVERED_TERMS = 8
 # Rarity is reckoned as if there were this many more items, or in a small project no word would be rare.
 _UNSEEN_ITEMS = 100
+# The rarity of a word that one item in fifty has. A query of one commoner word covers nothing in full.
+_LEAST_TELLING = 3.9
 _TITLE_WEIGHT = 0.5
 _SPEAKER_WEIGHT = 0.1
 _MIN_SIMILARITY = 0.15
@@ -286,7 +288,7 @@ class _Retrieval:
                 texts[c.shard, c.entry.number],
                 c.path,
                 round(c.score, 4),
-                round(min(1.0, c.lexical / self._whole), 3),
+                round(min(1.0, c.lexical / max(self._whole, _LEAST_TELLING)), 3),
                 c.similarity and round(c.similarity, 3),
                 c.duplicates,
             )

@@ -1,5 +1,6 @@
 """`search`: takes a view of each shard in scope, retrieves or recalls a ranking, and makes hits of it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -144,6 +145,7 @@ class _Search:
         attempt = _Attempt(hits=[hit for each in ranked if (hit := _hit(db, each, tree))], seen=set(shards))
         for view in views:
             self._account_for(db, view, attempt)
+        attempt.pending = _summed(attempt.pending)
         return attempt
 
     def _ranking(self, views: Sequence["View"], spans: Sequence[threads.Span] | None) -> list["Ranked"]:
@@ -210,6 +212,15 @@ class _Search:
                     attempt.pending.append(Pending(kind=shard.kind, count=count, reason=reason))
 
 
+def _summed(pending: Sequence[Pending]) -> list[Pending]:
+    totals: Counter[tuple[str, str]] = Counter()
+    for each in pending:
+        totals[each.kind, each.reason] += each.count or 0
+    return [
+        Pending(kind=kind, count=count or None, reason=reason) for (kind, reason), count in totals.items()
+    ]
+
+
 def _hit(db: Snapshot, ranked: "Ranked", tree: WorkTree) -> Hit | None:
     """None for what has just been forgotten."""
     entry, text = ranked.entry, ranked.text
@@ -224,6 +235,10 @@ def _hit(db: Snapshot, ranked: "Ranked", tree: WorkTree) -> Hit | None:
     )
     if hit.kind == "chunk":
         hit.path, hit.start_line, hit.end_line = ranked.path, text.start_line, text.end_line
+        if sources.is_in_another_tree(db, ranked.shard.owner, tree.root) and not tree.holds(
+            hit.path, hit.text
+        ):
+            hit.stale, hit.stale_reason = True, "it is from another work tree, and differs in this one"
         return hit
     if hit.kind == "memory" and db.value("SELECT 1 FROM memories WHERE number = ?", entry.grp):
         memory = memories.describe(db, entry.grp, tree)

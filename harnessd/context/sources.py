@@ -56,6 +56,11 @@ def add(db: Transaction, project_path: str, where: Location) -> int:
     return source
 
 
+def is_in_another_tree(db: Snapshot, source: int, root: str) -> bool:
+    rows = db.rows("SELECT name, path FROM sources WHERE id = ?", source)
+    return any(os.path.normpath(os.path.join(root, name)) != path for name, path in rows)
+
+
 def find(db: Snapshot, project: int, written: str, where: Location) -> int:
     sql = "SELECT id FROM sources WHERE project = ? AND (printf('%x', id) = ? OR name = ? OR path = ?)"
     if source := db.value(sql, project, written.lower(), *where):

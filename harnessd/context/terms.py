@@ -33,6 +33,10 @@ _STOP_WORDS = frozenset(
     these they this those through to too us ve very was wasn we were weren what when where whether which while
     who whom whose why will with would wouldn you your yours""".split()  # noqa: SIM905
 )
+_FILLERS = frozenset(
+    """ahead all alright carry continue cool done fine go good great hello hey hi let lgtm next nice now ok okay
+    proceed right sounds sure thank thanks try well yeah yep yes""".split()  # noqa: SIM905
+)
 # The stemmer cannot join these to their verbs.
 _IRREGULAR = {
     form: forms.partition(" ")[0]
@@ -58,6 +62,11 @@ def of_query(query: str) -> list[str]:
     for word in [word for word in words if not _is_stop_word(word)] or words:
         terms |= dict.fromkeys(_pairs(word) or [word] if _IS_UNSPACED(word) else _of_word(word))
     return list(terms)
+
+
+def is_filler(query: str) -> bool:
+    """Whether it only keeps a conversation going, as "yes" and "go on" do."""
+    return all(_is_stop_word(word) or word.lower() in _FILLERS for word in _words(query))
 
 
 def without(query: str, unwanted: Collection[str]) -> str:

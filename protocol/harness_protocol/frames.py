@@ -1,5 +1,6 @@
 """The JSON-RPC envelopes. Bodies stay raw until the method, and so their type, is known."""
 
+import os
 from typing import Any, Literal
 
 import msgspec
@@ -17,7 +18,7 @@ _RPC_NUMBERS: dict[str, int] = {
     ErrorCode.INTERNAL: -32603,
 }
 _APPLICATION_ERROR = -32000
-_encoder = msgspec.json.Encoder()
+_encoder = msgspec.json.Encoder(enc_hook=os.fspath)
 
 
 class Request(Struct):

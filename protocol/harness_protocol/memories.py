@@ -221,13 +221,17 @@ class ExportMemories(Stream[PortableMemory], kw_only=True):
 
 
 class Imported(Struct, kw_only=True):
-    """`unmatched` counts, by remote or path, the memories of projects that this machine does not know."""
+    """`unmatched` counts, by remote or path, the memories of projects that this machine does not know.
+
+    `conflicts` are the topics under which each machine had written a memory of its own.
+    """
 
     added: int = 0
     updated: int = 0
     unchanged: int = 0
     forgotten: int = 0
     unmatched: dict[str, int] = {}
+    conflicts: list[str] = []
 
 
 class ImportMemories(Write[Imported], kw_only=True):

@@ -200,3 +200,44 @@ def test_a_run_gets_context_and_leaves_a_record(recall):
     )
     world.run()
     assert "harness-context" not in world.prompt(1)
+
+
+@pytest.mark.parametrize("budget", [400, 1000, 4000])
+def test_a_huge_message_of_the_thread_itself_is_cut_around_its_match(recall, budget):
+    lines = [f"INFO step {number} went well" for number in range(2000)]
+    lines[1000] = "ERROR quota exceeded for tenant"
+    recall.say("run it")
+    recall.say("\n".join(lines), role="tool")
+    assert lines[1000] in recall.context("quota exceeded", budget, thread="t").text
+
+
+def test_a_fork_recalls_nothing_that_its_parent_said_later(recall):
+    recall.say("the database is postgres", "the database is now mongodb")
+    recall.world.hctl("thread", "fork", "t", "child", "--seq", "1")
+    text = recall.context("which database", thread="child").text
+    assert "postgres" in text and "mongodb" not in text
+
+
+@pytest.mark.parametrize("query", ["yes", "go on", "why?", "best running shoes"])
+def test_small_talk_and_chance_words_recall_nothing(recall, query):
+    recall.world.write({"notes.txt": "Yes, go on running the best plan. Why not?"})
+    recall.add_source()
+    assert recall.hits(query) and recall.context(query).text == ""
+
+
+def test_a_memory_outlives_its_copies_and_chunks_of_another_tree_are_marked(recall):
+    world, text = recall.world, "retries are capped at five"
+    world.commit(
+        {"a.py": "def retries(n):\n    return min(n, 5)  # capped\n", "b.py": "retries = 'capped'\n"}
+    )
+    recall.add_source()
+    recall.say("are retries capped?", text, "so retries are capped")
+    recall.remember(text, about="a.py:L1-L2")
+    world.git("worktree", "add", str(other := world.scratch / "other"))
+    world.write({"a.py": "def retries(n):\n    return n\n"}, other)
+    assert not recall.context("retries capped").stale
+    assert sorted(item.kind for item in recall.at(other).context("retries capped").stale) == [
+        "chunk",
+        "memory",
+    ]
+    assert [hit.kind for hit in recall.hits("retries capped", cwd=other) if hit.text == text] == ["memory"]

@@ -106,7 +106,7 @@ def test_an_anchor_is_checked_and_can_be_renewed(recall):
     world.write({"app.py": "x = 1\nx = 1\n"})
     for about, words in [
         ("app.py:2-9", "lines 1-2"),
-        ("gone.py", "not a readable"),
+        ("gone.py", "no file"),
         ("../user/.gitconfig", "outside"),
     ]:
         assert words in world.error("memory", "add", "x", "--about", about, status=2)["message"]
@@ -216,7 +216,14 @@ def test_export_and_import_merge_two_machines_by_remote(recall, laptop):
     recall.remember("my taste", scope="personal")
     recall.at(desk.scratch).remember("another project's")
     laptop.hctl("memory", "add", "laptop port", "--topic", "Port")
-    assert carry(desk, laptop) == {"added": 2, "updated": 1, "unmatched": {str(desk.scratch): 1}}
+    assert carry(desk, laptop) == {
+        "added": 2,
+        "updated": 1,
+        "unmatched": {str(desk.scratch): 1},
+        "conflicts": ["port"],
+    }
+    assert desk.error("memory", "export", "README")["code"] == "CONFLICT"
+    assert (desk.repo / "README").read_text() == "A project.\n"
     assert "hunter22" not in file.read_text() and file.stat().st_mode & 0o077 == 0
     laptop.hctl("memory", "edit", shared, "shared, edited")
     assert carry(laptop, desk) == {"updated": 2, "unchanged": 1} and carry(laptop, desk) == {"unchanged": 3}

@@ -58,14 +58,14 @@ def test_parts_are_exact_bounded_and_complete(lines, path):
 def test_ignored_binary_and_secret_files_are_skipped(recall, is_repository):
     world = recall.world
     folder = recall if is_repository else recall.at(world.scratch)
-    kept = ["a b/é.txt", "sub/kept.log", ".env.example", "secrets.py"]
+    kept = ["a b/é.txt", "sub/kept.log", ".env.example", "secrets.py", "credentials/aws.go"]
     skipped = [
         "x.log",
         "build/out.txt",
         "sub/local.txt",
         ".env",
         "sub/.env.prod",
-        "id_rsa",
+        *("id_rsa", ".env-local", ".dev.vars", "secrets/db.txt", "secrets.prod.yaml", "app-credentials"),
         "tls.KEY",
         "node_modules/m.js",
         "uv.lock",
@@ -81,7 +81,7 @@ def test_ignored_binary_and_secret_files_are_skipped(recall, is_repository):
     )
     world.write({"outside.txt": "needle outside"}, world.folder)
     (world.folder / folder.cwd / "link.txt").symlink_to(world.folder / "outside.txt")
-    assert folder.add_source().skipped == {"binary": 1, "generated": 1, "secret": 4}
+    assert folder.add_source().skipped == {"binary": 1, "generated": 1, "secret": 9}
     assert paths(folder, "needle") == sorted(kept)
     folder.add_source(f"{folder.cwd}/build")
     assert "build/out.txt" in paths(folder, "needle")

@@ -1,11 +1,13 @@
 """The files of a source, and their text. Only an indexer runs this."""
 
 import os
+import re
 import stat
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from harness_protocol.redaction import redact
@@ -30,9 +32,9 @@ _NEVER_ENTERED = {
     ".kube",
     ".docker",
 }
-_is_secret = matcher(
+_is_secret_name = matcher(
     [
-        *(".env", ".env.*", "*.env", ".envrc", "!*.example", "!*.sample", "!*.template"),
+        *(".env", ".env[._-]*", "*.env", ".envrc", ".dev.vars", ".secret", ".secrets"),
         *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx", "*.gpg", "*.ppk", "*.ovpn"),
         *(
             "id_rsa*",
@@ -45,15 +47,26 @@ _is_secret = matcher(
             ".pgpass",
             ".htpasswd",
         ),
-        *(".git-credentials", "credentials", "secrets", "*.tfvars", "*.tfstate*", "kubeconfig", "auth.json"),
-        *(
-            f"*{name}.{ending}"
-            for name in ("credentials", "secret", "secrets")
-            for ending in ("json", "y*ml", "toml", "ini", "txt")
-        ),
-        *("service[-_]account*.json", "client_secret*.json"),
+        *(".git-credentials", "*.tfvars", "*.tfstate*", "kubeconfig", "auth.json"),
+        *("service[-_]account*.json", "client_secret*.json", "!*.example", "!*.sample", "!*.template"),
     ]
 )
+# Code may well be about secrets. Data under such a name, or in such a folder, holds them.
+_SECRET_NAME = re.compile(r"(?:.*[._-])?(?:secrets?|credentials)(?:\..*)?", re.IGNORECASE)
+_DATA_ENDINGS = {
+    "",
+    ".json",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".txt",
+    ".properties",
+    ".cfg",
+    ".conf",
+    ".xml",
+    ".csv",
+}
 _is_generated = matcher(["*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.*", "*.map", "*.svg"])
 
 
@@ -123,7 +136,7 @@ def listing(path: str, source_name: str, state_folder: str) -> Listing:
 
 def read(path: str) -> Content:
     name = os.path.basename(path)
-    if _is_secret(name):
+    if _is_secret(Path(path)):
         return Content(skipped="secret")
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
@@ -146,6 +159,11 @@ def read(path: str) -> Content:
         return Content(skipped="generated")
     # Only a private key spans lines, and taking it out would shift the rest.
     return Content(text) if (text := redact(text)).count("\n") == lines else Content(skipped="secret")
+
+
+def _is_secret(path: Path) -> bool:
+    is_named_so = any(map(_SECRET_NAME.fullmatch, (path.name, path.parent.name)))
+    return _is_secret_name(path.name) or (is_named_so and path.suffix.lower() in _DATA_ENDINGS)
 
 
 def _stamp(facts: os.stat_result) -> str:
