@@ -31,11 +31,11 @@ _STOP_WORDS = frozenset(
     him his how i if in into is isn it its just ll m may me might more most much must my no nor not of on or other
     our ours over own please re s she should shouldn so some such t than that the their theirs them then there
     these they this those through to too us ve very was wasn we were weren what when where whether which while
-    who whom whose why will with would wouldn you your yours""".split()  # noqa: SIM905
+    who whom whose why will with would wouldn you your yours""".split()
 )
 _FILLERS = frozenset(
     """ahead all alright carry continue cool done fine go good great hello hey hi let lgtm next nice now ok okay
-    proceed right sounds sure thank thanks try well yeah yep yes""".split()  # noqa: SIM905
+    proceed right sounds sure thank thanks try well yeah yep yes""".split()
 )
 # The stemmer cannot join these to their verbs.
 _IRREGULAR = {
