@@ -16,9 +16,9 @@ from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.redaction import redact
 from harness_protocol.version import VERSION
 from harnessd.adapters import models
-from harnessd.adapters.agents.claude import ClaudeAgent
-from harnessd.adapters.agents.command import CommandAgent
+from harnessd.adapters.agents import AGENTS
 from harnessd.adapters.git import open_git
+from harnessd.adapters.runtimes import open_runtime
 from harnessd.api.context import Daemon
 from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import Settings, load_settings
@@ -78,7 +78,7 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
         stack.callback(_log.info, "stopped")
         store = await stack.enter_async_context(open_store(Path(places.database), clock, registry))
         git = stack.enter_context(open_git(state / "git.lock"))
-        services = _assemble(state, settings, store, git, clock, registry)
+        services = _assemble(places, settings, store, git, clock, registry)
         engine = Engine(services, {"agent": turns.AGENT, "checks": verification.CHECKS}, RunMetrics(registry))
         listener, appended, stopped = Listener(places), Signal(), anyio.Event()
         store.listen(events.Appended, appended.fire)
@@ -112,25 +112,34 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
 
 
 def _assemble(
-    state: Path, settings: Settings, store: Store, git: GitProgram, clock: Clock, registry: CollectorRegistry
+    places: Places,
+    settings: Settings,
+    store: Store,
+    git: GitProgram,
+    clock: Clock,
+    registry: CollectorRegistry,
 ) -> Services:
+    state, config_file = Path(places.state), Path(places.config_file)
     pool_metrics = PoolMetrics(registry)
     bulk = Pool("bulk", settings.pools.bulk, _MAX_WAITING_REQUESTS, pool_metrics)
     interactive = Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics)
     dispatcher = Dispatcher(store, bulk, clock, registry)
-    children = Children(state / "children", registry)
     services = Services(
         store=store,
         clock=clock,
         folders=Folders(state),
         git_program=git,
-        children=children,
-        agents={"command": CommandAgent(children), "claude": ClaudeAgent(children)},
+        children=Children(state / "children", registry),
+        agents=AGENTS,
         slots=Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics),
         interactive=interactive,
         bulk=bulk,
         dispatcher=dispatcher,
         library=_library(state, settings, store, clock, interactive, bulk, dispatcher),
+        config_file=config_file,
+        runtime_opener=partial(
+            open_runtime, [state, config_file.parent, Path(places.choose_socket()).parent]
+        ),
     )
     services.dispatcher.on_quarantine = transitions.block_for_job
     services.dispatcher.handlers |= {

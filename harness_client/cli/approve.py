@@ -2,8 +2,9 @@ import click
 
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.run_text import describe_run, next_step, run_argument, state_of
+from harness_protocol.decisions import ApproveRun
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import ApproveRun, Run
+from harness_protocol.runs import Run
 
 
 @click.command()
@@ -14,24 +15,38 @@ from harness_protocol.runs import ApproveRun, Run
     metavar="APPROVAL",
     help="The approval that you have read. Required without a terminal.",
 )
+@click.option("--for-run", is_flag=True, help="Allow the operation for the rest of this run.")
+@click.option("--always", is_flag=True, help="Allow the operation in this project from now on.")
 @invoked
-def approve(invocation: Invocation, run: str | None, approval: str | None) -> None:
-    """Accept the findings that hold a run back.
+def approve(
+    invocation: Invocation, run: str | None, approval: str | None, for_run: bool, always: bool
+) -> None:
+    """Allow what an agent asks to do, or accept a run's findings.
 
-    On a terminal it shows them, and asks. The approval lasts for as long as the findings stay the same.
+    On a terminal it shows them, and asks. An operation is allowed once, unless you say otherwise. An approval of
+    findings lasts for as long as they stay the same.
 
     \b
     Examples:
       hctl approve
-      hctl approve 3f2a --id 9c41d07be2a5
+      hctl approve 3f2a --id 9c41d07be2a5 --for-run
     """
+    if for_run and always:
+        raise click.UsageError("Give only one of --for-run and --always.")
     if approval is None and invocation.can_ask:
         found = invocation.call(ApproveRun(cwd=invocation.cwd, run=run, dry_run=True))
         run, approval = found.id, show_and_ask(found, "Approve?")
-    approved = invocation.call(ApproveRun(cwd=invocation.cwd, run=run, id=approval))
+    approved = invocation.call(
+        ApproveRun(
+            cwd=invocation.cwd,
+            run=run,
+            id=approval,
+            scope="always" if always else "run" if for_run else "once",
+        )
+    )
+    hint = approved.hint or f"Follow it with `hctl wait {approved.id}`."
     invocation.print(
-        approved,
-        lambda: f"Approved. Run {approved.id} is {state_of(approved)}.\n{next_step(approved.hint or '')}",
+        approved, lambda: f"Approved. Run {approved.id} is {state_of(approved)}.\n{next_step(hint)}"
     )
 
 

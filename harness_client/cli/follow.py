@@ -3,21 +3,26 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 
 import click
 
+from harness_client.cli.asking import ask_to_authorize
 from harness_client.cli.invocation import MAX_RECONNECTS, Invocation
 from harness_client.cli.output import safe, styled
 from harness_client.cli.run_text import EXIT_STATUSES, describe_plan, print_run
+from harness_protocol.decisions import DetachRun
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import Event, SubscribeEvents
 from harness_protocol.runs import Run, ShowRun, Started
 
 _DETACHED = 130
 # These tell nothing that their neighbours, or the closing summary, do not.
-_UNREMARKABLE = {"run.created", "run.state_changed", "work.saved", "worktree.removed", "approval.requested"}
+_UNREMARKABLE = {
+    *("run.created", "work.saved", "worktree.removed", "approval.requested"),
+    *("turn.started", "turn.finished", "tool.allowed", "tool.finished", "child.finished", "memory.used"),
+}
 
 
 def announce_and_follow(invocation: Invocation, started: Started, *, detach: bool) -> int:
@@ -42,8 +47,11 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     """Print the run's progress from the cursor `after`, then the run. Return the exit status."""
     try:
         run = follow(invocation, run, after, timeout_s)
-    except KeyboardInterrupt:
+        while run.state == "AWAITING_AUTHORIZATION" and invocation.can_ask and timeout_s is None:
+            run = follow(invocation, ask_to_authorize(invocation, run), run.cursor)
+    except (KeyboardInterrupt, click.Abort):
         invocation.disconnect()
+        set_detached(invocation, run, detach=True)
         invocation.say(
             f"\nDetached; the run goes on. Follow it with `hctl wait {run.id}`, or end it with `hctl cancel {run.id}`."
         )
@@ -52,6 +60,12 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
         return _DETACHED
     print_run(invocation, run)
     return EXIT_STATUSES.get(run.outcome, 1)
+
+
+def set_detached(invocation: Invocation, run: Run, *, detach: bool) -> None:
+    """Only a courtesy: the run may have ended, or the caller may belong to a run."""
+    with suppress(HarnessError):
+        invocation.client.call(DetachRun(run=run.id, detach=detach, timeout_s=2))
 
 
 def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> Run:
@@ -101,7 +115,10 @@ def _is_remarkable(event: Event) -> bool:
     if event.type == "phase.finished":
         # A failed check has had a line of its own.
         payload = event.payload or {}
-        return bool(payload.get("problem")) and payload.get("status") != "failed"
+        return bool(payload.get("problem")) and payload.get("status") == "passed"
+    if event.type == "run.state_changed":
+        # A run that waits out a limit is followed through its pause.
+        return bool((event.payload or {}).get("resumes_at"))
     return event.type not in _UNREMARKABLE
 
 

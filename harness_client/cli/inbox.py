@@ -5,9 +5,9 @@ import click
 
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import duration, first_line, safe, some, styled
-from harness_client.cli.run_text import next_step
+from harness_client.cli.run_text import next_step, operation_of
+from harness_protocol.decisions import Inbox, InboxItem, ReadInbox
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Inbox, InboxItem, ReadInbox
 
 
 @click.command()
@@ -50,6 +50,7 @@ def _item(item: InboxItem) -> str:
     ]
     if item.approval:
         lines += some([f"- {finding.summary}" for finding in item.approval.findings])
+        lines += some([f"- {operation_of(item.approval.request)}"]) if item.approval.request else []
         lines.append(
             next_step(
                 f"Read approval {item.approval.id} with `hctl show {item.run}`; then `hctl approve` or `hctl reject`."

@@ -29,7 +29,7 @@ SECTIONS = {
         "retry",
         "merge",
     ),
-    "Decisions": ("inbox", "approve", "reject"),
+    "Decisions": ("inbox", "approve", "reject", "policy"),
     "Context": ("search", "context", "memory", "thread", "source"),
     "Operation": ("daemon", "outbox", "events", "metrics", "reindex", "gc"),
 }

@@ -4,7 +4,8 @@ from harness_client.cli.approve import show_and_ask
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe
 from harness_client.cli.run_text import run_argument, state_of
-from harness_protocol.runs import ApproveRun, MergeRun
+from harness_protocol.decisions import ApproveRun
+from harness_protocol.runs import MergeRun
 
 
 @click.command()

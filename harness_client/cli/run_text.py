@@ -1,5 +1,6 @@
 """Runs, plans and evidence, for people."""
 
+import json
 import textwrap
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from click.shell_completion import CompletionItem
 from harness_client.cli.invocation import F, Invocation
 from harness_client.cli.output import coloured_diff, duration, fields, first_line, safe, some, styled, visible
 from harness_protocol.errors import HarnessError
+from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckSummary, Evidence
 from harness_protocol.runs import Approval, ListRuns, Plan, Run, Usage
 
@@ -76,12 +78,13 @@ def describe_run(run: Run, *, with_next_step: bool = True) -> str:
         ("New tests", "\n".join(_new_tests(run))),
         ("Note", "\n".join(some(run.caveats))),
         ("Approval", "\n".join(filter(None, map(_decision, run.approvals)))),
-        ("Usage", _usage(run.usage)),
+        ("Denied", "\n".join(_denied(run.denied))),
+        ("Usage", describe_usage(run.usage)),
     ]
     sections = [f"Run {run.id} is {state_of(run)}\n{fields(facts, '  ')}"]
     if run.outcome != "working":
         sections += excerpts(run.evidence)
-    sections += [describe_findings(approval) for approval in run.approvals if approval.status == "pending"]
+    sections += [describe_pending(approval) for approval in run.approvals if approval.status == "pending"]
     closing = [safe(run.reason or ""), next_step(run.hint) if with_next_step and run.hint else None]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, closing))]))
 
@@ -90,8 +93,16 @@ def next_step(hint: str) -> str:
     return f"{styled('Next:', 'cyan')} {safe(hint)}"
 
 
-def describe_findings(approval: Approval) -> str:
+def describe_pending(approval: Approval) -> str:
     parts = [styled(f"Approval {approval.id} is needed:", "yellow", bold=True)]
+    if request := approval.request:
+        facts = [
+            (request.action.capitalize(), visible(request.subject) or "(it does not say what)"),
+            ("In", visible(request.folder) if request.folder != "." else None),
+            ("Asked because", visible(request.rule)),
+            ("Rule to allow it", "\n".join(some(request.allowed_by, len(request.allowed_by)))),
+        ]
+        return f"{parts[0]}\n{fields(facts, '  ')}"
     for finding in approval.findings:
         details = [
             *some(finding.tests, len(finding.tests)),
@@ -106,8 +117,26 @@ def describe_findings(approval: Approval) -> str:
 def _decision(approval: Approval) -> str | None:
     if approval.decided_by is None or approval.status == "rejected":
         return None
+    if approval.request:
+        scope = {"run": "for this run"}.get(approval.scope or "", approval.scope)
+        return some([f"given by {approval.decided_by}, {scope}: {operation_of(approval.request)}"])[0]
     heading = f"given by {safe(approval.decided_by)}" + (", but stale" if approval.status == "stale" else "")
     return "\n  ".join([f"{heading}, for:", *some([finding.summary for finding in approval.findings])])
+
+
+def operation_of(ruling: Ruling) -> str:
+    subject = ruling.subject if len(ruling.subject) <= 100 else f"{ruling.subject[:100]}..."
+    return subject if ruling.action == "shell" else f"{ruling.action} {subject}"
+
+
+def _denied(rulings: list[Ruling]) -> list[str]:
+    lines = some([f"{operation_of(ruling)} ({ruling.rule})" for ruling in rulings])
+    if remedies := list(dict.fromkeys(rule for ruling in rulings for rule in ruling.allowed_by)):
+        allow = visible(json.dumps(remedies[:10], ensure_ascii=False))
+        lines.append(
+            styled(f"To let later runs do so, under [policy] in your config.toml: allow = {allow}", dim=True)
+        )
+    return lines
 
 
 def _base_failures(results: list[Evidence]) -> list[str]:
@@ -131,6 +160,8 @@ def describe_evidence(evidence: Evidence) -> str:
         facts += [f"{tests.passed} passed", f"{tests.skipped} skipped" if tests.skipped else None]
     if evidence.duration_s is not None and evidence.status != "stale":
         facts.append(f"{evidence.duration_s:.1f} s")
+    if (runtime := evidence.runtime) and runtime.name != "process":
+        facts.append(f"in a {runtime.name}" + (f" of {runtime.digest[:19]}" if runtime.digest else ""))
     details = ", ".join(filter(None, facts))
     status = styled(evidence.status.replace("_", " "), _COLOURS.get(evidence.status))
     status += styled(" on a retry: flaky", "yellow") if evidence.flaky else ""
@@ -162,6 +193,7 @@ def source_of_checks(checks_from: str) -> str:
 def describe_plan(plan: Plan, *, with_route: bool) -> str:
     limits = [f"{plan.max_attempts} attempt{'s' * (plan.max_attempts != 1)}", duration(plan.max_time_s)]
     limits += [f"${plan.max_cost_usd:g}"] if plan.max_cost_usd else []
+    limits += [f"{plan.max_tokens:,} tokens"] if plan.max_tokens else []
     route = [
         step.phase + (f" (on failure: {step.repair}, then {step.phase} again)" if step.repair else "")
         for step in plan.route
@@ -169,13 +201,14 @@ def describe_plan(plan: Plan, *, with_route: bool) -> str:
     facts = [
         ("Base", _base(plan.base, plan.target, plan.includes_dirty)),
         ("Included" if plan.includes_dirty else "Left out", _uncommitted(plan)),
-        ("Agent", safe(plan.agent)),
+        ("Agent", safe(plan.agent + (f" (at a limit: {', '.join(plan.fallback)})" if plan.fallback else ""))),
         ("Route", safe(" -> ".join(route)) if with_route else None),
         ("Copy", safe(", ".join(plan.copy))),
         ("Setup", safe(plan.setup or "")),
         ("Checks", f"{describe_checks(plan.checks)}\n({source_of_checks(plan.checks_from)})"),
         ("Must pass", "\n".join(some(plan.must_pass))),
         ("Limits", ", ".join(limits)),
+        ("Warning", "\n".join(some(plan.warnings))),
     ]
     return fields(facts, "  ")
 
@@ -194,10 +227,10 @@ def _base(commit: str, target: str | None, includes_dirty: bool) -> str:
     return f"{commit[:8]} ({where}{', with your uncommitted changes' * includes_dirty})"
 
 
-def _usage(usage: Usage) -> str:
+def describe_usage(usage: Usage, unknown: str = "unknown") -> str:
     known = [
         usage.input_tokens is not None and f"{usage.input_tokens:,} tokens in",
         usage.output_tokens is not None and f"{usage.output_tokens:,} out",
         usage.cost_usd is not None and f"${usage.cost_usd:.{2 if usage.cost_usd >= 0.1 else 4}f}",
     ]
-    return ", ".join(part for part in known if part) or "unknown"
+    return ", ".join(part for part in known if part) or unknown

@@ -1,6 +1,6 @@
 import click
 
-from harness_client.cli.follow import follow_to_the_end
+from harness_client.cli.follow import follow_to_the_end, set_detached
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.run_text import run_argument
 from harness_protocol.runs import ShowRun
@@ -19,7 +19,7 @@ def wait(invocation: Invocation, run: str | None, timeout: float | None) -> int:
     """Follow a run until it is ready, needs you or ends.
 
     The exit status is 0 if the run is proved, 1 if it failed, was cancelled or is stale, and 3 if it
-    waits for a person.
+    waits for a person. On a terminal, you are asked about what the agent wants to do.
 
     \b
     Examples:
@@ -27,4 +27,6 @@ def wait(invocation: Invocation, run: str | None, timeout: float | None) -> int:
       hctl wait 3f2a --timeout 600 && hctl merge 3f2a
     """
     found = invocation.call(ShowRun(cwd=invocation.cwd, run=run))
+    if invocation.can_ask and timeout is None:
+        set_detached(invocation, found, detach=False)
     return follow_to_the_end(invocation, found, 0 if found.outcome == "working" else found.cursor, timeout)

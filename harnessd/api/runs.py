@@ -7,12 +7,14 @@ from typing import Any, cast
 from anyio import to_thread
 from msgspec import structs
 
+from harness_protocol import decisions
 from harness_protocol import runs as wire
 from harness_protocol.calls import StreamEnd
 from harness_protocol.runs import Run, RunState
+from harness_protocol.timeline import ShowTimeline, Timeline
 from harnessd.api.context import Context
 from harnessd.execution.logs import read_logs
-from harnessd.runs import approvals, merging, revising, starting, states, steering, views
+from harnessd.runs import approvals, callers, merging, revising, starting, states, steering, timeline, views
 from harnessd.runs.contract import Choices
 from harnessd.runs.selection import select_to_change, select_to_read
 from harnessd.runs.services import Services
@@ -57,6 +59,11 @@ async def show(context: Context, call: wire.ShowRun) -> Run:
     return await views.show(context.services, await select_to_read(context.services, call.cwd, call.run))
 
 
+async def trace(context: Context, call: ShowTimeline) -> Timeline:
+    run_id = await select_to_read(context.services, call.cwd, call.run)
+    return await context.services.store.read(lambda db: timeline.of_run(db, run_id))
+
+
 async def wait(context: Context, call: wire.WaitForRun) -> Run:
     return await views.wait(context.services, await select_to_read(context.services, call.cwd, call.run))
 
@@ -81,7 +88,7 @@ async def logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
 
 
 async def pause(context: Context, call: wire.PauseRun) -> Run:
-    return await _change(context, call, states.WORKING, partial(steering.halt, trigger=Trigger.PAUSE))
+    return await _change(context, call, states.ATTENDED, partial(steering.halt, trigger=Trigger.PAUSE))
 
 
 async def cancel(context: Context, call: wire.CancelRun) -> Run:
@@ -132,24 +139,34 @@ async def takeover(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
     return await directions(context.services, await _changed(context, call, TAKEABLE, flow), call.env)
 
 
-async def approve(context: Context, call: wire.ApproveRun) -> Run:
-    flow = _leave_as_it_is if call.dry_run else partial(revising.approve, approval_id=call.id)
-    return await _change(context, await _with_run(context, call), [RunState.AWAITING_HUMAN_APPROVAL], flow)
+async def approve(context: Context, call: decisions.ApproveRun) -> Run:
+    flow = (
+        _leave_as_it_is if call.dry_run else partial(revising.approve, approval_id=call.id, scope=call.scope)
+    )
+    return await _change(context, await _with_run(context, call), states.accepting(Trigger.DECIDE), flow)
 
 
-async def reject(context: Context, call: wire.RejectRun) -> Run:
+async def reject(context: Context, call: decisions.RejectRun) -> Run:
     instruction = wire.Instruction(kind="rejection", text=call.reason, by=context.origin.actor)
     word = revising.Word(instruction, call.env, context.outlet.progress)
     flow = partial(revising.reject, word=word, approval_id=call.id)
     return await _change(context, await _with_run(context, call), revising.REJECTABLE, flow)
 
 
-async def inbox(context: Context, call: wire.ReadInbox) -> wire.Inbox:
+async def detach(context: Context, call: decisions.DetachRun) -> Run:
+    async def flow(services: Services, commit: Commit, run_id: str) -> str:
+        await callers.set_detached(services, run_id, detach=call.detach)
+        return run_id
+
+    return await _change(context, call, states.ATTENDED, flow)
+
+
+async def inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
     project = (await context.services.locate(call.cwd)).project if call.cwd else None
     return await views.inbox(context.services, project)
 
 
-async def _with_run(context: Context, call: wire.ApproveRun | wire.RejectRun) -> wire.RunWrite[Run]:
+async def _with_run(context: Context, call: decisions.ApproveRun | decisions.RejectRun) -> wire.RunWrite[Run]:
     """An approval's id is enough to find its run."""
     if call.run or not call.id:
         return call
@@ -188,6 +205,7 @@ HANDLERS = (
     retry,
     ls,
     show,
+    trace,
     wait,
     diff,
     logs,
@@ -201,4 +219,5 @@ HANDLERS = (
     approve,
     reject,
     inbox,
+    detach,
 )

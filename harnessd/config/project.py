@@ -6,11 +6,12 @@ import shlex
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from harness_protocol.runs import Mode
-from harnessd.config import toml_file
+from harnessd.config import rules, toml_file
 from harnessd.config.patterns import matcher
+from harnessd.config.rules import PolicyConfig
 from harnessd.config.values import Command, Duration, Words, as_text
 
 FILE_NAME = "harness.toml"
@@ -26,6 +27,8 @@ class Check(Struct, kw_only=True):
     reports: Words = []
     retries: Annotated[int, Meta(ge=0, le=10, description="a whole number from 0 to 10")] = 0
     known_failures: Words = []
+    network: bool = False
+    pass_env: Words = []
 
     @property
     def has_reports(self) -> bool:
@@ -38,23 +41,38 @@ class Check(Struct, kw_only=True):
 
 
 class AgentDefinition(Struct, kw_only=True):
-    """With a `host`, `command` is the program to use in place of the host's usual one."""
+    """With a `host`, `command` is the program to use in place of the host's usual one.
+
+    `mode` is an ACP agent's. `pass_env` and `folders` are what it needs under an isolating runtime.
+    """
 
     command: Command | None = None
-    host: Literal["command", "claude"] = "command"
+    host: Literal["command", "claude", "codex", "opencode", "acp"] = "command"
     model: str | None = None
+    mode: str | None = None
+    pass_env: Words = []
+    folders: Words = []
 
 
-BUILT_IN_AGENTS = {"claude": AgentDefinition(host="claude")}
+BUILT_IN_AGENTS = {
+    "claude": AgentDefinition(host="claude"),
+    "codex": AgentDefinition(host="codex"),
+    "opencode": AgentDefinition(host="opencode"),
+}
 
 
 class ProjectConfig(Struct, kw_only=True):
     agent: str = "claude"
+    fallback: Words = []
     workflow: str = "quick"
     mode: Mode = "safe"
     max_attempts: Annotated[int, Meta(ge=1, le=100, description="a whole number from 1 to 100")] = 3
     max_time: Duration = "2h"
     max_cost_usd: Annotated[float, Meta(gt=0, le=1e6, description="dollars, such as 5.0")] | None = None
+    max_tokens: (
+        Annotated[int, Meta(ge=1, le=10**12, description="a whole number, such as 2000000")] | None
+    ) = None
+    max_silence: Duration = "30m"
     context_tokens: Annotated[int, Meta(ge=0, le=200_000, description="a whole number from 0 to 200000")] = (
         4000
     )
@@ -67,6 +85,9 @@ class ProjectConfig(Struct, kw_only=True):
     parallel_checks: Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")] = 1
     protect: Words = []
     test_files: Words = []
+    pass_env: Words = []
+    formatters: Words | None = None
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
     checks: dict[str, Check] = {}
     agents: dict[str, AgentDefinition] = {}
 
@@ -79,14 +100,18 @@ def find_config(root: Path) -> Path | None:
 def load_config(path: Path) -> ProjectConfig:
     config = toml_file.load(path, ProjectConfig)
     for name, agent in config.agents.items():
-        if agent.host == "command" and name in BUILT_IN_AGENTS and not agent.command:
-            agent.host = BUILT_IN_AGENTS[name].host
-        if agent.host == "command" and not agent.command:
-            fix = 'Add command = ["./my-agent"], or host = "claude".'
+        if agent.host == "command" and name.lower() in BUILT_IN_AGENTS and not agent.command:
+            agent.host = BUILT_IN_AGENTS[name.lower()].host
+        if agent.host in ("command", "acp") and not agent.command:
+            fix = 'Add command = ["./my-agent"], or set `host` to "claude", "codex" or "opencode".'
             raise toml_file.invalid(path, f"agents.{name}.command", "is missing", fix)
         if agent.host != "command" and isinstance(agent.command, str):
             fix = 'Write it as a list, such as ["/opt/claude/bin/claude"].'
             raise toml_file.invalid(path, f"agents.{name}.command", "must be a list when `host` is set", fix)
+        if agent.mode and agent.host != "acp":
+            raise toml_file.invalid(path, f"agents.{name}.mode", 'is only for host = "acp"', "Leave it out.")
+        toml_file.require_absolute(path, f"agents.{name}.folders", agent.folders)
+    rules.validate(path, config.policy)
     _require_inside(path, "copy", config.copy)
     _require_inside(path, "caches", config.caches)
     _require_patterns(path, "protect", config.protect)

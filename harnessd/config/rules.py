@@ -2,7 +2,6 @@
 
 import difflib
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -28,11 +27,6 @@ class PolicyConfig(Rules, kw_only=True):
     """`agents` holds further rules, by the name of an agent or of its host."""
 
     agents: dict[str, Rules] = {}
-
-    def for_agent(self, *names: str) -> Iterator[tuple[Effect, str]]:
-        wanted = {name.lower() for name in names}
-        for rules in (self, *(rules for name, rules in self.agents.items() if name.lower() in wanted)):
-            yield from ((effect, text) for effect in EFFECTS for text in getattr(rules, effect))
 
 
 def split(rule: str) -> tuple[str, str]:

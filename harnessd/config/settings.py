@@ -1,4 +1,4 @@
-"""The user's config.toml, read when the daemon starts."""
+"""The user's config.toml, read when the daemon starts. [runtime] and [policy] are read again at each use."""
 
 import re
 from pathlib import Path
@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from harnessd.config import toml_file
-from harnessd.config.values import Command
+from harnessd.config import rules, toml_file
+from harnessd.config.rules import PolicyConfig
+from harnessd.config.values import Command, Words
 
 _Size = Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")]
 _Megabytes = Annotated[float, Meta(ge=0, le=1e6, description="megabytes, or 0 for no cache")]
@@ -37,6 +38,18 @@ class CacheSizes(Struct, kw_only=True):
     embeddings_mb: _Megabytes = 256
 
 
+class RuntimeConfig(Struct, kw_only=True):
+    agents: Literal["process", "sandbox", "container"] = "process"
+    checks: Literal["process", "sandbox", "container"] = "process"
+    image: str | None = None
+    agent_image: str | None = None
+    engine: Words = []
+    engine_options: Words = []
+    readable: Words = []
+    writable: Words = []
+    drop_env: Words = []
+
+
 class Settings(Struct, kw_only=True):
     slots: _Size = 4
     pools: PoolSizes = field(default_factory=PoolSizes)
@@ -46,6 +59,8 @@ class Settings(Struct, kw_only=True):
     embedding: Embedding = field(default_factory=Embedding)
     tokenizer: str | None = None
     caches: CacheSizes = field(default_factory=CacheSizes)
+    runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
 
     @property
     def is_endpoint(self) -> bool:
@@ -62,4 +77,11 @@ def load_settings(path: Path) -> Settings:
     if not settings.is_endpoint and not re.fullmatch(r"none|[/~].*|\w[\w.-]*/[\w.-]+", settings.embedder):
         fix = 'Set it to "none", a Hugging Face name such as "Xenova/all-MiniLM-L6-v2", an absolute folder, or a URL.'
         raise toml_file.invalid(path, "embedder", f"cannot be {name!r}", fix)
+    runtime = settings.runtime
+    if not runtime.image and "container" in (runtime.checks, None if runtime.agent_image else runtime.agents):
+        fix = 'Add it under [runtime], as in image = "python:3.12".'
+        raise toml_file.invalid(path, "runtime.image", "is needed for a container", fix)
+    toml_file.require_absolute(path, "runtime.readable", runtime.readable)
+    toml_file.require_absolute(path, "runtime.writable", runtime.writable)
+    rules.validate(path, settings.policy)
     return settings

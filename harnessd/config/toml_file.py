@@ -121,3 +121,9 @@ def _description(shape: Any) -> str | None:
     if get_origin(shape) is Annotated and isinstance(meta := get_args(shape)[-1], Meta) and meta.description:
         return meta.description
     return next(filter(None, map(_description, get_args(shape))), None)
+
+
+def require_absolute(path: Path, key: str, entries: list[str]) -> None:
+    for entry in entries:
+        if not f"{entry.strip()}/".startswith(("/", "~/")):
+            raise invalid(path, key, f"cannot hold {entry!r}", "Start the path with / or ~/.")

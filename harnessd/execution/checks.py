@@ -9,16 +9,19 @@ import anyio
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.projects import RuntimeUsed
 from harness_protocol.redaction import redact
 from harnessd.clock import Clock
 from harnessd.config import values
 from harnessd.config.project import Check
 from harnessd.execution import excerpts, symptoms
-from harnessd.execution.children import SHELL_CANNOT_START, Children, Launch, Unstartable, describe_exit
+from harnessd.execution.cells import Cell
+from harnessd.execution.children import SHELL_CANNOT_START, Launch, Meter, Unstartable, describe_exit
 from harnessd.execution.junit import BadReport
 from harnessd.execution.logs import Log
 from harnessd.execution.reports import Reports
 from harnessd.execution.verdicts import Outcome, judge
+from harnessd.execution.views import Access
 
 _LAST_WORDS_CHARS = 1200
 
@@ -31,6 +34,8 @@ class _Finished:
     duration_s: float
     log: Path
     output: str
+    runtime: RuntimeUsed
+    meter: Meter
 
     @property
     def ending(self) -> str:
@@ -43,12 +48,15 @@ class _Finished:
 class Bench:
     """A checkout, and what it takes to run commands in it. `restore` undoes changes to its tracked files."""
 
-    children: Children
+    cell: Cell
     clock: Clock
-    checkout: Path
     env: Mapping[str, str]
     open_log: Callable[[str], Log]
     restore: Callable[[], object] | None = None
+
+    @property
+    def checkout(self) -> Path:
+        return self.cell.checkout
 
     async def set_up(self, setup: values.Command, timeout: values.Duration) -> None:
         """Raises BLOCKED on any failure: nothing can be learned about code in a broken environment."""
@@ -57,8 +65,8 @@ class Bench:
             raise HarnessError(ErrorCode.BLOCKED, problem, fix)
 
     async def attempt(self, name: str, command: values.Command, timeout: values.Duration) -> str | None:
-        """What went wrong, if anything did."""
-        finished = await self._run(name, command, timeout, self.checkout)
+        """What went wrong, if anything did. It has the network, since setup fetches dependencies."""
+        finished = await self._run(name, command, timeout, self.checkout, Access(has_network=True))
         if finished.status == 0:
             return None
         last_words = excerpts.from_output(finished.output, _LAST_WORDS_CHARS)
@@ -93,28 +101,30 @@ class Bench:
             reports = Reports(check, self.checkout, Path(folder))
             if check.reports:
                 await to_thread.run_sync(reports.discard_old)
+            access = Access(check.network, check.pass_env, writable=[Path(folder)])
             finished = await bench._run(
-                f"check-{name}", reports.command, check.timeout, self.checkout / check.cwd
+                f"check-{name}", reports.command, check.timeout, self.checkout / check.cwd, access
             )
             return await to_thread.run_sync(self._outcome, finished, reports if check.has_reports else None)
 
     async def _run(
-        self, log_name: str, command: values.Command, timeout: values.Duration, cwd: Path
+        self, log_name: str, command: values.Command, timeout: values.Duration, cwd: Path, access: Access
     ) -> _Finished:
-        status = None
+        status, meter = None, Meter()
         started_at = self.clock.awake()
         with self.open_log(log_name) as log, self.clock.limit(values.seconds(timeout)):
             try:
                 if not await anyio.Path(cwd).is_dir():
                     raise Unstartable(f"There is no folder {cwd} to run it in.")
                 launch = Launch(values.argv(command), cwd, {**self.env, "PWD": str(cwd)})
-                status = await self.children.run(launch, log.write)
+                status = await self.cell.run(log_name, launch, access, log.write, meter=meter)
             except Unstartable as error:
                 log.line(str(error))
                 status = SHELL_CANNOT_START[-1]
         output = await anyio.Path(log.path).read_bytes()
         duration_s = round(self.clock.awake() - started_at, 3)
-        return _Finished(status, duration_s, log.path, self._portable(output.decode(errors="replace")))
+        text = self._portable(output.decode(errors="replace"))
+        return _Finished(status, duration_s, log.path, text, self.cell.used(access), meter)
 
     def _portable(self, text: str) -> str:
         """The agent works in another folder, where only relative paths make sense."""
@@ -129,6 +139,9 @@ class Bench:
             output_excerpt=excerpts.from_output(finished.output),
             could_start=not symptoms.could_not_start(finished.status, finished.output),
             other_fault=symptoms.fault_besides_tests(finished.status, finished.output),
+            runtime=finished.runtime,
+            cpu_s=finished.meter.cpu_s,
+            peak_memory_bytes=finished.meter.peak_memory_bytes,
         )
         try:
             outcome.tests = [

@@ -1,5 +1,6 @@
 """Starts commands under a supervisor, and talks to them."""
 
+import inspect
 import marshal
 import os
 import secrets
@@ -20,14 +21,16 @@ from harness_protocol.paths import make_private_folder
 from harnessd.crash_points import crash_point
 from harnessd.execution import processes, survivors
 
+# If it returns something to await, no more is read until that is done.
 Sink = Callable[[bytes], object]
+Stdin = MemoryObjectReceiveStream[bytes] | bytes
 
 # What a shell exits with when a command cannot be run, or is not found.
 SHELL_CANNOT_START = (126, 127)
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _READ_BYTES = 256 * 1024
-_STOP_TIMEOUT_S = 15.0
+_STOP_TIMEOUT_S = 30.0
 _DRAIN_TIMEOUT_S = 2.0
 
 
@@ -37,9 +40,21 @@ class Unstartable(Exception):
 
 @dataclass(frozen=True)
 class Launch:
+    """`cleanup` ends what is not among the command's descendants, if the command has to be stopped."""
+
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
+    run: str | None = None
+    cleanup: Sequence[str] = ()
+
+
+@dataclass
+class Meter:
+    """What a command used: the CPU time of all its processes, and the memory of the largest."""
+
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 def describe_exit(status: int) -> str:
@@ -50,7 +65,7 @@ class Children:
     def __init__(self, records: Path, registry: CollectorRegistry) -> None:
         make_private_folder(records)
         self._records = records
-        self._supervisors: set[int] = set()
+        self._supervisors: dict[int, str | None] = {}
         self._started = Counter("harnessd_children", "Supervised processes started.", registry=registry)
 
     async def end_leftovers(self) -> None:
@@ -63,21 +78,28 @@ class Children:
         if not self._supervisors:
             return False
         lineage = processes.lineage(pid)
-        return not lineage or not self._supervisors.isdisjoint(lineage)
+        return not lineage or any(ancestor in self._supervisors for ancestor in lineage)
+
+    def run_of(self, pid: int) -> str | None:
+        """The run that a process works for."""
+        lineage = processes.lineage(pid) if self._supervisors else []
+        return next(filter(None, map(self._supervisors.get, lineage)), None)
 
     async def run(
         self,
         launch: Launch,
         on_output: Sink,
         on_errors: Sink | None = None,
-        stdin: MemoryObjectReceiveStream[bytes] | bytes = b"",
+        stdin: Stdin = b"",
+        meter: Meter | None = None,
     ) -> int:
         """Run a command and return its exit status, which is negative for a signal.
 
         stderr joins stdout unless `on_errors` is given. However this call ends, cancellation included,
-        the command and all its descendants have ended first.
+        the command and all its descendants have ended first, and `meter` is filled in.
         """
         record = self._records / secrets.token_hex(12)
+        report = bytearray()
         with ExitStack() as ours:
             with ExitStack() as theirs:
                 # Pipes of our own: uvloop's are sockets, on which `> /dev/stdout` fails.
@@ -91,29 +113,30 @@ class Children:
                 supervisor = _spawn_supervisor(
                     their_control.fileno(), their_input, their_output, their_errors
                 )
-            self._supervisors.add(supervisor.pid)
+            self._supervisors[supervisor.pid] = launch.run
             self._started.inc()
             try:
                 if identity := processes.identify(supervisor.pid):
-                    survivors.write_record(record, identity)
+                    survivors.write_record(record, identity, launch.cleanup)
                 env = {**launch.env, survivors.MARK: record.name}
-                await _write(
-                    control.fileno(), marshal.dumps((list(launch.argv), str(launch.cwd), env, str(record)))
-                )
+                order = (list(launch.argv), str(launch.cwd), env, list(launch.cleanup), str(record))
+                await _write(control.fileno(), marshal.dumps(order))
                 crash_point("spawn.after")
                 readers = [(our_output, on_output)] + (
                     [(our_errors, on_errors)] if our_errors and on_errors else []
                 )
-                report = await _converse(control, readers, lambda: _feed(our_input, stdin))
+                await _converse(control, report, readers, lambda: _feed(our_input, stdin))
                 crash_point("spawn.ended")
             finally:
                 with anyio.CancelScope(shield=True):
-                    await _stop(supervisor, control, record)
-                self._supervisors.discard(supervisor.pid)
-        word, _, number = report.decode().partition(" ")
+                    await _stop(supervisor, control, report, record)
+                del self._supervisors[supervisor.pid]
+                word, *numbers = report.decode().split() or [""]
+                if meter and word == "exit":
+                    meter.cpu_s, meter.peak_memory_bytes = float(numbers[1]), int(numbers[2])
         if word == "unstartable":
-            raise Unstartable(f"{launch.argv[0]}: {os.strerror(int(number))}")
-        return int(number) if number else supervisor.returncode or 1
+            raise Unstartable(f"{launch.argv[0]}: {os.strerror(int(numbers[0]))}")
+        return int(numbers[0]) if numbers else supervisor.returncode or 1
 
 
 def _pipe(reader_owner: ExitStack, writer_owner: ExitStack) -> tuple[FileIO, FileIO]:
@@ -138,11 +161,11 @@ def _spawn_supervisor(control: int, stdin: FileIO, stdout: FileIO, stderr: FileI
 
 async def _converse(
     control: socket.socket,
+    report: bytearray,
     readers: list[tuple[FileIO, Sink]],
     feed: Callable[[], Coroutine[None, None, None]],
-) -> bytes:
-    """Move input and output until the supervisor reports, and return its report."""
-    report = bytearray()
+) -> None:
+    """Move input and output until the supervisor reports."""
     try:
         async with anyio.create_task_group() as feeding:
             feeding.start_soon(feed)
@@ -155,7 +178,6 @@ async def _converse(
             feeding.cancel_scope.cancel()
     except* OSError as group:
         raise _first_leaf(group) from None
-    return bytes(report)
 
 
 def _first_leaf(error: BaseException) -> BaseException:
@@ -173,7 +195,8 @@ async def _read(descriptor: int, sink: Sink) -> None:
             return
         if not data:
             return
-        sink(data)
+        if inspect.isawaitable(pending := sink(data)):
+            await pending
 
 
 async def _write(descriptor: int, data: bytes) -> None:
@@ -187,7 +210,7 @@ async def _write(descriptor: int, data: bytes) -> None:
                 await anyio.wait_writable(descriptor)
 
 
-async def _feed(pipe: FileIO, stdin: MemoryObjectReceiveStream[bytes] | bytes) -> None:
+async def _feed(pipe: FileIO, stdin: Stdin) -> None:
     os.set_blocking(pipe.fileno(), False)
     with pipe:
         if isinstance(stdin, bytes):
@@ -197,11 +220,13 @@ async def _feed(pipe: FileIO, stdin: MemoryObjectReceiveStream[bytes] | bytes) -
                 await _write(pipe.fileno(), data)
 
 
-async def _stop(supervisor: subprocess.Popen[bytes], control: socket.socket, record: Path) -> None:
+async def _stop(
+    supervisor: subprocess.Popen[bytes], control: socket.socket, report: bytearray, record: Path
+) -> None:
     with suppress(OSError):
         control.shutdown(socket.SHUT_WR)
     with anyio.move_on_after(_STOP_TIMEOUT_S):
-        await _read(control.fileno(), lambda _: None)
+        await _read(control.fileno(), report.extend)
 
     def reap() -> None:
         survivors.end_survivors(record)

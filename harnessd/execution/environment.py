@@ -36,7 +36,7 @@ _REDIRECTING = frozenset(
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
 _PROBE_TIMEOUT_S = 10
 
-_SHIM = str(Path(__file__).resolve().with_name("python_shim"))
+SHIM = Path(__file__).resolve().with_name("python_shim")
 _PYTHON_SIGNS = (
     "pyproject.toml",
     "setup.py",
@@ -67,7 +67,7 @@ def in_checkout(env: Mapping[str, str], checkout: Path, other_checkouts: Sequenc
     """Any Python that is started will import from `checkout` what it has installed from the others."""
     result = {**env, "PWD": str(checkout)}
     if others := [other for other in other_checkouts if other != str(checkout)]:
-        result["PYTHONPATH"] = os.pathsep.join(filter(None, [_SHIM, env.get("PYTHONPATH")]))
+        result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SHIM), env.get("PYTHONPATH")]))
         result["HARNESS_CHECKOUTS"] = "\n".join([str(checkout), *others])
     return result
 

@@ -2,7 +2,8 @@
 
 This is a script, started as `python -I -S supervisor.py FD` for every child, so it imports next to
 nothing. FD is a socket to the daemon. The daemon sends the command; the end of the stream, whether the
-daemon asked for it or died, means stop. The answer is one line: `exit N` or `unstartable ERRNO`.
+daemon asked for it or died, means stop. The answer is one line: `unstartable ERRNO`, or
+`exit STATUS CPU_SECONDS PEAK_BYTES`.
 
 On Linux this process is a subreaper: a descendant that detaches becomes its child, not init's.
 """
@@ -17,6 +18,8 @@ import time
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 2.0
 _KILL_S = 10.0
+_CLEANUP_S = 15.0
+_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 _STOP_SIGNALS = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
 
 
@@ -47,6 +50,8 @@ class Family:
 
     def __init__(self, leader: int, sees_all: bool, wakeups: int) -> None:
         self.exit_status: int | None = None
+        self.cpu_s = 0.0
+        self.peak_bytes = 0
         self._leader = leader
         self._sees_all = sees_all
         self._wakeups = wakeups
@@ -79,16 +84,30 @@ class Family:
         """Collect dead children, and return whether any live one remains."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return False
             if pid == 0:
                 return True
+            self.cpu_s += usage.ru_utime + usage.ru_stime
+            self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss * _RSS_UNIT_BYTES)
             if pid == self._leader:
                 self.exit_status = os.waitstatus_to_exitcode(status)
 
 
-def supervise(control: int, argv: list[str], cwd: str, env: dict[str, str]) -> tuple[str, bool]:
+def clean_up(argv: list[str], env: dict[str, str]) -> bool:
+    import subprocess
+
+    try:
+        done = subprocess.run(argv, env=env, cwd="/", input=b"", capture_output=True, timeout=_CLEANUP_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0
+
+
+def supervise(
+    control: int, argv: list[str], cwd: str, env: dict[str, str], cleanup: list[str]
+) -> tuple[str, bool]:
     sees_all = become_subreaper()
     wakeups, wakeup_sink = os.pipe()
     os.set_blocking(wakeup_sink, False)
@@ -106,8 +125,13 @@ def supervise(control: int, argv: list[str], cwd: str, env: dict[str, str]) -> t
         return f"unstartable {getattr(error, 'errno', 2)}", True
     family = Family(leader, sees_all, wakeups)
     family.wait(control)
-    is_clean = family.end()
-    return f"exit {-_signal.SIGKILL if family.exit_status is None else family.exit_status}", is_clean
+    # Twice: a container does not pass signals on, and one that was still being set up may appear later.
+    is_cut_short = bool(cleanup) and (family.exit_status is None or family.exit_status < 0)
+    if is_cut_short:
+        clean_up(cleanup, env)
+    is_clean = family.end() and (not is_cut_short or clean_up(cleanup, env))
+    status = -_signal.SIGKILL if family.exit_status is None else family.exit_status
+    return f"exit {status} {family.cpu_s:.3f} {family.peak_bytes}", is_clean
 
 
 def main() -> None:
@@ -115,10 +139,10 @@ def main() -> None:
     os.set_inheritable(control, False)
     try:
         with open(control, "rb", closefd=False) as stream:
-            argv, cwd, env, record = marshal.load(stream)
+            argv, cwd, env, cleanup, record = marshal.load(stream)
     except EOFError:
         return
-    report, is_clean = supervise(control, argv, cwd, env)
+    report, is_clean = supervise(control, argv, cwd, env, cleanup)
     try:
         # A record that stays tells the daemon, or the next one, to search for survivors.
         if is_clean:

@@ -5,8 +5,10 @@ supervisor that knows all its descendants to be gone deletes the record.
 """
 
 import logging
+import os
 import signal
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -14,6 +16,7 @@ import msgspec
 from harness_protocol.paths import open_private
 from harnessd.execution import processes
 from harnessd.execution.processes import Identity
+from harnessd.execution.supervisor import clean_up
 
 MARK = "HARNESS_CHILD"
 _PATIENCE_S = 5.0
@@ -21,19 +24,25 @@ _RECHECK_S = 0.02
 _log = logging.getLogger(__name__)
 
 
-def write_record(record: Path, supervisor: Identity) -> None:
+class _Record(msgspec.Struct):
+    supervisor: Identity
+    cleanup: Sequence[str]
+
+
+def write_record(record: Path, supervisor: Identity, cleanup: Sequence[str]) -> None:
     with open(record, "xb", opener=open_private) as file:
-        file.write(msgspec.json.encode(supervisor))
+        file.write(msgspec.json.encode(_Record(supervisor, cleanup)))
 
 
 def end_survivors(record: Path) -> None:
     """Block until the recorded supervisor and all that it started are gone."""
     try:
-        supervisor = msgspec.json.decode(record.read_bytes(), type=Identity)
+        recorded = msgspec.json.decode(record.read_bytes(), type=_Record)
     except (FileNotFoundError, msgspec.DecodeError):
         # A supervisor gets its command only after its record is whole.
         record.unlink(missing_ok=True)
         return
+    supervisor = recorded.supervisor
     processes.send_signal(supervisor, signal.SIGTERM)
     processes.send_signal(supervisor, signal.SIGCONT)
     deadline = time.monotonic() + _PATIENCE_S
@@ -49,4 +58,6 @@ def end_survivors(record: Path) -> None:
         for survivor in survivors:
             processes.send_signal(survivor, signal.SIGKILL)
         time.sleep(_RECHECK_S)
+    if recorded.cleanup and record.exists():
+        clean_up(list(recorded.cleanup), dict(os.environ))
     record.unlink(missing_ok=True)

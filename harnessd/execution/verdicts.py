@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from harness_protocol.projects import Counts, Evidence
+from harness_protocol.projects import Counts, Evidence, RuntimeUsed
 from harness_protocol.redaction import redact
 from harnessd.config.project import Check
 from harnessd.config.values import as_text
@@ -32,6 +32,9 @@ class Outcome(Struct, kw_only=True):
     other_fault: str | None = None
     tries: int = 1
     failed_earlier: list[str] = []
+    runtime: RuntimeUsed | None = None
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -78,6 +81,9 @@ def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = 
         known_failures=_capped(known),
         flaky=is_flaky,
         flaky_tests=_capped(outcome.failed_earlier) if is_flaky else [],
+        runtime=outcome.runtime,
+        cpu_s=outcome.cpu_s,
+        peak_memory_bytes=outcome.peak_memory_bytes,
     )
 
 

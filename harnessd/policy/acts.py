@@ -71,6 +71,10 @@ class Workspace:
         relative = os.path.relpath(self.resolve(folder, path), self.root)
         return None if relative.split(os.sep)[0] == os.pardir else relative
 
+    def shown(self, folder: str, path: str) -> str:
+        path = f"{self.home}{path[1:]}" if f"{path}/".startswith("~/") else path
+        return self.relative(folder, path) or self.resolve(folder, path)
+
     def exists(self, folder: str, path: str) -> bool:
         return os.path.lexists(os.path.join(self.root, folder, path))
 

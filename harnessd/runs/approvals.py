@@ -1,6 +1,7 @@
 """Findings, and what a person decided about them. Whether a decision still holds is worked out on reading."""
 
 import secrets
+import sqlite3
 from collections.abc import Sequence
 
 import msgspec
@@ -14,6 +15,7 @@ from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Snapshot, Transaction, as_json
 
+AUTHORIZATION = "authorization"
 _MAX_SHOWN = 20
 
 
@@ -40,17 +42,24 @@ def inspection_of(db: Snapshot, run: RunRecord, tree: str | None) -> Inspection 
 
 def of_run(db: Snapshot, run_id: str) -> list[Approval]:
     """Newest first, with the status that was recorded."""
-    rows = db.rows("SELECT * FROM approvals WHERE run = ? ORDER BY number DESC LIMIT ?", run_id, _MAX_SHOWN)
-    return [
-        msgspec.convert(dict(row) | {"findings": msgspec.json.decode(row["findings"])}, Approval)
-        for row in rows
-    ]
+    # Counted apart, so that many operations do not crowd out an approval of the work.
+    sql = """SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY kind = ? ORDER BY number DESC) AS place
+        FROM approvals WHERE run = ?) WHERE place <= ? ORDER BY number DESC"""
+    return [from_row(row) for row in db.rows(sql, AUTHORIZATION, run_id, _MAX_SHOWN)]
+
+
+def from_row(row: sqlite3.Row) -> Approval:
+    decoded = {name: msgspec.json.decode(row[name] or "null") for name in ("findings", "request")}
+    return msgspec.convert(dict(row) | decoded, Approval)
 
 
 def standing(run: RunRecord, recorded: Sequence[Approval], inspection: Inspection | None) -> list[Approval]:
     """`inspection` is that of the run's present tree, if it has passed."""
 
     def holds(approval: Approval) -> bool:
+        if approval.kind == AUTHORIZATION:
+            is_asked = approval is recorded[0] and run.state == RunState.AWAITING_AUTHORIZATION
+            return approval.status != "pending" or is_asked
         is_open = approval.status == "approved" or run.state == RunState.AWAITING_HUMAN_APPROVAL
         return approval.status == "rejected" or bool(
             is_open and inspection and inspection.digest == approval.digest
@@ -70,7 +79,7 @@ def run_of(db: Snapshot, approval_id: str) -> str:
 def rejected_trees(db: Snapshot, run_id: str) -> set[str]:
     """In this run, or in one that it retries."""
     sql = """WITH RECURSIVE line (id) AS (SELECT ? UNION SELECT retry_of FROM runs JOIN line USING (id))
-        SELECT tree FROM approvals WHERE run IN line AND status = 'rejected'"""
+        SELECT tree FROM approvals WHERE run IN line AND status = 'rejected' AND tree IS NOT NULL"""
     return {row["tree"] for row in db.rows(sql, run_id)}
 
 
@@ -82,7 +91,7 @@ def conclude(db: Transaction, dossier: Dossier) -> None:
     same = [a for a in of_run(db, run.id) if a.digest == inspection.digest and a.status != "rejected"]
     if not inspection.findings or any(approval.status == "approved" for approval in same):
         return transitions.move(db, run.id, Trigger.PROVE, _remark(dossier))
-    approval_id = same[0].id if same else _insert(db, run.id, "tampering", inspection)
+    approval_id = same[0].id if same else insert(db, run.id, "tampering", inspection.digest)
     db.update("approvals", approval_id, findings=as_json(inspection.findings))
     summary = " ".join(finding.summary for finding in inspection.findings)
     records.record_event(
@@ -95,10 +104,10 @@ def conclude(db: Transaction, dossier: Dossier) -> None:
 
 def approve(db: Transaction, run_id: str, approval_id: str | None, present_tree: str) -> None:
     dossier = records.load(db, run_id)
-    approval = _named(db, dossier, approval_id, present_tree, "approve")
+    approval = named(db, dossier, approval_id, present_tree, "approve")
     if approval.status == "approved":
         return
-    _decide(db, dossier, approval.id, "approved", None)
+    decide(db, dossier, approval.id, "approved", None)
     transitions.move(db, run_id, Trigger.DECIDE)
     transitions.move(db, run_id, Trigger.PROVE, _remark(dossier))
 
@@ -106,11 +115,11 @@ def approve(db: Transaction, run_id: str, approval_id: str | None, present_tree:
 def reject(db: Transaction, dossier: Dossier, approval_id: str | None, reason: str) -> None:
     """Only records it. A rejection needs no fresh tree: it lets nothing through."""
     if approval_id or dossier.run.state == RunState.AWAITING_HUMAN_APPROVAL:
-        pending = approval_id or _pending(db, dossier, dossier.passed_tree)
-        approval_id = _named(db, dossier, pending, dossier.passed_tree, "reject").id
+        meant = approval_id or pending(db, dossier, dossier.passed_tree)
+        approval_id = named(db, dossier, meant, dossier.passed_tree, "reject").id
     else:
-        approval_id = _insert(db, dossier.run.id, "qa", Inspection())
-    _decide(db, dossier, approval_id, "rejected", reason)
+        approval_id = insert(db, dossier.run.id, "qa", Inspection().digest)
+    decide(db, dossier, approval_id, "rejected", reason)
 
 
 def as_of(db: Snapshot, dossier: Dossier, tree: str | None) -> list[Approval]:
@@ -119,19 +128,19 @@ def as_of(db: Snapshot, dossier: Dossier, tree: str | None) -> list[Approval]:
     return standing(dossier.run, of_run(db, dossier.run.id), inspection)
 
 
-def _pending(db: Snapshot, dossier: Dossier, tree: str | None) -> str | None:
+def pending(db: Snapshot, dossier: Dossier, tree: str | None) -> str | None:
     return next((approval.id for approval in as_of(db, dossier, tree) if approval.status == "pending"), None)
 
 
-def _named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | None, verb: str) -> Approval:
+def named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | None, verb: str) -> Approval:
     run = dossier.run
     if approval_id is None:
-        if run.state != RunState.AWAITING_HUMAN_APPROVAL:
+        if run.state not in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION):
             raise transitions.wrong_state(run, verb)
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
-            "An approval is given by its id, which stands for the findings that you have read.",
-            f"Read them with `hctl show {run.id}`, and pass that id with --id.",
+            "An approval is given by its id, which stands for what you have read.",
+            f"Read it with `hctl show {run.id}`, and pass that id with --id.",
         )
     approval = next((a for a in as_of(db, dossier, tree) if a.id == approval_id.strip().lower()), None)
     if approval is None:
@@ -154,7 +163,7 @@ def _named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | 
     return approval
 
 
-def _insert(db: Transaction, run_id: str, kind: str, inspection: Inspection) -> str:
+def insert(db: Transaction, run_id: str, kind: str, of_digest: str, request: str | None = None) -> str:
     approval_id = secrets.token_hex(6)
     db.insert(
         "approvals",
@@ -162,17 +171,34 @@ def _insert(db: Transaction, run_id: str, kind: str, inspection: Inspection) -> 
         run=run_id,
         kind=kind,
         status="pending",
-        digest=inspection.digest,
-        findings=as_json(inspection.findings),
+        digest=of_digest,
+        findings="[]",
+        request=request,
         created_at=db.now,
     )
     return approval_id
 
 
-def _decide(db: Transaction, dossier: Dossier, approval_id: str, status: str, reason: str | None) -> None:
-    actor, tree = db.origin.actor, dossier.passed_tree
+def decide(
+    db: Transaction,
+    dossier: Dossier,
+    approval_id: str,
+    status: str,
+    reason: str | None,
+    scope: str | None = None,
+) -> None:
+    actor = db.origin.actor
+    tree = None if dossier.run.state == RunState.AWAITING_AUTHORIZATION else dossier.passed_tree
     db.update(
-        "approvals", approval_id, status=status, tree=tree, decided_by=actor, decided_at=db.now, reason=reason
+        "approvals",
+        approval_id,
+        status=status,
+        tree=tree,
+        scope=scope,
+        contract_hash=dossier.run.contract_hash,
+        decided_by=actor,
+        decided_at=db.now,
+        reason=reason,
     )
     records.record_event(
         db,
@@ -183,6 +209,7 @@ def _decide(db: Transaction, dossier: Dossier, approval_id: str, status: str, re
         digest=db.value("SELECT digest FROM approvals WHERE id = ?", approval_id),
         tree=tree,
         reason=reason,
+        scope=scope,
     )
 
 

@@ -115,7 +115,7 @@ class Baseline:
         # Tests are often skipped for want of a variable. Values may be secret, and mostly differ in vain.
         variables = sorted(filter(lambda variable: not _SESSION_VARIABLE.match(variable), site.caller.env))
         setting = [str(site.checkout.project), self._base.tree, config.setup, config.copy, variables]
-        return digest([*setting, name, checks])
+        return digest([*setting, site.runtime.used, site.runtime.config, config.pass_env, name, checks])
 
 
 def _stored(outcome: Outcome) -> Verbatim:

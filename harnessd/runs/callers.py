@@ -30,6 +30,7 @@ async def successor(services: Services, run: RunRecord, env: Mapping[str, str]) 
         caller = caller_for(run.checkout, env)
         if earlier := services.folders.caller(run.id):
             caller.task, caller.instructions = earlier.task, earlier.instructions
+            caller.detach = earlier.detach
         return caller
 
     return await services.interactive.run(replace_environment)
@@ -47,3 +48,12 @@ async def lending(services: Services, run_id: str, caller: Caller) -> AsyncItera
             if run_id not in await services.store.read(lambda db: records.ids(db, NEEDED_IN)):
                 services.folders.forget_caller(run_id)
             raise
+
+
+async def set_detached(services: Services, run_id: str, *, detach: bool) -> None:
+    if (caller := services.folders.caller(run_id)) and caller.detach != detach:
+        caller.detach = detach
+        await anyio.to_thread.run_sync(services.folders.keep_caller, run_id, caller)
+        # The run may have ended meanwhile.
+        if run_id not in await services.store.read(lambda db: records.ids(db, NEEDED_IN)):
+            services.folders.forget_caller(run_id)

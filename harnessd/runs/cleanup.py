@@ -17,7 +17,7 @@ from harnessd.work.outbox import Lease
 async def save_halted_work(services: Services, job: Lease) -> None:
     run_id = _run_of(job)
     # If the run was resumed meanwhile, its driver holds the lock and saves the work itself.
-    if (await services.store.read(lambda db: records.get(db, run_id))).state in states.WORKING:
+    if (await services.store.read(lambda db: records.get(db, run_id))).state in states.ATTENDED:
         return
     async with services.locks.hold(run_id):
         run = await services.store.read(lambda db: records.get(db, run_id))
@@ -73,6 +73,8 @@ async def _remove_worktree(services: Services, run_id: str) -> Completion | None
         worktree = services.worktree(run)
         await save_work(services, run, worktree, "Unfinished work")
         await to_thread.run_sync(worktree.remove)
+        await to_thread.run_sync(checkouts.delete, services.folders.home(run.checkout.project, run_id))
+        await to_thread.run_sync(checkouts.delete, services.folders.file(run_id, "agents"))
     return record_removal
 
 

@@ -10,6 +10,7 @@ from harness_protocol.redaction import redact
 from harness_protocol.runs import Instruction, Mode
 from harnessd.config import toml_file
 from harnessd.config.detection import Detected, Machine, detect
+from harnessd.config.detection.formatters import detect_formatters
 from harnessd.config.project import (
     BUILT_IN_AGENTS,
     FILE_NAME,
@@ -48,21 +49,21 @@ class Contract(Struct, kw_only=True):
     instructions: list[Instruction] = []
     instructed_after: int = 0
 
-    @property
-    def agent(self) -> AgentDefinition:
-        return self.config.agents[self.config.agent]
-
 
 def freeze(task: str, root: Path, choices: Choices, env: Mapping[str, str]) -> Contract:
     config, checks_from = read_checks(root, choices.checks, env)
     config_path = str(root / FILE_NAME)
-    agent, definition = _agent(
-        config, choices.agent or config.agent, "--agent" if choices.agent else config_path
+    named_in = "--agent" if choices.agent else config_path
+    agent, definition = _agent(config, choices.agent or config.agent, named_in, "agent")
+    agents = {agent: definition} | dict(
+        _agent(config, name, config_path, "fallback") for name in config.fallback
     )
     config = structs.replace(
         config,
         agent=agent,
-        agents={agent: definition},
+        fallback=list(agents)[1:],
+        agents=agents,
+        formatters=detect_formatters(root) if config.formatters is None else config.formatters,
         workflow=choices.workflow or config.workflow,
         mode=choices.mode or config.mode,
     )
@@ -123,10 +124,12 @@ def _named(commands: Sequence[str]) -> dict[str, Check]:
     return {f"check-{number}": Check(run=command) for number, command in enumerate(commands, start=1)}
 
 
-def _agent(config: ProjectConfig, wanted: str, named_in: str) -> tuple[str, AgentDefinition]:
-    known = BUILT_IN_AGENTS | config.agents
+def _agent(config: ProjectConfig, wanted: str, named_in: str, key: str) -> tuple[str, AgentDefinition]:
+    wanted = wanted.strip()
+    own = {name.lower() for name in config.agents}
+    known = {name: agent for name, agent in BUILT_IN_AGENTS.items() if name not in own} | config.agents
     matches = [wanted] if wanted in known else [name for name in known if name.lower() == wanted.lower()]
     if len(matches) != 1:
         fix = f"{toml_file.did_you_mean(wanted, list(known))} Or define it in harness.toml, as [agents.{wanted}]."
-        raise toml_file.invalid(named_in, "agent", f"is {wanted!r}, which is not a known agent", fix)
+        raise toml_file.invalid(named_in, key, f"is {wanted!r}, which is not a known agent", fix)
     return matches[0], known[matches[0]]

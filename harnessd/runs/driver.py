@@ -8,8 +8,8 @@ import anyio
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.clock import Stopwatch
-from harnessd.runs import approvals, baseline, planner, records, states, tenancies, transitions
+from harnessd.clock import Stopwatch, rfc3339
+from harnessd.runs import approvals, baseline, planner, records, roster, states, tenancies, transitions
 from harnessd.runs.baseline import Baseline
 from harnessd.runs.git import Saved
 from harnessd.runs.metrics import RunMetrics
@@ -66,11 +66,16 @@ class Driver:
             run.contract_hash,
             run.recheck is not None,
         )
-        if not isinstance(step, Start):
+        agent: str | roster.Wait = ""
+        if isinstance(step, Start) and dossier.contract.workflow.phase(step.phase).kind == "agent":
+            agent = roster.choose(dossier.agents, dossier.history, self._services.clock.wall())
+        if not isinstance(step, Start) or not isinstance(agent, str):
             await self._vacate_worktree()
         match step:
-            case Start():
-                await self._perform(dossier, step, slot, base)
+            case Start() if isinstance(agent, str):
+                await self._perform(dossier, step, agent, slot, base)
+            case Start() if isinstance(agent, roster.Wait):
+                await self._wait_out_limit(dossier, agent)
             case Proved():
                 await self._conclude(dossier)
             case Stop("crashes"):
@@ -108,7 +113,7 @@ class Driver:
     async def _load(self) -> Dossier:
         return await self._services.store.read(lambda db: records.load(db, self._run_id))
 
-    async def _perform(self, dossier: Dossier, step: Start, slot: int, base: Baseline) -> None:
+    async def _perform(self, dossier: Dossier, step: Start, agent: str, slot: int, base: Baseline) -> None:
         services, run = self._services, dossier.run
         kind_name = dossier.contract.workflow.phase(step.phase).kind
         kind = self._kinds[kind_name]
@@ -119,17 +124,31 @@ class Driver:
                 "Open a shell that has it.",
             )
         self._env = caller.env
+        runtime = await services.runtime("checks", caller.env)
 
         def begin_phase(db: Transaction) -> int:
             if kind.trigger in states.TABLE[self._require_current(db, dossier).state]:
                 transitions.move(db, run.id, kind.trigger)
-            summary = _announcement(dossier, step, kind_name)
+            # A driver that met a fault while its run awaited a person has left its phase open.
+            db.execute(
+                "UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run.id
+            )
+            last = next((record for record in reversed(dossier.history) if record.agent), None)
+            if agent and last and last.agent != agent:
+                summary = (
+                    f"{agent} takes over from {last.agent}. {last.problem if last.resets_at else ''}".strip()
+                )
+                records.record_event(
+                    db, run.id, "agent.handed_off", summary, previous=last.agent, agent=agent
+                )
+            summary = _announcement(dossier, step, agent)
             records.record_event(db, run.id, "phase.started", summary, phase=step.phase, attempt=step.attempt)
             return db.insert(
                 "phases",
                 run=run.id,
                 name=step.phase,
                 kind=kind_name,
+                agent=agent or None,
                 attempt=step.attempt,
                 contract_hash=run.contract_hash,
                 is_recheck=step.is_recheck,
@@ -138,7 +157,9 @@ class Driver:
             )
 
         phase_id = await services.store.write(begin_phase)
-        job = Assignment(services, dossier, caller, step, slot, Stopwatch(services.clock), base)
+        job = Assignment(
+            services, dossier, caller, runtime, step, slot, Stopwatch(services.clock), base, phase_id, agent
+        )
         if kind.trigger == Trigger.IMPLEMENT and not dossier.last_finished("checks"):
             # What the cache knows can go into the prompt.
             await base.recall(job.site, baseline.unconditional(dossier.contract.config))
@@ -157,8 +178,21 @@ class Driver:
             _record_result(db, dossier, step, phase_id, duration_s, result)
 
         await services.store.write(finish_phase)
-        if result and result.out_of_budget:
-            await self._fail(replace(await self._load(), run=run), Stop("cost"))
+        if result and result.exhausted:
+            await self._fail(replace(await self._load(), run=run), Stop(result.exhausted))
+
+    async def _wait_out_limit(self, dossier: Dossier, wait: roster.Wait) -> None:
+        def wait_out_limit(db: Transaction) -> None:
+            self._require_current(db, dossier)
+            if roster.limits_in_a_row(dossier.history) >= roster.MAX_LIMITS_IN_A_ROW:
+                reason = f"{roster.MAX_LIMITS_IN_A_ROW} turns in a row met a limit. {wait.turn.problem}"
+                return transitions.move(
+                    db, self._run_id, Trigger.BLOCK, reason, "Look at the agent's account."
+                )
+            reason = f"Waiting until {rfc3339(wait.until)[:19]}Z. {wait.turn.problem or ''}".strip()
+            return transitions.move(db, self._run_id, Trigger.PAUSE, reason, resumes_at=wait.until)
+
+        await self._services.store.write(wait_out_limit)
 
     async def _fail(self, dossier: Dossier, stop: Stop) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
@@ -206,40 +240,45 @@ def _record_result(
 ) -> None:
     """There is no result if the run's time ran out."""
     run = dossier.run
-    if result is None:
-        db.update("phases", phase_id, status="interrupted", duration_s=duration_s)
-        return
-    status = (
-        "interrupted" if result.blocked or result.out_of_budget else "passed" if result.passed else "failed"
-    )
-    usage = structs.asdict(result.usage)
+    result = result or PhaseResult(is_cut_short=True)
+    # Whatever ended a turn whose question is open, the run goes on from the answer.
+    if records.get(db, run.id).state not in states.WORKING:
+        result = PhaseResult(is_cut_short=True, usage=result.usage)
     db.update(
         "phases",
         phase_id,
-        status=status,
+        status=result.status,
         duration_s=duration_s,
         tree=result.tree,
         problem=result.problem,
-        **({"session": result.session} if result.session else {}),
-        **usage,
     )
     summary = f"Phase {step.phase} ended after {duration_s:.1f} s. {result.problem or ''}".strip()
-    facts = {"phase": step.phase, "attempt": step.attempt, "status": status, "problem": result.problem}
-    records.record_event(db, run.id, "phase.finished", summary, tree=result.tree, usage=usage, **facts)
+    facts = {"phase": step.phase, "attempt": step.attempt, "status": result.status, "problem": result.problem}
+    usage = structs.asdict(result.usage)
+    records.record_event(
+        db,
+        run.id,
+        "phase.finished",
+        summary,
+        tree=result.tree,
+        usage=usage,
+        duration_s=round(duration_s, 3),
+        **facts,
+    )
     if result.blocked:
         transitions.move(db, run.id, Trigger.BLOCK, result.blocked.message, result.blocked.hint)
-    elif step.is_recheck:
+    elif step.is_recheck and result.status != "interrupted":
         records.update(db, run.id, recheck=None)
         if not result.passed and run.recheck == "then_pause":
             fix = f"Fix it in the worktree and run `hctl verify {run.id}`, or leave it to the agent."
             transitions.move(db, run.id, Trigger.PAUSE, result.problem, fix)
 
 
-def _announcement(dossier: Dossier, step: Start, kind_name: str) -> str:
+def _announcement(dossier: Dossier, step: Start, agent: str) -> str:
     config = dossier.contract.config
-    if kind_name == "agent":
+    if agent:
         last = max(dossier.max_attempts, step.attempt)
-        return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {config.agent}"
+        return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"
     return f"Checking a clean checkout: {', '.join(config.checks)}"
 
 
@@ -249,6 +288,7 @@ def _explanation(dossier: Dossier, stop: Stop) -> str:
         "attempts": f"No attempts are left (max_attempts = {config.max_attempts}).",
         "time": f"The time is used up (max_time = {config.max_time}).",
         "cost": f"The cost limit is reached (max_cost_usd = {config.max_cost_usd}).",
+        "tokens": f"The token limit is reached (max_tokens = {config.max_tokens}).",
         "same_tree": "The same tree failed twice, so the agent is making no progress.",
         "no_repair": "The workflow has no repair for this phase.",
     }[stop.cause]

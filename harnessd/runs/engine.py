@@ -1,4 +1,4 @@
-"""Keeps one driver going for each working run, and none for any other.
+"""Keeps one driver going for each working run, and wakes those that have waited out a limit.
 
 Committed changes of state are all that start and stop drivers, so a new run, a resumed run and a run
 recovered after a crash all take the same path.
@@ -13,7 +13,8 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from harness_protocol.errors import HarnessError
-from harnessd.runs import callers, records, states, tenancies
+from harness_protocol.runs import RunState
+from harnessd.runs import callers, records, states, tenancies, transitions
 from harnessd.runs.driver import Driver, Superseded
 from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.phases import PhaseKind
@@ -22,8 +23,11 @@ from harnessd.runs.states import Trigger
 from harnessd.runs.transitions import StateChanged
 from harnessd.store.transaction import Transaction
 from harnessd.work.outbox import backoff_s
+from harnessd.work.waiting import Signal
 
 _MAX_TRIES_TO_BLOCK = 100
+# A limit resets by the wall clock, which jumps when the machine wakes.
+_MAX_NAP_S = 60.0
 _log = logging.getLogger(__name__)
 
 
@@ -33,7 +37,10 @@ class Engine:
         self._kinds = kinds
         self._metrics = metrics
         self._drivers: dict[str, anyio.CancelScope] = {}
+        self._paused = Signal()
+        self._working: set[str] = set()
         self._tasks: TaskGroup | None = None
+        services.slots.on_wanted = services.changed.fire
         services.store.listen(StateChanged, self._on_state_changed)
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
@@ -57,6 +64,7 @@ class Engine:
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._tasks.start_soon(tenancies.settle_leftovers, self._services)
+                self._tasks.start_soon(self._wake_sleepers)
                 for run_id in reversed(await store.read(lambda db: records.ids(db, states.WORKING))):
                     self._start(run_id)
                 task_status.started()
@@ -69,17 +77,21 @@ class Engine:
     def _on_state_changed(self, change: StateChanged) -> None:
         self._metrics.transitions.labels(change.state).inc()
         _log.info("run_state_changed", extra={"run": change.run_id, "state": change.state})
+        self._working.discard(change.run_id)
         if change.state in states.WORKING:
             self._start(change.run_id)
-        else:
+        elif change.state not in states.ATTENDED:
             self._drivers.pop(change.run_id, anyio.CancelScope()).cancel()
             self._services.activities.interrupt(change.run_id)
+        if change.state == RunState.PAUSED:
+            self._paused.fire()
         if change.state not in callers.NEEDED_IN:
             self._services.folders.forget_caller(change.run_id)
         self._services.changed.fire()
         self._services.stirred.fire()
 
     def _start(self, run_id: str) -> None:
+        self._working.add(run_id)
         if self._tasks and run_id not in self._drivers:
             self._drivers[run_id] = anyio.CancelScope()
             self._tasks.start_soon(self._drive, run_id, self._drivers[run_id])
@@ -94,6 +106,30 @@ class Engine:
                 raise
             except Exception as error:
                 await self._block(driver, run_id, error)
+        # Its run awaits a person, who may have answered while it was letting go.
+        if self._drivers.get(run_id) is scope:
+            del self._drivers[run_id]
+            if run_id in self._working:
+                self._start(run_id)
+
+    async def _wake_sleepers(self) -> None:
+        services = self._services
+
+        def wake_runs(db: Transaction) -> None:
+            for row in db.rows("SELECT id FROM runs WHERE resumes_at <= ?", services.clock.wall()):
+                transitions.move(db, row["id"], Trigger.RESUME, "The limit should have reset.")
+
+        while True:
+            paused, wait_s = self._paused.upcoming(), None
+            try:
+                due = await services.store.read(lambda db: db.value("SELECT min(resumes_at) FROM runs"))
+                if due and (wait_s := min(due - services.clock.wall(), _MAX_NAP_S)) <= 0:
+                    await services.store.write(wake_runs)
+            except HarnessError as error:
+                _log.warning("cannot_wake_runs", exc_info=error)
+                wait_s = _MAX_NAP_S
+            with anyio.move_on_after(wait_s):
+                await paused.wait()
 
     @asynccontextmanager
     async def _slot(self, run_id: str) -> AsyncIterator[int]:

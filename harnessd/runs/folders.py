@@ -57,6 +57,12 @@ class Folders:
         """A lane of the checks never shares a cache with an agent."""
         return self.state / "caches" / f"{_short_name(project)}-{user}"
 
+    def home(self, project: Path, user: int | str) -> Path:
+        """What isolated children have for a home: one for each lane of the checks, and one for each run's worktree."""
+        if isinstance(user, str):
+            return self.file(user, "home")
+        return self.state / "caches" / f"{_short_name(project)}-{user}-home"
+
     def project_logs(self, root: Path) -> Path:
         """For checks that belong to no run. Only the latest are kept."""
         return self.state / "verify" / _short_name(root)
@@ -66,6 +72,9 @@ class Folders:
 
     def file(self, run_id: str, name: str) -> Path:
         return self.state / "runs" / run_id / name
+
+    def agent(self, run_id: str, name: str) -> Path:
+        return self.file(run_id, "agents") / digest(name)[:12]
 
     def keep_caller(self, run_id: str, caller: Caller) -> None:
         write_file(self.file(run_id, "git-env.json"), _git_part(caller.env))

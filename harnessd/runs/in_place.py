@@ -22,10 +22,10 @@ async def verify_in_place(
     git = services.git(checkout.root, env)
     config, checks_from = await services.interactive.run(lambda: read_checks(checkout.root, commands, env))
     caller = Caller(env=environment.without_redirection(env))
-    async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane():
+    async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane() as lane:
         tree = await to_thread.run_sync(snapshots.tree_of_checkout, git)
         say(f"Checking {', '.join(config.checks)} in {checkout.root}")
-        found = await Suite(config.checks).run(site.bench(checkout.root), config.checks)
+        found = await Suite(config.checks).run(site.bench(checkout.root, lane), config.checks)
         if found.unstartable:
             raise found.unstartable
         results = [structs.replace(found.evidence[name], tree=tree) for name in config.checks]

@@ -160,9 +160,10 @@ class _Merge:
         caller = await to_thread.run_sync(callers.caller_for, run.checkout, self._options.env)
         changes = await to_thread.run_sync(self._project.changes, run.base, merged.tree)
         base = Baseline(Saved(run.base, run.base_tree))
+        runtime = await services.runtime("checks", caller.env)
         async with services.slot(self._say) as slot:
             step = Start("merge", dossier.history[-1].attempt)
-            job = Assignment(services, dossier, caller, step, slot, Stopwatch(services.clock), base)
+            job = Assignment(services, dossier, caller, runtime, step, slot, Stopwatch(services.clock), base)
             await run_checks(job, merged, changes, "merge")
         results = await self._standing(merged.tree)
         for result in results:

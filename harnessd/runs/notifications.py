@@ -12,7 +12,7 @@ import msgspec
 from harness_protocol.runs import Run
 from harnessd.config import values
 from harnessd.execution.children import Launch, Unstartable, describe_exit
-from harnessd.runs import records, states, views
+from harnessd.runs import records, views
 from harnessd.runs.services import Services
 from harnessd.runs.transitions import StateChanged
 from harnessd.store.transaction import Transaction
@@ -48,7 +48,7 @@ class Notifier:
         if env is None or self._setting is False:
             return None
         run = await views.show(services, run_id, brief=True)
-        if run.state in states.WORKING or not (problem := await self._send(run, env)):
+        if run.outcome == "working" or not (problem := await self._send(run, env)):
             return None
 
         def record_notification_failure(db: Transaction) -> None:

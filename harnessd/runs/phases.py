@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import Usage
 from harnessd.clock import Stopwatch
+from harnessd.execution.runtimes import Runtime
 from harnessd.runs import records
 from harnessd.runs.baseline import Baseline
 from harnessd.runs.folders import Caller
@@ -20,15 +22,18 @@ from harnessd.store.transaction import Transaction
 
 @dataclass(frozen=True)
 class Assignment:
-    """Its user holds the run's lock, and the slot `slot`."""
+    """Its user holds the run's lock, and the slot `slot`. `runtime` is the checks'."""
 
     services: Services
     dossier: Dossier
     caller: Caller
+    runtime: Runtime
     step: Start
     slot: int
     stopwatch: Stopwatch
     baseline: Baseline
+    phase_id: int = 0
+    agent: str = ""
 
     @property
     def site(self) -> Site:
@@ -39,6 +44,7 @@ class Assignment:
             base=run.base,
             config=self.dossier.contract.config,
             caller=self.caller,
+            runtime=self.runtime,
             slot=self.slot,
             logs=self.services.folders.logs(run.id),
             run_id=run.id,
@@ -51,24 +57,30 @@ class Assignment:
             say_waiting=partial(self.tell, "checks.queued"),
         )
 
-    async def tell(self, event_type: str, summary: str) -> None:
+    async def tell(self, event_type: str, summary: str, **facts: object) -> None:
         def record_progress(db: Transaction) -> None:
-            records.record_event(db, self.dossier.run.id, event_type, summary)
+            records.record_event(db, self.dossier.run.id, event_type, summary, **facts)
 
         await self.services.store.write(record_progress)
 
 
 @dataclass(frozen=True)
 class PhaseResult:
-    """With `blocked`, the phase is not finished, and spends no attempt."""
+    """A phase that `is_cut_short`, is `blocked` or has `exhausted` a budget is not finished, and spends no attempt."""
 
     passed: bool = True
     tree: str | None = None
     problem: str | None = None
     usage: Usage = field(default_factory=Usage)
-    session: str | None = None
     blocked: HarnessError | None = None
-    out_of_budget: bool = False
+    exhausted: Literal["cost", "tokens"] | None = None
+    is_cut_short: bool = False
+
+    @property
+    def status(self) -> str:
+        if self.is_cut_short or self.blocked or self.exhausted:
+            return "interrupted"
+        return "passed" if self.passed else "failed"
 
 
 @dataclass(frozen=True)

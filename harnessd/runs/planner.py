@@ -30,6 +30,11 @@ class PhaseRecord(Struct, kw_only=True):
     output_tokens: int | None = None
     cost_usd: float | None = None
     session: str | None = None
+    agent: str | None = None
+    failure: str | None = None
+    resets_at: float | None = None
+    answer: str | None = None
+    output: str | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -44,6 +49,7 @@ class Budgets:
     time_s: float
     cost_usd: float | None
     fresh_after: int = 0
+    tokens: int | None = None
 
     def last_attempt(self, history: Sequence[PhaseRecord]) -> int:
         earlier = (r.attempt for r in history if r.id <= self.fresh_after and r.is_finished)
@@ -57,6 +63,19 @@ class Budgets:
     def cost_left_usd(self, history: Sequence[PhaseRecord]) -> float | None:
         spent_usd = sum(record.cost_usd or 0 for record in history if record.id > self.fresh_after)
         return None if self.cost_usd is None else self.cost_usd - spent_usd
+
+    def tokens_left(self, history: Sequence[PhaseRecord]) -> int | None:
+        spent = sum(
+            (r.input_tokens or 0) + (r.output_tokens or 0) for r in history if r.id > self.fresh_after
+        )
+        return None if self.tokens is None else self.tokens - spent
+
+    def exhausted(self, history: Sequence[PhaseRecord]) -> Literal["cost", "tokens"] | None:
+        """The budget that leaves an agent nothing to spend."""
+        cost_usd, tokens = self.cost_left_usd(history), self.tokens_left(history)
+        if cost_usd is not None and cost_usd <= 0:
+            return "cost"
+        return "tokens" if tokens is not None and tokens <= 0 else None
 
 
 @dataclass(frozen=True)
@@ -73,7 +92,7 @@ class Proved:
 
 @dataclass(frozen=True)
 class Stop:
-    cause: Literal["attempts", "time", "cost", "same_tree", "no_repair", "crashes"]
+    cause: Literal["attempts", "time", "cost", "tokens", "same_tree", "no_repair", "crashes"]
 
 
 def next_step(
@@ -99,7 +118,6 @@ def next_step(
         step = Start(REVISE, attempt + 1)
     if not isinstance(step, Start):
         return step
-    cost_left_usd = budgets.cost_left_usd(history)
     # A person who resumes after their own edits have failed is asking for a repair.
     if step.attempt > max(
         budgets.last_attempt(history), attempt + bool(finished and finished[-1].is_recheck)
@@ -107,8 +125,8 @@ def next_step(
         return Stop("attempts")
     if budgets.time_left_s(history) <= 0:
         return Stop("time")
-    if workflow.phase(step.phase).kind == "agent" and cost_left_usd is not None and cost_left_usd <= 0:
-        return Stop("cost")
+    if workflow.phase(step.phase).kind == "agent" and (budget := budgets.exhausted(history)):
+        return Stop(budget)
     return step
 
 

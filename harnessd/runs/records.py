@@ -11,6 +11,7 @@ from msgspec import Struct
 from harness_protocol.events import digest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
+from harnessd.runs import roster, states
 from harnessd.runs.contract import Contract
 from harnessd.runs.git import Checkout
 from harnessd.runs.planner import Budgets, PhaseRecord
@@ -44,6 +45,12 @@ class RunRecord(Struct, kw_only=True):
     worktree_removed: bool
     created_at: str
     updated_at: str
+    resumes_at: float | None = None
+
+    @property
+    def is_working(self) -> bool:
+        """Whether it goes on without a person."""
+        return self.state in states.WORKING or self.resumes_at is not None
 
     @property
     def branch(self) -> str:
@@ -66,7 +73,11 @@ class Dossier:
     def budgets(self) -> Budgets:
         config = self.contract.config
         return Budgets(
-            config.max_attempts, seconds(config.max_time), config.max_cost_usd, self.contract.instructed_after
+            config.max_attempts,
+            seconds(config.max_time),
+            config.max_cost_usd,
+            self.contract.instructed_after,
+            config.max_tokens,
         )
 
     @property
@@ -81,8 +92,18 @@ class Dossier:
         return last.tree if last and (last.name, last.status, last.contract_hash) == wanted else None
 
     @property
-    def session(self) -> str | None:
-        return next((record.session for record in reversed(self.history) if record.session), None)
+    def agents(self) -> list[str]:
+        return [self.contract.config.agent, *self.contract.config.fallback]
+
+    @property
+    def agent(self) -> str:
+        return roster.current(self.agents, self.history)
+
+    def session(self, agent: str) -> str | None:
+        """A session is its host's own, and harness.toml may since have given the agent another."""
+        mark = f"{self.contract.config.agents[agent].host}:"
+        latest = next((r.session for r in reversed(self.history) if r.session and r.agent == agent), "")
+        return latest.removeprefix(mark) if latest.startswith(mark) else None
 
     def last_finished(self, kind: str | None = None) -> PhaseRecord | None:
         return next((r for r in reversed(self.history) if r.is_finished and kind in (None, r.kind)), None)
@@ -101,12 +122,12 @@ def load(db: Snapshot, run_id: str) -> Dossier:
 
 
 def ids(
-    db: Snapshot, states: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
+    db: Snapshot, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
 ) -> list[str]:
     """Newest first."""
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?))
         AND {"project = ?" if project else "? IS NULL"} ORDER BY number DESC LIMIT ?"""
-    return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(states)).decode(), project, limit)]
+    return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
 
 
 def ids_with_prefix(db: Snapshot, prefix: str, limit: int) -> list[str]:

@@ -8,7 +8,7 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harness_protocol.runs import MAX_TASK_CHARS, Instruction, RunState
-from harnessd.runs import approvals, callers, records, starting, states, steering, transitions
+from harnessd.runs import approvals, authorizations, callers, records, starting, states, steering, transitions
 from harnessd.runs.contract import Contract
 from harnessd.runs.records import Dossier
 from harnessd.runs.services import Services
@@ -16,8 +16,8 @@ from harnessd.runs.starting import Begun
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Commit, Transaction
 
-REVISABLE = states.WORKING | states.accepting(Trigger.REVISE) | states.accepting(Trigger.RESUME)
-REJECTABLE = states.accepting(Trigger.REJECT)
+REVISABLE = states.ATTENDED | states.accepting(Trigger.REVISE) | states.accepting(Trigger.RESUME)
+REJECTABLE = states.accepting(Trigger.REJECT) | {RunState.AWAITING_AUTHORIZATION}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Word:
     instruction: Instruction
     env: Mapping[str, str]
     say: Callable[[str], None]
-    detach: bool = False
+    detach: bool | None = None
 
     @property
     def recorded(self) -> Instruction:
@@ -40,7 +40,7 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
     _require_room(dossier.contract, word)
     if dossier.run.state in starting.RETRYABLE:
         return await starting.retry(
-            services, commit, run_id, word.env, detach=word.detach, instruction=word.instruction
+            services, commit, run_id, word.env, detach=bool(word.detach), instruction=word.instruction
         )
 
     def require_revisable(run: records.RunRecord) -> None:
@@ -55,6 +55,8 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
         if now.run.state in states.accepting(Trigger.RESUME):
             was_working = now.run.resume_state in states.WORKING
             transitions.move(db, run_id, Trigger.RESUME if was_working else Trigger.VERIFY)
+        elif now.run.state == RunState.AWAITING_AUTHORIZATION:
+            transitions.move(db, run_id, Trigger.DECIDE)
         elif now.run.state not in states.WORKING:
             transitions.move(db, run_id, Trigger.REVISE)
         return run_id
@@ -66,8 +68,19 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
 
 async def reject(services: Services, commit: Commit, run_id: str, word: Word, approval_id: str | None) -> str:
     dossier = await services.store.read(lambda db: records.load(db, run_id))
-    _require_room(dossier.contract, word)
+
+    def reject_operation(db: Transaction) -> str:
+        authorizations.reject(db, records.load(db, run_id), approval_id, word.recorded.text)
+        return run_id
+
+    if await services.store.read(lambda db: authorizations.is_meant(db, dossier.run, approval_id)):
+        return await commit(reject_operation)
     transitions.require(dossier.run, Trigger.REJECT)
+    if not word.instruction.text.strip():
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, "The reason is missing.", 'Tell the agent why, with --reason "TEXT".'
+        )
+    _require_room(dossier.contract, word)
 
     def reject_run(db: Transaction) -> str:
         now = records.load(db, run_id)
@@ -80,8 +93,23 @@ async def reject(services: Services, commit: Commit, run_id: str, word: Word, ap
     return await _commit_with_caller(services, commit, dossier, word, reject_run)
 
 
-async def approve(services: Services, commit: Commit, run_id: str, approval_id: str | None) -> str:
+async def approve(
+    services: Services, commit: Commit, run_id: str, approval_id: str | None, scope: str
+) -> str:
     run = await services.store.read(lambda db: records.get(db, run_id))
+
+    def approve_operation(db: Transaction) -> str:
+        authorizations.approve(db, records.load(db, run_id), approval_id, scope)
+        return run_id
+
+    if await services.store.read(lambda db: authorizations.is_meant(db, run, approval_id)):
+        return await commit(approve_operation)
+    if scope != "once":
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            "Only an operation can be approved for a whole run, or always.",
+            "Leave out --for-run and --always.",
+        )
     tree = await services.interactive.run(services.worktree(run).present_tree)
 
     def approve_run(db: Transaction) -> str:
@@ -96,7 +124,7 @@ async def _commit_with_caller(
 ) -> str:
     caller = await callers.successor(services, dossier.run, word.env)
     caller.instructions = caller.instructions | {word.recorded.text: word.instruction.text}
-    caller.detach = word.detach
+    caller.detach = caller.detach if word.detach is None else word.detach
     async with callers.lending(services, dossier.run.id, caller):
         return await commit(write)
 

@@ -9,11 +9,13 @@ from pathlib import Path
 import anyio
 
 from harnessd.clock import Clock
+from harnessd.config.settings import Settings, load_settings
 from harnessd.context.library import Library
 from harnessd.execution import environment
 from harnessd.execution.agents import Agent
 from harnessd.execution.children import Children
 from harnessd.execution.logs import Log
+from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
 from harnessd.runs.folders import Folders
 from harnessd.runs.git import Checkout, Git, GitProgram
 from harnessd.runs.records import RunRecord
@@ -78,6 +80,8 @@ class Services:
     bulk: Pool
     dispatcher: Dispatcher
     library: Library
+    config_file: Path
+    runtime_opener: RuntimeOpener
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
     lanes: Lanes = field(default_factory=Lanes)
@@ -98,6 +102,15 @@ class Services:
 
     async def locate(self, cwd: str, env: Mapping[str, str] = os.environ) -> Checkout:
         return await self.interactive.run(self.git(cwd, env).locate)
+
+    def settings(self) -> Settings:
+        """As the file is now. Blocks."""
+        return load_settings(self.config_file)
+
+    async def runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
+        return await anyio.to_thread.run_sync(
+            lambda: self.runtime_opener(role, self.settings().runtime, env), abandon_on_cancel=True
+        )
 
     def worktree(self, run: RunRecord, env: Mapping[str, str] | None = None) -> Worktree:
         return Worktree(self.git(run.project, env or self.folders.git_env(run.id)), run, self.folders)

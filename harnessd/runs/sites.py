@@ -12,7 +12,9 @@ from harnessd.clock import Stopwatch
 from harnessd.config.project import ProjectConfig
 from harnessd.execution import environment
 from harnessd.execution.checks import Bench
+from harnessd.execution.runtimes import Runtime
 from harnessd.runs import caches, checkouts, tenancies
+from harnessd.runs.benches import Place, bench_at
 from harnessd.runs.folders import Caller
 from harnessd.runs.git import Checkout, Git
 from harnessd.runs.services import Services
@@ -23,13 +25,17 @@ _WAITING = "Waiting for other checks of this project (parallel_checks = {})"
 
 @dataclass(frozen=True)
 class Site:
-    """Its user holds the run slot `slot`. `base` is the commit whose tracked files are never copied."""
+    """Its user holds the run slot `slot`. `runtime` is the checks'.
+
+    `base` is the commit whose tracked files are never copied.
+    """
 
     services: Services
     checkout: Checkout
     base: str
     config: ProjectConfig
     caller: Caller
+    runtime: Runtime
     slot: int
     logs: Path
     run_id: str | None
@@ -41,25 +47,31 @@ class Site:
     def project(self) -> Git:
         return self.services.git(self.checkout.project, self.caller.env)
 
-    def bench(self, folder: Path, log_prefix: str = "", *, for_checks: bool = True) -> Bench:
-        """A run slot has two numbers, since the base is checked while the agent works."""
-        services = self.services
+    def bench(self, folder: Path, lane: int | None, log_prefix: str = "") -> Bench:
+        """The worktree has no lane. A run slot has two numbers, since the base is checked while the agent works."""
         env = environment.in_checkout(self.caller.env, folder, self.caller.checkouts)
-        env |= {**self.variables, "HARNESS_SLOT": str(2 * self.slot + for_checks)}
-        return Bench(
-            services.children,
-            services.clock,
-            folder,
-            env,
-            lambda name: services.open_log(self.logs, log_prefix + name),
+        env |= {**self.variables, "HARNESS_SLOT": str(2 * self.slot + (lane is not None))}
+        place = Place(
+            checkout=str(folder),
+            git_dir=str(self.checkout.project),
+            home=str(
+                self.services.folders.home(self.checkout.project, str(self.run_id) if lane is None else lane)
+            ),
+            run=self.run_id,
+            logs=str(self.logs),
+            pass_env=self.config.pass_env,
         )
+        return bench_at(self.services, place, self.runtime, env, log_prefix)
 
     def begin_tenancy(self, bench: Bench, *, is_temporary: bool) -> None:
         tenancy = Tenancy(
             checkout=str(bench.checkout),
-            project=str(self.checkout.project) if is_temporary else None,
+            git_dir=str(self.checkout.project),
+            home=str(bench.cell.private_home),
             run=self.run_id,
             logs=str(self.logs),
+            pass_env=self.config.pass_env,
+            is_temporary=is_temporary,
             variables={name: bench.env[name] for name in (*self.variables, "HARNESS_SLOT")},
             teardown=self.config.teardown,
             timeout=self.config.teardown_timeout,
@@ -84,7 +96,7 @@ class Site:
         async with self.lane() as lane:
             folder = services.folders.checkout(self.checkout.project, lane)
             cache = services.folders.cache(self.checkout.project, lane)
-            bench = self.bench(folder, log_prefix)
+            bench = self.bench(folder, lane, log_prefix)
             cached: list[str] = []
             is_pristine = not config.setup
 
@@ -125,6 +137,7 @@ async def without_a_run(
     base: str = "HEAD",
 ) -> AsyncIterator[Site]:
     logs = services.folders.project_logs(checkout.root)
+    runtime = await services.runtime("checks", caller.env)
 
     async def say_waiting(text: str) -> None:
         say(text)
@@ -132,4 +145,6 @@ async def without_a_run(
     async with services.locks.hold(logs), services.slot(say) as slot:
         await to_thread.run_sync(checkouts.delete, logs)
         stopwatch = Stopwatch(services.clock)
-        yield Site(services, checkout, base, config, caller, slot, logs, None, {}, stopwatch, say_waiting)
+        yield Site(
+            services, checkout, base, config, caller, runtime, slot, logs, None, {}, stopwatch, say_waiting
+        )

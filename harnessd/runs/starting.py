@@ -158,7 +158,7 @@ async def _begin(
     services: Services, commit: Commit, footing: _Footing, contract: Contract, request: Request
 ) -> Begun:
     root = footing.checkout.root
-    plan = _plan(contract, footing)
+    plan = _plan(contract, footing, _warnings(services, contract.config))
     if contract.config.mode == "dry-run":
         return Begun(plan, None)
     services.slots.require_room()
@@ -209,7 +209,18 @@ def summarize_checks(config: ProjectConfig) -> list[CheckSummary]:
     return [CheckSummary(name=name, command=command_of(check)) for name, check in config.checks.items()]
 
 
-def _plan(contract: Contract, footing: _Footing) -> Plan:
+def _warnings(services: Services, config: ProjectConfig) -> list[str]:
+    warnings = []
+    for name, definition in config.agents.items():
+        abilities = services.agents[definition.host].abilities
+        if config.max_cost_usd and abilities.cost == "no":
+            warnings.append(f"{name} does not report cost, so max_cost_usd cannot stop it")
+        if config.max_tokens and not abilities.tokens:
+            warnings.append(f"{name} does not report tokens, so max_tokens cannot stop it")
+    return warnings
+
+
+def _plan(contract: Contract, footing: _Footing, warnings: list[str]) -> Plan:
     config, phases = contract.config, contract.workflow.phases
     return Plan(
         task=contract.task,
@@ -233,4 +244,7 @@ def _plan(contract: Contract, footing: _Footing) -> Plan:
         must_pass=contract.choices.must_pass,
         uncommitted=[printable(path) for path in footing.uncommitted[:_MAX_NAMED_PATHS]],
         includes_dirty=footing.base_parent is not None,
+        fallback=config.fallback,
+        max_tokens=config.max_tokens,
+        warnings=warnings,
     )

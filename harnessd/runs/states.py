@@ -1,7 +1,7 @@
 """The run state machine: one table, with no I/O.
 
 A run moves along its main line. Four states interrupt it; each remembers where the run stopped and
-returns there. Only a takeover interrupts an interruption, and it keeps that place. Three states are final.
+returns there. Only a person interrupts an interruption, and that keeps the place. Three states are final.
 """
 
 from enum import Enum, StrEnum
@@ -78,7 +78,7 @@ TABLE: dict[S, dict[Trigger, S | Return]] = {
         T.TAKE_OVER: S.PAUSED,
         **_ENDINGS,
     },
-    S.AWAITING_AUTHORIZATION: {T.DECIDE: Return.WHERE_IT_STOPPED, **_ENDINGS},
+    S.AWAITING_AUTHORIZATION: {T.DECIDE: Return.WHERE_IT_STOPPED, T.PAUSE: S.PAUSED, **_ENDINGS},
     S.PAUSED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, **_ENDINGS},
     S.BLOCKED: {T.RESUME: Return.WHERE_IT_STOPPED, T.VERIFY: S.VERIFYING, T.TAKE_OVER: S.PAUSED, **_ENDINGS},
     S.COMPLETE: {},
@@ -88,8 +88,10 @@ TABLE: dict[S, dict[Trigger, S | Return]] = {
 
 FINAL = frozenset(state for state, exits in TABLE.items() if not exits)
 INTERRUPTED = frozenset(_INTERRUPTIONS.values())
-# The engine drives a run in these states. In any other, the run holds no slot and has no process.
+# The engine drives a run in these states.
 WORKING = frozenset({S.PLANNED, S.IMPLEMENTING, S.VERIFYING})
+# An agent that has asked may be kept waiting for a while. In any other state, a run has no slot and no process.
+ATTENDED = WORKING | {S.AWAITING_AUTHORIZATION}
 
 
 def accepting(trigger: Trigger) -> frozenset[S]:

@@ -28,13 +28,21 @@ async def halt(services: Services, commit: Commit, run_id: str, trigger: Trigger
     remark = f" {borrower} is still on its branch, with any edits of yours." if borrower else ""
 
     def halt_run(db: Transaction) -> str:
-        if records.get(db, run_id).state != state:
+        now = call_off_wait(db, run_id) if trigger == Trigger.PAUSE else records.get(db, run_id)
+        if now.state != state:
             transitions.move(db, run_id, trigger, f"{state.capitalize()} by {db.origin.actor}.{remark}")
         return run_id
 
     await commit(halt_run)
     await settled(services, run_id)
     return run_id
+
+
+def call_off_wait(db: Transaction, run_id: str) -> RunRecord:
+    """End a pause that would have ended itself, so that a person's own can take its place."""
+    if records.get(db, run_id).resumes_at:
+        transitions.move(db, run_id, Trigger.RESUME)
+    return records.get(db, run_id)
 
 
 async def settled(services: Services, run_id: str) -> None:
@@ -58,6 +66,8 @@ async def resume(
 
     def resume_run(db: Transaction) -> str:
         transitions.require(run := records.get(db, run_id), Trigger.RESUME)
+        # The person may have bought more, or logged in as someone else.
+        db.execute("UPDATE phases SET resets_at = NULL WHERE run = ?", run_id)
         if revised and run.contract_hash == dossier.run.contract_hash:
             revise_contract(db, run_id, revised, "harness.toml was read again")
         if is_edited or (revised and run.resume_state == RunState.READY_FOR_QA):

@@ -15,7 +15,7 @@ from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Commit, Origin, Transaction
 
-TAKEABLE = states.WORKING | states.accepting(Trigger.TAKE_OVER) | {RunState.PAUSED}
+TAKEABLE = states.ATTENDED | states.accepting(Trigger.TAKE_OVER) | {RunState.PAUSED}
 
 
 async def take_over(
@@ -29,9 +29,9 @@ async def take_over(
         await services.interactive.run(lambda: services.worktree(run, env).loan.require_fit(checkout))
 
     def pause_for_takeover(db: Transaction) -> None:
-        _require_suitable(now := records.get(db, run_id))
+        _require_suitable(now := steering.call_off_wait(db, run_id))
         if now.state != RunState.PAUSED:
-            trigger = Trigger.PAUSE if now.state in states.WORKING else Trigger.TAKE_OVER
+            trigger = Trigger.PAUSE if now.state in states.ATTENDED else Trigger.TAKE_OVER
             transitions.move(db, run_id, trigger, f"Taken over by {db.origin.actor}.")
 
     await services.store.write(pause_for_takeover, origin)
@@ -63,15 +63,18 @@ async def take_over(
 
 async def directions(services: Services, run_id: str, env: Mapping[str, str]) -> Takeover:
     dossier = await services.store.read(lambda db: records.load(db, run_id))
-    run, agent = dossier.run, dossier.contract.agent
+    run, name = dossier.run, dossier.agent
+    agent, session = dossier.contract.config.agents[name], dossier.session(name)
     worktree = services.worktree(run)
     caller = await services.interactive.run(lambda: callers.caller_for(run.checkout, env))
     return Takeover(
         run=await views.show(services, run_id),
         folder=worktree.loan.borrower or str(worktree.path),
         env=environment.in_checkout(caller.env, worktree.path, caller.checkouts),
-        conversation=services.agents[agent.host].conversation(agent, dossier.session)
-        if dossier.session
+        conversation=services.agents[agent.host].conversation(
+            agent, session, services.folders.agent(run_id, name)
+        )
+        if session
         else None,
     )
 

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import anyio
 from anyio import to_thread
-from msgspec import Struct
 
 from harness_protocol.errors import HarnessError
 from harnessd.config.values import Command, Duration
-from harnessd.execution.checks import Bench
 from harnessd.runs import checkouts, records
+from harnessd.runs.benches import Place, bench_at
 from harnessd.runs.folders import read_file, write_file
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
@@ -22,13 +21,10 @@ from harnessd.store.transaction import Transaction
 _log = logging.getLogger(__name__)
 
 
-class Tenancy(Struct, kw_only=True):
-    """`project` is set if the checkout is to be removed. `variables` are the HARNESS_* that setup had."""
+class Tenancy(Place, kw_only=True):
+    """A temporary checkout is to be removed. `variables` are the HARNESS_* that setup had."""
 
-    checkout: str
-    project: str | None
-    run: str | None
-    logs: str
+    is_temporary: bool
     variables: dict[str, str]
     teardown: Command | None
     timeout: Duration
@@ -48,32 +44,32 @@ async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) 
     tenancy = read_file(_record(services, checkout), Tenancy)
     if not tenancy or not tenancy.teardown:
         return
-    logs, run_id = Path(tenancy.logs), tenancy.run
-    bench = Bench(
-        services.children,
-        services.clock,
-        checkout,
-        {**env, **tenancy.variables},
-        lambda name: services.open_log(logs, name),
-    )
+    run_id, problem = tenancy.run, None
 
     def record_teardown_failure(db: Transaction) -> None:
         if run_id and problem:
             records.record_event(db, run_id, "teardown.failed", problem)
 
     with anyio.CancelScope(shield=True):
-        if await anyio.Path(checkout).is_dir() and (
-            problem := await bench.attempt("teardown", tenancy.teardown, tenancy.timeout)
-        ):
+        if not await anyio.Path(checkout).is_dir():
+            return
+        try:
+            bench = bench_at(
+                services, tenancy, await services.runtime("checks", env), {**env, **tenancy.variables}
+            )
+            problem = await bench.attempt("teardown", tenancy.teardown, tenancy.timeout)
+        except HarnessError as error:
+            problem = f"Teardown did not run. {error.message}"
+        if problem:
             await services.store.write(record_teardown_failure)
 
 
 async def end(services: Services, checkout: Path, env: Mapping[str, str]) -> None:
     """Call `tear_down` first."""
     record = _record(services, checkout)
-    if (tenancy := read_file(record, Tenancy)) and tenancy.project:
+    if (tenancy := read_file(record, Tenancy)) and tenancy.is_temporary:
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(checkouts.remove, services.git(tenancy.project, env), checkout)
+            await to_thread.run_sync(checkouts.remove, services.git(tenancy.git_dir, env), checkout)
     record.unlink(missing_ok=True)
 
 

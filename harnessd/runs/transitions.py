@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harness_protocol.upkeep import Job
+from harnessd.clock import rfc3339
 from harnessd.runs import evidence, recollection, records, states
 from harnessd.runs.records import RunRecord
 from harnessd.runs.states import Trigger
@@ -19,6 +20,7 @@ _FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunSta
 _NEXT_STEPS = {
     RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",
     RunState.AWAITING_HUMAN_APPROVAL: 'Or send it back: `hctl reject {id} --reason "WHY"`.',
+    RunState.AWAITING_AUTHORIZATION: "Or refuse: `hctl reject {id}`.",
     RunState.PAUSED: "Continue with `hctl resume {id}`.",
     RunState.BLOCKED: "Then run `hctl resume {id}`, with --reload if you changed harness.toml.",
     RunState.FAILED: "Read `hctl logs {id}`. The work is on harness/{id}; `hctl retry {id}` goes on from it.",
@@ -39,17 +41,28 @@ def partition(run_id: str) -> str:
     return f"run:{run_id}"
 
 
-def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = None, fix: str = "") -> None:
-    """`fix` is what a person must do before the state's usual next step."""
+def move(
+    db: Transaction,
+    run_id: str,
+    trigger: Trigger,
+    reason: str | None = None,
+    fix: str = "",
+    resumes_at: float | None = None,
+) -> None:
+    """`fix` is what a person must do before the state's usual next step. A pause ends itself at `resumes_at`."""
     dossier = records.load(db, run_id)
     run = dossier.run
     require(run, trigger)
     state, resume_state = states.advance(states.Position(run.state, run.resume_state), trigger)
     hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id)}".strip() or None
-    records.update(db, run_id, state=state, resume_state=resume_state, reason=reason, hint=hint)
+    if resumes_at:
+        hint = f"It goes on by itself. To try sooner: `hctl resume {run_id}`."
+    records.update(
+        db, run_id, state=state, resume_state=resume_state, reason=reason, hint=hint, resumes_at=resumes_at
+    )
     if run.takeover_tree:
         records.update(db, run_id, takeover_tree=None)
-    if state not in states.WORKING:
+    if state not in states.ATTENDED:
         db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
     standing = evidence.standing(dossier, evidence.of_run(db, run_id), run.merged_tree or run.tree)
     records.record_event(
@@ -61,6 +74,7 @@ def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = No
         state=state,
         trigger=trigger,
         reason=reason,
+        resumes_at=resumes_at and rfc3339(resumes_at),
         contract_hash=run.contract_hash,
         evidence=[result.id for result in standing if result.status in ("passed", "failed")],
     )
@@ -68,7 +82,7 @@ def move(db: Transaction, run_id: str, trigger: Trigger, reason: str | None = No
         recollection.leave_record(db, run_id)
     if kind := _FOLLOW_UPS.get(state):
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
-    is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin()
+    is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin() and not resumes_at
     if is_news:
         # In a partition of its own, so that a slow command holds up nothing of the run's.
         outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)

@@ -11,100 +11,150 @@ import anyio
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.projects import Evidence
 from harness_protocol.redaction import redact
 from harnessd.config.project import AgentDefinition
 from harnessd.config.values import as_text
-from harnessd.execution.agents import Turn
+from harnessd.execution import cells, outputs
+from harnessd.execution.agents import Failure, Turn, TurnResult
 from harnessd.execution.checks import Bench
 from harnessd.execution.children import Unstartable
-from harnessd.execution.junit import TestResult
-from harnessd.execution.verdicts import is_tolerated
-from harnessd.policy.tools import Permissions, ToolUse
-from harnessd.runs import baseline, evidence, prompts, recollection, records, tenancies
-from harnessd.runs.contract import Contract
-from harnessd.runs.git import listed
+from harnessd.execution.views import Access
+from harnessd.runs import briefing, prompts, records, roster, tenancies
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
-from harnessd.runs.records import Dossier
 from harnessd.runs.saving import save_work
 from harnessd.runs.states import Trigger
+from harnessd.runs.steward import TurnSteward
 from harnessd.runs.workflow import REVISE
 from harnessd.runs.worktree import Worktree
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Transaction, as_json
 
-_MAX_RECORDED_DENIALS = 50
-_MAX_NAMED_TESTS = 30
+_MAX_ANSWER_CHARS = 10_000
 
 
 async def take_turn(job: Assignment) -> PhaseResult:
-    services, dossier = job.services, job.dossier
-    run, contract = dossier.run, dossier.contract
+    services, run = job.services, job.dossier.run
+    definition = job.dossier.contract.config.agents[job.agent]
+    runtime = await services.runtime("agents", job.caller.env)
     worktree = services.worktree(run, job.caller.env)
-    bench = job.site.bench(worktree.path, for_checks=False)
+    bench = job.site.bench(worktree.path, None)
     await _prepare(job, worktree, bench)
-
-    permissions = Permissions(
-        worktree.path, tuple(check.shell_line for check in contract.config.checks.values())
-    )
-    denied: list[ToolUse] = []
-    sessions: list[str] = []
-
-    def denial(use: ToolUse) -> str | None:
-        if (reason := permissions.denial(use)) and len(denied) < _MAX_RECORDED_DENIALS:
-            denied.append(use)
-        return reason
-
-    def record_denials(db: Transaction) -> None:
-        for use in denied:
-            subject = redact(use.subject)[:300]
-            records.record_event(
-                db,
-                run.id,
-                "tool.denied",
-                f"Denied {use.action}: {subject}",
-                action=use.action,
-                subject=subject,
-            )
-
-    def record_session(db: Transaction) -> None:
-        sql = "UPDATE phases SET session = ? WHERE id = (SELECT max(id) FROM phases WHERE run = ?)"
-        db.execute(sql, sessions[-1], run.id)
-
-    failures, notes = await services.store.read(lambda db: _story_so_far(db, dossier))
-    recalled = await recollection.context_for(services.library, dossier, str(worktree.path))
-    with bench.open_log(f"{job.step.phase}-{job.step.attempt}") as log:
+    prompt = await briefing.prompt_for(job, worktree)
+    folders = [cells.expanded(folder, cells.home_of(bench.env)) for folder in definition.folders]
+    name = f"{job.step.phase}-{job.step.attempt}"
+    with bench.open_log(name) as log:
+        steward = TurnSteward(job, job.agent, log)
         turn = Turn(
-            definition=_located(contract.agent, worktree.path, Path(run.root)),
-            prompt=prompts.build(contract, job.caller, job.step.phase, failures, notes, recalled),
-            worktree=worktree.path,
+            name=name,
+            definition=_located(definition, worktree.path, Path(run.root)),
+            prompt=prompt,
+            output_schema=job.dossier.contract.workflow.phase(job.step.phase).output,
+            session=steward.session,
+            max_cost_usd=steward.cost_left_usd,
+            cell=replace(
+                bench.cell,
+                runtime=runtime,
+                access=bench.cell.access | Access(True, definition.pass_env, (), folders),
+            ),
             env=bench.env,
+            folder=services.folders.agent(run.id, job.agent),
             log=log,
-            denial=denial,
-            session=dossier.session,
-            on_session=sessions.append,
-            max_cost_usd=dossier.budgets.cost_left_usd(dossier.history),
+            steward=steward,
         )
+        await job.tell(
+            "turn.started",
+            f"The agent {job.agent} begins, in the {runtime.used.name} runtime",
+            agent=job.agent,
+        )
+        result, started_at = TurnResult(), job.stopwatch.elapsed_s()
         try:
-            result = await services.agents[contract.agent.host].take_turn(turn)
-        except Unstartable as error:
-            raise HarnessError(
-                ErrorCode.BLOCKED,
-                f"The agent `{contract.config.agent}` cannot be started: {error}.",
-                "Install it or put it on your PATH, or name another agent in harness.toml.",
-            ) from error
+            result, misfit = await _with_output(job, turn, steward, await _prompt(job, turn, steward))
         finally:
-            # So that whoever takes over or resumes an interrupted turn finds its conversation.
-            if sessions:
-                with anyio.CancelScope(shield=True):
-                    await services.store.write(record_session)
-    if denied:
-        await services.store.write(record_denials)
+            with anyio.CancelScope(shield=True):
+                await _record_turn(job, steward, result, job.stopwatch.elapsed_s() - started_at)
+    return _judged(steward, result, misfit)
+
+
+async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResult:
+    result = TurnResult()
+    try:
+        with steward.watching():
+            result = await job.services.agents[turn.definition.host].take_turn(turn)
+    except Unstartable as error:
+        raise HarnessError(
+            ErrorCode.BLOCKED,
+            f"The agent `{job.agent}` cannot be started: {error}.",
+            "Install it or put it on your PATH, or name another agent in harness.toml.",
+        ) from error
+    if steward.halt == "silence":
+        limit = job.dossier.contract.config.max_silence
+        return TurnResult(
+            failure=Failure("timeout", f"The agent was stopped for its silence (max_silence = {limit}).")
+        )
+    return result
+
+
+async def _with_output(
+    job: Assignment, turn: Turn, steward: TurnSteward, result: TurnResult
+) -> tuple[TurnResult, str | None]:
+    """The result with a valid output or none, and then what is wrong. An agent is reminded once."""
+    schema, misfit = turn.output_schema, None
+    while schema is not None and not (result.failure or result.out_of_budget or steward.halt):
+        try:
+            output = await anyio.to_thread.run_sync(outputs.validated, schema, result.output, result.answer)
+            return replace(result, output=output), None
+        except outputs.Misfit as error:
+            was_reminded, misfit = misfit is not None, str(error)
+        if was_reminded or steward.exhausted():
+            break
+        # An agent with no conversation has forgotten what the answer is about.
+        prompt = (
+            f"{'' if steward.session else turn.prompt}\n{prompts.reminder(dict(schema), misfit)}".lstrip()
+        )
+        again = replace(turn, prompt=prompt, session=steward.session, max_cost_usd=steward.cost_left_usd)
+        result = await _prompt(job, again, steward)
+    return replace(result, output=None), misfit and f"The agent's answer does not fit its schema: {misfit}."
+
+
+async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult, duration_s: float) -> None:
+    failure, answer = result.failure, redact(result.answer)[-_MAX_ANSWER_CHARS:]
+    kind, resets_at = failure.kind if failure else None, None
+    if failure and kind in roster.LIMITS:
+        now = job.services.clock.wall()
+        resets_at = roster.reset_time(failure.kind, failure.resets_at, job.dossier.history, now)
+
+    def record_turn(db: Transaction) -> None:
+        steward.record_progress(db)
+        output = None if result.output is None else as_json(result.output)
+        db.update(
+            "phases", job.phase_id, failure=kind, resets_at=resets_at, answer=answer or None, output=output
+        )
+        records.record_event(
+            db,
+            job.dossier.run.id,
+            "turn.finished",
+            f"The turn of {job.agent} ended" + (f": {kind}" if kind else ""),
+            agent=job.agent,
+            failure=kind,
+            duration_s=round(duration_s, 3),
+            usage=structs.asdict(steward.usage),
+            has_output=output is not None,
+        )
+
+    await job.services.store.write(record_turn)
+
+
+def _judged(steward: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
+    """A turn that went wrong is still an attempt, unless the cause lies outside the agent's work."""
+    failure, halt = result.failure, "cost" if result.out_of_budget else steward.halt
+    needs_person = failure and failure.kind in ("auth", "outage")
     return PhaseResult(
-        problem=result.problem,
-        usage=result.usage,
-        session=result.session,
-        blocked=result.blocked,
-        out_of_budget=result.out_of_budget,
+        problem=failure.message if failure else misfit,
+        usage=steward.usage,
+        blocked=HarnessError(ErrorCode.BLOCKED, failure.message, failure.fix)
+        if failure and needs_person
+        else None,
+        exhausted="cost" if halt == "cost" else "tokens" if halt == "tokens" else None,
+        is_cut_short=halt == "parked" or bool(failure and failure.kind in roster.LIMITS),
     )
 
 
@@ -134,53 +184,6 @@ async def _prepare(job: Assignment, worktree: Worktree, bench: Bench) -> None:
         finally:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(worktree.end_setup, succeeded)
-
-
-def _story_so_far(db: Snapshot, dossier: Dossier) -> tuple[list[Evidence], list[str]]:
-    """The failures to repair, and whatever else the agent should know."""
-    contract, notes = dossier.contract, []
-    if any(record.kind == "agent" and not record.is_finished for record in dossier.history[-1:]):
-        notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
-    if dossier.run.retry_of and not dossier.last_finished():
-        notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
-        dossier = records.load(db, dossier.run.retry_of)
-    verdict = dossier.last_finished("checks")
-    if not verdict:
-        base = baseline.evidence_of(records.get(db, dossier.run.id))
-        failing = [
-            listed(result.failures, _MAX_NAMED_TESTS) or f"the check `{result.check}`"
-            for result in base
-            if result.status == "failed"
-        ]
-        notes += [f"These fail already, and must pass too: {', '.join(failing)}."] if failing else []
-    elif verdict.is_recheck:
-        notes.append("A person may have edited the worktree since your last turn. Keep their changes.")
-    if not verdict or verdict.status == "passed":
-        return [], notes
-    # An instruction has made the evidence stale, but not useless.
-    dossier = replace(dossier, run=structs.replace(dossier.run, contract_hash=verdict.contract_hash))
-    standing = evidence.standing(dossier, evidence.of_run(db, dossier.run.id), verdict.tree)
-    failures = [result for result in standing if result.status == "failed"]
-    problem = verdict.problem or ""
-    for failure in failures:
-        problem = problem.replace(evidence.complaint(failure), "")
-    return list(filter(None, (_still_owed(f, contract) for f in failures))), [*notes, problem.strip()]
-
-
-def _still_owed(failure: Evidence, contract: Contract) -> Evidence | None:
-    """A later contract may tolerate some of these tests, or have dropped their check."""
-    if (check := contract.config.checks.get(failure.check)) is None:
-        return None
-    must_pass = contract.choices.must_pass
-    owed = [
-        name for name in failure.failures if not is_tolerated(TestResult(name, "failed"), check, must_pass)
-    ]
-    if owed == failure.failures:
-        return failure
-    excerpt = "\n".join(f"FAILED {name}" for name in owed[:_MAX_NAMED_TESTS])
-    return (
-        structs.replace(failure, reason=f"{len(owed)} of its tests failed", excerpt=excerpt) if owed else None
-    )
 
 
 def _located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinition:

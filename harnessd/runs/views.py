@@ -1,14 +1,17 @@
 """Runs as clients see them."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+import msgspec
 from msgspec import structs
 
+from harness_protocol.decisions import Inbox, InboxItem
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Approval, Diff, FileChange, Inbox, InboxItem, Run, RunState, Usage
-from harnessd.runs import approvals, baseline, evidence, records, states
+from harness_protocol.policy import Ruling
+from harness_protocol.runs import AgentTurn, Approval, Diff, FileChange, Run, RunState
+from harnessd.clock import rfc3339
+from harnessd.runs import approvals, baseline, evidence, records, states, usage
 from harnessd.runs.approvals import Inspection
 from harnessd.runs.evidence import Recorded
 from harnessd.runs.git import printable
@@ -18,12 +21,12 @@ from harnessd.runs.services import Services
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot
 
-Number = TypeVar("Number", int, float)
-
 _MAX_PATCH_BYTES = 2 * 1024 * 1024
 _MAX_LISTED_FILES = 10_000
 _MAX_TITLE_CHARS = 200
 _MAX_INBOX_ITEMS = 50
+_MAX_LISTED = 50
+_MAX_BRIEF_SUBJECT_CHARS = 300
 _RESTING_ON_A_PASS = (RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL)
 _WAITING = (
     RunState.AWAITING_HUMAN_APPROVAL,
@@ -43,6 +46,7 @@ class _Stored(NamedTuple):
     inspection: Inspection | None
     cursor: int
     revision_cursor: int
+    denied: list[Ruling]
 
 
 async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
@@ -57,6 +61,7 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
             approvals.inspection_of(db, dossier.run, dossier.passed_tree),
             events.latest_id(db, events.Scope(run_id)),
             events.cursor_before_latest(db, run_id, "contract.revised"),
+            [] if brief else _denied(db, run_id),
         )
 
     stored = await services.store.read(read)
@@ -74,10 +79,13 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
 def _cut_short(view: Run) -> Run:
     view.task = view.task.strip().partition("\n")[0][:_MAX_TITLE_CHARS]
     view.evidence = [structs.replace(result, excerpt=None) for result in view.evidence]
-    view.instructions, view.base_evidence, view.new_tests = [], [], []
+    view.instructions, view.base_evidence, view.new_tests, view.turns = [], [], [], []
     for entry in view.evidence:
         entry.failures = []
     for approval in view.approvals:
+        if approval.request and len(approval.request.subject) > _MAX_BRIEF_SUBJECT_CHARS:
+            approval.request.subject = f"{approval.request.subject[:_MAX_BRIEF_SUBJECT_CHARS]}..."
+            approval.request.allowed_by = []
         approval.findings = [
             structs.replace(f, diff=None, tests=f.tests[:3], paths=f.paths[:3]) for f in approval.findings
         ]
@@ -91,8 +99,11 @@ async def listing(services: Services, project: Path | None, limit: int) -> list[
 
 async def inbox(services: Services, project: Path | None) -> Inbox:
     def read(db: Snapshot) -> tuple[list[str], int]:
-        run_ids = [run_id for state in _WAITING for run_id in records.ids(db, [state], project)]
-        return run_ids[:_MAX_INBOX_ITEMS], len(records.ids(db, _WAITING))
+        asleep = {row["id"] for row in db.rows("SELECT id FROM runs WHERE resumes_at IS NOT NULL")}
+        run_ids = [
+            each for state in _WAITING for each in records.ids(db, [state], project) if each not in asleep
+        ]
+        return run_ids[:_MAX_INBOX_ITEMS], len(records.ids(db, _WAITING)) - len(asleep)
 
     run_ids, total = await services.store.read(read)
     items = [
@@ -112,7 +123,7 @@ async def inbox(services: Services, project: Path | None) -> Inbox:
 
 
 async def is_working(services: Services, run_id: str) -> bool:
-    return (await services.store.read(lambda db: records.get(db, run_id))).state in states.WORKING
+    return (await services.store.read(lambda db: records.get(db, run_id))).is_working
 
 
 async def wait(services: Services, run_id: str) -> Run:
@@ -165,7 +176,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
     run, config = dossier.run, dossier.contract.config
     inspection = stored.inspection if run.merged_commit or tree == dossier.passed_tree else None
     results = evidence.standing(dossier, recorded, tree)
-    outcome, reason, hint = _outcome(run.state), run.reason, run.hint
+    outcome, reason, hint = _outcome(run), run.reason, run.hint
     if run.state in _RESTING_ON_A_PASS and not inspection:
         outcome = "unproved" if run.state == RunState.READY_FOR_QA else outcome
         reason = "The evidence is stale: the work has changed since it was checked."
@@ -183,7 +194,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         max_attempts=dossier.max_attempts,
         reason=reason,
         hint=hint,
-        agent=config.agent,
+        agent=next((r.agent for r in reversed(dossier.history) if r.agent), config.agent),
         workflow=config.workflow,
         mode=config.mode,
         project=run.root,
@@ -195,7 +206,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         contract_hash=run.contract_hash,
         evidence=results,
         approvals=approvals.standing(run, stored.approvals, inspection),
-        usage=_usage(dossier.history),
+        usage=usage.of_run(dossier.history),
         retry_of=run.retry_of,
         merged_commit=run.merged_commit,
         created_at=run.created_at,
@@ -209,26 +220,36 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         base_evidence=baseline.evidence_of(run),
         new_tests=inspection.new_tests if inspection else [],
         caveats=inspection.caveats if inspection else [],
+        turns=[_turn(record) for record in dossier.history if record.agent][-_MAX_LISTED:],
+        denied=stored.denied,
+        resumes_at=rfc3339(run.resumes_at) if run.resumes_at else None,
     )
 
 
-def _outcome(state: RunState) -> str:
-    if state in (RunState.READY_FOR_QA, RunState.COMPLETE):
+def _outcome(run: RunRecord) -> str:
+    if run.state in (RunState.READY_FOR_QA, RunState.COMPLETE):
         return "proved"
-    return "working" if state in states.WORKING else "unproved" if state in states.FINAL else "waiting"
+    return "working" if run.is_working else "unproved" if run.state in states.FINAL else "waiting"
 
 
-def _usage(history: Sequence[PhaseRecord]) -> Usage:
-    turns = [r for r in history if r.kind == "agent" and (r.is_finished or r.cost_usd is not None)]
-    cost_usd = _total([turn.cost_usd for turn in turns])
-    return Usage(
-        input_tokens=_total([turn.input_tokens for turn in turns]),
-        output_tokens=_total([turn.output_tokens for turn in turns]),
-        cost_usd=cost_usd and round(cost_usd, 6),
+def _turn(record: PhaseRecord) -> AgentTurn:
+    return AgentTurn(
+        phase=record.name,
+        attempt=record.attempt,
+        agent=record.agent or "",
+        usage=usage.of_turn(record),
+        duration_s=round(record.duration_s, 3),
+        answer=record.answer,
+        output=msgspec.json.decode(record.output or "null"),
+        failure=record.failure,
     )
 
 
-def _total(parts: Sequence[Number | None]) -> Number | None:
-    """One unknown part makes the total unknown."""
-    known = [part for part in parts if part is not None]
-    return sum(known) if known and len(known) == len(parts) else None
+def _denied(db: Snapshot, run_id: str) -> list[Ruling]:
+    """Each operation once, oldest first."""
+    sql = """SELECT payload, max(id) AS id FROM events WHERE run = ? AND type = 'tool.denied' AND payload NOT NULL
+        GROUP BY json_extract(payload, '$.action', '$.subject') ORDER BY id DESC LIMIT ?"""
+    return [
+        msgspec.json.decode(row["payload"], type=Ruling)
+        for row in reversed(db.rows(sql, run_id, _MAX_LISTED))
+    ]

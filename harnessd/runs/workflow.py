@@ -2,13 +2,14 @@
 
 import graphlib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config import toml_file
 from harnessd.config.values import Words
+from harnessd.execution import outputs
 
 _SHIPPED = Path(__file__).with_name("workflows")
 
@@ -18,6 +19,7 @@ class Phase(Struct, kw_only=True):
     needs: Words = []
     prompt: str = ""
     repair: str | None = None
+    output: dict[str, Any] | None = None
 
 
 # The turn that takes up a person's instruction. A workflow may define its own.
@@ -74,6 +76,9 @@ def _validate(workflow: Workflow, path: Path) -> None:
             if needed not in phases or needed in repairs or name in repairs:
                 fix = "Name phases of this workflow. A repair or revise phase neither needs nor is needed by another."
                 raise toml_file.invalid(path, f"phases.{name}.needs", f"cannot hold {needed!r}", fix)
+        if phase.output is not None and (fault := _fault_in_output(phase)):
+            fix = 'Give an `agent` phase a JSON Schema, as in output = { type = "object", required = ["summary"] }.'
+            raise toml_file.invalid(path, f"phases.{name}.output", fault, fix)
         repair = phases.get(phase.repair or "")
         if phase.repair is not None and not (phase.kind == "checks" and repair and repair.kind == "agent"):
             fix = "Only a `checks` phase has a repair, which is the name of an `agent` phase."
@@ -85,3 +90,9 @@ def _validate(workflow: Workflow, path: Path) -> None:
     if not route or phases[route[-1]].kind != "checks":
         fix = 'Add a phase with kind = "checks" that needs the others: without it, nothing is proved.'
         raise toml_file.invalid(path, "phases", "must end with the checks", fix)
+
+
+def _fault_in_output(phase: Phase) -> str | None:
+    if phase.kind != "agent" or not phase.output or phase.output.get("type") != "object":
+        return "must describe an object, in an `agent` phase"
+    return outputs.fault_in_schema(phase.output)

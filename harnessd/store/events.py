@@ -31,7 +31,7 @@ class Scope:
         return ("project = ?", self.project) if self.project else ("?", True)
 
 
-def append(db: Transaction, scope: Scope, event_type: str, revision: str | None, **payload: Any) -> int:
+def append(db: Transaction, scope: Scope, event_type: str, revision: str | None, /, **payload: Any) -> int:
     """Record an event in the transaction of the change that it tells of, and return its id."""
     # The hashes must cover what is stored, so redaction comes first.
     stored_payload = as_json(payload)

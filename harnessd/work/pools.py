@@ -35,6 +35,7 @@ class Pool:
     def __init__(self, name: str, size: int, max_waiting: int, metrics: PoolMetrics) -> None:
         self.name = name
         self.size = size
+        self.on_wanted: Callable[[], object] = lambda: None
         self._max_waiting = max_waiting
         self._free = list(range(size))
         self._waiting = 0
@@ -68,6 +69,8 @@ class Pool:
             self.require_room()
         asked_at = time.monotonic()
         self._waiting += 1
+        if self.is_full:
+            self.on_wanted()
         try:
             await self._turns.acquire()
         finally:

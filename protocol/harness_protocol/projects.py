@@ -27,6 +27,19 @@ class Counts(Struct, kw_only=True):
     skipped: int
 
 
+class RuntimeUsed(Struct, kw_only=True):
+    """Where a command ran. `name` is process, sandbox or container.
+
+    `assurance` is unisolated, isolated or isolated_and_pinned. `digest` is the id of the container's image.
+    """
+
+    name: str
+    assurance: str
+    network: bool = True
+    image: str | None = None
+    digest: str | None = None
+
+
 class Evidence(Struct, kw_only=True):
     """The result of a check on one git tree.
 
@@ -50,6 +63,9 @@ class Evidence(Struct, kw_only=True):
     known_failures: list[str] = []
     flaky: bool = False
     flaky_tests: list[str] = []
+    runtime: RuntimeUsed | None = None
+    cpu_s: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 class Initialized(Struct, kw_only=True):

@@ -1,11 +1,12 @@
 """Methods on runs."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cwd, Environment, Name, Result, Stream, Write
+from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckCommands, CheckSummary, Evidence, TestIds
 
 MAX_TASK_CHARS = 200_000
@@ -31,7 +32,7 @@ class RunState(StrEnum):
 
 
 class Usage(Struct, kw_only=True):
-    """Totals over a run's finished turns. Null means unknown. Input tokens include cached ones."""
+    """What a turn, or a whole run, has used. Null means unknown. Input tokens include cached ones."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -55,8 +56,9 @@ class Finding(Struct, kw_only=True):
 class Approval(Struct, kw_only=True):
     """A decision that a person has made, or is asked to make.
 
-    `kind` is tampering, or qa for the rejection of a ready run. `status` is pending, approved, rejected or
-    stale. An approval holds for any checked tree whose findings have this `digest`.
+    `kind` is tampering, authorization, or qa for the rejection of a ready run. `status` is pending, approved,
+    rejected or stale. One for tampering holds for any checked tree whose findings have this `digest`. An
+    authorization is for the operation in `request`, and its `scope` is once, run or always.
     """
 
     id: str
@@ -67,6 +69,24 @@ class Approval(Struct, kw_only=True):
     decided_by: str | None = None
     decided_at: str | None = None
     reason: str | None = None
+    request: Ruling | None = None
+    scope: str | None = None
+
+
+class AgentTurn(Struct, kw_only=True):
+    """`failure` is auth, rate_limit, usage_limit, outage, timeout, crash or refusal.
+
+    `output` is there if the phase has a schema for it, and the agent's answer fits.
+    """
+
+    phase: str
+    attempt: int
+    agent: str
+    usage: Usage
+    duration_s: float
+    answer: str | None = None
+    output: Any = None
+    failure: str | None = None
 
 
 class NewTest(Struct, kw_only=True):
@@ -94,7 +114,8 @@ class Run(Struct, kw_only=True):
     `outcome` is working, waiting (for a person), proved, or unproved (failed, cancelled or stale).
     `tree` is the present tree of the run's work, and `cursor` the id of its latest event. `approvals` are
     newest first. `caveats` say what the search for tampering could not cover. `revision` counts contracts,
-    and the events since the latest one begin after `revision_cursor`.
+    and the events since the latest one begin after `revision_cursor`. `turns` and `denied` hold the latest 50.
+    A run that waits out an agent's limit is PAUSED but working, until `resumes_at`.
     """
 
     id: str
@@ -132,6 +153,9 @@ class Run(Struct, kw_only=True):
     base_evidence: list[Evidence] = []
     new_tests: list[NewTest] = []
     caveats: list[str] = []
+    turns: list[AgentTurn] = []
+    denied: list[Ruling] = []
+    resumes_at: str | None = None
 
 
 class RouteStep(Struct, kw_only=True):
@@ -166,6 +190,9 @@ class Plan(Struct, kw_only=True):
     must_pass: list[str] = []
     uncommitted: list[str] = []
     includes_dirty: bool = False
+    fallback: list[str] = []
+    max_tokens: int | None = None
+    warnings: list[str] = []
 
 
 class Started(Struct, kw_only=True):
@@ -344,53 +371,6 @@ class TakeOverRun(RunWrite[Takeover], kw_only=True):
 
     env: Environment
     here: bool = False
-
-
-class ApproveRun(RunWrite[Run], kw_only=True):
-    """Accept the findings of the approval `id`. `dry_run` needs no id, and only gives the run that is meant."""
-
-    method = "run.approve"
-
-    id: Name | None = None
-    dry_run: bool = False
-
-
-class RejectRun(RunWrite[Run], kw_only=True):
-    """Send a run that is ready, or awaits approval, back to its agent with a reason and fresh budgets."""
-
-    method = "run.reject"
-
-    env: Environment
-    reason: Text
-    id: Name | None = None
-
-
-class InboxItem(Struct, kw_only=True):
-    """A run that waits for a person. `approval` is the pending one."""
-
-    run: str
-    project: str
-    task: str
-    state: RunState
-    reason: str | None
-    hint: str | None
-    approval: Approval | None
-    since: str
-
-
-class Inbox(Struct, kw_only=True):
-    """`omitted` counts the waiting runs of other projects, and those past the first 50."""
-
-    items: list[InboxItem]
-    omitted: int
-
-
-class ReadInbox(Call[Inbox], kw_only=True):
-    """List what waits for a person, approvals first: in the project at `cwd`, or else in all."""
-
-    method = "run.inbox"
-
-    cwd: Cwd | None = None
 
 
 class VerifyRun(RunWrite[Run], kw_only=True):

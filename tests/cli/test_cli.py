@@ -151,13 +151,15 @@ def test_no_hint_suggests_anything_destructive():
         path
         for package in ("harnessd", "harness_client", "protocol")
         for path in (ROOT / package).rglob("*.py")
+        # These list the commands that the policy is wary of.
+        if path.parent.name != "policy" or path.name not in ("programs.py", "git.py")
     ):
         tree = ast.parse(path.read_text())
         documentation = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
         for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in documentation:
-                is_sql = re.match(r"[A-Z]{5,} ", node.value)
-                sentences += [node.value] if " " in node.value.strip() and not is_sql else []
+                is_code = re.match(r"[A-Z]{5,} |\(\?", node.value)
+                sentences += [node.value] if " " in node.value.strip() and not is_code else []
     assert any("hctl daemon logs" in sentence for sentence in sentences) and DESTRUCTIVE.search(
         "Run rm -rf ~/.harnessd"
     )

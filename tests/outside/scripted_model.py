@@ -1,9 +1,12 @@
-"""A scripted model for the real Claude Code, and the wrapper that runs the two with loopback as their only network.
+"""A scripted model for the real agent programs. It runs in a network namespace, which they then join.
 
-    unshare -rn python scripted_model.py SCRIPTS.json REQUESTS.jsonl PROGRAM ARGS...
+    unshare -rn python scripted_model.py SCRIPTS.json REQUESTS.jsonl WORKTREES
 
-The model keeps no state. The last `[[script:NAME]]` in a user message picks the script, and the number of
-tool results since then picks the step. A step is {"text"}, {"tool", "input"} or {"status"}.
+The model keeps no state. The last `[[script:NAME]]` in a user message picks the script, or `NAME@HOST` if
+there is one, and the number of tool results since then picks the step. A step is one of:
+
+    {"text": ANSWER}   {"shell": COMMAND}   {"write": PATH, "content": TEXT}   {"tool": NAME, "input": ARGUMENTS}
+    {"json": OUTPUT}   {"status": HTTP}     {"limit": RESET_TIME}              {"refuse": true}   {"hang": true}
 """
 
 import json
@@ -13,54 +16,143 @@ import socket
 import subprocess
 import sys
 import threading
-import uuid
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from secrets import token_hex
 
+PORT = 18080
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 20
 
 
-def position(messages):
+def position(body):
     name, results = None, 0
-    for content in (message["content"] for message in messages if message["role"] == "user"):
+    for message in body.get("messages") or body["input"]:
+        results += message.get("role") == "tool" or message.get("type", "").endswith("call_output")
+        content = message.get("content") if message.get("role") == "user" else []
         for part in [{"text": content}] if isinstance(content, str) else content:
-            if part.get("type") == "tool_result":
-                results += 1
-            elif marks := re.findall(r"\[\[script:([\w-]+)\]\]", part.get("text", "")):
+            results += part.get("type") == "tool_result"
+            if marks := re.findall(r"\[\[script:([\w-]+)\]\]", part.get("text", "")):
                 name, results = marks[-1], 0
     return name, results
 
 
-def stream(step, model):
-    if "tool" in step:
-        block = {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": step["tool"], "input": {}}
-        arguments = json.dumps(step["input"]).replace("$WORKTREE", os.getcwd())
-        delta, stop = {"type": "input_json_delta", "partial_json": arguments}, "tool_use"
-    else:
-        block, delta, stop = (
-            {"type": "text", "text": ""},
-            {"type": "text_delta", "text": step["text"]},
-            "end_turn",
-        )
-    message = {
-        "id": f"msg_{uuid.uuid4().hex}",
-        "type": "message",
-        "role": "assistant",
-        "model": model,
-        "content": [],
-    }
-    events = [
-        {
-            "type": "message_start",
-            "message": message | {"usage": {"input_tokens": INPUT_TOKENS, "output_tokens": 1}},
-        },
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": OUTPUT_TOKENS}},
-        {"type": "message_stop"},
-    ]
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+class Anthropic:
+    host = "claude"
+
+    def call(self, step):
+        if "shell" in step:
+            return "Bash", {"command": step["shell"]}
+        if "write" in step:
+            return "Write", {"file_path": step["write"], "content": step["content"]}
+        return "StructuredOutput", step["json"]
+
+    def limit(self, resets_at):
+        prefix = "anthropic-ratelimit-unified"
+        headers = {"status": "rejected", "reset": resets_at, "representative-claim": "five_hour"}
+        return {f"{prefix}-{name}": value for name, value in headers.items()}, {"type": "rate_limit_error"}
+
+    def reply(self, text, call, is_refusal):
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+        if call:
+            block = {"type": "tool_use", "id": f"toolu_{token_hex()}", "name": call[0], "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
+        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
+        message = {
+            "id": f"msg_{token_hex()}",
+            "type": "message",
+            "role": "assistant",
+            "content": [],
+            "usage": usage,
+        }
+        stop = "refusal" if is_refusal else "tool_use" if call else "end_turn"
+        return [
+            {"type": "message_start", "message": message | {"model": "claude-sonnet-4-5"}},
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "content_block_delta", "index": 0, "delta": delta},
+            {"type": "content_block_stop", "index": 0},
+            {
+                "type": "message_delta",
+                "delta": {"stop_reason": stop},
+                "usage": {"output_tokens": OUTPUT_TOKENS},
+            },
+            {"type": "message_stop"},
+        ]
+
+
+class Responses:
+    host = "codex"
+
+    def call(self, step):
+        if "json" in step:
+            return None
+        command = step.get("shell")
+        if "write" in step:
+            lines = "".join(f"+{line}\n" for line in step["content"].splitlines())
+            command = f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {step['write']}\n{lines}*** End Patch\nEND\n"
+        return "exec_command", {"cmd": command, "yield_time_ms": 30_000}
+
+    def limit(self, resets_at):
+        headers = {"used-percent": 100, "window-minutes": 300, "reset-at": resets_at}
+        error = {"type": "usage_limit_reached", "resets_at": resets_at}
+        return {f"x-codex-primary-{name}": value for name, value in headers.items()}, error
+
+    def reply(self, text, call, is_refusal):
+        response = {"id": f"resp_{token_hex()}"}
+        if is_refusal:
+            return [
+                {
+                    "type": "response.failed",
+                    "response": response | {"error": {"code": "cyber_policy", "message": text}},
+                }
+            ]
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+        if call:
+            item = {"type": "function_call", "call_id": f"call_{token_hex(8)}", "name": call[0]}
+            item["arguments"] = json.dumps(call[1])
+        tokens = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        return [
+            {"type": "response.created", "response": response},
+            {"type": "response.output_item.done", "item": item | {"id": f"item_{token_hex(8)}"}},
+            {
+                "type": "response.completed",
+                "response": response | {"usage": tokens | {"total_tokens": sum(tokens.values())}},
+            },
+        ]
+
+
+class Chat:
+    host = "opencode"
+
+    def call(self, step):
+        if "shell" in step:
+            return "bash", {"command": step["shell"], "description": "A scripted command"}
+        if "write" in step:
+            return "write", {"filePath": step["write"], "content": step["content"]}
+        return "StructuredOutput", step["json"]
+
+    def limit(self, resets_at):
+        return {"retry-after": resets_at - int(time.time())}, {"type": "rate_limit_error"}
+
+    def reply(self, text, call, is_refusal):
+        delta = {"content": text}
+        if call:
+            function = {"name": call[0], "arguments": json.dumps(call[1])}
+            delta = {
+                "tool_calls": [
+                    {"index": 0, "id": f"call_{token_hex(8)}", "type": "function", "function": function}
+                ]
+            }
+        stop = "content_filter" if is_refusal else "tool_calls" if call else "stop"
+        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
+        return [
+            {"choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]},
+            {"choices": [{"index": 0, "delta": {}, "finish_reason": stop}], "usage": usage},
+        ]
+
+
+DIALECTS = {"/v1/messages": Anthropic(), "/v1/responses": Responses(), "/v1/chat/completions": Chat()}
 
 
 class Model(BaseHTTPRequestHandler):
@@ -69,34 +161,60 @@ class Model(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def answer(self, status, text, content_type="application/json"):
-        self.send_response(status)
-        self.send_header("content-type", content_type)
-        self.send_header("content-length", str(len(text.encode())))
-        self.end_headers()
-        self.wfile.write(text.encode())
+    def answer(self, status, text, headers):
+        with suppress(ConnectionError):
+            self.send_response(status)
+            for name, value in {"content-length": len(text.encode()), **headers}.items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def fail(self, status, headers, error):
+        body = {"type": "error", "error": {"message": f"scripted {status}", **error}}
+        self.answer(status, json.dumps(body), {"content-type": "application/json", **headers})
+
+    def do_GET(self):
+        self.fail(404, {}, {})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if self.path.partition("?")[0] != "/v1/messages":
-            return self.answer(404, "{}")
-        name, results = position(body["messages"])
-        steps = json.loads(Path(sys.argv[1]).read_text()).get(name) if body.get("tools") else None
-        step = steps[min(results, len(steps) - 1)] if steps else {"text": "Nothing is scripted."}
-        with open(sys.argv[2], "a") as requests:
-            requests.write(json.dumps({"script": name, "body": body}) + "\n")
+        if not (dialect := DIALECTS.get(self.path.partition("?")[0])):
+            return self.fail(404, {}, {})
+        # A request without tools is for a title or a summary.
+        name, results = position(body) if body.get("tools") else (None, 0)
+        worktree = max(WORKTREES.glob("*"), key=os.path.getmtime)
+        scripts = json.loads(SCRIPTS.read_text().replace("$WORKTREE", str(worktree)))
+        steps = (
+            scripts.get(f"{name}@{dialect.host}") or scripts.get(name) or [{"text": "Nothing is scripted."}]
+        )
+        step = steps[min(results, len(steps) - 1)]
+        with open(REQUESTS, "ab", buffering=0) as requests:
+            requests.write(json.dumps({"script": name, "host": dialect.host, "body": body}).encode() + b"\n")
+        if "hang" in step:
+            return self.rfile.read(1)
         if "status" in step:
-            error = {"type": "error", "error": {"type": "api_error", "message": f"scripted {step['status']}"}}
-            return self.answer(step["status"], json.dumps(error))
-        return self.answer(200, stream(step, body["model"]), "text/event-stream")
+            return self.fail(step["status"], {"retry-after-ms": 1}, {"type": "api_error"})
+        if "limit" in step:
+            return self.fail(429, *dialect.limit(step["limit"]))
+        call = (step["tool"], step["input"]) if "tool" in step else None
+        if step.keys() & {"shell", "write", "json"}:
+            call = dialect.call(step)
+        text = json.dumps(step["json"]) if "json" in step else step.get("text", "I cannot help with that.")
+        events = dialect.reply(text, call, "refuse" in step)
+        stream = "".join(
+            f"event: {event.get('type', 'message')}\ndata: {json.dumps(event)}\n\n" for event in events
+        )
+        return self.answer(200, stream, {"content-type": "text/event-stream"})
 
 
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this in a network namespace of its own"
+    SCRIPTS, REQUESTS, WORKTREES = map(Path, sys.argv[1:])
     subprocess.run(
         ["ip", "link", "set", "lo", "up"], check=True, env={"PATH": "/usr/sbin:/sbin:/usr/bin:/bin"}
     )
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    endpoint = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.server_port}"}
-    sys.exit(subprocess.run(sys.argv[3:], env=os.environ | endpoint).returncode)
+    threading.Thread(
+        target=ThreadingHTTPServer(("127.0.0.1", PORT), Model).serve_forever, daemon=True
+    ).start()
+    print("listening", flush=True)
+    sys.stdin.read()

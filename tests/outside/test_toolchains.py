@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.outside.conftest import TOOLS
+from tests.outside.agents import TOOLS
 
 pytestmark = pytest.mark.outside
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.outside.conftest import TOOLS
+from tests.outside.agents import TOOLS
 from tests.support.shop import assert_caught
 
 pytestmark = pytest.mark.outside

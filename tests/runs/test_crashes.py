@@ -10,9 +10,9 @@ from contextlib import suppress
 import pytest
 
 from harness_client import HarnessError
+from harness_protocol.decisions import ApproveRun
 from harness_protocol.events import SubscribeEvents, first_broken_link
 from harness_protocol.runs import (
-    ApproveRun,
     CancelRun,
     MergeRun,
     ResumeRun,

@@ -305,7 +305,8 @@ def test_a_detached_run_can_be_waited_for_with_a_timeout(world):
     run = world.project(agent=f"echo thinking; {world.gate('turn')}; {FIX}").run("--detach")
     assert world.error("wait", "--timeout", "0.1", status=5)["code"] == "DEADLINE"
     logs = world.spawn("logs", "-f")
-    assert [logs.stdout.readline(), logs.stdout.readline()] == ["==> 001-implement-1 <==\n", "thinking\n"]
+    until(lambda: logs.stdout.readline().endswith("-implement-1 <==\n"))
+    assert logs.stdout.readline() == "thinking\n"
     world.open("turn")
     assert world.json("wait", run["id"][:4], "--timeout", "60")["state"] == "READY_FOR_QA"
     assert until(lambda: logs.poll() is not None) and logs.returncode == 0

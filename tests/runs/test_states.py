@@ -20,7 +20,7 @@ VERI    .    IMPL      .      READ  .      .        .      .      .         APPR
 READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      .            AUTH              .      .     BLOC  .      .    CANC
 PROD    .    .         .      .     .      COMP     VERI   .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
 APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .            .                 back   .     .     .      FAIL CANC
-AUTH    .    .         .      .     .      .        .      .      .         .            .                 back   .     .     .      FAIL CANC
+AUTH    .    .         .      .     .      .        .      .      .         .            .                 back   PAUS  .     .      FAIL CANC
 PAUS    .    .         VERI   .     .      .        .      .      .         .            .                 .      .     .     back   FAIL CANC
 BLOC    .    .         VERI   .     .      .        .      .      PAUS      .            .                 .      .     .     back   FAIL CANC
 COMP    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .

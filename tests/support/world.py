@@ -32,6 +32,7 @@ class World:
         self.home = folder / "state"
         self.repo = folder / repo_name
         self.scratch = folder / "scratch"
+        self.prefix = []
         self._started = []
         for path in (self.scratch, folder / "user"):
             path.mkdir(parents=True)
@@ -149,7 +150,7 @@ class World:
         }
         folder = cwd or (self.repo if self.repo.exists() else self.folder)
         process = subprocess.Popen(
-            [BIN / program, *args], cwd=folder, env=self.env | (env or {}), text=True, **options
+            [*self.prefix, BIN / program, *args], cwd=folder, env=self.env | (env or {}), text=True, **options
         )
         self._started.append(process)
         return process

@@ -1,30 +1,36 @@
-"""Claude Code, driven through its two-way stream of JSON lines. Every tool call is put to the policy."""
+"""Claude Code, driven through its two-way stream of JSON lines."""
 
 import json
-import os
 import re
+from pathlib import Path
 from typing import Any
 
-import anyio
 import msgspec
-from anyio.streams.memory import MemoryObjectSendStream
+from anyio import to_thread
 
-from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.framing import LineSplitter
 from harness_protocol.runs import Usage
+from harnessd.adapters.agents import common, peers
+from harnessd.adapters.agents.common import first_text, on
+from harnessd.adapters.agents.peers import Gone, Peer
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.agents import Turn, TurnResult
-from harnessd.execution.children import Children, Launch, Unstartable, describe_exit
-from harnessd.policy.tools import ToolUse
+from harnessd.execution.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.execution.views import Access
+from harnessd.policy.acts import Operation
 
+_TITLE = "Claude Code"
+_LOGIN = "Log in by running `claude`, or set ANTHROPIC_API_KEY."
+_SETTINGS = {
+    "disableAllHooks": True,
+    # An ask rule beats the user's allow rules, and makes read-only tools ask too.
+    "permissions": {"ask": ["*"]},
+    "sandbox": {"autoAllowBashIfSandboxed": False},
+}
 _FLAGS = (
     *("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
     *("--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
     # The user's settings may hold their login or provider. A repository's could run hooks.
-    *("--setting-sources", "user", "--strict-mcp-config"),
-    # An ask rule beats the user's allow rules, and makes read-only tools ask too.
-    *("--settings", json.dumps({"disableAllHooks": True, "permissions": {"ask": ["*"]}})),
-    *("--tools", "Bash,Read,Glob,Grep,Edit,Write,NotebookEdit"),
+    *("--setting-sources", "user", "--strict-mcp-config", "--settings", json.dumps(_SETTINGS)),
+    *("--tools", "Bash,Read,Glob,Grep,Edit,Write,NotebookEdit,WebFetch,WebSearch"),
 )
 # Set when hctl is called from inside Claude Code. They describe that session, not this one.
 _OUTER_SESSION = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT")
@@ -33,11 +39,11 @@ _VARIABLES = {
     "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
     # The policy reads every command as starting at the worktree's root.
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
+    # Otherwise a `result` does not mean that the turn is over.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
 }
-_INSTRUCTION_FILES = ("CLAUDE.md", "AGENTS.md")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_MAX_UNSENT_ANSWERS = 1024
-_EXIT_TIMEOUT_S = 10.0
+_OUTPUT_TOOL = "StructuredOutput"
 
 
 class _Session(msgspec.Struct):
@@ -46,174 +52,207 @@ class _Session(msgspec.Struct):
     id: str
     cost_usd: float
 
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
 
 class ClaudeAgent:
-    def __init__(self, children: Children) -> None:
-        self._children = children
+    abilities = Abilities(
+        title=_TITLE,
+        asks="every call",
+        denial_reasons="at once",
+        resumes="yes",
+        structured_output="native",
+        tokens=True,
+        cost="yes",
+        reset_times=True,
+        limits="No subagents, background tasks, hooks or MCP servers. Only a subscription's limit has a reset time.",
+    )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
-        session = msgspec.json.decode(turn.session, type=_Session) if turn.session else None
-        conversation = await self._converse(turn, session)
-        if session and not conversation.has_begun:
-            turn.log.line("[the earlier conversation cannot be resumed; starting a new one]")
-            conversation = await self._converse(turn, None)
-        return conversation.outcome()
+        return await self._converse(turn, msgspec.json.decode(turn.session or "null", type=_Session | None))
 
-    def conversation(self, definition: AgentDefinition, session: str) -> list[str]:
+    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         return [
             *(definition.command or ["claude"]),
             f"--resume={msgspec.json.decode(session, type=_Session).id}",
         ]
 
-    async def _converse(self, turn: Turn, session: _Session | None) -> "_Conversation":
-        env = {name: value for name, value in turn.env.items() if name not in _OUTER_SESSION}
-        launch = Launch(_argv(turn, session), turn.worktree, env | _VARIABLES)
-        answers, stdin = anyio.create_memory_object_stream[bytes](_MAX_UNSENT_ANSWERS)
-        with answers, stdin, anyio.CancelScope() as scope:
-            conversation = _Conversation(turn, session, answers, scope)
-            conversation.exit_status = await self._children.run(
-                launch, conversation.feed, turn.log.write, stdin
-            )
-        return conversation
+    async def _converse(self, turn: Turn, session: _Session | None) -> TurnResult:
+        env = {name: value for name, value in turn.env.items() if name not in _OUTER_SESSION} | _VARIABLES
+        access = await to_thread.run_sync(_access, turn)
+        conversation = _Conversation(turn, session)
+        try:
+            async with peers.started(turn, _argv(turn, session), env, access) as peer:
+                return await conversation.hold(peer)
+        except Gone as gone:
+            if not session or conversation.has_begun:
+                return peers.after_death(_TITLE, gone, has_begun=conversation.has_begun)
+        turn.log.line(common.NEW_CONVERSATION)
+        return await self._converse(turn, None)
 
 
 def _argv(turn: Turn, session: _Session | None) -> list[str]:
-    argv = [*(turn.definition.command or ["claude"]), *_FLAGS]
+    argv = [*common.program(turn), *_FLAGS]
     if turn.definition.model:
         argv.append(f"--model={turn.definition.model}")
     if turn.max_cost_usd is not None:
         argv.append(f"--max-budget-usd={max(turn.max_cost_usd, 1e-6):.6f}")
+    if turn.output_schema is not None:
+        argv.append(f"--json-schema={json.dumps(turn.output_schema)}")
     if session:
         argv.append(f"--resume={session.id}")
-    # Without the repository's settings, Claude Code does not load these itself.
-    if name := next((name for name in _INSTRUCTION_FILES if (turn.worktree / name).is_file()), None):
-        argv.append(
-            f"--append-system-prompt=Read {name} before you start: it holds the project's conventions."
-        )
     return argv
+
+
+def _access(turn: Turn) -> Access:
+    """Its login, and this worktree's conversations alone. It only reads its settings, which could give it hooks."""
+    folder = common.folder_named_by(turn.env, "CLAUDE_CONFIG_DIR", ".claude")
+    conversations = folder / "projects" / re.sub(r"[^a-zA-Z0-9]", "-", str(turn.worktree))
+    if turn.cell.is_isolated:
+        conversations.mkdir(parents=True, exist_ok=True)
+    return Access(
+        pass_env=("ANTHROPIC_*", "CLAUDE_*", "DISABLE_*"),
+        readable=[folder / "settings.json", folder / "CLAUDE.md"],
+        writable=[folder / ".credentials.json", conversations],
+    )
 
 
 class _Conversation:
     """One process of Claude Code, from the prompt to the result. Unknown messages are ignored."""
 
-    def __init__(
-        self,
-        turn: Turn,
-        earlier: _Session | None,
-        answers: MemoryObjectSendStream[bytes],
-        scope: anyio.CancelScope,
-    ) -> None:
+    def __init__(self, turn: Turn, earlier: _Session | None) -> None:
         self.has_begun = False
-        self.exit_status = 0
         self._turn = turn
         self._earlier_usd = earlier.cost_usd if earlier else 0.0
-        self._answers = answers
-        self._scope = scope
-        self._lines = LineSplitter()
-        self._result: dict[str, Any] | None = None
-        self._send({"type": "user", "message": {"role": "user", "content": turn.prompt}})
+        self._calls: dict[str, ToolCall] = {}
+        self._tokens: dict[str, dict[str, Any]] = {}
+        self._limit: dict[str, Any] | None = None
+        self._error: object = None
+        self._is_refusal = False
 
-    def feed(self, data: bytes) -> None:
-        for line in filter(None, self._lines.feed(data)):
-            try:
-                message = msgspec.json.decode(line)
-            except (msgspec.DecodeError, RecursionError):
-                self._turn.log.write(line + b"\n")
-            else:
-                self._receive(message)
-
-    def outcome(self) -> TurnResult:
-        result = self._result
-        if not self.has_begun:
-            raise Unstartable(f"Claude Code {describe_exit(self.exit_status)} before it began a conversation")
-        if result is None:
-            return TurnResult(
-                problem=f"Claude Code {describe_exit(self.exit_status)} before it had finished."
+    async def hold(self, peer: Peer) -> TurnResult:
+        async def interrupt() -> None:
+            await peer.send(
+                {"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}
             )
-        tokens, total_usd = result.get("usage") or {}, result.get("total_cost_usd")
-        before_usd = self._earlier_usd if total_usd and total_usd >= self._earlier_usd else 0.0
-        usage = Usage(
-            input_tokens=sum(tokens.get(name) or 0 for name in _INPUT_TOKENS) if tokens else None,
-            output_tokens=tokens.get("output_tokens"),
-            cost_usd=None if total_usd is None else total_usd - before_usd,
-        )
-        session = msgspec.json.encode(_Session(result["session_id"], total_usd or 0.0)).decode()
-        if not result.get("is_error"):
-            return TurnResult(usage, session)
-        said = str(result.get("result") or "; ".join(result.get("errors") or ["no reason given"]))[:1000]
-        if result.get("terminal_reason") == "api_error":
-            return TurnResult(usage, session, blocked=_api_failure(said, result))
-        out_of_budget = result.get("subtype") == "error_max_budget_usd"
-        return TurnResult(usage, session, f"Claude Code stopped: {said}", out_of_budget=out_of_budget)
+            while not self._is_result(await peer.receive()):
+                pass
 
-    def _receive(self, message: Any) -> None:
+        peer.interrupt = interrupt
+        await peer.send({"type": "user", "message": {"role": "user", "content": self._turn.prompt}})
+        while not self._is_result(message := await peer.receive()):
+            await self._receive(peer, message)
+        if not self.has_begun:
+            peer.interrupt = None
+            raise Gone(f"gave up ({_said(message)})")
+        return self._outcome(message)
+
+    def _is_result(self, message: Any) -> bool:
+        """A result is also counted."""
+        match message:
+            case {"type": "result", "session_id": str(session_id)} if self.has_begun:
+                total_usd = message.get("total_cost_usd")
+                # An interrupted turn reports no tokens of its own.
+                usage = _usage([message.get("usage") or {}])
+                usage = usage if usage.input_tokens else _usage(list(self._tokens.values()))
+                usage.cost_usd = None if total_usd is None else common.rise(total_usd, self._earlier_usd)
+                self._turn.steward.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
+        return isinstance(message, dict) and message.get("type") == "result"
+
+    def _outcome(self, result: dict[str, Any]) -> TurnResult:
+        said = _said(result)
+        if self._is_refusal or result.get("stop_reason") == "refusal":
+            return TurnResult(failure=common.stopped(_TITLE, said, is_refusal=True))
+        if not result.get("is_error"):
+            return TurnResult(said, result.get("structured_output"))
+        if result.get("terminal_reason") == "api_error":
+            return TurnResult(failure=self._api_failure(said, result))
+        out_of_budget = result.get("subtype") == "error_max_budget_usd"
+        return TurnResult(
+            failure=None if out_of_budget else common.stopped(_TITLE, said), out_of_budget=out_of_budget
+        )
+
+    def _api_failure(self, said: str, result: dict[str, Any]) -> Failure:
+        if self._limit is not None:
+            return common.usage_limit(_TITLE, said, self._limit.get("resetsAt"))
+        is_login = self._error in ("authentication_failed", "billing_error") or (
+            result.get("api_error") == "no_credential"
+        )
+        return common.api_failure(_TITLE, 401 if is_login else result.get("api_error_status"), said, _LOGIN)
+
+    async def _receive(self, peer: Peer, message: Any) -> None:
         match message:
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.has_begun = True
-                self._turn.on_session(msgspec.json.encode(_Session(session_id, self._earlier_usd)).decode())
+                await self._turn.steward.began(str(_Session(session_id, self._earlier_usd)))
             case {"type": "system", "subtype": "api_retry"}:
                 self._turn.log.line(f"[the model's API failed ({message.get('error')}); retrying]")
-            case {"type": "assistant" | "user", "message": {"content": [*blocks]}}:
+            case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:
+                self._limit = limit if limit.get("status") == "rejected" else None
+            case {"type": "assistant" | "user" as role, "message": {"content": [*blocks]} as body}:
+                if role == "assistant":
+                    self._note(message, body)
                 for block in blocks:
-                    self._log_block(block)
+                    await self._take_block(block)
             case {"type": "control_request", "request_id": request_id, "request": request}:
-                self._send(
-                    {
-                        "type": "control_response",
-                        "response": {"request_id": request_id, **self._answer(request)},
-                    }
-                )
-            case {"type": "result", "session_id": str()}:
-                self._result = message
-                # It exits when its input ends. The deadline is for one that does not.
-                self._answers.close()
-                self._scope.deadline = anyio.current_time() + _EXIT_TIMEOUT_S
+                response = {"request_id": request_id, **await self._answer(request)}
+                await peer.send({"type": "control_response", "response": response})
 
-    def _answer(self, request: Any) -> dict[str, Any]:
+    def _note(self, message: dict[str, Any], body: dict[str, Any]) -> None:
+        self._error, self._is_refusal = message.get("error"), body.get("stop_reason") == "refusal"
+        # Each block of one reply repeats the reply's tokens.
+        if isinstance(tokens := body.get("usage"), dict):
+            self._tokens[str(body.get("id"))] = tokens
+            self._turn.steward.spent(_usage(list(self._tokens.values())))
+
+    async def _answer(self, request: Any) -> dict[str, Any]:
         match request:
             case {"subtype": "can_use_tool", "tool_name": str(tool), "input": dict(arguments)}:
-                denial = self._turn.denial(_tool_use(tool, arguments))
+                call = ToolCall(str(request.get("tool_use_id")), tool, _operation(tool, arguments))
+                denial = None if tool == _OUTPUT_TOOL else await self._turn.steward.permit(call)
                 verdict = {"behavior": "deny", "message": denial} if denial else {"behavior": "allow"}
                 return {"subtype": "success", "response": verdict}
         return {"subtype": "error", "error": "harnessd does not support this request"}
 
-    def _log_block(self, block: Any) -> None:
+    async def _take_block(self, block: Any) -> None:
         match block:
             case {"type": "text", "text": str(text)}:
                 self._turn.log.line(text)
-            case {"type": "tool_use", "name": str(tool), "input": dict(arguments)}:
-                subject = _tool_use(tool, arguments).subject.replace(f"{self._turn.worktree}/", "")
-                self._turn.log.line(f"> {tool} {subject}")
-            case {"type": "tool_result", "is_error": True, "content": str(text)}:
-                self._turn.log.line("\n".join(f"  {line}" for line in text.splitlines()[-20:]))
+            case {"type": "tool_use", "id": str(call_id), "name": str(tool), "input": dict(arguments)}:
+                if tool != _OUTPUT_TOOL:
+                    self._calls[call_id] = ToolCall(call_id, tool, _operation(tool, arguments))
+            case {"type": "tool_result", "tool_use_id": str(call_id)} if call_id in self._calls:
+                is_error = bool(block.get("is_error"))
+                if is_error:
+                    self._turn.log.line(
+                        "\n".join(f"  {line}" for line in str(block.get("content")).splitlines()[-20:])
+                    )
+                await self._turn.steward.finished(self._calls.pop(call_id), is_error=is_error)
 
-    def _send(self, message: dict[str, Any]) -> None:
-        if self._result is None:
-            self._answers.send_nowait(msgspec.json.encode(message) + b"\n")
+
+def _said(result: dict[str, Any]) -> str:
+    return str(result.get("result") or "; ".join(map(str, result.get("errors") or [])))
 
 
-def _tool_use(tool: str, arguments: dict[str, Any]) -> ToolUse:
-    path = str(arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("path") or ".")
+def _usage(replies: list[dict[str, Any]]) -> Usage:
+    return Usage(
+        input_tokens=sum(tokens.get(name) or 0 for tokens in replies for name in _INPUT_TOKENS),
+        output_tokens=sum(tokens.get("output_tokens") or 0 for tokens in replies),
+    )
+
+
+def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
+    path = first_text(arguments, "file_path", "notebook_path", "path")
     match tool:
         case "Bash":
-            return ToolUse("shell", str(arguments.get("command", "")))
+            return on("shell", first_text(arguments, "command"))
         case "Read" | "Grep":
-            return ToolUse("read", path)
+            return on("read", path or ".")
         case "Glob":
-            # A pattern can lead out of its folder just as a path can.
-            pattern = str(arguments.get("pattern", ""))
-            is_plain = not re.search(r"\.\.|[{,][/~]", pattern)
-            return ToolUse("read", os.path.join(path, pattern) if is_plain else os.path.join("..", pattern))
+            return common.globbing(path, first_text(arguments, "pattern"))
         case "Edit" | "Write" | "NotebookEdit":
-            return ToolUse("edit", path)
-    return ToolUse("other", tool)
-
-
-def _api_failure(said: str, result: dict[str, Any]) -> HarnessError:
-    is_login = result.get("api_error_status") in (401, 403) or result.get("api_error") == "no_credential"
-    fix = (
-        "Log in by running `claude`, or set ANTHROPIC_API_KEY."
-        if is_login
-        else "Wait for its API to recover."
-    )
-    return HarnessError(ErrorCode.BLOCKED, f"Claude Code cannot use its model: {said}", fix)
+            return on("edit", path)
+        case "WebFetch":
+            return on("network", first_text(arguments, "url"))
+    return on("tool", tool)

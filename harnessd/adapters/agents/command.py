@@ -1,29 +1,49 @@
 """Any program as an agent: the prompt goes in on stdin, and the answer comes out on stdout."""
 
+import os
+from pathlib import Path
+
 from harness_protocol.redaction import redact
 from harnessd.config import values
 from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
-from harnessd.execution.agents import Turn, TurnResult
-from harnessd.execution.children import Children, Launch, Unstartable, describe_exit
+from harnessd.execution.agents import Abilities, Failure, Turn, TurnResult
+from harnessd.execution.children import Launch, Unstartable, describe_exit
+from harnessd.execution.views import Access
 
 _KEPT_BYTES = 4096
+_MAX_ANSWER_BYTES = 256 * 1024
 
 
 class CommandAgent:
-    def __init__(self, children: Children) -> None:
-        self._children = children
+    abilities = Abilities(
+        title="command",
+        asks="never",
+        denial_reasons="no",
+        resumes="no",
+        structured_output="by prompt",
+        tokens=False,
+        cost="no",
+        reset_times=False,
+        limits="The policy does not apply, so only the runtime confines it. Exit status 75 means a usage limit.",
+    )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
         assert turn.definition.command, "config refuses a command agent without a command"
         launch = Launch(values.argv(turn.definition.command), turn.worktree, turn.env)
-        end = bytearray()
+        end, answer = bytearray(), bytearray()
 
-        def on_output(data: bytes) -> None:
+        def on_errors(data: bytes) -> None:
+            turn.steward.stir()
             turn.log.write(data)
             end[:] = (end + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
 
-        status = await self._children.run(launch, on_output, stdin=turn.prompt.encode())
+        def on_output(data: bytes) -> None:
+            on_errors(data)
+            answer.extend(data)
+            del answer[:-_MAX_ANSWER_BYTES]
+
+        status = await turn.cell.run(turn.name, launch, Access(), on_output, on_errors, turn.prompt.encode())
         output = end.decode(errors="replace").strip()
         # If the output is one long line, its cut could have left half a secret.
         last_line = output.rpartition("\n")[2] if len(end) < _KEPT_BYTES or "\n" in output else ""
@@ -32,7 +52,9 @@ class CommandAgent:
         )
         if symptoms.could_not_start(status, output):
             raise Unstartable(f"it {ending}")
-        return TurnResult(problem=f"The agent {ending}." if status else None)
+        said = answer.partition(b"\n")[2] if len(answer) == _MAX_ANSWER_BYTES else answer
+        failure = Failure("usage_limit" if status == os.EX_TEMPFAIL else "crash", f"The agent {ending}.")
+        return TurnResult(said.decode(errors="replace").strip(), failure=failure if status else None)
 
-    def conversation(self, definition: AgentDefinition, session: str) -> None:
+    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:
         return None

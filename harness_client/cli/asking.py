@@ -1,0 +1,43 @@
+"""Puts an agent's question to the person at the terminal."""
+
+import sys
+import termios
+
+import click
+
+from harness_client.cli.invocation import Invocation
+from harness_client.cli.run_text import describe_pending
+from harness_protocol.decisions import ApproveRun, RejectRun
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import Run, ShowRun
+
+
+def ask_to_authorize(invocation: Invocation, run: Run) -> Run:
+    """The result is the run after the answer."""
+    approval = next(approval for approval in run.approvals if approval.status == "pending")
+    choices = {"y": "once", "r": "for this run", "a": "always in this project", "n": "no"}
+    if not approval.request or not approval.request.allowed_by:
+        del choices["a"]
+    # Whatever was typed while the run worked is no answer to this.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    click.echo(f"{describe_pending(approval)}\n")
+    question = "Allow it? " + ", ".join(f"[{key}] {meaning}" for key, meaning in choices.items())
+    while (answer := click.prompt(question).strip().lower()) not in (*choices, "yes", "no"):
+        click.echo(f"Type one of: {', '.join(choices)}")
+    try:
+        if answer[0] == "n":
+            reason = click.prompt("Anything to tell the agent", default="", show_default=False)
+            return invocation.call(RejectRun(run=run.id, id=approval.id, env=invocation.env, reason=reason))
+        return invocation.call(
+            ApproveRun(
+                run=run.id,
+                id=approval.id,
+                scope="run" if answer == "r" else "always" if answer == "a" else "once",
+            )
+        )
+    except HarnessError as error:
+        # Someone has answered from elsewhere.
+        if error.code not in (ErrorCode.STALE, ErrorCode.CONFLICT):
+            raise
+        invocation.say(error.message)
+        return invocation.call(ShowRun(run=run.id))

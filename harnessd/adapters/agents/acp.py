@@ -1,0 +1,207 @@
+"""Any agent that speaks version 1 of the Agent Client Protocol on stdio."""
+
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness_protocol.runs import Usage
+from harness_protocol.version import VERSION
+from harnessd.adapters.agents import common, peers
+from harnessd.adapters.agents.common import first_text, on
+from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents.rpc import Refused, Rpc
+from harnessd.config.project import AgentDefinition
+from harnessd.execution.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.execution.views import Access
+from harnessd.policy.acts import Operation
+
+_TITLE = "the ACP agent"
+_LOGIN = "Log in as the agent's own documentation says."
+_AUTH_REQUIRED = -32000
+_MAX_FURTHER_PROMPTS = 20
+_MAX_ANSWER_CHARS = 256 * 1024
+# ACP has no codes for these, so they are told by their words.
+_SIGNS = {
+    429: ("rate_limit", "rate limit", "too many requests", "429"),
+    401: ("unauthorized", "authentication", "api key", "401"),
+}
+
+
+class _Session(msgspec.Struct):
+    """Cost is reported for a whole session, so a turn's is the rise since the last."""
+
+    id: str
+    cost_usd: float = 0.0
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class AcpAgent:
+    abilities = Abilities(
+        title="ACP",
+        asks="as the agent chooses",
+        denial_reasons="in a further prompt",
+        resumes="if the agent can",
+        structured_output="by prompt",
+        tokens=False,
+        cost="if the agent reports it",
+        reset_times=False,
+        limits="Agents count tokens differently, so none are recorded. Its own config decides what it asks about.",
+    )
+
+    async def take_turn(self, turn: Turn) -> TurnResult:
+        conversation = None
+        try:
+            async with peers.started(turn, common.program(turn), turn.env, Access()) as peer:
+                conversation = _Conversation(turn, peer)
+                return await conversation.hold()
+        except Gone as gone:
+            if isinstance(gone, Refused) and (failure := _failure(gone)):
+                return TurnResult(failure=failure)
+            return peers.after_death(_TITLE, gone, has_begun=bool(conversation and conversation.has_begun))
+
+    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:
+        return None
+
+
+class _Conversation:
+    def __init__(self, turn: Turn, peer: Peer) -> None:
+        # Until then, updates only replay an earlier conversation.
+        self.has_begun = False
+        self._turn = turn
+        self._peer = peer
+        self._rpc = Rpc(peer, self._handle)
+        self._earlier = _Session("")
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._untold: list[str] = []
+        self._speech = ""
+
+    async def hold(self) -> TurnResult:
+        turn, rpc = self._turn, self._rpc
+        agent = await rpc.call(
+            "initialize",
+            protocolVersion=1,
+            clientCapabilities={},
+            clientInfo={"name": "harnessd", "version": VERSION},
+        )
+        if agent.get("protocolVersion") != 1:
+            raise Gone(f"speaks version {agent.get('protocolVersion')} of ACP, not 1")
+        self._earlier = await self._open_session(
+            can_load=(agent.get("agentCapabilities") or {}).get("loadSession")
+        )
+        session = self._earlier.id
+        if turn.definition.mode:
+            await rpc.call("session/set_mode", sessionId=session, modeId=turn.definition.mode)
+        if turn.definition.model:
+            await rpc.call(
+                "session/set_config_option", sessionId=session, configId="model", value=turn.definition.model
+            )
+        await turn.steward.began(str(self._earlier))
+        self.has_begun, self._peer.interrupt = True, lambda: rpc.notify("session/cancel", sessionId=session)
+        prompt = turn.prompt
+        # A rejection carries no reason, and ends the turn of some agents.
+        for _ in range(_MAX_FURTHER_PROMPTS + 1):
+            result = await rpc.call(
+                "session/prompt", sessionId=session, prompt=[{"type": "text", "text": prompt}]
+            )
+            answer, stop = self._end_speech(), result.get("stopReason")
+            if not self._untold or stop == "refusal":
+                break
+            prompt, self._untold = (
+                "\n".join([*self._untold, "Go on with the task, if any of it is left."]),
+                [],
+            )
+        failure = common.stopped("The ACP agent", answer or str(stop), is_refusal=stop == "refusal")
+        return TurnResult(answer, failure=None if stop == "end_turn" else failure)
+
+    async def _open_session(self, *, can_load: object) -> _Session:
+        turn = self._turn
+        place: dict[str, Any] = {"cwd": str(turn.worktree), "mcpServers": []}
+        if turn.session and can_load:
+            earlier = msgspec.json.decode(turn.session, type=_Session)
+            with suppress(Refused):
+                await self._rpc.call("session/load", sessionId=earlier.id, **place)
+                return earlier
+            turn.log.line(common.NEW_CONVERSATION)
+        return _Session(str((await self._rpc.call("session/new", **place)).get("sessionId")))
+
+    async def _handle(self, method: str, params: Any) -> object:
+        match method, params:
+            case "session/update", {"update": dict(update)} if self.has_begun:
+                await self._take_update(update)
+            case "session/request_permission", {
+                "toolCall": {"toolCallId": str()} as facts,
+                "options": [*options],
+            }:
+                denial = await self._turn.steward.permit(self._merged(facts))
+                self._untold += [denial] if denial else []
+                # Never `always`, after which it would stop asking.
+                wanted = "reject_once" if denial else "allow_once"
+                for option in options:
+                    if isinstance(option, dict) and option.get("kind") == wanted:
+                        return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
+                return {"outcome": {"outcome": "cancelled"}}
+        return None
+
+    async def _take_update(self, update: dict[str, Any]) -> None:
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self._speech += text[: _MAX_ANSWER_CHARS - len(self._speech)]
+            case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str()}:
+                self._end_speech()
+                call = self._merged(update)
+                if update.get("status") in ("completed", "failed"):
+                    del self._calls[call.id]
+                    await self._turn.steward.finished(call, is_error=update["status"] == "failed")
+            case {
+                "sessionUpdate": "usage_update",
+                "cost": {"amount": int(usd) | float(usd), "currency": "USD"},
+            }:
+                usage = Usage(cost_usd=common.rise(usd, self._earlier.cost_usd))
+                self._turn.steward.spent(usage, str(_Session(self._earlier.id, usd)))
+
+    def _end_speech(self) -> str:
+        speech, self._speech = self._speech.strip(), ""
+        if speech:
+            self._turn.log.line(speech)
+        return speech
+
+    def _merged(self, update: dict[str, Any]) -> ToolCall:
+        """Each message about a call holds only what has changed."""
+        facts = self._calls.setdefault(update["toolCallId"], {})
+        facts |= {name: value for name, value in update.items() if value}
+        return ToolCall(update["toolCallId"], str(facts.get("kind", "other")), _operation(facts))
+
+
+def _operation(facts: dict[str, Any]) -> Operation:
+    arguments = raw if isinstance(raw := facts.get("rawInput"), dict) else {}
+    places = [place for name in ("locations", "content") for place in facts.get(name, [])]
+    paths = [first_text(place, "path") for place in places if isinstance(place, dict)]
+    paths.append(first_text(arguments, "file_path", "filePath", "filepath", "path"))
+    match facts.get("kind"):
+        case "read" | "search":
+            return on("read", *(paths if any(paths) else ["."]))
+        case "edit" | "delete" | "move":
+            return on("edit", *paths)
+        case "execute":
+            words = arguments.get("command")
+            command = (
+                shlex.join(map(str, words)) if isinstance(words, list) else first_text(arguments, "command")
+            )
+            return on("shell", command, folder=first_text(arguments, "cwd", "workdir"))
+        case "fetch" if url := first_text(arguments, "url"):
+            return on("network", url)
+    return on("tool", first_text(facts, "title", "kind") or "unnamed")
+
+
+def _failure(refusal: Refused) -> Failure | None:
+    words = f"{refusal.said} {refusal.data}".lower()
+    if "usage limit" in words or "usage_limit" in words:
+        return common.usage_limit("The ACP agent", refusal.said, None)
+    status = next((status for status, signs in _SIGNS.items() if any(sign in words for sign in signs)), None)
+    status = 401 if refusal.code == _AUTH_REQUIRED else status
+    return common.api_failure("The ACP agent", status, refusal.said, _LOGIN) if status else None

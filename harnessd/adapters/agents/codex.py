@@ -1,0 +1,230 @@
+"""Codex, driven through `codex app-server`."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from anyio import to_thread
+
+from harness_protocol.runs import Usage
+from harness_protocol.version import VERSION
+from harnessd.adapters.agents import codex_home, common, peers
+from harnessd.adapters.agents.common import first_text, on
+from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents.rpc import Refused, Rpc
+from harnessd.config.project import AgentDefinition
+from harnessd.execution.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.policy.acts import Operation
+
+_TITLE = "Codex"
+_LOGIN = "Log in with `codex login`, and have it keep the login in a file rather than a keyring."
+# Under `untrusted`, every command and patch is asked about. The policy decides and the runtime confines.
+_THREAD = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "read-only"}
+_NO_SANDBOX_OF_ITS_OWN = {"type": "externalSandbox", "networkAccess": "enabled"}
+_DECLINED = {
+    "item/permissions/requestApproval": {"permissions": {}},
+    "mcpServer/elicitation/request": {"action": "decline"},
+    "item/tool/requestUserInput": {"answers": {}},
+}
+_STATUSES = {"unauthorized": 401, "rateLimitExceeded": 429, "serverOverloaded": 503}
+_REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
+_OWN_FAULTS = ("contextWindowExceeded", "tooManyDenials")
+
+
+class _Session(msgspec.Struct):
+    """Codex counts tokens over a whole thread, so a turn's are the rise since the last."""
+
+    id: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class CodexAgent:
+    abilities = Abilities(
+        title=_TITLE,
+        asks="every call",
+        denial_reasons="at once",
+        resumes="yes",
+        structured_output="native",
+        tokens=True,
+        cost="no",
+        reset_times=True,
+        limits="No subagents, hooks, plugins, MCP servers or web search. A login in the keyring is not found.",
+    )
+
+    async def take_turn(self, turn: Turn) -> TurnResult:
+        access = await to_thread.run_sync(codex_home.prepare, turn)
+        env = {**turn.env, "CODEX_HOME": str(turn.folder)}
+        conversation = None
+        try:
+            async with peers.started(turn, [*common.program(turn), "app-server"], env, access) as peer:
+                conversation = _Conversation(turn, peer)
+                return await conversation.hold()
+        except Gone as gone:
+            return peers.after_death(_TITLE, gone, has_begun=bool(conversation and conversation.turn_id))
+
+    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
+        thread = msgspec.json.decode(session, type=_Session).id
+        return ["env", f"CODEX_HOME={folder}", *(definition.command or ["codex"]), "resume", thread]
+
+
+class _Conversation:
+    def __init__(self, turn: Turn, peer: Peer) -> None:
+        self.turn_id: str | None = None
+        self._turn = turn
+        self._peer = peer
+        self._rpc = Rpc(peer, self._handle)
+        self._earlier = _Session("")
+        self._calls: dict[str, ToolCall] = {}
+        self._answer = ""
+        self._resets_at: float | None = None
+        self._ending: dict[str, Any] | None = None
+        self._is_stopping = False
+
+    async def hold(self) -> TurnResult:
+        turn, rpc = self._turn, self._rpc
+        await rpc.call("initialize", clientInfo={"name": "harnessd", "version": VERSION})
+        await rpc.notify("initialized")
+        account = await rpc.call("account/read")
+        if account.get("requiresOpenaiAuth") and not account.get("account"):
+            return TurnResult(failure=Failure("auth", "Codex is not logged in.", _LOGIN))
+        self._earlier = await self._open_thread()
+        await turn.steward.began(str(self._earlier))
+        started = await rpc.call(
+            "turn/start",
+            threadId=self._earlier.id,
+            input=[{"type": "text", "text": turn.prompt}],
+            outputSchema=turn.output_schema,
+            sandboxPolicy=_NO_SANDBOX_OF_ITS_OWN,
+        )
+        self.turn_id, self._peer.interrupt = _id_of(started, "turn"), self._interrupt
+        await rpc.serve_until(lambda: self._ending is not None)
+        assert self._ending is not None
+        if self._ending.get("status") == "completed":
+            return TurnResult(self._answer)
+        return TurnResult(self._answer, failure=self._failure(self._ending.get("error") or {}))
+
+    async def _open_thread(self) -> _Session:
+        turn = self._turn
+        options: dict[str, Any] = {**_THREAD, "cwd": str(turn.worktree), "model": turn.definition.model}
+        if turn.session:
+            earlier = msgspec.json.decode(turn.session, type=_Session)
+            with suppress(Refused):
+                await self._rpc.call("thread/resume", threadId=earlier.id, excludeTurns=True, **options)
+                return earlier
+            turn.log.line(common.NEW_CONVERSATION)
+        return _Session(_id_of(await self._rpc.call("thread/start", **options), "thread"))
+
+    async def _interrupt(self) -> None:
+        self._is_stopping = True
+        await self._rpc.call("turn/interrupt", threadId=self._earlier.id, turnId=self.turn_id)
+        await self._rpc.serve_until(lambda: self._ending is not None)
+
+    async def _handle(self, method: str, params: Any) -> object:
+        match method, params:
+            case "thread/tokenUsage/updated", {
+                "tokenUsage": {"total": {"inputTokens": int(inputs), "outputTokens": int(outputs)}}
+            } if self._earlier.id:
+                usage = Usage(
+                    input_tokens=int(common.rise(inputs, self._earlier.input_tokens)),
+                    output_tokens=int(common.rise(outputs, self._earlier.output_tokens)),
+                )
+                self._turn.steward.spent(usage, str(_Session(self._earlier.id, inputs, outputs)))
+            case "turn/completed", {"turn": dict(ending)}:
+                self._ending = ending
+            case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
+                windows = [window for name in ("primary", "secondary") if (window := limits.get(name))]
+                resets = [
+                    w["resetsAt"] for w in windows if w.get("resetsAt") and w.get("usedPercent", 0) >= 100
+                ]
+                self._resets_at = max(resets, default=None)
+            case "error", {"willRetry": True, "error": {"message": said}}:
+                self._turn.log.line(f"[the model's API failed ({said}); retrying]")
+            case _ if self._is_stopping:
+                return {"decision": "cancel"}
+            case "item/started" | "item/completed", {"item": {"id": str(), "type": str()} as item}:
+                await self._take_item(item, is_over=method == "item/completed")
+            case "item/commandExecution/requestApproval", {"itemId": str(item_id)}:
+                return await self._decide(ToolCall(item_id, "shell", _command(params)))
+            case "item/fileChange/requestApproval", {"itemId": str(item_id)}:
+                return await self._decide(
+                    self._calls.get(item_id) or ToolCall(item_id, "apply_patch", on("edit"))
+                )
+        return _DECLINED.get(method)
+
+    async def _take_item(self, item: dict[str, Any], *, is_over: bool) -> None:
+        call = None
+        match item:
+            case {"type": "agentMessage", "text": str(text)} if is_over:
+                self._answer = text
+                self._turn.log.line(text)
+            case {"type": "commandExecution"}:
+                call = ToolCall(item["id"], "shell", _command(item))
+            case {"type": "fileChange", "changes": [*changes]}:
+                paths = (
+                    path for c in changes for path in (c.get("path"), (c.get("kind") or {}).get("move_path"))
+                )
+                call = ToolCall(item["id"], "apply_patch", on("edit", *paths))
+        if call and is_over:
+            self._calls.pop(call.id, None)
+            await self._turn.steward.finished(call, is_error=item.get("status") != "completed")
+        elif call:
+            self._calls[call.id] = call
+
+    async def _decide(self, call: ToolCall) -> object:
+        if (denial := await self._turn.steward.permit(call)) is None:
+            return {"decision": "accept"}
+        # A decline cannot carry a reason.
+        with suppress(Refused):
+            await self._rpc.call(
+                "turn/steer",
+                is_nested=True,
+                threadId=self._earlier.id,
+                expectedTurnId=self.turn_id,
+                input=[{"type": "text", "text": denial}],
+            )
+        return {"decision": "decline"}
+
+    def _failure(self, error: dict[str, Any]) -> Failure:
+        said, info = str(error.get("message") or ""), error.get("codexErrorInfo")
+        kind, details = next(iter(info.items())) if isinstance(info, dict) and info else (str(info), None)
+        if kind == "usageLimitExceeded" or kind.endswith("SpendLimitExceeded"):
+            return common.usage_limit(_TITLE, said, self._resets_at)
+        if not error or kind in (*_REFUSALS, *_OWN_FAULTS):
+            return common.stopped(_TITLE, said, is_refusal=kind in _REFUSALS)
+        status = _STATUSES.get(kind) or (details or {}).get("httpStatusCode")
+        return common.api_failure(_TITLE, status, said, _LOGIN, self._resets_at)
+
+
+def _id_of(result: dict[str, Any], name: str) -> str:
+    match result.get(name):
+        case {"id": str(found)}:
+            return found
+    raise Gone(f"named no {name}")
+
+
+def _command(facts: dict[str, Any]) -> Operation:
+    """Codex wraps a command in the user's shell. Input to a running program has no command, and is unclear."""
+    if network := facts.get("networkApprovalContext"):
+        return on("network", first_text(network, "host"))
+    command = first_text(facts, "command") if facts.get("kind", "command") == "command" else None
+    with suppress(ValueError):
+        match shlex.split(command or ""):
+            case [shell, "-c" | "-lc", inner] if _is_system_shell(shell):
+                command = inner
+    return on("shell", command, folder=first_text(facts, "cwd"))
+
+
+def _is_system_shell(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return folder in ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin") and name in (
+        "sh",
+        "bash",
+        "zsh",
+    )

@@ -1,0 +1,278 @@
+"""OpenCode, driven through `opencode serve`: HTTP on loopback, with a stream of events."""
+
+import re
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+from harness_protocol.framing import LineSplitter
+from harness_protocol.runs import Usage
+from harnessd.adapters.agents import common, opencode_home, peers
+from harnessd.adapters.agents.common import first_text, on
+from harnessd.adapters.agents.opencode_home import Home
+from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.config.project import AgentDefinition
+from harnessd.execution.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.policy.acts import Operation
+
+if TYPE_CHECKING:
+    import httpx
+
+_TITLE = "OpenCode"
+_LOGIN = (
+    "Log in with `opencode auth login`. Under a sandbox, name a key's variable in the agent's `pass_env`."
+)
+_SERVE = ("serve", "--pure", "--hostname=127.0.0.1", "--port=0")
+# A session's own rules beat those of every config file. The last one that matches decides.
+_RULES = [
+    {"permission": "*", "pattern": "*", "action": "ask"},
+    *({"permission": name, "pattern": "*", "action": "deny"} for name in ("task", "question")),
+]
+_BOOKKEEPING = ("todowrite", "todoread", "invalid", "StructuredOutput")
+_PATCHED_PATH = re.compile(r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)$")
+# OpenCode waits out any Retry-After in silence. A longer wait than this is taken as a usage limit.
+_MAX_RETRY_WAIT_S = 60
+_REQUEST_TIMEOUT_S = 120.0
+_DEATH_TIMEOUT_S = 3.0
+
+
+class OpenCodeAgent:
+    abilities = Abilities(
+        title=_TITLE,
+        asks="every call",
+        denial_reasons="at once",
+        resumes="yes",
+        structured_output="native",
+        tokens=True,
+        cost="yes",
+        reset_times=True,
+        limits="No subagents, plugins, formatters or language servers. Cost is by the prices in its config.",
+    )
+
+    async def take_turn(self, turn: Turn) -> TurnResult:
+        home = await to_thread.run_sync(opencode_home.prepare, turn)
+        conversation = _Conversation(turn, home)
+        argv = [*common.program(turn), *_SERVE]
+        try:
+            async with peers.started(turn, argv, home.env, home.access, exits_by_itself=False) as peer:
+                return await conversation.hold(peer)
+        except Gone as gone:
+            return peers.after_death(_TITLE, gone, has_begun=conversation.session is not None)
+
+    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
+        return [*(definition.command or ["opencode"]), f"--session={session}"]
+
+
+class _Conversation:
+    def __init__(self, turn: Turn, home: Home) -> None:
+        self.session: str | None = None
+        self._turn = turn
+        self._home = home
+        self._calls: dict[str, ToolCall] = {}
+        self._early_questions: dict[str, list[str]] = {}
+        self._verdicts: dict[str, str | None] = {}
+        self._permits: dict[str, Path] = {}
+        self._steps: dict[str, dict[str, Any]] = {}
+        self._answer = ""
+        self._output: Any = None
+        self._failure: Failure | None = None
+        self._is_busy = False
+
+    async def hold(self, peer: Peer) -> TurnResult:
+        # Imported here, since it adds several megabytes to a daemon that may never need it.
+        import httpx
+
+        while not (address := re.search(rb"listening on (http://127\.0\.0\.1:\d+)", await peer.line())):
+            pass
+        self._http = httpx.AsyncClient(
+            base_url=address[1].decode(),
+            auth=("opencode", self._home.password),
+            timeout=httpx.Timeout(_REQUEST_TIMEOUT_S),
+            trust_env=False,
+            verify=False,  # There is no TLS, so no certificates need be loaded.
+        )
+        try:
+            return await self._converse()
+        except httpx.HTTPStatusError as error:
+            raise Gone(f"answered {error.response.status_code} to {error.request.url.path}") from None
+        except httpx.HTTPError as error:
+            with anyio.move_on_after(_DEATH_TIMEOUT_S):
+                await peer.ended.wait()
+                raise peer.cause_of_death() from None
+            raise Gone(f"stopped answering ({error!r})") from None
+        finally:
+            with anyio.move_on_after(_DEATH_TIMEOUT_S, shield=True), suppress(httpx.HTTPError):
+                async with aclosing(self._http):
+                    if self._is_busy:
+                        await self._post(f"/session/{self.session}/abort")
+
+    async def _converse(self) -> TurnResult:
+        import httpx
+
+        turn = self._turn
+        self.session = await self._open_session()
+        await turn.steward.began(self.session)
+        message: dict[str, Any] = {"parts": [{"type": "text", "text": turn.prompt}]}
+        if turn.output_schema is not None:
+            message["format"] = {"type": "json_schema", "schema": turn.output_schema}
+        # The engine's watchdog bounds this wait.
+        timeout = httpx.Timeout(_REQUEST_TIMEOUT_S, read=None)
+        async with (
+            self._http.stream("GET", "/event", timeout=timeout) as stream,
+            aclosing(_events(stream.raise_for_status())) as events,
+        ):
+            async for kind, facts in events:
+                if kind == "server.connected":
+                    await self._post(f"/session/{self.session}/prompt_async", **message)
+                elif kind != "server.heartbeat":
+                    turn.steward.stir()
+                    if await self._is_over_after(kind, facts):
+                        return TurnResult(self._answer, self._output, self._failure)
+        raise httpx.ReadError("its events ended")
+
+    async def _open_session(self) -> str:
+        if earlier := self._turn.session:
+            if (await self._http.get(f"/session/{earlier}")).is_success:
+                return earlier
+            self._turn.log.line(common.NEW_CONVERSATION)
+        title = f"harness/{self._turn.worktree.name}"
+        return str((await self._post("/session", title=title, permission=_RULES)).json()["id"])
+
+    async def _post(self, path: str, **body: object) -> "httpx.Response":
+        return (await self._http.post(path, json=body)).raise_for_status()
+
+    async def _is_over_after(self, kind: str, facts: Any) -> bool:
+        match kind, facts:
+            case "permission.asked", {"id": str(question), "tool": {"callID": str(call_id)}}:
+                self._early_questions.setdefault(call_id, []).append(question)
+                await self._answer_questions(call_id)
+            case "permission.asked", {"id": str(question)}:
+                await self._reply(question, "harnessd does not support this request")
+            case "message.part.updated", {"part": {"sessionID": self.session} as part}:
+                await self._take_part(part)
+            case "message.updated", {"info": {"sessionID": self.session, "structured": output}}:
+                self._output = output
+            case "session.error", {"error": dict(error)}:
+                self._failure = self._failure or _failure(error)
+                return not self._is_busy
+            case "session.status", {"sessionID": self.session, "status": {"type": "idle"}}:
+                was_busy, self._is_busy = self._is_busy, False
+                return was_busy
+            case "session.status", {
+                "sessionID": self.session,
+                "status": {"type": "retry", "next": next_ms} as retry,
+            }:
+                said = str(retry.get("message"))
+                if next_ms / 1000 - time.time() > _MAX_RETRY_WAIT_S:
+                    self._failure = common.usage_limit(_TITLE, said, next_ms / 1000)
+                    return True
+                self._turn.log.line(f"[the model's API failed ({said}); retrying]")
+            case "session.status", {"sessionID": self.session}:
+                self._is_busy = True
+        return False
+
+    async def _take_part(self, part: dict[str, Any]) -> None:
+        match part:
+            case {"type": "text", "text": str(text), "time": {"end": _}}:
+                self._answer = text
+                self._turn.log.line(text)
+            case {"type": "step-finish", "id": str(step), "tokens": dict()}:
+                self._steps[step] = part
+                self._turn.steward.spent(_usage(list(self._steps.values())))
+            case {
+                "type": "tool",
+                "callID": str(call_id),
+                "tool": str(tool),
+                "state": {"input": dict()} as state,
+            }:
+                call = ToolCall(call_id, tool, _operation(tool, state["input"]))
+                if state.get("status") == "running":
+                    self._calls[call_id] = call
+                    await self._answer_questions(call_id)
+                elif state.get("status") in ("completed", "error") and call_id in self._calls:
+                    await self._finish(call, state)
+
+    async def _answer_questions(self, call_id: str) -> None:
+        """A question can come before its call's input does, and one call can raise several."""
+        if (call := self._calls.get(call_id)) is None:
+            return
+        for question in self._early_questions.pop(call_id, []):
+            if call_id not in self._verdicts:
+                denial = None if call.tool in _BOOKKEEPING else await self._turn.steward.permit(call)
+                self._verdicts[call_id] = denial
+                if denial is None and call.operation.action == "shell":
+                    self._permits[call_id] = self._home.permit(call.operation.subject)
+            await self._reply(question, self._verdicts[call_id])
+
+    async def _reply(self, question: str, denial: str | None) -> None:
+        reply = {"reply": "reject", "message": denial} if denial else {"reply": "once"}
+        # One rejection withdraws the session's other questions, so this one may be gone.
+        await self._http.post(f"/permission/{question}/reply", json=reply)
+
+    async def _finish(self, call: ToolCall, state: dict[str, Any]) -> None:
+        del self._calls[call.id]
+        self._verdicts.pop(call.id, None)
+        if permit := self._permits.pop(call.id, None):
+            permit.unlink()
+        is_error = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
+        if call.tool not in _BOOKKEEPING:
+            await self._turn.steward.finished(call, is_error=is_error)
+
+
+async def _events(stream: "httpx.Response") -> AsyncGenerator[tuple[str, Any], None]:
+    # Not by lines: httpx would also split at the separators that JSON leaves unescaped.
+    splitter = LineSplitter(peers.MAX_LINE_BYTES)
+    async for data in stream.aiter_bytes():
+        for line in filter(None, splitter.feed(data)):
+            with suppress(msgspec.DecodeError):
+                match msgspec.json.decode(line.removeprefix(b"data:")):
+                    case {"type": str(kind), "properties": facts}:
+                        yield kind, facts
+
+
+def _usage(steps: list[dict[str, Any]]) -> Usage:
+    tokens = [step["tokens"] for step in steps]
+    return Usage(
+        input_tokens=sum(each.get("input", 0) + sum(each.get("cache", {}).values()) for each in tokens),
+        output_tokens=sum(each.get("output", 0) + each.get("reasoning", 0) for each in tokens),
+        # It says 0 for a model whose prices it does not know.
+        cost_usd=sum(step.get("cost") or 0 for step in steps) or None,
+    )
+
+
+def _failure(error: dict[str, Any]) -> Failure | None:
+    name, data = error.get("name"), error.get("data") or {}
+    said = str(data.get("message") or name).partition("\n    at ")[0]
+    if name == "StructuredOutputError":
+        return None
+    if name in ("ProviderAuthError", "APIError", "UnknownError"):
+        return common.api_failure(
+            _TITLE, 401 if name == "ProviderAuthError" else data.get("statusCode"), said, _LOGIN
+        )
+    return common.stopped(_TITLE, said, is_refusal=name == "ContentFilterError")
+
+
+def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
+    path = first_text(arguments, "filePath", "path")
+    match tool:
+        case "bash":
+            return on("shell", first_text(arguments, "command"), folder=first_text(arguments, "workdir"))
+        case "read" | "grep" | "list":
+            return on("read", path or ".")
+        case "glob":
+            return common.globbing(path, first_text(arguments, "pattern"))
+        case "edit" | "write" | "multiedit":
+            return on("edit", path)
+        case "apply_patch":
+            return on(
+                "edit", *map(str.strip, _PATCHED_PATH.findall(first_text(arguments, "patchText") or ""))
+            )
+        case "webfetch":
+            return on("network", first_text(arguments, "url"))
+    return on("tool", tool)

@@ -1,0 +1,124 @@
+"""An agent's process, for as long as a turn talks to it in lines."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import msgspec
+
+from harness_protocol.framing import LineSplitter
+from harness_protocol.redaction import redact
+from harnessd.execution import excerpts
+from harnessd.execution.agents import Failure, Turn, TurnResult
+from harnessd.execution.children import Launch, Unstartable, describe_exit
+from harnessd.execution.views import Access
+
+_MAX_BUFFERED_LINES = 256
+MAX_LINE_BYTES = 32 * 1024 * 1024
+_LAST_WORDS_BYTES = 2000
+_INTERRUPT_TIMEOUT_S = 2.0
+_EXIT_TIMEOUT_S = 3.0
+
+
+class Gone(Exception):
+    """The process has ended, or has said something from which the turn cannot go on."""
+
+
+class Peer:
+    def __init__(self, turn: Turn) -> None:
+        # A turn that is cut short runs this first, so that the agent can save its conversation and count its cost.
+        self.interrupt: Callable[[], Awaitable[object]] | None = None
+        self.ended = anyio.Event()
+        self._turn = turn
+        self._to_child, self._stdin = anyio.create_memory_object_stream[bytes](_MAX_BUFFERED_LINES)
+        self._from_child, self._lines = anyio.create_memory_object_stream[bytes](_MAX_BUFFERED_LINES)
+        self._splitter = LineSplitter(MAX_LINE_BYTES)
+        self._scope = anyio.CancelScope(shield=True)
+        self._last_words = b""
+        self._status = 0
+        self._error: Exception | None = None
+
+    async def send(self, message: object) -> None:
+        with suppress(anyio.BrokenResourceError):
+            await self._to_child.send(msgspec.json.encode(message) + b"\n")
+
+    async def line(self) -> bytes:
+        try:
+            return await self._lines.receive()
+        except anyio.EndOfStream:
+            raise self.cause_of_death() from None
+
+    async def receive(self) -> Any:
+        """The next message. Lines that are not JSON go to the log."""
+        while True:
+            line = await self.line()
+            try:
+                return msgspec.json.decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                self._complain(line + b"\n")
+
+    def cause_of_death(self) -> Exception:
+        # The first line may have been cut, and with it a secret.
+        lines = self._last_words.decode(errors="replace").splitlines()
+        whole = "\n".join(lines[len(self._last_words) == _LAST_WORDS_BYTES :][-5:])
+        said = excerpts.from_output(redact(whole), 500).strip()
+        return self._error or Gone(describe_exit(self._status) + (f" ({said})" if said else ""))
+
+    async def serve(self, launch: Launch, access: Access) -> None:
+        turn = self._turn
+        try:
+            with self._scope, self._stdin:
+                self._status = await turn.cell.run(
+                    turn.name, launch, access, self._take, self._complain, self._stdin
+                )
+        except Exception as error:
+            self._error = error
+        finally:
+            self._from_child.close()
+            self.ended.set()
+
+    async def close(self, *, is_cut_short: bool, exits_by_itself: bool) -> None:
+        try:
+            if is_cut_short and self.interrupt:
+                with anyio.move_on_after(_INTERRUPT_TIMEOUT_S), suppress(Gone):
+                    await self.interrupt()
+        finally:
+            self._to_child.close()
+            self._lines.close()
+            self._scope.deadline = anyio.current_time() + _EXIT_TIMEOUT_S * exits_by_itself
+
+    async def _take(self, data: bytes) -> None:
+        self._turn.steward.stir()
+        with suppress(anyio.BrokenResourceError):
+            for line in filter(None, self._splitter.feed(data)):
+                await self._from_child.send(line)
+
+    def _complain(self, data: bytes) -> None:
+        self._turn.log.write(data)
+        self._last_words = (self._last_words + data)[-_LAST_WORDS_BYTES:]
+
+
+@asynccontextmanager
+async def started(
+    turn: Turn, argv: Sequence[str], env: Mapping[str, str], access: Access, *, exits_by_itself: bool = True
+) -> AsyncIterator[Peer]:
+    """A process that `exits_by_itself` does so when its input ends, and is given a moment for that."""
+    peer, is_cut_short = Peer(turn), True
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(peer.serve, Launch(argv, turn.worktree, env), access)
+            try:
+                yield peer
+                is_cut_short = False
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await peer.close(is_cut_short=is_cut_short, exits_by_itself=exits_by_itself)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+
+
+def after_death(title: str, gone: Gone, *, has_begun: bool) -> TurnResult:
+    if not has_begun:
+        raise Unstartable(f"before it began a conversation, {title} {gone}")
+    return TurnResult(failure=Failure("crash", f"Before it had finished, {title} {gone}."))

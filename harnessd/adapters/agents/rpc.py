@@ -1,0 +1,74 @@
+"""JSON-RPC with an agent, which also sends requests of its own. Messages are handled one at a time."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any
+
+from harnessd.adapters.agents.peers import Gone, Peer
+
+# It gets a method and its params. For a request, None means that the method is unknown.
+Handler = Callable[[str, Any], Awaitable[object]]
+
+_MAX_BACKLOG = 10_000
+_METHOD_NOT_FOUND = -32601
+
+
+class Refused(Gone):
+    """The agent answered a request with an error."""
+
+    def __init__(self, method: str, error: Any) -> None:
+        error = error if isinstance(error, dict) else {"message": error}
+        self.code, self.data, self.said = (
+            error.get("code"),
+            error.get("data"),
+            str(error.get("message"))[:1000],
+        )
+        super().__init__(f"refused `{method}` ({self.said})")
+
+
+class Rpc:
+    def __init__(self, peer: Peer, handle: Handler) -> None:
+        self._peer = peer
+        self._handle = handle
+        self._ids = count(1)
+        self._backlog: deque[Any] = deque()
+
+    async def notify(self, method: str, **params: object) -> None:
+        await self._peer.send({"jsonrpc": "2.0", "method": method, "params": params})
+
+    async def call(self, method: str, *, is_nested: bool = False, **params: object) -> dict[str, Any]:
+        """A call from within the handler `is_nested`: whatever else arrives meanwhile waits for its turn."""
+        number = next(self._ids)
+        await self._peer.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        while True:
+            message = await (self._peer.receive() if is_nested else self._next())
+            match message:
+                case {"method": _}:
+                    pass
+                case {"id": answered, "error": error} if answered == number:
+                    raise Refused(method, error)
+                case {"id": answered, "result": result} if answered == number:
+                    return result if isinstance(result, dict) else {}
+            if not is_nested:
+                await self._dispatch(message)
+            elif len(self._backlog) < _MAX_BACKLOG:
+                self._backlog.append(message)
+            else:
+                raise Gone(f"did not answer `{method}`")
+
+    async def serve_until(self, is_done: Callable[[], object]) -> None:
+        while not is_done():
+            await self._dispatch(await self._next())
+
+    async def _next(self) -> Any:
+        return self._backlog.popleft() if self._backlog else await self._peer.receive()
+
+    async def _dispatch(self, message: Any) -> None:
+        if not isinstance(message, dict) or not isinstance(method := message.get("method"), str):
+            return
+        result = await self._handle(method, message.get("params"))
+        if "id" in message:
+            error = {"code": _METHOD_NOT_FOUND, "message": f"harnessd does not support {method}"}
+            outcome = {"error": error} if result is None else {"result": result}
+            await self._peer.send({"jsonrpc": "2.0", "id": message["id"], **outcome})

@@ -1,0 +1,37 @@
+"""Finds out whether a runtime's program works here."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+
+from harnessd.execution import excerpts
+
+_TIMEOUT_S = 30
+
+
+class Unavailable(Exception):
+    def __init__(self, reason: str, fix: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.fix = fix
+
+
+def ask(argv: Sequence[str], env: Mapping[str, str], fix: str) -> str:
+    """What the command prints. Blocks."""
+    try:
+        done = subprocess.run(
+            argv,
+            env=env,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TIMEOUT_S,
+        )
+    except OSError as error:
+        raise Unavailable(f"{argv[0]}: {error.strerror}.", "Install it, or put it on your PATH.") from None
+    except subprocess.TimeoutExpired:
+        raise Unavailable(f"{argv[0]} did not answer within {_TIMEOUT_S} s.", fix) from None
+    if done.returncode:
+        raise Unavailable(excerpts.from_output(done.stderr, 500) or f"{argv[0]} failed.", fix)
+    return done.stdout.strip()

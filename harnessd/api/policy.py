@@ -1,0 +1,71 @@
+"""The policy.* methods."""
+
+from harness_protocol import policy as wire
+from harnessd.api.context import Context
+from harnessd.config.project import FILE_NAME, ProjectConfig, find_config, load_config
+from harnessd.execution import environment
+from harnessd.execution.cells import home_of
+from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.decision import Policy, decide
+from harnessd.runs import contract, rules
+from harnessd.store.transaction import Transaction
+
+
+async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
+    services = context.services
+    root, project = await services.locate(call.cwd)
+
+    def configured() -> list[wire.Rule]:
+        config = load_config(path) if (path := find_config(root)) else ProjectConfig()
+        users = rules.configured(services.settings().policy, rules.USERS_FILE)
+        return users + rules.configured(config.policy, FILE_NAME)
+
+    stored = await services.store.read(lambda db: rules.stored(db, project))
+    return wire.Rules(rules=await services.interactive.run(configured) + stored)
+
+
+async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
+    project = (await context.services.locate(call.cwd)).project
+    await context.services.interactive.run(lambda: rules.require_valid(call.rules))
+
+    def import_rules(db: Transaction) -> wire.Rules:
+        if not call.dry_run:
+            return wire.Rules(rules=rules.add(db, project, call.rules, "import"))
+        known = {(r.effect, r.rule, r.everywhere) for r in rules.stored(db, project) if r.source == "import"}
+        offered = dict.fromkeys((r.effect, r.rule, r.everywhere) for r in call.rules)
+        new = [each for each in offered if each not in known]
+        return wire.Rules(
+            rules=[wire.Rule(effect=e, rule=r, source="import", everywhere=w) for e, r, w in new]
+        )
+
+    return await context.write_once(call, wire.Rules, import_rules)
+
+
+async def remove(context: Context, call: wire.RemoveRules) -> wire.Rules:
+    def remove_rules(db: Transaction) -> wire.Rules:
+        return wire.Rules(rules=rules.remove(db, call.ids))
+
+    return await context.write_once(call, wire.Rules, remove_rules)
+
+
+async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
+    services = context.services
+    root, project = await services.locate(call.cwd, call.env)
+    stored = await services.store.read(lambda db: rules.stored(db, project))
+
+    def judge() -> wire.Ruling:
+        config = contract.freeze(
+            "", root, contract.Choices(agent=call.agent), environment.for_run(call.env, root)
+        ).config
+        workspace = Workspace(str(root.resolve()), str(home_of(call.env)))
+        operation = Operation(call.action, (call.subject,))
+        in_force = rules.in_force(services.settings().policy, config, stored, config.agent, workspace.home)
+        policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)
+        return rules.ruling(
+            operation, decide(rules.analyst(config, workspace).acts_of(operation), policy), workspace
+        )
+
+    return await services.interactive.run(judge)
+
+
+HANDLERS = (ls, import_rules, remove, check)

@@ -1,0 +1,52 @@
+"""Which agent takes a run's next turn, or how long the run waits for one. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from harnessd.runs.planner import PhaseRecord
+
+LIMITS = ("rate_limit", "usage_limit")
+MAX_LIMITS_IN_A_ROW = 50
+
+_FIRST_WAIT_S = {"rate_limit": 60, "usage_limit": 1800}
+_MAX_GUESSED_WAIT_S = 3600
+# No plan has a longer window, so a later time is a mistake.
+_MAX_WAIT_S = 32 * 86400
+
+
+@dataclass(frozen=True)
+class Wait:
+    """`until` is a wall time, and `turn` the one that met the limit which ends then."""
+
+    until: float
+    turn: PhaseRecord
+
+
+def current(agents: Sequence[str], history: Sequence[PhaseRecord]) -> str:
+    """An agent that has taken over keeps the run, since its conversation is the fresher one."""
+    worked = (r.agent for r in reversed(history) if r.agent in agents and (r.session or r.is_finished))
+    return next(worked, None) or agents[0]
+
+
+def choose(agents: Sequence[str], history: Sequence[PhaseRecord], now: float) -> str | Wait:
+    latest = {record.agent: record for record in history}
+    waits = []
+    for agent in (current(agents, history), *agents):
+        turn = latest.get(agent)
+        if not turn or not turn.resets_at or turn.resets_at <= now:
+            return agent
+        waits.append(Wait(turn.resets_at, turn))
+    return min(waits, key=lambda wait: wait.until)
+
+
+def limits_in_a_row(history: Sequence[PhaseRecord]) -> int:
+    return len(list(takewhile(lambda r: r.failure in LIMITS and r.resets_at, reversed(history))))
+
+
+def reset_time(kind: str, reported: float | None, history: Sequence[PhaseRecord], now: float) -> float:
+    """A time that is unknown or already past is guessed, and each guess in a row is longer."""
+    if reported and reported > now:
+        return min(reported, now + _MAX_WAIT_S)
+    first_wait_s = 2 if reported else _FIRST_WAIT_S[kind]
+    return now + min(first_wait_s * 2.0 ** limits_in_a_row(history), _MAX_GUESSED_WAIT_S)

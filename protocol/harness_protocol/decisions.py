@@ -1,0 +1,70 @@
+"""Methods by which a person answers a run, and finds the runs that wait for one."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from harness_protocol.calls import Call, Cwd, Environment, Name
+from harness_protocol.runs import Approval, Run, RunState, RunWrite, Text
+
+
+class ApproveRun(RunWrite[Run], kw_only=True):
+    """Grant the approval `id`. `dry_run` needs no id, and only gives the run that is meant.
+
+    An operation is allowed once, for the rest of the run, or always in its project, as `scope` says.
+    """
+
+    method = "run.approve"
+
+    id: Name | None = None
+    scope: Literal["once", "run", "always"] = "once"
+    dry_run: bool = False
+
+
+class RejectRun(RunWrite[Run], kw_only=True):
+    """Send a run that is ready, or awaits approval, back to its agent with a reason and fresh budgets.
+
+    For a run that awaits authorization, it refuses only that operation, and the reason may be left out.
+    """
+
+    method = "run.reject"
+
+    env: Environment
+    reason: Text = ""
+    id: Name | None = None
+
+
+class InboxItem(Struct, kw_only=True):
+    """A run that waits for a person. `approval` is the pending one."""
+
+    run: str
+    project: str
+    task: str
+    state: RunState
+    reason: str | None
+    hint: str | None
+    approval: Approval | None
+    since: str
+
+
+class Inbox(Struct, kw_only=True):
+    """`omitted` counts the waiting runs of other projects, and those past the first 50."""
+
+    items: list[InboxItem]
+    omitted: int
+
+
+class ReadInbox(Call[Inbox], kw_only=True):
+    """List what waits for a person, approvals first: in the project at `cwd`, or else in all."""
+
+    method = "run.inbox"
+
+    cwd: Cwd | None = None
+
+
+class DetachRun(RunWrite[Run], kw_only=True):
+    """Say that nobody is there to answer a run's questions or, with `detach` false, that somebody is."""
+
+    method = "run.detach"
+
+    detach: bool = True
