@@ -1,4 +1,4 @@
-"""Writes what is derived from the code: the JSON Schema, two reference pages and the state diagram.
+"""Writes what is derived from the code: the JSON Schema, reference pages, the state diagram and the adapter matrix.
 
 Run it with `make docs`. A test fails while any of them is out of date.
 """
@@ -18,6 +18,7 @@ from harness_protocol.calls import Call, Stream, Write, answer_type
 from harness_protocol.methods import METHODS
 from harness_protocol.runs import RunState
 from harness_protocol.version import PROTOCOL
+from harnessd.adapters.agents import AGENTS
 from harnessd.runs import states
 
 ROOT = Path(__file__).parent.parent
@@ -154,6 +155,25 @@ def state_diagram() -> str:
     return "\n".join([*diagram, "", "| State | Transitions |", "|---|---|", *rows])
 
 
+def adapter_matrix() -> str:
+    columns = [agent.abilities for agent in AGENTS.values()]
+    labels = {
+        "asks": "Puts to the policy",
+        "denial_reasons": "Hears why it is denied",
+        "resumes": "Resumes its conversation",
+        "structured_output": "Structured output",
+        "tokens": "Reports tokens",
+        "cost": "Reports cost",
+        "reset_times": "Knows when a limit resets",
+    }
+    rows = [["", *(column.title for column in columns)], ["---"] * (len(columns) + 1)]
+    for name, label in labels.items():
+        cells = (getattr(column, name) for column in columns)
+        rows.append([label, *({True: "yes", False: "no"}.get(cell, cell) for cell in cells)])
+    limits = [f"- **{column.title}:** {column.limits}" for column in columns]
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", *limits])
+
+
 def _with_section(path: Path, text: str) -> str:
     """A hand-written page, with the part between its two markers replaced."""
     before, _, rest = path.read_text(encoding="utf-8").partition(_NOTICE)
@@ -168,6 +188,7 @@ def generated() -> dict[Path, str]:
         ROOT / "protocol/methods.md": methods_page(),
         commands: _with_section(commands, command_reference()),
         architecture: _with_section(architecture, state_diagram()),
+        ROOT / "docs/agents.md": _with_section(ROOT / "docs/agents.md", adapter_matrix()),
     }
 
 

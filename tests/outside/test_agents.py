@@ -1,6 +1,7 @@
 """The conformance suite: every adapter, with its real, pinned program, against the scripted model."""
 
 import json
+import re
 import time
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from tests.outside.agents import CODEX_CONFIG, OPENCODE_CONFIG
 from tests.outside.scripted_model import INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.waiting import is_alive, until
 from tests.support.world import toml
+from tools.generate import ROOT
 
 pytestmark = pytest.mark.outside
 
@@ -24,6 +26,7 @@ DONE = {"text": "All done."}
 CHECK = 'grep -qs right answer.txt || { echo "AssertionError: [[script"":repair]]"; exit 1; }'
 ANSWER = {"write": "$WORKTREE/answer.txt", "content": "right\n"}
 DRAFT = {"write": "$WORKTREE/draft.txt", "content": "a first thought\n"}
+ACP_EXAMPLE = re.search(r"\[agents\.acp\][^`]*", (ROOT / "docs/agents.md").read_text())[0]
 GO = "Find the answer [[script:go]]"
 
 
@@ -31,10 +34,7 @@ GO = "Find the answer [[script:go]]"
 def project(world, model, agent):
     def make(settings="", check=CHECK, files=None):
         config = f'agent = "{agent}"\n{settings}\n[checks.tests]\nrun = {toml(check)}\n'
-        config += (
-            '[agents.acp]\nhost = "acp"\ncommand = ["opencode", "acp"]\nfolders = ["~/.config/opencode"]\n'
-        )
-        config += 'pass_env = ["OPENCODE_*", "npm_config_offline"]\n'
+        config += ACP_EXAMPLE
         world.settings("")
         world.commit({"harness.toml": config, **(files or {})})
         return world
