@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import gc
 import json
 import os
 import resource
@@ -48,14 +49,20 @@ def main() -> None:
         else:
             print(f"harnessd: {error.message}\n{error.hint}", file=sys.stderr)
         raise SystemExit(2 if error.code == ErrorCode.INVALID_CONFIG else 1) from None
+    # Everything is closed. Python's own exit would wait for any thread that hangs in an embedder.
+    os._exit(0)
 
 
 def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
-    # Imported after the fork, which is safe only while there are no threads.
+    # Imported after the fork, which is safe only while there are no threads. Importing makes no garbage to collect.
+    gc.disable()
     import anyio
 
     from harnessd.app import App, running
     from harnessd.server.lock import CHECK_SOCKET
+
+    gc.freeze()
+    gc.enable()
 
     async def obey(signals: AsyncIterator[signal.Signals], app: App) -> None:
         async for number in signals:

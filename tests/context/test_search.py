@@ -9,7 +9,7 @@ import pytest
 from harness_client import HarnessError
 from harness_protocol.recall import Search
 from tests.support.recall import Recall
-from tests.support.waiting import until
+from tests.support.waiting import is_alive, until
 
 FOUND = {
     "doesn't": "it doesn't build",
@@ -99,6 +99,10 @@ def test_meaning_is_found_and_items_without_a_vector_lose_nothing(hybrid, endpoi
     assert (found.hits[0].thread, found.hits[0].similarity) == ("c", None)
     with pytest.raises(HarnessError, match="did not finish"):
         hybrid.wait("embedded", thread="c", timeout_s=0.2)
+    assert endpoint.holding.wait(60)
+    daemon = hybrid.world.daemon()
+    hybrid.world.hctl("daemon", "stop")
+    assert not is_alive(daemon), "an embedder that hangs does not keep the daemon from stopping"
 
 
 def test_a_thread_is_waited_for_ahead_of_any_backlog(hybrid, endpoint):

@@ -28,7 +28,7 @@ def paths(recall, query):
 def test_a_hit_holds_its_exact_lines_cut_along_the_structure(recall, saved):
     (recall.world.repo / "src").mkdir()
     (recall.world.repo / "src/engine.py").write_bytes(saved.encode())
-    assert "1 files" in recall.world.hctl("source", "add", ".", cwd=recall.world.repo / "src").stdout
+    assert "1 file," in recall.world.hctl("source", "add", ".", cwd=recall.world.repo / "src").stdout
     hit = recall.hits("step_2")[0]
     lines = saved.splitlines(keepends=True)
     assert (hit.path, hit.start_line, hit.end_line) == ("src/engine.py", 55, 78)

@@ -5,8 +5,6 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
 from harnessd.execution.agents import Turn
@@ -35,6 +33,8 @@ _FEATURES_OFF = (
 
 def prepare(turn: Turn) -> Access:
     """Fill the turn's folder afresh, but for its conversations. Blocks."""
+    import tomlkit
+
     users, ours = common.folder_named_by(turn.env, "CODEX_HOME", ".codex"), turn.folder
     kept = _kept(users / "config.toml")
     config = kept | {
