@@ -1,7 +1,7 @@
 """Typed clients for the harnessd daemon. See docs/python.md."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+# Not typing's own, whose import would add a tenth to the time of a hook.
+TYPE_CHECKING = False
 
 if TYPE_CHECKING:
     from harness_client.async_client import AsyncClient
@@ -18,7 +18,9 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)

@@ -20,6 +20,7 @@ from harnessd.adapters.agents import AGENTS
 from harnessd.adapters.git import open_git
 from harnessd.adapters.runtimes import open_runtime
 from harnessd.api.context import Daemon
+from harnessd.api.conversations import drain_spool
 from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import Settings, load_settings
 from harnessd.context import erasure
@@ -30,6 +31,7 @@ from harnessd.context.index.embedding import Embedding
 from harnessd.context.index.keeper import Keeper
 from harnessd.context.library import Library
 from harnessd.execution.children import Children
+from harnessd.execution.interactive import InteractiveAgents
 from harnessd.runs import cleanup, merging, transitions, turns, verification
 from harnessd.runs.engine import Engine
 from harnessd.runs.folders import Folders
@@ -87,7 +89,9 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
         )
 
         await services.children.end_leftovers()
+        await services.interactive_agents.load()
         await services.dispatcher.recover()
+        await drain_spool(services)
         await merging.recover(services)
 
         async def serve_then_stop(*, task_status: TaskStatus[None]) -> None:
@@ -130,6 +134,7 @@ def _assemble(
         folders=Folders(state),
         git_program=git,
         children=Children(state / "children", registry),
+        interactive_agents=InteractiveAgents(store),
         agents=AGENTS,
         slots=Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics),
         interactive=interactive,

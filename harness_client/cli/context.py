@@ -6,13 +6,14 @@ import click
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe, table
 from harness_client.cli.recall_text import warn_of_gaps
+from harness_protocol.conversations import LastInjections
 from harness_protocol.recall import BuildContext, BuiltContext
 
 _LISTS = ("included", "truncated", "stale", "omitted")
 
 
 @click.command()
-@click.argument("query", nargs=-1, required=True)
+@click.argument("query", nargs=-1)
 @click.option(
     "--budget",
     type=click.IntRange(0),
@@ -28,6 +29,7 @@ _LISTS = ("included", "truncated", "stale", "omitted")
     "--tokenizer", metavar="NAME", help="Count with this Hugging Face tokenizer, or tokenizer.json."
 )
 @click.option("--explain", is_flag=True, help="List each item that was included or omitted, and why.")
+@click.option("--last", is_flag=True, help="Show what the hooks last injected in this project.")
 @invoked
 def context(
     invocation: Invocation,
@@ -37,6 +39,7 @@ def context(
     thread: str | None,
     tokenizer: str | None,
     explain: bool,
+    last: bool,
 ) -> None:
     """Pack what is known about a query into a budget.
 
@@ -46,7 +49,19 @@ def context(
     Examples:
       hctl context "how do we retry failed exports" --explain
       hctl context "next step" --thread design --budget 2000
+      hctl context --last
     """
+    if last == bool(query):
+        raise click.UsageError("Give either a QUERY or --last.")
+    if last:
+        found = invocation.call(LastInjections(cwd=invocation.cwd))
+        shown = [
+            safe(f"The {each.kind} for {each.thread}, at {each.at[:19]}Z:\n{each.text}")
+            for each in found.injections
+        ]
+        return invocation.print(
+            found, lambda: "\n".join(shown).strip() or "Nothing has been injected in this project."
+        )
     local = os.path.normpath(os.path.join(invocation.cwd, tokenizer or ""))
     if tokenizer and (tokenizer.startswith(".") or os.path.exists(local)):
         tokenizer = local

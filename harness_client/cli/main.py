@@ -1,4 +1,4 @@
-"""The `hctl` executable: finds the command, and turns errors into messages and exit statuses."""
+"""The command line: finds the command, and turns errors into messages and exit statuses."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.version import VERSION
 
 SECTIONS = {
-    "Start": ("demo", "init", "status", "completion"),
+    "Start": ("demo", "init", "setup", "doctor", "status", "completion"),
     "Runs": (
         "run",
         "ls",
@@ -28,10 +28,13 @@ SECTIONS = {
         "cancel",
         "retry",
         "merge",
+        "attach",
     ),
-    "Decisions": ("inbox", "approve", "reject", "policy"),
-    "Context": ("search", "context", "memory", "thread", "source"),
+    "Decisions": ("inbox", "approve", "reject", "policy", "trust"),
+    "Context": ("search", "context", "memory", "thread", "source", "capture"),
+    "Definitions": ("agent", "skill", "profile"),
     "Operation": ("daemon", "outbox", "events", "metrics", "reindex", "gc"),
+    "For agents": ("mcp", "hook"),
 }
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

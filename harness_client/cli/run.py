@@ -36,7 +36,10 @@ class TakesText(click.Command):
     metavar="FILE",
     help="Read the task from this file; - is stdin.",
 )
-@click.option("--agent", metavar="NAME", help="claude, or a name under [agents] in harness.toml.")
+@click.option(
+    "--agent", metavar="NAME", help="claude, codex, opencode, a name under [agents], or a definition."
+)
+@click.option("--profile", metavar="NAME", help="Whose agents and models take the phases.")
 @click.option("--workflow", metavar="NAME", help="quick, or a workflow file.")
 @click.option(
     "--mode",
@@ -67,6 +70,7 @@ def run(
     task: str | None,
     task_file: TextIO | None,
     agent: str | None,
+    profile: str | None,
     workflow: str | None,
     mode: Mode | None,
     checks: tuple[str, ...],
@@ -92,6 +96,7 @@ def run(
         env=invocation.env,
         task=_task(task, task_file),
         agent=agent,
+        profile=profile,
         workflow=workflow,
         mode=mode,
         checks=list(checks),

@@ -69,6 +69,10 @@ def describe_run(run: Run, *, with_next_step: bool = True) -> str:
             safe(run.agent) + (f", attempt {run.attempt} of {run.max_attempts}" if run.attempt else ""),
         ),
         ("Branch", f"{run.branch}, from {_base(run.base, run.target, run.includes_dirty)}"),
+        (
+            "Defined by",
+            ", ".join(safe(f"{used.name} {used.version or used.digest[:8]}") for used in run.definitions),
+        ),
         ("Retry of", run.retry_of),
         ("Worktree", run.worktree and safe(run.worktree)),
         ("Tree", run.tree and run.tree[:12]),

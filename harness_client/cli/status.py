@@ -45,6 +45,11 @@ def print_status(invocation: Invocation, now: Status) -> None:
                 ("Pools", f"interactive {_use(now.pools.interactive)}; bulk {_use(now.pools.bulk)}"),
                 ("Outbox", outbox),
                 ("Search", safe(_SEARCH.get(model.state, model.state).format(model.name, model.problem))),
+                (
+                    "Captured",
+                    ", ".join(f"{host} at {at[:19]}Z" for host, at in now.captured_at.items())
+                    or "nothing yet",
+                ),
             ]
         )
 

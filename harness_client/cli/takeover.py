@@ -1,3 +1,4 @@
+import shlex
 import signal
 import subprocess
 
@@ -42,6 +43,8 @@ def takeover(invocation: Invocation, run: str | None, conversation: bool, here: 
     invocation.print(shown, lambda: f"Run {found.id} is {state_of(found)}. {safe(where)}.")
     if conversation and not taken.conversation:
         invocation.say(f"The agent `{found.agent}` has no conversation to open.")
+    elif conversation and taken.conversation and not invocation.can_ask:
+        invocation.say(f"To open its conversation, run there: {shlex.join(taken.conversation)}")
     if invocation.can_ask and is_in_worktree:
         _work_in(invocation, taken, taken.conversation if conversation else None)
     if not invocation.as_json and invocation.call(ShowRun(run=found.id)).state == "PAUSED":

@@ -5,15 +5,16 @@ import click
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe, styled, table
 from harness_client.cli.recall_text import confirm, limit_option, yes_option
+from harness_client.cli.thread_import import import_threads
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.threads import ForgetThread, ForkThread, ListThreads, Message, Messages, ReadThread
 
 
 @click.group()
 def thread() -> None:
-    """Read, fork and forget recorded conversations.
+    """Read, import, fork and forget recorded conversations.
 
-    Programs write threads through the socket, and each run leaves one that is named run:ID.
+    Your agents' are named HOST:SESSION, and each run leaves one that is named run:ID.
 
     \b
     Examples:
@@ -103,3 +104,6 @@ def forget(invocation: Invocation, name: str, with_forks: bool, yes: bool) -> No
     invocation.print(
         gone, lambda: safe(f"Forgot {', '.join(gone.threads)} (messages: {gone.messages:,}).{kept}")
     )
+
+
+thread.add_command(import_threads)

@@ -2,7 +2,6 @@
 
 import ast
 import glob
-import json
 import re
 import shlex
 from collections.abc import Callable, Mapping
@@ -11,6 +10,8 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness_client.hosts import jsonc
+from harness_protocol import hosts
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import NewRule
 
@@ -19,8 +20,6 @@ T = TypeVar("T")
 _EFFECTS = ("allow", "ask", "deny")
 _CODEX_EFFECTS = {"allow": "allow", "prompt": "ask", "forbidden": "deny"}
 _MAX_ALTERNATIVES = 200
-_NOT_JSON = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[}\]])')
 
 
 @dataclass
@@ -39,19 +38,22 @@ class Found:
 
 
 def of_claude(env: Mapping[str, str], cwd: Path) -> Found:
-    users = _folder(env, "CLAUDE_CONFIG_DIR", ".claude") / "settings.json"
+    users = hosts.config_folder("claude", env) / "settings.json"
     found = Found(
         [users, *(_root(cwd) / ".claude" / name for name in ("settings.json", "settings.local.json"))]
     )
     for path in found.places:
-        for effect, entries in _table(_table(_read(path, _json)).get("permissions")).items():
+        for effect, entries in _table(_table(_read(path, jsonc.loads)).get("permissions")).items():
             for entry in entries if effect in _EFFECTS and isinstance(entries, list) else ():
                 found.add(effect, _from_claude(str(entry)), str(entry), everywhere=path == users)
+            for folder in map(str, entries) if effect == "additionalDirectories" else ():
+                rule = f"outside:{folder}" if folder.startswith(("/", "~/")) else None
+                found.add("allow", rule, folder, everywhere=path == users)
     return found
 
 
 def of_codex(env: Mapping[str, str], cwd: Path) -> Found:
-    users = _folder(env, "CODEX_HOME", ".codex") / "rules"
+    users = hosts.config_folder("codex", env) / "rules"
     found = Found([users, _root(cwd) / ".codex/rules"])
     for path in (path for folder in found.places for path in sorted(folder.glob("*.rules"))):
         # Starlark's syntax is a part of Python's. Nothing is evaluated but literals.
@@ -63,16 +65,18 @@ def of_codex(env: Mapping[str, str], cwd: Path) -> Found:
 
 
 def of_opencode(env: Mapping[str, str], cwd: Path) -> Found:
-    users = _folder(env, "XDG_CONFIG_HOME", ".config") / "opencode"
+    users = hosts.config_folder("opencode", env)
     found = Found(
         [folder / f"opencode.{suffix}" for folder in (users, _root(cwd)) for suffix in ("json", "jsonc")]
     )
     for path in found.places:
-        for tool, setting in _table(_table(_read(path, _json)).get("permission")).items():
+        for tool, setting in _table(_table(_read(path, jsonc.loads)).get("permission")).items():
             patterns = setting if isinstance(setting, dict) else {"*": setting}
             for pattern, effect in patterns.items():
-                # There, later rules make exceptions to such a one. Here, nothing lifts a restriction.
-                is_fallback = pattern == "*" and effect != "allow" and "allow" in patterns.values()
+                # There, later rules make exceptions to such a one; here, nothing lifts a restriction.
+                is_fallback = pattern == "*" and (
+                    effect == "ask" or (effect == "deny" and "allow" in patterns.values())
+                )
                 rule = None if is_fallback else _from_opencode(tool, pattern)
                 found.add(effect, rule, f"{tool} {pattern}", everywhere=path.parent == users)
     return found
@@ -117,7 +121,7 @@ def _from_opencode(tool: str, pattern: str) -> str | None:
     pattern = re.sub(r"^\$HOME\b", "~", pattern)
     match tool:
         case "bash":
-            return _shell(re.sub(r"(?<=\w)\*$", " *", pattern))
+            return _shell(pattern)
         case "read" | "edit":
             return _path(tool, "/" * pattern.startswith("/") + pattern)
         case "external_directory" if pattern.startswith(("/", "~/")):
@@ -130,7 +134,8 @@ def _from_opencode(tool: str, pattern: str) -> str | None:
 
 
 def _shell(pattern: str) -> str | None:
-    """A rule is about one command."""
+    """A rule is about one command. Their last `*` also stands for further words."""
+    pattern = re.sub(r"(?<=\w)\*$", "* *", pattern)
     try:
         lexer = shlex.shlex(pattern, posix=True, punctuation_chars=True)
         lexer.commenters = ""
@@ -149,10 +154,6 @@ def _path(action: str, pattern: str) -> str | None:
     return f"{action}:{pattern.removeprefix('.') if pattern.startswith('./') else pattern or '*'}"
 
 
-def _folder(env: Mapping[str, str], variable: str, at_home: str) -> Path:
-    return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), at_home))
-
-
 def _root(cwd: Path) -> Path:
     return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
 
@@ -166,13 +167,6 @@ def _read(path: Path, parse: Callable[[str], T]) -> T | None:
         raise HarnessError(
             ErrorCode.INVALID_CONFIG, f"{path} cannot be read: {error}.", "Mend it, and save it as UTF-8."
         ) from None
-
-
-def _json(text: str) -> Any:
-    """With comments and last commas, as editors allow."""
-    for pattern in (_NOT_JSON, _LAST_COMMA):
-        text = pattern.sub(lambda found: found[1] or "", text)
-    return json.loads(text.strip() or "{}")
 
 
 def _table(value: object) -> dict[str, Any]:

@@ -23,6 +23,8 @@ from harnessd.work.waiting import Signal
 T = TypeVar("T")
 Outcome = TypeVar("Outcome")
 
+# The name by which `hctl mcp` says hello.
+MCP = "mcp"
 # A request is the same request whatever its deadline, and whichever shell sends it again.
 _NOT_PART_OF_A_REQUEST = ("key", "timeout_s", "env")
 
@@ -70,6 +72,10 @@ class Context:
     @property
     def is_from_a_run(self) -> bool:
         return self.services.children.includes(self.outlet.peer_pid)
+
+    @property
+    def is_from_an_agent(self) -> bool:
+        return self.origin.provenance == MCP or self.services.is_an_agents(self.outlet.peer_pid)
 
     async def once(
         self, call: Write[Any], outcome: type[Outcome], action: Callable[[Commit], Awaitable[Outcome]]

@@ -1,6 +1,7 @@
-"""ping, status, metrics and daemon.stop."""
+"""ping, status, metrics and daemon.*."""
 
 import os
+import shutil
 import sqlite3
 
 from prometheus_client import generate_latest
@@ -8,11 +9,24 @@ from prometheus_client.core import CollectorRegistry, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from harness_protocol.calls import Empty
-from harness_protocol.daemon import GetMetrics, GetStatus, Metrics, Ping, Pools, Status, StopDaemon, Stopping
+from harness_protocol.daemon import (
+    CheckIntegrity,
+    GetMetrics,
+    GetStatus,
+    Integrity,
+    Metrics,
+    Ping,
+    Pools,
+    Status,
+    StopDaemon,
+    Stopping,
+)
 from harness_protocol.runs import RunState
 from harness_protocol.version import VERSION
 from harnessd.api.context import Context
+from harnessd.context import conversations
 from harnessd.runs import records, states
+from harnessd.store.transaction import Snapshot
 from harnessd.work import outbox
 
 
@@ -22,6 +36,7 @@ async def ping(context: Context, call: Ping) -> Empty:
 
 async def status(context: Context, call: GetStatus) -> Status:
     services, library = context.services, context.library
+    captured_at = await services.store.read(conversations.last_captures)
     backlog, runs = await services.store.read(
         lambda db: (outbox.counts(db, services.clock.wall()), records.count_by_state(db))
     )
@@ -42,7 +57,21 @@ async def status(context: Context, call: GetStatus) -> Status:
             "query_embeddings": library.query_vectors.use,
             "embeddings": library.embedding.cache.use,
         },
+        captured_at=captured_at,
     )
+
+
+async def check(context: Context, call: CheckIntegrity) -> Integrity:
+    def inspect(db: Snapshot) -> Integrity:
+        try:
+            faults = [row[0] for row in db.rows("PRAGMA quick_check(10)") if row[0] != "ok"]
+        except sqlite3.DatabaseError as error:
+            faults = [str(error)]
+        size = db.value("PRAGMA page_count") * db.value("PRAGMA page_size")
+        free = shutil.disk_usage(context.services.folders.state).free
+        return Integrity(faults=faults, database_bytes=size, free_disk_bytes=free)
+
+    return await context.services.bulk.run(lambda: context.services.store.read_here(inspect))
 
 
 async def metrics(context: Context, call: GetMetrics) -> Metrics:
@@ -78,4 +107,4 @@ class _StoredGauges(Collector):
         ]
 
 
-HANDLERS = (ping, status, metrics, stop)
+HANDLERS = (ping, status, check, metrics, stop)

@@ -1,17 +1,33 @@
 """Joins each declared method to its handler, by the type of the handler's params."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 import anyio
 
-from harness_protocol.calls import Call
+from harness_protocol.calls import Call, Write
+from harness_protocol.errors import HarnessError
 from harness_protocol.threads import AppendMessage
-from harnessd.api import daemon, events, memories, policy, projects, recall, runs, threads, upkeep
-from harnessd.api.context import Context, Daemon
+from harnessd.api import (
+    attached,
+    conversations,
+    daemon,
+    events,
+    memories,
+    policy,
+    projects,
+    recall,
+    registry,
+    runs,
+    threads,
+    upkeep,
+)
+from harnessd.api.context import MCP, Context, Daemon
 from harnessd.runs import records
+from harnessd.store import events as log
+from harnessd.store import writer
 from harnessd.store.transaction import Transaction
-from harnessd.store.writer import Write
 
 Handler = Callable[[Context, Any], Awaitable[object]]
 
@@ -39,13 +55,56 @@ def _traced(handler: Handler) -> Handler:
     return handle
 
 
+def _audited(handler: Handler) -> Handler:
+    """Each write that a model asks for through MCP is an event of its project, whether or not it is refused."""
+
+    async def handle(context: Context, call: Call[Any]) -> object:
+        if context.origin.provenance != MCP or not isinstance(call, Write):
+            return await handler(context, call)
+        outcome, project = "interrupted", None
+
+        def record_mcp_call(db: Transaction) -> None:
+            facts = {"method": call.method, "outcome": outcome}
+            log.append(
+                db, log.Scope(None, project), "mcp.called", None, summary=f"{call.method}: {outcome}", **facts
+            )
+
+        with suppress(HarnessError):
+            project = (await context.services.locate(getattr(call, "cwd", None) or "/")).project
+        try:
+            result = await handler(context, call)
+            outcome = str(getattr(result, "id", "done"))
+        except HarnessError as error:
+            outcome = f"refused with {error.code}"
+            raise
+        finally:
+            with anyio.CancelScope(shield=True):
+                await context.services.store.write(record_mcp_call, context.origin)
+        return result
+
+    return handle
+
+
+_ON_MEMORY = (memories, recall, threads)
+
 HANDLERS: dict[type[Call[Any]], Handler] = {
-    get_type_hints(handler)["call"]: _traced(handler) if module in (memories, recall, threads) else handler
-    for module in (daemon, events, memories, policy, projects, recall, runs, threads, upkeep)
+    get_type_hints(handler)["call"]: _audited(_traced(handler) if module in _ON_MEMORY else handler)
+    for module in (
+        *_ON_MEMORY,
+        attached,
+        conversations,
+        daemon,
+        events,
+        policy,
+        projects,
+        registry,
+        runs,
+        upkeep,
+    )
     for handler in module.HANDLERS
 }
 
 # These start a write with no task of their own, if they can. `on_done` is their last argument.
-SHORTCUTS: dict[type[Call[Any]], Callable[[Daemon, Any, Callable[[Write], None]], bool]] = {
+SHORTCUTS: dict[type[Call[Any]], Callable[[Daemon, Any, Callable[[writer.Write], None]], bool]] = {
     AppendMessage: threads.append_at_once
 }

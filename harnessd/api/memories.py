@@ -9,11 +9,11 @@ from typing import Any
 from harness_protocol import memories as wire
 from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.api.context import Context
+from harness_protocol.repositories import Place, locate
+from harnessd.api.context import MCP, Context
 from harnessd.context import anchors, erasure, exchange, memories, projects, threads
 from harnessd.context.anchors import WorkTree
 from harnessd.context.memories import Statement
-from harnessd.context.projects import Place, locate
 from harnessd.store.transaction import Snapshot, Transaction
 
 _MAX_LISTED_BYTES = 12 * 1024 * 1024
@@ -28,13 +28,11 @@ async def _change(
 
 
 def _guard(context: Context) -> Callable[[], None]:
-    is_from_a_run = context.is_from_a_run
+    is_from_an_agent = context.is_from_an_agent
 
     def require_person() -> None:
-        if is_from_a_run:
-            message = (
-                "A process that belongs to a run may neither protect a memory nor change a protected one."
-            )
+        if is_from_an_agent:
+            message = "An agent may neither protect a memory nor change a protected one."
             raise HarnessError(
                 ErrorCode.FORBIDDEN, message, "Save it as an ordinary memory, under another topic."
             )
@@ -55,7 +53,16 @@ async def _statement(context: Context, place: Place, call: wire.AddMemory | wire
     if call.about and call.scope == "personal":
         raise _no_personal_anchor()
     anchor = await _anchor(context, place, call.about)
-    return Statement("add", call.text or "", call.scope, call.topic, anchor, call.protect, call.reason)
+    return Statement(
+        "add",
+        call.text or "",
+        call.scope,
+        call.topic,
+        anchor,
+        call.protect,
+        call.reason,
+        unless_known=context.origin.provenance == MCP,
+    )
 
 
 async def add(context: Context, call: wire.AddMemory) -> wire.Memory:

@@ -54,12 +54,12 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
     stored = await services.store.read(lambda db: rules.stored(db, project))
 
     def judge() -> wire.Ruling:
-        config = contract.freeze(
-            "", root, contract.Choices(agent=call.agent), environment.for_run(call.env, root)
-        ).config
+        choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
+        frozen = contract.freeze("", services.catalog(root), choices, env)
+        config = frozen.config
         workspace = Workspace(str(root.resolve()), str(home_of(call.env)))
         operation = Operation(call.action, (call.subject,))
-        in_force = rules.in_force(services.settings().policy, config, stored, config.agent, workspace.home)
+        in_force = rules.in_force(services.settings().policy, frozen, stored, config.agent, workspace.home)
         policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)
         return rules.ruling(
             operation, decide(rules.analyst(config, workspace).acts_of(operation), policy), workspace

@@ -4,11 +4,11 @@ from functools import partial
 
 from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.context import building, erasure, projects, search, sources, watermarks
 from harnessd.context.index.layout import ShardId
 from harnessd.context.library import Library
-from harnessd.context.projects import locate
 from harnessd.store.transaction import Snapshot, Transaction
 
 

@@ -28,7 +28,12 @@ Flow = Callable[[Services, Commit, str], Awaitable[str]]
 async def start(context: Context, call: wire.StartRun) -> wire.Started:
     must_pass = [test.strip() for test in call.must_pass]
     choices = Choices(
-        agent=call.agent, workflow=call.workflow, mode=call.mode, checks=call.checks, must_pass=must_pass
+        agent=call.agent,
+        workflow=call.workflow,
+        mode=call.mode,
+        checks=call.checks,
+        must_pass=must_pass,
+        profile=call.profile,
     )
     request = starting.Request(call.task, choices, call.env, call.detach)
 

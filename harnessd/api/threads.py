@@ -6,9 +6,10 @@ from functools import partial
 from harness_protocol import threads as wire
 from harness_protocol.errors import HarnessError
 from harness_protocol.recall import MAX_QUERY_CHARS
+from harness_protocol.repositories import Place, locate
 from harnessd.api.context import Context, Daemon, key_of
 from harnessd.context import building, erasure, projects, threads, turns
-from harnessd.context.projects import Place, locate, project_at
+from harnessd.context.projects import project_at
 from harnessd.context.threads import Draft
 from harnessd.store import idempotency
 from harnessd.store.idempotency import Key

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from harness_protocol.runs import Mode
 from harnessd.config import rules, toml_file
 from harnessd.config.patterns import matcher
+from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
 from harnessd.config.values import Command, Duration, Words, as_text
 
@@ -88,6 +89,8 @@ class ProjectConfig(Struct, kw_only=True):
     pass_env: Words = []
     formatters: Words | None = None
     policy: PolicyConfig = field(default_factory=PolicyConfig)
+    profile: str | None = None
+    profiles: Profiles = {}
     checks: dict[str, Check] = {}
     agents: dict[str, AgentDefinition] = {}
 

@@ -64,10 +64,10 @@ def fault_in(rule: str) -> str | None:
     return None
 
 
-def validate(path: Path, policy: PolicyConfig) -> None:
-    tables = {"policy": policy, **{f"policy.agents.{name}": rules for name, rules in policy.agents.items()}}
-    for key, rules in tables.items():
+def validate(path: Path, policy: PolicyConfig, key: str = "policy") -> None:
+    tables = {key: policy, **{f"{key}.agents.{name}": rules for name, rules in policy.agents.items()}}
+    for table, rules in tables.items():
         for effect in EFFECTS:
             for rule in getattr(rules, effect):
                 if fix := fault_in(rule):
-                    raise toml_file.invalid(path, f"{key}.{effect}", f"cannot hold {rule!r}", fix)
+                    raise toml_file.invalid(path, f"{table}.{effect}", f"cannot hold {rule!r}", fix)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from harnessd.config import rules, toml_file
+from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
 from harnessd.config.values import Command, Words
 
@@ -60,6 +61,8 @@ class Settings(Struct, kw_only=True):
     tokenizer: str | None = None
     caches: CacheSizes = field(default_factory=CacheSizes)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    profile: str | None = None
+    profiles: Profiles = {}
     policy: PolicyConfig = field(default_factory=PolicyConfig)
 
     @property

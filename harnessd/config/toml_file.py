@@ -36,7 +36,12 @@ def did_you_mean(word: str, choices: list[str]) -> str:
 
 def load(path: Path, shape: type[S]) -> S:
     """Keys and fixed choices may be written in any letter case, and with `-` for `_`."""
-    return _Reader(path, shape).struct(_parse(path), shape, "")
+    return convert(path, _parse(path), shape)
+
+
+def convert(path: Path, table: dict[str, Any], shape: type[S]) -> S:
+    """A table from any kind of file."""
+    return _Reader(path, shape).struct(table, shape, "")
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -9,14 +9,15 @@ import anyio
 import msgspec
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.memories import Scope
 from harness_protocol.recall import BuiltContext, Changes, ContextItem, Found, Hit
+from harness_protocol.repositories import Place
 from harness_protocol.threads import Message
 from harnessd.context import memories, packing, projects, search, threads, tokens
 from harnessd.context.anchors import WorkTree
 from harnessd.context.caches import key_of
 from harnessd.context.library import Library
 from harnessd.context.packing import Packed, Piece, Size
-from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction, as_json
 
 _TOKENS_A_HIT = 150
@@ -38,6 +39,7 @@ class Request:
     tokenizer: str | None = None
     before_seq: int | None = None
     timeout_s: float | None = None
+    scope: Scope | None = None
     is_wanted: Callable[[Hit], bool] = lambda hit: True
 
 
@@ -68,7 +70,8 @@ def counter(library: Library, tokenizer: str | None) -> tuple[str, tokens.Counte
 async def _build(library: Library, request: Request) -> BuiltContext:
     limit = min(_MAX_HITS, max(_MIN_HITS, request.budget_tokens // _TOKENS_A_HIT))
     found = await search.search(
-        library, search.Ask(request.place, request.query, limit, timeout_s=request.timeout_s)
+        library,
+        search.Ask(request.place, request.query, limit, scope=request.scope, timeout_s=request.timeout_s),
     )
 
     def assemble(db: Snapshot) -> tuple[BuiltContext, dict[str, str]]:
@@ -98,11 +101,11 @@ def _changes(old: dict[str, str], new: dict[str, str]) -> Changes:
 def _assemble(
     db: Snapshot, request: Request, found: Found, tokenizer: str, count: tokens.Counter
 ) -> tuple[BuiltContext, dict[str, str]]:
-    owners = memories.owners(db, request.place.project)
+    owners = memories.owners(db, request.place.project, request.scope)
     last_seq = threads.NO_END if request.before_seq is None else request.before_seq - 1
     spans = threads.lineage(db, threads.find(db, owners.project, request.thread or ""), last_seq)
     protected = [
-        *_protected_memories(db, owners, request.place),
+        *protected_memories(db, owners, request.place),
         *reversed(list(_messages(db, spans, "protected"))),
     ]
     recent = list(_within_reach(_messages(db, spans, "recent"), request.budget_tokens))
@@ -112,7 +115,7 @@ def _assemble(
         for hit in filter(request.is_wanted, found.hits)
         if (hit.seq or 0) <= ends.get(hit.thread or "", threads.NO_END)
     ]
-    recalled, irrelevant = _recalled(hits, request.query)
+    recalled, irrelevant = recalled_from(hits, request.query)
     recent = _focused(recent, recalled)
     budget = Size(
         request.budget_tokens,
@@ -168,7 +171,7 @@ def _with_one_for_older_messages(packed: Packed, recent: Sequence[Piece]) -> lis
     return [item for item in packed.omitted if item.section != "recent"] + older[:1]
 
 
-def _protected_memories(db: Snapshot, owners: memories.Owners, place: Place) -> Iterator[Piece]:
+def protected_memories(db: Snapshot, owners: memories.Owners, place: Place) -> Iterator[Piece]:
     tree = WorkTree(place.root)
     for memory in (memories.describe(db, number, tree) for number in memories.protected(db, owners)):
         origin = {"protected": "yes", "scope": memory.scope, "topic": memory.topic, "about": memory.about}
@@ -206,7 +209,7 @@ def _within_reach(pieces: Iterator[Piece], budget_tokens: int) -> Iterator[Piece
         room -= _LEAST_TOKENS_A_MESSAGE + min(len(piece.text) / _MOST_CHARS_A_TOKEN, room / 4)
 
 
-def _recalled(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[ContextItem]]:
+def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[ContextItem]]:
     if not hits:
         return [], []
     from harnessd.context import ranking, terms

@@ -41,6 +41,7 @@ class Statement(NamedTuple):
     reason: str | None
     origin_thread: str | None = None
     origin_seq: int | None = None
+    unless_known: bool = False
 
 
 def owners(db: Snapshot, project_path: str, scope: Scope | None = None) -> Owners:
@@ -78,6 +79,8 @@ def save(db: Transaction, project_path: str, statement: Statement, require_perso
     """`require_person` raises if the caller may not touch what is protected."""
     owner = projects.ensure(db, project_path if statement.scope == "project" else projects.PERSONAL)
     number = with_topic(db, owner, statement.topic)
+    if statement.unless_known and not statement.topic and (known := _with_text(db, owner, statement.text)):
+        return known
     is_protected = statement.protect or bool(number and latest(db, number).protected)
     if is_protected:
         require_person()
@@ -95,6 +98,12 @@ def save(db: Transaction, project_path: str, statement: Statement, require_perso
         protected=is_protected,
     )
     return number
+
+
+def _with_text(db: Snapshot, owner: int, text: str) -> int:
+    sql = """SELECT number FROM memories JOIN revisions r ON memory = number AND r.id = latest
+        WHERE project = ? AND text = ?"""
+    return int(db.value(sql, owner, text.replace("\r\n", "\n").strip()) or 0)
 
 
 def with_topic(db: Snapshot, owner: int, topic: str | None) -> int:
@@ -242,5 +251,6 @@ def forget(db: Transaction, number: int) -> ForgottenMemory:
     sql = "INSERT OR IGNORE INTO forgotten_revisions SELECT ?, id FROM revisions WHERE memory = ?"
     db.execute(sql, row["project"], number)
     db.execute("DELETE FROM memories WHERE number = ?", number)
+    db.execute("DELETE FROM injections")
     jobs.request_erasure(db, ShardId("memory", row["project"]), [number])
     return ForgottenMemory(id=row["id"], origin_thread=row["origin_thread"])

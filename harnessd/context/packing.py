@@ -65,6 +65,7 @@ class Packed:
     tokens: int = 0
     placed: list[Placed] = field(default_factory=list)
     omitted: list[ContextItem] = field(default_factory=list)
+    missing_protected: list[Piece] = field(default_factory=list)
 
 
 def pack(
@@ -135,7 +136,8 @@ class _Packer:
         omitted = {
             p.id: p.listed(_NO_ROOM) for p in [*protected, *recalled, *recent] if p.id not in self._placed
         }
-        return Packed(text, self._count(text) if text else 0, placed, list(omitted.values()))
+        missing = [piece for piece in protected if piece.id in omitted]
+        return Packed(text, self._count(text) if text else 0, placed, list(omitted.values()), missing)
 
     def _size(self, text: str) -> Size:
         return Size(self._count(text), len(text.encode()))

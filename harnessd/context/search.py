@@ -10,6 +10,7 @@ import msgspec
 
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Found, Hit, Kind, Pending
+from harness_protocol.repositories import Place
 from harnessd.context import cues, memories, sources, threads
 from harnessd.context.anchors import WorkTree
 from harnessd.context.caches import key_of
@@ -17,7 +18,6 @@ from harnessd.context.embedders import Loaded
 from harnessd.context.index.keeper import Wish
 from harnessd.context.index.layout import FORMAT, ShardId
 from harnessd.context.library import Library
-from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot
 
 if TYPE_CHECKING:
@@ -63,7 +63,8 @@ async def search(library: Library, ask: Ask) -> Found:
         lambda db: bool(_in_scope(db, ask))
     ):
         model.want()
-        await model.settle()
+        with anyio.move_on_after(ask.timeout_s):
+            await model.settle()
     attempt = await _attempt(library, ask)
     await keeper.request([shard for shard in attempt.lost if shard not in keeper.progress])
     await library.embedding.request()

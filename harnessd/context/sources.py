@@ -8,10 +8,10 @@ import msgspec
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.recall import Source
+from harness_protocol.repositories import Place
 from harnessd.context import projects
 from harnessd.context.index import jobs
 from harnessd.context.index.layout import Report, ShardId
-from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 
 MAX_SOURCES = 32

@@ -231,6 +231,7 @@ def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> For
             "Nothing was forgotten. The option --with-forks covers them too; see what they hold first.",
         )
     count, promoted = 0, []
+    db.execute("DELETE FROM injections")
     for thread, thread_name in family:
         count += db.execute("DELETE FROM messages WHERE thread = ?", thread)
         db.execute("DELETE FROM threads WHERE id = ?", thread)

@@ -104,6 +104,10 @@ class Agent(Protocol):
         """Let the agent work. Raises Unstartable if its program cannot be started."""
         ...
 
+    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+        """Where the agent saves output that is too long for its model, which may then read it."""
+        ...
+
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str] | None:
         """The command with which a person can go on with that session, in the worktree."""
         ...

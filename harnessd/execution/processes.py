@@ -34,10 +34,10 @@ def send_signal(identity: Identity, number: int) -> None:
             os.kill(identity.pid, number)
 
 
-def lineage(pid: int) -> list[int]:
+def lineage(pid: int, most: int = _MAX_ANCESTORS) -> list[int]:
     """The process and its ancestors; empty if it has ended."""
     found: list[int] = []
-    while pid > 0 and len(found) < _MAX_ANCESTORS and (facts := _parent_and_start(pid)):
+    while pid > 0 and len(found) < most and (facts := _parent_and_start(pid)):
         found.append(pid)
         pid = facts[0]
     return found

@@ -82,6 +82,15 @@ class Workspace:
         matches = glob.iglob(pattern, root_dir=os.path.join(self.root, folder))
         return sorted(islice(matches, MAX_GLOB_MATCHES + 1))
 
+    def under(self, folder: str, path: str) -> list[str]:
+        """A path in the worktree and the first files below it, for the rules that are about those."""
+        if not path or not self.exists(folder, path) or self.relative(folder, path) in (None, "."):
+            return []
+        start = os.path.join(self.root, folder)
+        walk = () if os.path.islink(top := os.path.join(start, path)) else os.walk(top)
+        below = (os.path.join(inner, name) for inner, _, names in walk for name in names)
+        return [path, *islice((each for each in below if not os.path.islink(each)), MAX_GLOB_MATCHES)]
+
     def touching(self, verb: str, folder: str, path: str) -> list[Act]:
         """What it is to read or edit a path."""
         if path in _NOT_FILES:

@@ -171,6 +171,9 @@ class Analyst:
         folders, options, words = git.split(arguments)
         folder = os.path.join(folder, *folders)
         conduct = git.conduct_of(words)
+        branch = git.branch_entered(words)
+        if branch and conduct.risk == Risk.ORDINARY and not self._workspace.exists(folder, branch):
+            conduct = conduct._replace(risk=Risk.OUTSIDE)
         if folders:
             yield from self._workspace.touching("read" if conduct.risk == Risk.NONE else "edit", folder, ".")
         if options:
@@ -180,7 +183,7 @@ class Analyst:
 
     def _conduct(self, conduct: Conduct, words: tuple[str, ...], folder: str) -> Iterator[Act]:
         if conduct.action != "network":
-            yield Act(conduct.action, shlex.join(words), conduct.risk, words, conduct.naming)
+            yield Act(conduct.action, shlex.join(words), conduct.risk, words, conduct.naming, conduct.remark)
         for host in conduct.hosts or [""] * (conduct.action == "network"):
             # Where the command is an act of another kind too, that one carries the risk.
             risk = conduct.risk if conduct.action == "network" else Risk.NONE
@@ -189,6 +192,8 @@ class Analyst:
             if self._could_be_a_path(folder, path):
                 yield from self._workspace.touching("read", folder, path)
         for path in conduct.edits:
+            yield from self._workspace.touching("edit", folder, path)
+        for path in (path for tree in conduct.trees for path in self._workspace.under(folder, tree)):
             yield from self._workspace.touching("edit", folder, path)
         for word in conduct.mentions:
             yield from self._mentioned("read" if conduct.risk == Risk.NONE else "edit", folder, word)

@@ -15,9 +15,11 @@ _RUNNERS = (
     ("ruff", "check"),
     ("gotestsum",),
 )
+_LAUNCHERS = ("uv", "poetry", "pdm")
+_PYTHON_RUNNERS = ("pytest", "mypy", "ruff")
 _SWITCHES = re.compile(
     r"--|-[xqsvl]+|-r[a-zA-Z]{1,5}|--(?:lf|ff|last-failed|exitfirst|verbose|quiet|no-header|no-cov|collect-only"
-    r"|co|nocapture|exact|lib|bail|run)|-short|--tb=\w+|--maxfail=\d+|-count=\d+"
+    r"|co|nocapture|exact|lib|bail|run)|-short|--tb=\w+|--(?:maxfail|durations)=\d+|-count=\d+"
 )
 _SELECTORS = {
     "-k",
@@ -30,6 +32,7 @@ _SELECTORS = {
     "--testNamePattern",
     "--test-name-pattern",
 }
+_WITH_PLAIN_VALUE = {"-p": r"no:\w+", "-W": r"error|ignore|default"}
 _REPORT_OPTION = re.compile(rf"""(?: +--?[\w.-]+(?= +["']?{JUNIT_MARK}))? +\S*{JUNIT_MARK}\S*""")
 _REPORT_SETTING = re.compile(
     rf"""\b[A-Z_]+=(?:'[^']*{JUNIT_MARK}[^']*'|\S*{JUNIT_MARK}\S*) +|\bJEST_JUNIT_\w+=\S+ +"""
@@ -55,6 +58,7 @@ def narrows_formatter(words: list[str], formatter: list[str], inside: Inside) ->
 
 
 def narrows_check(words: list[str], check: list[str], inside: Inside) -> bool:
+    words, check = _plainly(words, check), _plainly(check, check)
     stem = _up_to_runner(check)
     if stem is None:
         # An unknown program may be given files, but a bare word could be another target of make's.
@@ -69,7 +73,10 @@ def narrows_check(words: list[str], check: list[str], inside: Inside) -> bool:
         rest = rest[len(own) :]
     remaining = iter(rest)
     for word in remaining:
-        if word in _SELECTORS:
+        if word in _WITH_PLAIN_VALUE:
+            if not re.fullmatch(_WITH_PLAIN_VALUE[word], next(remaining, "")):
+                return False
+        elif word in _SELECTORS:
             if next(remaining, "-").startswith("-"):
                 return False
         elif not (
@@ -80,6 +87,26 @@ def narrows_check(words: list[str], check: list[str], inside: Inside) -> bool:
         ):
             return False
     return True
+
+
+def _plainly(words: list[str], check: list[str]) -> list[str]:
+    """One spelling for `pytest`, `python -m pytest` and the like. A launcher that installs must be the check's own."""
+    if check[1:2] == ["run"] and check[0] in _LAUNCHERS and words[:2] == check[:2]:
+        words = words[2:]
+    if (
+        words
+        and re.fullmatch(r"(?:\.venv/bin/)?python[\d.]*", words[0])
+        and words[1:2] == ["-m"]
+        and words[2:]
+    ):
+        words = words[2:] if words[2] in _PYTHON_RUNNERS else ["python", *words[1:]]
+    elif words and words[0].removeprefix(".venv/bin/") in _PYTHON_RUNNERS:
+        words = [words[0].removeprefix(".venv/bin/"), *words[1:]]
+    return (
+        [words[0], *words[2:]]
+        if words[1:3] == ["run", "test"] and words[0] in ("npm", "pnpm", "yarn")
+        else words
+    )
 
 
 def _up_to_runner(check: list[str]) -> list[str] | None:

@@ -12,6 +12,7 @@ _READING = frozenset(
     "show-ref check-ignore diff-tree name-rev for-each-ref version --version".split()
 )
 _SIDE_EFFECTS = "-O --output --ext-diff --open-files-in-pager --filters"
+_SEARCH_OPTION = re.compile(r"--(?:grep|author|format|pretty)=|-[SG]")
 _LISTING_OPTIONS = {"-a", "-r", "-v", "-vv", "-l", "--list", "--all", "--show-current"}
 _FETCHING = ("fetch", "pull", "clone", "ls-remote", "submodule")
 _PUBLISHING = ("push", "send-email", "send-pack", "http-push")
@@ -44,14 +45,24 @@ def split(arguments: Words) -> tuple[list[str], list[str], Words]:
 def conduct_of(words: Words) -> Conduct:
     verb, arguments = (words[0], words[1:]) if words else ("version", ())
     given = operands(arguments)
+    if verb == "stash" and given[:1] not in (["list"], ["show"]):
+        return Conduct(Risk.FORBIDDEN, "git", remark="the stash is the user's, shared by all worktrees")
+    values = option_values(
+        [word for word in arguments if verb not in _READING or not _SEARCH_OPTION.match(word)]
+    )
     # As in `git show HEAD:.env`.
-    mentions = [*given, *option_values(arguments), *(word.partition(":")[2] for word in given if ":" in word)]
+    mentions = [*given, *values, *(word.partition(":")[2] for word in given if ":" in word)]
     hosts = [
         host_of(re.sub(r":(?!//).*", "", word)) for word in given if re.match(r"\w+://|\w+@[\w.-]+:", word)
     ]
     is_remote = verb in (*_FETCHING, *_PUBLISHING) and given[:1] != ["status"]
     return Conduct(
-        _risk(verb, arguments, given), "git", mentions=mentions, hosts=(hosts or [""]) * is_remote, naming=2
+        _risk(verb, arguments, given),
+        "git",
+        mentions=mentions,
+        hosts=(hosts or [""]) * is_remote,
+        naming=2,
+        trees=given * (verb in ("rm", "mv", "restore")),
     )
 
 
@@ -62,6 +73,10 @@ def _risk(verb: str, arguments: Words, given: list[str]) -> Risk:
         return Risk.NONE
     if verb in ("stash", "worktree") and list(arguments) == ["list"]:
         return Risk.NONE
+    if (verb, *arguments[:1]) in (("remote", "get-url"), ("branch", "--contains")) and len(arguments) <= 2:
+        return Risk.NONE
+    if verb in ("fetch", "pull") and any(":" in refspec for refspec in given[1:]):
+        return Risk.OUTSIDE
     if verb in _PUBLISHING:
         return Risk.PUBLISHING
     if verb in _DESTRUCTIVE and (not _DESTRUCTIVE[verb] or has_option(arguments, _DESTRUCTIVE[verb])):
@@ -74,3 +89,12 @@ def _risk(verb: str, arguments: Words, given: list[str]) -> Risk:
         is_query = has_option(arguments, "-l --list --get --get-all") or given[:1] in (["get"], ["list"])
         return Risk.ORDINARY if is_query or (len(arguments) == 1 and "." in arguments[0]) else Risk.OUTSIDE
     return Risk.OUTSIDE if verb in ("remote", "worktree", "symbolic-ref", "maintenance") else Risk.ORDINARY
+
+
+def branch_entered(words: Words) -> str | None:
+    """What may be a branch of the user's, which a later commit would then move."""
+    given = operands(words[1:])
+    is_switch = words[:1] in (["switch"], ["checkout"]) and "--" not in words and len(given) == 1
+    return (
+        given[0] if is_switch and not has_option(words[1:], "-b -c -d --create --detach --orphan") else None
+    )

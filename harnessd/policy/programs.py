@@ -11,7 +11,10 @@ Words = Sequence[str]
 
 
 class Conduct(NamedTuple):
-    """`reads` and `edits` are paths. `mentions` may be paths, which a program that is not harmless may edit."""
+    """`reads` and `edits` are paths. `mentions` may be paths, which a program that is not harmless may edit.
+
+    Of `trees`, whatever exists is edited, with all that is under it.
+    """
 
     risk: Risk
     action: str = "shell"
@@ -20,6 +23,8 @@ class Conduct(NamedTuple):
     mentions: Words = ()
     hosts: Words = ()
     naming: int = 1
+    trees: Words = ()
+    remark: str = ""
 
 
 def _table(names: str) -> frozenset[str]:
@@ -50,6 +55,9 @@ _SEARCHERS = {
     "jq": "",
 }
 _EDITORS = _table("mkdir rmdir touch tee mv rm")
+# Folders that tools make again.
+_REMADE = _table("__pycache__ .pytest_cache .mypy_cache .ruff_cache build dist")
+_VERSIONED = _table("python python3 node npm pnpm uv go cargo rustc ruff pytest make")
 _ADDRESS = r"(?:\d+|\$|/[^/\\\n]*/)"
 _RANGE = rf"{_ADDRESS}(?:,\+?{_ADDRESS})?"
 _PLAIN_SED = re.compile(
@@ -75,6 +83,7 @@ _PACKAGERS = _table(
 _TASK_RUNNERS = _PACKAGERS | _table("make just task rake gradlew")
 _RELEASING = re.compile(r"(?:un)?publish.*|deploy.*|release.*|upload|push|yank")
 _FETCHING = _table("install i ci add sync update upgrade get download fetch lock dlx")
+_REMOVING = _table("uninstall remove rm link unlink")
 _CLIENTS = _table("curl wget http https nc ncat telnet ping dig nslookup ftp")
 _REMOTE_SHELLS = _table("ssh scp sftp rsync")
 _UPLOADS = (
@@ -136,7 +145,9 @@ def _of_file_tool(name: str, arguments: Words) -> Conduct | None:
     if name in _SEARCHERS and not has_option(arguments, _SEARCHERS[name]):
         if name == "jq" and any(re.search(r"\benv\b|\$ENV", word) for word in given):
             return None
-        return Conduct(Risk.NONE, reads=given[1:], mentions=[*given[:1], *values])
+        # Without one of these options, the first operand is the pattern.
+        is_first_a_file = name == "jq" or has_option(arguments, "-e -f --regexp --file --files")
+        return Conduct(Risk.NONE, reads=given[1:], mentions=[*given[:is_first_a_file], *values])
     if name == "find" and not any(map(_FIND_EFFECTS.fullmatch, arguments)):
         return Conduct(Risk.DESTRUCTIVE if "-delete" in arguments else Risk.NONE, mentions=given)
     if name == "sed" and given and _PLAIN_SED.fullmatch(given[0]):
@@ -144,12 +155,23 @@ def _of_file_tool(name: str, arguments: Words) -> Conduct | None:
         if options <= {"-n", "-E", "-r", "-i"}:
             return Conduct(Risk.NONE, reads=given[1:], edits=given[1:] if "-i" in options else ())
     if name == "rm" and has_option(arguments, "-r -R --recursive"):
-        return Conduct(Risk.DESTRUCTIVE, edits=given)
+        is_litter = given and all(path.rstrip("/").rpartition("/")[2] in _REMADE for path in given)
+        return Conduct(
+            Risk.NONE if is_litter else Risk.DESTRUCTIVE, edits=given, trees=[] if is_litter else given
+        )
+    if name in _VERSIONED and list(arguments) == ["--version"]:
+        return Conduct(Risk.NONE)
     if name in ("cp", "mv", "ln") and len(given) > 1 and not has_option(arguments, "-t --target-directory"):
         *sources, target = given
         landed = [target, *(f"{target}/{source.rstrip('/').rpartition('/')[2]}" for source in sources)]
         risk = Risk.ORDINARY if name == "ln" or has_option(arguments, "-L -s -l --dereference") else Risk.NONE
-        return Conduct(risk, reads=sources, edits=landed + sources * (name != "cp"), mentions=values)
+        return Conduct(
+            risk,
+            reads=sources,
+            edits=landed + sources * (name != "cp"),
+            mentions=values,
+            trees=landed[1:] + sources * (name == "mv"),
+        )
     if name in _EDITORS or name == "cp":
         return Conduct(Risk.NONE, edits=[*given, *values])
     if name == "chmod" and given and re.fullmatch(r"[ugoa]*[-+=][rwxX]+|[0-7]{3}", given[0]):
@@ -166,6 +188,8 @@ def _of_other(name: str, arguments: Words) -> Conduct:
     if re.fullmatch(r"python[\d.]*", name) and arguments[:1] == ["-m"] and len(arguments) > 1:
         inner = _of_other(arguments[1], arguments[2:])
         return inner._replace(naming=inner.naming + 2)
+    if name in ("sed", "perl") and has_option(arguments, "-i --in-place"):
+        return conduct._replace(trees=given)
     if name in _PRIVILEGED:
         return conduct._replace(risk=Risk.PRIVILEGED, mentions=())
     if name.partition(".")[0] in _DESTRUCTIVE or (name == "find" and "-delete" in arguments):
@@ -181,7 +205,8 @@ def _of_other(name: str, arguments: Words) -> Conduct:
     if name in _CLIENTS:
         # An address needs no scheme, so any operand that could be one counts.
         hosts += [host_of(word) for word in given if re.match(r"localhost\b|[\w-]+\.[\w.-]+(?:[:/]|$)", word)]
-        is_upload = has_option(arguments, _WGET_UPLOADS if name == "wget" else _UPLOADS * (name == "curl"))
+        plain = re.sub(r"(?:-X|--request)[\0=]?(?:GET|HEAD)(?=\0|$)", "", "\0".join(arguments)).split("\0")
+        is_upload = has_option(plain, _WGET_UPLOADS if name == "wget" else _UPLOADS * (name == "curl"))
         is_sent_away = is_upload and not (hosts and all(host in _LOCAL_HOSTS for host in hosts))
         risk = Risk.PUBLISHING if is_sent_away else Risk.ORDINARY
         return conduct._replace(action="network", risk=risk, hosts=hosts)
@@ -190,7 +215,9 @@ def _of_other(name: str, arguments: Words) -> Conduct:
 
 def _of_task_runner(name: str, arguments: Words, conduct: Conduct) -> Conduct:
     given = operands(arguments)
-    if name in _PACKAGERS and (verb := next((word for word in given[:2] if word in _FETCHING), None)):
+    if name in _PACKAGERS and (
+        verb := next((word for word in given[:2] if word in _FETCHING | _REMOVING), None)
+    ):
         is_global = (
             bool({"-g", "--global", "--user", "--system", "--break-system-packages"} & set(arguments))
             or name in ("pipx", "brew", "conda", "gem")
@@ -199,6 +226,8 @@ def _of_task_runner(name: str, arguments: Words, conduct: Conduct) -> Conduct:
         )
         risk = Risk.OUTSIDE if is_global else Risk.ORDINARY
         return conduct._replace(action="network", risk=risk, naming=arguments.index(verb) + 2)
+    if name in _PACKAGERS and given[:1] == ["test"]:
+        return conduct
     if verb := next(filter(_RELEASING.fullmatch, given[: 3 if name in _PACKAGERS else None]), None):
         return conduct._replace(risk=Risk.PUBLISHING, naming=arguments.index(verb) + 2)
     return conduct

@@ -55,6 +55,11 @@ def rules_for(db: Snapshot, dossier: Dossier) -> list[wire.Rule]:
 
 def approve(db: Transaction, dossier: Dossier, approval_id: str | None, scope: str) -> None:
     approval = approvals.named(db, dossier, approval_id, None, "approve")
+    if approval.status == "approved" and approval.scope != scope:
+        hint = "Add a rule under [policy], or choose when it asks again."
+        raise HarnessError(
+            ErrorCode.CONFLICT, f"Approval {approval.id} was given already ({approval.scope}).", hint
+        )
     if approval.status == "approved" or not approval.request:
         return
     if scope == "always":

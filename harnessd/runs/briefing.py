@@ -26,10 +26,13 @@ async def prompt_for(job: Assignment, worktree: Worktree) -> str:
     services, dossier = job.services, job.dossier
     failures, notes = await services.store.read(lambda db: _story_so_far(db, dossier, job.agent))
     notes += await services.store.read(lambda db: authorizations.decisions(db, dossier))
+    persona = dossier.contract.personas.get(job.agent)
+    scopes = persona.memory if persona else ("project", "personal")
     briefing = Briefing(
+        persona=persona,
         failures=failures,
         notes=notes,
-        recalled=await recollection.context_for(services.library, dossier, str(worktree.path)),
+        recalled=await recollection.context_for(services.library, dossier, str(worktree.path), scopes),
         conventions=await to_thread.run_sync(
             lambda: [n for n in _CONVENTIONS if (worktree.path / n).is_file()]
         ),

@@ -8,20 +8,21 @@ from msgspec import Struct, structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harness_protocol.runs import Instruction, Mode
-from harnessd.config import toml_file
 from harnessd.config.detection import Detected, Machine, detect
 from harnessd.config.detection.formatters import detect_formatters
 from harnessd.config.project import (
-    BUILT_IN_AGENTS,
     FILE_NAME,
-    AgentDefinition,
     Check,
     ProjectConfig,
     find_config,
     load_config,
 )
 from harnessd.execution import environment
-from harnessd.runs.workflow import Workflow, load_workflow
+from harnessd.registry import casting
+from harnessd.registry.casting import Choice, Player
+from harnessd.registry.catalog import Catalog
+from harnessd.registry.personas import Persona
+from harnessd.runs.workflow import REVISE, Workflow, load_workflow
 
 
 class Choices(Struct, kw_only=True):
@@ -32,6 +33,12 @@ class Choices(Struct, kw_only=True):
     mode: Mode | None = None
     checks: list[str] = []
     must_pass: list[str] = []
+    profile: str | None = None
+
+
+class Casting(Struct):
+    agent: str
+    model: str | None = None
 
 
 class Contract(Struct, kw_only=True):
@@ -48,23 +55,27 @@ class Contract(Struct, kw_only=True):
     choices: Choices
     instructions: list[Instruction] = []
     instructed_after: int = 0
+    cast: dict[str, Casting] = {}
+    personas: dict[str, Persona] = {}
+
+    def casting(self, phase: str) -> Casting:
+        return self.cast.get(phase) or Casting(self.config.agent)
 
 
-def freeze(task: str, root: Path, choices: Choices, env: Mapping[str, str]) -> Contract:
+def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]) -> Contract:
+    root, config_path = catalog.root, str(catalog.root / FILE_NAME)
     config, checks_from = read_checks(root, choices.checks, env)
-    config_path = str(root / FILE_NAME)
-    named_in = "--agent" if choices.agent else config_path
-    agent, definition = _agent(config, choices.agent or config.agent, named_in, "agent")
-    agents = {agent: definition} | dict(
-        _agent(config, name, config_path, "fallback") for name in config.fallback
-    )
+    workflow_name = choices.workflow or config.workflow
+    workflow = load_workflow(workflow_name, root, "--workflow" if choices.workflow else config_path)
+    cast, players = _cast(catalog, config, workflow, choices)
+    fallback = [casting.player(catalog, config, name, config_path, "fallback") for name in config.fallback]
     config = structs.replace(
         config,
-        agent=agent,
-        fallback=list(agents)[1:],
-        agents=agents,
+        agent=players[0].name,
+        fallback=list(dict.fromkeys(player.name for player in fallback if player.name != players[0].name)),
+        agents={player.name: player.program for player in (*players, *fallback)},
         formatters=detect_formatters(root) if config.formatters is None else config.formatters,
-        workflow=choices.workflow or config.workflow,
+        workflow=workflow_name,
         mode=choices.mode or config.mode,
     )
     if choices.must_pass and not any(check.has_reports for check in config.checks.values()):
@@ -73,10 +84,32 @@ def freeze(task: str, root: Path, choices: Choices, env: Mapping[str, str]) -> C
             "--must-pass needs a result for each test, and no check writes a JUnit report.",
             'Have one write it to {junit}, as in --check "pytest --junitxml={junit}".',
         )
-    workflow = load_workflow(config.workflow, root, "--workflow" if choices.workflow else config_path)
     return Contract(
-        task=redact(task), config=config, checks_from=checks_from, workflow=workflow, choices=choices
+        task=redact(task),
+        config=config,
+        checks_from=checks_from,
+        workflow=workflow,
+        choices=choices,
+        cast=cast,
+        personas={player.name: player.persona for player in (*players, *fallback) if player.persona},
     )
+
+
+def _cast(
+    catalog: Catalog, config: ProjectConfig, workflow: Workflow, choices: Choices
+) -> tuple[dict[str, Casting], list[Player]]:
+    """Who takes each phase. The first player begins the work."""
+    names = dict.fromkeys([*workflow.route(), *workflow.phases, REVISE])
+    phases = [name for name in names if workflow.phase(name).kind == "agent"]
+    known = casting.all_profiles(catalog, config, choices.profile)
+    cast, players = {}, []
+    for phase in phases:
+        choice = casting.for_phase(known, config, phase, phases[0])
+        choice = Choice(choices.agent, None, "", "--agent") if choices.agent else choice
+        named_in = str(catalog.root / FILE_NAME) if choice.named_in == FILE_NAME else choice.named_in
+        players.append(casting.player(catalog, config, choice.agent, named_in))
+        cast[phase] = Casting(players[-1].name, choice.model)
+    return cast, players
 
 
 def read_checks(root: Path, commands: Sequence[str], env: Mapping[str, str]) -> tuple[ProjectConfig, str]:
@@ -122,14 +155,3 @@ def _named(commands: Sequence[str]) -> dict[str, Check]:
     if len(commands) == 1:
         return {"check": Check(run=commands[0])}
     return {f"check-{number}": Check(run=command) for number, command in enumerate(commands, start=1)}
-
-
-def _agent(config: ProjectConfig, wanted: str, named_in: str, key: str) -> tuple[str, AgentDefinition]:
-    wanted = wanted.strip()
-    own = {name.lower() for name in config.agents}
-    known = {name: agent for name, agent in BUILT_IN_AGENTS.items() if name not in own} | config.agents
-    matches = [wanted] if wanted in known else [name for name in known if name.lower() == wanted.lower()]
-    if len(matches) != 1:
-        fix = f"{toml_file.did_you_mean(wanted, list(known))} Or define it in harness.toml, as [agents.{wanted}]."
-        raise toml_file.invalid(named_in, key, f"is {wanted!r}, which is not a known agent", fix)
-    return matches[0], known[matches[0]]

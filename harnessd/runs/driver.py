@@ -1,15 +1,17 @@
 """Takes one run through its steps. Each step's intent is committed before it acts, and its result after."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import datetime
 
 import anyio
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.clock import Stopwatch, rfc3339
+from harnessd.clock import Stopwatch
 from harnessd.runs import approvals, baseline, planner, records, roster, states, tenancies, transitions
+from harnessd.runs.attached import ATTACHED_HINT
 from harnessd.runs.baseline import Baseline
 from harnessd.runs.git import Saved
 from harnessd.runs.metrics import RunMetrics
@@ -34,12 +36,18 @@ class Driver:
     """The caller holds the run's lock."""
 
     def __init__(
-        self, services: Services, kinds: Mapping[str, PhaseKind], metrics: RunMetrics, run_id: str
+        self,
+        services: Services,
+        kinds: Mapping[str, PhaseKind],
+        metrics: RunMetrics,
+        run_id: str,
+        on_look: Callable[[], object],
     ) -> None:
         self._services = services
         self._kinds = kinds
         self._metrics = metrics
         self._run_id = run_id
+        self._on_look = on_look
         self._env: Mapping[str, str] = {}
 
     async def drive(self, slot: int) -> None:
@@ -47,7 +55,7 @@ class Driver:
         base = Baseline(Saved(dossier.run.base, dossier.run.base_tree), dossier.contract.choices.must_pass)
         try:
             async with anyio.create_task_group() as self._background:
-                while dossier.run.state in states.WORKING:
+                while dossier.run.is_driven:
                     with contextlib.suppress(_Revised):
                         await self._take_step(dossier, slot, base)
                     dossier = await self._load()
@@ -68,7 +76,10 @@ class Driver:
         )
         agent: str | roster.Wait = ""
         if isinstance(step, Start) and dossier.contract.workflow.phase(step.phase).kind == "agent":
-            agent = roster.choose(dossier.agents, dossier.history, self._services.clock.wall())
+            if run.is_attached:
+                await self._hand_back(dossier)
+                return
+            agent = roster.choose(*dossier.roster(step.phase), dossier.history, self._services.clock.wall())
         if not isinstance(step, Start) or not isinstance(agent, str):
             await self._vacate_worktree()
         match step:
@@ -111,6 +122,7 @@ class Driver:
         await self._services.store.write(leave_working)
 
     async def _load(self) -> Dossier:
+        self._on_look()
         return await self._services.store.read(lambda db: records.load(db, self._run_id))
 
     async def _perform(self, dossier: Dossier, step: Start, agent: str, slot: int, base: Baseline) -> None:
@@ -134,7 +146,7 @@ class Driver:
                 "UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run.id
             )
             last = next((record for record in reversed(dossier.history) if record.agent), None)
-            if agent and last and last.agent != agent:
+            if agent and last and last.agent != agent and last.failure:
                 summary = (
                     f"{agent} takes over from {last.agent}. {last.problem if last.resets_at else ''}".strip()
                 )
@@ -181,6 +193,16 @@ class Driver:
         if result and result.exhausted:
             await self._fail(replace(await self._load(), run=run), Stop(result.exhausted))
 
+    async def _hand_back(self, dossier: Dossier) -> None:
+        def hand_back(db: Transaction) -> None:
+            self._require_current(db, dossier)
+            verdict = dossier.last_finished("checks")
+            transitions.move(
+                db, self._run_id, Trigger.IMPLEMENT, verdict.problem if verdict else None, ATTACHED_HINT
+            )
+
+        await self._services.store.write(hand_back)
+
     async def _wait_out_limit(self, dossier: Dossier, wait: roster.Wait) -> None:
         def wait_out_limit(db: Transaction) -> None:
             self._require_current(db, dossier)
@@ -189,7 +211,8 @@ class Driver:
                 return transitions.move(
                     db, self._run_id, Trigger.BLOCK, reason, "Look at the agent's account."
                 )
-            reason = f"Waiting until {rfc3339(wait.until)[:19]}Z. {wait.turn.problem or ''}".strip()
+            until = datetime.fromtimestamp(wait.until).astimezone()
+            reason = f"Waiting until {until:%Y-%m-%d %H:%M %Z}. {wait.turn.problem or ''}".strip()
             return transitions.move(db, self._run_id, Trigger.PAUSE, reason, resumes_at=wait.until)
 
         await self._services.store.write(wait_out_limit)

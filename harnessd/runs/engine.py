@@ -8,6 +8,7 @@ import errno
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
@@ -38,7 +39,8 @@ class Engine:
         self._metrics = metrics
         self._drivers: dict[str, anyio.CancelScope] = {}
         self._paused = Signal()
-        self._working: set[str] = set()
+        # Runs that have been set going since their driver last looked.
+        self._stirred: set[str] = set()
         self._tasks: TaskGroup | None = None
         services.slots.on_wanted = services.changed.fire
         services.store.listen(StateChanged, self._on_state_changed)
@@ -77,27 +79,29 @@ class Engine:
     def _on_state_changed(self, change: StateChanged) -> None:
         self._metrics.transitions.labels(change.state).inc()
         _log.info("run_state_changed", extra={"run": change.run_id, "state": change.state})
-        self._working.discard(change.run_id)
-        if change.state in states.WORKING:
+        self._stirred.discard(change.run_id)
+        if change.is_driven:
             self._start(change.run_id)
         elif change.state not in states.ATTENDED:
             self._drivers.pop(change.run_id, anyio.CancelScope()).cancel()
             self._services.activities.interrupt(change.run_id)
         if change.state == RunState.PAUSED:
             self._paused.fire()
-        if change.state not in callers.NEEDED_IN:
+        if change.state not in callers.NEEDED_IN or (change.state in states.WORKING and not change.is_driven):
             self._services.folders.forget_caller(change.run_id)
         self._services.changed.fire()
         self._services.stirred.fire()
 
     def _start(self, run_id: str) -> None:
-        self._working.add(run_id)
+        self._stirred.add(run_id)
         if self._tasks and run_id not in self._drivers:
             self._drivers[run_id] = anyio.CancelScope()
             self._tasks.start_soon(self._drive, run_id, self._drivers[run_id])
 
     async def _drive(self, run_id: str, scope: anyio.CancelScope) -> None:
-        driver = Driver(self._services, self._kinds, self._metrics, run_id)
+        driver = Driver(
+            self._services, self._kinds, self._metrics, run_id, partial(self._stirred.discard, run_id)
+        )
         with scope, suppress(Superseded):
             try:
                 async with self._services.locks.hold(run_id), self._slot(run_id) as slot:
@@ -106,10 +110,10 @@ class Engine:
                 raise
             except Exception as error:
                 await self._block(driver, run_id, error)
-        # Its run awaits a person, who may have answered while it was letting go.
+        # Its run awaits a person or its own agent, who may have answered while it was letting go.
         if self._drivers.get(run_id) is scope:
             del self._drivers[run_id]
-            if run_id in self._working:
+            if run_id in self._stirred:
                 self._start(run_id)
 
     async def _wake_sleepers(self) -> None:

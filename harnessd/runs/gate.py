@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from anyio import to_thread
 
@@ -51,10 +52,16 @@ class Gate:
         services, dossier, workspace = self._job.services, self._job.dossier, self._workspace
         config = dossier.contract.config
         others = await services.store.read(lambda db: authorizations.rules_for(db, dossier))
+        overflow = services.agents[config.agents[self._agent].host].overflow(
+            self._job.caller.env, Path(workspace.root)
+        )
+        others += rules.reading(overflow, "the agent's own saved output")
 
         def consult() -> Judgement:
             caller = services.folders.caller(self._run_id) or self._job.caller
-            in_force = rules.in_force(services.settings().policy, config, others, self._agent, workspace.home)
+            in_force = rules.in_force(
+                services.settings().policy, dossier.contract, others, self._agent, workspace.home
+            )
             acts = rules.analyst(config, workspace).acts_of(operation)
             decision = decide(acts, Policy(in_force, config.mode == "yolo", caller.detach))
             ruling = rules.ruling(operation, decision, workspace)
@@ -85,6 +92,7 @@ class Gate:
                 raise Parked
             self._along(db)
             if judgement.is_askable and (answer := authorizations.take_answer(db, run_id, judgement.digest)):
+                ruling.allowed_by = []
                 ruling.effect = "allow" if answer.status == "approved" else "deny"
                 ruling.rule = f"{answer.status} by {answer.decided_by}" + f": {answer.reason}" * bool(
                     answer.reason
@@ -133,5 +141,7 @@ def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ru
 def _reason(ruling: wire.Ruling) -> str:
     return (
         f"You may not {authorizations.described(ruling)} ({ruling.rule}). "
-        "Do not try to get around this. Go on without it, and say so at the end if it was needed."
+        "Do not reach the same end by a trick. Go on without it, and say so at the end if it was needed."
+        + " The checks may be run as your task gives them."
+        * (ruling.action == "shell")
     )

@@ -186,7 +186,8 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
             "--no-verify-signatures",
         )
         git = project.at(target.checkout)
-        included = uncommitted_overlap(project, run, target, commit) if run.base_parent else overlap.Overlap()
+        has_dirty = run.base_parent or run.is_attached
+        included = uncommitted_overlap(project, run, target, commit) if has_dirty else overlap.Overlap()
         result = included.absorbed_by(git, commit, lambda: git.attempt("merge", *options, commit))
     else:
         options = (

@@ -37,10 +37,10 @@ class Overlap:
 def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
     paths = set(git.uncommitted_paths()).intersection(git.changed_paths(target, merged))
     found = Overlap()
-    if paths and run.base_parent:
-        present = snapshots.tree_of_checkout(git)
-        edited = set(git.changed_paths(run.base, present)).intersection(git.changed_paths(merged, present))
-        untouched = (paths & edited).difference(git.changed_paths(run.base, merged))
+    if paths and (run.base_parent or run.is_attached):
+        present, taken = snapshots.tree_of_checkout(git), run.tree if run.is_attached else run.base
+        edited = set(git.changed_paths(taken, present)).intersection(git.changed_paths(merged, present))
+        untouched = (paths & edited).difference(git.changed_paths(taken, merged))
         found = Overlap(sorted(paths - edited), sorted(untouched), present)
         paths = (paths & edited) - untouched
     if paths:

@@ -9,6 +9,7 @@ from typing import Any
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import Diff
 from harnessd.policy.checks import plain_form
+from harnessd.registry.personas import Persona
 from harnessd.runs.contract import Contract
 from harnessd.runs.folders import Caller
 
@@ -31,12 +32,13 @@ class Briefing:
     recalled: str
     conventions: Sequence[str]
     handoff: Diff | None
+    persona: Persona | None
 
 
 def build(contract: Contract, caller: Caller, phase: str, briefing: Briefing) -> str:
     failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
     checks = contract.config.checks
-    sections = [contract.workflow.phase(phase).prompt, _BOUNDS]
+    sections = [contract.workflow.phase(phase).prompt, _BOUNDS, *_role(briefing.persona)]
     if briefing.conventions:
         sections.append(
             f"Before you start, read the project's conventions: {' and '.join(briefing.conventions)}."
@@ -73,6 +75,15 @@ def _asking_for(schema: dict[str, Any]) -> str:
     return (
         f"Give your final answer as one JSON object that fits this schema:\n\n{_fenced(json.dumps(schema))}"
     )
+
+
+def _role(persona: Persona | None) -> list[str]:
+    sections = ["# Your role", persona.instructions] if persona else []
+    for skill in persona.skills if persona else ():
+        sections += [f"## The skill {skill.name}", skill.instructions]
+        if skill.attachments:
+            sections.append(f"You may read its files, in {skill.folder}: {', '.join(skill.attachments)}")
+    return sections
 
 
 def _handoff(diff: Diff) -> list[str]:

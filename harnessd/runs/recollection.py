@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import msgspec
 
 from harness_protocol.errors import HarnessError
+from harness_protocol.memories import Scope
 from harness_protocol.recall import Hit
+from harness_protocol.repositories import Place, of_repository
 from harness_protocol.runs import RunState
 from harness_protocol.threads import AppendMessage
-from harnessd.context import building, projects, threads
+from harnessd.context import building, threads
 from harnessd.context.library import Library
-from harnessd.context.projects import Place
 from harnessd.runs import evidence, records
 from harnessd.runs.git import listed
 from harnessd.runs.records import Dossier
@@ -23,15 +24,15 @@ _MAX_SAID_CHARS = 400
 _MAX_FAILURES = 3
 
 
-async def context_for(library: Library, dossier: Dossier, worktree: str) -> str:
+async def context_for(library: Library, dossier: Dossier, worktree: str, scopes: Sequence[str]) -> str:
     """Memories are judged stale against the run's worktree. A run goes on without them if it must."""
     run, contract = dossier.run, dossier.contract
-    if not contract.config.context_tokens:
+    if not contract.config.context_tokens or not scopes:
         return ""
     query = "\n".join([*(given.text for given in contract.instructions[-1:]), contract.task])[
         :_MAX_QUERY_CHARS
     ]
-    place = Place(projects.of_repository(run.project), worktree, worktree)
+    place = Place(of_repository(run.project), worktree, worktree)
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
@@ -39,9 +40,13 @@ async def context_for(library: Library, dossier: Dossier, worktree: str) -> str:
         return not (hit.thread or "").startswith(_THREAD) or not any(test in hit.text for test in tolerated)
 
     text, included = "", []
+    scope: Scope | None = (
+        "personal" if "project" not in scopes else None if "personal" in scopes else "project"
+    )
     try:
         built = await building.build(
-            library, building.Request(place, query, contract.config.context_tokens, is_wanted=is_wanted)
+            library,
+            building.Request(place, query, contract.config.context_tokens, is_wanted=is_wanted, scope=scope),
         )
         text, included = built.text, [item.id for item in built.included]
         summary = f"Added context to the prompt: {listed(included, 4)}" if text else ""
@@ -70,7 +75,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
         lines += [f"Changed on {run.branch}: {listed(changed)}"] if changed else []
         lines += _failures(evidence.of_run(db, run_id))
     message = AppendMessage(cwd=run.root, thread=_THREAD + run.id, role="system", text="\n".join(lines))
-    threads.append(db, [threads.draft(message, projects.of_repository(run.project))])
+    threads.append(db, [threads.draft(message, of_repository(run.project))])
 
 
 def _failures(recorded: Sequence[evidence.Recorded]) -> list[str]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from harness_protocol.events import digest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
-from harnessd.runs import roster, states
+from harnessd.runs import states
 from harnessd.runs.contract import Contract
 from harnessd.runs.git import Checkout
 from harnessd.runs.planner import Budgets, PhaseRecord
@@ -46,11 +46,18 @@ class RunRecord(Struct, kw_only=True):
     created_at: str
     updated_at: str
     resumes_at: float | None = None
+    is_attached: bool = False
+    agent_pid: int | None = None
+    holds: int = 0
+
+    @property
+    def is_driven(self) -> bool:
+        return states.is_driven(self.state, is_attached=self.is_attached)
 
     @property
     def is_working(self) -> bool:
         """Whether it goes on without a person."""
-        return self.state in states.WORKING or self.resumes_at is not None
+        return self.is_driven or self.resumes_at is not None
 
     @property
     def branch(self) -> str:
@@ -91,13 +98,20 @@ class Dossier:
         wanted = (self.contract.workflow.route()[-1], "passed", self.run.contract_hash)
         return last.tree if last and (last.name, last.status, last.contract_hash) == wanted else None
 
-    @property
-    def agents(self) -> list[str]:
-        return [self.contract.config.agent, *self.contract.config.fallback]
+    def roster(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
+        """The agents that may take a phase, in order, and the turns in which they could have."""
+        first = self.contract.casting(phase).agent
+        turns = [r for r in self.history if r.agent and self.contract.casting(r.name).agent == first]
+        return list(dict.fromkeys([first, *self.contract.config.fallback])), turns
 
     @property
     def agent(self) -> str:
-        return roster.current(self.agents, self.history)
+        """The latest to have had a conversation."""
+        known = self.contract.config.agents
+        spoken = (
+            record.agent for record in reversed(self.history) if record.session and record.agent in known
+        )
+        return next(spoken, None) or self.contract.config.agent
 
     def session(self, agent: str) -> str | None:
         """A session is its host's own, and harness.toml may since have given the agent another."""

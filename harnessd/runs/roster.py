@@ -9,7 +9,7 @@ from harnessd.runs.planner import PhaseRecord
 LIMITS = ("rate_limit", "usage_limit")
 MAX_LIMITS_IN_A_ROW = 50
 
-_FIRST_WAIT_S = {"rate_limit": 60, "usage_limit": 1800}
+_FIRST_WAIT_S = {"rate_limit": 60, "usage_limit": 1800, "auth": 3600, "outage": 1800}
 _MAX_GUESSED_WAIT_S = 3600
 # No plan has a longer window, so a later time is a mistake.
 _MAX_WAIT_S = 32 * 86400
@@ -23,16 +23,14 @@ class Wait:
     turn: PhaseRecord
 
 
-def current(agents: Sequence[str], history: Sequence[PhaseRecord]) -> str:
-    """An agent that has taken over keeps the run, since its conversation is the fresher one."""
-    worked = (r.agent for r in reversed(history) if r.agent in agents and (r.session or r.is_finished))
-    return next(worked, None) or agents[0]
-
-
-def choose(agents: Sequence[str], history: Sequence[PhaseRecord], now: float) -> str | Wait:
+def choose(
+    agents: Sequence[str], turns: Sequence[PhaseRecord], history: Sequence[PhaseRecord], now: float
+) -> str | Wait:
+    """An agent that has taken over in `turns` keeps the work, since its conversation is the fresher one."""
+    worked = (r.agent for r in reversed(turns) if r.agent in agents and (r.input_tokens or r.is_finished))
     latest = {record.agent: record for record in history}
     waits = []
-    for agent in (current(agents, history), *agents):
+    for agent in (next(worked, None) or agents[0], *agents):
         turn = latest.get(agent)
         if not turn or not turn.resets_at or turn.resets_at <= now:
             return agent
@@ -41,7 +39,7 @@ def choose(agents: Sequence[str], history: Sequence[PhaseRecord], now: float) ->
 
 
 def limits_in_a_row(history: Sequence[PhaseRecord]) -> int:
-    return len(list(takewhile(lambda r: r.failure in LIMITS and r.resets_at, reversed(history))))
+    return len(list(takewhile(lambda record: record.resets_at, reversed(history))))
 
 
 def reset_time(kind: str, reported: float | None, history: Sequence[PhaseRecord], now: float) -> float:

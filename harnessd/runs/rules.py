@@ -1,6 +1,7 @@
 """Gathers the rules that hold for an agent: from both config files, and those given through hctl."""
 
-from collections.abc import Sequence
+import glob
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -14,6 +15,8 @@ from harnessd.policy.acts import Operation, Workspace
 from harnessd.policy.analysis import Analyst
 from harnessd.policy.decision import Decision
 from harnessd.policy.rules import Author, Rule, anchored
+from harnessd.registry.personas import Persona
+from harnessd.runs.contract import Contract
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot, Transaction
 
@@ -39,14 +42,34 @@ def configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
 
 
 def in_force(
-    users: PolicyConfig, config: ProjectConfig, others: Sequence[wire.Rule], agent: str, home: str
+    users: PolicyConfig, contract: Contract, others: Sequence[wire.Rule], agent: str, home: str
 ) -> list[Rule]:
     """Blocks, while it follows symlinks."""
-    names = (None, agent.lower(), config.agents[agent].host)
+    names = (None, agent.lower(), contract.config.agents[agent].host)
+    every = [*configured(users, USERS_FILE), *configured(contract.config.policy, FILE_NAME), *others]
+    if persona := contract.personas.get(agent):
+        every += _of_persona(persona)
     return [
         Rule(cast(Effect, each.effect), anchored(each.rule, home), _author(each), _origin(each))
-        for each in (*configured(users, USERS_FILE), *configured(config.policy, FILE_NAME), *others)
+        for each in every
         if (each.agent and each.agent.lower()) in names
+    ]
+
+
+def _of_persona(persona: Persona) -> Iterator[wire.Rule]:
+    source = f"the agent {persona.name}"
+    for effect in EFFECTS:
+        for rule in getattr(persona.rules, effect):
+            yield wire.Rule(effect=effect, rule=rule, source=source, everywhere=persona.scope == "user")
+    yield from reading(persona.folders, source)
+
+
+def reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]:
+    return [
+        wire.Rule(
+            effect="allow", rule=f"outside:read {glob.escape(str(folder))}", source=source, everywhere=True
+        )
+        for folder in folders
     ]
 
 

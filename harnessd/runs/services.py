@@ -14,12 +14,14 @@ from harnessd.context.library import Library
 from harnessd.execution import environment
 from harnessd.execution.agents import Agent
 from harnessd.execution.children import Children
+from harnessd.execution.interactive import InteractiveAgents
 from harnessd.execution.logs import Log
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
+from harnessd.registry.catalog import Catalog
 from harnessd.runs.folders import Folders
 from harnessd.runs.git import Checkout, Git, GitProgram
 from harnessd.runs.records import RunRecord
-from harnessd.runs.worktree import Worktree
+from harnessd.runs.worktree import UsersWorktree, Worktree
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
@@ -74,6 +76,7 @@ class Services:
     folders: Folders
     git_program: GitProgram
     children: Children
+    interactive_agents: InteractiveAgents
     agents: Mapping[str, Agent]
     slots: Pool
     interactive: Pool
@@ -103,9 +106,17 @@ class Services:
     async def locate(self, cwd: str, env: Mapping[str, str] = os.environ) -> Checkout:
         return await self.interactive.run(self.git(cwd, env).locate)
 
+    def is_an_agents(self, pid: int) -> bool:
+        """Whether a process descends from a run, or from an interactive agent."""
+        return self.children.includes(pid) or self.interactive_agents.ancestor_of(pid) is not None
+
     def settings(self) -> Settings:
         """As the file is now. Blocks."""
         return load_settings(self.config_file)
+
+    def catalog(self, root: Path) -> Catalog:
+        """Blocks."""
+        return Catalog(self.config_file.parent, root, self.settings())
 
     async def runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
         return await anyio.to_thread.run_sync(
@@ -113,7 +124,8 @@ class Services:
         )
 
     def worktree(self, run: RunRecord, env: Mapping[str, str] | None = None) -> Worktree:
-        return Worktree(self.git(run.project, env or self.folders.git_env(run.id)), run, self.folders)
+        kind = UsersWorktree if run.is_attached else Worktree
+        return kind(self.git(run.project, env or self.folders.git_env(run.id)), run, self.folders)
 
     def open_log(self, folder: Path, name: str) -> Log:
         return Log(folder, name, self.stirred.fire)

@@ -1,7 +1,8 @@
 """Starts a run: new, or as the retry of one that ended."""
 
+import difflib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,7 +41,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class _Footing:
+class Footing:
     """Where a run starts. `head` differs from `base` only for a retry."""
 
     checkout: Checkout
@@ -50,6 +51,7 @@ class _Footing:
     base_parent: str | None = None
     uncommitted: Sequence[str] = ()
     retry_of: str | None = None
+    is_attached: bool = False
 
 
 class Begun(Struct):
@@ -65,14 +67,14 @@ async def start(
     if not request.task.strip():
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
 
-    def prepare() -> tuple[_Footing, Contract]:
+    def prepare() -> tuple[Footing, Contract]:
         git = services.git(cwd, request.env)
-        footing = _find_footing(git, base)
-        contract = _freeze(request, footing.checkout.root)
+        footing = find_footing(git, base)
+        contract = freeze_for(services, request, footing.checkout.root)
         return _with_uncommitted(git.at(footing.checkout.root), footing, contract, include_dirty), contract
 
     footing, contract = await services.interactive.run(prepare)
-    return await _begin(services, commit, footing, contract, request)
+    return await begin(services, commit, footing, contract, request)
 
 
 async def retry(
@@ -93,7 +95,7 @@ async def retry(
         await to_thread.run_sync(services.worktree(run, env).loan.close)
         head = await save_work(services, run, services.worktree(run), "Unfinished work")
     checkout = await services.locate(run.root, env)
-    footing = _Footing(
+    footing = Footing(
         checkout, run.target, Saved(run.base, run.base_tree), head, run.base_parent, retry_of=run_id
     )
     choices = structs.replace(old.contract.choices, agent=agent or old.contract.choices.agent)
@@ -102,19 +104,21 @@ async def retry(
         choices.mode = choices.mode or old.contract.config.mode
     instructions = old.contract.instructions + ([instruction] if instruction else [])
     request = Request(old.contract.task, choices, env, detach, instructions)
-    contract = await services.interactive.run(lambda: _freeze(request, checkout.root))
-    return await _begin(services, commit, footing, contract, request)
+    contract = await services.interactive.run(lambda: freeze_for(services, request, checkout.root))
+    return await begin(services, commit, footing, contract, request)
 
 
-def _freeze(request: Request, root: Path) -> Contract:
-    contract = freeze(request.task, root, request.choices, environment.for_run(request.env, root))
+def freeze_for(services: Services, request: Request, root: Path) -> Contract:
+    contract = freeze(
+        request.task, services.catalog(root), request.choices, environment.for_run(request.env, root)
+    )
     contract.instructions = [
         structs.replace(given, text=redact(given.text)) for given in request.instructions
     ]
     return contract
 
 
-def _with_uncommitted(git: Git, footing: _Footing, contract: Contract, include: bool) -> _Footing:
+def _with_uncommitted(git: Git, footing: Footing, contract: Contract, include: bool) -> Footing:
     """Name the user's uncommitted files and, if they are included, make a base that holds them."""
     head = footing.base
     if include and git.commit_of("HEAD") != head.commit:
@@ -136,7 +140,7 @@ def _with_uncommitted(git: Git, footing: _Footing, contract: Contract, include: 
     return replace(footing, base=base, head=base, base_parent=head.commit, uncommitted=paths)
 
 
-def _find_footing(git: Git, base: str | None) -> _Footing:
+def find_footing(git: Git, base: str | None) -> Footing:
     checkout = git.locate()
     commit = git.commit_of(base or "HEAD")
     if commit is None and base:
@@ -151,14 +155,21 @@ def _find_footing(git: Git, base: str | None) -> _Footing:
         )
     target = base if base and git.commit_of(f"refs/heads/{base}") == commit else git.current_branch()
     saved = Saved(commit, git.tree_of(commit))
-    return _Footing(checkout, target, saved, saved)
+    return Footing(checkout, target, saved, saved)
 
 
-async def _begin(
-    services: Services, commit: Commit, footing: _Footing, contract: Contract, request: Request
+async def begin(
+    services: Services,
+    commit: Commit,
+    footing: Footing,
+    contract: Contract,
+    request: Request,
+    on_creation: Callable[[Transaction, str], None] = lambda db, run_id: None,
 ) -> Begun:
     root = footing.checkout.root
-    plan = _plan(contract, footing, _warnings(services, contract.config))
+    plan = _plan(
+        contract, footing, await services.interactive.run(lambda: _warnings(services, contract.config))
+    )
     if contract.config.mode == "dry-run":
         return Begun(plan, None)
     services.slots.require_room()
@@ -185,6 +196,7 @@ async def _begin(
             contract_hash=contract_hash,
             state=RunState.CLARIFYING,
             retry_of=footing.retry_of,
+            is_attached=footing.is_attached,
             created_at=db.now,
             updated_at=db.now,
         )
@@ -199,6 +211,7 @@ async def _begin(
             retry_of=footing.retry_of,
         )
         transitions.move(db, run_id, Trigger.PLAN)
+        on_creation(db, run_id)
         return Begun(plan, run_id)
 
     async with callers.lending(services, run_id, caller):
@@ -210,7 +223,12 @@ def summarize_checks(config: ProjectConfig) -> list[CheckSummary]:
 
 
 def _warnings(services: Services, config: ProjectConfig) -> list[str]:
-    warnings = []
+    known = [name.lower() for name in (*services.agents, *config.agents)]
+    warnings = [
+        f"The rules under [policy.agents.{name}] apply to no agent here. Did you mean {close[0]}?"
+        for name in (*services.settings().policy.agents, *config.policy.agents)
+        if name.lower() not in known and (close := difflib.get_close_matches(name.lower(), known, 1, 0.8))
+    ]
     for name, definition in config.agents.items():
         abilities = services.agents[definition.host].abilities
         if config.max_cost_usd and abilities.cost == "no":
@@ -220,7 +238,7 @@ def _warnings(services: Services, config: ProjectConfig) -> list[str]:
     return warnings
 
 
-def _plan(contract: Contract, footing: _Footing, warnings: list[str]) -> Plan:
+def _plan(contract: Contract, footing: Footing, warnings: list[str]) -> Plan:
     config, phases = contract.config, contract.workflow.phases
     return Plan(
         task=contract.task,

@@ -94,6 +94,11 @@ WORKING = frozenset({S.PLANNED, S.IMPLEMENTING, S.VERIFYING})
 ATTENDED = WORKING | {S.AWAITING_AUTHORIZATION}
 
 
+def is_driven(state: S, *, is_attached: bool) -> bool:
+    """An attached run's own agent does the implementing."""
+    return state in WORKING and not (is_attached and state == S.IMPLEMENTING)
+
+
 def accepting(trigger: Trigger) -> frozenset[S]:
     return frozenset(state for state, exits in TABLE.items() if trigger in exits)
 

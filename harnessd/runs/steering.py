@@ -6,6 +6,7 @@ from pathlib import Path
 from anyio import to_thread
 from msgspec import structs
 
+from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.execution import environment
 from harnessd.runs import callers, records, states, transitions
@@ -60,7 +61,7 @@ async def resume(
 ) -> str:
     dossier = await services.store.read(lambda db: records.load(db, run_id))
     transitions.require(dossier.run, Trigger.RESUME)
-    revised = await services.interactive.run(lambda: _reloaded(dossier, env)) if reload else None
+    revised = await services.interactive.run(lambda: _reloaded(services, dossier, env)) if reload else None
     await take_back(services, dossier.run, env, say)
     is_edited = await _is_edited(services, dossier)
 
@@ -107,6 +108,10 @@ async def verify(
     dossier = await services.store.read(lambda db: records.load(db, run_id))
 
     def require_verifiable(run: RunRecord) -> None:
+        if run.is_attached and run.state == RunState.IMPLEMENTING:
+            raise HarnessError(
+                ErrorCode.CONFLICT, f"Run {run.id} is attached.", "Check it with `hctl attach verify`."
+            )
         if run.state not in VERIFIABLE:
             raise transitions.wrong_state(run, "verify")
 
@@ -131,14 +136,25 @@ def revise_contract(db: Transaction, run_id: str, contract: Contract, why: str) 
     )
 
 
-def _reloaded(dossier: Dossier, env: Mapping[str, str]) -> Contract | None:
+def _reloaded(services: Services, dossier: Dossier, env: Mapping[str, str]) -> Contract | None:
     """None if nothing has changed."""
     old, root = dossier.contract, Path(dossier.run.root)
-    new = freeze(old.task, root, old.choices, environment.for_run(env, root))
+    new = freeze(old.task, services.catalog(root), old.choices, environment.for_run(env, root))
     if new.config.mode == "dry-run":
         new.config.mode = old.config.mode
-    if (new.config, new.workflow) == (old.config, old.workflow):
+    if (new.config, new.workflow, new.cast, new.personas) == (
+        old.config,
+        old.workflow,
+        old.cast,
+        old.personas,
+    ):
         return None
     return structs.replace(
-        old, revision=old.revision + 1, config=new.config, workflow=new.workflow, checks_from=new.checks_from
+        old,
+        revision=old.revision + 1,
+        config=new.config,
+        workflow=new.workflow,
+        checks_from=new.checks_from,
+        cast=new.cast,
+        personas=new.personas,
     )

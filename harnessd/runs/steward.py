@@ -1,7 +1,9 @@
 """Watches over one turn: its budgets, its silences and its tool calls."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Literal, NoReturn
 
 import anyio
@@ -20,7 +22,7 @@ from harnessd.runs.planner import PhaseRecord
 from harnessd.runs.usage import total
 from harnessd.store.transaction import Transaction, Verbatim
 
-Halt = Literal["parked", "silence", "cost", "tokens"]
+Halt = Literal["parked", "silence", "cost", "tokens", "steps"]
 
 
 class TurnSteward:
@@ -33,6 +35,8 @@ class TurnSteward:
         self._host = job.dossier.contract.config.agents[agent].host
         self._gate = Gate(job, agent, self.record_progress)
         self._log = log
+        persona = job.dossier.contract.personas.get(agent)
+        self._steps, self._max_steps = count(1), (persona and persona.max_steps) or math.inf
         self._scope = anyio.CancelScope()
         self._prompts: list[Usage] = []
         self._has_begun = False
@@ -76,6 +80,8 @@ class TurnSteward:
     async def permit(self, call: ToolCall) -> str | None:
         if budget := self.exhausted():
             await self._end(budget)
+        if next(self._steps) > self._max_steps:
+            await self._end("steps")
         subject = call.operation.subject.replace(f"{self._job.services.folders.worktree(self._run_id)}/", "")
         self._log.line(f"> {call.tool} {subject}")
         try:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from harness_protocol.errors import HarnessError
+from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState, Takeover
 from harnessd.execution import environment
 from harnessd.runs import callers, records, states, steering, transitions, views
@@ -80,6 +80,10 @@ async def directions(services: Services, run_id: str, env: Mapping[str, str]) ->
 
 
 def _require_suitable(run: RunRecord) -> None:
+    if run.is_attached:
+        raise HarnessError(
+            ErrorCode.CONFLICT, f"Run {run.id} is attached.", f"Its work is yours already, in {run.root}."
+        )
     if run.state not in TAKEABLE:
         raise transitions.wrong_state(run, "take over")
 

@@ -113,6 +113,8 @@ class _Tracer:
         """It is recorded at its end."""
         figures = {name: facts.get(name) for name in ("duration_s", "cpu_s", "peak_memory_bytes")}
         span = self._add(event, kind, title, status=status, **figures)
+        # The base is checked beside whatever else goes on.
+        span.depth *= not title.startswith("base-")
         span.at = rfc3339(_seconds(event.time) - (span.duration_s or 0))
 
     def _begin(self, key: str, event: Event, kind: str, title: str) -> Span:

@@ -35,6 +35,7 @@ class StateChanged:
     run_id: str
     state: RunState
     is_news: bool
+    is_driven: bool
 
 
 def partition(run_id: str) -> str:
@@ -86,7 +87,7 @@ def move(
     if is_news:
         # In a partition of its own, so that a slow command holds up nothing of the run's.
         outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)
-    db.announce(StateChanged(run_id, state, is_news))
+    db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
 
 
 def require(run: RunRecord, trigger: Trigger) -> None:
@@ -97,7 +98,7 @@ def require(run: RunRecord, trigger: Trigger) -> None:
 
 
 def wrong_state(run: RunRecord, verb: str) -> HarnessError:
-    follow = f"Follow it with `hctl wait {run.id}`." if run.state in states.WORKING else None
+    follow = f"Follow it with `hctl wait {run.id}`." if run.is_driven else None
     return HarnessError(
         ErrorCode.CONFLICT,
         f"Cannot {verb} run {run.id}: it is {run.state}.",

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
+from harness_protocol.repositories import of_repository
 from harnessd.config.project import AgentDefinition
 from harnessd.config.values import as_text
 from harnessd.execution import cells, outputs
@@ -19,6 +20,7 @@ from harnessd.execution.agents import Failure, Turn, TurnResult
 from harnessd.execution.checks import Bench
 from harnessd.execution.children import Unstartable
 from harnessd.execution.views import Access
+from harnessd.registry import uses
 from harnessd.runs import briefing, prompts, records, roster, tenancies
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.saving import save_work
@@ -29,11 +31,15 @@ from harnessd.runs.worktree import Worktree
 from harnessd.store.transaction import Transaction, as_json
 
 _MAX_ANSWER_CHARS = 10_000
+_OUT_OF_STEPS = "The agent was stopped at its `max_steps`."
 
 
 async def take_turn(job: Assignment) -> PhaseResult:
     services, run = job.services, job.dossier.run
-    definition = job.dossier.contract.config.agents[job.agent]
+    contract = job.dossier.contract
+    definition, persona = contract.config.agents[job.agent], contract.personas.get(job.agent)
+    if (casting := contract.casting(job.step.phase)).model and casting.agent == job.agent:
+        definition = structs.replace(definition, model=casting.model)
     runtime = await services.runtime("agents", job.caller.env)
     worktree = services.worktree(run, job.caller.env)
     bench = job.site.bench(worktree.path, None)
@@ -53,7 +59,10 @@ async def take_turn(job: Assignment) -> PhaseResult:
             cell=replace(
                 bench.cell,
                 runtime=runtime,
-                access=bench.cell.access | Access(True, definition.pass_env, (), folders),
+                access=bench.cell.access
+                | Access(
+                    True, definition.pass_env, list(map(Path, persona.folders if persona else ())), folders
+                ),
             ),
             env=bench.env,
             folder=services.folders.agent(run.id, job.agent),
@@ -71,7 +80,7 @@ async def take_turn(job: Assignment) -> PhaseResult:
         finally:
             with anyio.CancelScope(shield=True):
                 await _record_turn(job, steward, result, job.stopwatch.elapsed_s() - started_at)
-    return _judged(steward, result, misfit)
+    return _judged(job, steward, result, misfit)
 
 
 async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResult:
@@ -80,11 +89,11 @@ async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResu
         with steward.watching():
             result = await job.services.agents[turn.definition.host].take_turn(turn)
     except Unstartable as error:
-        raise HarnessError(
-            ErrorCode.BLOCKED,
-            f"The agent `{job.agent}` cannot be started: {error}.",
-            "Install it or put it on your PATH, or name another agent in harness.toml.",
-        ) from error
+        where = "`agent_image`" if turn.cell.runtime.used.image else "your PATH"
+        fix = f"Install it, see that {where} has it, or name another agent in harness.toml."
+        return TurnResult(
+            failure=Failure("outage", f"The agent `{job.agent}` cannot be started: {error}.", fix)
+        )
     if steward.halt == "silence":
         limit = job.dossier.contract.config.max_silence
         return TurnResult(
@@ -118,12 +127,15 @@ async def _with_output(
 async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult, duration_s: float) -> None:
     failure, answer = result.failure, redact(result.answer)[-_MAX_ANSWER_CHARS:]
     kind, resets_at = failure.kind if failure else None, None
-    if failure and kind in roster.LIMITS:
+    if failure and _is_waited_out(job, failure):
         now = job.services.clock.wall()
         resets_at = roster.reset_time(failure.kind, failure.resets_at, job.dossier.history, now)
 
     def record_turn(db: Transaction) -> None:
         steward.record_progress(db)
+        persona, run = job.dossier.contract.personas.get(job.agent), job.dossier.run
+        for skill in persona.skills if persona else ():
+            uses.record(db, skill.name, of_repository(run.project), f"run:{run.id}", skill.digest)
         output = None if result.output is None else as_json(result.output)
         db.update(
             "phases", job.phase_id, failure=kind, resets_at=resets_at, answer=answer or None, output=output
@@ -143,18 +155,29 @@ async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult
     await job.services.store.write(record_turn)
 
 
-def _judged(steward: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
+def _is_waited_out(job: Assignment, failure: Failure) -> bool:
+    """A fallback that cannot work is passed over: naming one must not turn a wait into a block."""
+    is_stand_in = job.agent != job.dossier.contract.casting(job.step.phase).agent
+    return failure.kind in roster.LIMITS or (is_stand_in and failure.kind in ("auth", "outage"))
+
+
+def _judged(job: Assignment, steward: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
     """A turn that went wrong is still an attempt, unless the cause lies outside the agent's work."""
     failure, halt = result.failure, "cost" if result.out_of_budget else steward.halt
-    needs_person = failure and failure.kind in ("auth", "outage")
+    is_waited_out = bool(failure and _is_waited_out(job, failure))
+    needs_person = failure and failure.kind in ("auth", "outage") and not is_waited_out
     return PhaseResult(
-        problem=failure.message if failure else misfit,
+        problem=f"{failure.message} {failure.fix * is_waited_out}".strip()
+        if failure
+        else _OUT_OF_STEPS
+        if halt == "steps"
+        else misfit,
         usage=steward.usage,
         blocked=HarnessError(ErrorCode.BLOCKED, failure.message, failure.fix)
         if failure and needs_person
         else None,
         exhausted="cost" if halt == "cost" else "tokens" if halt == "tokens" else None,
-        is_cut_short=halt == "parked" or bool(failure and failure.kind in roster.LIMITS),
+        is_cut_short=halt == "parked" or is_waited_out,
     )
 
 

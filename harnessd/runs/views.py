@@ -11,6 +11,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import Ruling
 from harness_protocol.runs import AgentTurn, Approval, Diff, FileChange, Run, RunState
 from harnessd.clock import rfc3339
+from harnessd.registry import personas
 from harnessd.runs import approvals, baseline, evidence, records, states, usage
 from harnessd.runs.approvals import Inspection
 from harnessd.runs.evidence import Recorded
@@ -194,12 +195,18 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         max_attempts=dossier.max_attempts,
         reason=reason,
         hint=hint,
-        agent=next((r.agent for r in reversed(dossier.history) if r.agent), config.agent),
+        agent="attached"
+        if run.is_attached
+        else next((r.agent for r in reversed(dossier.history) if r.agent), config.agent),
         workflow=config.workflow,
         mode=config.mode,
         project=run.root,
         branch=run.branch,
-        worktree=None if run.worktree_removed else str(services.folders.worktree(run.id)),
+        worktree=None
+        if run.worktree_removed
+        else run.root
+        if run.is_attached
+        else str(services.folders.worktree(run.id)),
         target=run.target,
         base=run.base,
         tree=tree,
@@ -223,6 +230,8 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         turns=[_turn(record) for record in dossier.history if record.agent][-_MAX_LISTED:],
         denied=stored.denied,
         resumes_at=rfc3339(run.resumes_at) if run.resumes_at else None,
+        is_attached=run.is_attached,
+        definitions=personas.used(dossier.contract.personas.values()),
     )
 
 

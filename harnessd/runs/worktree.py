@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config.project import ProjectConfig
-from harnessd.runs import caches, checkouts, snapshots
+from harnessd.runs import caches, checkouts, snapshots, states
 from harnessd.runs.folders import Folders, read_file, write_file
 from harnessd.runs.git import Git, Saved, listed
 from harnessd.runs.loans import Loans
@@ -225,3 +225,30 @@ class Worktree:
             if path.is_file():
                 digest.update(os.fsencode(path) + path.read_bytes())
         return digest.hexdigest()
+
+
+class UsersWorktree(Worktree):
+    """An attached run has no worktree of its own. It only reads the user's, and only until it ends."""
+
+    def leave_out(self, paths: list[str]) -> None:
+        write_file(self._notes_file, _Notes(copied=paths))
+
+    def ensure(self, config: ProjectConfig) -> None:
+        raise AssertionError("no agent of ours works in an attached run")
+
+    def present_tree(self) -> str:
+        root = Path(self._run.root)
+        if self._run.state in states.FINAL or not (root / ".git").exists():
+            return self._on_branch().tree
+        return snapshots.tree_of_checkout(self.project.at(root), self._notes().copied)
+
+    def save(self, message: str) -> Saved:
+        saved, tree = self._on_branch(), self.present_tree()
+        if tree != saved.tree:
+            saved = Saved(commit_as_daemon(self.project, tree, [saved.commit], message), tree)
+        updates = f"update {self._ref} {saved.commit}\nupdate {self._pin} {saved.commit}\n"
+        self.project("update-ref", "--stdin", stdin=updates.encode())
+        return saved
+
+    def remove(self) -> None:
+        self.project("update-ref", "-d", self._pin)

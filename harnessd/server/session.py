@@ -214,11 +214,11 @@ class Session:
                 "Cancel one.",
                 retry_after_s=1,
             )
-        if call.human_only and self._daemon.services.children.includes(self._connection.peer.pid):
+        if call.human_only and self._daemon.services.is_an_agents(self._connection.peer.pid):
             raise HarnessError(
                 ErrorCode.FORBIDDEN,
-                f"A process that belongs to a run may not call {call.method}.",
-                "This is for a person to do, from their own terminal.",
+                f"A process that belongs to a run, or to an agent, may not call {call.method}.",
+                "This is for a person to do, from a terminal of their own.",
             )
         self._open[request if request_id is None else request_id] = request
         return request

@@ -76,7 +76,10 @@ class CacheUse(Struct, kw_only=True):
 
 
 class Status(Struct, kw_only=True):
-    """The daemon's health. `runs` counts the unfinished runs of all projects by state."""
+    """The daemon's health. `runs` counts the unfinished runs of all projects by state.
+
+    `captured_at` is when each host's hooks last had a message recorded.
+    """
 
     pid: int
     version: str
@@ -90,12 +93,27 @@ class Status(Struct, kw_only=True):
     runs: dict[str, int]
     embedder: EmbedderStatus
     caches: dict[str, CacheUse]
+    captured_at: dict[str, str] = {}
 
 
 class GetStatus(Call[Status], kw_only=True):
     """Describe the daemon."""
 
     method = "status"
+
+
+class Integrity(Struct, kw_only=True):
+    """`faults` is empty for a sound database."""
+
+    faults: list[str]
+    database_bytes: int
+    free_disk_bytes: int
+
+
+class CheckIntegrity(Call[Integrity], kw_only=True):
+    """Read the whole database, and check its structure."""
+
+    method = "daemon.check"
 
 
 class Metrics(Struct, kw_only=True):

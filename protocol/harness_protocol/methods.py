@@ -3,6 +3,8 @@
 from typing import Any
 
 from harness_protocol import (
+    attached,
+    conversations,
     daemon,
     decisions,
     events,
@@ -10,6 +12,7 @@ from harness_protocol import (
     policy,
     projects,
     recall,
+    registry,
     runs,
     threads,
     timeline,
@@ -17,21 +20,12 @@ from harness_protocol import (
 )
 from harness_protocol.calls import Call
 
+_ON_RUNS = (projects, runs, attached, timeline, decisions, policy, registry)
+_ON_MEMORY = (threads, memories, recall, conversations)
+
 METHODS: dict[str, type[Call[Any]]] = {
     declared.method: declared
-    for module in (
-        daemon,
-        projects,
-        runs,
-        timeline,
-        decisions,
-        policy,
-        threads,
-        memories,
-        recall,
-        events,
-        upkeep,
-    )
+    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, upkeep)
     for declared in vars(module).values()
     if isinstance(declared, type) and issubclass(declared, Call) and "method" in vars(declared)
 }

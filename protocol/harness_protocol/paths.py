@@ -4,8 +4,6 @@ import os
 import sys
 from collections.abc import Mapping
 
-from harness_protocol.errors import ErrorCode, HarnessError
-
 # macOS allows 104 bytes with the terminator; Linux a few more.
 _MAX_SOCKET_PATH_BYTES = 103
 
@@ -31,6 +29,8 @@ class Places:
         self.database = os.path.join(state, "harness.db")
         self.daemon_log = os.path.join(state, "logs", "daemon.log")
         self.socket_record = os.path.join(state, "socket-path")
+        self.spool = os.path.join(state, "spool")
+        self.hook_fault = os.path.join(state, "logs", "hook-fault")
         self._runtime = None if chosen else xdg("XDG_RUNTIME_DIR")
 
     def recorded_socket(self) -> str | None:
@@ -58,6 +58,9 @@ class Places:
 
 def make_private_folder(path: str | os.PathLike[str]) -> None:
     """Create a folder with mode 0700, or make sure that an existing one is ours and has that mode."""
+    # Late, since a hook that finds its daemon never gets here.
+    from harness_protocol.errors import ErrorCode, HarnessError
+
     hint = "Set HARNESSD_HOME to a folder that you own."
     try:
         os.makedirs(path, mode=0o700, exist_ok=True)

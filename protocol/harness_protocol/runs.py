@@ -108,10 +108,20 @@ class Instruction(Struct, kw_only=True):
     by: str
 
 
+class Used(Struct, kw_only=True):
+    """The definition of an agent or a skill, as a run's contract froze it."""
+
+    kind: str
+    name: str
+    digest: str
+    version: str | None = None
+
+
 class Run(Struct, kw_only=True):
     """A run as it is now.
 
-    `outcome` is working, waiting (for a person), proved, or unproved (failed, cancelled or stale).
+    `outcome` is working, waiting (for a person, or an attached run for its agent), proved,
+    or unproved (failed, cancelled or stale).
     `tree` is the present tree of the run's work, and `cursor` the id of its latest event. `approvals` are
     newest first. `caveats` say what the search for tampering could not cover. `revision` counts contracts,
     and the events since the latest one begin after `revision_cursor`. `turns` and `denied` hold the latest 50.
@@ -156,6 +166,8 @@ class Run(Struct, kw_only=True):
     turns: list[AgentTurn] = []
     denied: list[Ruling] = []
     resumes_at: str | None = None
+    is_attached: bool = False
+    definitions: list[Used] = []
 
 
 class RouteStep(Struct, kw_only=True):
@@ -222,6 +234,7 @@ class StartRun(Write[Started], kw_only=True):
     must_pass: TestIds = []
     include_dirty: bool = False
     detach: bool = False
+    profile: Name | None = None
 
 
 class Runs(Struct, kw_only=True):

@@ -6,7 +6,7 @@ from harness_protocol.runs import RunRead, Usage
 
 
 class Span(Struct, kw_only=True):
-    """Something that began `at` a time. It lies within the last span before it that has a smaller `depth`.
+    """Something that began `at` a time. A phase has `depth` 0, a turn 1, and what happens in one, one more.
 
     `kind` is phase, turn, tool, memory, artifact, approval, check, process or state.
     """

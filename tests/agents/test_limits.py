@@ -65,16 +65,28 @@ def test_a_fallback_gets_the_work_so_far_and_keeps_the_run(agents):
     assert agents.calls("second").count("session/new") == 1
 
 
+def test_a_fallback_that_cannot_work_is_passed_over(agents):
+    world = agents.project(
+        LIMIT,
+        settings='fallback = ["codex", "second"]\n[agents.codex]\nhost = "codex"\ncommand = ["/absent"]',
+    )
+    agents.steps("second", EDIT)
+    assert [turn["failure"] for turn in world.run()["turns"]] == ["usage_limit", "outage", None]
+
+    agents.steps("second", {"error": {"code": -32000, "message": "Sign in"}})
+    assert asleep(world)["state"] == "PAUSED"
+
+
 def test_an_unknown_fallback_is_refused_at_the_start(agents):
     error = agents.project(settings='fallback = ["codx"]').error("run", "Fix", status=2)
     assert "fallback" in error["message"] and "codex" in error["hint"]
 
 
 def test_with_every_agent_limited_the_run_waits_for_the_first_to_reset():
-    history = [turn("a", resets_at=500, session="s"), turn("b", resets_at=300, session="s")]
-    assert roster.choose(["a", "b"], history, 100).until == 300
-    assert roster.choose(["a", "b"], history, 400) == "b"
-    assert roster.choose(["a", "b", "c"], history, 100) == "c"
+    history = [turn("a", resets_at=500, input_tokens=1), turn("b", resets_at=300, input_tokens=1)]
+    assert roster.choose(["a", "b"], history, history, 100).until == 300
+    assert roster.choose(["a", "b"], history, history, 400) == "b"
+    assert roster.choose(["a", "b", "c"], history, history, 100) == "c"
 
 
 def test_guessed_waits_grow_and_are_bounded():

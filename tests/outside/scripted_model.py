@@ -33,7 +33,8 @@ def position(body):
         content = message.get("content") if message.get("role") == "user" else []
         for part in [{"text": content}] if isinstance(content, str) else content:
             results += part.get("type") == "tool_result"
-            if marks := re.findall(r"\[\[script:([\w-]+)\]\]", part.get("text", "")):
+            typed = re.sub(r"(?s)<harness-context>.*?</harness-context>", "", part.get("text", ""))
+            if marks := re.findall(r"\[\[script:([\w-]+)\]\]", typed):
                 name, results = marks[-1], 0
     return name, results
 
@@ -91,7 +92,13 @@ class Responses:
         if "write" in step:
             lines = "".join(f"+{line}\n" for line in step["content"].splitlines())
             command = f"apply_patch <<'END'\n*** Begin Patch\n*** Add File: {step['write']}\n{lines}*** End Patch\nEND\n"
-        return "exec_command", {"cmd": command, "yield_time_ms": 30_000}
+        arguments = {"cmd": command, "yield_time_ms": 30_000}
+        # Its default model calls tools from JavaScript.
+        return (
+            ("exec", f"text(await tools.exec_command({json.dumps(arguments)}))")
+            if "js" in step
+            else ("exec_command", arguments)
+        )
 
     def limit(self, resets_at):
         headers = {"used-percent": 100, "window-minutes": 300, "reset-at": resets_at}
@@ -110,7 +117,13 @@ class Responses:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
         if call:
             item = {"type": "function_call", "call_id": f"call_{token_hex(8)}", "name": call[0]}
-            item["arguments"] = json.dumps(call[1])
+            item |= (
+                {"type": "custom_tool_call", "input": call[1]}
+                if call[0] == "exec"
+                else {"arguments": json.dumps(call[1])}
+            )
+            item["namespace"], _, item["name"] = call[0].rpartition(".")
+            item["namespace"] = item["namespace"] or None
         tokens = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
         return [
             {"type": "response.created", "response": response},
@@ -181,8 +194,8 @@ class Model(BaseHTTPRequestHandler):
         if not (dialect := DIALECTS.get(self.path.partition("?")[0])):
             return self.fail(404, {}, {})
         # A request without tools is for a title or a summary.
-        name, results = position(body) if body.get("tools") else (None, 0)
-        worktree = max(WORKTREES.glob("*"), key=os.path.getmtime)
+        name, results = position(body) if body.get("tools") or dialect.host == "codex" else (None, 0)
+        worktree = max(WORKTREES.glob("*"), key=os.path.getmtime, default="")
         scripts = json.loads(SCRIPTS.read_text().replace("$WORKTREE", str(worktree)))
         steps = (
             scripts.get(f"{name}@{dialect.host}") or scripts.get(name) or [{"text": "Nothing is scripted."}]

@@ -339,3 +339,43 @@ def test_a_logged_out_agent_blocks_with_the_fix(project, world, model, agent):
 
     assert (run["state"], run["turns"][0]["failure"]) == ("BLOCKED", "auth")
     assert f"`{agent}" in run["hint"]
+
+
+@pytest.mark.parametrize("agent", ["codex"])
+def test_codexs_default_model_is_held_to_the_policy_and_gets_no_subagents(project, world, model, agent):
+    world.write({".codex/config.toml": CODEX_CONFIG.replace('model = "scripted"', "")}, world.env["HOME"])
+    model.script(go=[{"shell": "mknod pipe p", "js": True}, ANSWER | {"js": True}, DONE])
+    project().run("--detach", task=GO)
+
+    assert [denial["subject"] for denial in world.json("wait")["denied"]] == ["mknod pipe p"]
+    assert '"spawn_agent"' not in json.dumps(model.requests("go")[0])
+
+
+@pytest.mark.parametrize("agent", ["codex", "opencode"])
+def test_a_config_may_name_a_file_by_a_relative_path(project, world, model, agent):
+    opencode = OPENCODE_CONFIG | {"agent": {"build": {"prompt": "{file:./prompts/own.md}"}}}
+    configs = {
+        ".codex/config.toml": f'model_instructions_file = "prompts/own.md"\n{CODEX_CONFIG}',
+        ".config/opencode/opencode.json": json.dumps(opencode),
+    }
+    prompts = {f"{folder}/prompts/own.md": "Speak in riddles." for folder in (".codex", ".config/opencode")}
+    world.write(configs | prompts, world.env["HOME"])
+    model.script(go=[ANSWER, DONE])
+
+    project().run(task=GO)
+
+    assert "Speak in riddles." in json.dumps(model.requests("go")[0])
+
+
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
+def test_it_may_read_its_own_long_output(project, world, model, agent):
+    model.script(go=[{"shell": "seq 1 100000"}, {"hang": True}])
+    project("max_attempts = 1").run("--detach", task=GO)
+    until(lambda: len(model.requests("go")) == 2)
+    saved = re.search(r"/[\w./-]*tool-(?:results|output)/[\w-]+(?:\.txt)?", model.heard("go"))[0]
+    world.hctl("pause")
+
+    model.script(go=[{"shell": f"tail -n 1 {saved}"}, ANSWER, DONE])
+    world.hctl("resume")
+
+    assert world.json("wait")["denied"] == []

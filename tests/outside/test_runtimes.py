@@ -257,3 +257,15 @@ def test_a_python_from_the_path_runs_in_the_sandbox(project, world):
     project("sandbox", check="git status && pytest --junitxml={junit}")
 
     assert world.run()["evidence"][0]["tests"]["passed"] == 1
+
+
+def test_a_program_behind_several_links_runs_in_the_sandbox(project, world):
+    home = Path(world.env["HOME"])
+    (home / ".tool/1").mkdir(parents=True)
+    world.script("tool", "echo fixed > value.txt").rename(home / ".tool/1/tool")
+    (home / ".tool/current").symlink_to("1")
+    (home / "bin").mkdir()
+    (home / "bin/tool").symlink_to(home / ".tool/current/tool")
+    world.env["PATH"] += f":{home}/bin"
+
+    assert project("sandbox", agent=["tool"]).run()["attempt"] == 1

@@ -260,7 +260,7 @@ RISKS = {
         "git reset --hard",
         "git -C src clean -fdx",
         "git branch -D main",
-        "git stash drop",
+        "git reflog expire --all",
         "kill 1",
         "hctl memory forget x",
         "for f in a b; do rm -r $f; done",
@@ -429,3 +429,59 @@ def test_bash_runs_no_other_program_in_a_command_that_is_allowed(judge, before, 
         os.close(theirs)
         with open(ours) as ran:
             assert ran.read() == "", command
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pytest -q",
+        "python3 -m pytest tests/test_a.py::test_b --durations=5 -p no:cacheprovider -W error",
+        ".venv/bin/pytest -q",
+        "uv run pytest",
+        "npm run test",
+        'grep -rn "/usr/bin" src',
+        "git log --grep=/tmp",
+        "git remote get-url origin",
+        "git branch --contains HEAD",
+        "rm -rf src/__pycache__ build",
+        "python --version",
+    ],
+)
+def test_what_an_agent_types_every_day_is_allowed(judge, command):
+    assert judge(command).effect == "allow"
+
+
+@pytest.mark.parametrize(
+    ("command", "effect"),
+    [
+        ("git stash", "deny"),
+        ("git stash pop", "deny"),
+        ("git fetch . HEAD:main", "ask"),
+        ("git checkout main", "ask"),
+        ("git checkout src/a.py", "allow"),
+        ("git switch -c trial", "allow"),
+        ("npm uninstall -g left-pad", "ask"),
+        ("curl -X GET https://example.com", "allow"),
+        ("curl -X DELETE https://example.com", "ask"),
+        ("cargo test release", "allow"),
+    ],
+)
+def test_yolo_leaves_alone_what_the_worktree_shares_with_its_user(judge, command, effect):
+    assert judge(command, is_yolo=True).effect == effect
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "mv src gone",
+        "rm -r src",
+        "cp -r web/. src",
+        "sed -i -e s/a/b/ src/a.py",
+        "git rm src/a.py",
+        "git mv src gone",
+    ],
+)
+@pytest.mark.parametrize("rule", ["edit:src/", "edit:*.py"])
+def test_a_denied_file_cannot_be_changed_by_way_of_its_folder(judge, command, rule):
+    assert judge(command, f"user deny {rule}", is_yolo=True).effect == "deny"
+    assert judge("cp web/b.ts src/", "user deny edit:*.py").effect == "allow"

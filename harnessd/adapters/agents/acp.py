@@ -1,6 +1,7 @@
 """Any agent that speaks version 1 of the Agent Client Protocol on stdio."""
 
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,9 @@ class AcpAgent:
             if isinstance(gone, Refused) and (failure := _failure(gone)):
                 return TurnResult(failure=failure)
             return peers.after_death(_TITLE, gone, has_begun=bool(conversation and conversation.has_begun))
+
+    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+        return []
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:
         return None

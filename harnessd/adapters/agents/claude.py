@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,9 @@ class ClaudeAgent:
     async def take_turn(self, turn: Turn) -> TurnResult:
         return await self._converse(turn, msgspec.json.decode(turn.session or "null", type=_Session | None))
 
+    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+        return [_conversations(env, worktree)]
+
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         return [
             *(definition.command or ["claude"]),
@@ -105,10 +109,15 @@ def _argv(turn: Turn, session: _Session | None) -> list[str]:
     return argv
 
 
+def _conversations(env: Mapping[str, str], worktree: Path) -> Path:
+    folder = common.folder_named_by(env, "CLAUDE_CONFIG_DIR", ".claude")
+    return folder / "projects" / re.sub(r"[^a-zA-Z0-9]", "-", str(worktree))
+
+
 def _access(turn: Turn) -> Access:
     """Its login, and this worktree's conversations alone. It only reads its settings, which could give it hooks."""
     folder = common.folder_named_by(turn.env, "CLAUDE_CONFIG_DIR", ".claude")
-    conversations = folder / "projects" / re.sub(r"[^a-zA-Z0-9]", "-", str(turn.worktree))
+    conversations = _conversations(turn.env, turn.worktree)
     if turn.cell.is_isolated:
         conversations.mkdir(parents=True, exist_ok=True)
     return Access(

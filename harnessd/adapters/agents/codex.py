@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ class CodexAgent:
         tokens=True,
         cost="no",
         reset_times=True,
-        limits="No subagents, hooks, plugins, MCP servers or web search. A login in the keyring is not found.",
+        limits="No subagents, hooks, plugins, MCP servers or web search. A login in the keyring is not found. "
+        "What it types into a program that was allowed, such as a shell, is not put to the policy.",
     )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
@@ -68,6 +70,9 @@ class CodexAgent:
                 return await conversation.hold()
         except Gone as gone:
             return peers.after_death(_TITLE, gone, has_begun=bool(conversation and conversation.turn_id))
+
+    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+        return []
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         thread = msgspec.json.decode(session, type=_Session).id
@@ -128,6 +133,8 @@ class _Conversation:
 
     async def _handle(self, method: str, params: Any) -> object:
         match method, params:
+            case _, {"threadId": str(thread)} if thread != self._earlier.id and "request" not in method:
+                pass
             case "thread/tokenUsage/updated", {
                 "tokenUsage": {"total": {"inputTokens": int(inputs), "outputTokens": int(outputs)}}
             } if self._earlier.id:
@@ -210,7 +217,7 @@ def _id_of(result: dict[str, Any], name: str) -> str:
 
 
 def _command(facts: dict[str, Any]) -> Operation:
-    """Codex wraps a command in the user's shell. Input to a running program has no command, and is unclear."""
+    """Codex wraps a command in the user's shell. A request of any other kind is unclear."""
     if network := facts.get("networkApprovalContext"):
         return on("network", first_text(network, "host"))
     command = first_text(facts, "command") if facts.get("kind", "command") == "command" else None

@@ -8,6 +8,7 @@ from typing import Any
 from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
 from harnessd.execution.agents import Turn
+from harnessd.execution.cells import expanded, home_of
 from harnessd.execution.children import Unstartable
 from harnessd.execution.views import Access
 
@@ -37,14 +38,25 @@ def prepare(turn: Turn) -> Access:
 
     users, ours = common.folder_named_by(turn.env, "CODEX_HOME", ".codex"), turn.folder
     kept = _kept(users / "config.toml")
-    config = kept | {
-        "allow_login_shell": False,
-        "check_for_update_on_startup": False,
-        "web_search": "disabled",
-        "features": dict.fromkeys(_FEATURES_OFF, False),
-        # So that the repository's .codex folder is not read.
-        "projects": {str(turn.worktree): {"trust_level": "untrusted"}},
+    # Codex reads a relative path from its home.
+    files = {
+        key: expanded(value, home_of(turn.env)) if value.startswith("~") else users / value
+        for key, value in kept.items()
+        if key.endswith(("_file", "_json")) and isinstance(value, str)
     }
+    config = (
+        kept
+        | {key: str(path) for key, path in files.items()}
+        | {
+            "allow_login_shell": False,
+            "check_for_update_on_startup": False,
+            "web_search": "disabled",
+            "agents": {"enabled": False},
+            "features": dict.fromkeys(_FEATURES_OFF, False),
+            # So that the repository's .codex folder is not read.
+            "projects": {str(turn.worktree): {"trust_level": "untrusted"}},
+        }
+    )
     make_private_folder(ours)
     # The agent could write here, so nothing that is found is trusted, or written through.
     for name in ("config.toml", "auth.json", "AGENTS.md", "rules", ".env"):
@@ -63,7 +75,11 @@ def prepare(turn: Turn) -> Access:
         for provider in providers
         for name in (provider.get("env_key"), *provider.get("env_http_headers", {}).values())
     ]
-    return Access(pass_env=["OPENAI_*", "CODEX_*", *filter(None, keys)], writable=[ours, users / "auth.json"])
+    return Access(
+        pass_env=["OPENAI_*", "CODEX_*", *filter(None, keys)],
+        readable=list(files.values()),
+        writable=[ours, users / "auth.json"],
+    )
 
 
 def _kept(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Any program as an agent: the prompt goes in on stdin, and the answer comes out on stdout."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from harness_protocol.redaction import redact
@@ -55,6 +56,9 @@ class CommandAgent:
         said = answer.partition(b"\n")[2] if len(answer) == _MAX_ANSWER_BYTES else answer
         failure = Failure("usage_limit" if status == os.EX_TEMPFAIL else "crash", f"The agent {ending}.")
         return TurnResult(said.decode(errors="replace").strip(), failure=failure if status else None)
+
+    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+        return []
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:
         return None

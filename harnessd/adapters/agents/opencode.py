@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,7 +52,8 @@ class OpenCodeAgent:
         tokens=True,
         cost="yes",
         reset_times=True,
-        limits="No subagents, plugins, formatters or language servers. Cost is by the prices in its config.",
+        limits="No subagents, plugins, formatters or language servers. It starts the MCP servers of your own config, "
+        "whose tools are put to the policy. Cost is by the prices in its config.",
     )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
@@ -64,6 +65,9 @@ class OpenCodeAgent:
                 return await conversation.hold(peer)
         except Gone as gone:
             return peers.after_death(_TITLE, gone, has_begun=conversation.session is not None)
+
+    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+        return [opencode_home.data_folder(env) / "tool-output"]
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         return [*(definition.command or ["opencode"]), f"--session={session}"]

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import secrets
 import shlex
 import shutil
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from harness_protocol.paths import make_private_folder
@@ -13,7 +16,9 @@ from harnessd.adapters.agents import common
 from harnessd.execution.agents import Turn
 from harnessd.execution.views import Access
 
-_MAX_CONFIG_BYTES = 1024 * 1024
+_MAX_CONFIG_BYTES, _MAX_CONFIG_FILES = 1024 * 1024, 2000
+# Code that OpenCode would load, and what it installs for that.
+_NOT_COPIED = re.compile(r"node_modules|plugins?|tools?|\.git|package.*|bun\.lock")
 _CONFIG = {
     # Formatters and language servers run a repository's programs without asking.
     "formatter": False,
@@ -54,19 +59,13 @@ class Home:
 def prepare(turn: Turn) -> Home:
     """Blocks."""
     users = common.folder_named_by(turn.env, "XDG_CONFIG_HOME", ".config") / "opencode"
-    data = common.folder_named_by(turn.env, "XDG_DATA_HOME", ".local/share") / "opencode"
+    data = data_folder(turn.env)
     config, permits, gate = turn.folder / "config", turn.folder / "permits", turn.folder / "bash"
     shutil.rmtree(turn.folder, ignore_errors=True)
     for folder in (config / "opencode", permits):
         make_private_folder(folder)
     data.mkdir(parents=True, exist_ok=True)
-    for path in users.glob("*"):
-        if (
-            path.is_file()
-            and path.stat().st_size <= _MAX_CONFIG_BYTES
-            and not path.name.startswith("package")
-        ):
-            shutil.copyfile(path, config / "opencode" / path.name)
+    _copy(users, config / "opencode")
     own = "" if turn.cell.is_isolated else turn.env.get("XDG_CONFIG_HOME", "")
     restore = f"export XDG_CONFIG_HOME={shlex.quote(own)}" if own else ""
     gate.write_bytes(os.fsencode(_GATE.format(restore=restore, permits=shlex.quote(str(permits)))))
@@ -85,3 +84,21 @@ def prepare(turn: Turn) -> Home:
     return Home(
         env, Access(pass_env=variables, readable=[turn.folder], writable=[config, data]), password, permits
     )
+
+
+def data_folder(env: Mapping[str, str]) -> Path:
+    return common.folder_named_by(env, "XDG_DATA_HOME", ".local/share") / "opencode"
+
+
+def _copy(users: Path, ours: Path) -> None:
+    """With its folders, since a config can name a file by a relative path."""
+
+    def files() -> Iterator[Path]:
+        for folder, inner, names in os.walk(users, followlinks=True):
+            inner[:] = [name for name in inner if not _NOT_COPIED.fullmatch(name)]
+            yield from (Path(folder, name) for name in names if not _NOT_COPIED.fullmatch(name))
+
+    for path in islice(files(), _MAX_CONFIG_FILES):
+        if path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
+            (copy := ours / path.relative_to(users)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)

@@ -21,6 +21,7 @@ _TOOLCHAINS_AT_HOME = (
     *(".rustup", ".local/share/uv/python", ".local/share/uv/tools", ".local/share/mise/installs"),
     *(".local/share/pipx/venvs", ".local/pipx/venvs"),
 )
+_MAX_LINKS = 40
 _TOOLCHAIN_VARIABLES = ("JAVA_HOME", "GOROOT", "RUSTUP_HOME")
 
 
@@ -87,6 +88,11 @@ def _installation(bin_folder: Path, home: Path) -> Iterator[Path]:
 
 
 def _program(program: Path) -> list[Path]:
-    real = program.resolve()
-    packages = [folder for folder in real.parents if folder.name == "node_modules"]
-    return [program, packages[-1] if packages else real]
+    """Each link on the way to it, and the npm package that any of them is in."""
+    hops = [program]
+    while hops[-1].is_symlink() and len(hops) < _MAX_LINKS:
+        hops.append(Path(os.path.normpath(hops[-1].parent / hops[-1].readlink())))
+    return [
+        next((folder for folder in reversed(hop.parents) if folder.name == "node_modules"), hop)
+        for hop in (*hops, program.resolve())
+    ]

@@ -1,0 +1,28 @@
+import click
+
+from harness_client.cli.invocation import Invocation, invoked
+
+
+@click.command()
+@click.option(
+    "--allow",
+    "groups",
+    type=click.Choice(["memory", "runs"], case_sensitive=False),
+    multiple=True,
+    help="Also offer the tools that save memories, or that drive an attached run. Repeatable.",
+)
+@invoked
+def mcp(invocation: Invocation, groups: tuple[str, ...]) -> None:
+    """Serve this project's memory and runs to an agent, over MCP.
+
+    It speaks on stdio, and is read-only unless you allow more. `hctl setup` installs it.
+
+    \b
+    Examples:
+      hctl mcp
+      hctl mcp --allow memory --allow runs
+    """
+    # The SDK takes a second to import.
+    from harness_client.mcp.server import build
+
+    build(invocation.cwd, invocation.env, groups).run()

@@ -1,0 +1,98 @@
+import os
+import re
+import subprocess
+import tempfile
+
+import click
+
+from harness_client.cli import definitions
+from harness_client.cli.agent import sync
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import first_line
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.registry import Resolve
+
+_CLONE_TIMEOUT_S = 300
+
+
+@click.group()
+def skill() -> None:
+    """Keep skills, in the SKILL.md format, for every host.
+
+    \b
+    Examples:
+      hctl skill add ./release-notes
+      hctl skill add https://example.com/skills.git#pdf
+      hctl skill show release-notes
+    """
+
+
+@skill.command()
+@invoked
+def ls(invocation: Invocation) -> None:
+    """List the skills that hold here."""
+    definitions.ls(invocation, "skill")
+
+
+@skill.command()
+@click.argument("what", metavar="NAME|FOLDER|URL")
+@definitions.adding_options
+@invoked
+def add(invocation: Invocation, what: str, project: bool, description: str | None, replace: bool) -> None:
+    """Start a skill, or copy one in from a folder or from GIT-URL#FOLDER. Read a stranger's before you use it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source = None
+        if re.match(r"\w+://|[\w.-]+@[\w.-]+:", what):
+            url, _, inside = what.partition("#")
+            clone = os.path.realpath(
+                os.path.join(scratch, os.path.basename(url.rstrip("/")).removesuffix(".git") or "skill")
+            )
+            _git("clone", "--quiet", "--depth=1", "--", url, clone)
+            source, what = (
+                f"{what} at {_git('-C', clone, 'rev-parse', 'HEAD')[:12]}",
+                os.path.realpath(f"{clone}/{inside}"),
+            )
+            if os.path.commonpath([clone, what]) != clone:
+                raise click.UsageError(f"{inside} is not a folder of that repository.")
+        definitions.add(
+            invocation,
+            "skill",
+            what,
+            project=project,
+            description=description,
+            replace=replace,
+            source=source,
+        )
+
+
+def _git(*arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], capture_output=True, text=True, errors="replace", timeout=_CLONE_TIMEOUT_S
+        )
+        problem = first_line(done.stderr, 300) if done.returncode else None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        problem = str(error)
+    if problem is not None:
+        raise HarnessError(ErrorCode.GIT_FAILED, f"The skill cannot be fetched: {problem}", "Check the URL.")
+    return done.stdout.strip()
+
+
+@skill.command()
+@click.argument("name", required=False)
+@click.option("--task", metavar="TEXT", help="Show the one that fits this best.")
+@invoked
+def show(invocation: Invocation, name: str | None, task: str | None) -> None:
+    """Show a skill's version, source, files and use."""
+    found = invocation.call(Resolve(cwd=invocation.cwd, kind="skill", name=name, task=task))
+    invocation.print(found, lambda: definitions.describe(found))
+
+
+@skill.command()
+@invoked
+def validate(invocation: Invocation) -> int:
+    """Check every skill. The exit status is 2 if one is invalid."""
+    return definitions.validate(invocation, "skill")
+
+
+skill.add_command(sync)

@@ -1,0 +1,18 @@
+"""The `hctl` executable. A hook runs at every prompt, so it does not wait for the command line's imports."""
+
+import sys
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["hook"] and arguments[-1] not in ("-h", "--help"):
+        from harness_client import hook
+
+        hook.main(arguments[1:])
+    from harness_client.cli import main as command_line
+
+    command_line.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,212 @@
+"""Reads the conversations that Claude Code, Codex and OpenCode have stored. A row not understood is skipped."""
+
+import hashlib
+import json
+import os
+import shlex
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness_client.hosts import events
+from harness_protocol import hosts
+from harness_protocol.conversations import Host, Row
+
+_ODD_ROW = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+_MAX_LINE_BYTES = 32 * 1024 * 1024
+
+
+@dataclass
+class Transcript:
+    conversation: str = ""
+    cwd: str = ""
+    branch: str = ""
+    rows: list[Row] = field(default_factory=list)
+    unreadable: int = 0
+    _has_answer_last: bool = False
+
+    def add(self, row_id: str, role: Any, text: str, at: str | None, output: str = "") -> None:
+        if role != "user":
+            self.note_work()
+        if text.strip() and (role != "user" or events.is_typed(text)):
+            self.rows.append(
+                Row(id=_short(row_id), role=role, text=_text(text), output=_text(output), at=_time(at))
+            )
+        self._has_answer_last = role == "assistant" and bool(text.strip())
+
+    def note_work(self) -> None:
+        """What an agent said before it went on working was not its answer, and a hook would not have kept it."""
+        if self._has_answer_last:
+            self.rows.pop()
+        self._has_answer_last = False
+
+    def add_call(self, row_id: str, call: tuple[str, str] | None, at: str | None) -> None:
+        headline, output = call or ("", "")
+        self.add(row_id, "tool", headline, at, output)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One conversation of a host's. Its `stamp` changes when it does."""
+
+    host: Host
+    origin: str
+    stamp: str
+    changed_at: float
+    read: Callable[[], Transcript]
+
+
+def find(host: Host, env: Mapping[str, str]) -> list[Stored]:
+    """Oldest first. Those of subagents are left out."""
+    if host == "opencode":
+        return _of_opencode(hosts.opencode_database(env))
+    pattern, take = (
+        ("projects/*/*.jsonl", _take_claude) if host == "claude" else ("*sessions/**/*.jsonl", _take_codex)
+    )
+    found = []
+    for path in hosts.config_folder(host, env).glob(pattern):
+        with suppress(OSError):
+            facts = path.stat()
+            stamp = f"{facts.st_mtime_ns}:{facts.st_size}"
+            found.append(
+                Stored(
+                    host, _short(f"{host}:{path}"), stamp, facts.st_mtime, partial(_read_lines, path, take)
+                )
+            )
+    return sorted(found, key=lambda stored: stored.changed_at)
+
+
+def _read_lines(path: Path, take: Callable[[Transcript, Any, dict[str, Any]], None]) -> Transcript:
+    transcript, memo = Transcript(), dict[str, Any]()
+    with path.open("rb") as file:
+        for line in filter(bytes.strip, iter(partial(file.readline, _MAX_LINE_BYTES), b"")):
+            try:
+                take(transcript, json.loads(line), memo)
+            except _ODD_ROW:
+                transcript.unreadable += 1
+    return transcript
+
+
+def _take_claude(transcript: Transcript, row: Any, calls: dict[str, Any]) -> None:
+    is_aside = any(
+        row.get(mark) for mark in ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage")
+    )
+    if row.get("type") not in ("user", "assistant") or is_aside:
+        return
+    transcript.conversation, transcript.cwd = row["sessionId"], transcript.cwd or row["cwd"]
+    transcript.branch, at = row.get("gitBranch") or "", row.get("timestamp")
+    content = row["message"]["content"]
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if text := _spoken(blocks):
+        transcript.add(row["uuid"], row["type"], text, at)
+    for block in blocks:
+        if block["type"] == "tool_use":
+            transcript.note_work()
+            calls[block["id"]] = block["name"], block["input"]
+        elif block["type"] == "tool_result" and block["tool_use_id"] in calls:
+            result = block.get("content") or ""
+            output = result if isinstance(result, str) else _spoken(result)
+            tool, arguments = calls.pop(block["tool_use_id"])
+            call = events.tool_call(
+                tool, arguments, output, row["cwd"], has_failed=bool(block.get("is_error"))
+            )
+            transcript.add_call(block["tool_use_id"], call, at)
+
+
+def _take_codex(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
+    facts, at = row.get("payload") or {}, row.get("timestamp")
+    if row.get("type") == "session_meta" and not transcript.conversation:
+        transcript.conversation, transcript.cwd = facts["id"], facts["cwd"]
+        transcript.branch = (facts.get("git") or {}).get("branch") or ""
+        memo["is_subagent"] = isinstance(facts.get("source"), dict)
+    if row.get("type") != "event_msg" or facts.get("type") != "item_completed" or memo.get("is_subagent"):
+        return
+    item = facts["item"]
+    row_id = f"{facts.get('turn_id')}:{item['id']}"
+    match item["type"]:
+        case "UserMessage" | "AgentMessage" as kind:
+            transcript.add(
+                row_id, "user" if kind == "UserMessage" else "assistant", _spoken(item["content"]), at
+            )
+        case "CommandExecution":
+            words = item["command"]
+            command = words[-1] if words[1:-1] in (["-c"], ["-lc"]) else shlex.join(words)
+            call = events.tool_call(
+                "bash", {"command": command}, item.get("aggregated_output"), "", has_failed=False
+            )
+            transcript.add_call(row_id, call, at)
+        case "FileChange" if item.get("status") == "completed":
+            transcript.add_call(row_id, (events.edited(list(item["changes"]), transcript.cwd), ""), at)
+
+
+def _of_opencode(database: Path) -> list[Stored]:
+    if not database.exists():
+        return []
+    sql = """SELECT id, directory, (SELECT max(time_updated) || ':' || count(*) FROM part WHERE session_id = session.id)
+        FROM session WHERE parent_id IS NULL ORDER BY time_created"""
+    return [
+        Stored(
+            "opencode",
+            _short(f"opencode:{session}"),
+            stamp,
+            int(stamp.partition(":")[0]) / 1000,
+            partial(_read_opencode, database, session, folder),
+        )
+        for session, folder, stamp in _query(database, sql)
+        if stamp
+    ]
+
+
+def _read_opencode(database: Path, session: str, folder: str) -> Transcript:
+    sql = """SELECT part.id, part.time_created, message.data, part.data
+        FROM part JOIN message ON message.id = message_id
+        WHERE part.session_id = ? ORDER BY message.time_created, message.id, part.id"""
+    transcript = Transcript(session, folder)
+    for part_id, created_ms, message_json, part_json in _query(database, sql, session):
+        try:
+            message, part = json.loads(message_json), json.loads(part_json)
+            at = datetime.fromtimestamp(created_ms / 1000, UTC).isoformat()
+            if part["type"] == "text" and not (part.get("synthetic") or message.get("summary") is True):
+                is_whole = message["role"] == "user" or "end" in part.get("time", {"end": 0})
+                transcript.add(part_id, message["role"], part["text"] if is_whole else "", at)
+            elif part["type"] == "tool" and (state := part["state"])["status"] == "completed":
+                call = events.tool_call(
+                    part["tool"], state["input"], state.get("output"), folder, has_failed=False
+                )
+                transcript.add_call(part_id, call, at)
+        except _ODD_ROW:
+            transcript.unreadable += 1
+    return transcript
+
+
+def _query(database: Path, sql: str, *values: str) -> Iterator[Any]:
+    """Only these tables are read: others hold credentials."""
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+            yield from connection.execute(sql, values)
+    except sqlite3.Error as error:
+        raise OSError(f"{database}: {error}") from None
+
+
+def _spoken(blocks: list[Any]) -> str:
+    return "\n".join(block["text"] for block in blocks if block["type"].lower() == "text")
+
+
+def _short(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
+
+
+def _text(text: str) -> str:
+    return events.bounded(text).encode(errors="replace").decode()
+
+
+def _time(written: str | None) -> str | None:
+    try:
+        return datetime.fromisoformat(written or "").isoformat()
+    except ValueError:
+        return None

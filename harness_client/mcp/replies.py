@@ -1,0 +1,85 @@
+"""The daemon's answers, in few words and within a bound, for a model."""
+
+import re
+from collections.abc import Iterable
+
+from harness_protocol.decisions import InboxItem
+from harness_protocol.memories import Memory
+from harness_protocol.recall import Hit
+from harness_protocol.registry import Resolution
+from harness_protocol.runs import Run
+
+MAX_CHARS = 12_000
+_HIT_CHARS = 700
+_EXCERPT_CHARS = 3000
+_OUR_TAG = re.compile(r"<(?=[\s/]*harness[-_ ]context)", re.IGNORECASE)
+
+
+def wrapped(parts: Iterable[str | None], if_empty: str = "") -> str:
+    """Marked as data, which also keeps it from being captured again."""
+    text = _OUR_TAG.sub("&lt;", "\n\n".join(filter(None, parts))) or if_empty
+    if len(text) > MAX_CHARS:
+        text = f"{text[:MAX_CHARS]}\n[Cut short. Ask for less, or `get` one item.]"
+    return f"<harness-context>\n{text}\n</harness-context>"
+
+
+def hit(found: Hit) -> str:
+    facts = [found.kind, found.role, (found.at or "")[:10], found.stale and f"STALE: {found.stale_reason}"]
+    text = found.text if len(found.text) <= _HIT_CHARS else f"{found.text[:_HIT_CHARS]} [...]"
+    return f"[{found.id}] {_listed(facts)}\n{text}"
+
+
+def memory(saved: Memory) -> str:
+    facts = [saved.scope, saved.topic, saved.protected and "protected", saved.about, saved.stale_reason]
+    return f"[{saved.id}] memory, {_listed(facts)}\n{saved.text}"
+
+
+def run_line(run: Run) -> str:
+    is_stale = run.state == "READY_FOR_QA" and run.outcome != "proved"
+    return (
+        f"[{run.id}] {run.state}{' but stale' * is_stale}{', attached' * run.is_attached}: {run.task[:200]}"
+    )
+
+
+def evidence(run: Run) -> list[str | None]:
+    parts = [
+        f"{run_line(run)}\n{'PROVED' if run.outcome == 'proved' else 'NOT PROVED'}. {run.reason or ''}".strip()
+    ]
+    parts += [f"The user has added: {given.text[:1000]}" for given in run.instructions[-3:]]
+    for result in run.evidence:
+        excerpt = (result.excerpt or "")[:_EXCERPT_CHARS]
+        parts.append(
+            f"Check {result.check} (`{result.command}`): {_listed([result.status, result.reason])}\n{excerpt}".strip()
+        )
+    parts += [
+        finding.summary for each in run.approvals if each.status == "pending" for finding in each.findings
+    ]
+    return [*parts, next_step(run)]
+
+
+def next_step(run: Run) -> str:
+    if run.outcome == "working":
+        return "It is still working. Call `evidence` again in a while."
+    if run.is_attached and (
+        run.state == "IMPLEMENTING" or (run.state == "READY_FOR_QA" and run.outcome != "proved")
+    ):
+        return "Next: finish or mend the work, and call `verify`."
+    return f"Next, for the user and not for you: {run.hint}" if run.hint else ""
+
+
+def blocker(item: InboxItem) -> str:
+    return f"[{item.run}] {item.state}: {item.task}\n{(item.reason or '')[:500]}\nFor the user: {item.hint}"
+
+
+def resolution(found: Resolution) -> list[str | None]:
+    definition = found.definition
+    files = (
+        definition
+        and definition.attachments
+        and f"Its files, in {definition.path}: {', '.join(definition.attachments)}"
+    )
+    return [f"{found.name}: {'; '.join(found.reasons)}.", found.instructions, files or None]
+
+
+def _listed(facts: Iterable[object]) -> str:
+    return ", ".join(str(fact) for fact in facts if fact)

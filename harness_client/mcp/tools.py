@@ -1,0 +1,157 @@
+"""The tools. Their docstrings are what the model reads. None takes a folder, so none reaches another project."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Literal
+
+from mcp.server.mcpserver.exceptions import ToolError
+
+from harness_client.client import Client
+from harness_client.mcp import replies
+from harness_protocol import capture
+from harness_protocol.attached import Checkpoint, StartAttached, VerifyAttached
+from harness_protocol.calls import Call, Result
+from harness_protocol.decisions import ReadInbox
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.memories import AddMemory, GetMemory, Memory
+from harness_protocol.recall import BuildContext, Search
+from harness_protocol.registry import Resolve
+from harness_protocol.repositories import locate
+from harness_protocol.runs import ListRuns, Run, ShowRun, WaitForRun
+from harness_protocol.threads import ReadThread
+
+# Hosts give a tool about a minute.
+_TIMEOUT_S = 45.0
+_MAX_HITS = 15
+_NEIGHBOURS = 2
+_NEIGHBOUR_CHARS = 500
+
+
+class Tools:
+    def __init__(self, cwd: str, env: Mapping[str, str]) -> None:
+        self._cwd = cwd
+        self._env = dict(env)
+
+    def search(
+        self, query: str, kind: Literal["memory", "message", "chunk"] | None = None, limit: int = 6
+    ) -> str:
+        """Search what is known of this project: saved decisions (memory), past conversations with any agent (message)
+        and indexed code (chunk). Use plain words. Do it before you ask the user what may have been settled."""
+        request = Search(
+            cwd=self._cwd, query=query, kinds=[kind] if kind else [], limit=max(1, min(limit, _MAX_HITS))
+        )
+        return replies.wrapped(
+            map(replies.hit, self._call(request).hits), "Nothing matches. Try other words."
+        )
+
+    def get(self, item: str, offset: int = 0) -> str:
+        """Read one item whole, by its id from a search or from injected context. A message (THREAD#SEQ) comes with its
+        neighbours. Use `offset` to read on in a long one."""
+        thread, _, seq = item.rpartition("#")
+        if not (thread and seq.isdecimal()):
+            return replies.wrapped([_from(replies.memory(self._memory(item)), offset)])
+        after = max(0, int(seq[:15]) - 1 - _NEIGHBOURS)
+        page = self._call(
+            ReadThread(cwd=self._cwd, thread=thread, after=after, limit=1 + 2 * _NEIGHBOURS)
+        ).messages
+        if int(seq[:15]) not in (message.seq for message in page):
+            raise ToolError(f"This project has no message {item}. Find ids with `search`.")
+        return replies.wrapped(
+            f"[{thread}#{m.seq}] {m.role}, {m.at[:10]}\n"
+            + (_from(m.text, offset) if m.seq == int(seq[:15]) else m.text[:_NEIGHBOUR_CHARS])
+            for m in page
+        )
+
+    def context(self, task: str, budget_tokens: int = 2000) -> str:
+        """Get the project's standing rules and all that bears on a task, packed into a budget. Use it when you start
+        on something new."""
+        budget = max(100, min(budget_tokens, 4000))
+        request = BuildContext(
+            cwd=self._cwd, query=task, budget_tokens=budget, budget_bytes=replies.MAX_CHARS
+        )
+        return self._call(request).text or "Nothing is known that bears on this."
+
+    def runs(self) -> str:
+        """List this project's latest runs. A run is a task whose result the daemon proves with the project's checks."""
+        listed = self._call(ListRuns(cwd=self._cwd, limit=15)).runs
+        return replies.wrapped(["\n".join(map(replies.run_line, listed))], "This project has no runs.")
+
+    def evidence(self, run: str | None = None) -> str:
+        """See whether a run (by default the latest) is proved: each check's result, and what failed."""
+        return replies.wrapped(replies.evidence(self._run(run)))
+
+    def blockers(self) -> str:
+        """List the runs that wait for the user, and why. Only the user can approve or merge: tell them."""
+        items = self._call(ReadInbox(cwd=self._cwd)).items
+        return replies.wrapped(map(replies.blocker, items), "Nothing waits for the user.")
+
+    def resolve(
+        self, kind: Literal["agent", "skill"], name: str | None = None, task: str | None = None
+    ) -> str:
+        """Get the instructions of one of the user's agents or skills: by name, or the best fit for a task."""
+        return replies.wrapped(
+            replies.resolution(self._call(Resolve(cwd=self._cwd, kind=kind, name=name, task=task)))
+        )
+
+    def remember(
+        self, text: str, topic: str | None = None, about: str | None = None, personal: bool = False
+    ) -> str:
+        """Save one settled decision, convention or pitfall, with its reason, for all the user's agents. The same
+        `topic` replaces an earlier memory. `about` (PATH:FROM-TO) marks it stale when that code changes. `personal`
+        is for a preference that holds in every project. No secrets or guesses."""
+        if not (text := capture.cleaned(text)):
+            raise ToolError(
+                "Nothing is left of that once private and recalled text is taken out. State the fact anew."
+            )
+        request = AddMemory(
+            cwd=self._cwd, text=text, topic=topic, about=about, scope="personal" if personal else "project"
+        )
+        return f"Saved as {self._call(request).id}."
+
+    def start_run(self, task: str) -> str:
+        """Start a run that will prove your change in this work tree. Then do the work, and call `verify`."""
+        run = self._call(StartAttached(cwd=self._cwd, env=self._env, task=task))
+        return replies.wrapped([replies.run_line(run), replies.next_step(run)])
+
+    def checkpoint(self) -> str:
+        """Keep the files as they are now on the run's own branch. The user's branch and index are not touched."""
+        run = self._call(Checkpoint(cwd=self._cwd))
+        return f"The work is on the branch {run.branch}."
+
+    def verify(self) -> str:
+        """Have the project's checks run on a clean checkout of the files as they are now. Say that work is done only
+        once this answers PROVED. Any later edit needs another proof."""
+        run = self._call(VerifyAttached(cwd=self._cwd, env=self._env))
+        with suppress(ToolError):
+            run = self._call(WaitForRun(run=run.id))
+        return replies.wrapped(replies.evidence(run))
+
+    def _memory(self, name: str) -> Memory:
+        if re.search(r":\d+-\d+$", name):
+            raise ToolError("That is a part of a file. Read the file itself.")
+        return self._call(GetMemory(cwd=self._cwd, id=name))
+
+    def _run(self, name: str | None) -> Run:
+        with suppress(HarnessError), Client(name="mcp") as client:
+            run = client.call(ShowRun(cwd=self._cwd, run=name, timeout_s=_TIMEOUT_S))
+            if locate(run.project).project == locate(self._cwd).project:
+                return run
+        raise ToolError("This project has no such run. List its runs with `runs`.")
+
+    def _call(self, call: Call[Result]) -> Result:
+        """On a connection of its own, since the daemon may have been restarted, and tools run side by side."""
+        call.timeout_s = _TIMEOUT_S
+        try:
+            with Client(name="mcp") as client:
+                return client.call(call)
+        except HarnessError as error:
+            is_ours = error.code in (ErrorCode.UNREACHABLE, ErrorCode.DISCONNECTED, ErrorCode.INTERNAL)
+            hint = "Go on without it, and tell the user to run `hctl doctor`." if is_ours else error.hint
+            raise ToolError(f"{error.message[:2000]} {hint}") from None
+
+
+def _from(text: str, offset: int) -> str:
+    start = max(0, offset)
+    end = start + replies.MAX_CHARS - 2 * _NEIGHBOURS * (_NEIGHBOUR_CHARS + 300)
+    return text[start:end] + f"\n[There is more: use offset={end}.]" * (end < len(text))

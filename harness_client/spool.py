@@ -1,0 +1,43 @@
+"""Where a hook leaves its report while the daemon is away. The daemon takes each file once."""
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from harness_protocol import capture
+from harness_protocol.paths import Places, make_private_folder, open_private
+from harness_protocol.repositories import branch_of, locate
+
+MAX_FILES = 10_000
+
+
+def keep(places: Places, report: dict[str, Any]) -> bool:
+    """False if hooks are off for its project."""
+    place = locate(report["cwd"])
+    if not capture.is_captured(places.state, place.project):
+        return False
+    text, output = report.get("text", ""), report.get("output", "")
+    kept = report | {
+        "text": capture.cleaned(text),
+        "output": capture.concise(text, output).partition("\n")[2],
+        "branch": branch_of(place.root),
+        "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    }
+    make_private_folder(places.state)
+    make_private_folder(places.spool)
+    if len(os.listdir(places.spool)) >= MAX_FILES:
+        raise OSError(f"the spool holds {MAX_FILES:,} messages, and takes no more")
+    path = os.path.join(places.spool, f"{time.time_ns()}-{report['id']}")
+    with open(path, "x", opener=open_private) as file:
+        json.dump(kept, file)
+    os.rename(path, f"{path}.json")
+    return True
+
+
+def summon_daemon() -> None:
+    """Start it, and do not wait."""
+    quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_RDWR, 0) for descriptor in range(3)]
+    argv = [sys.executable, "-P", "-m", "harness_client.entry", "daemon", "start"]
+    os.posix_spawn(sys.executable, argv, os.environ, file_actions=quiet, setpgroup=0)

@@ -1,0 +1,80 @@
+"""registry.* and profile.list."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from harness_protocol import registry as wire
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.repositories import locate
+from harnessd.api.context import Context
+from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
+from harnessd.registry.catalog import Catalog
+
+T = TypeVar("T")
+
+
+async def _with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) -> T:
+    services = context.services
+    try:
+        return await services.interactive.run(lambda: use(services.catalog(Path(locate(cwd).root))))
+    except OSError as error:
+        message = f"{error.filename} cannot be used: {error.strerror}."
+        raise HarnessError(ErrorCode.CONFLICT, message, "Check its permissions.") from None
+
+
+async def ls(context: Context, call: wire.ListDefinitions) -> wire.Definitions:
+    def describe(catalog: Catalog) -> wire.Definitions:
+        return wire.Definitions(definitions=list(map(catalog.describe, catalog.entries(call.kind).values())))
+
+    return await _with_catalog(context, call.cwd, describe)
+
+
+async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
+    state = context.services.folders.state
+    return await context.once(
+        call,
+        wire.Definition,
+        lambda _: _with_catalog(context, call.cwd, lambda catalog: adding.add(catalog, call, state)),
+    )
+
+
+async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
+    found = await _with_catalog(context, call.cwd, lambda catalog: resolving.resolve(catalog, call))
+    if call.kind == "skill":
+        project = locate(call.cwd).project
+        found.use_count, found.uses = await context.services.store.read(
+            lambda db: uses.of_skill(db, found.name, project)
+        )
+    return found
+
+
+async def render(context: Context, call: wire.Render) -> wire.Rendering:
+    def render_agent(catalog: Catalog) -> wire.Rendering:
+        entry = catalog.require("agent", call.name)
+        text, warnings = rendering.render(catalog.agent(entry), call.host)
+        path = rendering.agent_path(
+            call.host, entry.name, call.env, catalog.root if entry.scope == "project" else None
+        )
+        return wire.Rendering(path=str(path), text=text, warnings=warnings)
+
+    return await _with_catalog(context, call.cwd, render_agent)
+
+
+async def sync(context: Context, call: wire.Sync) -> wire.Synced:
+    ledger = context.services.folders.state / "synced.json"
+    async with context.services.locks.hold(ledger):
+        return await _with_catalog(
+            context,
+            call.cwd,
+            lambda catalog: syncing.sync(catalog, call.hosts, call.env, ledger, dry_run=call.dry_run),
+        )
+
+
+async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
+    return await _with_catalog(
+        context, call.cwd, lambda catalog: casting.all_profiles(catalog, catalog.config())
+    )
+
+
+HANDLERS = (ls, add, resolve, render, sync, profiles)

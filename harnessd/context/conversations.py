@@ -1,0 +1,139 @@
+"""Records interactive conversations, whether a hook reports them or a transcript holds them, and each message once."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from harness_protocol import capture
+from harness_protocol.conversations import ImportConversation, ReportEvent, Row
+from harness_protocol.repositories import Place, branch_of
+from harness_protocol.threads import AppendMessage
+from harnessd.context import projects, threads
+from harnessd.context.threads import Draft
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+
+_ROLES = {"prompt": "user", "tool": "tool", "answer": "assistant"}
+
+
+class Conversation(Struct):
+    project: int
+    thread: str
+    branch: str
+    given: str
+    compacted_seq: int
+    owed: str | None
+
+    @property
+    def has(self) -> list[str]:
+        return msgspec.json.decode(self.given, type=list[str])
+
+
+class Captured(NamedTuple):
+    """A report, made ready for the writer. It has no `draft` if nothing of it may be kept."""
+
+    report: ReportEvent
+    project_path: str
+    branch: str
+    draft: Draft | None
+
+
+def thread_of(call: ReportEvent | ImportConversation) -> str:
+    return f"{call.host}:{call.conversation}"
+
+
+def prepare(report: ReportEvent, place: Place) -> Captured:
+    """Blocks, for a long text."""
+    role = _ROLES.get(report.event)
+    row = role and msgspec.convert(
+        {"id": report.id, "role": role, "text": report.text, "output": report.output, "at": report.at}, Row
+    )
+    branch = branch_of(place.root) if report.branch is None else report.branch
+    return Captured(report, place.project, branch, draft_of(report, row, place.project) if row else None)
+
+
+def draft_of(call: ReportEvent | ImportConversation, row: Row, project_path: str) -> Draft | None:
+    text = capture.concise(row.text, row.output) if row.role == "tool" else capture.cleaned(row.text)
+    message = AppendMessage(cwd=call.cwd, thread=thread_of(call), role=row.role, text=text, at=row.at)
+    return threads.draft(message, project_path) if text else None
+
+
+def record(db: Transaction, captured: Captured) -> Conversation | None:
+    """None if this report has been recorded before."""
+    report, draft = captured.report, captured.draft
+    if not _is_first(db, "report", report.id):
+        return None
+    key = _ensure(
+        db, captured.project_path, thread_of(report), captured.branch, draft and (draft.at or db.now)
+    )
+    if draft:
+        threads.append(db, [draft])
+        db.execute(
+            "INSERT INTO marks VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1", _mark_of(draft)
+        )
+        db.execute("INSERT OR REPLACE INTO last_captures VALUES (?, ?)", report.host, db.now)
+    if report.event == "start":
+        db.execute("UPDATE conversations SET owed = ? WHERE project = ? AND thread = ?", report.source, *key)
+    if report.event == "start" and report.source in ("compact", "clear"):
+        thread = threads.find(db, *key)
+        seq = threads.describe(db, thread).seq if thread else 0
+        db.execute(
+            "UPDATE conversations SET given = '[]', compacted_seq = ? WHERE project = ? AND thread = ?",
+            seq,
+            *key,
+        )
+    return db.records(Conversation, "SELECT * FROM conversations WHERE project = ? AND thread = ?", *key)[0]
+
+
+def take_rows(
+    db: Transaction, call: ImportConversation, project_path: str, drafts: Sequence[Draft | None]
+) -> int:
+    """The result is how many were new. `drafts` are those of the call's rows."""
+    new = [
+        draft
+        for row, draft in zip(call.rows, drafts, strict=True)
+        if draft
+        and _is_first(db, call.host, row.id)
+        and not db.execute("UPDATE marks SET count = count - 1 WHERE mark = ? AND count > 0", _mark_of(draft))
+    ]
+    if new:
+        threads.append(db, new)
+        _ensure(db, project_path, thread_of(call), call.branch, new[-1].at or db.now)
+    if call.origin and call.stamp:
+        db.execute("INSERT OR REPLACE INTO import_stamps VALUES (?, ?)", call.origin, call.stamp)
+    return len(new)
+
+
+def last_captures(db: Snapshot) -> dict[str, str]:
+    return dict(map(tuple, db.rows("SELECT host, at FROM last_captures")))
+
+
+def _ensure(
+    db: Transaction, project_path: str, thread: str, branch: str, spoke_at: str | None
+) -> tuple[int, str]:
+    project = projects.ensure(db, project_path)
+    db.execute(
+        """INSERT INTO conversations (project, thread, branch, spoke_at) VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
+        SET branch = excluded.branch, spoke_at = excluded.spoke_at WHERE excluded.spoke_at >= coalesce(spoke_at, '')""",
+        project,
+        thread,
+        Verbatim(branch),
+        spoke_at,
+    )
+    return project, thread
+
+
+def _is_first(db: Transaction, *name: str) -> bool:
+    return bool(db.execute("INSERT OR IGNORE INTO marks VALUES (?, 0)", _mark(*name)))
+
+
+def _mark_of(draft: Draft) -> int:
+    """A hook and a transcript agree on a call, but not on its output or on white space."""
+    text = draft.text.partition("\n")[0] if draft.role == "tool" else draft.text
+    return _mark(draft.thread, draft.role, "".join(text.split()))
+
+
+def _mark(*parts: str) -> int:
+    return int.from_bytes(hashlib.sha256("\0".join(parts).encode()).digest()[:8], signed=True)

@@ -1,0 +1,1 @@
+"""Agents and skills, defined once for every host."""

@@ -1,0 +1,52 @@
+"""Adds an agent or a skill to the user's or the project's definitions. It all blocks."""
+
+import shutil
+from pathlib import Path
+
+from harness_protocol import files
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.redaction import redact
+from harness_protocol.registry import AddDefinition, Definition
+from harnessd.config.project import BUILT_IN_AGENTS
+from harnessd.registry import definitions, frontmatter
+from harnessd.registry.catalog import Catalog, Entry
+from harnessd.registry.definitions import SKILL_FILE, SOURCE_FILE
+
+
+def add(catalog: Catalog, call: AddDefinition, state: Path) -> Definition:
+    name, contents = _copied(call, Path(call.path)) if call.path else _started(call)
+    if call.kind == "agent" and name in BUILT_IN_AGENTS:
+        raise HarnessError(ErrorCode.CONFLICT, f"{name} is the name of a host.", "Choose another.")
+    if present := catalog.entries(call.kind, (call.scope,)).get(name):
+        if not call.replace:
+            hint = "Edit it there, or pass --replace, which keeps a backup."
+            raise HarnessError(ErrorCode.CONFLICT, f"There is already {present.path}.", hint)
+        files.back_up(present.path, state)
+        shutil.rmtree(
+            present.path
+        ) if present.path.is_dir() and not present.path.is_symlink() else present.path.unlink()
+    path = catalog.folder(call.kind, call.scope) / (name if call.kind == "skill" else f"{name}.md")
+    for relative, (content, mode) in contents.items():
+        files.replace(path / relative, content, mode)
+    return catalog.describe(Entry(call.kind, name, call.scope, path))
+
+
+def _copied(call: AddDefinition, path: Path) -> tuple[str, dict[str, tuple[bytes, int]]]:
+    if call.kind == "agent":
+        return definitions.read_agent(path).name, {"": (path.read_bytes(), 0o644)}
+    folder = path.parent if path.is_file() else path
+    skill = definitions.read_skill(folder)
+    contents = {
+        name: ((folder / name).read_bytes(), (folder / name).stat().st_mode & 0o755)
+        for name in skill.attachments
+    }
+    source = f"{redact(call.source or str(folder))}\n".encode(errors="replace")
+    return skill.name, contents | {SKILL_FILE: (skill.file.read_bytes(), 0o644), SOURCE_FILE: (source, 0o644)}
+
+
+def _started(call: AddDefinition) -> tuple[str, dict[str, tuple[bytes, int]]]:
+    name = definitions.checked_name("The request", call.name or "")
+    fields: dict[str, object] = {"name": name, "description": call.description or f"Say when to use {name}."}
+    fields |= {"metadata": {"version": "1"}} if call.kind == "skill" else {"tools": list(definitions.TOOLS)}
+    text = frontmatter.write(fields, "Write its instructions here.")
+    return name, {SKILL_FILE if call.kind == "skill" else "": (text.encode(), 0o644)}

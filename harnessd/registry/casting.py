@@ -1,0 +1,98 @@
+"""Decides who takes each phase of a run, and says why. Hosts, command agents and definitions share one namespace."""
+
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from harness_protocol import registry as wire
+from harnessd.config import profiles, toml_file
+from harnessd.config.project import BUILT_IN_AGENTS, FILE_NAME, AgentDefinition, ProjectConfig
+from harnessd.registry import personas
+from harnessd.registry.catalog import Catalog
+from harnessd.registry.personas import Persona
+
+_USERS_FILE = "config.toml"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`named_in` is where to look if the agent turns out not to exist."""
+
+    agent: str
+    model: str | None
+    reason: str
+    named_in: str
+
+
+@dataclass(frozen=True)
+class Player:
+    name: str
+    program: AgentDefinition
+    persona: Persona | None = None
+
+
+def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = None) -> wire.Profiles:
+    """Where both files name a phase of one profile, the project's holds."""
+    castings = {
+        (name.lower(), phase.lower()): wire.Casting(
+            profile=name.lower(), phase=phase.lower(), agent=part.agent, model=part.model, source=source
+        )
+        for source, tables in ((_USERS_FILE, catalog.settings.profiles), (FILE_NAME, config.profiles))
+        for name, parts in tables.items()
+        for phase, part in parts.items()
+    }
+    active = (chosen or config.profile or catalog.settings.profile or profiles.DEFAULT).strip().lower()
+    known = sorted({profiles.DEFAULT, *(name for name, _ in castings)})
+    if active not in known:
+        named_in = "--profile" if chosen else FILE_NAME if config.profile else _USERS_FILE
+        raise toml_file.invalid(
+            named_in, "profile", f"cannot be {active!r}", toml_file.did_you_mean(active, known)
+        )
+    return wire.Profiles(active=active, castings=list(castings.values()))
+
+
+def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_phase: str) -> Choice:
+    """A phase that the profile leaves out stays with whoever began the work."""
+    parts = {casting.phase: casting for casting in known.castings if casting.profile == known.active}
+    usual = Choice(
+        config.agent,
+        None,
+        f"{config.agent} is the project's `agent`, and no profile names another",
+        FILE_NAME,
+    )
+    for name in dict.fromkeys([first_phase.lower(), phase.lower()]):
+        if part := parts.get(name):
+            reason = f"the profile {part.profile}, in {part.source}, names it for {name}"
+            reason += f", and nothing for {phase}" * (name != phase.lower())
+            usual = Choice(
+                part.agent or usual.agent, part.model, reason, part.source if part.agent else usual.named_in
+            )
+    return usual
+
+
+def player(catalog: Catalog, config: ProjectConfig, wanted: str, named_in: str, key: str = "agent") -> Player:
+    """A definition that names no host runs on the project's usual agent."""
+    own = {name.lower() for name in config.agents}
+    programs = {name: agent for name, agent in BUILT_IN_AGENTS.items() if name not in own} | config.agents
+    by_folded_name = {name.lower(): name for name in programs}
+    if name := wanted if wanted in programs else by_folded_name.get(wanted.strip().lower()):
+        return Player(name, programs[name])
+    entries = catalog.entries("agent")
+    if (entry := entries.get(wanted.strip().lower())) is None:
+        fix = toml_file.did_you_mean(wanted, [*programs, *entries])
+        fix += f" Or define it in harness.toml, as [agents.{wanted}], or with `hctl agent add`."
+        raise toml_file.invalid(named_in, key, f"is {wanted!r}, which is not a known agent", fix)
+    agent = catalog.agent(entry)
+    if agent.fields.mode == "subagent":
+        raise toml_file.invalid(
+            named_in, key, f"is {wanted!r}, which is only a subagent", "Set its `mode` to all."
+        )
+    program = programs[
+        by_folded_name.get(agent.fields.host or config.agent.strip().lower(), by_folded_name["claude"])
+    ]
+    model = agent.model_for(program.host) or agent.fields.model or program.model
+    return Player(
+        agent.name,
+        structs.replace(program, model=model),
+        personas.freeze(catalog, entry, agent, program.host),
+    )

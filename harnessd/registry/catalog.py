@@ -1,0 +1,114 @@
+"""Finds the definitions that hold in one work tree. The project's hide the user's, which hide the built-in ones.
+
+A file is read only when it is wanted, so that a broken one troubles nobody else. Everything here blocks.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.registry import Definition, Kind
+from harnessd.config import toml_file
+from harnessd.config.project import BUILT_IN_AGENTS, ProjectConfig, find_config, load_config
+from harnessd.config.settings import Settings
+from harnessd.registry import definitions
+from harnessd.registry.definitions import AgentFile, Skill
+
+PROJECT_FOLDER = ".harness"
+_BUILT_IN = Path(__file__).with_name("defaults")
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    name: str
+    scope: str
+    path: Path
+    shadows: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Catalog:
+    users_folder: Path
+    root: Path
+    settings: Settings
+
+    def folder(self, kind: Kind, scope: str) -> Path:
+        top = {"project": self.root / PROJECT_FOLDER, "user": self.users_folder, "built-in": _BUILT_IN}[scope]
+        return top / f"{kind}s"
+
+    def entries(
+        self, kind: Kind, scopes: tuple[str, ...] = ("built-in", "user", "project")
+    ) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        for scope in scopes:
+            for path in sorted(self.folder(kind, scope).glob("[!.]*")):
+                if path.is_dir() if kind == "skill" else path.suffix.lower() == ".md":
+                    name = (path.name if kind == "skill" else path.stem).lower()
+                    hidden = (found[name].scope, *found[name].shadows) if name in found else ()
+                    found[name] = Entry(kind, name, scope, path, hidden)
+        return dict(sorted(found.items()))
+
+    def require(self, kind: Kind, name: str) -> Entry:
+        entries = self.entries(kind)
+        if entry := entries.get(name.strip().lower()):
+            return entry
+        fix = f"{toml_file.did_you_mean(name, list(entries))} See `hctl {kind} ls`."
+        raise HarnessError(ErrorCode.NOT_FOUND, f"There is no {kind} {name!r}.", fix)
+
+    def config(self) -> ProjectConfig:
+        return load_config(path) if (path := find_config(self.root)) else ProjectConfig()
+
+    def agent(self, entry: Entry) -> AgentFile:
+        agent = definitions.read_agent(entry.path)
+        _require_name(entry, agent.name)
+        programs = [name.lower() for name in (*BUILT_IN_AGENTS, *self.config().agents)]
+        if agent.name in programs:
+            raise toml_file.invalid(
+                entry.path, "name", "is that of a host or a command agent", "Choose another."
+            )
+        if (host := agent.fields.host) and host not in programs:
+            raise toml_file.invalid(
+                entry.path, "host", f"cannot be {host!r}", toml_file.did_you_mean(host, programs)
+            )
+        skills = list(self.entries("skill"))
+        if lacking := next((name for name in agent.fields.skills if name not in skills), None):
+            fix = toml_file.did_you_mean(lacking, skills)
+            raise toml_file.invalid(entry.path, "skills", f"holds {lacking!r}, which is not a skill", fix)
+        return agent
+
+    def skill(self, entry: Entry) -> Skill:
+        skill = definitions.read_skill(entry.path)
+        _require_name(entry, skill.name)
+        return skill
+
+    def describe(self, entry: Entry) -> Definition:
+        described = Definition(
+            kind=entry.kind,
+            name=entry.name,
+            scope=entry.scope,
+            path=str(entry.path),
+            shadows=list(entry.shadows),
+        )
+        try:
+            if entry.kind == "agent":
+                agent = self.agent(entry)
+                described.description, described.digest = agent.fields.description, agent.digest
+            else:
+                skill = self.skill(entry)
+                described.description, described.digest = skill.description, skill.digest
+                described.version, described.source, described.attachments = (
+                    skill.version,
+                    skill.source,
+                    skill.attachments,
+                )
+        except HarnessError as error:
+            described.problem = f"{error.message} {error.hint}"
+        return described
+
+
+def _require_name(entry: Entry, name: str) -> None:
+    if name != entry.name:
+        raise toml_file.invalid(
+            entry.path, "name", f"is {name!r}, unlike its place", "Give both the same name."
+        )

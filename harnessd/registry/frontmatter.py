@@ -1,0 +1,66 @@
+"""Markdown with YAML frontmatter. yaml is imported late, since most runs use no definition."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from harness_protocol.errors import ErrorCode, HarnessError
+
+MAX_FILE_BYTES = 256 * 1024
+_PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
+
+
+def read(path: Path) -> tuple[dict[str, Any], str]:
+    """The frontmatter, with its keys in lower case, and the text under it."""
+    import yaml
+
+    def invalid(problem: str, fix: str) -> HarnessError:
+        return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: {problem}.", fix)
+
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            raise invalid(
+                "it is not a file of up to 256 KiB", "Check the path, and move long text to an attachment."
+            )
+        parts = _PARTS.fullmatch(path.read_text("utf-8-sig"))
+        if not parts:
+            raise invalid(
+                "it has no frontmatter", "Start it with `---`, a `description:` line and another `---`."
+            )
+        # A few aliases can stand for gigabytes.
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(parts[1])):
+            raise invalid(
+                "its frontmatter has an alias", "Write the value out, or put a leading `*` in quotes."
+            )
+        # All as text, so that the version 1.10 is not 1.1, nor the trigger `no` false.
+        fields = yaml.load(parts[1], yaml.BaseLoader) or {}
+    except UnicodeDecodeError:
+        raise invalid("it is not UTF-8", "Save it with that encoding.") from None
+    except OSError as error:
+        raise invalid(str(error.strerror), "Check its permissions.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        problem = " ".join(str(error).split())[:200]
+        raise invalid(
+            f"its frontmatter is not YAML: {problem}", "Put a value that has `: ` in quotes."
+        ) from None
+    if not isinstance(fields, dict):
+        raise invalid("its frontmatter has no keys", "Write each as `key: value`.")
+    return {key.lower(): value for key, value in fields.items() if value != ""}, parts[2].strip()
+
+
+def write(fields: dict[str, Any], body: str) -> str:
+    import yaml
+
+    present = {key: value for key, value in fields.items() if value is not None}
+    return f"---\n{yaml.safe_dump(present, sort_keys=False, allow_unicode=True, width=10_000)}---\n\n{body}\n"
+
+
+def typed(value: Any) -> Any:
+    """What YAML makes of a value that was read as text, for a host's own keys."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(typed, value))
+    if re.fullmatch(r"-?\d{1,15}(\.\d+)?", value):
+        return float(value) if "." in value else int(value)
+    return {"true": True, "false": False}.get(value.lower(), value)

@@ -1,0 +1,98 @@
+"""Chooses an agent or a skill for a name, a task or a phase, and explains the choice."""
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.registry import Kind, Resolution, Resolve
+from harnessd.registry import casting
+from harnessd.registry.catalog import Catalog, Entry
+
+_FIRST_PHASE = "implement"
+_TRIGGER_POINTS = 3
+# Fewer shared words than this are chance.
+_LEAST_POINTS = 2
+_STEM_CHARS = 5
+_EMPTY_WORDS = frozenset(
+    "about after also before does from have into should than that their them then there they this what when where "
+    "which while will with without would your".split()
+)
+
+
+class _Match(NamedTuple):
+    points: int
+    name: str
+    why: str
+
+
+def resolve(catalog: Catalog, call: Resolve) -> Resolution:
+    if call.name:
+        return _named(catalog, call.kind, call.name, ["it was asked for by name"])
+    matches = _matches(catalog, call.kind, call.task or "", call.phase)
+    if matches:
+        others = [f"{match.name} fits less well: {match.why}" for match in matches[1:4]]
+        return _named(
+            catalog, call.kind, matches[0].name, [f"it fits the task best: {matches[0].why}", *others]
+        )
+    if call.kind == "skill":
+        names = ", ".join(catalog.entries("skill"))
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, "No skill fits that.", f"Go on without one, or name one of: {names}."
+        )
+    config = catalog.config()
+    choice = casting.for_phase(
+        casting.all_profiles(catalog, config), config, call.phase or _FIRST_PHASE, _FIRST_PHASE
+    )
+    reasons = ["no definition fits the task"] * bool(call.task) + [choice.reason]
+    resolution = _named(catalog, "agent", choice.agent, reasons)
+    resolution.model = choice.model or resolution.model
+    return resolution
+
+
+def _named(catalog: Catalog, kind: Kind, name: str, reasons: list[str]) -> Resolution:
+    if kind == "agent" and name.strip().lower() not in catalog.entries(kind):
+        player = casting.player(catalog, catalog.config(), name, "The request")
+        return Resolution(name=player.name, reasons=reasons, model=player.program.model)
+    entry = catalog.require(kind, name)
+    reasons.append(
+        f"it is defined in {entry.path}" + "".join(f", which hides the {s} one" for s in entry.shadows)
+    )
+    resolution = Resolution(name=entry.name, reasons=reasons, definition=catalog.describe(entry))
+    if kind == "skill":
+        resolution.instructions = catalog.skill(entry).instructions
+    else:
+        agent = catalog.agent(entry)
+        resolution.instructions, resolution.model = agent.instructions, agent.fields.model
+    return resolution
+
+
+def _matches(catalog: Catalog, kind: Kind, task: str, phase: str | None) -> list[_Match]:
+    found = []
+    for entry in catalog.entries(kind).values() if task else ():
+        with suppress(HarnessError):
+            found.append(_match(catalog, entry, task.lower(), phase))
+    return sorted(
+        (match for match in found if match.points >= _LEAST_POINTS), key=lambda match: -match.points
+    )
+
+
+def _match(catalog: Catalog, entry: Entry, task: str, phase: str | None) -> _Match:
+    triggers = [entry.name.replace("-", " ")]
+    if entry.kind == "skill":
+        description = catalog.skill(entry).description
+    else:
+        fields = catalog.agent(entry).fields
+        if phase and fields.phases and phase.lower() not in fields.phases:
+            return _Match(0, entry.name, "")
+        description, triggers = fields.description, triggers + fields.triggers
+    fired = [trigger for trigger in triggers if re.search(rf"(?<![a-z0-9]){re.escape(trigger)}", task)]
+    stems = {word[:_STEM_CHARS] for word in _words(description)}
+    shared = list({word[:_STEM_CHARS]: word for word in _words(task) if word[:_STEM_CHARS] in stems}.values())
+    why = [f"the task has its trigger `{trigger}`" for trigger in fired]
+    why += [f"its description shares {', '.join(shared)}"] if shared else []
+    return _Match(_TRIGGER_POINTS * len(fired) + len(shared), entry.name, "; ".join(why))
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in re.findall(r"\w{4,}", text.lower()) if word not in _EMPTY_WORDS]

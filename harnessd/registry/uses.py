@@ -1,0 +1,18 @@
+"""The record of which skills were used, where and by whom."""
+
+from harness_protocol.registry import SkillUse
+from harnessd.store.transaction import Snapshot, Transaction
+
+_SHOWN = 20
+
+
+def record(db: Transaction, skill: str, project: str, by: str, digest: str | None = None) -> None:
+    """`by` is a thread, as in claude:ID or run:ID. Only a run knows which version it had."""
+    db.insert("skill_uses", skill=skill, project=project, by=by, digest=digest, at=db.now)
+
+
+def of_skill(db: Snapshot, skill: str, project: str) -> tuple[int, list[SkillUse]]:
+    """How often it was used in this project, and the latest times."""
+    where = "FROM skill_uses WHERE skill = ? AND project = ?"
+    latest = db.records(SkillUse, f"SELECT * {where} ORDER BY id DESC LIMIT {_SHOWN}", skill, project)
+    return db.value(f"SELECT count(*) {where}", skill, project), latest

@@ -1,0 +1,185 @@
+"""Runs whose turns an interactive agent takes, in the user's own work tree. All else is as for any run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.repositories import Place
+from harness_protocol.runs import RunState
+from harnessd.config.project import find_config
+from harnessd.runs import callers, checkouts, planner, records, starting, states, transitions, trust
+from harnessd.runs.contract import Choices, Contract
+from harnessd.runs.records import Dossier, RunRecord
+from harnessd.runs.saving import save_work
+from harnessd.runs.services import Services
+from harnessd.runs.starting import Footing, Request
+from harnessd.runs.states import Trigger
+from harnessd.runs.workflow import REVISE
+from harnessd.runs.worktree import UsersWorktree
+from harnessd.store.transaction import Commit, Snapshot, Transaction
+
+ATTACHED_HINT = "Do the work, and then ask for its proof: the `verify` tool, or `hctl attach verify`."
+MAX_HOLDS = 3
+_CHOICES = Choices(workflow="quick", mode="safe")
+_VERIFIABLE = (
+    RunState.IMPLEMENTING,
+    RunState.READY_FOR_QA,
+    RunState.AWAITING_HUMAN_APPROVAL,
+    RunState.BLOCKED,
+)
+
+
+def contract_at(services: Services, root: Path, task: str, env: Mapping[str, str]) -> Contract:
+    """Blocks."""
+    return starting.freeze_for(services, Request(task, _CHOICES, env, detach=False), root)
+
+
+async def start(
+    services: Services, commit: Commit, cwd: str, task: str, env: Mapping[str, str], agent_pid: int | None
+) -> str:
+    if not task.strip():
+        raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", "Say what the work is to achieve.")
+    git = services.git(cwd, env)
+
+    def prepare() -> tuple[Footing, Contract, list[str]]:
+        footing = replace(starting.find_footing(git, None), is_attached=True)
+        root = footing.checkout.root
+        contract = contract_at(services, root, task, env)
+        left_out = checkouts.to_copy(git.at(root), root, footing.base.commit, contract.config.copy)
+        # It has been trusted as it is, whether or not it is committed. If it is, a change to it is part of the work.
+        if (config := find_config(root)) and not git.at(root).maybe("ls-tree", "HEAD", config.name):
+            left_out.append(config.name)
+        return footing, contract, left_out
+
+    footing, contract, left_out = await services.interactive.run(prepare)
+    root, project = footing.checkout
+    trusted = await services.store.read(lambda db: trust.describe(db, project, contract.config))
+    if not trusted.is_trusted:
+        raise HarnessError(
+            ErrorCode.FORBIDDEN,
+            "No person has trusted this project's checks as they are now, so an agent cannot have them run.",
+            f"Ask the user to run `hctl trust` in {root}, from a terminal of their own. Then try again.",
+        )
+    async with services.locks.hold(("attach", root)):
+        earlier = await services.store.read(lambda db: _current(db, str(root)))
+        if earlier and earlier.contract == contract and earlier.run.base == footing.base.commit:
+            return earlier.run.id
+
+        def attach(db: Transaction, run_id: str) -> None:
+            if earlier and (old := records.get(db, earlier.run.id)).state not in states.FINAL:
+                _end(db, old, earlier.passed_tree, footing, run_id)
+            records.update(db, run_id, agent_pid=agent_pid)
+            transitions.move(db, run_id, Trigger.IMPLEMENT, None, ATTACHED_HINT)
+
+        request = Request(task, _CHOICES, env, detach=False)
+        run_id = (await starting.begin(services, commit, footing, contract, request, attach)).run_id
+        assert run_id, "an attached run is never a dry run"
+        worktree = services.worktree(await services.store.read(lambda db: records.get(db, run_id)))
+        assert isinstance(worktree, UsersWorktree)
+        await to_thread.run_sync(worktree.leave_out, left_out)
+    return run_id
+
+
+def _end(db: Transaction, old: RunRecord, passed_tree: str | None, footing: Footing, successor: str) -> None:
+    if old.state == RunState.READY_FOR_QA and passed_tree == footing.base.tree:
+        records.update(db, old.id, merged_commit=footing.base.commit, merged_tree=footing.base.tree)
+        transitions.move(db, old.id, Trigger.COMPLETE, f"Committed by hand, as {footing.base.commit[:8]}.")
+    else:
+        transitions.move(db, old.id, Trigger.CANCEL, f"Run {successor} has taken its place.")
+
+
+async def checkpoint(services: Services, cwd: str) -> str:
+    run = (await _require_current(services, cwd)).run
+    # A run that is being checked has just been committed.
+    if not run.is_driven:
+        async with services.locks.hold(run.id):
+            run = await services.store.read(lambda db: records.get(db, run.id))
+            await save_work(services, run, services.worktree(run), "Checkpoint")
+    return run.id
+
+
+async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str, str]) -> str:
+    dossier = await _require_current(services, cwd)
+    run = dossier.run
+    if run.is_driven:
+        return run.id
+    tree = await services.interactive.run(services.worktree(run, env).present_tree)
+    verdict = dossier.last_finished()
+    is_judged = verdict and (verdict.tree, verdict.contract_hash) == (tree, run.contract_hash)
+    if is_judged and run.state != RunState.BLOCKED:
+        return run.id
+
+    def end_turn(db: Transaction) -> str:
+        now = records.load(db, run.id)
+        if now.run.is_driven:
+            return run.id
+        if now.run.state not in _VERIFIABLE:
+            raise transitions.wrong_state(now.run, "verify")
+        _record_turn(db, now)
+        transitions.move(db, run.id, Trigger.VERIFY)
+        return run.id
+
+    async with callers.lending(services, run.id, await callers.successor(services, run, env)):
+        return await commit(end_turn)
+
+
+def _record_turn(db: Transaction, dossier: Dossier) -> None:
+    """The one that the planner is waiting for or, after a pass, a further one."""
+    run, workflow = dossier.run, dossier.contract.workflow
+    step = planner.next_step(workflow, dossier.budgets, dossier.history, run.contract_hash, False)
+    if not isinstance(step, planner.Start):
+        step = planner.Start(REVISE, dossier.history[-1].attempt)
+    if workflow.phase(step.phase).kind == "agent":
+        facts = {
+            "name": step.phase,
+            "attempt": step.attempt,
+            "contract_hash": run.contract_hash,
+            "started_at": db.now,
+        }
+        db.insert("phases", run=run.id, kind="agent", is_recheck=False, status="passed", **facts)
+
+
+async def hold(services: Services, place: Place, agent_pid: int | None) -> str | None:
+    """Why the agent that started this work tree's run should not stop yet."""
+    dossier = await services.store.read(lambda db: _current(db, place.root))
+    if not dossier or (run := dossier.run).holds >= MAX_HOLDS or run.agent_pid not in (None, agent_pid):
+        return None
+    if run.state == RunState.READY_FOR_QA:
+        present = await services.interactive.run(services.worktree(run).present_tree)
+        why = None if present == dossier.passed_tree else "Files have changed since it was checked."
+    else:
+        why = (run.reason or "It has not been checked.") if run.state in states.WORKING else None
+    if why is None:
+        return None
+
+    def count_hold(db: Transaction) -> None:
+        records.update(db, run.id, holds=run.holds + 1)
+        records.record_event(
+            db, run.id, "agent.held", f"Sent the agent back ({run.holds + 1} of {MAX_HOLDS})"
+        )
+
+    await services.store.write(count_hold)
+    advice = f"{ATTACHED_HINT} If it cannot be proved, tell the user why."
+    return f"<harness-context>\nRun {run.id} is not proved. {why[:2000]}\n{advice}\n</harness-context>"
+
+
+async def _require_current(services: Services, cwd: str) -> Dossier:
+    root = (await services.locate(cwd)).root
+    if dossier := await services.store.read(lambda db: _current(db, str(root))):
+        return dossier
+    raise HarnessError(
+        ErrorCode.NOT_FOUND,
+        "This work tree has no attached run under way.",
+        'Start one: the `start_run` tool, or `hctl attach start "TASK"`.',
+    )
+
+
+def _current(db: Snapshot, root: str) -> Dossier | None:
+    run_id = db.value(
+        "SELECT id FROM runs WHERE is_attached AND root = ? ORDER BY number DESC LIMIT 1", Path(root)
+    )
+    dossier = records.load(db, run_id) if run_id else None
+    return dossier if dossier and dossier.run.state not in states.FINAL else None

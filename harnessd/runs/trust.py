@@ -1,0 +1,51 @@
+"""Which checks an interactive agent may have the daemon run: those that a person has read."""
+
+from pathlib import Path
+
+from msgspec import structs
+
+from harness_protocol.attached import Trust
+from harness_protocol.events import digest
+from harnessd.config.project import Check, ProjectConfig
+from harnessd.config.values import as_text
+from harnessd.store import events
+from harnessd.store.transaction import Snapshot, Transaction
+
+# Besides the checks: what else is run, what it is given, and what would weaken the proof if it were changed.
+_SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "protect", "test_files")
+
+
+def describe(db: Snapshot, project: Path, config: ProjectConfig) -> Trust:
+    settings = {name: value for name in _SETTINGS if (value := getattr(config, name))}
+    terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]
+    for name, check in config.checks.items():
+        usual = structs.asdict(Check(run=check.run, cwd=check.cwd))
+        terms.append(f"check {name}: {check.shell_line}")
+        terms += [
+            f"check {name}, {key}: {value}"
+            for key, value in structs.asdict(check).items()
+            if value != usual[key]
+        ]
+    whole = digest([settings, config.checks])[:32]
+    is_trusted = db.value("SELECT 1 FROM trusted_checks WHERE project = ? AND digest = ?", project, whole)
+    return Trust(digest=whole, is_trusted=bool(is_trusted), terms=terms)
+
+
+def grant(db: Transaction, project: Path, trust: Trust) -> None:
+    db.execute(
+        "INSERT OR IGNORE INTO trusted_checks VALUES (?, ?, ?, ?)",
+        project,
+        trust.digest,
+        db.origin.actor,
+        db.now,
+    )
+    summary = f"{db.origin.actor} trusts the checks {trust.digest[:12]}"
+    events.append(
+        db, events.Scope(None, project), "checks.trusted", None, summary=summary, digest=trust.digest
+    )
+
+
+def revoke(db: Transaction, project: Path) -> None:
+    if db.execute("DELETE FROM trusted_checks WHERE project = ?", project):
+        summary = f"{db.origin.actor} trusts no checks any longer"
+        events.append(db, events.Scope(None, project), "checks.distrusted", None, summary=summary)

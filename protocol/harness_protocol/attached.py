@@ -1,0 +1,59 @@
+"""Attached runs: an interactive agent does the work in the user's own work tree, and the daemon proves it."""
+
+from msgspec import Struct
+
+from harness_protocol.calls import Cwd, Environment, Name, Write
+from harness_protocol.runs import Run, Text
+
+
+class StartAttached(Write[Run], kw_only=True):
+    """Start a run whose work is all that differs from HEAD in the work tree at `cwd`. Its checks must be trusted.
+
+    The work tree's earlier attached run is given again if it has this task, and otherwise ended.
+    """
+
+    method = "attach.start"
+
+    cwd: Cwd
+    env: Environment
+    task: Text
+
+
+class Checkpoint(Write[Run], kw_only=True):
+    """Commit the work tree at `cwd` to the branch of its attached run. Nothing of the user's changes."""
+
+    method = "attach.checkpoint"
+
+    cwd: Cwd
+
+
+class VerifyAttached(Write[Run], kw_only=True):
+    """Start checking the work tree at `cwd`, in a clean checkout. A tree that has been judged is not checked again."""
+
+    method = "attach.verify"
+
+    cwd: Cwd
+    env: Environment
+
+
+class Trust(Struct, kw_only=True):
+    """What an attached run would run, and how it would be judged, under one `digest`."""
+
+    digest: str
+    is_trusted: bool
+    terms: list[str]
+
+
+class TrustChecks(Write[Trust], kw_only=True):
+    """Trust the project's checks, if they still have this `digest`. Without one, only describe them.
+
+    `revoke` withdraws all trust in the project.
+    """
+
+    method = "project.trust"
+    human_only = True
+
+    cwd: Cwd
+    env: Environment
+    digest: Name | None = None
+    revoke: bool = False

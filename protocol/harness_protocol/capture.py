@@ -1,0 +1,63 @@
+"""What may be kept of a conversation. The daemon applies it, and so does a hook that has to spool."""
+
+import json
+import os
+import re
+
+from harness_protocol.redaction import redact
+
+MAX_CAPTURED_CHARS = 100_000
+_OUTPUT_START_CHARS, _OUTPUT_END_CHARS = 150, 350
+_MAX_HEADLINE_CHARS = 400
+_PRIVATE_TAG = re.compile(r"<(/?)private\s*>", re.IGNORECASE)
+# Ours, or a host's own. A host may have cut it short, and then it has no end.
+_INJECTED = re.compile(r"<(harness-context|system-reminder)>.*?(?:</\1>|\Z)", re.DOTALL)
+# These print recalled text, or secrets that have no known format.
+_UNQUOTABLE = re.compile(r"\bhctl\b|\.env\b|\b(?:printenv|env|set|export -p)\s*(?:$|[|;&])|\bprintenv\b")
+
+
+def cleaned(text: str) -> str:
+    """Without what is private, injected or secret."""
+    text = _INJECTED.sub("", _without_private(text))
+    return (
+        redact(text[: 2 * MAX_CAPTURED_CHARS]).strip()[:MAX_CAPTURED_CHARS].encode(errors="replace").decode()
+    )
+
+
+def concise(headline: str, output: str) -> str:
+    """A tool call in a line, and then the start and end of its output."""
+    shown = " ".join(cleaned(headline).split())[:_MAX_HEADLINE_CHARS]
+    if _UNQUOTABLE.search(headline) or _PRIVATE_TAG.search(headline):
+        return shown
+    output = redact(_INJECTED.sub("", _without_private(output))).strip().encode(errors="replace").decode()
+    if len(output) > _OUTPUT_START_CHARS + _OUTPUT_END_CHARS:
+        output = f"{output[:_OUTPUT_START_CHARS]} [...] {output[-_OUTPUT_END_CHARS:]}"
+    return f"{shown}\n{output}".strip()
+
+
+def choices_file(state: str) -> str:
+    return os.path.join(state, "capture.json")
+
+
+def choices(state: str) -> dict[str, bool]:
+    """Whether to capture, by project. The empty name stands for all others."""
+    try:
+        with open(choices_file(state), "rb") as file:
+            return dict(json.load(file))
+    except FileNotFoundError:
+        return {}
+
+
+def is_captured(state: str, project: str) -> bool:
+    chosen = choices(state)
+    return chosen.get(project, chosen.get("", True))
+
+
+def _without_private(text: str) -> str:
+    """Tags may nest, and one that is never closed hides all the rest."""
+    kept, depth, start = [], 0, 0
+    for tag in _PRIVATE_TAG.finditer(text):
+        if not depth:
+            kept.append(text[start : tag.start()])
+        depth, start = max(0, depth + (-1 if tag[1] else 1)), tag.end()
+    return "".join(kept) + ("" if depth else text[start:])

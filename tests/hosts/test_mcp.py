@@ -1,0 +1,78 @@
+import json
+from contextlib import asynccontextmanager
+
+import mcp
+import pytest
+
+from harnessd.context import tokens
+from tests.support.world import BIN, World
+
+pytestmark = pytest.mark.anyio
+
+READING = {"search", "get", "context", "runs", "evidence", "blockers", "resolve"}
+
+
+@asynccontextmanager
+async def served(world, *flags):
+    program = mcp.StdioServerParameters(
+        command=str(BIN / "hctl"), args=["mcp", *flags], env=world.env, cwd=world.repo
+    )
+    async with mcp.Client(program) as client:
+
+        async def call(tool, /, is_error=False, **arguments):
+            result = await client.call_tool(tool, arguments)
+            assert result.is_error == is_error, result
+            return result.content[0].text
+
+        yield (await client.list_tools()).tools, call
+
+
+async def test_by_default_it_only_reads_this_project_and_its_replies_are_bounded(live, world):
+    live.prompt("The exporter must stream. " + "It is long. " * 5000)
+    world.agent("exit 0")
+    run = world.run(status=1)
+    other = World(world.folder / "other")
+    other.env |= {"HARNESSD_HOME": str(world.home)}
+    foreign = other.project().run()["id"]
+    hidden = other.json("memory", "add", "The exporter of another project")["id"]
+
+    async with served(world) as (tools, call):
+        assert {tool.name for tool in tools} == READING and all(
+            tool.annotations.read_only_hint for tool in tools
+        )
+        found = await call("search", query="exporter")
+        assert "[claude:s1#1]" in found and "another project" not in found
+        whole = await call("get", item="claude:s1#1")
+        assert len(whole) < 13_000 and "offset=" in whole
+        assert "uses make" in await call("context", task="Which tool does the build use? make?")
+        assert run["id"] in await call("runs") and "NOT PROVED" in await call("evidence")
+        assert "Nothing waits" in await call("blockers")
+        assert "trigger `debug`" in await call("resolve", kind="agent", task="debug the exporter")
+        assert "`runs`" in await call("evidence", run=foreign, is_error=True)
+        await call("get", item=hidden, is_error=True)
+        await call("remember", text="Not offered", is_error=True)
+
+
+async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_under_2000_tokens(hooks, world):
+    world.hctl("memory", "add", "Rounding is settled", "--topic", "rounding", "--protect")
+
+    async with served(world, "--allow", "memory", "--allow", "runs") as (tools, call):
+        assert {tool.name for tool in tools} - READING == {"remember", "start_run", "checkpoint", "verify"}
+        listed = json.dumps(
+            [tool.model_dump(exclude_none=True, by_alias=True) for tool in tools], separators=(",", ":")
+        )
+        assert tokens.estimate(listed) < 2000
+        assert await call("remember", text="Exports stream") == await call("remember", text="Exports stream")
+        assert "another topic" in await call("remember", text="Mine now", topic="rounding", is_error=True)
+        assert "hctl trust" in await call("start_run", task="Fix", is_error=True)
+        world.hctl("trust", "--hash", world.json("trust")["digest"])
+        assert await call("start_run", task="Fix") == await call("start_run", task="Fix")
+        world.write({"value.txt": "nearly\n"})
+        assert "harness/" in await call("checkpoint")
+        assert "value is nearly" in await call("verify")
+        world.write({"value.txt": "fixed\n"})
+        assert "\nPROVED" in await call("verify")
+
+    assert [memory["via"] for memory in world.json("memory", "ls")["memories"]] == ["mcp", "hctl"]
+    audit = [event["payload"] for event in world.events() if event["type"] == "mcp.called"]
+    assert len(audit) == 9 and audit[2]["outcome"] == "refused with FORBIDDEN"
