@@ -10,9 +10,9 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import daemon, outbox, quality, scale, writes
+from benchmarks import daemon, hook, outbox, quality, scale, writes
 
-SUITES = ("outbox", "status", "run", "idle", "appends", "contention", "quality", "scale")
+SUITES = ("outbox", "status", "run", "idle", "appends", "contention", "quality", "scale", "hook")
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
         "--code", type=Path, help="a folder of unpacked releases, NAME-VERSION, for `quality`"
     )
     parser.add_argument(
-        "--corpus", type=Path, help="for `scale`: a folder in which its indexes are built, and kept"
+        "--corpus", type=Path, help="for `scale` and `hook`: a folder in which indexes are built, and kept"
     )
     arguments = parser.parse_args()
     suites = {
@@ -43,6 +43,7 @@ def main() -> None:
         )
     if arguments.corpus:
         suites["scale"] = lambda _: scale.measure(arguments.corpus.resolve())
+        suites["hook"] = lambda _: hook.measure(arguments.corpus.resolve())
     if lacking := set(arguments.only or ()) - set(suites):
         parser.error(f"{lacking.pop()} needs the paths that --help lists for it")
     machine = (

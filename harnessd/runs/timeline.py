@@ -49,12 +49,15 @@ class _Tracer:
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self._open: dict[str, Span] = {}
+        # How the names of the children begin that have evidence of their own.
+        self._checks = "check-"
 
     def take(self, event: Event, facts: dict[str, Any]) -> None:
         summary = facts["summary"]
         match event.type:
             case "phase.started":
                 self._interrupt(event)
+                self._checks = f"{facts['phase']}-{facts['attempt']}-check-"
                 self._begin("phase", event, "phase", f"{facts['phase']}, attempt {facts['attempt']}")
             case "phase.finished":
                 self._end("phase", event, facts["status"], facts.get("duration_s"))
@@ -86,7 +89,7 @@ class _Tracer:
                     self._add(event, "approval", summary)
             case "check.finished":
                 self._add_check(event, facts["evidence"])
-            case "child.finished" if not facts["name"].startswith("check-"):
+            case "child.finished" if not facts["name"].startswith(self._checks):
                 status = "stopped" if facts["exit_status"] is None else f"exit {facts['exit_status']}"
                 self._add_process(event, "process", facts["name"], status, facts)
             case "run.state_changed" if facts["state"] not in states.ATTENDED:

@@ -18,15 +18,15 @@ _SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "protect", "test
 def describe(db: Snapshot, project: Path, config: ProjectConfig) -> Trust:
     settings = {name: value for name in _SETTINGS if (value := getattr(config, name))}
     terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]
+    checks = {name: _unusual(check) for name, check in config.checks.items()}
     for name, check in config.checks.items():
-        usual = structs.asdict(Check(run=check.run, cwd=check.cwd))
         terms.append(f"check {name}: {check.shell_line}")
         terms += [
             f"check {name}, {key}: {value}"
-            for key, value in structs.asdict(check).items()
-            if value != usual[key]
+            for key, value in checks[name].items()
+            if key not in ("run", "cwd")
         ]
-    whole = digest([settings, config.checks])[:32]
+    whole = digest([settings, checks])[:32]
     is_trusted = db.value("SELECT 1 FROM trusted_checks WHERE project = ? AND digest = ?", project, whole)
     return Trust(digest=whole, is_trusted=bool(is_trusted), terms=terms)
 
@@ -49,3 +49,9 @@ def revoke(db: Transaction, project: Path) -> None:
     if db.execute("DELETE FROM trusted_checks WHERE project = ?", project):
         summary = f"{db.origin.actor} trusts no checks any longer"
         events.append(db, events.Scope(None, project), "checks.distrusted", None, summary=summary)
+
+
+def _unusual(check: Check) -> dict[str, object]:
+    """Without defaults, so that a release which adds a key does not end anyone's trust."""
+    usual = structs.asdict(Check(run=""))
+    return {key: value for key, value in structs.asdict(check).items() if value != usual[key]}

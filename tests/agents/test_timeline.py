@@ -23,7 +23,7 @@ def test_the_timeline_shows_everything_that_happened_with_durations_and_cost(age
     assert all(span["duration_s"] is not None for span in spans if span["status"] not in (None, "denied"))
     assert spans[1]["usage"]["cost_usd"] == timeline["usage"]["cost_usd"] == 0.25
     children = [span for span in timeline["spans"] if span["kind"] in ("process", "check")]
-    assert len(children) >= 3 and all(span["peak_memory_bytes"] > 1e6 for span in children)
+    assert len(children) == 3 and all(span["peak_memory_bytes"] > 1e6 for span in children)
     text = world.hctl("show", "--timeline").stdout
     assert "$0.25" in text and "execute mknod pipe p  (denied)" in text
     assert "kept in" not in world.hctl("events", timeline["run"], "--json").stdout

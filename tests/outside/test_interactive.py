@@ -129,7 +129,7 @@ def test_it_calls_our_tools_loads_a_rendered_agent_and_skill_and_is_sent_back_un
     say(user, host, "[[script:go]]")
 
     first, heard = json.dumps(model.requests("go")[0]), model.heard("go")
-    assert "Speaks only in limericks" in first and "Ties bowlines safely" in first
+    assert "Speaks only in limericks" in first and "knots" in first
     assert "after rivers" in heard and re.search(r"\\nPROVED", heard)
     assert "may not call project.trust" in heard
     assert user.json("memory", "ls")["memories"][0]["text"] == "Tags are signed"

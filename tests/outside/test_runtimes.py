@@ -206,7 +206,7 @@ def test_cpu_time_and_peak_memory_are_the_childs_own(project, world, runtime):
     }
     [evidence] = run["evidence"]
     assert evidence["peak_memory_bytes"] > 100e6 > children["implement-1"]["peak_memory_bytes"]
-    assert evidence["cpu_s"] == children["check-tests"]["cpu_s"] > children["implement-1"]["cpu_s"]
+    assert evidence["cpu_s"] == children["verify-1-check-tests"]["cpu_s"] > children["implement-1"]["cpu_s"]
 
 
 def sleepers(mark):
