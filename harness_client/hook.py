@@ -37,7 +37,9 @@ def main(arguments: list[str]) -> NoReturn:
 
 
 def _handle(places: Places, arguments: list[str], deadline: float) -> None:
-    payload = json.loads(sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES).decode("utf-8-sig", "replace"))
+    payload = json.loads(
+        sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES).decode(errors="replace").removeprefix("\ufeff")
+    )
     if (report := events.report_of(arguments[0].lower(), payload)) is None:
         return
     report |= {"id": os.urandom(12).hex(), "may_hold": HOLD_FLAG in arguments}

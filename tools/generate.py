@@ -94,7 +94,7 @@ def methods_page() -> str:
             if "item" in method
             else f"Result: {_type_name(method['result'])}"
         )
-        traits = f"A {method['kind']}" + (", refused to a run's processes" if method["human_only"] else "")
+        traits = f"A {method['kind']}" + (", refused to an agent's processes" if method["human_only"] else "")
         python = f"`{call.__module__.rpartition('.')[2]}.{call.__name__}`"
         parts += [
             f"## `{name}`",

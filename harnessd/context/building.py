@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import anyio
 import msgspec
@@ -155,7 +156,7 @@ def _focused(recent: Sequence[Piece], recalled: Sequence[Piece]) -> list[Piece]:
     """A recent message that also matches the query is cut around its match."""
     matches = {piece.id: piece for piece in recalled}
     return [
-        replace(piece, focus=max(0, piece.text.find(match.text)) + match.focus)
+        replace(piece, focus=partial(int, max(0, piece.text.find(match.text)) + match.focus()))
         if (match := matches.get(piece.id))
         else piece
         for piece in recent
@@ -191,7 +192,13 @@ def _messages(db: Snapshot, spans: list[threads.Span], section: str) -> Iterator
         focus = len(text) if message.role == "tool" else 0
         origin = {"protected": "yes" * is_protected, **_origin(message), "tool_call_id": message.tool_call_id}
         yield Piece(
-            threads.message_id(name, message.seq), "message", section, text, origin, reason, focus=focus
+            threads.message_id(name, message.seq),
+            "message",
+            section,
+            text,
+            origin,
+            reason,
+            focus=partial(int, focus),
         )
 
 
@@ -216,6 +223,13 @@ def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Co
 
     wanted, is_filler = set(terms.of_query(query)), terms.is_filler(query)
     pieces, irrelevant = [], []
+
+    def best_stretch(text: str) -> int:
+        """Where the sentence or line with most of the query's words begins."""
+        stretches = re.finditer(r"[^\n]{1,120}?(?:\n|\. |$)|[^\n]{1,120}", text)
+        best = max(stretches, key=lambda part: len(wanted.intersection(terms.of_text(part[0]))), default=None)
+        return best.start() if best else 0
+
     # Someone chose to save a memory, and it is short. It must not lose its room to a long chunk.
     for hit in sorted(hits, key=lambda hit: hit.kind != "memory"):
         match = f"it has {hit.coverage:.0%} of the query's words"
@@ -228,9 +242,6 @@ def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Co
             **_origin(hit),
             "date": (hit.at or "")[:10],
         }
-        # The sentence or line with most of the query's words, should only a part fit.
-        stretches = re.finditer(r"[^\n]{1,120}?(?:\n|\. |$)|[^\n]{1,120}", hit.text)
-        best = max(stretches, key=lambda part: len(wanted.intersection(terms.of_text(part[0]))), default=None)
         origin["part"] = "yes" * hit.is_part
         piece = Piece(
             hit.id,
@@ -240,7 +251,7 @@ def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Co
             origin,
             match,
             hit.stale_reason,
-            best.start() if best else 0,
+            cache(partial(best_stretch, hit.text)),
         )
         if not is_filler and ranking.is_relevant(hit.kind, hit.coverage, hit.similarity):
             pieces.append(piece)

@@ -15,7 +15,7 @@ from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 # Hosts cut at 10,000 bytes or characters, without a word.
 _BRIEFING = Size(3500, 9000)
 _RECALL = Size(1200, 5000)
-_HITS = 20
+_HITS = 12
 _MAX_QUERY_CHARS = 4000
 _MAX_GIVEN = 2000
 _SEARCH_S = 0.6

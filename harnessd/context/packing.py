@@ -35,7 +35,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
-    """`origin` becomes its wrapper's attributes. If it must be cut, the part at `focus` is kept."""
+    """`origin` becomes its wrapper's attributes. If it must be cut, `focus` finds the part to keep."""
 
     id: str
     kind: str
@@ -44,7 +44,7 @@ class Piece:
     origin: Mapping[str, object]
     reason: str
     stale_reason: str | None = None
-    focus: int = 0
+    focus: Callable[[], int] = int
 
     def listed(self, reason: str, tokens: float = 0) -> ContextItem:
         return ContextItem(
@@ -204,7 +204,8 @@ class _Packer:
         return placed is not None
 
     def _fitting(self, piece: Piece, chars: int, room: Size) -> Placed | None:
-        start = max(0, min(piece.focus - chars // 8, len(piece.text) - chars))
+        spare = len(piece.text) - chars
+        start = spare and max(0, min(piece.focus() - chars // 8, spare))
         text = (
             _CUT * (start > 0) + piece.text[start : start + chars] + _CUT * (start + chars < len(piece.text))
         )
