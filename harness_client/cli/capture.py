@@ -31,7 +31,5 @@ def capture(invocation: Invocation, switch: str | None, by_default: bool) -> Non
 
 def _describe(now: Capture) -> str:
     words = {True: "on", False: "off"}
-    chosen = "\n".join(f"{words[is_on]:<4}{safe(path)}" for path, is_on in now.projects.items())
-    return fields(
-        [("This project", words[now.is_on]), ("By default", words[now.by_default]), ("Chosen", chosen)]
-    )
+    chosen = [(label, safe("\n".join(paths))) for label, paths in (("On in", now.on), ("Off in", now.off))]
+    return fields([("This project", words[now.is_on]), ("By default", words[now.by_default]), *chosen])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from mcp.server import MCPServer
-from mcp.types import Tool, ToolAnnotations
+from mcp.types import ToolAnnotations
 
 from harness_client.mcp.tools import Tools
 from harness_protocol.version import VERSION
@@ -14,20 +14,10 @@ _INSTRUCTIONS = (
 )
 
 
-class _Server(MCPServer):
-    async def list_tools(self) -> list[Tool]:
-        """Without the titles that are made from each name: the model pays for them in every request."""
-        tools = await super().list_tools()
-        for schema in (tool.input_schema for tool in tools):
-            for part in (schema, *schema["properties"].values()):
-                part.pop("title", None)
-        return tools
-
-
 def build(cwd: str, env: Mapping[str, str], groups: Collection[str]) -> MCPServer:
     tools, server = (
         Tools(cwd, env),
-        _Server("harnessd", version=VERSION, instructions=_INSTRUCTIONS, log_level="ERROR"),
+        MCPServer("harnessd", version=VERSION, instructions=_INSTRUCTIONS, log_level="ERROR"),
     )
     reading = (
         tools.search,

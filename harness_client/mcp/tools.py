@@ -34,12 +34,15 @@ class Tools:
         self._env = dict(env)
 
     def search(
-        self, query: str, kind: Literal["memory", "message", "chunk"] | None = None, limit: int = 6
+        self, query: str, kind: Literal["any", "memory", "message", "chunk"] = "any", limit: int = 6
     ) -> str:
         """Search what is known of this project: saved decisions (memory), past conversations with any agent (message)
         and indexed code (chunk). Use plain words. Do it before you ask the user what may have been settled."""
         request = Search(
-            cwd=self._cwd, query=query, kinds=[kind] if kind else [], limit=max(1, min(limit, _MAX_HITS))
+            cwd=self._cwd,
+            query=query,
+            kinds=[] if kind == "any" else [kind],
+            limit=max(1, min(limit, _MAX_HITS)),
         )
         return replies.wrapped(
             map(replies.hit, self._call(request).hits), "Nothing matches. Try other words."
@@ -77,26 +80,22 @@ class Tools:
         listed = self._call(ListRuns(cwd=self._cwd, limit=15)).runs
         return replies.wrapped(["\n".join(map(replies.run_line, listed))], "This project has no runs.")
 
-    def evidence(self, run: str | None = None) -> str:
+    def evidence(self, run: str = "") -> str:
         """See whether a run (by default the latest) is proved: each check's result, and what failed."""
-        return replies.wrapped(replies.evidence(self._run(run)))
+        return replies.wrapped(replies.evidence(self._run(run or None)))
 
     def blockers(self) -> str:
         """List the runs that wait for the user, and why. Only the user can approve or merge: tell them."""
         items = self._call(ReadInbox(cwd=self._cwd)).items
         return replies.wrapped(map(replies.blocker, items), "Nothing waits for the user.")
 
-    def resolve(
-        self, kind: Literal["agent", "skill"], name: str | None = None, task: str | None = None
-    ) -> str:
+    def resolve(self, kind: Literal["agent", "skill"], name: str = "", task: str = "") -> str:
         """Get the instructions of one of the user's agents or skills: by name, or the best fit for a task."""
         return replies.wrapped(
-            replies.resolution(self._call(Resolve(cwd=self._cwd, kind=kind, name=name, task=task)))
+            replies.resolution(self._call(Resolve(cwd=self._cwd, kind=kind, name=name or None, task=task)))
         )
 
-    def remember(
-        self, text: str, topic: str | None = None, about: str | None = None, personal: bool = False
-    ) -> str:
+    def remember(self, text: str, topic: str = "", about: str = "", personal: bool = False) -> str:
         """Save one settled decision, convention or pitfall, with its reason, for all the user's agents. The same
         `topic` replaces an earlier memory. `about` (PATH:FROM-TO) marks it stale when that code changes. `personal`
         is for a preference that holds in every project. No secrets or guesses."""
@@ -105,7 +104,11 @@ class Tools:
                 "Nothing is left of that once private and recalled text is taken out. State the fact anew."
             )
         request = AddMemory(
-            cwd=self._cwd, text=text, topic=topic, about=about, scope="personal" if personal else "project"
+            cwd=self._cwd,
+            text=text,
+            topic=topic or None,
+            about=about or None,
+            scope="personal" if personal else "project",
         )
         return f"Saved as {self._call(request).id}."
 

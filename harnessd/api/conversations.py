@@ -156,7 +156,8 @@ async def set_capture(context: Context, call: wire.SetCapture) -> wire.Capture:
 def _capture(context: Context, place: Place) -> wire.Capture:
     chosen = capture.choices(str(context.services.folders.state))
     by_default = chosen.pop("", True)
-    return wire.Capture(is_on=chosen.get(place.project, by_default), by_default=by_default, projects=chosen)
+    on, off = ([path for path, is_on in chosen.items() if is_on == wanted] for wanted in (True, False))
+    return wire.Capture(is_on=chosen.get(place.project, by_default), by_default=by_default, on=on, off=off)
 
 
 HANDLERS = (report, import_conversation, stamps, last, get_capture, set_capture)

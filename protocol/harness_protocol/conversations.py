@@ -106,11 +106,12 @@ class LastInjections(Call[Injections], kw_only=True):
 
 
 class Capture(Struct, kw_only=True):
-    """`is_on` is for the project at `cwd`. `projects` are those that were chosen one by one."""
+    """`is_on` is for the project at `cwd`. `on` and `off` are the projects that were chosen one by one."""
 
     is_on: bool
     by_default: bool
-    projects: dict[str, bool]
+    on: list[str]
+    off: list[str]
 
 
 class GetCapture(Call[Capture], kw_only=True):

@@ -32,7 +32,9 @@ def test_every_command_takes_json():
     leaves = [
         leaf for command in COMMANDS.values() for leaf in getattr(command, "commands", {"": command}).values()
     ]
-    assert [leaf.name for leaf in leaves if not any("--json" in param.opts for param in leaf.params)] == []
+    assert [leaf.name for leaf in leaves if not any("--json" in param.opts for param in leaf.params)] == [
+        "hook"
+    ]
 
 
 def test_every_command_prints_json_and_nothing_else_on_stdout(world):

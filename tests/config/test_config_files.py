@@ -2,7 +2,9 @@ import pytest
 
 from harness_protocol.errors import HarnessError
 from harnessd.config.project import load_config
+from harnessd.config.settings import Settings
 from harnessd.config.values import seconds
+from harnessd.registry.catalog import Catalog
 from harnessd.runs.contract import Choices, freeze
 
 CLEAN = '''agent = "mine"
@@ -24,7 +26,7 @@ CHECK = '\n[checks.t]\nrun = "true"\n'
 
 def contract_of(folder, content, name="harness.toml"):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return freeze("task", folder, Choices(), {})
+    return freeze("task", Catalog(folder / "user", folder, Settings()), Choices(), {})
 
 
 @pytest.mark.parametrize(
