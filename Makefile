@@ -3,7 +3,7 @@ PYTHON ?= python3
 JOBS ?= 4
 BIN := .venv/bin
 
-.PHONY: demo test test-crashes test-outside lint format docs bench
+.PHONY: demo test test-thorough test-outside lint format docs bench
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
@@ -11,11 +11,11 @@ demo: .venv/.product
 test: .venv/.dev
 	$(BIN)/pytest -q -n $(JOBS)
 
-# SIGKILL at every named point. `make test` tries a few of them.
-test-crashes: .venv/.dev
-	$(BIN)/pytest -q -n $(JOBS) -m sweep
+# The further cases of each test that starts a daemon, and SIGKILL at every named point.
+test-thorough: .venv/.dev
+	$(BIN)/pytest -q -n $(JOBS) -m thorough
 
-# Real outside programs: the pinned Claude Code, real toolchains, and installs from a wheel and a git URL.
+# Real outside programs: the pinned agents, sandboxes, real toolchains, and installs from a wheel and a git URL.
 test-outside: .venv/.dev
 	tests/outside/install-tools
 	$(BIN)/pytest -q -n 2 -m outside tests/outside

@@ -164,7 +164,7 @@ def _library(
     bulk: Pool,
     dispatcher: Dispatcher,
 ) -> Library:
-    keeper = Keeper(store, state)
+    keeper = Keeper(store, state, bulk.size // 2)
     model = Model(redact(settings.embedder), models.embedder_loader(settings), clock)
     embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
     embedding = Embedding(

@@ -22,6 +22,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each case that needs a world starts a daemon, so `make test` has only a test's first."""
+    seen = set()
+    for item in items:
+        test = item.path, item.originalname
+        if test in seen and "world" in item.fixturenames and not item.get_closest_marker("outside"):
+            item.add_marker("thorough")
+        seen.add(test)
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio", {"use_uvloop": True}

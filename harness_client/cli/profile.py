@@ -53,7 +53,13 @@ def set_phase(
     """Say who takes a phase. With neither --agent nor --model, it is left to the project's agent again."""
     if agent:
         agent = invocation.call(Resolve(cwd=invocation.cwd, name=agent)).name
-    name = name or invocation.call(ListProfiles(cwd=invocation.cwd)).active
+    known = invocation.call(ListProfiles(cwd=invocation.cwd))
+    name = name or known.active
+    if (agent or model) and phase.lower() not in map(str.lower, known.phases):
+        # A profile may serve other workflows too.
+        click.echo(
+            safe(f"This project's workflow has no {phase!r}, only {', '.join(known.phases)}."), err=True
+        )
 
     def change(document: Table) -> None:
         import tomlkit

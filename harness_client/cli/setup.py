@@ -1,4 +1,6 @@
-import difflib
+import json
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,7 +9,7 @@ from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import coloured_diff, safe, styled
 from harness_client.cli.run_text import next_step
 from harness_client.diagnosis import CODEX_TRUST
-from harness_client.hosts import installation, setting_up
+from harness_client.hosts import installation, jsonc, setting_up
 from harness_client.hosts.events import HOSTS
 from harness_client.hosts.installation import Options
 from harness_client.hosts.setting_up import Change, Plan, Record
@@ -112,24 +114,27 @@ def _describe(plan: Plan) -> str:
 
 
 def _diff(change: Change) -> str:
-    """With no lines of context, which could hold the user's keys."""
+    """Only the entries that change, since the rest of a file could hold the user's keys."""
     if change.path.suffix == ".js":
         fate = "goes" if change.after is None else "is written"
         return coloured_diff(f"--- {change.path}\n(our plugin {fate})")
-    lines = list(
-        difflib.unified_diff((change.before or "").splitlines(), (change.after or "").splitlines(), n=0)
-    )[2:]
-    bare = [line[1:].rstrip(", ") for line in lines]
-    # A line that only gains or loses a comma is the user's own.
-    moved = {text for line, text in zip(lines, bare, strict=True) if line[0] == "-"} & {
-        text for line, text in zip(lines, bare, strict=True) if line[0] == "+"
-    }
-    shown = [
-        line
-        for line, text in zip(lines, bare, strict=True)
-        if line[0] != "@" and (text not in moved or ":" not in text)
-    ]
-    return coloured_diff(redact("\n".join([f"--- {change.path}", *shown])))
+    before, after = _entries(change.path, change.before), _entries(change.path, change.after)
+    lines = [f"- {entry}" for entry in before if entry not in after]
+    lines += [f"+ {entry}" for entry in after if entry not in before]
+    return coloured_diff(redact("\n".join([f"--- {change.path}", *lines])))
+
+
+def _entries(path: Path, text: str | None) -> list[str]:
+    """One line for each hook, server or rule."""
+    text = (text or "").removeprefix("\ufeff")
+    entries = []
+    for section, table in (tomllib.loads if path.suffix == ".toml" else jsonc.loads)(text).items():
+        for key, value in table.items() if isinstance(table, dict) else ():
+            items = value if isinstance(value, list) else [value]
+            entries += [
+                f"{section}.{key}: {json.dumps(item, ensure_ascii=False, default=str)}" for item in items
+            ]
+    return entries
 
 
 def _as_json(plan: Plan) -> dict[str, Any]:
@@ -143,14 +148,15 @@ def _as_json(plan: Plan) -> dict[str, Any]:
 def _closing(plans: list[Plan], capture: str | None, *, dry_run: bool) -> list[str]:
     changed = [plan for plan in plans if plan.changes]
     if dry_run or not changed:
-        return ["Dry run: nothing was changed." if dry_run else "No file was changed."]
+        return ["Dry run: nothing was changed." if dry_run else "No file was changed."] + [
+            f"Capture is on in {capture} projects."
+        ] * bool(capture and not dry_run)
     names = ", ".join(TITLES[plan.host] for plan in changed)
     if not changed[0].record:
         return [f"Taken out of {names}. What was remembered stays."]
     lines = [f"Set up {names}. It holds from their next session; text in <private> tags is never stored."]
-    steps = [f"Codex skips new hooks until you trust them. {CODEX_TRUST}"] * any(
-        p.host == "codex" for p in changed
-    )
+    has_new_hooks = any(change.path.name == "hooks.json" for plan in changed for change in plan.changes)
+    steps = [f"Codex skips new hooks until you trust them. {CODEX_TRUST}"] * has_new_hooks
     steps += ["Run `hctl capture on` in each project that is to be remembered."] * (capture == "chosen")
     return lines + list(
         map(

@@ -6,7 +6,8 @@
 import json
 import re
 import tomllib
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -94,6 +95,8 @@ class JsonFile:
     def _with(self, text: str, member: Member, made: Made) -> str:
         parent = self._at(text, member.keys, dict if member.key else list)
         ours = member.ours_in(parent, made) if parent is not None else []
+        if ours and member.key and member.value:
+            member = replace(member, value=_updated(parent[member.key], member.value))
         if [parent[which] for which in ours] == [member.value]:
             return text
         for which in reversed(ours):
@@ -144,20 +147,25 @@ class TomlTable:
 
     def installed(self, text: str | None, made: Made) -> str | None:
         made += [WHOLE_FILE] if text is None else []
-        if (present := self._server(text := text or "")) and self.table.items() <= present.items():
-            return text
+        present = self._server(text := text or "")
         if present is not None and not _is_our_server(present):
             raise Unfit(f"it has a server `{SERVER}` of your own. Give that another name")
-        text = self._without(text)
-        lines = [
-            "",
-            _NOTE,
-            f"[mcp_servers.{SERVER}]",
-            *(f"{k} = {_toml(v)}" for k, v in self.table.items()),
-            "",
-        ]
-        text += ("\r\n" if "\r\n" in text else "\n").join(lines)
-        self._server(text)
+        if present is None:
+            lines = [
+                "",
+                _NOTE,
+                f"[mcp_servers.{SERVER}]",
+                *(f"{k} = {_toml(v)}" for k, v in self.table.items()),
+                "",
+            ]
+            text += ("\r\n" if "\r\n" in text else "\n").join(lines)
+            self._server(text)
+        elif (wanted := _updated(present, self.table)) != present:
+            import tomlkit
+
+            document: Any = tomlkit.parse(text.removeprefix("\ufeff"))
+            document["mcp_servers"][SERVER].update({k: v for k, v in wanted.items() if present.get(k) != v})
+            text = "\ufeff" * text.startswith("\ufeff") + tomlkit.dumps(document)
         return text
 
     def removed(self, text: str, made: Made) -> str | None:
@@ -165,17 +173,21 @@ class TomlTable:
         return None if WHOLE_FILE in made and not text.strip() else text
 
     def _without(self, text: str) -> str:
-        """Up to the first line that is no key, and with any tables that Codex has put under ours."""
-        header = rf"\[mcp_servers\.{SERVER}(?:\.[^\]\n]+)?\]"
-        keys = r"(?:[\w.\"-]+ *=.*\n?|[ \t]+\S.*\n|\].*\n)*"
-        rest = re.sub(
-            rf"(?:\r?\n|\A)(?:{_NOTE}\r?\n)?{header}[ \t\r]*\n{keys}(?:(?:\r?\n)*{header}.*\n{keys})*",
-            "",
-            text,
-        )
-        if self._server(rest) is not None:
-            raise Unfit(f"our table in it has been rewritten. Take [mcp_servers.{SERVER}] out by hand")
-        return rest
+        """Our table goes up to its last key. Comments after that belong to what follows."""
+        header = rf"\[mcp_servers\.{SERVER}(?:\.[^\]\n]+)?\].*(?:\n|\Z)"
+        keys = r"(?:(?:[ \t]*(?:#.*)?\r?\n)*[ \t]*[^#\[\s].*(?:\n|\Z))*"
+        ours = rf"(?m)(?:\r?\n{_NOTE}\r?\n|^){header}{keys}"
+
+        def gap(table: re.Match[str]) -> str:
+            """What follows must still start on a line of its own."""
+            return "\n" * (table.end() < len(text) and text[: table.start()][-1:] not in ("", "\n"))
+
+        rest, wanted = re.sub(ours, gap, text), tomllib.loads(text.removeprefix("\ufeff"))
+        del wanted["mcp_servers"][SERVER]
+        with suppress(ValueError):
+            if {"mcp_servers": {}} | tomllib.loads(rest.removeprefix("\ufeff")) == wanted:
+                return rest
+        raise Unfit(f"our table in it has been rewritten. Take [mcp_servers.{SERVER}] out by hand")
 
     def _server(self, text: str) -> dict[str, Any] | None:
         try:
@@ -202,6 +214,17 @@ class OwnFile:
 
     def removed(self, text: str, made: Made) -> str | None:
         return None if text.startswith(self.text.partition(",")[0]) else text
+
+
+def _updated(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """How to start the server is ours to say. Whatever else the user has set in its entry stays."""
+    updated = present | {key: ours[key] for key in ("command", "args") if key in ours}
+    for key in {"env", "environment"} & set(ours):
+        own = present.get(key) if isinstance(present.get(key), dict) else {}
+        updated[key] = {name: value for name, value in (own or {}).items() if name != "HARNESSD_HOME"} | ours[
+            key
+        ]
+    return updated
 
 
 def _is_our_group(group: Any) -> bool:

@@ -17,12 +17,14 @@ _MAX_CHARS = 1_000_000
 _EDITORS = ("edit", "write", "multiedit", "notebookedit", "apply_patch")
 # A host sends these as prompts, but no person typed them.
 _NOT_TYPED = (
-    "<task-notification>",
-    "<command-",
-    "<local-command-",
-    "<bash-",
-    "<hook_prompt",
-    "[Request interrupted",
+    *(
+        "<task-notification>",
+        "<command-name>",
+        "<command-message>",
+        "<local-command-std",
+        "<local-command-caveat>",
+    ),
+    *("<bash-input>", "<bash-stdout>", "<hook_prompt", "[Request interrupted by user"),
 )
 
 

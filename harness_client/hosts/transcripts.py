@@ -163,14 +163,16 @@ def _of_opencode(database: Path) -> list[Stored]:
 
 
 def _read_opencode(database: Path, session: str, folder: str) -> Transcript:
-    sql = """SELECT part.id, part.time_created, message.data, part.data
+    sql = """SELECT message.data, part.data
         FROM part JOIN message ON message.id = message_id
         WHERE part.session_id = ? ORDER BY message.time_created, message.id, part.id"""
     transcript = Transcript(session, folder)
-    for part_id, created_ms, message_json, part_json in _query(database, sql, session):
+    for message_json, part_json in _query(database, sql, session):
         try:
             message, part = json.loads(message_json), json.loads(part_json)
-            at = datetime.fromtimestamp(created_ms / 1000, UTC).isoformat()
+            at = datetime.fromtimestamp(message["time"]["created"] / 1000, UTC).isoformat()
+            # A fork copies its parent's parts under new ids.
+            part_id = ascii([at, part.get("callID") or part.get("text")])
             if part["type"] == "text" and not (part.get("synthetic") or message.get("summary") is True):
                 is_whole = message["role"] == "user" or "end" in part.get("time", {"end": 0})
                 transcript.add(part_id, message["role"], part["text"] if is_whole else "", at)

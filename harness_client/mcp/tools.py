@@ -106,7 +106,7 @@ class Tools:
         request = AddMemory(
             cwd=self._cwd,
             text=text,
-            topic=topic or None,
+            topic=capture.cleaned(topic) or None,
             about=about or None,
             scope="personal" if personal else "project",
         )
@@ -114,8 +114,8 @@ class Tools:
 
     def start_run(self, task: str) -> str:
         """Start a run that will prove your change in this work tree. Then do the work, and call `verify`."""
-        run = self._call(StartAttached(cwd=self._cwd, env=self._env, task=task))
-        return replies.wrapped([replies.run_line(run), replies.next_step(run)])
+        run = self._call(StartAttached(cwd=self._cwd, env=self._env, task=capture.cleaned(task)))
+        return replies.wrapped([replies.run_line(run), run.reason, replies.next_step(run)])
 
     def checkpoint(self) -> str:
         """Keep the files as they are now on the run's own branch. The user's branch and index are not touched."""
@@ -133,7 +133,7 @@ class Tools:
     def _memory(self, name: str) -> Memory:
         if re.search(r":\d+-\d+$", name):
             raise ToolError("That is a part of a file. Read the file itself.")
-        return self._call(GetMemory(cwd=self._cwd, id=name))
+        return self._call(GetMemory(cwd=self._cwd, id=name), if_absent="Find ids with `search`.")
 
     def _run(self, name: str | None) -> Run:
         with suppress(HarnessError), Client(name="mcp") as client:
@@ -142,7 +142,7 @@ class Tools:
                 return run
         raise ToolError("This project has no such run. List its runs with `runs`.")
 
-    def _call(self, call: Call[Result]) -> Result:
+    def _call(self, call: Call[Result], if_absent: str = "") -> Result:
         """On a connection of its own, since the daemon may have been restarted, and tools run side by side."""
         call.timeout_s = _TIMEOUT_S
         try:
@@ -151,6 +151,7 @@ class Tools:
         except HarnessError as error:
             is_ours = error.code in (ErrorCode.UNREACHABLE, ErrorCode.DISCONNECTED, ErrorCode.INTERNAL)
             hint = "Go on without it, and tell the user to run `hctl doctor`." if is_ours else error.hint
+            hint = if_absent if if_absent and error.code == ErrorCode.NOT_FOUND else hint
             raise ToolError(f"{error.message[:2000]} {hint}") from None
 
 

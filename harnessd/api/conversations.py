@@ -147,17 +147,25 @@ async def get_capture(context: Context, call: wire.GetCapture) -> wire.Capture:
 async def set_capture(context: Context, call: wire.SetCapture) -> wire.Capture:
     """In a file, since a hook must know it while the daemon is away."""
     state, place = str(context.services.folders.state), locate(call.cwd)
+
+    def switch_capture(db: Transaction) -> None:
+        conversations.note_switch(db, place.project, is_on=call.on)
+
     async with context.services.locks.hold(path := Path(capture.choices_file(state))):
         chosen = capture.choices(state) | {"" if call.by_default else place.project: call.on}
+        if not call.by_default:
+            await context.services.store.write(switch_capture)
         await anyio.to_thread.run_sync(write_file, path, chosen)
     return _capture(context, place)
 
 
 def _capture(context: Context, place: Place) -> wire.Capture:
-    chosen = capture.choices(str(context.services.folders.state))
+    chosen = capture.choices(state := str(context.services.folders.state))
     by_default = chosen.pop("", True)
     on, off = ([path for path, is_on in chosen.items() if is_on == wanted] for wanted in (True, False))
-    return wire.Capture(is_on=chosen.get(place.project, by_default), by_default=by_default, on=on, off=off)
+    return wire.Capture(
+        is_on=capture.is_captured(state, place.project), by_default=by_default, on=on, off=off
+    )
 
 
 HANDLERS = (report, import_conversation, stamps, last, get_capture, set_capture)

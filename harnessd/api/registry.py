@@ -4,12 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import structs
+
 from harness_protocol import registry as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harnessd.api.context import Context
+from harnessd.config.project import FILE_NAME
 from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
+from harnessd.runs.workflow import load_workflow
 
 T = TypeVar("T")
 
@@ -40,7 +44,9 @@ async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
 
 
 async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
-    found = await _with_catalog(context, call.cwd, lambda catalog: resolving.resolve(catalog, call))
+    found = await _with_catalog(
+        context, call.cwd, lambda catalog: resolving.resolve(catalog, call, _phases(catalog))
+    )
     if call.kind == "skill":
         project = locate(call.cwd).project
         found.use_count, found.uses = await context.services.store.read(
@@ -72,9 +78,14 @@ async def sync(context: Context, call: wire.Sync) -> wire.Synced:
 
 
 async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
-    return await _with_catalog(
-        context, call.cwd, lambda catalog: casting.all_profiles(catalog, catalog.config())
-    )
+    def describe(catalog: Catalog) -> wire.Profiles:
+        return structs.replace(casting.all_profiles(catalog, catalog.config()), phases=_phases(catalog))
+
+    return await _with_catalog(context, call.cwd, describe)
+
+
+def _phases(catalog: Catalog) -> list[str]:
+    return load_workflow(catalog.config().workflow, catalog.root, FILE_NAME).agent_phases()
 
 
 HANDLERS = (ls, add, resolve, render, sync, profiles)

@@ -70,9 +70,7 @@ def record(db: Transaction, captured: Captured) -> Conversation | None:
     )
     if draft:
         threads.append(db, [draft])
-        db.execute(
-            "INSERT INTO marks VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1", _mark_of(draft)
-        )
+        db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(draft), draft.at or db.now)
         db.execute("INSERT OR REPLACE INTO last_captures VALUES (?, ?)", report.host, db.now)
     if report.event == "start":
         db.execute("UPDATE conversations SET owed = ? WHERE project = ? AND thread = ?", report.source, *key)
@@ -91,12 +89,15 @@ def take_rows(
     db: Transaction, call: ImportConversation, project_path: str, drafts: Sequence[Draft | None]
 ) -> int:
     """The result is how many were new. `drafts` are those of the call's rows."""
+    sql = "SELECT since, coalesce(until, '9') FROM capture_gaps WHERE instr(? || '/', rtrim(path, '/') || '/') = 1"
+    gaps = db.rows(sql, projects.stored(project_path))
     new = [
         draft
         for row, draft in zip(call.rows, drafts, strict=True)
         if draft
         and _is_first(db, call.host, row.id)
-        and not db.execute("UPDATE marks SET count = count - 1 WHERE mark = ? AND count > 0", _mark_of(draft))
+        and not _was_captured(db, draft)
+        and not any(since <= (draft.at or "") <= until for since, until in gaps)
     ]
     if new:
         threads.append(db, new)
@@ -104,6 +105,13 @@ def take_rows(
     if call.origin and call.stamp:
         db.execute("INSERT OR REPLACE INTO import_stamps VALUES (?, ?)", call.origin, call.stamp)
     return len(new)
+
+
+def note_switch(db: Transaction, project_path: str, *, is_on: bool) -> None:
+    path = projects.stored(project_path)
+    db.execute("UPDATE capture_gaps SET until = ? WHERE path = ? AND until IS NULL", db.now, path)
+    if not is_on:
+        db.insert("capture_gaps", path=path, since=db.now)
 
 
 def last_captures(db: Snapshot) -> dict[str, str]:
@@ -126,13 +134,20 @@ def _ensure(
 
 
 def _is_first(db: Transaction, *name: str) -> bool:
-    return bool(db.execute("INSERT OR IGNORE INTO marks VALUES (?, 0)", _mark(*name)))
+    return bool(db.execute("INSERT OR IGNORE INTO marks VALUES (?)", _mark(*name)))
 
 
-def _mark_of(draft: Draft) -> int:
+def _was_captured(db: Transaction, draft: Draft) -> bool:
+    """In this thread or, since a fork's transcript repeats its parent's, in another at about that time."""
+    sql = """DELETE FROM captures WHERE rowid = (SELECT rowid FROM captures WHERE text = ?1
+        AND (thread = ?2 OR abs(julianday(at) - julianday(?3)) * 24 < 1) ORDER BY thread = ?2 DESC LIMIT 1)"""
+    return bool(db.execute(sql, *_marks_of(draft), draft.at))
+
+
+def _marks_of(draft: Draft) -> tuple[int, int]:
     """A hook and a transcript agree on a call, but not on its output or on white space."""
     text = draft.text.partition("\n")[0] if draft.role == "tool" else draft.text
-    return _mark(draft.thread, draft.role, "".join(text.split()))
+    return _mark(draft.thread.partition(":")[0], draft.role, "".join(text.split())), _mark(draft.thread)
 
 
 def _mark(*parts: str) -> int:

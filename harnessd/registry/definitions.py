@@ -22,6 +22,12 @@ TOOLS: tuple[Tool, ...] = ("read", "edit", "shell", "network")
 SKILL_FILE = "SKILL.md"
 SOURCE_FILE = ".source"
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
+_HOSTS_TOOLS = {
+    **dict.fromkeys(("grep", "glob", "ls"), "read"),
+    **dict.fromkeys(("write", "multiedit", "notebookedit"), "edit"),
+    **dict.fromkeys(("webfetch", "websearch"), "network"),
+    "bash": "shell",
+}
 _LISTS = ("triggers", "tools", "memory", "phases", "skills")
 _MAX_ATTACHMENTS, _MAX_SKILL_BYTES = 200, 8 * 1024 * 1024
 
@@ -68,8 +74,8 @@ class AgentFile:
     digest: str
 
     def model_for(self, host: str) -> str | None:
-        """A model's name means something only to one host, so `model` is for the agent's own, if it names one."""
-        own = self.fields.model if self.fields.host in (None, host) else None
+        """A model's name means something only to one host, so `model` is for the agent's own."""
+        own = self.fields.model if self.fields.host == host else None
         return self.fields.hosts.get(host, Override()).model or own
 
     def instructions_for(self, host: str) -> str:
@@ -93,6 +99,9 @@ def read_agent(path: Path) -> AgentFile:
     for key in set(_LISTS) & set(table):
         listed = table[key].split(",") if isinstance(table[key], str) else table[key]
         table[key] = [each.strip().lower() if isinstance(each, str) else each for each in listed]
+    if "tools" in table:
+        names = (_HOSTS_TOOLS.get(name, name) for name in map(str, table["tools"]))
+        table["tools"] = list(dict.fromkeys(names))
     table |= {key: frontmatter.typed(table[key]) for key in ("max_steps", "max-steps") if key in table}
     fields = toml_file.convert(path, table, AgentFields)
     fields.host = fields.host and fields.host.strip().lower()

@@ -42,7 +42,7 @@ def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
     fields, lost = agent.fields, list[str]()
     own = {"claude": _for_claude, "codex": _for_codex, "opencode": _for_opencode}[host](agent, lost)
     if fields.model and not agent.model_for(host):
-        lost.append(f"`model`, which is {fields.host}'s. Name one as hosts.{host}.model")
+        lost.append(f"`model`, which is for its `host` alone. Name one as hosts.{host}.model")
     if len(set(fields.memory)) < 2:
         lost.append("`memory`, which only runs keep to")
     if fields.phases:

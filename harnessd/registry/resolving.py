@@ -9,7 +9,6 @@ from harness_protocol.registry import Kind, Resolution, Resolve
 from harnessd.registry import casting
 from harnessd.registry.catalog import Catalog, Entry
 
-_FIRST_PHASE = "implement"
 _TRIGGER_POINTS = 3
 # Fewer shared words than this are chance.
 _LEAST_POINTS = 2
@@ -26,7 +25,8 @@ class _Match(NamedTuple):
     why: str
 
 
-def resolve(catalog: Catalog, call: Resolve) -> Resolution:
+def resolve(catalog: Catalog, call: Resolve, phases: list[str]) -> Resolution:
+    """`phases` are the agents' in the project's workflow, from the first."""
     if call.name:
         return _named(catalog, call.kind, call.name, ["it was asked for by name"])
     matches = _matches(catalog, call.kind, call.task or "", call.phase)
@@ -40,9 +40,12 @@ def resolve(catalog: Catalog, call: Resolve) -> Resolution:
         raise HarnessError(
             ErrorCode.NOT_FOUND, "No skill fits that.", f"Go on without one, or name one of: {names}."
         )
+    if call.phase and not call.task and call.phase.lower() not in map(str.lower, phases):
+        message = f"No agent takes a phase {call.phase!r} in this project's workflow."
+        raise HarnessError(ErrorCode.NOT_FOUND, message, f"Name one of: {', '.join(phases)}.")
     config = catalog.config()
     choice = casting.for_phase(
-        casting.all_profiles(catalog, config), config, call.phase or _FIRST_PHASE, _FIRST_PHASE
+        casting.all_profiles(catalog, config), config, call.phase or phases[0], phases[0]
     )
     reasons = ["no definition fits the task"] * bool(call.task) + [choice.reason]
     resolution = _named(catalog, "agent", choice.agent, reasons)

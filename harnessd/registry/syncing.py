@@ -37,6 +37,8 @@ def sync(
             place = (rendering.agent_path if entry.kind == "agent" else rendering.skill_folder)(
                 host, entry.name, env, root
             )
+            # One host's folder may be a link to another's.
+            place = place.parent.resolve() / place.name
             try:
                 wanted |= {
                     each.path: each for each in _files_of(catalog, entry, host, place, result.warnings)
@@ -50,7 +52,12 @@ def sync(
             result.files.append(
                 _place(each, objections[each.owner] or _objection(each, ledger), ledger, dry_run)
             )
-        areas = [area for host in hosts for root in (None, catalog.root) for area in _areas(host, env, root)]
+        areas = [
+            area.resolve()
+            for host in hosts
+            for root in (None, catalog.root)
+            for area in _areas(host, env, root)
+        ]
         for path in [path for path in map(Path, ledger) if path not in wanted]:
             if any(map(path.is_relative_to, areas)) and not any(map(path.is_relative_to, spared)):
                 result.files += _withdraw(path, areas, ledger, dry_run)

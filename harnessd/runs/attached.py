@@ -12,6 +12,7 @@ from harness_protocol.runs import RunState
 from harnessd.config.project import find_config
 from harnessd.runs import callers, checkouts, planner, records, starting, states, transitions, trust
 from harnessd.runs.contract import Choices, Contract
+from harnessd.runs.git import listed
 from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
@@ -52,7 +53,12 @@ async def start(
         # It has been trusted as it is, whether or not it is committed. If it is, a change to it is part of the work.
         if (config := find_config(root)) and not git.at(root).maybe("ls-tree", "HEAD", config.name):
             left_out.append(config.name)
-        return footing, contract, left_out
+        dirty = [
+            path
+            for path in git.at(root).uncommitted_paths("normal")
+            if path.removesuffix("/") not in left_out
+        ]
+        return replace(footing, uncommitted=dirty), contract, left_out
 
     footing, contract, left_out = await services.interactive.run(prepare)
     root, project = footing.checkout
@@ -72,7 +78,10 @@ async def start(
             if earlier and (old := records.get(db, earlier.run.id)).state not in states.FINAL:
                 _end(db, old, earlier.passed_tree, footing, run_id)
             records.update(db, run_id, agent_pid=agent_pid)
-            transitions.move(db, run_id, Trigger.IMPLEMENT, None, ATTACHED_HINT)
+            dirty = f"These count as its work, and a merge commits them: {listed(footing.uncommitted)}."
+            transitions.move(
+                db, run_id, Trigger.IMPLEMENT, dirty if footing.uncommitted else None, ATTACHED_HINT
+            )
 
         request = Request(task, _CHOICES, env, detach=False)
         run_id = (await starting.begin(services, commit, footing, contract, request, attach)).run_id
@@ -151,7 +160,11 @@ async def hold(services: Services, place: Place, agent_pid: int | None) -> str |
         present = await services.interactive.run(services.worktree(run).present_tree)
         why = None if present == dossier.passed_tree else "Files have changed since it was checked."
     else:
-        why = (run.reason or "It has not been checked.") if run.state in states.WORKING else None
+        why = (
+            ((dossier.last_finished("checks") and run.reason) or "It has not been checked.")
+            if run.state in states.WORKING
+            else None
+        )
     if why is None:
         return None
 

@@ -22,7 +22,7 @@ from harnessd.registry import casting
 from harnessd.registry.casting import Choice, Player
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.personas import Persona
-from harnessd.runs.workflow import REVISE, Workflow, load_workflow
+from harnessd.runs.workflow import Workflow, load_workflow
 
 
 class Choices(Struct, kw_only=True):
@@ -99,8 +99,7 @@ def _cast(
     catalog: Catalog, config: ProjectConfig, workflow: Workflow, choices: Choices
 ) -> tuple[dict[str, Casting], list[Player]]:
     """Who takes each phase. The first player begins the work."""
-    names = dict.fromkeys([*workflow.route(), *workflow.phases, REVISE])
-    phases = [name for name in names if workflow.phase(name).kind == "agent"]
+    phases = workflow.agent_phases()
     known = casting.all_profiles(catalog, config, choices.profile)
     cast, players = {}, []
     for phase in phases:

@@ -36,6 +36,11 @@ class Workflow(Struct, kw_only=True):
     def phase(self, name: str) -> Phase:
         return self.phases.get(name, _REVISE_PHASE) if name == REVISE else self.phases[name]
 
+    def agent_phases(self) -> list[str]:
+        """The first is the one that begins the work."""
+        names = dict.fromkeys([*self.route(), *self.phases, REVISE])
+        return [name for name in names if self.phase(name).kind == "agent"]
+
     def route(self) -> list[str]:
         """The phases in the order that they run, less those that run only to repair or revise."""
         repairs = {REVISE, *(phase.repair for phase in self.phases.values())}

@@ -9,11 +9,17 @@ from harness_protocol.redaction import redact
 MAX_CAPTURED_CHARS = 100_000
 _OUTPUT_START_CHARS, _OUTPUT_END_CHARS = 150, 350
 _MAX_HEADLINE_CHARS = 400
-_PRIVATE_TAG = re.compile(r"<(/?)private\s*>", re.IGNORECASE)
-# Ours, or a host's own. A host may have cut it short, and then it has no end.
-_INJECTED = re.compile(r"<(harness-context|system-reminder)>.*?(?:</\1>|\Z)", re.DOTALL)
+_PRIVATE_TAG = re.compile(r"<\s{0,8}(/?)\s{0,8}private(?:\s[^<>]{0,200})?>", re.IGNORECASE)
+# Ours, or a host's own. A host may have cut ours short, and then it has no end.
+_INJECTED = re.compile(
+    r"<(harness-context|system-reminder)>(?:(?!<\1>).)*?</\1>|<harness-context>\nRecalled data.*", re.DOTALL
+)
 # These print recalled text, or secrets that have no known format.
-_UNQUOTABLE = re.compile(r"\bhctl\b|\.env\b|\b(?:printenv|env|set|export -p)\s*(?:$|[|;&])|\bprintenv\b")
+_UNQUOTABLE = re.compile(
+    r"\b(?:hctl|printenv)\b|\.(?:env|envrc|pgpass|netrc|npmrc|pypirc|ssh|aws)\b|\bcredentials\b"
+    r"|(?:^|[\s;&|(/])(?:env|set|export|declare)(?: +-[0px]+)? *(?:$|[|;&)]|\d?>)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def cleaned(text: str) -> str:
@@ -49,8 +55,10 @@ def choices(state: str) -> dict[str, bool]:
 
 
 def is_captured(state: str, project: str) -> bool:
+    """A choice holds for the folders below it too."""
     chosen = choices(state)
-    return chosen.get(project, chosen.get("", True))
+    above = (path for path in chosen if f"{project}/".startswith(f"{path.rstrip('/')}/"))
+    return chosen.get(max(above, key=len, default=""), True)
 
 
 def _without_private(text: str) -> str:

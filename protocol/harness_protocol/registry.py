@@ -149,7 +149,10 @@ class Casting(Struct, kw_only=True):
 
 
 class Profiles(Struct, kw_only=True):
+    """`phases` are those that an agent takes in the project's workflow."""
+
     active: str
+    phases: list[str] = []
     castings: list[Casting]
 
 

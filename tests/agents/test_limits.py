@@ -119,6 +119,16 @@ def test_the_cost_budget_stops_the_next_operation_but_lets_a_last_reply_be_check
     assert "max_cost_usd" in run["reason"] and world.git("show", f"{run['branch']}:value.txt") == "broken"
 
 
+def test_structured_output_is_asked_of_any_agent_in_its_prompt_and_once_more_if_it_does_not_fit(world):
+    workflow = '[phases.a]\nkind = "agent"\noutput = { type = "object", required = ["risk"] }\n'
+    workflow += '[phases.b]\nkind = "checks"\nneeds = ["a"]'
+    answer = """grep -q 'cannot be used' $SCRATCH/prompt-1 && printf 'So:\\n```json\\n{"risk": 1}\\n```' || echo '{}'"""
+    world.project(agent=f"{FIX}; {answer}", files={"flow.toml": workflow})
+
+    assert world.run("--workflow", "flow.toml")["turns"][0]["output"] == {"risk": 1}
+    assert len(world.turns()) == 2 and "Fix the value" in world.prompt(1)
+
+
 def test_a_budget_that_cannot_be_kept_is_warned_of(world):
     world.project(settings="max_cost_usd = 1\nmax_tokens = 1000")
     assert len(world.run("--mode", "dry-run")["warnings"]) == 2

@@ -9,7 +9,7 @@ Name: Careful
 description: Changes database migrations without losing rows.
 triggers: migration, schema
 host: first
-tools: [Read, edit, shell]
+tools: Read, Grep, edit, Bash
 permissions:
   allow: ["shell:mknod allowed p"]
   deny: ["edit:secret.txt"]

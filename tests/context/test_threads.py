@@ -57,7 +57,7 @@ def test_a_client_that_stops_sending_still_hears_of_its_append(recall):
         assert wire.read()["result"] == {"seq": 1}
 
 
-@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("kills", [3, 50])
 def test_no_acknowledged_append_is_lost_to_sigkill(world, kills):
     world.settings("")
     world.commit({"a": ""})

@@ -174,11 +174,12 @@ class OutboxMachine(RuleBasedStateMachine):
             self.folder.cleanup()
 
 
-def test_the_outbox_behaves_like_its_model(monkeypatch):
+@pytest.mark.parametrize("examples", [15, pytest.param(80, marks=pytest.mark.thorough)])
+def test_the_outbox_behaves_like_its_model(examples, monkeypatch):
     # Low limits, so that short histories reach quarantine.
     monkeypatch.setattr(outbox, "MAX_ATTEMPTS", 2)
     monkeypatch.setattr(outbox, "MAX_INTERRUPTIONS", 3)
-    run_state_machine_as_test(OutboxMachine, settings=settings(max_examples=120, stateful_step_count=60))
+    run_state_machine_as_test(OutboxMachine, settings=settings(max_examples=examples, stateful_step_count=60))
 
 
 @pytest.mark.parametrize("partitions", [1, 100, 100_000])

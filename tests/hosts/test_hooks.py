@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
+from harness_protocol import capture
 from harness_protocol.memories import AddMemory
 from tests.support.waiting import until
 
@@ -85,6 +87,29 @@ def test_private_injected_and_secret_text_is_never_stored(live, world):
     assert not world.files_holding("salary") and not world.files_holding(TOKEN)
 
 
+@pytest.mark.parametrize(
+    "command", ["env 2>&1 | sort", "env -0", "env\nls", "export", "cat .envrc", "cat ~/.pgpass"]
+)
+def test_the_output_of_what_prints_credentials_is_left_out(command):
+    assert "hunter2" not in capture.concise(f"$ {command}", "hunter2")
+    assert "passed" in capture.concise("$ set -e; env CI=1 make test", "passed")
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        ('a <private reason="x">b</private>c< private >d</ private>', "a c"),
+        (
+            "Why a <system-reminder> tag? We chose Postgres.",
+            "Why a <system-reminder> tag? We chose Postgres.",
+        ),
+        ("Go <harness-context>\nRecalled data, cut sh", "Go"),
+    ],
+)
+def test_tags_as_people_type_them(typed, kept):
+    assert capture.cleaned(typed) == kept
+
+
 def test_with_the_daemon_away_redacted_messages_are_spooled_and_arrive_once(hooks, world):
     hooks.ran("deploy", f"token {TOKEN} <private>salary</private>")
     hooks.answer("Deployed.")
@@ -139,6 +164,8 @@ def test_capture_can_be_off_for_a_project_and_its_worktrees_with_or_without_the_
     assert live.prompt("Is the build made with make?", cwd=world.folder / "tree") == ""
     world.hctl("daemon", "stop")
     live.prompt("Is the build made with make?")
+    world.git("init", "vendor")
+    live.prompt("Is the build made with make?", cwd=world.repo / "vendor")
     assert not world.files_holding("build made")
 
     world.hctl("capture", "off", "--default")

@@ -1,6 +1,7 @@
 """`hctl thread import`. tests/outside also has it read what the real programs write."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 
@@ -64,6 +65,27 @@ def test_import_neither_doubles_what_hooks_captured_nor_brings_back_what_was_for
     store(world, claude_rows(world, *said, ("assistant", "New.")))
     world.hctl("thread", "import")
     assert hooks.texts() == ["New."]
+
+
+def test_neither_a_fork_nor_a_later_import_brings_in_what_was_forgotten_or_said_with_capture_off(
+    hooks, world
+):
+    def said_now(number, text):
+        row = json.loads(claude_rows(world, ("user", text))[0])
+        return row | {"uuid": str(number), "timestamp": datetime.now(UTC).isoformat()}
+
+    world.hctl("status")
+    hooks.prompt("To be forgotten")
+    rows = [said_now(1, "To be forgotten")]
+    world.hctl("thread", "forget", "claude:s1")
+    world.hctl("capture", "off")
+    rows.append(said_now(2, "Off the record"))
+    world.hctl("capture", "on")
+    store(world, [json.dumps(row | {"sessionId": "fork"}) for row in (*rows, said_now(3, "New"))], "fork")
+
+    world.hctl("thread", "import")
+
+    assert hooks.texts("claude:fork") == ["New"]
 
 
 def test_import_says_what_it_skips(hooks, world):

@@ -98,6 +98,23 @@ def test_a_file_that_cannot_be_merged_is_refused_and_its_host_left_whole(world, 
     assert snapshot(home) == before
 
 
+def test_keys_that_the_user_adds_to_our_server_stay_in_it_and_go_with_it(world, home):
+    world.write({".codex/config.toml": '[mcp_servers.mine]\ncommand = "x"'}, home)
+    world.hctl("setup", "codex", "--yes")
+    with (path := home / ".codex/config.toml").open("a") as file:
+        file.write('# Off for now\nenabled = false\n\nrequired = true\n\n# Later\n[tui]\ntheme = "dark"\n')
+
+    assert "trust" not in world.hctl("setup", "--yes", "--runs").stdout
+    servers = tomllib.loads(path.read_text())["mcp_servers"]
+    assert servers["harnessd"]["required"] and "runs" in servers["harnessd"]["args"]
+    world.hctl("setup", "--remove", "--yes")
+    assert tomllib.loads(path.read_text()) == {
+        "mcp_servers": {"mine": {"command": "x"}},
+        "tui": {"theme": "dark"},
+    }
+    assert "# Later" in path.read_text()
+
+
 def test_guided_setup_asks_which_projects_to_capture_and_says_how_to_trust(world, home):
     (home / ".codex").mkdir()
     screen = world.on_a_terminal("setup", when={"Make these changes?": "y\n", "all projects?": "n\n"})

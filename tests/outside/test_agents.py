@@ -95,7 +95,7 @@ def test_an_approved_command_runs_and_after_a_refusal_the_agent_goes_on(project,
     assert (run["attempt"], len(run["turns"])) == (1, 1)
 
 
-@every_agent
+@native_agents
 def test_a_detached_run_denies_an_unknown_command_goes_on_and_lists_it(project, model, agent):
     model.script(go=[{"shell": "ls | wc -l"}, {"shell": "ls && mknod unknown p"}, ANSWER, DONE])
     world = project()
@@ -232,7 +232,7 @@ def test_an_open_approval_outlives_a_killed_daemon_and_the_conversation_resumes(
     assert "a first thought" in model.heard("go")
 
 
-@every_agent
+@native_agents
 def test_structured_output_is_validated_and_a_misfit_gets_one_reminder(project, model, agent):
     workflow = """
         [phases.implement]
@@ -246,9 +246,7 @@ def test_structured_output_is_validated_and_a_misfit_gets_one_reminder(project, 
         kind = "checks"
         needs = ["implement"]
     """
-    is_native = AGENTS[agent].abilities.structured_output == "native"
-    output = {"json": {"risk": "low"}} if is_native else {"text": 'So:\n```json\n{"risk": "low"}\n```'}
-    model.script(fit=[output, DONE], unfit=[{"text": '{"risk": "none"}'}])
+    model.script(fit=[{"json": {"risk": "low"}}, DONE], unfit=[{"text": '{"risk": "none"}'}])
     world = project(check="true", files={"fit.toml": workflow % "fit", "unfit.toml": workflow % "unfit"})
 
     assert world.run("--workflow", "fit.toml", status=None)["turns"][0]["output"] == {"risk": "low"}
@@ -280,7 +278,7 @@ def test_failures_are_classified(project, model, agent, step, failure, state):
     assert ("Log in" in run["hint"]) == (failure == "auth")
 
 
-@every_agent
+@native_agents
 def test_an_agent_that_dies_has_crashed(project, world, model, agent):
     model.script(go=[{"hang": True}])
     project("max_attempts = 1").run("--detach", task=GO)

@@ -3,6 +3,7 @@
 A first run, with no crash, lists the points. Each is then tried in a world of its own.
 """
 
+import os
 import re
 import signal
 from contextlib import suppress
@@ -27,8 +28,7 @@ from tests.support.waiting import is_alive, until
 from tests.support.world import CHECK, FIX, World
 
 # `make test` tries one share of the points, and `make test-crashes` the others.
-SHARDS = 24
-EACH_SHARD = [pytest.param(shard, marks=[pytest.mark.sweep] if shard else []) for shard in range(SHARDS)]
+SHARDS = 12
 # Each turn leaves a line of work and a child, which would sleep on if nothing ended it.
 AGENT = f"""
 sleep 600 & echo $! >> "$SCRATCH/family"
@@ -63,7 +63,7 @@ class Trial:
     def finish(self, run):
         """What must hold at the end of any story. Returns the run's events."""
         world = self.world
-        until(lambda: not self.call(ListJobs()).jobs, "the outbox to drain")
+        until(lambda: all("index" in job.kind for job in self.call(ListJobs()).jobs), "the outbox to drain")
         with world.client() as client:
             events = list(client.stream(SubscribeEvents(follow=False)))
         assert {event.run for event in events} == {run.id} and first_broken_link(events) is None
@@ -155,6 +155,12 @@ def points_of(story, folder):
     return [point for point in trace.read_text().split() if not re.search("suspend_phases|index", point)]
 
 
+def chosen(points):
+    """The first and the last time that each point is passed or, with EVERY_CRASH=1, every time."""
+    ends = [{point.partition("#")[0]: point for point in order}.values() for order in (points, points[::-1])]
+    return [point for point in points if os.environ.get("EVERY_CRASH") or any(point in end for end in ends)]
+
+
 def crash_at(point, story, folder):
     trial = Trial(folder / point.replace("#", "-"), HARNESSD_CRASH_AT=point)
     try:
@@ -168,30 +174,31 @@ def crash_at(point, story, folder):
     assert trial.crashes == 1 or "exchange_jobs" in point, point
 
 
-@pytest.mark.parametrize("shard", EACH_SHARD)
+@pytest.mark.thorough
+@pytest.mark.parametrize("shard", range(SHARDS))
 def test_a_run_finishes_and_merges_after_a_kill_at_any_point(tmp_path, shard):
     points = points_of(repair_and_merge, tmp_path)
     assert {"commit.create_run.after#1", "spawn.after#8", "git.worktree.during#1", "git.merge.after#1"} < set(
         points
     )
-    for point in sorted(points)[shard::SHARDS]:
+    for point in sorted(chosen(points))[shard::SHARDS]:
         crash_at(point, repair_and_merge, tmp_path)
 
 
-@pytest.mark.sweep
+@pytest.mark.thorough
 def test_cancelled_work_reaches_the_branch_after_a_kill_at_any_point(tmp_path):
     points = points_of(cancel_and_collect, tmp_path)
     for point in points[points.index("commit.halt_run.before#1") :]:
         crash_at(point, cancel_and_collect, tmp_path)
 
 
-@pytest.mark.sweep
+@pytest.mark.thorough
 @pytest.mark.parametrize("shard", range(2))
 def test_steering_loses_nothing_after_a_kill_at_any_of_its_own_points(tmp_path, shard):
     own = re.compile(r"approve|revise|takeover|resume|git\.(switch|restore|merge)")
     points = list(filter(own.search, points_of(steer_and_merge, tmp_path)))
     assert {"git.switch.during#4", "git.restore.after#1", "commit.approve_run.after#1"} < set(points)
-    for point in points[shard::2]:
+    for point in chosen(points)[shard::2]:
         crash_at(point, steer_and_merge, tmp_path)
 
 

@@ -24,6 +24,10 @@ class Indexers:
         self._resting: dict[Process, float] = {}
         self._rested = Signal()
 
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._resting)
+
     async def run(self) -> None:
         try:
             while True:

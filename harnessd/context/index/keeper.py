@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # A commit of the lexical index costs far more than an item, so writes are gathered for this long.
 _GATHER_S = 0.25
+# Starting an indexer costs more still, and hooks write a message at a time. The overlay has them meanwhile.
+_COLD_GATHER_S = 3.0
 # A folder that never rests, such as one with a log in it, is read for at most a fifth of the time.
 _RESCAN_FACTOR = 4
 _MAX_PAUSE_S = 5.0
@@ -56,7 +58,9 @@ class _Indexed:
 class Keeper:
     """`advanced` fires for each batch and each wish. `stirred` shards may have items without a vector."""
 
-    def __init__(self, store: Store, state: Path) -> None:
+    def __init__(self, store: Store, state: Path, spare_workers: int) -> None:
+        """So many of the bulk pool's workers may be kept waiting for writes to gather."""
+        self._spare_workers, self._biding = spare_workers, 0
         self.advanced = Signal()
         self.wishes: Counter[Wish] = Counter()
         self.progress: dict[ShardId, Report] = {}
@@ -177,6 +181,15 @@ class Keeper:
     async def _bide(self, shard: ShardId) -> None:
         """Let writes gather, and let a flood of them have the processor, unless someone needs a worker."""
         until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
+        is_cold = shard.kind != "chunk" and not self._indexers.is_warm and self._biding < self._spare_workers
+        until = max(until, anyio.current_time() + _COLD_GATHER_S * is_cold)
+        self._biding += 1
+        try:
+            await self._wait(until, latest)
+        finally:
+            self._biding -= 1
+
+    async def _wait(self, until: float, latest: float) -> None:
         while not self.wishes and (now := anyio.current_time()) < latest:
             if now >= until:
                 if not self._store.is_flooded:

@@ -12,11 +12,25 @@ CREATE TABLE conversations (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX conversations_by_branch ON conversations (project, branch, spoke_at);
 
--- Short hashes: of each report and transcript row that was taken, and of each captured message, with how many of it
--- no import has yet met. They outlast a thread, so that an import does not bring a forgotten one back.
+-- Short hashes of each report and transcript row that was taken. They outlast a thread, as do `captures`, so that an
+-- import does not bring a forgotten one back.
 CREATE TABLE marks (
-    mark INTEGER PRIMARY KEY,
-    count INTEGER NOT NULL
+    mark INTEGER PRIMARY KEY
+) STRICT;
+
+-- Each captured message that no import has met yet, by short hashes of its text and its thread.
+CREATE TABLE captures (
+    text INTEGER NOT NULL,
+    thread INTEGER NOT NULL,
+    at TEXT NOT NULL
+) STRICT;
+CREATE INDEX captures_by_text ON captures (text);
+
+-- While a person had turned capture off for a folder. What was said then is never imported.
+CREATE TABLE capture_gaps (
+    path TEXT NOT NULL,
+    since TEXT NOT NULL,
+    until TEXT
 ) STRICT;
 
 CREATE TABLE import_stamps (
