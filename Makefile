@@ -11,7 +11,7 @@ demo: .venv/.product
 test: .venv/.dev
 	$(BIN)/pytest -q -n $(JOBS)
 
-# The further cases of each test that starts a daemon, and SIGKILL at every named point.
+# Rarer situations, the further cases of each test that starts a daemon, and SIGKILL at every named point.
 test-thorough: .venv/.dev
 	$(BIN)/pytest -q -n $(JOBS) -m thorough
 

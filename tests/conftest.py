@@ -21,6 +21,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Modules of rarer situations, which `make test` leaves to `make test-thorough` in order to stay quick.
+CORNERS = (
+    "test_base",
+    "test_large_projects",
+    "test_ordinary",
+    "test_uncommitted",
+    "test_takeover",
+    "test_notifications",
+    "test_blocked",
+    "test_sources",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -28,7 +40,11 @@ def pytest_collection_modifyitems(items):
     seen = set()
     for item in items:
         test = item.path, item.originalname
-        if test in seen and "world" in item.fixturenames and not item.get_closest_marker("outside"):
+        if (
+            (test in seen or item.path.stem in CORNERS)
+            and "world" in item.fixturenames
+            and not item.get_closest_marker("outside")
+        ):
             item.add_marker("thorough")
         seen.add(test)
 

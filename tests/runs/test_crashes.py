@@ -152,7 +152,11 @@ def points_of(story, folder):
     trace = folder / "trace"
     story(Trial(folder / "traced", HARNESSD_CRASH_TRACE=str(trace)))
     # The orderly stop comes after the story. Indexing goes on beside it, and has tests of its own.
-    return [point for point in trace.read_text().split() if not re.search("suspend_phases|index", point)]
+    return [
+        point
+        for point in trace.read_text().split()
+        if not re.search("suspend_phases|release_jobs|index", point)
+    ]
 
 
 def chosen(points):

@@ -153,7 +153,8 @@ class Keeper:
 
     async def update(self, job: Lease) -> Completion | None:
         shard = msgspec.json.decode(job.payload, type=ShardId)
-        await self._bide(shard)
+        # One that was claimed before does not linger, or a row of crashes would be blamed on it.
+        await self._bide(shard, may_linger=job.token == 1 and shard.kind != "chunk")
         ticket, started_at = self.ticket(), anyio.current_time()
         try:
             async with self._locks.hold(shard):
@@ -178,10 +179,10 @@ class Keeper:
 
         return record_batch
 
-    async def _bide(self, shard: ShardId) -> None:
+    async def _bide(self, shard: ShardId, *, may_linger: bool) -> None:
         """Let writes gather, and let a flood of them have the processor, unless someone needs a worker."""
         until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
-        is_cold = shard.kind != "chunk" and not self._indexers.is_warm and self._biding < self._spare_workers
+        is_cold = may_linger and not self._indexers.is_warm and self._biding < self._spare_workers
         until = max(until, anyio.current_time() + _COLD_GATHER_S * is_cold)
         self._biding += 1
         try:
