@@ -40,4 +40,6 @@ def online(world):
         "NO_PROXY",
     )
     world.env |= {name: value for name, value in os.environ.items() if name.upper().startswith(prefixes)}
+    # Most of an install's time goes on downloads that were just made, and on compiling what is never imported.
+    world.env |= {"PIP_COMPILE": "false", "PIP_CACHE_DIR": str(TOOLS / "pip-cache")}
     return world

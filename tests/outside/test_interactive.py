@@ -9,6 +9,7 @@ import pytest
 
 from harness_client.hosts import probing
 from tests.outside.agents import OPENCODE_CONFIG
+from tests.support.world import BIN
 
 pytestmark = pytest.mark.outside
 
@@ -115,7 +116,7 @@ def test_it_calls_our_tools_loads_a_rendered_agent_and_skill_and_is_sent_back_un
         return {"tool": TOOLS[host].format(name), "input": arguments}
 
     steps = [tool("search", query="how are releases named"), tool("remember", text="Tags are signed")]
-    steps += [{"shell": f"hctl trust --hash {digest}"}, tool("start_run", task="Fix the value")]
+    steps += [{"shell": f"{BIN}/hctl trust --hash {digest}"}, tool("start_run", task="Fix the value")]
     model.script(
         go=[
             *steps,
