@@ -21,6 +21,7 @@ from harness_protocol.daemon import (
     StopDaemon,
     Stopping,
 )
+from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harness_protocol.version import VERSION
 from harnessd.api.context import Context
@@ -81,6 +82,11 @@ async def metrics(context: Context, call: GetMetrics) -> Metrics:
 
 
 async def stop(context: Context, call: StopDaemon) -> Stopping:
+    if context.is_from_a_run:
+        message = "A process that belongs to a run may not stop the daemon."
+        raise HarnessError(
+            ErrorCode.FORBIDDEN, message, "This is for a person to do, from a terminal of their own."
+        )
     context.daemon.stop()
     return Stopping(pid=os.getpid())
 

@@ -42,7 +42,7 @@ def trace(history: Iterable[Event]) -> list[Span]:
     for event in history:
         if event.payload:
             tracer.take(event, event.payload)
-    return tracer.spans
+    return sorted(tracer.spans, key=lambda span: span.at)
 
 
 class _Tracer:

@@ -131,7 +131,6 @@ class Stopping(Struct, kw_only=True):
 
 
 class StopDaemon(Write[Stopping], kw_only=True):
-    """Drain and exit. Unfinished runs go on at the next start."""
+    """Drain and exit. Unfinished runs go on at the next start. It is refused to a run's processes."""
 
     method = "daemon.stop"
-    human_only = True

@@ -189,7 +189,7 @@ def test_a_runs_own_agent_is_not_captured_twice(live, world):
 def test_an_interactive_agents_descendants_are_no_people_even_after_a_restart(live, world):
     payload = json.dumps({"session_id": "s1", "cwd": str(world.repo), "hook_event_name": "SessionStart"})
     tries = "hctl trust --json; hctl run Fix --json; hctl memory add Mine --protect --json"
-    script = f"echo '{payload}' | hctl hook claude; {world.gate('agent')}; {tries}; hctl memory add Ordinary"
+    script = f"echo '{payload}' | hctl hook claude; {world.gate('agent')}; {tries}; hctl memory add Ordinary && hctl daemon stop"
     agent = world.spawn(program=world.script("claude", script))
     world.reached("agent")
     world.kill_daemon()
@@ -198,6 +198,7 @@ def test_an_interactive_agents_descendants_are_no_people_even_after_a_restart(li
     world.open("agent")
 
     assert agent.communicate()[0].count('"FORBIDDEN"') == 3 and agent.returncode == 0
+    world.hctl("status")
     live.start()
     world.hctl("trust")
 
