@@ -1,3 +1,4 @@
+import signal
 import threading
 import time
 from functools import partial
@@ -20,6 +21,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# A shell starts a background job with SIGINT ignored, and the children that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Modules of rarer situations, which `make test` leaves to `make test-thorough` in order to stay quick.
 CORNERS = (
