@@ -188,4 +188,5 @@ def _library(
         jobs.EMBED: embedding.embed,
         jobs.ERASE: partial(erasure.erase, library),
     }
+    dispatcher.blameless.add(jobs.INDEX)
     return library

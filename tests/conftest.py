@@ -34,6 +34,9 @@ CORNERS = (
     "test_notifications",
     "test_blocked",
     "test_sources",
+    "test_revise",
+    "test_processes",
+    "test_lifecycle",
 )
 
 

@@ -42,6 +42,8 @@ class _Outcome:
 class Dispatcher:
     def __init__(self, store: Store, pool: Pool, clock: Clock, registry: CollectorRegistry) -> None:
         self.handlers: dict[str, Handler] = {}
+        # Kinds of job that work in a process of their own, and so cannot be what killed a daemon.
+        self.blameless: set[str] = set()
         self.on_quarantine: Callable[[Transaction, Job], None] = lambda db, job: None
         self._store = store
         self._pool = pool
@@ -148,7 +150,7 @@ class Dispatcher:
         return max(0.001, min(waits_s)) if waits_s else None
 
     def _reclaim(self, db: Transaction, epoch: int, awake_time: float = 0.0) -> None:
-        for job in outbox.reclaim(db, epoch, awake_time):
+        for job in outbox.reclaim(db, epoch, awake_time, () if awake_time else self.blameless):
             self.on_quarantine(db, job)
 
     def _settle(self, db: Transaction, outcomes: list[_Outcome]) -> None:

@@ -5,7 +5,7 @@ in order. Each claim raises the job's token, and only the present token can sett
 more than once, but completes once. Leases are in awake time, which means nothing to another epoch.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -99,8 +99,17 @@ def renew(db: Transaction, leases: Iterable[Lease], lease_until: float) -> None:
         _update_held(db, lease, "lease_until = ?", lease_until)
 
 
-def reclaim(db: Transaction, epoch: int, awake_time: float) -> list[Job]:
-    """Take back lapsed leases and those of other epochs. Return the jobs that this quarantines."""
+def reclaim(db: Transaction, epoch: int, awake_time: float, blameless: Collection[str] = ()) -> list[Job]:
+    """Take back lapsed leases and those of other epochs. Return the jobs that this quarantines.
+
+    A daemon's death does not count against the `blameless` kinds.
+    """
+    for kind in blameless:
+        db.execute(
+            "UPDATE outbox SET state = 'ready' WHERE state = 'leased' AND epoch != ? AND kind = ?",
+            epoch,
+            kind,
+        )
     rows = db.rows(
         """UPDATE outbox SET
             interruptions = interruptions + 1,

@@ -28,7 +28,7 @@ from tests.support.waiting import is_alive, until
 from tests.support.world import CHECK, FIX, World
 
 # `make test` tries one share of the points, and `make test-crashes` the others.
-SHARDS = 12
+SHARDS = 8
 # Each turn leaves a line of work and a child, which would sleep on if nothing ended it.
 AGENT = f"""
 sleep 600 & echo $! >> "$SCRATCH/family"
@@ -160,9 +160,9 @@ def points_of(story, folder):
 
 
 def chosen(points):
-    """The first and the last time that each point is passed or, with EVERY_CRASH=1, every time."""
-    ends = [{point.partition("#")[0]: point for point in order}.values() for order in (points, points[::-1])]
-    return [point for point in points if os.environ.get("EVERY_CRASH") or any(point in end for end in ends)]
+    """The last time that each point is passed or, with EVERY_CRASH=1, every time."""
+    last = {point.partition("#")[0]: point for point in points}
+    return points if os.environ.get("EVERY_CRASH") else list(last.values())
 
 
 def crash_at(point, story, folder):

@@ -153,7 +153,7 @@ class Keeper:
 
     async def update(self, job: Lease) -> Completion | None:
         shard = msgspec.json.decode(job.payload, type=ShardId)
-        # One that was claimed before does not linger, or a row of crashes would be blamed on it.
+        # One that was claimed before has waited long enough.
         await self._bide(shard, may_linger=job.token == 1 and shard.kind != "chunk")
         ticket, started_at = self.ticket(), anyio.current_time()
         try:
