@@ -18,6 +18,9 @@ from harness_protocol.version import VERSION
 from harnessd.adapters import models
 from harnessd.adapters.agents import AGENTS
 from harnessd.adapters.git import open_git
+from harnessd.adapters.remotes.github import open_github
+from harnessd.adapters.remotes.github_rest import Validators
+from harnessd.adapters.remotes.linear import open_linear
 from harnessd.adapters.runtimes import open_runtime
 from harnessd.api.context import Daemon
 from harnessd.api.conversations import drain_spool
@@ -30,9 +33,11 @@ from harnessd.context.index import jobs
 from harnessd.context.index.embedding import Embedding
 from harnessd.context.index.keeper import Keeper
 from harnessd.context.library import Library
+from harnessd.delivery import courier, proposing
+from harnessd.delivery.remotes import Remotes
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
-from harnessd.runs import cleanup, merging, transitions, turns, verification
+from harnessd.runs import cleanup, criteria, merging, production, review, transitions, turns, verification
 from harnessd.runs.engine import Engine
 from harnessd.runs.folders import Folders
 from harnessd.runs.git import GitProgram
@@ -51,6 +56,15 @@ from harnessd.work.waiting import Signal
 _MAX_WAITING_REQUESTS = 256
 _MAX_QUEUED_RUNS = 1000
 _QUERY_VECTORS_BYTES = 1_000_000
+_PHASE_KINDS = {
+    "agent": turns.AGENT,
+    "reading": turns.READING,
+    "checks": verification.CHECKS,
+    "review": review.REVIEW,
+    "audit": criteria.AUDITING,
+    "pull-request": proposing.DRAFTING,
+    "production": production.PRODUCTION,
+}
 _log = logging.getLogger(__name__)
 
 
@@ -81,11 +95,12 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
         store = await stack.enter_async_context(open_store(Path(places.database), clock, registry))
         git = stack.enter_context(open_git(state / "git.lock"))
         services = _assemble(places, settings, store, git, clock, registry)
-        engine = Engine(services, {"agent": turns.AGENT, "checks": verification.CHECKS}, RunMetrics(registry))
+        engine = Engine(services, _PHASE_KINDS, RunMetrics(registry))
+        remotes = _remotes(services)
         listener, appended, stopped = Listener(places), Signal(), anyio.Event()
         store.listen(events.Appended, appended.fire)
         daemon = Daemon(
-            services, registry, appended, rfc3339(clock.wall()), lambda: listener.path, listener.stop
+            services, remotes, registry, appended, rfc3339(clock.wall()), lambda: listener.path, listener.stop
         )
 
         await services.children.end_leftovers()
@@ -153,6 +168,14 @@ def _assemble(
         transitions.REMOVE_WORKTREE: partial(cleanup.remove_merged_worktree, services),
     }
     return services
+
+
+def _remotes(services: Services) -> Remotes:
+    remotes = Remotes(services, partial(open_github, Validators()), open_linear)
+    services.dispatcher.handlers[transitions.DELIVER] = partial(courier.deliver, remotes)
+    services.store.listen(courier.Delivered, services.changed.fire)
+    services.store.listen(courier.Delivered, services.stirred.fire)
+    return remotes
 
 
 def _library(

@@ -1,6 +1,7 @@
 import signal
 import threading
 import time
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -15,6 +16,7 @@ from harnessd.app import running  # noqa: E402
 from harnessd.clock import Clock  # noqa: E402
 from harnessd.store.database import open_store  # noqa: E402
 from tests.support.recall import Endpoint, Recall  # noqa: E402
+from tests.support.remotes import Remotes  # noqa: E402
 from tests.support.world import World  # noqa: E402
 
 settings.register_profile(
@@ -113,6 +115,12 @@ def endpoint():
         yield server
         server.released.set()
         server.shutdown()
+
+
+@pytest.fixture
+def remotes(world):
+    with closing(Remotes(world)) as remotes:
+        yield remotes
 
 
 def _recall(world, settings):

@@ -2,7 +2,9 @@ import click
 
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.run_text import describe_run, next_step, run_argument, state_of
+from harness_client.cli.workflow_text import describe_proposal, is_awaiting_publication
 from harness_protocol.decisions import ApproveRun
+from harness_protocol.delivery import ProposePullRequest
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run
 
@@ -21,10 +23,10 @@ from harness_protocol.runs import Run
 def approve(
     invocation: Invocation, run: str | None, approval: str | None, for_run: bool, always: bool
 ) -> None:
-    """Allow what an agent asks to do, or accept a run's findings.
+    """Allow what an agent asks to do, accept findings, or open a gate.
 
-    On a terminal it shows them, and asks. An operation is allowed once, unless you say otherwise. An approval of
-    findings lasts for as long as they stay the same.
+    On a terminal it shows what is asked, and asks. An operation is allowed once, unless you say otherwise. Any other
+    approval, QA included, lasts for as long as what it is for stays the same.
 
     \b
     Examples:
@@ -35,10 +37,16 @@ def approve(
         raise click.UsageError("Give only one of --for-run and --always.")
     if approval is None and invocation.can_ask:
         found = invocation.call(ApproveRun(cwd=invocation.cwd, run=run, dry_run=True))
+        if is_awaiting_publication(found):
+            click.echo(
+                describe_proposal(invocation.call(ProposePullRequest(run=found.id, env=invocation.env)))
+                + "\n"
+            )
         run, approval = found.id, show_and_ask(found, "Approve?")
     approved = invocation.call(
         ApproveRun(
             cwd=invocation.cwd,
+            env=invocation.env,
             run=run,
             id=approval,
             scope="always" if always else "run" if for_run else "once",

@@ -1,4 +1,4 @@
-"""Puts an agent's question to the person at the terminal."""
+"""Puts a run's questions to the person at the terminal."""
 
 import sys
 import termios
@@ -7,7 +7,8 @@ import click
 
 from harness_client.cli.invocation import Invocation
 from harness_client.cli.run_text import describe_pending
-from harness_protocol.decisions import ApproveRun, RejectRun
+from harness_client.cli.workflow_text import describe_question
+from harness_protocol.decisions import AnswerRun, ApproveRun, RejectRun
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run, ShowRun
 
@@ -41,3 +42,21 @@ def ask_to_authorize(invocation: Invocation, run: Run) -> Run:
             raise
         invocation.say(error.message)
         return invocation.call(ShowRun(run=run.id))
+
+
+def ask_questions(invocation: Invocation, run: Run) -> Run:
+    """An empty line is no answer, so that a stray Enter decides nothing."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    for question in run.questions:
+        click.echo(f"{describe_question(question)}\n")
+        while question in run.questions:
+            said = click.prompt("Your answer (a number, or your own words)")
+            try:
+                run = invocation.call(AnswerRun(run=run.id, answers={question.id: said}))
+            except HarnessError as error:
+                if error.code not in (ErrorCode.INVALID_PARAMS, ErrorCode.CONFLICT):
+                    raise
+                invocation.say(error.message)
+                run = invocation.call(ShowRun(run=run.id))
+        click.echo()
+    return run

@@ -1,3 +1,5 @@
+from typing import Literal
+
 import click
 
 from harness_client.cli.follow import follow_to_the_end
@@ -23,10 +25,17 @@ def attach() -> None:
 
 @attach.command(cls=TakesText)
 @click.argument("task")
+@click.option(
+    "--workflow",
+    type=click.Choice(["quick", "sdd"], case_sensitive=False),
+    default="quick",
+    help="With sdd, each phase's artifacts are saved first: see `hctl spec`.",
+)
 @invoked
-def start(invocation: Invocation, task: str) -> None:
+def start(invocation: Invocation, task: str, workflow: Literal["quick", "sdd"]) -> None:
     """Start a run whose work is all that differs from HEAD."""
-    print_run(invocation, invocation.call(StartAttached(cwd=invocation.cwd, env=invocation.env, task=task)))
+    request = StartAttached(cwd=invocation.cwd, env=invocation.env, task=task, workflow=workflow)
+    print_run(invocation, invocation.call(request))
 
 
 @attach.command()

@@ -8,7 +8,7 @@ from datetime import datetime
 
 import click
 
-from harness_client.cli.asking import ask_to_authorize
+from harness_client.cli.asking import ask_questions, ask_to_authorize
 from harness_client.cli.invocation import MAX_RECONNECTS, Invocation
 from harness_client.cli.output import safe, styled
 from harness_client.cli.run_text import EXIT_STATUSES, describe_plan, print_run
@@ -20,7 +20,7 @@ from harness_protocol.runs import Run, ShowRun, Started
 _DETACHED = 130
 # These tell nothing that their neighbours, or the closing summary, do not.
 _UNREMARKABLE = {
-    *("run.created", "work.saved", "worktree.removed", "approval.requested"),
+    *("run.created", "work.saved", "worktree.removed", "approval.requested", "artifact.saved"),
     *("turn.started", "turn.finished", "tool.allowed", "tool.finished", "child.finished", "memory.used"),
 }
 
@@ -47,8 +47,8 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     """Print the run's progress from the cursor `after`, then the run. Return the exit status."""
     try:
         run = follow(invocation, run, after, timeout_s)
-        while run.state == "AWAITING_AUTHORIZATION" and invocation.can_ask and timeout_s is None:
-            run = follow(invocation, ask_to_authorize(invocation, run), run.cursor)
+        while invocation.can_ask and timeout_s is None and (ask := _asker(run)):
+            run = follow(invocation, ask(invocation, run), run.cursor)
     except (KeyboardInterrupt, click.Abort):
         invocation.disconnect()
         set_detached(invocation, run, detach=True)
@@ -60,6 +60,16 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
         return _DETACHED
     print_run(invocation, run)
     return EXIT_STATUSES.get(run.outcome, 1)
+
+
+def _asker(run: Run) -> Callable[[Invocation, Run], Run] | None:
+    """A publication is left to `hctl pr`, so that the work can be read first."""
+    if run.state == "CLARIFYING" and run.questions:
+        return ask_questions
+    is_asking = run.state == "AWAITING_AUTHORIZATION" and any(
+        approval.request and approval.status == "pending" for approval in run.approvals
+    )
+    return ask_to_authorize if is_asking else None
 
 
 def set_detached(invocation: Invocation, run: Run, *, detach: bool) -> None:
@@ -83,7 +93,7 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
                         if _is_remarkable(event):
                             show(event)
                             has_printed = True
-                        if event.type == "run.state_changed" and cursor > run.cursor:
+                        if event.type in ("run.state_changed", "pull.changed") and cursor > run.cursor:
                             run = invocation.client.call(ShowRun(run=run.id))
                         if run.outcome != "working" and cursor >= run.cursor:
                             break

@@ -48,7 +48,7 @@ def _item(item: InboxItem) -> str:
         f"{item.run}  {state} for {age}, in {safe(os.path.basename(item.project))}",
         first_line(item.task, 100),
     ]
-    if item.approval:
+    if item.approval and not item.approval.subject:
         lines += some([f"- {finding.summary}" for finding in item.approval.findings])
         lines += some([f"- {operation_of(item.approval.request)}"]) if item.approval.request else []
         lines.append(

@@ -28,11 +28,14 @@ SECTIONS = {
         "cancel",
         "retry",
         "merge",
+        "pr",
+        "export",
+        "import",
         "attach",
     ),
-    "Decisions": ("inbox", "approve", "reject", "policy", "trust"),
+    "Decisions": ("inbox", "approve", "reject", "answer", "policy", "trust"),
     "Context": ("search", "context", "memory", "thread", "source", "capture"),
-    "Definitions": ("agent", "skill", "profile"),
+    "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
     "Operation": ("daemon", "outbox", "events", "metrics", "reindex", "gc"),
     "For agents": ("mcp", "hook"),
 }
@@ -60,7 +63,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = getattr(import_module(f"harness_client.cli.{cmd_name}"), cmd_name)
+        name = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = getattr(import_module(f"harness_client.cli.{name}"), name)
         return command
 
     def resolve_command(

@@ -7,11 +7,11 @@ from typing import TextIO
 import click
 import msgspec
 
+from harness_client.cli import files
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import ExportMemories, Imported, ImportMemories, PortableMemory
-from harness_protocol.paths import open_private
 
 _MAX_FILE_CHARS = 256 * 1024 * 1024
 _BATCH_MEMORIES, _BATCH_BYTES = 500, 4 * 1024 * 1024
@@ -29,25 +29,14 @@ def export(invocation: Invocation, file: str, everywhere: bool) -> None:
     lines = [msgspec.json.encode(memory) + b"\n" for memory in invocation.client.stream(request)]
     if file == "-":
         return click.echo(b"".join(lines), nl=False)
-    try:
-        with open(file, "a+b", opener=open_private) as output:
-            output.seek(0)
-            if (start := output.read(4096)).strip() and b'"format"' not in start:
-                message = f"{file} exists, and is not an earlier export."
-                raise HarnessError(ErrorCode.CONFLICT, message, "Name another file.")
-            output.truncate(0)
-            output.writelines(lines)
-    except OSError as error:
-        raise HarnessError(
-            ErrorCode.INVALID_PARAMS, f"Cannot write {file}: {error.strerror}.", "Name another file."
-        ) from error
+    files.write_export(file, b"".join(lines), b'"format"')
     return invocation.print(
         {"exported": len(lines)}, lambda: safe(f"Memories exported to {file}: {len(lines)}.")
     )
 
 
 @click.command("import")
-@click.argument("file", type=click.File(encoding="utf-8-sig"))
+@click.argument("file", type=files.TEXT_FILE)
 @click.option("--here", is_flag=True, help="Put the memories of unknown projects into this one.")
 @click.option(
     "--restore-forgotten", is_flag=True, help="Bring back those that were forgotten on this machine."
@@ -87,14 +76,7 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
 
 def _read(file: TextIO) -> list[PortableMemory]:
     """All of it first, so that a bad line imports nothing."""
-    try:
-        text = file.read(_MAX_FILE_CHARS + 1)
-    except UnicodeDecodeError:
-        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{file.name} is not UTF-8.", _REMEDY) from None
-    if len(text) > _MAX_FILE_CHARS:
-        raise HarnessError(
-            ErrorCode.TOO_LARGE, f"{file.name} is over 256 MiB.", "Import it in several parts."
-        )
+    text = files.read(file, _MAX_FILE_CHARS)
     memories = []
     for number, line in enumerate(text.split("\n"), 1):
         try:

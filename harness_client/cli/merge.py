@@ -3,7 +3,7 @@ import click
 from harness_client.cli.approve import show_and_ask
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe
-from harness_client.cli.run_text import run_argument, state_of
+from harness_client.cli.run_text import next_step, run_argument, state_of
 from harness_protocol.decisions import ApproveRun
 from harness_protocol.runs import MergeRun
 
@@ -37,7 +37,7 @@ def merge(
         run = found.id
         has_passed = found.state in ("READY_FOR_QA", "AWAITING_HUMAN_APPROVAL")
         if has_passed and (approval := show_and_ask(found, "Approve, and merge?")):
-            invocation.call(ApproveRun(run=run, id=approval))
+            invocation.call(ApproveRun(run=run, id=approval, env=invocation.env))
     merged = invocation.call(
         MergeRun(
             cwd=invocation.cwd,
@@ -48,4 +48,7 @@ def merge(
             keep_commits=keep_commits,
         )
     )
-    invocation.print(merged, lambda: f"Run {merged.id} is {state_of(merged)}. {safe(merged.reason or '')}")
+    follow = f"\n{next_step(f'Follow it with `hctl wait {merged.id}`.')}" * (merged.outcome == "working")
+    invocation.print(
+        merged, lambda: f"Run {merged.id} is {state_of(merged)}. {safe(merged.reason or '')}{follow}"
+    )

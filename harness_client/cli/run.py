@@ -3,6 +3,7 @@ from typing import TextIO
 
 import click
 
+from harness_client.cli import files
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.invocation import Invocation, invoked
 from harness_protocol.runs import MAX_TASK_CHARS, Mode, StartRun
@@ -32,15 +33,18 @@ class TakesText(click.Command):
 @click.argument("task", required=False)
 @click.option(
     "--task-file",
-    type=click.File(encoding="utf-8-sig"),
+    type=files.TEXT_FILE,
     metavar="FILE",
     help="Read the task from this file; - is stdin.",
+)
+@click.option(
+    "--issue", metavar="ISSUE", help="A GitHub or Linear issue: its URL, 12, OWNER/NAME#12 or ENG-12."
 )
 @click.option(
     "--agent", metavar="NAME", help="claude, codex, opencode, a name under [agents], or a definition."
 )
 @click.option("--profile", metavar="NAME", help="Whose agents and models take the phases.")
-@click.option("--workflow", metavar="NAME", help="quick, or a workflow file.")
+@click.option("--workflow", metavar="NAME", help="quick, sdd, deliver, one of yours, or a file.")
 @click.option(
     "--mode",
     type=click.Choice(["safe", "yolo", "dry-run"], case_sensitive=False),
@@ -69,6 +73,7 @@ def run(
     invocation: Invocation,
     task: str | None,
     task_file: TextIO | None,
+    issue: str | None,
     agent: str | None,
     profile: str | None,
     workflow: str | None,
@@ -89,12 +94,14 @@ def run(
       hctl run "Fix the off-by-one in pagination"
       hctl run --check "make test" --detach "Add a --limit flag"
       hctl run --include-dirty --must-pass tests/test_api.py::test_limit --task-file task.md
+      hctl run --issue ENG-12 --workflow deliver
       hctl run --mode dry-run "Upgrade the parser"
     """
     request = StartRun(
         cwd=invocation.cwd,
         env=invocation.env,
-        task=_task(task, task_file),
+        task=_task(task, task_file, issue),
+        issue=issue,
         agent=agent,
         profile=profile,
         workflow=workflow,
@@ -108,15 +115,7 @@ def run(
     return announce_and_follow(invocation, invocation.call(request), detach=detach)
 
 
-def _task(task: str | None, file: TextIO | None) -> str:
-    if (task is None) == (file is None):
-        raise click.UsageError("Give the task either as TASK or with --task-file.")
-    if file is None:
-        return task or ""
-    try:
-        text = file.read(MAX_TASK_CHARS + 1)
-    except UnicodeDecodeError:
-        raise click.UsageError(f"{file.name} is not UTF-8. Save it with that encoding.") from None
-    if len(text) > MAX_TASK_CHARS:
-        raise click.UsageError(f"{file.name} has more than {MAX_TASK_CHARS:,} characters.")
-    return text.strip()
+def _task(task: str | None, file: TextIO | None, issue: str | None) -> str:
+    if (task is not None and file) or (task is None and not file and issue is None):
+        raise click.UsageError("Give the task either as TASK, with --task-file, or with --issue.")
+    return files.read(file, MAX_TASK_CHARS).strip() if file else task or ""

@@ -7,6 +7,7 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem
 
+from harness_client.cli import workflow_text
 from harness_client.cli.invocation import F, Invocation
 from harness_client.cli.output import coloured_diff, duration, fields, first_line, safe, some, styled, visible
 from harness_protocol.errors import HarnessError
@@ -53,6 +54,8 @@ def print_run(invocation: Invocation, run: Run) -> None:
 
 def state_of(run: Run) -> str:
     is_stale = run.state == "READY_FOR_QA" and run.outcome != "proved"
+    if run.is_imported:
+        return styled(f"{safe(run.state)} (imported)", bold=True)
     return styled(run.state + (" (stale)" if is_stale else ""), _COLOURS.get(run.outcome), bold=True)
 
 
@@ -60,6 +63,7 @@ def describe_run(run: Run, *, with_next_step: bool = True) -> str:
     """The receipt."""
     facts = [
         ("Task", first_line(run.task, 100)),
+        ("Issue", safe(run.issue.url) if run.issue else None),
         *(
             ("Rejected" if given.kind == "rejection" else "Revised", first_line(given.text, 100))
             for given in run.instructions
@@ -76,7 +80,13 @@ def describe_run(run: Run, *, with_next_step: bool = True) -> str:
         ("Retry of", run.retry_of),
         ("Worktree", run.worktree and safe(run.worktree)),
         ("Tree", run.tree and run.tree[:12]),
+        ("Phases", workflow_text.describe_route(run.phases)),
         ("Checks", "\n".join(map(describe_evidence, run.evidence))),
+        ("Criteria", workflow_text.describe_criteria(run.criteria)),
+        ("Findings", workflow_text.describe_findings(run.findings)),
+        ("Pull request", workflow_text.describe_pull(run.pull_request) if run.pull_request else None),
+        ("Production", "\n".join(map(describe_evidence, run.production))),
+        ("Warning", "\n".join(some(run.warnings))),
         ("Must pass", "\n".join(some(run.must_pass))),
         ("On the base", "\n".join(_base_failures(run.base_evidence))),
         ("New tests", "\n".join(_new_tests(run))),
@@ -87,7 +97,8 @@ def describe_run(run: Run, *, with_next_step: bool = True) -> str:
     ]
     sections = [f"Run {run.id} is {state_of(run)}\n{fields(facts, '  ')}"]
     if run.outcome != "working":
-        sections += excerpts(run.evidence)
+        sections += excerpts(run.evidence + run.production)
+    sections += map(workflow_text.describe_question, run.questions)
     sections += [describe_pending(approval) for approval in run.approvals if approval.status == "pending"]
     closing = [safe(run.reason or ""), next_step(run.hint) if with_next_step and run.hint else None]
     return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, closing))]))
@@ -99,6 +110,8 @@ def next_step(hint: str) -> str:
 
 def describe_pending(approval: Approval) -> str:
     parts = [styled(f"Approval {approval.id} is needed:", "yellow", bold=True)]
+    if approval.subject:
+        return f"{parts[0]} {visible(approval.subject)}"
     if request := approval.request:
         facts = [
             (request.action.capitalize(), visible(request.subject) or "(it does not say what)"),
@@ -125,6 +138,8 @@ def _decision(approval: Approval) -> str | None:
         scope = {"run": "for this run"}.get(approval.scope or "", approval.scope)
         return some([f"given by {approval.decided_by}, {scope}: {operation_of(approval.request)}"])[0]
     heading = f"given by {safe(approval.decided_by)}" + (", but stale" if approval.status == "stale" else "")
+    if approval.subject:
+        return f"{heading}: {safe(approval.subject)}" if approval.status == "approved" else None
     return "\n  ".join([f"{heading}, for:", *some([finding.summary for finding in approval.findings])])
 
 
@@ -203,10 +218,11 @@ def describe_plan(plan: Plan, *, with_route: bool) -> str:
         for step in plan.route
     ]
     facts = [
+        ("Issue", safe(f"{plan.issue.key}: {plan.issue.title}") if plan.issue else None),
         ("Base", _base(plan.base, plan.target, plan.includes_dirty)),
         ("Included" if plan.includes_dirty else "Left out", _uncommitted(plan)),
         ("Agent", safe(plan.agent + (f" (at a limit: {', '.join(plan.fallback)})" if plan.fallback else ""))),
-        ("Route", safe(" -> ".join(route)) if with_route else None),
+        ("Route", safe((" -> " if len(route) < 4 else "\n").join(route)) if with_route else None),
         ("Copy", safe(", ".join(plan.copy))),
         ("Setup", safe(plan.setup or "")),
         ("Checks", f"{describe_checks(plan.checks)}\n({source_of_checks(plan.checks_from)})"),

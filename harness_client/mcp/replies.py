@@ -1,13 +1,16 @@
 """The daemon's answers, in few words and within a bound, for a model."""
 
+import json
 import re
 from collections.abc import Iterable
 
+from harness_protocol.artifacts import Envelope
 from harness_protocol.decisions import InboxItem
 from harness_protocol.memories import Memory
 from harness_protocol.recall import Hit
 from harness_protocol.registry import Resolution
 from harness_protocol.runs import Run
+from harness_protocol.specs import SpecStatus
 
 MAX_CHARS = 12_000
 _HIT_CHARS = 700
@@ -54,7 +57,42 @@ def evidence(run: Run) -> list[str | None]:
     parts += [
         finding.summary for each in run.approvals if each.status == "pending" for finding in each.findings
     ]
+    parts.append("\n".join(f"{each.id} is {each.status}: {each.text[:200]}" for each in run.criteria))
     return [*parts, next_step(run)]
+
+
+def envelope(head: Envelope) -> str:
+    return f"{head.name}, revision {head.revision}" + f", STALE: {head.stale}" * bool(head.stale)
+
+
+def spec(found: SpecStatus, run: Run) -> list[str | None]:
+    phases = (
+        f"{each.phase}: {_listed([each.status, each.missing and 'needs ' + ' and '.join(each.missing), each.reason])}"
+        for each in found.phases
+    )
+    parts: list[str | None] = [run_line(run), "\n".join(phases), *found.warnings]
+    parts.append(f"Artifacts: {'; '.join(map(envelope, found.artifacts))}" if found.artifacts else None)
+    if found.questions:
+        asked = (f"{each.id} {each.question}" for each in found.questions)
+        return [
+            *parts,
+            *asked,
+            f"Stop, and tell the user: {found.hint} Their decisions will be the artifact `answers`.",
+        ]
+    for phase in found.next if run.is_attached else ():
+        parts.append(
+            f"Next: {phase.phase}. {phase.instructions} It reads: {', '.join(phase.inputs) or 'the code'}."
+        )
+        shapes = {name: f"JSON that fits {json.dumps(schema)}" for name, schema in phase.formats.items()}
+        parts += [
+            f"Save `{name}`, as {shapes.get(name, 'Markdown')}."
+            for name in phase.outputs
+            if name != "questions"
+        ]
+    is_planning = run.is_attached and any(
+        phase.outputs and "progress" not in phase.outputs for phase in found.next
+    )
+    return [*parts, None if is_planning else next_step(run)]
 
 
 def next_step(run: Run) -> str:

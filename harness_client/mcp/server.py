@@ -25,6 +25,7 @@ def build(cwd: str, env: Mapping[str, str], groups: Collection[str]) -> MCPServe
         tools.context,
         tools.runs,
         tools.evidence,
+        tools.spec,
         tools.blockers,
         tools.resolve,
     )
@@ -32,7 +33,13 @@ def build(cwd: str, env: Mapping[str, str], groups: Collection[str]) -> MCPServe
     if "memory" in groups:
         offered["memory"] = (tools.remember,)
     if "runs" in groups:
-        offered["runs"] = (tools.start_run, tools.checkpoint, tools.verify)
+        offered["runs"] = (
+            tools.start_run,
+            tools.save_artifact,
+            tools.ask_user,
+            tools.checkpoint,
+            tools.verify,
+        )
     for group in offered:
         writing = ToolAnnotations(destructive_hint=False, idempotent_hint=True, open_world_hint=False)
         for tool in offered[group]:

@@ -1,5 +1,6 @@
 """The tools. Their docstrings are what the model reads. None takes a folder, so none reaches another project."""
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ from harness_protocol.recall import BuildContext, Search
 from harness_protocol.registry import Resolve
 from harness_protocol.repositories import locate
 from harness_protocol.runs import ListRuns, Run, ShowRun, WaitForRun
+from harness_protocol.specs import SaveArtifact, ShowArtifact, ShowSpecStatus
 from harness_protocol.threads import ReadThread
 
 # Hosts give a tool about a minute.
@@ -36,8 +38,8 @@ class Tools:
     def search(
         self, query: str, kind: Literal["any", "memory", "message", "chunk"] = "any", limit: int = 6
     ) -> str:
-        """Search what is known of this project: saved decisions (memory), past conversations with any agent (message)
-        and indexed code (chunk). Use plain words. Do it before you ask the user what may have been settled."""
+        """Search this project's saved decisions (memory), past conversations (message) and code (chunk), in plain
+        words. Do so before you ask the user."""
         request = Search(
             cwd=self._cwd,
             query=query,
@@ -49,8 +51,7 @@ class Tools:
         )
 
     def get(self, item: str, offset: int = 0) -> str:
-        """Read one item whole, by its id from a search or from injected context. A message (THREAD#SEQ) comes with its
-        neighbours. Use `offset` to read on in a long one."""
+        """Read one item whole, by its id from a search or from context."""
         thread, _, seq = item.rpartition("#")
         if not (thread and seq.isdecimal()):
             return replies.wrapped([_from(replies.memory(self._memory(item)), offset)])
@@ -67,8 +68,7 @@ class Tools:
         )
 
     def context(self, task: str, budget_tokens: int = 2000) -> str:
-        """Get the project's standing rules and all that bears on a task, packed into a budget. Use it when you start
-        on something new."""
+        """Get the project's rules and all that bears on a new task."""
         budget = max(100, min(budget_tokens, 4000))
         request = BuildContext(
             cwd=self._cwd, query=task, budget_tokens=budget, budget_bytes=replies.MAX_CHARS
@@ -76,29 +76,36 @@ class Tools:
         return self._call(request).text or "Nothing is known that bears on this."
 
     def runs(self) -> str:
-        """List this project's latest runs. A run is a task whose result the daemon proves with the project's checks."""
+        """List the latest runs: tasks that are proved by the project's checks."""
         listed = self._call(ListRuns(cwd=self._cwd, limit=15)).runs
         return replies.wrapped(["\n".join(map(replies.run_line, listed))], "This project has no runs.")
 
     def evidence(self, run: str = "") -> str:
-        """See whether a run (by default the latest) is proved: each check's result, and what failed."""
+        """See whether a run (by default the latest) is proved, and what failed."""
         return replies.wrapped(replies.evidence(self._run(run or None)))
 
+    def spec(self, artifact: str = "", run: str = "", offset: int = 0) -> str:
+        """See a run's phases, what they lack and what is next. Or read one artifact."""
+        found = self._run(run or None)
+        if not artifact:
+            return replies.wrapped(replies.spec(self._call(ShowSpecStatus(run=found.id)), found))
+        saved = self._call(ShowArtifact(run=found.id, name=artifact)).artifact
+        return replies.wrapped([replies.envelope(saved), _from(saved.text, offset)])
+
     def blockers(self) -> str:
-        """List the runs that wait for the user, and why. Only the user can approve or merge: tell them."""
+        """List the runs that wait for the user. Only they can approve or merge."""
         items = self._call(ReadInbox(cwd=self._cwd)).items
         return replies.wrapped(map(replies.blocker, items), "Nothing waits for the user.")
 
     def resolve(self, kind: Literal["agent", "skill"], name: str = "", task: str = "") -> str:
-        """Get the instructions of one of the user's agents or skills: by name, or the best fit for a task."""
+        """Get one of the user's agents or skills: by name, or the best for a task."""
         return replies.wrapped(
             replies.resolution(self._call(Resolve(cwd=self._cwd, kind=kind, name=name or None, task=task)))
         )
 
     def remember(self, text: str, topic: str = "", about: str = "", personal: bool = False) -> str:
-        """Save one settled decision, convention or pitfall, with its reason, for all the user's agents. The same
-        `topic` replaces an earlier memory. `about` (PATH:FROM-TO) marks it stale when that code changes. `personal`
-        is for a preference that holds in every project. No secrets or guesses."""
+        """Save one settled decision or pitfall, with its reason. The same `topic` replaces an earlier one. `about`
+        (PATH:FROM-TO) ties it to code. `personal` holds in every project. No secrets or guesses."""
         if not (text := capture.cleaned(text)):
             raise ToolError(
                 "Nothing is left of that once private and recalled text is taken out. State the fact anew."
@@ -112,19 +119,39 @@ class Tools:
         )
         return f"Saved as {self._call(request).id}."
 
-    def start_run(self, task: str) -> str:
-        """Start a run that will prove your change in this work tree. Then do the work, and call `verify`."""
-        run = self._call(StartAttached(cwd=self._cwd, env=self._env, task=capture.cleaned(task)))
+    def start_run(self, task: str, workflow: Literal["quick", "sdd"] = "quick") -> str:
+        """Start a run to prove your change here. Do the work (with sdd, as `spec` says), then `verify`."""
+        run = self._call(
+            StartAttached(cwd=self._cwd, env=self._env, task=capture.cleaned(task), workflow=workflow)
+        )
+        if workflow == "sdd":
+            return self.spec(run=run.id)
         return replies.wrapped([replies.run_line(run), run.reason, replies.next_step(run)])
 
+    def save_artifact(self, name: str, text: str) -> str:
+        """Save an artifact of your run, as `spec` asks."""
+        saved = self._call(
+            SaveArtifact(cwd=self._cwd, env=self._env, name=name, text=capture.cleaned(text))
+        ).artifact
+        return f"{replies.envelope(saved)}\n{self.spec(run=saved.run)}"
+
+    def ask_user(self, question: str, options: list[str], recommended: str) -> str:
+        """Have the user decide. Your run waits for them."""
+        asked = {
+            "question": question,
+            "options": [{"label": each} for each in options],
+            "recommended": recommended,
+        }
+        return self.save_artifact("questions", json.dumps(asked))
+
     def checkpoint(self) -> str:
-        """Keep the files as they are now on the run's own branch. The user's branch and index are not touched."""
+        """Keep the files as they are on the run's own branch."""
         run = self._call(Checkpoint(cwd=self._cwd))
         return f"The work is on the branch {run.branch}."
 
     def verify(self) -> str:
-        """Have the project's checks run on a clean checkout of the files as they are now. Say that work is done only
-        once this answers PROVED. Any later edit needs another proof."""
+        """Have the checks run on the files as they are. Work is done only once this answers PROVED, and an edit
+        needs another proof."""
         run = self._call(VerifyAttached(cwd=self._cwd, env=self._env))
         with suppress(ToolError):
             run = self._call(WaitForRun(run=run.id))

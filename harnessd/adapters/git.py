@@ -34,6 +34,7 @@ _EFFECTS = {
     "symbolic-ref",
     "merge",
     "fetch",
+    "push",
     "clone",
     "checkout",
     "switch",

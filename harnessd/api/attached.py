@@ -14,7 +14,8 @@ async def start(context: Context, call: wire.StartAttached) -> Run:
     services = context.services
     agent = services.interactive_agents.ancestor_of(context.outlet.peer_pid)
     return await _do(
-        context, lambda commit: attached.start(services, commit, call.cwd, call.task, call.env, agent)
+        context,
+        lambda commit: attached.start(services, commit, call.cwd, call.task, call.env, agent, call.workflow),
     )
 
 

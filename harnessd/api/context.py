@@ -15,6 +15,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harnessd.context.library import Library
 from harnessd.context.projects import project_at
+from harnessd.delivery.remotes import Remotes
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -48,6 +49,7 @@ class Outlet(Protocol):
 @dataclass(frozen=True)
 class Daemon:
     services: Services
+    remotes: Remotes
     registry: CollectorRegistry
     appended: Signal
     started_at: str

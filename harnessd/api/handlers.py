@@ -13,6 +13,7 @@ from harnessd.api import (
     attached,
     conversations,
     daemon,
+    delivery,
     events,
     memories,
     policy,
@@ -20,6 +21,7 @@ from harnessd.api import (
     recall,
     registry,
     runs,
+    specs,
     threads,
     upkeep,
 )
@@ -94,11 +96,13 @@ HANDLERS: dict[type[Call[Any]], Handler] = {
         attached,
         conversations,
         daemon,
+        delivery,
         events,
         policy,
         projects,
         registry,
         runs,
+        specs,
         upkeep,
     )
     for handler in module.HANDLERS

@@ -13,12 +13,12 @@ from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
 from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.workflow import load_workflow
+from harnessd.runs import workflow_files
 
 T = TypeVar("T")
 
 
-async def _with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) -> T:
+async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) -> T:
     services = context.services
     try:
         return await services.interactive.run(lambda: use(services.catalog(Path(locate(cwd).root))))
@@ -31,7 +31,7 @@ async def ls(context: Context, call: wire.ListDefinitions) -> wire.Definitions:
     def describe(catalog: Catalog) -> wire.Definitions:
         return wire.Definitions(definitions=list(map(catalog.describe, catalog.entries(call.kind).values())))
 
-    return await _with_catalog(context, call.cwd, describe)
+    return await with_catalog(context, call.cwd, describe)
 
 
 async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
@@ -39,12 +39,12 @@ async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
     return await context.once(
         call,
         wire.Definition,
-        lambda _: _with_catalog(context, call.cwd, lambda catalog: adding.add(catalog, call, state)),
+        lambda _: with_catalog(context, call.cwd, lambda catalog: adding.add(catalog, call, state)),
     )
 
 
 async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
-    found = await _with_catalog(
+    found = await with_catalog(
         context, call.cwd, lambda catalog: resolving.resolve(catalog, call, _phases(catalog))
     )
     if call.kind == "skill":
@@ -64,13 +64,13 @@ async def render(context: Context, call: wire.Render) -> wire.Rendering:
         )
         return wire.Rendering(path=str(path), text=text, warnings=warnings)
 
-    return await _with_catalog(context, call.cwd, render_agent)
+    return await with_catalog(context, call.cwd, render_agent)
 
 
 async def sync(context: Context, call: wire.Sync) -> wire.Synced:
     ledger = context.services.folders.state / "synced.json"
     async with context.services.locks.hold(ledger):
-        return await _with_catalog(
+        return await with_catalog(
             context,
             call.cwd,
             lambda catalog: syncing.sync(catalog, call.hosts, call.env, ledger, dry_run=call.dry_run),
@@ -81,11 +81,12 @@ async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
     def describe(catalog: Catalog) -> wire.Profiles:
         return structs.replace(casting.all_profiles(catalog, catalog.config()), phases=_phases(catalog))
 
-    return await _with_catalog(context, call.cwd, describe)
+    return await with_catalog(context, call.cwd, describe)
 
 
 def _phases(catalog: Catalog) -> list[str]:
-    return load_workflow(catalog.config().workflow, catalog.root, FILE_NAME).agent_phases()
+    workflow = workflow_files.load(workflow_files.find(catalog.config().workflow, catalog, FILE_NAME).path)
+    return list(dict.fromkeys(name.partition("/")[0] for name in workflow.agent_phases()))
 
 
 HANDLERS = (ls, add, resolve, render, sync, profiles)

@@ -13,10 +13,23 @@ from harness_protocol.calls import StreamEnd
 from harness_protocol.runs import Run, RunState
 from harness_protocol.timeline import ShowTimeline, Timeline
 from harnessd.api.context import Context
+from harnessd.api.delivery import imported
+from harnessd.delivery import tickets
 from harnessd.execution.logs import read_logs
-from harnessd.runs import approvals, callers, merging, revising, starting, states, steering, timeline, views
+from harnessd.runs import (
+    approvals,
+    callers,
+    merging,
+    questions,
+    revising,
+    starting,
+    states,
+    steering,
+    timeline,
+    views,
+)
 from harnessd.runs.contract import Choices
-from harnessd.runs.selection import select_to_change, select_to_read
+from harnessd.runs.selection import Only, any_run, select_to_change, select_to_read
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.runs.takeover import TAKEABLE, directions, take_over
@@ -35,9 +48,15 @@ async def start(context: Context, call: wire.StartRun) -> wire.Started:
         must_pass=must_pass,
         profile=call.profile,
     )
-    request = starting.Request(call.task, choices, call.env, call.detach)
 
     async def action(commit: Commit) -> starting.Begun:
+        ticket = (
+            await tickets.fetch(context.daemon.remotes, call.issue, call.cwd, call.env)
+            if call.issue
+            else None
+        )
+        task = ticket.task if ticket and not call.task.strip() else call.task
+        request = starting.Request(task, choices, call.env, call.detach, ticket=ticket)
         return await starting.start(
             context.services, commit, call.cwd, request, call.base, include_dirty=call.include_dirty
         )
@@ -61,10 +80,14 @@ async def ls(context: Context, call: wire.ListRuns) -> wire.Runs:
 
 
 async def show(context: Context, call: wire.ShowRun) -> Run:
+    if snapshot := await imported(context, call):
+        return snapshot.run
     return await views.show(context.services, await select_to_read(context.services, call.cwd, call.run))
 
 
 async def trace(context: Context, call: ShowTimeline) -> Timeline:
+    if snapshot := await imported(context, call):
+        return timeline.of_snapshot(snapshot.run, snapshot.events)
     run_id = await select_to_read(context.services, call.cwd, call.run)
     return await context.services.store.read(lambda db: timeline.of_run(db, run_id))
 
@@ -145,10 +168,23 @@ async def takeover(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
 
 
 async def approve(context: Context, call: decisions.ApproveRun) -> Run:
-    flow = (
-        _leave_as_it_is if call.dry_run else partial(revising.approve, approval_id=call.id, scope=call.scope)
+    flow = partial(revising.approve, approval_id=call.id, scope=call.scope, env=call.env)
+    return await _change(
+        context,
+        await _with_run(context, call),
+        revising.APPROVABLE,
+        _leave_as_it_is if call.dry_run else flow,
+        revising.awaits_approval,
     )
-    return await _change(context, await _with_run(context, call), states.accepting(Trigger.DECIDE), flow)
+
+
+async def answer(context: Context, call: decisions.AnswerRun) -> Run:
+    async def flow(services: Services, commit: Commit, run_id: str) -> str:
+        return await commit(
+            partial(questions.answer, run_id=run_id, answers=call.answers, recommended=call.recommended)
+        )
+
+    return await _change(context, call, [RunState.CLARIFYING], _leave_as_it_is if call.dry_run else flow)
 
 
 async def reject(context: Context, call: decisions.RejectRun) -> Run:
@@ -184,17 +220,25 @@ async def _leave_as_it_is(services: Services, commit: Commit, run_id: str) -> st
 
 
 async def _change(
-    context: Context, call: wire.RunWrite[Any], suitable: Collection[RunState], flow: Flow
+    context: Context,
+    call: wire.RunWrite[Any],
+    suitable: Collection[RunState],
+    flow: Flow,
+    only: Only = any_run,
 ) -> Run:
-    return await views.show(context.services, await _changed(context, call, suitable, flow))
+    return await views.show(context.services, await _changed(context, call, suitable, flow, only))
 
 
 async def _changed(
-    context: Context, call: wire.RunWrite[Any], suitable: Collection[RunState], flow: Flow
+    context: Context,
+    call: wire.RunWrite[Any],
+    suitable: Collection[RunState],
+    flow: Flow,
+    only: Only = any_run,
 ) -> str:
     async def action(commit: Commit) -> str:
         verb = call.method.removeprefix("run.")
-        run_id = await select_to_change(context.services, call.cwd, call.run, verb, suitable)
+        run_id = await select_to_change(context.services, call.cwd, call.run, verb, suitable, only=only)
         return await flow(context.services, commit, run_id)
 
     return await context.once(call, str, action)
@@ -222,6 +266,7 @@ HANDLERS = (
     revise,
     takeover,
     approve,
+    answer,
     reject,
     inbox,
     detach,

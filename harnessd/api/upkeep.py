@@ -4,7 +4,9 @@ from functools import partial
 
 from harness_protocol.upkeep import Collected, CollectGarbage, DropJob, Job, Jobs, ListJobs, RetryJob
 from harnessd.api.context import Context
+from harnessd.runs import transitions
 from harnessd.runs.cleanup import collect_garbage
+from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
 
 
@@ -19,7 +21,12 @@ async def retry(context: Context, call: RetryJob) -> Job:
 
 
 async def drop(context: Context, call: DropJob) -> Job:
-    return await context.once(call, Job, lambda commit: commit(partial(outbox.drop, job_id=call.id)))
+    def drop_job(db: Transaction) -> Job:
+        if (job := outbox.drop(db, call.id)).run:
+            transitions.release_caller(db, job.run)
+        return job
+
+    return await context.once(call, Job, lambda commit: commit(drop_job))
 
 
 async def gc(context: Context, call: CollectGarbage) -> Collected:

@@ -62,6 +62,39 @@ BUILT_IN_AGENTS = {
 }
 
 
+class Lens(Struct, kw_only=True):
+    """One reviewer's point of view."""
+
+    prompt: str
+    agent: str | None = None
+    model: str | None = None
+
+
+class Review(Struct, kw_only=True):
+    """`agent` and `model` take every review. `lenses` replace those by which the workflow reviews the code."""
+
+    agent: str | None = None
+    model: str | None = None
+    lenses: dict[str, Lens] = {}
+    max_lines: Annotated[int, Meta(ge=1, le=10**6, description="a whole number, such as 400")] = 400
+
+
+class GitHub(Struct, kw_only=True):
+    """`repository` is needed only if the remote's URL does not show it."""
+
+    remote: str = "origin"
+    repository: Annotated[str, Meta(pattern=r"^[\w-]+/[\w.-]+$", description='"OWNER/NAME"')] | None = None
+    base: str | None = None
+
+
+class Linear(Struct, kw_only=True):
+    """Names of the team's states."""
+
+    working_state: str | None = None
+    qa_state: str | None = None
+    done_state: str | None = None
+
+
 class ProjectConfig(Struct, kw_only=True):
     agent: str = "claude"
     fallback: Words = []
@@ -92,6 +125,10 @@ class ProjectConfig(Struct, kw_only=True):
     profile: str | None = None
     profiles: Profiles = {}
     checks: dict[str, Check] = {}
+    production: dict[str, Check] = {}
+    review: Review = field(default_factory=Review)
+    github: GitHub = field(default_factory=GitHub)
+    linear: Linear = field(default_factory=Linear)
     agents: dict[str, AgentDefinition] = {}
 
 
@@ -119,13 +156,14 @@ def load_config(path: Path) -> ProjectConfig:
     _require_inside(path, "caches", config.caches)
     _require_patterns(path, "protect", config.protect)
     _require_patterns(path, "test_files", config.test_files)
-    _validate_checks(path, config.checks)
+    _validate_checks(path, "checks", config.checks)
+    _validate_checks(path, "production", config.production)
     return config
 
 
-def _validate_checks(path: Path, checks: dict[str, Check]) -> None:
+def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
     for name, check in checks.items():
-        key = f"checks.{name}"
+        key = f"{table}.{name}"
         check.cwd = str(PurePosixPath(check.cwd.strip()))
         _require_inside(path, f"{key}.cwd", [check.cwd] if check.cwd != "." else [])
         _require_inside(path, f"{key}.reports", check.reports)

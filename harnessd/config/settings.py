@@ -1,4 +1,4 @@
-"""The user's config.toml, read when the daemon starts. [runtime] and [policy] are read again at each use."""
+"""The user's config.toml, read when the daemon starts. [runtime], [policy] and [remotes] are read again at each use."""
 
 import re
 from pathlib import Path
@@ -9,10 +9,17 @@ from msgspec import Meta, Struct, field
 from harnessd.config import rules, toml_file
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
-from harnessd.config.values import Command, Words
+from harnessd.config.values import Command, Duration, Words
 
 _Size = Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")]
 _Megabytes = Annotated[float, Meta(ge=0, le=1e6, description="megabytes, or 0 for no cache")]
+_Api = Annotated[
+    str,
+    Meta(
+        pattern=r"^(https://[\w.-]+|http://(127\.0\.0\.1|localhost))(:\d+)?(/[\w./-]*)?$",
+        description="an https URL, or an http one on this machine",
+    ),
+]
 
 DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
@@ -51,6 +58,14 @@ class RuntimeConfig(Struct, kw_only=True):
     drop_env: Words = []
 
 
+class Remotes(Struct, kw_only=True):
+    """Tokens go to these, so they are the user's to set, and never a repository's."""
+
+    github_api: _Api = "https://api.github.com"
+    linear_api: _Api = "https://api.linear.app/graphql"
+    poll: Duration = "1m"
+
+
 class Settings(Struct, kw_only=True):
     slots: _Size = 4
     pools: PoolSizes = field(default_factory=PoolSizes)
@@ -61,6 +76,7 @@ class Settings(Struct, kw_only=True):
     tokenizer: str | None = None
     caches: CacheSizes = field(default_factory=CacheSizes)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
+    remotes: Remotes = field(default_factory=Remotes)
     profile: str | None = None
     profiles: Profiles = {}
     policy: PolicyConfig = field(default_factory=PolicyConfig)

@@ -76,7 +76,9 @@ class _Namer:
 
     def name(self, case: ElementTree.Element, suites: list[str]) -> tuple[str, str | None, bool]:
         classname, name = case.get("classname", ""), case.get("name", "")
-        is_whole_file = classname in ("", name) or (classname == _NO_CLASS and os.path.isabs(name))
+        # To pytest, test_login.py::test_login has its own name for a class.
+        is_own_class = classname == name and not name.isidentifier()
+        is_whole_file = not classname or is_own_class or (classname == _NO_CLASS and os.path.isabs(name))
         if is_whole_file and (found := self._locate(name)):
             return found[0], found[1], True
         name = name.replace(f"{self._checkout}/", "")

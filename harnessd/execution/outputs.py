@@ -17,6 +17,10 @@ class Misfit(Exception):
     """How an answer differs from what its schema asks for."""
 
 
+class NotJson(Misfit):
+    pass
+
+
 def fault_in_schema(schema: Mapping[str, Any]) -> str | None:
     import jsonschema
 
@@ -38,7 +42,7 @@ def validated(schema: Mapping[str, Any], output: Any, answer: str) -> Any:
                 answer if answer.startswith("{") else [answer, *_FENCED.findall(answer)][-1]
             )
         except (msgspec.DecodeError, RecursionError):
-            raise Misfit("it is not JSON") from None
+            raise NotJson("it is not JSON") from None
     if len(msgspec.json.encode(output)) > _MAX_OUTPUT_BYTES:
         raise Misfit(f"it is over {_MAX_OUTPUT_BYTES // 1024} KiB")
     if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(output)):

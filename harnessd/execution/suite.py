@@ -26,12 +26,16 @@ class Results:
 
 @dataclass(frozen=True)
 class Suite:
-    """With `fail_fast`, checks that are known to be slow do not run once another has failed."""
+    """With `fail_fast`, checks that are known to be slow do not run once another has failed.
+
+    The evidence says how each entry of `named_tests` fared.
+    """
 
     checks: Mapping[str, Check]
     must_pass: Sequence[str] = ()
     durations_s: Mapping[str, float] = field(default_factory=dict)
     fail_fast: bool = False
+    named_tests: Sequence[str] = ()
 
     async def run(
         self,
@@ -49,6 +53,10 @@ class Suite:
                 results.evidence[name] = await to_thread.run_sync(
                     verdicts.judge, name, check, outcome, self.must_pass
                 )
+                if self.named_tests:
+                    results.evidence[name].named_tests = await to_thread.run_sync(
+                        verdicts.fates, self.named_tests, check, outcome
+                    )
                 if not outcome.could_start:
                     results.unstartable = results.unstartable or cannot_start(name, check, outcome)
             if on_evidence and not results.unstartable:

@@ -117,6 +117,20 @@ def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, 
     ]
 
 
+def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, str]:
+    """Of the entries that name some of a check's tests. A failure counts here even if it is tolerated."""
+    found = {entry: [test for test in outcome.tests if is_listed(test, check, [entry])] for entry in entries}
+    return {
+        entry: "failed"
+        if any(test.has_failed for test in tests)
+        else "passed"
+        if any(test.has_run for test in tests)
+        else "skipped"
+        for entry, tests in found.items()
+        if tests
+    }
+
+
 def _failed_tests_statuses(check: Check) -> set[int]:
     words = re.findall(r"[\w-]+", as_text(check.run))
     return {1, *(status for word, status in _FAILED_TESTS_STATUSES.items() if word in words)}

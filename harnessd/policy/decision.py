@@ -55,6 +55,17 @@ def decide(acts: Sequence[Act], policy: Policy) -> Decision:
     return Decision("ask", worst.rule, worst.act, True, remedy)
 
 
+def for_a_reader(acts: Sequence[Act], decision: Decision) -> Decision:
+    """A read-only phase edits nothing. Nobody is asked on its behalf, since several may run at once."""
+    if edit := next((act for act in acts if act.action == "edit"), None):
+        return Decision("deny", "built in: this phase only reads", edit)
+    if decision.effect == "ask" or decision.is_askable:
+        return Decision(
+            "deny", f"{decision.rule}, and this phase only reads", decision.act, remedy=decision.remedy
+        )
+    return decision
+
+
 def _gravity(verdict: Decision) -> tuple[int, bool, int, bool]:
     act = verdict.act
     return _STRICTNESS[verdict.effect], verdict.is_askable, list(Risk).index(act.risk), bool(act.remark)

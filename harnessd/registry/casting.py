@@ -60,7 +60,8 @@ def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_pha
         f"{config.agent} is the project's `agent`, and no profile names another",
         FILE_NAME,
     )
-    for name in dict.fromkeys([first_phase.lower(), phase.lower()]):
+    # A lens, as in code-review/security, goes with its review.
+    for name in dict.fromkeys([first_phase.lower(), phase.lower().partition("/")[0]]):
         if part := parts.get(name):
             reason = f"the profile {part.profile}, in {part.source}, names it for {name}"
             reason += f", and nothing for {phase}" * (name != phase.lower())

@@ -10,11 +10,16 @@ MAX_FILE_BYTES = 256 * 1024
 _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
+class Malformed(Exception):
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem)
+        self.fix = fix
+
+
 def read(path: Path) -> tuple[dict[str, Any], str]:
     """The frontmatter, with its keys in lower case, and the text under it."""
-    import yaml
 
-    def invalid(problem: str, fix: str) -> HarnessError:
+    def invalid(problem: object, fix: str) -> HarnessError:
         return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: {problem}.", fix)
 
     try:
@@ -22,30 +27,39 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
             raise invalid(
                 "it is not a file of up to 256 KiB", "Check the path, and move long text to an attachment."
             )
-        parts = _PARTS.fullmatch(path.read_text("utf-8-sig"))
-        if not parts:
+        if (parts := split(path.read_text("utf-8-sig"))) is None:
             raise invalid(
                 "it has no frontmatter", "Start it with `---`, a `description:` line and another `---`."
             )
-        # A few aliases can stand for gigabytes.
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(parts[1])):
-            raise invalid(
-                "its frontmatter has an alias", "Write the value out, or put a leading `*` in quotes."
-            )
-        # All as text, so that the version 1.10 is not 1.1, nor the trigger `no` false.
-        fields = yaml.load(parts[1], yaml.BaseLoader) or {}
+        fields = parse(parts[0], "its frontmatter") or {}
     except UnicodeDecodeError:
         raise invalid("it is not UTF-8", "Save it with that encoding.") from None
     except OSError as error:
-        raise invalid(str(error.strerror), "Check its permissions.") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        problem = " ".join(str(error).split())[:200]
-        raise invalid(
-            f"its frontmatter is not YAML: {problem}", "Put a value that has `: ` in quotes."
-        ) from None
+        raise invalid(error.strerror, "Check its permissions.") from None
+    except Malformed as error:
+        raise invalid(error, error.fix) from None
     if not isinstance(fields, dict):
         raise invalid("its frontmatter has no keys", "Write each as `key: value`.")
-    return {key.lower(): value for key, value in fields.items() if value != ""}, parts[2].strip()
+    return {key.lower(): value for key, value in fields.items() if value != ""}, parts[1]
+
+
+def split(text: str) -> tuple[str, str] | None:
+    parts = _PARTS.fullmatch(text)
+    return (parts[1], parts[2].strip()) if parts else None
+
+
+def parse(text: str, what: str, *, with_types: bool = False) -> Any:
+    """By default all is text, so that the version 1.10 is not 1.1, nor the trigger `no` false."""
+    import yaml
+
+    try:
+        # A few aliases can stand for gigabytes.
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise Malformed(f"{what} has an alias", "Write the value out, or put a leading `*` in quotes.")
+        return yaml.load(text, yaml.SafeLoader if with_types else yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        problem = " ".join(str(error).split())[:200]
+        raise Malformed(f"{what} is not YAML: {problem}", "Put a value that has `: ` in quotes.") from None
 
 
 def write(fields: dict[str, Any], body: str) -> str:

@@ -15,7 +15,12 @@ from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Snapshot, Transaction, as_json
 
-AUTHORIZATION = "authorization"
+AUTHORIZATION, GATE, PUBLICATION, QA = "authorization", "gate", "publication", "qa"
+_ASKED_IN = {
+    GATE: RunState.AWAITING_HUMAN_APPROVAL,
+    PUBLICATION: RunState.AWAITING_AUTHORIZATION,
+    QA: RunState.READY_FOR_QA,
+}
 _MAX_SHOWN = 20
 
 
@@ -53,10 +58,17 @@ def from_row(row: sqlite3.Row) -> Approval:
     return msgspec.convert(dict(row) | decoded, Approval)
 
 
-def standing(run: RunRecord, recorded: Sequence[Approval], inspection: Inspection | None) -> list[Approval]:
+def standing(dossier: Dossier, recorded: Sequence[Approval], inspection: Inspection | None) -> list[Approval]:
     """`inspection` is that of the run's present tree, if it has passed."""
+    run, workflow = dossier.run, dossier.workflow
+    gates = {
+        dossier.course.gate(name) for name in workflow.route if inspection or name not in workflow.judges
+    }
 
     def holds(approval: Approval) -> bool:
+        if approval.subject and approval.status != "rejected":
+            is_asked = run.state == _ASKED_IN[approval.kind] and approval.digest not in dossier.decisions
+            return approval.digest in gates and (approval.status == "approved" or is_asked)
         if approval.kind == AUTHORIZATION:
             is_asked = approval is recorded[0] and run.state == RunState.AWAITING_AUTHORIZATION
             return approval.status != "pending" or is_asked
@@ -83,14 +95,14 @@ def rejected_trees(db: Snapshot, run_id: str) -> set[str]:
     return {row["tree"] for row in db.rows(sql, run_id)}
 
 
-def conclude(db: Transaction, dossier: Dossier) -> None:
-    """The checks have passed. The run is ready, unless there are findings that nobody has accepted."""
+def hold_for_findings(db: Transaction, dossier: Dossier) -> bool:
+    """The checks have passed. If there are findings that nobody has accepted, ask a person."""
     run = dossier.run
     inspection = inspection_of(db, run, dossier.passed_tree)
-    assert inspection, "a last phase passes only after its inspection"
+    assert inspection, "the proof passes only after its inspection"
     same = [a for a in of_run(db, run.id) if a.digest == inspection.digest and a.status != "rejected"]
     if not inspection.findings or any(approval.status == "approved" for approval in same):
-        return transitions.move(db, run.id, Trigger.PROVE, _remark(dossier))
+        return False
     approval_id = same[0].id if same else insert(db, run.id, "tampering", inspection.digest)
     db.update("approvals", approval_id, findings=as_json(inspection.findings))
     summary = " ".join(finding.summary for finding in inspection.findings)
@@ -99,33 +111,34 @@ def conclude(db: Transaction, dossier: Dossier) -> None:
     )
     reason = "The checks pass, but the work has changed what they check."
     fix = f"If that is as it should be: `hctl approve {run.id} --id {approval_id}`."
-    return transitions.move(db, run.id, Trigger.ASK_APPROVAL, reason, fix)
-
-
-def approve(db: Transaction, run_id: str, approval_id: str | None, present_tree: str) -> None:
-    dossier = records.load(db, run_id)
-    approval = named(db, dossier, approval_id, present_tree, "approve")
-    if approval.status == "approved":
-        return
-    decide(db, dossier, approval.id, "approved", None)
-    transitions.move(db, run_id, Trigger.DECIDE)
-    transitions.move(db, run_id, Trigger.PROVE, _remark(dossier))
+    transitions.move(db, run.id, Trigger.ASK_APPROVAL, reason, fix)
+    return True
 
 
 def reject(db: Transaction, dossier: Dossier, approval_id: str | None, reason: str) -> None:
     """Only records it. A rejection needs no fresh tree: it lets nothing through."""
-    if approval_id or dossier.run.state == RunState.AWAITING_HUMAN_APPROVAL:
-        meant = approval_id or pending(db, dossier, dossier.passed_tree)
+    meant = approval_id or pending(db, dossier, dossier.passed_tree)
+    if meant or dossier.run.state == RunState.AWAITING_HUMAN_APPROVAL:
         approval_id = named(db, dossier, meant, dossier.passed_tree, "reject").id
     else:
-        approval_id = insert(db, dossier.run.id, "qa", Inspection().digest)
+        approval_id = insert(db, dossier.run.id, QA, Inspection().digest)
     decide(db, dossier, approval_id, "rejected", reason)
+
+
+def kind_meant(db: Snapshot, run: RunRecord, approval_id: str | None) -> str | None:
+    """Of the approval that a person names or, if they name none, of the latest that was asked for."""
+    if approval_id:
+        return str(db.value("SELECT kind FROM approvals WHERE id = ?", approval_id.strip().lower()))
+    dossier = records.load(db, run.id)
+    asked = (each.kind for each in as_of(db, dossier, dossier.passed_tree) if each.status == "pending")
+    return next(asked, None)
 
 
 def as_of(db: Snapshot, dossier: Dossier, tree: str | None) -> list[Approval]:
     """How the run's approvals stand if its work is `tree`."""
-    inspection = inspection_of(db, dossier.run, tree) if tree == dossier.passed_tree else None
-    return standing(dossier.run, of_run(db, dossier.run.id), inspection)
+    is_passed = tree == dossier.passed_tree or dossier.run.merged_commit
+    inspection = inspection_of(db, dossier.run, dossier.passed_tree) if is_passed else None
+    return standing(dossier, of_run(db, dossier.run.id), inspection)
 
 
 def pending(db: Snapshot, dossier: Dossier, tree: str | None) -> str | None:
@@ -135,7 +148,8 @@ def pending(db: Snapshot, dossier: Dossier, tree: str | None) -> str | None:
 def named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | None, verb: str) -> Approval:
     run = dossier.run
     if approval_id is None:
-        if run.state not in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION):
+        is_waiting = run.state in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION)
+        if not is_waiting and not pending(db, dossier, tree):
             raise transitions.wrong_state(run, verb)
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
@@ -154,7 +168,7 @@ def named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | N
             ErrorCode.CONFLICT, f"Approval {approval.id} was rejected.", f"See `hctl show {run.id}`."
         )
     if approval.status == "stale":
-        is_waiting = run.state == RunState.AWAITING_HUMAN_APPROVAL and tree != dossier.passed_tree
+        is_waiting = run.state in _ASKED_IN.values() and dossier.passed_tree not in (None, tree)
         raise HarnessError(
             ErrorCode.STALE,
             f"Approval {approval.id} is stale: the run has changed since it was asked for.",
@@ -163,7 +177,14 @@ def named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | N
     return approval
 
 
-def insert(db: Transaction, run_id: str, kind: str, of_digest: str, request: str | None = None) -> str:
+def insert(
+    db: Transaction,
+    run_id: str,
+    kind: str,
+    of_digest: str,
+    request: str | None = None,
+    subject: str | None = None,
+) -> str:
     approval_id = secrets.token_hex(6)
     db.insert(
         "approvals",
@@ -174,6 +195,7 @@ def insert(db: Transaction, run_id: str, kind: str, of_digest: str, request: str
         digest=of_digest,
         findings="[]",
         request=request,
+        subject=subject,
         created_at=db.now,
     )
     return approval_id
@@ -211,12 +233,3 @@ def decide(
         reason=reason,
         scope=scope,
     )
-
-
-def _remark(dossier: Dossier) -> str | None:
-    """What a pass alone would not tell."""
-    turn = dossier.last_finished("agent")
-    earlier = [r.tree for r in dossier.history if r.tree and r.id <= dossier.contract.instructed_after]
-    is_unheeded = earlier[-1:] == [dossier.passed_tree]
-    remarks = [turn and turn.problem, is_unheeded and "Nothing has changed since your last instruction."]
-    return " ".join(remark for remark in remarks if remark) or None

@@ -10,7 +10,18 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import Place
 from harness_protocol.runs import RunState
 from harnessd.config.project import find_config
-from harnessd.runs import callers, checkouts, planner, records, starting, states, transitions, trust
+from harnessd.runs import (
+    callers,
+    checkouts,
+    closing,
+    planner,
+    records,
+    starting,
+    states,
+    transitions,
+    trust,
+    workflow_files,
+)
 from harnessd.runs.contract import Choices, Contract
 from harnessd.runs.git import listed
 from harnessd.runs.records import Dossier, RunRecord
@@ -24,7 +35,6 @@ from harnessd.store.transaction import Commit, Snapshot, Transaction
 
 ATTACHED_HINT = "Do the work, and then ask for its proof: the `verify` tool, or `hctl attach verify`."
 MAX_HOLDS = 3
-_CHOICES = Choices(workflow="quick", mode="safe")
 _VERIFIABLE = (
     RunState.IMPLEMENTING,
     RunState.READY_FOR_QA,
@@ -33,13 +43,24 @@ _VERIFIABLE = (
 )
 
 
-def contract_at(services: Services, root: Path, task: str, env: Mapping[str, str]) -> Contract:
-    """Blocks."""
-    return starting.freeze_for(services, Request(task, _CHOICES, env, detach=False), root)
+def contract_at(
+    services: Services, root: Path, task: str, env: Mapping[str, str], workflow: str = "quick"
+) -> Contract:
+    """The workflow is the shipped one: an agent could have written the project's. Blocks."""
+    choices = Choices(workflow=str(workflow_files.shipped(workflow)), mode="safe")
+    contract = starting.freeze_for(services, Request(task, choices, env, detach=False), root)
+    contract.config.workflow = workflow
+    return contract
 
 
 async def start(
-    services: Services, commit: Commit, cwd: str, task: str, env: Mapping[str, str], agent_pid: int | None
+    services: Services,
+    commit: Commit,
+    cwd: str,
+    task: str,
+    env: Mapping[str, str],
+    agent_pid: int | None,
+    workflow: str,
 ) -> str:
     if not task.strip():
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", "Say what the work is to achieve.")
@@ -48,7 +69,7 @@ async def start(
     def prepare() -> tuple[Footing, Contract, list[str]]:
         footing = replace(starting.find_footing(git, None), is_attached=True)
         root = footing.checkout.root
-        contract = contract_at(services, root, task, env)
+        contract = contract_at(services, root, task, env, workflow)
         left_out = checkouts.to_copy(git.at(root), root, footing.base.commit, contract.config.copy)
         # It has been trusted as it is, whether or not it is committed. If it is, a change to it is part of the work.
         if (config := find_config(root)) and not git.at(root).maybe("ls-tree", "HEAD", config.name):
@@ -83,7 +104,7 @@ async def start(
                 db, run_id, Trigger.IMPLEMENT, dirty if footing.uncommitted else None, ATTACHED_HINT
             )
 
-        request = Request(task, _CHOICES, env, detach=False)
+        request = Request(task, contract.choices, env, detach=False)
         run_id = (await starting.begin(services, commit, footing, contract, request, attach)).run_id
         assert run_id, "an attached run is never a dry run"
         worktree = services.worktree(await services.store.read(lambda db: records.get(db, run_id)))
@@ -94,14 +115,13 @@ async def start(
 
 def _end(db: Transaction, old: RunRecord, passed_tree: str | None, footing: Footing, successor: str) -> None:
     if old.state == RunState.READY_FOR_QA and passed_tree == footing.base.tree:
-        records.update(db, old.id, merged_commit=footing.base.commit, merged_tree=footing.base.tree)
-        transitions.move(db, old.id, Trigger.COMPLETE, f"Committed by hand, as {footing.base.commit[:8]}.")
+        closing.record_merge(db, old.id, footing.base, f"Committed by hand, as {footing.base.commit[:8]}.")
     else:
         transitions.move(db, old.id, Trigger.CANCEL, f"Run {successor} has taken its place.")
 
 
 async def checkpoint(services: Services, cwd: str) -> str:
-    run = (await _require_current(services, cwd)).run
+    run = (await require_current(services, cwd)).run
     # A run that is being checked has just been committed.
     if not run.is_driven:
         async with services.locks.hold(run.id):
@@ -111,13 +131,23 @@ async def checkpoint(services: Services, cwd: str) -> str:
 
 
 async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str, str]) -> str:
-    dossier = await _require_current(services, cwd)
+    dossier = await require_current(services, cwd)
     run = dossier.run
     if run.is_driven:
         return run.id
     tree = await services.interactive.run(services.worktree(run, env).present_tree)
-    verdict = dossier.last_finished()
+    verdict, step = dossier.last_finished(), dossier.next_step()
+    if isinstance(step, planner.Start) and dossier.workflow.phase(step.phase).read_only:
+        lacking = ", ".join(
+            name for phase in (step.phase, *step.beside) for name in dossier.course.wanted(phase)
+        )
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"Run {run.id} cannot be verified until these are saved, and up to date: {lacking}.",
+            "See what comes next: the `spec` tool, or `hctl spec next`.",
+        )
     is_judged = verdict and (verdict.tree, verdict.contract_hash) == (tree, run.contract_hash)
+    is_judged = is_judged and verdict and dossier.course.holds(verdict) and not _awaits_work(dossier, step)
     if is_judged and run.state != RunState.BLOCKED:
         return run.id
 
@@ -137,18 +167,15 @@ async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str,
 
 def _record_turn(db: Transaction, dossier: Dossier) -> None:
     """The one that the planner is waiting for or, after a pass, a further one."""
-    run, workflow = dossier.run, dossier.contract.workflow
-    step = planner.next_step(workflow, dossier.budgets, dossier.history, run.contract_hash, False)
-    if not isinstance(step, planner.Start):
+    if not isinstance(step := dossier.next_step(), planner.Start):
         step = planner.Start(REVISE, dossier.history[-1].attempt)
-    if workflow.phase(step.phase).kind == "agent":
-        facts = {
-            "name": step.phase,
-            "attempt": step.attempt,
-            "contract_hash": run.contract_hash,
-            "started_at": db.now,
-        }
-        db.insert("phases", run=run.id, kind="agent", is_recheck=False, status="passed", **facts)
+    if dossier.workflow.phase(step.phase).kind == "agent":
+        records.record_phase(db, dossier, step.phase, step.attempt)
+
+
+def _awaits_work(dossier: Dossier, step: planner.Step) -> bool:
+    """Whether a phase of the route is to be done again, as after a change to the spec."""
+    return isinstance(step, planner.Start) and step.phase in dossier.workflow.route
 
 
 async def hold(services: Services, place: Place, agent_pid: int | None) -> str | None:
@@ -179,7 +206,7 @@ async def hold(services: Services, place: Place, agent_pid: int | None) -> str |
     return f"<harness-context>\nRun {run.id} is not proved. {why[:2000]}\n{advice}\n</harness-context>"
 
 
-async def _require_current(services: Services, cwd: str) -> Dossier:
+async def require_current(services: Services, cwd: str) -> Dossier:
     root = (await services.locate(cwd)).root
     if dossier := await services.store.read(lambda db: _current(db, str(root))):
         return dossier

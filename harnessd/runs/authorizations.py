@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness_protocol import policy as wire
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Approval, RunState
+from harness_protocol.runs import Approval
 from harnessd.runs import approvals, records, rules, transitions
 from harnessd.runs.approvals import AUTHORIZATION
 from harnessd.runs.records import Dossier
@@ -87,15 +87,6 @@ def reject(db: Transaction, dossier: Dossier, approval_id: str | None, reason: s
         )
     approvals.decide(db, dossier, approval.id, "rejected", reason.strip() or None)
     transitions.move(db, dossier.run.id, Trigger.DECIDE)
-
-
-def is_meant(db: Snapshot, run: records.RunRecord, approval_id: str | None) -> bool:
-    """Whether a person's answer is about an operation, rather than about the run's work."""
-    if approval_id is None:
-        return run.state == RunState.AWAITING_AUTHORIZATION
-    return bool(
-        db.value("SELECT kind = ? FROM approvals WHERE id = ?", AUTHORIZATION, approval_id.strip().lower())
-    )
 
 
 def verdict_of(answer: Approval) -> str:

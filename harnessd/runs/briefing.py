@@ -1,20 +1,26 @@
 """Gathers what an agent should know at the start of a turn."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from anyio import to_thread
 from msgspec import structs
 
+from harness_protocol.artifacts import Artifact
+from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import is_tolerated
-from harnessd.runs import authorizations, baseline, evidence, prompts, recollection, records, views
+from harnessd.runs import artifacts, authorizations, baseline, evidence, prompts, recollection, records, views
+from harnessd.runs.contents import ANSWERS, FEEDBACK, PULL_REQUEST
 from harnessd.runs.contract import Contract
+from harnessd.runs.course import PhaseRecord
 from harnessd.runs.git import listed
+from harnessd.runs.orders import Order
 from harnessd.runs.phases import Assignment
 from harnessd.runs.prompts import Briefing
 from harnessd.runs.records import Dossier
-from harnessd.runs.worktree import Worktree
+from harnessd.runs.workflow import REVISE
 from harnessd.store.transaction import Snapshot
 
 _MAX_NAMED_TESTS = 30
@@ -22,38 +28,82 @@ _MAX_NAMED_TESTS = 30
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 
 
-async def prompt_for(job: Assignment, worktree: Worktree) -> str:
+def order_for(db: Snapshot, job: Assignment) -> Order:
+    dossier, names = job.dossier, job.phase.outputs
+    kinds = {name: dossier.workflow.kind_of(name) for name in names}
+    earlier = {name: artifacts.every_entry(db, dossier.run.id, name) for name in names}
+    return Order(job.phase, kinds, earlier, dossier.contract.config.checks)
+
+
+async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, str | None]:
+    """The prompt, and the digest of the memories in it."""
     services, dossier = job.services, job.dossier
-    failures, notes = await services.store.read(lambda db: _story_so_far(db, dossier, job.agent))
-    notes += await services.store.read(lambda db: authorizations.decisions(db, dossier))
-    persona = dossier.contract.personas.get(job.agent)
+    persona, is_worker = dossier.contract.personas.get(job.agent), not job.phase.read_only
     scopes = persona.memory if persona else ("project", "personal")
-    briefing = Briefing(
-        persona=persona,
-        failures=failures,
-        notes=notes,
-        recalled=await recollection.context_for(services.library, dossier, str(worktree.path), scopes),
-        conventions=await to_thread.run_sync(
-            lambda: [n for n in _CONVENTIONS if (worktree.path / n).is_file()]
-        ),
-        handoff=await views.diff(services, dossier.run.id) if _is_handoff(dossier, job.agent) else None,
+
+    def gather(db: Snapshot) -> Briefing:
+        failures, notes = _story_so_far(db, dossier, job.agent) if is_worker else ([], [])
+        names = [ANSWERS, *job.phase.inputs]
+        if setback := _setback(job):
+            notes.append(setback.problem or "")
+            failed = [
+                each for each in evidence.from_production(db, dossier.run.id) if each.status == "failed"
+            ]
+            failures += failed if setback.kind == "production" else []
+            names += {"review": [setback.name.lower()], PULL_REQUEST: [FEEDBACK]}.get(setback.kind, [])
+        given = (artifacts.present(db, dossier.run.id, name) for name in dict.fromkeys(names))
+        notes += authorizations.decisions(db, dossier) if is_worker else []
+        return Briefing(
+            persona=persona, failures=failures, notes=notes, given=[_upheld(each) for each in given if each]
+        )
+
+    is_handoff = is_worker and _is_handoff(dossier, job.agent)
+    is_judge = job.step.phase in dossier.workflow.judges
+    briefing = replace(
+        await services.store.read(gather),
+        recalled=await recollection.context_for(services.library, dossier, str(folder), scopes),
+        conventions=await to_thread.run_sync(lambda: [n for n in _CONVENTIONS if (folder / n).is_file()]),
+        change=await views.diff(services, dossier.run.id, dossier.passed_tree if is_judge else None)
+        if is_handoff or is_judge
+        else None,
     )
-    return prompts.build(dossier.contract, job.caller, job.step.phase, briefing)
+    prompt = prompts.build(dossier.contract, job.caller, order, briefing)
+    return prompt, digest(briefing.recalled) if briefing.recalled else None
+
+
+def _upheld(artifact: Artifact) -> Artifact:
+    """A finding that was refuted must not be acted on."""
+    if artifact.kind != "findings":
+        return artifact
+    kept = [finding for finding in artifact.data if finding["status"] != "refuted"]
+    return structs.replace(artifact, text=artifacts.content(artifact.kind, kept).text)
+
+
+def _setback(job: Assignment) -> PhaseRecord | None:
+    """The failure that this turn is to mend, unless it is the checks'."""
+    last = job.dossier.last_finished() if job.step.phase == REVISE else job.step.mends
+    return (
+        last if last and last.status == "failed" and last.kind not in ("checks", "agent", "reading") else None
+    )
 
 
 def _is_handoff(dossier: Dossier, agent: str) -> bool:
     """Until the new agent has had a conversation of its own, or finished a turn."""
-    others = [record.id for record in dossier.history if record.agent not in (None, agent)]
-    own = [r.id for r in dossier.history if r.agent == agent and (r.input_tokens or r.is_finished)]
+    turns = [record for record in dossier.history if record.kind == "agent"]
+    others = [record.id for record in turns if record.agent not in (None, agent)]
+    own = [r.id for r in turns if r.agent == agent and (r.input_tokens or r.is_finished)]
     return max(others, default=0) > max(own, default=0)
 
 
 def _story_so_far(db: Snapshot, dossier: Dossier, agent: str) -> tuple[list[Evidence], list[str]]:
     """The failures to repair, and whatever else the agent should know."""
     contract, notes = dossier.contract, []
-    if any(record.agent == agent and not record.is_finished for record in dossier.history[-1:]):
+    if any(
+        (record.kind, record.agent) == ("agent", agent) and not record.is_finished
+        for record in dossier.history[-1:]
+    ):
         notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
-    if dossier.run.retry_of and not dossier.last_finished():
+    if dossier.run.retry_of and not (dossier.last_finished("agent") or dossier.last_finished("checks")):
         notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
         dossier = records.load(db, dossier.run.retry_of)
     verdict = dossier.last_finished("checks")

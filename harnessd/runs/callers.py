@@ -1,19 +1,20 @@
 """Lends a caller's environment to a run, for only as long as the run may need it."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import anyio
 
-from harness_protocol.errors import HarnessError
 from harnessd.execution import environment
-from harnessd.runs import records, states
+from harnessd.runs import transitions
 from harnessd.runs.folders import Caller
 from harnessd.runs.git import Checkout
 from harnessd.runs.records import RunRecord
 from harnessd.runs.services import Services
+from harnessd.store.transaction import Commit, Transaction
 
-NEEDED_IN = states.WORKING | states.INTERRUPTED
+T = TypeVar("T")
 
 
 def caller_for(checkout: Checkout, env: Mapping[str, str]) -> Caller:
@@ -41,19 +42,38 @@ async def lending(services: Services, run_id: str, caller: Caller) -> AsyncItera
     """The block commits the change that needs `caller`. If that is refused, the file does not stay."""
     # Shielded, or a deadline could leave credentials on disk that no run will ever remove.
     with anyio.CancelScope(shield=True):
-        await anyio.to_thread.run_sync(services.folders.keep_caller, run_id, caller)
+        services.lendings.append(run_id)
         try:
+            await anyio.to_thread.run_sync(services.folders.keep_caller, run_id, caller)
             yield
-        except HarnessError:
-            if run_id not in await services.store.read(lambda db: records.ids(db, NEEDED_IN)):
-                services.folders.forget_caller(run_id)
-            raise
+        finally:
+            services.lendings.remove(run_id)
+            if not await services.store.read(lambda db: transitions.needs_caller(db, run_id)):
+                forget(services, run_id)
+
+
+def forget(services: Services, run_id: str) -> None:
+    """Unless it has just been lent again, for a change that is about to be committed."""
+    if run_id not in services.lendings:
+        services.folders.forget_caller(run_id)
+
+
+async def commit_with(
+    services: Services,
+    commit: Commit,
+    run: RunRecord,
+    env: Mapping[str, str],
+    write: Callable[[Transaction], T],
+) -> T:
+    """Commit a change after which the run may need the environment of whoever asks for it, if they give one."""
+    if not env:
+        return await commit(write)
+    async with lending(services, run.id, await successor(services, run, env)):
+        return await commit(write)
 
 
 async def set_detached(services: Services, run_id: str, *, detach: bool) -> None:
     if (caller := services.folders.caller(run_id)) and caller.detach != detach:
         caller.detach = detach
-        await anyio.to_thread.run_sync(services.folders.keep_caller, run_id, caller)
-        # The run may have ended meanwhile.
-        if run_id not in await services.store.read(lambda db: records.ids(db, NEEDED_IN)):
-            services.folders.forget_caller(run_id)
+        async with lending(services, run_id, caller):
+            pass

@@ -1,12 +1,14 @@
 """The contract: all that a run must do and may spend, read from the user's checkout and then frozen."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
+from harness_protocol.remotes import Issue
 from harness_protocol.runs import Instruction, Mode
 from harnessd.config.detection import Detected, Machine, detect
 from harnessd.config.detection.formatters import detect_formatters
@@ -22,7 +24,8 @@ from harnessd.registry import casting
 from harnessd.registry.casting import Choice, Player
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.personas import Persona
-from harnessd.runs.workflow import Workflow, load_workflow
+from harnessd.runs import workflow_files
+from harnessd.runs.workflow import Workflow
 
 
 class Choices(Struct, kw_only=True):
@@ -41,6 +44,23 @@ class Casting(Struct):
     model: str | None = None
 
 
+class Ticket(Struct, kw_only=True):
+    """An issue as it was when its run started. `text` is a stranger's: it is shown to agents, and nothing more.
+
+    `states` holds the tracker's own id for each stage to which the issue may be moved.
+    """
+
+    issue: Issue
+    id: str
+    text: str
+    states: dict[str, str] = {}
+    warnings: list[str] = []
+
+    @property
+    def task(self) -> str:
+        return f"{self.issue.key}: {self.issue.title}"
+
+
 class Contract(Struct, kw_only=True):
     """The task is redacted, as recorded text is. Commands are kept exactly, since they are to be run.
 
@@ -57,6 +77,7 @@ class Contract(Struct, kw_only=True):
     instructed_after: int = 0
     cast: dict[str, Casting] = {}
     personas: dict[str, Persona] = {}
+    ticket: Ticket | None = None
 
     def casting(self, phase: str) -> Casting:
         return self.cast.get(phase) or Casting(self.config.agent)
@@ -66,7 +87,11 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
     root, config_path = catalog.root, str(catalog.root / FILE_NAME)
     config, checks_from = read_checks(root, choices.checks, env)
     workflow_name = choices.workflow or config.workflow
-    workflow = load_workflow(workflow_name, root, "--workflow" if choices.workflow else config_path)
+    found = workflow_files.find(workflow_name, catalog, "--workflow" if choices.workflow else config_path)
+    workflow = workflow_files.load(found.path, config.review)
+    for phase in (workflow.phases[name] for name in workflow.of_kind("production")):
+        # With nothing to run, only a person can say that production is sound.
+        phase.gates = phase.gates if config.production else ["approval"]
     cast, players = _cast(catalog, config, workflow, choices)
     fallback = [casting.player(catalog, config, name, config_path, "fallback") for name in config.fallback]
     config = structs.replace(
@@ -105,6 +130,11 @@ def _cast(
     for phase in phases:
         choice = casting.for_phase(known, config, phase, phases[0])
         choice = Choice(choices.agent, None, "", "--agent") if choices.agent else choice
+        # An agent that a phase names is there to differ from the author, whoever that is.
+        if (own := workflow.phase(phase)).agent:
+            choice = Choice(own.agent, own.model, "", f"The phase {phase}")
+        elif own.model and not choices.agent:
+            choice = replace(choice, model=own.model)
         named_in = str(catalog.root / FILE_NAME) if choice.named_in == FILE_NAME else choice.named_in
         players.append(casting.player(catalog, config, choice.agent, named_in))
         cast[phase] = Casting(players[-1].name, choice.model)

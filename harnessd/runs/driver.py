@@ -4,24 +4,46 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+from typing import TypeVar
 
 import anyio
+from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import RunState
 from harnessd.clock import Stopwatch
-from harnessd.runs import approvals, baseline, planner, records, roster, states, tenancies, transitions
+from harnessd.config.values import seconds
+from harnessd.runs import (
+    approvals,
+    attempts,
+    baseline,
+    closing,
+    planner,
+    production,
+    questions,
+    records,
+    roster,
+    signoffs,
+    states,
+    tenancies,
+    transitions,
+)
 from harnessd.runs.attached import ATTACHED_HINT
 from harnessd.runs.baseline import Baseline
+from harnessd.runs.contents import PULL_REQUEST
 from harnessd.runs.git import Saved
 from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
-from harnessd.runs.planner import Proved, Start, Stop
+from harnessd.runs.planner import Ask, Proved, Start, Stop
 from harnessd.runs.records import Dossier
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Transaction
+
+T = TypeVar("T")
 
 
 class Superseded(Exception):
@@ -29,7 +51,7 @@ class Superseded(Exception):
 
 
 class _Revised(Exception):
-    """A person revised the contract after this step was planned, so it must be planned again."""
+    """A person revised the contract, or saved an artifact, after this step was planned, so it must be planned again."""
 
 
 class Driver:
@@ -52,47 +74,89 @@ class Driver:
 
     async def drive(self, slot: int) -> None:
         dossier = await self._load()
-        base = Baseline(Saved(dossier.run.base, dossier.run.base_tree), dossier.contract.choices.must_pass)
+        bases: dict[str, Baseline] = {}
         try:
             async with anyio.create_task_group() as self._background:
-                while dossier.run.is_driven:
+                while (run := dossier.run).is_driven:
+                    base = Baseline(Saved(run.base, run.base_tree), dossier.contract.choices.must_pass)
                     with contextlib.suppress(_Revised):
-                        await self._take_step(dossier, slot, base)
+                        await self._take_step(dossier, slot, bases.setdefault(run.base, base))
                     dossier = await self._load()
                 self._background.cancel_scope.cancel()
         except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            raise _first_of(group) from None
         finally:
             await self._vacate_worktree()
 
     async def _take_step(self, dossier: Dossier, slot: int, base: Baseline) -> None:
-        run = dossier.run
-        step = planner.next_step(
-            dossier.contract.workflow,
-            dossier.budgets,
-            dossier.history,
-            run.contract_hash,
-            run.recheck is not None,
-        )
-        agent: str | roster.Wait = ""
-        if isinstance(step, Start) and dossier.contract.workflow.phase(step.phase).kind == "agent":
-            if run.is_attached:
-                await self._hand_back(dossier)
-                return
-            agent = roster.choose(*dossier.roster(step.phase), dossier.history, self._services.clock.wall())
-        if not isinstance(step, Start) or not isinstance(agent, str):
-            await self._vacate_worktree()
+        step = dossier.next_step()
+        if dossier.run.state == RunState.PRODUCTION_VALIDATING and not _is_in_production(dossier, step):
+            failure = dossier.course.failure(dossier.workflow.of_kind("production")[0])
+            return await self._settle(
+                dossier,
+                lambda db: transitions.move(
+                    db, self._run_id, Trigger.REJECT, failure.problem if failure else None
+                ),
+            )
+        if isinstance(step, Start):
+            return await self._start(dossier, step, slot, base)
+        await self._vacate_worktree()
         match step:
-            case Start() if isinstance(agent, str):
-                await self._perform(dossier, step, agent, slot, base)
-            case Start() if isinstance(agent, roster.Wait):
-                await self._wait_out_limit(dossier, agent)
+            case Ask(None):
+                await self._settle(dossier, partial(questions.ask, dossier=dossier))
+            case Ask(str(gate)):
+                await self._settle(dossier, partial(signoffs.ask, dossier=dossier, name=gate))
             case Proved():
-                await self._conclude(dossier)
+                await self._settle(dossier, partial(closing.conclude, dossier=dossier))
             case Stop("crashes"):
                 await self._block_for_crashes(dossier)
+            # A reviewer may be wrong, and a published branch is worth keeping: a person decides those.
+            case Stop("retries" | "no_repair", failure) if failure and failure.kind != "checks":
+                reason = f"The phase {failure.name} has no repairs left. {failure.problem}"
+                await self.move(
+                    Trigger.BLOCK,
+                    reason,
+                    f'Say how to go on, with `hctl revise {self._run_id} "WHAT"`, or edit the worktree.',
+                )
             case Stop():
                 await self._fail(dossier, step)
+        return None
+
+    async def _start(self, dossier: Dossier, step: Start, slot: int, base: Baseline) -> None:
+        services, run, workflow = self._services, dossier.run, dossier.workflow
+        if step.phase in workflow.judges and not run.merged_commit and run.tree != dossier.passed_tree:
+            step = Start(workflow.proof, step.attempt)
+        phase, last = workflow.phase(step.phase), dossier.last_finished()
+        if phase.kind == "agent" and run.is_attached:
+            await self._vacate_worktree()
+            return await self._hand_back(dossier)
+        if run.merged_commit and await self._changes_merged_work(dossier, phase.role):
+            return await production.build_on_merge(services, dossier)
+        if phase.kind == PULL_REQUEST and await self._settle(
+            dossier, partial(approvals.hold_for_findings, dossier=dossier)
+        ):
+            return None
+        if phase.read_only and last and last.kind == "agent":
+            saved = await save_work(services, run, services.worktree(run), f"Phase {last.name}")
+            dossier = replace(dossier, run=structs.replace(run, head=saved.commit, tree=saved.tree))
+        now = services.clock.wall()
+        cast = {
+            name: roster.choose(*dossier.roster(name), dossier.history, now) if phase.kind == "agent" else ""
+            for name in (step.phase, *step.beside)
+        }
+        if agents := {name: agent for name, agent in cast.items() if isinstance(agent, str)}:
+            return await self._perform(dossier, step, agents, slot, base)
+        await self._vacate_worktree()
+        waits = (wait for wait in cast.values() if isinstance(wait, roster.Wait))
+        return await self._wait_out_limit(dossier, min(waits, key=lambda wait: wait.until))
+
+    async def _changes_merged_work(self, dossier: Dossier, role: str) -> bool:
+        if role != "checks":
+            return role == "agent"
+        worktree = self._services.worktree(dossier.run)
+        return await to_thread.run_sync(
+            lambda: worktree.present_tree() != worktree.project.tree_of(str(dossier.run.merged_head))
+        )
 
     async def _vacate_worktree(self) -> None:
         """A run that is not working holds nothing that its setup started."""
@@ -107,12 +171,12 @@ class Driver:
             await job.baseline.obtain(site, baseline.unconditional(site.config))
             await baseline.announce(job.baseline, site, job.dossier.contract.choices.must_pass)
 
-    async def _conclude(self, dossier: Dossier) -> None:
-        def conclude_run(db: Transaction) -> None:
+    async def _settle(self, dossier: Dossier, write: Callable[[Transaction], T]) -> T:
+        def settle_run(db: Transaction) -> T:
             self._require_current(db, dossier)
-            approvals.conclude(db, dossier)
+            return write(db)
 
-        await self._services.store.write(conclude_run)
+        return await self._services.store.write(settle_run)
 
     async def move(self, trigger: Trigger, reason: str | None, fix: str = "") -> None:
         def leave_working(db: Transaction) -> None:
@@ -125,10 +189,12 @@ class Driver:
         self._on_look()
         return await self._services.store.read(lambda db: records.load(db, self._run_id))
 
-    async def _perform(self, dossier: Dossier, step: Start, agent: str, slot: int, base: Baseline) -> None:
-        services, run = self._services, dossier.run
-        kind_name = dossier.contract.workflow.phase(step.phase).kind
-        kind = self._kinds[kind_name]
+    async def _perform(
+        self, dossier: Dossier, step: Start, agents: Mapping[str, str], slot: int, base: Baseline
+    ) -> None:
+        """`agents` has the phases that are to run side by side, with who takes each."""
+        services, run, workflow = self._services, dossier.run, dossier.workflow
+        kind = self._kinds[workflow.phase(step.phase).role]
         if (caller := services.folders.caller(run.id)) is None:
             raise HarnessError(
                 ErrorCode.BLOCKED,
@@ -137,71 +203,68 @@ class Driver:
             )
         self._env = caller.env
         runtime = await services.runtime("checks", caller.env)
+        steps = [replace(step, phase=name, beside=()) for name in agents]
+        trigger = Trigger.VERIFY if step.phase in workflow.judges else kind.trigger
 
-        def begin_phase(db: Transaction) -> int:
-            if kind.trigger in states.TABLE[self._require_current(db, dossier).state]:
-                transitions.move(db, run.id, kind.trigger)
+        def begin_phase(db: Transaction) -> list[int]:
+            if trigger in states.TABLE[self._require_current(db, dossier).state] and trigger:
+                transitions.move(db, run.id, trigger)
             # A driver that met a fault while its run awaited a person has left its phase open.
             db.execute(
                 "UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run.id
             )
-            last = next((record for record in reversed(dossier.history) if record.agent), None)
-            if agent and last and last.agent != agent and last.failure:
-                summary = (
-                    f"{agent} takes over from {last.agent}. {last.problem if last.resets_at else ''}".strip()
-                )
-                records.record_event(
-                    db, run.id, "agent.handed_off", summary, previous=last.agent, agent=agent
-                )
-            summary = _announcement(dossier, step, agent)
-            records.record_event(db, run.id, "phase.started", summary, phase=step.phase, attempt=step.attempt)
-            return db.insert(
-                "phases",
-                run=run.id,
-                name=step.phase,
-                kind=kind_name,
-                agent=agent or None,
-                attempt=step.attempt,
-                contract_hash=run.contract_hash,
-                is_recheck=step.is_recheck,
-                status="running",
-                started_at=db.now,
-            )
+            return [attempts.begin(db, dossier, each, agents[each.phase]) for each in steps]
 
-        phase_id = await services.store.write(begin_phase)
-        job = Assignment(
-            services, dossier, caller, runtime, step, slot, Stopwatch(services.clock), base, phase_id, agent
-        )
+        first = Assignment(services, dossier, caller, runtime, step, slot, Stopwatch(services.clock), base)
+        jobs = [
+            replace(
+                first, step=each, stopwatch=Stopwatch(services.clock), phase_id=row, agent=agents[each.phase]
+            )
+            for each, row in zip(steps, await services.store.write(begin_phase), strict=True)
+        ]
         if kind.trigger == Trigger.IMPLEMENT and not dossier.last_finished("checks"):
             # What the cache knows can go into the prompt.
-            await base.recall(job.site, baseline.unconditional(dossier.contract.config))
-            await baseline.announce(base, job.site, dossier.contract.choices.must_pass)
-            self._background.start_soon(self._check_base, job)
-        time_left_s = None if step.is_recheck else dossier.budgets.time_left_s(dossier.history)
-        result = None
-        with job.stopwatch.clock.limit(time_left_s):
-            result = await kind.perform(job)
+            await base.recall(jobs[0].site, baseline.unconditional(dossier.contract.config))
+            await baseline.announce(base, jobs[0].site, dossier.contract.choices.must_pass)
+            self._background.start_soon(self._check_base, jobs[0])
+        results: list[PhaseResult] = []
+        async with anyio.create_task_group() as beside:
+            for job in jobs:
+                beside.start_soon(self._attempt, kind, job, results)
+        # Only now, so that the phases beside one that is blocked are not lost.
+        if blocked := next((result.blocked for result in results if result.blocked), None):
+            await self.move(Trigger.BLOCK, blocked.message, blocked.hint)
+        elif budget := next((result.exhausted for result in results if result.exhausted), None):
+            await self._fail(replace(await self._load(), run=run), Stop(budget))
+
+    async def _attempt(self, kind: PhaseKind, job: Assignment, results: list[PhaseResult]) -> None:
+        dossier, phase = job.dossier, job.phase
+        is_budgeted = not job.step.is_recheck and phase.kind != "production"
+        # This is what is left if the run's own time runs out.
+        result = PhaseResult(is_cut_short=True)
+        with job.stopwatch.clock.limit(dossier.budgets.time_left_s(dossier.history) if is_budgeted else None):
+            with job.stopwatch.clock.limit(seconds(phase.max_time) if phase.max_time else None) as own_limit:
+                result = await kind.perform(job)
+            if own_limit.cancelled_caught:
+                result = PhaseResult(
+                    is_flawed=True, problem=f"It was stopped at its max_time = {phase.max_time}."
+                )
         duration_s = job.stopwatch.elapsed_s()
-        self._metrics.phase_ended(kind_name, duration_s, result)
+        self._metrics.phase_ended(phase.role, duration_s, result)
 
-        def finish_phase(db: Transaction) -> None:
-            if db.value("SELECT status FROM phases WHERE id = ?", phase_id) != "running":
+        def finish_phase(db: Transaction) -> PhaseResult:
+            if db.value("SELECT status FROM phases WHERE id = ?", job.phase_id) != "running":
                 raise Superseded
-            _record_result(db, dossier, step, phase_id, duration_s, result)
+            return attempts.finish(db, job, duration_s, result)
 
-        await services.store.write(finish_phase)
-        if result and result.exhausted:
-            await self._fail(replace(await self._load(), run=run), Stop(result.exhausted))
+        results.append(await self._services.store.write(finish_phase))
 
     async def _hand_back(self, dossier: Dossier) -> None:
-        def hand_back(db: Transaction) -> None:
-            self._require_current(db, dossier)
-            verdict = dossier.last_finished("checks")
-            transitions.move(
-                db, self._run_id, Trigger.IMPLEMENT, verdict.problem if verdict else None, ATTACHED_HINT
-            )
-
-        await self._services.store.write(hand_back)
+        verdict = dossier.last_finished("checks")
+        reason = verdict.problem if verdict else None
+        await self._settle(
+            dossier, lambda db: transitions.move(db, self._run_id, Trigger.IMPLEMENT, reason, ATTACHED_HINT)
+        )
 
     async def _wait_out_limit(self, dossier: Dossier, wait: roster.Wait) -> None:
         def wait_out_limit(db: Transaction) -> None:
@@ -248,61 +311,19 @@ class Driver:
         return run
 
     def _require_current(self, db: Transaction, dossier: Dossier) -> records.RunRecord:
-        if (run := self._require_working(db)).contract_hash != dossier.run.contract_hash:
+        run, now = self._require_working(db), records.load(db, self._run_id)
+        if (run.contract_hash, now.artifacts) != (dossier.run.contract_hash, dossier.artifacts):
             raise _Revised
         return run
 
 
-def _record_result(
-    db: Transaction,
-    dossier: Dossier,
-    step: Start,
-    phase_id: int,
-    duration_s: float,
-    result: PhaseResult | None,
-) -> None:
-    """There is no result if the run's time ran out."""
-    run = dossier.run
-    result = result or PhaseResult(is_cut_short=True)
-    # Whatever ended a turn whose question is open, the run goes on from the answer.
-    if records.get(db, run.id).state not in states.WORKING:
-        result = PhaseResult(is_cut_short=True, usage=result.usage)
-    db.update(
-        "phases",
-        phase_id,
-        status=result.status,
-        duration_s=duration_s,
-        tree=result.tree,
-        problem=result.problem,
-    )
-    summary = f"Phase {step.phase} ended after {duration_s:.1f} s. {result.problem or ''}".strip()
-    facts = {"phase": step.phase, "attempt": step.attempt, "status": result.status, "problem": result.problem}
-    usage = structs.asdict(result.usage)
-    records.record_event(
-        db,
-        run.id,
-        "phase.finished",
-        summary,
-        tree=result.tree,
-        usage=usage,
-        duration_s=round(duration_s, 3),
-        **facts,
-    )
-    if result.blocked:
-        transitions.move(db, run.id, Trigger.BLOCK, result.blocked.message, result.blocked.hint)
-    elif step.is_recheck and result.status != "interrupted":
-        records.update(db, run.id, recheck=None)
-        if not result.passed and run.recheck == "then_pause":
-            fix = f"Fix it in the worktree and run `hctl verify {run.id}`, or leave it to the agent."
-            transitions.move(db, run.id, Trigger.PAUSE, result.problem, fix)
+def _first_of(error: Exception) -> Exception:
+    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
-def _announcement(dossier: Dossier, step: Start, agent: str) -> str:
-    config = dossier.contract.config
-    if agent:
-        last = max(dossier.max_attempts, step.attempt)
-        return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"
-    return f"Checking a clean checkout: {', '.join(config.checks)}"
+def _is_in_production(dossier: Dossier, step: planner.Step) -> bool:
+    name = step.phase if isinstance(step, Start) else step.gate if isinstance(step, Ask) else None
+    return step in (Proved(), Stop("crashes")) or name in dossier.workflow.of_kind("production")
 
 
 def _explanation(dossier: Dossier, stop: Stop) -> str:
@@ -314,6 +335,7 @@ def _explanation(dossier: Dossier, stop: Stop) -> str:
         "tokens": f"The token limit is reached (max_tokens = {config.max_tokens}).",
         "same_tree": "The same tree failed twice, so the agent is making no progress.",
         "no_repair": "The workflow has no repair for this phase.",
+        "retries": "The phase has no retries left.",
     }[stop.cause]
-    latest = (dossier.last_finished("agent"), dossier.last_finished("checks"))
+    latest = (dossier.last_finished("agent"), stop.failure or dossier.last_finished("checks"))
     return " ".join([cause, *(record.problem for record in latest if record and record.problem)])

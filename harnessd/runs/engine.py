@@ -21,7 +21,7 @@ from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.phases import PhaseKind
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
-from harnessd.runs.transitions import StateChanged
+from harnessd.runs.transitions import CallerReleased, StateChanged
 from harnessd.store.transaction import Transaction
 from harnessd.work.outbox import backoff_s
 from harnessd.work.waiting import Signal
@@ -44,6 +44,7 @@ class Engine:
         self._tasks: TaskGroup | None = None
         services.slots.on_wanted = services.changed.fire
         services.store.listen(StateChanged, self._on_state_changed)
+        services.store.listen(CallerReleased, lambda release: callers.forget(services, release.run_id))
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Drive runs until cancelled. A phase that is cut short is repeated at the next start."""
@@ -60,9 +61,8 @@ class Engine:
             db.execute("UPDATE phases SET status = 'interrupted' WHERE status = 'running'")
 
         await store.write(recover_phases)
-        self._services.folders.forget_callers_but(
-            set(await store.read(lambda db: records.ids(db, callers.NEEDED_IN)))
-        )
+        folders = self._services.folders
+        await store.read(lambda db: folders.forget_callers_unless(partial(transitions.needs_caller, db)))
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._tasks.start_soon(tenancies.settle_leftovers, self._services)
@@ -87,8 +87,6 @@ class Engine:
             self._services.activities.interrupt(change.run_id)
         if change.state == RunState.PAUSED:
             self._paused.fire()
-        if change.state not in callers.NEEDED_IN or (change.state in states.WORKING and not change.is_driven):
-            self._services.folders.forget_caller(change.run_id)
         self._services.changed.fire()
         self._services.stirred.fire()
 

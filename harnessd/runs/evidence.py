@@ -13,7 +13,7 @@ from harnessd.runs.records import Dossier
 from harnessd.store.transaction import Snapshot, Transaction, as_json
 
 # "work" is a tree of the run's own branch, and "merge" that tree merged with a target that has moved.
-Purpose = Literal["work", "merge"]
+Purpose = Literal["work", "merge", "production"]
 
 
 class Recorded(NamedTuple):
@@ -50,14 +50,18 @@ def complaint(failure: Evidence) -> str:
     return f"The check `{failure.check}` failed: {failure.reason}."
 
 
-def of_run(db: Snapshot, run_id: str) -> list[Recorded]:
-    """Newest first."""
+def of_run(db: Snapshot, run_id: str, *, in_production: bool = False) -> list[Recorded]:
+    """Newest first. Production has checks of its own."""
+    sql = "SELECT id, purpose, result FROM evidence WHERE run = ? AND (purpose = 'production') = ? ORDER BY id DESC"
     return [
         Recorded(purpose, structs.replace(msgspec.json.decode(result, type=Evidence), id=evidence_id))
-        for evidence_id, purpose, result in db.rows(
-            "SELECT id, purpose, result FROM evidence WHERE run = ? ORDER BY id DESC", run_id
-        )
+        for evidence_id, purpose, result in db.rows(sql, run_id, in_production)
     ]
+
+
+def from_production(db: Snapshot, run_id: str) -> list[Evidence]:
+    """The latest result of each production check that has run."""
+    return list({each.check: each for _, each in reversed(of_run(db, run_id, in_production=True))}.values())
 
 
 def standing(dossier: Dossier, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -53,6 +53,9 @@ class Folders:
         """The same for every run, since build caches hold absolute paths."""
         return self.state / "checkouts" / f"{_short_name(project)}-{lane}"
 
+    def reading_room(self, run_id: str, phase: str) -> Path:
+        return self.state / "checkouts" / f"{run_id}-{digest(phase)[:8]}"
+
     def cache(self, project: Path, user: int | Literal["worktree"]) -> Path:
         """A lane of the checks never shares a cache with an agent."""
         return self.state / "caches" / f"{_short_name(project)}-{user}"
@@ -86,9 +89,9 @@ class Folders:
     def forget_caller(self, run_id: str) -> None:
         self._caller_file(run_id).unlink(missing_ok=True)
 
-    def forget_callers_but(self, run_ids: set[str]) -> None:
+    def forget_callers_unless(self, is_needed: Callable[[str], bool]) -> None:
         for path in (self.state / "callers").iterdir():
-            if path.name.removesuffix(".json") not in run_ids:
+            if not is_needed(path.name.removesuffix(".json")):
                 path.unlink()
 
     def git_env(self, run_id: str) -> Mapping[str, str]:

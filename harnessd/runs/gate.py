@@ -12,7 +12,7 @@ from harness_protocol.runs import RunState
 from harnessd.execution.agents import ToolCall
 from harnessd.execution.cells import home_of
 from harnessd.policy.acts import Operation, Workspace
-from harnessd.policy.decision import Policy, decide
+from harnessd.policy.decision import Policy, decide, for_a_reader
 from harnessd.runs import authorizations, records, rules, states
 from harnessd.runs.phases import Assignment
 from harnessd.store.transaction import Transaction
@@ -38,14 +38,18 @@ class Judgement:
 class Gate:
     """`along` is written together with each ruling."""
 
-    def __init__(self, job: Assignment, agent: str, along: Callable[[Transaction], None]) -> None:
+    def __init__(
+        self,
+        job: Assignment,
+        agent: str,
+        folder: Path,
+        along: Callable[[Transaction], None] = lambda db: None,
+    ) -> None:
         self._along = along
         self._job = job
         self._agent = agent
         self._run_id = job.dossier.run.id
-        self._workspace = Workspace(
-            str(job.services.folders.worktree(self._run_id)), str(home_of(job.caller.env))
-        )
+        self._workspace = Workspace(str(folder), str(home_of(job.caller.env)))
 
     async def judge(self, operation: Operation) -> Judgement:
         """By the rules as they are now: a person who sees a run go astray can add a deny at once."""
@@ -64,6 +68,8 @@ class Gate:
             )
             acts = rules.analyst(config, workspace).acts_of(operation)
             decision = decide(acts, Policy(in_force, config.mode == "yolo", caller.detach))
+            if self._job.phase.read_only:
+                decision = for_a_reader(acts, decision)
             ruling = rules.ruling(operation, decision, workspace)
             # Not every act: a command's harmless ones change with the files that happen to exist.
             grave = [(act.action, act.subject) for act in acts if act.risk.is_serious]

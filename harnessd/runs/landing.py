@@ -77,7 +77,7 @@ def _combined(project: Git, run: RunRecord, work: Saved, target: Target, worktre
         ours = commit_as_daemon(
             project, _with_included(project, run, target), [run.base], "The target, on the base"
         )
-    result = _merge_tree(project, ours, work.commit)
+    result = merge_tree(project, ours, work.commit)
     if result.status not in (0, 1) or not result.output:
         raise HarnessError(
             ErrorCode.GIT_FAILED,
@@ -95,7 +95,7 @@ def _combined(project: Git, run: RunRecord, work: Saved, target: Target, worktre
     return Saved(commit_as_daemon(project, tree, [target.commit, work.commit], f"Merge run {run.id}"), tree)
 
 
-def _merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
+def merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
     return project.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
 
 
@@ -104,7 +104,7 @@ def _with_included(project: Git, run: RunRecord, target: Target) -> str:
     tree = project.tree_of(target.commit)
     if run.base_parent is None:
         return tree
-    result = _merge_tree(project, commit_as_daemon(project, tree, [run.base_parent], "The target"), run.base)
+    result = merge_tree(project, commit_as_daemon(project, tree, [run.base_parent], "The target"), run.base)
     combined, *conflicts = result.text.split("\0")[:-1] or [tree]
     theirs = {
         change.path: change.new for change in project.changes(combined, tree) if change.path in conflicts
@@ -160,7 +160,7 @@ def commit_as_user(
     if git.maybe("var", "GIT_AUTHOR_IDENT") is None or git.maybe("var", "GIT_COMMITTER_IDENT") is None:
         raise HarnessError(
             ErrorCode.GIT_FAILED,
-            "git does not know your name and email, so it cannot commit as you. Nothing was merged.",
+            "git does not know your name and email, so it cannot commit as you. Nothing was changed.",
             'Set them: git config --global user.name "NAME" && git config --global user.email "EMAIL"',
         )
     # Unlike `git commit`, commit-tree ignores this setting.

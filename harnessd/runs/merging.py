@@ -1,6 +1,7 @@
 """`hctl merge`: lands a run, but only a tree that has passed the checks."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import anyio
@@ -10,7 +11,17 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import Approval, RunState
 from harnessd.clock import Stopwatch
-from harnessd.runs import approvals, callers, evidence, landing, records, steering, transitions
+from harnessd.runs import (
+    approvals,
+    callers,
+    closing,
+    evidence,
+    landing,
+    records,
+    signoffs,
+    steering,
+    transitions,
+)
 from harnessd.runs.baseline import Baseline
 from harnessd.runs.git import Saved
 from harnessd.runs.landing import Target
@@ -19,7 +30,6 @@ from harnessd.runs.planner import Start
 from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
-from harnessd.runs.states import Trigger
 from harnessd.runs.verification import run_checks
 from harnessd.store.transaction import Commit, Transaction, Verbatim
 
@@ -38,17 +48,17 @@ async def merge(
     services: Services, commit: Commit, run_id: str, options: MergeOptions, say: Callable[[str], None]
 ) -> str:
     run = await services.store.read(lambda db: records.get(db, run_id))
-    if run.state != RunState.COMPLETE:
+    if not _is_merged(run):
         # Before the lock too, which a working run holds for as long as it works.
-        transitions.require(run, Trigger.COMPLETE)
+        _require_mergeable(run)
         with services.activities.interruptible(run_id):
             async with services.locks.hold(("merge", run.project)), services.locks.hold(run_id):
                 await resolve_landing(services, run_id)
                 dossier = await services.store.read(lambda db: records.load(db, run_id))
-                if dossier.run.state != RunState.COMPLETE:
+                if not _is_merged(dossier.run):
                     await _Merge(services, commit, dossier, options, say).perform()
         run = await services.store.read(lambda db: records.get(db, run_id))
-        if run.state != RunState.COMPLETE:
+        if not run.merged_commit:
             raise transitions.wrong_state(run, "merge")
     await steering.settled(services, run_id)
     return run_id
@@ -79,10 +89,25 @@ async def resolve_landing(services: Services, run_id: str) -> None:
     await services.store.write(resolve_merge)
 
 
+def _is_merged(run: RunRecord) -> bool:
+    return run.state in (RunState.COMPLETE, RunState.PRODUCTION_VALIDATING)
+
+
+def _require_mergeable(run: RunRecord) -> None:
+    if run.state != RunState.READY_FOR_QA or run.is_publishing:
+        raise transitions.wrong_state(run, "merge")
+    if run.merged_commit:
+        message = f"Run {run.id} is merged already, as {run.merged_commit[:8]}."
+        raise HarnessError(ErrorCode.CONFLICT, message, f"If it has passed QA: `hctl approve {run.id}`.")
+
+
 def _complete(db: Transaction, run_id: str, landed: Saved) -> None:
-    records.update(db, run_id, landing=None, merged_commit=landed.commit, merged_tree=landed.tree)
-    target = records.get(db, run_id).target or "the detached HEAD"
-    transitions.move(db, run_id, Trigger.COMPLETE, f"Merged into {target} as {landed.commit[:8]}.")
+    """A person who merges a run has decided its QA."""
+    dossier = records.load(db, run_id)
+    for name in filter(dossier.course.is_gated, dossier.workflow.of_kind("qa")):
+        signoffs.grant(db, dossier, signoffs.request(db, dossier, name), approvals.QA)
+    target = dossier.run.target or "the detached HEAD"
+    closing.record_merge(db, run_id, landed, f"Merged into {target} as {landed.commit[:8]}.")
 
 
 class _Merge:
@@ -105,7 +130,7 @@ class _Merge:
 
     async def perform(self) -> None:
         run = self._run
-        transitions.require(run, Trigger.COMPLETE)
+        _require_mergeable(run)
         work = await self._proved_work()
         target = await self._find_target()
         for _ in range(_MAX_TARGET_MOVES):
@@ -181,11 +206,11 @@ class _Merge:
     async def _land(self, work: Saved, tree: str, target: Target, results: list[Evidence]) -> None:
         run, services = self._run, self._services
         decisions = await services.store.read(lambda db: approvals.as_of(db, self._dossier, work.tree))
-        approved = [approval for approval in decisions if approval.status == "approved"]
+        approved = [approval for approval in decisions if approval.status == "approved" and approval.findings]
         new = await to_thread.run_sync(self._make_commit, work, tree, target, results, approved)
 
         def intend_merge(db: Transaction) -> None:
-            transitions.require(records.get(db, run.id), Trigger.COMPLETE)
+            _require_mergeable(records.get(db, run.id))
             records.update(db, run.id, landing=new, target=target.branch and Verbatim(target.branch))
             records.record_event(
                 db, run.id, "merge.intended", f"Landing {new[:8]} on {target.name}", commit=new, tree=tree
@@ -196,7 +221,12 @@ class _Merge:
             return run.id
 
         await anyio.lowlevel.checkpoint_if_cancelled()
-        with anyio.CancelScope(shield=True):
+        async with AsyncExitStack() as stack:
+            # Production checks and the tracker come after the merge.
+            if run.issue or run.pull or self._dossier.workflow.of_kind("production"):
+                caller = await callers.successor(services, run, self._options.env)
+                await stack.enter_async_context(callers.lending(services, run.id, caller))
+            stack.enter_context(anyio.CancelScope(shield=True))
             await services.store.write(intend_merge)
             try:
                 await to_thread.run_sync(landing.land, self._project, run, target, new)

@@ -1,9 +1,9 @@
 """What the engine hands to a kind of phase, and what it gets back."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import Usage
@@ -11,18 +11,23 @@ from harnessd.clock import Stopwatch
 from harnessd.execution.runtimes import Runtime
 from harnessd.runs import records
 from harnessd.runs.baseline import Baseline
+from harnessd.runs.course import PhaseRecord
 from harnessd.runs.folders import Caller
 from harnessd.runs.planner import Start
 from harnessd.runs.records import Dossier
 from harnessd.runs.services import Services
 from harnessd.runs.sites import Site
 from harnessd.runs.states import Trigger
+from harnessd.runs.workflow import Phase
 from harnessd.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """Its user holds the run's lock, and the slot `slot`. `runtime` is the checks'."""
+    """Its user holds the run's lock, and the slot `slot`. `runtime` is the checks'.
+
+    Turns that run side by side share `spending`, which says what each has used so far.
+    """
 
     services: Services
     dossier: Dossier
@@ -34,6 +39,11 @@ class Assignment:
     baseline: Baseline
     phase_id: int = 0
     agent: str = ""
+    spending: dict[int, PhaseRecord] = field(default_factory=dict)
+
+    @property
+    def phase(self) -> Phase:
+        return self.dossier.workflow.phase(self.step.phase)
 
     @property
     def site(self) -> Site:
@@ -66,7 +76,10 @@ class Assignment:
 
 @dataclass(frozen=True)
 class PhaseResult:
-    """A phase that `is_cut_short`, is `blocked` or has `exhausted` a budget is not finished, and spends no attempt."""
+    """A phase that `is_cut_short`, is `blocked` or has `exhausted` a budget is not finished, and spends no attempt.
+
+    One that `is_flawed` could not do its job, which is no verdict on the work. `artifacts` are saved with the result.
+    """
 
     passed: bool = True
     tree: str | None = None
@@ -75,6 +88,9 @@ class PhaseResult:
     blocked: HarnessError | None = None
     exhausted: Literal["cost", "tokens"] | None = None
     is_cut_short: bool = False
+    is_flawed: bool = False
+    artifacts: Mapping[str, Any] = field(default_factory=dict)
+    context_hash: str | None = None
 
     @property
     def status(self) -> str:
@@ -85,7 +101,7 @@ class PhaseResult:
 
 @dataclass(frozen=True)
 class PhaseKind:
-    """`trigger` leads to the state that a run is in while such a phase goes on."""
+    """`trigger` leads to the state that a run is in while such a phase goes on, if it has one of its own."""
 
-    trigger: Trigger
+    trigger: Trigger | None
     perform: Callable[[Assignment], Awaitable[PhaseResult]]

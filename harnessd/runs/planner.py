@@ -1,59 +1,38 @@
 """Decides a run's next step from its workflow and its recorded history. It is pure, so recovery is no
 different from going on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
-from msgspec import Struct
-
-from harnessd.runs.workflow import REVISE, Workflow
+from harnessd.runs.course import Course, PhaseRecord
+from harnessd.runs.workflow import REVISE
 
 MAX_CRASHES_IN_A_ROW = 20
 
 
-class PhaseRecord(Struct, kw_only=True):
-    """One attempt of a phase. An agent's turn has `passed` once it is over, since only checks judge it."""
-
-    id: int
-    name: str
-    kind: str
-    attempt: int
-    contract_hash: str
-    status: Literal["running", "passed", "failed", "interrupted", "crashed"]
-    is_recheck: bool = False
-    tree: str | None = None
-    problem: str | None = None
-    duration_s: float = 0.0
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    session: str | None = None
-    agent: str | None = None
-    failure: str | None = None
-    resets_at: float | None = None
-    answer: str | None = None
-    output: str | None = None
-
-    @property
-    def is_finished(self) -> bool:
-        return self.status in ("passed", "failed")
-
-
 @dataclass(frozen=True)
 class Budgets:
-    """They start afresh with each instruction of a person's, which came after the phase `fresh_after`."""
+    """They start afresh with each instruction of a person's, which came after the phase `fresh_after`.
+
+    The phases in `self_funded` have retries of their own, so their repairs spend none of `attempts`.
+    """
 
     attempts: int
     time_s: float
     cost_usd: float | None
     fresh_after: int = 0
     tokens: int | None = None
+    self_funded: Collection[str] = ()
 
     def last_attempt(self, history: Sequence[PhaseRecord]) -> int:
         earlier = (r.attempt for r in history if r.id <= self.fresh_after and r.is_finished)
-        return max(earlier, default=0) + self.attempts
+        own = sum(self.failures(history, name) for name in self.self_funded)
+        return max(earlier, default=0) + self.attempts + own
+
+    def failures(self, history: Sequence[PhaseRecord], name: str) -> int:
+        return sum(r.name == name and r.status == "failed" for r in history if r.id > self.fresh_after)
 
     def time_left_s(self, history: Sequence[PhaseRecord]) -> float:
         return self.time_s - sum(
@@ -80,9 +59,20 @@ class Budgets:
 
 @dataclass(frozen=True)
 class Start:
+    """The read-only phases in `beside` run at the same time. `mends` is the failure that a repair is for."""
+
     phase: str
     attempt: int
     is_recheck: bool = False
+    beside: tuple[str, ...] = ()
+    mends: PhaseRecord | None = None
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A person must answer the open questions or, if there is a `gate`, approve what that phase has made."""
+
+    gate: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,42 +82,46 @@ class Proved:
 
 @dataclass(frozen=True)
 class Stop:
-    cause: Literal["attempts", "time", "cost", "tokens", "same_tree", "no_repair", "crashes"]
+    cause: Literal["attempts", "time", "cost", "tokens", "same_tree", "no_repair", "retries", "crashes"]
+    failure: PhaseRecord | None = None
 
 
-def next_step(
-    workflow: Workflow, budgets: Budgets, history: Sequence[PhaseRecord], contract_hash: str, recheck: bool
-) -> Start | Proved | Stop:
-    if (
-        len(list(takewhile(lambda record: record.status == "crashed", reversed(history))))
-        >= MAX_CRASHES_IN_A_ROW
-    ):
+Step = Start | Ask | Proved | Stop
+
+
+def next_step(course: Course, budgets: Budgets, *, recheck: bool = False, is_accepted: bool = False) -> Step:
+    """Production is part of the route only once the work `is_accepted`."""
+    workflow, history = course.workflow, course.history
+    if len(list(takewhile(lambda r: r.status == "crashed", reversed(history)))) >= MAX_CRASHES_IN_A_ROW:
         return Stop("crashes")
-    route = workflow.route()
-    # A new revision of the contract voids what the checks said, but not the work that was done.
-    finished = [
-        r for r in history if r.is_finished and (r.kind == "agent" or r.contract_hash == contract_hash)
-    ]
-    attempt = max((record.attempt for record in finished), default=1)
+    attempt = max(
+        (r.attempt for r in course.finished if (r.kind, r.status) != ("agent", "failed")), default=1
+    )
     if recheck:
-        return Start(route[-1], attempt, is_recheck=True)
-    is_proved = bool(finished) and finished[-1].name == route[-1] and finished[-1].status == "passed"
-    step = Proved() if is_proved else _along(route, workflow, finished, attempt)
-    is_turn_next = isinstance(step, Start) and workflow.phase(step.phase).kind == "agent"
-    if _is_unheard(history, budgets.fresh_after) and not is_turn_next:
+        return Start(workflow.proof, attempt, is_recheck=True)
+    if course.has_questions:
+        return Ask()
+    step = _along(course, budgets, attempt, is_accepted)
+    if _is_unheard(history, budgets.fresh_after) and not _leads_to_a_turn(course, step):
         step = Start(REVISE, attempt + 1)
     if not isinstance(step, Start):
         return step
     # A person who resumes after their own edits have failed is asking for a repair.
-    if step.attempt > max(
-        budgets.last_attempt(history), attempt + bool(finished and finished[-1].is_recheck)
-    ):
-        return Stop("attempts")
-    if budgets.time_left_s(history) <= 0:
+    is_asked_for = bool(course.finished and course.finished[-1].is_recheck)
+    if step.attempt > max(budgets.last_attempt(history), attempt + is_asked_for):
+        return Stop("attempts", step.mends)
+    # What has been accepted is validated, however long it took to make.
+    if budgets.time_left_s(history) <= 0 and workflow.phase(step.phase).kind != "production":
         return Stop("time")
     if workflow.phase(step.phase).kind == "agent" and (budget := budgets.exhausted(history)):
         return Stop(budget)
     return step
+
+
+def _leads_to_a_turn(course: Course, step: Step) -> bool:
+    workflow = course.workflow
+    name = step.phase if isinstance(step, Start) else step.gate if isinstance(step, Ask) else None
+    return bool(name and name not in workflow.judges and workflow.phase(name).kind != "checks")
 
 
 def _is_unheard(history: Sequence[PhaseRecord], instructed_after: int) -> bool:
@@ -137,19 +131,53 @@ def _is_unheard(history: Sequence[PhaseRecord], instructed_after: int) -> bool:
     is_done_by_hand = any(
         r.is_recheck and r.status == "passed" and turns and r.id > turns[0].id for r in since
     )
-    return bool(instructed_after) and not is_done_by_hand and not any(turn.is_finished for turn in turns)
+    return (
+        bool(instructed_after) and not is_done_by_hand and not any(turn.status == "passed" for turn in turns)
+    )
 
 
-def _along(route: list[str], workflow: Workflow, finished: list[PhaseRecord], attempt: int) -> Start | Stop:
-    latest = {record.name: record for record in finished}
-    name = next((name for name in route if name not in latest or latest[name].status == "failed"), route[-1])
-    failure = latest.get(name)
-    if failure is None or any(record.kind == "agent" and record.id > failure.id for record in finished):
-        return Start(name, attempt)
-    same_failures = [
-        r for r in finished if r.name == name and r.status == "failed" and r.tree == failure.tree
-    ]
-    if not failure.is_recheck and len(same_failures) > 1:
-        return Stop("same_tree")
-    repair = workflow.phases[name].repair
-    return Start(repair, attempt + 1) if repair else Stop("no_repair")
+def _along(course: Course, budgets: Budgets, attempt: int, is_accepted: bool) -> Step:
+    workflow = course.workflow
+    for name in workflow.route:
+        phase, failure = workflow.phases[name], course.failure(name)
+        if failure and phase.kind != "agent":
+            return _after_failure(course, budgets, failure, attempt)
+        if phase.kind in ("qa", "learn") or (phase.kind == "production" and not is_accepted):
+            continue
+        if not course.is_done(name):
+            return Start(name, attempt, beside=_beside(course, name) if phase.read_only else ())
+        if course.is_gated(name):
+            return Ask(name)
+    return Proved()
+
+
+def _beside(course: Course, first: str) -> tuple[str, ...]:
+    """The read-only phases that wait for nothing, up to the next one that must see or change the work."""
+    workflow, ready = course.workflow, []
+    settled = set(workflow.route[: workflow.route.index(first)])
+    for name in workflow.route[workflow.route.index(first) + 1 :]:
+        phase = workflow.phases[name]
+        if phase.role in ("agent", "checks"):
+            break
+        if settled >= set(phase.needs):
+            if not course.is_done(name):
+                ready += [name] if phase.read_only else []
+            elif not course.is_gated(name):
+                settled.add(name)
+    return tuple(ready[: workflow.max_parallel - 1])
+
+
+def _after_failure(course: Course, budgets: Budgets, failure: PhaseRecord, attempt: int) -> Start | Stop:
+    phase = course.workflow.phases[failure.name]
+    alike = (failure.name, "failed", failure.tree, failure.basis)
+    same = [r for r in course.finished if (r.name, r.status, r.tree, r.basis) == alike]
+    if phase.kind == "checks" and not failure.is_recheck and len(same) > 1:
+        return Stop("same_tree", failure)
+    if not phase.repair:
+        return Stop("no_repair", failure)
+    repair = course.workflow.phase(phase.repair)
+    # A repair that only reads spends no attempt, so it always has a bound of its own.
+    retries = budgets.attempts - 1 if phase.retries is None and repair.read_only else phase.retries
+    if retries is not None and budgets.failures(course.history, failure.name) > retries:
+        return Stop("retries", failure)
+    return Start(phase.repair, attempt + (not repair.read_only), mends=failure)

@@ -1,20 +1,26 @@
 """Runs, their contracts and their phases, as the database holds them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from harness_protocol.artifacts import Envelope
 from harness_protocol.events import digest
+from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
-from harnessd.runs import states
+from harnessd.runs import planner, states
+from harnessd.runs.contents import ANSWERS, PULL_REQUEST, QUESTIONS
 from harnessd.runs.contract import Contract
+from harnessd.runs.course import Course, PhaseRecord
 from harnessd.runs.git import Checkout
-from harnessd.runs.planner import Budgets, PhaseRecord
+from harnessd.runs.planner import Budgets
+from harnessd.runs.workflow import Workflow
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
@@ -49,6 +55,10 @@ class RunRecord(Struct, kw_only=True):
     is_attached: bool = False
     agent_pid: int | None = None
     holds: int = 0
+    issue: str | None = None
+    pull: str | None = None
+    is_publishing: bool = False
+    merged_head: str | None = None
 
     @property
     def is_driven(self) -> bool:
@@ -57,7 +67,12 @@ class RunRecord(Struct, kw_only=True):
     @property
     def is_working(self) -> bool:
         """Whether it goes on without a person."""
-        return self.is_driven or self.resumes_at is not None
+        is_publishing = self.is_publishing and self.state == RunState.READY_FOR_QA
+        return self.is_driven or self.resumes_at is not None or is_publishing
+
+    @property
+    def pull_request(self) -> PullRequest | None:
+        return msgspec.json.decode(self.pull, type=PullRequest) if self.pull else None
 
     @property
     def branch(self) -> str:
@@ -75,16 +90,45 @@ class Dossier:
     run: RunRecord
     contract: Contract
     history: list[PhaseRecord]
+    artifacts: dict[str, Envelope]
+    decisions: dict[str, bool]
+    has_questions: bool
+
+    @cached_property
+    def workflow(self) -> Workflow:
+        workflow = self.contract.workflow
+        return workflow.with_pull_request() if PULL_REQUEST in self.artifacts or self.run.pull else workflow
+
+    @cached_property
+    def course(self) -> Course:
+        facts = (self.artifacts, self.decisions, self.has_questions)
+        return Course(self.workflow, self.history, self.run.contract_hash, *facts)
+
+    def with_pull_request(self) -> "Dossier":
+        """As it will be once it has a draft."""
+        workflow = self.workflow.with_pull_request()
+        return replace(self, contract=structs.replace(self.contract, workflow=workflow))
+
+    def next_step(self) -> planner.Step:
+        is_accepted = RunState.PRODUCTION_VALIDATING in (self.run.state, self.run.resume_state)
+        return planner.next_step(
+            self.course, self.budgets, recheck=self.run.recheck is not None, is_accepted=is_accepted
+        )
 
     @property
     def budgets(self) -> Budgets:
-        config = self.contract.config
+        config, workflow = self.contract.config, self.workflow
         return Budgets(
             config.max_attempts,
             seconds(config.max_time),
             config.max_cost_usd,
             self.contract.instructed_after,
             config.max_tokens,
+            [
+                name
+                for name, phase in workflow.phases.items()
+                if phase.repair and phase.retries is not None and not workflow.phase(phase.repair).read_only
+            ],
         )
 
     @property
@@ -93,10 +137,7 @@ class Dossier:
 
     @property
     def passed_tree(self) -> str | None:
-        """The tree on which the workflow's last phase passed, if nothing has happened since."""
-        last = self.last_finished()
-        wanted = (self.contract.workflow.route()[-1], "passed", self.run.contract_hash)
-        return last.tree if last and (last.name, last.status, last.contract_hash) == wanted else None
+        return self.course.passed_tree
 
     def roster(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
         """The agents that may take a phase, in order, and the turns in which they could have."""
@@ -132,7 +173,14 @@ def load(db: Snapshot, run_id: str) -> Dossier:
     run = get(db, run_id)
     body = db.value("SELECT body FROM contracts WHERE hash = ?", run.contract_hash)
     history = db.records(PhaseRecord, "SELECT * FROM phases WHERE run = ? ORDER BY id", run_id)
-    return Dossier(run, msgspec.json.decode(body, type=Contract), history)
+    sql = "SELECT envelope, max(revision) FROM artifacts WHERE run = ? GROUP BY name ORDER BY id"
+    heads = {e.name: e for row in db.rows(sql, run_id) for e in [msgspec.json.decode(row[0], type=Envelope)]}
+    sql = """SELECT digest, status = 'approved' FROM approvals
+        WHERE run = ? AND subject IS NOT NULL AND status != 'pending' ORDER BY decided_at, number"""
+    decisions = {row[0]: bool(row[1]) for row in db.rows(sql, run_id)}
+    sql = "SELECT total(json_array_length(content, '$.data')) FROM artifacts WHERE run = ? AND name = ?"
+    has_questions = QUESTIONS in heads and db.value(sql, run_id, QUESTIONS) > db.value(sql, run_id, ANSWERS)
+    return Dossier(run, msgspec.json.decode(body, type=Contract), history, heads, decisions, has_questions)
 
 
 def ids(
@@ -168,5 +216,28 @@ def update(db: Transaction, run_id: str, **columns: object) -> None:
 
 
 def record_event(db: Transaction, run_id: str, event_type: str, summary: str, **payload: Any) -> None:
-    [(project, head)] = db.rows("SELECT project, head FROM runs WHERE id = ?", run_id)
-    events.append(db, events.Scope(run_id, Path(project)), event_type, head, summary=summary, **payload)
+    [(project, head, issue)] = db.rows("SELECT project, head, issue FROM runs WHERE id = ?", run_id)
+    events.append(
+        db, events.Scope(run_id, Path(project), issue), event_type, head, summary=summary, **payload
+    )
+
+
+def record_phase(
+    db: Transaction, dossier: Dossier, name: str, attempt: int | None = None, problem: str | None = None
+) -> None:
+    """One that took no slot: it happened elsewhere, or in this very transaction. It failed if it has a `problem`."""
+    run, status = dossier.run, "failed" if problem else "passed"
+    db.insert(
+        "phases",
+        run=run.id,
+        name=name,
+        kind=dossier.workflow.phase(name).role,
+        attempt=attempt or max((record.attempt for record in dossier.history), default=1),
+        contract_hash=run.contract_hash,
+        is_recheck=False,
+        status=status,
+        tree=dossier.passed_tree if name in dossier.workflow.judges else None,
+        problem=problem,
+        basis=dossier.course.basis(name),
+        started_at=db.now,
+    )

@@ -8,16 +8,28 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harness_protocol.runs import MAX_TASK_CHARS, Instruction, RunState
-from harnessd.runs import approvals, authorizations, callers, records, starting, states, steering, transitions
+from harnessd.runs import (
+    approvals,
+    authorizations,
+    callers,
+    closing,
+    records,
+    signoffs,
+    starting,
+    states,
+    steering,
+    transitions,
+)
 from harnessd.runs.contract import Contract
 from harnessd.runs.records import Dossier
 from harnessd.runs.services import Services
 from harnessd.runs.starting import Begun
 from harnessd.runs.states import Trigger
-from harnessd.store.transaction import Commit, Transaction
+from harnessd.store.transaction import Commit, Snapshot, Transaction
 
 REVISABLE = states.ATTENDED | states.accepting(Trigger.REVISE) | states.accepting(Trigger.RESUME)
 REJECTABLE = states.accepting(Trigger.REJECT) | {RunState.AWAITING_AUTHORIZATION}
+APPROVABLE = states.accepting(Trigger.DECIDE) | {RunState.READY_FOR_QA}
 
 
 @dataclass(frozen=True)
@@ -50,12 +62,15 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
     def revise_run(db: Transaction) -> str:
         now = records.load(db, run_id)
         require_revisable(now.run)
+        # What was refused at a gate is made again.
+        if is_at_a_gate := approvals.kind_meant(db, now.run, None) == approvals.GATE:
+            approvals.reject(db, now, None, word.recorded.text)
         _instruct(db, now, word)
         # One move only: passing through READY_FOR_QA would drop the environment that was just lent.
         if now.run.state in states.accepting(Trigger.RESUME):
             was_working = now.run.resume_state in states.WORKING
             transitions.move(db, run_id, Trigger.RESUME if was_working else Trigger.VERIFY)
-        elif now.run.state == RunState.AWAITING_AUTHORIZATION:
+        elif now.run.state == RunState.AWAITING_AUTHORIZATION or is_at_a_gate:
             transitions.move(db, run_id, Trigger.DECIDE)
         elif now.run.state not in states.WORKING:
             transitions.move(db, run_id, Trigger.REVISE)
@@ -73,8 +88,20 @@ async def reject(services: Services, commit: Commit, run_id: str, word: Word, ap
         authorizations.reject(db, records.load(db, run_id), approval_id, word.recorded.text)
         return run_id
 
-    if await services.store.read(lambda db: authorizations.is_meant(db, dossier.run, approval_id)):
-        return await commit(reject_operation)
+    def decline_publication(db: Transaction) -> str:
+        now = records.load(db, run_id)
+        if (
+            approvals.pending(db, now, now.passed_tree) is None
+            or now.run.state != RunState.AWAITING_AUTHORIZATION
+        ):
+            raise transitions.wrong_state(now.run, "refuse the publication of")
+        approvals.reject(db, now, approval_id, word.recorded.text)
+        closing.go_on(db, run_id)
+        return run_id
+
+    kind = await services.store.read(lambda db: approvals.kind_meant(db, dossier.run, approval_id))
+    if kind in (approvals.AUTHORIZATION, approvals.PUBLICATION):
+        return await commit(reject_operation if kind == approvals.AUTHORIZATION else decline_publication)
     transitions.require(dossier.run, Trigger.REJECT)
     if not word.instruction.text.strip():
         raise HarnessError(
@@ -87,14 +114,19 @@ async def reject(services: Services, commit: Commit, run_id: str, word: Word, ap
         transitions.require(now.run, Trigger.REJECT)
         approvals.reject(db, now, approval_id, word.recorded.text)
         _instruct(db, now, word)
-        transitions.move(db, run_id, Trigger.REJECT)
+        transitions.move(db, run_id, Trigger.DECIDE if kind == approvals.GATE else Trigger.REJECT)
         return run_id
 
     return await _commit_with_caller(services, commit, dossier, word, reject_run)
 
 
 async def approve(
-    services: Services, commit: Commit, run_id: str, approval_id: str | None, scope: str
+    services: Services,
+    commit: Commit,
+    run_id: str,
+    approval_id: str | None,
+    scope: str,
+    env: Mapping[str, str],
 ) -> str:
     run = await services.store.read(lambda db: records.get(db, run_id))
 
@@ -102,7 +134,10 @@ async def approve(
         authorizations.approve(db, records.load(db, run_id), approval_id, scope)
         return run_id
 
-    if await services.store.read(lambda db: authorizations.is_meant(db, run, approval_id)):
+    if (
+        await services.store.read(lambda db: approvals.kind_meant(db, run, approval_id))
+        == approvals.AUTHORIZATION
+    ):
         return await commit(approve_operation)
     if scope != "once":
         raise HarnessError(
@@ -113,10 +148,19 @@ async def approve(
     tree = await services.interactive.run(services.worktree(run).present_tree)
 
     def approve_run(db: Transaction) -> str:
-        approvals.approve(db, run_id, approval_id, tree)
+        dossier = records.load(db, run_id)
+        approval = approvals.named(db, dossier, approval_id, tree, "approve")
+        if approval.status != "approved":
+            signoffs.grant(db, dossier, approval.id, approval.kind)
+            closing.go_on(db, run_id)
         return run_id
 
-    return await commit(approve_run)
+    return await callers.commit_with(services, commit, run, env, approve_run)
+
+
+def awaits_approval(db: Snapshot, run_id: str) -> bool:
+    run = records.get(db, run_id)
+    return run.state != RunState.READY_FOR_QA or approvals.kind_meant(db, run, None) is not None
 
 
 async def _commit_with_caller(
@@ -150,7 +194,7 @@ def _require_room(contract: Contract, word: Word) -> None:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "The text is empty.", "Say what the agent should change."
         )
-    if not any(phase.kind == "agent" for phase in contract.workflow.phases.values()):
+    if not any(phase.role == "agent" for phase in contract.workflow.phases.values()):
         raise HarnessError(
             ErrorCode.CONFLICT, "This run's workflow has no agent.", "Edit it by hand: hctl takeover"
         )

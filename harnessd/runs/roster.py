@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from harnessd.runs.planner import PhaseRecord
+from harnessd.runs.course import PhaseRecord
 
 LIMITS = ("rate_limit", "usage_limit")
 MAX_LIMITS_IN_A_ROW = 50

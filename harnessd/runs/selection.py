@@ -1,13 +1,22 @@
 """Finds the run that a person means."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from itertools import islice
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.runs import records
+from harnessd.runs import records, states
 from harnessd.runs.services import Services
+from harnessd.store.transaction import Snapshot
+
+Only = Callable[[Snapshot, str], bool]
 
 _MAX_NAMED = 10
+
+
+def any_run(db: Snapshot, run_id: str) -> bool:
+    return True
 
 
 async def select_to_read(services: Services, cwd: str | None, run: str | None) -> str:
@@ -26,6 +35,8 @@ async def select_to_change(
     verb: str,
     suitable: Collection[RunState],
     or_latest: Collection[RunState] = (),
+    only: Only = any_run,
+    usage: str | None = None,
 ) -> str:
     """By id or prefix; otherwise the project's only run in a suitable state.
 
@@ -33,32 +44,41 @@ async def select_to_change(
     """
     if run:
         return await _by_prefix(services, run)
-    found = await _of_project(services, cwd, suitable)
+    found = await _of_project(services, cwd, suitable, only)
     if or_latest and (latest := (await _of_project(services, cwd, list(RunState)))[:1]):
         found = [run_id for run_id in await _of_project(services, cwd, or_latest) if run_id in latest] + found
     if not found:
-        states = " or ".join(state for state in RunState if state in suitable)
+        named = " or ".join(state for state in RunState if state in suitable)
+        why = f"is {named}" if len(suitable) < len(states.LIVE) else "is under way"
+        why = "waits for that" if await _of_project(services, cwd, suitable) else why
         raise HarnessError(
             ErrorCode.NOT_FOUND,
-            f"There is no run to {verb}: none in this project is {states}.",
+            f"There is no run to {verb}: none in this project {why}.",
             "See `hctl ls`.",
         )
     if len(found) > 1:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
             f"Several runs could be meant: {', '.join(found)}.",
-            f"Name one, as in `hctl {verb} {found[0]}`.",
+            f"Name one, as in `hctl {usage or verb} {found[0]}`.",
         )
     return found[0]
 
 
-async def _of_project(services: Services, cwd: str | None, suitable: Collection[RunState]) -> list[str]:
+async def _of_project(
+    services: Services,
+    cwd: str | None,
+    suitable: Collection[RunState],
+    only: Only = any_run,
+) -> list[str]:
     if cwd is None:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "Neither `run` nor `cwd` was given.", "Give one of them."
         )
     project = (await services.locate(cwd)).project
-    return await services.store.read(lambda db: records.ids(db, suitable, project, _MAX_NAMED))
+    return await services.store.read(
+        lambda db: list(islice(filter(partial(only, db), records.ids(db, suitable, project)), _MAX_NAMED))
+    )
 
 
 async def _by_prefix(services: Services, run: str) -> str:

@@ -88,6 +88,7 @@ class Services:
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
     lanes: Lanes = field(default_factory=Lanes)
+    lendings: list[str] = field(default_factory=list)
     queued: set[str] = field(default_factory=set)
     followers: Followers = field(default_factory=Followers)
     # Set once the checkouts that a crash left have been torn down.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 from anyio import to_thread
+from msgspec import structs
 
 from harnessd.clock import Stopwatch
 from harnessd.config.project import ProjectConfig
@@ -88,6 +89,23 @@ class Site:
             with self.stopwatch.stopped():
                 lane = await stack.enter_async_context(lanes.hold(project, limit))
             yield lane
+
+    @asynccontextmanager
+    async def reading_room(self, commit: str, phase: str) -> AsyncIterator[Bench]:
+        """A checkout of the tracked files alone, with no setup. Whatever is written in it is thrown away."""
+        folder = self.services.folders.reading_room(str(self.run_id), phase)
+        bench = self.bench(folder, None)
+
+        def create() -> None:
+            bare = replace(self, config=structs.replace(self.config, teardown=None))
+            bare.begin_tenancy(bench, is_temporary=True)
+            checkouts.add(self.project, folder, self.checkout.root, "--detach", commit)
+
+        try:
+            await to_thread.run_sync(create)
+            yield bench
+        finally:
+            await tenancies.end(self.services, folder, bench.env)
 
     @asynccontextmanager
     async def clean_checkout(self, commit: str, log_prefix: str) -> AsyncIterator[Bench]:

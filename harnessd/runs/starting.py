@@ -17,8 +17,8 @@ from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.config.values import as_text, seconds
 from harnessd.execution import environment
 from harnessd.execution.verdicts import command_of
-from harnessd.runs import callers, checkouts, records, snapshots, transitions
-from harnessd.runs.contract import Choices, Contract, freeze
+from harnessd.runs import artifacts, callers, checkouts, records, snapshots, states, transitions
+from harnessd.runs.contract import Choices, Contract, Ticket, freeze
 from harnessd.runs.git import Checkout, Git, Saved, printable
 from harnessd.runs.saving import save_work
 from harnessd.runs.services import Services
@@ -38,6 +38,7 @@ class Request:
     env: Mapping[str, str]
     detach: bool
     instructions: Sequence[Instruction] = ()
+    ticket: Ticket | None = None
 
 
 @dataclass(frozen=True)
@@ -103,15 +104,22 @@ async def retry(
         # A revision is never a dry run, whatever harness.toml says by now.
         choices.mode = choices.mode or old.contract.config.mode
     instructions = old.contract.instructions + ([instruction] if instruction else [])
-    request = Request(old.contract.task, choices, env, detach, instructions)
+    request = Request(old.contract.task, choices, env, detach, instructions, old.contract.ticket)
     contract = await services.interactive.run(lambda: freeze_for(services, request, checkout.root))
-    return await begin(services, commit, footing, contract, request)
+
+    def inherit(db: Transaction, new_id: str) -> None:
+        earlier = records.load(db, run_id)
+        records.update(db, new_id, pull=earlier.run.pull and Verbatim(earlier.run.pull))
+        artifacts.inherit(db, earlier, new_id)
+
+    return await begin(services, commit, footing, contract, request, inherit)
 
 
 def freeze_for(services: Services, request: Request, root: Path) -> Contract:
     contract = freeze(
         request.task, services.catalog(root), request.choices, environment.for_run(request.env, root)
     )
+    contract.ticket = request.ticket
     contract.instructions = [
         structs.replace(given, text=redact(given.text)) for given in request.instructions
     ]
@@ -180,7 +188,15 @@ async def begin(
     while services.folders.logs(run_id).parent.exists():
         run_id = secrets.token_hex(4)
 
+    issue = contract.ticket.issue.key if contract.ticket else None
+
     def create_run(db: Transaction) -> Begun:
+        for live, state in db.rows("SELECT id, state FROM runs WHERE issue = ?", issue):
+            if state not in states.FINAL:
+                fix = f"See it with `hctl show {live}`, or end it with `hctl cancel {live}`."
+                raise HarnessError(
+                    ErrorCode.CONFLICT, f"{issue} has a live run already: {live}, which is {state}.", fix
+                )
         contract_hash = records.store_contract(db, contract)
         db.insert(
             "runs",
@@ -197,6 +213,7 @@ async def begin(
             state=RunState.CLARIFYING,
             retry_of=footing.retry_of,
             is_attached=footing.is_attached,
+            issue=issue,
             created_at=db.now,
             updated_at=db.now,
         )
@@ -250,7 +267,7 @@ def _plan(contract: Contract, footing: Footing, warnings: list[str]) -> Plan:
         mode=config.mode,
         route=[
             RouteStep(phase=name, kind=phases[name].kind, repair=phases[name].repair)
-            for name in contract.workflow.route()
+            for name in contract.workflow.route
         ],
         setup=redact(as_text(config.setup)) if config.setup else None,
         copy=config.copy,
@@ -264,5 +281,6 @@ def _plan(contract: Contract, footing: Footing, warnings: list[str]) -> Plan:
         includes_dirty=footing.base_parent is not None,
         fallback=config.fallback,
         max_tokens=config.max_tokens,
-        warnings=warnings,
+        warnings=warnings + (contract.ticket.warnings if contract.ticket else []),
+        issue=contract.ticket.issue if contract.ticket else None,
     )

@@ -1,6 +1,6 @@
 """The run state machine: one table, with no I/O.
 
-A run moves along its main line. Four states interrupt it; each remembers where the run stopped and
+A run moves along its main line. Five states interrupt it; each remembers where the run stopped and
 returns there. Only a person interrupts an interruption, and that keeps the place. Three states are final.
 """
 
@@ -20,6 +20,8 @@ class Trigger(StrEnum):
     REJECT = "reject"
     REVISE = "revise"
     TAKE_OVER = "take_over"
+    ASK_QUESTIONS = "ask_questions"
+    ANSWER = "answer"
     ASK_APPROVAL = "ask_approval"
     ASK_AUTHORIZATION = "ask_authorization"
     DECIDE = "decide"
@@ -53,19 +55,21 @@ _INTERRUPTIONS = {
     T.BLOCK: S.BLOCKED,
 }
 
+_AT_WORK = {T.ASK_QUESTIONS: S.CLARIFYING, **_INTERRUPTIONS, **_ENDINGS}
+
 TABLE: dict[S, dict[Trigger, S | Return]] = {
-    S.CLARIFYING: {T.PLAN: S.PLANNED, **_INTERRUPTIONS, **_ENDINGS},
-    S.PLANNED: {T.IMPLEMENT: S.IMPLEMENTING, T.VERIFY: S.VERIFYING, **_INTERRUPTIONS, **_ENDINGS},
-    S.IMPLEMENTING: {T.VERIFY: S.VERIFYING, **_INTERRUPTIONS, **_ENDINGS},
-    S.VERIFYING: {T.IMPLEMENT: S.IMPLEMENTING, T.PROVE: S.READY_FOR_QA, **_INTERRUPTIONS, **_ENDINGS},
+    S.CLARIFYING: {T.PLAN: S.PLANNED, T.ANSWER: Return.WHERE_IT_STOPPED, T.PAUSE: S.PAUSED, **_ENDINGS},
+    S.PLANNED: {T.IMPLEMENT: S.IMPLEMENTING, T.VERIFY: S.VERIFYING, **_AT_WORK},
+    S.IMPLEMENTING: {T.VERIFY: S.VERIFYING, **_AT_WORK},
+    S.VERIFYING: {T.IMPLEMENT: S.IMPLEMENTING, T.PROVE: S.READY_FOR_QA, **_AT_WORK},
     S.READY_FOR_QA: {
         T.VERIFY: S.VERIFYING,
         T.REJECT: S.VERIFYING,
         T.REVISE: S.IMPLEMENTING,
         T.TAKE_OVER: S.PAUSED,
+        T.ASK_QUESTIONS: S.CLARIFYING,
         T.ACCEPT: S.PRODUCTION_VALIDATING,
         T.COMPLETE: S.COMPLETE,
-        T.ASK_AUTHORIZATION: S.AWAITING_AUTHORIZATION,
         T.BLOCK: S.BLOCKED,
         T.CANCEL: S.CANCELLED,
     },
@@ -87,9 +91,10 @@ TABLE: dict[S, dict[Trigger, S | Return]] = {
 }
 
 FINAL = frozenset(state for state, exits in TABLE.items() if not exits)
-INTERRUPTED = frozenset(_INTERRUPTIONS.values())
+LIVE = frozenset(TABLE) - FINAL
+INTERRUPTED = frozenset({S.CLARIFYING, *_INTERRUPTIONS.values()})
 # The engine drives a run in these states.
-WORKING = frozenset({S.PLANNED, S.IMPLEMENTING, S.VERIFYING})
+WORKING = frozenset({S.PLANNED, S.IMPLEMENTING, S.VERIFYING, S.PRODUCTION_VALIDATING})
 # An agent that has asked may be kept waiting for a while. In any other state, a run has no slot and no process.
 ATTENDED = WORKING | {S.AWAITING_AUTHORIZATION}
 

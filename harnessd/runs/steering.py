@@ -85,8 +85,9 @@ async def resume(
 async def _is_edited(services: Services, dossier: Dossier) -> bool:
     """Whether a person has changed the work since they took over, or since the checks last saw it."""
     last = dossier.history[-1] if dossier.history else None
-    known = {dossier.run.takeover_tree, last.tree if last and last.is_finished else None} - {None}
-    if not known:
+    seen = last and last.kind != "agent" and (dossier.passed_tree or (last.is_finished and last.tree))
+    known = set(filter(None, [dossier.run.takeover_tree, seen]))
+    if not known or dossier.run.merged_commit:
         return False
     return known != {await services.interactive.run(services.worktree(dossier.run).present_tree)}
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from typing import Literal, NoReturn
 
 import anyio
@@ -16,24 +17,28 @@ from harnessd.config import values
 from harnessd.execution.agents import ToolCall
 from harnessd.execution.logs import Log
 from harnessd.runs import authorizations, records
+from harnessd.runs.course import PhaseRecord
 from harnessd.runs.gate import Gate, Parked
 from harnessd.runs.phases import Assignment
-from harnessd.runs.planner import PhaseRecord
+from harnessd.runs.planner import Budgets
 from harnessd.runs.usage import total
 from harnessd.store.transaction import Transaction, Verbatim
 
-Halt = Literal["parked", "silence", "cost", "tokens", "steps"]
+Halt = Literal["parked", "silence", "cost", "tokens", "steps", "allowance"]
 
 
 class TurnSteward:
     """It sets `halt`, and cancels `watching`, if the turn has to end early."""
 
-    def __init__(self, job: Assignment, agent: str, log: Log) -> None:
+    def __init__(self, job: Assignment, folder: Path, log: Log) -> None:
+        agent, phase = job.agent, job.phase
         self.halt: Halt | None = None
-        self.session = job.dossier.session(agent)
+        self.session = None if phase.read_only else job.dossier.session(agent)
         self._job = job
+        self._folder = folder
+        self._allowance = Budgets(1, math.inf, phase.max_cost_usd, tokens=phase.max_tokens)
         self._host = job.dossier.contract.config.agents[agent].host
-        self._gate = Gate(job, agent, self.record_progress)
+        self._gate = Gate(job, agent, folder, self.record_progress)
         self._log = log
         persona = job.dossier.contract.personas.get(agent)
         self._steps, self._max_steps = count(1), (persona and persona.max_steps) or math.inf
@@ -49,7 +54,16 @@ class TurnSteward:
 
     @property
     def cost_left_usd(self) -> float | None:
-        return self._job.dossier.budgets.cost_left_usd(self._history)
+        lefts = (
+            self._job.dossier.budgets.cost_left_usd(self._history),
+            self._allowance.cost_left_usd([self._this]),
+        )
+        return min((left for left in lefts if left is not None), default=None)
+
+    @property
+    def is_allowance_tighter(self) -> bool:
+        """Whether the phase's own cost limit comes before the run's."""
+        return self.cost_left_usd != self._job.dossier.budgets.cost_left_usd(self._history)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -76,13 +90,14 @@ class TurnSteward:
         if not is_final and usage != self._prompts[-1] and (budget := self.exhausted()):
             self._stop(budget)
         self._prompts[-1], self.session = usage, session or self.session
+        self._job.spending[self._job.phase_id] = self._this
 
     async def permit(self, call: ToolCall) -> str | None:
         if budget := self.exhausted():
             await self._end(budget)
         if next(self._steps) > self._max_steps:
             await self._end("steps")
-        subject = call.operation.subject.replace(f"{self._job.services.folders.worktree(self._run_id)}/", "")
+        subject = call.operation.subject.replace(f"{self._folder}/", "")
         self._log.line(f"> {call.tool} {subject}")
         try:
             denial = await self._gate.permit(call)
@@ -123,26 +138,32 @@ class TurnSteward:
 
     def record_progress(self, db: Transaction) -> None:
         """So that a crash loses neither the conversation nor what was spent."""
-        session = Verbatim(f"{self._host}:{self.session}") if self._has_begun else None
+        is_kept = self._has_begun and not self._job.phase.read_only
+        session = Verbatim(f"{self._host}:{self.session}") if is_kept else None
         db.update("phases", self._job.phase_id, session=session, **structs.asdict(self.usage))
 
-    def exhausted(self) -> Literal["cost", "tokens"] | None:
-        return self._job.dossier.budgets.exhausted(self._history)
+    def exhausted(self) -> Halt | None:
+        of_run = self._job.dossier.budgets.exhausted(self._history)
+        return of_run or ("allowance" if self._allowance.exhausted([self._this]) else None)
 
     @property
     def _history(self) -> list[PhaseRecord]:
-        """With this turn in it."""
+        """With this turn in it, and those beside it."""
         job = self._job
-        this = PhaseRecord(
+        return [*job.dossier.history, *(job.spending | {job.phase_id: self._this}).values()]
+
+    @property
+    def _this(self) -> PhaseRecord:
+        job = self._job
+        return PhaseRecord(
             id=job.phase_id,
             name=job.step.phase,
-            kind="agent",
+            kind=job.phase.role,
             attempt=job.step.attempt,
             contract_hash=job.dossier.run.contract_hash,
             status="running",
             **structs.asdict(self.usage),
         )
-        return [*job.dossier.history, this]
 
     @property
     def _run_id(self) -> str:

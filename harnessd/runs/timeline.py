@@ -1,13 +1,13 @@
 """Turns a run's events into its trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from harness_protocol.events import Event
-from harness_protocol.runs import Usage
+from harness_protocol.runs import Run, Usage
 from harness_protocol.timeline import Span, Timeline
 from harnessd.clock import rfc3339
 from harnessd.runs import records, states, usage
@@ -19,6 +19,11 @@ _MAX_TITLE_CHARS = 300
 _MOMENTS = {
     "context.built": "memory",
     "memory.used": "memory",
+    "memory.learned": "memory",
+    "artifact.saved": "artifact",
+    "pull.changed": "artifact",
+    "issue.moved": "state",
+    "base.moved": "state",
     "work.saved": "artifact",
     "worktree.removed": "artifact",
     "agent.handed_off": "state",
@@ -34,6 +39,12 @@ def of_run(db: Snapshot, run_id: str) -> Timeline:
         spans=trace(events.page(db, scope, after, _MAX_EVENTS)),
         usage=usage.of_run(records.load(db, run_id).history),
         is_cut=bool(after),
+    )
+
+
+def of_snapshot(run: Run, history: Sequence[Event]) -> Timeline:
+    return Timeline(
+        run=run.id, spans=trace(history[-_MAX_EVENTS:]), usage=run.usage, is_cut=len(history) > _MAX_EVENTS
     )
 
 
@@ -56,15 +67,21 @@ class _Tracer:
         summary = facts["summary"]
         match event.type:
             case "phase.started":
-                self._interrupt(event)
+                self._end(f"phase {facts['phase']}", event, "interrupted")
                 self._checks = f"{facts['phase']}-{facts['attempt']}-check-"
-                self._begin("phase", event, "phase", f"{facts['phase']}, attempt {facts['attempt']}")
+                self._begin(
+                    f"phase {facts['phase']}", event, "phase", f"{facts['phase']}, attempt {facts['attempt']}"
+                )
             case "phase.finished":
-                self._end("phase", event, facts["status"], facts.get("duration_s"))
+                self._end(f"phase {facts['phase']}", event, facts["status"], facts.get("duration_s"))
             case "turn.started":
-                self._begin("turn", event, "turn", facts["agent"])
+                is_one_of_several = sum(key.startswith("phase ") for key in self._open) > 1
+                title = facts["agent"] + f", in {facts['phase']}" * is_one_of_several
+                self._begin(f"turn {facts['phase']}", event, "turn", title)
             case "turn.finished":
-                if turn := self._end("turn", event, facts["failure"] or "ended", facts["duration_s"]):
+                if turn := self._end(
+                    f"turn {facts['phase']}", event, facts["failure"] or "ended", facts["duration_s"]
+                ):
                     turn.usage = msgspec.convert(facts["usage"], Usage)
                 if facts["has_output"]:
                     self._add(event, "artifact", "Kept the structured output")
@@ -104,7 +121,8 @@ class _Tracer:
                 )
 
     def _add(self, event: Event, kind: str, title: str, **details: Any) -> Span:
-        depth = 0 if kind == "state" else sum(name in self._open for name in ("phase", "turn"))
+        around = {"state": (), "phase": (), "turn": ("phase ",)}.get(kind, ("phase ", "turn "))
+        depth = sum(any(key.startswith(outer) for key in self._open) for outer in around)
         title = title if len(title) <= _MAX_TITLE_CHARS else f"{title[:_MAX_TITLE_CHARS]}..."
         self.spans.append(Span(at=event.time, kind=kind, title=title, depth=depth, **details))
         return self.spans[-1]
@@ -134,9 +152,9 @@ class _Tracer:
 
     def _interrupt(self, event: Event) -> None:
         # A cancelled turn is recorded just after the change of state that ended it.
-        if event.type != "run.state_changed":
-            self._end("turn", event, "interrupted")
-        self._end("phase", event, "interrupted")
+        ended = ("phase ",) if event.type == "run.state_changed" else ("phase ", "turn ")
+        for key in [key for key in self._open if key.startswith(ended)]:
+            self._end(key, event, "interrupted")
 
 
 def _seconds(time: str) -> float:

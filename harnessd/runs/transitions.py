@@ -6,18 +6,22 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harness_protocol.upkeep import Job
 from harnessd.clock import rfc3339
-from harnessd.runs import evidence, recollection, records, states
+from harnessd.runs import artifacts, evidence, recollection, records, states
+from harnessd.runs.contents import BLOCKERS, Blocker
 from harnessd.runs.records import RunRecord
 from harnessd.runs.states import Trigger
-from harnessd.store.transaction import Origin, Transaction
+from harnessd.store.transaction import Origin, Snapshot, Transaction
 from harnessd.work import outbox
 
 SAVE_WORK = "run.save_work"
 REMOVE_WORKTREE = "run.remove_worktree"
 NOTIFY = "run.notify"
+DELIVER = "run.deliver"
+DELIVERY_WARNING = "delivery.warning"
 
 _FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunState.COMPLETE: REMOVE_WORKTREE}
 _NEXT_STEPS = {
+    RunState.CLARIFYING: "Decide with `hctl answer {id}`.",
     RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",
     RunState.AWAITING_HUMAN_APPROVAL: 'Or send it back: `hctl reject {id} --reason "WHY"`.',
     RunState.AWAITING_AUTHORIZATION: "Or refuse: `hctl reject {id}`.",
@@ -38,8 +42,31 @@ class StateChanged:
     is_driven: bool
 
 
+@dataclass(frozen=True)
+class CallerReleased:
+    run_id: str
+
+
 def partition(run_id: str) -> str:
     return f"run:{run_id}"
+
+
+def deliver(db: Transaction, run_id: str, delay_s: float = 0.0) -> None:
+    """Have the run's remotes brought in line with it."""
+    outbox.schedule(db, f"deliver:{run_id}", DELIVER, run_id, delay_s)
+
+
+def needs_caller(db: Snapshot, run_id: str) -> bool:
+    """Whether a run may yet start a child, or call a remote, with no further command."""
+    for state, is_attached in db.rows("SELECT state, is_attached FROM runs WHERE id = ?", run_id):
+        if state in states.INTERRUPTED or states.is_driven(state, is_attached=is_attached):
+            return True
+    return outbox.has_jobs(db, f"deliver:{run_id}")
+
+
+def release_caller(db: Transaction, run_id: str) -> None:
+    if not needs_caller(db, run_id):
+        db.announce(CallerReleased(run_id))
 
 
 def move(
@@ -83,11 +110,16 @@ def move(
         recollection.leave_record(db, run_id)
     if kind := _FOLLOW_UPS.get(state):
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
+    if state == RunState.BLOCKED:
+        artifacts.save(db, dossier, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
+    elif run.issue or run.pull or run.is_publishing:
+        deliver(db, run_id)
     is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin() and not resumes_at
     if is_news:
         # In a partition of its own, so that a slow command holds up nothing of the run's.
         outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)
     db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
+    release_caller(db, run_id)
 
 
 def require(run: RunRecord, trigger: Trigger) -> None:
@@ -98,7 +130,7 @@ def require(run: RunRecord, trigger: Trigger) -> None:
 
 
 def wrong_state(run: RunRecord, verb: str) -> HarnessError:
-    follow = f"Follow it with `hctl wait {run.id}`." if run.is_driven else None
+    follow = f"Follow it with `hctl wait {run.id}`." if run.is_working else None
     return HarnessError(
         ErrorCode.CONFLICT,
         f"Cannot {verb} run {run.id}: it is {run.state}.",

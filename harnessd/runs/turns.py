@@ -1,11 +1,13 @@
-"""The `agent` phase: prepare the worktree, and give the agent one turn in it."""
+"""The `agent` phase: give an agent one turn, to work in the worktree or to read a copy of it."""
 
 import os
 import re
 import shlex
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import anyio
 from msgspec import structs
@@ -19,9 +21,11 @@ from harnessd.execution import cells, outputs
 from harnessd.execution.agents import Failure, Turn, TurnResult
 from harnessd.execution.checks import Bench
 from harnessd.execution.children import Unstartable
+from harnessd.execution.runtimes import Runtime
 from harnessd.execution.views import Access
 from harnessd.registry import uses
 from harnessd.runs import briefing, prompts, records, roster, tenancies
+from harnessd.runs.orders import Order
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.saving import save_work
 from harnessd.runs.states import Trigger
@@ -31,29 +35,52 @@ from harnessd.runs.worktree import Worktree
 from harnessd.store.transaction import Transaction, as_json
 
 _MAX_ANSWER_CHARS = 10_000
-_OUT_OF_STEPS = "The agent was stopped at its `max_steps`."
+_HALTS = {
+    "steps": "The agent was stopped at its `max_steps`.",
+    "allowance": "The agent was stopped at the phase's `max_cost_usd` or `max_tokens`.",
+}
+
+
+@dataclass(frozen=True)
+class _Answered:
+    """The result has a valid output or none, and then `misfit` may say what is wrong."""
+
+    result: TurnResult
+    misfit: str | None = None
+    artifacts: Mapping[str, Any] = field(default_factory=dict)
 
 
 async def take_turn(job: Assignment) -> PhaseResult:
-    services, run = job.services, job.dossier.run
-    contract = job.dossier.contract
+    worktree = job.services.worktree(job.dossier.run, job.caller.env)
+    bench = job.site.bench(worktree.path, None)
+    runtime = await job.services.runtime("agents", job.caller.env)
+    await _prepare(job, worktree, bench)
+    return await _converse(job, bench, runtime, job.agent)
+
+
+async def read(job: Assignment) -> PhaseResult:
+    """In a checkout and a conversation of its own, so that it neither changes the work nor shares its author's mind."""
+    runtime = await job.services.runtime("agents", job.caller.env)
+    async with job.site.reading_room(job.dossier.run.head, job.step.phase) as bench:
+        return await _converse(job, bench, runtime, f"{job.agent}/{job.step.phase}")
+
+
+async def _converse(job: Assignment, bench: Bench, runtime: Runtime, seat: str) -> PhaseResult:
+    services, run, contract = job.services, job.dossier.run, job.dossier.contract
     definition, persona = contract.config.agents[job.agent], contract.personas.get(job.agent)
     if (casting := contract.casting(job.step.phase)).model and casting.agent == job.agent:
         definition = structs.replace(definition, model=casting.model)
-    runtime = await services.runtime("agents", job.caller.env)
-    worktree = services.worktree(run, job.caller.env)
-    bench = job.site.bench(worktree.path, None)
-    await _prepare(job, worktree, bench)
-    prompt = await briefing.prompt_for(job, worktree)
+    order = await services.store.read(lambda db: briefing.order_for(db, job))
+    prompt, context_hash = await briefing.prompt_for(job, bench.checkout, order)
     folders = [cells.expanded(folder, cells.home_of(bench.env)) for folder in definition.folders]
     name = f"{job.step.phase}-{job.step.attempt}"
     with bench.open_log(name) as log:
-        steward = TurnSteward(job, job.agent, log)
+        steward = TurnSteward(job, bench.checkout, log)
         turn = Turn(
             name=name,
-            definition=_located(definition, worktree.path, Path(run.root)),
+            definition=_located(definition, bench.checkout, Path(run.root)),
             prompt=prompt,
-            output_schema=job.dossier.contract.workflow.phase(job.step.phase).output,
+            output_schema=order.schema,
             session=steward.session,
             max_cost_usd=steward.cost_left_usd,
             cell=replace(
@@ -65,22 +92,21 @@ async def take_turn(job: Assignment) -> PhaseResult:
                 ),
             ),
             env=bench.env,
-            folder=services.folders.agent(run.id, job.agent),
+            folder=services.folders.agent(run.id, seat),
             log=log,
             steward=steward,
         )
-        await job.tell(
-            "turn.started",
-            f"The agent {job.agent} begins, in the {runtime.used.name} runtime",
-            agent=job.agent,
-        )
-        result, started_at = TurnResult(), job.stopwatch.elapsed_s()
+        summary = f"The agent {job.agent} begins, in the {runtime.used.name} runtime"
+        await job.tell("turn.started", summary, agent=job.agent, phase=job.step.phase)
+        answered, started_at = _Answered(TurnResult()), job.stopwatch.elapsed_s()
         try:
-            result, misfit = await _with_output(job, turn, steward, await _prompt(job, turn, steward))
+            answered = _Answered(await _prompt(job, turn, steward))
+            answered = await _with_output(job, turn, steward, order, answered.result)
         finally:
             with anyio.CancelScope(shield=True):
-                await _record_turn(job, steward, result, job.stopwatch.elapsed_s() - started_at)
-    return _judged(job, steward, result, misfit)
+                await _record_turn(job, steward, answered.result, job.stopwatch.elapsed_s() - started_at)
+    judged = _judged(job, steward, answered.result, answered.misfit)
+    return replace(judged, artifacts=answered.artifacts, context_hash=context_hash)
 
 
 async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResult:
@@ -103,25 +129,25 @@ async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResu
 
 
 async def _with_output(
-    job: Assignment, turn: Turn, steward: TurnSteward, result: TurnResult
-) -> tuple[TurnResult, str | None]:
-    """The result with a valid output or none, and then what is wrong. An agent is reminded once."""
-    schema, misfit = turn.output_schema, None
-    while schema is not None and not (result.failure or result.out_of_budget or steward.halt):
+    job: Assignment, turn: Turn, steward: TurnSteward, order: Order, result: TurnResult
+) -> _Answered:
+    """An agent whose answer does not fit is reminded once."""
+    misfit = None
+    while not (result.failure or result.out_of_budget or steward.halt):
         try:
-            output = await anyio.to_thread.run_sync(outputs.validated, schema, result.output, result.answer)
-            return replace(result, output=output), None
+            output, made = await anyio.to_thread.run_sync(order.filled, result.output, result.answer)
+            return _Answered(replace(result, output=output), artifacts=made)
         except outputs.Misfit as error:
             was_reminded, misfit = misfit is not None, str(error)
         if was_reminded or steward.exhausted():
             break
         # An agent with no conversation has forgotten what the answer is about.
-        prompt = (
-            f"{'' if steward.session else turn.prompt}\n{prompts.reminder(dict(schema), misfit)}".lstrip()
-        )
+        prompt = f"{'' if steward.session else turn.prompt}\n{prompts.reminder(order, misfit)}".lstrip()
         again = replace(turn, prompt=prompt, session=steward.session, max_cost_usd=steward.cost_left_usd)
         result = await _prompt(job, again, steward)
-    return replace(result, output=None), misfit and f"The agent's answer does not fit its schema: {misfit}."
+    return _Answered(
+        replace(result, output=None), misfit and f"The agent's answer does not fit its schema: {misfit}."
+    )
 
 
 async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult, duration_s: float) -> None:
@@ -146,6 +172,7 @@ async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult
             "turn.finished",
             f"The turn of {job.agent} ended" + (f": {kind}" if kind else ""),
             agent=job.agent,
+            phase=job.step.phase,
             failure=kind,
             duration_s=round(duration_s, 3),
             usage=structs.asdict(steward.usage),
@@ -163,21 +190,25 @@ def _is_waited_out(job: Assignment, failure: Failure) -> bool:
 
 def _judged(job: Assignment, steward: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
     """A turn that went wrong is still an attempt, unless the cause lies outside the agent's work."""
-    failure, halt = result.failure, "cost" if result.out_of_budget else steward.halt
+    failure, halt = result.failure, steward.halt
+    if result.out_of_budget:
+        halt = "allowance" if steward.is_allowance_tighter else "cost"
     is_waited_out = bool(failure and _is_waited_out(job, failure))
     needs_person = failure and failure.kind in ("auth", "outage") and not is_waited_out
-    return PhaseResult(
-        problem=f"{failure.message} {failure.fix * is_waited_out}".strip()
+    problem = (
+        f"{failure.message} {failure.fix * is_waited_out}".strip()
         if failure
-        else _OUT_OF_STEPS
-        if halt == "steps"
-        else misfit,
+        else _HALTS.get(halt or "", misfit)
+    )
+    return PhaseResult(
+        problem=problem,
         usage=steward.usage,
         blocked=HarnessError(ErrorCode.BLOCKED, failure.message, failure.fix)
         if failure and needs_person
         else None,
         exhausted="cost" if halt == "cost" else "tokens" if halt == "tokens" else None,
         is_cut_short=halt == "parked" or is_waited_out,
+        is_flawed=bool(problem),
     )
 
 
@@ -221,3 +252,4 @@ def _located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinit
 
 
 AGENT = PhaseKind(Trigger.IMPLEMENT, take_turn)
+READING = PhaseKind(None, read)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from harness_protocol.runs import Usage
-from harnessd.runs.planner import PhaseRecord
+from harnessd.runs.course import PhaseRecord
 
 Number = TypeVar("Number", int, float)
 
@@ -17,7 +17,7 @@ def of_turn(turn: PhaseRecord) -> Usage:
 
 def of_run(history: Sequence[PhaseRecord]) -> Usage:
     """A turn that was cut short before it spent anything does not make the total unknown."""
-    turns = [(record, of_turn(record)) for record in history if record.kind == "agent"]
+    turns = [(record, of_turn(record)) for record in history if record.kind in ("agent", "reading")]
     return total(
         [u for turn, u in turns if turn.is_finished or u.input_tokens or u.output_tokens or u.cost_usd]
     )

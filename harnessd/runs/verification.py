@@ -8,7 +8,7 @@ from msgspec import structs
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
 from harnessd.execution.suite import Results, Suite
-from harnessd.runs import approvals, baseline, evidence, inspection
+from harnessd.runs import approvals, baseline, criteria, evidence, inspection
 from harnessd.runs.evidence import Purpose
 from harnessd.runs.git import Change, Saved, listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
@@ -21,7 +21,7 @@ _REJECTED = "This is the very work that was rejected."
 
 
 async def verify(job: Assignment) -> PhaseResult:
-    run, contract = job.dossier.run, job.dossier.contract
+    run = job.dossier.run
     worktree = job.services.worktree(run, job.caller.env)
     saved = await save_work(
         job.services, run, worktree, "Edits" if job.step.is_recheck else f"Attempt {job.step.attempt}"
@@ -34,17 +34,25 @@ async def verify(job: Assignment) -> PhaseResult:
     objections = await _objections(job, saved, changes) + ([] if failures else _unmet(job, results))
     for objection in objections:
         await job.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
-    if not failures and not objections and job.step.phase == contract.workflow.route()[-1]:
-        await inspection.inspect(job, saved, changes, results)
     problem = " ".join(objections + failures)
-    return PhaseResult(passed=not problem, tree=saved.tree, problem=problem or None)
+    result = PhaseResult(passed=not problem, tree=saved.tree, problem=problem or None)
+    if not problem and "audit" in job.phase.gates:
+        result = await criteria.audit_of(job, saved.tree)
+    if result.passed and job.step.phase == job.dossier.workflow.proof:
+        await inspection.inspect(job, saved, changes, results)
+    return result
 
 
 async def run_checks(job: Assignment, subject: Saved, changes: Sequence[Change], purpose: Purpose) -> Results:
     """Record evidence for each check on exactly this commit, which has these changes from the base."""
     run, site, must_pass = job.dossier.run, job.site, job.dossier.contract.choices.must_pass
     checks = site.config.checks
-    names = schedule.applicable(checks, [change.path for change in changes], must_report=bool(must_pass))
+    stated = await job.services.store.read(lambda db: criteria.stated(db, job.dossier))
+    tests = list(dict.fromkeys(test for criterion in stated for test in criterion.tests))
+    names = schedule.applicable(
+        checks, [change.path for change in changes], must_report=bool(must_pass or tests)
+    )
+    names |= schedule.with_needs(checks, {name for each in stated for name in each.checks if name in checks})
     recorded = set()
 
     async def record(result: Evidence) -> None:
@@ -65,7 +73,9 @@ async def run_checks(job: Assignment, subject: Saved, changes: Sequence[Change],
         await job.baseline.recall(site, names)
     durations_s = {name: outcome.duration_s for name, outcome in job.baseline.known(site).items()}
     async with site.clean_checkout(subject.commit, f"{job.step.phase}-{job.step.attempt}-") as bench:
-        results = await Suite(checks, must_pass, durations_s, fail_fast=True).run(bench, names, record)
+        results = await Suite(checks, must_pass, durations_s, fail_fast=True, named_tests=tests).run(
+            bench, names, record
+        )
     if results.unstartable:
         # If the same check starts on the base just now, the change has broken it, and that can be repaired.
         stuck = [name for name, outcome in results.outcomes.items() if not outcome.could_start]

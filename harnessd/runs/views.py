@@ -6,17 +6,34 @@ from typing import NamedTuple
 import msgspec
 from msgspec import structs
 
+from harness_protocol.artifacts import Criterion, Question, ReviewFinding
 from harness_protocol.decisions import Inbox, InboxItem
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import Ruling
+from harness_protocol.projects import Evidence
 from harness_protocol.runs import AgentTurn, Approval, Diff, FileChange, Run, RunState
 from harnessd.clock import rfc3339
 from harnessd.registry import personas
-from harnessd.runs import approvals, baseline, evidence, records, states, usage
+from harnessd.runs import (
+    approvals,
+    artifacts,
+    baseline,
+    criteria,
+    evidence,
+    questions,
+    records,
+    review,
+    signoffs,
+    states,
+    transitions,
+    usage,
+)
 from harnessd.runs.approvals import Inspection
+from harnessd.runs.contents import TASKS
+from harnessd.runs.course import PhaseRecord
 from harnessd.runs.evidence import Recorded
 from harnessd.runs.git import printable
-from harnessd.runs.planner import PhaseRecord
+from harnessd.runs.planner import Ask, Start
 from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.services import Services
 from harnessd.store import events
@@ -28,8 +45,8 @@ _MAX_TITLE_CHARS = 200
 _MAX_INBOX_ITEMS = 50
 _MAX_LISTED = 50
 _MAX_BRIEF_SUBJECT_CHARS = 300
-_RESTING_ON_A_PASS = (RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL)
 _WAITING = (
+    RunState.CLARIFYING,
     RunState.AWAITING_HUMAN_APPROVAL,
     RunState.AWAITING_AUTHORIZATION,
     RunState.BLOCKED,
@@ -48,6 +65,12 @@ class _Stored(NamedTuple):
     cursor: int
     revision_cursor: int
     denied: list[Ruling]
+    criteria: list[Criterion]
+    claims: set[str]
+    questions: list[Question]
+    findings: list[ReviewFinding]
+    production: list[Evidence]
+    warnings: list[str]
 
 
 async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
@@ -63,13 +86,19 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
             events.latest_id(db, events.Scope(run_id)),
             events.cursor_before_latest(db, run_id, "contract.revised"),
             [] if brief else _denied(db, run_id),
+            [] if brief else criteria.stated(db, dossier),
+            set() if brief else criteria.claimed(db, dossier),
+            [] if brief else questions.unanswered(db, dossier),
+            [] if brief else review.standing(db, dossier),
+            [] if brief else evidence.from_production(db, run_id),
+            [] if brief else warnings(db, dossier),
         )
 
     stored = await services.store.read(read)
     run = stored.dossier.run
     tree: str | None = run.merged_tree or run.tree
     problem = None
-    if run.state in _RESTING_ON_A_PASS or (stored.evidence and not brief and not run.merged_commit):
+    if _rests_on_a_pass(stored.dossier) or (stored.evidence and not brief and not run.merged_commit):
         tree, problem = await services.interactive.run(lambda: _present_tree(services, run))
     view = _describe(services, stored, tree)
     if problem:
@@ -77,10 +106,36 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
     return _cut_short(view) if brief else view
 
 
+def _rests_on_a_pass(dossier: Dossier) -> bool:
+    """Whether what it waits for would be void if its worktree were edited."""
+    run = dossier.run
+    if run.merged_commit or run.state not in (
+        RunState.AWAITING_HUMAN_APPROVAL,
+        RunState.AWAITING_AUTHORIZATION,
+    ):
+        return run.state == RunState.READY_FOR_QA and not run.merged_commit
+    step = dossier.next_step()
+    name = step.gate if isinstance(step, Ask) else step.phase if isinstance(step, Start) else None
+    return name is None or name in dossier.workflow.judges
+
+
+def warnings(db: Snapshot, dossier: Dossier) -> list[str]:
+    sql = "SELECT json_extract(payload, '$.summary') FROM events WHERE run = ? AND type = ? ORDER BY id DESC LIMIT 3"
+    found = [row[0] for row in reversed(db.rows(sql, dossier.run.id, transitions.DELIVERY_WARNING))]
+    tasks, limit = artifacts.value_of(db, dossier, TASKS) or [], dossier.contract.config.review.max_lines
+    if (lines := sum(task.changed_lines for task in tasks)) > limit:
+        found.append(
+            f"The tasks come to about {lines:,} changed lines, too many to review well "
+            f"(review.max_lines = {limit}). Consider splitting the change."
+        )
+    return found
+
+
 def _cut_short(view: Run) -> Run:
     view.task = view.task.strip().partition("\n")[0][:_MAX_TITLE_CHARS]
     view.evidence = [structs.replace(result, excerpt=None) for result in view.evidence]
     view.instructions, view.base_evidence, view.new_tests, view.turns = [], [], [], []
+    view.phases, view.artifacts = [], []
     for entry in view.evidence:
         entry.failures = []
     for approval in view.approvals:
@@ -139,12 +194,13 @@ async def wait(services: Services, run_id: str) -> Run:
             await changed.wait()
 
 
-async def diff(services: Services, run_id: str) -> Diff:
+async def diff(services: Services, run_id: str, of_tree: str | None = None) -> Diff:
+    """By default, of its work as it is now."""
     run = await services.store.read(lambda db: records.get(db, run_id))
 
     def compare() -> Diff:
         worktree = services.worktree(run)
-        tree = worktree.present_tree()
+        tree = of_tree or worktree.present_tree()
         command = ("diff-tree", "-r", run.base, tree)
         files = []
         for entry in worktree.project.entries(*command, "-z", "--numstat", "--no-renames")[
@@ -178,10 +234,17 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
     inspection = stored.inspection if run.merged_commit or tree == dossier.passed_tree else None
     results = evidence.standing(dossier, recorded, tree)
     outcome, reason, hint = _outcome(run), run.reason, run.hint
-    if run.state in _RESTING_ON_A_PASS and not inspection:
+    standing = approvals.standing(dossier, stored.approvals, inspection)
+    hint = (
+        signoffs.hint_when_ready(dossier, next((a.id for a in standing if a.status == "pending"), None))
+        or hint
+    )
+    if _rests_on_a_pass(dossier) and not inspection:
         outcome = "unproved" if run.state == RunState.READY_FOR_QA else outcome
         reason = "The evidence is stale: the work has changed since it was checked."
         hint = f"Check it again with `hctl verify {run.id}`."
+    elif run.state == RunState.READY_FOR_QA and run.is_publishing:
+        hint = f"Its pull request is being published. Follow that with `hctl wait {run.id}`."
     elif run.id in services.queued:
         reason = services.waiting_for_slot
     latest = dossier.history[-1] if dossier.history else None
@@ -197,7 +260,9 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         hint=hint,
         agent="attached"
         if run.is_attached
-        else next((r.agent for r in reversed(dossier.history) if r.agent), config.agent),
+        else next(
+            (r.agent for r in reversed(dossier.history) if r.agent and r.kind == "agent"), config.agent
+        ),
         workflow=config.workflow,
         mode=config.mode,
         project=run.root,
@@ -212,7 +277,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         tree=tree,
         contract_hash=run.contract_hash,
         evidence=results,
-        approvals=approvals.standing(run, stored.approvals, inspection),
+        approvals=standing,
         usage=usage.of_run(dossier.history),
         retry_of=run.retry_of,
         merged_commit=run.merged_commit,
@@ -232,11 +297,25 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         resumes_at=rfc3339(run.resumes_at) if run.resumes_at else None,
         is_attached=run.is_attached,
         definitions=personas.used(dossier.contract.personas.values()),
+        issue=dossier.contract.ticket.issue if dossier.contract.ticket else None,
+        phases=dossier.course.statuses(),
+        artifacts=[
+            structs.replace(
+                head, stale=dossier.course.staleness(name, dossier.passed_tree if run.merged_commit else tree)
+            )
+            for name, head in dossier.artifacts.items()
+        ],
+        questions=stored.questions,
+        criteria=criteria.traced(dossier, stored.criteria, stored.claims, results),
+        findings=stored.findings,
+        pull_request=run.pull_request,
+        production=stored.production,
+        warnings=stored.warnings,
     )
 
 
 def _outcome(run: RunRecord) -> str:
-    if run.state in (RunState.READY_FOR_QA, RunState.COMPLETE):
+    if run.state in (RunState.READY_FOR_QA, RunState.COMPLETE) and not run.is_working:
         return "proved"
     return "working" if run.is_working else "unproved" if run.state in states.FINAL else "waiting"
 

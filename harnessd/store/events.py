@@ -20,10 +20,11 @@ class Appended:
 
 @dataclass(frozen=True)
 class Scope:
-    """One run's events, or else one project's, or else all."""
+    """One run's events, or else one project's, or else all. `issue` is that of the run."""
 
     run: str | None = None
     project: Path | None = None
+    issue: str | None = None
 
     def condition(self) -> tuple[str, object]:
         if self.run:
@@ -43,7 +44,7 @@ def append(db: Transaction, scope: Scope, event_type: str, revision: str | None,
         time=db.now,
         actor=redact(origin.actor),
         run=scope.run,
-        issue=None,
+        issue=scope.issue,
         revision=revision,
         correlation_id=origin.correlation_id,
         idempotency_key=origin.idempotency_key and redact(origin.idempotency_key),

@@ -72,6 +72,27 @@ def enqueue_unless_waiting(db: Transaction, partition: str, kind: str, payload: 
         enqueue(db, partition, kind, payload)
 
 
+def schedule(db: Transaction, partition: str, kind: str, run: str, delay_s: float = 0.0) -> None:
+    """Like `enqueue_unless_waiting`, for a job that may be put off. Without a delay, one that is put off is due now.
+
+    A delay over MAX_BACKOFF_S is cut short, so a job that must wait longer looks at the time itself.
+    """
+    if not delay_s:
+        sql = """UPDATE outbox SET state = 'ready', attempts = iif(state = 'delayed', attempts, 0), interruptions = 0
+            WHERE state IN ('delayed', 'quarantined') AND partition = ?"""
+        db.execute(sql, Verbatim(partition))
+        db.announce(Claimable())
+    sql = "SELECT state FROM outbox WHERE partition = ? AND successor IS NULL"
+    if (tail := db.value(sql, Verbatim(partition))) in (None, "leased"):
+        job_id = enqueue(db, partition, kind, run=run)
+        if delay_s and tail is None:
+            db.update("outbox", job_id, state="delayed", due_at=db.wall_time + min(delay_s, MAX_BACKOFF_S))
+
+
+def has_jobs(db: Snapshot, partition: str) -> bool:
+    return bool(_tail(db, partition))
+
+
 def begin_epoch(db: Transaction) -> int:
     return db.insert("epochs", version=VERSION, started_at=db.now)
 
@@ -201,7 +222,11 @@ def counts(db: Snapshot, wall_time: float) -> OutboxCounts:
         """SELECT count(*), count(*) FILTER (WHERE state = 'leased'),
             count(*) FILTER (WHERE state = 'quarantined') FROM outbox"""
     )
-    oldest = db.value("SELECT created_at FROM outbox WHERE state != 'quarantined' ORDER BY id LIMIT 1")
+    # A job that was put off on purpose is not late.
+    oldest = db.value(
+        """SELECT created_at FROM outbox WHERE state != 'quarantined' AND (state != 'delayed' OR attempts)
+        ORDER BY id LIMIT 1"""
+    )
     lag_s = max(0.0, round(wall_time - datetime.fromisoformat(oldest).timestamp(), 3)) if oldest else 0.0
     return OutboxCounts(
         pending=total - leased - quarantined, leased=leased, quarantined=quarantined, lag_s=lag_s

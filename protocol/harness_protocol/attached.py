@@ -1,5 +1,7 @@
 """Attached runs: an interactive agent does the work in the user's own work tree, and the daemon proves it."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from harness_protocol.calls import Cwd, Environment, Name, Write
@@ -17,6 +19,7 @@ class StartAttached(Write[Run], kw_only=True):
     cwd: Cwd
     env: Environment
     task: Text
+    workflow: Literal["quick", "sdd"] = "quick"
 
 
 class Checkpoint(Write[Run], kw_only=True):

@@ -1,8 +1,8 @@
 """Methods by which a person answers a run, and finds the runs that wait for one."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cwd, Environment, Name
 from harness_protocol.runs import Approval, Run, RunState, RunWrite, Text
@@ -12,6 +12,7 @@ class ApproveRun(RunWrite[Run], kw_only=True):
     """Grant the approval `id`. `dry_run` needs no id, and only gives the run that is meant.
 
     An operation is allowed once, for the rest of the run, or always in its project, as `scope` says.
+    What follows a gate, such as production checks, runs with `env` if that is given.
     """
 
     method = "run.approve"
@@ -19,6 +20,7 @@ class ApproveRun(RunWrite[Run], kw_only=True):
     id: Name | None = None
     scope: Literal["once", "run", "always"] = "once"
     dry_run: bool = False
+    env: Environment = {}
 
 
 class RejectRun(RunWrite[Run], kw_only=True):
@@ -32,6 +34,19 @@ class RejectRun(RunWrite[Run], kw_only=True):
     env: Environment
     reason: Text = ""
     id: Name | None = None
+
+
+class AnswerRun(RunWrite[Run], kw_only=True):
+    """Record decisions, by the id of their question: an option's number or label, or any other text.
+
+    `recommended` takes the recommendation for the rest. `dry_run` only gives the run that is meant.
+    """
+
+    method = "run.answer"
+
+    answers: dict[Name, Annotated[str, Meta(max_length=10_000, pattern=r"^[^\x00]*$")]] = {}
+    recommended: bool = False
+    dry_run: bool = False
 
 
 class InboxItem(Struct, kw_only=True):

@@ -7,6 +7,7 @@ from harness_protocol import (
     conversations,
     daemon,
     decisions,
+    delivery,
     events,
     memories,
     policy,
@@ -14,13 +15,14 @@ from harness_protocol import (
     recall,
     registry,
     runs,
+    specs,
     threads,
     timeline,
     upkeep,
 )
 from harness_protocol.calls import Call
 
-_ON_RUNS = (projects, runs, attached, timeline, decisions, policy, registry)
+_ON_RUNS = (projects, runs, attached, timeline, decisions, specs, delivery, policy, registry)
 _ON_MEMORY = (threads, memories, recall, conversations)
 
 METHODS: dict[str, type[Call[Any]]] = {

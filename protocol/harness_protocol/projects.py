@@ -45,6 +45,7 @@ class Evidence(Struct, kw_only=True):
 
     `status` is passed, failed, stale, unverified or not_applicable. `failures` are the failed tests that
     count, and `known_failures` those that were tolerated. A `flaky` check passed only on a retry.
+    `named_tests` says how the tests that criteria name fared: passed, failed or skipped.
     """
 
     check: str
@@ -66,6 +67,7 @@ class Evidence(Struct, kw_only=True):
     runtime: RuntimeUsed | None = None
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
+    named_tests: dict[str, str] = {}
 
 
 class Initialized(Struct, kw_only=True):

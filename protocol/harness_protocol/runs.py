@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from harness_protocol.artifacts import Envelope, PhaseStatus, Question, ReviewFinding, Trace
 from harness_protocol.calls import Call, Cwd, Environment, Name, Result, Stream, Write
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckCommands, CheckSummary, Evidence, TestIds
+from harness_protocol.remotes import Issue, PullRequest
 
 MAX_TASK_CHARS = 200_000
 
@@ -56,9 +58,9 @@ class Finding(Struct, kw_only=True):
 class Approval(Struct, kw_only=True):
     """A decision that a person has made, or is asked to make.
 
-    `kind` is tampering, authorization, or qa for the rejection of a ready run. `status` is pending, approved,
-    rejected or stale. One for tampering holds for any checked tree whose findings have this `digest`. An
-    authorization is for the operation in `request`, and its `scope` is once, run or always.
+    `kind` is tampering, authorization, gate, publication or qa. `status` is pending, approved, rejected or
+    stale. One for tampering holds for any checked tree whose findings have this `digest`. An authorization is for
+    the operation in `request`, and its `scope` is once, run or always. The others are for what `subject` says.
     """
 
     id: str
@@ -71,6 +73,7 @@ class Approval(Struct, kw_only=True):
     reason: str | None = None
     request: Ruling | None = None
     scope: str | None = None
+    subject: str | None = None
 
 
 class AgentTurn(Struct, kw_only=True):
@@ -125,7 +128,8 @@ class Run(Struct, kw_only=True):
     `tree` is the present tree of the run's work, and `cursor` the id of its latest event. `approvals` are
     newest first. `caveats` say what the search for tampering could not cover. `revision` counts contracts,
     and the events since the latest one begin after `revision_cursor`. `turns` and `denied` hold the latest 50.
-    A run that waits out an agent's limit is PAUSED but working, until `resumes_at`.
+    A run that waits out an agent's limit is PAUSED but working, until `resumes_at`. `questions` are
+    those that await an answer. `findings` are those of the latest reviews, less the refuted ones.
     """
 
     id: str
@@ -168,6 +172,16 @@ class Run(Struct, kw_only=True):
     resumes_at: str | None = None
     is_attached: bool = False
     definitions: list[Used] = []
+    issue: Issue | None = None
+    phases: list[PhaseStatus] = []
+    artifacts: list[Envelope] = []
+    questions: list[Question] = []
+    criteria: list[Trace] = []
+    findings: list[ReviewFinding] = []
+    pull_request: PullRequest | None = None
+    production: list[Evidence] = []
+    warnings: list[str] = []
+    is_imported: bool = False
 
 
 class RouteStep(Struct, kw_only=True):
@@ -205,6 +219,7 @@ class Plan(Struct, kw_only=True):
     fallback: list[str] = []
     max_tokens: int | None = None
     warnings: list[str] = []
+    issue: Issue | None = None
 
 
 class Started(Struct, kw_only=True):
@@ -218,6 +233,7 @@ class StartRun(Write[Started], kw_only=True):
     """Freeze a contract and record a run. Its children get `env`, which never enters the database.
 
     A run notifies when it stops with no client following it or, with `detach`, in any case.
+    `issue` is a GitHub or Linear issue, by URL or key. With one, `task` may be empty.
     """
 
     method = "run.start"
@@ -225,7 +241,8 @@ class StartRun(Write[Started], kw_only=True):
 
     cwd: Cwd
     env: Environment
-    task: Text
+    task: Text = ""
+    issue: Name | None = None
     agent: Name | None = None
     workflow: Name | None = None
     mode: Mode | None = None

@@ -120,7 +120,7 @@ def test_the_cost_budget_stops_the_next_operation_but_lets_a_last_reply_be_check
 
 
 def test_structured_output_is_asked_of_any_agent_in_its_prompt_and_once_more_if_it_does_not_fit(world):
-    workflow = '[phases.a]\nkind = "agent"\noutput = { type = "object", required = ["risk"] }\n'
+    workflow = '[phases.a]\nkind = "agent"\nschema = { type = "object", required = ["risk"] }\n'
     workflow += '[phases.b]\nkind = "checks"\nneeds = ["a"]'
     answer = """grep -q 'cannot be used' $SCRATCH/prompt-1 && printf 'So:\\n```json\\n{"risk": 1}\\n```' || echo '{}'"""
     world.project(agent=f"{FIX}; {answer}", files={"flow.toml": workflow})

@@ -9,7 +9,7 @@ from tests.support.world import BIN, World
 
 pytestmark = pytest.mark.anyio
 
-READING = {"search", "get", "context", "runs", "evidence", "blockers", "resolve"}
+READING = {"search", "get", "context", "runs", "evidence", "spec", "blockers", "resolve"}
 
 
 @asynccontextmanager
@@ -57,9 +57,17 @@ async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_unde
     world.hctl("memory", "add", "Rounding is settled", "--topic", "rounding", "--protect")
 
     async with served(world, "--allow", "memory", "--allow", "runs") as (tools, call):
-        assert {tool.name for tool in tools} - READING == {"remember", "start_run", "checkpoint", "verify"}
+        assert {tool.name for tool in tools} - READING == {
+            "remember",
+            "start_run",
+            "save_artifact",
+            "ask_user",
+            "checkpoint",
+            "verify",
+        }
         listed = json.dumps(
-            [tool.model_dump(exclude_none=True, by_alias=True) for tool in tools], separators=(",", ":")
+            [{"name": t.name, "description": t.description, "input_schema": t.input_schema} for t in tools],
+            separators=(",", ":"),
         )
         assert tokens.estimate(listed) < 2000
         assert await call("remember", text="Exports stream") == await call("remember", text="Exports stream")
@@ -76,3 +84,42 @@ async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_unde
     assert [memory["via"] for memory in world.json("memory", "ls")["memories"]] == ["mcp", "hctl"]
     audit = [event["payload"] for event in world.events() if event["type"] == "mcp.called"]
     assert len(audit) == 9 and audit[2]["outcome"] == "refused with FORBIDDEN"
+
+
+async def test_an_attached_agent_follows_a_spec_and_asks_the_user(hooks, world):
+    world.hctl("trust", "--hash", world.json("trust")["digest"])
+    tied = [{"text": "It is fixed", "checks": ["tests"]}]
+
+    async with served(world, "--allow", "runs") as (_, call):
+        assert "Next: explore" in await call("start_run", task="Fix", workflow="sdd")
+        assert "come first: proposal" in await call(
+            "save_artifact", name="spec", text="Too early", is_error=True
+        )
+        assert "exploration" in await call("verify", is_error=True)
+        for _ in range(2):
+            assert "hctl answer" in await call(
+                "ask_user", question="Which?", options=["A", "B"], recommended="b"
+            )
+        assert [question["recommended"] for question in world.json("answer", status=3)["questions"]] == ["B"]
+        world.hctl("answer", "--recommended")
+        assert "**Which?** B" in await call("spec", artifact="answers")
+
+        for name in ("exploration", "proposal", "spec", "design"):
+            await call("save_artifact", name=name, text=f"The {name}")
+        assert "nothing could verify" in await call(
+            "save_artifact", name="criteria", text="- text: Nice", is_error=True
+        )
+        await call("save_artifact", name="criteria", text=json.dumps(tied))
+        await call("save_artifact", name="decisions", text="[]")
+        assert "Consider splitting" in await call(
+            "save_artifact", name="tasks", text="- {title: All, changed_lines: 999}"
+        )
+        await call("save_artifact", name="progress", text="Half of it: the easy half")
+        assert "AC-1 is not_done" in await call("verify")
+        weaker = json.dumps([{"id": "AC-9", "text": "Another", "checks": ["tests"]}])
+        assert "only a person" in await call("save_artifact", name="criteria", text=weaker, is_error=True)
+        world.write({"value.txt": "fixed\n"})
+        assert "\nPROVED" in await call("verify")
+
+        assert "tasks: stale" in await call("save_artifact", name="design", text="Another design")
+        assert "NOT PROVED" in await call("evidence")

@@ -3,7 +3,8 @@
     unshare -rn python scripted_model.py SCRIPTS.json REQUESTS.jsonl WORKTREES
 
 The model keeps no state. The last `[[script:NAME]]` in a user message picks the script, or `NAME@HOST` if
-there is one, and the number of tool results since then picks the step. A step is one of:
+there is one, or `NAME~WORDS` if that message has those words. The number of tool results since then picks the step,
+which is one of:
 
     {"text": ANSWER}   {"shell": COMMAND}   {"write": PATH, "content": TEXT}   {"tool": NAME, "input": ARGUMENTS}
     {"json": OUTPUT}   {"status": HTTP}     {"limit": RESET_TIME}              {"refuse": true}   {"hang": true}
@@ -27,7 +28,7 @@ INPUT_TOKENS, OUTPUT_TOKENS = 100, 20
 
 
 def position(body):
-    name, results = None, 0
+    name, prompt, results = None, "", 0
     for message in body.get("messages") or body["input"]:
         results += message.get("role") == "tool" or message.get("type", "").endswith("call_output")
         content = message.get("content") if message.get("role") == "user" else []
@@ -35,8 +36,8 @@ def position(body):
             results += part.get("type") == "tool_result"
             typed = re.sub(r"(?s)<harness-context>.*?</harness-context>", "", part.get("text", ""))
             if marks := re.findall(r"\[\[script:([\w-]+)\]\]", typed):
-                name, results = marks[-1], 0
-    return name, results
+                name, prompt, results = marks[-1], typed, 0
+    return name, prompt, results
 
 
 class Anthropic:
@@ -194,9 +195,14 @@ class Model(BaseHTTPRequestHandler):
         if not (dialect := DIALECTS.get(self.path.partition("?")[0])):
             return self.fail(404, {}, {})
         # A request without tools is for a title or a summary.
-        name, results = position(body) if body.get("tools") or dialect.host == "codex" else (None, 0)
+        name, prompt, results = (
+            position(body) if body.get("tools") or dialect.host == "codex" else (None, "", 0)
+        )
         worktree = max(WORKTREES.glob("*"), key=os.path.getmtime, default="")
         scripts = json.loads(SCRIPTS.read_text().replace("$WORKTREE", str(worktree)))
+        name = next(
+            (key for key in scripts if key.startswith(f"{name}~") and key.partition("~")[2] in prompt), name
+        )
         steps = (
             scripts.get(f"{name}@{dialect.host}") or scripts.get(name) or [{"text": "Nothing is scripted."}]
         )

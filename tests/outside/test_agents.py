@@ -237,7 +237,7 @@ def test_structured_output_is_validated_and_a_misfit_gets_one_reminder(project, 
     workflow = """
         [phases.implement]
         kind = "agent"
-        [phases.implement.output]
+        [phases.implement.schema]
         type = "object"
         description = "[[script:%s]]"
         required = ["risk"]

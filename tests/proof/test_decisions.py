@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.waiting import until
 from tests.support.world import FIX
 
 TAMPER = f"{FIX}; echo 'off: true' > .gitlab-ci.yml"
@@ -24,7 +25,8 @@ def test_an_approval_is_durable_and_records_who_gave_it(world, held):
     assert world.error("merge")["code"] == "CONFLICT"
     assert "--id" in world.error("approve", status=2)["hint"]
     assert world.error("approve", "--id", "0000")["code"] == "NOT_FOUND"
-    assert "+off: true" in world.hctl("show").stdout and world.json("status")["slots"]["busy"] == 0
+    assert "+off: true" in world.hctl("show").stdout
+    until(lambda: world.json("status")["slots"]["busy"] == 0, "its slot to be free")
     world.kill_daemon()
     assert world.json("approve", "--id", pending(held), cwd=world.scratch)["state"] == "READY_FOR_QA"
     world.kill_daemon()

@@ -70,6 +70,7 @@ def stage(world):
         "case $HARNESS_ATTEMPT in 2) echo >> harness.toml;; 3) git checkout main harness.toml; touch notes;; esac"
     )
     world.settings("")
+    world.git("remote", "add", "origin", "git@github.com:acme/project.git")
     world.hctl("status")
     return {
         "/home/dev/project": str(world.repo),

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.waiting import until
 from tests.support.world import CHECK, FIX
 
 ONE_ATTEMPT = "max_attempts = 1\n"
@@ -14,7 +15,7 @@ def assert_blocked_then_passes(world, expected, mend, *resume_flags, env=None):
     assert (
         blocked["state"] == "BLOCKED" and expected in blocked["reason"] and "hctl resume" in blocked["hint"]
     )
-    assert world.json("status")["slots"]["busy"] == 0
+    until(lambda: world.json("status")["slots"]["busy"] == 0, "its slot to be free")
     mend()
     world.hctl("resume", *resume_flags, env=env)
     run = world.json("wait")

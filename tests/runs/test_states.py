@@ -5,27 +5,29 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_protocol.runs import RunState
-from harnessd.runs import planner
-from harnessd.runs.planner import Budgets, PhaseRecord, Proved, Start, Stop, next_step
+from harnessd.runs import planner, workflow_files
+from harnessd.runs.course import Course, PhaseRecord
+from harnessd.runs.planner import Budgets, Proved, Start, Stop, next_step
 from harnessd.runs.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
-from harnessd.runs.workflow import load_workflow
+
+QUICK = workflow_files.load(workflow_files.shipped("quick"))
 
 # Written out apart from the table. A dot is refused, and `back` is where the run stopped.
 EXPECTED = """
-        plan implement verify prove accept complete reject revise take_over ask_approval ask_authorization decide pause block resume fail cancel
-CLAR    PLAN .         .      .     .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-PLAN    .    IMPL      VERI   .     .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-IMPL    .    .         VERI   .     .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-VERI    .    IMPL      .      READ  .      .        .      .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      .            AUTH              .      .     BLOC  .      .    CANC
-PROD    .    .         .      .     .      COMP     VERI   .      .         APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .            .                 back   .     .     .      FAIL CANC
-AUTH    .    .         .      .     .      .        .      .      .         .            .                 back   PAUS  .     .      FAIL CANC
-PAUS    .    .         VERI   .     .      .        .      .      .         .            .                 .      .     .     back   FAIL CANC
-BLOC    .    .         VERI   .     .      .        .      .      PAUS      .            .                 .      .     .     back   FAIL CANC
-COMP    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .
-FAIL    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .
-CANC    .    .         .      .     .      .        .      .      .         .            .                 .      .     .     .      .    .
+        plan implement verify prove accept complete reject revise take_over ask_questions answer ask_approval ask_authorization decide pause block resume fail cancel
+CLAR    PLAN .         .      .     .      .        .      .      .         .             back   .            .                 .      PAUS  .     .      FAIL CANC
+PLAN    .    IMPL      VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+IMPL    .    .         VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+VERI    .    IMPL      .      READ  .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      CLAR          .      .            .                 .      .     BLOC  .      .    CANC
+PROD    .    .         .      .     .      COMP     VERI   .      .         .             .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
+APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .             .      .            .                 back   .     .     .      FAIL CANC
+AUTH    .    .         .      .     .      .        .      .      .         .             .      .            .                 back   PAUS  .     .      FAIL CANC
+PAUS    .    .         VERI   .     .      .        .      .      .         .             .      .            .                 .      .     .     back   FAIL CANC
+BLOC    .    .         VERI   .     .      .        .      .      PAUS      .             .      .            .                 .      .     .     back   FAIL CANC
+COMP    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .
+FAIL    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .
+CANC    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .
 """
 HEADER, *ROWS = (line.split() for line in EXPECTED.strip().splitlines())
 STATES = {state.rpartition("_")[2][:4] if "AWAIT" in state else state[:4]: state for state in RunState}
@@ -54,6 +56,7 @@ def reachable(start, avoiding=None):
         if (
             trigger != avoiding
             and GRID[position.state, trigger] != "."
+            and (trigger != Trigger.ANSWER or position.resume_state)
             and advance(position, trigger) not in found
         ):
             found.append(advance(position, trigger))
@@ -78,12 +81,10 @@ def test_every_state_can_be_reached_and_left_but_none_is_ready_without_a_proof()
         st.tuples(st.sampled_from(["passed", "failed", "crashed", "interrupted"]), st.sampled_from("abcdefg"))
     ),
 )
-def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_checks(
-    tmp_path_factory, attempts, fates
-):
-    workflow, history = load_workflow("quick", tmp_path_factory.getbasetemp(), ""), []
+def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_checks(attempts, fates):
+    workflow, history = QUICK, []
     fates += [("failed", str(number)) for number in range(2 * attempts + 1)]
-    while isinstance(step := next_step(workflow, Budgets(attempts, 60, None), history, "c", False), Start):
+    while isinstance(step := next_step(Course(workflow, history, "c"), Budgets(attempts, 60, None)), Start):
         status, tree = fates.pop(0)
         kind = workflow.phases[step.phase].kind
         status = "passed" if (kind, status) == ("agent", "failed") else status
@@ -102,18 +103,16 @@ def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_c
     assert turns == list(range(1, len(turns) + 1)) and len(turns) <= attempts
     assert isinstance(step, Proved) == ((history[-1].name, history[-1].status) == ("verify", "passed"))
     if isinstance(step, Proved):
-        assert next_step(workflow, Budgets(attempts, 60, None), history, "revised", False) == Start(
+        assert next_step(Course(workflow, history, "revised"), Budgets(attempts, 60, None)) == Start(
             "verify", len(turns)
         )
 
 
-def test_a_run_that_keeps_crashing_the_daemon_is_stopped(tmp_path):
+def test_a_run_that_keeps_crashing_the_daemon_is_stopped():
     crash = PhaseRecord(id=1, name="implement", kind="agent", attempt=1, contract_hash="c", status="crashed")
 
     def after(count):
-        return next_step(
-            load_workflow("quick", tmp_path, ""), Budgets(3, 60, None), [crash] * count, "c", False
-        )
+        return next_step(Course(QUICK, [crash] * count, "c"), Budgets(3, 60, None))
 
     assert after(planner.MAX_CRASHES_IN_A_ROW - 1) == Start("implement", 1)
     assert after(planner.MAX_CRASHES_IN_A_ROW) == Stop("crashes")

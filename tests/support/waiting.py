@@ -3,12 +3,12 @@ import time
 import psutil
 
 
-def until(condition, what="the condition", timeout_s=60):
+def until(condition, what="the condition", timeout_s=60, pause_s=0.01):
     """Return the first truthy value of `condition`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(pause_s)
     return value
 
 

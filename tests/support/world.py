@@ -11,10 +11,12 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from harness_client import Client, HarnessError
 from harness_protocol.daemon import StopDaemon
+from harness_protocol.runs import ShowRun
 from tests.support.waiting import is_alive, until
 
 BIN = Path(sys.executable).parent
@@ -188,6 +190,19 @@ class World:
 
     def run(self, *args, task="Fix the value", **options):
         return self.json("run", task, *args, **options)
+
+    def run_when(self, condition, *run):
+        """Wait for the latest run to meet a condition, or to be in a state."""
+        with self.client() as client:
+            request = ShowRun(cwd=str(self.repo), run=next(iter(run), None))
+
+            def is_met():
+                found = msgspec.to_builtins(client.call(request))
+                return (
+                    found["state"] == condition if isinstance(condition, str) else condition(found)
+                ) and found
+
+            return until(is_met, f"a run that is {condition}", pause_s=0.05)
 
     def events(self, *args):
         return [json.loads(line) for line in self.hctl("events", *args, "--json").stdout.splitlines()]

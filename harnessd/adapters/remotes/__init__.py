@@ -1,0 +1,1 @@
+"""GitHub and Linear. httpx is imported late, since most daemons never call either."""

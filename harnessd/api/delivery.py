@@ -1,0 +1,59 @@
+"""run.pr, run.export and run.import."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from harness_protocol import delivery as wire
+from harness_protocol.remotes import Draft
+from harness_protocol.runs import RunRead
+from harnessd.api.context import Context
+from harnessd.delivery import exports, proposing
+from harnessd.runs.selection import select_to_change, select_to_read
+from harnessd.store.transaction import Commit
+
+
+async def propose(context: Context, call: wire.ProposePullRequest) -> wire.Proposal:
+    services = context.services
+
+    async def action(commit: Commit) -> Draft:
+        run_id = await select_to_change(
+            services,
+            call.cwd,
+            call.run,
+            "publish",
+            proposing.PROPOSABLE,
+            only=proposing.is_proposable,
+            usage="pr",
+        )
+        return await proposing.propose(services, commit, run_id, call.env, call.branch, call.digest)
+
+    return await proposing.proposal(services, await context.once(call, Draft, action))
+
+
+async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
+    services = context.services
+    return await services.store.read(partial(exports.find, run=call.run)) or await exports.export(
+        services, await select_to_read(services, call.cwd, call.run)
+    )
+
+
+async def import_(context: Context, call: wire.ImportRun) -> wire.Imported:
+    snapshot = await context.services.interactive.run(lambda: exports.verified(call.snapshot))
+    keep = partial(exports.keep, document=call.snapshot, snapshot=snapshot, dry_run=call.dry_run)
+    return await context.once(call, wire.Imported, lambda commit: commit(keep))
+
+
+async def imported(context: Context, call: RunRead[Any]) -> wire.RunSnapshot | None:
+    """If the call names an imported run."""
+    if not call.run or not (
+        document := await context.services.store.read(partial(exports.find, run=call.run))
+    ):
+        return None
+    snapshot = msgspec.convert(document, wire.RunSnapshot)
+    snapshot.run = exports.as_imported(snapshot.run)
+    return snapshot
+
+
+HANDLERS = (propose, export, import_)

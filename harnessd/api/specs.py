@@ -1,0 +1,104 @@
+"""workflow.* and spec.*."""
+
+from functools import partial
+
+from harness_protocol import specs as wire
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.api.context import Context
+from harnessd.api.delivery import imported
+from harnessd.api.registry import with_catalog
+from harnessd.registry.frontmatter import Malformed
+from harnessd.runs import (
+    artifacts,
+    attached,
+    authoring,
+    callers,
+    forms,
+    records,
+    specs,
+    states,
+    views,
+    workflow_views,
+)
+from harnessd.runs.selection import select_to_change, select_to_read
+from harnessd.store.transaction import Commit, Transaction
+
+
+async def list_workflows(context: Context, call: wire.ListWorkflows) -> wire.Workflows:
+    return await with_catalog(context, call.cwd, workflow_views.listing)
+
+
+async def show_workflow(context: Context, call: wire.ShowWorkflow) -> wire.WorkflowInfo:
+    return await with_catalog(context, call.cwd, partial(workflow_views.show, name=call.name))
+
+
+async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus:
+    if snapshot := await imported(context, call):
+        return specs.status(snapshot.run, None)
+    run_id = await select_to_read(context.services, call.cwd, call.run)
+    dossier = await context.services.store.read(lambda db: records.load(db, run_id))
+    return specs.status(await views.show(context.services, run_id), dossier.workflow)
+
+
+async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
+    name = call.name.strip().lower()
+    if snapshot := await imported(context, call):
+        return specs.shown(
+            snapshot.run, [each for each in snapshot.artifacts if each.name == name], name, call.revision
+        )
+    return await _shown(
+        context, await select_to_read(context.services, call.cwd, call.run), name, call.revision
+    )
+
+
+async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
+    services, is_by_agent = context.services, context.is_from_an_agent
+    if context.is_from_a_run:
+        message = "A run's own processes cannot save an artifact."
+        raise HarnessError(ErrorCode.FORBIDDEN, message, "Give it in your final answer, as the prompt says.")
+    try:
+        submission = await services.interactive.run(lambda: forms.read(call.text))
+    except Malformed as error:
+        raise authoring.unusable(call.name or "an artifact", error) from None
+    exported = submission.exported
+    if not (name := (call.name or (exported.name if exported else "")).strip().lower()):
+        message = "This is neither a run's snapshot nor an exported artifact."
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, message, "To save any other text: hctl spec save NAME FILE"
+        )
+
+    async def action(commit: Commit) -> str:
+        run_id = await _target(
+            context, call, call.run or (exported.run if exported and not call.name else None)
+        )
+        run = await services.store.read(lambda db: records.get(db, run_id))
+
+        def save_artifact(db: Transaction) -> str:
+            authoring.save(db, run_id, name, submission, is_by_agent=is_by_agent)
+            return run_id
+
+        return await callers.commit_with(services, commit, run, call.env, save_artifact)
+
+    return await _shown(context, await context.once(call, str, action), name)
+
+
+async def _target(context: Context, call: wire.SaveArtifact, run: str | None) -> str:
+    services = context.services
+    if not context.is_from_an_agent:
+        return await select_to_change(
+            services, call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
+        )
+    own = (await attached.require_current(services, call.cwd or "/")).run.id
+    if run and not own.startswith(run.strip().lower()):
+        message = "An agent can save only to the attached run of its work tree."
+        raise HarnessError(ErrorCode.FORBIDDEN, message, "Ask the user to save it.")
+    return own
+
+
+async def _shown(context: Context, run_id: str, name: str, revision: int | None = None) -> wire.Shown:
+    history = await context.services.store.read(lambda db: artifacts.revisions(db, run_id, name))
+    run = await views.show(context.services, run_id)
+    return await context.services.interactive.run(lambda: specs.shown(run, history, name, revision))
+
+
+HANDLERS = (list_workflows, show_workflow, status, show, save)

@@ -1,0 +1,1 @@
+"""Takes a run off this machine: its issue, its pull request, and its snapshot."""

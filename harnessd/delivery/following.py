@@ -1,0 +1,129 @@
+"""Follows a published pull request: into repair, or to its merge. GitHub cannot call this machine, so it is asked."""
+
+from anyio import to_thread
+from msgspec import structs
+
+from harness_protocol.artifacts import ReviewFinding
+from harness_protocol.remotes import PullRequest
+from harness_protocol.runs import RunState
+from harnessd.config.values import seconds
+from harnessd.delivery.errands import Errand
+from harnessd.delivery.remotes import Forge, RemotePull
+from harnessd.execution import excerpts
+from harnessd.runs import artifacts, closing, records, transitions
+from harnessd.runs.contents import FEEDBACK, PULL_REQUEST
+from harnessd.runs.git import Saved, listed
+from harnessd.runs.records import Dossier
+from harnessd.runs.states import Trigger
+from harnessd.store.transaction import Transaction
+from harnessd.work.dispatcher import Completion
+
+_MAX_FINDINGS, _MAX_LOGS, _MAX_FINDING_CHARS = 40, 5, 4000
+
+
+def is_followed(dossier: Dossier) -> bool:
+    run, pull = dossier.run, dossier.run.pull_request
+    is_ready = run.state == RunState.READY_FOR_QA and not (run.merged_commit or run.is_publishing)
+    return bool(is_ready and pull and pull.status == "open" and PULL_REQUEST in dossier.artifacts)
+
+
+async def look(errand: Errand) -> Completion:
+    dossier, pull = errand.dossier, errand.dossier.run.pull_request
+    assert pull and pull.number
+    git = errand.remotes.services.git(dossier.run.project)
+    is_current = (
+        await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}") == dossier.passed_tree
+    )
+    checks, findings = pull.checks, dict[str, ReviewFinding]()
+    async with errand.remotes.github(errand.env) as github:
+        found = await github.pull(pull.repository, pull.number)
+        if found.status == "open" and is_current:
+            checks, findings = await _feedback(errand, github, pull, found.number)
+    doubt = (
+        await to_thread.run_sync(_doubt, errand, pull, found, is_current)
+        if found.status == "merged"
+        else None
+    )
+    seen = structs.replace(pull, status=found.status, checks=checks)
+
+    def record_look(db: Transaction) -> None:
+        now = records.load(db, dossier.run.id)
+        if (
+            not is_followed(now)
+            or now.run.landing
+            or (now.run.pull, now.history) != (dossier.run.pull, dossier.history)
+        ):
+            return
+        if seen != pull:
+            news = f"is {seen.status}" if seen.status != pull.status else f"has its checks {checks}"
+            errand.record_pull(db, seen, f"The pull request {news}: {found.url}")
+        if doubt:
+            errand.warn(db, f"{doubt} The run and its worktree are kept.")
+        elif found.status == "merged":
+            landed = Saved(str(found.merge_commit), str(now.passed_tree))
+            closing.record_merge(
+                db, now.run.id, landed, f"Merged into {found.base} as {landed.commit[:8]}: {found.url}"
+            )
+        elif findings:
+            errand.note(db, heard=[*errand.ledger.heard, *findings])
+            _send_to_repair(db, now, list(findings.values()))
+
+    return record_look
+
+
+async def interval_s(errand: Errand) -> float:
+    return seconds((await to_thread.run_sync(errand.remotes.services.settings)).remotes.poll)
+
+
+async def _feedback(
+    errand: Errand, github: Forge, pull: PullRequest, number: int
+) -> tuple[str, dict[str, ReviewFinding]]:
+    """How its checks stand, and what has not gone to repair yet, by id."""
+    checks, heard = await github.checks(pull.repository, pull.commit), set(errand.ledger.heard)
+    findings = {}
+    failed = [check for check in checks if check.status == "failed" and check.id not in heard]
+    for place, check in enumerate(failed[:_MAX_FINDINGS]):
+        log = await github.log(pull.repository, check.job) if check.job and place < _MAX_LOGS else ""
+        said = f"{check.details[: _MAX_FINDING_CHARS // 4]}\n{excerpts.from_output(log, 3 * _MAX_FINDING_CHARS // 4)}"
+        findings[check.id] = _finding(f"The check {check.name} failed", "the pull request's checks", said)
+    for remark in await github.remarks(pull.repository, number):
+        if remark.id not in heard and len(findings) < _MAX_FINDINGS:
+            findings[remark.id] = _finding(f"A comment by {remark.author}", remark.location, remark.text)
+    statuses = {check.status for check in checks}
+    return next((each for each in ("failed", "pending", "passed") if each in statuses), "none"), findings
+
+
+def _finding(title: str, location: str, said: str) -> ReviewFinding:
+    return ReviewFinding(
+        title=title[:200],
+        severity="major",
+        confidence="high",
+        location=location[:300],
+        evidence=said.strip()[:_MAX_FINDING_CHARS] or "It says no more.",
+        status="confirmed",
+    )
+
+
+def _send_to_repair(db: Transaction, dossier: Dossier, findings: list[ReviewFinding]) -> None:
+    name, titles = (
+        dossier.workflow.of_kind(PULL_REQUEST)[0],
+        list(dict.fromkeys(each.title for each in findings)),
+    )
+    problem = f"The pull request needs more work: {listed(titles, 5)}."
+    artifacts.save(db, dossier, FEEDBACK, findings, name, by="github", tree=dossier.passed_tree)
+    records.record_phase(db, dossier, name, problem=problem)
+    transitions.move(db, dossier.run.id, Trigger.REJECT, problem)
+
+
+def _doubt(errand: Errand, pull: PullRequest, found: RemotePull, is_current: bool) -> str | None:
+    """Why the remote itself does not show that this work is merged. Blocks."""
+    if not is_current:
+        return "The pull request was merged without the run's latest work."
+    remote = errand.upstream()
+    tip = remote.fetched_tip(found.base)
+    if not (found.merge_commit and tip and remote.git.is_ancestor(found.merge_commit, tip)):
+        return f"GitHub says that the pull request is merged, but {found.base} on {remote.name} lacks that commit."
+    remote.fetch(found.head, f"refs/pull/{found.number}/head")
+    if not remote.git.is_ancestor(pull.commit, found.head):
+        return f"The pull request was rewritten before its merge, and no longer holds {pull.commit[:8]}."
+    return None

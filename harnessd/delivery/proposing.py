@@ -1,0 +1,202 @@
+"""Drafts a run's pull request: as a phase of its workflow, or for `hctl pr`. Nothing here reaches a remote."""
+
+from collections.abc import Mapping
+
+from anyio import to_thread
+
+from harness_protocol.delivery import Proposal
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.remotes import Draft
+from harness_protocol.runs import RunState
+from harnessd.config.patterns import matcher
+from harnessd.config.project import FILE_NAME
+from harnessd.delivery import description, upstream
+from harnessd.delivery.description import Receipt
+from harnessd.runs import (
+    approvals,
+    artifacts,
+    callers,
+    closing,
+    contents,
+    criteria,
+    evidence,
+    records,
+    review,
+    signoffs,
+    transitions,
+    views,
+)
+from harnessd.runs.contents import INTENT, PULL_REQUEST, Intent
+from harnessd.runs.git import Git
+from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.records import Dossier
+from harnessd.runs.services import Services
+from harnessd.runs.states import Trigger
+from harnessd.runs.tampering.protection import TEST_FILES
+from harnessd.store.transaction import Commit, Snapshot, Transaction
+
+PROPOSABLE = (RunState.READY_FOR_QA, RunState.AWAITING_AUTHORIZATION, RunState.BLOCKED)
+_MIN_HASH_CHARS = 12
+
+
+def is_proposable(db: Snapshot, run_id: str) -> bool:
+    run = records.get(db, run_id)
+    if run.merged_commit or run.landing:
+        return False
+    if run.state == RunState.AWAITING_AUTHORIZATION:
+        return approvals.kind_meant(db, run, None) == approvals.PUBLICATION
+    return run.state == RunState.READY_FOR_QA or (
+        run.state == RunState.BLOCKED and run.is_publishing and run.resume_state == RunState.READY_FOR_QA
+    )
+
+
+async def propose(
+    services: Services,
+    commit: Commit,
+    run_id: str,
+    env: Mapping[str, str],
+    branch: str | None,
+    digest: str | None,
+) -> Draft:
+    """With a `digest`, authorize it too."""
+    dossier = await services.store.read(lambda db: _proposable(db, run_id))
+    if (
+        await services.interactive.run(services.worktree(dossier.run, env).present_tree)
+        != dossier.passed_tree
+    ):
+        message = f"The evidence of run {run_id} is stale: its work has changed since it was checked."
+        raise HarnessError(ErrorCode.STALE, message, f"Check it again with `hctl verify {run_id}`.")
+    draft = await _draft(services, dossier, env, branch)
+    if digest is None:
+        return draft
+    actual, given = _digest(draft), digest.strip().lower()
+    changed = HarnessError(
+        ErrorCode.STALE,
+        "The pull request is not the one that this hash stands for. Nothing was published.",
+        f"Read it again with `hctl pr {run_id}`, and give the same --branch both times.",
+    )
+    if len(given) < _MIN_HASH_CHARS or not actual.startswith(given):
+        raise changed
+
+    def authorize_publication(db: Transaction) -> Draft:
+        now = _proposable(db, run_id)
+        if (now.passed_tree, now.run.contract_hash) != (draft.tree, draft.contract_hash):
+            raise changed
+        _authorize(db, now, draft)
+        return draft
+
+    return await callers.commit_with(services, commit, dossier.run, env, authorize_publication)
+
+
+async def proposal(services: Services, draft: Draft) -> Proposal:
+    dossier, digest = await services.store.read(lambda db: records.load(db, draft.run)), _digest(draft)
+    run = await views.show(services, draft.run)
+    return Proposal(draft=draft, digest=digest, is_authorized=dossier.decisions.get(digest, False), run=run)
+
+
+def _digest(draft: Draft) -> str:
+    return artifacts.content(PULL_REQUEST, draft).digest
+
+
+def _proposable(db: Snapshot, run_id: str) -> Dossier:
+    dossier = records.load(db, run_id)
+    if dossier.run.merged_commit:
+        message = f"Run {run_id} is merged already, as {dossier.run.merged_commit[:8]}."
+        raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
+    if not is_proposable(db, run_id):
+        raise transitions.wrong_state(dossier.run, "publish")
+    return dossier
+
+
+def _authorize(db: Transaction, dossier: Dossier, draft: Draft) -> None:
+    run = dossier.run
+    name = dossier.workflow.with_pull_request().of_kind(PULL_REQUEST)[0]
+    if name not in dossier.workflow.phases or dossier.course.gate(name) != _digest(draft):
+        artifacts.save(db, dossier.with_pull_request(), PULL_REQUEST, draft, name, tree=draft.tree)
+        dossier = records.load(db, run.id)
+    if not dossier.course.is_done(name):
+        records.record_phase(db, dossier, name)
+    if not dossier.decisions.get(_digest(draft)):
+        signoffs.grant(db, dossier, signoffs.request(db, dossier, name), approvals.PUBLICATION)
+    records.update(db, run.id, is_publishing=True)
+    if run.state == RunState.BLOCKED:
+        transitions.move(db, run.id, Trigger.RESUME)
+    elif run.state == RunState.AWAITING_AUTHORIZATION:
+        closing.go_on(db, run.id)
+    transitions.deliver(db, run.id)
+
+
+async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], branch: str | None) -> Draft:
+    run, tree, config = dossier.run, str(dossier.passed_tree), dossier.contract.config
+
+    def read(db: Snapshot) -> tuple[Receipt, Intent | None, Draft | None]:
+        receipt = Receipt(
+            evidence.standing(dossier, evidence.of_run(db, run.id), tree),
+            criteria.on_tree(db, dossier, tree),
+            review.standing(db, dossier),
+            [each for each in approvals.as_of(db, dossier, tree) if each.status == "approved"],
+        )
+        return receipt, artifacts.value_of(db, dossier, INTENT), artifacts.value_of(db, dossier, PULL_REQUEST)
+
+    receipt, stated, earlier = await services.store.read(read)
+    if problem := criteria.shortfall(receipt.criteria):
+        fix = f"See `hctl show {run.id}`. Meet them, or change them: `hctl spec save criteria FILE --run {run.id}`."
+        raise HarnessError(ErrorCode.CHECKS_FAILED, problem, fix)
+
+    def build() -> Draft:
+        git, settings = services.git(run.root, env), upstream.settings(run.checkout.root)
+        remote, pull = upstream.find(git, settings), run.pull_request
+        if not (base := settings.base or run.target):
+            message = "The run started from a detached HEAD, so its pull request has no base."
+            raise HarnessError(
+                ErrorCode.NOT_FOUND, message, f'Set base = "BRANCH" under [github] in {FILE_NAME}.'
+            )
+        last = earlier or pull
+        name = branch.strip() if branch else last.branch if last else run.branch
+        _require_usable(git, dossier, name, base)
+        is_test = matcher([*TEST_FILES, *config.test_files])
+        intent = stated or description.intent_from(
+            dossier.contract.task, git.changes(run.base, tree), is_test
+        )
+        draft = Draft(
+            run=run.id,
+            remote=remote.name,
+            remote_url=remote.shown_url,
+            repository=remote.repository,
+            base=base,
+            branch=name,
+            tree=tree,
+            contract_hash=run.contract_hash,
+            title=description.title(intent),
+            body=description.body(dossier, intent, receipt),
+            warnings=["It includes the changes that were uncommitted when the run started."]
+            * bool(run.base_parent),
+        )
+        redacted: Draft = contents.typed(PULL_REQUEST, artifacts.content(PULL_REQUEST, draft).data)
+        return redacted
+
+    return await to_thread.run_sync(build)
+
+
+def _require_usable(git: Git, dossier: Dossier, branch: str, base: str) -> None:
+    is_name = git.maybe("check-ref-format", f"refs/heads/{branch}") is not None
+    if not is_name or branch in (base, "HEAD") or branch.startswith(("-", "refs/")):
+        why = "is the pull request's base" if branch == base else "cannot be the name of a branch"
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{branch!r} {why}.", "Choose another with --branch.")
+    if (pull := dossier.run.pull_request) and pull.status == "open" and pull.branch != branch:
+        message = f"The run's pull request is open, from the branch {pull.branch}: {pull.url}"
+        raise HarnessError(ErrorCode.CONFLICT, message, "Leave out --branch, or close that one first.")
+
+
+async def _as_a_phase(job: Assignment) -> PhaseResult:
+    try:
+        draft = await _draft(job.services, job.dossier, job.caller.env, None)
+    except HarnessError as error:
+        if error.code != ErrorCode.NOT_FOUND:
+            raise
+        # Such work can still be merged here.
+        return PhaseResult(problem=f"No pull request was drafted. {error.message}")
+    return PhaseResult(artifacts={PULL_REQUEST: draft})
+
+
+DRAFTING = PhaseKind(None, _as_a_phase)

@@ -1,0 +1,146 @@
+"""What delivery needs of GitHub and of a tracker, and the one gate through which both are called."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.remotes import Draft
+from harnessd.config.project import Linear
+from harnessd.runs.contract import Ticket
+from harnessd.runs.services import Services
+from harnessd.store.transaction import Transaction
+
+C = TypeVar("C")
+Stage = Literal["working", "qa", "done"]
+Opener = Callable[[str, Mapping[str, str]], AbstractAsyncContextManager[C]]
+
+MAX_LIMITS_IN_A_ROW = 10
+_FIRST_WAIT_S, _MAX_WAIT_S = 60.0, 3700.0
+
+
+class Unavailable(Exception):
+    """The service could not be reached, or failed. A request may have had its effect all the same.
+
+    A refusal, which asking again would not change, is a HarnessError.
+    """
+
+
+class RateLimited(Exception):
+    """The service may have said how long to wait, or until what wall time."""
+
+    def __init__(self, after_s: float | None = None, until: float | None = None) -> None:
+        self.after_s, self.until = after_s, until
+
+
+class Held(Exception):
+    """No request may be sent before `until`. It `is_news` if the service has only just said so."""
+
+    def __init__(self, service: str, until: float, *, is_news: bool) -> None:
+        moment = datetime.fromtimestamp(until).astimezone()
+        super().__init__(f"{service}'s rate limit is reached, until {moment:%H:%M:%S %Z}.")
+        self.until, self.is_news = until, is_news
+
+
+class RemotePull(NamedTuple):
+    number: int
+    url: str
+    status: Literal["open", "merged", "closed"]
+    head: str
+    base: str
+    merge_commit: str | None
+
+
+class RemoteCheck(NamedTuple):
+    """`job` is set if it has a log."""
+
+    id: str
+    name: str
+    status: Literal["pending", "passed", "failed"]
+    details: str
+    job: int | None = None
+
+
+class Remark(NamedTuple):
+    id: str
+    author: str
+    location: str
+    text: str
+
+
+class Tracker(Protocol):
+    async def ticket(self, key: str, states: Linear) -> Ticket: ...
+
+    async def move(self, ticket: Ticket, stage: Stage) -> str | None:
+        """Idempotent. The result names the issue's state, unless the tracker has none for this stage."""
+
+    async def link(self, ticket: Ticket, url: str, title: str) -> None:
+        """Idempotent."""
+
+
+class Forge(Tracker, Protocol):
+    async def pulls(self, repository: str, branch: str) -> list[RemotePull]:
+        """In any state, newest first."""
+
+    async def pull(self, repository: str, number: int) -> RemotePull: ...
+
+    async def publish(self, draft: Draft, number: int | None) -> RemotePull:
+        """Open a pull request or, with a `number`, update that one."""
+
+    async def checks(self, repository: str, commit: str) -> list[RemoteCheck]: ...
+
+    async def log(self, repository: str, job: int) -> str:
+        """Its end, or nothing if it cannot be had."""
+
+    async def remarks(self, repository: str, number: int) -> list[Remark]:
+        """What reviewers who belong to the repository ask for."""
+
+
+@dataclass(frozen=True)
+class Remotes:
+    """A rate limit is stored, so that it holds for every run, and across a restart."""
+
+    services: Services
+    open_github: Opener[Forge]
+    open_linear: Opener[Tracker]
+
+    def github(self, env: Mapping[str, str]) -> AbstractAsyncContextManager[Forge]:
+        return self._calling("GitHub", self.open_github, env)
+
+    def tracker(self, name: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Tracker]:
+        return self.github(env) if name == "github" else self._calling("Linear", self.open_linear, env)
+
+    @asynccontextmanager
+    async def _calling(self, service: str, opener: Opener[C], env: Mapping[str, str]) -> AsyncIterator[C]:
+        store, clock = self.services.store, self.services.clock
+        sql = "SELECT until, strikes FROM rate_limits WHERE service = ?"
+        until, strikes = next(iter(await store.read(lambda db: db.rows(sql, service))), (0.0, 0))
+        if clock.wall() < until <= clock.wall() + _MAX_WAIT_S:
+            raise Held(service, until, is_news=False)
+
+        def record_limit(db: Transaction) -> None:
+            db.execute("INSERT OR REPLACE INTO rate_limits VALUES (?, ?, ?)", service, until, strikes)
+
+        config = (await to_thread.run_sync(self.services.settings)).remotes
+        try:
+            async with opener(config.github_api if service == "GitHub" else config.linear_api, env) as client:
+                yield client
+        except RateLimited as limit:
+            told_s = limit.after_s if limit.until is None else limit.until - clock.wall()
+            wait_s = _FIRST_WAIT_S * 2**strikes if told_s is None else told_s
+            until, strikes = (
+                clock.wall() + min(max(wait_s, 1.0), _MAX_WAIT_S),
+                (strikes + 1) % MAX_LIMITS_IN_A_ROW,
+            )
+            await store.write(record_limit)
+            if not strikes:
+                message = f"{service} has answered with its rate limit {MAX_LIMITS_IN_A_ROW} times in a row."
+                raise HarnessError(ErrorCode.BLOCKED, message, "Find what else uses that token.") from None
+            raise Held(service, until, is_news=True) from None
+        if strikes:
+            strikes = 0
+            await store.write(record_limit)

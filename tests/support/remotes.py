@@ -1,0 +1,353 @@
+"""A bare git remote, with GitHub's and Linear's APIs in front of it, on loopback.
+
+Pages hold two items, so that everything is paged. `faults` has replies to give in place of the real ones.
+"""
+
+import hashlib
+import json
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import graphql
+
+TOKEN, KEY = "a-github-token-for-tests", "a-linear-key-for-tests"
+REPOSITORY = "acme/shop"
+PAGE_SIZE = 2
+# The request has its effect, and the connection is closed with no reply.
+LOST = "lost"
+_LISTEN = """import socket, sys
+listener = socket.create_server(("127.0.0.1", 0))
+socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])"""
+_LINEAR = """
+type Query { issue(id: String!): Issue! }
+type Mutation {
+  issueUpdate(id: String!, input: Update!): Payload!
+  attachmentCreate(input: Attachment!): Payload!
+}
+input Update { stateId: String }
+input Attachment { issueId: String!, url: String!, title: String! }
+type Payload { success: Boolean!, issue: Issue }
+type Issue {
+  id: ID!, identifier: String!, title: String!, description: String, url: String!, state: State!, team: Team!
+  comments(first: Int, after: String): Comments!
+}
+type Team { states(first: Int, after: String): States! }
+type State { id: ID!, name: String!, type: String!, position: Float! }
+type Comment { body: String!, createdAt: String!, user: User }
+type User { name: String! }
+type Comments { nodes: [Comment!]!, pageInfo: PageInfo! }
+type States { nodes: [State!]!, pageInfo: PageInfo! }
+type PageInfo { hasNextPage: Boolean!, endCursor: String }
+"""
+_STATES = {
+    "Todo": "unstarted",
+    "In Progress": "started",
+    "In Review": "started",
+    "Ready for QA": "started",
+    "Done": "completed",
+    "Canceled": "canceled",
+}
+
+
+class Exchange(NamedTuple):
+    method: str
+    path: str
+    query: dict
+    body: dict | None
+    status: int
+    reply: object
+    at: float
+
+
+class GitHub:
+    def __init__(self, world):
+        self._world, self._ids = world, count(100)
+        self.bare = world.folder / "remote.git"
+        self.issues, self.pulls, self.lists, self.logs = {}, [], {}, {}
+
+    def git(self, *args):
+        return self._world.git(*args, cwd=self.bare)
+
+    def issue(self, number, title, body, comments=()):
+        self.issues[number] = {
+            "number": number,
+            "title": title,
+            "body": body,
+            "state": "open",
+            "comments": len(comments),
+            "html_url": f"https://github.com/{REPOSITORY}/issues/{number}",
+            "repository_url": f"https://api.github.com/repos/{REPOSITORY}",
+        }
+        for text in comments:
+            self._add(
+                f"issues/{number}/comments", body=text, user={"login": "visitor"}, author_association="NONE"
+            )
+
+    def review(self, state, body="", on_lines=(), role="MEMBER"):
+        number, author = (
+            self.pulls[-1]["number"],
+            {"user": {"login": role.lower()}, "author_association": role},
+        )
+        review_id = next(self._ids)
+        for path, text in on_lines:
+            self._add(
+                f"pulls/{number}/comments",
+                path=path,
+                line=1,
+                body=text,
+                pull_request_review_id=review_id,
+                **author,
+            )
+        self._add(f"pulls/{number}/reviews", id=review_id, state=state, body=body, **author)
+
+    def check(self, name, conclusion, log=""):
+        self.logs[job := next(self._ids)] = log
+        facts = {
+            "name": name,
+            "conclusion": conclusion,
+            "output": {"title": None},
+            "app": {"slug": "github-actions"},
+        }
+        self._add(f"commits/{self._described(self.pulls[-1])['head']['sha']}/check-runs", id=job, **facts)
+
+    def status(self, context, state):
+        head = self._described(self.pulls[-1])["head"]["sha"]
+        self._add(
+            f"commits/{head}/status", context=context, state=state, description=f"{context} says {state}"
+        )
+
+    def merge(self, *, lands=True):
+        """By squashing."""
+        pull = self._described(self.pulls[-1])
+        base, head = pull["base"]["ref"], pull["head"]["sha"]
+        commit = self.git(
+            "commit-tree", self.git("merge-tree", "--write-tree", base, head), "-p", base, "-m", "Squashed"
+        )
+        self.git("update-ref", f"refs/pull/{pull['number']}/head", head)
+        if lands:
+            self.git("update-ref", f"refs/heads/{base}", commit)
+        self.pulls[-1] = pull | {
+            "state": "closed",
+            "merged_at": "2026-01-01T00:00:00Z",
+            "merge_commit_sha": commit,
+        }
+        return commit
+
+    def _add(self, path, /, **fields):
+        self.lists.setdefault(path, []).append({"id": next(self._ids), **fields})
+
+    def _described(self, pull):
+        if pull["state"] == "open":
+            pull["head"]["sha"] = self.git("rev-parse", f"refs/heads/{pull['head']['ref']}")
+        return pull
+
+    def answer(self, method, path, query, body):
+        if not (path := path.removeprefix(f"/repos/{REPOSITORY}/")) or path.startswith("/"):
+            return 404, {"message": "Not Found"}
+        match method, *path.split("/"):
+            case "GET" | "PATCH", "issues", number if int(number) in self.issues:
+                self.issues[int(number)] |= body or {}
+                return 200, self.issues[int(number)]
+            case "GET", "pulls":
+                wanted = query["head"].removeprefix("acme:"), query.get("state", "open")
+                pulls = [
+                    each
+                    for each in self.pulls
+                    if wanted in ((each["head"]["ref"], s) for s in ("all", each["state"]))
+                ]
+                return 200, [self._described(each) for each in reversed(pulls)]
+            case "POST", "pulls":
+                return self._open(body)
+            case "GET" | "PATCH", "pulls", number:
+                pull = next(each for each in self.pulls if each["number"] == int(number))
+                pull |= {key: body[key] for key in ("title", "body") if body}
+                return 200, self._described(pull)
+            case "GET", "actions", "jobs", job, "logs":
+                return 302, f"/logs/{job}"
+            case "GET", _, _, "comments" | "reviews" | "check-runs" | "status":
+                return 200, self.lists.get(path, [])
+        return 404, {"message": "Not Found"}
+
+    def _open(self, body):
+        if any((each["head"]["ref"], each["state"]) == (body["head"], "open") for each in self.pulls):
+            error = {"resource": "PullRequest", "code": "custom", "message": "A pull request already exists."}
+            return 422, {"message": "Validation Failed", "errors": [error]}
+        number = 50 + len(self.pulls)
+        self.pulls.append(
+            {
+                "number": number,
+                "html_url": f"https://github.com/{REPOSITORY}/pull/{number}",
+                "state": "open",
+                "title": body["title"],
+                "body": body["body"],
+                "head": {"ref": body["head"]},
+                "base": {"ref": body["base"], "sha": self.git("rev-parse", body["base"])},
+                "merged_at": None,
+                "merge_commit_sha": None,
+            }
+        )
+        return 201, self._described(self.pulls[-1])
+
+
+class Linear:
+    def __init__(self):
+        self.schema = graphql.build_schema(_LINEAR)
+        self.states = [
+            {"id": f"state-{place}", "name": name, "type": kind, "position": place}
+            for place, (name, kind) in enumerate(_STATES.items())
+        ]
+        self.moves, self.attachments, self.invalid, self._issue = [], {}, [], {}
+
+    def issue(self, key, title, description, comments=()):
+        nodes = [
+            {"body": text, "createdAt": f"2026-01-{day:02}", "user": None}
+            for day, text in enumerate(comments, 1)
+        ]
+        self._issue = {
+            "id": "the-issues-uuid",
+            "identifier": key,
+            "title": title,
+            "description": description,
+            "url": f"https://linear.app/acme/issue/{key}/a-slug",
+            "state": self.states[0],
+            "comments": _connection(nodes[::-1]),
+            "team": {"states": _connection(self.states[::-1])},
+        }
+
+    def answer(self, body):
+        root = {"issue": self._find, "issueUpdate": self._update, "attachmentCreate": self._attach}
+        result = graphql.graphql_sync(self.schema, body["query"], root, variable_values=body["variables"])
+        self.invalid += [error.message for error in result.errors or [] if not error.path]
+        return 200, result.formatted
+
+    def _find(self, info, **given):
+        if given["id"] not in (self._issue.get("id"), self._issue.get("identifier")):
+            raise graphql.GraphQLError("Entity not found: Issue", extensions={"type": "invalid input"})
+        return self._issue
+
+    def _update(self, info, **given):
+        issue = self._find(info, **given)
+        issue["state"] = next(state for state in self.states if state["id"] == given["input"]["stateId"])
+        self.moves.append(issue["state"]["name"])
+        return {"success": True, "issue": issue}
+
+    def _attach(self, info, **given):
+        self._find(info, id=given["input"]["issueId"])
+        self.attachments[given["input"]["url"]] = given["input"]["title"]
+        return {"success": True}
+
+
+def _connection(nodes):
+    def page(info, first=50, after=None):
+        end = int(after or 0) + min(first, PAGE_SIZE)
+        return {
+            "nodes": nodes[int(after or 0) : end],
+            "pageInfo": {"hasNextPage": end < len(nodes), "endCursor": str(end)},
+        }
+
+    return page
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def handle_one(self):
+        remotes, url = self.server, urlsplit(self.path)
+        length = int(self.headers.get("content-length", 0))
+        body, query = json.loads(self.rfile.read(length)) if length else None, dict(parse_qsl(url.query))
+        with remotes.lock:
+            fault = remotes.take_fault(f"{self.command} {url.path} {json.dumps(body)}")
+            status, reply, headers = fault if fault and fault != LOST else self._answer(url.path, query, body)
+            content = reply.encode() if isinstance(reply, str) else json.dumps(reply).encode()
+            if status == 200 and self.command == "GET":
+                headers["etag"] = f'"{hashlib.sha256(content + repr(headers).encode()).hexdigest()}"'
+                if self.headers.get("if-none-match") == headers["etag"]:
+                    status, content = 304, b""
+            remotes.exchanges.append(
+                Exchange(self.command, url.path, query, body, status, reply, time.time())
+            )
+        with suppress(ConnectionError):
+            if fault != LOST:
+                self.send_response(status)
+                for name, value in {"content-length": len(content), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(content)
+
+    do_GET = do_POST = do_PATCH = handle_one  # noqa: N815
+
+    def _answer(self, path, query, body):
+        remotes, token = self.server, self.headers.get("authorization")
+        if path == "/graphql":
+            refusal = {"message": "Authentication required", "extensions": {"type": "authentication error"}}
+            return *(remotes.linear.answer(body) if token == KEY else (401, {"errors": [refusal]})), {}
+        if path.startswith("/logs/"):
+            return 200, remotes.github.logs[int(path.removeprefix("/logs/"))], {}
+        if token != f"Bearer {TOKEN}" or not self.headers.get("x-github-api-version"):
+            return 401, {"message": "Bad credentials"}, {}
+        status, reply = remotes.github.answer(self.command, path, query, body)
+        if status == 302:
+            return status, "", {"location": remotes.url + reply}
+        if not isinstance(reply, list):
+            return status, reply, {}
+        page = int(query.get("page", 1))
+        items = reply[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
+        link = f'<{remotes.url}{path}?{urlencode(query | {"page": page + 1})}>; rel="next"'
+        wrapper = {"check-runs": "check_runs", "status": "statuses"}.get(path.rpartition("/")[2])
+        return (
+            status,
+            {wrapper: items} if wrapper else items,
+            {"link": link} if page * PAGE_SIZE < len(reply) else {},
+        )
+
+
+class Remotes(ThreadingHTTPServer):
+    """It listens wherever the world's programs run, which may be a network namespace."""
+
+    def __init__(self, world):
+        super().__init__(("127.0.0.1", 0), _Handler, bind_and_activate=False)
+        ours, theirs = socket.socketpair()
+        with ours, theirs, self.socket:
+            subprocess.run([*world.prefix, sys.executable, "-IS", "-c", _LISTEN], stdin=theirs, check=True)
+            self.socket = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        self.url = f"http://127.0.0.1:{self.socket.getsockname()[1]}"
+        self.github, self.linear, self.lock = GitHub(world), Linear(), threading.RLock()
+        self.exchanges, self.faults, self._world = [], [], world
+        world.env |= {"GH_TOKEN": TOKEN, "LINEAR_API_KEY": KEY}
+        world.settings(
+            f'[remotes]\ngithub_api = "{self.url}"\nlinear_api = "{self.url}/graphql"\npoll = "0.2s"'
+        )
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def adopt(self):
+        """Give the world's repository a remote whose URL reads as GitHub's."""
+        world, url = self._world, f"git@github.com:{REPOSITORY}.git"
+        world.git("clone", "--quiet", "--bare", ".", str(self.github.bare))
+        world.git("config", f"url.{self.github.bare}.insteadOf", url)
+        world.git("remote", "add", "origin", url)
+        return world
+
+    def take_fault(self, request):
+        """Each is a pattern for the method, path and body, and then LOST, or a status, a body and headers."""
+        found = next((fault for fault in self.faults if re.search(fault[0], request)), None)
+        if found:
+            self.faults.remove(found)
+        return found and (LOST if found[1] == LOST else found[1:])
+
+    def sent(self, method, pattern):
+        return [each for each in self.exchanges if each.method == method and re.search(pattern, each.path)]
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+        assert self.linear.invalid == []
