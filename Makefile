@@ -18,7 +18,7 @@ test-thorough: .venv/.dev
 # Real outside programs: the pinned agents, sandboxes, real toolchains, and installs from a wheel and a git URL.
 test-outside: .venv/.dev
 	tests/outside/install-tools
-	$(BIN)/pytest -q -n 3 -m outside tests/outside
+	$(BIN)/pytest -q -n 3 -m outside
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -7,12 +7,14 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO
 
+from harness_client.service import control
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places, make_private_folder, open_private
 
+DAEMON = (sys.executable, "-P", "-m", "harnessd")
 _START_TIMEOUT_S = 60
 _RETRY_S = 0.05
 
@@ -44,12 +46,16 @@ def start_and_connect(places: Places, try_connect: Callable[[], socket.socket | 
     """Of many clients that arrive together, one starts the daemon and the others wait for it."""
     make_private_folder(places.state)
     deadline = time.monotonic() + _START_TIMEOUT_S
+    service, is_ordered = control.installed(places), False
     with open(os.path.join(places.state, "autostart.lock"), "ab", opener=open_private) as lock:
         while time.monotonic() < deadline:
             is_starter = _try_lock(lock)
             if connection := try_connect():
                 return connection
-            if is_starter:
+            if is_starter and service and not is_ordered:
+                control.start(service)
+                is_ordered = True
+            elif is_starter and not service:
                 _spawn(places, deadline - time.monotonic())
                 if connection := try_connect():
                     return connection
@@ -65,19 +71,23 @@ def _try_lock(lock: IO[bytes]) -> bool:
     return True
 
 
-def _spawn(places: Places, timeout_s: float) -> None:
-    """Return once a daemon is ready, or once it turns out that another is starting or draining."""
+def daemon_environment(places: Places, given: Mapping[str, str] = os.environ) -> dict[str, str]:
     environment = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in given.items()
         if name.upper() in _INHERITED or name.startswith(_INHERITED_PREFIXES)
     }
-    if Places(environment).state != places.state or "HARNESSD_HOME" in os.environ:
+    if Places(environment).state != places.state or "HARNESSD_HOME" in given:
         environment["HARNESSD_HOME"] = places.state
+    return environment
+
+
+def _spawn(places: Places, timeout_s: float) -> None:
+    """Return once a daemon is ready, or once it turns out that another is starting or draining."""
     try:
         started = subprocess.run(
-            [sys.executable, "-P", "-m", "harnessd", "--detach"],
-            env=environment,
+            [*DAEMON, "--detach"],
+            env=daemon_environment(places),
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,

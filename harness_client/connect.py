@@ -15,13 +15,22 @@ def places_of(home: str | os.PathLike[str] | None) -> Places:
 
 def connect(places: Places, *, autostart: bool) -> socket.socket:
     """Connect, starting a daemon only if there is plainly none."""
-    if connection := try_connect(places):
+    if (autostart or not _is_dormant(places)) and (connection := try_connect(places)):
         return connection
     if not autostart:
         raise HarnessError(ErrorCode.NOT_RUNNING, "The daemon is not running.", "Start it: hctl daemon start")
     from harness_client.autostart import start_and_connect
 
     return start_and_connect(places, lambda: try_connect(places))
+
+
+def _is_dormant(places: Places) -> bool:
+    """Whether connecting could be what starts the daemon."""
+    if not os.path.exists(places.service_record):
+        return False
+    from harness_client.service import control
+
+    return not control.is_running(places)
 
 
 def try_connect(places: Places) -> socket.socket | None:

@@ -1,9 +1,11 @@
 """The checks of `hctl doctor`. None of them starts the daemon or changes anything."""
 
+import html
 import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,8 +14,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from harness_client.cli.status import warnings_of
 from harness_client.client import Client
 from harness_client.hosts import installation, probing, setting_up, transcripts
+from harness_client.service import control
 from harness_protocol import capture, hosts
 from harness_protocol.conversations import HOSTS, Host
 from harness_protocol.daemon import CheckIntegrity, GetStatus, Status
@@ -41,7 +45,7 @@ class Finding(Struct):
 def examine(env: Mapping[str, str], cwd: str) -> Iterator[Finding]:
     status = None
     try:
-        with Client(name="hctl", autostart=False) as client:
+        with Client(name="hctl", home=env.get("HARNESSD_HOME"), autostart=False) as client:
             status = client.call(GetStatus(timeout_s=10))
             yield from _daemon(client, status)
     except HarnessError as error:
@@ -52,6 +56,7 @@ def examine(env: Mapping[str, str], cwd: str) -> Iterator[Finding]:
             )
         else:
             yield Finding("daemon", "fault", error.message, error.hint)
+    yield from _service(env)
     yield _git(env)
     present = [host for host in HOSTS if installation.is_present(host, env)]
     for host in HOSTS:
@@ -64,15 +69,13 @@ def examine(env: Mapping[str, str], cwd: str) -> Iterator[Finding]:
 
 
 def _daemon(client: Client, now: Status) -> Iterator[Finding]:
-    if now.version == VERSION:
-        yield Finding("daemon", "ok", f"harnessd {now.version}, pid {now.pid}")
-    else:
-        yield Finding(
-            "daemon", "fault", f"it is {now.version}, and hctl {VERSION}", "Run `hctl daemon stop`."
-        )
+    yield Finding("daemon", "ok", f"harnessd {now.version}, pid {now.pid}")
+    for warning in warnings_of(now):
+        detail, _, fix = warning.rpartition(". ")
+        yield Finding("daemon", "fault", detail, fix)
     database = client.call(CheckIntegrity(timeout_s=120))
     if database.faults:
-        fix = f"Stop the daemon, keep a copy of {now.state_folder}/harness.db, and put a backup in its place."
+        fix = f"Go back to a backup, such as one in {now.state_folder}/backups: see `hctl restore --help`."
         yield Finding("database", "fault", "; ".join(database.faults), fix)
     elif database.free_disk_bytes < _LEAST_FREE_BYTES:
         yield Finding("database", "fault", "its disk is nearly full", "Free some space; `hctl gc` may help.")
@@ -91,6 +94,19 @@ def _daemon(client: Client, now: Status) -> Iterator[Finding]:
         yield Finding(
             "model", "ok", "none, as is set" if model.state == "off" else f"{model.name}: {model.state}"
         )
+
+
+def _service(env: Mapping[str, str]) -> Iterator[Finding]:
+    if service := control.installed(Places(env)):
+        texts = [
+            path.read_text(errors="replace") if (path := Path(name)).is_file() else ""
+            for name in service.files
+        ]
+        if all(texts) and sys.executable in html.unescape(texts[-1]).replace("%%", "%"):
+            yield Finding("service", "ok", f"{service.name}, under {service.manager}")
+        else:
+            detail = "its files are missing, or are for another installation"
+            yield Finding("service", "fault", detail, "Run `hctl daemon install`.")
 
 
 def _version_of(program: str, env: Mapping[str, str]) -> str | None:

@@ -29,7 +29,12 @@ def main() -> None:
         action="store_true",
         help="go into the background; print one line of JSON when ready or unable to start",
     )
-    detach = parser.parse_args().detach
+    # `hctl restore` takes these steps, since no client opens a database.
+    parser.add_argument("--recover", nargs=2, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.recover:
+        return _recover(*arguments.recover)
+    detach = arguments.detach
     if detach and os.fork():
         os._exit(0)
     if detach:
@@ -60,9 +65,11 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
 
     from harnessd.app import App, running
     from harnessd.server.lock import CHECK_SOCKET
+    from harnessd.server.manager import Manager
 
     gc.freeze()
     gc.enable()
+    manager = Manager(os.environ)
 
     async def obey(signals: AsyncIterator[signal.Signals], app: App) -> None:
         async for number in signals:
@@ -75,13 +82,40 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
         with anyio.open_signal_receiver(
             signal.SIGTERM, signal.SIGINT, signal.SIGHUP, CHECK_SOCKET
         ) as signals:
-            async with running(places) as app, anyio.create_task_group() as tasks:
+            async with running(places, manager=manager) as app, anyio.create_task_group() as tasks:
                 tasks.start_soon(obey, signals, app)
                 on_ready(places, app.listener.path)
                 await app.stopped.wait()
                 tasks.cancel_scope.cancel()
 
-    anyio.run(serve, backend_options={"use_uvloop": True})
+    try:
+        anyio.run(serve, backend_options={"use_uvloop": True})
+    except* HarnessError as group:
+        manager.refuse_waiting(_only(group))
+        raise
+
+
+def _recover(step: str, file: str) -> None:
+    from pathlib import Path
+
+    import msgspec
+
+    from harnessd import recovery
+    from harnessd.server import lock
+
+    places = Places()
+    state, result = Path(places.state), dict[str, object]()
+    try:
+        if step == "inspect":
+            result = {"backup": recovery.inspect(Path(file))}
+        elif step == "stage":
+            result = {"kept": str(recovery.stage(Path(file), state))}
+        else:
+            with lock.own(state):
+                recovery.swap_in(state, Path(places.database))
+    except HarnessError as error:
+        result = {"error": error.as_json()}
+    print(msgspec.json.encode(result).decode())
 
 
 def _say_ready(places: Places, socket_path: str) -> None:

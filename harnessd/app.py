@@ -15,8 +15,10 @@ from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
 from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.redaction import redact
 from harness_protocol.version import VERSION
+from harnessd import recovery
 from harnessd.adapters import models
 from harnessd.adapters.agents import AGENTS
+from harnessd.adapters.command_sink import CommandSink
 from harnessd.adapters.git import open_git
 from harnessd.adapters.remotes.github import open_github
 from harnessd.adapters.remotes.github_rest import Validators
@@ -24,6 +26,8 @@ from harnessd.adapters.remotes.linear import open_linear
 from harnessd.adapters.runtimes import open_runtime
 from harnessd.api.context import Daemon
 from harnessd.api.conversations import drain_spool
+from harnessd.bridge.consumers import FORWARD
+from harnessd.bridge.forwarding import Bridge
 from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import Settings, load_settings
 from harnessd.context import erasure
@@ -33,6 +37,7 @@ from harnessd.context.index import jobs
 from harnessd.context.index.embedding import Embedding
 from harnessd.context.index.keeper import Keeper
 from harnessd.context.library import Library
+from harnessd.context.quotas import Quotas
 from harnessd.delivery import courier, proposing
 from harnessd.delivery.remotes import Remotes
 from harnessd.execution.children import Children
@@ -44,11 +49,13 @@ from harnessd.runs.git import GitProgram
 from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.notifications import Notifier
 from harnessd.runs.services import Services
-from harnessd.server import lock
+from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
 from harnessd.server.logfile import logging_to
+from harnessd.server.manager import Manager
 from harnessd.store import events
 from harnessd.store.database import Store, open_store
+from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool, PoolMetrics
 from harnessd.work.waiting import Signal
@@ -76,12 +83,14 @@ class App:
 
 
 @asynccontextmanager
-async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[App]:
+async def running(
+    places: Places, clock: Clock | None = None, manager: Manager | None = None
+) -> AsyncIterator[App]:
     """The whole daemon, recovered and listening, inside the calling process. It drains on leaving.
 
     `harnessd` is this plus signals. Tests and recovery tools use it directly, as embedded mode.
     """
-    clock = clock or Clock()
+    clock, manager = clock or Clock(), manager or Manager({})
     started_at = clock.awake()
     state = Path(places.state)
     make_private_folder(state)
@@ -92,17 +101,23 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
         settings = load_settings(Path(places.config_file))
         stack.enter_context(logging_to(Path(places.daemon_log), settings.log_level))
         stack.callback(_log.info, "stopped")
+        recovery.swap_in(state, Path(places.database))
         store = await stack.enter_async_context(open_store(Path(places.database), clock, registry))
         git = stack.enter_context(open_git(state / "git.lock"))
         services = _assemble(places, settings, store, git, clock, registry)
         engine = Engine(services, _PHASE_KINDS, RunMetrics(registry))
         remotes = _remotes(services)
-        listener, appended, stopped = Listener(places), Signal(), anyio.Event()
+        listener, appended, stopped = Listener(places, manager), Signal(), anyio.Event()
         store.listen(events.Appended, appended.fire)
         daemon = Daemon(
             services, remotes, registry, appended, rfc3339(clock.wall()), lambda: listener.path, listener.stop
         )
+        bridge = _bridge(services, appended)
+        store.on_commit = daemon.pulse.fire
+        for pool in (services.interactive, services.bulk, services.slots):
+            pool.on_change = daemon.pulse.fire
 
+        await store.read(services.library.quotas.load)
         await services.children.end_leftovers()
         await services.interactive_agents.load()
         await services.dispatcher.recover()
@@ -117,13 +132,18 @@ async def running(places: Places, clock: Clock | None = None) -> AsyncIterator[A
             tasks.start_soon(services.dispatcher.run)
             tasks.start_soon(services.library.keeper.run)
             tasks.start_soon(services.library.embedding.run)
+            tasks.start_soon(bridge.run)
+            tasks.start_soon(manager.keep_watchdog)
             await tasks.start(engine.run)
+            if settings.metrics.port:
+                await tasks.start(scraping.serve, daemon, settings.metrics.port)
             await tasks.start(serve_then_stop)
             recovery_s = clock.awake() - started_at
             Gauge("harnessd_recovery_seconds", "Time from start to serving.", registry=registry).set(
                 recovery_s
             )
             _log.info("started", extra={"pid": os.getpid(), "version": VERSION, "socket": listener.path})
+            manager.tell("READY=1")
             yield App(services, listener, stopped)
             listener.stop()
             await stopped.wait()
@@ -178,6 +198,14 @@ def _remotes(services: Services) -> Remotes:
     return remotes
 
 
+def _bridge(services: Services, appended: Signal) -> Bridge:
+    bridge = Bridge(services.store, {"command": CommandSink(services.children, services.clock)}, appended)
+    services.dispatcher.handlers[FORWARD] = bridge.forward
+    services.dispatcher.unpooled.add(FORWARD)
+    services.dispatcher.blameless.add(FORWARD)
+    return bridge
+
+
 def _library(
     state: Path,
     settings: Settings,
@@ -187,7 +215,8 @@ def _library(
     bulk: Pool,
     dispatcher: Dispatcher,
 ) -> Library:
-    keeper = Keeper(store, state, bulk.size // 2)
+    disk = Disk(state, settings.low_disk_mb * 1e6)
+    keeper = Keeper(store, state, bulk.size // 2, disk)
     model = Model(redact(settings.embedder), models.embedder_loader(settings), clock)
     embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
     embedding = Embedding(
@@ -203,6 +232,8 @@ def _library(
         embedding=embedding,
         results=MemoryCache(int(settings.caches.results_mb * 1e6)),
         query_vectors=MemoryCache(min(embeddings_bytes, _QUERY_VECTORS_BYTES)),
+        disk=disk,
+        quotas=Quotas(store, settings.quotas, disk),
         tokenizer=settings.tokenizer,
         counter=models.token_counter,
     )
@@ -212,4 +243,5 @@ def _library(
         jobs.ERASE: partial(erasure.erase, library),
     }
     dispatcher.blameless.add(jobs.INDEX)
+    dispatcher.is_disk_full = lambda: disk.is_full
     return library

@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from harness_client.cli.main import SECTIONS, hctl
+from harness_client.service import units
 from harness_protocol.calls import Call, Stream, Write, answer_type
 from harness_protocol.methods import METHODS
 from harness_protocol.runs import RunState
@@ -180,6 +181,16 @@ def _with_section(path: Path, text: str) -> str:
     return f"{before}{_NOTICE}\n\n{text}\n\n{_END}{rest.partition(_END)[2]}"
 
 
+def service_files() -> dict[Path, str]:
+    """As they are for a pipx or uv install. `hctl daemon install` writes the same, with this machine's paths."""
+    program = "/usr/local/bin/harnessd"
+    return {
+        ROOT / "systemd/harnessd.socket": units.socket_unit("%t/harnessd/harnessd.sock"),
+        ROOT / "systemd/harnessd.service": units.service_unit("harnessd", ["%h/.local/bin/harnessd"], {}),
+        ROOT / "systemd/local.harnessd.plist": units.plist("local.harnessd", [program], {}, None),
+    }
+
+
 def generated() -> dict[Path, str]:
     commands, architecture = ROOT / "docs/commands.md", ROOT / "docs/architecture.md"
     return {
@@ -189,6 +200,7 @@ def generated() -> dict[Path, str]:
         commands: _with_section(commands, command_reference()),
         architecture: _with_section(architecture, state_diagram()),
         ROOT / "docs/agents.md": _with_section(ROOT / "docs/agents.md", adapter_matrix()),
+        **service_files(),
     }
 
 

@@ -78,11 +78,13 @@ def context(
     if invocation.as_json:
         return invocation.print(built, str)
     click.echo(safe(built.text), nl=False)
-    click.echo(safe(_account(built, budget)) + (f"\n{_explanation(built)}" if explain else ""), err=True)
+    click.echo(
+        safe(describe_account(built, budget)) + (f"\n{describe_reasons(built)}" if explain else ""), err=True
+    )
     return warn_of_gaps(built.degraded, built.pending)
 
 
-def _account(built: BuiltContext, budget: int) -> str:
+def describe_account(built: BuiltContext, budget: int) -> str:
     counts = ", ".join(f"{len(getattr(built, name))} {name}" for name in _LISTS if getattr(built, name))
     lines = [f"{built.tokens:,} of {budget:,} tokens ({built.tokenizer}): {counts or 'nothing is relevant'}."]
     if missing := Counter(item.section for item in built.omitted)["protected"]:
@@ -95,7 +97,7 @@ def _account(built: BuiltContext, budget: int) -> str:
     return "\n".join(lines)
 
 
-def _explanation(built: BuiltContext) -> str:
+def describe_reasons(built: BuiltContext) -> str:
     rows = [
         [name, item.section, safe(item.id), str(item.tokens or ""), safe(item.reason)]
         for name in _LISTS

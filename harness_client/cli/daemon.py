@@ -18,7 +18,7 @@ _EXIT_TIMEOUT_S = 60
 
 @click.group()
 def daemon() -> None:
-    """Start, stop or inspect the daemon.
+    """Start, stop, inspect or install the daemon.
 
     Other commands start it when they need it.
 
@@ -82,6 +82,53 @@ def logs(invocation: Invocation, lines: int) -> None:
         with suppress(ValueError):
             entry = json.loads(line)
             click.echo(line if invocation.as_json else _describe(entry))
+
+
+@daemon.command()
+@click.option("--dry-run", is_flag=True, help="Only print the files that it would write.")
+@invoked
+def install(invocation: Invocation, dry_run: bool) -> None:
+    """Have systemd or launchd run the daemon: from login on, and again if it dies.
+
+    A daemon that is running is stopped first; its runs go on in the service.
+    """
+    from harness_client.service import installing
+
+    places = places_of(invocation.home)
+    service, texts = installing.plan(places, invocation.env)
+    result = service._asdict() | {"dry_run": dry_run}
+    if dry_run:
+        return invocation.print(
+            result, lambda: safe("\n".join(f"==> {path} <==\n{texts[path]}" for path in texts))
+        )
+    installing.require_installable(service, texts)
+    stop_daemon(invocation)
+    installing.install(places, service, texts)
+    lines = [
+        *(f"Wrote {path}" for path in texts),
+        f"{service.manager} runs the daemon now, as pid {invocation.call(GetStatus()).pid}.",
+    ]
+    lines += ["To keep it running after you log out: loginctl enable-linger"] * (service.manager == "systemd")
+    return invocation.print(result, lambda: safe("\n".join(lines)))
+
+
+@daemon.command()
+@invoked
+def uninstall(invocation: Invocation) -> None:
+    """Stop the service, and remove its files. Your data stays."""
+    from harness_client.service import control, installing
+
+    places = places_of(invocation.home)
+    if (service := control.installed(places)) is None:
+        return invocation.print({"files": []}, lambda: "No service is installed.")
+    stop_daemon(invocation)
+    problem = installing.uninstall(places, service)
+    lines = [
+        problem,
+        *(f"Removed {path}" for path in service.files),
+        "hctl starts the daemon itself from now on.",
+    ]
+    return invocation.print(service._asdict(), lambda: safe("\n".join(filter(None, lines))))
 
 
 def _describe(entry: dict[str, object]) -> str:

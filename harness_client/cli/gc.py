@@ -23,6 +23,7 @@ def gc(invocation: Invocation, dry_run: bool) -> None:
     def as_text() -> str:
         count = len(result.worktrees)
         lines = [f"Kept the worktree of {kept.run}: {safe(kept.reason)}" for kept in result.kept]
+        lines += [f"{'Would free' if dry_run else 'Freed'} the worktree of {run}" for run in result.worktrees]
         lines.append(
             f"{'Would free' if dry_run else 'Freed'} {size(result.worktree_bytes)} in {count} "
             f"worktree{'s' * (count != 1)}, and {size(result.database_bytes)} in the database."

@@ -7,7 +7,6 @@ from functools import wraps
 from typing import Any, TypeVar
 
 import click
-import msgspec
 
 from harness_client.cli import output
 from harness_client.client import Client
@@ -75,7 +74,7 @@ class Invocation:
         click.echo(output.safe(progress), err=self.as_json)
 
     def print(self, result: object, as_text: Callable[[], str]) -> None:
-        click.echo(msgspec.json.encode(result) if self.as_json else as_text())
+        click.echo(output.as_json(result) if self.as_json else output.only_styled(as_text()))
 
 
 def _is_unicode(text: str) -> bool:

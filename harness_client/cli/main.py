@@ -7,12 +7,12 @@ from importlib import import_module
 import click
 
 from harness_client.cli import output
-from harness_client.cli.invocation import folder_option
+from harness_client.cli.invocation import Invocation, folder_option
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.version import VERSION
 
 SECTIONS = {
-    "Start": ("demo", "init", "setup", "doctor", "status", "completion"),
+    "Start": ("demo", "init", "setup", "doctor", "status", "top", "completion"),
     "Runs": (
         "run",
         "ls",
@@ -36,7 +36,7 @@ SECTIONS = {
     "Decisions": ("inbox", "approve", "reject", "answer", "policy", "trust"),
     "Context": ("search", "context", "memory", "thread", "source", "capture"),
     "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
-    "Operation": ("daemon", "outbox", "events", "metrics", "reindex", "gc"),
+    "Operation": ("daemon", "outbox", "events", "consumer", "metrics", "backup", "restore", "reindex", "gc"),
     "For agents": ("mcp", "hook"),
 }
 _INTERRUPTED = 130
@@ -101,7 +101,11 @@ def hctl(ctx: click.Context) -> None:
       hctl run "Fix the off-by-one"         run a task in this repository
       hctl diff && hctl merge               review the result, and land it
     """
-    if ctx.invoked_subcommand is None:
+    if ctx.invoked_subcommand is None and sys.stdout.isatty():
+        from harness_client.cli.status import print_overview
+
+        print_overview(Invocation(".", as_json=False))
+    elif ctx.invoked_subcommand is None:
         click.echo(ctx.get_help())
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 import click
+import msgspec
 
 _SEQUENCES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
@@ -21,6 +22,20 @@ def safe(text: str) -> str:
 def visible(text: str) -> str:
     """With control characters spelled out, for text under review, of which nothing may be hidden."""
     return re.sub(_CONTROLS, lambda control: ascii(control[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def only_styled(text: str) -> str:
+    """For a text of ours with so many foreign parts that one could be missed. Only colours are left."""
+    return "".join(
+        part if n % 2 else safe(part) for n, part in enumerate(re.split(r"(\x1b\[(?:[012]|3[0-7])m)", text))
+    )
+
+
+def as_json(value: object) -> bytes:
+    """JSON escapes ESC, but not the controls of one byte that terminals obey as well."""
+    return re.sub(
+        rb"\xc2([\x80-\x9f])", lambda control: b"\\u00%x" % control[1][0], msgspec.json.encode(value)
+    )
 
 
 def styled(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:

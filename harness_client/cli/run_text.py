@@ -53,7 +53,7 @@ def print_run(invocation: Invocation, run: Run) -> None:
 
 
 def state_of(run: Run) -> str:
-    is_stale = run.state == "READY_FOR_QA" and run.outcome != "proved"
+    is_stale = run.state == "READY_FOR_QA" and run.outcome == "unproved"
     if run.is_imported:
         return styled(f"{safe(run.state)} (imported)", bold=True)
     return styled(run.state + (" (stale)" if is_stale else ""), _COLOURS.get(run.outcome), bold=True)

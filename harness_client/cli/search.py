@@ -55,7 +55,7 @@ def search(
     invocation.print(
         found,
         lambda: (
-            "\n\n".join(_describe(hit, stems, full) for hit in found.hits)
+            "\n\n".join(describe_hit(hit, stems, full) for hit in found.hits)
             or "Nothing was found. `hctl source add .` indexes your files, and `hctl memory add` saves a note."
         ),
     )
@@ -63,7 +63,7 @@ def search(
         warn_of_gaps(found.degraded, found.pending)
 
 
-def _describe(hit: Hit, stems: set[str], full: bool) -> str:
+def describe_hit(hit: Hit, stems: set[str], full: bool) -> str:
     facts = [
         hit.kind,
         hit.scope == "personal" and "personal",

@@ -26,12 +26,12 @@ def show(invocation: Invocation, run: str | None, timeline: bool) -> None:
     """
     if timeline:
         trace = invocation.call(ShowTimeline(cwd=invocation.cwd, run=run))
-        invocation.print(trace, lambda: _describe(trace))
+        invocation.print(trace, lambda: describe_timeline(trace))
     else:
         print_run(invocation, invocation.call(ShowRun(cwd=invocation.cwd, run=run)))
 
 
-def _describe(trace: Timeline) -> str:
+def describe_timeline(trace: Timeline) -> str:
     rows = [
         (
             f"{datetime.fromisoformat(span.at).astimezone():%H:%M:%S}",

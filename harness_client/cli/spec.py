@@ -33,7 +33,7 @@ def spec() -> None:
 def status(invocation: Invocation, run: str | None) -> None:
     """Show each phase, what it lacks, and each artifact."""
     found = invocation.call(ShowSpecStatus(cwd=invocation.cwd, run=run))
-    invocation.print(found, lambda: _describe(found))
+    invocation.print(found, lambda: describe_spec(found))
 
 
 @spec.command("next")
@@ -102,7 +102,7 @@ def _heading(head: Envelope) -> str:
     return safe(f"{head.name} of run {head.run} is at revision {head.revision}, by {head.by}{stale}")
 
 
-def _describe(found: SpecStatus) -> str:
+def describe_spec(found: SpecStatus) -> str:
     phases = [(safe(each.phase), status_word(each.status), _lack(each)) for each in found.phases]
     saved = [
         (

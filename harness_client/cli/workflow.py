@@ -43,11 +43,15 @@ def ls(invocation: Invocation) -> None:
 def show(invocation: Invocation, name: str | None) -> None:
     """Show a workflow's route. Read-only phases of one step run side by side."""
     found = _load(invocation, name)
+    invocation.print(found, lambda: describe_workflow(found))
+
+
+def describe_workflow(found: WorkflowInfo) -> str:
     rows = [
         (str(each.step or "-"), safe(each.name), _kind(each), safe(_details(each))) for each in found.phases
     ]
     heading = safe(f"{found.name}: {found.description}\n{found.path}")
-    invocation.print(found, lambda: f"{heading}\n\n{table(('STEP', 'PHASE', 'KIND', 'DETAILS'), rows)}")
+    return f"{heading}\n\n{table(('STEP', 'PHASE', 'KIND', 'DETAILS'), rows)}"
 
 
 @workflow.command()

@@ -38,7 +38,7 @@ def memory(saved: Memory) -> str:
 
 
 def run_line(run: Run) -> str:
-    is_stale = run.state == "READY_FOR_QA" and run.outcome != "proved"
+    is_stale = run.state == "READY_FOR_QA" and run.outcome == "unproved"
     return (
         f"[{run.id}] {run.state}{' but stale' * is_stale}{', attached' * run.is_attached}: {run.task[:200]}"
     )

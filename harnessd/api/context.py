@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
@@ -46,8 +46,18 @@ class Outlet(Protocol):
     def peer_pid(self) -> int: ...
 
 
+@dataclass
+class Notes:
+    """What came of starting the daemon's optional parts."""
+
+    metrics_url: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Daemon:
+    """`appended` fires for each event, and `pulse` whenever the status may have changed."""
+
     services: Services
     remotes: Remotes
     registry: CollectorRegistry
@@ -55,6 +65,8 @@ class Daemon:
     started_at: str
     socket_path: Callable[[], str]
     stop: Callable[[], None]
+    pulse: Signal = field(default_factory=Signal)
+    notes: Notes = field(default_factory=Notes)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from harness_protocol.repositories import Place, locate
 from harnessd.api.context import Context
 from harnessd.context import conversations, injecting, projects
 from harnessd.context.conversations import Captured, Conversation
+from harnessd.context.quotas import SMALL_CHARS
 from harnessd.registry import uses
 from harnessd.runs import attached
 from harnessd.runs.folders import write_file
@@ -42,6 +43,8 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     prepare = partial(conversations.prepare, call, place)
     is_short = len(call.text) + len(call.output) <= _INLINE_CHARS
     captured = prepare() if is_short else await library.interactive.run(prepare)
+    prompt = captured.draft.text if captured.draft else ""
+    captured = _within_quota(services, captured)
 
     def capture_event(db: Transaction) -> Conversation | None:
         return _record(db, captured)
@@ -52,7 +55,6 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
         if conversation and call.event == "answer" and call.may_hold:
             guidance.hold = await attached.hold(services, place, agent)
         elif conversation and call.event in ("start", "prompt"):
-            prompt = captured.draft.text if captured.draft else ""
             packed = await injecting.compose(library, place, conversation, prompt)
 
             def remember_injection(db: Transaction) -> None:
@@ -64,6 +66,17 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
                     await services.store.write(remember_injection)
             guidance.context = packed.text
     return guidance
+
+
+def _within_quota(services: Services, captured: Captured) -> Captured:
+    """A hook can tell nobody of a refusal, so `status` does. Recall goes on."""
+    try:
+        services.library.quotas.admit(
+            captured.project_path, min(captured.draft.chars, SMALL_CHARS) if captured.draft else 0
+        )
+    except HarnessError:
+        return captured._replace(draft=None)
+    return captured
 
 
 def _record(db: Transaction, captured: Captured) -> Conversation | None:
@@ -85,7 +98,7 @@ async def drain_spool(services: Services) -> None:
             try:
                 spooled = msgspec.json.decode(path.read_bytes(), type=wire.ReportEvent)
                 if capture.is_captured(str(services.folders.state), (place := locate(spooled.cwd)).project):
-                    batch.append(conversations.prepare(spooled, place))
+                    batch.append(_within_quota(services, conversations.prepare(spooled, place)))
             except (HarnessError, msgspec.DecodeError, OSError, ValueError) as error:
                 _log.warning("spooled_report_dropped", extra={"problem": str(error)})
         return batch
@@ -117,6 +130,8 @@ async def import_conversation(context: Context, call: wire.ImportConversation) -
     place = locate(call.cwd)
     if not capture.is_captured(str(services.folders.state), place.project):
         return wire.Taken(skipped="capture is off for its project")
+    context.library.disk.require_room("an import")
+    context.library.quotas.admit(place.project, sum(len(row.text) for row in call.rows))
     await drain_spool(services)
     drafts = await services.bulk.run(
         lambda: [conversations.draft_of(call, row, place.project) for row in call.rows]

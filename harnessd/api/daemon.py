@@ -1,14 +1,13 @@
-"""ping, status, metrics and daemon.*."""
+"""ping, status, settings, metrics and daemon.*."""
 
 import os
 import shutil
 import sqlite3
 
-from prometheus_client import generate_latest
-from prometheus_client.core import CollectorRegistry, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
+import anyio
+import msgspec
 
-from harness_protocol.calls import Empty
+from harness_protocol.calls import Empty, StreamEnd
 from harness_protocol.daemon import (
     CheckIntegrity,
     GetMetrics,
@@ -16,19 +15,20 @@ from harness_protocol.daemon import (
     Integrity,
     Metrics,
     Ping,
-    Pools,
+    SettingsInUse,
+    ShowSettings,
     Status,
     StopDaemon,
     Stopping,
+    SubscribeStatus,
 )
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import RunState
-from harness_protocol.version import VERSION
+from harness_protocol.redaction import redact_json
+from harnessd.api import health, metrics
 from harnessd.api.context import Context
-from harnessd.context import conversations
-from harnessd.runs import records, states
 from harnessd.store.transaction import Snapshot
-from harnessd.work import outbox
+
+_STATUS_EVERY_S = 0.25
 
 
 async def ping(context: Context, call: Ping) -> Empty:
@@ -36,29 +36,22 @@ async def ping(context: Context, call: Ping) -> Empty:
 
 
 async def status(context: Context, call: GetStatus) -> Status:
-    services, library = context.services, context.library
-    captured_at = await services.store.read(conversations.last_captures)
-    backlog, runs = await services.store.read(
-        lambda db: (outbox.counts(db, services.clock.wall()), records.count_by_state(db))
-    )
-    return Status(
-        pid=os.getpid(),
-        version=VERSION,
-        socket=context.daemon.socket_path(),
-        state_folder=str(services.folders.state),
-        started_at=context.daemon.started_at,
-        sqlite_version=sqlite3.sqlite_version,
-        pools=Pools(interactive=services.interactive.occupancy(), bulk=services.bulk.occupancy()),
-        slots=services.slots.occupancy(),
-        outbox=backlog,
-        runs={state.value: count for state, count in runs.items() if state not in states.FINAL},
-        embedder=library.model.status,
-        caches={
-            "results": library.results.use,
-            "query_embeddings": library.query_vectors.use,
-            "embeddings": library.embedding.cache.use,
-        },
-        captured_at=captured_at,
+    return await health.status(context.daemon)
+
+
+async def subscribe(context: Context, call: SubscribeStatus) -> StreamEnd:
+    while True:
+        stirred = context.daemon.pulse.upcoming()
+        context.outlet.item(await health.status(context.daemon))
+        await context.outlet.drained()
+        await anyio.sleep(_STATUS_EVERY_S)
+        await stirred.wait()
+
+
+async def show_settings(context: Context, call: ShowSettings) -> SettingsInUse:
+    settings = await context.services.interactive.run(context.services.settings)
+    return SettingsInUse(
+        path=str(context.services.config_file), values=redact_json(msgspec.to_builtins(settings))
     )
 
 
@@ -75,10 +68,8 @@ async def check(context: Context, call: CheckIntegrity) -> Integrity:
     return await context.services.bulk.run(lambda: context.services.store.read_here(inspect))
 
 
-async def metrics(context: Context, call: GetMetrics) -> Metrics:
-    stored = CollectorRegistry()
-    stored.register(_StoredGauges(await status(context, GetStatus())))
-    return Metrics(text=(generate_latest(context.daemon.registry) + generate_latest(stored)).decode())
+async def show_metrics(context: Context, call: GetMetrics) -> Metrics:
+    return Metrics(text=(await metrics.text(context.daemon)).decode())
 
 
 async def stop(context: Context, call: StopDaemon) -> Stopping:
@@ -91,26 +82,4 @@ async def stop(context: Context, call: StopDaemon) -> Stopping:
     return Stopping(pid=os.getpid())
 
 
-class _StoredGauges(Collector):
-    """Figures that the database holds, read when they are asked for."""
-
-    def __init__(self, now: Status) -> None:
-        self._now = now
-
-    def collect(self) -> list[Metric]:
-        backlog = self._now.outbox
-        jobs = GaugeMetricFamily("harnessd_outbox_jobs", "Unfinished jobs.", labels=["state"])
-        for state in ("pending", "leased", "quarantined"):
-            jobs.add_metric([state], getattr(backlog, state))
-        runs = GaugeMetricFamily("harnessd_runs", "Unfinished runs.", labels=["state"])
-        for state in RunState:
-            if state not in states.FINAL:
-                runs.add_metric([state], self._now.runs.get(state, 0))
-        return [
-            jobs,
-            runs,
-            GaugeMetricFamily("harnessd_outbox_lag_seconds", "Age of the oldest job.", backlog.lag_s),
-        ]
-
-
-HANDLERS = (ping, status, check, metrics, stop)
+HANDLERS = (ping, status, subscribe, show_settings, check, show_metrics, stop)

@@ -11,6 +11,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
+    consumers,
     conversations,
     daemon,
     delivery,
@@ -94,6 +95,7 @@ HANDLERS: dict[type[Call[Any]], Handler] = {
     for module in (
         *_ON_MEMORY,
         attached,
+        consumers,
         conversations,
         daemon,
         delivery,

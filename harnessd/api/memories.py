@@ -211,6 +211,7 @@ async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
 
 
 async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
+    context.library.disk.require_room("an import")
     here = locate(call.cwd).project
     paths = [here, *filter(None, (await context.library.store.read(projects.known)).values())]
     remotes = await context.library.interactive.run(lambda: {path: _remote(context, path) for path in paths})

@@ -1,7 +1,5 @@
 """source.*, index.*, search and context.build."""
 
-from functools import partial
-
 from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
@@ -22,9 +20,14 @@ async def add_source(context: Context, call: wire.AddSource) -> wire.Source:
     library, place = context.library, locate(call.cwd)
     where = sources.location(place, call.path)
     sources.require_fit(where, library.keeper.state)
+    library.disk.require_room("indexing a source")
     library.model.want()
-    write = partial(sources.add, project_path=place.project, where=where)
-    shard = ShardId("chunk", await context.write_once(call, int, write))
+
+    def add(db: Transaction) -> int:
+        library.quotas.admit_source(db, source := sources.add(db, place.project, where))
+        return source
+
+    shard = ShardId("chunk", await context.write_once(call, int, add))
     if call.wait:
         await watermarks.catch_up(library, [shard])
         if problem := (await library.store.read(lambda db: sources.describe(db, shard.owner, None))).problem:
@@ -66,6 +69,7 @@ async def wait(context: Context, call: wire.WaitForIndex) -> wire.Watermarks:
 
 async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
     library = context.library
+    library.disk.require_room("a reindex")
     paths = (
         [locate(call.cwd).project] if call.cwd else list((await library.store.read(projects.known)).values())
     )

@@ -27,7 +27,9 @@ def _is_small(call: wire.AppendMessage) -> bool:
 async def _draft(context: Context, call: wire.AppendMessage) -> Draft:
     context.library.model.want()
     draft = partial(threads.draft, call, project_at(call.cwd))
-    return draft() if _is_small(call) else await context.library.interactive.run(draft)
+    made = draft() if _is_small(call) else await context.library.interactive.run(draft)
+    context.library.quotas.admit(made.project_path, made.chars)
+    return made
 
 
 def append_messages(
@@ -44,6 +46,7 @@ def append_at_once(daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[
     library = daemon.services.library
     library.model.want()
     keyed = key_of(call) if call.key else None, threads.draft(call, project_at(call.cwd))
+    library.quotas.admit(keyed[1].project_path, keyed[1].chars)
     library.store.join(append_messages, keyed, on_done)
     return True
 

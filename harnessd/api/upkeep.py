@@ -1,8 +1,21 @@
-"""outbox.list, outbox.retry, outbox.drop and gc."""
+"""outbox.list, outbox.retry, outbox.drop, backup and gc."""
 
 from functools import partial
+from pathlib import Path
 
-from harness_protocol.upkeep import Collected, CollectGarbage, DropJob, Job, Jobs, ListJobs, RetryJob
+import anyio
+
+from harness_protocol.upkeep import (
+    BackUp,
+    Backup,
+    Collected,
+    CollectGarbage,
+    DropJob,
+    Job,
+    Jobs,
+    ListJobs,
+    RetryJob,
+)
 from harnessd.api.context import Context
 from harnessd.runs import transitions
 from harnessd.runs.cleanup import collect_garbage
@@ -35,4 +48,12 @@ async def gc(context: Context, call: CollectGarbage) -> Collected:
     )
 
 
-HANDLERS = (ls, retry, drop, gc)
+async def back_up(context: Context, call: BackUp) -> Backup:
+    services = context.services
+    path = await anyio.Path(call.path).resolve()
+    return await context.once(
+        call, Backup, lambda _: services.bulk.run(lambda: services.store.back_up(Path(path)))
+    )
+
+
+HANDLERS = (ls, retry, drop, gc, back_up)

@@ -13,6 +13,7 @@ from harnessd.config.values import Command, Duration, Words
 
 _Size = Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")]
 _Megabytes = Annotated[float, Meta(ge=0, le=1e6, description="megabytes, or 0 for no cache")]
+_Count = Annotated[int, Meta(ge=1, le=10**12, description="a whole number")]
 _Api = Annotated[
     str,
     Meta(
@@ -66,6 +67,18 @@ class Remotes(Struct, kw_only=True):
     poll: Duration = "1m"
 
 
+class Quotas(Struct, kw_only=True):
+    """For each project."""
+
+    messages_mb: Annotated[float, Meta(gt=0, le=1e9, description="megabytes")] = 2000
+    chunks: _Count = 2_000_000
+    worktrees: _Count = 200
+
+
+class Metrics(Struct, kw_only=True):
+    port: Annotated[int, Meta(ge=1, le=65535, description="a port, such as 9464")] | None = None
+
+
 class Settings(Struct, kw_only=True):
     slots: _Size = 4
     pools: PoolSizes = field(default_factory=PoolSizes)
@@ -77,6 +90,9 @@ class Settings(Struct, kw_only=True):
     caches: CacheSizes = field(default_factory=CacheSizes)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     remotes: Remotes = field(default_factory=Remotes)
+    metrics: Metrics = field(default_factory=Metrics)
+    quotas: Quotas = field(default_factory=Quotas)
+    low_disk_mb: Annotated[float, Meta(ge=0, le=1e12, description="megabytes")] = 500
     profile: str | None = None
     profiles: Profiles = {}
     policy: PolicyConfig = field(default_factory=PolicyConfig)

@@ -20,6 +20,7 @@ from harnessd.context.caches import key_of
 from harnessd.context.library import Library
 from harnessd.context.packing import Packed, Piece, Size
 from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.store.writer import unless_the_disk_is_full
 
 _TOKENS_A_HIT = 150
 _MIN_HITS, _MAX_HITS = 20, 200
@@ -87,7 +88,8 @@ async def _build(library: Library, request: Request) -> BuiltContext:
         return _changes(dict(msgspec.json.decode(last)), digests) if last else None
 
     if request.thread is not None:
-        built.changes = await library.store.write(remember_build)
+        with unless_the_disk_is_full():
+            built.changes = await library.store.write(remember_build)
     return built
 
 

@@ -12,9 +12,11 @@ from harnessd.context.embedders import Model
 from harnessd.context.index.embedding import Embedding
 from harnessd.context.index.keeper import Keeper
 from harnessd.context.index.layout import ShardId
+from harnessd.context.quotas import Quotas
 from harnessd.context.tokens import Counter
 from harnessd.store.database import Store
 from harnessd.store.transaction import Snapshot
+from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
 
@@ -34,6 +36,8 @@ class Library:
     embedding: Embedding
     results: MemoryCache
     query_vectors: MemoryCache
+    disk: Disk
+    quotas: Quotas
     tokenizer: str | None
     counter: Callable[[str], Counter]
     # Shards that a search has waited for in vain. Others do not, until these have caught up.

@@ -19,6 +19,7 @@ from harnessd.context.index.keeper import Wish
 from harnessd.context.index.layout import FORMAT, ShardId
 from harnessd.context.library import Library
 from harnessd.store.transaction import Snapshot
+from harnessd.store.writer import unless_the_disk_is_full
 
 if TYPE_CHECKING:
     from harnessd.context.index.shard import View
@@ -66,14 +67,16 @@ async def search(library: Library, ask: Ask) -> Found:
         with anyio.move_on_after(ask.timeout_s):
             await model.settle()
     attempt = await _attempt(library, ask)
-    await keeper.request([shard for shard in attempt.lost if shard not in keeper.progress])
-    await library.embedding.request()
+    with unless_the_disk_is_full():
+        await keeper.request([shard for shard in attempt.lost if shard not in keeper.progress])
+        await library.embedding.request()
     library.lagging.difference_update(attempt.seen - attempt.behind)
     if awaited := attempt.behind - library.lagging:
         ticket = keeper.ticket()
         with (
             keeper.wishing(list(map(Wish, awaited))),
             anyio.move_on_after(min(_PATIENCE_S, (ask.timeout_s or 1e9) / 2)),
+            unless_the_disk_is_full(),
         ):
             await keeper.request(awaited)
             while not all(keeper.has_caught_up(shard, ticket) for shard in awaited):

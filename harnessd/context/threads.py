@@ -13,7 +13,7 @@ from harness_protocol.framing import MAX_FRAME_BYTES
 from harness_protocol.redaction import redact
 from harness_protocol.threads import AppendMessage, ForgottenThreads, Message, Messages, Thread, ToolCall
 from harnessd.clock import rfc3339
-from harnessd.context import projects
+from harnessd.context import projects, quotas
 from harnessd.context.index import jobs
 from harnessd.context.index.layout import ShardId
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
@@ -84,6 +84,7 @@ def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
             number += 1
             seqs[place] = end[1] = end[1] + 1
             rows.append((None, project, number, *end, role, speaker, at or now, *rest))
+        quotas.count(db, project, sum(draft.chars for _, draft in own))
         jobs.request_indexing(db, ShardId("message", project))
     db.insert_all("messages", rows)
     return seqs
@@ -233,6 +234,9 @@ def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> For
     count, promoted = 0, []
     db.execute("DELETE FROM injections")
     for thread, thread_name in family:
+        quotas.count(
+            db, project, -int(db.value("SELECT total(chars) FROM messages WHERE thread = ?", thread))
+        )
         count += db.execute("DELETE FROM messages WHERE thread = ?", thread)
         db.execute("DELETE FROM threads WHERE id = ?", thread)
         db.execute("DELETE FROM builds WHERE project = ? AND thread = ?", project, thread_name)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import RunState
-from harnessd.delivery import errands, following, publishing, tracking
+from harnessd.delivery import errands, following, publishing, reconciling, tracking
 from harnessd.delivery.errands import Errand
 from harnessd.delivery.remotes import Held, Remotes, Unavailable
 from harnessd.delivery.upstream import GitRefused
-from harnessd.runs import records, transitions
+from harnessd.runs import records, states, transitions
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
@@ -46,7 +46,12 @@ async def deliver(remotes: Remotes, job: Lease) -> Completion:
     errand = Errand(remotes, *facts, caller.env if caller else None)
     outcome: Completion | None = None
     waits: list[_Later] = []
-    for duty in (_publish, _track, _follow):
+    duties: tuple[_Duty, ...] = (_publish, _track, _follow)
+    if errand.ledger.is_restored and errand.dossier.run.state == RunState.PAUSED:
+        duties = ()
+    elif errand.ledger.is_restored and errand.draft and errand.dossier.run.state in states.LIVE:
+        duties = (_reconcile,)
+    for duty in duties:
         result = await _unless_held(duty, errand, job)
         if isinstance(result, _Later):
             waits.append(result)
@@ -73,6 +78,14 @@ async def _unless_held(duty: _Duty, errand: Errand, job: Lease) -> Completion | 
         return await duty(errand, job)
     except Held as held:
         return _Later(held.until, str(held) if held.is_news else None)
+
+
+async def _reconcile(errand: Errand, job: Lease) -> Completion | None:
+    try:
+        return await reconciling.reconcile(errand)
+    except HarnessError as error:
+        # Any later change of state tries again.
+        return _block(errand, error) if errand.dossier.run.state == RunState.READY_FOR_QA else None
 
 
 async def _publish(errand: Errand, job: Lease) -> Completion | None:

@@ -16,8 +16,11 @@ _TITLE_CHARS, _LINE_CHARS, _MAX_LINES = 120, 300, 20
 # GitHub takes 65,536.
 _MAX_BODY_CHARS = 60_000
 _MARKUP = re.compile(r"[\\<\[\]&]")
-# What would notify somebody, or refer to an issue and so perhaps close it.
-_REFERENCE = re.compile(r"(@(?=\w)|#(?=\d)|\bGH-(?=\d)|/(?:issues|pull)/(?=\d))", re.I)
+# What would notify somebody, become a link, or refer to an issue and so perhaps close it.
+_REFERENCE = re.compile(
+    r"(@(?=\w)|#(?=\d)|\bGH-(?=\d)|:(?=//)|\bwww(?=\.)|\b(?:clos|fix|resolv|complet|implement)\w*:? \w+-(?=\d))",
+    re.I,
+)
 _DOCS = re.compile(r"(^|/)docs?/|\.(md|mdx|rst|adoc)$", re.I)
 
 
@@ -64,7 +67,11 @@ def body(dossier: Dossier, intent: Intent, receipt: Receipt) -> str:
         verb = "Part of" if dossier.workflow.of_kind("qa", "production") else "Closes"
         parts.insert(0, f"{verb} {ticket.issue.key}")
     text = "\n\n".join(filter(None, parts))[:_MAX_BODY_CHARS]
-    return f"{text}\n\nHarness-Run: {run.id}"
+    return f"{text}\n\n{trailer(run.id)}"
+
+
+def trailer(run_id: str) -> str:
+    return f"Harness-Run: {run_id}"
 
 
 def _section(name: str, lines: Sequence[str]) -> str:

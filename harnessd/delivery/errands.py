@@ -22,17 +22,21 @@ class Ledger(Struct, kw_only=True):
     """What is known of a run's remotes, beyond what clients see.
 
     `ours` lists the commits that were made for its branch, and `replaces` is the tip that the next push expects.
+    `work` is the run's own commit for the latest of them.
     `heard` has the ids of the failures and remarks that have gone to repair. The times are wall times.
+    One that `is_restored` came from a backup, so the remotes may be ahead of it.
     """
 
     ours: list[str] = []
     replaces: str | None = None
     pushed: str | None = None
+    work: str | None = None
     heard: list[str] = []
     look_at: float = 0.0
     follow_until: float = 0.0
     stage: str | None = None
     linked: str | None = None
+    is_restored: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,7 @@ class Errand:
         return found
 
     def note(self, db: Transaction, **changes: object) -> None:
-        ledger = as_json(structs.replace(ledger_of(db, self.dossier.run.id), **changes))
-        db.execute("INSERT OR REPLACE INTO deliveries VALUES (?, ?)", self.dossier.run.id, ledger)
+        _note(db, self.dossier.run.id, **changes)
 
     def record_pull(self, db: Transaction, pull: PullRequest, summary: str) -> None:
         run_id = self.dossier.run.id
@@ -78,6 +81,15 @@ class Errand:
 
     def warn(self, db: Transaction, summary: str) -> None:
         records.record_event(db, self.dossier.run.id, transitions.DELIVERY_WARNING, summary)
+
+
+def _note(db: Transaction, run_id: str, **changes: object) -> None:
+    ledger = as_json(structs.replace(ledger_of(db, run_id), **changes))
+    db.execute("INSERT OR REPLACE INTO deliveries VALUES (?, ?)", run_id, ledger)
+
+
+def mark_as_restored(db: Transaction, run_id: str) -> None:
+    _note(db, run_id, is_restored=True)
 
 
 def read(db: Snapshot, run_id: str) -> tuple[Dossier, Ledger, Draft | None]:

@@ -10,9 +10,10 @@ from harnessd.config.values import seconds
 from harnessd.delivery.errands import Errand
 from harnessd.delivery.remotes import Forge, RemotePull
 from harnessd.execution import excerpts
-from harnessd.runs import artifacts, closing, records, transitions
+from harnessd.runs import artifacts, closing, landing, records, transitions
 from harnessd.runs.contents import FEEDBACK, PULL_REQUEST
 from harnessd.runs.git import Saved, listed
+from harnessd.runs.planner import Ask
 from harnessd.runs.records import Dossier
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Transaction
@@ -22,9 +23,19 @@ _MAX_FINDINGS, _MAX_LOGS, _MAX_FINDING_CHARS = 40, 5, 4000
 
 
 def is_followed(dossier: Dossier) -> bool:
+    """While the run waits for a person about this very pull request."""
     run, pull = dossier.run, dossier.run.pull_request
-    is_ready = run.state == RunState.READY_FOR_QA and not (run.merged_commit or run.is_publishing)
-    return bool(is_ready and pull and pull.status == "open" and PULL_REQUEST in dossier.artifacts)
+    if not pull or pull.status != "open" or PULL_REQUEST not in dossier.artifacts:
+        return False
+    if run.merged_commit or run.is_publishing:
+        return False
+    name = dossier.workflow.of_kind(PULL_REQUEST)[0]
+    is_about_it = {
+        RunState.READY_FOR_QA: True,
+        RunState.AWAITING_AUTHORIZATION: dossier.next_step() == Ask(name),
+        RunState.BLOCKED: dossier.course.failure(name) is not None,
+    }
+    return is_about_it.get(run.state, False)
 
 
 async def look(errand: Errand) -> Completion:
@@ -37,13 +48,9 @@ async def look(errand: Errand) -> Completion:
     checks, findings = pull.checks, dict[str, ReviewFinding]()
     async with errand.remotes.github(errand.env) as github:
         found = await github.pull(pull.repository, pull.number)
-        if found.status == "open" and is_current:
-            checks, findings = await _feedback(errand, github, pull, found.number)
-    doubt = (
-        await to_thread.run_sync(_doubt, errand, pull, found, is_current)
-        if found.status == "merged"
-        else None
-    )
+        if found.status == "open" and is_current and dossier.run.state == RunState.READY_FOR_QA:
+            checks, findings = await _feedback(errand, github, pull, found)
+    doubt = await to_thread.run_sync(_doubt, errand, pull, found) if found.status == "merged" else None
     seen = structs.replace(pull, status=found.status, checks=checks)
 
     def record_look(db: Transaction) -> None:
@@ -58,12 +65,10 @@ async def look(errand: Errand) -> Completion:
             news = f"is {seen.status}" if seen.status != pull.status else f"has its checks {checks}"
             errand.record_pull(db, seen, f"The pull request {news}: {found.url}")
         if doubt:
-            errand.warn(db, f"{doubt} The run and its worktree are kept.")
+            fix = f"Pull {found.base}; `hctl merge {now.run.id}` then checks what it holds, and adds what it lacks."
+            errand.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
         elif found.status == "merged":
-            landed = Saved(str(found.merge_commit), str(now.passed_tree))
-            closing.record_merge(
-                db, now.run.id, landed, f"Merged into {found.base} as {landed.commit[:8]}: {found.url}"
-            )
+            _take_merge(db, errand, found, is_current)
         elif findings:
             errand.note(db, heard=[*errand.ledger.heard, *findings])
             _send_to_repair(db, now, list(findings.values()))
@@ -71,22 +76,37 @@ async def look(errand: Errand) -> Completion:
     return record_look
 
 
+def _take_merge(db: Transaction, errand: Errand, found: RemotePull, is_current: bool) -> None:
+    """Work that was done since the merged commit goes on from it, as a change of its own."""
+    run, commit = errand.dossier.run, str(found.merge_commit)
+    reason = f"Merged into {found.base} as {commit[:8]}: {found.url}"
+    if is_current and run.state == RunState.READY_FOR_QA:
+        return closing.record_merge(db, run.id, Saved(commit, str(errand.dossier.passed_tree)), reason)
+    head = run.head if is_current else errand.ledger.work or run.base
+    records.update(db, run.id, merged_commit=commit, merged_tree=errand.dossier.passed_tree, merged_head=head)
+    if not is_current:
+        records.update(db, run.id, recheck="then_repair")
+        reason += ", without the run's latest work"
+    is_asking = run.state == RunState.AWAITING_AUTHORIZATION
+    return transitions.move(db, run.id, Trigger.DECIDE if is_asking else Trigger.VERIFY, reason)
+
+
 async def interval_s(errand: Errand) -> float:
     return seconds((await to_thread.run_sync(errand.remotes.services.settings)).remotes.poll)
 
 
 async def _feedback(
-    errand: Errand, github: Forge, pull: PullRequest, number: int
+    errand: Errand, github: Forge, pull: PullRequest, found: RemotePull
 ) -> tuple[str, dict[str, ReviewFinding]]:
     """How its checks stand, and what has not gone to repair yet, by id."""
-    checks, heard = await github.checks(pull.repository, pull.commit), set(errand.ledger.heard)
+    checks, heard = await github.checks(pull.repository, found.head), set(errand.ledger.heard)
     findings = {}
     failed = [check for check in checks if check.status == "failed" and check.id not in heard]
     for place, check in enumerate(failed[:_MAX_FINDINGS]):
         log = await github.log(pull.repository, check.job) if check.job and place < _MAX_LOGS else ""
         said = f"{check.details[: _MAX_FINDING_CHARS // 4]}\n{excerpts.from_output(log, 3 * _MAX_FINDING_CHARS // 4)}"
         findings[check.id] = _finding(f"The check {check.name} failed", "the pull request's checks", said)
-    for remark in await github.remarks(pull.repository, number):
+    for remark in await github.remarks(pull.repository, found.number):
         if remark.id not in heard and len(findings) < _MAX_FINDINGS:
             findings[remark.id] = _finding(f"A comment by {remark.author}", remark.location, remark.text)
     statuses = {check.status for check in checks}
@@ -115,15 +135,16 @@ def _send_to_repair(db: Transaction, dossier: Dossier, findings: list[ReviewFind
     transitions.move(db, dossier.run.id, Trigger.REJECT, problem)
 
 
-def _doubt(errand: Errand, pull: PullRequest, found: RemotePull, is_current: bool) -> str | None:
-    """Why the remote itself does not show that this work is merged. Blocks."""
-    if not is_current:
-        return "The pull request was merged without the run's latest work."
-    remote = errand.upstream()
-    tip = remote.fetched_tip(found.base)
-    if not (found.merge_commit and tip and remote.git.is_ancestor(found.merge_commit, tip)):
+def _doubt(errand: Errand, pull: PullRequest, found: RemotePull) -> str | None:
+    """Why the remote itself does not show that our commit is merged, and nothing else with it. Blocks."""
+    remote, merged = errand.upstream(), found.merge_commit
+    git, tip = remote.git, remote.fetched_tip(found.base)
+    if not (merged and tip and git.is_ancestor(merged, tip)):
         return f"GitHub says that the pull request is merged, but {found.base} on {remote.name} lacks that commit."
-    remote.fetch(found.head, f"refs/pull/{found.number}/head")
-    if not remote.git.is_ancestor(pull.commit, found.head):
-        return f"The pull request was rewritten before its merge, and no longer holds {pull.commit[:8]}."
-    return None
+    if found.head == pull.commit:
+        return None
+    # Its branch was updated or rebased, which is sound if that brought in nothing but the base.
+    expected = landing.merge_tree(git, f"{merged}^", pull.commit)
+    if not expected.status and expected.text.partition("\0")[0] == git.tree_of(merged):
+        return None
+    return "The pull request was merged with changes that this run has not checked."

@@ -103,6 +103,14 @@ def _proposable(db: Snapshot, run_id: str) -> Dossier:
     if dossier.run.merged_commit:
         message = f"Run {run_id} is merged already, as {dossier.run.merged_commit[:8]}."
         raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
+    pull = dossier.run.pull_request
+    if (
+        pull
+        and pull.status == "merged"
+        and pull.digest == dossier.course.gate(dossier.workflow.of_kind(PULL_REQUEST)[0])
+    ):
+        message = f"The pull request of run {run_id} is merged already: {pull.url}"
+        raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
     if not is_proposable(db, run_id):
         raise transitions.wrong_state(dossier.run, "publish")
     return dossier

@@ -9,6 +9,7 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
 from harnessd.crash_points import crash_point
+from harnessd.delivery.description import trailer
 from harnessd.delivery.errands import Errand
 from harnessd.delivery.remotes import RemotePull
 from harnessd.delivery.upstream import Upstream
@@ -25,6 +26,11 @@ async def publish(errand: Errand) -> Completion:
     dossier, draft, pull = errand.dossier, errand.draft, errand.dossier.run.pull_request
     if not draft or not (digest := _authorized(dossier)):
         return lambda db: _finish(db, dossier.run.id, None)
+    if pull and pull.number and pull.status == "open" and pull.digest != digest:
+        async with errand.remotes.github(errand.env) as github:
+            is_merged = (await github.pull(pull.repository, pull.number)).status == "merged"
+        if is_merged:
+            return lambda db: _leave_to_the_follower(db, errand, digest)
     if pull is None or pull.digest != digest:
         return await to_thread.run_sync(_commit, errand, draft, digest)
     if pull.status == "publishing" and errand.ledger.pushed != pull.commit:
@@ -43,6 +49,11 @@ def _finish(db: Transaction, run_id: str, digest: str | None) -> None:
         records.update(db, run_id, is_publishing=False)
 
 
+def _leave_to_the_follower(db: Transaction, errand: Errand, digest: str) -> None:
+    errand.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
+    _finish(db, errand.dossier.run.id, digest)
+
+
 def _commit(errand: Errand, draft: Draft, digest: str) -> Completion:
     run, remote, earlier = errand.dossier.run, errand.upstream(), errand.dossier.run.pull_request
     git, fork, tip = remote.git, _fork(errand, remote, draft), remote.fetched_tip(draft.branch)
@@ -58,7 +69,7 @@ def _commit(errand: Errand, draft: Draft, digest: str) -> Completion:
     if parents == [tip] and git.tree_of(parents[0]) == draft.tree:
         commit = parents[0]
     else:
-        message = f"{draft.title}\n\nChecked on tree {draft.tree[:12]}.\n\nHarness-Run: {run.id}\n"
+        message = f"{draft.title}\n\nChecked on tree {draft.tree[:12]}.\n\n{trailer(run.id)}\n"
         commit = landing.commit_as_user(
             git, run, landing.Target(None, fork, None), draft.tree, parents, message
         )
@@ -69,7 +80,7 @@ def _commit(errand: Errand, draft: Draft, digest: str) -> Completion:
         pull.number, pull.url = earlier.number, earlier.url
 
     def intend_push(db: Transaction) -> None:
-        errand.note(db, ours=[*errand.ledger.ours, commit], replaces=tip)
+        errand.note(db, ours=[*errand.ledger.ours, commit], replaces=tip, work=run.head)
         errand.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
 
     return intend_push
@@ -91,9 +102,10 @@ def _fork(errand: Errand, remote: Upstream, draft: Draft) -> str:
 
 def _foreign(errand: Errand, branch: str) -> HarnessError:
     run, remote = errand.dossier.run, errand.draft and errand.draft.remote
-    if (pull := run.pull_request) and pull.number and pull.branch == branch:
+    if (pull := run.pull_request) and pull.number and pull.branch == branch and errand.ledger.pushed:
         worktree = run.root if run.is_attached else errand.remotes.services.folders.worktree(run.id)
-        fix = f"Take them in: `git pull --no-rebase {remote} {branch}`, in {worktree}."
+        steps = f"git merge -s ours {errand.ledger.pushed[:12]} && git pull --no-rebase {remote} {branch}"
+        fix = f"Take them in, in {worktree}: `{steps}`."
     else:
         fix = f"Choose another name: `hctl pr {run.id} --branch NAME`."
     message = f"The branch {branch} on {remote} has commits that are not this run's. Nothing was overwritten."
@@ -139,5 +151,8 @@ async def _open(errand: Errand, draft: Draft, pull: PullRequest) -> Completion:
 
 def _ours(pulls: list[RemotePull], pull: PullRequest) -> RemotePull | None:
     """One that was closed counts too if it is for this very commit, as after a reply that was lost."""
-    matching = (each for each in pulls if each.status == "open" or each.head == pull.commit)
+    known = None if pull.status == "publishing" else pull.number
+    matching = (
+        each for each in pulls if each.status == "open" or each.head == pull.commit or each.number == known
+    )
     return min(matching, key=lambda each: each.status != "open", default=None)

@@ -53,6 +53,7 @@ class RemotePull(NamedTuple):
     head: str
     base: str
     merge_commit: str | None
+    body: str
 
 
 class RemoteCheck(NamedTuple):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
@@ -28,6 +29,15 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
             return "linear", named[1].upper(), load_config(path).linear if path else Linear()
         if not (named := _GITHUB.fullmatch(reference)) or (named[2] and "#" not in reference):
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{reference!r} does not name an issue.", _FORMS)
+        hosts = (
+            "github.com",
+            (urlsplit(services.settings().remotes.github_api).hostname or "").removeprefix("api."),
+        )
+        if named[1] and (urlsplit(reference).hostname or "").removeprefix("www.") not in hosts:
+            fix = "For GitHub Enterprise Server, set github_api under [remotes] in config.toml."
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS, f"{reference!r} is neither on GitHub nor on Linear.", fix
+            )
         repository = (
             named[1] or named[2] or upstream.find(services.git(root, env), upstream.settings(root)).repository
         )

@@ -15,7 +15,7 @@ def stage_of(dossier: Dossier) -> Stage | None:
     run, pull = dossier.run, dossier.run.pull_request
     state = run.resume_state or run.state
     if state == RunState.COMPLETE and (
-        dossier.workflow.of_kind("production") or (pull and pull.status == "merged")
+        pull.status == "merged" if pull else dossier.workflow.of_kind("production")
     ):
         return "done"
     if state in (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE):

@@ -55,6 +55,11 @@ def save(
     run, workflow = records.get(db, dossier.run.id), dossier.workflow
     made, producer = content(workflow.kind_of(name), value), workflow.producer(name)
     sources = workflow.dependencies(producer) if producer and name not in ACCUMULATING else []
+    heads = [dossier.artifacts[source] for source in sources if source in dossier.artifacts]
+    if name == contents.CRITERIA and producer:
+        # They restate the spec or the plan that the same phase makes.
+        beside = (each for each in workflow.phases[producer].outputs if workflow.kind_of(each) == "document")
+        heads += [head for each in beside for head in revisions(db, run.id, each, 1)]
     envelope = Envelope(
         schema_version=ENVELOPE_VERSION,
         run=run.id,
@@ -71,11 +76,7 @@ def save(
         contract_hash=dossier.run.contract_hash,
         config_hash=digest(dossier.contract.config),
         context_hash=context_hash,
-        inputs=[
-            Dependency(name=source, revision=head.revision, digest=head.digest)
-            for source in sources
-            if (head := dossier.artifacts.get(source))
-        ],
+        inputs=[Dependency(name=head.name, revision=head.revision, digest=head.digest) for head in heads],
     )
     _insert(db, envelope, made)
     return envelope

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs import artifacts, records, states, transitions
-from harnessd.runs.contents import ACCUMULATING, REPAIRS, Repair
+from harnessd.runs.contents import ACCUMULATING, CRITERIA, REPAIRS, Repair
 from harnessd.runs.phases import Assignment, PhaseResult
 from harnessd.runs.planner import Start
 from harnessd.runs.records import Dossier
@@ -93,9 +93,11 @@ def _after_flaw(job: Assignment, result: PhaseResult) -> PhaseResult:
 def _keep_artifacts(db: Transaction, job: Assignment, result: PhaseResult, tree: str | None) -> None:
     dossier, step, by = job.dossier, job.step, job.agent or None
     now = records.load(db, dossier.run.id).artifacts if result.artifacts else {}
-    for name, value in result.artifacts.items():
-        # What a person has saved meanwhile stands.
-        if name in ACCUMULATING or now.get(name) == dossier.artifacts.get(name):
+    settled = dossier.course.settled_by_the_user(step.phase)
+    # Criteria come last, since they depend on the documents beside them.
+    for name, value in sorted(result.artifacts.items(), key=lambda item: item[0] == CRITERIA):
+        # What a person has saved meanwhile stands too.
+        if name in ACCUMULATING or (name not in settled and now.get(name) == dossier.artifacts.get(name)):
             artifacts.save(
                 db, dossier, name, value, step.phase, by=by, tree=tree, context_hash=result.context_hash
             )

@@ -26,7 +26,7 @@ from harnessd.runs.contents import ACCUMULATING, CRITERIA, INTENT, QUESTIONS, Un
 from harnessd.runs.forms import Exported, Submission
 from harnessd.runs.records import Dossier
 from harnessd.runs.states import Trigger
-from harnessd.runs.workflow import is_lens
+from harnessd.runs.workflow import REVISE, is_lens
 from harnessd.store.transaction import Transaction
 
 # Any run can have these, whatever its workflow.
@@ -58,7 +58,9 @@ def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_
     ):
         return
     _require_prerequisites(dossier, name)
-    artifacts.save(db, dossier, name, value, dossier.workflow.producer(name) if is_by_agent else None)
+    artifacts.save(
+        db, dossier, name, value, (dossier.workflow.producer(name) or REVISE) if is_by_agent else None
+    )
     _go_on(db, dossier)
 
 

@@ -11,8 +11,18 @@ from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import is_tolerated
-from harnessd.runs import artifacts, authorizations, baseline, evidence, prompts, recollection, records, views
-from harnessd.runs.contents import ANSWERS, FEEDBACK, PULL_REQUEST
+from harnessd.runs import (
+    artifacts,
+    authorizations,
+    baseline,
+    contents,
+    evidence,
+    prompts,
+    recollection,
+    records,
+    views,
+)
+from harnessd.runs.contents import ANSWERS, CRITERIA, FEEDBACK, PULL_REQUEST
 from harnessd.runs.contract import Contract
 from harnessd.runs.course import PhaseRecord
 from harnessd.runs.git import listed
@@ -32,7 +42,9 @@ def order_for(db: Snapshot, job: Assignment) -> Order:
     dossier, names = job.dossier, job.phase.outputs
     kinds = {name: dossier.workflow.kind_of(name) for name in names}
     earlier = {name: artifacts.every_entry(db, dossier.run.id, name) for name in names}
-    return Order(job.phase, kinds, earlier, dossier.contract.config.checks)
+    by_the_user = [each for each in artifacts.revisions(db, dossier.run.id, CRITERIA) if each.phase is None]
+    theirs = contents.typed(CRITERIA, by_the_user[-1].data) if by_the_user else []
+    return Order(job.phase, kinds, earlier, dossier.contract.config.checks, theirs)
 
 
 async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, str | None]:
@@ -44,12 +56,22 @@ async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, 
     def gather(db: Snapshot) -> Briefing:
         failures, notes = _story_so_far(db, dossier, job.agent) if is_worker else ([], [])
         names = [ANSWERS, *job.phase.inputs]
+        settled = dossier.course.settled_by_the_user(job.step.phase)
+        if written := [*settled, *[CRITERIA] * bool(order.users_criteria and CRITERIA in order.kinds)]:
+            names += written
+            notes.append(
+                f"The user wrote these, which stay: {', '.join(written)}. Make the rest agree with them."
+            )
         if setback := _setback(job):
             notes.append(setback.problem or "")
             failed = [
                 each for each in evidence.from_production(db, dossier.run.id) if each.status == "failed"
             ]
-            failures += failed if setback.kind == "production" else []
+            if setback.kind == "production":
+                failures += failed
+                notes.append(
+                    "If the cause lies outside the code, change nothing: production is then checked again."
+                )
             names += {"review": [setback.name.lower()], PULL_REQUEST: [FEEDBACK]}.get(setback.kind, [])
         given = (artifacts.present(db, dossier.run.id, name) for name in dict.fromkeys(names))
         notes += authorizations.decisions(db, dossier) if is_worker else []

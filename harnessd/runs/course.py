@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from harness_protocol.artifacts import Envelope, PhaseStatus
 from harness_protocol.events import digest
-from harnessd.runs.contents import ACCUMULATING, PULL_REQUEST
+from harnessd.runs.contents import ACCUMULATING, CRITERIA, PULL_REQUEST
 from harnessd.runs.workflow import Workflow
 
 
@@ -56,6 +56,7 @@ class Course:
     artifacts: Mapping[str, Envelope] = field(default_factory=dict)
     decisions: Mapping[str, bool] = field(default_factory=dict)
     has_questions: bool = False
+    is_merged: bool = False
 
     @cached_property
     def finished(self) -> list[PhaseRecord]:
@@ -118,6 +119,19 @@ class Course:
         """The outputs by which a read-only phase is done, whoever saved them."""
         return [output for output in self.workflow.phase(name).outputs if output not in ACCUMULATING]
 
+    def settled_by_the_user(self, name: str) -> list[str]:
+        """The outputs of a phase that a person has written, and that still hold. Its agent does not replace them."""
+        if name not in self.workflow.route or self.decisions.get(self.gate(name) or "") is False:
+            return []
+        heads = (
+            self.artifacts[each] for each in self.wanted(name) if each in self.artifacts and each != CRITERIA
+        )
+        return [
+            head.name
+            for head in heads
+            if head.phase is None and not self.staleness(head.name, self.passed_tree)
+        ]
+
     def holds(self, record: PhaseRecord) -> bool:
         """Whether a pass or a failure is about things as they are."""
         is_judge = record.name in self.workflow.judges
@@ -126,6 +140,8 @@ class Course:
     def is_done(self, name: str) -> bool:
         """By itself: a phase that it needs may have to be repeated, and so void it."""
         phase, record, heads = self.workflow.phases[name], self.latest.get(name), self.artifacts
+        if self._is_moot(name):
+            return True
         if phase.kind == "qa":
             return self.decisions.get(self.gate(name) or "", False)
         if phase.kind != PULL_REQUEST and self.decisions.get(self.gate(name) or "") is False:
@@ -160,12 +176,15 @@ class Course:
         return digest([name, record and record.id, revisions])
 
     def is_gated(self, name: str) -> bool:
-        return bool(gate := self.gate(name)) and gate not in self.decisions
+        return bool(gate := self.gate(name)) and gate not in self.decisions and not self._is_moot(name)
+
+    def _is_moot(self, name: str) -> bool:
+        return self.is_merged and self.workflow.phases[name].kind == PULL_REQUEST
 
     def failure(self, name: str) -> PhaseRecord | None:
         """One that still awaits its repair."""
         record, repair = self.latest.get(name), self.workflow.phases[name].repair
-        if not record or record.status != "failed" or not self.holds(record):
+        if not record or record.status != "failed" or not self.holds(record) or self._is_moot(name):
             return None
         # Only a person has the same tree checked again, and so asks for a second look at what followed.
         later = (r for r in self.finished if r.id > record.id and r.status == "passed")

@@ -116,7 +116,8 @@ class Driver:
                 await self.move(
                     Trigger.BLOCK,
                     reason,
-                    f'Say how to go on, with `hctl revise {self._run_id} "WHAT"`, or edit the worktree.',
+                    f'Say how to go on, with `hctl revise {self._run_id} "WHAT"`, or have it looked at again with '
+                    f"`hctl verify {self._run_id}`. Or edit the worktree.",
                 )
             case Stop():
                 await self._fail(dossier, step)

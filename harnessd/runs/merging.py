@@ -98,7 +98,9 @@ def _require_mergeable(run: RunRecord) -> None:
         raise transitions.wrong_state(run, "merge")
     if run.merged_commit:
         message = f"Run {run.id} is merged already, as {run.merged_commit[:8]}."
-        raise HarnessError(ErrorCode.CONFLICT, message, f"If it has passed QA: `hctl approve {run.id}`.")
+        raise HarnessError(
+            ErrorCode.CONFLICT, message, f"It waits for your verdict on QA: see `hctl show {run.id}`."
+        )
 
 
 def _complete(db: Transaction, run_id: str, landed: Saved) -> None:

@@ -20,6 +20,8 @@ class RunMetrics:
         )
         self._tokens = Counter("harnessd_agent_tokens", "Reported tokens.", ["direction"], registry=registry)
         self._cost = Counter("harnessd_agent_cost_dollars", "Reported cost.", registry=registry)
+        for direction in ("input", "output"):
+            self._tokens.labels(direction)
         for state in RunState:
             self.transitions.labels(state)
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Criterion
 from harnessd.config.project import Check
 from harnessd.execution import outputs
@@ -17,12 +19,16 @@ _MAX_SUMMARY_CHARS = 4000
 
 @dataclass(frozen=True)
 class Order:
-    """`kinds` and `earlier` tell of each output. One document is the answer itself; anything else is JSON."""
+    """`kinds` and `earlier` tell of each output. One document is the answer itself; anything else is JSON.
+
+    `users_criteria` stay, whatever the answer has.
+    """
 
     phase: Phase
     kinds: Mapping[str, str]
     earlier: Mapping[str, Sequence[Any]]
     checks: Mapping[str, Check]
+    users_criteria: Sequence[Criterion] = ()
 
     @property
     def is_for_a_document(self) -> bool:
@@ -71,10 +77,16 @@ class Order:
                 return data
             value = contents.accepted(self.kinds[name], data, self.earlier[name], self.checks)
             if name == CRITERIA:
-                require_tied(value)
+                return self._with_users(value)
             return value
         except Unfit as error:
             raise Misfit(f"in `{self._key(name)}`, {error}") from None
+
+    def _with_users(self, stated: list[Criterion]) -> Any:
+        theirs = {criterion.text.strip() for criterion in self.users_criteria}
+        require_tied(added := [criterion for criterion in stated if criterion.text.strip() not in theirs])
+        joined = msgspec.to_builtins([*self.users_criteria, *added])
+        return contents.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)
 
 
 def require_tied(criteria: Sequence[Criterion]) -> None:

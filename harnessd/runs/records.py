@@ -101,7 +101,7 @@ class Dossier:
 
     @cached_property
     def course(self) -> Course:
-        facts = (self.artifacts, self.decisions, self.has_questions)
+        facts = (self.artifacts, self.decisions, self.has_questions, bool(self.run.merged_commit))
         return Course(self.workflow, self.history, self.run.contract_hash, *facts)
 
     def with_pull_request(self) -> "Dossier":

@@ -63,11 +63,14 @@ def hint_when_ready(dossier: Dossier, qa_approval: str | None) -> str | None:
     if run.state != RunState.READY_FOR_QA or run.is_publishing:
         return None
     is_open = pull and pull.status == "open"
-    landing = f"Merge {pull.url}, which is being followed." if pull and is_open else None
+    verb = "See the failed checks of" if pull and pull.checks == "failed" else "Merge"
+    landing = f"{verb} {pull.url}." if pull and is_open else None
     if not dossier.workflow.of_kind("qa"):
         return landing and f'{landing} For changes: `hctl revise {run.id} "WHAT"`.'
     landing = (
-        None if run.merged_commit else landing or f"Land it with `hctl pr {run.id}` or `hctl merge {run.id}`."
+        None
+        if run.merged_commit or (pull and pull.status == "merged")
+        else landing or f"Land it with `hctl pr {run.id}` or `hctl merge {run.id}`."
     )
     verdict = (
         f'After QA: `hctl approve {run.id} --id {qa_approval}`, or `hctl reject {run.id} --reason "WHY"`.'

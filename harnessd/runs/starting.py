@@ -15,6 +15,7 @@ from harness_protocol.redaction import redact
 from harness_protocol.runs import Instruction, Plan, RouteStep, RunState
 from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.config.values import as_text, seconds
+from harnessd.context.quotas import over_quota
 from harnessd.execution import environment
 from harnessd.execution.verdicts import command_of
 from harnessd.runs import artifacts, callers, checkouts, records, snapshots, states, transitions
@@ -188,6 +189,7 @@ async def begin(
     while services.folders.logs(run_id).parent.exists():
         run_id = secrets.token_hex(4)
 
+    most_worktrees = services.library.quotas.limits.worktrees
     issue = contract.ticket.issue.key if contract.ticket else None
 
     def create_run(db: Transaction) -> Begun:
@@ -197,6 +199,11 @@ async def begin(
                 raise HarnessError(
                     ErrorCode.CONFLICT, f"{issue} has a live run already: {live}, which is {state}.", fix
                 )
+        sql = "SELECT count(*) FROM runs WHERE project = ? AND NOT worktree_removed AND NOT is_attached"
+        if not footing.is_attached and db.value(sql, footing.checkout.project) >= most_worktrees:
+            raise over_quota(
+                "worktrees", "worktrees", most_worktrees, "merge or cancel some runs, and run `hctl gc`"
+            )
         contract_hash = records.store_contract(db, contract)
         db.insert(
             "runs",

@@ -7,7 +7,7 @@ from harness_protocol.runs import RunState
 from harness_protocol.upkeep import Job
 from harnessd.clock import rfc3339
 from harnessd.runs import artifacts, evidence, recollection, records, states
-from harnessd.runs.contents import BLOCKERS, Blocker
+from harnessd.runs.contents import BLOCKERS, PULL_REQUEST, Blocker
 from harnessd.runs.records import RunRecord
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Origin, Snapshot, Transaction
@@ -65,6 +65,8 @@ def needs_caller(db: Snapshot, run_id: str) -> bool:
 
 
 def release_caller(db: Transaction, run_id: str) -> None:
+    # A run may pass through READY_FOR_QA, and go on, within one transaction.
+    db.notices[:] = [notice for notice in db.notices if notice != CallerReleased(run_id)]
     if not needs_caller(db, run_id):
         db.announce(CallerReleased(run_id))
 
@@ -112,7 +114,9 @@ def move(
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
     if state == RunState.BLOCKED:
         artifacts.save(db, dossier, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
-    elif run.issue or run.pull or run.is_publishing:
+    # A job that blocked its run must stay as it is, until a person has looked.
+    is_held = state == RunState.BLOCKED and (run.is_publishing or not run.pull)
+    if not is_held and (run.issue or run.pull or PULL_REQUEST in dossier.artifacts):
         deliver(db, run_id)
     is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin() and not resumes_at
     if is_news:
@@ -130,10 +134,11 @@ def require(run: RunRecord, trigger: Trigger) -> None:
 
 
 def wrong_state(run: RunRecord, verb: str) -> HarnessError:
+    state = "being published" if run.is_publishing and run.state == RunState.READY_FOR_QA else run.state
     follow = f"Follow it with `hctl wait {run.id}`." if run.is_working else None
     return HarnessError(
         ErrorCode.CONFLICT,
-        f"Cannot {verb} run {run.id}: it is {run.state}.",
+        f"Cannot {verb} run {run.id}: it is {state}.",
         follow or run.hint or "Start a new run with `hctl run`.",
     )
 

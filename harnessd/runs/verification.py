@@ -8,7 +8,7 @@ from msgspec import structs
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
 from harnessd.execution.suite import Results, Suite
-from harnessd.runs import approvals, baseline, criteria, evidence, inspection
+from harnessd.runs import approvals, baseline, criteria, evidence, inspection, records
 from harnessd.runs.evidence import Purpose
 from harnessd.runs.git import Change, Saved, listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
@@ -31,7 +31,10 @@ async def verify(job: Assignment) -> PhaseResult:
     failures = [
         evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
     ]
-    objections = await _objections(job, saved, changes) + ([] if failures else _unmet(job, results))
+    # The base of a repair in production is the merged work, and an outage needs no change.
+    is_as_merged = not changes and any(record.kind == "production" for record in job.dossier.history)
+    objections = [] if is_as_merged else await _objections(job, saved, changes)
+    objections += [] if failures else _unmet(job, results)
     for objection in objections:
         await job.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
     problem = " ".join(objections + failures)
@@ -40,6 +43,14 @@ async def verify(job: Assignment) -> PhaseResult:
         result = await criteria.audit_of(job, saved.tree)
     if result.passed and job.step.phase == job.dossier.workflow.proof:
         await inspection.inspect(job, saved, changes, results)
+    if result.passed and is_as_merged:
+
+        def record_as_merged(db: Transaction) -> None:
+            records.update(
+                db, run.id, merged_commit=run.base, merged_tree=saved.tree, merged_head=saved.commit
+            )
+
+        await job.services.store.write(record_as_merged)
     return result
 
 

@@ -128,7 +128,19 @@ def warnings(db: Snapshot, dossier: Dossier) -> list[str]:
             f"The tasks come to about {lines:,} changed lines, too many to review well "
             f"(review.max_lines = {limit}). Consider splitting the change."
         )
-    return found
+    return found + list(filter(None, [_about_its_pull_request(dossier.run)]))
+
+
+def _about_its_pull_request(run: RunRecord) -> str | None:
+    pull, is_over = run.pull_request, run.state in states.FINAL or run.merged_commit
+    if pull and is_over and pull.status in ("open", "publishing"):
+        what = f"{pull.url} was still open" if pull.url else f"The branch {pull.branch} was being published"
+        return f"{what} when the run {'was merged here' if run.merged_commit else 'ended'}, and is no longer followed."
+    if pull and run.state == RunState.READY_FOR_QA and pull.status == "closed":
+        return f"Its pull request is closed. Reopen it and run `hctl pr {run.id}`, or give that another --branch."
+    if pull and run.state == RunState.READY_FOR_QA and (pull.status, pull.checks) == ("open", "failed"):
+        return "A check of its pull request still fails, and the repair found nothing to change."
+    return None
 
 
 def _cut_short(view: Run) -> Run:

@@ -5,8 +5,10 @@ import logging
 import os
 import pwd
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
@@ -16,6 +18,7 @@ from harness_protocol.frames import error_frame
 from harness_protocol.paths import Places, make_private_folder, open_private
 from harnessd.api.context import Daemon
 from harnessd.server.connection import Connection
+from harnessd.server.manager import Manager
 from harnessd.server.session import RequestMetrics, Session
 
 MAX_CONNECTIONS = 512
@@ -26,8 +29,9 @@ _log = logging.getLogger(__name__)
 class Listener:
     """Only the holder of the lock may listen, so replacing an old socket file is safe."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, manager: Manager) -> None:
         self.path = ""
+        self._manager = manager
         self._places = places
         self._server: asyncio.Server | None = None
         self._sessions: set[Session] = set()
@@ -50,6 +54,7 @@ class Listener:
                     await self._stopping.wait()
                 finally:
                     self._tasks = None
+                    self._manager.tell("STOPPING=1")
                     self._unbind()
                 _log.info("draining", extra={"connections": len(self._sessions)})
                 for session in self._sessions:
@@ -70,16 +75,23 @@ class Listener:
             session.abort()
 
     async def _bind(self) -> None:
-        self.path = self._places.choose_socket()
-        listening = _bound_socket(Path(self.path), Path(self._places.socket_record))
+        """A socket that the service manager made is its own: it is neither replaced nor removed."""
+        if given := self._manager.socket:
+            self.path, listening = given.getsockname(), given.dup()
+        else:
+            self.path = self._places.choose_socket()
+            listening = _bound_socket(Path(self.path))
+        _record(self.path, Path(self._places.socket_record))
+        options: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
         self._server = await asyncio.get_running_loop().create_unix_server(
-            lambda: Connection(self._on_connect), sock=listening, backlog=MAX_CONNECTIONS
+            lambda: Connection(self._on_connect), sock=listening, backlog=MAX_CONNECTIONS, **options
         )
 
     def _unbind(self) -> None:
         if self._server:
             self._server.close()
-            Path(self.path).unlink(missing_ok=True)
+            if not self._manager.socket:
+                Path(self.path).unlink(missing_ok=True)
 
     def _on_connect(self, connection: Connection) -> None:
         if self._tasks:
@@ -116,17 +128,20 @@ class Listener:
         return None
 
 
-def _bound_socket(path: Path, record: Path) -> socket.socket:
+def _bound_socket(path: Path) -> socket.socket:
     make_private_folder(path.parent)
     path.unlink(missing_ok=True)
     listening = socket.socket(socket.AF_UNIX)
     listening.bind(str(path))
     path.chmod(0o600)
+    return listening
+
+
+def _record(path: str, record: Path) -> None:
     partial = record.with_suffix(".new")
     with open(partial, "wb", opener=open_private) as file:
         file.write(os.fsencode(path) + b"\n")
     partial.replace(record)
-    return listening
 
 
 def _user_name() -> str:

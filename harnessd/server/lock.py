@@ -30,6 +30,10 @@ def own(state: Path) -> Iterator[None]:
                 "See it: hctl daemon status",
             ) from None
         os.pwrite(descriptor, f"{os.getpid():<31}\n".encode(), 0)
-        yield
+        try:
+            yield
+        finally:
+            # A client can then tell that none runs without connecting, which would have systemd start one.
+            os.pwrite(descriptor, b" " * 32, 0)
     finally:
         os.close(descriptor)

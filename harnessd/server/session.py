@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from harness_protocol import frames
 from harness_protocol.calls import Call, Empty, Stream
-from harness_protocol.daemon import CancelRequest, Hello, Welcome
+from harness_protocol.daemon import CancelRequest, Hello, SubscribeStatus, Welcome
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.frames import RequestId
 from harness_protocol.framing import MAX_FRAME_BYTES
@@ -71,7 +71,9 @@ class _Open:
     @property
     def only_waits(self) -> bool:
         """Such a request may stay open for hours, and nothing is lost by ending it."""
-        return isinstance(self.call, WaitForRun | WaitForIndex) or getattr(self.call, "follow", False)
+        return isinstance(self.call, WaitForRun | WaitForIndex | SubscribeStatus) or getattr(
+            self.call, "follow", False
+        )
 
     @property
     def is_backed_up(self) -> bool:

@@ -5,7 +5,7 @@ import logging
 import queue
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,8 +14,9 @@ import anyio
 from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.upkeep import Backup
 from harnessd.clock import Clock
-from harnessd.store import schema
+from harnessd.store import backups, schema
 from harnessd.store.transaction import Origin, Snapshot, Transaction
 from harnessd.store.writer import Write, Writer
 
@@ -33,6 +34,7 @@ class Store:
         self, path: Path, connection: sqlite3.Connection, clock: Clock, registry: CollectorRegistry
     ) -> None:
         self.path = path
+        self.on_commit: Callable[[], object] = lambda: None
         self._listeners: dict[type, list[Callable[[Any], None]]] = {}
         self._reading = anyio.CapacityLimiter(_READERS)
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
@@ -118,6 +120,12 @@ class Store:
 
         await self._submit(rewrite, _DAEMON, bare=True)
 
+    def back_up(self, path: Path) -> Backup:
+        """Blocks."""
+        backups.require_replaceable(path, self.path)
+        with closing(schema.open_for_reading(self.path)) as source:
+            return backups.write(source, path)
+
     def close(self) -> None:
         # The writer goes last: only the last connection to close can fold the WAL into the database.
         while not self._idle_readers.empty():
@@ -139,6 +147,7 @@ class Store:
     def _finish(self, batch: list[Write], duration_s: float) -> None:
         self._commit_seconds.observe(duration_s)
         self._commit_writes.observe(len(batch))
+        self.on_commit()
         if len(batch) >= _FLOOD_WRITES:
             self._flooded_until = self._loop.time() + _FLOOD_S
         for write in batch:

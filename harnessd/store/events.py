@@ -79,8 +79,11 @@ def cursor_before_latest(db: Snapshot, run_id: str, event_type: str) -> int:
 
 def page(db: Snapshot, scope: Scope, after: int, limit: int) -> list[Event]:
     where, value = scope.condition()
-    rows = db.rows(f"SELECT * FROM events WHERE {where} AND id > ? ORDER BY id LIMIT ?", value, after, limit)
+    return matching(db, f"{where} AND id > ? ORDER BY id LIMIT ?", value, after, limit)
+
+
+def matching(db: Snapshot, condition: str, *values: object) -> list[Event]:
     return [
         msgspec.convert(dict(row) | {"payload": msgspec.json.decode(row["payload"] or "null")}, Event)
-        for row in rows
+        for row in db.rows(f"SELECT * FROM events WHERE {condition}", *values)
     ]

@@ -3,11 +3,14 @@
 import os
 import sqlite3
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.paths import make_private_folder
+from harnessd.store import backups
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _OLDEST_SQLITE = (3, 37)  # STRICT tables
@@ -22,15 +25,15 @@ def shipped_migrations() -> list[str]:
     return [script.read_text(encoding="utf-8") for script in sorted(_MIGRATIONS.glob("*.sql"))]
 
 
-def open_for_reading(path: Path, options: str = "mode=ro") -> sqlite3.Connection:
+def open_for_reading(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        f"{path.as_uri()}?{options}", uri=True, isolation_level=None, check_same_thread=False
+        f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False
     )
     connection.row_factory = sqlite3.Row
     return connection
 
 
-def open_for_writing(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
+def open_for_writing(path: Path, migrations: Sequence[str], *, back_up: bool = True) -> sqlite3.Connection:
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise HarnessError(
             ErrorCode.UNUSABLE_STATE,
@@ -46,6 +49,8 @@ def open_for_writing(path: Path, migrations: Sequence[str]) -> sqlite3.Connectio
                 f"{len(migrations)}). It has not been touched.",
                 "Upgrade harnessd, or set HARNESSD_HOME to another folder.",
             )
+        if back_up and 0 < version < len(migrations):
+            _back_up(path, version)
         return _migrated(path, version, migrations)
     except sqlite3.Error as error:
         raise HarnessError(
@@ -60,10 +65,22 @@ def _stored_version(path: Path) -> int:
         # SQLite gives the WAL the mode of the database.
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         return 0
-    # Even a read-only connection creates WAL files, unless it is told that nothing can change.
-    options = "mode=ro" if os.path.exists(f"{path}-wal") else "immutable=1"
-    with closing(open_for_reading(path, options)) as connection:
+    with closing(backups.open_copy(path)) as connection:
         return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _back_up(path: Path, version: int) -> None:
+    """A migration that keeps failing makes one copy a day, not one at each start."""
+    make_private_folder(folder := path.parent / "backups")
+    copy = folder / f"{time.strftime('%Y%m%d')}-schema-{version}.db"
+    try:
+        with closing(backups.open_copy(path)) as source:
+            backups.write(source, copy)
+    except HarnessError as error:
+        message = f"{path} must be upgraded, and is backed up first. {error.message} It has not been touched."
+        raise HarnessError(
+            ErrorCode.UNUSABLE_STATE, message, "Free some space, or see `hctl restore --help`."
+        ) from None
 
 
 def _migrated(path: Path, version: int, migrations: Sequence[str]) -> sqlite3.Connection:

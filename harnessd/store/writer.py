@@ -4,8 +4,8 @@ import queue
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -137,9 +137,19 @@ def _pass_crash_points(batch: list[Write], side: str) -> None:
 
 
 def _explained(error: Exception) -> Exception:
-    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+    if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
         return disk_full()
     return error
+
+
+@contextmanager
+def unless_the_disk_is_full() -> Iterator[None]:
+    """For a write that a reader can do without."""
+    try:
+        yield
+    except HarnessError as error:
+        if error.code != ErrorCode.DISK_FULL:
+            raise
 
 
 def disk_full() -> HarnessError:

@@ -29,6 +29,7 @@ LEASE_S = 60.0
 JOB_TIMEOUT_S = 600.0
 _MAX_LEASES = 128
 _STORE_RETRY_S = 2.0
+_DISK_RETRY_S = 5.0
 _log = logging.getLogger(__name__)
 
 
@@ -37,6 +38,11 @@ class _Outcome:
     lease: Lease
     completion: Completion | None = None
     error: str | None = None
+    is_postponed: bool = False
+
+
+class Postponed(Exception):
+    """The job waits for room on the disk, at no cost to its attempts."""
 
 
 class Dispatcher:
@@ -44,6 +50,9 @@ class Dispatcher:
         self.handlers: dict[str, Handler] = {}
         # Kinds of job that work in a process of their own, and so cannot be what killed a daemon.
         self.blameless: set[str] = set()
+        # Kinds that only wait for a user's command, for which no worker is held. Their partitions must be few.
+        self.unpooled: set[str] = set()
+        self.is_disk_full: Callable[[], bool] = lambda: False
         self.on_quarantine: Callable[[Transaction, Job], None] = lambda db, job: None
         self._store = store
         self._pool = pool
@@ -80,9 +89,9 @@ class Dispatcher:
                 outbox.release(db, lease)
 
         try:
-            async with anyio.create_task_group() as workers:
+            async with anyio.create_task_group() as self._workers:
                 for _ in range(self._pool.size):
-                    workers.start_soon(self._work)
+                    self._workers.start_soon(self._work)
                 await self._dispatch()
         finally:
             if self._held:
@@ -106,7 +115,11 @@ class Dispatcher:
                 with anyio.CancelScope(shield=True):
                     rest_s = await self._exchange()
             except Exception:
-                _log.exception("outbox_commit_failed")
+                _log.log(
+                    logging.WARNING if self.is_disk_full() else logging.ERROR,
+                    "outbox_commit_failed",
+                    exc_info=True,
+                )
                 await anyio.sleep(_STORE_RETRY_S)
                 continue
             with anyio.move_on_after(rest_s):
@@ -136,7 +149,11 @@ class Dispatcher:
         self._failed.inc(failures)
         self._completed.inc(len(finished) - failures)
         self._held.update((lease.id, lease) for lease in claimed)
-        self._queue.extend(claimed)
+        for lease in claimed:
+            if lease.kind in self.unpooled:
+                self._workers.start_soon(self._work_aside, lease)
+            else:
+                self._queue.append(lease)
         self._queued.fire()
         self._settled.fire()
         if is_renewal:
@@ -167,7 +184,9 @@ class Dispatcher:
                     outcome.completion = None
             elif outcome.error is None:
                 outbox.complete(db, outcome.lease)
-            if outcome.error is not None and (job := outbox.fail(db, outcome.lease, outcome.error)):
+            if outcome.is_postponed:
+                outbox.postpone(db, outcome.lease, _DISK_RETRY_S, outcome.error or "")
+            elif outcome.error is not None and (job := outbox.fail(db, outcome.lease, outcome.error)):
                 self.on_quarantine(db, job)
 
     async def _work(self) -> None:
@@ -180,6 +199,10 @@ class Dispatcher:
             self._wake.fire()
             await anyio.lowlevel.checkpoint()
 
+    async def _work_aside(self, lease: Lease) -> None:
+        self._finished.append(await self._attempt(lease))
+        self._wake.fire()
+
     async def _attempt(self, lease: Lease) -> _Outcome:
         with anyio.CancelScope() as scope:
             self._running[scope] = self._clock.awake()
@@ -187,8 +210,10 @@ class Dispatcher:
                 if lease.kind not in self.handlers:
                     raise LookupError(f"this daemon has no handler for {lease.kind}")
                 return _Outcome(lease, await self.handlers[lease.kind](lease))
+            except Postponed as reason:
+                return _Outcome(lease, error=str(reason), is_postponed=True)
             except Exception as error:
-                return _Outcome(lease, error=_described(lease, error))
+                return _Outcome(lease, error=_described(lease, error), is_postponed=self.is_disk_full())
             finally:
                 del self._running[scope]
         return _Outcome(lease, error=f"The job took more than {JOB_TIMEOUT_S:.0f} seconds.")

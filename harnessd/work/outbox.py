@@ -72,7 +72,7 @@ def enqueue_unless_waiting(db: Transaction, partition: str, kind: str, payload: 
         enqueue(db, partition, kind, payload)
 
 
-def schedule(db: Transaction, partition: str, kind: str, run: str, delay_s: float = 0.0) -> None:
+def schedule(db: Transaction, partition: str, kind: str, run: str | None, delay_s: float = 0.0) -> None:
     """Like `enqueue_unless_waiting`, for a job that may be put off. Without a delay, one that is put off is due now.
 
     A delay over MAX_BACKOFF_S is cut short, so a job that must wait longer looks at the time itself.
@@ -165,6 +165,11 @@ def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
     return get(db, lease.id) if held and state == "quarantined" else None
 
 
+def postpone(db: Transaction, lease: Lease, delay_s: float, why: str) -> None:
+    """For a job that is not to blame."""
+    _update_held(db, lease, "state = 'delayed', due_at = ?, error = ?", db.wall_time + delay_s, why)
+
+
 def retry(db: Transaction, job_id: int) -> Job:
     _require_quarantined(db, job_id)
     db.update("outbox", job_id, state="ready", attempts=0, interruptions=0)
@@ -217,6 +222,15 @@ def next_due_at(db: Snapshot) -> float | None:
     return due_at
 
 
+def lag_s(db: Snapshot, kind: str, wall_time: float) -> float:
+    oldest = db.value("SELECT created_at FROM outbox WHERE kind = ? ORDER BY id LIMIT 1", kind)
+    return _age_s(oldest, wall_time)
+
+
+def _age_s(since: str | None, wall_time: float) -> float:
+    return max(0.0, round(wall_time - datetime.fromisoformat(since).timestamp(), 3)) if since else 0.0
+
+
 def counts(db: Snapshot, wall_time: float) -> OutboxCounts:
     [(total, leased, quarantined)] = db.rows(
         """SELECT count(*), count(*) FILTER (WHERE state = 'leased'),
@@ -227,9 +241,11 @@ def counts(db: Snapshot, wall_time: float) -> OutboxCounts:
         """SELECT created_at FROM outbox WHERE state != 'quarantined' AND (state != 'delayed' OR attempts)
         ORDER BY id LIMIT 1"""
     )
-    lag_s = max(0.0, round(wall_time - datetime.fromisoformat(oldest).timestamp(), 3)) if oldest else 0.0
     return OutboxCounts(
-        pending=total - leased - quarantined, leased=leased, quarantined=quarantined, lag_s=lag_s
+        pending=total - leased - quarantined,
+        leased=leased,
+        quarantined=quarantined,
+        lag_s=_age_s(oldest, wall_time),
     )
 
 

@@ -20,6 +20,12 @@ class PoolMetrics:
         self.workers = Gauge("harnessd_pool_workers", "A pool's fixed size.", ["pool"], registry=registry)
         self.busy = Gauge("harnessd_pool_busy_workers", "Workers in use.", ["pool"], registry=registry)
         self.waiting = Gauge("harnessd_pool_waiting_jobs", "Jobs in the queue.", ["pool"], registry=registry)
+        self.age = Gauge(
+            "harnessd_pool_queue_age_seconds",
+            "How long the first in the queue has waited.",
+            ["pool"],
+            registry=registry,
+        )
         self.wait_seconds = Histogram(
             "harnessd_pool_wait_seconds",
             "Time spent waiting for a worker.",
@@ -36,25 +42,29 @@ class Pool:
         self.name = name
         self.size = size
         self.on_wanted: Callable[[], object] = lambda: None
+        self.on_change: Callable[[], object] = lambda: None
         self._max_waiting = max_waiting
         self._free = list(range(size))
-        self._waiting = 0
+        self._waiting: list[float] = []
         self._turns = anyio.Semaphore(size, fast_acquire=True)
         self._threads = anyio.CapacityLimiter(size)
         self._wait_seconds = metrics.wait_seconds.labels(name)
         metrics.workers.labels(name).set(size)
         metrics.busy.labels(name).set_function(lambda: self.occupancy().busy)
-        metrics.waiting.labels(name).set_function(lambda: self._waiting)
+        metrics.waiting.labels(name).set_function(lambda: len(self._waiting))
+        metrics.age.labels(name).set_function(
+            lambda: time.monotonic() - self._waiting[0] if self._waiting else 0
+        )
 
     @property
     def is_full(self) -> bool:
         return self._turns.value == 0
 
     def occupancy(self) -> Occupancy:
-        return Occupancy(size=self.size, busy=self.size - len(self._free), waiting=self._waiting)
+        return Occupancy(size=self.size, busy=self.size - len(self._free), waiting=len(self._waiting))
 
     def require_room(self) -> None:
-        if self.is_full and self._waiting >= self._max_waiting:
+        if self.is_full and len(self._waiting) >= self._max_waiting:
             raise HarnessError(
                 ErrorCode.BUSY,
                 f"The daemon's {self.name} queue is full.",
@@ -68,13 +78,14 @@ class Pool:
         if not admitted:
             self.require_room()
         asked_at = time.monotonic()
-        self._waiting += 1
+        self._waiting.append(asked_at)
+        self.on_change()
         if self.is_full:
             self.on_wanted()
         try:
             await self._turns.acquire()
         finally:
-            self._waiting -= 1
+            self._waiting.remove(asked_at)
         self._wait_seconds.observe(time.monotonic() - asked_at)
         number = min(self._free)
         self._free.remove(number)
@@ -83,6 +94,7 @@ class Pool:
         finally:
             self._free.append(number)
             self._turns.release()
+            self.on_change()
 
     async def run(self, function: Callable[[], T]) -> T:
         """Run blocking work on one of this pool's threads."""

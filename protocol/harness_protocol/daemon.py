@@ -1,8 +1,10 @@
 """Methods on the connection and on the daemon itself."""
 
+from typing import Any
+
 from msgspec import Struct
 
-from harness_protocol.calls import Call, Empty, Name, Write
+from harness_protocol.calls import Call, Empty, Name, Stream, Write
 
 
 class Welcome(Struct, kw_only=True):
@@ -78,7 +80,7 @@ class CacheUse(Struct, kw_only=True):
 class Status(Struct, kw_only=True):
     """The daemon's health. `runs` counts the unfinished runs of all projects by state.
 
-    `captured_at` is when each host's hooks last had a message recorded.
+    `captured_at` is when each host's hooks last had a message recorded. `warnings` each say what to do.
     """
 
     pid: int
@@ -94,12 +96,34 @@ class Status(Struct, kw_only=True):
     embedder: EmbedderStatus
     caches: dict[str, CacheUse]
     captured_at: dict[str, str] = {}
+    warnings: list[str] = []
+    free_disk_bytes: int | None = None
+    metrics_url: str | None = None
 
 
 class GetStatus(Call[Status], kw_only=True):
     """Describe the daemon."""
 
     method = "status"
+
+
+class SubscribeStatus(Stream[Status], kw_only=True):
+    """Send the status now, and whenever it has changed, at most four times a second."""
+
+    method = "status.subscribe"
+
+
+class SettingsInUse(Struct, kw_only=True):
+    """`values` has the keys of config.toml. Their defaults are filled in."""
+
+    path: str
+    values: dict[str, Any]
+
+
+class ShowSettings(Call[SettingsInUse], kw_only=True):
+    """Give the user's settings as the file has them now, with secrets redacted."""
+
+    method = "settings.show"
 
 
 class Integrity(Struct, kw_only=True):

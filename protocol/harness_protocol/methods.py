@@ -4,6 +4,7 @@ from typing import Any
 
 from harness_protocol import (
     attached,
+    consumers,
     conversations,
     daemon,
     decisions,
@@ -27,7 +28,7 @@ _ON_MEMORY = (threads, memories, recall, conversations)
 
 METHODS: dict[str, type[Call[Any]]] = {
     declared.method: declared
-    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, upkeep)
+    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, consumers, upkeep)
     for declared in vars(module).values()
     if isinstance(declared, type) and issubclass(declared, Call) and "method" in vars(declared)
 }

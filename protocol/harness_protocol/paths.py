@@ -29,6 +29,7 @@ class Places:
         self.database = os.path.join(state, "harness.db")
         self.daemon_log = os.path.join(state, "logs", "daemon.log")
         self.socket_record = os.path.join(state, "socket-path")
+        self.service_record = os.path.join(state, "service.json")
         self.spool = os.path.join(state, "spool")
         self.hook_fault = os.path.join(state, "logs", "hook-fault")
         self._runtime = None if chosen else xdg("XDG_RUNTIME_DIR")

@@ -1,10 +1,10 @@
-"""Methods on the outbox, and garbage collection."""
+"""Methods on the outbox, backups and garbage collection."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from harness_protocol.calls import Call, Cursor, Write
+from harness_protocol.calls import Call, Cursor, Cwd, Write
 
 
 class Job(Struct, kw_only=True):
@@ -74,3 +74,24 @@ class CollectGarbage(Write[Collected], kw_only=True):
     human_only = True
 
     dry_run: bool = False
+
+
+class Backup(Struct, kw_only=True):
+    """A copy of the database that has been read back and checked. `latest_event_at` dates its content."""
+
+    path: str
+    bytes: int
+    schema: int
+    runs: int
+    messages: int
+    memories: int
+    latest_event_at: str | None
+
+
+class BackUp(Write[Backup], kw_only=True):
+    """Copy the database to the absolute `path`, while work goes on. It replaces only an earlier backup."""
+
+    method = "backup"
+    human_only = True
+
+    path: Cwd

@@ -83,7 +83,10 @@ async def test_readers_cannot_write(store, notes):
 
 def test_a_failed_migration_leaves_the_earlier_version_whole(tmp_path):
     path = tmp_path / "harness.db"
-    first = "CREATE TABLE a (x); INSERT INTO a VALUES ('kept; with a semicolon');"
+    first = (
+        schema.shipped_migrations()[0]
+        + "CREATE TABLE a (x); INSERT INTO a VALUES ('kept; with a semicolon');"
+    )
     with pytest.raises(HarnessError, match="no such table"):
         schema.open_for_writing(path, [first, "CREATE TABLE b (x); DELETE FROM a; DROP TABLE nope;"])
     with closing(schema.open_for_writing(path, [first, "CREATE TABLE b (x);"])) as connection:

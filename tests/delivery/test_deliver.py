@@ -81,3 +81,18 @@ def test_from_a_linear_issue_through_every_setback_to_production(world, remotes)
     ]
     assert not world.files_holding(TOKEN) and not world.files_holding(KEY)
     assert world.git("for-each-ref", "--format=%(refname:short)").split() == [run["branch"], "main"]
+
+
+def test_an_outage_is_checked_again_and_a_weakened_production_check_is_reported(world):
+    parts = {"repair.1": "It is not the code.", "repair.2": ("echo true > smoke", "Mended.")}
+    settings = 'workflow = "deliver"\nreview.lenses.one.prompt = "Look"\nproduction.smoke.run = "sh smoke"'
+    world.project(
+        play(world, parts),
+        settings=settings,
+        files={"smoke": 'echo $HARNESS_COMMIT >> "$SCRATCH/seen"; false'},
+    )
+    world.run()
+    merged = world.json("merge")["merged_commit"]
+    held = world.json("wait", status=3)
+    assert (world.scratch / "seen").read_text().split() == [merged, merged]
+    assert pending(held)["findings"][0]["paths"] == ["smoke"]

@@ -1,3 +1,4 @@
+import subprocess
 import time
 from pathlib import Path
 
@@ -98,8 +99,9 @@ def test_nothing_of_anyone_elses_is_overwritten_or_published(world, remotes, git
     theirs = github.git("commit-tree", "mine^{tree}", "-p", "mine", "-m", "A colleague's")
     github.git("update-ref", "refs/heads/mine", theirs)
     proposed = world.json("revise", "Once more", status=3)
-    assert "git pull" in publish(world, status=3)["hint"] and github.git("rev-parse", "mine") == theirs
-    world.git("pull", "--no-rebase", "--no-edit", "-X", "ours", "origin", "mine", cwd=run["worktree"])
+    hint = publish(world, status=3)["hint"]
+    assert "git pull" in hint and github.git("rev-parse", "mine") == theirs
+    subprocess.run(hint.split("`")[1], shell=True, cwd=run["worktree"], env=world.env, check=True)
     world.hctl("resume")
     world.hctl("wait")
     assert github.git("rev-parse", "mine^", "mine^{tree}").split() == [theirs, proposed["tree"]]
@@ -127,6 +129,7 @@ def test_refusals_say_what_to_do_and_a_declined_publication_leaves_the_run_ready
         ("7", {"GH_TOKEN": "wrong"}, 1, "GH_TOKEN"),
         ("ENG-2", {}, 1, "Check the issue"),
         ("ENG-1", {"LINEAR_API_KEY": ""}, 1, "LINEAR_API_KEY"),
+        ("https://gitlab.example/acme/shop/issues/7", {}, 2, "Enterprise"),
         ("../../user", {}, 2, "OWNER/NAME#12"),
     ]:
         assert advice in world.error("run", "--issue", issue, env=env, status=status)["hint"]
@@ -145,11 +148,41 @@ def test_refusals_say_what_to_do_and_a_declined_publication_leaves_the_run_ready
     world.hctl("revise", "Once more", status=3)
     world.hctl("reject")
     assert world.json("wait")["pull_request"]["commit"] == first["commit"]
-    github.merge()
-    assert "without the run's latest work" in world.run_when(lambda run: run["warnings"][1:])["warnings"][1]
+    merged = github.merge()
+    assert (
+        world.run_when(lambda run: (run["outcome"], run["base"]) == ("proved", merged))["base"] == merged
+    ), "what came since is a change of its own"
+    assert github.git("rev-parse", f"{publish(world)['pull_request']['commit']}^") == merged
+
+
+@pytest.mark.parametrize("is_altered", [True, False])
+def test_a_merge_counts_only_if_it_brought_in_nothing_but_the_run(world, remotes, github, is_altered):
+    run = world.run()
+    publish(world, "--branch", "mine")
+    world.commit({"other.txt": "The base moves on"})
+    world.git("push", "origin", "main")
+    world.git("switch", "--detach")
+    world.git("cherry-pick", github.git("rev-parse", "mine"))
+    if is_altered:
+        world.commit({"value.txt": "broken by a colleague\n"})
+    with remotes.lock:
+        world.git("push", "--force", "origin", "HEAD:mine")
+        github.merge()
+    world.git("switch", "main")
+
+    seen = world.run_when(lambda run: run["pull_request"]["status"] == "merged")
+    assert (seen["state"], bool(seen["warnings"])) == (
+        ("READY_FOR_QA", True) if is_altered else ("COMPLETE", False)
+    )
+    assert "merged already" in world.error("pr", run["id"])["message"] and len(github.pulls) == 1
 
 
 def test_an_agents_words_cannot_mention_close_or_hide_anything():
     hostile = "Fixes #3 and closes GH-4 @all <!-- x --> ![i](http://x) `@code #5`\n## Evidence"
-    shown = description._section("Adds", [hostile]) + description.title(Intent(title="Close #3 @all"))
-    assert not any(text in shown for text in ("#3", "GH-4", "@all", " <!--", "![", "\n## Evidence"))
+    shown = description._section("Adds", [hostile]) + description.title(
+        Intent(title="Close #3, fixes ENG-9 www.x.org")
+    )
+    assert not any(
+        text in shown
+        for text in ("#3", "GH-4", "@all", "ENG-9", "://", "www.", " <!--", "![", "\n## Evidence")
+    )

@@ -85,7 +85,7 @@ def test_the_golden_conversation_can_still_be_held(world):
         for request_id, request in SENT.items():
             params = json.dumps(request["params"])
             for golden_path, path in places.items():
-                params = params.replace(f'"{golden_path}"', json.dumps(path))
+                params = params.replace(f'"{golden_path}', f'"{path}')
             live, golden = wire.call(request["method"], **json.loads(params)), ANSWERS[request_id]
             assert_holds({**golden, "id": "call"}, live, request["method"])
             assert golden.get("error", {}).get("data", {}).get("code") == live.get("error", {}).get(

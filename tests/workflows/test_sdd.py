@@ -190,3 +190,25 @@ def test_a_snapshot_is_redacted_verified_and_read_on_another_machine(world):
         assert other.hctl("export", run["id"]).stdout == text
     finally:
         other.close()
+
+
+def test_what_a_person_wrote_stays_and_criteria_follow_their_spec(world):
+    later = {
+        "spec": "The agent's own again.",
+        "criteria": [{"id": "AC-1", "text": "It ends a line", "checks": ["tests"]}],
+    }
+    parts = {"explore": {"exploration": "One file.", "questions": [QUESTION]}, "spec.2": later}
+    world.project(play(world, parts), settings=SDD).run(status=3)
+    world.write(
+        {"mine.yaml": "- {text: It is mine, checks: [tests]}", "spec.md": "The file ends its line."},
+        world.scratch,
+    )
+    world.hctl("spec", "save", "criteria", str(world.scratch / "mine.yaml"))
+    world.hctl("answer", "--recommended")
+    assert [each["text"] for each in world.json("wait")["criteria"]] == ["It is mine", "The value is fixed"]
+
+    assert "criteria" in world.hctl("spec", "save", "spec", str(world.scratch / "spec.md")).stdout
+    run = world.json("wait")
+    assert (run["criteria"][0]["id"], run["criteria"][0]["text"]) == ("AC-1", "It is mine")
+    assert run["criteria"][1]["text"] == "It ends a line" and "ends its line" in world.prompt("spec.2")
+    assert world.json("spec", "show", "spec")["text"] == "The file ends its line."

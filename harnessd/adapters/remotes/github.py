@@ -64,16 +64,18 @@ class _Pull(Struct):
     base: _End
     merged_at: str | None = None
     merge_commit_sha: str | None = None
+    body: str | None = None
 
     def described(self) -> RemotePull:
-        # Until the merge, merge_commit_sha is that of a trial.
-        if self.merged_at:
-            return RemotePull(
-                self.number, self.html_url, "merged", self.head.sha, self.base.ref, self.merge_commit_sha
-            )
-        is_open = self.state == "open"
         return RemotePull(
-            self.number, self.html_url, "open" if is_open else "closed", self.head.sha, self.base.ref, None
+            number=self.number,
+            url=self.html_url,
+            status="merged" if self.merged_at else "open" if self.state == "open" else "closed",
+            head=self.head.sha,
+            base=self.base.ref,
+            # Until the merge, it is that of a trial.
+            merge_commit=self.merge_commit_sha if self.merged_at else None,
+            body=self.body or "",
         )
 
 

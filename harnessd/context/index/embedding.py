@@ -21,7 +21,7 @@ from harnessd.context.index import jobs
 from harnessd.context.index.keeper import Keeper, Wish
 from harnessd.context.index.layout import ShardId
 from harnessd.store.database import Store
-from harnessd.work.dispatcher import Completion
+from harnessd.work.dispatcher import Completion, Postponed
 from harnessd.work.outbox import Lease
 from harnessd.work.pools import Pool
 
@@ -82,6 +82,8 @@ class Embedding:
 
     async def embed(self, job: Lease) -> Completion | None:
         keeper = self._keeper
+        if keeper.disk.is_low:
+            raise Postponed(f"{keeper.disk.shortage}.")
         with anyio.move_on_after(_MAX_YIELD_S):
             while self._bulk.occupancy().busy > 1 and not keeper.wishes:
                 await keeper.advanced.upcoming().wait()

@@ -23,7 +23,8 @@ from harnessd.context.index.layout import Damaged, Order, Report, ShardId
 from harnessd.context.watching import Watcher
 from harnessd.store.database import Store
 from harnessd.store.transaction import Snapshot, Transaction
-from harnessd.work.dispatcher import Completion
+from harnessd.work.disk import Disk
+from harnessd.work.dispatcher import Completion, Postponed
 from harnessd.work.outbox import Lease
 from harnessd.work.waiting import KeyedLocks, Signal
 
@@ -58,7 +59,7 @@ class _Indexed:
 class Keeper:
     """`advanced` fires for each batch and each wish. `stirred` shards may have items without a vector."""
 
-    def __init__(self, store: Store, state: Path, spare_workers: int) -> None:
+    def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk) -> None:
         """So many of the bulk pool's workers may be kept waiting for writes to gather."""
         self._spare_workers, self._biding = spare_workers, 0
         self.advanced = Signal()
@@ -68,6 +69,7 @@ class Keeper:
         self.watcher = Watcher(self.request)
         self.state = state
         self._store = store
+        self.disk = disk
         self._indexers = Indexers()
         self._locks = KeyedLocks()
         self._open: OrderedDict[ShardId, Shard] = OrderedDict()
@@ -153,6 +155,8 @@ class Keeper:
 
     async def update(self, job: Lease) -> Completion | None:
         shard = msgspec.json.decode(job.payload, type=ShardId)
+        if shard.kind == "chunk" and self.disk.is_low:
+            raise Postponed(f"{self.disk.shortage}.")
         # One that was claimed before has waited long enough.
         await self._bide(shard, may_linger=job.token == 1 and shard.kind != "chunk")
         ticket, started_at = self.ticket(), anyio.current_time()

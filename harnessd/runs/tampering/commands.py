@@ -32,7 +32,9 @@ class Invoked:
 
 def invoked_by(config: ProjectConfig, read: Callable[[str], str | None]) -> Invoked:
     """`read` gives the text of one of the base's files."""
-    commands = [(check.cwd, as_text(check.run)) for check in config.checks.values()]
+    commands = [
+        (check.cwd, as_text(check.run)) for check in (*config.checks.values(), *config.production.values())
+    ]
     commands += [(".", as_text(command)) for command in (config.setup, config.teardown) if command]
     seen, level = set(commands), commands
     for _ in range(_MAX_SCRIPT_DEPTH):

@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+from typing import Any
+
+import click
+import msgspec
+
+from harness_client.autostart import DAEMON, daemon_environment
+from harness_client.cli.backup import describe
+from harness_client.cli.daemon import stop_daemon
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.run_text import next_step
+from harness_client.connect import places_of
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.upkeep import Backup
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False))
+@click.option("--yes", is_flag=True, help="Do not ask first. Required without a terminal.")
+@invoked
+def restore(invocation: Invocation, file: str, yes: bool) -> None:
+    """Go back to a backup, and keep the database that it replaces.
+
+    It stops the daemon. Unfinished runs and consumers come back paused, and nothing goes to a remote until you
+    resume them. The index is built again.
+
+    \b
+    Examples:
+      hctl restore ~/backups/harnessd.db
+    """
+    path = os.path.abspath(file)
+    found = msgspec.convert(_step(invocation, "inspect", path)["backup"], Backup)
+    question = f"Replace the database with {describe(found)}?"
+    if not yes and not (invocation.can_ask and click.confirm(question)):
+        code = ErrorCode.CANCELLED if invocation.can_ask else ErrorCode.INVALID_PARAMS
+        raise HarnessError(
+            code, "Nothing was restored, since that needs a person's word.", "See `hctl restore --help`."
+        )
+    # Before anything is staged, since a run's process is refused this.
+    stop_daemon(invocation)
+    kept = _step(invocation, "stage", path)["kept"]
+    # A hook may have started another meanwhile. Any that starts from now on does the swap itself.
+    stop_daemon(invocation)
+    try:
+        _step(invocation, "swap", path)
+    except HarnessError as error:
+        if error.code != ErrorCode.ALREADY_RUNNING:
+            raise
+    hint = next_step(
+        "See the paused runs with `hctl inbox --all`, and `hctl resume` those that should go on."
+    )
+    invocation.print(
+        {"backup": found, "replaced": kept},
+        lambda: f"Restored {describe(found)}.\nWhat it replaced is in {kept}.\n{hint}",
+    )
+
+
+def _step(invocation: Invocation, step: str, path: str) -> dict[str, Any]:
+    env = daemon_environment(places_of(invocation.home))
+    done = subprocess.run(
+        [*DAEMON, "--recover", step, path], env=env, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        message = f"The restore failed: {done.stderr.strip().rpartition(chr(10))[2]}"
+        raise HarnessError(ErrorCode.UNUSABLE_STATE, message, "Nothing is lost. Mend that, and try again.")
+    result: dict[str, Any] = json.loads(done.stdout)
+    if "error" in result:
+        raise HarnessError(**result["error"])
+    return result

@@ -1,0 +1,1 @@
+"""`hctl top`. It shows what the commands print, and is fed by subscriptions."""

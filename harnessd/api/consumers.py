@@ -1,0 +1,49 @@
+"""consumer.*."""
+
+from functools import partial
+
+from harness_protocol import consumers as wire
+from harnessd.api.context import Context
+from harnessd.bridge import consumers
+from harnessd.store.transaction import Snapshot
+
+# These are stored, so none is a credential.
+_KEPT_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR")
+
+
+async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
+    spec = consumers.Spec(
+        command=call.command,
+        cwd=call.cwd,
+        env={name: call.env[name] for name in _KEPT_VARIABLES if name in call.env},
+        types=[each.strip().lower() for each in call.types],
+        project=str((await context.services.locate(call.cwd)).project) if call.only_this_project else None,
+        tries=call.tries,
+        limit_s=call.limit_s,
+    )
+    write = partial(consumers.add, name=call.name, spec=spec, after=call.after)
+    return await context.write_once(call, wire.Consumer, write)
+
+
+async def ls(context: Context, call: wire.ListConsumers) -> wire.Consumers:
+    def describe(db: Snapshot) -> wire.Consumers:
+        return wire.Consumers(consumers=[consumers.describe(db, each) for each in consumers.all_of(db)])
+
+    return await context.services.store.read(describe)
+
+
+async def remove(context: Context, call: wire.RemoveConsumer) -> wire.Consumer:
+    return await context.write_once(call, wire.Consumer, partial(consumers.remove, name=call.name))
+
+
+async def resume(context: Context, call: wire.ResumeConsumer) -> wire.Consumer:
+    write = partial(consumers.resume, name=call.name, after=call.after, dead_letters=call.dead_letters)
+    return await context.write_once(call, wire.Consumer, write)
+
+
+async def dead_letters(context: Context, call: wire.ListDeadLetters) -> wire.DeadLetters:
+    read = partial(consumers.dead_letters, name=call.name, after=call.after, limit=call.limit)
+    return wire.DeadLetters(dead_letters=await context.services.store.read(read))
+
+
+HANDLERS = (add, ls, remove, resume, dead_letters)

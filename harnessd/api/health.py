@@ -1,0 +1,83 @@
+"""The daemon's status, and what in it calls for a person."""
+
+import os
+import sqlite3
+from contextlib import suppress
+
+from harness_protocol import version
+from harness_protocol.daemon import Pools, Status
+from harnessd.api.context import Daemon
+from harnessd.context import conversations
+from harnessd.runs import records, states
+from harnessd.store.transaction import Snapshot
+from harnessd.work import outbox
+
+
+def _installation() -> tuple[int, int] | None:
+    with suppress(OSError):
+        found = os.stat(version.__file__)
+        return found.st_ino, found.st_mtime_ns
+    return None
+
+
+_AS_LOADED = _installation()
+
+
+async def status(daemon: Daemon) -> Status:
+    services, library = daemon.services, daemon.services.library
+
+    def read(db: Snapshot) -> Status:
+        return Status(
+            pid=os.getpid(),
+            version=version.VERSION,
+            socket=daemon.socket_path(),
+            state_folder=str(services.folders.state),
+            started_at=daemon.started_at,
+            sqlite_version=sqlite3.sqlite_version,
+            pools=pools,
+            slots=slots,
+            outbox=outbox.counts(db, services.clock.wall()),
+            runs={
+                state.value: count
+                for state, count in records.count_by_state(db).items()
+                if state in states.LIVE
+            },
+            embedder=library.model.status,
+            caches={
+                "results": library.results.use,
+                "query_embeddings": library.query_vectors.use,
+                "embeddings": library.embedding.cache.use,
+            },
+            captured_at=conversations.last_captures(db),
+            warnings=[*warnings, *_of_consumers(db)],
+            free_disk_bytes=library.disk.free_bytes,
+            metrics_url=daemon.notes.metrics_url,
+        )
+
+    pools = Pools(interactive=services.interactive.occupancy(), bulk=services.bulk.occupancy())
+    slots, warnings = services.slots.occupancy(), _warnings(daemon)
+    return await services.store.read(read)
+
+
+def _warnings(daemon: Daemon) -> list[str]:
+    library, found = daemon.services.library, list(daemon.notes.warnings)
+    if _installation() != _AS_LOADED:
+        found.append(
+            "The daemon is older than the harnessd that is now installed. Restart it: hctl daemon stop"
+        )
+    if library.disk.is_low:
+        found.append(
+            f"{library.disk.shortage}, so imports and the indexing of sources have stopped. See `hctl gc`."
+        )
+    return found + [
+        f"Messages of {path.removesuffix('/.git')} are not being kept. Raise quotas.messages_mb in config.toml."
+        for path in library.quotas.exceeded
+    ]
+
+
+def _of_consumers(db: Snapshot) -> list[str]:
+    sql = "SELECT name FROM consumers WHERE is_paused OR EXISTS (SELECT 1 FROM dead_letters WHERE consumer = name)"
+    return [
+        f"The consumer {name} is paused, or has dead letters. See `hctl consumer ls`."
+        for (name,) in db.rows(sql)
+    ]

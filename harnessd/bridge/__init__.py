@@ -1,0 +1,1 @@
+"""Carries the event log to consumers outside the daemon."""

@@ -1,0 +1,91 @@
+"""Restores a backup. It is staged beside the database, and whoever next owns the state folder swaps it in."""
+
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.paths import make_private_folder
+from harness_protocol.upkeep import Backup
+from harnessd.context.index import layout
+from harnessd.delivery import errands
+from harnessd.runs import records, states, transitions
+from harnessd.runs.states import Trigger
+from harnessd.store import backups, schema
+from harnessd.store.transaction import Origin, Transaction
+
+_STAGED = "restored.db"
+_REASON = "It was restored from a backup, and its worktree and remotes may have gone on since."
+
+
+def inspect(path: Path) -> Backup:
+    if not path.is_file():
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"There is no file {path}.", "Name one that `hctl backup` wrote."
+        )
+    found = backups.verify(path)
+    if found.schema > len(schema.shipped_migrations()):
+        raise HarnessError(ErrorCode.UNUSABLE_STATE, f"{path} is from a newer harnessd.", "Upgrade harnessd.")
+    return found
+
+
+def stage(path: Path, state: Path) -> Path:
+    """The result is the folder in which the present database will be kept."""
+    make_private_folder(state)
+    draft = state / f"{_STAGED}.new"
+    for suffix in ("-wal", "-shm"):
+        Path(f"{draft}{suffix}").unlink(missing_ok=True)
+    with closing(backups.open_copy(path)) as source:
+        backups.write(source, draft)
+    with closing(schema.open_for_writing(draft, schema.shipped_migrations(), back_up=False)) as connection:
+        connection.execute("BEGIN")
+        _hold_everything(Transaction(connection, Origin(provenance="restore"), time.time()))
+        connection.execute("PRAGMA application_id = 0")
+        connection.execute("COMMIT")
+    draft.replace(state / _STAGED)
+    backups.sync(state)
+    return _keeping_place(state)
+
+
+def swap_in(state: Path, database: Path) -> None:
+    """The caller owns the state folder. If this is cut short, doing it again finishes it."""
+    if not (staged := state / _STAGED).exists():
+        return
+    make_private_folder(state / "backups")
+    make_private_folder(kept := _keeping_place(state))
+    for path in (Path(f"{database}{suffix}") for suffix in ("-wal", "-shm", "")):
+        if path.exists():
+            path.replace(kept / path.name)
+    backups.sync(kept)
+    # It numbers what the replaced database held.
+    layout.delete(state / "index")
+    staged.replace(database)
+    backups.sync(state)
+
+
+def _keeping_place(state: Path) -> Path:
+    staged_at = os.stat(state / _STAGED).st_mtime_ns
+    moment = time.strftime("%Y%m%d-%H%M%S", time.gmtime(staged_at // 10**9))
+    return state / "backups" / f"{moment}-{staged_at % 10**9 // 10**6:03}-replaced"
+
+
+def _hold_everything(db: Transaction) -> None:
+    db.execute("UPDATE consumers SET is_paused = 1")
+    for run_id in records.ids(db, states.LIVE):
+        errands.mark_as_restored(db, run_id)
+        run = records.get(db, run_id)
+        exits = states.TABLE[run.state]
+        trigger = next((each for each in (Trigger.PAUSE, Trigger.TAKE_OVER) if each in exits), None)
+        if trigger and not run.landing:
+            transitions.move(db, run_id, trigger, _REASON)
+        elif run.resumes_at:
+            records.update(
+                db, run_id, resumes_at=None, reason=_REASON, hint=f"Continue with `hctl resume {run_id}`."
+            )
+    # What these were to do has been done, or is out of date. Resuming a run works out what it still owes.
+    db.execute(
+        "DELETE FROM outbox WHERE kind IN (?, ?) OR partition GLOB 'run:*'",
+        transitions.DELIVER,
+        transitions.NOTIFY,
+    )

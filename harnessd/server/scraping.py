@@ -1,0 +1,63 @@
+"""The opt-in listener for Prometheus: loopback, one path, and nothing but metrics."""
+
+import logging
+import re
+from contextlib import suppress
+from functools import partial
+
+import anyio
+from anyio.abc import SocketStream, TaskStatus
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from harness_protocol.errors import HarnessError
+from harnessd.api import metrics
+from harnessd.api.context import Daemon
+
+_MAX_HEAD_BYTES, _MAX_CONNECTIONS, _TIMEOUT_S = 8192, 16, 10.0
+# A web page could reach loopback through a name of its own, but cannot choose this header.
+_OUR_HOST = re.compile(
+    rb"^host:[ \t]*(127\.0\.0\.1|localhost)(:\d+)?[ \t]*\r?$", re.IGNORECASE | re.MULTILINE
+)
+_ENDINGS = (OSError, anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, HarnessError)
+_log = logging.getLogger(__name__)
+
+
+async def serve(daemon: Daemon, port: int, *, task_status: TaskStatus[None]) -> None:
+    """A port that is taken must not keep the daemon from its work."""
+    try:
+        listener = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
+    except OSError as error:
+        daemon.notes.warnings.append(
+            f"Metrics are not served on port {port}: {error.strerror}. Change metrics.port, and restart the daemon."
+        )
+        _log.warning("metrics_not_served", extra={"port": port, "problem": error.strerror})
+        task_status.started()
+        return
+    daemon.notes.metrics_url = f"http://127.0.0.1:{port}/metrics"
+    task_status.started()
+    async with listener:
+        await listener.serve(partial(_answer, daemon, anyio.Semaphore(_MAX_CONNECTIONS)))
+
+
+async def _answer(daemon: Daemon, room: anyio.Semaphore, stream: SocketStream) -> None:
+    with suppress(anyio.WouldBlock, *_ENDINGS):
+        async with stream:
+            room.acquire_nowait()
+            try:
+                with anyio.move_on_after(_TIMEOUT_S):
+                    head = await BufferedByteReceiveStream(stream).receive_until(b"\r\n\r\n", _MAX_HEAD_BYTES)
+                    await stream.send(await _reply(daemon, head))
+            finally:
+                room.release()
+
+
+async def _reply(daemon: Daemon, head: bytes) -> bytes:
+    if not _OUR_HOST.search(head):
+        status, body = "403 Forbidden", b"Ask for 127.0.0.1 or localhost.\n"
+    elif not re.match(rb"GET /metrics[ ?]", head):
+        status, body = "404 Not Found", b"There is only GET /metrics.\n"
+    else:
+        status, body = "200 OK", await metrics.text(daemon)
+    kind = "text/plain; version=0.0.4; charset=utf-8"
+    headers = f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nConnection: close"
+    return f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n".encode() + body

@@ -1,0 +1,92 @@
+"""Copies of the database. It all blocks."""
+
+import os
+import secrets
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.paths import open_private
+from harness_protocol.upkeep import Backup
+
+# "hrns", in the header of a backup and of nothing else.
+_MARK = 0x68726E73
+_MARK_AT = slice(68, 72)
+
+
+def write(source: sqlite3.Connection, path: Path) -> Backup:
+    """`path` appears only once the copy is whole, checked and synced."""
+    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}")
+    try:
+        open(partial, "xb", opener=open_private).close()
+        with closing(sqlite3.connect(partial, isolation_level=None)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            # In one step, since a stepped backup starts over whenever anything is written.
+            source.backup(copy)
+            copy.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA application_id = {_MARK}")
+        found = verify(partial)
+        sync(partial)
+        partial.replace(path)
+        sync(path.parent)
+    except (OSError, sqlite3.Error) as error:
+        code = ErrorCode.DISK_FULL if "full" in str(error) or "space" in str(error) else ErrorCode.CONFLICT
+        message = f"No backup could be written to {path}: {getattr(error, 'strerror', None) or error}."
+        raise HarnessError(code, message, "Check that its folder exists, is yours and has room.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+    found.path = str(path)
+    return found
+
+
+def require_replaceable(path: Path, database: Path) -> None:
+    # Opening one of the database's own files, only to close it, would drop SQLite's locks.
+    own = [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")]
+    with suppress(FileNotFoundError):
+        if not path.is_file() and not os.path.lexists(path):
+            return
+        if path.is_file() and not any(each.exists() and path.samefile(each) for each in own):
+            with open(path, "rb") as file:
+                if file.read(100)[_MARK_AT] == _MARK.to_bytes(4):
+                    return
+    raise HarnessError(
+        ErrorCode.CONFLICT, f"{path} exists, and is not an earlier backup.", "Name another file."
+    )
+
+
+def open_copy(path: Path) -> sqlite3.Connection:
+    """Even a read-only connection creates WAL files, unless it is told that nothing can change."""
+    options = "mode=ro" if os.path.exists(f"{path}-wal") else "immutable=1"
+    return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
+
+
+def verify(path: Path) -> Backup:
+    try:
+        with closing(open_copy(path)) as copy:
+            tables = {name for (name,) in copy.execute("SELECT name FROM sqlite_schema")}
+            if not {"epochs", "events", "runs"} <= tables:
+                raise sqlite3.DatabaseError("it is not a database of harnessd's")
+            if (fault := copy.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(fault)
+            if row := copy.execute("PRAGMA foreign_key_check").fetchone():
+                raise sqlite3.DatabaseError(f"a row of {row[0]} refers to nothing")
+            counts = {
+                name: copy.execute(f"SELECT count(*) FROM {name}").fetchone()[0] if name in tables else 0
+                for name in ("runs", "messages", "memories")
+            }
+            [(schema,)] = copy.execute("PRAGMA user_version")
+            [(latest,)] = copy.execute("SELECT (SELECT time FROM events ORDER BY id DESC LIMIT 1)")
+    except sqlite3.Error as error:
+        message = f"{path} is not a sound backup: {error}."
+        raise HarnessError(
+            ErrorCode.CHECKS_FAILED, message, "Use another, which `hctl backup` wrote."
+        ) from None
+    return Backup(path=str(path), bytes=path.stat().st_size, schema=schema, latest_event_at=latest, **counts)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,120 @@
+"""The dashboard, driven by keys, against a live daemon."""
+
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+import pytest
+
+from harness_client.tui.app import Dashboard
+from tests.support.playbook import QUESTION, play
+from tests.support.world import FIX
+
+pytestmark = pytest.mark.anyio
+
+
+class Viewer:
+    def __init__(self, pilot):
+        self.app, self.press = pilot.app, pilot.press
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def sees(self, *texts):
+        with anyio.move_on_after(30):
+            while not all(text in self.screen for text in texts):  # noqa: ASYNC110
+                await anyio.sleep(0.02)
+            return
+        raise AssertionError(f"{texts} is not in:\n{self.screen}")
+
+
+@asynccontextmanager
+async def opened(world, size=(80, 24)):
+    async with Dashboard(str(world.repo), world.env).run_test(size=size, notifications=True) as pilot:
+        yield Viewer(pilot)
+
+
+async def beside(function, *args, **options):
+    return await anyio.to_thread.run_sync(partial(function, *args, **options))
+
+
+async def test_a_run_is_watched_live_and_approved_after_a_restart(world):
+    world.settings("")
+    hostile = r"printf '\033]0;title\007\033[2J[bold red]plain[/] words\n'"
+    world.project(f"{hostile}; {world.gate('turn')}; {FIX}; echo 'off = true' > conftest.py").hctl("status")
+    async with opened(world) as viewer:
+        await viewer.sees("Nothing waits for you", "0 waiting")
+        await beside(world.run, "--detach", task="Fix [b]it[/b]")
+        await viewer.press("2", "o")
+        await viewer.sees("IMPLEMENTING", "Fix [b]it[/b]", "[bold red]plain[/] words", "1 working")
+        assert "\x1b" not in viewer.screen and "title" not in viewer.screen
+
+        await beside(world.hctl, "daemon", "stop")
+        await viewer.sees("Disconnected", "Press s")
+        world.open("turn")
+        await beside(world.hctl, "status")
+        await viewer.sees("AWAITING_HUMAN_APPROVAL", "1 waiting")
+        await viewer.press("d")
+        await viewer.sees("+off = true")
+        await viewer.press("t")
+        await viewer.sees("TOOK")
+
+        await viewer.press("1")
+        await viewer.sees("a to approve")
+        await viewer.press("a")
+        await viewer.sees("Approve exactly this", "conftest.py", "+off = true")
+        await viewer.press("escape")
+        assert world.json("show")["approvals"][0]["status"] == "pending"
+        await viewer.press("a")
+        await viewer.sees("Approve exactly this")
+        await viewer.press("y")
+        await viewer.sees("READY_FOR_QA")
+        await viewer.press("r")
+        await viewer.sees("Tell the agent why")
+        await viewer.press(*"no 2", "enter")
+        await viewer.sees("Rejected")
+    assert world.json("show")["instructions"][0]["text"] == "no 2"
+
+
+async def test_questions_specs_memory_and_the_machine(world):
+    world.settings("slots = 3")
+    world.project(
+        play(world, {"explore": {"exploration": "One file.", "questions": [QUESTION]}}),
+        settings='workflow = "sdd"',
+    )
+    world.hctl("memory", "add", "Exports stream their rows")
+    world.run(status=3)
+    world.write({".claude/settings.json": "{}"}, world.env["HOME"])
+    async with opened(world) as viewer:
+        await viewer.sees("CLARIFYING", "Which word goes into the file?", "(recommended)")
+        await viewer.press("w")
+        await viewer.sees("your own words")
+        await viewer.press("2", "enter")
+        await viewer.sees("Answered")
+        await viewer.press("3")
+        await viewer.sees("sdd at verify", "proposal", "workflow")
+
+        await viewer.press("4", "slash", *"stream", "enter")
+        await viewer.sees("Exports stream their rows", "% of the query")
+        await viewer.press("end")
+        await viewer.sees("of 2,000 tokens")
+        await viewer.press("5")
+        await viewer.sees("reviewer", "prove-work")
+        await viewer.press("6")
+        await viewer.sees("of 3 busy", "quarantined")
+        await viewer.press("7")
+        await viewer.sees("claude setup")
+        await viewer.press("8")
+        await viewer.sees("not set up", "hctl setup claude")
+        await viewer.press("end")
+        await viewer.sees("slots = 3")
+    assert (world.folder / "user/.claude/settings.json").read_text() == "{}"
+
+
+def test_it_opens_on_a_real_terminal_and_starts_the_daemon(world):
+    world.settings("")
+    screen = world.project().on_a_terminal(
+        "top", when={"Nothing waits": "q"}, env={"COLUMNS": "80", "LINES": "24"}
+    )
+    assert "Inbox" in screen and world.error("top", status=2)
