@@ -18,6 +18,7 @@ from harnessd.execution import excerpts, symptoms
 from harnessd.execution.cells import Cell
 from harnessd.execution.children import SHELL_CANNOT_START, Launch, Meter, Unstartable, describe_exit
 from harnessd.execution.junit import BadReport
+from harnessd.execution.locations import Locator
 from harnessd.execution.logs import Log
 from harnessd.execution.reports import Reports
 from harnessd.execution.verdicts import Outcome, judge
@@ -105,7 +106,9 @@ class Bench:
             finished = await bench._run(
                 f"check-{name}", reports.command, check.timeout, self.checkout / check.cwd, access
             )
-            return await to_thread.run_sync(self._outcome, finished, reports if check.has_reports else None)
+            return await to_thread.run_sync(
+                self._outcome, check, finished, reports if check.has_reports else None
+            )
 
     async def _run(
         self, log_name: str, command: values.Command, timeout: values.Duration, cwd: Path, access: Access
@@ -130,7 +133,7 @@ class Bench:
         """The agent works in another folder, where only relative paths make sense."""
         return text.replace(f"file://{self.checkout}/", "").replace(f"{self.checkout}/", "")
 
-    def _outcome(self, finished: _Finished, reports: Reports | None) -> Outcome:
+    def _outcome(self, check: Check, finished: _Finished, reports: Reports | None) -> Outcome:
         outcome = Outcome(
             status=finished.status,
             ending=finished.ending,
@@ -150,6 +153,10 @@ class Bench:
             ]
         except BadReport as error:
             outcome.report_problem = str(error)
+        locator = Locator(self.checkout, self.checkout / check.cwd)
+        outcome.test_locations = locator.in_tests(outcome.tests)
+        if finished.status != 0:
+            outcome.output_locations = locator.in_output(finished.output)
         return outcome
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from harness_protocol.projects import Counts, Evidence, RuntimeUsed
+from harness_protocol.projects import Counts, Evidence, Location, RuntimeUsed
 from harness_protocol.redaction import redact
 from harnessd.config.project import Check
 from harnessd.config.values import as_text
-from harnessd.execution import excerpts
+from harnessd.execution import excerpts, locations
 from harnessd.execution.junit import TestResult
 from harnessd.execution.symptoms import STOPPED_EARLY
 
@@ -35,6 +35,8 @@ class Outcome(Struct, kw_only=True):
     runtime: RuntimeUsed | None = None
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
+    output_locations: list[Location] = []
+    test_locations: dict[str, list[Location]] = {}
 
     @property
     def is_whole(self) -> bool:
@@ -84,6 +86,7 @@ def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = 
         runtime=outcome.runtime,
         cpu_s=outcome.cpu_s,
         peak_memory_bytes=outcome.peak_memory_bytes,
+        locations=_locations(outcome, new) if reason else [],
     )
 
 
@@ -134,6 +137,13 @@ def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, s
 def _failed_tests_statuses(check: Check) -> set[int]:
     words = re.findall(r"[\w-]+", as_text(check.run))
     return {1, *(status for word, status in _FAILED_TESTS_STATUSES.items() if word in words)}
+
+
+def _locations(outcome: Outcome, failures: Sequence[TestResult]) -> list[Location]:
+    """Where tests have failed, the output is not asked: it tells of the tolerated ones too."""
+    if not failures:
+        return outcome.output_locations
+    return locations.distinct(place for test in failures for place in outcome.test_locations.get(test.id, []))
 
 
 def _capped(test_ids: Iterable[str]) -> list[str]:

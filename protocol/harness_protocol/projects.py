@@ -40,12 +40,21 @@ class RuntimeUsed(Struct, kw_only=True):
     digest: str | None = None
 
 
+class Location(Struct, kw_only=True):
+    """A line that a failure names. `path` is from the repository's root, and `line` counts from 1."""
+
+    path: str
+    line: int
+    message: str
+
+
 class Evidence(Struct, kw_only=True):
     """The result of a check on one git tree.
 
     `status` is passed, failed, stale, unverified or not_applicable. `failures` are the failed tests that
     count, and `known_failures` those that were tolerated. A `flaky` check passed only on a retry.
     `named_tests` says how the tests that criteria name fared: passed, failed or skipped.
+    A failed check has up to 20 `locations`, in files that its checkout held.
     """
 
     check: str
@@ -68,6 +77,7 @@ class Evidence(Struct, kw_only=True):
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     named_tests: dict[str, str] = {}
+    locations: list[Location] = []
 
 
 class Initialized(Struct, kw_only=True):
