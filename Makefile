@@ -2,8 +2,9 @@
 PYTHON ?= python3
 JOBS ?= 4
 BIN := .venv/bin
+VSCODE := harness_client/editors/vscode
 
-.PHONY: demo test test-thorough test-outside lint format docs bench
+.PHONY: demo test test-thorough test-outside lint format docs bench vsix
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
@@ -18,6 +19,7 @@ test-thorough: .venv/.dev
 # Real outside programs: the pinned agents, sandboxes, real toolchains, and installs from a wheel and a git URL.
 test-outside: .venv/.dev
 	tests/outside/install-tools
+	tests/outside/install-editors
 	$(BIN)/pytest -q -n 3 -m outside
 
 lint: .venv/.dev
@@ -36,6 +38,18 @@ docs: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# The VS Code extension. It needs Node.js 20 or later.
+vsix: dist/harnessd.vsix
+
+dist/harnessd.vsix: $(VSCODE)/node_modules/.installed $(wildcard $(addprefix $(VSCODE)/,src/* media/* *.json *.md *.py))
+	rm -rf $(VSCODE)/out
+	$(VSCODE)/node_modules/.bin/tsc --project $(VSCODE)
+	$(PYTHON) $(VSCODE)/pack.py $@
+
+$(VSCODE)/node_modules/.installed: $(VSCODE)/package.json
+	cd $(VSCODE) && npm install --ignore-scripts --no-package-lock --no-audit --no-fund --silent
+	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'

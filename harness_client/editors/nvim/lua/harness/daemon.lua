@@ -1,0 +1,38 @@
+-- Requests that the user asks for. A failure is told to them, and ends the action.
+local project = require("harness.project")
+local text = require("harness.text")
+
+local M = {}
+
+function M.socket()
+  if not project.socket then
+    text.complain(project.problem or { message = "Still connecting to the daemon.", hint = "Try again." })
+  end
+  return project.socket
+end
+
+function M.call(method, params, on_result)
+  local socket = M.socket()
+  if socket then
+    socket:call(method, params, function(problem, result)
+      if problem then
+        project.refresh()
+        return text.complain(problem)
+      end
+      on_result(result)
+    end)
+  end
+end
+
+--- The editor's environment, less what JSON cannot carry.
+function M.environment()
+  local env = vim.empty_dict()
+  for name, value in pairs(vim.uv.os_environ()) do
+    if name ~= "" and text.is_utf8(name .. "=" .. value) then
+      env[name] = value
+    end
+  end
+  return env
+end
+
+return M

@@ -1,0 +1,57 @@
+// What there is to say of a run.
+import type { Approval, Evidence, Location, Run } from "./protocol";
+
+const STATES: Record<string, string> = {
+  AWAITING_HUMAN_APPROVAL: "needs approval",
+  AWAITING_AUTHORIZATION: "needs authorization",
+  READY_FOR_QA: "ready for QA",
+};
+
+export function stateOf(run: Run): string {
+  const isStale = run.state === "READY_FOR_QA" && run.outcome === "unproved";
+  return (STATES[run.state] ?? run.state.toLowerCase().replaceAll("_", " ")) + (isStale ? " (stale)" : "");
+}
+
+export function pending(run: Run): Approval | undefined {
+  return run.approvals.find((approval) => approval.status === "pending");
+}
+
+export function needsAPerson(run: Run): boolean {
+  return run.outcome === "waiting" || pending(run) !== undefined;
+}
+
+export function isClosed(run: Run): boolean {
+  return run.state === "COMPLETE" || run.state === "CANCELLED";
+}
+
+export function checksOf(run: Run): Evidence[] {
+  return [...run.evidence, ...run.production];
+}
+
+export function locationsOf(check: Evidence): Location[] {
+  return (check.status === "failed" && check.locations) || [];
+}
+
+export function titleOf(approval: Approval): string {
+  const { request, subject, findings, kind } = approval;
+  return request ? `${request.action}: ${request.subject}` : (subject ?? findings[0]?.summary ?? kind);
+}
+
+/** Those that need a person first, and otherwise as they came. */
+export function ordered(runs: Run[]): Run[] {
+  return [...runs.filter(needsAPerson), ...runs.filter((run) => !needsAPerson(run))];
+}
+
+/** A failure counts only while it is the latest run, or it would be shown for ever. */
+export function summary(runs: Run[]): string {
+  const words = runs.map((run, index): string => {
+    if (needsAPerson(run)) return "waiting";
+    if (run.outcome === "working") return "working";
+    if (run.state === "READY_FOR_QA") return run.outcome === "proved" ? "ready" : "stale";
+    return run.state === "FAILED" && index === 0 ? "failed" : "";
+  });
+  const parts = ["waiting", "working", "ready", "stale", "failed"]
+    .filter((word) => words.includes(word))
+    .map((word) => `${words.filter((each) => each === word).length} ${word}`);
+  return parts.join(", ") || "idle";
+}
