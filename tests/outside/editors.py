@@ -63,7 +63,7 @@ class Scenes:
     def make_project(self):
         acp = [sys.executable, "-S", str(ROOT / "tests/support/acp_agent.py"), "asker"]
         self.world.project(
-            check="python -S cart.py",
+            check=[sys.executable, "-S", "cart.py"],
             settings=f'max_attempts = 1\nagents.asker = {{ host = "acp", command = {toml(acp)} }}',
             files={"cart.py": CART, ".harness/workflows/publish.toml": WORKFLOW},
         )
@@ -86,7 +86,8 @@ class Scenes:
     def tampering(self):
         """Each turn weakens CI in another way, and records its environment."""
         self.world.agent(
-            'printf "skip: $HARNESS_ATTEMPT\\033[8m\\n" > .gitlab-ci.yml; echo "$SET_IN_EDITOR" > "$SCRATCH/env"'
+            'printf "skip: $HARNESS_ATTEMPT\\033[8m\\n" > .gitlab-ci.yml; echo "$SET_IN_EDITOR" > "$SCRATCH/env"\n'
+            'echo "turn $HARNESS_ATTEMPT"'
         )
         return self._start("Speed up CI")
 

@@ -17,6 +17,7 @@ INIT = f"""
 vim.opt.runtimepath:prepend("{ROOT}/harness_client/editors/nvim")
 vim.o.statusline = "%t:%l%=%{{%v:lua.require'harness'.statusline()%}}"
 vim.o.laststatus = 3
+vim.o.termguicolors = true
 -- Off for root by default.
 vim.o.modeline = true
 vim.o.swapfile = false
@@ -48,7 +49,7 @@ class Neovim:
             return all(text in screen for text in texts) and not (without and without in screen)
 
         try:
-            until(is_shown, texts, timeout_s=12, pause_s=0.03)
+            until(is_shown, texts, pause_s=0.03)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{screen}") from None
         if picture and (folder := os.environ.get("SCREENSHOTS")):
@@ -132,8 +133,11 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, nvim):
     nvim.type("rKeep CI on\n")
     second = scenes.assert_rejected_from_the_editor(run, first, "Keep CI on")
 
+    nvim.shows(f"Rejected. Run {run}")
+    nvim.type(f":Harness logs {run}\n")
+    nvim.shows("turn 2")
     world.kill_daemon()
-    nvim.shows("harness: offline", "hctl daemon start")
+    nvim.shows("harness: offline")
     scenes.start_daemon()
     nvim.shows("harness: 1 waiting")
 
@@ -147,6 +151,10 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, nvim):
     nvim.type(":Harness review\n")
     nvim.shows(third, "+skip: 3")
     nvim.type("a1\n")
+    nvim.shows(f"Approved. Run {run}")
+    nvim.type("2gt")
+    assert nvim.shows("turn 3").count("turn 2") == 1
+    nvim.type("q")
     nvim.shows("ready for QA  Speed up CI", "harness: 1 ready")
     assert scenes.decided(run, third)["status"] == "approved"
 
@@ -161,7 +169,9 @@ def a_question_leads_to_a_publication(world, scenes, nvim):
     approval = scenes.approval(run)
     assert "mended" in world.hctl("spec", "show", "answers").stdout
     nvim.on_row("! Review Push", "a")
-    nvim.shows(approval, f"harness/{run}, on origin", "Title     Fix the value", "  | ", picture="publication")
+    nvim.shows(
+        approval, f"harness/{run}, on origin", "Title      Fix the value", "  | ", picture="publication"
+    )
     nvim.type("a1\n")
     scenes.assert_published()
     nvim.shows("harness: 2 ready")

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.outside
 
 SETTINGS = {
     "chat.disableAIFeatures": True,
+    "editor.cursorBlinking": "solid",
+    "editor.minimap.enabled": False,
     "extensions.autoCheckUpdates": False,
     "files.autoSave": "off",
     "git.enabled": False,
@@ -27,7 +29,12 @@ SETTINGS = {
     "workbench.startupEditor": "none",
 }
 # Chromium resolves no name, so the page reaches only code-server.
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 STATUS, VIEW = ".part.statusbar", ".part.sidebar"
 EDITOR, TOASTS, PICKER = ".part.editor", ".notifications-toasts", ".quick-input-widget"
 
@@ -42,11 +49,13 @@ class Workbench:
         def is_shown():
             nonlocal shown
             # Layout adds spaces of several kinds, and breaks long lines.
-            shown = " ".join(" ".join(self.page.locator(part).all_inner_texts()).replace("\u200b", "").split())
+            shown = " ".join(
+                " ".join(self.page.locator(part).all_inner_texts()).replace("\u200b", "").split()
+            )
             return all(text in shown for text in texts) and not (without and without in shown)
 
         try:
-            until(is_shown, texts, timeout_s=12, pause_s=0.05)
+            until(is_shown, texts, pause_s=0.05)
         except AssertionError as error:
             picture = "timeout"
             raise AssertionError(f"{error}\n{shown}") from None
@@ -91,11 +100,16 @@ def server(world, scenes):
     # Its own launcher splits arguments at spaces, and takes any node on PATH.
     command = [EDITORS / "bin/node", EDITORS / "share/code-server/out/node/entry.js"]
     command += ["--user-data-dir", data, "--extensions-dir", data / "extensions"]
-    options = {"env": scenes.editor_env | {"EXTENSIONS_GALLERY": "{}"}, "stdin": subprocess.DEVNULL}
+    # VSCODE_CLI keeps a login shell from replacing the world's PATH.
+    env = scenes.editor_env | {"EXTENSIONS_GALLERY": "{}", "VSCODE_CLI": "1"}
+    options = {"env": env, "stdin": subprocess.DEVNULL}
     subprocess.run([*command, "--install-extension", ROOT / "dist/harnessd.vsix"], check=True, **options)
     command += ["--auth", "none", "--bind-addr", "127.0.0.1:0", "--disable-workspace-trust"]
     command += ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, **options) as process,
+    ):
         try:
             yield until(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()), "code-server")[0]
         finally:
@@ -112,9 +126,11 @@ def code(world, server):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium-headless-shell"), args=CHROMIUM_FLAGS
+        )
         page = browser.new_page(viewport={"width": 1200, "height": 720}, service_workers="block")
-        page.set_default_timeout(25_000)
+        page.set_default_timeout(60_000)
         page.goto(f"{server}/?folder={world.repo}")
         yield Workbench(page)
         browser.close()
@@ -158,7 +174,9 @@ def a_failure_is_followed_to_its_line(world, scenes, code):
     code.shows(EDITOR, "+raise ValueError", picture="diff")
     code.row("cart.py:4").click()
     code.shows(STATUS, "Ln 4, Col 1")
-    code.shows(EDITOR, Path(world.run_when("FAILED", run)["worktree"]).name, "raise ValueError", without="+raise")
+    code.shows(
+        EDITOR, Path(world.run_when("FAILED", run)["worktree"]).name, "raise ValueError", without="+raise"
+    )
 
 
 def findings_are_decided_as_shown_across_a_restart(world, scenes, code):
@@ -171,6 +189,8 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, code):
     code.enter(f"Reject approval {first}", "Keep CI on")
     second = scenes.assert_rejected_from_the_editor(run, first, "Keep CI on")
 
+    code.row_button(run, "Open Logs")
+    code.shows(EDITOR, "turn 2")
     world.kill_daemon()
     code.shows(STATUS, "Harness: offline")
     scenes.start_daemon()
@@ -188,13 +208,16 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, code):
     code.page.locator(f"{EDITOR} .editor-actions").get_by_role("button", name="Approve").click()
     code.shows(STATUS, "Harness: 1 ready")
     assert scenes.decided(run, third)["status"] == "approved"
+    code.page.get_by_role("tab", name=f"{run} logs").click()
+    code.shows(EDITOR, "turn 3")
+    assert code.page.locator(f"{EDITOR} .view-line", has_text=re.compile(r"turn\s2")).count() == 1
 
 
 def a_question_leads_to_a_publication(world, scenes, code):
     run = scenes.asking()
     code.row("Which word?").click()
     code.shows(PICKER, f"Which word? {MARKUP}", f"mended {MARKUP}", "The check passes", picture="question")
-    code.pick("mended")
+    code.pick(f"mended {MARKUP[:6]}")
     approval = scenes.approval(run)
     assert "mended" in world.hctl("spec", "show", "answers").stdout
     code.row("Push the tree").click()

@@ -34,7 +34,9 @@ _MANIFEST = """<?xml version="1.0" encoding="utf-8"?>
 def pack(target: Path) -> None:
     package = json.loads((_HERE / "package.json").read_text(encoding="utf-8"))
     facts = {name: escape(value) for name, value in package.items() if isinstance(value, str)}
-    types = "".join(f'<Default Extension="{end}" ContentType="{kind}"/>' for end, kind in _MEDIA_TYPES.items())
+    types = "".join(
+        f'<Default Extension="{end}" ContentType="{kind}"/>' for end, kind in _MEDIA_TYPES.items()
+    )
     target.parent.mkdir(parents=True, exist_ok=True)
     with ZipFile(target, "w", ZIP_DEFLATED) as vsix:
         vsix.writestr("extension.vsixmanifest", _MANIFEST.format_map(facts))

@@ -2,7 +2,7 @@
 import type { Approval, Draft, Run } from "./protocol";
 import { line, visible } from "./text";
 
-const field = (name: string, value: string) => `${name.padEnd(9)} ${value.replaceAll("\n", "\\n")}`;
+const field = (name: string, value: string) => `${name.padEnd(10)} ${value.replaceAll("\n", "\\n")}`;
 const fields = (name: string, values: string[]) => values.map((value) => field(name, value));
 /** Indented, so that no line of an agent's can pass for one of ours. */
 const quoted = (body: string) => `  | ${body.replace(/\n$/, "").replaceAll("\n", "\n  | ")}`;

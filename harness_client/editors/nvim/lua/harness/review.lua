@@ -9,7 +9,7 @@ local function quoted(body)
 end
 
 local function field(name, value)
-  return ("%-9s %s"):format(name, (value:gsub("\n", "\\n")))
+  return ("%-10s %s"):format(name, (value:gsub("\n", "\\n")))
 end
 
 --- `draft` is the pull request, for a publication.

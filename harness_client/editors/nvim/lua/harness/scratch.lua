@@ -49,7 +49,7 @@ function M.open_tab(buffer, bar)
     end),
   })
   vim.cmd("tab sbuffer " .. buffer)
-  M.dress(bar, { wrap = true, conceallevel = 0 })
+  M.dress(bar, { wrap = true, breakindent = true, showbreak = "↪ ", conceallevel = 0 })
 end
 
 function M.close(buffer)
