@@ -148,7 +148,7 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, nvim):
     nvim.type("a1\n")
     nvim.shows(f"Approval {second} was rejected")
     assert scenes.approval(run) == third
-    nvim.type(":Harness review\n")
+    nvim.type(f":Harness review {run}\n")
     nvim.shows(third, "+skip: 3")
     nvim.type("a1\n")
     nvim.shows(f"Approved. Run {run}")

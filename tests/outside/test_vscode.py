@@ -24,6 +24,7 @@ SETTINGS = {
     "extensions.autoCheckUpdates": False,
     "files.autoSave": "off",
     "git.enabled": False,
+    "remote.autoForwardPorts": False,
     "workbench.reduceMotion": "on",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "workbench.startupEditor": "none",
@@ -66,9 +67,10 @@ class Workbench:
     def row(self, text):
         return self.page.locator(f"{VIEW} .monaco-list-row", has_text=text).first
 
-    def row_button(self, text, button):
-        self.row(text).hover()
-        self.row(text).get_by_role("button", name=button).click()
+    def row_button(self, run, button):
+        row = self.page.locator(f'{VIEW} .monaco-list-row[aria-level="1"]', has_text=run)
+        row.hover()
+        row.get_by_role("button", name=button).click()
 
     def lens(self, title):
         self.page.locator(".codelens-decoration a:visible", has_text=title).click()
@@ -154,7 +156,7 @@ def each_state_says_what_to_do(scenes, code):
     code.shows(VIEW, "over 16 MiB")
     code.shows(STATUS, "Harness: error")
     scenes.start_daemon()
-    code.shows(VIEW, "not in a git work tree", "reload this view", picture="error")
+    code.shows(VIEW, "not in a git work tree", "Reload this view", picture="error")
     scenes.make_project()
     reload()
     code.shows(VIEW, "No runs", "hctl run")
@@ -170,6 +172,7 @@ def a_failure_is_followed_to_its_line(world, scenes, code):
     world.open("fail")
     code.shows(EDITOR, "last words", "ValueError: no total", picture="logs")
     code.shows(STATUS, "Harness: 1 failed")
+    code.shows(VIEW, "No attempts are left")
     code.row_button(run, "Open Diff")
     code.shows(EDITOR, "+raise ValueError", picture="diff")
     code.row("cart.py:4").click()
@@ -183,12 +186,13 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, code):
     run = scenes.tampering()
     first = scenes.approval(run)
     code.shows(STATUS, "Harness: 1 waiting")
-    code.row("Review").click()
+    code.row(f"· {first}").click()
     code.shows(EDITOR, first, "+skip: 1\\x1b[8m", "Reject", picture="review")
     code.lens("Reject")
     code.enter(f"Reject approval {first}", "Keep CI on")
     second = scenes.assert_rejected_from_the_editor(run, first, "Keep CI on")
 
+    code.shows(VIEW, f"· {second}")
     code.row_button(run, "Open Logs")
     code.shows(EDITOR, "turn 2")
     world.kill_daemon()
@@ -203,6 +207,7 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, code):
     code.lens("Approve")
     code.shows(TOASTS, f"Approval {second} was rejected")
     assert scenes.approval(run) == third
+    code.shows(VIEW, f"· {third}")
     code.command("Harness: Review Approval")
     code.shows(EDITOR, third, "+skip: 3")
     code.page.locator(f"{EDITOR} .editor-actions").get_by_role("button", name="Approve").click()
@@ -220,7 +225,7 @@ def a_question_leads_to_a_publication(world, scenes, code):
     code.pick(f"mended {MARKUP[:6]}")
     approval = scenes.approval(run)
     assert "mended" in world.hctl("spec", "show", "answers").stdout
-    code.row("Push the tree").click()
+    code.row(f"· {approval}").click()
     code.shows(EDITOR, approval, f"harness/{run}, on origin", "Title Fix the value", picture="publication")
     code.command("Harness: Approve")
     scenes.assert_published()
@@ -230,7 +235,7 @@ def a_question_leads_to_a_publication(world, scenes, code):
 def an_operation_is_shown_whole(scenes, code):
     run = scenes.operating()
     approval = scenes.approval(run)
-    code.row("mknod pipe p").click()
+    code.row(f"· {approval}").click()
     code.shows(EDITOR, approval, "| mknod pipe p", "END", "Allow once", picture="operation")
     code.lens("Allow for this run")
     assert scenes.decided(run, approval)["scope"] == "run"

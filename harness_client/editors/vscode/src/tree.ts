@@ -3,7 +3,7 @@ import * as vscode from "vscode";
 import type { Project } from "./project";
 import type { Evidence, Location, Question, Run } from "./protocol";
 import { checksOf, isClosed, locationsOf, needsAPerson, ordered, pending, stateOf, titleOf } from "./runs";
-import { label } from "./text";
+import { label, line } from "./text";
 
 /** What a command acts on. */
 export interface Target {
@@ -83,32 +83,47 @@ function runRow(run: Run): Row {
     }),
   );
   if (approval) {
-    asked.unshift(new Row(run, approval.id, icon("eye", WAITING), "Review", titleOf(approval)).opens("harness.review"));
+    const detail = `${line(titleOf(approval), 150)} · ${approval.id}`;
+    asked.unshift(new Row(run, approval.id, icon("eye", WAITING), "Review", detail).opens("harness.review"));
   }
   // A narrow view cuts the end of a long task, so the state has a row of its own.
   const state = new Row(run, "state", icon("info"), stateOf(run), `${run.reason ?? ""} ${run.hint ?? ""}`);
   // The editor remembers by id whether a row is open, and a run that has ended should close.
   const row = new Row(run, isClosed(run) ? "closed" : "open", runIcon(run), run.task, run.id);
   row.contextValue = "run";
-  return row.holds([state, ...asked, ...checksOf(run).map((check, index) => checkRow(run, check, index))], !isClosed(run));
+  const checks = checksOf(run).map((check, index) => checkRow(run, check, index));
+  return row.holds([state, ...asked, ...checks], !isClosed(run));
+}
+
+/** What the rows show and open. Of a row's run, a command needs no more than its id and worktree. */
+function fingerprint(rows: Row[]): string {
+  return JSON.stringify(rows, (name, value) => (name === "run" ? value.worktree : value));
 }
 
 export function showTree(project: Project): vscode.Disposable {
+  const changed = new vscode.EventEmitter<void>();
+  let rows: Row[] = [];
   const view = vscode.window.createTreeView<Row>("harness.runs", {
     treeDataProvider: {
-      onDidChangeTreeData: project.onChange,
+      onDidChangeTreeData: changed.event,
       getTreeItem: (row) => row,
-      getChildren: (row) => row?.children ?? ordered(project.runs).map(runRow),
+      getChildren: (row) => row?.children ?? rows,
     },
   });
   const listener = project.onChange(() => {
     const { status, problem, runs } = project;
+    const fresh = ordered(runs).map(runRow);
+    // A click during a redraw is lost, and most events change no row.
+    if (fingerprint(fresh) !== fingerprint(rows)) {
+      rows = fresh;
+      changed.fire();
+    }
     const waiting = runs.filter(needsAPerson).length;
     // The other states have fixed words, in package.json.
-    view.message =
-      status === "error" && problem ? label(`${problem.message} ${problem.hint} Then reload this view.`, 1000) : "";
+    const told = status === "error" && problem ? [problem.message, problem.hint, "Reload this view to try again."] : [];
+    view.message = told.map((part) => label(part, 1000)).join("\n");
     view.badge = { value: waiting, tooltip: `${waiting} waiting for you` };
     void vscode.commands.executeCommand("setContext", "harness.status", status);
   });
-  return vscode.Disposable.from(view, listener);
+  return vscode.Disposable.from(view, listener, changed);
 }

@@ -14,13 +14,15 @@ end
 function M.call(method, params, on_result)
   local socket = M.socket()
   if socket then
-    socket:call(method, params, function(problem, result)
+    -- Scheduled, since it may prompt, and the socket is not read until its callback returns.
+    local on_done = vim.schedule_wrap(function(problem, result)
       if problem then
         project.refresh()
         return text.complain(problem)
       end
       on_result(result)
     end)
+    socket:call(method, params, on_done)
   end
 end
 
