@@ -24,6 +24,7 @@ _LINE = r"(?P<line>[1-9]\d{0,8})(?!\d)"
 _PYTHON_FRAME = re.compile(rf'^(?:E)?\s*File "(?P<path>[^"]+)", line {_LINE}')
 _PYTEST_FRAME = re.compile(rf"^(?P<path>\S[^:]*\.py):{_LINE}:(?: (?P<rest>in \S+|[\w.]+))? ?$")
 _NODE_FRAME = re.compile(rf"^\s*(?:at|\u276f) (?:[^(]*\(|async |\S+ (?=\S+$))?(?P<path>[^:()]+):{_LINE}:\d+")
+_TAP_FRAME = re.compile(rf"^\s+[^\s:(][^:(]* \((?P<path>[^:()]+):{_LINE}:\d+\)$")
 _RUSTC_ARROW = re.compile(rf"^\s*--> (?P<path>[^:]+):{_LINE}")
 _RUST_PANIC = re.compile(rf"panicked at (?:'(?P<rest>.*)', )?(?P<path>[^:]+):{_LINE}")
 _GO_FRAME = re.compile(rf"^\t(?P<path>[^:]+\.go):{_LINE}(?: \+0x\w+)?$")
@@ -33,6 +34,7 @@ _PLAIN = re.compile(rf"^\s*(?P<path>[^\s:][^:]*):{_LINE}(?::\d+)?(?:(?::| -)\s*(
 _PYTHON_ERROR = re.compile(r"^(?:E\s+)?([A-Za-z_][\w.]*(?::.*)?)$")
 _PYTEST_ERROR = re.compile(r"^E   (\S.*)|^E\s+((?:assert|[\w.]+:) .*)")
 _THROWN = re.compile(r"(\b\w*Error\b.*:.*|^panic: .*)")
+_TAP_ERROR = re.compile(r"^\s+error: (?:'(.*)'|\"(.*)\")$|^\s*not ok \d+ - (.*)")
 _RUSTC_HEADING = re.compile(r"^((?:error|warning|note|help)\b.*)")
 _ADVICE = re.compile(r"(?:\w*warning|note|help)\b", re.IGNORECASE)
 _GO_PACKAGE = re.compile(r"^FAIL[ \t]+(\S+)", re.MULTILINE)
@@ -141,11 +143,13 @@ def _other_mention(lines: Sequence[str], number: int) -> _Mention | None:
         message = found["rest"] or "".join(_after(lines, number)[:1])
     elif found := _NODE_FRAME.match(line) or _GO_FRAME.match(line):
         message = _first(_THROWN, _before(lines, number))
+    elif found := _TAP_FRAME.match(line):
+        message = _first(_TAP_ERROR, _before(lines, number))
     elif found := _TSC.match(line) or _PLAIN.match(line):
         message = found["rest"] or _first(_THROWN, _after(lines, number))
     else:
         return None
-    return _Mention(found["path"].removeprefix("file://"), int(found["line"]), message)
+    return _Mention(found["path"], int(found["line"]), message)
 
 
 def _before(lines: Sequence[str], number: int) -> Sequence[str]:

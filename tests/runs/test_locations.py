@@ -26,6 +26,10 @@ OUTPUTS = {
             ("src/a.js", 9, "TypeError: x is not a function"),
         ],
     ),
+    "node, as TAP": (
+        "not ok 1 - x\n  location: 'src/a.js:2:1'\n  error: '1 == 2'\n  stack: |-\n    TestContext.<anonymous> (src/a.js:3:3)\n    Test.run (node:internal/test:796:25)",
+        [("src/a.js", 3, "1 == 2")],
+    ),
     "vitest": (
         "AssertionError: expected 1\n \u276f total src/a.ts:5:9",
         [("src/a.ts", 5, "AssertionError: expected 1")],
