@@ -10,9 +10,9 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import daemon, hook, outbox, quality, scale, writes
+from benchmarks import daemon, documents, hook, outbox, quality, scale, writes
 
-SUITES = ("outbox", "status", "run", "idle", "appends", "contention", "quality", "scale", "hook")
+SUITES = ("outbox", "status", "run", "idle", "appends", "contention", "documents", "quality", "scale", "hook")
 
 
 def main() -> None:
@@ -36,6 +36,7 @@ def main() -> None:
         "idle": daemon.measure_idle,
         "appends": writes.measure_appends,
         "contention": writes.measure_contention,
+        "documents": documents.measure,
     }
     if arguments.locomo and arguments.labels and arguments.code:
         suites["quality"] = partial(

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import IO
+from typing import IO, Any
 
 from harness_client.service import control
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -80,6 +80,21 @@ def daemon_environment(places: Places, given: Mapping[str, str] = os.environ) ->
     if Places(environment).state != places.state or "HARNESSD_HOME" in given:
         environment["HARNESSD_HOME"] = places.state
     return environment
+
+
+def ask_offline(places: Places, env: Mapping[str, str], step: str, path: str) -> dict[str, Any]:
+    """Have the daemon's program do something with its files, without serving."""
+    command, env = [*DAEMON, "--recover", step, path], daemon_environment(places, env)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        last_words = done.stderr.strip().rpartition("\n")[2]
+        raise HarnessError(
+            ErrorCode.UNUSABLE_STATE, f"harnessd failed: {last_words}", "Mend that, and try again."
+        )
+    result: dict[str, Any] = json.loads(done.stdout)
+    if "error" in result:
+        raise HarnessError(**result["error"])
+    return result
 
 
 def _spawn(places: Places, timeout_s: float) -> None:

@@ -14,6 +14,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from harness_client.autostart import ask_offline
 from harness_client.cli.status import warnings_of
 from harness_client.client import Client
 from harness_client.hosts import installation, probing, setting_up, transcripts
@@ -51,11 +52,12 @@ def examine(env: Mapping[str, str], cwd: str) -> Iterator[Finding]:
     except HarnessError as error:
         if error.code == ErrorCode.NOT_RUNNING:
             fix = "Run `hctl daemon start`, and then this again."
-            yield Finding(
-                "daemon", "note", "not running, so its database, index and model were not checked", fix
-            )
+            yield Finding("daemon", "note", "not running, so its index and model were not checked", fix)
         else:
             yield Finding("daemon", "fault", error.message, error.hint)
+    for fault in ask_offline(Places(env), env, "examine-running" if status else "examine", cwd)["faults"]:
+        check = "database" if fault["code"] == ErrorCode.UNUSABLE_STATE else "config"
+        yield Finding(check, "fault", fault["message"], fault["hint"])
     yield from _service(env)
     yield _git(env)
     present = [host for host in HOSTS if installation.is_present(host, env)]

@@ -29,7 +29,7 @@ def main() -> None:
         action="store_true",
         help="go into the background; print one line of JSON when ready or unable to start",
     )
-    # `hctl restore` takes these steps, since no client opens a database.
+    # `hctl restore` and `doctor` take these steps, since no client opens a database.
     parser.add_argument("--recover", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.recover:
@@ -102,16 +102,20 @@ def _recover(step: str, file: str) -> None:
 
     from harnessd import recovery
     from harnessd.server import lock
+    from harnessd.server.logfile import logging_to
 
     places = Places()
     state, result = Path(places.state), dict[str, object]()
     try:
         if step == "inspect":
             result = {"backup": recovery.inspect(Path(file))}
+        elif step.startswith("examine"):
+            faults = recovery.examine(places, Path(file), is_running=step == "examine-running")
+            result = {"faults": [fault.as_json() for fault in faults]}
         elif step == "stage":
             result = {"kept": str(recovery.stage(Path(file), state))}
         else:
-            with lock.own(state):
+            with lock.own(state), logging_to(Path(places.daemon_log), "info"):
                 recovery.swap_in(state, Path(places.database))
     except HarnessError as error:
         result = {"error": error.as_json()}

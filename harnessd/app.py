@@ -24,6 +24,7 @@ from harnessd.adapters.remotes.github import open_github
 from harnessd.adapters.remotes.github_rest import Validators
 from harnessd.adapters.remotes.linear import open_linear
 from harnessd.adapters.runtimes import open_runtime
+from harnessd.adapters.tmux import TmuxServer
 from harnessd.api.context import Daemon
 from harnessd.api.conversations import drain_spool
 from harnessd.bridge.consumers import FORWARD
@@ -40,6 +41,9 @@ from harnessd.context.library import Library
 from harnessd.context.quotas import Quotas
 from harnessd.delivery import courier, proposing
 from harnessd.delivery.remotes import Remotes
+from harnessd.documents.desk import Desk
+from harnessd.documents.editors import Editors
+from harnessd.documents.upkeep import finish_item
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.runs import cleanup, criteria, merging, production, review, transitions, turns, verification
@@ -106,11 +110,20 @@ async def running(
         git = stack.enter_context(open_git(state / "git.lock"))
         services = _assemble(places, settings, store, git, clock, registry)
         engine = Engine(services, _PHASE_KINDS, RunMetrics(registry))
-        remotes = _remotes(services)
+        remotes, desk = _remotes(services), Desk(services, Editors(store))
+        services.dispatcher.handlers[transitions.FINISH_ITEM] = partial(finish_item, desk)
         listener, appended, stopped = Listener(places, manager), Signal(), anyio.Event()
         store.listen(events.Appended, appended.fire)
         daemon = Daemon(
-            services, remotes, registry, appended, rfc3339(clock.wall()), lambda: listener.path, listener.stop
+            services,
+            remotes,
+            desk,
+            TmuxServer,
+            registry,
+            appended,
+            rfc3339(clock.wall()),
+            lambda: listener.path,
+            listener.stop,
         )
         bridge = _bridge(services, appended)
         store.on_commit = daemon.pulse.fire
@@ -199,7 +212,12 @@ def _remotes(services: Services) -> Remotes:
 
 
 def _bridge(services: Services, appended: Signal) -> Bridge:
-    bridge = Bridge(services.store, {"command": CommandSink(services.children, services.clock)}, appended)
+    bridge = Bridge(
+        services.store,
+        {"command": CommandSink(services.children, services.clock)},
+        appended,
+        services.activities,
+    )
     services.dispatcher.handlers[FORWARD] = bridge.forward
     services.dispatcher.unpooled.add(FORWARD)
     services.dispatcher.blameless.add(FORWARD)
@@ -216,7 +234,8 @@ def _library(
     dispatcher: Dispatcher,
 ) -> Library:
     disk = Disk(state, settings.low_disk_mb * 1e6)
-    keeper = Keeper(store, state, bulk.size // 2, disk)
+    quotas = Quotas(store, settings.quotas, disk)
+    keeper = Keeper(store, state, bulk.size // 2, disk, quotas)
     model = Model(redact(settings.embedder), models.embedder_loader(settings), clock)
     embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
     embedding = Embedding(
@@ -233,7 +252,7 @@ def _library(
         results=MemoryCache(int(settings.caches.results_mb * 1e6)),
         query_vectors=MemoryCache(min(embeddings_bytes, _QUERY_VECTORS_BYTES)),
         disk=disk,
-        quotas=Quotas(store, settings.quotas, disk),
+        quotas=quotas,
         tokenizer=settings.tokenizer,
         counter=models.token_counter,
     )

@@ -1,13 +1,18 @@
 """Restores a backup. It is staged beside the database, and whoever next owns the state folder swaps it in."""
 
+import logging
 import os
 import time
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.paths import make_private_folder
+from harness_protocol.paths import Places, make_private_folder
+from harness_protocol.repositories import locate
 from harness_protocol.upkeep import Backup
+from harnessd.config.project import find_config, load_config
+from harnessd.config.settings import load_settings
 from harnessd.context.index import layout
 from harnessd.delivery import errands
 from harnessd.runs import records, states, transitions
@@ -17,6 +22,20 @@ from harnessd.store.transaction import Origin, Transaction
 
 _STAGED = "restored.db"
 _REASON = "It was restored from a backup, and its worktree and remotes may have gone on since."
+_log = logging.getLogger(__name__)
+
+
+def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessError]:
+    """What would keep the daemon from starting, or a run in this project. It changes nothing."""
+    database, config = Path(places.database), find_config(Path(locate(str(cwd)).root))
+    checks: list[Callable[[], object]] = [lambda: load_settings(Path(places.config_file))]
+    checks += [lambda: load_config(config)] if config else []
+    checks += [lambda: schema.require_sound(database)] if not is_running and database.exists() else []
+    for check in checks:
+        try:
+            check()
+        except HarnessError as error:
+            yield error
 
 
 def inspect(path: Path) -> Backup:
@@ -62,6 +81,7 @@ def swap_in(state: Path, database: Path) -> None:
     layout.delete(state / "index")
     staged.replace(database)
     backups.sync(state)
+    _log.warning("backup_restored", extra={"replaced": str(kept)})
 
 
 def _keeping_place(state: Path) -> Path:

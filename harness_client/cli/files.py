@@ -1,6 +1,6 @@
 """Files that a command reads or writes for the user."""
 
-from typing import TextIO
+from typing import IO
 
 import click
 
@@ -10,7 +10,7 @@ from harness_protocol.paths import open_private
 TEXT_FILE = click.File(encoding="utf-8-sig")
 
 
-def read(file: TextIO, max_chars: int) -> str:
+def read(file: IO[str], max_chars: int) -> str:
     try:
         text = file.read(max_chars + 1)
     except UnicodeDecodeError:

@@ -36,6 +36,7 @@ SECTIONS = {
     "Decisions": ("inbox", "approve", "reject", "answer", "policy", "trust"),
     "Context": ("search", "context", "memory", "thread", "source", "capture"),
     "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
+    "Documents": ("doc",),
     "Operation": ("daemon", "outbox", "events", "consumer", "metrics", "backup", "restore", "reindex", "gc"),
     "For agents": ("mcp", "hook"),
 }

@@ -1,12 +1,10 @@
-import json
 import os
-import subprocess
 from typing import Any
 
 import click
 import msgspec
 
-from harness_client.autostart import DAEMON, daemon_environment
+from harness_client.autostart import ask_offline
 from harness_client.cli.backup import describe
 from harness_client.cli.daemon import stop_daemon
 from harness_client.cli.invocation import Invocation, invoked
@@ -17,20 +15,20 @@ from harness_protocol.upkeep import Backup
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False))
+@click.argument("file", type=click.Path())
 @click.option("--yes", is_flag=True, help="Do not ask first. Required without a terminal.")
 @invoked
 def restore(invocation: Invocation, file: str, yes: bool) -> None:
     """Go back to a backup, and keep the database that it replaces.
 
     It stops the daemon. Unfinished runs and consumers come back paused, and nothing goes to a remote until you
-    resume them. The index is built again.
+    resume them. The index is built again. To undo it, restore the folder that it names.
 
     \b
     Examples:
       hctl restore ~/backups/harnessd.db
     """
-    path = os.path.abspath(file)
+    path = os.path.abspath(os.path.join(file, "harness.db") if os.path.isdir(file) else file)
     found = msgspec.convert(_step(invocation, "inspect", path)["backup"], Backup)
     question = f"Replace the database with {describe(found)}?"
     if not yes and not (invocation.can_ask and click.confirm(question)):
@@ -58,14 +56,4 @@ def restore(invocation: Invocation, file: str, yes: bool) -> None:
 
 
 def _step(invocation: Invocation, step: str, path: str) -> dict[str, Any]:
-    env = daemon_environment(places_of(invocation.home))
-    done = subprocess.run(
-        [*DAEMON, "--recover", step, path], env=env, capture_output=True, text=True, errors="replace"
-    )
-    if done.returncode:
-        message = f"The restore failed: {done.stderr.strip().rpartition(chr(10))[2]}"
-        raise HarnessError(ErrorCode.UNUSABLE_STATE, message, "Nothing is lost. Mend that, and try again.")
-    result: dict[str, Any] = json.loads(done.stdout)
-    if "error" in result:
-        raise HarnessError(**result["error"])
-    return result
+    return ask_offline(places_of(invocation.home), invocation.env, step, path)

@@ -79,7 +79,7 @@ def print_overview(invocation: Invocation) -> None:
     print_status(invocation, now := invocation.call(GetStatus(timeout_s=30)))
     inbox = invocation.call(ReadInbox())
     if waiting := len(inbox.items) + inbox.omitted:
-        step = f"{waiting} run{'s wait' if waiting > 1 else ' waits'} for you: `hctl inbox --all`, or `hctl top`."
+        step = f"{waiting} run{'s wait' if waiting > 1 else ' waits'} for you: `hctl inbox --all`, or `hctl top --all`."
     elif now.runs:
         step = "Nothing waits for you. Watch the runs with `hctl top`."
     else:

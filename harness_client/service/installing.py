@@ -14,6 +14,7 @@ from harness_client.service.control import Service
 from harness_protocol import files
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places, make_private_folder
+from harness_protocol.redaction import redact
 
 
 def plan(
@@ -58,11 +59,8 @@ def _is_lasting(name: str, value: str) -> bool:
     """A unit is a file, so it gets no credential, and nothing that belongs to one login."""
     if name.startswith("XDG_"):
         return name.endswith("_HOME")
-    return (
-        name not in ("TMPDIR", "USER", "LOGNAME")
-        and "TOKEN" not in name
-        and not ("PROXY" in name.upper() and "@" in value)
-    )
+    is_secret = "TOKEN" in name or redact(value) != value or ("@" in value and not value.startswith("/"))
+    return name not in ("TMPDIR", "USER", "LOGNAME") and not is_secret
 
 
 def require_installable(service: Service, texts: Mapping[Path, str]) -> None:

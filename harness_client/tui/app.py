@@ -41,8 +41,8 @@ class Dashboard(App[None]):
     BINDINGS = [
         *(Binding(str(number), f"open({number})", show=False) for number in range(1, len(_PANELS) + 1)),
         Binding("tab", "app.focus_next", "Focus", priority=True),
-        Binding("s", "start", "Start the daemon"),
-        Binding("q", "quit", "Quit"),
+        Binding("s", "start", show=False),
+        Binding("q,ctrl+c", "quit", "Quit", key_display="q"),
     ]
 
     def __init__(self, cwd: str, env: Mapping[str, str], *, everywhere: bool = False) -> None:
@@ -114,7 +114,7 @@ class Dashboard(App[None]):
         facts = [
             styled(f"harnessd {now.version}", bold=True),
             styled(f"{waiting} waiting", "yellow" if waiting else None),
-            f"{working} working",
+            f"{working} working in all projects",
             f"slots {now.slots.busy}/{now.slots.size}",
             f"outbox {jobs.pending + jobs.leased}"
             + styled(f", {jobs.quarantined} stuck (6)", "red") * bool(jobs.quarantined),

@@ -70,7 +70,10 @@ class Memory(Panel):
         )
         why = [
             ("Rank", f"{int(key) + 1} of {len(found.hits)}, with the score {hit.score:.3f}"),
-            ("Words", f"it has {hit.coverage:.0%} of the query's, weighted by rarity"),
+            (
+                "Words",
+                f"match with the strength {hit.coverage:.2f} of 1, in which common ones count for little",
+            ),
             ("Meaning", safe(f"not used: {meaning}" if hit.similarity is None else meaning)),
             ("Not yet used", safe("; ".join(f"{each.kind}: {each.reason}" for each in found.pending))),
         ]

@@ -125,8 +125,10 @@ class Panel(Vertical):
                         self.page.scroll_home(animate=False)
                     await self.show(self.key) if self.key else self.put(self.EMPTY)
                 except HarnessError as error:
-                    if self.link.is_connected:
-                        self.put(described(error))
+                    if not self.link.is_connected:
+                        self._list({})
+                    is_connecting = not self.link.is_connected and self.link.problem is None
+                    self.put("Loading..." if is_connecting else described(error))
                 await anyio.sleep(_GATHER_S)
 
     def _list(self, rows: Mapping[str, str]) -> None:

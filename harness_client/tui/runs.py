@@ -135,6 +135,7 @@ class Runs(Panel):
         if (approval := next((each for each in run.approvals if each.status == "pending"), None)) is None:
             return f"Run {run.id} has nothing to approve. {run.hint or ''}"
         parts = [f"Run {run.id}: {first_line(run.task, 100)}", describe_pending(approval)]
+        parts += [f"Note: {safe(caveat)}" for caveat in run.caveats if approval.findings]
         if approval.kind == "publication":
             parts.append(
                 visible((await self.link.call(ShowArtifact(run=run.id, name="pull-request"))).artifact.text)
@@ -170,9 +171,7 @@ class Runs(Panel):
 
 class Inbox(Runs):
     TITLE = "Inbox"
-    EMPTY = (
-        'Nothing waits for you. Press 2 to see the runs, or start one in a shell: hctl run --detach "TASK"'
-    )
+    EMPTY = "Nothing waits for you here. Press 2 to see the runs. `hctl top --all` covers every project."
 
     async def rows(self) -> Mapping[str, str]:
         items = (await self.link.call(ReadInbox(cwd=self.setting.scope))).items

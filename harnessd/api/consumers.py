@@ -33,7 +33,9 @@ async def ls(context: Context, call: wire.ListConsumers) -> wire.Consumers:
 
 
 async def remove(context: Context, call: wire.RemoveConsumer) -> wire.Consumer:
-    return await context.write_once(call, wire.Consumer, partial(consumers.remove, name=call.name))
+    removed = await context.write_once(call, wire.Consumer, partial(consumers.remove, name=call.name))
+    context.services.activities.interrupt(consumers.partition(removed.name))
+    return removed
 
 
 async def resume(context: Context, call: wire.ResumeConsumer) -> wire.Consumer:

@@ -16,6 +16,8 @@ from harness_protocol.events import digest
 from harnessd.context.library import Library
 from harnessd.context.projects import project_at
 from harnessd.delivery.remotes import Remotes
+from harnessd.documents.desk import Desk
+from harnessd.documents.panes import TmuxOpener
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -60,6 +62,8 @@ class Daemon:
 
     services: Services
     remotes: Remotes
+    desk: Desk
+    open_tmux: TmuxOpener
     registry: CollectorRegistry
     appended: Signal
     started_at: str

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from contextlib import suppress
 from functools import partial, update_wrapper
 from pathlib import Path
@@ -17,6 +18,7 @@ from harnessd.api.context import Context
 from harnessd.context import conversations, injecting, projects
 from harnessd.context.conversations import Captured, Conversation
 from harnessd.context.quotas import SMALL_CHARS
+from harnessd.documents import cycles
 from harnessd.registry import uses
 from harnessd.runs import attached
 from harnessd.runs.folders import write_file
@@ -36,8 +38,11 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     if context.is_from_a_run:
         return wire.Guidance()
     agent = await services.interactive_agents.report_in(context.outlet.peer_pid, call.host)
+    guidance = wire.Guidance(
+        hold=await _open_cycle(services, agent) if call.event == "answer" and agent else None
+    )
     if not capture.is_captured(str(services.folders.state), place.project):
-        return wire.Guidance()
+        return guidance
     library.model.want()
     await drain_spool(services)
     prepare = partial(conversations.prepare, call, place)
@@ -50,10 +55,9 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
         return _record(db, captured)
 
     conversation = await services.store.write(capture_event, context.origin)
-    guidance = wire.Guidance()
     with anyio.CancelScope(deadline=deadline):
         if conversation and call.event == "answer" and call.may_hold:
-            guidance.hold = await attached.hold(services, place, agent)
+            guidance.hold = guidance.hold or await attached.hold(services, place, agent)
         elif conversation and call.event in ("start", "prompt"):
             packed = await injecting.compose(library, place, conversation, prompt)
 
@@ -66,6 +70,22 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
                     await services.store.write(remember_injection)
             guidance.context = packed.text
     return guidance
+
+
+async def _open_cycle(services: Services, agent_pid: int) -> str | None:
+    """Why an agent that has run a document's preflight should not stop yet."""
+    if (left := await services.store.read(lambda db: cycles.left_open(db, agent_pid))) is None:
+        return None
+
+    def count_hold(db: Transaction) -> None:
+        db.execute("UPDATE cycles SET holds = holds + 1 WHERE id = ?", left[0])
+
+    await services.store.write(count_hold)
+    path = shlex.quote(left[1])
+    advice = f"Pipe your response to `hctl doc finalize {path}`; `hctl doc check {path}` says what is wrong."
+    return (
+        f"<harness-context>\nThe user has not got your answer in their document. {advice}\n</harness-context>"
+    )
 
 
 def _within_quota(services: Services, captured: Captured) -> Captured:

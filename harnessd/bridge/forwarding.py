@@ -11,6 +11,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import Event
 from harnessd.bridge import consumers
 from harnessd.bridge.consumers import FORWARD, Spec, Stored
+from harnessd.runs.services import Activities
 from harnessd.store import events
 from harnessd.store.database import Store
 from harnessd.store.transaction import Snapshot, Transaction
@@ -34,6 +35,7 @@ class Bridge:
     store: Store
     sinks: Mapping[str, Sink]
     appended: Signal
+    activities: Activities
 
     async def run(self) -> None:
         """The cursors are durable, so a job that a crash kept from being enqueued is enqueued at the next start."""
@@ -75,7 +77,9 @@ class Bridge:
         if stored is None:
             return None
         sent = retried or batch
-        error = await self.sinks[stored.spec.sink].deliver(name, stored.spec, sent) if sent else None
+        error: str | None = "It was stopped."
+        with self.activities.interruptible(job.partition):
+            error = await self.sinks[stored.spec.sink].deliver(name, stored.spec, sent) if sent else None
 
         def record_forwarding(db: Transaction) -> None:
             if (now := consumers.find(db, name)) is None:

@@ -61,10 +61,14 @@ class Quotas:
         if chars > SMALL_CHARS:
             self._disk.require_room("a long message")
 
-    def admit_source(self, db: Snapshot, source: int) -> None:
+    def chunks_left(self, db: Snapshot, source: int) -> int:
+        """What the project's other sources leave to this one."""
         sql = """SELECT total(chunks) FROM sources
             WHERE id != ?1 AND project = (SELECT project FROM sources WHERE id = ?1)"""
-        if db.value(sql, source) >= self.limits.chunks:
+        return self.limits.chunks - int(db.value(sql, source))
+
+    def admit_source(self, db: Snapshot, source: int) -> None:
+        if self.chunks_left(db, source) <= 0:
             raise over_quota("chunks", "chunks", self.limits.chunks, "see `hctl source ls` for what it holds")
 
     def _on_counted(self, counted: _Counted) -> None:

@@ -51,6 +51,8 @@ class Log:
         self._total_bytes += len(data)
         if room:
             self._store(self._redactor.feed(self._decoder.decode(data[:room])))
+        if self._total_bytes - len(data) <= HEAD_BYTES < self._total_bytes:
+            self._store("[This log is full. The end of the output will follow once it is over.]\n")
         self._tail += memoryview(data)[room:]
         del self._tail[:-TAIL_BYTES]
 

@@ -46,6 +46,15 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
                 continue
         report.worktrees.append(run_id)
         report.worktree_bytes += size_bytes
+    known = await services.store.read(records.ids)
+    folders = await to_thread.run_sync(lambda: sorted((services.folders.state / "worktrees").iterdir()))
+    report.kept += [
+        KeptWorktree(
+            run=folder.name, reason=f"this database has no such run, as after a restore. Look at {folder}"
+        )
+        for folder in folders
+        if folder.name not in known
+    ]
     for cache in caches.unused(services.folders.state / "caches"):
         report.worktree_bytes += await to_thread.run_sync(checkouts.size_bytes, cache)
         if not dry_run:

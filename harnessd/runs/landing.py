@@ -156,11 +156,15 @@ def commit_as_user(
     project: Git, run: RunRecord, target: Target, tree: str, parents: Sequence[str], message: str
 ) -> str:
     # In their checkout, where conditional includes and relative key paths apply.
-    git = project.at(target.checkout or Path(run.root))
+    return commit_in(project.at(target.checkout or Path(run.root)), tree, parents, message)
+
+
+def commit_in(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    """As the user of that checkout."""
     if git.maybe("var", "GIT_AUTHOR_IDENT") is None or git.maybe("var", "GIT_COMMITTER_IDENT") is None:
         raise HarnessError(
             ErrorCode.GIT_FAILED,
-            "git does not know your name and email, so it cannot commit as you. Nothing was changed.",
+            "git does not know your name and email, so it cannot commit as you.",
             'Set them: git config --global user.name "NAME" && git config --global user.email "EMAIL"',
         )
     # Unlike `git commit`, commit-tree ignores this setting.

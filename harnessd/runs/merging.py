@@ -135,6 +135,9 @@ class _Merge:
         _require_mergeable(run)
         work = await self._proved_work()
         target = await self._find_target()
+        search = ("rev-list", "-1", "-F", f"--grep=Harness-Run: {run.id}", f"{run.base}..{target.commit}")
+        if earlier := await to_thread.run_sync(self._project.maybe, *search):
+            self._say(f"{target.name} has had this run merged before, as {earlier[:8]}")
         for _ in range(_MAX_TARGET_MOVES):
             merged = await to_thread.run_sync(
                 landing.merged, self._project, run, work, target, self._worktree.path

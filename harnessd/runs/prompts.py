@@ -49,7 +49,7 @@ class Briefing:
 def build(contract: Contract, caller: Caller, order: Order, briefing: Briefing) -> str:
     failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
     checks, phase, ticket = contract.config.checks, order.phase, contract.ticket
-    sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *_role(briefing.persona)]
+    sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *role(briefing.persona)]
     if briefing.conventions:
         sections.append(
             f"Before you start, read the project's conventions: {' and '.join(briefing.conventions)}."
@@ -98,7 +98,7 @@ def _asking_for(order: Order) -> str:
     return f"Give your final answer as one JSON object that fits this schema:\n\n{fenced(json.dumps(order.schema))}"
 
 
-def _role(persona: Persona | None) -> list[str]:
+def role(persona: Persona | None) -> list[str]:
     sections = ["# Your role", persona.instructions] if persona else []
     for skill in persona.skills if persona else ():
         sections += [f"## The skill {skill.name}", skill.instructions]

@@ -59,6 +59,7 @@ class RunRecord(Struct, kw_only=True):
     pull: str | None = None
     is_publishing: bool = False
     merged_head: str | None = None
+    item: str | None = None
 
     @property
     def is_driven(self) -> bool:

@@ -40,6 +40,7 @@ class Request:
     detach: bool
     instructions: Sequence[Instruction] = ()
     ticket: Ticket | None = None
+    item: str | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,9 @@ async def retry(
         # A revision is never a dry run, whatever harness.toml says by now.
         choices.mode = choices.mode or old.contract.config.mode
     instructions = old.contract.instructions + ([instruction] if instruction else [])
-    request = Request(old.contract.task, choices, env, detach, instructions, old.contract.ticket)
+    request = Request(
+        old.contract.task, choices, env, detach, instructions, old.contract.ticket, old.run.item
+    )
     contract = await services.interactive.run(lambda: freeze_for(services, request, checkout.root))
 
     def inherit(db: Transaction, new_id: str) -> None:
@@ -221,6 +224,7 @@ async def begin(
             retry_of=footing.retry_of,
             is_attached=footing.is_attached,
             issue=issue,
+            item=request.item and Verbatim(request.item),
             created_at=db.now,
             updated_at=db.now,
         )

@@ -16,6 +16,7 @@ from harnessd.work import outbox
 SAVE_WORK = "run.save_work"
 REMOVE_WORKTREE = "run.remove_worktree"
 NOTIFY = "run.notify"
+FINISH_ITEM = "run.finish_item"
 DELIVER = "run.deliver"
 DELIVERY_WARNING = "delivery.warning"
 
@@ -112,6 +113,8 @@ def move(
         recollection.leave_record(db, run_id)
     if kind := _FOLLOW_UPS.get(state):
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
+    if trigger == Trigger.PROVE and run.item:
+        outbox.enqueue(db, f"item:{run_id}", FINISH_ITEM, run_id)
     if state == RunState.BLOCKED:
         artifacts.save(db, dossier, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
     # A job that blocked its run must stay as it is, until a person has looked.

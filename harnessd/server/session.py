@@ -15,6 +15,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from harness_protocol import frames
 from harness_protocol.calls import Call, Empty, Stream
 from harness_protocol.daemon import CancelRequest, Hello, SubscribeStatus, Welcome
+from harness_protocol.documents import AttachEditor, WatchDocument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.frames import RequestId
 from harness_protocol.framing import MAX_FRAME_BYTES
@@ -33,6 +34,7 @@ from harnessd.work.waiting import Signal
 
 MAX_OPEN_REQUESTS = 256
 MAX_OPEN_WAITS = 64
+_WAITS = (WaitForRun, WaitForIndex, SubscribeStatus, AttachEditor, WatchDocument)
 _log = logging.getLogger(__name__)
 
 _CANCELLED = HarnessError(
@@ -71,9 +73,7 @@ class _Open:
     @property
     def only_waits(self) -> bool:
         """Such a request may stay open for hours, and nothing is lost by ending it."""
-        return isinstance(self.call, WaitForRun | WaitForIndex | SubscribeStatus) or getattr(
-            self.call, "follow", False
-        )
+        return isinstance(self.call, _WAITS) or getattr(self.call, "follow", False)
 
     @property
     def is_backed_up(self) -> bool:

@@ -40,6 +40,9 @@ def write(source: sqlite3.Connection, path: Path) -> Backup:
 
 
 def require_replaceable(path: Path, database: Path) -> None:
+    if path.is_relative_to(state := database.parent.resolve()) and not path.is_relative_to(state / "backups"):
+        message = f"{path} is among the daemon's own files."
+        raise HarnessError(ErrorCode.CONFLICT, message, f"Put it in {state / 'backups'}, or on another disk.")
     # Opening one of the database's own files, only to close it, would drop SQLite's locks.
     own = [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")]
     with suppress(FileNotFoundError):

@@ -93,9 +93,9 @@ class Store:
         return self._loop.time() < self._flooded_until
 
     async def free_bytes(self) -> int:
-        """What `shrink` would return to the disk, at least."""
+        """What `shrink` would return to the disk, roughly."""
         sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        return int(await self.read(lambda db: db.value(sql)))
+        return int(await self.read(lambda db: db.value(sql))) + self._file_bytes("-wal")
 
     async def shrink(self) -> int:
         """Return unused pages and the WAL to the disk. The result is the number of bytes freed."""

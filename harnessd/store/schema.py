@@ -53,11 +53,21 @@ def open_for_writing(path: Path, migrations: Sequence[str], *, back_up: bool = T
             _back_up(path, version)
         return _migrated(path, version, migrations)
     except sqlite3.Error as error:
-        raise HarnessError(
-            ErrorCode.UNUSABLE_STATE,
-            f"Cannot open {path}: {error}.",
-            "Keep that file. Check the disk's free space, or set HARNESSD_HOME to another folder.",
-        ) from error
+        raise unusable(path, error) from error
+
+
+def unusable(path: Path, error: object) -> HarnessError:
+    fix = f"Check the disk's free space. If the file is damaged, see `hctl restore --help` and {path.parent}/backups."
+    return HarnessError(ErrorCode.UNUSABLE_STATE, f"Cannot use {path}: {error}.", fix)
+
+
+def require_sound(path: Path) -> None:
+    try:
+        with closing(backups.open_copy(path)) as connection:
+            if (fault := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(fault)
+    except sqlite3.Error as error:
+        raise unusable(path, error) from error
 
 
 def _stored_version(path: Path) -> int:

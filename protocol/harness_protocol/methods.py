@@ -9,6 +9,7 @@ from harness_protocol import (
     daemon,
     decisions,
     delivery,
+    documents,
     events,
     memories,
     policy,
@@ -28,7 +29,7 @@ _ON_MEMORY = (threads, memories, recall, conversations)
 
 METHODS: dict[str, type[Call[Any]]] = {
     declared.method: declared
-    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, consumers, upkeep)
+    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, documents, consumers, upkeep)
     for declared in vars(module).values()
     if isinstance(declared, type) and issubclass(declared, Call) and "method" in vars(declared)
 }

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -85,6 +86,7 @@ def test_a_day_in_neovim(world, scenes, nvim):
     a_question_leads_to_a_publication(world, scenes, nvim)
     an_operation_is_shown_whole(scenes, nvim)
     a_selection_becomes_a_memory(scenes, nvim)
+    a_response_arrives_while_the_user_types(world, nvim)
     nvim.type(":redir! > $SCRATCH/messages | silent messages | redir END | echo 'all' 'told'\n")
     nvim.shows("all told")
     assert "traceback" not in (world.scratch / "messages").read_text()
@@ -199,3 +201,33 @@ def a_selection_becomes_a_memory(scenes, nvim):
         "cart.py:2-3": "\n".join(CART.splitlines()[1:]).strip(),
         "cart.py:1-2": "Prices are in euros",
     }
+
+
+def a_response_arrives_while_the_user_types(world, nvim):
+    path, typed = world.repo / "talk.md", [f"word{number}" for number in range(40)]
+    world.hctl("doc", "new", "talk.md")
+    nvim.type("\x1b:tabnew talk.md\n/boundary\nji" + "A question?\x1b:w\n")
+    until(
+        lambda: "A question?" in path.read_text() and world.json("doc", "check", "talk.md")["editor"],
+        "the editor",
+    )
+    world.hctl("doc", "preflight", "talk.md")
+    world.kill_daemon()
+    nvim.type("oThe next ")
+    nvim.shows("The next")
+
+    world.write({"response": "The answer."}, world.scratch)
+    with open(world.scratch / "response") as response:
+        finalizing = world.spawn("doc", "finalize", "talk.md", stdin=response)
+    for number in count():
+        nvim.type(f"{typed[number % len(typed)]} " if number < len(typed) else "x\x7f")
+        if number >= len(typed) and finalizing.poll() is not None:
+            break
+    assert finalizing.wait() == 0, finalizing.stderr.read()
+    nvim.type("and on\x1b:w\n")
+    until(lambda: "and on" in path.read_text(), "the save")
+    before, _, after = path.read_text().partition("The answer.")
+    assert "\u276f A question?" in before and f"-->\nThe next {' '.join(typed)} and on\n" in after
+    assert "The next" not in world.git("show", "HEAD:talk.md")
+    nvim.type(":undo 1\n")
+    nvim.shows("A question?", without="The answer.")

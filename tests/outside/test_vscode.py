@@ -145,6 +145,7 @@ def test_a_day_in_vscode(world, scenes, code):
     a_question_leads_to_a_publication(world, scenes, code)
     an_operation_is_shown_whole(scenes, code)
     a_selection_becomes_a_memory(scenes, code)
+    a_response_keeps_unsaved_typing(world, code)
 
 
 def each_state_says_what_to_do(scenes, code):
@@ -252,3 +253,24 @@ def a_selection_becomes_a_memory(scenes, code):
     code.enter("cart.py:2-3", "")
     code.shows(TOASTS, "Saved memory", "cart.py:2-3")
     assert scenes.memories() == {"cart.py:2-3": "\n".join(CART.splitlines()[1:]).strip()}
+
+
+def a_response_keeps_unsaved_typing(world, code):
+    path, keyboard = world.repo / "talk.md", code.page.keyboard
+    world.commit({"talk.md": "## User\n\nA question?"})
+    code.command("Go to File")
+    code.page.locator(f"{PICKER} input:visible").fill("talk.md")
+    code.pick("talk.md")
+    code.shows(EDITOR, "A question?")
+    until(lambda: world.json("doc", "check", "talk.md")["editor"], "the editor")
+    world.hctl("doc", "preflight", "talk.md")
+    keyboard.press("Control+End")
+    keyboard.type("\n12345")
+    code.shows(EDITOR, "12345")
+
+    world.write({"response": "The answer."}, world.scratch)
+    with open(world.scratch / "response") as response:
+        world.hctl("doc", "finalize", "talk.md", stdin=response)
+    keyboard.type("678")
+    code.shows(EDITOR, "The answer.", "12345678")
+    assert path.read_text() == "## User\n\nA question?\n\n## Assistant\n\nThe answer.\n\n## User\n12345"

@@ -1,6 +1,6 @@
 import json
 
-from tests.support.waiting import until
+from tests.support.waiting import is_alive, until
 
 
 def received(world, name):
@@ -67,5 +67,19 @@ def test_only_the_event_at_fault_becomes_a_dead_letter_and_can_be_tried_again(wo
     until(lambda: not consumer(world, "picky")["dead_letters"], "the retry")
     assert received(world, "taken")[-1] == dead["event"]
     assert world.error("consumer", "add", "picky", "true")["code"] == "CONFLICT"
-    world.hctl("consumer", "rm", "picky")
+    world.hctl(
+        "consumer",
+        "add",
+        "hung",
+        "--after",
+        "0",
+        "--",
+        "sh",
+        "-c",
+        f"SCRATCH={world.scratch}; {world.gate('never')}",
+    )
+    hung = world.reached("never")
+    for name in ("hung", "picky"):
+        world.hctl("consumer", "rm", name)
+    until(lambda: not is_alive(hung), "its command to be ended", timeout_s=20)
     assert world.error("consumer", "dead", "picky")["code"] == "NOT_FOUND"

@@ -96,7 +96,7 @@ async def test_questions_specs_memory_and_the_machine(world):
         await viewer.sees("sdd at verify", "proposal", "workflow")
 
         await viewer.press("4", "slash", *"stream", "enter")
-        await viewer.sees("Exports stream their rows", "% of the query")
+        await viewer.sees("Exports stream their rows", "match with the strength")
         await viewer.press("end")
         await viewer.sees("of 2,000 tokens")
         await viewer.press("5")

@@ -37,8 +37,8 @@ def test_a_backup_under_load_is_restored_with_its_runs_paused_and_nothing_lost(w
         stop.set()
         writing.result()
     assert made["messages"] >= acknowledged and file.stat().st_mode & 0o777 == 0o600
-    for other in (world.repo / "value.txt", world.home / "harness.db", world.home / "harness.db-wal"):
-        assert "not an earlier backup" in world.error("backup", str(other))["message"]
+    for other in (world.repo / "value.txt", world.home / "harness.db-wal", world.home / "restored.db"):
+        assert world.error("backup", str(other))["code"] == "CONFLICT"
     world.hctl("memory", "add", "The zebra came after")
     assert len(world.json("search", "zebra")["hits"]) == 2
 
@@ -130,6 +130,8 @@ def test_past_a_quota_more_is_refused_and_nothing_is_deleted(world):
         world.error("source", "add", ".")["code"] == "OVER_QUOTA"
         and len(world.json("source", "ls")["sources"]) == 1
     )
+    world.write({"docs/b.md": "More text"})
+    assert "quotas.chunks" in world.error("source", "add", "docs")["message"]
     world.run()
     assert world.error("run", "Another")["code"] == "OVER_QUOTA"
 

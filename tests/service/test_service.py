@@ -110,6 +110,7 @@ def test_the_plist_parses_and_holds_no_credential(tmp_path):
         "HOME": f"{tmp_path}/a <b> & c",
         "PATH": "/opt/bin",
         "HF_TOKEN": "x",
+        "HF_ENDPOINT": "https://me:pw@mirror",
         "HTTPS_PROXY": "http://me:pw@proxy",
     }
     service, texts = installing.plan(Places(env), env, "darwin")
@@ -207,3 +208,19 @@ def test_the_service_is_installed_activated_by_its_socket_and_uninstalled(world)
     assert not any(map(os.path.exists, files)) and "--detach" in world.daemon().cmdline()
     Path(files[1]).write_text("[Service]\n")
     assert "did not write it" in world.error("daemon", "install")["message"]
+
+
+def test_doctor_says_what_would_keep_the_daemon_from_starting(world):
+    world.settings("")
+    world.project().hctl("status")
+    world.hctl("daemon", "stop")
+    world.settings("slots = [")
+    world.write({"harness.toml": "max_attempts = 0"})
+    with open(world.home / "harness.db", "r+b") as database:
+        database.write(b"damaged" * 100)
+    faults = [each for each in world.json("doctor", status=1)["checks"] if each["status"] == "fault"]
+    assert [each["check"] for each in faults] == [
+        "config",
+        "config",
+        "database",
+    ] and "hctl restore" in faults[2]["fix"]

@@ -169,6 +169,11 @@ def _synchronize(
             draft.retire(known[path].grp)
         group = draft.catalog.add_file(path, listing.stamps[path], digest, skipped)
         draft.add(items.of_file(group, path, text))
+        if _is_over(draft, order.max_chunks):
+            return Report(
+                problem="It has more chunks than the project may keep. Leave files out in .gitignore, "
+                "or raise `quotas.chunks` in config.toml."
+            )
     fates, chunks = draft.catalog.files_by_fate(), draft.catalog.count - draft.catalog.dead()
     is_new = layout.published(draft.generation.parent) != draft.generation
     draft.commit()
@@ -180,3 +185,9 @@ def _synchronize(
         skipped=fates,
         folders=listing.folders,
     )
+
+
+def _is_over(draft: _Draft, quota: int | None) -> bool:
+    """The count that includes dead chunks costs nothing, so it is tried first."""
+    count = draft.catalog.count
+    return quota is not None and count > quota and count - draft.catalog.dead() > quota

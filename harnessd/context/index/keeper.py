@@ -20,6 +20,7 @@ from harnessd.context import sources
 from harnessd.context.index import jobs, layout
 from harnessd.context.index.indexers import Indexers
 from harnessd.context.index.layout import Damaged, Order, Report, ShardId
+from harnessd.context.quotas import Quotas
 from harnessd.context.watching import Watcher
 from harnessd.store.database import Store
 from harnessd.store.transaction import Snapshot, Transaction
@@ -59,7 +60,7 @@ class _Indexed:
 class Keeper:
     """`advanced` fires for each batch and each wish. `stirred` shards may have items without a vector."""
 
-    def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk) -> None:
+    def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk, quotas: Quotas) -> None:
         """So many of the bulk pool's workers may be kept waiting for writes to gather."""
         self._spare_workers, self._biding = spare_workers, 0
         self.advanced = Signal()
@@ -70,6 +71,7 @@ class Keeper:
         self.state = state
         self._store = store
         self.disk = disk
+        self._quotas = quotas
         self._indexers = Indexers()
         self._locks = KeyedLocks()
         self._open: OrderedDict[ShardId, Shard] = OrderedDict()
@@ -212,6 +214,7 @@ class Keeper:
             if (where := await self._store.read(lambda db: sources.location_of(db, shard.owner))) is None:
                 return Report()
             order.name, order.path, order.afresh = *where, shard in self._afresh
+            order.max_chunks = await self._store.read(lambda db: self._quotas.chunks_left(db, shard.owner))
         if shard in self._damaged or (shard in self._afresh and not order.afresh):
             await self._delete(shard)
         self._afresh.discard(shard)

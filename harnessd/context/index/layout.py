@@ -50,6 +50,7 @@ class Order(Struct, kw_only=True):
     path: str = ""
     name: str = ""
     afresh: bool = False
+    max_chunks: int | None = None
 
 
 class Report(Struct, kw_only=True, omit_defaults=True):

@@ -13,3 +13,11 @@ end, {
     return require("harness.commands").complete(lead, line)
   end,
 })
+
+vim.api.nvim_create_autocmd({ "BufReadPost", "BufWritePost", "BufFilePost", "BufEnter" }, {
+  group = vim.api.nvim_create_augroup("harness", {}),
+  pattern = { "*.md", "*.MD", "*.markdown" },
+  callback = function(event)
+    require("harness.documents").consider(event.buf)
+  end,
+})

@@ -22,7 +22,7 @@ interface Review extends Page {
 }
 
 /** Less what VS Code sets for its extension host alone. With ELECTRON_RUN_AS_NODE, no check could start Electron. */
-function environment(): Record<string, string> {
+export function environment(): Record<string, string> {
   const entries = Object.entries(process.env).filter(([name]) => !/^(VSCODE_|ELECTRON_RUN_AS_NODE$)/.test(name));
   return Object.fromEntries(entries.map(([name, value]) => [name, value ?? ""]));
 }

@@ -1,6 +1,7 @@
 // Joins the parts, and declares the commands.
 import * as vscode from "vscode";
 import { Decisions } from "./decide";
+import { Documents } from "./documents";
 import { followGrowth, goToFailure, showDiff, showLogs } from "./inspect";
 import { remember } from "./memory";
 import { type Page, Pages } from "./pages";
@@ -15,6 +16,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const project = new Project();
   const pages = new Pages<Page>("harness");
   const decisions = new Decisions(project);
+  const documents = new Documents(project);
 
   function command<Args extends unknown[]>(name: string, action: (...args: Args) => unknown): vscode.Disposable {
     return vscode.commands.registerCommand(`harness.${name}`, async (...args: Args) => {
@@ -51,6 +53,7 @@ export function activate(context: vscode.ExtensionContext): void {
     project,
     pages,
     decisions,
+    documents,
     showTree(project),
     showStatus(project),
     followGrowth(pages.scheme),
@@ -63,6 +66,9 @@ export function activate(context: vscode.ExtensionContext): void {
     command("approve", (uri?: vscode.Uri, how?: { scope?: Scope }) => decisions.approve(uri, how?.scope)),
     command("reject", (uri?: vscode.Uri) => decisions.reject(uri)),
     command("remember", () => remember(project)),
+    command("send", () => documents.send()),
+    command("route", () => documents.route()),
+    command("sync", () => documents.sync()),
     command("reload", () => project.restart()),
     vscode.workspace.onDidChangeWorkspaceFolders(() => project.restart()),
     vscode.workspace.onDidChangeConfiguration((change) => {

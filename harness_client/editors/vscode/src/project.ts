@@ -19,6 +19,8 @@ export class Project implements vscode.Disposable {
 
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onChange = this.changed.event;
+  private readonly connected = new vscode.EventEmitter<void>();
+  readonly onConnect = this.connected.event;
   private link?: Link;
   private cwd = "";
   private isRefreshing = false;
@@ -33,6 +35,7 @@ export class Project implements vscode.Disposable {
       stateFolder(vscode.workspace.getConfiguration("harness").get("home", "")),
       (socket) => {
         this.socket = socket;
+        this.connected.fire();
         if (this.cwd) this.subscribe(socket);
         void this.refresh();
       },

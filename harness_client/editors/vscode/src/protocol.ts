@@ -68,6 +68,40 @@ interface Decision {
 }
 
 /** By method: its params, and its result. */
+export interface Edit {
+  start: number;
+  end: number;
+  lines: string[];
+  prefix: string;
+}
+
+export interface BufferRequest {
+  id: number;
+  kind: string;
+  version: number;
+  edits: Edit[];
+}
+
+export interface BufferReply {
+  id: number;
+  lines?: string[];
+  version?: number;
+  is_modified?: boolean;
+  is_applied?: boolean;
+  problem?: string;
+}
+
+export interface Pane {
+  path: string;
+  action: string;
+  warning: string | null;
+}
+
+interface OnDocument {
+  path: string;
+  env: Record<string, string>;
+}
+
 export interface Calls {
   hello: [{ protocol: 1; client: string }, { capabilities: string[] }];
   "request.cancel": [{ id: number }, unknown];
@@ -79,12 +113,17 @@ export interface Calls {
   "run.reject": [Decision & { reason: string }, Run];
   "run.answer": [{ run: string; answers: Record<string, string> }, Run];
   "spec.show": [{ run: string; name: "pull-request" }, { artifact: { data: Draft } }];
+  "doc.reply": [BufferReply, unknown];
+  "doc.send": [OnDocument, { outcome: { warnings: string[] } | null }];
+  "doc.route": [OnDocument, Pane];
+  "doc.sync": [{ columns: string[]; env: Record<string, string> }, { panes: Pane[] }];
   "memory.add": [{ cwd: string; text: string; about: string }, { id: string; about: string }];
 }
 
 /** By method: its params, and its items. */
 export interface Streams {
   "events.subscribe": [{ cwd: string; last: number }, unknown];
+  "doc.attach": [{ path: string }, BufferRequest];
   "run.logs": [{ run: string; follow: boolean; after: string }, { log: string; text: string; cursor: string }];
 }
 

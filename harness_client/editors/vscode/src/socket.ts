@@ -47,12 +47,12 @@ export class Socket {
     this.pipe.on("close", () => this.close(this.refusal));
   }
 
-  call<M extends keyof Calls>(method: M, params: Calls[M][0]): Promise<Calls[M][1]> {
+  call<M extends keyof Calls>(method: M, params: Calls[M][0], timeoutMs = CALL_TIMEOUT_MS): Promise<Calls[M][1]> {
     return new Promise<unknown>((resolve, reject) => {
       const timer = setTimeout(() => {
         const hint = "It may still have been done. If this goes on, run `hctl doctor`.";
         this.take(id)?.reject(new Problem("DEADLINE", `The daemon has not answered ${method}.`, hint));
-      }, CALL_TIMEOUT_MS);
+      }, timeoutMs);
       const id = this.send(method, params, { resolve, reject, timer });
     }) as Promise<Calls[M][1]>;
   }

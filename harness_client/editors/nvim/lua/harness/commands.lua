@@ -1,5 +1,6 @@
 -- :Harness and its subcommands.
 local decide = require("harness.decide")
+local documents = require("harness.documents")
 local inspect = require("harness.inspect")
 local pane = require("harness.pane")
 local project = require("harness.project")
@@ -72,6 +73,9 @@ local SUBCOMMANDS = {
   remember = function(command, note)
     require("harness.memory").remember(command.line1, command.line2, note)
   end,
+  send = documents.send,
+  route = documents.route,
+  sync = documents.sync,
   reload = project.restart,
 }
 

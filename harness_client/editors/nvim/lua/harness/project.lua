@@ -129,6 +129,7 @@ function M.restart()
   publish("loading")
   link = Link.open(places.state(), function(socket)
     M.socket = socket
+    vim.api.nvim_exec_autocmds("User", { pattern = "HarnessConnected", modeline = false })
     subscribe(socket)
     M.refresh()
   end, function(problem)

@@ -142,13 +142,13 @@ function Socket:_send(method, params, request)
 end
 
 ---@param on_done fun(problem: harness.Problem?, result: any)
-function Socket:call(method, params, on_done)
+function Socket:call(method, params, on_done, timeout_ms)
   local request = { on_done = on_done }
   local id = self:_send(method, params, request)
   request.timer = vim.defer_fn(function()
     local hint = "It may still have been done. If this goes on, run `hctl doctor`."
     self:_finish(id, problem("DEADLINE", "The daemon has not answered " .. method .. ".", hint))
-  end, CALL_TIMEOUT_MS)
+  end, timeout_ms or CALL_TIMEOUT_MS)
 end
 
 --- Returns a function that cancels the stream, after which neither callback is called.

@@ -1,0 +1,1 @@
+"""Session documents: a Markdown file as the conversation."""

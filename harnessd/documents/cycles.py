@@ -1,0 +1,98 @@
+"""Documents, their cycles and their responses, as the database holds them."""
+
+import secrets
+from pathlib import Path
+
+from msgspec import Struct
+
+from harnessd.documents.text import lines
+from harnessd.documents.text.structure import Document
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+
+UNFINISHED = ("stored", "written", "undoing")
+KEPT = 20
+MAX_HOLDS = 3
+
+
+class Cycle(Struct, kw_only=True):
+    number: int
+    id: str
+    path: str
+    state: str
+    response: int | None
+    model: str | None
+    day: str | None
+    revision: str | None
+
+
+def _stored(document: Document) -> Verbatim:
+    return Verbatim(lines.joined(document.lines))
+
+
+def baseline(db: Snapshot, path: Path) -> Document | None:
+    text = db.value("SELECT baseline FROM documents WHERE path = ?", path)
+    return None if text is None else Document(lines.split(text))
+
+
+def update(db: Transaction, path: Path, column: str, value: str | Document | None) -> None:
+    sql = f"INSERT INTO documents (path, {column}) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET {column} = ?2"
+    db.execute(sql, path, _stored(value) if isinstance(value, Document) else value)
+
+
+def adopt(db: Transaction, path: Path, first_baseline: Document) -> None:
+    if not db.value("SELECT baseline IS NOT NULL FROM documents WHERE path = ?", path):
+        update(db, path, "baseline", first_baseline)
+
+
+def of(db: Snapshot, path: Path) -> list[Cycle]:
+    """Newest first."""
+    return db.records(Cycle, "SELECT * FROM cycles WHERE path = ? ORDER BY number DESC", path)
+
+
+def texts(db: Snapshot, cycle: Cycle) -> tuple[Document, Document, str]:
+    """The baseline at its start, the document as the agent saw it, and the response."""
+    [(before, seen)] = db.rows("SELECT baseline, seen FROM cycle_texts WHERE cycle = ?", cycle.id)
+    return Document(lines.split(before)), Document(lines.split(seen)), response_of(db, cycle) or ""
+
+
+def response_of(db: Snapshot, cycle: Cycle) -> str | None:
+    text: str | None = db.value("SELECT text FROM responses WHERE id = ?", cycle.response)
+    return text
+
+
+def abandon(db: Transaction, path: Path) -> None:
+    db.execute("UPDATE cycles SET state = 'abandoned' WHERE path = ? AND state = 'open'", path)
+
+
+def begin(
+    db: Transaction, path: Path, before: Document, seen: Document, agent_pid: int | None = None
+) -> Cycle:
+    abandon(db, path)
+    cycle_id = secrets.token_hex(4)
+    while db.value("SELECT 1 FROM cycles WHERE id = ?", cycle_id):
+        cycle_id = secrets.token_hex(4)
+    db.insert("cycles", id=cycle_id, path=path, state="open", agent_pid=agent_pid)
+    db.insert("cycle_texts", cycle=cycle_id, baseline=_stored(before), seen=_stored(seen))
+    adopt(db, path, before)
+    _prune(db, path)
+    return of(db, path)[0]
+
+
+def keep_response(db: Transaction, path: Path, text: str) -> int:
+    return db.insert("responses", path=path, text=Verbatim(text))
+
+
+def _prune(db: Transaction, path: Path) -> None:
+    """The rounds themselves are in the document, in git and in its thread. These only serve recovery and undo."""
+    for condition in ("state = 'abandoned'", "state != 'abandoned'"):
+        older = f"SELECT number FROM cycles WHERE path = ? AND {condition} ORDER BY number DESC LIMIT -1 OFFSET {KEPT}"
+        db.execute(f"DELETE FROM cycles WHERE number IN ({older})", path)
+    sql = f"""DELETE FROM responses WHERE id NOT IN (SELECT response FROM cycles WHERE path = ?1 AND response)
+        AND id IN (SELECT id FROM responses WHERE path = ?1 ORDER BY id DESC LIMIT -1 OFFSET {KEPT})"""
+    db.execute(sql, path)
+
+
+def left_open(db: Snapshot, agent_pid: int) -> tuple[str, str] | None:
+    """The id and the path of a cycle that this agent has begun and not finished, unless it has been told enough."""
+    sql = "SELECT id, path FROM cycles WHERE agent_pid = ? AND state IN ('open', 'stored', 'written') AND holds < ?"
+    return next(((row[0], row[1]) for row in db.rows(sql, agent_pid, MAX_HOLDS)), None)

@@ -1,0 +1,85 @@
+"""A document's file. Its BOM, its line ends and a missing final one are kept. It all blocks."""
+
+import os
+import secrets
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness_protocol.documents import MAX_DOCUMENT_BYTES
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.paths import open_private
+from harnessd.documents.text import lines
+from harnessd.store import backups
+
+_BOM = "\ufeff"
+
+
+def too_large(path: Path) -> HarnessError:
+    message = f"{path} is over {MAX_DOCUMENT_BYTES >> 20} MiB."
+    return HarnessError(ErrorCode.TOO_LARGE, message, "Move its older part to another file.")
+
+
+def read(path: Path) -> bytes:
+    try:
+        if not stat.S_ISREG((found := path.stat()).st_mode):
+            raise HarnessError(ErrorCode.INVALID_PARAMS, f"{path} is not a file.", "Name a Markdown file.")
+        if found.st_size > MAX_DOCUMENT_BYTES:
+            raise too_large(path)
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"There is no file {path}.", "Make one with `hctl doc new FILE`."
+        ) from None
+    except PermissionError:
+        raise HarnessError(ErrorCode.FORBIDDEN, f"{path} cannot be read.", "Check its permissions.") from None
+
+
+def decoded(path: Path, content: bytes) -> list[str]:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{path} is not UTF-8.", "Save it with that encoding.")
+    return lines.split(text.replace("\r\n", "\n"))
+
+
+def encoded(new: Sequence[str], like: bytes) -> bytes:
+    """Each line that stays keeps its own end, and a new one gets the more common."""
+    old = like.decode()
+    bom, crlf, count = _BOM * old.startswith(_BOM), old.count("\r\n"), old.count("\n")
+    usual = "\r\n" if crlf * 2 > count else "\n"
+    ends = [usual] * len(new)
+    if 0 < crlf < count:
+        raw = lines.split(old.removeprefix(bom))
+        for was, now in lines.matches([line.removesuffix("\r") for line in raw], new).items():
+            ends[now] = "\r\n" if raw[was].endswith("\r") else "\n"
+    if ends and old.removeprefix(bom) and not old.endswith("\n"):
+        ends[-1] = ""
+    return (bom + "".join(map(str.__add__, new, ends))).encode()
+
+
+def swap(path: Path, expected: bytes, content: bytes) -> bytes | None:
+    """Replace the file if it is as expected, and give what it held in the end. None if it was not replaced."""
+    if not os.access(path, os.W_OK) or not os.access(path.parent, os.W_OK):
+        raise HarnessError(
+            ErrorCode.FORBIDDEN, f"{path} cannot be written.", "Check its permissions, and its folder's."
+        )
+    partial = path.with_name(f".harness-{secrets.token_hex(4)}")
+    try:
+        with open(partial, "xb", opener=open_private) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        # Held open, since an editor that saves in place may be writing to it at the very moment of the rename.
+        with open(path, "rb", buffering=0) as replaced:
+            partial.chmod(stat.S_IMODE((held := os.fstat(replaced.fileno())).st_mode))
+            if replaced.read() != expected or not os.path.samestat(held, path.stat()):
+                return None
+            partial.replace(path)
+            backups.sync(path.parent)
+            replaced.seek(0)
+            return replaced.read() or expected
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,164 @@
+"""Puts a response into a document that the user may have gone on editing."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from harnessd.documents.text import changes, items, lines
+from harnessd.documents.text.changes import PREFIX, Prompt
+from harnessd.documents.text.responses import Patch
+from harnessd.documents.text.structure import EXCHANGE, Component, Document, Malformed
+
+
+class Stamp(NamedTuple):
+    """`boundary` is eight hex digits."""
+
+    boundary: str
+    model: str
+    today: str
+
+
+class Round:
+    """A response to the document as the agent saw it. Making one, and `onto`, raise Malformed."""
+
+    def __init__(self, baseline: Document, seen: Document, patches: Sequence[Patch], stamp: Stamp) -> None:
+        self.prompts = changes.open_prompts(baseline, seen)
+        self.warnings: list[str] = []
+        self.seen, self._stamp = seen, stamp
+        self._bodies: dict[str, list[str]] = {}
+        said, astray = [], []
+        for patch in patches:
+            component = seen.component(patch.name)
+            if patch.name == EXCHANGE:
+                said.append(patch.lines)
+            elif component:
+                body = self._bodies.get(component.name, seen.body_of(component))
+                self._bodies[component.name] = _patched(component, body, patch.lines)
+            else:
+                astray.append(patch.lines)
+                self.warnings.append(f"There is no component `{patch.name}`, so its text is in the exchange.")
+        said.sort(key=lambda block: not (block and block[0].startswith("### Re:")))
+        self.answer = _paragraphs([*said, *astray])
+        patched = self._with_bodies(seen)[0]
+        if [each.name for each in patched.components] != [each.name for each in seen.components]:
+            raise Malformed("The response would remove a component that lies inside another.")
+        items.require_kept(seen, patched)
+        self._own_lines = {patched.lines[item.place.start] for item in items.of(patched)}
+        self.answered = self.onto(seen)[0]
+        # Prompts that got no answer stay open.
+        self.baseline = (
+            self.answered
+            if self.answer
+            else self.answered.with_lines(
+                self.answered.talk.body, baseline.lines[baseline.talk.body.start : baseline.talk.body.stop]
+            )
+        )
+
+    def onto(self, present: Document) -> tuple[Document, list[str]]:
+        """The merged document, and what the user should know of the merge."""
+        if present.is_inline != self.seen.is_inline:
+            raise Malformed("Its format has changed since the agent read it.")
+        document, homeless, warnings = self._with_bodies(present)
+        if answer := _paragraphs([self.answer, *homeless]):
+            document = self._with_answer(document, answer)
+        if [each.name for each in document.components] != [each.name for each in present.components]:
+            raise Malformed("The response would end up inside one of its code fences.")
+        return items.tidied(document, self._stamp.today, self._own_lines), warnings
+
+    def is_in(self, present: Document) -> bool:
+        """Whether the answer is there already. Merging any other patch twice changes nothing."""
+        if not self.answer or any(self._stamp.boundary in present.lines[n] for n in present.boundaries):
+            return bool(self.answer)
+        first = "## Assistant" if present.is_inline else self._headed(self.answer)[0]
+        return present.visible.count(first.rstrip()) > self.seen.visible.count(first.rstrip()) and all(
+            line in present.lines for line in self.answer[-1:]
+        )
+
+    def _with_bodies(self, document: Document) -> tuple[Document, list[list[str]], list[str]]:
+        homeless, warnings, replaced = [], [], []
+        for name, ours in self._bodies.items():
+            was, now = self.seen.component(name), document.component(name)
+            assert was
+            base = self.seen.body_of(was)
+            if now is None:
+                homeless.append([line for line in ours if line not in base])
+                warnings.append(
+                    f"The component `{name}` is gone, so the agent's text for it is in the exchange."
+                )
+                continue
+            users = document.body_of(now)
+            replaced.append((now.body, lines.merged(base, ours, users)))
+            if base != users != ours != base:
+                warnings.append(
+                    f"You and the agent both changed `{name}`. Your lines stay, and its are beside them."
+                )
+        for place, body in sorted(replaced, key=lambda each: -each[0].start):
+            document = document.with_lines(place, body)
+        return document, homeless, warnings
+
+    def _with_answer(self, document: Document, answer: list[str]) -> Document:
+        """It goes under the last line that the agent read. What was typed since stays open, below it."""
+        seen, talk = self.seen, document.talk
+        theirs, ours = _spoken(document), _spoken(seen)
+        kept = lines.matches([seen.lines[n] for n in ours], [document.lines[n] for n in theirs])
+        now_at = {ours[old]: theirs[new] for old, new in kept.items()}
+        cut = max([talk.below, *(n + 1 for n in now_at.values())])
+        while cut in document.code and cut - 1 in document.code:
+            cut += 1
+        rest = [document.lines[n] for n in range(cut, talk.body.stop) if n not in document.boundaries]
+        if document.is_inline:
+            above = list(document.lines[talk.body.start : cut])
+            reply = [
+                "## Assistant",
+                "",
+                *(
+                    f"#{line}" if n in dict(Document(answer).speakers) else line
+                    for n, line in enumerate(answer)
+                ),
+            ]
+            opening = [] if Document(lines.trimmed(rest)[:1]).speakers else ["## User"]
+            return document.with_lines(talk.body, [*_spaced(above), *reply, "", *opening, *(rest or [""])])
+        asked = {now_at.get(n) for prompt in self.prompts if not prompt.is_annotation for n in prompt.place}
+        above = [
+            _prefixed(document, n) if n in asked else document.lines[n]
+            for n in range(talk.body.start, cut)
+            if n not in document.boundaries
+        ]
+        boundary = f"<!-- agent:boundary:{self._stamp.boundary} -->"
+        return document.with_lines(talk.body, [*_spaced(above), *self._headed(answer), "", boundary, *rest])
+
+    def _headed(self, answer: list[str]) -> list[str]:
+        if answer[0].startswith("### Re:"):
+            return answer
+        return [f"### Re: {_topic(self.prompts)} \u2014 {self._stamp.model}", "", *answer]
+
+
+def _spoken(document: Document) -> list[int]:
+    return [n for n in document.talk.body if document.visible[n]]
+
+
+def _prefixed(document: Document, n: int) -> str:
+    line = document.lines[n]
+    return line if n in document.code or line.startswith(PREFIX) else PREFIX + line
+
+
+def _spaced(above: list[str]) -> list[str]:
+    return [*above, ""] if above and above[-1].strip() else above
+
+
+def _paragraphs(blocks: Sequence[list[str]]) -> list[str]:
+    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def _patched(component: Component, body: list[str], given: list[str]) -> list[str]:
+    result = {"replace": given, "append": body + given, "prepend": given + body}[component.mode]
+    return result[-component.max_lines :] if component.max_lines else result
+
+
+def _topic(prompts: Sequence[Prompt]) -> str:
+    words = (
+        prompts[-1].text.removeprefix(PREFIX).partition("\n")[0].translate(dict.fromkeys(b"`<>"))
+        if prompts
+        else ""
+    )
+    return (textwrap.wrap(words[:200], 60) or ["your changes"])[0].strip()

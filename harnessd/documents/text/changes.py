@@ -1,0 +1,89 @@
+"""What the user has written since the baseline: the diff, its class and the open prompts."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from harnessd.documents.text import lines
+from harnessd.documents.text.structure import Document
+
+PREFIX = "\u276f "
+_APPROVALS = ("go", "yes", "do")
+
+
+class Prompt(NamedTuple):
+    """`is_annotation` if it is text that was added to lines which were there before."""
+
+    place: range
+    text: str
+    is_annotation: bool = False
+
+
+class Changes(NamedTuple):
+    """`kind` is None if there are none."""
+
+    diff: str
+    kind: str | None
+    prompts: list[Prompt]
+
+
+def first_baseline(document: Document) -> Document:
+    return document.with_lines(range(document.talk.below, document.talk.body.stop), [])
+
+
+def since(baseline: Document, document: Document) -> Changes:
+    prompts = open_prompts(baseline, document)
+    old, new = ([line for line in each.visible if line] for each in (baseline, document))
+    if old == new and not prompts:
+        return Changes("", None, [])
+    return Changes(lines.unified(baseline.visible, document.visible), _kind(old, new, prompts), prompts)
+
+
+def open_prompts(baseline: Document, document: Document) -> list[Prompt]:
+    """All that is below the boundary, and whatever has been added above it."""
+    shown, talk = document.visible, document.talk
+    (_, old), (places, new) = _history(baseline), _history(document)
+    prompts = []
+    for gone, come in lines.hunks(old, new):
+        added = new[come.start : come.stop]
+        # A round that was answered elsewhere, and came with a pull.
+        is_answered = (
+            added and added[0].startswith(PREFIX) and any(line.startswith("### Re:") for line in added)
+        )
+        if added and not is_answered:
+            place = range(places[come.start], places[come.stop - 1] + 1)
+            prompts.append(Prompt(place, _text(shown, place), is_annotation=bool(gone)))
+    speakers = {n for n, _ in document.speakers} if document.is_inline else set()
+    for is_heading, group in groupby(range(talk.below, talk.body.stop), speakers.__contains__):
+        if not is_heading and (filled := [n for n in group if shown[n]]):
+            place = range(filled[0], filled[-1] + 1)
+            prompts.append(Prompt(place, _text(shown, place)))
+    return prompts
+
+
+def _history(document: Document) -> tuple[list[int], list[str]]:
+    shown, talk = document.visible, document.talk
+    places = [n for n in range(talk.body.start, talk.below - talk.has_boundary) if shown[n]]
+    return places, [shown[n] for n in places]
+
+
+def _text(shown: list[str], place: range) -> str:
+    return "\n".join(shown[place.start : place.stop])
+
+
+def _kind(old: list[str], new: list[str], prompts: list[Prompt]) -> str:
+    changed = [
+        (old[gone.start : gone.stop], new[come.start : come.stop]) for gone, come in lines.hunks(old, new)
+    ]
+    additions = [(gone, come) for gone, come in changed if come]
+    if changed and not additions and not prompts:
+        return "structural_change"
+    if len(additions) > 1:
+        return "multi_topic"
+    gone, come = additions[0] if additions else ([], [prompt.text for prompt in prompts])
+    if gone and len(gone) == len(come) and all(map(str.startswith, come, gone)):
+        return "annotation"
+    said = "\n".join(come).removeprefix(PREFIX).strip()
+    if said.rstrip(".!").casefold() in _APPROVALS:
+        return "approval"
+    is_one_question = len(come) == 1 and said.endswith(("?", "\uff1f")) and said.count(said[-1]) == 1
+    return "simple_question" if is_one_question else "content_addition"
