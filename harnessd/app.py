@@ -46,6 +46,7 @@ from harnessd.documents.editors import Editors
 from harnessd.documents.upkeep import finish_item
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
+from harnessd.quality.evaluator import Evaluator
 from harnessd.runs import cleanup, criteria, merging, production, review, transitions, turns, verification
 from harnessd.runs.engine import Engine
 from harnessd.runs.folders import Folders
@@ -118,6 +119,7 @@ async def running(
             services,
             remotes,
             desk,
+            Evaluator(services),
             TmuxServer,
             registry,
             appended,
@@ -148,6 +150,7 @@ async def running(
             tasks.start_soon(bridge.run)
             tasks.start_soon(manager.keep_watchdog)
             await tasks.start(engine.run)
+            await tasks.start(daemon.evaluator.run)
             if settings.metrics.port:
                 await tasks.start(scraping.serve, daemon, settings.metrics.port)
             await tasks.start(serve_then_stop)

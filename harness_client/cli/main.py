@@ -37,6 +37,7 @@ SECTIONS = {
     "Context": ("search", "context", "memory", "thread", "source", "capture"),
     "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
     "Documents": ("doc",),
+    "Quality": ("report", "eval"),
     "Operation": ("daemon", "outbox", "events", "consumer", "metrics", "backup", "restore", "reindex", "gc"),
     "For agents": ("mcp", "hook"),
 }
@@ -64,7 +65,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        name = "import_" if cmd_name == "import" else cmd_name
+        name = f"{cmd_name}_" if cmd_name in ("import", "eval") else cmd_name
         command: click.Command = getattr(import_module(f"harness_client.cli.{name}"), name)
         return command
 

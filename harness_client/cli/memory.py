@@ -9,6 +9,7 @@ from harness_client.cli.output import fields, first_line, safe, styled, table
 from harness_client.cli.recall_text import confirm, limit_option, scope_option, text_or_stdin, yes_option
 from harness_protocol import memories as wire
 from harness_protocol.memories import Memory, Scope
+from harness_protocol.proposals import SuggestMemories
 
 _id_argument = click.argument("name", metavar="ID")
 _reason_option = click.option("--reason", metavar="TEXT", help="Why, for its history.")
@@ -129,6 +130,18 @@ def get(invocation: Invocation, name: str) -> None:
     invocation.print(
         found, lambda: f"{fields((label, safe(value or '')) for label, value in facts)}\n\n{safe(found.text)}"
     )
+
+
+@memory.command()
+@invoked
+def suggest(invocation: Invocation) -> None:
+    """Say which memories to protect or release, and why. It changes none."""
+    found = invocation.call(SuggestMemories(cwd=invocation.cwd))
+    parts = [
+        f"hctl memory {each.action} {each.id}\n  {first_line(each.text, 100)}\n  {safe(each.reason)}"
+        for each in found.suggestions
+    ]
+    invocation.print(found, lambda: "\n\n".join(parts) or "There is nothing to suggest.")
 
 
 @memory.command()

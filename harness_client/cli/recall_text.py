@@ -56,7 +56,7 @@ def require_thread(invocation: Invocation, thread: str) -> None:
 
 def confirm(invocation: Invocation, question: str, *, yes: bool) -> None:
     if invocation.can_ask and not yes and not click.confirm(safe(question)):
-        raise HarnessError(ErrorCode.CANCELLED, "Nothing was forgotten.", "It stays as it was.")
+        raise HarnessError(ErrorCode.CANCELLED, "Nothing was changed.", "It stays as it was.")
 
 
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")

@@ -5,7 +5,7 @@ import tempfile
 
 import click
 
-from harness_client.cli import definitions
+from harness_client.cli import definitions, skill_proposals
 from harness_client.cli.agent import sync
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import first_line
@@ -15,7 +15,7 @@ from harness_protocol.registry import Resolve
 _CLONE_TIMEOUT_S = 300
 
 
-@click.group()
+@click.group(commands=[*skill_proposals.COMMANDS, sync])
 def skill() -> None:
     """Keep skills, in the SKILL.md format, for every host.
 
@@ -93,6 +93,3 @@ def show(invocation: Invocation, name: str | None, task: str | None) -> None:
 def validate(invocation: Invocation) -> int:
     """Check every skill. The exit status is 2 if one is invalid."""
     return definitions.validate(invocation, "skill")
-
-
-skill.add_command(sync)

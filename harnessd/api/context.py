@@ -18,6 +18,7 @@ from harnessd.context.projects import project_at
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.desk import Desk
 from harnessd.documents.panes import TmuxOpener
+from harnessd.quality.evaluator import Evaluator
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -63,6 +64,7 @@ class Daemon:
     services: Services
     remotes: Remotes
     desk: Desk
+    evaluator: Evaluator
     open_tmux: TmuxOpener
     registry: CollectorRegistry
     appended: Signal

@@ -15,7 +15,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 S = TypeVar("S", bound=Struct)
 
 MAX_FILE_BYTES = 1024 * 1024
-_TABLE_NAME = re.compile(r"\w[\w.:-]{0,63}")
+TABLE_NAME = re.compile(r"\w[\w.:-]{0,63}")
 
 
 def invalid(path: Path | str, key: str, problem: str, fix: str) -> HarnessError:
@@ -108,7 +108,7 @@ class _Reader:
         if not isinstance(tables, dict):
             raise invalid(self._path, key, "must hold named tables", f"Write each as [{key}.NAME].")
         for name in tables:
-            if not _TABLE_NAME.fullmatch(name):
+            if not TABLE_NAME.fullmatch(name):
                 fix = "Use up to 64 letters, digits, `-` and `_`."
                 raise invalid(self._path, f"{key}.{name}", "is not a usable name", fix)
         return {name: self._value(table, shape, f"{key}.{name}") for name, table in tables.items()}

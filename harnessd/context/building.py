@@ -43,6 +43,7 @@ class Request:
     timeout_s: float | None = None
     scope: Scope | None = None
     is_wanted: Callable[[Hit], bool] = lambda hit: True
+    on_ranked: Callable[[bool], object] = bool
 
 
 async def build(library: Library, request: Request) -> BuiltContext:
@@ -73,7 +74,14 @@ async def _build(library: Library, request: Request) -> BuiltContext:
     limit = min(_MAX_HITS, max(_MIN_HITS, request.budget_tokens // _TOKENS_A_HIT))
     found = await search.search(
         library,
-        search.Ask(request.place, request.query, limit, scope=request.scope, timeout_s=request.timeout_s),
+        search.Ask(
+            request.place,
+            request.query,
+            limit,
+            scope=request.scope,
+            timeout_s=request.timeout_s,
+            on_ranked=request.on_ranked,
+        ),
     )
 
     def assemble(db: Snapshot) -> tuple[BuiltContext, dict[str, str]]:

@@ -26,6 +26,9 @@ class MemoryCache:
         self._values: OrderedDict[bytes, bytes] = OrderedDict()
         self._lock = threading.Lock()
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._values
+
     def get(self, key: bytes, compute: Callable[[], bytes]) -> bytes:
         with self._lock:
             if key in self._values:

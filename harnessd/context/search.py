@@ -1,7 +1,7 @@
 """`search`: takes a view of each shard in scope, retrieves or recalls a ranking, and makes hits of it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,8 @@ _MAX_EMBEDDED_CHARS = 2000
 
 @dataclass(frozen=True)
 class Ask:
+    """`on_ranked` is told whether each ranking came from the cache."""
+
     place: Place
     query: str
     limit: int
@@ -40,6 +42,7 @@ class Ask:
     thread: str | None = None
     scope: Scope | None = None
     timeout_s: float | None = None
+    on_ranked: Callable[[bool], object] = bool
 
 
 @dataclass
@@ -174,6 +177,7 @@ class _Search:
         configuration = (FORMAT, model and model.embedder.identity)
         question = Question(ask.query, ask.limit, spans, periods, model, self._embed)
         key = key_of(configuration, snapshot, spans, periods, ask.limit, ask.query)
+        ask.on_ranked(key in self._library.results)
         encoded = self._library.results.get(key, lambda: msgspec.msgpack.encode(retrieve(views, question)))
         return msgspec.msgpack.decode(encoded, type=list[Ranked])
 

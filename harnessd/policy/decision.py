@@ -59,10 +59,12 @@ def for_a_reader(acts: Sequence[Act], decision: Decision) -> Decision:
     """A read-only phase edits nothing. Nobody is asked on its behalf, since several may run at once."""
     if edit := next((act for act in acts if act.action == "edit"), None):
         return Decision("deny", "built in: this phase only reads", edit)
+    return unasked(decision, "this phase only reads")
+
+
+def unasked(decision: Decision, why: str) -> Decision:
     if decision.effect == "ask" or decision.is_askable:
-        return Decision(
-            "deny", f"{decision.rule}, and this phase only reads", decision.act, remedy=decision.remedy
-        )
+        return Decision("deny", f"{decision.rule}, and {why}", decision.act, remedy=decision.remedy)
     return decision
 
 

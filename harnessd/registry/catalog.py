@@ -29,19 +29,24 @@ class Entry:
 
 @dataclass(frozen=True)
 class Catalog:
+    """While a proposal is tried, the folder `proposed` hides all the others."""
+
     users_folder: Path
     root: Path
     settings: Settings
+    proposed: Path | None = None
 
-    def folder(self, kind: Kind, scope: str) -> Path:
-        top = {"project": self.root / PROJECT_FOLDER, "user": self.users_folder, "built-in": _BUILT_IN}[scope]
-        return top / f"{kind}s"
+    @property
+    def scopes(self) -> dict[str, Path]:
+        usual = {"built-in": _BUILT_IN, "user": self.users_folder, "project": self.root / PROJECT_FOLDER}
+        return usual | ({"proposed": self.proposed} if self.proposed else {})
 
-    def entries(
-        self, kind: Kind, scopes: tuple[str, ...] = ("built-in", "user", "project")
-    ) -> dict[str, Entry]:
+    def folder(self, kind: str, scope: str) -> Path:
+        return self.scopes[scope] / f"{kind}s"
+
+    def entries(self, kind: Kind, scopes: tuple[str, ...] = ()) -> dict[str, Entry]:
         found: dict[str, Entry] = {}
-        for scope in scopes:
+        for scope in scopes or self.scopes:
             for path in sorted(self.folder(kind, scope).glob("[!.]*")):
                 if path.is_dir() if kind == "skill" else path.suffix.lower() == ".md":
                     name = (path.name if kind == "skill" else path.stem).lower()

@@ -40,6 +40,7 @@ def bench_at(
                 "child.finished",
                 f"{name} {ending}",
                 name=name,
+                phase=env.get("HARNESS_PHASE"),
                 exit_status=account.status,
                 runtime=structs.asdict(account.runtime),
                 duration_s=account.duration_s,

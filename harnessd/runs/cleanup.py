@@ -25,7 +25,7 @@ async def save_halted_work(services: Services, job: Lease) -> None:
 
 
 async def remove_merged_worktree(services: Services, job: Lease) -> Completion | None:
-    return await _remove_worktree(services, _run_of(job))
+    return await remove_worktree(services, _run_of(job))
 
 
 async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
@@ -39,7 +39,7 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
         async with services.bulk.worker():
             size_bytes = await to_thread.run_sync(checkouts.size_bytes, services.folders.worktree(run_id))
             try:
-                if not dry_run and (completion := await _remove_worktree(services, run_id)):
+                if not dry_run and (completion := await remove_worktree(services, run_id)):
                     await services.store.write(completion)
             except (HarnessError, OSError) as error:
                 report.kept.append(KeptWorktree(run=run_id, reason=str(error)))
@@ -69,7 +69,7 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
     return report
 
 
-async def _remove_worktree(services: Services, run_id: str) -> Completion | None:
+async def remove_worktree(services: Services, run_id: str) -> Completion | None:
     def record_removal(db: Transaction) -> None:
         if not records.get(db, run_id).worktree_removed:
             records.update(db, run_id, worktree_removed=True)

@@ -65,6 +65,7 @@ class Contract(Struct, kw_only=True):
     """The task is redacted, as recorded text is. Commands are kept exactly, since they are to be run.
 
     `instructed_after` is the id of the last phase that began before the latest instruction, or else 0.
+    If it `is_bare`, the agent is told the task and nothing else, as it would be with no harness.
     """
 
     task: str
@@ -78,9 +79,16 @@ class Contract(Struct, kw_only=True):
     cast: dict[str, Casting] = {}
     personas: dict[str, Persona] = {}
     ticket: Ticket | None = None
+    is_bare: bool = False
 
     def casting(self, phase: str) -> Casting:
         return self.cast.get(phase) or Casting(self.config.agent)
+
+    @property
+    def model(self) -> str | None:
+        """That of whoever begins the work, unless it is left to their host."""
+        casting = self.casting(self.workflow.agent_phases()[0])
+        return casting.model or self.config.agents[casting.agent].model
 
 
 def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]) -> Contract:

@@ -12,7 +12,7 @@ from harness_protocol.runs import RunState
 from harnessd.execution.agents import ToolCall
 from harnessd.execution.cells import home_of
 from harnessd.policy.acts import Operation, Workspace
-from harnessd.policy.decision import Policy, decide, for_a_reader
+from harnessd.policy.decision import Policy, decide, for_a_reader, unasked
 from harnessd.runs import authorizations, records, rules, states
 from harnessd.runs.phases import Assignment
 from harnessd.store.transaction import Transaction
@@ -70,6 +70,8 @@ class Gate:
             decision = decide(acts, Policy(in_force, config.mode == "yolo", caller.detach))
             if self._job.phase.read_only:
                 decision = for_a_reader(acts, decision)
+            elif dossier.run.eval:
+                decision = unasked(decision, "nobody is asked during an eval")
             ruling = rules.ruling(operation, decision, workspace)
             # Not every act: a command's harmless ones change with the files that happen to exist.
             grave = [(act.action, act.subject) for act in acts if act.risk.is_serious]

@@ -47,6 +47,8 @@ class Briefing:
 
 
 def build(contract: Contract, caller: Caller, order: Order, briefing: Briefing) -> str:
+    if contract.is_bare:
+        return f"{contract.task}\n"
     failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
     checks, phase, ticket = contract.config.checks, order.phase, contract.ticket
     sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *role(briefing.persona)]
@@ -77,7 +79,7 @@ def build(contract: Contract, caller: Caller, order: Order, briefing: Briefing) 
         sections.append(_TOLERATED)
     if briefing.change:
         sections += (
-            ["# The change", *_patch(briefing.change)] if phase.read_only else _handoff(briefing.change)
+            ["# The change", *patch(briefing.change)] if phase.read_only else _handoff(briefing.change)
         )
     if failures or notes:
         sections += ["# So far", *notes]
@@ -111,10 +113,10 @@ def _handoff(diff: Diff) -> list[str]:
     sections = ["# You take over from another agent"]
     if not diff.files:
         return [*sections, "It has changed nothing yet."]
-    return [*sections, "What it changed is in the worktree, and may be unfinished:", *_patch(diff)]
+    return [*sections, "What it changed is in the worktree, and may be unfinished:", *patch(diff)]
 
 
-def _patch(diff: Diff) -> list[str]:
+def patch(diff: Diff) -> list[str]:
     if diff.patch and len(diff.patch) <= _MAX_PATCH_CHARS:
         return [fenced(diff.patch.rstrip("\n"))]
     files = "\n".join(file.path for file in diff.files[:_MAX_NAMED_FILES])

@@ -36,17 +36,25 @@ async def context_for(library: Library, dossier: Dossier, worktree: str, scopes:
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
-        """An earlier run's record must not point the agent at a test that is tolerated by now."""
-        return not (hit.thread or "").startswith(_THREAD) or not any(test in hit.text for test in tolerated)
+        """An earlier run's record must not point at a test that is now tolerated, or give an eval's answer away."""
+        is_record = (hit.thread or "").startswith(_THREAD)
+        return not is_record or not (run.eval or any(test in hit.text for test in tolerated))
 
-    text, included = "", []
+    text, included, cached = "", [], list[bool]()
     scope: Scope | None = (
         "personal" if "project" not in scopes else None if "personal" in scopes else "project"
     )
     try:
         built = await building.build(
             library,
-            building.Request(place, query, contract.config.context_tokens, is_wanted=is_wanted, scope=scope),
+            building.Request(
+                place,
+                query,
+                contract.config.context_tokens,
+                is_wanted=is_wanted,
+                scope=scope,
+                on_ranked=cached.append,
+            ),
         )
         text, included = built.text, [item.id for item in built.included]
         summary = f"Added context to the prompt: {listed(included, 4)}" if text else ""
@@ -54,7 +62,9 @@ async def context_for(library: Library, dossier: Dossier, worktree: str, scopes:
         summary = f"The prompt has no context: {error.message}"
 
     def record_context(db: Transaction) -> None:
-        records.record_event(db, run.id, "context.built", summary, included=included)
+        records.record_event(
+            db, run.id, "context.built", summary, included=included, is_cached=all(cached) if cached else None
+        )
 
     if summary:
         await library.store.write(record_context)

@@ -60,6 +60,7 @@ class RunRecord(Struct, kw_only=True):
     is_publishing: bool = False
     merged_head: str | None = None
     item: str | None = None
+    eval: str | None = None
 
     @property
     def is_driven(self) -> bool:
@@ -187,9 +188,9 @@ def load(db: Snapshot, run_id: str) -> Dossier:
 def ids(
     db: Snapshot, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
 ) -> list[str]:
-    """Newest first."""
+    """Newest first. An eval's runs are not among a project's own."""
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?))
-        AND {"project = ?" if project else "? IS NULL"} ORDER BY number DESC LIMIT ?"""
+        AND {"project = ? AND eval IS NULL" if project else "? IS NULL"} ORDER BY number DESC LIMIT ?"""
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
 
 

@@ -109,7 +109,7 @@ def move(
         contract_hash=run.contract_hash,
         evidence=[result.id for result in standing if result.status in ("passed", "failed")],
     )
-    if state in recollection.RECORDED_IN and trigger != Trigger.RESUME:
+    if state in recollection.RECORDED_IN and trigger != Trigger.RESUME and not run.eval:
         recollection.leave_record(db, run_id)
     if kind := _FOLLOW_UPS.get(state):
         outbox.enqueue(db, partition(run_id), kind, run=run_id)
@@ -122,7 +122,7 @@ def move(
     if not is_held and (run.issue or run.pull or PULL_REQUEST in dossier.artifacts):
         deliver(db, run_id)
     is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin() and not resumes_at
-    if is_news:
+    if is_news := is_news and not run.eval:
         # In a partition of its own, so that a slow command holds up nothing of the run's.
         outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)
     db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))

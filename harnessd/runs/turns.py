@@ -78,7 +78,7 @@ async def _converse(job: Assignment, bench: Bench, runtime: Runtime, seat: str) 
         steward = TurnSteward(job, bench.checkout, log)
         turn = Turn(
             name=name,
-            definition=_located(definition, bench.checkout, Path(run.root)),
+            definition=located(definition, bench.checkout, Path(run.root)),
             prompt=prompt,
             output_schema=order.schema,
             session=steward.session,
@@ -240,7 +240,7 @@ async def _prepare(job: Assignment, worktree: Worktree, bench: Bench) -> None:
                 await anyio.to_thread.run_sync(worktree.end_setup, succeeded)
 
 
-def _located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinition:
+def located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinition:
     """A program such as ./my-agent is the worktree's or, if git does not track it, the user's checkout's."""
     command = agent.command or ""
     program = command[0] if isinstance(command, list) else re.split(r"[^\w./-]", command, maxsplit=1)[0]

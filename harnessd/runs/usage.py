@@ -10,17 +10,17 @@ Number = TypeVar("Number", int, float)
 
 
 def of_turn(turn: PhaseRecord) -> Usage:
-    return total(
-        [Usage(input_tokens=turn.input_tokens, output_tokens=turn.output_tokens, cost_usd=turn.cost_usd)]
-    )
+    return total([Usage(**{name: getattr(turn, name) for name in Usage.__struct_fields__})])
+
+
+def counts(record: PhaseRecord) -> bool:
+    """A turn that was cut short before it spent anything does not make a total unknown."""
+    has_spent = record.input_tokens or record.output_tokens or record.cost_usd
+    return record.kind in ("agent", "reading") and bool(record.is_finished or has_spent)
 
 
 def of_run(history: Sequence[PhaseRecord]) -> Usage:
-    """A turn that was cut short before it spent anything does not make the total unknown."""
-    turns = [(record, of_turn(record)) for record in history if record.kind in ("agent", "reading")]
-    return total(
-        [u for turn, u in turns if turn.is_finished or u.input_tokens or u.output_tokens or u.cost_usd]
-    )
+    return total([of_turn(record) for record in history if counts(record)])
 
 
 def total(parts: Sequence[Usage]) -> Usage:
@@ -29,6 +29,7 @@ def total(parts: Sequence[Usage]) -> Usage:
         input_tokens=_sum([part.input_tokens for part in parts]),
         output_tokens=_sum([part.output_tokens for part in parts]),
         cost_usd=cost_usd and round(cost_usd, 6),
+        cached_tokens=_sum([part.cached_tokens for part in parts]),
     )
 
 

@@ -11,14 +11,14 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config import toml_file
 from harnessd.config.project import Review
 from harnessd.execution import outputs
-from harnessd.registry.catalog import PROJECT_FOLDER, Catalog
+from harnessd.registry.catalog import Catalog
 from harnessd.runs import contents
 from harnessd.runs.contents import AUDIT, PULL_REQUEST
 from harnessd.runs.workflow import MAX_PHASES, REVISE, Phase, Workflow
 
 _SHIPPED = Path(__file__).with_name("workflows")
 # A workflow ends with these, in this order, if it has them.
-_CLOSING = (PULL_REQUEST, "qa", "production", "learn")
+CLOSING = (PULL_REQUEST, "qa", "production", "learn")
 _OF_A_TURN = ("prompt", "inputs", "agent", "model", "max_cost_usd", "max_tokens")
 _REPAIRED = ("repair", "retries", "max_time")
 _KEYS = {
@@ -47,11 +47,7 @@ class _Fault(NamedTuple):
 
 def available(catalog: Catalog) -> dict[str, Found]:
     """The project's hide the user's, which hide the built-in ones."""
-    folders = {
-        "built-in": _SHIPPED,
-        "user": catalog.users_folder / "workflows",
-        "project": catalog.root / PROJECT_FOLDER / "workflows",
-    }
+    folders = {scope: catalog.folder("workflow", scope) for scope in catalog.scopes} | {"built-in": _SHIPPED}
     return {
         path.stem.lower(): Found(path.stem.lower(), scope, path)
         for scope, folder in folders.items()
@@ -199,12 +195,10 @@ def _fault_in_schema(phase: Phase) -> str | None:
 
 def _faults_in_route(workflow: Workflow) -> Iterator[_Fault]:
     phases, judges = workflow.phases, workflow.judges
-    closing = [name for kind in _CLOSING for name in workflow.of_kind(kind)]
+    closing = [name for kind in CLOSING for name in workflow.of_kind(kind)]
     kinds = [phases[name].kind for name in closing]
     if closing and (workflow.route[-len(closing) :] != closing or len(set(kinds)) < len(kinds)):
-        fix = (
-            f"Have each need the one before, in the order {', '.join(_CLOSING)}, with at most one of a kind."
-        )
+        fix = f"Have each need the one before, in the order {', '.join(CLOSING)}, with at most one of a kind."
         yield _Fault(f"phases.{closing[0]}.needs", "does not put the closing phases last", fix)
     made: dict[str, set[str]] = {}
     for name in workflow.route:

@@ -17,6 +17,7 @@ from harness_protocol.calls import Call, Empty, Stream
 from harness_protocol.daemon import CancelRequest, Hello, SubscribeStatus, Welcome
 from harness_protocol.documents import AttachEditor, WatchDocument
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.evals import WaitForEval
 from harness_protocol.frames import RequestId
 from harness_protocol.framing import MAX_FRAME_BYTES
 from harness_protocol.methods import METHODS
@@ -34,7 +35,7 @@ from harnessd.work.waiting import Signal
 
 MAX_OPEN_REQUESTS = 256
 MAX_OPEN_WAITS = 64
-_WAITS = (WaitForRun, WaitForIndex, SubscribeStatus, AttachEditor, WatchDocument)
+_WAITS = (WaitForRun, WaitForEval, WaitForIndex, SubscribeStatus, AttachEditor, WatchDocument)
 _log = logging.getLogger(__name__)
 
 _CANCELLED = HarnessError(

@@ -10,12 +10,15 @@ from harness_protocol import (
     decisions,
     delivery,
     documents,
+    evals,
     events,
     memories,
     policy,
     projects,
+    proposals,
     recall,
     registry,
+    reports,
     runs,
     specs,
     threads,
@@ -26,10 +29,11 @@ from harness_protocol.calls import Call
 
 _ON_RUNS = (projects, runs, attached, timeline, decisions, specs, delivery, policy, registry)
 _ON_MEMORY = (threads, memories, recall, conversations)
+_ON_QUALITY = (reports, evals, proposals)
 
 METHODS: dict[str, type[Call[Any]]] = {
     declared.method: declared
-    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, documents, consumers, upkeep)
+    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, documents, *_ON_QUALITY, consumers, upkeep)
     for declared in vars(module).values()
     if isinstance(declared, type) and issubclass(declared, Call) and "method" in vars(declared)
 }

@@ -34,11 +34,12 @@ class RunState(StrEnum):
 
 
 class Usage(Struct, kw_only=True):
-    """What a turn, or a whole run, has used. Null means unknown. Input tokens include cached ones."""
+    """What a turn, or a whole run, has used. Null means unknown. Input tokens include the `cached_tokens`."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    cached_tokens: int | None = None
 
 
 class Finding(Struct, kw_only=True):

@@ -30,7 +30,7 @@ def test_a_failure_is_fed_back_and_the_exact_tree_that_passed_is_on_the_branch(w
     assert evidence["tree"] == run["tree"] == world.git("rev-parse", f"{run['branch']}^{{tree}}")
     assert evidence["contract_hash"] == run["contract_hash"] and Path(evidence["log"]).exists()
     assert (
-        run["usage"] == {"input_tokens": None, "output_tokens": None, "cost_usd": None}
+        run["usage"] == dict.fromkeys(["input_tokens", "output_tokens", "cost_usd", "cached_tokens"])
         and run["approvals"] == []
     )
     assert world.git("status", "--porcelain", cwd=run["worktree"]) == ""

@@ -248,6 +248,7 @@ def _usage(replies: list[dict[str, Any]]) -> Usage:
     return Usage(
         input_tokens=sum(tokens.get(name) or 0 for tokens in replies for name in _INPUT_TOKENS),
         output_tokens=sum(tokens.get("output_tokens") or 0 for tokens in replies),
+        cached_tokens=sum(tokens.get("cache_read_input_tokens") or 0 for tokens in replies),
     )
 
 

@@ -41,6 +41,7 @@ class _Session(msgspec.Struct):
     id: str
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -136,13 +137,15 @@ class _Conversation:
             case _, {"threadId": str(thread)} if thread != self._earlier.id and "request" not in method:
                 pass
             case "thread/tokenUsage/updated", {
-                "tokenUsage": {"total": {"inputTokens": int(inputs), "outputTokens": int(outputs)}}
+                "tokenUsage": {"total": {"inputTokens": int(inputs), "outputTokens": int(outputs)} as totals}
             } if self._earlier.id:
+                cached: int | None = dict(totals).get("cachedInputTokens")
                 usage = Usage(
                     input_tokens=int(common.rise(inputs, self._earlier.input_tokens)),
                     output_tokens=int(common.rise(outputs, self._earlier.output_tokens)),
+                    cached_tokens=cached and int(common.rise(cached, self._earlier.cached_tokens)),
                 )
-                self._turn.steward.spent(usage, str(_Session(self._earlier.id, inputs, outputs)))
+                self._turn.steward.spent(usage, str(_Session(self._earlier.id, inputs, outputs, cached or 0)))
             case "turn/completed", {"turn": dict(ending)}:
                 self._ending = ending
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:

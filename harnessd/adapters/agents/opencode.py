@@ -245,6 +245,7 @@ def _usage(steps: list[dict[str, Any]]) -> Usage:
     return Usage(
         input_tokens=sum(each.get("input", 0) + sum(each.get("cache", {}).values()) for each in tokens),
         output_tokens=sum(each.get("output", 0) + each.get("reasoning", 0) for each in tokens),
+        cached_tokens=sum(each.get("cache", {}).get("read", 0) for each in tokens),
         # It says 0 for a model whose prices it does not know.
         cost_usd=sum(step.get("cost") or 0 for step in steps) or None,
     )

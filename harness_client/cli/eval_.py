@@ -1,0 +1,157 @@
+import os
+
+import click
+import msgspec
+
+from harness_client.cli import eval_text, files
+from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import safe, table
+from harness_client.cli.recall_text import limit_option
+from harness_client.cli.run_text import run_argument
+from harness_protocol import evals as wire
+from harness_protocol.errors import ErrorCode, HarnessError
+
+_MAX_RESULT_CHARS = 14_000_000
+_id_argument = click.argument("eval_id", metavar="[ID]", required=False)
+
+
+class _RunsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_ours = args[:1] and (args[0] in self.commands or args[0] in ctx.help_option_names)
+        return super().parse_args(ctx, args if is_ours or ctx.resilient_parsing else ["run", *args])
+
+
+@click.group("eval", cls=_RunsByDefault)
+def eval_() -> None:
+    """Run a manifest of tasks, score it, and compare.
+
+    With no command, `run` is meant. The usual manifest is .harness/eval.toml.
+
+    \b
+    Examples:
+      hctl eval add 3f2a           make a task of a finished run
+      hctl eval --baseline bare    beside the same agent with no harness
+      hctl eval --baseline last    fail if the score has fallen
+    """
+
+
+@eval_.command()
+@click.argument("manifest", required=False, type=click.Path(dir_okay=False))
+@click.option(
+    "--baseline", metavar="WHAT", help="bare, last, an eval's id, or a file from `hctl eval show --json`."
+)
+@click.option("--proposal", metavar="ID", help="Try this proposal, with the active version as the baseline.")
+@click.option("--detach", is_flag=True, help="Return once it is recorded.")
+@click.option("--dry-run", is_flag=True, help="Check the manifest and the baseline, and start nothing.")
+@invoked
+def run(
+    invocation: Invocation,
+    manifest: str | None,
+    baseline: str | None,
+    proposal: str | None,
+    detach: bool,
+    dry_run: bool,
+) -> int:
+    """Run an eval, and follow it. The exit status is 1 unless it passes. Ctrl-C detaches."""
+    is_file = baseline and not baseline.strip().isalnum()
+    started = invocation.call(
+        wire.StartEval(
+            cwd=invocation.cwd,
+            env=invocation.env,
+            manifest=manifest and os.path.join(invocation.cwd, manifest),
+            baseline=None if is_file else baseline,
+            earlier=_read_result(os.path.join(invocation.cwd, baseline)) if baseline and is_file else None,
+            proposal=proposal,
+            dry_run=dry_run,
+        )
+    )
+    if detach or dry_run:
+        invocation.print(started, lambda: eval_text.describe(started))
+        return 0
+    invocation.say(
+        f"Eval {started.id} has {started.trials_total} trials. Ctrl-C detaches; `hctl eval wait` follows it again."
+    )
+    return _follow(invocation, started.id, None)
+
+
+def _read_result(path: str) -> wire.Eval:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            result = msgspec.json.decode(files.read(file, _MAX_RESULT_CHARS), type=wire.Eval)
+    except (OSError, msgspec.DecodeError, RecursionError) as error:
+        message = f"{path} cannot be read as an eval's result: {getattr(error, 'strerror', error)}."
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, message, "Make one: hctl eval show ID --json > FILE"
+        ) from None
+    return msgspec.structs.replace(result, trials=[])
+
+
+def _follow(invocation: Invocation, eval_id: str | None, timeout_s: float | None) -> int:
+    found = invocation.call(wire.WaitForEval(cwd=invocation.cwd, id=eval_id, timeout_s=timeout_s))
+    invocation.print(found, lambda: eval_text.describe(found))
+    return int(found.state != "passed")
+
+
+@eval_.command()
+@_id_argument
+@click.option(
+    "--timeout", type=click.FloatRange(0, 1e9), metavar="SECONDS", help="Give up after this, with status 5."
+)
+@invoked
+def wait(invocation: Invocation, eval_id: str | None, timeout: float | None) -> int:
+    """Follow an eval, by default the latest, to its end."""
+    return _follow(invocation, eval_id, timeout)
+
+
+@eval_.command()
+@_id_argument
+@invoked
+def show(invocation: Invocation, eval_id: str | None) -> None:
+    """Show an eval's scores, and each criterion that did not pass."""
+    found = invocation.call(wire.ShowEval(cwd=invocation.cwd, id=eval_id))
+    invocation.print(found, lambda: eval_text.describe(found))
+
+
+@eval_.command()
+@limit_option(20, 200)
+@invoked
+def ls(invocation: Invocation, limit: int) -> None:
+    """List this project's evals."""
+    found = invocation.call(wire.ListEvals(cwd=invocation.cwd, limit=limit))
+    header, rows = (
+        ["ID", "STATE", "TRIALS", "SCORE", "BASELINE", "MANIFEST"],
+        list(map(eval_text.row, found.evals)),
+    )
+    invocation.print(
+        found, lambda: table(header, rows) if rows else "There are no evals yet. See `hctl eval --help`."
+    )
+
+
+@eval_.command()
+@_id_argument
+@invoked
+def cancel(invocation: Invocation, eval_id: str | None) -> None:
+    """Stop an eval, and the run that it has under way."""
+    found = invocation.call(wire.CancelEval(cwd=invocation.cwd, id=eval_id))
+    invocation.print(
+        found,
+        lambda: f"Eval {found.id} is stopped, after {found.trials_done} of {found.trials_total} trials.",
+    )
+
+
+@eval_.command()
+@run_argument
+@click.option(
+    "--manifest", type=click.Path(dir_okay=False), metavar="FILE", help="In place of .harness/eval.toml."
+)
+@click.option("--name", metavar="NAME", help="The task's name. By default, its first words and the run's id.")
+@invoked
+def add(invocation: Invocation, run: str | None, manifest: str | None, name: str | None) -> None:
+    """Make a task of a finished run. Its checks grade it, with the tests that the run added."""
+    path = manifest and os.path.join(invocation.cwd, manifest)
+    added = invocation.call(wire.AddTask(cwd=invocation.cwd, run=run, manifest=path, name=name))
+    lines = [
+        f"Added the task {added.task} to {added.manifest}.",
+        *(f"Warning: {each}" for each in added.warnings),
+    ]
+    invocation.print(added, lambda: safe("\n".join(lines)))

@@ -1,0 +1,1 @@
+"""Measures runs, evaluates the harness, and proposes what to learn."""

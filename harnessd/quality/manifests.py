@@ -1,0 +1,141 @@
+"""An eval's manifest, as it is written."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import MAX_TASK_CHARS
+from harnessd.config import toml_file
+from harnessd.config.values import Command, Duration, Words
+
+MAX_TRIALS, MAX_CRITERIA = 500, 20
+USUAL_DIMENSION = "correctness"
+
+Weight = Annotated[float, Meta(gt=0, le=1000, description="a number above 0, up to 1000")]
+
+
+class Criterion(Struct, kw_only=True):
+    """It is graded by one of a command to `run`, a `check` of the project's, or a question for the `judge`."""
+
+    run: Command | None = None
+    check: str | None = None
+    judge: str | None = None
+    dimension: str = USUAL_DIMENSION
+    weight: Weight = 1
+    critical: bool = False
+    timeout: Duration = "10m"
+
+
+class Task(Struct, kw_only=True):
+    """For grading, `files` are as they are in the commit `files_from`, whatever the agent made of them."""
+
+    prompt: str = ""
+    prompt_file: str | None = None
+    prompt_sha256: str | None = None
+    base: str = "HEAD"
+    checks: Words = []
+    must_pass: Words = []
+    files: Words = []
+    files_from: str | None = None
+    criteria: dict[str, Criterion] = {}
+    not_applicable: dict[str, str] = {}
+
+
+class Judge(Struct, kw_only=True):
+    agent: str | None = None
+    model: str | None = None
+
+
+class Manifest(Struct, kw_only=True):
+    version: Annotated[int | str, Meta(description="a number or a text, such as 1")]
+    agent: str
+    model: str | None = None
+    workflow: str | None = None
+    mode: Literal["safe", "yolo"] = "safe"
+    repetitions: Annotated[int, Meta(ge=1, le=20, description="a whole number from 1 to 20")] = 3
+    context_tokens: Annotated[int, Meta(ge=0, le=200_000, description="a whole number from 0 to 200000")] = 0
+    judge: Judge = field(default_factory=Judge)
+    dimensions: dict[str, Weight] = {}
+    criteria: dict[str, Criterion] = {}
+    tasks: dict[str, Task] = {}
+
+
+def load(path: Path) -> Manifest:
+    """Each task gets its prompt's text and all its criteria, and each dimension its weight. Blocks."""
+    if not path.exists():
+        fix = "Write one, or begin with a finished run: hctl eval add RUN"
+        raise HarnessError(ErrorCode.NOT_FOUND, f"There is no manifest {path}.", fix)
+    manifest = toml_file.load(path, Manifest)
+    if not 0 < len(manifest.tasks) * manifest.repetitions <= MAX_TRIALS:
+        fix = "Write each as [tasks.NAME]. A long list can be split over several manifests."
+        raise toml_file.invalid(
+            path, "tasks", f"times `repetitions` must come to between 1 and {MAX_TRIALS}", fix
+        )
+    declared = {name.lower(): weight for name, weight in manifest.dimensions.items()}
+    manifest.dimensions = dict(declared)
+    for name, task in manifest.tasks.items():
+        task.prompt, task.criteria = _prompt(path, f"tasks.{name}", task), manifest.criteria | task.criteria
+        _require_sound(path, f"tasks.{name}", task)
+        for title, criterion in task.criteria.items():
+            key = (
+                f"criteria.{title}"
+                if criterion is manifest.criteria.get(title)
+                else f"tasks.{name}.criteria.{title}"
+            )
+            criterion.dimension = criterion.dimension.strip().lower()
+            if sum(bool(grader) for grader in (criterion.run, criterion.check, criterion.judge)) != 1:
+                raise toml_file.invalid(
+                    path, key, "needs one grader", "Give it one of `run`, `check` and `judge`."
+                )
+            if declared and criterion.dimension not in declared:
+                fix = toml_file.did_you_mean(criterion.dimension, list(declared))
+                raise toml_file.invalid(path, f"{key}.dimension", f"cannot be {criterion.dimension!r}", fix)
+            if criterion.judge and not (manifest.judge.agent and manifest.judge.model):
+                fix = "Add a [judge] table, with `agent` and the exact `model`."
+                raise toml_file.invalid(path, f"{key}.judge", "needs a pinned judge", fix)
+            manifest.dimensions.setdefault(criterion.dimension, 1.0)
+    return manifest
+
+
+def sha256(prompt: str) -> str:
+    return hashlib.sha256(prompt.encode()).hexdigest()
+
+
+def _prompt(path: Path, key: str, task: Task) -> str:
+    if bool(task.prompt.strip()) == bool(task.prompt_file):
+        raise toml_file.invalid(path, key, "needs one prompt", "Give it either `prompt` or `prompt_file`.")
+    prompt = task.prompt
+    try:
+        if task.prompt_file:
+            with open(path.parent / task.prompt_file, encoding="utf-8-sig") as file:
+                prompt = file.read(MAX_TASK_CHARS + 1)
+    except (OSError, ValueError) as error:
+        fix = "Name a UTF-8 file, from the manifest's folder."
+        raise toml_file.invalid(path, f"{key}.prompt_file", f"cannot be read: {error}", fix) from None
+    if len(prompt) > MAX_TASK_CHARS or "\0" in prompt or not (prompt := prompt.strip()):
+        raise toml_file.invalid(
+            path, key, f"needs a prompt of 1 to {MAX_TASK_CHARS:,} characters", "Correct it."
+        )
+    if task.prompt_sha256 and task.prompt_sha256.strip().lower() != sha256(prompt):
+        fix = f"Restore the prompt, or raise `version` and pin the new one: {sha256(prompt)}"
+        raise toml_file.invalid(path, f"{key}.prompt_sha256", "is not that of the prompt", fix)
+    return prompt
+
+
+def _require_sound(path: Path, key: str, task: Task) -> None:
+    if not 0 < len(task.criteria) <= MAX_CRITERIA:
+        fix = f'Write each as [{key}.criteria.NAME], with run = "COMMAND" for example.'
+        raise toml_file.invalid(path, key, f"needs from 1 to {MAX_CRITERIA} criteria", fix)
+    if task.files_from and not task.files:
+        raise toml_file.invalid(path, f"{key}.files", "is missing", "Name what to take from `files_from`.")
+    for name, reason in task.not_applicable.items():
+        if name not in task.criteria:
+            fix = toml_file.did_you_mean(name, list(task.criteria))
+            raise toml_file.invalid(path, f"{key}.not_applicable.{name}", "is not a criterion", fix)
+        if not reason.strip():
+            raise toml_file.invalid(
+                path, f"{key}.not_applicable.{name}", "needs a reason", "Say why, in quotes."
+            )

@@ -1,0 +1,210 @@
+"""Freezes a manifest, with all that it takes from the project. It blocks."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from harness_protocol.events import digest
+from harness_protocol.version import VERSION
+from harnessd.config import toml_file
+from harnessd.config.project import Check
+from harnessd.quality import manifests
+from harnessd.quality.manifests import Criterion, Manifest, Task
+from harnessd.registry import personas
+from harnessd.registry.catalog import Catalog
+from harnessd.runs import workflow_files
+from harnessd.runs.consulting import Consultant
+from harnessd.runs.contract import Casting, Choices, Contract, freeze
+from harnessd.runs.git import Git
+from harnessd.runs.workflow import Workflow
+
+CANDIDATE, BASELINE = "candidate", "baseline"
+
+
+class FrozenTask(Struct, kw_only=True):
+    """`commands` has what grades each criterion but the judge's, and `contracts` one for each arm."""
+
+    base: str
+    base_tree: str
+    files: list[str]
+    files_from: str
+    criteria: dict[str, Criterion]
+    commands: dict[str, Check]
+    not_applicable: dict[str, str]
+    contracts: dict[str, Contract]
+
+
+class Plan(Struct, kw_only=True):
+    root: str
+    project: str
+    version: str
+    repetitions: int
+    weights: dict[str, float]
+    judge: Consultant | None
+    tasks: dict[str, FrozenTask]
+
+    @property
+    def sample(self) -> dict[str, Contract]:
+        """What is the same for every task can be read from these."""
+        return next(iter(self.tasks.values())).contracts
+
+
+def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[str, str]) -> Plan:
+    """An arm with no catalog is the candidate's agent with no harness."""
+    manifest, catalog = manifests.load(path), arms[CANDIDATE]
+    assert catalog
+    tasks = {}
+    for name, task in manifest.tasks.items():
+        key = f"tasks.{name}"
+        contracts = {arm: _contract(path, manifest, task, own, env) for arm, own in arms.items() if own}
+        contracts |= {arm: _bare(contracts[CANDIDATE]) for arm, own in arms.items() if own is None}
+        base = _commit(git, path, f"{key}.base", task.base)
+        source = _commit(git, path, f"{key}.files_from", task.files_from or base)
+        if absent := next((each for each in task.files if not listing(git, source, [each])), None):
+            fix = "Name a file or a folder of `files_from`, from the repository's root."
+            raise toml_file.invalid(path, f"{key}.files", f"cannot hold {absent!r}", fix)
+        tasks[name] = FrozenTask(
+            base=base,
+            base_tree=git.tree_of(base),
+            files=task.files,
+            files_from=source,
+            criteria=task.criteria,
+            commands=_commands(path, key, task, contracts[CANDIDATE].config.checks),
+            not_applicable=task.not_applicable,
+            contracts=contracts,
+        )
+    is_judged = any(criterion.judge for task in tasks.values() for criterion in task.criteria.values())
+    # From what is active, so that a proposal cannot change its own judge.
+    active = arms.get(BASELINE) or catalog
+    return Plan(
+        root=str(catalog.root),
+        project=str(git.locate().project),
+        version=str(manifest.version),
+        repetitions=manifest.repetitions,
+        weights=manifest.dimensions,
+        judge=Consultant.find(active, manifest.judge.agent, manifest.judge.model, str(path))
+        if is_judged
+        else None,
+        tasks=tasks,
+    )
+
+
+def listing(git: Git, commit: str, paths: list[str]) -> list[str]:
+    literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
+    return literal.attempt("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).text.split("\0")[:-1]
+
+
+def inputs(plan: Plan) -> dict[str, str]:
+    """What must be the same, for two results to say anything about each other."""
+    contract = plan.sample[CANDIDATE]
+    config, judge = contract.config, plan.judge
+    found = {
+        "version": plan.version,
+        "agent": f"{config.agent} ({config.agents[config.agent].host})",
+        "model": contract.model or "",
+        "repetitions": str(plan.repetitions),
+        "dimensions": digest({name: float(weight) for name, weight in plan.weights.items()}),
+        "judge": digest(
+            [judge.player.name, judge.model, judge.player.persona and judge.player.persona.digest]
+        )
+        if judge
+        else "",
+    }
+    for name, task in plan.tasks.items():
+        own = task.contracts[CANDIDATE]
+        graders = [
+            task.criteria,
+            task.commands,
+            task.not_applicable,
+            task.files,
+            task.files_from,
+            own.config.setup,
+        ]
+        found[f"the prompt of {name}"] = manifests.sha256(own.task)
+        found[f"the base of {name}"] = task.base
+        found[f"the graders of {name}"] = digest(graders)
+    return found
+
+
+def subject(contract: Contract) -> dict[str, str]:
+    """What an eval measures: all that the harness adds to a prompt, and does about it."""
+    if contract.is_bare:
+        return {}
+    config = contract.config
+    return {
+        "harnessd": VERSION,
+        f"workflow {config.workflow}": digest(contract.workflow),
+        "settings": digest(structs.replace(config, checks={}, setup=None, caches=[])),
+        **{f"{each.kind} {each.name}": each.digest for each in personas.used(contract.personas.values())},
+    }
+
+
+def _contract(
+    path: Path, manifest: Manifest, task: Task, catalog: Catalog, env: Mapping[str, str]
+) -> Contract:
+    Consultant.find(catalog, manifest.agent, None, str(path))
+    if manifest.workflow:
+        workflow_files.find(manifest.workflow, catalog, str(path))
+    choices = Choices(
+        agent=manifest.agent,
+        workflow=manifest.workflow,
+        mode=manifest.mode,
+        checks=task.checks,
+        must_pass=task.must_pass,
+    )
+    contract = freeze(task.prompt, catalog, choices, env)
+    config = contract.config
+    config.fallback, config.context_tokens = [], manifest.context_tokens
+    for phase, casting in contract.cast.items():
+        casting.model = casting.model if contract.workflow.phase(phase).agent else manifest.model
+    if not contract.model and config.agents[config.agent].host != "command":
+        fix = "Name the exact model. A host's default changes, and results would then not compare."
+        raise toml_file.invalid(path, "model", "is missing", fix)
+    contract.workflow = _unattended(contract.workflow)
+    return contract
+
+
+def _unattended(workflow: Workflow) -> Workflow:
+    """Nothing of a trial's lands, so it has no gate for a person, and ends before it would be published."""
+    phases = {
+        name: structs.replace(phase, gates=[gate for gate in phase.gates if gate != "approval"])
+        for name, phase in workflow.phases.items()
+        if phase.kind not in workflow_files.CLOSING
+    }
+    return structs.replace(workflow, phases=phases)
+
+
+def _bare(contract: Contract) -> Contract:
+    """It is a run all the same, for the sake of the policy and the sandbox. What its checks say reaches nobody."""
+    workflow = workflow_files.load(workflow_files.shipped("quick"))
+    return structs.replace(
+        contract,
+        is_bare=True,
+        workflow=workflow,
+        config=structs.replace(contract.config, workflow="quick", max_attempts=1, context_tokens=0),
+        cast=dict.fromkeys(workflow.agent_phases(), Casting(contract.config.agent, contract.model)),
+    )
+
+
+def _commit(git: Git, path: Path, key: str, revision: str) -> str:
+    if "\0" in revision or (commit := git.commit_of(revision.strip())) is None:
+        raise toml_file.invalid(
+            path, key, f"is {revision!r}, which is not a commit here", "Name one, or fetch it."
+        )
+    return commit
+
+
+def _commands(path: Path, key: str, task: Task, checks: Mapping[str, Check]) -> dict[str, Check]:
+    commands, known = {}, {name.lower(): check for name, check in checks.items()}
+    for name, criterion in task.criteria.items():
+        if criterion.run:
+            commands[name] = Check(run=criterion.run, timeout=criterion.timeout)
+        elif criterion.check and (check := known.get(criterion.check.strip().lower())):
+            commands[name] = check
+        elif criterion.check:
+            fix = toml_file.did_you_mean(criterion.check, list(checks))
+            raise toml_file.invalid(
+                path, f"{key}.criteria.{name}.check", f"cannot be {criterion.check!r}", fix
+            )
+    return commands

@@ -1,0 +1,161 @@
+"""Takes one trial through its run and its grading. Each step is recorded, so a later daemon goes on from it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from anyio import to_thread
+from msgspec import structs
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.evals import Grade
+from harness_protocol.runs import Run, RunState
+from harnessd.clock import Stopwatch
+from harnessd.quality import evals, grading, scoring, tallies
+from harnessd.quality.evals import TrialRecord
+from harnessd.quality.plans import Plan
+from harnessd.runs import cleanup, questions, records, starting, states, steering, transitions, usage, views
+from harnessd.runs.folders import Caller
+from harnessd.runs.git import Checkout, Saved
+from harnessd.runs.records import Dossier
+from harnessd.runs.services import Services
+from harnessd.runs.sites import Site
+from harnessd.runs.states import Trigger
+from harnessd.store.transaction import Transaction, as_json
+
+_DOUBTS = ("weakened_tests", "protected_file")
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Of one eval. `folder` is its own."""
+
+    services: Services
+    eval_id: str
+    plan: Plan
+    caller: Caller
+    folder: Path
+
+    async def complete(self, trial: TrialRecord) -> None:
+        run_id = trial.run or await self._start(trial)
+        if trial.ending is None:
+            await self._see_out(trial, run_id)
+        await dismiss(self.services, run_id)
+        dossier = await self.services.store.read(lambda db: records.load(db, run_id))
+        grades = await self._grade(trial, dossier)
+        # With no harness, there would have been no checks to wait for.
+        timed = [each for each in dossier.history if each.agent or not dossier.contract.is_bare]
+        result = structs.replace(
+            trial.trial,
+            run=run_id,
+            grades=grades,
+            score=scoring.total(grades, self.plan.weights),
+            time_s=tallies.amount(map(tallies.time_s, timed)).total,
+            usage=usage.of_run(dossier.history),
+        )
+
+        def record_trial(db: Transaction) -> None:
+            db.update("trials", trial.id, result=as_json(result))
+            db.announce(evals.Progressed())
+
+        await self.services.store.write(record_trial)
+
+    async def _start(self, trial: TrialRecord) -> str:
+        task, services = self.plan.tasks[trial.task], self.services
+        contract, base = task.contracts[trial.arm], Saved(task.base, task.base_tree)
+
+        def link(db: Transaction, run_id: str) -> None:
+            records.update(db, run_id, eval=self.eval_id)
+            db.update("trials", trial.id, run=run_id)
+
+        footing = starting.Footing(Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base)
+        request = starting.Request(contract.task, contract.choices, self.caller.env, detach=True)
+        return str(
+            (await starting.begin(services, services.store.write, footing, contract, request, link)).run_id
+        )
+
+    async def _see_out(self, trial: TrialRecord, run_id: str) -> None:
+        services = self.services
+        while True:
+            changed = services.changed.upcoming()
+            run = await views.wait(services, run_id)
+            if run.state == RunState.CLARIFYING:
+                await services.store.write(
+                    partial(questions.answer, run_id=run_id, answers={}, recommended=True)
+                )
+            elif run.state == RunState.PAUSED:
+                await changed.wait()
+            else:
+                break
+        if _is_held_up_from_outside(run):
+            raise HarnessError(
+                ErrorCode.BLOCKED, f"The run {run_id} of {trial.task} is blocked. {run.reason}", ""
+            )
+        findings = (
+            each for approval in run.approvals if approval.status == "pending" for each in approval.findings
+        )
+        trial.ending, trial.doubt = (
+            run.state,
+            next((each.summary for each in findings if each.kind in _DOUBTS), None),
+        )
+
+        def record_ending(db: Transaction) -> None:
+            db.update("trials", trial.id, ending=trial.ending, doubt=trial.doubt)
+
+        await services.store.write(record_ending)
+
+    async def _grade(self, trial: TrialRecord, dossier: Dossier) -> list[Grade]:
+        services, task, run = self.services, self.plan.tasks[trial.task], dossier.run
+        if trial.ending == RunState.CANCELLED or dossier.contract.revision > 1:
+            void = ("stale", "A person revised its run.")
+            void = ("unknown", "A person cancelled its run.") if trial.ending == RunState.CANCELLED else void
+            return grading.as_grades(task, dict.fromkeys(task.criteria, void))
+
+        async def say_nothing(_: str) -> None: ...
+
+        async with services.slots.worker(admitted=True) as slot:
+            await services.swept.wait()
+            site = Site(
+                services=services,
+                checkout=run.checkout,
+                base=run.base,
+                config=dossier.contract.config,
+                caller=self.caller,
+                runtime=await services.runtime("checks", self.caller.env),
+                slot=slot,
+                logs=services.folders.logs(run.id),
+                run_id=run.id,
+                variables={"HARNESS_RUN": run.id, "HARNESS_PHASE": "grade", "HARNESS_ATTEMPT": "1"},
+                stopwatch=Stopwatch(services.clock),
+                say_waiting=say_nothing,
+            )
+            found = await grading.by_commands(site, task, run.head, trial.doubt) if task.commands else {}
+            if judge := self.plan.judge:
+                found |= await grading.by_judge(site, task, dossier, judge, self.folder / "judge")
+        return grading.as_grades(task, found)
+
+
+def _is_held_up_from_outside(run: Run) -> bool:
+    """That says nothing of the agent's work, and would be the same for every later trial."""
+    return run.state == RunState.BLOCKED and (not run.turns or run.turns[-1].failure in ("auth", "outage"))
+
+
+async def dismiss(services: Services, run_id: str) -> None:
+    """End a trial's run. Its work stays under a ref of its own, so that it does not litter the user's branches."""
+
+    def end_trial(db: Transaction) -> None:
+        if records.get(db, run_id).state not in states.FINAL:
+            transitions.move(
+                db, run_id, Trigger.CANCEL, "It was a trial of an eval, which needs it no longer."
+            )
+
+    await services.store.write(end_trial)
+    await steering.settled(services, run_id)
+    if completion := await cleanup.remove_worktree(services, run_id):
+        await services.store.write(completion)
+    run = await services.store.read(lambda db: records.get(db, run_id))
+    git = services.git(run.project, services.folders.git_env(run_id))
+    orders = f"update refs/harness/trials/{run_id} {run.head}\ndelete refs/heads/{run.branch}\n"
+    with suppress(HarnessError):
+        await to_thread.run_sync(lambda: git("update-ref", "--stdin", stdin=orders.encode()))
