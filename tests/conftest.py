@@ -63,8 +63,9 @@ def anyio_backend():
 
 
 @pytest.fixture
-def world(tmp_path):
+def world(tmp_path, request):
     world = World(tmp_path.resolve())
+    world.forks = not request.node.get_closest_marker("real_start")
     yield world
     world.close()
 

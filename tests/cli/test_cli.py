@@ -11,6 +11,8 @@ from harness_client.cli.main import SECTIONS, hctl
 from tests.support.world import BIN, FIX
 from tools.generate import ROOT
 
+pytestmark = pytest.mark.real_start
+
 COMMANDS = {
     name: hctl.get_command(click.Context(hctl), name) for names in SECTIONS.values() for name in names
 }

@@ -150,6 +150,7 @@ def test_a_large_change_is_published_all_at_once(recall):
     assert len(list(recall.world.home.glob("index/chunk-*/*"))) == 1
 
 
+@pytest.mark.real_start
 def test_a_source_can_be_one_file_and_be_removed(recall):
     world = recall.world
     world.write({"guide.md": "# Title\n\nzqxjkvbwplm\n"}, world.scratch)

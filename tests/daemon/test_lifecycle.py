@@ -18,6 +18,8 @@ from tests.support.waiting import is_alive, until
 from tests.support.wire import Wire, code
 from tests.support.world import FIX
 
+pytestmark = pytest.mark.real_start
+
 
 def mode(path):
     return stat.S_IMODE(os.stat(path).st_mode)

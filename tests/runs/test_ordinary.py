@@ -132,6 +132,7 @@ def test_an_agent_that_never_reads_a_long_prompt(world):
     assert world.project(agent=f"#!/bin/sh\n{FIX}").run(task="word " * 25_000)["state"] == "READY_FOR_QA"
 
 
+@pytest.mark.real_start
 def test_an_agent_that_prints_a_gigabyte(world):
     world.project(
         agent=f"echo first words; yes 'some chatter' | head -c 1000000000; echo; echo last words > /dev/stdout; {FIX}"

@@ -21,6 +21,8 @@ from tests.support.waiting import is_alive, until
 from tests.support.world import BIN
 from tools.generate import ROOT
 
+pytestmark = pytest.mark.real_start
+
 # It stands in for systemd's manager, which cannot run here, by handing the units' own lines to its socket activator.
 SYSTEMCTL = f"""#!{sys.executable}
 import os, re, shlex, subprocess, sys

@@ -17,6 +17,7 @@ import psutil
 from harness_client import Client, HarnessError
 from harness_protocol.daemon import StopDaemon
 from harness_protocol.runs import ShowRun
+from tests.support import forking
 from tests.support.waiting import is_alive, until
 
 BIN = Path(sys.executable).parent
@@ -35,6 +36,7 @@ class World:
         self.repo = folder / repo_name
         self.scratch = folder / "scratch"
         self.prefix = []
+        self.forks = True
         self._started = []
         for path in (self.scratch, folder / "user"):
             path.mkdir(parents=True)
@@ -151,7 +153,8 @@ class World:
             **options,
         }
         folder = cwd or (self.repo if self.repo.exists() else self.folder)
-        process = subprocess.Popen(
+        start = forking.start if self.forks else subprocess.Popen
+        process = start(
             [*self.prefix, BIN / program, *args], cwd=folder, env=self.env | (env or {}), text=True, **options
         )
         self._started.append(process)
