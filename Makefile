@@ -3,24 +3,34 @@ PYTHON ?= python3
 JOBS ?= 4
 BIN := .venv/bin
 VSCODE := harness_client/editors/vscode
+# Tests are dealt out one at a time, so that no worker is left with a queue of long ones.
+PYTEST := $(BIN)/pytest -q -n $(JOBS) --maxschedchunk 1
+# Or each of pytest's workers would compile every test and library again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-thorough test-outside lint format docs bench vsix
+.PHONY: demo test test-thorough test-outside test-further outside-tools lint format docs bench vsix
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n $(JOBS)
+	$(PYTEST)
 
 # Rarer situations, the further cases of each test that starts a daemon, and SIGKILL at every named point.
 test-thorough: .venv/.dev
-	$(BIN)/pytest -q -n $(JOBS) -m thorough
+	$(PYTEST) -m thorough
 
 # Real outside programs: the pinned agents, sandboxes, real toolchains, and installs from a wheel and a git URL.
-test-outside: .venv/.dev
+test-outside: outside-tools
+	$(PYTEST) -m outside
+
+# Both of those at once, so that short tests use the time in which long ones wait.
+test-further: outside-tools
+	$(PYTEST) -m 'thorough or outside'
+
+outside-tools: .venv/.dev
 	tests/outside/install-tools
 	tests/outside/install-editors
-	$(BIN)/pytest -q -n 3 -m outside
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -40,6 +40,15 @@ CORNERS = (
     "test_processes",
     "test_lifecycle",
 )
+# These start first, so that the short tests fill in around them and all workers end together.
+LONGEST = (
+    "test_vscode",
+    "test_workflows",
+    "test_install",
+    "test_interactive",
+    "test_crashes",
+    "test_deliver",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,6 +64,7 @@ def pytest_collection_modifyitems(items):
         ):
             item.add_marker("thorough")
         seen.add(test)
+    items.sort(key=lambda item: (item.path.stem not in LONGEST, not item.get_closest_marker("outside")))
 
 
 @pytest.fixture

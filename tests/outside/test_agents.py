@@ -173,7 +173,7 @@ def test_a_usage_limit_pauses_until_its_reset_across_a_restart_and_spends_no_att
     model.script(go=[DRAFT, limited])
     project("max_attempts = 1").run("--detach", task=GO)
 
-    run = until(lambda: (run := world.json("show"))["state"] == "PAUSED" and run)
+    run = world.run_when("PAUSED")
     assert run["turns"][-1]["failure"] == "usage_limit"
     assert datetime.fromisoformat(run["resumes_at"]).timestamp() == pytest.approx(limited["limit"], abs=30)
 
@@ -272,7 +272,7 @@ def test_failures_are_classified(project, model, agent, step, failure, state):
     world = project("max_attempts = 1")
     world.run("--detach", task=GO)
 
-    run = until(lambda: (run := world.json("show"))["state"] in ("BLOCKED", "PAUSED", "FAILED") and run)
+    run = world.run_when(lambda run: run["state"] in ("BLOCKED", "PAUSED", "FAILED"))
 
     assert (run["state"], run["turns"][0]["failure"]) == (state, failure)
     assert ("Log in" in run["hint"]) == (failure == "auth")

@@ -324,6 +324,8 @@ class Remotes(ThreadingHTTPServer):
         self.github, self.linear, self.lock = GitHub(world), Linear(), threading.RLock()
         self.exchanges, self.faults, self._world = [], [], world
         world.env |= {"GH_TOKEN": TOKEN, "LINEAR_API_KEY": KEY}
+        # Nothing here uses TLS, and loading the usual certificates would take most of each poll's time.
+        world.env["SSL_CERT_DIR"] = str(world.scratch)
         world.settings(
             f'[remotes]\ngithub_api = "{self.url}"\nlinear_api = "{self.url}/graphql"\npoll = "0.2s"'
         )
