@@ -73,6 +73,8 @@ class Model:
         configs = {
             ".codex/config.toml": CODEX_CONFIG,
             ".config/opencode/opencode.json": json.dumps(OPENCODE_CONFIG),
+            # OpenCode would spend seconds of each start on its catalogue of other providers' models.
+            "no-models.json": "{}",
         }
         world.write(configs, world.env["HOME"])
         world.env |= {
@@ -85,6 +87,7 @@ class Model:
             "DISABLE_AUTOUPDATER": "1",
             "SCRIPTED_KEY": "dummy",
             "npm_config_offline": "true",
+            "OPENCODE_MODELS_PATH": f"{world.env['HOME']}/no-models.json",
             **{f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF},
         }
 

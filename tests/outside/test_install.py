@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from tests.outside.agents import TOOLS
 from tools.generate import ROOT
 
 pytestmark = pytest.mark.outside
@@ -42,7 +43,7 @@ def assert_demo_runs(world, command, cwd):
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
 def test_an_installed_hctl_runs_the_demo(world, clone, source):
     venv = world.folder / "venv"
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     target = f"git+file://{clone}"
     if source == "wheel":
         subprocess.run(
@@ -52,7 +53,15 @@ def test_an_installed_hctl_runs_the_demo(world, clone, source):
             capture_output=True,
         )
         target = shutil.move(next((clone / "dist").glob("*.whl")), world.folder)
-    subprocess.run([venv / "bin/pip", "install", "--quiet", target], check=True, capture_output=True)
+    # uv gets the dependencies in a fraction of pip's time. pip then installs harnessd, and checks that they are met.
+    uv, pip = [TOOLS / "bin/uv", "--cache-dir", TOOLS / "uv-cache", "pip"], [sys.executable, "-m", "pip"]
+    for command in (
+        [*uv, "install", "--python", venv, target],
+        [*uv, "uninstall", "--python", venv, "harnessd"],
+        [*pip, "--python", venv, "install", target],
+    ):
+        done = subprocess.run(command, cwd=world.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
     shutil.rmtree(clone)
     assert_demo_runs(world, [venv / "bin/hctl", "demo"], "/")
     assert subprocess.check_output([venv / "bin/harnessd", "--version"], text=True).startswith("harnessd ")
