@@ -21,14 +21,14 @@ test-thorough: .venv/.dev
 	$(PYTEST) -m thorough
 
 # Real outside programs: the pinned agents, sandboxes, real toolchains, and installs from a wheel and a git URL.
-test-outside: outside-tools
+test-outside: .venv/.dev outside-tools
 	$(PYTEST) -m outside
 
 # Both of those at once, so that short tests use the time in which long ones wait.
-test-further: outside-tools
+test-further: .venv/.dev outside-tools
 	$(PYTEST) -m 'thorough or outside'
 
-outside-tools: .venv/.dev
+outside-tools: | $(BIN)/python
 	tests/outside/install-tools
 	tests/outside/install-editors
 

@@ -1,3 +1,4 @@
+import gc
 import signal
 import threading
 import time
@@ -39,6 +40,9 @@ CORNERS = (
     "test_revise",
     "test_processes",
     "test_lifecycle",
+    "test_dashboard",
+    "test_data",
+    "test_consumers",
 )
 # These start first, so that the short tests fill in around them and all workers end together.
 LONGEST = (
@@ -65,6 +69,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker("thorough")
         seen.add(test)
     items.sort(key=lambda item: (item.path.stem not in LONGEST, not item.get_closest_marker("outside")))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports a great deal, which makes no garbage and need not be searched for any later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture

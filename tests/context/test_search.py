@@ -49,6 +49,7 @@ def test_a_write_is_found_by_the_next_search(recall):
         )
 
 
+@pytest.mark.thorough
 def test_a_huge_message_gives_its_matching_part_and_hides_nothing_else(recall):
     lines = [f"{number} INFO worker finished a batch of rows\n" for number in range(210_000)]
     lines[123_456] = "ERROR quota exceeded for tenant\n"
@@ -105,6 +106,7 @@ def test_meaning_is_found_and_items_without_a_vector_lose_nothing(hybrid, endpoi
     assert not is_alive(daemon), "an embedder that hangs does not keep the daemon from stopping"
 
 
+@pytest.mark.thorough
 def test_a_thread_is_waited_for_ahead_of_any_backlog(hybrid, endpoint):
     hybrid.say("mine", thread="own")
     hybrid.wait("embedded")

@@ -58,6 +58,7 @@ def test_a_quick_run_is_published_only_as_it_was_authorized(world, remotes, gith
     until(lambda: github.issues[7]["state"] == "closed", "the issue to be closed")
 
 
+@pytest.mark.thorough
 def test_lost_replies_outages_and_rate_limits_make_no_second_pull_request(world, remotes, github):
     remotes.linear.issue("ENG-1", "Fix the value", None)
     limited = {"errors": [{"message": "Slow down", "extensions": {"code": "RATELIMITED"}}]}
