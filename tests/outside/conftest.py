@@ -18,6 +18,8 @@ def model(world):
 def tools(world):
     """Puts node, uv, Poetry and pnpm on the world's PATH."""
     world.env["PATH"] += f":{TOOLS / 'bin'}:{Path(shutil.which('node')).parent}"
+    # Under a new HOME, npm would spend a second on looking for a newer npm.
+    world.env["npm_config_update_notifier"] = "false"
     return world
 
 
