@@ -108,6 +108,8 @@ def test_each_mode_of_patch():
             ["Is `<!--` a start\nand `-->` an end"],
         ),
         (END, f"```\n<!-- x -->\n{END}\n```\n{END}", "content_addition", [f"```\n<!-- x -->\n{END}\n```"]),
+        (END, f"<!-- a note,\n\nto self -->\n{END}", None, []),
+        (END, f"Is <!-- one\n\nor --> two\n{END}", "content_addition", ["Is <!-- one\n\nor --> two"]),
         (END, f"<!-- never closed\nSeen?\n{END}", "content_addition", ["<!-- never closed\nSeen?"]),
     ],
 )
@@ -138,6 +140,7 @@ def test_where_both_change_a_component_whole_lines_of_both_stay(name, response, 
         ("busy\n<!-- /patch:status -->", "not open"),
         ("<!-- patch:a -->\n" + patch("b", "x"), "inside"),
         (" \n", "empty"),
+        ("a\0b", "NUL"),
         (patch("exchange", END), "marker"),
         (patch("exchange", "```\ncode"), "fence"),
         (patch("backlog", "- [ ] [#a] First"), "remove the open item 'Second'"),
@@ -147,6 +150,36 @@ def test_where_both_change_a_component_whole_lines_of_both_stay(name, response, 
 def test_a_response_that_would_do_harm_is_refused(response, problem):
     with pytest.raises(Malformed, match=problem):
         answering(ANSWERED, response)
+
+
+def test_a_comment_neither_swallows_an_answer_nor_hides_a_later_prompt():
+    made = answering(ANSWERED.replace(END, f"And? <!-- a note,\nto self -->\n{END}"), "So.")
+    assert "note,\nto self -->\n" in lines.joined(made.answered.lines)
+    assert changes.since(made.baseline, made.answered).kind is None
+
+    before = "## User\n<!-- is what?\n## Assistant\nA comment.\n## User\n"
+    [prompt] = changes.open_prompts(document(before), document(before + "Rename a --> b"))
+    assert prompt.text == "Rename a --> b"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        (END, f"Hello?{END}", "line 18 needs a line to itself"),
+        ("<!-- agent:exchange -->", "<!-- agent:exchange -->Hello?", "line 13 needs a line to itself"),
+        ("patch=append", "patch=apend", "line 5, has the mode 'apend'"),
+    ],
+)
+def test_a_damaged_marker_is_pointed_out(old, new, problem):
+    with pytest.raises(Malformed, match=problem):
+        answering(ANSWERED.replace(old, new), "An answer")
+
+
+def test_what_is_unknown_stays_as_it_is():
+    head = "---\nmodel: null\nodd:  [1,\t2] # why\n---\n<!--x-->\n<!--  agent:Own  a='b' -->\n z \n<!-- /agent:own -->\n"
+    made = answering(head + ANSWERED.replace("patch=append", "patch=append k=v"), "So." + patch("log", "tue"))
+    text = lines.joined(made.answered.lines)
+    assert text.startswith(head) and "k=v -->\nmon\ntue\n" in text and "model" not in made.seen.fields
 
 
 def test_items_get_ids_and_go_where_their_marks_say():

@@ -103,19 +103,13 @@ class Round:
         kept = lines.matches([seen.lines[n] for n in ours], [document.lines[n] for n in theirs])
         now_at = {ours[old]: theirs[new] for old, new in kept.items()}
         cut = max([talk.below, *(n + 1 for n in now_at.values())])
-        while cut in document.code and cut - 1 in document.code:
+        while document.is_mid_block(cut):
             cut += 1
         rest = [document.lines[n] for n in range(cut, talk.body.stop) if n not in document.boundaries]
         if document.is_inline:
             above = list(document.lines[talk.body.start : cut])
-            reply = [
-                "## Assistant",
-                "",
-                *(
-                    f"#{line}" if n in dict(Document(answer).speakers) else line
-                    for n, line in enumerate(answer)
-                ),
-            ]
+            headings = dict(Document(answer).speakers)
+            reply = ["## Assistant", "", *("#" * (n in headings) + line for n, line in enumerate(answer))]
             opening = [] if Document(lines.trimmed(rest)[:1]).speakers else ["## User"]
             return document.with_lines(talk.body, [*_spaced(above), *reply, "", *opening, *(rest or [""])])
         asked = {now_at.get(n) for prompt in self.prompts if not prompt.is_annotation for n in prompt.place}

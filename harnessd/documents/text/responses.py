@@ -17,6 +17,8 @@ class Patch(NamedTuple):
 
 def parse(response: str) -> list[Patch]:
     """Text outside any block is part of the answer. Raises Malformed."""
+    if "\0" in response:
+        raise Malformed("The response has a NUL character, which a document cannot hold.")
     given = lines.split(response.removeprefix("\ufeff").replace("\r\n", "\n"))
     code, _ = fenced(given)
     patches, name, body, opened_at = [], None, list[str](), 0

@@ -12,10 +12,16 @@ NAME = r"[a-zA-Z0-9][a-zA-Z0-9-]*"
 BOUNDARY = re.compile(r"\s*<!--\s*agent:boundary:[0-9a-f]{8}(:\S*?)?\s*-->\s*", re.IGNORECASE)
 _MARKER = re.compile(rf"\s*<!--\s*(/?)agent:({NAME})(\s[^>]*)?-->\s*", re.IGNORECASE)
 _FENCE = re.compile(r"[\s>]*(?:(?:[-*+]|\d{1,9}[.)])\s+)?(`{3,}(?=[^`]*$)|~{3,})(.*)")
-_SPAN_OR_COMMENT = re.compile(r"(?<!`)(`+)(?!`)[^\n]*?(?<!`)\1(?!`)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
+# As in Markdown, only a comment that begins its line may go on past a blank one.
+_SPAN_OR_COMMENT = re.compile(
+    r"(?<!`)(`+)(?!`)[^\n]*?(?<!`)\1(?!`)|^([ \t]*)<!--(?:(?!<!--).)*?-->|<!--(?:(?!<!--|\n[ \t]*\n).)*?-->",
+    re.DOTALL | re.MULTILINE,
+)
 _SPEAKER = re.compile(r"##\s+(user|assistant)\s*", re.IGNORECASE)
 _KEY = re.compile(r"""(\w+)\s*:\s*["']?([^"'#]*)""")
 _MODES = ("replace", "append", "prepend")
+# No document has this character.
+_CONTINUED = "\0"
 
 
 class Malformed(Exception):
@@ -78,7 +84,7 @@ class Document:
     @cached_property
     def fields(self) -> dict[str, str]:
         found = filter(None, map(_KEY.match, self.lines[: self._start]))
-        return {each[1].lower(): each[2].strip() for each in found}
+        return {each[1].lower(): value for each in found if (value := each[2].strip()) not in ("null", "~")}
 
     @cached_property
     def _fences(self) -> tuple[set[int], list[int]]:
@@ -112,13 +118,26 @@ class Document:
                 expected = (
                     f", while `{opened[-1][1]}` is open since line {opened[-1][0] + 1}" if opened else ""
                 )
-                raise Malformed(f"Line {n + 1} closes the component `{name}`, which is not open{expected}.")
+                raise Malformed(
+                    f"Line {n + 1} closes the component `{name}`, which is not open{expected}."
+                    + self._crowded(f"agent:{name}")
+                )
         if opened:
             n, name, _ = opened[-1]
             is_hidden = any(f"/agent:{name}" in self.lines[each].lower() for each in self.code)
             why = ": its closing marker is inside a code fence" * is_hidden
-            raise Malformed(f"The component `{name}`, on line {n + 1}, is never closed{why}.")
+            raise Malformed(
+                f"The component `{name}`, on line {n + 1}, is never closed{why}."
+                + self._crowded(f"/agent:{name}")
+            )
         return sorted(found, key=lambda component: component.body.start)
+
+    def _crowded(self, marker: str) -> str:
+        pattern = re.compile(rf"(?<!`)<!--\s*{marker}(\s[^>]*)?-->", re.IGNORECASE)
+        for n in self._commented:
+            if pattern.search(self.lines[n]) and not _MARKER.fullmatch(self.lines[n]):
+                return f" The marker on line {n + 1} needs a line to itself."
+        return ""
 
     def component(self, name: str) -> Component | None:
         names = ("backlog", "pending") if name.lower() in ("backlog", "pending") else (name.lower(),)
@@ -165,24 +184,37 @@ class Document:
     def with_lines(self, place: range, lines: Sequence[str]) -> "Document":
         return Document([*self.lines[: place.start], *lines, *self.lines[place.stop :]])
 
+    def is_mid_block(self, n: int) -> bool:
+        """Whether a line put before this one would be inside code or a comment."""
+        return (n in self.code and n - 1 in self.code) or n in self._uncommented[1]
+
     @cached_property
     def visible(self) -> list[str]:
         """Line for line, less comments, boundaries and ` (HEAD)`, which are not content."""
-        shown = list(self.lines)
+        return [
+            line.rstrip().removesuffix(" (HEAD)") if line.startswith("###") else line.rstrip()
+            for line in self._uncommented[0]
+        ]
+
+    @cached_property
+    def _uncommented(self) -> tuple[list[str], set[int]]:
+        """The lines less their comments, and those that begin inside one."""
+        shown, continued = list(self.lines), set[int]()
         kept = {n for each in self.components for n in (each.body.start - 1, each.body.stop)}
+        kept.update(n for n, _ in (self.speakers if self.is_inline else ()))
         marked = set(self._commented) - kept
         for is_prose, group in groupby(range(len(shown)), lambda n: n not in self.code and n not in kept):
             if is_prose and not marked.isdisjoint(places := list(group)):
                 text = _SPAN_OR_COMMENT.sub(_unless_a_comment, "\n".join(shown[places[0] : places[-1] + 1]))
-                shown[places[0] : places[-1] + 1] = text.split("\n")
-        return [
-            line.rstrip().removesuffix(" (HEAD)") if line.startswith("###") else line.rstrip()
-            for line in shown
-        ]
+                for n, line in zip(places, text.split("\n"), strict=True):
+                    shown[n] = line.removeprefix(_CONTINUED)
+                    if line.startswith(_CONTINUED):
+                        continued.add(n)
+        return shown, continued
 
 
 def _unless_a_comment(found: re.Match[str]) -> str:
-    return found[0] if found[1] else "\n" * found[0].count("\n")
+    return found[0] if found[1] else (found[2] or "") + f"\n{_CONTINUED}" * found[0].count("\n")
 
 
 def _component(name: str, attributes: str, body: range) -> Component:
