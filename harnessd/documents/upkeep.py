@@ -177,9 +177,13 @@ async def move(desk: Desk, path: Path, name: str, target: Path) -> int:
     async with AsyncExitStack() as stack:
         for each in sorted((path, target)):
             await stack.enter_async_context(desk.services.locks.hold(each))
+        name = name.strip().lower()
+        _, source, found = await Rounds(desk, path, {}).look()
         with explaining(path, "Nothing was moved."):
-            moved = moving.content((await desk.read(path)).document, name := name.strip().lower())
+            moved = moving.content(source, name, found.prompts)
         if moved:
-            await _edit(desk, target, lambda document: moving.given(document, name, moved))
+            await _edit(
+                desk, target, lambda document: moving.given(document, name, moved, is_inline=source.is_inline)
+            )
             await _edit(desk, path, lambda document: moving.taken(document, name, moved))
     return len(moved)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from harnessd.documents import disk
 from harnessd.documents.editors import edits_between
-from harnessd.documents.text import changes, lines, responses
+from harnessd.documents.text import changes, items, lines, moving, responses
 from harnessd.documents.text.answering import Round, Stamp
 from harnessd.documents.text.changes import PREFIX
 from harnessd.documents.text.structure import Document, Malformed
@@ -193,6 +193,43 @@ def test_items_get_ids_and_go_where_their_marks_say():
         ["- [/] [#b] Second"],
         ["- 2026-01-02 [#a] First", "  with a detail"],
     )
+
+
+@pytest.mark.parametrize(
+    "line", ["+ [ ] Third", "1. [ ] Third", "-\t[ ] Third", "  - [ ] Third", "- [] Third"]
+)
+def test_an_open_item_is_guarded_however_it_is_typed(line):
+    seen, kept = ANSWERED.replace("Second\n", f"Second\n{line}\n"), "- [ ] [#a] First\n- [ ] [#b] Second"
+    with pytest.raises(Malformed, match="remove the open item 'Third'"):
+        answering(seen, patch("backlog", kept))
+    assert body(answering(seen, patch("backlog", f"{kept}\n{line}")).answered, "backlog")[-1][:2] == line[:2]
+
+
+def test_an_item_ends_up_in_one_place_and_a_reused_id_loses_no_text():
+    gated = items.marked(document(ANSWERED), "a", items.GATED, "")
+    made = answering(
+        lines.joined(gated.lines), patch("backlog", "- [x] [#a] First\n- [ ] [#b] Second")
+    ).answered
+    assert (body(made, "review"), body(made, "done")) == ([], ["- 2026-01-02 [#a] First", "  with a detail"])
+    reused = document(lines.joined(made.lines).replace("[#b]", "[#a]"))
+    assert body(items.marked(reused, "a", items.FINISHED, "today"), "done")[-1] == "- today [#a] Second"
+
+
+def test_a_move_loses_no_line_and_no_prompt():
+    target = document(ANSWERED.replace("idle", "not idle"))
+    for _ in range(2):
+        target = moving.given(target, "status", ["idle"], is_inline=False)
+        assert body(target, "status") == ["not idle", "idle"]
+    annotated = document(ANSWERED.replace("Because.", "Because.\nReally?"))
+    with pytest.raises(Malformed, match="line 17 has no answer"):
+        moving.content(annotated, "exchange", changes.open_prompts(document(ANSWERED), annotated))
+
+    inline = document(STARTS["inline"] + "Open?")
+    moved = moving.content(inline, "exchange")
+    assert moving.taken(inline, "exchange", moved).lines == ["# Title", "", "## User", "Open?"]
+    assert moving.given(document("## User"), "exchange", moved, is_inline=True).lines == inline.lines[2:-1]
+    with pytest.raises(Malformed, match="cannot move"):
+        moving.given(target, "exchange", moved, is_inline=True)
 
 
 def test_a_file_keeps_its_bom_its_line_ends_and_the_lack_of_a_last_one():

@@ -10,7 +10,9 @@ from harnessd.documents.text.structure import Document, Malformed
 
 BACKLOG, REVIEW, DONE = "backlog", "review", "done"
 OPEN, GATED, FINISHED = " ", "/", "x"
-_ITEM = re.compile(r"[-*] \[([ /xX])\] +(?:\[#([\w-]+)\] *)?(.*)")
+_BULLET = r"(?:[-*+]|\d{1,9}[.)])\s+"
+_ITEM = re.compile(rf"{_BULLET}\[([ /xX])\]\s+(?:\[#([\w-]+)\] *)?(.*)")
+_OPEN_BOX = re.compile(rf"\s*{_BULLET}\[[ /]?\]\s*(\S.*)")
 _DONE = re.compile(r"[-*] \d{4}-\d\d-\d\d +\[#([\w-]+)\] *(.*)")
 
 
@@ -64,11 +66,22 @@ def require_kept(before: Document, after: Document) -> None:
         raise Malformed(
             f"The response names the item #{unknown[0]}, which does not exist. A new item has no id."
         )
-    for item in old:
-        if item.mark != FINISHED and (item.id not in new_ids if item.id else item.text not in texts):
-            raise Malformed(
-                f"The response would remove the open item {item.text!r}. Keep it, or mark it [x]."
-            )
+    lost = [
+        item.text
+        for item in old
+        if item.mark != FINISHED and (item.id not in new_ids if item.id else item.text not in texts)
+    ]
+    # A box that is indented, or mistyped, is still the user's open work.
+    listed = "\n".join(_listed(after, (BACKLOG, REVIEW, DONE)))
+    for line in _listed(before, (BACKLOG, REVIEW)):
+        if not _ITEM.fullmatch(line) and (box := _OPEN_BOX.fullmatch(line.rstrip())) and box[1] not in listed:
+            lost.append(box[1])
+    if lost:
+        raise Malformed(f"The response would remove the open item {lost[0]!r}. Keep it, or mark it [x].")
+
+
+def _listed(document: Document, homes: Sequence[str]) -> list[str]:
+    return [line for each in filter(None, map(document.component, homes)) for line in document.body_of(each)]
 
 
 def tidied(document: Document, today: str, only: Collection[str] | None = None) -> Document:
@@ -78,20 +91,26 @@ def tidied(document: Document, today: str, only: Collection[str] | None = None) 
     gone: set[int] = set()
     arriving: dict[str, list[str]] = {}
     for item in found:
-        if item.home == DONE or not item.text or (only is not None and lines[item.place.start] not in only):
+        is_spared = only is not None and lines[item.place.start] not in only
+        if item.home == DONE or not item.text or is_spared or item.place.start in gone:
             continue
         item_id = item.id or _new_id(item.text, used)
         used.add(item_id)
         home = {OPEN: item.home, GATED: REVIEW, FINISHED: DONE}[item.mark]
         line = f"- {today if home == DONE else f'[{item.mark}]'} [#{item_id}] {item.text}"
         if home != item.home:
-            gone.update(item.place)
-            is_there = any((other.id, other.home) == (item_id, home) for other in found)
-            arriving.setdefault(home, []).extend(
-                [] if is_there else [line, *lines[item.place.start + 1 : item.place.stop]]
+            # The id alone does not make it the same item, since a line may have been copied and reworded.
+            twins = [other for other in found if (other.id, other.text) == (item_id, item.text)]
+            leaving = [item, *(each for each in twins if each.home not in (home, item.home, DONE))]
+            gone.update(n for each in leaving for n in each.place)
+            details = [lines[n] for n in item.place[1:]]
+            details += [lines[n] for each in leaving[1:] for n in each.place[1:] if lines[n] not in details]
+            is_there = any(
+                each.home == home and {lines[n] for n in each.place} >= {*details} for each in twins
             )
+            arriving.setdefault(home, []).extend([] if is_there else [line, *details])
         elif not item.id:
-            lines[item.place.start] = line
+            lines[item.place.start] = lines[item.place.start].partition("[")[0] + line.removeprefix("- ")
     document = (
         Document([line for n, line in enumerate(lines) if n not in gone])
         if lines != document.lines or gone

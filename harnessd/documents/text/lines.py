@@ -25,6 +25,10 @@ def joined(lines: Sequence[str]) -> str:
     return "\n".join([*lines, ""])
 
 
+def holds(whole: Sequence[str], part: Sequence[str]) -> bool:
+    return joined(["", *part]) in joined(["", *whole])
+
+
 def trimmed(lines: Sequence[str]) -> list[str]:
     filled = [place for place, line in enumerate(lines) if line.strip()]
     return list(lines[filled[0] : filled[-1] + 1]) if filled else []
@@ -117,7 +121,7 @@ def merged(base: Sequence[str], ours: Sequence[str], users: Sequence[str]) -> li
 def _not_in(theirs: list[str], ours: list[str]) -> list[str]:
     """Code stays whole, since a brace or a fence that both have is not the same line."""
     if any(line.lstrip().startswith(("```", "~~~")) for line in ours):
-        return [] if joined(ours) in joined(theirs) else ours
+        return [] if holds(theirs, ours) else ours
     known = set(filter(str.strip, theirs))
     rest = [line for line in ours if line not in known]
     return rest if any(map(str.strip, rest)) else []

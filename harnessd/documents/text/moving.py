@@ -1,11 +1,14 @@
 """Takes what a component holds, or the answered part of a conversation, from one document to another."""
 
+from collections.abc import Sequence
+
 from harnessd.documents.text import items, lines
+from harnessd.documents.text.changes import Prompt
 from harnessd.documents.text.structure import EXCHANGE, Document, Malformed
 
 
 def _place(document: Document, name: str) -> range:
-    if name == EXCHANGE and not document.is_inline:
+    if name == EXCHANGE:
         return range(document.talk.body.start, document.talk.below - document.talk.has_boundary)
     if component := document.component(name):
         return component.body
@@ -13,29 +16,34 @@ def _place(document: Document, name: str) -> range:
     raise Malformed(f"It has no component `{name}`. It has: {known}.")
 
 
-def content(document: Document, name: str) -> list[str]:
+def _closing(document: Document) -> list[str]:
+    if document.talk.has_boundary:
+        return []
+    return ["## User" if document.is_inline else "<!-- agent:boundary:00000000 -->"]
+
+
+def content(document: Document, name: str, prompts: Sequence[Prompt] = ()) -> list[str]:
+    """An open prompt never moves, since it would count as answered where it arrived."""
     place = _place(document, name)
+    if among := [prompt.place.start for prompt in prompts if prompt.place.start in place]:
+        raise Malformed(f"What you wrote on line {among[0] + 1} has no answer yet. Send the document first.")
     return lines.trimmed(document.lines[place.start : place.stop])
 
 
-def given(document: Document, name: str, moved: list[str]) -> Document:
-    """Not twice, so that a move which was cut short can be repeated."""
-    if (name == EXCHANGE or document.component(name)) and lines.joined(moved) in lines.joined(
-        content(document, name)
-    ):
+def given(document: Document, name: str, moved: list[str], *, is_inline: bool) -> Document:
+    """Not twice, so that a move which was cut short can be repeated. `is_inline` is said of the source."""
+    if (name == EXCHANGE or document.component(name)) and lines.holds(content(document, name), moved):
         return document
     if name != EXCHANGE:
         return items.appended(document, name, moved)
-    end, closing = (
-        _place(document, name).stop,
-        [] if document.talk.has_boundary else ["<!-- agent:boundary:00000000 -->"],
-    )
-    return document.with_lines(range(end, end), [*moved, "", *closing])
+    if is_inline != document.is_inline:
+        raise Malformed("An exchange cannot move between an inline document and one with components.")
+    end = _place(document, name).stop
+    return document.with_lines(range(end, end), [*moved, "", *_closing(document)])
 
 
 def taken(document: Document, name: str, moved: list[str]) -> Document:
     """Whatever has been typed there since stays."""
     place = _place(document, name)
-    return document.with_lines(
-        place, lines.trimmed(lines.merged(moved, [], document.lines[place.start : place.stop]))
-    )
+    left = lines.trimmed(lines.merged(moved, [], document.lines[place.start : place.stop]))
+    return document.with_lines(place, _closing(document) + left if name == EXCHANGE else left)
