@@ -2,11 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents import disk
+from harnessd.documents.text import lines
+from harnessd.documents.text.structure import Document
 from harnessd.runs.git import Git
 from harnessd.runs.landing import commit_in
 
@@ -17,9 +19,12 @@ _UNDER_WAY = {
     "rebase-apply": "rebase",
 }
 
+# Gives the text to commit, from that of HEAD, which is empty if it has none, and that of the file.
+Chooser = Callable[[Document, Document], Document]
+
 
 def commit(
-    git: Git, path: Path, text: Sequence[str], subject: str, mark: str, *, may_be_done: bool
+    git: Git, path: Path, choose: Chooser, subject: str, mark: str, *, may_be_done: bool
 ) -> str | None:
     """`git` is in the file's folder. `mark` finds the commit again, if an earlier try `may_be_done`."""
     located = git.maybe("rev-parse", "--show-toplevel", "--absolute-git-dir")
@@ -33,8 +38,11 @@ def commit(
     made = head and may_be_done and git("rev-list", "-1", "-F", f"--grep={mark}", head, "--", name)
     if made and made != head:
         return made
-    # Through the path's filters, such as core.autocrlf.
-    blob = git("hash-object", "-w", "--stdin", f"--path={name}", stdin=disk.encoded(text, disk.read(path)))
+    # Both go through the path's filters, such as core.autocrlf.
+    held = git.attempt("cat-file", "--filters", f"{head}:{name}").output if head else b""
+    last, content = held.decode("utf-8-sig", "replace").replace("\r\n", "\n"), disk.read(path)
+    text = choose(Document(lines.split(last)), Document(disk.decoded(path, content)))
+    blob = git("hash-object", "-w", "--stdin", f"--path={name}", stdin=disk.encoded(text.lines, content))
     entry = (
         "update-index",
         "--add",

@@ -39,9 +39,11 @@ def update(db: Transaction, path: Path, column: str, value: str | Document | Non
     db.execute(sql, path, _stored(value) if isinstance(value, Document) else value)
 
 
-def adopt(db: Transaction, path: Path, first_baseline: Document) -> None:
-    if not db.value("SELECT baseline IS NOT NULL FROM documents WHERE path = ?", path):
+def adopt(db: Transaction, path: Path, first_baseline: Document) -> bool:
+    """Whether it had none."""
+    if is_new := not db.value("SELECT baseline IS NOT NULL FROM documents WHERE path = ?", path):
         update(db, path, "baseline", first_baseline)
+    return is_new
 
 
 def of(db: Snapshot, path: Path) -> list[Cycle]:

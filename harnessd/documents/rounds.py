@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -15,7 +16,7 @@ from harnessd.context import threads
 from harnessd.documents import committing, cycles
 from harnessd.documents.cycles import UNFINISHED, Cycle
 from harnessd.documents.desk import Desk, explaining, fingerprint
-from harnessd.documents.text import changes, lines, responses
+from harnessd.documents.text import changes, responses
 from harnessd.documents.text.answering import Round, Stamp
 from harnessd.documents.text.structure import Document, Malformed
 from harnessd.store.transaction import Commit, Snapshot, Transaction
@@ -35,9 +36,24 @@ class Rounds:
             finished = await self.finish_interrupted()
             before, seen, found = await self.look()
 
+            warnings = (
+                [f"Finished cycle {finished.cycle}, which had been interrupted.", *finished.warnings]
+                if finished
+                else []
+            )
+
             def open_cycle(db: Transaction) -> str | None:
                 cycles.abandon(db, path)
-                cycles.adopt(db, path, before)
+                if (
+                    cycles.adopt(db, path, before)
+                    and not seen.talk.has_boundary
+                    and seen.talk.body
+                    and not found.kind
+                ):
+                    mark = "`## User` after its last answer" if seen.is_inline else "boundary"
+                    warnings.append(
+                        f"{path.name} has no {mark}, so all that it holds now counts as answered."
+                    )
                 return cycles.begin(db, path, before, seen, agent_pid).id if found.kind else None
 
             cycle_id = await store.write(open_cycle)
@@ -47,9 +63,7 @@ class Rounds:
             diff_type=found.kind,
             prompts=[prompt.text for prompt in found.prompts],
             cycle=cycle_id,
-            warnings=[f"Finished cycle {finished.cycle}, which had been interrupted.", *finished.warnings]
-            if finished
-            else [],
+            warnings=warnings,
         )
         return result, seen
 
@@ -173,31 +187,31 @@ class Rounds:
         def record_written(db: Transaction) -> None:
             db.update("cycles", cycle.id, state="written")
             cycles.update(db, path, "baseline", answer.baseline)
-            # The editor has had to save half a sentence along with the answer.
             cycles.update(db, path, "rested", rested)
             threads.append(db, messages)
 
         if cycle.state == "stored":
             with explaining(path, f"Mend that; `hctl doc preflight {path}` then puts the response in."):
                 written = await self.desk.change(path, merge)
-            rested = (
-                await self.desk.work(lambda: fingerprint(written.document)) if written.is_unsaved else None
-            )
+            # Neither is a save to answer: half a sentence that the editor had to save along with the response,
+            # or our own write of a response that leaves the prompts open.
+            is_ours = written.is_unsaved or (not answer.answer and written.document == answer.answered)
+            rested = await self.desk.work(lambda: fingerprint(written.document)) if is_ours else None
             messages = await self.desk.work(lambda: self._messages(answer))
             await store.write(record_written)
         topic = answer.prompts[-1].text.partition("\n")[0][:50] if answer.prompts else ""
         subject = f"Answer in {path.name}" + f": {capture.cleaned(topic)}" * bool(capture.cleaned(topic))
-        revision = await self._commit(cycle, answer.answered, subject, "committed", is_recovery)
+        revision = await self._commit(cycle, answer.to_commit, subject, "committed", is_recovery)
         return Outcome(cycle=cycle.id, state="committed", commit=revision, warnings=warnings)
 
     async def _commit(
-        self, cycle: Cycle, text: Document, subject: str, state: str, is_recovery: bool
+        self, cycle: Cycle, choose: committing.Chooser, subject: str, state: str, is_recovery: bool
     ) -> str | None:
         services, path = self.desk.services, self.path
         git, mark = services.git(path.parent, self.env or os.environ), f"Harness-Cycle: {cycle.id} {state}"
         try:
             revision = await self.desk.work(
-                lambda: committing.commit(git, path, text.lines, subject, mark, may_be_done=is_recovery)
+                lambda: committing.commit(git, path, choose, subject, mark, may_be_done=is_recovery)
             )
         except HarnessError as error:
             message = f"The document is written, but not committed. {error.message}"
@@ -236,10 +250,14 @@ class Rounds:
                 return finished
             known = await store.read(lambda db: cycles.of(db, path))
             if (cycle := next((each for each in known if each.state == "committed"), None)) is None:
-                message = f"{path} has no response to undo. Its last {cycles.KEPT} can be."
-                raise HarnessError(ErrorCode.NOT_FOUND, message, "Earlier ones are in git.")
+                hint = f"Only the last {cycles.KEPT} rounds can be undone. For an earlier one, use git."
+                raise HarnessError(ErrorCode.NOT_FOUND, f"{path} has no response to undo.", hint)
+            present = (await self.desk.read(path)).document
             with explaining(path):
-                _ = (await self.desk.read(path)).document.talk
+                _ = present.talk
+            if not (await self._round(cycle)).has_left_a_trace_in(present):
+                message = f"The last answer is no longer in {path}, so nothing was undone."
+                raise HarnessError(ErrorCode.CONFLICT, message, "If it was moved, delete it there by hand.")
 
             def begin_undo(db: Transaction) -> Outcome:
                 cycles.abandon(db, path)
@@ -255,12 +273,14 @@ class Rounds:
         def without_the_answer(present: Document) -> Document:
             if is_recovery and answer.answer and not answer.is_in(present):
                 return present
-            made = Document(lines.merged(answer.answered.lines, answer.seen.lines, present.lines))
-            try:
-                _ = made.talk
-            except Malformed:
-                raise Malformed("The response has been edited too much to be taken out.") from None
-            return made
+            return answer.taken_from(present)
+
+        def to_commit(head: Document, _: Document) -> Document:
+            """What has been committed since the round stays committed."""
+            with suppress(Malformed):
+                if head.lines:
+                    return answer.taken_from(head) if not answer.answer or answer.is_in(head) else head
+            return answer.seen
 
         def record_undone(db: Transaction) -> None:
             cycles.update(db, path, "baseline", cycles.texts(db, cycle)[0])
@@ -278,7 +298,7 @@ class Rounds:
         rested = await self.desk.work(lambda: fingerprint(written.document))
         await store.write(record_undone)
         revision = await self._commit(
-            cycle, answer.seen, f"Undo an answer in {path.name}", "undone", is_recovery
+            cycle, to_commit, f"Undo an answer in {path.name}", "undone", is_recovery
         )
         return Outcome(cycle=cycle.id, state="undone", commit=revision)
 

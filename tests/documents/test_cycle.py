@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -44,7 +45,9 @@ def test_what_is_typed_meanwhile_stays_uncommitted_and_is_the_next_prompt(world,
 
     found = session.preflight()
     assert found["prompts"] == ["Second question?"] and "+Some other prose." in found["diff"]
+    world.git("commit", "-qm", "Mine", "notes.md")
     world.hctl("doc", "undo", "notes.md")
+    assert session.committed == session.text
     session.in_order("other prose", "my own status", "boundary", "\nFirst question?", "Second question?")
     assert "answer" not in session.text + session.committed and "busy" not in session.text
     assert session.preflight()["prompts"] == ["First question?\nSecond question?"]
@@ -88,6 +91,8 @@ def test_a_symlink_crlf_and_a_bom_are_kept_and_git_is_not_needed(world):
         and content.count(b"\n") == content.count(b"\r\n")
     )
     assert content.endswith(b"lines\r\n\r\n## Assistant\r\n\r\nAn answer\r\n\r\n## User\r\n\r\n")
+    (world.scratch / "old.md").write_text("## User\nWhy?\n## Assistant\nBecause.\nAnd then?\n")
+    assert "counts as answered" in world.hctl("doc", "preflight", "old.md", cwd=world.scratch).stdout
     real.write_bytes("## User\nHello".encode("utf-16"))
     assert "UTF-8" in world.error("doc", "preflight", str(link), status=2)["message"]
     real.write_bytes(b"x" * 5_000_000)
@@ -95,7 +100,10 @@ def test_a_symlink_crlf_and_a_bom_are_kept_and_git_is_not_needed(world):
 
 
 def test_send_and_watch_do_the_round_with_an_agent(world, session):
-    world.project(f"echo Thinking >&2; {world.gate('turn')}; echo Answer $(wc -l < $SCRATCH/turns)")
+    world.project(
+        f"echo Thinking >&2; {world.gate('turn')}; "
+        "cat $SCRATCH/response 2> /dev/null || echo Answer $(wc -l < $SCRATCH/turns)"
+    )
     world.hctl("memory", "add", "The exporter streams its rows")
     session.ask("How does the exporter handle rows?")
     sending = world.spawn("doc", "send", "notes.md")
@@ -122,6 +130,13 @@ def test_send_and_watch_do_the_round_with_an_agent(world, session):
     session.in_order("Answer 1", "Answer 2", f"{PREFIX}A third?", "Answer 3")
     assert len(world.turns()) == 3 and world.git("status", "--porcelain") == ""
 
+    world.write({"response": BUSY}, world.scratch)
+    session.ask("A fourth?")
+    assert any("stays open" in line for line in watching.stdout)
+    # Nothing signals a round that does not start, so this outwaits the settling.
+    time.sleep(0.5)
+    assert len(world.turns()) == 4, "a response with no answer does not set off the next round"
+
 
 def test_items_are_kept_run_and_moved(world, session, another):
     world.project(FIX)
@@ -145,6 +160,7 @@ def test_items_are_kept_run_and_moved(world, session, another):
         world.hctl("doc", "move", "notes.md", name, "archive.md")
     archive.in_order("A question?", "first answer", "boundary", "[#one] Fix the value\n<!-- /agent:done")
     assert "answer" not in session.text and archive.preflight()["no_changes"]
+    assert "no longer in" in world.error("doc", "undo", "notes.md")["message"]
     assert session.preflight()["prompts"] == ["Still open?"]
 
 

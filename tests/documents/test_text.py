@@ -182,6 +182,19 @@ def test_what_is_unknown_stays_as_it_is():
     assert text.startswith(head) and "k=v -->\nmon\ntue\n" in text and "model" not in made.seen.fields
 
 
+def test_what_the_user_has_committed_meanwhile_is_not_reverted():
+    seen = ANSWERED.replace(END, f"And?\n{END}")
+    made, later = answering(seen, "So."), document(seen.replace("Prose.", "Better prose."))
+    present = made.onto(later)[0]
+    assert made.to_commit(document(ANSWERED), present) == made.answered
+    assert made.to_commit(later, present) == made.to_commit(present, present) == present
+
+
+def test_text_that_max_lines_cuts_at_once_is_reported():
+    seen = ANSWERED.replace("patch=append", "patch=prepend max_lines=1")
+    assert "max_lines" in answering(seen, patch("log", "tue")).warnings[0]
+
+
 def test_items_get_ids_and_go_where_their_marks_say():
     made = answering(
         ANSWERED, patch("backlog", "- [X] [#a] First\n  with a detail\n- [/] [#b] Second\n- [ ] Third")

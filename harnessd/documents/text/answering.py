@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from harnessd.documents.text import changes, items, lines
@@ -33,12 +34,16 @@ class Round:
                 said.append(patch.lines)
             elif component:
                 body = self._bodies.get(component.name, seen.body_of(component))
-                self._bodies[component.name] = _patched(component, body, patch.lines)
+                body = self._bodies[component.name] = _patched(component, body, patch.lines)
+                if not lines.holds(body, patch.lines):
+                    self.warnings.append(f"`{component.name}` has max_lines, which cut the agent's new text.")
             else:
                 astray.append(patch.lines)
                 self.warnings.append(f"There is no component `{patch.name}`, so its text is in the exchange.")
         said.sort(key=lambda block: not (block and block[0].startswith("### Re:")))
         self.answer = _paragraphs([*said, *astray])
+        if self.prompts and not self.answer:
+            self.warnings.append("The response has nothing for the exchange, so your prompt stays open.")
         patched = self._with_bodies(seen)[0]
         if [each.name for each in patched.components] != [each.name for each in seen.components]:
             raise Malformed("The response would remove a component that lies inside another.")
@@ -73,6 +78,30 @@ class Round:
         return present.visible.count(first.rstrip()) > self.seen.visible.count(first.rstrip()) and all(
             line in present.lines for line in self.answer[-1:]
         )
+
+    def to_commit(self, head: Document, present: Document) -> Document:
+        """The answered document, unless the user has committed later typing, which must not be reverted."""
+        later = set(filter(str.strip, present.lines)).difference(self.seen.lines, self.answered.lines)
+        if not later.isdisjoint(head.lines):
+            with suppress(Malformed):
+                if self.is_in(head):
+                    return head
+                if all(self.seen.lines[prompt.place.start] in head.lines for prompt in self.prompts):
+                    return self.onto(head)[0]
+        return self.answered
+
+    def has_left_a_trace_in(self, present: Document) -> bool:
+        """Unlike `is_in`, this holds of an answer that has been edited, and not of its boundary alone."""
+        said = set(filter(str.strip, self._headed(self.answer))) if self.answer else set()
+        return not said or not said.isdisjoint(present.lines)
+
+    def taken_from(self, present: Document) -> Document:
+        made = Document(lines.merged(self.answered.lines, self.seen.lines, present.lines))
+        try:
+            _ = made.talk
+        except Malformed:
+            raise Malformed("The response has been edited too much to be taken out.") from None
+        return made
 
     def _with_bodies(self, document: Document) -> tuple[Document, list[list[str]], list[str]]:
         homeless, warnings, replaced = [], [], []
