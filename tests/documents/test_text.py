@@ -190,6 +190,16 @@ def test_what_the_user_has_committed_meanwhile_is_not_reverted():
     assert made.to_commit(later, present) == made.to_commit(present, present) == present
 
 
+@pytest.mark.parametrize("prompt", ["One?\nBetween.\nTwo?", "One?\nOne?\nTwo?", "One? More.\nTwo?"])
+def test_undo_leaves_a_prompt_as_it_was_edited(prompt):
+    made = answering(ANSWERED.replace(END, f"One?\nTwo?\n{END}"), "So.")
+    edited = lines.joined(made.answered.lines).replace(
+        f"One?\n{PREFIX}Two?", prompt.replace("Two", PREFIX + "Two")
+    )
+    found = changes.open_prompts(document(ANSWERED), made.taken_from(document(edited)))
+    assert "\n".join(each.text for each in found).removeprefix(PREFIX) == prompt
+
+
 def test_text_that_max_lines_cuts_at_once_is_reported():
     seen = ANSWERED.replace("patch=append", "patch=prepend max_lines=1")
     assert "max_lines" in answering(seen, patch("log", "tue")).warnings[0]
@@ -315,6 +325,8 @@ def test_whatever_is_typed_and_whenever_no_line_is_lost_doubled_or_moved_and_no_
 
         assert typed(present) == typed(users) and typed(made.answered) == typed(seen)
         assert present.lines.count(f"answer{number}") == is_answered
+        undone = made.taken_from(present)
+        assert typed(undone) == typed(users) and f"answer{number}" not in undone.lines
         assert made.is_in(present) == bool(made.answer) and not made.is_in(users)
         buffer = list(users.lines)
         for change in edits_between(users.lines, present.lines, PREFIX):

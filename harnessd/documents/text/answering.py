@@ -96,7 +96,16 @@ class Round:
         return not said or not said.isdisjoint(present.lines)
 
     def taken_from(self, present: Document) -> Document:
-        made = Document(lines.merged(self.answered.lines, self.seen.lines, present.lines))
+        """The prefixes go first. Or each prompt would count as a new line, to be moved or doubled by the merge."""
+        answered, users = list(self.answered.lines), list(present.lines)
+        asked = {PREFIX + self.seen.lines[n] for prompt in self.prompts for n in prompt.place}
+        older, now_at = set(lines.matches(self.seen.lines, answered).values()), lines.matches(answered, users)
+        for n, line in enumerate(self.answered.lines):
+            if line in asked and n not in older:
+                answered[n] = line.removeprefix(PREFIX)
+                if n in now_at:
+                    users[now_at[n]] = answered[n]
+        made = Document(lines.merged(answered, self.seen.lines, users))
         try:
             _ = made.talk
         except Malformed:
