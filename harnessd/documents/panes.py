@@ -227,7 +227,10 @@ async def claim(rounds: Rounds, tmux: Tmux, wanted: str | None, *, force: bool) 
             raise HarnessError(
                 ErrorCode.NOT_FOUND, message, "Name one with --pane, as `tmux list-panes -a` has them."
             )
-        if pane.is_idle:
+        # A pane that we started ends with its agent, which may well be a shell script.
+        old = bindings.get(path)
+        is_started = old is not None and old.job is None and pane.mark == _mark(path)
+        if pane.is_idle and not is_started:
             raise HarnessError(
                 ErrorCode.CONFLICT, f"The pane {pane.id} has only a shell.", "Start your agent in it first."
             )
@@ -243,16 +246,11 @@ async def claim(rounds: Rounds, tmux: Tmux, wanted: str | None, *, force: bool) 
                 tmux.set_mark(former.id, "")
             tmux.set_mark(pane.id, _mark(path))
 
-        same = (
-            old
-            if (old := bindings.get(path)) and (old.pane, old.job or pane.job) == (pane.id, pane.job)
-            else None
-        )
+        same = old if old and (old.pane, old.job or pane.job) == (pane.id, pane.job) else None
+        job = None if is_started and pane.is_idle else pane.job
         await _bind(
             desk,
-            Binding(
-                str(path), tmux.socket, pane.id, pane.session, pane.job, same.submitted if same else None
-            ),
+            Binding(str(path), tmux.socket, pane.id, pane.session, job, same.submitted if same else None),
         )
         await desk.work(move_mark)
     return wire.Pane(path=str(path), pane=pane.id, action="claimed")

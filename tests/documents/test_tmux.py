@@ -94,6 +94,9 @@ def test_route_claim_and_sync(world, session, another, tmux):
     tmux("new-session", "-d", "-s", "other", "sh")
     tmux("join-pane", "-s", first, "-t", "other:")
     assert "another tmux session" in world.error("doc", "route", "notes.md")["message"]
+    world.hctl("doc", "claim", "notes.md", "--pane", first)
+    world.env["TMUX_PANE"] = first
+    assert world.json("doc", "route", "notes.md")["action"] == "focused"
     tmux("kill-pane", "-t", last)
     assert "dead" in world.json("doc", "sync", "third.md", status=1)["panes"][0]["warning"]
     assert "was dead" in world.json("doc", "route", third.name)["warning"]
