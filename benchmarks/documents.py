@@ -54,10 +54,12 @@ def measure(folder: Path) -> Iterator[Figure]:
             *(partial(round_ms, path) for path in paths),
         )
     yield Figure(
-        "A round of a 100 kB document, over two `hctl status`",
+        "A round of a 100 kB document, to two `hctl status`",
         small / status,
         "x",
-        f"{small:.0f} ms and {status:.0f} ms",
+        f"{small:.0f} ms to {status:.0f} ms",
         at_most=4,
     )
-    yield Figure("A round of 1 MB, over one of 100 kB", large / small, "x", f"{large:.0f} ms", at_most=12)
+    yield Figure(
+        "A round of a 1 MB document, to that of 100 kB", large / small, "x", f"{large:.0f} ms", at_most=12
+    )

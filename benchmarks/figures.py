@@ -18,12 +18,24 @@ class Figure:
     def is_met(self) -> bool:
         return (self.at_least or 0) <= self.value <= (self.at_most or self.value)
 
-    def row(self) -> str:
+    @property
+    def margin(self) -> float:
+        """How many times better than its target it is."""
+        return self.value / self.at_least if self.at_least else (self.at_most or 0) / (self.value or 1e-9)
+
+    @property
+    def result(self) -> str:
+        return f"{self.value:.3g}{self.unit}"
+
+    @property
+    def target(self) -> str:
         bound = self.at_least or self.at_most
-        target = f"at {'least' if self.at_least else 'most'} {bound:g}{self.unit}" if bound else ""
-        verdict = ("met" if self.is_met else "MISSED") if bound else ""
+        return f"at {'least' if self.at_least else 'most'} {bound:g}{self.unit}" if bound else ""
+
+    def row(self) -> str:
+        verdict = ("met" if self.is_met else "**missed**") if self.target else ""
         detail = f" ({self.detail})" if self.detail else ""
-        return f"| {self.measure} | {self.value:.3g}{self.unit}{detail} | {target} | {verdict} |"
+        return f"| {self.measure} | {self.result}{detail} | {self.target} | {verdict} |"
 
 
 def medians(rounds: int, *rivals: Callable[[], float]) -> list[float]:

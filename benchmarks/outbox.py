@@ -106,5 +106,5 @@ def measure(folder: Path) -> Iterator[Figure]:
         "Outbox jobs a second, to huey's", small / huey, "x", f"{small:,.0f} to {huey:,.0f}", at_least=3
     )
     detail = f"{large:,.0f} to {small:,.0f}"
-    yield Figure("The same with 100k pending, to 1k", large / small, "x", detail, at_least=0.9)
-    yield Figure("All in one partition, to huey's", serial / huey, "x", f"{serial:,.0f} to {huey:,.0f}")
+    yield Figure("Outbox with 100k pending, to 1k", large / small, "x", detail, at_least=0.9)
+    yield Figure("Outbox with one partition, to huey's", serial / huey, "x", f"{serial:,.0f} to {huey:,.0f}")

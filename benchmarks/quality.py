@@ -3,7 +3,10 @@
 import json
 import math
 import re
+import shutil
 import statistics
+import subprocess
+import sys
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +20,18 @@ from harness_protocol.threads import AppendMessage
 
 EVIDENCE = re.compile(r"D:?(\d+):(\d+)")
 BUDGET_TOKENS = 4000
+RELEASES = {"click": "8.5.1", "flask": "3.1.3", "httpx": "0.28.1", "requests": "2.32.5"}
+
+
+def release(code: Path, name: str) -> Path:
+    """Its source distribution, unpacked."""
+    if not (root := code / f"{name}-{RELEASES[name]}").is_dir():
+        options = ["--quiet", "--no-deps", "--no-binary", name, "--dest", str(code)]
+        subprocess.run(
+            [sys.executable, "-m", "pip", "download", *options, f"{name}=={RELEASES[name]}"], check=True
+        )
+        shutil.unpack_archive(f"{root}.tar.gz", code, filter="data")
+    return root
 
 
 def questions_of(
@@ -63,7 +78,6 @@ def injects(client: Client, cwd: str, query: str) -> bool:
 
 
 def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Figure]:
-    """`code` holds an unpacked release, such as flask-3.1.3, for each NAME.json of `labels`."""
     with scratch_daemon(folder) as (env, _), Client(home=env["HARNESSD_HOME"]) as client:
         recalls, asked = [], {}
         for number, conversation in enumerate(json.loads(locomo.read_text())):
@@ -79,7 +93,7 @@ def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Fi
 
         gains, searched, notes = [], {}, []
         for file in sorted(labels.glob("*.json")):
-            [root] = code.resolve().glob(f"{file.stem}-[0-9]*/")
+            root = release(code, file.stem)
             package = root / "src" / file.stem if (root / "src").is_dir() else root / file.stem
             client.call(AddSource(cwd=str(root), path=str(package)))
             client.call(WaitForIndex(cwd=str(root), level="embedded", timeout_s=1800))

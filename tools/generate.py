@@ -1,4 +1,4 @@
-"""Writes what is derived from the code: the JSON Schema, reference pages, the state diagram and the adapter matrix.
+"""Writes what is derived from the code: the JSON Schema, reference pages, diagrams and tables.
 
 Run it with `make docs`. A test fails while any of them is out of date.
 """
@@ -13,6 +13,7 @@ from typing import Any
 import click
 import msgspec
 
+from benchmarks import page
 from harness_client.cli.main import SECTIONS, hctl
 from harness_client.service import units
 from harness_protocol.calls import Call, Stream, Write, answer_type
@@ -200,10 +201,16 @@ def generated() -> dict[Path, str]:
         commands: _with_section(commands, command_reference()),
         architecture: _with_section(architecture, state_diagram()),
         ROOT / "docs/agents.md": _with_section(ROOT / "docs/agents.md", adapter_matrix()),
+        ROOT / "docs/benchmarks.md": _with_section(ROOT / "docs/benchmarks.md", page.table(page.load())),
+        ROOT / "docs/benchmarks.svg": page.margins(page.load()),
         **service_files(),
     }
 
 
-if __name__ == "__main__":
+def write() -> None:
     for destination, content in generated().items():
         destination.write_text(content, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write()
