@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import NamedTuple
 
-_LABELS, _BARS, _NOTES, _ROW = 330, 330, 170, 24
+_LABELS, _BARS, _NOTES, _ROW = 390, 300, 200, 24
 _COLOURS = ("#3b7dd8", "#e08a1e", "#8a63c9", "#2a9d8f", "#c9558f", "#8c8c3a", "#6b7f95", "#a86b45")
-_MAX_LABEL_CHARS = 50
+_MAX_LABEL_CHARS = 58
 
 
 class Bar(NamedTuple):

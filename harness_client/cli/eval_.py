@@ -87,7 +87,12 @@ def _read_result(path: str) -> wire.Eval:
 
 
 def _follow(invocation: Invocation, eval_id: str | None, timeout_s: float | None) -> int:
-    found = invocation.call(wire.WaitForEval(cwd=invocation.cwd, id=eval_id, timeout_s=timeout_s))
+    try:
+        found = invocation.call(wire.WaitForEval(cwd=invocation.cwd, id=eval_id, timeout_s=timeout_s))
+    except HarnessError as error:
+        if error.code == ErrorCode.DEADLINE:
+            error.message, error.hint = "The eval is not over yet.", "It goes on. Wait again: hctl eval wait"
+        raise
     invocation.print(found, lambda: eval_text.describe(found))
     return int(found.state != "passed")
 

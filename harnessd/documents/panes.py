@@ -17,7 +17,7 @@ from harnessd.crash_points import crash_point
 from harnessd.documents import sending
 from harnessd.documents.desk import Desk
 from harnessd.documents.rounds import Rounds
-from harnessd.documents.sending import Voice
+from harnessd.runs.consulting import Consultant
 from harnessd.store.transaction import Transaction
 
 _LOCK = "tmux"
@@ -165,7 +165,7 @@ async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -
 async def _start(
     rounds: Rounds,
     tmux: Tmux,
-    voice: Voice,
+    voice: Consultant,
     old: Binding,
     news: str | None,
     request: str,
@@ -178,7 +178,7 @@ async def _start(
             ErrorCode.CONFLICT, "An ACP agent has no terminal.", f"Use `hctl doc watch {path}`."
         )
     if not shutil.which(
-        os.path.join(voice.place.root, argv[0]) if os.sep in argv[0] else argv[0], path=rounds.env.get("PATH")
+        os.path.join(voice.root, argv[0]) if os.sep in argv[0] else argv[0], path=rounds.env.get("PATH")
     ):
         raise HarnessError(
             ErrorCode.NOT_FOUND,
@@ -193,7 +193,7 @@ async def _start(
     await _bind(desk, Binding(str(path), tmux.socket, None, None, None, news))
 
     def start() -> Seen:
-        tmux.start(session, _mark(path), Path(voice.place.root), ["env", *variables, *argv])
+        tmux.start(session, _mark(path), Path(voice.root), ["env", *variables, *argv])
         crash_point("tmux.start.after")
         panes = tmux.panes()
         if (

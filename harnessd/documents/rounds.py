@@ -257,7 +257,7 @@ class Rounds:
                 _ = present.talk
             if not (await self._round(cycle)).has_left_a_trace_in(present):
                 message = f"The last answer is no longer in {path}, so nothing was undone."
-                raise HarnessError(ErrorCode.CONFLICT, message, "If it was moved, delete it there by hand.")
+                raise HarnessError(ErrorCode.CONFLICT, message, "If it was moved, take it out there by hand.")
 
             def begin_undo(db: Transaction) -> Outcome:
                 cycles.abandon(db, path)

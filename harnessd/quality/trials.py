@@ -142,13 +142,14 @@ def _is_held_up_from_outside(run: Run) -> bool:
 
 
 async def dismiss(services: Services, run_id: str) -> None:
-    """End a trial's run. Its work stays under a ref of its own, so that it does not litter the user's branches."""
+    """End a trial's run. Its branch would only be litter, so its commit is left for git to collect in time."""
 
     def end_trial(db: Transaction) -> None:
         if records.get(db, run_id).state not in states.FINAL:
             transitions.move(
                 db, run_id, Trigger.CANCEL, "It was a trial of an eval, which needs it no longer."
             )
+        records.update(db, run_id, hint=f"See `hctl eval show {records.get(db, run_id).eval}`.")
 
     await services.store.write(end_trial)
     await steering.settled(services, run_id)
@@ -156,6 +157,5 @@ async def dismiss(services: Services, run_id: str) -> None:
         await services.store.write(completion)
     run = await services.store.read(lambda db: records.get(db, run_id))
     git = services.git(run.project, services.folders.git_env(run_id))
-    orders = f"update refs/harness/trials/{run_id} {run.head}\ndelete refs/heads/{run.branch}\n"
     with suppress(HarnessError):
-        await to_thread.run_sync(lambda: git("update-ref", "--stdin", stdin=orders.encode()))
+        await to_thread.run_sync(git, "update-ref", "-d", f"refs/heads/{run.branch}")

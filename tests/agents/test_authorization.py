@@ -236,3 +236,14 @@ def test_a_process_of_a_run_can_neither_decide_nor_change_the_policy(agents, wor
 
     assert (world.scratch / "answers").read_text().count('"FORBIDDEN"') == len(tries)
     assert pending(world.json("show", waiting["id"])) and not world.json("policy", "ls")["rules"]
+
+
+@pytest.mark.thorough
+def test_in_an_eval_what_would_be_asked_is_denied(agents):
+    world = agents.project(PIPE, EDIT, settings='policy.ask = ["shell:mknod *"]')
+    task = 'tasks.t = { prompt = "Fix", criteria.c.run = "grep -q fixed value.txt" }'
+    world.write({".harness/eval.toml": f'version = 1\nagent = "first"\nmodel = "m"\nrepetitions = 1\n{task}'})
+    [trial] = world.json("eval")["trials"]
+    assert (
+        trial["score"] == 100 and "nobody is asked" in world.json("show", trial["run"])["denied"][0]["rule"]
+    )

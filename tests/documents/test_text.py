@@ -143,7 +143,7 @@ def test_where_both_change_a_component_whole_lines_of_both_stay(name, response, 
         ("a\0b", "NUL"),
         (patch("exchange", END), "marker"),
         (patch("exchange", "```\ncode"), "fence"),
-        (patch("backlog", "- [ ] [#a] First"), "remove the open item 'Second'"),
+        (patch("backlog", "- [ ] [#a] First"), "drop the open item 'Second'"),
         (patch("backlog", "- [ ] [#a] First\n- [ ] [#b] Second\n- [x] [#zz] Other"), "#zz"),
     ],
 )
@@ -223,7 +223,7 @@ def test_items_get_ids_and_go_where_their_marks_say():
 )
 def test_an_open_item_is_guarded_however_it_is_typed(line):
     seen, kept = ANSWERED.replace("Second\n", f"Second\n{line}\n"), "- [ ] [#a] First\n- [ ] [#b] Second"
-    with pytest.raises(Malformed, match="remove the open item 'Third'"):
+    with pytest.raises(Malformed, match="drop the open item 'Third'"):
         answering(seen, patch("backlog", kept))
     assert body(answering(seen, patch("backlog", f"{kept}\n{line}")).answered, "backlog")[-1][:2] == line[:2]
 

@@ -24,7 +24,7 @@ from pathlib import Path
 from secrets import token_hex
 
 PORT = 18080
-INPUT_TOKENS, OUTPUT_TOKENS = 100, 20
+INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS = 100, 20, 30
 
 
 def position(body):
@@ -60,7 +60,11 @@ class Anthropic:
         if call:
             block = {"type": "tool_use", "id": f"toolu_{token_hex()}", "name": call[0], "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
+        usage = {
+            "input_tokens": INPUT_TOKENS - CACHED_TOKENS,
+            "cache_read_input_tokens": CACHED_TOKENS,
+            "output_tokens": 1,
+        }
         message = {
             "id": f"msg_{token_hex()}",
             "type": "message",
@@ -125,13 +129,17 @@ class Responses:
             )
             item["namespace"], _, item["name"] = call[0].rpartition(".")
             item["namespace"] = item["namespace"] or None
-        tokens = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        tokens = {
+            "input_tokens": INPUT_TOKENS,
+            "output_tokens": OUTPUT_TOKENS,
+            "input_tokens_details": {"cached_tokens": CACHED_TOKENS},
+        }
         return [
             {"type": "response.created", "response": response},
             {"type": "response.output_item.done", "item": item | {"id": f"item_{token_hex(8)}"}},
             {
                 "type": "response.completed",
-                "response": response | {"usage": tokens | {"total_tokens": sum(tokens.values())}},
+                "response": response | {"usage": tokens | {"total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}},
             },
         ]
 
@@ -159,7 +167,11 @@ class Chat:
                 ]
             }
         stop = "content_filter" if is_refusal else "tool_calls" if call else "stop"
-        usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
+        usage = {
+            "prompt_tokens": INPUT_TOKENS,
+            "completion_tokens": OUTPUT_TOKENS,
+            "prompt_tokens_details": {"cached_tokens": CACHED_TOKENS},
+        }
         return [
             {"choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]},
             {"choices": [{"index": 0, "delta": {}, "finish_reason": stop}], "usage": usage},

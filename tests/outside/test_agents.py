@@ -10,7 +10,7 @@ import pytest
 
 from harnessd.adapters.agents import AGENTS
 from tests.outside.agents import CODEX_CONFIG, OPENCODE_CONFIG
-from tests.outside.scripted_model import INPUT_TOKENS, OUTPUT_TOKENS
+from tests.outside.scripted_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.waiting import is_alive, until
 from tests.support.world import toml
 from tools.generate import ROOT
@@ -68,6 +68,7 @@ def test_an_edit_and_a_repair_are_one_conversation_and_each_turn_is_counted_alon
     abilities, (first, second) = AGENTS[agent].abilities, (turn["usage"] for turn in run["turns"])
     tokens = (2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS) if abilities.tokens else (None, None)
     assert (first["input_tokens"], first["output_tokens"]) == tokens
+    assert first["cached_tokens"] == (2 * CACHED_TOKENS if abilities.tokens else None)
     assert second == pytest.approx(first)
     if abilities.cost == "no":
         assert run["usage"]["cost_usd"] is None
@@ -377,3 +378,16 @@ def test_it_may_read_its_own_long_output(project, world, model, agent):
     world.hctl("resume")
 
     assert world.json("wait")["denied"] == []
+
+
+@pytest.mark.parametrize("agent", ["claude"])
+def test_a_real_agent_does_a_trial_and_judges_it_with_the_pinned_models(project, model, agent):
+    model.script(go=[ANSWER, DONE], judge=[{"json": {"reason": "It is terse.", "status": "partial"}}, DONE])
+    world, pinned = project(), 'agent = "claude"\nmodel = "claude-%s-4-5"\n'
+    task = f'[tasks.t]\nprompt = "{GO}"\ncriteria.c.judge = "Is it right? [[script:judge]]"\n'
+    manifest = f"version = 1\nrepetitions = 1\n{pinned % 'sonnet'}[judge]\n{pinned % 'opus'}{task}"
+    world.write({".harness/eval.toml": manifest})
+    scores = world.json("eval")["scores"]
+    assert (scores["total"]["median"], scores["tokens"]["median"]) == (50, 2 * (INPUT_TOKENS + OUTPUT_TOKENS))
+    requests = (world.scratch / "requests.jsonl").read_text()
+    assert "claude-sonnet-4-5" in requests and "claude-opus-4-5" in requests

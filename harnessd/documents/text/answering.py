@@ -46,7 +46,7 @@ class Round:
             self.warnings.append("The response has nothing for the exchange, so your prompt stays open.")
         patched = self._with_bodies(seen)[0]
         if [each.name for each in patched.components] != [each.name for each in seen.components]:
-            raise Malformed("The response would remove a component that lies inside another.")
+            raise Malformed("The response would drop a component that lies inside another.")
         items.require_kept(seen, patched)
         self._own_lines = {patched.lines[item.place.start] for item in items.of(patched)}
         self.answered = self.onto(seen)[0]

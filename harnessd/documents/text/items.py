@@ -77,7 +77,7 @@ def require_kept(before: Document, after: Document) -> None:
         if not _ITEM.fullmatch(line) and (box := _OPEN_BOX.fullmatch(line.rstrip())) and box[1] not in listed:
             lost.append(box[1])
     if lost:
-        raise Malformed(f"The response would remove the open item {lost[0]!r}. Keep it, or mark it [x].")
+        raise Malformed(f"The response would drop the open item {lost[0]!r}. Keep it, or mark it [x].")
 
 
 def _listed(document: Document, homes: Sequence[str]) -> list[str]:
