@@ -22,7 +22,7 @@ from harnessd.context.index import layout
 from harnessd.context.index.shard import Edition, Generation
 from harnessd.context.index.vectors import Vectors, quantized
 
-SMALL, LARGE = 100_000, 1_000_000
+SMALL = 100_000
 WARM_UP, QUERIES, RECALL_QUERIES = 20, 500, 200
 # Each synthetic vector is a real one, with this much noise: about as far from it as its nearest real neighbours.
 NOISE = 0.6
