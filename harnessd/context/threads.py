@@ -92,11 +92,12 @@ def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
 
 def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, int, dict[str, list[int]]]:
     """A project's id and last number, and each thread's id and last seq. What is missing is created."""
-    sql = """SELECT json_array(p.id, (SELECT coalesce(max(number), 0) FROM messages WHERE project = p.id), (
+    # Without json(), newer versions of SQLite take a subquery's JSON for a string.
+    sql = """SELECT json_array(p.id, (SELECT coalesce(max(number), 0) FROM messages WHERE project = p.id), json((
             SELECT json_group_array(json_array(
                 name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
             )) FROM threads WHERE project = p.id AND name IN (SELECT value FROM json_each(?))
-        )) FROM projects p WHERE path = ?"""
+        ))) FROM projects p WHERE path = ?"""
     found = db.value(sql, Verbatim(msgspec.json.encode(names).decode()), projects.stored(project_path))
     project, number, known = (
         msgspec.json.decode(found) if found else (projects.ensure(db, project_path), 0, [])
