@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n $(JOBS) --maxschedchunk 1
 # Or each of pytest's workers would compile every test and library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-thorough test-outside test-further outside-tools lint format docs bench vsix
+.PHONY: demo test test-thorough test-outside test-further soak outside-tools lint format docs bench vsix
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
@@ -27,6 +27,10 @@ test-outside: .venv/.dev outside-tools
 # Both of those at once, so that short tests use the time in which long ones wait.
 test-further: .venv/.dev outside-tools
 	$(PYTEST) -m 'thorough or outside'
+
+# The long form of the soak test, with 200 kills.
+soak: .venv/.dev
+	LONG_SOAK=1 $(BIN)/pytest -q -s -m thorough tests/soak
 
 outside-tools: | $(BIN)/python
 	tests/outside/install-tools
