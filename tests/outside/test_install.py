@@ -11,6 +11,8 @@ from tests.outside.agents import TOOLS
 from tools.generate import ROOT
 
 pytestmark = pytest.mark.outside
+UV = [TOOLS / "bin/uv", "--cache-dir", TOOLS / "uv-cache"]
+NEWEST_PYTHON = TOOLS / "newest/bin/python"
 
 
 @pytest.fixture
@@ -54,7 +56,7 @@ def test_an_installed_hctl_runs_the_demo(world, clone, source):
         )
         target = shutil.move(next((clone / "dist").glob("*.whl")), world.folder)
     # uv gets the dependencies in a fraction of pip's time. pip then installs harnessd, and checks that they are met.
-    uv, pip = [TOOLS / "bin/uv", "--cache-dir", TOOLS / "uv-cache", "pip"], [sys.executable, "-m", "pip"]
+    uv, pip = [*UV, "pip"], [sys.executable, "-m", "pip"]
     for command in (
         [*uv, "install", "--python", venv, target],
         [*uv, "uninstall", "--python", venv, "harnessd"],
@@ -74,3 +76,17 @@ def test_make_demo_sets_itself_up(world, clone):
     assert "READY_FOR_QA" in done.stdout, done.stderr
     assert_demo_runs(world, ["make", "demo"], clone)
     assert world.git("status", "--porcelain") == ""
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="micromamba installs that Python")
+def test_the_store_works_on_a_newer_python_and_sqlite(world, clone):
+    """SQLite's JSON functions and query plans differ between versions."""
+    python = clone / ".venv/bin/python"
+    tests = "releases context/test_threads.py daemon/test_store.py daemon/test_outbox_model.py".split()
+    for command in (
+        [*UV, "venv", "--python", NEWEST_PYTHON],
+        [*UV, "pip", "install", "--python", python, "--editable", ".[dev]"],
+        [python, "-m", "pytest", "-q", "--basetemp", world.scratch, *(f"tests/{each}" for each in tests)],
+    ):
+        done = subprocess.run(command, cwd=clone, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
