@@ -18,7 +18,7 @@ def backup(invocation: Invocation, file: str) -> None:
 
     \b
     Examples:
-      hctl backup ~/backups/harnessd.db
+      hctl backup ~/harnessd.db
     """
     made = invocation.call(BackUp(path=os.path.abspath(file)))
     invocation.print(made, lambda: f"Backed up and verified {describe(made)}.")

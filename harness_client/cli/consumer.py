@@ -2,7 +2,7 @@ import shlex
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, Seconds, invoked
 from harness_client.cli.output import first_line, table
 from harness_client.cli.recall_text import limit_option
 from harness_protocol.consumers import (
@@ -41,11 +41,15 @@ def consumer() -> None:
     "--after", type=click.IntRange(0), metavar="ID", help="Start after this event, not with new ones."
 )
 @click.option(
-    "--tries", type=click.IntRange(1, 100), default=8, help="Before an event is a dead letter (default 8)."
+    "--tries",
+    type=click.IntRange(1, 100),
+    default=8,
+    metavar="N",
+    help="Before an event is a dead letter (default 8).",
 )
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 300, min_open=True),
+    type=Seconds(0, 300, min_open=True),
     default=30,
     metavar="SECONDS",
     help="For each batch (default 30).",

@@ -60,7 +60,7 @@ def status(invocation: Invocation) -> None:
 
 @daemon.command()
 @click.option(
-    "--lines",
+    "--last",
     "-n",
     type=click.IntRange(1),
     default=50,
@@ -68,12 +68,12 @@ def status(invocation: Invocation) -> None:
     help="Print the last N entries (default 50).",
 )
 @invoked
-def logs(invocation: Invocation, lines: int) -> None:
+def logs(invocation: Invocation, last: int) -> None:
     """Print the end of the daemon's own log. This works even if it cannot start."""
     places = places_of(invocation.home)
     with suppress(HarnessError):
         connect(places, autostart=True).close()
-    latest: deque[str] = deque(maxlen=lines)
+    latest: deque[str] = deque(maxlen=last)
     for path in (f"{places.daemon_log}.1", places.daemon_log):
         with suppress(OSError):
             latest.extend(Path(path).read_text(encoding="utf-8", errors="replace").splitlines())

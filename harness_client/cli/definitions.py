@@ -77,7 +77,7 @@ def ls(invocation: Invocation, kind: Kind) -> None:
         )
         for each in found.definitions
     ]
-    invocation.print(found, lambda: table(("NAME", "FROM", "VERSION", "USE"), rows))
+    invocation.print(found, lambda: table(("NAME", "FROM", "VERSION", "DESCRIPTION"), rows))
 
 
 def validate(invocation: Invocation, kind: Kind) -> int:
@@ -94,7 +94,7 @@ def describe(found: Resolution) -> str:
         [
             (definition.kind.capitalize(), safe(found.name)),
             ("Because", "\n".join(some(found.reasons))),
-            ("Use", safe(definition.description)),
+            ("Description", safe(definition.description)),
             ("Model", safe(found.model or "")),
             ("Version", safe(definition.version or "")),
             ("Digest", definition.digest[:12]),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import click
 
 from harness_client.cli import files
-from harness_client.cli.invocation import MAX_RECONNECTS, F, Invocation, invoked
+from harness_client.cli.invocation import MAX_RECONNECTS, F, Invocation, Seconds, invoked
 from harness_client.cli.output import as_json, fields, safe, styled
 from harness_protocol import documents as wire
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -82,7 +82,7 @@ def send(invocation: Invocation, file: str, agent: str | None, model: str | None
 @_voice_options
 @click.option(
     "--settle",
-    type=click.FloatRange(0.05, 600),
+    type=Seconds(0.05, 600),
     default=2,
     metavar="SECONDS",
     help="How long a save must stand (default 2).",

@@ -4,10 +4,11 @@ import click
 import msgspec
 
 from harness_client.cli import eval_text, files
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, Seconds, invoked
 from harness_client.cli.output import safe, table
 from harness_client.cli.recall_text import limit_option
 from harness_client.cli.run_text import run_argument
+from harness_client.cli.slips import unknown_command
 from harness_protocol import evals as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -53,7 +54,11 @@ def run(
     dry_run: bool,
 ) -> int:
     """Run an eval, and follow it. The exit status is 1 unless it passes. Ctrl-C detaches."""
-    is_file = baseline and not baseline.strip().isalnum()
+    if manifest and manifest.isalpha() and not os.path.exists(manifest):
+        if manifest in eval_.commands:
+            raise click.UsageError(f"Options go after the command, as in: hctl eval {manifest} --json")
+        raise unknown_command("hctl eval", manifest, list(eval_.commands))
+    is_file = baseline and _names_a_file(baseline)
     started = invocation.call(
         wire.StartEval(
             cwd=invocation.cwd,
@@ -72,6 +77,11 @@ def run(
         f"Eval {started.id} has {started.trials_total} trials. Ctrl-C detaches; `hctl eval wait` follows it again."
     )
     return _follow(invocation, started.id, None)
+
+
+def _names_a_file(baseline: str) -> bool:
+    word = baseline.strip().lower()
+    return word not in ("bare", "last") and (not word.isalnum() or os.path.isfile(baseline))
 
 
 def _read_result(path: str) -> wire.Eval:
@@ -100,7 +110,7 @@ def _follow(invocation: Invocation, eval_id: str | None, timeout_s: float | None
 @eval_.command()
 @_id_argument
 @click.option(
-    "--timeout", type=click.FloatRange(0, 1e9), metavar="SECONDS", help="Give up after this, with status 5."
+    "--timeout", type=Seconds(0, 1e9), metavar="SECONDS", help="Give up after this long, with status 5."
 )
 @invoked
 def wait(invocation: Invocation, eval_id: str | None, timeout: float | None) -> int:

@@ -21,14 +21,7 @@ from harness_protocol.specs import ShowArtifact
     type=click.Choice(["markdown", "json"], case_sensitive=False),
     help="Of an artifact. By default Markdown, unless FILE ends in .json.",
 )
-@click.option(
-    "--output",
-    "-o",
-    "path",
-    type=click.Path(dir_okay=False),
-    metavar="FILE",
-    help="Write to FILE, not stdout.",
-)
+@files.output_option
 @invoked
 def export(
     invocation: Invocation,
@@ -47,19 +40,21 @@ def export(
       hctl export -o run.json
       hctl export 3f2a --artifact plan -o plan.md
     """
+    if run and ("." in run or "/" in run):
+        raise click.UsageError(f"{run!r} is not a run's id. To write to a file: hctl export [RUN] -o FILE")
     if artifact is None and (revision or form == "markdown"):
         raise click.UsageError(
             "A snapshot is JSON, and has every revision. Name an artifact with --artifact."
         )
     if artifact is None:
-        content, mark = _as_json(invocation.call(ExportRun(cwd=invocation.cwd, run=run))), b'"harnessd.run"'
+        content, opening = _as_json(invocation.call(ExportRun(cwd=invocation.cwd, run=run))), files.SNAPSHOT
     else:
         shown = invocation.call(ShowArtifact(cwd=invocation.cwd, run=run, name=artifact, revision=revision))
         is_json = form == "json" if form else path.lower().endswith(".json") if path else invocation.as_json
-        content, mark = _as_json(shown.artifact) if is_json else shown.markdown, b"schema_version"
+        content, opening = _as_json(shown.artifact) if is_json else shown.markdown, files.ARTIFACT
     if path is None or path == "-":
         return click.echo(safe(content) if invocation.can_ask else content.encode(), nl=False)
-    files.write_export(path, content.encode(), mark)
+    files.write_export(path, content.encode(), opening)
     return invocation.print({"path": path}, lambda: safe(f"Exported to {path}."))
 
 

@@ -1,5 +1,7 @@
 """Files that a command reads or writes for the user."""
 
+import os
+import re
 from typing import IO
 
 import click
@@ -8,6 +10,19 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import open_private
 
 TEXT_FILE = click.File(encoding="utf-8-sig")
+# How each kind of export begins.
+SNAPSHOT = r'\s*\{\s*"format":\s*"harnessd\.run"'
+ARTIFACT = r'---\nschema_version: \d+\nrun: |\s*\{\s*"schema_version":\s*\d+,\s*"run":'
+MEMORIES = r'\{"format": ?\d+, ?"id": ?"[0-9a-f]{12}"'
+
+output_option = click.option(
+    "--output",
+    "-o",
+    "path",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Write to FILE, not stdout.",
+)
 
 
 def read(file: IO[str], max_chars: int) -> str:
@@ -24,13 +39,19 @@ def read(file: IO[str], max_chars: int) -> str:
     return text
 
 
-def write_export(path: str, content: bytes, mark: bytes) -> None:
-    """It replaces only an earlier export, which has `mark` near its start."""
+def write_export(path: str, content: bytes, opening: str) -> None:
+    """It replaces only an earlier export of the same kind, which begins with the pattern `opening`."""
     try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A pipe or a device has nothing to lose, and cannot be read back.
+            with open(path, "wb") as stream:
+                stream.write(content)
+            return
         with open(path, "a+b", opener=open_private) as output:
             output.seek(0)
-            if (start := output.read(4096)).strip() and mark not in start:
-                message = f"{path} exists, and is not an earlier export."
+            start = output.read(4096).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+            if start.strip() and not re.match(opening, start):
+                message = f"{path} exists, and is not an earlier export of this kind."
                 raise HarnessError(ErrorCode.CONFLICT, message, "Name another file.")
             output.truncate(0)
             output.write(content)

@@ -1,3 +1,4 @@
+import re
 from typing import Any, TextIO
 
 import click
@@ -28,6 +29,9 @@ def import_(invocation: Invocation, file: TextIO, run: str | None, dry_run: bool
     """
     # An export is indented, and the limit is on what is left without that.
     text = files.read(file, 4 * MAX_SNAPSHOT_BYTES)
+    if re.match(files.MEMORIES, text):
+        message = f"{file.name} is an export of memories, not of a run."
+        raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Take it in with `hctl memory import FILE`.")
     document = _decoded(file.name, text)
     if document.get("format") != SNAPSHOT_FORMAT:
         if dry_run or len(text) > MAX_FILE_CHARS:

@@ -18,7 +18,13 @@ _QUESTION = "Tolerate these as known failures? If not, every run has to fix them
     multiple=True,
     help="Use this check, not what is detected. Repeatable.",
 )
-@click.option("--force", is_flag=True, help="Replace an existing harness.toml, and keep it as a backup.")
+@click.option(
+    "--replace",
+    "--force",
+    "force",
+    is_flag=True,
+    help="Replace an existing harness.toml, and keep it as a backup.",
+)
 @click.option("--no-trial", is_flag=True, help="Do not try the checks.")
 @click.option("--yes", is_flag=True, help="Tolerate the tests that fail in the trial, without asking.")
 @invoked

@@ -1,5 +1,6 @@
 """What every command shares: `-C`, `--json`, and the connection to the daemon."""
 
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -16,7 +17,6 @@ from harness_protocol.errors import ErrorCode, HarnessError
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_RECONNECTS = 5
-_FOLDER = "harness.folder"
 
 
 class Invocation:
@@ -81,19 +81,33 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
+class Seconds(click.FloatRange):
+    """click's own range lets `nan` through."""
+
+    name = "number of seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return seconds
+
+
 def folder_option(function: F) -> F:
-    def remember(ctx: click.Context, _: click.Parameter, folder: str | None) -> None:
+    """It is eager, so that every other path on the command line is taken from DIR, as with git."""
+
+    def enter(_: click.Context, __: click.Parameter, folder: str | None) -> None:
         if folder:
-            ctx.meta[_FOLDER] = folder
+            os.chdir(folder)
 
     return click.option(
         "-C",
         "folder",
-        type=click.Path(exists=True, file_okay=False),
+        type=click.Path(exists=True, file_okay=False, executable=True),
         metavar="DIR",
         help="Act as if started in DIR.",
         expose_value=False,
-        callback=remember,
+        is_eager=True,
+        callback=enter,
     )(function)
 
 
@@ -104,8 +118,6 @@ def invoked(function: Callable[..., int | None]) -> Callable[..., int | None]:
     @folder_option
     @wraps(function)
     def command(as_json: bool, **arguments: Any) -> int | None:
-        return function(
-            Invocation(click.get_current_context().meta.get(_FOLDER, "."), as_json=as_json), **arguments
-        )
+        return function(Invocation(".", as_json=as_json), **arguments)
 
     return command

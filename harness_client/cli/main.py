@@ -72,12 +72,13 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in self.list_commands(ctx) and not ctx.resilient_parsing and args[0][:1] != "-":
-            import difflib
-
-            close = difflib.get_close_matches(args[0].lower(), self.list_commands(ctx), n=1)
-            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean `{close[0]}`?" if close else ""))
-        return super().resolve_command(ctx, args)
+        if not ctx.resilient_parsing:
+            _require_command("hctl", args[0], self.list_commands(ctx))
+        name, command, rest = super().resolve_command(ctx, args)
+        # `eval` takes a manifest where the others take a command.
+        if isinstance(command, click.Group) and rest and name != "eval" and not ctx.resilient_parsing:
+            _require_command(f"hctl {name}", rest[0], command.list_commands(ctx))
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
@@ -86,6 +87,13 @@ class _Commands(click.Group):
                 formatter.write_dl(
                     [(f"{command.name:<10}", command.get_short_help_str(66)) for command in commands]
                 )
+
+
+def _require_command(path: str, word: str, known: list[str]) -> None:
+    if word not in known and not word.startswith("-"):
+        from harness_client.cli.slips import unknown_command
+
+        raise unknown_command(path, word, known)
 
 
 @click.group(
@@ -136,14 +144,9 @@ def _run() -> int:
         error.show()
         return error.exit_code
     except click.UsageError as error:
-        if sys.argv[1:2] == ["--json"]:
-            return _report(
-                HarnessError(
-                    ErrorCode.INVALID_PARAMS, "--json goes after the command.", "As in: hctl ls --json"
-                )
-            )
-        hint = f"See `{error.ctx.command_path if error.ctx else 'hctl'} --help`."
-        return _report(HarnessError(ErrorCode.INVALID_PARAMS, error.format_message(), hint))
+        from harness_client.cli.slips import wrong_usage
+
+        return _report(wrong_usage(error))
     except HarnessError as error:
         return _report(error)
 

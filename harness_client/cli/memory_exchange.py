@@ -1,5 +1,6 @@
 """`hctl memory export` and `import`. The file has one memory a line, as JSON."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TextIO
@@ -20,18 +21,25 @@ _REMEDY = "Nothing was imported. Use a file that `hctl memory export` wrote."
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
+@click.argument("file", type=click.Path(dir_okay=False), required=False)
+@files.output_option
 @click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, not only this one.")
 @invoked
-def export(invocation: Invocation, file: str, everywhere: bool) -> None:
-    """Write this project's memories and your personal ones to FILE, or to stdout."""
+def export(invocation: Invocation, file: str | None, path: str | None, everywhere: bool) -> None:
+    """Write this project's memories and your personal ones to FILE, or to stdout.
+
+    `-o FILE` is the same as FILE, so it works as it does for `hctl export`.
+    """
+    if file and path:
+        raise click.UsageError("Name the file once: as FILE, or with -o.")
+    file = file or path or "-"
     request = ExportMemories(cwd=None if everywhere else invocation.cwd)
     lines = [msgspec.json.encode(memory) + b"\n" for memory in invocation.client.stream(request)]
     if file == "-":
         return click.echo(b"".join(lines), nl=False)
-    files.write_export(file, b"".join(lines), b'"format"')
+    files.write_export(file, b"".join(lines), files.MEMORIES)
     return invocation.print(
-        {"exported": len(lines)}, lambda: safe(f"Memories exported to {file}: {len(lines)}.")
+        {"path": file, "exported": len(lines)}, lambda: safe(f"Memories exported to {file}: {len(lines)}.")
     )
 
 
@@ -77,6 +85,9 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
 def _read(file: TextIO) -> list[PortableMemory]:
     """All of it first, so that a bad line imports nothing."""
     text = files.read(file, _MAX_FILE_CHARS)
+    if re.match(f"{files.SNAPSHOT}|{files.ARTIFACT}", text):
+        message = f"{file.name} is an export of a run, and holds no memories."
+        raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Take it in with `hctl import FILE`.")
     memories = []
     for number, line in enumerate(text.split("\n"), 1):
         try:

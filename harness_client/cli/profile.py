@@ -36,7 +36,7 @@ def profile() -> None:
 @profile.command()
 @invoked
 def ls(invocation: Invocation) -> None:
-    """List the profiles. The active one has a star."""
+    """List the profiles. * marks the one in use."""
     _print(invocation, invocation.call(ListProfiles(cwd=invocation.cwd)))
 
 
@@ -124,7 +124,7 @@ def _print(invocation: Invocation, known: Profiles) -> None:
         [
             safe(text)
             for text in (
-                "*" * (c.profile == known.active) + c.profile,
+                c.profile + " *" * (c.profile == known.active),
                 c.phase,
                 c.agent or "",
                 c.model or "",

@@ -18,4 +18,9 @@ def reindex(invocation: Invocation, everywhere: bool) -> None:
       hctl reindex --all
     """
     done = invocation.call(Reindex(cwd=None if everywhere else invocation.cwd))
-    invocation.print(done, lambda: f"Indexed {done.items:,} items. Their vectors follow in the background.")
+    invocation.print(
+        done,
+        lambda: (
+            f"Indexed {done.items:,} items. If there is an embedder, their vectors follow in the background."
+        ),
+    )

@@ -48,7 +48,7 @@ def _axes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list
 @click.option("--agent", metavar="NAME", help="Only this agent's runs.")
 @click.option("--model", metavar="NAME", help="Only this model's runs.")
 @click.option("--workflow", metavar="NAME", help="Only this workflow's runs.")
-@click.option("--all", "everywhere", is_flag=True, help="Runs of every project.")
+@click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, not only this one.")
 @click.option(
     "--html", "page", type=click.Path(dir_okay=False), metavar="FILE", help="Write one page with charts."
 )
@@ -71,6 +71,8 @@ def report(
       hctl report --since 7d
       hctl report --by agent,week --html report.html
     """
+    if since and until and since >= until:
+        raise click.UsageError("--since must be earlier than --until, as in: --since 14d --until 7d")
     cwd = None if everywhere else invocation.cwd
     request = MakeReport(
         cwd=cwd, by=by, since=since, until=until, agent=agent, model=model, workflow=workflow
@@ -83,7 +85,7 @@ def report(
     content = report_page.render(found).encode()
     if page == "-":
         return click.echo(content, nl=False)
-    files.write_export(page, content, report_page.MARK.encode())
+    files.write_export(page, content, re.escape(report_page.OPENING))
     return invocation.print({"path": page}, lambda: safe(f"Wrote {page}."))
 
 

@@ -9,11 +9,11 @@ from harness_client.cli.output import first_line
 from harness_client.cli.report_text import Table, count, dollars, label, seconds, shown
 from harness_protocol.reports import Amount, Report
 
-MARK = '<meta name="generator" content="hctl report">'
-_HEAD = f"""<!doctype html>
+OPENING = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
-{MARK}
+<meta name="generator" content="hctl report">"""
+_HEAD = f"""{OPENING}
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Agent runs</title>

@@ -26,7 +26,7 @@ def restore(invocation: Invocation, file: str, yes: bool) -> None:
 
     \b
     Examples:
-      hctl restore ~/backups/harnessd.db
+      hctl restore ~/harnessd.db
     """
     path = os.path.abspath(os.path.join(file, "harness.db") if os.path.isdir(file) else file)
     found = msgspec.convert(_step(invocation, "inspect", path)["backup"], Backup)

@@ -45,7 +45,13 @@ def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[Com
 
 
 def run_argument(function: F) -> F:
-    return click.argument("run", required=False, shell_complete=complete_run)(function)
+    def refuse_empty(_: click.Context, __: click.Parameter, run: str | None) -> str | None:
+        # As from an unset shell variable, which must not come to mean the latest run.
+        if run == "":
+            raise click.BadParameter("it is empty. Give a run's id, or leave it out.")
+        return run
+
+    return click.argument("run", required=False, callback=refuse_empty, shell_complete=complete_run)(function)
 
 
 def print_run(invocation: Invocation, run: Run) -> None:

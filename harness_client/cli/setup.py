@@ -154,7 +154,7 @@ def _closing(plans: list[Plan], capture: str | None, *, dry_run: bool) -> list[s
     names = ", ".join(TITLES[plan.host] for plan in changed)
     if not changed[0].record:
         return [f"Taken out of {names}. What was remembered stays."]
-    lines = [f"Set up {names}. It holds from their next session; text in <private> tags is never stored."]
+    lines = [f"Set up {names}. It holds from the next session; text in <private> tags is never stored."]
     has_new_hooks = any(change.path.name == "hooks.json" for plan in changed for change in plan.changes)
     steps = [f"Codex skips new hooks until you trust them. {CODEX_TRUST}"] * has_new_hooks
     steps += ["Run `hctl capture on` in each project that is to be remembered."] * (capture == "chosen")

@@ -1,7 +1,7 @@
 import click
 
 from harness_client.cli.follow import follow_to_the_end, set_detached
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, Seconds, invoked
 from harness_client.cli.run_text import run_argument
 from harness_protocol.runs import ShowRun
 
@@ -10,7 +10,7 @@ from harness_protocol.runs import ShowRun
 @run_argument
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 1e9),
+    type=Seconds(0, 1e9),
     metavar="SECONDS",
     help="Give up after this long, with status 5.",
 )

@@ -34,7 +34,7 @@ def ls(invocation: Invocation) -> None:
         )
         for each in found.workflows
     ]
-    invocation.print(found, lambda: table(("NAME", "SCOPE", "DESCRIPTION"), rows))
+    invocation.print(found, lambda: table(("NAME", "FROM", "DESCRIPTION"), rows))
 
 
 @workflow.command()

@@ -13,7 +13,7 @@ def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
     lines = [
         "# How `hctl run` works in this project. A run freezes these settings when it starts.",
         "",
-        f"agent = {_toml(config.agent)}  # claude, or a name under [agents]",
+        f"agent = {_toml(config.agent)}  # claude, codex, opencode, or a name under [agents]",
         f"max_attempts = {config.max_attempts}  # the first turn, and repairs after failed checks",
         f"max_time = {_toml(config.max_time)}",
         "",

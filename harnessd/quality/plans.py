@@ -118,7 +118,7 @@ def inputs(plan: Plan) -> dict[str, str]:
             task.commands,
             task.not_applicable,
             task.files,
-            task.files_from,
+            task.files_from if task.files else None,
             own.config.setup,
         ]
         found[f"the prompt of {name}"] = manifests.sha256(own.task)

@@ -94,7 +94,7 @@ def _replaceable(root: Path, call: InitProject) -> Path | None:
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"{existing} already exists.",
-            "Edit it, or see what it makes of a task: hctl run --mode dry-run TASK",
+            "Edit it, or pass --replace, which keeps a backup. To try it: hctl run --mode dry-run TASK",
         )
     return existing
 

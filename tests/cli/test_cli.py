@@ -62,12 +62,80 @@ def test_every_command_prints_json_and_nothing_else_on_stdout(world):
 
 
 @pytest.mark.parametrize(
-    "args", ["run", "run x --mode fast", "stats", "wait --timeout soon", "-C /nonexistent ls", "run -x"]
+    "args",
+    [
+        "run",
+        "run x --mode fast",
+        "stats",
+        "wait --timeout soon",
+        "-C /nonexistent ls",
+        "run -x",
+        "eval wait --timeout nan",
+    ],
 )
 def test_wrong_usage_is_status_2_in_either_form(world, args):
     assert world.error(*args.split(), status=2)["code"] == "INVALID_PARAMS"
     plain = world.hctl(*args.split(), status=2)
     assert plain.stdout == "" and "--help" in plain.stderr
+
+
+def test_a_slip_is_answered_with_what_was_meant(world):
+    meant = {
+        "stop": "`hctl cancel`",
+        "help run": "`hctl --help`",
+        "memory show x": "`hctl memory get`",
+        "thread rm x": "`hctl thread forget`",
+        "eval list": "`hctl eval ls`",
+        "--json ls": "goes after the command",
+        "memory -C . ls": "hctl memory COMMAND -C DIR",
+        "run fix the bug": "in quotes",
+        "export run.json": "-o FILE",
+        "report --since 1d --until 7d": "earlier than --until",
+    }
+    for line, advice in meant.items():
+        assert advice in " ".join(world.error(*line.split(), status=2).values()), line
+    assert "it is empty" in world.error("merge", "", status=2)["message"] and not world.home.exists()
+
+
+def test_like_options_are_spelled_alike():
+    leaves = [leaf for each in COMMANDS.values() for leaf in getattr(each, "commands", {"": each}).values()]
+    options = [param for leaf in leaves for param in leaf.params if isinstance(param, click.Option)]
+    short = {"--all": "-a", "--limit": "-n", "--follow": "-f", "--output": "-o"}
+    assert all(short[name] in each.opts for each in options for name in each.opts if name in short)
+    assert {name for each in options if "-n" in each.opts for name in each.opts} == {
+        "-n",
+        "--limit",
+        "--last",
+    }
+
+
+def test_files_are_named_from_the_given_folder_and_an_export_replaces_only_its_like(world):
+    def hctl(*args, **options):
+        return world.json(*args, "-C", str(world.repo), cwd=world.scratch, **options)
+
+    theirs = {"package.json": '{"scripts": {"format": "x"}}', "db.yml": "schema_version: 1\n"}
+    world.project(files={"task.md": "Fix it", "list.yaml": "[{text: Fixed, checks: [tests]}]", **theirs})
+    world.settings("")
+    hctl("run", "--task-file", "task.md")
+    hctl("spec", "save", "criteria", "list.yaml")
+    hctl("memory", "add", "Tabs")
+    hctl("backup", "copy.db")
+    writers = {
+        "run.json": ["export", "-o"],
+        "criteria.md": ["export", "--artifact", "criteria", "-o"],
+        "notes.jsonl": ["memory", "export", "-o"],
+        "page.html": ["report", "--html"],
+    }
+    for name, command in [*writers.items()] * 2:
+        assert hctl(*command, name)["path"] == name
+    before = {name: (world.repo / name).read_bytes() for name in [*writers, *theirs, "copy.db"]}
+    for own, others in {"notes.jsonl": ["package.json", "run.json"], "criteria.md": ["db.yml"]}.items():
+        assert all(hctl(*writers[own], name, status=1)["error"]["code"] == "CONFLICT" for name in others)
+    assert before == {name: (world.repo / name).read_bytes() for name in before}
+
+    assert "hctl memory import" in hctl("import", "notes.jsonl", status=2)["error"]["hint"]
+    assert "hctl import" in hctl("memory", "import", "run.json", status=2)["error"]["hint"]
+    assert '"Tabs"' in world.hctl("memory", "export", "/dev/stdout").stdout
 
 
 HOSTILE = r"printf 'before\033]0;title\007\033[2J\233 after\n'"

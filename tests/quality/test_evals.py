@@ -71,6 +71,13 @@ def test_an_eval_sets_the_harness_beside_the_bare_agent(world):
     assert "+42.5" in shown and "tidy is `partial` (model-judged)" in shown and "judge-2026-01" in shown
     assert "Is it tidy?" in (world.scratch / "judged").read_text()
 
+    # A base that has moved is named as the difference, and the graders are not.
+    world.write({MANIFEST: GRADED.replace('files = ["hidden"]\nfiles_from = "answers"\n', "")})
+    plain = world.json("eval", "--dry-run")["inputs"]
+    world.commit({"more": "\n"})
+    moved = world.json("eval", "--dry-run")["inputs"]
+    assert [name for name in plain if plain[name] != moved[name]] == ["the base of value"]
+
     # Its runs can be read, and otherwise leave nothing.
     assert "+fixed" in world.hctl("diff", ours["run"]).stdout
     assert world.json("ls")["runs"] == world.json("thread", "ls")["threads"] == []
@@ -95,11 +102,11 @@ def test_a_run_becomes_a_task_and_a_worse_result_fails_against_an_earlier_one(wo
     world.hctl("merge", run["id"])
     first = world.json("eval")
     assert first["scores"]["total"]["median"] == 100
-    (world.scratch / "first.json").write_text(json.dumps(first))
+    (world.repo / "first").write_text(json.dumps(first))
 
     # This passes the tests that it can see.
     world.agent("echo lazy > notes")
-    worse = world.json("eval", "--baseline", str(world.scratch / "first.json"), status=1)
+    worse = world.json("eval", "--baseline", "first", status=1)
     assert worse["trials"][0]["ending"] == "READY_FOR_QA"
     assert worse["reasons"] == ["The total fell from 100.0 to 0.0, by over 5 points."]
     assert world.json("eval", "--baseline", "last", "--dry-run")["baseline"]["id"] == worse["id"]
