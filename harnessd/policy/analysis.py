@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice, takewhile
 
 from harnessd.policy import checks, git, programs, syntax, wrappers
@@ -14,6 +15,7 @@ from harnessd.policy.syntax import Folders, Simple, Word
 
 _MAX_NESTING = 8
 _MAX_ACTS = 10_000
+_MAX_GLOB_CHARS = 500
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 _IDLE_VARIABLE = re.compile(
     r"(?:LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|CI|NO_COLOR|FORCE_COLOR|RUST_BACKTRACE|PYTHONUNBUFFERED"
@@ -31,6 +33,7 @@ class Analyst:
         self._workspace = workspace
         self._checks = [checks.plain_form(command) for command in check_commands]
         self._formatters = [command.strip() for command in formatters]
+        self._parts = cache(lambda line: syntax.parse(line, frozenset("."), workspace.home).commands)
 
     def acts_of(self, operation: Operation) -> list[Act]:
         if not operation.subjects or any("\0" in text for text in (*operation.subjects, operation.folder)):
@@ -79,8 +82,11 @@ class Analyst:
     def _expanded(self, words: list[Word], folder: str) -> list[Word]:
         result: list[Word] = []
         for word in words:
-            # Python and the shells differ on these.
-            if word.pattern and re.search(r"\[[\^\[]|\*\*.*\.\.|(?:^|/)\.[*?\[]", word.pattern):
+            # Python and the shells differ on these, and Python recurses for each part of a long one.
+            if word.pattern and (
+                len(word.pattern) > _MAX_GLOB_CHARS
+                or re.search(r"\[[\^\[]|\*\*.*\.\.|(?:^|/)\.[*?\[]", word.pattern)
+            ):
                 result.append(Word(word.text, is_known=False))
             else:
                 matches = self._workspace.expand(folder, word.pattern) if word.pattern else []
@@ -222,9 +228,7 @@ class Analyst:
             (self._checks, checks.narrows_check),
             (self._formatters, checks.narrows_formatter),
         ):
-            for part in (
-                part for line in lines for part in syntax.parse(line, frozenset("."), workspace.home).commands
-            ):
+            for part in (part for line in lines for part in self._parts(line)):
                 settings = [word for word in part.assignments if not _IDLE_VARIABLE.fullmatch(word.text)]
                 for folder in here & {workspace.relative(folder, ".") for folder in part.folders} - {None}:
                     own = [word.text for word in (*settings, *self._expanded(part.words, folder or "."))]

@@ -62,7 +62,8 @@ class Rule:
             return False
         if action == "outside":
             return bool(rules.split_outside(pattern)[1])
-        return not any("*" in word for word in _spelled_out(action, pattern, act)[: act.naming])
+        named = _spelled_out(action, pattern, act)[: act.naming]
+        return not any("*" in word.replace("[*]", "") for word in named)
 
 
 def anchored(text: str, home: str) -> str:

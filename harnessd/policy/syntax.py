@@ -24,6 +24,10 @@ _EVALUATING = re.compile(r"\$\(\(|\$\[|\$\{(?!\w+\})")
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|.""", re.DOTALL)
 _EXPANSION = re.compile(r"`|\$[\w{(\[@*#$!'\"-]")
 _ODD_SPACING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]|[^ \t]\\\n\S")
+_ONE_LINE = {"command", "file_redirect", "herestring_redirect", "declaration_command", "redirected_statement"}
+_TEXTS = {"string", "heredoc_body", "heredoc_redirect", "expansion"}
+_BLANK = re.compile(rb"(?:[ \t\n]|\\\n)*")
+_BLANK_IN_A_LINE = re.compile(rb"(?:[ \t]|\\\n)*")
 
 
 class Word(NamedTuple):
@@ -76,8 +80,25 @@ def parse(command: str, folders: Folders, home: str) -> Script:
         reader.doubt("its syntax is not understood")
     if _ODD_SPACING.search(command):
         reader.doubt("it holds a control character, or a line break inside a word")
+    if _skips_text(root, source):
+        reader.doubt("its words are not set apart plainly")
     reader.visit(root, folders, 0)
     return reader.script
+
+
+def _skips_text(root: "Node", source: bytes) -> bool:
+    """The parser passes over an escaped space, and at times the end of a line, where a shell does not."""
+    unseen = [root]
+    while unseen:
+        node = unseen.pop()
+        unseen += (children := node.children)
+        if node is root or (children and node.type not in _TEXTS):
+            start, end = (0, len(source)) if node is root else node.byte_range
+            edges = [start, *(edge for child in children for edge in child.byte_range), end]
+            blank = _BLANK_IN_A_LINE if node.type in _ONE_LINE else _BLANK
+            if not all(blank.fullmatch(source, *gap) for gap in zip(edges[::2], edges[1::2], strict=True)):
+                return True
+    return False
 
 
 class _Reader:
@@ -125,6 +146,13 @@ class _Reader:
             return self._command(parts, folders, depth)
         if kind == "test_command" and node.children[0].type == "[":
             self._word([node], folders, depth, is_checked=False)
+            # To a shell `[` is a command like any other, so `>` redirects. `-v` evaluates a subscript.
+            bare = self._less_substitutions([node])[0]
+            if (
+                set(_PIECE.findall(bare)) & set("<>|&;()\n")
+                or "-v" in re.sub(r"""['"\\]""", "", bare).split()
+            ):
+                self.doubt("its test holds an operator of the shell's")
             return _After(folders, folders)
         is_loop = kind in ("for_statement", "while_statement")
         if kind == "for_statement":
@@ -186,7 +214,7 @@ class _Reader:
             if part.type != "file_descriptor"
         ]
         operator = next((child.type for child in node.children if not child.is_named), "")
-        if len(targets) > 1:
+        if len(targets) > (operator not in (">&-", "<&-")):
             self.doubt("it has arguments after a redirection")
         is_descriptor = operator in (">&", "<&") and all(
             re.fullmatch(r"\d+-?|-", word.text) for word in targets
@@ -224,20 +252,36 @@ class _Reader:
 
     def _word(self, nodes: list["Node"], folders: Folders, depth: int, *, is_checked: bool = True) -> Word:
         written = self._source[nodes[0].start_byte : nodes[-1].end_byte].decode()
-        unseen, rest = list(nodes), written
-        while unseen:
-            node = unseen.pop()
-            if node.type in _SUBSTITUTIONS:
-                self.visit(node, folders, depth)
-                rest = rest.replace(self._text(node), "$_", 1)
-            else:
-                unseen += node.named_children
+        rest, substitutions = self._less_substitutions(nodes)
+        for node in substitutions:
+            self.visit(node, folders, depth)
+            # A shell finds the closing backquote, and takes escapes out, before it looks at quotes.
+            text = self._text(node).lstrip("$ \t")
+            if text.startswith("`") and re.search(r'`|\\[$\\"]', text[1:-1]):
+                self.doubt("it holds an escape or a backquote between backquotes")
         word, live = _unquoted(rest, self._home)
         if _EVALUATING.search(live) or "`" in live or "$(" in live:
             self.doubt("it holds an expansion that can run commands")
         elif is_checked and word is None:
             self.doubt("one of its words is not understood")
         return word if word and word.is_known else Word(written, is_known=False)
+
+    def _less_substitutions(self, nodes: list["Node"]) -> tuple[str, list["Node"]]:
+        unseen, found = list(nodes), []
+        while unseen:
+            node = unseen.pop()
+            if node.type in _SUBSTITUTIONS:
+                found.append(node)
+            else:
+                unseen += node.named_children
+        found.reverse()
+        edges = [
+            nodes[0].start_byte,
+            *(edge for node in found for edge in node.byte_range),
+            nodes[-1].end_byte,
+        ]
+        kept = (self._source[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        return b"$_".join(kept).decode(errors="replace"), found
 
     def _text(self, node: "Node") -> str:
         return self._source[node.start_byte : node.end_byte].decode(errors="replace")
@@ -264,10 +308,10 @@ def _unquoted(written: str, home: str) -> tuple[Word | None, str]:
     if re.search(r"""[\s'";&|<>()]""", unquoted):
         return None, expanded
     # Braces, `$'...'`, and a tilde other than the user's own.
-    is_rewritten = re.search(r"\{.*(?:,|\.\.).*\}|\$\0|^~[^/]|[=:]~", unquoted)
+    is_rewritten = re.search(r"^[^{]*+\{(?>.*?(?:,|\.\.)).*\}|\$\0|^~[^/]|[=:]~", unquoted)
     if is_rewritten or _EXPANSION.search(expanded):
         return Word(written, is_known=False), expanded
-    glob_pattern = "".join(pattern) if re.search(r"[*?]|\[.*\]", unquoted) else None
+    glob_pattern = "".join(pattern) if re.search(r"[*?]|^[^\[]*+\[.*\]", unquoted) else None
     if unquoted.startswith("~"):
         value, glob_pattern = home + value[1:], glob_pattern and glob.escape(home) + glob_pattern[1:]
     return Word(value, pattern=glob_pattern), expanded

@@ -36,7 +36,12 @@ _OPAQUE = (
     "su",
     "coproc",
     "hash",
+    # After `time` or `!`, the parser takes these for the names of programs.
+    *("!", "{", "if", "while", "until", "for", "case", "select", "function"),
 )
+# These take an operand of their own before the command.
+_WITH_OPERAND = ("flock", "taskset", "chrt", "direnv")
+_WITH_SCRIPT = ("flock", "npx", "npm", "pnpm", "mise")
 _XARGS_OPTIONS = re.compile(r"(?:-[0rt] |-[nPLd] ?\S+ |-I ?\S+ |--null |--no-run-if-empty )*")
 _MAX_GUESSES = 6
 
@@ -67,7 +72,7 @@ def unwrap(name: str, arguments: Words) -> Inner | None:
     if name in SHELLS:
         return _of_shell(name, arguments)
     if name == "eval":
-        script = " ".join(arguments)
+        script = " ".join(arguments[arguments[:1] == ["--"] :])
         return Inner(script=script, doubt="`eval` changes folder" if re.search(r"\bcd\b", script) else None)
     if name == "xargs":
         rest = _after(_XARGS_OPTIONS, arguments) or ["echo"]
@@ -79,20 +84,27 @@ def unwrap(name: str, arguments: Words) -> Inner | None:
         return Inner(commands, counts=True, feeds=True) if commands else None
     if name in _OPAQUE:
         return Inner(_guesses(arguments), counts=name == "su", doubt=f"what `{name}` runs is not known")
-    for runner in _RUNNERS:
-        if (name, *arguments[: len(runner) - 1]) == runner:
-            return Inner(
-                _guesses(arguments[len(runner) - 1 :], skips=name in ("flock", "taskset")), counts=True
-            )
-    return None
+    if (name,) in _RUNNERS:
+        return _of_runner(name, arguments)
+    subcommand = next((guess for guess in _guesses(arguments) if (name, guess[0]) in _RUNNERS), None)
+    return _of_runner(name, subcommand[1:]) if subcommand else None
+
+
+def _of_runner(name: str, arguments: Words) -> Inner:
+    guesses = _guesses(arguments, skips=name in _WITH_OPERAND)
+    if name == "mise" and "--" in arguments:
+        guesses = _guesses(arguments[arguments.index("--") :])
+    for guess in guesses if name in _WITH_SCRIPT else ():
+        if arguments[: -len(guess)][-1:] in (["-c"], ["--call"], ["--command"]):
+            return Inner(guesses, script=guess[0], counts=True)
+    return Inner(guesses, counts=True)
 
 
 def _of_shell(name: str, arguments: Words) -> Inner | None:
     options = 0
-    while options < len(arguments) and re.fullmatch(
-        r"-[ceuxlo]+|pipefail|--norc|--login", arguments[options]
-    ):
-        options += 1
+    while options < len(arguments) and re.fullmatch(r"-[ceuxlo]+|--norc|--login", arguments[options]):
+        # Each `o` takes the name of a setting.
+        options += 1 + (0 if arguments[options].startswith("--") else arguments[options].count("o"))
     rest = arguments[options:]
     if not rest or rest[0].startswith(("-", "+", "/dev/", "/proc/")):
         return Inner(doubt=f"the commands that `{name}` would read are not known")
@@ -110,10 +122,12 @@ def _after(own: re.Pattern[str], arguments: Words) -> Words:
 def _guesses(arguments: Words, *, skips: bool = False) -> list[Words]:
     """The command starts at the first word that is no option, unless that is an option's value."""
     guesses: list[Words] = []
+    operands = 0
     for index, word in enumerate(arguments):
         if not word.startswith("-") and len(guesses) < _MAX_GUESSES:
             guesses.append(arguments[index:])
             may_be_value = index and re.fullmatch(r"-[^=]*\w", arguments[index - 1])
-            if not may_be_value and len(guesses) > skips:
+            operands += not may_be_value
+            if operands > skips:
                 break
     return guesses
