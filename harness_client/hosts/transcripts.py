@@ -13,12 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from harness_client.hosts import events
 from harness_protocol import hosts
-from harness_protocol.conversations import Host, Row
+from harness_protocol.calls import Cwd
+from harness_protocol.conversations import ConversationId, Host, Row
 
 _ODD_ROW = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 _MAX_LINE_BYTES = 32 * 1024 * 1024
+_IDENTITY = msgspec.json.Decoder(tuple[ConversationId, Cwd, str])
 
 
 @dataclass
@@ -30,7 +34,15 @@ class Transcript:
     unreadable: int = 0
     _has_answer_last: bool = False
 
+    def identify(self, conversation: Any, cwd: Any, branch: Any) -> None:
+        """What the daemon would refuse must fail here, where it costs one row and not the conversation."""
+        facts = conversation, self.cwd or cwd, branch or ""
+        if facts != (self.conversation, self.cwd, self.branch):
+            self.conversation, self.cwd, self.branch = _IDENTITY.decode(msgspec.json.encode(facts))
+
     def add(self, row_id: str, role: Any, text: str, at: str | None, output: str = "") -> None:
+        if role not in ("user", "assistant", "tool"):
+            raise ValueError(role)
         if role != "user":
             self.note_work()
         if text.strip() and (role != "user" or events.is_typed(text)):
@@ -43,6 +55,11 @@ class Transcript:
         """What an agent said before it went on working was not its answer, and a hook would not have kept it."""
         if self._has_answer_last:
             self.rows.pop()
+        self._has_answer_last = False
+
+    def note_unreadable(self) -> None:
+        """The row may have been a prompt, so what came before it stands as an answer."""
+        self.unreadable += 1
         self._has_answer_last = False
 
     def add_call(self, row_id: str, call: tuple[str, str] | None, at: str | None) -> None:
@@ -88,7 +105,9 @@ def _read_lines(path: Path, take: Callable[[Transcript, Any, dict[str, Any]], No
             try:
                 take(transcript, json.loads(line), memo)
             except _ODD_ROW:
-                transcript.unreadable += 1
+                transcript.note_unreadable()
+            while len(line) == _MAX_LINE_BYTES and not line.endswith(b"\n"):
+                line = file.readline(_MAX_LINE_BYTES)
     return transcript
 
 
@@ -98,9 +117,8 @@ def _take_claude(transcript: Transcript, row: Any, calls: dict[str, Any]) -> Non
     )
     if row.get("type") not in ("user", "assistant") or is_aside:
         return
-    transcript.conversation, transcript.cwd = row["sessionId"], transcript.cwd or row["cwd"]
-    transcript.branch, at = row.get("gitBranch") or "", row.get("timestamp")
-    content = row["message"]["content"]
+    transcript.identify(row["sessionId"], row.get("cwd"), row.get("gitBranch"))
+    content, at = row["message"]["content"], row.get("timestamp")
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
     if text := _spoken(blocks):
         transcript.add(row["uuid"], row["type"], text, at)
@@ -121,8 +139,7 @@ def _take_claude(transcript: Transcript, row: Any, calls: dict[str, Any]) -> Non
 def _take_codex(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
     facts, at = row.get("payload") or {}, row.get("timestamp")
     if row.get("type") == "session_meta" and not transcript.conversation:
-        transcript.conversation, transcript.cwd = facts["id"], facts["cwd"]
-        transcript.branch = (facts.get("git") or {}).get("branch") or ""
+        transcript.identify(facts["id"], facts["cwd"], (facts.get("git") or {}).get("branch"))
         memo["is_subagent"] = isinstance(facts.get("source"), dict)
     if row.get("type") != "event_msg" or facts.get("type") != "item_completed" or memo.get("is_subagent"):
         return
@@ -163,7 +180,7 @@ def _of_opencode(database: Path) -> list[Stored]:
 
 
 def _read_opencode(database: Path, session: str, folder: str) -> Transcript:
-    sql = """SELECT message.data, part.data
+    sql = """SELECT CAST(message.data AS BLOB), CAST(part.data AS BLOB)
         FROM part JOIN message ON message.id = message_id
         WHERE part.session_id = ? ORDER BY message.time_created, message.id, part.id"""
     transcript = Transcript(session, folder)
@@ -182,7 +199,7 @@ def _read_opencode(database: Path, session: str, folder: str) -> Transcript:
                 )
                 transcript.add_call(part_id, call, at)
         except _ODD_ROW:
-            transcript.unreadable += 1
+            transcript.note_unreadable()
     return transcript
 
 
