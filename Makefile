@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n $(JOBS) --maxschedchunk 1
 # Or each of pytest's workers would compile every test and library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-thorough test-outside test-further soak outside-tools lint format docs bench vsix
+.PHONY: demo test test-thorough test-outside test-further soak outside-tools fuzz lint format docs bench vsix
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
@@ -35,6 +35,10 @@ soak: .venv/.dev
 outside-tools: | $(BIN)/python
 	tests/outside/install-tools
 	tests/outside/install-editors
+
+# The fuzz tests of `make test`, unseeded and with many more examples.
+fuzz: .venv/.dev
+	$(PYTEST) tests/fuzz -m hypothesis --hypothesis-profile fuzz --timeout 0
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

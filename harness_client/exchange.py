@@ -111,7 +111,7 @@ def no_answer(call: Call[Any]) -> HarnessError:
 def _decode(data: bytes | msgspec.Raw, expected: Any) -> Any:
     try:
         return msgspec.json.decode(data, type=expected)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise HarnessError(
             ErrorCode.UNSUPPORTED_PROTOCOL,
             f"The daemon's reply cannot be read: {error}.",

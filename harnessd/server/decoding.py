@@ -1,5 +1,6 @@
 """Turns a frame into a typed call, or into the error that says why it is not one."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from harness_protocol.version import PROTOCOL, VERSION
 _MAX_ID_CHARS = 256
 _MAX_QUOTED_CHARS = 300
 _ONE_OBJECT_A_LINE = 'Send one JSON object a line, such as {"jsonrpc":"2.0","id":1,"method":"ping"}.'
+_OVER_LENGTH = re.compile(r"Expected `(\w+)` of length <= (\d+) - at `\$\.(.*)`")
 _requests = msgspec.json.Decoder(Request)
 _params: dict[str, msgspec.json.Decoder[Call[Any]]] = {
     name: msgspec.json.Decoder(declared) for name, declared in METHODS.items()
@@ -73,13 +75,16 @@ def decode_call(request: Request) -> Call[Any]:
             _require_protocol(msgspec.json.decode(params, type=_Versioned).protocol)
         return decoder.decode(params)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        is_too_large = "of length <=" in str(error)
+        if over := _OVER_LENGTH.fullmatch(str(error)):
+            unit, fix = (
+                ("characters", "Shorten it.") if over[1] == "str" else ("entries", "Give fewer at once.")
+            )
+            message = f"`{over[3]}` of {request.method} may have at most {int(over[2]):,} {unit}."
+            raise HarnessError(ErrorCode.TOO_LARGE, message, fix) from None
         raise HarnessError(
-            ErrorCode.TOO_LARGE if is_too_large else ErrorCode.INVALID_PARAMS,
+            ErrorCode.INVALID_PARAMS,
             f"Bad params for {request.method}: {_quoted(error)}.",
-            "Send less."
-            if is_too_large
-            else "See the method reference. If the daemon is older than this client, restart it."
+            "See the method reference. If the daemon is older than this client, restart it."
             if "unknown field" in str(error)
             else "Correct that value.",
         ) from None
