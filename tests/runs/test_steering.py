@@ -27,7 +27,8 @@ def test_pause_stops_the_turn_keeps_its_work_and_survives_a_restart(world):
 
 
 def test_a_pause_during_the_checks_resumes_with_the_checks(world):
-    world.project(check=world.gate("check")).run("--detach")
+    # The base is checked beside the turn, and may reach a gate first.
+    world.project(check=f"[ $HARNESS_PHASE = base ] && exit; {world.gate('check')}").run("--detach")
     check = world.reached("check")
     world.hctl("pause")
     assert not is_alive(check) and not any((world.home / "checkouts").iterdir())

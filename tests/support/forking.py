@@ -199,7 +199,9 @@ def _become(argv, env, cwd, umask):
 # What a forked process starts in its turn
 
 
-def _run_daemon(argv, *, capture_output, timeout, **options):
+def _run_daemon(argv, *, capture_output, timeout=None, **options):
+    if "--recover" in argv:
+        return subprocess.run(argv, capture_output=capture_output, timeout=timeout, **options)
     with start(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
         out, err = process.communicate(timeout=timeout)
     return subprocess.CompletedProcess(argv, process.returncode, out, err)
