@@ -99,7 +99,7 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
                             break
             except HarnessError as error:
                 if error.code == ErrorCode.DEADLINE:
-                    message = f"Run {run.id} is still {run.state} after {timeout_s:g} seconds."
+                    message = f"Run {run.id} is still {run.state} after {timeout_s:g} s."
                     raise HarnessError(
                         error.code, message, f"It goes on. Wait again: hctl wait {run.id}"
                     ) from None

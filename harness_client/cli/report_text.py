@@ -16,7 +16,8 @@ class Table(NamedTuple):
 
 
 def label(group: Figures) -> str:
-    named = (value or "default model" for value in group.key.values())
+    # With none named, the agent chose its own, and we are not told which.
+    named = (value or "unknown model" for value in group.key.values())
     return first_line(" / ".join(named), 70) or "all"
 
 

@@ -52,11 +52,16 @@ def search(
     if thread and not found.hits:
         require_thread(invocation, thread)
     stems = {word[:5] for word in re.findall(r"\w{3,}|[^\x00-\x7f]+", text.casefold())}
+    advice = (
+        "The index is still being built, so try again shortly."
+        if any(each.count for each in found.pending)
+        else "`hctl source add .` indexes your files, and `hctl memory add` saves a note."
+    )
     invocation.print(
         found,
         lambda: (
             "\n\n".join(describe_hit(hit, stems, full) for hit in found.hits)
-            or "Nothing was found. `hctl source add .` indexes your files, and `hctl memory add` saves a note."
+            or f"Nothing was found. {advice}"
         ),
     )
     if not invocation.as_json:

@@ -98,6 +98,8 @@ def test_meaning_is_found_and_items_without_a_vector_lose_nothing(hybrid, endpoi
     found = hybrid.call(Search, query="oil lamp wick")
     assert (marks.indexed, marks.embedded, found.mode, found.pending[0].count) == (1, 0, "hybrid", 1)
     assert (found.hits[0].thread, found.hits[0].similarity) == ("c", None)
+    hybrid.world.hctl("memory", "add", "fresh paint")
+    assert "still being built" in hybrid.world.hctl("search", "zebra", "--kind", "memory").stdout
     with pytest.raises(HarnessError, match="did not finish"):
         hybrid.wait("embedded", thread="c", timeout_s=0.2)
     assert endpoint.holding.wait(60)

@@ -61,7 +61,9 @@ def test_a_report_counts_what_happened_and_leaves_unknown_what_was_not_measured(
     [week] = world.json("report", "--by", "Week", "--agent", "OTHER", "--since", "1h")["groups"]
     assert (week["key"], week["runs"]) == ({"week": f"{datetime.now():%G-W%V}"}, 1)
     assert "No run matches" in world.hctl("report", "--until", "2020-01-01").stdout
-    assert "1/2 (50%)" in (text := world.hctl("report").stdout) and "unknown" in text and "$0" not in text
+    assert (
+        "1/2 (50%)" in (text := world.hctl("report").stdout) and "unknown model" in text and "$0" not in text
+    )
     world.hctl("report", "--html", str(world.scratch / "report.html"))
     tags = Tags(page := (world.scratch / "report.html").read_text())
     assert (
