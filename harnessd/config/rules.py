@@ -1,6 +1,7 @@
 """Policy rules as they are written: `action` or `action:pattern`."""
 
 import difflib
+import re
 import shlex
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,7 @@ Effect = Literal["allow", "ask", "deny"]
 
 EFFECTS: tuple[Effect, ...] = ("allow", "ask", "deny")
 ACTIONS = ("read", "edit", "shell", "network", "git", "memory", "outside", "tool")
+_LOOKALIKE = re.compile(r"[\xa0\u200b\u202f\u3000]|(?<= )[\u2010-\u2014](?=\w)")
 
 
 class Rules(Struct, kw_only=True):
@@ -64,10 +66,18 @@ def fault_in(rule: str) -> str | None:
     return None
 
 
+def _lookalike_in(rule: str) -> str | None:
+    """Pasted from a page, such a rule looks right and stops nothing."""
+    action, pattern = split(rule)
+    if action in ("shell", "git", "memory") and (odd := _LOOKALIKE.search(pattern)):
+        return f"It holds {toml_file.described(odd[0])}. Use a plain space or `-`, or `?` for any character."
+    return None
+
+
 def validate(path: Path, policy: PolicyConfig, key: str = "policy") -> None:
     tables = {key: policy, **{f"{key}.agents.{name}": rules for name, rules in policy.agents.items()}}
     for table, rules in tables.items():
         for effect in EFFECTS:
             for rule in getattr(rules, effect):
-                if fix := fault_in(rule):
+                if fix := fault_in(rule) or (effect != "allow" and _lookalike_in(rule)):
                     raise toml_file.invalid(path, f"{table}.{effect}", f"cannot hold {rule!r}", fix)

@@ -4,6 +4,7 @@ import difflib
 import graphlib
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -49,21 +50,38 @@ def _parse(path: Path) -> dict[str, Any]:
         return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: {problem}.", fix)
 
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        # The read is bounded too, since a link may lead to a device, which has no size.
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if max(len(text), path.stat().st_size) > MAX_FILE_BYTES:
             raise unreadable("the file is over 1 MiB", "Move long commands into scripts.")
-        text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
     except OSError as error:
         raise unreadable(str(error.strerror), "Check the file's name and permissions.") from error
     except UnicodeDecodeError as error:
         raise unreadable("the file is not UTF-8", "Save it with the UTF-8 encoding.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
-        raise unreadable(
-            f"not valid TOML: {error}, in `{line.strip()[:120]}`",
-            'Text needs straight quotes, as in timeout = "10m", and a key or table may appear only once.',
-        ) from error
+    except (ValueError, RecursionError) as error:
+        place = re.search(r"at line (\d+), column (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        fix = _syntax_fix(line[int(place[2]) - 1 :][:1] if place else "")
+        raise unreadable(f"not valid TOML: {error}, in `{line.strip()[:120]}`", fix) from error
+
+
+def _syntax_fix(culprit: str) -> str:
+    """The parser gives only a position, where there may be nothing to see."""
+    if culprit == "\0":
+        return "That is a NUL, as in UTF-16. Save the file with the UTF-8 encoding."
+    if culprit == "`":
+        return "Leave out the backquotes of Markdown."
+    if culprit.isascii():
+        return 'Text needs straight quotes, as in timeout = "10m", and a key or table may appear only once.'
+    if culprit.isalpha():
+        return f'A name or a text with `{culprit}` in it needs straight quotes, as in [checks."{culprit}"].'
+    return f"That is {described(culprit)}. Use plain spaces, ASCII punctuation and straight quotes."
+
+
+def described(character: str) -> str:
+    return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
 
 
 class _Reader:
@@ -88,7 +106,10 @@ class _Reader:
             values[name] = self._value(value, fields[name].type, prefix + name)
         for field in fields.values():
             if field.required and field.name not in values:
-                raise invalid(self._path, prefix + field.name, "is missing", _expected(field.type))
+                key = prefix + field.name
+                is_tables = get_origin(field.type) is dict
+                fix = f"Write each as [{key}.NAME]." if is_tables else _expected(field.type)
+                raise invalid(self._path, key, "is missing", fix)
         return shape(**values)
 
     def _value(self, value: object, shape: Any, key: str) -> Any:
@@ -108,7 +129,9 @@ class _Reader:
         if not isinstance(tables, dict):
             raise invalid(self._path, key, "must hold named tables", f"Write each as [{key}.NAME].")
         for name in tables:
-            if not TABLE_NAME.fullmatch(name):
+            # To `re`, the vowel signs of Hindi or Thai are not letters.
+            letters = "".join("_" if unicodedata.category(each)[0] == "M" else each for each in name)
+            if not TABLE_NAME.fullmatch(letters):
                 fix = "Use up to 64 letters, digits, `-` and `_`."
                 raise invalid(self._path, f"{key}.{name}", "is not a usable name", fix)
         return {name: self._value(table, shape, f"{key}.{name}") for name, table in tables.items()}

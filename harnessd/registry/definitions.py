@@ -97,7 +97,7 @@ class Skill:
 def read_agent(path: Path) -> AgentFile:
     table, body = frontmatter.read(path)
     for key in set(_LISTS) & set(table):
-        listed = table[key].split(",") if isinstance(table[key], str) else table[key]
+        listed = re.split("[,\uff0c\u3001]", table[key]) if isinstance(table[key], str) else table[key]
         table[key] = [each.strip().lower() if isinstance(each, str) else each for each in listed]
     if "tools" in table:
         names = (_HOSTS_TOOLS.get(name, name) for name in map(str, table["tools"]))
@@ -135,7 +135,7 @@ def read_skill(folder: Path) -> Skill:
         file, {key: table[key] for key in ("description",) if key in table}, AgentFields
     )
     metadata = table["metadata"] if isinstance(table.get("metadata"), dict) else {}
-    version = metadata.get("version") or table.get("version")
+    version = {key.lower(): value for key, value in metadata.items()}.get("version") or table.get("version")
     files = (path for path in folder.rglob("*") if path != file and not _is_litter(path.relative_to(folder)))
     attachments = sorted(
         islice((path for path in files if not path.is_dir() or path.is_symlink()), _MAX_ATTACHMENTS + 1)
@@ -155,12 +155,11 @@ def read_skill(folder: Path) -> Skill:
     contents = {
         ascii(str(p.relative_to(folder))): hashlib.sha256(p.read_bytes()).hexdigest() for p in attachments
     }
-    source = folder / SOURCE_FILE
     return Skill(
         name=checked_name(file, str(table.get("name") or folder.name)),
         description=description.description,
         version=str(version) if version else None,
-        source=source.read_text(errors="replace").strip()[:4096] if source.is_file() else None,
+        source=_source(folder / SOURCE_FILE),
         instructions=body,
         file=file,
         attachments=[str(path.relative_to(folder)) for path in attachments],
@@ -168,10 +167,20 @@ def read_skill(folder: Path) -> Skill:
     )
 
 
+def _source(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(4096).strip()
+
+
 def checked_name(path: Path | str, written: str) -> str:
     if not _NAME.fullmatch(name := written.strip().lower()):
         raise toml_file.invalid(
-            path, "name", f"cannot be {written!r}", "Use up to 64 letters and digits, joined by `-`."
+            path,
+            "name",
+            f"cannot be {written!r}",
+            "Use up to 64 of the letters a to z and digits, joined by `-`.",
         )
     return name
 

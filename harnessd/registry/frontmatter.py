@@ -7,6 +7,7 @@ from typing import Any
 from harness_protocol.errors import ErrorCode, HarnessError
 
 MAX_FILE_BYTES = 256 * 1024
+_MAX_DEPTH = 50
 _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
@@ -27,7 +28,9 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
             raise invalid(
                 "it is not a file of up to 256 KiB", "Check the path, and move long text to an attachment."
             )
-        if (parts := split(path.read_text("utf-8-sig"))) is None:
+        if "\0" in (text := path.read_text("utf-8-sig")):
+            raise invalid("it holds a NUL, as UTF-16 does", "Save it with the UTF-8 encoding.")
+        if (parts := split(text)) is None:
             raise invalid(
                 "it has no frontmatter", "Start it with `---`, a `description:` line and another `---`."
             )
@@ -39,7 +42,9 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
     except Malformed as error:
         raise invalid(error, error.fix) from None
     if not isinstance(fields, dict):
-        raise invalid("its frontmatter has no keys", "Write each as `key: value`.")
+        raise invalid(
+            "its frontmatter has no keys", "Write each as `key: value`, with a plain colon and space."
+        )
     return {key.lower(): value for key, value in fields.items() if value != ""}, parts[1]
 
 
@@ -53,9 +58,16 @@ def parse(text: str, what: str, *, with_types: bool = False) -> Any:
     import yaml
 
     try:
-        # A few aliases can stand for gigabytes.
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-            raise Malformed(f"{what} has an alias", "Write the value out, or put a leading `*` in quotes.")
+        # A few aliases can stand for gigabytes, and deep nesting takes quadratic time.
+        depth = 0
+        for event in yaml.parse(text):
+            if isinstance(event, yaml.AliasEvent):
+                raise Malformed(
+                    f"{what} has an alias", "Write the value out, or put a leading `*` in quotes."
+                )
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                raise Malformed(f"{what} is nested over {_MAX_DEPTH} deep", "Check its brackets.")
         return yaml.load(text, yaml.SafeLoader if with_types else yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         problem = " ".join(str(error).split())[:200]

@@ -7,6 +7,8 @@ from typing import Any
 
 from harnessd.config.project import Check
 
+_MAX_FILE_BYTES = 16 * 1024 * 1024
+
 
 @dataclass
 class Detected:
@@ -29,7 +31,8 @@ def one_check(command: str, setup: str | None = None) -> Detected:
 
 
 def text_of(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    is_fit = path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
+    return path.read_text(encoding="utf-8-sig", errors="replace") if is_fit else ""
 
 
 def manifest(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:

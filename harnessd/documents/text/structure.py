@@ -78,8 +78,9 @@ class Document:
 
     @cached_property
     def _start(self) -> int:
-        ends = (n for n, line in enumerate(self.lines[:500]) if n and line.rstrip() in ("---", "..."))
-        return next(ends, -1) + 1 if self.lines and self.lines[0].rstrip() == "---" else 0
+        filled = [(n, text) for n, line in enumerate(self.lines[:500]) if (text := line.rstrip())]
+        ends = (n for n, text in filled[1:] if text in ("---", "..."))
+        return next(ends, -1) + 1 if filled and filled[0][1] == "---" else 0
 
     @cached_property
     def fields(self) -> dict[str, str]:
@@ -170,6 +171,8 @@ class Document:
         elif exchange := self.component(EXCHANGE):
             body, marks = exchange.body, [n for n in self.boundaries if n in exchange.body]
             has_history = not marks and any(self.lines[n].startswith("### Re:") for n in body)
+        elif len(self.lines) == 1 and "\r" in self.lines[0]:
+            raise Malformed("Its lines end with CR alone, and not with LF or CRLF.")
         else:
             raise Malformed("It has neither an `<!-- agent:exchange -->` component nor a `## User` heading.")
         return Talk(body, marks[0] + 1 if marks else body.stop if has_history else body.start, bool(marks))
