@@ -20,6 +20,7 @@ T = TypeVar("T")
 _EFFECTS = ("allow", "ask", "deny")
 _CODEX_EFFECTS = {"allow": "allow", "prompt": "ask", "forbidden": "deny"}
 _MAX_ALTERNATIVES = 200
+_MAX_FILE_BYTES = 16 * 1024 * 1024
 
 
 @dataclass
@@ -160,6 +161,9 @@ def _root(cwd: Path) -> Path:
 
 def _read(path: Path, parse: Callable[[str], T]) -> T | None:
     try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            message = f"{path} is over {_MAX_FILE_BYTES >> 20} MiB."
+            raise HarnessError(ErrorCode.TOO_LARGE, message, "Write the rules that you need under [policy].")
         return parse(path.read_text("utf-8-sig"))
     except FileNotFoundError:
         return None

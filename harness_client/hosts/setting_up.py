@@ -13,6 +13,8 @@ from harness_client.hosts.installation import Options
 from harness_protocol import files
 from harness_protocol.paths import Places, make_private_folder
 
+_MAX_FILE_BYTES = 64 * 1024 * 1024
+
 
 @dataclass(frozen=True)
 class Change:
@@ -97,6 +99,8 @@ def carry_out(plan: Plan, env: Mapping[str, str]) -> list[Path]:
 
 def _read(document: Document) -> str | None:
     try:
+        if document.path.stat().st_size > _MAX_FILE_BYTES:
+            raise Unfit(f"it is over {_MAX_FILE_BYTES >> 20} MiB. Shorten it")
         return document.path.read_bytes().decode()
     except FileNotFoundError:
         return None

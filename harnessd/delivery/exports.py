@@ -46,7 +46,8 @@ async def export(services: Services, run_id: str) -> dict[str, Any]:
             "events": msgspec.to_builtins(history),
         }
         if history[-1].id != run.cursor or len(msgspec.json.encode(body)) > MAX_SNAPSHOT_BYTES:
-            message = f"The snapshot of run {run_id} would be over {MAX_SNAPSHOT_BYTES >> 20} MiB."
+            most = f"{MAX_SNAPSHOT_BYTES >> 20} MiB or {_MAX_EVENTS:,} events"
+            message = f"The snapshot of run {run_id} would be over {most}."
             raise HarnessError(
                 ErrorCode.TOO_LARGE, message, f"Save its events with `hctl events {run_id} --json`."
             )

@@ -276,6 +276,11 @@ def _as_harness_error(error: Exception, call: Call[Any]) -> HarnessError:
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return disk_full()
+    if isinstance(error, OSError) and error.errno == errno.E2BIG:
+        message = "The environment, or a command, is more than this system can pass to a program."
+        return HarnessError(
+            ErrorCode.TOO_LARGE, message, "Unset its largest variables, or shorten the command."
+        )
     _log.error("request_failed", exc_info=error, extra={"method": call.method})
     return HarnessError(
         ErrorCode.INTERNAL, f"{call.method} failed: {error!r}", "The details are in `hctl daemon logs`."

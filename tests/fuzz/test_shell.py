@@ -143,6 +143,7 @@ def test_each_form_alone_is_seen_through(judge):
         ("git >&- push", "ask"),
         pytest.param("cat " + "*/" * 2000, "ask", id="a deep glob"),
         pytest.param("echo " + "{," * 40_000 + "''", "allow", id="braces that take cubic time"),
+        pytest.param("echo" + " a" * 2000, "ask", id="too many arguments"),
         ("! { frob; }", "deny"),
         ("bash -o errexit -c frob", "deny"),
         ("eval -- frob", "deny"),
