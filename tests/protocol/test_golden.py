@@ -50,6 +50,11 @@ def test_golden_frames_fit_the_schema_and_the_structs():
         check("ping", "params", {"surprise": 1})
 
 
+def sort_of(item):
+    is_timed = isinstance(item, dict) and item.keys() & {"at", "time"}
+    return item.get("type") or item.get("kind") if is_timed else None
+
+
 def assert_holds(golden, live, where):
     """The live value has every field of the golden one, with the same type."""
     if isinstance(golden, dict):
@@ -57,8 +62,11 @@ def assert_holds(golden, live, where):
         for name, value in golden.items():
             assert_holds(value, live[name], f"{where}.{name}")
     elif isinstance(golden, list):
-        for old, new in zip(golden, live, strict=False):
-            assert_holds(old, new, f"{where}[]")
+        # The base is checked beside a turn, so events and spans of different sorts come in any order.
+        for sort in set(map(sort_of, golden)):
+            olds, news = ([each for each in items if sort_of(each) == sort] for items in (golden, live))
+            for old, new in zip(olds, news, strict=False):
+                assert_holds(old, new, f"{where}[]")
     elif golden is not None and live is not None:
         assert type(golden) is type(live), where
 
