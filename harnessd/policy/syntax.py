@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -188,6 +189,9 @@ class _Reader:
     def _command(self, parts: list["Node"], folders: Folders, depth: int) -> _After:
         simple = Simple(folders)
         groups: list[list[Node]] = []
+        for left, right in pairwise(parts):
+            if left.type in _REDIRECTS and right.type not in _REDIRECTS and left.end_byte == right.start_byte:
+                self.doubt("the end of its redirection is unclear")
         for part in parts:
             if part.type in _REDIRECTS:
                 self._redirect(part, folders, depth)
@@ -214,8 +218,9 @@ class _Reader:
             if part.type != "file_descriptor"
         ]
         operator = next((child.type for child in node.children if not child.is_named), "")
-        if len(targets) > (operator not in (">&-", "<&-")):
-            self.doubt("it has arguments after a redirection")
+        # The parser takes the `-9` of `-9> file` for a descriptor.
+        if len(targets) > (operator not in (">&-", "<&-")) or self._text(node).startswith("-"):
+            self.doubt("it has arguments within or after a redirection")
         is_descriptor = operator in (">&", "<&") and all(
             re.fullmatch(r"\d+-?|-", word.text) for word in targets
         )

@@ -3,7 +3,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harnessd.documents import disk
@@ -93,6 +93,7 @@ def answered(seen, response):
     return Round(changes.first_baseline(seen), seen, responses.parse(response), STAMP)
 
 
+@example("```\n" + DOCUMENTS[0][DOCUMENTS[0].index("<!-- agent:ex") :], "```\n<!-- agent:exchange -->\n```")
 @given(damaged(DOCUMENTS), damaged(RESPONSES))
 def test_a_round_is_refused_or_leaves_a_document_that_can_be_read_and_has_nothing_open(text, response):
     try:

@@ -141,6 +141,8 @@ def test_each_form_alone_is_seen_through(judge):
         ("[ a || frob ]", "ask"),
         ("[ -v 'a[$(frob)]' ]", "ask"),
         ("git >&- push", "ask"),
+        ("git <<<''\\status push", "ask"),
+        ("ls -1> list", "ask"),
         pytest.param("cat " + "*/" * 2000, "ask", id="a deep glob"),
         pytest.param("echo " + "{," * 40_000 + "''", "allow", id="braces that take cubic time"),
         pytest.param("echo" + " a" * 2000, "ask", id="too many arguments"),

@@ -50,6 +50,8 @@ class Round:
         items.require_kept(seen, patched)
         self._own_lines = {patched.lines[item.place.start] for item in items.of(patched)}
         self.answered = self.onto(seen)[0]
+        # A stray fence further up can pair with one of the answer's.
+        self.answered.require_closed_fences()
         # Prompts that got no answer stay open.
         self.baseline = (
             self.answered
