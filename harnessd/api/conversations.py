@@ -21,7 +21,6 @@ from harnessd.context.quotas import SMALL_CHARS
 from harnessd.documents import cycles
 from harnessd.registry import uses
 from harnessd.runs import attached
-from harnessd.runs.folders import write_file
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 
@@ -190,7 +189,7 @@ async def set_capture(context: Context, call: wire.SetCapture) -> wire.Capture:
         chosen = capture.choices(state) | {"" if call.by_default else place.project: call.on}
         if not call.by_default:
             await context.services.store.write(switch_capture)
-        await anyio.to_thread.run_sync(write_file, path, chosen)
+        await anyio.to_thread.run_sync(context.services.folders.write, path, chosen)
     return _capture(context, place)
 
 

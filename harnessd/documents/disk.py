@@ -1,14 +1,15 @@
 """A document's file. Its BOM, its line ends and a missing final one are kept. It all blocks."""
 
 import os
-import secrets
 import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness_protocol.documents import MAX_DOCUMENT_BYTES
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.events import digest
 from harness_protocol.paths import open_private
+from harnessd.crash_points import crash_point
 from harnessd.documents.text import lines
 from harnessd.store import backups
 
@@ -66,12 +67,15 @@ def swap(path: Path, expected: bytes, content: bytes) -> bytes | None:
         raise HarnessError(
             ErrorCode.FORBIDDEN, f"{path} cannot be written.", "Check its permissions, and its folder's."
         )
-    partial = path.with_name(f".harness-{secrets.token_hex(4)}")
+    # One name for each document, so that the next write takes away what a crash left in the user's folder.
+    partial = path.with_name(f".harness-{digest(path.name)[:12]}")
+    partial.unlink(missing_ok=True)
     try:
         with open(partial, "xb", opener=open_private) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        crash_point("document.replace.before")
         # Held open, since an editor that saves in place may be writing to it at the very moment of the rename.
         with open(path, "rb", buffering=0) as replaced:
             partial.chmod(stat.S_IMODE((held := os.fstat(replaced.fileno())).st_mode))

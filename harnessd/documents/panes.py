@@ -238,7 +238,9 @@ async def claim(rounds: Rounds, tmux: Tmux, wanted: str | None, *, force: bool) 
             owner := next((each for each in bindings if each != path and _mark(each) == pane.mark), None)
         ):
             raise HarnessError(
-                ErrorCode.CONFLICT, f"The pane {pane.id} is that of {owner}.", "Name another pane. `hctl doc claim --help` says how to take one over."
+                ErrorCode.CONFLICT,
+                f"The pane {pane.id} is that of {owner}.",
+                "Name another pane. `hctl doc claim --help` says how to take one over.",
             )
 
         def move_mark() -> None:

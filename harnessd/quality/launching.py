@@ -16,7 +16,6 @@ from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.quality.proposals import Stored
 from harnessd.registry.catalog import Catalog
 from harnessd.runs import callers, checkouts
-from harnessd.runs.folders import write_file
 from harnessd.runs.git import listed
 from harnessd.store.transaction import Commit, Snapshot, Transaction
 
@@ -64,7 +63,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
         # Shielded, or a deadline could leave credentials on disk.
         with anyio.CancelScope(shield=True):
             await to_thread.run_sync(
-                lambda: write_file(folder / CALLER_FILE, callers.caller_for(checkout, call.env))
+                lambda: services.folders.write(folder / CALLER_FILE, callers.caller_for(checkout, call.env))
             )
             head = await commit(create_eval)
         return head

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from harness_protocol.events import digest
 from harness_protocol.paths import make_private_folder, open_private
+from harnessd.crash_points import crash_point
+from harnessd.store import backups
 
 S = TypeVar("S")
 
@@ -43,8 +45,26 @@ class Caller(Struct, kw_only=True):
 class Folders:
     def __init__(self, state: Path) -> None:
         self.state = state.resolve()
-        for name in ("runs", "worktrees", "checkouts", "callers", "tenancies", "caches"):
+        for name in ("runs", "worktrees", "checkouts", "callers", "tenancies", "caches", "partial"):
             make_private_folder(self.state / name)
+        # What the last daemon was writing when it died, which may hold credentials.
+        for path in (self.state / "partial").iterdir():
+            path.unlink()
+
+    def write(self, path: Path, value: object) -> None:
+        """Replace a private file, atomically and durably. `json` can hold file names that are not UTF-8."""
+        make_private_folder(path.parent)
+        partial = self.state / "partial" / secrets.token_hex(8)
+        try:
+            with open(partial, "w", opener=open_private) as file:
+                json.dump(msgspec.to_builtins(value), file)
+                file.flush()
+                os.fsync(file.fileno())
+            crash_point("file.replace.before")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        backups.sync(path.parent)
 
     def worktree(self, run_id: str) -> Path:
         return self.state / "worktrees" / run_id
@@ -80,8 +100,8 @@ class Folders:
         return self.file(run_id, "agents") / digest(name)[:12]
 
     def keep_caller(self, run_id: str, caller: Caller) -> None:
-        write_file(self.file(run_id, "git-env.json"), _git_part(caller.env))
-        write_file(self._caller_file(run_id), caller)
+        self.write(self.file(run_id, "git-env.json"), _git_part(caller.env))
+        self.write(self._caller_file(run_id), caller)
 
     def caller(self, run_id: str) -> Caller | None:
         return read_file(self._caller_file(run_id), Caller)
@@ -115,19 +135,3 @@ def read_file(path: Path, shape: type[S]) -> S | None:
         return msgspec.convert(json.loads(path.read_bytes()), shape)
     except FileNotFoundError:
         return None
-
-
-def write_file(path: Path, value: object) -> None:
-    """Replace a private file, atomically and durably. `json` can hold file names that are not UTF-8."""
-    make_private_folder(path.parent)
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
-    with open(partial, "w", opener=open_private) as file:
-        json.dump(msgspec.to_builtins(value), file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs import snapshots
-from harnessd.runs.folders import read_file, write_file
+from harnessd.runs.folders import Folders, read_file
 from harnessd.runs.git import Git, listed
 from harnessd.runs.records import RunRecord
 
@@ -23,11 +23,12 @@ class _Loan(Struct, kw_only=True):
 
 
 class Loans:
-    def __init__(self, project: Git, worktree: Git, run: RunRecord, record: Path) -> None:
+    def __init__(self, project: Git, worktree: Git, run: RunRecord, folders: Folders) -> None:
         self._project = project
         self._worktree = worktree
         self._run = run
-        self._record = record
+        self._folders = folders
+        self._record = folders.file(run.id, "loan.json")
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +57,7 @@ class Loans:
         back_to = [branch] if branch else ["--detach", git("rev-parse", "HEAD")]
         # What this branch ignores, the run's may not.
         ignored = git.entries("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        write_file(
+        self._folders.write(
             self._record,
             _Loan(checkout=str(checkout), back_to=back_to, untracked=git.uncommitted_paths() + ignored),
         )

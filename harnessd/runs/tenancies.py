@@ -14,7 +14,7 @@ from harness_protocol.errors import HarnessError
 from harnessd.config.values import Command, Duration
 from harnessd.runs import checkouts, records
 from harnessd.runs.benches import Place, bench_at
-from harnessd.runs.folders import read_file, write_file
+from harnessd.runs.folders import read_file
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 
@@ -36,7 +36,7 @@ def is_open(services: Services, checkout: Path) -> bool:
 
 def begin(services: Services, tenancy: Tenancy) -> None:
     """Blocks."""
-    write_file(_record(services, Path(tenancy.checkout)), tenancy)
+    services.folders.write(_record(services, Path(tenancy.checkout)), tenancy)
 
 
 async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config.project import ProjectConfig
 from harnessd.runs import caches, checkouts, snapshots, states
-from harnessd.runs.folders import Folders, read_file, write_file
+from harnessd.runs.folders import Folders, read_file
 from harnessd.runs.git import Git, Saved, listed
 from harnessd.runs.loans import Loans
 from harnessd.runs.records import RunRecord
@@ -41,12 +41,13 @@ class Worktree:
         self.path = folders.worktree(run.id)
         self.git = project.at(self.path)
         self._run = run
+        self._folders = folders
         self._ref = f"refs/heads/{run.branch}"
         # Keeps the latest snapshot from `git gc`, whatever is done to the branch.
         self._pin = f"refs/harnessd/{run.id}"
         self._notes_file = folders.file(run.id, "worktree.json")
         self._cache = folders.cache(Path(run.project), "worktree")
-        self.loan = Loans(project, self.git, run, folders.file(run.id, "loan.json"))
+        self.loan = Loans(project, self.git, run, folders)
 
     @property
     def exists(self) -> bool:
@@ -74,7 +75,7 @@ class Worktree:
             caches.bring_in(self._cache, self.path, notes.caches)
         if is_new or not set(paths) <= set(notes.copied):
             notes.copied = sorted({*notes.copied, *paths})
-            write_file(self._notes_file, notes)
+            self._folders.write(self._notes_file, notes)
         checkouts.copy_in(root, self.path, paths)
 
     def begin_setup(self, command: str, *, force: bool) -> bool:
@@ -85,7 +86,7 @@ class Worktree:
         if notes.untracked_before_setup is None:
             notes.untracked_before_setup = self._untracked("--directory", "--no-empty-directory")
             notes.was_clean_before_setup = self.present_tree() == self._run.base_tree
-            write_file(self._notes_file, notes)
+            self._folders.write(self._notes_file, notes)
         return True
 
     def end_setup(self, command: str | None) -> None:
@@ -104,7 +105,7 @@ class Worktree:
         notes.made_by_setup = sorted(made.union(notes.made_by_setup))
         notes.untracked_before_setup = None
         notes.setup_digest = command and self._setup_digest(command)
-        write_file(self._notes_file, notes)
+        self._folders.write(self._notes_file, notes)
 
     def present_tree(self) -> str:
         """The tree that `save` would commit now, or that ending a loan would."""
@@ -231,7 +232,7 @@ class UsersWorktree(Worktree):
     """An attached run has no worktree of its own. It only reads the user's, and only until it ends."""
 
     def leave_out(self, paths: list[str]) -> None:
-        write_file(self._notes_file, _Notes(copied=paths))
+        self._folders.write(self._notes_file, _Notes(copied=paths))
 
     def ensure(self, config: ProjectConfig) -> None:
         raise AssertionError("no agent of ours works in an attached run")

@@ -201,7 +201,7 @@ def test_a_kill_at_each_step_of_a_cycle_is_recovered_from(world, session):
     steps += ["git.commit-tree", "git.update-ref", "commit.close_cycle"]
     ordeal, on = Ordeal(world), {"path": str(session.path), "env": world.env}
     for number, side in enumerate(("before", "after")):
-        ordeal.arm([f"{step}.{side}#1" for step in steps])
+        ordeal.arm([f"{step}.{side}#1" for step in steps] + ["document.replace.before#1"] * number)
         session.ask(f"Question {number}?")
         assert ordeal.call(RunPreflight(**on)).prompts[-1].endswith(f"Question {number}?")
         session.replace("Some prose.", "Some prose. More.")
@@ -218,6 +218,7 @@ def test_a_kill_at_each_step_of_a_cycle_is_recovered_from(world, session):
     assert session.text.count("Answer") == session.committed.count("Answer") == 2
     assert world.git("rev-list", "--count", "HEAD") == "3" and world.git("diff", "--cached") == ""
     assert len(world.json("thread", "show", "doc:notes.md")["messages"]) == 4
+    assert world.git("ls-files", "--others") == ""
 
     ordeal.arm(
         [

@@ -69,7 +69,7 @@ class Trial:
         assert {event.run for event in events} == {run.id} and first_broken_link(events) is None
         assert [event.type for event in events].count("worktree.removed") == 1
         assert not any(map(is_alive, world.recorded("family")))
-        for folder in ("children", "callers", "checkouts", "worktrees", "tenancies"):
+        for folder in ("children", "callers", "checkouts", "worktrees", "tenancies", "partial"):
             assert (folder, list((world.home / folder).iterdir())) == (folder, [])
         assert (
             len(world.git("worktree", "list").splitlines()) == 1 and world.git("status", "--porcelain") == ""

@@ -92,7 +92,7 @@ def assert_nothing_was_lost(world, load):
 
 
 def assert_nothing_is_left(world):
-    for folder in ("children", "callers", "checkouts", "worktrees", "tenancies"):
+    for folder in ("children", "callers", "checkouts", "worktrees", "tenancies", "partial"):
         assert (folder, list((world.home / folder).iterdir())) == (folder, [])
     assert len(world.git("worktree", "list").splitlines()) == 1 and world.git("status", "--porcelain") == ""
     world.git("fsck", "--no-dangling")
