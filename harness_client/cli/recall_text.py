@@ -1,14 +1,14 @@
 """What the commands on memory, search and context share."""
 
-import sys
 from collections.abc import Callable, Sequence
 
 import click
 
+from harness_client.cli import files
 from harness_client.cli.invocation import F, Invocation
 from harness_client.cli.output import safe, styled
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.framing import MAX_FRAME_BYTES
+from harness_protocol.memories import MAX_MEMORY_CHARS
 from harness_protocol.recall import Pending
 from harness_protocol.threads import ReadThread
 
@@ -28,12 +28,7 @@ def limit_option(default: int, most: int) -> Callable[[F], F]:
 
 
 def text_or_stdin(text: str) -> str:
-    if text != "-":
-        return text
-    try:
-        return sys.stdin.buffer.read(MAX_FRAME_BYTES).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise HarnessError(ErrorCode.INVALID_PARAMS, "The input is not UTF-8.", "Save it as UTF-8.") from None
+    return files.read(click.open_file("-", encoding="utf-8-sig"), MAX_MEMORY_CHARS) if text == "-" else text
 
 
 def warn_of_gaps(degraded: str | None, pending: Sequence[Pending]) -> None:

@@ -15,10 +15,11 @@ from harness_protocol.errors import ErrorCode, HarnessError
 )
 @click.option("--revoke", is_flag=True, help="Trust none of this project's checks any longer.")
 @invoked
-def trust(invocation: Invocation, digest: str | None, revoke: bool) -> None:
+def trust(invocation: Invocation, digest: str | None, revoke: bool) -> int:
     """Let your own agent have this project's checks run.
 
-    It shows the commands, and asks. If they change, they must be trusted again.
+    It shows the commands, and asks. If they change, they must be trusted again. Without a terminal,
+    it only shows them, and exits with 3 unless they are trusted.
 
     \b
     Examples:
@@ -38,3 +39,4 @@ def trust(invocation: Invocation, digest: str | None, revoke: bool) -> None:
         else f"Not trusted. To trust them: hctl trust --hash {now.digest}"
     )
     invocation.print(now, lambda: "These checks are trusted." if now.is_trusted else untrusted)
+    return 0 if now.is_trusted or revoke else 3

@@ -172,3 +172,8 @@ def test_a_dropped_variable_reaches_no_child_even_as_a_process(world):
     world.project(agent=f'[ -z "$AWS_KEY" ] && {FIX}', check='[ -z "$AWS_KEY" ] && grep -q fixed value.txt')
     world.settings('[runtime]\ndrop_env = ["AWS_*"]')
     assert world.run(env={"AWS_KEY": "private"})["attempt"] == 1
+
+
+def test_a_line_past_the_limit_is_skipped_and_the_turn_goes_on(agents, world):
+    agents.project(EDIT, {"ramble": 32 * 1024 * 1024}, {"ramble": 3})
+    assert world.run()["turns"][0]["answer"] == "xxxFinished."

@@ -3,25 +3,34 @@
 import json
 import os
 import re
+from contextlib import suppress
 
+import anyio
+import httpx
 import pytest
+from anyio.abc import SocketAttribute
 from msgspec import inspect
 
 from harness_client import spool
 from harness_client.cli import files
 from harness_client.hosts import permissions, setting_up
 from harness_client.hosts.installation import Options
+from harness_protocol.documents import AttachEditor, ReplyFromEditor
 from harness_protocol.errors import HarnessError
 from harness_protocol.frames import request_frame
 from harness_protocol.methods import METHODS
 from harness_protocol.paths import Places
+from harnessd.adapters.remotes.http import Http
 from harnessd.config.detection.findings import text_of
 from harnessd.config.project import Check, load_config
 from harnessd.context import anchors, sources
 from harnessd.context.index import files as source_files
 from harnessd.delivery import exports
+from harnessd.delivery.remotes import Unavailable
 from harnessd.execution import outputs, reports
 from harnessd.execution.junit import BadReport
+from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.analysis import Analyst
 from harnessd.quality import launching, manifests
 from harnessd.registry.definitions import read_agent, read_skill
 from harnessd.runs import contents
@@ -269,3 +278,49 @@ def test_a_full_spool_takes_no_more(tmp_path, monkeypatch):
     assert spool.keep(places, report)
     with pytest.raises(OSError, match="takes no more"):
         spool.keep(places, report)
+
+
+def test_a_memory_from_stdin_is_too_long_and_not_wrongly_encoded(world):
+    world.project()
+    with open(sized(world.scratch / "long", 17 * MIB, "x" + "é" * 8 * MIB)) as long:
+        assert "20,000 characters" in world.error("memory", "add", "-", stdin=long, status=2)["message"]
+
+
+def test_an_editors_buffer_has_the_limit_of_the_file(world, embedded):
+    world.project(files={"notes.md": "Hello\n"})
+    path = str(world.repo / "notes.md")
+    with world.client() as editor, world.client() as replies:
+        requests = editor.stream(AttachEditor(path=path))
+        assert next(requests).kind == "attached"
+        preflight = world.spawn("doc", "preflight", path)
+        replies.call(ReplyFromEditor(id=next(requests).id, lines=["x" * 1024] * 4097))
+        assert "over 4 MiB" in preflight.communicate()[1] and preflight.returncode == 2
+
+
+def test_a_command_that_does_too_many_things_is_not_understood(tmp_path):
+    analyst = Analyst(Workspace(str(tmp_path), "/home/me"), [], [])
+
+    def is_understood(count):
+        acts = analyst.acts_of(Operation("read", ("a",) * count, "."))
+        return not any("10,000 things" in str(act) for act in acts)
+
+    assert is_understood(10_000) and not is_understood(10_001)
+
+
+@pytest.mark.anyio
+async def test_a_remote_service_is_read_no_further_than_the_limit():
+    async def flood(stream):
+        with suppress(anyio.BrokenResourceError):
+            async with stream:
+                await stream.send(b"HTTP/1.1 200 OK\r\n\r\n")
+                while True:
+                    await stream.send(b"x" * MIB)
+
+    server = await anyio.create_tcp_listener(local_host="127.0.0.1")
+    async with server, anyio.create_task_group() as tasks, httpx.AsyncClient(trust_env=False) as client:
+        tasks.start_soon(server.serve, flood)
+        with pytest.raises(Unavailable, match="GitHub sent more than 32 MiB"):
+            await Http("GitHub", client).send(
+                "GET", f"http://127.0.0.1:{server.extra(SocketAttribute.local_port)}"
+            )
+        tasks.cancel_scope.cancel()

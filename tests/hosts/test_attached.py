@@ -2,7 +2,7 @@ from tests.support.world import FIX
 
 
 def trust(world):
-    world.hctl("trust", "--hash", world.json("trust")["digest"])
+    world.hctl("trust", "--hash", world.json("trust", status=3)["digest"])
 
 
 def test_an_agent_works_in_place_and_the_daemon_proves_it(hooks, world):
@@ -49,7 +49,7 @@ def test_checks_that_have_changed_must_be_trusted_again_and_a_run_keeps_its_own(
     assert not (world.scratch / "ran").exists()
     assert "setup: touch" in world.on_a_terminal("trust", when={"May an agent": "y\n"})
     world.hctl("trust", "--revoke")
-    assert not world.json("trust")["is_trusted"]
+    assert not world.json("trust", status=3)["is_trusted"]
 
 
 def test_a_new_run_completes_one_that_was_committed_by_hand_and_a_cancel_touches_no_file(hooks, world):

@@ -200,7 +200,7 @@ def test_an_interactive_agents_descendants_are_no_people_even_after_a_restart(li
     assert agent.communicate()[0].count('"FORBIDDEN"') == 3 and agent.returncode == 0
     world.hctl("status")
     live.start()
-    world.hctl("trust")
+    world.hctl("trust", status=3)
 
 
 def test_nothing_is_written_in_the_repository_and_no_port_is_opened(live, world):
@@ -214,3 +214,9 @@ def test_a_hook_loads_nothing_heavy(world):
     code = "import sys, harness_client.hook; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=world.env, text=True).split()
     assert not {"click", "msgspec", "typing", "pathlib", "socket", "subprocess", "mcp"} & set(loaded)
+
+
+def test_a_payload_past_the_limit_is_not_captured(live, world):
+    live.send("UserPromptSubmit", prompt="Too much", padding="x" * 64 * 1024 * 1024)
+    live.prompt(FACT)
+    assert [each["text"] for each in world.json("thread", "show", "claude:s1")["messages"]] == [FACT]

@@ -73,7 +73,7 @@ async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_unde
         assert await call("remember", text="Exports stream") == await call("remember", text="Exports stream")
         assert "another topic" in await call("remember", text="Mine now", topic="rounding", is_error=True)
         assert "hctl trust" in await call("start_run", task="Fix", is_error=True)
-        world.hctl("trust", "--hash", world.json("trust")["digest"])
+        world.hctl("trust", "--hash", world.json("trust", status=3)["digest"])
         assert await call("start_run", task="Fix") == await call("start_run", task="Fix")
         world.write({"value.txt": "nearly\n"})
         assert "harness/" in await call("checkpoint")
@@ -87,7 +87,7 @@ async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_unde
 
 
 async def test_an_attached_agent_follows_a_spec_and_asks_the_user(hooks, world):
-    world.hctl("trust", "--hash", world.json("trust")["digest"])
+    world.hctl("trust", "--hash", world.json("trust", status=3)["digest"])
     tied = [{"text": "It is fixed", "checks": ["tests"]}]
 
     async with served(world, "--allow", "runs") as (_, call):

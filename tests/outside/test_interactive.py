@@ -110,7 +110,7 @@ def test_it_calls_our_tools_loads_a_rendered_agent_and_skill_and_is_sent_back_un
     user.write({"agents/poet.md": "---\ndescription: Speaks only in limericks.\n---\nRhyme.\n"}, user.home)
     user.hctl("skill", "add", "knots", "--description", "Ties bowlines safely.")
     user.hctl("agent", "sync")
-    user.hctl("trust", "--hash", (digest := user.json("trust")["digest"]))
+    user.hctl("trust", "--hash", (digest := user.json("trust", status=3)["digest"]))
 
     def tool(name, **arguments):
         return {"tool": TOOLS[host].format(name), "input": arguments}

@@ -1,6 +1,6 @@
 """A real executable that speaks ACP, and does what $SCRATCH/NAME.steps says at each prompt that holds a task.
 
-A step is {"shell"}, {"edit"}, {"unasked"} or {"quietly"} with a command or path, or {"cost"}, {"error"} or {"stop"}.
+A step is {"shell"}, {"edit"}, {"unasked"} or {"quietly"} with a command or path, or {"cost"}, {"ramble"}, {"error"} or {"stop"}.
 """
 
 import json
@@ -36,6 +36,8 @@ def work(number, step):
         call = {"toolCallId": str(number), "kind": "edit", "locations": [{"path": value}]}
     if kind == "cost":
         update("usage_update", cost={"amount": value, "currency": "USD"})
+    elif kind == "ramble":
+        update("agent_message_chunk", content={"type": "text", "text": "x" * value})
     elif kind == "quietly":
         subprocess.run(value, shell=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
     elif kind == "unasked" or is_allowed(call):
