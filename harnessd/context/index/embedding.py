@@ -85,8 +85,10 @@ class Embedding:
         if keeper.disk.is_low:
             raise Postponed(f"{keeper.disk.shortage}.")
         with anyio.move_on_after(_MAX_YIELD_S):
-            while self._bulk.occupancy().busy > 1 and not keeper.wishes:
-                await keeper.advanced.upcoming().wait()
+            while (self._bulk.occupancy().busy > 1 or self._store.is_flooded) and not keeper.wishes:
+                # Nothing announces the end of a flood.
+                with anyio.move_on_after(_BATCH_S):
+                    await keeper.advanced.upcoming().wait()
         stirred = sorted(keeper.stirred.copy(), key=lambda shard: _KINDS_IN_ORDER.index(shard.kind))
         wishes = [*sorted(keeper.wishes, key=lambda wish: not wish.thread), *map(Wish, stirred)]
         try:
