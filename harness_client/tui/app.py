@@ -33,6 +33,8 @@ class Dashboard(App[None]):
     Panel > OptionList { height: auto; max-height: 35%; text-wrap: nowrap; text-overflow: ellipsis; }
     Panel > OptionList > .option-list--option-highlighted { background: $primary 35%; }
     Panel > VerticalScroll { height: 1fr; }
+    /* Textual would scroll a short text that is anchored to above its start, and leave it there. */
+    Panel > VerticalScroll > Static { min-height: 100%; }
     Panel > *, .dialog, .dialog Input { border: round $foreground 30%; padding: 0 1; background: $background; }
     Panel > *:focus, .dialog:focus-within, .dialog Input:focus { border: heavy $accent; }
     Panel > VerticalScroll { border-title-color: $foreground; }

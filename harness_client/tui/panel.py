@@ -98,6 +98,10 @@ class Panel(Vertical):
         self._needs_rows = True
         self._stale.set()
 
+    def rewind(self) -> None:
+        """Scroll to where a reader would begin."""
+        self.page.scroll_home(animate=False)
+
     def put(self, text: str, title: str = "") -> None:
         self.page.border_title = rendered(title)
         if text != self.shown:
@@ -122,7 +126,7 @@ class Panel(Vertical):
                         self._needs_rows = False
                     if self.key != shown_key:
                         shown_key = self.key
-                        self.page.scroll_home(animate=False)
+                        self.rewind()
                     await self.show(self.key) if self.key else self.put(self.EMPTY)
                 except HarnessError as error:
                     if not self.link.is_connected:

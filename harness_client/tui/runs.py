@@ -58,9 +58,13 @@ class Runs(Panel):
 
     def action_view(self, view: str) -> None:
         self._view = view
-        self.page.anchor(view == "output")
-        self.page.scroll_home(animate=False) if view != "output" else None
+        self.rewind()
         self.stir(rows=False)
+
+    def rewind(self) -> None:
+        self.page.anchor(self._view == "output")
+        if not self.page.is_anchored:
+            super().rewind()
 
     async def show(self, key: str) -> None:
         title = f"{self._view.capitalize()} of {key}"

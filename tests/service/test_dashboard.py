@@ -77,6 +77,23 @@ async def test_a_run_is_watched_live_and_approved_after_a_restart(world):
     assert world.json("show")["instructions"][0]["text"] == "no 2"
 
 
+async def test_output_is_followed_in_each_run_and_all_else_starts_at_its_top(world):
+    world.project(f'seq -f "line %g" $(cat "$SCRATCH"/lines); {world.gate("turn")}')
+    for count, lines in enumerate(("300", "1"), 1):
+        (world.scratch / "lines").write_text(lines)
+        world.run("--detach")
+        world.reached("turn", count)
+    async with opened(world, (80, 40)) as viewer:
+        await viewer.press("2")
+        await viewer.sees("Evidence of")
+        for key, title, text in (("o", "Output of", "==>"), ("d", "Diff of", "It has changed nothing")):
+            await viewer.press(key)
+            await viewer.sees(title, text)
+            assert text in viewer.screen.partition(title)[2].splitlines()[1]
+        await viewer.press("o", "down")
+        await viewer.sees("line 300")
+
+
 async def test_questions_specs_memory_and_the_machine(world):
     world.settings("slots = 3")
     world.project(
