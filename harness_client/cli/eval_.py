@@ -86,10 +86,10 @@ def _names_a_file(baseline: str) -> bool:
 
 def _read_result(path: str) -> wire.Eval:
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with files.TEXT_FILE.convert(path, None, None) as file:
             result = msgspec.json.decode(files.read(file, _MAX_RESULT_CHARS), type=wire.Eval)
-    except (OSError, msgspec.DecodeError, RecursionError) as error:
-        message = f"{path} cannot be read as an eval's result: {getattr(error, 'strerror', error)}."
+    except (msgspec.DecodeError, RecursionError) as error:
+        message = f"{path} cannot be read as an eval's result: {error}."
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, message, "Make one: hctl eval show ID --json > FILE"
         ) from None

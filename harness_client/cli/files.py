@@ -2,14 +2,25 @@
 
 import os
 import re
-from typing import IO
+from typing import IO, Any
 
 import click
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import open_private
 
-TEXT_FILE = click.File(encoding="utf-8-sig")
+
+class _TextFile(click.File):
+    """A missing file is NOT_FOUND, as is one that the daemon is asked to read."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
+        if value != "-" and not os.path.exists(value) and not (ctx and ctx.resilient_parsing):
+            message = f"There is no file {os.path.abspath(value)}."
+            raise HarnessError(ErrorCode.NOT_FOUND, message, "Check the path.")
+        return super().convert(value, param, ctx)
+
+
+TEXT_FILE = _TextFile(encoding="utf-8-sig")
 # How each kind of export begins.
 SNAPSHOT = r'\s*\{\s*"format":\s*"harnessd\.run"'
 ARTIFACT = r'---\nschema_version: \d+\nrun: |\s*\{\s*"schema_version":\s*\d+,\s*"run":'

@@ -37,7 +37,7 @@ def make(place: Place, about: str) -> Anchor:
     if not file.is_relative_to(place.root):
         raise _refusal(f"{file} is outside the project at {place.root}.")
     if not file.exists():
-        raise _refusal(f"There is no file {file}.")
+        raise _refusal(f"There is no file {file}.", ErrorCode.NOT_FOUND)
     if (text := _read(file)) is None:
         raise _refusal(f"{file} is not a readable file of at most 4 MiB.")
     path, lines = str(file.relative_to(place.root)), _filled(text)
@@ -122,7 +122,5 @@ def _written(path: str, start: int | None, end: int | None) -> str:
     return path if start is None else f"{path}:{start}-{end}"
 
 
-def _refusal(message: str) -> HarnessError:
-    return HarnessError(
-        ErrorCode.INVALID_PARAMS, message, "Name code of this project, as in src/app.py:10-24."
-    )
+def _refusal(message: str, code: ErrorCode = ErrorCode.INVALID_PARAMS) -> HarnessError:
+    return HarnessError(code, message, "Name code of this project, as in src/app.py:10-24.")

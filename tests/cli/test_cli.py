@@ -79,6 +79,24 @@ def test_wrong_usage_is_status_2_in_either_form(world, args):
     assert plain.stdout == "" and "--help" in plain.stderr
 
 
+def test_a_missing_file_is_not_found_whichever_command_is_given_it(world):
+    world.project()
+    for line in (
+        "import",
+        "memory import",
+        "run --task-file",
+        "spec save proposal",
+        "eval",
+        "eval --baseline",
+        "restore",
+        "doc preflight",
+        "source add",
+        "memory add Fact --about",
+    ):
+        error = world.error(*line.split(), "absent.json")
+        assert error["code"] == "NOT_FOUND" and str(world.repo / "absent.json") in error["message"], line
+
+
 def test_a_slip_is_answered_with_what_was_meant(world):
     meant = {
         "stop": "`hctl cancel`",

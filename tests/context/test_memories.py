@@ -106,7 +106,6 @@ def test_an_anchor_is_checked_and_can_be_renewed(recall):
     world.write({"app.py": "x = 1\nx = 1\n"})
     for about, words in [
         ("app.py:2-9", "lines 1-2"),
-        ("gone.py", "no file"),
         ("../user/.gitconfig", "outside"),
     ]:
         assert words in world.error("memory", "add", "x", "--about", about, status=2)["message"]
