@@ -171,6 +171,8 @@ class Dispatcher:
             self.on_quarantine(db, job)
 
     def _settle(self, db: Transaction, outcomes: list[_Outcome]) -> None:
+        if plain := [each.lease for each in outcomes if not each.completion and each.error is None]:
+            outbox.complete(db, *plain)
         for outcome in outcomes:
             if outcome.completion:
                 try:
@@ -182,8 +184,6 @@ class Dispatcher:
                         raise
                     outcome.error = _described(outcome.lease, error)
                     outcome.completion = None
-            elif outcome.error is None:
-                outbox.complete(db, outcome.lease)
             if outcome.is_postponed:
                 outbox.postpone(db, outcome.lease, _DISK_RETRY_S, outcome.error or "")
             elif outcome.error is not None and (job := outbox.fail(db, outcome.lease, outcome.error)):

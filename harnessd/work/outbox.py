@@ -5,6 +5,7 @@ in order. Each claim raises the job's token, and only the present token can sett
 more than once, but completes once. Leases are in awake time, which means nothing to another epoch.
 """
 
+import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -149,9 +150,12 @@ def release(db: Transaction, lease: Lease) -> None:
     _update_held(db, lease, "state = 'ready'")
 
 
-def complete(db: Transaction, lease: Lease) -> bool:
-    """False if the lease is stale. The caller must then record nothing."""
-    return _remove_head(db, "id = ? AND token = ? AND state = 'leased'", lease.id, lease.token)
+def complete(db: Transaction, *leases: Lease) -> int:
+    """How many of the leases were not stale. For a stale one, the caller must record nothing."""
+    held = """id IN (SELECT job.id FROM json_each(?) AS lease CROSS JOIN outbox AS job
+        ON job.id = json_extract(lease.value, '$[0]') AND job.token = json_extract(lease.value, '$[1]')
+        WHERE job.state = 'leased')"""
+    return _remove_heads(db, held, Verbatim(json.dumps([(lease.id, lease.token) for lease in leases])))
 
 
 def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
@@ -179,7 +183,7 @@ def retry(db: Transaction, job_id: int) -> Job:
 
 def drop(db: Transaction, job_id: int) -> Job:
     job = _require_quarantined(db, job_id)
-    _remove_head(db, "id = ?", job_id)
+    _remove_heads(db, "id = ?", job_id)
     db.announce(Claimable())
     return job
 
@@ -260,11 +264,10 @@ def _tail(db: Snapshot, partition: str) -> int | None:
     return tail
 
 
-def _remove_head(db: Transaction, condition: str, *values: object) -> bool:
-    removed = db.rows(f"DELETE FROM outbox WHERE {condition} RETURNING successor", *values)
-    if removed and (successor := removed[0][0]):
-        db.execute("UPDATE outbox SET state = 'ready' WHERE id = ?", successor)
-    return bool(removed)
+def _remove_heads(db: Transaction, condition: str, *values: object) -> int:
+    successors = f"SELECT successor FROM outbox WHERE {condition}"
+    db.execute(f"UPDATE outbox SET state = 'ready' WHERE id IN ({successors})", *values)
+    return db.execute(f"DELETE FROM outbox WHERE {condition}", *values)
 
 
 def _require_quarantined(db: Snapshot, job_id: int) -> Job:

@@ -90,12 +90,12 @@ class OutboxMachine(RuleBasedStateMachine):
         self.latest = leases
 
     @precondition(lambda self: self.leases)
-    @rule(back=st.integers(0, 5))
-    def complete(self, back):
-        lease = self.some_lease(back)
-        assert outbox.complete(self.db, lease) == bool(self.held(lease))
-        if self.held(lease):
-            self.ended.append((self.jobs.pop(lease.id).partition, lease.id))
+    @rule(backs=st.lists(st.integers(0, 5), min_size=1, max_size=3))
+    def complete(self, backs):
+        leases = [self.some_lease(back) for back in backs]
+        held = {lease.id for lease in leases if self.held(lease)}
+        assert outbox.complete(self.db, *leases) == len(held)
+        self.ended += [(self.jobs.pop(job_id).partition, job_id) for job_id in held]
 
     @precondition(lambda self: self.leases)
     @rule(back=st.integers(0, 5))
@@ -167,7 +167,7 @@ class OutboxMachine(RuleBasedStateMachine):
                         self.retry_or_drop(pick, drop=False)
                 self.claim(3)
                 for back in range(len(self.latest)):
-                    self.complete(back)
+                    self.complete([back])
             assert sorted(self.ended, key=lambda ended: ended[0]) == sorted(self.enqueued)
         finally:
             self.connection.close()
