@@ -43,7 +43,8 @@ def summary(evidence: Evidence) -> str:
         facts.append(f"known failures tolerated: {len(evidence.known_failures)}")
     if evidence.duration_s is not None:
         facts.append(f"{evidence.duration_s:.1f} s")
-    return f"Check {evidence.check} {evidence.status.replace('_', ' ')} ({', '.join(filter(None, facts))})"
+    subject = "The check" if evidence.check == "check" else f"Check {evidence.check}"
+    return f"{subject} {evidence.status.replace('_', ' ')} ({', '.join(filter(None, facts))})"
 
 
 def complaint(failure: Evidence) -> str:

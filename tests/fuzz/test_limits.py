@@ -20,9 +20,11 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.frames import request_frame
 from harness_protocol.methods import METHODS
 from harness_protocol.paths import Places
+from harnessd.adapters.models.endpoint import EndpointEmbedder
 from harnessd.adapters.remotes.http import Http
 from harnessd.config.detection.findings import text_of
 from harnessd.config.project import Check, load_config
+from harnessd.config.settings import Embedding
 from harnessd.context import anchors, sources
 from harnessd.context.index import files as source_files
 from harnessd.delivery import exports
@@ -307,8 +309,18 @@ def test_a_command_that_does_too_many_things_is_not_understood(tmp_path):
     assert is_understood(10_000) and not is_understood(10_001)
 
 
+async def ask_github(url):
+    async with httpx.AsyncClient(trust_env=False) as client:
+        await Http("GitHub", client).send("GET", url)
+
+
+async def ask_embedder(url):
+    await anyio.to_thread.run_sync(EndpointEmbedder, url, Embedding())
+
+
 @pytest.mark.anyio
-async def test_a_remote_service_is_read_no_further_than_the_limit():
+@pytest.mark.parametrize(("ask", "error"), [(ask_github, Unavailable), (ask_embedder, OSError)])
+async def test_a_remote_service_is_read_no_further_than_the_limit(ask, error):
     async def flood(stream):
         with suppress(anyio.BrokenResourceError):
             async with stream:
@@ -317,10 +329,8 @@ async def test_a_remote_service_is_read_no_further_than_the_limit():
                     await stream.send(b"x" * MIB)
 
     server = await anyio.create_tcp_listener(local_host="127.0.0.1")
-    async with server, anyio.create_task_group() as tasks, httpx.AsyncClient(trust_env=False) as client:
+    async with server, anyio.create_task_group() as tasks:
         tasks.start_soon(server.serve, flood)
-        with pytest.raises(Unavailable, match="GitHub sent more than 32 MiB"):
-            await Http("GitHub", client).send(
-                "GET", f"http://127.0.0.1:{server.extra(SocketAttribute.local_port)}"
-            )
+        with pytest.raises(error, match="sent more than 32 MiB"):
+            await ask(f"http://127.0.0.1:{server.extra(SocketAttribute.local_port)}")
         tasks.cancel_scope.cancel()

@@ -58,7 +58,10 @@ class EndpointEmbedder:
             with urllib.request.urlopen(
                 request, timeout=_QUERY_TIMEOUT_S if is_query else _BATCH_TIMEOUT_S
             ) as reply:
-                answer = msgspec.json.decode(reply.read(_MAX_ANSWER_BYTES), type=_Answer)
+                sent = reply.read(_MAX_ANSWER_BYTES + 1)
+            if len(sent) > _MAX_ANSWER_BYTES:
+                raise OSError("it sent more than 32 MiB")
+            answer = msgspec.json.decode(sent, type=_Answer)
         except urllib.error.HTTPError as error:
             with error:
                 raise OSError(f"{self._url} answered {error.code} {error.reason}") from None
