@@ -10,7 +10,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import Event
 from harnessd.config import toml_file
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+from harnessd.store.event_types import EVENT_TYPES
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 from harnessd.work import outbox
 
 FORWARD = "events.forward"
@@ -91,6 +92,10 @@ def add(db: Transaction, name: str, spec: Spec, after: int | None) -> Consumer:
         raise HarnessError(
             ErrorCode.TOO_LARGE, f"There may be {MAX_CONSUMERS} consumers.", "Have one serve several ends."
         )
+    for pattern in spec.types:
+        if not db.value("SELECT 1 FROM json_each(?) WHERE value GLOB ?", as_json(EVENT_TYPES), pattern):
+            fix = toml_file.did_you_mean(pattern, EVENT_TYPES)
+            raise HarnessError(ErrorCode.INVALID_PARAMS, f"No type of event matches {pattern!r}.", fix)
     stored = Verbatim(msgspec.json.encode(spec).decode())
     # A delivery to a former consumer of this name may still be under way.
     db.insert(

@@ -10,6 +10,7 @@ from harness_protocol.evals import Eval, Trial
 from harnessd.quality import scoring
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.store import events
+from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 
 RUNNING = "running"
@@ -132,7 +133,7 @@ def _end(db: Transaction, head: Eval, state: str) -> None:
         )
 
 
-def _tell(db: Transaction, eval_id: str, event_type: str, summary: str, **facts: object) -> None:
+def _tell(db: Transaction, eval_id: str, event_type: EventType, summary: str, **facts: object) -> None:
     project = Path(db.value("SELECT project FROM evals WHERE id = ?", eval_id))
     events.append(db, events.Scope(None, project), event_type, None, summary=summary, eval=eval_id, **facts)
     db.announce(Progressed())

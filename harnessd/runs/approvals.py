@@ -3,6 +3,7 @@
 import secrets
 import sqlite3
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 from msgspec import Struct, structs
@@ -205,7 +206,7 @@ def decide(
     db: Transaction,
     dossier: Dossier,
     approval_id: str,
-    status: str,
+    status: Literal["approved", "rejected"],
     reason: str | None,
     scope: str | None = None,
 ) -> None:
@@ -225,7 +226,7 @@ def decide(
     records.record_event(
         db,
         dossier.run.id,
-        f"approval.{status}",
+        "approval.approved" if status == "approved" else "approval.rejected",
         f"{status.capitalize()} by {actor}",
         approval=approval_id,
         digest=db.value("SELECT digest FROM approvals WHERE id = ?", approval_id),

@@ -129,12 +129,12 @@ class Gate:
 
 
 def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ruling) -> None:
-    word = "allowed" if ruling.effect == "allow" else "denied"
+    is_allowed = ruling.effect == "allow"
     records.record_event(
         db,
         run_id,
-        f"tool.{word}",
-        f"{word.capitalize()}: {authorizations.described(ruling)} ({ruling.rule})",
+        "tool.allowed" if is_allowed else "tool.denied",
+        f"{'Allowed' if is_allowed else 'Denied'}: {authorizations.described(ruling)} ({ruling.rule})",
         call=call.id,
         tool=call.tool,
         action=ruling.action,

@@ -19,6 +19,7 @@ from harnessd.runs.services import Services
 from harnessd.runs.sites import Site
 from harnessd.runs.states import Trigger
 from harnessd.runs.workflow import Phase
+from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Transaction
 
 
@@ -67,7 +68,7 @@ class Assignment:
             say_waiting=partial(self.tell, "checks.queued"),
         )
 
-    async def tell(self, event_type: str, summary: str, **facts: object) -> None:
+    async def tell(self, event_type: EventType, summary: str, **facts: object) -> None:
         def record_progress(db: Transaction) -> None:
             records.record_event(db, self.dossier.run.id, event_type, summary, **facts)
 

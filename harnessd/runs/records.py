@@ -22,6 +22,7 @@ from harnessd.runs.git import Checkout
 from harnessd.runs.planner import Budgets
 from harnessd.runs.workflow import Workflow
 from harnessd.store import events
+from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
 
@@ -217,7 +218,7 @@ def update(db: Transaction, run_id: str, **columns: object) -> None:
     db.update("runs", run_id, updated_at=db.now, **columns)
 
 
-def record_event(db: Transaction, run_id: str, event_type: str, summary: str, **payload: Any) -> None:
+def record_event(db: Transaction, run_id: str, event_type: EventType, summary: str, **payload: Any) -> None:
     [(project, head, issue)] = db.rows("SELECT project, head, issue FROM runs WHERE id = ?", run_id)
     events.append(
         db, events.Scope(run_id, Path(project), issue), event_type, head, summary=summary, **payload

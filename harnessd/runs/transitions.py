@@ -10,6 +10,7 @@ from harnessd.runs import artifacts, evidence, recollection, records, states
 from harnessd.runs.contents import BLOCKERS, PULL_REQUEST, Blocker
 from harnessd.runs.records import RunRecord
 from harnessd.runs.states import Trigger
+from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Origin, Snapshot, Transaction
 from harnessd.work import outbox
 
@@ -18,7 +19,7 @@ REMOVE_WORKTREE = "run.remove_worktree"
 NOTIFY = "run.notify"
 FINISH_ITEM = "run.finish_item"
 DELIVER = "run.deliver"
-DELIVERY_WARNING = "delivery.warning"
+DELIVERY_WARNING: EventType = "delivery.warning"
 
 _FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunState.COMPLETE: REMOVE_WORKTREE}
 _NEXT_STEPS = {

@@ -8,6 +8,7 @@ import msgspec
 
 from harness_protocol.events import Event, digest, event_hash
 from harness_protocol.redaction import redact
+from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 
 SCHEMA_VERSION = 1
@@ -32,7 +33,9 @@ class Scope:
         return ("project = ?", self.project) if self.project else ("?", True)
 
 
-def append(db: Transaction, scope: Scope, event_type: str, revision: str | None, /, **payload: Any) -> int:
+def append(
+    db: Transaction, scope: Scope, event_type: EventType, revision: str | None, /, **payload: Any
+) -> int:
     """Record an event in the transaction of the change that it tells of, and return its id."""
     # The hashes must cover what is stored, so redaction comes first.
     stored_payload = as_json(payload)

@@ -17,6 +17,7 @@ from harnessd.config.settings import Settings
 from harnessd.quality.manifests import Manifest
 from harnessd.registry.definitions import AgentFields
 from harnessd.runs.workflow import Workflow
+from harnessd.store.event_types import EVENT_TYPES
 
 FILES = {
     "harness.toml": ProjectConfig,
@@ -62,6 +63,7 @@ def of_class(owner, path):
 
 def public_names():
     names = set(of_commands(hctl, "hctl")) | {f"error {code}" for code in ErrorCode}
+    names.update(f"event {name}" for name in EVENT_TYPES)
     for method, call in METHODS.items():
         names.add(f"method {method} {call.__module__}.{call.__name__}")
         for shape in msgspec.inspect.multi_type_info([call, answer_type(call)]):

@@ -83,3 +83,9 @@ def test_only_the_event_at_fault_becomes_a_dead_letter_and_can_be_tried_again(wo
         world.hctl("consumer", "rm", name)
     until(lambda: not is_alive(hung), "its command to be ended", timeout_s=20)
     assert world.error("consumer", "dead", "picky")["code"] == "NOT_FOUND"
+
+
+def test_a_type_that_no_event_has_is_refused(world):
+    error = world.project().error("consumer", "add", "chat", "--type", "run.state_change", "true", status=2)
+    assert error["code"] == "INVALID_PARAMS" and "`run.state_changed`" in error["hint"]
+    assert world.json("consumer", "ls")["consumers"] == []
