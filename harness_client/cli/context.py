@@ -78,6 +78,9 @@ def context(
     if invocation.as_json:
         return invocation.print(built, str)
     click.echo(safe(built.text), nl=False)
+    if built.text and not built.text.endswith("\n"):
+        # Not on stdout, which must stay within the budget.
+        click.echo(err=True)
     click.echo(
         safe(describe_account(built, budget)) + (f"\n{describe_reasons(built)}" if explain else ""), err=True
     )

@@ -22,6 +22,9 @@ def diff(invocation: Invocation, run: str | None, stat: bool) -> None:
       hctl diff 3f2a --stat
     """
     result = invocation.call(DiffRun(cwd=invocation.cwd, run=run))
+    if run is None and result.files and not invocation.as_json:
+        # `merge` may mean another: the only one that is ready.
+        click.echo(f"The latest run, {result.run}, has changed:", err=True)
     if invocation.as_json:
         invocation.print(result, str)
     elif not result.files:

@@ -1,3 +1,5 @@
+import shutil
+
 import click
 from msgspec import structs
 
@@ -68,6 +70,10 @@ def init(
     def as_text() -> str:
         settings = [line for line in safe(result.text).splitlines() if line and not line.startswith("#")]
         lines = [f"Wrote {safe(result.path)}:", *(f"  {line}" for line in settings), ""]
+        if result.backup:
+            lines.append(f"The old file is now {safe(result.backup)}.")
+        if not agent_command and not shutil.which("claude", path=invocation.env.get("PATH")):
+            lines.append("`claude` is not on your PATH. Install Claude Code, or name another `agent` there.")
         if offered:
             how = "list them as" if request.dry_run else "uncomment"
             lines.append(

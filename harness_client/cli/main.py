@@ -109,7 +109,7 @@ def hctl(ctx: click.Context) -> None:
     Examples:
       hctl demo                             see a whole run, with no API key
       hctl run "Fix the off-by-one"         run a task in this repository
-      hctl diff && hctl merge               review the result, and land it
+      hctl diff RUN && hctl merge RUN       review the result, and land it
     """
     if ctx.invoked_subcommand is None and sys.stdout.isatty():
         from harness_client.cli.status import print_overview

@@ -34,7 +34,9 @@ def restore(invocation: Invocation, file: str, yes: bool) -> None:
     if not yes and not (invocation.can_ask and click.confirm(question)):
         code = ErrorCode.CANCELLED if invocation.can_ask else ErrorCode.INVALID_PARAMS
         raise HarnessError(
-            code, "Nothing was restored, since that needs a person's word.", "See `hctl restore --help`."
+            code,
+            "Nothing was restored, since that needs a person's word.",
+            "Run it on a terminal, or with --yes.",
         )
     # Before anything is staged, since a run's process is refused this.
     stop_daemon(invocation)

@@ -1,5 +1,6 @@
 import click
 
+from harness_client.cli.follow import leave
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.run_text import print_run, run_argument
 from harness_protocol.runs import ResumeRun
@@ -19,6 +20,8 @@ def resume(invocation: Invocation, run: str | None, reload: bool) -> None:
       hctl resume && hctl wait
       hctl resume 3f2a --reload
     """
-    print_run(
-        invocation, invocation.call(ResumeRun(cwd=invocation.cwd, env=invocation.env, run=run, reload=reload))
-    )
+    resumed = invocation.call(ResumeRun(cwd=invocation.cwd, env=invocation.env, run=run, reload=reload))
+    if resumed.outcome == "working":
+        leave(invocation, resumed)
+    else:
+        print_run(invocation, resumed)

@@ -50,6 +50,7 @@ class TakesText(click.Command):
     type=click.Choice(["safe", "yolo", "dry-run"], case_sensitive=False),
     help="dry-run prints the route and changes nothing.",
 )
+@click.option("--dry-run", is_flag=True, help="The same as --mode dry-run.")
 @click.option(
     "--check",
     "checks",
@@ -78,6 +79,7 @@ def run(
     profile: str | None,
     workflow: str | None,
     mode: Mode | None,
+    dry_run: bool,
     checks: tuple[str, ...],
     must_pass: tuple[str, ...],
     include_dirty: bool,
@@ -95,7 +97,7 @@ def run(
       hctl run --check "make test" --detach "Add a --limit flag"
       hctl run --include-dirty --must-pass tests/test_api.py::test_limit --task-file task.md
       hctl run --issue ENG-12 --workflow deliver
-      hctl run --mode dry-run "Upgrade the parser"
+      hctl run --dry-run "Upgrade the parser"
     """
     request = StartRun(
         cwd=invocation.cwd,
@@ -105,7 +107,7 @@ def run(
         agent=agent,
         profile=profile,
         workflow=workflow,
-        mode=mode,
+        mode="dry-run" if dry_run else mode,
         checks=list(checks),
         base=base,
         must_pass=list(must_pass),

@@ -39,6 +39,11 @@ def wrong_usage(error: click.UsageError) -> HarnessError:
         if error.option_name in ("--json", "-C"):
             message = f"{error.option_name} goes after the command."
             hint = f"As in: {path} COMMAND {error.option_name}{' DIR' * (error.option_name == '-C')}"
+    elif isinstance(error, click.NoSuchOption) and error.option_name == "--yes":
+        # Click would offer a look-alike, such as --always.
+        message = "No such option '--yes'."
     elif message.startswith("Got unexpected extra argument"):
-        hint = f"Put a text of several words in quotes. {hint}"
+        flags = [flag for param in error.ctx.command.params for flag in param.opts] if error.ctx else []
+        advice = "Name the run with --run." if "--run" in flags else "Put a text of several words in quotes."
+        hint = f"{advice} {hint}"
     return HarnessError(ErrorCode.INVALID_PARAMS, message, hint)

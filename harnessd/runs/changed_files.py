@@ -65,6 +65,14 @@ class ChangedFiles:
                 )
         return diffs.shortened(lines)
 
+    def tests_that_lose_lines(self) -> list[str]:
+        def loses_lines(change: Change) -> bool:
+            old, new = (self._content(entry) or "" for entry in (change.old, change.new))
+            return bool(diffs.lost_lines(old, new))
+
+        edited = [change for change in self.tests if change.old and change.new]
+        return [change.path for change in edited[:MAX_LISTED] if loses_lines(change)]
+
     def following_moves(self, tree: str, changes: Sequence[Change]) -> list[Change]:
         """These changes, with a deleted file and the one that it became joined into one."""
         options = ("-r", "-z", "--name-status", "--find-renames=30%", "--diff-filter=R")

@@ -110,7 +110,9 @@ def _remark(dossier: Dossier) -> str | None:
     earlier = [r.tree for r in dossier.history if r.tree and r.id <= dossier.contract.instructed_after]
     is_unheeded = earlier[-1:] == [dossier.passed_tree]
     unproposed = next((r.problem for r in dossier.course.latest.values() if r.kind == "pull-request"), None)
+    turns = [record for record in dossier.history if record.kind == "agent"]
     remarks = [
+        turns[-1:] and not turns[-1].is_finished and "The agent did not finish its last turn.",
         turn and turn.problem,
         unproposed,
         is_unheeded and "Nothing has changed since your last instruction.",

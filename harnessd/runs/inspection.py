@@ -83,6 +83,12 @@ class _Inspector:
             lambda: [*self._weakened(before), *self._changed_expectations(replayed), *self._files.protected()]
         )
         new_tests = await self._try_new_tests(before)
+        shown = {path for finding in findings for path in finding.paths}
+        rewritten = set(await to_thread.run_sync(self._files.tests_that_lose_lines)) - shown
+        if rewritten:
+            self._caveats.append(
+                f"Lines of existing tests are changed or gone, so they may check less: {listed(sorted(rewritten))}."
+            )
         for name in self._testing:
             if self._checks[name].has_reports and not before[name]:
                 self._caveats.append(
@@ -142,7 +148,7 @@ class _Inspector:
         if not losses:
             return []
         losses = sorted(set(losses))
-        summary = f"Tests that the base had no longer count ({len(losses)})."
+        summary = f"The base has tests that no longer count ({len(losses)})."
         return [
             Finding(kind="weakened_tests", summary=summary, digest=digest(losses), tests=losses[:MAX_LISTED])
         ]

@@ -35,19 +35,20 @@ async def initialize(services: Services, call: InitProject, say: Callable[[str],
             problem = error.message
     text = template.render(config, {result.check: result.failures for result in results})
 
-    def write_config() -> None:
-        if existing := _replaceable(root, call):
-            existing.rename(_backup_name(existing))
+    def write_config() -> str | None:
+        existing = _replaceable(root, call)
+        kept = str(existing.rename(_backup_name(existing))) if existing else None
         (root / FILE_NAME).write_text(text, encoding="utf-8")
+        return kept
 
-    if not call.dry_run:
-        await services.interactive.run(write_config)
+    backup = None if call.dry_run else await services.interactive.run(write_config)
     return Initialized(
         path=str(root / FILE_NAME),
         text=text,
         checks=summarize_checks(config),
         evidence=results,
         trial_problem=problem,
+        backup=backup,
     )
 
 
@@ -94,7 +95,7 @@ def _replaceable(root: Path, call: InitProject) -> Path | None:
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"{existing} already exists.",
-            "Edit it, or pass --replace, which keeps a backup. To try it: hctl run --mode dry-run TASK",
+            "Edit it, or pass --replace, which keeps a backup. To try it: hctl run --dry-run TASK",
         )
     return existing
 

@@ -12,6 +12,7 @@ from harnessd.store.transaction import Snapshot
 
 Only = Callable[[Snapshot, str], bool]
 
+_MAX_NAMED_STATES = 3
 _MAX_NAMED = 10
 
 
@@ -49,12 +50,11 @@ async def select_to_change(
         found = [run_id for run_id in await _of_project(services, cwd, or_latest) if run_id in latest] + found
     if not found:
         named = " or ".join(state for state in RunState if state in suitable)
-        why = f"is {named}" if len(suitable) < len(states.LIVE) else "is under way"
+        why = f"is {named}" if len(suitable) <= _MAX_NAMED_STATES else "is in a state for that"
         why = "waits for that" if await _of_project(services, cwd, suitable) else why
+        hint = await _about_the_latest(services, cwd)
         raise HarnessError(
-            ErrorCode.NOT_FOUND,
-            f"There is no run to {verb}: none in this project {why}.",
-            "See `hctl ls`.",
+            ErrorCode.NOT_FOUND, f"There is no run to {verb}: none in this project {why}.", hint
         )
     if len(found) > 1:
         raise HarnessError(
@@ -63,6 +63,15 @@ async def select_to_change(
             f"Name one, as in `hctl {usage or verb} {found[0]}`.",
         )
     return found[0]
+
+
+async def _about_the_latest(services: Services, cwd: str | None) -> str:
+    if not (latest := await _of_project(services, cwd, list(RunState))):
+        return 'Start one: hctl run "TASK"'
+    run = await services.store.read(lambda db: records.get(db, latest[0]))
+    return (
+        f"The latest is {run.state}: see `hctl {'wait' if run.state in states.WORKING else 'show'} {run.id}`."
+    )
 
 
 async def _of_project(

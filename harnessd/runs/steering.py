@@ -62,6 +62,7 @@ async def resume(
     dossier = await services.store.read(lambda db: records.load(db, run_id))
     transitions.require(dossier.run, Trigger.RESUME)
     revised = await services.interactive.run(lambda: _reloaded(services, dossier, env)) if reload else None
+    await to_thread.run_sync(services.worktree(dossier.run).require_resolved)
     await take_back(services, dossier.run, env, say)
     is_edited = await _is_edited(services, dossier)
 
@@ -123,6 +124,7 @@ async def verify(
         return run_id
 
     require_verifiable(dossier.run)
+    await to_thread.run_sync(services.worktree(dossier.run).require_resolved)
     await take_back(services, dossier.run, env, say)
     async with callers.lending(services, run_id, await callers.successor(services, dossier.run, env)):
         return await commit(request_recheck)

@@ -23,14 +23,14 @@ DELIVERY_WARNING: EventType = "delivery.warning"
 
 _FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunState.COMPLETE: REMOVE_WORKTREE}
 _NEXT_STEPS = {
-    RunState.CLARIFYING: "Decide with `hctl answer {id}`.",
+    RunState.CLARIFYING: "Decide with `hctl answer {id}`: on a terminal, or with QUESTION=ANSWER or --recommended.",
     RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",
     RunState.AWAITING_HUMAN_APPROVAL: 'Or send it back: `hctl reject {id} --reason "WHY"`.',
     RunState.AWAITING_AUTHORIZATION: "Or refuse: `hctl reject {id}`.",
     RunState.PAUSED: "Continue with `hctl resume {id}`.",
     RunState.BLOCKED: "Then run `hctl resume {id}`, with --reload if you changed harness.toml.",
-    RunState.FAILED: "Read `hctl logs {id}`. The work is on harness/{id}; `hctl retry {id}` goes on from it.",
-    RunState.CANCELLED: "The work is on harness/{id}; `hctl retry {id}` goes on from it.",
+    RunState.FAILED: "Read `hctl logs {id}`. Any work is on harness/{id}; `hctl retry {id}` goes on from it.",
+    RunState.CANCELLED: "Any work is on harness/{id}; `hctl retry {id}` goes on from it.",
 }
 
 

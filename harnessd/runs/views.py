@@ -32,7 +32,7 @@ from harnessd.runs.approvals import Inspection
 from harnessd.runs.contents import TASKS
 from harnessd.runs.course import PhaseRecord
 from harnessd.runs.evidence import Recorded
-from harnessd.runs.git import printable
+from harnessd.runs.git import Git, printable
 from harnessd.runs.planner import Ask, Start
 from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.services import Services
@@ -213,7 +213,8 @@ async def diff(services: Services, run_id: str, of_tree: str | None = None) -> D
     def compare() -> Diff:
         worktree = services.worktree(run)
         tree = of_tree or worktree.present_tree()
-        command = ("diff-tree", "-r", run.base, tree)
+        base = run.base if of_tree else _last_shared_commit(worktree.project, run)
+        command = ("diff-tree", "-r", base, tree)
         files = []
         for entry in worktree.project.entries(*command, "-z", "--numstat", "--no-renames")[
             :_MAX_LISTED_FILES
@@ -226,9 +227,18 @@ async def diff(services: Services, run_id: str, of_tree: str | None = None) -> D
         if sum((file.added or 0) + (file.removed or 0) for file in files) * 2 <= _MAX_PATCH_BYTES:
             text = printable(worktree.project(*command, "--patch", "--find-renames"))
             patch = (text and text + "\n") if len(text.encode()) <= _MAX_PATCH_BYTES else None
-        return Diff(run=run.id, base=run.base, tree=tree, files=files, patch=patch)
+        return Diff(run=run.id, base=base, tree=tree, files=files, patch=patch)
 
     return await services.interactive.run(compare)
+
+
+def _last_shared_commit(project: Git, run: RunRecord) -> str:
+    """The base, unless the target has since been merged into the work. What that brought is not the run's change."""
+    if not run.target or run.merged_commit:
+        return run.base
+    shared = project.maybe("merge-base", f"refs/heads/{run.target}", run.head) or run.base
+    is_newer = shared not in (run.base, run.head) and project.is_ancestor(run.base, shared)
+    return shared if is_newer else run.base
 
 
 def _present_tree(services: Services, run: RunRecord) -> tuple[str | None, HarnessError | None]:

@@ -140,6 +140,19 @@ class Worktree:
             self.git("merge", "--quit")
         return Saved(commit, tree)
 
+    def require_resolved(self) -> None:
+        """`save` would conclude a merge, markers and all. A file that is mended need not have been staged."""
+        if self.loan.is_open or not self.exists or not (self._git_dir() / "MERGE_HEAD").exists():
+            return
+        unmerged = self.git.entries("diff", "-z", "--name-only", "--diff-filter=U")
+        marked = self.git.attempt("grep", "-z", "-l", "-E", "^(<{7}|>{7}) ").text.split("\0")
+        if left := sorted(set(unmerged).intersection(marked)):
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"The merge in {self.path} still has conflict markers, in: {listed(left)}.",
+                "Resolve them, and try again. If they are meant to stay, `git add` the file.",
+            )
+
     def remove(self) -> None:
         """Call `save` first. Ignored files go with the worktree; the branch stays."""
         if self.exists and (unsaved := self.nested_work()):
@@ -242,6 +255,9 @@ class UsersWorktree(Worktree):
         if self._run.state in states.FINAL or not (root / ".git").exists():
             return self._on_branch().tree
         return snapshots.tree_of_checkout(self.project.at(root), self._notes().copied)
+
+    def require_resolved(self) -> None:
+        """A merge in the user's own checkout is never concluded here."""
 
     def save(self, message: str) -> Saved:
         saved, tree = self._on_branch(), self.present_tree()

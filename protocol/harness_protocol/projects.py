@@ -88,6 +88,7 @@ class Initialized(Struct, kw_only=True):
     checks: list[CheckSummary]
     evidence: list[Evidence] = []
     trial_problem: str | None = None
+    backup: str | None = None
 
 
 class InitProject(Write[Initialized], kw_only=True):

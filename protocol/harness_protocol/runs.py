@@ -305,7 +305,10 @@ class FileChange(Struct, kw_only=True):
 
 
 class Diff(Struct, kw_only=True):
-    """A run's present tree against its base. `patch` is null if it is over 2 MiB."""
+    """A run's present tree against its base, or the target's last commit that was merged in.
+
+    `patch` is null if it is over 2 MiB.
+    """
 
     run: str
     base: str

@@ -107,6 +107,8 @@ def test_a_slip_is_answered_with_what_was_meant(world):
         "--json ls": "goes after the command",
         "memory -C . ls": "hctl memory COMMAND -C DIR",
         "run fix the bug": "in quotes",
+        "spec show 3f2a plan": "with --run",
+        "approve --yes": "'--yes'. See",
         "export run.json": "-o FILE",
         "report --since 1d --until 7d": "earlier than --until",
     }

@@ -138,9 +138,9 @@ def test_init_writes_a_short_commented_file_that_runs_use(world):
 
     assert world.error("init")["code"] == "CONFLICT" and (world.repo / "harness.toml").read_text() == text
     awkward = "echo \"it's\" '\\n' \x7f é 😀"
-    world.hctl("init", "--force", "--check", awkward)
+    assert "harness.toml.bak" in world.hctl("init", "--force", "--check", awkward).stdout
     assert (world.repo / "harness.toml.bak").read_text() == text
-    assert world.run("--mode", "dry-run")["checks"] == [{"name": "check", "command": awkward}]
+    assert world.run("--dry-run")["checks"] == [{"name": "check", "command": awkward}]
 
 
 def test_without_a_file_a_run_says_where_its_checks_come_from(world):

@@ -81,15 +81,19 @@ def test_a_merged_tree_that_fails_does_not_land_and_the_hint_leads_to_a_repair(w
 
 def test_a_conflict_changes_nothing_and_can_be_resolved_in_the_worktree(world):
     run = world.project().run()
-    moved = world.commit({"value.txt": "also changed\n"})
+    moved = world.commit({"value.txt": "also changed\n", "mine.txt": "not the run's\n"})
     error = world.error("merge")
     assert error["code"] == "CONFLICT" and "value.txt" in error["message"]
     assert (world.git("rev-parse", "main"), world.git("status", "--porcelain")) == (moved, "")
 
     subprocess.run(["git", "merge", "main"], cwd=run["worktree"], env=world.env, capture_output=True)
+    assert "conflict markers, in: value.txt" in world.error("verify", run["id"])["message"]
     Path(run["worktree"], "value.txt").write_text("fixed, and also changed\n")
     world.hctl("verify", run["id"])
+    assert [file["path"] for file in world.json("diff")["files"]] == ["value.txt"]
+    assert run["id"] in world.hctl("diff").stderr
     world.hctl("merge")
+    assert world.error("merge")["hint"] == f"The latest is COMPLETE: see `hctl show {run['id']}`."
     assert (
         world.git("log", "-1", "--format=%P") == moved
         and "and also" in (world.repo / "value.txt").read_text()

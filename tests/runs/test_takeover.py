@@ -18,8 +18,9 @@ def test_a_shell_opens_in_the_worktree_and_resume_verifies_the_edits(world, work
     screen = world.on_a_terminal("takeover", when={"Opening a shell": typed}, env={"VIRTUAL_ENV": "/mine"})
     assert "venv=[] half" in screen and f"hctl resume {run['id']}" in screen and not is_alive(agent)
     world.kill_daemon()
-    world.hctl("resume")
+    assert "hctl wait" in world.hctl("resume").stdout
     done = world.json("wait")
+    assert done["reason"] == "The agent did not finish its last turn."
     assert world.turns() == ["implement 1"] and world.git("show", f"{done['branch']}:value.txt") == "fixed"
 
 

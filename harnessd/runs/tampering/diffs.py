@@ -1,6 +1,7 @@
 """Diffs short enough to decide on."""
 
 import difflib
+from collections import Counter
 from collections.abc import Sequence
 
 MAX_DIFF_LINES = 60
@@ -20,6 +21,12 @@ def unified(path: str, old: Sequence[str], new: Sequence[str], *, removals_only:
         hunks[-1].append(line if len(line) <= _MAX_LINE_CHARS else f"{line[:_MAX_LINE_CHARS]} [...]")
     removing = [hunk for hunk in hunks if removals_only and any(line.startswith("-") for line in hunk)]
     return [heading, *(line for hunk in removing or hunks for line in hunk)]
+
+
+def lost_lines(old: str, new: str) -> list[str]:
+    """Leaves out imports, and lines that have only moved or been indented."""
+    lost = Counter(map(str.strip, old.splitlines())) - Counter(map(str.strip, new.splitlines()))
+    return [line for line in lost if line and not line.startswith(("import ", "from "))]
 
 
 def shortened(lines: Sequence[str]) -> str:
