@@ -35,9 +35,9 @@ def describe(found: Eval) -> str:
         ("Baseline", _baseline(found, found.baseline) if found.baseline else None),
         (
             "Trials",
-            f"{found.trials_done} of {found.trials_total} done"
-            if not found.scores
-            else str(found.trials_total),
+            str(found.trials_total)
+            if found.scores or is_planned
+            else f"{found.trials_done} of {found.trials_total} done",
         ),
         ("Next", _next_step(found)),
     ]

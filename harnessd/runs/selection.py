@@ -60,7 +60,7 @@ async def select_to_change(
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
             f"Several runs could be meant: {', '.join(found)}.",
-            f"Name one, as in `hctl {usage or verb} {found[0]}`.",
+            f"Name one, as in `hctl {usage or verb} {found[0]}`. `hctl ls` shows their tasks.",
         )
     return found[0]
 
