@@ -53,7 +53,9 @@ class Store:
         self._flooded_until = 0.0
         self._joined: list[Write] = []
         self._loop = loop = asyncio.get_running_loop()
-        self._writer = Writer(connection, clock, lambda *done: loop.call_soon_threadsafe(self._finish, *done))
+        self._writer = Writer(
+            connection, path, clock, lambda *done: loop.call_soon_threadsafe(self._finish, *done)
+        )
 
     async def write(self, function: Callable[[Transaction], T], origin: Origin = _DAEMON) -> T:
         """Return once `function`'s changes are synced. Cancelling abandons the wait, not the write."""

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
-from harnessd.store import backups
+from harnessd.store import backups, wal
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _OLDEST_SQLITE = (3, 37)  # STRICT tables
-# The WAL is reused up to this size. Each checkpoint costs two syncs, so it waits until the WAL is nearly full.
-_WAL_LIMIT_BYTES = 16 * 1024 * 1024
 # A commit writes a page for each thread that it touches, so smaller pages make it cheaper.
 _PAGE_BYTES = 2048
+# Each checkpoint costs two syncs, so it waits until the WAL is nearly full.
+_CHECKPOINT_PAGES = wal.LIMIT_BYTES // _PAGE_BYTES * 9 // 10
 
 
 def shipped_migrations() -> list[str]:
@@ -104,8 +104,8 @@ def _migrated(path: Path, version: int, migrations: Sequence[str]) -> sqlite3.Co
             PRAGMA journal_mode = WAL;
             PRAGMA synchronous = FULL;
             PRAGMA fullfsync = {int(sys.platform == "darwin")};
-            PRAGMA journal_size_limit = {_WAL_LIMIT_BYTES};
-            PRAGMA wal_autocheckpoint = {_WAL_LIMIT_BYTES // _PAGE_BYTES * 9 // 10};
+            PRAGMA journal_size_limit = {wal.LIMIT_BYTES};
+            PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES};
             PRAGMA temp_store = MEMORY;
             PRAGMA foreign_keys = ON;
             """

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd import crash_points
 from harnessd.clock import Clock
+from harnessd.store import wal
 from harnessd.store.transaction import Origin, Transaction
 
 _MAX_WAITING_WRITES = 10_000
@@ -42,9 +44,14 @@ class Writer:
     """`deliver` is called on the writer's thread, with each batch and its duration, once its fate is known."""
 
     def __init__(
-        self, connection: sqlite3.Connection, clock: Clock, deliver: Callable[[list[Write], float], object]
+        self,
+        connection: sqlite3.Connection,
+        path: Path,
+        clock: Clock,
+        deliver: Callable[[list[Write], float], object],
     ) -> None:
         self._connection = connection
+        self._wal = wal.Trimmer(connection, path)
         self._clock = clock
         self._deliver = deliver
         self._waiting: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
@@ -82,6 +89,7 @@ class Writer:
                     self._run_bare(write)
             if writes:
                 self._deliver(writes, time.monotonic() - started)
+                self._wal.trim()
             if taken[-1] is None:
                 return
 

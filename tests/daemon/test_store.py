@@ -1,12 +1,13 @@
 import sqlite3
 import threading
 from contextlib import closing
+from itertools import cycle
 
 import anyio
 import pytest
 
 from harness_protocol.errors import HarnessError
-from harnessd.store import schema
+from harnessd.store import schema, wal
 from harnessd.store.transaction import Verbatim, as_json
 
 pytestmark = pytest.mark.anyio
@@ -25,6 +26,51 @@ async def test_commits_are_synced_to_a_wal(store):
         lambda db: [db.value(f"PRAGMA {name}") for name in ("journal_mode", "synchronous")]
     )
     assert pragmas == ["wal", 2]
+
+
+async def test_readers_that_always_overlap_do_not_let_the_wal_grow(store, notes, tmp_path, monkeypatch):
+    monkeypatch.setattr(wal, "_WAIT_MS", 30_000)
+    readers = [schema.open_for_reading(store.path) for _ in range(2)]
+    stop, sizes = threading.Event(), []
+
+    def enter(reader):
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM notes").fetchone()
+
+    def relay():
+        for leaving, entering in cycle([readers, readers[::-1]]):
+            enter(entering)
+            leaving.rollback()
+            if stop.wait(0.001):
+                return
+
+    def write(db):
+        sizes.append((tmp_path / "harness.db-wal").stat().st_size)
+        db.execute("INSERT INTO notes VALUES (zeroblob(1000000))")
+
+    enter(readers[0])
+    (thread := threading.Thread(target=relay)).start()
+    for _ in range(50):
+        await store.write(write)
+    stop.set()
+    thread.join()
+    for reader in readers:
+        reader.close()
+    assert wal.LIMIT_BYTES * 0.8 < max(sizes) <= wal.LIMIT_BYTES
+
+
+async def test_writes_go_on_beside_a_long_reader_and_the_wal_shrinks_after_it(store, notes, monkeypatch):
+    monkeypatch.setattr(wal, "_PAUSE_S", 0)
+    file = store.path.with_name("harness.db-wal")
+    with closing(schema.open_for_reading(store.path)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM notes").fetchone()
+        await store.write(lambda db: db.execute("INSERT INTO notes VALUES (zeroblob(20000000))"))
+        await store.write(lambda db: db.execute("UPDATE notes SET text = 'kept'"))
+        assert file.stat().st_size > wal.LIMIT_BYTES
+    for _ in range(2):
+        await store.write(lambda db: db.insert("notes", text="later"))
+    assert file.stat().st_size < 1_000_000 and await notes() == ["kept", "later", "later"]
 
 
 async def test_waiting_writes_share_one_commit_and_fail_alone(store, notes, tmp_path):

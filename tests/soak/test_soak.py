@@ -20,7 +20,7 @@ from tests.support.waiting import is_alive, until
 IS_LONG = bool(os.environ.get("LONG_SOAK"))
 KILLS, MESSAGES_A_READING = (200, 1000) if IS_LONG else (8, 25)
 READINGS = 30
-# SQLite starts the WAL again only when no reader is in it, so it may pass its 16 MiB for a moment.
+# The WAL passes its 16 MiB for a moment, or for some seconds beside a slow reader.
 MAX_WAL_MB = 32
 
 

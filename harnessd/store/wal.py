@@ -1,0 +1,36 @@
+"""Keeps the WAL within its size, which SQLite alone does not while readers overlap without a gap."""
+
+import os
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+
+LIMIT_BYTES = 16 * 1024 * 1024
+# A long reader, such as a backup, cannot be waited for. It delays writes by a tenth of the time at most.
+_WAIT_MS, _PAUSE_S = 500, 5
+
+
+class Trimmer:
+    def __init__(self, connection: sqlite3.Connection, database: Path) -> None:
+        self._connection = connection
+        self._path = f"{database}-wal"
+        self._paused_until = 0.0
+
+    def trim(self) -> None:
+        """For the writer, between commits. With no new commit, new readers leave the WAL alone, and it can go."""
+        # As with SQLite's own checkpoints, a failure loses nothing, and the next write meets its cause.
+        with suppress(OSError, sqlite3.Error):
+            if os.stat(self._path).st_size > LIMIT_BYTES and time.monotonic() >= self._paused_until:
+                self._truncate()
+
+    def _truncate(self) -> None:
+        execute = self._connection.execute
+        [usual_ms] = execute("PRAGMA busy_timeout").fetchone()
+        self._paused_until = time.monotonic() + _PAUSE_S
+        execute(f"PRAGMA busy_timeout = {_WAIT_MS}")
+        try:
+            if not execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()["busy"]:
+                self._paused_until = 0
+        finally:
+            execute(f"PRAGMA busy_timeout = {usual_ms}")
