@@ -62,6 +62,7 @@ class AsyncClient:
 
     async def call(self, call: Call[Result], *, on_progress: exchange.OnProgress | None = None) -> Result:
         """Send a request and return its result, or raise HarnessError."""
+        exchange.require_kind(call, is_stream=False)
         with anyio.move_on_after(exchange.patience_s(call)):
             async with self._request(call) as replies:
                 while not exchange.is_final(reply := await self._next(replies)):
@@ -72,6 +73,7 @@ class AsyncClient:
     @asynccontextmanager
     async def stream(self, call: Stream[Item]) -> AsyncIterator[AsyncIterator[Item]]:
         """Give an iterator over a stream's items. Leaving the block cancels the stream."""
+        exchange.require_kind(call, is_stream=True)
         async with self._request(call) as replies:
             yield _Items(self, call, replies)
 

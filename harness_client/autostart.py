@@ -29,6 +29,10 @@ _INHERITED = frozenset(
         "TMPDIR",
         "TZ",
         "PYTHONPATH",
+        # A Python that was built or moved by hand may not start without these.
+        "PYTHONHOME",
+        "LD_LIBRARY_PATH",
+        "DYLD_LIBRARY_PATH",
         "SSL_CERT_FILE",
         "SSL_CERT_DIR",
         "REQUESTS_CA_BUNDLE",

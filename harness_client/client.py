@@ -53,6 +53,7 @@ class Client:
 
     def call(self, call: Call[Result], *, on_progress: exchange.OnProgress | None = None) -> Result:
         """Send a request and return its result, or raise HarnessError."""
+        exchange.require_kind(call, is_stream=False)
         with closing(self._replies(call)) as replies:
             while not exchange.is_final(reply := next(replies)):
                 exchange.report_progress(reply, on_progress)
@@ -60,6 +61,7 @@ class Client:
 
     def stream(self, call: Stream[Item]) -> Generator[Item, None, None]:
         """Yield a stream's items. Closing the generator cancels the stream."""
+        exchange.require_kind(call, is_stream=True)
         with closing(self._replies(call)) as replies:
             while not exchange.is_final(reply := next(replies)):
                 if reply.method == "item":

@@ -71,6 +71,14 @@ def cancellation(request_id: int) -> bytes:
     return request_frame(None, CancelRequest.method, CancelRequest(id=request_id))
 
 
+def require_kind(call: Call[Any], *, is_stream: bool) -> None:
+    """The wrong way would drop the answer, or wait for ever."""
+    if isinstance(call, Stream) != is_stream:
+        right = "call" if is_stream else "stream"
+        message = f"{type(call).__name__} is {'not ' * is_stream}a stream."
+        raise HarnessError(ErrorCode.INVALID_PARAMS, message, f"Send it with the client's `{right}`.")
+
+
 def patience_s(call: Call[Any]) -> float | None:
     if isinstance(call, Hello):
         return HELLO_TIMEOUT_S

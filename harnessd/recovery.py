@@ -2,16 +2,18 @@
 
 import logging
 import os
+import re
+import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.repositories import locate
 from harness_protocol.upkeep import Backup
-from harnessd.config.project import find_config, load_config
+from harnessd.config.project import ProjectConfig, find_config, load_config
 from harnessd.config.settings import load_settings
 from harnessd.context.index import layout
 from harnessd.delivery import errands
@@ -29,13 +31,29 @@ def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessE
     """What would keep the daemon from starting, or a run in this project. It changes nothing."""
     database, config = Path(places.database), find_config(Path(locate(str(cwd)).root))
     checks: list[Callable[[], object]] = [lambda: load_settings(Path(places.config_file))]
-    checks += [lambda: load_config(config)] if config else []
+    checks += [lambda: _require_agent(config, load_config(config), places)] if config else []
     checks += [lambda: schema.require_sound(database)] if not is_running and database.exists() else []
     for check in checks:
         try:
             check()
         except HarnessError as error:
             yield error
+
+
+def _require_agent(path: Path, config: ProjectConfig, places: Places) -> None:
+    """Where there is no doubt: `setup` or an image may bring the program, and a shell may find it otherwise."""
+    agent = config.agents.get(config.agent)
+    if not (command := agent and agent.command) or config.setup:
+        return
+    program = (command.split() if isinstance(command, str) else command)[0]
+    if isinstance(command, str) and not re.fullmatch(r"\.?/[\w./-]+", program):
+        return
+    if not shutil.which(path.parent / program if "/" in program else program):
+        with suppress(HarnessError):
+            if load_settings(Path(places.config_file)).runtime.agents == "container":
+                return
+        message = f"{program}, the program of the agent {config.agent}, is missing or cannot be run."
+        raise HarnessError(ErrorCode.NOT_FOUND, message, f"Install it, or mend `command` in {path}.")
 
 
 def inspect(path: Path) -> Backup:

@@ -52,10 +52,9 @@ def approve(
             scope="always" if always else "run" if for_run else "once",
         )
     )
-    hint = approved.hint or f"Follow it with `hctl wait {approved.id}`."
-    invocation.print(
-        approved, lambda: f"Approved. Run {approved.id} is {state_of(approved)}.\n{next_step(hint)}"
-    )
+    hint = approved.hint or f"Follow it with `hctl wait {approved.id}`." * (approved.state != "COMPLETE")
+    following = f"\n{next_step(hint)}" if hint else ""
+    invocation.print(approved, lambda: f"Approved. Run {approved.id} is {state_of(approved)}.{following}")
 
 
 def show_and_ask(run: Run, question: str) -> str | None:

@@ -5,7 +5,7 @@ import click
 
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe, table
-from harness_client.cli.recall_text import warn_of_gaps
+from harness_client.cli.recall_text import require_thread, warn_of_gaps
 from harness_protocol.conversations import LastInjections
 from harness_protocol.recall import BuildContext, BuiltContext
 
@@ -65,6 +65,8 @@ def context(
     local = os.path.normpath(os.path.join(invocation.cwd, tokenizer or ""))
     if tokenizer and (tokenizer.startswith(".") or os.path.exists(local)):
         tokenizer = local
+    if thread:
+        require_thread(invocation, thread)
     built = invocation.call(
         BuildContext(
             cwd=invocation.cwd,

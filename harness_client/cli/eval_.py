@@ -74,7 +74,7 @@ def run(
         invocation.print(started, lambda: eval_text.describe(started))
         return 0
     invocation.say(
-        f"Eval {started.id} has {started.trials_total} trials. Ctrl-C detaches; `hctl eval wait` follows it again."
+        f"Started eval {started.id}. Trials: {started.trials_total}. Ctrl-C detaches; `hctl eval wait` follows it."
     )
     return _follow(invocation, started.id, None)
 

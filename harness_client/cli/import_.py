@@ -34,7 +34,9 @@ def import_(invocation: Invocation, file: TextIO, run: str | None, dry_run: bool
         raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Take it in with `hctl memory import FILE`.")
     document = _decoded(file.name, text)
     if document.get("format") != SNAPSHOT_FORMAT:
-        if dry_run or len(text) > MAX_FILE_CHARS:
+        if dry_run:
+            raise click.UsageError(f"--dry-run is for a run's snapshot, and {file.name} is not one.")
+        if len(text) > MAX_FILE_CHARS:
             message = f"{file.name} is not a run's snapshot."
             raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Use a file that `hctl export` wrote.")
         return save_and_report(invocation, run, None, text)

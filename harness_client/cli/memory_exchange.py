@@ -66,11 +66,11 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
         unmatched.update(done.unmatched)
         conflicts += done.conflicts
     lines = [f"{counts['added']} added, {counts['updated']} updated, {counts['unchanged']} unchanged."]
-    lines += [f"{counts['forgotten']} were forgotten here, and stay so without --restore-forgotten."] * bool(
-        counts["forgotten"]
-    )
     lines += [
-        f"{count} of {project} were left out. Import again from a clone of it, or with --here."
+        f"{counts['forgotten']} forgotten here, and not brought back without --restore-forgotten."
+    ] * bool(counts["forgotten"])
+    lines += [
+        f"Left out: {count} of {project}. Import again from a clone of it, or with --here."
         for project, count in unmatched.items()
     ]
     lines += [

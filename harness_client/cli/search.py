@@ -55,6 +55,8 @@ def search(
     advice = (
         "The index is still being built, so try again shortly."
         if any(each.count for each in found.pending)
+        else "Leave out --scope, --kind and --thread to search everything."
+        if scope or kinds or thread
         else "`hctl source add .` indexes your files, and `hctl memory add` saves a note."
     )
     invocation.print(

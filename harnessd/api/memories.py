@@ -214,7 +214,10 @@ async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
     context.library.disk.require_room("an import")
     here = locate(call.cwd).project
     paths = [here, *filter(None, (await context.library.store.read(projects.known)).values())]
-    remotes = await context.library.interactive.run(lambda: {path: _remote(context, path) for path in paths})
+    # A project that has moved away is no home for what is imported.
+    remotes = await context.library.interactive.run(
+        lambda: {path: _remote(context, path) for path in paths if os.path.isdir(path)}
+    )
     return await context.write_once(
         call, wire.Imported, partial(exchange.merge, call=call, here=here, remotes=remotes)
     )

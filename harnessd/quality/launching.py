@@ -117,7 +117,9 @@ def _earlier(db: Snapshot, plan: Plan, against: str) -> Eval | None:
         raise HarnessError(
             ErrorCode.NOT_FOUND, "This project has no finished eval.", "Run one without --baseline."
         )
-    return next((head for head in scored if head.inputs == plans.inputs(plan)), scored[0])
+    # Set against one that failed, the same fall would pass at the second try.
+    inputs = plans.inputs(plan)
+    return max(scored, key=lambda head: (head.inputs == inputs, head.state == "passed"))
 
 
 def _baseline(earlier: Eval, head: Eval) -> Baseline:

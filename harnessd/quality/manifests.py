@@ -94,7 +94,7 @@ def load(path: Path) -> Manifest:
                 fix = toml_file.did_you_mean(criterion.dimension, list(declared))
                 raise toml_file.invalid(path, f"{key}.dimension", f"cannot be {criterion.dimension!r}", fix)
             if criterion.judge and not (manifest.judge.agent and manifest.judge.model):
-                fix = "Add a [judge] table, with `agent` and the exact `model`."
+                fix = "Set `agent` and the exact `model` under [judge]. For a command agent, name what it calls."
                 raise toml_file.invalid(path, f"{key}.judge", "needs a pinned judge", fix)
             manifest.dimensions.setdefault(criterion.dimension, 1.0)
     return manifest

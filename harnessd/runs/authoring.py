@@ -129,7 +129,12 @@ def _require_savable(dossier: Dossier, name: str) -> None:
     if _is_closed(dossier):
         where = run.state if run.state in states.FINAL else "merged"
         message = f"Run {run.id} is {where}, so its artifacts stay as they are."
-        raise HarnessError(ErrorCode.CONFLICT, message, run.hint or "Start a new run with `hctl run`.")
+        fix = (
+            f"A retry takes them over. Start one with `hctl retry {run.id} --detach`, and save this there."
+            if run.state in (RunState.FAILED, RunState.CANCELLED)
+            else run.hint or "Start a new run with `hctl run`."
+        )
+        raise HarnessError(ErrorCode.CONFLICT, message, fix)
     if name not in (savable := _savable(dossier)):
         is_own = name in dossier.artifacts or name in contents.DAEMONS_OWN
         raise HarnessError(

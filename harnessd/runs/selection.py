@@ -99,7 +99,9 @@ async def _by_prefix(services: Services, run: str) -> str:
     )
     if not found:
         raise HarnessError(
-            ErrorCode.NOT_FOUND, f"No run's id starts with {run!r}.", "List runs: hctl ls --all"
+            ErrorCode.NOT_FOUND,
+            f"No run's id starts with {run!r}.",
+            "See `hctl ls --all`. Only `show`, `spec` and `export` read an imported run.",
         )
     if len(found) > 1:
         raise HarnessError(

@@ -88,10 +88,11 @@ def test_state_is_private_whatever_the_umask(world):
 
 
 def test_an_autostarted_daemon_inherits_no_credentials(world):
-    world.hctl("status", env={"ANTHROPIC_API_KEY": "secret", "HF_ENDPOINT": "hub", "https_proxy": "proxy"})
+    needed = {"HF_ENDPOINT": "hub", "https_proxy": "proxy", "LD_LIBRARY_PATH": "/opt/python/lib"}
+    world.hctl("status", env={"ANTHROPIC_API_KEY": "secret", **needed})
     inherited = world.daemon().environ()
     assert "ANTHROPIC_API_KEY" not in inherited
-    assert (inherited["HF_ENDPOINT"], inherited["https_proxy"], world.daemon().cwd()) == ("hub", "proxy", "/")
+    assert inherited.items() >= needed.items() and world.daemon().cwd() == "/"
 
 
 @pytest.mark.parametrize("number", [1, 13], ids=["EPERM", "EACCES"])

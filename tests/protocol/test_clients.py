@@ -39,6 +39,19 @@ def test_a_hung_daemon_does_not_hang_a_call_with_a_deadline(world):
 
 
 @pytest.mark.anyio
+async def test_a_stream_and_a_call_are_not_taken_for_each_other(world):
+    with Client(home=world.home) as client:
+        with pytest.raises(HarnessError, match="SubscribeEvents is a stream"):
+            client.call(SubscribeEvents())
+        with pytest.raises(HarnessError, match="Ping is not a stream"):
+            list(client.stream(Ping()))
+    async with AsyncClient(home=world.home) as client:
+        with pytest.raises(HarnessError, match="SubscribeEvents is a stream"):
+            await client.call(SubscribeEvents())
+        with pytest.raises(HarnessError, match="Ping is not a stream"):
+            await client.stream(Ping()).__aenter__()
+
+
 async def test_tasks_share_an_async_client(world):
     world.project()
     seen, pids = [], []

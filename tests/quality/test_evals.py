@@ -109,7 +109,7 @@ def test_a_run_becomes_a_task_and_a_worse_result_fails_against_an_earlier_one(wo
     worse = world.json("eval", "--baseline", "first", status=1)
     assert worse["trials"][0]["ending"] == "READY_FOR_QA"
     assert worse["reasons"] == ["The total fell from 100.0 to 0.0, by over 5 points."]
-    assert world.json("eval", "--baseline", "last", "--dry-run")["baseline"]["id"] == worse["id"]
+    assert world.json("eval", "--baseline", "last", "--dry-run")["baseline"]["id"] == first["id"]
 
     path.write_text(path.read_text().replace("Fix the value", "Fix it"))
     refusal = world.error("eval", "--baseline", first["id"][:6])

@@ -212,6 +212,13 @@ def test_the_service_is_installed_activated_by_its_socket_and_uninstalled(world)
     assert "did not write it" in world.error("daemon", "install")["message"]
 
 
+def test_doctor_sees_that_the_projects_agent_is_gone(world):
+    world.project().hctl("doctor")
+    (world.scratch / "agent").unlink()
+    [fault] = [each for each in world.json("doctor", status=1)["checks"] if each["status"] == "fault"]
+    assert fault["detail"].startswith(f"{world.scratch / 'agent'}, the program of the agent script")
+
+
 def test_doctor_says_what_would_keep_the_daemon_from_starting(world):
     world.settings("")
     world.project().hctl("status")

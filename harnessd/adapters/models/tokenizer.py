@@ -23,7 +23,7 @@ def load(path: Path, max_tokens: int | None) -> tokenizers.CompiledTokenizer:
 def counter(name: str) -> Counter:
     try:
         tokenizer = load(
-            Path(name) if os.path.isabs(name) and os.path.isfile(name) else fetch(name, FILE), None
+            Path(name) if os.path.isabs(name) and not os.path.isdir(name) else fetch(name, FILE), None
         )
     except Exception as error:
         raise HarnessError(
