@@ -144,7 +144,7 @@ def test_the_daemon_refuses_what_is_past_a_limit_and_goes_on(world, embedded, mo
         refused("context.build", "2000000", "INVALID_PARAMS", query="q", budget_tokens=2_000_001)
         refused("source.add", "0 sources", path=str(world.repo))
         assert all(
-            "result" in call("consumer.add", name=f"c{n}", command=["true"], types=["none"])
+            "result" in call("consumer.add", name=f"c{n}", command=["true"], types=["eval.*"])
             for n in range(16)
         )
         refused("consumer.add", "16 consumers", name="more", command=["true"])

@@ -52,6 +52,7 @@ async def test_a_stream_and_a_call_are_not_taken_for_each_other(world):
             await client.stream(Ping()).__aenter__()
 
 
+@pytest.mark.anyio
 async def test_tasks_share_an_async_client(world):
     world.project()
     seen, pids = [], []
