@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n $(JOBS) --maxschedchunk 1
 # Or each of pytest's workers would compile every test and library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-thorough test-outside test-further soak outside-tools fuzz lint format docs bench vsix
+.PHONY: demo test test-thorough test-outside test-further test-repeats soak outside-tools fuzz lint format docs bench vsix
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
@@ -24,9 +24,13 @@ test-thorough: .venv/.dev
 test-outside: .venv/.dev outside-tools
 	$(PYTEST) -m outside
 
-# Both of those at once, so that short tests use the time in which long ones wait.
+# Both of those at once, so that short tests use the time in which long ones wait, less their costly repeats.
 test-further: .venv/.dev outside-tools
-	$(PYTEST) -m 'thorough or outside'
+	$(PYTEST) -m '(thorough or outside) and not repeat'
+
+# What CI leaves out.
+test-repeats: .venv/.dev outside-tools
+	$(PYTEST) -m repeat
 
 # The long form of the soak test, with 200 kills.
 soak: .venv/.dev

@@ -1,4 +1,5 @@
 import gc
+import re
 import signal
 import threading
 import time
@@ -43,6 +44,26 @@ CORNERS = (
     "test_dashboard",
     "test_data",
     "test_consumers",
+    "test_limits",
+    "test_service",
+    "test_learning",
+    "test_review",
+    "test_steering",
+    "test_pr",
+    "test_authorization",
+)
+# Costly repeats, which CI has no time for: the same story with one more program, installer or crash point.
+REPEATS = re.compile(
+    r"""
+    outside/test_agents.py::test_(?!an_edit_and_a_repair).*\[acp
+    | outside/test_agents.py::test_(a_detached|structured|failures|an_agent_that_dies|the_\w+_budget|a_config|it_may).*opencode
+    | test_toolchains.py::.*editable.*(venv|poetry)]
+    | test_install.py::(.*git.URL|test_make_demo|.*newer_python)
+    | test_vitest.py::.*(make.it.a.todo|skip.its.suite|hide.its.file)
+    | test_crashes.py::test_(steering|cancelled|a_run_finishes.*[1357]])
+    | behaves_like_its_model\[80 | lost_to_sigkill\[50
+    """,
+    re.VERBOSE,
 )
 # These start first, so that the short tests fill in around them and all workers end together.
 LONGEST = (
@@ -68,6 +89,8 @@ def pytest_collection_modifyitems(items):
         ):
             item.add_marker("thorough")
         seen.add(test)
+        if REPEATS.search(item.nodeid):
+            item.add_marker("repeat")
     items.sort(key=lambda item: (item.path.stem not in LONGEST, not item.get_closest_marker("outside")))
 
 

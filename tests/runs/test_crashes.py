@@ -27,7 +27,7 @@ from harness_protocol.upkeep import CollectGarbage, ListJobs
 from tests.support.waiting import is_alive, until
 from tests.support.world import CHECK, FIX, World
 
-# `make test` tries one share of the points, and `make test-crashes` the others.
+# The points are shared out, so that several workers can try them.
 SHARDS = 8
 # Each turn leaves a line of work and a child, which would sleep on if nothing ended it.
 AGENT = f"""
