@@ -5,7 +5,7 @@ import os
 import click
 
 from harness_client.cli.invocation import F, Invocation
-from harness_client.cli.output import fields, first_line, safe, some, styled, table
+from harness_client.cli.output import counted, fields, first_line, safe, some, styled, table
 from harness_client.hosts import installation
 from harness_protocol.conversations import HOSTS, Host
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -100,7 +100,7 @@ def describe(found: Resolution) -> str:
             ("Digest", definition.digest[:12]),
             ("Source", safe(definition.source or "")),
             ("Files", "\n".join(some(definition.attachments))),
-            ("Used here", "\n".join([f"{found.use_count} times", *uses]) if uses else None),
+            ("Used here", "\n".join([counted(found.use_count, "time"), *uses]) if uses else None),
         ]
     )
 

@@ -5,7 +5,7 @@ import msgspec
 
 from harness_client.cli import eval_text, files
 from harness_client.cli.invocation import Invocation, Seconds, invoked
-from harness_client.cli.output import safe, table
+from harness_client.cli.output import counted, safe, table
 from harness_client.cli.recall_text import limit_option
 from harness_client.cli.run_text import run_argument
 from harness_client.cli.slips import unknown_command
@@ -150,7 +150,9 @@ def cancel(invocation: Invocation, eval_id: str | None) -> None:
     found = invocation.call(wire.CancelEval(cwd=invocation.cwd, id=eval_id))
     invocation.print(
         found,
-        lambda: f"Eval {found.id} is stopped, after {found.trials_done} of {found.trials_total} trials.",
+        lambda: (
+            f"Eval {found.id} is stopped, after {found.trials_done} of {counted(found.trials_total, 'trial')}."
+        ),
     )
 
 

@@ -1,7 +1,7 @@
 import click
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, size
+from harness_client.cli.output import counted, safe, size
 from harness_protocol.upkeep import CollectGarbage
 
 
@@ -21,12 +21,12 @@ def gc(invocation: Invocation, dry_run: bool) -> None:
     result = invocation.call(CollectGarbage(dry_run=dry_run))
 
     def as_text() -> str:
-        count = len(result.worktrees)
+        worktrees = counted(len(result.worktrees), "worktree")
         lines = [f"Kept the worktree of {kept.run}: {safe(kept.reason)}" for kept in result.kept]
         lines += [f"{'Would free' if dry_run else 'Freed'} the worktree of {run}" for run in result.worktrees]
         lines.append(
-            f"{'Would free' if dry_run else 'Freed'} {size(result.worktree_bytes)} in {count} "
-            f"worktree{'s' * (count != 1)}, and {size(result.database_bytes)} in the database."
+            f"{'Would free' if dry_run else 'Freed'} {size(result.worktree_bytes)} in {worktrees}, "
+            f"and {size(result.database_bytes)} in the database."
         )
         return "\n".join(lines)
 

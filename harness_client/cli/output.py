@@ -104,3 +104,7 @@ def duration(seconds: float) -> str:
 
 def size(byte_count: int) -> str:
     return f"{byte_count / 1e6:.1f} MB" if byte_count >= 100_000 else f"{byte_count / 1e3:.0f} kB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,6 +1,7 @@
 import click
 
 from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.output import counted
 from harness_protocol.recall import Reindex
 
 
@@ -21,6 +22,6 @@ def reindex(invocation: Invocation, everywhere: bool) -> None:
     invocation.print(
         done,
         lambda: (
-            f"Indexed {done.items:,} items. If there is an embedder, their vectors follow in the background."
+            f"Indexed {counted(done.items, 'item')}. If there is an embedder, their vectors follow in the background."
         ),
     )

@@ -9,7 +9,17 @@ from click.shell_completion import CompletionItem
 
 from harness_client.cli import workflow_text
 from harness_client.cli.invocation import F, Invocation
-from harness_client.cli.output import coloured_diff, duration, fields, first_line, safe, some, styled, visible
+from harness_client.cli.output import (
+    coloured_diff,
+    counted,
+    duration,
+    fields,
+    first_line,
+    safe,
+    some,
+    styled,
+    visible,
+)
 from harness_protocol.errors import HarnessError
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckSummary, Evidence
@@ -216,7 +226,7 @@ def source_of_checks(checks_from: str) -> str:
 
 
 def describe_plan(plan: Plan, *, with_route: bool) -> str:
-    limits = [f"{plan.max_attempts} attempt{'s' * (plan.max_attempts != 1)}", duration(plan.max_time_s)]
+    limits = [counted(plan.max_attempts, "attempt"), duration(plan.max_time_s)]
     limits += [f"${plan.max_cost_usd:g}"] if plan.max_cost_usd else []
     limits += [f"{plan.max_tokens:,} tokens"] if plan.max_tokens else []
     route = [

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 import click
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, table
+from harness_client.cli.output import counted, safe, table
 from harness_protocol.errors import HarnessError
 from harness_protocol.recall import AddSource, ListSources, RemoveSource, Source
 
@@ -37,8 +37,7 @@ def add(invocation: Invocation, path: str, detach: bool) -> None:
     request = AddSource(cwd=invocation.cwd, path=path, wait=not detach)
     with _progress_bar(invocation, path) if sys.stderr.isatty() and not detach else nullcontext():
         added = invocation.call(request)
-    files = f"{added.files:,} file{'s' * (added.files != 1)}"
-    chunks = f"{added.chunks:,} chunk{'s' * (added.chunks != 1)}"
+    files, chunks = counted(added.files, "file"), counted(added.chunks, "chunk")
     done = f"Indexed {path}: {files}, {chunks}. {_remarks(added)}"
     invocation.print(
         added, lambda: safe(f"Indexing {path}. See `hctl source ls`." if detach else done.strip())

@@ -6,7 +6,7 @@ import click
 from msgspec import Struct
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe
+from harness_client.cli.output import counted, safe
 from harness_client.hosts import transcripts
 from harness_client.hosts.transcripts import Stored
 from harness_protocol.conversations import HOSTS, Host, ImportConversation, ListStamps, Row
@@ -109,10 +109,10 @@ def _batches(rows: list[Row]) -> Iterator[list[Row]]:
 
 
 def _describe(account: _Account) -> str:
-    lines = [f"Imported {account.messages:,} new messages, of {account.conversations:,} conversations."]
+    messages = counted(account.messages, "new message")
+    lines = [f"Imported {messages}, of {counted(account.conversations, 'conversation')}."]
     lines += [f"{account.unchanged:,} had not changed since the last import."] * bool(account.unchanged)
     lines += [f"Skipped {count:,}: {safe(reason)}." for reason, count in account.skipped.items()]
-    lines += [f"{account.unreadable_rows:,} rows were cut short or not understood."] * bool(
-        account.unreadable_rows
-    )
+    if account.unreadable_rows:
+        lines.append(f"Cut short or not understood: {counted(account.unreadable_rows, 'row')}.")
     return "\n".join(lines)

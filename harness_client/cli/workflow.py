@@ -3,7 +3,7 @@ import os
 import click
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import duration, first_line, safe, styled, table
+from harness_client.cli.output import counted, duration, first_line, safe, styled, table
 from harness_protocol.specs import ListWorkflows, ShowWorkflow, WorkflowInfo, WorkflowPhase
 
 
@@ -60,7 +60,9 @@ def describe_workflow(found: WorkflowInfo) -> str:
 def validate(invocation: Invocation, name: str | None) -> None:
     """Check a workflow, by name or file; by default the project's. A fault exits with 2."""
     found = _load(invocation, name)
-    invocation.print(found, lambda: safe(f"{found.path} is valid, with {len(found.phases)} phases."))
+    invocation.print(
+        found, lambda: safe(f"{found.path} is valid, with {counted(len(found.phases), 'phase')}.")
+    )
 
 
 def _load(invocation: Invocation, name: str | None) -> WorkflowInfo:
