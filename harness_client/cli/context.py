@@ -4,7 +4,7 @@ from collections import Counter
 import click
 
 from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, table
+from harness_client.cli.output import counted, safe, table
 from harness_client.cli.recall_text import require_thread, warn_of_gaps
 from harness_protocol.conversations import LastInjections
 from harness_protocol.recall import BuildContext, BuiltContext
@@ -94,7 +94,7 @@ def describe_account(built: BuiltContext, budget: int) -> str:
     lines = [f"{built.tokens:,} of {budget:,} tokens ({built.tokenizer}): {counts or 'nothing is relevant'}."]
     if missing := Counter(item.section for item in built.omitted)["protected"]:
         lines.append(
-            f"{missing} protected item(s) did not fit. Raise the budget, or see `hctl memory release`."
+            f"{counted(missing, 'protected item')} did not fit. Raise the budget, or see `hctl memory release`."
         )
     if changes := built.changes:
         added, changed, removed = len(changes.added), len(changes.changed), len(changes.removed)

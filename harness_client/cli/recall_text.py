@@ -6,7 +6,7 @@ import click
 
 from harness_client.cli import files
 from harness_client.cli.invocation import F, Invocation
-from harness_client.cli.output import safe, styled
+from harness_client.cli.output import counted, safe, styled
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import MAX_MEMORY_CHARS
 from harness_protocol.recall import Pending
@@ -34,7 +34,7 @@ def text_or_stdin(text: str) -> str:
 def warn_of_gaps(degraded: str | None, pending: Sequence[Pending]) -> None:
     notes = [f"Searched by words alone, since {degraded}."] if degraded else []
     notes += [
-        f"{each.count:,} {each.kind} item(s) are {each.reason}." if each.count else f"Note: {each.reason}."
+        f"{counted(each.count, f'{each.kind} item') if each.count else 'Note'}: {each.reason}."
         for each in pending
     ]
     for note in notes:

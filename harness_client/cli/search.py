@@ -57,7 +57,7 @@ def search(
         if any(each.count for each in found.pending)
         else "Leave out --scope, --kind and --thread to search everything."
         if scope or kinds or thread
-        else "`hctl source add .` indexes your files, and `hctl memory add` saves a note."
+        else "Try other words. `hctl source ls` shows which files are indexed."
     )
     invocation.print(
         found,

@@ -17,7 +17,8 @@ def verify(invocation: Invocation, run: str | None, checks: tuple[str, ...]) -> 
     """Check a run's present tree again, or else your own work tree.
 
     With RUN, edits in its worktree are committed and checked in a clean checkout. If they fail, the run
-    pauses, and no agent is started. Without RUN, the checks run in place, on your files as they are.
+    pauses, and no agent is started. Without RUN, the checks run in place, on your files as they are;
+    in a run's worktree, they are that run's checks.
 
     \b
     Examples:

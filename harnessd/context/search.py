@@ -216,7 +216,7 @@ class _Search:
                 if count := len(view.overlay) + (
                     edition.count_unembedded(self._model.embedder) if edition else 0
                 ):
-                    reason = "not embedded yet, and so found only by their words"
+                    reason = "not embedded yet, and so found only by words"
                     attempt.pending.append(Pending(kind=shard.kind, count=count, reason=reason))
 
 

@@ -113,8 +113,6 @@ def conclude(db: Transaction, eval_id: str, plan: Plan) -> None:
     if head.baseline and theirs:
         head.baseline.scores = scoring.scores(theirs, plan.weights)
     head.reasons = scoring.objections(head.scores, head.baseline.scores if head.baseline else None)
-    if head.proposal and not head.reasons and head.scores.total and not head.scores.total.max:
-        head.reasons = ["No criterion was met in any trial, so nothing speaks for the proposal."]
     _end(db, head, "failed" if head.reasons else "passed")
 
 

@@ -71,11 +71,12 @@ def objections(ours: Scores, baseline: Scores | None) -> list[str]:
         for name, before in (baseline.dimensions if baseline else {}).items()
         if name in ours.dimensions and len(ours.dimensions) > 1
     ]
-    return ours.vetoes + [
+    found = ours.vetoes + [
         f"{what} fell from {before.median:.1f} to {now.median:.1f}, by over {MAX_FALL} points."
         for what, before, now in pairs
         if round(before.median - now.median, 4) > MAX_FALL
     ]
+    return found or ([] if ours.total.max else ["No criterion was met in any trial."])
 
 
 def differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:

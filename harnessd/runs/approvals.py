@@ -111,7 +111,7 @@ def hold_for_findings(db: Transaction, dossier: Dossier) -> bool:
         db, run.id, "approval.requested", summary, approval=approval_id, digest=inspection.digest
     )
     reason = "The checks pass, but the work has changed what they check."
-    fix = f"If that is as it should be: `hctl approve {run.id} --id {approval_id}`."
+    fix = f"If its change to the checks is right: `hctl approve {run.id} --id {approval_id}`."
     transitions.move(db, run.id, Trigger.ASK_APPROVAL, reason, fix)
     return True
 

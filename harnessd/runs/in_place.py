@@ -1,14 +1,16 @@
 """`hctl verify` with no run: the project's checks, in the user's own work tree as it is."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.projects import Verification
+from harnessd.config.project import ProjectConfig
 from harnessd.execution import environment
 from harnessd.execution.suite import Suite
-from harnessd.runs import evidence, sites, snapshots
+from harnessd.runs import evidence, records, sites, snapshots
 from harnessd.runs.contract import read_checks
 from harnessd.runs.folders import Caller
 from harnessd.runs.git import listed
@@ -20,7 +22,7 @@ async def verify_in_place(
 ) -> Verification:
     checkout = await services.locate(cwd, env)
     git = services.git(checkout.root, env)
-    config, checks_from = await services.interactive.run(lambda: read_checks(checkout.root, commands, env))
+    config, checks_from = await _checks(services, checkout.root, commands, env)
     caller = Caller(env=environment.without_redirection(env))
     async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane() as lane:
         tree = await to_thread.run_sync(snapshots.tree_of_checkout, git)
@@ -39,3 +41,14 @@ async def verify_in_place(
             structs.replace(r, status="stale", reason=reason) if r.status == "passed" else r for r in results
         ]
     return Verification(passed=evidence.proves(results), tree=tree, checks_from=checks_from, evidence=results)
+
+
+async def _checks(
+    services: Services, root: Path, commands: Sequence[str], env: Mapping[str, str]
+) -> tuple[ProjectConfig, str]:
+    """A run's worktree is held to that run's checks: its harness.toml may be edited, or never committed."""
+    is_worktree = not commands and root == services.folders.worktree(root.name).resolve()
+    if is_worktree and await services.store.read(lambda db: root.name in records.ids(db)):
+        dossier = await services.store.read(lambda db: records.load(db, root.name))
+        return dossier.contract.config, f"run {root.name}"
+    return await services.interactive.run(lambda: read_checks(root, commands, env))

@@ -161,3 +161,9 @@ def test_a_trial_waits_for_nobody_publishes_nothing_and_does_not_profit_from_tam
         {"c": "unverified"},
     )
     assert "harness.toml" in doubted["grades"][0]["reason"] and world.json("memory", "ls")["memories"] == []
+
+
+def test_a_task_with_several_checks_comes_with_a_warning_about_their_weights(world):
+    world.project(check_settings='[checks.lint]\nrun = "true"').run()
+    [warning] = world.json("eval", "add")["warnings"]
+    assert "points for no work" in warning

@@ -32,7 +32,7 @@ def test_a_skill_changes_only_after_an_eval_and_a_persons_word_and_can_be_rolled
     assert "no frontmatter" in world.error("skill", "propose")["message"]
     draft(world, OLD + "Hope.\n")
     useless = world.json("eval", "--proposal", world.json("skill", "propose")["id"], status=1)
-    assert "nothing speaks for" in useless["reasons"][0]
+    assert "No criterion was met" in useless["reasons"][0]
     draft(world, OLD + "Write fixed.\n")
     made = world.json("skill", "propose")
     assert (made["kind"], made["name"], made["lessons"][0]["runs"]) == ("skill", "care", runs)

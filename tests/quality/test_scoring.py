@@ -116,3 +116,8 @@ def test_an_unsound_manifest_is_refused_with_its_cause(tmp_path, text, problem):
     with pytest.raises(HarnessError) as refusal:
         manifests.load(tmp_path / "eval.toml")
     assert problem in refusal.value.message and refusal.value.hint
+
+
+def test_an_eval_that_scores_nothing_fails_even_with_no_baseline():
+    assert scoring.objections(scored([grade("fail")]), None) == ["No criterion was met in any trial."]
+    assert scoring.objections(scored([grade("fail")], [grade("partial")]), None) == []

@@ -131,3 +131,11 @@ def test_a_retry_takes_up_the_edits_in_a_checkout_that_still_has_the_branch(worl
     assert "is still on its branch" in world.json("cancel")["reason"]
     assert "mine.txt" in world.git("ls-tree", world.json("retry")["branch"])
     assert world.git("status", "--porcelain", "--branch") == "## main"
+
+
+def test_bare_verify_in_a_runs_worktree_uses_that_runs_checks(world):
+    run = world.project().run("--check", "! test -e BAD")
+    assert world.json("verify", cwd=run["worktree"])["checks_from"] == f"run {run['id']}"
+    Path(run["worktree"], "BAD").touch()
+    assert not world.json("verify", cwd=run["worktree"], status=1)["passed"]
+    assert world.json("verify", "--check", "true", cwd=run["worktree"])["passed"]

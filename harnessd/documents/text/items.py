@@ -51,7 +51,8 @@ def find(document: Document, item_id: str) -> Item:
     if item := next((item for item in of(document) if item.id == wanted), None):
         return item
     known = [item.id for item in of(document) if item.id and item.home != DONE]
-    raise Malformed(f"There is no item #{wanted}. The open ones are: {', '.join(known[:20]) or 'none'}.")
+    others = f"The open ones are: {', '.join(known[:20])}." if known else "None is open."
+    raise Malformed(f"There is no item #{wanted}. {others}")
 
 
 def require_kept(before: Document, after: Document) -> None:
