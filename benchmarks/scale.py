@@ -1,4 +1,4 @@
-"""Search at 100k and 1M chunks, beside its peers. The indexes take about half an hour to build, and are kept."""
+"""Search at 100k and 1M chunks, beside its peers. The indexes take about an hour to build, and are kept."""
 
 import re
 import sqlite3
