@@ -1,5 +1,4 @@
 import json
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from harness_client.hosts import installation, jsonc, setting_up
 from harness_client.hosts.events import HOSTS
 from harness_client.hosts.installation import Options
 from harness_client.hosts.setting_up import Change, Plan, Record
+from harness_protocol import bounded_toml
 from harness_protocol.conversations import SetCapture
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.hosts import TITLES
@@ -128,7 +128,7 @@ def _entries(path: Path, text: str | None) -> list[str]:
     """One line for each hook, server or rule."""
     text = (text or "").removeprefix("\ufeff")
     entries = []
-    for section, table in (tomllib.loads if path.suffix == ".toml" else jsonc.loads)(text).items():
+    for section, table in (bounded_toml.loads if path.suffix == ".toml" else jsonc.loads)(text).items():
         for key, value in table.items() if isinstance(table, dict) else ():
             items = value if isinstance(value, list) else [value]
             entries += [

@@ -5,13 +5,13 @@
 
 import json
 import re
-import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from harness_client.hosts import jsonc
+from harness_protocol import bounded_toml
 
 SERVER = "harnessd"
 WHOLE_FILE: list[str] = []
@@ -182,16 +182,16 @@ class TomlTable:
             """What follows must still start on a line of its own."""
             return "\n" * (table.end() < len(text) and text[: table.start()][-1:] not in ("", "\n"))
 
-        rest, wanted = re.sub(ours, gap, text), tomllib.loads(text.removeprefix("\ufeff"))
+        rest, wanted = re.sub(ours, gap, text), bounded_toml.loads(text.removeprefix("\ufeff"))
         del wanted["mcp_servers"][SERVER]
         with suppress(ValueError):
-            if {"mcp_servers": {}} | tomllib.loads(rest.removeprefix("\ufeff")) == wanted:
+            if {"mcp_servers": {}} | bounded_toml.loads(rest.removeprefix("\ufeff")) == wanted:
                 return rest
         raise Unfit(f"our table in it has been rewritten. Take [mcp_servers.{SERVER}] out by hand")
 
     def _server(self, text: str) -> dict[str, Any] | None:
         try:
-            return dict(tomllib.loads(text.removeprefix("\ufeff"))["mcp_servers"][SERVER])
+            return dict(bounded_toml.loads(text.removeprefix("\ufeff"))["mcp_servers"][SERVER])
         except KeyError:
             return None
         except (ValueError, TypeError, RecursionError) as error:

@@ -3,7 +3,6 @@
 import difflib
 import graphlib
 import re
-import tomllib
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct
 
+from harness_protocol import bounded_toml
 from harness_protocol.errors import ErrorCode, HarnessError
 
 S = TypeVar("S", bound=Struct)
@@ -55,12 +55,14 @@ def _parse(path: Path) -> dict[str, Any]:
             text = file.read(MAX_FILE_BYTES + 1)
         if max(len(text), path.stat().st_size) > MAX_FILE_BYTES:
             raise unreadable("the file is over 1 MiB", "Move long commands into scripts.")
-        return tomllib.loads(text)
+        return bounded_toml.loads(text)
     except OSError as error:
         raise unreadable(str(error.strerror), "Check the file's name and permissions.") from error
     except UnicodeDecodeError as error:
         raise unreadable("the file is not UTF-8", "Save it with the UTF-8 encoding.") from error
-    except (ValueError, RecursionError) as error:
+    except bounded_toml.TooComplex as error:
+        raise unreadable(str(error), "No setting needs that. Take it out.") from error
+    except ValueError as error:
         place = re.search(r"at line (\d+), column (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         fix = _syntax_fix(line[int(place[2]) - 1 :][:1] if place else "")

@@ -1,10 +1,10 @@
 """A CODEX_HOME for one run. Codex writes to its config unasked, and the user's could let it act without asking."""
 
 import shutil
-import tomllib
 from pathlib import Path
 from typing import Any
 
+from harness_protocol import bounded_toml
 from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
 from harnessd.execution.agents import Turn
@@ -84,7 +84,7 @@ def prepare(turn: Turn) -> Access:
 
 def _kept(path: Path) -> dict[str, Any]:
     try:
-        config = tomllib.loads(path.read_text("utf-8-sig"))
+        config = bounded_toml.loads(path.read_text("utf-8-sig"))
     except FileNotFoundError:
         return {}
     except ValueError as error:

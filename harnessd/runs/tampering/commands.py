@@ -76,7 +76,7 @@ def _behind(folder: str, command: str, read: Callable[[str], str | None]) -> Ite
         if words & _PACKAGE_MANAGERS:
             try:
                 scripts = json.loads(read(_joined(there, "package.json")) or "").get("scripts")
-            except (ValueError, AttributeError):
+            except (ValueError, AttributeError, RecursionError):
                 scripts = None
             yield from ((there, text) for text in scripts_reached(scripts, words).values())
         if "make" in words:

@@ -3,10 +3,10 @@
 import json
 import posixpath
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from harness_protocol import bounded_toml
 from harnessd.runs.tampering.commands import Invoked, scripts_reached
 
 _PYPROJECT = (
@@ -56,7 +56,7 @@ def _lines(key: str, value: Any) -> Iterator[str]:
 
 
 def _pyproject(text: str, invoked: Invoked, is_new: bool) -> Iterator[str]:
-    document = tomllib.loads(text)
+    document = bounded_toml.loads(text)
     keys = [*_PYPROJECT, *(f"tool.{tool}" for tool in _PYTHON_TOOLS if invoked.uses(tool))]
     keys += [
         key for tool, key in (("hatch", "tool.hatch.envs"), ("pdm", "tool.pdm.scripts")) if invoked.uses(tool)
@@ -71,7 +71,7 @@ def _pyproject(text: str, invoked: Invoked, is_new: bool) -> Iterator[str]:
 
 
 def _cargo(text: str, invoked: Invoked, is_new: bool) -> Iterator[str]:
-    document = tomllib.loads(text)
+    document = bounded_toml.loads(text)
     for key in () if is_new else _CARGO:
         yield from _lines(key, _at(document, key))
 
