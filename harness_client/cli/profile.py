@@ -6,7 +6,7 @@ import click
 
 from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.output import safe, table
-from harness_protocol import files
+from harness_protocol import bounded_toml, files
 from harness_protocol.daemon import GetStatus
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places
@@ -97,15 +97,18 @@ def _edit(invocation: Invocation, change: Callable[[Table], object], *, in_proje
     import tomlkit
 
     root = Path(locate(invocation.cwd).root)
-    own = next(
-        (path for path in root.iterdir() if path.name.lower() == "harness.toml"), root / "harness.toml"
-    )
+    cwd = Path(invocation.cwd).resolve()
+    folders = [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root)]
+    nearest = (path for folder in folders for path in folder.iterdir() if path.name.lower() == "harness.toml")
+    own = next(nearest, root / "harness.toml")
     path = own if in_project else Path(Places().config_file)
     # It must be up first, or it would refuse to start on a wrong change.
     invocation.call(GetStatus())
     before = path.read_bytes() if path.exists() else None
     try:
-        document = tomlkit.parse((before or b"").decode("utf-8-sig"))
+        text = (before or b"").decode("utf-8-sig")
+        bounded_toml.require_bounded(text)
+        document = tomlkit.parse(text)
         change(document)
     except (ValueError, AttributeError, TypeError) as error:
         raise HarnessError(

@@ -2,7 +2,7 @@
 
 from harness_protocol import policy as wire
 from harnessd.api.context import Context
-from harnessd.config.project import FILE_NAME, ProjectConfig, find_config, load_config
+from harnessd.config.project import FILE_NAME
 from harnessd.execution import environment
 from harnessd.execution.cells import home_of
 from harnessd.policy.acts import Operation, Workspace
@@ -16,7 +16,7 @@ async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
     root, project = await services.locate(call.cwd)
 
     def configured() -> list[wire.Rule]:
-        config = load_config(path) if (path := find_config(root)) else ProjectConfig()
+        config = services.catalog(root, call.cwd).config()
         users = rules.configured(services.settings().policy, rules.USERS_FILE)
         return users + rules.configured(config.policy, FILE_NAME)
 
@@ -55,7 +55,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
 
     def judge() -> wire.Ruling:
         choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
-        frozen = contract.freeze("", services.catalog(root), choices, env)
+        frozen = contract.freeze("", services.catalog(root, call.cwd), choices, env)
         config = frozen.config
         workspace = Workspace(str(root.resolve()), str(home_of(call.env)))
         operation = Operation(call.action, (call.subject,))

@@ -1,6 +1,7 @@
 """registry.* and profile.list."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
+from harnessd.config.settings import load_settings
 from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
 from harnessd.runs import workflow_files
@@ -21,7 +23,7 @@ T = TypeVar("T")
 async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) -> T:
     services = context.services
     try:
-        return await services.interactive.run(lambda: use(services.catalog(Path(locate(cwd).root))))
+        return await services.interactive.run(lambda: use(services.catalog(Path(locate(cwd).root), cwd)))
     except OSError as error:
         message = f"{error.filename} cannot be used: {error.strerror}."
         raise HarnessError(ErrorCode.CONFLICT, message, "Check its permissions.") from None
@@ -79,6 +81,8 @@ async def sync(context: Context, call: wire.Sync) -> wire.Synced:
 
 async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
     def describe(catalog: Catalog) -> wire.Profiles:
+        # Not the last good settings: `hctl profile` learns from this answer whether its edit is sound.
+        catalog = replace(catalog, settings=load_settings(context.services.config_file))
         return structs.replace(casting.all_profiles(catalog, catalog.config()), phases=_phases(catalog))
 
     return await with_catalog(context, call.cwd, describe)

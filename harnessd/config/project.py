@@ -2,18 +2,17 @@
 
 import graphlib
 import re
-import shlex
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from harness_protocol.runs import Mode
 from harnessd.config import rules, toml_file
 from harnessd.config.patterns import matcher
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
-from harnessd.config.values import Command, Duration, Words, as_text
+from harnessd.config.values import Command, Duration, Words, as_text, in_folder
 
 FILE_NAME = "harness.toml"
 JUNIT_MARK = "{junit}"
@@ -28,6 +27,8 @@ class Check(Struct, kw_only=True):
     reports: Words = []
     retries: Annotated[int, Meta(ge=0, le=10, description="a whole number from 0 to 10")] = 0
     known_failures: Words = []
+    # Unset rather than false, so that stored digests of checks without it still match.
+    allow_no_tests: bool | UnsetType = UNSET
     network: bool = False
     pass_env: Words = []
 
@@ -38,7 +39,7 @@ class Check(Struct, kw_only=True):
     @property
     def shell_line(self) -> str:
         """The check as someone at the project's root would type it."""
-        return as_text(self.run) if self.cwd == "." else f"cd {shlex.quote(self.cwd)} && {as_text(self.run)}"
+        return in_folder(self.cwd, self.run)
 
 
 class AgentDefinition(Struct, kw_only=True):
@@ -134,6 +135,8 @@ class ProjectConfig(Struct, kw_only=True):
 
 def find_config(root: Path) -> Path | None:
     """The name's letter case counts on Linux as little as it does on macOS."""
+    if not root.is_dir():
+        return None
     return max((path for path in root.iterdir() if path.name.lower() == FILE_NAME), default=None)
 
 

@@ -1,11 +1,13 @@
 """The user's config.toml, read when the daemon starts. [runtime], [policy] and [remotes] are read again at each use."""
 
 import re
+import threading
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from harness_protocol.errors import HarnessError
 from harnessd.config import rules, toml_file
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
@@ -120,3 +122,34 @@ def load_settings(path: Path) -> Settings:
     toml_file.require_absolute(path, "runtime.writable", runtime.writable)
     rules.validate(path, settings.policy)
     return settings
+
+
+class SettingsFile:
+    """config.toml as a running daemon sees it: while the file has a mistake, the last good settings hold.
+
+    It is loaded when this is made, which raises INVALID_CONFIG. Every method does blocking I/O.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._last_good = load_settings(path)
+        # Without it, a slow thread could put back older settings.
+        self._lock = threading.Lock()
+
+    def current(self) -> Settings:
+        self._reload()
+        return self._last_good
+
+    def warnings(self) -> list[str]:
+        """What the user should hear if the file is not in force."""
+        if mistake := self._reload():
+            return [f"{mistake.message} {mistake.hint} Until then, the last good settings hold."]
+        return []
+
+    def _reload(self) -> HarnessError | None:
+        with self._lock:
+            try:
+                self._last_good = load_settings(self.path)
+            except HarnessError as error:
+                return error
+        return None

@@ -47,6 +47,8 @@ def _check(name: str, check: Check, failures: Sequence[str]) -> list[str]:
     lines = [f"[checks.{_toml(name) if '.' in name else name}]", f"run = {_toml(check.run)}"]
     lines += [f"cwd = {_toml(check.cwd)}"] if check.cwd != "." else []
     lines += [f"needs = {_toml(check.needs)}"] if check.needs else []
+    if check.allow_no_tests:
+        lines.append("allow_no_tests = true  # none were found here")
     lines.append(f"timeout = {_toml(check.timeout)}")
     if check.known_failures:
         lines += ["# Tolerated, unless a run names one with --must-pass.", *_known(check.known_failures)]

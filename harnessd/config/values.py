@@ -36,3 +36,15 @@ def argv(command: Command) -> list[str]:
 
 def as_text(command: Command) -> str:
     return command if isinstance(command, str) else shlex.join(command)
+
+
+def in_folder(folder: str, command: Command) -> str:
+    """A shell command that runs `command` in a subfolder, and not at all if that folder is missing."""
+    text = as_text(command)
+    if folder == ".":
+        return text
+    if folder.startswith("-"):
+        folder = f"./{folder}"
+    if re.search(r"[;|&\n]", text.replace("&&", "")):
+        return f"cd {shlex.quote(folder)} || exit; {text}"
+    return f"cd {shlex.quote(folder)} && {text}"

@@ -42,7 +42,8 @@ def voice_for(
     services: Services, path: Path, document: Document, agent: str | None, model: str | None
 ) -> Consultant:
     """The command's choice wins over the document's, and that over the project's. Blocks."""
-    catalog, own = services.catalog(Path(locate(str(path.parent)).root)), document.fields.get("agent")
+    catalog = services.catalog(Path(locate(str(path.parent)).root), path.parent)
+    own = document.fields.get("agent")
     model = model or (None if agent else document.fields.get("model"))
     return Consultant.find(
         catalog, agent or own, model, "--agent" if agent else str(path) if own else FILE_NAME

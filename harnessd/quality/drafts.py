@@ -46,7 +46,7 @@ async def propose(evaluator: Evaluator, commit: Commit, call: Propose, say: Call
     services = evaluator.services
     checkout = await services.locate(call.cwd, call.env)
     troubled = await services.store.read(lambda db: lessons.troubled_runs(db, checkout.project))
-    catalog = await services.interactive.run(lambda: services.catalog(checkout.root))
+    catalog = await services.interactive.run(lambda: services.catalog(checkout.root, call.cwd))
     active = await services.interactive.run(lambda: _target(catalog, call, troubled))
     found = lessons.repeated([run for run in troubled if (active.kind, active.name) in run.used])
     if not found:

@@ -34,7 +34,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
     )
 
     def prepare() -> Plan:
-        active = services.catalog(checkout.root)
+        active = services.catalog(checkout.root, call.cwd)
         arms: dict[str, Catalog | None] = {CANDIDATE: active} | ({BASELINE: None} if against == _BARE else {})
         if proposal:
             proposals.require_open(proposal, active)

@@ -3,13 +3,14 @@
 A file is read only when it is wanted, so that a broken one troubles nobody else. Everything here blocks.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.registry import Definition, Kind
-from harnessd.config import toml_file
-from harnessd.config.project import BUILT_IN_AGENTS, ProjectConfig, find_config, load_config
+from harnessd.config import subfolders, toml_file
+from harnessd.config.project import BUILT_IN_AGENTS, ProjectConfig
 from harnessd.config.settings import Settings
 from harnessd.registry import definitions
 from harnessd.registry.definitions import AgentFile, Skill
@@ -29,16 +30,24 @@ class Entry:
 
 @dataclass(frozen=True)
 class Catalog:
-    """While a proposal is tried, the folder `proposed` hides all the others."""
+    """The definitions and settings of the project that lies in `subfolder` of the work tree `root`.
+
+    While a proposal is tried, the folder `proposed` hides all the others.
+    `committed_files` lists git's files in a folder, for detection.
+    """
 
     users_folder: Path
     root: Path
     settings: Settings
     proposed: Path | None = None
+    subfolder: str = subfolders.ROOT
+    committed_files: Callable[[Path], list[str]] = lambda folder: []
 
     @property
     def scopes(self) -> dict[str, Path]:
         usual = {"built-in": _BUILT_IN, "user": self.users_folder, "project": self.root / PROJECT_FOLDER}
+        if (own := self.root / self.subfolder / PROJECT_FOLDER).is_dir():
+            usual["project"] = own
         return usual | ({"proposed": self.proposed} if self.proposed else {})
 
     def folder(self, kind: str, scope: str) -> Path:
@@ -62,7 +71,7 @@ class Catalog:
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no {kind} {name!r}.", fix)
 
     def config(self) -> ProjectConfig:
-        return load_config(path) if (path := find_config(self.root)) else ProjectConfig()
+        return subfolders.load_project(self.root, self.subfolder)
 
     def agent(self, entry: Entry) -> AgentFile:
         agent = definitions.read_agent(entry.path)

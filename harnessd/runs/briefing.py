@@ -84,7 +84,7 @@ async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, 
     briefing = replace(
         await services.store.read(gather),
         recalled=await recollection.context_for(services.library, dossier, str(folder), scopes),
-        conventions=await to_thread.run_sync(lambda: [n for n in _CONVENTIONS if (folder / n).is_file()]),
+        conventions=await to_thread.run_sync(_conventions, folder, dossier.contract.choices.subfolder),
         change=await views.diff(services, dossier.run.id, dossier.passed_tree if is_judge else None)
         if is_handoff or is_judge
         else None,
@@ -165,3 +165,9 @@ def _still_owed(failure: Evidence, contract: Contract) -> Evidence | None:
     return (
         structs.replace(failure, reason=f"{len(owed)} of its tests failed", excerpt=excerpt) if owed else None
     )
+
+
+def _conventions(checkout: Path, subfolder: str) -> list[str]:
+    """The repository's files of conventions, and then the project's own. Does blocking I/O."""
+    paths = dict.fromkeys(Path(folder, name) for folder in (".", subfolder) for name in _CONVENTIONS)
+    return [str(path) for path in paths if (checkout / path).is_file()]

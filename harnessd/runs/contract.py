@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 
 from msgspec import Struct, structs
 
@@ -10,15 +10,11 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harness_protocol.remotes import Issue
 from harness_protocol.runs import Instruction, Mode
+from harnessd.config import subfolders
 from harnessd.config.detection import Detected, Machine, detect
 from harnessd.config.detection.formatters import detect_formatters
-from harnessd.config.project import (
-    FILE_NAME,
-    Check,
-    ProjectConfig,
-    find_config,
-    load_config,
-)
+from harnessd.config.project import FILE_NAME, Check, ProjectConfig, find_config
+from harnessd.config.values import in_folder
 from harnessd.execution import environment
 from harnessd.registry import casting
 from harnessd.registry.casting import Choice, Player
@@ -29,7 +25,10 @@ from harnessd.runs.workflow import Workflow
 
 
 class Choices(Struct, kw_only=True):
-    """What the command line set. It wins over harness.toml, in later revisions and retries too."""
+    """What the command line set. It wins over harness.toml, in later revisions and retries too.
+
+    `subfolder` is where the project lies in its repository, as found from where the command was typed.
+    """
 
     agent: str | None = None
     workflow: str | None = None
@@ -37,6 +36,7 @@ class Choices(Struct, kw_only=True):
     checks: list[str] = []
     must_pass: list[str] = []
     profile: str | None = None
+    subfolder: str = subfolders.ROOT
 
 
 class Casting(Struct):
@@ -92,8 +92,15 @@ class Contract(Struct, kw_only=True):
 
 
 def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]) -> Contract:
-    root, config_path = catalog.root, str(catalog.root / FILE_NAME)
-    config, checks_from = read_checks(root, choices.checks, env)
+    # A retry or a reload knows the project's folder from its choices, and a new run from its catalog.
+    if choices.subfolder != subfolders.ROOT:
+        catalog = replace(catalog, subfolder=choices.subfolder)
+    choices = structs.replace(choices, subfolder=catalog.subfolder)
+    folder = catalog.root / catalog.subfolder
+    config_path = str(folder / FILE_NAME)
+    config, checks_from = read_checks(catalog, choices.checks, env)
+    if config.formatters is None:
+        config.formatters = [in_folder(catalog.subfolder, each) for each in detect_formatters(folder)]
     workflow_name = choices.workflow or config.workflow
     found = workflow_files.find(workflow_name, catalog, "--workflow" if choices.workflow else config_path)
     workflow = workflow_files.load(found.path, config.review)
@@ -107,7 +114,6 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         agent=players[0].name,
         fallback=list(dict.fromkeys(player.name for player in fallback if player.name != players[0].name)),
         agents={player.name: player.program for player in (*players, *fallback)},
-        formatters=detect_formatters(root) if config.formatters is None else config.formatters,
         workflow=workflow_name,
         mode=choices.mode or config.mode,
     )
@@ -143,33 +149,39 @@ def _cast(
             choice = Choice(own.agent, own.model, "", f"The phase {phase}")
         elif own.model and not choices.agent:
             choice = replace(choice, model=own.model)
-        named_in = str(catalog.root / FILE_NAME) if choice.named_in == FILE_NAME else choice.named_in
+        named_in = choice.named_in
+        if named_in == FILE_NAME:
+            named_in = str(catalog.root / catalog.subfolder / FILE_NAME)
         players.append(casting.player(catalog, config, choice.agent, named_in))
         cast[phase] = Casting(players[-1].name, choice.model)
     return cast, players
 
 
-def read_checks(root: Path, commands: Sequence[str], env: Mapping[str, str]) -> tuple[ProjectConfig, str]:
+def read_checks(
+    catalog: Catalog, commands: Sequence[str], env: Mapping[str, str]
+) -> tuple[ProjectConfig, str]:
     """The project's config with the checks that apply, and where those come from."""
-    path = find_config(root)
-    config = load_config(path) if path else ProjectConfig()
-    if path and commands:
-        return structs.replace(config, checks=_named(commands)), "--check"
-    if config.checks:
+    config = catalog.config()
+    if config.checks and not commands:
         return config, FILE_NAME
-    found = discover_checks(root, commands, env)
+    if commands and find_config(catalog.root / catalog.subfolder):
+        found = Detected(_named(commands))
+    else:
+        found = discover_checks(catalog, commands, env)
+    own = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
+    own = subfolders.from_root(own, catalog.subfolder)
     config = structs.replace(
-        config, checks=found.checks, setup=config.setup or found.setup, caches=config.caches or found.caches
+        config, checks=own.checks, setup=config.setup or own.setup, caches=config.caches or own.caches
     )
     return config, "--check" if commands else "detected"
 
 
-def discover_checks(root: Path, commands: Sequence[str], env: Mapping[str, str]) -> Detected:
-    """The given commands, or else what the project's files suggest."""
-
+def discover_checks(catalog: Catalog, commands: Sequence[str], env: Mapping[str, str]) -> Detected:
+    """The given commands, or else what the project's files suggest. Paths are from the project's folder."""
+    root = catalog.root / catalog.subfolder
     python = environment.python_command(env)
-    machine = Machine(python, lambda: environment.has_pytest(python, env), env.get("PATH", ""))
-    detected = detect(root, machine)
+    has_pytest = cache(lambda: environment.has_pytest(python, env))
+    detected = detect(root, Machine(python, has_pytest, env.get("PATH", "")), catalog.committed_files(root))
     if commands:
         # A detected setup is wanted only by commands that use the tool which it sets up.
         tools = {str(check.run).split()[0] for check in detected.checks.values()}

@@ -22,7 +22,7 @@ async def verify_in_place(
 ) -> Verification:
     checkout = await services.locate(cwd, env)
     git = services.git(checkout.root, env)
-    config, checks_from = await _checks(services, checkout.root, commands, env)
+    config, checks_from = await _checks(services, checkout.root, cwd, commands, env)
     caller = Caller(env=environment.without_redirection(env))
     async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane() as lane:
         tree = await to_thread.run_sync(snapshots.tree_of_checkout, git)
@@ -44,11 +44,11 @@ async def verify_in_place(
 
 
 async def _checks(
-    services: Services, root: Path, commands: Sequence[str], env: Mapping[str, str]
+    services: Services, root: Path, cwd: str, commands: Sequence[str], env: Mapping[str, str]
 ) -> tuple[ProjectConfig, str]:
     """A run's worktree is held to that run's checks: its harness.toml may be edited, or never committed."""
     is_worktree = not commands and root == services.folders.worktree(root.name).resolve()
     if is_worktree and await services.store.read(lambda db: root.name in records.ids(db)):
         dossier = await services.store.read(lambda db: records.load(db, root.name))
         return dossier.contract.config, f"run {root.name}"
-    return await services.interactive.run(lambda: read_checks(root, commands, env))
+    return await services.interactive.run(lambda: read_checks(services.catalog(root, cwd), commands, env))

@@ -4,6 +4,7 @@ Two mixed trees are checked for this: the work with the base's tests, and the ba
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from anyio import to_thread
 
@@ -41,6 +42,13 @@ async def inspect(job: Assignment, work: Saved, changes: Sequence[Change], resul
     await job.baseline.obtain(site, doubted, fresh=True)
     inspection = await _Inspector(job, work, files, results.outcomes).inspect()
     inspection.caveats += await to_thread.run_sync(_left_out, job)
+    subfolder = job.dossier.contract.choices.subfolder
+    if outside := [
+        change.path for change in changes if not PurePosixPath(change.path).is_relative_to(subfolder)
+    ]:
+        inspection.caveats.append(
+            f"The checks are those of {subfolder}, and these lie outside it: {listed(outside)}."
+        )
 
     def record_inspection(db: Transaction) -> None:
         approvals.record_inspection(db, run, work.tree, inspection)

@@ -3,15 +3,17 @@
 import itertools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence, Initialized, InitProject
-from harnessd.config import template
+from harnessd.config import subfolders, template
 from harnessd.config.project import FILE_NAME, AgentDefinition, ProjectConfig, find_config
 from harnessd.execution import environment
+from harnessd.registry.catalog import Catalog
 from harnessd.runs import callers, sites
 from harnessd.runs.baseline import Baseline
 from harnessd.runs.contract import discover_checks
@@ -22,13 +24,15 @@ from harnessd.runs.starting import summarize_checks
 
 async def initialize(services: Services, call: InitProject, say: Callable[[str], None]) -> Initialized:
     checkout = await services.locate(call.cwd, call.env)
-    root = checkout.root
-    config = await services.interactive.run(lambda: _draft(root, call))
+    catalog = await services.interactive.run(lambda: _catalog(services, checkout.root, call.cwd))
+    root = checkout.root / catalog.subfolder
+    config = await services.interactive.run(lambda: _draft(catalog, call))
     results: list[Evidence] = []
     problem = None
     if call.trial:
         try:
-            results = await _try_checks(services, checkout, config, call, say)
+            tried = subfolders.from_root(config, catalog.subfolder)
+            results = await _try_checks(services, checkout, tried, call, say)
         except HarnessError as error:
             if error.code != ErrorCode.BLOCKED:
                 raise
@@ -52,9 +56,14 @@ async def initialize(services: Services, call: InitProject, say: Callable[[str],
     )
 
 
-def _draft(root: Path, call: InitProject) -> ProjectConfig:
-    _replaceable(root, call)
-    found = discover_checks(root, call.checks, environment.for_run(call.env, root))
+def _catalog(services: Services, root: Path, cwd: str) -> Catalog:
+    """A project may get a harness.toml of its own, though a folder above it has one."""
+    return replace(services.catalog(root), subfolder=subfolders.folder_for_init(root, cwd))
+
+
+def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
+    _replaceable(catalog.root / catalog.subfolder, call)
+    found = discover_checks(catalog, call.checks, environment.for_run(call.env, catalog.root))
     config = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
     if call.agent_command:
         config.agent, config.agents = "mine", {"mine": AgentDefinition(command=call.agent_command)}

@@ -9,7 +9,8 @@ from pathlib import Path
 import anyio
 
 from harnessd.clock import Clock
-from harnessd.config.settings import Settings, load_settings
+from harnessd.config import subfolders
+from harnessd.config.settings import Settings, SettingsFile
 from harnessd.context.library import Library
 from harnessd.execution import environment
 from harnessd.execution.agents import Agent
@@ -85,6 +86,7 @@ class Services:
     library: Library
     config_file: Path
     runtime_opener: RuntimeOpener
+    settings_file: SettingsFile = field(init=False)
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
     lanes: Lanes = field(default_factory=Lanes)
@@ -111,13 +113,23 @@ class Services:
         """Whether a process descends from a run, or from an interactive agent."""
         return self.children.includes(pid) or self.interactive_agents.ancestor_of(pid) is not None
 
-    def settings(self) -> Settings:
-        """As the file is now. Blocks."""
-        return load_settings(self.config_file)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings_file", SettingsFile(self.config_file))
 
-    def catalog(self, root: Path) -> Catalog:
-        """Blocks."""
-        return Catalog(self.config_file.parent, root, self.settings())
+    def settings(self) -> Settings:
+        """As config.toml has them now or, while it has a mistake, as it last had them. Blocks."""
+        return self.settings_file.current()
+
+    def catalog(self, root: Path, cwd: Path | str | None = None) -> Catalog:
+        """Of the project that a command typed in `cwd` is about, or else of the one at `root`. Blocks."""
+
+        def committed_files(folder: Path) -> list[str]:
+            return (self.git(folder).maybe("ls-tree", "-r", "-z", "--name-only", "HEAD") or "").split("\0")[
+                :-1
+            ]
+
+        subfolder = subfolders.project_folder(root, cwd or root)
+        return Catalog(self.config_file.parent, root, self.settings(), None, subfolder, committed_files)
 
     async def runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
         return await anyio.to_thread.run_sync(

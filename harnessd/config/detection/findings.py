@@ -1,20 +1,33 @@
 """What each kind of project's detection is given, reads with, and gives back."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
+
 from harnessd.config.project import Check
 
 _MAX_FILE_BYTES = 16 * 1024 * 1024
+_MAX_GLOB_CHARS = 500
 
 
 @dataclass
 class Detected:
+    """The checks, setup and caches of one project, or of all that were found.
+
+    Within one project, a check for a member of its workspace is named `tests:FOLDER`.
+    """
+
     checks: dict[str, Check] = field(default_factory=dict)
     setup: str | None = None
     caches: list[str] = field(default_factory=list)
+
+    @property
+    def has_tests(self) -> bool:
+        return any("tests" in name for name in self.checks)
 
 
 @dataclass(frozen=True)
@@ -26,8 +39,8 @@ class Machine:
     path: str = ""
 
 
-def one_check(command: str, setup: str | None = None) -> Detected:
-    return Detected({"tests": Check(run=command)}, setup)
+def one_check(command: str, setup: str | None = None, *, allow_no_tests: bool = False) -> Detected:
+    return Detected({"tests": Check(run=command, allow_no_tests=allow_no_tests or UNSET)}, setup)
 
 
 def text_of(path: Path) -> str:
@@ -48,3 +61,20 @@ def table(value: object, *keys: str) -> dict[str, Any]:
     for key in keys:
         value = table(value).get(key)
     return value if isinstance(value, dict) else {}
+
+
+def texts(value: object) -> list[str]:
+    """The texts in a manifest's list, or none if it is no list."""
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def workspace_members(root: Path, patterns: list[str], manifest_name: str) -> set[Path]:
+    """The folders with a manifest that a workspace's globs name. A glob with `!` takes folders out again."""
+    folders: set[Path] = set()
+    for pattern in patterns:
+        relative = re.sub(r"[^/]*\*\*[^/]*", "**", pattern[:_MAX_GLOB_CHARS].removeprefix("!").strip("/"))
+        if ".." in relative:
+            continue
+        matches = {path.parent for path in root.glob(f"./{relative}/{manifest_name}")}
+        folders = folders - matches if pattern.startswith("!") else folders | matches
+    return {folder for folder in folders - {root} if "node_modules" not in folder.relative_to(root).parts}

@@ -2,9 +2,9 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 
+from harness_protocol import bounded_toml
 from harnessd.config.detection.findings import manifest, table, text_of
 
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun"}
@@ -21,7 +21,7 @@ def detect_formatters(root: Path) -> list[str]:
 
 
 def _python(root: Path) -> list[str]:
-    tools = table(manifest(root / "pyproject.toml", tomllib.loads), "tool")
+    tools = table(manifest(root / "pyproject.toml", bounded_toml.loads), "tool")
     has_ruff = "ruff" in tools or any((root / name).is_file() for name in ("ruff.toml", ".ruff.toml"))
     commands = ["ruff format .", "ruff check --fix .", "ruff check ."] * has_ruff
     commands += [f"{name} ." for name in ("black", "isort") if name in tools]

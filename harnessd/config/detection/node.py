@@ -2,10 +2,13 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
-from harnessd.config.detection.findings import Detected, manifest, table, text_of
+from harnessd.config import watch_modes
+from harnessd.config.detection.findings import Detected, manifest, table, text_of, texts, workspace_members
+from harnessd.config.detection.layout import Layout
 from harnessd.config.project import JUNIT_MARK, Check
 
 _NPM_PLACEHOLDER = "no test specified"
@@ -18,7 +21,7 @@ _INSTALLS = {
 }
 # What goes before and after `npm test`, by how the script's last command starts.
 _REPORTING = {
-    r"vitest(?! +(?:watch|dev))": (
+    "vitest": (
         "",
         f"--reporter=default --reporter=junit --outputFile.junit={JUNIT_MARK}",
     ),
@@ -34,9 +37,54 @@ _REPORTING = {
     ),
 }
 _MAX_PACKAGE_CHECKS = 30
+_TEST_FILES = (
+    "*.test.*",
+    "*.spec.*",
+    "*_test.*",
+    "test.*",
+    "test-*.*",
+    "test/",
+    "tests/",
+    "__tests__/",
+    "spec/",
+)
+# A script that does nothing but run the packages' own.
+_DELEGATES = re.compile(
+    r"(?:npx )?(?:turbo|lerna|nx) [^;&|]*"
+    r"|(?:pnpm|npm|yarn|bun)(?=[^;&|]* (?:-r|--recursive|-ws?|(?:--)?workspaces?|--filter|-F)\b)[^;&|]*"
+)
+_EACH_PACKAGE = {
+    "pnpm": "pnpm -r run test",
+    "bun": "bun run --filter '*' test",
+    "npm": "npm test --workspaces --if-present",
+}
+_CALL = re.compile(r"\b(?:npm run(?:-script)?|(?:pnpm|yarn|bun)(?: run)?) (?P<script>[\w:.-]+)(?: --(?!\S))?")
+_MAX_SCRIPT_DEPTH = 3
+_MAX_SCRIPT_CHARS = 4000
 
 
-def detect(root: Path) -> Detected:
+def detect(layout: Layout) -> dict[str, Detected]:
+    """By folder. A member of a workspace is among the workspace's checks."""
+    found: dict[str, Detected] = {}
+    covered: set[Path] = set()
+    for folder in layout.projects("package.json", "pnpm-workspace.yaml"):
+        root = layout.root / folder
+        if root not in covered:
+            # A package that the workspace names in order to leave it out is left out here too.
+            named = [pattern.removeprefix("!") for pattern in _member_patterns(root)]
+            covered |= workspace_members(root, named, "package.json")
+            project = _project(layout, folder, _members(root))
+            if folder == "." or project.has_tests:
+                found[folder] = project
+    return found
+
+
+def is_member(workspace: Path, folder: Path) -> bool:
+    return str(folder.relative_to(workspace)) in _members(workspace)
+
+
+def _project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) -> Detected:
+    root = layout.root / folder
     package = manifest(root / "package.json", json.loads)
     scripts = table(package, "scripts")
     has_dependencies = any(package.get(key) for key in ("dependencies", "devDependencies", "workspaces"))
@@ -45,68 +93,105 @@ def detect(root: Path) -> Detected:
         ("npm", "npm install --no-package-lock" if has_dependencies else None),
     )
     checks: dict[str, Check] = {
-        name: Check(run=f"{manager} run {name}") for name in ("lint", "typecheck") if name in scripts
+        name: Check(run=_watchless(manager, scripts, name) or f"{manager} run {name}")
+        for name in ("lint", "typecheck")
+        if name in scripts
     }
-    members = _members(root, package)
-    own = _tests(manager, package, package)
-    found = {"tests": own} if own else {}
-    if not (own and own.has_reports):
-        # A script that only calls each package's gives no results for each test, but theirs can.
-        theirs = {folder: _tests(manager, member, package, folder) for folder, member in members.items()}
-        named = {
-            f"tests-{re.sub(r'[^A-Za-z0-9.-]+', '-', folder)[-58:]}": check
-            for folder, check in theirs.items()
-            if check
-        }
-        only_delegates = not own or re.fullmatch(
-            r"(?:pnpm|npm|yarn|turbo|lerna|nx) [^;&|]*", str(scripts["test"])
-        )
-        found = named if only_delegates and 0 < len(named) <= _MAX_PACKAGE_CHECKS else found
-    if found and _import_built_files(members):
+    tests = _workspace_tests(manager, package, members)
+    for check in tests.values():
+        if not layout.files(*_TEST_FILES, under=str(Path(folder, check.cwd))):
+            check.allow_no_tests = True
+    if tests and _import_built_files(members):
         build = f"{manager} run build" if "build" in scripts else _build_all(manager)
         checks["build"] = Check(run=build)
-        for name, check in (checks | found).items():
+        for name, check in (checks | tests).items():
             check.needs = ["build"] if name not in ("build", "lint") else []
-    return Detected(checks | found, install)
+    return Detected(checks | tests, install)
+
+
+def _workspace_tests(
+    manager: str, package: dict[str, Any], members: dict[str, dict[str, Any]]
+) -> dict[str, Check]:
+    """The root's tests and each member's. Nothing shows that the root's script reaches the members."""
+    found = {
+        f"tests:{folder}": check
+        for folder, member in members.items()
+        if (check := _tests(manager, member, package, folder))
+    }
+    if len(found) > _MAX_PACKAGE_CHECKS:
+        found = {"tests-packages": Check(run=_EACH_PACKAGE.get(manager, _EACH_PACKAGE["npm"]))}
+    own = _tests(manager, package, package)
+    # A script that only calls each package's gives no results for each test, but theirs can.
+    if own is None or (found and _DELEGATES.fullmatch(str(package["scripts"]["test"]))):
+        return found
+    return {"tests": own} | found
 
 
 def _tests(manager: str, package: dict[str, Any], top: dict[str, Any], folder: str = ".") -> Check | None:
-    script = str(table(package, "scripts").get("test", _NPM_PLACEHOLDER))
+    scripts = table(package, "scripts")
+    script = str(scripts.get("test", _NPM_PLACEHOLDER))[:_MAX_SCRIPT_CHARS]
     if _NPM_PLACEHOLDER in script:
         return None
     # `bun test` is a runner of its own, and `pnpm test` refuses the script's options before version 9.
     command = f"{manager} run test" if manager in ("bun", "pnpm") else f"{manager} test"
+    separator = "--" if manager == "npm" else ""
+    if watchless := _watchless(manager, scripts, "test"):
+        command, separator, script = watchless, "", watch_modes.once(_inlined(scripts, script))
+    if watch_modes.needs_ci(_inlined(scripts, script)):
+        command = f"CI=true {command}"
     last = re.sub(r"^(?:\w+=\S+ +|cross-env +|npx +|c8 +|nyc +)*", "", re.split(r"&&|;", script)[-1].strip())
     has_jest_junit = any("jest-junit" in table(owner, "devDependencies") for owner in (package, top))
     for start, (before, after) in _REPORTING.items():
         if re.match(rf"{start}(?: |$)", last) and "|" not in last and (start != "jest" or has_jest_junit):
-            separator = "--" if after and manager == "npm" else ""
-            command = " ".join(filter(None, [before, command, separator, after]))
+            command = " ".join(filter(None, [before, command, after and separator, after]))
     return Check(run=command, cwd=folder)
 
 
-def _members(root: Path, package: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _watchless(manager: str, scripts: dict[str, Any], name: str) -> str | None:
+    """A command that runs a script once, if the script would wait for changes. It takes further arguments.
+
+    No flag undoes a watch flag for every runner, so the script's text is run without it.
+    """
+    script = _inlined(scripts, str(scripts[name]))
+    once = watch_modes.once(script)
+    if once == script:
+        return None
+    launcher = {"npm": "npm exec --no --", "yarn": "yarn", "bun": "bun run"}.get(manager, f"{manager} exec")
+    if f"pre{name}" in scripts:
+        once = f"{manager} run pre{name} && {once}"
+    if re.fullmatch(r"(?!\w+=)[^;&|<>`$\n]*", once):
+        return f"{launcher} {once}"
+    if manager in ("yarn", "bun"):
+        launcher = "npm exec --no --"
+    with_arguments = shlex.quote(f'{once} "$@"')
+    return f"{launcher} env sh -c {with_arguments} sh"
+
+
+def _inlined(scripts: dict[str, Any], script: str) -> str:
+    """A script with the text of each other script that it calls in place of the call."""
+    for _ in range(_MAX_SCRIPT_DEPTH):
+        if len(script) <= _MAX_SCRIPT_CHARS:
+            script = _CALL.sub(
+                lambda call: str(scripts.get(call["script"], call[0]))[:_MAX_SCRIPT_CHARS], script
+            )
+    return script
+
+
+def _members(root: Path) -> dict[str, dict[str, Any]]:
     """The manifests of a workspace's packages, by folder."""
-    declared = table(package, "workspaces").get("packages") or package.get("workspaces")
-    patterns = [str(pattern) for pattern in declared] if isinstance(declared, list) else []
+    return {
+        str(folder.relative_to(root)): manifest(folder / "package.json", json.loads)
+        for folder in sorted(workspace_members(root, _member_patterns(root), "package.json"))
+    }
+
+
+def _member_patterns(root: Path) -> list[str]:
     if block := re.search(
         r"^packages:(.*(?:\n(?:[\s#-].*)?)*)", text_of(root / "pnpm-workspace.yaml"), re.MULTILINE
     ):
-        patterns = re.findall(r"[!\w.*@][\w.*/@-]*", re.sub(r"#.*", "", block[1]))
-    folders: set[Path] = set()
-    for pattern in patterns:
-        relative = re.sub(r"[^/]*\*\*[^/]*", "**", pattern.removeprefix("!").strip("/"))
-        matches = (
-            {path.parent for path in root.glob(f"./{relative}/package.json")}
-            if ".." not in relative
-            else set()
-        )
-        folders = folders - matches if pattern.startswith("!") else folders | matches
-    return {
-        str(folder.relative_to(root)): manifest(folder / "package.json", json.loads)
-        for folder in sorted(folders - {root})
-        if "node_modules" not in folder.relative_to(root).parts
-    }
+        return re.findall(r"[!\w.*@][\w.*/@-]*", re.sub(r"#.*", "", block[1]))
+    package = manifest(root / "package.json", json.loads)
+    return texts(table(package, "workspaces").get("packages") or package.get("workspaces"))
 
 
 def _import_built_files(members: dict[str, dict[str, Any]]) -> bool:

@@ -1,40 +1,114 @@
 """Python projects: uv, Poetry, a plain venv, or whatever Python is on the PATH."""
 
+import re
 import shlex
-import tomllib
-from itertools import islice
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from harnessd.config.detection.findings import Detected, Machine, manifest, one_check, table, text_of
-from harnessd.config.project import JUNIT_MARK
+from harness_protocol import bounded_toml
+from harnessd.config.detection.findings import (
+    Detected,
+    Machine,
+    manifest,
+    one_check,
+    table,
+    text_of,
+    texts,
+    workspace_members,
+)
+from harnessd.config.detection.layout import Layout, is_side_folder
+from harnessd.config.project import JUNIT_MARK, Check
+
+MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 
 _PYTEST = f"-m pytest -q --junitxml={JUNIT_MARK}"
 _TEST_FILES = ("test_*.py", "*_test.py", "tests.py")
 _TEST_EXTRAS = ("test", "tests", "testing", "dev")
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 # Otherwise Poetry installs into whichever environment is active, which is the user's.
 _POETRY = "env -u CONDA_PREFIX POETRY_VIRTUALENVS_CREATE=true POETRY_VIRTUALENVS_IN_PROJECT=true poetry"
-_MAX_TEST_FILES = 500
+_MAX_UNITTEST_FILES = 500
+# unittest passes over plain functions, and classes with no base, without a word.
+_ONLY_FOR_PYTEST = re.compile(
+    r"pytest|^(?:async )?def test|^class Test\w*(?:\((?:object)?\))?:", re.MULTILINE
+)
 
 
-def detect(root: Path, machine: Machine, *, has_other_tests: bool) -> Detected:
-    pyproject = manifest(root / "pyproject.toml", tomllib.loads)
-    is_stray = has_other_tests and not any((root / name).is_file() for name in _MANIFESTS)
-    test_files = _test_files(
-        root,
-        ("", "tests/**/", "test/**/")
-        + (() if is_stray else ("[!.]*/", "[!.]*/tests/**/", "[!.]*/*/tests/**/")),
+def detect(layout: Layout, machine: Machine, *, has_other_tests: bool) -> dict[str, Detected]:
+    """By folder. A member of a uv workspace is among the workspace's checks."""
+    root, found = layout.root, dict[str, Detected]()
+    test_files = _test_files_by_project(layout, has_other_tests=has_other_tests)
+    for folder, files in test_files.items():
+        if not files and not (folder == root and len(test_files) == 1 and _configures_pytest(root)):
+            continue
+        options = _collection_options(folder, files, [each for each in test_files if folder in each.parents])
+        workspace = next((outer for outer in test_files if is_member(outer, folder)), None)
+        if workspace is None:
+            found[str(folder.relative_to(root))] = _project(folder, machine, files, options)
+            continue
+        shared = _uv(workspace, _pyproject(workspace), options)
+        member = str(folder.relative_to(workspace))
+        project = found.setdefault(str(workspace.relative_to(root)), Detected(setup=shared.setup))
+        project.checks[f"tests:{member}"] = Check(run=shared.checks["tests"].run, cwd=member)
+    return found
+
+
+def is_member(workspace: Path, folder: Path) -> bool:
+    if workspace not in folder.parents or not (workspace / "uv.lock").is_file():
+        return False
+    settings = table(_pyproject(workspace), "tool", "uv", "workspace")
+    patterns = texts(settings.get("members")) + [f"!{each}" for each in texts(settings.get("exclude"))]
+    return folder in workspace_members(workspace, patterns, "pyproject.toml")
+
+
+def _test_files_by_project(layout: Layout, *, has_other_tests: bool) -> dict[Path, list[Path]]:
+    """The root, and each project below it that needs a check of its own, with its test files."""
+    root = layout.root
+    has_manifest = any((root / name).is_file() for name in MANIFESTS)
+    # Inside a Python project, a requirements.txt alone does not make another.
+    folders = [root / each for each in layout.projects(*(MANIFESTS[:2] if has_manifest else MANIFESTS))]
+    test_paths = _test_paths(root)
+    found: dict[Path, list[Path]] = {root: []}
+    for name in layout.files(*_TEST_FILES):
+        path, parts = root / name, name.split("/")
+        owner = next((folder for folder in path.parents if folder in folders), root)
+        if any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in test_paths):
+            owner = root
+        elif owner == root and not has_manifest and not _is_usual_place(parts[:-1], has_other_tests):
+            continue
+        if path.is_file():
+            found.setdefault(owner, []).append(path)
+    return dict(sorted(found.items()))
+
+
+def _is_usual_place(folders: list[str], has_other_tests: bool) -> bool:
+    """With no manifest, a file such as scripts/test_connection.py may be no test at all."""
+    if not folders or folders[0] in ("tests", "test"):
+        return True
+    return (
+        not has_other_tests and not is_side_folder(folders[0]) and (len(folders) == 1 or "tests" in folders)
     )
-    if not test_files and "pytest" not in table(pyproject, "tool") and not (root / "pytest.ini").is_file():
-        return Detected()
+
+
+def _collection_options(folder: Path, files: list[Path], inner_projects: list[Path]) -> str:
+    """What makes pytest collect these files, and leave those of inner projects to their own checks."""
+    options = [shlex.quote(f"--ignore={inner.relative_to(folder)}") for inner in inner_projects]
+    # Django's tests.py files load only under its own runner, or under settings that name them.
+    is_configured = "python_files" in _pytest_settings(folder) or (folder / "manage.py").is_file()
+    if not is_configured and any(path.name == "tests.py" for path in files):
+        options.append(f"-o 'python_files={' '.join(_TEST_FILES)}'")
+    return "".join(f" {option}" for option in options)
+
+
+def _project(root: Path, machine: Machine, test_files: list[Path], options: str) -> Detected:
+    pyproject = _pyproject(root)
     if (root / "uv.lock").is_file():
-        return _uv(root, pyproject)
+        return _uv(root, pyproject, options)
     if (root / "poetry.lock").is_file() or table(pyproject, "tool", "poetry", "dependencies"):
         groups = table(pyproject, "tool", "poetry", "group")
         wanted = [name for name in _TEST_EXTRAS if table(groups, name).get("optional")]
         setup = f"{_POETRY} install --all-extras" + "".join(f" --with {name}" for name in wanted)
-        return one_check(f".venv/bin/python {_PYTEST}", setup)
+        return one_check(f".venv/bin/python {_PYTEST}{options}", setup)
 
     if not any(root.glob("*/pyvenv.cfg")):
         source = (
@@ -44,18 +118,19 @@ def detect(root: Path, machine: Machine, *, has_other_tests: bool) -> Detected:
         )
         if machine.has_pytest():
             # Not through PYTHONPATH, which would drop what keeps an editable install from the user's checkout.
-            options = " -o pythonpath=src" if source and "pythonpath" not in _pytest_settings(root) else ""
+            options += " -o pythonpath=src" if source and "pythonpath" not in _pytest_settings(root) else ""
             return one_check(f"{machine.python} {_PYTEST}{options}")
         if (start := _unittest_start(root, test_files)) is not None:
             return one_check(f"{source}{machine.python} -m unittest discover{start}")
     # The user's own environment holds the user's code, so each checkout gets one of its own.
     install = " ".join(["pytest", *_pip_requirements(root, pyproject)])
     return one_check(
-        f".venv/bin/python {_PYTEST}", f"{machine.python} -m venv .venv && .venv/bin/pip install -q {install}"
+        f".venv/bin/python {_PYTEST}{options}",
+        f"{machine.python} -m venv .venv && .venv/bin/pip install -q {install}",
     )
 
 
-def _uv(root: Path, pyproject: dict[str, Any]) -> Detected:
+def _uv(root: Path, pyproject: dict[str, Any], pytest_options: str) -> Detected:
     groups = table(pyproject, "dependency-groups")
     options = ["--all-packages"] if table(pyproject, "tool", "uv", "workspace") else []
     # uv refuses to install extras together that are declared to conflict.
@@ -63,24 +138,38 @@ def _uv(root: Path, pyproject: dict[str, Any]) -> Detected:
     if "pytest" not in str(groups.get("dev")):
         options += [f"--group {shlex.quote(name)}" for name in groups if "pytest" in str(groups[name])][:1]
     runner = "uv run" if 'name = "pytest"' in text_of(root / "uv.lock") else "uv run --with pytest"
-    return one_check(f"{runner} python {_PYTEST}", " ".join(["uv sync --locked", *options]))
+    return one_check(f"{runner} python {_PYTEST}{pytest_options}", " ".join(["uv sync --locked", *options]))
 
 
 def _pytest_settings(root: Path) -> str:
-    return "".join(text_of(root / name) for name in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini"))
+    return "\n".join(
+        text_of(root / name) for name in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
+    )
 
 
-def _test_files(root: Path, places: tuple[str, ...]) -> list[Path]:
-    found = (path for place in places for name in _TEST_FILES for path in root.glob(place + name))
-    own = (path for path in found if "node_modules" not in path.relative_to(root).parts)
-    return list(islice(own, _MAX_TEST_FILES))
+def _pyproject(root: Path) -> dict[str, Any]:
+    return manifest(root / "pyproject.toml", bounded_toml.loads)
+
+
+def _configures_pytest(root: Path) -> bool:
+    has_section = re.search(r"^\[(?:tool[:.])?pytest\b", _pytest_settings(root), re.MULTILINE)
+    return bool(has_section) or "pytest" in table(_pyproject(root), "tool") or (root / "pytest.ini").is_file()
+
+
+def _test_paths(root: Path) -> list[str]:
+    """pytest's `testpaths`, from TOML or INI."""
+    setting = re.search(r"^testpaths *= *(\[[^\]]*|.*(?:\n[ \t]+.*)*)", _pytest_settings(root), re.MULTILINE)
+    paths = re.findall(r"[\w.*/-]+", re.sub(r"#.*", "", setting[1])) if setting else []
+    return [path.removeprefix("./").rstrip("/") for path in paths]
 
 
 def _unittest_start(root: Path, test_files: list[Path]) -> str | None:
     """The option with which `unittest discover` finds every one of these files, if there is one."""
+    if len(test_files) > _MAX_UNITTEST_FILES:
+        return None
     sources = map(text_of, test_files)
     if not test_files or not all(
-        "unittest" in text and "pytest" not in text and "\ndef test" not in text for text in sources
+        "unittest" in text and not _ONLY_FOR_PYTEST.search(text) for text in sources
     ):
         return None
     for start in (root, test_files[0].parent):

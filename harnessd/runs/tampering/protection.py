@@ -23,7 +23,7 @@ TEST_FILES = (
     *("*.snap", "conftest.py"),
 )
 PROTECTED = {
-    "holds the run's own settings": (f"/{FILE_NAME}",),
+    "holds the run's own settings": (FILE_NAME,),
     "configures CI": (
         *(
             "/.github/workflows/",

@@ -1,0 +1,45 @@
+"""Go modules. `go test ./...` stops at the edge of a module, even in a workspace, so each gets a check."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from harnessd.config.detection.findings import Detected, Machine, one_check, text_of
+from harnessd.config.detection.layout import Layout
+from harnessd.config.project import JUNIT_MARK
+
+
+def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
+    """By folder."""
+    workspaces = {layout.root / folder: _used(layout.root / folder) for folder in layout.projects("go.work")}
+    modules = {layout.root / folder for folder in layout.projects("go.mod")}.union(*workspaces.values())
+    all_modules = {(layout.root / path).parent for path in layout.files("go.mod")}
+    tested = {
+        next((folder for folder in (layout.root / path).parents if folder in all_modules), None)
+        for path in layout.files("*_test.go")
+    }
+    can_report = shutil.which("gotestsum", path=machine.path)
+    found = {}
+    for module in sorted(modules & all_modules):
+        folder = str(module.relative_to(layout.root))
+        if folder != "." and not layout.files("*.go", under=folder):
+            continue
+        command = f"gotestsum --junitfile={JUNIT_MARK} ./..." if can_report else "go test ./..."
+        workspace = next((each for each in (module, *module.parents) if each in workspaces), None)
+        if workspace and module not in workspaces[workspace]:
+            command = f"GOWORK=off {command}"
+        found[folder] = one_check(command, allow_no_tests=module not in tested)
+    return found
+
+
+def is_member(workspace: Path, folder: Path) -> bool:
+    return folder in _used(workspace)
+
+
+def _used(workspace: Path) -> set[Path]:
+    """The folders in the `use` lines and blocks of a go.work."""
+    text = re.sub(r"//.*", "", text_of(workspace / "go.work"))
+    uses = re.findall(r"^[ \t]*use\b[ \t]*(\([^)]*|.*)", text, re.MULTILINE)
+    entries = (line.strip('()"` \t\r') for use in uses for line in use.splitlines())
+    return {Path(os.path.normpath(workspace / entry)) for entry in entries if entry}
