@@ -10,6 +10,7 @@ import sys
 import time
 
 from harness_client.hosts import events
+from harness_protocol import known_secrets
 from harness_protocol.paths import Places, open_private
 
 TYPE_CHECKING = False
@@ -42,6 +43,9 @@ def _handle(places: Places, arguments: list[str], deadline: float) -> None:
     )
     if (report := events.report_of(arguments[0].lower(), payload)) is None:
         return
+    # Only this process has the agent's variables, whose values a prompt or a tool's output may show.
+    known_secrets.learn(known_secrets.in_variables(os.environ))
+    report |= {field: known_secrets.mask(report[field]) for field in ("text", "output") if field in report}
     report |= {"id": os.urandom(12).hex(), "may_hold": HOLD_FLAG in arguments}
     try:
         reply = _ask(places, report, deadline)

@@ -133,6 +133,7 @@ async def running(
             pool.on_change = daemon.pulse.fire
 
         await store.read(services.library.quotas.load)
+        await anyio.to_thread.run_sync(recovery.recall_secrets, services)
         await services.children.end_leftovers()
         await services.interactive_agents.load()
         await services.dispatcher.recover()
@@ -179,10 +180,14 @@ def _assemble(
     bulk = Pool("bulk", settings.pools.bulk, _MAX_WAITING_REQUESTS, pool_metrics)
     interactive = Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics)
     dispatcher = Dispatcher(store, bulk, clock, registry)
+    folders = Folders(state, Path(places.choose_work_folder()))
+    hidden = [state, config_file.parent, Path(places.choose_socket()).parent]
+    if folders.work != folders.state:
+        hidden.append(folders.work)
     services = Services(
         store=store,
         clock=clock,
-        folders=Folders(state),
+        folders=folders,
         git_program=git,
         children=Children(state / "children", registry),
         interactive_agents=InteractiveAgents(store),
@@ -193,9 +198,7 @@ def _assemble(
         dispatcher=dispatcher,
         library=_library(state, settings, store, clock, interactive, bulk, dispatcher),
         config_file=config_file,
-        runtime_opener=partial(
-            open_runtime, [state, config_file.parent, Path(places.choose_socket()).parent]
-        ),
+        runtime_opener=partial(open_runtime, hidden),
     )
     services.dispatcher.on_quarantine = transitions.block_for_job
     services.dispatcher.handlers |= {

@@ -1,5 +1,6 @@
 """Restores a backup. It is staged beside the database, and whoever next owns the state folder swaps it in."""
 
+import json
 import logging
 import os
 import re
@@ -17,10 +18,11 @@ from harnessd.config.project import ProjectConfig, find_config, load_config
 from harnessd.config.settings import load_settings
 from harnessd.context.index import layout
 from harnessd.delivery import errands
-from harnessd.runs import records, states, transitions
+from harnessd.runs import copied_secrets, records, states, transitions
+from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store import backups, schema
-from harnessd.store.transaction import Origin, Transaction
+from harnessd.store.transaction import Origin, Snapshot, Transaction
 
 _STAGED = "restored.db"
 _REASON = "It was restored from a backup, and its worktree and remotes may have gone on since."
@@ -38,6 +40,23 @@ def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessE
             check()
         except HarnessError as error:
             yield error
+
+
+def recall_secrets(services: Services) -> None:
+    """Learn again the secrets that open runs could print, before any of them goes on. Does blocking I/O."""
+
+    def copied_files(db: Snapshot) -> set[tuple[Path, tuple[str, ...]]]:
+        sql = """SELECT id, root, json_extract(body, '$.config.copy') AS copy
+            FROM runs JOIN contracts ON hash = contract_hash WHERE NOT worktree_removed AND copy != '[]'"""
+        return {
+            (folder, tuple(json.loads(copy)))
+            for run_id, root, copy in db.rows(sql)
+            for folder in (Path(root), services.folders.worktree(run_id))
+        }
+
+    services.folders.recall_callers()
+    for folder, patterns in services.store.read_here(copied_files):
+        copied_secrets.learn_matching(folder, patterns)
 
 
 def _require_agent(path: Path, config: ProjectConfig, places: Places) -> None:

@@ -37,8 +37,10 @@ class Invocation:
 
     @property
     def env(self) -> dict[str, str]:
-        """This process's environment, less what JSON cannot carry."""
-        return {name: value for name, value in os.environ.items() if name and _is_unicode(name + value)}
+        """This process's environment, less what JSON cannot carry, and with its umask."""
+        os.umask(umask := os.umask(0o077))
+        variables = {name: value for name, value in os.environ.items() if name and _is_unicode(name + value)}
+        return variables | {"HARNESS_UMASK": f"{umask:03o}"}
 
     @property
     def can_ask(self) -> bool:

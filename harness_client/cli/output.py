@@ -7,21 +7,14 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
-_SEQUENCES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)?"
-_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+from harness_protocol import escapes
 
-
-def safe(text: str) -> str:
-    """Without escape sequences, or control characters other than tab and newline."""
-    text = text.encode(errors="replace").decode()
-    if text.isprintable():
-        return text
-    return re.sub(f"{_SEQUENCES}|{_CONTROLS}", "", re.sub(r"\r+\n?", "\n", text))
+safe = escapes.without_escapes
 
 
 def visible(text: str) -> str:
     """With control characters spelled out, for text under review, of which nothing may be hidden."""
-    return re.sub(_CONTROLS, lambda control: ascii(control[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(escapes.CONTROLS, lambda control: ascii(control[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def only_styled(text: str) -> str:

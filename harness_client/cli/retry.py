@@ -5,13 +5,23 @@ from harness_client.cli.invocation import Invocation, invoked
 from harness_client.cli.run_text import run_argument
 from harness_protocol.runs import RetryRun
 
+as_typed_option = click.option(
+    "--as-typed",
+    multiple=True,
+    metavar="TEXT",
+    help="The task or an instruction once more, with the secret that its record masks. Repeatable.",
+)
+
 
 @click.command()
 @run_argument
 @click.option("--agent", metavar="NAME", help="Give the task to another agent.")
 @click.option("--detach", is_flag=True, help="Return once the new run is recorded.")
+@as_typed_option
 @invoked
-def retry(invocation: Invocation, run: str | None, agent: str | None, detach: bool) -> int:
+def retry(
+    invocation: Invocation, run: str | None, agent: str | None, detach: bool, as_typed: tuple[str, ...]
+) -> int:
     """Start a new run from the branch of a failed or cancelled one.
 
     The new run has fresh attempts, and takes harness.toml as it is now. It is followed as by `hctl run`.
@@ -22,6 +32,13 @@ def retry(invocation: Invocation, run: str | None, agent: str | None, detach: bo
       hctl retry --agent mine --detach
     """
     started = invocation.call(
-        RetryRun(cwd=invocation.cwd, env=invocation.env, run=run, agent=agent, detach=detach)
+        RetryRun(
+            cwd=invocation.cwd,
+            env=invocation.env,
+            run=run,
+            agent=agent,
+            detach=detach,
+            as_typed=list(as_typed),
+        )
     )
     return announce_and_follow(invocation, started, detach=detach)

@@ -2,6 +2,7 @@ import click
 
 from harness_client.cli.follow import follow_to_the_end, leave
 from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.retry import as_typed_option
 from harness_client.cli.run import TakesText
 from harness_client.cli.run_text import complete_run
 from harness_protocol.errors import HarnessError
@@ -13,8 +14,9 @@ from harness_protocol.runs import ReviseRun, ShowRun
 @click.option(
     "--detach", is_flag=True, help="Return once the revision is recorded, and notify when the run stops."
 )
+@as_typed_option
 @invoked
-def revise(invocation: Invocation, words: tuple[str, ...], detach: bool) -> int:
+def revise(invocation: Invocation, words: tuple[str, ...], detach: bool, as_typed: tuple[str, ...]) -> int:
     """Tell a run's agent what to change.
 
     A ready run goes on, on the same branch and in the same conversation, with fresh attempts. A working
@@ -29,7 +31,14 @@ def revise(invocation: Invocation, words: tuple[str, ...], detach: bool) -> int:
         raise click.UsageError('Say what to change, in quotes: hctl revise [RUN] "TEXT".')
     named = words[0] if len(words) == 2 else None
     run = invocation.call(
-        ReviseRun(cwd=invocation.cwd, env=invocation.env, run=named, text=words[-1], detach=detach)
+        ReviseRun(
+            cwd=invocation.cwd,
+            env=invocation.env,
+            run=named,
+            text=words[-1],
+            detach=detach,
+            as_typed=list(as_typed),
+        )
     )
     if run.retry_of and run.revision == 1:
         invocation.say(f"Run {run.retry_of} has ended, so run {run.id} goes on from its branch.")

@@ -142,7 +142,7 @@ def _waiting(spool: Path) -> list[Path]:
 
 async def import_conversation(context: Context, call: wire.ImportConversation) -> wire.Taken:
     services = context.services
-    if Path(call.cwd).is_relative_to(services.folders.state):
+    if services.folders.holds(Path(call.cwd)):
         return wire.Taken(skipped="it is a run's own")
     if not await anyio.Path(call.cwd).is_dir():
         return wire.Taken(skipped="its folder is gone")

@@ -9,6 +9,7 @@ import anyio
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import Event
+from harness_protocol.redaction import redact
 from harnessd.bridge import consumers
 from harnessd.bridge.consumers import FORWARD, Spec, Stored
 from harnessd.runs.services import Activities
@@ -97,6 +98,7 @@ def _record(
     db: Transaction, stored: Stored, sent: Sequence[Event], error: str | None, latest: int, *, is_retry: bool
 ) -> float:
     """The result is how long to wait before the next try."""
+    error = error and redact(error)
     failures = stored.failures + (len(sent) == 1) if error else 0
     is_dead = bool(error) and (is_retry or failures >= stored.spec.tries)
     if error and is_dead:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Anchor
-from harness_protocol.redaction import redact
+from harness_protocol.redaction import redact_by_shape
 from harness_protocol.repositories import Place
 
 _MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -85,7 +85,7 @@ class WorkTree:
         own, wanted = (
             "\n".join(line.text for line in lines) for lines in (self._lines(path) or [], _filled(chunk))
         )
-        return wanted in own or wanted in redact(own)
+        return wanted in own or wanted in redact_by_shape(own)
 
     def _load(self, path: str) -> list[_Line] | None:
         file = Path(os.path.realpath(os.path.join(self.root, path)))

@@ -19,7 +19,7 @@ from harnessd.context.anchors import WorkTree
 from harnessd.context.caches import key_of
 from harnessd.context.library import Library
 from harnessd.context.packing import Packed, Piece, Size
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.store.transaction import Snapshot, Transaction, exact_json
 from harnessd.store.writer import unless_the_disk_is_full
 
 _TOKENS_A_HIT = 150
@@ -92,7 +92,7 @@ async def _build(library: Library, request: Request) -> BuiltContext:
     def remember_build(db: Transaction) -> Changes | None:
         key = projects.ensure(db, request.place.project), request.thread
         last = db.value("SELECT items FROM builds WHERE project = ? AND thread = ?", *key)
-        db.execute("INSERT OR REPLACE INTO builds VALUES (?, ?, ?)", *key, as_json(list(digests.items())))
+        db.execute("INSERT OR REPLACE INTO builds VALUES (?, ?, ?)", *key, exact_json(list(digests.items())))
         return _changes(dict(msgspec.json.decode(last)), digests) if last else None
 
     if request.thread is not None:

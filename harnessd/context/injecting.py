@@ -10,7 +10,7 @@ from harnessd.context.caches import key_of
 from harnessd.context.conversations import Conversation
 from harnessd.context.library import Library
 from harnessd.context.packing import Packed, Piece, Size
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json, exact_json
 
 # Hosts cut at 10,000 bytes or characters, without a word.
 _BRIEFING = Size(3500, 9000)
@@ -50,7 +50,7 @@ def remember(db: Transaction, conversation: Conversation, packed: Packed) -> Non
         given += map(_key, packed.missing_protected)
     key = conversation.project, conversation.thread
     sql = "UPDATE conversations SET given = ?, owed = NULL WHERE project = ? AND thread = ?"
-    db.execute(sql, as_json([*conversation.has, *given][-_MAX_GIVEN:]), *key)
+    db.execute(sql, exact_json([*conversation.has, *given][-_MAX_GIVEN:]), *key)
     if packed.text:
         kind, items = (
             "briefing" if conversation.owed else "recall",

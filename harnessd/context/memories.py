@@ -72,7 +72,7 @@ def find(db: Snapshot, project_path: str, name: str) -> int:
 
 
 def fold(topic: str) -> str:
-    return " ".join(redact(topic).casefold().split())
+    return " ".join(topic.casefold().split())
 
 
 def save(db: Transaction, project_path: str, statement: Statement, require_person: Callable[[], None]) -> int:
@@ -103,7 +103,7 @@ def save(db: Transaction, project_path: str, statement: Statement, require_perso
 def _with_text(db: Snapshot, owner: int, text: str) -> int:
     sql = """SELECT number FROM memories JOIN revisions r ON memory = number AND r.id = latest
         WHERE project = ? AND text = ?"""
-    return int(db.value(sql, owner, text.replace("\r\n", "\n").strip()) or 0)
+    return int(db.value(sql, owner, redact(text).replace("\r\n", "\n").strip()) or 0)
 
 
 def with_topic(db: Snapshot, owner: int, topic: str | None) -> int:
@@ -157,8 +157,8 @@ def merge(db: Transaction, number: int, revisions: Iterable[Revision]) -> bool:
             r.anchor and as_json(r.anchor),
             r.by,
             r.via,
-            r.reason,
-            r.text,
+            r.reason and redact(r.reason),
+            redact(r.text),
         )
         for r in revisions
     ]

@@ -61,7 +61,7 @@ def draft(call: AppendMessage, project_path: str) -> Draft:
         raise HarnessError(ErrorCode.TOO_LARGE, "The message is over 15.9 MiB.", "Send it as several.")
     at = Verbatim(utc(call.at)) if call.at else None
     facts = Verbatim(call.role), call.speaker, at, call.protected, call.tool_call_id
-    return Draft(project_path, redact(call.thread), *facts, chars, calls, Verbatim(text))
+    return Draft(project_path, call.thread, *facts, chars, calls, Verbatim(text))
 
 
 def utc(written: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from harness_protocol.artifacts import ReviewFinding, Trace
 from harness_protocol.projects import Evidence
+from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
 from harnessd.runs.contents import Intent
 from harnessd.runs.git import Change, printable
@@ -33,7 +34,7 @@ class Receipt(NamedTuple):
 
 def intent_from(task: str, changes: Sequence[Change], is_test: Callable[[str], bool]) -> Intent:
     """For a run in which nobody has stated one."""
-    intent = Intent(title=task.strip().partition("\n")[0].removesuffix("."))
+    intent = Intent(title=publishable(task).strip().partition("\n")[0].removesuffix("."))
     for path, old, new in changes:
         plain = intent.removes if not new else intent.changes if old else intent.adds
         group = intent.tests if is_test(path) else intent.docs if _DOCS.search(path) else plain
@@ -92,7 +93,8 @@ def _ties(trace: Trace) -> str:
 
 
 def _shortened(text: str, most: int) -> str:
-    line = " ".join("".join(each if each.isprintable() else " " for each in text[: 4 * most]).split())
+    text = publishable(text)[: 4 * most]
+    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
     return line if len(line) <= most else textwrap.wrap(line, most - 3)[0] + "..."
 
 

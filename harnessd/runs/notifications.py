@@ -9,6 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from harness_protocol.escapes import without_escapes
+from harness_protocol.redaction import publishable
 from harness_protocol.runs import Run
 from harnessd.config import values
 from harnessd.execution.children import Launch, Unstartable, describe_exit
@@ -57,8 +59,11 @@ class Notifier:
         return record_notification_failure
 
     async def _send(self, run: Run, env: Mapping[str, str]) -> str | None:
-        title = f"Run {run.id} in {os.path.basename(run.project)} is {run.state}"
-        message = "\n".join(filter(None, [run.task, run.reason]))[:_MAX_MESSAGE_CHARS].replace("\0", "")
+        run = msgspec.structs.replace(
+            run, task=publishable(run.task), reason=run.reason and publishable(run.reason)
+        )
+        title = without_escapes(f"Run {run.id} in {os.path.basename(run.project)} is {run.state}")
+        message = "\n".join(filter(None, [run.task, run.reason]))[:_MAX_MESSAGE_CHARS]
         setting = self._setting
         argv = _on_desktop(title, message, env) if isinstance(setting, bool) else values.argv(setting)
         if argv is None:

@@ -89,7 +89,7 @@ def ruling(operation: Operation, decision: Decision, workspace: Workspace) -> wi
         effect=decision.effect,
         rule=decision.rule,
         folder=operation.folder if "\0" in operation.folder else workspace.shown(".", operation.folder),
-        # A rule is stored redacted, so one that holds a secret would never match.
+        # A rule is stored as it is, so none is made that would hold a secret.
         allowed_by=list(remedy) if all(redact(rule) == rule for rule in remedy) else [],
     )
 

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from harness_protocol import frames
+from harness_protocol import frames, known_secrets
 from harness_protocol.calls import Call, Empty, Stream
 from harness_protocol.daemon import CancelRequest, Hello, SubscribeStatus, Welcome
 from harness_protocol.documents import AttachEditor, WatchDocument
@@ -228,6 +228,8 @@ class Session:
 
     async def _answer(self, request: _Open) -> None:
         call, started = request.call, time.monotonic()
+        if env := getattr(call, "env", None):
+            known_secrets.learn(known_secrets.in_variables(env))
         origin = Origin(self._user, provenance=self._client or "", correlation_id=os.urandom(8).hex())
         outcome: object = None
         try:

@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 
 from harness_protocol.events import Event, digest, event_hash
-from harness_protocol.redaction import redact
 from harnessd.store.event_types import EventType
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Snapshot, Transaction, as_json
 
 SCHEMA_VERSION = 1
 
@@ -45,21 +44,20 @@ def append(
         type=event_type,
         schema_version=SCHEMA_VERSION,
         time=db.now,
-        actor=redact(origin.actor),
+        actor=origin.actor,
         run=scope.run,
         issue=scope.issue,
         revision=revision,
         correlation_id=origin.correlation_id,
-        idempotency_key=origin.idempotency_key and redact(origin.idempotency_key),
-        provenance=redact(origin.provenance),
+        idempotency_key=origin.idempotency_key,
+        provenance=origin.provenance,
         payload=None,
         payload_digest=digest(msgspec.json.decode(stored_payload.encode())),
         previous_hash=db.value("SELECT hash FROM events WHERE run = ? ORDER BY id DESC LIMIT 1", scope.run),
         hash="",
     )
     columns = msgspec.structs.asdict(event) | {"payload": stored_payload, "hash": event_hash(event)}
-    redacted = {name: Verbatim(value) if isinstance(value, str) else value for name, value in columns.items()}
-    db.insert("events", project=scope.project, **redacted)
+    db.insert("events", project=scope.project, **columns)
     db.announce(Appended(event.id))
     return event.id
 

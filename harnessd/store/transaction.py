@@ -1,4 +1,4 @@
-"""What a read or write function is given. Every value on its way into the database is redacted here."""
+"""What a read or write function is given. Prose on its way into the database is redacted here."""
 
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Verbatim(str):
-    """Text that must be stored as it is: a command to be run, a ref's name, or what is already redacted."""
+    """Text that is stored as it is, in any column: a user's file, or what is already redacted."""
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,33 @@ class Origin:
 
 
 def as_json(value: object) -> Verbatim:
-    """Encode a value for a JSON column, with each of its strings redacted."""
+    """Encode a value for a JSON column, with its strings redacted, except for the fields that hold names."""
     return Verbatim(msgspec.json.encode(redact_json(msgspec.to_builtins(value)), order="sorted").decode())
 
 
+def exact_json(value: object) -> Verbatim:
+    """Encode a value that holds only names, keys or paths."""
+    return Verbatim(msgspec.json.encode(value, order="sorted").decode())
+
+
+# `insert` and `update` redact these. Whoever binds prose to a statement of their own redacts it first.
+_PROSE_COLUMNS = frozenset(["answer", "doubt", "error", "hint", "problem", "rationale", "reason", "text"])
 _STORED_AS_THEY_ARE = frozenset([Verbatim, int, bool, float, type(None)])
+
+
+def _with_prose_redacted(columns: dict[str, object]) -> Iterator[object]:
+    for name, value in columns.items():
+        if name in _PROSE_COLUMNS and isinstance(value, str) and not isinstance(value, Verbatim):
+            yield redact(value)
+        else:
+            yield value
 
 
 def _storable(value: object) -> object:
     if type(value) in _STORED_AS_THEY_ARE:
         return value
     if isinstance(value, str):
-        return redact(value.encode(errors="replace").decode())
+        return value.encode(errors="replace").decode()
     return str(value) if isinstance(value, PurePath) else value
 
 
@@ -95,7 +110,7 @@ class Transaction(Snapshot):
         """Insert a row, and return its rowid."""
         marks = ", ".join("?" * len(columns))
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) RETURNING rowid"
-        return int(self.value(sql, *columns.values()))
+        return int(self.value(sql, *_with_prose_redacted(columns)))
 
     def insert_all(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         """Whole rows, in one statement: each step of SQLite's gives up the GIL, and then waits for it."""
@@ -105,7 +120,8 @@ class Transaction(Snapshot):
 
     def update(self, table: str, row_id: object, /, **columns: object) -> None:
         assignments = ", ".join(f"{column} = ?" for column in columns)
-        self.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", *columns.values(), row_id)
+        values = _with_prose_redacted(columns)
+        self.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", *values, row_id)
 
     def announce(self, notice: object) -> None:
         """Have the store's listeners told, if and when this write is committed."""

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from harness_protocol.daemon import OutboxCounts
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.redaction import redact
 from harness_protocol.upkeep import Job
 from harness_protocol.version import VERSION
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, exact_json
 
 MAX_ATTEMPTS = 8
 # Counted apart from failures: a crash interrupts every leased job, and at most one of them is to blame.
@@ -55,7 +56,7 @@ def enqueue(
         "outbox",
         partition=Verbatim(partition),
         kind=kind,
-        payload=as_json(payload),
+        payload=exact_json(payload),
         run=run,
         state="behind" if tail else "ready",
         created_at=db.now,
@@ -164,14 +165,14 @@ def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
     state = "delayed" if failures < MAX_ATTEMPTS else "quarantined"
     due_at = db.wall_time + backoff_s(failures)
     held = _update_held(
-        db, lease, "state = ?, attempts = ?, due_at = ?, error = ?", state, failures, due_at, error
+        db, lease, "state = ?, attempts = ?, due_at = ?, error = ?", state, failures, due_at, redact(error)
     )
     return get(db, lease.id) if held and state == "quarantined" else None
 
 
 def postpone(db: Transaction, lease: Lease, delay_s: float, why: str) -> None:
     """For a job that is not to blame."""
-    _update_held(db, lease, "state = 'delayed', due_at = ?, error = ?", db.wall_time + delay_s, why)
+    _update_held(db, lease, "state = 'delayed', due_at = ?, error = ?", db.wall_time + delay_s, redact(why))
 
 
 def retry(db: Transaction, job_id: int) -> Job:
@@ -212,7 +213,7 @@ def trouble(db: Snapshot, partitions: Sequence[str]) -> str | None:
     """The error of a job in these partitions that has failed more than once, or is quarantined."""
     sql = """SELECT error FROM outbox WHERE (attempts > 1 OR state = 'quarantined')
         AND partition IN (SELECT value FROM json_each(?))"""
-    error: str | None = db.value(sql, as_json(partitions))
+    error: str | None = db.value(sql, exact_json(partitions))
     return error
 
 

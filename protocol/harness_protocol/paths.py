@@ -11,7 +11,7 @@ _MAX_SOCKET_PATH_BYTES = 103
 class Places:
     """The folders of one user's daemon, as an environment names them."""
 
-    def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, environ: Mapping[str, str] = os.environ, platform: str | None = None) -> None:
         def xdg(variable: str) -> str | None:
             folder = environ.get(variable, "")
             return os.path.join(folder, "harnessd") if os.path.isabs(folder) else None
@@ -19,7 +19,7 @@ class Places:
         home = environ.get("HOME") or os.path.expanduser("~")
         if chosen := environ.get("HARNESSD_HOME"):
             config = state = os.path.abspath(os.path.expanduser(chosen))
-        elif sys.platform == "darwin":
+        elif (platform or sys.platform) == "darwin":
             config = state = os.path.join(home, "Library", "Application Support", "harnessd")
         else:
             config = xdg("XDG_CONFIG_HOME") or os.path.join(home, ".config", "harnessd")
@@ -32,6 +32,7 @@ class Places:
         self.service_record = os.path.join(state, "service.json")
         self.spool = os.path.join(state, "spool")
         self.hook_fault = os.path.join(state, "logs", "hook-fault")
+        self._home = home
         self._runtime = None if chosen else xdg("XDG_RUNTIME_DIR")
 
     def recorded_socket(self) -> str | None:
@@ -41,6 +42,16 @@ class Places:
                 return os.fsdecode(record.read().rstrip(b"\n")) or None
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def choose_work_folder(self) -> str:
+        """Where checkouts should lie. Its path has no space, on which node-gyp and many Makefiles break."""
+        import hashlib
+
+        name = hashlib.sha256(os.fsencode(self.state)).hexdigest()[:8]
+        for folder in (self.state, os.path.join(self._home, ".harnessd", name)):
+            if not any(map(str.isspace, os.path.realpath(folder))):
+                return folder
+        return f"/var/tmp/harnessd-{os.getuid()}/{name}"
 
     def choose_socket(self) -> str:
         """The path that a daemon should listen on."""

@@ -1,42 +1,15 @@
-"""Removes credentials from text that is about to be recorded, and keeps the text around them."""
+"""Removes credentials from text that is about to be recorded, and keeps the text around them.
+
+It is for prose and output. Names, keys and paths must not pass through it: two of them could become one.
+"""
 
 import re
 from typing import Any
 
-REDACTED = "[REDACTED]"
+from harness_protocol import known_secrets, named_secrets, token_formats
+from harness_protocol.escapes import without_escapes
 
-_TOKEN_FORMATS = (
-    r"gh[pousr]_[A-Za-z0-9]{20,}",  # GitHub
-    r"github_pat_\w{20,}",
-    r"glpat-[\w-]{20,}",  # GitLab
-    r"sk-(?:ant|proj|svcacct|admin|or)-[\w-]{16,}",  # Anthropic, OpenAI, OpenRouter
-    r"sk-[A-Za-z0-9]{20,}",
-    r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",  # Stripe
-    r"whsec_[A-Za-z0-9]{24,}",
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}",  # AWS
-    r"AIza[\w-]{35,}",  # Google
-    r"ya29\.[\w-]{20,}",
-    r"(?:xox[abeprs]|xapp)-[A-Za-z0-9-]{10,}",  # Slack
-    r"npm_[A-Za-z0-9]{30,}",
-    r"pypi-[\w-]{50,}",
-    r"hf_[A-Za-z0-9]{30,}",
-    r"lin_(?:api|oauth)_[A-Za-z0-9]{30,}",  # Linear
-    r"SG\.[\w-]{20,100}\.[\w-]{40,}",  # SendGrid
-)
-# A token may follow an escape or a colour code, whose last letter would otherwise count as a word's.
-_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=\dm)|(?<=%3D))"
-_TOKEN = re.compile(rf"(?=[AghlnprsSwxy]){_WORD_START}(?:{'|'.join(_TOKEN_FORMATS)})", re.ASCII)
-_JWT = re.compile(r"(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}", re.ASCII)
-_URL_PASSWORD = re.compile(r"(://[^\s:/@\"']{0,256}:)[^\s/\"']{1,512}(?=@)")
-_AUTHORIZATION = re.compile(
-    r"""(authorization\\?["']?\]?[ \t]{0,8}[:=][ \t]{0,8}\\?["']?)"""
-    r"""(?:(digest[ \t]+)\w+=[^\n]+"""
-    r"""|((?:bearer|basic|token|negotiate|ntlm|api-?key|bot)[ \t]+)[\w.~+/=:-]+"""
-    # Without a scheme, only what looks like a key: "authorization: required" is prose.
-    r"""|(?=[\w.~+/=-]{0,64}\d)[\w.~+/=-]{12,})""",
-    re.IGNORECASE | re.ASCII,
-)
-_AWS_SECRET = re.compile(r"""(secret_?access_?key["']?[ \t]{0,8}[:=][ \t]{0,8}["']?)[\w/+=]{30,}""", re.I)
+REDACTED = known_secrets.REDACTED
 
 _KEY_MARK = r"-----{} [A-Z0-9 ]{{0,30}}PRIVATE KEY(?: BLOCK)?-----"
 _KEY_BEGIN, _KEY_END = _KEY_MARK.format("BEGIN"), _KEY_MARK.format("END")
@@ -50,42 +23,54 @@ _PRIVATE_KEY = re.compile(
 _UNFINISHED_KEY = re.compile(rf"{_KEY_BEGIN}(?:(?!-----).){{0,{_MAX_KEY_CHARS}}}+\Z", re.DOTALL)
 
 _SHORTEST_SECRET_CHARS = 6
-_SHORTEST_TOKEN_CHARS = 15
+
+# The fields of our own records that hold names, keys or paths. Their text is never altered.
+_NAME_FIELDS = frozenset(
+    """about agent base branch changed_paths check checks_from commit contract_hash copy cwd digest failed_earlier
+    failures file files flaky_tests folder head id included kind known_failures location manifest must_pass name
+    origin_thread parent path paths phase project promoted repository root state status target test tests thread
+    threads topic tree uncommitted workflow worktree worktrees""".split()
+)
 
 
 def redact(text: str) -> str:
-    """Replace known token formats, private keys, passwords in URLs and Authorization values."""
+    """Replace the values that this process knows to be secret, and all that `redact_by_shape` does."""
     if len(text) < _SHORTEST_SECRET_CHARS:
         return text
+    return redact_by_shape(known_secrets.mask(text))
+
+
+def redact_by_shape(text: str) -> str:
+    """Replace private keys, tokens of known formats, and values whose names say that they are secret.
+
+    Its result is the same in every process.
+    """
     if "PRIVATE KEY" in text:
         text = _PRIVATE_KEY.sub(REDACTED, text)
-    if "://" in text:
-        text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text)
-    if "eyJ" in text:
-        text = _JWT.sub(REDACTED, text)
-    lowered = text.lower()
-    if "authorization" in lowered:
-        text = _AUTHORIZATION.sub(rf"\1\2\3{REDACTED}", text)
-    if "secret" in lowered:
-        text = _AWS_SECRET.sub(rf"\1{REDACTED}", text)
-    return (
-        _TOKEN.sub(REDACTED, text)
-        if max(map(len, text.split()), default=0) >= _SHORTEST_TOKEN_CHARS
-        else text
-    )
+    return token_formats.mask(named_secrets.mask(text))
 
 
-def redact_json(value: Any) -> Any:
-    """Redact each string of a JSON value. Encoded JSON cannot be treated as text: escapes hide secrets."""
+def publishable(text: str) -> str:
+    """Text as it may leave the daemon, in a commit message, a pull request or a notification."""
+    # In this order, since a colour code may have split a secret.
+    return redact(without_escapes(text))
+
+
+def redact_json(value: Any, field: str = "") -> Any:
+    """Redact each string of a JSON value, except for keys and the fields that hold names.
+
+    Encoded JSON cannot be treated as text: escapes hide secrets.
+    """
     if isinstance(value, str):
+        if field in _NAME_FIELDS:
+            return value
+        if (value and field.lower() == "authorization") or named_secrets.is_secret_field(field, value):
+            return REDACTED
         return redact(value)
     if isinstance(value, list | tuple):
-        return [redact_json(item) for item in value]
+        return [redact_json(item, field) for item in value]
     if isinstance(value, dict):
-        return {
-            redact(key): REDACTED if key.lower() == "authorization" and item else redact_json(item)
-            for key, item in value.items()
-        }
+        return {key: redact_json(item, str(key)) for key, item in value.items()}
     return value
 
 

@@ -366,6 +366,10 @@ class CancelRun(RunWrite[Run], kw_only=True):
     method = "run.cancel"
 
 
+# A run's task or instructions once more, for those that are recorded with a secret masked.
+AsTyped = Annotated[list[Text], Meta(max_length=100)]
+
+
 class RetryRun(RunWrite[Started], kw_only=True):
     """Start a linked run from the branch of a failed or cancelled one, with the present harness.toml."""
 
@@ -374,6 +378,7 @@ class RetryRun(RunWrite[Started], kw_only=True):
     env: Environment
     agent: Name | None = None
     detach: bool = False
+    as_typed: AsTyped = []
 
 
 class ReviseRun(RunWrite[Run], kw_only=True):
@@ -384,6 +389,7 @@ class ReviseRun(RunWrite[Run], kw_only=True):
     env: Environment
     text: Text
     detach: bool = False
+    as_typed: AsTyped = []
 
 
 class Takeover(Struct, kw_only=True):

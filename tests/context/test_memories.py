@@ -157,12 +157,12 @@ def test_a_credential_reaches_no_file(recall):
         "ghp_" + "Ab1" * 12,
         "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END PRIVATE KEY-----",
     )
-    recall.say(f"push with {token} please", f"deploy key {key} here", thread=token, speaker=token)
-    recall.remember(f"push with {token} always", topic=token, reason=token, protect=True)
+    recall.say(f"push with {token} please", f"deploy key {key} here", thread="deploy")
+    recall.remember(f"push with {token} always", reason=token, protect=True)
     recall.world.write({"deploy.py": f"push('{token}')\n", "notes.txt": key})
     recall.add_source()
     recall.wait()
-    built = recall.context("push deploy", thread=token)
+    built = recall.context("push deploy", thread="deploy")
     assert "push with [REDACTED] please" in built.text and "push('[REDACTED]')" in built.text
     assert [recall.world.files_holding(text) for text in (token, token[4:].lower(), "MIIEvQ")] == [[], [], []]
 

@@ -102,7 +102,7 @@ async def test_waiting_writes_share_one_commit_and_fail_alone(store, notes, tmp_
     assert await notes() == heard == [number for number in range(20) if number != 7]
 
 
-async def test_every_value_is_redacted_on_its_way_in(store, notes):
+async def test_prose_is_redacted_on_its_way_in(store, notes):
     def write(db):
         db.insert("notes", text=f"use {TOKEN} here")
         db.execute("INSERT INTO notes VALUES (?)", as_json({"k": [TOKEN]}))

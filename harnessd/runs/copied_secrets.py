@@ -1,0 +1,73 @@
+"""Learns the secrets in the files that `copy` brings into a checkout, so that output which shows them is masked."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from harness_protocol import known_secrets
+from harness_protocol.secret_values import looks_random
+
+# `copy` may name a folder of data or of packages. A file of settings is small, and near the top.
+_MAX_FILES = 200
+_MAX_FILE_BYTES = 64 * 1024
+_MAX_UNNAMED_VALUES = 50
+# As in .env, INI, TOML, YAML, JSON, .npmrc and .netrc.
+_SETTING = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]{1,80}+)["']?(?:[ \t]*[=:](?!//)[ \t]*|(?<=password)[ \t]+)
+    (?=(?:"(?P<double>(?:\\.|[^"\\]){0,8192}+)"|'(?P<single>[^']{0,8192}+)'|(?P<bare>[^\n]{0,8192}+)))""",
+    re.VERBOSE,
+)
+_COMMENT = re.compile(r"\s+#.*")
+_IDENTIFYING_NAME = re.compile(
+    r"(?:id|sha|hash|commit|rev|version|integrity|name|host|url|uri)$", re.IGNORECASE
+)
+
+
+def learn_matching(root: Path, patterns: Sequence[str]) -> None:
+    """Learn from what the patterns of `copy` match under `root`. Does blocking I/O."""
+    learn(chain.from_iterable(root.glob(pattern) for pattern in patterns))
+
+
+def learn(paths: Iterable[Path]) -> None:
+    """Learn from these files, and from those in these folders. Does blocking I/O."""
+    for path in islice(paths, _MAX_FILES):
+        for file in islice(_files_at(path), _MAX_FILES):
+            with suppress(OSError):
+                if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
+                    known_secrets.learn(secrets_in(file.read_text(encoding="utf-8-sig", errors="replace")))
+
+
+def secrets_in(text: str) -> list[str]:
+    """The values in a file of settings that are named as secrets, or that look like generated keys."""
+    if "\0" in text:
+        return []
+    named: list[str] = []
+    # A file such as config/master.key holds a value and nothing else.
+    unnamed = [text.strip()] if looks_random(text.strip()) else []
+    for setting in _SETTING.finditer(text):
+        name, value = setting["name"], _value_of(setting)
+        if setting["bare"] and ("(" in value or value.startswith("$")) and not name.isupper():
+            continue
+        named += known_secrets.in_variables({name: value})
+        if looks_random(value) and not _IDENTIFYING_NAME.search(name):
+            unnamed.append(value)
+    # Many such values are data, such as a list of checksums.
+    return named + (unnamed if len(unnamed) <= _MAX_UNNAMED_VALUES else [])
+
+
+def _value_of(setting: re.Match[str]) -> str:
+    if setting["double"] is not None:
+        return setting["double"].replace("\\n", "\n").replace('\\"', '"').replace("\\\\", "\\")
+    if setting["single"] is not None:
+        return setting["single"]
+    return _COMMENT.sub("", setting["bare"]).strip()
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    yield path
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = [name for name in subfolders if name not in ("node_modules", "site-packages", ".git")]
+        yield from (Path(folder, name) for name in names)
