@@ -19,9 +19,14 @@ T = TypeVar("T")
 
 def caller_for(checkout: Checkout, env: Mapping[str, str]) -> Caller:
     """Blocks, while it looks at the project's files."""
-    return Caller(
-        env=environment.for_run(env, checkout.root), checkouts=environment.installable_checkouts(*checkout)
-    )
+    work_trees = environment.work_trees_of(checkout.root, checkout.project)
+    return Caller(env=environment.for_run(env, checkout.root, work_trees), checkouts=work_trees)
+
+
+def caller_in_place(checkout: Checkout, env: Mapping[str, str]) -> Caller:
+    """For checks that run in the caller's own work tree. Blocks."""
+    work_trees = environment.work_trees_of(checkout.root, checkout.project)
+    return Caller(env=environment.in_place(env, checkout.root, work_trees), checkouts=work_trees)
 
 
 async def successor(services: Services, run: RunRecord, env: Mapping[str, str]) -> Caller:

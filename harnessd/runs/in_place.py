@@ -8,11 +8,9 @@ from msgspec import structs
 
 from harness_protocol.projects import Verification
 from harnessd.config.project import ProjectConfig
-from harnessd.execution import environment
 from harnessd.execution.suite import Suite
-from harnessd.runs import evidence, records, sites, snapshots
+from harnessd.runs import callers, evidence, records, sites, snapshots
 from harnessd.runs.contract import read_checks
-from harnessd.runs.folders import Caller
 from harnessd.runs.git import listed
 from harnessd.runs.services import Services
 
@@ -23,7 +21,7 @@ async def verify_in_place(
     checkout = await services.locate(cwd, env)
     git = services.git(checkout.root, env)
     config, checks_from = await _checks(services, checkout.root, cwd, commands, env)
-    caller = Caller(env=environment.without_redirection(env))
+    caller = await to_thread.run_sync(callers.caller_in_place, checkout, env)
     async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane() as lane:
         tree = await to_thread.run_sync(snapshots.tree_of_checkout, git)
         say(f"Checking {', '.join(config.checks)} in {checkout.root}")

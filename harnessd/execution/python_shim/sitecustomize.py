@@ -55,5 +55,5 @@ def _load_the_one_this_hides() -> None:
 if __name__ == "sitecustomize":
     _HERE = os.path.join(os.path.dirname(os.path.realpath(__file__)), "")
     if "HARNESS_CHECKOUTS" in os.environ:
-        _redirect(*os.environ["HARNESS_CHECKOUTS"].split("\n"))
+        _redirect(*(os.fsdecode(bytes.fromhex(path)) for path in os.environ["HARNESS_CHECKOUTS"].split()))
     _load_the_one_this_hides()
