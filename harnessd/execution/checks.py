@@ -1,6 +1,5 @@
 """Runs a check, or a project's setup or teardown, in a checkout."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -97,8 +96,7 @@ class Bench:
             bench = replace(self, env={**self.env, "PYTEST_ADDOPTS": options})
         if self.restore:
             await to_thread.run_sync(self.restore)
-        # /tmp has a short path that needs no quoting, however the command surrounds the mark.
-        with tempfile.TemporaryDirectory(prefix="harness-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        with await to_thread.run_sync(self.cell.runtime.scratch_folder, self.cell.private_home) as folder:
             reports = Reports(check, self.checkout, Path(folder))
             if check.reports:
                 await to_thread.run_sync(reports.discard_old)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, Protocol
 
+from harness_protocol.paths import make_private_folder
 from harness_protocol.projects import RuntimeUsed
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter
@@ -53,6 +55,16 @@ class Runtime:
     config: RuntimeConfig
     isolation: Isolation | None = None
     hidden: Sequence[Path] = ()
+
+    def scratch_folder(self, private_home: Path) -> "TemporaryDirectory[str]":
+        """A new folder that a child can be given. Does blocking I/O."""
+        # /tmp has a short path that needs no quoting. But on macOS a container engine runs in a virtual
+        # machine, and Colima's shares only the home folder.
+        parent = Path("/tmp")
+        if self.used.image:
+            parent = private_home.parent
+            make_private_folder(parent)
+        return TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
 
 
 # It blocks, and raises BLOCKED if the runtime is not available.

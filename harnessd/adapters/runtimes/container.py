@@ -14,6 +14,7 @@ from pathlib import Path
 from harnessd.adapters.runtimes.probes import Unavailable, ask
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter
+from harnessd.execution.environment import SHIM
 from harnessd.execution.runtimes import STARTED, Mount, View
 
 # The engine, not the supervisor, is the parent of what is in a container, so the child measures itself.
@@ -52,7 +53,7 @@ class Container:
         argv = [
             *(*self.engine, "run", *_WALLS, f"--name={name}", f"--workdir={launch.cwd}"),
             f"--network={'host' if view.has_network else 'none'}",
-            *map(_mount_option, view.mounts),
+            *(_mount_option(_within_reach(mount, view)) for mount in view.mounts),
             *(*self.options, "--entrypoint=/bin/sh", self.digest),
             *("-c", _SCRIPT, "sh", str(view.scratch), *launch.argv),
         ]
@@ -87,6 +88,13 @@ def find(config: RuntimeConfig, image: str, env: Mapping[str, str]) -> Container
     return Container(
         engine, [*owner, *config.engine_options], f"sha256:{image_id.removeprefix('sha256:')}", env
     )
+
+
+def _within_reach(mount: Mount, view: View) -> Mount:
+    """We may be installed in a folder that the engine's virtual machine does not share, such as /opt."""
+    if mount.source != SHIM:
+        return mount
+    return Mount(mount.target, Path(shutil.copytree(SHIM, view.scratch / "python-shim")))
 
 
 def _mount_option(mount: Mount) -> str:
