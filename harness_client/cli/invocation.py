@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from harness_client import own_secrets
 from harness_client.cli import output
 from harness_client.client import Client
 from harness_protocol.calls import Call, Result, Write
@@ -61,6 +62,7 @@ class Invocation:
 
     def call(self, call: Call[Result]) -> Result:
         """If the daemon dies meanwhile, start another and ask again. A key makes that safe for a write."""
+        own_secrets.mask_in(call)
         if isinstance(call, Write):
             call.key = os.urandom(12).hex()
         for _ in range(MAX_RECONNECTS):

@@ -8,6 +8,7 @@ from typing import Literal
 
 from mcp.server.mcpserver.exceptions import ToolError
 
+from harness_client import own_secrets
 from harness_client.client import Client
 from harness_client.mcp import replies
 from harness_protocol import capture
@@ -173,6 +174,7 @@ class Tools:
         """On a connection of its own, since the daemon may have been restarted, and tools run side by side."""
         call.timeout_s = _TIMEOUT_S
         try:
+            own_secrets.mask_in(call)
             with Client(name="mcp") as client:
                 return client.call(call)
         except HarnessError as error:

@@ -56,6 +56,9 @@ def build(contract: Contract, caller: Caller, order: Order, briefing: Briefing) 
     if contract.is_bare:
         return f"{caller.task or contract.task}\n"
     failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
+    if any(REDACTED in text for text in (contract.task, *caller.instructions)):
+        # The record of an earlier try would state the task a second time, with a mask in it.
+        recalled = "\n".join(line for line in recalled.split("\n") if REDACTED not in line)
     checks, phase, ticket = contract.config.checks, order.phase, contract.ticket
     sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *role(briefing.persona)]
     if briefing.conventions:
