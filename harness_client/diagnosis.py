@@ -19,7 +19,7 @@ from harness_client.cli.status import warnings_of
 from harness_client.client import Client
 from harness_client.hosts import installation, probing, setting_up, transcripts
 from harness_client.service import control
-from harness_protocol import capture, hosts
+from harness_protocol import capture_choices, hosts
 from harness_protocol.conversations import HOSTS, Host
 from harness_protocol.daemon import CheckIntegrity, GetStatus, Status
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -234,7 +234,7 @@ def _server(env: Mapping[str, str], cwd: str) -> Finding:
 
 def _capture(env: Mapping[str, str], cwd: str, now: Status | None) -> Iterator[Finding]:
     places = Places(env)
-    if not capture.is_captured(places.state, locate(cwd).project):
+    if not capture_choices.is_captured(places.state, locate(cwd)):
         yield Finding("capture", "note", "off for this project", "To turn it on: `hctl capture on`.")
     if waiting := len(list(Path(places.spool).glob("*.json"))):
         yield Finding(

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from harness_protocol import capture
+from harness_protocol import capture, capture_choices
 from harness_protocol.paths import Places, make_private_folder, open_private
 from harness_protocol.repositories import branch_of, locate
 
@@ -15,14 +15,16 @@ MAX_FILES = 10_000
 
 def keep(places: Places, report: dict[str, Any]) -> bool:
     """False if hooks are off for its project."""
-    place = locate(report["cwd"])
-    if not capture.is_captured(places.state, place.project):
+    location = locate(report["cwd"])
+    if not capture_choices.is_captured(places.state, location):
         return False
     text, output = report.get("text", ""), report.get("output", "")
     kept = report | {
         "text": capture.cleaned(text),
         "output": capture.concise(text, output).partition("\n")[2],
-        "branch": branch_of(place.root),
+        "branch": branch_of(location.root),
+        # By the time that this is read, the repository may have moved, or another may be in its place.
+        "mark": location.mark,
         "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }
     make_private_folder(places.state)

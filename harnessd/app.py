@@ -38,6 +38,7 @@ from harnessd.context.index import jobs
 from harnessd.context.index.embedding import Embedding
 from harnessd.context.index.keeper import Keeper
 from harnessd.context.library import Library
+from harnessd.context.projects import KnownFolders
 from harnessd.context.quotas import Quotas
 from harnessd.delivery import courier, proposing
 from harnessd.delivery.remotes import Remotes
@@ -46,6 +47,7 @@ from harnessd.documents.editors import Editors
 from harnessd.documents.upkeep import finish_item
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
+from harnessd.projects import tracker
 from harnessd.quality.evaluator import Evaluator
 from harnessd.runs import cleanup, criteria, merging, production, review, transitions, turns, verification
 from harnessd.runs.engine import Engine
@@ -134,6 +136,8 @@ async def running(
 
         await store.read(services.library.quotas.load)
         await anyio.to_thread.run_sync(recovery.recall_secrets, services)
+        await store.read(services.library.folders.load)
+        await tracker.identify_all(services)
         await services.children.end_leftovers()
         await services.interactive_agents.load()
         await services.dispatcher.recover()
@@ -252,6 +256,7 @@ def _library(
         clock=clock,
         interactive=interactive,
         dispatcher=dispatcher,
+        folders=KnownFolders(store),
         keeper=keeper,
         model=model,
         embedding=embedding,
@@ -266,6 +271,7 @@ def _library(
         jobs.INDEX: keeper.update,
         jobs.EMBED: embedding.embed,
         jobs.ERASE: partial(erasure.erase, library),
+        jobs.REMOVE: partial(erasure.remove_shard, library),
     }
     dispatcher.blameless.add(jobs.INDEX)
     dispatcher.is_disk_full = lambda: disk.is_full

@@ -34,7 +34,7 @@ SECTIONS = {
         "attach",
     ),
     "Decisions": ("inbox", "approve", "reject", "answer", "policy", "trust"),
-    "Context": ("search", "context", "memory", "thread", "source", "capture"),
+    "Context": ("search", "context", "memory", "thread", "source", "capture", "project"),
     "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
     "Documents": ("doc",),
     "Quality": ("report", "eval"),

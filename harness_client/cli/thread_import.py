@@ -11,7 +11,7 @@ from harness_client.hosts import transcripts
 from harness_client.hosts.transcripts import Stored
 from harness_protocol.conversations import HOSTS, Host, ImportConversation, ListStamps, Row
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import locate
+from harness_protocol.repositories import Location, locate
 
 _BATCH_ROWS, _BATCH_CHARS = 500, 1_000_000
 _SAID_EVERY = 100
@@ -45,7 +45,7 @@ def import_threads(invocation: Invocation, hosts: tuple[Host, ...], here: bool) 
     account.unchanged = len(found) - len(changed)
     for stored in _with_progress(changed):
         try:
-            reason = _import(invocation, stored, account, locate(invocation.cwd).project if here else None)
+            reason = _import(invocation, stored, account, locate(invocation.cwd) if here else None)
         except OSError as error:
             reason = f"it cannot be read ({error.strerror or error})"
         except HarnessError as error:
@@ -68,13 +68,13 @@ def _with_progress(changed: list[Stored]) -> Iterator[Stored]:
         yield stored
 
 
-def _import(invocation: Invocation, stored: Stored, account: _Account, only: str | None) -> str | None:
+def _import(invocation: Invocation, stored: Stored, account: _Account, only: Location | None) -> str | None:
     """Why it was skipped, if it was."""
     transcript = stored.read()
     account.unreadable_rows += transcript.unreadable
     if not transcript.rows or not transcript.cwd:
         return "it has no messages"
-    if only and locate(transcript.cwd).project != only:
+    if only and not only.is_same_project(locate(transcript.cwd)):
         return "it is another project's"
     batches, added = list(_batches(transcript.rows)), 0
     for rows in batches:

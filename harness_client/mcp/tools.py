@@ -166,7 +166,7 @@ class Tools:
     def _run(self, name: str | None) -> Run:
         with suppress(HarnessError), Client(name="mcp") as client:
             run = client.call(ShowRun(cwd=self._cwd, run=name, timeout_s=_TIMEOUT_S))
-            if locate(run.project).project == locate(self._cwd).project:
+            if locate(run.project).is_same_project(locate(self._cwd)):
                 return run
         raise ToolError("This project has no such run. List its runs with `runs`.")
 

@@ -1,7 +1,6 @@
 """What a handler is given, and how a keyed write happens only once."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
@@ -13,8 +12,9 @@ from prometheus_client import CollectorRegistry
 from harness_protocol.calls import Write
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
+from harness_protocol.repositories import Location
 from harnessd.context.library import Library
-from harnessd.context.projects import project_at
+from harnessd.context.projects import Place
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.desk import Desk
 from harnessd.documents.panes import TmuxOpener
@@ -30,7 +30,7 @@ Outcome = TypeVar("Outcome")
 # The name by which `hctl mcp` says hello.
 MCP = "mcp"
 # A request is the same request whatever its deadline, and whichever shell sends it again.
-_NOT_PART_OF_A_REQUEST = ("key", "timeout_s", "env")
+_NOT_PART_OF_A_REQUEST = ("key", "timeout_s", "env", "cwd")
 
 
 class Outlet(Protocol):
@@ -77,9 +77,31 @@ class Daemon:
 
 @dataclass(frozen=True)
 class Context:
+    """`located` is the request's folder and its project, or why there is none. It is None if it names no folder."""
+
     daemon: Daemon
     origin: Origin
     outlet: Outlet
+    located: tuple[Location, Place] | HarnessError | None = None
+
+    @property
+    def location(self) -> Location:
+        return self._require_folder()[0]
+
+    @property
+    def place(self) -> Place:
+        return self._require_folder()[1]
+
+    def key_of(self, call: Write[Any]) -> idempotency.Key:
+        # A run can be named from a folder that is gone.
+        has_project = isinstance(self.located, tuple) and hasattr(call, "cwd")
+        return key_of(call, self.place.project if has_project else "")
+
+    def _require_folder(self) -> tuple[Location, Place]:
+        if isinstance(self.located, HarnessError):
+            raise self.located
+        assert self.located, "only a request that names a folder has a place"
+        return self.located
 
     @property
     def services(self) -> Services:
@@ -109,7 +131,7 @@ class Context:
         store = self.services.store
         if call.key is None:
             return await action(lambda write: store.write(write, self.origin))
-        key = key_of(call)
+        key = self.key_of(call)
         origin = replace(self.origin, idempotency_key=call.key)
         committed: list[object] = []
 
@@ -137,7 +159,7 @@ class Context:
         """Like `once`, for an action that is a single write. That needs no lock, and only one commit."""
         if call.key is None:
             return await self.services.store.write(write, self.origin)
-        key = key_of(call)
+        key = self.key_of(call)
 
         @wraps(write)
         def write_with_key(db: Transaction) -> Outcome:
@@ -149,13 +171,8 @@ class Context:
         return await self.services.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
 
 
-def key_of(call: Write[Any]) -> idempotency.Key:
+def key_of(call: Write[Any], project: str) -> idempotency.Key:
     params = {
         name: value for name, value in msgspec.to_builtins(call).items() if name not in _NOT_PART_OF_A_REQUEST
     }
-    project = ""
-    if cwd := params.pop("cwd", None):
-        # A run can be named from a folder that is gone.
-        with suppress(HarnessError):
-            project = project_at(cwd)
     return idempotency.Key(digest([project, call.method, call.key]), digest(params))

@@ -10,15 +10,17 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from harness_protocol import capture
+from harness_protocol import capture_choices
 from harness_protocol import conversations as wire
-from harness_protocol.errors import HarnessError
-from harness_protocol.repositories import Place, locate
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.repositories import locate
 from harnessd.api.context import Context
-from harnessd.context import conversations, injecting, projects
+from harnessd.context import conversations, injecting, projects, threads
 from harnessd.context.conversations import Captured, Conversation
+from harnessd.context.projects import Place, ProjectFolder
 from harnessd.context.quotas import SMALL_CHARS
 from harnessd.documents import cycles
+from harnessd.projects import capturing, tracker
 from harnessd.registry import uses
 from harnessd.runs import attached
 from harnessd.runs.services import Services
@@ -32,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
-    services, library, place = context.services, context.library, locate(call.cwd)
+    services, library = context.services, context.library
     deadline = anyio.current_time() + _GUIDANCE_S
     if context.is_from_a_run:
         return wire.Guidance()
@@ -40,8 +42,9 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     guidance = wire.Guidance(
         hold=await _open_cycle(services, agent) if call.event == "answer" and agent else None
     )
-    if not capture.is_captured(str(services.folders.state), place.project):
+    if not capture_choices.is_captured(str(services.folders.state), context.location):
         return guidance
+    place = await tracker.follow(services, context.location, register=True)
     library.model.want()
     await drain_spool(services)
     prepare = partial(conversations.prepare, call, place)
@@ -111,27 +114,39 @@ async def drain_spool(services: Services) -> None:
     if not _waiting(spool):
         return
 
-    def read(paths: list[Path]) -> list[Captured]:
-        batch = []
-        for path in paths:
-            try:
-                spooled = msgspec.json.decode(path.read_bytes(), type=wire.ReportEvent)
-                if capture.is_captured(str(services.folders.state), (place := locate(spooled.cwd)).project):
-                    batch.append(_within_quota(services, conversations.prepare(spooled, place)))
-            except (HarnessError, msgspec.DecodeError, OSError, ValueError) as error:
-                _log.warning("spooled_report_dropped", extra={"problem": str(error)})
-        return batch
-
     def capture_spooled(db: Transaction, batch: list[Captured]) -> None:
         for captured in batch:
             _record(db, captured)
 
     async with services.locks.hold(spool):
         while paths := _waiting(spool)[:_SPOOLED_AT_ONCE]:
-            batch = await anyio.to_thread.run_sync(read, paths)
+            batch = [captured for path in paths if (captured := await _read_spooled(services, path))]
             await services.store.write(update_wrapper(partial(capture_spooled, batch=batch), capture_spooled))
             for path in paths:
                 path.unlink(missing_ok=True)
+
+
+async def _read_spooled(services: Services, path: Path) -> Captured | None:
+    """None if it cannot be read, or may not be kept."""
+    try:
+        fields = msgspec.json.decode(await anyio.Path(path).read_bytes(), type=dict[str, object])
+        mark = fields.pop("mark", "")
+        spooled = msgspec.convert(fields, wire.ReportEvent)
+        marked = [folder for folder in services.library.folders.all if mark and folder.mark == mark]
+        if marked and not (await anyio.Path(spooled.cwd).is_dir() and locate(spooled.cwd).mark == mark):
+            location = marked[0].location
+            place = Place(marked[0].project, location.root, location.cwd)
+        else:
+            location = locate(spooled.cwd)
+            place = await tracker.follow(services, location, register=True)
+        if not capture_choices.is_captured(str(services.folders.state), location):
+            return None
+        return _within_quota(services, await anyio.to_thread.run_sync(conversations.prepare, spooled, place))
+    except (HarnessError, msgspec.MsgspecError, OSError, ValueError) as error:
+        if isinstance(error, HarnessError) and error.code in (ErrorCode.DISK_FULL, ErrorCode.BUSY):
+            raise
+        _log.warning("spooled_report_dropped", extra={"problem": str(error)})
+        return None
 
 
 def _waiting(spool: Path) -> list[Path]:
@@ -144,23 +159,38 @@ async def import_conversation(context: Context, call: wire.ImportConversation) -
     services = context.services
     if services.folders.holds(Path(call.cwd)):
         return wire.Taken(skipped="it is a run's own")
-    if not await anyio.Path(call.cwd).is_dir():
+    if (former := await _former_owner(context, call)) is not None:
+        location = former.location
+    elif await anyio.Path(call.cwd).is_dir():
+        location = context.location
+    else:
         return wire.Taken(skipped="its folder is gone")
-    place = locate(call.cwd)
-    if not capture.is_captured(str(services.folders.state), place.project):
+    if not capture_choices.is_captured(str(services.folders.state), location):
         return wire.Taken(skipped="capture is off for its project")
+    project = former.project if former else (await tracker.follow(services, location, register=True)).project
     context.library.disk.require_room("an import")
-    context.library.quotas.admit(place.project, sum(len(row.text) for row in call.rows))
+    context.library.quotas.admit(project, sum(len(row.text) for row in call.rows))
     await drain_spool(services)
     drafts = await services.bulk.run(
-        lambda: [conversations.draft_of(call, row, place.project) for row in call.rows]
+        lambda: [conversations.draft_of(call, row, project) for row in call.rows]
     )
 
     def import_rows(db: Transaction) -> wire.Taken:
-        return wire.Taken(added=conversations.take_rows(db, call, place.project, drafts))
+        return wire.Taken(added=conversations.take_rows(db, call, project, drafts))
 
     context.library.model.want()
     return await services.store.write(import_rows, context.origin)
+
+
+async def _former_owner(context: Context, call: wire.ImportConversation) -> ProjectFolder | None:
+    """The repository that the conversation was held in, if that has since moved or been replaced."""
+    if (began := next((row.at for row in call.rows if row.at), None)) is None:
+        return None
+    root = context.location.root if await anyio.Path(call.cwd).is_dir() else ""
+    key = await context.services.store.read(
+        lambda db: projects.former_owner(db, call.cwd, threads.utc(began), root)
+    )
+    return next(iter(context.library.folders.of_project(key)), None) if key else None
 
 
 async def stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
@@ -169,36 +199,33 @@ async def stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
 
 
 async def last(context: Context, call: wire.LastInjections) -> wire.Injections:
-    project = locate(call.cwd).project
+    project = context.place.project
     found = await context.services.store.read(lambda db: injecting.latest(db, projects.find(db, project)))
     return wire.Injections(injections=found)
 
 
 async def get_capture(context: Context, call: wire.GetCapture) -> wire.Capture:
-    return _capture(context, locate(call.cwd))
+    return _capture(context)
 
 
 async def set_capture(context: Context, call: wire.SetCapture) -> wire.Capture:
-    """In a file, since a hook must know it while the daemon is away."""
-    state, place = str(context.services.folders.state), locate(call.cwd)
-
-    def switch_capture(db: Transaction) -> None:
-        conversations.note_switch(db, place.project, is_on=call.on)
-
-    async with context.services.locks.hold(path := Path(capture.choices_file(state))):
-        chosen = capture.choices(state) | {"" if call.by_default else place.project: call.on}
-        if not call.by_default:
-            await context.services.store.write(switch_capture)
-        await anyio.to_thread.run_sync(context.services.folders.write, path, chosen)
-    return _capture(context, place)
+    if call.by_default:
+        await capturing.choose_default(context.services, is_on=call.on)
+    else:
+        folders = context.library.folders.of_project(context.place.project)
+        await capturing.choose(context.services, folders, is_on=call.on)
+    return _capture(context)
 
 
-def _capture(context: Context, place: Place) -> wire.Capture:
-    chosen = capture.choices(state := str(context.services.folders.state))
-    by_default = chosen.pop("", True)
-    on, off = ([path for path, is_on in chosen.items() if is_on == wanted] for wanted in (True, False))
+def _capture(context: Context) -> wire.Capture:
+    state = str(context.services.folders.state)
+    choices = capture_choices.load(state)
+    default = choices.pop(capture_choices.DEFAULT, None)
     return wire.Capture(
-        is_on=capture.is_captured(state, place.project), by_default=by_default, on=on, off=off
+        is_on=capture_choices.is_captured(state, context.location),
+        by_default=default.is_on if default else True,
+        on=[path for path, choice in choices.items() if choice.is_on],
+        off=[path for path, choice in choices.items() if not choice.is_on],
     )
 
 

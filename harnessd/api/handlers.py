@@ -1,13 +1,20 @@
 """Joins each declared method to its handler, by the type of the handler's params."""
 
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, get_type_hints
 
 import anyio
 
 from harness_protocol.calls import Call, Write
+from harness_protocol.conversations import ImportConversation
+from harness_protocol.documents import CheckDocument, OnDocument, WatchDocument
 from harness_protocol.errors import HarnessError
+from harness_protocol.projects import ForgetProject
+from harness_protocol.recall import BuildContext
+from harness_protocol.repositories import locate
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
@@ -29,6 +36,7 @@ from harnessd.api import (
     upkeep,
 )
 from harnessd.api.context import MCP, Context, Daemon
+from harnessd.projects import tracker
 from harnessd.runs import records
 from harnessd.store import events as log
 from harnessd.store import writer
@@ -90,10 +98,36 @@ def _audited(handler: Handler) -> Handler:
     return handle
 
 
+def _located(handler: Handler) -> Handler:
+    """Find the project of the folder that a request names, and follow whatever has happened to that folder."""
+
+    async def handle(context: Context, call: Call[Any]) -> object:
+        folder = getattr(call, "cwd", None)
+        if isinstance(call, OnDocument | CheckDocument | WatchDocument):
+            folder = os.path.dirname(call.path)
+        if folder is None:
+            return await handler(context, call)
+        try:
+            location = locate(folder)
+        except HarnessError as error:
+            return await handler(replace(context, located=error), call)
+        place = await tracker.follow(context.services, location, register=_stores_something(call))
+        return await handler(replace(context, located=(location, place)), call)
+
+    return handle
+
+
+def _stores_something(call: Call[Any]) -> bool:
+    """Hooks and imports register their folder themselves, once they know that capture is on there."""
+    if isinstance(call, ImportConversation | ForgetProject) or getattr(call, "dry_run", False):
+        return False
+    return isinstance(call, Write) or (isinstance(call, BuildContext) and call.thread is not None)
+
+
 _ON_MEMORY = (memories, recall, threads)
 
 HANDLERS: dict[type[Call[Any]], Handler] = {
-    get_type_hints(handler)["call"]: _audited(_traced(handler) if module in _ON_MEMORY else handler)
+    get_type_hints(handler)["call"]: _located(_audited(_traced(handler) if module in _ON_MEMORY else handler))
     for module in (
         *_ON_MEMORY,
         attached,

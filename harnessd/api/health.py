@@ -70,8 +70,8 @@ def _warnings(daemon: Daemon) -> list[str]:
             f"{library.disk.shortage}, so imports and the indexing of sources have stopped. See `hctl gc`."
         )
     return found + [
-        f"Messages of {path.removesuffix('/.git')} are not being kept. Raise quotas.messages_mb in config.toml."
-        for path in library.quotas.exceeded
+        f"Messages of {library.folders.path_of(key)} are not being kept. Raise quotas.messages_mb in config.toml."
+        for key in library.quotas.exceeded
     ]
 
 

@@ -1,6 +1,5 @@
 """memory.*. What a key remembers is a memory's number, so that its text is kept in one place only."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,11 +8,13 @@ from typing import Any
 from harness_protocol import memories as wire
 from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import Place, locate
+from harness_protocol.repositories import canonical_remote
 from harnessd.api.context import MCP, Context
 from harnessd.context import anchors, erasure, exchange, memories, projects, threads
 from harnessd.context.anchors import WorkTree
 from harnessd.context.memories import Statement
+from harnessd.context.projects import Place
+from harnessd.projects.recognition import is_present
 from harnessd.store.transaction import Snapshot, Transaction
 
 _MAX_LISTED_BYTES = 12 * 1024 * 1024
@@ -66,7 +67,7 @@ async def _statement(context: Context, place: Place, call: wire.AddMemory | wire
 
 
 async def add(context: Context, call: wire.AddMemory) -> wire.Memory:
-    place, guard = locate(call.cwd), _guard(context)
+    place, guard = context.place, _guard(context)
     statement = await _statement(context, place, call)
 
     def save_memory(db: Transaction) -> int:
@@ -76,7 +77,7 @@ async def add(context: Context, call: wire.AddMemory) -> wire.Memory:
 
 
 async def promote(context: Context, call: wire.PromoteMessage) -> wire.Memory:
-    place, guard = locate(call.cwd), _guard(context)
+    place, guard = context.place, _guard(context)
     statement = await _statement(context, place, call)
 
     def promote_message(db: Transaction) -> int:
@@ -98,7 +99,7 @@ async def promote(context: Context, call: wire.PromoteMessage) -> wire.Memory:
 
 
 async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
-    place, guard = locate(call.cwd), _guard(context)
+    place, guard = context.place, _guard(context)
     changes: dict[str, object] = {} if call.text is None else {"text": call.text}
     if call.about is not None:
         changes["anchor"] = await _anchor(context, place, call.about)
@@ -122,7 +123,7 @@ async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
 async def _set_protection(
     context: Context, call: wire.ProtectMemory | wire.ReleaseMemory, action: str
 ) -> wire.Memory:
-    place = locate(call.cwd)
+    place = context.place
 
     def set_protection(db: Transaction) -> int:
         number = memories.find(db, place.project, call.id)
@@ -141,14 +142,14 @@ async def release(context: Context, call: wire.ReleaseMemory) -> wire.Memory:
 
 
 async def get(context: Context, call: wire.GetMemory) -> wire.Memory:
-    project, root, _ = locate(call.cwd)
+    project, root, _ = context.place
     return await context.library.look(
         lambda db: memories.describe(db, memories.find(db, project, call.id), WorkTree(root))
     )
 
 
 async def ls(context: Context, call: wire.ListMemories) -> wire.Memories:
-    project, root, _ = locate(call.cwd)
+    project, root, _ = context.place
 
     def list_memories(db: Snapshot) -> wire.Memories:
         numbers = memories.newest_first(db, memories.owners(db, project, call.scope))
@@ -163,7 +164,7 @@ async def ls(context: Context, call: wire.ListMemories) -> wire.Memories:
 
 
 async def history(context: Context, call: wire.MemoryHistory) -> wire.History:
-    project = locate(call.cwd).project
+    project = context.place.project
 
     def read_history(db: Snapshot) -> wire.History:
         number = memories.find(db, project, call.id)
@@ -173,7 +174,7 @@ async def history(context: Context, call: wire.MemoryHistory) -> wire.History:
 
 
 async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMemory:
-    project = locate(call.cwd).project
+    project = context.place.project
 
     def forget_memory(db: Transaction) -> wire.ForgottenMemory:
         return memories.forget(db, memories.find(db, project, call.id))
@@ -183,24 +184,27 @@ async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMem
     return forgotten
 
 
-def _remote(context: Context, project_path: str) -> str | None:
-    """That of `origin`, or else of the first remote. Blocks."""
-    if not os.path.isdir(project_path):
-        return None
-    git = context.services.git(project_path).at(Path(project_path))
-    names = (git.maybe("remote") or "").split()
-    url = names and git.maybe("remote", "get-url", "--", "origin" if "origin" in names else names[0])
-    return exchange.canonical_remote(url) if url else None
+def _remote(context: Context, key: str) -> str | None:
+    """That of `origin`, or else of the first remote, as git expands it on this machine. Blocks."""
+    for folder in context.library.folders.of_project(key):
+        if not is_present(folder):
+            continue
+        git = context.services.git(folder.path).at(Path(folder.path))
+        names = (git.maybe("remote") or "").split()
+        if url := names and git.maybe("remote", "get-url", "--", "origin" if "origin" in names else names[0]):
+            return canonical_remote(url)
+    return next((folder.remote for folder in context.library.folders.of_project(key) if folder.remote), None)
 
 
 async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
     library, outlet = context.library, context.outlet
-    wanted = call.cwd and (projects.PERSONAL, locate(call.cwd).project)
-    for owner, path in (await library.store.read(projects.known)).items():
-        if wanted and path not in wanted:
+    wanted = call.cwd and (projects.PERSONAL, context.place.project)
+    for owner, key in (await library.store.read(projects.known)).items():
+        if wanted and key not in wanted:
             continue
+        path = library.folders.path_of(key)
         numbers = await library.store.read(partial(memories.newest_first, visible=memories.Owners(owner, 0)))
-        remote = await library.interactive.run(partial(_remote, context, path)) if numbers else None
+        remote = await library.interactive.run(partial(_remote, context, key)) if numbers else None
         for number in sorted(numbers):
             if memory := await library.store.read(
                 partial(exchange.portable, number=number, project_path=path, remote=remote)
@@ -212,14 +216,20 @@ async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
 
 async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
     context.library.disk.require_room("an import")
-    here = locate(call.cwd).project
-    paths = [here, *filter(None, (await context.library.store.read(projects.known)).values())]
-    # A project that has moved away is no home for what is imported.
-    remotes = await context.library.interactive.run(
-        lambda: {path: _remote(context, path) for path in paths if os.path.isdir(path)}
-    )
+    here = context.place.project
+
+    def homes() -> list[exchange.Home]:
+        """This project goes first. One whose folders are all gone is no home for what is imported."""
+        folders = sorted(context.library.folders.all, key=lambda folder: folder.project != here)
+        return [
+            exchange.Home(folder.project, folder.path, _remote(context, folder.project))
+            for folder in folders
+            if is_present(folder)
+        ]
+
+    found = await context.library.interactive.run(homes)
     return await context.write_once(
-        call, wire.Imported, partial(exchange.merge, call=call, here=here, remotes=remotes)
+        call, wire.Imported, partial(exchange.merge, call=call, here=here, homes=found)
     )
 
 

@@ -7,7 +7,6 @@ from harness_protocol import evals as wire
 from harness_protocol import proposals as learning
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.reports import MakeReport, Report
-from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.api.registry import with_catalog
 from harnessd.quality import drafts, evals, harvest, launching, proposals, reports, suggestions
@@ -140,7 +139,7 @@ async def decide(context: Context, call: learning.DecideProposal) -> learning.Pr
 
 
 async def suggest(context: Context, call: learning.SuggestMemories) -> learning.Suggestions:
-    place, project = locate(call.cwd), None
+    place, project = context.place, None
     with suppress(HarnessError):
         project = await _project(context, call.cwd)
     budget = await with_catalog(context, call.cwd, lambda catalog: catalog.config().context_tokens)

@@ -2,11 +2,11 @@
 
 from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.context import building, erasure, projects, search, sources, watermarks
 from harnessd.context.index.layout import ShardId
 from harnessd.context.library import Library
+from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction
 
 
@@ -17,7 +17,7 @@ def _describe(library: Library, db: Snapshot, shard: ShardId) -> wire.Source:
 
 
 async def add_source(context: Context, call: wire.AddSource) -> wire.Source:
-    library, place = context.library, locate(call.cwd)
+    library, place = context.library, context.place
     where = sources.location(place, call.path)
     sources.require_fit(where, library.keeper.state)
     library.disk.require_room("indexing a source")
@@ -38,7 +38,7 @@ async def add_source(context: Context, call: wire.AddSource) -> wire.Source:
 
 
 async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources:
-    library, project = context.library, locate(call.cwd).project
+    library, project = context.library, context.place.project
 
     def describe_all(db: Snapshot) -> wire.Sources:
         return wire.Sources(
@@ -49,7 +49,10 @@ async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources
 
 
 async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Source:
-    place = locate(call.cwd)
+    # The folder that it is asked from may be the one that is gone.
+    place = (
+        context.place if isinstance(context.located, tuple) else Place(projects.UNKNOWN, call.cwd, call.cwd)
+    )
     where = sources.location(place, call.source)
 
     def remove(db: Transaction) -> wire.Source:
@@ -64,15 +67,13 @@ async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Sourc
 
 
 async def wait(context: Context, call: wire.WaitForIndex) -> wire.Watermarks:
-    return await watermarks.wait(context.library, locate(call.cwd).project, call.thread, call.level)
+    return await watermarks.wait(context.library, context.place.project, call.thread, call.level)
 
 
 async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
     library = context.library
     library.disk.require_room("a reindex")
-    paths = (
-        [locate(call.cwd).project] if call.cwd else list((await library.store.read(projects.known)).values())
-    )
+    paths = [context.place.project] if call.cwd else list((await library.store.read(projects.known)).values())
 
     async def rebuild() -> wire.Reindexed:
         shards = await library.store.read(
@@ -87,14 +88,14 @@ async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
 
 async def find(context: Context, call: wire.Search) -> wire.Found:
     ask = search.Ask(
-        locate(call.cwd), call.query, call.limit, call.kinds, call.thread, call.scope, call.timeout_s
+        context.place, call.query, call.limit, call.kinds, call.thread, call.scope, call.timeout_s
     )
     return await search.search(context.library, ask)
 
 
 async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
     request = building.Request(
-        locate(call.cwd),
+        context.place,
         call.query,
         call.budget_tokens,
         call.budget_bytes,

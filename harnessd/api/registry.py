@@ -50,7 +50,7 @@ async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
         context, call.cwd, lambda catalog: resolving.resolve(catalog, call, _phases(catalog))
     )
     if call.kind == "skill":
-        project = locate(call.cwd).project
+        project = context.place.project
         found.use_count, found.uses = await context.services.store.read(
             lambda db: uses.of_skill(db, found.name, project)
         )

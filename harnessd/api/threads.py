@@ -6,10 +6,9 @@ from functools import partial
 from harness_protocol import threads as wire
 from harness_protocol.errors import HarnessError
 from harness_protocol.recall import MAX_QUERY_CHARS
-from harness_protocol.repositories import Place, locate
 from harnessd.api.context import Context, Daemon, key_of
 from harnessd.context import building, erasure, projects, threads, turns
-from harnessd.context.projects import project_at
+from harnessd.context.projects import Place
 from harnessd.context.threads import Draft
 from harnessd.store import idempotency
 from harnessd.store.idempotency import Key
@@ -26,7 +25,7 @@ def _is_small(call: wire.AppendMessage) -> bool:
 
 async def _draft(context: Context, call: wire.AppendMessage) -> Draft:
     context.library.model.want()
-    draft = partial(threads.draft, call, project_at(call.cwd))
+    draft = partial(threads.draft, call, context.place.project)
     made = draft() if _is_small(call) else await context.library.interactive.run(draft)
     context.library.quotas.admit(made.project_path, made.chars)
     return made
@@ -41,18 +40,19 @@ def append_messages(
 
 def append_at_once(daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[Write], None]) -> bool:
     """Appends come in floods, and a task for each would cost more than all the rest. False if it needs one."""
-    if not _is_small(call):
+    library, location = daemon.services.library, projects.locate_lately(call.cwd)
+    if not _is_small(call) or not library.folders.is_up_to_date(location):
         return False
-    library = daemon.services.library
     library.model.want()
-    keyed = key_of(call) if call.key else None, threads.draft(call, project_at(call.cwd))
+    project = library.folders.place(location).project
+    keyed = key_of(call, project) if call.key else None, threads.draft(call, project)
     library.quotas.admit(keyed[1].project_path, keyed[1].chars)
     library.store.join(append_messages, keyed, on_done)
     return True
 
 
 async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
-    keyed = key_of(call) if call.key else None, await _draft(context, call)
+    keyed = context.key_of(call) if call.key else None, await _draft(context, call)
     [outcome] = await context.library.store.write(lambda db: append_messages(db, [keyed]))
     if isinstance(outcome, HarnessError):
         raise outcome
@@ -60,7 +60,7 @@ async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
 
 
 async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
-    project = locate(call.cwd).project
+    project = context.place.project
 
     def read_thread(db: Snapshot) -> wire.Messages:
         return threads.read(
@@ -71,7 +71,7 @@ async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
 
 
 async def ls(context: Context, call: wire.ListThreads) -> wire.Threads:
-    project = locate(call.cwd).project
+    project = context.place.project
     found = await context.library.store.read(
         lambda db: threads.listing(db, projects.find(db, project), call.limit)
     )
@@ -79,7 +79,7 @@ async def ls(context: Context, call: wire.ListThreads) -> wire.Threads:
 
 
 async def fork(context: Context, call: wire.ForkThread) -> wire.Thread:
-    project = locate(call.cwd).project
+    project = context.place.project
 
     def fork_thread(db: Transaction) -> wire.Thread:
         return threads.fork(db, projects.find(db, project), call.thread, call.name, call.seq)
@@ -88,7 +88,7 @@ async def fork(context: Context, call: wire.ForkThread) -> wire.Thread:
 
 
 async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThreads:
-    project = locate(call.cwd).project
+    project = context.place.project
 
     def forget_thread(db: Transaction) -> wire.ForgottenThreads:
         return threads.forget(db, projects.find(db, project), call.thread, with_forks=call.with_forks)
@@ -99,7 +99,7 @@ async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThr
 
 
 async def prepare(context: Context, call: wire.PrepareTurn) -> wire.PreparedTurn:
-    place = locate(call.cwd)
+    place = context.place
     # Before anything is recorded, so that a wrong name leaves no turn open.
     await context.library.interactive.run(partial(building.counter, context.library, call.tokenizer))
     prompt = await _draft(
@@ -112,7 +112,7 @@ async def prepare(context: Context, call: wire.PrepareTurn) -> wire.PreparedTurn
 
 
 async def retry(context: Context, call: wire.RetryTurn) -> wire.PreparedTurn:
-    place = locate(call.cwd)
+    place = context.place
     write = partial(
         turns.retry, project_path=place.project, turn_id=call.turn, budget_tokens=call.budget_tokens
     )
@@ -135,7 +135,7 @@ async def _prepared(context: Context, place: Place, turn_id: str) -> wire.Prepar
 
 
 async def commit(context: Context, call: wire.CommitTurn) -> wire.Turn:
-    project = locate(call.cwd).project
+    project = context.place.project
     thread = (await context.library.store.read(lambda db: turns.get(db, project, call.turn))).turn.thread
     message = wire.AppendMessage(
         cwd=call.cwd, thread=thread, role="assistant", text=call.text, tool_calls=call.tool_calls
@@ -147,7 +147,7 @@ async def commit(context: Context, call: wire.CommitTurn) -> wire.Turn:
 
 
 async def abort(context: Context, call: wire.AbortTurn) -> wire.Turn:
-    write = partial(turns.abort, project_path=locate(call.cwd).project, turn_id=call.turn)
+    write = partial(turns.abort, project_path=context.place.project, turn_id=call.turn)
     return await context.write_once(call, wire.Turn, write)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Anchor
 from harness_protocol.redaction import redact_by_shape
-from harness_protocol.repositories import Place
+from harnessd.context.projects import Place
 
 _MAX_FILE_BYTES = 4 * 1024 * 1024
 _LINES = re.compile(r"(.+)[:#]L?(\d{1,9})(?:-L?(\d{1,9}))?", re.DOTALL)

@@ -12,13 +12,13 @@ import msgspec
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Scope
 from harness_protocol.recall import BuiltContext, Changes, ContextItem, Found, Hit
-from harness_protocol.repositories import Place
 from harness_protocol.threads import Message
 from harnessd.context import memories, packing, projects, search, threads, tokens
 from harnessd.context.anchors import WorkTree
 from harnessd.context.caches import key_of
 from harnessd.context.library import Library
 from harnessd.context.packing import Packed, Piece, Size
+from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction, exact_json
 from harnessd.store.writer import unless_the_disk_is_full
 

@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from harness_protocol import capture
 from harness_protocol.conversations import ImportConversation, ReportEvent, Row
-from harness_protocol.repositories import Place, branch_of
+from harness_protocol.repositories import branch_of
 from harness_protocol.threads import AppendMessage
 from harnessd.context import projects, threads
+from harnessd.context.projects import Place
 from harnessd.context.threads import Draft
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
@@ -89,8 +90,7 @@ def take_rows(
     db: Transaction, call: ImportConversation, project_path: str, drafts: Sequence[Draft | None]
 ) -> int:
     """The result is how many were new. `drafts` are those of the call's rows."""
-    sql = "SELECT since, coalesce(until, '9') FROM capture_gaps WHERE instr(? || '/', rtrim(path, '/') || '/') = 1"
-    gaps = db.rows(sql, projects.stored(project_path))
+    gaps = _gaps(db, project_path, call.cwd)
     new = [
         draft
         for row, draft in zip(call.rows, drafts, strict=True)
@@ -107,8 +107,19 @@ def take_rows(
     return len(new)
 
 
-def note_switch(db: Transaction, project_path: str, *, is_on: bool) -> None:
-    path = projects.stored(project_path)
+def _gaps(db: Snapshot, project_key: str, cwd: str) -> list[tuple[str, str]]:
+    """The times at which capture was off at `cwd`, or for any folder that the project has or had."""
+    sql = """SELECT DISTINCT since, coalesce(capture_gaps.until, '9') FROM capture_gaps JOIN (
+            SELECT ?2 AS folder UNION SELECT path FROM project_folders WHERE project = ?1
+            UNION SELECT path FROM former_paths WHERE project = ?1
+        ) ON instr(folder || '/', rtrim(path, '/') || '/') = 1"""
+    return [
+        (since, until) for since, until in db.rows(sql, projects.stored(project_key), projects.stored(cwd))
+    ]
+
+
+def note_switch(db: Transaction, folder: str, *, is_on: bool) -> None:
+    path = projects.stored(folder)
     db.execute("UPDATE capture_gaps SET until = ? WHERE path = ? AND until IS NULL", db.now, path)
     if not is_on:
         db.insert("capture_gaps", path=path, since=db.now)

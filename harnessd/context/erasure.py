@@ -18,6 +18,12 @@ from harnessd.work.outbox import Lease
 _PATIENCE_S = 600.0
 
 
+async def remove_shard(library: Library, job: Lease) -> None:
+    shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
+    await library.keeper.drop(shard)
+    await library.embedding.erase(shard, groups)
+
+
 async def erase(library: Library, job: Lease) -> Completion:
     shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
     # tantivy only marks what is deleted, and keeps its words. So the shard goes, and is built again.

@@ -1,7 +1,7 @@
 """Carries memories between a user's machines, where one project lies at different paths."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -9,14 +9,13 @@ from harness_protocol.memories import Imported, ImportMemories, PortableMemory
 from harnessd.context import memories, projects, threads
 from harnessd.store.transaction import Snapshot, Transaction
 
-_URL = re.compile(r"(?:[a-z+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?|(?:[^/]*@)?([^/:]+):)(.*)", re.IGNORECASE)
 
+class Home(NamedTuple):
+    """A project that imported memories can go to."""
 
-def canonical_remote(url: str) -> str:
-    """The same for a repository's HTTPS and SSH addresses, and without credentials."""
-    parts = _URL.fullmatch(url.strip())
-    address = f"{parts[1] or parts[2] or ''}/{parts[3].lstrip('/')}".lower() if parts else url.strip()
-    return address.rstrip("/").removesuffix(".git")
+    key: str
+    path: str
+    remote: str | None
 
 
 def portable(db: Snapshot, number: int, project_path: str, remote: str | None) -> PortableMemory | None:
@@ -33,15 +32,15 @@ def portable(db: Snapshot, number: int, project_path: str, remote: str | None) -
     return None
 
 
-def merge(db: Transaction, call: ImportMemories, here: str, remotes: Mapping[str, str | None]) -> Imported:
-    """`remotes` has each project that this machine knows, by path, with the one to prefer first."""
+def merge(db: Transaction, call: ImportMemories, here: str, homes: Sequence[Home]) -> Imported:
+    """`homes` has each project that this machine knows, with the one to prefer first."""
     result = Imported()
     for memory in call.memories:
-        if (path := _home(memory, remotes, here if call.here else None)) is None:
+        if (key := _home(memory, homes, here if call.here else None)) is None:
             name = memory.remote or memory.project or "unknown"
             result.unmatched[name] = result.unmatched.get(name, 0) + 1
             continue
-        owner = projects.ensure(db, path)
+        owner = projects.ensure(db, key)
         sql = "SELECT 1 FROM forgotten_revisions WHERE project = ? AND id = ?"
         if not call.restore_forgotten and any(db.value(sql, owner, r.id) for r in memory.revisions):
             result.forgotten += 1
@@ -66,13 +65,13 @@ def merge(db: Transaction, call: ImportMemories, here: str, remotes: Mapping[str
     return result
 
 
-def _home(memory: PortableMemory, remotes: Mapping[str, str | None], fallback: str | None) -> str | None:
+def _home(memory: PortableMemory, homes: Sequence[Home], fallback: str | None) -> str | None:
     if memory.scope == "personal":
         return projects.PERSONAL
     # Without a remote, a path is all that there is to go by.
     matches = [
-        path
-        for path, remote in remotes.items()
-        if (remote == memory.remote if memory.remote else path == memory.project)
+        home.key
+        for home in homes
+        if (home.remote == memory.remote if memory.remote else home.path == memory.project)
     ]
     return matches[0] if matches else fallback

@@ -4,12 +4,12 @@ import msgspec
 
 from harness_protocol.conversations import Injection
 from harness_protocol.recall import Hit
-from harness_protocol.repositories import Place
 from harnessd.context import building, handoff, memories, packing, search, tokens
 from harnessd.context.caches import key_of
 from harnessd.context.conversations import Conversation
 from harnessd.context.library import Library
 from harnessd.context.packing import Packed, Piece, Size
+from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json, exact_json
 
 # Hosts cut at 10,000 bytes or characters, without a word.

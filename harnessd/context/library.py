@@ -12,6 +12,7 @@ from harnessd.context.embedders import Model
 from harnessd.context.index.embedding import Embedding
 from harnessd.context.index.keeper import Keeper
 from harnessd.context.index.layout import ShardId
+from harnessd.context.projects import KnownFolders
 from harnessd.context.quotas import Quotas
 from harnessd.context.tokens import Counter
 from harnessd.store.database import Store
@@ -31,6 +32,7 @@ class Library:
     clock: Clock
     interactive: Pool
     dispatcher: Dispatcher
+    folders: KnownFolders
     keeper: Keeper
     model: Model
     embedding: Embedding

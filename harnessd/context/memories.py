@@ -208,7 +208,7 @@ def _revisions(rows: Iterable[Row]) -> list[Revision]:
 def describe(db: Snapshot, number: int, tree: WorkTree) -> Memory:
     """Blocks, while it reads the code that the memory is about."""
     rows = db.rows(
-        """SELECT m.*, p.path, count(*) AS revision, min(r.at) AS created_at FROM memories m
+        """SELECT m.*, p.key, count(*) AS revision, min(r.at) AS created_at FROM memories m
         JOIN projects p ON p.id = m.project JOIN revisions r ON r.memory = m.number
         WHERE m.number = ? GROUP BY m.number""",
         number,
@@ -222,7 +222,7 @@ def describe(db: Snapshot, number: int, tree: WorkTree) -> Memory:
             name: row[name]
             for name in ("id", "topic", "revision", "origin_thread", "origin_seq", "created_at")
         },
-        scope="personal" if row["path"] == projects.PERSONAL else "project",
+        scope="personal" if row["key"] == projects.PERSONAL else "project",
         text=now.text,
         protected=now.protected,
         about=about,

@@ -1,35 +1,162 @@
-"""Projects, as the database knows them."""
+"""Projects and their folders, as the database holds them. `harnessd.projects` keeps them in step with the disk."""
 
 import os
 import secrets
 import time
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-from harness_protocol.repositories import locate
+from msgspec import Struct
+
+from harness_protocol import repositories
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.repositories import Location
+from harnessd.store.database import Store
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
-# The path under which personal memories are kept.
+# The key under which personal memories are kept.
 PERSONAL = ""
+# The key for a folder in which nothing has been stored yet. It owns nothing.
+UNKNOWN = "unknown"
 _TRUSTED_FOR_S = 0.01
 
 
-def project_at(cwd: str) -> str:
-    """For a stream of requests: the folder is looked at again only every so many milliseconds."""
-    return _project_at(cwd, time.monotonic() // _TRUSTED_FOR_S)
+class Place(NamedTuple):
+    """Where a request comes from. `project` is the project's key, and `root` the work tree that holds `cwd`."""
+
+    project: str
+    root: str
+    cwd: str
+
+
+class ProjectFolder(Struct, kw_only=True, frozen=True):
+    """A repository, or a plain folder, as it was last seen. The fields are those of `project_folders`."""
+
+    id: int
+    project: str
+    path: str
+    git_dir: str
+    mark: str
+    remote: str
+    is_clone: bool = False
+    replaced_at: str | None = None
+
+    @property
+    def location(self) -> Location:
+        return Location(self.path, self.path, self.path, self.git_dir, self.mark, self.remote)
+
+
+@dataclass(frozen=True)
+class _FoldersChanged:
+    folders: list[ProjectFolder]
+
+
+class KnownFolders:
+    """A copy of `project_folders` in memory, so that a request finds its project without a query."""
+
+    def __init__(self, store: Store) -> None:
+        self.all: list[ProjectFolder] = []
+        self._by_address: dict[str, ProjectFolder] = {}
+        store.listen(_FoldersChanged, lambda changed: self._replace(changed.folders))
+
+    def load(self, db: Snapshot) -> None:
+        self._replace(folders(db))
+
+    def matching(self, location: Location) -> ProjectFolder | None:
+        """The folder at this location, unless it is new or has changed since it was recorded."""
+        folder = self._by_address.get(stored(location.git_dir or location.home))
+        if folder is None:
+            return None
+        if folder.mark and folder.mark != location.mark:
+            return None
+        return (
+            folder if (folder.git_dir, folder.remote) == (stored(location.git_dir), location.remote) else None
+        )
+
+    def is_up_to_date(self, location: Location) -> bool:
+        """Whether there is nothing to record about a location."""
+        folder = self.matching(location)
+        if folder is None or (folder.git_dir and not folder.mark):
+            return False
+        is_linked_worktree = location.root != location.home
+        return is_linked_worktree or folder.path == location.home
+
+    def place(self, location: Location) -> Place:
+        folder = self.matching(location)
+        return Place(folder.project if folder else UNKNOWN, location.root, location.cwd)
+
+    def of_project(self, key: str) -> list[ProjectFolder]:
+        return [folder for folder in self.all if folder.project == key]
+
+    def path_of(self, key: str) -> str:
+        """The path by which people know a project. Empty for the personal memories."""
+        return next((folder.path for folder in self.of_project(key)), "")
+
+    def _replace(self, new: list[ProjectFolder]) -> None:
+        self.all = new
+        self._by_address = {folder.git_dir or folder.path: folder for folder in new}
+
+
+def locate_lately(cwd: str) -> Location:
+    """For a flood of requests: the folder is looked at again only every so many milliseconds."""
+    return _locate_in_period(cwd, time.monotonic() // _TRUSTED_FOR_S)
 
 
 @lru_cache(maxsize=256)
-def _project_at(cwd: str, _period: float) -> str:
-    return locate(cwd).project
+def _locate_in_period(cwd: str, _period: float) -> Location:
+    return repositories.locate(cwd)
 
 
-def find(db: Snapshot, path: str) -> int:
-    """0, which owns nothing, for a project that has stored nothing."""
-    return int(db.value("SELECT id FROM projects WHERE path = ?", stored(path)) or 0)
+def folders(db: Snapshot, key: str | None = None) -> list[ProjectFolder]:
+    """Those of one project or of all: oldest first, with those that were replaced last."""
+    sql = "SELECT * FROM project_folders WHERE project = coalesce(?, project) ORDER BY replaced_at IS NOT NULL, id"
+    return db.records(ProjectFolder, sql, key and stored(key))
 
 
-def ensure(db: Transaction, path: str) -> int:
-    return find(db, path) or db.insert("projects", id=new_id(), path=stored(path))
+def former_owner(db: Snapshot, cwd: str, at: str, present_root: str) -> str | None:
+    """The key of the project that `cwd` belonged to at a past time, if it has left that path since.
+
+    `present_root` is the work tree that holds `cwd` now, if any. What has happened above that does not concern it.
+    """
+    sql = """SELECT project FROM former_paths
+        WHERE instr(?1 || '/', rtrim(path, '/') || '/') = 1 AND until > ?2 AND length(path) >= length(?3)
+        ORDER BY length(path) DESC, until LIMIT 1"""
+    key: str | None = db.value(sql, stored(cwd), at, stored(present_root))
+    return key
+
+
+def announce_folders(db: Transaction) -> None:
+    """The last step of any write that changes `project_folders`."""
+    db.announce(_FoldersChanged(folders(db)))
+
+
+def key_of_repository(db: Snapshot, git_dir: str) -> str:
+    """The key of the project that a run belongs to."""
+    key = db.value("SELECT project FROM project_folders WHERE git_dir = ?", stored(git_dir))
+    return str(key or UNKNOWN)
+
+
+def find(db: Snapshot, key: str) -> int:
+    """0, which owns nothing, for a project that is not known."""
+    return int(db.value("SELECT id FROM projects WHERE key = ?", stored(key)) or 0)
+
+
+def ensure(db: Transaction, key: str) -> int:
+    """The id of a project in which something is about to be stored."""
+    if project := find(db, key):
+        return project
+    if key == PERSONAL:
+        return db.insert("projects", id=new_id(), key=PERSONAL)
+    message = "The project was moved, linked or forgotten while this request was under way."
+    raise HarnessError(ErrorCode.CONFLICT, message, "Try again.")
+
+
+def create(db: Transaction) -> str:
+    """Make a project, and return its key."""
+    project = new_id()
+    db.insert("projects", id=project, key=f"{project:x}")
+    return f"{project:x}"
 
 
 def new_id() -> int:
@@ -37,8 +164,10 @@ def new_id() -> int:
 
 
 def known(db: Snapshot) -> dict[int, str]:
-    return dict(map(tuple, db.rows("SELECT id, path FROM projects ORDER BY path")))
+    """Each project's key, by its id."""
+    return dict(map(tuple, db.rows("SELECT id, key FROM projects ORDER BY key")))
 
 
 def stored(path: str) -> Verbatim:
+    """A path as the database can hold it, even if it is not UTF-8."""
     return Verbatim(path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace"))

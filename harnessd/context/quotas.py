@@ -19,9 +19,7 @@ class _Counted:
 
 
 def count(db: Transaction, project: int, chars: int) -> None:
-    [row] = db.rows(
-        "UPDATE projects SET chars = chars + ? WHERE id = ? RETURNING path, chars", chars, project
-    )
+    [row] = db.rows("UPDATE projects SET chars = chars + ? WHERE id = ? RETURNING key, chars", chars, project)
     db.announce(_Counted(*row))
 
 
@@ -45,7 +43,7 @@ class Quotas:
         store.listen(_Counted, self._on_counted)
 
     def load(self, db: Snapshot) -> None:
-        self._chars = dict(map(tuple, db.rows("SELECT path, chars FROM projects")))
+        self._chars = dict(map(tuple, db.rows("SELECT key, chars FROM projects")))
 
     @property
     def exceeded(self) -> list[str]:

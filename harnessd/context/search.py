@@ -10,7 +10,6 @@ import msgspec
 
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Found, Hit, Kind, Pending
-from harness_protocol.repositories import Place
 from harnessd.context import cues, memories, sources, threads
 from harnessd.context.anchors import WorkTree
 from harnessd.context.caches import key_of
@@ -18,6 +17,7 @@ from harnessd.context.embedders import Loaded
 from harnessd.context.index.keeper import Wish
 from harnessd.context.index.layout import FORMAT, ShardId
 from harnessd.context.library import Library
+from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot
 from harnessd.store.writer import unless_the_disk_is_full
 

@@ -8,10 +8,10 @@ import msgspec
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.recall import Source
-from harness_protocol.repositories import Place
 from harnessd.context import projects
 from harnessd.context.index import jobs
 from harnessd.context.index.layout import Report, ShardId
+from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
 
 MAX_SOURCES = 32
@@ -62,9 +62,14 @@ def is_in_another_tree(db: Snapshot, source: int, root: str) -> bool:
 
 
 def find(db: Snapshot, project: int, written: str, where: Location) -> int:
+    """One of this project's or else, since nobody can go to a folder that is gone, any such source."""
     sql = "SELECT id FROM sources WHERE project = ? AND (printf('%x', id) = ? OR name = ? OR path = ?)"
     if source := db.value(sql, project, written.lower(), *where):
         return int(source)
+    sql = "SELECT id, path FROM sources WHERE printf('%x', id) = ? OR path = ?"
+    for source, path in db.rows(sql, written.lower(), where.path):
+        if not os.path.exists(path):
+            return int(source)
     raise HarnessError(
         ErrorCode.NOT_FOUND, f"{written!r} is not a source of this project.", "See `hctl source ls`."
     )

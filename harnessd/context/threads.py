@@ -97,7 +97,7 @@ def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, in
             SELECT json_group_array(json_array(
                 name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
             )) FROM threads WHERE project = p.id AND name IN (SELECT value FROM json_each(?))
-        ))) FROM projects p WHERE path = ?"""
+        ))) FROM projects p WHERE key = ?"""
     found = db.value(sql, Verbatim(msgspec.json.encode(names).decode()), projects.stored(project_path))
     project, number, known = (
         msgspec.json.decode(found) if found else (projects.ensure(db, project_path), 0, [])

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from harness_protocol import capture
+from harness_protocol import capture, capture_choices
 from harness_protocol.documents import Outcome, Preflight
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harness_protocol.threads import AppendMessage, Role
-from harnessd.context import threads
+from harnessd.context import projects, threads
 from harnessd.documents import committing, cycles
 from harnessd.documents.cycles import UNFINISHED, Cycle
 from harnessd.documents.desk import Desk, explaining, fingerprint
@@ -226,11 +226,13 @@ class Rounds:
         return revision
 
     def _messages(self, answer: Round) -> list[threads.Draft]:
-        place, library = locate(str(self.path.parent)), self.desk.services.library
+        location, library = locate(str(self.path.parent)), self.desk.services.library
+        place = library.folders.place(location)
         name = f"doc:{os.path.relpath(self.path, place.root)}"[:200]
         said: list[tuple[Role, str]] = [("user", prompt.text) for prompt in answer.prompts if answer.answer]
         said.append(("assistant", "\n".join(answer.answer)))
-        if not capture.is_captured(str(self.desk.services.folders.state), place.project):
+        state = str(self.desk.services.folders.state)
+        if place.project == projects.UNKNOWN or not capture_choices.is_captured(state, location):
             return []
         drafts = [
             threads.draft(AppendMessage(cwd=place.cwd, thread=name, role=role, text=kept), place.project)

@@ -74,7 +74,8 @@ async def _recalled(services: Services, voice: Consultant, found: Preflight) -> 
     with suppress(HarnessError):
         if voice.config.context_tokens and scopes:
             scope: Scope | None = None if scopes[1:] else "personal" if scopes == ["personal"] else "project"
-            request = building.Request(locate(voice.root), query, voice.config.context_tokens, scope=scope)
+            place = services.library.folders.place(locate(voice.root))
+            request = building.Request(place, query, voice.config.context_tokens, scope=scope)
             return (await building.build(services.library, request)).text
     return ""
 

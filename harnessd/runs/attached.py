@@ -7,9 +7,9 @@ from pathlib import Path
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import Place
 from harness_protocol.runs import RunState
 from harnessd.config.project import find_config
+from harnessd.context.projects import Place
 from harnessd.runs import (
     callers,
     checkouts,

@@ -3,9 +3,8 @@
 from contextlib import suppress
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import of_repository
 from harness_protocol.runs import RunState
-from harnessd.context import memories
+from harnessd.context import memories, projects
 from harnessd.runs import approvals, artifacts, planner, records, signoffs, transitions
 from harnessd.runs.contents import ANSWERS, DECISIONS
 from harnessd.runs.git import Saved
@@ -99,7 +98,9 @@ def _remember_decisions(db: Transaction, dossier: Dossier) -> list[str]:
         )
         with suppress(HarnessError):
             saved.append(
-                memories.latest(db, memories.save(db, of_repository(run.project), statement, refuse)).id
+                memories.latest(
+                    db, memories.save(db, projects.key_of_repository(db, run.project), statement, refuse)
+                ).id
             )
     return saved
 

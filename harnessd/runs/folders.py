@@ -120,6 +120,10 @@ class Folders:
         """For checks that belong to no run. Only the latest are kept."""
         return self.state / "verify" / _short_name(root)
 
+    def derived_from(self, project: Path, root: Path) -> list[Path]:
+        """A repository's build caches, private homes and logs of no run. They are named after its path."""
+        return [*(self.state / "caches").glob(f"{_short_name(project)}-*"), self.project_logs(root)]
+
     def logs(self, run_id: str) -> Path:
         return self.file(run_id, "logs")
 

@@ -7,11 +7,11 @@ import msgspec
 from harness_protocol.errors import HarnessError
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Hit
-from harness_protocol.repositories import Place, of_repository
 from harness_protocol.runs import RunState
 from harness_protocol.threads import AppendMessage
-from harnessd.context import building, threads
+from harnessd.context import building, projects, threads
 from harnessd.context.library import Library
+from harnessd.context.projects import Place
 from harnessd.runs import evidence, records
 from harnessd.runs.git import listed
 from harnessd.runs.records import Dossier
@@ -32,7 +32,8 @@ async def context_for(library: Library, dossier: Dossier, worktree: str, scopes:
     query = "\n".join([*(given.text for given in contract.instructions[-1:]), contract.task])[
         :_MAX_QUERY_CHARS
     ]
-    place = Place(of_repository(run.project), worktree, worktree)
+    project = await library.store.read(lambda db: projects.key_of_repository(db, run.project))
+    place = Place(project, worktree, worktree)
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
@@ -85,7 +86,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
         lines += [f"Changed on {run.branch}: {listed(changed)}"] if changed else []
         lines += _failures(evidence.of_run(db, run_id))
     message = AppendMessage(cwd=run.root, thread=_THREAD + run.id, role="system", text="\n".join(lines))
-    threads.append(db, [threads.draft(message, of_repository(run.project))])
+    threads.append(db, [threads.draft(message, projects.key_of_repository(db, run.project))])
 
 
 def _failures(recorded: Sequence[evidence.Recorded]) -> list[str]:

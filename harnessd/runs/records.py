@@ -25,6 +25,10 @@ from harnessd.store import events
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
+# A repository, and those of its project that a fresh clone has replaced. Their runs must not drop out of sight.
+_WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folders own
+    JOIN project_folders theirs USING (project) WHERE own.git_dir = ?2 AND theirs.replaced_at IS NOT NULL"""
+
 
 class RunRecord(Struct, kw_only=True):
     id: str
@@ -190,8 +194,9 @@ def ids(
     db: Snapshot, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
 ) -> list[str]:
     """Newest first. An eval's runs are not among a project's own."""
-    sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?))
-        AND {"project = ? AND eval IS NULL" if project else "? IS NULL"} ORDER BY number DESC LIMIT ?"""
+    of_project = f"project IN ({_WITH_PREDECESSORS}) AND eval IS NULL" if project else "?2 IS NULL"
+    sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?1))
+        AND {of_project} ORDER BY number DESC LIMIT ?3"""
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
 
 

@@ -26,9 +26,11 @@ _MAX_SUBJECT_CHARS = 100_000
 
 
 def stored(db: Snapshot, project: Path) -> list[wire.Rule]:
-    sql = (
-        "SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ? ORDER BY id"
-    )
+    """Those for every project, and those given in this repository or in another of the same project."""
+    sql = """SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ?1 OR project IN (
+        SELECT theirs.git_dir FROM project_folders own JOIN project_folders theirs USING (project)
+        WHERE own.git_dir = ?1
+    ) ORDER BY id"""
     return db.records(wire.Rule, sql, project)
 
 

@@ -14,9 +14,9 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harness_protocol.repositories import of_repository
 from harnessd.config.project import AgentDefinition
 from harnessd.config.values import as_text
+from harnessd.context import projects
 from harnessd.execution import cells, outputs
 from harnessd.execution.agents import Failure, Turn, TurnResult
 from harnessd.execution.checks import Bench
@@ -161,7 +161,9 @@ async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult
         steward.record_progress(db)
         persona, run = job.dossier.contract.personas.get(job.agent), job.dossier.run
         for skill in persona.skills if persona else ():
-            uses.record(db, skill.name, of_repository(run.project), f"run:{run.id}", skill.digest)
+            uses.record(
+                db, skill.name, projects.key_of_repository(db, run.project), f"run:{run.id}", skill.digest
+            )
         output = None if result.output is None else as_json(result.output)
         db.update(
             "phases", job.phase_id, failure=kind, resets_at=resets_at, answer=answer or None, output=output

@@ -189,6 +189,11 @@ def drop(db: Transaction, job_id: int) -> Job:
     return job
 
 
+def delete_partitions_of(db: Transaction, run_id: str) -> None:
+    """Every job for a run that is being erased. Its partitions are named `KIND:ID`."""
+    db.execute("DELETE FROM outbox WHERE partition GLOB '*:' || ?", run_id)
+
+
 def get(db: Snapshot, job_id: int) -> Job:
     for job in db.records(Job, f"{_JOBS} WHERE id = ?", job_id):
         return job

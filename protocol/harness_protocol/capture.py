@@ -1,7 +1,5 @@
 """What may be kept of a conversation. The daemon applies it, and so does a hook that has to spool."""
 
-import json
-import os
 import re
 
 from harness_protocol.redaction import redact
@@ -39,26 +37,6 @@ def concise(headline: str, output: str) -> str:
     if len(output) > _OUTPUT_START_CHARS + _OUTPUT_END_CHARS:
         output = f"{output[:_OUTPUT_START_CHARS]} [...] {output[-_OUTPUT_END_CHARS:]}"
     return f"{shown}\n{output}".strip()
-
-
-def choices_file(state: str) -> str:
-    return os.path.join(state, "capture.json")
-
-
-def choices(state: str) -> dict[str, bool]:
-    """Whether to capture, by project. The empty name stands for all others."""
-    try:
-        with open(choices_file(state), "rb") as file:
-            return dict(json.load(file))
-    except FileNotFoundError:
-        return {}
-
-
-def is_captured(state: str, project: str) -> bool:
-    """A choice holds for the folders below it too."""
-    chosen = choices(state)
-    above = (path for path in chosen if f"{project}/".startswith(f"{path.rstrip('/')}/"))
-    return chosen.get(max(above, key=len, default=""), True)
 
 
 def _without_private(text: str) -> str:

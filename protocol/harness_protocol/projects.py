@@ -1,10 +1,10 @@
-"""Methods on a project's checkout, and the evidence that checks produce."""
+"""Methods on projects and their checkouts, and the evidence that checks produce."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from harness_protocol.calls import Cwd, Environment, Write
+from harness_protocol.calls import Call, Cwd, Environment, Write
 
 CheckCommands = Annotated[
     list[Annotated[str, Meta(max_length=65_536, pattern=r"^[^\x00]*$")]], Meta(max_length=64)
@@ -12,6 +12,7 @@ CheckCommands = Annotated[
 TestIds = Annotated[
     list[Annotated[str, Meta(max_length=4096, pattern=r"^\s*[^\s\x00][^\x00]*$")]], Meta(max_length=1000)
 ]
+ProjectName = Annotated[str, Meta(max_length=4096, pattern=r"^\s*[^\s\x00][^\x00]*$")]
 
 
 class CheckSummary(Struct, kw_only=True):
@@ -129,3 +130,57 @@ class VerifyProject(Write[Verification], kw_only=True):
     cwd: Cwd
     env: Environment
     checks: CheckCommands = []
+
+
+class ProjectFolder(Struct, kw_only=True):
+    """A repository or a plain folder, where it was last seen. `remote` is the address that its clones share."""
+
+    path: str
+    exists: bool
+    remote: str | None
+
+
+class Project(Struct, kw_only=True):
+    """Folders that share one memory, and how much is kept for them. `path` is null if every folder is gone."""
+
+    id: str
+    path: str | None
+    folders: list[ProjectFolder]
+    is_current: bool
+    memories: int
+    threads: int
+    sources: int
+    runs: int
+
+
+class Projects(Struct, kw_only=True):
+    projects: list[Project]
+
+
+class ListProjects(Call[Projects], kw_only=True):
+    """List every project. The one at `cwd` has `is_current` set."""
+
+    method = "project.list"
+
+    cwd: Cwd | None = None
+
+
+class LinkProject(Write[Project], kw_only=True):
+    """Join the folder at `cwd`, with all that it has stored, to `project`: an id, a path or a folder's name."""
+
+    method = "project.link"
+    human_only = True
+
+    cwd: Cwd
+    project: ProjectName
+
+
+class ForgetProject(Write[Project], kw_only=True):
+    """Erase all that is kept of `project`, or else of the one at `cwd`. `dry_run` only gives the one that is meant."""
+
+    method = "project.forget"
+    human_only = True
+
+    cwd: Cwd
+    project: ProjectName | None = None
+    dry_run: bool = False

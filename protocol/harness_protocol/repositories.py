@@ -1,63 +1,152 @@
-"""Which project a path belongs to. It reads git's own links, starts no process, and needs only the standard library."""
+"""Identifies the repository that a folder belongs to, for the daemon, `hctl` and the hook alike.
+
+A path says little: repositories are renamed, copied and replaced. So `locate` also reads two things that travel
+with one. Its mark is a random id in its git directory, which the daemon writes. Its remote is what its clones
+have in common. Only git's own files are read: no process is started, and only the standard library is needed.
+"""
 
 import os
+import re
 from typing import NamedTuple
 
+from harness_protocol import reftable
 from harness_protocol.errors import ErrorCode, HarnessError
 
+MARK_FILE = "harnessd-id"
+_MAX_CONFIG_CHARS = 1024 * 1024
+_MARK = re.compile(r"[0-9a-f]{32}")
+_URL = re.compile(r"(?:[a-z+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?|(?:[^/]*@)?([^/:]+):)(.*)", re.IGNORECASE)
+_REMOTE_SECTION = re.compile(r'^\s*\[\s*remote\s+"([^"\n]*)"\s*\]((?:(?!\n\s*\[).)*)', re.I | re.M | re.S)
+_URL_SETTING = re.compile(r'^\s*url\s*=[ \t]*(?:"([^"\n]*)"|([^#;\n]*))', re.I | re.M)
 
-class Place(NamedTuple):
-    """`project` is the same for all worktrees of a repository. `root` is the work tree that holds `cwd`."""
 
-    project: str
-    root: str
+class Location(NamedTuple):
+    """A folder, and what identifies its project. Outside git, `git_dir`, `mark` and `remote` are empty."""
+
     cwd: str
+    root: str  # the work tree that holds `cwd`
+    home: str  # the project's own folder: the main work tree, as far as it can be told from here
+    git_dir: str = ""  # git's common directory, which all worktrees share
+    mark: str = ""
+    remote: str = ""
+
+    def is_same_project(self, other: "Location") -> bool:
+        """Whether the two folders are of one repository, or of clones of one remote."""
+        if self.remote and self.remote == other.remote:
+            return True
+        return (self.git_dir or self.home) == (other.git_dir or other.home)
 
 
-def locate(cwd: str) -> Place:
+def locate(cwd: str) -> Location:
     """Outside git, the project is the nearest folder with a harness.toml, or else `cwd` itself."""
     cwd = os.path.realpath(cwd)
-    cwd = os.path.dirname(cwd) if os.path.isfile(cwd) else cwd
-    folders = [cwd]
-    while folders[-1] != "/":
-        folders.append(folders[-1].rpartition("/")[0] or "/")
+    if os.path.isfile(cwd):
+        cwd = os.path.dirname(cwd)
+    folders = upwards(cwd)
     for folder in folders:
-        if os.access(f"{folder}/.git", os.F_OK) and (common := _common_directory(f"{folder}/.git")):
-            return Place(of_repository(common), folder, cwd)
+        if own := _git_directory(folder):
+            return _in_repository(cwd, folder, own)
     if not os.path.isdir(cwd):
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder {cwd}.", "Name one inside the project.")
     root = next((folder for folder in folders if os.access(f"{folder}/harness.toml", os.F_OK)), cwd)
-    return Place(root, root, cwd)
+    return Location(cwd, root, root)
+
+
+def upwards(folder: str) -> list[str]:
+    """An absolute folder, and each one above it."""
+    folders = [folder]
+    while folders[-1] != "/":
+        folders.append(os.path.dirname(folders[-1]))
+    return folders
+
+
+def mark_of(git_dir: str) -> str:
+    """Empty for a repository that has none yet, and for one that is not there."""
+    try:
+        mark = _first_line(f"{git_dir}/{MARK_FILE}")
+    except OSError:
+        return ""
+    return mark if _MARK.fullmatch(mark) else ""
+
+
+def remote_of(git_dir: str) -> str:
+    """The canonical address of `origin`, or else of the first remote. Empty if there is none."""
+    try:
+        with open(f"{git_dir}/config", encoding="utf-8-sig", errors="replace") as file:
+            config = file.read(_MAX_CONFIG_CHARS)
+    except OSError:
+        return ""
+    urls: dict[str, str] = {}
+    for name, settings in _REMOTE_SECTION.findall(config):
+        if setting := _URL_SETTING.search(settings):
+            urls.setdefault(name, (setting[1] or setting[2] or "").strip())
+    url = urls.get("origin") or next(iter(urls.values()), "")
+    if not url:
+        return ""
+    if url.startswith("file://") or not _URL.fullmatch(url):
+        # git reads a relative path from the work tree.
+        url = os.path.realpath(os.path.join(git_dir.removesuffix("/.git"), url.removeprefix("file://")))
+    return canonical_remote(url)
+
+
+def canonical_remote(url: str) -> str:
+    """The same for a repository's HTTPS and SSH addresses, and without credentials."""
+    address = url.strip()
+    if parts := _URL.fullmatch(address):
+        address = f"{parts[1] or parts[2] or ''}/{parts[3].lstrip('/')}".lower()
+    return address.rstrip("/").removesuffix(".git")
 
 
 def branch_of(root: str) -> str:
     """Empty outside git, and for a detached HEAD."""
+    if (own := _git_directory(root)) is None:
+        return ""
     try:
-        link = f"{root}/.git"
-        with open(
-            f"{link if os.path.isdir(link) else _follow(link, 'gitdir: ')}/HEAD", errors="replace"
-        ) as head:
-            return head.readline(256).strip().partition("ref: refs/heads/")[2]
+        if os.path.isdir(f"{own}/reftable"):
+            ref = reftable.head_target(f"{own}/reftable")
+        elif os.path.islink(f"{own}/HEAD"):
+            ref = os.readlink(f"{own}/HEAD")
+        else:
+            ref = _first_line(f"{own}/HEAD").removeprefix("ref: ")
     except (OSError, ValueError):
         return ""
+    return ref.encode(errors="replace").decode().partition("refs/heads/")[2]
 
 
-def of_repository(common_directory: str) -> str:
-    """Without `.git`, so that a folder keeps its memory when it becomes a repository."""
-    return common_directory.removesuffix("/.git") or "/"
-
-
-def _common_directory(link: str) -> str | None:
-    if os.access(f"{link}/HEAD", os.F_OK):
-        return link
+def _in_repository(cwd: str, root: str, own: str) -> Location:
+    """`own` is the work tree's own git directory, which for a linked worktree names the common one."""
     try:
-        own = _follow(link, "gitdir: ")
-        return _follow(f"{own}/commondir") if os.path.exists(f"{own}/commondir") else own
+        common = _follow(f"{own}/commondir")
+        home = common.removesuffix("/.git") or "/"
     except (OSError, ValueError):
-        return None
+        common, home = own, root
+    return Location(cwd, root, home, common, mark_of(common), remote_of(common))
+
+
+def _git_directory(folder: str) -> str | None:
+    """That of the work tree or bare repository at `folder`. `.git` may be a folder, a link or a file."""
+    link = f"{folder}/.git"
+    if _is_git_directory(link):
+        return os.path.realpath(link)
+    if os.path.isfile(link):
+        try:
+            named = _follow(link, "gitdir: ")
+        except (OSError, ValueError):
+            return None
+        return named if _is_git_directory(named) else None
+    is_bare = _is_git_directory(folder) and os.path.isdir(f"{folder}/objects")
+    return folder if is_bare and not folder.endswith("/.git") else None
+
+
+def _is_git_directory(folder: str) -> bool:
+    return os.access(f"{folder}/HEAD", os.F_OK, follow_symlinks=False)
 
 
 def _follow(file: str, prefix: str = "") -> str:
-    with open(file, "rb") as link:
-        target = os.fsdecode(link.readline(8192)).rstrip("\r\n").removeprefix(prefix)
-    return os.path.realpath(os.path.join(os.path.dirname(file), target))
+    """The folder that one of git's pointer files names."""
+    return os.path.realpath(os.path.join(os.path.dirname(file), _first_line(file).removeprefix(prefix)))
+
+
+def _first_line(file: str) -> str:
+    with open(file, "rb") as opened:
+        return os.fsdecode(opened.readline(8192)).rstrip("\r\n")

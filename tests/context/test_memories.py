@@ -193,19 +193,6 @@ def laptop(tmp_path):
     other.close()
 
 
-def test_the_memories_of_a_moved_repository_can_be_taken_along(recall):
-    world, file = recall.world, str(recall.world.scratch / "memories.jsonl")
-    world.git("init", "-q", str(old := world.scratch / "old"))
-    recall.at(old).remember("keep me", protect=True)
-    new = ("-C", str(old.rename(world.scratch / "new")))
-    world.hctl("memory", "export", file, "--all")
-    assert list(world.json(*new, "memory", "import", file)["unmatched"].values()) == [1]
-    assert world.json(*new, "memory", "import", file, "--here")["added"] == 1
-    assert [(m["text"], m["protected"]) for m in world.json(*new, "memory", "ls")["memories"]] == [
-        ("keep me", True)
-    ]
-
-
 def test_export_and_import_merge_two_machines_by_remote(recall, laptop):
     desk, file = recall.world, recall.world.scratch / "memories.jsonl"
     desk.git("remote", "add", "origin", "https://me:hunter22@example.com/Team/app.git")

@@ -9,6 +9,7 @@ from harnessd.work import outbox
 INDEX = "index.update"
 EMBED = "index.embed"
 ERASE = "index.erase"
+REMOVE = "index.remove"
 
 
 def partition(shard: ShardId) -> str:
@@ -25,6 +26,11 @@ def request_indexing(db: Transaction, shard: ShardId) -> None:
 
 def request_embedding(db: Transaction) -> None:
     outbox.enqueue_unless_waiting(db, "embed", EMBED)
+
+
+def request_removal(db: Transaction, shard: ShardId, groups: Sequence[int]) -> None:
+    """For a shard whose records have gone to another. Unlike an erasure, it leaves the database as it is."""
+    outbox.enqueue(db, erasure_partition(shard), REMOVE, (shard, groups))
 
 
 def request_erasure(db: Transaction, shard: ShardId, groups: Sequence[int]) -> None:

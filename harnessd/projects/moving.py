@@ -1,0 +1,120 @@
+"""Rewrites the records that name a folder by its path, when the folder has moved or has been replaced."""
+
+import json
+import secrets
+from collections.abc import Callable
+from functools import partial
+
+from harnessd.context import projects
+from harnessd.context.index import jobs
+from harnessd.context.index.layout import ShardId
+from harnessd.context.projects import ProjectFolder, stored
+from harnessd.store.transaction import Transaction, Verbatim
+
+# Tables whose `project` is git's common directory.
+BY_GIT_DIR = ("runs", "rules", "trusted_checks", "evals", "proposals", "events")
+BY_DOCUMENT_PATH = ("documents", "responses", "cycles", "panes")
+
+
+def move(db: Transaction, folder: ProjectFolder, path: str, git_dir: str) -> None:
+    """Have all that belongs to a folder follow it."""
+    _move_repository(db, folder, path, git_dir)
+    _move_contents(db, folder, path)
+    db.update("project_folders", folder.id, path=stored(path), git_dir=stored(git_dir), replaced_at=None)
+
+
+def set_aside(db: Transaction, folder: ProjectFolder, *, keep_contents: bool = False) -> None:
+    """Give a folder that has been replaced paths that lead nowhere, so that its successor inherits nothing.
+
+    It is not deleted: it may only have moved, and then it is known by its mark when it turns up.
+    With `keep_contents`, its sources and documents stay at the path, for a fresh clone of the same project.
+    """
+    path = f"{folder.path} (gone {secrets.token_hex(4)})"
+    git_dir = f"{path}/.git"
+    _move_repository(db, folder, path, git_dir)
+    if not keep_contents:
+        _move_contents(db, folder, path)
+    db.update("project_folders", folder.id, path=stored(path), git_dir=stored(git_dir), replaced_at=db.now)
+
+
+def take_sources(db: Transaction, old_key: str, path: str, new_key: str) -> None:
+    """A folder that leaves a project takes the sources inside it along."""
+    for source, source_path in db.rows(
+        "SELECT id, path FROM sources WHERE project = ?", projects.find(db, old_key)
+    ):
+        if is_inside(source_path, path):
+            db.execute(
+                "UPDATE OR REPLACE sources SET project = ? WHERE id = ?", projects.find(db, new_key), source
+            )
+
+
+def note_departure(db: Transaction, folder: ProjectFolder, until: str) -> None:
+    db.insert("former_paths", project=stored(folder.project), path=stored(folder.path), until=until)
+
+
+def last_path(folder: ProjectFolder) -> str:
+    """Where it really was, for one that has been set aside."""
+    return folder.path.rpartition(" (gone ")[0] if folder.replaced_at else folder.path
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def documents_of(db: Transaction, folder: ProjectFolder) -> list[str]:
+    """The session documents in a folder, less those of other projects' folders inside it."""
+    nested = [
+        other.path
+        for other in projects.folders(db)
+        if other.path != folder.path and is_inside(other.path, folder.path)
+    ]
+    every = db.rows(" UNION ".join(f"SELECT path FROM {table}" for table in BY_DOCUMENT_PATH))
+    return [
+        path
+        for (path,) in every
+        if is_inside(path, folder.path) and not any(is_inside(path, inner) for inner in nested)
+    ]
+
+
+def _move_repository(db: Transaction, folder: ProjectFolder, path: str, git_dir: str) -> None:
+    if not folder.git_dir or (folder.path, folder.git_dir) == (path, git_dir):
+        return
+    old, new = stored(folder.git_dir), stored(git_dir)
+    moved: Callable[[str], Verbatim] = partial(_moved, old=folder.path, new=path)
+    for run_id, root, item in db.rows("SELECT id, root, item FROM runs WHERE project = ?", old):
+        db.update("runs", run_id, root=moved(root))
+        if item:
+            document, item_id = json.loads(item)
+            db.update("runs", run_id, item=Verbatim(json.dumps([moved(document), item_id])))
+    for proposal_id, file in db.rows("SELECT id, path FROM proposals WHERE project = ?", old):
+        db.update("proposals", proposal_id, path=moved(file))
+    for eval_id, root in db.rows("SELECT id, json_extract(plan, '$.root') FROM evals WHERE project = ?", old):
+        sql = "UPDATE evals SET plan = json_set(plan, '$.project', ?, '$.root', ?) WHERE id = ?"
+        db.execute(sql, new, moved(root), eval_id)
+    sql = "SELECT name, json_extract(spec, '$.cwd') FROM consumers WHERE json_extract(spec, '$.project') = ?"
+    for name, cwd in db.rows(sql, old):
+        sql = "UPDATE consumers SET spec = json_set(spec, '$.project', ?, '$.cwd', ?) WHERE name = ?"
+        db.execute(sql, new, moved(cwd), Verbatim(name))
+    if old != new:
+        for table in BY_GIT_DIR:
+            # A rule that both have is kept once.
+            db.execute(f"UPDATE OR REPLACE {table} SET project = ? WHERE project = ?", new, old)
+
+
+def _move_contents(db: Transaction, folder: ProjectFolder, path: str) -> None:
+    if folder.path == path:
+        return
+    sql = "SELECT id, path FROM sources WHERE project = ?"
+    for source, source_path in db.rows(sql, projects.find(db, folder.project)):
+        if is_inside(source_path, folder.path):
+            db.update("sources", source, path=_moved(source_path, folder.path, path))
+            jobs.request_indexing(db, ShardId("chunk", source))
+    for document in documents_of(db, folder):
+        new = _moved(document, folder.path, path)
+        for table in BY_DOCUMENT_PATH:
+            db.execute(f"UPDATE OR IGNORE {table} SET path = ? WHERE path = ?", new, Verbatim(document))
+
+
+def _moved(path: str, old: str, new: str) -> Verbatim:
+    """A path outside the folder, such as a linked worktree's, has not moved."""
+    return stored(new + path[len(old) :] if is_inside(path, old) else path)

@@ -1,0 +1,93 @@
+"""Decides which known folder a location is, and what has become of the others. It does blocking I/O.
+
+| Found | Means |
+|---|---|
+| A known mark, which is no longer at its old path | The repository has moved |
+| A known mark, which is still at its old path too | This is a copy, and so a new repository |
+| No mark, or another, where a marked repository was | That one has been replaced, and shares nothing with this |
+| A path that was recorded without a mark | The same folder, which may have become a repository since |
+"""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from harness_protocol.errors import HarnessError
+from harness_protocol.repositories import Location, locate, mark_of, remote_of
+from harnessd.context.projects import ProjectFolder, stored
+
+
+class Recognition(NamedTuple):
+    """What a location turns out to be."""
+
+    same: list[ProjectFolder]  # records of this very folder, the best first; several are to be made one
+    moved: list[ProjectFolder]  # those of them whose path no longer leads to it
+    replaced: list[ProjectFolder]  # other repositories that used to be here
+    path: str  # the folder's path from now on
+    is_copy: bool  # it carries another repository's mark
+    related: list[str]  # the projects that have its remote, if that remote is new for it
+    leaves: bool  # it was in its project only as a clone, and now has another remote
+
+    @property
+    def is_stranger(self) -> bool:
+        return not (self.same or self.replaced or self.related or self.is_copy)
+
+
+def recognize(here: Location, known: Sequence[ProjectFolder]) -> Recognition:
+    marked = next((folder for folder in known if folder.mark and folder.mark == here.mark), None)
+    is_copy = marked is not None and _is_still_elsewhere(marked, here)
+    same = [marked] if marked and not is_copy else []
+    replaced = []
+    for folder in known:
+        if folder in same or not _was_at(folder, here):
+            continue
+        if folder.mark:
+            replaced.append(folder)
+        else:
+            same.append(folder)
+
+    own = same[0] if same else None
+    staying = [folder for folder in same if _is_work_tree_of(folder.path, here)]
+    path = staying[0].path if staying else stored(here.home)
+    moved = [folder for folder in same if folder not in staying and folder.path != path]
+    others = [folder for folder in known if folder not in same]
+    related, leaves = [], False
+    if here.remote and (own is None or own.remote != here.remote):
+        related = [folder.project for folder in others if _has_remote(folder, here.remote)]
+    if own and own.is_clone and own.remote != here.remote and own.project not in related:
+        # With no other folder left, it is the remote that was renamed.
+        leaves = any(folder.project == own.project and is_present(folder) for folder in others)
+    return Recognition(same, moved, replaced, path, is_copy, list(dict.fromkeys(related)), leaves)
+
+
+def is_present(folder: ProjectFolder) -> bool:
+    """Whether it is still where it was last seen."""
+    if folder.mark:
+        return mark_of(folder.git_dir) == folder.mark
+    return os.path.isdir(folder.path)
+
+
+def _was_at(folder: ProjectFolder, here: Location) -> bool:
+    if folder.git_dir and folder.git_dir == stored(here.git_dir):
+        return True
+    return folder.path in (stored(here.home), stored(here.git_dir))
+
+
+def _is_still_elsewhere(folder: ProjectFolder, here: Location) -> bool:
+    # One folder can have two paths: through a bind mount, or in another letter case.
+    return is_present(folder) and not os.path.samefile(folder.git_dir, here.git_dir)
+
+
+def _is_work_tree_of(path: str, here: Location) -> bool:
+    if not here.git_dir or path == here.git_dir:
+        return False
+    try:
+        found = locate(path)
+    except HarnessError:
+        return False
+    return (found.root, found.git_dir) == (path, here.git_dir)
+
+
+def _has_remote(folder: ProjectFolder, remote: str) -> bool:
+    """One whose remote has changed since it was last seen no longer has it."""
+    return folder.remote == remote and (not is_present(folder) or remote_of(folder.git_dir) == remote)
