@@ -4,6 +4,8 @@ import os
 import sqlite3
 from contextlib import suppress
 
+from anyio import to_thread
+
 from harness_protocol import version
 from harness_protocol.daemon import Pools, Status
 from harnessd.api.context import Daemon
@@ -56,6 +58,7 @@ async def status(daemon: Daemon) -> Status:
 
     pools = Pools(interactive=services.interactive.occupancy(), bulk=services.bulk.occupancy())
     slots, warnings = services.slots.occupancy(), _warnings(daemon)
+    warnings += await to_thread.run_sync(services.settings_file.warnings)
     return await services.store.read(read)
 
 
