@@ -24,6 +24,7 @@ def gc(invocation: Invocation, dry_run: bool) -> None:
         worktrees = counted(len(result.worktrees), "worktree")
         lines = [f"Kept the worktree of {kept.run}: {safe(kept.reason)}" for kept in result.kept]
         lines += [f"{'Would free' if dry_run else 'Freed'} the worktree of {run}" for run in result.worktrees]
+        lines += [f"Run {rescued.run}: {safe(rescued.reason)}" for rescued in result.rescued]
         lines.append(
             f"{'Would free' if dry_run else 'Freed'} {size(result.worktree_bytes)} in {worktrees}, "
             f"and {size(result.database_bytes)} in the database."

@@ -44,7 +44,7 @@ async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
     services = context.services
     root, project = await services.locate(call.cwd, call.env)
     config = (
-        await services.interactive.run(lambda: attached.contract_at(services, root, "", call.env))
+        await services.interactive.run(lambda: attached.contract_at(services, root, call.cwd, "", call.env))
     ).config
 
     def change_trust(db: Transaction) -> wire.Trust:

@@ -22,10 +22,12 @@ from harnessd.runs import (
     merging,
     questions,
     revising,
+    roots,
     starting,
     states,
     steering,
     timeline,
+    typed_texts,
     views,
 )
 from harnessd.runs.contract import Choices
@@ -68,7 +70,13 @@ async def retry(context: Context, call: wire.RetryRun) -> wire.Started:
     async def action(commit: Commit) -> starting.Begun:
         run_id = await select_to_change(context.services, call.cwd, call.run, "retry", starting.RETRYABLE)
         return await starting.retry(
-            context.services, commit, run_id, call.env, detach=call.detach, agent=call.agent
+            context.services,
+            commit,
+            run_id,
+            call.env,
+            detach=call.detach,
+            agent=call.agent,
+            as_typed=call.as_typed,
         )
 
     return await _started(context, await context.once(call, starting.Begun, action))
@@ -149,12 +157,13 @@ async def merge(context: Context, call: wire.MergeRun) -> Run:
 async def revise(context: Context, call: wire.ReviseRun) -> Run:
     services = context.services
     instruction = wire.Instruction(kind="revision", text=call.text, by=context.origin.actor)
-    word = revising.Word(instruction, call.env, context.outlet.progress, call.detach)
+    word = revising.Word(instruction, call.env, context.outlet.progress, call.detach, call.as_typed)
 
     async def action(commit: Commit) -> starting.Begun | str:
         run_id = await select_to_change(
             services, call.cwd, call.run, "revise", revising.REVISABLE, or_latest=starting.RETRYABLE
         )
+        await roots.replace_if_removed(services, run_id)
         return await revising.revise(services, commit, run_id, word)
 
     outcome = await context.once(call, cast(Any, starting.Begun | str), action)
@@ -180,6 +189,7 @@ async def approve(context: Context, call: decisions.ApproveRun) -> Run:
 
 async def answer(context: Context, call: decisions.AnswerRun) -> Run:
     async def flow(services: Services, commit: Commit, run_id: str) -> str:
+        await to_thread.run_sync(typed_texts.keep_answers, services.folders, run_id, call.answers.values())
         return await commit(
             partial(questions.answer, run_id=run_id, answers=call.answers, recommended=call.recommended)
         )
@@ -239,6 +249,7 @@ async def _changed(
     async def action(commit: Commit) -> str:
         verb = call.method.removeprefix("run.")
         run_id = await select_to_change(context.services, call.cwd, call.run, verb, suitable, only=only)
+        await roots.replace_if_removed(context.services, run_id)
         return await flow(context.services, commit, run_id)
 
     return await context.once(call, str, action)

@@ -61,7 +61,7 @@ async def propose(
     """With a `digest`, authorize it too."""
     dossier = await services.store.read(lambda db: _proposable(db, run_id))
     if (
-        await services.interactive.run(services.worktree(dossier.run, env).present_tree)
+        await services.interactive.run(services.worktree(dossier.run, env).resolved_tree)
         != dossier.passed_tree
     ):
         message = f"The evidence of run {run_id} is stale: its work has changed since it was checked."

@@ -1,7 +1,6 @@
 """Runs children for one checkout, under one runtime, and accounts for each."""
 
 import os
-import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -70,6 +69,8 @@ class Cell:
         env = {
             variable: text for variable, text in launch.env.items() if not views.is_named(variable, dropped)
         }
+        pass_env = (self.access | access).pass_env
+        env = await to_thread.run_sync(environment.for_child, env, self.checkout, pass_env)
         launch = replace(launch, env=env, run=self.run_id)
         last_words, started_at = bytearray(), anyio.current_time()
 
@@ -80,9 +81,7 @@ class Cell:
         with ExitStack() as stack:
             view = None
             if isolation := self.runtime.isolation:
-                scratch = tempfile.TemporaryDirectory(
-                    prefix="harness-", dir="/tmp", ignore_cleanup_errors=True
-                )
+                scratch = await to_thread.run_sync(self.runtime.scratch_folder, self.private_home)
                 launch, view = await to_thread.run_sync(
                     self._enclose, isolation, launch, self.access | access, Path(stack.enter_context(scratch))
                 )

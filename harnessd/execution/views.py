@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from harness_protocol.redaction import redact
+from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.execution.runtimes import Mount
 
 _HARMLESS_VARIABLES = (
@@ -65,6 +66,11 @@ def shared(paths: Iterable[Path], *, is_writable: bool = False) -> list[Mount]:
 def git_mounts(checkout: Path, git_dir: Path, scratch: Path) -> list[Mount]:
     """The daemon runs git outside any sandbox, so a child must not redirect it or give it hooks. Blocks."""
     mounts = shared([git_dir, checkout / ".git"])
+    if (checkout / ".git").is_file():
+        link = Path(os.fsdecode((checkout / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n"))
+        if link.name == PRIVATE_GIT_DIR and link.parent.parent == git_dir / "worktrees":
+            # The daemon never runs git with this directory's config or hooks.
+            mounts += shared([link], is_writable=True)
     if (git_dir / "config").is_file():
         lines = os.fsdecode((git_dir / "config").read_bytes()).splitlines(keepends=True)
         kept = [line for line in lines if redact(line) == line and "extraheader" not in line.lower()]

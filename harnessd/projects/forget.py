@@ -35,10 +35,11 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
         run_ids = await store.read(lambda db: _ended_runs(db, key))
         # Worktrees go first, which saves what they hold to their branches, or refuses.
         for run_id in run_ids:
-            if record_removal := await cleanup.remove_worktree(services, run_id):
-                await store.write(record_removal)
+            if removal := await cleanup.remove_worktree(services, run_id):
+                await store.write(removal.record)
         for run_id in run_ids:
             await to_thread.run_sync(checkouts.delete, services.folders.logs(run_id).parent)
+            await to_thread.run_sync(checkouts.delete, services.folders.rescued(run_id))
             services.folders.forget_caller(run_id)
         for folder in folders:
             await tracker.drop_caches(services, folder)

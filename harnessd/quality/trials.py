@@ -153,8 +153,8 @@ async def dismiss(services: Services, run_id: str) -> None:
 
     await services.store.write(end_trial)
     await steering.settled(services, run_id)
-    if completion := await cleanup.remove_worktree(services, run_id):
-        await services.store.write(completion)
+    if removal := await cleanup.remove_worktree(services, run_id):
+        await services.store.write(removal.record)
     run = await services.store.read(lambda db: records.get(db, run_id))
     git = services.git(run.project, services.folders.git_env(run_id))
     with suppress(HarnessError):

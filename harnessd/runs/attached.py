@@ -44,11 +44,11 @@ _VERIFIABLE = (
 
 
 def contract_at(
-    services: Services, root: Path, task: str, env: Mapping[str, str], workflow: str = "quick"
+    services: Services, root: Path, cwd: str, task: str, env: Mapping[str, str], workflow: str = "quick"
 ) -> Contract:
     """The workflow is the shipped one: an agent could have written the project's. Blocks."""
     choices = Choices(workflow=str(workflow_files.shipped(workflow)), mode="safe")
-    contract = starting.freeze_for(services, Request(task, choices, env, detach=False), root)
+    contract = starting.freeze_for(services, Request(task, choices, env, detach=False), root, cwd)
     contract.config.workflow = workflow
     return contract
 
@@ -69,11 +69,13 @@ async def start(
     def prepare() -> tuple[Footing, Contract, list[str]]:
         footing = replace(starting.find_footing(git, None), is_attached=True)
         root = footing.checkout.root
-        contract = contract_at(services, root, task, env, workflow)
+        contract = contract_at(services, root, cwd, task, env, workflow)
         left_out = checkouts.to_copy(git.at(root), root, footing.base.commit, contract.config.copy)
         # It has been trusted as it is, whether or not it is committed. If it is, a change to it is part of the work.
-        if (config := find_config(root)) and not git.at(root).maybe("ls-tree", "HEAD", config.name):
-            left_out.append(config.name)
+        if config := find_config(root / contract.choices.subfolder):
+            name = str(config.relative_to(root))
+            if not git.at(root).maybe("ls-tree", "HEAD", "--", name):
+                left_out.append(name)
         dirty = [
             path
             for path in git.at(root).uncommitted_paths("normal")
@@ -88,7 +90,8 @@ async def start(
         raise HarnessError(
             ErrorCode.FORBIDDEN,
             "No person has trusted this project's checks as they are now, so an agent cannot have them run.",
-            f"Ask the user to run `hctl trust` in {root}, from a terminal of their own. Then try again.",
+            f"Ask the user to run `hctl trust` in {root / contract.choices.subfolder}, "
+            "from a terminal of their own. Then try again.",
         )
     async with services.locks.hold(("attach", root)):
         earlier = await services.store.read(lambda db: _current(db, str(root)))
@@ -135,7 +138,7 @@ async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str,
     run = dossier.run
     if run.is_driven:
         return run.id
-    tree = await services.interactive.run(services.worktree(run, env).present_tree)
+    tree = await services.interactive.run(services.worktree(run, env).resolved_tree)
     verdict, step = dossier.last_finished(), dossier.next_step()
     if isinstance(step, planner.Start) and dossier.workflow.phase(step.phase).read_only:
         lacking = ", ".join(

@@ -2,27 +2,56 @@
 
 import os
 import shutil
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.runs import copied_secrets, filter_state, worktree_links
 from harnessd.runs.git import Git
 
 _GITLINK = "160000"
+_WHOLE = ("-c", "core.sparseCheckout=false")
 # git's list of worktrees is not safe against concurrent changes. Repositories share these locks by hash.
 _ADMINISTRATION = [threading.Lock() for _ in range(16)]
 
 
-def add(project: Git, folder: Path, root: Path, *how: str) -> None:
-    """`how` holds the options and the commit for `git worktree add`. `root` is the user's checkout."""
+def add(project: Git, folder: Path, root: Path, *how: str) -> Git:
+    """`how` holds the options and the commit for `git worktree add`. `root` is the user's checkout.
+
+    The result is git in the new checkout, as `worktree_links.git_in` gives it.
+    """
     delete(folder)
     with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
-        # Twice forced, for the entry that a crash may have left at this path.
-        options = ("--quiet", "--force", "--force")
-        project("-c", "core.sparseCheckout=false", "worktree", "add", *options, str(folder), *how)
+        entry = _add_entry(project, folder, root, *how)
+    git = worktree_links.git_in(project, folder, entry)
+    git(*_WHOLE, "reset", "--quiet", "--hard")
     _add_submodules(project.at(folder), root)
+    return git
+
+
+def register(project: Git, folder: Path, root: Path, commit: str) -> Path:
+    """Make a new entry in the repository for a worktree that has lost its own. No file of the worktree changes."""
+    with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)], tempfile.TemporaryDirectory() as scratch:
+        if entry := worktree_links.find_entry(project.cwd, folder):
+            return entry
+        entry = _add_entry(project, Path(scratch, folder.name), root, "--lock", "--detach", commit)
+        worktree_links.git_in(project, folder, entry)(*_WHOLE, "read-tree", commit)
+        worktree_links.point_entry_at(entry, folder)
+    return entry
+
+
+def _add_entry(project: Git, folder: Path, root: Path, *how: str) -> Path:
+    # Twice forced, for the entry that a crash may have left at this path.
+    options = ("--quiet", "--force", "--force", "--no-checkout")
+    project(*_WHOLE, "worktree", "add", *options, str(folder), *how)
+    entry = worktree_links.linked_git_dir(folder)
+    assert entry, "git has just made it"
+    # Before any file is checked out, since a filter may need it for that.
+    filter_state.copy(project, root, entry)
+    return entry
 
 
 def remove(project: Git, folder: Path) -> None:
@@ -49,7 +78,8 @@ def _add_submodules(git: Git, root: Path) -> None:
     for path, commit in submodules(git).items():
         if not (root / path / ".git").exists():
             continue
-        git("clone", "--quiet", "--shared", "--no-checkout", str(root / path), str(git.cwd / path))
+        clone = ("-c", "protocol.file.allow=always", "clone", "--quiet", "--shared", "--no-checkout")
+        git(*clone, str(root / path), str(git.cwd / path))
         submodule = git.at(git.cwd / path)
         if submodule.maybe("checkout", "--quiet", "--detach", commit) is None:
             raise HarnessError(
@@ -60,12 +90,12 @@ def _add_submodules(git: Git, root: Path) -> None:
         _add_submodules(submodule, root / path)
 
 
-def to_copy(project: Git, root: Path, base: str, patterns: Sequence[str]) -> list[str]:
+def to_copy(project: Git, root: Path, base: str | None, patterns: Sequence[str]) -> list[str]:
     """What `copy` matches in the user's checkout, less anything that git tracks."""
     matches = sorted({str(path.relative_to(root)) for pattern in patterns for path in root.glob(pattern)})
     if not matches:
         return []
-    tracked = set(project.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base))
+    tracked = set(project.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base) if base else [])
     tracked_folders = {str(parent) for path in tracked for parent in Path(path).parents}
 
     def untracked(path: str) -> Iterator[str]:
@@ -79,6 +109,7 @@ def to_copy(project: Git, root: Path, base: str, patterns: Sequence[str]) -> lis
 
 
 def copy_in(root: Path, checkout: Path, paths: Sequence[str]) -> None:
+    copied_secrets.learn(root / path for path in paths)
     for path in paths:
         source, destination = root / path, checkout / path
         # The tree under test may hold a link that leads out of the checkout.

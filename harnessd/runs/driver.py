@@ -15,6 +15,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.clock import Stopwatch
 from harnessd.config.values import seconds
+from harnessd.execution import environment
 from harnessd.runs import (
     approvals,
     attempts,
@@ -24,6 +25,7 @@ from harnessd.runs import (
     production,
     questions,
     records,
+    roots,
     roster,
     signoffs,
     states,
@@ -38,7 +40,7 @@ from harnessd.runs.metrics import RunMetrics
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.planner import Ask, Proved, Start, Stop
 from harnessd.runs.records import Dossier
-from harnessd.runs.saving import save_work
+from harnessd.runs.saving import save_unfinished_work, save_work
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Transaction
@@ -138,7 +140,7 @@ class Driver:
         ):
             return None
         if phase.read_only and last and last.kind == "agent":
-            saved = await save_work(services, run, services.worktree(run), f"Phase {last.name}")
+            saved = (await save_work(services, run, services.worktree(run), f"Phase {last.name}")).branch
             dossier = replace(dossier, run=structs.replace(run, head=saved.commit, tree=saved.tree))
         now = services.clock.wall()
         cast = {
@@ -164,6 +166,7 @@ class Driver:
         folder = self._services.folders.worktree(self._run_id)
         await tenancies.tear_down(self._services, folder, self._env)
         await tenancies.end(self._services, folder, self._env)
+        await tenancies.take_back_worktree(self._services, self._run_id)
 
     async def _check_base(self, job: Assignment) -> None:
         """Beside an agent's turn. Whatever goes wrong here will again, when the checks ask for the base."""
@@ -187,6 +190,7 @@ class Driver:
         await self._services.store.write(leave_working)
 
     async def _load(self) -> Dossier:
+        await roots.replace_if_removed(self._services, self._run_id)
         self._on_look()
         return await self._services.store.read(lambda db: records.load(db, self._run_id))
 
@@ -202,7 +206,7 @@ class Driver:
                 "The environment that this run was started with is gone.",
                 "Open a shell that has it.",
             )
-        self._env = caller.env
+        self._env = environment.in_checkout(caller.env, services.folders.worktree(run.id), caller.checkouts)
         runtime = await services.runtime("checks", caller.env)
         steps = [replace(step, phase=name, beside=()) for name in agents]
         trigger = Trigger.VERIFY if step.phase in workflow.judges else kind.trigger
@@ -273,7 +277,11 @@ class Driver:
             if roster.limits_in_a_row(dossier.history) >= roster.MAX_LIMITS_IN_A_ROW:
                 reason = f"{roster.MAX_LIMITS_IN_A_ROW} turns in a row met a limit. {wait.turn.problem}"
                 return transitions.move(
-                    db, self._run_id, Trigger.BLOCK, reason, "Look at the agent's account."
+                    db,
+                    self._run_id,
+                    Trigger.BLOCK,
+                    reason,
+                    "Look at the agent's account, and at the network.",
                 )
             until = datetime.fromtimestamp(wait.until).astimezone()
             reason = f"Waiting until {until:%Y-%m-%d %H:%M %Z}. {wait.turn.problem or ''}".strip()
@@ -284,9 +292,7 @@ class Driver:
     async def _fail(self, dossier: Dossier, stop: Stop) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
         with contextlib.suppress(HarnessError):
-            await save_work(
-                self._services, dossier.run, self._services.worktree(dossier.run), "Unfinished work"
-            )
+            await save_unfinished_work(self._services, dossier.run, self._services.worktree(dossier.run))
 
         def fail_run(db: Transaction) -> None:
             self._require_current(db, dossier)

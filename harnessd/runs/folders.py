@@ -95,6 +95,10 @@ class Folders:
         """All that exist. Does blocking I/O."""
         return sorted({path for root in (self.state, self.work) for path in root.glob("worktrees/*")})
 
+    def rescued(self, run_id: str) -> Path:
+        """Where the files of a run's worktree go if its repository is gone."""
+        return self.work / "rescued" / run_id
+
     def holds(self, path: Path) -> bool:
         """Whether a path is among the daemon's own."""
         return path.is_relative_to(self.state) or path.is_relative_to(self.work)

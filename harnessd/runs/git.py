@@ -1,12 +1,19 @@
 """Asks git things. Everything here blocks, and so runs on a thread."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import signal
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import IO, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.repositories import PRIVATE_GIT_DIR
+
+T = TypeVar("T")
+
+# git takes a larger file for binary, and so never holds it in memory to compare or to store it.
+BIG_FILE_BYTES = 16 * 1024 * 1024
 
 
 class GitResult(NamedTuple):
@@ -20,9 +27,19 @@ class GitResult(NamedTuple):
 
 
 class GitProgram(Protocol):
-    """Runs git with no hooks, no prompts and no background maintenance."""
+    """Runs git with no hooks, no prompts and no background maintenance.
 
-    def __call__(self, args: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes) -> GitResult: ...
+    A `reader` is given the output as a stream, and the result then holds none.
+    """
+
+    def __call__(
+        self,
+        args: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        stdin: bytes | IO[bytes],
+        reader: Callable[[IO[bytes]], object] | None = None,
+    ) -> GitResult: ...
 
 
 class Checkout(NamedTuple):
@@ -62,27 +79,35 @@ class Git:
     cwd: Path
     env: Mapping[str, str]
 
-    def __call__(self, *args: str, stdin: bytes = b"") -> str:
+    def __call__(self, *args: str, stdin: bytes | IO[bytes] = b"") -> str:
         result = self.attempt(*args, stdin=stdin)
         if result.status:
-            self.require_present()
-            raise HarnessError(
-                ErrorCode.GIT_FAILED,
-                f"git {next(word for word in args if word[0] != '-' and '=' not in word)} failed in "
-                f"{self.cwd}: {result.errors[-2000:]}",
-                "Fix what git reports.",
-            )
+            raise self._failure(args, result)
         return result.text
 
-    def require_present(self) -> None:
+    def stream(self, reader: Callable[[IO[bytes]], T], *args: str, stdin: bytes = b"") -> T:
+        """Run a command whose output may be of any size. `reader` may stop before the end of it."""
+        values: list[T] = []
+        result = self.program(args, self.cwd, self.env, stdin, lambda output: values.append(reader(output)))
+        if result.status not in (0, -signal.SIGPIPE):
+            raise self._failure(args, result)
+        return values[0]
+
+    def _failure(self, args: Sequence[str], result: GitResult) -> HarnessError:
         if not self.cwd.exists():
-            raise HarnessError(
+            return HarnessError(
                 ErrorCode.GIT_FAILED,
                 f"{self.cwd} no longer exists.",
-                "If you have moved or renamed the repository, move it back until its runs are merged.",
+                "If the repository has moved, run `hctl ls` in its new folder, and its runs follow it.",
             )
+        command = next(word for word in args if word[0] != "-" and "=" not in word)
+        return HarnessError(
+            ErrorCode.GIT_FAILED,
+            f"git {command} failed in {self.cwd}: {result.errors[-2000:]}",
+            "Fix what git reports.",
+        )
 
-    def attempt(self, *args: str, stdin: bytes = b"") -> GitResult:
+    def attempt(self, *args: str, stdin: bytes | IO[bytes] = b"") -> GitResult:
         return self.program(args, self.cwd, self.env, stdin)
 
     def maybe(self, *args: str) -> str | None:
@@ -95,7 +120,8 @@ class Git:
 
     def at(self, folder: Path) -> Self:
         # If the folder has lost its .git, git must fail rather than find a repository further up.
-        return replace(self, cwd=folder).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
+        env = {name: value for name, value in self.env.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+        return replace(self, cwd=folder, env=env).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
 
     def with_env(self, **variables: str) -> Self:
         return replace(self, env={**self.env, **variables})
@@ -108,6 +134,16 @@ class Git:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return older == newer or self.maybe("merge-base", "--is-ancestor", older, newer) is not None
+
+    def object_types(self, names: Iterable[str]) -> dict[str, str]:
+        """The type of each of these objects, by its id. Those that the repository lacks are left out."""
+        answer = self("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=line_separated(names))
+        types = dict(line.split() for line in answer.splitlines())
+        return {name: kind for name, kind in types.items() if kind != "missing"}
+
+    def git_dir(self) -> Path:
+        """The folder with this work tree's own HEAD and index."""
+        return Path(self.env.get("GIT_DIR") or self("rev-parse", "--absolute-git-dir"))
 
     def current_branch(self) -> str | None:
         ref = self.maybe("symbolic-ref", "--quiet", "HEAD")
@@ -130,7 +166,11 @@ class Git:
         return [entry[3:] for entry in status]
 
     def locate(self) -> Checkout:
-        result = self.attempt("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir")
+        # A bare repository among a project's files must never be taken for a project.
+        strict = ("-c", "safe.bareRepository=explicit")
+        result = self.attempt(
+            *strict, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
+        )
         if result.status:
             raise HarnessError(
                 ErrorCode.NOT_FOUND,
@@ -143,12 +183,19 @@ class Git:
                 "The repository's path has a line break or is not UTF-8.",
                 "Rename it.",
             )
-        root, project = result.text.split("\n")
-        return Checkout(Path(root), Path(project).resolve())
+        root, project = map(Path, result.text.split("\n"))
+        if project.name == PRIVATE_GIT_DIR:
+            # It is <common directory>/worktrees/<name>/PRIVATE_GIT_DIR.
+            project = project.parents[2]
+        return Checkout(root, project.resolve())
 
 
 def nul_separated(items: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(item) + b"\0" for item in items)
+
+
+def line_separated(items: Iterable[str]) -> bytes:
+    return b"".join(os.fsencode(item) + b"\n" for item in items)
 
 
 def printable(text: str) -> str:

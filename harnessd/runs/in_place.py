@@ -9,7 +9,7 @@ from msgspec import structs
 from harness_protocol.projects import Verification
 from harnessd.config.project import ProjectConfig
 from harnessd.execution.suite import Suite
-from harnessd.runs import callers, evidence, records, sites, snapshots
+from harnessd.runs import callers, checkouts, evidence, records, sites, snapshots, unresolved
 from harnessd.runs.contract import read_checks
 from harnessd.runs.git import listed
 from harnessd.runs.services import Services
@@ -22,17 +22,23 @@ async def verify_in_place(
     git = services.git(checkout.root, env)
     config, checks_from = await _checks(services, checkout.root, cwd, commands, env)
     caller = await to_thread.run_sync(callers.caller_in_place, checkout, env)
+
+    def present_tree() -> str:
+        copied = checkouts.to_copy(git, checkout.root, git.commit_of("HEAD"), config.copy)
+        return snapshots.tree_of_checkout(git, copied)
+
+    # An unfinished operation alone is no reason to refuse: `git rebase --exec` and `git bisect run` call this.
+    if problem := await to_thread.run_sync(unresolved.conflicts, git):
+        raise problem
     async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane() as lane:
-        tree = await to_thread.run_sync(snapshots.tree_of_checkout, git)
+        tree = await to_thread.run_sync(present_tree)
         say(f"Checking {', '.join(config.checks)} in {checkout.root}")
         found = await Suite(config.checks).run(site.bench(checkout.root, lane), config.checks)
         if found.unstartable:
             raise found.unstartable
         results = [structs.replace(found.evidence[name], tree=tree) for name in config.checks]
         # New files do not count: checks leave litter.
-        changed = await to_thread.run_sync(
-            lambda: git.changed_paths(tree, snapshots.tree_of_checkout(git), "--diff-filter=a")
-        )
+        changed = await to_thread.run_sync(lambda: git.changed_paths(tree, present_tree(), "--diff-filter=a"))
     if changed:
         reason = f"passed, but these changed meanwhile: {listed(changed)}"
         results = [

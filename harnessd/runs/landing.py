@@ -1,14 +1,18 @@
 """The git side of a merge: the merged tree, the user's commit, and moving their branch. It all blocks."""
 
+import stat
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
+from harness_protocol.redaction import publishable
+from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harness_protocol.runs import Approval
-from harnessd.runs import overlap
+from harnessd.runs import overlap, run_branch, unresolved, worktree_links
 from harnessd.runs.contract import Contract
 from harnessd.runs.git import Git, GitResult, Saved, listed
 from harnessd.runs.records import RunRecord
@@ -19,11 +23,15 @@ _SUBJECT_CHARS = 72
 
 @dataclass(frozen=True)
 class Target:
-    """Where a run lands. `branch` is None for a detached HEAD; `checkout` is None if none has it."""
+    """Where a run lands. `branch` is None for a detached HEAD; `checkout` is None if none has it.
+
+    With `was_checked_out`, git still lists a worktree with the branch, whose folder has been deleted.
+    """
 
     branch: str | None
     commit: str
     checkout: Path | None
+    was_checked_out: bool = False
 
     @property
     def name(self) -> str:
@@ -31,26 +39,44 @@ class Target:
 
 
 def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
+    """`branch` is None for a run that began on a detached HEAD, which lands wherever its checkout now is."""
     root = project.at(Path(run.root))
-    branch = branch or run.target or root.current_branch()
-    if branch is None:
-        return Target(None, root("rev-parse", "HEAD"), root.cwd)
-    ref = f"refs/heads/{branch}"
-    commit = project.maybe("show-ref", "--verify", "--hash", ref)
+    branch = branch or root.current_branch()
+    if branch is None and (root.cwd / ".git").exists():
+        return _if_still(project, Target(None, root("rev-parse", "HEAD"), root.cwd))
+    commit = project.maybe("show-ref", "--verify", "--hash", f"refs/heads/{branch}") if branch else None
     if commit is None or branch == run.branch:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
-            f"There is no branch {branch!r} to merge into.",
+            f"There is no branch {branch!r} to merge into."
+            if branch
+            else "There is no branch to merge into.",
             f"Name one: hctl merge {run.id} --into BRANCH",
         )
-    checkout = None
-    for line in project.entries("worktree", "list", "--porcelain", "-z"):
-        if line.startswith("worktree "):
-            checkout = Path(line.removeprefix("worktree "))
-        elif line == f"branch {ref}":
-            # git names the git directory, not the work tree, for a submodule or --separate-git-dir.
-            return Target(branch, commit, root.cwd if checkout == project.cwd else checkout)
+    for checkout in run_branch.checkouts_of(project):
+        if checkout.branch == branch and checkout.is_missing:
+            return Target(branch, commit, None, was_checked_out=True)
+        if checkout.branch == branch:
+            folder = root.cwd if checkout.path == project.cwd else checkout.path
+            return _if_still(project, Target(branch, commit, folder))
     return Target(branch, commit, None)
+
+
+def _if_still(project: Git, target: Target) -> Target:
+    """Raises CONFLICT if someone is in the middle of something in the target's checkout."""
+    assert target.checkout
+    link = worktree_links.linked_git_dir(target.checkout)
+    if link and link.name == PRIVATE_GIT_DIR:
+        under_way: str | None = "an agent's turn"
+    else:
+        under_way = unresolved.operation(project.at(target.checkout))
+    if under_way:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"{target.checkout} has {target.name}, and is in the middle of {under_way}. Nothing was merged.",
+            "Merge again once that is finished.",
+        )
+    return target
 
 
 def merged(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
@@ -85,14 +111,36 @@ def _combined(project: Git, run: RunRecord, work: Saved, target: Target, worktre
             "Merging into a branch that has moved needs git 2.38 or later.",
         )
     tree, *conflicts = result.text.split("\0")[:-1]
-    if result.status:
+    if conflicts and ours != target.commit:
+        resolved = _as_resolved_in_the_work(project, run.base, work, target, tree, conflicts)
+    else:
+        resolved = None if result.status else tree
+    if resolved is None:
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"Run {run.id} conflicts with {target.name}, in: {listed(conflicts)}. Nothing was merged.",
             f"Run `git merge {target.branch or target.commit}` in {worktree}, resolve the conflicts, "
             f"and then run `hctl verify {run.id}`.",
         )
-    return Saved(commit_as_daemon(project, tree, [target.commit, work.commit], f"Merge run {run.id}"), tree)
+    return Saved(
+        commit_as_daemon(project, resolved, [target.commit, work.commit], f"Merge run {run.id}"), resolved
+    )
+
+
+def _as_resolved_in_the_work(
+    project: Git, base: str, work: Saved, target: Target, tree: str, conflicts: list[str]
+) -> str | None:
+    """Settle the conflicts of a merge made on the run's base, if the target has since been merged into the work.
+
+    That merge cannot see the resolution, so it would conflict for ever. None if there is no resolution.
+    """
+    shared = project.maybe("merge-base", target.commit, work.commit)
+    ordinary = merge_tree(project, target.commit, work.commit)
+    if not shared or ordinary.status or project.is_ancestor(shared, base):
+        return None
+    differences = project.changes(tree, ordinary.text.partition("\0")[0])
+    resolved = {change.path: change.new for change in differences if change.path in conflicts}
+    return altered(project, commit_as_daemon(project, tree, [], "Conflicted"), resolved).tree
 
 
 def merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
@@ -126,7 +174,7 @@ def uncommitted_overlap(project: Git, run: RunRecord, target: Target, tree: str)
 def commit_message(
     run: RunRecord, contract: Contract, results: Sequence[Evidence], approved: Sequence[Approval], tree: str
 ) -> str:
-    task = contract.task.strip()
+    task = publishable(contract.task).strip()
     first_line, _, rest = task.partition("\n")
     subject = " ".join(first_line.split()).removesuffix(".")
     if len(subject) > _SUBJECT_CHARS:
@@ -142,7 +190,8 @@ def commit_message(
             f"Approved by {approval.decided_by}:",
             *(f"- {finding.summary}" for finding in approval.findings),
         ]
-    return "\n\n".join(filter(None, [subject, *story, "\n".join(proof), f"Harness-Run: {run.id}"])) + "\n"
+    paragraphs = [subject, *map(publishable, [*story, "\n".join(proof)]), f"Harness-Run: {run.id}"]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def _proof_line(result: Evidence) -> str:
@@ -156,7 +205,8 @@ def commit_as_user(
     project: Git, run: RunRecord, target: Target, tree: str, parents: Sequence[str], message: str
 ) -> str:
     # In their checkout, where conditional includes and relative key paths apply.
-    return commit_in(project.at(target.checkout or Path(run.root)), tree, parents, message)
+    folder = target.checkout or Path(run.root)
+    return commit_in(project.at(folder) if folder.exists() else project, tree, parents, message)
 
 
 def commit_in(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
@@ -192,7 +242,8 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
         git = project.at(target.checkout)
         has_dirty = run.base_parent or run.is_attached
         included = uncommitted_overlap(project, run, target, commit) if has_dirty else overlap.Overlap()
-        result = included.absorbed_by(git, commit, lambda: git.attempt("merge", *options, commit))
+        with _keeping_permissions(git, target.commit, commit):
+            result = included.absorbed_by(git, commit, lambda: git.attempt("merge", *options, commit))
     else:
         options = (
             "--quiet",
@@ -202,13 +253,45 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
             "--no-prune",
             "--no-auto-gc",
         )
-        result = project.attempt("fetch", *options, ".", f"{commit}:refs/heads/{target.branch}")
+        fetch = ["-c", "protocol.file.allow=always", "fetch", *options]
+        if target.was_checked_out:
+            fetch.append("--update-head-ok")
+        result = project.attempt(*fetch, ".", f"{commit}:refs/heads/{target.branch}")
     if result.status:
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"git would not move {target.name}, so nothing was merged: {result.errors[-1000:]}",
             f"Once that is settled, run `hctl merge {run.id}` again.",
         )
+
+
+@contextmanager
+def _keeping_permissions(git: Git, old: str, new: str) -> Iterator[None]:
+    """git makes a changed file anew, under the umask. Who could read and write it before still can, and no one else."""
+    before = {}
+    for path in git.changed_paths(old, new, "--diff-filter=M"):
+        with suppress(OSError):
+            before[git.cwd / path] = (git.cwd / path).lstat().st_mode
+    yield
+    for file, old_mode in before.items():
+        with suppress(OSError):
+            new_mode = file.lstat().st_mode
+            wanted = stat.S_IMODE(old_mode)
+            if not new_mode & stat.S_IXUSR:
+                wanted &= ~0o111
+            elif not old_mode & stat.S_IXUSR:
+                # Executable for whoever can read it.
+                wanted |= (wanted & 0o444) >> 2
+            if stat.S_ISREG(old_mode) and stat.S_ISREG(new_mode) and wanted != stat.S_IMODE(new_mode):
+                file.chmod(wanted)
+
+
+def holds_run(project: Git, run: RunRecord, branch: str) -> bool:
+    """Whether a branch has the commit as which a run was merged, or a rebased or cherry-picked copy of it."""
+    ref = f"refs/heads/{branch}"
+    if run.merged_commit and project.is_ancestor(run.merged_commit, ref):
+        return True
+    return bool(project.maybe("rev-list", "-1", "-F", f"--grep=Harness-Run: {run.id}", ref, "--"))
 
 
 def has_landed(project: Git, run: RunRecord, commit: str) -> bool:

@@ -1,16 +1,16 @@
 """Lends a run's branch to the user's checkout, and takes it back. It all blocks, and can be repeated after a crash."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.runs import snapshots
+from harnessd.runs import checkouts, snapshots, unresolved
 from harnessd.runs.folders import Folders, read_file
 from harnessd.runs.git import Git, listed
 from harnessd.runs.records import RunRecord
 
-_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "BISECT_LOG")
 _SWITCH = ("switch", "--quiet", "--no-guess", "--no-overwrite-ignore")
 
 
@@ -23,9 +23,11 @@ class _Loan(Struct, kw_only=True):
 
 
 class Loans:
-    def __init__(self, project: Git, worktree: Git, run: RunRecord, folders: Folders) -> None:
+    def __init__(
+        self, project: Git, worktree_git: Callable[[], Git], run: RunRecord, folders: Folders
+    ) -> None:
         self._project = project
-        self._worktree = worktree
+        self._worktree_git = worktree_git
         self._run = run
         self._folders = folders
         self._record = folders.file(run.id, "loan.json")
@@ -63,7 +65,7 @@ class Loans:
         )
         try:
             # git lets only one checkout have a branch.
-            self._worktree(*_SWITCH, "--detach")
+            self._worktree_git()(*_SWITCH, "--detach")
             git(*_SWITCH, self._run.branch)
         except HarnessError as error:
             self.close()
@@ -72,23 +74,24 @@ class Loans:
 
     def borrowed_tree(self) -> str | None:
         """None unless the user's checkout is on the run's branch."""
-        loan = read_file(self._record, _Loan)
+        loan = self._read()
         if (
             loan is None
             or (git := self._project.at(Path(loan.checkout))).current_branch() != self._run.branch
         ):
             return None
-        return snapshots.tree_of_checkout(git, loan.untracked)
+        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
+        return snapshots.tree_of_checkout(git, copied, loan.untracked)
 
     def close(self) -> str | None:
         """Commit the user's edits to the branch and, if they are still on it, return them to where they were.
 
         The result says what was done.
         """
-        if (loan := read_file(self._record, _Loan)) is None:
+        if (loan := self._read()) is None:
             return None
         git = self._project.at(Path(loan.checkout))
-        if git.cwd.exists():
+        if (git.cwd / ".git").exists():
             _require_settled(git)
         edited: list[str] = []
         if tree := self.borrowed_tree():
@@ -100,20 +103,24 @@ class Loans:
             if git.maybe(*_SWITCH, *loan.back_to) is None:
                 # Their branch may be gone. The files stay as they are, and the run's branch is free.
                 git(*_SWITCH, "--detach")
-        if self._worktree.cwd.exists():
-            self._worktree(*_SWITCH, self._run.branch)
+        if self._folders.worktree(self._run.id).exists():
+            self._worktree_git()(*_SWITCH, self._run.branch)
         self._record.unlink()
         if not tree:
             return f"{loan.checkout} has left {self._run.branch}, so only what was committed there counts."
         committed = f"Committed to {self._run.branch}: {listed(edited)}. " if edited else ""
         return f"{committed}{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
 
+    def _read(self) -> _Loan | None:
+        loan = read_file(self._record, _Loan)
+        if loan and not Path(loan.checkout).exists():
+            # It may have moved with the repository.
+            root = self._project.at(Path(self._run.root))
+            if root.current_branch() == self._run.branch:
+                loan.checkout = self._run.root
+        return loan
+
 
 def _require_settled(git: Git) -> None:
-    git_dir = Path(git("rev-parse", "--absolute-git-dir"))
-    if any((git_dir / name).exists() for name in _UNFINISHED):
-        raise HarnessError(
-            ErrorCode.CONFLICT,
-            f"{git.cwd} is in the middle of a merge, rebase, cherry-pick or bisect.",
-            "Finish it first; `git status` says how.",
-        )
+    if problem := unresolved.in_work_tree(git):
+        raise problem

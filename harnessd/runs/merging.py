@@ -19,6 +19,7 @@ from harnessd.runs import (
     landing,
     records,
     signoffs,
+    states,
     steering,
     transitions,
 )
@@ -28,12 +29,13 @@ from harnessd.runs.landing import Target
 from harnessd.runs.phases import Assignment
 from harnessd.runs.planner import Start
 from harnessd.runs.records import Dossier, RunRecord
-from harnessd.runs.saving import save_work
+from harnessd.runs.saving import save_resolved_work
 from harnessd.runs.services import Services
 from harnessd.runs.verification import run_checks
-from harnessd.store.transaction import Commit, Transaction, Verbatim
+from harnessd.store.transaction import Commit, Snapshot, Transaction, Verbatim
 
 _MAX_TARGET_MOVES = 3
+_MAX_STACKED_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,42 @@ async def merge(
         run = await services.store.read(lambda db: records.get(db, run_id))
         if not run.merged_commit:
             raise transitions.wrong_state(run, "merge")
+    await _require_held(services, run, options)
     await steering.settled(services, run_id)
     return run_id
+
+
+async def _require_held(services: Services, run: RunRecord, options: MergeOptions) -> None:
+    """Success means that the branch holds the work, also for a run that was merged earlier, or elsewhere."""
+    branch = options.into or run.target
+    # A pull request is merged on the remote, which the user may not have pulled yet.
+    if not branch or not run.merged_commit or (run.pull and not options.into):
+        return
+    if not await to_thread.run_sync(landing.holds_run, services.git(run.project, options.env), run, branch):
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"Run {run.id} was merged into {run.target or 'a detached HEAD'} as {run.merged_commit[:8]}, "
+            f"which {branch} does not hold. Nothing was merged.",
+            f"To have it there, run `git cherry-pick {run.merged_commit[:12]}` on {branch}.",
+        )
+
+
+def _destination(db: Snapshot, run: RunRecord) -> str | None:
+    """The branch that a run lands on unless told otherwise. That of another run stands for where that run lands."""
+    branch = run.target
+    for _ in range(_MAX_STACKED_RUNS):
+        below = records.on_branch(db, run.project, branch)
+        if below is None:
+            break
+        if not below.merged_commit and below.state not in states.FINAL:
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"Run {run.id} builds on run {below.id}, which is not merged. Nothing was merged.",
+                f"Merge that first: `hctl merge {below.id}`. Or make this run part of it: "
+                f"`hctl merge {run.id} --into {below.branch}`.",
+            )
+        branch = below.target
+    return branch
 
 
 async def recover(services: Services) -> None:
@@ -154,7 +190,8 @@ class _Merge:
         )
 
     async def _find_target(self) -> Target:
-        return await to_thread.run_sync(landing.find_target, self._project, self._run, self._options.into)
+        branch = self._options.into or await self._services.store.read(lambda db: _destination(db, self._run))
+        return await to_thread.run_sync(landing.find_target, self._project, self._run, branch)
 
     async def _standing(self, tree: str) -> list[Evidence]:
         recorded = await self._services.store.read(lambda db: evidence.of_run(db, self._run.id))
@@ -162,9 +199,9 @@ class _Merge:
 
     async def _proved_work(self) -> Saved:
         run = self._run
-        tree = await to_thread.run_sync(self._worktree.present_tree)
+        tree = await to_thread.run_sync(self._worktree.resolved_tree)
         if tree == self._dossier.passed_tree:
-            work = await save_work(self._services, run, self._worktree, "Edits")
+            work = await save_resolved_work(self._services, run, self._worktree, "Edits")
             if work.tree == tree:
                 return work
         raise HarnessError(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.runs import snapshots
+from harnessd.runs import checkouts, snapshots
 from harnessd.runs.git import Git, GitResult, listed, nul_separated
 from harnessd.runs.records import RunRecord
 
@@ -38,7 +38,8 @@ def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
     paths = set(git.uncommitted_paths()).intersection(git.changed_paths(target, merged))
     found = Overlap()
     if paths and (run.base_parent or run.is_attached):
-        present, taken = snapshots.tree_of_checkout(git), run.tree if run.is_attached else run.base
+        copied = checkouts.to_copy(git, git.cwd, target, run.copy)
+        present, taken = snapshots.tree_of_checkout(git, copied), run.tree if run.is_attached else run.base
         edited = set(git.changed_paths(taken, present)).intersection(git.changed_paths(merged, present))
         untouched = (paths & edited).difference(git.changed_paths(taken, merged))
         found = Overlap(sorted(paths - edited), sorted(untouched), present)

@@ -12,7 +12,7 @@ from harnessd.runs import evidence, landing, records
 from harnessd.runs.git import Saved, listed
 from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
 from harnessd.runs.records import Dossier
-from harnessd.runs.saving import save_work
+from harnessd.runs.saving import save_resolved_work
 from harnessd.runs.services import Services
 from harnessd.runs.snapshots import commit_as_daemon
 from harnessd.store.transaction import Transaction
@@ -51,7 +51,7 @@ async def build_on_merge(services: Services, dossier: Dossier) -> None:
     """Make the merged commit the run's base, so that what follows is a change of its own. The caller holds the lock."""
     worktree = services.worktree(dossier.run)
     await to_thread.run_sync(worktree.ensure, dossier.contract.config)
-    work = await save_work(services, dossier.run, worktree, "Edits")
+    work = await save_resolved_work(services, dossier.run, worktree, "Edits")
     run, project = dossier.run, worktree.project
     merged, merged_head = str(run.merged_commit), str(run.merged_head)
 

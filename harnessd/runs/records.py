@@ -31,6 +31,8 @@ _WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folde
 
 
 class RunRecord(Struct, kw_only=True):
+    """A row of `runs`. `copy_json` is its contract's `copy`, which whatever stores its files must know."""
+
     id: str
     project: str
     root: str
@@ -66,6 +68,8 @@ class RunRecord(Struct, kw_only=True):
     merged_head: str | None = None
     item: str | None = None
     eval: str | None = None
+    branch_name: str | None = None
+    copy_json: str | None = None
 
     @property
     def is_driven(self) -> bool:
@@ -83,7 +87,11 @@ class RunRecord(Struct, kw_only=True):
 
     @property
     def branch(self) -> str:
-        return f"harness/{self.id}"
+        return self.branch_name or f"harness/{self.id}"
+
+    @property
+    def copy(self) -> list[str]:
+        return msgspec.json.decode(self.copy_json or "[]", type=list[str])
 
     @property
     def checkout(self) -> Checkout:
@@ -172,7 +180,8 @@ class Dossier:
 
 
 def get(db: Snapshot, run_id: str) -> RunRecord:
-    [run] = db.records(RunRecord, "SELECT * FROM runs WHERE id = ?", run_id)
+    copy = "SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash"
+    [run] = db.records(RunRecord, f"SELECT *, ({copy}) AS copy_json FROM runs WHERE id = ?", run_id)
     return run
 
 
@@ -198,6 +207,13 @@ def ids(
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?1))
         AND {of_project} ORDER BY number DESC LIMIT ?3"""
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
+
+
+def on_branch(db: Snapshot, project: str, branch: str | None) -> RunRecord | None:
+    """The project's run whose branch this is."""
+    sql = "SELECT id FROM runs WHERE project = ? AND coalesce(branch_name, 'harness/' || id) = ?"
+    run_id = db.value(sql, Path(project), branch)
+    return get(db, run_id) if run_id else None
 
 
 def ids_with_prefix(db: Snapshot, prefix: str, limit: int) -> list[str]:

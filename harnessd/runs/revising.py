@@ -1,8 +1,9 @@
 """A person's word on a run's work: `revise`, `reject` and `approve`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -19,6 +20,7 @@ from harnessd.runs import (
     states,
     steering,
     transitions,
+    typed_texts,
 )
 from harnessd.runs.contract import Contract
 from harnessd.runs.records import Dossier
@@ -40,6 +42,7 @@ class Word:
     env: Mapping[str, str]
     say: Callable[[str], None]
     detach: bool | None = None
+    as_typed: Sequence[str] = ()
 
     @property
     def recorded(self) -> Instruction:
@@ -52,7 +55,13 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
     _require_room(dossier.contract, word)
     if dossier.run.state in starting.RETRYABLE:
         return await starting.retry(
-            services, commit, run_id, word.env, detach=bool(word.detach), instruction=word.instruction
+            services,
+            commit,
+            run_id,
+            word.env,
+            detach=bool(word.detach),
+            instruction=word.instruction,
+            as_typed=word.as_typed,
         )
 
     def require_revisable(run: records.RunRecord) -> None:
@@ -77,6 +86,7 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
         return run_id
 
     require_revisable(dossier.run)
+    await to_thread.run_sync(typed_texts.restore, services.folders, run_id, dossier.contract, word.as_typed)
     await steering.take_back(services, dossier.run, word.env, word.say)
     return await _commit_with_caller(services, commit, dossier, word, revise_run)
 
@@ -145,7 +155,7 @@ async def approve(
             "Only an operation can be approved for a whole run, or always.",
             "Leave out --for-run and --always.",
         )
-    tree = await services.interactive.run(services.worktree(run).present_tree)
+    tree = await services.interactive.run(services.worktree(run).resolved_tree)
 
     def approve_run(db: Transaction) -> str:
         dossier = records.load(db, run_id)

@@ -91,7 +91,7 @@ async def _of_project(
 
 
 async def _by_prefix(services: Services, run: str) -> str:
-    prefix = run.strip().lower().removeprefix("harness/")
+    prefix = run.strip().lower().removeprefix("harness/").removeprefix("harness-")
     found = (
         await services.store.read(lambda db: records.ids_with_prefix(db, prefix, _MAX_NAMED))
         if prefix

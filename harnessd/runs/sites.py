@@ -14,8 +14,9 @@ from harnessd.config.project import ProjectConfig
 from harnessd.execution import environment
 from harnessd.execution.checks import Bench
 from harnessd.execution.runtimes import Runtime
-from harnessd.runs import caches, checkouts, tenancies
+from harnessd.runs import caches, checkouts, private_git, tenancies
 from harnessd.runs.benches import Place, bench_at
+from harnessd.runs.copies import Copies
 from harnessd.runs.folders import Caller
 from harnessd.runs.git import Checkout, Git
 from harnessd.runs.services import Services
@@ -99,7 +100,8 @@ class Site:
         def create() -> None:
             bare = replace(self, config=structs.replace(self.config, teardown=None))
             bare.begin_tenancy(bench, is_temporary=True)
-            checkouts.add(self.project, folder, self.checkout.root, "--detach", commit)
+            git = checkouts.add(self.project, folder, self.checkout.root, "--detach", commit)
+            private_git.lend(self.project, git, self.checkout.root, Copies(git))
 
         try:
             await to_thread.run_sync(create)
@@ -118,22 +120,25 @@ class Site:
             cached: list[str] = []
             is_pristine = not config.setup
 
-            def create() -> None:
+            def create() -> Git:
                 self.begin_tenancy(bench, is_temporary=True)
-                checkouts.add(project, folder, root, "--detach", commit)
+                git = checkouts.add(project, folder, root, "--detach", commit)
                 cached.extend(caches.untracked(folder, config.caches))
                 caches.bring_in(cache, folder, cached)
-                checkouts.copy_in(root, folder, checkouts.to_copy(project, root, self.base, config.copy))
+                copied = checkouts.to_copy(project, root, self.base, config.copy)
+                checkouts.copy_in(root, folder, copied)
+                private_git.lend(project, git, root, Copies(git, copied))
+                return git
 
             def restore() -> None:
                 # Setup or a formatter may have changed tracked files, and then another tree would be tested.
                 nonlocal is_pristine
                 if not is_pristine:
-                    project.at(folder)("checkout", "--quiet", "--force", "--detach", commit)
+                    git("checkout", "--quiet", "--force", "--detach", commit)
                 is_pristine = False
 
             try:
-                await to_thread.run_sync(create)
+                git = await to_thread.run_sync(create)
                 if config.setup:
                     await bench.set_up(config.setup, config.setup_timeout)
                 yield replace(bench, restore=restore)

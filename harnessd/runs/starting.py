@@ -18,10 +18,22 @@ from harnessd.config.values import as_text, seconds
 from harnessd.context.quotas import over_quota
 from harnessd.execution import environment
 from harnessd.execution.verdicts import command_of
-from harnessd.runs import artifacts, callers, checkouts, records, snapshots, states, transitions
+from harnessd.runs import (
+    artifacts,
+    callers,
+    checkouts,
+    records,
+    roots,
+    run_branch,
+    snapshots,
+    states,
+    transitions,
+    typed_texts,
+    unresolved,
+)
 from harnessd.runs.contract import Choices, Contract, Ticket, freeze
 from harnessd.runs.git import Checkout, Git, Saved, printable
-from harnessd.runs.saving import save_work
+from harnessd.runs.saving import save_unfinished_work
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Commit, Transaction, Verbatim
@@ -73,7 +85,7 @@ async def start(
     def prepare() -> tuple[Footing, Contract]:
         git = services.git(cwd, request.env)
         footing = find_footing(git, base)
-        contract = freeze_for(services, request, footing.checkout.root)
+        contract = freeze_for(services, request, footing.checkout.root, cwd)
         return _with_uncommitted(git.at(footing.checkout.root), footing, contract, include_dirty), contract
 
     footing, contract = await services.interactive.run(prepare)
@@ -89,15 +101,18 @@ async def retry(
     detach: bool,
     agent: str | None = None,
     instruction: Instruction | None = None,
+    as_typed: Sequence[str] = (),
 ) -> Begun:
     old = await services.store.read(lambda db: records.load(db, run_id))
     if old.run.state not in RETRYABLE:
         raise transitions.wrong_state(old.run, "retry")
+    texts = await to_thread.run_sync(typed_texts.restore, services.folders, run_id, old.contract, as_typed)
     async with services.locks.hold(run_id):
         run = await services.store.read(lambda db: records.get(db, run_id))
         await to_thread.run_sync(services.worktree(run, env).loan.close)
-        head = await save_work(services, run, services.worktree(run), "Unfinished work")
-    checkout = await services.locate(run.root, env)
+        head = await save_unfinished_work(services, run, services.worktree(run))
+    root = await to_thread.run_sync(roots.living_root, services, run)
+    checkout = await services.locate(str(root), env)
     footing = Footing(
         checkout, run.target, Saved(run.base, run.base_tree), head, run.base_parent, retry_of=run_id
     )
@@ -105,9 +120,9 @@ async def retry(
     if instruction:
         # A revision is never a dry run, whatever harness.toml says by now.
         choices.mode = choices.mode or old.contract.config.mode
-    instructions = old.contract.instructions + ([instruction] if instruction else [])
+    instructions = typed_texts.instructions_of(old.contract, texts) + ([instruction] if instruction else [])
     request = Request(
-        old.contract.task, choices, env, detach, instructions, old.contract.ticket, old.run.item
+        texts.task or old.contract.task, choices, env, detach, instructions, old.contract.ticket, old.run.item
     )
     contract = await services.interactive.run(lambda: freeze_for(services, request, checkout.root))
 
@@ -119,9 +134,10 @@ async def retry(
     return await begin(services, commit, footing, contract, request, inherit)
 
 
-def freeze_for(services: Services, request: Request, root: Path) -> Contract:
+def freeze_for(services: Services, request: Request, root: Path, cwd: str | None = None) -> Contract:
+    """`cwd` is where a new run was asked for, which decides its project in a repository that has several."""
     contract = freeze(
-        request.task, services.catalog(root), request.choices, environment.for_run(request.env, root)
+        request.task, services.catalog(root, cwd), request.choices, environment.for_run(request.env, root)
     )
     contract.ticket = request.ticket
     contract.instructions = [
@@ -142,9 +158,11 @@ def _with_uncommitted(git: Git, footing: Footing, contract: Contract, include: b
     copied = checkouts.to_copy(git, git.cwd, head.commit, contract.config.copy)
     if not include:
         # These reach the run from the user's checkout as they are.
-        taken = {FILE_NAME, *copied}
+        taken = {str(Path(contract.choices.subfolder, FILE_NAME)), *copied}
         paths = [path for path in git.uncommitted_paths("normal") if path.removesuffix("/") not in taken]
         return replace(footing, uncommitted=paths)
+    if problem := unresolved.in_work_tree(git):
+        raise problem
     if (tree := snapshots.tree_of_checkout(git, copied)) == head.tree:
         return footing
     base = Saved(snapshots.commit_as_daemon(git, tree, [head.commit], "Uncommitted changes"), tree)
@@ -192,6 +210,8 @@ async def begin(
     while services.folders.logs(run_id).parent.exists():
         run_id = secrets.token_hex(4)
 
+    project = services.git(footing.checkout.project, request.env)
+    branch_name = await services.interactive.run(lambda: run_branch.name_for(project, run_id))
     most_worktrees = services.library.quotas.limits.worktrees
     issue = contract.ticket.issue.key if contract.ticket else None
 
@@ -213,6 +233,7 @@ async def begin(
             id=run_id,
             project=footing.checkout.project,
             root=root,
+            branch_name=branch_name,
             target=footing.target and Verbatim(footing.target),
             base=footing.base.commit,
             base_tree=footing.base.tree,

@@ -14,6 +14,7 @@ from harnessd.runs.contract import Contract, freeze
 from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
+from harnessd.runs.unresolved import UnresolvedWork
 from harnessd.store.transaction import Commit, Transaction
 
 VERIFIABLE = states.accepting(Trigger.VERIFY) - states.WORKING
@@ -62,9 +63,11 @@ async def resume(
     dossier = await services.store.read(lambda db: records.load(db, run_id))
     transitions.require(dossier.run, Trigger.RESUME)
     revised = await services.interactive.run(lambda: _reloaded(services, dossier, env)) if reload else None
-    await to_thread.run_sync(services.worktree(dossier.run).require_resolved)
-    await take_back(services, dossier.run, env, say)
     is_edited = await _is_edited(services, dossier)
+    # An agent that was interrupted may finish what it began. The checks look at it afterwards.
+    if is_edited or dossier.run.resume_state not in states.WORKING:
+        await _require_resolved(services, dossier.run, may_conclude_merge=is_edited)
+    await take_back(services, dossier.run, env, say)
 
     def resume_run(db: Transaction) -> str:
         transitions.require(run := records.get(db, run_id), Trigger.RESUME)
@@ -90,7 +93,19 @@ async def _is_edited(services: Services, dossier: Dossier) -> bool:
     known = set(filter(None, [dossier.run.takeover_tree, seen]))
     if not known or dossier.run.merged_commit:
         return False
-    return known != {await services.interactive.run(services.worktree(dossier.run).present_tree)}
+    worktree = services.worktree(dossier.run)
+    is_merging = await services.interactive.run(worktree.is_merging)
+    return is_merging or known != {await services.interactive.run(worktree.present_tree)}
+
+
+async def _require_resolved(services: Services, run: RunRecord, *, may_conclude_merge: bool) -> None:
+    worktree = services.worktree(run)
+    try:
+        await services.interactive.run(lambda: worktree.resolved_tree(may_conclude_merge=may_conclude_merge))
+    except UnresolvedWork as problem:
+        if not run.is_attached:
+            problem.hint += f' Or leave it to the agent: `hctl revise {run.id} "Resolve this"`.'
+        raise
 
 
 async def take_back(
@@ -124,7 +139,7 @@ async def verify(
         return run_id
 
     require_verifiable(dossier.run)
-    await to_thread.run_sync(services.worktree(dossier.run).require_resolved)
+    await _require_resolved(services, dossier.run, may_conclude_merge=True)
     await take_back(services, dossier.run, env, say)
     async with callers.lending(services, run_id, await callers.successor(services, dossier.run, env)):
         return await commit(request_recheck)

@@ -10,7 +10,7 @@ from harness_protocol.runs import RunState, Takeover
 from harnessd.execution import environment
 from harnessd.runs import callers, records, states, steering, transitions, views
 from harnessd.runs.records import RunRecord
-from harnessd.runs.saving import save_work
+from harnessd.runs.saving import save_resolved_work, save_unfinished_work
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -43,7 +43,11 @@ async def take_over(
         worktree = services.worktree(dossier.run, env)
         if not worktree.loan.is_open:
             await to_thread.run_sync(worktree.ensure, dossier.contract.config)
-        saved = await save_work(services, dossier.run, worktree, "Unfinished work")
+        if checkout:
+            # Only the branch goes to the user's checkout, so it must hold all the work.
+            saved = await save_resolved_work(services, dossier.run, worktree, "Unfinished work")
+        else:
+            saved = await save_unfinished_work(services, dossier.run, worktree)
         if checkout and not await to_thread.run_sync(worktree.loan.borrowed_tree):
             await to_thread.run_sync(worktree.loan.close)
             await to_thread.run_sync(worktree.loan.open, checkout)
@@ -101,5 +105,5 @@ async def _users_checkout(services: Services, run: RunRecord, cwd: str) -> Path:
         root, project = await services.locate(cwd)
     except HarnessError:
         return Path(run.root)
-    is_theirs = project == Path(run.project) and not root.is_relative_to(services.folders.state)
+    is_theirs = project == Path(run.project) and not services.folders.holds(root)
     return root if is_theirs else Path(run.root)

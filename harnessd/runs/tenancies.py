@@ -12,6 +12,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import HarnessError
 from harnessd.config.values import Command, Duration
+from harnessd.execution import environment
 from harnessd.runs import checkouts, records
 from harnessd.runs.benches import Place, bench_at
 from harnessd.runs.folders import read_file
@@ -54,6 +55,9 @@ async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) 
         if not await anyio.Path(checkout).is_dir():
             return
         try:
+            if run_id and not tenancy.is_temporary:
+                run = await services.store.read(lambda db: records.get(db, run_id))
+                await to_thread.run_sync(services.worktree(run).lend_to_children)
             bench = bench_at(
                 services, tenancy, await services.runtime("checks", env), {**env, **tenancy.variables}
             )
@@ -73,16 +77,30 @@ async def end(services: Services, checkout: Path, env: Mapping[str, str]) -> Non
     record.unlink(missing_ok=True)
 
 
+async def take_back_worktree(services: Services, run_id: str) -> None:
+    """Make a run's worktree a person's again, once its children have ended. The next save reports a failure."""
+    with anyio.CancelScope(shield=True):
+        try:
+            run = await services.store.read(lambda db: records.get(db, run_id))
+            await to_thread.run_sync(services.worktree(run).take_back_from_children)
+        except (HarnessError, OSError) as error:
+            _log.warning("worktree_not_taken_back", exc_info=error, extra={"run": run_id})
+
+
 async def settle_leftovers(services: Services) -> None:
     folders = services.folders
     try:
         for record in sorted((folders.state / "tenancies").glob("*.json")):
             if tenancy := read_file(record, Tenancy):
                 caller = folders.caller(tenancy.run or "")
-                env = caller.env if caller else folders.git_env(tenancy.run or "")
+                env = folders.git_env(tenancy.run or "")
+                if caller:
+                    env = environment.in_checkout(caller.env, Path(tenancy.checkout), caller.checkouts)
                 try:
                     await tear_down(services, Path(tenancy.checkout), env)
                     await end(services, Path(tenancy.checkout), env)
+                    if tenancy.run and not tenancy.is_temporary:
+                        await take_back_worktree(services, tenancy.run)
                 except (HarnessError, OSError) as error:
                     _log.warning(
                         "leftover_checkout_stays", exc_info=error, extra={"folder": tenancy.checkout}

@@ -29,8 +29,8 @@ _NEXT_STEPS = {
     RunState.AWAITING_AUTHORIZATION: "Or refuse: `hctl reject {id}`.",
     RunState.PAUSED: "Continue with `hctl resume {id}`.",
     RunState.BLOCKED: "Then run `hctl resume {id}`, with --reload if you changed harness.toml.",
-    RunState.FAILED: "Read `hctl logs {id}`. Any work is on harness/{id}; `hctl retry {id}` goes on from it.",
-    RunState.CANCELLED: "Any work is on harness/{id}; `hctl retry {id}` goes on from it.",
+    RunState.FAILED: "Read `hctl logs {id}`. Any work is on {branch}; `hctl retry {id}` goes on from it.",
+    RunState.CANCELLED: "Any work is on {branch}; `hctl retry {id}` goes on from it.",
 }
 
 
@@ -86,7 +86,7 @@ def move(
     run = dossier.run
     require(run, trigger)
     state, resume_state = states.advance(states.Position(run.state, run.resume_state), trigger)
-    hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id)}".strip() or None
+    hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id, branch=run.branch)}".strip() or None
     if resumes_at:
         hint = f"It goes on by itself. To try sooner: `hctl resume {run_id}`."
     records.update(

@@ -220,6 +220,7 @@ async def _prepare(job: Assignment, worktree: Worktree, bench: Bench) -> None:
     await anyio.to_thread.run_sync(worktree.ensure, config)
     if previous and previous.kind == "agent":
         await save_work(job.services, job.dossier.run, worktree, f"Phase {previous.name}")
+    await anyio.to_thread.run_sync(worktree.lend_to_children)
     is_torn_down = bool(config.teardown) and not tenancies.is_open(job.services, worktree.path)
     if is_torn_down:
         await anyio.to_thread.run_sync(partial(job.site.begin_tenancy, bench, is_temporary=False))

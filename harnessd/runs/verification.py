@@ -23,9 +23,14 @@ _REJECTED = "This is the very work that was rejected."
 async def verify(job: Assignment) -> PhaseResult:
     run = job.dossier.run
     worktree = job.services.worktree(run, job.caller.env)
-    saved = await save_work(
+    saving = await save_work(
         job.services, run, worktree, "Edits" if job.step.is_recheck else f"Attempt {job.step.attempt}"
     )
+    if saving.unresolved:
+        refusal = f"{saving.unresolved.message} {saving.unresolved.hint}"
+        await job.tell("work.refused", refusal)
+        return PhaseResult(passed=False, tree=saving.tree, problem=refusal)
+    saved = saving.branch
     changes = await to_thread.run_sync(worktree.project.changes, run.base, saved.tree)
     results = await run_checks(job, saved, changes, "work")
     failures = [

@@ -11,7 +11,7 @@ from harness_protocol.decisions import Inbox, InboxItem
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import Evidence
-from harness_protocol.runs import AgentTurn, Approval, Diff, FileChange, Run, RunState
+from harness_protocol.runs import AgentTurn, Approval, Diff, Run, RunState
 from harnessd.clock import rfc3339
 from harnessd.registry import personas
 from harnessd.runs import (
@@ -19,10 +19,12 @@ from harnessd.runs import (
     artifacts,
     baseline,
     criteria,
+    diffs,
     evidence,
     questions,
     records,
     review,
+    run_branch,
     signoffs,
     states,
     transitions,
@@ -32,15 +34,12 @@ from harnessd.runs.approvals import Inspection
 from harnessd.runs.contents import TASKS
 from harnessd.runs.course import PhaseRecord
 from harnessd.runs.evidence import Recorded
-from harnessd.runs.git import Git, printable
 from harnessd.runs.planner import Ask, Start
 from harnessd.runs.records import Dossier, RunRecord
 from harnessd.runs.services import Services
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot
 
-_MAX_PATCH_BYTES = 2 * 1024 * 1024
-_MAX_LISTED_FILES = 10_000
 _MAX_TITLE_CHARS = 200
 _MAX_INBOX_ITEMS = 50
 _MAX_LISTED = 50
@@ -99,10 +98,12 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
     tree: str | None = run.merged_tree or run.tree
     problem = None
     if _rests_on_a_pass(stored.dossier) or (stored.evidence and not brief and not run.merged_commit):
-        tree, problem = await services.interactive.run(lambda: _present_tree(services, run))
+        tree, problem = await services.interactive.run(lambda: _present_tree(services, stored.dossier))
     view = _describe(services, stored, tree)
     if problem:
-        view.reason, view.hint = f"The work cannot be read: {problem.message}", problem.hint
+        view.reason, view.hint = problem.message, problem.hint
+        if run.state == RunState.READY_FOR_QA:
+            view.outcome = "unproved"
     return _cut_short(view) if brief else view
 
 
@@ -213,40 +214,22 @@ async def diff(services: Services, run_id: str, of_tree: str | None = None) -> D
     def compare() -> Diff:
         worktree = services.worktree(run)
         tree = of_tree or worktree.present_tree()
-        base = run.base if of_tree else _last_shared_commit(worktree.project, run)
-        command = ("diff-tree", "-r", base, tree)
-        files = []
-        for entry in worktree.project.entries(*command, "-z", "--numstat", "--no-renames")[
-            :_MAX_LISTED_FILES
-        ]:
-            added, removed, path = entry.split("\t", 2)
-            counts = [int(count) if count.isdigit() else None for count in (added, removed)]
-            files.append(FileChange(path=printable(path), added=counts[0], removed=counts[1]))
-        patch = None
-        # A patch has at least two bytes for each changed line, so a huge one need not be made at all.
-        if sum((file.added or 0) + (file.removed or 0) for file in files) * 2 <= _MAX_PATCH_BYTES:
-            text = printable(worktree.project(*command, "--patch", "--find-renames"))
-            patch = (text and text + "\n") if len(text.encode()) <= _MAX_PATCH_BYTES else None
-        return Diff(run=run.id, base=base, tree=tree, files=files, patch=patch)
+        base = run.base if of_tree else run_branch.last_shared_commit(worktree.project, run, run.head)
+        return diffs.between(worktree.project, run.id, base, tree)
 
     return await services.interactive.run(compare)
 
 
-def _last_shared_commit(project: Git, run: RunRecord) -> str:
-    """The base, unless the target has since been merged into the work. What that brought is not the run's change."""
-    if not run.target or run.merged_commit:
-        return run.base
-    shared = project.maybe("merge-base", f"refs/heads/{run.target}", run.head) or run.base
-    is_newer = shared not in (run.base, run.head) and project.is_ancestor(run.base, shared)
-    return shared if is_newer else run.base
-
-
-def _present_tree(services: Services, run: RunRecord) -> tuple[str | None, HarnessError | None]:
+def _present_tree(services: Services, dossier: Dossier) -> tuple[str | None, HarnessError | None]:
+    """The tree of a run's work, if it can be read, and what keeps it from being landed as it is."""
+    worktree = services.worktree(dossier.run)
     try:
-        return services.worktree(run).present_tree(), None
+        tree = worktree.present_tree()
+        return tree, worktree.unfinished_operation() if _rests_on_a_pass(dossier) else None
     except HarnessError as error:
         if error.code != ErrorCode.GIT_FAILED:
             raise
+        error.message = f"The work cannot be read: {error.message}"
         return None, error
 
 

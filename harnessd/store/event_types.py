@@ -32,7 +32,8 @@ EventType = Literal[
     "tests.replayed", "tests.tried",
     "tool.allowed", "tool.denied", "tool.finished",
     "turn.finished", "turn.started",
-    "work.refused", "work.saved", "work.unchanged",
+    "value.erased",
+    "work.kept", "work.refused", "work.saved", "work.unchanged",
     "worktree.removed",
 ]  # fmt: skip
 EVENT_TYPES: list[str] = list(get_args(EventType))

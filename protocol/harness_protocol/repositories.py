@@ -13,6 +13,8 @@ from harness_protocol import reftable
 from harness_protocol.errors import ErrorCode, HarnessError
 
 MARK_FILE = "harnessd-id"
+# What the daemon's children get in place of the user's git directory. It lies in that of their linked worktree.
+PRIVATE_GIT_DIR = "harnessd-private"
 _MAX_CONFIG_CHARS = 1024 * 1024
 _MARK = re.compile(r"[0-9a-f]{32}")
 _URL = re.compile(r"(?:[a-z+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?|(?:[^/]*@)?([^/:]+):)(.*)", re.IGNORECASE)
@@ -115,6 +117,7 @@ def branch_of(root: str) -> str:
 
 def _in_repository(cwd: str, root: str, own: str) -> Location:
     """`own` is the work tree's own git directory, which for a linked worktree names the common one."""
+    own = own.removesuffix(f"/{PRIVATE_GIT_DIR}")
     try:
         common = _follow(f"{own}/commondir")
         home = common.removesuffix("/.git") or "/"

@@ -58,13 +58,17 @@ class KeptWorktree(Struct, kw_only=True):
 
 
 class Collected(Struct, kw_only=True):
-    """What was freed or, with `dry_run`, would be. `worktrees` holds run ids."""
+    """What was freed or, with `dry_run`, would be. `worktrees` holds run ids.
+
+    `rescued` says where a removed worktree's work is, if its branch does not hold all of it.
+    """
 
     dry_run: bool
     worktrees: list[str]
     kept: list[KeptWorktree]
     worktree_bytes: int
     database_bytes: int
+    rescued: list[KeptWorktree] = []
 
 
 class CollectGarbage(Write[Collected], kw_only=True):

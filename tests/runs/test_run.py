@@ -341,5 +341,5 @@ def test_an_agent_script_need_not_be_committed(world):
 def test_a_repository_that_has_moved_is_named_as_the_cause(world):
     run = world.project().run()
     world.repo.rename(world.folder / "moved")
-    assert "move it back" in world.json("show", run["id"])["hint"]
-    assert "move it back" in world.error("merge", run["id"])["hint"]
+    assert "in its new folder" in world.json("show", run["id"])["hint"]
+    assert "in its new folder" in world.error("merge", run["id"])["hint"]
