@@ -12,7 +12,7 @@ from harness_protocol.runs import Run
 _COLOURS = {
     **dict.fromkeys(("done", "verified", "passed"), "green"),
     **dict.fromkeys(("failed", "not_done", "missing", "confirmed"), "red"),
-    **dict.fromkeys(("stale", "claimed", "unverified", "gated", "skipped"), "yellow"),
+    **dict.fromkeys(("stale", "claimed", "unverified", "gated", "skipped", "stopped", "unknown"), "yellow"),
     **dict.fromkeys(("running", "ready"), "cyan"),
 }
 

@@ -1,16 +1,18 @@
 """One look at a run's remotes: what it starts from, and how its outcome is recorded."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import msgspec
+from anyio import to_thread
 from msgspec import Struct, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
 from harnessd.config.project import GitHub
 from harnessd.delivery import upstream
-from harnessd.delivery.remotes import Remotes
+from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
 from harnessd.runs import artifacts, records, transitions
 from harnessd.runs.contents import PULL_REQUEST
@@ -23,7 +25,8 @@ class Ledger(Struct, kw_only=True):
 
     `ours` lists the commits that were made for its branch, and `replaces` is the tip that the next push expects.
     `work` is the run's own commit for the latest of them.
-    `heard` has the ids of the failures and remarks that have gone to repair. The times are wall times.
+    `heard` has the ids of the failures and remarks that have gone to repair.
+    `told` has the notices about its pull request that the user has been given. The times are wall times.
     One that `is_restored` came from a backup, so the remotes may be ahead of it.
     """
 
@@ -32,6 +35,7 @@ class Ledger(Struct, kw_only=True):
     pushed: str | None = None
     work: str | None = None
     heard: list[str] = []
+    told: list[str] = []
     look_at: float = 0.0
     follow_until: float = 0.0
     stage: str | None = None
@@ -70,6 +74,13 @@ class Errand:
                 ErrorCode.BLOCKED, message, f"Set it back, or authorize that with `hctl pr {run.id}`."
             )
         return found
+
+    @asynccontextmanager
+    async def github(self) -> AsyncIterator[Forge]:
+        """The server of the remote that was authorized."""
+        remote = await to_thread.run_sync(self.upstream)
+        async with self.remotes.github(remote.host, self.env) as github:
+            yield github
 
     def note(self, db: Transaction, **changes: object) -> None:
         _note(db, self.dossier.run.id, **changes)

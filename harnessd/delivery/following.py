@@ -1,5 +1,7 @@
 """Follows a published pull request: into repair, or to its merge. GitHub cannot call this machine, so it is asked."""
 
+from typing import NamedTuple
+
 from anyio import to_thread
 from msgspec import structs
 
@@ -8,7 +10,7 @@ from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
 from harnessd.delivery.errands import Errand
-from harnessd.delivery.remotes import Forge, RemotePull
+from harnessd.delivery.remotes import Forge, RemoteChecks, RemotePull
 from harnessd.execution import excerpts
 from harnessd.runs import artifacts, closing, landing, records, transitions
 from harnessd.runs.contents import FEEDBACK, PULL_REQUEST
@@ -20,6 +22,15 @@ from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 
 _MAX_FINDINGS, _MAX_LOGS, _MAX_FINDING_CHARS = 40, 5, 4000
+_MAX_NOTICES_KEPT = 50
+
+
+class _Feedback(NamedTuple):
+    """How a pull request's checks stand, what has not gone to repair yet by id, and what the user should know."""
+
+    checks: str
+    findings: dict[str, ReviewFinding]
+    notices: list[str]
 
 
 def is_followed(dossier: Dossier) -> bool:
@@ -45,11 +56,11 @@ async def look(errand: Errand) -> Completion:
     is_current = (
         await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}") == dossier.passed_tree
     )
-    checks, findings = pull.checks, dict[str, ReviewFinding]()
-    async with errand.remotes.github(errand.env) as github:
+    checks, findings, notices = _Feedback(pull.checks, {}, [])
+    async with errand.github() as github:
         found = await github.pull(pull.repository, pull.number)
         if found.status == "open" and is_current and dossier.run.state == RunState.READY_FOR_QA:
-            checks, findings = await _feedback(errand, github, pull, found)
+            checks, findings, notices = await _feedback(errand, github, pull, found)
     doubt = await to_thread.run_sync(_doubt, errand, pull, found) if found.status == "merged" else None
     seen = structs.replace(pull, status=found.status, checks=checks)
 
@@ -64,6 +75,7 @@ async def look(errand: Errand) -> Completion:
         if seen != pull:
             news = f"is {seen.status}" if seen.status != pull.status else f"has its checks {checks}"
             errand.record_pull(db, seen, f"The pull request {news}: {found.url}")
+        _tell_once(db, errand, notices)
         if doubt:
             fix = f"Pull {found.base}; `hctl merge {now.run.id}` then checks what it holds, and adds what it lacks."
             errand.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
@@ -74,6 +86,13 @@ async def look(errand: Errand) -> Completion:
             _send_to_repair(db, now, list(findings.values()))
 
     return record_look
+
+
+def _tell_once(db: Transaction, errand: Errand, notices: list[str]) -> None:
+    news = [notice for notice in notices if notice not in errand.ledger.told]
+    if news:
+        errand.note(db, told=[*errand.ledger.told, *news][-_MAX_NOTICES_KEPT:])
+        errand.warn(db, " ".join(news))
 
 
 def _take_merge(db: Transaction, errand: Errand, found: RemotePull, is_current: bool) -> None:
@@ -95,22 +114,38 @@ async def interval_s(errand: Errand) -> float:
     return seconds((await to_thread.run_sync(errand.remotes.services.settings)).remotes.poll)
 
 
-async def _feedback(
-    errand: Errand, github: Forge, pull: PullRequest, found: RemotePull
-) -> tuple[str, dict[str, ReviewFinding]]:
-    """How its checks stand, and what has not gone to repair yet, by id."""
-    checks, heard = await github.checks(pull.repository, found.head), set(errand.ledger.heard)
+async def _feedback(errand: Errand, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
+    read, heard = await github.checks(pull.repository, found.head), set(errand.ledger.heard)
     findings = {}
-    failed = [check for check in checks if check.status == "failed" and check.id not in heard]
+    failed = [check for check in read.checks if check.status == "failed" and check.id not in heard]
     for place, check in enumerate(failed[:_MAX_FINDINGS]):
         log = await github.log(pull.repository, check.job) if check.job and place < _MAX_LOGS else ""
         said = f"{check.details[: _MAX_FINDING_CHARS // 4]}\n{excerpts.from_output(log, 3 * _MAX_FINDING_CHARS // 4)}"
         findings[check.id] = _finding(f"The check {check.name} failed", "the pull request's checks", said)
-    for remark in await github.remarks(pull.repository, found.number):
-        if remark.id not in heard and len(findings) < _MAX_FINDINGS:
-            findings[remark.id] = _finding(f"A comment by {remark.author}", remark.location, remark.text)
-    statuses = {check.status for check in checks}
-    return next((each for each in ("failed", "pending", "passed") if each in statuses), "none"), findings
+    asked = await github.remarks(pull.repository, found, heard)
+    for remark in asked.remarks[: _MAX_FINDINGS - len(findings)]:
+        findings[remark.id] = _finding(f"A comment by {remark.author}", remark.location, remark.text)
+    standing, notices = _standing(read), [*read.notices, *asked.notices]
+    if standing == "stopped":
+        stopped = sorted(
+            {f"{check.name} ({check.details})" for check in read.checks if check.status == "stopped"}
+        )
+        notices.append(
+            f"Checks of {found.head[:8]} ended without a verdict: {listed(stopped)}. "
+            f"Approve them or run them again: {found.url}/checks"
+        )
+    return _Feedback(standing, findings, notices)
+
+
+def _standing(read: RemoteChecks) -> str:
+    """The worst status among the checks. They have not passed while some cannot be read."""
+    statuses = {check.status for check in read.checks}
+    for status in ("failed", "pending", "stopped"):
+        if status in statuses:
+            return status
+    if read.notices:
+        return "unknown"
+    return "passed" if statuses else "none"
 
 
 def _finding(title: str, location: str, said: str) -> ReviewFinding:

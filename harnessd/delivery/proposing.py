@@ -10,7 +10,7 @@ from harness_protocol.remotes import Draft
 from harness_protocol.runs import RunState
 from harnessd.config.patterns import matcher
 from harnessd.config.project import FILE_NAME
-from harnessd.delivery import description, upstream
+from harnessd.delivery import description, github_hosts, upstream
 from harnessd.delivery.description import Receipt
 from harnessd.runs import (
     approvals,
@@ -152,8 +152,16 @@ async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], b
         raise HarnessError(ErrorCode.CHECKS_FAILED, problem, fix)
 
     def build() -> Draft:
-        git, settings = services.git(run.root, env), upstream.settings(run.checkout.root)
+        git, settings = (
+            services.git(run.root, env),
+            upstream.settings(run.checkout.root, dossier.contract.choices.subfolder),
+        )
         remote, pull = upstream.find(git, settings), run.pull_request
+        if github_hosts.is_another_forge(remote.host):
+            message = (
+                f"The remote {remote.name} is on {remote.host}, and pull requests are made only on GitHub."
+            )
+            raise HarnessError(ErrorCode.NOT_FOUND, message, f"Use `hctl merge {run.id}`, and push that.")
         if not (base := settings.base or run.target):
             message = "The run started from a detached HEAD, so its pull request has no base."
             raise HarnessError(

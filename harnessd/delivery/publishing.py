@@ -27,12 +27,14 @@ async def publish(errand: Errand) -> Completion:
     if not draft or not (digest := _authorized(dossier)):
         return lambda db: _finish(db, dossier.run.id, None)
     if pull and pull.number and pull.status == "open" and pull.digest != digest:
-        async with errand.remotes.github(errand.env) as github:
+        async with errand.github() as github:
             is_merged = (await github.pull(pull.repository, pull.number)).status == "merged"
         if is_merged:
             return lambda db: _leave_to_the_follower(db, errand, digest)
     if pull is None or pull.digest != digest:
-        return await to_thread.run_sync(_commit, errand, draft, digest)
+        # Nothing is pushed to a host that is not GitHub, or without a token for the pull request.
+        async with errand.github():
+            return await to_thread.run_sync(_commit, errand, draft, digest)
     if pull.status == "publishing" and errand.ledger.pushed != pull.commit:
         return await to_thread.run_sync(_push, errand, pull)
     return await _open(errand, draft, pull)
@@ -131,7 +133,7 @@ def _push(errand: Errand, pull: PullRequest) -> Completion:
 
 
 async def _open(errand: Errand, draft: Draft, pull: PullRequest) -> Completion:
-    async with errand.remotes.github(errand.env) as github:
+    async with errand.github() as github:
         found = _ours(await github.pulls(pull.repository, pull.branch), pull)
         if found is None or (found.status == "open" and pull.status == "publishing"):
             crash_point("github.publish.before")

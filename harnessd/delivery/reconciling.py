@@ -16,7 +16,7 @@ async def reconcile(errand: Errand) -> Completion:
     dossier, draft, ledger = errand.dossier, errand.draft, errand.ledger
     assert draft
     mark, remote = trailer(dossier.run.id), await to_thread.run_sync(errand.upstream)
-    async with errand.remotes.github(errand.env) as github:
+    async with errand.github() as github:
         found = next(
             (each for each in await github.pulls(draft.repository, draft.branch) if mark in each.body), None
         )

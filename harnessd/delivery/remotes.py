@@ -1,6 +1,6 @@
 """What delivery needs of GitHub and of a tracker, and the one gate through which both are called."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,14 +10,17 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft
+from harnessd.config import settings
 from harnessd.config.project import Linear
+from harnessd.delivery.github_hosts import GITHUB_COM
 from harnessd.runs.contract import Ticket
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 
 C = TypeVar("C")
 Stage = Literal["working", "qa", "done"]
-Opener = Callable[[str, Mapping[str, str]], AbstractAsyncContextManager[C]]
+# A check that has `stopped` ended without a verdict: it was cancelled, or waits for a person.
+CheckStatus = Literal["pending", "passed", "failed", "stopped"]
 
 MAX_LIMITS_IN_A_ROW = 10
 _FIRST_WAIT_S, _MAX_WAIT_S = 60.0, 3700.0
@@ -54,23 +57,40 @@ class RemotePull(NamedTuple):
     base: str
     merge_commit: str | None
     body: str
+    author: str
 
 
 class RemoteCheck(NamedTuple):
-    """`job` is set if it has a log."""
+    """One of the forge's own checks of a commit. `job` is set if it has a log."""
 
     id: str
     name: str
-    status: Literal["pending", "passed", "failed"]
+    status: CheckStatus
     details: str
     job: int | None = None
 
 
+class RemoteChecks(NamedTuple):
+    """The checks that could be read, and a sentence about each kind that could not."""
+
+    checks: list[RemoteCheck]
+    notices: list[str]
+
+
 class Remark(NamedTuple):
+    """A change that a reviewer asks for."""
+
     id: str
     author: str
     location: str
     text: str
+
+
+class Remarks(NamedTuple):
+    """The remarks to act on, and sentences about what was left out or could not be read."""
+
+    remarks: list[Remark]
+    notices: list[str]
 
 
 class Tracker(Protocol):
@@ -92,13 +112,13 @@ class Forge(Tracker, Protocol):
     async def publish(self, draft: Draft, number: int | None) -> RemotePull:
         """Open a pull request or, with a `number`, update that one."""
 
-    async def checks(self, repository: str, commit: str) -> list[RemoteCheck]: ...
+    async def checks(self, repository: str, commit: str) -> RemoteChecks: ...
 
     async def log(self, repository: str, job: int) -> str:
         """Its end, or nothing if it cannot be had."""
 
-    async def remarks(self, repository: str, number: int) -> list[Remark]:
-        """What reviewers who belong to the repository ask for."""
+    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> Remarks:
+        """What reviewers with write access still ask for, less the remarks whose ids are in `heard`."""
 
 
 @dataclass(frozen=True)
@@ -106,17 +126,24 @@ class Remotes:
     """A rate limit is stored, so that it holds for every run, and across a restart."""
 
     services: Services
-    open_github: Opener[Forge]
-    open_linear: Opener[Tracker]
+    # Each is given the API's address in config.toml and the caller's variables. GitHub is first given a host.
+    open_github: Callable[[str, str, Mapping[str, str]], AbstractAsyncContextManager[Forge]]
+    open_linear: Callable[[str, Mapping[str, str]], AbstractAsyncContextManager[Tracker]]
 
-    def github(self, env: Mapping[str, str]) -> AbstractAsyncContextManager[Forge]:
-        return self._calling("GitHub", self.open_github, env)
+    def github(self, host: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Forge]:
+        """`host` is that of a git remote or an issue's URL, and is empty if that shows none."""
+        service = "GitHub" if host in ("", GITHUB_COM) else host
+        return self._calling(service, lambda config: self.open_github(host, config.github_api, env))
 
-    def tracker(self, name: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Tracker]:
-        return self.github(env) if name == "github" else self._calling("Linear", self.open_linear, env)
+    def tracker(self, name: str, host: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Tracker]:
+        if name == "github":
+            return self.github(host, env)
+        return self._calling("Linear", lambda config: self.open_linear(config.linear_api, env))
 
     @asynccontextmanager
-    async def _calling(self, service: str, opener: Opener[C], env: Mapping[str, str]) -> AsyncIterator[C]:
+    async def _calling(
+        self, service: str, connect: Callable[[settings.Remotes], AbstractAsyncContextManager[C]]
+    ) -> AsyncIterator[C]:
         store, clock = self.services.store, self.services.clock
         sql = "SELECT until, strikes FROM rate_limits WHERE service = ?"
         until, strikes = next(iter(await store.read(lambda db: db.rows(sql, service))), (0.0, 0))
@@ -128,7 +155,7 @@ class Remotes:
 
         config = (await to_thread.run_sync(self.services.settings)).remotes
         try:
-            async with opener(config.github_api if service == "GitHub" else config.linear_api, env) as client:
+            async with connect(config) as client:
                 yield client
         except RateLimited as limit:
             told_s = limit.after_s if limit.until is None else limit.until - clock.wall()

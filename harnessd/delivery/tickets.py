@@ -6,10 +6,12 @@ from urllib.parse import urlsplit
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harnessd.config.project import Linear, find_config, load_config
+from harnessd.config import subfolders
+from harnessd.config.project import GitHub, Linear
 from harnessd.delivery import upstream
 from harnessd.delivery.remotes import Held, Remotes, Unavailable
 from harnessd.runs.contract import Ticket
+from harnessd.runs.git import Git
 
 MAX_TEXT_CHARS = 100_000
 _GITHUB = re.compile(
@@ -23,29 +25,24 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
     services, reference = remotes.services, reference.strip()
     root = (await services.locate(cwd, env)).root
 
-    def resolve() -> tuple[str, str, Linear]:
+    def resolve() -> tuple[str, str, str, Linear]:
+        """The tracker, its host, the issue's key, and the names of Linear's states."""
+        config = subfolders.load_project(root, subfolders.project_folder(root, cwd))
         if named := _LINEAR.fullmatch(reference):
-            path = find_config(root)
-            return "linear", named[1].upper(), load_config(path).linear if path else Linear()
+            return "linear", "", named[1].upper(), config.linear
         if not (named := _GITHUB.fullmatch(reference)) or (named[2] and "#" not in reference):
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{reference!r} does not name an issue.", _FORMS)
-        hosts = (
-            "github.com",
-            (urlsplit(services.settings().remotes.github_api).hostname or "").removeprefix("api."),
-        )
-        if named[1] and (urlsplit(reference).hostname or "").removeprefix("www.") not in hosts:
-            fix = "For GitHub Enterprise Server, set github_api under [remotes] in config.toml."
-            raise HarnessError(
-                ErrorCode.INVALID_PARAMS, f"{reference!r} is neither on GitHub nor on Linear.", fix
-            )
-        repository = (
-            named[1] or named[2] or upstream.find(services.git(root, env), upstream.settings(root)).repository
-        )
-        return "github", f"{repository}#{int(named[3])}", Linear()
+        number, git = int(named[3]), services.git(root, env)
+        if named[1]:
+            return "github", urlsplit(reference).hostname or "", f"{named[1]}#{number}", Linear()
+        if named[2]:
+            return "github", _host_of_remote(git, config.github), f"{named[2]}#{number}", Linear()
+        remote = upstream.find(git, config.github)
+        return "github", remote.host, f"{remote.repository}#{number}", Linear()
 
-    name, key, states = await services.interactive.run(resolve)
+    name, host, key, states = await services.interactive.run(resolve)
     try:
-        async with remotes.tracker(name, env) as tracker:
+        async with remotes.tracker(name, host, env) as tracker:
             ticket = await tracker.ticket(key, states)
     except (Held, Unavailable) as error:
         raise HarnessError(
@@ -58,3 +55,11 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
     ticket.text = redact(ticket.text[:MAX_TEXT_CHARS].replace("\0", "").replace("\r\n", "\n"))
     ticket.issue.title = redact(" ".join(ticket.issue.title.replace("\0", "").split()))
     return ticket
+
+
+def _host_of_remote(git: Git, config: GitHub) -> str:
+    """OWNER/NAME#12 is on the same server as the project, if the project is on one."""
+    try:
+        return upstream.find(git, config).host
+    except HarnessError:
+        return ""

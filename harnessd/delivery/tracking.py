@@ -38,7 +38,7 @@ async def tell(errand: Errand) -> Completion:
     assert ticket
     # A GitHub issue is either open or closed, and the pull request's body refers to it.
     if ticket.issue.tracker != "github" or change == {"stage": "done"}:
-        async with errand.remotes.tracker(ticket.issue.tracker, errand.env) as tracker:
+        async with errand.remotes.tracker(ticket.issue.tracker, ticket.host, errand.env) as tracker:
             crash_point("tracker.update.before")
             if url := change.get("linked"):
                 await tracker.link(ticket, url, errand.draft.title if errand.draft else url)

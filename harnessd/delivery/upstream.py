@@ -6,10 +6,14 @@ from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harnessd.config.project import FILE_NAME, GitHub, find_config, load_config
+from harnessd.config import subfolders
+from harnessd.config.project import FILE_NAME, GitHub
 from harnessd.runs.git import Git
 
-_HOSTED = re.compile(r"(?:[a-z+]+://[^/]+/|[^/]+:/?)([\w-]+/[\w.-]+?)(?:\.git)?/?")
+_HOSTED = re.compile(
+    r"(?:[a-z+]+://)?(?:[^/]*@)?(?P<host>\w[\w.-]*)(?:(?::\d+)?/|:/?)(?P<path>[\w./-]+?)(?:\.git)?/?"
+)
+_REPOSITORY = re.compile(r"[\w-]+/[\w.-]+")
 _QUIETLY = (
     "--quiet",
     "--no-write-fetch-head",
@@ -26,11 +30,15 @@ class GitRefused(HarnessError):
 
 @dataclass(frozen=True)
 class Upstream:
-    """It is reached by URL, so that no mirror setting or second push URL widens a push."""
+    """A git remote. It is reached by URL, so that no mirror setting or second push URL widens a push.
+
+    `host` is empty if the URL shows none, as for a path on this machine.
+    """
 
     git: Git
     name: str
     url: str
+    host: str
     repository: str
 
     @property
@@ -60,10 +68,17 @@ class Upstream:
             "--recurse-submodules=no",
             f"--force-with-lease={ref}:{expected or ''}",
         )
+        self._upload_large_files(commit, ref, expected)
         self._ask("push", *options, "--", self.url, f"{commit}:{ref}")
 
-    def _ask(self, *args: str) -> str:
-        result = self.git.attempt(*args)
+    def _upload_large_files(self, commit: str, ref: str, expected: str | None) -> None:
+        """Do what Git LFS's pre-push hook would, since no hooks run. Without Git LFS the first command fails."""
+        if self.git.maybe("lfs", "ls-files", "--name-only", commit):
+            update = f"{commit} {commit} {ref} {expected or '0' * len(commit)}\n"
+            self._ask("lfs", "pre-push", self.name, self.url, stdin=update.encode())
+
+    def _ask(self, *args: str, stdin: bytes = b"") -> str:
+        result = self.git.attempt(*args, stdin=stdin)
         if result.status:
             message = redact(f"git {args[0]} failed for the remote {self.name}: {result.errors[-1500:]}")
             raise GitRefused(
@@ -72,10 +87,9 @@ class Upstream:
         return result.text
 
 
-def settings(root: Path) -> GitHub:
+def settings(root: Path, subfolder: str) -> GitHub:
     """As the user's checkout has them now. They say where work goes, which a person then authorizes."""
-    path = find_config(root)
-    return load_config(path).github if path else GitHub()
+    return subfolders.load_project(root, subfolder).github
 
 
 def find(git: Git, config: GitHub) -> Upstream:
@@ -84,10 +98,20 @@ def find(git: Git, config: GitHub) -> Upstream:
         fix = f"Add it with `git remote add`, or set `remote` under [github] in {FILE_NAME}."
         raise HarnessError(ErrorCode.NOT_FOUND, f"This repository has no remote {config.remote!r}.", fix)
     written = git.maybe("config", f"remote.{config.remote}.url") or ""
-    hosted = _HOSTED.fullmatch(url) or _HOSTED.fullmatch(written)
-    if not (repository := config.repository or (hosted and hosted[1])):
-        message = f"The URL of the remote {config.remote} does not show a GitHub repository."
-        raise HarnessError(
-            ErrorCode.NOT_FOUND, message, f'Set repository = "OWNER/NAME" under [github] in {FILE_NAME}.'
-        )
-    return Upstream(git, config.remote, url, repository)
+    addresses = [address for address in map(_host_and_path, (url, written)) if address]
+    for host, path in addresses:
+        if _REPOSITORY.fullmatch(path):
+            return Upstream(git, config.remote, url, host, config.repository or path)
+    if config.repository:
+        return Upstream(git, config.remote, url, addresses[0][0] if addresses else "", config.repository)
+    message = f"The URL of the remote {config.remote} does not show a GitHub repository."
+    raise HarnessError(
+        ErrorCode.NOT_FOUND, message, f'Set repository = "OWNER/NAME" under [github] in {FILE_NAME}.'
+    )
+
+
+def _host_and_path(url: str) -> tuple[str, str] | None:
+    hosted = _HOSTED.fullmatch(url)
+    if hosted is None or ":" not in url:
+        return None
+    return hosted["host"].lower(), hosted["path"]

@@ -48,10 +48,12 @@ class Ticket(Struct, kw_only=True):
     """An issue as it was when its run started. `text` is a stranger's: it is shown to agents, and nothing more.
 
     `states` holds the tracker's own id for each stage to which the issue may be moved.
+    `host` is the GitHub server that it is on.
     """
 
     issue: Issue
     id: str
+    host: str = ""
     text: str
     states: dict[str, str] = {}
     warnings: list[str] = []

@@ -15,7 +15,8 @@ class Issue(Struct, kw_only=True):
 class PullRequest(Struct, kw_only=True):
     """`status` is publishing, open, merged or closed. `digest` is that of the draft which `commit` is for.
 
-    `checks` tells of the remote's own: none, pending, passed or failed.
+    `checks` tells of the remote's own: none, pending, passed, failed, stopped (without a verdict), or unknown (some
+    cannot be read).
     """
 
     status: str

@@ -1,4 +1,4 @@
-"""GitHub's OpenAPI description and Linear's GraphQL schema, as their makers publish them on npm."""
+"""GitHub's OpenAPI description and both services' GraphQL schemas, as their makers publish them on npm."""
 
 import json
 import re
@@ -23,6 +23,11 @@ def _packed(package, pattern):
 @cache
 def _github():
     return json.loads(_packed("octokit-openapi", r"/api\.github\.com\.json$"))
+
+
+@cache
+def github_graphql():
+    return graphql.build_schema(_packed("octokit-graphql-schema", r"/schema\.graphql$"), assume_valid=True)
 
 
 def _resolved(node):

@@ -36,6 +36,7 @@ def writing(name, text):
 def remotes(world, model):
     with closing(Remotes(world)) as remotes:
         remotes.linear.schema = published_schemas.linear()
+        remotes.github.schema = published_schemas.github_graphql()
         yield remotes
     to_github = [each for each in remotes.exchanges if each.path.startswith("/repos/")]
     assert (

@@ -48,6 +48,16 @@ type Comments { nodes: [Comment!]!, pageInfo: PageInfo! }
 type States { nodes: [State!]!, pageInfo: PageInfo! }
 type PageInfo { hasNextPage: Boolean!, endCursor: String }
 """
+_GITHUB = """
+type Query { repository(owner: String!, name: String!): Repository }
+type Repository { pullRequest(number: Int!): PullRequest }
+type PullRequest { reviewThreads(first: Int, after: String): Threads! }
+type Threads { nodes: [Thread], pageInfo: PageInfo! }
+type Thread { isResolved: Boolean!, comments(first: Int): Comments! }
+type Comments { nodes: [Comment] }
+type Comment { fullDatabaseId: String }
+type PageInfo { hasNextPage: Boolean!, endCursor: String }
+"""
 _STATES = {
     "Todo": "unstarted",
     "In Progress": "started",
@@ -55,6 +65,7 @@ _STATES = {
     "Ready for QA": "started",
     "Done": "completed",
     "Canceled": "canceled",
+    "Duplicate": "duplicate",
 }
 
 
@@ -66,6 +77,7 @@ class Exchange(NamedTuple):
     status: int
     reply: object
     at: float
+    token: str | None = None
 
 
 class GitHub:
@@ -73,6 +85,9 @@ class GitHub:
         self._world, self._ids = world, count(100)
         self.bare = world.folder / "remote.git"
         self.issues, self.pulls, self.lists, self.logs = {}, [], {}, {}
+        self.schema, self.token = graphql.build_schema(_GITHUB), TOKEN
+        # `forbidden` has patterns for the paths that the token may not read.
+        self.permissions, self.resolved, self.forbidden = {"member": "write", "dev": "admin"}, set(), []
 
     def git(self, *args):
         return self._world.git(*args, cwd=self.bare)
@@ -92,32 +107,27 @@ class GitHub:
                 f"issues/{number}/comments", body=text, user={"login": "visitor"}, author_association="NONE"
             )
 
-    def review(self, state, body="", on_lines=(), role="MEMBER"):
-        number, author = (
-            self.pulls[-1]["number"],
-            {"user": {"login": role.lower()}, "author_association": role},
-        )
+    def review(self, state, body="", on_lines=(), role="MEMBER", by=None, reply_to=None):
+        """Returns the ids of its comments. The pull request's own author is `dev`."""
+        path = f"pulls/{self.pulls[-1]['number']}"
+        author = {"user": {"login": by or role.lower()}, "author_association": role}
         review_id = next(self._ids)
-        for path, text in on_lines:
-            self._add(
-                f"pulls/{number}/comments",
-                path=path,
-                line=1,
-                body=text,
-                pull_request_review_id=review_id,
-                **author,
-            )
-        self._add(f"pulls/{number}/reviews", id=review_id, state=state, body=body, **author)
+        thread = {"pull_request_review_id": review_id} | ({"in_reply_to_id": reply_to} if reply_to else {})
+        ids = [
+            self._add(f"{path}/comments", path=file, line=1, body=text, **thread, **author)
+            for file, text in on_lines
+        ]
+        self._add(f"{path}/reviews", id=review_id, state=state, body=body, **author)
+        return ids
 
     def check(self, name, conclusion, log=""):
+        """A workflow run of Actions, with one job."""
         self.logs[job := next(self._ids)] = log
-        facts = {
-            "name": name,
-            "conclusion": conclusion,
-            "output": {"title": None},
-            "app": {"slug": "github-actions"},
-        }
-        self._add(f"commits/{self._described(self.pulls[-1])['head']['sha']}/check-runs", id=job, **facts)
+        head, facts = self._described(self.pulls[-1])["head"]["sha"], {"name": name, "conclusion": conclusion}
+        output = {"output": {"title": None}, "app": {"slug": "github-actions"}}
+        self._add(f"commits/{head}/check-runs", id=job, **facts, **output)
+        run = self._add("actions/runs", head_sha=head, **facts)
+        self._add(f"actions/runs/{run}/jobs", id=job, **facts)
 
     def status(self, context, state):
         head = self._described(self.pulls[-1])["head"]["sha"]
@@ -144,13 +154,37 @@ class GitHub:
 
     def _add(self, path, /, **fields):
         self.lists.setdefault(path, []).append({"id": next(self._ids), **fields})
+        return self.lists[path][-1]["id"]
 
     def _described(self, pull):
         if pull["state"] == "open":
             pull["head"]["sha"] = self.git("rev-parse", f"refs/heads/{pull['head']['ref']}")
         return pull
 
+    def answer_query(self, body):
+        def pull_request(info, number):
+            firsts = [
+                c["id"] for c in self.lists.get(f"pulls/{number}/comments", []) if "in_reply_to_id" not in c
+            ]
+            threads = [
+                {
+                    "isResolved": first in self.resolved,
+                    "comments": {"nodes": [{"fullDatabaseId": str(first)}]},
+                }
+                for first in firsts
+            ]
+            return {"reviewThreads": _connection(threads)}
+
+        root = {"repository": {"pullRequest": pull_request}}
+        return 200, graphql.graphql_sync(
+            self.schema, body["query"], root, variable_values=body["variables"]
+        ).formatted
+
     def answer(self, method, path, query, body):
+        if any(re.search(pattern, path) for pattern in self.forbidden):
+            return 403, {"message": "Resource not accessible by personal access token"}
+        if path == "/graphql":
+            return self.answer_query(body)
         if not (path := path.removeprefix(f"/repos/{REPOSITORY}/")) or path.startswith("/"):
             return 404, {"message": "Not Found"}
         match method, *path.split("/"):
@@ -173,6 +207,12 @@ class GitHub:
                 return 200, self._described(pull)
             case "GET", "actions", "jobs", job, "logs":
                 return 302, f"/logs/{job}"
+            case "GET", "collaborators", login, "permission":
+                return 200, {"permission": self.permissions.get(login, "read")}
+            case "GET", "actions", "runs":
+                return 200, [run for run in self.lists.get(path, []) if run["head_sha"] == query["head_sha"]]
+            case "GET", "actions", "runs", _, "jobs":
+                return 200, self.lists[path]
             case "GET", _, _, "comments" | "reviews" | "check-runs" | "status":
                 return 200, self.lists.get(path, [])
         return 404, {"message": "Not Found"}
@@ -188,6 +228,7 @@ class GitHub:
                 "html_url": f"https://github.com/{REPOSITORY}/pull/{number}",
                 "state": "open",
                 "title": body["title"],
+                "user": {"login": "dev"},
                 "body": body["body"],
                 "head": {"ref": body["head"]},
                 "base": {"ref": body["base"], "sha": self.git("rev-parse", body["base"])},
@@ -222,6 +263,9 @@ class Linear:
             "comments": _connection(nodes[::-1]),
             "team": {"states": _connection(self.states[::-1])},
         }
+
+    def move_by_hand(self, name):
+        self._issue["state"] = next(state for state in self.states if state["name"] == name)
 
     def answer(self, body):
         root = {"issue": self._find, "issueUpdate": self._update, "attachmentCreate": self._attach}
@@ -274,7 +318,16 @@ class _Handler(BaseHTTPRequestHandler):
                 if self.headers.get("if-none-match") == headers["etag"]:
                     status, content = 304, b""
             remotes.exchanges.append(
-                Exchange(self.command, url.path, query, body, status, reply, time.time())
+                Exchange(
+                    self.command,
+                    url.path,
+                    query,
+                    body,
+                    status,
+                    reply,
+                    time.time(),
+                    self.headers.get("authorization"),
+                )
             )
         with suppress(ConnectionError):
             if fault != LOST:
@@ -288,14 +341,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, path, query, body):
         remotes, token = self.server, self.headers.get("authorization")
-        if path == "/graphql":
+        if path == "/linear/graphql":
             refusal = {"message": "Authentication required", "extensions": {"type": "authentication error"}}
             return *(remotes.linear.answer(body) if token == KEY else (401, {"errors": [refusal]})), {}
         if path.startswith("/logs/"):
             return 200, remotes.github.logs[int(path.removeprefix("/logs/"))], {}
-        if token != f"Bearer {TOKEN}" or not self.headers.get("x-github-api-version"):
+        if token != f"Bearer {remotes.github.token}" or not self.headers.get("x-github-api-version"):
             return 401, {"message": "Bad credentials"}, {}
-        status, reply = remotes.github.answer(self.command, path, query, body)
+        status, reply = remotes.github.answer(self.command, re.sub("^/api(/v3)?", "", path), query, body)
         if status == 302:
             return status, "", {"location": remotes.url + reply}
         if not isinstance(reply, list):
@@ -303,7 +356,8 @@ class _Handler(BaseHTTPRequestHandler):
         page = int(query.get("page", 1))
         items = reply[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
         link = f'<{remotes.url}{path}?{urlencode(query | {"page": page + 1})}>; rel="next"'
-        wrapper = {"check-runs": "check_runs", "status": "statuses"}.get(path.rpartition("/")[2])
+        wrappers = {"check-runs": "check_runs", "status": "statuses", "runs": "workflow_runs", "jobs": "jobs"}
+        wrapper = wrappers.get(path.rpartition("/")[2])
         return (
             status,
             {wrapper: items} if wrapper else items,
@@ -327,13 +381,13 @@ class Remotes(ThreadingHTTPServer):
         # Nothing here uses TLS, and loading the usual certificates would take most of each poll's time.
         world.env["SSL_CERT_DIR"] = str(world.scratch)
         world.settings(
-            f'[remotes]\ngithub_api = "{self.url}"\nlinear_api = "{self.url}/graphql"\npoll = "0.2s"'
+            f'[remotes]\ngithub_api = "{self.url}"\nlinear_api = "{self.url}/linear/graphql"\npoll = "0.2s"'
         )
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
-    def adopt(self):
+    def adopt(self, url=f"git@github.com:{REPOSITORY}.git"):
         """Give the world's repository a remote whose URL reads as GitHub's."""
-        world, url = self._world, f"git@github.com:{REPOSITORY}.git"
+        world = self._world
         world.git("clone", "--quiet", "--bare", ".", str(self.github.bare))
         world.git("config", f"url.{self.github.bare}.insteadOf", url)
         world.git("remote", "add", "origin", url)

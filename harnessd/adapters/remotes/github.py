@@ -1,43 +1,18 @@
-"""GitHub's issues, pull requests and checks."""
+"""GitHub's issues and pull requests."""
 
-import re
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, Issue
-from harnessd.adapters.remotes import github_rest
+from harnessd.adapters.remotes import github_checks, github_rest, github_reviews
 from harnessd.adapters.remotes.github_rest import Rest, Validators
+from harnessd.adapters.remotes.github_reviews import Comment, User
 from harnessd.config.project import Linear
-from harnessd.delivery.remotes import Remark, RemoteCheck, RemotePull, Stage, Unavailable
+from harnessd.delivery.remotes import Remarks, RemoteChecks, RemotePull, Stage, Unavailable
 from harnessd.runs.contract import Ticket
-
-# Anyone can comment on a public repository.
-_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
-_FAILURES = ("failure", "timed_out", "startup_failure")
-_LOG_BYTES = 256 * 1024
-
-
-class _User(Struct):
-    login: str = "a former user"
-
-
-class _Comment(Struct):
-    id: int
-    author_association: str = ""
-    user: _User | None = None
-    body: str | None = None
-    state: str = ""
-    path: str = ""
-    line: int | None = None
-    original_line: int | None = None
-    pull_request_review_id: int | None = None
-
-    @property
-    def author(self) -> str:
-        return (self.user or _User()).login
 
 
 class _Issue(Struct):
@@ -65,6 +40,7 @@ class _Pull(Struct):
     merged_at: str | None = None
     merge_commit_sha: str | None = None
     body: str | None = None
+    user: User | None = None
 
     def described(self) -> RemotePull:
         return RemotePull(
@@ -76,40 +52,8 @@ class _Pull(Struct):
             # Until the merge, it is that of a trial.
             merge_commit=self.merge_commit_sha if self.merged_at else None,
             body=self.body or "",
+            author=(self.user or User()).login,
         )
-
-
-class _Output(Struct):
-    title: str | None = None
-    summary: str | None = None
-    text: str | None = None
-
-
-class _App(Struct):
-    slug: str = ""
-
-
-class _CheckRun(Struct):
-    id: int
-    name: str
-    conclusion: str | None = None
-    output: _Output = field(default_factory=_Output)
-    app: _App | None = None
-
-
-class _CheckRuns(Struct):
-    check_runs: list[_CheckRun]
-
-
-class _Status(Struct):
-    id: int
-    context: str
-    state: str
-    description: str | None = None
-
-
-class _Statuses(Struct):
-    statuses: list[_Status]
 
 
 class GitHub:
@@ -122,7 +66,7 @@ class GitHub:
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{key} is a pull request.", "Name an issue.")
         # As GitHub spells it, after any rename or transfer, so that one issue has one key.
         key = f"{issue.repository_url.rpartition('/repos/')[2]}#{issue.number}"
-        pages = await self._rest.pages(f"{_path_of(key)}/comments", list[_Comment]) if issue.comments else []
+        pages = await self._rest.pages(f"{_path_of(key)}/comments", list[Comment]) if issue.comments else []
         comments = [
             f"{each.author} ({each.author_association.lower()}) commented:\n{each.body}"
             for page in pages
@@ -131,6 +75,7 @@ class GitHub:
         return Ticket(
             issue=Issue(tracker="github", key=key, title=issue.title, url=issue.html_url),
             id=key,
+            host=self._rest.server.host,
             text="\n\n".join(filter(None, [issue.title, issue.body, *comments])),
             warnings=[f"{key} is closed"] * (issue.state != "open"),
         )
@@ -169,79 +114,21 @@ class GitHub:
                 raise Unavailable("GitHub has the pull request, but does not list it yet.") from None
             raise
 
-    async def checks(self, repository: str, commit: str) -> list[RemoteCheck]:
-        path = f"/repos/{repository}/commits/{commit}"
-        runs = [
-            RemoteCheck(
-                f"check:{run.id}",
-                run.name,
-                "failed"
-                if run.conclusion in _FAILURES
-                else "passed"
-                if run.conclusion in ("success", "neutral", "skipped")
-                else "pending",
-                "\n".join(filter(None, [run.output.title, run.output.summary, run.output.text])),
-                run.id if run.app and run.app.slug == "github-actions" else None,
-            )
-            for page in await self._rest.pages(f"{path}/check-runs", _CheckRuns)
-            for run in page.check_runs
-        ]
-        return runs + [
-            RemoteCheck(
-                f"status:{each.id}",
-                each.context,
-                "passed" if each.state == "success" else "pending" if each.state == "pending" else "failed",
-                each.description or "",
-            )
-            for page in await self._rest.pages(f"{path}/status", _Statuses)
-            for each in page.statuses
-        ]
+    async def checks(self, repository: str, commit: str) -> RemoteChecks:
+        return await github_checks.checks_of(self._rest, repository, commit)
 
     async def log(self, repository: str, job: int) -> str:
-        with suppress(HarnessError, Unavailable):
-            body = await self._rest.download(f"/repos/{repository}/actions/jobs/{job}/logs")
-            return re.sub(r"(?m)^\d{4}-\S+Z ", "", body[-_LOG_BYTES:].decode("utf-8-sig", errors="replace"))
-        return ""
+        return await github_checks.log_of(self._rest, repository, job)
 
-    async def remarks(self, repository: str, number: int) -> list[Remark]:
-        """What a reviewer said up to their approval asks for nothing more."""
-        path = f"/repos/{repository}/pulls/{number}"
-        reviews = [
-            each for page in await self._rest.pages(f"{path}/reviews", list[_Comment]) for each in page
-        ]
-        approved = {review.author: review.id for review in reviews if review.state == "APPROVED"}
-        standing = {
-            review.id: review
-            for review in reviews
-            if review.state in ("CHANGES_REQUESTED", "COMMENTED")
-            and review.author_association in _INSIDERS
-            and review.id > approved.get(review.author, 0)
-        }
-        pages = await self._rest.pages(f"{path}/comments", list[_Comment]) if standing else []
-        on_lines = [
-            Remark(
-                f"comment:{each.id}",
-                each.author,
-                f"{each.path}:{each.line or each.original_line or 1}",
-                each.body,
-            )
-            for page in pages
-            for each in page
-            if each.pull_request_review_id in standing and each.body
-        ]
-        return [
-            *(
-                Remark(f"review:{r.id}", r.author, "the whole change", r.body)
-                for r in standing.values()
-                if r.body
-            ),
-            *on_lines,
-        ]
+    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> Remarks:
+        return await github_reviews.remarks_on(self._rest, repository, pull, heard)
 
 
 @asynccontextmanager
-async def open_github(validators: Validators, api: str, env: Mapping[str, str]) -> AsyncIterator[GitHub]:
-    async with github_rest.connect(validators, api, env) as rest:
+async def open_github(
+    validators: Validators, host: str, github_api: str, env: Mapping[str, str]
+) -> AsyncIterator[GitHub]:
+    async with github_rest.connect(validators, host, github_api, env) as rest:
         yield GitHub(rest)
 
 

@@ -1,19 +1,18 @@
-"""GitHub's REST conventions: tokens, conditional requests, paging, rate limits and errors."""
+"""GitHub's API conventions: conditional requests, paging, rate limits and errors."""
 
-import shutil
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
-import anyio
 import msgspec
 from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.adapters.remotes import http
+from harnessd.adapters.remotes import github_login, http
 from harnessd.adapters.remotes.http import Http, Reply
+from harnessd.delivery.github_hosts import Server
 from harnessd.delivery.remotes import RateLimited, Unavailable
 
 T = TypeVar("T")
@@ -21,9 +20,7 @@ T = TypeVar("T")
 MAX_PAGES = 30
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 _MAX_CACHED_BYTES = 8 * 1024 * 1024
-_TOKEN_FIX = "Set GH_TOKEN, or log in with `gh auth login`."
 _REFUSALS = {
-    401: (ErrorCode.FORBIDDEN, _TOKEN_FIX),
     403: (ErrorCode.FORBIDDEN, "Give the token access to the repository's issues, pull requests and checks."),
     # It hides a private repository from a token that may not see it.
     404: (ErrorCode.NOT_FOUND, "Check the name, and that the token has access to the repository."),
@@ -33,6 +30,16 @@ _REFUSALS = {
 class _Problem(Struct):
     message: str = ""
     errors: list[dict[str, Any] | str] = []
+
+
+class _QueryError(Struct):
+    message: str = ""
+    type: str = ""
+
+
+class _QueryAnswer(Struct):
+    data: Any = None
+    errors: list[_QueryError] = []
 
 
 class Validators:
@@ -49,9 +56,12 @@ class Validators:
 
 
 class Rest:
-    def __init__(self, client: Http, api: str, validators: Validators) -> None:
+    """A connection to the API of one GitHub server."""
+
+    def __init__(self, client: Http, server: Server, validators: Validators) -> None:
+        self.server = server
         self._client = client
-        self._api = api.rstrip("/")
+        self._api = server.api
         self._validators = validators
 
     async def get(self, path: str, shape: type[T]) -> T:
@@ -69,12 +79,29 @@ class Rest:
         return found
 
     async def change(self, method: str, path: str, fields: Mapping[str, str], shape: type[T]) -> T:
-        return self._client.decoded(
-            _accepted(await self._client.send(method, self._api + path, fields)).body, shape
+        reply = await self._client.send(method, self._api + path, fields)
+        return self._client.decoded(_accepted(reply, self.server).body, shape)
+
+    async def query(
+        self, query: str, variables: Mapping[str, object], keys: Sequence[str], shape: type[T]
+    ) -> T:
+        """Ask GraphQL. The result is what lies under `keys` in the answer, whose errors come with status 200."""
+        reply = await self._client.send(
+            "POST", self.server.graphql_api, {"query": query, "variables": variables}
         )
+        answer = self._client.decoded(_accepted(reply, self.server).body, _QueryAnswer)
+        if any(error.type == "RATE_LIMITED" for error in answer.errors):
+            raise RateLimited(until=reply.number("x-ratelimit-reset"))
+        if answer.errors:
+            said = f"GitHub answered: {answer.errors[0].message[:500].rstrip('.')}."
+            raise HarnessError(ErrorCode.FORBIDDEN, said, _REFUSALS[403][1])
+        data = answer.data
+        for key in keys:
+            data = data.get(key) if isinstance(data, dict) else None
+        return self._client.decoded(msgspec.json.encode(data), shape)
 
     async def download(self, path: str) -> bytes:
-        return _accepted(await self._client.send("GET", self._api + path)).body
+        return _accepted(await self._client.send("GET", self._api + path), self.server).body
 
     async def _get(self, url: str) -> Reply:
         known = self._validators.replies.get(url)
@@ -83,7 +110,7 @@ class Rest:
         )
         if known and reply.status == 304:
             return known
-        if "etag" in _accepted(reply).headers and not _is_last_and_full(reply):
+        if "etag" in _accepted(reply, self.server).headers and not _is_last_and_full(reply):
             self._validators.keep(url, reply)
         return reply
 
@@ -95,7 +122,7 @@ def _is_last_and_full(reply: Reply) -> bool:
     return False
 
 
-def _accepted(reply: Reply) -> Reply:
+def _accepted(reply: Reply, server: Server) -> Reply:
     if reply.status < 300:
         return reply
     problem = _Problem()
@@ -115,25 +142,17 @@ def _accepted(reply: Reply) -> Reply:
     said = f"GitHub answered {reply.status}: {'; '.join([problem.message or 'no reason', *details])[:500].rstrip('.')}."
     if reply.status >= 500 or reply.status == 408:
         raise Unavailable(said)
+    if reply.status == 401:
+        raise HarnessError(ErrorCode.FORBIDDEN, said, github_login.token_fix(server))
     code, fix = _REFUSALS.get(reply.status, (ErrorCode.CONFLICT, "Settle that on GitHub."))
     raise HarnessError(code, said, fix)
 
 
 @asynccontextmanager
-async def connect(validators: Validators, api: str, env: Mapping[str, str]) -> AsyncIterator[Rest]:
-    token = (env.get("GH_TOKEN") or env.get("GITHUB_TOKEN") or await _token_of_gh(api, env)).strip()
-    if not token:
-        raise HarnessError(ErrorCode.FORBIDDEN, "There is no token for GitHub.", _TOKEN_FIX)
+async def connect(
+    validators: Validators, host: str, github_api: str, env: Mapping[str, str]
+) -> AsyncIterator[Rest]:
+    server = await github_login.find_server(host, github_api, env)
+    token = await github_login.find_token(server, env)
     async with http.connect("GitHub", f"Bearer {token}", _HEADERS) as client:
-        yield Rest(client, api, validators)
-
-
-async def _token_of_gh(api: str, env: Mapping[str, str]) -> str:
-    host = (urlsplit(api).hostname or "").removeprefix("api.")
-    with anyio.move_on_after(15), suppress(OSError):
-        if program := shutil.which("gh", path=env.get("PATH", "")):
-            done = await anyio.run_process(
-                [program, "auth", "token", "--hostname", host], env=env, check=False
-            )
-            return "" if done.returncode else done.stdout.decode(errors="replace")
-    return ""
+        yield Rest(client, server, validators)

@@ -18,6 +18,7 @@ from harnessd.runs.contract import Ticket
 T = TypeVar("T")
 
 MAX_PAGES = 30
+_OPEN_TYPES = ("triage", "backlog", "unstarted", "started")
 _KEY_FIX = "Set LINEAR_API_KEY to a personal API key."
 _PAGE = "pageInfo { hasNextPage endCursor }"
 _ISSUE = """query($id: String!) {
@@ -88,9 +89,7 @@ class Linear:
             )
         ]
         chosen = _chosen(await self._all(_STATES, _Page[_State], issue.id), states)
-        warnings = [f"{issue.identifier} is {issue.state.name}"] * (
-            issue.state.type in ("completed", "canceled")
-        )
+        warnings = [f"{issue.identifier} is {issue.state.name}"] * (issue.state.type not in _OPEN_TYPES)
         if "qa" not in chosen:
             warnings.append(
                 "Its team has no state for QA; name one with qa_state under [linear] in harness.toml"
@@ -107,8 +106,8 @@ class Linear:
         if stage not in ticket.states:
             return None
         state = (await self._ask(_ISSUE, _Issue, id=ticket.id)).state
-        # That it is cancelled is a person's decision.
-        if state.id != ticket.states[stage] and state.type != "canceled":
+        # A failure in production reopens a completed issue. That one is cancelled or a duplicate stands.
+        if state.id != ticket.states[stage] and state.type in (*_OPEN_TYPES, "completed"):
             state = await self._ask(_MOVE, _State, id=ticket.id, state=ticket.states[stage])
         return state.name
 
