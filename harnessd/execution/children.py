@@ -229,7 +229,7 @@ async def _stop(
         await _read(control.fileno(), report.extend)
 
     def reap() -> None:
-        survivors.end_survivors(record)
+        survivors.end_survivors(record, is_unreaped=True)
         supervisor.kill()
         supervisor.wait()
 

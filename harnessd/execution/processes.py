@@ -57,6 +57,16 @@ def marked(variable: str, value: str, since: Identity) -> Iterator[Identity]:
                     yield identity
 
 
+def in_session(leader: int) -> Iterator[Identity]:
+    """The live processes of the session that `leader` began."""
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if pid and os.getsid(pid) == leader and (identity := identify(pid)):
+                yield identity
+
+
 if sys.platform == "linux":
 
     def _parent_and_start(pid: int) -> tuple[int, float] | None:

@@ -5,7 +5,8 @@ nothing. FD is a socket to the daemon. The daemon sends the command; the end of 
 daemon asked for it or died, means stop. The answer is one line: `unstartable ERRNO`, or
 `exit STATUS CPU_SECONDS PEAK_BYTES`.
 
-On Linux this process is a subreaper: a descendant that detaches becomes its child, not init's.
+On Linux this process is a subreaper: a descendant that detaches becomes its child, not init's. Elsewhere it
+can reach only the command's process group, and the daemon looks for the rest afterwards.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would load enum, and double the start-up time
@@ -69,7 +70,10 @@ class Family:
         for number, patience_s in ((_signal.SIGTERM, _GRACE_S), (_signal.SIGKILL, _KILL_S)):
             deadline = time.monotonic() + patience_s
             signalled: set[int] = set()
-            while self._reap() and time.monotonic() < deadline:
+            while self._has_members() and time.monotonic() < deadline:
+                if number == _signal.SIGKILL:
+                    # A member may have forked while the last signal was on its way.
+                    signalled.clear()
                 for pid in set(descendants() if self._sees_all else [-self._leader]) - signalled:
                     signalled.add(pid)
                     try:  # noqa: SIM105  # contextlib is slow to import
@@ -79,6 +83,18 @@ class Family:
                 if select.select([self._wakeups], [], [], 0.05)[0]:
                     os.read(self._wakeups, 256)
         return self._sees_all and not self._reap()
+
+    def _has_members(self) -> bool:
+        has_children = self._reap()
+        if has_children or self._sees_all:
+            return has_children
+        # With no subreaper, the command's orphans are init's children, but they are still in its group.
+        try:
+            os.killpg(self._leader, 0)
+        except OSError:
+            # macOS answers EPERM for a group that holds only zombies.
+            return False
+        return True
 
     def _reap(self) -> bool:
         """Collect dead children, and return whether any live one remains."""

@@ -34,8 +34,12 @@ def write_record(record: Path, supervisor: Identity, cleanup: Sequence[str]) -> 
         file.write(msgspec.json.encode(_Record(supervisor, cleanup)))
 
 
-def end_survivors(record: Path) -> None:
-    """Block until the recorded supervisor and all that it started are gone."""
+def end_survivors(record: Path, *, is_unreaped: bool = False) -> None:
+    """Block until the recorded supervisor and all that it started are gone.
+
+    If the supervisor `is_unreaped`, its pid cannot have been reused, so all of its session is ended too. That
+    finds programs whose environment cannot be read, as macOS hides that of /bin/bash and /bin/sleep.
+    """
     try:
         recorded = msgspec.json.decode(record.read_bytes(), type=_Record)
     except (FileNotFoundError, msgspec.DecodeError):
@@ -50,8 +54,14 @@ def end_survivors(record: Path) -> None:
         time.sleep(_RECHECK_S)
     processes.send_signal(supervisor, signal.SIGKILL)
 
+    def find_survivors() -> set[Identity]:
+        found = set(processes.marked(MARK, record.name, since=supervisor))
+        if is_unreaped:
+            found.update(processes.in_session(supervisor.pid))
+        return found
+
     deadline = time.monotonic() + _PATIENCE_S
-    while record.exists() and (survivors := list(processes.marked(MARK, record.name, since=supervisor))):
+    while record.exists() and (survivors := find_survivors()):
         if time.monotonic() > deadline:
             _log.error("survivors_remain", extra={"pids": [survivor.pid for survivor in survivors]})
             return
