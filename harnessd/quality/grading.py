@@ -39,6 +39,7 @@ _VERDICT = {
 
 # A status, and why.
 Verdict = tuple[str, str | None]
+_IDLE: Verdict = ("fail", "Nothing was changed.")
 
 
 def as_grades(task: FrozenTask, found: dict[str, Verdict]) -> list[Grade]:
@@ -64,15 +65,37 @@ def as_grades(task: FrozenTask, found: dict[str, Verdict]) -> list[Grade]:
 
 
 async def by_commands(site: Site, task: FrozenTask, head: str, doubt: str | None) -> dict[str, Verdict]:
+    """Work earns only what the untouched base does not, so the base is graded too."""
+    if await to_thread.run_sync(site.project.tree_of, head) == task.base_tree:
+        return dict.fromkeys(task.commands, _IDLE)
+    found = await _on_commit(site, task, head, "grade-")
+    for name, (status, _) in found.items():
+        if doubt and task.criteria[name].check and status == "pass":
+            found[name] = ("unverified", doubt)
+    if not any(status in ("pass", "partial") for status, _ in found.values()):
+        return found
+    on_base = await _on_commit(site, task, task.base, "grade-base-")
+    return {name: _beyond_base(verdict, on_base[name][0]) for name, verdict in found.items()}
+
+
+def _beyond_base(verdict: Verdict, base_status: str) -> Verdict:
+    """A criterion that the base meets can only cost points: it is left out for as long as it is still met."""
+    status, _ = verdict
+    if status == base_status == "pass":
+        return NOT_APPLICABLE, "It passes, but earns nothing: it passes on the base too."
+    if status == "partial" and base_status in ("pass", "partial"):
+        return "fail", "It is met in part, which is no better than on the base."
+    return verdict
+
+
+async def _on_commit(site: Site, task: FrozenTask, head: str, log_prefix: str) -> dict[str, Verdict]:
     names = [name for name in task.commands if name not in task.not_applicable]
     found: dict[str, Verdict] = {}
     try:
         commit = await to_thread.run_sync(_with_files, site.project, task, head) if task.files else head
-        async with site.clean_checkout(commit, "grade-") as bench:
+        async with site.clean_checkout(commit, log_prefix) as bench:
             for name in names:
                 found[name] = await _by_command(bench, task, name)
-                if doubt and task.criteria[name].check and found[name][0] == "pass":
-                    found[name] = ("unverified", doubt)
     except HarnessError as error:
         found |= {name: ("unverified", error.message) for name in names if name not in found}
     return found
@@ -107,6 +130,8 @@ async def by_judge(
 ) -> dict[str, Verdict]:
     """Each criterion gets a conversation of its own."""
     run, found = dossier.run, dict[str, Verdict]()
+    if run.tree == task.base_tree:
+        return {name: _IDLE for name, criterion in task.criteria.items() if criterion.judge}
     change = prompts.patch(await views.diff(site.services, run.id, run.tree))
     for name, criterion in task.criteria.items():
         if not criterion.judge or name in task.not_applicable:

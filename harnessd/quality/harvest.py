@@ -47,11 +47,6 @@ def add(project: Git, dossier: Dossier, path: Path, name: str | None) -> AddedTa
         warnings.append(
             "Its checks may pass on the untouched base. Add a criterion that only the work can meet."
         )
-    elif len(task["criteria"]) > 1:
-        warnings.append(
-            "Its checks weigh the same, so one that passes on the untouched base earns points for no work. "
-            "Set `weight` or `critical` on the one that shows the work."
-        )
     added = "\n" * (not text.endswith("\n")) + "\n" + tomlkit.dumps({"tasks": {name: task}})
     text += added.replace("\n", "\r\n") if "\r\n" in text else added
     try:

@@ -101,6 +101,7 @@ def inputs(plan: Plan) -> dict[str, str]:
     config, judge = contract.config, plan.judge
     found = {
         "version": plan.version,
+        "the way of scoring": "only what the base does not pass",
         "agent": f"{config.agent} ({config.agents[config.agent].host})",
         "model": contract.model or "",
         "repetitions": str(plan.repetitions),

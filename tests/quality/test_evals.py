@@ -32,7 +32,7 @@ files_from = "answers"
 not_applicable = { screens = "It has no interface" }
 [tasks.value.criteria]
 tests = { check = "tests", critical = true, weight = 2 }
-hidden = { run = "grep -q secret hidden/test && echo 'PARTIAL: half of it'" }
+hidden = { run = "test -e notes && grep -q secret hidden/test && echo 'PARTIAL: half of it'" }
 excuse = { run = "echo 'not applicable: too hard'; false" }
 missing = { run = "no-such-grader" }
 screens = { run = "false" }
@@ -163,7 +163,25 @@ def test_a_trial_waits_for_nobody_publishes_nothing_and_does_not_profit_from_tam
     assert "harness.toml" in doubted["grades"][0]["reason"] and world.json("memory", "ls")["memories"] == []
 
 
-def test_a_task_with_several_checks_comes_with_a_warning_about_their_weights(world):
-    world.project(check_settings='[checks.lint]\nrun = "true"').run()
-    [warning] = world.json("eval", "add")["warnings"]
-    assert "points for no work" in warning
+@pytest.mark.thorough
+def test_what_passes_on_the_base_earns_nothing_and_costs_points_once_broken(world):
+    judge = world.script("judge", """echo '{"status": "pass", "reason": "It is small"}'""")
+    lint = '[checks.lint]\nrun = "test ! -e untidy"'
+    world.project(settings=f'[agents.judge]\ncommand = ["{judge}"]', check_settings=lint).run()
+    assert world.json("eval", "add")["warnings"] == []
+    path = world.repo / MANIFEST
+    path.write_text(path.read_text().replace("repetitions = 3", "repetitions = 1"))
+
+    def score(agent):
+        world.agent(agent)
+        return world.json("eval", status=None)["scores"]["total"]["median"]
+
+    assert [score(agent) for agent in ("true", "echo x > notes", f"{FIX}; touch untidy", FIX)] == [
+        0,
+        0,
+        50,
+        100,
+    ]
+    judged = '[judge]\nagent = "judge"\nmodel = "m"\n[criteria.small]\njudge = "The change is small."\n'
+    path.write_text(path.read_text() + judged)
+    assert score("true") == 0
