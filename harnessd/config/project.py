@@ -8,14 +8,17 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from harness_protocol.runs import Mode
-from harnessd.config import rules, toml_file
+from harnessd.config import rules, shell_steps, toml_file
 from harnessd.config.patterns import matcher
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
 from harnessd.config.values import Command, Duration, Words, as_text, in_folder
 
 FILE_NAME = "harness.toml"
-JUNIT_MARK = "{junit}"
+JUNIT_MARK = shell_steps.JUNIT_MARK
+_MAX_CHECKS = 1000
+# Matching a pattern can take time that grows as a power of their number.
+_MAX_WILDCARDS = 8
 
 
 class Check(Struct, kw_only=True):
@@ -165,6 +168,8 @@ def load_config(path: Path) -> ProjectConfig:
 
 
 def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
+    if len(checks) > _MAX_CHECKS:
+        raise toml_file.invalid(path, table, f"has more than {_MAX_CHECKS:,} checks", "Join some of them.")
     for name, check in checks.items():
         key = f"{table}.{name}"
         check.cwd = str(PurePosixPath(check.cwd.strip()))
@@ -175,10 +180,9 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
         if check.known_failures and not check.has_reports:
             fix = f"Have `run` write a JUnit report to {JUNIT_MARK}, or name its files in `reports`."
             raise toml_file.invalid(path, f"{key}.known_failures", "needs a result for each test", fix)
-        _, mark, rest = as_text(check.run).rpartition(JUNIT_MARK)
-        if check.known_failures and mark and re.search(r"&&(?!\s*exit\b)", rest):
-            fix = "Move what follows the `&&` to a check of its own."
-            raise toml_file.invalid(path, f"{key}.run", "would stop at `&&` because of `known_failures`", fix)
+        if check.known_failures and (hidden := _step_hidden_by_tests(check)):
+            problem = f"has `{hidden[:80]}` after its tests, where `known_failures` would hide a failure"
+            raise toml_file.invalid(path, f"{key}.run", problem, shell_steps.SPLIT_THE_CHECK)
         for needed in check.needs:
             if needed not in checks:
                 fix = toml_file.did_you_mean(needed, list(checks))
@@ -187,6 +191,10 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
         graphlib.TopologicalSorter({name: check.needs for name, check in checks.items()}).prepare()
     except graphlib.CycleError as error:
         raise toml_file.cycle(path, error) from None
+
+
+def _step_hidden_by_tests(check: Check) -> str | None:
+    return shell_steps.step_hidden_by_tests(shell_steps.steps_of(as_text(check.run)))
 
 
 def _require_inside(path: Path, key: str, entries: list[str]) -> None:
@@ -199,6 +207,9 @@ def _require_inside(path: Path, key: str, entries: list[str]) -> None:
 
 def _require_patterns(path: Path, key: str, patterns: list[str]) -> None:
     for pattern in patterns:
+        if len(re.findall(r"\*+", pattern)) > _MAX_WILDCARDS:
+            problem = f"cannot hold {pattern[:80]!r}, which has more than {_MAX_WILDCARDS} wildcards"
+            raise toml_file.invalid(path, key, problem, "Write it as several simpler patterns.")
         try:
             matcher([pattern])
             is_usable = ".." not in pattern.split("/") and not re.search(r"\\\w|\{.*,.*\}", pattern)

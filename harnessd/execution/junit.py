@@ -1,6 +1,7 @@
 """Reads a JUnit report into a result for each test."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +12,11 @@ from harness_protocol.redaction import redact
 
 MAX_REPORT_BYTES = 128 * 1024 * 1024
 _MAX_ID_CHARS = 4000
+_MAX_SUITE_DEPTH = 100
+_MAX_NAME_PARTS = 64
+# GoogleTest, CTest and others tell a test's fate in its `status` or `result` attribute, and not in a child.
+_NOT_RUN = frozenset(["disabled", "skipped", "skip", "notrun", "ignored", "pending", "suppressed", "todo"])
+_FAILED = frozenset(["fail", "failed", "failure", "error", "errored"])
 # node:test gives every test this class, and nests its suites instead.
 _NO_CLASS = "test"
 
@@ -53,8 +59,12 @@ def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
     suites: list[str] = []
     try:
         for event, element in ElementTree.iterparse(path, ("start", "end")):
-            if element.tag == "testsuite":
-                suites = [*suites, element.get("name", "")] if event == "start" else suites[:-1]
+            if element.tag == "testsuite" and event == "start":
+                suites.append(element.get("name", "")[:_MAX_ID_CHARS])
+                if len(suites) > _MAX_SUITE_DEPTH:
+                    raise BadReport(f"nests its suites more than {_MAX_SUITE_DEPTH} deep")
+            elif element.tag == "testsuite":
+                suites.pop()
             elif element.tag == "testcase" and event == "end":
                 test_id, file, is_whole_file = namer.name(element, suites)
                 status, detail = _verdict(element)
@@ -91,6 +101,8 @@ class _Namer:
     def _find(self, written: str) -> tuple[str, str] | None:
         """The start of an id, and the file, for a path or for pytest's `tests.test_a.TestB`."""
         parts = written.split(".")
+        if len(written) > _MAX_ID_CHARS or len(parts) > _MAX_NAME_PARTS:
+            return None
         readings: list[tuple[str, list[str]]] = [(written, [])] + [
             ("/".join(parts[:end]) + ".py", parts[end:])
             for end in range(len(parts), 0, -1)
@@ -116,4 +128,9 @@ def _verdict(case: ElementTree.Element) -> tuple[Status, str]:
         return "errored", detail(error)
     if skip is not None:
         return "xfailed" if skip.get("type") in ("pytest.xfail", "todo") else "skipped", ""
+    fate = {re.sub(r"[ _-]", "", case.get(attribute, "").lower()) for attribute in ("status", "result")}
+    if fate & _FAILED:
+        return "failed", ""
+    if fate & _NOT_RUN:
+        return "skipped", ""
     return "passed", ""

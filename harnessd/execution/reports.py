@@ -9,6 +9,7 @@ from harnessd.config.values import Command
 from harnessd.execution.junit import BadReport, TestResult, read_report
 
 _MAX_REPORTS = 10_000
+_HEAD_BYTES = 500
 _MENTION = re.compile(rf"""(?P<option>-[\w.-]+=["']?)?{re.escape(JUNIT_MARK)}(?P<suffix>[\w./-]*)""")
 
 
@@ -20,7 +21,9 @@ class Reports:
         self._cwd = checkout / check.cwd
         self._folder = folder
         self._in_tree = check.reports
+        self._may_be_empty = bool(check.allow_no_tests)
         self._prefixes: list[str] = []
+        self._paths: list[Path] = []
         self._mentions: Counter[str] = Counter()
         self.command: Command = (
             self._filled(check.run) if isinstance(check.run, str) else list(map(self._filled, check.run))
@@ -46,10 +49,18 @@ class Reports:
             paths.update(dict.fromkeys(reports))
         if len(paths) > _MAX_REPORTS:
             raise BadReport(f"has more than {_MAX_REPORTS:,} files")
+        self._paths = list(paths)
         tests = [test for path in paths for test in read_report(path, self._checkout, self._cwd)]
-        if not tests:
+        if not tests and not self._may_be_empty:
             raise BadReport("holds no tests")
         return tests
+
+    def is_mochas(self) -> bool:
+        """Whether mocha wrote the reports that were read, however it was started."""
+        if not self._paths:
+            return False
+        with self._paths[0].open("rb") as report:
+            return b'name="Mocha Tests"' in report.read(_HEAD_BYTES)
 
     def _matching(self, pattern: str) -> list[Path]:
         files = (path for path in self._cwd.glob(pattern) if path.is_file())

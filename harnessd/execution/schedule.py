@@ -56,6 +56,7 @@ def in_order(
     waiting = sorted((name for name in checks if name in names), key=cost)
     ordered: list[str] = []
     while waiting:
-        ordered.append(next(name for name in waiting if not set(checks[name].needs) & set(waiting)))
+        unmet = set(waiting)
+        ordered.append(next(name for name in waiting if unmet.isdisjoint(checks[name].needs)))
         waiting.remove(ordered[-1])
     return ordered

@@ -1,6 +1,5 @@
 """Turns what a check did into evidence. It is pure, so a stored outcome can be judged under another contract."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
@@ -9,17 +8,19 @@ from harness_protocol.projects import Counts, Evidence, Location, RuntimeUsed
 from harness_protocol.redaction import redact
 from harnessd.config.project import Check
 from harnessd.config.values import as_text
-from harnessd.execution import excerpts, locations
+from harnessd.execution import excerpts, exit_statuses, locations
 from harnessd.execution.junit import TestResult
-from harnessd.execution.symptoms import STOPPED_EARLY
+from harnessd.execution.symptoms import NO_TESTS, STOPPED_EARLY
 
 MAX_LISTED_TESTS = 1000
-# What these exit with when tests fail. For the rest it is 1, and more means that the runner itself went wrong.
-_FAILED_TESTS_STATUSES = {"make": 2, "nextest": 100}
 
 
 class Outcome(Struct, kw_only=True):
-    """`status` is None if the check was stopped at its timeout. `tries` counts this one."""
+    """What one check did, before it is judged.
+
+    `status` is None if the check was stopped at its timeout. `tries` counts this one. `runners` are the programs
+    behind its command that have exit statuses of their own. If it could not start, `fix` may say what to do.
+    """
 
     status: int | None
     ending: str
@@ -27,6 +28,9 @@ class Outcome(Struct, kw_only=True):
     log: str
     output_excerpt: str
     could_start: bool = True
+    fix: str | None = None
+    runners: list[str] = []
+    ran_no_test: bool = False
     tests: list[TestResult] = []
     report_problem: str | None = None
     other_fault: str | None = None
@@ -63,8 +67,10 @@ def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = 
         reason = f"{len(new)} of {len(tests)} tests failed"
     elif outcome.other_fault:
         reason = outcome.other_fault
-    elif known and outcome.status in _failed_tests_statuses(check):
+    elif known and outcome.could_start and says_only_that_tests_failed(check, outcome):
         reason = None
+    elif outcome.status == 0 and outcome.ran_no_test and not check.allow_no_tests:
+        reason = NO_TESTS
     ran = sum(test.has_run for test in tests)
     is_flaky = not reason and outcome.tries > 1
     return Evidence(
@@ -134,9 +140,11 @@ def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, s
     }
 
 
-def _failed_tests_statuses(check: Check) -> set[int]:
-    words = re.findall(r"[\w-]+", as_text(check.run))
-    return {1, *(status for word, status in _FAILED_TESTS_STATUSES.items() if word in words)}
+def says_only_that_tests_failed(check: Check, outcome: Outcome) -> bool:
+    """Whether the exit status is the one that its runner gives for the failures in its report."""
+    failures = sum(test.has_failed for test in outcome.tests)
+    runners = [*outcome.runners, *exit_statuses.runners_in(as_text(check.run))]
+    return failures > 0 and outcome.status in exit_statuses.for_failed_tests(runners, failures)
 
 
 def _locations(outcome: Outcome, failures: Sequence[TestResult]) -> list[Location]:

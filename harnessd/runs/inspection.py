@@ -98,6 +98,8 @@ class _Inspector:
                 f"Lines of existing tests are changed or gone, so they may check less: {listed(sorted(rewritten))}."
             )
         for name in self._testing:
+            if self._checks[name].allow_no_tests and not self._now[name]:
+                continue
             if self._checks[name].has_reports and not before[name]:
                 self._caveats.append(
                     f"`{name}` reported no tests on the base, so a missing one would go unseen."
@@ -183,7 +185,8 @@ class _Inspector:
         for name, outcome in replayed.outcomes.items():
             evidence = replayed.evidence[name]
             # With a report, other reasons to fail, such as low coverage, come from running only some files.
-            if evidence.status == "failed" and (evidence.failures or not outcome.tests):
+            is_empty = outcome.ran_no_test
+            if evidence.status == "failed" and not is_empty and (evidence.failures or not outcome.tests):
                 failing += evidence.failures or [f"the check `{name}`"]
                 suspects |= {test.file for test in outcome.tests if test.id in evidence.failures} or {None}
         if not failing:

@@ -1,0 +1,136 @@
+"""Follows a check's command into the package scripts, make rules and shell scripts that it calls.
+
+The result is one list of steps, in the order in which they run. It is a reading, not an execution: variables are
+not expanded, and a program in any other language stays one step. All of this does blocking I/O.
+"""
+
+import json
+import re
+import shlex
+from itertools import dropwhile
+from pathlib import Path
+
+from harnessd.config import watch_modes
+from harnessd.config.detection.findings import manifest, table, text_of
+from harnessd.config.project import Check
+from harnessd.config.shell_steps import JUNIT_MARK, Step, steps_of
+from harnessd.config.values import as_text
+
+_MAX_DEPTH = 4
+_MAX_SCRIPTS = 100
+_MAX_SCRIPT_CHARS = 100_000
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_LAUNCHER = re.compile(r"\w+=.*|env|exec|time|command", re.DOTALL)
+_PACKAGE_MANAGERS = ("npm", "pnpm", "yarn", "bun")
+_MAKE_RULE = re.compile(r"^([^\s:=#][^:=\n]*+)::?(?!=)(.*)((?:\n\t.*)*)", re.MULTILINE)
+
+
+def steps_behind(check: Check, checkout: Path) -> list[Step]:
+    return _Reader(checkout).steps(as_text(check.run), checkout / check.cwd, _MAX_DEPTH)
+
+
+def endless_step(steps: list[Step]) -> str | None:
+    """A step that is certain to run, and that waits for files to change."""
+    if any(re.match(r"(?:if|case|while|until|test|\[\[?) ", step.text) for step in steps):
+        return None
+    for step, following in zip(steps, [*steps[1:], Step(";", "")], strict=False):
+        is_bounded = (
+            following.after == "&" or step.after == "||" or re.search(r"\btimeout |^echo ", step.text)
+        )
+        if not is_bounded and watch_modes.without_watching(step.text) != step.text:
+            return step.text
+    return None
+
+
+class _Reader:
+    def __init__(self, checkout: Path) -> None:
+        self._checkout = checkout.resolve()
+        self._scripts_left = _MAX_SCRIPTS
+
+    def steps(self, command: str, folder: Path, depth: int) -> list[Step]:
+        found = []
+        for step in steps_of(command[:_MAX_SCRIPT_CHARS]):
+            words = _words(step.text)
+            if words[:1] == ["cd"] and words[1:]:
+                folder /= words[1]
+            inner: list[Step] = []
+            if words and depth and self._scripts_left and (script := self._script(words, step.text, folder)):
+                self._scripts_left -= 1
+                inner = self.steps(script, folder, depth - 1)
+            if inner and words[0] == "make":
+                # Its own exit status differs from the recipe's.
+                inner.insert(0, Step(";", ": make"))
+            found += [Step(step.after, inner[0].text), *inner[1:]] if inner else [step]
+        return found
+
+    def _script(self, words: list[str], text: str, folder: Path) -> str | None:
+        program, *arguments = words
+        try:
+            if not folder.resolve().is_relative_to(self._checkout):
+                return None
+            if program in _PACKAGE_MANAGERS:
+                return _package_script(arguments, folder)
+            if program == "make":
+                return _recipes(arguments, folder)
+            return _shell_script(program, arguments, folder, has_report=JUNIT_MARK in text)
+        except (OSError, RuntimeError, ValueError):
+            # A word that is no usable path names no script.
+            return None
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return list(dropwhile(_LAUNCHER.fullmatch, shlex.split(text)))
+    except ValueError:
+        return []
+
+
+def _package_script(arguments: list[str], folder: Path) -> str | None:
+    if "--" in arguments and arguments[0] == "exec":
+        return shlex.join(arguments[arguments.index("--") + 1 :])
+    name, *rest = list(
+        dropwhile(lambda word: word in ("run", "run-script", "-s", "--silent"), arguments)
+    ) or [""]
+    scripts = table(manifest(folder / "package.json", json.loads), "scripts")
+    if name not in scripts:
+        return None
+    main = f"{scripts[name]} {shlex.join(word for word in rest if word != '--')}"
+    parts = [scripts.get(f"pre{name}"), main, scripts.get(f"post{name}")]
+    return " && ".join(str(part) for part in parts if part)
+
+
+def _recipes(arguments: list[str], folder: Path) -> str | None:
+    """make stops at the first line that fails, so the lines are joined by `&&`."""
+    if any(argument.startswith(("-C", "-f")) for argument in arguments):
+        return None
+    text = "\n".join(text_of(folder / name) for name in ("GNUmakefile", "makefile", "Makefile"))
+    rules = _MAKE_RULE.findall(text[:_MAX_SCRIPT_CHARS].replace("\\\n", " "))
+    lines = []
+    for goal in (argument for argument in arguments if argument[:1] != "-" and "=" not in argument):
+        for needs, recipe in ((needs, recipe) for targets, needs, recipe in rules if goal in targets.split()):
+            lines += [f"make {shlex.quote(need)}" for need in needs.partition("#")[0].split()]
+            # make goes on after a line that starts with `-`.
+            own = (line.strip().lstrip("@+").replace("$$", "$") for line in recipe.split("\n"))
+            lines += [line for line in own if line and line[0] not in "-#"]
+    return " && ".join(lines)
+
+
+def _shell_script(program: str, arguments: list[str], folder: Path, *, has_report: bool) -> str | None:
+    is_shell = program.rpartition("/")[2] in _SHELLS
+    operands = [argument for argument in arguments if not argument.startswith("-")]
+    if is_shell and operands and re.fullmatch(r"-\w*c", arguments[arguments.index(operands[0]) - 1]):
+        script = operands[0]
+    elif is_shell and operands:
+        script = text_of(folder / operands[0])
+    elif "/" in program and _starts_a_shell(folder / program):
+        script = text_of(folder / program)
+    else:
+        return None
+    return re.sub(r"\$\{?[1-9@*]\}?", JUNIT_MARK, script) if has_report else script
+
+
+def _starts_a_shell(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".sh" or bool(re.match(rb"#!.*\b(?:ba|da|z)?sh\b", file.readline(200)))
