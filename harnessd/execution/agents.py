@@ -11,7 +11,7 @@ from harnessd.execution.cells import Cell
 from harnessd.execution.logs import Log
 from harnessd.policy.acts import Operation
 
-FailureKind = Literal["auth", "rate_limit", "usage_limit", "outage", "timeout", "crash", "refusal"]
+FailureKind = Literal["auth", "rate_limit", "usage_limit", "network", "outage", "timeout", "crash", "refusal"]
 
 
 @dataclass(frozen=True)

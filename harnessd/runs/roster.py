@@ -6,11 +6,14 @@ from itertools import takewhile
 
 from harnessd.runs.course import PhaseRecord
 
-LIMITS = ("rate_limit", "usage_limit")
+# Failures that pass by themselves, so that the run waits and tries again.
+LIMITS = ("rate_limit", "usage_limit", "network")
 MAX_LIMITS_IN_A_ROW = 50
 
-_FIRST_WAIT_S = {"rate_limit": 60, "usage_limit": 1800, "auth": 3600, "outage": 1800}
+_FIRST_WAIT_S = {"network": 5, "rate_limit": 60, "usage_limit": 1800, "auth": 3600, "outage": 1800}
 _MAX_GUESSED_WAIT_S = 3600
+# A try costs nothing while the network is away, and it may be back at any moment.
+_MAX_NETWORK_WAIT_S = 900
 # No plan has a longer window, so a later time is a mistake.
 _MAX_WAIT_S = 32 * 86400
 
@@ -47,4 +50,5 @@ def reset_time(kind: str, reported: float | None, history: Sequence[PhaseRecord]
     if reported and reported > now:
         return min(reported, now + _MAX_WAIT_S)
     first_wait_s = 2 if reported else _FIRST_WAIT_S[kind]
-    return now + min(first_wait_s * 2.0 ** limits_in_a_row(history), _MAX_GUESSED_WAIT_S)
+    longest_s = _MAX_NETWORK_WAIT_S if kind == "network" else _MAX_GUESSED_WAIT_S
+    return now + min(first_wait_s * 2.0 ** limits_in_a_row(history), longest_s)

@@ -177,3 +177,10 @@ def test_a_dropped_variable_reaches_no_child_even_as_a_process(world):
 def test_a_line_past_the_limit_is_skipped_and_the_turn_goes_on(agents, world):
     agents.project(EDIT, {"ramble": 32 * 1024 * 1024}, {"ramble": 3})
     assert world.run()["turns"][0]["answer"] == "xxxFinished."
+
+
+def test_a_network_that_was_away_is_waited_out_and_spends_no_attempt(world):
+    away = 'touch "$SCRATCH/back"; echo "getaddrinfo ENOTFOUND api.example.com" >&2; exit 1'
+    world.project(f'[ -e "$SCRATCH/back" ] || {{ {away}; }}; {FIX}', settings="max_attempts = 1")
+    run = world.run()
+    assert [(turn["failure"], turn["attempt"]) for turn in run["turns"]] == [("network", 1), (None, 1)]

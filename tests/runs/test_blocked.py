@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from harnessd.adapters.agents import claude
+from harnessd.execution import symptoms
 from tests.support.waiting import until
 from tests.support.world import CHECK, FIX
 
@@ -106,3 +108,32 @@ def test_a_check_that_the_change_keeps_from_starting_goes_back_to_the_agent(worl
         agent, f'eval "$(cat lib.txt)" && {{ {CHECK}; }}; exit $?', files={"lib.txt": "true\n"}
     ).run()
     assert run["attempt"] == 2 and "ecoh: not found" in world.prompt(2)
+
+
+@pytest.mark.parametrize("check", ["jest --watch", "npm test"])
+def test_a_check_that_would_watch_for_ever_blocks_with_the_fix(world, check):
+    files = {"package.json": '{"scripts": {"test": "mocha -w"}}'}
+    run = world.project(check=check, files=files).run(status=3)
+    assert (run["state"], run["attempt"]) == ("BLOCKED", 1) and "watch option" in run["hint"]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "make: *** No rule to make target `test'.  Stop.",
+        "pytest\nmake: pytest: No such file or directory\nmake: *** [test] Error 1",
+    ],
+)
+def test_a_missing_program_is_recognised_in_the_words_of_the_make_that_macos_ships(output):
+    assert symptoms.could_not_start(2, output)
+    assert not symptoms.could_not_start(2, "1 failed\nmake: *** [test] Error 1")
+
+
+def test_a_failing_test_that_speaks_of_trust_is_the_agents_to_fix(tmp_path):
+    assert not symptoms.fix_for_setting(1, "AssertionError: the folder /a is not trusted", tmp_path)
+
+
+def test_the_hint_for_claude_codes_login_knows_of_the_keychain():
+    assert "Keychain" not in claude.login_hint("linux", is_isolated=True)
+    assert "claude setup-token" in claude.login_hint("darwin", is_isolated=True)
+    assert "unlock-keychain" in claude.login_hint("darwin", is_isolated=False)

@@ -208,4 +208,6 @@ def _failure(refusal: Refused) -> Failure | None:
         return common.usage_limit("The ACP agent", refusal.said, None)
     status = next((status for status, signs in _SIGNS.items() if any(sign in words for sign in signs)), None)
     status = 401 if refusal.code == _AUTH_REQUIRED else status
+    if not status and common.is_unreachable(words):
+        return common.unreachable("The ACP agent", refusal.said)
     return common.api_failure("The ACP agent", status, refusal.said, _LOGIN) if status else None

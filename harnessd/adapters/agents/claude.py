@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -96,6 +97,18 @@ class ClaudeAgent:
         return await self._converse(turn, None)
 
 
+def login_hint(platform: str, *, is_isolated: bool) -> str:
+    """On macOS the login is in the Keychain, and not in a file that an isolated child could be given."""
+    if platform != "darwin":
+        return _LOGIN
+    if is_isolated:
+        return (
+            "Log in with a token, since an isolated agent cannot read the Keychain: run `claude setup-token`, "
+            "and set CLAUDE_CODE_OAUTH_TOKEN to what it prints. Or set ANTHROPIC_API_KEY."
+        )
+    return f"{_LOGIN} If you are logged in, the Keychain may be locked, as over SSH: run `security unlock-keychain`."
+
+
 def _argv(turn: Turn, session: _Session | None) -> list[str]:
     argv = [*common.program(turn), *_FLAGS]
     if turn.definition.model:
@@ -188,7 +201,8 @@ class _Conversation:
         is_login = self._error in ("authentication_failed", "billing_error") or (
             result.get("api_error") == "no_credential"
         )
-        return common.api_failure(_TITLE, 401 if is_login else result.get("api_error_status"), said, _LOGIN)
+        login = login_hint(sys.platform, is_isolated=self._turn.cell.is_isolated)
+        return common.api_failure(_TITLE, 401 if is_login else result.get("api_error_status"), said, login)
 
     async def _receive(self, peer: Peer, message: Any) -> None:
         match message:

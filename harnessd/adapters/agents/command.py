@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness_protocol.redaction import redact
+from harnessd.adapters.agents import common
 from harnessd.config import values
 from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
-from harnessd.execution.agents import Abilities, Failure, Turn, TurnResult
+from harnessd.execution.agents import Abilities, Failure, FailureKind, Turn, TurnResult
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.views import Access
 
 _KEPT_BYTES = 4096
+_LAST_LINES = 3
 _MAX_ANSWER_BYTES = 256 * 1024
 
 
@@ -53,8 +55,15 @@ class CommandAgent:
         )
         if symptoms.could_not_start(status, output):
             raise Unstartable(f"it {ending}")
+        if fix := symptoms.fix_for_setting(status, output, turn.worktree):
+            return TurnResult(failure=Failure("outage", f"The agent {ending}.", fix))
         said = answer.partition(b"\n")[2] if len(answer) == _MAX_ANSWER_BYTES else answer
-        failure = Failure("usage_limit" if status == os.EX_TEMPFAIL else "crash", f"The agent {ending}.")
+        kind: FailureKind = "crash"
+        if status == os.EX_TEMPFAIL:
+            kind = "usage_limit"
+        elif common.is_unreachable("\n".join(output.splitlines()[-_LAST_LINES:])):
+            kind = "network"
+        failure = Failure(kind, f"The agent {ending}.")
         return TurnResult(said.decode(errors="replace").strip(), failure=failure if status else None)
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:

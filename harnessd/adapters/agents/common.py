@@ -13,6 +13,16 @@ from harnessd.policy.acts import Operation
 NEW_CONVERSATION = "[the earlier conversation cannot be resumed; starting a new one]"
 
 _BUSY = (429, 503, 529)
+_GATEWAY_FAILED = (408, 502, 504)
+_UNREACHABLE = re.compile(
+    r"ECONN(?:REFUSED|RESET|ABORTED)|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|E(?:NET|HOST)(?:UNREACH|DOWN)"
+    r"|connection ?(?:error|refused|reset|closed|failed|timed out|lost)"
+    r"|(?:unable to|cannot|could not|failed to) connect"
+    r"|network (?:error|is unreachable|is down)|no route to host|could not resolve host|name or service not known"
+    r"|failure in name resolution|nodename nor servname|getaddrinfo|dns error|fetch failed|socket hang up"
+    r"|socket connection was closed|error sending request|stream disconnected|request timed out",
+    re.IGNORECASE,
+)
 _MAX_SAID_CHARS = 1000
 
 
@@ -51,9 +61,20 @@ def api_failure(title: str, status: object, said: str, login: str, resets_at: fl
         return Failure("auth", f"{title} is not logged in, or may not use its model: {said}", login)
     if status in _BUSY:
         return Failure("rate_limit", f"{title} is rate limited: {said}", resets_at=resets_at)
+    if status in _GATEWAY_FAILED or (not status and is_unreachable(said)):
+        return unreachable(title, said)
     return Failure(
         "outage", f"{title} cannot use its model: {said}", "Mend that, or wait for its API to recover."
     )
+
+
+def is_unreachable(said: str) -> bool:
+    """Whether an error's words say that no answer came over the network. A bad certificate will not pass by itself."""
+    return bool(_UNREACHABLE.search(said)) and not re.search(r"(?i)certificate", said)
+
+
+def unreachable(title: str, said: str) -> Failure:
+    return Failure("network", f"{title} cannot reach its model: {said[:_MAX_SAID_CHARS]}")
 
 
 def usage_limit(title: str, said: str, resets_at: float | None) -> Failure:
