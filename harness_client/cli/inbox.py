@@ -9,12 +9,16 @@ from harness_client.cli.run_text import next_step, operation_of
 from harness_protocol.decisions import Inbox, InboxItem, ReadInbox
 from harness_protocol.errors import ErrorCode, HarnessError
 
+_COLOURS = {"READY_FOR_QA": "green", "FAILED": "red"}
+
 
 @click.command()
 @click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, as it does outside one.")
 @invoked
 def inbox(invocation: Invocation, everywhere: bool) -> None:
     """List the approvals and runs that wait for you.
+
+    A failed run is listed until you retry, revise or dismiss it.
 
     \b
     Examples:
@@ -43,7 +47,7 @@ def _describe(result: Inbox) -> str:
 
 def _item(item: InboxItem) -> str:
     age = duration((datetime.now(UTC) - datetime.fromisoformat(item.since)).total_seconds())
-    state = styled(item.state, "green" if item.state == "READY_FOR_QA" else "yellow", bold=True)
+    state = styled(item.state, _COLOURS.get(item.state, "yellow"), bold=True)
     lines = [
         f"{item.run}  {state} for {age}, in {safe(os.path.basename(item.project))}",
         first_line(item.task, 100),

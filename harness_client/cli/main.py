@@ -26,6 +26,7 @@ SECTIONS = {
         "pause",
         "resume",
         "cancel",
+        "dismiss",
         "retry",
         "merge",
         "pr",

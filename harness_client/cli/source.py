@@ -71,15 +71,25 @@ def _progress_bar(invocation: Invocation, path: str) -> Iterator[None]:
 def _remarks(found: Source) -> str:
     skipped = ", ".join(f"{count:,} {reason}" for reason, count in found.skipped.items())
     return " ".join(
-        filter(None, [skipped and f"Skipped: {skipped}.", found.problem and f"Problem: {found.problem}."])
+        filter(
+            None,
+            [
+                skipped and f"Skipped: {skipped} (see `hctl source ls --skipped`).",
+                found.problem and f"Problem: {found.problem}.",
+            ],
+        )
     )
 
 
 @source.command()
+@click.option("--skipped", is_flag=True, help="List the files that they skip, and why.")
 @invoked
-def ls(invocation: Invocation) -> None:
+def ls(invocation: Invocation, skipped: bool) -> None:
     """List this project's sources."""
-    result = invocation.call(ListSources(cwd=invocation.cwd))
+    result = invocation.call(ListSources(cwd=invocation.cwd, skipped=skipped))
+    if skipped:
+        invocation.print(result, lambda: _skipped_files(result.sources))
+        return
     rows = [
         [
             found.id,
@@ -93,6 +103,17 @@ def ls(invocation: Invocation) -> None:
     invocation.print(
         result, lambda: table(header, rows) if rows else "There are no sources. Add one: hctl source add ."
     )
+
+
+def _skipped_files(sources: list[Source]) -> str:
+    rows = [[reason, safe(path)] for found in sources for path, reason in found.skipped_files.items()]
+    total = sum(sum(found.skipped.values()) for found in sources)
+    if not total:
+        return "No file is skipped, but for those that .gitignore names."
+    text = table(["REASON", "FILE"], rows)
+    if total > len(rows):
+        text += f"\n{total - len(rows):,} more are not shown."
+    return text
 
 
 @source.command()

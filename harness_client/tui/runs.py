@@ -14,7 +14,7 @@ from harness_client.cli.workflow import describe_workflow
 from harness_client.cli.workflow_text import describe_question
 from harness_client.tui.dialogs import Confirmation, Prompt
 from harness_client.tui.panel import Panel, Setting
-from harness_protocol.decisions import AnswerRun, ApproveRun, ReadInbox, RejectRun
+from harness_protocol.decisions import AnswerRun, ApproveRun, DismissRun, ReadInbox, RejectRun
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import DiffRun, ListRuns, ReadLogs, Run, ShowRun
 from harness_protocol.specs import ListWorkflows, ShowArtifact, ShowSpecStatus, ShowWorkflow
@@ -176,10 +176,19 @@ class Runs(Panel):
 class Inbox(Runs):
     TITLE = "Inbox"
     EMPTY = "Nothing waits for you here. Press 2 to see the runs. `hctl top --all` covers every project."
+    BINDINGS = [("x", "dismiss_run", "Dismiss")]
+
+    @work
+    async def action_dismiss_run(self) -> None:
+        try:
+            if self.key:
+                await self.link.call(DismissRun(run=self.key))
+        except HarnessError as error:
+            self.notify(safe(f"{error.message}\n{error.hint}"), severity="error", markup=False, timeout=15)
 
     async def rows(self) -> Mapping[str, str]:
         items = (await self.link.call(ReadInbox(cwd=self.setting.scope))).items
-        colours = {"READY_FOR_QA": "green", "BLOCKED": "red"}
+        colours = {"READY_FOR_QA": "green", "BLOCKED": "red", "FAILED": "red"}
         return {
             item.run: self.line(
                 item.run,

@@ -9,6 +9,8 @@ from harnessd.context.library import Library
 from harnessd.context.projects import Place
 from harnessd.store.transaction import Snapshot, Transaction
 
+_MAX_SKIPPED_FILES = 2000
+
 
 def _describe(library: Library, db: Snapshot, shard: ShardId) -> wire.Source:
     source = sources.describe(db, shard.owner, library.keeper.progress.get(shard))
@@ -41,9 +43,12 @@ async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources
     library, project = context.library, context.place.project
 
     def describe_all(db: Snapshot) -> wire.Sources:
-        return wire.Sources(
-            sources=[_describe(library, db, s) for s in sources.shards(db, projects.find(db, project))]
-        )
+        found = []
+        for shard in sources.shards(db, projects.find(db, project)):
+            found.append(_describe(library, db, shard))
+            if call.skipped and (edition := library.keeper.view(db, shard).edition):
+                found[-1].skipped_files = edition.catalog.skipped_files(edition.marker, _MAX_SKIPPED_FILES)
+        return wire.Sources(sources=found)
 
     return await library.store.read(describe_all)
 

@@ -19,6 +19,7 @@ from harnessd.execution.logs import read_logs
 from harnessd.runs import (
     approvals,
     callers,
+    inbox,
     merging,
     questions,
     revising,
@@ -212,9 +213,19 @@ async def detach(context: Context, call: decisions.DetachRun) -> Run:
     return await _change(context, call, states.ATTENDED, flow)
 
 
-async def inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
+async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
     project = (await context.services.locate(call.cwd)).project if call.cwd else None
-    return await views.inbox(context.services, project)
+    return await inbox.read(context.services, project)
+
+
+async def dismiss(context: Context, call: decisions.DismissRun) -> Run:
+    async def action(commit: Commit) -> str:
+        run_id = await select_to_change(
+            context.services, call.cwd, call.run, "dismiss", [RunState.FAILED], only=inbox.is_waiting
+        )
+        return await commit(partial(inbox.dismiss, run_id=run_id))
+
+    return await views.show(context.services, await context.once(call, str, action))
 
 
 async def _with_run(context: Context, call: decisions.ApproveRun | decisions.RejectRun) -> wire.RunWrite[Run]:
@@ -279,6 +290,7 @@ HANDLERS = (
     approve,
     answer,
     reject,
-    inbox,
+    read_inbox,
+    dismiss,
     detach,
 )

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Anchor
 from harness_protocol.redaction import redact_by_shape
+from harnessd.context.index import decoding
 from harnessd.context.projects import Place
 
 _MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -38,8 +39,9 @@ def make(place: Place, about: str) -> Anchor:
         raise _refusal(f"{file} is outside the project at {place.root}.")
     if not file.exists():
         raise _refusal(f"There is no file {file}.", ErrorCode.NOT_FOUND)
-    if (text := _read(file)) is None:
+    if (data := _read(file)) is None:
         raise _refusal(f"{file} is not a readable file of at most 4 MiB.")
+    text = _as_anchored(data)
     path, lines = str(file.relative_to(place.root)), _filled(text)
     if not ranged:
         return Anchor(path=path, digest=_digest(lines))
@@ -67,6 +69,7 @@ class WorkTree:
     def __init__(self, root: str) -> None:
         self.root = root
         self._lines = cache(self._load)
+        self._as_indexed = cache(self._load_as_indexed)
 
     def standing(self, anchor: Anchor) -> Standing:
         was = _written(anchor.path, anchor.start_line, anchor.end_line)
@@ -83,22 +86,33 @@ class WorkTree:
     def holds(self, path: str, chunk: str) -> bool:
         """Whether a file has these lines, once it is redacted as they are."""
         own, wanted = (
-            "\n".join(line.text for line in lines) for lines in (self._lines(path) or [], _filled(chunk))
+            "\n".join(line.text for line in lines) for lines in (self._as_indexed(path), _filled(chunk))
         )
         return wanted in own or wanted in redact_by_shape(own)
 
     def _load(self, path: str) -> list[_Line] | None:
+        data = self._content(path)
+        return None if data is None else _filled(_as_anchored(data))
+
+    def _load_as_indexed(self, path: str) -> list[_Line]:
+        return _filled(decoding.text_of(self._content(path) or b"") or "")
+
+    def _content(self, path: str) -> bytes | None:
         file = Path(os.path.realpath(os.path.join(self.root, path)))
-        text = _read(file) if file.is_relative_to(self.root) else None
-        return None if text is None else _filled(text)
+        return _read(file) if file.is_relative_to(self.root) else None
 
 
-def _read(file: Path) -> str | None:
+def _read(file: Path) -> bytes | None:
     try:
         is_fit = file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES
-        return file.read_text(encoding="utf-8-sig", errors="replace") if is_fit else None
+        return file.read_bytes() if is_fit else None
     except OSError:
         return None
+
+
+def _as_anchored(data: bytes) -> str:
+    """The text that an anchor's digests are of. No encoding is guessed, as an edit could change the guess."""
+    return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", errors="replace"))
 
 
 def _filled(text: str) -> list[_Line]:

@@ -1,11 +1,19 @@
-"""Has a source read again when something in its folders changes."""
+"""Has a source read again when something in its folders changes.
+
+On macOS each source gets one recursive watch, since FSEvents starts its stream afresh for every path that is added.
+Linux has no recursive watch: inotify needs one for each folder, and allows a user only so many. So there only the
+folders that were indexed are watched, and `node_modules` costs nothing.
+"""
 
 import logging
 import os
+import sys
+import threading
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
 import anyio
+from anyio import from_thread, to_thread
 
 from harness_protocol.errors import HarnessError
 from harnessd.context.index.layout import ShardId
@@ -18,71 +26,78 @@ _log = logging.getLogger(__name__)
 
 
 class Watcher:
-    """It watches only the folders that were indexed, each by itself, so `node_modules` costs nothing."""
+    """Watches the folders of all sources, on one thread, and calls `request` with the sources that have changed."""
 
     def __init__(self, request: Callable[[Collection[ShardId]], Awaitable[None]]) -> None:
         self.problem: str | None = None
+        self.is_recursive = sys.platform != "linux"
         self._request = request
         self._folders: dict[ShardId, frozenset[str]] = {}
         self._changed = Signal()
 
     def watch(self, shard: ShardId, folders: Collection[str]) -> None:
-        if frozenset(folders) != self._folders.get(shard, frozenset()):
-            self._folders[shard] = frozenset(folders)
+        """Set the folders of a source that were indexed."""
+        before = self._paths_to_watch(self._folders.get(shard, frozenset()))
+        self._folders[shard] = frozenset(folders)
+        if self._paths_to_watch(self._folders[shard]) != before:
             self._changed.fire()
+
+    def watched_paths(self) -> set[str]:
+        return {path for folders in self._folders.values() for path in self._paths_to_watch(folders)}
+
+    def _paths_to_watch(self, folders: frozenset[str]) -> frozenset[str]:
+        if self.is_recursive and folders:
+            return frozenset([min(folders, key=len)])
+        return folders
 
     async def run(self) -> None:
         while True:
-            changed = self._changed.upcoming()
+            changed, stop = self._changed.upcoming(), threading.Event()
             async with anyio.create_task_group() as tasks:
-                if any(self._folders.values()):
-                    tasks.start_soon(self._follow, changed)
+                if paths := self.watched_paths():
+                    tasks.start_soon(self._follow, paths, stop)
                 try:
                     await changed.wait()
                 finally:
-                    # Cancellation alone does not reach the thread that watches.
-                    changed.set()
+                    # Cancellation does not reach the thread that watches.
+                    stop.set()
 
-    async def _follow(self, until: anyio.Event) -> None:
-        from watchfiles import awatch
+    async def _follow(self, paths: set[str], stop: threading.Event) -> None:
+        self.problem = None
+        try:
+            await to_thread.run_sync(self._watch_until, paths, stop, limiter=anyio.CapacityLimiter(1))
+        except (OSError, RuntimeError) as error:
+            self.problem = f"changes are read only by `hctl source add`, since watching failed: {error}"
+            _log.warning("cannot_watch_sources", extra={"problem": self.problem})
 
-        folders = await anyio.to_thread.run_sync(self._present, list(self._folders.values()))
-        if not folders:
+    def _watch_until(self, paths: set[str], stop: threading.Event) -> None:
+        """Runs on a thread."""
+        import watchfiles
+
+        present = [path for path in paths if os.path.isdir(path)]
+        if not present:
             return
-        changes = awatch(
-            *folders,
+        batches = watchfiles.watch(
+            *present,
             watch_filter=None,
-            recursive=False,
+            recursive=self.is_recursive,
             ignore_permission_denied=True,
             step=_QUIET_MS,
             debounce=_GATHER_MS,
-            stop_event=until,
-            rust_timeout=0,
+            stop_event=stop,
+            rust_timeout=_QUIET_MS,
+            yield_on_timeout=True,
         )
-        try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._catch_up)
-                self.problem = None
-                async for batch in changes:
-                    touched = {folder for _, path in batch for folder in (path, os.path.dirname(path))}
-                    await self._tell(
-                        [shard for shard, own in self._folders.items() if not own.isdisjoint(touched)]
-                    )
-        except* (OSError, RuntimeError) as errors:
-            self.problem = (
-                f"changes are read only by `hctl source add`, since watching failed: {errors.exceptions[0]}"
-            )
-            _log.warning("cannot_watch_sources", extra={"problem": self.problem})
+        for number, batch in enumerate(batches):
+            if number == 0:
+                # A file may have changed after its source was read, and before its folder was watched.
+                from_thread.run(self._tell, paths)
+            elif batch:
+                from_thread.run(
+                    self._tell, {each for _, path in batch for each in (path, os.path.dirname(path))}
+                )
 
-    async def _catch_up(self) -> None:
-        """A file may have changed after its source was read, and before its folder was watched."""
-        await anyio.sleep(_QUIET_MS / 1000)
-        await self._tell([shard for shard, folders in self._folders.items() if folders])
-
-    async def _tell(self, shards: Collection[ShardId]) -> None:
+    async def _tell(self, touched: set[str]) -> None:
+        shards = [shard for shard, folders in self._folders.items() if not folders.isdisjoint(touched)]
         with suppress(HarnessError):
             await self._request(shards)
-
-    @staticmethod
-    def _present(groups: Collection[frozenset[str]]) -> list[str]:
-        return list(filter(os.path.isdir, frozenset().union(*groups)))

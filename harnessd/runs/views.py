@@ -7,7 +7,6 @@ import msgspec
 from msgspec import structs
 
 from harness_protocol.artifacts import Criterion, Question, ReviewFinding
-from harness_protocol.decisions import Inbox, InboxItem
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import Evidence
@@ -41,17 +40,8 @@ from harnessd.store import events
 from harnessd.store.transaction import Snapshot
 
 _MAX_TITLE_CHARS = 200
-_MAX_INBOX_ITEMS = 50
 _MAX_LISTED = 50
 _MAX_BRIEF_SUBJECT_CHARS = 300
-_WAITING = (
-    RunState.CLARIFYING,
-    RunState.AWAITING_HUMAN_APPROVAL,
-    RunState.AWAITING_AUTHORIZATION,
-    RunState.BLOCKED,
-    RunState.READY_FOR_QA,
-    RunState.PAUSED,
-)
 
 
 class _Stored(NamedTuple):
@@ -164,31 +154,6 @@ def _cut_short(view: Run) -> Run:
 async def listing(services: Services, project: Path | None, limit: int) -> list[Run]:
     run_ids = await services.store.read(lambda db: records.ids(db, project=project, limit=limit))
     return [await show(services, run_id, brief=True) for run_id in run_ids]
-
-
-async def inbox(services: Services, project: Path | None) -> Inbox:
-    def read(db: Snapshot) -> tuple[list[str], int]:
-        asleep = {row["id"] for row in db.rows("SELECT id FROM runs WHERE resumes_at IS NOT NULL")}
-        run_ids = [
-            each for state in _WAITING for each in records.ids(db, [state], project) if each not in asleep
-        ]
-        return run_ids[:_MAX_INBOX_ITEMS], len(records.ids(db, _WAITING)) - len(asleep)
-
-    run_ids, total = await services.store.read(read)
-    items = [
-        InboxItem(
-            run=run.id,
-            project=run.project,
-            task=run.task,
-            state=run.state,
-            reason=run.reason,
-            hint=run.hint,
-            approval=next((approval for approval in run.approvals if approval.status == "pending"), None),
-            since=run.updated_at,
-        )
-        for run in [await show(services, run_id, brief=True) for run_id in run_ids]
-    ]
-    return Inbox(items=items, omitted=total - len(items))
 
 
 async def is_working(services: Services, run_id: str) -> bool:

@@ -27,7 +27,7 @@ EventType = Literal[
     "proposal.changed",
     "pull.changed",
     "review.finished",
-    "run.created", "run.queued", "run.recovered", "run.state_changed", "run.taken_over",
+    "run.created", "run.dismissed", "run.queued", "run.recovered", "run.state_changed", "run.taken_over",
     "setup.failed", "teardown.failed",
     "tests.replayed", "tests.tried",
     "tool.allowed", "tool.denied", "tool.finished",

@@ -77,6 +77,13 @@ class ReadInbox(Call[Inbox], kw_only=True):
     cwd: Cwd | None = None
 
 
+class DismissRun(RunWrite[Run], kw_only=True):
+    """Take a failed run out of the inbox."""
+
+    method = "run.dismiss"
+    human_only = True
+
+
 class DetachRun(RunWrite[Run], kw_only=True):
     """Say that nobody is there to answer a run's questions or, with `detach` false, that somebody is."""
 

@@ -19,6 +19,7 @@ class Source(Struct, kw_only=True):
     """An indexed folder or file. `state` is indexing or ready; `skipped` counts files by reason.
 
     While it is indexing, search sees its last edition, and `files_done` of `files_total` have been read.
+    `skipped_files` has the reason for each of the first 2,000, by path, if that was asked for.
     """
 
     id: str
@@ -28,6 +29,7 @@ class Source(Struct, kw_only=True):
     files: int = 0
     chunks: int = 0
     skipped: dict[str, int] = {}
+    skipped_files: dict[str, str] = {}
     files_done: int = 0
     files_total: int = 0
     problem: str | None = None
@@ -49,11 +51,12 @@ class Sources(Struct, kw_only=True):
 
 
 class ListSources(Call[Sources], kw_only=True):
-    """List a project's sources."""
+    """List a project's sources and, with `skipped`, the files that each one skips."""
 
     method = "source.list"
 
     cwd: Cwd
+    skipped: bool = False
 
 
 class RemoveSource(Write[Source], kw_only=True):

@@ -87,6 +87,46 @@ def test_ignored_binary_and_secret_files_are_skipped(recall, is_repository):
     assert "build/out.txt" in paths(folder, "needle")
 
 
+def test_files_are_found_in_any_common_encoding_and_skipped_ones_are_listed(recall):
+    world, text = recall.world, "# Die Gebühr\r\nfee = 5\r\n"
+    for encoding in ("latin-1", "utf-8", "utf-16", "utf-16-be", "utf-32"):
+        (world.repo / f"{encoding}.py").write_bytes(f"{text}name = '{encoding}'".encode(encoding))
+    (world.repo / "ru.txt").write_bytes("Комиссия за перевод денег".encode("cp1251"))
+    (world.repo / "stray.txt").write_bytes("Größe, Höhe, Übergröße ".encode() + b"\xff")
+    world.write({"blob.dat": "Gebühr\0", ".env": "A=1", "big.txt": "Gebühr\n" * 400_000})
+    world.git("add", "latin-1.py")
+    world.git("commit", "--message", "Fees")
+    world.git("worktree", "add", "trees/other")
+    world.git("clone", "--quiet", ".", "vendor/library")
+    (world.repo / "vendor/library/latin-1.py").write_text("walrus")
+
+    recall.add_source()
+    assert paths(recall, "Gebühr") == ["latin-1.py", "utf-16-be.py", "utf-16.py", "utf-32.py", "utf-8.py"]
+    assert [paths(recall, word) for word in ("перевод", "Übergröße", "walrus")] == [
+        ["ru.txt"],
+        ["stray.txt"],
+        ["vendor/library/latin-1.py"],
+    ]
+    from_the_worktree = recall.at(world.repo / "trees/other").hits("Gebühr", limit=99)
+    assert [hit.path for hit in from_the_worktree if hit.coverage and not hit.stale] == ["latin-1.py"]
+    [source] = world.json("source", "ls", "--skipped")["sources"]
+    assert source["skipped_files"] == {".env": "secret", "big.txt": "over 2 MiB", "blob.dat": "binary"}
+    assert "big.txt" in world.hctl("source", "ls", "--skipped").stdout
+
+
+def test_one_recursive_watch_follows_a_whole_source_as_on_macos(world, embedded):
+    watcher = embedded.services.library.keeper.watcher
+    watcher.is_recursive = True
+    world.settings("")
+    world.commit({"a/b/old.txt": "walrus"})
+    recall = Recall(world)
+    recall.add_source()
+    for path in ("a/b/c/new.txt", "a/b/c/newer.txt"):
+        world.write({path: f"walrus in {path}"})
+        until(lambda path=path: path in paths(recall, "walrus"))
+    assert watcher.watched_paths() == {str(world.repo)}
+
+
 def test_changes_are_picked_up_by_themselves_and_only_they_are_embedded(hybrid, endpoint):
     world = hybrid.world
     world.write({"engine.py": CODE, "old.txt": "walrus", "same.txt": "walrus too"})

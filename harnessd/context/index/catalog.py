@@ -200,6 +200,12 @@ class Catalog:
             )
         )
 
+    def skipped_files(self, marker: Marker, limit: int) -> dict[str, str]:
+        """The reason for each, by its path."""
+        sql = """SELECT path, skipped FROM files WHERE skipped NOT NULL
+            AND born <= ?1 AND (died IS NULL OR died > ?1) ORDER BY path LIMIT ?2"""
+        return dict(self._rows(sql, marker.edition, limit))
+
     def dead(self, marker: Marker) -> list[int]:
         return self._packed("number", "FROM items WHERE died <= ?", marker.edition)
 

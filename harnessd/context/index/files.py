@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from harness_protocol import repositories
 from harness_protocol.redaction import redact
 from harnessd.config.patterns import matcher
+from harnessd.context.index import decoding
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 MAX_FILES = 500_000
@@ -110,6 +112,8 @@ def listing(path: str, source_name: str, state_folder: str) -> Listing:
         if folder != path and ("pyvenv.cfg" in entries or "CACHEDIR.TAG" in entries):
             continue
         if folder != path and ".git" in entries:
+            if _is_worktree_of_an_outer_repository(folder):
+                continue
             ignored |= _ignored(folder)
         found.folders += [folder] if _is_utf8(folder) else []
         for name, entry in entries.items():
@@ -143,14 +147,10 @@ def read(path: str) -> Content:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError:
         return Content(skipped="unreadable")
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return Content(skipped="not UTF-8")
-    if b"\0" in data:
-        return Content(skipped="binary")
     if len(data) > MAX_FILE_BYTES:
         return Content(skipped="over 2 MiB")
-    text = data.decode("utf-8-sig", errors="replace")
-    if text.count("\ufffd") > len(text) / 10:
+    text = decoding.text_of(data)
+    if text is None:
         return Content(skipped="binary")
     lines = text.count("\n")
     if _is_generated(name) or (
@@ -159,6 +159,13 @@ def read(path: str) -> Content:
         return Content(skipped="generated")
     # Only a private key spans lines, and taking it out would shift the rest.
     return Content(text) if (text := redact(text)).count("\n") == lines else Content(skipped="secret")
+
+
+def _is_worktree_of_an_outer_repository(folder: str) -> bool:
+    """Such a folder repeats the files around it, as they are on another branch."""
+    git_dir = repositories.locate(folder).git_dir
+    outer = repositories.locate(os.path.dirname(folder))
+    return outer.git_dir == git_dir and git_dir != "" and os.path.exists(f"{outer.root}/.git")
 
 
 def _is_secret(path: Path) -> bool:
