@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harnessd.adapters.agents import AGENTS
-from tests.outside.agents import CODEX_CONFIG, OPENCODE_CONFIG
+from tests.outside.agents import CODEX_CONFIG, OPENCODE_CONFIG, URL
 from tests.outside.scripted_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.waiting import is_alive, until
 from tests.support.world import toml
@@ -277,6 +277,21 @@ def test_failures_are_classified(project, model, agent, step, failure, state):
 
     assert (run["state"], run["turns"][0]["failure"]) == (state, failure)
     assert ("Log in" in run["hint"]) == (failure == "auth")
+
+
+@native_agents
+def test_an_agent_that_cannot_reach_its_model_waits_and_spends_no_attempt(project, world, model, agent):
+    # Nothing listens on this port of the scripted model's namespace.
+    away = "http://127.0.0.1:18999"
+    world.env["ANTHROPIC_BASE_URL"] = away
+    for name in (".codex/config.toml", ".config/opencode/opencode.json"):
+        config = world.folder / "user" / name
+        config.write_text(config.read_text().replace(URL, away))
+    project("max_attempts = 1").run("--detach", task=GO)
+
+    run = world.run_when(lambda run: run["turns"] and run["turns"][0]["failure"] and run["reason"])
+
+    assert run["turns"][0]["failure"] == "network" and run["state"] not in ("BLOCKED", "FAILED")
 
 
 @native_agents

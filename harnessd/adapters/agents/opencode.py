@@ -38,6 +38,8 @@ _BOOKKEEPING = ("todowrite", "todoread", "invalid", "StructuredOutput")
 _PATCHED_PATH = re.compile(r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)$")
 # OpenCode waits out any Retry-After in silence. A longer wait than this is taken as a usage limit.
 _MAX_RETRY_WAIT_S = 60
+# It would go on trying a network that is away, in the run's time. After this many tries, the run waits instead.
+_MAX_NETWORK_TRIES = 3
 _REQUEST_TIMEOUT_S = 120.0
 _DEATH_TIMEOUT_S = 3.0
 
@@ -173,6 +175,9 @@ class _Conversation:
                 "status": {"type": "retry", "next": next_ms} as retry,
             }:
                 said = str(retry.get("message"))
+                if common.is_unreachable(said) and retry.get("attempt", 0) >= _MAX_NETWORK_TRIES:
+                    self._failure = common.unreachable(_TITLE, said)
+                    return True
                 if next_ms / 1000 - time.time() > _MAX_RETRY_WAIT_S:
                     self._failure = common.usage_limit(_TITLE, said, next_ms / 1000)
                     return True
