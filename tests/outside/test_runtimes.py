@@ -1,5 +1,6 @@
 """The sandbox under real bubblewrap, and the container under real Podman."""
 
+import re
 import shutil
 import socket
 import subprocess
@@ -269,3 +270,24 @@ def test_a_program_behind_several_links_runs_in_the_sandbox(project, world):
     world.env["PATH"] += f":{home}/bin"
 
     assert project("sandbox", agent=["tool"]).run()["attempt"] == 1
+
+
+@pytest.mark.parametrize("runtime", ISOLATING)
+def test_a_passed_variable_leads_to_the_tree_under_test_and_no_trackers_token_comes_along(project, runtime):
+    check = 'test -z "$GH_TOKEN" && cd "$APP_ROOT" && grep -q fixed value.txt'
+    world = project(runtime, check=check, top='pass_env = ["APP_ROOT"]')
+    world.run(env={"APP_ROOT": str(world.repo), "GH_TOKEN": "made-up-0123456789"})
+
+
+def test_a_container_mounts_nothing_that_colima_would_not_share(project, podman):
+    """Colima shares only the home folder, in which the state and the repository lie."""
+    check = "grep -q fixed value.txt && echo '<testsuite><testcase name=\"a\"/></testsuite>' > {junit}"
+    world = project("container", check=check)
+    engine = world.script(
+        "engine", f'printf "%s\\n" "$@" >> {world.scratch}/arguments; exec {" ".join(podman)} "$@"'
+    )
+    config = world.home / "config.toml"
+    config.write_text(config.read_text().replace(toml(podman), toml([str(engine)])))
+    world.run()
+    sources = re.findall(r"source=([^,\"]+)", (world.scratch / "arguments").read_text())
+    assert sources and [path for path in sources if not path.startswith(str(world.folder))] == []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -153,3 +154,74 @@ def test_a_pnpm_workspace_is_built_and_then_tested_by_package(tools):
         ("tests-packages-app", "failed"),
     ]
     assert run["evidence"][1]["tests"]["passed"] == 1
+
+
+@pytest.fixture
+def cargo(world):
+    world.env["PATH"] += f":{Path(shutil.which('cargo')).parent}"
+    world.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
+    top = PROJECTS["cargo"]["Cargo.toml"].replace('"lib"', '"top"') + '[workspace]\nmembers = ["lib"]\n'
+    member = {f"lib/{name}": text.replace("41", "42") for name, text in PROJECTS["cargo"].items()}
+    world.commit({"Cargo.toml": top, "src/lib.rs": "\n", ".gitignore": "target\nCargo.lock\n", **member})
+    return world
+
+
+@pytest.mark.parametrize("shared_by", ["nothing", "variable", "config"])
+def test_a_broken_member_of_a_cargo_workspace_fails_and_no_build_folder_is_shared(cargo, shared_by):
+    world, shared = cargo, cargo.folder / "shared-target"
+    if shared_by == "variable":
+        world.env["CARGO_TARGET_DIR"] = str(shared)
+    elif shared_by == "config":
+        world.write({".cargo/config.toml": f'[build]\ntarget-dir = "{shared}"\n'}, world.env["HOME"])
+    agent = world.agent("sed -i s/42/41/ lib/src/lib.rs")
+    world.hctl("init", "--no-trial", "--agent-command", str(agent))
+    run = world.run(status=1)
+    assert (run["base_evidence"][0]["status"], run["evidence"][0]["status"]) == ("passed", "failed")
+    assert not shared.exists()
+
+
+def test_cargo_test_that_reaches_no_test_is_no_pass(cargo):
+    run = cargo.project(check="cargo test", settings="max_attempts = 1").run(status=1)
+    assert run["evidence"][0]["reason"] == "it ran no test"
+
+
+@pytest.mark.parametrize("script", ["mocha", "mocha --watch", "jest --watch"])
+def test_several_known_failures_are_tolerated_and_a_watching_script_runs_once(tools, script):
+    world = tools
+    manifest = {"scripts": {"test": script}, "devDependencies": {"jest-junit": "*"}}
+    world.commit(
+        {
+            "package.json": json.dumps(manifest),
+            "lib.js": "exports.answer = () => 42;\n",
+            "test/lib.test.js": LEGACY + "it('older', () => require('assert').fail());\n",
+            ".gitignore": "node_modules\n",
+        }
+    )
+    world.script(
+        "npm", f'[ "$1" = install ] && exec ln -s {TOOLS}/node_modules; exec {shutil.which("npm")} "$@"'
+    )
+    world.env["PATH"] = f"{world.scratch}:{world.env['PATH']}"
+    world.hctl("init", "--yes", "--agent-command", str(world.agent("echo // more >> lib.js")))
+    [evidence] = world.run()["evidence"]
+    assert (evidence["tests"]["passed"], len(evidence["known_failures"])) == (1, 2)
+
+
+@pytest.mark.parametrize("tool", ["mise", "direnv"])
+def test_a_tool_that_distrusts_a_new_folder_blocks_with_a_fix_that_works(world, tool):
+    if not (TOOLS / "trust/bin" / tool).exists():
+        pytest.skip("install-tools needs micromamba for it")
+    (world.scratch / tool).symlink_to(TOOLS / "trust/bin" / tool)
+    world.env |= {"PATH": f"{world.scratch}:{world.env['PATH']}", "MISE_OFFLINE": "1"}
+    files = {"mise.toml": '[env]\nA = "1"\n', ".envrc": "export A=1\n"}
+    start = {"mise": "mise exec --", "direnv": "direnv exec ."}[tool]
+    world.project(check=f"{start} grep -q fixed value.txt", files=files, settings="max_attempts = 1")
+    run = world.run(status=3)
+    assert run["state"] == "BLOCKED" and str(world.home) in run["hint"]
+    if tool == "mise":
+        sh(world, re.search(r"mise settings add \w+ \S*\w", run["hint"])[0])
+    else:
+        world.write(
+            {".config/direnv/direnv.toml": f'[whitelist]\nprefix = ["{world.home}"]\n'}, world.env["HOME"]
+        )
+    world.hctl("resume")
+    assert world.json("wait")["state"] == "READY_FOR_QA" and world.turns() == ["implement 1"]
