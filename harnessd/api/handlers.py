@@ -15,6 +15,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.projects import ForgetProject
 from harness_protocol.recall import BuildContext
 from harness_protocol.repositories import locate
+from harness_protocol.runs import StartRun
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
@@ -118,8 +119,8 @@ def _located(handler: Handler) -> Handler:
 
 
 def _stores_something(call: Call[Any]) -> bool:
-    """Hooks and imports register their folder themselves, once they know that capture is on there."""
-    if isinstance(call, ImportConversation | ForgetProject) or getattr(call, "dry_run", False):
+    """Some register their folder themselves: an import once capture is on there, and a run unless it is dry."""
+    if isinstance(call, ImportConversation | ForgetProject | StartRun) or getattr(call, "dry_run", False):
         return False
     return isinstance(call, Write) or (isinstance(call, BuildContext) and call.thread is not None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from anyio import to_thread
 from msgspec import structs
@@ -16,6 +16,7 @@ from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.delivery import tickets
 from harnessd.execution.logs import read_logs
+from harnessd.projects import tracker
 from harnessd.runs import (
     approvals,
     callers,
@@ -36,8 +37,9 @@ from harnessd.runs.selection import Only, any_run, select_to_change, select_to_r
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
 from harnessd.runs.takeover import TAKEABLE, directions, take_over
-from harnessd.store.transaction import Commit
+from harnessd.store.transaction import Commit, Transaction
 
+T = TypeVar("T")
 Flow = Callable[[Services, Commit, str], Awaitable[str]]
 
 
@@ -53,6 +55,10 @@ async def start(context: Context, call: wire.StartRun) -> wire.Started:
     )
 
     async def action(commit: Commit) -> starting.Begun:
+        async def register_and_commit(write: Callable[[Transaction], T]) -> T:
+            await tracker.follow(context.services, context.location, register=True)
+            return await commit(write)
+
         ticket = (
             await tickets.fetch(context.daemon.remotes, call.issue, call.cwd, call.env)
             if call.issue
@@ -61,7 +67,12 @@ async def start(context: Context, call: wire.StartRun) -> wire.Started:
         task = ticket.task if ticket and not call.task.strip() else call.task
         request = starting.Request(task, choices, call.env, call.detach, ticket=ticket)
         return await starting.start(
-            context.services, commit, call.cwd, request, call.base, include_dirty=call.include_dirty
+            context.services,
+            register_and_commit,
+            call.cwd,
+            request,
+            call.base,
+            include_dirty=call.include_dirty,
         )
 
     return await _started(context, await context.once(call, starting.Begun, action))
