@@ -143,6 +143,8 @@ def in_tree(project: Git, tree: str, origin: str, target: str | None) -> Unresol
     renamed = _markers_of(project, deleted)
     versions = [origin, f"refs/heads/{target}"] if target else [origin]
     with snapshots.index_of(project, tree) as indexed:
+        # git demands a work tree, though with --cached it reads none.
+        indexed = indexed.with_env(GIT_DIR=str(project.cwd), GIT_WORK_TREE=str(project.cwd))
         sizes = _attribute(indexed, "conflict-marker-size", list(found), "--cached")
     marked = []
     for path, markers in found.items():

@@ -326,7 +326,9 @@ class Worktree:
 
     def _markers_in(self, tree: str) -> UnresolvedWork | None:
         run = self._run
-        return unresolved.in_tree(self.project, tree, run.base_parent or run.base, run.target)
+        # What an attached run's agent commits is on the target already, and is still its work.
+        target = None if run.is_attached else run.target
+        return unresolved.in_tree(self.project, tree, run.base_parent or run.base, target)
 
     def _on_branch(self) -> Saved:
         if tip := run_branch.tip(self.project, self._run):
