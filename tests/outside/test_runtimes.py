@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.outside.agents import TOOLS
+from tests.support.repositories import users_git_state
 from tests.support.waiting import until
 from tests.support.world import toml
 
@@ -165,6 +166,19 @@ def test_what_is_named_gets_through_but_the_daemon_stays_hidden(project, world, 
     assert could(Path(evidence["log"]).read_text()) == {"read_key", "read_token"}
     assert was_reached(server)
     assert evidence["runtime"]["network"]
+
+
+@pytest.mark.parametrize("runtime", ISOLATING)
+def test_setup_changes_only_its_own_git_directory_which_the_daemon_never_obeys(project, world, runtime):
+    own = "own=$(cut -d' ' -f2- .git)"
+    config = f'[filter \\"x\\"]\\nclean = touch {world.scratch}/obeyed\\n'
+    setup = f"""{own}; echo exit 1 > "$own/hooks/pre-commit" && printf "{config}" >> "$own/config\""""
+    agent = "echo '* filter=x' > .gitattributes; echo fixed > value.txt"
+    project(runtime, agent, top=f"setup = {toml(setup)}")
+    before = users_git_state(world)
+    world.run()
+    world.hctl("merge")
+    assert users_git_state(world)[0] == before[0] and not (world.scratch / "obeyed").exists()
 
 
 @pytest.mark.parametrize("runtime", ISOLATING)

@@ -64,3 +64,18 @@ def test_its_exports_import(release, world):
     )
     world.hctl("memory", "import", str(release / "memories.jsonl"), "--here")
     assert world.json("memory", "get", "notes")["text"] == "Notes count from one, 一"
+
+
+@every_release
+@pytest.mark.thorough
+def test_its_open_runs_can_be_merged_from_the_worktrees_that_it_made(release, world):
+    unpack(release, world)
+    [(run_id,), *_] = world.sql("SELECT id FROM runs WHERE state = 'READY_FOR_QA' ORDER BY number")
+    tree = world.home / "worktrees" / run_id
+    world.git("worktree", "add", "--lock", tree, f"harness/{run_id}")
+    world.write({f"runs/{run_id}/worktree.json": '{"copied": [], "made_by_setup": ["built/"]}'}, world.home)
+    world.write({"built/out.txt": "by setup\n", "added.txt": "by hand\n"}, tree)
+
+    assert world.json("verify", run_id)["state"] == "READY_FOR_QA"
+    assert world.json("merge", run_id)["state"] == "COMPLETE"
+    assert (world.repo / "added.txt").exists() and not (world.repo / "built").exists()
