@@ -10,7 +10,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import DEFAULT_MANIFEST, Baseline, Eval, StartEval
 from harnessd.clock import rfc3339
 from harnessd.execution import environment
-from harnessd.quality import drafts, evals, plans, proposals, scoring
+from harnessd.quality import drafts, evals, manifests, plans, proposals, scoring
 from harnessd.quality.evaluator import CALLER_FILE, MAX_RUNNING, Evaluator, running
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.quality.proposals import Stored
@@ -60,11 +60,15 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
             head.baseline = _baseline(earlier, head)
         if call.dry_run:
             return head
+
+        def keep_caller() -> None:
+            caller = callers.caller_for(checkout, call.env)
+            caller.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
+            services.folders.write(folder / CALLER_FILE, caller)
+
         # Shielded, or a deadline could leave credentials on disk.
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(
-                lambda: services.folders.write(folder / CALLER_FILE, callers.caller_for(checkout, call.env))
-            )
+            await to_thread.run_sync(keep_caller)
             head = await commit(create_eval)
         return head
     finally:

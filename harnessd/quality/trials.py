@@ -70,7 +70,8 @@ class Trials:
             db.update("trials", trial.id, run=run_id)
 
         footing = starting.Footing(Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base)
-        request = starting.Request(contract.task, contract.choices, self.caller.env, detach=True)
+        prompt = self.caller.prompts.get(trial.task, contract.task)
+        request = starting.Request(prompt, contract.choices, self.caller.env, detach=True)
         return str(
             (await starting.begin(services, services.store.write, footing, contract, request, link)).run_id
         )

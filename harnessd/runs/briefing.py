@@ -20,6 +20,7 @@ from harnessd.runs import (
     prompts,
     recollection,
     records,
+    typed_texts,
     views,
 )
 from harnessd.runs.contents import ANSWERS, CRITERIA, FEEDBACK, PULL_REQUEST
@@ -50,6 +51,7 @@ def order_for(db: Snapshot, job: Assignment) -> Order:
 async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, str | None]:
     """The prompt, and the digest of the memories in it."""
     services, dossier = job.services, job.dossier
+    typed_texts.require_for_a_turn(dossier.run.id, dossier.contract, job.caller)
     persona, is_worker = dossier.contract.personas.get(job.agent), not job.phase.read_only
     scopes = persona.memory if persona else ("project", "personal")
 

@@ -183,7 +183,9 @@ class Folders:
             drop_typed(texts)
         for path in self._caller_files():
             if caller := read_file(path, Caller):
-                kept = msgspec.structs.replace(caller, env=without_it(caller.env))
+                kept = msgspec.structs.replace(
+                    caller, env=without_it(caller.env), prompts=without_it(caller.prompts)
+                )
                 drop_typed(kept)
                 if kept != caller:
                     self.write(path, kept)

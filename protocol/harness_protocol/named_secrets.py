@@ -92,6 +92,10 @@ def _secret_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
     secrecy = secrecy_of(name)
     if secrecy == NOT_SECRET:
         return None
+    # Prose has names of two words, as in "the API key is".
+    name_start = found.start("name_end") - len(name)
+    if found["spaced"] == " is " and text[name_start - 1 : name_start] == " ":
+        secrecy = max(secrecy, secrecy_of(f"{_name_before(text, name_start - 1)}_{name}".lower()))
     is_quoted = found["quoted"] is not None
     start = found.start("quoted" if is_quoted else "bare")
     value = found["quoted"] if is_quoted else _trimmed(found["bare"])

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.redaction import made_up_secrets
 from harness_protocol.redaction import StreamRedactor, redact, redact_json
 
 # Assembled here, so that no secret scanner takes this file for a leak.
@@ -83,3 +84,26 @@ def test_a_secret_cannot_hide_between_the_pieces_of_a_stream(size):
 def test_hostile_repetition_does_not_take_quadratic_time(unit):
     # Quadratic work on two megabytes would run into the suite's timeout.
     assert redact(unit * (2_000_000 // len(unit)) + " the end").endswith(" the end")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'password = form["password"]',
+        "token = lexer.next_token()",
+        "api_key = os.environ.get('API_KEY')",
+        "DB_PASSWORD=$DB_PASSWORD",
+        "def login(user: str, password: str) -> None:",
+        "secret: ${{ secrets.DEPLOY }}",
+        "The password is wrong, and the token has expired.",
+        "src/sk-admin-dashboard-settings-page.ts",
+    ],
+)
+def test_code_and_prose_about_secrets_are_left_alone(line):
+    assert redact(line) == line
+
+
+def test_every_made_up_token_and_key_is_caught_in_a_variable_a_field_or_a_header():
+    for kind, place, value, line in made_up_secrets(seed=7, count=1000):
+        if kind in ("issued token", "random key") and place in ("variable", "JSON", "header"):
+            assert value not in redact(line)
