@@ -1,4 +1,4 @@
-"""Starts the daemon for a client that found none. A client never stops or replaces one."""
+"""Starts the daemon for a client that found none. It never stops or replaces one."""
 
 import fcntl
 import json
@@ -16,6 +16,7 @@ from harness_protocol.paths import Places, make_private_folder, open_private
 
 DAEMON = (sys.executable, "-P", "-m", "harnessd")
 _START_TIMEOUT_S = 60
+_USUAL_START_S = 3
 _RETRY_S = 0.05
 
 # The daemon outlives this client and serves others, so it gets none of this client's credentials.
@@ -26,7 +27,6 @@ _INHERITED = frozenset(
         "LOGNAME",
         "PATH",
         "LANG",
-        "TMPDIR",
         "TZ",
         "PYTHONPATH",
         # A Python that was built or moved by hand may not start without these.
@@ -50,6 +50,7 @@ def start_and_connect(places: Places, try_connect: Callable[[], socket.socket | 
     """Of many clients that arrive together, one starts the daemon and the others wait for it."""
     make_private_folder(places.state)
     deadline = time.monotonic() + _START_TIMEOUT_S
+    examine_at = time.monotonic() + _USUAL_START_S
     service, is_ordered = control.installed(places), False
     with open(os.path.join(places.state, "autostart.lock"), "ab", opener=open_private) as lock:
         while time.monotonic() < deadline:
@@ -63,8 +64,17 @@ def start_and_connect(places: Places, try_connect: Callable[[], socket.socket | 
                 _spawn(places, deadline - time.monotonic())
                 if connection := try_connect():
                     return connection
+            elif is_starter and service and service.manager == "launchd" and time.monotonic() > examine_at:
+                examine_at = deadline
+                _require_startable(places)
             time.sleep(_RETRY_S)
     raise _too_slow()
+
+
+def _require_startable(places: Places) -> None:
+    """launchd holds no socket on which a daemon could say why it does not start."""
+    for fault in ask_offline(places, os.environ, "examine", "/")["faults"]:
+        raise HarnessError(**fault)
 
 
 def _try_lock(lock: IO[bytes]) -> bool:

@@ -91,6 +91,10 @@ def _daemon(client: Client, now: Status) -> Iterator[Finding]:
         yield Finding("index", "ok", f"{backlog.lag_s:.0f} s behind" if backlog.lag_s >= 1 else "up to date")
     if model.state == "unavailable":
         fix = 'Search goes on by words alone. Mend the connection, or set embedder = "none" in config.toml.'
+        if "onnxruntime" in (model.problem or ""):
+            fix = (
+                'Search goes on by words alone. Install harnessd with Python 3.13, or set embedder = "none".'
+            )
         yield Finding("model", "fault", f"{model.name}: {model.problem}", fix)
     else:
         yield Finding(

@@ -2,8 +2,17 @@
 
 import sys
 
+_INTERRUPTED = 130
+
 
 def main() -> None:
+    try:
+        _dispatch()
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def _dispatch() -> None:
     arguments = sys.argv[1:]
     if arguments[:1] == ["hook"] and arguments[-1] not in ("-h", "--help"):
         from harness_client import hook

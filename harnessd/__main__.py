@@ -5,17 +5,20 @@ import faulthandler
 import gc
 import json
 import os
-import resource
 import signal
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from typing import NoReturn
 
+from harness_protocol import process_limits
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places, open_private
 from harness_protocol.version import VERSION
+from harnessd import inheritance
 
-_WANTED_DESCRIPTORS = 4096
+_INTERRUPTED = 130
 
 
 def main() -> None:
@@ -29,37 +32,60 @@ def main() -> None:
         action="store_true",
         help="go into the background; print one line of JSON when ready or unable to start",
     )
+    parser.add_argument("--detached", action="store_true", help=argparse.SUPPRESS)
     # `hctl restore` and `doctor` take these steps, since no client opens a database.
     parser.add_argument("--recover", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if arguments.recover:
-        return _recover(*arguments.recover)
-    detach = arguments.detach
-    if detach and os.fork():
-        os._exit(0)
-    if detach:
-        os.setsid()
+    try:
+        if arguments.recover:
+            _recover(*arguments.recover)
+        elif arguments.detach and not arguments.detached:
+            _detach()
+        else:
+            _run(is_detached=arguments.detached)
+    except KeyboardInterrupt:
+        os._exit(_INTERRUPTED)
+
+
+def _detach() -> NoReturn:
+    """Start a new program with our output. On macOS, system frameworks crash after a fork with no exec."""
+    command = [sys.executable, "-P", "-m", "harnessd", "--detach", "--detached"]
+    _daemon = subprocess.Popen(command, env=os.environ, stdin=subprocess.DEVNULL, start_new_session=True)
+    os._exit(0)
+
+
+def _run(*, is_detached: bool) -> NoReturn:
     places = Places()
     # numpy's own threads would only compete with the pools', and each costs memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.chdir("/")
-    _raise_descriptor_limit()
+    inheritance.reset()
+    if is_detached:
+        inheritance.use_every_processor()
     faulthandler.enable()
     try:
-        _serve(places, _let_go_of_the_caller if detach else _say_ready)
-    except* HarnessError as group:
-        error = _only(group)
-        if detach:
-            print(json.dumps({"error": error.as_json()}), flush=True)
-        else:
-            print(f"harnessd: {error.message}\n{error.hint}", file=sys.stderr)
-        raise SystemExit(2 if error.code == ErrorCode.INVALID_CONFIG else 1) from None
+        _serve(places, _let_go_of_the_caller if is_detached else _say_ready)
+    except* (HarnessError, OSError) as group:
+        error = _first_error(group)
+        with suppress(OSError):
+            if is_detached:
+                print(json.dumps({"error": error.as_json()}), flush=True)
+            else:
+                print(f"harnessd: {error.message}\n{error.hint}", file=sys.stderr, flush=True)
+        os._exit(_exit_status(error))
     # Everything is closed. Python's own exit would wait for any thread that hangs in an embedder.
     os._exit(0)
 
 
+def _exit_status(error: HarnessError) -> int:
+    # launchd restarts a job after every status but 0. These last until a person acts.
+    is_lasting = error.code in (ErrorCode.INVALID_CONFIG, ErrorCode.UNUSABLE_STATE)
+    if is_lasting and os.environ.get("XPC_SERVICE_NAME", "").startswith("local.harnessd"):
+        return 0
+    return 2 if error.code == ErrorCode.INVALID_CONFIG else 1
+
+
 def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
-    # Imported after the fork, which is safe only while there are no threads. Importing makes no garbage to collect.
+    # Imported late, so that `--detach` is quick. Importing makes no garbage to collect.
     gc.disable()
     import anyio
 
@@ -90,8 +116,8 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
 
     try:
         anyio.run(serve, backend_options={"use_uvloop": True})
-    except* HarnessError as group:
-        manager.refuse_waiting(_only(group))
+    except* (HarnessError, OSError) as group:
+        manager.refuse_waiting(_first_error(group))
         raise
 
 
@@ -117,8 +143,8 @@ def _recover(step: str, file: str) -> None:
         else:
             with lock.own(state), logging_to(Path(places.daemon_log), "info"):
                 recovery.swap_in(state, Path(places.database))
-    except HarnessError as error:
-        result = {"error": error.as_json()}
+    except (HarnessError, OSError) as error:
+        result = {"error": _first_error(error).as_json()}
     print(msgspec.json.encode(result).decode())
 
 
@@ -128,6 +154,8 @@ def _say_ready(places: Places, socket_path: str) -> None:
 
 def _let_go_of_the_caller(places: Places, socket_path: str) -> None:
     """The caller reads until these descriptors close. From then on they get only a fatal fault's traceback."""
+    with suppress(OSError):
+        process_limits.record(places)
     with suppress(BrokenPipeError):
         os.write(1, json.dumps({"pid": os.getpid(), "socket": socket_path}).encode() + b"\n")
     fatal_log = os.path.join(os.path.dirname(places.daemon_log), "fatal.log")
@@ -137,19 +165,13 @@ def _let_go_of_the_caller(places: Places, socket_path: str) -> None:
         os.dup2(fatal.fileno(), 2)
 
 
-def _raise_descriptor_limit() -> None:
-    """macOS starts processes with 256, which is fewer than the clients that may connect."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _WANTED_DESCRIPTORS:
-        wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _only(error: BaseException) -> HarnessError:
+def _first_error(error: BaseException) -> HarnessError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    assert isinstance(error, HarnessError)
-    return error
+    if isinstance(error, HarnessError):
+        return error
+    fix = "Check that the state folder is there, is yours and has room."
+    return HarnessError(ErrorCode.UNUSABLE_STATE, f"The daemon cannot go on: {error}.", fix)
 
 
 if __name__ == "__main__":

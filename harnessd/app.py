@@ -62,11 +62,14 @@ from harnessd.server.logfile import logging_to
 from harnessd.server.manager import Manager
 from harnessd.store import events
 from harnessd.store.database import Store, open_store
+from harnessd.upkeep import backup_erasure, orphaning, reserve
+from harnessd.upkeep.daily_backups import DailyBackups
 from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool, PoolMetrics
 from harnessd.work.waiting import Signal
 
+_LOOK_AT_FILES_EVERY_S = 5.0
 _MAX_WAITING_REQUESTS = 256
 _MAX_QUEUED_RUNS = 1000
 _QUERY_VECTORS_BYTES = 1_000_000
@@ -104,12 +107,13 @@ async def running(
     disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     async with AsyncExitStack() as stack:
-        stack.enter_context(lock.own(state))
+        is_still_owned = stack.enter_context(lock.own(state))
         settings = load_settings(Path(places.config_file))
         stack.enter_context(logging_to(Path(places.daemon_log), settings.log_level))
         stack.callback(_log.info, "stopped")
-        recovery.swap_in(state, Path(places.database))
-        store = await stack.enter_async_context(open_store(Path(places.database), clock, registry))
+        warnings = recovery.swap_in(state, Path(places.database))
+        rescue = partial(recovery.place_for_rescue, state, is_still_owned)
+        store = await stack.enter_async_context(open_store(Path(places.database), clock, registry, rescue))
         git = stack.enter_context(open_git(state / "git.lock"))
         services = _assemble(places, settings, store, git, clock, registry)
         engine = Engine(services, _PHASE_KINDS, RunMetrics(registry))
@@ -130,6 +134,9 @@ async def running(
             listener.stop,
         )
         bridge = _bridge(services, appended)
+        daemon.notes.warnings += warnings
+        daily_backups = DailyBackups(services, daemon.notes.warnings)
+        store.on_displaced = listener.stop
         store.on_commit = daemon.pulse.fire
         for pool in (services.interactive, services.bulk, services.slots):
             pool.on_change = daemon.pulse.fire
@@ -154,6 +161,7 @@ async def running(
             tasks.start_soon(services.library.embedding.run)
             tasks.start_soon(bridge.run)
             tasks.start_soon(manager.keep_watchdog)
+            tasks.start_soon(_look_after_files, services, daily_backups, listener)
             await tasks.start(engine.run)
             await tasks.start(daemon.evaluator.run)
             if settings.metrics.port:
@@ -169,6 +177,18 @@ async def running(
             listener.stop()
             await stopped.wait()
             tasks.cancel_scope.cancel()
+        if not store.is_displaced:
+            await daily_backups.make_if_due()
+
+
+async def _look_after_files(services: Services, daily_backups: DailyBackups, listener: Listener) -> None:
+    """The daemon's one timer. It sleeps in short spans, since a long one would not count a laptop's sleep."""
+    await anyio.to_thread.run_sync(reserve.refill, services.folders.state)
+    while (gone := await orphaning.what_is_gone(services.store)) is None:
+        await daily_backups.make_if_due()
+        await anyio.sleep(_LOOK_AT_FILES_EVERY_S)
+    _log.warning("orphaned", extra={"gone": gone})
+    listener.stop()
 
 
 def _assemble(
@@ -206,6 +226,7 @@ def _assemble(
     )
     services.dispatcher.on_quarantine = transitions.block_for_job
     services.dispatcher.handlers |= {
+        erasure.FORGET_IN_BACKUPS: partial(backup_erasure.forget, services),
         transitions.NOTIFY: Notifier(services, settings.notify).deliver,
         transitions.SAVE_WORK: partial(cleanup.save_halted_work, services),
         transitions.REMOVE_WORKTREE: partial(cleanup.remove_merged_worktree, services),

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.repositories import locate
 from harness_protocol.upkeep import Backup
+from harnessd.config import subfolders
 from harnessd.config.project import ProjectConfig, find_config, load_config
 from harnessd.config.settings import load_settings
 from harnessd.context.index import layout
@@ -21,20 +23,26 @@ from harnessd.delivery import errands
 from harnessd.runs import copied_secrets, records, states, transitions
 from harnessd.runs.services import Services
 from harnessd.runs.states import Trigger
-from harnessd.store import backups, schema
+from harnessd.store import backups, damage, schema
 from harnessd.store.transaction import Origin, Snapshot, Transaction
 
 _STAGED = "restored.db"
+# Beside a staged database that a daemon rescued, and that nobody asked to restore.
+_RESCUED = "restored.rescued"
 _REASON = "It was restored from a backup, and its worktree and remotes may have gone on since."
 _log = logging.getLogger(__name__)
 
 
 def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessError]:
     """What would keep the daemon from starting, or a run in this project. It changes nothing."""
-    database, config = Path(places.database), find_config(Path(locate(str(cwd)).root))
+    database, root = Path(places.database), Path(locate(str(cwd)).root)
+    config = find_config(root / subfolders.project_folder(root, cwd))
     checks: list[Callable[[], object]] = [lambda: load_settings(Path(places.config_file))]
     checks += [lambda: _require_agent(config, load_config(config), places)] if config else []
-    checks += [lambda: schema.require_sound(database)] if not is_running and database.exists() else []
+    if not is_running and not (database.parent / _STAGED).exists():
+        checks.append(lambda: damage.require_not_emptied(database))
+        if database.exists():
+            checks.append(lambda: schema.require_sound(database))
     for check in checks:
         try:
             check()
@@ -99,15 +107,27 @@ def stage(path: Path, state: Path) -> Path:
         _hold_everything(Transaction(connection, Origin(provenance="restore"), time.time()))
         connection.execute("PRAGMA application_id = 0")
         connection.execute("COMMIT")
+    (state / _RESCUED).unlink(missing_ok=True)
     draft.replace(state / _STAGED)
     backups.sync(state)
     return _keeping_place(state)
 
 
-def swap_in(state: Path, database: Path) -> None:
-    """The caller owns the state folder. If this is cut short, doing it again finishes it."""
+def place_for_rescue(state: Path, is_still_owned: Callable[[], bool]) -> Path | None:
+    """Where a daemon whose database was replaced or removed stages its own, for the next to swap back in."""
+    if not is_still_owned() or (state / _STAGED).exists():
+        return None
+    (state / _RESCUED).touch(0o600)
+    return state / _STAGED
+
+
+def swap_in(state: Path, database: Path) -> list[str]:
+    """Put a staged database in place, and return what the status should say of it.
+
+    The caller owns the state folder. If this is cut short, doing it again finishes it.
+    """
     if not (staged := state / _STAGED).exists():
-        return
+        return []
     make_private_folder(state / "backups")
     make_private_folder(kept := _keeping_place(state))
     for path in (Path(f"{database}{suffix}") for suffix in ("-wal", "-shm", "")):
@@ -119,6 +139,15 @@ def swap_in(state: Path, database: Path) -> None:
     staged.replace(database)
     backups.sync(state)
     _log.warning("backup_restored", extra={"replaced": str(kept)})
+    if not (state / _RESCUED).exists():
+        return []
+    (state / _RESCUED).unlink()
+    warning = (
+        f"{database} was replaced or removed while the last daemon ran, which saved all that it had written."
+    )
+    if (kept / database.name).exists():
+        warning += f" To use the file that took its place: hctl restore {shlex.quote(str(kept))}"
+    return [warning]
 
 
 def _keeping_place(state: Path) -> Path:

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ import click
 from harness_client import own_secrets
 from harness_client.cli import output
 from harness_client.client import Client
+from harness_client.connect import places_of
+from harness_protocol import process_limits
 from harness_protocol.calls import Call, Result, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -49,8 +52,23 @@ class Invocation:
 
     @property
     def client(self) -> Client:
-        self._client = self._client or self.connect()
+        if self._client is None:
+            self._replace_a_limited_daemon()
+            self._client = self.connect()
         return self._client
+
+    def _replace_a_limited_daemon(self) -> None:
+        """Stop an idle daemon that has the niceness or the hard limits of the command that happened to start it."""
+        if (pid := process_limits.more_limited_daemon(places_of(self.home))) is None:
+            return
+        from harness_client.cli.daemon import stop_daemon
+        from harness_protocol.daemon import GetStatus
+
+        with suppress(HarnessError):
+            with self.connect(autostart=False) as client:
+                status = client.call(GetStatus(timeout_s=30))
+            if status.pid == pid and not status.slots.busy and not status.pools.interactive.busy:
+                stop_daemon(self)
 
     def connect(self, *, autostart: bool = True) -> Client:
         return Client(name="hctl", home=self.home, autostart=autostart)

@@ -1,7 +1,9 @@
 """The command line: finds the command, and turns errors into messages and exit statuses."""
 
+import errno
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -39,7 +41,18 @@ SECTIONS = {
     "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
     "Documents": ("doc",),
     "Quality": ("report", "eval"),
-    "Operation": ("daemon", "outbox", "events", "consumer", "metrics", "backup", "restore", "reindex", "gc"),
+    "Operation": (
+        "daemon",
+        "outbox",
+        "events",
+        "consumer",
+        "metrics",
+        "backup",
+        "restore",
+        "erase",
+        "reindex",
+        "gc",
+    ),
     "For agents": ("mcp", "hook"),
 }
 _INTERRUPTED = 130
@@ -126,8 +139,11 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         status = _BROKEN_PIPE
+    except OSError as error:
+        status = _report_system_error(error)
     # Tearing the interpreter down would add a tenth to the time of a short command.
-    sys.stderr.flush()
+    with suppress(OSError):
+        sys.stderr.flush()
     os._exit(status)
 
 
@@ -150,6 +166,17 @@ def _run() -> int:
         return _report(wrong_usage(error))
     except HarnessError as error:
         return _report(error)
+
+
+def _report_system_error(error: OSError) -> int:
+    """On stderr even with `--json`, since it may be stdout that failed."""
+    hint = "Check the path and its permissions, and try again."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        hint = "Free some space, or write elsewhere. `hctl gc` frees what the daemon can."
+    what = error.filename or "Input or output failed"
+    with suppress(OSError):
+        click.echo(output.safe(f"error: {what}: {error.strerror or error}.\nhint: {hint}"), err=True)
+    return 1
 
 
 def _report(error: HarnessError) -> int:

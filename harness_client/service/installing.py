@@ -60,7 +60,7 @@ def _is_lasting(name: str, value: str) -> bool:
     if name.startswith("XDG_"):
         return name.endswith("_HOME")
     is_secret = "TOKEN" in name or redact(value) != value or ("@" in value and not value.startswith("/"))
-    return name not in ("TMPDIR", "USER", "LOGNAME") and not is_secret
+    return name not in ("USER", "LOGNAME") and not is_secret
 
 
 def require_installable(service: Service, texts: Mapping[Path, str]) -> None:

@@ -11,6 +11,7 @@ from harness_protocol.daemon import Pools, Status
 from harnessd.api.context import Daemon
 from harnessd.context import conversations
 from harnessd.runs import records, states
+from harnessd.store import damage
 from harnessd.store.transaction import Snapshot
 from harnessd.work import outbox
 
@@ -68,6 +69,8 @@ def _warnings(daemon: Daemon) -> list[str]:
         found.append(
             "The daemon is older than the harnessd that is now installed. Restart it: hctl daemon stop"
         )
+    if damage.is_suspected(library.store.path):
+        found.append(f"{library.store.path} is damaged. {damage.way_back(library.store.path)}")
     if library.disk.is_low:
         found.append(
             f"{library.disk.shortage}, so imports and the indexing of sources have stopped. See `hctl gc`."

@@ -1,6 +1,7 @@
 """memory.*. What a key remembers is a memory's number, so that its text is kept in one place only."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from harnessd.context.memories import Statement
 from harnessd.context.projects import Place
 from harnessd.projects.recognition import is_present
 from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.upkeep import value_erasure
 
 _MAX_LISTED_BYTES = 12 * 1024 * 1024
 
@@ -177,8 +179,18 @@ async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMem
     project = context.place.project
 
     def forget_memory(db: Transaction) -> wire.ForgottenMemory:
-        return memories.forget(db, memories.find(db, project, call.id))
+        number = memories.find(db, project, call.id)
+        owner = db.value("SELECT project FROM memories WHERE number = ?", number)
+        erasure.request_for_backups(db, erasure.Forgotten(owner, memory=memories.id_of(db, number)))
+        return memories.forget(db, number)
 
+    def texts(db: Snapshot) -> list[str]:
+        # The write reports one that is unknown, unless its key shows that it was forgotten just now.
+        with suppress(HarnessError):
+            return [revision.text for revision in memories.history(db, memories.find(db, project, call.id))]
+        return []
+
+    await value_erasure.erase_quotations(context.services, await context.library.store.read(texts))
     forgotten = await context.write_once(call, wire.ForgottenMemory, forget_memory)
     await erasure.finish(context.library)
     return forgotten

@@ -5,8 +5,10 @@ from functools import partial
 
 from harness_protocol import threads as wire
 from harness_protocol.errors import HarnessError
+from harness_protocol.events import digest
 from harness_protocol.recall import MAX_QUERY_CHARS
 from harnessd.api.context import Context, Daemon, key_of
+from harnessd.api.conversations import drain_spool
 from harnessd.context import building, erasure, projects, threads, turns
 from harnessd.context.projects import Place
 from harnessd.context.threads import Draft
@@ -91,8 +93,15 @@ async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThr
     project = context.place.project
 
     def forget_thread(db: Transaction) -> wire.ForgottenThreads:
-        return threads.forget(db, projects.find(db, project), call.thread, with_forks=call.with_forks)
+        owner = projects.find(db, project)
+        forgotten = threads.forget(db, owner, call.thread, with_forks=call.with_forks)
+        erasure.request_for_backups(
+            db, erasure.Forgotten(owner, threads=list(map(digest, forgotten.threads)))
+        )
+        return forgotten
 
+    # What waits there would otherwise bring some of the thread back.
+    await drain_spool(context.services)
     forgotten = await context.write_once(call, wire.ForgottenThreads, forget_thread)
     await erasure.finish(context.library)
     return forgotten

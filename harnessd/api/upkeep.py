@@ -1,10 +1,11 @@
-"""outbox.list, outbox.retry, outbox.drop, backup and gc."""
+"""outbox.list, outbox.retry, outbox.drop, backup, erase and gc."""
 
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from harness_protocol.erasing import Erased, EraseValue
 from harness_protocol.upkeep import (
     BackUp,
     Backup,
@@ -17,9 +18,11 @@ from harness_protocol.upkeep import (
     RetryJob,
 )
 from harnessd.api.context import Context
+from harnessd.api.conversations import drain_spool
 from harnessd.runs import transitions
 from harnessd.runs.cleanup import collect_garbage
 from harnessd.store.transaction import Transaction
+from harnessd.upkeep import reserve, value_erasure
 from harnessd.work import outbox
 
 
@@ -43,9 +46,19 @@ async def drop(context: Context, call: DropJob) -> Job:
 
 
 async def gc(context: Context, call: CollectGarbage) -> Collected:
-    return await context.once(
+    state = context.services.folders.state
+    # Saving a run's work, and recording that its worktree is gone, take room before any is freed.
+    await anyio.to_thread.run_sync(reserve.release_if_full, state)
+    collected = await context.once(
         call, Collected, lambda _: collect_garbage(context.services, dry_run=call.dry_run)
     )
+    await anyio.to_thread.run_sync(reserve.refill, state)
+    return collected
+
+
+async def erase(context: Context, call: EraseValue) -> Erased:
+    await drain_spool(context.services)
+    return await value_erasure.erase(context.services, call.value)
 
 
 async def back_up(context: Context, call: BackUp) -> Backup:
@@ -56,4 +69,4 @@ async def back_up(context: Context, call: BackUp) -> Backup:
     )
 
 
-HANDLERS = (ls, retry, drop, gc, back_up)
+HANDLERS = (ls, retry, drop, gc, erase, back_up)

@@ -4,18 +4,36 @@ from pathlib import Path
 
 import msgspec
 from anyio import to_thread
+from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.context import projects, sources
 from harnessd.context.index import items, jobs, layout
 from harnessd.context.index.layout import ShardId
 from harnessd.context.library import Library
-from harnessd.store.transaction import Transaction
+from harnessd.store.transaction import Snapshot, Transaction
 from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 
+FORGET_IN_BACKUPS = "backups.forget"
 _PATIENCE_S = 600.0
+
+
+class Forgotten(Struct, omit_defaults=True):
+    """What the automatic backups must lose: a memory, some threads, or else all of a project.
+
+    A job must not keep what is to be forgotten, so threads and folders are given by the digests of their names.
+    """
+
+    project: int
+    memory: str | None = None
+    threads: list[str] = []
+    folders: list[str] = []
+
+
+def request_for_backups(db: Transaction, forgotten: Forgotten) -> None:
+    outbox.enqueue(db, "erase:backups", FORGET_IN_BACKUPS, forgotten)
 
 
 async def remove_shard(library: Library, job: Lease) -> None:
@@ -43,12 +61,15 @@ async def erase(library: Library, job: Lease) -> Completion:
 
 async def finish(library: Library) -> None:
     """Return once everything that has been forgotten is also erased."""
-    partitions = await library.store.read(lambda db: outbox.partitions_with(db, jobs.ERASE))
+
+    def unfinished(db: Snapshot, *, failed: bool = False) -> set[str]:
+        kinds = (jobs.ERASE, FORGET_IN_BACKUPS)
+        return {partition for kind in kinds for partition in outbox.partitions_with(db, kind, failed=failed)}
+
+    partitions = await library.store.read(unfinished)
     for partition in partitions:
         await library.dispatcher.wait_until_still(partition, _PATIENCE_S)
-    if set(partitions) & set(
-        await library.store.read(lambda db: outbox.partitions_with(db, jobs.ERASE, failed=True))
-    ):
+    if partitions & await library.store.read(lambda db: unfinished(db, failed=True)):
         raise HarnessError(
             ErrorCode.BLOCKED,
             "It is forgotten, but its traces on the disk are not erased yet. That will be tried again.",

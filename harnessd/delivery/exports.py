@@ -87,17 +87,24 @@ def _fault(snapshot: RunSnapshot) -> str | None:
     if not history or history[-1].id != run.cursor or any(event.run != run.id for event in history):
         return "its events are not all those of its run"
 
-    def facts(event_type: str, name: str) -> list[Any]:
-        return [event.payload.get(name) for event in history if event.type == event_type and event.payload]
+    def payloads(event_type: str) -> list[dict[str, Any] | None]:
+        """None stands for one that `hctl erase` removed, and that can confirm nothing."""
+        return [event.payload for event in history if event.type == event_type]
 
-    if facts("run.state_changed", "state")[-1:] != [run.state]:
+    changes, saves = payloads("run.state_changed"), payloads("artifact.saved")
+    if not changes or (changes[-1] is not None and changes[-1].get("state") != run.state):
         return "its events do not lead to its state"
-    recorded = [msgspec.convert(each, Envelope) for each in facts("artifact.saved", "envelope")]
-    envelopes = [msgspec.convert(each, Envelope, from_attributes=True) for each in snapshot.artifacts]
-    for artifact in snapshot.artifacts:
+    if len(saves) != len(snapshot.artifacts):
+        return "its artifacts are not those that its events record"
+    for artifact, saved in zip(snapshot.artifacts, saves, strict=True):
+        if saved is None:
+            continue
         if Content(artifact.kind, artifact.text, artifact.data).digest != artifact.digest:
             return f"revision {artifact.revision} of `{artifact.name}` does not match its digest"
-    return None if envelopes == recorded else "its artifacts are not those that its events record"
+        envelope = msgspec.convert(artifact, Envelope, from_attributes=True)
+        if envelope != msgspec.convert(saved.get("envelope"), Envelope):
+            return "its artifacts are not those that its events record"
+    return None
 
 
 def keep(db: Transaction, document: dict[str, Any], snapshot: RunSnapshot, *, dry_run: bool) -> Imported:

@@ -5,6 +5,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.events import digest
 from harness_protocol.projects import Project
 from harnessd.context import erasure, projects, sources
 from harnessd.context.index import jobs
@@ -47,7 +48,9 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
         def forget_project(db: Transaction) -> Project:
             if _ended_runs(db, key) != run_ids:
                 raise HarnessError(ErrorCode.CONFLICT, "The project has got a new run.", "Try again.")
-            _delete(db, key, folders)
+            paths = [digest(folder.path) for folder in folders]
+            erasure.request_for_backups(db, erasure.Forgotten(projects.find(db, key), folders=paths))
+            delete_records(db, key, folders)
             projects.announce_folders(db)
             return described
 
@@ -72,7 +75,7 @@ def _ended_runs(db: Snapshot, key: str) -> list[str]:
     return [run.id for run in runs]
 
 
-def _delete(db: Transaction, key: str, folders: list[ProjectFolder]) -> None:
+def delete_records(db: Transaction, key: str, folders: list[ProjectFolder]) -> None:
     project, name = projects.find(db, key), stored(key)
     for document in (path for folder in folders for path in moving.documents_of(db, folder)):
         for table in ("cycles", "responses", "panes", "documents"):

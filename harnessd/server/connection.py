@@ -46,7 +46,12 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(high=_WRITE_BUFFER_BYTES)
         self._socket = transport.get_extra_info("socket")
-        self.peer = _peer_of(self._socket)
+        try:
+            self.peer = peer_of(self._socket)
+        except OSError:
+            # On macOS, ENOTCONN says that the client has gone already, as a hook does at its deadline.
+            self._transport.abort()
+            return
         self._on_connect(self)
 
     def data_received(self, data: bytes) -> None:
@@ -115,7 +120,7 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
 
-def _peer_of(sock: socket.socket) -> Peer:
+def peer_of(sock: socket.socket) -> Peer:
     if sys.platform == "linux":
         pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return Peer(pid, uid)

@@ -31,6 +31,7 @@ class Listener:
 
     def __init__(self, places: Places, manager: Manager) -> None:
         self.path = ""
+        self._socket_file: os.stat_result | None = None
         self._manager = manager
         self._places = places
         self._server: asyncio.Server | None = None
@@ -81,6 +82,7 @@ class Listener:
         else:
             self.path = self._places.choose_socket()
             listening = _bound_socket(Path(self.path))
+            self._socket_file = os.stat(self.path)
         _record(self.path, Path(self._places.socket_record))
         options: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
         self._server = await asyncio.get_running_loop().create_unix_server(
@@ -88,10 +90,12 @@ class Listener:
         )
 
     def _unbind(self) -> None:
+        # If the state folder was removed, the path may be another daemon's by now.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self._socket_file and os.path.samestat(self._socket_file, os.stat(self.path)):
+                os.unlink(self.path)
         if self._server:
             self._server.close()
-            if not self._manager.socket:
-                Path(self.path).unlink(missing_ok=True)
 
     def _on_connect(self, connection: Connection) -> None:
         if self._tasks:

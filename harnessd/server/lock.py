@@ -3,18 +3,20 @@
 import fcntl
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.upkeep import reserve
 
 # Asks the owner to make sure that its socket is still there. Other processes ignore this signal.
 CHECK_SOCKET = signal.SIGURG
 
 
 @contextmanager
-def own(state: Path) -> Iterator[None]:
+def own(state: Path) -> Iterator[Callable[[], bool]]:
+    """It gives a function that says whether the folder is still the one that was locked."""
     # The file is never deleted: two daemons could then lock two files of the same name.
     descriptor = os.open(state / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
     try:
@@ -29,11 +31,19 @@ def own(state: Path) -> Iterator[None]:
                 f"Another daemon already owns {state}.",
                 "See it: hctl daemon status",
             ) from None
+
+        def is_still_owned() -> bool:
+            with suppress(OSError):
+                return os.path.samestat(os.fstat(descriptor), os.stat(state / "daemon.lock"))
+            return False
+
+        reserve.release_if_full(state)
         os.pwrite(descriptor, f"{os.getpid():<31}\n".encode(), 0)
         try:
-            yield
+            yield is_still_owned
         finally:
             # A client can then tell that none runs without connecting, which would have systemd start one.
-            os.pwrite(descriptor, b" " * 32, 0)
+            with suppress(OSError):
+                os.pwrite(descriptor, b" " * 32, 0)
     finally:
         os.close(descriptor)

@@ -1,8 +1,10 @@
-"""Copies of the database. It all blocks."""
+"""Copies of the database, and which of them the daemon made by itself. It all does blocking I/O."""
 
+import calendar
 import os
 import secrets
 import sqlite3
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -13,10 +15,35 @@ from harness_protocol.upkeep import Backup
 # "hrns", in the header of a backup and of nothing else.
 _MARK = 0x68726E73
 _MARK_AT = slice(68, 72)
+DAILY_NAME = "daily-%Y%m%d-%H%M%S.db"
+_DATE, _TIME = "[0-9]" * 8, "[0-9]" * 6
 
 
-def write(source: sqlite3.Connection, path: Path) -> Backup:
-    """`path` appears only once the copy is whole, checked and synced."""
+def daily(state: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(state.glob(f"backups/daily-{_DATE}-{_TIME}.db"))
+
+
+def time_of(daily_backup: Path) -> float:
+    """By its name, since erasing something from it changes the file's own time."""
+    return calendar.timegm(time.strptime(daily_backup.name, DAILY_NAME))
+
+
+def automatic(state: Path) -> list[Path]:
+    """The databases that a restore replaced, the copies made before migrations, and the daily ones."""
+    replaced = state.glob(f"backups/{_DATE}-*-replaced/harness.db")
+    return [*sorted(replaced), *sorted(state.glob(f"backups/{_DATE}-schema-*.db")), *daily(state)]
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Remove what a crash left of automatic backups. None may be in the making."""
+    for pattern in (".daily-*", f".{_DATE}-schema-*", "*-replaced/.harness.db.*", ".draft*", "..draft*"):
+        for path in folder.glob(pattern):
+            path.unlink(missing_ok=True)
+
+
+def write(source: sqlite3.Connection, path: Path, *, is_marked: bool = True) -> Backup:
+    """`path` appears only once the copy is whole, checked and synced. A later backup may replace a marked one."""
     partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}")
     try:
         open(partial, "xb", opener=open_private).close()
@@ -24,7 +51,8 @@ def write(source: sqlite3.Connection, path: Path) -> Backup:
             copy.execute("PRAGMA journal_mode = OFF")
             # In one step, since a stepped backup starts over whenever anything is written.
             source.backup(copy)
-            copy.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA application_id = {_MARK}")
+            mark = _MARK if is_marked else 0
+            copy.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA application_id = {mark}")
         found = verify(partial)
         sync(partial)
         partial.replace(path)

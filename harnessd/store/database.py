@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.upkeep import Backup
 from harnessd.clock import Clock
-from harnessd.store import backups, schema
+from harnessd.store import backups, damage, schema
 from harnessd.store.transaction import Origin, Snapshot, Transaction
 from harnessd.store.writer import Write, Writer
 
@@ -35,6 +35,8 @@ class Store:
     ) -> None:
         self.path = path
         self.on_commit: Callable[[], object] = lambda: None
+        self.commits = 0
+        self.on_displaced: Callable[[], object] = lambda: None
         self._listeners: dict[type, list[Callable[[Any], None]]] = {}
         self._reading = anyio.CapacityLimiter(_READERS)
         self._idle_readers: queue.SimpleQueue[sqlite3.Connection] = queue.SimpleQueue()
@@ -94,6 +96,11 @@ class Store:
         """Whether writes have just been coming faster than they can be committed one by one."""
         return self._loop.time() < self._flooded_until
 
+    @property
+    def is_displaced(self) -> bool:
+        """Whether its files have been replaced, removed or overwritten. It then takes no write."""
+        return self._writer.guard.has_refused or self._writer.guard.is_displaced()
+
     async def free_bytes(self) -> int:
         """What `shrink` would return to the disk, roughly."""
         sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
@@ -128,11 +135,11 @@ class Store:
         with closing(schema.open_for_reading(self.path)) as source:
             return backups.write(source, path)
 
-    def close(self) -> None:
+    def close(self, rescue: Callable[[], Path | None]) -> None:
         # The writer goes last: only the last connection to close can fold the WAL into the database.
         while not self._idle_readers.empty():
             self._idle_readers.get().close()
-        self._writer.close()
+        self._writer.close(rescue)
 
     async def _submit(self, function: Callable[[Transaction], T], origin: Origin, *, bare: bool) -> T:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -149,7 +156,10 @@ class Store:
     def _finish(self, batch: list[Write], duration_s: float) -> None:
         self._commit_seconds.observe(duration_s)
         self._commit_writes.observe(len(batch))
+        self.commits += 1
         self.on_commit()
+        if self._writer.guard.has_refused:
+            self.on_displaced()
         if len(batch) >= _FLOOD_WRITES:
             self._flooded_until = self._loop.time() + _FLOOD_S
         for write in batch:
@@ -170,6 +180,10 @@ class Store:
         try:
             connection.execute("BEGIN")
             return function(Snapshot(connection))
+        except sqlite3.DatabaseError as error:
+            if damage.is_damage(error):
+                raise damage.report(self.path, error) from error
+            raise
         finally:
             connection.rollback()
             self._idle_readers.put(connection)
@@ -182,11 +196,14 @@ class Store:
 
 
 @asynccontextmanager
-async def open_store(path: Path, clock: Clock, registry: CollectorRegistry) -> AsyncIterator[Store]:
-    connection = await anyio.to_thread.run_sync(schema.open_for_writing, path, schema.shipped_migrations())
+async def open_store(
+    path: Path, clock: Clock, registry: CollectorRegistry, rescue: Callable[[], Path | None] = lambda: None
+) -> AsyncIterator[Store]:
+    """`rescue` says where to save the database, if its files are found replaced or removed as it closes."""
+    connection = await anyio.to_thread.run_sync(schema.open_live, path)
     store = Store(path, connection, clock, registry)
     try:
         yield store
     finally:
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(store.close)
+            await anyio.to_thread.run_sync(store.close, rescue)

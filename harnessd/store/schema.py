@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
-from harnessd.store import backups, wal
+from harnessd.store import backups, damage, wal
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _OLDEST_SQLITE = (3, 37)  # STRICT tables
@@ -56,18 +56,37 @@ def open_for_writing(path: Path, migrations: Sequence[str], *, back_up: bool = T
         raise unusable(path, error) from error
 
 
-def unusable(path: Path, error: object) -> HarnessError:
+def open_live(path: Path) -> sqlite3.Connection:
+    """Open the daemon's own database, unless it has been emptied or is known to be damaged."""
+    damage.require_not_emptied(path)
+    if damage.is_suspected(path) and path.exists():
+        require_sound(path)
+    connection = open_for_writing(path, shipped_migrations())
+    damage.record_as_sound(path)
+    return connection
+
+
+def unusable(path: Path, error: Exception) -> HarnessError:
+    if damage.is_damage(error):
+        return damage.damaged(path, error)
     fix = f"Check the disk's free space. If the file is damaged, see `hctl restore --help` and {path.parent}/backups."
     return HarnessError(ErrorCode.UNUSABLE_STATE, f"Cannot use {path}: {error}.", fix)
 
 
 def require_sound(path: Path) -> None:
+    if fault := first_fault(path):
+        raise damage.damaged(path, fault)
+
+
+def first_fault(path: Path) -> str | None:
     try:
         with closing(backups.open_copy(path)) as connection:
-            if (fault := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise sqlite3.DatabaseError(fault)
+            fault: str = connection.execute("PRAGMA integrity_check(1)").fetchone()[0]
     except sqlite3.Error as error:
-        raise unusable(path, error) from error
+        if not damage.is_damage(error):
+            raise unusable(path, error) from error
+        return str(error)
+    return None if fault == "ok" else fault
 
 
 def _stored_version(path: Path) -> int:

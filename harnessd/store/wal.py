@@ -17,12 +17,18 @@ class Trimmer:
         self._path = f"{database}-wal"
         self._paused_until = 0.0
 
-    def trim(self) -> None:
-        """For the writer, between commits. With no new commit, new readers leave the WAL alone, and it can go."""
+    def trim(self) -> bool:
+        """For the writer, between commits. With no new commit, new readers leave the WAL alone, and it can go.
+
+        The result says whether that was tried.
+        """
+        is_tried = False
         # As with SQLite's own checkpoints, a failure loses nothing, and the next write meets its cause.
         with suppress(OSError, sqlite3.Error):
             if os.stat(self._path).st_size > LIMIT_BYTES and time.monotonic() >= self._paused_until:
+                is_tried = True
                 self._truncate()
+        return is_tried
 
     def _truncate(self) -> None:
         execute = self._connection.execute

@@ -14,11 +14,14 @@ from typing import Any
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd import crash_points
 from harnessd.clock import Clock
-from harnessd.store import wal
+from harnessd.store import backups, damage, wal
+from harnessd.store.file_guard import FileGuard
 from harnessd.store.transaction import Origin, Transaction
 
 _MAX_WAITING_WRITES = 10_000
 _MAX_BATCH_WRITES = 512
+# Closing one of these would fold a WAL into a file that it no longer belongs to. They end with the process.
+_never_closed: list[sqlite3.Connection] = []
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +54,8 @@ class Writer:
         deliver: Callable[[list[Write], float], object],
     ) -> None:
         self._connection = connection
+        self._path = path
+        self.guard = FileGuard(connection, path)
         self._wal = wal.Trimmer(connection, path)
         self._clock = clock
         self._deliver = deliver
@@ -68,12 +73,23 @@ class Writer:
             )
         self._waiting.put(write)
 
-    def close(self) -> None:
-        """Commit what is waiting, then close the connection."""
+    def close(self, rescue: Callable[[], Path | None]) -> None:
+        """Commit what is waiting, then close the connection.
+
+        If its files have lost their names, only the connection still has what was acknowledged. That is
+        written to the path that `rescue` gives.
+        """
         self._closed = True
         self._waiting.put(None)
         self._thread.join()
-        self._connection.close()
+        if self.guard.is_overwritten:
+            _never_closed.append(self._connection)
+            return
+        try:
+            if self.guard.is_displaced() and (path := rescue()):
+                backups.write(self._connection, path, is_marked=False)
+        finally:
+            self._connection.close()
 
     def _work(self) -> None:
         while True:
@@ -88,14 +104,17 @@ class Writer:
                 if write.bare:
                     self._run_bare(write)
             if writes:
+                self.guard.note_own_changes()
                 self._deliver(writes, time.monotonic() - started)
-                self._wal.trim()
+                if not self.guard.has_refused and self._wal.trim():
+                    self.guard.note_own_changes()
             if taken[-1] is None:
                 return
 
     def _commit(self, batch: list[Write]) -> None:
         try:
             self._connection.execute("BEGIN IMMEDIATE")
+            self.guard.require_untouched()
             groups = [
                 list(writes) for _, writes in groupby(batch, lambda w: w if w.item is None else w.function)
             ]
@@ -104,11 +123,12 @@ class Writer:
             _pass_crash_points(batch, "before")
             self._connection.execute("COMMIT")
             _pass_crash_points(batch, "after")
+            self.guard.require_in_place()
         except Exception as error:
             if self._connection.in_transaction:
                 self._connection.rollback()
             for write in batch:
-                write.error, write.notices = _explained(error), []
+                write.error, write.notices = _explained(error, self._path), []
 
     def _apply(self, writes: list[Write], *, is_alone: bool) -> None:
         """What is alone in its transaction needs no savepoint."""
@@ -128,14 +148,15 @@ class Writer:
             if is_alone or not self._connection.in_transaction:
                 raise
             for write in writes:
-                write.error = _explained(error)
+                write.error = _explained(error, self._path)
         first.notices = transaction.notices
 
     def _run_bare(self, write: Write) -> None:
         try:
+            self.guard.require_in_place()
             write.result = write.function(Transaction(self._connection, write.origin, self._clock.wall()))
         except Exception as error:
-            write.error = _explained(error)
+            write.error = _explained(error, self._path)
 
 
 def _pass_crash_points(batch: list[Write], side: str) -> None:
@@ -144,7 +165,10 @@ def _pass_crash_points(batch: list[Write], side: str) -> None:
             crash_points.crash_point(f"commit.{getattr(write.function, '__name__', 'write')}.{side}")
 
 
-def _explained(error: Exception) -> Exception:
+def _explained(error: Exception, database: Path) -> Exception:
+    """An error of SQLite's, as a person can act on it. Any other stays as it is."""
+    if damage.is_damage(error):
+        return damage.report(database, error)
     if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
         return disk_full()
     return error

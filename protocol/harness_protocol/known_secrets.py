@@ -32,7 +32,7 @@ _longest_first: list[str] = []
 def learn(values: Iterable[str]) -> None:
     """Mask these values from now on. When there are too many, those learned longest ago are dropped."""
     global _longest_first
-    forms = [form for value in values for form in _forms_to_mask(value)]
+    forms = [form for value in values for form in forms_to_mask(value)]
     with _lock:
         is_news = not _oldest_first.keys() >= set(forms)
         for form in forms:
@@ -82,8 +82,11 @@ def encodings_of(value: str) -> list[str]:
     percent_encoded = "".join(
         chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in value.encode(errors="replace")
     )
-    in_json = [json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)]
-    return list(dict.fromkeys([value, *in_json, percent_encoded]))
+    return list(dict.fromkeys([value, *in_json(value), percent_encoded]))
+
+
+def in_json(value: str) -> list[str]:
+    return [json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)]
 
 
 def _is_worth_masking(value: str) -> bool:
@@ -96,7 +99,7 @@ def _is_worth_masking(value: str) -> bool:
     return not is_path and value not in REDACTED
 
 
-def _forms_to_mask(value: str) -> list[str]:
+def forms_to_mask(value: str) -> list[str]:
     """Logs are masked line by line, so each long line of a value counts by itself."""
     lines = [line.strip() for line in value.splitlines()]
     if len(lines) <= 1:

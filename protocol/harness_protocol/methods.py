@@ -10,6 +10,7 @@ from harness_protocol import (
     decisions,
     delivery,
     documents,
+    erasing,
     evals,
     events,
     memories,
@@ -33,7 +34,17 @@ _ON_QUALITY = (reports, evals, proposals)
 
 METHODS: dict[str, type[Call[Any]]] = {
     declared.method: declared
-    for module in (daemon, *_ON_RUNS, *_ON_MEMORY, events, documents, *_ON_QUALITY, consumers, upkeep)
+    for module in (
+        daemon,
+        *_ON_RUNS,
+        *_ON_MEMORY,
+        events,
+        documents,
+        *_ON_QUALITY,
+        consumers,
+        upkeep,
+        erasing,
+    )
     for declared in vars(module).values()
     if isinstance(declared, type) and issubclass(declared, Call) and "method" in vars(declared)
 }

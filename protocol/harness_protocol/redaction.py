@@ -25,7 +25,7 @@ _UNFINISHED_KEY = re.compile(rf"{_KEY_BEGIN}(?:(?!-----).){{0,{_MAX_KEY_CHARS}}}
 _SHORTEST_SECRET_CHARS = 6
 
 # The fields of our own records that hold names, keys or paths. Their text is never altered.
-_NAME_FIELDS = frozenset(
+NAME_FIELDS = frozenset(
     """about agent base branch changed_paths check checks_from commit contract_hash copy cwd digest failed_earlier
     failures file files flaky_tests folder head id included kind known_failures location manifest must_pass name
     origin_thread parent path paths phase project promoted repository root state status target test tests thread
@@ -62,7 +62,7 @@ def redact_json(value: Any, field: str = "") -> Any:
     Encoded JSON cannot be treated as text: escapes hide secrets.
     """
     if isinstance(value, str):
-        if field in _NAME_FIELDS:
+        if field in NAME_FIELDS:
             return value
         if (value and field.lower() == "authorization") or named_secrets.is_secret_field(field, value):
             return REDACTED

@@ -135,6 +135,7 @@ def _preload():
     for name in (*_MODULES.values(), *commands, *_PRELOADED):
         importlib.import_module(name)
     autostart.subprocess = SimpleNamespace(**vars(subprocess) | {"run": _run_daemon})
+    sys.modules["harnessd.__main__"].subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": start})
     anyio.open_process = partial(_open_process, anyio.open_process)
     gc.freeze()
     gc.enable()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import lru_cache
+from importlib.util import find_spec
 
 from harnessd.config.settings import Settings
 from harnessd.context.embedders import Embedder, Loader
@@ -15,6 +16,8 @@ def embedder_loader(settings: Settings) -> Loader | None:
             from harnessd.adapters.models.endpoint import EndpointEmbedder
 
             return EndpointEmbedder(settings.embedder, settings.embedding)
+        if find_spec("onnxruntime") is None:
+            raise ImportError("onnxruntime is not installed; it has no build for some Pythons and systems")
         from harnessd.adapters.models.onnx import OnnxEmbedder
 
         return OnnxEmbedder(settings.embedder, settings.embedding, on_download)

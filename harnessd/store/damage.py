@@ -1,0 +1,57 @@
+"""Reports a database that is damaged or emptied, and names the backup to go back to. It all does blocking I/O."""
+
+import shlex
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.store import backups
+
+# Files beside the database. They say that it has existed, and that the next start must check all of it.
+_CREATED, _SUSPECTED = "store-created", "store-suspected"
+
+
+def is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def report(database: Path, fault: object) -> HarnessError:
+    """The error for damage that has just been met."""
+    with suppress(OSError):
+        database.with_name(_SUSPECTED).touch(0o600)
+    return damaged(database, fault)
+
+
+def damaged(database: Path, fault: object) -> HarnessError:
+    fault = " ".join(str(fault).split())
+    return HarnessError(ErrorCode.UNUSABLE_STATE, f"{database} is damaged: {fault}.", way_back(database))
+
+
+def is_suspected(database: Path) -> bool:
+    return database.with_name(_SUSPECTED).exists()
+
+
+def record_as_sound(database: Path) -> None:
+    database.with_name(_CREATED).touch(0o600)
+    database.with_name(_SUSPECTED).unlink(missing_ok=True)
+
+
+def require_not_emptied(database: Path) -> None:
+    """Refuse to take the loss of a database for a first start."""
+    marker = database.with_name(_CREATED)
+    if not marker.exists() or (database.exists() and database.stat().st_size):
+        return
+    what = "has been emptied" if database.exists() else "is missing"
+    raise HarnessError(
+        ErrorCode.UNUSABLE_STATE,
+        f"{database} {what}, though this state folder has had a database.",
+        f"{way_back(database)} To start with no runs and no memories instead, remove {marker}.",
+    )
+
+
+def way_back(database: Path) -> str:
+    if copies := backups.daily(database.parent) or backups.automatic(database.parent):
+        return f"Go back to the latest backup: `hctl restore {shlex.quote(str(copies[-1]))}`."
+    return f"{database.parent / 'backups'} has no automatic backup. If you have one: `hctl restore FILE`."

@@ -1,0 +1,74 @@
+"""Notices when the database's files are replaced, removed or overwritten beneath the writer.
+
+SQLite goes on writing to the files that it has open, so each later commit would be acknowledged and then lost.
+"""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_protocol.errors import ErrorCode, HarnessError
+
+
+class _FileState(NamedTuple):
+    inode: int
+    size: int
+    modified_ns: int
+
+
+class FileGuard:
+    """Only the writer's thread may use it, but for `is_displaced`. Once it has refused, it always does."""
+
+    def __init__(self, connection: sqlite3.Connection, database: Path) -> None:
+        self.is_overwritten = False
+        self.has_refused = False
+        self._connection = connection
+        self._paths = (str(database), f"{database}-wal", f"{database}-shm")
+        # Reading this also makes SQLite create the last two files.
+        self._data_version = self._read_data_version()
+        self._as_left = self._look()
+        self._inodes = [state.inode for state in self._as_left]
+
+    def is_displaced(self) -> bool:
+        """Whether the paths now lead to other files, or to none."""
+        return [state.inode for state in self._look()] != self._inodes
+
+    def require_untouched(self) -> None:
+        """Before a write. The caller holds the write lock, so no other connection is in the middle of one."""
+        found, data_version = self._look(), self._read_data_version()
+        is_displaced = [state.inode for state in found] != self._inodes
+        # Another connection's commit, such as that of the sqlite3 shell, changes the version. `cp` does not.
+        if not is_displaced and found[:2] != self._as_left[:2] and data_version == self._data_version:
+            self.is_overwritten = True
+        self._data_version = data_version
+        self._refuse_if(is_displaced or self.is_overwritten)
+
+    def require_in_place(self) -> None:
+        """After a commit, and before it is acknowledged."""
+        self._refuse_if(self.is_displaced())
+
+    def note_own_changes(self) -> None:
+        self._as_left = self._look()
+
+    def _refuse_if(self, is_changed: bool) -> None:
+        self.has_refused = self.has_refused or is_changed
+        if self.has_refused:
+            raise HarnessError(
+                ErrorCode.SHUTTING_DOWN,
+                f"{self._paths[0]} was replaced or removed while the daemon had it open, so the daemon is stopping.",
+                "Try again in a moment. To go back to a copy, use `hctl restore FILE`.",
+            )
+
+    def _read_data_version(self) -> int:
+        return int(self._connection.execute("PRAGMA data_version").fetchall()[0][0])
+
+    def _look(self) -> list[_FileState]:
+        states = []
+        for path in self._paths:
+            try:
+                found = os.stat(path)
+                states.append(_FileState(found.st_ino, found.st_size, found.st_mtime_ns))
+            except (FileNotFoundError, NotADirectoryError):
+                states.append(_FileState(0, 0, 0))
+        return states

@@ -1,0 +1,1 @@
+"""Looks after what the daemon keeps on the disk: daily backups, erasure, and room."""

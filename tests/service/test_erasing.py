@@ -1,0 +1,141 @@
+"""`hctl erase` and the forgets reach all that the daemon keeps, and spoil nothing else."""
+
+import json
+import shutil
+import subprocess
+
+import msgspec
+import pytest
+
+from harness_protocol.events import Event, first_broken_link
+from harness_protocol.threads import AppendMessage
+from harnessd.store import backups
+from tests.support.world import FIX
+
+pytestmark = pytest.mark.thorough
+# No rule of redaction knows it.
+VALUE = "marzipan-quokka"
+
+
+def erase(world, given, **options):
+    (world.scratch / "value").write_bytes(given if isinstance(given, bytes) else given.encode())
+    with open(world.scratch / "value") as stdin:
+        return world.json("erase", stdin=stdin, **options)
+
+
+def append(world, thread, text):
+    with world.client() as client:
+        client.call(AppendMessage(cwd=str(world.repo), thread=thread, role="user", text=text))
+
+
+def make_automatic_backups(world):
+    """A daily one, and the database that a restore replaced."""
+    world.hctl("backup", world.scratch / "own.db")
+    world.hctl("restore", world.scratch / "own.db", "--yes")
+    shutil.copy(world.scratch / "own.db", world.home / "backups/daily-20200101-000000.db")
+    shutil.copy(world.scratch / "own.db", world.home / "backups/20200101-schema-8.db")
+
+
+@pytest.mark.parametrize("value", [VALUE, 'mar"zipan\\qu\u00f6kka'])
+def test_an_erased_value_is_in_no_file_and_all_else_still_works(world, value):
+    world.settings("")
+    world.write({"said": f"It is {value}\n"}, world.scratch)
+    world.project(agent=f'cat "$SCRATCH/said"; {FIX}', check='cat "$SCRATCH/said"; grep -q fixed value.txt')
+    run = world.run(task=f"Log in with {value} and fix the value")
+    world.hctl("memory", "add", f"The okapi's word is {value}", "--topic", f"word {value}")
+    world.hctl("memory", "add", "Another okapi", "--topic", "word [REDACTED]")
+    append(world, "chat", f"Try {value} for the okapi")
+    world.write({"notes.md": f"# Notes\n\nThe okapi has {value}\n"})
+    world.hctl("source", "add", "notes.md")
+    world.hctl("doc", "new", "talk.md")
+    talk = world.repo / "talk.md"
+    talk.write_text(talk.read_text().replace("<!-- /agent:exchange", f"Is it {value}?\n<!-- /agent:exchange"))
+    world.hctl("doc", "preflight", "talk.md")
+    make_automatic_backups(world)
+    world.hctl("resume")
+    world.run_when("READY_FOR_QA")
+    world.hctl("reindex")
+    world.write({"notes.md": "# Notes\n"})
+    world.write({"spool/half-written": json.dumps({"text": value})}, world.home)
+    assert {"backups", "runs", "index"} <= {
+        path.relative_to(world.home).parts[0] for path in world.files_holding("zipan")
+    }
+
+    erased = erase(world, f"\ufeff{value}\r\n")
+
+    assert world.files_holding("zipan") == [] and erased["kept"] == [] and erased["backups"] >= 3
+    assert all(backups.verify(path).memories >= 2 for path in backups.automatic(world.home))
+    events = msgspec.convert(world.events(run["id"]), list[Event])
+    assert first_broken_link(events) is None and any(event.payload is None for event in events)
+    assert len([hit for hit in world.json("search", "okapi")["hits"] if hit["kind"] != "chunk"]) == 3
+    world.hctl("export", "-o", world.scratch / "run.json")
+    for command in (
+        ["import", world.scratch / "run.json"],
+        ["show", "--timeline"],
+        ["logs"],
+        ["report"],
+        ["merge"],
+    ):
+        assert "zipan" not in world.hctl(*command).stdout
+    assert "zipan" not in world.git("log", "--format=%B", "main")
+
+
+def test_an_artifact_is_masked_and_is_then_as_unchangeable_as_before(world):
+    world.project(agent=FIX).run()
+    content = json.dumps({"text": VALUE, "data": None})
+    envelope = {"schema_version": 1, "name": "plan", "kind": "document", "revision": 1, "digest": "0" * 64}
+    run_id = world.json("show")["id"]
+    world.sql(
+        "INSERT INTO artifacts VALUES (NULL, ?, 'plan', 1, ?, ?)", run_id, json.dumps(envelope), content
+    )
+
+    erase(world, VALUE)
+
+    assert world.sql("SELECT json_extract(content, '$.text') FROM artifacts") == [("[REDACTED]",)]
+    with pytest.raises(Exception, match="only by a new revision"):
+        world.sql("UPDATE artifacts SET content = ''")
+
+
+@pytest.mark.parametrize("given", ["", "short\n", "  seven77  ", b"\xe9\xe8 not UTF-8"])
+def test_a_short_or_unreadable_value_is_refused(world, recall, given):
+    world.hctl("memory", "add", "A short memory, seven77")
+    assert erase(world, given, status=2)["error"]["code"] == "INVALID_PARAMS"
+    assert world.json("memory", "ls")["memories"][0]["text"] == "A short memory, seven77"
+
+
+def test_a_value_that_is_also_a_state_or_a_path_breaks_no_run(world):
+    run = world.project().run()
+    assert "runs.state" in erase(world, "READY_FOR_QA")["kept"]
+    assert "runs.root" in erase(world, str(world.repo))["kept"]
+    world.hctl("merge", run["id"])
+
+
+def test_an_agent_may_not_erase(world):
+    world.project(agent=f'echo {VALUE} | hctl erase 2> "$SCRATCH/refusal"; {FIX}').run()
+    assert "may not call erase" in (world.scratch / "refusal").read_text()
+
+
+@pytest.mark.parametrize("what", ["memory", "thread", "project"])
+def test_forgetting_reaches_the_automatic_backups_and_leaves_the_rest_of_them(world, what):
+    world.settings("")
+    text = f"The staging word is {VALUE}"
+    world.write({"said": text if what != "thread" else ""}, world.scratch)
+    world.project(agent=f'cat "$SCRATCH/said"; {FIX}').run()
+    world.hctl("cancel")
+    subprocess.run(["git", "init", "-q", other := world.folder / "other"], env=world.env, check=True)
+    world.hctl("memory", "add", "This one stays", cwd=other)
+    if what == "thread":
+        append(world, name := "chat", text)
+    else:
+        name = world.json("memory", "add", text)["id"]
+    make_automatic_backups(world)
+    before = backups.automatic(world.home)
+
+    world.hctl(what, "forget", *([] if what == "project" else [name]), "--yes")
+
+    assert world.files_holding(VALUE) == [] and set(before) <= set(backups.automatic(world.home))
+    world.hctl("restore", world.home / "backups/daily-20200101-000000.db", "--yes")
+    assert [memory["text"] for memory in world.json("memory", "ls", cwd=other)["memories"]] == [
+        "This one stays"
+    ]
+    assert VALUE.encode() in (world.scratch / "own.db").read_bytes()
