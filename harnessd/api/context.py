@@ -13,6 +13,7 @@ from harness_protocol.calls import Write
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harness_protocol.repositories import Location
+from harness_protocol.runs import StartRun
 from harnessd.context.library import Library
 from harnessd.context.projects import Place
 from harnessd.delivery.remotes import Remotes
@@ -95,6 +96,9 @@ class Context:
     def key_of(self, call: Write[Any]) -> idempotency.Key:
         # A run can be named from a folder that is gone.
         has_project = isinstance(self.located, tuple) and hasattr(call, "cwd")
+        if has_project and isinstance(call, StartRun):
+            # Its project may get its key only as the run is made, since a dry run registers nothing.
+            return key_of(call, self.location.home)
         return key_of(call, self.place.project if has_project else "")
 
     def _require_folder(self) -> tuple[Location, Place]:
