@@ -29,7 +29,9 @@ def test_a_check_whose_paths_are_untouched_is_not_applicable(world):
     run = world.project(f"{FIX}; touch web/app.js", check_settings=checks, files={"web/x": ""}).run()
     assert statuses(run) == {"tests": "passed", "web": "passed", "api": "not_applicable"}
     assert run["evidence"][2]["reason"] == "the change touches none of its paths: api/, *.sql"
-    assert ran(world, "base") == ran(world, "verify") == ["web"] and "- web: cd web && " in world.prompt(1)
+    assert ran(world, "base") == ran(world, "verify") == [
+        "web"
+    ] and "- web: cd web || exit; " in world.prompt(1)
     world.commit({"moved": ""})
     assert statuses(world.json("merge")) == statuses(run)
 
