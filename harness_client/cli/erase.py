@@ -38,11 +38,11 @@ def erase(invocation: Invocation) -> None:
 
 def _read_value() -> str:
     if sys.stdin.isatty():
-        return str(click.prompt("Value to erase (not shown)", hide_input=True, err=True))
+        return str(click.prompt("The value (not shown)", hide_input=True, err=True))
     data = sys.stdin.buffer.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         message = f"A value may have {MAX_VALUE_CHARS:,} characters."
-        raise HarnessError(ErrorCode.TOO_LARGE, message, "Erase each secret by itself.")
+        raise HarnessError(ErrorCode.TOO_LARGE, message, "Give one secret at a time.")
     try:
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:

@@ -47,7 +47,7 @@ def require_not_emptied(database: Path) -> None:
     raise HarnessError(
         ErrorCode.UNUSABLE_STATE,
         f"{database} {what}, though this state folder has had a database.",
-        f"{way_back(database)} To start with no runs and no memories instead, remove {marker}.",
+        f"{way_back(database)} To start afresh instead, move {marker} aside.",
     )
 
 
