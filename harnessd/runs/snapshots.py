@@ -118,8 +118,10 @@ def staged(
         )
         git("add", "--update", "--sparse", "--", *(f":(exclude,literal){path}" for path in duplicates))
         _update_index(git, sorted(set(new) - set(duplicates)), "--add", "--remove", "--replace")
-        if base and (indexed or duplicates):
-            pathspecs = nul_separated(f":(literal){path}" for path in [*indexed, *duplicates])
+        # A tracked duplicate keeps its entry, and `unresolved.copied_content` tells of it.
+        as_in_base = [*indexed, *set(new).intersection(duplicates)]
+        if base and as_in_base:
+            pathspecs = nul_separated(f":(literal){path}" for path in as_in_base)
             git("reset", "--quiet", base, "--pathspec-from-file=-", "--pathspec-file-nul", stdin=pathspecs)
         yield git("write-tree"), index
 

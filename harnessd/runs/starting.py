@@ -32,6 +32,7 @@ from harnessd.runs import (
     unresolved,
 )
 from harnessd.runs.contract import Choices, Contract, Ticket, freeze
+from harnessd.runs.copies import Copies
 from harnessd.runs.git import Checkout, Git, Saved, printable
 from harnessd.runs.saving import save_unfinished_work
 from harnessd.runs.services import Services
@@ -161,7 +162,7 @@ def _with_uncommitted(git: Git, footing: Footing, contract: Contract, include: b
         taken = {str(Path(contract.choices.subfolder, FILE_NAME)), *copied}
         paths = [path for path in git.uncommitted_paths("normal") if path.removesuffix("/") not in taken]
         return replace(footing, uncommitted=paths)
-    if problem := unresolved.in_work_tree(git):
+    if problem := unresolved.in_work_tree(git) or unresolved.copied_content(Copies(git, copied)):
         raise problem
     if (tree := snapshots.tree_of_checkout(git, copied)) == head.tree:
         return footing

@@ -1,4 +1,4 @@
-"""Finds what makes work unfit to prove or to land: an unfinished git operation, or new conflict markers.
+"""Finds what makes work unfit to prove or to land: an unfinished git operation, conflict markers, a copied secret.
 
 Everything here does blocking I/O.
 """
@@ -12,6 +12,7 @@ from typing import IO
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs import snapshots
+from harnessd.runs.copies import Copies
 from harnessd.runs.git import Git, line_separated, listed, nul_separated
 
 # What git keeps in a work tree's git directory during each operation. The first that matches names it.
@@ -125,6 +126,20 @@ def conflicts(git: Git) -> UnresolvedWork | None:
             "Settle each, and stage it; `git status` there says how.",
         )
     return None
+
+
+def copied_content(copies: Copies) -> UnresolvedWork | None:
+    """Tracked files that now equal a copied file. git may not store that content, so the work would lack it."""
+    if not copies.secrets:
+        return None
+    modified = copies.git.entries("ls-files", "-z", "--modified")
+    duplicates = copies.duplicates(path for path in modified if not copies.covers(path))
+    if not duplicates:
+        return None
+    return UnresolvedWork(
+        f"The content of a file of `copy`, which must stay out of git, is in: {listed(duplicates)}.",
+        "Take the private values out. If there are none, make the two files differ: edits to a copied file never land.",
+    )
 
 
 def in_tree(project: Git, tree: str, origin: str, target: str | None) -> UnresolvedWork | None:

@@ -197,7 +197,7 @@ class Worktree:
         if problem := self.unfinished_operation(may_conclude_merge=may_conclude_merge):
             raise problem
         tree = self.present_tree()
-        if problem := self._markers_in(tree):
+        if problem := self._markers_in(tree) or self._copied_content():
             raise problem
         return tree
 
@@ -231,7 +231,7 @@ class Worktree:
             git("symbolic-ref", "HEAD", f"refs/heads/{run.branch}")
         if _merging(git):
             git("merge", "--quit")
-        return Saving(Saved(commit, tree), tree, self._markers_in(tree))
+        return Saving(Saved(commit, tree), tree, self._markers_in(tree) or self._copied_content())
 
     def remove(self) -> None:
         """Call `save` first. What the branch then lacks is kept on other refs. Ignored files go with the worktree."""
@@ -330,6 +330,11 @@ class Worktree:
         target = None if run.is_attached else run.target
         return unresolved.in_tree(self.project, tree, run.base_parent or run.base, target)
 
+    def _copied_content(self) -> UnresolvedWork | None:
+        if self.loan.is_open or not self.exists or private_git.is_lent(git := self.git):
+            return None
+        return unresolved.copied_content(Copies(git, self._notes().copied))
+
     def _on_branch(self) -> Saved:
         if tip := run_branch.tip(self.project, self._run):
             return tip
@@ -420,10 +425,16 @@ class UsersWorktree(Worktree):
         if tree != saved.tree and not problem:
             saved = Saved(commit_as_daemon(self.project, tree, [saved.commit], message), tree)
         run_branch.move(self.project, self._run, saved.commit)
-        return Saving(saved, tree, problem or self._markers_in(tree))
+        return Saving(saved, tree, problem or self._markers_in(tree) or self._copied_content())
 
     def remove(self) -> None:
         self.project("update-ref", "-d", kept_refs.pin(self._run.id))
+
+    def _copied_content(self) -> UnresolvedWork | None:
+        if (git := self._users_git()) is None:
+            return None
+        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
+        return unresolved.copied_content(Copies(git, copied))
 
     def _users_git(self) -> Git | None:
         root = Path(self._run.root)

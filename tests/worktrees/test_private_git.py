@@ -100,6 +100,36 @@ def test_copied_files_never_enter_the_users_repository(world, agent):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("then", ["true", "git commit -am Example"])
+def test_a_tracked_file_with_a_copied_files_content_is_named_and_not_dropped(world, then):
+    world.write({".env": SECRET})
+    agent = f"if [ $HARNESS_ATTEMPT = 1 ]; then {FIX}; cp .env .env.example; {then}; else echo KEY= > .env.example; fi"
+    run, tree = ready_run(world, agent, settings='copy = [".env"]', files={".env.example": "OLD=\n"})
+    assert "stay out of git, is in: .env.example" in world.prompt(2)
+
+    (tree / ".env.example").write_text(SECRET)
+    for command in (["verify", run["id"]], ["merge"]):
+        assert ".env.example" in world.error(*command)["message"]
+    (tree / ".env.example").write_text("KEY=\n")
+    world.hctl("merge")
+    assert world.git("show", "main:.env.example") == "KEY="
+    assert not is_stored(world, SECRET)
+
+
+@pytest.mark.thorough
+def test_nor_is_such_a_file_dropped_from_the_users_own_checkout(world):
+    world.project(settings='copy = [".env"]', files={".env.example": "OLD=\n"})
+    world.write({".env": SECRET, ".env.example": SECRET})
+    assert ".env.example" in world.error("run", "Fix", "--include-dirty")["message"]
+    world.git("restore", ".env.example")
+    world.on_a_terminal("trust", when={"[y/N]": "y\n"})
+    world.hctl("attach", "start", "Fix")
+    world.write({"value.txt": "fixed\n", ".env.example": SECRET})
+    assert ".env.example" in world.error("attach", "verify")["message"]
+    assert not is_stored(world, SECRET)
+
+
+@pytest.mark.thorough
 def test_nor_do_they_from_the_users_own_checkout(world):
     world.project(settings='copy = [".env"]')
     world.write({".env": SECRET, "draft.txt": "draft\n"})
