@@ -7,6 +7,7 @@ import pytest
 from harnessd.delivery import description
 from harnessd.runs.contents import Intent
 from tests.support.remotes import LOST
+from tests.support.repositories import MARKERS, shell
 from tests.support.waiting import until
 from tests.support.world import FIX
 
@@ -56,6 +57,23 @@ def test_a_quick_run_is_published_only_as_it_was_authorized(world, remotes, gith
     merged = github.merge()
     assert world.run_when(lambda run: not run["worktree"])["merged_commit"] == merged
     until(lambda: github.issues[7]["state"] == "closed", "the issue to be closed")
+
+
+@pytest.mark.thorough
+def test_unresolved_work_is_not_published(world, remotes, github):
+    tree = Path(world.run()["worktree"])
+    digest = world.json("pr", status=3)["digest"]
+
+    # A bisect changes no file, so the evidence and the draft both still hold.
+    shell(world, "git bisect start", tree)
+    assert "in the middle of a bisect" in world.error("pr", "--hash", digest)["message"]
+    shell(world, "git bisect reset", tree)
+    (tree / "notes.txt").write_text(MARKERS)
+    assert "conflict markers" in world.error("pr")["message"]
+    assert not remotes.sent("POST", "pulls") and github.git("branch") == "* main"
+
+    (tree / "notes.txt").unlink()
+    assert publish(world)["pull_request"]["status"] == "open"
 
 
 @pytest.mark.thorough

@@ -1,5 +1,7 @@
 """Nothing is proved or landed with new conflict markers, or in the middle of a git operation."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.repositories import MARKERS, ready_run, shell
@@ -92,6 +94,22 @@ def test_markers_that_the_project_holds_on_purpose_are_no_conflict(world):
     agent = f"{FIX}; echo more >> example.txt; mv old.txt new.txt; printf 'Title\\n=======\\n' > title.rst"
     ready_run(world, agent, files={"example.txt": MARKERS, "old.txt": MARKERS})
     assert world.json("merge")["state"] == "COMPLETE"
+
+
+def test_unresolved_work_cannot_be_approved(world):
+    run = world.project(f"{FIX}; echo '# Edited' >> harness.toml").run(status=3)
+    tree, approve = Path(run["worktree"]), ["approve", "--id", run["approvals"][0]["id"]]
+
+    shell(world, "git bisect start", tree)
+    assert "in the middle of a bisect" in world.error(*approve)["message"]
+    shell(world, "git bisect reset", tree)
+    (tree / "notes.txt").write_text(MARKERS)
+    assert "conflict markers" in world.error(*approve)["message"]
+    assert world.json("show")["state"] == run["state"]
+
+    (tree / "notes.txt").unlink()
+    world.hctl(*approve)
+    world.run_when("READY_FOR_QA")
 
 
 def test_an_attached_run_is_not_proved_in_the_middle_of_a_merge(world):
