@@ -29,6 +29,7 @@ _HARMLESS = re.compile(
     r"(?:exit|echo|printf|cat|tee|tail|head|sed|cp|mv|rm|mkdir|cd|kill|popd|true|:|set|export|trap)(?: |\Z)"
     r"|\w+=\S*\Z"
 )
+_MAY_SKIP_STEPS = re.compile(r"(?:exit|exec|return|set|trap|if|case|for|while|until)(?: |\Z)")
 _SAVES_STATUS = re.compile(r"""(\w+)="?\$\?"?""")
 
 
@@ -68,9 +69,32 @@ def step_hidden_by_tests(steps: Sequence[Step]) -> str | None:
     stops_at_errors = any(re.match(r"set (?:-\w*e|.*errexit)", step.text) for step in steps)
     if _ends_with_saved_status(later) and not stops_at_errors:
         return None
+    if earlier := _earlier_step_in_status(steps[:runner], later):
+        return earlier
     if computed := next((step for step in later if re.match(r"exit .*\$\(", step.text)), None):
         return computed.text
     return next((step.text for step in later if not _HARMLESS.match(step.text)), None)
+
+
+def step_that_sets_status(steps: Sequence[Step]) -> str | None:
+    """The last step, if the command is certain to end with its exit status and not with that of the tests."""
+    runner = _runner(steps)
+    later = [] if runner is None else steps[runner + 1 :]
+    if not any(step.after == ";" for step in later) or any(
+        _MAY_SKIP_STEPS.match(step.text) for step in steps
+    ):
+        return None
+    return later[-1].text
+
+
+def _earlier_step_in_status(earlier: Sequence[Step], later: Sequence[Step]) -> str | None:
+    """The `exit` of `lint || failed=1; pytest || failed=1; exit $failed`, which speaks for both."""
+    for step in later:
+        if exited := re.match(r"""exit "?\$\{?(\w+)""", step.text):
+            notes_failure = rf"""{exited[1]}\+?=(?!["']?0?["']?\Z)"""
+            if any(re.match(notes_failure, each.text) for each in earlier):
+                return step.text
+    return None
 
 
 def _runner(steps: Sequence[Step]) -> int | None:

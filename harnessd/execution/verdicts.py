@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from harness_protocol.projects import Counts, Evidence, Location, RuntimeUsed
 from harness_protocol.redaction import redact
+from harnessd.config import shell_steps
 from harnessd.config.project import Check
 from harnessd.config.values import as_text
 from harnessd.execution import excerpts, exit_statuses, locations
@@ -142,6 +143,8 @@ def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, s
 
 def says_only_that_tests_failed(check: Check, outcome: Outcome) -> bool:
     """Whether the exit status is the one that its runner gives for the failures in its report."""
+    if shell_steps.step_that_sets_status(shell_steps.steps_of(as_text(check.run))):
+        return False
     failures = sum(test.has_failed for test in outcome.tests)
     runners = [*outcome.runners, *exit_statuses.runners_in(as_text(check.run))]
     return failures > 0 and outcome.status in exit_statuses.for_failed_tests(runners, failures)

@@ -28,11 +28,19 @@ def test_a_step_that_known_failures_could_hide_is_refused_with_the_way_to_split_
     assert "a check of its own" in refusal.value.hint
 
 
+@pytest.mark.parametrize("before", ["rc=0; ruff check || rc=1", "test ! -e bad.txt; rc=$?"])
+def test_so_is_a_status_that_an_earlier_step_shares_with_the_tests(tmp_path, before):
+    with pytest.raises(HarnessError) as refusal:
+        load(tmp_path, before + '; pytest --junitxml={junit} || rc=1; exit "$rc"')
+    assert "a check of its own" in refusal.value.hint
+
+
 @pytest.mark.parametrize(
     "command",
     [
         "cd api && ruff check && pytest -k 'a; b' --junitxml={junit} 2>&1  # all; of them",
         "pytest --junitxml={junit}; status=$?; docker compose down; exit $status",
+        "rc=0; pytest --junitxml={junit} || rc=$?; echo done; exit $rc",
     ],
 )
 def test_steps_that_hide_nothing_are_accepted(tmp_path, command):
@@ -91,6 +99,22 @@ def test_known_failures_excuse_only_the_status_that_the_runner_gives_for_them(
     outcome = Outcome(
         status=exit_status, ending="ended", duration_s=1, log="", output_excerpt="", tests=tests
     )
+    assert verdicts.judge("tests", check, outcome).status == verdict
+
+
+@pytest.mark.parametrize(
+    ("command", "verdict"),
+    [
+        ("pytest {junit}; cat dist/manifest.json", "failed"),
+        ("pytest {junit}\nVERSION=$(./version)", "failed"),
+        ("set -e; pytest {junit}; echo done", "passed"),
+        ("pytest {junit} || exit 1; echo done", "passed"),
+    ],
+)
+def test_known_failures_do_not_excuse_the_status_of_a_step_that_tidies_up(tmp_path, command, verdict):
+    tests = report(tmp_path, '<testcase name="a"><failure/></testcase>')
+    check = Check(run=command, known_failures=[tests[0].id])
+    outcome = Outcome(status=1, ending="ended", duration_s=1, log="", output_excerpt="", tests=tests)
     assert verdicts.judge("tests", check, outcome).status == verdict
 
 
