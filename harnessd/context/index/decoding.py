@@ -1,5 +1,7 @@
 """Reads the text of a source's file, whose encoding is not known."""
 
+import re
+
 # A short text fits many encodings equally well, so only those in wide use are considered, likeliest first.
 _NARROW = [
     *("cp1252", "cp1250", "cp1251", "cp932", "euc_jp", "cp949", "gb18030", "big5", "koi8_r"),
@@ -8,6 +10,12 @@ _NARROW = [
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
 _MAX_CHAOS = 0.5
+# The letters beyond ASCII of French, German, Spanish, Portuguese, Italian, Catalan, Dutch, Danish and Swedish.
+_WESTERN_ALPHABETS = (
+    *("àâçéèêëîïôœùûüÿ", "äöüßé", "áéíñóúüºª", "àáâãçéêíóôõúºª", "àèéìòù"),
+    *("àçèéíïòóúü", "éèëïöü", "åæøé", "åäöé"),
+)
+_WESTERN_SIGNS = "«»¿¡€£§©®°…\xa0\u2013\u2014\u2018\u2019\u201c\u201d\u201e"
 
 
 def text_of(data: bytes) -> str | None:
@@ -22,7 +30,21 @@ def text_of(data: bytes) -> str | None:
     if damaged * 3 <= accented:
         # It is UTF-8, but for a stray byte.
         return text
+    western = data.decode("cp1252", errors="replace")
+    if _is_western(western):
+        return western
     return _likeliest(data, _NARROW)
+
+
+def _is_western(text: str) -> bool:
+    """Whether it is spelled as one Western language is. Statistics often take a line of French for Czech."""
+    letters = set(re.findall(r"[^\x00-\x7f]", text.lower())) - set(_WESTERN_SIGNS)
+    # Other scripts come out as whole words of accents, and Hungarian with a Portuguese letter out of place.
+    if not re.search(r"[A-Za-z][\xc0-\xff]|[\xc0-\xff][A-Za-z]", text) or re.search(
+        r"[\xc0-\xff]{4}|õ(?!e)", text
+    ):
+        return False
+    return any(letters <= set(alphabet) for alphabet in _WESTERN_ALPHABETS)
 
 
 def _likeliest(data: bytes, encodings: list[str]) -> str | None:
