@@ -110,6 +110,7 @@ def conclude(db: Transaction, eval_id: str, plan: Plan) -> None:
     head = show(db, eval_id)
     ours, theirs = ([each for each in head.trials if each.arm == arm] for arm in (CANDIDATE, BASELINE))
     head.scores = scoring.scores(ours, plan.weights)
+    theirs = theirs or scoring.on_equal_terms(plan.earlier_trials, ours)
     if head.baseline and theirs:
         head.baseline.scores = scoring.scores(theirs, plan.weights)
     head.reasons = scoring.objections(head.scores, head.baseline.scores if head.baseline else None)

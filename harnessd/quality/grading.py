@@ -12,7 +12,7 @@ from harnessd.execution import outputs, verdicts
 from harnessd.execution.checks import Bench
 from harnessd.quality import plans
 from harnessd.quality.plans import FrozenTask
-from harnessd.quality.scoring import NOT_APPLICABLE
+from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
 from harnessd.runs import prompts, snapshots, views
 from harnessd.runs.consulting import Consultant, Consultation, consult
 from harnessd.runs.contents import fenced
@@ -82,7 +82,7 @@ def _beyond_base(verdict: Verdict, base_status: str) -> Verdict:
     """A criterion that the base meets can only cost points: it is left out for as long as it is still met."""
     status, _ = verdict
     if status == base_status == "pass":
-        return NOT_APPLICABLE, "It passes, but earns nothing: it passes on the base too."
+        return NOT_APPLICABLE, PASSES_ON_THE_BASE
     if status == "partial" and base_status in ("pass", "partial"):
         return "fail", "It is met in part, which is no better than on the base."
     return verdict

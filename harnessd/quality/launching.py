@@ -58,6 +58,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
         head = _head(eval_id, path, plan, proposal, rfc3339(services.clock.wall()))
         if earlier := call.earlier or await services.store.read(lambda db: _earlier(db, plan, against)):
             head.baseline = _baseline(earlier, head)
+            plan.earlier_trials = [trial for trial in earlier.trials if trial.arm == CANDIDATE]
         if call.dry_run:
             return head
 
@@ -114,7 +115,7 @@ def _head(eval_id: str, path: Path, plan: Plan, proposal: Stored | None, now: st
 def _earlier(db: Snapshot, plan: Plan, against: str) -> Eval | None:
     project = Path(plan.project)
     if against != _LAST:
-        return evals.head_of(db, evals.find(db, project, against)) if against not in ("", _BARE) else None
+        return evals.show(db, evals.find(db, project, against)) if against not in ("", _BARE) else None
     # A proposal's scores are not the project's own.
     heads = (evals.head_of(db, each) for each in evals.ids(db, project))
     if not (scored := [head for head in heads if head.scores and not head.proposal]):
@@ -123,7 +124,7 @@ def _earlier(db: Snapshot, plan: Plan, against: str) -> Eval | None:
         )
     # Set against one that failed, the same fall would pass at the second try.
     inputs = plans.inputs(plan)
-    return max(scored, key=lambda head: (head.inputs == inputs, head.state == "passed"))
+    return evals.show(db, max(scored, key=lambda head: (head.inputs == inputs, head.state == "passed")).id)
 
 
 def _baseline(earlier: Eval, head: Eval) -> Baseline:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from harness_protocol.evals import Trial
 from harness_protocol.events import digest
 from harness_protocol.version import VERSION
 from harnessd.config import toml_file
@@ -43,6 +44,8 @@ class Plan(Struct, kw_only=True):
     weights: dict[str, float]
     judge: Consultant | None
     tasks: dict[str, FrozenTask]
+    # Those of an earlier eval that is the baseline.
+    earlier_trials: list[Trial] = []
 
     @property
     def sample(self) -> dict[str, Contract]:
@@ -101,7 +104,6 @@ def inputs(plan: Plan) -> dict[str, str]:
     config, judge = contract.config, plan.judge
     found = {
         "version": plan.version,
-        "the way of scoring": "only what the base does not pass",
         "agent": f"{config.agent} ({config.agents[config.agent].host})",
         "model": contract.model or "",
         "repetitions": str(plan.repetitions),

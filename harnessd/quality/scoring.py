@@ -4,10 +4,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from msgspec import structs
+
 from harness_protocol.evals import Grade, Scores, Spread, Trial
 from harness_protocol.runs import Usage
 
 NOT_APPLICABLE = "not_applicable"
+PASSES_ON_THE_BASE = "It passes, but earns nothing: it passes on the base too."
 MAX_FALL = 5
 _POINTS = {"pass": 1.0, "partial": 0.5}
 _MAX_VETOES = 50
@@ -59,6 +62,26 @@ def scores(trials: Sequence[Trial], weights: Mapping[str, float]) -> Scores:
         tokens=_sums([[n for each in own for n in (each.input_tokens, each.output_tokens)] for own in used]),
         cost_usd=_sums([[each.cost_usd for each in own] for own in used]),
     )
+
+
+def on_equal_terms(earlier: Sequence[Trial], ours: Sequence[Trial]) -> list[Trial]:
+    """An earlier eval's trials, less any points for criteria that we found to pass on the base."""
+    unearned = {
+        (trial.task, grade.criterion)
+        for trial in ours
+        for grade in trial.grades
+        if grade.reason == PASSES_ON_THE_BASE
+    }
+
+    def regraded(task: str, grade: Grade) -> Grade:
+        if grade.status == "pass" and (task, grade.criterion) in unearned:
+            return structs.replace(grade, status=NOT_APPLICABLE, reason=PASSES_ON_THE_BASE)
+        return grade
+
+    return [
+        structs.replace(trial, grades=[regraded(trial.task, grade) for grade in trial.grades])
+        for trial in earlier
+    ]
 
 
 def objections(ours: Scores, baseline: Scores | None) -> list[str]:

@@ -46,7 +46,7 @@ async def test_by_default_it_only_reads_this_project_and_its_replies_are_bounded
         assert len(whole) < 13_000 and "offset=" in whole
         assert "uses make" in await call("context", task="Which tool does the build use? make?")
         assert run["id"] in await call("runs") and "NOT PROVED" in await call("evidence")
-        assert "Nothing waits" in await call("blockers")
+        assert f"[{run['id']}] FAILED" in await call("blockers")
         assert "trigger `debug`" in await call("resolve", kind="agent", task="debug the exporter")
         assert "`runs`" in await call("evidence", run=foreign, is_error=True)
         await call("get", item=hidden, is_error=True)

@@ -107,9 +107,9 @@ def test_the_inbox_lists_what_waits_approvals_first(world):
     world.agent(TAMPER)
     held = world.run(status=3)
     blocked = world.run("--check", "no-such-tool", status=3)
-    world.run("--check", "false", status=1)
+    failed = world.run("--check", "false", status=1)
     items = world.json("inbox")["items"]
-    assert [item["run"] for item in items] == [held["id"], blocked["id"], ready["id"]]
+    assert [item["run"] for item in items] == [held["id"], blocked["id"], ready["id"], failed["id"]]
     assert items[0]["approval"]["id"] == pending(held)
     text = world.hctl("inbox", cwd=world.scratch).stdout
     assert pending(held) in text and "adds .gitlab-ci.yml" in text and f"hctl merge {ready['id']}" in text

@@ -182,6 +182,16 @@ def test_what_passes_on_the_base_earns_nothing_and_costs_points_once_broken(worl
         50,
         100,
     ]
+    # As 0.1.0 scored work that only left the linter happy.
+    world.agent("echo x > notes")
+    earlier = world.json("eval", status=None)
+    for grade in earlier["trials"][0]["grades"]:
+        grade["status"] = "pass" if grade["criterion"] == "lint" else "fail"
+    earlier["scores"]["total"] = {"min": 50, "median": 50, "max": 50}
+    (world.scratch / "earlier.json").write_text(json.dumps(earlier))
+    later = world.json("eval", "--baseline", str(world.scratch / "earlier.json"), status=None)
+    assert later["baseline"]["scores"]["total"]["median"] == 0
+
     judged = '[judge]\nagent = "judge"\nmodel = "m"\n[criteria.small]\njudge = "The change is small."\n'
     path.write_text(path.read_text() + judged)
     assert score("true") == 0
