@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from harnessd.runs.git import Git
@@ -14,6 +15,10 @@ from harnessd.runs.worktree_links import replace_file
 
 # A folder of a worktree that ignores itself. See `Copies.hide`.
 _HIDING_PLACE = ".harness-copied"
+# A larger folder is an environment or a data set. Its own path stays out of git, but its files are not compared.
+_MAX_FOLDER_ENTRIES = 200
+# A file of the work may equal a shorter one by chance, as with `{}` or a version number.
+_MIN_SECRET_BYTES = 8
 
 
 def is_within(path: str, paths: Collection[str]) -> bool:
@@ -23,12 +28,25 @@ def is_within(path: str, paths: Collection[str]) -> bool:
     return bool(path)
 
 
+def _files_at(place: Path) -> list[Path]:
+    """This file, or those of this folder, less any that is unreadable or too short to be a secret."""
+    entries = list(islice(place.rglob("*"), _MAX_FOLDER_ENTRIES + 1)) if place.is_dir() else [place]
+    if len(entries) > _MAX_FOLDER_ENTRIES:
+        return []
+    files = (file for file in entries if os.access(file, os.R_OK) and file.is_file())
+    return [file for file in files if file.stat().st_size >= _MIN_SECRET_BYTES]
+
+
 @dataclass(frozen=True)
 class Copies:
-    """The copied files and folders of one checkout. `git` works in that checkout."""
+    """The copied files and folders of one checkout. `git` works in that checkout.
+
+    `origin` is the checkout that they came from. It still has what a copy held before it was moved or edited.
+    """
 
     git: Git
     paths: Sequence[str] = ()
+    origin: Path | None = None
 
     @cached_property
     def _path_set(self) -> frozenset[str]:
@@ -40,12 +58,15 @@ class Copies:
     @cached_property
     def secrets(self) -> dict[str, Path]:
         """The copied files whose content the repository does not have, by the id that it would get."""
-        files = {}
+        files: dict[str, Path] = {}
         for path in self.paths:
             hidden = self._hidden(path)
-            file = hidden if hidden.exists() else self.git.cwd / path
-            if file.is_file() and file.stat().st_size:
-                files[self.git("hash-object", "--no-filters", "--", str(file))] = file
+            places = [hidden if hidden.exists() else self.git.cwd / path]
+            if self.origin:
+                places.append(self.origin / path)
+            if found := [file for place in places for file in _files_at(place)]:
+                blobs = self.git("hash-object", "--no-filters", "--", *map(str, found)).split()
+                files.update(zip(blobs, found, strict=True))
         stored = self.git.object_types(files) if files else {}
         return {blob: file for blob, file in files.items() if blob not in stored}
 

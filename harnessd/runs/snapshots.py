@@ -87,20 +87,20 @@ def without_copies(
 
 @contextmanager
 def staged(
-    git: Git, base: str | None, copied: Sequence[str], left_out: Sequence[str], *, with_hidden_edits: bool
+    git: Git, base: str | None, copies: Copies, left_out: Sequence[str], *, with_hidden_edits: bool
 ) -> Iterator[tuple[str, Path]]:
     """Give the tree of all that is in the work tree, and a temporary index that holds it.
 
-    The paths in `copied` and `left_out` stay as they are in `base`, and git never reads them. Nor does it store a
+    The paths of `copies` and `left_out` stay as they are in `base`, and git never reads them. Nor does it store a
     copied file under another name. Hidden edits are those to files marked assume-unchanged or skip-worktree.
     """
-    excluded = {path.removesuffix("/") for path in (*copied, *left_out)}
+    excluded = {path.removesuffix("/") for path in (*copies.paths, *left_out)}
 
     def is_excluded(path: str) -> bool:
         return is_within(path, excluded) or bool(_LITTER.search(path))
 
     with tempfile.TemporaryDirectory(prefix="harness-index-") as folder:
-        index, copies = Path(folder, "index"), Copies(git, copied)
+        index = Path(folder, "index")
         # Starting from the real index keeps files that are tracked but ignored. Its mtime matters to git.
         with suppress(FileNotFoundError):
             shutil.copy2(git.git_dir() / "index", index)
@@ -128,7 +128,10 @@ def staged(
 
 def tree_of_checkout(git: Git, copied: Sequence[str], left_out: Sequence[str] = ()) -> str:
     """The tree of a user's checkout as it is now. An edit that they have hidden from git is no part of it."""
-    with staged(git, git.commit_of("HEAD"), copied, left_out, with_hidden_edits=False) as (tree, _):
+    with staged(git, git.commit_of("HEAD"), Copies(git, copied), left_out, with_hidden_edits=False) as (
+        tree,
+        _,
+    ):
         return tree
 
 

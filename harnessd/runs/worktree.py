@@ -131,7 +131,7 @@ class Worktree:
         if not self.exists:
             return
         git = self.git
-        copies = Copies(git, self._notes().copied)
+        copies = self._copies(git)
         private_git.take_back(self.project, git, self._run, copies)
         copies.reveal()
         private_git.lend(self.project, git, Path(self._run.root), copies, self._on_branch().commit)
@@ -140,7 +140,7 @@ class Worktree:
         """Once they have ended. It does nothing if the worktree is not lent."""
         if self.exists:
             git = self.git
-            copies = Copies(git, self._notes().copied)
+            copies = self._copies(git)
             private_git.take_back(self.project, git, self._run, copies)
             copies.hide()
 
@@ -292,7 +292,7 @@ class Worktree:
         run = self._run
         parent = run_branch.next_parent(self.project, run, tip.commit, head)
         if parent != run.head:
-            copies = Copies(git, self._notes().copied)
+            copies = self._copies(git)
             known = [run.head, "--exclude=harness[/-]*", "--branches", "--remotes"]
             parent = snapshots.without_copies(git, [parent], known, copies, run.base).get(parent, parent)
         merged = [commit for commit in _merging(git) if not git.is_ancestor(commit, parent)]
@@ -333,7 +333,7 @@ class Worktree:
     def _copied_content(self) -> UnresolvedWork | None:
         if self.loan.is_open or not self.exists or private_git.is_lent(git := self.git):
             return None
-        return unresolved.copied_content(Copies(git, self._notes().copied))
+        return unresolved.copied_content(self._copies(git))
 
     def _on_branch(self) -> Saved:
         if tip := run_branch.tip(self.project, self._run):
@@ -356,7 +356,10 @@ class Worktree:
         if notes.copied or left_out:
             # The target may have begun to track one of these, and must not lose it to the run.
             base = run_branch.last_shared_commit(git, self._run, "HEAD", *_merging(git))
-        return snapshots.staged(git, base, notes.copied, left_out, with_hidden_edits=True)
+        return snapshots.staged(git, base, self._copies(git), left_out, with_hidden_edits=True)
+
+    def _copies(self, git: Git) -> Copies:
+        return Copies(git, self._notes().copied, Path(self._run.root))
 
     def _notes(self) -> _Notes:
         entry = worktree_links.find_entry(self.project.cwd, self.path)

@@ -100,6 +100,31 @@ def test_copied_files_never_enter_the_users_repository(world, agent):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "mv .env env.old",
+        "cp .env env.old; echo DEBUG=1 >> .env; git add -A; git commit -m Debug",
+        "cp -R certs certs.old; git add -A; git commit -m Backup",
+    ],
+)
+def test_nor_does_a_copy_that_is_moved_or_backed_up(world, agent):
+    world.write({".env": SECRET, "certs/key.pem": SECRET + "more\n"})
+    ready_run(world, f"{FIX}; {agent}", settings='copy = [".env", "certs"]')
+    world.hctl("merge", "--keep-commits")
+    assert world.git("ls-files").split() == ["harness.toml", "value.txt"]
+    assert not is_stored(world, SECRET)
+
+
+@pytest.mark.thorough
+def test_a_new_file_that_equals_a_trivial_copied_one_is_work(world):
+    world.write({"local.json": "{}\n"})
+    ready_run(world, f"{FIX}; echo {{}} > new.json", settings='copy = ["local.json"]')
+    world.hctl("merge")
+    assert world.git("show", "main:new.json") == "{}"
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("then", ["true", "git commit -am Example"])
 def test_a_tracked_file_with_a_copied_files_content_is_named_and_not_dropped(world, then):
     world.write({".env": SECRET})
