@@ -60,7 +60,7 @@ from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
 from harnessd.server.logfile import logging_to
 from harnessd.server.manager import Manager
-from harnessd.store import events
+from harnessd.store import damage, events
 from harnessd.store.database import Store, open_store
 from harnessd.upkeep import backup_erasure, orphaning, reserve
 from harnessd.upkeep.daily_backups import DailyBackups
@@ -134,7 +134,7 @@ async def running(
             listener.stop,
         )
         bridge = _bridge(services, appended)
-        daemon.notes.warnings += warnings
+        daemon.notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
         daily_backups = DailyBackups(services, daemon.notes.warnings)
         store.on_displaced = listener.stop
         store.on_commit = daemon.pulse.fire

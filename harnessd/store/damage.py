@@ -10,6 +10,7 @@ from harnessd.store import backups
 
 # Files beside the database. They say that it has existed, and that the next start must check all of it.
 _CREATED, _SUSPECTED = "store-created", "store-suspected"
+_OVERWRITTEN = "store-overwritten"
 
 
 def is_damage(error: BaseException) -> bool:
@@ -27,6 +28,25 @@ def report(database: Path, fault: object) -> HarnessError:
 def damaged(database: Path, fault: object) -> HarnessError:
     fault = " ".join(str(fault).split())
     return HarnessError(ErrorCode.UNUSABLE_STATE, f"{database} is damaged: {fault}.", way_back(database))
+
+
+def record_overwrite(database: Path) -> None:
+    """Have the next start check the whole file, and tell of the overwrite."""
+    with suppress(OSError):
+        database.with_name(_SUSPECTED).touch(0o600)
+        database.with_name(_OVERWRITTEN).touch(0o600)
+
+
+def take_overwrite_warnings(database: Path) -> list[str]:
+    """What the status should say of an overwrite that the last daemon met. It is given once."""
+    marker = database.with_name(_OVERWRITTEN)
+    if not marker.exists():
+        return []
+    marker.unlink()
+    return [
+        f"Another program wrote over {database} while the last daemon ran. If that was an older copy, what was "
+        f"recorded since is not in it. The automatic backups are in {database.parent / 'backups'}."
+    ]
 
 
 def is_suspected(database: Path) -> bool:

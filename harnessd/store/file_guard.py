@@ -38,8 +38,10 @@ class FileGuard:
         """Before a write. The caller holds the write lock, so no other connection is in the middle of one."""
         found, data_version = self._look(), self._read_data_version()
         is_displaced = [state.inode for state in found] != self._inodes
-        # Another connection's commit, such as that of the sqlite3 shell, changes the version. `cp` does not.
-        if not is_displaced and found[:2] != self._as_left[:2] and data_version == self._data_version:
+        # Another connection's commit, such as that of the sqlite3 shell, changes the WAL and the version.
+        # A `cp` over the -shm file changes the version too, but comes with one over the database itself.
+        is_wal_overwritten = found[1] != self._as_left[1] and data_version == self._data_version
+        if not is_displaced and (found[0] != self._as_left[0] or is_wal_overwritten):
             self.is_overwritten = True
         self._data_version = data_version
         self._refuse_if(is_displaced or self.is_overwritten)

@@ -84,6 +84,7 @@ class Writer:
         self._thread.join()
         if self.guard.is_overwritten:
             _never_closed.append(self._connection)
+            damage.record_overwrite(self._path)
             return
         try:
             if self.guard.is_displaced() and (path := rescue()):

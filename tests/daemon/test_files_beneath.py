@@ -49,9 +49,10 @@ def test_no_acknowledged_write_is_lost_when_the_files_are_replaced(world, recall
     assert "replaced or removed" in " ".join(world.json("status")["warnings"])
 
 
-def test_a_file_that_is_overwritten_in_place_gets_no_further_write(world, recall):
+@pytest.mark.parametrize("pattern", ["harness.db*", "harness.db-wal"])
+def test_a_file_that_is_overwritten_in_place_gets_no_further_write_and_is_reported(world, recall, pattern):
     world.hctl("memory", "add", "Before the copy")
-    daemon, files = world.daemon(), [world.home / "harness.db", world.home / "harness.db-wal"]
+    daemon, files = world.daemon(), sorted({world.home / "harness.db", *world.home.glob(pattern)})
     subprocess.run(["cp", *files, world.scratch], check=True)
     world.hctl("memory", "add", "After the copy")
     subprocess.run(["cp", *(world.scratch / file.name for file in files), world.home], check=True)
@@ -60,6 +61,7 @@ def test_a_file_that_is_overwritten_in_place_gets_no_further_write(world, recall
     until(lambda: not is_alive(daemon), "the daemon to stop")
 
     assert texts(world) == {"Before the copy"} | ({"During"} if not refusal.returncode else set())
+    assert "wrote over" in " ".join(world.json("status")["warnings"])
 
 
 @pytest.mark.parametrize("how", ["emptied", "missing"])
@@ -111,6 +113,22 @@ def test_a_backup_is_made_each_day_that_has_a_change_and_a_week_of_them_is_kept(
 
     kept = backups.daily(world.home)
     assert len(kept) == KEPT and all(map(backups.verify, kept)) and own.exists() and not warnings
+
+
+def test_a_failed_daily_backup_is_a_warning_until_one_is_made(world, embedded, clocks):
+    warnings = []
+    schedule = DailyBackups(embedded.services, warnings)
+    embedded.write(lambda db: db.insert("documents", path="/talk.md"))
+    shutil.rmtree(folder := world.home / "backups", ignore_errors=True)
+    folder.write_text("in the way")
+
+    embedded.call(schedule.make_if_due)
+    assert len(warnings) == 1 and "daily backup failed" in warnings[0]
+
+    folder.unlink()
+    clocks.wall_offset_s += 3601
+    embedded.call(schedule.make_if_due)
+    assert not warnings and backups.daily(world.home)
 
 
 def test_a_daemon_whose_state_folder_is_removed_exits_and_spares_its_successor(world, recall):
