@@ -17,7 +17,7 @@ from harnessd.context.memories import Statement
 from harnessd.context.projects import Place
 from harnessd.projects.recognition import is_present
 from harnessd.store.transaction import Snapshot, Transaction
-from harnessd.upkeep import value_erasure
+from harnessd.upkeep import quotation_erasure
 
 _MAX_LISTED_BYTES = 12 * 1024 * 1024
 
@@ -190,7 +190,7 @@ async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMem
             return [revision.text for revision in memories.history(db, memories.find(db, project, call.id))]
         return []
 
-    await value_erasure.erase_quotations(context.services, await context.library.store.read(texts))
+    await quotation_erasure.erase(context.services, await context.library.store.read(texts))
     forgotten = await context.write_once(call, wire.ForgottenMemory, forget_memory)
     await erasure.finish(context.library)
     return forgotten

@@ -16,6 +16,7 @@ from harnessd.store import idempotency
 from harnessd.store.idempotency import Key
 from harnessd.store.transaction import Snapshot, Transaction
 from harnessd.store.writer import Write
+from harnessd.upkeep import quotation_erasure
 
 # A longer message is redacted on a worker, so that it holds up no other request.
 _INLINE_CHARS = 32 * 1024
@@ -102,6 +103,7 @@ async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThr
 
     # What waits there would otherwise bring some of the thread back.
     await drain_spool(context.services)
+    await quotation_erasure.erase_of_thread(context.services, context.place, call)
     forgotten = await context.write_once(call, wire.ForgottenThreads, forget_thread)
     await erasure.finish(context.library)
     return forgotten

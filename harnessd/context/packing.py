@@ -1,6 +1,7 @@
 """Packs items into a budget. Pure. What is recalled is marked as data, and cannot close its own wrapper."""
 
 import html
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -91,6 +92,24 @@ def _render(piece: Piece, text: str) -> str:
     return (
         f"<harness-item{attributes}>\n{_OUR_TAG.sub('&lt;', text).removesuffix(chr(10))}\n</harness-item>\n"
     )
+
+
+def recalled_messages(thread_names: Sequence[str]) -> re.Pattern[bytes]:
+    """Finds these threads' messages, whole or cut, in a copy of a prompt, which may lie in a JSON string.
+
+    The last group that matched is a message's text.
+    """
+    plain = [_quoted(name) for name in thread_names]
+    encoded = [json.dumps(name, ensure_ascii=is_ascii)[1:-1] for name in plain for is_ascii in (False, True)]
+    as_text = (
+        rf'<harness-item kind="message" id="(?:{"|".join(map(re.escape, plain))})#\d+"[^>\n]*>\n'
+        r"((?:(?!\n?</?harness-)[\s\S])++)"
+    )
+    in_json = (
+        rf'<harness-item kind=\\"message\\" id=\\"(?:{"|".join(map(re.escape, encoded))})#\d+\\"[^>\n]*>\\n'
+        r'((?:(?!(?:\\n)?</?harness-)(?:[^"\\\n]|\\.))++)'
+    )
+    return re.compile(f"{as_text}|{in_json}".encode())
 
 
 def _quoted(value: object) -> str:

@@ -219,7 +219,8 @@ def spoken(message: Message) -> str:
     return "\n".join(filter(None, [message.text, *calls]))
 
 
-def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> ForgottenThreads:
+def family_to_forget(db: Snapshot, project: int, name: str, *, with_forks: bool) -> list[Row]:
+    """The id and name of a thread and of each of its forks, youngest first. Forks need `with_forks`."""
     family = db.rows(
         """WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT t.id FROM threads t JOIN family ON t.parent = family.id)
         SELECT id, name FROM threads WHERE id IN family ORDER BY id DESC""",
@@ -232,6 +233,12 @@ def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> For
             f"Other threads are forks of {name!r}, and share its messages: {', '.join(names[1:20])}.",
             "Nothing was forgotten. The option --with-forks covers them too; see what they hold first.",
         )
+    return family
+
+
+def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> ForgottenThreads:
+    family = family_to_forget(db, project, name, with_forks=with_forks)
+    names = [row["name"] for row in reversed(family)]
     count, promoted = 0, []
     db.execute("DELETE FROM injections")
     for thread, thread_name in family:

@@ -1,6 +1,8 @@
 """Documents, their cycles and their responses, as the database holds them."""
 
+import os
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
@@ -92,6 +94,35 @@ def _prune(db: Transaction, path: Path) -> None:
     sql = f"""DELETE FROM responses WHERE id NOT IN (SELECT response FROM cycles WHERE path = ?1 AND response)
         AND id IN (SELECT id FROM responses WHERE path = ?1 ORDER BY id DESC LIMIT -1 OFFSET {KEPT})"""
     db.execute(sql, path)
+
+
+def thread_name(path: Path, root: str) -> str:
+    """The thread that records a document's rounds."""
+    return f"doc:{os.path.relpath(path, root)}"[:200]
+
+
+def drop_copies(db: Transaction, paths: Collection[Path], quotations: Collection[str]) -> bool:
+    """Drop the baseline and the rounds of these documents, and of each whose copies hold a quotation.
+
+    A masked copy would differ from the user's file, and that would count as an edit. With none, the document is as
+    one that is first seen. One in the middle of a write is left. The result says whether any was dropped.
+    """
+    # An old backup may be from before there were documents.
+    if not db.value("SELECT 1 FROM sqlite_schema WHERE name = 'cycle_texts'"):
+        return False
+    holding = """SELECT path FROM documents WHERE instr(baseline, ?1)
+        UNION SELECT path FROM responses WHERE instr(text, ?1)
+        UNION SELECT path FROM cycles JOIN cycle_texts ON cycle = id WHERE instr(baseline, ?1) OR instr(seen, ?1)"""
+    found = {Path(path) for text in quotations for (path,) in db.rows(holding, Verbatim(text))}
+    rows = 0
+    for path in {*paths, *found}:
+        if not db.value("SELECT 1 FROM cycles WHERE path = ? AND state IN (?, ?, ?)", path, *UNFINISHED):
+            rows += db.execute("DELETE FROM cycles WHERE path = ?", path)
+            rows += db.execute("DELETE FROM responses WHERE path = ?", path)
+            rows += db.execute(
+                "UPDATE documents SET baseline = NULL WHERE path = ? AND baseline NOT NULL", path
+            )
+    return rows > 0
 
 
 def left_open(db: Snapshot, agent_pid: int) -> tuple[str, str] | None:

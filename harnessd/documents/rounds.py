@@ -228,7 +228,7 @@ class Rounds:
     def _messages(self, answer: Round) -> list[threads.Draft]:
         location, library = locate(str(self.path.parent)), self.desk.services.library
         place = library.folders.place(location)
-        name = f"doc:{os.path.relpath(self.path, place.root)}"[:200]
+        name = cycles.thread_name(self.path, place.root)
         said: list[tuple[Role, str]] = [("user", prompt.text) for prompt in answer.prompts if answer.answer]
         said.append(("assistant", "\n".join(answer.answer)))
         state = str(self.desk.services.folders.state)

@@ -4,7 +4,9 @@ The mask is as long as the text, and is written in place. So a log that is open 
 and JSON stays valid.
 """
 
+import mmap
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +50,25 @@ def mask_file(path: Path, forms: Sequence[str]) -> bool:
                 _overwrite(path, offset, masked)
                 is_changed = True
     return is_changed
+
+
+def matches_in(path: Path, pattern: re.Pattern[bytes]) -> dict[int, bytes]:
+    """The last group of each match, by its offset."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return {
+                    found.start(found.lastindex or 0): found[found.lastindex or 0]
+                    for found in pattern.finditer(content)
+                }
+    return {}
+
+
+def mask_matches(path: Path, pattern: re.Pattern[bytes]) -> None:
+    """Mask the last group of each match."""
+    with suppress(FileNotFoundError):
+        for offset, text in matches_in(path, pattern).items():
+            _overwrite(path, offset, _mask(len(text)))
 
 
 def _mask(size: int) -> bytes:

@@ -1,11 +1,10 @@
-"""`hctl erase`, and the part of forgetting that removes quotations from the records of runs.
+"""`hctl erase`.
 
-Neither is an outbox job, since a job would have to store the text. One that a crash cuts short is not
+It is no outbox job, since a job would have to store the text. One that a crash cuts short is not
 acknowledged, and doing it again finishes it.
 """
 
 import secrets
-from collections.abc import Iterable
 from itertools import chain
 
 import anyio
@@ -22,15 +21,6 @@ from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 from harnessd.upkeep import backup_erasure, file_erasure, record_erasure
 from harnessd.upkeep.record_erasure import Masking
-
-# A shorter memory, such as "Use pnpm", is as likely said again as quoted.
-_SHORTEST_QUOTATION_CHARS = 20
-_MAX_QUOTATIONS = 50
-# What people wrote themselves, what they may go on with, and what is forgotten by a command of its own.
-_NO_QUOTATIONS = frozenset(
-    """consumers contracts cycle_texts documents evals memories messages outbox proposals responses revisions rules
-    threads""".split()
-)
 
 
 async def erase(services: Services, given: str) -> Erased:
@@ -72,29 +62,6 @@ async def erase(services: Services, given: str) -> Erased:
     return Erased(records=records, files=files, backups=backups, kept=kept)
 
 
-async def erase_quotations(services: Services, texts: Iterable[str]) -> None:
-    """Mask texts that are about to be forgotten, wherever runs' logs and records quote one whole.
-
-    The forgetting that follows rewrites the database, and so removes the old rows.
-    """
-    long_enough = {text for text in texts if len(text) >= _SHORTEST_QUOTATION_CHARS}
-    quotations = sorted(long_enough, key=len, reverse=True)[:_MAX_QUOTATIONS]
-    if not quotations:
-        return
-    masking = Masking([form for text in quotations for form in _in_json(text)], secrets.token_hex(3))
-
-    def erase_quotations(db: Transaction) -> bool:
-        return record_erasure.mask_rows(db, masking, _NO_QUOTATIONS).rows > 0
-
-    def erase_in_files() -> None:
-        for path in file_erasure.output_files(services.folders):
-            file_erasure.mask_file(path, masking.forms)
-
-    await services.store.write(erase_quotations)
-    await to_thread.run_sync(erase_in_files)
-    await backup_erasure.edit_all(services, erase_quotations)
-
-
 def _require_erasable(value: str) -> None:
     if len(value) < known_secrets.SHORTEST_CHARS or value in REDACTED:
         raise HarnessError(
@@ -108,8 +75,9 @@ def _require_erasable(value: str) -> None:
 def _forms_of(value: str) -> list[str]:
     """As it is, by the line, in a URL, and in JSON, which may itself lie in a JSON string."""
     forms = known_secrets.forms_to_mask(value)
-    return list(dict.fromkeys(nested for form in forms for nested in _in_json(form)))
+    return list(dict.fromkeys(nested for form in forms for nested in with_json_forms(form)))
 
 
-def _in_json(text: str) -> list[str]:
+def with_json_forms(text: str) -> list[str]:
+    """A text as it is, and as it stands in a JSON string."""
     return list(dict.fromkeys([text, *known_secrets.in_json(text)]))

@@ -195,3 +195,15 @@ def test_what_passes_on_the_base_earns_nothing_and_costs_points_once_broken(worl
     judged = '[judge]\nagent = "judge"\nmodel = "m"\n[criteria.small]\njudge = "The change is small."\n'
     path.write_text(path.read_text() + judged)
     assert score("true") == 0
+
+
+@pytest.mark.thorough
+def test_a_prompt_that_holds_a_secret_reaches_both_arms_as_written(world):
+    prompt = "Fix the value for postgres://app:okapi7731@localhost/dev"
+    world.project(f'cat "$SCRATCH/prompt-$HARNESS_ATTEMPT" >> "$SCRATCH/prompts"; {FIX}')
+    task = f'[tasks.value]\nprompt = "{prompt}"\n[tasks.value.criteria]\ntests = {{ check = "tests" }}\n'
+    world.write({MANIFEST: f'version = 1\nagent = "script"\nrepetitions = 1\n{task}'})
+
+    world.json("eval", MANIFEST, "--baseline", "bare")
+
+    assert (world.scratch / "prompts").read_text().count(prompt) == 2

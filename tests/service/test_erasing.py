@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -10,7 +11,8 @@ import pytest
 from harness_protocol.events import Event, first_broken_link
 from harness_protocol.threads import AppendMessage
 from harnessd.store import backups
-from tests.support.world import FIX
+from tests.support.playbook import play
+from tests.support.world import CHECK, FIX, World
 
 pytestmark = pytest.mark.thorough
 # No rule of redaction knows it.
@@ -139,3 +141,76 @@ def test_forgetting_reaches_the_automatic_backups_and_leaves_the_rest_of_them(wo
         "This one stays"
     ]
     assert VALUE.encode() in (world.scratch / "own.db").read_bytes()
+
+
+def test_snapshots_still_travel_after_an_erasure_from_an_artifact_or_an_imported_run(world):
+    world.project(play(world, {"proposal": f"Use {VALUE}."}), CHECK, 'workflow = "sdd"')
+    run = world.run()
+    before, after, passed_on = (world.scratch / name for name in ("before.json", "after.json", "on.json"))
+    world.hctl("export", "-o", before)
+    erase(world, VALUE)
+    world.hctl("export", "-o", after)
+    assert VALUE in before.read_text() and VALUE not in after.read_text()
+
+    other, third = World(world.folder / "other"), World(world.folder / "third")
+    try:
+        other.hctl("import", before)
+        erase(other, VALUE)
+        other.hctl("export", run["id"], "-o", passed_on)
+        assert other.files_holding(VALUE) == [] and VALUE not in passed_on.read_text()
+        third.hctl("import", passed_on)
+        third.hctl("import", after)
+        assert "Use [REDACTED]" in third.hctl("spec", "show", "proposal", "--run", run["id"]).stdout
+    finally:
+        other.close()
+        third.close()
+
+
+@pytest.mark.parametrize("filler", ["", 'The "okapi" value, \u00fcber all.\n' * 2000], ids=["whole", "cut"])
+def test_a_forgotten_thread_leaves_the_prompts_that_recalled_it(world, filler):
+    world.settings("")
+    as_json = "import json, sys; print(json.dumps(sys.stdin.read()))"
+    prompt = '"$SCRATCH/prompt-$HARNESS_ATTEMPT"'
+    world.project(agent=f"cat {prompt}; {sys.executable} -c '{as_json}' < {prompt}; {FIX}")
+    world.daemon()
+    append(world, name := 'ch"at \u00e9', f"Fix the okapi value with {VALUE}\n{filler}")
+    append(world, "other", "The okapi value stays, so fix it")
+    world.hctl("thread", "fork", name, "fork")
+    world.run(task="Fix the okapi value")
+    assert world.hctl("logs").stdout.count(VALUE) >= 2
+
+    world.error("thread", "forget", name, "--yes", status=None)
+    assert VALUE in world.hctl("logs").stdout, "a refusal masks nothing"
+    world.hctl("thread", "forget", name, "--with-forks", "--yes")
+
+    assert world.files_holding(VALUE) == []
+    [encoded] = [line for line in world.hctl("logs").stdout.splitlines() if line.startswith('"Do the')]
+    assert "# Task" in json.loads(encoded) and (filler or "value stays" in encoded)
+
+
+@pytest.mark.parametrize("what", ["thread", "memory"])
+def test_forgetting_drops_the_copies_of_a_document_which_goes_on(world, what):
+    world.settings("")
+    world.project()
+    world.hctl("doc", "new", "talk.md")
+    talk, question = world.repo / "talk.md", f"Is the staging word {VALUE}?"
+
+    def ask(text):
+        talk.write_text(talk.read_text().replace("<!-- /agent:exchange", f"{text}\n<!-- /agent:exchange"))
+        return world.json("doc", "preflight", "talk.md")["prompts"]
+
+    ask(question)
+    (world.scratch / "answer").write_text("Yes.\n")
+    with open(world.scratch / "answer") as stdin:
+        world.hctl("doc", "finalize", "talk.md", stdin=stdin)
+    make_automatic_backups(world)
+    written = talk.read_text()
+
+    if what == "memory":
+        world.hctl("memory", "forget", world.json("memory", "add", question)["id"], "--yes")
+    else:
+        world.hctl("thread", "forget", "doc:talk.md", "--yes")
+        assert world.files_holding(VALUE) == []
+
+    assert world.sql("SELECT baseline FROM documents UNION SELECT seen FROM cycle_texts") == [(None,)]
+    assert talk.read_text() == written and ask("And now?") == ["And now?"]
