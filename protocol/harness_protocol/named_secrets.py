@@ -46,6 +46,12 @@ _COMMAND_PASSWORD = re.compile(
     )(?P<value>[^\s"']{1,512})""",
     re.VERBOSE,
 )
+# As in define('DB_PASSWORD', '…') or os.Setenv("API_TOKEN", "…").
+_SET_BY_A_CALL = re.compile(
+    r"""(?:define|[sS]et_?[eE]nv|put_?env|setdefault|setProperty|SetEnvironmentVariable)\([ ]?
+    ["'](?P<name>[\w.-]{1,80})["'],[ ]{0,40}(?P<quote>["'])(?P<value>(?:(?!(?P=quote)).){1,4096}+)(?=(?P=quote))""",
+    re.VERBOSE,
+)
 _STANDS_FOR_A_PASSWORD = re.compile(
     r"\$\{.*\}|\$[A-Za-z_]+|\{.*\}|<.*>|\[.*\]|%s|%\(\w+\)s|\*+|pass(?:word|wd)?"
 )
@@ -65,7 +71,7 @@ def mask(text: str) -> str:
         text = _COMMAND_PASSWORD.sub(_without_password, text)
     for part in NAME_PARTS:
         if part in lowered:
-            return _without_named_values(text)
+            return _without_named_values(_SET_BY_A_CALL.sub(_without_argument, text))
     return text
 
 
@@ -165,6 +171,12 @@ def _is_secret_in_prose(value: str) -> bool:
 
 def _without_password(found: re.Match[str]) -> str:
     if _STANDS_FOR_A_PASSWORD.fullmatch(found["value"]):
+        return found[0]
+    return found[0].removesuffix(found["value"]) + REDACTED
+
+
+def _without_argument(found: re.Match[str]) -> str:
+    if not is_secret_field(found["name"], found["value"]):
         return found[0]
     return found[0].removesuffix(found["value"]) + REDACTED
 

@@ -107,3 +107,12 @@ def test_every_made_up_token_and_key_is_caught_in_a_variable_a_field_or_a_header
     for kind, place, value, line in made_up_secrets(seed=7, count=1000):
         if kind in ("issued token", "random key") and place in ("variable", "JSON", "header"):
             assert value not in redact(line)
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["define( 'DB_PASSWORD', '{}' );", 'os.Setenv("API_TOKEN", "{}")', 'setProperty("db.password", "{}")'],
+)
+def test_a_secret_that_a_call_assigns_goes(call):
+    assert redact(call.format("MapleOtter4821")) == call.format("[REDACTED]")
+    assert redact(plain := "define('TOKEN_URL', 'MapleOtter4821');") == plain
