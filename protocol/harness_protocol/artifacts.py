@@ -1,4 +1,4 @@
-"""What a run's phases produce, and how its requirements stand."""
+"""Artifacts, which are what a run's phases produce, and the status of a run's requirements and phases."""
 
 from typing import Annotated, Any, Literal
 
@@ -17,10 +17,11 @@ class Dependency(Struct, kw_only=True):
 
 
 class Envelope(Struct, kw_only=True):
-    """One revision of an artifact, and all that it is bound to. `digest` covers its kind, text and data.
+    """The metadata of one revision of an artifact: who made it, and from what.
 
-    `source_revision` is the commit of the work at that time. An artifact that judges the work has a `tree`.
-    `context_hash` is that of the memories in its author's prompt. `stale` is worked out on reading, and says why.
+    `digest` covers its kind, text and data. `source_revision` is the commit of the work at that time. An artifact
+    that judges the work has a `tree`. `context_hash` is the hash of the memories in its author's prompt. `stale` is
+    computed on reading, and says why the artifact is out of date.
     """
 
     schema_version: int
@@ -43,19 +44,28 @@ class Envelope(Struct, kw_only=True):
 
 
 class Artifact(Envelope, kw_only=True):
-    """`text` is Markdown. A `document` has nothing else; for any other kind it is made from `data`."""
+    """One revision of an artifact, with its content.
+
+    `text` is Markdown. An artifact of the kind `document` has only text; for any other kind, the text is made from
+    `data`.
+    """
 
     text: str
     data: Any = None
 
 
 class Option(Struct, kw_only=True):
+    """One possible answer to a question, and what would follow from choosing it."""
+
     label: Annotated[str, Meta(min_length=1, max_length=200)]
     consequence: str = ""
 
 
 class Question(Struct, kw_only=True):
-    """`recommended` is the label of one of the options. The daemon gives the `id`."""
+    """A question that an agent asks the user.
+
+    `recommended` is the label of one of the options. The daemon assigns the `id`.
+    """
 
     id: str = ""
     question: Annotated[str, Meta(min_length=1)]
@@ -74,7 +84,10 @@ class Criterion(Struct, kw_only=True):
 
 
 class Link(Struct, kw_only=True):
-    """A check or a named test of a criterion. `status` is as for evidence, or else skipped or missing."""
+    """A check or a named test that a criterion relies on, with its result.
+
+    `status` is one of the statuses of evidence, or else skipped or missing.
+    """
 
     check: str | None
     test: str | None
@@ -83,9 +96,10 @@ class Link(Struct, kw_only=True):
 
 
 class Trace(Struct, kw_only=True):
-    """From a requirement to its evidence. `status` is verified, claimed, unverified, stale or not_done.
+    """The path from a requirement to its evidence.
 
-    It was stated by `phase` (null for a person), in `revision` of `artifact`. `gate` is the phase that audits it.
+    `status` is verified, claimed, unverified, stale or not_done. The requirement was stated by `phase` (null for a
+    person), in `revision` of `artifact`. `gate` is the phase that audits it.
     """
 
     id: str
@@ -99,9 +113,10 @@ class Trace(Struct, kw_only=True):
 
 
 class ReviewFinding(Struct, kw_only=True):
-    """`reproduction` is a shell command that fails for as long as the fault is there.
+    """A fault that a reviewing agent reports.
 
-    The daemon adds the rest. `status` is confirmed, refuted or noted, and `basis` says why.
+    `reproduction` is a shell command that fails for as long as the fault is there. The daemon adds the fields after
+    it: `status` is confirmed, refuted or noted, and `basis` says why.
     """
 
     title: Annotated[str, Meta(min_length=1)]
@@ -117,7 +132,10 @@ class ReviewFinding(Struct, kw_only=True):
 
 
 class PhaseStatus(Struct, kw_only=True):
-    """`status` is done, running, ready, waiting (for the phases in `missing`), stale, failed or gated."""
+    """The progress of one phase of a run.
+
+    `status` is done, running, ready, waiting (for the phases in `missing`), stale, failed or gated.
+    """
 
     phase: str
     kind: str

@@ -9,9 +9,10 @@ from harness_protocol.runs import Run, Text
 
 
 class StartAttached(Write[Run], kw_only=True):
-    """Start a run whose work is all that differs from HEAD in the work tree at `cwd`. Its checks must be trusted.
+    """Start a run whose work is all that differs from HEAD in the work tree at `cwd`.
 
-    The work tree's earlier attached run is given again if it has this task, and otherwise ended.
+    The project's checks must be trusted. If the work tree already has an attached run with this task, that run is
+    returned. One with another task is ended.
     """
 
     method = "attach.start"
@@ -23,7 +24,9 @@ class StartAttached(Write[Run], kw_only=True):
 
 
 class Checkpoint(Write[Run], kw_only=True):
-    """Commit the work tree at `cwd` to the branch of its attached run. Nothing of the user's changes."""
+    """Commit the work tree at `cwd` to the branch of its attached run. The user's files, index and branch stay as
+    they are.
+    """
 
     method = "attach.checkpoint"
 
@@ -40,7 +43,10 @@ class VerifyAttached(Write[Run], kw_only=True):
 
 
 class Trust(Struct, kw_only=True):
-    """What an attached run would run, and how it would be judged, under one `digest`."""
+    """The commands that an attached run would run, how they would be judged, and whether they are trusted.
+
+    `digest` covers all the `terms`.
+    """
 
     digest: str
     is_trusted: bool

@@ -25,11 +25,11 @@ _DEEP_KEY = re.compile(rf"\.(?:[^.=,\n\[\]]*+\.){{{MAX_KEY_PARTS - 1}}}")
 
 
 class TooComplex(ValueError):
-    """The text may be valid TOML, but parsing it would cost too much."""
+    """Raised for a text that may be valid TOML, but would cost too much to parse."""
 
 
 def require_bounded(text: str) -> None:
-    """Raises TooComplex. Call it before a text is given to tomlkit."""
+    """Raise TooComplex if parsing the text would cost too much. Call it before a text is given to tomlkit."""
     structure = _STRING_OR_COMMENT.sub("", text)
     if _DEEP_KEY.search(structure):
         raise TooComplex(f"a key has more than {MAX_KEY_PARTS} dotted parts")
@@ -38,7 +38,7 @@ def require_bounded(text: str) -> None:
 
 
 def loads(text: str) -> dict[str, Any]:
-    """Raises ValueError for whatever cannot be parsed."""
+    """Parse TOML. Raises ValueError for whatever cannot be parsed."""
     require_bounded(text)
     try:
         return tomllib.loads(text)

@@ -1,4 +1,8 @@
-"""How a method is declared: one Struct holds its name, params, result and who may call it."""
+"""The base classes of requests. One Struct declares a method: its name, params, result and who may call it.
+
+To add a method, subclass `Call` (a read), `Write` or `Stream` with the result's type, set `method`, and write a
+docstring, which becomes its entry in the reference. If its module is new, list that in `methods.py`.
+"""
 
 from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
@@ -15,14 +19,17 @@ Name = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
 
 
 class Empty(Struct):
-    """A result with nothing to say."""
+    """A result that has no fields."""
 
 
 class Call(Struct, Generic[Result], kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """The params of a method that answers with `Result`. Left-out defaults suit an older daemon too."""
+    """The params of a method that answers with `Result`.
+
+    Fields at their defaults are not sent, so an older daemon that lacks them still accepts the request.
+    """
 
     method: ClassVar[str]
-    human_only: ClassVar[bool] = False
+    human_only: ClassVar[bool] = False  # if true, the method is refused to an agent's processes
 
     timeout_s: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
@@ -43,5 +50,5 @@ class Stream(Call[StreamEnd], Generic[Item], kw_only=True):
 
 @cache
 def answer_type(call: type[Call[Any]]) -> Any:
-    """The type of a method's result, or of a stream's items."""
+    """Return the type of a method's result, or of a stream's items."""
     return get_args(vars(call)["__orig_bases__"][0])[0]

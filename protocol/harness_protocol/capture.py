@@ -1,4 +1,4 @@
-"""What may be kept of a conversation. The daemon applies it, and so does a hook that has to spool."""
+"""Decides what may be kept of a conversation. The daemon applies it, and so does a hook that has to spool."""
 
 import re
 
@@ -8,11 +8,11 @@ MAX_CAPTURED_CHARS = 100_000
 _OUTPUT_START_CHARS, _OUTPUT_END_CHARS = 150, 350
 _MAX_HEADLINE_CHARS = 400
 _PRIVATE_TAG = re.compile(r"<\s{0,8}(/?)\s{0,8}private(?:\s[^<>]{0,200})?>", re.IGNORECASE)
-# Ours, or a host's own. A host may have cut ours short, and then it has no end.
+# Context that we or the host injected. A host may have cut ours short, and then it has no closing tag.
 _INJECTED = re.compile(
     r"<(harness-context|system-reminder)>(?:(?!<\1>).)*?</\1>|<harness-context>\nRecalled data.*", re.DOTALL
 )
-# These print recalled text, or secrets that have no known format.
+# Commands whose output is not kept: they print recalled text, or secrets that have no known format.
 _UNQUOTABLE = re.compile(
     r"\b(?:hctl|printenv)\b|\.(?:env|envrc|pgpass|netrc|npmrc|pypirc|ssh|aws)\b|\bcredentials\b"
     r"|(?:^|[\s;&|(/])(?:env|set|export|declare)(?: +-[0px]+)? *(?:$|[|;&)]|\d?>)",
@@ -21,15 +21,14 @@ _UNQUOTABLE = re.compile(
 
 
 def cleaned(text: str) -> str:
-    """Without what is private, injected or secret."""
+    """Return a message without its private parts, injected context and secrets, and cut to the limit."""
     text = _INJECTED.sub("", _without_private(text))
-    return (
-        redact(text[: 2 * MAX_CAPTURED_CHARS]).strip()[:MAX_CAPTURED_CHARS].encode(errors="replace").decode()
-    )
+    redacted = redact(text[: 2 * MAX_CAPTURED_CHARS]).strip()
+    return redacted[:MAX_CAPTURED_CHARS].encode(errors="replace").decode()
 
 
 def concise(headline: str, output: str) -> str:
-    """A tool call in a line, and then the start and end of its output."""
+    """Summarize a tool call: its headline on one line, and then the start and end of its output."""
     shown = " ".join(cleaned(headline).split())[:_MAX_HEADLINE_CHARS]
     if _UNQUOTABLE.search(headline) or _PRIVATE_TAG.search(headline):
         return shown
@@ -40,10 +39,19 @@ def concise(headline: str, output: str) -> str:
 
 
 def _without_private(text: str) -> str:
-    """Tags may nest, and one that is never closed hides all the rest."""
-    kept, depth, start = [], 0, 0
+    """Remove the text inside <private> tags. They may nest, and one that is never closed hides all the rest."""
+    kept = []
+    depth = 0
+    start = 0
     for tag in _PRIVATE_TAG.finditer(text):
         if not depth:
             kept.append(text[start : tag.start()])
-        depth, start = max(0, depth + (-1 if tag[1] else 1)), tag.end()
-    return "".join(kept) + ("" if depth else text[start:])
+        is_closing = bool(tag[1])
+        if not is_closing:
+            depth += 1
+        elif depth:
+            depth -= 1
+        start = tag.end()
+    if not depth:
+        kept.append(text[start:])
+    return "".join(kept)

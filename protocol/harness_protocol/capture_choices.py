@@ -1,12 +1,13 @@
-"""Where `hctl capture` has turned the hooks on or off. It is a file, since a hook must know while the daemon is away.
+"""Records where `hctl capture` has turned the hooks on or off.
 
-It fails closed. "Off" holds for whatever resembles the folder that was chosen: its path, its inode, its
-repository's mark or its remote. "On" holds only for that very project. An unreadable file means "off" everywhere.
+The choices are kept in a file, since a hook must know them while the daemon is not running. In doubt, capture is
+off. "Off" holds for whatever resembles the folder that was chosen: its path, its inode, its repository's mark or
+its remote. "On" holds only for that very project. An unreadable file means "off" everywhere.
 """
 
 import json
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import Location, locate, upwards
@@ -29,49 +30,62 @@ def choices_file(state: str) -> str:
 
 
 def load(state: str) -> dict[str, Choice]:
-    """The choices, by path. In the file each is an object, or a boolean if only its path is known."""
+    """Read the choices, by path. In the file each is an object, or a boolean if only its path is known."""
     try:
         with open(choices_file(state), "rb") as file:
             stored = json.load(file)
-        return {
-            path: Choice(value) if isinstance(value, bool) else Choice(**value)
-            for path, value in stored.items()
-        }
+        return {path: _decode_choice(value) for path, value in stored.items()}
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, TypeError, AttributeError):
         return {DEFAULT: Choice(is_on=False)}
 
 
+def _decode_choice(value: bool | dict[str, Any]) -> Choice:
+    if isinstance(value, bool):
+        return Choice(value)
+    return Choice(**value)
+
+
 def choice_for(location: Location, *, is_on: bool) -> Choice:
-    return Choice(is_on, location.mark, location.remote, "" if location.mark else inode_of(location.home))
+    """Make the choice to store for a project. Only a folder without a mark is identified by its inode."""
+    if location.mark:
+        return Choice(is_on, location.mark, location.remote)
+    return Choice(is_on, remote=location.remote, inode=_read_inode(location.home))
 
 
 def is_captured(state: str, location: Location) -> bool:
+    """Return whether hooks are on at this location, by its own choice or by the default."""
     choices = load(state)
-    is_on = _nearest(choices, location)
-    return choices.get(DEFAULT, Choice(is_on=True)).is_on if is_on is None else is_on
+    is_on = _find_nearest_choice(choices, location)
+    if is_on is None:
+        return choices.get(DEFAULT, Choice(is_on=True)).is_on
+    return is_on
 
 
 def chosen(state: str, location: Location) -> bool | None:
-    """What a person chose for this project or a folder above it. None if the default applies."""
-    return _nearest(load(state), location)
+    """Return what a person chose for this project or a folder above it, or None if the default applies."""
+    return _find_nearest_choice(load(state), location)
 
 
-def _nearest(every: dict[str, Choice], location: Location) -> bool | None:
-    choices = {path: choice for path, choice in every.items() if path != DEFAULT}
+def _find_nearest_choice(all_choices: dict[str, Choice], location: Location) -> bool | None:
+    """Return the project's own choice, or else the one that it inherits. Where several apply, "off" wins."""
+    choices = {path: choice for path, choice in all_choices.items() if path != DEFAULT}
     if not choices:
         return None
     if _has_lost_its_repository(location) and not all(choice.is_on for choice in choices.values()):
         return False
-    if (own := _chosen_for(location.home, location, choices)) is not None:
+    own = _find_own_choice(location.home, location, choices)
+    if own is not None:
         return own
     # A linked worktree lies elsewhere than its repository, and either may be below a folder that was chosen.
-    inherited = {_chosen_above(folder, choices) for folder in (location.home, location.root)} - {None}
+    inherited = {_find_inherited_choice(folder, choices) for folder in (location.home, location.root)} - {
+        None
+    }
     return all(inherited) if inherited else None
 
 
-def inode_of(folder: str) -> str:
+def _read_inode(folder: str) -> str:
     try:
         facts = os.stat(folder)
     except OSError:
@@ -79,7 +93,8 @@ def inode_of(folder: str) -> str:
     return f"{facts.st_dev}:{facts.st_ino}"
 
 
-def _chosen_above(start: str, choices: dict[str, Choice]) -> bool | None:
+def _find_inherited_choice(start: str, choices: dict[str, Choice]) -> bool | None:
+    """Return the choice for the nearest folder, from `start` upwards, that has one."""
     for folder in upwards(start):
         location = Location(folder, folder, folder)
         if os.path.lexists(f"{folder}/.git"):
@@ -87,17 +102,19 @@ def _chosen_above(start: str, choices: dict[str, Choice]) -> bool | None:
                 location = locate(folder)
             except HarnessError:
                 return False
-        if (is_on := _chosen_for(folder, location, choices)) is not None:
+        is_on = _find_own_choice(folder, location, choices)
+        if is_on is not None:
             return is_on
     return None
 
 
-def _chosen_for(folder: str, location: Location, choices: dict[str, Choice]) -> bool | None:
-    """None if no choice is for this very folder."""
+def _find_own_choice(folder: str, location: Location, choices: dict[str, Choice]) -> bool | None:
+    """Return the choice for this very folder, or None if there is none."""
     own = [choice.is_on for choice in choices.values() if choice.mark and choice.mark == location.mark]
     if own:
         return all(own)
-    inode, found = inode_of(folder), []
+    inode = _read_inode(folder)
+    found = []
     for path, choice in choices.items():
         is_clone = bool(choice.remote) and choice.remote == location.remote
         if choice.is_on:
@@ -110,7 +127,7 @@ def _chosen_for(folder: str, location: Location, choices: dict[str, Choice]) -> 
 
 
 def _has_lost_its_repository(location: Location) -> bool:
-    """As a worktree has, after its repository has moved. Nobody can tell whose it is."""
+    """Return whether this is a worktree whose repository has moved, so that its project is unknown."""
     for folder in upwards(location.cwd):
         if location.git_dir and folder == location.root:
             return False

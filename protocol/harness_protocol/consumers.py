@@ -7,11 +7,14 @@ from msgspec import Meta, Struct
 from harness_protocol.calls import Call, Cursor, Cwd, Environment, Name, Write
 from harness_protocol.events import Event
 
-_Word = Annotated[str, Meta(max_length=100_000, pattern=r"^[^\x00]*$")]
+_Argument = Annotated[str, Meta(max_length=100_000, pattern=r"^[^\x00]*$")]
 
 
 class Consumer(Struct, kw_only=True):
-    """`behind` counts the events that it has yet to get. `error` is that of its latest try, if that failed."""
+    """A command that is fed the event log, and how far it has got.
+
+    `behind` counts the events that it has yet to get. `error` is that of its latest try, if that failed.
+    """
 
     name: str
     command: list[str]
@@ -25,21 +28,24 @@ class Consumer(Struct, kw_only=True):
 
 
 class Consumers(Struct, kw_only=True):
+    """A list of consumers."""
+
     consumers: list[Consumer]
 
 
 class AddConsumer(Write[Consumer], kw_only=True):
-    """Have `command` run in `cwd` for each batch of events, which it reads on stdin, one JSON object a line.
+    """Add a consumer: `command` runs in `cwd` for each batch of events, and reads them on stdin, one JSON object a
+    line.
 
-    It gets those after the cursor `after`, by default new ones, whose type matches one of the globs in `types`.
-    Of `env`, only PATH and what locates the user's files is kept.
+    It gets the events after the cursor `after` (by default, new ones) whose type matches one of the globs in
+    `types`. Of `env`, only PATH and the variables that locate the user's files are kept.
     """
 
     method = "consumer.add"
     human_only = True
 
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
-    command: Annotated[list[_Word], Meta(min_length=1, max_length=256)]
+    command: Annotated[list[_Argument], Meta(min_length=1, max_length=256)]
     cwd: Cwd
     env: Environment = {}
     types: Annotated[list[Name], Meta(max_length=64)] = []
@@ -65,7 +71,7 @@ class RemoveConsumer(Write[Consumer], kw_only=True):
 
 
 class ResumeConsumer(Write[Consumer], kw_only=True):
-    """Have a consumer go on now: from the cursor `after` if that is given, and first with its `dead_letters`."""
+    """Resume a consumer now, from the cursor `after` if that is given. With `dead_letters`, it gets those first."""
 
     method = "consumer.resume"
     human_only = True
@@ -76,12 +82,16 @@ class ResumeConsumer(Write[Consumer], kw_only=True):
 
 
 class DeadLetter(Struct, kw_only=True):
+    """An event that a consumer failed on at every try, with the last error."""
+
     event: Event
     error: str
     at: str
 
 
 class DeadLetters(Struct, kw_only=True):
+    """A page of a consumer's dead letters."""
+
     dead_letters: list[DeadLetter]
 
 

@@ -12,17 +12,22 @@ ConversationId = Annotated[str, Meta(pattern=r"^[\w.:-]{1,200}$")]
 
 
 class Guidance(Struct, kw_only=True):
-    """`context` is for the model, and at most 9,000 bytes. With a `hold`, the agent should go on rather than stop."""
+    """The daemon's answer to a hook.
+
+    `context` is for the model, and has at most 9,000 bytes. `hold` is a reason why the agent should go on rather
+    than stop.
+    """
 
     context: str = ""
     hold: str | None = None
 
 
 class ReportEvent(Call[Guidance], kw_only=True):
-    """Capture one event of a conversation, into the thread HOST:CONVERSATION. Sent twice, its `id` counts once.
+    """Capture one event of a conversation, into the thread HOST:CONVERSATION.
 
-    A `start` has a `source`. For a `tool`, `text` is the call in a line. `skill` names one that was used. An
-    `answer` that `may_hold` is sent back while its attached run is unproved.
+    An event whose `id` is sent twice counts once. A `start` has a `source`. For a `tool`, `text` is the call on one
+    line, and `skill` names a skill that was used. With `may_hold`, an `answer` is sent back while its attached run
+    is unproved.
     """
 
     method = "conversation.report"
@@ -52,14 +57,17 @@ class Row(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Taken(Struct, kw_only=True):
-    """`skipped` says why none of the rows was looked at."""
+    """The result of importing a conversation. If `skipped` is set, it says why none of the rows was looked at."""
 
     added: int = 0
     skipped: str | None = None
 
 
 class ImportConversation(Write[Taken], kw_only=True):
-    """Add the rows that were neither imported nor captured before. `stamp` is then kept for `origin`."""
+    """Add the messages of a transcript that were neither imported nor captured before.
+
+    `origin` identifies the transcript, and `stamp` its version. The stamp is kept for `conversation.stamps`.
+    """
 
     method = "conversation.import"
     human_only = True
@@ -74,6 +82,8 @@ class ImportConversation(Write[Taken], kw_only=True):
 
 
 class Stamps(Struct, kw_only=True):
+    """The version of each imported transcript, by its origin."""
+
     stamps: dict[str, str]
 
 
@@ -84,7 +94,10 @@ class ListStamps(Call[Stamps], kw_only=True):
 
 
 class Injection(Struct, kw_only=True):
-    """`kind` is briefing, at a start or after compaction, or recall, for a prompt."""
+    """Context that a hook gave to an agent.
+
+    `kind` is briefing (at a start, or after compaction) or recall (for a prompt).
+    """
 
     kind: str
     thread: str
@@ -94,11 +107,13 @@ class Injection(Struct, kw_only=True):
 
 
 class Injections(Struct, kw_only=True):
+    """A list of injections."""
+
     injections: list[Injection]
 
 
 class LastInjections(Call[Injections], kw_only=True):
-    """Give the latest briefing and recall of the project's latest conversation to get either."""
+    """Return the latest briefing and recall, from the project's latest conversation that got either."""
 
     method = "context.last"
 
@@ -106,7 +121,10 @@ class LastInjections(Call[Injections], kw_only=True):
 
 
 class Capture(Struct, kw_only=True):
-    """`is_on` is for the project at `cwd`. `on` and `off` are the projects that were chosen one by one."""
+    """Where hooks capture conversations.
+
+    `is_on` is for the project at `cwd`. `on` and `off` are the projects that were chosen one by one.
+    """
 
     is_on: bool
     by_default: bool
@@ -115,7 +133,7 @@ class Capture(Struct, kw_only=True):
 
 
 class GetCapture(Call[Capture], kw_only=True):
-    """Say where hooks are at work."""
+    """Say where hooks are on and where they are off."""
 
     method = "capture.get"
 
@@ -123,7 +141,9 @@ class GetCapture(Call[Capture], kw_only=True):
 
 
 class SetCapture(Write[Capture], kw_only=True):
-    """Turn hooks on or off for the project at `cwd` or, `by_default`, for all that were not chosen."""
+    """Turn hooks on or off for the project at `cwd` or, with `by_default`, for all that have no choice of their
+    own.
+    """
 
     method = "capture.set"
     human_only = True

@@ -8,7 +8,7 @@ from harness_protocol.calls import Call, Empty, Name, Stream, Write
 
 
 class Welcome(Struct, kw_only=True):
-    """What the daemon is. `capabilities` names every method that it has."""
+    """The daemon's answer to `hello`. `capabilities` names every method that it has."""
 
     protocol: int
     version: str
@@ -47,12 +47,14 @@ class Occupancy(Struct, kw_only=True):
 
 
 class Pools(Struct, kw_only=True):
+    """The use of the daemon's two pools: for interactive requests, and for bulk work."""
+
     interactive: Occupancy
     bulk: Occupancy
 
 
 class OutboxCounts(Struct, kw_only=True):
-    """The backlog. `lag_s` is the age of the oldest job that is not quarantined."""
+    """The outbox's backlog of jobs. `lag_s` is the age of the oldest job that is not quarantined."""
 
     pending: int
     leased: int
@@ -61,7 +63,10 @@ class OutboxCounts(Struct, kw_only=True):
 
 
 class EmbedderStatus(Struct, kw_only=True):
-    """`state` is off, unused, downloading, loading, ready or unavailable, which comes with a `problem`."""
+    """The state of the embedding model.
+
+    `state` is off, unused, downloading, loading, ready or unavailable, which comes with a `problem`.
+    """
 
     name: str
     state: str
@@ -69,7 +74,7 @@ class EmbedderStatus(Struct, kw_only=True):
 
 
 class CacheUse(Struct, kw_only=True):
-    """Since the daemon started."""
+    """A cache's size, and its hits and misses since the daemon started."""
 
     bytes: int
     limit_bytes: int
@@ -114,7 +119,7 @@ class SubscribeStatus(Stream[Status], kw_only=True):
 
 
 class SettingsInUse(Struct, kw_only=True):
-    """`values` has the keys of config.toml. Their defaults are filled in."""
+    """The user's settings. `values` has the keys of config.toml, with their defaults filled in."""
 
     path: str
     values: dict[str, Any]
@@ -127,7 +132,7 @@ class ShowSettings(Call[SettingsInUse], kw_only=True):
 
 
 class Integrity(Struct, kw_only=True):
-    """`faults` is empty for a sound database."""
+    """The result of checking the database. `faults` is empty for a sound one."""
 
     faults: list[str]
     database_bytes: int
@@ -141,6 +146,8 @@ class CheckIntegrity(Call[Integrity], kw_only=True):
 
 
 class Metrics(Struct, kw_only=True):
+    """The daemon's metrics, in Prometheus's text format."""
+
     text: str
 
 
@@ -151,6 +158,8 @@ class GetMetrics(Call[Metrics], kw_only=True):
 
 
 class Stopping(Struct, kw_only=True):
+    """The process id of a daemon that has begun to stop."""
+
     pid: int
 
 

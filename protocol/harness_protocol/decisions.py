@@ -9,10 +9,10 @@ from harness_protocol.runs import Approval, Run, RunState, RunWrite, Text
 
 
 class ApproveRun(RunWrite[Run], kw_only=True):
-    """Grant the approval `id`. `dry_run` needs no id, and only gives the run that is meant.
+    """Grant the approval `id`. With `dry_run`, no id is needed, and it only returns the run that is meant.
 
-    An operation is allowed once, for the rest of the run, or always in its project, as `scope` says.
-    What follows a gate, such as production checks, runs with `env` if that is given.
+    An operation is allowed once, for the rest of the run, or always in its project, as `scope` says. What follows a
+    gate, such as production checks, runs with `env` if that is given.
     """
 
     method = "run.approve"
@@ -37,9 +37,10 @@ class RejectRun(RunWrite[Run], kw_only=True):
 
 
 class AnswerRun(RunWrite[Run], kw_only=True):
-    """Record decisions, by the id of their question: an option's number or label, or any other text.
+    """Answer a run's questions. `answers` maps a question's id to an option's number or label, or to any other
+    text.
 
-    `recommended` takes the recommendation for the rest. `dry_run` only gives the run that is meant.
+    `recommended` takes the recommendation for the other questions. `dry_run` only returns the run that is meant.
     """
 
     method = "run.answer"
@@ -63,7 +64,10 @@ class InboxItem(Struct, kw_only=True):
 
 
 class Inbox(Struct, kw_only=True):
-    """`omitted` counts the waiting runs of other projects, and those past the first 50."""
+    """The runs that wait for a person.
+
+    `omitted` counts the waiting runs of other projects, and those past the first 50.
+    """
 
     items: list[InboxItem]
     omitted: int

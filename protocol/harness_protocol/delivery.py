@@ -16,7 +16,10 @@ MAX_SNAPSHOT_BYTES = 15 * 1024 * 1024
 
 
 class Proposal(Struct, kw_only=True):
-    """`digest` is the hash by which a person authorizes exactly this draft."""
+    """The draft of a run's pull request, and whether its publication is authorized.
+
+    `digest` is the hash by which a person authorizes exactly this draft.
+    """
 
     draft: Draft
     digest: str
@@ -46,13 +49,19 @@ class RunSnapshot(Struct, kw_only=True):
 
 
 class ExportRun(RunRead[dict[str, Any]], kw_only=True):
-    """Give a snapshot: `format`, `version`, `run`, `artifacts`, `events` and `digest`. An imported one is unchanged."""
+    """Return a run's snapshot: `format`, `version`, `run`, `artifacts`, `events` and `digest`.
+
+    The snapshot of an imported run is returned unchanged.
+    """
 
     method = "run.export"
 
 
 class Imported(Struct, kw_only=True):
-    """`head` is the hash of the last event, which stands for the whole chain."""
+    """The result of importing a run's snapshot.
+
+    `head` is the hash of the last event, which stands for the whole chain.
+    """
 
     run: str
     events: int

@@ -1,4 +1,4 @@
-"""Session documents: the cycle of a round, backlog items, attached editors and tmux panes."""
+"""Methods on session documents: rounds of prompt and response, backlog items, attached editors and tmux panes."""
 
 from typing import Annotated, Literal
 
@@ -12,13 +12,15 @@ MAX_RESPONSE_CHARS = 1024 * 1024
 
 
 class OnDocument(Write[Result], kw_only=True):
-    """`path` is absolute. git, agents and tmux get `env`."""
+    """The params that all writes to a document share. `path` is absolute. git, agents and tmux get `env`."""
 
     path: Cwd
     env: Environment = {}
 
 
 class Created(Struct, kw_only=True):
+    """A new session document, and the id of its session."""
+
     path: str
     session: str
 
@@ -35,7 +37,7 @@ class NewDocument(OnDocument[Created], kw_only=True):
 
 
 class Preflight(Struct, kw_only=True):
-    """What is new since the baseline. `cycle` is null if there are `no_changes`."""
+    """What is new in a document since its baseline. `cycle` is null if there are `no_changes`."""
 
     no_changes: bool
     diff: str
@@ -52,7 +54,10 @@ class RunPreflight(OnDocument[Preflight], kw_only=True):
 
 
 class Outcome(Struct, kw_only=True):
-    """`commit` is null outside git, and for a file that git ignores. `is_repeat` if nothing was left to do."""
+    """The result of finishing or undoing a cycle.
+
+    `commit` is null outside git, and for a file that git ignores. `is_repeat` is true if nothing was left to do.
+    """
 
     cycle: str
     state: str
@@ -71,7 +76,10 @@ class Finalize(OnDocument[Outcome], kw_only=True):
 
 
 class Diagnosis(Struct, kw_only=True):
-    """`state` is none, open, stored, written, committed, undoing or undone. `response` is the latest one given."""
+    """The state of a document's latest cycle, and what to do about any problem.
+
+    `state` is none, open, stored, written, committed, undoing or undone. `response` is the latest one given.
+    """
 
     is_sound: bool
     cycle: str | None
@@ -84,7 +92,7 @@ class Diagnosis(Struct, kw_only=True):
 
 
 class CheckDocument(Call[Diagnosis], kw_only=True):
-    """Say where a document's cycle stands, and what to do about it. It changes nothing."""
+    """Report the state of a document's cycle, and what to do about it. It changes nothing."""
 
     method = "doc.check"
 
@@ -98,7 +106,10 @@ class Undo(OnDocument[Outcome], kw_only=True):
 
 
 class Sent(Struct, kw_only=True):
-    """`outcome` is null if there was nothing to send."""
+    """The result of one round with an agent.
+
+    `outcome` is null if there was nothing to send.
+    """
 
     preflight: Preflight
     outcome: Outcome | None
@@ -115,7 +126,10 @@ class SendDocument(OnDocument[Sent], kw_only=True):
 
 
 class Happening(Struct, kw_only=True):
-    """`kind` is watching, output, answered or failed."""
+    """One item of news from a document that is being watched.
+
+    `kind` is watching, output, answered or failed.
+    """
 
     kind: str
     text: str
@@ -135,7 +149,10 @@ class WatchDocument(Stream[Happening], kw_only=True):
 
 
 class BacklogItem(Struct, kw_only=True):
-    """`status` is open, gated or done."""
+    """An item of a document's backlog.
+
+    `status` is open, gated or done.
+    """
 
     id: str
     status: str
@@ -164,11 +181,13 @@ class RunItem(OnDocument[Started], kw_only=True):
 
 
 class Moved(Struct, kw_only=True):
+    """The number of lines that were moved to another document."""
+
     lines: int
 
 
 class MoveComponent(OnDocument[Moved], kw_only=True):
-    """Move what a component holds to the document `to`. Of the exchange, what has been answered moves."""
+    """Move a component's content to the document `to`. From the exchange, only what has been answered moves."""
 
     method = "doc.move"
 
@@ -177,7 +196,11 @@ class MoveComponent(OnDocument[Moved], kw_only=True):
 
 
 class Edit(Struct, kw_only=True):
-    """The lines from `start` up to `end`, counted from 0, become `lines`. Or else line `start` gains a `prefix`."""
+    """One change to an editor's buffer.
+
+    The lines from `start` up to `end`, counted from 0, are replaced by `lines`. Or else line `start` gains a
+    `prefix`.
+    """
 
     start: int
     end: int
@@ -186,7 +209,11 @@ class Edit(Struct, kw_only=True):
 
 
 class BufferRequest(Struct, kw_only=True):
-    """`kind` is attached, which needs no reply, read or edit. `edits` come last first."""
+    """A request from the daemon to an attached editor.
+
+    `kind` is attached (which needs no reply), read or edit. `edits` are ordered from the end of the buffer to its
+    start.
+    """
 
     id: int
     kind: str
@@ -195,7 +222,7 @@ class BufferRequest(Struct, kw_only=True):
 
 
 class AttachEditor(Stream[BufferRequest], kw_only=True):
-    """While this is open, the document is read from the editor's buffer and changed there, and never on disk."""
+    """Attach an editor. While this stream is open, the document is read and changed in its buffer, never on disk."""
 
     method = "doc.attach"
 
@@ -203,9 +230,10 @@ class AttachEditor(Stream[BufferRequest], kw_only=True):
 
 
 class ReplyFromEditor(Call[Empty], kw_only=True):
-    """Answer a `read` with `lines`, `version` and `is_modified`.
+    """Answer a request from `doc.attach`.
 
-    Make an `edit` only if the buffer still has its version, and then save it. `is_applied` says whether it was made.
+    Answer a `read` with `lines`, `version` and `is_modified`. Make an `edit` only if the buffer still has its
+    version, and then save it; `is_applied` says whether it was made.
     """
 
     method = "doc.reply"
@@ -219,7 +247,10 @@ class ReplyFromEditor(Call[Empty], kw_only=True):
 
 
 class Pane(Struct, kw_only=True):
-    """`action` is started, submitted, focused, claimed, shown, stashed or gone."""
+    """A document's tmux pane, and what was just done with it.
+
+    `action` is started, submitted, focused, claimed, shown, stashed or gone.
+    """
 
     path: str
     pane: str | None
@@ -252,11 +283,15 @@ class ClaimPane(OnDocument[Pane], kw_only=True):
 
 
 class Panes(Struct, kw_only=True):
+    """A list of tmux panes."""
+
     panes: list[Pane]
 
 
 class SyncPanes(Write[Panes], kw_only=True):
-    """Show the panes of these documents side by side, in this order, and stash our others alive."""
+    """Show the panes of these documents side by side, in this order. Other documents' panes are hidden, and keep
+    running.
+    """
 
     method = "doc.sync"
     human_only = True

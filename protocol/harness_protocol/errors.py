@@ -50,5 +50,5 @@ class HarnessError(Exception):
         self.details = details
 
     def as_json(self) -> dict[str, Any]:
-        """The object that `hctl --json` prints under "error"."""
+        """Return the object that `hctl --json` prints under "error"."""
         return {"code": str(self.code), "message": self.message, "hint": self.hint, **self.details}

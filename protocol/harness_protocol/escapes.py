@@ -7,7 +7,7 @@ CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def without_escapes(text: str) -> str:
-    """Without escape sequences, or control characters other than tab and newline."""
+    """Remove escape sequences, and all control characters but tab and newline."""
     text = text.encode(errors="replace").decode()
     if text.isprintable():
         return text

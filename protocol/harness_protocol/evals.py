@@ -11,7 +11,10 @@ DEFAULT_MANIFEST = ".harness/eval.toml"
 
 
 class Grade(Struct, kw_only=True):
-    """`grader` is command or model. `status` is pass, partial, fail, unknown, unverified, stale or not_applicable."""
+    """The result of one criterion in one trial.
+
+    `grader` is command or model. `status` is pass, partial, fail, unknown, unverified, stale or not_applicable.
+    """
 
     criterion: str
     dimension: str
@@ -37,7 +40,7 @@ class Trial(Struct, kw_only=True):
 
 
 class Spread(Struct, kw_only=True):
-    """Over the repetitions."""
+    """The least, median and greatest value over an eval's repetitions."""
 
     min: float
     median: float
@@ -45,7 +48,10 @@ class Spread(Struct, kw_only=True):
 
 
 class Scores(Struct, kw_only=True):
-    """Scores are out of 100. Time, tokens and cost are for all tasks together, and null if any part is unknown."""
+    """The scores of an eval, in total, by dimension and by task.
+
+    Scores are out of 100. Time, tokens and cost are for all tasks together, and null if any part is unknown.
+    """
 
     total: Spread | None
     dimensions: dict[str, Spread]
@@ -57,7 +63,10 @@ class Scores(Struct, kw_only=True):
 
 
 class Baseline(Struct, kw_only=True):
-    """`kind` is earlier (the result `id`), bare (the same agent with no harness) or active (beside a proposal)."""
+    """What an eval is compared with.
+
+    `kind` is earlier (the result `id`), bare (the same agent with no harness) or active (beside a proposal).
+    """
 
     kind: str
     id: str | None = None
@@ -66,10 +75,12 @@ class Baseline(Struct, kw_only=True):
 
 
 class Eval(Struct, kw_only=True):
-    """`state` is planned, running, passed, failed or stopped, and `reasons` explain the last two.
+    """One run of a manifest of tasks, with its scores.
 
-    Two results compare only if their `inputs` are equal. `subject` is what was measured, and may differ.
-    `judge` names the model behind the grades whose grader is `model`.
+    `state` is planned, running, passed, failed or stopped, and `reasons` explain the last two.
+
+    Two results compare only if their `inputs` are equal. `subject` is what was measured, and may differ. `judge`
+    names the model behind the grades whose grader is `model`.
     """
 
     format: Literal["harnessd.eval"] = "harnessd.eval"
@@ -94,9 +105,10 @@ class Eval(Struct, kw_only=True):
 
 
 class StartEval(Write[Eval], kw_only=True):
-    """Freeze a manifest, and start on its trials. Their children get `env`.
+    """Freeze a manifest, and start its trials. Their child processes get `env`.
 
-    `baseline` is bare, last or an eval's id; or give an `earlier` result. A `proposal` is set against what is active.
+    `baseline` is bare, last or an eval's id; or give an `earlier` result. A `proposal` is compared with the active
+    version.
     """
 
     method = "eval.start"
@@ -112,7 +124,7 @@ class StartEval(Write[Eval], kw_only=True):
 
 
 class ShowEval(Call[Eval], kw_only=True):
-    """`id` may be a unique prefix. Without it, the project's latest eval is meant."""
+    """Describe an eval. `id` may be a unique prefix; without it, the project's latest eval is meant."""
 
     method = "eval.show"
 
@@ -140,11 +152,13 @@ class CancelEval(Write[Eval], kw_only=True):
 
 
 class Evals(Struct, kw_only=True):
+    """A list of evals."""
+
     evals: list[Eval]
 
 
 class ListEvals(Call[Evals], kw_only=True):
-    """The project's evals, newest first, without their trials."""
+    """List the project's evals, newest first, without their trials."""
 
     method = "eval.list"
 
@@ -153,6 +167,8 @@ class ListEvals(Call[Evals], kw_only=True):
 
 
 class AddedTask(Struct, kw_only=True):
+    """A task that was added to a manifest."""
+
     manifest: str
     task: str
     warnings: list[str] = []

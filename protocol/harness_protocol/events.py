@@ -11,7 +11,7 @@ from harness_protocol.calls import Cursor, Cwd, Name, Stream
 
 
 class Event(Struct, kw_only=True):
-    """One change. `id` is the cursor. `payload.summary` says what happened, in a line for people."""
+    """One recorded change. `id` is the cursor. `payload.summary` says what happened, in a line for people."""
 
     id: int
     type: str
@@ -53,12 +53,15 @@ _HASHED_FIELDS = (
 
 
 def digest(value: object) -> str:
-    """The SHA-256 of a value's compact JSON with sorted keys."""
+    """Return the SHA-256 of a value's compact JSON with sorted keys."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
 def event_hash(event: Event) -> str:
-    """The payload counts by its digest, so that it can be erased without breaking the chain."""
+    """Compute an event's hash, which the next event of its run repeats.
+
+    The payload counts by its digest, so that it can be erased without breaking the chain.
+    """
     return digest({name: getattr(event, name) for name in _HASHED_FIELDS})
 
 
@@ -66,8 +69,8 @@ def first_broken_link(events: Iterable[Event]) -> Event | None:
     """Check one run's events from its first. Return the first that was altered or follows a gap."""
     previous = None
     for event in events:
-        payload_holds = event.payload is None or digest(event.payload) == event.payload_digest
-        if event.previous_hash != previous or event.hash != event_hash(event) or not payload_holds:
+        payload_is_intact = event.payload is None or digest(event.payload) == event.payload_digest
+        if event.previous_hash != previous or event.hash != event_hash(event) or not payload_is_intact:
             return event
         previous = event.hash
     return None

@@ -10,7 +10,7 @@ from harness_protocol.paths import make_private_folder, open_private
 
 
 def replace(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """Atomically, through any symlink, and with the mode that the file has. `mode` is for a new one."""
+    """Write a file atomically, through any symlink. It keeps its mode; `mode` is for a new file."""
     target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
@@ -26,12 +26,11 @@ def replace(path: Path, content: bytes, mode: int = 0o600) -> None:
 
 
 def back_up(path: Path, state: Path) -> Path:
-    """Copy a file or a folder to `backups` in the state folder."""
+    """Copy a file or a folder to `backups` in the state folder, and return the copy's path."""
     for folder in (state, state / "backups"):
         make_private_folder(folder)
-    copy = (
-        state / "backups" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{path.name.lstrip('.')}"
-    )
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{path.name.lstrip('.')}"
+    copy = state / "backups" / name
     if path.is_dir():
         shutil.copytree(path, copy, symlinks=True)
     else:

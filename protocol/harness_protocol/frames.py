@@ -38,6 +38,7 @@ class Failure(Struct):
     data: dict[str, Any] = {}
 
     def as_error(self) -> HarnessError:
+        """Convert this into the exception that a client raises."""
         error = HarnessError(
             self.data.get("code", ErrorCode.INTERNAL), self.message, self.data.get("hint", "")
         )
@@ -68,6 +69,7 @@ def _frame(**members: object) -> bytes:
 
 
 def request_frame(request_id: RequestId | None, method: str, params: object) -> bytes:
+    """Encode a request. Without an id, it is a notification."""
     if request_id is None:
         return _frame(method=method, params=params)
     return _frame(id=request_id, method=method, params=params)
@@ -86,9 +88,9 @@ def progress_frame(request_id: RequestId, text: str) -> bytes:
 
 
 def error_frame(request_id: RequestId | None, error: HarnessError) -> bytes:
+    """Encode an error, with our own code and hint in its `data`."""
     # Messages quote paths, which need not be valid Unicode.
     message, hint = (text.encode(errors="replace").decode() for text in (error.message, error.hint))
     data = {"code": error.code, "hint": hint, **error.details}
-    return _frame(
-        id=request_id, error=Failure(_RPC_NUMBERS.get(error.code, _APPLICATION_ERROR), message, data)
-    )
+    failure = Failure(_RPC_NUMBERS.get(error.code, _APPLICATION_ERROR), message, data)
+    return _frame(id=request_id, error=failure)

@@ -1,4 +1,4 @@
-"""Bytes in, lines out. The daemon, both clients and the agent adapters split their streams here."""
+"""Splits a byte stream into lines, for the daemon, both clients and the agent adapters."""
 
 MAX_FRAME_BYTES = 16 * 1024 * 1024
 
@@ -28,6 +28,7 @@ class LineSplitter:
         return lines
 
     def _keep(self, piece: bytes, lines: list[bytes | None]) -> bool:
+        """Add a piece to the unfinished line. Return False if that line is over the limit."""
         if self._skipping:
             return False
         if len(self._partial) + len(piece) > self._limit_bytes:

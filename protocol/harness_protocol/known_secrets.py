@@ -34,18 +34,18 @@ def learn(values: Iterable[str]) -> None:
     global _longest_first
     forms = [form for value in values for form in forms_to_mask(value)]
     with _lock:
-        is_news = not _oldest_first.keys() >= set(forms)
+        has_new_forms = not _oldest_first.keys() >= set(forms)
         for form in forms:
             _oldest_first.pop(form, None)
             _oldest_first[form] = None
         for form in list(_oldest_first)[:-_MAX_FORMS]:
             del _oldest_first[form]
-        if is_news:
+        if has_new_forms:
             _longest_first = sorted(_oldest_first, key=len, reverse=True)
 
 
 def mask(text: str) -> str:
-    """Replace every known value."""
+    """Replace every known secret in the text."""
     for form in _longest_first:
         if form in text:
             text = text.replace(form, REDACTED)
@@ -53,7 +53,7 @@ def mask(text: str) -> str:
 
 
 def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
-    """The values that their names show to be credentials, and the passwords in any URL."""
+    """Yield the secrets in an environment: values whose names mark them as credentials, and passwords in URLs."""
     for name, value in variables.items():
         if is_credential(name, value.strip()):
             yield value.strip()
@@ -65,7 +65,7 @@ def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a variable holds a secret itself, and not a path to one or a setting about one."""
+    """Return whether a variable holds a secret itself, and not a path to one or a setting about one."""
     lowered = name.lower()
     if not any(part in lowered for part in NAME_PARTS) or not _is_worth_masking(value):
         return False
@@ -78,7 +78,7 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def encodings_of(value: str) -> list[str]:
-    """A value as it is, and as it stands in a JSON string or a URL."""
+    """Return a value as it is, and as it appears in a JSON string or a URL."""
     percent_encoded = "".join(
         chr(byte) if byte in _UNRESERVED else f"%{byte:02X}" for byte in value.encode(errors="replace")
     )
@@ -86,23 +86,35 @@ def encodings_of(value: str) -> list[str]:
 
 
 def in_json(value: str) -> list[str]:
+    """Return a value as it appears inside a JSON string, with and without escapes for non-ASCII."""
     return [json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True)]
 
 
 def _is_worth_masking(value: str) -> bool:
     if not SHORTEST_CHARS <= len(value) <= _MAX_VALUE_CHARS or value.lower() in _DEFAULTS:
         return False
+    return not _is_path(value) and value not in REDACTED
+
+
+def _is_path(value: str) -> bool:
+    if value.startswith(("~/", "./", "../", "/Users/", "/Library/", "/Volumes/")):
+        return True
+    if not value.startswith("/"):
+        return False
     # Base64 may begin with a slash too, but then a capital or a digit soon follows.
-    is_path = value.startswith(("~/", "./", "../", "/Users/", "/Library/", "/Volumes/")) or (
-        value.startswith("/") and (top := value.split("/")[1]).isalpha() and top.islower() and len(top) > 2
-    )
-    return not is_path and value not in REDACTED
+    top = value.split("/")[1]
+    return top.isalpha() and top.islower() and len(top) > 2
 
 
 def forms_to_mask(value: str) -> list[str]:
-    """Logs are masked line by line, so each long line of a value counts by itself."""
+    """Return every string to mask for a value.
+
+    Logs are masked line by line, so each long line of a value counts by itself.
+    """
     lines = [line.strip() for line in value.splitlines()]
     if len(lines) <= 1:
         return encodings_of(value)
-    telling = [line for line in lines if len(line) >= _SHORTEST_LINE_CHARS and not line.startswith("-----")]
-    return encodings_of(value) + telling
+    long_lines = [
+        line for line in lines if len(line) >= _SHORTEST_LINE_CHARS and not line.startswith("-----")
+    ]
+    return encodings_of(value) + long_lines

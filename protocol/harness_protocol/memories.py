@@ -15,9 +15,10 @@ About = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$"
 
 
 class Anchor(Struct, kw_only=True):
-    """The code that a memory is about, as digests. `path` is from the project's root.
+    """The code that a memory is about, identified by digests so that it can be found after it has moved.
 
-    A whole file has no lines. `copies` is how often the file held this code.
+    `path` is from the project's root. An anchor to a whole file has no lines. `copies` is how often the file held
+    this code.
     """
 
     path: About
@@ -102,9 +103,9 @@ class PromoteMessage(Write[Memory], kw_only=True):
 
 
 class EditMemory(Write[Memory], kw_only=True):
-    """Make a revision. `about` anchors it afresh, and an empty one removes the anchor.
+    """Revise a memory. `about` anchors it afresh, and an empty one removes the anchor.
 
-    With `if_revision`, it is refused if the memory has moved on from that one.
+    With `if_revision`, the edit is refused unless that is still the memory's latest revision.
     """
 
     method = "memory.edit"
@@ -118,7 +119,7 @@ class EditMemory(Write[Memory], kw_only=True):
 
 
 class ProtectMemory(Write[Memory], kw_only=True):
-    """Have a memory come first in every context, whatever the query."""
+    """Protect a memory, so that it comes first in every context, whatever the query."""
 
     method = "memory.protect"
     human_only = True
@@ -149,7 +150,7 @@ class GetMemory(Call[Memory], kw_only=True):
 
 
 class Memories(Struct, kw_only=True):
-    """`omitted` counts those past the limit."""
+    """A list of memories. `omitted` counts those past the limit."""
 
     memories: list[Memory]
     omitted: int
@@ -166,7 +167,7 @@ class ListMemories(Call[Memories], kw_only=True):
 
 
 class History(Struct, kw_only=True):
-    """Oldest first."""
+    """A memory's revisions, oldest first."""
 
     id: str
     revisions: list[Revision]
@@ -182,7 +183,7 @@ class MemoryHistory(Call[History], kw_only=True):
 
 
 class ForgottenMemory(Struct, kw_only=True):
-    """The message at `origin_thread`, if there is one, stays."""
+    """A memory that was erased. The message that it came from, in `origin_thread`, stays."""
 
     id: str
     origin_thread: str | None
@@ -199,7 +200,7 @@ class ForgetMemory(Write[ForgottenMemory], kw_only=True):
 
 
 class PortableMemory(Struct, kw_only=True):
-    """One line of an export. `remote` is its project's git remote, as host/path."""
+    """A memory with its history, as one line of an export. `remote` is its project's git remote, as host/path."""
 
     format: Literal[1]
     id: Annotated[str, Meta(pattern=r"^[0-9a-f]{12}$")]
@@ -221,7 +222,9 @@ class ExportMemories(Stream[PortableMemory], kw_only=True):
 
 
 class Imported(Struct, kw_only=True):
-    """`unmatched` counts, by remote or path, the memories of projects that this machine does not know.
+    """The result of importing memories.
+
+    `unmatched` counts, by remote or path, the memories of projects that this machine does not know.
 
     `conflicts` are the topics under which each machine had written a memory of its own.
     """
@@ -237,7 +240,8 @@ class Imported(Struct, kw_only=True):
 class ImportMemories(Write[Imported], kw_only=True):
     """Merge exported memories, matching projects by git remote. The latest revision wins, and all are kept.
 
-    `here` puts unmatched ones into the project at `cwd`. Those forgotten here stay so, without `restore_forgotten`.
+    `here` puts unmatched ones into the project at `cwd`. A memory that was forgotten on this machine comes
+    back only with `restore_forgotten`.
     """
 
     method = "memory.import"

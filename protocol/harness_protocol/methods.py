@@ -28,23 +28,40 @@ from harness_protocol import (
 )
 from harness_protocol.calls import Call
 
-_ON_RUNS = (projects, runs, attached, timeline, decisions, specs, delivery, policy, registry)
-_ON_MEMORY = (threads, memories, recall, conversations)
-_ON_QUALITY = (reports, evals, proposals)
+# In the order of the reference page.
+_MODULES = (
+    daemon,
+    projects,
+    runs,
+    attached,
+    timeline,
+    decisions,
+    specs,
+    delivery,
+    policy,
+    registry,
+    threads,
+    memories,
+    recall,
+    conversations,
+    events,
+    documents,
+    reports,
+    evals,
+    proposals,
+    consumers,
+    upkeep,
+    erasing,
+)
+
+
+def _declares_a_method(member: object) -> bool:
+    return isinstance(member, type) and issubclass(member, Call) and "method" in vars(member)
+
 
 METHODS: dict[str, type[Call[Any]]] = {
-    declared.method: declared
-    for module in (
-        daemon,
-        *_ON_RUNS,
-        *_ON_MEMORY,
-        events,
-        documents,
-        *_ON_QUALITY,
-        consumers,
-        upkeep,
-        erasing,
-    )
-    for declared in vars(module).values()
-    if isinstance(declared, type) and issubclass(declared, Call) and "method" in vars(declared)
+    member.method: member
+    for module in _MODULES
+    for member in vars(module).values()
+    if _declares_a_method(member)
 }

@@ -1,4 +1,8 @@
-"""Finds the secrets that a name gives away: in assignments, fields, headers, options and URLs."""
+"""Finds the secrets that a name gives away: in assignments, fields, headers, options and URLs.
+
+`secret_names` judges the name, and `secret_values` the value. The less certain the name, the more the value must
+look like a generated key.
+"""
 
 import re
 
@@ -58,7 +62,7 @@ _STANDS_FOR_A_PASSWORD = re.compile(
 
 
 def mask(text: str) -> str:
-    """Replace each such value, and keep its name."""
+    """Replace each value whose name marks it as a secret, and keep the name."""
     lowered = text.lower()
     if "://" in text:
         text = _URL_PASSWORD.sub(_without_password, text)
@@ -66,7 +70,7 @@ def mask(text: str) -> str:
     if "authorization" in lowered or "bearer " in lowered:
         text = _AUTHORIZATION.sub(_without_authorization, text)
     if "cookie" in lowered:
-        text = _COOKIE_HEADER.sub(lambda header: _COOKIE_VALUE.sub(_unless_plain, header[0]), text)
+        text = _COOKIE_HEADER.sub(lambda header: _COOKIE_VALUE.sub(_mask_random_cookie, header[0]), text)
     if " -p" in text or " -u " in text or " --user " in text:
         text = _COMMAND_PASSWORD.sub(_without_password, text)
     for part in NAME_PARTS:
@@ -76,24 +80,28 @@ def mask(text: str) -> str:
 
 
 def is_secret_field(name: str, value: str) -> bool:
-    """Whether a field of parsed data, such as JSON, holds a secret."""
+    """Return whether a field of parsed data, such as JSON, holds a secret."""
     secrecy = secrecy_of(name[-_MAX_NAME_CHARS:])
     if secrecy == SECRET:
         return secret_values.is_secret_literal(value, is_variable=name.isupper())
-    return secrecy != NOT_SECRET and _is_enough_under(name, value)
+    return secrecy != NOT_SECRET and _is_secret_under_doubtful_name(name, value)
 
 
 def _without_named_values(text: str) -> str:
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for found in _NAMED_VALUE.finditer(text):
-        if found.start() >= position and (span := _secret_span(text, found)):
+        if found.start() < position:
+            continue
+        span = _secret_span(text, found)
+        if span:
             pieces += [text[position : span[0]], REDACTED]
             position = span[1]
     return "".join(pieces) + text[position:]
 
 
 def _secret_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
-    """Where the value is, if it is a secret."""
+    """Return the start and end of a named value if it is a secret, and otherwise None."""
     name = _name_before(text, found.start("name_end"))
     secrecy = secrecy_of(name)
     if secrecy == NOT_SECRET:
@@ -103,15 +111,19 @@ def _secret_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
     if found["spaced"] == " is " and text[name_start - 1 : name_start] == " ":
         secrecy = max(secrecy, secrecy_of(f"{_name_before(text, name_start - 1)}_{name}".lower()))
     is_quoted = found["quoted"] is not None
-    start = found.start("quoted" if is_quoted else "bare")
-    value = found["quoted"] if is_quoted else _trimmed(found["bare"])
+    if is_quoted:
+        start = found.start("quoted")
+        value = found["quoted"]
+    else:
+        start = found.start("bare")
+        value = _trim_bare_value(found["bare"])
     end = start + len(value)
     is_option = name.startswith("--")
-    # As a shell, a URL or a connection string has it. So do keyword arguments, but they are in lower case.
+    # No spaces around `=`, as in a shell, a URL or a connection string. Keyword arguments too, but in lower case.
     is_tight = found["sign"] == "=" and found.end() == found.start("name_end") + 1
 
     if secrecy != SECRET:
-        is_secret = _is_enough_under(name, value) and not (found["spaced"] and not is_option)
+        is_secret = _is_secret_under_doubtful_name(name, value) and not (found["spaced"] and not is_option)
     elif found["spaced"] and not is_option:
         is_secret = _is_secret_in_prose(value)
     elif is_tight and (name.isupper() or is_option):
@@ -130,6 +142,7 @@ def _secret_span(text: str, found: re.Match[str]) -> tuple[int, int] | None:
 
 
 def _name_before(text: str, end: int) -> str:
+    """Return the name that ends at the index `end`."""
     start = max(0, end - _MAX_NAME_CHARS)
     backwards = _NAME.match(text[start:end][::-1])
     assert backwards, "the pattern matches even nothing"
@@ -143,13 +156,16 @@ def _name_before(text: str, end: int) -> str:
     return text[start:end]
 
 
-def _trimmed(bare: str) -> str:
-    """An unquoted value, less the parameters or the punctuation after it."""
+def _trim_bare_value(bare: str) -> str:
+    """Return an unquoted value without the parameters or the punctuation after it."""
     return _NEXT_PARAMETER.split(bare, 1)[0].rstrip(",;.:)]}")
 
 
-def _is_enough_under(name: str, value: str) -> bool:
-    """Under a name that may be innocent. A `key` in code is mostly a dictionary's or a cache's."""
+def _is_secret_under_doubtful_name(name: str, value: str) -> bool:
+    """Return whether a value is a secret even though its name may be innocent.
+
+    A `key` in code is mostly a dictionary's or a cache's, so that name needs more evidence.
+    """
     if not secret_values.looks_random(value):
         return False
     is_a_bare_key = name.lower() == "key"
@@ -157,7 +173,7 @@ def _is_enough_under(name: str, value: str) -> bool:
 
 
 def _is_secret_in_prose(value: str) -> bool:
-    """After "the password is", only what is plainly no word."""
+    """Return whether what follows "the password is" is a secret. It must plainly not be a word."""
     if secret_values.looks_random(value):
         return True
     is_mixed = any(map(str.isdigit, value)) and any(map(str.islower, value))
@@ -182,6 +198,7 @@ def _without_argument(found: re.Match[str]) -> str:
 
 
 def _without_authorization(found: re.Match[str]) -> str:
+    """Mask the credential in an Authorization header, unless it is prose or a placeholder."""
     value = found["value"].rstrip(".:")
     if found["scheme"]:
         # "Authorization: token refresh" is prose, and "Bearer YOUR_TOKEN" a placeholder.
@@ -198,5 +215,5 @@ def _without_authorization(found: re.Match[str]) -> str:
     return found[0].removesuffix(found["value"]) + REDACTED + found["value"][len(value) :]
 
 
-def _unless_plain(cookie: re.Match[str]) -> str:
+def _mask_random_cookie(cookie: re.Match[str]) -> str:
     return REDACTED if secret_values.looks_random(cookie[0].replace("%", "")) else cookie[0]

@@ -9,21 +9,22 @@ _MAX_SOCKET_PATH_BYTES = 103
 
 
 class Places:
-    """The folders of one user's daemon, as an environment names them."""
+    """The paths of one user's daemon, derived from an environment. It creates nothing."""
 
     def __init__(self, environ: Mapping[str, str] = os.environ, platform: str | None = None) -> None:
-        def xdg(variable: str) -> str | None:
+        def xdg_folder(variable: str) -> str | None:
             folder = environ.get(variable, "")
             return os.path.join(folder, "harnessd") if os.path.isabs(folder) else None
 
         home = environ.get("HOME") or os.path.expanduser("~")
-        if chosen := environ.get("HARNESSD_HOME"):
-            config = state = os.path.abspath(os.path.expanduser(chosen))
+        harnessd_home = environ.get("HARNESSD_HOME")
+        if harnessd_home:
+            config = state = os.path.abspath(os.path.expanduser(harnessd_home))
         elif (platform or sys.platform) == "darwin":
             config = state = os.path.join(home, "Library", "Application Support", "harnessd")
         else:
-            config = xdg("XDG_CONFIG_HOME") or os.path.join(home, ".config", "harnessd")
-            state = xdg("XDG_STATE_HOME") or os.path.join(home, ".local", "state", "harnessd")
+            config = xdg_folder("XDG_CONFIG_HOME") or os.path.join(home, ".config", "harnessd")
+            state = xdg_folder("XDG_STATE_HOME") or os.path.join(home, ".local", "state", "harnessd")
         self.state = state
         self.config_file = os.path.join(config, "config.toml")
         self.database = os.path.join(state, "harness.db")
@@ -33,10 +34,10 @@ class Places:
         self.spool = os.path.join(state, "spool")
         self.hook_fault = os.path.join(state, "logs", "hook-fault")
         self._home = home
-        self._runtime = None if chosen else xdg("XDG_RUNTIME_DIR")
+        self._runtime = None if harnessd_home else xdg_folder("XDG_RUNTIME_DIR")
 
     def recorded_socket(self) -> str | None:
-        """The path that the daemon last listened on. Clients go by this, whatever their own environment."""
+        """Return the path that the daemon last listened on. Clients use it, whatever their own environment."""
         try:
             with open(self.socket_record, "rb") as record:
                 return os.fsdecode(record.read().rstrip(b"\n")) or None
@@ -44,7 +45,7 @@ class Places:
             return None
 
     def choose_work_folder(self) -> str:
-        """Where checkouts should lie. Its path has no space, on which node-gyp and many Makefiles break."""
+        """Choose the folder for checkouts. Its path has no space, since one breaks node-gyp and many Makefiles."""
         import hashlib
 
         name = hashlib.sha256(os.fsencode(self.state)).hexdigest()[:8]
@@ -54,7 +55,7 @@ class Places:
         return f"/var/tmp/harnessd-{os.getuid()}/{name}"
 
     def choose_socket(self) -> str:
-        """The path that a daemon should listen on."""
+        """Choose the path that a daemon should listen on, short enough for a Unix socket."""
         import hashlib
 
         # Folders outside the state folder are shared by every daemon of this user.
@@ -70,7 +71,7 @@ class Places:
 
 def make_private_folder(path: str | os.PathLike[str]) -> None:
     """Create a folder with mode 0700, or make sure that an existing one is ours and has that mode."""
-    # Late, since a hook that finds its daemon never gets here.
+    # Imported late, to keep the hook quick: one that finds its daemon never gets here.
     from harness_protocol.errors import ErrorCode, HarnessError
 
     hint = "Set HARNESSD_HOME to a folder that you own."

@@ -25,7 +25,10 @@ class Ruling(Struct, kw_only=True):
 
 
 class Rule(Struct, kw_only=True):
-    """`source` is config.toml, harness.toml, approval or import. Only the last two have an `id`."""
+    """A rule of the policy, and where it comes from.
+
+    `source` is config.toml, harness.toml, approval or import. Only the last two have an `id`.
+    """
 
     effect: str
     rule: str
@@ -36,6 +39,8 @@ class Rule(Struct, kw_only=True):
 
 
 class Rules(Struct, kw_only=True):
+    """A list of rules."""
+
     rules: list[Rule]
 
 
@@ -48,7 +53,7 @@ class ListRules(Call[Rules], kw_only=True):
 
 
 class NewRule(Struct, kw_only=True):
-    """A rule that holds `everywhere` is the user's own. Any other has only the weight of a project's."""
+    """A rule to import. One that holds `everywhere` counts as the user's own; any other counts as a project's."""
 
     effect: Literal["allow", "ask", "deny"]
     rule: Subject
@@ -56,7 +61,7 @@ class NewRule(Struct, kw_only=True):
 
 
 class ImportRules(Write[Rules], kw_only=True):
-    """Keep rules that were read from an agent's settings, and give those that are new."""
+    """Store rules that were read from an agent's settings, and return those that are new."""
 
     method = "policy.import"
     human_only = True

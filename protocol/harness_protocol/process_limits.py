@@ -1,6 +1,7 @@
-"""What a process inherits and cannot give up without privilege: its niceness, and its hard limits.
+"""Compares what processes inherit and cannot undo without privilege: their niceness, and their hard limits.
 
-A daemon that a client started records its own. A later client that has more replaces it while it is idle.
+A daemon that a client started inherits that client's, and records them. A later client with higher limits replaces
+the daemon while it is idle.
 """
 
 import json
@@ -17,12 +18,13 @@ _UNLIMITED = 2**63 - 1
 
 
 def record(places: Places) -> None:
+    """Write this process's limits to the state folder."""
     with open(_record_path(places), "w", opener=open_private) as file:
         json.dump({"pid": os.getpid(), "allowances": _allowances()}, file)
 
 
 def more_limited_daemon(places: Places) -> int | None:
-    """The pid of the last daemon that a client started, if this process would start one that is better off."""
+    """Return the pid of the last daemon that a client started, if this process would start one with higher limits."""
     try:
         with open(_record_path(places), "rb") as file:
             recorded = json.load(file)
@@ -36,7 +38,7 @@ def more_limited_daemon(places: Places) -> int | None:
 
 
 def _allowances() -> dict[str, int]:
-    """More is better in each."""
+    """Return this process's limits and priority, as numbers of which more is better."""
     found = {name: _hard_limit(name) for name in LIMITS}
     found["RLIMIT_NOFILE"] = min(_hard_limit("RLIMIT_NOFILE"), WANTED_DESCRIPTORS)
     found["RLIMIT_STACK"] = min(_hard_limit("RLIMIT_STACK"), WANTED_STACK_BYTES)

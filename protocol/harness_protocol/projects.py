@@ -16,6 +16,8 @@ ProjectName = Annotated[str, Meta(max_length=4096, pattern=r"^\s*[^\s\x00][^\x00
 
 
 class CheckSummary(Struct, kw_only=True):
+    """A check's name and command."""
+
     name: str
     command: str
 
@@ -82,7 +84,9 @@ class Evidence(Struct, kw_only=True):
 
 
 class Initialized(Struct, kw_only=True):
-    """A new harness.toml. `evidence` is from the trial of its checks, or `trial_problem` says why there is none."""
+    """A new harness.toml. `evidence` is from the trial of its checks, or else `trial_problem` says why there is
+    none.
+    """
 
     path: str
     text: str
@@ -113,7 +117,7 @@ class InitProject(Write[Initialized], kw_only=True):
 
 
 class Verification(Struct, kw_only=True):
-    """Checks run in place. Their evidence is stale if the work tree changed meanwhile."""
+    """The result of running checks in the caller's own work tree. The evidence is stale if that changed meanwhile."""
 
     passed: bool
     tree: str
@@ -154,6 +158,8 @@ class Project(Struct, kw_only=True):
 
 
 class Projects(Struct, kw_only=True):
+    """A list of projects."""
+
     projects: list[Project]
 
 
@@ -176,7 +182,9 @@ class LinkProject(Write[Project], kw_only=True):
 
 
 class ForgetProject(Write[Project], kw_only=True):
-    """Erase all that is kept of `project`, or else of the one at `cwd`. `dry_run` only gives the one that is meant."""
+    """Erase all that is kept of `project`, or else of the one at `cwd`. `dry_run` only returns the one that is
+    meant.
+    """
 
     method = "project.forget"
     human_only = True

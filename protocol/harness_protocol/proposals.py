@@ -1,4 +1,4 @@
-"""What is learned from runs. Nothing here takes effect until a person says so."""
+"""Methods on what is learned from runs. No proposal or suggestion takes effect until a person accepts it."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Lesson(Struct, kw_only=True):
 class Proposal(Struct, kw_only=True):
     """A change to a skill or a workflow, drafted by `agent`. `state` is proposed, active, rejected or rolled_back.
 
-    `eval` is its latest against the active version, and `verdict` that eval's state.
+    `eval` is the id of its latest eval against the active version, and `verdict` is that eval's state.
     """
 
     id: str
@@ -55,11 +55,13 @@ class Propose(Write[Proposal], kw_only=True):
 
 
 class Proposals(Struct, kw_only=True):
+    """A list of proposals."""
+
     proposals: list[Proposal]
 
 
 class ListProposals(Call[Proposals], kw_only=True):
-    """The project's latest 20 proposals, or the one whose id starts with `id`."""
+    """List the project's latest 20 proposals, or the one whose id starts with `id`."""
 
     method = "proposal.list"
 
@@ -68,7 +70,10 @@ class ListProposals(Call[Proposals], kw_only=True):
 
 
 class DecideProposal(Write[Proposal], kw_only=True):
-    """To be approved, it must have passed its eval. No file is replaced that has been edited meanwhile."""
+    """Approve, reject or roll back a proposal.
+
+    To be approved, it must have passed its eval. A file that has been edited meanwhile is never replaced.
+    """
 
     method = "proposal.decide"
     human_only = True
@@ -79,7 +84,10 @@ class DecideProposal(Write[Proposal], kw_only=True):
 
 
 class Suggestion(Struct, kw_only=True):
-    """`action` is protect or release, and `id` the memory's."""
+    """Advice to protect or release a memory.
+
+    `action` is protect or release, and `id` the memory's.
+    """
 
     action: str
     id: str
@@ -88,6 +96,8 @@ class Suggestion(Struct, kw_only=True):
 
 
 class Suggestions(Struct, kw_only=True):
+    """A list of suggestions."""
+
     suggestions: list[Suggestion]
 
 

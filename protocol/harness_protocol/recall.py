@@ -47,6 +47,8 @@ class AddSource(Write[Source], kw_only=True):
 
 
 class Sources(Struct, kw_only=True):
+    """A list of sources."""
+
     sources: list[Source]
 
 
@@ -70,7 +72,10 @@ class RemoveSource(Write[Source], kw_only=True):
 
 
 class Watermarks(Struct, kw_only=True):
-    """For a thread, these are seqs. For a project, they count its messages, memories and chunks."""
+    """How much has been recorded, indexed and embedded.
+
+    For a thread, these are seqs. For a project, they count its messages, memories and chunks.
+    """
 
     recorded: int
     indexed: int
@@ -79,9 +84,10 @@ class Watermarks(Struct, kw_only=True):
 
 
 class WaitForIndex(Call[Watermarks], kw_only=True):
-    """Answer once all that is recorded now has reached `level`: in `thread`, which goes first, or else the project.
+    """Answer once all that is recorded now has reached `level`: in `thread`, or else in the whole project.
 
-    Sources are read again first. With no embedder, `embedded` waits only for indexing. `recorded` does not wait.
+    That thread is indexed ahead of others. Sources are read again first. With no embedder, `embedded` waits only
+    for indexing. `recorded` does not wait.
     """
 
     method = "index.wait"
@@ -92,6 +98,8 @@ class WaitForIndex(Call[Watermarks], kw_only=True):
 
 
 class Reindexed(Struct, kw_only=True):
+    """The number of items in an index that was built afresh."""
+
     items: int
 
 
@@ -105,10 +113,11 @@ class Reindex(Write[Reindexed], kw_only=True):
 
 
 class Hit(Struct, kw_only=True, omit_defaults=True):
-    """A message or one part of it, a memory, or a chunk. Fields of the other kinds are left out.
+    """One result of a search: a message or a part of one, a memory, or a chunk of a source.
 
-    `similarity` is null without a vector. `coverage` is about the share of the query's words that it has,
-    weighted by rarity. `duplicates` counts the copies of it that were found and left out.
+    Fields of the other kinds are left out. `similarity` is null without a vector. `coverage` is roughly the share
+    of the query's words that it has, weighted by rarity. `duplicates` counts the copies of it that were found and
+    left out.
     """
 
     id: str
@@ -143,7 +152,10 @@ class Pending(Struct, kw_only=True):
 
 
 class Found(Struct, kw_only=True):
-    """`mode` is hybrid or lexical. `degraded` says why it is lexical, unless the embedder is set to none."""
+    """The results of a search.
+
+    `mode` is hybrid or lexical. `degraded` says why it is lexical, unless the embedder is set to none.
+    """
 
     hits: list[Hit]
     mode: str
@@ -154,7 +166,7 @@ class Found(Struct, kw_only=True):
 class Search(Call[Found], kw_only=True):
     """Search a project's threads, memories and sources, and personal memories.
 
-    `thread` keeps to the messages that that thread sees, and `scope` to the project's or the personal.
+    `thread` limits it to the messages that one thread sees, and `scope` to the project's items or the personal ones.
     """
 
     method = "search"
@@ -168,7 +180,10 @@ class Search(Call[Found], kw_only=True):
 
 
 class ContextItem(Struct, kw_only=True):
-    """`section` is protected, recent or recalled. `reason` says why the item is in the list that holds it."""
+    """An item that was considered for a context.
+
+    `section` is protected, recent or recalled. `reason` says why the item is in the list that holds it.
+    """
 
     id: str
     kind: str
@@ -178,7 +193,7 @@ class ContextItem(Struct, kw_only=True):
 
 
 class Changes(Struct, kw_only=True):
-    """Ids, against the thread's last build."""
+    """The ids of the items that differ from the last context built for the same thread."""
 
     added: list[str]
     changed: list[str]
@@ -186,7 +201,9 @@ class Changes(Struct, kw_only=True):
 
 
 class BuiltContext(Struct, kw_only=True):
-    """`tokens` is the count of `text` by `tokenizer`. `truncated` and `stale` items are `included` too.
+    """A context that was packed into a budget, with an account of what went into it.
+
+    `tokens` is the count of `text` by `tokenizer`. `truncated` and `stale` items are `included` too.
 
     `changes` is null without a thread, and for its first build.
     """

@@ -51,7 +51,7 @@ def redact_by_shape(text: str) -> str:
 
 
 def publishable(text: str) -> str:
-    """Text as it may leave the daemon, in a commit message, a pull request or a notification."""
+    """Return text as it may leave the daemon, in a commit message, a pull request or a notification."""
     # In this order, since a colour code may have split a secret.
     return redact(without_escapes(text))
 
@@ -86,8 +86,10 @@ class StreamRedactor:
         """Return the part of the stream that is now safe to record."""
         text = self._held + text
         cut = max(text.rfind("\n"), text.rfind("\r")) + 1
-        if "PRIVATE KEY" in text and (key := _UNFINISHED_KEY.search(text, 0, cut)):
-            cut = key.start()
+        if "PRIVATE KEY" in text:
+            key = _UNFINISHED_KEY.search(text, 0, cut)
+            if key:
+                cut = key.start()
         if len(text) - cut > self._MAX_HELD_CHARS:
             cut = max(cut, text.rfind(" ", len(text) - _MAX_KEY_CHARS) + 1) or len(text)
         self._held = text[cut:]
@@ -95,5 +97,6 @@ class StreamRedactor:
 
     def flush(self) -> str:
         """Return the rest, at the end of the stream."""
-        text, self._held = self._held, ""
+        text = self._held
+        self._held = ""
         return redact(text)

@@ -12,17 +12,18 @@ _DELETED, _SYMBOLIC = 0, 3  # types of value; 1 and 2 hold that many object ids
 
 
 def head_target(folder: str) -> str:
-    """The ref that HEAD names, or nothing if it is detached. Raises ValueError for a damaged table."""
+    """Return the ref that HEAD names, or "" if it is detached. Raises ValueError for a damaged table."""
     with open(f"{folder}/tables.list", "rb") as stack:
         names = os.fsdecode(stack.read()).split()
     for name in reversed(names):
-        if (target := _head_in(f"{folder}/{name}")) is not None:
+        target = _read_head(f"{folder}/{name}")
+        if target is not None:
             return target
     return ""
 
 
-def _head_in(path: str) -> str | None:
-    """None if this table says nothing of HEAD."""
+def _read_head(path: str) -> str | None:
+    """Return HEAD's target in one table, or None if this table says nothing of HEAD."""
     with open(path, "rb") as table:
         start = table.read(32)
         if len(start) < 32 or start[:4] != b"REFT" or start[4] not in _HEADER_BYTES:
@@ -35,15 +36,16 @@ def _head_in(path: str) -> str | None:
     id_bytes = 32 if start[24:header_bytes] == b"s256" else 20
     # A block ends with three bytes for each restart point, and their count.
     records = block[header_bytes + 4 : -2 - 3 * int.from_bytes(block[-2:])]
-    reader, name = io.BytesIO(records), b""
+    reader = io.BytesIO(records)
+    name = b""
     while reader.tell() < len(records):
-        shared_bytes = _varint(reader)
-        own_bytes, value_type = divmod(_varint(reader), 8)
+        shared_bytes = _read_varint(reader)
+        own_bytes, value_type = divmod(_read_varint(reader), 8)
         name = name[:shared_bytes] + reader.read(own_bytes)
-        _varint(reader)  # the number of the update
+        _read_varint(reader)  # the number of the update
         target = b""
         if value_type == _SYMBOLIC:
-            target = reader.read(_varint(reader))
+            target = reader.read(_read_varint(reader))
         elif value_type != _DELETED:
             reader.read(value_type * id_bytes)
         if name >= b"HEAD":
@@ -51,8 +53,8 @@ def _head_in(path: str) -> str | None:
     return None
 
 
-def _varint(reader: io.BytesIO) -> int:
-    """Seven bits a byte, the highest first, with one added at each continuation."""
+def _read_varint(reader: io.BytesIO) -> int:
+    """Read a variable-length integer: seven bits a byte, the highest first, with one added at each continuation."""
     value = -1
     while byte := reader.read(1):
         value = (value + 1) << 7 | byte[0] & 0x7F

@@ -11,9 +11,10 @@ Kind = Literal["agent", "skill"]
 
 
 class Definition(Struct, kw_only=True):
-    """An agent or a skill. `scope` is project, user or built-in, and `shadows` are the scopes whose own it hides.
+    """The definition of an agent or a skill.
 
-    `digest` covers a skill's `attachments` too, and `source` is where it was added from. With a `problem`, it
+    `scope` is project, user or built-in. `shadows` lists the scopes whose definition of the same name it hides.
+    `digest` covers a skill's `attachments` too, and `source` is where it was added from. One that has a `problem`
     cannot be used.
     """
 
@@ -31,6 +32,8 @@ class Definition(Struct, kw_only=True):
 
 
 class Definitions(Struct, kw_only=True):
+    """A list of definitions."""
+
     definitions: list[Definition]
 
 
@@ -44,9 +47,9 @@ class ListDefinitions(Call[Definitions], kw_only=True):
 
 
 class AddDefinition(Write[Definition], kw_only=True):
-    """Copy in the agent's file or skill's folder at `path`, or else start one called `name`.
+    """Copy in the agent's file or skill's folder at `path`, or else create a definition called `name`.
 
-    `source` is recorded for a skill, in place of `path`. What `replace` displaces is kept as a backup.
+    `source` is recorded for a skill, in place of `path`. A definition that `replace` displaces is kept as a backup.
     """
 
     method = "registry.add"
@@ -63,7 +66,7 @@ class AddDefinition(Write[Definition], kw_only=True):
 
 
 class SkillUse(Struct, kw_only=True):
-    """`by` is a thread. Only a run knows the `digest` of what it used."""
+    """One use of a skill, in the thread `by`. Only a run records the `digest` of what it used."""
 
     by: str
     at: str
@@ -71,7 +74,10 @@ class SkillUse(Struct, kw_only=True):
 
 
 class Resolution(Struct, kw_only=True):
-    """`reasons` explain the choice. `definition` is null for a host or a command agent, which has none."""
+    """The agent or skill that was chosen.
+
+    `reasons` explain the choice. `definition` is null for a host or a command agent, which has none.
+    """
 
     name: str
     reasons: list[str]
@@ -95,7 +101,10 @@ class Resolve(Call[Resolution], kw_only=True):
 
 
 class Rendering(Struct, kw_only=True):
-    """`path` is where `registry.sync` would put it. `warnings` say what the host cannot express."""
+    """An agent's definition in a host's own format.
+
+    `path` is where `registry.sync` would put it. `warnings` say what the host cannot express.
+    """
 
     path: str
     text: str
@@ -114,7 +123,10 @@ class Render(Call[Rendering], kw_only=True):
 
 
 class SyncedFile(Struct, kw_only=True):
-    """`outcome` is written, unchanged, removed or kept, which comes with a `reason`."""
+    """What `registry.sync` did with one file.
+
+    `outcome` is written, unchanged, removed or kept, which comes with a `reason`.
+    """
 
     path: str
     outcome: str
@@ -122,6 +134,8 @@ class SyncedFile(Struct, kw_only=True):
 
 
 class Synced(Struct, kw_only=True):
+    """What `registry.sync` did with each file."""
+
     files: list[SyncedFile]
     warnings: list[str]
 
@@ -139,7 +153,7 @@ class Sync(Write[Synced], kw_only=True):
 
 
 class Casting(Struct, kw_only=True):
-    """`source` is config.toml or harness.toml."""
+    """The agent and model that a profile names for one phase. `source` is config.toml or harness.toml."""
 
     profile: str
     phase: str
@@ -149,7 +163,10 @@ class Casting(Struct, kw_only=True):
 
 
 class Profiles(Struct, kw_only=True):
-    """`phases` are those that an agent takes in the project's workflow."""
+    """All profiles, and which is active.
+
+    `phases` are those that an agent takes in the project's workflow.
+    """
 
     active: str
     phases: list[str] = []

@@ -4,7 +4,10 @@ from msgspec import Struct
 
 
 class Issue(Struct, kw_only=True):
-    """`tracker` is github or linear. `key` is as in owner/repo#12 or ENG-12."""
+    """The issue that a run works on.
+
+    `tracker` is github or linear. `key` is as in owner/repo#12 or ENG-12.
+    """
 
     tracker: str
     key: str
@@ -13,10 +16,11 @@ class Issue(Struct, kw_only=True):
 
 
 class PullRequest(Struct, kw_only=True):
-    """`status` is publishing, open, merged or closed. `digest` is that of the draft which `commit` is for.
+    """A run's pull request.
 
-    `checks` tells of the remote's own: none, pending, passed, failed, stopped (without a verdict), or unknown (some
-    cannot be read).
+    `status` is publishing, open, merged or closed. `digest` is the hash of the draft that `commit` publishes.
+    `checks` is the state of the remote's own checks: none, pending, passed, failed, stopped (without a verdict), or
+    unknown (some cannot be read).
     """
 
     status: str
@@ -30,7 +34,7 @@ class PullRequest(Struct, kw_only=True):
 
 
 class Draft(Struct, kw_only=True):
-    """All that a person authorizes to be published."""
+    """The draft of a pull request: everything that a person authorizes to be published."""
 
     run: str
     remote: str

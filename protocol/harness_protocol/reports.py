@@ -1,4 +1,4 @@
-"""What runs have come to, and what they have used."""
+"""The method that adds up the outcomes of runs, and what they used."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -12,7 +12,11 @@ Moment = Annotated[datetime, Meta(tz=True)]
 
 
 class Amount(Struct, kw_only=True):
-    """A sum of parts. `total` is null if any is `unknown`; `at_least` adds up those that were `measured`."""
+    """A sum of which some parts may be unknown.
+
+    `measured` and `unknown` count the parts. `total` is null if any is unknown; `at_least` adds up the measured
+    ones.
+    """
 
     total: float | None
     at_least: float | None
@@ -21,7 +25,10 @@ class Amount(Struct, kw_only=True):
 
 
 class Spending(Struct, kw_only=True):
-    """Time leaves out waiting. CPU and memory are those of the children, and the peak is one process's."""
+    """The time, tokens, money, CPU and memory that runs used.
+
+    Time leaves out waiting. CPU and memory are those of child processes, and the peak is that of a single process.
+    """
 
     time_s: Amount
     input_tokens: Amount
@@ -32,7 +39,7 @@ class Spending(Struct, kw_only=True):
 
 
 class PhaseFigures(Struct, kw_only=True):
-    """`base` stands for the checks of the base, which run beside other phases."""
+    """The totals of one phase. The phase `base` stands for the checks of the base, which run beside other phases."""
 
     phase: str
     attempts: int
@@ -41,7 +48,7 @@ class PhaseFigures(Struct, kw_only=True):
 
 
 class Parallelism(Struct, kw_only=True):
-    """`mean` is the number of phases at work, over the time in which any was."""
+    """How much ran at once. `mean` is the mean number of working phases, over the time in which any worked."""
 
     mean: float | None
     peak_phases: int
@@ -49,7 +56,7 @@ class Parallelism(Struct, kw_only=True):
 
 
 class Reuse(Struct, kw_only=True):
-    """`saved_s` is null unless it was measured."""
+    """The hits and misses of a cache. `saved_s` is null unless it was measured."""
 
     hits: int
     misses: int
@@ -57,7 +64,9 @@ class Reuse(Struct, kw_only=True):
 
 
 class Caches(Struct, kw_only=True):
-    """`result` counts checks of a base, and `context` the rankings behind a prompt's context.
+    """The use of each cache.
+
+    `result` counts checks of a base, and `context` the rankings behind a prompt's context.
 
     `provider_prefix_tokens` are the input tokens that providers say they had cached.
     """
@@ -68,7 +77,9 @@ class Caches(Struct, kw_only=True):
 
 
 class Figures(Struct, kw_only=True):
-    """`key` has a value for each axis; a null model is the host's own choice.
+    """The totals of one group of runs.
+
+    `key` has a value for each axis; a null model is the host's own choice.
 
     `outcomes` and `failures` count runs. `judged` runs are those whose checks have given a verdict.
     """
@@ -87,7 +98,10 @@ class Figures(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True):
-    """`omitted` counts the older runs of a period that has over 5,000."""
+    """The totals of a period's runs, by group.
+
+    `omitted` counts the older runs of a period that has over 5,000.
+    """
 
     by: list[str]
     since: datetime | None

@@ -33,21 +33,25 @@ class Location(NamedTuple):
     remote: str = ""
 
     def is_same_project(self, other: "Location") -> bool:
-        """Whether the two folders are of one repository, or of clones of one remote."""
+        """Return whether the two folders belong to one repository, or to clones of one remote."""
         if self.remote and self.remote == other.remote:
             return True
         return (self.git_dir or self.home) == (other.git_dir or other.home)
 
 
 def locate(cwd: str) -> Location:
-    """Outside git, the project is the nearest folder with a harness.toml, or else `cwd` itself."""
+    """Find the project that a folder belongs to.
+
+    Outside git, the project is the nearest folder with a harness.toml, or else `cwd` itself.
+    """
     cwd = os.path.realpath(cwd)
     if os.path.isfile(cwd):
         cwd = os.path.dirname(cwd)
     folders = upwards(cwd)
     for folder in folders:
-        if own := _git_directory(folder):
-            return _in_repository(cwd, folder, own)
+        own_git_dir = _find_git_directory(folder)
+        if own_git_dir:
+            return _locate_in_repository(cwd, folder, own_git_dir)
     if not os.path.isdir(cwd):
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder {cwd}.", "Name one inside the project.")
     root = next((folder for folder in folders if os.access(f"{folder}/harness.toml", os.F_OK)), cwd)
@@ -55,7 +59,7 @@ def locate(cwd: str) -> Location:
 
 
 def upwards(folder: str) -> list[str]:
-    """An absolute folder, and each one above it."""
+    """Return an absolute folder, and each one above it."""
     folders = [folder]
     while folders[-1] != "/":
         folders.append(os.path.dirname(folders[-1]))
@@ -63,7 +67,7 @@ def upwards(folder: str) -> list[str]:
 
 
 def mark_of(git_dir: str) -> str:
-    """Empty for a repository that has none yet, and for one that is not there."""
+    """Read a repository's mark. It is "" if the repository has none yet, or is not there."""
     try:
         mark = _first_line(f"{git_dir}/{MARK_FILE}")
     except OSError:
@@ -72,7 +76,7 @@ def mark_of(git_dir: str) -> str:
 
 
 def remote_of(git_dir: str) -> str:
-    """The canonical address of `origin`, or else of the first remote. Empty if there is none."""
+    """Read the canonical address of `origin`, or else of the first remote. It is "" if there is none."""
     try:
         with open(f"{git_dir}/config", encoding="utf-8-sig", errors="replace") as file:
             config = file.read(_MAX_CONFIG_CHARS)
@@ -80,7 +84,8 @@ def remote_of(git_dir: str) -> str:
         return ""
     urls: dict[str, str] = {}
     for name, settings in _REMOTE_SECTION.findall(config):
-        if setting := _URL_SETTING.search(settings):
+        setting = _URL_SETTING.search(settings)
+        if setting:
             urls.setdefault(name, (setting[1] or setting[2] or "").strip())
     url = urls.get("origin") or next(iter(urls.values()), "")
     if not url:
@@ -92,48 +97,53 @@ def remote_of(git_dir: str) -> str:
 
 
 def canonical_remote(url: str) -> str:
-    """The same for a repository's HTTPS and SSH addresses, and without credentials."""
+    """Reduce a remote's URL to host/path, which is the same for HTTPS and SSH and has no credentials."""
     address = url.strip()
-    if parts := _URL.fullmatch(address):
+    parts = _URL.fullmatch(address)
+    if parts:
         address = f"{parts[1] or parts[2] or ''}/{parts[3].lstrip('/')}".lower()
     return address.rstrip("/").removesuffix(".git")
 
 
 def branch_of(root: str) -> str:
-    """Empty outside git, and for a detached HEAD."""
-    if (own := _git_directory(root)) is None:
+    """Read the branch that a work tree is on. It is "" outside git, and for a detached HEAD."""
+    own_git_dir = _find_git_directory(root)
+    if own_git_dir is None:
         return ""
     try:
-        if os.path.isdir(f"{own}/reftable"):
-            ref = reftable.head_target(f"{own}/reftable")
-        elif os.path.islink(f"{own}/HEAD"):
-            ref = os.readlink(f"{own}/HEAD")
+        if os.path.isdir(f"{own_git_dir}/reftable"):
+            ref = reftable.head_target(f"{own_git_dir}/reftable")
+        elif os.path.islink(f"{own_git_dir}/HEAD"):
+            ref = os.readlink(f"{own_git_dir}/HEAD")
         else:
-            ref = _first_line(f"{own}/HEAD").removeprefix("ref: ")
+            ref = _first_line(f"{own_git_dir}/HEAD").removeprefix("ref: ")
     except (OSError, ValueError):
         return ""
     return ref.encode(errors="replace").decode().partition("refs/heads/")[2]
 
 
-def _in_repository(cwd: str, root: str, own: str) -> Location:
-    """`own` is the work tree's own git directory, which for a linked worktree names the common one."""
-    own = own.removesuffix(f"/{PRIVATE_GIT_DIR}")
+def _locate_in_repository(cwd: str, root: str, own_git_dir: str) -> Location:
+    """Describe a folder in a repository. `own_git_dir` is the work tree's, and for a linked one names the common
+    one.
+    """
+    own_git_dir = own_git_dir.removesuffix(f"/{PRIVATE_GIT_DIR}")
     try:
-        common = _follow(f"{own}/commondir")
+        common = _follow_pointer_file(f"{own_git_dir}/commondir")
         home = common.removesuffix("/.git") or "/"
     except (OSError, ValueError):
-        common, home = own, root
+        common = own_git_dir
+        home = root
     return Location(cwd, root, home, common, mark_of(common), remote_of(common))
 
 
-def _git_directory(folder: str) -> str | None:
-    """That of the work tree or bare repository at `folder`. `.git` may be a folder, a link or a file."""
+def _find_git_directory(folder: str) -> str | None:
+    """Find the git directory of the work tree or bare repository at `folder`. `.git` may be a folder, link or file."""
     link = f"{folder}/.git"
     if _is_git_directory(link):
         return os.path.realpath(link)
     if os.path.isfile(link):
         try:
-            named = _follow(link, "gitdir: ")
+            named = _follow_pointer_file(link, "gitdir: ")
         except (OSError, ValueError):
             return None
         return named if _is_git_directory(named) else None
@@ -145,8 +155,8 @@ def _is_git_directory(folder: str) -> bool:
     return os.access(f"{folder}/HEAD", os.F_OK, follow_symlinks=False)
 
 
-def _follow(file: str, prefix: str = "") -> str:
-    """The folder that one of git's pointer files names."""
+def _follow_pointer_file(file: str, prefix: str = "") -> str:
+    """Return the folder that one of git's pointer files names."""
     return os.path.realpath(os.path.join(os.path.dirname(file), _first_line(file).removeprefix(prefix)))
 
 

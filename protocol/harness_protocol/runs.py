@@ -1,4 +1,4 @@
-"""Methods on runs."""
+"""Methods on runs, and the `Run` that most of them return."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -18,6 +18,8 @@ Text = Annotated[str, Meta(max_length=MAX_TASK_CHARS, pattern=r"^[^\x00]*$")]
 
 
 class RunState(StrEnum):
+    """The state of a run. docs/architecture.md shows the transitions."""
+
     CLARIFYING = "CLARIFYING"
     PLANNED = "PLANNED"
     IMPLEMENTING = "IMPLEMENTING"
@@ -78,9 +80,10 @@ class Approval(Struct, kw_only=True):
 
 
 class AgentTurn(Struct, kw_only=True):
-    """`failure` is auth, rate_limit, usage_limit, outage, timeout, crash or refusal.
+    """One turn of an agent in a run.
 
-    `output` is there if the phase has a schema for it, and the agent's answer fits.
+    `failure` is auth, rate_limit, usage_limit, outage, timeout, crash or refusal. `output` is set if the phase has
+    a schema for it, and the agent's answer fits that.
     """
 
     phase: str
@@ -122,15 +125,17 @@ class Used(Struct, kw_only=True):
 
 
 class Run(Struct, kw_only=True):
-    """A run as it is now.
+    """A run as it is now. `hctl show` prints it as the receipt.
 
-    `outcome` is working, waiting (for a person, or an attached run for its agent), proved,
-    or unproved (failed, cancelled or stale).
-    `tree` is the present tree of the run's work, and `cursor` the id of its latest event. `approvals` are
-    newest first. `caveats` say what the search for tampering could not cover. `revision` counts contracts,
-    and the events since the latest one begin after `revision_cursor`. `turns` and `denied` hold the latest 50.
-    A run that waits out an agent's limit is PAUSED but working, until `resumes_at`. `questions` are
-    those that await an answer. `findings` are those of the latest reviews, less the refuted ones.
+    `outcome` is working, waiting (for a person or, in an attached run, for its agent), proved, or unproved (failed,
+    cancelled or stale). A run that waits for an agent's limit to reset is PAUSED but working, until `resumes_at`.
+
+    `tree` is the present tree of the run's work, and `cursor` is the id of its latest event. `revision` counts its
+    contracts, and the events since the latest one begin after `revision_cursor`.
+
+    `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
+    answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
+    tampering could not cover.
     """
 
     id: str
@@ -224,7 +229,7 @@ class Plan(Struct, kw_only=True):
 
 
 class Started(Struct, kw_only=True):
-    """`run` is null in dry-run mode."""
+    """A new run and its plan. `run` is null in dry-run mode."""
 
     plan: Plan
     run: Run | None
@@ -256,6 +261,8 @@ class StartRun(Write[Started], kw_only=True):
 
 
 class Runs(Struct, kw_only=True):
+    """A list of runs."""
+
     runs: list[Run]
 
 
@@ -269,14 +276,20 @@ class ListRuns(Call[Runs], kw_only=True):
 
 
 class RunRead(Call[Result], kw_only=True):
-    """`run` is an id or a unique prefix. Without it, the latest run of the project at `cwd` is meant."""
+    """The params that all reads of one run share.
+
+    `run` is an id or a unique prefix. Without it, the latest run of the project at `cwd` is meant.
+    """
 
     cwd: Cwd | None = None
     run: Name | None = None
 
 
 class RunWrite(Write[Result], kw_only=True):
-    """`run` may be left out if the method suits only one run of the project at `cwd`."""
+    """The params that all writes to one run share.
+
+    `run` may be left out if the method suits only one run of the project at `cwd`.
+    """
 
     human_only = True
 
@@ -297,7 +310,7 @@ class WaitForRun(RunRead[Run], kw_only=True):
 
 
 class FileChange(Struct, kw_only=True):
-    """Line counts are null for a binary file."""
+    """The lines that a run added to and removed from one file. The counts are null for a binary file."""
 
     path: str
     added: int | None
@@ -305,7 +318,7 @@ class FileChange(Struct, kw_only=True):
 
 
 class Diff(Struct, kw_only=True):
-    """A run's present tree against its base, or the target's last commit that was merged in.
+    """A run's changes: its present tree against its base, or against the target's last commit that was merged in.
 
     `patch` is null if it is over 2 MiB.
     """
@@ -393,7 +406,7 @@ class ReviseRun(RunWrite[Run], kw_only=True):
 
 
 class Takeover(Struct, kw_only=True):
-    """Where to work. `env` is the caller's, less what points at their own checkout."""
+    """Where a person can work on a run. `env` is the caller's, less the variables that point at their own checkout."""
 
     run: Run
     folder: str
@@ -404,7 +417,7 @@ class Takeover(Struct, kw_only=True):
 class TakeOverRun(RunWrite[Takeover], kw_only=True):
     """Pause a run so that a person can work on it. `here` checks its branch out in the checkout at `cwd`.
 
-    The result's `conversation` is the command that opens the agent's own, if it has one.
+    The result's `conversation` is the command that opens the agent's own conversation, if it has one.
     """
 
     method = "run.takeover"
@@ -424,7 +437,7 @@ class VerifyRun(RunWrite[Run], kw_only=True):
 class MergeRun(RunWrite[Run], kw_only=True):
     """Land a proved run on its target branch, checking the merged tree if that has moved. Sends progress.
 
-    `dry_run` only gives the run that is meant.
+    `dry_run` only returns the run that is meant.
     """
 
     method = "run.merge"

@@ -41,13 +41,13 @@ _NOT_THE_SECRET_ITSELF = frozenset(
 
 
 def words_of(name: str) -> list[str]:
-    """The lower-case words of a name, whether it is written in snake, camel or kebab case."""
+    """Split a name into lower-case words, whether it is written in snake, camel or kebab case."""
     return [word.lower() for word in _WORD.findall(name)]
 
 
 @lru_cache(maxsize=1024)
 def secrecy_of(name: str) -> int:
-    """SECRET if the name plainly says so; MAYBE_SECRET if only a value that looks random would be one."""
+    """Judge a name: SECRET if it plainly says so, MAYBE_SECRET if only a random-looking value would be one."""
     words = words_of(name)
     while len(words) > 1 and words[-1] in _QUALIFIERS:
         words.pop()

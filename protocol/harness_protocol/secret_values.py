@@ -35,7 +35,7 @@ _PIECE = re.compile(r"[A-Za-z0-9]+")
 
 
 def looks_random(value: str) -> bool:
-    """Whether a value is long, and made as a generated key is: not of words."""
+    """Return whether a value looks like a generated key: long, and not made of words."""
     if len(value) < _SHORTEST_RANDOM_CHARS or not _KEY_CHARACTERS.fullmatch(value) or _LOCATION.match(value):
         return False
     pieces = _PIECE.findall(_NUMBERED_TERM.sub("-", value[:200]))
@@ -45,7 +45,7 @@ def looks_random(value: str) -> bool:
 
 
 def is_secret_literal(value: str, *, is_variable: bool = False) -> bool:
-    """Whether a value that is certainly no code is a secret, given that its name says so.
+    """Return whether a value that is certainly no code is a secret, given that its name says so.
 
     A variable, as in `NAME=value`, seldom holds anything else. In code, such a name often has a label or
     another name for its value.
@@ -62,7 +62,7 @@ def is_secret_literal(value: str, *, is_variable: bool = False) -> bool:
 
 
 def is_secret_word(value: str, *, ends_line: bool) -> bool:
-    """Whether an unquoted word is a secret, given that its name says so. It may well be code or prose."""
+    """Return whether an unquoted word is a secret, given that its name says so. It may well be code or prose."""
     if looks_random(value):
         return not _PLACEHOLDER.match(value)
     if not is_secret_literal(value) or _EXPRESSION.match(value):
@@ -80,7 +80,7 @@ def is_secret_word(value: str, *, ends_line: bool) -> bool:
 
 
 def is_code(value: str) -> bool:
-    """Whether the unquoted value of `NAME=value` is an expression, or another variable's name."""
+    """Return whether the unquoted value of `NAME=value` is an expression, or another variable's name."""
     if looks_random(value):
         return False
     if _EXPRESSION.match(value):
@@ -90,7 +90,7 @@ def is_code(value: str) -> bool:
 
 
 def _names_a_secret(value: str) -> bool:
-    """Such as "access_token" or "X-Api-Key": the name of a field, and not what it holds."""
+    """Return whether a value is the name of a field, such as "access_token" or "X-Api-Key", and not its content."""
     if not _KEY_CHARACTERS.fullmatch(value) or any(map(str.isdigit, _NUMBERED_TERM.sub("", value)[:-1])):
         return False
     words = words_of(value)
@@ -108,7 +108,7 @@ def _names_a_secret(value: str) -> bool:
 
 
 def _changes_of_kind(piece: str) -> int:
-    """How often a digit stands next to a letter, or a capital follows a small letter."""
+    """Count how often a digit stands next to a letter, or a capital follows a small letter."""
     return sum(
         one.isdigit() != other.isdigit() or (one.islower() and other.isupper())
         for one, other in pairwise(piece)

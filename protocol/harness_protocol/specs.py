@@ -12,7 +12,10 @@ ArtifactText = Annotated[str, Meta(max_length=4 * MAX_ARTIFACT_CHARS, pattern=r"
 
 
 class WorkflowPhase(Struct, kw_only=True):
-    """Phases with the same `step` may run side by side. One that only repairs has none."""
+    """One phase of a workflow.
+
+    Phases with the same `step` may run side by side. One that only repairs has none.
+    """
 
     name: str
     kind: str
@@ -30,7 +33,10 @@ class WorkflowPhase(Struct, kw_only=True):
 
 
 class WorkflowInfo(Struct, kw_only=True):
-    """`scope` is built-in, user, project or file. One that cannot be loaded has a `problem`, and no phases."""
+    """A workflow and its phases.
+
+    `scope` is built-in, user, project or file. One that cannot be loaded has a `problem`, and no phases.
+    """
 
     name: str
     scope: str
@@ -42,7 +48,7 @@ class WorkflowInfo(Struct, kw_only=True):
 
 
 class Workflows(Struct, kw_only=True):
-    """`active` is the one that harness.toml names."""
+    """A list of workflows. `active` is the one that harness.toml names."""
 
     workflows: list[WorkflowInfo]
     active: str
@@ -66,7 +72,10 @@ class ShowWorkflow(Call[WorkflowInfo], kw_only=True):
 
 
 class NextPhase(Struct, kw_only=True):
-    """`formats` has a JSON Schema for each output that is not Markdown."""
+    """A phase that is ready to start, with what it reads and must save.
+
+    `formats` has a JSON Schema for each output that is not Markdown.
+    """
 
     phase: str
     instructions: str
@@ -96,7 +105,7 @@ class ShowSpecStatus(RunRead[SpecStatus], kw_only=True):
 
 
 class Shown(Struct, kw_only=True):
-    """An artifact in both its forms."""
+    """An artifact, both as data and as Markdown."""
 
     artifact: Artifact
     markdown: str
@@ -104,7 +113,7 @@ class Shown(Struct, kw_only=True):
 
 
 class ShowArtifact(RunRead[Shown], kw_only=True):
-    """Give the latest revision of an artifact or, of one that accumulates, all revisions joined."""
+    """Return the latest revision of an artifact. For an artifact that accumulates, return all revisions joined."""
 
     method = "spec.show"
 

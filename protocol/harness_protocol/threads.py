@@ -11,7 +11,10 @@ Role = Literal["user", "assistant", "tool", "system"]
 
 
 class ToolCall(Struct, kw_only=True, forbid_unknown_fields=True):
-    """`arguments` is text, usually JSON. The tool's answer names `id` as its `tool_call_id`."""
+    """A model's call of a tool.
+
+    `arguments` is text, usually JSON. The tool's answer names `id` as its `tool_call_id`.
+    """
 
     id: Name
     name: Name
@@ -22,6 +25,8 @@ ToolCalls = Annotated[list[ToolCall], Meta(max_length=256)]
 
 
 class Appended(Struct, kw_only=True):
+    """The position of a new message in its thread."""
+
     seq: int
 
 
@@ -45,6 +50,8 @@ class AppendMessage(Write[Appended], kw_only=True):
 
 
 class Message(Struct, kw_only=True):
+    """One message of a thread. `seq` is its position, counted from 1."""
+
     seq: int
     role: str
     text: str
@@ -56,7 +63,10 @@ class Message(Struct, kw_only=True):
 
 
 class Messages(Struct, kw_only=True):
-    """With `more`, read on from the last seq. A page ends early if it would not fit a frame."""
+    """A page of a thread's messages.
+
+    If `more` is true, read on from the last seq. A page ends early if it would not fit in a frame.
+    """
 
     messages: list[Message]
     more: bool = False
@@ -74,7 +84,9 @@ class ReadThread(Call[Messages], kw_only=True):
 
 
 class Thread(Struct, kw_only=True):
-    """`seq` is its last. A fork shares the messages of `parent` up to `fork_seq`."""
+    """A recorded conversation. `seq` is that of its last message. A fork shares the messages of `parent` up to
+    `fork_seq`.
+    """
 
     name: str
     seq: int
@@ -85,6 +97,8 @@ class Thread(Struct, kw_only=True):
 
 
 class Threads(Struct, kw_only=True):
+    """A list of threads."""
+
     threads: list[Thread]
 
 
@@ -109,7 +123,10 @@ class ForkThread(Write[Thread], kw_only=True):
 
 
 class ForgottenThreads(Struct, kw_only=True):
-    """`promoted` are the ids of memories that came from these threads, and stay."""
+    """The threads that were erased, and the number of their messages.
+
+    `promoted` are the ids of memories that came from these threads, and stay.
+    """
 
     threads: list[str]
     messages: int
@@ -128,7 +145,10 @@ class ForgetThread(Write[ForgottenThreads], kw_only=True):
 
 
 class Turn(Struct, kw_only=True):
-    """`state` is prepared, committed or aborted. `seq` is the prompt's, and `reply_seq` the answer's."""
+    """One prompt and its answer, in a program that makes its own model calls.
+
+    `state` is prepared, committed or aborted. `seq` is the prompt's, and `reply_seq` the answer's.
+    """
 
     id: str
     thread: str
@@ -139,7 +159,10 @@ class Turn(Struct, kw_only=True):
 
 
 class PreparedTurn(Struct, kw_only=True):
-    """`context` holds neither the prompt nor anything after it. Its budget covers only itself."""
+    """A turn, and the context for its model call.
+
+    `context` holds neither the prompt nor anything after it. Its budget covers only itself.
+    """
 
     turn: Turn
     context: BuiltContext

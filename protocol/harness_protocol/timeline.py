@@ -1,4 +1,4 @@
-"""A run's trace."""
+"""The method that lists what happened when in a run."""
 
 from msgspec import Struct
 
@@ -6,9 +6,10 @@ from harness_protocol.runs import RunRead, Usage
 
 
 class Span(Struct, kw_only=True):
-    """Something that began `at` a time. A phase has `depth` 0, a turn 1, and what happens in one, one more.
+    """One entry of a timeline, which began `at` a time.
 
-    `kind` is phase, turn, tool, memory, artifact, approval, check, process or state.
+    `kind` is phase, turn, tool, memory, artifact, approval, check, process or state. A phase has `depth` 0 and a
+    turn 1. What happens inside either is one deeper.
     """
 
     at: str
@@ -23,7 +24,9 @@ class Span(Struct, kw_only=True):
 
 
 class Timeline(Struct, kw_only=True):
-    """It `is_cut` if the run has over 20,000 events, and then covers the latest."""
+    """What happened when in a run. If the run has over 20,000 events, `is_cut` is true and only the latest are
+    covered.
+    """
 
     run: str
     spans: list[Span]

@@ -79,7 +79,8 @@ def mask(text: str) -> str:
     """Replace each token. A name that merely starts like one, such as `sk-admin-settings-page`, stays."""
     if max(map(len, text.split()), default=0) < _SHORTEST_CHARS:
         return text
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for word in _LONG_WORD.finditer(text):
         if not _COULD_HOLD_ONE.search(word[0]):
             continue

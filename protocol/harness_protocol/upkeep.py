@@ -21,6 +21,8 @@ class Job(Struct, kw_only=True):
 
 
 class Jobs(Struct, kw_only=True):
+    """A list of jobs."""
+
     jobs: list[Job]
 
 
@@ -53,14 +55,17 @@ class DropJob(Write[Job], kw_only=True):
 
 
 class KeptWorktree(Struct, kw_only=True):
+    """A run's id, and why its worktree was kept or where its work was put."""
+
     run: str
     reason: str
 
 
 class Collected(Struct, kw_only=True):
-    """What was freed or, with `dry_run`, would be. `worktrees` holds run ids.
+    """What garbage collection freed or, with `dry_run`, would free.
 
-    `rescued` says where a removed worktree's work is, if its branch does not hold all of it.
+    `worktrees` holds run ids. `rescued` says where a removed worktree's work is, if its branch does not hold all of
+    it.
     """
 
     dry_run: bool
