@@ -6,8 +6,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from harnessd.context import chunking
-from harnessd.context.index import files
+from harnessd.memory import chunking
+from harnessd.memory.index import files
 
 _SENTENCE = re.compile(r'"""\s*([A-Z][A-Za-z_ ,-]{25,90})\.')
 

@@ -17,10 +17,10 @@ from harness_client import Client
 from harness_protocol.recall import AddSource, Search, WaitForIndex
 from harnessd.adapters.models.onnx import OnnxEmbedder
 from harnessd.config.settings import DEFAULT_EMBEDDER, Embedding
-from harnessd.context import terms
-from harnessd.context.index import layout
-from harnessd.context.index.shard import Edition, Generation
-from harnessd.context.index.vectors import Vectors, quantized
+from harnessd.memory import terms
+from harnessd.memory.index import layout
+from harnessd.memory.index.shard import Edition, Generation
+from harnessd.memory.index.vectors import Vectors, quantized
 
 SMALL = 100_000
 WARM_UP, QUERIES, RECALL_QUERIES = 20, 500, 200

@@ -19,7 +19,6 @@ from harnessd import recovery
 from harnessd.adapters import models
 from harnessd.adapters.agents import AGENTS
 from harnessd.adapters.command_sink import CommandSink
-from harnessd.adapters.git import open_git
 from harnessd.adapters.remotes.github import open_github
 from harnessd.adapters.remotes.github_rest import Validators
 from harnessd.adapters.remotes.linear import open_linear
@@ -31,31 +30,35 @@ from harnessd.bridge.consumers import FORWARD
 from harnessd.bridge.forwarding import Bridge
 from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import Settings, load_settings
-from harnessd.context import erasure
-from harnessd.context.caches import EmbeddingCache, MemoryCache
-from harnessd.context.embedders import Model
-from harnessd.context.index import jobs
-from harnessd.context.index.embedding import Embedding
-from harnessd.context.index.keeper import Keeper
-from harnessd.context.library import Library
-from harnessd.context.projects import KnownFolders
-from harnessd.context.quotas import Quotas
-from harnessd.delivery import courier, proposing
+from harnessd.delivery import proposing, sync_job
 from harnessd.delivery.remotes import Remotes
-from harnessd.documents.desk import Desk
+from harnessd.documents.document_io import Desk
 from harnessd.documents.editors import Editors
 from harnessd.documents.upkeep import finish_item
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
+from harnessd.git.program import open_git
+from harnessd.git.repository import GitProgram
+from harnessd.memory import erasure
+from harnessd.memory.caches import EmbeddingCache, MemoryCache
+from harnessd.memory.embedders import Model
+from harnessd.memory.index import jobs
+from harnessd.memory.index.embedding import Embedding
+from harnessd.memory.index.manager import Keeper
+from harnessd.memory.service import Library
 from harnessd.projects import tracker
+from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.quotas import Quotas
+from harnessd.proof import criteria
 from harnessd.quality.evaluator import Evaluator
-from harnessd.runs import cleanup, criteria, merging, production, review, transitions, turns, verification
-from harnessd.runs.engine import Engine
-from harnessd.runs.folders import Folders
-from harnessd.runs.git import GitProgram
-from harnessd.runs.metrics import RunMetrics
-from harnessd.runs.notifications import Notifier
+from harnessd.runs.engine import cleanup
+from harnessd.runs.engine.engine import Engine
+from harnessd.runs.engine.metrics import RunMetrics
+from harnessd.runs.engine.notifications import Notifier
+from harnessd.runs.merge import merging
+from harnessd.runs.phases import agent_turn, production, review, verification
 from harnessd.runs.services import Services
+from harnessd.runs.state import transitions
 from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
 from harnessd.server.logfile import logging_to
@@ -68,14 +71,15 @@ from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool, PoolMetrics
 from harnessd.work.waiting import Signal
+from harnessd.workspace.folders import Folders
 
 _LOOK_AT_FILES_EVERY_S = 5.0
 _MAX_WAITING_REQUESTS = 256
 _MAX_QUEUED_RUNS = 1000
 _QUERY_VECTORS_BYTES = 1_000_000
 _PHASE_KINDS = {
-    "agent": turns.AGENT,
-    "reading": turns.READING,
+    "agent": agent_turn.AGENT,
+    "reading": agent_turn.READING,
     "checks": verification.CHECKS,
     "review": review.REVIEW,
     "audit": criteria.AUDITING,
@@ -236,9 +240,9 @@ def _assemble(
 
 def _remotes(services: Services) -> Remotes:
     remotes = Remotes(services, partial(open_github, Validators()), open_linear)
-    services.dispatcher.handlers[transitions.DELIVER] = partial(courier.deliver, remotes)
-    services.store.listen(courier.Delivered, services.changed.fire)
-    services.store.listen(courier.Delivered, services.stirred.fire)
+    services.dispatcher.handlers[transitions.DELIVER] = partial(sync_job.deliver, remotes)
+    services.store.listen(sync_job.Delivered, services.changed.fire)
+    services.store.listen(sync_job.Delivered, services.stirred.fire)
     return remotes
 
 

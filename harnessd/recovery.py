@@ -18,13 +18,15 @@ from harness_protocol.upkeep import Backup
 from harnessd.config import subfolders
 from harnessd.config.project import ProjectConfig, find_config, load_config
 from harnessd.config.settings import load_settings
-from harnessd.context.index import layout
-from harnessd.delivery import errands
-from harnessd.runs import copied_secrets, records, states, transitions
+from harnessd.delivery import sync_step
+from harnessd.memory.index import layout
 from harnessd.runs.services import Services
-from harnessd.runs.states import Trigger
+from harnessd.runs.state import records, transitions
 from harnessd.store import backups, damage, schema
 from harnessd.store.transaction import Origin, Snapshot, Transaction
+from harnessd.workflow import states
+from harnessd.workflow.states import Trigger
+from harnessd.workspace import copied_secrets
 
 _STAGED = "restored.db"
 # Beside a staged database that a daemon rescued, and that nobody asked to restore.
@@ -159,7 +161,7 @@ def _keeping_place(state: Path) -> Path:
 def _hold_everything(db: Transaction) -> None:
     db.execute("UPDATE consumers SET is_paused = 1")
     for run_id in records.ids(db, states.LIVE):
-        errands.mark_as_restored(db, run_id)
+        sync_step.mark_as_restored(db, run_id)
         run = records.get(db, run_id)
         exits = states.TABLE[run.state]
         trigger = next((each for each in (Trigger.PAUSE, Trigger.TAKE_OVER) if each in exits), None)

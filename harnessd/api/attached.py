@@ -6,7 +6,9 @@ from harness_protocol import attached as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run
 from harnessd.api.context import Context
-from harnessd.runs import attached, trust, views
+from harnessd.runs.commands import attached
+from harnessd.runs.state import trust
+from harnessd.runs.views import run_view
 from harnessd.store.transaction import Commit, Transaction
 
 
@@ -35,7 +37,7 @@ async def _do(context: Context, action: Callable[[Commit], Awaitable[str]]) -> R
             "Finish your turn; it is checked for you.",
         )
     # Each is idempotent as it is, and needs no key.
-    return await views.show(
+    return await run_view.show(
         context.services, await action(lambda write: context.services.store.write(write, context.origin))
     )
 

@@ -14,11 +14,11 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harness_protocol.repositories import Location
 from harness_protocol.runs import StartRun
-from harnessd.context.library import Library
-from harnessd.context.projects import Place
 from harnessd.delivery.remotes import Remotes
-from harnessd.documents.desk import Desk
+from harnessd.documents.document_io import Desk
 from harnessd.documents.panes import TmuxOpener
+from harnessd.memory.service import Library
+from harnessd.projects.project_records import Place
 from harnessd.quality.evaluator import Evaluator
 from harnessd.runs.services import Services
 from harnessd.store import idempotency

@@ -15,14 +15,14 @@ from harness_protocol import conversations as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harnessd.api.context import Context
-from harnessd.context import conversations, injecting, projects, threads
-from harnessd.context.conversations import Captured, Conversation
-from harnessd.context.projects import Place, ProjectFolder
-from harnessd.context.quotas import SMALL_CHARS
 from harnessd.documents import cycles
-from harnessd.projects import capturing, tracker
+from harnessd.memory import conversations, injecting, threads
+from harnessd.memory.conversations import Captured, Conversation
+from harnessd.projects import capturing, project_records, tracker
+from harnessd.projects.project_records import Place, ProjectFolder
+from harnessd.projects.quotas import SMALL_CHARS
 from harnessd.registry import uses
-from harnessd.runs import attached
+from harnessd.runs.commands import attached
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 
@@ -188,7 +188,7 @@ async def _former_owner(context: Context, call: wire.ImportConversation) -> Proj
         return None
     root = context.location.root if await anyio.Path(call.cwd).is_dir() else ""
     key = await context.services.store.read(
-        lambda db: projects.former_owner(db, call.cwd, threads.utc(began), root)
+        lambda db: project_records.former_owner(db, call.cwd, threads.utc(began), root)
     )
     return next(iter(context.library.folders.of_project(key)), None) if key else None
 
@@ -200,7 +200,9 @@ async def stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
 
 async def last(context: Context, call: wire.LastInjections) -> wire.Injections:
     project = context.place.project
-    found = await context.services.store.read(lambda db: injecting.latest(db, projects.find(db, project)))
+    found = await context.services.store.read(
+        lambda db: injecting.latest(db, project_records.find(db, project))
+    )
     return wire.Injections(injections=found)
 
 

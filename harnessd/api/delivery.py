@@ -10,7 +10,7 @@ from harness_protocol.remotes import Draft
 from harness_protocol.runs import RunRead
 from harnessd.api.context import Context
 from harnessd.delivery import exports, proposing
-from harnessd.runs.selection import select_to_change, select_to_read
+from harnessd.runs.views.selection import select_to_change, select_to_read
 from harnessd.store.transaction import Commit
 
 

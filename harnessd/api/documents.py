@@ -17,9 +17,10 @@ from harnessd.documents import cycles, panes, sending, upkeep, watching
 from harnessd.documents.editors import Editor
 from harnessd.documents.rounds import Rounds
 from harnessd.execution import processes
-from harnessd.runs import starting, views
-from harnessd.runs.contract import Choices
+from harnessd.runs.commands import starting
+from harnessd.runs.views import run_view
 from harnessd.store.transaction import Commit, Transaction
+from harnessd.workflow.contract import Choices
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
         return await starting.start(services, commit, str(path.parent), request, None, include_dirty=False)
 
     begun = await context.once(call, starting.Begun, action)
-    return Started(plan=begun.plan, run=await views.show(services, begun.run_id) if begun.run_id else None)
+    return Started(plan=begun.plan, run=await run_view.show(services, begun.run_id) if begun.run_id else None)
 
 
 async def move(context: Context, call: wire.MoveComponent) -> wire.Moved:

@@ -8,7 +8,7 @@ from harness_protocol.calls import StreamEnd
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import SubscribeEvents
 from harnessd.api.context import Context
-from harnessd.runs.selection import select_to_read
+from harnessd.runs.views.selection import select_to_read
 from harnessd.store import events
 
 MAX_LAG_EVENTS = 1000

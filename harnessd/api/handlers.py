@@ -38,7 +38,7 @@ from harnessd.api import (
 )
 from harnessd.api.context import MCP, Context, Daemon
 from harnessd.projects import tracker
-from harnessd.runs import records
+from harnessd.runs.state import records
 from harnessd.store import events as log
 from harnessd.store import writer
 from harnessd.store.transaction import Transaction

@@ -9,11 +9,12 @@ from anyio import to_thread
 from harness_protocol import version
 from harness_protocol.daemon import Pools, Status
 from harnessd.api.context import Daemon
-from harnessd.context import conversations
-from harnessd.runs import records, states
+from harnessd.memory import conversations
+from harnessd.runs.state import records
 from harnessd.store import damage
 from harnessd.store.transaction import Snapshot
 from harnessd.work import outbox
+from harnessd.workflow import states
 
 
 def _installation() -> tuple[int, int] | None:

@@ -11,10 +11,11 @@ from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import canonical_remote
 from harnessd.api.context import MCP, Context
-from harnessd.context import anchors, erasure, exchange, memories, projects, threads
-from harnessd.context.anchors import WorkTree
-from harnessd.context.memories import Statement
-from harnessd.context.projects import Place
+from harnessd.memory import anchors, erasure, exchange, memories, threads
+from harnessd.memory.anchors import WorkTree
+from harnessd.memory.memories import Statement
+from harnessd.projects import project_records
+from harnessd.projects.project_records import Place
 from harnessd.projects.recognition import is_present
 from harnessd.store.transaction import Snapshot, Transaction
 from harnessd.upkeep import quotation_erasure
@@ -83,7 +84,7 @@ async def promote(context: Context, call: wire.PromoteMessage) -> wire.Memory:
     statement = await _statement(context, place, call)
 
     def promote_message(db: Transaction) -> int:
-        thread = threads.require(db, projects.find(db, place.project), call.thread)
+        thread = threads.require(db, project_records.find(db, place.project), call.thread)
         if (message := threads.message_at(db, thread, call.seq)) is None:
             hint = "See its messages with `hctl thread show`."
             raise HarnessError(ErrorCode.NOT_FOUND, f"{call.thread!r} has no message {call.seq}.", hint)
@@ -210,8 +211,8 @@ def _remote(context: Context, key: str) -> str | None:
 
 async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
     library, outlet = context.library, context.outlet
-    wanted = call.cwd and (projects.PERSONAL, context.place.project)
-    for owner, key in (await library.store.read(projects.known)).items():
+    wanted = call.cwd and (project_records.PERSONAL, context.place.project)
+    for owner, key in (await library.store.read(project_records.known)).items():
         if wanted and key not in wanted:
             continue
         path = library.folders.path_of(key)

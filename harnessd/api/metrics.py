@@ -10,8 +10,8 @@ from harness_protocol.runs import RunState
 from harnessd.api import health
 from harnessd.api.context import Daemon
 from harnessd.bridge import consumers
-from harnessd.context.index import jobs
-from harnessd.runs import records
+from harnessd.memory.index import jobs
+from harnessd.runs.state import records
 from harnessd.store.transaction import Snapshot
 from harnessd.work import outbox
 

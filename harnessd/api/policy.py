@@ -7,8 +7,9 @@ from harnessd.execution import environment
 from harnessd.execution.cells import home_of
 from harnessd.policy.acts import Operation, Workspace
 from harnessd.policy.decision import Policy, decide
-from harnessd.runs import contract, rules
+from harnessd.runs.state import rules
 from harnessd.store.transaction import Transaction
+from harnessd.workflow import contract
 
 
 async def ls(context: Context, call: wire.ListRules) -> wire.Rules:

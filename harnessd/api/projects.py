@@ -15,12 +15,12 @@ from harness_protocol.projects import (
     VerifyProject,
 )
 from harnessd.api.context import Context
-from harnessd.context.projects import UNKNOWN
 from harnessd.projects import selection
 from harnessd.projects.forget import forget as forget_project
 from harnessd.projects.link import link as link_project
-from harnessd.runs.in_place import verify_in_place
-from harnessd.runs.onboarding import initialize
+from harnessd.projects.project_records import UNKNOWN
+from harnessd.runs.commands.in_place import verify_in_place
+from harnessd.runs.commands.onboarding import initialize
 from harnessd.store.transaction import Commit
 
 

@@ -10,8 +10,8 @@ from harness_protocol.reports import MakeReport, Report
 from harnessd.api.context import Context
 from harnessd.api.registry import with_catalog
 from harnessd.quality import drafts, evals, harvest, launching, proposals, reports, suggestions
-from harnessd.runs import records
-from harnessd.runs.selection import select_to_read
+from harnessd.runs.state import records
+from harnessd.runs.views.selection import select_to_read
 from harnessd.store.transaction import Commit, Transaction
 
 

@@ -3,10 +3,11 @@
 from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import Context
-from harnessd.context import building, erasure, projects, search, sources, watermarks
-from harnessd.context.index.layout import ShardId
-from harnessd.context.library import Library
-from harnessd.context.projects import Place
+from harnessd.memory import building, erasure, search, sources, watermarks
+from harnessd.memory.index.layout import ShardId
+from harnessd.memory.service import Library
+from harnessd.projects import project_records
+from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Snapshot, Transaction
 
 _MAX_SKIPPED_FILES = 2000
@@ -44,7 +45,7 @@ async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources
 
     def describe_all(db: Snapshot) -> wire.Sources:
         found = []
-        for shard in sources.shards(db, projects.find(db, project)):
+        for shard in sources.shards(db, project_records.find(db, project)):
             found.append(_describe(library, db, shard))
             if call.skipped and (edition := library.keeper.view(db, shard).edition):
                 found[-1].skipped_files = edition.catalog.skipped_files(edition.marker, _MAX_SKIPPED_FILES)
@@ -56,12 +57,14 @@ async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources
 async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Source:
     # The folder that it is asked from may be the one that is gone.
     place = (
-        context.place if isinstance(context.located, tuple) else Place(projects.UNKNOWN, call.cwd, call.cwd)
+        context.place
+        if isinstance(context.located, tuple)
+        else Place(project_records.UNKNOWN, call.cwd, call.cwd)
     )
     where = sources.location(place, call.source)
 
     def remove(db: Transaction) -> wire.Source:
-        source = sources.find(db, projects.find(db, place.project), call.source, where)
+        source = sources.find(db, project_records.find(db, place.project), call.source, where)
         described = sources.describe(db, source, None)
         sources.remove(db, source)
         return described
@@ -78,7 +81,11 @@ async def wait(context: Context, call: wire.WaitForIndex) -> wire.Watermarks:
 async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
     library = context.library
     library.disk.require_room("a reindex")
-    paths = [context.place.project] if call.cwd else list((await library.store.read(projects.known)).values())
+    paths = (
+        [context.place.project]
+        if call.cwd
+        else list((await library.store.read(project_records.known)).values())
+    )
 
     async def rebuild() -> wire.Reindexed:
         shards = await library.store.read(

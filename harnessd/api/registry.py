@@ -15,7 +15,7 @@ from harnessd.config.project import FILE_NAME
 from harnessd.config.settings import load_settings
 from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
-from harnessd.runs import workflow_files
+from harnessd.workflow import loader
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
 
 
 def _phases(catalog: Catalog) -> list[str]:
-    workflow = workflow_files.load(workflow_files.find(catalog.config().workflow, catalog, FILE_NAME).path)
+    workflow = loader.load(loader.find(catalog.config().workflow, catalog, FILE_NAME).path)
     return list(dict.fromkeys(name.partition("/")[0] for name in workflow.agent_phases()))
 
 

@@ -17,27 +17,18 @@ from harnessd.api.delivery import imported
 from harnessd.delivery import tickets
 from harnessd.execution.logs import read_logs
 from harnessd.projects import tracker
-from harnessd.runs import (
-    approvals,
-    callers,
-    inbox,
-    merging,
-    questions,
-    revising,
-    roots,
-    starting,
-    states,
-    steering,
-    timeline,
-    typed_texts,
-    views,
-)
-from harnessd.runs.contract import Choices
-from harnessd.runs.selection import Only, any_run, select_to_change, select_to_read
+from harnessd.runs.commands import revising, starting, steering
+from harnessd.runs.commands.takeover import TAKEABLE, directions, take_over
+from harnessd.runs.merge import merging
 from harnessd.runs.services import Services
-from harnessd.runs.states import Trigger
-from harnessd.runs.takeover import TAKEABLE, directions, take_over
+from harnessd.runs.state import approvals, client_envs, questions, typed_texts
+from harnessd.runs.views import inbox, run_view, timeline
+from harnessd.runs.views.selection import Only, any_run, select_to_change, select_to_read
+from harnessd.runs.worktrees import roots
 from harnessd.store.transaction import Commit, Transaction
+from harnessd.workflow import states
+from harnessd.workflow.contract import Choices
+from harnessd.workflow.states import Trigger
 
 T = TypeVar("T")
 Flow = Callable[[Services, Commit, str], Awaitable[str]]
@@ -96,13 +87,13 @@ async def retry(context: Context, call: wire.RetryRun) -> wire.Started:
 
 async def ls(context: Context, call: wire.ListRuns) -> wire.Runs:
     project = (await context.services.locate(call.cwd)).project if call.cwd else None
-    return wire.Runs(runs=await views.listing(context.services, project, call.limit))
+    return wire.Runs(runs=await run_view.listing(context.services, project, call.limit))
 
 
 async def show(context: Context, call: wire.ShowRun) -> Run:
     if snapshot := await imported(context, call):
         return snapshot.run
-    return await views.show(context.services, await select_to_read(context.services, call.cwd, call.run))
+    return await run_view.show(context.services, await select_to_read(context.services, call.cwd, call.run))
 
 
 async def trace(context: Context, call: ShowTimeline) -> Timeline:
@@ -113,11 +104,11 @@ async def trace(context: Context, call: ShowTimeline) -> Timeline:
 
 
 async def wait(context: Context, call: wire.WaitForRun) -> Run:
-    return await views.wait(context.services, await select_to_read(context.services, call.cwd, call.run))
+    return await run_view.wait(context.services, await select_to_read(context.services, call.cwd, call.run))
 
 
 async def diff(context: Context, call: wire.DiffRun) -> wire.Diff:
-    return await views.diff(context.services, await select_to_read(context.services, call.cwd, call.run))
+    return await run_view.diff(context.services, await select_to_read(context.services, call.cwd, call.run))
 
 
 async def logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
@@ -125,7 +116,7 @@ async def logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
     run_id = await select_to_read(services, call.cwd, call.run)
     while True:
         stirred = services.stirred.upcoming()
-        is_last_round = not call.follow or not await views.is_working(services, run_id)
+        is_last_round = not call.follow or not await run_view.is_working(services, run_id)
         while piece := await to_thread.run_sync(read_logs, services.folders.logs(run_id), cursor):
             context.outlet.item(piece)
             cursor = piece.cursor
@@ -179,7 +170,7 @@ async def revise(context: Context, call: wire.ReviseRun) -> Run:
         return await revising.revise(services, commit, run_id, word)
 
     outcome = await context.once(call, cast(Any, starting.Begun | str), action)
-    return await views.show(services, outcome if isinstance(outcome, str) else outcome.run_id or "")
+    return await run_view.show(services, outcome if isinstance(outcome, str) else outcome.run_id or "")
 
 
 async def takeover(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
@@ -218,7 +209,7 @@ async def reject(context: Context, call: decisions.RejectRun) -> Run:
 
 async def detach(context: Context, call: decisions.DetachRun) -> Run:
     async def flow(services: Services, commit: Commit, run_id: str) -> str:
-        await callers.set_detached(services, run_id, detach=call.detach)
+        await client_envs.set_detached(services, run_id, detach=call.detach)
         return run_id
 
     return await _change(context, call, states.ATTENDED, flow)
@@ -236,7 +227,7 @@ async def dismiss(context: Context, call: decisions.DismissRun) -> Run:
         )
         return await commit(partial(inbox.dismiss, run_id=run_id))
 
-    return await views.show(context.services, await context.once(call, str, action))
+    return await run_view.show(context.services, await context.once(call, str, action))
 
 
 async def _with_run(context: Context, call: decisions.ApproveRun | decisions.RejectRun) -> wire.RunWrite[Run]:
@@ -258,7 +249,7 @@ async def _change(
     flow: Flow,
     only: Only = any_run,
 ) -> Run:
-    return await views.show(context.services, await _changed(context, call, suitable, flow, only))
+    return await run_view.show(context.services, await _changed(context, call, suitable, flow, only))
 
 
 async def _changed(
@@ -278,7 +269,7 @@ async def _changed(
 
 
 async def _started(context: Context, begun: starting.Begun) -> wire.Started:
-    run = await views.show(context.services, begun.run_id) if begun.run_id else None
+    run = await run_view.show(context.services, begun.run_id) if begun.run_id else None
     return wire.Started(plan=begun.plan, run=run)
 
 

@@ -8,20 +8,12 @@ from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.api.registry import with_catalog
 from harnessd.registry.frontmatter import Malformed
-from harnessd.runs import (
-    artifacts,
-    attached,
-    authoring,
-    callers,
-    forms,
-    records,
-    specs,
-    states,
-    views,
-    workflow_views,
-)
-from harnessd.runs.selection import select_to_change, select_to_read
+from harnessd.runs.commands import attached, authoring
+from harnessd.runs.state import artifacts, client_envs, records
+from harnessd.runs.views import run_view, specs, workflow_views
+from harnessd.runs.views.selection import select_to_change, select_to_read
 from harnessd.store.transaction import Commit, Transaction
+from harnessd.workflow import artifact_files, states
 
 
 async def list_workflows(context: Context, call: wire.ListWorkflows) -> wire.Workflows:
@@ -37,7 +29,7 @@ async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus
         return specs.status(snapshot.run, None)
     run_id = await select_to_read(context.services, call.cwd, call.run)
     dossier = await context.services.store.read(lambda db: records.load(db, run_id))
-    return specs.status(await views.show(context.services, run_id), dossier.workflow)
+    return specs.status(await run_view.show(context.services, run_id), dossier.workflow)
 
 
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
@@ -57,7 +49,7 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
         message = "A run's own processes cannot save an artifact."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Give it in your final answer, as the prompt says.")
     try:
-        submission = await services.interactive.run(lambda: forms.read(call.text))
+        submission = await services.interactive.run(lambda: artifact_files.read(call.text))
     except Malformed as error:
         raise authoring.unusable(call.name or "an artifact", error) from None
     exported = submission.exported
@@ -77,7 +69,7 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
             authoring.save(db, run_id, name, submission, is_by_agent=is_by_agent)
             return run_id
 
-        return await callers.commit_with(services, commit, run, call.env, save_artifact)
+        return await client_envs.commit_with(services, commit, run, call.env, save_artifact)
 
     return await _shown(context, await context.once(call, str, action), name)
 
@@ -97,7 +89,7 @@ async def _target(context: Context, call: wire.SaveArtifact, run: str | None) ->
 
 async def _shown(context: Context, run_id: str, name: str, revision: int | None = None) -> wire.Shown:
     history = await context.services.store.read(lambda db: artifacts.revisions(db, run_id, name))
-    run = await views.show(context.services, run_id)
+    run = await run_view.show(context.services, run_id)
     return await context.services.interactive.run(lambda: specs.shown(run, history, name, revision))
 
 

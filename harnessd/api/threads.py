@@ -9,9 +9,10 @@ from harness_protocol.events import digest
 from harness_protocol.recall import MAX_QUERY_CHARS
 from harnessd.api.context import Context, Daemon, key_of
 from harnessd.api.conversations import drain_spool
-from harnessd.context import building, erasure, projects, threads, turns
-from harnessd.context.projects import Place
-from harnessd.context.threads import Draft
+from harnessd.memory import building, erasure, threads, turns
+from harnessd.memory.threads import Draft
+from harnessd.projects import project_records
+from harnessd.projects.project_records import Place
 from harnessd.store import idempotency
 from harnessd.store.idempotency import Key
 from harnessd.store.transaction import Snapshot, Transaction
@@ -43,7 +44,7 @@ def append_messages(
 
 def append_at_once(daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[Write], None]) -> bool:
     """Appends come in floods, and a task for each would cost more than all the rest. False if it needs one."""
-    library, location = daemon.services.library, projects.locate_lately(call.cwd)
+    library, location = daemon.services.library, project_records.locate_lately(call.cwd)
     if not _is_small(call) or not library.folders.is_up_to_date(location):
         return False
     library.model.want()
@@ -67,7 +68,7 @@ async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
 
     def read_thread(db: Snapshot) -> wire.Messages:
         return threads.read(
-            db, threads.find(db, projects.find(db, project), call.thread), call.after, call.limit
+            db, threads.find(db, project_records.find(db, project), call.thread), call.after, call.limit
         )
 
     return await context.library.store.read(read_thread)
@@ -76,7 +77,7 @@ async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
 async def ls(context: Context, call: wire.ListThreads) -> wire.Threads:
     project = context.place.project
     found = await context.library.store.read(
-        lambda db: threads.listing(db, projects.find(db, project), call.limit)
+        lambda db: threads.listing(db, project_records.find(db, project), call.limit)
     )
     return wire.Threads(threads=found)
 
@@ -85,7 +86,7 @@ async def fork(context: Context, call: wire.ForkThread) -> wire.Thread:
     project = context.place.project
 
     def fork_thread(db: Transaction) -> wire.Thread:
-        return threads.fork(db, projects.find(db, project), call.thread, call.name, call.seq)
+        return threads.fork(db, project_records.find(db, project), call.thread, call.name, call.seq)
 
     return await context.write_once(call, wire.Thread, fork_thread)
 
@@ -94,7 +95,7 @@ async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThr
     project = context.place.project
 
     def forget_thread(db: Transaction) -> wire.ForgottenThreads:
-        owner = projects.find(db, project)
+        owner = project_records.find(db, project)
         forgotten = threads.forget(db, owner, call.thread, with_forks=call.with_forks)
         erasure.request_for_backups(
             db, erasure.Forgotten(owner, threads=list(map(digest, forgotten.threads)))

@@ -19,8 +19,8 @@ from harness_protocol.upkeep import (
 )
 from harnessd.api.context import Context
 from harnessd.api.conversations import drain_spool
-from harnessd.runs import transitions
-from harnessd.runs.cleanup import collect_garbage
+from harnessd.runs.engine.cleanup import collect_garbage
+from harnessd.runs.state import transitions
 from harnessd.store.transaction import Transaction
 from harnessd.upkeep import reserve, value_erasure
 from harnessd.work import outbox

@@ -9,9 +9,9 @@ from harness_protocol.artifacts import ReviewFinding, Trace
 from harness_protocol.projects import Evidence
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
-from harnessd.runs.contents import Intent
-from harnessd.runs.git import Change, printable
-from harnessd.runs.records import Dossier
+from harnessd.git.repository import Change, printable
+from harnessd.runs.state.records import Dossier
+from harnessd.workflow.artifact_kinds import Intent
 
 _TITLE_CHARS, _LINE_CHARS, _MAX_LINES = 120, 300, 20
 # GitHub takes 65,536.

@@ -17,9 +17,10 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest, first_broken_link
 from harness_protocol.redaction import redact_json
 from harness_protocol.runs import Run
-from harnessd.runs import artifacts, records, views
-from harnessd.runs.artifacts import Content
 from harnessd.runs.services import Services
+from harnessd.runs.state import artifacts, records
+from harnessd.runs.state.artifacts import Content
+from harnessd.runs.views import run_view
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim
 
@@ -27,7 +28,7 @@ _MAX_EVENTS = 50_000
 
 
 async def export(services: Services, run_id: str) -> dict[str, Any]:
-    run = await views.show(services, run_id)
+    run = await run_view.show(services, run_id)
 
     def read(db: Snapshot) -> dict[str, Any]:
         # The run may have gone on since it was described.

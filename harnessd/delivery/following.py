@@ -9,17 +9,18 @@ from harness_protocol.artifacts import ReviewFinding
 from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
-from harnessd.delivery.errands import Errand
 from harnessd.delivery.remotes import Forge, RemoteChecks, RemotePull
+from harnessd.delivery.sync_step import Errand
 from harnessd.execution import excerpts
-from harnessd.runs import artifacts, closing, landing, records, transitions
-from harnessd.runs.contents import FEEDBACK, PULL_REQUEST
-from harnessd.runs.git import Saved, listed
-from harnessd.runs.planner import Ask
-from harnessd.runs.records import Dossier
-from harnessd.runs.states import Trigger
+from harnessd.git.repository import Saved, listed
+from harnessd.runs.merge import landing
+from harnessd.runs.state import artifacts, closing, records, transitions
+from harnessd.runs.state.records import Dossier
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
+from harnessd.workflow.artifact_kinds import FEEDBACK, PULL_REQUEST
+from harnessd.workflow.planner import Ask
+from harnessd.workflow.states import Trigger
 
 _MAX_FINDINGS, _MAX_LOGS, _MAX_FINDING_CHARS = 40, 5, 4000
 _MAX_NOTICES_KEPT = 50

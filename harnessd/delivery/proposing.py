@@ -12,28 +12,28 @@ from harnessd.config.patterns import matcher
 from harnessd.config.project import FILE_NAME
 from harnessd.delivery import description, github_hosts, upstream
 from harnessd.delivery.description import Receipt
-from harnessd.runs import (
+from harnessd.git.repository import Git
+from harnessd.proof import criteria
+from harnessd.proof.tampering.protection import TEST_FILES
+from harnessd.runs.phases import review
+from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.services import Services
+from harnessd.runs.state import (
     approvals,
     artifacts,
-    callers,
+    client_envs,
     closing,
-    contents,
-    criteria,
     evidence,
     records,
-    review,
     signoffs,
     transitions,
-    views,
 )
-from harnessd.runs.contents import INTENT, PULL_REQUEST, Intent
-from harnessd.runs.git import Git
-from harnessd.runs.phases import Assignment, PhaseKind, PhaseResult
-from harnessd.runs.records import Dossier
-from harnessd.runs.services import Services
-from harnessd.runs.states import Trigger
-from harnessd.runs.tampering.protection import TEST_FILES
+from harnessd.runs.state.records import Dossier
+from harnessd.runs.views import run_view
 from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.workflow import artifact_kinds
+from harnessd.workflow.artifact_kinds import INTENT, PULL_REQUEST, Intent
+from harnessd.workflow.states import Trigger
 
 PROPOSABLE = (RunState.READY_FOR_QA, RunState.AWAITING_AUTHORIZATION, RunState.BLOCKED)
 _MIN_HASH_CHARS = 12
@@ -85,12 +85,12 @@ async def propose(
         _authorize(db, now, draft)
         return draft
 
-    return await callers.commit_with(services, commit, dossier.run, env, authorize_publication)
+    return await client_envs.commit_with(services, commit, dossier.run, env, authorize_publication)
 
 
 async def proposal(services: Services, draft: Draft) -> Proposal:
     dossier, digest = await services.store.read(lambda db: records.load(db, draft.run)), _digest(draft)
-    run = await views.show(services, draft.run)
+    run = await run_view.show(services, draft.run)
     return Proposal(draft=draft, digest=digest, is_authorized=dossier.decisions.get(digest, False), run=run)
 
 
@@ -188,7 +188,7 @@ async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], b
             warnings=["It includes the changes that were uncommitted when the run started."]
             * bool(run.base_parent),
         )
-        redacted: Draft = contents.typed(PULL_REQUEST, artifacts.content(PULL_REQUEST, draft).data)
+        redacted: Draft = artifact_kinds.typed(PULL_REQUEST, artifacts.content(PULL_REQUEST, draft).data)
         return redacted
 
     return await to_thread.run_sync(build)

@@ -10,14 +10,15 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
 from harnessd.crash_points import crash_point
 from harnessd.delivery.description import trailer
-from harnessd.delivery.errands import Errand
 from harnessd.delivery.remotes import RemotePull
+from harnessd.delivery.sync_step import Errand
 from harnessd.delivery.upstream import Upstream
-from harnessd.runs import landing, records
-from harnessd.runs.contents import PULL_REQUEST
-from harnessd.runs.records import Dossier
+from harnessd.runs.merge import landing
+from harnessd.runs.state import records
+from harnessd.runs.state.records import Dossier
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
+from harnessd.workflow.artifact_kinds import PULL_REQUEST
 
 FOLLOW_FOR_S = 14 * 24 * 3600
 

@@ -5,8 +5,8 @@ from anyio import to_thread
 from harness_protocol.remotes import PullRequest
 from harnessd.delivery import tracking
 from harnessd.delivery.description import trailer
-from harnessd.delivery.errands import Errand
 from harnessd.delivery.publishing import FOLLOW_FOR_S
+from harnessd.delivery.sync_step import Errand
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 

@@ -13,9 +13,9 @@ from harness_protocol.remotes import Draft
 from harnessd.config import settings
 from harnessd.config.project import Linear
 from harnessd.delivery.github_hosts import GITHUB_COM
-from harnessd.runs.contract import Ticket
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
+from harnessd.workflow.contract import Ticket
 
 C = TypeVar("C")
 Stage = Literal["working", "qa", "done"]

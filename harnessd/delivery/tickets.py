@@ -10,8 +10,8 @@ from harnessd.config import subfolders
 from harnessd.config.project import GitHub, Linear
 from harnessd.delivery import upstream
 from harnessd.delivery.remotes import Held, Remotes, Unavailable
-from harnessd.runs.contract import Ticket
-from harnessd.runs.git import Git
+from harnessd.git.repository import Git
+from harnessd.workflow.contract import Ticket
 
 MAX_TEXT_CHARS = 100_000
 _GITHUB = re.compile(

@@ -2,12 +2,13 @@
 
 from harness_protocol.runs import RunState
 from harnessd.crash_points import crash_point
-from harnessd.delivery.errands import Errand
 from harnessd.delivery.remotes import Stage
-from harnessd.runs import records, states
-from harnessd.runs.records import Dossier
+from harnessd.delivery.sync_step import Errand
+from harnessd.runs.state import records
+from harnessd.runs.state.records import Dossier
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
+from harnessd.workflow import states
 
 
 def stage_of(dossier: Dossier) -> Stage | None:

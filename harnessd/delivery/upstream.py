@@ -8,7 +8,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harnessd.config import subfolders
 from harnessd.config.project import FILE_NAME, GitHub
-from harnessd.runs.git import Git
+from harnessd.git.repository import Git
 
 _HOSTED = re.compile(
     r"(?:[a-z+]+://)?(?:[^/]*@)?(?P<host>\w[\w.-]*)(?:(?::\d+)?/|:/?)(?P<path>[\w./-]+?)(?:\.git)?/?"

@@ -9,8 +9,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents import disk
 from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
-from harnessd.runs.git import Git
-from harnessd.runs.landing import commit_in
+from harnessd.git.repository import Git
+from harnessd.runs.merge.landing import commit_in
 
 _UNDER_WAY = {
     "MERGE_HEAD": "merge",

@@ -15,9 +15,9 @@ from harness_protocol.events import digest
 from harnessd.config import values
 from harnessd.crash_points import crash_point
 from harnessd.documents import sending
-from harnessd.documents.desk import Desk
+from harnessd.documents.document_io import Desk
 from harnessd.documents.rounds import Rounds
-from harnessd.runs.consulting import Consultant
+from harnessd.runs.phases.one_shot_turn import Consultant
 from harnessd.store.transaction import Transaction
 
 _LOCK = "tmux"

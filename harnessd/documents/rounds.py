@@ -12,13 +12,14 @@ from harness_protocol.documents import Outcome, Preflight
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harness_protocol.threads import AppendMessage, Role
-from harnessd.context import projects, threads
 from harnessd.documents import committing, cycles
 from harnessd.documents.cycles import UNFINISHED, Cycle
-from harnessd.documents.desk import Desk, explaining, fingerprint
+from harnessd.documents.document_io import Desk, explaining, fingerprint
 from harnessd.documents.text import changes, responses
 from harnessd.documents.text.answering import Round, Stamp
 from harnessd.documents.text.structure import Document, Malformed
+from harnessd.memory import threads
+from harnessd.projects import project_records
 from harnessd.store.transaction import Commit, Snapshot, Transaction
 
 
@@ -232,7 +233,7 @@ class Rounds:
         said: list[tuple[Role, str]] = [("user", prompt.text) for prompt in answer.prompts if answer.answer]
         said.append(("assistant", "\n".join(answer.answer)))
         state = str(self.desk.services.folders.state)
-        if place.project == projects.UNKNOWN or not capture_choices.is_captured(state, location):
+        if place.project == project_records.UNKNOWN or not capture_choices.is_captured(state, location):
             return []
         drafts = [
             threads.draft(AppendMessage(cwd=place.cwd, thread=name, role=role, text=kept), place.project)

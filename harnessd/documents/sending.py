@@ -12,14 +12,14 @@ from harness_protocol.events import digest
 from harness_protocol.memories import Scope
 from harness_protocol.repositories import locate
 from harnessd.config.project import FILE_NAME
-from harnessd.context import building
 from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
-from harnessd.runs import prompts
-from harnessd.runs.consulting import Consultant, Consultation, consult
-from harnessd.runs.contents import fenced
+from harnessd.memory import building
+from harnessd.runs.phases import prompts
+from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
 from harnessd.runs.services import Services
+from harnessd.workflow.artifact_kinds import fenced
 
 _MAX_DOCUMENT_CHARS = 150_000
 _MAX_QUERY_CHARS = 4000

@@ -12,11 +12,11 @@ import msgspec
 from harness_protocol.documents import BacklogItem, Created, Diagnosis, NewDocument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents import cycles
-from harnessd.documents.desk import Desk, explaining
+from harnessd.documents.document_io import Desk, explaining
 from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import items, lines, moving
 from harnessd.documents.text.structure import Document, Malformed
-from harnessd.runs import records
+from harnessd.runs.state import records
 from harnessd.store.transaction import Snapshot, Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease

@@ -7,7 +7,7 @@ import anyio
 from harness_protocol.documents import Happening, WatchDocument
 from harness_protocol.errors import HarnessError
 from harnessd.documents import sending
-from harnessd.documents.desk import explaining, fingerprint
+from harnessd.documents.document_io import explaining, fingerprint
 from harnessd.documents.rounds import Rounds
 from harnessd.work.waiting import Signal
 

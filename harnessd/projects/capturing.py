@@ -9,8 +9,8 @@ from harness_protocol import capture_choices
 from harness_protocol.capture_choices import DEFAULT, Choice
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import Location, locate
-from harnessd.context import conversations
-from harnessd.context.projects import ProjectFolder, stored
+from harnessd.memory import conversations
+from harnessd.projects.project_records import ProjectFolder, stored
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 

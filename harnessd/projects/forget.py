@@ -7,15 +7,18 @@ from anyio import to_thread
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
 from harness_protocol.projects import Project
-from harnessd.context import erasure, projects, sources
-from harnessd.context.index import jobs
-from harnessd.context.index.layout import ShardId
-from harnessd.context.projects import ProjectFolder, stored
-from harnessd.projects import moving, selection, tracker
-from harnessd.runs import checkouts, cleanup, records, states
+from harnessd.git import checkouts
+from harnessd.memory import erasure, sources
+from harnessd.memory.index import jobs
+from harnessd.memory.index.layout import ShardId
+from harnessd.projects import moving, project_records, selection, tracker
+from harnessd.projects.project_records import ProjectFolder, stored
+from harnessd.runs.engine import cleanup
 from harnessd.runs.services import Services
+from harnessd.runs.state import records
 from harnessd.store.transaction import Commit, Snapshot, Transaction
 from harnessd.work import outbox
+from harnessd.workflow import states
 
 _GIT_DIRS = "SELECT git_dir FROM project_folders WHERE project = ?1"
 _RUNS = f"SELECT id FROM runs WHERE project IN ({_GIT_DIRS})"
@@ -49,9 +52,9 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
             if _ended_runs(db, key) != run_ids:
                 raise HarnessError(ErrorCode.CONFLICT, "The project has got a new run.", "Try again.")
             paths = [digest(folder.path) for folder in folders]
-            erasure.request_for_backups(db, erasure.Forgotten(projects.find(db, key), folders=paths))
+            erasure.request_for_backups(db, erasure.Forgotten(project_records.find(db, key), folders=paths))
             delete_records(db, key, folders)
-            projects.announce_folders(db)
+            project_records.announce_folders(db)
             return described
 
         await commit(forget_project)
@@ -76,7 +79,7 @@ def _ended_runs(db: Snapshot, key: str) -> list[str]:
 
 
 def delete_records(db: Transaction, key: str, folders: list[ProjectFolder]) -> None:
-    project, name = projects.find(db, key), stored(key)
+    project, name = project_records.find(db, key), stored(key)
     for document in (path for folder in folders for path in moving.documents_of(db, folder)):
         for table in ("cycles", "responses", "panes", "documents"):
             db.execute(f"DELETE FROM {table} WHERE path = ?", Path(document))

@@ -1,15 +1,16 @@
 """Makes two projects one. Nothing that either remembers is lost."""
 
-from harnessd.context import memories, projects, quotas, threads
-from harnessd.context.index import jobs
-from harnessd.context.index.layout import ShardId
-from harnessd.context.projects import stored
+from harnessd.memory import memories, threads
+from harnessd.memory.index import jobs
+from harnessd.memory.index.layout import ShardId
+from harnessd.projects import project_records, quotas
+from harnessd.projects.project_records import stored
 from harnessd.store.transaction import Transaction, Verbatim
 
 
 def join(db: Transaction, absorbed_key: str, kept_key: str) -> None:
     """Give one project's folders, memories, threads and sources to another, and delete it."""
-    absorbed, kept = projects.find(db, absorbed_key), projects.find(db, kept_key)
+    absorbed, kept = project_records.find(db, absorbed_key), project_records.find(db, kept_key)
     if absorbed in (0, kept):
         return
     _join_threads(db, absorbed, kept)

@@ -5,9 +5,8 @@ from anyio import to_thread
 from harness_protocol import capture_choices
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
-from harnessd.context import projects
-from harnessd.context.projects import ProjectFolder
-from harnessd.projects import capturing, joining, moving, selection, tracker
+from harnessd.projects import capturing, joining, moving, project_records, selection, tracker
+from harnessd.projects.project_records import ProjectFolder
 from harnessd.projects.recognition import is_present
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Commit, Transaction
@@ -29,7 +28,7 @@ async def link(services: Services, commit: Commit, cwd: str, name: str) -> str:
             db.update("project_folders", own.id, is_clone=False)
             if not present:
                 _succeed(db, theirs[0], own)
-            projects.announce_folders(db)
+            project_records.announce_folders(db)
             return key
 
         # Before they are joined, so that no crash leaves a private project open to capture.

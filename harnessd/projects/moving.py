@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Callable
 from functools import partial
 
-from harnessd.context import projects
-from harnessd.context.index import jobs
-from harnessd.context.index.layout import ShardId
-from harnessd.context.projects import ProjectFolder, stored
+from harnessd.memory.index import jobs
+from harnessd.memory.index.layout import ShardId
+from harnessd.projects import project_records
+from harnessd.projects.project_records import ProjectFolder, stored
 from harnessd.store.transaction import Transaction, Verbatim
 
 # Tables whose `project` is git's common directory.
@@ -40,11 +40,13 @@ def set_aside(db: Transaction, folder: ProjectFolder, *, keep_contents: bool = F
 def take_sources(db: Transaction, old_key: str, path: str, new_key: str) -> None:
     """A folder that leaves a project takes the sources inside it along."""
     for source, source_path in db.rows(
-        "SELECT id, path FROM sources WHERE project = ?", projects.find(db, old_key)
+        "SELECT id, path FROM sources WHERE project = ?", project_records.find(db, old_key)
     ):
         if is_inside(source_path, path):
             db.execute(
-                "UPDATE OR REPLACE sources SET project = ? WHERE id = ?", projects.find(db, new_key), source
+                "UPDATE OR REPLACE sources SET project = ? WHERE id = ?",
+                project_records.find(db, new_key),
+                source,
             )
 
 
@@ -65,7 +67,7 @@ def documents_of(db: Transaction, folder: ProjectFolder) -> list[str]:
     """The session documents in a folder, less those of other projects' folders inside it."""
     nested = [
         other.path
-        for other in projects.folders(db)
+        for other in project_records.folders(db)
         if other.path != folder.path and is_inside(other.path, folder.path)
     ]
     every = db.rows(" UNION ".join(f"SELECT path FROM {table}" for table in BY_DOCUMENT_PATH))
@@ -105,7 +107,7 @@ def _move_contents(db: Transaction, folder: ProjectFolder, path: str) -> None:
     if folder.path == path:
         return
     sql = "SELECT id, path FROM sources WHERE project = ?"
-    for source, source_path in db.rows(sql, projects.find(db, folder.project)):
+    for source, source_path in db.rows(sql, project_records.find(db, folder.project)):
         if is_inside(source_path, folder.path):
             db.update("sources", source, path=_moved(source_path, folder.path, path))
             jobs.request_indexing(db, ShardId("chunk", source))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import Location, locate, mark_of, remote_of
-from harnessd.context.projects import ProjectFolder, stored
+from harnessd.projects.project_records import ProjectFolder, stored
 
 
 class Recognition(NamedTuple):

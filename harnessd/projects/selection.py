@@ -4,9 +4,9 @@ import os
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Project, ProjectFolder
-from harnessd.context import projects
-from harnessd.context.projects import stored
+from harnessd.projects import project_records
 from harnessd.projects.moving import last_path
+from harnessd.projects.project_records import stored
 from harnessd.projects.recognition import is_present
 from harnessd.store.transaction import Snapshot
 
@@ -15,10 +15,10 @@ _MAX_NAMED = 5
 
 def describe(db: Snapshot, key: str, *, is_current: bool = False) -> Project:
     """It does blocking I/O, to see which folders are still there."""
-    project = projects.find(db, key)
+    project = project_records.find(db, key)
     folders = [
         ProjectFolder(path=last_path(folder), exists=is_present(folder), remote=folder.remote or None)
-        for folder in projects.folders(db, key)
+        for folder in project_records.folders(db, key)
     ]
     sql = "SELECT count(*) FROM runs WHERE project IN (SELECT git_dir FROM project_folders WHERE project = ?)"
     return Project(
@@ -35,7 +35,7 @@ def describe(db: Snapshot, key: str, *, is_current: bool = False) -> Project:
 
 def listing(db: Snapshot, current: str | None) -> list[Project]:
     """A folder outside git in which nothing is stored is no project to speak of."""
-    folders = projects.folders(db)
+    folders = project_records.folders(db)
     in_git = {folder.project for folder in folders if folder.git_dir}
     found = []
     for key in dict.fromkeys(folder.project for folder in sorted(folders, key=last_path)):
@@ -50,9 +50,9 @@ def find(db: Snapshot, name: str, cwd: str, *, besides: str | None = None) -> st
 
     The project `besides` is meant only if no other can be.
     """
-    name, folders = name.strip(), projects.folders(db)
+    name, folders = name.strip(), project_records.folders(db)
     path = os.path.realpath(os.path.join(cwd, name))
-    ids = {key: f"{project:x}" for project, key in projects.known(db).items()}
+    ids = {key: f"{project:x}" for project, key in project_records.known(db).items()}
     readings = (
         [folder.project for folder in folders if ids[folder.project] == name.lower()],
         [folder.project for folder in folders if last_path(folder) == path],

@@ -17,11 +17,10 @@ from harness_protocol import files, repositories
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import MARK_FILE, Location
 from harnessd.clock import rfc3339
-from harnessd.context import projects
-from harnessd.context.projects import Place, ProjectFolder, stored
-from harnessd.projects import capturing, joining, moving
+from harnessd.git import checkouts
+from harnessd.projects import capturing, joining, moving, project_records
+from harnessd.projects.project_records import Place, ProjectFolder, stored
 from harnessd.projects.recognition import Recognition, recognize
-from harnessd.runs import checkouts
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 
@@ -81,7 +80,7 @@ async def _update(services: Services, cwd: str, *, register: bool) -> Location:
         for folder, until in departures:
             moving.note_departure(db, folder, until)
         folder_id = _record(db, here, found)
-        projects.announce_folders(db)
+        project_records.announce_folders(db)
         return db.records(ProjectFolder, "SELECT * FROM project_folders WHERE id = ?", folder_id)[0]
 
     now = await services.store.write(record_folder)
@@ -94,7 +93,7 @@ async def _update(services: Services, cwd: str, *, register: bool) -> Location:
 def _record(db: Transaction, here: Location, found: Recognition) -> int:
     """Write down what was recognized, and return the id of the folder's record."""
     earlier = [] if found.leaves else [folder.project for folder in found.same]
-    key, *absorbed = [*found.related, *earlier] or [projects.create(db)]
+    key, *absorbed = [*found.related, *earlier] or [project_records.create(db)]
     for folder in found.replaced:
         moving.set_aside(db, folder, keep_contents=folder.project == key)
     for folder in found.same:
@@ -121,7 +120,7 @@ def _record_deletion(db: Transaction, folder_id: int) -> None:
     for folder in db.records(ProjectFolder, "SELECT * FROM project_folders WHERE id = ?", folder_id):
         moving.note_departure(db, folder, db.now)
         moving.set_aside(db, folder)
-    projects.announce_folders(db)
+    project_records.announce_folders(db)
 
 
 def _has_been_deleted(folder: ProjectFolder) -> bool:

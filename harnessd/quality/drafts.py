@@ -15,14 +15,15 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
 from harness_protocol.proposals import Lesson, Propose
 from harnessd.execution import outputs
+from harnessd.git import checkouts
 from harnessd.quality import lessons, proposals
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.definitions import SKILL_FILE
-from harnessd.runs import checkouts, workflow_files
-from harnessd.runs.consulting import Consultant, Consultation, consult
-from harnessd.runs.contents import fenced
+from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
 from harnessd.store.transaction import Commit
+from harnessd.workflow import loader
+from harnessd.workflow.artifact_kinds import fenced
 
 _MAX_TEXT_CHARS = 40_000
 _TRIES = 2
@@ -143,7 +144,7 @@ def _checked(catalog: Catalog, active: proposals.Active, output: object, answer:
         if active.kind == "skill":
             trying.skill(trying.require("skill", active.name))
         else:
-            workflow_files.load(workflow_files.find(active.name, trying, "").path)
+            loader.load(loader.find(active.name, trying, "").path)
     except HarnessError as error:
         raise outputs.Misfit(f"{error.message.partition(': ')[2]} {error.hint}".rstrip(".")) from None
     text = text.replace("\n", "\r\n") if "\r\n" in active.text else text

@@ -9,12 +9,12 @@ from anyio.abc import TaskStatus
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
+from harnessd.git import checkouts
 from harnessd.quality import evals, trials
-from harnessd.runs import checkouts
-from harnessd.runs.folders import Caller, read_file
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Snapshot
 from harnessd.work.waiting import Signal
+from harnessd.workspace.folders import Caller, read_file
 
 MAX_RUNNING = 4
 CALLER_FILE = "caller.json"

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from harness_protocol.runs import RunState
-from harnessd.runs import records
-from harnessd.runs.course import PhaseRecord
-from harnessd.runs.planner import Stop
-from harnessd.runs.records import Dossier
+from harnessd.runs.state import records
+from harnessd.runs.state.records import Dossier
 from harnessd.store.transaction import Snapshot
+from harnessd.workflow.planner import Stop
+from harnessd.workflow.progress import PhaseRecord
 
 BASE = "base"
 _BASE_CHECK = "base-check-"

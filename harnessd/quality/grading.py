@@ -10,15 +10,17 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.evals import Grade
 from harnessd.execution import outputs, verdicts
 from harnessd.execution.checks import Bench
+from harnessd.git import trees
+from harnessd.git.repository import Entry, Git
 from harnessd.quality import plans
 from harnessd.quality.plans import FrozenTask
 from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
-from harnessd.runs import prompts, snapshots, views
-from harnessd.runs.consulting import Consultant, Consultation, consult
-from harnessd.runs.contents import fenced
-from harnessd.runs.git import Entry, Git
-from harnessd.runs.records import Dossier
-from harnessd.runs.sites import Site
+from harnessd.runs.phases import prompts
+from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
+from harnessd.runs.state.records import Dossier
+from harnessd.runs.views import run_view
+from harnessd.workflow.artifact_kinds import fenced
+from harnessd.workspace.sites import Site
 
 _MAX_REASON_CHARS = 300
 _LAST_WORD = re.compile(r"(?i)(partial|not[ _-]applicable|unknown|unverified|stale):\s*(.*)")
@@ -122,7 +124,7 @@ def _with_files(project: Git, task: FrozenTask, head: str) -> str:
         rows = (row.split("\t", 1) for row in plans.listing(project, commit, task.files))
         return {path: Entry(*facts.split()[::2]) for facts, path in rows}
 
-    return snapshots.altered(project, head, dict.fromkeys(entries(head)) | entries(task.files_from)).commit
+    return trees.altered(project, head, dict.fromkeys(entries(head)) | entries(task.files_from)).commit
 
 
 async def by_judge(
@@ -132,7 +134,7 @@ async def by_judge(
     run, found = dossier.run, dict[str, Verdict]()
     if run.tree == task.base_tree:
         return {name: _IDLE for name, criterion in task.criteria.items() if criterion.judge}
-    change = prompts.patch(await views.diff(site.services, run.id, run.tree))
+    change = prompts.patch(await run_view.diff(site.services, run.id, run.tree))
     for name, criterion in task.criteria.items():
         if not criterion.judge or name in task.not_applicable:
             continue

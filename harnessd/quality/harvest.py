@@ -9,11 +9,11 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import AddedTask
 from harness_protocol.runs import RunState
 from harnessd.config import toml_file
+from harnessd.git.repository import Git, printable
+from harnessd.proof import baseline
+from harnessd.proof.changed_files import ChangedFiles
 from harnessd.quality.manifests import MAX_CRITERIA, Manifest
-from harnessd.runs import baseline
-from harnessd.runs.changed_files import ChangedFiles
-from harnessd.runs.git import Git, printable
-from harnessd.runs.records import Dossier
+from harnessd.runs.state.records import Dossier
 
 _PROVED = (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE)
 

@@ -10,13 +10,14 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import DEFAULT_MANIFEST, Baseline, Eval, StartEval
 from harnessd.clock import rfc3339
 from harnessd.execution import environment
+from harnessd.git import checkouts
+from harnessd.git.repository import listed
 from harnessd.quality import drafts, evals, manifests, plans, proposals, scoring
 from harnessd.quality.evaluator import CALLER_FILE, MAX_RUNNING, Evaluator, running
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.quality.proposals import Stored
 from harnessd.registry.catalog import Catalog
-from harnessd.runs import callers, checkouts
-from harnessd.runs.git import listed
+from harnessd.runs.state import client_envs
 from harnessd.store.transaction import Commit, Snapshot, Transaction
 
 _BARE, _LAST = "bare", "last"
@@ -63,7 +64,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
             return head
 
         def keep_caller() -> None:
-            caller = callers.caller_for(checkout, call.env)
+            caller = client_envs.caller_for(checkout, call.env)
             caller.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
             services.folders.write(folder / CALLER_FILE, caller)
 

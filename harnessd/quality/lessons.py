@@ -9,9 +9,10 @@ from typing import NamedTuple
 from harness_protocol.proposals import Lesson
 from harnessd.quality import facts
 from harnessd.registry import personas
-from harnessd.runs import approvals, artifacts, evidence, records, review
-from harnessd.runs.contents import REPAIRS
+from harnessd.runs.phases import review
+from harnessd.runs.state import approvals, artifacts, evidence, records
 from harnessd.store.transaction import Snapshot
+from harnessd.workflow.artifact_kinds import REPAIRS
 
 MAX_RUNS = 50
 _MAX_LESSONS, _MAX_SAMPLES, _MAX_SAMPLE_CHARS = 12, 5, 600

@@ -10,15 +10,15 @@ from harness_protocol.events import digest
 from harness_protocol.version import VERSION
 from harnessd.config import toml_file
 from harnessd.config.project import Check
+from harnessd.git.repository import Git
 from harnessd.quality import manifests
 from harnessd.quality.manifests import Criterion, Manifest, Task
 from harnessd.registry import personas
 from harnessd.registry.catalog import Catalog
-from harnessd.runs import workflow_files
-from harnessd.runs.consulting import Consultant
-from harnessd.runs.contract import Casting, Choices, Contract, freeze
-from harnessd.runs.git import Git
-from harnessd.runs.workflow import Workflow
+from harnessd.runs.phases.one_shot_turn import Consultant
+from harnessd.workflow import loader
+from harnessd.workflow.contract import Casting, Choices, Contract, freeze
+from harnessd.workflow.definition import Workflow
 
 CANDIDATE, BASELINE = "candidate", "baseline"
 
@@ -148,7 +148,7 @@ def _contract(
 ) -> Contract:
     Consultant.find(catalog, manifest.agent, None, str(path))
     if manifest.workflow:
-        workflow_files.find(manifest.workflow, catalog, str(path))
+        loader.find(manifest.workflow, catalog, str(path))
     choices = Choices(
         agent=manifest.agent,
         workflow=manifest.workflow,
@@ -173,14 +173,14 @@ def _unattended(workflow: Workflow) -> Workflow:
     phases = {
         name: structs.replace(phase, gates=[gate for gate in phase.gates if gate != "approval"])
         for name, phase in workflow.phases.items()
-        if phase.kind not in workflow_files.CLOSING
+        if phase.kind not in loader.CLOSING
     }
     return structs.replace(workflow, phases=phases)
 
 
 def _bare(contract: Contract) -> Contract:
     """It is a run all the same, for the sake of the policy and the sandbox. What its checks say reaches nobody."""
-    workflow = workflow_files.load(workflow_files.shipped("quick"))
+    workflow = loader.load(loader.shipped("quick"))
     return structs.replace(
         contract,
         is_bare=True,

@@ -16,9 +16,9 @@ from harness_protocol.proposals import Lesson, Proposal
 from harnessd.config import toml_file
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.definitions import SKILL_FILE
-from harnessd.runs import workflow_files
 from harnessd.store import events
 from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.workflow import loader
 
 _LISTED = 20
 _DECIDED = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}
@@ -67,12 +67,12 @@ def plain(text: str) -> str:
 
 def active(catalog: Catalog, kind: str, name: str) -> Active:
     """Blocks."""
-    name, known = name.strip().lower(), workflow_files.available(catalog)
+    name, known = name.strip().lower(), loader.available(catalog)
     if kind == "skill":
         entry = catalog.require("skill", name)
         file, scope, own = catalog.skill(entry).file, entry.scope, Path(name, SKILL_FILE)
     elif name in known:
-        workflow_files.load(known[name].path)
+        loader.load(known[name].path)
         file, scope, own = known[name].path, known[name].scope, Path(f"{name}.toml")
     else:
         fix = f"{toml_file.did_you_mean(name, list(known))} A file must be in .harness/workflows."

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from harness_protocol.memories import Memory
 from harness_protocol.proposals import Suggestion
-from harnessd.context import memories, tokens
-from harnessd.context.anchors import WorkTree
-from harnessd.context.projects import Place
+from harnessd.memory import memories, tokens
+from harnessd.memory.anchors import WorkTree
+from harnessd.projects.project_records import Place
 from harnessd.quality import facts
 from harnessd.store.transaction import Snapshot
 

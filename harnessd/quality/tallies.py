@@ -8,8 +8,8 @@ from itertools import accumulate
 
 from harness_protocol.reports import Amount, Axis, Caches, Figures, Parallelism, PhaseFigures, Reuse, Spending
 from harnessd.quality.facts import BASE, Child, Facts
-from harnessd.runs import usage
-from harnessd.runs.course import PhaseRecord
+from harnessd.workflow import usage
+from harnessd.workflow.progress import PhaseRecord
 
 _PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 # Times are recorded to the millisecond, so one phase may seem to overlap the next by as much.

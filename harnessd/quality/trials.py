@@ -12,17 +12,21 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import Grade
 from harness_protocol.runs import Run, RunState
 from harnessd.clock import Stopwatch
+from harnessd.git.repository import Checkout, Saved
 from harnessd.quality import evals, grading, scoring, tallies
 from harnessd.quality.evals import TrialRecord
 from harnessd.quality.plans import Plan
-from harnessd.runs import cleanup, questions, records, starting, states, steering, transitions, usage, views
-from harnessd.runs.folders import Caller
-from harnessd.runs.git import Checkout, Saved
-from harnessd.runs.records import Dossier
+from harnessd.runs.commands import starting, steering
+from harnessd.runs.engine import cleanup
 from harnessd.runs.services import Services
-from harnessd.runs.sites import Site
-from harnessd.runs.states import Trigger
+from harnessd.runs.state import questions, records, transitions
+from harnessd.runs.state.records import Dossier
+from harnessd.runs.views import run_view
 from harnessd.store.transaction import Transaction, as_json
+from harnessd.workflow import states, usage
+from harnessd.workflow.states import Trigger
+from harnessd.workspace.folders import Caller
+from harnessd.workspace.sites import Site
 
 _DOUBTS = ("weakened_tests", "protected_file")
 
@@ -80,7 +84,7 @@ class Trials:
         services = self.services
         while True:
             changed = services.changed.upcoming()
-            run = await views.wait(services, run_id)
+            run = await run_view.wait(services, run_id)
             if run.state == RunState.CLARIFYING:
                 await services.store.write(
                     partial(questions.answer, run_id=run_id, answers={}, recommended=True)

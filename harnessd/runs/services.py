@@ -11,22 +11,22 @@ import anyio
 from harnessd.clock import Clock
 from harnessd.config import subfolders
 from harnessd.config.settings import Settings, SettingsFile
-from harnessd.context.library import Library
 from harnessd.execution import environment
 from harnessd.execution.agents import Agent
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.execution.logs import Log
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
+from harnessd.git.repository import Checkout, Git, GitProgram
+from harnessd.memory.service import Library
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.folders import Folders
-from harnessd.runs.git import Checkout, Git, GitProgram
-from harnessd.runs.records import RunRecord
-from harnessd.runs.worktree import UsersWorktree, Worktree
+from harnessd.runs.state.records import RunRecord
+from harnessd.runs.worktrees.worktree import UsersWorktree, Worktree
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import KeyedLocks, Lanes, Signal
+from harnessd.workspace.folders import Folders
 
 
 class Activities:

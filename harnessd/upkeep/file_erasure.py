@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness_protocol.redaction import REDACTED
-from harnessd.runs.folders import Folders
+from harnessd.workspace.folders import Folders
 
 _CHUNK_BYTES = 1024 * 1024
 _OUTPUT = ("runs/*/logs", "runs/*/agents", "runs/*/home", "verify", "documents", "evals", "logs", "spool")

@@ -14,9 +14,10 @@ from anyio import to_thread
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import locate
 from harness_protocol.threads import ForgetThread
-from harnessd.context import packing, projects, threads
-from harnessd.context.projects import Place
 from harnessd.documents import cycles
+from harnessd.memory import packing, threads
+from harnessd.projects import project_records
+from harnessd.projects.project_records import Place
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Snapshot, Transaction
 from harnessd.upkeep import backup_erasure, file_erasure, record_erasure
@@ -42,7 +43,7 @@ async def erase_of_thread(services: Services, place: Place, call: ForgetThread) 
         texts: list[str] = []
         # Forgetting reports a thread that is unknown or has forks, and then nothing may be masked.
         with suppress(HarnessError):
-            project = projects.find(db, place.project)
+            project = project_records.find(db, place.project)
             sql = """SELECT text FROM messages WHERE thread = ? AND role IN ('user', 'assistant')
                 AND chars >= ? ORDER BY seq DESC LIMIT ?"""
             for thread, name in threads.family_to_forget(

@@ -14,9 +14,9 @@ from harness_protocol import known_secrets
 from harness_protocol.erasing import Erased
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import REDACTED
-from harnessd.context import erasure, sources
-from harnessd.context.index import jobs
-from harnessd.context.index.layout import ShardId
+from harnessd.memory import erasure, sources
+from harnessd.memory.index import jobs
+from harnessd.memory.index.layout import ShardId
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 from harnessd.upkeep import backup_erasure, file_erasure, record_erasure

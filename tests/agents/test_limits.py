@@ -1,7 +1,7 @@
 import pytest
 
-from harnessd.runs import roster
-from harnessd.runs.planner import PhaseRecord
+from harnessd.workflow import fallback
+from harnessd.workflow.planner import PhaseRecord
 from tests.support.waiting import until
 from tests.support.world import FIX
 
@@ -84,16 +84,16 @@ def test_an_unknown_fallback_is_refused_at_the_start(agents):
 
 def test_with_every_agent_limited_the_run_waits_for_the_first_to_reset():
     history = [turn("a", resets_at=500, input_tokens=1), turn("b", resets_at=300, input_tokens=1)]
-    assert roster.choose(["a", "b"], history, history, 100).until == 300
-    assert roster.choose(["a", "b"], history, history, 400) == "b"
-    assert roster.choose(["a", "b", "c"], history, history, 100) == "c"
+    assert fallback.choose(["a", "b"], history, history, 100).until == 300
+    assert fallback.choose(["a", "b"], history, history, 400) == "b"
+    assert fallback.choose(["a", "b", "c"], history, history, 100) == "c"
 
 
 def test_guessed_waits_grow_and_are_bounded():
     limited = turn("a", failure="rate_limit", resets_at=1)
-    waits = [roster.reset_time("rate_limit", None, [limited] * count, 0) for count in (0, 1, 2, 40)]
+    waits = [fallback.reset_time("rate_limit", None, [limited] * count, 0) for count in (0, 1, 2, 40)]
     assert waits == [60, 120, 240, 3600]
-    assert roster.reset_time("usage_limit", 5, [], 1000) > 1000
+    assert fallback.reset_time("usage_limit", 5, [], 1000) > 1000
 
 
 def test_a_command_agent_says_that_it_is_limited_with_status_75(world):

@@ -5,7 +5,7 @@ from harnessd.config.project import load_config
 from harnessd.config.settings import Settings
 from harnessd.config.values import seconds
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.contract import Choices, freeze
+from harnessd.workflow.contract import Choices, freeze
 
 CLEAN = '''agent = "mine"
 mode = "safe"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from harnessd.delivery import description
-from harnessd.runs.contents import Intent
+from harnessd.workflow.artifact_kinds import Intent
 from tests.support.remotes import LOST
 from tests.support.repositories import MARKERS, shell
 from tests.support.waiting import until

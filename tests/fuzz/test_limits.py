@@ -25,20 +25,20 @@ from harnessd.adapters.remotes.http import Http
 from harnessd.config.detection.findings import text_of
 from harnessd.config.project import Check, load_config
 from harnessd.config.settings import Embedding
-from harnessd.context import anchors, sources
-from harnessd.context.index import files as source_files
 from harnessd.delivery import exports
 from harnessd.delivery.remotes import Unavailable
 from harnessd.execution import outputs, reports
 from harnessd.execution.junit import BadReport
+from harnessd.memory import anchors, sources
+from harnessd.memory.index import files as source_files
 from harnessd.policy.acts import Operation, Workspace
 from harnessd.policy.analysis import Analyst
 from harnessd.quality import launching, manifests
 from harnessd.registry.definitions import read_agent, read_skill
-from harnessd.runs import contents
 from harnessd.server import decoding, listener, session
 from harnessd.store import writer
 from harnessd.work.pools import Pool
+from harnessd.workflow import artifact_kinds
 from tests.support.wire import Wire, code
 from tools.generate import ROOT
 
@@ -267,8 +267,8 @@ def test_too_much_of_a_report_fails_its_check(tmp_path, monkeypatch):
 def test_too_long_an_answer_of_an_agents_is_refused():
     with pytest.raises(outputs.Misfit, match="over 64 KiB"):
         outputs.validated({}, {"text": "x" * 65_536}, "")
-    with pytest.raises(contents.Unfit, match="over 200 entries"):
-        contents.accepted(contents.PROGRESS, [{"summary": "Done"}] * 201, [], {})
+    with pytest.raises(artifact_kinds.Unfit, match="over 200 entries"):
+        artifact_kinds.accepted(artifact_kinds.PROGRESS, [{"summary": "Done"}] * 201, [], {})
 
 
 def test_a_full_spool_takes_no_more(tmp_path, monkeypatch):

@@ -8,12 +8,12 @@ from harness_protocol.errors import HarnessError
 from harnessd.config.project import load_config
 from harnessd.config.settings import load_settings
 from harnessd.documents import disk
-from harnessd.documents.desk import explaining
+from harnessd.documents.document_io import explaining
 from harnessd.documents.text import changes, items
 from harnessd.documents.text.structure import Document
 from harnessd.quality import manifests
 from harnessd.registry.definitions import read_agent, read_skill
-from harnessd.runs import workflow_files
+from harnessd.workflow import loader
 
 WORDS = "Looks twice"
 
@@ -42,7 +42,7 @@ FILES = {
     ),
     "config.toml": (load_settings, f'log_level = "debug"\n[embedding]\nquery_prefix = "{WORDS}"\n'),
     "flow.toml": (
-        workflow_files.load,
+        loader.load,
         f'[phases.work]\nkind = "agent"\nprompt = "{WORDS}"\n[phases.proof]\nkind = "checks"\nneeds = ["work"]\n',
     ),
     "eval.toml": (

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 import mcp
 import pytest
 
-from harnessd.context import tokens
+from harnessd.memory import tokens
 from tests.support.world import BIN, World
 
 pytestmark = pytest.mark.anyio

@@ -8,7 +8,7 @@ import pytest
 
 from harness_protocol.recall import Search
 from harnessd.adapters.models import tokenizer
-from harnessd.context import tokens
+from harnessd.memory import tokens
 from tests.support.recall import Recall
 from tests.support.waiting import until
 from tools.generate import ROOT
@@ -46,7 +46,7 @@ def test_the_default_model_downloads_on_first_use_and_then_needs_no_network(onli
 SEEDED = random.Random(1)
 SAMPLES = {
     "prose": (ROOT / "docs/proof.md").read_text(),
-    "code": (ROOT / "harnessd/runs/driver.py").read_text(),
+    "code": (ROOT / "harnessd/runs/engine/driver.py").read_text(),
     "json": (ROOT / "protocol/schema/v1/frames.jsonl").read_text()[:20_000],
     "chinese": "我们决定把缓存放在本地。鬱鬱蔥蔥的饕餮纹。" * 20,
     "japanese": "このデータベースは遅いので、キャッシュを使います。" * 20,

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 from harnessd.quality import tallies
 from harnessd.quality.facts import Facts
-from harnessd.runs.course import PhaseRecord
+from harnessd.workflow.progress import PhaseRecord
 from tests.support.world import FIX
 
 

@@ -16,8 +16,8 @@ from harnessd.config.project import ProjectConfig
 from harnessd.config.settings import Settings
 from harnessd.quality.manifests import Manifest
 from harnessd.registry.definitions import AgentFields
-from harnessd.runs.workflow import Workflow
 from harnessd.store.event_types import EVENT_TYPES
+from harnessd.workflow.definition import Workflow
 
 FILES = {
     "harness.toml": ProjectConfig,

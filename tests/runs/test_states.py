@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness_protocol.runs import RunState
-from harnessd.runs import planner, workflow_files
-from harnessd.runs.course import Course, PhaseRecord
-from harnessd.runs.planner import Budgets, Proved, Start, Stop, next_step
-from harnessd.runs.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
+from harnessd.workflow import loader, planner
+from harnessd.workflow.planner import Budgets, Proved, Start, Stop, next_step
+from harnessd.workflow.progress import Course, PhaseRecord
+from harnessd.workflow.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
 
-QUICK = workflow_files.load(workflow_files.shipped("quick"))
+QUICK = loader.load(loader.shipped("quick"))
 
 # Written out apart from the table. A dot is refused, and `back` is where the run stopped.
 EXPECTED = """

@@ -35,11 +35,11 @@ _MODULES = {
     (str(BIN / "hctl"),): "harness_client.entry",
     (str(BIN / "harnessd"),): "harnessd.__main__",
     autostart.DAEMON: "harnessd.__main__",
-    (sys.executable, "-P", "-m", "harnessd.context.index.indexer"): "harnessd.context.index.indexer",
+    (sys.executable, "-P", "-m", "harnessd.memory.index.indexer"): "harnessd.memory.index.indexer",
 }
 # None of them may start a thread, or read the environment, when it is imported.
 _PRELOADED = """
-    harnessd.app harnessd.server.manager harnessd.context.retrieval harnessd.context.index.shard
+    harnessd.app harnessd.server.manager harnessd.memory.retrieval harnessd.memory.index.shard
     harnessd.adapters.models.endpoint anyio._backends._asyncio httpcore httpx jsonschema psutil tomlkit
     tree_sitter tree_sitter_bash uvloop watchfiles yaml
 """.split()

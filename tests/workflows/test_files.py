@@ -3,7 +3,7 @@ import re
 import pytest
 
 from harness_protocol.errors import HarnessError
-from harnessd.runs import workflow_files
+from harnessd.workflow import loader
 from tools.generate import ROOT
 
 WORK = '[phases.work]\nkind = "agent"\n'
@@ -13,12 +13,12 @@ READER = '[phases.%s]\nkind = "agent"\nread_only = true\noutputs = ["%s"]\n'
 
 def load(tmp_path, text):
     (tmp_path / "flow.toml").write_bytes(text.encode())
-    return workflow_files.load(tmp_path / "flow.toml")
+    return loader.load(tmp_path / "flow.toml")
 
 
 def test_the_shipped_routes():
     def route(name):
-        return [each for each in workflow_files.load(workflow_files.shipped(name)).route if "/" not in each]
+        return [each for each in loader.load(loader.shipped(name)).route if "/" not in each]
 
     assert route("sdd") == "explore proposal design spec tasks apply-progress verify archive".split()
     assert route("deliver") == (

@@ -6,8 +6,8 @@ from functools import lru_cache
 from importlib.util import find_spec
 
 from harnessd.config.settings import Settings
-from harnessd.context.embedders import Embedder, Loader
-from harnessd.context.tokens import Counter
+from harnessd.memory.embedders import Embedder, Loader
+from harnessd.memory.tokens import Counter
 
 
 def embedder_loader(settings: Settings) -> Loader | None:

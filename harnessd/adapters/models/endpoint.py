@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from harnessd.config.settings import Embedding
-from harnessd.context.caches import key_of
-from harnessd.context.index.vectors import Floats
+from harnessd.memory.caches import key_of
+from harnessd.memory.index.vectors import Floats
 
 # A search waits for the first, and goes on by words alone after it. A server may load its model in the second.
 _QUERY_TIMEOUT_S, _BATCH_TIMEOUT_S = 1.5, 60.0

@@ -11,8 +11,8 @@ import onnxruntime
 from harnessd.adapters.models import tokenizer
 from harnessd.adapters.models.files import fetch
 from harnessd.config.settings import DEFAULT_EMBEDDER, Embedding
-from harnessd.context.caches import key_of
-from harnessd.context.index.vectors import Floats
+from harnessd.memory.caches import key_of
+from harnessd.memory.index.vectors import Floats
 
 # Far more than `max_tokens` ever needs, so that a huge word costs no time.
 _CHARS_A_TOKEN = 12

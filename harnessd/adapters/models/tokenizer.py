@@ -7,7 +7,7 @@ import tokenizers
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.adapters.models.files import fetch
-from harnessd.context.tokens import Counter
+from harnessd.memory.tokens import Counter
 
 FILE = "tokenizer.json"
 

@@ -12,7 +12,7 @@ from harnessd.adapters.remotes.github_rest import Rest, Validators
 from harnessd.adapters.remotes.github_reviews import Comment, User
 from harnessd.config.project import Linear
 from harnessd.delivery.remotes import Remarks, RemoteChecks, RemotePull, Stage, Unavailable
-from harnessd.runs.contract import Ticket
+from harnessd.workflow.contract import Ticket
 
 
 class _Issue(Struct):

@@ -11,7 +11,7 @@ from msgspec import Struct
 from harness_protocol.errors import HarnessError
 from harnessd.adapters.remotes.github_rest import MAX_PAGES, Rest
 from harnessd.delivery.remotes import Remark, Remarks, RemotePull
-from harnessd.runs.git import listed
+from harnessd.git.repository import listed
 
 _WRITE_PERMISSIONS = ("admin", "write")
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")

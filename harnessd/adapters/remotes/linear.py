@@ -13,7 +13,7 @@ from harnessd.adapters.remotes import http
 from harnessd.adapters.remotes.http import Http, Reply
 from harnessd.config import project, toml_file
 from harnessd.delivery.remotes import RateLimited, Stage, Unavailable
-from harnessd.runs.contract import Ticket
+from harnessd.workflow.contract import Ticket
 
 T = TypeVar("T")
 

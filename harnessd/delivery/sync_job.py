@@ -1,0 +1,167 @@
+"""The outbox job that brings a run's remotes in line with it.
+
+It is told nothing but the run, works out what is owed, does one thing, and schedules itself again. So a job that is
+repeated, late or merged with another does no harm.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from harness_protocol.errors import HarnessError
+from harness_protocol.runs import RunState
+from harnessd.delivery import following, publishing, reconciling, sync_step, tracking
+from harnessd.delivery.remotes import Held, Remotes, Unavailable
+from harnessd.delivery.sync_step import Errand
+from harnessd.delivery.upstream import GitRefused
+from harnessd.runs.state import records, transitions
+from harnessd.store.transaction import Transaction
+from harnessd.work import outbox
+from harnessd.work.dispatcher import Completion
+from harnessd.work.outbox import Lease
+from harnessd.workflow import states
+from harnessd.workflow.states import Trigger
+
+_TRIES_OF_GIT = 3
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """A notice for whoever waits for a publication, which ends with no change of state."""
+
+
+@dataclass(frozen=True)
+class _Later:
+    at: float
+    news: str | None = None
+
+
+_Duty = Callable[[Errand, Lease], Awaitable[Completion | _Later | None]]
+
+
+async def deliver(remotes: Remotes, job: Lease) -> Completion:
+    services, run_id = remotes.services, str(job.run)
+    facts = await services.store.read(lambda db: sync_step.read(db, run_id))
+    caller = services.folders.caller(run_id)
+    errand = Errand(remotes, *facts, caller.env if caller else None)
+    outcome: Completion | None = None
+    waits: list[_Later] = []
+    duties: tuple[_Duty, ...] = (_publish, _track, _follow)
+    if errand.ledger.is_restored and errand.dossier.run.state == RunState.PAUSED:
+        duties = ()
+    elif errand.ledger.is_restored and errand.draft and errand.dossier.run.state in states.LIVE:
+        duties = (_reconcile,)
+    for duty in duties:
+        result = await _unless_held(duty, errand, job)
+        if isinstance(result, _Later):
+            waits.append(result)
+        elif outcome := result:
+            break
+
+    def record_delivery(db: Transaction) -> None:
+        for wait in waits:
+            if wait.news:
+                records.record_event(db, run_id, "delivery.delayed", wait.news)
+        if outcome:
+            outcome(db)
+            transitions.deliver(db, run_id)
+        elif waits:
+            transitions.deliver(db, run_id, max(0.001, min(wait.at for wait in waits) - db.wall_time))
+        transitions.release_caller(db, run_id)
+        db.announce(Delivered())
+
+    return record_delivery
+
+
+async def _unless_held(duty: _Duty, errand: Errand, job: Lease) -> Completion | _Later | None:
+    try:
+        return await duty(errand, job)
+    except Held as held:
+        return _Later(held.until, str(held) if held.is_news else None)
+
+
+async def _reconcile(errand: Errand, job: Lease) -> Completion | None:
+    try:
+        return await reconciling.reconcile(errand)
+    except HarnessError as error:
+        # Any later change of state tries again.
+        return _block(errand, error) if errand.dossier.run.state == RunState.READY_FOR_QA else None
+
+
+async def _publish(errand: Errand, job: Lease) -> Completion | None:
+    run = errand.dossier.run
+    if not (run.is_publishing and run.state == RunState.READY_FOR_QA):
+        return None
+    try:
+        return await publishing.publish(errand)
+    except (HarnessError, Unavailable) as error:
+        if isinstance(error, HarnessError) and not (
+            isinstance(error, GitRefused) and job.attempts + 1 < _TRIES_OF_GIT
+        ):
+            return _block(errand, error)
+        summary = f"{error} It will be tried again."
+
+        def record_delay(db: Transaction) -> None:
+            records.record_event(db, run.id, "delivery.delayed", summary)
+
+        await errand.remotes.services.store.write(record_delay)
+        raise
+
+
+async def _track(errand: Errand, job: Lease) -> Completion | None:
+    if not tracking.owed(errand):
+        return None
+    try:
+        return await tracking.tell(errand)
+    except HarnessError as error:
+        return tracking.give_up(errand, f"{error.message} {error.hint}")
+    except Unavailable as error:
+        if job.attempts + 1 < outbox.MAX_ATTEMPTS:
+            raise
+        return tracking.give_up(errand, str(error))
+
+
+async def _follow(errand: Errand, job: Lease) -> Completion | _Later | None:
+    ledger, now = errand.ledger, errand.remotes.services.clock.wall()
+    if not following.is_followed(errand.dossier) or not ledger.follow_until:
+        return None
+    if now > ledger.follow_until or errand.lent is None:
+        return _stop_following(errand, "The pull request is no longer followed.")
+    interval_s = await following.interval_s(errand)
+    if now < ledger.look_at <= now + interval_s:
+        return _Later(ledger.look_at)
+    try:
+        outcome = await following.look(errand)
+    except (Unavailable, GitRefused) as error:
+        # A machine that is offline for a night has nothing to report.
+        _log.warning("pull_not_seen", extra={"run": job.run, "error": str(error)})
+        outcome = None
+    except HarnessError as error:
+        return _stop_following(errand, f"The pull request cannot be followed. {error.message} {error.hint}")
+
+    def record_look(db: Transaction) -> None:
+        errand.note(db, look_at=db.wall_time + interval_s)
+        if outcome:
+            outcome(db)
+
+    return record_look
+
+
+def _stop_following(errand: Errand, why: str) -> Completion:
+    def stop_following(db: Transaction) -> None:
+        errand.note(db, follow_until=0.0)
+        errand.warn(db, f"{why} To follow it again: `hctl pr {errand.dossier.run.id}`.")
+
+    return stop_following
+
+
+def _block(errand: Errand, error: HarnessError) -> Completion:
+    run_id = errand.dossier.run.id
+
+    def block_publication(db: Transaction) -> None:
+        now = records.load(db, run_id)
+        if now.run.state == RunState.READY_FOR_QA and now.artifacts == errand.dossier.artifacts:
+            transitions.move(db, run_id, Trigger.BLOCK, error.message, error.hint)
+
+    return block_publication

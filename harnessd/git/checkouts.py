@@ -1,0 +1,144 @@
+"""Makes and removes the checkouts that the daemon owns: a run's worktree, and the clean ones for checks."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.git import filter_state, worktree_links
+from harnessd.git.repository import Git
+from harnessd.workspace import copied_secrets
+
+_GITLINK = "160000"
+_WHOLE = ("-c", "core.sparseCheckout=false")
+# git's list of worktrees is not safe against concurrent changes. Repositories share these locks by hash.
+_ADMINISTRATION = [threading.Lock() for _ in range(16)]
+
+
+def add(project: Git, folder: Path, root: Path, *how: str) -> Git:
+    """`how` holds the options and the commit for `git worktree add`. `root` is the user's checkout.
+
+    The result is git in the new checkout, as `worktree_links.git_in` gives it.
+    """
+    delete(folder)
+    with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
+        entry = _add_entry(project, folder, root, *how)
+    git = worktree_links.git_in(project, folder, entry)
+    git(*_WHOLE, "reset", "--quiet", "--hard")
+    _add_submodules(project.at(folder), root)
+    return git
+
+
+def register(project: Git, folder: Path, root: Path, commit: str) -> Path:
+    """Make a new entry in the repository for a worktree that has lost its own. No file of the worktree changes."""
+    with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)], tempfile.TemporaryDirectory() as scratch:
+        if entry := worktree_links.find_entry(project.cwd, folder):
+            return entry
+        entry = _add_entry(project, Path(scratch, folder.name), root, "--lock", "--detach", commit)
+        worktree_links.git_in(project, folder, entry)(*_WHOLE, "read-tree", commit)
+        worktree_links.point_entry_at(entry, folder)
+    return entry
+
+
+def _add_entry(project: Git, folder: Path, root: Path, *how: str) -> Path:
+    # Twice forced, for the entry that a crash may have left at this path.
+    options = ("--quiet", "--force", "--force", "--no-checkout")
+    project(*_WHOLE, "worktree", "add", *options, str(folder), *how)
+    entry = worktree_links.linked_git_dir(folder)
+    assert entry, "git has just made it"
+    # Before any file is checked out, since a filter may need it for that.
+    filter_state.copy(project, root, entry)
+    return entry
+
+
+def remove(project: Git, folder: Path) -> None:
+    # git goes first: it outlives a crash of the daemon, so no entry is left without its folder.
+    # It is not `prune`, which would also drop the user's worktrees on a disk that is unplugged.
+    for _ in range(2):
+        with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
+            project.attempt("worktree", "remove", "--force", "--force", str(folder))
+        if not folder.exists():
+            return
+        delete(folder)
+
+
+def submodules(git: Git, commit: str = "HEAD") -> dict[str, str]:
+    """The commit of each submodule, by its path."""
+    if not (git.cwd / ".gitmodules").exists():
+        return {}
+    entries = (entry.split("\t", 1) for entry in git.entries("ls-tree", "-r", "-z", commit))
+    return {path: facts.split()[2] for facts, path in entries if facts.startswith(_GITLINK)}
+
+
+def _add_submodules(git: Git, root: Path) -> None:
+    """Clone from the user's copies: no network is needed, and their config is left alone."""
+    for path, commit in submodules(git).items():
+        if not (root / path / ".git").exists():
+            continue
+        clone = ("-c", "protocol.file.allow=always", "clone", "--quiet", "--shared", "--no-checkout")
+        git(*clone, str(root / path), str(git.cwd / path))
+        submodule = git.at(git.cwd / path)
+        if submodule.maybe("checkout", "--quiet", "--detach", commit) is None:
+            raise HarnessError(
+                ErrorCode.BLOCKED,
+                f"The submodule {path} is at {commit[:12]}, a commit that {root / path} does not have.",
+                "Fetch that commit there.",
+            )
+        _add_submodules(submodule, root / path)
+
+
+def to_copy(project: Git, root: Path, base: str | None, patterns: Sequence[str]) -> list[str]:
+    """What `copy` matches in the user's checkout, less anything that git tracks."""
+    matches = sorted({str(path.relative_to(root)) for pattern in patterns for path in root.glob(pattern)})
+    if not matches:
+        return []
+    tracked = set(project.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base) if base else [])
+    tracked_folders = {str(parent) for path in tracked for parent in Path(path).parents}
+
+    def untracked(path: str) -> Iterator[str]:
+        if path in tracked_folders and (root / path).is_dir():
+            for name in sorted(os.listdir(root / path)):
+                yield from untracked(os.path.normpath(f"{path}/{name}"))
+        elif path not in tracked and ".git" not in Path(path).parts:
+            yield path
+
+    return [path for match in matches for path in untracked(match)]
+
+
+def copy_in(root: Path, checkout: Path, paths: Sequence[str]) -> None:
+    copied_secrets.learn(root / path for path in paths)
+    for path in paths:
+        source, destination = root / path, checkout / path
+        # The tree under test may hold a link that leads out of the checkout.
+        if os.path.lexists(destination) or not destination.resolve().is_relative_to(checkout.resolve()):
+            continue
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, destination, symlinks=True)
+        elif source.is_file():
+            shutil.copy2(source, destination)
+
+
+def size_bytes(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def delete(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        # Some tools, such as Go, make their folders read-only.
+        folder.chmod(0o700)
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+        shutil.rmtree(folder)

@@ -1,0 +1,76 @@
+"""What a run has changed, read in flat memory whatever the size of its files. It all does blocking I/O."""
+
+from typing import IO
+
+from harness_protocol.runs import Diff, FileChange
+from harnessd.git.repository import BIG_FILE_BYTES, Entry, Git, line_separated, printable
+from harnessd.git.unresolved import SNIFFED_BYTES
+
+_MAX_PATCH_BYTES = 2 * 1024 * 1024
+_MAX_LISTED_FILES = 10_000
+_CHUNK_BYTES = 1024 * 1024
+
+
+def between(project: Git, run_id: str, base: str, tree: str) -> Diff:
+    command = ("diff-tree", "-r", base, tree)
+    files = {}
+    for entry in project.entries(*command, "-z", "--numstat", "--no-renames")[:_MAX_LISTED_FILES]:
+        added, removed, path = entry.split("\t", 2)
+        files[path] = FileChange(path=printable(path), added=_count(added), removed=_count(removed))
+    has_big_text = _count_big_texts(project, base, tree, files)
+    # A patch has at least two bytes for each changed line, so a huge one need not be made at all.
+    lines = sum((file.added or 0) + (file.removed or 0) for file in files.values())
+    patch = None
+    if not has_big_text and 2 * lines <= _MAX_PATCH_BYTES:
+        start = project.stream(
+            lambda output: output.read(_MAX_PATCH_BYTES + 1), *command, "--patch", "--find-renames"
+        )
+        text = start.decode(errors="replace")
+        if len(text.encode()) <= _MAX_PATCH_BYTES:
+            patch = text
+    return Diff(run=run_id, base=base, tree=tree, files=list(files.values()), patch=patch)
+
+
+def _count(field: str) -> int | None:
+    return int(field) if field.isdigit() else None
+
+
+def _count_big_texts(project: Git, base: str, tree: str, files: dict[str, FileChange]) -> bool:
+    """Count the lines of added and deleted texts that are too big for git. Returns whether any text is that big."""
+    uncounted = {path for path, file in files.items() if file.added is None}
+    if not uncounted:
+        return False
+    changes = [change for change in project.changes(base, tree) if change.path in uncounted]
+    blobs = [
+        entry.id for change in changes for entry in (change.old, change.new) if entry and not entry.is_gitlink
+    ]
+    sizes = project("cat-file", "--batch-check=%(objectsize)", stdin=line_separated(blobs)).split()
+    big = {blob for blob, size in zip(blobs, sizes, strict=True) if int(size) > BIG_FILE_BYTES}
+
+    def lines_of(entry: Entry | None) -> int | None:
+        return project.stream(_count_lines, "cat-file", "blob", entry.id) if entry else 0
+
+    found = False
+    for change in changes:
+        if not any(entry and entry.id in big for entry in (change.old, change.new)):
+            continue
+        removed, added = lines_of(change.old), lines_of(change.new)
+        if removed is None or added is None:
+            continue
+        found = True
+        if not (change.old and change.new):
+            files[change.path].added, files[change.path].removed = added, removed
+    return found
+
+
+def _count_lines(content: IO[bytes]) -> int | None:
+    """None if it is binary."""
+    chunk = content.read(SNIFFED_BYTES)
+    if b"\0" in chunk:
+        return None
+    lines, is_line_open = 0, False
+    while chunk:
+        lines += chunk.count(b"\n")
+        is_line_open = not chunk.endswith(b"\n")
+        chunk = content.read(_CHUNK_BYTES)
+    return lines + 1 if is_line_open else lines

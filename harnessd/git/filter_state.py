@@ -1,0 +1,53 @@
+"""Gives a new git directory what filters keep in the user's, such as git-crypt's keys. It does blocking I/O.
+
+A filter looks for its state in the git directory of the work tree that it runs in. Nothing says which files those
+are, so all that git itself did not make is copied. It is not linked, or `git-crypt lock` would delete the user's key.
+"""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from harnessd.git.repository import Git
+
+# Git LFS finds the user's store by itself, through the common directory or the alternates.
+_NOT_A_FILTERS = re.compile(
+    r"""[A-Z_]+ | config(\.worktree)? | description | hooks | info | index | logs | objects | refs | packed-refs
+    | reftable | shallow | worktrees | modules | branches | remotes | rr-cache | rebase-(merge|apply) | sequencer
+    | commondir | gitdir | locked | lost-found | svn | lfs | (sharedindex\.|gc\.|fsmonitor|harnessd).* | .*\.lock""",
+    re.VERBOSE,
+)
+# More than this is a store of content or some tool's cache, and no key or setting.
+_MAX_BYTES = 8 * 1024 * 1024
+_MAX_FILES = 200
+
+
+def copy(project: Git, root: Path, git_dir: Path) -> None:
+    """`root` is the user's checkout. What `git_dir` has already stays as it is."""
+    if project.maybe("config", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$") is None:
+        return
+    users_own = project.at(root).maybe("rev-parse", "--absolute-git-dir")
+    for source_dir in dict.fromkeys([Path(users_own or project.cwd), project.cwd]):
+        for source in source_dir.iterdir():
+            if _NOT_A_FILTERS.fullmatch(source.name):
+                continue
+            for file in _files_if_few(source):
+                destination = git_dir / file.relative_to(source_dir)
+                if not os.path.lexists(destination):
+                    destination.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    shutil.copy2(file, destination)
+
+
+def _files_if_few(path: Path) -> list[Path]:
+    # People keep the worktrees of a bare repository inside it.
+    if (path / ".git").exists():
+        return []
+    files, total_bytes = [], 0
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            files.append(file)
+            total_bytes += file.stat().st_size
+        if total_bytes > _MAX_BYTES or len(files) > _MAX_FILES:
+            return []
+    return files

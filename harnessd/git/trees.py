@@ -1,0 +1,148 @@
+"""Makes the daemon's own trees and commits, without touching any checkout's index."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harnessd.git.copies import Copies, is_within
+from harnessd.git.repository import Entry, Git, Saved, line_separated, nul_separated
+
+# Running the tests leaves these behind, in projects that have not thought to ignore them.
+_LITTER = re.compile(r"(^|/)(__pycache__|\.pytest_cache)/")
+_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "harnessd"), ("EMAIL", "harnessd@localhost"))
+}
+# The headers of a commit that no longer hold once its tree or parents are changed.
+_REWRITTEN_HEADERS = re.compile(rb"^(tree|parent|gpgsig|gpgsig-sha256|mergetag) .*\n( .*\n)*", re.MULTILINE)
+
+
+def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    options = [word for parent in parents for word in ("-p", parent)]
+    return git.with_env(**_IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode())
+
+
+@contextmanager
+def index_of(git: Git, tree: str) -> Iterator[Git]:
+    """git, with a temporary index that holds this tree."""
+    with tempfile.TemporaryDirectory(prefix="harness-index-") as folder:
+        git = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
+        git("read-tree", tree)
+        yield git
+
+
+def altered(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> Saved:
+    """A commit like another, but with these files set or, for None, removed."""
+    tree = _altered_tree(project, commit, entries)
+    return Saved(commit_as_daemon(project, tree, [commit], "A trial"), tree)
+
+
+def _altered_tree(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> str:
+    absent = Entry("0", "0" * len(commit))
+    ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
+    lines = (f"{' '.join(entry or absent)}\t{path}" for path, entry in ordered)
+    with index_of(project, commit) as git:
+        git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(lines))
+        return git("write-tree")
+
+
+def without_copies(
+    git: Git, tips: Sequence[str], known: Sequence[str], copies: Copies, base: str
+) -> dict[str, str]:
+    """Make anew, with no copied file, the commits that lead to `tips`. Give the new id of each that has changed.
+
+    `known` are arguments of `git rev-list` for the commits that stay as they are. Authors, dates and messages stay.
+    """
+    if not copies.paths or not tips:
+        return {}
+    order = ("--reverse", "--topo-order", "--parents")
+    history = git("rev-list", *order, "--stdin", "--not", *known, stdin=line_separated(tips))
+    commits = {commit: parents for commit, *parents in map(str.split, history.splitlines())}
+    # A merge may bring in a commit of the user's that tracks such a path.
+    boundary = {parent for parents in commits.values() for parent in parents if parent not in commits}
+    theirs = {change for commit in boundary - {base} for change in git.changes(base, commit)}
+    rewritten: dict[str, str] = {}
+    for commit, parents in commits.items():
+        undone = {
+            change.path: change.old
+            for change in git.changes(base, commit)
+            if change.new
+            and change not in theirs
+            and (copies.covers(change.path) or change.new.id in copies.secrets)
+        }
+        if not undone and not rewritten.keys() & parents:
+            continue
+        headers, _, message = git.attempt("cat-file", "commit", commit).output.partition(b"\n\n")
+        links = [f"tree {_altered_tree(git, commit, undone)}"]
+        links += [f"parent {rewritten.get(parent, parent)}" for parent in parents]
+        content = line_separated(links) + _REWRITTEN_HEADERS.sub(b"", headers + b"\n") + b"\n" + message
+        rewritten[commit] = git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)
+    return rewritten
+
+
+@contextmanager
+def staged(
+    git: Git, base: str | None, copies: Copies, left_out: Sequence[str], *, with_hidden_edits: bool
+) -> Iterator[tuple[str, Path]]:
+    """Give the tree of all that is in the work tree, and a temporary index that holds it.
+
+    The paths of `copies` and `left_out` stay as they are in `base`, and git never reads them. Nor does it store a
+    copied file under another name. Hidden edits are those to files marked assume-unchanged or skip-worktree.
+    """
+    excluded = {path.removesuffix("/") for path in (*copies.paths, *left_out)}
+
+    def is_excluded(path: str) -> bool:
+        return is_within(path, excluded) or bool(_LITTER.search(path))
+
+    with tempfile.TemporaryDirectory(prefix="harness-index-") as folder:
+        index = Path(folder, "index")
+        # Starting from the real index keeps files that are tracked but ignored. Its mtime matters to git.
+        with suppress(FileNotFoundError):
+            shutil.copy2(git.git_dir() / "index", index)
+        git = git.with_env(GIT_INDEX_FILE=str(index))
+        tagged = git.entries("ls-files", "-v", "-z")
+        if with_hidden_edits:
+            _reveal_hidden_edits(git, tagged)
+        indexed = list(dict.fromkeys(entry[2:] for entry in tagged if is_excluded(entry[2:])))
+        _update_index(git, indexed, "--force-remove")
+        untracked = git.entries("ls-files", "-z", "--others", "--exclude-standard")
+        # A nested repository is listed with a slash.
+        new = [path.removesuffix("/") for path in untracked if not is_excluded(path)]
+        duplicates = (
+            copies.duplicates([*new, *git.entries("ls-files", "-z", "--modified")]) if copies.secrets else []
+        )
+        git("add", "--update", "--sparse", "--", *(f":(exclude,literal){path}" for path in duplicates))
+        _update_index(git, sorted(set(new) - set(duplicates)), "--add", "--remove", "--replace")
+        # A tracked duplicate keeps its entry, and `unresolved.copied_content` tells of it.
+        as_in_base = [*indexed, *set(new).intersection(duplicates)]
+        if base and as_in_base:
+            pathspecs = nul_separated(f":(literal){path}" for path in as_in_base)
+            git("reset", "--quiet", base, "--pathspec-from-file=-", "--pathspec-file-nul", stdin=pathspecs)
+        yield git("write-tree"), index
+
+
+def tree_of_checkout(git: Git, copied: Sequence[str], left_out: Sequence[str] = ()) -> str:
+    """The tree of a user's checkout as it is now. An edit that they have hidden from git is no part of it."""
+    with staged(git, git.commit_of("HEAD"), Copies(git, copied), left_out, with_hidden_edits=False) as (
+        tree,
+        _,
+    ):
+        return tree
+
+
+def _reveal_hidden_edits(git: Git, tagged: Sequence[str]) -> None:
+    assumed = [entry[2:] for entry in tagged if entry[0].islower()]
+    # In a sparse checkout, a skipped file that is absent has not been deleted.
+    skipped = [entry[2:] for entry in tagged if entry[0] in "Ss" and os.path.lexists(git.cwd / entry[2:])]
+    _update_index(git, assumed, "--no-assume-unchanged")
+    _update_index(git, skipped, "--no-skip-worktree")
+
+
+def _update_index(git: Git, paths: Sequence[str], *options: str) -> None:
+    if paths:
+        git("update-index", *options, "-z", "--stdin", stdin=nul_separated(paths))

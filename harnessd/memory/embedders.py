@@ -1,0 +1,118 @@
+"""What search needs of a model, and the one that is in use: loaded on first use, and never waited for long."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import anyio
+
+from harness_protocol.daemon import EmbedderStatus
+from harnessd.clock import Clock
+from harnessd.work.waiting import Signal
+
+if TYPE_CHECKING:
+    from harnessd.memory.index.vectors import Floats
+
+RETRY_S = 30.0
+_LOAD_WAIT_S = 1.5
+_log = logging.getLogger(__name__)
+
+# Texts with nothing in common. Their similarity is a model's zero, which for some is as high as 0.7.
+_UNRELATED = (
+    "The ferry leaves the harbour at dawn.",
+    "def parse(header): return header.split(',')",
+    "Simmer the lentils with cumin and salt.",
+    "Quarterly revenue fell short of the forecast.",
+    "Why does my violin go out of tune?",
+)
+
+
+class Embedder(Protocol):
+    """`identity` is a file name that differs between embedders whose vectors do. It blocks."""
+
+    @property
+    def identity(self) -> str: ...
+
+    @property
+    def dimensions(self) -> int: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    def embed(self, texts: Sequence[str], *, is_query: bool) -> "Floats":
+        """A unit vector for each text."""
+
+
+# It calls its argument before it starts a download.
+Loader = Callable[[Callable[[], None]], Embedder]
+
+
+class Loaded(NamedTuple):
+    embedder: Embedder
+    zero: float
+
+
+class Model:
+    """`load` is None if the embedder is set to none."""
+
+    def __init__(self, name: str, load: Loader | None, clock: Clock) -> None:
+        self.loaded: Loaded | None = None
+        self.changed = Signal()
+        self.status = EmbedderStatus(name=name, state="unused" if load else "off")
+        self._load = load
+        self._clock = clock
+        self._loop = asyncio.get_running_loop()
+        self._failed_at = 0.0
+
+    @property
+    def degraded(self) -> str | None:
+        """Why search is lexical, though it should not be."""
+        state = self.status.state
+        if state in ("off", "ready"):
+            return None
+        state = "not loaded yet" if state == "unused" else state
+        return f"the embedder is {state}: {self.status.problem or self.status.name}"
+
+    def want(self, retry_s: float = RETRY_S) -> None:
+        """Start loading, unless that is done, under way, or failed less than `retry_s` ago."""
+        state = self.status.state
+        if state == "unused" or (state == "unavailable" and self._clock.awake() >= self._failed_at + retry_s):
+            self._set("loading", self.status.problem)
+            # Not a pool's thread: a download may hang, and must not keep the daemon from stopping.
+            threading.Thread(target=self._prepare, daemon=True).start()
+
+    async def settle(self) -> None:
+        """Wait for a model that only has to be read from the disk, but not for one that has failed before."""
+        with anyio.move_on_after(_LOAD_WAIT_S):
+            while self.status.state == "loading" and not self.status.problem:
+                await self.changed.upcoming().wait()
+
+    def fail(self, error: Exception) -> None:
+        problem = " ".join(str(error).split())[:300] or type(error).__name__
+        _log.warning("embedder_unavailable", extra={"problem": problem})
+        self.loaded, self._failed_at = None, self._clock.awake()
+        self._set("unavailable", problem)
+
+    def _set(self, state: str, problem: str | None = None, loaded: Loaded | None = None) -> None:
+        self.loaded, self.status = loaded, EmbedderStatus(name=self.status.name, state=state, problem=problem)
+        self.changed.fire()
+
+    def _prepare(self) -> None:
+        def on_loop(function: Callable[[], None]) -> None:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(function)
+
+        assert self._load
+        try:
+            embedder = self._load(lambda: on_loop(lambda: self._set("downloading")))
+            probes = embedder.embed(_UNRELATED, is_query=False)
+            count = len(_UNRELATED)
+            zero = min(0.9, (float((probes @ probes.T).sum()) - count) / (count * (count - 1)))
+        except Exception as error:
+            failure = error
+            on_loop(lambda: self.fail(failure))
+        else:
+            on_loop(lambda: self._set("ready", None, Loaded(embedder, zero)))

@@ -1,0 +1,91 @@
+"""Removes every trace of what was forgotten. It is an outbox job, so a crash only delays it."""
+
+from pathlib import Path
+
+import msgspec
+from anyio import to_thread
+from msgspec import Struct
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.memory import sources
+from harnessd.memory.index import items, jobs, layout
+from harnessd.memory.index.layout import ShardId
+from harnessd.memory.service import Library
+from harnessd.projects import project_records
+from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.work import outbox
+from harnessd.work.dispatcher import Completion
+from harnessd.work.outbox import Lease
+
+FORGET_IN_BACKUPS = "backups.forget"
+_PATIENCE_S = 600.0
+
+
+class Forgotten(Struct, omit_defaults=True):
+    """What the automatic backups must lose: a memory, some threads, or else all of a project.
+
+    A job must not keep what is to be forgotten, so threads and folders are given by the digests of their names.
+    """
+
+    project: int
+    memory: str | None = None
+    threads: list[str] = []
+    folders: list[str] = []
+
+
+def request_for_backups(db: Transaction, forgotten: Forgotten) -> None:
+    outbox.enqueue(db, "erase:backups", FORGET_IN_BACKUPS, forgotten)
+
+
+async def remove_shard(library: Library, job: Lease) -> None:
+    shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
+    await library.keeper.drop(shard)
+    await library.embedding.erase(shard, groups)
+
+
+async def erase(library: Library, job: Lease) -> Completion:
+    shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
+    # tantivy only marks what is deleted, and keeps its words. So the shard goes, and is built again.
+    await library.keeper.drop(shard)
+    await library.embedding.erase(shard, groups)
+    library.results.clear()
+    library.query_vectors.clear()
+    if shard.kind != "chunk":
+        await library.store.scrub()
+
+    def rebuild(db: Transaction) -> None:
+        if shard.kind != "chunk" and items.last_record(db, shard):
+            jobs.request_indexing(db, shard)
+
+    return rebuild
+
+
+async def finish(library: Library) -> None:
+    """Return once everything that has been forgotten is also erased."""
+
+    def unfinished(db: Snapshot, *, failed: bool = False) -> set[str]:
+        kinds = (jobs.ERASE, FORGET_IN_BACKUPS)
+        return {partition for kind in kinds for partition in outbox.partitions_with(db, kind, failed=failed)}
+
+    partitions = await library.store.read(unfinished)
+    for partition in partitions:
+        await library.dispatcher.wait_until_still(partition, _PATIENCE_S)
+    if partitions & await library.store.read(lambda db: unfinished(db, failed=True)):
+        raise HarnessError(
+            ErrorCode.BLOCKED,
+            "It is forgotten, but its traces on the disk are not erased yet. That will be tried again.",
+            "See why with `hctl outbox ls`.",
+        )
+
+
+async def remove_orphans(library: Library) -> None:
+    """Shards that belong to a database which is no longer there."""
+    folders: list[Path] = await to_thread.run_sync(
+        lambda: list((library.keeper.state / "index").glob("*-*/"))
+    )
+    owners = await library.store.read(
+        lambda db: {*project_records.known(db), *(s.owner for s in sources.shards(db))}
+    )
+    for folder in folders:
+        if folder.name.partition("-")[2] not in {f"{owner:x}" for owner in owners}:
+            await to_thread.run_sync(layout.delete, folder)

@@ -1,0 +1,56 @@
+"""Where a conversation left off, in its own words. No model is asked, and each piece is named by its message."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from harness_protocol.threads import Message
+from harnessd.memory import threads
+from harnessd.memory.packing import Piece
+from harnessd.store.transaction import Snapshot
+
+_LOOKED_AT = 200
+_LAST_WORDS = 6
+_MAX_CHARS = 900
+_MAX_FILES = 20
+_EDITED = "Edited "
+
+
+def latest_on_branch(db: Snapshot, project: int, branch: str, but: str) -> str | None:
+    """A transcript that does not tell its branch counts only where no other does."""
+    sql = """SELECT c.thread FROM conversations c JOIN threads t ON t.project = c.project AND t.name = c.thread
+        WHERE c.project = ?1 AND c.branch IN (?2, '') AND c.thread != ?3 AND c.spoke_at IS NOT NULL
+        ORDER BY c.branch = ?2 DESC, c.spoke_at DESC LIMIT 1"""
+    name: str | None = db.value(sql, project, branch, but)
+    return name
+
+
+def pieces(db: Snapshot, project: int, name: str) -> list[Piece]:
+    """Newest first: the last words and command, the files that were edited, and the first request."""
+    thread = threads.find(db, project, name)
+    latest = [m for _, m in islice(threads.newest_first(db, threads.lineage(db, thread)), _LOOKED_AT)]
+    spoken = [message for message in latest if message.role != "tool"][:_LAST_WORDS]
+    commands = [message for message in latest if message.role == "tool" and message.text.startswith("$ ")]
+    sql = "SELECT * FROM messages WHERE thread = ? AND role = 'user' ORDER BY seq LIMIT 1"
+    chosen = [*spoken, *commands[:1], *map(threads.as_message, db.rows(sql, thread)), *_edits(latest)]
+    by_seq = {message.seq: message for message in chosen}
+    return [_piece(name, by_seq[seq]) for seq in sorted(by_seq, reverse=True)]
+
+
+def _edits(latest: list[Message]) -> Iterator[Message]:
+    """As one message, under the seq of the last."""
+    edits = [message for message in latest if message.role == "tool" and message.text.startswith(_EDITED)]
+    paths = dict.fromkeys(path for edit in edits for path in edit.text.removeprefix(_EDITED).split(", "))
+    if edits:
+        yield Message(
+            seq=edits[0].seq, role="tool", at=edits[0].at, text=_EDITED + ", ".join(islice(paths, _MAX_FILES))
+        )
+
+
+def _piece(thread: str, message: Message) -> Piece:
+    text = message.text
+    if is_cut := len(text) > _MAX_CHARS:
+        text = f"{text[: _MAX_CHARS * 2 // 3]} [...] {text[-_MAX_CHARS // 3 :]}"
+    origin = {"handoff": "yes", "role": message.role, "date": message.at[:10], "part": "yes" * is_cut}
+    return Piece(
+        threads.message_id(thread, message.seq), "message", "recent", text, origin, "it is the handoff"
+    )

@@ -1,0 +1,207 @@
+"""The files of a source, and their text. Only an indexer runs this."""
+
+import os
+import re
+import stat
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from harness_protocol import repositories
+from harness_protocol.redaction import redact
+from harnessd.config.patterns import matcher
+from harnessd.memory.index import decoding
+
+MAX_FILE_BYTES = 2 * 1024 * 1024
+MAX_FILES = 500_000
+_GIT_TIMEOUT_S = 120
+# A file can change again within one tick of its timestamps, so a newer one's are not trusted.
+_SETTLED_NS = 100_000_000
+_MINIFIED_LINE_CHARS = 1000
+
+_NEVER_ENTERED = {
+    ".git",
+    ".hg",
+    ".svn",
+    "node_modules",
+    "__pycache__",
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".kube",
+    ".docker",
+}
+_is_secret_name = matcher(
+    [
+        *(".env", ".env[._-]*", "*.env", ".envrc", ".dev.vars", ".secret", ".secrets"),
+        *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx", "*.gpg", "*.ppk", "*.ovpn"),
+        *(
+            "id_rsa*",
+            "id_dsa*",
+            "id_ecdsa*",
+            "id_ed25519*",
+            ".netrc",
+            ".npmrc",
+            ".pypirc",
+            ".pgpass",
+            ".htpasswd",
+        ),
+        *(".git-credentials", "*.tfvars", "*.tfstate*", "kubeconfig", "auth.json"),
+        *("service[-_]account*.json", "client_secret*.json", "!*.example", "!*.sample", "!*.template"),
+    ]
+)
+# Code may well be about secrets. Data under such a name, or in such a folder, holds them.
+_SECRET_NAME = re.compile(r"(?:.*[._-])?(?:secrets?|credentials)(?:\..*)?", re.IGNORECASE)
+_DATA_ENDINGS = {
+    "",
+    ".json",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".txt",
+    ".properties",
+    ".cfg",
+    ".conf",
+    ".xml",
+    ".csv",
+}
+_is_generated = matcher(["*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.*", "*.map", "*.svg"])
+
+
+class Unreadable(Exception):
+    """The source as a whole. Its last edition stays."""
+
+
+@dataclass
+class Listing:
+    """`stamps` has a value for each file, which changes when the file may have. A file is named from `name`."""
+
+    path: str
+    name: str
+    stamps: dict[str, str] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+
+    def name_of(self, file: str) -> str:
+        return (self.name + file[len(self.path) :]).removeprefix("./")
+
+    def file_at(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.name == "." else self.path + name[len(self.name) :]
+
+
+class Content(NamedTuple):
+    text: str = ""
+    skipped: str | None = None
+
+
+def listing(path: str, source_name: str, state_folder: str) -> Listing:
+    if os.path.isfile(path):
+        return Listing(path, source_name, {source_name: _stamp(os.stat(path))}, [os.path.dirname(path)])
+    if not os.path.isdir(path):
+        raise Unreadable(f"{path} is gone")
+    found, ignored, unread = Listing(path, source_name), _ignored(path), [path]
+    while unread:
+        folder = unread.pop()
+        try:
+            entries = {entry.name: entry for entry in os.scandir(folder)}
+        except OSError:
+            continue
+        if folder != path and ("pyvenv.cfg" in entries or "CACHEDIR.TAG" in entries):
+            continue
+        if folder != path and ".git" in entries:
+            if _is_worktree_of_an_outer_repository(folder):
+                continue
+            ignored |= _ignored(folder)
+        found.folders += [folder] if _is_utf8(folder) else []
+        for name, entry in entries.items():
+            if (
+                name in _NEVER_ENTERED
+                or entry.path in ignored
+                or entry.path == state_folder
+                or not _is_utf8(name)
+            ):
+                continue
+            try:
+                facts = entry.stat(follow_symlinks=False)
+            except OSError:
+                continue
+            # Links are not followed: they can lead out of the source, to anything.
+            if stat.S_ISDIR(facts.st_mode):
+                unread.append(entry.path)
+            elif stat.S_ISREG(facts.st_mode):
+                found.stamps[found.name_of(entry.path)] = _stamp(facts)
+        if len(found.stamps) > MAX_FILES:
+            raise Unreadable(f"{path} has more than {MAX_FILES:,} files; add smaller folders")
+    return found
+
+
+def read(path: str) -> Content:
+    name = os.path.basename(path)
+    if _is_secret(Path(path)):
+        return Content(skipped="secret")
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError:
+        return Content(skipped="unreadable")
+    if len(data) > MAX_FILE_BYTES:
+        return Content(skipped="over 2 MiB")
+    text = decoding.text_of(data)
+    if text is None:
+        return Content(skipped="binary")
+    lines = text.count("\n")
+    if _is_generated(name) or (
+        name.endswith((".js", ".css", ".json")) and len(text) > (lines + 1) * _MINIFIED_LINE_CHARS
+    ):
+        return Content(skipped="generated")
+    # Only a private key spans lines, and taking it out would shift the rest.
+    return Content(text) if (text := redact(text)).count("\n") == lines else Content(skipped="secret")
+
+
+def _is_worktree_of_an_outer_repository(folder: str) -> bool:
+    """Such a folder repeats the files around it, as they are on another branch."""
+    git_dir = repositories.locate(folder).git_dir
+    outer = repositories.locate(os.path.dirname(folder))
+    return outer.git_dir == git_dir and git_dir != "" and os.path.exists(f"{outer.root}/.git")
+
+
+def _is_secret(path: Path) -> bool:
+    is_named_so = any(map(_SECRET_NAME.fullmatch, (path.name, path.parent.name)))
+    return _is_secret_name(path.name) or (is_named_so and path.suffix.lower() in _DATA_ENDINGS)
+
+
+def _stamp(facts: os.stat_result) -> str:
+    is_settled = abs(time.time_ns() - facts.st_ctime_ns) > _SETTLED_NS
+    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns if is_settled else -time.time_ns()}"
+
+
+def _is_utf8(name: str) -> bool:
+    return name.isascii() or name.encode(errors="ignore").decode() == name
+
+
+def _ignored(folder: str) -> set[str]:
+    """git decides. Outside a repository, and in a folder that is itself ignored, a scratch one stands in."""
+    asking = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    entries = _git(folder, *asking)
+    if entries is None or "./" in entries:
+        with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
+            _git(scratch, "init", "--quiet", "--bare", "--template=")
+            entries = _git(folder, f"--git-dir={scratch}", "--work-tree=.", *asking)
+    if entries is None:
+        raise Unreadable(f"git cannot tell which files of {folder} are ignored")
+    return {os.path.join(folder, entry.removesuffix("/")) for entry in entries}
+
+
+def _git(folder: str, *args: str) -> list[str] | None:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", "-C", folder, *args]
+    try:
+        done = subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT_S
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout).split("\0")[:-1]

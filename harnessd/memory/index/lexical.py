@@ -1,0 +1,184 @@
+"""A shard's tantivy index. It is given terms that are already made, and its queries are built, never parsed."""
+
+import json
+import math
+import struct
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from sqlite3 import DatabaseError, OperationalError
+
+import msgspec
+import tantivy
+from tantivy import FieldType, Occur, Query
+
+from harnessd.memory.index.items import Item
+from harnessd.memory.index.layout import FORMAT, Damaged, Marker
+from harnessd.memory.threads import Span
+
+_WRITER_HEAP_BYTES = 32_000_000
+_SEGMENT_FILES = (".idx", ".term", ".pos", ".fast", ".fieldnorm", ".store", ".del")
+_READ_BYTES = 256 * 1024
+
+
+def _schema() -> tantivy.Schema:
+    builder = tantivy.SchemaBuilder()
+    for name in ("text", "title", "names"):
+        builder.add_text_field(name, tokenizer_name="whitespace", index_option="freq")
+    builder.add_text_field("role", tokenizer_name="raw", index_option="basic")
+    builder.add_bytes_field("marker", stored=True)
+    for name in ("number", "seq"):
+        builder.add_integer_field(name, fast=True)
+    for name in ("grp", "unit"):
+        builder.add_integer_field(name, indexed=True)
+    return builder.build()
+
+
+_SCHEMA = _schema()
+
+
+@contextmanager
+def noticing_damage() -> Iterator[None]:
+    """Raise Damaged for whatever tantivy or SQLite makes of a broken file, but not for a lock or a full disk."""
+    try:
+        yield
+    except (ValueError, DatabaseError, FileNotFoundError) as error:
+        is_passing = any(words in str(error).lower() for words in ("lock", "no space", "disk is full"))
+        raise (
+            error if is_passing and isinstance(error, ValueError | OperationalError) else Damaged(str(error))
+        ) from error
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":
+            raise Damaged(str(error)) from None
+        raise
+
+
+def open_index(generation: Path, *, create: bool = False) -> tantivy.Index:
+    folder = generation / "lexical"
+    if create:
+        folder.mkdir(parents=True)
+    index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
+    # Otherwise a thread would poll the folder.
+    index.config_reader("manual")
+    return index
+
+
+def verify(generation: Path) -> None:
+    """tantivy writes a checksum into each file's footer, but does not check it on reading."""
+    folder = generation / "lexical"
+    live = {
+        segment["segment_id"].replace("-", "")
+        for segment in json.loads((folder / "meta.json").read_bytes())["segments"]
+    }
+    for path in folder.iterdir():
+        if path.suffix in _SEGMENT_FILES and path.name.partition(".")[0] in live and not _is_intact(path):
+            raise Damaged(f"{path.name} does not match its checksum")
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            end = file.seek(-8, 2)
+            footer_bytes, _ = struct.unpack("<II", file.read())
+            left = file.seek(end - footer_bytes)
+            wanted, checksum = json.loads(file.read(footer_bytes))["crc"], 0
+            file.seek(0)
+            while block := file.read(min(left, _READ_BYTES)):
+                checksum, left = zlib.crc32(block, checksum), left - len(block)
+            return bool(checksum == wanted)
+    except FileNotFoundError:
+        # A merge has just replaced it.
+        return True
+    except (OSError, ValueError, LookupError):
+        return False
+
+
+class LexicalWriter:
+    def __init__(self, index: tantivy.Index) -> None:
+        self._writer = index.writer(_WRITER_HEAP_BYTES, 1)
+
+    def add(
+        self, number: int, item: Item, text: Sequence[str], title: Sequence[str], names: Sequence[str]
+    ) -> None:
+        document = tantivy.Document()
+        for field, words in (("text", text), ("title", title), ("names", names), ("role", ["item"])):
+            document.add_text(field, " ".join(words))
+        for field, value in (("number", number), ("seq", item.seq), ("grp", item.grp), ("unit", item.unit)):
+            document.add_integer(field, value)
+        self._writer.add_document(document)
+
+    def retire(self, group: int) -> None:
+        self._writer.delete_documents_by_query(_term("grp", group))
+
+    def commit(self, marker: Marker) -> None:
+        self._writer.delete_documents_by_term("role", "marker")
+        document = tantivy.Document()
+        document.add_text("role", "marker")
+        document.add_bytes("marker", msgspec.json.encode(marker))
+        self._writer.add_document(document)
+        self._writer.commit()
+
+    def close(self) -> None:
+        self._writer.wait_merging_threads()
+
+
+class Lexicon:
+    """One edition of the index. `size` counts deleted items too, as `frequency` does."""
+
+    def __init__(self, index: tantivy.Index) -> None:
+        index.reload()
+        self._searcher = searcher = index.searcher()
+        marks = searcher.search(_term("role", "marker"), 1, count=False).hits
+        self.marker = (
+            msgspec.json.decode(searcher.doc(marks[0][1])["marker"][0], type=Marker) if marks else Marker()
+        )
+        if self.marker.format != FORMAT:
+            raise Damaged("it is of another format")
+        self.size = searcher.doc_freq("role", "item")
+        self._documents = self.size + searcher.doc_freq("role", "marker")
+
+    def frequency(self, term: str, field: str = "text") -> int:
+        return self._searcher.doc_freq(field, term)
+
+    def search(
+        self,
+        weights: Mapping[tuple[str, str], float],
+        limit: int,
+        spans: Sequence[Span] | None = None,
+        without_units: Collection[int] = (),
+    ) -> dict[int, float]:
+        """BM25 by item number. `weights`, by field and term, take the place of this shard's own rarities."""
+        clauses = []
+        for (field, term), weight in weights.items():
+            if found := self.frequency(term, field):
+                own = math.log(1 + (self._documents - found + 0.5) / (found + 0.5))
+                clauses.append((Occur.Should, Query.boost_query(_term(field, term), weight / max(own, 1e-6))))
+        if not clauses:
+            return {}
+        query = Query.boolean_query(clauses)
+        if spans is not None:
+            query = query.and_must_match(Query.const_score_query(_any_of(spans), 0))
+        if without_units:
+            query = query.and_must_not_match(Query.term_set_query(_SCHEMA, "unit", list(without_units)))
+        hits = self._searcher.search(query, limit, count=False).hits
+        numbers = self._searcher.fast_field_values("number", [address for _, address in hits])
+        return {int(number or 0): score for number, (score, _) in zip(numbers, hits, strict=True)}
+
+
+def _term(field: str, value: str | int) -> Query:
+    return Query.term_query(_SCHEMA, field, value, "freq" if field in ("text", "title", "names") else "basic")
+
+
+def _any_of(spans: Sequence[Span]) -> Query:
+    return Query.boolean_query(
+        [
+            (
+                Occur.Should,
+                _term("grp", thread).and_must_match(
+                    Query.range_query(_SCHEMA, "seq", FieldType.Integer, 0, last)
+                ),
+            )
+            for thread, last in spans
+        ]
+    )

@@ -1,0 +1,243 @@
+"""Keeps the shards up to date through the outbox, and open for searching."""
+
+import itertools
+import logging
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
+import msgspec
+from anyio import to_thread
+
+from harness_protocol.errors import HarnessError
+from harness_protocol.paths import make_private_folder
+from harnessd.memory import sources
+from harnessd.memory.index import jobs, layout
+from harnessd.memory.index.indexers import Indexers
+from harnessd.memory.index.layout import Damaged, Order, Report, ShardId
+from harnessd.memory.watching import Watcher
+from harnessd.projects.quotas import Quotas
+from harnessd.store.database import Store
+from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.work.disk import Disk
+from harnessd.work.dispatcher import Completion, Postponed
+from harnessd.work.outbox import Lease
+from harnessd.work.waiting import KeyedLocks, Signal
+
+if TYPE_CHECKING:
+    from harnessd.memory.index.shard import Shard, View
+
+# A commit of the lexical index costs far more than an item, so writes are gathered for this long.
+_GATHER_S = 0.25
+# Starting an indexer costs more still, and hooks write a message at a time. The overlay has them meanwhile.
+_COLD_GATHER_S = 3.0
+# A folder that never rests, such as one with a log in it, is read for at most a fifth of the time.
+_RESCAN_FACTOR = 4
+_MAX_PAUSE_S = 5.0
+_MAX_OPEN_SHARDS = 64
+_log = logging.getLogger(__name__)
+
+
+class Wish(NamedTuple):
+    """What someone is waiting for: a whole shard, or one thread of it."""
+
+    shard: ShardId
+    thread: int = 0
+
+
+@dataclass(frozen=True)
+class _Indexed:
+    shard: ShardId
+    ticket: int
+    has_more: bool
+
+
+class Keeper:
+    """`advanced` fires for each batch and each wish. `stirred` shards may have items without a vector."""
+
+    def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk, quotas: Quotas) -> None:
+        """So many of the bulk pool's workers may be kept waiting for writes to gather."""
+        self._spare_workers, self._biding = spare_workers, 0
+        self.advanced = Signal()
+        self.wishes: Counter[Wish] = Counter()
+        self.progress: dict[ShardId, Report] = {}
+        self.stirred: set[ShardId] = set()
+        self.watcher = Watcher(self.request)
+        self.state = state
+        self._store = store
+        self.disk = disk
+        self._quotas = quotas
+        self._indexers = Indexers()
+        self._locks = KeyedLocks()
+        self._open: OrderedDict[ShardId, Shard] = OrderedDict()
+        self._opening = threading.Lock()
+        self._damaged: set[ShardId] = set()
+        self._afresh: set[ShardId] = set()
+        self._not_before: dict[ShardId, float] = {}
+        self._tickets = itertools.count(1)
+        self._caught_up: dict[ShardId, int] = {}
+        store.listen(_Indexed, self._on_indexed)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._indexers.run)
+            tasks.start_soon(self.watcher.run)
+            # Their files may have changed while no daemon was watching.
+            with suppress(HarnessError):
+                await self.request(await self._store.read(sources.shards))
+
+    def shard(self, shard_id: ShardId) -> "Shard":
+        """Any thread may call this and `view`. They import numpy and tantivy, which an idle daemon does without."""
+        from harnessd.memory.index.shard import Shard
+
+        with self._opening:
+            if shard_id not in self._open:
+                self._open[shard_id] = Shard(shard_id, layout.shard_folder(self.state, shard_id))
+                self.stirred.add(shard_id)
+            self._open.move_to_end(shard_id)
+            if len(self._open) > _MAX_OPEN_SHARDS:
+                self._open.popitem(last=False)
+            return self._open[shard_id]
+
+    def view(self, db: Snapshot, shard_id: ShardId) -> "View":
+        """A damaged shard has no edition, until it is requested and so rebuilt."""
+        with self.noticing(shard_id):
+            return self.shard(shard_id).view(db, is_damaged=shard_id in self._damaged)
+        return self.shard(shard_id).view(db, is_damaged=True)
+
+    @contextmanager
+    def noticing(self, shard_id: ShardId) -> Iterator[None]:
+        """If the block finds the shard damaged, that is noted, and what follows the block goes on."""
+        from harnessd.memory.index.lexical import noticing_damage
+
+        try:
+            with noticing_damage():
+                yield
+        except Damaged as damage:
+            self.condemn(shard_id, damage)
+
+    def condemn(self, shard_id: ShardId, damage: Damaged) -> None:
+        _log.warning("index_damaged", extra={"shard": shard_id.name, "problem": str(damage)})
+        self._damaged.add(shard_id)
+
+    async def request(self, shards: Collection[ShardId], *, afresh: bool = False) -> None:
+        def request_indexing(db: Transaction) -> None:
+            for shard in shards:
+                jobs.request_indexing(db, shard)
+
+        self._afresh.update(shards if afresh else ())
+        if shards:
+            await self._store.write(request_indexing)
+
+    def ticket(self) -> int:
+        return next(self._tickets)
+
+    def has_caught_up(self, shard: ShardId, ticket: int) -> bool:
+        """Whether a batch that began after this ticket was drawn has left nothing to do."""
+        return self._caught_up.get(shard, 0) > ticket
+
+    @contextmanager
+    def wishing(self, wishes: Collection[Wish]) -> Iterator[None]:
+        self.wishes.update(wishes)
+        self.advanced.fire()
+        try:
+            yield
+        finally:
+            self.wishes -= Counter(wishes)
+
+    async def drop(self, shard: ShardId) -> None:
+        async with self._locks.hold(shard):
+            await self._delete(shard)
+        self.watcher.watch(shard, ())
+
+    async def update(self, job: Lease) -> Completion | None:
+        shard = msgspec.json.decode(job.payload, type=ShardId)
+        if shard.kind == "chunk" and self.disk.is_low:
+            raise Postponed(f"{self.disk.shortage}.")
+        # One that was claimed before has waited long enough.
+        await self._bide(shard, may_linger=job.token == 1 and shard.kind != "chunk")
+        ticket, started_at = self.ticket(), anyio.current_time()
+        try:
+            async with self._locks.hold(shard):
+                report = await self._run_batch(shard)
+        except Exception:
+            self.progress.pop(shard, None)
+            self.advanced.fire()
+            raise
+        if not report.has_more:
+            now = anyio.current_time()
+            pause_s = (
+                min(_MAX_PAUSE_S, _RESCAN_FACTOR * (now - started_at)) if shard.kind == "chunk" else _GATHER_S
+            )
+            self._not_before[shard] = now + pause_s
+
+        def record_batch(db: Transaction) -> None:
+            if report.has_more:
+                jobs.request_indexing(db, shard)
+            elif shard.kind == "chunk":
+                sources.record_scan(db, shard.owner, report)
+            db.announce(_Indexed(shard, ticket, report.has_more))
+
+        return record_batch
+
+    async def _bide(self, shard: ShardId, *, may_linger: bool) -> None:
+        """Let writes gather, and let a flood of them have the processor, unless someone needs a worker."""
+        until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
+        is_cold = may_linger and not self._indexers.is_warm and self._biding < self._spare_workers
+        until = max(until, anyio.current_time() + _COLD_GATHER_S * is_cold)
+        self._biding += 1
+        try:
+            await self._wait(until, latest)
+        finally:
+            self._biding -= 1
+
+    async def _wait(self, until: float, latest: float) -> None:
+        while not self.wishes and (now := anyio.current_time()) < latest:
+            if now >= until:
+                if not self._store.is_flooded:
+                    return
+                until = now + _GATHER_S
+            with anyio.CancelScope(deadline=until):
+                await self.advanced.upcoming().wait()
+
+    async def _run_batch(self, shard: ShardId) -> Report:
+        urgent = [wish.thread for wish in self.wishes if wish.shard == shard and wish.thread]
+        order = Order(
+            shard=shard, state_folder=str(self.state.resolve()), database=str(self._store.path), urgent=urgent
+        )
+        if shard.kind == "chunk":
+            if (where := await self._store.read(lambda db: sources.location_of(db, shard.owner))) is None:
+                return Report()
+            order.name, order.path, order.afresh = *where, shard in self._afresh
+            order.max_chunks = await self._store.read(lambda db: self._quotas.chunks_left(db, shard.owner))
+        if shard in self._damaged or (shard in self._afresh and not order.afresh):
+            await self._delete(shard)
+        self._afresh.discard(shard)
+        make_private_folder(self.state / "index")
+        report = await self._indexers.obey(order, lambda progress: self.progress.update({shard: progress}))
+        if report.has_more and shard.kind == "chunk":
+            self.progress[shard] = report
+        elif report.folders:
+            self.watcher.watch(shard, report.folders)
+        if opened := self._open.get(shard):
+            with self.noticing(shard):
+                await to_thread.run_sync(opened.refresh)
+        self.stirred.add(shard)
+        return report
+
+    async def _delete(self, shard: ShardId) -> None:
+        await to_thread.run_sync(layout.delete, layout.shard_folder(self.state, shard))
+        with self._opening, suppress(KeyError):
+            del self._open[shard]
+        self._damaged.discard(shard)
+
+    def _on_indexed(self, notice: _Indexed) -> None:
+        if not notice.has_more:
+            self._caught_up[notice.shard] = notice.ticket
+            self.progress.pop(notice.shard, None)
+        self.advanced.fire()

@@ -1,0 +1,258 @@
+"""Memories and their revisions, as the database holds them."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from sqlite3 import Row
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.memories import Anchor, ForgottenMemory, Memory, Revision, Scope
+from harness_protocol.redaction import redact
+from harnessd.clock import rfc3339
+from harnessd.memory.anchors import WorkTree
+from harnessd.memory.index import jobs
+from harnessd.memory.index.layout import ShardId
+from harnessd.projects import project_records
+from harnessd.store.transaction import Snapshot, Transaction, as_json
+
+LATEST = "memories m JOIN revisions r ON r.memory = m.number AND r.id = m.latest"
+
+
+class Owners(NamedTuple):
+    """The projects whose memories a caller sees."""
+
+    project: int
+    personal: int
+
+
+class Statement(NamedTuple):
+    """What `add` and `promote` save."""
+
+    action: str
+    text: str
+    scope: Scope
+    topic: str | None
+    anchor: Anchor | None
+    protect: bool
+    reason: str | None
+    origin_thread: str | None = None
+    origin_seq: int | None = None
+    unless_known: bool = False
+
+
+def owners(db: Snapshot, project_path: str, scope: Scope | None = None) -> Owners:
+    return Owners(
+        project_records.find(db, project_path) if scope != "personal" else 0,
+        project_records.find(db, project_records.PERSONAL) if scope != "project" else 0,
+    )
+
+
+def find(db: Snapshot, project_path: str, name: str) -> int:
+    """`name` is an id, a topic, or a unique prefix of an id. The project's goes before a personal one."""
+    visible, name = owners(db, project_path), fold(name)
+    sql = "SELECT number FROM memories WHERE project = ?1 AND (id = ?2 OR folded_topic = ?2)"
+    for owner in visible:
+        if number := db.value(sql, owner, name):
+            return int(number)
+    sql = "SELECT number, id FROM memories WHERE project IN (?1, ?2) AND id > ?3 AND id < ?3 || '~' LIMIT 5"
+    match db.rows(sql, *visible, name) if name else []:
+        case [row]:
+            return int(row["number"])
+        case []:
+            raise HarnessError(
+                ErrorCode.NOT_FOUND, f"There is no memory {name!r} here.", "See `hctl memory ls`."
+            )
+        case rows:
+            message = f"Several memories start with {name!r}: {', '.join(row['id'] for row in rows)}."
+            raise HarnessError(ErrorCode.CONFLICT, message, "Give more of the id.")
+
+
+def fold(topic: str) -> str:
+    return " ".join(topic.casefold().split())
+
+
+def save(db: Transaction, project_path: str, statement: Statement, require_person: Callable[[], None]) -> int:
+    """`require_person` raises if the caller may not touch what is protected."""
+    owner = project_records.ensure(
+        db, project_path if statement.scope == "project" else project_records.PERSONAL
+    )
+    number = with_topic(db, owner, statement.topic)
+    if statement.unless_known and not statement.topic and (known := _with_text(db, owner, statement.text)):
+        return known
+    is_protected = statement.protect or bool(number and latest(db, number).protected)
+    if is_protected:
+        require_person()
+    action = "edit" if number and statement.action == "add" else statement.action
+    number = number or create(db, owner, secrets.token_hex(6), statement.topic)
+    if statement.origin_thread:
+        set_origin(db, number, statement.origin_thread, statement.origin_seq)
+    revise(
+        db,
+        number,
+        action,
+        statement.reason,
+        text=statement.text,
+        anchor=statement.anchor,
+        protected=is_protected,
+    )
+    return number
+
+
+def _with_text(db: Snapshot, owner: int, text: str) -> int:
+    sql = """SELECT number FROM memories JOIN revisions r ON memory = number AND r.id = latest
+        WHERE project = ? AND text = ?"""
+    return int(db.value(sql, owner, redact(text).replace("\r\n", "\n").strip()) or 0)
+
+
+def with_topic(db: Snapshot, owner: int, topic: str | None) -> int:
+    sql = "SELECT number FROM memories WHERE project = ? AND folded_topic = ?"
+    return int(db.value(sql, owner, fold(topic or "")) or 0)
+
+
+def create(db: Transaction, owner: int, memory_id: str, topic: str | None) -> int:
+    topic = (topic or "").strip() or None
+    return db.insert("memories", project=owner, id=memory_id, topic=topic, folded_topic=topic and fold(topic))
+
+
+def set_origin(db: Transaction, number: int, thread: str, seq: int | None) -> None:
+    db.execute("UPDATE memories SET origin_thread = ?, origin_seq = ? WHERE number = ?", thread, seq, number)
+
+
+def revise(db: Transaction, number: int, action: str, reason: str | None, **changes: Any) -> None:
+    """A revision that would change nothing is not made."""
+    if "text" in changes:
+        changes["text"] = redact(changes["text"]).replace("\r\n", "\n").strip()
+        if not changes["text"]:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS, "The memory is empty.", "Say what is to be remembered."
+            )
+    earlier = _revisions(db.rows(f"SELECT r.* FROM {LATEST} WHERE m.number = ?", number))
+    facts: dict[str, Any] = {
+        "id": secrets.token_hex(8),
+        "action": action,
+        "by": db.origin.actor,
+        "via": db.origin.provenance,
+    }
+    if not earlier:
+        merge(db, number, [Revision(**facts, **changes, reason=reason, at=db.now)])
+    elif (changed := structs.replace(earlier[0], **changes)) != earlier[0]:
+        # Later than the last, even if that came from a machine whose clock is ahead.
+        at = rfc3339(max(db.wall_time, datetime.fromisoformat(changed.at).timestamp() + 0.002))
+        merge(db, number, [structs.replace(changed, **facts, reason=reason, at=at)])
+
+
+def merge(db: Transaction, number: int, revisions: Iterable[Revision]) -> bool:
+    """Add the revisions that a memory lacks, if there are any."""
+    sql = "INSERT OR IGNORE INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+    added = [
+        db.execute(
+            sql,
+            number,
+            r.id,
+            r.at,
+            r.action,
+            r.protected,
+            r.anchor and as_json(r.anchor),
+            r.by,
+            r.via,
+            r.reason and redact(r.reason),
+            redact(r.text),
+        )
+        for r in revisions
+    ]
+    if any(added):
+        owner = db.value(
+            """UPDATE memories SET
+                (latest, protected) =
+                    (SELECT id, protected FROM revisions WHERE memory = ?1 ORDER BY at DESC, id LIMIT 1),
+                changed = 1 + (SELECT max(changed) FROM memories other WHERE other.project = memories.project)
+            WHERE number = ?1 RETURNING project""",
+            number,
+        )
+        jobs.request_indexing(db, ShardId("memory", owner))
+    return any(added)
+
+
+def id_of(db: Snapshot, number: int) -> str:
+    return str(db.value("SELECT id FROM memories WHERE number = ?", number))
+
+
+def is_personal(db: Snapshot, number: int) -> bool:
+    return bool(
+        db.value("SELECT project FROM memories WHERE number = ?", number)
+        == project_records.find(db, project_records.PERSONAL)
+    )
+
+
+def latest(db: Snapshot, number: int) -> Revision:
+    return _revisions(db.rows(f"SELECT r.* FROM {LATEST} WHERE m.number = ?", number))[0]
+
+
+def history(db: Snapshot, number: int) -> list[Revision]:
+    return _revisions(db.rows("SELECT * FROM revisions WHERE memory = ? ORDER BY at, id DESC", number))
+
+
+def _revisions(rows: Iterable[Row]) -> list[Revision]:
+    return [
+        msgspec.convert(
+            dict(row) | {"by": row["actor"], "anchor": msgspec.json.decode(row["anchor"] or "null")},
+            Revision,
+            strict=False,
+        )
+        for row in rows
+    ]
+
+
+def describe(db: Snapshot, number: int, tree: WorkTree) -> Memory:
+    """Blocks, while it reads the code that the memory is about."""
+    rows = db.rows(
+        """SELECT m.*, p.key, count(*) AS revision, min(r.at) AS created_at FROM memories m
+        JOIN projects p ON p.id = m.project JOIN revisions r ON r.memory = m.number
+        WHERE m.number = ? GROUP BY m.number""",
+        number,
+    )
+    if not rows:
+        raise HarnessError(ErrorCode.NOT_FOUND, "That memory has been forgotten.", "See `hctl memory ls`.")
+    row, now = rows[0], latest(db, number)
+    about, stale_reason = tree.standing(now.anchor) if now.anchor else (None, None)
+    return Memory(
+        **{
+            name: row[name]
+            for name in ("id", "topic", "revision", "origin_thread", "origin_seq", "created_at")
+        },
+        scope="personal" if row["key"] == project_records.PERSONAL else "project",
+        text=now.text,
+        protected=now.protected,
+        about=about,
+        stale=stale_reason is not None,
+        stale_reason=stale_reason,
+        by=now.by,
+        via=now.via,
+        reason=now.reason,
+        updated_at=now.at,
+    )
+
+
+def newest_first(db: Snapshot, visible: Owners) -> list[int]:
+    sql = f"SELECT m.number FROM {LATEST} WHERE m.project IN (?, ?) ORDER BY r.at DESC, m.number DESC"
+    return [row[0] for row in db.rows(sql, *visible)]
+
+
+def protected(db: Snapshot, visible: Owners) -> list[int]:
+    """Oldest first, so that a new one moves no other."""
+    sql = "SELECT number FROM memories WHERE project IN (?, ?) AND protected ORDER BY number"
+    return [row[0] for row in db.rows(sql, *visible)]
+
+
+def forget(db: Transaction, number: int) -> ForgottenMemory:
+    [row] = db.rows("SELECT * FROM memories WHERE number = ?", number)
+    sql = "INSERT OR IGNORE INTO forgotten_revisions SELECT ?, id FROM revisions WHERE memory = ?"
+    db.execute(sql, row["project"], number)
+    db.execute("DELETE FROM memories WHERE number = ?", number)
+    db.execute("DELETE FROM injections")
+    jobs.request_erasure(db, ShardId("memory", row["project"]), [number])
+    return ForgottenMemory(id=row["id"], origin_thread=row["origin_thread"])

@@ -1,0 +1,257 @@
+"""Threads and their messages, as the database holds them."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from sqlite3 import Row
+from typing import NamedTuple
+
+import msgspec
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.framing import MAX_FRAME_BYTES
+from harness_protocol.redaction import redact
+from harness_protocol.threads import AppendMessage, ForgottenThreads, Message, Messages, Thread, ToolCall
+from harnessd.clock import rfc3339
+from harnessd.memory.index import jobs
+from harnessd.memory.index.layout import ShardId
+from harnessd.projects import project_records, quotas
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+
+NO_END = 2**62
+# With room for its envelope, so that whatever is acknowledged can be read again.
+MAX_MESSAGE_BYTES = MAX_FRAME_BYTES - 16 * 1024
+_MAX_FORK_DEPTH = 100
+_ROWS_AT_ONCE = 50
+
+_THREADS = """SELECT t.name, p.name AS parent, t.fork_seq, t.created_at,
+        coalesce(m.seq, t.fork_seq) AS seq, coalesce(m.at, t.created_at) AS updated_at
+    FROM threads t LEFT JOIN threads p ON p.id = t.parent
+    LEFT JOIN messages m ON m.thread = t.id AND m.seq = (SELECT max(seq) FROM messages WHERE thread = t.id)"""
+
+
+class Span(NamedTuple):
+    """The messages of one thread, up to a seq."""
+
+    thread: int
+    last_seq: int
+
+
+class Draft(NamedTuple):
+    """A message as it will be stored."""
+
+    project_path: str
+    thread: str
+    role: Verbatim
+    speaker: str | None
+    at: Verbatim | None
+    protected: bool
+    tool_call_id: str | None
+    chars: int
+    tool_calls: Verbatim | None
+    text: Verbatim
+
+
+def draft(call: AppendMessage, project_path: str) -> Draft:
+    """Redacts here, so that a huge message does not hold up the writer while that is done."""
+    text = redact(call.text)
+    calls = as_json(call.tool_calls) if call.tool_calls else None
+    chars = len(text) + len(calls or "")
+    if chars * 6 > MAX_MESSAGE_BYTES and len(msgspec.json.encode([text, calls])) > MAX_MESSAGE_BYTES:
+        raise HarnessError(ErrorCode.TOO_LARGE, "The message is over 15.9 MiB.", "Send it as several.")
+    at = Verbatim(utc(call.at)) if call.at else None
+    facts = Verbatim(call.role), call.speaker, at, call.protected, call.tool_call_id
+    return Draft(project_path, call.thread, *facts, chars, calls, Verbatim(text))
+
+
+def utc(written: str) -> str:
+    try:
+        time = datetime.fromisoformat(written.strip().upper())
+        return rfc3339(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
+    except (ValueError, OverflowError):
+        hint = "Write it as in 2026-05-08T13:56:00Z."
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{written!r} is not an RFC 3339 time.", hint) from None
+
+
+def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
+    """Record these messages, and give their seqs."""
+    now, rows, seqs = Verbatim(db.now), [], [0] * len(drafts)
+    for path in {draft.project_path for draft in drafts}:
+        own = [(place, draft) for place, draft in enumerate(drafts) if draft.project_path == path]
+        project, number, ends = _ends(db, path, list({draft.thread: None for _, draft in own}))
+        for place, (_, name, role, speaker, at, *rest) in own:
+            end = ends[name]
+            number += 1
+            seqs[place] = end[1] = end[1] + 1
+            rows.append((None, project, number, *end, role, speaker, at or now, *rest))
+        quotas.count(db, project, sum(draft.chars for _, draft in own))
+        jobs.request_indexing(db, ShardId("message", project))
+    db.insert_all("messages", rows)
+    return seqs
+
+
+def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, int, dict[str, list[int]]]:
+    """A project's id and last number, and each thread's id and last seq. What is missing is created."""
+    # Without json(), newer versions of SQLite take a subquery's JSON for a string.
+    sql = """SELECT json_array(p.id, (SELECT coalesce(max(number), 0) FROM messages WHERE project = p.id), json((
+            SELECT json_group_array(json_array(
+                name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
+            )) FROM threads WHERE project = p.id AND name IN (SELECT value FROM json_each(?))
+        ))) FROM projects p WHERE key = ?"""
+    found = db.value(sql, Verbatim(msgspec.json.encode(names).decode()), project_records.stored(project_path))
+    project, number, known = (
+        msgspec.json.decode(found) if found else (project_records.ensure(db, project_path), 0, [])
+    )
+    ends = {name: end for name, *end in known}
+    return project, number, {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
+
+
+def find(db: Snapshot, project: int, name: str) -> int:
+    return int(db.value("SELECT id FROM threads WHERE project = ? AND name = ?", project, name) or 0)
+
+
+def require(db: Snapshot, project: int, name: str) -> int:
+    if thread := find(db, project, name):
+        return thread
+    raise HarnessError(ErrorCode.NOT_FOUND, f"This project has no thread {name!r}.", "See `hctl thread ls`.")
+
+
+def _create(db: Transaction, project: int, name: str, parent: int | None = None, fork_seq: int = 0) -> int:
+    return db.insert(
+        "threads", project=project, name=name, parent=parent, fork_seq=fork_seq, created_at=db.now
+    )
+
+
+def lineage(db: Snapshot, thread: int, last_seq: int = NO_END) -> list[Span]:
+    """What a thread sees, oldest first."""
+    spans = []
+    while thread:
+        spans.append(Span(thread, last_seq))
+        [(thread, fork_seq)] = db.rows("SELECT parent, fork_seq FROM threads WHERE id = ?", thread)
+        last_seq = min(last_seq, fork_seq)
+    return spans[::-1]
+
+
+def describe(db: Snapshot, thread: int) -> Thread:
+    return db.records(Thread, f"{_THREADS} WHERE t.id = ?", thread)[0]
+
+
+def listing(db: Snapshot, project: int, limit: int) -> list[Thread]:
+    sql = f"{_THREADS} WHERE t.project = ? ORDER BY m.id DESC NULLS FIRST, t.id DESC LIMIT ?"
+    return db.records(Thread, sql, project, limit)
+
+
+def fork(db: Transaction, project: int, parent_name: str, name: str, seq: int | None) -> Thread:
+    parent = require(db, project, parent_name)
+    last_seq = describe(db, parent).seq
+    if seq is not None and seq > last_seq:
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, f"{parent_name!r} ends at seq {last_seq}.", "Fork it there or earlier."
+        )
+    if find(db, project, name):
+        raise HarnessError(ErrorCode.CONFLICT, f"There is already a thread {name!r}.", "Choose another name.")
+    if len(lineage(db, parent)) > _MAX_FORK_DEPTH:
+        message = f"Forks may be nested {_MAX_FORK_DEPTH} deep."
+        raise HarnessError(ErrorCode.TOO_LARGE, message, "Fork an earlier thread, or start a new one.")
+    return describe(db, _create(db, project, name, parent, last_seq if seq is None else seq))
+
+
+def read(db: Snapshot, thread: int, after: int, limit: int) -> Messages:
+    messages: list[Message] = []
+    size = 0
+    for message in islice(_oldest_first(db, lineage(db, thread), after), limit + 1):
+        size += len(msgspec.json.encode(message)) + 1
+        if len(messages) == limit or (messages and size > MAX_MESSAGE_BYTES):
+            return Messages(messages=messages, more=True)
+        messages.append(message)
+    return Messages(messages=messages)
+
+
+def _oldest_first(db: Snapshot, spans: list[Span], after: int) -> Iterator[Message]:
+    for thread, last_seq in spans:
+        sql = (
+            "SELECT id, chars FROM messages WHERE thread = ? AND seq > ? AND seq <= ? ORDER BY seq LIMIT 1001"
+        )
+        # By id, so that a page of huge messages is never all in memory.
+        for row in db.rows(sql, thread, after, last_seq):
+            yield as_message(db.rows("SELECT * FROM messages WHERE id = ?", row["id"])[0])
+
+
+def message_at(db: Snapshot, thread: int, seq: int) -> Message | None:
+    found = next(_oldest_first(db, lineage(db, thread, seq), seq - 1), None)
+    return found if found and found.seq == seq else None
+
+
+def newest_first(
+    db: Snapshot, spans: list[Span], *, only_protected: bool = False
+) -> Iterator[tuple[str, Message]]:
+    """Each with the name of the thread that holds it."""
+    for thread, last_seq in reversed(spans):
+        sql = f"""SELECT id, seq FROM messages WHERE thread = ? AND seq <= ? {"AND protected" * only_protected}
+            ORDER BY seq DESC LIMIT {_ROWS_AT_ONCE}"""
+        name = db.value("SELECT name FROM threads WHERE id = ?", thread)
+        while rows := db.rows(sql, thread, last_seq):
+            for row in rows:
+                yield name, as_message(db.rows("SELECT * FROM messages WHERE id = ?", row["id"])[0])
+            last_seq = rows[-1]["seq"] - 1
+
+
+def message_id(thread_name: str, seq: int) -> str:
+    return f"{thread_name}#{seq}"
+
+
+def as_message(row: Row) -> Message:
+    return Message(
+        seq=row["seq"],
+        role=row["role"],
+        text=row["text"],
+        at=row["at"],
+        speaker=row["speaker"],
+        protected=bool(row["protected"]),
+        tool_calls=msgspec.json.decode(row["tool_calls"] or "[]", type=list[ToolCall]),
+        tool_call_id=row["tool_call_id"],
+    )
+
+
+def spoken(message: Message) -> str:
+    """A message's text, and the tool calls that it makes."""
+    calls = (f"[tool call {call.id}] {call.name} {call.arguments}".rstrip() for call in message.tool_calls)
+    return "\n".join(filter(None, [message.text, *calls]))
+
+
+def family_to_forget(db: Snapshot, project: int, name: str, *, with_forks: bool) -> list[Row]:
+    """The id and name of a thread and of each of its forks, youngest first. Forks need `with_forks`."""
+    family = db.rows(
+        """WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT t.id FROM threads t JOIN family ON t.parent = family.id)
+        SELECT id, name FROM threads WHERE id IN family ORDER BY id DESC""",
+        require(db, project, name),
+    )
+    names = [row["name"] for row in reversed(family)]
+    if names[1:] and not with_forks:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"Other threads are forks of {name!r}, and share its messages: {', '.join(names[1:20])}.",
+            "Nothing was forgotten. The option --with-forks covers them too; see what they hold first.",
+        )
+    return family
+
+
+def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> ForgottenThreads:
+    family = family_to_forget(db, project, name, with_forks=with_forks)
+    names = [row["name"] for row in reversed(family)]
+    count, promoted = 0, []
+    db.execute("DELETE FROM injections")
+    for thread, thread_name in family:
+        quotas.count(
+            db, project, -int(db.value("SELECT total(chars) FROM messages WHERE thread = ?", thread))
+        )
+        count += db.execute("DELETE FROM messages WHERE thread = ?", thread)
+        db.execute("DELETE FROM threads WHERE id = ?", thread)
+        db.execute("DELETE FROM builds WHERE project = ? AND thread = ?", project, thread_name)
+        sql = "SELECT id FROM memories WHERE origin_thread = ? AND project IN (?, ?)"
+        promoted += [
+            row["id"]
+            for row in db.rows(sql, thread_name, project, project_records.find(db, project_records.PERSONAL))
+        ]
+    jobs.request_erasure(db, ShardId("message", project), [row["id"] for row in family])
+    return ForgottenThreads(threads=names, messages=count, promoted=promoted)

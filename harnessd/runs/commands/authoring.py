@@ -1,0 +1,201 @@
+"""An artifact that a person saves, or an attached run's agent, and how the run then goes on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Artifact, Criterion
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import RunState
+from harnessd.execution import outputs
+from harnessd.execution.outputs import Misfit
+from harnessd.proof import criteria
+from harnessd.registry.frontmatter import Malformed
+from harnessd.runs.phases import output_specs
+from harnessd.runs.state import approvals, artifacts, questions, records, transitions
+from harnessd.runs.state.records import Dossier
+from harnessd.store.transaction import Transaction
+from harnessd.workflow import artifact_kinds, states
+from harnessd.workflow.artifact_files import Exported, Submission
+from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, INTENT, QUESTIONS, Unfit
+from harnessd.workflow.definition import REVISE, is_lens
+from harnessd.workflow.states import Trigger
+
+# Any run can have these, whatever its workflow.
+_ALWAYS = (CRITERIA, INTENT)
+
+
+def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_by_agent: bool) -> None:
+    """What is already so is no new revision."""
+    dossier = records.load(db, run_id)
+    kind, history = dossier.workflow.kind_of(name), artifacts.revisions(db, run_id, name)
+    try:
+        given = submission.value(kind)
+        if exported := submission.exported:
+            if exported.kind != kind:
+                raise Unfit(f"it is of the kind {exported.kind}, and not {kind}")
+            if (given := _new_in(exported, given, dossier, history)) is None:
+                return
+        _require_savable(dossier, name)
+        value = _accepted(db, dossier, name, given, is_by_agent)
+    except (Unfit, Misfit, Malformed) as error:
+        raise unusable(name, error, kind) from None
+    made = artifacts.content(kind, value)
+    if made.is_too_large:
+        message = f"An artifact may have {MAX_ARTIFACT_CHARS:,} characters."
+        raise HarnessError(ErrorCode.TOO_LARGE, message, "Shorten it.")
+    is_stale = dossier.course.staleness(name, dossier.passed_tree)
+    if (history and made.digest == history[-1].digest and not is_stale) or (
+        name in ACCUMULATING and not value
+    ):
+        return
+    _require_prerequisites(dossier, name)
+    artifacts.save(
+        db, dossier, name, value, (dossier.workflow.producer(name) or REVISE) if is_by_agent else None
+    )
+    _go_on(db, dossier)
+
+
+def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
+    shape = (
+        f"Its shape: {artifact_kinds.outline(kind)}"
+        if kind in artifact_kinds.AUTHORED
+        else "Mend that, and save it again."
+    )
+    fix = error.fix if isinstance(error, Malformed) else ""
+    return HarnessError(
+        ErrorCode.INVALID_PARAMS, f"This cannot be saved as `{name}`: {error}.", f"{fix} {shape}".strip()
+    )
+
+
+def _new_in(exported: Exported, given: Any, dossier: Dossier, history: Sequence[Artifact]) -> Any:
+    """What an exported file adds to the artifact as it stands, or None."""
+    kind, name, present = exported.kind, exported.name, artifacts.joined(history)
+    if kind == "document":
+        made = artifacts.content(kind, given)
+    else:
+        artifact_kinds.require_known_keys(given, artifact_kinds.typed(kind, given))
+        made = artifacts.content(kind, artifact_kinds.typed(kind, given))
+        as_exported = (artifacts.joined(history[: exported.revision]), *history)
+        texts = {made.text.strip(), *(each.text.strip() for each in as_exported if each)}
+        if exported.run == dossier.run.id and exported.text.strip() not in texts:
+            raise Malformed(
+                "its text was edited, but that is made from its data", "Make the change under `data`."
+            )
+    if present and made.digest == present.digest:
+        is_renewed = name not in ACCUMULATING and name in _savable(dossier) and not _is_closed(dossier)
+        return given if is_renewed and dossier.course.staleness(name, dossier.passed_tree) else None
+    if not present or exported.run != dossier.run.id:
+        return given
+    fix = f"Export it again, and make your change there: hctl export {dossier.run.id} --artifact {name}"
+    if name in ACCUMULATING:
+        if made.data[: len(present.data)] != present.data:
+            raise HarnessError(ErrorCode.CONFLICT, f"`{name}` is only added to, and never overwritten.", fix)
+        return made.data[len(present.data) :]
+    if exported.revision != present.revision:
+        message = (
+            f"This is from revision {exported.revision} of `{name}`, which is now at {present.revision}."
+        )
+        raise HarnessError(ErrorCode.CONFLICT, message, fix)
+    return given
+
+
+def _savable(dossier: Dossier) -> list[str]:
+    written = (
+        output
+        for name, phase in dossier.workflow.phases.items()
+        if phase.kind == "agent" and not is_lens(name)
+        for output in phase.outputs
+    )
+    names = dict.fromkeys([*written, *_ALWAYS, QUESTIONS])
+    # Any other run asks through its own phases.
+    return [name for name in names if name != QUESTIONS or dossier.run.is_attached]
+
+
+def _is_closed(dossier: Dossier) -> bool:
+    return bool(dossier.run.state in states.FINAL or dossier.run.merged_commit or dossier.run.landing)
+
+
+def _require_savable(dossier: Dossier, name: str) -> None:
+    run = dossier.run
+    if _is_closed(dossier):
+        where = run.state if run.state in states.FINAL else "merged"
+        message = f"Run {run.id} is {where}, so its artifacts stay as they are."
+        fix = (
+            f"A retry takes them over. Start one with `hctl retry {run.id} --detach`, and save this there."
+            if run.state in (RunState.FAILED, RunState.CANCELLED)
+            else run.hint or "Start a new run with `hctl run`."
+        )
+        raise HarnessError(ErrorCode.CONFLICT, message, fix)
+    if name not in (savable := _savable(dossier)):
+        is_own = name in dossier.artifacts or name in artifact_kinds.DAEMONS_OWN
+        raise HarnessError(
+            ErrorCode.FORBIDDEN if is_own else ErrorCode.INVALID_PARAMS,
+            f"Only the run itself writes `{name}`."
+            if is_own
+            else f"No phase of run {run.id} makes `{name}`.",
+            f"These can be saved: {', '.join(savable)}.",
+        )
+
+
+def _accepted(db: Transaction, dossier: Dossier, name: str, given: Any, is_by_agent: bool) -> Any:
+    kind = dossier.workflow.kind_of(name)
+    if kind == "document":
+        if not given.strip():
+            raise Unfit("it is empty")
+        return given
+    if kind == "data":
+        schema = next(phase.schema for phase in dossier.workflow.phases.values() if name in phase.outputs)
+        return outputs.validated(schema or {}, msgspec.to_builtins(given, str_keys=True), "")
+    earlier = artifacts.every_entry(db, dossier.run.id, name)
+    value = artifact_kinds.accepted(kind, given, earlier, dossier.contract.config.checks)
+    if name == QUESTIONS:
+        waiting = {question.question for question in questions.unanswered(db, dossier)}
+        asked = [each for each in value if each.question not in waiting]
+        return artifact_kinds.accepted(kind, msgspec.to_builtins(asked), earlier, {})
+    if name == CRITERIA and is_by_agent:
+        output_specs.require_tied(value)
+        if dossier.last_finished("checks"):
+            _require_no_weaker(criteria.stated(db, dossier), value)
+    return value
+
+
+def _require_no_weaker(old: Sequence[Criterion], new: Sequence[Criterion]) -> None:
+    ties = {each.id: {*each.checks, *each.tests} for each in new}
+    for each in old:
+        if each.id not in ties or not ties[each.id] >= {*each.checks, *each.tests}:
+            raise HarnessError(
+                ErrorCode.FORBIDDEN,
+                f"The checks have run, so only a person can drop {each.id}, or a check or test of it.",
+                "Meet it, or ask the user to change it with `hctl spec save criteria FILE`.",
+            )
+
+
+def _require_prerequisites(dossier: Dossier, name: str) -> None:
+    producer, statuses = dossier.workflow.producer(name), dossier.course.statuses()
+    missing = next((each.missing for each in statuses if each.phase == producer), [])
+    if missing and name not in (*_ALWAYS, QUESTIONS):
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"`{name}` cannot be saved yet. These phases come first: {', '.join(missing)}.",
+            f"See what is ready with `hctl spec next {dossier.run.id}`.",
+        )
+
+
+def _go_on(db: Transaction, before: Dossier) -> None:
+    """A run that is working notices by itself."""
+    run, now = before.run, records.load(db, before.run.id)
+    if now.has_questions and run.state == RunState.CLARIFYING:
+        records.update(db, run.id, reason=questions.awaiting(len(questions.unanswered(db, now))))
+    elif now.has_questions:
+        questions.ask(db, now)
+    elif run.state in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION):
+        kind = approvals.kind_meant(db, run, None)
+        if kind is None or (kind != approvals.AUTHORIZATION and now.next_step() != before.next_step()):
+            transitions.move(db, run.id, Trigger.DECIDE)
+    elif now.next_step() != before.next_step():
+        if run.state == RunState.READY_FOR_QA:
+            transitions.move(db, run.id, Trigger.VERIFY)
+        elif run.resume_state == RunState.READY_FOR_QA:
+            records.update(db, run.id, resume_state=RunState.VERIFYING)

@@ -1,0 +1,115 @@
+"""`hctl init`: writes a project's first harness.toml, after trying its checks."""
+
+import itertools
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.projects import Evidence, Initialized, InitProject
+from harnessd.config import subfolders, template
+from harnessd.config.project import FILE_NAME, AgentDefinition, ProjectConfig, find_config
+from harnessd.execution import environment
+from harnessd.git.repository import Checkout, Saved
+from harnessd.proof.baseline import Baseline
+from harnessd.registry.catalog import Catalog
+from harnessd.runs.commands.starting import summarize_checks
+from harnessd.runs.services import Services
+from harnessd.runs.state import client_envs
+from harnessd.workflow.contract import discover_checks
+from harnessd.workspace import sites
+
+
+async def initialize(services: Services, call: InitProject, say: Callable[[str], None]) -> Initialized:
+    checkout = await services.locate(call.cwd, call.env)
+    catalog = await services.interactive.run(lambda: _catalog(services, checkout.root, call.cwd))
+    root = checkout.root / catalog.subfolder
+    config = await services.interactive.run(lambda: _draft(catalog, call))
+    results: list[Evidence] = []
+    problem = None
+    if call.trial:
+        try:
+            tried = subfolders.from_root(config, catalog.subfolder)
+            results = await _try_checks(services, checkout, tried, call, say)
+        except HarnessError as error:
+            if error.code != ErrorCode.BLOCKED:
+                raise
+            problem = error.message
+    text = template.render(config, {result.check: result.failures for result in results})
+
+    def write_config() -> str | None:
+        existing = _replaceable(root, call)
+        kept = str(existing.rename(_backup_name(existing))) if existing else None
+        (root / FILE_NAME).write_text(text, encoding="utf-8")
+        return kept
+
+    backup = None if call.dry_run else await services.interactive.run(write_config)
+    return Initialized(
+        path=str(root / FILE_NAME),
+        text=text,
+        checks=summarize_checks(config),
+        evidence=results,
+        trial_problem=problem,
+        backup=backup,
+    )
+
+
+def _catalog(services: Services, root: Path, cwd: str) -> Catalog:
+    """A project may get a harness.toml of its own, though a folder above it has one."""
+    return replace(services.catalog(root), subfolder=subfolders.folder_for_init(root, cwd))
+
+
+def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
+    _replaceable(catalog.root / catalog.subfolder, call)
+    found = discover_checks(catalog, call.checks, environment.for_run(call.env, catalog.root))
+    config = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
+    if call.agent_command:
+        config.agent, config.agents = "mine", {"mine": AgentDefinition(command=call.agent_command)}
+    for name, tests in call.known_failures.items():
+        if name not in config.checks or not config.checks[name].has_reports:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                f"`known_failures` names {name!r}, which is not a check with a JUnit report.",
+                "Use the names that a trial gives.",
+            )
+        config.checks[name].known_failures = tests
+    return config
+
+
+async def _try_checks(
+    services: Services,
+    checkout: Checkout,
+    config: ProjectConfig,
+    call: InitProject,
+    say: Callable[[str], None],
+) -> list[Evidence]:
+    """The outcomes are cached, so the first run need not check its base."""
+    git = services.git(checkout.root, call.env)
+    if (head := await to_thread.run_sync(git.commit_of, "HEAD")) is None:
+        raise HarnessError(ErrorCode.BLOCKED, "The repository has no commits yet.", "Make the first.")
+    base = Baseline(Saved(head, await to_thread.run_sync(git.tree_of, head)))
+    caller = await to_thread.run_sync(client_envs.caller_for, checkout, call.env)
+    say(
+        f"Trying {', '.join(config.checks)} in a clean checkout of {head[:8]}. Ctrl-C stops; --no-trial skips this."
+    )
+    async with sites.without_a_run(services, checkout, config, caller, say, head) as site:
+        await base.obtain(site, config.checks, fresh=True)
+        return await to_thread.run_sync(base.evidence, site)
+
+
+def _replaceable(root: Path, call: InitProject) -> Path | None:
+    if (existing := find_config(root)) and not call.force:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"{existing} already exists.",
+            "Edit it, or pass --replace, which keeps a backup. To try it: hctl run --dry-run TASK",
+        )
+    return existing
+
+
+def _backup_name(path: Path) -> str:
+    names = (f"{path}.bak{number or ''}" for number in itertools.count())
+    return next(name for name in names if not os.path.lexists(name))

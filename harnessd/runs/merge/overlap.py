@@ -1,0 +1,66 @@
+"""Uncommitted changes in the checkout that a merge lands in. It all blocks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.git import checkouts, trees
+from harnessd.git.repository import Git, GitResult, listed, nul_separated
+from harnessd.runs.state.records import RunRecord
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Uncommitted files that a run included, and that its merge therefore commits.
+
+    `superseded` are still as the run took them, and become the merged version. `edited_since` were not touched
+    by the run; the user's later edits to them stay, uncommitted. `present` is the tree of the user's files.
+    """
+
+    superseded: Sequence[str] = ()
+    edited_since: Sequence[str] = ()
+    present: str = ""
+
+    def absorbed_by(self, git: Git, commit: str, merge: Callable[[], GitResult]) -> GitResult:
+        """git merges past a changed file if its index already holds the result."""
+        if not self.superseded and not self.edited_since:
+            return merge()
+        index, paths = git("write-tree"), [*self.superseded, *self.edited_since]
+        _set(git, self.present, commit, self.superseded)
+        _on_paths(git, paths, "reset", "--quiet", commit)
+        if (result := merge()).status:
+            _set(git, commit, self.present, self.superseded)
+            _on_paths(git, paths, "reset", "--quiet", index)
+        return result
+
+
+def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
+    paths = set(git.uncommitted_paths()).intersection(git.changed_paths(target, merged))
+    found = Overlap()
+    if paths and (run.base_parent or run.is_attached):
+        copied = checkouts.to_copy(git, git.cwd, target, run.copy)
+        present, taken = trees.tree_of_checkout(git, copied), run.tree if run.is_attached else run.base
+        edited = set(git.changed_paths(taken, present)).intersection(git.changed_paths(merged, present))
+        untouched = (paths & edited).difference(git.changed_paths(taken, merged))
+        found = Overlap(sorted(paths - edited), sorted(untouched), present)
+        paths = (paths & edited) - untouched
+    if paths:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"The merge would overwrite your uncommitted changes to: {listed(sorted(paths))}. Nothing was merged.",
+            f"Commit them or set them aside, then run `hctl merge {run.id}` again.",
+        )
+    return found
+
+
+def _set(git: Git, old: str, new: str, paths: Sequence[str]) -> None:
+    """Turn these files from their version in one tree into that in another."""
+    if differing := sorted(set(git.changed_paths(old, new)).intersection(paths)):
+        # Only a file that the index knows can be removed.
+        _on_paths(git, differing, "reset", "--quiet", old)
+        _on_paths(git, differing, "restore", "--staged", "--worktree", f"--source={new}")
+
+
+def _on_paths(git: Git, paths: Sequence[str], *command: str) -> None:
+    literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
+    literal(*command, "--pathspec-from-file=-", "--pathspec-file-nul", stdin=nul_separated(paths))

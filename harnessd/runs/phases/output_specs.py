@@ -1,0 +1,95 @@
+"""What a phase asks of an agent's answer, and the artifacts that it makes of one. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Criterion
+from harnessd.config.project import Check
+from harnessd.execution import outputs
+from harnessd.execution.outputs import Misfit, NotJson
+from harnessd.workflow import artifact_kinds
+from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PROGRESS, Unfit
+from harnessd.workflow.definition import Phase
+
+_MAX_SUMMARY_CHARS = 4000
+
+
+@dataclass(frozen=True)
+class Order:
+    """`kinds` and `earlier` tell of each output. One document is the answer itself; anything else is JSON.
+
+    `users_criteria` stay, whatever the answer has.
+    """
+
+    phase: Phase
+    kinds: Mapping[str, str]
+    earlier: Mapping[str, Sequence[Any]]
+    checks: Mapping[str, Check]
+    users_criteria: Sequence[Criterion] = ()
+
+    @property
+    def is_for_a_document(self) -> bool:
+        return list(self.kinds.values()) == ["document"]
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        if self.phase.schema or not self.kinds or self.is_for_a_document:
+            return self.phase.schema
+        parts = {self._key(name): artifact_kinds.schema_of(kind) for name, kind in self.kinds.items()}
+        return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
+
+    def filled(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
+        """The structured output, and the value of each artifact. Raises Misfit."""
+        if self.phase.schema:
+            output = outputs.validated(self.phase.schema, output, answer)
+            return output, dict.fromkeys(self.kinds, output)
+        if not self.kinds:
+            return None, {}
+        if self.is_for_a_document:
+            return None, {name: self._accepted(name, answer) for name in self.kinds}
+        try:
+            output = outputs.validated({"type": "object"}, output, answer)
+        except NotJson:
+            # Work is judged by the checks, so a further turn is not spent on the form of its report.
+            if self.phase.read_only:
+                raise
+            said = answer.strip()[-_MAX_SUMMARY_CHARS:]
+            return None, {PROGRESS: self._accepted(PROGRESS, said)} if said and PROGRESS in self.kinds else {}
+        given = {
+            name: output[self._key(name)] for name in self.kinds if output.get(self._key(name)) is not None
+        }
+        required = [name for name in self.kinds if name not in ACCUMULATING] or list(self.kinds)
+        if self.phase.read_only and (absent := [name for name in required if name not in given]):
+            raise Misfit(f"`{self._key(absent[0])}` is missing")
+        return output, {name: self._accepted(name, data) for name, data in given.items()}
+
+    def _key(self, name: str) -> str:
+        return "findings" if self.kinds[name] == "findings" else name
+
+    def _accepted(self, name: str, data: Any) -> Any:
+        try:
+            if self.kinds[name] == "document":
+                if not isinstance(data, str) or not 0 < len(data.strip()) <= MAX_ARTIFACT_CHARS:
+                    raise Unfit(f"it must be text, of 1 to {MAX_ARTIFACT_CHARS:,} characters")
+                return data
+            value = artifact_kinds.accepted(self.kinds[name], data, self.earlier[name], self.checks)
+            if name == CRITERIA:
+                return self._with_users(value)
+            return value
+        except Unfit as error:
+            raise Misfit(f"in `{self._key(name)}`, {error}") from None
+
+    def _with_users(self, stated: list[Criterion]) -> Any:
+        theirs = {criterion.text.strip() for criterion in self.users_criteria}
+        require_tied(added := [criterion for criterion in stated if criterion.text.strip() not in theirs])
+        joined = msgspec.to_builtins([*self.users_criteria, *added])
+        return artifact_kinds.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)
+
+
+def require_tied(criteria: Sequence[Criterion]) -> None:
+    for criterion in criteria:
+        if not criterion.checks and not criterion.tests:
+            raise Unfit(f"{criterion.id} names neither a check nor a test, so nothing could verify it")

@@ -1,0 +1,108 @@
+"""The `review` phase: weighs what its lenses have found. Only a finding can come of it, never an approval."""
+
+from msgspec import structs
+
+from harness_protocol.artifacts import ReviewFinding
+from harnessd.config.project import Check
+from harnessd.execution import excerpts
+from harnessd.execution.agents import ToolCall
+from harnessd.execution.checks import Bench
+from harnessd.git.repository import listed
+from harnessd.policy.acts import Operation
+from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.policy_gate import Gate, Parked
+from harnessd.runs.state import artifacts
+from harnessd.runs.state.records import Dossier
+from harnessd.store.transaction import Snapshot
+
+MAX_REPRODUCTIONS = 20
+_SEVERITIES = ("critical", "major", "minor")
+_OUTPUT_CHARS = 1000
+
+
+async def review(job: Assignment) -> PhaseResult:
+    name, is_of_the_work = job.phase.outputs[0], job.step.phase in job.dossier.workflow.judges
+    findings = await job.services.store.read(lambda db: _reported(db, job))
+    testable = [each for each in findings if each.reproduction and is_of_the_work][:MAX_REPRODUCTIONS]
+    try:
+        allowed = [each for each in testable if await _is_allowed(job, each)]
+    except Parked:
+        return PhaseResult(is_cut_short=True)
+    if allowed:
+        async with job.site.clean_checkout(
+            job.dossier.run.head, f"{job.step.phase}-{job.step.attempt}-"
+        ) as bench:
+            for finding in allowed:
+                await _reproduce(bench, finding)
+    for finding in (each for each in findings if not each.status):
+        is_weighty = finding.severity != "minor" and finding.confidence == "high"
+        finding.status = "confirmed" if is_weighty else "noted"
+    confirmed = [finding.title for finding in findings if finding.status == "confirmed"]
+    counts = [
+        f"{sum(f.status == status for f in findings)} {status}"
+        for status in ("confirmed", "refuted", "noted")
+    ]
+    await job.tell(
+        "review.finished", f"Findings of {job.step.phase}: {', '.join(counts) if findings else 'none'}"
+    )
+    problem = f"Mend what {job.step.phase} has confirmed: {listed(confirmed, 5)}." if confirmed else None
+    return PhaseResult(passed=not confirmed, problem=problem, artifacts={name: findings})
+
+
+def _reported(db: Snapshot, job: Assignment) -> list[ReviewFinding]:
+    """Gravest first. One that was reproduced is tried again, even if no lens repeats it, unless a person has spoken."""
+    dossier, name = job.dossier, job.phase.outputs[0]
+    is_same_contract = (
+        name in dossier.artifacts and dossier.artifacts[name].contract_hash == dossier.run.contract_hash
+    )
+    earlier = artifacts.value_of(db, dossier, name) if is_same_contract else []
+    found = [
+        structs.replace(each, status="", basis="")
+        for each in earlier
+        if each.exit_status and each.status == "confirmed"
+    ]
+    for lens in job.phase.needs:
+        reports = artifacts.value_of(db, dossier, lens.lower())
+        found += [structs.replace(each, lens=lens.partition("/")[2]) for each in reports]
+    distinct: dict[object, ReviewFinding] = {}
+    for each in sorted(found, key=lambda each: (_SEVERITIES.index(each.severity), each.confidence != "high")):
+        each.reproduction = (each.reproduction or "").strip() or None
+        distinct.setdefault(each.reproduction or (each.location, each.title), each)
+    return list(distinct.values())
+
+
+async def _is_allowed(job: Assignment, finding: ReviewFinding) -> bool:
+    """It is judged as its lens's agent would be, before any of the checks' lanes is taken: a person may be asked."""
+    agent = job.dossier.contract.casting(f"{job.step.phase}/{finding.lens}").agent
+    gate = Gate(job, agent, job.services.folders.worktree(job.dossier.run.id))
+    operation = Operation("shell", (finding.reproduction or "",))
+    # What has run once was allowed, or approved, then.
+    if finding.exit_status is not None and (await gate.judge(operation)).is_askable:
+        return True
+    is_refused = await gate.permit(ToolCall(f"reproduction {finding.title}", "reproduction", operation))
+    finding.basis, finding.exit_status = (
+        "Its reproduction was not allowed to run." if is_refused else "",
+        None,
+    )
+    return not is_refused
+
+
+async def _reproduce(bench: Bench, finding: ReviewFinding) -> None:
+    outcome = await bench.check("reproduction", Check(run=finding.reproduction or "", timeout="5m"))
+    if not outcome.could_start or outcome.status is None:
+        finding.basis, finding.exit_status = f"Its reproduction shows nothing: it {outcome.ending}.", None
+        return
+    finding.status, finding.exit_status = "confirmed" if outcome.status else "refuted", outcome.status
+    output = excerpts.from_output(outcome.output_excerpt, _OUTPUT_CHARS) if outcome.status else ""
+    finding.basis = f"Its reproduction {outcome.ending}.\n{output}".strip()
+
+
+def standing(db: Snapshot, dossier: Dossier) -> list[ReviewFinding]:
+    """Of each review's latest round."""
+    rounds = (
+        artifacts.value_of(db, dossier, name.lower()) or [] for name in dossier.workflow.of_kind("review")
+    )
+    return [finding for findings in rounds for finding in findings if finding.status != "refuted"]
+
+
+REVIEW = PhaseKind(None, review)

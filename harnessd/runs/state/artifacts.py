@@ -1,0 +1,156 @@
+"""A run's artifacts and their revisions, as the database holds them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from harness_protocol.artifacts import ENVELOPE_VERSION, MAX_ARTIFACT_CHARS, Artifact, Dependency, Envelope
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.events import digest
+from harness_protocol.redaction import redact, redact_json
+from harnessd.config import toml_file
+from harnessd.runs.state import records
+from harnessd.runs.state.records import Dossier
+from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.workflow import artifact_kinds
+from harnessd.workflow.artifact_kinds import ACCUMULATING
+
+
+class Content(NamedTuple):
+    """It is redacted already, so that its digest is that of what is stored."""
+
+    kind: str
+    text: str
+    data: Any
+
+    @property
+    def digest(self) -> str:
+        return digest(list(self))
+
+    @property
+    def is_too_large(self) -> bool:
+        return len(self.text) > MAX_ARTIFACT_CHARS
+
+
+def content(kind: str, value: Any) -> Content:
+    if kind == "document":
+        return Content(kind, redact(value.replace("\r\n", "\n").strip()), None)
+    data = msgspec.json.decode(msgspec.json.encode(redact_json(msgspec.to_builtins(value)), order="sorted"))
+    return Content(kind, artifact_kinds.markdown(kind, artifact_kinds.typed(kind, data)), data)
+
+
+def save(
+    db: Transaction,
+    dossier: Dossier,
+    name: str,
+    value: Any,
+    phase: str | None = None,
+    *,
+    by: str | None = None,
+    tree: str | None = None,
+    context_hash: str | None = None,
+) -> Envelope:
+    """It depends on its inputs as they are in `dossier`. With a `tree`, it holds for that alone."""
+    run, workflow = records.get(db, dossier.run.id), dossier.workflow
+    made, producer = content(workflow.kind_of(name), value), workflow.producer(name)
+    sources = workflow.dependencies(producer) if producer and name not in ACCUMULATING else []
+    heads = [dossier.artifacts[source] for source in sources if source in dossier.artifacts]
+    if name == artifact_kinds.CRITERIA and producer:
+        # They restate the spec or the plan that the same phase makes.
+        beside = (each for each in workflow.phases[producer].outputs if workflow.kind_of(each) == "document")
+        heads += [head for each in beside for head in revisions(db, run.id, each, 1)]
+    envelope = Envelope(
+        schema_version=ENVELOPE_VERSION,
+        run=run.id,
+        issue=run.issue,
+        name=name,
+        kind=made.kind,
+        revision=_next_revision(db, run.id, name),
+        digest=made.digest,
+        phase=phase,
+        by=by or db.origin.actor,
+        at=db.now,
+        source_revision=run.head,
+        tree=None if name in ACCUMULATING else tree,
+        contract_hash=dossier.run.contract_hash,
+        config_hash=digest(dossier.contract.config),
+        context_hash=context_hash,
+        inputs=[Dependency(name=head.name, revision=head.revision, digest=head.digest) for head in heads],
+    )
+    _insert(db, envelope, made)
+    return envelope
+
+
+def inherit(db: Transaction, earlier: Dossier, run_id: str) -> None:
+    """A retry keeps what was decided and planned. What was said of the earlier run's work stays behind."""
+    dossier = records.load(db, run_id)
+    for old in revisions(db, earlier.run.id):
+        is_kept = old.name in ACCUMULATING or old.revision == earlier.artifacts[old.name].revision
+        if (
+            is_kept
+            and not old.tree
+            and old.kind == dossier.workflow.kind_of(old.name)
+            and old.kind != "findings"
+        ):
+            facts = structs.asdict(old) | {"run": run_id, "revision": _next_revision(db, run_id, old.name)}
+            _insert(db, msgspec.convert(facts, Envelope), Content(old.kind, old.text, old.data))
+
+
+def _next_revision(db: Snapshot, run_id: str, name: str) -> int:
+    return 1 + int(db.value("SELECT count(*) FROM artifacts WHERE run = ? AND name = ?", run_id, name))
+
+
+def _insert(db: Transaction, envelope: Envelope, made: Content) -> None:
+    stored = Verbatim(msgspec.json.encode({"text": made.text, "data": made.data}).decode())
+    name, revision = envelope.name, envelope.revision
+    db.insert(
+        "artifacts",
+        run=envelope.run,
+        name=name,
+        revision=revision,
+        envelope=as_json(envelope),
+        content=stored,
+    )
+    summary = f"Saved {name}, revision {revision}"
+    records.record_event(db, envelope.run, "artifact.saved", summary, envelope=envelope)
+
+
+def revisions(db: Snapshot, run_id: str, name: str | None = None, latest: int = -1) -> list[Artifact]:
+    """Oldest first."""
+    sql = "SELECT envelope, content FROM artifacts WHERE run = ? AND name = coalesce(?, name) ORDER BY id DESC LIMIT ?"
+    return [
+        msgspec.convert(msgspec.json.decode(envelope) | msgspec.json.decode(stored), Artifact)
+        for envelope, stored in reversed(db.rows(sql, run_id, name, latest))
+    ]
+
+
+def present(db: Snapshot, run_id: str, name: str) -> Artifact | None:
+    return joined(revisions(db, run_id, name, -1 if name in ACCUMULATING else 1))
+
+
+def joined(history: Sequence[Artifact]) -> Artifact | None:
+    """The latest of one artifact's revisions or, if it accumulates, all their entries under its envelope."""
+    if len(history) < 2 or history[-1].name not in ACCUMULATING:
+        return history[-1] if history else None
+    whole = content(history[-1].kind, [entry for revision in history for entry in revision.data])
+    return structs.replace(history[-1], text=whole.text, data=whole.data, digest=whole.digest)
+
+
+def value_of(db: Snapshot, dossier: Dossier, name: str) -> Any:
+    """Its typed data, or None."""
+    found = present(db, dossier.run.id, name) if name in dossier.artifacts else None
+    return found and artifact_kinds.typed(found.kind, found.data)
+
+
+def every_entry(db: Snapshot, run_id: str, name: str) -> list[Any]:
+    """Of all revisions, for the kinds whose entries have ids."""
+    has_ids = name in (artifact_kinds.QUESTIONS, artifact_kinds.CRITERIA, artifact_kinds.TASKS)
+    history = revisions(db, run_id, name) if has_ids else []
+    return [entry for revision in history for entry in artifact_kinds.typed(revision.kind, revision.data)]
+
+
+def unknown(run_id: str, name: str, known: Sequence[str]) -> HarnessError:
+    fix = toml_file.did_you_mean(name, list(known)) if known else "It has none yet."
+    return HarnessError(ErrorCode.NOT_FOUND, f"Run {run_id} has no artifact {name!r}.", fix)

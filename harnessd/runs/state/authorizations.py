@@ -1,0 +1,105 @@
+"""Approvals of single operations: asking, answering, and what the answers are worth later."""
+
+from pathlib import Path
+
+from harness_protocol import policy as wire
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import Approval
+from harnessd.runs.state import approvals, records, rules, transitions
+from harnessd.runs.state.approvals import AUTHORIZATION
+from harnessd.runs.state.records import Dossier
+from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.workflow.states import Trigger
+
+_MAX_SHOWN_CHARS = 300
+_HOLDS = """CASE status WHEN 'approved' THEN scope != 'once' OR NOT is_used
+    WHEN 'rejected' THEN contract_hash = (SELECT contract_hash FROM runs WHERE id = ?1) END"""
+_VERBS = {"shell": "run", "network": "reach", "tool": "use the tool"}
+
+
+def described(request: wire.Ruling) -> str:
+    subject = request.subject or "something that it does not name"
+    subject = subject if len(subject) <= _MAX_SHOWN_CHARS else f"{subject[:_MAX_SHOWN_CHARS]}..."
+    where = f" in {request.folder}" if request.folder != "." else ""
+    return f"{_VERBS.get(request.action, request.action)} `{subject}`{where}"
+
+
+def ask(db: Transaction, run_id: str, digest: str, request: wire.Ruling) -> None:
+    approval_id = approvals.insert(db, run_id, AUTHORIZATION, digest, request=as_json(request))
+    reason = f"The agent asks to {described(request)} ({request.rule})."
+    records.record_event(db, run_id, "approval.requested", reason, approval=approval_id, digest=digest)
+    fix = f"To allow it: `hctl approve {run_id} --id {approval_id}`, with --for-run or --always if you like."
+    transitions.move(db, run_id, Trigger.ASK_AUTHORIZATION, reason, fix)
+
+
+def take_answer(db: Transaction, run_id: str, digest: str) -> Approval | None:
+    """What a person has said of this very operation, if that still holds. An approval for once is used up."""
+    sql = f"SELECT * FROM approvals WHERE run = ?1 AND digest = ?2 AND {_HOLDS} ORDER BY number DESC LIMIT 1"
+    for row in db.rows(sql, run_id, digest):
+        db.update("approvals", row["id"], is_used=True)
+        return approvals.from_row(row)
+    return None
+
+
+def rules_for(db: Snapshot, dossier: Dossier) -> list[wire.Rule]:
+    """The stored rules of the run's project, and those approved for the run alone."""
+    rows = db.rows("SELECT * FROM approvals WHERE run = ? AND scope = 'run'", dossier.run.id)
+    requests = filter(None, (approvals.from_row(row).request for row in rows))
+    own = [
+        wire.Rule(effect="allow", rule=rule, source=rules.FOR_THIS_RUN)
+        for r in requests
+        for rule in r.allowed_by
+    ]
+    return rules.stored(db, Path(dossier.run.project)) + own
+
+
+def approve(db: Transaction, dossier: Dossier, approval_id: str | None, scope: str) -> None:
+    approval = approvals.named(db, dossier, approval_id, None, "approve")
+    if approval.status == "approved" and approval.scope != scope:
+        hint = "Add a rule under [policy], or choose when it asks again."
+        raise HarnessError(
+            ErrorCode.CONFLICT, f"Approval {approval.id} was given already ({approval.scope}).", hint
+        )
+    if approval.status == "approved" or not approval.request:
+        return
+    if scope == "always":
+        if not approval.request.allowed_by:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                "No rule can allow this operation: it is not fully understood, or it holds a secret.",
+                "Approve it once, or with --for-run.",
+            )
+        allowing = [wire.NewRule(effect="allow", rule=rule) for rule in approval.request.allowed_by]
+        rules.add(db, Path(dossier.run.project), allowing, "approval")
+    approvals.decide(db, dossier, approval.id, "approved", None, scope)
+    transitions.move(db, dossier.run.id, Trigger.DECIDE)
+
+
+def reject(db: Transaction, dossier: Dossier, approval_id: str | None, reason: str) -> None:
+    approval = approvals.named(
+        db, dossier, approval_id or approvals.pending(db, dossier, None), None, "reject"
+    )
+    if approval.status == "approved":
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"Approval {approval.id} was granted.",
+            f"To stop the run: `hctl pause {dossier.run.id}`.",
+        )
+    approvals.decide(db, dossier, approval.id, "rejected", reason.strip() or None)
+    transitions.move(db, dossier.run.id, Trigger.DECIDE)
+
+
+def verdict_of(answer: Approval) -> str:
+    """In words for an agent."""
+    assert answer.request
+    if answer.status == "rejected":
+        why = f" Their reason: {answer.reason}" if answer.reason else ""
+        return f"A person refused to let you {described(answer.request)}.{why}"
+    return f"A person has allowed you to {described(answer.request)}."
+
+
+def decisions(db: Snapshot, dossier: Dossier) -> list[str]:
+    """Those that still hold, oldest first."""
+    sql = f"SELECT * FROM approvals WHERE run = ?1 AND kind = ?2 AND {_HOLDS} ORDER BY number DESC LIMIT 20"
+    rows = db.rows(sql, dossier.run.id, AUTHORIZATION)
+    return [verdict_of(approvals.from_row(row)) for row in reversed(rows)]

@@ -1,0 +1,88 @@
+"""Evidence is bound to a tree and a contract when it is written. Whether it still holds is decided on reading."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from harness_protocol.projects import Evidence
+from harnessd.execution.verdicts import without_running
+from harnessd.runs.state import records
+from harnessd.runs.state.records import Dossier
+from harnessd.store.transaction import Snapshot, Transaction, as_json
+
+# "work" is a tree of the run's own branch, and "merge" that tree merged with a target that has moved.
+Purpose = Literal["work", "merge", "production"]
+
+
+class Recorded(NamedTuple):
+    purpose: Purpose
+    evidence: Evidence
+
+
+def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -> None:
+    evidence_id = db.insert(
+        "evidence",
+        run=run_id,
+        purpose=purpose,
+        tree=evidence.tree,
+        contract_hash=evidence.contract_hash,
+        result=as_json(evidence),
+        created_at=db.now,
+    )
+    shown = structs.replace(evidence, id=evidence_id, excerpt=None)
+    records.record_event(db, run_id, "check.finished", summary(evidence), purpose=purpose, evidence=shown)
+
+
+def summary(evidence: Evidence) -> str:
+    facts = [evidence.reason or (f"{evidence.tests.passed} passed" if evidence.tests else "")]
+    if evidence.flaky:
+        facts.append("FLAKY: only on a retry")
+    if evidence.known_failures:
+        facts.append(f"known failures tolerated: {len(evidence.known_failures)}")
+    if evidence.duration_s is not None:
+        facts.append(f"{evidence.duration_s:.1f} s")
+    subject = "The check" if evidence.check == "check" else f"Check {evidence.check}"
+    return f"{subject} {evidence.status.replace('_', ' ')} ({', '.join(filter(None, facts))})"
+
+
+def complaint(failure: Evidence) -> str:
+    return f"The check `{failure.check}` failed: {failure.reason}."
+
+
+def of_run(db: Snapshot, run_id: str, *, in_production: bool = False) -> list[Recorded]:
+    """Newest first. Production has checks of its own."""
+    sql = "SELECT id, purpose, result FROM evidence WHERE run = ? AND (purpose = 'production') = ? ORDER BY id DESC"
+    return [
+        Recorded(purpose, structs.replace(msgspec.json.decode(result, type=Evidence), id=evidence_id))
+        for evidence_id, purpose, result in db.rows(sql, run_id, in_production)
+    ]
+
+
+def from_production(db: Snapshot, run_id: str) -> list[Evidence]:
+    """The latest result of each production check that has run."""
+    return list({each.check: each for _, each in reversed(of_run(db, run_id, in_production=True))}.values())
+
+
+def standing(dossier: Dossier, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
+    """The latest result of each check, as it stands for `tree`. An unknown tree matches nothing."""
+    results = []
+    for name, check in dossier.contract.config.checks.items():
+        candidates = [entry for entry in recorded if entry.evidence.check == name]
+        binding = (tree, dossier.run.contract_hash)
+        fresh = next((e for _, e in candidates if (e.tree, e.contract_hash) == binding), None)
+        earlier = next((e for purpose, e in candidates if purpose == "work"), None)
+        if fresh:
+            results.append(fresh)
+        elif earlier:
+            changed = "work" if earlier.tree != tree else "contract"
+            reason = f"{earlier.status.replace('_', ' ')}, but the {changed} has changed since"
+            results.append(structs.replace(earlier, status="stale", reason=reason, excerpt=None))
+        else:
+            results.append(without_running(name, check, "unverified"))
+    return results
+
+
+def proves(results: Sequence[Evidence]) -> bool:
+    return {result.status for result in results} - {"not_applicable"} == {"passed"}

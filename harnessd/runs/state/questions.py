@@ -1,0 +1,70 @@
+"""What a run asks a person before it goes on, and their decisions. No mode answers for them."""
+
+from collections.abc import Mapping
+
+from harness_protocol.artifacts import Question
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.runs.state import artifacts, records, transitions
+from harnessd.runs.state.records import Dossier
+from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS, Decision
+from harnessd.workflow.states import Trigger
+
+
+def unanswered(db: Snapshot, dossier: Dossier) -> list[Question]:
+    if not dossier.has_questions:
+        return []
+    answered = {decision.question for decision in artifacts.value_of(db, dossier, ANSWERS) or []}
+    return [each for each in artifacts.value_of(db, dossier, QUESTIONS) if each.id not in answered]
+
+
+def ask(db: Transaction, dossier: Dossier) -> None:
+    transitions.move(db, dossier.run.id, Trigger.ASK_QUESTIONS, awaiting(len(unanswered(db, dossier))))
+
+
+def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommended: bool) -> str:
+    dossier = records.load(db, run_id)
+    transitions.require(dossier.run, Trigger.ANSWER)
+    waiting = {question.id: question for question in unanswered(db, dossier)}
+    given = {f"Q{name.strip().upper().removeprefix('Q')}": text.strip() for name, text in answers.items()}
+    usage = f"Answer {', '.join(waiting)}, as in `hctl answer {run_id} {next(iter(waiting))}=1`, or add --recommended."
+    if strange := [name for name in given if name not in waiting]:
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"No question {strange[0]} awaits an answer.", usage)
+    if not all(given.values()) or len(given) < len(answers) or not (given or recommended):
+        raise HarnessError(ErrorCode.INVALID_PARAMS, "An answer is missing, or is given twice.", usage)
+    decisions = [
+        _decision(each, given.get(name)) for name, each in waiting.items() if recommended or name in given
+    ]
+    artifacts.save(db, dossier, ANSWERS, decisions)
+    if left := len(waiting) - len(decisions):
+        records.update(db, run_id, reason=awaiting(left))
+    else:
+        transitions.move(db, run_id, Trigger.ANSWER)
+    return run_id
+
+
+def _decision(question: Question, said: str | None) -> Decision:
+    options, said = question.options, said or question.recommended
+    numbered = {str(number): option for number, option in enumerate(options, 1)}
+    labelled = {option.label.strip().casefold(): option for option in options}
+    by_label, by_number = labelled.get(said.strip().casefold()), numbered.get(said)
+    if said is not question.recommended and by_label and by_number and by_label is not by_number:
+        message = f"{said!r} is the label of one option of {question.id}, and the number of another."
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, message, f'Say it in words, as in {question.id}="use {said}".'
+        )
+    if (option := by_label or by_number) is None and said.isdecimal() and len(said) == 1:
+        message = f"{question.id} has {len(options)} options, so {said} is none of them."
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, message, f'Choose one, or say it in words: {question.id}="use {said}".'
+        )
+    return Decision(
+        topic=question.question,
+        decision=option.label if option else said,
+        reason=option.consequence if option else "",
+        question=question.id,
+    )
+
+
+def awaiting(count: int) -> str:
+    return f"{count} question{'s await' if count > 1 else ' awaits'} your answer."

@@ -1,0 +1,136 @@
+"""Gathers the rules that hold for an agent: from both config files, and those given through hctl."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import cast
+
+from harness_protocol import policy as wire
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.redaction import redact
+from harnessd.config import rules as written
+from harnessd.config.project import FILE_NAME, ProjectConfig
+from harnessd.config.rules import EFFECTS, Effect, PolicyConfig
+from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.analysis import Analyst
+from harnessd.policy.decision import Decision
+from harnessd.policy.rules import Author, Rule, anchored
+from harnessd.registry.personas import Persona
+from harnessd.store import events
+from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.workflow.contract import Contract
+
+USERS_FILE = "config.toml"
+FOR_THIS_RUN = "approved for this run"
+_MAX_SUBJECT_CHARS = 100_000
+
+
+def stored(db: Snapshot, project: Path) -> list[wire.Rule]:
+    """Those for every project, and those given in this repository or in another of the same project."""
+    sql = """SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ?1 OR project IN (
+        SELECT theirs.git_dir FROM project_folders own JOIN project_folders theirs USING (project)
+        WHERE own.git_dir = ?1
+    ) ORDER BY id"""
+    return db.records(wire.Rule, sql, project)
+
+
+def configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
+    return [
+        wire.Rule(effect=effect, rule=rule, source=source, agent=agent, everywhere=source == USERS_FILE)
+        for agent, table in [(None, policy), *policy.agents.items()]
+        for effect in EFFECTS
+        for rule in getattr(table, effect)
+    ]
+
+
+def in_force(
+    users: PolicyConfig, contract: Contract, others: Sequence[wire.Rule], agent: str, home: str
+) -> list[Rule]:
+    """Blocks, while it follows symlinks."""
+    names = (None, agent.lower(), contract.config.agents[agent].host)
+    every = [*configured(users, USERS_FILE), *configured(contract.config.policy, FILE_NAME), *others]
+    if persona := contract.personas.get(agent):
+        every += _of_persona(persona)
+    return [
+        Rule(cast(Effect, each.effect), anchored(each.rule, home), _author(each), _origin(each))
+        for each in every
+        if (each.agent and each.agent.lower()) in names
+    ]
+
+
+def _of_persona(persona: Persona) -> Iterator[wire.Rule]:
+    source = f"the agent {persona.name}"
+    for effect in EFFECTS:
+        for rule in getattr(persona.rules, effect):
+            yield wire.Rule(effect=effect, rule=rule, source=source, everywhere=persona.scope == "user")
+    yield from reading(persona.folders, source)
+
+
+def reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]:
+    return [
+        wire.Rule(
+            effect="allow", rule=f"outside:read {glob.escape(str(folder))}", source=source, everywhere=True
+        )
+        for folder in folders
+    ]
+
+
+def analyst(config: ProjectConfig, workspace: Workspace) -> Analyst:
+    return Analyst(workspace, [check.shell_line for check in config.checks.values()], config.formatters or [])
+
+
+def ruling(operation: Operation, decision: Decision, workspace: Workspace) -> wire.Ruling:
+    """With the paths that the operation really leads to, since a person may decide by it. Blocks."""
+    subjects = operation.subjects
+    if operation.action in ("read", "edit") and "\0" not in operation.subject + operation.folder:
+        subjects = tuple(workspace.shown(operation.folder, path) for path in subjects)
+    remedy = decision.remedy or ()
+    return wire.Ruling(
+        action=operation.action,
+        subject=redact(", ".join(subjects))[:_MAX_SUBJECT_CHARS],
+        effect=decision.effect,
+        rule=decision.rule,
+        folder=operation.folder if "\0" in operation.folder else workspace.shown(".", operation.folder),
+        # A rule is stored as it is, so none is made that would hold a secret.
+        allowed_by=list(remedy) if all(redact(rule) == rule for rule in remedy) else [],
+    )
+
+
+def add(db: Transaction, project: Path, rules: Sequence[wire.NewRule], source: str) -> list[wire.Rule]:
+    """The result is those that are new."""
+    known = {rule.id for rule in stored(db, project)}
+    for new in rules:
+        sql = "INSERT OR IGNORE INTO rules (project, effect, rule, source, created_at) VALUES (?, ?, ?, ?, ?)"
+        db.execute(sql, None if new.everywhere else project, new.effect, new.rule, source, db.now)
+    if added := [rule for rule in stored(db, project) if rule.id not in known]:
+        summary = f"Rules added by {source}: {len(added)}"
+        events.append(db, events.Scope(None, project), "policy.changed", None, summary=summary, added=added)
+    return added
+
+
+def remove(db: Transaction, ids: Sequence[int]) -> list[wire.Rule]:
+    removed = []
+    for rule_id in dict.fromkeys(ids):
+        sql = "DELETE FROM rules WHERE id = ? RETURNING *, project IS NULL AS everywhere"
+        if not (found := db.records(wire.Rule, sql, rule_id)):
+            raise HarnessError(ErrorCode.NOT_FOUND, f"There is no rule {rule_id}.", "See `hctl policy ls`.")
+        removed += found
+    summary = f"Rules removed: {len(removed)}"
+    events.append(db, events.Scope(None, None), "policy.changed", None, summary=summary, removed=removed)
+    return removed
+
+
+def require_valid(rules: Sequence[wire.NewRule]) -> None:
+    for new in rules:
+        if fix := written.fault_in(new.rule):
+            raise HarnessError(ErrorCode.INVALID_PARAMS, f"{new.rule!r} is not a rule.", fix)
+
+
+def _author(rule: wire.Rule) -> Author:
+    if rule.source in ("approval", FOR_THIS_RUN):
+        return Author.APPROVAL
+    return Author.USER if rule.everywhere else Author.PROJECT
+
+
+def _origin(rule: wire.Rule) -> str:
+    return f"rule {rule.id}, from an {rule.source}" if rule.id else rule.source

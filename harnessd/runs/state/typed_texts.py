@@ -1,0 +1,112 @@
+"""A run's task and instructions as they were typed, for those whose record has a secret masked.
+
+An agent is given them as typed or not at all. They are in the run's caller file while that exists, and in the
+daemon's memory afterwards. After a restart, a person has to give them again.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import structs
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.redaction import REDACTED, redact
+from harness_protocol.runs import Instruction
+from harnessd.workflow.contract import Contract
+from harnessd.workspace.folders import Caller, Folders, TypedTexts
+
+_QUOTED_CHARS = 200
+
+
+def restore(folders: Folders, run_id: str, contract: Contract, given: Sequence[str]) -> TypedTexts:
+    """All of a run's masked texts as typed, or else a refusal that asks for them. `given` are from a person."""
+    known = folders.typed_texts(run_id)
+    texts = TypedTexts(known.task, dict(known.instructions))
+    for text in given:
+        fitting = [masked for masked in _masked_texts(contract) if _fits(masked, text)]
+        if not fitting:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                f"A text of --as-typed is not the task of run {run_id}, nor one of its instructions.",
+                f"Copy it from `hctl show {run_id} --json`, and change only what stands as {REDACTED}.",
+            )
+        for masked in fitting:
+            if masked == contract.task:
+                texts.task = text
+            texts.instructions[masked] = text
+    if missing := _first_missing(contract, texts):
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            _lost(run_id, missing),
+            'Run the command again with --as-typed "TEXT": that whole text, with the secret in its place.',
+        )
+    folders.remember_typed_texts(run_id, texts)
+    return texts
+
+
+def instructions_of(contract: Contract, texts: TypedTexts) -> list[Instruction]:
+    return [
+        structs.replace(given, text=texts.instructions.get(given.text, given.text))
+        for given in contract.instructions
+    ]
+
+
+def require_for_a_turn(run_id: str, contract: Contract, caller: Caller) -> None:
+    """Block a run whose agent would be handed a mask in place of what the person wrote."""
+    if missing := _first_missing(contract, TypedTexts(caller.task, caller.instructions)):
+        fix = f'Give that whole text, with the secret in its place: hctl revise {run_id} "Go on" --as-typed "TEXT".'
+        raise HarnessError(ErrorCode.BLOCKED, _lost(run_id, missing), fix)
+
+
+def keep_answers(folders: Folders, run_id: str, answers: Iterable[str]) -> None:
+    """Keep those answers to a run's questions that will be recorded with a mask. Does blocking I/O."""
+    typed = {redact(answer.strip()): answer.strip() for answer in answers if redact(answer) != answer}
+    if typed and (caller := folders.caller(run_id)):
+        caller.instructions = caller.instructions | typed
+        folders.keep_caller(run_id, caller)
+
+
+def unmasked(text: str, caller: Caller) -> str:
+    """A text that quotes what the person typed, with those quotations as typed."""
+    for masked in sorted(caller.instructions, key=len, reverse=True):
+        if masked != REDACTED or text.count(REDACTED) == 1:
+            text = text.replace(masked, caller.instructions[masked])
+    return text
+
+
+def _masked_texts(contract: Contract) -> list[str]:
+    texts = [given.text for given in contract.instructions]
+    # Nobody typed an issue's title.
+    if not contract.ticket or contract.task != contract.ticket.task:
+        texts.insert(0, contract.task)
+    return [text for text in texts if REDACTED in text]
+
+
+def _first_missing(contract: Contract, texts: TypedTexts) -> str | None:
+    for masked in _masked_texts(contract):
+        is_the_task = masked == contract.task and texts.task is not None
+        if not is_the_task and masked not in texts.instructions:
+            return masked
+    return None
+
+
+def _fits(masked: str, text: str) -> bool:
+    """Whether `text` is `masked` with something in the place of each mask."""
+    first, *middle, last = masked.strip().split(REDACTED)
+    text = text.strip()
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for piece in middle:
+        position = text.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return text[position:].endswith(last)
+
+
+def _lost(run_id: str, masked: str) -> str:
+    start = max(0, masked.index(REDACTED) - _QUOTED_CHARS // 2)
+    return (
+        f"Run {run_id} was given a text with a secret, which is not kept, so its agent would get another task: "
+        f"{masked[start : start + _QUOTED_CHARS]!r}."
+    )

@@ -1,0 +1,66 @@
+"""`hctl spec`: where a run's phases stand, and its artifacts as they are read."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from harness_protocol.artifacts import Artifact
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import Run
+from harness_protocol.specs import NextPhase, Shown, SpecStatus
+from harnessd.runs.state import artifacts
+from harnessd.workflow import artifact_files, artifact_kinds, states
+from harnessd.workflow.definition import Workflow
+
+
+def status(run: Run, workflow: Workflow | None) -> SpecStatus:
+    """An imported run has no workflow, and nothing comes next."""
+    due = [
+        each.phase
+        for each in run.phases
+        if each.status in ("ready", "stale", "failed") and not each.missing and run.state not in states.FINAL
+    ]
+    return SpecStatus(
+        run=run.id,
+        workflow=run.workflow,
+        state=run.state,
+        phases=run.phases,
+        artifacts=run.artifacts,
+        questions=run.questions,
+        next=[_next(workflow, name) for name in due] if workflow else [],
+        warnings=run.warnings,
+        hint=run.hint,
+    )
+
+
+def _next(workflow: Workflow, name: str) -> NextPhase:
+    phase = workflow.phase(name)
+    outputs = phase.outputs if phase.kind == "agent" else []
+    return NextPhase(
+        phase=name,
+        instructions=phase.prompt,
+        inputs=phase.inputs,
+        outputs=outputs,
+        formats={
+            output: phase.schema or artifact_kinds.schema_of(kind)
+            for output in outputs
+            if (kind := workflow.kind_of(output)) != "document"
+        },
+    )
+
+
+def shown(run: Run, history: Sequence[Artifact], name: str, revision: int | None = None) -> Shown:
+    """`history` holds the revisions of that artifact."""
+    heads = {head.name: head for head in run.artifacts}
+    if (artifact := artifacts.joined(history)) is None or name not in heads:
+        raise artifacts.unknown(run.id, name, list(heads))
+    stale = heads[name].stale
+    if revision:
+        if revision > len(history):
+            message = f"`{name}` has no revision {revision}."
+            raise HarnessError(ErrorCode.NOT_FOUND, message, f"Its latest is {len(history)}.")
+        artifact = history[revision - 1]
+        if revision < len(history) and name not in artifact_kinds.ACCUMULATING:
+            stale = f"revision {len(history)} has replaced it"
+    artifact = structs.replace(artifact, stale=stale)
+    return Shown(artifact=artifact, markdown=artifact_files.markdown(artifact), warnings=run.warnings)

@@ -1,0 +1,162 @@
+"""Turns a run's events into its trace."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from harness_protocol.events import Event
+from harness_protocol.runs import Run, Usage
+from harness_protocol.timeline import Span, Timeline
+from harnessd.clock import rfc3339
+from harnessd.runs.state import records
+from harnessd.store import events
+from harnessd.store.transaction import Snapshot
+from harnessd.workflow import states, usage
+
+_MAX_EVENTS = 20_000
+_MAX_TITLE_CHARS = 300
+_MOMENTS = {
+    "context.built": "memory",
+    "memory.used": "memory",
+    "memory.learned": "memory",
+    "artifact.saved": "artifact",
+    "pull.changed": "artifact",
+    "issue.moved": "state",
+    "base.moved": "state",
+    "work.saved": "artifact",
+    "worktree.removed": "artifact",
+    "agent.handed_off": "state",
+    "contract.revised": "state",
+}
+
+
+def of_run(db: Snapshot, run_id: str) -> Timeline:
+    scope = events.Scope(run_id)
+    after = events.cursor_before_last(db, scope, _MAX_EVENTS)
+    return Timeline(
+        run=run_id,
+        spans=trace(events.page(db, scope, after, _MAX_EVENTS)),
+        usage=usage.of_run(records.load(db, run_id).history),
+        is_cut=bool(after),
+    )
+
+
+def of_snapshot(run: Run, history: Sequence[Event]) -> Timeline:
+    return Timeline(
+        run=run.id, spans=trace(history[-_MAX_EVENTS:]), usage=run.usage, is_cut=len(history) > _MAX_EVENTS
+    )
+
+
+def trace(history: Iterable[Event]) -> list[Span]:
+    tracer = _Tracer()
+    for event in history:
+        if event.payload:
+            tracer.take(event, event.payload)
+    return sorted(tracer.spans, key=lambda span: span.at)
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._open: dict[str, Span] = {}
+        # How the names of the children begin that have evidence of their own.
+        self._checks = "check-"
+
+    def take(self, event: Event, facts: dict[str, Any]) -> None:
+        summary = facts["summary"]
+        match event.type:
+            case "phase.started":
+                self._end(f"phase {facts['phase']}", event, "interrupted")
+                self._checks = f"{facts['phase']}-{facts['attempt']}-check-"
+                self._begin(
+                    f"phase {facts['phase']}", event, "phase", f"{facts['phase']}, attempt {facts['attempt']}"
+                )
+            case "phase.finished":
+                self._end(f"phase {facts['phase']}", event, facts["status"], facts.get("duration_s"))
+            case "turn.started":
+                is_one_of_several = sum(key.startswith("phase ") for key in self._open) > 1
+                title = facts["agent"] + f", in {facts['phase']}" * is_one_of_several
+                self._begin(f"turn {facts['phase']}", event, "turn", title)
+            case "turn.finished":
+                if turn := self._end(
+                    f"turn {facts['phase']}", event, facts["failure"] or "ended", facts["duration_s"]
+                ):
+                    turn.usage = msgspec.convert(facts["usage"], Usage)
+                if facts["has_output"]:
+                    self._add(event, "artifact", "Kept the structured output")
+            case "tool.allowed" | "tool.denied":
+                title, status = f"{facts['tool']} {facts['subject']}", event.type.removeprefix("tool.")
+                self._open[f"call {facts['call']}"] = self._add(event, "tool", title, status=status)
+            case "tool.finished" if facts["was_asked"]:
+                self._end(
+                    f"call {facts['call']}",
+                    event,
+                    "failed" if facts["is_error"] else "done",
+                    facts["duration_s"],
+                )
+            case "tool.finished":
+                self._add(event, "tool", summary, status="unasked")
+            case "approval.requested":
+                self._begin(facts["approval"], event, "approval", summary).status = "pending"
+            case "approval.approved" | "approval.rejected":
+                if not self._end(
+                    facts["approval"], event, f"{event.type.removeprefix('approval.')} by {event.actor}"
+                ):
+                    self._add(event, "approval", summary)
+            case "check.finished":
+                self._add_check(event, facts["evidence"])
+            case "child.finished" if not facts["name"].startswith(self._checks):
+                status = "stopped" if facts["exit_status"] is None else f"exit {facts['exit_status']}"
+                self._add_process(event, "process", facts["name"], status, facts)
+            case "run.state_changed" if facts["state"] not in states.ATTENDED:
+                self._interrupt(event)
+                self._add(event, "state", summary)
+            case "run.recovered":
+                self._interrupt(event)
+                self._add(event, "state", summary)
+            case _ if kind := _MOMENTS.get(event.type):
+                self._add(
+                    event, kind, summary, duration_s=facts.get("duration_s"), status=facts.get("status")
+                )
+
+    def _add(self, event: Event, kind: str, title: str, **details: Any) -> Span:
+        around = {"state": (), "phase": (), "turn": ("phase ",)}.get(kind, ("phase ", "turn "))
+        depth = sum(any(key.startswith(outer) for key in self._open) for outer in around)
+        title = title if len(title) <= _MAX_TITLE_CHARS else f"{title[:_MAX_TITLE_CHARS]}..."
+        self.spans.append(Span(at=event.time, kind=kind, title=title, depth=depth, **details))
+        return self.spans[-1]
+
+    def _add_check(self, event: Event, evidence: dict[str, Any]) -> None:
+        self._add_process(event, "check", evidence["check"], evidence["status"], evidence)
+
+    def _add_process(self, event: Event, kind: str, title: str, status: str, facts: dict[str, Any]) -> None:
+        """It is recorded at its end."""
+        figures = {name: facts.get(name) for name in ("duration_s", "cpu_s", "peak_memory_bytes")}
+        span = self._add(event, kind, title, status=status, **figures)
+        # The base is checked beside whatever else goes on.
+        span.depth *= not title.startswith("base-")
+        span.at = rfc3339(_seconds(event.time) - (span.duration_s or 0))
+
+    def _begin(self, key: str, event: Event, kind: str, title: str) -> Span:
+        self._open[key] = self._add(event, kind, title, status="running")
+        return self._open[key]
+
+    def _end(self, key: str, event: Event, status: str, duration_s: float | None = None) -> Span | None:
+        if span := self._open.pop(key, None):
+            span.status = status
+            span.duration_s = (
+                round(_seconds(event.time) - _seconds(span.at), 3) if duration_s is None else duration_s
+            )
+        return span
+
+    def _interrupt(self, event: Event) -> None:
+        # A cancelled turn is recorded just after the change of state that ended it.
+        ended = ("phase ",) if event.type == "run.state_changed" else ("phase ", "turn ")
+        for key in [key for key in self._open if key.startswith(ended)]:
+            self._end(key, event, "interrupted")
+
+
+def _seconds(time: str) -> float:
+    return datetime.fromisoformat(time).timestamp()

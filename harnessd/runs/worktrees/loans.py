@@ -1,0 +1,126 @@
+"""Lends a run's branch to the user's checkout, and takes it back. It all blocks, and can be repeated after a crash."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.git import checkouts, trees, unresolved
+from harnessd.git.repository import Git, listed
+from harnessd.runs.state.records import RunRecord
+from harnessd.workspace.folders import Folders, read_file
+
+_SWITCH = ("switch", "--quiet", "--no-guess", "--no-overwrite-ignore")
+
+
+class _Loan(Struct, kw_only=True):
+    """`back_to` completes a `git switch`. `untracked` are the user's own files, which never join the run."""
+
+    checkout: str
+    back_to: list[str]
+    untracked: list[str]
+
+
+class Loans:
+    def __init__(
+        self, project: Git, worktree_git: Callable[[], Git], run: RunRecord, folders: Folders
+    ) -> None:
+        self._project = project
+        self._worktree_git = worktree_git
+        self._run = run
+        self._folders = folders
+        self._record = folders.file(run.id, "loan.json")
+
+    @property
+    def is_open(self) -> bool:
+        return self._record.exists()
+
+    @property
+    def borrower(self) -> str | None:
+        loan = read_file(self._record, _Loan)
+        return loan.checkout if loan else None
+
+    def require_fit(self, checkout: Path) -> None:
+        git = self._project.at(checkout)
+        _require_settled(git)
+        if not self.is_open and (changed := git.uncommitted_paths("no")):
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"{checkout} has uncommitted changes, which would become part of the run: {listed(changed)}.",
+                f"Commit them or set them aside, or work in the run's worktree: hctl takeover {self._run.id}",
+            )
+
+    def open(self, checkout: Path) -> None:
+        """The run's work must have been saved, and any earlier loan closed."""
+        self.require_fit(checkout)
+        git = self._project.at(checkout)
+        branch = git.current_branch()
+        back_to = [branch] if branch else ["--detach", git("rev-parse", "HEAD")]
+        # What this branch ignores, the run's may not.
+        ignored = git.entries("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        self._folders.write(
+            self._record,
+            _Loan(checkout=str(checkout), back_to=back_to, untracked=git.uncommitted_paths() + ignored),
+        )
+        try:
+            # git lets only one checkout have a branch.
+            self._worktree_git()(*_SWITCH, "--detach")
+            git(*_SWITCH, self._run.branch)
+        except HarnessError as error:
+            self.close()
+            error.hint = f"Set that aside, or work in the run's worktree: hctl takeover {self._run.id}"
+            raise
+
+    def borrowed_tree(self) -> str | None:
+        """None unless the user's checkout is on the run's branch."""
+        loan = self._read()
+        if (
+            loan is None
+            or (git := self._project.at(Path(loan.checkout))).current_branch() != self._run.branch
+        ):
+            return None
+        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
+        return trees.tree_of_checkout(git, copied, loan.untracked)
+
+    def close(self) -> str | None:
+        """Commit the user's edits to the branch and, if they are still on it, return them to where they were.
+
+        The result says what was done.
+        """
+        if (loan := self._read()) is None:
+            return None
+        git = self._project.at(Path(loan.checkout))
+        if (git.cwd / ".git").exists():
+            _require_settled(git)
+        edited: list[str] = []
+        if tree := self.borrowed_tree():
+            head = git("rev-parse", "HEAD")
+            if edited := git.changed_paths(head, tree):
+                commit = trees.commit_as_daemon(git, tree, [head], f"Edits of run {self._run.id}")
+                git("update-ref", "HEAD", commit, head)
+            git("reset", "--quiet")
+            if git.maybe(*_SWITCH, *loan.back_to) is None:
+                # Their branch may be gone. The files stay as they are, and the run's branch is free.
+                git(*_SWITCH, "--detach")
+        if self._folders.worktree(self._run.id).exists():
+            self._worktree_git()(*_SWITCH, self._run.branch)
+        self._record.unlink()
+        if not tree:
+            return f"{loan.checkout} has left {self._run.branch}, so only what was committed there counts."
+        committed = f"Committed to {self._run.branch}: {listed(edited)}. " if edited else ""
+        return f"{committed}{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
+
+    def _read(self) -> _Loan | None:
+        loan = read_file(self._record, _Loan)
+        if loan and not Path(loan.checkout).exists():
+            # It may have moved with the repository.
+            root = self._project.at(Path(self._run.root))
+            if root.current_branch() == self._run.branch:
+                loan.checkout = self._run.root
+        return loan
+
+
+def _require_settled(git: Git) -> None:
+    if problem := unresolved.in_work_tree(git):
+        raise problem
