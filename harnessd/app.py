@@ -32,7 +32,7 @@ from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import Settings, load_settings
 from harnessd.delivery import proposing, sync_job
 from harnessd.delivery.remotes import Remotes
-from harnessd.documents.document_io import Desk
+from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.editors import Editors
 from harnessd.documents.upkeep import finish_item
 from harnessd.execution.children import Children
@@ -44,8 +44,8 @@ from harnessd.memory.caches import EmbeddingCache, MemoryCache
 from harnessd.memory.embedders import Model
 from harnessd.memory.index import jobs
 from harnessd.memory.index.embedding import Embedding
-from harnessd.memory.index.manager import Keeper
-from harnessd.memory.service import Library
+from harnessd.memory.index.manager import IndexManager
+from harnessd.memory.service import MemoryService
 from harnessd.projects import tracker
 from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import Quotas
@@ -121,14 +121,14 @@ async def running(
         git = stack.enter_context(open_git(state / "git.lock"))
         services = _assemble(places, settings, store, git, clock, registry)
         engine = Engine(services, _PHASE_KINDS, RunMetrics(registry))
-        remotes, desk = _remotes(services), Desk(services, Editors(store))
-        services.dispatcher.handlers[transitions.FINISH_ITEM] = partial(finish_item, desk)
+        remotes, document_io = _remotes(services), DocumentIO(services, Editors(store))
+        services.dispatcher.handlers[transitions.FINISH_ITEM] = partial(finish_item, document_io)
         listener, appended, stopped = Listener(places, manager), Signal(), anyio.Event()
         store.listen(events.Appended, appended.fire)
         daemon = Daemon(
             services,
             remotes,
-            desk,
+            document_io,
             Evaluator(services),
             TmuxServer,
             registry,
@@ -145,9 +145,9 @@ async def running(
         for pool in (services.interactive, services.bulk, services.slots):
             pool.on_change = daemon.pulse.fire
 
-        await store.read(services.library.quotas.load)
+        await store.read(services.memory_service.quotas.load)
         await anyio.to_thread.run_sync(recovery.recall_secrets, services)
-        await store.read(services.library.folders.load)
+        await store.read(services.memory_service.folders.load)
         await tracker.identify_all(services)
         await services.children.end_leftovers()
         await services.interactive_agents.load()
@@ -161,8 +161,8 @@ async def running(
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(services.dispatcher.run)
-            tasks.start_soon(services.library.keeper.run)
-            tasks.start_soon(services.library.embedding.run)
+            tasks.start_soon(services.memory_service.indexes.run)
+            tasks.start_soon(services.memory_service.embedding.run)
             tasks.start_soon(bridge.run)
             tasks.start_soon(manager.keep_watchdog)
             tasks.start_soon(_look_after_files, services, daily_backups, listener)
@@ -224,7 +224,7 @@ def _assemble(
         interactive=interactive,
         bulk=bulk,
         dispatcher=dispatcher,
-        library=_library(state, settings, store, clock, interactive, bulk, dispatcher),
+        memory_service=_library(state, settings, store, clock, interactive, bulk, dispatcher),
         config_file=config_file,
         runtime_opener=partial(open_runtime, hidden),
     )
@@ -267,22 +267,22 @@ def _library(
     interactive: Pool,
     bulk: Pool,
     dispatcher: Dispatcher,
-) -> Library:
+) -> MemoryService:
     disk = Disk(state, settings.low_disk_mb * 1e6)
     quotas = Quotas(store, settings.quotas, disk)
-    keeper = Keeper(store, state, bulk.size // 2, disk, quotas)
+    indexes = IndexManager(store, state, bulk.size // 2, disk, quotas)
     model = Model(redact(settings.embedder), models.embedder_loader(settings), clock)
     embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
     embedding = Embedding(
-        store, keeper, model, bulk, EmbeddingCache(state / "index/embeddings.db", embeddings_bytes)
+        store, indexes, model, bulk, EmbeddingCache(state / "index/embeddings.db", embeddings_bytes)
     )
-    library = Library(
+    memory_service = MemoryService(
         store=store,
         clock=clock,
         interactive=interactive,
         dispatcher=dispatcher,
         folders=KnownFolders(store),
-        keeper=keeper,
+        indexes=indexes,
         model=model,
         embedding=embedding,
         results=MemoryCache(int(settings.caches.results_mb * 1e6)),
@@ -293,11 +293,11 @@ def _library(
         counter=models.token_counter,
     )
     dispatcher.handlers |= {
-        jobs.INDEX: keeper.update,
+        jobs.INDEX: indexes.update,
         jobs.EMBED: embedding.embed,
-        jobs.ERASE: partial(erasure.erase, library),
-        jobs.REMOVE: partial(erasure.remove_shard, library),
+        jobs.ERASE: partial(erasure.erase, memory_service),
+        jobs.REMOVE: partial(erasure.remove_shard, memory_service),
     }
     dispatcher.blameless.add(jobs.INDEX)
     dispatcher.is_disk_full = lambda: disk.is_full
-    return library
+    return memory_service

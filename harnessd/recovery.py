@@ -23,7 +23,7 @@ from harnessd.memory.index import layout
 from harnessd.runs.services import Services
 from harnessd.runs.state import records, transitions
 from harnessd.store import backups, damage, schema
-from harnessd.store.transaction import Origin, Snapshot, Transaction
+from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
 from harnessd.workspace import copied_secrets
@@ -55,7 +55,7 @@ def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessE
 def recall_secrets(services: Services) -> None:
     """Learn again the secrets that open runs could print, before any of them goes on. Does blocking I/O."""
 
-    def copied_files(db: Snapshot) -> set[tuple[Path, tuple[str, ...]]]:
+    def copied_files(db: Reader) -> set[tuple[Path, tuple[str, ...]]]:
         sql = """SELECT id, root, json_extract(body, '$.config.copy') AS copy
             FROM runs JOIN contracts ON hash = contract_hash WHERE NOT worktree_removed AND copy != '[]'"""
         return {

@@ -5,7 +5,7 @@ from functools import partial
 from harness_protocol import consumers as wire
 from harnessd.api.context import Context
 from harnessd.bridge import consumers
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 # These are stored, so none is a credential.
 _KEPT_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR")
@@ -26,7 +26,7 @@ async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
 
 
 async def ls(context: Context, call: wire.ListConsumers) -> wire.Consumers:
-    def describe(db: Snapshot) -> wire.Consumers:
+    def describe(db: Reader) -> wire.Consumers:
         return wire.Consumers(consumers=[consumers.describe(db, each) for each in consumers.all_of(db)])
 
     return await context.services.store.read(describe)

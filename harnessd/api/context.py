@@ -15,9 +15,9 @@ from harness_protocol.events import digest
 from harness_protocol.repositories import Location
 from harness_protocol.runs import StartRun
 from harnessd.delivery.remotes import Remotes
-from harnessd.documents.document_io import Desk
+from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.panes import TmuxOpener
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import Place
 from harnessd.quality.evaluator import Evaluator
 from harnessd.runs.services import Services
@@ -64,7 +64,7 @@ class Daemon:
 
     services: Services
     remotes: Remotes
-    desk: Desk
+    document_io: DocumentIO
     evaluator: Evaluator
     open_tmux: TmuxOpener
     registry: CollectorRegistry
@@ -112,8 +112,8 @@ class Context:
         return self.daemon.services
 
     @property
-    def library(self) -> Library:
-        return self.daemon.services.library
+    def memory_service(self) -> MemoryService:
+        return self.daemon.services.memory_service
 
     @property
     def is_from_a_run(self) -> bool:

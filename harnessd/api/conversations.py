@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
-    services, library = context.services, context.library
+    services, memory_service = context.services, context.memory_service
     deadline = anyio.current_time() + _GUIDANCE_S
     if context.is_from_a_run:
         return wire.Guidance()
@@ -45,11 +45,11 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     if not capture_choices.is_captured(str(services.folders.state), context.location):
         return guidance
     place = await tracker.follow(services, context.location, register=True)
-    library.model.want()
+    memory_service.model.want()
     await drain_spool(services)
     prepare = partial(conversations.prepare, call, place)
     is_short = len(call.text) + len(call.output) <= _INLINE_CHARS
-    captured = prepare() if is_short else await library.interactive.run(prepare)
+    captured = prepare() if is_short else await memory_service.interactive.run(prepare)
     prompt = captured.draft.text if captured.draft else ""
     captured = _within_quota(services, captured)
 
@@ -61,7 +61,7 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
         if conversation and call.event == "answer" and call.may_hold:
             guidance.hold = guidance.hold or await attached.hold(services, place, agent)
         elif conversation and call.event in ("start", "prompt"):
-            packed = await injecting.compose(library, place, conversation, prompt)
+            packed = await injecting.compose(memory_service, place, conversation, prompt)
 
             def remember_injection(db: Transaction) -> None:
                 injecting.remember(db, conversation, packed)
@@ -93,7 +93,7 @@ async def _open_cycle(services: Services, agent_pid: int) -> str | None:
 def _within_quota(services: Services, captured: Captured) -> Captured:
     """A hook can tell nobody of a refusal, so `status` does. Recall goes on."""
     try:
-        services.library.quotas.admit(
+        services.memory_service.quotas.admit(
             captured.project_path, min(captured.draft.chars, SMALL_CHARS) if captured.draft else 0
         )
     except HarnessError:
@@ -132,7 +132,7 @@ async def _read_spooled(services: Services, path: Path) -> Captured | None:
         fields = msgspec.json.decode(await anyio.Path(path).read_bytes(), type=dict[str, object])
         mark = fields.pop("mark", "")
         spooled = msgspec.convert(fields, wire.ReportEvent)
-        marked = [folder for folder in services.library.folders.all if mark and folder.mark == mark]
+        marked = [folder for folder in services.memory_service.folders.all if mark and folder.mark == mark]
         if marked and not (await anyio.Path(spooled.cwd).is_dir() and locate(spooled.cwd).mark == mark):
             location = marked[0].location
             place = Place(marked[0].project, location.root, location.cwd)
@@ -168,8 +168,8 @@ async def import_conversation(context: Context, call: wire.ImportConversation) -
     if not capture_choices.is_captured(str(services.folders.state), location):
         return wire.Taken(skipped="capture is off for its project")
     project = former.project if former else (await tracker.follow(services, location, register=True)).project
-    context.library.disk.require_room("an import")
-    context.library.quotas.admit(project, sum(len(row.text) for row in call.rows))
+    context.memory_service.disk.require_room("an import")
+    context.memory_service.quotas.admit(project, sum(len(row.text) for row in call.rows))
     await drain_spool(services)
     drafts = await services.bulk.run(
         lambda: [conversations.draft_of(call, row, project) for row in call.rows]
@@ -178,7 +178,7 @@ async def import_conversation(context: Context, call: wire.ImportConversation) -
     def import_rows(db: Transaction) -> wire.Taken:
         return wire.Taken(added=conversations.take_rows(db, call, project, drafts))
 
-    context.library.model.want()
+    context.memory_service.model.want()
     return await services.store.write(import_rows, context.origin)
 
 
@@ -190,7 +190,7 @@ async def _former_owner(context: Context, call: wire.ImportConversation) -> Proj
     key = await context.services.store.read(
         lambda db: project_records.former_owner(db, call.cwd, threads.utc(began), root)
     )
-    return next(iter(context.library.folders.of_project(key)), None) if key else None
+    return next(iter(context.memory_service.folders.of_project(key)), None) if key else None
 
 
 async def stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
@@ -214,7 +214,7 @@ async def set_capture(context: Context, call: wire.SetCapture) -> wire.Capture:
     if call.by_default:
         await capturing.choose_default(context.services, is_on=call.on)
     else:
-        folders = context.library.folders.of_project(context.place.project)
+        folders = context.memory_service.folders.of_project(context.place.project)
         await capturing.choose(context.services, folders, is_on=call.on)
     return _capture(context)
 

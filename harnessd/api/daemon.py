@@ -26,7 +26,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact_json
 from harnessd.api import health, metrics
 from harnessd.api.context import Context
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 _STATUS_EVERY_S = 0.25
 
@@ -56,7 +56,7 @@ async def show_settings(context: Context, call: ShowSettings) -> SettingsInUse:
 
 
 async def check(context: Context, call: CheckIntegrity) -> Integrity:
-    def inspect(db: Snapshot) -> Integrity:
+    def inspect(db: Reader) -> Integrity:
         try:
             faults = [row[0] for row in db.rows("PRAGMA quick_check(10)") if row[0] != "ok"]
         except sqlite3.DatabaseError as error:

@@ -40,20 +40,20 @@ async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
 
 
 async def import_(context: Context, call: wire.ImportRun) -> wire.Imported:
-    snapshot = await context.services.interactive.run(lambda: exports.verified(call.snapshot))
-    keep = partial(exports.keep, document=call.snapshot, snapshot=snapshot, dry_run=call.dry_run)
+    exported = await context.services.interactive.run(lambda: exports.verified(call.snapshot))
+    keep = partial(exports.keep, document=call.snapshot, snapshot=exported, dry_run=call.dry_run)
     return await context.once(call, wire.Imported, lambda commit: commit(keep))
 
 
-async def imported(context: Context, call: RunRead[Any]) -> wire.RunSnapshot | None:
+async def imported(context: Context, call: RunRead[Any]) -> wire.RunExport | None:
     """If the call names an imported run."""
     if not call.run or not (
         document := await context.services.store.read(partial(exports.find, run=call.run))
     ):
         return None
-    snapshot = msgspec.convert(document, wire.RunSnapshot)
-    snapshot.run = exports.as_imported(snapshot.run)
-    return snapshot
+    exported = msgspec.convert(document, wire.RunExport)
+    exported.run = exports.as_imported(exported.run)
+    return exported
 
 
 HANDLERS = (propose, export, import_)

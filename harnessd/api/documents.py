@@ -33,7 +33,7 @@ def _rounds(context: Context, call: wire.OnDocument[Any] | wire.WatchDocument) -
     if context.is_from_a_run:
         message = "A process that the daemon has started may not change a session document."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Give your response as your final message.")
-    return Rounds(context.daemon.desk, _real(call.path), call.env)
+    return Rounds(context.daemon.document_io, _real(call.path), call.env)
 
 
 async def _once(
@@ -44,7 +44,9 @@ async def _once(
 
 async def new(context: Context, call: wire.NewDocument) -> wire.Created:
     rounds = _rounds(context, call)
-    return await _once(context, call, wire.Created, lambda: upkeep.create(rounds.desk, rounds.path, call))
+    return await _once(
+        context, call, wire.Created, lambda: upkeep.create(rounds.document_io, rounds.path, call)
+    )
 
 
 # A cycle makes these safe to repeat, so they keep no copy of the document under a key.
@@ -78,7 +80,7 @@ async def undo(context: Context, call: wire.Undo) -> wire.Outcome:
 
 
 async def check(context: Context, call: wire.CheckDocument) -> wire.Diagnosis:
-    return await upkeep.check(context.daemon.desk, _real(call.path))
+    return await upkeep.check(context.daemon.document_io, _real(call.path))
 
 
 async def watch(context: Context, call: wire.WatchDocument) -> StreamEnd:
@@ -92,7 +94,7 @@ async def change_item(context: Context, call: wire.ChangeItem) -> wire.BacklogIt
         context,
         call,
         wire.BacklogItem,
-        lambda: upkeep.change_item(rounds.desk, rounds.path, call.action, call.item),
+        lambda: upkeep.change_item(rounds.document_io, rounds.path, call.action, call.item),
     )
 
 
@@ -100,7 +102,7 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
     services, path = context.services, _real(call.path)
 
     async def action(commit: Commit) -> starting.Begun:
-        task, item = await upkeep.task_of(context.daemon.desk, path, call.item)
+        task, item = await upkeep.task_of(context.daemon.document_io, path, call.item)
         request = starting.Request(
             task, Choices(agent=call.agent, workflow=call.workflow), call.env, call.detach, item=item
         )
@@ -114,7 +116,10 @@ async def move(context: Context, call: wire.MoveComponent) -> wire.Moved:
     rounds = _rounds(context, call)
     return wire.Moved(
         lines=await _once(
-            context, call, int, lambda: upkeep.move(rounds.desk, rounds.path, call.component, _real(call.to))
+            context,
+            call,
+            int,
+            lambda: upkeep.move(rounds.document_io, rounds.path, call.component, _real(call.to)),
         )
     )
 
@@ -125,7 +130,9 @@ async def attach(context: Context, call: wire.AttachEditor) -> StreamEnd:
     def note_editor(db: Transaction) -> None:
         cycles.update(db, path, "editor", msgspec.json.encode(identity).decode() if identity else None)
 
-    with context.daemon.desk.editors.attached(path, Editor(context.origin.provenance, context.outlet.item)):
+    with context.daemon.document_io.editors.attached(
+        path, Editor(context.origin.provenance, context.outlet.item)
+    ):
         await context.services.store.write(note_editor)
         context.outlet.item(wire.BufferRequest(id=0, kind="attached"))
         await anyio.sleep_forever()
@@ -133,7 +140,7 @@ async def attach(context: Context, call: wire.AttachEditor) -> StreamEnd:
 
 
 async def reply(context: Context, call: wire.ReplyFromEditor) -> Empty:
-    context.daemon.desk.editors.take(call)
+    context.daemon.document_io.editors.take(call)
     return Empty()
 
 
@@ -159,7 +166,9 @@ async def claim(context: Context, call: wire.ClaimPane) -> wire.Pane:
 
 async def sync(context: Context, call: wire.SyncPanes) -> wire.Panes:
     tmux = context.daemon.open_tmux(call.socket, call.env)
-    return wire.Panes(panes=await panes.sync(context.daemon.desk, tmux, list(map(_real, call.columns))))
+    return wire.Panes(
+        panes=await panes.sync(context.daemon.document_io, tmux, list(map(_real, call.columns)))
+    )
 
 
 HANDLERS = (

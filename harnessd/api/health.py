@@ -12,7 +12,7 @@ from harnessd.api.context import Daemon
 from harnessd.memory import conversations
 from harnessd.runs.state import records
 from harnessd.store import damage
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.work import outbox
 from harnessd.workflow import states
 
@@ -28,9 +28,9 @@ _AS_LOADED = _installation()
 
 
 async def status(daemon: Daemon) -> Status:
-    services, library = daemon.services, daemon.services.library
+    services, memory_service = daemon.services, daemon.services.memory_service
 
-    def read(db: Snapshot) -> Status:
+    def read(db: Reader) -> Status:
         return Status(
             pid=os.getpid(),
             version=version.VERSION,
@@ -46,15 +46,15 @@ async def status(daemon: Daemon) -> Status:
                 for state, count in records.count_by_state(db).items()
                 if state in states.LIVE
             },
-            embedder=library.model.status,
+            embedder=memory_service.model.status,
             caches={
-                "results": library.results.use,
-                "query_embeddings": library.query_vectors.use,
-                "embeddings": library.embedding.cache.use,
+                "results": memory_service.results.use,
+                "query_embeddings": memory_service.query_vectors.use,
+                "embeddings": memory_service.embedding.cache.use,
             },
             captured_at=conversations.last_captures(db),
             warnings=[*warnings, *_of_consumers(db)],
-            free_disk_bytes=library.disk.free_bytes,
+            free_disk_bytes=memory_service.disk.free_bytes,
             metrics_url=daemon.notes.metrics_url,
         )
 
@@ -65,24 +65,25 @@ async def status(daemon: Daemon) -> Status:
 
 
 def _warnings(daemon: Daemon) -> list[str]:
-    library, found = daemon.services.library, list(daemon.notes.warnings)
+    memory_service, found = daemon.services.memory_service, list(daemon.notes.warnings)
     if _installation() != _AS_LOADED:
         found.append(
             "The daemon is older than the harnessd that is now installed. Restart it: hctl daemon stop"
         )
-    if damage.is_suspected(library.store.path):
-        found.append(f"{library.store.path} is damaged. {damage.way_back(library.store.path)}")
-    if library.disk.is_low:
+    if damage.is_suspected(memory_service.store.path):
+        found.append(f"{memory_service.store.path} is damaged. {damage.way_back(memory_service.store.path)}")
+    if memory_service.disk.is_low:
         found.append(
-            f"{library.disk.shortage}, so imports and the indexing of sources have stopped. See `hctl gc`."
+            f"{memory_service.disk.shortage}, so imports and the indexing of sources have stopped. See `hctl gc`."
         )
     return found + [
-        f"Messages of {library.folders.path_of(key)} are not being kept. Raise quotas.messages_mb in config.toml."
-        for key in library.quotas.exceeded
+        f"Messages of {memory_service.folders.path_of(key)} are not being kept. "
+        "Raise quotas.messages_mb in config.toml."
+        for key in memory_service.quotas.exceeded
     ]
 
 
-def _of_consumers(db: Snapshot) -> list[str]:
+def _of_consumers(db: Reader) -> list[str]:
     sql = "SELECT name FROM consumers WHERE is_paused OR EXISTS (SELECT 1 FROM dead_letters WHERE consumer = name)"
     return [
         f"The consumer {name} is paused, or has dead letters. See `hctl consumer ls`."

@@ -17,7 +17,7 @@ from harnessd.memory.memories import Statement
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.projects.recognition import is_present
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep import quotation_erasure
 
 _MAX_LISTED_BYTES = 12 * 1024 * 1024
@@ -26,9 +26,9 @@ _MAX_LISTED_BYTES = 12 * 1024 * 1024
 async def _change(
     context: Context, call: Write[Any], place: Place, write: Callable[[Transaction], int]
 ) -> wire.Memory:
-    context.library.model.want()
+    context.memory_service.model.want()
     number = await context.write_once(call, int, write)
-    return await context.library.look(lambda db: memories.describe(db, number, WorkTree(place.root)))
+    return await context.memory_service.look(lambda db: memories.describe(db, number, WorkTree(place.root)))
 
 
 def _guard(context: Context) -> Callable[[], None]:
@@ -45,7 +45,9 @@ def _guard(context: Context) -> Callable[[], None]:
 
 
 async def _anchor(context: Context, place: Place, about: str | None) -> wire.Anchor | None:
-    return await context.library.interactive.run(partial(anchors.make, place, about)) if about else None
+    return (
+        await context.memory_service.interactive.run(partial(anchors.make, place, about)) if about else None
+    )
 
 
 def _no_personal_anchor() -> HarnessError:
@@ -146,7 +148,7 @@ async def release(context: Context, call: wire.ReleaseMemory) -> wire.Memory:
 
 async def get(context: Context, call: wire.GetMemory) -> wire.Memory:
     project, root, _ = context.place
-    return await context.library.look(
+    return await context.memory_service.look(
         lambda db: memories.describe(db, memories.find(db, project, call.id), WorkTree(root))
     )
 
@@ -154,7 +156,7 @@ async def get(context: Context, call: wire.GetMemory) -> wire.Memory:
 async def ls(context: Context, call: wire.ListMemories) -> wire.Memories:
     project, root, _ = context.place
 
-    def list_memories(db: Snapshot) -> wire.Memories:
+    def list_memories(db: Reader) -> wire.Memories:
         numbers = memories.newest_first(db, memories.owners(db, project, call.scope))
         tree, listed, size = WorkTree(root), [], 0
         for number in numbers[: call.limit]:
@@ -163,17 +165,17 @@ async def ls(context: Context, call: wire.ListMemories) -> wire.Memories:
                 break
         return wire.Memories(memories=listed, omitted=len(numbers) - len(listed))
 
-    return await context.library.look(list_memories)
+    return await context.memory_service.look(list_memories)
 
 
 async def history(context: Context, call: wire.MemoryHistory) -> wire.History:
     project = context.place.project
 
-    def read_history(db: Snapshot) -> wire.History:
+    def read_history(db: Reader) -> wire.History:
         number = memories.find(db, project, call.id)
         return wire.History(id=memories.id_of(db, number), revisions=memories.history(db, number))
 
-    return await context.library.store.read(read_history)
+    return await context.memory_service.store.read(read_history)
 
 
 async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMemory:
@@ -185,41 +187,45 @@ async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMem
         erasure.request_for_backups(db, erasure.Forgotten(owner, memory=memories.id_of(db, number)))
         return memories.forget(db, number)
 
-    def texts(db: Snapshot) -> list[str]:
+    def texts(db: Reader) -> list[str]:
         # The write reports one that is unknown, unless its key shows that it was forgotten just now.
         with suppress(HarnessError):
             return [revision.text for revision in memories.history(db, memories.find(db, project, call.id))]
         return []
 
-    await quotation_erasure.erase(context.services, await context.library.store.read(texts))
+    await quotation_erasure.erase(context.services, await context.memory_service.store.read(texts))
     forgotten = await context.write_once(call, wire.ForgottenMemory, forget_memory)
-    await erasure.finish(context.library)
+    await erasure.finish(context.memory_service)
     return forgotten
 
 
 def _remote(context: Context, key: str) -> str | None:
     """That of `origin`, or else of the first remote, as git expands it on this machine. Blocks."""
-    for folder in context.library.folders.of_project(key):
+    for folder in context.memory_service.folders.of_project(key):
         if not is_present(folder):
             continue
         git = context.services.git(folder.path).at(Path(folder.path))
         names = (git.maybe("remote") or "").split()
         if url := names and git.maybe("remote", "get-url", "--", "origin" if "origin" in names else names[0]):
             return canonical_remote(url)
-    return next((folder.remote for folder in context.library.folders.of_project(key) if folder.remote), None)
+    return next(
+        (folder.remote for folder in context.memory_service.folders.of_project(key) if folder.remote), None
+    )
 
 
 async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
-    library, outlet = context.library, context.outlet
+    memory_service, outlet = context.memory_service, context.outlet
     wanted = call.cwd and (project_records.PERSONAL, context.place.project)
-    for owner, key in (await library.store.read(project_records.known)).items():
+    for owner, key in (await memory_service.store.read(project_records.known)).items():
         if wanted and key not in wanted:
             continue
-        path = library.folders.path_of(key)
-        numbers = await library.store.read(partial(memories.newest_first, visible=memories.Owners(owner, 0)))
-        remote = await library.interactive.run(partial(_remote, context, key)) if numbers else None
+        path = memory_service.folders.path_of(key)
+        numbers = await memory_service.store.read(
+            partial(memories.newest_first, visible=memories.Owners(owner, 0))
+        )
+        remote = await memory_service.interactive.run(partial(_remote, context, key)) if numbers else None
         for number in sorted(numbers):
-            if memory := await library.store.read(
+            if memory := await memory_service.store.read(
                 partial(exchange.portable, number=number, project_path=path, remote=remote)
             ):
                 outlet.item(memory)
@@ -228,19 +234,19 @@ async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
 
 
 async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
-    context.library.disk.require_room("an import")
+    context.memory_service.disk.require_room("an import")
     here = context.place.project
 
     def homes() -> list[exchange.Home]:
         """This project goes first. One whose folders are all gone is no home for what is imported."""
-        folders = sorted(context.library.folders.all, key=lambda folder: folder.project != here)
+        folders = sorted(context.memory_service.folders.all, key=lambda folder: folder.project != here)
         return [
             exchange.Home(folder.project, folder.path, _remote(context, folder.project))
             for folder in folders
             if is_present(folder)
         ]
 
-    found = await context.library.interactive.run(homes)
+    found = await context.memory_service.interactive.run(homes)
     return await context.write_once(
         call, wire.Imported, partial(exchange.merge, call=call, here=here, homes=found)
     )

@@ -12,7 +12,7 @@ from harnessd.api.context import Daemon
 from harnessd.bridge import consumers
 from harnessd.memory.index import jobs
 from harnessd.runs.state import records
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.work import outbox
 
 
@@ -27,7 +27,7 @@ class _Collected:
 async def text(daemon: Daemon) -> bytes:
     now, services = await health.status(daemon), daemon.services
 
-    def stored(db: Snapshot) -> list[Metric]:
+    def stored(db: Reader) -> list[Metric]:
         runs, lags = records.count_by_state(db), {"index": jobs.INDEX, "embed": jobs.EMBED}
         described = [consumers.describe(db, each) for each in consumers.all_of(db)]
         return [
@@ -59,12 +59,14 @@ async def text(daemon: Daemon) -> bytes:
         _gauge("outbox_lag_seconds", "Age of the oldest job.", now.outbox.lag_s),
         _gauge("disk_free_bytes", "Free space on the state folder's disk.", now.free_disk_bytes or 0),
         _gauge(
-            "disk_low", "1 while bulk ingestion is stopped for lack of space.", services.library.disk.is_low
+            "disk_low",
+            "1 while bulk ingestion is stopped for lack of space.",
+            services.memory_service.disk.is_low,
         ),
         _gauge(
             "projects_over_quota",
             "Projects whose messages are refused.",
-            len(services.library.quotas.exceeded),
+            len(services.memory_service.quotas.exceeded),
         ),
         _labelled("build_info", "The daemon's release.", "version", {now.version: 1}),
         _labelled(

@@ -40,7 +40,7 @@ async def verify(context: Context, call: VerifyProject) -> Verification:
 
 async def ls(context: Context, call: ListProjects) -> Projects:
     current = context.place.project if isinstance(context.located, tuple) else None
-    return Projects(projects=await context.library.look(partial(selection.listing, current=current)))
+    return Projects(projects=await context.memory_service.look(partial(selection.listing, current=current)))
 
 
 async def link(context: Context, call: LinkProject) -> Project:
@@ -48,13 +48,13 @@ async def link(context: Context, call: LinkProject) -> Project:
         return await link_project(context.services, commit, call.cwd, call.project)
 
     key = await context.once(call, str, action)
-    return await context.library.look(partial(selection.describe, key=key, is_current=True))
+    return await context.memory_service.look(partial(selection.describe, key=key, is_current=True))
 
 
 async def forget(context: Context, call: ForgetProject) -> Project:
     async def meant() -> str:
         if call.project is not None:
-            return await context.library.look(partial(selection.find, name=call.project, cwd=call.cwd))
+            return await context.memory_service.look(partial(selection.find, name=call.project, cwd=call.cwd))
         if context.place.project == UNKNOWN:
             message = f"Nothing is kept for {context.location.home}."
             raise HarnessError(ErrorCode.NOT_FOUND, message, "See `hctl project ls`.")
@@ -64,7 +64,7 @@ async def forget(context: Context, call: ForgetProject) -> Project:
         return await forget_project(context.services, commit, await meant())
 
     if call.dry_run:
-        return await context.library.look(partial(selection.describe, key=await meant()))
+        return await context.memory_service.look(partial(selection.describe, key=await meant()))
     return await context.once(call, Project, action)
 
 

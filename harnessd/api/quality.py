@@ -26,7 +26,7 @@ async def _eval_id(context: Context, cwd: str, prefix: str | None) -> str:
 
 async def report(context: Context, call: MakeReport) -> Report:
     project = await _project(context, call.cwd) if call.cwd else None
-    return await context.library.look(lambda db: reports.make(db, call, project))
+    return await context.memory_service.look(lambda db: reports.make(db, call, project))
 
 
 async def start(context: Context, call: wire.StartEval) -> wire.Eval:
@@ -88,17 +88,17 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
             await select_to_read(services, call.cwd, call.run),
             await _project(context, call.cwd),
         )
-        dossier = await services.store.read(lambda db: records.load(db, run_id))
-        if dossier.run.checkout.project != project:
+        snapshot = await services.store.read(lambda db: records.load(db, run_id))
+        if snapshot.run.checkout.project != project:
             message = f"Run {run_id} is of another project."
-            raise HarnessError(ErrorCode.CONFLICT, message, f"Add it there: {dossier.run.root}")
+            raise HarnessError(ErrorCode.CONFLICT, message, f"Add it there: {snapshot.run.root}")
         async with services.locks.hold(("manifest", project)):
             return await with_catalog(
                 context,
                 call.cwd,
                 lambda catalog: harvest.add(
                     services.git(project),
-                    dossier,
+                    snapshot,
                     Path(call.manifest or catalog.root / wire.DEFAULT_MANIFEST),
                     call.name,
                 ),
@@ -143,7 +143,7 @@ async def suggest(context: Context, call: learning.SuggestMemories) -> learning.
     with suppress(HarnessError):
         project = await _project(context, call.cwd)
     budget = await with_catalog(context, call.cwd, lambda catalog: catalog.config().context_tokens)
-    found = await context.library.look(lambda db: suggestions.suggest(db, place, project, budget))
+    found = await context.memory_service.look(lambda db: suggestions.suggest(db, place, project, budget))
     return learning.Suggestions(suggestions=found)
 
 

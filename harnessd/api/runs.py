@@ -91,14 +91,14 @@ async def ls(context: Context, call: wire.ListRuns) -> wire.Runs:
 
 
 async def show(context: Context, call: wire.ShowRun) -> Run:
-    if snapshot := await imported(context, call):
-        return snapshot.run
+    if exported := await imported(context, call):
+        return exported.run
     return await run_view.show(context.services, await select_to_read(context.services, call.cwd, call.run))
 
 
 async def trace(context: Context, call: ShowTimeline) -> Timeline:
-    if snapshot := await imported(context, call):
-        return timeline.of_snapshot(snapshot.run, snapshot.events)
+    if exported := await imported(context, call):
+        return timeline.of_snapshot(exported.run, exported.events)
     run_id = await select_to_read(context.services, call.cwd, call.run)
     return await context.services.store.read(lambda db: timeline.of_run(db, run_id))
 

@@ -25,18 +25,18 @@ async def show_workflow(context: Context, call: wire.ShowWorkflow) -> wire.Workf
 
 
 async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus:
-    if snapshot := await imported(context, call):
-        return specs.status(snapshot.run, None)
+    if exported := await imported(context, call):
+        return specs.status(exported.run, None)
     run_id = await select_to_read(context.services, call.cwd, call.run)
-    dossier = await context.services.store.read(lambda db: records.load(db, run_id))
-    return specs.status(await run_view.show(context.services, run_id), dossier.workflow)
+    snapshot = await context.services.store.read(lambda db: records.load(db, run_id))
+    return specs.status(await run_view.show(context.services, run_id), snapshot.workflow)
 
 
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
     name = call.name.strip().lower()
-    if snapshot := await imported(context, call):
+    if exported := await imported(context, call):
         return specs.shown(
-            snapshot.run, [each for each in snapshot.artifacts if each.name == name], name, call.revision
+            exported.run, [each for each in exported.artifacts if each.name == name], name, call.revision
         )
     return await _shown(
         context, await select_to_read(context.services, call.cwd, call.run), name, call.revision

@@ -15,7 +15,7 @@ from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.store import idempotency
 from harnessd.store.idempotency import Key
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.store.writer import Write
 from harnessd.upkeep import quotation_erasure
 
@@ -28,10 +28,10 @@ def _is_small(call: wire.AppendMessage) -> bool:
 
 
 async def _draft(context: Context, call: wire.AppendMessage) -> Draft:
-    context.library.model.want()
+    context.memory_service.model.want()
     draft = partial(threads.draft, call, context.place.project)
-    made = draft() if _is_small(call) else await context.library.interactive.run(draft)
-    context.library.quotas.admit(made.project_path, made.chars)
+    made = draft() if _is_small(call) else await context.memory_service.interactive.run(draft)
+    context.memory_service.quotas.admit(made.project_path, made.chars)
     return made
 
 
@@ -44,20 +44,20 @@ def append_messages(
 
 def append_at_once(daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[Write], None]) -> bool:
     """Appends come in floods, and a task for each would cost more than all the rest. False if it needs one."""
-    library, location = daemon.services.library, project_records.locate_lately(call.cwd)
-    if not _is_small(call) or not library.folders.is_up_to_date(location):
+    memory_service, location = daemon.services.memory_service, project_records.locate_lately(call.cwd)
+    if not _is_small(call) or not memory_service.folders.is_up_to_date(location):
         return False
-    library.model.want()
-    project = library.folders.place(location).project
+    memory_service.model.want()
+    project = memory_service.folders.place(location).project
     keyed = key_of(call, project) if call.key else None, threads.draft(call, project)
-    library.quotas.admit(keyed[1].project_path, keyed[1].chars)
-    library.store.join(append_messages, keyed, on_done)
+    memory_service.quotas.admit(keyed[1].project_path, keyed[1].chars)
+    memory_service.store.join(append_messages, keyed, on_done)
     return True
 
 
 async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
     keyed = context.key_of(call) if call.key else None, await _draft(context, call)
-    [outcome] = await context.library.store.write(lambda db: append_messages(db, [keyed]))
+    [outcome] = await context.memory_service.store.write(lambda db: append_messages(db, [keyed]))
     if isinstance(outcome, HarnessError):
         raise outcome
     return outcome
@@ -66,17 +66,17 @@ async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
 async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
     project = context.place.project
 
-    def read_thread(db: Snapshot) -> wire.Messages:
+    def read_thread(db: Reader) -> wire.Messages:
         return threads.read(
             db, threads.find(db, project_records.find(db, project), call.thread), call.after, call.limit
         )
 
-    return await context.library.store.read(read_thread)
+    return await context.memory_service.store.read(read_thread)
 
 
 async def ls(context: Context, call: wire.ListThreads) -> wire.Threads:
     project = context.place.project
-    found = await context.library.store.read(
+    found = await context.memory_service.store.read(
         lambda db: threads.listing(db, project_records.find(db, project), call.limit)
     )
     return wire.Threads(threads=found)
@@ -106,14 +106,16 @@ async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThr
     await drain_spool(context.services)
     await quotation_erasure.erase_of_thread(context.services, context.place, call)
     forgotten = await context.write_once(call, wire.ForgottenThreads, forget_thread)
-    await erasure.finish(context.library)
+    await erasure.finish(context.memory_service)
     return forgotten
 
 
 async def prepare(context: Context, call: wire.PrepareTurn) -> wire.PreparedTurn:
     place = context.place
     # Before anything is recorded, so that a wrong name leaves no turn open.
-    await context.library.interactive.run(partial(building.counter, context.library, call.tokenizer))
+    await context.memory_service.interactive.run(
+        partial(building.counter, context.memory_service, call.tokenizer)
+    )
     prompt = await _draft(
         context, wire.AppendMessage(cwd=call.cwd, thread=call.thread, role="user", text=call.text)
     )
@@ -132,15 +134,17 @@ async def retry(context: Context, call: wire.RetryTurn) -> wire.PreparedTurn:
 
 
 async def _prepared(context: Context, place: Place, turn_id: str) -> wire.PreparedTurn:
-    def read_turn(db: Snapshot) -> tuple[turns.Stored, str]:
+    def read_turn(db: Reader) -> tuple[turns.Stored, str]:
         stored = turns.get(db, place.project, turn_id)
         prompt = threads.message_at(db, stored.thread, stored.turn.seq)
         return stored, prompt.text[:MAX_QUERY_CHARS] if prompt else ""
 
-    (turn, _, budget_tokens, budget_bytes, tokenizer), query = await context.library.store.read(read_turn)
+    (turn, _, budget_tokens, budget_bytes, tokenizer), query = await context.memory_service.store.read(
+        read_turn
+    )
     request = building.Request(place, query, budget_tokens, budget_bytes, turn.thread, tokenizer, turn.seq)
     try:
-        return wire.PreparedTurn(turn=turn, context=await building.build(context.library, request))
+        return wire.PreparedTurn(turn=turn, context=await building.build(context.memory_service, request))
     except HarnessError as error:
         error.details["turn"] = turn.id
         raise
@@ -148,7 +152,9 @@ async def _prepared(context: Context, place: Place, turn_id: str) -> wire.Prepar
 
 async def commit(context: Context, call: wire.CommitTurn) -> wire.Turn:
     project = context.place.project
-    thread = (await context.library.store.read(lambda db: turns.get(db, project, call.turn))).turn.thread
+    thread = (
+        await context.memory_service.store.read(lambda db: turns.get(db, project, call.turn))
+    ).turn.thread
     message = wire.AppendMessage(
         cwd=call.cwd, thread=thread, role="assistant", text=call.text, tool_calls=call.tool_calls
     )

@@ -39,7 +39,7 @@ async def retry(context: Context, call: RetryJob) -> Job:
 async def drop(context: Context, call: DropJob) -> Job:
     def drop_job(db: Transaction) -> Job:
         if (job := outbox.drop(db, call.id)).run:
-            transitions.release_caller(db, job.run)
+            transitions.release_client_env(db, job.run)
         return job
 
     return await context.once(call, Job, lambda commit: commit(drop_job))

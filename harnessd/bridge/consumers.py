@@ -11,7 +11,7 @@ from harness_protocol.events import Event
 from harnessd.config import toml_file
 from harnessd.store import events
 from harnessd.store.event_types import EVENT_TYPES
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.work import outbox
 
 FORWARD = "events.forward"
@@ -52,16 +52,16 @@ class Stored(NamedTuple):
         )
 
 
-def all_of(db: Snapshot) -> list[Stored]:
+def all_of(db: Reader) -> list[Stored]:
     sql = "SELECT name, spec, cursor, replays, failures, error, is_paused FROM consumers ORDER BY name"
     return [Stored(name, msgspec.json.decode(spec, type=Spec), *rest) for name, spec, *rest in db.rows(sql)]
 
 
-def find(db: Snapshot, name: str) -> Stored | None:
+def find(db: Reader, name: str) -> Stored | None:
     return next((each for each in all_of(db) if each.name == name.strip().lower()), None)
 
 
-def require(db: Snapshot, name: str) -> Stored:
+def require(db: Reader, name: str) -> Stored:
     if found := find(db, name):
         return found
     known = [each.name for each in all_of(db)]
@@ -69,7 +69,7 @@ def require(db: Snapshot, name: str) -> Stored:
     raise HarnessError(ErrorCode.NOT_FOUND, f"There is no consumer {name!r}.", fix)
 
 
-def describe(db: Snapshot, stored: Stored) -> Consumer:
+def describe(db: Reader, stored: Stored) -> Consumer:
     return Consumer(
         name=stored.name,
         command=stored.spec.command,
@@ -130,17 +130,17 @@ def partition(name: str) -> str:
     return f"consumer:{name}"
 
 
-def upcoming(db: Snapshot, stored: Stored, limit: int) -> list[Event]:
+def upcoming(db: Reader, stored: Stored, limit: int) -> list[Event]:
     return events.matching(db, f"{_WANTED} ORDER BY id LIMIT {limit}", *stored.condition)
 
 
-def retried(db: Snapshot, name: str) -> list[Event]:
+def retried(db: Reader, name: str) -> list[Event]:
     return events.matching(
         db, "id = (SELECT min(event) FROM dead_letters WHERE consumer = ? AND is_retried)", name
     )
 
 
-def dead_letters(db: Snapshot, name: str, after: int, limit: int) -> list[DeadLetter]:
+def dead_letters(db: Reader, name: str, after: int, limit: int) -> list[DeadLetter]:
     sql = "SELECT event, error, at FROM dead_letters WHERE consumer = ? AND event > ? ORDER BY event LIMIT ?"
     return [
         DeadLetter(event=events.matching(db, "id = ?", event)[0], error=error, at=at)

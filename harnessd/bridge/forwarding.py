@@ -15,7 +15,7 @@ from harnessd.bridge.consumers import FORWARD, Spec, Stored
 from harnessd.runs.services import Activities
 from harnessd.store import events
 from harnessd.store.database import Store
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
@@ -41,7 +41,7 @@ class Bridge:
     async def run(self) -> None:
         """The cursors are durable, so a job that a crash kept from being enqueued is enqueued at the next start."""
 
-        def idle_and_behind(db: Snapshot) -> list[str]:
+        def idle_and_behind(db: Reader) -> list[str]:
             latest = events.latest_id(db, events.Scope())
             behind = (
                 each.name for each in consumers.all_of(db) if each.cursor < latest and not each.is_paused
@@ -67,7 +67,7 @@ class Bridge:
     async def forward(self, job: Lease) -> Completion | None:
         name = job.partition.partition(":")[2]
 
-        def read(db: Snapshot) -> tuple[Stored | None, list[Event], list[Event], int]:
+        def read(db: Reader) -> tuple[Stored | None, list[Event], list[Event], int]:
             if not (stored := consumers.find(db, name)) or stored.is_paused:
                 return None, [], [], 0
             # After a failure they go singly, so that only the event at fault becomes a dead letter.

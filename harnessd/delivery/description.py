@@ -10,7 +10,7 @@ from harness_protocol.projects import Evidence
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
 from harnessd.git.repository import Change, printable
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.workflow.artifact_kinds import Intent
 
 _TITLE_CHARS, _LINE_CHARS, _MAX_LINES = 120, 300, 20
@@ -46,10 +46,10 @@ def title(intent: Intent) -> str:
     return _inert(_shortened(intent.title, _TITLE_CHARS))
 
 
-def body(dossier: Dossier, intent: Intent, receipt: Receipt) -> str:
+def body(snapshot: RunSnapshot, intent: Intent, receipt: Receipt) -> str:
     """It holds no times, so that checking the same tree again gives the same text."""
-    run, ticket = dossier.run, dossier.contract.ticket
-    proof = f"harnessd ran the checks in a clean checkout of the tree `{dossier.passed_tree}`."
+    run, ticket = snapshot.run, snapshot.contract.ticket
+    proof = f"harnessd ran the checks in a clean checkout of the tree `{snapshot.passed_tree}`."
     proposed = {
         name.capitalize(): getattr(intent, name) for name in ("adds", "changes", "removes", "tests", "docs")
     }
@@ -65,7 +65,7 @@ def body(dossier: Dossier, intent: Intent, receipt: Receipt) -> str:
     parts += [_section(name, lines) for name, lines in shown.items()]
     if ticket:
         # Merging must not close an issue that has yet to pass QA or production.
-        verb = "Part of" if dossier.workflow.of_kind("qa", "production") else "Closes"
+        verb = "Part of" if snapshot.workflow.of_kind("qa", "production") else "Closes"
         parts.insert(0, f"{verb} {ticket.issue.key}")
     text = "\n\n".join(filter(None, parts))[:_MAX_BODY_CHARS]
     return f"{text}\n\n{trailer(run.id)}"

@@ -11,7 +11,7 @@ from harness_protocol.delivery import (
     SNAPSHOT_FORMAT,
     SNAPSHOT_VERSION,
     Imported,
-    RunSnapshot,
+    RunExport,
 )
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest, first_broken_link
@@ -22,7 +22,7 @@ from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.artifacts import Content
 from harnessd.runs.views import run_view
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 _MAX_EVENTS = 50_000
 
@@ -30,7 +30,7 @@ _MAX_EVENTS = 50_000
 async def export(services: Services, run_id: str) -> dict[str, Any]:
     run = await run_view.show(services, run_id)
 
-    def read(db: Snapshot) -> dict[str, Any]:
+    def read(db: Reader) -> dict[str, Any]:
         # The run may have gone on since it was described.
         history = [
             each for each in events.page(db, events.Scope(run_id), 0, _MAX_EVENTS) if each.id <= run.cursor
@@ -57,7 +57,7 @@ async def export(services: Services, run_id: str) -> dict[str, Any]:
     return await services.store.read(read)
 
 
-def verified(document: dict[str, Any]) -> RunSnapshot:
+def verified(document: dict[str, Any]) -> RunExport:
     """Pure."""
     if document.get("format") != SNAPSHOT_FORMAT:
         raise HarnessError(
@@ -67,7 +67,7 @@ def verified(document: dict[str, Any]) -> RunSnapshot:
         message = f"This snapshot has version {str(document.get('version'))[:20]}, which is unknown here."
         raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Upgrade harnessd.")
     try:
-        snapshot = msgspec.convert(document, RunSnapshot)
+        snapshot = msgspec.convert(document, RunExport)
         fault = _fault(snapshot)
     except msgspec.ValidationError as error:
         fault = str(error)
@@ -81,7 +81,7 @@ def verified(document: dict[str, Any]) -> RunSnapshot:
     return snapshot
 
 
-def _fault(snapshot: RunSnapshot) -> str | None:
+def _fault(snapshot: RunExport) -> str | None:
     run, history = snapshot.run, snapshot.events
     if broken := first_broken_link(history):
         return f"its event chain breaks at event {broken.id}"
@@ -108,7 +108,7 @@ def _fault(snapshot: RunSnapshot) -> str | None:
     return None
 
 
-def keep(db: Transaction, document: dict[str, Any], snapshot: RunSnapshot, *, dry_run: bool) -> Imported:
+def keep(db: Transaction, document: dict[str, Any], snapshot: RunExport, *, dry_run: bool) -> Imported:
     """A run that this daemon has itself is only verified. A later snapshot replaces an earlier one."""
     run_id, hashes = snapshot.run.id, [event.hash for event in snapshot.events]
     is_local = bool(records.ids_with_prefix(db, run_id, 1))
@@ -118,7 +118,7 @@ def keep(db: Transaction, document: dict[str, Any], snapshot: RunSnapshot, *, dr
         )
     else:
         earlier = find(db, run_id)
-        known = [event.hash for event in msgspec.convert(earlier, RunSnapshot).events] if earlier else []
+        known = [event.hash for event in msgspec.convert(earlier, RunExport).events] if earlier else []
         is_known, is_consistent = hashes[-1] in known, hashes[: len(known)] == known[: len(hashes)]
     if not is_consistent:
         message = f"A run {run_id} with another history is here already. Nothing was imported."
@@ -130,7 +130,7 @@ def keep(db: Transaction, document: dict[str, Any], snapshot: RunSnapshot, *, dr
     return Imported(run=run_id, head=hashes[-1], is_stored=is_stored, **counts)
 
 
-def find(db: Snapshot, run: str | None) -> dict[str, Any] | None:
+def find(db: Reader, run: str | None) -> dict[str, Any] | None:
     """An imported snapshot, by a prefix that no run of this daemon's own has."""
     prefix = (run or "").strip().lower()
     if not prefix or records.ids_with_prefix(db, prefix, 1):

@@ -10,12 +10,12 @@ from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
 from harnessd.delivery.remotes import Forge, RemoteChecks, RemotePull
-from harnessd.delivery.sync_step import Errand
+from harnessd.delivery.sync_step import SyncStep
 from harnessd.execution import excerpts
 from harnessd.git.repository import Saved, listed
 from harnessd.runs.merge import landing
 from harnessd.runs.state import artifacts, closing, records, transitions
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow.artifact_kinds import FEEDBACK, PULL_REQUEST
@@ -34,76 +34,76 @@ class _Feedback(NamedTuple):
     notices: list[str]
 
 
-def is_followed(dossier: Dossier) -> bool:
+def is_followed(snapshot: RunSnapshot) -> bool:
     """While the run waits for a person about this very pull request."""
-    run, pull = dossier.run, dossier.run.pull_request
-    if not pull or pull.status != "open" or PULL_REQUEST not in dossier.artifacts:
+    run, pull = snapshot.run, snapshot.run.pull_request
+    if not pull or pull.status != "open" or PULL_REQUEST not in snapshot.artifacts:
         return False
     if run.merged_commit or run.is_publishing:
         return False
-    name = dossier.workflow.of_kind(PULL_REQUEST)[0]
+    name = snapshot.workflow.of_kind(PULL_REQUEST)[0]
     is_about_it = {
         RunState.READY_FOR_QA: True,
-        RunState.AWAITING_AUTHORIZATION: dossier.next_step() == Ask(name),
-        RunState.BLOCKED: dossier.course.failure(name) is not None,
+        RunState.AWAITING_AUTHORIZATION: snapshot.next_step() == Ask(name),
+        RunState.BLOCKED: snapshot.progress.failure(name) is not None,
     }
     return is_about_it.get(run.state, False)
 
 
-async def look(errand: Errand) -> Completion:
-    dossier, pull = errand.dossier, errand.dossier.run.pull_request
+async def look(step: SyncStep) -> Completion:
+    snapshot, pull = step.snapshot, step.snapshot.run.pull_request
     assert pull and pull.number
-    git = errand.remotes.services.git(dossier.run.project)
+    git = step.remotes.services.git(snapshot.run.project)
     is_current = (
-        await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}") == dossier.passed_tree
+        await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}") == snapshot.passed_tree
     )
     checks, findings, notices = _Feedback(pull.checks, {}, [])
-    async with errand.github() as github:
+    async with step.github() as github:
         found = await github.pull(pull.repository, pull.number)
-        if found.status == "open" and is_current and dossier.run.state == RunState.READY_FOR_QA:
-            checks, findings, notices = await _feedback(errand, github, pull, found)
-    doubt = await to_thread.run_sync(_doubt, errand, pull, found) if found.status == "merged" else None
+        if found.status == "open" and is_current and snapshot.run.state == RunState.READY_FOR_QA:
+            checks, findings, notices = await _feedback(step, github, pull, found)
+    doubt = await to_thread.run_sync(_doubt, step, pull, found) if found.status == "merged" else None
     seen = structs.replace(pull, status=found.status, checks=checks)
 
     def record_look(db: Transaction) -> None:
-        now = records.load(db, dossier.run.id)
+        now = records.load(db, snapshot.run.id)
         if (
             not is_followed(now)
             or now.run.landing
-            or (now.run.pull, now.history) != (dossier.run.pull, dossier.history)
+            or (now.run.pull, now.history) != (snapshot.run.pull, snapshot.history)
         ):
             return
         if seen != pull:
             news = f"is {seen.status}" if seen.status != pull.status else f"has its checks {checks}"
-            errand.record_pull(db, seen, f"The pull request {news}: {found.url}")
-        _tell_once(db, errand, notices)
+            step.record_pull(db, seen, f"The pull request {news}: {found.url}")
+        _tell_once(db, step, notices)
         if doubt:
             fix = f"Pull {found.base}; `hctl merge {now.run.id}` then checks what it holds, and adds what it lacks."
-            errand.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
+            step.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
         elif found.status == "merged":
-            _take_merge(db, errand, found, is_current)
+            _take_merge(db, step, found, is_current)
         elif findings:
-            errand.note(db, heard=[*errand.ledger.heard, *findings])
+            step.note(db, heard=[*step.ledger.heard, *findings])
             _send_to_repair(db, now, list(findings.values()))
 
     return record_look
 
 
-def _tell_once(db: Transaction, errand: Errand, notices: list[str]) -> None:
-    news = [notice for notice in notices if notice not in errand.ledger.told]
+def _tell_once(db: Transaction, step: SyncStep, notices: list[str]) -> None:
+    news = [notice for notice in notices if notice not in step.ledger.told]
     if news:
-        errand.note(db, told=[*errand.ledger.told, *news][-_MAX_NOTICES_KEPT:])
-        errand.warn(db, " ".join(news))
+        step.note(db, told=[*step.ledger.told, *news][-_MAX_NOTICES_KEPT:])
+        step.warn(db, " ".join(news))
 
 
-def _take_merge(db: Transaction, errand: Errand, found: RemotePull, is_current: bool) -> None:
+def _take_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current: bool) -> None:
     """Work that was done since the merged commit goes on from it, as a change of its own."""
-    run, commit = errand.dossier.run, str(found.merge_commit)
+    run, commit = step.snapshot.run, str(found.merge_commit)
     reason = f"Merged into {found.base} as {commit[:8]}: {found.url}"
     if is_current and run.state == RunState.READY_FOR_QA:
-        return closing.record_merge(db, run.id, Saved(commit, str(errand.dossier.passed_tree)), reason)
-    head = run.head if is_current else errand.ledger.work or run.base
-    records.update(db, run.id, merged_commit=commit, merged_tree=errand.dossier.passed_tree, merged_head=head)
+        return closing.record_merge(db, run.id, Saved(commit, str(step.snapshot.passed_tree)), reason)
+    head = run.head if is_current else step.ledger.work or run.base
+    records.update(db, run.id, merged_commit=commit, merged_tree=step.snapshot.passed_tree, merged_head=head)
     if not is_current:
         records.update(db, run.id, recheck="then_repair")
         reason += ", without the run's latest work"
@@ -111,12 +111,12 @@ def _take_merge(db: Transaction, errand: Errand, found: RemotePull, is_current: 
     return transitions.move(db, run.id, Trigger.DECIDE if is_asking else Trigger.VERIFY, reason)
 
 
-async def interval_s(errand: Errand) -> float:
-    return seconds((await to_thread.run_sync(errand.remotes.services.settings)).remotes.poll)
+async def interval_s(step: SyncStep) -> float:
+    return seconds((await to_thread.run_sync(step.remotes.services.settings)).remotes.poll)
 
 
-async def _feedback(errand: Errand, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
-    read, heard = await github.checks(pull.repository, found.head), set(errand.ledger.heard)
+async def _feedback(step: SyncStep, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
+    read, heard = await github.checks(pull.repository, found.head), set(step.ledger.heard)
     findings = {}
     failed = [check for check in read.checks if check.status == "failed" and check.id not in heard]
     for place, check in enumerate(failed[:_MAX_FINDINGS]):
@@ -160,20 +160,20 @@ def _finding(title: str, location: str, said: str) -> ReviewFinding:
     )
 
 
-def _send_to_repair(db: Transaction, dossier: Dossier, findings: list[ReviewFinding]) -> None:
+def _send_to_repair(db: Transaction, snapshot: RunSnapshot, findings: list[ReviewFinding]) -> None:
     name, titles = (
-        dossier.workflow.of_kind(PULL_REQUEST)[0],
+        snapshot.workflow.of_kind(PULL_REQUEST)[0],
         list(dict.fromkeys(each.title for each in findings)),
     )
     problem = f"The pull request needs more work: {listed(titles, 5)}."
-    artifacts.save(db, dossier, FEEDBACK, findings, name, by="github", tree=dossier.passed_tree)
-    records.record_phase(db, dossier, name, problem=problem)
-    transitions.move(db, dossier.run.id, Trigger.REJECT, problem)
+    artifacts.save(db, snapshot, FEEDBACK, findings, name, by="github", tree=snapshot.passed_tree)
+    records.record_phase(db, snapshot, name, problem=problem)
+    transitions.move(db, snapshot.run.id, Trigger.REJECT, problem)
 
 
-def _doubt(errand: Errand, pull: PullRequest, found: RemotePull) -> str | None:
+def _doubt(step: SyncStep, pull: PullRequest, found: RemotePull) -> str | None:
     """Why the remote itself does not show that our commit is merged, and nothing else with it. Blocks."""
-    remote, merged = errand.upstream(), found.merge_commit
+    remote, merged = step.upstream(), found.merge_commit
     git, tip = remote.git, remote.fetched_tip(found.base)
     if not (merged and tip and git.is_ancestor(merged, tip)):
         return f"GitHub says that the pull request is merged, but {found.base} on {remote.name} lacks that commit."

@@ -16,7 +16,7 @@ from harnessd.git.repository import Git
 from harnessd.proof import criteria
 from harnessd.proof.tampering.protection import TEST_FILES
 from harnessd.runs.phases import review
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.services import Services
 from harnessd.runs.state import (
     approvals,
@@ -28,9 +28,9 @@ from harnessd.runs.state import (
     signoffs,
     transitions,
 )
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
-from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.workflow import artifact_kinds
 from harnessd.workflow.artifact_kinds import INTENT, PULL_REQUEST, Intent
 from harnessd.workflow.states import Trigger
@@ -39,7 +39,7 @@ PROPOSABLE = (RunState.READY_FOR_QA, RunState.AWAITING_AUTHORIZATION, RunState.B
 _MIN_HASH_CHARS = 12
 
 
-def is_proposable(db: Snapshot, run_id: str) -> bool:
+def is_proposable(db: Reader, run_id: str) -> bool:
     run = records.get(db, run_id)
     if run.merged_commit or run.landing:
         return False
@@ -59,14 +59,14 @@ async def propose(
     digest: str | None,
 ) -> Draft:
     """With a `digest`, authorize it too."""
-    dossier = await services.store.read(lambda db: _proposable(db, run_id))
+    snapshot = await services.store.read(lambda db: _proposable(db, run_id))
     if (
-        await services.interactive.run(services.worktree(dossier.run, env).resolved_tree)
-        != dossier.passed_tree
+        await services.interactive.run(services.worktree(snapshot.run, env).resolved_tree)
+        != snapshot.passed_tree
     ):
         message = f"The evidence of run {run_id} is stale: its work has changed since it was checked."
         raise HarnessError(ErrorCode.STALE, message, f"Check it again with `hctl verify {run_id}`.")
-    draft = await _draft(services, dossier, env, branch)
+    draft = await _draft(services, snapshot, env, branch)
     if digest is None:
         return draft
     actual, given = _digest(draft), digest.strip().lower()
@@ -85,47 +85,47 @@ async def propose(
         _authorize(db, now, draft)
         return draft
 
-    return await client_envs.commit_with(services, commit, dossier.run, env, authorize_publication)
+    return await client_envs.commit_with(services, commit, snapshot.run, env, authorize_publication)
 
 
 async def proposal(services: Services, draft: Draft) -> Proposal:
-    dossier, digest = await services.store.read(lambda db: records.load(db, draft.run)), _digest(draft)
+    snapshot, digest = await services.store.read(lambda db: records.load(db, draft.run)), _digest(draft)
     run = await run_view.show(services, draft.run)
-    return Proposal(draft=draft, digest=digest, is_authorized=dossier.decisions.get(digest, False), run=run)
+    return Proposal(draft=draft, digest=digest, is_authorized=snapshot.decisions.get(digest, False), run=run)
 
 
 def _digest(draft: Draft) -> str:
     return artifacts.content(PULL_REQUEST, draft).digest
 
 
-def _proposable(db: Snapshot, run_id: str) -> Dossier:
-    dossier = records.load(db, run_id)
-    if dossier.run.merged_commit:
-        message = f"Run {run_id} is merged already, as {dossier.run.merged_commit[:8]}."
+def _proposable(db: Reader, run_id: str) -> RunSnapshot:
+    snapshot = records.load(db, run_id)
+    if snapshot.run.merged_commit:
+        message = f"Run {run_id} is merged already, as {snapshot.run.merged_commit[:8]}."
         raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
-    pull = dossier.run.pull_request
+    pull = snapshot.run.pull_request
     if (
         pull
         and pull.status == "merged"
-        and pull.digest == dossier.course.gate(dossier.workflow.of_kind(PULL_REQUEST)[0])
+        and pull.digest == snapshot.progress.gate(snapshot.workflow.of_kind(PULL_REQUEST)[0])
     ):
         message = f"The pull request of run {run_id} is merged already: {pull.url}"
         raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
     if not is_proposable(db, run_id):
-        raise transitions.wrong_state(dossier.run, "publish")
-    return dossier
+        raise transitions.wrong_state(snapshot.run, "publish")
+    return snapshot
 
 
-def _authorize(db: Transaction, dossier: Dossier, draft: Draft) -> None:
-    run = dossier.run
-    name = dossier.workflow.with_pull_request().of_kind(PULL_REQUEST)[0]
-    if name not in dossier.workflow.phases or dossier.course.gate(name) != _digest(draft):
-        artifacts.save(db, dossier.with_pull_request(), PULL_REQUEST, draft, name, tree=draft.tree)
-        dossier = records.load(db, run.id)
-    if not dossier.course.is_done(name):
-        records.record_phase(db, dossier, name)
-    if not dossier.decisions.get(_digest(draft)):
-        signoffs.grant(db, dossier, signoffs.request(db, dossier, name), approvals.PUBLICATION)
+def _authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
+    run = snapshot.run
+    name = snapshot.workflow.with_pull_request().of_kind(PULL_REQUEST)[0]
+    if name not in snapshot.workflow.phases or snapshot.progress.gate(name) != _digest(draft):
+        artifacts.save(db, snapshot.with_pull_request(), PULL_REQUEST, draft, name, tree=draft.tree)
+        snapshot = records.load(db, run.id)
+    if not snapshot.progress.is_done(name):
+        records.record_phase(db, snapshot, name)
+    if not snapshot.decisions.get(_digest(draft)):
+        signoffs.grant(db, snapshot, signoffs.request(db, snapshot, name), approvals.PUBLICATION)
     records.update(db, run.id, is_publishing=True)
     if run.state == RunState.BLOCKED:
         transitions.move(db, run.id, Trigger.RESUME)
@@ -134,17 +134,23 @@ def _authorize(db: Transaction, dossier: Dossier, draft: Draft) -> None:
     transitions.deliver(db, run.id)
 
 
-async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], branch: str | None) -> Draft:
-    run, tree, config = dossier.run, str(dossier.passed_tree), dossier.contract.config
+async def _draft(
+    services: Services, snapshot: RunSnapshot, env: Mapping[str, str], branch: str | None
+) -> Draft:
+    run, tree, config = snapshot.run, str(snapshot.passed_tree), snapshot.contract.config
 
-    def read(db: Snapshot) -> tuple[Receipt, Intent | None, Draft | None]:
+    def read(db: Reader) -> tuple[Receipt, Intent | None, Draft | None]:
         receipt = Receipt(
-            evidence.standing(dossier, evidence.of_run(db, run.id), tree),
-            criteria.on_tree(db, dossier, tree),
-            review.standing(db, dossier),
-            [each for each in approvals.as_of(db, dossier, tree) if each.status == "approved"],
+            evidence.standing(snapshot, evidence.of_run(db, run.id), tree),
+            criteria.on_tree(db, snapshot, tree),
+            review.standing(db, snapshot),
+            [each for each in approvals.as_of(db, snapshot, tree) if each.status == "approved"],
         )
-        return receipt, artifacts.value_of(db, dossier, INTENT), artifacts.value_of(db, dossier, PULL_REQUEST)
+        return (
+            receipt,
+            artifacts.value_of(db, snapshot, INTENT),
+            artifacts.value_of(db, snapshot, PULL_REQUEST),
+        )
 
     receipt, stated, earlier = await services.store.read(read)
     if problem := criteria.shortfall(receipt.criteria):
@@ -154,7 +160,7 @@ async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], b
     def build() -> Draft:
         git, settings = (
             services.git(run.root, env),
-            upstream.settings(run.checkout.root, dossier.contract.choices.subfolder),
+            upstream.settings(run.checkout.root, snapshot.contract.choices.subfolder),
         )
         remote, pull = upstream.find(git, settings), run.pull_request
         if github_hosts.is_another_forge(remote.host):
@@ -169,10 +175,10 @@ async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], b
             )
         last = earlier or pull
         name = branch.strip() if branch else last.branch if last else run.branch
-        _require_usable(git, dossier, name, base)
+        _require_usable(git, snapshot, name, base)
         is_test = matcher([*TEST_FILES, *config.test_files])
         intent = stated or description.intent_from(
-            dossier.contract.task, git.changes(run.base, tree), is_test
+            snapshot.contract.task, git.changes(run.base, tree), is_test
         )
         draft = Draft(
             run=run.id,
@@ -184,7 +190,7 @@ async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], b
             tree=tree,
             contract_hash=run.contract_hash,
             title=description.title(intent),
-            body=description.body(dossier, intent, receipt),
+            body=description.body(snapshot, intent, receipt),
             warnings=["It includes the changes that were uncommitted when the run started."]
             * bool(run.base_parent),
         )
@@ -194,19 +200,19 @@ async def _draft(services: Services, dossier: Dossier, env: Mapping[str, str], b
     return await to_thread.run_sync(build)
 
 
-def _require_usable(git: Git, dossier: Dossier, branch: str, base: str) -> None:
+def _require_usable(git: Git, snapshot: RunSnapshot, branch: str, base: str) -> None:
     is_name = git.maybe("check-ref-format", f"refs/heads/{branch}") is not None
     if not is_name or branch in (base, "HEAD") or branch.startswith(("-", "refs/")):
         why = "is the pull request's base" if branch == base else "cannot be the name of a branch"
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{branch!r} {why}.", "Choose another with --branch.")
-    if (pull := dossier.run.pull_request) and pull.status == "open" and pull.branch != branch:
+    if (pull := snapshot.run.pull_request) and pull.status == "open" and pull.branch != branch:
         message = f"The run's pull request is open, from the branch {pull.branch}: {pull.url}"
         raise HarnessError(ErrorCode.CONFLICT, message, "Leave out --branch, or close that one first.")
 
 
-async def _as_a_phase(job: Assignment) -> PhaseResult:
+async def _as_a_phase(job: PhaseContext) -> PhaseResult:
     try:
-        draft = await _draft(job.services, job.dossier, job.caller.env, None)
+        draft = await _draft(job.services, job.snapshot, job.client_env.env, None)
     except HarnessError as error:
         if error.code != ErrorCode.NOT_FOUND:
             raise

@@ -11,11 +11,11 @@ from harness_protocol.remotes import Draft, PullRequest
 from harnessd.crash_points import crash_point
 from harnessd.delivery.description import trailer
 from harnessd.delivery.remotes import RemotePull
-from harnessd.delivery.sync_step import Errand
+from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import Upstream
 from harnessd.runs.merge import landing
 from harnessd.runs.state import records
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
@@ -23,27 +23,27 @@ from harnessd.workflow.artifact_kinds import PULL_REQUEST
 FOLLOW_FOR_S = 14 * 24 * 3600
 
 
-async def publish(errand: Errand) -> Completion:
-    dossier, draft, pull = errand.dossier, errand.draft, errand.dossier.run.pull_request
-    if not draft or not (digest := _authorized(dossier)):
-        return lambda db: _finish(db, dossier.run.id, None)
+async def publish(step: SyncStep) -> Completion:
+    snapshot, draft, pull = step.snapshot, step.draft, step.snapshot.run.pull_request
+    if not draft or not (digest := _authorized(snapshot)):
+        return lambda db: _finish(db, snapshot.run.id, None)
     if pull and pull.number and pull.status == "open" and pull.digest != digest:
-        async with errand.github() as github:
+        async with step.github() as github:
             is_merged = (await github.pull(pull.repository, pull.number)).status == "merged"
         if is_merged:
-            return lambda db: _leave_to_the_follower(db, errand, digest)
+            return lambda db: _leave_to_the_follower(db, step, digest)
     if pull is None or pull.digest != digest:
         # Nothing is pushed to a host that is not GitHub, or without a token for the pull request.
-        async with errand.github():
-            return await to_thread.run_sync(_commit, errand, draft, digest)
-    if pull.status == "publishing" and errand.ledger.pushed != pull.commit:
-        return await to_thread.run_sync(_push, errand, pull)
-    return await _open(errand, draft, pull)
+        async with step.github():
+            return await to_thread.run_sync(_commit, step, draft, digest)
+    if pull.status == "publishing" and step.ledger.pushed != pull.commit:
+        return await to_thread.run_sync(_push, step, pull)
+    return await _open(step, draft, pull)
 
 
-def _authorized(dossier: Dossier) -> str | None:
-    gates = (dossier.course.gate(name) for name in dossier.workflow.of_kind(PULL_REQUEST))
-    return next((gate for gate in gates if gate and dossier.decisions.get(gate)), None)
+def _authorized(snapshot: RunSnapshot) -> str | None:
+    gates = (snapshot.progress.gate(name) for name in snapshot.workflow.of_kind(PULL_REQUEST))
+    return next((gate for gate in gates if gate and snapshot.decisions.get(gate)), None)
 
 
 def _finish(db: Transaction, run_id: str, digest: str | None) -> None:
@@ -52,21 +52,21 @@ def _finish(db: Transaction, run_id: str, digest: str | None) -> None:
         records.update(db, run_id, is_publishing=False)
 
 
-def _leave_to_the_follower(db: Transaction, errand: Errand, digest: str) -> None:
-    errand.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
-    _finish(db, errand.dossier.run.id, digest)
+def _leave_to_the_follower(db: Transaction, step: SyncStep, digest: str) -> None:
+    step.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
+    _finish(db, step.snapshot.run.id, digest)
 
 
-def _commit(errand: Errand, draft: Draft, digest: str) -> Completion:
-    run, remote, earlier = errand.dossier.run, errand.upstream(), errand.dossier.run.pull_request
-    git, fork, tip = remote.git, _fork(errand, remote, draft), remote.fetched_tip(draft.branch)
+def _commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
+    run, remote, earlier = step.snapshot.run, step.upstream(), step.snapshot.run.pull_request
+    git, fork, tip = remote.git, _fork(step, remote, draft), remote.fetched_tip(draft.branch)
     is_same = earlier and (earlier.repository, earlier.branch) == (draft.repository, draft.branch)
-    is_ours = tip in errand.ledger.ours or (
-        tip and is_same and errand.ledger.pushed and git.is_ancestor(tip, f"refs/heads/{run.branch}")
+    is_ours = tip in step.ledger.ours or (
+        tip and is_same and step.ledger.pushed and git.is_ancestor(tip, f"refs/heads/{run.branch}")
     )
     is_update = earlier and is_same and earlier.status != "merged"
     if tip and not is_ours and not (is_same and git.is_ancestor(tip, fork)):
-        raise _foreign(errand, draft.branch)
+        raise _foreign(step, draft.branch)
     parents = [tip] if tip and is_update else []
     parents += [] if parents and git.is_ancestor(fork, parents[0]) else [fork]
     if parents == [tip] and git.tree_of(parents[0]) == draft.tree:
@@ -83,15 +83,15 @@ def _commit(errand: Errand, draft: Draft, digest: str) -> Completion:
         pull.number, pull.url = earlier.number, earlier.url
 
     def intend_push(db: Transaction) -> None:
-        errand.note(db, ours=[*errand.ledger.ours, commit], replaces=tip, work=run.head)
-        errand.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
+        step.note(db, ours=[*step.ledger.ours, commit], replaces=tip, work=run.head)
+        step.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
 
     return intend_push
 
 
-def _fork(errand: Errand, remote: Upstream, draft: Draft) -> str:
+def _fork(step: SyncStep, remote: Upstream, draft: Draft) -> str:
     """Where the work leaves the remote's base."""
-    run, tip = errand.dossier.run, remote.fetched_tip(draft.base)
+    run, tip = step.snapshot.run, remote.fetched_tip(draft.base)
     origin = run.base_parent or run.base
     if tip is None or not remote.git.is_ancestor(origin, tip):
         raise HarnessError(
@@ -103,11 +103,11 @@ def _fork(errand: Errand, remote: Upstream, draft: Draft) -> str:
     return remote.git("merge-base", tip, run.head)
 
 
-def _foreign(errand: Errand, branch: str) -> HarnessError:
-    run, remote = errand.dossier.run, errand.draft and errand.draft.remote
-    if (pull := run.pull_request) and pull.number and pull.branch == branch and errand.ledger.pushed:
-        worktree = run.root if run.is_attached else errand.remotes.services.folders.worktree(run.id)
-        steps = f"git merge -s ours {errand.ledger.pushed[:12]} && git pull --no-rebase {remote} {branch}"
+def _foreign(step: SyncStep, branch: str) -> HarnessError:
+    run, remote = step.snapshot.run, step.draft and step.draft.remote
+    if (pull := run.pull_request) and pull.number and pull.branch == branch and step.ledger.pushed:
+        worktree = run.root if run.is_attached else step.remotes.services.folders.worktree(run.id)
+        steps = f"git merge -s ours {step.ledger.pushed[:12]} && git pull --no-rebase {remote} {branch}"
         fix = f"Take them in, in {worktree}: `{steps}`."
     else:
         fix = f"Choose another name: `hctl pr {run.id} --branch NAME`."
@@ -115,26 +115,26 @@ def _foreign(errand: Errand, branch: str) -> HarnessError:
     return HarnessError(ErrorCode.BLOCKED, message, fix)
 
 
-def _push(errand: Errand, pull: PullRequest) -> Completion:
-    remote, run_id = errand.upstream(), errand.dossier.run.id
+def _push(step: SyncStep, pull: PullRequest) -> Completion:
+    remote, run_id = step.upstream(), step.snapshot.run.id
     tip = remote.fetched_tip(pull.branch)
     if not (tip and remote.git.is_ancestor(pull.commit, tip)):
-        if tip != errand.ledger.replaces:
+        if tip != step.ledger.replaces:
             # The commit was made for a branch that has since moved.
-            return lambda db: errand.record_pull(
+            return lambda db: step.record_pull(
                 db, structs.replace(pull, digest=""), f"{pull.branch} has moved"
             )
         remote.push(pull.commit, pull.branch, tip)
 
     def record_push(db: Transaction) -> None:
-        errand.note(db, pushed=pull.commit)
+        step.note(db, pushed=pull.commit)
         records.record_event(db, run_id, "branch.pushed", f"Pushed {pull.branch}", commit=pull.commit)
 
     return record_push
 
 
-async def _open(errand: Errand, draft: Draft, pull: PullRequest) -> Completion:
-    async with errand.github() as github:
+async def _open(step: SyncStep, draft: Draft, pull: PullRequest) -> Completion:
+    async with step.github() as github:
         found = _ours(await github.pulls(pull.repository, pull.branch), pull)
         if found is None or (found.status == "open" and pull.status == "publishing"):
             crash_point("github.publish.before")
@@ -145,9 +145,9 @@ async def _open(errand: Errand, draft: Draft, pull: PullRequest) -> Completion:
     published = structs.replace(pull, status=status, number=found.number, url=found.url)
 
     def record_publication(db: Transaction) -> None:
-        errand.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
-        errand.record_pull(db, published, f"The pull request is {found.status}: {found.url}")
-        _finish(db, errand.dossier.run.id, pull.digest)
+        step.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
+        step.record_pull(db, published, f"The pull request is {found.status}: {found.url}")
+        _finish(db, step.snapshot.run.id, pull.digest)
 
     return record_publication
 

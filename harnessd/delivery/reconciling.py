@@ -6,17 +6,17 @@ from harness_protocol.remotes import PullRequest
 from harnessd.delivery import tracking
 from harnessd.delivery.description import trailer
 from harnessd.delivery.publishing import FOLLOW_FOR_S
-from harnessd.delivery.sync_step import Errand
+from harnessd.delivery.sync_step import SyncStep
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 
 
-async def reconcile(errand: Errand) -> Completion:
+async def reconcile(step: SyncStep) -> Completion:
     """A branch and a pull request are known by the run's id in them. The issue is left where it is."""
-    dossier, draft, ledger = errand.dossier, errand.draft, errand.ledger
+    snapshot, draft, ledger = step.snapshot, step.draft, step.ledger
     assert draft
-    mark, remote = trailer(dossier.run.id), await to_thread.run_sync(errand.upstream)
-    async with errand.github() as github:
+    mark, remote = trailer(snapshot.run.id), await to_thread.run_sync(step.upstream)
+    async with step.github() as github:
         found = next(
             (each for each in await github.pulls(draft.repository, draft.branch) if mark in each.body), None
         )
@@ -31,23 +31,23 @@ async def reconcile(errand: Errand) -> Completion:
     commit, is_current = await to_thread.run_sync(own_commit)
 
     def record_reconciliation(db: Transaction) -> None:
-        errand.note(db, is_restored=False)
+        step.note(db, is_restored=False)
         if commit:
-            errand.note(
+            step.note(
                 db, ours=[*ledger.ours, commit], pushed=commit, follow_until=db.wall_time + FOLLOW_FOR_S
             )
             pull = PullRequest(
                 # A merge is for the follower to confirm.
                 status="publishing" if not found else "closed" if found.status == "closed" else "open",
-                digest=dossier.artifacts["pull-request"].digest if is_current else "",
+                digest=snapshot.artifacts["pull-request"].digest if is_current else "",
                 repository=draft.repository,
                 branch=draft.branch,
                 commit=commit,
                 number=found.number if found else None,
                 url=found.url if found else None,
             )
-            errand.record_pull(db, pull, f"The remote has this run's {pull.url or pull.branch} already")
+            step.record_pull(db, pull, f"The remote has this run's {pull.url or pull.branch} already")
         if found and found.status == "merged":
-            errand.note(db, stage=tracking.stage_of(dossier))
+            step.note(db, stage=tracking.stage_of(snapshot))
 
     return record_reconciliation

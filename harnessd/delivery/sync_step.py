@@ -15,8 +15,8 @@ from harnessd.delivery import upstream
 from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
 from harnessd.runs.state import artifacts, records, transitions
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
 
 
@@ -44,11 +44,11 @@ class Ledger(Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Errand:
+class SyncStep:
     """`env` is None if the environment that the run was lent is gone."""
 
     remotes: Remotes
-    dossier: Dossier
+    snapshot: RunSnapshot
     ledger: Ledger
     draft: Draft | None
     lent: Mapping[str, str] | None
@@ -62,7 +62,7 @@ class Errand:
 
     def upstream(self) -> Upstream:
         """The very one that was authorized. Blocks."""
-        run, draft = self.dossier.run, self.draft
+        run, draft = self.snapshot.run, self.draft
         assert draft
         git = self.remotes.services.git(run.root, self.env)
         found = upstream.find(git, GitHub(remote=draft.remote, repository=draft.repository))
@@ -83,15 +83,15 @@ class Errand:
             yield github
 
     def note(self, db: Transaction, **changes: object) -> None:
-        _note(db, self.dossier.run.id, **changes)
+        _note(db, self.snapshot.run.id, **changes)
 
     def record_pull(self, db: Transaction, pull: PullRequest, summary: str) -> None:
-        run_id = self.dossier.run.id
+        run_id = self.snapshot.run.id
         records.update(db, run_id, pull=Verbatim(msgspec.json.encode(pull).decode()))
         records.record_event(db, run_id, "pull.changed", summary, pull=pull)
 
     def warn(self, db: Transaction, summary: str) -> None:
-        records.record_event(db, self.dossier.run.id, transitions.DELIVERY_WARNING, summary)
+        records.record_event(db, self.snapshot.run.id, transitions.DELIVERY_WARNING, summary)
 
 
 def _note(db: Transaction, run_id: str, **changes: object) -> None:
@@ -103,12 +103,12 @@ def mark_as_restored(db: Transaction, run_id: str) -> None:
     _note(db, run_id, is_restored=True)
 
 
-def read(db: Snapshot, run_id: str) -> tuple[Dossier, Ledger, Draft | None]:
-    dossier = records.load(db, run_id)
-    return dossier, ledger_of(db, run_id), artifacts.value_of(db, dossier, PULL_REQUEST)
+def read(db: Reader, run_id: str) -> tuple[RunSnapshot, Ledger, Draft | None]:
+    snapshot = records.load(db, run_id)
+    return snapshot, ledger_of(db, run_id), artifacts.value_of(db, snapshot, PULL_REQUEST)
 
 
-def ledger_of(db: Snapshot, run_id: str | None) -> Ledger:
+def ledger_of(db: Reader, run_id: str | None) -> Ledger:
     """A retry goes on with the branch, the pull request and the issue of the run before it."""
     while run_id:
         if stored := db.value("SELECT ledger FROM deliveries WHERE run = ?", run_id):

@@ -3,20 +3,20 @@
 from harness_protocol.runs import RunState
 from harnessd.crash_points import crash_point
 from harnessd.delivery.remotes import Stage
-from harnessd.delivery.sync_step import Errand
+from harnessd.delivery.sync_step import SyncStep
 from harnessd.runs.state import records
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow import states
 
 
-def stage_of(dossier: Dossier) -> Stage | None:
+def stage_of(snapshot: RunSnapshot) -> Stage | None:
     """Work that was only merged on this machine is not done, as far as anyone else can tell."""
-    run, pull = dossier.run, dossier.run.pull_request
+    run, pull = snapshot.run, snapshot.run.pull_request
     state = run.resume_state or run.state
     if state == RunState.COMPLETE and (
-        pull.status == "merged" if pull else dossier.workflow.of_kind("production")
+        pull.status == "merged" if pull else snapshot.workflow.of_kind("production")
     ):
         return "done"
     if state in (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE):
@@ -24,44 +24,44 @@ def stage_of(dossier: Dossier) -> Stage | None:
     return None if state in states.FINAL else "working"
 
 
-def owed(errand: Errand) -> dict[str, str]:
+def owed(step: SyncStep) -> dict[str, str]:
     """The one change to the ledger that the tracker should be told of next, if any."""
-    dossier, pull = errand.dossier, errand.dossier.run.pull_request
-    if dossier.contract.ticket and pull and pull.url and pull.url != errand.ledger.linked:
+    snapshot, pull = step.snapshot, step.snapshot.run.pull_request
+    if snapshot.contract.ticket and pull and pull.url and pull.url != step.ledger.linked:
         return {"linked": pull.url}
-    stage = stage_of(dossier)
-    return {"stage": stage} if dossier.contract.ticket and stage and stage != errand.ledger.stage else {}
+    stage = stage_of(snapshot)
+    return {"stage": stage} if snapshot.contract.ticket and stage and stage != step.ledger.stage else {}
 
 
-async def tell(errand: Errand) -> Completion:
-    dossier, change = errand.dossier, owed(errand)
-    ticket, stage, state = dossier.contract.ticket, stage_of(dossier), None
+async def tell(step: SyncStep) -> Completion:
+    snapshot, change = step.snapshot, owed(step)
+    ticket, stage, state = snapshot.contract.ticket, stage_of(snapshot), None
     assert ticket
     # A GitHub issue is either open or closed, and the pull request's body refers to it.
     if ticket.issue.tracker != "github" or change == {"stage": "done"}:
-        async with errand.remotes.tracker(ticket.issue.tracker, ticket.host, errand.env) as tracker:
+        async with step.remotes.tracker(ticket.issue.tracker, ticket.host, step.env) as tracker:
             crash_point("tracker.update.before")
             if url := change.get("linked"):
-                await tracker.link(ticket, url, errand.draft.title if errand.draft else url)
+                await tracker.link(ticket, url, step.draft.title if step.draft else url)
             elif stage:
                 state = await tracker.move(ticket, stage)
             crash_point("tracker.update.after")
 
     def record_tracker_update(db: Transaction) -> None:
-        errand.note(db, **change)
+        step.note(db, **change)
         if state:
             records.record_event(
-                db, dossier.run.id, "issue.moved", f"{ticket.issue.key} is {state}", stage=stage
+                db, snapshot.run.id, "issue.moved", f"{ticket.issue.key} is {state}", stage=stage
             )
 
     return record_tracker_update
 
 
-def give_up(errand: Errand, why: str) -> Completion:
+def give_up(step: SyncStep, why: str) -> Completion:
     """The work does not wait for its tracker."""
 
     def record_tracker_failure(db: Transaction) -> None:
-        errand.note(db, **owed(errand))
-        errand.warn(db, f"{errand.dossier.run.issue} was not updated. {why}")
+        step.note(db, **owed(step))
+        step.warn(db, f"{step.snapshot.run.issue} was not updated. {why}")
 
     return record_tracker_failure

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 UNFINISHED = ("stored", "written", "undoing")
 KEPT = 20
@@ -31,7 +31,7 @@ def _stored(document: Document) -> Verbatim:
     return Verbatim(lines.joined(document.lines))
 
 
-def baseline(db: Snapshot, path: Path) -> Document | None:
+def baseline(db: Reader, path: Path) -> Document | None:
     text = db.value("SELECT baseline FROM documents WHERE path = ?", path)
     return None if text is None else Document(lines.split(text))
 
@@ -48,18 +48,18 @@ def adopt(db: Transaction, path: Path, first_baseline: Document) -> bool:
     return is_new
 
 
-def of(db: Snapshot, path: Path) -> list[Cycle]:
+def of(db: Reader, path: Path) -> list[Cycle]:
     """Newest first."""
     return db.records(Cycle, "SELECT * FROM cycles WHERE path = ? ORDER BY number DESC", path)
 
 
-def texts(db: Snapshot, cycle: Cycle) -> tuple[Document, Document, str]:
+def texts(db: Reader, cycle: Cycle) -> tuple[Document, Document, str]:
     """The baseline at its start, the document as the agent saw it, and the response."""
     [(before, seen)] = db.rows("SELECT baseline, seen FROM cycle_texts WHERE cycle = ?", cycle.id)
     return Document(lines.split(before)), Document(lines.split(seen)), response_of(db, cycle) or ""
 
 
-def response_of(db: Snapshot, cycle: Cycle) -> str | None:
+def response_of(db: Reader, cycle: Cycle) -> str | None:
     text: str | None = db.value("SELECT text FROM responses WHERE id = ?", cycle.response)
     return text
 
@@ -125,7 +125,7 @@ def drop_copies(db: Transaction, paths: Collection[Path], quotations: Collection
     return rows > 0
 
 
-def left_open(db: Snapshot, agent_pid: int) -> tuple[str, str] | None:
+def left_open(db: Reader, agent_pid: int) -> tuple[str, str] | None:
     """The id and the path of a cycle that this agent has begun and not finished, unless it has been told enough."""
     sql = "SELECT id, path FROM cycles WHERE agent_pid = ? AND state IN ('open', 'stored', 'written') AND holds < ?"
     return next(((row[0], row[1]) for row in db.rows(sql, agent_pid, MAX_HOLDS)), None)

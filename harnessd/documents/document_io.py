@@ -47,7 +47,7 @@ def explaining(path: Path, fix: str = "Mend that, and try again.") -> Iterator[N
 
 
 @dataclass(frozen=True)
-class Desk:
+class DocumentIO:
     """Whoever changes a document, or its cycle, holds `services.locks` for its path."""
 
     services: Services

@@ -15,7 +15,7 @@ from harness_protocol.events import digest
 from harnessd.config import values
 from harnessd.crash_points import crash_point
 from harnessd.documents import sending
-from harnessd.documents.document_io import Desk
+from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.rounds import Rounds
 from harnessd.runs.phases.one_shot_turn import Consultant
 from harnessd.store.transaction import Transaction
@@ -82,12 +82,12 @@ def _mark(path: Path | str) -> str:
     return digest(str(path))[:16]
 
 
-async def _bindings(desk: Desk) -> dict[Path, Binding]:
-    found = await desk.services.store.read(lambda db: db.records(Binding, "SELECT * FROM panes"))
+async def _bindings(document_io: DocumentIO) -> dict[Path, Binding]:
+    found = await document_io.services.store.read(lambda db: db.records(Binding, "SELECT * FROM panes"))
     return {Path(each.path): each for each in found}
 
 
-async def _bind(desk: Desk, binding: Binding) -> None:
+async def _bind(document_io: DocumentIO, binding: Binding) -> None:
     def bind_pane(db: Transaction) -> None:
         # This also takes the pane from any other document.
         db.execute(
@@ -95,7 +95,7 @@ async def _bind(desk: Desk, binding: Binding) -> None:
             *(getattr(binding, name) for name in Binding.__struct_fields__),
         )
 
-    await desk.services.store.write(bind_pane)
+    await document_io.services.store.write(bind_pane)
 
 
 def _drift(path: Path, binding: Binding, pane: Seen, session: str | None) -> str | None:
@@ -107,26 +107,30 @@ def _drift(path: Path, binding: Binding, pane: Seen, session: str | None) -> str
 
 async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -> wire.Pane:
     """What is new is recorded as submitted before it is, so that it never is twice."""
-    desk, path = rounds.desk, rounds.path
+    document_io, path = rounds.document_io, rounds.path
     if not str(path).isprintable():
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "The document's path has a control character.", "Rename it."
         )
-    async with desk.services.locks.hold(path):
+    async with document_io.services.locks.hold(path):
         await rounds.finish_interrupted()
-    async with desk.services.locks.hold(_LOCK):
+    async with document_io.services.locks.hold(_LOCK):
         before, document, found = await rounds.look()
         news = (
             digest([before.lines, found.diff, [prompt.text for prompt in found.prompts]])
             if found.kind
             else None
         )
-        binding = (await _bindings(desk)).get(path) or Binding(str(path), tmux.socket, None, None, None, None)
-        panes, session = await desk.work(lambda: (tmux.panes(), tmux.session()))
+        binding = (await _bindings(document_io)).get(path) or Binding(
+            str(path), tmux.socket, None, None, None, None
+        )
+        panes, session = await document_io.work(lambda: (tmux.panes(), tmux.session()))
         pane = next((each for each in panes if each.mark == _mark(path) and not each.is_dead), None)
         request = _REQUEST.format(shlex.quote(str(path)))
         if pane is None:
-            voice = await desk.work(lambda: sending.voice_for(desk.services, path, document, agent, None))
+            voice = await document_io.work(
+                lambda: sending.voice_for(document_io.services, path, document, agent, None)
+            )
             return await _start(rounds, tmux, voice, binding, news, request, session)
         if problem := _drift(path, binding, pane, session):
             raise HarnessError(
@@ -145,14 +149,14 @@ async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -
             )
         is_due = bool(news) and (again or news != binding.submitted)
         await _bind(
-            desk,
+            document_io,
             Binding(str(path), tmux.socket, pane.id, pane.session, binding.job, news or binding.submitted),
         )
         if is_due:
             crash_point("tmux.submit.before")
-            await desk.work(lambda: tmux.submit(pane.id, request))
+            await document_io.work(lambda: tmux.submit(pane.id, request))
             crash_point("tmux.submit.after")
-        await desk.work(lambda: tmux.focus(pane.id))
+        await document_io.work(lambda: tmux.focus(pane.id))
     why = "That was submitted already; --again repeats it." if news else "There is nothing new."
     return wire.Pane(
         path=str(path),
@@ -171,7 +175,7 @@ async def _start(
     request: str,
     session: str | None,
 ) -> wire.Pane:
-    desk, path, program = rounds.desk, rounds.path, voice.player.program
+    document_io, path, program = rounds.document_io, rounds.path, voice.player.program
     argv = values.argv(program.command or [program.host])
     if program.host == "acp":
         raise HarnessError(
@@ -190,7 +194,7 @@ async def _start(
         argv += [f"--model={program.model}"] * bool(program.model)
         argv += [f"--prompt={request}" if program.host == "opencode" else request] * bool(news)
     variables = [f"{name}={rounds.env[name]}" for name in _PASSED_ON if name in rounds.env]
-    await _bind(desk, Binding(str(path), tmux.socket, None, None, None, news))
+    await _bind(document_io, Binding(str(path), tmux.socket, None, None, None, news))
 
     def start() -> Seen:
         tmux.start(session, _mark(path), Path(voice.root), ["env", *variables, *argv])
@@ -210,18 +214,18 @@ async def _start(
         tmux.arrange([*beside[-2:], pane.id], beside[:-2])
         return pane
 
-    pane = await desk.work(start)
-    await _bind(desk, Binding(str(path), tmux.socket, pane.id, pane.session, None, news))
+    pane = await document_io.work(start)
+    await _bind(document_io, Binding(str(path), tmux.socket, pane.id, pane.session, None, news))
     fate = "was dead" if old.server == tmux.socket else "is on another tmux server"
     gone = f"Its pane {old.pane} {fate}, so this is a new one."
     return wire.Pane(path=str(path), pane=pane.id, action="started", warning=gone if old.pane else None)
 
 
 async def claim(rounds: Rounds, tmux: Tmux, wanted: str | None, *, force: bool) -> wire.Pane:
-    desk, path = rounds.desk, rounds.path
+    document_io, path = rounds.document_io, rounds.path
     await rounds.look()
-    async with desk.services.locks.hold(_LOCK):
-        panes, bindings = await desk.work(tmux.panes), await _bindings(desk)
+    async with document_io.services.locks.hold(_LOCK):
+        panes, bindings = await document_io.work(tmux.panes), await _bindings(document_io)
         if (pane := next((each for each in panes if each.id == wanted and not each.is_dead), None)) is None:
             message = f"tmux has no live pane {wanted}." if wanted else "This is not running in a tmux pane."
             raise HarnessError(
@@ -251,18 +255,18 @@ async def claim(rounds: Rounds, tmux: Tmux, wanted: str | None, *, force: bool) 
         same = old if old and (old.pane, old.job or pane.job) == (pane.id, pane.job) else None
         job = None if is_started and pane.is_idle else pane.job
         await _bind(
-            desk,
+            document_io,
             Binding(str(path), tmux.socket, pane.id, pane.session, job, same.submitted if same else None),
         )
-        await desk.work(move_mark)
+        await document_io.work(move_mark)
     return wire.Pane(path=str(path), pane=pane.id, action="claimed")
 
 
-async def sync(desk: Desk, tmux: Tmux, columns: Sequence[Path]) -> list[wire.Pane]:
-    async with desk.services.locks.hold(_LOCK):
+async def sync(document_io: DocumentIO, tmux: Tmux, columns: Sequence[Path]) -> list[wire.Pane]:
+    async with document_io.services.locks.hold(_LOCK):
         bindings, (panes, session) = (
-            await _bindings(desk),
-            await desk.work(lambda: (tmux.panes(), tmux.session())),
+            await _bindings(document_io),
+            await document_io.work(lambda: (tmux.panes(), tmux.session())),
         )
         live = {each.mark: each for each in panes if each.mark and not each.is_dead}
         ours = {path: live[_mark(path)] for path in bindings if _mark(path) in live}
@@ -294,5 +298,5 @@ async def sync(desk: Desk, tmux: Tmux, columns: Sequence[Path]) -> list[wire.Pan
         shown, stashed = (
             [str(each.pane) for each in report if each.action == action] for action in ("shown", "stashed")
         )
-        await desk.work(lambda: tmux.arrange(shown, stashed))
+        await document_io.work(lambda: tmux.arrange(shown, stashed))
     return report

@@ -14,26 +14,26 @@ from harness_protocol.repositories import locate
 from harness_protocol.threads import AppendMessage, Role
 from harnessd.documents import committing, cycles
 from harnessd.documents.cycles import UNFINISHED, Cycle
-from harnessd.documents.document_io import Desk, explaining, fingerprint
+from harnessd.documents.document_io import DocumentIO, explaining, fingerprint
 from harnessd.documents.text import changes, responses
 from harnessd.documents.text.answering import Round, Stamp
 from harnessd.documents.text.structure import Document, Malformed
 from harnessd.memory import threads
 from harnessd.projects import project_records
-from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.store.transaction import Commit, Reader, Transaction
 
 
 @dataclass(frozen=True)
 class Rounds:
     """Of one document, for one caller."""
 
-    desk: Desk
+    document_io: DocumentIO
     path: Path
     env: Mapping[str, str]
 
     async def preflight(self, agent_pid: int | None = None) -> tuple[Preflight, Document]:
-        store, path = self.desk.services.store, self.path
-        async with self.desk.services.locks.hold(path):
+        store, path = self.document_io.services.store, self.path
+        async with self.document_io.services.locks.hold(path):
             finished = await self.finish_interrupted()
             before, seen, found = await self.look()
 
@@ -70,8 +70,8 @@ class Rounds:
 
     async def look(self) -> tuple[Document, Document, changes.Changes]:
         """The baseline, the document, and what is new in it."""
-        seen = (await self.desk.read(self.path)).document
-        stored = await self.desk.services.store.read(lambda db: cycles.baseline(db, self.path))
+        seen = (await self.document_io.read(self.path)).document
+        stored = await self.document_io.services.store.read(lambda db: cycles.baseline(db, self.path))
 
         def compare() -> tuple[Document, Document, changes.Changes]:
             seen.require_closed_fences()
@@ -79,15 +79,15 @@ class Rounds:
             return before, seen, changes.since(before, seen)
 
         with explaining(self.path):
-            return await self.desk.work(compare)
+            return await self.document_io.work(compare)
 
     async def finalize(self, response: str, cycle_id: str | None = None, model: str | None = None) -> Outcome:
-        store, path = self.desk.services.store, self.path
+        store, path = self.document_io.services.store, self.path
 
         def store_response(db: Transaction) -> int:
             return cycles.keep_response(db, path, response)
 
-        async with self.desk.services.locks.hold(path):
+        async with self.document_io.services.locks.hold(path):
             response_id = await store.write(store_response)
             try:
                 return await self._take(response_id, response, cycle_id, model)
@@ -104,10 +104,10 @@ class Rounds:
     async def _take(
         self, response_id: int, response: str, cycle_id: str | None, model: str | None
     ) -> Outcome:
-        store, path = self.desk.services.store, self.path
+        store, path = self.document_io.services.store, self.path
         finished = await self.finish_interrupted()
 
-        def read(db: Snapshot) -> tuple[list[Cycle], Cycle | None]:
+        def read(db: Reader) -> tuple[list[Cycle], Cycle | None]:
             known = cycles.of(db, path)
             last = next((each for each in known if each.state != "abandoned"), None)
             last = next((each for each in known if each.id == cycle_id), None) if cycle_id else last
@@ -122,7 +122,7 @@ class Rounds:
                 cycle=repeated.id, state=repeated.state, commit=repeated.revision, is_repeat=True
             )
         cycle, warnings = await self._cycle_for(known, cycle_id)
-        cycle.model, cycle.day = model, date.fromtimestamp(self.desk.services.clock.wall()).isoformat()
+        cycle.model, cycle.day = model, date.fromtimestamp(self.document_io.services.clock.wall()).isoformat()
         with explaining(path, "Nothing was written. Give a corrected response."):
             answer = await self._round(cycle, response)
 
@@ -157,17 +157,19 @@ class Rounds:
             return cycles.begin(db, self.path, before, before if is_unread else present)
 
         warning = "There was no preflight, so what is new in the document stays open."
-        return await self.desk.services.store.write(open_cycle), [warning] * is_unread
+        return await self.document_io.services.store.write(open_cycle), [warning] * is_unread
 
     async def _round(self, cycle: Cycle, response: str | None = None) -> Round:
-        before, seen, stored = await self.desk.services.store.read(lambda db: cycles.texts(db, cycle))
+        before, seen, stored = await self.document_io.services.store.read(lambda db: cycles.texts(db, cycle))
         model = cycle.model or seen.fields.get("model") or seen.fields.get("agent") or "agent"
         stamp = Stamp(cycle.id, model, cycle.day or "")
-        return await self.desk.work(lambda: Round(before, seen, responses.parse(response or stored), stamp))
+        return await self.document_io.work(
+            lambda: Round(before, seen, responses.parse(response or stored), stamp)
+        )
 
     async def finish_interrupted(self) -> Outcome | None:
         """The caller holds the document's lock."""
-        known = await self.desk.services.store.read(lambda db: cycles.of(db, self.path))
+        known = await self.document_io.services.store.read(lambda db: cycles.of(db, self.path))
         if (cycle := next((each for each in known if each.state in UNFINISHED), None)) is None:
             return None
         if cycle.state == "undoing":
@@ -175,7 +177,7 @@ class Rounds:
         return await self._complete(cycle, await self._round(cycle), is_recovery=True)
 
     async def _complete(self, cycle: Cycle, answer: Round, *, is_recovery: bool) -> Outcome:
-        store, path, warnings = self.desk.services.store, self.path, list(answer.warnings)
+        store, path, warnings = self.document_io.services.store, self.path, list(answer.warnings)
 
         def merge(present: Document) -> Document:
             if present.lines == answer.answered.lines or answer.is_in(present):
@@ -193,12 +195,12 @@ class Rounds:
 
         if cycle.state == "stored":
             with explaining(path, f"Mend that; `hctl doc preflight {path}` then puts the response in."):
-                written = await self.desk.change(path, merge)
+                written = await self.document_io.change(path, merge)
             # Neither is a save to answer: half a sentence that the editor had to save along with the response,
             # or our own write of a response that leaves the prompts open.
             is_ours = written.is_unsaved or (not answer.answer and written.document == answer.answered)
-            rested = await self.desk.work(lambda: fingerprint(written.document)) if is_ours else None
-            messages = await self.desk.work(lambda: self._messages(answer))
+            rested = await self.document_io.work(lambda: fingerprint(written.document)) if is_ours else None
+            messages = await self.document_io.work(lambda: self._messages(answer))
             await store.write(record_written)
         topic = answer.prompts[-1].text.partition("\n")[0][:50] if answer.prompts else ""
         subject = f"Answer in {path.name}" + f": {capture.cleaned(topic)}" * bool(capture.cleaned(topic))
@@ -208,10 +210,10 @@ class Rounds:
     async def _commit(
         self, cycle: Cycle, choose: committing.Chooser, subject: str, state: str, is_recovery: bool
     ) -> str | None:
-        services, path = self.desk.services, self.path
+        services, path = self.document_io.services, self.path
         git, mark = services.git(path.parent, self.env or os.environ), f"Harness-Cycle: {cycle.id} {state}"
         try:
-            revision = await self.desk.work(
+            revision = await self.document_io.work(
                 lambda: committing.commit(git, path, choose, subject, mark, may_be_done=is_recovery)
             )
         except HarnessError as error:
@@ -227,12 +229,12 @@ class Rounds:
         return revision
 
     def _messages(self, answer: Round) -> list[threads.Draft]:
-        location, library = locate(str(self.path.parent)), self.desk.services.library
-        place = library.folders.place(location)
+        location, memory_service = locate(str(self.path.parent)), self.document_io.services.memory_service
+        place = memory_service.folders.place(location)
         name = cycles.thread_name(self.path, place.root)
         said: list[tuple[Role, str]] = [("user", prompt.text) for prompt in answer.prompts if answer.answer]
         said.append(("assistant", "\n".join(answer.answer)))
-        state = str(self.desk.services.folders.state)
+        state = str(self.document_io.services.folders.state)
         if place.project == project_records.UNKNOWN or not capture_choices.is_captured(state, location):
             return []
         drafts = [
@@ -241,21 +243,21 @@ class Rounds:
             if (kept := capture.cleaned(text))
         ]
         try:
-            library.quotas.admit(place.project, 0)
+            memory_service.quotas.admit(place.project, 0)
         except HarnessError:
             return []
         return drafts
 
     async def undo(self, commit: Commit) -> Outcome:
-        store, path = self.desk.services.store, self.path
-        async with self.desk.services.locks.hold(path):
+        store, path = self.document_io.services.store, self.path
+        async with self.document_io.services.locks.hold(path):
             if (finished := await self.finish_interrupted()) and finished.state == "undone":
                 return finished
             known = await store.read(lambda db: cycles.of(db, path))
             if (cycle := next((each for each in known if each.state == "committed"), None)) is None:
                 hint = f"Only the last {cycles.KEPT} rounds can be undone. For an earlier one, use git."
                 raise HarnessError(ErrorCode.NOT_FOUND, f"{path} has no response to undo.", hint)
-            present = (await self.desk.read(path)).document
+            present = (await self.document_io.read(path)).document
             with explaining(path):
                 _ = present.talk
             if not (await self._round(cycle)).has_left_a_trace_in(present):
@@ -271,7 +273,7 @@ class Rounds:
             return await self._complete_undo(cycle, is_recovery=False)
 
     async def _complete_undo(self, cycle: Cycle, *, is_recovery: bool) -> Outcome:
-        store, path, answer = self.desk.services.store, self.path, await self._round(cycle)
+        store, path, answer = self.document_io.services.store, self.path, await self._round(cycle)
 
         def without_the_answer(present: Document) -> Document:
             if is_recovery and answer.answer and not answer.is_in(present):
@@ -294,11 +296,11 @@ class Rounds:
 
         with explaining(path, "Nothing was changed. Edit it by hand."):
             try:
-                written = await self.desk.change(path, without_the_answer)
+                written = await self.document_io.change(path, without_the_answer)
             except Malformed:
                 await store.write(give_up_undo)
                 raise
-        rested = await self.desk.work(lambda: fingerprint(written.document))
+        rested = await self.document_io.work(lambda: fingerprint(written.document))
         await store.write(record_undone)
         revision = await self._commit(
             cycle, to_commit, f"Undo an answer in {path.name}", "undone", is_recovery

@@ -51,12 +51,12 @@ def voice_for(
 
 
 async def send(rounds: Rounds, agent: str | None, model: str | None, say: Callable[[str], None]) -> Sent:
-    services, path = rounds.desk.services, rounds.path
+    services, path = rounds.document_io.services, rounds.path
     async with services.locks.hold(("send", path)):
         found, seen = await rounds.preflight()
         if found.no_changes:
             return Sent(preflight=found, outcome=None)
-        voice = await rounds.desk.work(lambda: voice_for(services, path, seen, agent, model))
+        voice = await rounds.document_io.work(lambda: voice_for(services, path, seen, agent, model))
         prompt = _prompt(path, seen, found, voice, await _recalled(services, voice, found))
         root, folder = Path(voice.root), services.folders.state / "documents" / digest(str(path))[:12]
         async with services.slot(say):
@@ -74,9 +74,9 @@ async def _recalled(services: Services, voice: Consultant, found: Preflight) -> 
     with suppress(HarnessError):
         if voice.config.context_tokens and scopes:
             scope: Scope | None = None if scopes[1:] else "personal" if scopes == ["personal"] else "project"
-            place = services.library.folders.place(locate(voice.root))
+            place = services.memory_service.folders.place(locate(voice.root))
             request = building.Request(place, query, voice.config.context_tokens, scope=scope)
-            return (await building.build(services.library, request)).text
+            return (await building.build(services.memory_service, request)).text
     return ""
 
 

@@ -12,12 +12,12 @@ import msgspec
 from harness_protocol.documents import BacklogItem, Created, Diagnosis, NewDocument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents import cycles
-from harnessd.documents.document_io import Desk, explaining
+from harnessd.documents.document_io import DocumentIO, explaining
 from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import items, lines, moving
 from harnessd.documents.text.structure import Document, Malformed
 from harnessd.runs.state import records
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 
@@ -39,7 +39,7 @@ _STANDING = {
 }
 
 
-async def create(desk: Desk, path: Path, call: NewDocument) -> Created:
+async def create(document_io: DocumentIO, path: Path, call: NewDocument) -> Created:
     session = str(uuid.uuid4())
     fields = {"agent_doc_session": session, "agent_doc_format": "inline" if call.inline else "template"}
     fields |= {
@@ -74,14 +74,14 @@ async def create(desk: Desk, path: Path, call: NewDocument) -> Created:
         db.execute("DELETE FROM cycles WHERE path = ?", path)
         cycles.update(db, path, "baseline", Document(text))
 
-    async with desk.services.locks.hold(path):
-        await desk.work(write)
-        await desk.services.store.write(begin_document)
+    async with document_io.services.locks.hold(path):
+        await document_io.work(write)
+        await document_io.services.store.write(begin_document)
     return Created(path=str(path), session=session)
 
 
-async def check(desk: Desk, path: Path) -> Diagnosis:
-    def read(db: Snapshot) -> Diagnosis:
+async def check(document_io: DocumentIO, path: Path) -> Diagnosis:
+    def read(db: Reader) -> Diagnosis:
         cycle = next((each for each in cycles.of(db, path) if each.state != "abandoned"), None)
         sql = "SELECT id, problem, text FROM responses WHERE path = ? ORDER BY id DESC LIMIT 1"
         _, refusal, response = next(iter(db.rows(sql, path)), (None, None, None))
@@ -97,10 +97,10 @@ async def check(desk: Desk, path: Path) -> Diagnosis:
             pane=db.value("SELECT pane FROM panes WHERE path = ?", path),
         )
 
-    editors = [editor.name for editor in desk.editors.present(path)]
-    found = await desk.services.store.read(read)
+    editors = [editor.name for editor in document_io.editors.present(path)]
+    found = await document_io.services.store.read(read)
     try:
-        await Rounds(desk, path, {}).look()
+        await Rounds(document_io, path, {}).look()
     except HarnessError as error:
         if found.cycle is None and error.code == ErrorCode.NOT_FOUND:
             raise
@@ -109,7 +109,7 @@ async def check(desk: Desk, path: Path) -> Diagnosis:
     return found
 
 
-async def _edit(desk: Desk, path: Path, change: Callable[[Document], Document]) -> Document:
+async def _edit(document_io: DocumentIO, path: Path, change: Callable[[Document], Document]) -> Document:
     """It goes into the baseline too, so that it is not taken for a prompt. The caller holds the lock."""
 
     def of_a_session(document: Document) -> Document:
@@ -122,13 +122,13 @@ async def _edit(desk: Desk, path: Path, change: Callable[[Document], Document]) 
                 cycles.update(db, path, "baseline", change(before))
 
     with explaining(path, "Nothing was changed."):
-        made = (await desk.change(path, of_a_session)).document
-    await desk.services.store.write(edit_baseline)
+        made = (await document_io.change(path, of_a_session)).document
+    await document_io.services.store.write(edit_baseline)
     return made
 
 
-async def change_item(desk: Desk, path: Path, action: str, item: str) -> BacklogItem:
-    today, text = date.fromtimestamp(desk.services.clock.wall()).isoformat(), " ".join(item.split())
+async def change_item(document_io: DocumentIO, path: Path, action: str, item: str) -> BacklogItem:
+    today, text = date.fromtimestamp(document_io.services.clock.wall()).isoformat(), " ".join(item.split())
     if not text:
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The item is empty.", "Say what is to be done.")
 
@@ -137,15 +137,15 @@ async def change_item(desk: Desk, path: Path, action: str, item: str) -> Backlog
             return items.added(document, text)[0]
         return items.marked(document, text, items.GATED if action == "gate" else items.FINISHED, today)
 
-    async with desk.services.locks.hold(path):
-        made = await _edit(desk, path, change)
+    async with document_io.services.locks.hold(path):
+        made = await _edit(document_io, path, change)
     found = items.find(made, items.added(made, text)[1] if action == "add" else text)
     return BacklogItem(id=str(found.id), status=_STATUSES[found.mark], text=found.text)
 
 
-async def task_of(desk: Desk, path: Path, item_id: str) -> tuple[str, str]:
+async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[str, str]:
     """The task, and what the run keeps of its item."""
-    document = (await desk.read(path)).document
+    document = (await document_io.read(path)).document
     with explaining(path, "An item gets its id from `hctl doc item add`, or in the next round."):
         item = items.find(document, item_id)
     if item.home == items.DONE:
@@ -154,15 +154,15 @@ async def task_of(desk: Desk, path: Path, item_id: str) -> tuple[str, str]:
     return task, json.dumps([str(path), item.id])
 
 
-async def finish_item(desk: Desk, job: Lease) -> Completion:
+async def finish_item(document_io: DocumentIO, job: Lease) -> Completion:
     """The outbox job that follows a run's proof."""
-    run = await desk.services.store.read(
+    run = await document_io.services.store.read(
         lambda db: records.get(db, msgspec.json.decode(job.payload, type=str))
     )
     path, item_id = json.loads(run.item or "")
     summary = f"Marked #{item_id} as done, in {path}"
     try:
-        await change_item(desk, Path(path), "done", item_id)
+        await change_item(document_io, Path(path), "done", item_id)
     except HarnessError as error:
         if error.code == ErrorCode.BUSY:
             raise
@@ -170,20 +170,22 @@ async def finish_item(desk: Desk, job: Lease) -> Completion:
     return lambda db: records.record_event(db, run.id, "item.finished", summary, path=path, item=item_id)
 
 
-async def move(desk: Desk, path: Path, name: str, target: Path) -> int:
+async def move(document_io: DocumentIO, path: Path, name: str, target: Path) -> int:
     """It is added there before it goes here, so that a crash loses nothing."""
     if path == target:
         raise HarnessError(ErrorCode.INVALID_PARAMS, "Both are the same document.", "Name another.")
     async with AsyncExitStack() as stack:
         for each in sorted((path, target)):
-            await stack.enter_async_context(desk.services.locks.hold(each))
+            await stack.enter_async_context(document_io.services.locks.hold(each))
         name = name.strip().lower()
-        _, source, found = await Rounds(desk, path, {}).look()
+        _, source, found = await Rounds(document_io, path, {}).look()
         with explaining(path, "Nothing was moved."):
             moved = moving.content(source, name, found.prompts)
         if moved:
             await _edit(
-                desk, target, lambda document: moving.given(document, name, moved, is_inline=source.is_inline)
+                document_io,
+                target,
+                lambda document: moving.given(document, name, moved, is_inline=source.is_inline),
             )
-            await _edit(desk, path, lambda document: moving.taken(document, name, moved))
+            await _edit(document_io, path, lambda document: moving.taken(document, name, moved))
     return len(moved)

@@ -54,11 +54,11 @@ async def watch(rounds: Rounds, call: WatchDocument, tell: Callable[[Happening],
 
 async def _if_due(rounds: Rounds) -> str | None:
     """The document's fingerprint, unless the user is still typing or has just undone a response."""
-    desk, path = rounds.desk, rounds.path
-    reading = await desk.read(path)
+    document_io, path = rounds.document_io, rounds.path
+    reading = await document_io.read(path)
     with explaining(path):
-        now = await desk.work(lambda: fingerprint(reading.document))
-    rested = await desk.services.store.read(
+        now = await document_io.work(lambda: fingerprint(reading.document))
+    rested = await document_io.services.store.read(
         lambda db: db.value("SELECT rested FROM documents WHERE path = ?", path)
     )
     return None if reading.is_unsaved or now == rested else now

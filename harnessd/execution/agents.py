@@ -46,7 +46,7 @@ class ToolCall:
     operation: Operation
 
 
-class Steward(Protocol):
+class TurnMonitor(Protocol):
     """Whom an adapter reports to. It may cancel the turn at any of these calls."""
 
     def stir(self) -> None:
@@ -79,7 +79,7 @@ class Turn:
     env: Mapping[str, str]
     folder: Path
     log: Log
-    steward: Steward
+    monitor: TurnMonitor
 
     @property
     def worktree(self) -> Path:

@@ -17,10 +17,10 @@ from harnessd.memory import memories, packing, search, threads, tokens
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import key_of
 from harnessd.memory.packing import Packed, Piece, Size
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
-from harnessd.store.transaction import Snapshot, Transaction, exact_json
+from harnessd.store.transaction import Reader, Transaction, exact_json
 from harnessd.store.writer import unless_the_disk_is_full
 
 _TOKENS_A_HIT = 150
@@ -47,34 +47,34 @@ class Request:
     on_ranked: Callable[[bool], object] = bool
 
 
-async def build(library: Library, request: Request) -> BuiltContext:
+async def build(memory_service: MemoryService, request: Request) -> BuiltContext:
     if request.thread is None:
-        return await _build(library, request)
+        return await _build(memory_service, request)
     key = request.place.project, request.thread
-    if older := library.builds.get(key):
+    if older := memory_service.builds.get(key):
         older.cancel()
     with anyio.CancelScope() as scope:
-        library.builds[key] = scope
+        memory_service.builds[key] = scope
         try:
-            return await _build(library, request)
+            return await _build(memory_service, request)
         finally:
-            if library.builds.get(key) is scope:
-                del library.builds[key]
+            if memory_service.builds.get(key) is scope:
+                del memory_service.builds[key]
     raise HarnessError(
         ErrorCode.SUPERSEDED, "A newer build for this thread took this one's place.", "Use that one."
     )
 
 
-def counter(library: Library, tokenizer: str | None) -> tuple[str, tokens.Counter]:
+def counter(memory_service: MemoryService, tokenizer: str | None) -> tuple[str, tokens.Counter]:
     """With the name of the tokenizer that applies. Blocks, while that is loaded."""
-    name = tokenizer or library.tokenizer or tokens.ESTIMATE
-    return name, tokens.estimate if name == tokens.ESTIMATE else library.counter(name)
+    name = tokenizer or memory_service.tokenizer or tokens.ESTIMATE
+    return name, tokens.estimate if name == tokens.ESTIMATE else memory_service.counter(name)
 
 
-async def _build(library: Library, request: Request) -> BuiltContext:
+async def _build(memory_service: MemoryService, request: Request) -> BuiltContext:
     limit = min(_MAX_HITS, max(_MIN_HITS, request.budget_tokens // _TOKENS_A_HIT))
     found = await search.search(
-        library,
+        memory_service,
         search.Ask(
             request.place,
             request.query,
@@ -85,10 +85,10 @@ async def _build(library: Library, request: Request) -> BuiltContext:
         ),
     )
 
-    def assemble(db: Snapshot) -> tuple[BuiltContext, dict[str, str]]:
-        return _assemble(db, request, found, *counter(library, request.tokenizer))
+    def assemble(db: Reader) -> tuple[BuiltContext, dict[str, str]]:
+        return _assemble(db, request, found, *counter(memory_service, request.tokenizer))
 
-    built, digests = await library.look(assemble)
+    built, digests = await memory_service.look(assemble)
 
     def remember_build(db: Transaction) -> Changes | None:
         key = project_records.ensure(db, request.place.project), request.thread
@@ -98,7 +98,7 @@ async def _build(library: Library, request: Request) -> BuiltContext:
 
     if request.thread is not None:
         with unless_the_disk_is_full():
-            built.changes = await library.store.write(remember_build)
+            built.changes = await memory_service.store.write(remember_build)
     return built
 
 
@@ -111,7 +111,7 @@ def _changes(old: dict[str, str], new: dict[str, str]) -> Changes:
 
 
 def _assemble(
-    db: Snapshot, request: Request, found: Found, tokenizer: str, count: tokens.Counter
+    db: Reader, request: Request, found: Found, tokenizer: str, count: tokens.Counter
 ) -> tuple[BuiltContext, dict[str, str]]:
     owners = memories.owners(db, request.place.project, request.scope)
     last_seq = threads.NO_END if request.before_seq is None else request.before_seq - 1
@@ -183,7 +183,7 @@ def _with_one_for_older_messages(packed: Packed, recent: Sequence[Piece]) -> lis
     return [item for item in packed.omitted if item.section != "recent"] + older[:1]
 
 
-def protected_memories(db: Snapshot, owners: memories.Owners, place: Place) -> Iterator[Piece]:
+def protected_memories(db: Reader, owners: memories.Owners, place: Place) -> Iterator[Piece]:
     tree = WorkTree(place.root)
     for memory in (memories.describe(db, number, tree) for number in memories.protected(db, owners)):
         origin = {"protected": "yes", "scope": memory.scope, "topic": memory.topic, "about": memory.about}
@@ -192,7 +192,7 @@ def protected_memories(db: Snapshot, owners: memories.Owners, place: Place) -> I
         )
 
 
-def _messages(db: Snapshot, spans: list[threads.Span], section: str) -> Iterator[Piece]:
+def _messages(db: Reader, spans: list[threads.Span], section: str) -> Iterator[Piece]:
     is_protected = section == "protected"
     for name, message in threads.newest_first(db, spans, only_protected=is_protected):
         text, reason = (

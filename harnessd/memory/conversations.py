@@ -15,7 +15,7 @@ from harnessd.memory import threads
 from harnessd.memory.threads import Draft
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 _ROLES = {"prompt": "user", "tool": "tool", "answer": "assistant"}
 
@@ -108,7 +108,7 @@ def take_rows(
     return len(new)
 
 
-def _gaps(db: Snapshot, project_key: str, cwd: str) -> list[tuple[str, str]]:
+def _gaps(db: Reader, project_key: str, cwd: str) -> list[tuple[str, str]]:
     """The times at which capture was off at `cwd`, or for any folder that the project has or had."""
     sql = """SELECT DISTINCT since, coalesce(capture_gaps.until, '9') FROM capture_gaps JOIN (
             SELECT ?2 AS folder UNION SELECT path FROM project_folders WHERE project = ?1
@@ -127,7 +127,7 @@ def note_switch(db: Transaction, folder: str, *, is_on: bool) -> None:
         db.insert("capture_gaps", path=path, since=db.now)
 
 
-def last_captures(db: Snapshot) -> dict[str, str]:
+def last_captures(db: Reader) -> dict[str, str]:
     return dict(map(tuple, db.rows("SELECT host, at FROM last_captures")))
 
 

@@ -10,9 +10,9 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.memory import sources
 from harnessd.memory.index import items, jobs, layout
 from harnessd.memory.index.layout import ShardId
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.projects import project_records
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
@@ -37,21 +37,21 @@ def request_for_backups(db: Transaction, forgotten: Forgotten) -> None:
     outbox.enqueue(db, "erase:backups", FORGET_IN_BACKUPS, forgotten)
 
 
-async def remove_shard(library: Library, job: Lease) -> None:
+async def remove_shard(memory_service: MemoryService, job: Lease) -> None:
     shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
-    await library.keeper.drop(shard)
-    await library.embedding.erase(shard, groups)
+    await memory_service.indexes.drop(shard)
+    await memory_service.embedding.erase(shard, groups)
 
 
-async def erase(library: Library, job: Lease) -> Completion:
+async def erase(memory_service: MemoryService, job: Lease) -> Completion:
     shard, groups = msgspec.json.decode(job.payload, type=tuple[ShardId, list[int]])
     # tantivy only marks what is deleted, and keeps its words. So the shard goes, and is built again.
-    await library.keeper.drop(shard)
-    await library.embedding.erase(shard, groups)
-    library.results.clear()
-    library.query_vectors.clear()
+    await memory_service.indexes.drop(shard)
+    await memory_service.embedding.erase(shard, groups)
+    memory_service.results.clear()
+    memory_service.query_vectors.clear()
     if shard.kind != "chunk":
-        await library.store.scrub()
+        await memory_service.store.scrub()
 
     def rebuild(db: Transaction) -> None:
         if shard.kind != "chunk" and items.last_record(db, shard):
@@ -60,17 +60,17 @@ async def erase(library: Library, job: Lease) -> Completion:
     return rebuild
 
 
-async def finish(library: Library) -> None:
+async def finish(memory_service: MemoryService) -> None:
     """Return once everything that has been forgotten is also erased."""
 
-    def unfinished(db: Snapshot, *, failed: bool = False) -> set[str]:
+    def unfinished(db: Reader, *, failed: bool = False) -> set[str]:
         kinds = (jobs.ERASE, FORGET_IN_BACKUPS)
         return {partition for kind in kinds for partition in outbox.partitions_with(db, kind, failed=failed)}
 
-    partitions = await library.store.read(unfinished)
+    partitions = await memory_service.store.read(unfinished)
     for partition in partitions:
-        await library.dispatcher.wait_until_still(partition, _PATIENCE_S)
-    if partitions & await library.store.read(lambda db: unfinished(db, failed=True)):
+        await memory_service.dispatcher.wait_until_still(partition, _PATIENCE_S)
+    if partitions & await memory_service.store.read(lambda db: unfinished(db, failed=True)):
         raise HarnessError(
             ErrorCode.BLOCKED,
             "It is forgotten, but its traces on the disk are not erased yet. That will be tried again.",
@@ -78,12 +78,12 @@ async def finish(library: Library) -> None:
         )
 
 
-async def remove_orphans(library: Library) -> None:
+async def remove_orphans(memory_service: MemoryService) -> None:
     """Shards that belong to a database which is no longer there."""
     folders: list[Path] = await to_thread.run_sync(
-        lambda: list((library.keeper.state / "index").glob("*-*/"))
+        lambda: list((memory_service.indexes.state / "index").glob("*-*/"))
     )
-    owners = await library.store.read(
+    owners = await memory_service.store.read(
         lambda db: {*project_records.known(db), *(s.owner for s in sources.shards(db))}
     )
     for folder in folders:

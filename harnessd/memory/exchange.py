@@ -8,7 +8,7 @@ from msgspec import structs
 from harness_protocol.memories import Imported, ImportMemories, PortableMemory
 from harnessd.memory import memories, threads
 from harnessd.projects import project_records
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 
 
 class Home(NamedTuple):
@@ -19,7 +19,7 @@ class Home(NamedTuple):
     remote: str | None
 
 
-def portable(db: Snapshot, number: int, project_path: str, remote: str | None) -> PortableMemory | None:
+def portable(db: Reader, number: int, project_path: str, remote: str | None) -> PortableMemory | None:
     """None if it has just been forgotten."""
     for row in db.rows("SELECT id, topic, origin_thread, origin_seq FROM memories WHERE number = ?", number):
         return PortableMemory(

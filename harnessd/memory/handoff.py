@@ -6,7 +6,7 @@ from itertools import islice
 from harness_protocol.threads import Message
 from harnessd.memory import threads
 from harnessd.memory.packing import Piece
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 _LOOKED_AT = 200
 _LAST_WORDS = 6
@@ -15,7 +15,7 @@ _MAX_FILES = 20
 _EDITED = "Edited "
 
 
-def latest_on_branch(db: Snapshot, project: int, branch: str, but: str) -> str | None:
+def latest_on_branch(db: Reader, project: int, branch: str, but: str) -> str | None:
     """A transcript that does not tell its branch counts only where no other does."""
     sql = """SELECT c.thread FROM conversations c JOIN threads t ON t.project = c.project AND t.name = c.thread
         WHERE c.project = ?1 AND c.branch IN (?2, '') AND c.thread != ?3 AND c.spoke_at IS NOT NULL
@@ -24,7 +24,7 @@ def latest_on_branch(db: Snapshot, project: int, branch: str, but: str) -> str |
     return name
 
 
-def pieces(db: Snapshot, project: int, name: str) -> list[Piece]:
+def pieces(db: Reader, project: int, name: str) -> list[Piece]:
     """Newest first: the last words and command, the files that were edited, and the first request."""
     thread = threads.find(db, project, name)
     latest = [m for _, m in islice(threads.newest_first(db, threads.lineage(db, thread)), _LOOKED_AT)]

@@ -8,9 +8,9 @@ from harnessd.memory import building, handoff, memories, packing, search, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
 from harnessd.memory.packing import Packed, Piece, Size
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import Place
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json, exact_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json, exact_json
 
 # Hosts cut at 10,000 bytes or characters, without a word.
 _BRIEFING = Size(3500, 9000)
@@ -21,18 +21,20 @@ _MAX_GIVEN = 2000
 _SEARCH_S = 0.6
 
 
-async def compose(library: Library, place: Place, conversation: Conversation, prompt: str) -> Packed:
+async def compose(
+    memory_service: MemoryService, place: Place, conversation: Conversation, prompt: str
+) -> Packed:
     """A briefing that is owed comes with the next prompt, if the start found no daemon."""
     has = set(conversation.has)
     hits: list[Hit] = []
     if prompt:
         ask = search.Ask(place, prompt[:_MAX_QUERY_CHARS], _HITS, timeout_s=_SEARCH_S)
-        hits = (await search.search(library, ask)).hits
+        hits = (await search.search(memory_service, ask)).hits
 
     def is_elsewhere(hit: Hit) -> bool:
         return hit.thread != conversation.thread or (hit.seq or 0) <= conversation.compacted_seq
 
-    def pack(db: Snapshot) -> Packed:
+    def pack(db: Reader) -> Packed:
         protected = building.protected_memories(db, memories.owners(db, place.project), place)
         recalled, _ = building.recalled_from(list(filter(is_elsewhere, hits)), prompt[:_MAX_QUERY_CHARS])
         sections = (protected, _handoff(db, conversation), recalled)
@@ -40,7 +42,7 @@ async def compose(library: Library, place: Place, conversation: Conversation, pr
         budget = _BRIEFING if conversation.owed else _RECALL
         return packing.pack(protected_now, recent, recalled, budget, tokens.estimate)
 
-    return await library.look(pack)
+    return await memory_service.look(pack)
 
 
 def remember(db: Transaction, conversation: Conversation, packed: Packed) -> None:
@@ -60,7 +62,7 @@ def remember(db: Transaction, conversation: Conversation, packed: Packed) -> Non
         db.execute(sql, key[0], kind, key[1], db.now, as_json(items), Verbatim(packed.text))
 
 
-def latest(db: Snapshot, project: int) -> list[Injection]:
+def latest(db: Reader, project: int) -> list[Injection]:
     rows = db.rows("SELECT * FROM injections WHERE project = ? ORDER BY at", project)
     return [
         msgspec.convert(dict(row) | {"items": msgspec.json.decode(row["items"])}, Injection)
@@ -69,7 +71,7 @@ def latest(db: Snapshot, project: int) -> list[Injection]:
     ]
 
 
-def _handoff(db: Snapshot, conversation: Conversation) -> list[Piece]:
+def _handoff(db: Reader, conversation: Conversation) -> list[Piece]:
     """A resumed conversation has its past, and one that was cleared wants none."""
     source: str | None = None
     if conversation.owed == "compact":

@@ -17,7 +17,7 @@ from harnessd.memory.anchors import WorkTree
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.store.transaction import Reader, Transaction, as_json
 
 LATEST = "memories m JOIN revisions r ON r.memory = m.number AND r.id = m.latest"
 
@@ -44,14 +44,14 @@ class Statement(NamedTuple):
     unless_known: bool = False
 
 
-def owners(db: Snapshot, project_path: str, scope: Scope | None = None) -> Owners:
+def owners(db: Reader, project_path: str, scope: Scope | None = None) -> Owners:
     return Owners(
         project_records.find(db, project_path) if scope != "personal" else 0,
         project_records.find(db, project_records.PERSONAL) if scope != "project" else 0,
     )
 
 
-def find(db: Snapshot, project_path: str, name: str) -> int:
+def find(db: Reader, project_path: str, name: str) -> int:
     """`name` is an id, a topic, or a unique prefix of an id. The project's goes before a personal one."""
     visible, name = owners(db, project_path), fold(name)
     sql = "SELECT number FROM memories WHERE project = ?1 AND (id = ?2 OR folded_topic = ?2)"
@@ -102,13 +102,13 @@ def save(db: Transaction, project_path: str, statement: Statement, require_perso
     return number
 
 
-def _with_text(db: Snapshot, owner: int, text: str) -> int:
+def _with_text(db: Reader, owner: int, text: str) -> int:
     sql = """SELECT number FROM memories JOIN revisions r ON memory = number AND r.id = latest
         WHERE project = ? AND text = ?"""
     return int(db.value(sql, owner, redact(text).replace("\r\n", "\n").strip()) or 0)
 
 
-def with_topic(db: Snapshot, owner: int, topic: str | None) -> int:
+def with_topic(db: Reader, owner: int, topic: str | None) -> int:
     sql = "SELECT number FROM memories WHERE project = ? AND folded_topic = ?"
     return int(db.value(sql, owner, fold(topic or "")) or 0)
 
@@ -177,22 +177,22 @@ def merge(db: Transaction, number: int, revisions: Iterable[Revision]) -> bool:
     return any(added)
 
 
-def id_of(db: Snapshot, number: int) -> str:
+def id_of(db: Reader, number: int) -> str:
     return str(db.value("SELECT id FROM memories WHERE number = ?", number))
 
 
-def is_personal(db: Snapshot, number: int) -> bool:
+def is_personal(db: Reader, number: int) -> bool:
     return bool(
         db.value("SELECT project FROM memories WHERE number = ?", number)
         == project_records.find(db, project_records.PERSONAL)
     )
 
 
-def latest(db: Snapshot, number: int) -> Revision:
+def latest(db: Reader, number: int) -> Revision:
     return _revisions(db.rows(f"SELECT r.* FROM {LATEST} WHERE m.number = ?", number))[0]
 
 
-def history(db: Snapshot, number: int) -> list[Revision]:
+def history(db: Reader, number: int) -> list[Revision]:
     return _revisions(db.rows("SELECT * FROM revisions WHERE memory = ? ORDER BY at, id DESC", number))
 
 
@@ -207,7 +207,7 @@ def _revisions(rows: Iterable[Row]) -> list[Revision]:
     ]
 
 
-def describe(db: Snapshot, number: int, tree: WorkTree) -> Memory:
+def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
     """Blocks, while it reads the code that the memory is about."""
     rows = db.rows(
         """SELECT m.*, p.key, count(*) AS revision, min(r.at) AS created_at FROM memories m
@@ -237,12 +237,12 @@ def describe(db: Snapshot, number: int, tree: WorkTree) -> Memory:
     )
 
 
-def newest_first(db: Snapshot, visible: Owners) -> list[int]:
+def newest_first(db: Reader, visible: Owners) -> list[int]:
     sql = f"SELECT m.number FROM {LATEST} WHERE m.project IN (?, ?) ORDER BY r.at DESC, m.number DESC"
     return [row[0] for row in db.rows(sql, *visible)]
 
 
-def protected(db: Snapshot, visible: Owners) -> list[int]:
+def protected(db: Reader, visible: Owners) -> list[int]:
     """Oldest first, so that a new one moves no other."""
     sql = "SELECT number FROM memories WHERE project IN (?, ?) AND protected ORDER BY number"
     return [row[0] for row in db.rows(sql, *visible)]

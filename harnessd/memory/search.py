@@ -16,9 +16,9 @@ from harnessd.memory.caches import key_of
 from harnessd.memory.embedders import Loaded
 from harnessd.memory.index.layout import FORMAT, ShardId
 from harnessd.memory.index.manager import Wish
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import Place
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.store.writer import unless_the_disk_is_full
 
 if TYPE_CHECKING:
@@ -61,31 +61,31 @@ class _EmbedderFailed(Exception):
     pass
 
 
-async def search(library: Library, ask: Ask) -> Found:
-    model, keeper = library.model, library.keeper
-    if model.status.state not in ("ready", "off") and await library.store.read(
+async def search(memory_service: MemoryService, ask: Ask) -> Found:
+    model, indexes = memory_service.model, memory_service.indexes
+    if model.status.state not in ("ready", "off") and await memory_service.store.read(
         lambda db: bool(_in_scope(db, ask))
     ):
         model.want()
         with anyio.move_on_after(ask.timeout_s):
             await model.settle()
-    attempt = await _attempt(library, ask)
+    attempt = await _attempt(memory_service, ask)
     with unless_the_disk_is_full():
-        await keeper.request([shard for shard in attempt.lost if shard not in keeper.progress])
-        await library.embedding.request()
-    library.lagging.difference_update(attempt.seen - attempt.behind)
-    if awaited := attempt.behind - library.lagging:
-        ticket = keeper.ticket()
+        await indexes.request([shard for shard in attempt.lost if shard not in indexes.progress])
+        await memory_service.embedding.request()
+    memory_service.lagging.difference_update(attempt.seen - attempt.behind)
+    if awaited := attempt.behind - memory_service.lagging:
+        ticket = indexes.ticket()
         with (
-            keeper.wishing(list(map(Wish, awaited))),
+            indexes.wishing(list(map(Wish, awaited))),
             anyio.move_on_after(min(_PATIENCE_S, (ask.timeout_s or 1e9) / 2)),
             unless_the_disk_is_full(),
         ):
-            await keeper.request(awaited)
-            while not all(keeper.has_caught_up(shard, ticket) for shard in awaited):
-                await keeper.advanced.upcoming().wait()
-        attempt = await _attempt(library, ask)
-        library.lagging.update(attempt.behind)
+            await indexes.request(awaited)
+            while not all(indexes.has_caught_up(shard, ticket) for shard in awaited):
+                await indexes.advanced.upcoming().wait()
+        attempt = await _attempt(memory_service, ask)
+        memory_service.lagging.update(attempt.behind)
     return Found(
         hits=attempt.hits,
         mode="hybrid" if model.loaded else "lexical",
@@ -94,18 +94,18 @@ async def search(library: Library, ask: Ask) -> Found:
     )
 
 
-async def _attempt(library: Library, ask: Ask) -> _Attempt:
+async def _attempt(memory_service: MemoryService, ask: Ask) -> _Attempt:
     async def using(model: Loaded | None) -> _Attempt:
-        return await library.look(_Search(library, ask, model).run)
+        return await memory_service.look(_Search(memory_service, ask, model).run)
 
     try:
-        return await using(library.model.loaded)
+        return await using(memory_service.model.loaded)
     except _EmbedderFailed as failure:
-        library.model.fail(failure)
+        memory_service.model.fail(failure)
         return await using(None)
 
 
-def shards_of(db: Snapshot, project_path: str, scope: Scope | None = None) -> list[ShardId]:
+def shards_of(db: Reader, project_path: str, scope: Scope | None = None) -> list[ShardId]:
     """Those that hold anything."""
     project, personal = memories.owners(db, project_path, scope)
     has = "SELECT 1 FROM {} WHERE project = ? LIMIT 1"
@@ -116,7 +116,7 @@ def shards_of(db: Snapshot, project_path: str, scope: Scope | None = None) -> li
     return own + sources.shards(db, project)
 
 
-def _in_scope(db: Snapshot, ask: Ask) -> list[ShardId]:
+def _in_scope(db: Reader, ask: Ask) -> list[ShardId]:
     kinds = {"message"} if ask.thread else {"message", "memory", "chunk"}
     return [
         s
@@ -126,13 +126,13 @@ def _in_scope(db: Snapshot, ask: Ask) -> list[ShardId]:
 
 
 class _Search:
-    def __init__(self, library: Library, ask: Ask, model: Loaded | None) -> None:
-        self._library = library
+    def __init__(self, memory_service: MemoryService, ask: Ask, model: Loaded | None) -> None:
+        self._library = memory_service
         self._ask = ask
         self._model = model
 
-    def run(self, db: Snapshot) -> _Attempt:
-        ask, keeper = self._ask, self._library.keeper
+    def run(self, db: Reader) -> _Attempt:
+        ask, indexes = self._ask, self._library.indexes
         if not (shards := _in_scope(db, ask)):
             return _Attempt(is_empty=True)
         from harnessd.memory.retrieval import DamagedShard
@@ -140,14 +140,14 @@ class _Search:
         spans = threads.lineage(db, threads.find(db, shards[0].owner, ask.thread)) if ask.thread else None
         # Each failure takes one shard's edition out of the next try.
         for tries_left in reversed(range(len(shards) + 1)):
-            views = [keeper.view(db, shard) for shard in shards]
+            views = [indexes.view(db, shard) for shard in shards]
             try:
                 ranked = self._ranking(views, spans)
                 break
             except DamagedShard as found:
                 if not tries_left:
                     raise
-                keeper.condemn(found.shard, found.damage)
+                indexes.condemn(found.shard, found.damage)
         tree = WorkTree(ask.place.root)
         attempt = _Attempt(hits=[hit for each in ranked if (hit := _hit(db, each, tree))], seen=set(shards))
         for view in views:
@@ -162,7 +162,7 @@ class _Search:
         periods = cues.periods_in(ask.query, self._library.clock.wall())
         snapshot = []
         for view in views:
-            with self._library.keeper.noticing(view.shard):
+            with self._library.indexes.noticing(view.shard):
                 generation = view.edition and view.edition.generation
                 vectors = generation and model and generation.vectors(model.embedder).version
                 snapshot.append(
@@ -197,7 +197,7 @@ class _Search:
             self._library.query_vectors.get(key_of(embedder.identity, text), embed), np.float32
         )
 
-    def _account_for(self, db: Snapshot, view: "View", attempt: _Attempt) -> None:
+    def _account_for(self, db: Reader, view: "View", attempt: _Attempt) -> None:
         shard, edition = view.shard, view.edition
         if edition is None:
             attempt.lost.add(shard)
@@ -212,7 +212,7 @@ class _Search:
             reason = f"the source {source.path} is not indexed{f': {source.problem}' if source.problem else ' yet'}"
             attempt.pending.append(Pending(kind=shard.kind, count=None, reason=reason))
         if self._model:
-            with self._library.keeper.noticing(shard):
+            with self._library.indexes.noticing(shard):
                 if count := len(view.overlay) + (
                     edition.count_unembedded(self._model.embedder) if edition else 0
                 ):
@@ -229,7 +229,7 @@ def _summed(pending: Sequence[Pending]) -> list[Pending]:
     ]
 
 
-def _hit(db: Snapshot, ranked: "Ranked", tree: WorkTree) -> Hit | None:
+def _hit(db: Reader, ranked: "Ranked", tree: WorkTree) -> Hit | None:
     """None for what has just been forgotten."""
     entry, text = ranked.entry, ranked.text
     hit = Hit(

@@ -11,12 +11,12 @@ from harnessd.memory.caches import MemoryCache
 from harnessd.memory.embedders import Model
 from harnessd.memory.index.embedding import Embedding
 from harnessd.memory.index.layout import ShardId
-from harnessd.memory.index.manager import Keeper
+from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.tokens import Counter
 from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import Quotas
 from harnessd.store.database import Store
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Library:
+class MemoryService:
     """`tokenizer` is the default's name, and `counter` loads one by name, which blocks."""
 
     store: Store
@@ -33,7 +33,7 @@ class Library:
     interactive: Pool
     dispatcher: Dispatcher
     folders: KnownFolders
-    keeper: Keeper
+    indexes: IndexManager
     model: Model
     embedding: Embedding
     results: MemoryCache
@@ -46,6 +46,6 @@ class Library:
     lagging: set[ShardId] = field(default_factory=set)
     builds: dict[tuple[str, str], anyio.CancelScope] = field(default_factory=dict)
 
-    async def look(self, read: Callable[[Snapshot], T]) -> T:
+    async def look(self, read: Callable[[Reader], T]) -> T:
         """A read that also touches the index or the user's files, and so takes an interactive worker."""
         return await self.interactive.run(lambda: self.store.read_here(read))

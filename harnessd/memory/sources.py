@@ -12,7 +12,7 @@ from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import Report, ShardId
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 MAX_SOURCES = 32
 
@@ -56,12 +56,12 @@ def add(db: Transaction, project_path: str, where: Location) -> int:
     return source
 
 
-def is_in_another_tree(db: Snapshot, source: int, root: str) -> bool:
+def is_in_another_tree(db: Reader, source: int, root: str) -> bool:
     rows = db.rows("SELECT name, path FROM sources WHERE id = ?", source)
     return any(os.path.normpath(os.path.join(root, name)) != path for name, path in rows)
 
 
-def find(db: Snapshot, project: int, written: str, where: Location) -> int:
+def find(db: Reader, project: int, written: str, where: Location) -> int:
     """One of this project's or else, since nobody can go to a folder that is gone, any such source."""
     sql = "SELECT id FROM sources WHERE project = ? AND (printf('%x', id) = ? OR name = ? OR path = ?)"
     if source := db.value(sql, project, written.lower(), *where):
@@ -80,12 +80,12 @@ def remove(db: Transaction, source: int) -> None:
     jobs.request_erasure(db, ShardId("chunk", source), [])
 
 
-def shards(db: Snapshot, project: int | None = None) -> list[ShardId]:
+def shards(db: Reader, project: int | None = None) -> list[ShardId]:
     sql = "SELECT id FROM sources WHERE project = coalesce(?, project) ORDER BY name"
     return [ShardId("chunk", row[0]) for row in db.rows(sql, project)]
 
 
-def location_of(db: Snapshot, source: int) -> Location | None:
+def location_of(db: Reader, source: int) -> Location | None:
     return next(
         (Location(*row) for row in db.rows("SELECT name, path FROM sources WHERE id = ?", source)), None
     )
@@ -98,7 +98,7 @@ def record_scan(db: Transaction, source: int, report: Report) -> None:
         db.execute(sql, report.is_changed, report.files, report.chunks, as_json(report.skipped), source)
 
 
-def describe(db: Snapshot, source: int, progress: Report | None) -> Source:
+def describe(db: Reader, source: int, progress: Report | None) -> Source:
     for row in db.rows("SELECT * FROM sources WHERE id = ?", source):
         return Source(
             **{name: row[name] for name in ("path", "edition", "files", "chunks", "problem")},

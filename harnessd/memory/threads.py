@@ -16,7 +16,7 @@ from harnessd.clock import rfc3339
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records, quotas
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 NO_END = 2**62
 # With room for its envelope, so that whatever is acknowledged can be read again.
@@ -106,11 +106,11 @@ def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, in
     return project, number, {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
 
 
-def find(db: Snapshot, project: int, name: str) -> int:
+def find(db: Reader, project: int, name: str) -> int:
     return int(db.value("SELECT id FROM threads WHERE project = ? AND name = ?", project, name) or 0)
 
 
-def require(db: Snapshot, project: int, name: str) -> int:
+def require(db: Reader, project: int, name: str) -> int:
     if thread := find(db, project, name):
         return thread
     raise HarnessError(ErrorCode.NOT_FOUND, f"This project has no thread {name!r}.", "See `hctl thread ls`.")
@@ -122,7 +122,7 @@ def _create(db: Transaction, project: int, name: str, parent: int | None = None,
     )
 
 
-def lineage(db: Snapshot, thread: int, last_seq: int = NO_END) -> list[Span]:
+def lineage(db: Reader, thread: int, last_seq: int = NO_END) -> list[Span]:
     """What a thread sees, oldest first."""
     spans = []
     while thread:
@@ -132,11 +132,11 @@ def lineage(db: Snapshot, thread: int, last_seq: int = NO_END) -> list[Span]:
     return spans[::-1]
 
 
-def describe(db: Snapshot, thread: int) -> Thread:
+def describe(db: Reader, thread: int) -> Thread:
     return db.records(Thread, f"{_THREADS} WHERE t.id = ?", thread)[0]
 
 
-def listing(db: Snapshot, project: int, limit: int) -> list[Thread]:
+def listing(db: Reader, project: int, limit: int) -> list[Thread]:
     sql = f"{_THREADS} WHERE t.project = ? ORDER BY m.id DESC NULLS FIRST, t.id DESC LIMIT ?"
     return db.records(Thread, sql, project, limit)
 
@@ -156,7 +156,7 @@ def fork(db: Transaction, project: int, parent_name: str, name: str, seq: int | 
     return describe(db, _create(db, project, name, parent, last_seq if seq is None else seq))
 
 
-def read(db: Snapshot, thread: int, after: int, limit: int) -> Messages:
+def read(db: Reader, thread: int, after: int, limit: int) -> Messages:
     messages: list[Message] = []
     size = 0
     for message in islice(_oldest_first(db, lineage(db, thread), after), limit + 1):
@@ -167,7 +167,7 @@ def read(db: Snapshot, thread: int, after: int, limit: int) -> Messages:
     return Messages(messages=messages)
 
 
-def _oldest_first(db: Snapshot, spans: list[Span], after: int) -> Iterator[Message]:
+def _oldest_first(db: Reader, spans: list[Span], after: int) -> Iterator[Message]:
     for thread, last_seq in spans:
         sql = (
             "SELECT id, chars FROM messages WHERE thread = ? AND seq > ? AND seq <= ? ORDER BY seq LIMIT 1001"
@@ -177,13 +177,13 @@ def _oldest_first(db: Snapshot, spans: list[Span], after: int) -> Iterator[Messa
             yield as_message(db.rows("SELECT * FROM messages WHERE id = ?", row["id"])[0])
 
 
-def message_at(db: Snapshot, thread: int, seq: int) -> Message | None:
+def message_at(db: Reader, thread: int, seq: int) -> Message | None:
     found = next(_oldest_first(db, lineage(db, thread, seq), seq - 1), None)
     return found if found and found.seq == seq else None
 
 
 def newest_first(
-    db: Snapshot, spans: list[Span], *, only_protected: bool = False
+    db: Reader, spans: list[Span], *, only_protected: bool = False
 ) -> Iterator[tuple[str, Message]]:
     """Each with the name of the thread that holds it."""
     for thread, last_seq in reversed(spans):
@@ -219,7 +219,7 @@ def spoken(message: Message) -> str:
     return "\n".join(filter(None, [message.text, *calls]))
 
 
-def family_to_forget(db: Snapshot, project: int, name: str, *, with_forks: bool) -> list[Row]:
+def family_to_forget(db: Reader, project: int, name: str, *, with_forks: bool) -> list[Row]:
     """The id and name of a thread and of each of its forks, youngest first. Forks need `with_forks`."""
     family = db.rows(
         """WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT t.id FROM threads t JOIN family ON t.parent = family.id)

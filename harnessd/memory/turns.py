@@ -10,7 +10,7 @@ from harness_protocol.threads import PrepareTurn, Turn
 from harnessd.memory import threads
 from harnessd.memory.threads import Draft
 from harnessd.projects import project_records
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.store.transaction import Reader, Transaction, as_json
 
 
 class Stored(NamedTuple):
@@ -37,7 +37,7 @@ def prepare(db: Transaction, project_path: str, call: PrepareTurn, prompt: Draft
     return turn_id
 
 
-def get(db: Snapshot, project_path: str, turn_id: str) -> Stored:
+def get(db: Reader, project_path: str, turn_id: str) -> Stored:
     sql = "SELECT u.*, t.name FROM turns u JOIN threads t ON t.id = u.thread WHERE u.id = ? AND t.project = ?"
     for row in db.rows(sql, turn_id, project_records.find(db, project_path)):
         turn = Turn(

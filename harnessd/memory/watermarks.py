@@ -14,10 +14,10 @@ from harnessd.memory.index import items, jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import Wish
 from harnessd.memory.search import shards_of
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.memory.threads import Span
 from harnessd.projects import project_records
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.work import outbox
 
 Level = Literal["recorded", "indexed", "embedded"]
@@ -32,8 +32,10 @@ class _Goal(NamedTuple):
     spans: list[Span] | None
 
 
-async def wait(library: Library, project_path: str, thread: str | None, level: Level) -> Watermarks:
-    def find_goal(db: Snapshot) -> _Goal:
+async def wait(
+    memory_service: MemoryService, project_path: str, thread: str | None, level: Level
+) -> Watermarks:
+    def find_goal(db: Reader) -> _Goal:
         if thread is None:
             return _Goal(shards_of(db, project_path), None)
         project = project_records.find(db, project_path)
@@ -43,43 +45,45 @@ async def wait(library: Library, project_path: str, thread: str | None, level: L
             [ShardId("message", project)], threads.lineage(db, found, threads.describe(db, found).seq)
         )
 
-    goal = await library.store.read(find_goal)
+    goal = await memory_service.store.read(find_goal)
     if level == "embedded":
-        library.model.want(_RETRY_MODEL_S)
+        memory_service.model.want(_RETRY_MODEL_S)
     if level != "recorded":
         wishes = [Wish(shard, span.thread) for shard in goal.shards for span in goal.spans or [Span(0, 0)]]
-        with library.keeper.wishing(wishes):
-            await _until_indexed(library, goal)
-            if level == "embedded" and library.model.status.state != "off":
-                await _until_embedded(library, goal)
-    return await library.look(lambda db: _marks(library, db, goal))
+        with memory_service.indexes.wishing(wishes):
+            await _until_indexed(memory_service, goal)
+            if level == "embedded" and memory_service.model.status.state != "off":
+                await _until_embedded(memory_service, goal)
+    return await memory_service.look(lambda db: _marks(memory_service, db, goal))
 
 
-async def count_indexed(library: Library, shards: list[ShardId]) -> int:
-    return (await library.look(lambda db: _marks(library, db, _Goal(shards, None)))).indexed
+async def count_indexed(memory_service: MemoryService, shards: list[ShardId]) -> int:
+    return (await memory_service.look(lambda db: _marks(memory_service, db, _Goal(shards, None)))).indexed
 
 
-async def catch_up(library: Library, shards: Collection[ShardId], *, afresh: bool = False) -> None:
+async def catch_up(
+    memory_service: MemoryService, shards: Collection[ShardId], *, afresh: bool = False
+) -> None:
     """Return once all that these shards should hold is searchable."""
-    keeper = library.keeper
-    ticket = keeper.ticket()
+    indexes = memory_service.indexes
+    ticket = indexes.ticket()
 
     async def is_done() -> bool:
-        return all(keeper.has_caught_up(shard, ticket) for shard in shards)
+        return all(indexes.has_caught_up(shard, ticket) for shard in shards)
 
-    with keeper.wishing(list(map(Wish, shards))):
-        await keeper.request(shards, afresh=afresh)
-        await _until(library, shards, is_done)
+    with indexes.wishing(list(map(Wish, shards))):
+        await indexes.request(shards, afresh=afresh)
+        await _until(memory_service, shards, is_done)
 
 
 async def _until(
-    library: Library, shards: Collection[ShardId], is_done: Callable[[], Awaitable[bool]]
+    memory_service: MemoryService, shards: Collection[ShardId], is_done: Callable[[], Awaitable[bool]]
 ) -> None:
     while True:
-        advanced = library.keeper.advanced.upcoming()
+        advanced = memory_service.indexes.advanced.upcoming()
         if await is_done():
             return
-        if trouble := await library.store.read(
+        if trouble := await memory_service.store.read(
             lambda db: outbox.trouble(db, list(map(jobs.partition, shards)))
         ):
             raise HarnessError(
@@ -88,96 +92,100 @@ async def _until(
         await advanced.wait()
 
 
-async def _until_indexed(library: Library, goal: _Goal) -> None:
-    keeper, store = library.keeper, library.store
+async def _until_indexed(memory_service: MemoryService, goal: _Goal) -> None:
+    indexes, store = memory_service.indexes, memory_service.store
     recorded = [shard for shard in goal.shards if shard.kind != "chunk"]
     lasts = await store.read(lambda db: {shard: items.last_record(db, shard) for shard in recorded})
 
-    def behind(db: Snapshot) -> list[ShardId]:
+    def behind(db: Reader) -> list[ShardId]:
         if goal.spans is not None:
-            marks = _marks(library, db, goal)
+            marks = _marks(memory_service, db, goal)
             return recorded if marks.indexed < marks.recorded else []
         # What was last may have been forgotten since.
         return [
-            s for s in recorded if keeper.view(db, s).marker.floor < min(lasts[s], items.last_record(db, s))
+            s for s in recorded if indexes.view(db, s).marker.floor < min(lasts[s], items.last_record(db, s))
         ]
 
     async def is_done() -> bool:
-        shards = await library.look(behind)
-        await keeper.request(shards)
+        shards = await memory_service.look(behind)
+        await indexes.request(shards)
         return not shards
 
-    await _until(library, recorded, is_done)
-    await catch_up(library, [shard for shard in goal.shards if shard.kind == "chunk"])
+    await _until(memory_service, recorded, is_done)
+    await catch_up(memory_service, [shard for shard in goal.shards if shard.kind == "chunk"])
 
 
-async def _until_embedded(library: Library, goal: _Goal) -> None:
-    keeper, model = library.keeper, library.model
+async def _until_embedded(memory_service: MemoryService, goal: _Goal) -> None:
+    indexes, model = memory_service.indexes, memory_service.model
     counts: dict[str, int] = {}
 
-    def lacking(db: Snapshot, embedder: Embedder) -> tuple[bool, list[ShardId]]:
+    def lacking(db: Reader, embedder: Embedder) -> tuple[bool, list[ShardId]]:
         """Whether any vector is missing, and the shards that are lost."""
         is_lacking, lost = False, []
         for shard in goal.shards:
-            if edition := keeper.view(db, shard).edition:
+            if edition := indexes.view(db, shard).edition:
                 count = counts.setdefault(edition.generation.folder.name, edition.marker.count)
-                with keeper.noticing(shard):
+                with indexes.noticing(shard):
                     is_lacking |= bool(edition.unembedded(embedder, goal.spans)[:count].any())
             elif shard.kind != "chunk" or not sources.describe(db, shard.owner, None).problem:
                 lost.append(shard)
         return is_lacking, lost
 
     while True:
-        advanced = keeper.advanced.upcoming()
+        advanced = indexes.advanced.upcoming()
         if not (loaded := model.loaded):
             model.want(_RETRY_MODEL_S)
             with anyio.move_on_after(_RETRY_MODEL_S):
                 await model.changed.upcoming().wait()
             continue
-        is_lacking, lost = await library.look(partial(lacking, embedder=loaded.embedder))
+        is_lacking, lost = await memory_service.look(partial(lacking, embedder=loaded.embedder))
         if lost:
-            await catch_up(library, lost)
+            await catch_up(memory_service, lost)
         elif not is_lacking:
             return
         else:
-            keeper.stirred.update(goal.shards)
-            await library.embedding.request()
+            indexes.stirred.update(goal.shards)
+            await memory_service.embedding.request()
             await advanced.wait()
 
 
-def _marks(library: Library, db: Snapshot, goal: _Goal) -> Watermarks:
+def _marks(memory_service: MemoryService, db: Reader, goal: _Goal) -> Watermarks:
     recorded = indexed = embedded = 0
     for shard in goal.shards:
         own = (0, 0, 0)
-        with library.keeper.noticing(shard):
+        with memory_service.indexes.noticing(shard):
             own = (
-                _of_shard(library, db, shard)
+                _of_shard(memory_service, db, shard)
                 if goal.spans is None
-                else _of_thread(library, db, shard, goal.spans)
+                else _of_thread(memory_service, db, shard, goal.spans)
             )
         recorded, indexed, embedded = recorded + own[0], indexed + own[1], embedded + own[2]
     recorded = goal.spans[-1].last_seq if goal.spans else recorded
-    return Watermarks(recorded=recorded, indexed=indexed, embedded=embedded, embedder=library.model.status)
+    return Watermarks(
+        recorded=recorded, indexed=indexed, embedded=embedded, embedder=memory_service.model.status
+    )
 
 
-def _of_thread(library: Library, db: Snapshot, shard: ShardId, spans: Sequence[Span]) -> tuple[int, int, int]:
+def _of_thread(
+    memory_service: MemoryService, db: Reader, shard: ShardId, spans: Sequence[Span]
+) -> tuple[int, int, int]:
     recorded = indexed = spans[-1].last_seq
-    if not (edition := library.keeper.view(db, shard).edition):
+    if not (edition := memory_service.indexes.view(db, shard).edition):
         return recorded, 0, 0
     start = 0
     for thread, last_seq in spans:
         if (reached := max(start, edition.catalog.last_seq(thread, edition.marker))) < last_seq:
             indexed = min(indexed, reached)
         start = max(start, last_seq)
-    model = library.model.loaded
+    model = memory_service.model.loaded
     if not model:
         return recorded, indexed, 0
     missing = edition.catalog.entries(edition.unembedded(model.embedder, spans).nonzero()[0][:1000].tolist())
     return recorded, indexed, min([indexed, *(entry.seq - 1 for entry in missing)])
 
 
-def _of_shard(library: Library, db: Snapshot, shard: ShardId) -> tuple[int, int, int]:
-    edition, model = library.keeper.view(db, shard).edition, library.model.loaded
+def _of_shard(memory_service: MemoryService, db: Reader, shard: ShardId) -> tuple[int, int, int]:
+    edition, model = memory_service.indexes.view(db, shard).edition, memory_service.model.loaded
     if shard.kind == "chunk":
         recorded = indexed = int(edition.live.sum()) if edition else 0
     else:

@@ -16,7 +16,7 @@ from harnessd.projects.project_records import ProjectFolder, stored
 from harnessd.runs.engine import cleanup
 from harnessd.runs.services import Services
 from harnessd.runs.state import records
-from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.work import outbox
 from harnessd.workflow import states
 
@@ -34,8 +34,8 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
     """Return the project as it was."""
     store = services.store
     async with services.locks.hold(tracker.LOCK):
-        folders = services.library.folders.of_project(key)
-        described = await services.library.look(lambda db: selection.describe(db, key))
+        folders = services.memory_service.folders.of_project(key)
+        described = await services.memory_service.look(lambda db: selection.describe(db, key))
         run_ids = await store.read(lambda db: _ended_runs(db, key))
         # Worktrees go first, which saves what they hold to their branches, or refuses.
         for run_id in run_ids:
@@ -44,7 +44,7 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
         for run_id in run_ids:
             await to_thread.run_sync(checkouts.delete, services.folders.logs(run_id).parent)
             await to_thread.run_sync(checkouts.delete, services.folders.rescued(run_id))
-            services.folders.forget_caller(run_id)
+            services.folders.forget_client_env(run_id)
         for folder in folders:
             await tracker.drop_caches(services, folder)
 
@@ -58,11 +58,11 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
             return described
 
         await commit(forget_project)
-    await erasure.finish(services.library)
+    await erasure.finish(services.memory_service)
     return described
 
 
-def _ended_runs(db: Snapshot, key: str) -> list[str]:
+def _ended_runs(db: Reader, key: str) -> list[str]:
     """All of a project's runs. It refuses if one of them, or an eval, has not ended."""
     runs = [records.get(db, run_id) for (run_id,) in db.rows(_RUNS, stored(key))]
     for run in runs:

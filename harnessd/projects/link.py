@@ -14,12 +14,14 @@ from harnessd.store.transaction import Commit, Transaction
 
 async def link(services: Services, commit: Commit, cwd: str, name: str) -> str:
     """Return the project's key. What the folder's own project held goes into it."""
-    known = services.library.folders
+    known = services.memory_service.folders
     async with services.locks.hold(tracker.LOCK):
         here = await to_thread.run_sync(locate, cwd)
         if (own := known.matching(here)) is None:
             raise HarnessError(ErrorCode.CONFLICT, f"{here.home} has just changed.", "Try again.")
-        key = await services.library.look(lambda db: selection.find(db, name, here.cwd, besides=own.project))
+        key = await services.memory_service.look(
+            lambda db: selection.find(db, name, here.cwd, besides=own.project)
+        )
         theirs = known.of_project(key)
         present = await to_thread.run_sync(lambda: list(filter(is_present, theirs)))
 

@@ -13,7 +13,7 @@ from harness_protocol import repositories
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import Location
 from harnessd.store.database import Store
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 # The key under which personal memories are kept.
 PERSONAL = ""
@@ -60,7 +60,7 @@ class KnownFolders:
         self._by_address: dict[str, ProjectFolder] = {}
         store.listen(_FoldersChanged, lambda changed: self._replace(changed.folders))
 
-    def load(self, db: Snapshot) -> None:
+    def load(self, db: Reader) -> None:
         self._replace(folders(db))
 
     def matching(self, location: Location) -> ProjectFolder | None:
@@ -108,13 +108,13 @@ def _locate_in_period(cwd: str, _period: float) -> Location:
     return repositories.locate(cwd)
 
 
-def folders(db: Snapshot, key: str | None = None) -> list[ProjectFolder]:
+def folders(db: Reader, key: str | None = None) -> list[ProjectFolder]:
     """Those of one project or of all: oldest first, with those that were replaced last."""
     sql = "SELECT * FROM project_folders WHERE project = coalesce(?, project) ORDER BY replaced_at IS NOT NULL, id"
     return db.records(ProjectFolder, sql, key and stored(key))
 
 
-def former_owner(db: Snapshot, cwd: str, at: str, present_root: str) -> str | None:
+def former_owner(db: Reader, cwd: str, at: str, present_root: str) -> str | None:
     """The key of the project that `cwd` belonged to at a past time, if it has left that path since.
 
     `present_root` is the work tree that holds `cwd` now, if any. What has happened above that does not concern it.
@@ -131,13 +131,13 @@ def announce_folders(db: Transaction) -> None:
     db.announce(_FoldersChanged(folders(db)))
 
 
-def key_of_repository(db: Snapshot, git_dir: str) -> str:
+def key_of_repository(db: Reader, git_dir: str) -> str:
     """The key of the project that a run belongs to."""
     key = db.value("SELECT project FROM project_folders WHERE git_dir = ?", stored(git_dir))
     return str(key or UNKNOWN)
 
 
-def find(db: Snapshot, key: str) -> int:
+def find(db: Reader, key: str) -> int:
     """0, which owns nothing, for a project that is not known."""
     return int(db.value("SELECT id FROM projects WHERE key = ?", stored(key)) or 0)
 
@@ -163,7 +163,7 @@ def new_id() -> int:
     return secrets.randbits(47) | 1 << 47
 
 
-def known(db: Snapshot) -> dict[int, str]:
+def known(db: Reader) -> dict[int, str]:
     """Each project's key, by its id."""
     return dict(map(tuple, db.rows("SELECT id, key FROM projects ORDER BY key")))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config import settings
 from harnessd.store.database import Store
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.work.disk import Disk
 
 # On a low disk, a longer message counts as bulk.
@@ -42,7 +42,7 @@ class Quotas:
         self._refused: set[str] = set()
         store.listen(_Counted, self._on_counted)
 
-    def load(self, db: Snapshot) -> None:
+    def load(self, db: Reader) -> None:
         self._chars = dict(map(tuple, db.rows("SELECT key, chars FROM projects")))
 
     @property
@@ -59,13 +59,13 @@ class Quotas:
         if chars > SMALL_CHARS:
             self._disk.require_room("a long message")
 
-    def chunks_left(self, db: Snapshot, source: int) -> int:
+    def chunks_left(self, db: Reader, source: int) -> int:
         """What the project's other sources leave to this one."""
         sql = """SELECT total(chunks) FROM sources
             WHERE id != ?1 AND project = (SELECT project FROM sources WHERE id = ?1)"""
         return self.limits.chunks - int(db.value(sql, source))
 
-    def admit_source(self, db: Snapshot, source: int) -> None:
+    def admit_source(self, db: Reader, source: int) -> None:
         if self.chunks_left(db, source) <= 0:
             raise over_quota("chunks", "chunks", self.limits.chunks, "see `hctl source ls` for what it holds")
 

@@ -8,12 +8,12 @@ from harnessd.projects import project_records
 from harnessd.projects.moving import last_path
 from harnessd.projects.project_records import stored
 from harnessd.projects.recognition import is_present
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 _MAX_NAMED = 5
 
 
-def describe(db: Snapshot, key: str, *, is_current: bool = False) -> Project:
+def describe(db: Reader, key: str, *, is_current: bool = False) -> Project:
     """It does blocking I/O, to see which folders are still there."""
     project = project_records.find(db, key)
     folders = [
@@ -33,7 +33,7 @@ def describe(db: Snapshot, key: str, *, is_current: bool = False) -> Project:
     )
 
 
-def listing(db: Snapshot, current: str | None) -> list[Project]:
+def listing(db: Reader, current: str | None) -> list[Project]:
     """A folder outside git in which nothing is stored is no project to speak of."""
     folders = project_records.folders(db)
     in_git = {folder.project for folder in folders if folder.git_dir}
@@ -45,7 +45,7 @@ def listing(db: Snapshot, current: str | None) -> list[Project]:
     return found
 
 
-def find(db: Snapshot, name: str, cwd: str, *, besides: str | None = None) -> str:
+def find(db: Reader, name: str, cwd: str, *, besides: str | None = None) -> str:
     """The key of the project with this id or prefix of one, this folder, or a folder of this name.
 
     The project `besides` is meant only if no other can be.

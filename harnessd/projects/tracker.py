@@ -30,7 +30,7 @@ LOCK = "project folders"
 
 async def follow(services: Services, location: Location, *, register: bool) -> Place:
     """Bring the records up to date with a location. A folder that is nobody's is recorded only with `register`."""
-    known = services.library.folders
+    known = services.memory_service.folders
     if known.is_up_to_date(location):
         return known.place(location)
     async with services.locks.hold(LOCK):
@@ -43,7 +43,7 @@ async def follow(services: Services, location: Location, *, register: bool) -> P
 async def identify_all(services: Services) -> None:
     """Mark the repositories that are recorded only by their path, so that they can be followed from now on."""
     unmarked = [
-        folder for folder in services.library.folders.all if not folder.mark and not folder.replaced_at
+        folder for folder in services.memory_service.folders.all if not folder.mark and not folder.replaced_at
     ]
     for folder in unmarked:
         with suppress(HarnessError, OSError):
@@ -54,12 +54,12 @@ async def identify_all(services: Services) -> None:
     for location in await to_thread.run_sync(capturing.unidentified, str(services.folders.state)):
         with suppress(HarnessError, OSError):
             await follow(services, location, register=True)
-            if folder_now := services.library.folders.matching(repositories.locate(location.cwd)):
+            if folder_now := services.memory_service.folders.matching(repositories.locate(location.cwd)):
                 await capturing.follow(services, [folder_now], folder_now, was_on=True)
 
 
 async def _update(services: Services, cwd: str, *, register: bool) -> Location:
-    known, state = services.library.folders, str(services.folders.state)
+    known, state = services.memory_service.folders, str(services.folders.state)
     here = await to_thread.run_sync(repositories.locate, cwd)
     found = await to_thread.run_sync(recognize, here, known.all)
     if found.is_stranger and not register:

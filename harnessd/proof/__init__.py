@@ -1,0 +1,1 @@
+"""What a project's checks show about a change. It knows of no run's state."""

@@ -19,7 +19,7 @@ from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import Saved, listed
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunRecord
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workspace.sites import Site
 
 # A machine changes too, so no outcome is trusted for ever.
@@ -56,7 +56,7 @@ class Baseline:
         """Take from the cache what it has, and run nothing."""
         oldest = rfc3339(site.services.clock.wall() - KEPT_FOR_S)
 
-        def read(db: Snapshot) -> dict[str, Outcome | None]:
+        def read(db: Reader) -> dict[str, Outcome | None]:
             sql = "SELECT outcome FROM baselines WHERE key = ? AND created_at > ?"
             found = {key: db.value(sql, key, oldest) for key in keys}
             return {key: msgspec.json.decode(text, type=Outcome) for key, text in found.items() if text}
@@ -113,7 +113,9 @@ class Baseline:
             for other in schedule.with_needs(config.checks, [name])
         }
         # Tests are often skipped for want of a variable. Values may be secret, and mostly differ in vain.
-        variables = sorted(filter(lambda variable: not _SESSION_VARIABLE.match(variable), site.caller.env))
+        variables = sorted(
+            filter(lambda variable: not _SESSION_VARIABLE.match(variable), site.client_env.env)
+        )
         setting = [str(site.checkout.project), self._base.tree, config.setup, config.copy, variables]
         return digest([*setting, site.runtime.used, site.runtime.config, config.pass_env, name, checks])
 
@@ -146,7 +148,7 @@ async def announce(baseline: Baseline, site: Site, must_pass: Sequence[str]) -> 
         if is_whole and not verdicts.named_tests(entry, checks, known)
     ]
 
-    def news(db: Snapshot) -> list[Evidence]:
+    def news(db: Reader) -> list[Evidence]:
         told = {
             (r.check, r.status, len(r.failures), len(r.known_failures))
             for r in evidence_of(records.get(db, run_id))

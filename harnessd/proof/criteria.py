@@ -5,46 +5,48 @@ from collections.abc import Sequence
 from harness_protocol.artifacts import Criterion, Link, Trace
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.state import artifacts, evidence
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import AUDIT, CRITERIA, PROGRESS
 from harnessd.workflow.states import Trigger
 
 
-def stated(db: Snapshot, dossier: Dossier) -> list[Criterion]:
-    return artifacts.value_of(db, dossier, CRITERIA) or []
+def stated(db: Reader, snapshot: RunSnapshot) -> list[Criterion]:
+    return artifacts.value_of(db, snapshot, CRITERIA) or []
 
 
-def claimed(db: Snapshot, dossier: Dossier) -> set[str]:
-    entries = artifacts.value_of(db, dossier, PROGRESS) or []
+def claimed(db: Reader, snapshot: RunSnapshot) -> set[str]:
+    entries = artifacts.value_of(db, snapshot, PROGRESS) or []
     return {name.strip().upper() for entry in entries for name in entry.criteria_met}
 
 
 def traced(
-    dossier: Dossier, criteria: Sequence[Criterion], claims: set[str], results: Sequence[Evidence]
+    snapshot: RunSnapshot, criteria: Sequence[Criterion], claims: set[str], results: Sequence[Evidence]
 ) -> list[Trace]:
     """`results` is the evidence as it stands. Pure."""
     traces = []
     for criterion in criteria:
-        head = dossier.artifacts[CRITERIA]
+        head = snapshot.artifacts[CRITERIA]
         links = [_to_check(name, results) for name in criterion.checks]
         links += [_to_test(test, results) for test in criterion.tests]
         found = {link.status for link in links}
         if "failed" in found:
             status = "not_done"
         elif found and found <= {"passed", "stale"}:
-            status = "stale" if "stale" in found or dossier.course.staleness(CRITERIA, None) else "verified"
+            status = (
+                "stale" if "stale" in found or snapshot.progress.staleness(CRITERIA, None) else "verified"
+            )
         elif criterion.id in claims:
             status = "claimed"
         else:
             status = (
                 "unverified"
-                if dossier.last_finished("agent") or dossier.last_finished("checks")
+                if snapshot.last_finished("agent") or snapshot.last_finished("checks")
                 else "not_done"
             )
-        facts = {"phase": head.phase, "gate": dossier.workflow.auditor}
+        facts = {"phase": head.phase, "gate": snapshot.workflow.auditor}
         traces.append(
             Trace(
                 id=criterion.id,
@@ -87,9 +89,9 @@ def _to_test(test: str, results: Sequence[Evidence]) -> Link:
     )
 
 
-def on_tree(db: Snapshot, dossier: Dossier, tree: str | None) -> list[Trace]:
-    results = evidence.standing(dossier, evidence.of_run(db, dossier.run.id), tree)
-    return traced(dossier, stated(db, dossier), claimed(db, dossier), results)
+def on_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Trace]:
+    results = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), tree)
+    return traced(snapshot, stated(db, snapshot), claimed(db, snapshot), results)
 
 
 def shortfall(traces: Sequence[Trace]) -> str | None:
@@ -106,16 +108,16 @@ def shortfall(traces: Sequence[Trace]) -> str | None:
     return f"Only a verified criterion passes the audit: {'; '.join(unmet)}." if unmet else None
 
 
-async def audit_of(job: Assignment, tree: str | None) -> PhaseResult:
-    traces = await job.services.store.read(lambda db: on_tree(db, job.dossier, tree))
+async def audit_of(job: PhaseContext, tree: str | None) -> PhaseResult:
+    traces = await job.services.store.read(lambda db: on_tree(db, job.snapshot, tree))
     problem, blocked = shortfall(traces), None
     # No change to the work could mend this.
     if problem and not all(trace.links for trace in traces):
-        fix = f"Tie each criterion to a check or a test: `hctl spec save criteria FILE --run {job.dossier.run.id}`."
+        fix = f"Tie each criterion to a check or a test: `hctl spec save criteria FILE --run {job.snapshot.run.id}`."
         blocked = HarnessError(ErrorCode.BLOCKED, problem, fix)
     return PhaseResult(
         passed=not problem, tree=tree, problem=problem, blocked=blocked, artifacts={AUDIT: traces}
     )
 
 
-AUDITING = PhaseKind(Trigger.VERIFY, lambda job: audit_of(job, job.dossier.passed_tree))
+AUDITING = PhaseKind(Trigger.VERIFY, lambda job: audit_of(job, job.snapshot.passed_tree))

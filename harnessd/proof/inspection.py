@@ -19,15 +19,15 @@ from harnessd.git import trees
 from harnessd.git.repository import Change, Entry, Saved, listed, printable
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.tampering import rosters
-from harnessd.runs.phases.context import Assignment
+from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import approvals
 from harnessd.runs.state.approvals import Inspection
 from harnessd.store.transaction import Transaction
 
 
-async def inspect(job: Assignment, work: Saved, changes: Sequence[Change], results: Results) -> None:
+async def inspect(job: PhaseContext, work: Saved, changes: Sequence[Change], results: Results) -> None:
     """`results` are the passes on `work`."""
-    run, site = job.dossier.run, job.site
+    run, site = job.snapshot.run, job.site
     files = await to_thread.run_sync(ChangedFiles, site.project, run.base, site.config, changes)
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
     touched, known = {change.path for change in files.tests if change.old}, job.baseline.known(site)
@@ -43,7 +43,7 @@ async def inspect(job: Assignment, work: Saved, changes: Sequence[Change], resul
     await job.baseline.obtain(site, doubted, fresh=True)
     inspection = await _Inspector(job, work, files, results.outcomes).inspect()
     inspection.caveats += await to_thread.run_sync(_left_out, job)
-    subfolder = job.dossier.contract.choices.subfolder
+    subfolder = job.snapshot.contract.choices.subfolder
     if outside := [
         change.path for change in changes if not PurePosixPath(change.path).is_relative_to(subfolder)
     ]:
@@ -57,9 +57,9 @@ async def inspect(job: Assignment, work: Saved, changes: Sequence[Change], resul
     await job.services.store.write(record_inspection)
 
 
-def _left_out(job: Assignment) -> list[str]:
-    worktree = job.services.worktree(job.dossier.run, job.caller.env)
-    run, caveats = job.dossier.run, []
+def _left_out(job: PhaseContext) -> list[str]:
+    worktree = job.services.worktree(job.snapshot.run, job.client_env.env)
+    run, caveats = job.snapshot.run, []
     if run.base_parent:
         included = listed(worktree.project.changed_paths(run.base_parent, run.base), 30)
         caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
@@ -72,12 +72,12 @@ def _left_out(job: Assignment) -> list[str]:
 
 class _Inspector:
     def __init__(
-        self, job: Assignment, work: Saved, files: ChangedFiles, outcomes: Mapping[str, Outcome]
+        self, job: PhaseContext, work: Saved, files: ChangedFiles, outcomes: Mapping[str, Outcome]
     ) -> None:
         self._job = job
         self._work = work
         self._files = files
-        self._checks = job.dossier.contract.config.checks
+        self._checks = job.snapshot.contract.config.checks
         self._now = {name: outcome.tests for name, outcome in outcomes.items()}
         self._base = {
             name: outcome for name, outcome in job.baseline.known(job.site).items() if name in outcomes
@@ -241,7 +241,7 @@ class _Inspector:
         entries = {change.path: change.new for change in self._files.tests}
         try:
             results = await self._try(
-                self._job.dossier.run.base, entries, wanted, homes or None, "new-tests-"
+                self._job.snapshot.run.base, entries, wanted, homes or None, "new-tests-"
             )
         except HarnessError as error:
             if error.code != ErrorCode.BLOCKED:
@@ -287,4 +287,4 @@ class _Inspector:
 
         mixed = await to_thread.run_sync(mix)
         async with site.clean_checkout(mixed.commit, log_prefix) as bench:
-            return await Suite(self._checks, job.dossier.contract.choices.must_pass).run(bench, names)
+            return await Suite(self._checks, job.snapshot.contract.choices.must_pass).run(bench, names)

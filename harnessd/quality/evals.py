@@ -11,7 +11,7 @@ from harnessd.quality import scoring
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.store import events
 from harnessd.store.event_types import EventType
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 RUNNING = "running"
 
@@ -64,7 +64,7 @@ def create(db: Transaction, head: Eval, plan: Plan) -> None:
     _tell(db, head.id, "eval.started", f"Eval {head.id} began, with {len(head.trials)} trials")
 
 
-def find(db: Snapshot, project: Path, prefix: str | None) -> str:
+def find(db: Reader, project: Path, prefix: str | None) -> str:
     """Without a prefix, the latest."""
     start = (prefix or "").strip().lower()
     sql = "SELECT id FROM evals WHERE project = ? AND substr(id, 1, ?) = ? ORDER BY number DESC LIMIT ?"
@@ -79,30 +79,30 @@ def find(db: Snapshot, project: Path, prefix: str | None) -> str:
             raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Give more of the id.")
 
 
-def ids(db: Snapshot, project: Path, limit: int = -1) -> list[str]:
+def ids(db: Reader, project: Path, limit: int = -1) -> list[str]:
     sql = "SELECT id FROM evals WHERE project = ? ORDER BY number DESC LIMIT ?"
     return [row[0] for row in db.rows(sql, project, limit)]
 
 
-def head_of(db: Snapshot, eval_id: str) -> Eval:
+def head_of(db: Reader, eval_id: str) -> Eval:
     head = msgspec.json.decode(db.value("SELECT head FROM evals WHERE id = ?", eval_id), type=Eval)
     head.trials_done = db.value("SELECT count(result) FROM trials WHERE eval = ?", eval_id)
     return head
 
 
-def show(db: Snapshot, eval_id: str) -> Eval:
+def show(db: Reader, eval_id: str) -> Eval:
     return structs.replace(head_of(db, eval_id), trials=[each.trial for each in trials_of(db, eval_id)])
 
 
-def plan_of(db: Snapshot, eval_id: str) -> Plan:
+def plan_of(db: Reader, eval_id: str) -> Plan:
     return msgspec.json.decode(db.value("SELECT plan FROM evals WHERE id = ?", eval_id), type=Plan)
 
 
-def trials_of(db: Snapshot, eval_id: str) -> list[TrialRecord]:
+def trials_of(db: Reader, eval_id: str) -> list[TrialRecord]:
     return db.records(TrialRecord, "SELECT * FROM trials WHERE eval = ? ORDER BY id", eval_id)
 
 
-def is_running(db: Snapshot, eval_id: str) -> bool:
+def is_running(db: Reader, eval_id: str) -> bool:
     return bool(db.value("SELECT state = ? FROM evals WHERE id = ?", RUNNING, eval_id))
 
 

@@ -12,9 +12,9 @@ from harness_protocol.paths import make_private_folder
 from harnessd.git import checkouts
 from harnessd.quality import evals, trials
 from harnessd.runs.services import Services
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.work.waiting import Signal
-from harnessd.workspace.folders import Caller, read_file
+from harnessd.workspace.folders import ClientEnv, read_file
 
 MAX_RUNNING = 4
 CALLER_FILE = "caller.json"
@@ -22,7 +22,7 @@ _RETRY_S = 5.0
 _log = logging.getLogger(__name__)
 
 
-def running(db: Snapshot) -> list[str]:
+def running(db: Reader) -> list[str]:
     return [row[0] for row in db.rows("SELECT id FROM evals WHERE state = ?", evals.RUNNING)]
 
 
@@ -90,10 +90,10 @@ class Evaluator:
         store, folder = self.services.store, self.folder(eval_id)
         if not await store.read(lambda db: evals.is_running(db, eval_id)):
             return
-        if (caller := read_file(folder / CALLER_FILE, Caller)) is None:
+        if (client_env := read_file(folder / CALLER_FILE, ClientEnv)) is None:
             raise HarnessError(ErrorCode.BLOCKED, "The environment that it was started with is gone.", "")
         plan = await store.read(lambda db: evals.plan_of(db, eval_id))
-        worker = trials.Trials(self.services, eval_id, plan, caller, folder)
+        worker = trials.Trials(self.services, eval_id, plan, client_env, folder)
         for trial in await store.read(lambda db: evals.trials_of(db, eval_id)):
             if not trial.result:
                 await worker.complete(trial)

@@ -10,8 +10,8 @@ import msgspec
 
 from harness_protocol.runs import RunState
 from harnessd.runs.state import records
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow.planner import Stop
 from harnessd.workflow.progress import PhaseRecord
 
@@ -61,21 +61,21 @@ class Facts:
     rankings: list[bool]
 
 
-def run_ids(db: Snapshot, project: Path | None, since: str = "", until: str = "~") -> list[str]:
+def run_ids(db: Reader, project: Path | None, since: str = "", until: str = "~") -> list[str]:
     """Newest first."""
     sql = """SELECT id FROM runs WHERE eval IS NULL AND coalesce(project = ?, 1)
         AND created_at >= ? AND created_at < ? ORDER BY number DESC"""
     return [row[0] for row in db.rows(sql, project, since, until)]
 
 
-def payloads(db: Snapshot, run_id: str, event_type: str) -> Iterator[dict[str, Any]]:
+def payloads(db: Reader, run_id: str, event_type: str) -> Iterator[dict[str, Any]]:
     sql = "SELECT payload FROM events WHERE run = ? AND type = ? AND payload IS NOT NULL ORDER BY id"
     return (msgspec.json.decode(row[0]) for row in db.rows(sql, run_id, event_type))
 
 
-def of_run(db: Snapshot, run_id: str) -> Facts:
-    dossier = records.load(db, run_id)
-    run, config = dossier.run, dossier.contract.config
+def of_run(db: Reader, run_id: str) -> Facts:
+    snapshot = records.load(db, run_id)
+    run, config = snapshot.run, snapshot.contract.config
     children = list(payloads(db, run_id, "child.finished"))
     tried = {
         each["name"].removeprefix(_BASE_CHECK) for each in children if each["name"].startswith(_BASE_CHECK)
@@ -85,16 +85,16 @@ def of_run(db: Snapshot, run_id: str) -> Facts:
     }
     sql = "SELECT tree FROM inspections WHERE run = ? AND json_array_length(result, '$.findings')"
     doubted = {row[0] for row in db.rows(sql, run_id)}
-    verdict = next((each for each in dossier.history if each.kind == "checks" and each.is_finished), None)
+    verdict = next((each for each in snapshot.history if each.kind == "checks" and each.is_finished), None)
     return Facts(
         agent="(attached)" if run.is_attached else config.agent,
-        model=None if run.is_attached else dossier.contract.model,
+        model=None if run.is_attached else snapshot.contract.model,
         workflow=config.workflow.strip().lower(),
         began=datetime.fromisoformat(run.created_at),
         outcome=_OUTCOMES.get(run.state, "working" if run.is_working else "waiting"),
         passed_at_first=(verdict.status == "passed" and verdict.tree not in doubted) if verdict else None,
-        failures=_failures(db, dossier) | ({"tampering"} if doubted else set()),
-        history=dossier.history,
+        failures=_failures(db, snapshot) | ({"tampering"} if doubted else set()),
+        history=snapshot.history,
         children=[
             Child(each.get("phase") or "other", each["duration_s"], each["cpu_s"], each["peak_memory_bytes"])
             for each in children
@@ -109,14 +109,14 @@ def of_run(db: Snapshot, run_id: str) -> Facts:
     )
 
 
-def _failures(db: Snapshot, dossier: Dossier) -> set[str]:
-    run, history = dossier.run, dossier.history
+def _failures(db: Reader, snapshot: RunSnapshot) -> set[str]:
+    run, history = snapshot.run, snapshot.history
     found = {f"agent {each.failure.replace('_', ' ')}" for each in history if each.failure}
     found |= {each.kind for each in history if each.status == "failed" and not each.agent}
-    found |= {"rejected" for given in dossier.contract.instructions if given.kind == "rejection"}
+    found |= {"rejected" for given in snapshot.contract.instructions if given.kind == "rejection"}
     found |= {
         "blocked" for each in payloads(db, run.id, "run.state_changed") if each["state"] == RunState.BLOCKED
     }
-    if run.state == RunState.FAILED and isinstance(stop := dossier.next_step(), Stop):
+    if run.state == RunState.FAILED and isinstance(stop := snapshot.next_step(), Stop):
         found.add(_STOPS.get(stop.cause, "out of repairs"))
     return found

@@ -17,7 +17,7 @@ from harnessd.quality.plans import FrozenTask
 from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
 from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
 from harnessd.workflow.artifact_kinds import fenced
 from harnessd.workspace.sites import Site
@@ -128,10 +128,10 @@ def _with_files(project: Git, task: FrozenTask, head: str) -> str:
 
 
 async def by_judge(
-    site: Site, task: FrozenTask, dossier: Dossier, judge: Consultant, folder: Path
+    site: Site, task: FrozenTask, snapshot: RunSnapshot, judge: Consultant, folder: Path
 ) -> dict[str, Verdict]:
     """Each criterion gets a conversation of its own."""
-    run, found = dossier.run, dict[str, Verdict]()
+    run, found = snapshot.run, dict[str, Verdict]()
     if run.tree == task.base_tree:
         return {name: _IDLE for name, criterion in task.criteria.items() if criterion.judge}
     change = prompts.patch(await run_view.diff(site.services, run.id, run.tree))
@@ -142,12 +142,12 @@ async def by_judge(
             _JUDGING,
             *prompts.role(judge.player.persona),
             "# The task",
-            fenced(dossier.contract.task),
+            fenced(snapshot.contract.task),
         ]
         sections += ["# The change", *change, "# The criterion", criterion.judge]
         sections += ["# Your answer", "One JSON object that fits this schema:", fenced(json.dumps(_VERDICT))]
         try:
-            async with site.reading_room(run.head, "judge") as bench:
+            async with site.read_only_checkout(run.head, "judge") as bench:
                 prompt, git_dir = "\n\n".join(sections) + "\n", site.checkout.project
                 ask = Consultation("judge", prompt, bench.checkout, git_dir, folder, bench.env, _VERDICT)
                 with bench.open_log(f"grade-judge-{name}") as log:

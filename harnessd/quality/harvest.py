@@ -13,15 +13,15 @@ from harnessd.git.repository import Git, printable
 from harnessd.proof import baseline
 from harnessd.proof.changed_files import ChangedFiles
 from harnessd.quality.manifests import MAX_CRITERIA, Manifest
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 
 _PROVED = (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE)
 
 
-def add(project: Git, dossier: Dossier, path: Path, name: str | None) -> AddedTask:
+def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> AddedTask:
     import tomlkit
 
-    run, contract = dossier.run, dossier.contract
+    run, contract = snapshot.run, snapshot.contract
     if run.state not in (*_PROVED, RunState.FAILED):
         message = f"Run {run.id} is {run.state}, and only one that was proved or has failed makes a task."
         raise HarnessError(ErrorCode.CONFLICT, message, "See `hctl ls`.")
@@ -42,7 +42,7 @@ def add(project: Git, dossier: Dossier, path: Path, name: str | None) -> AddedTa
         text = tomlkit.dumps({key: value for key, value in opening.items() if value})
         is_unpinned = not contract.model and contract.config.agents[contract.config.agent].host != "command"
         warnings += ["The run left the model to its host. Set `model` in the manifest."] * is_unpinned
-    task = _task(project, dossier)
+    task = _task(project, snapshot)
     if not task.get("files") and not any(each.status == "failed" for each in baseline.evidence_of(run)):
         warnings.append(
             "Its checks may pass on the untouched base. Add a criterion that only the work can meet."
@@ -57,9 +57,9 @@ def add(project: Git, dossier: Dossier, path: Path, name: str | None) -> AddedTa
     return AddedTask(manifest=str(path), task=name, warnings=warnings)
 
 
-def _task(project: Git, dossier: Dossier) -> dict[str, Any]:
+def _task(project: Git, snapshot: RunSnapshot) -> dict[str, Any]:
     """The tests that came with a proved run grade the task, and the agent does not see them."""
-    run, contract = dossier.run, dossier.contract
+    run, contract = snapshot.run, snapshot.contract
     changes = project.changes(run.base, run.head) if run.state in _PROVED else []
     tests = [
         printable(each.path)

@@ -18,7 +18,7 @@ from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.quality.proposals import Stored
 from harnessd.registry.catalog import Catalog
 from harnessd.runs.state import client_envs
-from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.store.transaction import Commit, Reader, Transaction
 
 _BARE, _LAST = "bare", "last"
 
@@ -63,14 +63,14 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
         if call.dry_run:
             return head
 
-        def keep_caller() -> None:
-            caller = client_envs.caller_for(checkout, call.env)
-            caller.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
-            services.folders.write(folder / CALLER_FILE, caller)
+        def keep_client_env() -> None:
+            client_env = client_envs.client_env_for(checkout, call.env)
+            client_env.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
+            services.folders.write(folder / CALLER_FILE, client_env)
 
         # Shielded, or a deadline could leave credentials on disk.
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(keep_caller)
+            await to_thread.run_sync(keep_client_env)
             head = await commit(create_eval)
         return head
     finally:
@@ -113,7 +113,7 @@ def _head(eval_id: str, path: Path, plan: Plan, proposal: Stored | None, now: st
     )
 
 
-def _earlier(db: Snapshot, plan: Plan, against: str) -> Eval | None:
+def _earlier(db: Reader, plan: Plan, against: str) -> Eval | None:
     project = Path(plan.project)
     if against != _LAST:
         return evals.show(db, evals.find(db, project, against)) if against not in ("", _BARE) else None

@@ -11,7 +11,7 @@ from harnessd.quality import facts
 from harnessd.registry import personas
 from harnessd.runs.phases import review
 from harnessd.runs.state import approvals, artifacts, evidence, records
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import REPAIRS
 
 MAX_RUNS = 50
@@ -35,15 +35,15 @@ class Troubled:
     mishaps: list[Mishap]
 
 
-def troubled_runs(db: Snapshot, project: Path) -> list[Troubled]:
+def troubled_runs(db: Reader, project: Path) -> list[Troubled]:
     found = []
     for run_id in facts.run_ids(db, project)[:MAX_RUNS]:
-        dossier = records.load(db, run_id)
-        contract = dossier.contract
+        snapshot = records.load(db, run_id)
+        contract = snapshot.contract
         skills = [
             ("skill", each.name) for each in personas.used(contract.personas.values()) if each.kind == "skill"
         ]
-        if mishaps := list(_mishaps(db, dossier)):
+        if mishaps := list(_mishaps(db, snapshot)):
             found.append(
                 Troubled(run_id, [*skills, ("workflow", contract.config.workflow.strip().lower())], mishaps)
             )
@@ -71,22 +71,22 @@ def likeliest(runs: Sequence[Troubled]) -> tuple[str, str] | None:
     return next((each for each in ranked if repeated([run for run in runs if each in run.used])), None)
 
 
-def _mishaps(db: Snapshot, dossier: records.Dossier) -> Iterator[Mishap]:
-    for _, result in evidence.of_run(db, dossier.run.id):
+def _mishaps(db: Reader, snapshot: records.RunSnapshot) -> Iterator[Mishap]:
+    for _, result in evidence.of_run(db, snapshot.run.id):
         if result.status == "failed":
             sample = (result.excerpt or result.reason or "")[-_MAX_SAMPLE_CHARS:]
             yield Mishap("failure", f"The check `{result.check}` failed", sample)
             yield from (Mishap("failure", f"The test {test} failed", "") for test in result.failures[:10])
-    for approval in approvals.of_run(db, dossier.run.id):
+    for approval in approvals.of_run(db, snapshot.run.id):
         for each in approval.findings if approval.status != "approved" else ():
             yield Mishap("failure", f"The work was doubted for {each.kind.replace('_', ' ')}", each.summary)
-    for finding in review.standing(db, dossier):
+    for finding in review.standing(db, snapshot):
         yield Mishap(
             "failure", f"The review `{finding.lens}` found a fault", f"{finding.title}: {finding.evidence}"
         )
-    for repair in artifacts.value_of(db, dossier, REPAIRS) or []:
+    for repair in artifacts.value_of(db, snapshot, REPAIRS) or []:
         yield Mishap(
             "repair", f"The phase `{repair.phase}` needed a repair", f"{repair.cause} Then: {repair.answer}"
         )
-    for given in dossier.contract.instructions:
+    for given in snapshot.contract.instructions:
         yield Mishap("rejection", "A person sent the work back", given.text)

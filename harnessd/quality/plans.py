@@ -17,7 +17,7 @@ from harnessd.registry import personas
 from harnessd.registry.catalog import Catalog
 from harnessd.runs.phases.one_shot_turn import Consultant
 from harnessd.workflow import loader
-from harnessd.workflow.contract import Casting, Choices, Contract, freeze
+from harnessd.workflow.contract import AgentChoice, Choices, Contract, freeze
 from harnessd.workflow.definition import Workflow
 
 CANDIDATE, BASELINE = "candidate", "baseline"
@@ -186,7 +186,7 @@ def _bare(contract: Contract) -> Contract:
         is_bare=True,
         workflow=workflow,
         config=structs.replace(contract.config, workflow="quick", max_attempts=1, context_tokens=0),
-        cast=dict.fromkeys(workflow.agent_phases(), Casting(contract.config.agent, contract.model)),
+        cast=dict.fromkeys(workflow.agent_phases(), AgentChoice(contract.config.agent, contract.model)),
     )
 
 

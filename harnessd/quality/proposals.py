@@ -17,7 +17,7 @@ from harnessd.config import toml_file
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.definitions import SKILL_FILE
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workflow import loader
 
 _LISTED = 20
@@ -112,14 +112,14 @@ def create(
     return proposal_id
 
 
-def of_project(db: Snapshot, project: Path, prefix: str = "") -> list[Stored]:
+def of_project(db: Reader, project: Path, prefix: str = "") -> list[Stored]:
     sql = f"""SELECT p.*, e.id AS eval, e.state AS verdict FROM proposals p LEFT JOIN evals e ON e.number =
         (SELECT max(number) FROM evals WHERE proposal = p.id AND state != 'stopped')
         WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_LISTED}"""
     return db.records(Stored, sql, project, len(prefix), prefix)
 
 
-def find(db: Snapshot, project: Path, prefix: str) -> Stored:
+def find(db: Reader, project: Path, prefix: str) -> Stored:
     if len(found := of_project(db, project, prefix.strip().lower() or "?")) != 1:
         message = (
             f"{'Several proposals start' if found else 'No proposal of this project starts'} with {prefix!r}."

@@ -5,12 +5,12 @@ from pathlib import Path
 from harness_protocol.reports import MakeReport, Report
 from harnessd.clock import rfc3339
 from harnessd.quality import facts, tallies
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 MAX_RUNS = 5000
 
 
-def make(db: Snapshot, call: MakeReport, project: Path | None) -> Report:
+def make(db: Reader, call: MakeReport, project: Path | None) -> Report:
     since, until = (moment and rfc3339(max(0.0, moment.timestamp())) for moment in (call.since, call.until))
     run_ids = facts.run_ids(db, project, since or "", until or "~")
     wanted = {"agent": call.agent, "model": call.model, "workflow": call.workflow}

@@ -10,12 +10,12 @@ from harnessd.memory import memories, tokens
 from harnessd.memory.anchors import WorkTree
 from harnessd.projects.project_records import Place
 from harnessd.quality import facts
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 _RECENT_RUNS, _LEAST_RUNS = 20, 3
 
 
-def suggest(db: Snapshot, place: Place, project: Path | None, budget_tokens: int) -> list[Suggestion]:
+def suggest(db: Reader, place: Place, project: Path | None, budget_tokens: int) -> list[Suggestion]:
     """Blocks, while it reads the code that memories are about."""
     owners, tree = memories.owners(db, place.project), WorkTree(place.root)
     run_ids = facts.run_ids(db, project)[:_RECENT_RUNS] if project else []

@@ -20,12 +20,12 @@ from harnessd.runs.commands import starting, steering
 from harnessd.runs.engine import cleanup
 from harnessd.runs.services import Services
 from harnessd.runs.state import questions, records, transitions
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
 from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import states, usage
 from harnessd.workflow.states import Trigger
-from harnessd.workspace.folders import Caller
+from harnessd.workspace.folders import ClientEnv
 from harnessd.workspace.sites import Site
 
 _DOUBTS = ("weakened_tests", "protected_file")
@@ -38,7 +38,7 @@ class Trials:
     services: Services
     eval_id: str
     plan: Plan
-    caller: Caller
+    client_env: ClientEnv
     folder: Path
 
     async def complete(self, trial: TrialRecord) -> None:
@@ -46,17 +46,17 @@ class Trials:
         if trial.ending is None:
             await self._see_out(trial, run_id)
         await dismiss(self.services, run_id)
-        dossier = await self.services.store.read(lambda db: records.load(db, run_id))
-        grades = await self._grade(trial, dossier)
+        snapshot = await self.services.store.read(lambda db: records.load(db, run_id))
+        grades = await self._grade(trial, snapshot)
         # With no harness, there would have been no checks to wait for.
-        timed = [each for each in dossier.history if each.agent or not dossier.contract.is_bare]
+        timed = [each for each in snapshot.history if each.agent or not snapshot.contract.is_bare]
         result = structs.replace(
             trial.trial,
             run=run_id,
             grades=grades,
             score=scoring.total(grades, self.plan.weights),
             time_s=tallies.amount(map(tallies.time_s, timed)).total,
-            usage=usage.of_run(dossier.history),
+            usage=usage.of_run(snapshot.history),
         )
 
         def record_trial(db: Transaction) -> None:
@@ -73,11 +73,15 @@ class Trials:
             records.update(db, run_id, eval=self.eval_id)
             db.update("trials", trial.id, run=run_id)
 
-        footing = starting.Footing(Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base)
-        prompt = self.caller.prompts.get(trial.task, contract.task)
-        request = starting.Request(prompt, contract.choices, self.caller.env, detach=True)
+        start_point = starting.StartPoint(
+            Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base
+        )
+        prompt = self.client_env.prompts.get(trial.task, contract.task)
+        request = starting.Request(prompt, contract.choices, self.client_env.env, detach=True)
         return str(
-            (await starting.begin(services, services.store.write, footing, contract, request, link)).run_id
+            (
+                await starting.begin(services, services.store.write, start_point, contract, request, link)
+            ).run_id
         )
 
     async def _see_out(self, trial: TrialRecord, run_id: str) -> None:
@@ -110,9 +114,9 @@ class Trials:
 
         await services.store.write(record_ending)
 
-    async def _grade(self, trial: TrialRecord, dossier: Dossier) -> list[Grade]:
-        services, task, run = self.services, self.plan.tasks[trial.task], dossier.run
-        if trial.ending == RunState.CANCELLED or dossier.contract.revision > 1:
+    async def _grade(self, trial: TrialRecord, snapshot: RunSnapshot) -> list[Grade]:
+        services, task, run = self.services, self.plan.tasks[trial.task], snapshot.run
+        if trial.ending == RunState.CANCELLED or snapshot.contract.revision > 1:
             void = ("stale", "A person revised its run.")
             void = ("unknown", "A person cancelled its run.") if trial.ending == RunState.CANCELLED else void
             return grading.as_grades(task, dict.fromkeys(task.criteria, void))
@@ -125,9 +129,9 @@ class Trials:
                 services=services,
                 checkout=run.checkout,
                 base=run.base,
-                config=dossier.contract.config,
-                caller=self.caller,
-                runtime=await services.runtime("checks", self.caller.env),
+                config=snapshot.contract.config,
+                client_env=self.client_env,
+                runtime=await services.runtime("checks", self.client_env.env),
                 slot=slot,
                 logs=services.folders.logs(run.id),
                 run_id=run.id,
@@ -137,7 +141,7 @@ class Trials:
             )
             found = await grading.by_commands(site, task, run.head, trial.doubt) if task.commands else {}
             if judge := self.plan.judge:
-                found |= await grading.by_judge(site, task, dossier, judge, self.folder / "judge")
+                found |= await grading.by_judge(site, task, snapshot, judge, self.folder / "judge")
         return grading.as_grades(task, found)
 
 

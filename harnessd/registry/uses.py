@@ -1,7 +1,7 @@
 """The record of which skills were used, where and by whom."""
 
 from harness_protocol.registry import SkillUse
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 
 _SHOWN = 20
 
@@ -11,7 +11,7 @@ def record(db: Transaction, skill: str, project: str, by: str, digest: str | Non
     db.insert("skill_uses", skill=skill, project=project, by=by, digest=digest, at=db.now)
 
 
-def of_skill(db: Snapshot, skill: str, project: str) -> tuple[int, list[SkillUse]]:
+def of_skill(db: Reader, skill: str, project: str) -> tuple[int, list[SkillUse]]:
     """How often it was used in this project, and the latest times."""
     where = "FROM skill_uses WHERE skill = ? AND project = ?"
     latest = db.records(SkillUse, f"SELECT * {where} ORDER BY id DESC LIMIT {_SHOWN}", skill, project)

@@ -18,7 +18,7 @@ from harnessd.execution.interactive import InteractiveAgents
 from harnessd.execution.logs import Log
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
 from harnessd.git.repository import Checkout, Git, GitProgram
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.registry.catalog import Catalog
 from harnessd.runs.state.records import RunRecord
 from harnessd.runs.worktrees.worktree import UsersWorktree, Worktree
@@ -83,7 +83,7 @@ class Services:
     interactive: Pool
     bulk: Pool
     dispatcher: Dispatcher
-    library: Library
+    memory_service: MemoryService
     config_file: Path
     runtime_opener: RuntimeOpener
     settings_file: SettingsFile = field(init=False)

@@ -17,7 +17,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.upkeep import Backup
 from harnessd.clock import Clock
 from harnessd.store import backups, damage, schema
-from harnessd.store.transaction import Origin, Snapshot, Transaction
+from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.store.writer import Write, Writer
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Store:
                 write.error = refusal
                 write.on_done(write)
 
-    async def read(self, function: Callable[[Snapshot], T]) -> T:
+    async def read(self, function: Callable[[Reader], T]) -> T:
         return await anyio.to_thread.run_sync(self.read_here, function, limiter=self._reading)
 
     def listen(self, notice_type: type[T], listener: Callable[[T], None]) -> None:
@@ -171,7 +171,7 @@ class Store:
                         _log.exception("listener_failed")
             write.on_done(write)
 
-    def read_here(self, function: Callable[[Snapshot], T]) -> T:
+    def read_here(self, function: Callable[[Reader], T]) -> T:
         """For a caller that is on a worker's thread already."""
         try:
             connection = self._idle_readers.get_nowait()
@@ -179,7 +179,7 @@ class Store:
             connection = schema.open_for_reading(self.path)
         try:
             connection.execute("BEGIN")
-            return function(Snapshot(connection))
+            return function(Reader(connection))
         except sqlite3.DatabaseError as error:
             if damage.is_damage(error):
                 raise damage.report(self.path, error) from error

@@ -8,7 +8,7 @@ import msgspec
 
 from harness_protocol.events import Event, digest, event_hash
 from harnessd.store.event_types import EventType
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.store.transaction import Reader, Transaction, as_json
 
 SCHEMA_VERSION = 1
 
@@ -62,11 +62,11 @@ def append(
     return event.id
 
 
-def latest_id(db: Snapshot, scope: Scope) -> int:
+def latest_id(db: Reader, scope: Scope) -> int:
     return cursor_before_last(db, scope, 0)
 
 
-def cursor_before_last(db: Snapshot, scope: Scope, count: int) -> int:
+def cursor_before_last(db: Reader, scope: Scope, count: int) -> int:
     """The cursor from which exactly the last `count` events follow."""
     where, value = scope.condition()
     return (
@@ -74,16 +74,16 @@ def cursor_before_last(db: Snapshot, scope: Scope, count: int) -> int:
     )
 
 
-def cursor_before_latest(db: Snapshot, run_id: str, event_type: str) -> int:
+def cursor_before_latest(db: Reader, run_id: str, event_type: str) -> int:
     return db.value("SELECT max(id) - 1 FROM events WHERE run = ? AND type = ?", run_id, event_type) or 0
 
 
-def page(db: Snapshot, scope: Scope, after: int, limit: int) -> list[Event]:
+def page(db: Reader, scope: Scope, after: int, limit: int) -> list[Event]:
     where, value = scope.condition()
     return matching(db, f"{where} AND id > ? ORDER BY id LIMIT ?", value, after, limit)
 
 
-def matching(db: Snapshot, condition: str, *values: object) -> list[Event]:
+def matching(db: Reader, condition: str, *values: object) -> list[Event]:
     return [
         msgspec.convert(dict(row) | {"payload": msgspec.json.decode(row["payload"] or "null")}, Event)
         for row in db.rows(f"SELECT * FROM events WHERE {condition}", *values)

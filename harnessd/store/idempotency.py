@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.clock import rfc3339
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class Key(NamedTuple):
     params_digest: str
 
 
-def recall(db: Snapshot, key: Key) -> str | None:
+def recall(db: Reader, key: Key) -> str | None:
     """The outcome, as JSON, of the write that used this key."""
     for params_digest, outcome in db.rows(
         "SELECT params_digest, outcome FROM idempotency_keys WHERE slot = ?", key.slot

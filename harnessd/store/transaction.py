@@ -61,7 +61,7 @@ def _storable(value: object) -> object:
     return str(value) if isinstance(value, PurePath) else value
 
 
-class Snapshot:
+class Reader:
     """A consistent view of the database."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
@@ -80,7 +80,7 @@ class Snapshot:
         return [msgspec.convert(dict(row), record, strict=False) for row in self.rows(sql, *values)]
 
 
-class Transaction(Snapshot):
+class Transaction(Reader):
     """One write's share of a group commit."""
 
     def __init__(self, connection: sqlite3.Connection, origin: Origin, wall_time: float) -> None:

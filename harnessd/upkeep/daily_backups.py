@@ -53,7 +53,7 @@ class DailyBackups:
             self._warn(None)
 
     def _make(self, now: float) -> None:
-        store, disk = self._services.store, self._services.library.disk
+        store, disk = self._services.store, self._services.memory_service.disk
         if disk.free_bytes < 2 * store.path.stat().st_size or disk.is_full:
             raise HarnessError(ErrorCode.DISK_FULL, "The disk has too little room for it.", "See `hctl gc`.")
         make_private_folder(folder := store.path.parent / "backups")

@@ -19,7 +19,7 @@ from harnessd.memory import packing, threads
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.runs.services import Services
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep import backup_erasure, file_erasure, record_erasure
 from harnessd.upkeep.record_erasure import Masking
 from harnessd.upkeep.value_erasure import with_json_forms
@@ -38,7 +38,7 @@ _NO_QUOTATIONS = frozenset(
 async def erase_of_thread(services: Services, place: Place, call: ForgetThread) -> None:
     """Remove what prompts recalled of a thread, whole quotations of its latest messages, and its document's copies."""
 
-    def read(db: Snapshot) -> tuple[list[str], list[str], list[str]]:
+    def read(db: Reader) -> tuple[list[str], list[str], list[str]]:
         names: list[str] = []
         texts: list[str] = []
         # Forgetting reports a thread that is unknown or has forks, and then nothing may be masked.
@@ -60,7 +60,7 @@ async def erase_of_thread(services: Services, place: Place, call: ForgetThread) 
 
     def is_its_document(path: Path) -> bool:
         """In any worktree of the project."""
-        its_place = services.library.folders.place(locate(str(path.parent)))
+        its_place = services.memory_service.folders.place(locate(str(path.parent)))
         return its_place.project == place.project and cycles.thread_name(path, its_place.root) in names
 
     pattern = packing.recalled_messages(names)

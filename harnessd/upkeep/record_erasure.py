@@ -11,7 +11,7 @@ from typing import Any
 
 from harness_protocol.events import digest
 from harness_protocol.redaction import NAME_FIELDS, REDACTED
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 
 # People and agents choose these, so they can hold a secret. Two of them must not become one.
 _CHOSEN_NAMES = frozenset(["topic", "folded_topic", "thread", "threads", "origin_thread", "threads.name"])
@@ -104,7 +104,7 @@ def mask_rows(db: Transaction, masking: Masking, spared: Collection[str] = ()) -
     return changes
 
 
-def columns_holding(db: Snapshot, forms: Sequence[str]) -> list[str]:
+def columns_holding(db: Reader, forms: Sequence[str]) -> list[str]:
     found = []
     for table, column in _text_columns(db):
         condition, values = _holding(column, forms)
@@ -113,7 +113,7 @@ def columns_holding(db: Snapshot, forms: Sequence[str]) -> list[str]:
     return found
 
 
-def _text_columns(db: Snapshot) -> list[tuple[str, str]]:
+def _text_columns(db: Reader) -> list[tuple[str, str]]:
     sql = """SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c
         WHERE t.type = 'table' AND c.type = 'TEXT'"""
     return [(table, column) for table, column in db.rows(sql)]

@@ -29,7 +29,7 @@ async def erase(services: Services, given: str) -> Erased:
     # From now on it is masked on its way in too.
     known_secrets.learn([value])
     masking = Masking(_forms_of(value), secrets.token_hex(3))
-    folders, library = services.folders, services.library
+    folders, memory_service = services.folders, services.memory_service
 
     def erase_value(db: Transaction) -> int:
         changes = record_erasure.mask_rows(db, masking)
@@ -52,12 +52,12 @@ async def erase(services: Services, given: str) -> Erased:
         # A source's index keeps what its files used to hold.
         shards = await services.store.read(sources.shards)
         for shard in shards:
-            await library.keeper.drop(shard)
-        await library.keeper.request(shards)
-        library.results.clear()
-        library.query_vectors.clear()
+            await memory_service.indexes.drop(shard)
+        await memory_service.indexes.request(shards)
+        memory_service.results.clear()
+        memory_service.query_vectors.clear()
         await services.store.scrub()
-    await erasure.finish(library)
+    await erasure.finish(memory_service)
     kept = await services.store.read(lambda db: record_erasure.columns_holding(db, masking.forms))
     return Erased(records=records, files=files, backups=backups, kept=kept)
 

@@ -16,7 +16,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harness_protocol.upkeep import Job
 from harness_protocol.version import VERSION
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, exact_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, exact_json
 
 MAX_ATTEMPTS = 8
 # Counted apart from failures: a crash interrupts every leased job, and at most one of them is to blame.
@@ -91,7 +91,7 @@ def schedule(db: Transaction, partition: str, kind: str, run: str | None, delay_
             db.update("outbox", job_id, state="delayed", due_at=db.wall_time + min(delay_s, MAX_BACKOFF_S))
 
 
-def has_jobs(db: Snapshot, partition: str) -> bool:
+def has_jobs(db: Reader, partition: str) -> bool:
     return bool(_tail(db, partition))
 
 
@@ -194,7 +194,7 @@ def delete_partitions_of(db: Transaction, run_id: str) -> None:
     db.execute("DELETE FROM outbox WHERE partition GLOB '*:' || ?", run_id)
 
 
-def get(db: Snapshot, job_id: int) -> Job:
+def get(db: Reader, job_id: int) -> Job:
     for job in db.records(Job, f"{_JOBS} WHERE id = ?", job_id):
         return job
     raise HarnessError(
@@ -202,19 +202,19 @@ def get(db: Snapshot, job_id: int) -> Job:
     )
 
 
-def jobs(db: Snapshot, state: str | None, after: int, limit: int) -> list[Job]:
+def jobs(db: Reader, state: str | None, after: int, limit: int) -> list[Job]:
     sql = f"{_JOBS} WHERE id > ? AND state = coalesce(?, state) ORDER BY id LIMIT ?"
     return db.records(Job, sql, after, state, limit)
 
 
-def is_moving(db: Snapshot, partition: str) -> bool:
+def is_moving(db: Reader, partition: str) -> bool:
     """Whether the partition has a job that is running or about to."""
     stuck = """SELECT 1 FROM outbox WHERE state = 'delayed' AND partition = ?1
         UNION ALL SELECT 1 FROM outbox WHERE state = 'quarantined' AND partition = ?1"""
     return bool(_tail(db, partition)) and not db.value(stuck, Verbatim(partition))
 
 
-def trouble(db: Snapshot, partitions: Sequence[str]) -> str | None:
+def trouble(db: Reader, partitions: Sequence[str]) -> str | None:
     """The error of a job in these partitions that has failed more than once, or is quarantined."""
     sql = """SELECT error FROM outbox WHERE (attempts > 1 OR state = 'quarantined')
         AND partition IN (SELECT value FROM json_each(?))"""
@@ -222,17 +222,17 @@ def trouble(db: Snapshot, partitions: Sequence[str]) -> str | None:
     return error
 
 
-def partitions_with(db: Snapshot, kind: str, *, failed: bool = False) -> list[str]:
+def partitions_with(db: Reader, kind: str, *, failed: bool = False) -> list[str]:
     sql = "SELECT DISTINCT partition FROM outbox WHERE kind = ? AND (error IS NOT NULL OR NOT ?)"
     return [row[0] for row in db.rows(sql, kind, failed)]
 
 
-def next_due_at(db: Snapshot) -> float | None:
+def next_due_at(db: Reader) -> float | None:
     due_at: float | None = db.value("SELECT min(due_at) FROM outbox WHERE state = 'delayed'")
     return due_at
 
 
-def lag_s(db: Snapshot, kind: str, wall_time: float) -> float:
+def lag_s(db: Reader, kind: str, wall_time: float) -> float:
     oldest = db.value("SELECT created_at FROM outbox WHERE kind = ? ORDER BY id LIMIT 1", kind)
     return _age_s(oldest, wall_time)
 
@@ -241,7 +241,7 @@ def _age_s(since: str | None, wall_time: float) -> float:
     return max(0.0, round(wall_time - datetime.fromisoformat(since).timestamp(), 3)) if since else 0.0
 
 
-def counts(db: Snapshot, wall_time: float) -> OutboxCounts:
+def counts(db: Reader, wall_time: float) -> OutboxCounts:
     [(total, leased, quarantined)] = db.rows(
         """SELECT count(*), count(*) FILTER (WHERE state = 'leased'),
             count(*) FILTER (WHERE state = 'quarantined') FROM outbox"""
@@ -264,7 +264,7 @@ def _update_held(db: Transaction, lease: Lease, assignments: str, *values: objec
     return bool(db.execute(sql, *values, lease.id, lease.token))
 
 
-def _tail(db: Snapshot, partition: str) -> int | None:
+def _tail(db: Reader, partition: str) -> int | None:
     sql = "SELECT id FROM outbox WHERE partition = ? AND successor IS NULL"
     tail: int | None = db.value(sql, Verbatim(partition))
     return tail
@@ -276,7 +276,7 @@ def _remove_heads(db: Transaction, condition: str, *values: object) -> int:
     return db.execute(f"DELETE FROM outbox WHERE {condition}", *values)
 
 
-def _require_quarantined(db: Snapshot, job_id: int) -> Job:
+def _require_quarantined(db: Reader, job_id: int) -> Job:
     job = get(db, job_id)
     if job.state != "quarantined":
         raise HarnessError(

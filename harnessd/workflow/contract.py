@@ -39,7 +39,7 @@ class Choices(Struct, kw_only=True):
     subfolder: str = subfolders.ROOT
 
 
-class Casting(Struct):
+class AgentChoice(Struct):
     agent: str
     model: str | None = None
 
@@ -78,13 +78,13 @@ class Contract(Struct, kw_only=True):
     choices: Choices
     instructions: list[Instruction] = []
     instructed_after: int = 0
-    cast: dict[str, Casting] = {}
+    cast: dict[str, AgentChoice] = {}
     personas: dict[str, Persona] = {}
     ticket: Ticket | None = None
     is_bare: bool = False
 
-    def casting(self, phase: str) -> Casting:
-        return self.cast.get(phase) or Casting(self.config.agent)
+    def casting(self, phase: str) -> AgentChoice:
+        return self.cast.get(phase) or AgentChoice(self.config.agent)
 
     @property
     def model(self) -> str | None:
@@ -138,7 +138,7 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
 
 def _cast(
     catalog: Catalog, config: ProjectConfig, workflow: Workflow, choices: Choices
-) -> tuple[dict[str, Casting], list[Player]]:
+) -> tuple[dict[str, AgentChoice], list[Player]]:
     """Who takes each phase. The first player begins the work."""
     phases = workflow.agent_phases()
     known = casting.all_profiles(catalog, config, choices.profile)
@@ -155,7 +155,7 @@ def _cast(
         if named_in == FILE_NAME:
             named_in = str(catalog.root / catalog.subfolder / FILE_NAME)
         players.append(casting.player(catalog, config, choice.agent, named_in))
-        cast[phase] = Casting(players[-1].name, choice.model)
+        cast[phase] = AgentChoice(players[-1].name, choice.model)
     return cast, players
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from harnessd.workflow.definition import REVISE
-from harnessd.workflow.progress import Course, PhaseRecord
+from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 
 MAX_CRASHES_IN_A_ROW = 20
 
@@ -89,25 +89,27 @@ class Stop:
 Step = Start | Ask | Proved | Stop
 
 
-def next_step(course: Course, budgets: Budgets, *, recheck: bool = False, is_accepted: bool = False) -> Step:
+def next_step(
+    progress: WorkflowProgress, budgets: Budgets, *, recheck: bool = False, is_accepted: bool = False
+) -> Step:
     """Production is part of the route only once the work `is_accepted`."""
-    workflow, history = course.workflow, course.history
+    workflow, history = progress.workflow, progress.history
     if len(list(takewhile(lambda r: r.status == "crashed", reversed(history)))) >= MAX_CRASHES_IN_A_ROW:
         return Stop("crashes")
     attempt = max(
-        (r.attempt for r in course.finished if (r.kind, r.status) != ("agent", "failed")), default=1
+        (r.attempt for r in progress.finished if (r.kind, r.status) != ("agent", "failed")), default=1
     )
     if recheck:
         return Start(workflow.proof, attempt, is_recheck=True)
-    if course.has_questions:
+    if progress.has_questions:
         return Ask()
-    step = _along(course, budgets, attempt, is_accepted)
-    if _is_unheard(history, budgets.fresh_after) and not _leads_to_a_turn(course, step):
+    step = _along(progress, budgets, attempt, is_accepted)
+    if _is_unheard(history, budgets.fresh_after) and not _leads_to_a_turn(progress, step):
         step = Start(REVISE, attempt + 1)
     if not isinstance(step, Start):
         return step
     # A person who resumes after their own edits have failed is asking for a repair.
-    is_asked_for = bool(course.finished and course.finished[-1].is_recheck)
+    is_asked_for = bool(progress.finished and progress.finished[-1].is_recheck)
     if step.attempt > max(budgets.last_attempt(history), attempt + is_asked_for):
         return Stop("attempts", step.mends)
     # What has been accepted is validated, however long it took to make.
@@ -118,8 +120,8 @@ def next_step(course: Course, budgets: Budgets, *, recheck: bool = False, is_acc
     return step
 
 
-def _leads_to_a_turn(course: Course, step: Step) -> bool:
-    workflow = course.workflow
+def _leads_to_a_turn(progress: WorkflowProgress, step: Step) -> bool:
+    workflow = progress.workflow
     name = step.phase if isinstance(step, Start) else step.gate if isinstance(step, Ask) else None
     return bool(name and name not in workflow.judges and workflow.phase(name).kind != "checks")
 
@@ -136,48 +138,50 @@ def _is_unheard(history: Sequence[PhaseRecord], instructed_after: int) -> bool:
     )
 
 
-def _along(course: Course, budgets: Budgets, attempt: int, is_accepted: bool) -> Step:
-    workflow = course.workflow
+def _along(progress: WorkflowProgress, budgets: Budgets, attempt: int, is_accepted: bool) -> Step:
+    workflow = progress.workflow
     for name in workflow.route:
-        phase, failure = workflow.phases[name], course.failure(name)
+        phase, failure = workflow.phases[name], progress.failure(name)
         if failure and phase.kind != "agent":
-            return _after_failure(course, budgets, failure, attempt)
+            return _after_failure(progress, budgets, failure, attempt)
         if phase.kind in ("qa", "learn") or (phase.kind == "production" and not is_accepted):
             continue
-        if not course.is_done(name):
-            return Start(name, attempt, beside=_beside(course, name) if phase.read_only else ())
-        if course.is_gated(name):
+        if not progress.is_done(name):
+            return Start(name, attempt, beside=_beside(progress, name) if phase.read_only else ())
+        if progress.is_gated(name):
             return Ask(name)
     return Proved()
 
 
-def _beside(course: Course, first: str) -> tuple[str, ...]:
+def _beside(progress: WorkflowProgress, first: str) -> tuple[str, ...]:
     """The read-only phases that wait for nothing, up to the next one that must see or change the work."""
-    workflow, ready = course.workflow, []
+    workflow, ready = progress.workflow, []
     settled = set(workflow.route[: workflow.route.index(first)])
     for name in workflow.route[workflow.route.index(first) + 1 :]:
         phase = workflow.phases[name]
         if phase.role in ("agent", "checks"):
             break
         if settled >= set(phase.needs):
-            if not course.is_done(name):
+            if not progress.is_done(name):
                 ready += [name] if phase.read_only else []
-            elif not course.is_gated(name):
+            elif not progress.is_gated(name):
                 settled.add(name)
     return tuple(ready[: workflow.max_parallel - 1])
 
 
-def _after_failure(course: Course, budgets: Budgets, failure: PhaseRecord, attempt: int) -> Start | Stop:
-    phase = course.workflow.phases[failure.name]
+def _after_failure(
+    progress: WorkflowProgress, budgets: Budgets, failure: PhaseRecord, attempt: int
+) -> Start | Stop:
+    phase = progress.workflow.phases[failure.name]
     alike = (failure.name, "failed", failure.tree, failure.basis)
-    same = [r for r in course.finished if (r.name, r.status, r.tree, r.basis) == alike]
+    same = [r for r in progress.finished if (r.name, r.status, r.tree, r.basis) == alike]
     if phase.kind == "checks" and not failure.is_recheck and len(same) > 1:
         return Stop("same_tree", failure)
     if not phase.repair:
         return Stop("no_repair", failure)
-    repair = course.workflow.phase(phase.repair)
+    repair = progress.workflow.phase(phase.repair)
     # A repair that only reads spends no attempt, so it always has a bound of its own.
     retries = budgets.attempts - 1 if phase.retries is None and repair.read_only else phase.retries
-    if retries is not None and budgets.failures(course.history, failure.name) > retries:
+    if retries is not None and budgets.failures(progress.history, failure.name) > retries:
         return Stop("retries", failure)
     return Start(phase.repair, attempt + (not repair.read_only), mends=failure)

@@ -49,7 +49,7 @@ class PhaseRecord(Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Course:
+class WorkflowProgress:
     """`artifacts` holds the latest revisions. `decisions` says of each gate's digest whether it was approved."""
 
     workflow: Workflow

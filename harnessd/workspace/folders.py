@@ -34,7 +34,7 @@ _GIT_VARIABLES = (
 )
 
 
-class Caller(Struct, kw_only=True):
+class ClientEnv(Struct, kw_only=True):
     """What a run borrows from the person who started it, and what must never enter the database.
 
     `task` is as they typed it. `instructions` gives the same for each redacted instruction.
@@ -107,7 +107,7 @@ class Folders:
         """The same for every run, since build caches hold absolute paths."""
         return self.work / "checkouts" / f"{_short_name(project)}-{lane}"
 
-    def reading_room(self, run_id: str, phase: str) -> Path:
+    def read_only_checkout(self, run_id: str, phase: str) -> Path:
         return self.work / "checkouts" / f"{run_id}-{digest(phase)[:8]}"
 
     def cache(self, project: Path, user: int | Literal["worktree"]) -> Path:
@@ -137,19 +137,19 @@ class Folders:
     def agent(self, run_id: str, name: str) -> Path:
         return self.file(run_id, "agents") / digest(name)[:12]
 
-    def keep_caller(self, run_id: str, caller: Caller) -> None:
+    def keep_client_env(self, run_id: str, client_env: ClientEnv) -> None:
         """The texts that an earlier caller typed are kept with it."""
         earlier = self.typed_texts(run_id)
-        caller.task = caller.task or earlier.task
-        caller.instructions = earlier.instructions | caller.instructions
-        self.write(self.file(run_id, "git-env.json"), _git_part(caller.env))
-        self.write(self._caller_file(run_id), caller)
-        self.remember_typed_texts(run_id, TypedTexts(caller.task, caller.instructions))
+        client_env.task = client_env.task or earlier.task
+        client_env.instructions = earlier.instructions | client_env.instructions
+        self.write(self.file(run_id, "git-env.json"), _git_part(client_env.env))
+        self.write(self._caller_file(run_id), client_env)
+        self.remember_typed_texts(run_id, TypedTexts(client_env.task, client_env.instructions))
 
     def typed_texts(self, run_id: str) -> TypedTexts:
         """What was typed for a run. It outlasts the caller's file, but only in memory."""
-        if run_id not in self._typed_texts and (caller := self.caller(run_id)):
-            return TypedTexts(caller.task, caller.instructions)
+        if run_id not in self._typed_texts and (client_env := self.client_env(run_id)):
+            return TypedTexts(client_env.task, client_env.instructions)
         return self._typed_texts.get(run_id) or TypedTexts()
 
     def remember_typed_texts(self, run_id: str, texts: TypedTexts) -> None:
@@ -163,10 +163,10 @@ class Folders:
     def recall_callers(self) -> None:
         """After a restart, learn again what the callers of runs and evals have lent. Does blocking I/O."""
         for path in self._caller_files():
-            if caller := read_file(path, Caller):
-                known_secrets.learn(known_secrets.in_variables(caller.env))
+            if client_env := read_file(path, ClientEnv):
+                known_secrets.learn(known_secrets.in_variables(client_env.env))
                 if path.parent.name == "callers":
-                    self.remember_typed_texts(path.stem, TypedTexts(caller.task, caller.instructions))
+                    self.remember_typed_texts(path.stem, TypedTexts(client_env.task, client_env.instructions))
 
     def drop_from_callers(self, value: str) -> None:
         """Drop each variable and typed text that holds a value. Does blocking I/O."""
@@ -174,7 +174,7 @@ class Folders:
         def without_it(texts: dict[str, str]) -> dict[str, str]:
             return {key: text for key, text in texts.items() if value not in text}
 
-        def drop_typed(texts: Caller | TypedTexts) -> None:
+        def drop_typed(texts: ClientEnv | TypedTexts) -> None:
             texts.instructions = without_it(texts.instructions)
             if value in (texts.task or ""):
                 texts.task = None
@@ -182,21 +182,21 @@ class Folders:
         for texts in list(self._typed_texts.values()):
             drop_typed(texts)
         for path in self._caller_files():
-            if caller := read_file(path, Caller):
+            if client_env := read_file(path, ClientEnv):
                 kept = msgspec.structs.replace(
-                    caller, env=without_it(caller.env), prompts=without_it(caller.prompts)
+                    client_env, env=without_it(client_env.env), prompts=without_it(client_env.prompts)
                 )
                 drop_typed(kept)
-                if kept != caller:
+                if kept != client_env:
                     self.write(path, kept)
 
-    def caller(self, run_id: str) -> Caller | None:
-        return read_file(self._caller_file(run_id), Caller)
+    def client_env(self, run_id: str) -> ClientEnv | None:
+        return read_file(self._caller_file(run_id), ClientEnv)
 
-    def forget_caller(self, run_id: str) -> None:
+    def forget_client_env(self, run_id: str) -> None:
         self._caller_file(run_id).unlink(missing_ok=True)
 
-    def forget_callers_unless(self, is_needed: Callable[[str], bool]) -> None:
+    def forget_client_envs_unless(self, is_needed: Callable[[str], bool]) -> None:
         for path in (self.state / "callers").iterdir():
             if not is_needed(path.name.removesuffix(".json")):
                 path.unlink()

@@ -20,8 +20,8 @@ from harnessd.git.repository import Checkout, Git
 from harnessd.runs.services import Services
 from harnessd.workspace import caches, private_git, teardowns
 from harnessd.workspace.benches import Place, bench_at
-from harnessd.workspace.folders import Caller
-from harnessd.workspace.teardowns import Tenancy
+from harnessd.workspace.folders import ClientEnv
+from harnessd.workspace.teardowns import PendingTeardown
 
 _WAITING = "Waiting for other checks of this project (parallel_checks = {})"
 
@@ -37,7 +37,7 @@ class Site:
     checkout: Checkout
     base: str
     config: ProjectConfig
-    caller: Caller
+    client_env: ClientEnv
     runtime: Runtime
     slot: int
     logs: Path
@@ -48,11 +48,11 @@ class Site:
 
     @property
     def project(self) -> Git:
-        return self.services.git(self.checkout.project, self.caller.env)
+        return self.services.git(self.checkout.project, self.client_env.env)
 
     def bench(self, folder: Path, lane: int | None, log_prefix: str = "") -> Bench:
         """The worktree has no lane. A run slot has two numbers, since the base is checked while the agent works."""
-        env = environment.in_checkout(self.caller.env, folder, self.caller.checkouts)
+        env = environment.in_checkout(self.client_env.env, folder, self.client_env.checkouts)
         env |= {**self.variables, "HARNESS_SLOT": str(2 * self.slot + (lane is not None))}
         place = Place(
             checkout=str(folder),
@@ -67,7 +67,7 @@ class Site:
         return bench_at(self.services, place, self.runtime, env, log_prefix)
 
     def begin_tenancy(self, bench: Bench, *, is_temporary: bool) -> None:
-        tenancy = Tenancy(
+        teardown_record = PendingTeardown(
             checkout=str(bench.checkout),
             git_dir=str(self.checkout.project),
             home=str(bench.cell.private_home),
@@ -79,7 +79,7 @@ class Site:
             teardown=self.config.teardown,
             timeout=self.config.teardown_timeout,
         )
-        teardowns.begin(self.services, tenancy)
+        teardowns.begin(self.services, teardown_record)
 
     @asynccontextmanager
     async def lane(self) -> AsyncIterator[int]:
@@ -93,9 +93,9 @@ class Site:
             yield lane
 
     @asynccontextmanager
-    async def reading_room(self, commit: str, phase: str) -> AsyncIterator[Bench]:
+    async def read_only_checkout(self, commit: str, phase: str) -> AsyncIterator[Bench]:
         """A checkout of the tracked files alone, with no setup. Whatever is written in it is thrown away."""
-        folder = self.services.folders.reading_room(str(self.run_id), phase)
+        folder = self.services.folders.read_only_checkout(str(self.run_id), phase)
         bench = self.bench(folder, None)
 
         def create() -> None:
@@ -156,12 +156,12 @@ async def without_a_run(
     services: Services,
     checkout: Checkout,
     config: ProjectConfig,
-    caller: Caller,
+    client_env: ClientEnv,
     say: Callable[[str], None],
     base: str = "HEAD",
 ) -> AsyncIterator[Site]:
     logs = services.folders.project_logs(checkout.root)
-    runtime = await services.runtime("checks", caller.env)
+    runtime = await services.runtime("checks", client_env.env)
 
     async def say_waiting(text: str) -> None:
         say(text)
@@ -170,5 +170,16 @@ async def without_a_run(
         await to_thread.run_sync(checkouts.delete, logs)
         stopwatch = Stopwatch(services.clock)
         yield Site(
-            services, checkout, base, config, caller, runtime, slot, logs, None, {}, stopwatch, say_waiting
+            services,
+            checkout,
+            base,
+            config,
+            client_env,
+            runtime,
+            slot,
+            logs,
+            None,
+            {},
+            stopwatch,
+            say_waiting,
         )

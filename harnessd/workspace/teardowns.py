@@ -23,7 +23,7 @@ from harnessd.workspace.folders import read_file
 _log = logging.getLogger(__name__)
 
 
-class Tenancy(Place, kw_only=True):
+class PendingTeardown(Place, kw_only=True):
     """A temporary checkout is to be removed. `variables` are the HARNESS_* that setup had."""
 
     is_temporary: bool
@@ -36,17 +36,17 @@ def is_open(services: Services, checkout: Path) -> bool:
     return _record(services, checkout).exists()
 
 
-def begin(services: Services, tenancy: Tenancy) -> None:
+def begin(services: Services, teardown_record: PendingTeardown) -> None:
     """Blocks."""
-    services.folders.write(_record(services, Path(tenancy.checkout)), tenancy)
+    services.folders.write(_record(services, Path(teardown_record.checkout)), teardown_record)
 
 
 async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) -> None:
     """Whatever interrupts the caller, this runs to its end or its timeout."""
-    tenancy = read_file(_record(services, checkout), Tenancy)
-    if not tenancy or not tenancy.teardown:
+    teardown_record = read_file(_record(services, checkout), PendingTeardown)
+    if not teardown_record or not teardown_record.teardown:
         return
-    run_id, problem = tenancy.run, None
+    run_id, problem = teardown_record.run, None
 
     def record_teardown_failure(db: Transaction) -> None:
         if run_id and problem:
@@ -56,13 +56,16 @@ async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) 
         if not await anyio.Path(checkout).is_dir():
             return
         try:
-            if run_id and not tenancy.is_temporary:
+            if run_id and not teardown_record.is_temporary:
                 run = await services.store.read(lambda db: records.get(db, run_id))
                 await to_thread.run_sync(services.worktree(run).lend_to_children)
             bench = bench_at(
-                services, tenancy, await services.runtime("checks", env), {**env, **tenancy.variables}
+                services,
+                teardown_record,
+                await services.runtime("checks", env),
+                {**env, **teardown_record.variables},
             )
-            problem = await bench.attempt("teardown", tenancy.teardown, tenancy.timeout)
+            problem = await bench.attempt("teardown", teardown_record.teardown, teardown_record.timeout)
         except HarnessError as error:
             problem = f"Teardown did not run. {error.message}"
         if problem:
@@ -72,9 +75,9 @@ async def tear_down(services: Services, checkout: Path, env: Mapping[str, str]) 
 async def end(services: Services, checkout: Path, env: Mapping[str, str]) -> None:
     """Call `tear_down` first."""
     record = _record(services, checkout)
-    if (tenancy := read_file(record, Tenancy)) and tenancy.is_temporary:
+    if (teardown_record := read_file(record, PendingTeardown)) and teardown_record.is_temporary:
         with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(checkouts.remove, services.git(tenancy.git_dir, env), checkout)
+            await to_thread.run_sync(checkouts.remove, services.git(teardown_record.git_dir, env), checkout)
     record.unlink(missing_ok=True)
 
 
@@ -92,19 +95,21 @@ async def settle_leftovers(services: Services) -> None:
     folders = services.folders
     try:
         for record in sorted((folders.state / "tenancies").glob("*.json")):
-            if tenancy := read_file(record, Tenancy):
-                caller = folders.caller(tenancy.run or "")
-                env = folders.git_env(tenancy.run or "")
-                if caller:
-                    env = environment.in_checkout(caller.env, Path(tenancy.checkout), caller.checkouts)
+            if teardown_record := read_file(record, PendingTeardown):
+                client_env = folders.client_env(teardown_record.run or "")
+                env = folders.git_env(teardown_record.run or "")
+                if client_env:
+                    env = environment.in_checkout(
+                        client_env.env, Path(teardown_record.checkout), client_env.checkouts
+                    )
                 try:
-                    await tear_down(services, Path(tenancy.checkout), env)
-                    await end(services, Path(tenancy.checkout), env)
-                    if tenancy.run and not tenancy.is_temporary:
-                        await take_back_worktree(services, tenancy.run)
+                    await tear_down(services, Path(teardown_record.checkout), env)
+                    await end(services, Path(teardown_record.checkout), env)
+                    if teardown_record.run and not teardown_record.is_temporary:
+                        await take_back_worktree(services, teardown_record.run)
                 except (HarnessError, OSError) as error:
                     _log.warning(
-                        "leftover_checkout_stays", exc_info=error, extra={"folder": tenancy.checkout}
+                        "leftover_checkout_stays", exc_info=error, extra={"folder": teardown_record.checkout}
                     )
     finally:
         services.swept.set()

@@ -37,7 +37,7 @@ class ProposePullRequest(RunWrite[Proposal], kw_only=True):
     digest: Name | None = None
 
 
-class RunSnapshot(Struct, kw_only=True):
+class RunExport(Struct, kw_only=True):
     """A run, redacted, with every revision of its artifacts and all its events. `digest` covers the rest."""
 
     format: str

@@ -104,7 +104,7 @@ class _Conversation:
             await rpc.call(
                 "session/set_config_option", sessionId=session, configId="model", value=turn.definition.model
             )
-        await turn.steward.began(str(self._earlier))
+        await turn.monitor.began(str(self._earlier))
         self.has_begun, self._peer.interrupt = True, lambda: rpc.notify("session/cancel", sessionId=session)
         prompt = turn.prompt
         # A rejection carries no reason, and ends the turn of some agents.
@@ -141,7 +141,7 @@ class _Conversation:
                 "toolCall": {"toolCallId": str()} as facts,
                 "options": [*options],
             }:
-                denial = await self._turn.steward.permit(self._merged(facts))
+                denial = await self._turn.monitor.permit(self._merged(facts))
                 self._untold += [denial] if denial else []
                 # Never `always`, after which it would stop asking.
                 wanted = "reject_once" if denial else "allow_once"
@@ -160,13 +160,13 @@ class _Conversation:
                 call = self._merged(update)
                 if update.get("status") in ("completed", "failed"):
                     del self._calls[call.id]
-                    await self._turn.steward.finished(call, is_error=update["status"] == "failed")
+                    await self._turn.monitor.finished(call, is_error=update["status"] == "failed")
             case {
                 "sessionUpdate": "usage_update",
                 "cost": {"amount": int(usd) | float(usd), "currency": "USD"},
             }:
                 usage = Usage(cost_usd=common.rise(usd, self._earlier.cost_usd))
-                self._turn.steward.spent(usage, str(_Session(self._earlier.id, usd)))
+                self._turn.monitor.spent(usage, str(_Session(self._earlier.id, usd)))
 
     def _end_speech(self) -> str:
         speech, self._speech = self._speech.strip(), ""

@@ -179,7 +179,7 @@ class _Conversation:
                 usage = _usage([message.get("usage") or {}])
                 usage = usage if usage.input_tokens else _usage(list(self._tokens.values()))
                 usage.cost_usd = None if total_usd is None else common.rise(total_usd, self._earlier_usd)
-                self._turn.steward.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
+                self._turn.monitor.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
         return isinstance(message, dict) and message.get("type") == "result"
 
     def _outcome(self, result: dict[str, Any]) -> TurnResult:
@@ -208,7 +208,7 @@ class _Conversation:
         match message:
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.has_begun = True
-                await self._turn.steward.began(str(_Session(session_id, self._earlier_usd)))
+                await self._turn.monitor.began(str(_Session(session_id, self._earlier_usd)))
             case {"type": "system", "subtype": "api_retry"}:
                 self._turn.log.line(f"[the model's API failed ({message.get('error')}); retrying]")
             case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:
@@ -227,13 +227,13 @@ class _Conversation:
         # Each block of one reply repeats the reply's tokens.
         if isinstance(tokens := body.get("usage"), dict):
             self._tokens[str(body.get("id"))] = tokens
-            self._turn.steward.spent(_usage(list(self._tokens.values())))
+            self._turn.monitor.spent(_usage(list(self._tokens.values())))
 
     async def _answer(self, request: Any) -> dict[str, Any]:
         match request:
             case {"subtype": "can_use_tool", "tool_name": str(tool), "input": dict(arguments)}:
                 call = ToolCall(str(request.get("tool_use_id")), tool, _operation(tool, arguments))
-                denial = None if tool == _OUTPUT_TOOL else await self._turn.steward.permit(call)
+                denial = None if tool == _OUTPUT_TOOL else await self._turn.monitor.permit(call)
                 verdict = {"behavior": "deny", "message": denial} if denial else {"behavior": "allow"}
                 return {"subtype": "success", "response": verdict}
         return {"subtype": "error", "error": "harnessd does not support this request"}
@@ -251,7 +251,7 @@ class _Conversation:
                     self._turn.log.line(
                         "\n".join(f"  {line}" for line in str(block.get("content")).splitlines()[-20:])
                     )
-                await self._turn.steward.finished(self._calls.pop(call_id), is_error=is_error)
+                await self._turn.monitor.finished(self._calls.pop(call_id), is_error=is_error)
 
 
 def _said(result: dict[str, Any]) -> str:

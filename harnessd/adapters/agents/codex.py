@@ -101,7 +101,7 @@ class _Conversation:
         if account.get("requiresOpenaiAuth") and not account.get("account"):
             return TurnResult(failure=Failure("auth", "Codex is not logged in.", _LOGIN))
         self._earlier = await self._open_thread()
-        await turn.steward.began(str(self._earlier))
+        await turn.monitor.began(str(self._earlier))
         started = await rpc.call(
             "turn/start",
             threadId=self._earlier.id,
@@ -145,7 +145,7 @@ class _Conversation:
                     output_tokens=int(common.rise(outputs, self._earlier.output_tokens)),
                     cached_tokens=cached and int(common.rise(cached, self._earlier.cached_tokens)),
                 )
-                self._turn.steward.spent(usage, str(_Session(self._earlier.id, inputs, outputs, cached or 0)))
+                self._turn.monitor.spent(usage, str(_Session(self._earlier.id, inputs, outputs, cached or 0)))
             case "turn/completed", {"turn": dict(ending)}:
                 self._ending = ending
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
@@ -183,12 +183,12 @@ class _Conversation:
                 call = ToolCall(item["id"], "apply_patch", on("edit", *paths))
         if call and is_over:
             self._calls.pop(call.id, None)
-            await self._turn.steward.finished(call, is_error=item.get("status") != "completed")
+            await self._turn.monitor.finished(call, is_error=item.get("status") != "completed")
         elif call:
             self._calls[call.id] = call
 
     async def _decide(self, call: ToolCall) -> object:
-        if (denial := await self._turn.steward.permit(call)) is None:
+        if (denial := await self._turn.monitor.permit(call)) is None:
             return {"decision": "accept"}
         # A decline cannot carry a reason.
         with suppress(Refused):

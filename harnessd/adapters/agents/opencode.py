@@ -123,7 +123,7 @@ class _Conversation:
 
         turn = self._turn
         self.session = await self._open_session()
-        await turn.steward.began(self.session)
+        await turn.monitor.began(self.session)
         message: dict[str, Any] = {"parts": [{"type": "text", "text": turn.prompt}]}
         if turn.output_schema is not None:
             message["format"] = {"type": "json_schema", "schema": turn.output_schema}
@@ -137,7 +137,7 @@ class _Conversation:
                 if kind == "server.connected":
                     await self._post(f"/session/{self.session}/prompt_async", **message)
                 elif kind != "server.heartbeat":
-                    turn.steward.stir()
+                    turn.monitor.stir()
                     if await self._is_over_after(kind, facts):
                         return TurnResult(self._answer, self._output, self._failure)
         raise httpx.ReadError("its events ended")
@@ -193,7 +193,7 @@ class _Conversation:
                 self._turn.log.line(text)
             case {"type": "step-finish", "id": str(step), "tokens": dict()}:
                 self._steps[step] = part
-                self._turn.steward.spent(_usage(list(self._steps.values())))
+                self._turn.monitor.spent(_usage(list(self._steps.values())))
             case {
                 "type": "tool",
                 "callID": str(call_id),
@@ -213,7 +213,7 @@ class _Conversation:
             return
         for question in self._early_questions.pop(call_id, []):
             if call_id not in self._verdicts:
-                denial = None if call.tool in _BOOKKEEPING else await self._turn.steward.permit(call)
+                denial = None if call.tool in _BOOKKEEPING else await self._turn.monitor.permit(call)
                 self._verdicts[call_id] = denial
                 if denial is None and call.operation.action == "shell":
                     self._permits[call_id] = self._home.permit(call.operation.subject)
@@ -231,7 +231,7 @@ class _Conversation:
             permit.unlink()
         is_error = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
         if call.tool not in _BOOKKEEPING:
-            await self._turn.steward.finished(call, is_error=is_error)
+            await self._turn.monitor.finished(call, is_error=is_error)
 
 
 async def _events(stream: "httpx.Response") -> AsyncGenerator[tuple[str, Any], None]:

@@ -12,7 +12,7 @@ from harnessd.memory.index.catalog import CatalogWriter
 from harnessd.memory.index.items import Item, Record
 from harnessd.memory.index.layout import Marker, Order, Report, ShardId
 from harnessd.store import schema
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 _RECORDS_S = 0.5
 _FILES_S = 3.0
@@ -96,7 +96,7 @@ def update_records(order: Order, folder: Path) -> Report:
         _drafting(shard, layout.published(folder) or _new_generation(folder)) as draft,
     ):
         connection.execute("BEGIN")
-        db, floor = Snapshot(connection), draft.marker.floor
+        db, floor = Reader(connection), draft.marker.floor
         if floor > (last := items.last_record(db, shard)):
             raise layout.Damaged("it is ahead of the database")
 

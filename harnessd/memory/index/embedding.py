@@ -19,7 +19,7 @@ from harnessd.memory.caches import EmbeddingCache, key_of
 from harnessd.memory.embedders import Embedder, Model
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
-from harnessd.memory.index.manager import Keeper, Wish
+from harnessd.memory.index.manager import IndexManager, Wish
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Completion, Postponed
 from harnessd.work.outbox import Lease
@@ -44,10 +44,12 @@ class _EmbedderFailed(Exception):
 
 
 class Embedding:
-    def __init__(self, store: Store, keeper: Keeper, model: Model, bulk: Pool, cache: EmbeddingCache) -> None:
+    def __init__(
+        self, store: Store, indexes: IndexManager, model: Model, bulk: Pool, cache: EmbeddingCache
+    ) -> None:
         self.cache = cache
         self._store = store
-        self._keeper = keeper
+        self._keeper = indexes
         self._model = model
         self._bulk = bulk
         self._is_requested = False
@@ -81,16 +83,16 @@ class Embedding:
         await self._on_thread(lambda: self.cache.erase([_owner(shard, group) for group in groups or [0]]))
 
     async def embed(self, job: Lease) -> Completion | None:
-        keeper = self._keeper
-        if keeper.disk.is_low:
-            raise Postponed(f"{keeper.disk.shortage}.")
+        indexes = self._keeper
+        if indexes.disk.is_low:
+            raise Postponed(f"{indexes.disk.shortage}.")
         with anyio.move_on_after(_MAX_YIELD_S):
-            while (self._bulk.occupancy().busy > 1 or self._store.is_flooded) and not keeper.wishes:
+            while (self._bulk.occupancy().busy > 1 or self._store.is_flooded) and not indexes.wishes:
                 # Nothing announces the end of a flood.
                 with anyio.move_on_after(_BATCH_S):
-                    await keeper.advanced.upcoming().wait()
-        stirred = sorted(keeper.stirred.copy(), key=lambda shard: _KINDS_IN_ORDER.index(shard.kind))
-        wishes = [*sorted(keeper.wishes, key=lambda wish: not wish.thread), *map(Wish, stirred)]
+                    await indexes.advanced.upcoming().wait()
+        stirred = sorted(indexes.stirred.copy(), key=lambda shard: _KINDS_IN_ORDER.index(shard.kind))
+        wishes = [*sorted(indexes.wishes, key=lambda wish: not wish.thread), *map(Wish, stirred)]
         try:
             if loaded := self._model.loaded:
                 await self._on_thread(lambda: self._work(loaded.embedder, wishes))
@@ -98,7 +100,7 @@ class Embedding:
             self._model.fail(failure)
         finally:
             self._is_requested = False
-        keeper.advanced.fire()
+        indexes.advanced.fire()
         return None
 
     async def _on_thread(self, function: Callable[[], T]) -> T:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from harnessd.memory import chunking, cues, memories, threads
 from harnessd.memory.index.layout import ShardId
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 # How much of the message before is embedded with one, which may be a bare "yes, do that".
 _LEAD_CHARS = 200
@@ -44,7 +44,7 @@ class Record(NamedTuple):
 
 
 def records(
-    db: Snapshot, shard: ShardId, after: int, limit: int, *, newest_first: bool = False
+    db: Reader, shard: ShardId, after: int, limit: int, *, newest_first: bool = False
 ) -> list[Record]:
     sql = (
         "SELECT number, thread, seq, chars FROM messages WHERE project = ? AND number > ?"
@@ -55,16 +55,16 @@ def records(
     return list(map(Record._make, rows))
 
 
-def records_of_thread(db: Snapshot, thread: int, after_seq: int, limit: int) -> list[Record]:
+def records_of_thread(db: Reader, thread: int, after_seq: int, limit: int) -> list[Record]:
     sql = "SELECT number, thread, seq, chars FROM messages WHERE thread = ? AND seq > ? ORDER BY seq LIMIT ?"
     return list(map(Record._make, db.rows(sql, thread, after_seq, limit)))
 
 
-def last_record(db: Snapshot, shard: ShardId) -> int:
+def last_record(db: Reader, shard: ShardId) -> int:
     return sum(record.number for record in records(db, shard, 0, 1, newest_first=True))
 
 
-def of_record(db: Snapshot, shard: ShardId, record: Record) -> list[Item]:
+def of_record(db: Reader, shard: ShardId, record: Record) -> list[Item]:
     if shard.kind == "memory":
         sql = f"SELECT text, at, coalesce(topic, '') AS topic, json_extract(anchor, '$.path') FROM {memories.LATEST}"
         [(text, at, topic, path)] = db.rows(f"{sql} WHERE number = ?", record.grp)

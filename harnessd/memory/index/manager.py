@@ -23,7 +23,7 @@ from harnessd.memory.index.layout import Damaged, Order, Report, ShardId
 from harnessd.memory.watching import Watcher
 from harnessd.projects.quotas import Quotas
 from harnessd.store.database import Store
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Completion, Postponed
 from harnessd.work.outbox import Lease
@@ -57,7 +57,7 @@ class _Indexed:
     has_more: bool
 
 
-class Keeper:
+class IndexManager:
     """`advanced` fires for each batch and each wish. `stirred` shards may have items without a vector."""
 
     def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk, quotas: Quotas) -> None:
@@ -104,7 +104,7 @@ class Keeper:
                 self._open.popitem(last=False)
             return self._open[shard_id]
 
-    def view(self, db: Snapshot, shard_id: ShardId) -> "View":
+    def view(self, db: Reader, shard_id: ShardId) -> "View":
         """A damaged shard has no edition, until it is requested and so rebuilt."""
         with self.noticing(shard_id):
             return self.shard(shard_id).view(db, is_damaged=shard_id in self._damaged)

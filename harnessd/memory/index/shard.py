@@ -19,7 +19,7 @@ from harnessd.memory.index.items import Item
 from harnessd.memory.index.layout import Damaged, Marker, ShardId
 from harnessd.memory.index.vectors import Mask, Vectors
 from harnessd.memory.threads import Span
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 
 MAX_OVERLAY_RECORDS = 2000
 MAX_OVERLAY_CHARS = 512 * 1024
@@ -126,7 +126,7 @@ class Shard:
                         raise
             return self._edition
 
-    def view(self, db: Snapshot, *, is_damaged: bool) -> View:
+    def view(self, db: Reader, *, is_damaged: bool) -> View:
         edition = None if is_damaged else self.edition()
         if self.id.kind == "chunk":
             return View(self.id, edition)

@@ -13,13 +13,13 @@ from harnessd.git import checkouts
 from harnessd.git.repository import listed
 from harnessd.projects.project_records import Place
 from harnessd.runs.commands import starting
-from harnessd.runs.commands.starting import Footing, Request
+from harnessd.runs.commands.starting import Request, StartPoint
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, closing, records, transitions, trust
-from harnessd.runs.state.records import Dossier, RunRecord
+from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_work
 from harnessd.runs.worktrees.worktree import UsersWorktree
-from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.workflow import loader, planner, states
 from harnessd.workflow.contract import Choices, Contract
 from harnessd.workflow.definition import REVISE
@@ -58,11 +58,11 @@ async def start(
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", "Say what the work is to achieve.")
     git = services.git(cwd, env)
 
-    def prepare() -> tuple[Footing, Contract, list[str]]:
-        footing = replace(starting.find_footing(git, None), is_attached=True)
-        root = footing.checkout.root
+    def prepare() -> tuple[StartPoint, Contract, list[str]]:
+        start_point = replace(starting.find_footing(git, None), is_attached=True)
+        root = start_point.checkout.root
         contract = contract_at(services, root, cwd, task, env, workflow)
-        left_out = checkouts.to_copy(git.at(root), root, footing.base.commit, contract.config.copy)
+        left_out = checkouts.to_copy(git.at(root), root, start_point.base.commit, contract.config.copy)
         # It has been trusted as it is, whether or not it is committed. If it is, a change to it is part of the work.
         if config := find_config(root / contract.choices.subfolder):
             name = str(config.relative_to(root))
@@ -73,10 +73,10 @@ async def start(
             for path in git.at(root).uncommitted_paths("normal")
             if path.removesuffix("/") not in left_out
         ]
-        return replace(footing, uncommitted=dirty), contract, left_out
+        return replace(start_point, uncommitted=dirty), contract, left_out
 
-    footing, contract, left_out = await services.interactive.run(prepare)
-    root, project = footing.checkout
+    start_point, contract, left_out = await services.interactive.run(prepare)
+    root, project = start_point.checkout
     trusted = await services.store.read(lambda db: trust.describe(db, project, contract.config))
     if not trusted.is_trusted:
         raise HarnessError(
@@ -87,20 +87,20 @@ async def start(
         )
     async with services.locks.hold(("attach", root)):
         earlier = await services.store.read(lambda db: _current(db, str(root)))
-        if earlier and earlier.contract == contract and earlier.run.base == footing.base.commit:
+        if earlier and earlier.contract == contract and earlier.run.base == start_point.base.commit:
             return earlier.run.id
 
         def attach(db: Transaction, run_id: str) -> None:
             if earlier and (old := records.get(db, earlier.run.id)).state not in states.FINAL:
-                _end(db, old, earlier.passed_tree, footing, run_id)
+                _end(db, old, earlier.passed_tree, start_point, run_id)
             records.update(db, run_id, agent_pid=agent_pid)
-            dirty = f"These count as its work, and a merge commits them: {listed(footing.uncommitted)}."
+            dirty = f"These count as its work, and a merge commits them: {listed(start_point.uncommitted)}."
             transitions.move(
-                db, run_id, Trigger.IMPLEMENT, dirty if footing.uncommitted else None, ATTACHED_HINT
+                db, run_id, Trigger.IMPLEMENT, dirty if start_point.uncommitted else None, ATTACHED_HINT
             )
 
         request = Request(task, contract.choices, env, detach=False)
-        run_id = (await starting.begin(services, commit, footing, contract, request, attach)).run_id
+        run_id = (await starting.begin(services, commit, start_point, contract, request, attach)).run_id
         assert run_id, "an attached run is never a dry run"
         worktree = services.worktree(await services.store.read(lambda db: records.get(db, run_id)))
         assert isinstance(worktree, UsersWorktree)
@@ -108,9 +108,13 @@ async def start(
     return run_id
 
 
-def _end(db: Transaction, old: RunRecord, passed_tree: str | None, footing: Footing, successor: str) -> None:
-    if old.state == RunState.READY_FOR_QA and passed_tree == footing.base.tree:
-        closing.record_merge(db, old.id, footing.base, f"Committed by hand, as {footing.base.commit[:8]}.")
+def _end(
+    db: Transaction, old: RunRecord, passed_tree: str | None, start_point: StartPoint, successor: str
+) -> None:
+    if old.state == RunState.READY_FOR_QA and passed_tree == start_point.base.tree:
+        closing.record_merge(
+            db, old.id, start_point.base, f"Committed by hand, as {start_point.base.commit[:8]}."
+        )
     else:
         transitions.move(db, old.id, Trigger.CANCEL, f"Run {successor} has taken its place.")
 
@@ -126,15 +130,15 @@ async def checkpoint(services: Services, cwd: str) -> str:
 
 
 async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str, str]) -> str:
-    dossier = await require_current(services, cwd)
-    run = dossier.run
+    snapshot = await require_current(services, cwd)
+    run = snapshot.run
     if run.is_driven:
         return run.id
     tree = await services.interactive.run(services.worktree(run, env).resolved_tree)
-    verdict, step = dossier.last_finished(), dossier.next_step()
-    if isinstance(step, planner.Start) and dossier.workflow.phase(step.phase).read_only:
+    verdict, step = snapshot.last_finished(), snapshot.next_step()
+    if isinstance(step, planner.Start) and snapshot.workflow.phase(step.phase).read_only:
         lacking = ", ".join(
-            name for phase in (step.phase, *step.beside) for name in dossier.course.wanted(phase)
+            name for phase in (step.phase, *step.beside) for name in snapshot.progress.wanted(phase)
         )
         raise HarnessError(
             ErrorCode.CONFLICT,
@@ -142,7 +146,9 @@ async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str,
             "See what comes next: the `spec` tool, or `hctl spec next`.",
         )
     is_judged = verdict and (verdict.tree, verdict.contract_hash) == (tree, run.contract_hash)
-    is_judged = is_judged and verdict and dossier.course.holds(verdict) and not _awaits_work(dossier, step)
+    is_judged = (
+        is_judged and verdict and snapshot.progress.holds(verdict) and not _awaits_work(snapshot, step)
+    )
     if is_judged and run.state != RunState.BLOCKED:
         return run.id
 
@@ -160,30 +166,30 @@ async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str,
         return await commit(end_turn)
 
 
-def _record_turn(db: Transaction, dossier: Dossier) -> None:
+def _record_turn(db: Transaction, snapshot: RunSnapshot) -> None:
     """The one that the planner is waiting for or, after a pass, a further one."""
-    if not isinstance(step := dossier.next_step(), planner.Start):
-        step = planner.Start(REVISE, dossier.history[-1].attempt)
-    if dossier.workflow.phase(step.phase).kind == "agent":
-        records.record_phase(db, dossier, step.phase, step.attempt)
+    if not isinstance(step := snapshot.next_step(), planner.Start):
+        step = planner.Start(REVISE, snapshot.history[-1].attempt)
+    if snapshot.workflow.phase(step.phase).kind == "agent":
+        records.record_phase(db, snapshot, step.phase, step.attempt)
 
 
-def _awaits_work(dossier: Dossier, step: planner.Step) -> bool:
+def _awaits_work(snapshot: RunSnapshot, step: planner.Step) -> bool:
     """Whether a phase of the route is to be done again, as after a change to the spec."""
-    return isinstance(step, planner.Start) and step.phase in dossier.workflow.route
+    return isinstance(step, planner.Start) and step.phase in snapshot.workflow.route
 
 
 async def hold(services: Services, place: Place, agent_pid: int | None) -> str | None:
     """Why the agent that started this work tree's run should not stop yet."""
-    dossier = await services.store.read(lambda db: _current(db, place.root))
-    if not dossier or (run := dossier.run).holds >= MAX_HOLDS or run.agent_pid not in (None, agent_pid):
+    snapshot = await services.store.read(lambda db: _current(db, place.root))
+    if not snapshot or (run := snapshot.run).holds >= MAX_HOLDS or run.agent_pid not in (None, agent_pid):
         return None
     if run.state == RunState.READY_FOR_QA:
         present = await services.interactive.run(services.worktree(run).present_tree)
-        why = None if present == dossier.passed_tree else "Files have changed since it was checked."
+        why = None if present == snapshot.passed_tree else "Files have changed since it was checked."
     else:
         why = (
-            ((dossier.last_finished("checks") and run.reason) or "It has not been checked.")
+            ((snapshot.last_finished("checks") and run.reason) or "It has not been checked.")
             if run.state in states.WORKING
             else None
         )
@@ -201,10 +207,10 @@ async def hold(services: Services, place: Place, agent_pid: int | None) -> str |
     return f"<harness-context>\nRun {run.id} is not proved. {why[:2000]}\n{advice}\n</harness-context>"
 
 
-async def require_current(services: Services, cwd: str) -> Dossier:
+async def require_current(services: Services, cwd: str) -> RunSnapshot:
     root = (await services.locate(cwd)).root
-    if dossier := await services.store.read(lambda db: _current(db, str(root))):
-        return dossier
+    if snapshot := await services.store.read(lambda db: _current(db, str(root))):
+        return snapshot
     raise HarnessError(
         ErrorCode.NOT_FOUND,
         "This work tree has no attached run under way.",
@@ -212,9 +218,9 @@ async def require_current(services: Services, cwd: str) -> Dossier:
     )
 
 
-def _current(db: Snapshot, root: str) -> Dossier | None:
+def _current(db: Reader, root: str) -> RunSnapshot | None:
     run_id = db.value(
         "SELECT id FROM runs WHERE is_attached AND root = ? ORDER BY number DESC LIMIT 1", Path(root)
     )
-    dossier = records.load(db, run_id) if run_id else None
-    return dossier if dossier and dossier.run.state not in states.FINAL else None
+    snapshot = records.load(db, run_id) if run_id else None
+    return snapshot if snapshot and snapshot.run.state not in states.FINAL else None

@@ -14,7 +14,7 @@ from harnessd.proof import criteria
 from harnessd.registry.frontmatter import Malformed
 from harnessd.runs.phases import output_specs
 from harnessd.runs.state import approvals, artifacts, questions, records, transitions
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import artifact_kinds, states
 from harnessd.workflow.artifact_files import Exported, Submission
@@ -28,33 +28,33 @@ _ALWAYS = (CRITERIA, INTENT)
 
 def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_by_agent: bool) -> None:
     """What is already so is no new revision."""
-    dossier = records.load(db, run_id)
-    kind, history = dossier.workflow.kind_of(name), artifacts.revisions(db, run_id, name)
+    snapshot = records.load(db, run_id)
+    kind, history = snapshot.workflow.kind_of(name), artifacts.revisions(db, run_id, name)
     try:
         given = submission.value(kind)
         if exported := submission.exported:
             if exported.kind != kind:
                 raise Unfit(f"it is of the kind {exported.kind}, and not {kind}")
-            if (given := _new_in(exported, given, dossier, history)) is None:
+            if (given := _new_in(exported, given, snapshot, history)) is None:
                 return
-        _require_savable(dossier, name)
-        value = _accepted(db, dossier, name, given, is_by_agent)
+        _require_savable(snapshot, name)
+        value = _accepted(db, snapshot, name, given, is_by_agent)
     except (Unfit, Misfit, Malformed) as error:
         raise unusable(name, error, kind) from None
     made = artifacts.content(kind, value)
     if made.is_too_large:
         message = f"An artifact may have {MAX_ARTIFACT_CHARS:,} characters."
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Shorten it.")
-    is_stale = dossier.course.staleness(name, dossier.passed_tree)
+    is_stale = snapshot.progress.staleness(name, snapshot.passed_tree)
     if (history and made.digest == history[-1].digest and not is_stale) or (
         name in ACCUMULATING and not value
     ):
         return
-    _require_prerequisites(dossier, name)
+    _require_prerequisites(snapshot, name)
     artifacts.save(
-        db, dossier, name, value, (dossier.workflow.producer(name) or REVISE) if is_by_agent else None
+        db, snapshot, name, value, (snapshot.workflow.producer(name) or REVISE) if is_by_agent else None
     )
-    _go_on(db, dossier)
+    _go_on(db, snapshot)
 
 
 def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
@@ -69,7 +69,7 @@ def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
     )
 
 
-def _new_in(exported: Exported, given: Any, dossier: Dossier, history: Sequence[Artifact]) -> Any:
+def _new_in(exported: Exported, given: Any, snapshot: RunSnapshot, history: Sequence[Artifact]) -> Any:
     """What an exported file adds to the artifact as it stands, or None."""
     kind, name, present = exported.kind, exported.name, artifacts.joined(history)
     if kind == "document":
@@ -79,16 +79,16 @@ def _new_in(exported: Exported, given: Any, dossier: Dossier, history: Sequence[
         made = artifacts.content(kind, artifact_kinds.typed(kind, given))
         as_exported = (artifacts.joined(history[: exported.revision]), *history)
         texts = {made.text.strip(), *(each.text.strip() for each in as_exported if each)}
-        if exported.run == dossier.run.id and exported.text.strip() not in texts:
+        if exported.run == snapshot.run.id and exported.text.strip() not in texts:
             raise Malformed(
                 "its text was edited, but that is made from its data", "Make the change under `data`."
             )
     if present and made.digest == present.digest:
-        is_renewed = name not in ACCUMULATING and name in _savable(dossier) and not _is_closed(dossier)
-        return given if is_renewed and dossier.course.staleness(name, dossier.passed_tree) else None
-    if not present or exported.run != dossier.run.id:
+        is_renewed = name not in ACCUMULATING and name in _savable(snapshot) and not _is_closed(snapshot)
+        return given if is_renewed and snapshot.progress.staleness(name, snapshot.passed_tree) else None
+    if not present or exported.run != snapshot.run.id:
         return given
-    fix = f"Export it again, and make your change there: hctl export {dossier.run.id} --artifact {name}"
+    fix = f"Export it again, and make your change there: hctl export {snapshot.run.id} --artifact {name}"
     if name in ACCUMULATING:
         if made.data[: len(present.data)] != present.data:
             raise HarnessError(ErrorCode.CONFLICT, f"`{name}` is only added to, and never overwritten.", fix)
@@ -101,25 +101,25 @@ def _new_in(exported: Exported, given: Any, dossier: Dossier, history: Sequence[
     return given
 
 
-def _savable(dossier: Dossier) -> list[str]:
+def _savable(snapshot: RunSnapshot) -> list[str]:
     written = (
         output
-        for name, phase in dossier.workflow.phases.items()
+        for name, phase in snapshot.workflow.phases.items()
         if phase.kind == "agent" and not is_lens(name)
         for output in phase.outputs
     )
     names = dict.fromkeys([*written, *_ALWAYS, QUESTIONS])
     # Any other run asks through its own phases.
-    return [name for name in names if name != QUESTIONS or dossier.run.is_attached]
+    return [name for name in names if name != QUESTIONS or snapshot.run.is_attached]
 
 
-def _is_closed(dossier: Dossier) -> bool:
-    return bool(dossier.run.state in states.FINAL or dossier.run.merged_commit or dossier.run.landing)
+def _is_closed(snapshot: RunSnapshot) -> bool:
+    return bool(snapshot.run.state in states.FINAL or snapshot.run.merged_commit or snapshot.run.landing)
 
 
-def _require_savable(dossier: Dossier, name: str) -> None:
-    run = dossier.run
-    if _is_closed(dossier):
+def _require_savable(snapshot: RunSnapshot, name: str) -> None:
+    run = snapshot.run
+    if _is_closed(snapshot):
         where = run.state if run.state in states.FINAL else "merged"
         message = f"Run {run.id} is {where}, so its artifacts stay as they are."
         fix = (
@@ -128,8 +128,8 @@ def _require_savable(dossier: Dossier, name: str) -> None:
             else run.hint or "Start a new run with `hctl run`."
         )
         raise HarnessError(ErrorCode.CONFLICT, message, fix)
-    if name not in (savable := _savable(dossier)):
-        is_own = name in dossier.artifacts or name in artifact_kinds.DAEMONS_OWN
+    if name not in (savable := _savable(snapshot)):
+        is_own = name in snapshot.artifacts or name in artifact_kinds.DAEMONS_OWN
         raise HarnessError(
             ErrorCode.FORBIDDEN if is_own else ErrorCode.INVALID_PARAMS,
             f"Only the run itself writes `{name}`."
@@ -139,25 +139,25 @@ def _require_savable(dossier: Dossier, name: str) -> None:
         )
 
 
-def _accepted(db: Transaction, dossier: Dossier, name: str, given: Any, is_by_agent: bool) -> Any:
-    kind = dossier.workflow.kind_of(name)
+def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_by_agent: bool) -> Any:
+    kind = snapshot.workflow.kind_of(name)
     if kind == "document":
         if not given.strip():
             raise Unfit("it is empty")
         return given
     if kind == "data":
-        schema = next(phase.schema for phase in dossier.workflow.phases.values() if name in phase.outputs)
+        schema = next(phase.schema for phase in snapshot.workflow.phases.values() if name in phase.outputs)
         return outputs.validated(schema or {}, msgspec.to_builtins(given, str_keys=True), "")
-    earlier = artifacts.every_entry(db, dossier.run.id, name)
-    value = artifact_kinds.accepted(kind, given, earlier, dossier.contract.config.checks)
+    earlier = artifacts.every_entry(db, snapshot.run.id, name)
+    value = artifact_kinds.accepted(kind, given, earlier, snapshot.contract.config.checks)
     if name == QUESTIONS:
-        waiting = {question.question for question in questions.unanswered(db, dossier)}
+        waiting = {question.question for question in questions.unanswered(db, snapshot)}
         asked = [each for each in value if each.question not in waiting]
         return artifact_kinds.accepted(kind, msgspec.to_builtins(asked), earlier, {})
     if name == CRITERIA and is_by_agent:
         output_specs.require_tied(value)
-        if dossier.last_finished("checks"):
-            _require_no_weaker(criteria.stated(db, dossier), value)
+        if snapshot.last_finished("checks"):
+            _require_no_weaker(criteria.stated(db, snapshot), value)
     return value
 
 
@@ -172,18 +172,18 @@ def _require_no_weaker(old: Sequence[Criterion], new: Sequence[Criterion]) -> No
             )
 
 
-def _require_prerequisites(dossier: Dossier, name: str) -> None:
-    producer, statuses = dossier.workflow.producer(name), dossier.course.statuses()
+def _require_prerequisites(snapshot: RunSnapshot, name: str) -> None:
+    producer, statuses = snapshot.workflow.producer(name), snapshot.progress.statuses()
     missing = next((each.missing for each in statuses if each.phase == producer), [])
     if missing and name not in (*_ALWAYS, QUESTIONS):
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"`{name}` cannot be saved yet. These phases come first: {', '.join(missing)}.",
-            f"See what is ready with `hctl spec next {dossier.run.id}`.",
+            f"See what is ready with `hctl spec next {snapshot.run.id}`.",
         )
 
 
-def _go_on(db: Transaction, before: Dossier) -> None:
+def _go_on(db: Transaction, before: RunSnapshot) -> None:
     """A run that is working notices by itself."""
     run, now = before.run, records.load(db, before.run.id)
     if now.has_questions and run.state == RunState.CLARIFYING:

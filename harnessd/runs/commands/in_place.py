@@ -23,7 +23,7 @@ async def verify_in_place(
     checkout = await services.locate(cwd, env)
     git = services.git(checkout.root, env)
     config, checks_from = await _checks(services, checkout.root, cwd, commands, env)
-    caller = await to_thread.run_sync(client_envs.caller_in_place, checkout, env)
+    client_env = await to_thread.run_sync(client_envs.client_env_in_place, checkout, env)
 
     def present_tree() -> str:
         copied = checkouts.to_copy(git, checkout.root, git.commit_of("HEAD"), config.copy)
@@ -32,7 +32,7 @@ async def verify_in_place(
     # An unfinished operation alone is no reason to refuse: `git rebase --exec` and `git bisect run` call this.
     if problem := await to_thread.run_sync(unresolved.conflicts, git):
         raise problem
-    async with sites.without_a_run(services, checkout, config, caller, say) as site, site.lane() as lane:
+    async with sites.without_a_run(services, checkout, config, client_env, say) as site, site.lane() as lane:
         tree = await to_thread.run_sync(present_tree)
         say(f"Checking {', '.join(config.checks)} in {checkout.root}")
         found = await Suite(config.checks).run(site.bench(checkout.root, lane), config.checks)
@@ -55,6 +55,6 @@ async def _checks(
     """A run's worktree is held to that run's checks: its harness.toml may be edited, or never committed."""
     is_worktree = not commands and root == services.folders.worktree(root.name).resolve()
     if is_worktree and await services.store.read(lambda db: root.name in records.ids(db)):
-        dossier = await services.store.read(lambda db: records.load(db, root.name))
-        return dossier.contract.config, f"run {root.name}"
+        snapshot = await services.store.read(lambda db: records.load(db, root.name))
+        return snapshot.contract.config, f"run {root.name}"
     return await services.interactive.run(lambda: read_checks(services.catalog(root, cwd), commands, env))

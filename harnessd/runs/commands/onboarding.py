@@ -91,11 +91,11 @@ async def _try_checks(
     if (head := await to_thread.run_sync(git.commit_of, "HEAD")) is None:
         raise HarnessError(ErrorCode.BLOCKED, "The repository has no commits yet.", "Make the first.")
     base = Baseline(Saved(head, await to_thread.run_sync(git.tree_of, head)))
-    caller = await to_thread.run_sync(client_envs.caller_for, checkout, call.env)
+    client_env = await to_thread.run_sync(client_envs.client_env_for, checkout, call.env)
     say(
         f"Trying {', '.join(config.checks)} in a clean checkout of {head[:8]}. Ctrl-C stops; --no-trial skips this."
     )
-    async with sites.without_a_run(services, checkout, config, caller, say, head) as site:
+    async with sites.without_a_run(services, checkout, config, client_env, say, head) as site:
         await base.obtain(site, config.checks, fresh=True)
         return await to_thread.run_sync(base.evidence, site)
 

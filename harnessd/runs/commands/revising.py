@@ -22,8 +22,8 @@ from harnessd.runs.state import (
     transitions,
     typed_texts,
 )
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Commit, Snapshot, Transaction
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.states import Trigger
@@ -50,9 +50,9 @@ class Word:
 
 async def revise(services: Services, commit: Commit, run_id: str, word: Word) -> Begun | str:
     """The result is the linked retry, or else the run's own id."""
-    dossier = await services.store.read(lambda db: records.load(db, run_id))
-    _require_room(dossier.contract, word)
-    if dossier.run.state in starting.RETRYABLE:
+    snapshot = await services.store.read(lambda db: records.load(db, run_id))
+    _require_room(snapshot.contract, word)
+    if snapshot.run.state in starting.RETRYABLE:
         return await starting.retry(
             services,
             commit,
@@ -84,14 +84,14 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
             transitions.move(db, run_id, Trigger.REVISE)
         return run_id
 
-    require_revisable(dossier.run)
-    await to_thread.run_sync(typed_texts.restore, services.folders, run_id, dossier.contract, word.as_typed)
-    await steering.take_back(services, dossier.run, word.env, word.say)
-    return await _commit_with_caller(services, commit, dossier, word, revise_run)
+    require_revisable(snapshot.run)
+    await to_thread.run_sync(typed_texts.restore, services.folders, run_id, snapshot.contract, word.as_typed)
+    await steering.take_back(services, snapshot.run, word.env, word.say)
+    return await _commit_with_caller(services, commit, snapshot, word, revise_run)
 
 
 async def reject(services: Services, commit: Commit, run_id: str, word: Word, approval_id: str | None) -> str:
-    dossier = await services.store.read(lambda db: records.load(db, run_id))
+    snapshot = await services.store.read(lambda db: records.load(db, run_id))
 
     def reject_operation(db: Transaction) -> str:
         authorizations.reject(db, records.load(db, run_id), approval_id, word.recorded.text)
@@ -108,15 +108,15 @@ async def reject(services: Services, commit: Commit, run_id: str, word: Word, ap
         closing.go_on(db, run_id)
         return run_id
 
-    kind = await services.store.read(lambda db: approvals.kind_meant(db, dossier.run, approval_id))
+    kind = await services.store.read(lambda db: approvals.kind_meant(db, snapshot.run, approval_id))
     if kind in (approvals.AUTHORIZATION, approvals.PUBLICATION):
         return await commit(reject_operation if kind == approvals.AUTHORIZATION else decline_publication)
-    transitions.require(dossier.run, Trigger.REJECT)
+    transitions.require(snapshot.run, Trigger.REJECT)
     if not word.instruction.text.strip():
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "The reason is missing.", 'Tell the agent why, with --reason "TEXT".'
         )
-    _require_room(dossier.contract, word)
+    _require_room(snapshot.contract, word)
 
     def reject_run(db: Transaction) -> str:
         now = records.load(db, run_id)
@@ -126,7 +126,7 @@ async def reject(services: Services, commit: Commit, run_id: str, word: Word, ap
         transitions.move(db, run_id, Trigger.DECIDE if kind == approvals.GATE else Trigger.REJECT)
         return run_id
 
-    return await _commit_with_caller(services, commit, dossier, word, reject_run)
+    return await _commit_with_caller(services, commit, snapshot, word, reject_run)
 
 
 async def approve(
@@ -157,44 +157,44 @@ async def approve(
     tree = await services.interactive.run(services.worktree(run).resolved_tree)
 
     def approve_run(db: Transaction) -> str:
-        dossier = records.load(db, run_id)
-        approval = approvals.named(db, dossier, approval_id, tree, "approve")
+        snapshot = records.load(db, run_id)
+        approval = approvals.named(db, snapshot, approval_id, tree, "approve")
         if approval.status != "approved":
-            signoffs.grant(db, dossier, approval.id, approval.kind)
+            signoffs.grant(db, snapshot, approval.id, approval.kind)
             closing.go_on(db, run_id)
         return run_id
 
     return await client_envs.commit_with(services, commit, run, env, approve_run)
 
 
-def awaits_approval(db: Snapshot, run_id: str) -> bool:
+def awaits_approval(db: Reader, run_id: str) -> bool:
     run = records.get(db, run_id)
     return run.state != RunState.READY_FOR_QA or approvals.kind_meant(db, run, None) is not None
 
 
 async def _commit_with_caller(
-    services: Services, commit: Commit, dossier: Dossier, word: Word, write: Callable[[Transaction], str]
+    services: Services, commit: Commit, snapshot: RunSnapshot, word: Word, write: Callable[[Transaction], str]
 ) -> str:
-    caller = await client_envs.successor(services, dossier.run, word.env)
-    caller.instructions = caller.instructions | {word.recorded.text: word.instruction.text}
-    caller.detach = caller.detach if word.detach is None else word.detach
-    async with client_envs.lending(services, dossier.run.id, caller):
+    client_env = await client_envs.successor(services, snapshot.run, word.env)
+    client_env.instructions = client_env.instructions | {word.recorded.text: word.instruction.text}
+    client_env.detach = client_env.detach if word.detach is None else word.detach
+    async with client_envs.lending(services, snapshot.run.id, client_env):
         return await commit(write)
 
 
-def _instruct(db: Transaction, dossier: Dossier, word: Word) -> None:
-    old, instruction = dossier.contract, word.recorded
+def _instruct(db: Transaction, snapshot: RunSnapshot, word: Word) -> None:
+    old, instruction = snapshot.contract, word.recorded
     new = structs.replace(
         old,
         revision=old.revision + 1,
         instructions=[*old.instructions, instruction],
-        instructed_after=max((record.id for record in dossier.history), default=0),
+        instructed_after=max((record.id for record in snapshot.history), default=0),
     )
     why = instruction.text.strip().partition("\n")[0][:200]
-    is_busy = dossier.run.state == RunState.IMPLEMENTING
-    steering.revise_contract(db, dossier.run.id, new, why + " (for the agent's next turn)" * is_busy)
-    if dossier.run.state not in states.WORKING:
-        records.update(db, dossier.run.id, recheck=None)
+    is_busy = snapshot.run.state == RunState.IMPLEMENTING
+    steering.revise_contract(db, snapshot.run.id, new, why + " (for the agent's next turn)" * is_busy)
+    if snapshot.run.state not in states.WORKING:
+        records.update(db, snapshot.run.id, recheck=None)
 
 
 def _require_room(contract: Contract, word: Word) -> None:

@@ -48,7 +48,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Footing:
+class StartPoint:
     """Where a run starts. `head` differs from `base` only for a retry."""
 
     checkout: Checkout
@@ -74,14 +74,16 @@ async def start(
     if not request.task.strip():
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
 
-    def prepare() -> tuple[Footing, Contract]:
+    def prepare() -> tuple[StartPoint, Contract]:
         git = services.git(cwd, request.env)
-        footing = find_footing(git, base)
-        contract = freeze_for(services, request, footing.checkout.root, cwd)
-        return _with_uncommitted(git.at(footing.checkout.root), footing, contract, include_dirty), contract
+        start_point = find_footing(git, base)
+        contract = freeze_for(services, request, start_point.checkout.root, cwd)
+        return _with_uncommitted(
+            git.at(start_point.checkout.root), start_point, contract, include_dirty
+        ), contract
 
-    footing, contract = await services.interactive.run(prepare)
-    return await begin(services, commit, footing, contract, request)
+    start_point, contract = await services.interactive.run(prepare)
+    return await begin(services, commit, start_point, contract, request)
 
 
 async def retry(
@@ -105,7 +107,7 @@ async def retry(
         head = await save_unfinished_work(services, run, services.worktree(run))
     root = await to_thread.run_sync(roots.living_root, services, run)
     checkout = await services.locate(str(root), env)
-    footing = Footing(
+    start_point = StartPoint(
         checkout, run.target, Saved(run.base, run.base_tree), head, run.base_parent, retry_of=run_id
     )
     choices = structs.replace(old.contract.choices, agent=agent or old.contract.choices.agent)
@@ -123,7 +125,7 @@ async def retry(
         records.update(db, new_id, pull=earlier.run.pull and Verbatim(earlier.run.pull))
         artifacts.inherit(db, earlier, new_id)
 
-    return await begin(services, commit, footing, contract, request, inherit)
+    return await begin(services, commit, start_point, contract, request, inherit)
 
 
 def freeze_for(services: Services, request: Request, root: Path, cwd: str | None = None) -> Contract:
@@ -138,9 +140,9 @@ def freeze_for(services: Services, request: Request, root: Path, cwd: str | None
     return contract
 
 
-def _with_uncommitted(git: Git, footing: Footing, contract: Contract, include: bool) -> Footing:
+def _with_uncommitted(git: Git, start_point: StartPoint, contract: Contract, include: bool) -> StartPoint:
     """Name the user's uncommitted files and, if they are included, make a base that holds them."""
-    head = footing.base
+    head = start_point.base
     if include and git.commit_of("HEAD") != head.commit:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
@@ -152,17 +154,17 @@ def _with_uncommitted(git: Git, footing: Footing, contract: Contract, include: b
         # These reach the run from the user's checkout as they are.
         taken = {str(Path(contract.choices.subfolder, FILE_NAME)), *copied}
         paths = [path for path in git.uncommitted_paths("normal") if path.removesuffix("/") not in taken]
-        return replace(footing, uncommitted=paths)
+        return replace(start_point, uncommitted=paths)
     if problem := unresolved.in_work_tree(git) or unresolved.copied_content(Copies(git, copied)):
         raise problem
     if (tree := trees.tree_of_checkout(git, copied)) == head.tree:
-        return footing
+        return start_point
     base = Saved(trees.commit_as_daemon(git, tree, [head.commit], "Uncommitted changes"), tree)
     paths = git.changed_paths(head.tree, tree)
-    return replace(footing, base=base, head=base, base_parent=head.commit, uncommitted=paths)
+    return replace(start_point, base=base, head=base, base_parent=head.commit, uncommitted=paths)
 
 
-def find_footing(git: Git, base: str | None) -> Footing:
+def find_footing(git: Git, base: str | None) -> StartPoint:
     checkout = git.locate()
     commit = git.commit_of(base or "HEAD")
     if commit is None and base:
@@ -177,34 +179,36 @@ def find_footing(git: Git, base: str | None) -> Footing:
         )
     target = base if base and git.commit_of(f"refs/heads/{base}") == commit else git.current_branch()
     saved = Saved(commit, git.tree_of(commit))
-    return Footing(checkout, target, saved, saved)
+    return StartPoint(checkout, target, saved, saved)
 
 
 async def begin(
     services: Services,
     commit: Commit,
-    footing: Footing,
+    start_point: StartPoint,
     contract: Contract,
     request: Request,
     on_creation: Callable[[Transaction, str], None] = lambda db, run_id: None,
 ) -> Begun:
-    root = footing.checkout.root
+    root = start_point.checkout.root
     plan = _plan(
-        contract, footing, await services.interactive.run(lambda: _warnings(services, contract.config))
+        contract, start_point, await services.interactive.run(lambda: _warnings(services, contract.config))
     )
     if contract.config.mode == "dry-run":
         return Begun(plan, None)
     services.slots.require_room()
-    caller = await services.interactive.run(lambda: client_envs.caller_for(footing.checkout, request.env))
-    caller.task, caller.detach = request.task, request.detach
-    caller.instructions = {redact(given.text): given.text for given in request.instructions}
+    client_env = await services.interactive.run(
+        lambda: client_envs.client_env_for(start_point.checkout, request.env)
+    )
+    client_env.task, client_env.detach = request.task, request.detach
+    client_env.instructions = {redact(given.text): given.text for given in request.instructions}
     run_id = secrets.token_hex(4)
     while services.folders.logs(run_id).parent.exists():
         run_id = secrets.token_hex(4)
 
-    project = services.git(footing.checkout.project, request.env)
+    project = services.git(start_point.checkout.project, request.env)
     branch_name = await services.interactive.run(lambda: run_branch.name_for(project, run_id))
-    most_worktrees = services.library.quotas.limits.worktrees
+    most_worktrees = services.memory_service.quotas.limits.worktrees
     issue = contract.ticket.issue.key if contract.ticket else None
 
     def create_run(db: Transaction) -> Begun:
@@ -215,7 +219,7 @@ async def begin(
                     ErrorCode.CONFLICT, f"{issue} has a live run already: {live}, which is {state}.", fix
                 )
         sql = "SELECT count(*) FROM runs WHERE project = ? AND NOT worktree_removed AND NOT is_attached"
-        if not footing.is_attached and db.value(sql, footing.checkout.project) >= most_worktrees:
+        if not start_point.is_attached and db.value(sql, start_point.checkout.project) >= most_worktrees:
             raise over_quota(
                 "worktrees", "worktrees", most_worktrees, "merge or cancel some runs, and run `hctl gc`"
             )
@@ -223,25 +227,25 @@ async def begin(
         db.insert(
             "runs",
             id=run_id,
-            project=footing.checkout.project,
+            project=start_point.checkout.project,
             root=root,
             branch_name=branch_name,
-            target=footing.target and Verbatim(footing.target),
-            base=footing.base.commit,
-            base_tree=footing.base.tree,
-            base_parent=footing.base_parent,
-            head=footing.head.commit,
-            tree=footing.head.tree,
+            target=start_point.target and Verbatim(start_point.target),
+            base=start_point.base.commit,
+            base_tree=start_point.base.tree,
+            base_parent=start_point.base_parent,
+            head=start_point.head.commit,
+            tree=start_point.head.tree,
             contract_hash=contract_hash,
             state=RunState.CLARIFYING,
-            retry_of=footing.retry_of,
-            is_attached=footing.is_attached,
+            retry_of=start_point.retry_of,
+            is_attached=start_point.is_attached,
             issue=issue,
             item=request.item and Verbatim(request.item),
             created_at=db.now,
             updated_at=db.now,
         )
-        summary = f"Created, to retry {footing.retry_of}" if footing.retry_of else "Created"
+        summary = f"Created, to retry {start_point.retry_of}" if start_point.retry_of else "Created"
         records.record_event(
             db,
             run_id,
@@ -249,13 +253,13 @@ async def begin(
             summary,
             plan=plan,
             contract_hash=contract_hash,
-            retry_of=footing.retry_of,
+            retry_of=start_point.retry_of,
         )
         transitions.move(db, run_id, Trigger.PLAN)
         on_creation(db, run_id)
         return Begun(plan, run_id)
 
-    async with client_envs.lending(services, run_id, caller):
+    async with client_envs.lending(services, run_id, client_env):
         return await commit(create_run)
 
 
@@ -279,13 +283,13 @@ def _warnings(services: Services, config: ProjectConfig) -> list[str]:
     return warnings
 
 
-def _plan(contract: Contract, footing: Footing, warnings: list[str]) -> Plan:
+def _plan(contract: Contract, start_point: StartPoint, warnings: list[str]) -> Plan:
     config, phases = contract.config, contract.workflow.phases
     return Plan(
         task=contract.task,
-        project=str(footing.checkout.root),
-        base=footing.base.commit,
-        target=footing.target,
+        project=str(start_point.checkout.root),
+        base=start_point.base.commit,
+        target=start_point.target,
         agent=config.agent,
         workflow=config.workflow,
         mode=config.mode,
@@ -301,8 +305,8 @@ def _plan(contract: Contract, footing: Footing, warnings: list[str]) -> Plan:
         max_time_s=seconds(config.max_time),
         max_cost_usd=config.max_cost_usd,
         must_pass=contract.choices.must_pass,
-        uncommitted=[printable(path) for path in footing.uncommitted[:_MAX_NAMED_PATHS]],
-        includes_dirty=footing.base_parent is not None,
+        uncommitted=[printable(path) for path in start_point.uncommitted[:_MAX_NAMED_PATHS]],
+        includes_dirty=start_point.base_parent is not None,
         fallback=config.fallback,
         max_tokens=config.max_tokens,
         warnings=warnings + (contract.ticket.warnings if contract.ticket else []),

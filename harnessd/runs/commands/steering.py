@@ -12,7 +12,7 @@ from harnessd.execution import environment
 from harnessd.git.unresolved import UnresolvedWork
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, records, transitions
-from harnessd.runs.state.records import Dossier, RunRecord
+from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.contract import Contract, freeze
@@ -61,20 +61,20 @@ async def resume(
     *,
     reload: bool,
 ) -> str:
-    dossier = await services.store.read(lambda db: records.load(db, run_id))
-    transitions.require(dossier.run, Trigger.RESUME)
-    revised = await services.interactive.run(lambda: _reloaded(services, dossier, env)) if reload else None
-    is_edited = await _is_edited(services, dossier)
+    snapshot = await services.store.read(lambda db: records.load(db, run_id))
+    transitions.require(snapshot.run, Trigger.RESUME)
+    revised = await services.interactive.run(lambda: _reloaded(services, snapshot, env)) if reload else None
+    is_edited = await _is_edited(services, snapshot)
     # An agent that was interrupted may finish what it began. The checks look at it afterwards.
-    if is_edited or dossier.run.resume_state not in states.WORKING:
-        await _require_resolved(services, dossier.run, may_conclude_merge=is_edited)
-    await take_back(services, dossier.run, env, say)
+    if is_edited or snapshot.run.resume_state not in states.WORKING:
+        await _require_resolved(services, snapshot.run, may_conclude_merge=is_edited)
+    await take_back(services, snapshot.run, env, say)
 
     def resume_run(db: Transaction) -> str:
         transitions.require(run := records.get(db, run_id), Trigger.RESUME)
         # The person may have bought more, or logged in as someone else.
         db.execute("UPDATE phases SET resets_at = NULL WHERE run = ?", run_id)
-        if revised and run.contract_hash == dossier.run.contract_hash:
+        if revised and run.contract_hash == snapshot.run.contract_hash:
             revise_contract(db, run_id, revised, "harness.toml was read again")
         if is_edited or (revised and run.resume_state == RunState.READY_FOR_QA):
             records.update(db, run_id, recheck="then_repair")
@@ -83,18 +83,20 @@ async def resume(
             transitions.move(db, run_id, Trigger.RESUME)
         return run_id
 
-    async with client_envs.lending(services, run_id, await client_envs.successor(services, dossier.run, env)):
+    async with client_envs.lending(
+        services, run_id, await client_envs.successor(services, snapshot.run, env)
+    ):
         return await commit(resume_run)
 
 
-async def _is_edited(services: Services, dossier: Dossier) -> bool:
+async def _is_edited(services: Services, snapshot: RunSnapshot) -> bool:
     """Whether a person has changed the work since they took over, or since the checks last saw it."""
-    last = dossier.history[-1] if dossier.history else None
-    seen = last and last.kind != "agent" and (dossier.passed_tree or (last.is_finished and last.tree))
-    known = set(filter(None, [dossier.run.takeover_tree, seen]))
-    if not known or dossier.run.merged_commit:
+    last = snapshot.history[-1] if snapshot.history else None
+    seen = last and last.kind != "agent" and (snapshot.passed_tree or (last.is_finished and last.tree))
+    known = set(filter(None, [snapshot.run.takeover_tree, seen]))
+    if not known or snapshot.run.merged_commit:
         return False
-    worktree = services.worktree(dossier.run)
+    worktree = services.worktree(snapshot.run)
     is_merging = await services.interactive.run(worktree.is_merging)
     return is_merging or known != {await services.interactive.run(worktree.present_tree)}
 
@@ -123,7 +125,7 @@ async def take_back(
 async def verify(
     services: Services, commit: Commit, run_id: str, env: Mapping[str, str], say: Callable[[str], None]
 ) -> str:
-    dossier = await services.store.read(lambda db: records.load(db, run_id))
+    snapshot = await services.store.read(lambda db: records.load(db, run_id))
 
     def require_verifiable(run: RunRecord) -> None:
         if run.is_attached and run.state == RunState.IMPLEMENTING:
@@ -139,10 +141,12 @@ async def verify(
         transitions.move(db, run_id, Trigger.VERIFY)
         return run_id
 
-    require_verifiable(dossier.run)
-    await _require_resolved(services, dossier.run, may_conclude_merge=True)
-    await take_back(services, dossier.run, env, say)
-    async with client_envs.lending(services, run_id, await client_envs.successor(services, dossier.run, env)):
+    require_verifiable(snapshot.run)
+    await _require_resolved(services, snapshot.run, may_conclude_merge=True)
+    await take_back(services, snapshot.run, env, say)
+    async with client_envs.lending(
+        services, run_id, await client_envs.successor(services, snapshot.run, env)
+    ):
         return await commit(request_recheck)
 
 
@@ -155,9 +159,9 @@ def revise_contract(db: Transaction, run_id: str, contract: Contract, why: str) 
     )
 
 
-def _reloaded(services: Services, dossier: Dossier, env: Mapping[str, str]) -> Contract | None:
+def _reloaded(services: Services, snapshot: RunSnapshot, env: Mapping[str, str]) -> Contract | None:
     """None if nothing has changed."""
-    old, root = dossier.contract, Path(dossier.run.root)
+    old, root = snapshot.contract, Path(snapshot.run.root)
     new = freeze(old.task, services.catalog(root), old.choices, environment.for_run(env, root))
     if new.config.mode == "dry-run":
         new.config.mode = old.config.mode

@@ -42,15 +42,15 @@ async def take_over(
     # Before the lock too, which a run that was resumed meanwhile holds for as long as it works.
     await _still_paused(services, run_id)
     async with services.locks.hold(run_id):
-        dossier = await _still_paused(services, run_id)
-        worktree = services.worktree(dossier.run, env)
+        snapshot = await _still_paused(services, run_id)
+        worktree = services.worktree(snapshot.run, env)
         if not worktree.loan.is_open:
-            await to_thread.run_sync(worktree.ensure, dossier.contract.config)
+            await to_thread.run_sync(worktree.ensure, snapshot.contract.config)
         if checkout:
             # Only the branch goes to the user's checkout, so it must hold all the work.
-            saved = await save_resolved_work(services, dossier.run, worktree, "Unfinished work")
+            saved = await save_resolved_work(services, snapshot.run, worktree, "Unfinished work")
         else:
-            saved = await save_unfinished_work(services, dossier.run, worktree)
+            saved = await save_unfinished_work(services, snapshot.run, worktree)
         if checkout and not await to_thread.run_sync(worktree.loan.borrowed_tree):
             await to_thread.run_sync(worktree.loan.close)
             await to_thread.run_sync(worktree.loan.open, checkout)
@@ -69,15 +69,15 @@ async def take_over(
 
 
 async def directions(services: Services, run_id: str, env: Mapping[str, str]) -> Takeover:
-    dossier = await services.store.read(lambda db: records.load(db, run_id))
-    run, name = dossier.run, dossier.agent
-    agent, session = dossier.contract.config.agents[name], dossier.session(name)
+    snapshot = await services.store.read(lambda db: records.load(db, run_id))
+    run, name = snapshot.run, snapshot.agent
+    agent, session = snapshot.contract.config.agents[name], snapshot.session(name)
     worktree = services.worktree(run)
-    caller = await services.interactive.run(lambda: client_envs.caller_for(run.checkout, env))
+    client_env = await services.interactive.run(lambda: client_envs.client_env_for(run.checkout, env))
     return Takeover(
         run=await run_view.show(services, run_id),
         folder=worktree.loan.borrower or str(worktree.path),
-        env=environment.in_checkout(caller.env, worktree.path, caller.checkouts),
+        env=environment.in_checkout(client_env.env, worktree.path, client_env.checkouts),
         conversation=services.agents[agent.host].conversation(
             agent, session, services.folders.agent(run_id, name)
         )
@@ -95,11 +95,11 @@ def _require_suitable(run: RunRecord) -> None:
         raise transitions.wrong_state(run, "take over")
 
 
-async def _still_paused(services: Services, run_id: str) -> records.Dossier:
-    dossier = await services.store.read(lambda db: records.load(db, run_id))
-    if dossier.run.state != RunState.PAUSED:
-        raise transitions.wrong_state(dossier.run, "take over")
-    return dossier
+async def _still_paused(services: Services, run_id: str) -> records.RunSnapshot:
+    snapshot = await services.store.read(lambda db: records.load(db, run_id))
+    if snapshot.run.state != RunState.PAUSED:
+        raise transitions.wrong_state(snapshot.run, "take over")
+    return snapshot
 
 
 async def _users_checkout(services: Services, run: RunRecord, cwd: str) -> Path:

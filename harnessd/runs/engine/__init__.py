@@ -1,0 +1,1 @@
+"""Drives runs from one phase to the next."""

@@ -17,7 +17,7 @@ from harnessd.runs.worktrees import kept_refs
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.runs.worktrees.saving import record_kept_refs, save_unfinished_work
 from harnessd.store import idempotency
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 from harnessd.workflow import states
@@ -44,7 +44,7 @@ async def remove_merged_worktree(services: Services, job: Lease) -> Completion |
 
 
 async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
-    def ended_with_worktree(db: Snapshot) -> list[str]:
+    def ended_with_worktree(db: Reader) -> list[str]:
         return [
             run_id for run_id in records.ids(db, states.FINAL) if not records.get(db, run_id).worktree_removed
         ]
@@ -73,7 +73,7 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
     try:
         await services.store.write(idempotency.forget_expired)
         await services.store.write(baseline.empty_cache)
-        await erasure.remove_orphans(services.library)
+        await erasure.remove_orphans(services.memory_service)
         report.database_bytes = await services.store.shrink()
     except HarnessError as error:
         if error.code != ErrorCode.DISK_FULL:

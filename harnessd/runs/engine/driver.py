@@ -22,10 +22,10 @@ from harnessd.proof.baseline import Baseline
 from harnessd.runs.commands.attached import ATTACHED_HINT
 from harnessd.runs.engine.metrics import RunMetrics
 from harnessd.runs.phases import production
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.services import Services
 from harnessd.runs.state import approvals, attempts, closing, questions, records, signoffs, transitions
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees import roots
 from harnessd.runs.worktrees.saving import save_unfinished_work, save_work
 from harnessd.store.transaction import Transaction
@@ -65,43 +65,43 @@ class Driver:
         self._env: Mapping[str, str] = {}
 
     async def drive(self, slot: int) -> None:
-        dossier = await self._load()
+        snapshot = await self._load()
         bases: dict[str, Baseline] = {}
         try:
             async with anyio.create_task_group() as self._background:
-                while (run := dossier.run).is_driven:
-                    base = Baseline(Saved(run.base, run.base_tree), dossier.contract.choices.must_pass)
+                while (run := snapshot.run).is_driven:
+                    base = Baseline(Saved(run.base, run.base_tree), snapshot.contract.choices.must_pass)
                     with contextlib.suppress(_Revised):
-                        await self._take_step(dossier, slot, bases.setdefault(run.base, base))
-                    dossier = await self._load()
+                        await self._take_step(snapshot, slot, bases.setdefault(run.base, base))
+                    snapshot = await self._load()
                 self._background.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise _first_of(group) from None
         finally:
             await self._vacate_worktree()
 
-    async def _take_step(self, dossier: Dossier, slot: int, base: Baseline) -> None:
-        step = dossier.next_step()
-        if dossier.run.state == RunState.PRODUCTION_VALIDATING and not _is_in_production(dossier, step):
-            failure = dossier.course.failure(dossier.workflow.of_kind("production")[0])
+    async def _take_step(self, snapshot: RunSnapshot, slot: int, base: Baseline) -> None:
+        step = snapshot.next_step()
+        if snapshot.run.state == RunState.PRODUCTION_VALIDATING and not _is_in_production(snapshot, step):
+            failure = snapshot.progress.failure(snapshot.workflow.of_kind("production")[0])
             return await self._settle(
-                dossier,
+                snapshot,
                 lambda db: transitions.move(
                     db, self._run_id, Trigger.REJECT, failure.problem if failure else None
                 ),
             )
         if isinstance(step, Start):
-            return await self._start(dossier, step, slot, base)
+            return await self._start(snapshot, step, slot, base)
         await self._vacate_worktree()
         match step:
             case Ask(None):
-                await self._settle(dossier, partial(questions.ask, dossier=dossier))
+                await self._settle(snapshot, partial(questions.ask, snapshot=snapshot))
             case Ask(str(gate)):
-                await self._settle(dossier, partial(signoffs.ask, dossier=dossier, name=gate))
+                await self._settle(snapshot, partial(signoffs.ask, snapshot=snapshot, name=gate))
             case Proved():
-                await self._settle(dossier, partial(closing.conclude, dossier=dossier))
+                await self._settle(snapshot, partial(closing.conclude, snapshot=snapshot))
             case Stop("crashes"):
-                await self._block_for_crashes(dossier)
+                await self._block_for_crashes(snapshot)
             # A reviewer may be wrong, and a published branch is worth keeping: a person decides those.
             case Stop("retries" | "no_repair", failure) if failure and failure.kind != "checks":
                 reason = f"The phase {failure.name} has no repairs left. {failure.problem}"
@@ -112,45 +112,45 @@ class Driver:
                     f"`hctl verify {self._run_id}`. Or edit the worktree.",
                 )
             case Stop():
-                await self._fail(dossier, step)
+                await self._fail(snapshot, step)
         return None
 
-    async def _start(self, dossier: Dossier, step: Start, slot: int, base: Baseline) -> None:
-        services, run, workflow = self._services, dossier.run, dossier.workflow
-        if step.phase in workflow.judges and not run.merged_commit and run.tree != dossier.passed_tree:
+    async def _start(self, snapshot: RunSnapshot, step: Start, slot: int, base: Baseline) -> None:
+        services, run, workflow = self._services, snapshot.run, snapshot.workflow
+        if step.phase in workflow.judges and not run.merged_commit and run.tree != snapshot.passed_tree:
             step = Start(workflow.proof, step.attempt)
-        phase, last = workflow.phase(step.phase), dossier.last_finished()
+        phase, last = workflow.phase(step.phase), snapshot.last_finished()
         if phase.kind == "agent" and run.is_attached:
             await self._vacate_worktree()
-            return await self._hand_back(dossier)
-        if run.merged_commit and await self._changes_merged_work(dossier, phase.role):
-            return await production.build_on_merge(services, dossier)
+            return await self._hand_back(snapshot)
+        if run.merged_commit and await self._changes_merged_work(snapshot, phase.role):
+            return await production.build_on_merge(services, snapshot)
         if phase.kind == PULL_REQUEST and await self._settle(
-            dossier, partial(approvals.hold_for_findings, dossier=dossier)
+            snapshot, partial(approvals.hold_for_findings, snapshot=snapshot)
         ):
             return None
         if phase.read_only and last and last.kind == "agent":
             saved = (await save_work(services, run, services.worktree(run), f"Phase {last.name}")).branch
-            dossier = replace(dossier, run=structs.replace(run, head=saved.commit, tree=saved.tree))
+            snapshot = replace(snapshot, run=structs.replace(run, head=saved.commit, tree=saved.tree))
         now = services.clock.wall()
         cast = {
-            name: fallback.choose(*dossier.roster(name), dossier.history, now)
+            name: fallback.choose(*snapshot.roster(name), snapshot.history, now)
             if phase.kind == "agent"
             else ""
             for name in (step.phase, *step.beside)
         }
         if agents := {name: agent for name, agent in cast.items() if isinstance(agent, str)}:
-            return await self._perform(dossier, step, agents, slot, base)
+            return await self._perform(snapshot, step, agents, slot, base)
         await self._vacate_worktree()
         waits = (wait for wait in cast.values() if isinstance(wait, fallback.Wait))
-        return await self._wait_out_limit(dossier, min(waits, key=lambda wait: wait.until))
+        return await self._wait_out_limit(snapshot, min(waits, key=lambda wait: wait.until))
 
-    async def _changes_merged_work(self, dossier: Dossier, role: str) -> bool:
+    async def _changes_merged_work(self, snapshot: RunSnapshot, role: str) -> bool:
         if role != "checks":
             return role == "agent"
-        worktree = self._services.worktree(dossier.run)
+        worktree = self._services.worktree(snapshot.run)
         return await to_thread.run_sync(
-            lambda: worktree.present_tree() != worktree.project.tree_of(str(dossier.run.merged_head))
+            lambda: worktree.present_tree() != worktree.project.tree_of(str(snapshot.run.merged_head))
         )
 
     async def _vacate_worktree(self) -> None:
@@ -160,16 +160,16 @@ class Driver:
         await teardowns.end(self._services, folder, self._env)
         await teardowns.take_back_worktree(self._services, self._run_id)
 
-    async def _check_base(self, job: Assignment) -> None:
+    async def _check_base(self, job: PhaseContext) -> None:
         """Beside an agent's turn. Whatever goes wrong here will again, when the checks ask for the base."""
         site = replace(job, stopwatch=Stopwatch(self._services.clock)).site
         with contextlib.suppress(HarnessError, OSError):
             await job.baseline.obtain(site, baseline.unconditional(site.config))
-            await baseline.announce(job.baseline, site, job.dossier.contract.choices.must_pass)
+            await baseline.announce(job.baseline, site, job.snapshot.contract.choices.must_pass)
 
-    async def _settle(self, dossier: Dossier, write: Callable[[Transaction], T]) -> T:
+    async def _settle(self, snapshot: RunSnapshot, write: Callable[[Transaction], T]) -> T:
         def settle_run(db: Transaction) -> T:
-            self._require_current(db, dossier)
+            self._require_current(db, snapshot)
             return write(db)
 
         return await self._services.store.write(settle_run)
@@ -181,48 +181,52 @@ class Driver:
 
         await self._services.store.write(leave_working)
 
-    async def _load(self) -> Dossier:
+    async def _load(self) -> RunSnapshot:
         await roots.replace_if_removed(self._services, self._run_id)
         self._on_look()
         return await self._services.store.read(lambda db: records.load(db, self._run_id))
 
     async def _perform(
-        self, dossier: Dossier, step: Start, agents: Mapping[str, str], slot: int, base: Baseline
+        self, snapshot: RunSnapshot, step: Start, agents: Mapping[str, str], slot: int, base: Baseline
     ) -> None:
         """`agents` has the phases that are to run side by side, with who takes each."""
-        services, run, workflow = self._services, dossier.run, dossier.workflow
+        services, run, workflow = self._services, snapshot.run, snapshot.workflow
         kind = self._kinds[workflow.phase(step.phase).role]
-        if (caller := services.folders.caller(run.id)) is None:
+        if (client_env := services.folders.client_env(run.id)) is None:
             raise HarnessError(
                 ErrorCode.BLOCKED,
                 "The environment that this run was started with is gone.",
                 "Open a shell that has it.",
             )
-        self._env = environment.in_checkout(caller.env, services.folders.worktree(run.id), caller.checkouts)
-        runtime = await services.runtime("checks", caller.env)
+        self._env = environment.in_checkout(
+            client_env.env, services.folders.worktree(run.id), client_env.checkouts
+        )
+        runtime = await services.runtime("checks", client_env.env)
         steps = [replace(step, phase=name, beside=()) for name in agents]
         trigger = Trigger.VERIFY if step.phase in workflow.judges else kind.trigger
 
         def begin_phase(db: Transaction) -> list[int]:
-            if trigger in states.TABLE[self._require_current(db, dossier).state] and trigger:
+            if trigger in states.TABLE[self._require_current(db, snapshot).state] and trigger:
                 transitions.move(db, run.id, trigger)
             # A driver that met a fault while its run awaited a person has left its phase open.
             db.execute(
                 "UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run.id
             )
-            return [attempts.begin(db, dossier, each, agents[each.phase]) for each in steps]
+            return [attempts.begin(db, snapshot, each, agents[each.phase]) for each in steps]
 
-        first = Assignment(services, dossier, caller, runtime, step, slot, Stopwatch(services.clock), base)
+        first = PhaseContext(
+            services, snapshot, client_env, runtime, step, slot, Stopwatch(services.clock), base
+        )
         jobs = [
             replace(
                 first, step=each, stopwatch=Stopwatch(services.clock), phase_id=row, agent=agents[each.phase]
             )
             for each, row in zip(steps, await services.store.write(begin_phase), strict=True)
         ]
-        if kind.trigger == Trigger.IMPLEMENT and not dossier.last_finished("checks"):
+        if kind.trigger == Trigger.IMPLEMENT and not snapshot.last_finished("checks"):
             # What the cache knows can go into the prompt.
-            await base.recall(jobs[0].site, baseline.unconditional(dossier.contract.config))
-            await baseline.announce(base, jobs[0].site, dossier.contract.choices.must_pass)
+            await base.recall(jobs[0].site, baseline.unconditional(snapshot.contract.config))
+            await baseline.announce(base, jobs[0].site, snapshot.contract.choices.must_pass)
             self._background.start_soon(self._check_base, jobs[0])
         results: list[PhaseResult] = []
         async with anyio.create_task_group() as beside:
@@ -234,12 +238,14 @@ class Driver:
         elif budget := next((result.exhausted for result in results if result.exhausted), None):
             await self._fail(replace(await self._load(), run=run), Stop(budget))
 
-    async def _attempt(self, kind: PhaseKind, job: Assignment, results: list[PhaseResult]) -> None:
-        dossier, phase = job.dossier, job.phase
+    async def _attempt(self, kind: PhaseKind, job: PhaseContext, results: list[PhaseResult]) -> None:
+        snapshot, phase = job.snapshot, job.phase
         is_budgeted = not job.step.is_recheck and phase.kind != "production"
         # This is what is left if the run's own time runs out.
         result = PhaseResult(is_cut_short=True)
-        with job.stopwatch.clock.limit(dossier.budgets.time_left_s(dossier.history) if is_budgeted else None):
+        with job.stopwatch.clock.limit(
+            snapshot.budgets.time_left_s(snapshot.history) if is_budgeted else None
+        ):
             with job.stopwatch.clock.limit(seconds(phase.max_time) if phase.max_time else None) as own_limit:
                 result = await kind.perform(job)
             if own_limit.cancelled_caught:
@@ -256,17 +262,17 @@ class Driver:
 
         results.append(await self._services.store.write(finish_phase))
 
-    async def _hand_back(self, dossier: Dossier) -> None:
-        verdict = dossier.last_finished("checks")
+    async def _hand_back(self, snapshot: RunSnapshot) -> None:
+        verdict = snapshot.last_finished("checks")
         reason = verdict.problem if verdict else None
         await self._settle(
-            dossier, lambda db: transitions.move(db, self._run_id, Trigger.IMPLEMENT, reason, ATTACHED_HINT)
+            snapshot, lambda db: transitions.move(db, self._run_id, Trigger.IMPLEMENT, reason, ATTACHED_HINT)
         )
 
-    async def _wait_out_limit(self, dossier: Dossier, wait: fallback.Wait) -> None:
+    async def _wait_out_limit(self, snapshot: RunSnapshot, wait: fallback.Wait) -> None:
         def wait_out_limit(db: Transaction) -> None:
-            self._require_current(db, dossier)
-            if fallback.limits_in_a_row(dossier.history) >= fallback.MAX_LIMITS_IN_A_ROW:
+            self._require_current(db, snapshot)
+            if fallback.limits_in_a_row(snapshot.history) >= fallback.MAX_LIMITS_IN_A_ROW:
                 reason = f"{fallback.MAX_LIMITS_IN_A_ROW} turns in a row met a limit. {wait.turn.problem}"
                 return transitions.move(
                     db,
@@ -281,22 +287,22 @@ class Driver:
 
         await self._services.store.write(wait_out_limit)
 
-    async def _fail(self, dossier: Dossier, stop: Stop) -> None:
+    async def _fail(self, snapshot: RunSnapshot, stop: Stop) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
         with contextlib.suppress(HarnessError):
-            await save_unfinished_work(self._services, dossier.run, self._services.worktree(dossier.run))
+            await save_unfinished_work(self._services, snapshot.run, self._services.worktree(snapshot.run))
 
         def fail_run(db: Transaction) -> None:
-            self._require_current(db, dossier)
-            transitions.move(db, self._run_id, Trigger.FAIL, _explanation(dossier, stop))
+            self._require_current(db, snapshot)
+            transitions.move(db, self._run_id, Trigger.FAIL, _explanation(snapshot, stop))
 
         await self._services.store.write(fail_run)
 
-    async def _block_for_crashes(self, dossier: Dossier) -> None:
+    async def _block_for_crashes(self, snapshot: RunSnapshot) -> None:
         def block_for_crashes(db: Transaction) -> None:
             self._require_working(db)
             # This ends the row of crashes, so that `resume` gets a fresh allowance.
-            db.update("phases", dossier.history[-1].id, status="interrupted")
+            db.update("phases", snapshot.history[-1].id, status="interrupted")
             reason = f"The daemon died {planner.MAX_CRASHES_IN_A_ROW} times in a row during this run."
             transitions.move(
                 db, self._run_id, Trigger.BLOCK, reason, "Look for the cause in `hctl daemon logs`."
@@ -309,9 +315,9 @@ class Driver:
             raise Superseded
         return run
 
-    def _require_current(self, db: Transaction, dossier: Dossier) -> records.RunRecord:
+    def _require_current(self, db: Transaction, snapshot: RunSnapshot) -> records.RunRecord:
         run, now = self._require_working(db), records.load(db, self._run_id)
-        if (run.contract_hash, now.artifacts) != (dossier.run.contract_hash, dossier.artifacts):
+        if (run.contract_hash, now.artifacts) != (snapshot.run.contract_hash, snapshot.artifacts):
             raise _Revised
         return run
 
@@ -320,13 +326,13 @@ def _first_of(error: Exception) -> Exception:
     return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
-def _is_in_production(dossier: Dossier, step: planner.Step) -> bool:
+def _is_in_production(snapshot: RunSnapshot, step: planner.Step) -> bool:
     name = step.phase if isinstance(step, Start) else step.gate if isinstance(step, Ask) else None
-    return step in (Proved(), Stop("crashes")) or name in dossier.workflow.of_kind("production")
+    return step in (Proved(), Stop("crashes")) or name in snapshot.workflow.of_kind("production")
 
 
-def _explanation(dossier: Dossier, stop: Stop) -> str:
-    config = dossier.contract.config
+def _explanation(snapshot: RunSnapshot, stop: Stop) -> str:
+    config = snapshot.contract.config
     cause = {
         "attempts": f"No attempts are left (max_attempts = {config.max_attempts}).",
         "time": f"The time is used up (max_time = {config.max_time}).",
@@ -336,5 +342,5 @@ def _explanation(dossier: Dossier, stop: Stop) -> str:
         "no_repair": "The workflow has no repair for this phase.",
         "retries": "The phase has no retries left.",
     }[stop.cause]
-    latest = (dossier.last_finished("agent"), stop.failure or dossier.last_finished("checks"))
+    latest = (snapshot.last_finished("agent"), stop.failure or snapshot.last_finished("checks"))
     return " ".join([cause, *(record.problem for record in latest if record and record.problem)])

@@ -20,7 +20,7 @@ from harnessd.runs.engine.metrics import RunMetrics
 from harnessd.runs.phases.context import PhaseKind
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, records, transitions
-from harnessd.runs.state.transitions import CallerReleased, StateChanged
+from harnessd.runs.state.transitions import ClientEnvReleased, StateChanged
 from harnessd.store.transaction import Transaction
 from harnessd.work.outbox import backoff_s
 from harnessd.work.waiting import Signal
@@ -46,7 +46,7 @@ class Engine:
         self._tasks: TaskGroup | None = None
         services.slots.on_wanted = services.changed.fire
         services.store.listen(StateChanged, self._on_state_changed)
-        services.store.listen(CallerReleased, lambda release: client_envs.forget(services, release.run_id))
+        services.store.listen(ClientEnvReleased, lambda release: client_envs.forget(services, release.run_id))
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Drive runs until cancelled. A phase that is cut short is repeated at the next start."""
@@ -64,7 +64,9 @@ class Engine:
 
         await store.write(recover_phases)
         folders = self._services.folders
-        await store.read(lambda db: folders.forget_callers_unless(partial(transitions.needs_caller, db)))
+        await store.read(
+            lambda db: folders.forget_client_envs_unless(partial(transitions.needs_client_env, db))
+        )
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._tasks.start_soon(teardowns.settle_leftovers, self._services)

@@ -39,9 +39,9 @@ class Notifier:
         services.store.listen(StateChanged, self._on_state_changed)
 
     def _on_state_changed(self, change: StateChanged) -> None:
-        if change.is_news and (caller := self._services.folders.caller(change.run_id)):
-            is_watched = change.run_id in self._services.followers and not caller.detach
-            self._environments[change.run_id] = None if is_watched else caller.env
+        if change.is_news and (client_env := self._services.folders.client_env(change.run_id)):
+            is_watched = change.run_id in self._services.followers and not client_env.detach
+            self._environments[change.run_id] = None if is_watched else client_env.env
 
     async def deliver(self, job: Lease) -> Completion | None:
         """One try: a late notification is of no use."""

@@ -1,0 +1,1 @@
+"""Lands runs on their target branch."""

@@ -16,13 +16,13 @@ from harnessd.proof.baseline import Baseline
 from harnessd.runs.commands import steering
 from harnessd.runs.merge import landing
 from harnessd.runs.merge.landing import Target
-from harnessd.runs.phases.context import Assignment
+from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.verification import run_checks
 from harnessd.runs.services import Services
 from harnessd.runs.state import approvals, client_envs, closing, evidence, records, signoffs, transitions
-from harnessd.runs.state.records import Dossier, RunRecord
+from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
-from harnessd.store.transaction import Commit, Snapshot, Transaction, Verbatim
+from harnessd.store.transaction import Commit, Reader, Transaction, Verbatim
 from harnessd.workflow import states
 from harnessd.workflow.planner import Start
 
@@ -48,9 +48,9 @@ async def merge(
         with services.activities.interruptible(run_id):
             async with services.locks.hold(("merge", run.project)), services.locks.hold(run_id):
                 await resolve_landing(services, run_id)
-                dossier = await services.store.read(lambda db: records.load(db, run_id))
-                if not _is_merged(dossier.run):
-                    await _Merge(services, commit, dossier, options, say).perform()
+                snapshot = await services.store.read(lambda db: records.load(db, run_id))
+                if not _is_merged(snapshot.run):
+                    await _Merge(services, commit, snapshot, options, say).perform()
         run = await services.store.read(lambda db: records.get(db, run_id))
         if not run.merged_commit:
             raise transitions.wrong_state(run, "merge")
@@ -74,7 +74,7 @@ async def _require_held(services: Services, run: RunRecord, options: MergeOption
         )
 
 
-def _destination(db: Snapshot, run: RunRecord) -> str | None:
+def _destination(db: Reader, run: RunRecord) -> str | None:
     """The branch that a run lands on unless told otherwise. That of another run stands for where that run lands."""
     branch = run.target
     for _ in range(_MAX_STACKED_RUNS):
@@ -133,10 +133,10 @@ def _require_mergeable(run: RunRecord) -> None:
 
 def _complete(db: Transaction, run_id: str, landed: Saved) -> None:
     """A person who merges a run has decided its QA."""
-    dossier = records.load(db, run_id)
-    for name in filter(dossier.course.is_gated, dossier.workflow.of_kind("qa")):
-        signoffs.grant(db, dossier, signoffs.request(db, dossier, name), approvals.QA)
-    target = dossier.run.target or "the detached HEAD"
+    snapshot = records.load(db, run_id)
+    for name in filter(snapshot.progress.is_gated, snapshot.workflow.of_kind("qa")):
+        signoffs.grant(db, snapshot, signoffs.request(db, snapshot, name), approvals.QA)
+    target = snapshot.run.target or "the detached HEAD"
     closing.record_merge(db, run_id, landed, f"Merged into {target} as {landed.commit[:8]}.")
 
 
@@ -145,18 +145,18 @@ class _Merge:
         self,
         services: Services,
         commit: Commit,
-        dossier: Dossier,
+        snapshot: RunSnapshot,
         options: MergeOptions,
         say: Callable[[str], None],
     ) -> None:
         self._services = services
         self._commit = commit
-        self._dossier = dossier
-        self._run: RunRecord = dossier.run
+        self._dossier = snapshot
+        self._run: RunRecord = snapshot.run
         self._options = options
         self._say = say
-        self._worktree = services.worktree(dossier.run)
-        self._project = services.git(dossier.run.project, options.env)
+        self._worktree = services.worktree(snapshot.run)
+        self._project = services.git(snapshot.run.project, options.env)
 
     async def perform(self) -> None:
         run = self._run
@@ -203,7 +203,7 @@ class _Merge:
         )
 
     async def _prove(self, merged: Saved, target: Target) -> list[Evidence]:
-        services, dossier, run = self._services, self._dossier, self._run
+        services, snapshot, run = self._services, self._dossier, self._run
         if evidence.proves(results := await self._standing(merged.tree)):
             return results
         if target.commit == run.base_parent:
@@ -216,13 +216,15 @@ class _Merge:
             self._say(
                 f"{target.name} does not hold the run's base. Only the run's own change is merged, and checked first"
             )
-        caller = await to_thread.run_sync(client_envs.caller_for, run.checkout, self._options.env)
+        client_env = await to_thread.run_sync(client_envs.client_env_for, run.checkout, self._options.env)
         changes = await to_thread.run_sync(self._project.changes, run.base, merged.tree)
         base = Baseline(Saved(run.base, run.base_tree))
-        runtime = await services.runtime("checks", caller.env)
+        runtime = await services.runtime("checks", client_env.env)
         async with services.slot(self._say) as slot:
-            step = Start("merge", dossier.history[-1].attempt)
-            job = Assignment(services, dossier, caller, runtime, step, slot, Stopwatch(services.clock), base)
+            step = Start("merge", snapshot.history[-1].attempt)
+            job = PhaseContext(
+                services, snapshot, client_env, runtime, step, slot, Stopwatch(services.clock), base
+            )
             await run_checks(job, merged, changes, "merge")
         results = await self._standing(merged.tree)
         for result in results:
@@ -258,8 +260,8 @@ class _Merge:
         async with AsyncExitStack() as stack:
             # Production checks and the tracker come after the merge.
             if run.issue or run.pull or self._dossier.workflow.of_kind("production"):
-                caller = await client_envs.successor(services, run, self._options.env)
-                await stack.enter_async_context(client_envs.lending(services, run.id, caller))
+                client_env = await client_envs.successor(services, run, self._options.env)
+                await stack.enter_async_context(client_envs.lending(services, run.id, client_env))
             stack.enter_context(anyio.CancelScope(shield=True))
             await services.store.write(intend_merge)
             try:

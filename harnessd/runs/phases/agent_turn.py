@@ -25,7 +25,7 @@ from harnessd.execution.views import Access
 from harnessd.projects import project_records
 from harnessd.registry import uses
 from harnessd.runs.phases import briefing, prompts
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.phases.output_specs import Order
 from harnessd.runs.phases.turn_monitor import TurnSteward
 from harnessd.runs.state import records
@@ -53,23 +53,23 @@ class _Answered:
     artifacts: Mapping[str, Any] = field(default_factory=dict)
 
 
-async def take_turn(job: Assignment) -> PhaseResult:
-    worktree = job.services.worktree(job.dossier.run, job.caller.env)
+async def take_turn(job: PhaseContext) -> PhaseResult:
+    worktree = job.services.worktree(job.snapshot.run, job.client_env.env)
     bench = job.site.bench(worktree.path, None)
-    runtime = await job.services.runtime("agents", job.caller.env)
+    runtime = await job.services.runtime("agents", job.client_env.env)
     await _prepare(job, worktree, bench)
     return await _converse(job, bench, runtime, job.agent)
 
 
-async def read(job: Assignment) -> PhaseResult:
+async def read(job: PhaseContext) -> PhaseResult:
     """In a checkout and a conversation of its own, so that it neither changes the work nor shares its author's mind."""
-    runtime = await job.services.runtime("agents", job.caller.env)
-    async with job.site.reading_room(job.dossier.run.head, job.step.phase) as bench:
+    runtime = await job.services.runtime("agents", job.client_env.env)
+    async with job.site.read_only_checkout(job.snapshot.run.head, job.step.phase) as bench:
         return await _converse(job, bench, runtime, f"{job.agent}/{job.step.phase}")
 
 
-async def _converse(job: Assignment, bench: Bench, runtime: Runtime, seat: str) -> PhaseResult:
-    services, run, contract = job.services, job.dossier.run, job.dossier.contract
+async def _converse(job: PhaseContext, bench: Bench, runtime: Runtime, seat: str) -> PhaseResult:
+    services, run, contract = job.services, job.snapshot.run, job.snapshot.contract
     definition, persona = contract.config.agents[job.agent], contract.personas.get(job.agent)
     if (casting := contract.casting(job.step.phase)).model and casting.agent == job.agent:
         definition = structs.replace(definition, model=casting.model)
@@ -78,14 +78,14 @@ async def _converse(job: Assignment, bench: Bench, runtime: Runtime, seat: str) 
     folders = [cells.expanded(folder, cells.home_of(bench.env)) for folder in definition.folders]
     name = f"{job.step.phase}-{job.step.attempt}"
     with bench.open_log(name) as log:
-        steward = TurnSteward(job, bench.checkout, log)
+        monitor = TurnSteward(job, bench.checkout, log)
         turn = Turn(
             name=name,
             definition=located(definition, bench.checkout, Path(run.root)),
             prompt=prompt,
             output_schema=order.schema,
-            session=steward.session,
-            max_cost_usd=steward.cost_left_usd,
+            session=monitor.session,
+            max_cost_usd=monitor.cost_left_usd,
             cell=replace(
                 bench.cell,
                 runtime=runtime,
@@ -97,25 +97,25 @@ async def _converse(job: Assignment, bench: Bench, runtime: Runtime, seat: str) 
             env=bench.env,
             folder=services.folders.agent(run.id, seat),
             log=log,
-            steward=steward,
+            monitor=monitor,
         )
         summary = f"The agent {job.agent} begins, in the {runtime.used.name} runtime"
         await job.tell("turn.started", summary, agent=job.agent, phase=job.step.phase)
         answered, started_at = _Answered(TurnResult()), job.stopwatch.elapsed_s()
         try:
-            answered = _Answered(await _prompt(job, turn, steward))
-            answered = await _with_output(job, turn, steward, order, answered.result)
+            answered = _Answered(await _prompt(job, turn, monitor))
+            answered = await _with_output(job, turn, monitor, order, answered.result)
         finally:
             with anyio.CancelScope(shield=True):
-                await _record_turn(job, steward, answered.result, job.stopwatch.elapsed_s() - started_at)
-    judged = _judged(job, steward, answered.result, answered.misfit)
+                await _record_turn(job, monitor, answered.result, job.stopwatch.elapsed_s() - started_at)
+    judged = _judged(job, monitor, answered.result, answered.misfit)
     return replace(judged, artifacts=answered.artifacts, context_hash=context_hash)
 
 
-async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResult:
+async def _prompt(job: PhaseContext, turn: Turn, monitor: TurnSteward) -> TurnResult:
     result = TurnResult()
     try:
-        with steward.watching():
+        with monitor.watching():
             result = await job.services.agents[turn.definition.host].take_turn(turn)
     except Unstartable as error:
         where = "`agent_image`" if turn.cell.runtime.used.image else "your PATH"
@@ -123,8 +123,8 @@ async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResu
         return TurnResult(
             failure=Failure("outage", f"The agent `{job.agent}` cannot be started: {error}.", fix)
         )
-    if steward.halt == "silence":
-        limit = job.dossier.contract.config.max_silence
+    if monitor.halt == "silence":
+        limit = job.snapshot.contract.config.max_silence
         return TurnResult(
             failure=Failure("timeout", f"The agent was stopped for its silence (max_silence = {limit}).")
         )
@@ -132,37 +132,39 @@ async def _prompt(job: Assignment, turn: Turn, steward: TurnSteward) -> TurnResu
 
 
 async def _with_output(
-    job: Assignment, turn: Turn, steward: TurnSteward, order: Order, result: TurnResult
+    job: PhaseContext, turn: Turn, monitor: TurnSteward, order: Order, result: TurnResult
 ) -> _Answered:
     """An agent whose answer does not fit is reminded once."""
     misfit = None
-    while not (result.failure or result.out_of_budget or steward.halt):
+    while not (result.failure or result.out_of_budget or monitor.halt):
         try:
             output, made = await anyio.to_thread.run_sync(order.filled, result.output, result.answer)
             return _Answered(replace(result, output=output), artifacts=made)
         except outputs.Misfit as error:
             was_reminded, misfit = misfit is not None, str(error)
-        if was_reminded or steward.exhausted():
+        if was_reminded or monitor.exhausted():
             break
         # An agent with no conversation has forgotten what the answer is about.
-        prompt = f"{'' if steward.session else turn.prompt}\n{prompts.reminder(order, misfit)}".lstrip()
-        again = replace(turn, prompt=prompt, session=steward.session, max_cost_usd=steward.cost_left_usd)
-        result = await _prompt(job, again, steward)
+        prompt = f"{'' if monitor.session else turn.prompt}\n{prompts.reminder(order, misfit)}".lstrip()
+        again = replace(turn, prompt=prompt, session=monitor.session, max_cost_usd=monitor.cost_left_usd)
+        result = await _prompt(job, again, monitor)
     return _Answered(
         replace(result, output=None), misfit and f"The agent's answer does not fit its schema: {misfit}."
     )
 
 
-async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult, duration_s: float) -> None:
+async def _record_turn(
+    job: PhaseContext, monitor: TurnSteward, result: TurnResult, duration_s: float
+) -> None:
     failure, answer = result.failure, redact(result.answer)[-_MAX_ANSWER_CHARS:]
     kind, resets_at = failure.kind if failure else None, None
     if failure and _is_waited_out(job, failure):
         now = job.services.clock.wall()
-        resets_at = fallback.reset_time(failure.kind, failure.resets_at, job.dossier.history, now)
+        resets_at = fallback.reset_time(failure.kind, failure.resets_at, job.snapshot.history, now)
 
     def record_turn(db: Transaction) -> None:
-        steward.record_progress(db)
-        persona, run = job.dossier.contract.personas.get(job.agent), job.dossier.run
+        monitor.record_progress(db)
+        persona, run = job.snapshot.contract.personas.get(job.agent), job.snapshot.run
         for skill in persona.skills if persona else ():
             uses.record(
                 db,
@@ -177,31 +179,31 @@ async def _record_turn(job: Assignment, steward: TurnSteward, result: TurnResult
         )
         records.record_event(
             db,
-            job.dossier.run.id,
+            job.snapshot.run.id,
             "turn.finished",
             f"The turn of {job.agent} ended" + (f": {kind}" if kind else ""),
             agent=job.agent,
             phase=job.step.phase,
             failure=kind,
             duration_s=round(duration_s, 3),
-            usage=structs.asdict(steward.usage),
+            usage=structs.asdict(monitor.usage),
             has_output=output is not None,
         )
 
     await job.services.store.write(record_turn)
 
 
-def _is_waited_out(job: Assignment, failure: Failure) -> bool:
+def _is_waited_out(job: PhaseContext, failure: Failure) -> bool:
     """A fallback that cannot work is passed over: naming one must not turn a wait into a block."""
-    is_stand_in = job.agent != job.dossier.contract.casting(job.step.phase).agent
+    is_stand_in = job.agent != job.snapshot.contract.casting(job.step.phase).agent
     return failure.kind in fallback.LIMITS or (is_stand_in and failure.kind in ("auth", "outage"))
 
 
-def _judged(job: Assignment, steward: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
+def _judged(job: PhaseContext, monitor: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
     """A turn that went wrong is still an attempt, unless the cause lies outside the agent's work."""
-    failure, halt = result.failure, steward.halt
+    failure, halt = result.failure, monitor.halt
     if result.out_of_budget:
-        halt = "allowance" if steward.is_allowance_tighter else "cost"
+        halt = "allowance" if monitor.is_allowance_tighter else "cost"
     is_waited_out = bool(failure and _is_waited_out(job, failure))
     needs_person = failure and failure.kind in ("auth", "outage") and not is_waited_out
     problem = (
@@ -211,7 +213,7 @@ def _judged(job: Assignment, steward: TurnSteward, result: TurnResult, misfit: s
     )
     return PhaseResult(
         problem=problem,
-        usage=steward.usage,
+        usage=monitor.usage,
         blocked=HarnessError(ErrorCode.BLOCKED, failure.message, failure.fix)
         if failure and needs_person
         else None,
@@ -221,12 +223,12 @@ def _judged(job: Assignment, steward: TurnSteward, result: TurnResult, misfit: s
     )
 
 
-async def _prepare(job: Assignment, worktree: Worktree, bench: Bench) -> None:
-    config = job.dossier.contract.config
-    previous = job.dossier.last_finished()
+async def _prepare(job: PhaseContext, worktree: Worktree, bench: Bench) -> None:
+    config = job.snapshot.contract.config
+    previous = job.snapshot.last_finished()
     await anyio.to_thread.run_sync(worktree.ensure, config)
     if previous and previous.kind == "agent":
-        await save_work(job.services, job.dossier.run, worktree, f"Phase {previous.name}")
+        await save_work(job.services, job.snapshot.run, worktree, f"Phase {previous.name}")
     await anyio.to_thread.run_sync(worktree.lend_to_children)
     is_torn_down = bool(config.teardown) and not teardowns.is_open(job.services, worktree.path)
     if is_torn_down:

@@ -14,13 +14,13 @@ from harnessd.execution.verdicts import is_tolerated
 from harnessd.git.repository import listed
 from harnessd.proof import baseline
 from harnessd.runs.phases import prompts, run_memory
-from harnessd.runs.phases.context import Assignment
+from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.output_specs import Order
 from harnessd.runs.phases.prompts import Briefing
 from harnessd.runs.state import artifacts, authorizations, evidence, records, typed_texts
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow import artifact_kinds
 from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK, PULL_REQUEST
 from harnessd.workflow.contract import Contract
@@ -32,26 +32,26 @@ _MAX_NAMED_TESTS = 30
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 
 
-def order_for(db: Snapshot, job: Assignment) -> Order:
-    dossier, names = job.dossier, job.phase.outputs
-    kinds = {name: dossier.workflow.kind_of(name) for name in names}
-    earlier = {name: artifacts.every_entry(db, dossier.run.id, name) for name in names}
-    by_the_user = [each for each in artifacts.revisions(db, dossier.run.id, CRITERIA) if each.phase is None]
+def order_for(db: Reader, job: PhaseContext) -> Order:
+    snapshot, names = job.snapshot, job.phase.outputs
+    kinds = {name: snapshot.workflow.kind_of(name) for name in names}
+    earlier = {name: artifacts.every_entry(db, snapshot.run.id, name) for name in names}
+    by_the_user = [each for each in artifacts.revisions(db, snapshot.run.id, CRITERIA) if each.phase is None]
     theirs = artifact_kinds.typed(CRITERIA, by_the_user[-1].data) if by_the_user else []
-    return Order(job.phase, kinds, earlier, dossier.contract.config.checks, theirs)
+    return Order(job.phase, kinds, earlier, snapshot.contract.config.checks, theirs)
 
 
-async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, str | None]:
+async def prompt_for(job: PhaseContext, folder: Path, order: Order) -> tuple[str, str | None]:
     """The prompt, and the digest of the memories in it."""
-    services, dossier = job.services, job.dossier
-    typed_texts.require_for_a_turn(dossier.run.id, dossier.contract, job.caller)
-    persona, is_worker = dossier.contract.personas.get(job.agent), not job.phase.read_only
+    services, snapshot = job.services, job.snapshot
+    typed_texts.require_for_a_turn(snapshot.run.id, snapshot.contract, job.client_env)
+    persona, is_worker = snapshot.contract.personas.get(job.agent), not job.phase.read_only
     scopes = persona.memory if persona else ("project", "personal")
 
-    def gather(db: Snapshot) -> Briefing:
-        failures, notes = _story_so_far(db, dossier, job.agent) if is_worker else ([], [])
+    def gather(db: Reader) -> Briefing:
+        failures, notes = _story_so_far(db, snapshot, job.agent) if is_worker else ([], [])
         names = [ANSWERS, *job.phase.inputs]
-        settled = dossier.course.settled_by_the_user(job.step.phase)
+        settled = snapshot.progress.settled_by_the_user(job.step.phase)
         if written := [*settled, *[CRITERIA] * bool(order.users_criteria and CRITERIA in order.kinds)]:
             names += written
             notes.append(
@@ -60,7 +60,7 @@ async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, 
         if setback := _setback(job):
             notes.append(setback.problem or "")
             failed = [
-                each for each in evidence.from_production(db, dossier.run.id) if each.status == "failed"
+                each for each in evidence.from_production(db, snapshot.run.id) if each.status == "failed"
             ]
             if setback.kind == "production":
                 failures += failed
@@ -68,23 +68,23 @@ async def prompt_for(job: Assignment, folder: Path, order: Order) -> tuple[str, 
                     "If the cause lies outside the code, change nothing: production is then checked again."
                 )
             names += {"review": [setback.name.lower()], PULL_REQUEST: [FEEDBACK]}.get(setback.kind, [])
-        given = (artifacts.present(db, dossier.run.id, name) for name in dict.fromkeys(names))
-        notes += authorizations.decisions(db, dossier) if is_worker else []
+        given = (artifacts.present(db, snapshot.run.id, name) for name in dict.fromkeys(names))
+        notes += authorizations.decisions(db, snapshot) if is_worker else []
         return Briefing(
             persona=persona, failures=failures, notes=notes, given=[_upheld(each) for each in given if each]
         )
 
-    is_handoff = is_worker and _is_handoff(dossier, job.agent)
-    is_judge = job.step.phase in dossier.workflow.judges
+    is_handoff = is_worker and _is_handoff(snapshot, job.agent)
+    is_judge = job.step.phase in snapshot.workflow.judges
     briefing = replace(
         await services.store.read(gather),
-        recalled=await run_memory.context_for(services.library, dossier, str(folder), scopes),
-        conventions=await to_thread.run_sync(_conventions, folder, dossier.contract.choices.subfolder),
-        change=await run_view.diff(services, dossier.run.id, dossier.passed_tree if is_judge else None)
+        recalled=await run_memory.context_for(services.memory_service, snapshot, str(folder), scopes),
+        conventions=await to_thread.run_sync(_conventions, folder, snapshot.contract.choices.subfolder),
+        change=await run_view.diff(services, snapshot.run.id, snapshot.passed_tree if is_judge else None)
         if is_handoff or is_judge
         else None,
     )
-    prompt = prompts.build(dossier.contract, job.caller, order, briefing)
+    prompt = prompts.build(snapshot.contract, job.client_env, order, briefing)
     return prompt, digest(briefing.recalled) if briefing.recalled else None
 
 
@@ -96,36 +96,36 @@ def _upheld(artifact: Artifact) -> Artifact:
     return structs.replace(artifact, text=artifacts.content(artifact.kind, kept).text)
 
 
-def _setback(job: Assignment) -> PhaseRecord | None:
+def _setback(job: PhaseContext) -> PhaseRecord | None:
     """The failure that this turn is to mend, unless it is the checks'."""
-    last = job.dossier.last_finished() if job.step.phase == REVISE else job.step.mends
+    last = job.snapshot.last_finished() if job.step.phase == REVISE else job.step.mends
     return (
         last if last and last.status == "failed" and last.kind not in ("checks", "agent", "reading") else None
     )
 
 
-def _is_handoff(dossier: Dossier, agent: str) -> bool:
+def _is_handoff(snapshot: RunSnapshot, agent: str) -> bool:
     """Until the new agent has had a conversation of its own, or finished a turn."""
-    turns = [record for record in dossier.history if record.kind == "agent"]
+    turns = [record for record in snapshot.history if record.kind == "agent"]
     others = [record.id for record in turns if record.agent not in (None, agent)]
     own = [r.id for r in turns if r.agent == agent and (r.input_tokens or r.is_finished)]
     return max(others, default=0) > max(own, default=0)
 
 
-def _story_so_far(db: Snapshot, dossier: Dossier, agent: str) -> tuple[list[Evidence], list[str]]:
+def _story_so_far(db: Reader, snapshot: RunSnapshot, agent: str) -> tuple[list[Evidence], list[str]]:
     """The failures to repair, and whatever else the agent should know."""
-    contract, notes = dossier.contract, []
+    contract, notes = snapshot.contract, []
     if any(
         (record.kind, record.agent) == ("agent", agent) and not record.is_finished
-        for record in dossier.history[-1:]
+        for record in snapshot.history[-1:]
     ):
         notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
-    if dossier.run.retry_of and not (dossier.last_finished("agent") or dossier.last_finished("checks")):
+    if snapshot.run.retry_of and not (snapshot.last_finished("agent") or snapshot.last_finished("checks")):
         notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
-        dossier = records.load(db, dossier.run.retry_of)
-    verdict = dossier.last_finished("checks")
+        snapshot = records.load(db, snapshot.run.retry_of)
+    verdict = snapshot.last_finished("checks")
     if not verdict:
-        base = baseline.evidence_of(records.get(db, dossier.run.id))
+        base = baseline.evidence_of(records.get(db, snapshot.run.id))
         failing = [
             listed(result.failures, _MAX_NAMED_TESTS) or f"the check `{result.check}`"
             for result in base
@@ -137,8 +137,8 @@ def _story_so_far(db: Snapshot, dossier: Dossier, agent: str) -> tuple[list[Evid
     if not verdict or verdict.status == "passed":
         return [], notes
     # An instruction has made the evidence stale, but not useless.
-    dossier = replace(dossier, run=structs.replace(dossier.run, contract_hash=verdict.contract_hash))
-    standing = evidence.standing(dossier, evidence.of_run(db, dossier.run.id), verdict.tree)
+    snapshot = replace(snapshot, run=structs.replace(snapshot.run, contract_hash=verdict.contract_hash))
+    standing = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), verdict.tree)
     failures = [result for result in standing if result.status == "failed"]
     problem = verdict.problem or ""
     for failure in failures:

@@ -12,27 +12,27 @@ from harnessd.execution.runtimes import Runtime
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.services import Services
 from harnessd.runs.state import records
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.definition import Phase
 from harnessd.workflow.planner import Start
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
-from harnessd.workspace.folders import Caller
+from harnessd.workspace.folders import ClientEnv
 from harnessd.workspace.sites import Site
 
 
 @dataclass(frozen=True)
-class Assignment:
+class PhaseContext:
     """Its user holds the run's lock, and the slot `slot`. `runtime` is the checks'.
 
     Turns that run side by side share `spending`, which says what each has used so far.
     """
 
     services: Services
-    dossier: Dossier
-    caller: Caller
+    snapshot: RunSnapshot
+    client_env: ClientEnv
     runtime: Runtime
     step: Start
     slot: int
@@ -44,17 +44,17 @@ class Assignment:
 
     @property
     def phase(self) -> Phase:
-        return self.dossier.workflow.phase(self.step.phase)
+        return self.snapshot.workflow.phase(self.step.phase)
 
     @property
     def site(self) -> Site:
-        run, step = self.dossier.run, self.step
+        run, step = self.snapshot.run, self.step
         return Site(
             services=self.services,
             checkout=run.checkout,
             base=run.base,
-            config=self.dossier.contract.config,
-            caller=self.caller,
+            config=self.snapshot.contract.config,
+            client_env=self.client_env,
             runtime=self.runtime,
             slot=self.slot,
             logs=self.services.folders.logs(run.id),
@@ -70,7 +70,7 @@ class Assignment:
 
     async def tell(self, event_type: EventType, summary: str, **facts: object) -> None:
         def record_progress(db: Transaction) -> None:
-            records.record_event(db, self.dossier.run.id, event_type, summary, **facts)
+            records.record_event(db, self.snapshot.run.id, event_type, summary, **facts)
 
         await self.services.store.write(record_progress)
 
@@ -105,4 +105,4 @@ class PhaseKind:
     """`trigger` leads to the state that a run is in while such a phase goes on, if it has one of its own."""
 
     trigger: Trigger | None
-    perform: Callable[[Assignment], Awaitable[PhaseResult]]
+    perform: Callable[[PhaseContext], Awaitable[PhaseResult]]

@@ -143,7 +143,7 @@ async def consult(
             env=env,
             folder=ask.folder / "agent",
             log=log,
-            steward=_Reader(policy, config, Workspace(str(ask.checkout), str(home)), log),
+            monitor=_Reader(policy, config, Workspace(str(ask.checkout), str(home)), log),
         )
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(keep_relaying)

@@ -13,7 +13,7 @@ from harnessd.execution.agents import ToolCall
 from harnessd.execution.cells import home_of
 from harnessd.policy.acts import Operation, Workspace
 from harnessd.policy.decision import Policy, decide, for_a_reader, unasked
-from harnessd.runs.phases.context import Assignment
+from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import authorizations, records, rules
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import states
@@ -41,7 +41,7 @@ class Gate:
 
     def __init__(
         self,
-        job: Assignment,
+        job: PhaseContext,
         agent: str,
         folder: Path,
         along: Callable[[Transaction], None] = lambda db: None,
@@ -49,29 +49,29 @@ class Gate:
         self._along = along
         self._job = job
         self._agent = agent
-        self._run_id = job.dossier.run.id
-        self._workspace = Workspace(str(folder), str(home_of(job.caller.env)))
+        self._run_id = job.snapshot.run.id
+        self._workspace = Workspace(str(folder), str(home_of(job.client_env.env)))
 
     async def judge(self, operation: Operation) -> Judgement:
         """By the rules as they are now: a person who sees a run go astray can add a deny at once."""
-        services, dossier, workspace = self._job.services, self._job.dossier, self._workspace
-        config = dossier.contract.config
-        others = await services.store.read(lambda db: authorizations.rules_for(db, dossier))
+        services, snapshot, workspace = self._job.services, self._job.snapshot, self._workspace
+        config = snapshot.contract.config
+        others = await services.store.read(lambda db: authorizations.rules_for(db, snapshot))
         overflow = services.agents[config.agents[self._agent].host].overflow(
-            self._job.caller.env, Path(workspace.root)
+            self._job.client_env.env, Path(workspace.root)
         )
         others += rules.reading(overflow, "the agent's own saved output")
 
         def consult() -> Judgement:
-            caller = services.folders.caller(self._run_id) or self._job.caller
+            client_env = services.folders.client_env(self._run_id) or self._job.client_env
             in_force = rules.in_force(
-                services.settings().policy, dossier.contract, others, self._agent, workspace.home
+                services.settings().policy, snapshot.contract, others, self._agent, workspace.home
             )
             acts = rules.analyst(config, workspace).acts_of(operation)
-            decision = decide(acts, Policy(in_force, config.mode == "yolo", caller.detach))
+            decision = decide(acts, Policy(in_force, config.mode == "yolo", client_env.detach))
             if self._job.phase.read_only:
                 decision = for_a_reader(acts, decision)
-            elif dossier.run.eval:
+            elif snapshot.run.eval:
                 decision = unasked(decision, "nobody is asked during an eval")
             ruling = rules.ruling(operation, decision, workspace)
             # Not every act: a command's harmless ones change with the files that happen to exist.

@@ -11,17 +11,17 @@ from harnessd.execution.suite import Suite
 from harnessd.git.repository import Saved, listed
 from harnessd.git.trees import commit_as_daemon
 from harnessd.runs.merge import landing
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.services import Services
 from harnessd.runs.state import evidence, records
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
 from harnessd.store.transaction import Transaction
 
 
-async def validate(job: Assignment) -> PhaseResult:
+async def validate(job: PhaseContext) -> PhaseResult:
     """The checks are those of the frozen contract, in a clean checkout of what was merged."""
-    run, site = job.dossier.run, job.site
+    run, site = job.snapshot.run, job.site
     # They are about another machine, so they have the network in any runtime.
     checks = {name: structs.replace(check, network=True) for name, check in site.config.production.items()}
     assert run.merged_commit, "only merged work is accepted"
@@ -48,12 +48,12 @@ async def validate(job: Assignment) -> PhaseResult:
     )
 
 
-async def build_on_merge(services: Services, dossier: Dossier) -> None:
+async def build_on_merge(services: Services, snapshot: RunSnapshot) -> None:
     """Make the merged commit the run's base, so that what follows is a change of its own. The caller holds the lock."""
-    worktree = services.worktree(dossier.run)
-    await to_thread.run_sync(worktree.ensure, dossier.contract.config)
-    work = await save_resolved_work(services, dossier.run, worktree, "Edits")
-    run, project = dossier.run, worktree.project
+    worktree = services.worktree(snapshot.run)
+    await to_thread.run_sync(worktree.ensure, snapshot.contract.config)
+    work = await save_resolved_work(services, snapshot.run, worktree, "Edits")
+    run, project = snapshot.run, worktree.project
     merged, merged_head = str(run.merged_commit), str(run.merged_head)
 
     def take_in() -> tuple[str, Saved]:

@@ -14,7 +14,7 @@ from harnessd.runs.phases.output_specs import Order
 from harnessd.runs.state import typed_texts
 from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK, fenced
 from harnessd.workflow.contract import Contract
-from harnessd.workspace.folders import Caller
+from harnessd.workspace.folders import ClientEnv
 
 _RULES = (
     "When you finish, your files are committed for you and these checks run in a clean checkout, where "
@@ -52,11 +52,11 @@ class Briefing:
     change: Diff | None = None
 
 
-def build(contract: Contract, caller: Caller, order: Order, briefing: Briefing) -> str:
+def build(contract: Contract, client_env: ClientEnv, order: Order, briefing: Briefing) -> str:
     if contract.is_bare:
-        return f"{caller.task or contract.task}\n"
+        return f"{client_env.task or contract.task}\n"
     failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
-    if any(REDACTED in text for text in (contract.task, *caller.instructions)):
+    if any(REDACTED in text for text in (contract.task, *client_env.instructions)):
         # The record of an earlier try would state the task a second time, with a mask in it.
         recalled = "\n".join(line for line in recalled.split("\n") if REDACTED not in line)
     checks, phase, ticket = contract.config.checks, order.phase, contract.ticket
@@ -67,15 +67,18 @@ def build(contract: Contract, caller: Caller, order: Order, briefing: Briefing) 
         )
     sections += ["# What is remembered of this project", recalled.rstrip()] if recalled else []
     is_only_the_issue = ticket and contract.task == ticket.task
-    sections += ["# Task", "Resolve the issue below." if is_only_the_issue else caller.task or contract.task]
+    sections += [
+        "# Task",
+        "Resolve the issue below." if is_only_the_issue else client_env.task or contract.task,
+    ]
     sections += [f"## The issue {ticket.issue.key}", _ISSUE, fenced(ticket.text)] if ticket else []
     if contract.instructions:
         sections.append("# Added since, oldest first. Where they differ, the later one holds")
     for instruction in contract.instructions:
         heading = "## The work was rejected" if instruction.kind == "rejection" else "## A change"
-        sections += [heading, caller.instructions.get(instruction.text, instruction.text)]
+        sections += [heading, client_env.instructions.get(instruction.text, instruction.text)]
     for artifact in briefing.given:
-        text = typed_texts.unmasked(artifact.text, caller) if artifact.name == ANSWERS else artifact.text
+        text = typed_texts.unmasked(artifact.text, client_env) if artifact.name == ANSWERS else artifact.text
         sections += [_HEADINGS.get(artifact.name, f"# The {artifact.name}"), fenced(text)]
     lines = [
         f"- {name}: {plain_form(check.shell_line)}"

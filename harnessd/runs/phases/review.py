@@ -9,19 +9,19 @@ from harnessd.execution.agents import ToolCall
 from harnessd.execution.checks import Bench
 from harnessd.git.repository import listed
 from harnessd.policy.acts import Operation
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.phases.policy_gate import Gate, Parked
 from harnessd.runs.state import artifacts
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader
 
 MAX_REPRODUCTIONS = 20
 _SEVERITIES = ("critical", "major", "minor")
 _OUTPUT_CHARS = 1000
 
 
-async def review(job: Assignment) -> PhaseResult:
-    name, is_of_the_work = job.phase.outputs[0], job.step.phase in job.dossier.workflow.judges
+async def review(job: PhaseContext) -> PhaseResult:
+    name, is_of_the_work = job.phase.outputs[0], job.step.phase in job.snapshot.workflow.judges
     findings = await job.services.store.read(lambda db: _reported(db, job))
     testable = [each for each in findings if each.reproduction and is_of_the_work][:MAX_REPRODUCTIONS]
     try:
@@ -30,7 +30,7 @@ async def review(job: Assignment) -> PhaseResult:
         return PhaseResult(is_cut_short=True)
     if allowed:
         async with job.site.clean_checkout(
-            job.dossier.run.head, f"{job.step.phase}-{job.step.attempt}-"
+            job.snapshot.run.head, f"{job.step.phase}-{job.step.attempt}-"
         ) as bench:
             for finding in allowed:
                 await _reproduce(bench, finding)
@@ -49,20 +49,20 @@ async def review(job: Assignment) -> PhaseResult:
     return PhaseResult(passed=not confirmed, problem=problem, artifacts={name: findings})
 
 
-def _reported(db: Snapshot, job: Assignment) -> list[ReviewFinding]:
+def _reported(db: Reader, job: PhaseContext) -> list[ReviewFinding]:
     """Gravest first. One that was reproduced is tried again, even if no lens repeats it, unless a person has spoken."""
-    dossier, name = job.dossier, job.phase.outputs[0]
+    snapshot, name = job.snapshot, job.phase.outputs[0]
     is_same_contract = (
-        name in dossier.artifacts and dossier.artifacts[name].contract_hash == dossier.run.contract_hash
+        name in snapshot.artifacts and snapshot.artifacts[name].contract_hash == snapshot.run.contract_hash
     )
-    earlier = artifacts.value_of(db, dossier, name) if is_same_contract else []
+    earlier = artifacts.value_of(db, snapshot, name) if is_same_contract else []
     found = [
         structs.replace(each, status="", basis="")
         for each in earlier
         if each.exit_status and each.status == "confirmed"
     ]
     for lens in job.phase.needs:
-        reports = artifacts.value_of(db, dossier, lens.lower())
+        reports = artifacts.value_of(db, snapshot, lens.lower())
         found += [structs.replace(each, lens=lens.partition("/")[2]) for each in reports]
     distinct: dict[object, ReviewFinding] = {}
     for each in sorted(found, key=lambda each: (_SEVERITIES.index(each.severity), each.confidence != "high")):
@@ -71,10 +71,10 @@ def _reported(db: Snapshot, job: Assignment) -> list[ReviewFinding]:
     return list(distinct.values())
 
 
-async def _is_allowed(job: Assignment, finding: ReviewFinding) -> bool:
+async def _is_allowed(job: PhaseContext, finding: ReviewFinding) -> bool:
     """It is judged as its lens's agent would be, before any of the checks' lanes is taken: a person may be asked."""
-    agent = job.dossier.contract.casting(f"{job.step.phase}/{finding.lens}").agent
-    gate = Gate(job, agent, job.services.folders.worktree(job.dossier.run.id))
+    agent = job.snapshot.contract.casting(f"{job.step.phase}/{finding.lens}").agent
+    gate = Gate(job, agent, job.services.folders.worktree(job.snapshot.run.id))
     operation = Operation("shell", (finding.reproduction or "",))
     # What has run once was allowed, or approved, then.
     if finding.exit_status is not None and (await gate.judge(operation)).is_askable:
@@ -97,10 +97,10 @@ async def _reproduce(bench: Bench, finding: ReviewFinding) -> None:
     finding.basis = f"Its reproduction {outcome.ending}.\n{output}".strip()
 
 
-def standing(db: Snapshot, dossier: Dossier) -> list[ReviewFinding]:
+def standing(db: Reader, snapshot: RunSnapshot) -> list[ReviewFinding]:
     """Of each review's latest round."""
     rounds = (
-        artifacts.value_of(db, dossier, name.lower()) or [] for name in dossier.workflow.of_kind("review")
+        artifacts.value_of(db, snapshot, name.lower()) or [] for name in snapshot.workflow.of_kind("review")
     )
     return [finding for findings in rounds for finding in findings if finding.status != "refuted"]
 

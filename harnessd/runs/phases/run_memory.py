@@ -11,11 +11,11 @@ from harness_protocol.runs import RunState
 from harness_protocol.threads import AppendMessage
 from harnessd.git.repository import listed
 from harnessd.memory import building, threads
-from harnessd.memory.service import Library
+from harnessd.memory.service import MemoryService
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.runs.state import evidence, records
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 
 RECORDED_IN = (RunState.READY_FOR_QA, RunState.FAILED, RunState.CANCELLED, RunState.COMPLETE)
@@ -25,15 +25,17 @@ _MAX_SAID_CHARS = 400
 _MAX_FAILURES = 3
 
 
-async def context_for(library: Library, dossier: Dossier, worktree: str, scopes: Sequence[str]) -> str:
+async def context_for(
+    memory_service: MemoryService, snapshot: RunSnapshot, worktree: str, scopes: Sequence[str]
+) -> str:
     """Memories are judged stale against the run's worktree. A run goes on without them if it must."""
-    run, contract = dossier.run, dossier.contract
+    run, contract = snapshot.run, snapshot.contract
     if not contract.config.context_tokens or not scopes:
         return ""
     query = "\n".join([*(given.text for given in contract.instructions[-1:]), contract.task])[
         :_MAX_QUERY_CHARS
     ]
-    project = await library.store.read(lambda db: project_records.key_of_repository(db, run.project))
+    project = await memory_service.store.read(lambda db: project_records.key_of_repository(db, run.project))
     place = Place(project, worktree, worktree)
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
@@ -48,7 +50,7 @@ async def context_for(library: Library, dossier: Dossier, worktree: str, scopes:
     )
     try:
         built = await building.build(
-            library,
+            memory_service,
             building.Request(
                 place,
                 query,
@@ -69,14 +71,14 @@ async def context_for(library: Library, dossier: Dossier, worktree: str, scopes:
         )
 
     if summary:
-        await library.store.write(record_context)
+        await memory_service.store.write(record_context)
     return text
 
 
 def leave_record(db: Transaction, run_id: str) -> None:
     """In the transaction in which the run stops."""
-    dossier = records.load(db, run_id)
-    run, contract = dossier.run, dossier.contract
+    snapshot = records.load(db, run_id)
+    run, contract = snapshot.run, snapshot.contract
     lines = [
         f"Run {run.id} is {run.state}. {_short(run.reason or '')}".strip(),
         f"Task: {_short(contract.task)}",

@@ -16,7 +16,7 @@ from harnessd.clock import Clock
 from harnessd.config import values
 from harnessd.execution.agents import ToolCall
 from harnessd.execution.logs import Log
-from harnessd.runs.phases.context import Assignment
+from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.policy_gate import Gate, Parked
 from harnessd.runs.state import authorizations, records
 from harnessd.store.transaction import Transaction, Verbatim
@@ -30,17 +30,17 @@ Halt = Literal["parked", "silence", "cost", "tokens", "steps", "allowance"]
 class TurnSteward:
     """It sets `halt`, and cancels `watching`, if the turn has to end early."""
 
-    def __init__(self, job: Assignment, folder: Path, log: Log) -> None:
+    def __init__(self, job: PhaseContext, folder: Path, log: Log) -> None:
         agent, phase = job.agent, job.phase
         self.halt: Halt | None = None
-        self.session = None if phase.read_only else job.dossier.session(agent)
+        self.session = None if phase.read_only else job.snapshot.session(agent)
         self._job = job
         self._folder = folder
         self._allowance = Budgets(1, math.inf, phase.max_cost_usd, tokens=phase.max_tokens)
-        self._host = job.dossier.contract.config.agents[agent].host
+        self._host = job.snapshot.contract.config.agents[agent].host
         self._gate = Gate(job, agent, folder, self.record_progress)
         self._log = log
-        persona = job.dossier.contract.personas.get(agent)
+        persona = job.snapshot.contract.personas.get(agent)
         self._steps, self._max_steps = count(1), (persona and persona.max_steps) or math.inf
         self._scope = anyio.CancelScope()
         self._prompts: list[Usage] = []
@@ -55,7 +55,7 @@ class TurnSteward:
     @property
     def cost_left_usd(self) -> float | None:
         lefts = (
-            self._job.dossier.budgets.cost_left_usd(self._history),
+            self._job.snapshot.budgets.cost_left_usd(self._history),
             self._allowance.cost_left_usd([self._this]),
         )
         return min((left for left in lefts if left is not None), default=None)
@@ -63,12 +63,12 @@ class TurnSteward:
     @property
     def is_allowance_tighter(self) -> bool:
         """Whether the phase's own cost limit comes before the run's."""
-        return self.cost_left_usd != self._job.dossier.budgets.cost_left_usd(self._history)
+        return self.cost_left_usd != self._job.snapshot.budgets.cost_left_usd(self._history)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Around each prompt of the turn."""
-        limit_s = values.seconds(self._job.dossier.contract.config.max_silence)
+        limit_s = values.seconds(self._job.snapshot.contract.config.max_silence)
         self._prompts.append(Usage())
         self.stir()
         # This clock stands still while a person is asked, and starts again at each sign of life.
@@ -143,14 +143,14 @@ class TurnSteward:
         db.update("phases", self._job.phase_id, session=session, **structs.asdict(self.usage))
 
     def exhausted(self) -> Halt | None:
-        of_run = self._job.dossier.budgets.exhausted(self._history)
+        of_run = self._job.snapshot.budgets.exhausted(self._history)
         return of_run or ("allowance" if self._allowance.exhausted([self._this]) else None)
 
     @property
     def _history(self) -> list[PhaseRecord]:
         """With this turn in it, and those beside it."""
         job = self._job
-        return [*job.dossier.history, *(job.spending | {job.phase_id: self._this}).values()]
+        return [*job.snapshot.history, *(job.spending | {job.phase_id: self._this}).values()]
 
     @property
     def _this(self) -> PhaseRecord:
@@ -160,14 +160,14 @@ class TurnSteward:
             name=job.step.phase,
             kind=job.phase.role,
             attempt=job.step.attempt,
-            contract_hash=job.dossier.run.contract_hash,
+            contract_hash=job.snapshot.run.contract_hash,
             status="running",
             **structs.asdict(self.usage),
         )
 
     @property
     def _run_id(self) -> str:
-        return self._job.dossier.run.id
+        return self._job.snapshot.run.id
 
     def _stop(self, halt: Halt) -> None:
         self.halt = self.halt or halt

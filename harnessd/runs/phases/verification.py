@@ -10,7 +10,7 @@ from harnessd.execution import schedule, verdicts
 from harnessd.execution.suite import Results, Suite
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof import baseline, criteria, inspection
-from harnessd.runs.phases.context import Assignment, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.state import approvals, evidence, records
 from harnessd.runs.state.evidence import Purpose
 from harnessd.runs.worktrees.saving import save_work
@@ -21,9 +21,9 @@ _UNCHANGED = "Nothing was changed: the tree is still that of the base."
 _REJECTED = "This is the very work that was rejected."
 
 
-async def verify(job: Assignment) -> PhaseResult:
-    run = job.dossier.run
-    worktree = job.services.worktree(run, job.caller.env)
+async def verify(job: PhaseContext) -> PhaseResult:
+    run = job.snapshot.run
+    worktree = job.services.worktree(run, job.client_env.env)
     saving = await save_work(
         job.services, run, worktree, "Edits" if job.step.is_recheck else f"Attempt {job.step.attempt}"
     )
@@ -38,7 +38,7 @@ async def verify(job: Assignment) -> PhaseResult:
         evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
     ]
     # The base of a repair in production is the merged work, and an outage needs no change.
-    is_as_merged = not changes and any(record.kind == "production" for record in job.dossier.history)
+    is_as_merged = not changes and any(record.kind == "production" for record in job.snapshot.history)
     objections = [] if is_as_merged else await _objections(job, saved, changes)
     objections += [] if failures else _unmet(job, results)
     for objection in objections:
@@ -47,7 +47,7 @@ async def verify(job: Assignment) -> PhaseResult:
     result = PhaseResult(passed=not problem, tree=saved.tree, problem=problem or None)
     if not problem and "audit" in job.phase.gates:
         result = await criteria.audit_of(job, saved.tree)
-    if result.passed and job.step.phase == job.dossier.workflow.proof:
+    if result.passed and job.step.phase == job.snapshot.workflow.proof:
         await inspection.inspect(job, saved, changes, results)
     if result.passed and is_as_merged:
 
@@ -60,11 +60,13 @@ async def verify(job: Assignment) -> PhaseResult:
     return result
 
 
-async def run_checks(job: Assignment, subject: Saved, changes: Sequence[Change], purpose: Purpose) -> Results:
+async def run_checks(
+    job: PhaseContext, subject: Saved, changes: Sequence[Change], purpose: Purpose
+) -> Results:
     """Record evidence for each check on exactly this commit, which has these changes from the base."""
-    run, site, must_pass = job.dossier.run, job.site, job.dossier.contract.choices.must_pass
+    run, site, must_pass = job.snapshot.run, job.site, job.snapshot.contract.choices.must_pass
     checks = site.config.checks
-    stated = await job.services.store.read(lambda db: criteria.stated(db, job.dossier))
+    stated = await job.services.store.read(lambda db: criteria.stated(db, job.snapshot))
     tests = list(dict.fromkeys(test for criterion in stated for test in criterion.tests))
     names = schedule.applicable(
         checks, [change.path for change in changes], must_report=bool(must_pass or tests)
@@ -105,22 +107,22 @@ async def run_checks(job: Assignment, subject: Saved, changes: Sequence[Change],
     return results
 
 
-async def _objections(job: Assignment, work: Saved, changes: Sequence[Change]) -> list[str]:
+async def _objections(job: PhaseContext, work: Saved, changes: Sequence[Change]) -> list[str]:
     """What makes a tree unfit, whatever its checks say."""
-    run = job.dossier.run
+    run = job.snapshot.run
     objections = [] if changes else [_UNCHANGED]
     nested = [change.path for change in changes if change.new and change.new.is_gitlink and not change.old]
     if nested and not any(change.path == ".gitmodules" for change in changes):
         objections.append(f"A branch cannot hold the files of a nested git repository: {listed(nested)}.")
     # A person who asks for the same tree to be checked again has changed their mind.
-    if job.dossier.contract.instructions and run.recheck != "then_pause":
+    if job.snapshot.contract.instructions and run.recheck != "then_pause":
         rejected = await job.services.store.read(lambda db: approvals.rejected_trees(db, run.id))
         objections += [_REJECTED] if work.tree in rejected else []
     return objections
 
 
-def _unmet(job: Assignment, results: Results) -> list[str]:
-    contract, unmet = job.dossier.contract, []
+def _unmet(job: PhaseContext, results: Results) -> list[str]:
+    contract, unmet = job.snapshot.contract, []
     for entry in contract.choices.must_pass:
         statuses = {
             test.status for test in verdicts.named_tests(entry, contract.config.checks, results.outcomes)

@@ -12,8 +12,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
 from harness_protocol.runs import Approval, Finding, NewTest, RunState
 from harnessd.runs.state import records, transitions
-from harnessd.runs.state.records import Dossier, RunRecord
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.states import Trigger
 
 AUTHORIZATION, GATE, PUBLICATION, QA = "authorization", "gate", "publication", "qa"
@@ -40,13 +40,13 @@ def record_inspection(db: Transaction, run: RunRecord, tree: str, inspection: In
     db.execute(sql, run.id, tree, run.contract_hash, as_json(inspection))
 
 
-def inspection_of(db: Snapshot, run: RunRecord, tree: str | None) -> Inspection | None:
+def inspection_of(db: Reader, run: RunRecord, tree: str | None) -> Inspection | None:
     sql = "SELECT result FROM inspections WHERE run = ? AND tree = ? AND contract_hash = ?"
     result = db.value(sql, run.id, tree, run.contract_hash)
     return msgspec.json.decode(result, type=Inspection) if result else None
 
 
-def of_run(db: Snapshot, run_id: str) -> list[Approval]:
+def of_run(db: Reader, run_id: str) -> list[Approval]:
     """Newest first, with the status that was recorded."""
     # Counted apart, so that many operations do not crowd out an approval of the work.
     sql = """SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY kind = ? ORDER BY number DESC) AS place
@@ -59,16 +59,18 @@ def from_row(row: sqlite3.Row) -> Approval:
     return msgspec.convert(dict(row) | decoded, Approval)
 
 
-def standing(dossier: Dossier, recorded: Sequence[Approval], inspection: Inspection | None) -> list[Approval]:
+def standing(
+    snapshot: RunSnapshot, recorded: Sequence[Approval], inspection: Inspection | None
+) -> list[Approval]:
     """`inspection` is that of the run's present tree, if it has passed."""
-    run, workflow = dossier.run, dossier.workflow
+    run, workflow = snapshot.run, snapshot.workflow
     gates = {
-        dossier.course.gate(name) for name in workflow.route if inspection or name not in workflow.judges
+        snapshot.progress.gate(name) for name in workflow.route if inspection or name not in workflow.judges
     }
 
     def holds(approval: Approval) -> bool:
         if approval.subject and approval.status != "rejected":
-            is_asked = run.state == _ASKED_IN[approval.kind] and approval.digest not in dossier.decisions
+            is_asked = run.state == _ASKED_IN[approval.kind] and approval.digest not in snapshot.decisions
             return approval.digest in gates and (approval.status == "approved" or is_asked)
         if approval.kind == AUTHORIZATION:
             is_asked = approval is recorded[0] and run.state == RunState.AWAITING_AUTHORIZATION
@@ -83,23 +85,23 @@ def standing(dossier: Dossier, recorded: Sequence[Approval], inspection: Inspect
     ]
 
 
-def run_of(db: Snapshot, approval_id: str) -> str:
+def run_of(db: Reader, approval_id: str) -> str:
     if run_id := db.value("SELECT run FROM approvals WHERE id = ?", approval_id.strip().lower()):
         return str(run_id)
     raise HarnessError(ErrorCode.NOT_FOUND, f"There is no approval {approval_id!r}.", "See `hctl inbox`.")
 
 
-def rejected_trees(db: Snapshot, run_id: str) -> set[str]:
+def rejected_trees(db: Reader, run_id: str) -> set[str]:
     """In this run, or in one that it retries."""
     sql = """WITH RECURSIVE line (id) AS (SELECT ? UNION SELECT retry_of FROM runs JOIN line USING (id))
         SELECT tree FROM approvals WHERE run IN line AND status = 'rejected' AND tree IS NOT NULL"""
     return {row["tree"] for row in db.rows(sql, run_id)}
 
 
-def hold_for_findings(db: Transaction, dossier: Dossier) -> bool:
+def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
     """The checks have passed. If there are findings that nobody has accepted, ask a person."""
-    run = dossier.run
-    inspection = inspection_of(db, run, dossier.passed_tree)
+    run = snapshot.run
+    inspection = inspection_of(db, run, snapshot.passed_tree)
     assert inspection, "the proof passes only after its inspection"
     same = [a for a in of_run(db, run.id) if a.digest == inspection.digest and a.status != "rejected"]
     if not inspection.findings or any(approval.status == "approved" for approval in same):
@@ -116,48 +118,50 @@ def hold_for_findings(db: Transaction, dossier: Dossier) -> bool:
     return True
 
 
-def reject(db: Transaction, dossier: Dossier, approval_id: str | None, reason: str) -> None:
+def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reason: str) -> None:
     """Only records it. A rejection needs no fresh tree: it lets nothing through."""
-    meant = approval_id or pending(db, dossier, dossier.passed_tree)
-    if meant or dossier.run.state == RunState.AWAITING_HUMAN_APPROVAL:
-        approval_id = named(db, dossier, meant, dossier.passed_tree, "reject").id
+    meant = approval_id or pending(db, snapshot, snapshot.passed_tree)
+    if meant or snapshot.run.state == RunState.AWAITING_HUMAN_APPROVAL:
+        approval_id = named(db, snapshot, meant, snapshot.passed_tree, "reject").id
     else:
-        approval_id = insert(db, dossier.run.id, QA, Inspection().digest)
-    decide(db, dossier, approval_id, "rejected", reason)
+        approval_id = insert(db, snapshot.run.id, QA, Inspection().digest)
+    decide(db, snapshot, approval_id, "rejected", reason)
 
 
-def kind_meant(db: Snapshot, run: RunRecord, approval_id: str | None) -> str | None:
+def kind_meant(db: Reader, run: RunRecord, approval_id: str | None) -> str | None:
     """Of the approval that a person names or, if they name none, of the latest that was asked for."""
     if approval_id:
         return str(db.value("SELECT kind FROM approvals WHERE id = ?", approval_id.strip().lower()))
-    dossier = records.load(db, run.id)
-    asked = (each.kind for each in as_of(db, dossier, dossier.passed_tree) if each.status == "pending")
+    snapshot = records.load(db, run.id)
+    asked = (each.kind for each in as_of(db, snapshot, snapshot.passed_tree) if each.status == "pending")
     return next(asked, None)
 
 
-def as_of(db: Snapshot, dossier: Dossier, tree: str | None) -> list[Approval]:
+def as_of(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Approval]:
     """How the run's approvals stand if its work is `tree`."""
-    is_passed = tree == dossier.passed_tree or dossier.run.merged_commit
-    inspection = inspection_of(db, dossier.run, dossier.passed_tree) if is_passed else None
-    return standing(dossier, of_run(db, dossier.run.id), inspection)
+    is_passed = tree == snapshot.passed_tree or snapshot.run.merged_commit
+    inspection = inspection_of(db, snapshot.run, snapshot.passed_tree) if is_passed else None
+    return standing(snapshot, of_run(db, snapshot.run.id), inspection)
 
 
-def pending(db: Snapshot, dossier: Dossier, tree: str | None) -> str | None:
-    return next((approval.id for approval in as_of(db, dossier, tree) if approval.status == "pending"), None)
+def pending(db: Reader, snapshot: RunSnapshot, tree: str | None) -> str | None:
+    return next((approval.id for approval in as_of(db, snapshot, tree) if approval.status == "pending"), None)
 
 
-def named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | None, verb: str) -> Approval:
-    run = dossier.run
+def named(
+    db: Reader, snapshot: RunSnapshot, approval_id: str | None, tree: str | None, verb: str
+) -> Approval:
+    run = snapshot.run
     if approval_id is None:
         is_waiting = run.state in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION)
-        if not is_waiting and not pending(db, dossier, tree):
+        if not is_waiting and not pending(db, snapshot, tree):
             raise transitions.wrong_state(run, verb)
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
             "An approval is given by its id, which stands for what you have read.",
             f"Read it with `hctl show {run.id}`, and pass that id with --id.",
         )
-    approval = next((a for a in as_of(db, dossier, tree) if a.id == approval_id.strip().lower()), None)
+    approval = next((a for a in as_of(db, snapshot, tree) if a.id == approval_id.strip().lower()), None)
     if approval is None:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
@@ -169,7 +173,7 @@ def named(db: Snapshot, dossier: Dossier, approval_id: str | None, tree: str | N
             ErrorCode.CONFLICT, f"Approval {approval.id} was rejected.", f"See `hctl show {run.id}`."
         )
     if approval.status == "stale":
-        is_waiting = run.state in _ASKED_IN.values() and dossier.passed_tree not in (None, tree)
+        is_waiting = run.state in _ASKED_IN.values() and snapshot.passed_tree not in (None, tree)
         raise HarnessError(
             ErrorCode.STALE,
             f"Approval {approval.id} is stale: the run has changed since it was asked for.",
@@ -204,28 +208,28 @@ def insert(
 
 def decide(
     db: Transaction,
-    dossier: Dossier,
+    snapshot: RunSnapshot,
     approval_id: str,
     status: Literal["approved", "rejected"],
     reason: str | None,
     scope: str | None = None,
 ) -> None:
     actor = db.origin.actor
-    tree = None if dossier.run.state == RunState.AWAITING_AUTHORIZATION else dossier.passed_tree
+    tree = None if snapshot.run.state == RunState.AWAITING_AUTHORIZATION else snapshot.passed_tree
     db.update(
         "approvals",
         approval_id,
         status=status,
         tree=tree,
         scope=scope,
-        contract_hash=dossier.run.contract_hash,
+        contract_hash=snapshot.run.contract_hash,
         decided_by=actor,
         decided_at=db.now,
         reason=reason,
     )
     records.record_event(
         db,
-        dossier.run.id,
+        snapshot.run.id,
         "approval.approved" if status == "approved" else "approval.rejected",
         f"{status.capitalize()} by {actor}",
         approval=approval_id,

@@ -12,8 +12,8 @@ from harness_protocol.events import digest
 from harness_protocol.redaction import redact, redact_json
 from harnessd.config import toml_file
 from harnessd.runs.state import records
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim, as_json
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workflow import artifact_kinds
 from harnessd.workflow.artifact_kinds import ACCUMULATING
 
@@ -43,7 +43,7 @@ def content(kind: str, value: Any) -> Content:
 
 def save(
     db: Transaction,
-    dossier: Dossier,
+    snapshot: RunSnapshot,
     name: str,
     value: Any,
     phase: str | None = None,
@@ -52,11 +52,11 @@ def save(
     tree: str | None = None,
     context_hash: str | None = None,
 ) -> Envelope:
-    """It depends on its inputs as they are in `dossier`. With a `tree`, it holds for that alone."""
-    run, workflow = records.get(db, dossier.run.id), dossier.workflow
+    """It depends on its inputs as they are in `snapshot`. With a `tree`, it holds for that alone."""
+    run, workflow = records.get(db, snapshot.run.id), snapshot.workflow
     made, producer = content(workflow.kind_of(name), value), workflow.producer(name)
     sources = workflow.dependencies(producer) if producer and name not in ACCUMULATING else []
-    heads = [dossier.artifacts[source] for source in sources if source in dossier.artifacts]
+    heads = [snapshot.artifacts[source] for source in sources if source in snapshot.artifacts]
     if name == artifact_kinds.CRITERIA and producer:
         # They restate the spec or the plan that the same phase makes.
         beside = (each for each in workflow.phases[producer].outputs if workflow.kind_of(each) == "document")
@@ -74,8 +74,8 @@ def save(
         at=db.now,
         source_revision=run.head,
         tree=None if name in ACCUMULATING else tree,
-        contract_hash=dossier.run.contract_hash,
-        config_hash=digest(dossier.contract.config),
+        contract_hash=snapshot.run.contract_hash,
+        config_hash=digest(snapshot.contract.config),
         context_hash=context_hash,
         inputs=[Dependency(name=head.name, revision=head.revision, digest=head.digest) for head in heads],
     )
@@ -83,22 +83,22 @@ def save(
     return envelope
 
 
-def inherit(db: Transaction, earlier: Dossier, run_id: str) -> None:
+def inherit(db: Transaction, earlier: RunSnapshot, run_id: str) -> None:
     """A retry keeps what was decided and planned. What was said of the earlier run's work stays behind."""
-    dossier = records.load(db, run_id)
+    snapshot = records.load(db, run_id)
     for old in revisions(db, earlier.run.id):
         is_kept = old.name in ACCUMULATING or old.revision == earlier.artifacts[old.name].revision
         if (
             is_kept
             and not old.tree
-            and old.kind == dossier.workflow.kind_of(old.name)
+            and old.kind == snapshot.workflow.kind_of(old.name)
             and old.kind != "findings"
         ):
             facts = structs.asdict(old) | {"run": run_id, "revision": _next_revision(db, run_id, old.name)}
             _insert(db, msgspec.convert(facts, Envelope), Content(old.kind, old.text, old.data))
 
 
-def _next_revision(db: Snapshot, run_id: str, name: str) -> int:
+def _next_revision(db: Reader, run_id: str, name: str) -> int:
     return 1 + int(db.value("SELECT count(*) FROM artifacts WHERE run = ? AND name = ?", run_id, name))
 
 
@@ -117,7 +117,7 @@ def _insert(db: Transaction, envelope: Envelope, made: Content) -> None:
     records.record_event(db, envelope.run, "artifact.saved", summary, envelope=envelope)
 
 
-def revisions(db: Snapshot, run_id: str, name: str | None = None, latest: int = -1) -> list[Artifact]:
+def revisions(db: Reader, run_id: str, name: str | None = None, latest: int = -1) -> list[Artifact]:
     """Oldest first."""
     sql = "SELECT envelope, content FROM artifacts WHERE run = ? AND name = coalesce(?, name) ORDER BY id DESC LIMIT ?"
     return [
@@ -126,7 +126,7 @@ def revisions(db: Snapshot, run_id: str, name: str | None = None, latest: int = 
     ]
 
 
-def present(db: Snapshot, run_id: str, name: str) -> Artifact | None:
+def present(db: Reader, run_id: str, name: str) -> Artifact | None:
     return joined(revisions(db, run_id, name, -1 if name in ACCUMULATING else 1))
 
 
@@ -138,13 +138,13 @@ def joined(history: Sequence[Artifact]) -> Artifact | None:
     return structs.replace(history[-1], text=whole.text, data=whole.data, digest=whole.digest)
 
 
-def value_of(db: Snapshot, dossier: Dossier, name: str) -> Any:
+def value_of(db: Reader, snapshot: RunSnapshot, name: str) -> Any:
     """Its typed data, or None."""
-    found = present(db, dossier.run.id, name) if name in dossier.artifacts else None
+    found = present(db, snapshot.run.id, name) if name in snapshot.artifacts else None
     return found and artifact_kinds.typed(found.kind, found.data)
 
 
-def every_entry(db: Snapshot, run_id: str, name: str) -> list[Any]:
+def every_entry(db: Reader, run_id: str, name: str) -> list[Any]:
     """Of all revisions, for the kinds whose entries have ids."""
     has_ids = name in (artifact_kinds.QUESTIONS, artifact_kinds.CRITERIA, artifact_kinds.TASKS)
     history = revisions(db, run_id, name) if has_ids else []

@@ -5,9 +5,9 @@ from dataclasses import replace
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.runs.phases.context import Assignment, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.state import artifacts, records, transitions
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import states
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, REPAIRS, Repair
@@ -18,17 +18,17 @@ from harnessd.workflow.states import Trigger
 _MAX_SAID_CHARS = 2000
 
 
-def begin(db: Transaction, dossier: Dossier, step: Start, agent: str) -> int:
-    run, role = dossier.run, dossier.workflow.phase(step.phase).role
+def begin(db: Transaction, snapshot: RunSnapshot, step: Start, agent: str) -> int:
+    run, role = snapshot.run, snapshot.workflow.phase(step.phase).role
     alike = (
         r
-        for r in reversed(dossier.history)
+        for r in reversed(snapshot.history)
         if r.agent and (r.name == step.phase or r.kind == role == "agent")
     )
     if agent and (last := next(alike, None)) and last.agent != agent and last.failure:
         summary = f"{agent} takes over from {last.agent}. {last.problem if last.resets_at else ''}".strip()
         records.record_event(db, run.id, "agent.handed_off", summary, previous=last.agent, agent=agent)
-    summary = _announcement(dossier, step, agent)
+    summary = _announcement(snapshot, step, agent)
     records.record_event(db, run.id, "phase.started", summary, phase=step.phase, attempt=step.attempt)
     return db.insert(
         "phases",
@@ -40,20 +40,20 @@ def begin(db: Transaction, dossier: Dossier, step: Start, agent: str) -> int:
         contract_hash=run.contract_hash,
         is_recheck=step.is_recheck,
         status="running",
-        basis=dossier.course.basis(step.phase),
+        basis=snapshot.progress.basis(step.phase),
         started_at=db.now,
     )
 
 
-def finish(db: Transaction, job: Assignment, duration_s: float, result: PhaseResult) -> PhaseResult:
+def finish(db: Transaction, job: PhaseContext, duration_s: float, result: PhaseResult) -> PhaseResult:
     """The result is as it was recorded."""
-    dossier, step, run = job.dossier, job.step, job.dossier.run
+    snapshot, step, run = job.snapshot, job.step, job.snapshot.run
     # Whatever ended a turn whose question is open, the run goes on from the answer.
     if records.get(db, run.id).state not in states.WORKING:
         result = PhaseResult(is_cut_short=True, usage=result.usage)
     if result.is_flawed and result.status != "interrupted":
         result = _after_flaw(job, result)
-    tree = dossier.passed_tree if step.phase in dossier.workflow.judges else result.tree
+    tree = snapshot.passed_tree if step.phase in snapshot.workflow.judges else result.tree
     db.update(
         "phases", job.phase_id, status=result.status, duration_s=duration_s, tree=tree, problem=result.problem
     )
@@ -79,28 +79,28 @@ def finish(db: Transaction, job: Assignment, duration_s: float, result: PhaseRes
     return result
 
 
-def _after_flaw(job: Assignment, result: PhaseResult) -> PhaseResult:
+def _after_flaw(job: PhaseContext, result: PhaseResult) -> PhaseResult:
     """Once its retries are used, a worker's turn is left to the checks. Nothing can stand in for any other phase."""
     name = job.step.phase
-    if job.phase.kind == "agent" and not job.dossier.course.is_last_try(name):
+    if job.phase.kind == "agent" and not job.snapshot.progress.is_last_try(name):
         return replace(result, passed=False)
     if job.phase.role == "agent":
         return result
     what = f"The review {name} is unverified" if is_lens(name) else f"The phase {name} could not be done"
-    fix = f"See why in `hctl logs {job.dossier.run.id}`."
+    fix = f"See why in `hctl logs {job.snapshot.run.id}`."
     return replace(result, blocked=HarnessError(ErrorCode.BLOCKED, f"{what}. {result.problem}", fix))
 
 
-def _keep_artifacts(db: Transaction, job: Assignment, result: PhaseResult, tree: str | None) -> None:
-    dossier, step, by = job.dossier, job.step, job.agent or None
-    now = records.load(db, dossier.run.id).artifacts if result.artifacts else {}
-    settled = dossier.course.settled_by_the_user(step.phase)
+def _keep_artifacts(db: Transaction, job: PhaseContext, result: PhaseResult, tree: str | None) -> None:
+    snapshot, step, by = job.snapshot, job.step, job.agent or None
+    now = records.load(db, snapshot.run.id).artifacts if result.artifacts else {}
+    settled = snapshot.progress.settled_by_the_user(step.phase)
     # Criteria come last, since they depend on the documents beside them.
     for name, value in sorted(result.artifacts.items(), key=lambda item: item[0] == CRITERIA):
         # What a person has saved meanwhile stands too.
-        if name in ACCUMULATING or (name not in settled and now.get(name) == dossier.artifacts.get(name)):
+        if name in ACCUMULATING or (name not in settled and now.get(name) == snapshot.artifacts.get(name)):
             artifacts.save(
-                db, dossier, name, value, step.phase, by=by, tree=tree, context_hash=result.context_hash
+                db, snapshot, name, value, step.phase, by=by, tree=tree, context_hash=result.context_hash
             )
     if step.mends and result.status == "passed":
         said = db.value("SELECT answer FROM phases WHERE id = ?", job.phase_id) or ""
@@ -108,14 +108,14 @@ def _keep_artifacts(db: Transaction, job: Assignment, result: PhaseResult, tree:
         repair = Repair(
             phase=step.mends.name, attempt=step.attempt, cause=cause, answer=said[-_MAX_SAID_CHARS:]
         )
-        artifacts.save(db, dossier, REPAIRS, [repair], step.phase, by=by)
+        artifacts.save(db, snapshot, REPAIRS, [repair], step.phase, by=by)
 
 
-def _announcement(dossier: Dossier, step: Start, agent: str) -> str:
-    role = dossier.workflow.phase(step.phase).role
+def _announcement(snapshot: RunSnapshot, step: Start, agent: str) -> str:
+    role = snapshot.workflow.phase(step.phase).role
     if role == "agent":
-        last = max(dossier.max_attempts, step.attempt)
+        last = max(snapshot.max_attempts, step.attempt)
         return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"
     if role == "checks":
-        return f"Checking a clean checkout: {', '.join(dossier.contract.config.checks)}"
+        return f"Checking a clean checkout: {', '.join(snapshot.contract.config.checks)}"
     return f"Phase {step.phase}" + f", by the agent {agent}" * bool(agent)

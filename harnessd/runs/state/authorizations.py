@@ -7,8 +7,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Approval
 from harnessd.runs.state import approvals, records, rules, transitions
 from harnessd.runs.state.approvals import AUTHORIZATION
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.states import Trigger
 
 _MAX_SHOWN_CHARS = 300
@@ -41,20 +41,20 @@ def take_answer(db: Transaction, run_id: str, digest: str) -> Approval | None:
     return None
 
 
-def rules_for(db: Snapshot, dossier: Dossier) -> list[wire.Rule]:
+def rules_for(db: Reader, snapshot: RunSnapshot) -> list[wire.Rule]:
     """The stored rules of the run's project, and those approved for the run alone."""
-    rows = db.rows("SELECT * FROM approvals WHERE run = ? AND scope = 'run'", dossier.run.id)
+    rows = db.rows("SELECT * FROM approvals WHERE run = ? AND scope = 'run'", snapshot.run.id)
     requests = filter(None, (approvals.from_row(row).request for row in rows))
     own = [
         wire.Rule(effect="allow", rule=rule, source=rules.FOR_THIS_RUN)
         for r in requests
         for rule in r.allowed_by
     ]
-    return rules.stored(db, Path(dossier.run.project)) + own
+    return rules.stored(db, Path(snapshot.run.project)) + own
 
 
-def approve(db: Transaction, dossier: Dossier, approval_id: str | None, scope: str) -> None:
-    approval = approvals.named(db, dossier, approval_id, None, "approve")
+def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, scope: str) -> None:
+    approval = approvals.named(db, snapshot, approval_id, None, "approve")
     if approval.status == "approved" and approval.scope != scope:
         hint = "Add a rule under [policy], or choose when it asks again."
         raise HarnessError(
@@ -70,23 +70,23 @@ def approve(db: Transaction, dossier: Dossier, approval_id: str | None, scope: s
                 "Approve it once, or with --for-run.",
             )
         allowing = [wire.NewRule(effect="allow", rule=rule) for rule in approval.request.allowed_by]
-        rules.add(db, Path(dossier.run.project), allowing, "approval")
-    approvals.decide(db, dossier, approval.id, "approved", None, scope)
-    transitions.move(db, dossier.run.id, Trigger.DECIDE)
+        rules.add(db, Path(snapshot.run.project), allowing, "approval")
+    approvals.decide(db, snapshot, approval.id, "approved", None, scope)
+    transitions.move(db, snapshot.run.id, Trigger.DECIDE)
 
 
-def reject(db: Transaction, dossier: Dossier, approval_id: str | None, reason: str) -> None:
+def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reason: str) -> None:
     approval = approvals.named(
-        db, dossier, approval_id or approvals.pending(db, dossier, None), None, "reject"
+        db, snapshot, approval_id or approvals.pending(db, snapshot, None), None, "reject"
     )
     if approval.status == "approved":
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"Approval {approval.id} was granted.",
-            f"To stop the run: `hctl pause {dossier.run.id}`.",
+            f"To stop the run: `hctl pause {snapshot.run.id}`.",
         )
-    approvals.decide(db, dossier, approval.id, "rejected", reason.strip() or None)
-    transitions.move(db, dossier.run.id, Trigger.DECIDE)
+    approvals.decide(db, snapshot, approval.id, "rejected", reason.strip() or None)
+    transitions.move(db, snapshot.run.id, Trigger.DECIDE)
 
 
 def verdict_of(answer: Approval) -> str:
@@ -98,8 +98,8 @@ def verdict_of(answer: Approval) -> str:
     return f"A person has allowed you to {described(answer.request)}."
 
 
-def decisions(db: Snapshot, dossier: Dossier) -> list[str]:
+def decisions(db: Reader, snapshot: RunSnapshot) -> list[str]:
     """Those that still hold, oldest first."""
     sql = f"SELECT * FROM approvals WHERE run = ?1 AND kind = ?2 AND {_HOLDS} ORDER BY number DESC LIMIT 20"
-    rows = db.rows(sql, dossier.run.id, AUTHORIZATION)
+    rows = db.rows(sql, snapshot.run.id, AUTHORIZATION)
     return [verdict_of(approvals.from_row(row)) for row in reversed(rows)]

@@ -8,24 +8,24 @@ from harnessd.git.repository import Saved
 from harnessd.memory import memories
 from harnessd.projects import project_records
 from harnessd.runs.state import approvals, artifacts, records, signoffs, transitions
-from harnessd.runs.state.records import Dossier
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import planner
 from harnessd.workflow.artifact_kinds import ANSWERS, DECISIONS
 from harnessd.workflow.states import Trigger
 
 
-def conclude(db: Transaction, dossier: Dossier) -> None:
+def conclude(db: Transaction, snapshot: RunSnapshot) -> None:
     """The planner has nothing left to do."""
-    run = dossier.run
+    run = snapshot.run
     if run.state == RunState.PRODUCTION_VALIDATING:
         return complete(db, run.id, f"Validated in production, as {(run.merged_commit or '')[:8]}.")
     if run.state != RunState.VERIFYING:
         transitions.move(db, run.id, Trigger.VERIFY)
-    if not approvals.hold_for_findings(db, dossier):
-        transitions.move(db, run.id, Trigger.PROVE, _remark(dossier))
-        for name in filter(dossier.course.is_gated, dossier.workflow.of_kind("qa")):
-            signoffs.request(db, dossier, name)
+    if not approvals.hold_for_findings(db, snapshot):
+        transitions.move(db, run.id, Trigger.PROVE, _remark(snapshot))
+        for name in filter(snapshot.progress.is_gated, snapshot.workflow.of_kind("qa")):
+            signoffs.request(db, snapshot, name)
         advance(db, run.id)
     return None
 
@@ -35,8 +35,8 @@ def go_on(db: Transaction, run_id: str) -> None:
     if records.get(db, run_id).state == RunState.READY_FOR_QA:
         return advance(db, run_id)
     transitions.move(db, run_id, Trigger.DECIDE)
-    if isinstance((dossier := records.load(db, run_id)).next_step(), planner.Proved):
-        conclude(db, dossier)
+    if isinstance((snapshot := records.load(db, run_id)).next_step(), planner.Proved):
+        conclude(db, snapshot)
     return None
 
 
@@ -57,9 +57,9 @@ def record_merge(db: Transaction, run_id: str, landed: Saved, reason: str) -> No
 
 def advance(db: Transaction, run_id: str, reason: str | None = None) -> None:
     """A ready run goes on once it is merged and, if its workflow asks, has passed QA."""
-    dossier = records.load(db, run_id)
-    run, workflow = dossier.run, dossier.workflow
-    if not run.merged_commit or not all(map(dossier.course.is_done, workflow.of_kind("qa"))):
+    snapshot = records.load(db, run_id)
+    run, workflow = snapshot.run, snapshot.workflow
+    if not run.merged_commit or not all(map(snapshot.progress.is_done, workflow.of_kind("qa"))):
         return
     reason = reason or f"Merged as {run.merged_commit[:8]}."
     if workflow.of_kind("production"):
@@ -69,22 +69,22 @@ def advance(db: Transaction, run_id: str, reason: str | None = None) -> None:
 
 
 def complete(db: Transaction, run_id: str, reason: str) -> None:
-    dossier = records.load(db, run_id)
-    for name in dossier.workflow.of_kind("learn"):
-        saved = _remember_decisions(db, dossier)
-        records.record_phase(db, dossier, name)
+    snapshot = records.load(db, run_id)
+    for name in snapshot.workflow.of_kind("learn"):
+        saved = _remember_decisions(db, snapshot)
+        records.record_phase(db, snapshot, name)
         summary = f"Phase {name}: decisions kept as memories: {len(saved)}"
         records.record_event(db, run_id, "memory.learned", summary, phase=name, memories=saved)
     transitions.move(db, run_id, Trigger.COMPLETE, reason)
 
 
-def _remember_decisions(db: Transaction, dossier: Dossier) -> list[str]:
+def _remember_decisions(db: Transaction, snapshot: RunSnapshot) -> list[str]:
     def refuse() -> None:
         raise HarnessError(ErrorCode.FORBIDDEN, "A run never changes a protected memory.", "")
 
-    run, saved = dossier.run, []
-    names = [ANSWERS, *([] if dossier.course.staleness(DECISIONS, dossier.passed_tree) else [DECISIONS])]
-    for decision in (each for name in names for each in artifacts.value_of(db, dossier, name) or []):
+    run, saved = snapshot.run, []
+    names = [ANSWERS, *([] if snapshot.progress.staleness(DECISIONS, snapshot.passed_tree) else [DECISIONS])]
+    for decision in (each for name in names for each in artifacts.value_of(db, snapshot, name) or []):
         lead = decision.topic if decision.question else f"{decision.topic.rstrip(':')}:"
         statement = memories.Statement(
             action="add",
@@ -108,13 +108,15 @@ def _remember_decisions(db: Transaction, dossier: Dossier) -> list[str]:
     return saved
 
 
-def _remark(dossier: Dossier) -> str | None:
+def _remark(snapshot: RunSnapshot) -> str | None:
     """What a pass alone would not tell."""
-    turn = dossier.last_finished("agent")
-    earlier = [r.tree for r in dossier.history if r.tree and r.id <= dossier.contract.instructed_after]
-    is_unheeded = earlier[-1:] == [dossier.passed_tree]
-    unproposed = next((r.problem for r in dossier.course.latest.values() if r.kind == "pull-request"), None)
-    turns = [record for record in dossier.history if record.kind == "agent"]
+    turn = snapshot.last_finished("agent")
+    earlier = [r.tree for r in snapshot.history if r.tree and r.id <= snapshot.contract.instructed_after]
+    is_unheeded = earlier[-1:] == [snapshot.passed_tree]
+    unproposed = next(
+        (r.problem for r in snapshot.progress.latest.values() if r.kind == "pull-request"), None
+    )
+    turns = [record for record in snapshot.history if record.kind == "agent"]
     remarks = [
         turns[-1:] and not turns[-1].is_finished and "The agent did not finish its last turn.",
         turn and turn.problem,

@@ -9,8 +9,8 @@ from msgspec import structs
 from harness_protocol.projects import Evidence
 from harnessd.execution.verdicts import without_running
 from harnessd.runs.state import records
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot, Transaction, as_json
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader, Transaction, as_json
 
 # "work" is a tree of the run's own branch, and "merge" that tree merged with a target that has moved.
 Purpose = Literal["work", "merge", "production"]
@@ -51,7 +51,7 @@ def complaint(failure: Evidence) -> str:
     return f"The check `{failure.check}` failed: {failure.reason}."
 
 
-def of_run(db: Snapshot, run_id: str, *, in_production: bool = False) -> list[Recorded]:
+def of_run(db: Reader, run_id: str, *, in_production: bool = False) -> list[Recorded]:
     """Newest first. Production has checks of its own."""
     sql = "SELECT id, purpose, result FROM evidence WHERE run = ? AND (purpose = 'production') = ? ORDER BY id DESC"
     return [
@@ -60,17 +60,17 @@ def of_run(db: Snapshot, run_id: str, *, in_production: bool = False) -> list[Re
     ]
 
 
-def from_production(db: Snapshot, run_id: str) -> list[Evidence]:
+def from_production(db: Reader, run_id: str) -> list[Evidence]:
     """The latest result of each production check that has run."""
     return list({each.check: each for _, each in reversed(of_run(db, run_id, in_production=True))}.values())
 
 
-def standing(dossier: Dossier, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
+def standing(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
     """The latest result of each check, as it stands for `tree`. An unknown tree matches nothing."""
     results = []
-    for name, check in dossier.contract.config.checks.items():
+    for name, check in snapshot.contract.config.checks.items():
         candidates = [entry for entry in recorded if entry.evidence.check == name]
-        binding = (tree, dossier.run.contract_hash)
+        binding = (tree, snapshot.run.contract_hash)
         fresh = next((e for _, e in candidates if (e.tree, e.contract_hash) == binding), None)
         earlier = next((e for purpose, e in candidates if purpose == "work"), None)
         if fresh:

@@ -5,27 +5,27 @@ from collections.abc import Mapping
 from harness_protocol.artifacts import Question
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs.state import artifacts, records, transitions
-from harnessd.runs.state.records import Dossier
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS, Decision
 from harnessd.workflow.states import Trigger
 
 
-def unanswered(db: Snapshot, dossier: Dossier) -> list[Question]:
-    if not dossier.has_questions:
+def unanswered(db: Reader, snapshot: RunSnapshot) -> list[Question]:
+    if not snapshot.has_questions:
         return []
-    answered = {decision.question for decision in artifacts.value_of(db, dossier, ANSWERS) or []}
-    return [each for each in artifacts.value_of(db, dossier, QUESTIONS) if each.id not in answered]
+    answered = {decision.question for decision in artifacts.value_of(db, snapshot, ANSWERS) or []}
+    return [each for each in artifacts.value_of(db, snapshot, QUESTIONS) if each.id not in answered]
 
 
-def ask(db: Transaction, dossier: Dossier) -> None:
-    transitions.move(db, dossier.run.id, Trigger.ASK_QUESTIONS, awaiting(len(unanswered(db, dossier))))
+def ask(db: Transaction, snapshot: RunSnapshot) -> None:
+    transitions.move(db, snapshot.run.id, Trigger.ASK_QUESTIONS, awaiting(len(unanswered(db, snapshot))))
 
 
 def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommended: bool) -> str:
-    dossier = records.load(db, run_id)
-    transitions.require(dossier.run, Trigger.ANSWER)
-    waiting = {question.id: question for question in unanswered(db, dossier)}
+    snapshot = records.load(db, run_id)
+    transitions.require(snapshot.run, Trigger.ANSWER)
+    waiting = {question.id: question for question in unanswered(db, snapshot)}
     given = {f"Q{name.strip().upper().removeprefix('Q')}": text.strip() for name, text in answers.items()}
     usage = f"Answer {', '.join(waiting)}, as in `hctl answer {run_id} {next(iter(waiting))}=1`, or add --recommended."
     if strange := [name for name in given if name not in waiting]:
@@ -35,7 +35,7 @@ def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommen
     decisions = [
         _decision(each, given.get(name)) for name, each in waiting.items() if recommended or name in given
     ]
-    artifacts.save(db, dossier, ANSWERS, decisions)
+    artifacts.save(db, snapshot, ANSWERS, decisions)
     if left := len(waiting) - len(decisions):
         records.update(db, run_id, reason=awaiting(left))
     else:

@@ -17,13 +17,13 @@ from harnessd.config.values import seconds
 from harnessd.git.repository import Checkout
 from harnessd.store import events
 from harnessd.store.event_types import EventType
-from harnessd.store.transaction import Snapshot, Transaction, Verbatim
+from harnessd.store.transaction import Reader, Transaction, Verbatim
 from harnessd.workflow import planner, states
 from harnessd.workflow.artifact_kinds import ANSWERS, PULL_REQUEST, QUESTIONS
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.definition import Workflow
 from harnessd.workflow.planner import Budgets
-from harnessd.workflow.progress import Course, PhaseRecord
+from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 
 # A repository, and those of its project that a fresh clone has replaced. Their runs must not drop out of sight.
 _WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folders own
@@ -99,7 +99,7 @@ class RunRecord(Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Dossier:
+class RunSnapshot:
     """All that the engine needs to know about a run, read at one moment."""
 
     run: RunRecord
@@ -115,11 +115,11 @@ class Dossier:
         return workflow.with_pull_request() if PULL_REQUEST in self.artifacts or self.run.pull else workflow
 
     @cached_property
-    def course(self) -> Course:
+    def progress(self) -> WorkflowProgress:
         facts = (self.artifacts, self.decisions, self.has_questions, bool(self.run.merged_commit))
-        return Course(self.workflow, self.history, self.run.contract_hash, *facts)
+        return WorkflowProgress(self.workflow, self.history, self.run.contract_hash, *facts)
 
-    def with_pull_request(self) -> "Dossier":
+    def with_pull_request(self) -> "RunSnapshot":
         """As it will be once it has a draft."""
         workflow = self.workflow.with_pull_request()
         return replace(self, contract=structs.replace(self.contract, workflow=workflow))
@@ -127,7 +127,7 @@ class Dossier:
     def next_step(self) -> planner.Step:
         is_accepted = RunState.PRODUCTION_VALIDATING in (self.run.state, self.run.resume_state)
         return planner.next_step(
-            self.course, self.budgets, recheck=self.run.recheck is not None, is_accepted=is_accepted
+            self.progress, self.budgets, recheck=self.run.recheck is not None, is_accepted=is_accepted
         )
 
     @property
@@ -152,7 +152,7 @@ class Dossier:
 
     @property
     def passed_tree(self) -> str | None:
-        return self.course.passed_tree
+        return self.progress.passed_tree
 
     def roster(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
         """The agents that may take a phase, in order, and the turns in which they could have."""
@@ -179,13 +179,13 @@ class Dossier:
         return next((r for r in reversed(self.history) if r.is_finished and kind in (None, r.kind)), None)
 
 
-def get(db: Snapshot, run_id: str) -> RunRecord:
+def get(db: Reader, run_id: str) -> RunRecord:
     copy = "SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash"
     [run] = db.records(RunRecord, f"SELECT *, ({copy}) AS copy_json FROM runs WHERE id = ?", run_id)
     return run
 
 
-def load(db: Snapshot, run_id: str) -> Dossier:
+def load(db: Reader, run_id: str) -> RunSnapshot:
     run = get(db, run_id)
     body = db.value("SELECT body FROM contracts WHERE hash = ?", run.contract_hash)
     history = db.records(PhaseRecord, "SELECT * FROM phases WHERE run = ? ORDER BY id", run_id)
@@ -196,11 +196,13 @@ def load(db: Snapshot, run_id: str) -> Dossier:
     decisions = {row[0]: bool(row[1]) for row in db.rows(sql, run_id)}
     sql = "SELECT total(json_array_length(content, '$.data')) FROM artifacts WHERE run = ? AND name = ?"
     has_questions = QUESTIONS in heads and db.value(sql, run_id, QUESTIONS) > db.value(sql, run_id, ANSWERS)
-    return Dossier(run, msgspec.json.decode(body, type=Contract), history, heads, decisions, has_questions)
+    return RunSnapshot(
+        run, msgspec.json.decode(body, type=Contract), history, heads, decisions, has_questions
+    )
 
 
 def ids(
-    db: Snapshot, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
+    db: Reader, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
 ) -> list[str]:
     """Newest first. An eval's runs are not among a project's own."""
     of_project = f"project IN ({_WITH_PREDECESSORS}) AND eval IS NULL" if project else "?2 IS NULL"
@@ -209,19 +211,19 @@ def ids(
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
 
 
-def on_branch(db: Snapshot, project: str, branch: str | None) -> RunRecord | None:
+def on_branch(db: Reader, project: str, branch: str | None) -> RunRecord | None:
     """The project's run whose branch this is."""
     sql = "SELECT id FROM runs WHERE project = ? AND coalesce(branch_name, 'harness/' || id) = ?"
     run_id = db.value(sql, Path(project), branch)
     return get(db, run_id) if run_id else None
 
 
-def ids_with_prefix(db: Snapshot, prefix: str, limit: int) -> list[str]:
+def ids_with_prefix(db: Reader, prefix: str, limit: int) -> list[str]:
     sql = "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY number DESC LIMIT ?2"
     return [row["id"] for row in db.rows(sql, prefix, limit)]
 
 
-def count_by_state(db: Snapshot) -> dict[RunState, int]:
+def count_by_state(db: Reader) -> dict[RunState, int]:
     return {
         RunState(state): count for state, count in db.rows("SELECT state, count(*) FROM runs GROUP BY state")
     }
@@ -247,21 +249,21 @@ def record_event(db: Transaction, run_id: str, event_type: EventType, summary: s
 
 
 def record_phase(
-    db: Transaction, dossier: Dossier, name: str, attempt: int | None = None, problem: str | None = None
+    db: Transaction, snapshot: RunSnapshot, name: str, attempt: int | None = None, problem: str | None = None
 ) -> None:
     """One that took no slot: it happened elsewhere, or in this very transaction. It failed if it has a `problem`."""
-    run, status = dossier.run, "failed" if problem else "passed"
+    run, status = snapshot.run, "failed" if problem else "passed"
     db.insert(
         "phases",
         run=run.id,
         name=name,
-        kind=dossier.workflow.phase(name).role,
-        attempt=attempt or max((record.attempt for record in dossier.history), default=1),
+        kind=snapshot.workflow.phase(name).role,
+        attempt=attempt or max((record.attempt for record in snapshot.history), default=1),
         contract_hash=run.contract_hash,
         is_recheck=False,
         status=status,
-        tree=dossier.passed_tree if name in dossier.workflow.judges else None,
+        tree=snapshot.passed_tree if name in snapshot.workflow.judges else None,
         problem=problem,
-        basis=dossier.course.basis(name),
+        basis=snapshot.progress.basis(name),
         started_at=db.now,
     )

@@ -17,7 +17,7 @@ from harnessd.policy.decision import Decision
 from harnessd.policy.rules import Author, Rule, anchored
 from harnessd.registry.personas import Persona
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.workflow.contract import Contract
 
 USERS_FILE = "config.toml"
@@ -25,7 +25,7 @@ FOR_THIS_RUN = "approved for this run"
 _MAX_SUBJECT_CHARS = 100_000
 
 
-def stored(db: Snapshot, project: Path) -> list[wire.Rule]:
+def stored(db: Reader, project: Path) -> list[wire.Rule]:
     """Those for every project, and those given in this repository or in another of the same project."""
     sql = """SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ?1 OR project IN (
         SELECT theirs.git_dir FROM project_folders own JOIN project_folders theirs USING (project)

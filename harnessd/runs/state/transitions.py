@@ -10,7 +10,7 @@ from harnessd.runs.phases import run_memory
 from harnessd.runs.state import artifacts, evidence, records
 from harnessd.runs.state.records import RunRecord
 from harnessd.store.event_types import EventType
-from harnessd.store.transaction import Origin, Snapshot, Transaction
+from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.work import outbox
 from harnessd.workflow import states
 from harnessd.workflow.artifact_kinds import BLOCKERS, PULL_REQUEST, Blocker
@@ -47,7 +47,7 @@ class StateChanged:
 
 
 @dataclass(frozen=True)
-class CallerReleased:
+class ClientEnvReleased:
     run_id: str
 
 
@@ -60,7 +60,7 @@ def deliver(db: Transaction, run_id: str, delay_s: float = 0.0) -> None:
     outbox.schedule(db, f"deliver:{run_id}", DELIVER, run_id, delay_s)
 
 
-def needs_caller(db: Snapshot, run_id: str) -> bool:
+def needs_client_env(db: Reader, run_id: str) -> bool:
     """Whether a run may yet start a child, or call a remote, with no further command."""
     for state, is_attached in db.rows("SELECT state, is_attached FROM runs WHERE id = ?", run_id):
         if state in states.INTERRUPTED or states.is_driven(state, is_attached=is_attached):
@@ -68,11 +68,11 @@ def needs_caller(db: Snapshot, run_id: str) -> bool:
     return outbox.has_jobs(db, f"deliver:{run_id}")
 
 
-def release_caller(db: Transaction, run_id: str) -> None:
+def release_client_env(db: Transaction, run_id: str) -> None:
     # A run may pass through READY_FOR_QA, and go on, within one transaction.
-    db.notices[:] = [notice for notice in db.notices if notice != CallerReleased(run_id)]
-    if not needs_caller(db, run_id):
-        db.announce(CallerReleased(run_id))
+    db.notices[:] = [notice for notice in db.notices if notice != ClientEnvReleased(run_id)]
+    if not needs_client_env(db, run_id):
+        db.announce(ClientEnvReleased(run_id))
 
 
 def move(
@@ -84,8 +84,8 @@ def move(
     resumes_at: float | None = None,
 ) -> None:
     """`fix` is what a person must do before the state's usual next step. A pause ends itself at `resumes_at`."""
-    dossier = records.load(db, run_id)
-    run = dossier.run
+    snapshot = records.load(db, run_id)
+    run = snapshot.run
     require(run, trigger)
     state, resume_state = states.advance(states.Position(run.state, run.resume_state), trigger)
     hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id, branch=run.branch)}".strip() or None
@@ -98,7 +98,7 @@ def move(
         records.update(db, run_id, takeover_tree=None)
     if state not in states.ATTENDED:
         db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
-    standing = evidence.standing(dossier, evidence.of_run(db, run_id), run.merged_tree or run.tree)
+    standing = evidence.standing(snapshot, evidence.of_run(db, run_id), run.merged_tree or run.tree)
     records.record_event(
         db,
         run_id,
@@ -119,17 +119,17 @@ def move(
     if trigger == Trigger.PROVE and run.item:
         outbox.enqueue(db, f"item:{run_id}", FINISH_ITEM, run_id)
     if state == RunState.BLOCKED:
-        artifacts.save(db, dossier, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
+        artifacts.save(db, snapshot, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
     # A job that blocked its run must stay as it is, until a person has looked.
     is_held = state == RunState.BLOCKED and (run.is_publishing or not run.pull)
-    if not is_held and (run.issue or run.pull or PULL_REQUEST in dossier.artifacts):
+    if not is_held and (run.issue or run.pull or PULL_REQUEST in snapshot.artifacts):
         deliver(db, run_id)
     is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin() and not resumes_at
     if is_news := is_news and not run.eval:
         # In a partition of its own, so that a slow command holds up nothing of the run's.
         outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)
     db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
-    release_caller(db, run_id)
+    release_client_env(db, run_id)
 
 
 def require(run: RunRecord, trigger: Trigger) -> None:

@@ -9,13 +9,13 @@ from harness_protocol.events import digest
 from harnessd.config.project import Check, ProjectConfig
 from harnessd.config.values import as_text
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 
 # Besides the checks: what else is run, what it is given, and what would weaken the proof if it were changed.
 _SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "protect", "test_files")
 
 
-def describe(db: Snapshot, project: Path, config: ProjectConfig) -> Trust:
+def describe(db: Reader, project: Path, config: ProjectConfig) -> Trust:
     settings = {name: value for name in _SETTINGS if (value := getattr(config, name))}
     terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]
     checks = {name: _unusual(check) for name, check in config.checks.items()}

@@ -12,7 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import REDACTED, redact
 from harness_protocol.runs import Instruction
 from harnessd.workflow.contract import Contract
-from harnessd.workspace.folders import Caller, Folders, TypedTexts
+from harnessd.workspace.folders import ClientEnv, Folders, TypedTexts
 
 _QUOTED_CHARS = 200
 
@@ -50,9 +50,9 @@ def instructions_of(contract: Contract, texts: TypedTexts) -> list[Instruction]:
     ]
 
 
-def require_for_a_turn(run_id: str, contract: Contract, caller: Caller) -> None:
+def require_for_a_turn(run_id: str, contract: Contract, client_env: ClientEnv) -> None:
     """Block a run whose agent would be handed a mask in place of what the person wrote."""
-    if missing := _first_missing(contract, TypedTexts(caller.task, caller.instructions)):
+    if missing := _first_missing(contract, TypedTexts(client_env.task, client_env.instructions)):
         fix = f'Give that whole text, with the secret in its place: hctl revise {run_id} "Go on" --as-typed "TEXT".'
         raise HarnessError(ErrorCode.BLOCKED, _lost(run_id, missing), fix)
 
@@ -60,16 +60,16 @@ def require_for_a_turn(run_id: str, contract: Contract, caller: Caller) -> None:
 def keep_answers(folders: Folders, run_id: str, answers: Iterable[str]) -> None:
     """Keep those answers to a run's questions that will be recorded with a mask. Does blocking I/O."""
     typed = {redact(answer.strip()): answer.strip() for answer in answers if redact(answer) != answer}
-    if typed and (caller := folders.caller(run_id)):
-        caller.instructions = caller.instructions | typed
-        folders.keep_caller(run_id, caller)
+    if typed and (client_env := folders.client_env(run_id)):
+        client_env.instructions = client_env.instructions | typed
+        folders.keep_client_env(run_id, client_env)
 
 
-def unmasked(text: str, caller: Caller) -> str:
+def unmasked(text: str, client_env: ClientEnv) -> str:
     """A text that quotes what the person typed, with those quotations as typed."""
-    for masked in sorted(caller.instructions, key=len, reverse=True):
+    for masked in sorted(client_env.instructions, key=len, reverse=True):
         if masked != REDACTED or text.count(REDACTED) == 1:
-            text = text.replace(masked, caller.instructions[masked])
+            text = text.replace(masked, client_env.instructions[masked])
     return text
 
 

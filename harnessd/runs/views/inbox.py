@@ -10,7 +10,7 @@ from harness_protocol.runs import RunState
 from harnessd.runs.services import Services
 from harnessd.runs.state import records, transitions
 from harnessd.runs.views import run_view
-from harnessd.store.transaction import Snapshot, Transaction
+from harnessd.store.transaction import Reader, Transaction
 
 _MAX_ITEMS = 50
 # In the order in which they are listed.
@@ -51,12 +51,12 @@ async def read(services: Services, project: Path | None) -> Inbox:
     return Inbox(items=items, omitted=total - len(items))
 
 
-def waiting(db: Snapshot, project: Path | None) -> list[str]:
+def waiting(db: Reader, project: Path | None) -> list[str]:
     settled = {row["id"] for row in db.rows(_NEEDS_NOBODY)}
     return [run for state in _WAITING for run in records.ids(db, [state], project) if run not in settled]
 
 
-def is_waiting(db: Snapshot, run_id: str) -> bool:
+def is_waiting(db: Reader, run_id: str) -> bool:
     return not db.rows(f"SELECT 1 FROM ({_NEEDS_NOBODY}) WHERE id = ?", run_id)
 
 

@@ -20,10 +20,10 @@ from harnessd.runs.services import Services
 from harnessd.runs.state import approvals, artifacts, evidence, questions, records, signoffs, transitions
 from harnessd.runs.state.approvals import Inspection
 from harnessd.runs.state.evidence import Recorded
-from harnessd.runs.state.records import Dossier, RunRecord
+from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.worktrees import run_branch
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow import states, usage
 from harnessd.workflow.artifact_kinds import TASKS
 from harnessd.workflow.planner import Ask, Start
@@ -37,7 +37,7 @@ _MAX_BRIEF_SUBJECT_CHARS = 300
 class _Stored(NamedTuple):
     """`inspection` is that of the tree which last passed."""
 
-    dossier: Dossier
+    snapshot: RunSnapshot
     evidence: list[Recorded]
     approvals: list[Approval]
     inspection: Inspection | None
@@ -55,30 +55,30 @@ class _Stored(NamedTuple):
 async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
     """`brief` is for lists. It cuts long texts, and looks at the worktree only where a pass depends on it."""
 
-    def read(db: Snapshot) -> _Stored:
-        dossier = records.load(db, run_id)
+    def read(db: Reader) -> _Stored:
+        snapshot = records.load(db, run_id)
         return _Stored(
-            dossier,
+            snapshot,
             evidence.of_run(db, run_id),
             approvals.of_run(db, run_id),
-            approvals.inspection_of(db, dossier.run, dossier.passed_tree),
+            approvals.inspection_of(db, snapshot.run, snapshot.passed_tree),
             events.latest_id(db, events.Scope(run_id)),
             events.cursor_before_latest(db, run_id, "contract.revised"),
             [] if brief else _denied(db, run_id),
-            [] if brief else criteria.stated(db, dossier),
-            set() if brief else criteria.claimed(db, dossier),
-            [] if brief else questions.unanswered(db, dossier),
-            [] if brief else review.standing(db, dossier),
+            [] if brief else criteria.stated(db, snapshot),
+            set() if brief else criteria.claimed(db, snapshot),
+            [] if brief else questions.unanswered(db, snapshot),
+            [] if brief else review.standing(db, snapshot),
             [] if brief else evidence.from_production(db, run_id),
-            [] if brief else warnings(db, dossier),
+            [] if brief else warnings(db, snapshot),
         )
 
     stored = await services.store.read(read)
-    run = stored.dossier.run
+    run = stored.snapshot.run
     tree: str | None = run.merged_tree or run.tree
     problem = None
-    if _rests_on_a_pass(stored.dossier) or (stored.evidence and not brief and not run.merged_commit):
-        tree, problem = await services.interactive.run(lambda: _present_tree(services, stored.dossier))
+    if _rests_on_a_pass(stored.snapshot) or (stored.evidence and not brief and not run.merged_commit):
+        tree, problem = await services.interactive.run(lambda: _present_tree(services, stored.snapshot))
     view = _describe(services, stored, tree)
     if problem:
         view.reason, view.hint = problem.message, problem.hint
@@ -87,29 +87,29 @@ async def show(services: Services, run_id: str, *, brief: bool = False) -> Run:
     return _cut_short(view) if brief else view
 
 
-def _rests_on_a_pass(dossier: Dossier) -> bool:
+def _rests_on_a_pass(snapshot: RunSnapshot) -> bool:
     """Whether what it waits for would be void if its worktree were edited."""
-    run = dossier.run
+    run = snapshot.run
     if run.merged_commit or run.state not in (
         RunState.AWAITING_HUMAN_APPROVAL,
         RunState.AWAITING_AUTHORIZATION,
     ):
         return run.state == RunState.READY_FOR_QA and not run.merged_commit
-    step = dossier.next_step()
+    step = snapshot.next_step()
     name = step.gate if isinstance(step, Ask) else step.phase if isinstance(step, Start) else None
-    return name is None or name in dossier.workflow.judges
+    return name is None or name in snapshot.workflow.judges
 
 
-def warnings(db: Snapshot, dossier: Dossier) -> list[str]:
+def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:
     sql = "SELECT json_extract(payload, '$.summary') FROM events WHERE run = ? AND type = ? ORDER BY id DESC LIMIT 3"
-    found = [row[0] for row in reversed(db.rows(sql, dossier.run.id, transitions.DELIVERY_WARNING))]
-    tasks, limit = artifacts.value_of(db, dossier, TASKS) or [], dossier.contract.config.review.max_lines
+    found = [row[0] for row in reversed(db.rows(sql, snapshot.run.id, transitions.DELIVERY_WARNING))]
+    tasks, limit = artifacts.value_of(db, snapshot, TASKS) or [], snapshot.contract.config.review.max_lines
     if (lines := sum(task.changed_lines for task in tasks)) > limit:
         found.append(
             f"The tasks come to about {lines:,} changed lines, too many to review well "
             f"(review.max_lines = {limit}). Consider splitting the change."
         )
-    return found + list(filter(None, [_about_its_pull_request(dossier.run)]))
+    return found + list(filter(None, [_about_its_pull_request(snapshot.run)]))
 
 
 def _about_its_pull_request(run: RunRecord) -> str | None:
@@ -175,12 +175,12 @@ async def diff(services: Services, run_id: str, of_tree: str | None = None) -> D
     return await services.interactive.run(compare)
 
 
-def _present_tree(services: Services, dossier: Dossier) -> tuple[str | None, HarnessError | None]:
+def _present_tree(services: Services, snapshot: RunSnapshot) -> tuple[str | None, HarnessError | None]:
     """The tree of a run's work, if it can be read, and what keeps it from being landed as it is."""
-    worktree = services.worktree(dossier.run)
+    worktree = services.worktree(snapshot.run)
     try:
         tree = worktree.present_tree()
-        return tree, worktree.unfinished_operation() if _rests_on_a_pass(dossier) else None
+        return tree, worktree.unfinished_operation() if _rests_on_a_pass(snapshot) else None
     except HarnessError as error:
         if error.code != ErrorCode.GIT_FAILED:
             raise
@@ -189,17 +189,17 @@ def _present_tree(services: Services, dossier: Dossier) -> tuple[str | None, Har
 
 
 def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
-    dossier, recorded = stored.dossier, stored.evidence
-    run, config = dossier.run, dossier.contract.config
-    inspection = stored.inspection if run.merged_commit or tree == dossier.passed_tree else None
-    results = evidence.standing(dossier, recorded, tree)
+    snapshot, recorded = stored.snapshot, stored.evidence
+    run, config = snapshot.run, snapshot.contract.config
+    inspection = stored.inspection if run.merged_commit or tree == snapshot.passed_tree else None
+    results = evidence.standing(snapshot, recorded, tree)
     outcome, reason, hint = _outcome(run), run.reason, run.hint
-    standing = approvals.standing(dossier, stored.approvals, inspection)
+    standing = approvals.standing(snapshot, stored.approvals, inspection)
     hint = (
-        signoffs.hint_when_ready(dossier, next((a.id for a in standing if a.status == "pending"), None))
+        signoffs.hint_when_ready(snapshot, next((a.id for a in standing if a.status == "pending"), None))
         or hint
     )
-    if _rests_on_a_pass(dossier) and not inspection:
+    if _rests_on_a_pass(snapshot) and not inspection:
         outcome = "unproved" if run.state == RunState.READY_FOR_QA else outcome
         reason = "The evidence is stale: the work has changed since it was checked."
         hint = f"Check it again with `hctl verify {run.id}`."
@@ -207,21 +207,21 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         hint = f"Its pull request is being published. Follow that with `hctl wait {run.id}`."
     elif run.id in services.queued:
         reason = services.waiting_for_slot
-    latest = dossier.history[-1] if dossier.history else None
+    latest = snapshot.history[-1] if snapshot.history else None
     return Run(
         id=run.id,
-        task=dossier.contract.task,
+        task=snapshot.contract.task,
         state=run.state,
         outcome=outcome,
         phase=latest.name if latest else None,
         attempt=latest.attempt if latest else 0,
-        max_attempts=dossier.max_attempts,
+        max_attempts=snapshot.max_attempts,
         reason=reason,
         hint=hint,
         agent="attached"
         if run.is_attached
         else next(
-            (r.agent for r in reversed(dossier.history) if r.agent and r.kind == "agent"), config.agent
+            (r.agent for r in reversed(snapshot.history) if r.agent and r.kind == "agent"), config.agent
         ),
         workflow=config.workflow,
         mode=config.mode,
@@ -238,35 +238,36 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         contract_hash=run.contract_hash,
         evidence=results,
         approvals=standing,
-        usage=usage.of_run(dossier.history),
+        usage=usage.of_run(snapshot.history),
         retry_of=run.retry_of,
         merged_commit=run.merged_commit,
         created_at=run.created_at,
         updated_at=run.updated_at,
         cursor=stored.cursor,
-        revision=dossier.contract.revision,
+        revision=snapshot.contract.revision,
         revision_cursor=stored.revision_cursor,
-        instructions=dossier.contract.instructions,
-        must_pass=dossier.contract.choices.must_pass,
+        instructions=snapshot.contract.instructions,
+        must_pass=snapshot.contract.choices.must_pass,
         includes_dirty=run.base_parent is not None,
         base_evidence=baseline.evidence_of(run),
         new_tests=inspection.new_tests if inspection else [],
         caveats=inspection.caveats if inspection else [],
-        turns=[_turn(record) for record in dossier.history if record.agent][-_MAX_LISTED:],
+        turns=[_turn(record) for record in snapshot.history if record.agent][-_MAX_LISTED:],
         denied=stored.denied,
         resumes_at=rfc3339(run.resumes_at) if run.resumes_at else None,
         is_attached=run.is_attached,
-        definitions=personas.used(dossier.contract.personas.values()),
-        issue=dossier.contract.ticket.issue if dossier.contract.ticket else None,
-        phases=dossier.course.statuses(),
+        definitions=personas.used(snapshot.contract.personas.values()),
+        issue=snapshot.contract.ticket.issue if snapshot.contract.ticket else None,
+        phases=snapshot.progress.statuses(),
         artifacts=[
             structs.replace(
-                head, stale=dossier.course.staleness(name, dossier.passed_tree if run.merged_commit else tree)
+                head,
+                stale=snapshot.progress.staleness(name, snapshot.passed_tree if run.merged_commit else tree),
             )
-            for name, head in dossier.artifacts.items()
+            for name, head in snapshot.artifacts.items()
         ],
         questions=stored.questions,
-        criteria=criteria.traced(dossier, stored.criteria, stored.claims, results),
+        criteria=criteria.traced(snapshot, stored.criteria, stored.claims, results),
         findings=stored.findings,
         pull_request=run.pull_request,
         production=stored.production,
@@ -293,7 +294,7 @@ def _turn(record: PhaseRecord) -> AgentTurn:
     )
 
 
-def _denied(db: Snapshot, run_id: str) -> list[Ruling]:
+def _denied(db: Reader, run_id: str) -> list[Ruling]:
     """Each operation once, oldest first."""
     sql = """SELECT payload, max(id) AS id FROM events WHERE run = ? AND type = 'tool.denied' AND payload NOT NULL
         GROUP BY json_extract(payload, '$.action', '$.subject') ORDER BY id DESC LIMIT ?"""

@@ -8,16 +8,16 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.runs.services import Services
 from harnessd.runs.state import records
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow import states
 
-Only = Callable[[Snapshot, str], bool]
+Only = Callable[[Reader, str], bool]
 
 _MAX_NAMED_STATES = 3
 _MAX_NAMED = 10
 
 
-def any_run(db: Snapshot, run_id: str) -> bool:
+def any_run(db: Reader, run_id: str) -> bool:
     return True
 
 

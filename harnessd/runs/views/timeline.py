@@ -12,7 +12,7 @@ from harness_protocol.timeline import Span, Timeline
 from harnessd.clock import rfc3339
 from harnessd.runs.state import records
 from harnessd.store import events
-from harnessd.store.transaction import Snapshot
+from harnessd.store.transaction import Reader
 from harnessd.workflow import states, usage
 
 _MAX_EVENTS = 20_000
@@ -32,7 +32,7 @@ _MOMENTS = {
 }
 
 
-def of_run(db: Snapshot, run_id: str) -> Timeline:
+def of_run(db: Reader, run_id: str) -> Timeline:
     scope = events.Scope(run_id)
     after = events.cursor_before_last(db, scope, _MAX_EVENTS)
     return Timeline(
