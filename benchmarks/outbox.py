@@ -12,9 +12,10 @@ from huey import SqliteHuey
 
 from benchmarks.figures import Figure, medians
 from harness_protocol.paths import Places
-from harnessd.app import running
+from harnessd.app.lifecycle import running
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
+from harnessd.work.dispatcher import JobKind
 
 ROUNDS = 5
 JOBS = 10_000
@@ -49,7 +50,8 @@ def outbox_rate(folder: Path, pending: int, partitions: int = PARTITIONS, jobs: 
             store, dispatcher = app.services.store, app.services.dispatcher
             elapsed_s, completed = 0.0, 0
             for _ in range(max(1, jobs // pending)):
-                dispatcher.handlers["bench"] = handler = Countdown(min(jobs, pending))
+                handler = Countdown(min(jobs, pending))
+                dispatcher.register([JobKind("bench", handler)])
                 await store.write(fill)
                 started = time.perf_counter()
                 await handler.reached_zero.wait()

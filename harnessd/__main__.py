@@ -89,7 +89,7 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
     gc.disable()
     import anyio
 
-    from harnessd.app import App, running
+    from harnessd.app.lifecycle import App, running
     from harnessd.server.lock import CHECK_SOCKET
     from harnessd.server.manager import Manager
 

@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry
 pytest.register_assert_rewrite("tests.support")
 
 from harness_protocol.paths import Places  # noqa: E402
-from harnessd.app import running  # noqa: E402
+from harnessd.app.lifecycle import running  # noqa: E402
 from harnessd.clock import Clock  # noqa: E402
 from harnessd.store.database import open_store  # noqa: E402
 from tests.support.recall import Endpoint, Recall  # noqa: E402

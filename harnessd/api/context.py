@@ -14,12 +14,14 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harness_protocol.repositories import Location
 from harness_protocol.runs import StartRun
+from harnessd.bridge.forwarding import Bridge
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.panes import TmuxOpener
 from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import Place
 from harnessd.quality.evaluator import Evaluator
+from harnessd.runs.engine.notifications import Notifier
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Transaction
@@ -66,6 +68,8 @@ class Daemon:
     remotes: Remotes
     document_io: DocumentIO
     evaluator: Evaluator
+    bridge: Bridge
+    notifier: Notifier
     open_tmux: TmuxOpener
     registry: CollectorRegistry
     appended: Signal

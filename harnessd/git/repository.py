@@ -9,6 +9,7 @@ from typing import IO, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import PRIVATE_GIT_DIR
+from harnessd.execution import environment
 
 T = TypeVar("T")
 
@@ -188,6 +189,16 @@ class Git:
             # It is <common directory>/worktrees/<name>/PRIVATE_GIT_DIR.
             project = project.parents[2]
         return Checkout(root, project.resolve())
+
+
+@dataclass(frozen=True)
+class GitRunner:
+    """Makes a `Git` for any folder."""
+
+    program: GitProgram
+
+    def at(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
+        return Git(self.program, Path(cwd), environment.without_redirection(env))
 
 
 def nul_separated(items: Iterable[str]) -> bytes:

@@ -9,19 +9,19 @@ from pathlib import Path
 import anyio
 
 from harnessd.clock import Clock
-from harnessd.config import subfolders
 from harnessd.config.settings import Settings, SettingsFile
-from harnessd.execution import environment
 from harnessd.execution.agents import Agent
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.execution.logs import Log
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
-from harnessd.git.repository import Checkout, Git, GitProgram
+from harnessd.git.repository import Checkout, Git, GitRunner
 from harnessd.memory.service import MemoryService
 from harnessd.registry.catalog import Catalog
+from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.state.records import RunRecord
-from harnessd.runs.worktrees.worktree import UsersWorktree, Worktree
+from harnessd.runs.worktrees.worktree import Worktree
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
@@ -75,7 +75,10 @@ class Services:
     store: Store
     clock: Clock
     folders: Folders
-    git_program: GitProgram
+    git_runner: GitRunner
+    settings_file: SettingsFile
+    catalogs: Catalogs
+    worktrees: Worktrees
     children: Children
     interactive_agents: InteractiveAgents
     agents: Mapping[str, Agent]
@@ -86,7 +89,6 @@ class Services:
     memory_service: MemoryService
     config_file: Path
     runtime_opener: RuntimeOpener
-    settings_file: SettingsFile = field(init=False)
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
     lanes: Lanes = field(default_factory=Lanes)
@@ -104,7 +106,7 @@ class Services:
         return f"Waiting for a free slot (slots = {self.slots.size})."
 
     def git(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
-        return Git(self.git_program, Path(cwd), environment.without_redirection(env))
+        return self.git_runner.at(cwd, env)
 
     async def locate(self, cwd: str, env: Mapping[str, str] = os.environ) -> Checkout:
         return await self.interactive.run(self.git(cwd, env).locate)
@@ -113,23 +115,13 @@ class Services:
         """Whether a process descends from a run, or from an interactive agent."""
         return self.children.includes(pid) or self.interactive_agents.ancestor_of(pid) is not None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "settings_file", SettingsFile(self.config_file))
-
     def settings(self) -> Settings:
         """As config.toml has them now or, while it has a mistake, as it last had them. Blocks."""
         return self.settings_file.current()
 
     def catalog(self, root: Path, cwd: Path | str | None = None) -> Catalog:
         """Of the project that a command typed in `cwd` is about, or else of the one at `root`. Blocks."""
-
-        def committed_files(folder: Path) -> list[str]:
-            return (self.git(folder).maybe("ls-tree", "-r", "-z", "--name-only", "HEAD") or "").split("\0")[
-                :-1
-            ]
-
-        subfolder = subfolders.project_folder(root, cwd or root)
-        return Catalog(self.config_file.parent, root, self.settings(), None, subfolder, committed_files)
+        return self.catalogs.of(root, cwd)
 
     async def runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
         return await anyio.to_thread.run_sync(
@@ -137,8 +129,7 @@ class Services:
         )
 
     def worktree(self, run: RunRecord, env: Mapping[str, str] | None = None) -> Worktree:
-        kind = UsersWorktree if run.is_attached else Worktree
-        return kind(self.git(run.project, env or self.folders.git_env(run.id)), run, self.folders)
+        return self.worktrees.of(run, env)
 
     def open_log(self, folder: Path, name: str) -> Log:
         return Log(folder, name, self.stirred.fire)

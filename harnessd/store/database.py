@@ -17,7 +17,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.upkeep import Backup
 from harnessd.clock import Clock
 from harnessd.store import backups, damage, schema
-from harnessd.store.transaction import Origin, Reader, Transaction
+from harnessd.store.transaction import Origin, Reader, Subscriptions, Transaction
 from harnessd.store.writer import Write, Writer
 
 T = TypeVar("T")
@@ -31,7 +31,12 @@ _log = logging.getLogger(__name__)
 
 class Store:
     def __init__(
-        self, path: Path, connection: sqlite3.Connection, clock: Clock, registry: CollectorRegistry
+        self,
+        path: Path,
+        connection: sqlite3.Connection,
+        clock: Clock,
+        registry: CollectorRegistry,
+        subscriptions: Subscriptions,
     ) -> None:
         self.path = path
         self.on_commit: Callable[[], object] = lambda: None
@@ -56,7 +61,11 @@ class Store:
         self._joined: list[Write] = []
         self._loop = loop = asyncio.get_running_loop()
         self._writer = Writer(
-            connection, path, clock, lambda *done: loop.call_soon_threadsafe(self._finish, *done)
+            connection,
+            path,
+            clock,
+            lambda *done: loop.call_soon_threadsafe(self._finish, *done),
+            subscriptions,
         )
 
     async def write(self, function: Callable[[Transaction], T], origin: Origin = _DAEMON) -> T:
@@ -197,11 +206,15 @@ class Store:
 
 @asynccontextmanager
 async def open_store(
-    path: Path, clock: Clock, registry: CollectorRegistry, rescue: Callable[[], Path | None] = lambda: None
+    path: Path,
+    clock: Clock,
+    registry: CollectorRegistry,
+    rescue: Callable[[], Path | None] = lambda: None,
+    subscriptions: Subscriptions = (),
 ) -> AsyncIterator[Store]:
     """`rescue` says where to save the database, if its files are found replaced or removed as it closes."""
     connection = await anyio.to_thread.run_sync(schema.open_live, path)
-    store = Store(path, connection, clock, registry)
+    store = Store(path, connection, clock, registry, subscriptions)
     try:
         yield store
     finally:

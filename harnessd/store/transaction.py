@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import PurePath
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -80,11 +80,29 @@ class Reader:
         return [msgspec.convert(dict(row), record, strict=False) for row in self.rows(sql, *values)]
 
 
+@dataclass(frozen=True)
+class Subscription(Generic[T]):
+    """A function that is called, inside the same transaction, with each published event of one type."""
+
+    event_type: type[T]
+    subscriber: Callable[["Transaction", T], object]
+
+
+Subscriptions = Sequence[Subscription[Any]]
+
+
 class Transaction(Reader):
     """One write's share of a group commit."""
 
-    def __init__(self, connection: sqlite3.Connection, origin: Origin, wall_time: float) -> None:
+    def __init__(
+        self,
+        connection: sqlite3.Connection,
+        origin: Origin,
+        wall_time: float,
+        subscriptions: Subscriptions = (),
+    ) -> None:
         super().__init__(connection)
+        self._subscriptions = subscriptions
         self.origin = origin
         self.wall_time = wall_time
         self.notices: list[object] = []
@@ -122,6 +140,12 @@ class Transaction(Reader):
         assignments = ", ".join(f"{column} = ?" for column in columns)
         values = _with_prose_redacted(columns)
         self.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", *values, row_id)
+
+    def publish(self, event: object) -> None:
+        """Call the event's subscribers now. What they write is committed, or undone, with this write."""
+        for subscription in self._subscriptions:
+            if isinstance(event, subscription.event_type):
+                subscription.subscriber(self, event)
 
     def announce(self, notice: object) -> None:
         """Have the store's listeners told, if and when this write is committed."""

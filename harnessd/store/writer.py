@@ -16,7 +16,7 @@ from harnessd import crash_points
 from harnessd.clock import Clock
 from harnessd.store import backups, damage, wal
 from harnessd.store.file_guard import FileGuard
-from harnessd.store.transaction import Origin, Transaction
+from harnessd.store.transaction import Origin, Subscriptions, Transaction
 
 _MAX_WAITING_WRITES = 10_000
 _MAX_BATCH_WRITES = 512
@@ -52,7 +52,9 @@ class Writer:
         path: Path,
         clock: Clock,
         deliver: Callable[[list[Write], float], object],
+        subscriptions: Subscriptions,
     ) -> None:
+        self._subscriptions = subscriptions
         self._connection = connection
         self._path = path
         self.guard = FileGuard(connection, path)
@@ -134,7 +136,7 @@ class Writer:
     def _apply(self, writes: list[Write], *, is_alone: bool) -> None:
         """What is alone in its transaction needs no savepoint."""
         first = writes[0]
-        transaction = Transaction(self._connection, first.origin, self._clock.wall())
+        transaction = Transaction(self._connection, first.origin, self._clock.wall(), self._subscriptions)
         try:
             with nullcontext() if is_alone else transaction.savepoint():
                 if first.item is None:
@@ -155,7 +157,9 @@ class Writer:
     def _run_bare(self, write: Write) -> None:
         try:
             self.guard.require_in_place()
-            write.result = write.function(Transaction(self._connection, write.origin, self._clock.wall()))
+            write.result = write.function(
+                Transaction(self._connection, write.origin, self._clock.wall(), self._subscriptions)
+            )
         except Exception as error:
             write.error = _explained(error, self._path)
 

@@ -6,17 +6,17 @@ and due times wake the dispatcher; with an empty outbox it has no timer at all.
 
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 import anyio
 from prometheus_client import CollectorRegistry, Counter
 
-from harness_protocol.upkeep import Job
 from harnessd.clock import Clock
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
+from harnessd.work.disk import Disk
 from harnessd.work.outbox import Lease
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import Signal
@@ -45,15 +45,24 @@ class Postponed(Exception):
     """The job waits for room on the disk, at no cost to its attempts."""
 
 
+@dataclass(frozen=True)
+class JobKind:
+    """A kind of outbox job, and the function that does one."""
+
+    name: str
+    handler: Handler
+    # Such a job cannot be what killed a daemon, so a crash does not count as one of its attempts.
+    runs_in_own_process: bool = False
+    # False for a job that only waits for a user's command. The partitions of such a kind must be few.
+    needs_worker: bool = True
+
+
 class Dispatcher:
-    def __init__(self, store: Store, pool: Pool, clock: Clock, registry: CollectorRegistry) -> None:
-        self.handlers: dict[str, Handler] = {}
-        # Kinds of job that work in a process of their own, and so cannot be what killed a daemon.
-        self.blameless: set[str] = set()
-        # Kinds that only wait for a user's command, for which no worker is held. Their partitions must be few.
-        self.unpooled: set[str] = set()
-        self.is_disk_full: Callable[[], bool] = lambda: False
-        self.on_quarantine: Callable[[Transaction, Job], None] = lambda db, job: None
+    def __init__(
+        self, store: Store, pool: Pool, clock: Clock, registry: CollectorRegistry, disk: Disk
+    ) -> None:
+        self._kinds: dict[str, JobKind] = {}
+        self._disk = disk
         self._store = store
         self._pool = pool
         self._clock = clock
@@ -69,6 +78,9 @@ class Dispatcher:
         attempts = Counter("harnessd_outbox_attempts", "Attempts at jobs.", ["outcome"], registry=registry)
         self._completed, self._failed = attempts.labels("completed"), attempts.labels("failed")
         store.listen(outbox.Claimable, self._wake.fire)
+
+    def register(self, kinds: Iterable[JobKind]) -> None:
+        self._kinds.update((kind.name, kind) for kind in kinds)
 
     async def recover(self) -> None:
         """Begin a new epoch, which at once frees whatever an earlier daemon had leased."""
@@ -116,7 +128,7 @@ class Dispatcher:
                     rest_s = await self._exchange()
             except Exception:
                 _log.log(
-                    logging.WARNING if self.is_disk_full() else logging.ERROR,
+                    logging.WARNING if self._disk.is_full else logging.ERROR,
                     "outbox_commit_failed",
                     exc_info=True,
                 )
@@ -150,7 +162,7 @@ class Dispatcher:
         self._completed.inc(len(finished) - failures)
         self._held.update((lease.id, lease) for lease in claimed)
         for lease in claimed:
-            if lease.kind in self.unpooled:
+            if lease.kind in self._kinds and not self._kinds[lease.kind].needs_worker:
                 self._workers.start_soon(self._work_aside, lease)
             else:
                 self._queue.append(lease)
@@ -167,8 +179,9 @@ class Dispatcher:
         return max(0.001, min(waits_s)) if waits_s else None
 
     def _reclaim(self, db: Transaction, epoch: int, awake_time: float = 0.0) -> None:
-        for job in outbox.reclaim(db, epoch, awake_time, () if awake_time else self.blameless):
-            self.on_quarantine(db, job)
+        blameless = [kind.name for kind in self._kinds.values() if kind.runs_in_own_process]
+        for job in outbox.reclaim(db, epoch, awake_time, () if awake_time else blameless):
+            db.publish(outbox.Quarantined(job))
 
     def _settle(self, db: Transaction, outcomes: list[_Outcome]) -> None:
         if plain := [each.lease for each in outcomes if not each.completion and each.error is None]:
@@ -187,7 +200,7 @@ class Dispatcher:
             if outcome.is_postponed:
                 outbox.postpone(db, outcome.lease, _DISK_RETRY_S, outcome.error or "")
             elif outcome.error is not None and (job := outbox.fail(db, outcome.lease, outcome.error)):
-                self.on_quarantine(db, job)
+                db.publish(outbox.Quarantined(job))
 
     async def _work(self) -> None:
         while True:
@@ -207,13 +220,13 @@ class Dispatcher:
         with anyio.CancelScope() as scope:
             self._running[scope] = self._clock.awake()
             try:
-                if lease.kind not in self.handlers:
+                if lease.kind not in self._kinds:
                     raise LookupError(f"this daemon has no handler for {lease.kind}")
-                return _Outcome(lease, await self.handlers[lease.kind](lease))
+                return _Outcome(lease, await self._kinds[lease.kind].handler(lease))
             except Postponed as reason:
                 return _Outcome(lease, error=str(reason), is_postponed=True)
             except Exception as error:
-                return _Outcome(lease, error=_described(lease, error), is_postponed=self.is_disk_full())
+                return _Outcome(lease, error=_described(lease, error), is_postponed=self._disk.is_full)
             finally:
                 del self._running[scope]
         return _Outcome(lease, error=f"The job took more than {JOB_TIMEOUT_S:.0f} seconds.")

@@ -40,6 +40,13 @@ class Lease(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Quarantined:
+    """Published when a job has used up its attempts, and waits for a person."""
+
+    job: Job
+
+
+@dataclass(frozen=True)
 class Claimable:
     """A notice that there may be a job to claim."""
 

@@ -9,6 +9,7 @@ import pytest
 
 from harness_protocol.runs import ListRuns
 from harnessd.work import dispatcher, outbox
+from harnessd.work.dispatcher import JobKind
 from tests.support.waiting import until
 from tests.support.wire import Wire, code
 from tests.support.world import FIX
@@ -20,7 +21,7 @@ def backlog(world):
 
 
 def enqueue(embedded, handler, partitions, run=None):
-    embedded.services.dispatcher.handlers["test"] = handler
+    embedded.services.dispatcher.register([JobKind("test", handler)])
     return embedded.write(lambda db: [outbox.enqueue(db, name, "test", run=run) for name in partitions])
 
 
@@ -134,12 +135,12 @@ async def test_a_timer_that_counted_sleep_does_not_end_a_budget():
 BUSY_DAEMON = """
 import anyio
 from harness_protocol.paths import Places
-from harnessd.app import running
+from harnessd.app.lifecycle import running
 from harnessd.work import outbox
 
 async def main(handler, count):
     async with running(Places()) as app:
-        app.services.dispatcher.handlers["test"] = handler
+        app.services.dispatcher.register([JobKind("test", handler)])
         await app.services.store.write(lambda db: [outbox.enqueue(db, str(n), "test") for n in range(count)])
         print("ready", flush=True)
         await app.stopped.wait()
@@ -166,7 +167,7 @@ def test_leases_are_reclaimed_at_once_after_a_kill_and_status_shows_the_lag(worl
     async def handler(lease):
         done.append(lease.id)
 
-    embedded.services.dispatcher.handlers["later"] = handler
+    embedded.services.dispatcher.register([JobKind("later", handler)])
     until(lambda: backlog(world) == (0, 0, 0))
     assert sorted(done) == list(range(1, 501))
 
@@ -203,7 +204,7 @@ def test_gc_returns_the_space_of_removed_data(world, embedded):
     def size():
         return sum(path.stat().st_size for path in world.home.glob("harness.db*"))
 
-    embedded.services.dispatcher.handlers["test"] = nothing
+    embedded.services.dispatcher.register([JobKind("test", nothing)])
     embedded.write(lambda db: [outbox.enqueue(db, str(n), "test", "0" * 100_000) for n in range(200)])
     until(lambda: backlog(world) == (0, 0, 0))
     assert world.json("gc", "--dry-run")["database_bytes"] > 15e6 and size() > 20e6

@@ -39,7 +39,7 @@ _MODULES = {
 }
 # None of them may start a thread, or read the environment, when it is imported.
 _PRELOADED = """
-    harnessd.app harnessd.server.manager harnessd.memory.retrieval harnessd.memory.index.shard
+    harnessd.app.lifecycle harnessd.server.manager harnessd.memory.retrieval harnessd.memory.index.shard
     harnessd.adapters.models.endpoint anyio._backends._asyncio httpcore httpx jsonschema psutil tomlkit
     tree_sitter tree_sitter_bash uvloop watchfiles yaml
 """.split()

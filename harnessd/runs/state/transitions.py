@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harness_protocol.upkeep import Job
 from harnessd.clock import rfc3339
 from harnessd.runs.phases import run_memory
 from harnessd.runs.state import artifacts, evidence, records
@@ -149,8 +148,9 @@ def wrong_state(run: RunRecord, verb: str) -> HarnessError:
     )
 
 
-def block_for_job(db: Transaction, job: Job) -> None:
+def block_for_job(db: Transaction, event: outbox.Quarantined) -> None:
     """A quarantined job blocks its run, unless that is over or is waiting for a person already."""
+    job = event.job
     if job.run is None:
         return
     run = records.get(db, job.run)

@@ -1,0 +1,128 @@
+"""Starts the daemon's parts in order, and stops them in reverse."""
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskStatus
+from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
+
+from harness_protocol.paths import Places, make_private_folder
+from harness_protocol.version import VERSION
+from harnessd import recovery
+from harnessd.api.conversations import drain_spool
+from harnessd.app import parts, registry
+from harnessd.clock import Clock
+from harnessd.config.settings import load_settings
+from harnessd.git.program import open_git
+from harnessd.projects import tracker
+from harnessd.runs.engine.engine import Engine
+from harnessd.runs.engine.metrics import RunMetrics
+from harnessd.runs.merge import merging
+from harnessd.runs.services import Services
+from harnessd.server import lock, scraping
+from harnessd.server.listener import Listener
+from harnessd.server.logfile import logging_to
+from harnessd.server.manager import Manager
+from harnessd.store import damage
+from harnessd.store.database import open_store
+from harnessd.upkeep import orphaning, reserve
+from harnessd.upkeep.daily_backups import DailyBackups
+
+_LOOK_AT_FILES_EVERY_S = 5.0
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class App:
+    services: Services
+    listener: Listener
+    stopped: anyio.Event
+
+
+@asynccontextmanager
+async def running(
+    places: Places, clock: Clock | None = None, manager: Manager | None = None
+) -> AsyncIterator[App]:
+    """The whole daemon, recovered and listening, inside the calling process. It drains on leaving.
+
+    `harnessd` is this plus signals. Tests and recovery tools use it directly, as embedded mode.
+    """
+    clock, manager = clock or Clock(), manager or Manager({})
+    started_at = clock.awake()
+    state = Path(places.state)
+    make_private_folder(state)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    metrics = CollectorRegistry()
+    async with AsyncExitStack() as stack:
+        is_still_owned = stack.enter_context(lock.own(state))
+        settings = load_settings(Path(places.config_file))
+        stack.enter_context(logging_to(Path(places.daemon_log), settings.log_level))
+        stack.callback(_log.info, "stopped")
+        warnings = recovery.swap_in(state, Path(places.database))
+        rescue = partial(recovery.place_for_rescue, state, is_still_owned)
+        store = await stack.enter_async_context(
+            open_store(Path(places.database), clock, metrics, rescue, registry.SUBSCRIPTIONS)
+        )
+        git = stack.enter_context(open_git(state / "git.lock"))
+        listener, stopped = Listener(places, manager), anyio.Event()
+        daemon = parts.build(places, settings, store, git, clock, metrics, listener)
+        services = daemon.services
+        services.dispatcher.register(registry.job_kinds(daemon))
+        engine = Engine(services, registry.PHASE_KINDS, RunMetrics(metrics))
+        daemon.notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
+        daily_backups = DailyBackups(services, daemon.notes.warnings)
+
+        await store.read(services.memory_service.quotas.load)
+        await anyio.to_thread.run_sync(recovery.recall_secrets, services)
+        await store.read(services.memory_service.folders.load)
+        await tracker.identify_all(services)
+        await services.children.end_leftovers()
+        await services.interactive_agents.load()
+        await services.dispatcher.recover()
+        await drain_spool(services)
+        await merging.recover(services)
+
+        async def serve_then_stop(*, task_status: TaskStatus[None]) -> None:
+            await listener.serve(daemon, task_status=task_status)
+            stopped.set()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(services.dispatcher.run)
+            tasks.start_soon(services.memory_service.indexes.run)
+            tasks.start_soon(services.memory_service.embedding.run)
+            tasks.start_soon(daemon.bridge.run)
+            tasks.start_soon(manager.keep_watchdog)
+            tasks.start_soon(_look_after_files, services, daily_backups, listener)
+            await tasks.start(engine.run)
+            await tasks.start(daemon.evaluator.run)
+            if settings.metrics.port:
+                await tasks.start(scraping.serve, daemon, settings.metrics.port)
+            await tasks.start(serve_then_stop)
+            recovery_s = clock.awake() - started_at
+            Gauge("harnessd_recovery_seconds", "Time from start to serving.", registry=metrics).set(
+                recovery_s
+            )
+            _log.info("started", extra={"pid": os.getpid(), "version": VERSION, "socket": listener.path})
+            manager.tell("READY=1")
+            yield App(services, listener, stopped)
+            listener.stop()
+            await stopped.wait()
+            tasks.cancel_scope.cancel()
+        if not store.is_displaced:
+            await daily_backups.make_if_due()
+
+
+async def _look_after_files(services: Services, daily_backups: DailyBackups, listener: Listener) -> None:
+    """The daemon's one timer. It sleeps in short spans, since a long one would not count a laptop's sleep."""
+    await anyio.to_thread.run_sync(reserve.refill, services.folders.state)
+    while (gone := await orphaning.what_is_gone(services.store)) is None:
+        await daily_backups.make_if_due()
+        await anyio.sleep(_LOOK_AT_FILES_EVERY_S)
+    _log.warning("orphaned", extra={"gone": gone})
+    listener.stop()

@@ -1,0 +1,68 @@
+"""Declares, as data, everything that features add to the daemon. A new feature adds rows here."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from harnessd.adapters.agents.acp import AcpAgent
+from harnessd.adapters.agents.claude import ClaudeAgent
+from harnessd.adapters.agents.codex import CodexAgent
+from harnessd.adapters.agents.command import CommandAgent
+from harnessd.adapters.agents.opencode import OpenCodeAgent
+from harnessd.api.context import Daemon
+from harnessd.bridge.consumers import FORWARD
+from harnessd.delivery import proposing, sync_job
+from harnessd.documents.upkeep import finish_item
+from harnessd.execution.agents import Agent
+from harnessd.memory import erasure
+from harnessd.memory.index import jobs
+from harnessd.proof import criteria
+from harnessd.runs.engine import cleanup
+from harnessd.runs.phases import agent_turn, production, review, verification
+from harnessd.runs.phases.context import PhaseKind
+from harnessd.runs.state import transitions
+from harnessd.store.transaction import Subscription, Subscriptions
+from harnessd.upkeep import backup_erasure
+from harnessd.work import outbox
+from harnessd.work.dispatcher import JobKind
+
+# The adapter for each kind of agent program, by the name that `host` has in harness.toml.
+AGENTS: Mapping[str, Agent] = {
+    "claude": ClaudeAgent(),
+    "codex": CodexAgent(),
+    "opencode": OpenCodeAgent(),
+    "acp": AcpAgent(),
+    "command": CommandAgent(),
+}
+
+PHASE_KINDS: Mapping[str, PhaseKind] = {
+    "agent": agent_turn.AGENT,
+    "reading": agent_turn.READING,
+    "checks": verification.CHECKS,
+    "review": review.REVIEW,
+    "audit": criteria.AUDITING,
+    "pull-request": proposing.DRAFTING,
+    "production": production.PRODUCTION,
+}
+
+# What is called inside the transaction that publishes an event, in this order.
+SUBSCRIPTIONS: Subscriptions = [
+    Subscription(outbox.Quarantined, transitions.block_for_job),
+]
+
+
+def job_kinds(daemon: Daemon) -> list[JobKind]:
+    """The kinds of outbox job. Their names are stored, and so never change."""
+    services, memory = daemon.services, daemon.services.memory_service
+    return [
+        JobKind(jobs.INDEX, memory.indexes.update, runs_in_own_process=True),
+        JobKind(jobs.EMBED, memory.embedding.embed),
+        JobKind(jobs.ERASE, partial(erasure.erase, memory)),
+        JobKind(jobs.REMOVE, partial(erasure.remove_shard, memory)),
+        JobKind(erasure.FORGET_IN_BACKUPS, partial(backup_erasure.forget, services)),
+        JobKind(transitions.NOTIFY, daemon.notifier.deliver),
+        JobKind(transitions.SAVE_WORK, partial(cleanup.save_halted_work, services)),
+        JobKind(transitions.REMOVE_WORKTREE, partial(cleanup.remove_merged_worktree, services)),
+        JobKind(transitions.DELIVER, partial(sync_job.deliver, daemon.remotes)),
+        JobKind(transitions.FINISH_ITEM, partial(finish_item, daemon.document_io)),
+        JobKind(FORWARD, daemon.bridge.forward, runs_in_own_process=True, needs_worker=False),
+    ]
