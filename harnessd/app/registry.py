@@ -12,18 +12,18 @@ from harnessd.api.context import Daemon
 from harnessd.bridge.consumers import FORWARD
 from harnessd.delivery import proposing, sync_job
 from harnessd.documents.upkeep import finish_item
-from harnessd.execution.agents import Agent
 from harnessd.memory import erasure
 from harnessd.memory.index import jobs
 from harnessd.proof import criteria
 from harnessd.runs.engine import cleanup
-from harnessd.runs.phases import agent_turn, production, review, verification
+from harnessd.runs.phases import agent_turn, checks, production, review
 from harnessd.runs.phases.context import PhaseKind
 from harnessd.runs.state import transitions
 from harnessd.store.transaction import Subscription, Subscriptions
 from harnessd.upkeep import backup_erasure
 from harnessd.work import outbox
 from harnessd.work.dispatcher import JobKind
+from harnessd.workspace.agents import Agent
 
 # The adapter for each kind of agent program, by the name that `host` has in harness.toml.
 AGENTS: Mapping[str, Agent] = {
@@ -37,7 +37,7 @@ AGENTS: Mapping[str, Agent] = {
 PHASE_KINDS: Mapping[str, PhaseKind] = {
     "agent": agent_turn.AGENT,
     "reading": agent_turn.READING,
-    "checks": verification.CHECKS,
+    "checks": checks.CHECKS,
     "review": review.REVIEW,
     "audit": criteria.AUDITING,
     "pull-request": proposing.DRAFTING,

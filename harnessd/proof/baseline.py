@@ -14,13 +14,13 @@ from harness_protocol.projects import Evidence
 from harnessd.clock import rfc3339
 from harnessd.config.project import ProjectConfig
 from harnessd.execution import schedule, verdicts
-from harnessd.execution.suite import Suite
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import Saved, listed
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunRecord
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workspace.sites import Site
+from harnessd.workspace.suite import Suite
 
 # A machine changes too, so no outcome is trusted for ever.
 KEPT_FOR_S = 7 * 24 * 3600

@@ -13,7 +13,6 @@ from harness_protocol.events import digest
 from harness_protocol.runs import Finding, NewTest
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
-from harnessd.execution.suite import Results, Suite
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
 from harnessd.git import trees
 from harnessd.git.repository import Change, Entry, Saved, listed, printable
@@ -23,6 +22,7 @@ from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import approvals
 from harnessd.runs.state.approvals import Inspection
 from harnessd.store.transaction import Transaction
+from harnessd.workspace.suite import Results, Suite
 
 
 async def inspect(job: PhaseContext, work: Saved, changes: Sequence[Change], results: Results) -> None:

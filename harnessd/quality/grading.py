@@ -9,7 +9,6 @@ from anyio import to_thread
 from harness_protocol.errors import HarnessError
 from harness_protocol.evals import Grade
 from harnessd.execution import outputs, verdicts
-from harnessd.execution.checks import Bench
 from harnessd.git import trees
 from harnessd.git.repository import Entry, Git
 from harnessd.quality import plans
@@ -20,6 +19,7 @@ from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
 from harnessd.workflow.artifact_kinds import fenced
+from harnessd.workspace.checks import Bench
 from harnessd.workspace.sites import Site
 
 _MAX_REASON_CHARS = 300

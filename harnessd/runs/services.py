@@ -10,7 +10,6 @@ import anyio
 
 from harnessd.clock import Clock
 from harnessd.config.settings import Settings, SettingsFile
-from harnessd.execution.agents import Agent
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.execution.logs import Log
@@ -26,6 +25,7 @@ from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import KeyedLocks, Lanes, Signal
+from harnessd.workspace.agents import Agent
 from harnessd.workspace.folders import Folders
 
 

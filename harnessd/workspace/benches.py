@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from harnessd.execution.cells import Account, Cell
-from harnessd.execution.checks import Bench
 from harnessd.execution.children import describe_exit
 from harnessd.execution.runtimes import Runtime
 from harnessd.execution.views import Access
 from harnessd.runs.services import Services
 from harnessd.runs.state import records
 from harnessd.store.transaction import Transaction
+from harnessd.workspace.checks import Bench
+from harnessd.workspace.workspace import Account, Cell
 
 
 class Place(Struct, kw_only=True):

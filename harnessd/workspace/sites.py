@@ -12,7 +12,6 @@ from msgspec import structs
 from harnessd.clock import Stopwatch
 from harnessd.config.project import ProjectConfig
 from harnessd.execution import environment
-from harnessd.execution.checks import Bench
 from harnessd.execution.runtimes import Runtime
 from harnessd.git import checkouts
 from harnessd.git.copies import Copies
@@ -20,6 +19,7 @@ from harnessd.git.repository import Checkout, Git
 from harnessd.runs.services import Services
 from harnessd.workspace import caches, private_git, teardowns
 from harnessd.workspace.benches import Place, bench_at
+from harnessd.workspace.checks import Bench
 from harnessd.workspace.folders import ClientEnv
 from harnessd.workspace.teardowns import PendingTeardown
 

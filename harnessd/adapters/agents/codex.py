@@ -17,8 +17,8 @@ from harnessd.adapters.agents.common import first_text, on
 from harnessd.adapters.agents.peers import Gone, Peer
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 from harnessd.policy.acts import Operation
+from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 
 _TITLE = "Codex"
 _LOGIN = "Log in with `codex login`, and have it keep the login in a file rather than a keyring."

@@ -7,10 +7,10 @@ from typing import Any
 from harness_protocol import bounded_toml
 from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
-from harnessd.execution.agents import Turn
-from harnessd.execution.cells import expanded, home_of
 from harnessd.execution.children import Unstartable
 from harnessd.execution.views import Access
+from harnessd.workspace.agents import Turn
+from harnessd.workspace.workspace import expanded, home_of
 
 # Which model to use and how to reach it. Every key that starts with `model` is kept too.
 _KEPT_KEYS = ("openai_base_url", "chatgpt_base_url", "forced_login_method", "forced_chatgpt_workspace_id")

@@ -9,9 +9,9 @@ from harnessd.adapters.agents import common
 from harnessd.config import values
 from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
-from harnessd.execution.agents import Abilities, Failure, FailureKind, Turn, TurnResult
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.views import Access
+from harnessd.workspace.agents import Abilities, Failure, FailureKind, Turn, TurnResult
 
 _KEPT_BYTES = 4096
 _LAST_LINES = 3

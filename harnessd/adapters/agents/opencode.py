@@ -18,8 +18,8 @@ from harnessd.adapters.agents.common import first_text, on
 from harnessd.adapters.agents.opencode_home import Home
 from harnessd.adapters.agents.peers import Gone, Peer
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 from harnessd.policy.acts import Operation
+from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 
 if TYPE_CHECKING:
     import httpx

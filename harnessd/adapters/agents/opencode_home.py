@@ -13,8 +13,8 @@ from pathlib import Path
 
 from harness_protocol.paths import make_private_folder
 from harnessd.adapters.agents import common
-from harnessd.execution.agents import Turn
 from harnessd.execution.views import Access
+from harnessd.workspace.agents import Turn
 
 _MAX_CONFIG_BYTES, _MAX_CONFIG_FILES = 1024 * 1024, 2000
 # Code that OpenCode would load, and what it installs for that.

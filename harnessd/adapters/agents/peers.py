@@ -10,9 +10,9 @@ import msgspec
 from harness_protocol.framing import LineSplitter
 from harness_protocol.redaction import redact
 from harnessd.execution import excerpts
-from harnessd.execution.agents import Failure, Turn, TurnResult
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.views import Access
+from harnessd.workspace.agents import Failure, Turn, TurnResult
 
 _MAX_BUFFERED_LINES = 256
 MAX_LINE_BYTES = 32 * 1024 * 1024

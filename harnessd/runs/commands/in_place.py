@@ -8,13 +8,13 @@ from msgspec import structs
 
 from harness_protocol.projects import Verification
 from harnessd.config.project import ProjectConfig
-from harnessd.execution.suite import Suite
 from harnessd.git import checkouts, trees, unresolved
 from harnessd.git.repository import listed
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, evidence, records
 from harnessd.workflow.contract import read_checks
 from harnessd.workspace import sites
+from harnessd.workspace.suite import Suite
 
 
 async def verify_in_place(

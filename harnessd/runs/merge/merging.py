@@ -16,8 +16,8 @@ from harnessd.proof.baseline import Baseline
 from harnessd.runs.commands import steering
 from harnessd.runs.merge import landing
 from harnessd.runs.merge.landing import Target
+from harnessd.runs.phases.checks import run_checks
 from harnessd.runs.phases.context import PhaseContext
-from harnessd.runs.phases.verification import run_checks
 from harnessd.runs.services import Services
 from harnessd.runs.state import approvals, client_envs, closing, evidence, records, signoffs, transitions
 from harnessd.runs.state.records import RunRecord, RunSnapshot

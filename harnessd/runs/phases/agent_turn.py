@@ -16,9 +16,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harnessd.config.project import AgentDefinition
 from harnessd.config.values import as_text
-from harnessd.execution import cells, outputs
-from harnessd.execution.agents import Failure, Turn, TurnResult
-from harnessd.execution.checks import Bench
+from harnessd.execution import outputs
 from harnessd.execution.children import Unstartable
 from harnessd.execution.runtimes import Runtime
 from harnessd.execution.views import Access
@@ -35,7 +33,9 @@ from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import fallback
 from harnessd.workflow.definition import REVISE
 from harnessd.workflow.states import Trigger
-from harnessd.workspace import teardowns
+from harnessd.workspace import teardowns, workspace
+from harnessd.workspace.agents import Failure, Turn, TurnResult
+from harnessd.workspace.checks import Bench
 
 _MAX_ANSWER_CHARS = 10_000
 _HALTS = {
@@ -75,7 +75,7 @@ async def _converse(job: PhaseContext, bench: Bench, runtime: Runtime, seat: str
         definition = structs.replace(definition, model=casting.model)
     order = await services.store.read(lambda db: briefing.order_for(db, job))
     prompt, context_hash = await briefing.prompt_for(job, bench.checkout, order)
-    folders = [cells.expanded(folder, cells.home_of(bench.env)) for folder in definition.folders]
+    folders = [workspace.expanded(folder, workspace.home_of(bench.env)) for folder in definition.folders]
     name = f"{job.step.phase}-{job.step.attempt}"
     with bench.open_log(name) as log:
         monitor = TurnSteward(job, bench.checkout, log)

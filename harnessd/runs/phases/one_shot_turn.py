@@ -14,8 +14,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Usage
 from harnessd.config.project import ProjectConfig
 from harnessd.config.values import seconds
-from harnessd.execution import cells, environment
-from harnessd.execution.agents import ToolCall, Turn, TurnResult
+from harnessd.execution import environment
 from harnessd.execution.children import Unstartable
 from harnessd.execution.logs import Log, read_logs
 from harnessd.execution.views import Access
@@ -32,7 +31,8 @@ from harnessd.runs.state import rules
 from harnessd.work.waiting import Signal
 from harnessd.workflow.contract import Choices, Contract
 from harnessd.workflow.definition import Workflow
-from harnessd.workspace import benches
+from harnessd.workspace import benches, workspace
+from harnessd.workspace.agents import ToolCall, Turn, TurnResult
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ async def consult(
     player, config, logs = who.player, who.config, ask.folder / "logs"
     variables = {"HARNESS_RUN": "", "HARNESS_PHASE": ask.phase, "HARNESS_ATTEMPT": "1"}
     env = environment.without_redirection(ask.env) | variables
-    home = cells.home_of(env)
+    home = workspace.home_of(env)
     await to_thread.run_sync(checkouts.delete, logs)
     place = benches.Place(
         checkout=str(ask.checkout),
@@ -113,7 +113,7 @@ async def consult(
     )
     cell = benches.bench_at(services, place, await services.runtime("agents", env), env).cell
     readable = list(map(Path, player.persona.folders if player.persona else ()))
-    writable = [cells.expanded(each, home) for each in player.program.folders]
+    writable = [workspace.expanded(each, home) for each in player.program.folders]
     access = Access(True, player.program.pass_env, readable, writable)
     # The user's own files may be at stake here, so `yolo` does not apply.
     policy, written, cursor = Policy(await _rules(services, who, ask.checkout, env)), Signal(), ""
@@ -176,7 +176,7 @@ async def _rules(services: Services, who: Consultant, checkout: Path, env: Mappi
     with suppress(HarnessError):
         project = (await services.locate(who.root, env)).project
         others += await services.store.read(lambda db: rules.stored(db, project))
-    home = str(cells.home_of(env))
+    home = str(workspace.home_of(env))
     return await to_thread.run_sync(
         lambda: rules.in_force(services.settings().policy, contract, others, player.name, home)
     )

@@ -9,14 +9,14 @@ from anyio import to_thread
 from harness_protocol import policy as wire
 from harness_protocol.events import digest
 from harness_protocol.runs import RunState
-from harnessd.execution.agents import ToolCall
-from harnessd.execution.cells import home_of
 from harnessd.policy.acts import Operation, Workspace
 from harnessd.policy.decision import Policy, decide, for_a_reader, unasked
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import authorizations, records, rules
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import states
+from harnessd.workspace.agents import ToolCall
+from harnessd.workspace.workspace import home_of
 
 # After this, the agent's process is ended. Its conversation is resumed once a person has answered.
 HOLD_S = 30 * 60

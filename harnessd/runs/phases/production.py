@@ -7,7 +7,6 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
-from harnessd.execution.suite import Suite
 from harnessd.git.repository import Saved, listed
 from harnessd.git.trees import commit_as_daemon
 from harnessd.runs.merge import landing
@@ -17,6 +16,7 @@ from harnessd.runs.state import evidence, records
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
 from harnessd.store.transaction import Transaction
+from harnessd.workspace.suite import Suite
 
 
 async def validate(job: PhaseContext) -> PhaseResult:

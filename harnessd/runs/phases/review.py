@@ -5,8 +5,6 @@ from msgspec import structs
 from harness_protocol.artifacts import ReviewFinding
 from harnessd.config.project import Check
 from harnessd.execution import excerpts
-from harnessd.execution.agents import ToolCall
-from harnessd.execution.checks import Bench
 from harnessd.git.repository import listed
 from harnessd.policy.acts import Operation
 from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
@@ -14,6 +12,8 @@ from harnessd.runs.phases.policy_gate import Gate, Parked
 from harnessd.runs.state import artifacts
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Reader
+from harnessd.workspace.agents import ToolCall
+from harnessd.workspace.checks import Bench
 
 MAX_REPRODUCTIONS = 20
 _SEVERITIES = ("critical", "major", "minor")

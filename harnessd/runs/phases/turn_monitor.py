@@ -14,7 +14,6 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Usage
 from harnessd.clock import Clock
 from harnessd.config import values
-from harnessd.execution.agents import ToolCall
 from harnessd.execution.logs import Log
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.policy_gate import Gate, Parked
@@ -23,6 +22,7 @@ from harnessd.store.transaction import Transaction, Verbatim
 from harnessd.workflow.planner import Budgets
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.usage import total
+from harnessd.workspace.agents import ToolCall
 
 Halt = Literal["parked", "silence", "cost", "tokens", "steps", "allowance"]
 

@@ -9,8 +9,8 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
 from harnessd.execution import schedule, verdicts
-from harnessd.execution.checks import Bench, cannot_start
 from harnessd.execution.verdicts import Outcome
+from harnessd.workspace.checks import Bench, cannot_start
 
 SLOW_S = 60.0
 

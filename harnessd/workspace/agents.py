@@ -7,9 +7,9 @@ from typing import Any, Literal, Protocol
 
 from harness_protocol.runs import Usage
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.cells import Cell
 from harnessd.execution.logs import Log
 from harnessd.policy.acts import Operation
+from harnessd.workspace.workspace import Cell
 
 FailureKind = Literal["auth", "rate_limit", "usage_limit", "network", "outage", "timeout", "crash", "refusal"]
 

@@ -15,7 +15,6 @@ from harnessd.config import shell_steps, values
 from harnessd.config.project import Check
 from harnessd.config.shell_steps import Step
 from harnessd.execution import check_scripts, editable_installs, excerpts, exit_statuses, summaries, symptoms
-from harnessd.execution.cells import Cell
 from harnessd.execution.children import SHELL_CANNOT_START, Launch, Meter, Unstartable, describe_exit
 from harnessd.execution.junit import BadReport
 from harnessd.execution.locations import Locator
@@ -23,6 +22,7 @@ from harnessd.execution.logs import Log
 from harnessd.execution.reports import Reports
 from harnessd.execution.verdicts import Outcome, is_listed, judge, says_only_that_tests_failed
 from harnessd.execution.views import Access
+from harnessd.workspace.workspace import Cell
 
 _LAST_WORDS_CHARS = 1200
 _WITH_NETWORK = Access(has_network=True)

@@ -7,7 +7,6 @@ from msgspec import structs
 
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
-from harnessd.execution.suite import Results, Suite
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof import baseline, criteria, inspection
 from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
@@ -16,6 +15,7 @@ from harnessd.runs.state.evidence import Purpose
 from harnessd.runs.worktrees.saving import save_work
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.states import Trigger
+from harnessd.workspace.suite import Results, Suite
 
 _UNCHANGED = "Nothing was changed: the tree is still that of the base."
 _REJECTED = "This is the very work that was rejected."
