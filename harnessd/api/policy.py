@@ -4,7 +4,7 @@ from harness_protocol import policy as wire
 from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
 from harnessd.execution import environment
-from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide
 from harnessd.runs.state import rules
 from harnessd.store.transaction import Transaction
@@ -58,7 +58,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
         choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
         frozen = contract.freeze("", services.catalog(root, call.cwd), choices, env)
         config = frozen.config
-        workspace = Workspace(str(root.resolve()), str(home_of(call.env)))
+        workspace = AgentFolders(str(root.resolve()), str(home_of(call.env)))
         operation = Operation(call.action, (call.subject,))
         in_force = rules.in_force(services.settings().policy, frozen, stored, config.agent, workspace.home)
         policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)

@@ -17,7 +17,7 @@ from harnessd.crash_points import crash_point
 from harnessd.documents import sending
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.rounds import Rounds
-from harnessd.runs.phases.one_shot_turn import Consultant
+from harnessd.runs.phases.one_shot_turn import OneShotAgent
 from harnessd.store.transaction import Transaction
 
 _LOCK = "tmux"
@@ -169,7 +169,7 @@ async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -
 async def _start(
     rounds: Rounds,
     tmux: Tmux,
-    voice: Consultant,
+    voice: OneShotAgent,
     old: Binding,
     news: str | None,
     request: str,

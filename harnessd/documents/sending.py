@@ -17,7 +17,7 @@ from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
 from harnessd.memory import building
 from harnessd.runs.phases import prompts
-from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
 from harnessd.runs.services import Services
 from harnessd.workflow.artifact_kinds import fenced
 
@@ -40,12 +40,12 @@ review; and give a new one no id."""
 
 def voice_for(
     services: Services, path: Path, document: Document, agent: str | None, model: str | None
-) -> Consultant:
+) -> OneShotAgent:
     """The command's choice wins over the document's, and that over the project's. Blocks."""
     catalog = services.catalog(Path(locate(str(path.parent)).root), path.parent)
     own = document.fields.get("agent")
     model = model or (None if agent else document.fields.get("model"))
-    return Consultant.find(
+    return OneShotAgent.find(
         catalog, agent or own, model, "--agent" if agent else str(path) if own else FILE_NAME
     )
 
@@ -60,7 +60,7 @@ async def send(rounds: Rounds, agent: str | None, model: str | None, say: Callab
         prompt = _prompt(path, seen, found, voice, await _recalled(services, voice, found))
         root, folder = Path(voice.root), services.folders.state / "documents" / digest(str(path))[:12]
         async with services.slot(say):
-            ask = Consultation("document", prompt, root, root / ".git", folder, rounds.env)
+            ask = OneShotRequest("document", prompt, root, root / ".git", folder, rounds.env)
             response = (await consult(services, voice, ask, say)).answer
         # The agent has been paid for, so a client that goes away now does not lose its response.
         with anyio.CancelScope(shield=True):
@@ -68,7 +68,7 @@ async def send(rounds: Rounds, agent: str | None, model: str | None, say: Callab
     return Sent(preflight=found, outcome=outcome)
 
 
-async def _recalled(services: Services, voice: Consultant, found: Preflight) -> str:
+async def _recalled(services: Services, voice: OneShotAgent, found: Preflight) -> str:
     query, persona = ("\n".join(found.prompts) or found.diff)[:_MAX_QUERY_CHARS], voice.player.persona
     scopes = list(persona.memory if persona else ("project", "personal"))
     with suppress(HarnessError):
@@ -80,7 +80,7 @@ async def _recalled(services: Services, voice: Consultant, found: Preflight) -> 
     return ""
 
 
-def _prompt(path: Path, seen: Document, found: Preflight, voice: Consultant, recalled: str) -> str:
+def _prompt(path: Path, seen: Document, found: Preflight, voice: OneShotAgent, recalled: str) -> str:
     text, half = lines.joined(seen.visible), _MAX_DOCUMENT_CHARS // 2
     if len(text) > _MAX_DOCUMENT_CHARS:
         text = f"{text[:half]}\n[The middle is left out. Read the file for it.]\n{text[-half:]}"

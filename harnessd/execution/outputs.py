@@ -13,11 +13,11 @@ _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL)
 _MAX_OUTPUT_BYTES = 64 * 1024
 
 
-class Misfit(Exception):
+class InvalidOutput(Exception):
     """How an answer differs from what its schema asks for."""
 
 
-class NotJson(Misfit):
+class NotJson(InvalidOutput):
     pass
 
 
@@ -44,9 +44,9 @@ def validated(schema: Mapping[str, Any], output: Any, answer: str) -> Any:
         except (msgspec.DecodeError, RecursionError):
             raise NotJson("it is not JSON") from None
     if len(msgspec.json.encode(output)) > _MAX_OUTPUT_BYTES:
-        raise Misfit(f"it is over {_MAX_OUTPUT_BYTES // 1024} KiB")
+        raise InvalidOutput(f"it is over {_MAX_OUTPUT_BYTES // 1024} KiB")
     if error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(output)):
-        raise Misfit(f"at {error.json_path}, {error.message[:300]}")
+        raise InvalidOutput(f"at {error.json_path}, {error.message[:300]}")
     return output
 
 

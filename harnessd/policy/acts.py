@@ -57,7 +57,7 @@ class Act:
 
 
 @dataclass(frozen=True)
-class Workspace:
+class AgentFolders:
     """All that the policy asks of the file system. `root` has no symlink in it."""
 
     root: str

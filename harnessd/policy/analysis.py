@@ -9,7 +9,7 @@ from functools import cache
 from itertools import islice, takewhile
 
 from harnessd.policy import checks, git, programs, syntax, wrappers
-from harnessd.policy.acts import MAX_GLOB_MATCHES, Act, Operation, Risk, Workspace, unclear
+from harnessd.policy.acts import MAX_GLOB_MATCHES, Act, AgentFolders, Operation, Risk, unclear
 from harnessd.policy.programs import Conduct
 from harnessd.policy.syntax import Folders, Simple, Word
 
@@ -28,7 +28,7 @@ class Analyst:
     """`check_commands` and `formatters` are shell lines, as typed at the root."""
 
     def __init__(
-        self, workspace: Workspace, check_commands: Sequence[str], formatters: Sequence[str]
+        self, workspace: AgentFolders, check_commands: Sequence[str], formatters: Sequence[str]
     ) -> None:
         self._workspace = workspace
         self._checks = [checks.plain_form(command) for command in check_commands]

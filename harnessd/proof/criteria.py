@@ -108,16 +108,16 @@ def shortfall(traces: Sequence[Trace]) -> str | None:
     return f"Only a verified criterion passes the audit: {'; '.join(unmet)}." if unmet else None
 
 
-async def audit_of(job: PhaseContext, tree: str | None) -> PhaseResult:
-    traces = await job.services.store.read(lambda db: on_tree(db, job.snapshot, tree))
+async def audit_of(context: PhaseContext, tree: str | None) -> PhaseResult:
+    traces = await context.services.store.read(lambda db: on_tree(db, context.snapshot, tree))
     problem, blocked = shortfall(traces), None
     # No change to the work could mend this.
     if problem and not all(trace.links for trace in traces):
-        fix = f"Tie each criterion to a check or a test: `hctl spec save criteria FILE --run {job.snapshot.run.id}`."
+        fix = f"Tie each criterion to a check or a test: `hctl spec save criteria FILE --run {context.snapshot.run.id}`."
         blocked = HarnessError(ErrorCode.BLOCKED, problem, fix)
     return PhaseResult(
         passed=not problem, tree=tree, problem=problem, blocked=blocked, artifacts={AUDIT: traces}
     )
 
 
-AUDITING = PhaseKind(Trigger.VERIFY, lambda job: audit_of(job, job.snapshot.passed_tree))
+AUDITING = PhaseKind(Trigger.VERIFY, lambda context: audit_of(context, context.snapshot.passed_tree))

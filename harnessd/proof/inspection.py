@@ -25,12 +25,12 @@ from harnessd.store.transaction import Transaction
 from harnessd.workspace.suite import Results, Suite
 
 
-async def inspect(job: PhaseContext, work: Saved, changes: Sequence[Change], results: Results) -> None:
+async def inspect(context: PhaseContext, work: Saved, changes: Sequence[Change], results: Results) -> None:
     """`results` are the passes on `work`."""
-    run, site = job.snapshot.run, job.site
+    run, site = context.snapshot.run, context.site
     files = await to_thread.run_sync(ChangedFiles, site.project, run.base, site.config, changes)
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
-    touched, known = {change.path for change in files.tests if change.old}, job.baseline.known(site)
+    touched, known = {change.path for change in files.tests if change.old}, context.baseline.known(site)
     doubted = [
         name
         for name, outcome in results.outcomes.items()
@@ -40,10 +40,10 @@ async def inspect(job: PhaseContext, work: Saved, changes: Sequence[Change], res
             or any(not test.has_run and test.file in touched for test in outcome.tests)
         )
     ]
-    await job.baseline.obtain(site, doubted, fresh=True)
-    inspection = await _Inspector(job, work, files, results.outcomes).inspect()
-    inspection.caveats += await to_thread.run_sync(_left_out, job)
-    subfolder = job.snapshot.contract.choices.subfolder
+    await context.baseline.obtain(site, doubted, fresh=True)
+    inspection = await _Inspector(context, work, files, results.outcomes).inspect()
+    inspection.caveats += await to_thread.run_sync(_left_out, context)
+    subfolder = context.snapshot.contract.choices.subfolder
     if outside := [
         change.path for change in changes if not PurePosixPath(change.path).is_relative_to(subfolder)
     ]:
@@ -54,12 +54,12 @@ async def inspect(job: PhaseContext, work: Saved, changes: Sequence[Change], res
     def record_inspection(db: Transaction) -> None:
         approvals.record_inspection(db, run, work.tree, inspection)
 
-    await job.services.store.write(record_inspection)
+    await context.services.store.write(record_inspection)
 
 
-def _left_out(job: PhaseContext) -> list[str]:
-    worktree = job.services.worktree(job.snapshot.run, job.client_env.env)
-    run, caveats = job.snapshot.run, []
+def _left_out(context: PhaseContext) -> list[str]:
+    worktree = context.services.worktree(context.snapshot.run, context.client_env.env)
+    run, caveats = context.snapshot.run, []
     if run.base_parent:
         included = listed(worktree.project.changed_paths(run.base_parent, run.base), 30)
         caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
@@ -72,15 +72,17 @@ def _left_out(job: PhaseContext) -> list[str]:
 
 class _Inspector:
     def __init__(
-        self, job: PhaseContext, work: Saved, files: ChangedFiles, outcomes: Mapping[str, Outcome]
+        self, context: PhaseContext, work: Saved, files: ChangedFiles, outcomes: Mapping[str, Outcome]
     ) -> None:
-        self._job = job
+        self._job = context
         self._work = work
         self._files = files
-        self._checks = job.snapshot.contract.config.checks
+        self._checks = context.snapshot.contract.config.checks
         self._now = {name: outcome.tests for name, outcome in outcomes.items()}
         self._base = {
-            name: outcome for name, outcome in job.baseline.known(job.site).items() if name in outcomes
+            name: outcome
+            for name, outcome in context.baseline.known(context.site).items()
+            if name in outcomes
         }
         self._testing = [name for name in outcomes if not schedule.is_static(name, self._checks[name])]
         self._caveats: list[str] = []
@@ -271,7 +273,7 @@ class _Inspector:
         log_prefix: str,
     ) -> Results:
         """Run the checks on a commit with other test files and, where reports tell which, only the wanted ones."""
-        job, site = self._job, self._job.site
+        context, site = self._job, self._job.site
         files = {name: {test.file for test in tests} for name, tests in rosters_by_check.items()}
         known = {file for names in files.values() for file in names if file}
         names, unwanted = set(files), set()
@@ -287,4 +289,4 @@ class _Inspector:
 
         mixed = await to_thread.run_sync(mix)
         async with site.clean_checkout(mixed.commit, log_prefix) as bench:
-            return await Suite(self._checks, job.snapshot.contract.choices.must_pass).run(bench, names)
+            return await Suite(self._checks, context.snapshot.contract.choices.must_pass).run(bench, names)

@@ -20,7 +20,7 @@ from harnessd.quality import lessons, proposals
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.definitions import SKILL_FILE
-from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
 from harnessd.store.transaction import Commit
 from harnessd.workflow import loader
 from harnessd.workflow.artifact_kinds import fenced
@@ -52,9 +52,11 @@ async def propose(evaluator: Evaluator, commit: Commit, call: Propose, say: Call
     found = lessons.repeated([run for run in troubled if (active.kind, active.name) in run.used])
     if not found:
         raise _nothing_repeats(f" that used the {active.kind} {active.name}")
-    who = await services.interactive.run(lambda: Consultant.find(catalog, call.agent, call.model, "--agent"))
+    who = await services.interactive.run(
+        lambda: OneShotAgent.find(catalog, call.agent, call.model, "--agent")
+    )
     folder, prompt = evaluator.folder(f"draft-{secrets.token_hex(4)}"), _prompt(active, found)
-    ask = Consultation("propose", prompt, folder / "desk", folder / "desk/.git", folder, call.env, _DRAFT)
+    ask = OneShotRequest("propose", prompt, folder / "desk", folder / "desk/.git", folder, call.env, _DRAFT)
     try:
         for each in (folder, ask.checkout):
             make_private_folder(each)
@@ -67,7 +69,7 @@ async def propose(evaluator: Evaluator, commit: Commit, call: Propose, say: Call
                         _checked, catalog, active, result.output, result.answer, folder
                     )
                     break
-                except outputs.Misfit as error:
+                except outputs.InvalidOutput as error:
                     if tries == _TRIES:
                         message = f"The draft by {who.player.name} cannot be used: {error}."
                         raise HarnessError(
@@ -138,7 +140,7 @@ def _checked(catalog: Catalog, active: proposals.Active, output: object, answer:
     said = outputs.validated(_DRAFT, output, answer)
     text = proposals.plain(said["text"]).strip() + "\n"
     if text.strip() == proposals.plain(active.text).strip() or "\0" in text:
-        raise outputs.Misfit("it changes nothing, or is not text")
+        raise outputs.InvalidOutput("it changes nothing, or is not text")
     trying = overlaid(catalog, active.kind, active.name, text, folder / "proposed")
     try:
         if active.kind == "skill":
@@ -146,6 +148,6 @@ def _checked(catalog: Catalog, active: proposals.Active, output: object, answer:
         else:
             loader.load(loader.find(active.name, trying, "").path)
     except HarnessError as error:
-        raise outputs.Misfit(f"{error.message.partition(': ')[2]} {error.hint}".rstrip(".")) from None
+        raise outputs.InvalidOutput(f"{error.message.partition(': ')[2]} {error.hint}".rstrip(".")) from None
     text = text.replace("\n", "\r\n") if "\r\n" in active.text else text
     return Draft("\ufeff" * active.text.startswith("\ufeff") + text, said["rationale"].strip()[:2000])

@@ -15,7 +15,7 @@ from harnessd.quality import plans
 from harnessd.quality.plans import FrozenTask
 from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
 from harnessd.runs.phases import prompts
-from harnessd.runs.phases.one_shot_turn import Consultant, Consultation, consult
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
 from harnessd.workflow.artifact_kinds import fenced
@@ -128,7 +128,7 @@ def _with_files(project: Git, task: FrozenTask, head: str) -> str:
 
 
 async def by_judge(
-    site: Site, task: FrozenTask, snapshot: RunSnapshot, judge: Consultant, folder: Path
+    site: Site, task: FrozenTask, snapshot: RunSnapshot, judge: OneShotAgent, folder: Path
 ) -> dict[str, Verdict]:
     """Each criterion gets a conversation of its own."""
     run, found = snapshot.run, dict[str, Verdict]()
@@ -149,13 +149,13 @@ async def by_judge(
         try:
             async with site.read_only_checkout(run.head, "judge") as bench:
                 prompt, git_dir = "\n\n".join(sections) + "\n", site.checkout.project
-                ask = Consultation("judge", prompt, bench.checkout, git_dir, folder, bench.env, _VERDICT)
+                ask = OneShotRequest("judge", prompt, bench.checkout, git_dir, folder, bench.env, _VERDICT)
                 with bench.open_log(f"grade-judge-{name}") as log:
                     result = await consult(site.services, judge, ask, log.line)
             said = await to_thread.run_sync(outputs.validated, _VERDICT, result.output, result.answer)
             found[name] = said["status"], said["reason"]
         except HarnessError as error:
             found[name] = "unknown", error.message
-        except outputs.Misfit as error:
+        except outputs.InvalidOutput as error:
             found[name] = "unknown", f"The judge's answer cannot be used: {error}."
     return found

@@ -15,7 +15,7 @@ from harnessd.quality import manifests
 from harnessd.quality.manifests import Criterion, Manifest, Task
 from harnessd.registry import personas
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.phases.one_shot_turn import Consultant
+from harnessd.runs.phases.one_shot_turn import OneShotAgent
 from harnessd.workflow import loader
 from harnessd.workflow.contract import AgentChoice, Choices, Contract, freeze
 from harnessd.workflow.definition import Workflow
@@ -42,7 +42,7 @@ class Plan(Struct, kw_only=True):
     version: str
     repetitions: int
     weights: dict[str, float]
-    judge: Consultant | None
+    judge: OneShotAgent | None
     tasks: dict[str, FrozenTask]
     # Those of an earlier eval that is the baseline.
     earlier_trials: list[Trial] = []
@@ -86,7 +86,7 @@ def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[
         version=str(manifest.version),
         repetitions=manifest.repetitions,
         weights=manifest.dimensions,
-        judge=Consultant.find(active, manifest.judge.agent, manifest.judge.model, str(path))
+        judge=OneShotAgent.find(active, manifest.judge.agent, manifest.judge.model, str(path))
         if is_judged
         else None,
         tasks=tasks,
@@ -146,7 +146,7 @@ def subject(contract: Contract) -> dict[str, str]:
 def _contract(
     path: Path, manifest: Manifest, task: Task, catalog: Catalog, env: Mapping[str, str]
 ) -> Contract:
-    Consultant.find(catalog, manifest.agent, None, str(path))
+    OneShotAgent.find(catalog, manifest.agent, None, str(path))
     if manifest.workflow:
         loader.find(manifest.workflow, catalog, str(path))
     choices = Choices(

@@ -49,7 +49,7 @@ class ToolCall:
 class TurnMonitor(Protocol):
     """Whom an adapter reports to. It may cancel the turn at any of these calls."""
 
-    def stir(self) -> None:
+    def heartbeat(self) -> None:
         """The agent has given a sign of life."""
 
     async def began(self, session: str) -> None:

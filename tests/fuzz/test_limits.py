@@ -31,7 +31,7 @@ from harnessd.execution import outputs, reports
 from harnessd.execution.junit import BadReport
 from harnessd.memory import anchors, sources
 from harnessd.memory.index import files as source_files
-from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.analysis import Analyst
 from harnessd.quality import launching, manifests
 from harnessd.registry.definitions import read_agent, read_skill
@@ -265,7 +265,7 @@ def test_too_much_of_a_report_fails_its_check(tmp_path, monkeypatch):
 
 
 def test_too_long_an_answer_of_an_agents_is_refused():
-    with pytest.raises(outputs.Misfit, match="over 64 KiB"):
+    with pytest.raises(outputs.InvalidOutput, match="over 64 KiB"):
         outputs.validated({}, {"text": "x" * 65_536}, "")
     with pytest.raises(artifact_kinds.Unfit, match="over 200 entries"):
         artifact_kinds.accepted(artifact_kinds.PROGRESS, [{"summary": "Done"}] * 201, [], {})
@@ -300,7 +300,7 @@ def test_an_editors_buffer_has_the_limit_of_the_file(world, embedded):
 
 
 def test_a_command_that_does_too_many_things_is_not_understood(tmp_path):
-    analyst = Analyst(Workspace(str(tmp_path), "/home/me"), [], [])
+    analyst = Analyst(AgentFolders(str(tmp_path), "/home/me"), [], [])
 
     def is_understood(count):
         acts = analyst.acts_of(Operation("read", ("a",) * count, "."))

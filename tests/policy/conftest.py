@@ -1,6 +1,6 @@
 import pytest
 
-from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.analysis import Analyst
 from harnessd.policy.decision import Policy, decide
 from harnessd.policy.rules import Author, Rule, anchored
@@ -28,7 +28,7 @@ class Judge:
         (self.tree / "out").symlink_to(folder)
         (self.tree / "alias").symlink_to(".env")
         self._analyst = Analyst(
-            Workspace(str(self.tree), str(self.home)), CHECKS, ["uv run ruff format .", "make fmt"]
+            AgentFolders(str(self.tree), str(self.home)), CHECKS, ["uv run ruff format .", "make fmt"]
         )
 
     def __call__(self, subject, *rules, action="shell", folder=".", **options):

@@ -37,7 +37,7 @@ class CommandAgent:
         end, answer = bytearray(), bytearray()
 
         def on_errors(data: bytes) -> None:
-            turn.monitor.stir()
+            turn.monitor.heartbeat()
             turn.log.write(data)
             end[:] = (end + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
 

@@ -137,7 +137,7 @@ class _Conversation:
                 if kind == "server.connected":
                     await self._post(f"/session/{self.session}/prompt_async", **message)
                 elif kind != "server.heartbeat":
-                    turn.monitor.stir()
+                    turn.monitor.heartbeat()
                     if await self._is_over_after(kind, facts):
                         return TurnResult(self._answer, self._output, self._failure)
         raise httpx.ReadError("its events ended")

@@ -89,7 +89,7 @@ class Peer:
             self._scope.deadline = anyio.current_time() + _EXIT_TIMEOUT_S * exits_by_itself
 
     async def _take(self, data: bytes) -> None:
-        self._turn.monitor.stir()
+        self._turn.monitor.heartbeat()
         with suppress(anyio.BrokenResourceError):
             for line in filter(None, self._splitter.feed(data)):
                 await self._from_child.send(line)

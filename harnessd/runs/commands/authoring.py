@@ -9,7 +9,7 @@ from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Artifact, Criterion
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.execution import outputs
-from harnessd.execution.outputs import Misfit
+from harnessd.execution.outputs import InvalidOutput
 from harnessd.proof import criteria
 from harnessd.registry.frontmatter import Malformed
 from harnessd.runs.phases import output_specs
@@ -39,7 +39,7 @@ def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_
                 return
         _require_savable(snapshot, name)
         value = _accepted(db, snapshot, name, given, is_by_agent)
-    except (Unfit, Misfit, Malformed) as error:
+    except (Unfit, InvalidOutput, Malformed) as error:
         raise unusable(name, error, kind) from None
     made = artifacts.content(kind, value)
     if made.is_too_large:

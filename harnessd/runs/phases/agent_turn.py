@@ -24,8 +24,8 @@ from harnessd.projects import project_records
 from harnessd.registry import uses
 from harnessd.runs.phases import briefing, prompts
 from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
-from harnessd.runs.phases.output_specs import Order
-from harnessd.runs.phases.turn_monitor import TurnSteward
+from harnessd.runs.phases.output_specs import OutputSpec
+from harnessd.runs.phases.turn_monitor import RunTurnMonitor
 from harnessd.runs.state import records
 from harnessd.runs.worktrees.saving import save_work
 from harnessd.runs.worktrees.worktree import Worktree
@@ -53,37 +53,37 @@ class _Answered:
     artifacts: Mapping[str, Any] = field(default_factory=dict)
 
 
-async def take_turn(job: PhaseContext) -> PhaseResult:
-    worktree = job.services.worktree(job.snapshot.run, job.client_env.env)
-    bench = job.site.bench(worktree.path, None)
-    runtime = await job.services.runtime("agents", job.client_env.env)
-    await _prepare(job, worktree, bench)
-    return await _converse(job, bench, runtime, job.agent)
+async def take_turn(context: PhaseContext) -> PhaseResult:
+    worktree = context.services.worktree(context.snapshot.run, context.client_env.env)
+    bench = context.site.bench(worktree.path, None)
+    runtime = await context.services.runtime("agents", context.client_env.env)
+    await _prepare(context, worktree, bench)
+    return await _converse(context, bench, runtime, context.agent)
 
 
-async def read(job: PhaseContext) -> PhaseResult:
+async def read(context: PhaseContext) -> PhaseResult:
     """In a checkout and a conversation of its own, so that it neither changes the work nor shares its author's mind."""
-    runtime = await job.services.runtime("agents", job.client_env.env)
-    async with job.site.read_only_checkout(job.snapshot.run.head, job.step.phase) as bench:
-        return await _converse(job, bench, runtime, f"{job.agent}/{job.step.phase}")
+    runtime = await context.services.runtime("agents", context.client_env.env)
+    async with context.site.read_only_checkout(context.snapshot.run.head, context.step.phase) as bench:
+        return await _converse(context, bench, runtime, f"{context.agent}/{context.step.phase}")
 
 
-async def _converse(job: PhaseContext, bench: Bench, runtime: Runtime, seat: str) -> PhaseResult:
-    services, run, contract = job.services, job.snapshot.run, job.snapshot.contract
-    definition, persona = contract.config.agents[job.agent], contract.personas.get(job.agent)
-    if (casting := contract.casting(job.step.phase)).model and casting.agent == job.agent:
+async def _converse(context: PhaseContext, bench: Bench, runtime: Runtime, seat: str) -> PhaseResult:
+    services, run, contract = context.services, context.snapshot.run, context.snapshot.contract
+    definition, persona = contract.config.agents[context.agent], contract.personas.get(context.agent)
+    if (casting := contract.casting(context.step.phase)).model and casting.agent == context.agent:
         definition = structs.replace(definition, model=casting.model)
-    order = await services.store.read(lambda db: briefing.order_for(db, job))
-    prompt, context_hash = await briefing.prompt_for(job, bench.checkout, order)
+    output_spec = await services.store.read(lambda db: briefing.load_output_spec(db, context))
+    prompt, context_hash = await briefing.prompt_for(context, bench.checkout, output_spec)
     folders = [workspace.expanded(folder, workspace.home_of(bench.env)) for folder in definition.folders]
-    name = f"{job.step.phase}-{job.step.attempt}"
+    name = f"{context.step.phase}-{context.step.attempt}"
     with bench.open_log(name) as log:
-        monitor = TurnSteward(job, bench.checkout, log)
+        monitor = RunTurnMonitor(context, bench.checkout, log)
         turn = Turn(
             name=name,
             definition=located(definition, bench.checkout, Path(run.root)),
             prompt=prompt,
-            output_schema=order.schema,
+            output_schema=output_spec.schema,
             session=monitor.session,
             max_cost_usd=monitor.cost_left_usd,
             cell=replace(
@@ -99,32 +99,34 @@ async def _converse(job: PhaseContext, bench: Bench, runtime: Runtime, seat: str
             log=log,
             monitor=monitor,
         )
-        summary = f"The agent {job.agent} begins, in the {runtime.used.name} runtime"
-        await job.tell("turn.started", summary, agent=job.agent, phase=job.step.phase)
-        answered, started_at = _Answered(TurnResult()), job.stopwatch.elapsed_s()
+        summary = f"The agent {context.agent} begins, in the {runtime.used.name} runtime"
+        await context.tell("turn.started", summary, agent=context.agent, phase=context.step.phase)
+        answered, started_at = _Answered(TurnResult()), context.stopwatch.elapsed_s()
         try:
-            answered = _Answered(await _prompt(job, turn, monitor))
-            answered = await _with_output(job, turn, monitor, order, answered.result)
+            answered = _Answered(await _prompt(context, turn, monitor))
+            answered = await _with_output(context, turn, monitor, output_spec, answered.result)
         finally:
             with anyio.CancelScope(shield=True):
-                await _record_turn(job, monitor, answered.result, job.stopwatch.elapsed_s() - started_at)
-    judged = _judged(job, monitor, answered.result, answered.misfit)
+                await _record_turn(
+                    context, monitor, answered.result, context.stopwatch.elapsed_s() - started_at
+                )
+    judged = _judged(context, monitor, answered.result, answered.misfit)
     return replace(judged, artifacts=answered.artifacts, context_hash=context_hash)
 
 
-async def _prompt(job: PhaseContext, turn: Turn, monitor: TurnSteward) -> TurnResult:
+async def _prompt(context: PhaseContext, turn: Turn, monitor: RunTurnMonitor) -> TurnResult:
     result = TurnResult()
     try:
         with monitor.watching():
-            result = await job.services.agents[turn.definition.host].take_turn(turn)
+            result = await context.services.agents[turn.definition.host].take_turn(turn)
     except Unstartable as error:
         where = "`agent_image`" if turn.cell.runtime.used.image else "your PATH"
         fix = f"Install it, see that {where} has it, or name another agent in harness.toml."
         return TurnResult(
-            failure=Failure("outage", f"The agent `{job.agent}` cannot be started: {error}.", fix)
+            failure=Failure("outage", f"The agent `{context.agent}` cannot be started: {error}.", fix)
         )
     if monitor.halt == "silence":
-        limit = job.snapshot.contract.config.max_silence
+        limit = context.snapshot.contract.config.max_silence
         return TurnResult(
             failure=Failure("timeout", f"The agent was stopped for its silence (max_silence = {limit}).")
         )
@@ -132,39 +134,39 @@ async def _prompt(job: PhaseContext, turn: Turn, monitor: TurnSteward) -> TurnRe
 
 
 async def _with_output(
-    job: PhaseContext, turn: Turn, monitor: TurnSteward, order: Order, result: TurnResult
+    context: PhaseContext, turn: Turn, monitor: RunTurnMonitor, output_spec: OutputSpec, result: TurnResult
 ) -> _Answered:
     """An agent whose answer does not fit is reminded once."""
     misfit = None
     while not (result.failure or result.out_of_budget or monitor.halt):
         try:
-            output, made = await anyio.to_thread.run_sync(order.filled, result.output, result.answer)
+            output, made = await anyio.to_thread.run_sync(output_spec.filled, result.output, result.answer)
             return _Answered(replace(result, output=output), artifacts=made)
-        except outputs.Misfit as error:
+        except outputs.InvalidOutput as error:
             was_reminded, misfit = misfit is not None, str(error)
         if was_reminded or monitor.exhausted():
             break
         # An agent with no conversation has forgotten what the answer is about.
-        prompt = f"{'' if monitor.session else turn.prompt}\n{prompts.reminder(order, misfit)}".lstrip()
+        prompt = f"{'' if monitor.session else turn.prompt}\n{prompts.reminder(output_spec, misfit)}".lstrip()
         again = replace(turn, prompt=prompt, session=monitor.session, max_cost_usd=monitor.cost_left_usd)
-        result = await _prompt(job, again, monitor)
+        result = await _prompt(context, again, monitor)
     return _Answered(
         replace(result, output=None), misfit and f"The agent's answer does not fit its schema: {misfit}."
     )
 
 
 async def _record_turn(
-    job: PhaseContext, monitor: TurnSteward, result: TurnResult, duration_s: float
+    context: PhaseContext, monitor: RunTurnMonitor, result: TurnResult, duration_s: float
 ) -> None:
     failure, answer = result.failure, redact(result.answer)[-_MAX_ANSWER_CHARS:]
     kind, resets_at = failure.kind if failure else None, None
-    if failure and _is_waited_out(job, failure):
-        now = job.services.clock.wall()
-        resets_at = fallback.reset_time(failure.kind, failure.resets_at, job.snapshot.history, now)
+    if failure and _is_waited_out(context, failure):
+        now = context.services.clock.wall()
+        resets_at = fallback.reset_time(failure.kind, failure.resets_at, context.snapshot.history, now)
 
     def record_turn(db: Transaction) -> None:
         monitor.record_progress(db)
-        persona, run = job.snapshot.contract.personas.get(job.agent), job.snapshot.run
+        persona, run = context.snapshot.contract.personas.get(context.agent), context.snapshot.run
         for skill in persona.skills if persona else ():
             uses.record(
                 db,
@@ -175,36 +177,43 @@ async def _record_turn(
             )
         output = None if result.output is None else as_json(result.output)
         db.update(
-            "phases", job.phase_id, failure=kind, resets_at=resets_at, answer=answer or None, output=output
+            "phases",
+            context.phase_id,
+            failure=kind,
+            resets_at=resets_at,
+            answer=answer or None,
+            output=output,
         )
         records.record_event(
             db,
-            job.snapshot.run.id,
+            context.snapshot.run.id,
             "turn.finished",
-            f"The turn of {job.agent} ended" + (f": {kind}" if kind else ""),
-            agent=job.agent,
-            phase=job.step.phase,
+            f"The turn of {context.agent} ended" + (f": {kind}" if kind else ""),
+            agent=context.agent,
+            phase=context.step.phase,
             failure=kind,
             duration_s=round(duration_s, 3),
             usage=structs.asdict(monitor.usage),
             has_output=output is not None,
         )
 
-    await job.services.store.write(record_turn)
+    await context.services.store.write(record_turn)
 
 
-def _is_waited_out(job: PhaseContext, failure: Failure) -> bool:
+def _is_waited_out(context: PhaseContext, failure: Failure) -> bool:
     """A fallback that cannot work is passed over: naming one must not turn a wait into a block."""
-    is_stand_in = job.agent != job.snapshot.contract.casting(job.step.phase).agent
+    is_stand_in = context.agent != context.snapshot.contract.casting(context.step.phase).agent
     return failure.kind in fallback.LIMITS or (is_stand_in and failure.kind in ("auth", "outage"))
 
 
-def _judged(job: PhaseContext, monitor: TurnSteward, result: TurnResult, misfit: str | None) -> PhaseResult:
+def _judged(
+    context: PhaseContext, monitor: RunTurnMonitor, result: TurnResult, misfit: str | None
+) -> PhaseResult:
     """A turn that went wrong is still an attempt, unless the cause lies outside the agent's work."""
     failure, halt = result.failure, monitor.halt
     if result.out_of_budget:
         halt = "allowance" if monitor.is_allowance_tighter else "cost"
-    is_waited_out = bool(failure and _is_waited_out(job, failure))
+    is_waited_out = bool(failure and _is_waited_out(context, failure))
     needs_person = failure and failure.kind in ("auth", "outage") and not is_waited_out
     problem = (
         f"{failure.message} {failure.fix * is_waited_out}".strip()
@@ -223,16 +232,16 @@ def _judged(job: PhaseContext, monitor: TurnSteward, result: TurnResult, misfit:
     )
 
 
-async def _prepare(job: PhaseContext, worktree: Worktree, bench: Bench) -> None:
-    config = job.snapshot.contract.config
-    previous = job.snapshot.last_finished()
+async def _prepare(context: PhaseContext, worktree: Worktree, bench: Bench) -> None:
+    config = context.snapshot.contract.config
+    previous = context.snapshot.last_finished()
     await anyio.to_thread.run_sync(worktree.ensure, config)
     if previous and previous.kind == "agent":
-        await save_work(job.services, job.snapshot.run, worktree, f"Phase {previous.name}")
+        await save_work(context.services, context.snapshot.run, worktree, f"Phase {previous.name}")
     await anyio.to_thread.run_sync(worktree.lend_to_children)
-    is_torn_down = bool(config.teardown) and not teardowns.is_open(job.services, worktree.path)
+    is_torn_down = bool(config.teardown) and not teardowns.is_open(context.services, worktree.path)
     if is_torn_down:
-        await anyio.to_thread.run_sync(partial(job.site.begin_tenancy, bench, is_temporary=False))
+        await anyio.to_thread.run_sync(partial(context.site.begin_tenancy, bench, is_temporary=False))
     if not config.setup:
         return
     # What setup made may depend on the slot, which can differ after a pause.
@@ -244,9 +253,9 @@ async def _prepare(job: PhaseContext, worktree: Worktree, bench: Bench) -> None:
             succeeded = command
         except HarnessError as error:
             # The person's instruction may be to mend it. The checks' own setup still decides.
-            if job.step.phase != REVISE:
+            if context.step.phase != REVISE:
                 raise
-            await job.tell("setup.failed", error.message)
+            await context.tell("setup.failed", error.message)
         finally:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(worktree.end_setup, succeeded)

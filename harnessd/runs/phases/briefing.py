@@ -15,7 +15,7 @@ from harnessd.git.repository import listed
 from harnessd.proof import baseline
 from harnessd.runs.phases import prompts, run_memory
 from harnessd.runs.phases.context import PhaseContext
-from harnessd.runs.phases.output_specs import Order
+from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.phases.prompts import Briefing
 from harnessd.runs.state import artifacts, authorizations, evidence, records, typed_texts
 from harnessd.runs.state.records import RunSnapshot
@@ -32,32 +32,35 @@ _MAX_NAMED_TESTS = 30
 _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 
 
-def order_for(db: Reader, job: PhaseContext) -> Order:
-    snapshot, names = job.snapshot, job.phase.outputs
+def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
+    snapshot, names = context.snapshot, context.phase.outputs
     kinds = {name: snapshot.workflow.kind_of(name) for name in names}
     earlier = {name: artifacts.every_entry(db, snapshot.run.id, name) for name in names}
     by_the_user = [each for each in artifacts.revisions(db, snapshot.run.id, CRITERIA) if each.phase is None]
     theirs = artifact_kinds.typed(CRITERIA, by_the_user[-1].data) if by_the_user else []
-    return Order(job.phase, kinds, earlier, snapshot.contract.config.checks, theirs)
+    return OutputSpec(context.phase, kinds, earlier, snapshot.contract.config.checks, theirs)
 
 
-async def prompt_for(job: PhaseContext, folder: Path, order: Order) -> tuple[str, str | None]:
+async def prompt_for(context: PhaseContext, folder: Path, output_spec: OutputSpec) -> tuple[str, str | None]:
     """The prompt, and the digest of the memories in it."""
-    services, snapshot = job.services, job.snapshot
-    typed_texts.require_for_a_turn(snapshot.run.id, snapshot.contract, job.client_env)
-    persona, is_worker = snapshot.contract.personas.get(job.agent), not job.phase.read_only
+    services, snapshot = context.services, context.snapshot
+    typed_texts.require_for_a_turn(snapshot.run.id, snapshot.contract, context.client_env)
+    persona, is_worker = snapshot.contract.personas.get(context.agent), not context.phase.read_only
     scopes = persona.memory if persona else ("project", "personal")
 
     def gather(db: Reader) -> Briefing:
-        failures, notes = _story_so_far(db, snapshot, job.agent) if is_worker else ([], [])
-        names = [ANSWERS, *job.phase.inputs]
-        settled = snapshot.progress.settled_by_the_user(job.step.phase)
-        if written := [*settled, *[CRITERIA] * bool(order.users_criteria and CRITERIA in order.kinds)]:
+        failures, notes = _story_so_far(db, snapshot, context.agent) if is_worker else ([], [])
+        names = [ANSWERS, *context.phase.inputs]
+        settled = snapshot.progress.settled_by_the_user(context.step.phase)
+        if written := [
+            *settled,
+            *[CRITERIA] * bool(output_spec.users_criteria and CRITERIA in output_spec.kinds),
+        ]:
             names += written
             notes.append(
                 f"The user wrote these, which stay: {', '.join(written)}. Make the rest agree with them."
             )
-        if setback := _setback(job):
+        if setback := _setback(context):
             notes.append(setback.problem or "")
             failed = [
                 each for each in evidence.from_production(db, snapshot.run.id) if each.status == "failed"
@@ -74,8 +77,8 @@ async def prompt_for(job: PhaseContext, folder: Path, order: Order) -> tuple[str
             persona=persona, failures=failures, notes=notes, given=[_upheld(each) for each in given if each]
         )
 
-    is_handoff = is_worker and _is_handoff(snapshot, job.agent)
-    is_judge = job.step.phase in snapshot.workflow.judges
+    is_handoff = is_worker and _is_handoff(snapshot, context.agent)
+    is_judge = context.step.phase in snapshot.workflow.judges
     briefing = replace(
         await services.store.read(gather),
         recalled=await run_memory.context_for(services.memory_service, snapshot, str(folder), scopes),
@@ -84,7 +87,7 @@ async def prompt_for(job: PhaseContext, folder: Path, order: Order) -> tuple[str
         if is_handoff or is_judge
         else None,
     )
-    prompt = prompts.build(snapshot.contract, job.client_env, order, briefing)
+    prompt = prompts.build(snapshot.contract, context.client_env, output_spec, briefing)
     return prompt, digest(briefing.recalled) if briefing.recalled else None
 
 
@@ -96,9 +99,9 @@ def _upheld(artifact: Artifact) -> Artifact:
     return structs.replace(artifact, text=artifacts.content(artifact.kind, kept).text)
 
 
-def _setback(job: PhaseContext) -> PhaseRecord | None:
+def _setback(context: PhaseContext) -> PhaseRecord | None:
     """The failure that this turn is to mend, unless it is the checks'."""
-    last = job.snapshot.last_finished() if job.step.phase == REVISE else job.step.mends
+    last = context.snapshot.last_finished() if context.step.phase == REVISE else context.step.mends
     return (
         last if last and last.status == "failed" and last.kind not in ("checks", "agent", "reading") else None
     )

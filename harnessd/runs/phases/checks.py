@@ -21,34 +21,37 @@ _UNCHANGED = "Nothing was changed: the tree is still that of the base."
 _REJECTED = "This is the very work that was rejected."
 
 
-async def verify(job: PhaseContext) -> PhaseResult:
-    run = job.snapshot.run
-    worktree = job.services.worktree(run, job.client_env.env)
+async def verify(context: PhaseContext) -> PhaseResult:
+    run = context.snapshot.run
+    worktree = context.services.worktree(run, context.client_env.env)
     saving = await save_work(
-        job.services, run, worktree, "Edits" if job.step.is_recheck else f"Attempt {job.step.attempt}"
+        context.services,
+        run,
+        worktree,
+        "Edits" if context.step.is_recheck else f"Attempt {context.step.attempt}",
     )
     if saving.unresolved:
         refusal = f"{saving.unresolved.message} {saving.unresolved.hint}"
-        await job.tell("work.refused", refusal)
+        await context.tell("work.refused", refusal)
         return PhaseResult(passed=False, tree=saving.tree, problem=refusal)
     saved = saving.branch
     changes = await to_thread.run_sync(worktree.project.changes, run.base, saved.tree)
-    results = await run_checks(job, saved, changes, "work")
+    results = await run_checks(context, saved, changes, "work")
     failures = [
         evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
     ]
     # The base of a repair in production is the merged work, and an outage needs no change.
-    is_as_merged = not changes and any(record.kind == "production" for record in job.snapshot.history)
-    objections = [] if is_as_merged else await _objections(job, saved, changes)
-    objections += [] if failures else _unmet(job, results)
+    is_as_merged = not changes and any(record.kind == "production" for record in context.snapshot.history)
+    objections = [] if is_as_merged else await _objections(context, saved, changes)
+    objections += [] if failures else _unmet(context, results)
     for objection in objections:
-        await job.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
+        await context.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
     problem = " ".join(objections + failures)
     result = PhaseResult(passed=not problem, tree=saved.tree, problem=problem or None)
-    if not problem and "audit" in job.phase.gates:
-        result = await criteria.audit_of(job, saved.tree)
-    if result.passed and job.step.phase == job.snapshot.workflow.proof:
-        await inspection.inspect(job, saved, changes, results)
+    if not problem and "audit" in context.phase.gates:
+        result = await criteria.audit_of(context, saved.tree)
+    if result.passed and context.step.phase == context.snapshot.workflow.proof:
+        await inspection.inspect(context, saved, changes, results)
     if result.passed and is_as_merged:
 
         def record_as_merged(db: Transaction) -> None:
@@ -56,17 +59,17 @@ async def verify(job: PhaseContext) -> PhaseResult:
                 db, run.id, merged_commit=run.base, merged_tree=saved.tree, merged_head=saved.commit
             )
 
-        await job.services.store.write(record_as_merged)
+        await context.services.store.write(record_as_merged)
     return result
 
 
 async def run_checks(
-    job: PhaseContext, subject: Saved, changes: Sequence[Change], purpose: Purpose
+    context: PhaseContext, subject: Saved, changes: Sequence[Change], purpose: Purpose
 ) -> Results:
     """Record evidence for each check on exactly this commit, which has these changes from the base."""
-    run, site, must_pass = job.snapshot.run, job.site, job.snapshot.contract.choices.must_pass
+    run, site, must_pass = context.snapshot.run, context.site, context.snapshot.contract.choices.must_pass
     checks = site.config.checks
-    stated = await job.services.store.read(lambda db: criteria.stated(db, job.snapshot))
+    stated = await context.services.store.read(lambda db: criteria.stated(db, context.snapshot))
     tests = list(dict.fromkeys(test for criterion in stated for test in criterion.tests))
     names = schedule.applicable(
         checks, [change.path for change in changes], must_report=bool(must_pass or tests)
@@ -80,26 +83,26 @@ async def run_checks(
             evidence.record(db, run.id, purpose, bound)
 
         recorded.add(result.check)
-        await job.services.store.write(record_evidence)
+        await context.services.store.write(record_evidence)
 
     for name in (name for name in checks if name not in names):
         reason = f"the change touches none of its paths: {listed(checks[name].paths)}"
         await record(verdicts.without_running(name, checks[name], "not_applicable", reason))
     if purpose == "work":
-        await job.baseline.obtain(site, names)
-        await baseline.announce(job.baseline, site, must_pass)
+        await context.baseline.obtain(site, names)
+        await baseline.announce(context.baseline, site, must_pass)
     else:
-        await job.baseline.recall(site, names)
-    durations_s = {name: outcome.duration_s for name, outcome in job.baseline.known(site).items()}
-    async with site.clean_checkout(subject.commit, f"{job.step.phase}-{job.step.attempt}-") as bench:
+        await context.baseline.recall(site, names)
+    durations_s = {name: outcome.duration_s for name, outcome in context.baseline.known(site).items()}
+    async with site.clean_checkout(subject.commit, f"{context.step.phase}-{context.step.attempt}-") as bench:
         results = await Suite(checks, must_pass, durations_s, fail_fast=True, named_tests=tests).run(
             bench, names, record
         )
     if results.unstartable:
         # If the same check starts on the base just now, the change has broken it, and that can be repaired.
         stuck = [name for name, outcome in results.outcomes.items() if not outcome.could_start]
-        await job.baseline.obtain(site, stuck, fresh=True)
-        on_base = job.baseline.known(site)
+        await context.baseline.obtain(site, stuck, fresh=True)
+        on_base = context.baseline.known(site)
         if not all(name in on_base and on_base[name].could_start for name in stuck):
             raise results.unstartable
         for result in [result for name, result in results.evidence.items() if name not in recorded]:
@@ -107,22 +110,22 @@ async def run_checks(
     return results
 
 
-async def _objections(job: PhaseContext, work: Saved, changes: Sequence[Change]) -> list[str]:
+async def _objections(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> list[str]:
     """What makes a tree unfit, whatever its checks say."""
-    run = job.snapshot.run
+    run = context.snapshot.run
     objections = [] if changes else [_UNCHANGED]
     nested = [change.path for change in changes if change.new and change.new.is_gitlink and not change.old]
     if nested and not any(change.path == ".gitmodules" for change in changes):
         objections.append(f"A branch cannot hold the files of a nested git repository: {listed(nested)}.")
     # A person who asks for the same tree to be checked again has changed their mind.
-    if job.snapshot.contract.instructions and run.recheck != "then_pause":
-        rejected = await job.services.store.read(lambda db: approvals.rejected_trees(db, run.id))
+    if context.snapshot.contract.instructions and run.recheck != "then_pause":
+        rejected = await context.services.store.read(lambda db: approvals.rejected_trees(db, run.id))
         objections += [_REJECTED] if work.tree in rejected else []
     return objections
 
 
-def _unmet(job: PhaseContext, results: Results) -> list[str]:
-    contract, unmet = job.snapshot.contract, []
+def _unmet(context: PhaseContext, results: Results) -> list[str]:
+    contract, unmet = context.snapshot.contract, []
     for entry in contract.choices.must_pass:
         statuses = {
             test.status for test in verdicts.named_tests(entry, contract.config.checks, results.outcomes)

@@ -19,7 +19,7 @@ from harnessd.execution.children import Unstartable
 from harnessd.execution.logs import Log, read_logs
 from harnessd.execution.views import Access
 from harnessd.git import checkouts
-from harnessd.policy.acts import Workspace
+from harnessd.policy.acts import AgentFolders
 from harnessd.policy.decision import Policy, decide, for_a_reader
 from harnessd.policy.rules import Rule
 from harnessd.registry import casting
@@ -36,7 +36,7 @@ from harnessd.workspace.agents import ToolCall, Turn, TurnResult
 
 
 @dataclass(frozen=True)
-class Consultant:
+class OneShotAgent:
     """Who answers, under the rules of the project at `root`."""
 
     root: str
@@ -57,7 +57,7 @@ class Consultant:
 
 
 @dataclass(frozen=True)
-class Consultation:
+class OneShotRequest:
     """The agent starts in `checkout`. `folder` is for its own files and its log."""
 
     phase: str
@@ -75,7 +75,7 @@ class _Reader:
 
     policy: Policy
     config: ProjectConfig
-    workspace: Workspace
+    workspace: AgentFolders
     log: Log
 
     async def permit(self, call: ToolCall) -> str | None:
@@ -85,7 +85,7 @@ class _Reader:
         self.log.line(f"> {call.tool} {call.operation.subject}" + f" [denied: {decision.rule}]" * is_denied)
         return f"That is denied ({decision.rule}). Answer without it." if is_denied else None
 
-    def stir(self) -> None: ...
+    def heartbeat(self) -> None: ...
 
     async def began(self, session: str) -> None: ...
 
@@ -95,7 +95,7 @@ class _Reader:
 
 
 async def consult(
-    services: Services, who: Consultant, ask: Consultation, say: Callable[[str], None]
+    services: Services, who: OneShotAgent, ask: OneShotRequest, say: Callable[[str], None]
 ) -> TurnResult:
     """The caller holds a slot. Raises BLOCKED if there is no answer."""
     player, config, logs = who.player, who.config, ask.folder / "logs"
@@ -143,7 +143,7 @@ async def consult(
             env=env,
             folder=ask.folder / "agent",
             log=log,
-            monitor=_Reader(policy, config, Workspace(str(ask.checkout), str(home)), log),
+            monitor=_Reader(policy, config, AgentFolders(str(ask.checkout), str(home)), log),
         )
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(keep_relaying)
@@ -161,7 +161,7 @@ async def consult(
     return result
 
 
-async def _rules(services: Services, who: Consultant, checkout: Path, env: Mapping[str, str]) -> list[Rule]:
+async def _rules(services: Services, who: OneShotAgent, checkout: Path, env: Mapping[str, str]) -> list[Rule]:
     player = who.player
     contract = Contract(
         task="",

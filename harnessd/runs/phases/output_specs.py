@@ -9,7 +9,7 @@ import msgspec
 from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Criterion
 from harnessd.config.project import Check
 from harnessd.execution import outputs
-from harnessd.execution.outputs import Misfit, NotJson
+from harnessd.execution.outputs import InvalidOutput, NotJson
 from harnessd.workflow import artifact_kinds
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PROGRESS, Unfit
 from harnessd.workflow.definition import Phase
@@ -18,7 +18,7 @@ _MAX_SUMMARY_CHARS = 4000
 
 
 @dataclass(frozen=True)
-class Order:
+class OutputSpec:
     """`kinds` and `earlier` tell of each output. One document is the answer itself; anything else is JSON.
 
     `users_criteria` stay, whatever the answer has.
@@ -63,7 +63,7 @@ class Order:
         }
         required = [name for name in self.kinds if name not in ACCUMULATING] or list(self.kinds)
         if self.phase.read_only and (absent := [name for name in required if name not in given]):
-            raise Misfit(f"`{self._key(absent[0])}` is missing")
+            raise InvalidOutput(f"`{self._key(absent[0])}` is missing")
         return output, {name: self._accepted(name, data) for name, data in given.items()}
 
     def _key(self, name: str) -> str:
@@ -80,7 +80,7 @@ class Order:
                 return self._with_users(value)
             return value
         except Unfit as error:
-            raise Misfit(f"in `{self._key(name)}`, {error}") from None
+            raise InvalidOutput(f"in `{self._key(name)}`, {error}") from None
 
     def _with_users(self, stated: list[Criterion]) -> Any:
         theirs = {criterion.text.strip() for criterion in self.users_criteria}

@@ -9,7 +9,7 @@ from anyio import to_thread
 from harness_protocol import policy as wire
 from harness_protocol.events import digest
 from harness_protocol.runs import RunState
-from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide, for_a_reader, unasked
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import authorizations, records, rules
@@ -41,16 +41,16 @@ class Gate:
 
     def __init__(
         self,
-        job: PhaseContext,
+        context: PhaseContext,
         agent: str,
         folder: Path,
         along: Callable[[Transaction], None] = lambda db: None,
     ) -> None:
         self._along = along
-        self._job = job
+        self._job = context
         self._agent = agent
-        self._run_id = job.snapshot.run.id
-        self._workspace = Workspace(str(folder), str(home_of(job.client_env.env)))
+        self._run_id = context.snapshot.run.id
+        self._workspace = AgentFolders(str(folder), str(home_of(context.client_env.env)))
 
     async def judge(self, operation: Operation) -> Judgement:
         """By the rules as they are now: a person who sees a run go astray can add a deny at once."""

@@ -19,9 +19,9 @@ from harnessd.store.transaction import Transaction
 from harnessd.workspace.suite import Suite
 
 
-async def validate(job: PhaseContext) -> PhaseResult:
+async def validate(context: PhaseContext) -> PhaseResult:
     """The checks are those of the frozen contract, in a clean checkout of what was merged."""
-    run, site = job.snapshot.run, job.site
+    run, site = context.snapshot.run, context.site
     # They are about another machine, so they have the network in any runtime.
     checks = {name: structs.replace(check, network=True) for name, check in site.config.production.items()}
     assert run.merged_commit, "only merged work is accepted"
@@ -35,10 +35,12 @@ async def validate(job: PhaseContext) -> PhaseResult:
                 db, run.id, "production", structs.replace(result, tree=tree, contract_hash=run.contract_hash)
             )
 
-        await job.services.store.write(record_evidence)
+        await context.services.store.write(record_evidence)
 
     site = replace(site, variables={**site.variables, "HARNESS_COMMIT": run.merged_commit})
-    async with site.clean_checkout(run.merged_commit, f"{job.step.phase}-{job.step.attempt}-") as bench:
+    async with site.clean_checkout(
+        run.merged_commit, f"{context.step.phase}-{context.step.attempt}-"
+    ) as bench:
         results = await Suite(checks).run(bench, list(checks), record)
     if results.unstartable:
         raise results.unstartable

@@ -10,7 +10,7 @@ from harness_protocol.redaction import REDACTED
 from harness_protocol.runs import Diff
 from harnessd.policy.checks import plain_form
 from harnessd.registry.personas import Persona
-from harnessd.runs.phases.output_specs import Order
+from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.state import typed_texts
 from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK, fenced
 from harnessd.workflow.contract import Contract
@@ -52,14 +52,14 @@ class Briefing:
     change: Diff | None = None
 
 
-def build(contract: Contract, client_env: ClientEnv, order: Order, briefing: Briefing) -> str:
+def build(contract: Contract, client_env: ClientEnv, output_spec: OutputSpec, briefing: Briefing) -> str:
     if contract.is_bare:
         return f"{client_env.task or contract.task}\n"
     failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
     if any(REDACTED in text for text in (contract.task, *client_env.instructions)):
         # The record of an earlier try would state the task a second time, with a mask in it.
         recalled = "\n".join(line for line in recalled.split("\n") if REDACTED not in line)
-    checks, phase, ticket = contract.config.checks, order.phase, contract.ticket
+    checks, phase, ticket = contract.config.checks, output_spec.phase, contract.ticket
     sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *role(briefing.persona)]
     if briefing.conventions:
         sections.append(
@@ -82,7 +82,7 @@ def build(contract: Contract, client_env: ClientEnv, order: Order, briefing: Bri
         sections += [_HEADINGS.get(artifact.name, f"# The {artifact.name}"), fenced(text)]
     lines = [
         f"- {name}: {plain_form(check.shell_line)}"
-        + " (it reports each test)" * (check.has_reports and CRITERIA in order.kinds)
+        + " (it reports each test)" * (check.has_reports and CRITERIA in output_spec.kinds)
         for name, check in checks.items()
     ]
     sections += ["# Checks", "These will judge the work." if phase.read_only else _RULES, "\n".join(lines)]
@@ -101,18 +101,18 @@ def build(contract: Contract, client_env: ClientEnv, order: Order, briefing: Bri
         sections.append(fenced(failure.excerpt) if failure.excerpt else "It printed nothing.")
     if any(REDACTED in section for section in sections):
         sections.append(_MASKS)
-    sections += ["# Your answer", _asking_for(order)] if order.schema or order.kinds else []
+    sections += ["# Your answer", _asking_for(output_spec)] if output_spec.schema or output_spec.kinds else []
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def reminder(order: Order, misfit: str) -> str:
-    return f"Your answer cannot be used: {misfit}. Change no files.\n\n{_asking_for(order)}\n"
+def reminder(output_spec: OutputSpec, misfit: str) -> str:
+    return f"Your answer cannot be used: {misfit}. Change no files.\n\n{_asking_for(output_spec)}\n"
 
 
-def _asking_for(order: Order) -> str:
-    if order.is_for_a_document:
-        return f"Your final answer is kept as the {order.phase.outputs[0]}. Give all of it in Markdown, and no more."
-    return f"Give your final answer as one JSON object that fits this schema:\n\n{fenced(json.dumps(order.schema))}"
+def _asking_for(output_spec: OutputSpec) -> str:
+    if output_spec.is_for_a_document:
+        return f"Your final answer is kept as the {output_spec.phase.outputs[0]}. Give all of it in Markdown, and no more."
+    return f"Give your final answer as one JSON object that fits this schema:\n\n{fenced(json.dumps(output_spec.schema))}"
 
 
 def role(persona: Persona | None) -> list[str]:

@@ -20,17 +20,17 @@ _SEVERITIES = ("critical", "major", "minor")
 _OUTPUT_CHARS = 1000
 
 
-async def review(job: PhaseContext) -> PhaseResult:
-    name, is_of_the_work = job.phase.outputs[0], job.step.phase in job.snapshot.workflow.judges
-    findings = await job.services.store.read(lambda db: _reported(db, job))
+async def review(context: PhaseContext) -> PhaseResult:
+    name, is_of_the_work = context.phase.outputs[0], context.step.phase in context.snapshot.workflow.judges
+    findings = await context.services.store.read(lambda db: _reported(db, context))
     testable = [each for each in findings if each.reproduction and is_of_the_work][:MAX_REPRODUCTIONS]
     try:
-        allowed = [each for each in testable if await _is_allowed(job, each)]
+        allowed = [each for each in testable if await _is_allowed(context, each)]
     except Parked:
         return PhaseResult(is_cut_short=True)
     if allowed:
-        async with job.site.clean_checkout(
-            job.snapshot.run.head, f"{job.step.phase}-{job.step.attempt}-"
+        async with context.site.clean_checkout(
+            context.snapshot.run.head, f"{context.step.phase}-{context.step.attempt}-"
         ) as bench:
             for finding in allowed:
                 await _reproduce(bench, finding)
@@ -42,16 +42,16 @@ async def review(job: PhaseContext) -> PhaseResult:
         f"{sum(f.status == status for f in findings)} {status}"
         for status in ("confirmed", "refuted", "noted")
     ]
-    await job.tell(
-        "review.finished", f"Findings of {job.step.phase}: {', '.join(counts) if findings else 'none'}"
+    await context.tell(
+        "review.finished", f"Findings of {context.step.phase}: {', '.join(counts) if findings else 'none'}"
     )
-    problem = f"Mend what {job.step.phase} has confirmed: {listed(confirmed, 5)}." if confirmed else None
+    problem = f"Mend what {context.step.phase} has confirmed: {listed(confirmed, 5)}." if confirmed else None
     return PhaseResult(passed=not confirmed, problem=problem, artifacts={name: findings})
 
 
-def _reported(db: Reader, job: PhaseContext) -> list[ReviewFinding]:
+def _reported(db: Reader, context: PhaseContext) -> list[ReviewFinding]:
     """Gravest first. One that was reproduced is tried again, even if no lens repeats it, unless a person has spoken."""
-    snapshot, name = job.snapshot, job.phase.outputs[0]
+    snapshot, name = context.snapshot, context.phase.outputs[0]
     is_same_contract = (
         name in snapshot.artifacts and snapshot.artifacts[name].contract_hash == snapshot.run.contract_hash
     )
@@ -61,7 +61,7 @@ def _reported(db: Reader, job: PhaseContext) -> list[ReviewFinding]:
         for each in earlier
         if each.exit_status and each.status == "confirmed"
     ]
-    for lens in job.phase.needs:
+    for lens in context.phase.needs:
         reports = artifacts.value_of(db, snapshot, lens.lower())
         found += [structs.replace(each, lens=lens.partition("/")[2]) for each in reports]
     distinct: dict[object, ReviewFinding] = {}
@@ -71,10 +71,10 @@ def _reported(db: Reader, job: PhaseContext) -> list[ReviewFinding]:
     return list(distinct.values())
 
 
-async def _is_allowed(job: PhaseContext, finding: ReviewFinding) -> bool:
+async def _is_allowed(context: PhaseContext, finding: ReviewFinding) -> bool:
     """It is judged as its lens's agent would be, before any of the checks' lanes is taken: a person may be asked."""
-    agent = job.snapshot.contract.casting(f"{job.step.phase}/{finding.lens}").agent
-    gate = Gate(job, agent, job.services.folders.worktree(job.snapshot.run.id))
+    agent = context.snapshot.contract.casting(f"{context.step.phase}/{finding.lens}").agent
+    gate = Gate(context, agent, context.services.folders.worktree(context.snapshot.run.id))
     operation = Operation("shell", (finding.reproduction or "",))
     # What has run once was allowed, or approved, then.
     if finding.exit_status is not None and (await gate.judge(operation)).is_askable:

@@ -27,25 +27,25 @@ from harnessd.workspace.agents import ToolCall
 Halt = Literal["parked", "silence", "cost", "tokens", "steps", "allowance"]
 
 
-class TurnSteward:
+class RunTurnMonitor:
     """It sets `halt`, and cancels `watching`, if the turn has to end early."""
 
-    def __init__(self, job: PhaseContext, folder: Path, log: Log) -> None:
-        agent, phase = job.agent, job.phase
+    def __init__(self, context: PhaseContext, folder: Path, log: Log) -> None:
+        agent, phase = context.agent, context.phase
         self.halt: Halt | None = None
-        self.session = None if phase.read_only else job.snapshot.session(agent)
-        self._job = job
+        self.session = None if phase.read_only else context.snapshot.session(agent)
+        self._job = context
         self._folder = folder
         self._allowance = Budgets(1, math.inf, phase.max_cost_usd, tokens=phase.max_tokens)
-        self._host = job.snapshot.contract.config.agents[agent].host
-        self._gate = Gate(job, agent, folder, self.record_progress)
+        self._host = context.snapshot.contract.config.agents[agent].host
+        self._gate = Gate(context, agent, folder, self.record_progress)
         self._log = log
-        persona = job.snapshot.contract.personas.get(agent)
+        persona = context.snapshot.contract.personas.get(agent)
         self._steps, self._max_steps = count(1), (persona and persona.max_steps) or math.inf
         self._scope = anyio.CancelScope()
         self._prompts: list[Usage] = []
         self._has_begun = False
-        self._stirred_at = job.stopwatch.elapsed_s()
+        self._stirred_at = context.stopwatch.elapsed_s()
         self._permitted_at: dict[str, float] = {}
 
     @property
@@ -70,7 +70,7 @@ class TurnSteward:
         """Around each prompt of the turn."""
         limit_s = values.seconds(self._job.snapshot.contract.config.max_silence)
         self._prompts.append(Usage())
-        self.stir()
+        self.heartbeat()
         # This clock stands still while a person is asked, and starts again at each sign of life.
         silence = Clock(awake=lambda: self._job.stopwatch.elapsed_s() - self._stirred_at)
         with anyio.CancelScope() as self._scope, silence.limit(limit_s) as watchdog:
@@ -78,7 +78,7 @@ class TurnSteward:
         if watchdog.cancelled_caught:
             self.halt = self.halt or "silence"
 
-    def stir(self) -> None:
+    def heartbeat(self) -> None:
         self._stirred_at = self._job.stopwatch.elapsed_s()
 
     async def began(self, session: str) -> None:
@@ -103,7 +103,7 @@ class TurnSteward:
             denial = await self._gate.permit(call)
         except Parked:
             await self._end("parked")
-        self.stir()
+        self.heartbeat()
         if denial:
             self._log.line(f"[{denial}]")
         else:
@@ -149,18 +149,18 @@ class TurnSteward:
     @property
     def _history(self) -> list[PhaseRecord]:
         """With this turn in it, and those beside it."""
-        job = self._job
-        return [*job.snapshot.history, *(job.spending | {job.phase_id: self._this}).values()]
+        context = self._job
+        return [*context.snapshot.history, *(context.spending | {context.phase_id: self._this}).values()]
 
     @property
     def _this(self) -> PhaseRecord:
-        job = self._job
+        context = self._job
         return PhaseRecord(
-            id=job.phase_id,
-            name=job.step.phase,
-            kind=job.phase.role,
-            attempt=job.step.attempt,
-            contract_hash=job.snapshot.run.contract_hash,
+            id=context.phase_id,
+            name=context.step.phase,
+            kind=context.phase.role,
+            attempt=context.step.attempt,
+            contract_hash=context.snapshot.run.contract_hash,
             status="running",
             **structs.asdict(self.usage),
         )

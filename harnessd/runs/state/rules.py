@@ -11,7 +11,7 @@ from harness_protocol.redaction import redact
 from harnessd.config import rules as written
 from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.config.rules import EFFECTS, Effect, PolicyConfig
-from harnessd.policy.acts import Operation, Workspace
+from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.analysis import Analyst
 from harnessd.policy.decision import Decision
 from harnessd.policy.rules import Author, Rule, anchored
@@ -75,11 +75,11 @@ def reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]:
     ]
 
 
-def analyst(config: ProjectConfig, workspace: Workspace) -> Analyst:
+def analyst(config: ProjectConfig, workspace: AgentFolders) -> Analyst:
     return Analyst(workspace, [check.shell_line for check in config.checks.values()], config.formatters or [])
 
 
-def ruling(operation: Operation, decision: Decision, workspace: Workspace) -> wire.Ruling:
+def ruling(operation: Operation, decision: Decision, workspace: AgentFolders) -> wire.Ruling:
     """With the paths that the operation really leads to, since a person may decide by it. Blocks."""
     subjects = operation.subjects
     if operation.action in ("read", "edit") and "\0" not in operation.subject + operation.folder:
