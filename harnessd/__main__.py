@@ -91,11 +91,11 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
 
     from harnessd.app.lifecycle import App, running
     from harnessd.server.lock import CHECK_SOCKET
-    from harnessd.server.manager import Manager
+    from harnessd.server.manager import ServiceManager
 
     gc.freeze()
     gc.enable()
-    manager = Manager(os.environ)
+    manager = ServiceManager(os.environ)
 
     async def obey(signals: AsyncIterator[signal.Signals], app: App) -> None:
         async for number in signals:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from harness_protocol.events import Event
-from harnessd.bridge.consumers import Spec
+from harnessd.bridge.consumers import ConsumerSpec
 from harnessd.clock import Clock
 from harnessd.execution.children import Children, Launch, Unstartable, describe_exit
 
@@ -19,7 +19,7 @@ class CommandSink:
     children: Children
     clock: Clock
 
-    async def deliver(self, name: str, spec: Spec, batch: Sequence[Event]) -> str | None:
+    async def deliver(self, name: str, spec: ConsumerSpec, batch: Sequence[Event]) -> str | None:
         said = bytearray()
 
         def keep_the_end(output: bytes) -> None:

@@ -12,7 +12,7 @@ _KEPT_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_CONFIG_H
 
 
 async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
-    spec = consumers.Spec(
+    spec = consumers.ConsumerSpec(
         command=call.command,
         cwd=call.cwd,
         env={name: call.env[name] for name in _KEPT_VARIABLES if name in call.env},

@@ -17,9 +17,9 @@ from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.documents import cycles
 from harnessd.memory import conversations, injecting, threads
-from harnessd.memory.conversations import Captured, Conversation
+from harnessd.memory.conversations import CapturedEvent, Conversation
 from harnessd.projects import capturing, project_records, tracker
-from harnessd.projects.project_records import Place, ProjectFolder
+from harnessd.projects.project_records import FolderRecord, Place
 from harnessd.projects.quotas import SMALL_CHARS
 from harnessd.registry import uses
 from harnessd.runs.commands import attached
@@ -90,21 +90,21 @@ async def _open_cycle(services: Services, agent_pid: int) -> str | None:
     )
 
 
-def _within_quota(services: Services, captured: Captured) -> Captured:
+def _within_quota(services: Services, captured: CapturedEvent) -> CapturedEvent:
     """A hook can tell nobody of a refusal, so `status` does. Recall goes on."""
     try:
         services.memory_service.quotas.admit(
-            captured.project_path, min(captured.draft.chars, SMALL_CHARS) if captured.draft else 0
+            captured.project_key, min(captured.draft.chars, SMALL_CHARS) if captured.draft else 0
         )
     except HarnessError:
         return captured._replace(draft=None)
     return captured
 
 
-def _record(db: Transaction, captured: Captured) -> Conversation | None:
+def _record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
     conversation = conversations.record(db, captured)
     if conversation and captured.report.skill:
-        uses.record(db, captured.report.skill, captured.project_path, conversation.thread)
+        uses.record(db, captured.report.skill, captured.project_key, conversation.thread)
     return conversation
 
 
@@ -114,7 +114,7 @@ async def drain_spool(services: Services) -> None:
     if not _waiting(spool):
         return
 
-    def capture_spooled(db: Transaction, batch: list[Captured]) -> None:
+    def capture_spooled(db: Transaction, batch: list[CapturedEvent]) -> None:
         for captured in batch:
             _record(db, captured)
 
@@ -126,7 +126,7 @@ async def drain_spool(services: Services) -> None:
                 path.unlink(missing_ok=True)
 
 
-async def _read_spooled(services: Services, path: Path) -> Captured | None:
+async def _read_spooled(services: Services, path: Path) -> CapturedEvent | None:
     """None if it cannot be read, or may not be kept."""
     try:
         fields = msgspec.json.decode(await anyio.Path(path).read_bytes(), type=dict[str, object])
@@ -182,7 +182,7 @@ async def import_conversation(context: Context, call: wire.ImportConversation) -
     return await services.store.write(import_rows, context.origin)
 
 
-async def _former_owner(context: Context, call: wire.ImportConversation) -> ProjectFolder | None:
+async def _former_owner(context: Context, call: wire.ImportConversation) -> FolderRecord | None:
     """The repository that the conversation was held in, if that has since moved or been replaced."""
     if (began := next((row.at for row in call.rows if row.at), None)) is None:
         return None
@@ -201,7 +201,7 @@ async def stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
 async def last(context: Context, call: wire.LastInjections) -> wire.Injections:
     project = context.place.project
     found = await context.services.store.read(
-        lambda db: injecting.latest(db, project_records.find(db, project))
+        lambda db: injecting.latest(db, project_records.find_id(db, project))
     )
     return wire.Injections(injections=found)
 

@@ -150,6 +150,6 @@ HANDLERS: dict[type[Call[Any]], Handler] = {
 }
 
 # These start a write with no task of their own, if they can. `on_done` is their last argument.
-SHORTCUTS: dict[type[Call[Any]], Callable[[Daemon, Any, Callable[[writer.Write], None]], bool]] = {
+SHORTCUTS: dict[type[Call[Any]], Callable[[Daemon, Any, Callable[[writer.QueuedWrite], None]], bool]] = {
     AppendMessage: threads.append_at_once
 }

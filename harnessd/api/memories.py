@@ -86,7 +86,7 @@ async def promote(context: Context, call: wire.PromoteMessage) -> wire.Memory:
     statement = await _statement(context, place, call)
 
     def promote_message(db: Transaction) -> int:
-        thread = threads.require(db, project_records.find(db, place.project), call.thread)
+        thread = threads.require(db, project_records.find_id(db, place.project), call.thread)
         if (message := threads.message_at(db, thread, call.seq)) is None:
             hint = "See its messages with `hctl thread show`."
             raise HarnessError(ErrorCode.NOT_FOUND, f"{call.thread!r} has no message {call.seq}.", hint)
@@ -216,7 +216,7 @@ def _remote(context: Context, key: str) -> str | None:
 async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
     memory_service, outlet = context.memory_service, context.outlet
     wanted = call.cwd and (project_records.PERSONAL, context.place.project)
-    for owner, key in (await memory_service.store.read(project_records.known)).items():
+    for owner, key in (await memory_service.store.read(project_records.keys_by_id)).items():
         if wanted and key not in wanted:
             continue
         path = memory_service.folders.path_of(key)
@@ -237,11 +237,11 @@ async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
     context.memory_service.disk.require_room("an import")
     here = context.place.project
 
-    def homes() -> list[exchange.Home]:
+    def homes() -> list[exchange.ImportTarget]:
         """This project goes first. One whose folders are all gone is no home for what is imported."""
         folders = sorted(context.memory_service.folders.all, key=lambda folder: folder.project != here)
         return [
-            exchange.Home(folder.project, folder.path, _remote(context, folder.project))
+            exchange.ImportTarget(folder.project, folder.path, _remote(context, folder.project))
             for folder in folders
             if is_present(folder)
         ]

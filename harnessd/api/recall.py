@@ -47,7 +47,7 @@ async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources
 
     def describe_all(db: Reader) -> wire.Sources:
         found = []
-        for shard in sources.shards(db, project_records.find(db, project)):
+        for shard in sources.shards(db, project_records.find_id(db, project)):
             found.append(_describe(memory_service, db, shard))
             if call.skipped and (edition := memory_service.indexes.view(db, shard).edition):
                 found[-1].skipped_files = edition.catalog.skipped_files(edition.marker, _MAX_SKIPPED_FILES)
@@ -66,7 +66,7 @@ async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Sourc
     where = sources.location(place, call.source)
 
     def remove(db: Transaction) -> wire.Source:
-        source = sources.find(db, project_records.find(db, place.project), call.source, where)
+        source = sources.find(db, project_records.find_id(db, place.project), call.source, where)
         described = sources.describe(db, source, None)
         sources.remove(db, source)
         return described
@@ -86,7 +86,7 @@ async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
     paths = (
         [context.place.project]
         if call.cwd
-        else list((await memory_service.store.read(project_records.known)).values())
+        else list((await memory_service.store.read(project_records.keys_by_id)).values())
     )
 
     async def rebuild() -> wire.Reindexed:
@@ -101,14 +101,14 @@ async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
 
 
 async def find(context: Context, call: wire.Search) -> wire.Found:
-    ask = search.Ask(
+    ask = search.SearchRequest(
         context.place, call.query, call.limit, call.kinds, call.thread, call.scope, call.timeout_s
     )
     return await search.search(context.memory_service, ask)
 
 
 async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
-    request = building.Request(
+    request = building.ContextRequest(
         context.place,
         call.query,
         call.budget_tokens,

@@ -28,7 +28,7 @@ from harnessd.runs.services import Services
 from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
 from harnessd.server.logfile import logging_to
-from harnessd.server.manager import Manager
+from harnessd.server.manager import ServiceManager
 from harnessd.store import damage
 from harnessd.store.database import open_store
 from harnessd.upkeep import orphaning, reserve
@@ -47,13 +47,13 @@ class App:
 
 @asynccontextmanager
 async def running(
-    places: Places, clock: Clock | None = None, manager: Manager | None = None
+    places: Places, clock: Clock | None = None, manager: ServiceManager | None = None
 ) -> AsyncIterator[App]:
     """The whole daemon, recovered and listening, inside the calling process. It drains on leaving.
 
     `harnessd` is this plus signals. Tests and recovery tools use it directly, as embedded mode.
     """
-    clock, manager = clock or Clock(), manager or Manager({})
+    clock, manager = clock or Clock(), manager or ServiceManager({})
     started_at = clock.awake()
     state = Path(places.state)
     make_private_folder(state)

@@ -27,12 +27,12 @@ from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.git.repository import GitProgram, GitRunner
 from harnessd.memory.caches import EmbeddingCache, MemoryCache
-from harnessd.memory.embedders import Model
-from harnessd.memory.index.embedding import Embedding
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import KnownFolders
-from harnessd.projects.quotas import Quotas
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.engine.notifications import Notifier
@@ -99,7 +99,7 @@ def build(
     )
 
     appended = Signal()
-    store.listen(events.Appended, appended.fire)
+    store.listen(events.EventAppended, appended.fire)
     store.listen(sync_job.Delivered, services.changed.fire)
     store.listen(sync_job.Delivered, services.stirred.fire)
     daemon = Daemon(
@@ -133,11 +133,11 @@ def _build_memory(
     dispatcher: Dispatcher,
     disk: Disk,
 ) -> MemoryService:
-    quotas = Quotas(store, settings.quotas, disk)
+    quotas = ProjectQuotas(store, settings.quotas, disk)
     indexes = IndexManager(store, state, bulk.size // 2, disk, quotas)
-    model = Model(redact(settings.embedder), models.embedder_loader(settings), clock)
+    model = EmbeddingModel(redact(settings.embedder), models.embedder_loader(settings), clock)
     embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
-    embedding = Embedding(
+    embedding = EmbeddingWorker(
         store, indexes, model, bulk, EmbeddingCache(state / "index/embeddings.db", embeddings_bytes)
     )
     return MemoryService(

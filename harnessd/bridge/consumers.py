@@ -20,7 +20,7 @@ _WANTED = """id > ?1 AND (?2 IS NULL OR project = ?2)
     AND (?3 = '[]' OR EXISTS (SELECT 1 FROM json_each(?3) WHERE events.type GLOB value))"""
 
 
-class Spec(Struct, kw_only=True):
+class ConsumerSpec(Struct, kw_only=True):
     """`sink` names the kind of destination. Commands are kept exactly, since they are to be run."""
 
     sink: str = "command"
@@ -33,9 +33,9 @@ class Spec(Struct, kw_only=True):
     limit_s: float
 
 
-class Stored(NamedTuple):
+class ConsumerRecord(NamedTuple):
     name: str
-    spec: Spec
+    spec: ConsumerSpec
     cursor: int
     replays: int
     failures: int
@@ -52,16 +52,19 @@ class Stored(NamedTuple):
         )
 
 
-def all_of(db: Reader) -> list[Stored]:
+def all_of(db: Reader) -> list[ConsumerRecord]:
     sql = "SELECT name, spec, cursor, replays, failures, error, is_paused FROM consumers ORDER BY name"
-    return [Stored(name, msgspec.json.decode(spec, type=Spec), *rest) for name, spec, *rest in db.rows(sql)]
+    return [
+        ConsumerRecord(name, msgspec.json.decode(spec, type=ConsumerSpec), *rest)
+        for name, spec, *rest in db.rows(sql)
+    ]
 
 
-def find(db: Reader, name: str) -> Stored | None:
+def find(db: Reader, name: str) -> ConsumerRecord | None:
     return next((each for each in all_of(db) if each.name == name.strip().lower()), None)
 
 
-def require(db: Reader, name: str) -> Stored:
+def require(db: Reader, name: str) -> ConsumerRecord:
     if found := find(db, name):
         return found
     known = [each.name for each in all_of(db)]
@@ -69,7 +72,7 @@ def require(db: Reader, name: str) -> Stored:
     raise HarnessError(ErrorCode.NOT_FOUND, f"There is no consumer {name!r}.", fix)
 
 
-def describe(db: Reader, stored: Stored) -> Consumer:
+def describe(db: Reader, stored: ConsumerRecord) -> Consumer:
     return Consumer(
         name=stored.name,
         command=stored.spec.command,
@@ -83,7 +86,7 @@ def describe(db: Reader, stored: Stored) -> Consumer:
     )
 
 
-def add(db: Transaction, name: str, spec: Spec, after: int | None) -> Consumer:
+def add(db: Transaction, name: str, spec: ConsumerSpec, after: int | None) -> Consumer:
     if find(db, name := name.strip().lower()):
         raise HarnessError(
             ErrorCode.CONFLICT, f"There is a consumer {name!r} already.", "Choose another name."
@@ -130,7 +133,7 @@ def partition(name: str) -> str:
     return f"consumer:{name}"
 
 
-def upcoming(db: Reader, stored: Stored, limit: int) -> list[Event]:
+def upcoming(db: Reader, stored: ConsumerRecord, limit: int) -> list[Event]:
     return events.matching(db, f"{_WANTED} ORDER BY id LIMIT {limit}", *stored.condition)
 
 

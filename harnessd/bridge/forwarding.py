@@ -11,7 +11,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import Event
 from harness_protocol.redaction import redact
 from harnessd.bridge import consumers
-from harnessd.bridge.consumers import FORWARD, Spec, Stored
+from harnessd.bridge.consumers import FORWARD, ConsumerRecord, ConsumerSpec
 from harnessd.runs.services import Activities
 from harnessd.store import events
 from harnessd.store.database import Store
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
-    async def deliver(self, name: str, spec: Spec, batch: Sequence[Event]) -> str | None:
+    async def deliver(self, name: str, spec: ConsumerSpec, batch: Sequence[Event]) -> str | None:
         """None once the whole batch is safely taken, and otherwise why not. It ends within `spec.limit_s`."""
 
 
@@ -67,7 +67,7 @@ class Bridge:
     async def forward(self, job: Lease) -> Completion | None:
         name = job.partition.partition(":")[2]
 
-        def read(db: Reader) -> tuple[Stored | None, list[Event], list[Event], int]:
+        def read(db: Reader) -> tuple[ConsumerRecord | None, list[Event], list[Event], int]:
             if not (stored := consumers.find(db, name)) or stored.is_paused:
                 return None, [], [], 0
             # After a failure they go singly, so that only the event at fault becomes a dead letter.
@@ -95,7 +95,13 @@ class Bridge:
 
 
 def _record(
-    db: Transaction, stored: Stored, sent: Sequence[Event], error: str | None, latest: int, *, is_retry: bool
+    db: Transaction,
+    stored: ConsumerRecord,
+    sent: Sequence[Event],
+    error: str | None,
+    latest: int,
+    *,
+    is_retry: bool,
 ) -> float:
     """The result is how long to wait before the next try."""
     error = error and redact(error)

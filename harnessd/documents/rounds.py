@@ -228,7 +228,7 @@ class Rounds:
         await services.store.write(close_cycle)
         return revision
 
-    def _messages(self, answer: Round) -> list[threads.Draft]:
+    def _messages(self, answer: Round) -> list[threads.MessageDraft]:
         location, memory_service = locate(str(self.path.parent)), self.document_io.services.memory_service
         place = memory_service.folders.place(location)
         name = cycles.thread_name(self.path, place.root)

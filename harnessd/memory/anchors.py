@@ -24,7 +24,7 @@ class _Line(NamedTuple):
     text: str
 
 
-class Standing(NamedTuple):
+class AnchorStatus(NamedTuple):
     """`about` is where the code is now, or where it was."""
 
     about: str
@@ -71,17 +71,17 @@ class WorkTree:
         self._lines = cache(self._load)
         self._as_indexed = cache(self._load_as_indexed)
 
-    def standing(self, anchor: Anchor) -> Standing:
+    def check_anchor(self, anchor: Anchor) -> AnchorStatus:
         was = _written(anchor.path, anchor.start_line, anchor.end_line)
         if (lines := self._lines(anchor.path)) is None:
-            return Standing(was, f"{anchor.path} is gone")
+            return AnchorStatus(was, f"{anchor.path} is gone")
         if anchor.start_line is None:
-            return Standing(was, None if _digest(lines) == anchor.digest else f"{was} has changed")
+            return AnchorStatus(was, None if _digest(lines) == anchor.digest else f"{was} has changed")
         # With fewer copies than before, the one that was meant may be the one that changed.
         if len(places := _places(anchor, lines)) < max(1, anchor.copies):
-            return Standing(was, f"the code that was at {was} has changed or gone")
+            return AnchorStatus(was, f"the code that was at {was} has changed or gone")
         nearest = min(places, key=lambda place: abs(place[0] - (anchor.start_line or 0)))
-        return Standing(_written(anchor.path, *nearest), None)
+        return AnchorStatus(_written(anchor.path, *nearest), None)
 
     def holds(self, path: str, chunk: str) -> bool:
         """Whether a file has these lines, once it is redacted as they are."""

@@ -16,7 +16,7 @@ from harness_protocol.threads import Message
 from harnessd.memory import memories, packing, search, threads, tokens
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import key_of
-from harnessd.memory.packing import Packed, Piece, Size
+from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.service import MemoryService
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
@@ -31,7 +31,7 @@ _MAX_BYTES = 12 * 1024 * 1024
 
 
 @dataclass(frozen=True)
-class Request:
+class ContextRequest:
     """With `before_seq`, the thread is taken as it was before that message."""
 
     place: Place
@@ -47,7 +47,7 @@ class Request:
     on_ranked: Callable[[bool], object] = bool
 
 
-async def build(memory_service: MemoryService, request: Request) -> BuiltContext:
+async def build(memory_service: MemoryService, request: ContextRequest) -> BuiltContext:
     if request.thread is None:
         return await _build(memory_service, request)
     key = request.place.project, request.thread
@@ -71,11 +71,11 @@ def counter(memory_service: MemoryService, tokenizer: str | None) -> tuple[str, 
     return name, tokens.estimate if name == tokens.ESTIMATE else memory_service.counter(name)
 
 
-async def _build(memory_service: MemoryService, request: Request) -> BuiltContext:
+async def _build(memory_service: MemoryService, request: ContextRequest) -> BuiltContext:
     limit = min(_MAX_HITS, max(_MIN_HITS, request.budget_tokens // _TOKENS_A_HIT))
     found = await search.search(
         memory_service,
-        search.Ask(
+        search.SearchRequest(
             request.place,
             request.query,
             limit,
@@ -91,7 +91,7 @@ async def _build(memory_service: MemoryService, request: Request) -> BuiltContex
     built, digests = await memory_service.look(assemble)
 
     def remember_build(db: Transaction) -> Changes | None:
-        key = project_records.ensure(db, request.place.project), request.thread
+        key = project_records.ensure_id(db, request.place.project), request.thread
         last = db.value("SELECT items FROM builds WHERE project = ? AND thread = ?", *key)
         db.execute("INSERT OR REPLACE INTO builds VALUES (?, ?, ?)", *key, exact_json(list(digests.items())))
         return _changes(dict(msgspec.json.decode(last)), digests) if last else None
@@ -111,7 +111,7 @@ def _changes(old: dict[str, str], new: dict[str, str]) -> Changes:
 
 
 def _assemble(
-    db: Reader, request: Request, found: Found, tokenizer: str, count: tokens.Counter
+    db: Reader, request: ContextRequest, found: Found, tokenizer: str, count: tokens.Counter
 ) -> tuple[BuiltContext, dict[str, str]]:
     owners = memories.owners(db, request.place.project, request.scope)
     last_seq = threads.NO_END if request.before_seq is None else request.before_seq - 1
@@ -163,7 +163,7 @@ def _assemble(
     return built, {entry.piece.id: key_of(entry.rendered).hex()[:12] for entry in packed.placed}
 
 
-def _focused(recent: Sequence[Piece], recalled: Sequence[Piece]) -> list[Piece]:
+def _focused(recent: Sequence[ContextPiece], recalled: Sequence[ContextPiece]) -> list[ContextPiece]:
     """A recent message that also matches the query is cut around its match."""
     matches = {piece.id: piece for piece in recalled}
     return [
@@ -174,7 +174,7 @@ def _focused(recent: Sequence[Piece], recalled: Sequence[Piece]) -> list[Piece]:
     ]
 
 
-def _with_one_for_older_messages(packed: Packed, recent: Sequence[Piece]) -> list[ContextItem]:
+def _with_one_for_older_messages(packed: PackedContext, recent: Sequence[ContextPiece]) -> list[ContextItem]:
     older = [item for item in packed.omitted if item.section == "recent"]
     if older:
         older[0].reason += ", nor for the thread's older messages" * (
@@ -183,16 +183,16 @@ def _with_one_for_older_messages(packed: Packed, recent: Sequence[Piece]) -> lis
     return [item for item in packed.omitted if item.section != "recent"] + older[:1]
 
 
-def protected_memories(db: Reader, owners: memories.Owners, place: Place) -> Iterator[Piece]:
+def protected_memories(db: Reader, owners: memories.Owners, place: Place) -> Iterator[ContextPiece]:
     tree = WorkTree(place.root)
     for memory in (memories.describe(db, number, tree) for number in memories.protected(db, owners)):
         origin = {"protected": "yes", "scope": memory.scope, "topic": memory.topic, "about": memory.about}
-        yield Piece(
+        yield ContextPiece(
             memory.id, "memory", "protected", memory.text, origin, "it is protected", memory.stale_reason
         )
 
 
-def _messages(db: Reader, spans: list[threads.Span], section: str) -> Iterator[Piece]:
+def _messages(db: Reader, spans: list[threads.ThreadSpan], section: str) -> Iterator[ContextPiece]:
     is_protected = section == "protected"
     for name, message in threads.newest_first(db, spans, only_protected=is_protected):
         text, reason = (
@@ -202,7 +202,7 @@ def _messages(db: Reader, spans: list[threads.Span], section: str) -> Iterator[P
         # Of a tool's output, the end tells most.
         focus = len(text) if message.role == "tool" else 0
         origin = {"protected": "yes" * is_protected, **_origin(message), "tool_call_id": message.tool_call_id}
-        yield Piece(
+        yield ContextPiece(
             threads.message_id(name, message.seq),
             "message",
             section,
@@ -217,7 +217,7 @@ def _origin(message: Message | Hit) -> dict[str, object]:
     return {"role": message.role, "speaker": message.speaker}
 
 
-def _within_reach(pieces: Iterator[Piece], budget_tokens: int) -> Iterator[Piece]:
+def _within_reach(pieces: Iterator[ContextPiece], budget_tokens: int) -> Iterator[ContextPiece]:
     """As many as could possibly fit, and one more."""
     room: float = budget_tokens
     for piece in pieces:
@@ -227,7 +227,7 @@ def _within_reach(pieces: Iterator[Piece], budget_tokens: int) -> Iterator[Piece
         room -= _LEAST_TOKENS_A_MESSAGE + min(len(piece.text) / _MOST_CHARS_A_TOKEN, room / 4)
 
 
-def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[ContextItem]]:
+def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[ContextPiece], list[ContextItem]]:
     if not hits:
         return [], []
     from harnessd.memory import ranking, terms
@@ -254,7 +254,7 @@ def recalled_from(hits: Sequence[Hit], query: str) -> tuple[list[Piece], list[Co
             "date": (hit.at or "")[:10],
         }
         origin["part"] = "yes" * hit.is_part
-        piece = Piece(
+        piece = ContextPiece(
             hit.id,
             hit.kind,
             "recalled",

@@ -28,7 +28,7 @@ _HEADING = re.compile(r"(#{1,6}) +\S")
 _UNDERLINE = re.compile(r"([=~^-])\1{2,}\s*$")
 
 
-class Part(NamedTuple):
+class TextPart(NamedTuple):
     """Lines count from 1. `within` names the definitions or headings around it."""
 
     text: str
@@ -41,15 +41,15 @@ def defined_in(text: str) -> list[str]:
     return [name or variable for name, variable in _DEFINITION.findall(text)]
 
 
-def of_message(text: str) -> list[Part]:
+def of_message(text: str) -> list[TextPart]:
     return (
-        [Part(text, 1, text.count("\n") + 1)]
+        [TextPart(text, 1, text.count("\n") + 1)]
         if len(text) <= MAX_PART_CHARS
         else list(_Cutter(text, is_prose=True).parts())
     )
 
 
-def of_file(path: str, text: str) -> list[Part]:
+def of_file(path: str, text: str) -> list[TextPart]:
     return list(_Cutter(text, is_prose=path.lower().endswith(_PROSE)).parts())
 
 
@@ -63,13 +63,13 @@ class _Cutter:
         self._offsets = [0, *accumulate(len(line) - line.endswith("\r\n") for line in lines)]
         self._depths = list(_depths_in_prose(lines) if is_prose else _depths_in_code(lines))
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[TextPart]:
         return self._cut(0, len(self._lines), ())
 
     def _size(self, start: int, end: int) -> int:
         return self._offsets[end] - self._offsets[start]
 
-    def _cut(self, start: int, end: int, within: tuple[str, ...], level: int = 0) -> Iterator[Part]:
+    def _cut(self, start: int, end: int, within: tuple[str, ...], level: int = 0) -> Iterator[TextPart]:
         if self._size(start, end) <= MAX_PART_CHARS or end - start == 1:
             yield from self._emit(start, end, within)
             return
@@ -107,12 +107,12 @@ class _Cutter:
         found = _DEFINITION.match(next(head, "")[:300])
         return (found[1] or "") if found else ""
 
-    def _emit(self, start: int, end: int, within: tuple[str, ...]) -> Iterator[Part]:
+    def _emit(self, start: int, end: int, within: tuple[str, ...]) -> Iterator[TextPart]:
         filled = [at for at in range(start, end) if not self._lines[at].isspace()]
         if filled:
             text = "".join(self._lines[filled[0] : filled[-1] + 1])
             for piece in _pieces(text) if len(filled) == 1 else [text]:
-                yield Part(piece, filled[0] + 1, filled[-1] + 1, " > ".join(within))
+                yield TextPart(piece, filled[0] + 1, filled[-1] + 1, " > ".join(within))
 
 
 def _pieces(line: str) -> Iterator[str]:

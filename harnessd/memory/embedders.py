@@ -50,16 +50,16 @@ class Embedder(Protocol):
 Loader = Callable[[Callable[[], None]], Embedder]
 
 
-class Loaded(NamedTuple):
+class LoadedEmbedder(NamedTuple):
     embedder: Embedder
     zero: float
 
 
-class Model:
+class EmbeddingModel:
     """`load` is None if the embedder is set to none."""
 
     def __init__(self, name: str, load: Loader | None, clock: Clock) -> None:
-        self.loaded: Loaded | None = None
+        self.loaded: LoadedEmbedder | None = None
         self.changed = Signal()
         self.status = EmbedderStatus(name=name, state="unused" if load else "off")
         self._load = load
@@ -96,7 +96,7 @@ class Model:
         self.loaded, self._failed_at = None, self._clock.awake()
         self._set("unavailable", problem)
 
-    def _set(self, state: str, problem: str | None = None, loaded: Loaded | None = None) -> None:
+    def _set(self, state: str, problem: str | None = None, loaded: LoadedEmbedder | None = None) -> None:
         self.loaded, self.status = loaded, EmbedderStatus(name=self.status.name, state=state, problem=problem)
         self.changed.fire()
 
@@ -115,4 +115,4 @@ class Model:
             failure = error
             on_loop(lambda: self.fail(failure))
         else:
-            on_loop(lambda: self._set("ready", None, Loaded(embedder, zero)))
+            on_loop(lambda: self._set("ready", None, LoadedEmbedder(embedder, zero)))

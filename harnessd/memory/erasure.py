@@ -84,7 +84,7 @@ async def remove_orphans(memory_service: MemoryService) -> None:
         lambda: list((memory_service.indexes.state / "index").glob("*-*/"))
     )
     owners = await memory_service.store.read(
-        lambda db: {*project_records.known(db), *(s.owner for s in sources.shards(db))}
+        lambda db: {*project_records.keys_by_id(db), *(s.owner for s in sources.shards(db))}
     )
     for folder in folders:
         if folder.name.partition("-")[2] not in {f"{owner:x}" for owner in owners}:

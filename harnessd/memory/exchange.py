@@ -11,7 +11,7 @@ from harnessd.projects import project_records
 from harnessd.store.transaction import Reader, Transaction
 
 
-class Home(NamedTuple):
+class ImportTarget(NamedTuple):
     """A project that imported memories can go to."""
 
     key: str
@@ -33,7 +33,7 @@ def portable(db: Reader, number: int, project_path: str, remote: str | None) -> 
     return None
 
 
-def merge(db: Transaction, call: ImportMemories, here: str, homes: Sequence[Home]) -> Imported:
+def merge(db: Transaction, call: ImportMemories, here: str, homes: Sequence[ImportTarget]) -> Imported:
     """`homes` has each project that this machine knows, with the one to prefer first."""
     result = Imported()
     for memory in call.memories:
@@ -41,7 +41,7 @@ def merge(db: Transaction, call: ImportMemories, here: str, homes: Sequence[Home
             name = memory.remote or memory.project or "unknown"
             result.unmatched[name] = result.unmatched.get(name, 0) + 1
             continue
-        owner = project_records.ensure(db, key)
+        owner = project_records.ensure_id(db, key)
         sql = "SELECT 1 FROM forgotten_revisions WHERE project = ? AND id = ?"
         if not call.restore_forgotten and any(db.value(sql, owner, r.id) for r in memory.revisions):
             result.forgotten += 1
@@ -66,7 +66,7 @@ def merge(db: Transaction, call: ImportMemories, here: str, homes: Sequence[Home
     return result
 
 
-def _home(memory: PortableMemory, homes: Sequence[Home], fallback: str | None) -> str | None:
+def _home(memory: PortableMemory, homes: Sequence[ImportTarget], fallback: str | None) -> str | None:
     if memory.scope == "personal":
         return project_records.PERSONAL
     # Without a remote, a path is all that there is to go by.

@@ -5,7 +5,7 @@ from itertools import islice
 
 from harness_protocol.threads import Message
 from harnessd.memory import threads
-from harnessd.memory.packing import Piece
+from harnessd.memory.packing import ContextPiece
 from harnessd.store.transaction import Reader
 
 _LOOKED_AT = 200
@@ -24,7 +24,7 @@ def latest_on_branch(db: Reader, project: int, branch: str, but: str) -> str | N
     return name
 
 
-def pieces(db: Reader, project: int, name: str) -> list[Piece]:
+def pieces(db: Reader, project: int, name: str) -> list[ContextPiece]:
     """Newest first: the last words and command, the files that were edited, and the first request."""
     thread = threads.find(db, project, name)
     latest = [m for _, m in islice(threads.newest_first(db, threads.lineage(db, thread)), _LOOKED_AT)]
@@ -46,11 +46,11 @@ def _edits(latest: list[Message]) -> Iterator[Message]:
         )
 
 
-def _piece(thread: str, message: Message) -> Piece:
+def _piece(thread: str, message: Message) -> ContextPiece:
     text = message.text
     if is_cut := len(text) > _MAX_CHARS:
         text = f"{text[: _MAX_CHARS * 2 // 3]} [...] {text[-_MAX_CHARS // 3 :]}"
     origin = {"handoff": "yes", "role": message.role, "date": message.at[:10], "part": "yes" * is_cut}
-    return Piece(
+    return ContextPiece(
         threads.message_id(thread, message.seq), "message", "recent", text, origin, "it is the handoff"
     )

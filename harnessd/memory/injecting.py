@@ -7,7 +7,7 @@ from harness_protocol.recall import Hit
 from harnessd.memory import building, handoff, memories, packing, search, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
-from harnessd.memory.packing import Packed, Piece, Size
+from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json, exact_json
@@ -23,18 +23,18 @@ _SEARCH_S = 0.6
 
 async def compose(
     memory_service: MemoryService, place: Place, conversation: Conversation, prompt: str
-) -> Packed:
+) -> PackedContext:
     """A briefing that is owed comes with the next prompt, if the start found no daemon."""
     has = set(conversation.has)
     hits: list[Hit] = []
     if prompt:
-        ask = search.Ask(place, prompt[:_MAX_QUERY_CHARS], _HITS, timeout_s=_SEARCH_S)
+        ask = search.SearchRequest(place, prompt[:_MAX_QUERY_CHARS], _HITS, timeout_s=_SEARCH_S)
         hits = (await search.search(memory_service, ask)).hits
 
     def is_elsewhere(hit: Hit) -> bool:
         return hit.thread != conversation.thread or (hit.seq or 0) <= conversation.compacted_seq
 
-    def pack(db: Reader) -> Packed:
+    def pack(db: Reader) -> PackedContext:
         protected = building.protected_memories(db, memories.owners(db, place.project), place)
         recalled, _ = building.recalled_from(list(filter(is_elsewhere, hits)), prompt[:_MAX_QUERY_CHARS])
         sections = (protected, _handoff(db, conversation), recalled)
@@ -45,7 +45,7 @@ async def compose(
     return await memory_service.look(pack)
 
 
-def remember(db: Transaction, conversation: Conversation, packed: Packed) -> None:
+def remember(db: Transaction, conversation: Conversation, packed: PackedContext) -> None:
     given = [_key(entry.piece) for entry in packed.placed]
     # A protected memory that fits not even alone has been named once, and that is all that can be done.
     if not any(entry.piece.section == "protected" for entry in packed.placed):
@@ -71,7 +71,7 @@ def latest(db: Reader, project: int) -> list[Injection]:
     ]
 
 
-def _handoff(db: Reader, conversation: Conversation) -> list[Piece]:
+def _handoff(db: Reader, conversation: Conversation) -> list[ContextPiece]:
     """A resumed conversation has its past, and one that was cleared wants none."""
     source: str | None = None
     if conversation.owed == "compact":
@@ -81,6 +81,6 @@ def _handoff(db: Reader, conversation: Conversation) -> list[Piece]:
     return handoff.pieces(db, conversation.project, source) if source else []
 
 
-def _key(piece: Piece) -> str:
+def _key(piece: ContextPiece) -> str:
     """A memory that was revised, or another part of a long message, is news."""
     return f"{piece.id}@{key_of(piece.text).hex()[:8]}"

@@ -44,16 +44,16 @@ class Statement(NamedTuple):
     unless_known: bool = False
 
 
-def owners(db: Reader, project_path: str, scope: Scope | None = None) -> Owners:
+def owners(db: Reader, project_key: str, scope: Scope | None = None) -> Owners:
     return Owners(
-        project_records.find(db, project_path) if scope != "personal" else 0,
-        project_records.find(db, project_records.PERSONAL) if scope != "project" else 0,
+        project_records.find_id(db, project_key) if scope != "personal" else 0,
+        project_records.find_id(db, project_records.PERSONAL) if scope != "project" else 0,
     )
 
 
-def find(db: Reader, project_path: str, name: str) -> int:
+def find(db: Reader, project_key: str, name: str) -> int:
     """`name` is an id, a topic, or a unique prefix of an id. The project's goes before a personal one."""
-    visible, name = owners(db, project_path), fold(name)
+    visible, name = owners(db, project_key), fold(name)
     sql = "SELECT number FROM memories WHERE project = ?1 AND (id = ?2 OR folded_topic = ?2)"
     for owner in visible:
         if number := db.value(sql, owner, name):
@@ -75,10 +75,10 @@ def fold(topic: str) -> str:
     return " ".join(topic.casefold().split())
 
 
-def save(db: Transaction, project_path: str, statement: Statement, require_person: Callable[[], None]) -> int:
+def save(db: Transaction, project_key: str, statement: Statement, require_person: Callable[[], None]) -> int:
     """`require_person` raises if the caller may not touch what is protected."""
-    owner = project_records.ensure(
-        db, project_path if statement.scope == "project" else project_records.PERSONAL
+    owner = project_records.ensure_id(
+        db, project_key if statement.scope == "project" else project_records.PERSONAL
     )
     number = with_topic(db, owner, statement.topic)
     if statement.unless_known and not statement.topic and (known := _with_text(db, owner, statement.text)):
@@ -184,7 +184,7 @@ def id_of(db: Reader, number: int) -> str:
 def is_personal(db: Reader, number: int) -> bool:
     return bool(
         db.value("SELECT project FROM memories WHERE number = ?", number)
-        == project_records.find(db, project_records.PERSONAL)
+        == project_records.find_id(db, project_records.PERSONAL)
     )
 
 
@@ -218,7 +218,7 @@ def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
     if not rows:
         raise HarnessError(ErrorCode.NOT_FOUND, "That memory has been forgotten.", "See `hctl memory ls`.")
     row, now = rows[0], latest(db, number)
-    about, stale_reason = tree.standing(now.anchor) if now.anchor else (None, None)
+    about, stale_reason = tree.check_anchor(now.anchor) if now.anchor else (None, None)
     return Memory(
         **{
             name: row[name]

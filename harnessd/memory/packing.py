@@ -35,7 +35,7 @@ class Size(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Piece:
+class ContextPiece:
     """`origin` becomes its wrapper's attributes. If it must be cut, `focus` finds the part to keep."""
 
     id: str
@@ -53,29 +53,29 @@ class Piece:
         )
 
 
-class Placed(NamedTuple):
-    piece: Piece
+class PlacedPiece(NamedTuple):
+    piece: ContextPiece
     rendered: str
     size: Size
     kept_chars: int
 
 
 @dataclass
-class Packed:
+class PackedContext:
     text: str = ""
     tokens: int = 0
-    placed: list[Placed] = field(default_factory=list)
+    placed: list[PlacedPiece] = field(default_factory=list)
     omitted: list[ContextItem] = field(default_factory=list)
-    missing_protected: list[Piece] = field(default_factory=list)
+    missing_protected: list[ContextPiece] = field(default_factory=list)
 
 
 def pack(
-    protected: Sequence[Piece],
-    recent: Sequence[Piece],
-    recalled: Sequence[Piece],
+    protected: Sequence[ContextPiece],
+    recent: Sequence[ContextPiece],
+    recalled: Sequence[ContextPiece],
     budget: Size,
     count: Counter,
-) -> Packed:
+) -> PackedContext:
     """`recent` is newest first, and `recalled` best first."""
     room = budget
     while True:
@@ -86,7 +86,7 @@ def pack(
         room = Size(room.tokens - max(1, packed.tokens - budget.tokens), room.bytes)
 
 
-def _render(piece: Piece, text: str) -> str:
+def _render(piece: ContextPiece, text: str) -> str:
     facts = {"kind": piece.kind, "id": piece.id, **piece.origin, "stale": piece.stale_reason}
     attributes = "".join(f' {name}="{_quoted(value)}"' for name, value in facts.items() if value)
     return (
@@ -116,7 +116,7 @@ def _quoted(value: object) -> str:
     return html.escape(" ".join(str(value).split()), quote=False).replace('"', "&quot;")
 
 
-def _notice(missing: Sequence[Piece], named: int) -> str:
+def _notice(missing: Sequence[ContextPiece], named: int) -> str:
     ids = ", ".join(_quoted(piece.id) for piece in missing[:named]) + ", ..." * (0 < named < len(missing))
     return f"<harness-omitted>{len(missing)} protected did not fit{': ' * bool(ids)}{ids}</harness-omitted>\n"
 
@@ -126,9 +126,14 @@ class _Packer:
         self._budget = budget
         self._count = count
         self._room = budget.less(self._size(_OPENING + _CLOSING))
-        self._placed: dict[str, Placed] = {}
+        self._placed: dict[str, PlacedPiece] = {}
 
-    def pack(self, protected: Sequence[Piece], recent: Sequence[Piece], recalled: Sequence[Piece]) -> Packed:
+    def pack(
+        self,
+        protected: Sequence[ContextPiece],
+        recent: Sequence[ContextPiece],
+        recalled: Sequence[ContextPiece],
+    ) -> PackedContext:
         notice = self._place_protected(protected)
         taken = {piece.id for piece in protected}
         recent = [piece for piece in recent if piece.id not in taken]
@@ -156,12 +161,12 @@ class _Packer:
             p.id: p.listed(_NO_ROOM) for p in [*protected, *recalled, *recent] if p.id not in self._placed
         }
         missing = [piece for piece in protected if piece.id in omitted]
-        return Packed(text, self._count(text) if text else 0, placed, list(omitted.values()), missing)
+        return PackedContext(text, self._count(text) if text else 0, placed, list(omitted.values()), missing)
 
     def _size(self, text: str) -> Size:
         return Size(self._count(text), len(text.encode()))
 
-    def _place_protected(self, pieces: Sequence[Piece]) -> str:
+    def _place_protected(self, pieces: Sequence[ContextPiece]) -> str:
         """Each is whole or absent, since half a rule can mean its opposite. The result tells of the absent."""
         room = self._room
         if all(self._place(piece, self._room, may_cut=False) for piece in pieces):
@@ -174,13 +179,13 @@ class _Packer:
         self._room = self._room.less(self._size(notice))
         return notice
 
-    def _longest_notice(self, missing: Sequence[Piece], room: Size, wrap: Callable[[str], str]) -> str:
+    def _longest_notice(self, missing: Sequence[ContextPiece], room: Size, wrap: Callable[[str], str]) -> str:
         notices = (
             wrap(_notice(missing, named)) for named in range(min(len(missing), _MAX_NAMED_OMISSIONS), -1, -1)
         )
         return next((notice for notice in notices if room.holds(self._size(notice))), "")
 
-    def _alone(self, protected: Sequence[Piece]) -> str:
+    def _alone(self, protected: Sequence[ContextPiece]) -> str:
         """The text when no item fits."""
         if not protected:
             return ""
@@ -190,7 +195,7 @@ class _Packer:
         )
         return wrapped or (shortest if self._budget.holds(self._size(shortest)) else "")
 
-    def _place_recent(self, pieces: Sequence[Piece], reserve: Size) -> None:
+    def _place_recent(self, pieces: Sequence[ContextPiece], reserve: Size) -> None:
         """It stops at the first that does not fit, so that the conversation has no gap."""
         for piece in pieces:
             room = self._room.less(reserve)
@@ -206,7 +211,7 @@ class _Packer:
                 if not (self._place(piece, room, may_cut=False) or self._place(piece, share, may_cut=True)):
                     return
 
-    def _place(self, piece: Piece, room: Size, *, may_cut: bool) -> bool:
+    def _place(self, piece: ContextPiece, room: Size, *, may_cut: bool) -> bool:
         placed = None
         most = int(min(len(piece.text), room.bytes, room.tokens * _MAX_CHARS_A_TOKEN))
         if most == len(piece.text):
@@ -222,11 +227,11 @@ class _Packer:
             self._placed[piece.id], self._room = placed, self._room.less(placed.size)
         return placed is not None
 
-    def _fitting(self, piece: Piece, chars: int, room: Size) -> Placed | None:
+    def _fitting(self, piece: ContextPiece, chars: int, room: Size) -> PlacedPiece | None:
         spare = len(piece.text) - chars
         start = spare and max(0, min(piece.focus() - chars // 8, spare))
         text = (
             _CUT * (start > 0) + piece.text[start : start + chars] + _CUT * (start + chars < len(piece.text))
         )
         size = self._size(rendered := _render(piece, text))
-        return Placed(piece, rendered, size, chars) if room.holds(size) else None
+        return PlacedPiece(piece, rendered, size, chars) if room.holds(size) else None

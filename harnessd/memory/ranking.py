@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from harnessd.memory import terms
 from harnessd.memory.cues import Period, Trait
-from harnessd.memory.index.catalog import Entry
+from harnessd.memory.index.catalog import ItemFacts
 from harnessd.memory.index.layout import ShardId
 
 REACH = 2
@@ -45,7 +45,7 @@ class Candidate:
     """`similarity` has the model's zero taken out, and is None without a vector. An overlay's has no number."""
 
     shard: ShardId
-    entry: Entry
+    entry: ItemFacts
     lexical: float = 0.0
     similarity: float | None = None
     path: str = ""
@@ -56,7 +56,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Intent:
+class QueryIntent:
     """`speakers` are those of the query's terms that name one."""
 
     terms: Collection[str]
@@ -80,7 +80,7 @@ def fusion(
     return fused
 
 
-def rank(candidates: Sequence[Candidate], intent: Intent) -> list[Candidate]:
+def rank(candidates: Sequence[Candidate], intent: QueryIntent) -> list[Candidate]:
     """Best first, with one candidate for each text. Structure orders each kind; the match itself orders kinds."""
     for kind, score in (("message", _score_messages), ("memory", _score_memories), ("chunk", _score_chunks)):
         if own := [candidate for candidate in candidates if candidate.shard.kind == kind]:
@@ -107,12 +107,12 @@ def _order(candidate: Candidate) -> tuple[float, int, str, int, int]:
     return -round(candidate.score, 6), -entry.at, candidate.path, -entry.seq, entry.position
 
 
-def _score_memories(candidates: Sequence[Candidate], intent: Intent) -> None:
+def _score_memories(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
     for candidate in candidates:
         candidate.score = candidate.base
 
 
-def _score_messages(candidates: Sequence[Candidate], intent: Intent) -> None:
+def _score_messages(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
     bases: dict[tuple[int, int], float] = {}
     questions: dict[tuple[int, int], float] = {}
     threads: dict[int, float] = {}
@@ -148,7 +148,7 @@ def _score_messages(candidates: Sequence[Candidate], intent: Intent) -> None:
     direct.score = 1.001 * max(candidate.score for candidate in candidates)
 
 
-def _score_chunks(candidates: Sequence[Candidate], intent: Intent) -> None:
+def _score_chunks(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
     by_file: Mapping[str, list[Candidate]] = defaultdict(list)
     for candidate in sorted(candidates, key=lambda candidate: -candidate.base - _DEFINES * candidate.defines):
         by_file[candidate.path].append(candidate)

@@ -11,14 +11,14 @@ from msgspec import Struct
 
 from harnessd.memory import cues, ranking, terms
 from harnessd.memory.cues import Period
-from harnessd.memory.embedders import Loaded
+from harnessd.memory.embedders import LoadedEmbedder
 from harnessd.memory.index import lexical
-from harnessd.memory.index.catalog import Entry, Text
-from harnessd.memory.index.layout import Damaged, ShardId
-from harnessd.memory.index.shard import Edition, View
+from harnessd.memory.index.catalog import ItemFacts, ItemText
+from harnessd.memory.index.layout import IndexDamaged, ShardId
+from harnessd.memory.index.shard import Edition, ShardView
 from harnessd.memory.index.vectors import Floats
-from harnessd.memory.ranking import Candidate, Intent
-from harnessd.memory.threads import Span
+from harnessd.memory.ranking import Candidate, QueryIntent
+from harnessd.memory.threads import ThreadSpan
 
 _CANDIDATES = 100
 _SEEDS = 30
@@ -41,10 +41,10 @@ _USUAL_LENGTH = 40
 _DAY_S = 86400
 
 
-class Ranked(Struct):
+class RankedItem(Struct):
     shard: ShardId
-    entry: Entry
-    text: Text
+    entry: ItemFacts
+    text: ItemText
     path: str
     score: float
     coverage: float
@@ -53,27 +53,27 @@ class Ranked(Struct):
 
 
 class DamagedShard(Exception):
-    def __init__(self, shard: ShardId, damage: Damaged) -> None:
+    def __init__(self, shard: ShardId, damage: IndexDamaged) -> None:
         self.shard, self.damage = shard, damage
 
 
 @dataclass(frozen=True)
-class Question:
+class RetrievalQuery:
     """`spans` keeps to some messages. `embed` gives the vector of a wording of the query."""
 
     query: str
     limit: int
-    spans: Sequence[Span] | None
+    spans: Sequence[ThreadSpan] | None
     periods: Sequence[Period]
-    model: Loaded | None
+    model: LoadedEmbedder | None
     embed: Callable[[str], Floats]
 
 
 @dataclass
-class _Probe:
+class _ShardSearch:
     """One shard's share of a search. Items of the overlay have negative numbers."""
 
-    view: View
+    view: ShardView
     vector: Floats | None = None
     lexical: dict[int, float] = field(default_factory=dict)
     similarities: dict[int, float] = field(default_factory=dict)
@@ -83,29 +83,29 @@ class _Probe:
 
 
 @contextmanager
-def _reading(view: View) -> Iterator[None]:
+def _reading(view: ShardView) -> Iterator[None]:
     try:
-        with lexical.noticing_damage():
+        with lexical.raising_damage():
             yield
-    except Damaged as damage:
+    except IndexDamaged as damage:
         raise DamagedShard(view.shard, damage) from damage
 
 
-def retrieve(views: Sequence[View], question: Question) -> list[Ranked]:
+def retrieve(views: Sequence[ShardView], question: RetrievalQuery) -> list[RankedItem]:
     return _Retrieval(views, question).run()
 
 
 class _Retrieval:
-    def __init__(self, views: Sequence[View], question: Question) -> None:
+    def __init__(self, views: Sequence[ShardView], question: RetrievalQuery) -> None:
         self._question = question
-        self._probes = {view.shard: _Probe(view) for view in views}
+        self._probes = {view.shard: _ShardSearch(view) for view in views}
         self._depth = max(_CANDIDATES, 2 * question.limit)
         wanted = terms.of_query(question.query)[:_MAX_READ_TERMS]
         counts, speakers = dict.fromkeys(wanted, 0), set()
         size = _UNSEEN_ITEMS
         for view in views:
             with _reading(view):
-                size += len(view.overlay) + (view.edition.lexicon.size if view.edition else 0)
+                size += len(view.overlay) + (view.edition.lexical_reader.size if view.edition else 0)
                 speakers |= _count(view, counts)
         rarities = {
             term: math.log(1 + (size - count + 0.5) / (count + 0.5)) for term, count in counts.items()
@@ -119,9 +119,9 @@ class _Retrieval:
         self._whole = sum(
             heapq.nlargest(_COVERED_TERMS, (rarities[term] for term in wanted if term not in self._names))
         )
-        self._intent = Intent(counts, speakers, question.periods, cues.asks_when(question.query))
+        self._intent = QueryIntent(counts, speakers, question.periods, cues.asks_when(question.query))
 
-    def run(self) -> list[Ranked]:
+    def run(self) -> list[RankedItem]:
         if not self._intent.terms:
             return []
         for probe in self._probes.values():
@@ -154,7 +154,7 @@ class _Retrieval:
                 weights["title", term] = _SPEAKER_WEIGHT
         return weights
 
-    def _search_overlay(self, probe: _Probe) -> None:
+    def _search_overlay(self, probe: _ShardSearch) -> None:
         overlay, spans = probe.view.overlay, self._question.spans
         weights = {
             term: weight for (name, term), weight in self._weights(probe.view.shard).items() if name == "text"
@@ -167,18 +167,18 @@ class _Retrieval:
                     weights[t] * (_K1 + 1) * counts[t] / (counts[t] + damping) for t in sorted(shared)
                 )
 
-    def _search_words(self, probe: _Probe, edition: Edition, without_units: Collection[int]) -> None:
+    def _search_words(self, probe: _ShardSearch, edition: Edition, without_units: Collection[int]) -> None:
         shard, question = probe.view.shard, self._question
         limit = self._depth * (2 if shard.kind == "message" else 1)
-        found = edition.lexicon.search(self._weights(shard), limit, question.spans, without_units)
+        found = edition.lexical_reader.search(self._weights(shard), limit, question.spans, without_units)
         probe.lexical |= found
         probe.is_cut_off = len(found) == limit
         if shard.kind == "chunk" and (symbols := cues.symbols_in(question.query)):
-            probe.definers = edition.lexicon.search(
+            probe.definers = edition.lexical_reader.search(
                 {("names", symbol): 1.0 for symbol in symbols}, _SEEDS
             ).keys()
 
-    def _search_meaning(self, probe: _Probe, edition: Edition) -> None:
+    def _search_meaning(self, probe: _ShardSearch, edition: Edition) -> None:
         question, is_talk = self._question, probe.view.shard.kind == "message"
         if not question.model or not (vectors := edition.generation.vectors(question.model.embedder)).count:
             return
@@ -197,11 +197,11 @@ class _Retrieval:
             found |= timely
         self._note(probe, found)
 
-    def _note(self, probe: _Probe, cosines: Mapping[int, float]) -> None:
+    def _note(self, probe: _ShardSearch, cosines: Mapping[int, float]) -> None:
         zero = self._question.model.zero if self._question.model else 0.0
         probe.similarities |= {number: (cosine - zero) / (1 - zero) for number, cosine in cosines.items()}
 
-    def _measure(self, probe: _Probe, numbers: Collection[int]) -> None:
+    def _measure(self, probe: _ShardSearch, numbers: Collection[int]) -> None:
         """Give these items their similarities too."""
         if probe.vector is not None and probe.view.edition and (model := self._question.model):
             wanted = [number for number in numbers if number >= 0 and number not in probe.similarities]
@@ -237,7 +237,9 @@ class _Retrieval:
                 candidates += self._candidates(probe, fused)
         return ranking.rank(candidates, self._intent)
 
-    def _candidates(self, probe: _Probe, fused: Callable[[float, float | None], float]) -> list[Candidate]:
+    def _candidates(
+        self, probe: _ShardSearch, fused: Callable[[float, float | None], float]
+    ) -> list[Candidate]:
         view, lexical, similarities = probe.view, probe.lexical, probe.similarities
         numbers = {*lexical, *(number for number, score in similarities.items() if score >= _MIN_SIMILARITY)}
         entries = [_entry_of(view, number) for number in numbers if number < 0]
@@ -268,13 +270,13 @@ class _Retrieval:
             )
         return [candidate for candidate in candidates if candidate.entry.chars]
 
-    def _with_texts(self, candidates: Sequence[Candidate]) -> list[Ranked]:
-        texts: dict[tuple[ShardId, int], Text] = {}
+    def _with_texts(self, candidates: Sequence[Candidate]) -> list[RankedItem]:
+        texts: dict[tuple[ShardId, int], ItemText] = {}
         for shard, probe in self._probes.items():
             numbers = [candidate.entry.number for candidate in candidates if candidate.shard == shard]
             for number in (number for number in numbers if number < 0):
                 item = probe.view.overlay[~number].item
-                texts[shard, number] = Text(item.start_line, item.end_line, item.lead, item.text)
+                texts[shard, number] = ItemText(item.start_line, item.end_line, item.lead, item.text)
             if probe.view.edition and (indexed := [number for number in numbers if number >= 0]):
                 with _reading(probe.view):
                     texts |= {
@@ -282,7 +284,7 @@ class _Retrieval:
                         for number, text in probe.view.edition.catalog.texts(indexed).items()
                     }
         return [
-            Ranked(
+            RankedItem(
                 c.shard,
                 c.entry,
                 texts[c.shard, c.entry.number],
@@ -296,7 +298,7 @@ class _Retrieval:
         ]
 
 
-def _count(view: View, counts: dict[str, int]) -> set[str]:
+def _count(view: ShardView, counts: dict[str, int]) -> set[str]:
     """Add a shard's frequencies to `counts`, and return those of its terms that name a speaker there."""
     titles = set()
     for item, held, _ in view.overlay:
@@ -305,19 +307,23 @@ def _count(view: View, counts: dict[str, int]) -> set[str]:
             counts[term] += 1
     if view.edition:
         for term in counts:
-            counts[term] += view.edition.lexicon.frequency(term)
+            counts[term] += view.edition.lexical_reader.frequency(term)
     if view.shard.kind != "message":
         return set()
     recent = set(terms.of_text(" ".join(titles)))
-    return {t for t in counts if t in recent or (view.edition and view.edition.lexicon.frequency(t, "title"))}
+    return {
+        t
+        for t in counts
+        if t in recent or (view.edition and view.edition.lexical_reader.frequency(t, "title"))
+    }
 
 
-def _is_within(spans: Sequence[Span] | None, thread: int, seq: int) -> bool:
+def _is_within(spans: Sequence[ThreadSpan] | None, thread: int, seq: int) -> bool:
     return spans is None or any(thread == span.thread and seq <= span.last_seq for span in spans)
 
 
-def _entry_of(view: View, number: int) -> Entry:
+def _entry_of(view: ShardView, number: int) -> ItemFacts:
     item = view.overlay[~number].item
-    return Entry(
+    return ItemFacts(
         number, item.start_line, item.grp, item.seq, item.unit, item.at, item.chars, item.traits, item.title
     )

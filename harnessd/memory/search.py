@@ -13,18 +13,18 @@ from harness_protocol.recall import Found, Hit, Kind, Pending
 from harnessd.memory import cues, memories, sources, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import key_of
-from harnessd.memory.embedders import Loaded
+from harnessd.memory.embedders import LoadedEmbedder
 from harnessd.memory.index.layout import FORMAT, ShardId
-from harnessd.memory.index.manager import Wish
+from harnessd.memory.index.manager import IndexPriority
 from harnessd.memory.service import MemoryService
 from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader
 from harnessd.store.writer import unless_the_disk_is_full
 
 if TYPE_CHECKING:
-    from harnessd.memory.index.shard import View
+    from harnessd.memory.index.shard import ShardView
     from harnessd.memory.index.vectors import Floats
-    from harnessd.memory.retrieval import Ranked
+    from harnessd.memory.retrieval import RankedItem
 
 # How long a search waits for more writes than the overlay holds, or for a lost source to be read again.
 _PATIENCE_S = 5.0
@@ -32,7 +32,7 @@ _MAX_EMBEDDED_CHARS = 2000
 
 
 @dataclass(frozen=True)
-class Ask:
+class SearchRequest:
     """`on_ranked` is told whether each ranking came from the cache."""
 
     place: Place
@@ -61,7 +61,7 @@ class _EmbedderFailed(Exception):
     pass
 
 
-async def search(memory_service: MemoryService, ask: Ask) -> Found:
+async def search(memory_service: MemoryService, ask: SearchRequest) -> Found:
     model, indexes = memory_service.model, memory_service.indexes
     if model.status.state not in ("ready", "off") and await memory_service.store.read(
         lambda db: bool(_in_scope(db, ask))
@@ -77,7 +77,7 @@ async def search(memory_service: MemoryService, ask: Ask) -> Found:
     if awaited := attempt.behind - memory_service.lagging:
         ticket = indexes.ticket()
         with (
-            indexes.wishing(list(map(Wish, awaited))),
+            indexes.prioritize(list(map(IndexPriority, awaited))),
             anyio.move_on_after(min(_PATIENCE_S, (ask.timeout_s or 1e9) / 2)),
             unless_the_disk_is_full(),
         ):
@@ -94,8 +94,8 @@ async def search(memory_service: MemoryService, ask: Ask) -> Found:
     )
 
 
-async def _attempt(memory_service: MemoryService, ask: Ask) -> _Attempt:
-    async def using(model: Loaded | None) -> _Attempt:
+async def _attempt(memory_service: MemoryService, ask: SearchRequest) -> _Attempt:
+    async def using(model: LoadedEmbedder | None) -> _Attempt:
         return await memory_service.look(_Search(memory_service, ask, model).run)
 
     try:
@@ -105,9 +105,9 @@ async def _attempt(memory_service: MemoryService, ask: Ask) -> _Attempt:
         return await using(None)
 
 
-def shards_of(db: Reader, project_path: str, scope: Scope | None = None) -> list[ShardId]:
+def shards_of(db: Reader, project_key: str, scope: Scope | None = None) -> list[ShardId]:
     """Those that hold anything."""
-    project, personal = memories.owners(db, project_path, scope)
+    project, personal = memories.owners(db, project_key, scope)
     has = "SELECT 1 FROM {} WHERE project = ? LIMIT 1"
     own = [ShardId("message", project)] if db.value(has.format("messages"), project) else []
     own += [
@@ -116,7 +116,7 @@ def shards_of(db: Reader, project_path: str, scope: Scope | None = None) -> list
     return own + sources.shards(db, project)
 
 
-def _in_scope(db: Reader, ask: Ask) -> list[ShardId]:
+def _in_scope(db: Reader, ask: SearchRequest) -> list[ShardId]:
     kinds = {"message"} if ask.thread else {"message", "memory", "chunk"}
     return [
         s
@@ -126,7 +126,9 @@ def _in_scope(db: Reader, ask: Ask) -> list[ShardId]:
 
 
 class _Search:
-    def __init__(self, memory_service: MemoryService, ask: Ask, model: Loaded | None) -> None:
+    def __init__(
+        self, memory_service: MemoryService, ask: SearchRequest, model: LoadedEmbedder | None
+    ) -> None:
         self._library = memory_service
         self._ask = ask
         self._model = model
@@ -147,7 +149,7 @@ class _Search:
             except DamagedShard as found:
                 if not tries_left:
                     raise
-                indexes.condemn(found.shard, found.damage)
+                indexes.mark_corrupt(found.shard, found.damage)
         tree = WorkTree(ask.place.root)
         attempt = _Attempt(hits=[hit for each in ranked if (hit := _hit(db, each, tree))], seen=set(shards))
         for view in views:
@@ -155,14 +157,16 @@ class _Search:
         attempt.pending = _summed(attempt.pending)
         return attempt
 
-    def _ranking(self, views: Sequence["View"], spans: Sequence[threads.Span] | None) -> list["Ranked"]:
-        from harnessd.memory.retrieval import Question, Ranked, retrieve
+    def _ranking(
+        self, views: Sequence["ShardView"], spans: Sequence[threads.ThreadSpan] | None
+    ) -> list["RankedItem"]:
+        from harnessd.memory.retrieval import RankedItem, RetrievalQuery, retrieve
 
         ask, model = self._ask, self._model
         periods = cues.periods_in(ask.query, self._library.clock.wall())
         snapshot = []
         for view in views:
-            with self._library.indexes.noticing(view.shard):
+            with self._library.indexes.catching_damage(view.shard):
                 generation = view.edition and view.edition.generation
                 vectors = generation and model and generation.vectors(model.embedder).version
                 snapshot.append(
@@ -175,11 +179,11 @@ class _Search:
                     )
                 )
         configuration = (FORMAT, model and model.embedder.identity)
-        question = Question(ask.query, ask.limit, spans, periods, model, self._embed)
+        question = RetrievalQuery(ask.query, ask.limit, spans, periods, model, self._embed)
         key = key_of(configuration, snapshot, spans, periods, ask.limit, ask.query)
         ask.on_ranked(key in self._library.results)
         encoded = self._library.results.get(key, lambda: msgspec.msgpack.encode(retrieve(views, question)))
-        return msgspec.msgpack.decode(encoded, type=list[Ranked])
+        return msgspec.msgpack.decode(encoded, type=list[RankedItem])
 
     def _embed(self, query: str) -> "Floats":
         import numpy as np
@@ -197,7 +201,7 @@ class _Search:
             self._library.query_vectors.get(key_of(embedder.identity, text), embed), np.float32
         )
 
-    def _account_for(self, db: Reader, view: "View", attempt: _Attempt) -> None:
+    def _account_for(self, db: Reader, view: "ShardView", attempt: _Attempt) -> None:
         shard, edition = view.shard, view.edition
         if edition is None:
             attempt.lost.add(shard)
@@ -212,7 +216,7 @@ class _Search:
             reason = f"the source {source.path} is not indexed{f': {source.problem}' if source.problem else ' yet'}"
             attempt.pending.append(Pending(kind=shard.kind, count=None, reason=reason))
         if self._model:
-            with self._library.indexes.noticing(shard):
+            with self._library.indexes.catching_damage(shard):
                 if count := len(view.overlay) + (
                     edition.count_unembedded(self._model.embedder) if edition else 0
                 ):
@@ -229,7 +233,7 @@ def _summed(pending: Sequence[Pending]) -> list[Pending]:
     ]
 
 
-def _hit(db: Reader, ranked: "Ranked", tree: WorkTree) -> Hit | None:
+def _hit(db: Reader, ranked: "RankedItem", tree: WorkTree) -> Hit | None:
     """None for what has just been forgotten."""
     entry, text = ranked.entry, ranked.text
     hit = Hit(

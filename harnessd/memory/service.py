@@ -8,13 +8,13 @@ import anyio
 
 from harnessd.clock import Clock
 from harnessd.memory.caches import MemoryCache
-from harnessd.memory.embedders import Model
-from harnessd.memory.index.embedding import Embedding
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.tokens import Counter
 from harnessd.projects.project_records import KnownFolders
-from harnessd.projects.quotas import Quotas
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
 from harnessd.work.disk import Disk
@@ -34,12 +34,12 @@ class MemoryService:
     dispatcher: Dispatcher
     folders: KnownFolders
     indexes: IndexManager
-    model: Model
-    embedding: Embedding
+    model: EmbeddingModel
+    embedding: EmbeddingWorker
     results: MemoryCache
     query_vectors: MemoryCache
     disk: Disk
-    quotas: Quotas
+    quotas: ProjectQuotas
     tokenizer: str | None
     counter: Callable[[str], Counter]
     # Shards that a search has waited for in vain. Others do not, until these have caught up.

@@ -9,7 +9,7 @@ import msgspec
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.recall import Source
 from harnessd.memory.index import jobs
-from harnessd.memory.index.layout import Report, ShardId
+from harnessd.memory.index.layout import BatchReport, ShardId
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
@@ -17,20 +17,20 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 MAX_SOURCES = 32
 
 
-class Location(NamedTuple):
+class SourcePath(NamedTuple):
     """`name` is the path from the project's root, if it lies inside."""
 
     name: Verbatim
     path: Verbatim
 
 
-def location(place: Place, written: str) -> Location:
+def location(place: Place, written: str) -> SourcePath:
     path = Path(os.path.realpath(os.path.join(place.cwd, written)))
     name = path.relative_to(place.root) if path.is_relative_to(place.root) else path
-    return Location(Verbatim(name), Verbatim(path))
+    return SourcePath(Verbatim(name), Verbatim(path))
 
 
-def require_fit(where: Location, state_folder: Path) -> None:
+def require_fit(where: SourcePath, state_folder: Path) -> None:
     path = Path(where.path)
     if not (path.is_dir() or path.is_file()):
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder or file {path}.", "Check the path.")
@@ -39,9 +39,9 @@ def require_fit(where: Location, state_folder: Path) -> None:
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{path} cannot be a source.", hint)
 
 
-def add(db: Transaction, project_path: str, where: Location) -> int:
+def add(db: Transaction, project_key: str, where: SourcePath) -> int:
     """Added again from another worktree, a source follows that one."""
-    project = project_records.ensure(db, project_path)
+    project = project_records.ensure_id(db, project_key)
     source: int = db.value(
         """INSERT INTO sources (id, project, name, path) VALUES (?, ?, ?, ?)
         ON CONFLICT (project, name) DO UPDATE SET path = excluded.path RETURNING id""",
@@ -61,7 +61,7 @@ def is_in_another_tree(db: Reader, source: int, root: str) -> bool:
     return any(os.path.normpath(os.path.join(root, name)) != path for name, path in rows)
 
 
-def find(db: Reader, project: int, written: str, where: Location) -> int:
+def find(db: Reader, project: int, written: str, where: SourcePath) -> int:
     """One of this project's or else, since nobody can go to a folder that is gone, any such source."""
     sql = "SELECT id FROM sources WHERE project = ? AND (printf('%x', id) = ? OR name = ? OR path = ?)"
     if source := db.value(sql, project, written.lower(), *where):
@@ -85,20 +85,20 @@ def shards(db: Reader, project: int | None = None) -> list[ShardId]:
     return [ShardId("chunk", row[0]) for row in db.rows(sql, project)]
 
 
-def location_of(db: Reader, source: int) -> Location | None:
+def location_of(db: Reader, source: int) -> SourcePath | None:
     return next(
-        (Location(*row) for row in db.rows("SELECT name, path FROM sources WHERE id = ?", source)), None
+        (SourcePath(*row) for row in db.rows("SELECT name, path FROM sources WHERE id = ?", source)), None
     )
 
 
-def record_scan(db: Transaction, source: int, report: Report) -> None:
+def record_scan(db: Transaction, source: int, report: BatchReport) -> None:
     db.update("sources", source, problem=report.problem)
     if not report.problem:
         sql = "UPDATE sources SET edition = max(1, edition + ?), files = ?, chunks = ?, skipped = ? WHERE id = ?"
         db.execute(sql, report.is_changed, report.files, report.chunks, as_json(report.skipped), source)
 
 
-def describe(db: Reader, source: int, progress: Report | None) -> Source:
+def describe(db: Reader, source: int, progress: BatchReport | None) -> Source:
     for row in db.rows("SELECT * FROM sources WHERE id = ?", source):
         return Source(
             **{name: row[name] for name in ("path", "edition", "files", "chunks", "problem")},

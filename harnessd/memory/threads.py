@@ -30,17 +30,17 @@ _THREADS = """SELECT t.name, p.name AS parent, t.fork_seq, t.created_at,
     LEFT JOIN messages m ON m.thread = t.id AND m.seq = (SELECT max(seq) FROM messages WHERE thread = t.id)"""
 
 
-class Span(NamedTuple):
+class ThreadSpan(NamedTuple):
     """The messages of one thread, up to a seq."""
 
     thread: int
     last_seq: int
 
 
-class Draft(NamedTuple):
+class MessageDraft(NamedTuple):
     """A message as it will be stored."""
 
-    project_path: str
+    project_key: str
     thread: str
     role: Verbatim
     speaker: str | None
@@ -52,7 +52,7 @@ class Draft(NamedTuple):
     text: Verbatim
 
 
-def draft(call: AppendMessage, project_path: str) -> Draft:
+def draft(call: AppendMessage, project_key: str) -> MessageDraft:
     """Redacts here, so that a huge message does not hold up the writer while that is done."""
     text = redact(call.text)
     calls = as_json(call.tool_calls) if call.tool_calls else None
@@ -61,7 +61,7 @@ def draft(call: AppendMessage, project_path: str) -> Draft:
         raise HarnessError(ErrorCode.TOO_LARGE, "The message is over 15.9 MiB.", "Send it as several.")
     at = Verbatim(utc(call.at)) if call.at else None
     facts = Verbatim(call.role), call.speaker, at, call.protected, call.tool_call_id
-    return Draft(project_path, call.thread, *facts, chars, calls, Verbatim(text))
+    return MessageDraft(project_key, call.thread, *facts, chars, calls, Verbatim(text))
 
 
 def utc(written: str) -> str:
@@ -73,11 +73,11 @@ def utc(written: str) -> str:
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{written!r} is not an RFC 3339 time.", hint) from None
 
 
-def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
+def append(db: Transaction, drafts: Sequence[MessageDraft]) -> list[int]:
     """Record these messages, and give their seqs."""
     now, rows, seqs = Verbatim(db.now), [], [0] * len(drafts)
-    for path in {draft.project_path for draft in drafts}:
-        own = [(place, draft) for place, draft in enumerate(drafts) if draft.project_path == path]
+    for path in {draft.project_key for draft in drafts}:
+        own = [(place, draft) for place, draft in enumerate(drafts) if draft.project_key == path]
         project, number, ends = _ends(db, path, list({draft.thread: None for _, draft in own}))
         for place, (_, name, role, speaker, at, *rest) in own:
             end = ends[name]
@@ -90,7 +90,7 @@ def append(db: Transaction, drafts: Sequence[Draft]) -> list[int]:
     return seqs
 
 
-def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, int, dict[str, list[int]]]:
+def _ends(db: Transaction, project_key: str, names: list[str]) -> tuple[int, int, dict[str, list[int]]]:
     """A project's id and last number, and each thread's id and last seq. What is missing is created."""
     # Without json(), newer versions of SQLite take a subquery's JSON for a string.
     sql = """SELECT json_array(p.id, (SELECT coalesce(max(number), 0) FROM messages WHERE project = p.id), json((
@@ -98,9 +98,11 @@ def _ends(db: Transaction, project_path: str, names: list[str]) -> tuple[int, in
                 name, id, coalesce((SELECT max(seq) FROM messages WHERE thread = threads.id), fork_seq)
             )) FROM threads WHERE project = p.id AND name IN (SELECT value FROM json_each(?))
         ))) FROM projects p WHERE key = ?"""
-    found = db.value(sql, Verbatim(msgspec.json.encode(names).decode()), project_records.stored(project_path))
+    found = db.value(
+        sql, Verbatim(msgspec.json.encode(names).decode()), project_records.storable(project_key)
+    )
     project, number, known = (
-        msgspec.json.decode(found) if found else (project_records.ensure(db, project_path), 0, [])
+        msgspec.json.decode(found) if found else (project_records.ensure_id(db, project_key), 0, [])
     )
     ends = {name: end for name, *end in known}
     return project, number, {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
@@ -122,11 +124,11 @@ def _create(db: Transaction, project: int, name: str, parent: int | None = None,
     )
 
 
-def lineage(db: Reader, thread: int, last_seq: int = NO_END) -> list[Span]:
+def lineage(db: Reader, thread: int, last_seq: int = NO_END) -> list[ThreadSpan]:
     """What a thread sees, oldest first."""
     spans = []
     while thread:
-        spans.append(Span(thread, last_seq))
+        spans.append(ThreadSpan(thread, last_seq))
         [(thread, fork_seq)] = db.rows("SELECT parent, fork_seq FROM threads WHERE id = ?", thread)
         last_seq = min(last_seq, fork_seq)
     return spans[::-1]
@@ -167,7 +169,7 @@ def read(db: Reader, thread: int, after: int, limit: int) -> Messages:
     return Messages(messages=messages)
 
 
-def _oldest_first(db: Reader, spans: list[Span], after: int) -> Iterator[Message]:
+def _oldest_first(db: Reader, spans: list[ThreadSpan], after: int) -> Iterator[Message]:
     for thread, last_seq in spans:
         sql = (
             "SELECT id, chars FROM messages WHERE thread = ? AND seq > ? AND seq <= ? ORDER BY seq LIMIT 1001"
@@ -183,7 +185,7 @@ def message_at(db: Reader, thread: int, seq: int) -> Message | None:
 
 
 def newest_first(
-    db: Reader, spans: list[Span], *, only_protected: bool = False
+    db: Reader, spans: list[ThreadSpan], *, only_protected: bool = False
 ) -> Iterator[tuple[str, Message]]:
     """Each with the name of the thread that holds it."""
     for thread, last_seq in reversed(spans):
@@ -251,7 +253,9 @@ def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> For
         sql = "SELECT id FROM memories WHERE origin_thread = ? AND project IN (?, ?)"
         promoted += [
             row["id"]
-            for row in db.rows(sql, thread_name, project, project_records.find(db, project_records.PERSONAL))
+            for row in db.rows(
+                sql, thread_name, project, project_records.find_id(db, project_records.PERSONAL)
+            )
         ]
     jobs.request_erasure(db, ShardId("message", project), [row["id"] for row in family])
     return ForgottenThreads(threads=names, messages=count, promoted=promoted)

@@ -8,12 +8,12 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.threads import PrepareTurn, Turn
 from harnessd.memory import threads
-from harnessd.memory.threads import Draft
+from harnessd.memory.threads import MessageDraft
 from harnessd.projects import project_records
 from harnessd.store.transaction import Reader, Transaction, as_json
 
 
-class Stored(NamedTuple):
+class TurnRecord(NamedTuple):
     turn: Turn
     thread: int
     budget_tokens: int
@@ -21,12 +21,12 @@ class Stored(NamedTuple):
     tokenizer: str | None
 
 
-def prepare(db: Transaction, project_path: str, call: PrepareTurn, prompt: Draft) -> str:
+def prepare(db: Transaction, project_key: str, call: PrepareTurn, prompt: MessageDraft) -> str:
     [seq], turn_id = threads.append(db, [prompt]), secrets.token_hex(8)
     db.insert(
         "turns",
         id=turn_id,
-        thread=threads.find(db, project_records.find(db, project_path), prompt.thread),
+        thread=threads.find(db, project_records.find_id(db, project_key), prompt.thread),
         state="prepared",
         attempt=1,
         seq=seq,
@@ -37,26 +37,26 @@ def prepare(db: Transaction, project_path: str, call: PrepareTurn, prompt: Draft
     return turn_id
 
 
-def get(db: Reader, project_path: str, turn_id: str) -> Stored:
+def get(db: Reader, project_key: str, turn_id: str) -> TurnRecord:
     sql = "SELECT u.*, t.name FROM turns u JOIN threads t ON t.id = u.thread WHERE u.id = ? AND t.project = ?"
-    for row in db.rows(sql, turn_id, project_records.find(db, project_path)):
+    for row in db.rows(sql, turn_id, project_records.find_id(db, project_key)):
         turn = Turn(
             thread=row["name"], **{name: row[name] for name in ("id", "state", "attempt", "seq", "reply_seq")}
         )
-        return Stored(turn, row["thread"], row["budget_tokens"], row["budget_bytes"], row["tokenizer"])
+        return TurnRecord(turn, row["thread"], row["budget_tokens"], row["budget_bytes"], row["tokenizer"])
     raise HarnessError(ErrorCode.NOT_FOUND, f"This project has no turn {turn_id!r}.", "Prepare a new one.")
 
 
-def retry(db: Transaction, project_path: str, turn_id: str, budget_tokens: int | None) -> str:
-    stored = get(db, project_path, turn_id)
+def retry(db: Transaction, project_key: str, turn_id: str, budget_tokens: int | None) -> str:
+    stored = get(db, project_key, turn_id)
     _require_prepared(stored.turn)
     budget_tokens = stored.budget_tokens if budget_tokens is None else budget_tokens
     db.update("turns", turn_id, attempt=stored.turn.attempt + 1, budget_tokens=budget_tokens)
     return turn_id
 
 
-def commit(db: Transaction, project_path: str, turn_id: str, answer: Draft) -> Turn:
-    turn, thread, *_ = get(db, project_path, turn_id)
+def commit(db: Transaction, project_key: str, turn_id: str, answer: MessageDraft) -> Turn:
+    turn, thread, *_ = get(db, project_key, turn_id)
     earlier = turn.reply_seq and threads.message_at(db, thread, turn.reply_seq)
     if earlier and (earlier.text, as_json(earlier.tool_calls)) == (answer.text, answer.tool_calls or "[]"):
         return turn
@@ -66,8 +66,8 @@ def commit(db: Transaction, project_path: str, turn_id: str, answer: Draft) -> T
     return structs.replace(turn, state="committed", reply_seq=seq)
 
 
-def abort(db: Transaction, project_path: str, turn_id: str) -> Turn:
-    turn = get(db, project_path, turn_id).turn
+def abort(db: Transaction, project_key: str, turn_id: str) -> Turn:
+    turn = get(db, project_key, turn_id).turn
     if turn.state != "aborted":
         _require_prepared(turn)
         db.update("turns", turn_id, state="aborted")

@@ -25,7 +25,7 @@ _GATHER_MS = 2000
 _log = logging.getLogger(__name__)
 
 
-class Watcher:
+class SourceWatcher:
     """Watches the folders of all sources, on one thread, and calls `request` with the sources that have changed."""
 
     def __init__(self, request: Callable[[Collection[ShardId]], Awaitable[None]]) -> None:

@@ -12,10 +12,10 @@ from harnessd.memory import sources, threads
 from harnessd.memory.embedders import Embedder
 from harnessd.memory.index import items, jobs
 from harnessd.memory.index.layout import ShardId
-from harnessd.memory.index.manager import Wish
+from harnessd.memory.index.manager import IndexPriority
 from harnessd.memory.search import shards_of
 from harnessd.memory.service import MemoryService
-from harnessd.memory.threads import Span
+from harnessd.memory.threads import ThreadSpan
 from harnessd.projects import project_records
 from harnessd.store.transaction import Reader
 from harnessd.work import outbox
@@ -29,16 +29,16 @@ class _Goal(NamedTuple):
     """`spans` are a thread's messages as they are now. Without a thread, it is None."""
 
     shards: list[ShardId]
-    spans: list[Span] | None
+    spans: list[ThreadSpan] | None
 
 
 async def wait(
-    memory_service: MemoryService, project_path: str, thread: str | None, level: Level
+    memory_service: MemoryService, project_key: str, thread: str | None, level: Level
 ) -> Watermarks:
     def find_goal(db: Reader) -> _Goal:
         if thread is None:
-            return _Goal(shards_of(db, project_path), None)
-        project = project_records.find(db, project_path)
+            return _Goal(shards_of(db, project_key), None)
+        project = project_records.find_id(db, project_key)
         if not (found := threads.find(db, project, thread)):
             return _Goal([], [])
         return _Goal(
@@ -49,8 +49,12 @@ async def wait(
     if level == "embedded":
         memory_service.model.want(_RETRY_MODEL_S)
     if level != "recorded":
-        wishes = [Wish(shard, span.thread) for shard in goal.shards for span in goal.spans or [Span(0, 0)]]
-        with memory_service.indexes.wishing(wishes):
+        priorities = [
+            IndexPriority(shard, span.thread)
+            for shard in goal.shards
+            for span in goal.spans or [ThreadSpan(0, 0)]
+        ]
+        with memory_service.indexes.prioritize(priorities):
             await _until_indexed(memory_service, goal)
             if level == "embedded" and memory_service.model.status.state != "off":
                 await _until_embedded(memory_service, goal)
@@ -71,7 +75,7 @@ async def catch_up(
     async def is_done() -> bool:
         return all(indexes.has_caught_up(shard, ticket) for shard in shards)
 
-    with indexes.wishing(list(map(Wish, shards))):
+    with indexes.prioritize(list(map(IndexPriority, shards))):
         await indexes.request(shards, afresh=afresh)
         await _until(memory_service, shards, is_done)
 
@@ -125,7 +129,7 @@ async def _until_embedded(memory_service: MemoryService, goal: _Goal) -> None:
         for shard in goal.shards:
             if edition := indexes.view(db, shard).edition:
                 count = counts.setdefault(edition.generation.folder.name, edition.marker.count)
-                with indexes.noticing(shard):
+                with indexes.catching_damage(shard):
                     is_lacking |= bool(edition.unembedded(embedder, goal.spans)[:count].any())
             elif shard.kind != "chunk" or not sources.describe(db, shard.owner, None).problem:
                 lost.append(shard)
@@ -144,7 +148,7 @@ async def _until_embedded(memory_service: MemoryService, goal: _Goal) -> None:
         elif not is_lacking:
             return
         else:
-            indexes.stirred.update(goal.shards)
+            indexes.maybe_unembedded.update(goal.shards)
             await memory_service.embedding.request()
             await advanced.wait()
 
@@ -153,7 +157,7 @@ def _marks(memory_service: MemoryService, db: Reader, goal: _Goal) -> Watermarks
     recorded = indexed = embedded = 0
     for shard in goal.shards:
         own = (0, 0, 0)
-        with memory_service.indexes.noticing(shard):
+        with memory_service.indexes.catching_damage(shard):
             own = (
                 _of_shard(memory_service, db, shard)
                 if goal.spans is None
@@ -167,7 +171,7 @@ def _marks(memory_service: MemoryService, db: Reader, goal: _Goal) -> Watermarks
 
 
 def _of_thread(
-    memory_service: MemoryService, db: Reader, shard: ShardId, spans: Sequence[Span]
+    memory_service: MemoryService, db: Reader, shard: ShardId, spans: Sequence[ThreadSpan]
 ) -> tuple[int, int, int]:
     recorded = indexed = spans[-1].last_seq
     if not (edition := memory_service.indexes.view(db, shard).edition):

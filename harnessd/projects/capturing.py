@@ -10,7 +10,7 @@ from harness_protocol.capture_choices import DEFAULT, Choice
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import Location, locate
 from harnessd.memory import conversations
-from harnessd.projects.project_records import ProjectFolder, stored
+from harnessd.projects.project_records import FolderRecord, storable
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
 
@@ -21,7 +21,7 @@ async def choose_default(services: Services, *, is_on: bool) -> None:
     await _change(services, lambda choices: choices | {DEFAULT: Choice(is_on)})
 
 
-async def choose(services: Services, folders: Sequence[ProjectFolder], *, is_on: bool) -> None:
+async def choose(services: Services, folders: Sequence[FolderRecord], *, is_on: bool) -> None:
     """Make one choice for all of a project's folders."""
 
     def with_choice(choices: Choices) -> Choices:
@@ -40,7 +40,7 @@ async def choose(services: Services, folders: Sequence[ProjectFolder], *, is_on:
 
 
 async def follow(
-    services: Services, before: Sequence[ProjectFolder], now: ProjectFolder, *, was_on: bool
+    services: Services, before: Sequence[FolderRecord], now: FolderRecord, *, was_on: bool
 ) -> None:
     """Bring the choice for a folder up to date. `before` are its earlier records.
 
@@ -62,7 +62,7 @@ async def follow(
         await choose(services, [now], is_on=False)
 
 
-def was_captured(state: str, here: Location, before: Sequence[ProjectFolder]) -> bool:
+def was_captured(state: str, here: Location, before: Sequence[FolderRecord]) -> bool:
     """False if capture is off for a location, or was off where it has come from. It does blocking I/O."""
     earlier = [folder.location for folder in before]
     return all(capture_choices.is_captured(state, location) for location in [here, *earlier])
@@ -80,7 +80,7 @@ def unidentified(state: str) -> list[Location]:
     return found
 
 
-def _with_choice(choices: Choices, folder: ProjectFolder, *, is_on: bool) -> Choices:
+def _with_choice(choices: Choices, folder: FolderRecord, *, is_on: bool) -> Choices:
     new = {folder.path: capture_choices.choice_for(folder.location, is_on=is_on)}
     # The choice for an earlier repository at this path must last, in case that repository turns up elsewhere.
     if (earlier := choices.get(folder.path)) and earlier.mark:
@@ -88,7 +88,7 @@ def _with_choice(choices: Choices, folder: ProjectFolder, *, is_on: bool) -> Cho
     return choices | new
 
 
-def _is_for(path: str, choice: Choice, folder: ProjectFolder) -> bool:
+def _is_for(path: str, choice: Choice, folder: FolderRecord) -> bool:
     if choice.mark:
         return choice.mark == folder.mark
     return path == folder.path
@@ -107,7 +107,7 @@ async def _change(services: Services, change: Callable[[Choices], Choices]) -> N
         def switch_capture(db: Transaction) -> None:
             for path in (old.keys() | new.keys()) - {DEFAULT}:
                 if _is_off(old, path) != _is_off(new, path):
-                    conversations.note_switch(db, stored(path), is_on=not _is_off(new, path))
+                    conversations.note_switch(db, storable(path), is_on=not _is_off(new, path))
 
         # The file goes first: on a full disk, "off" matters more than its date.
         content = {path: choice._asdict() for path, choice in new.items()}

@@ -12,7 +12,7 @@ from harnessd.memory import erasure, sources
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.projects import moving, project_records, selection, tracker
-from harnessd.projects.project_records import ProjectFolder, stored
+from harnessd.projects.project_records import FolderRecord, storable
 from harnessd.runs.engine import cleanup
 from harnessd.runs.services import Services
 from harnessd.runs.state import records
@@ -52,7 +52,9 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
             if _ended_runs(db, key) != run_ids:
                 raise HarnessError(ErrorCode.CONFLICT, "The project has got a new run.", "Try again.")
             paths = [digest(folder.path) for folder in folders]
-            erasure.request_for_backups(db, erasure.Forgotten(project_records.find(db, key), folders=paths))
+            erasure.request_for_backups(
+                db, erasure.Forgotten(project_records.find_id(db, key), folders=paths)
+            )
             delete_records(db, key, folders)
             project_records.announce_folders(db)
             return described
@@ -64,7 +66,7 @@ async def forget(services: Services, commit: Commit, key: str) -> Project:
 
 def _ended_runs(db: Reader, key: str) -> list[str]:
     """All of a project's runs. It refuses if one of them, or an eval, has not ended."""
-    runs = [records.get(db, run_id) for (run_id,) in db.rows(_RUNS, stored(key))]
+    runs = [records.get(db, run_id) for (run_id,) in db.rows(_RUNS, storable(key))]
     for run in runs:
         if run.state not in states.FINAL:
             raise HarnessError(
@@ -72,14 +74,14 @@ def _ended_runs(db: Reader, key: str) -> list[str]:
                 f"The project's run {run.id} is {run.state}, so nothing was forgotten.",
                 f"Merge it, or end it with `hctl cancel {run.id}`.",
             )
-    if eval_id := db.value(f"{_EVALS} AND state = 'running'", stored(key)):
+    if eval_id := db.value(f"{_EVALS} AND state = 'running'", storable(key)):
         message = f"The project's eval {eval_id} is running, so nothing was forgotten."
         raise HarnessError(ErrorCode.CONFLICT, message, "Wait for it, or stop it with `hctl eval stop`.")
     return [run.id for run in runs]
 
 
-def delete_records(db: Transaction, key: str, folders: list[ProjectFolder]) -> None:
-    project, name = project_records.find(db, key), stored(key)
+def delete_records(db: Transaction, key: str, folders: list[FolderRecord]) -> None:
+    project, name = project_records.find_id(db, key), storable(key)
     for document in (path for folder in folders for path in moving.documents_of(db, folder)):
         for table in ("cycles", "responses", "panes", "documents"):
             db.execute(f"DELETE FROM {table} WHERE path = ?", Path(document))
@@ -99,7 +101,7 @@ def delete_records(db: Transaction, key: str, folders: list[ProjectFolder]) -> N
 
 
 def _delete_runs(db: Transaction, key: str) -> None:
-    name = stored(key)
+    name = storable(key)
     # Events stay, without their payloads, so that cursors and hash chains hold.
     db.execute(
         f"UPDATE events SET payload = NULL WHERE project IN ({_GIT_DIRS}) AND payload IS NOT NULL", name

@@ -4,13 +4,13 @@ from harnessd.memory import memories, threads
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records, quotas
-from harnessd.projects.project_records import stored
+from harnessd.projects.project_records import storable
 from harnessd.store.transaction import Transaction, Verbatim
 
 
 def join(db: Transaction, absorbed_key: str, kept_key: str) -> None:
     """Give one project's folders, memories, threads and sources to another, and delete it."""
-    absorbed, kept = project_records.find(db, absorbed_key), project_records.find(db, kept_key)
+    absorbed, kept = project_records.find_id(db, absorbed_key), project_records.find_id(db, kept_key)
     if absorbed in (0, kept):
         return
     _join_threads(db, absorbed, kept)
@@ -21,7 +21,7 @@ def join(db: Transaction, absorbed_key: str, kept_key: str) -> None:
         db.execute(f"DELETE FROM {table} WHERE project = ?", absorbed)
     for table in ("project_folders", "former_paths", "skill_uses"):
         sql = f"UPDATE {table} SET project = ? WHERE project = ?"
-        db.execute(sql, stored(kept_key), stored(absorbed_key))
+        db.execute(sql, storable(kept_key), storable(absorbed_key))
     db.execute("DELETE FROM projects WHERE id = ?", absorbed)
 
 

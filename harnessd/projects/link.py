@@ -6,7 +6,7 @@ from harness_protocol import capture_choices
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harnessd.projects import capturing, joining, moving, project_records, selection, tracker
-from harnessd.projects.project_records import ProjectFolder
+from harnessd.projects.project_records import FolderRecord
 from harnessd.projects.recognition import is_present
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Commit, Transaction
@@ -40,7 +40,7 @@ async def link(services: Services, commit: Commit, cwd: str, name: str) -> str:
         return await commit(link_folder)
 
 
-def _succeed(db: Transaction, gone: ProjectFolder, here: ProjectFolder) -> None:
+def _succeed(db: Transaction, gone: FolderRecord, here: FolderRecord) -> None:
     """The project has no folder left, so this one is taken for it: its runs, sources and documents come here."""
     if gone.git_dir and not here.git_dir:
         return
@@ -50,6 +50,6 @@ def _succeed(db: Transaction, gone: ProjectFolder, here: ProjectFolder) -> None:
     db.execute("DELETE FROM project_folders WHERE id = ?", gone.id)
 
 
-def _is_off_in_any(state: str, folders: list[ProjectFolder]) -> bool:
+def _is_off_in_any(state: str, folders: list[FolderRecord]) -> bool:
     """Whether a person turned capture off for one of them. The default is no such choice."""
     return any(capture_choices.chosen(state, folder.location) is False for folder in folders)

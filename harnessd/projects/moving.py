@@ -8,7 +8,7 @@ from functools import partial
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records
-from harnessd.projects.project_records import ProjectFolder, stored
+from harnessd.projects.project_records import FolderRecord, storable
 from harnessd.store.transaction import Transaction, Verbatim
 
 # Tables whose `project` is git's common directory.
@@ -16,14 +16,14 @@ BY_GIT_DIR = ("runs", "rules", "trusted_checks", "evals", "proposals", "events")
 BY_DOCUMENT_PATH = ("documents", "responses", "cycles", "panes")
 
 
-def move(db: Transaction, folder: ProjectFolder, path: str, git_dir: str) -> None:
+def move(db: Transaction, folder: FolderRecord, path: str, git_dir: str) -> None:
     """Have all that belongs to a folder follow it."""
     _move_repository(db, folder, path, git_dir)
     _move_contents(db, folder, path)
-    db.update("project_folders", folder.id, path=stored(path), git_dir=stored(git_dir), replaced_at=None)
+    db.update("project_folders", folder.id, path=storable(path), git_dir=storable(git_dir), replaced_at=None)
 
 
-def set_aside(db: Transaction, folder: ProjectFolder, *, keep_contents: bool = False) -> None:
+def set_aside(db: Transaction, folder: FolderRecord, *, keep_contents: bool = False) -> None:
     """Give a folder that has been replaced paths that lead nowhere, so that its successor inherits nothing.
 
     It is not deleted: it may only have moved, and then it is known by its mark when it turns up.
@@ -34,27 +34,29 @@ def set_aside(db: Transaction, folder: ProjectFolder, *, keep_contents: bool = F
     _move_repository(db, folder, path, git_dir)
     if not keep_contents:
         _move_contents(db, folder, path)
-    db.update("project_folders", folder.id, path=stored(path), git_dir=stored(git_dir), replaced_at=db.now)
+    db.update(
+        "project_folders", folder.id, path=storable(path), git_dir=storable(git_dir), replaced_at=db.now
+    )
 
 
 def take_sources(db: Transaction, old_key: str, path: str, new_key: str) -> None:
     """A folder that leaves a project takes the sources inside it along."""
     for source, source_path in db.rows(
-        "SELECT id, path FROM sources WHERE project = ?", project_records.find(db, old_key)
+        "SELECT id, path FROM sources WHERE project = ?", project_records.find_id(db, old_key)
     ):
         if is_inside(source_path, path):
             db.execute(
                 "UPDATE OR REPLACE sources SET project = ? WHERE id = ?",
-                project_records.find(db, new_key),
+                project_records.find_id(db, new_key),
                 source,
             )
 
 
-def note_departure(db: Transaction, folder: ProjectFolder, until: str) -> None:
-    db.insert("former_paths", project=stored(folder.project), path=stored(folder.path), until=until)
+def note_departure(db: Transaction, folder: FolderRecord, until: str) -> None:
+    db.insert("former_paths", project=storable(folder.project), path=storable(folder.path), until=until)
 
 
-def last_path(folder: ProjectFolder) -> str:
+def last_path(folder: FolderRecord) -> str:
     """Where it really was, for one that has been set aside."""
     return folder.path.rpartition(" (gone ")[0] if folder.replaced_at else folder.path
 
@@ -63,11 +65,11 @@ def is_inside(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def documents_of(db: Transaction, folder: ProjectFolder) -> list[str]:
+def documents_of(db: Transaction, folder: FolderRecord) -> list[str]:
     """The session documents in a folder, less those of other projects' folders inside it."""
     nested = [
         other.path
-        for other in project_records.folders(db)
+        for other in project_records.list_folders(db)
         if other.path != folder.path and is_inside(other.path, folder.path)
     ]
     every = db.rows(" UNION ".join(f"SELECT path FROM {table}" for table in BY_DOCUMENT_PATH))
@@ -78,10 +80,10 @@ def documents_of(db: Transaction, folder: ProjectFolder) -> list[str]:
     ]
 
 
-def _move_repository(db: Transaction, folder: ProjectFolder, path: str, git_dir: str) -> None:
+def _move_repository(db: Transaction, folder: FolderRecord, path: str, git_dir: str) -> None:
     if not folder.git_dir or (folder.path, folder.git_dir) == (path, git_dir):
         return
-    old, new = stored(folder.git_dir), stored(git_dir)
+    old, new = storable(folder.git_dir), storable(git_dir)
     moved: Callable[[str], Verbatim] = partial(_moved, old=folder.path, new=path)
     for run_id, root, item in db.rows("SELECT id, root, item FROM runs WHERE project = ?", old):
         db.update("runs", run_id, root=moved(root))
@@ -103,11 +105,11 @@ def _move_repository(db: Transaction, folder: ProjectFolder, path: str, git_dir:
             db.execute(f"UPDATE OR REPLACE {table} SET project = ? WHERE project = ?", new, old)
 
 
-def _move_contents(db: Transaction, folder: ProjectFolder, path: str) -> None:
+def _move_contents(db: Transaction, folder: FolderRecord, path: str) -> None:
     if folder.path == path:
         return
     sql = "SELECT id, path FROM sources WHERE project = ?"
-    for source, source_path in db.rows(sql, project_records.find(db, folder.project)):
+    for source, source_path in db.rows(sql, project_records.find_id(db, folder.project)):
         if is_inside(source_path, folder.path):
             db.update("sources", source, path=_moved(source_path, folder.path, path))
             jobs.request_indexing(db, ShardId("chunk", source))
@@ -119,4 +121,4 @@ def _move_contents(db: Transaction, folder: ProjectFolder, path: str) -> None:
 
 def _moved(path: str, old: str, new: str) -> Verbatim:
     """A path outside the folder, such as a linked worktree's, has not moved."""
-    return stored(new + path[len(old) :] if is_inside(path, old) else path)
+    return storable(new + path[len(old) :] if is_inside(path, old) else path)

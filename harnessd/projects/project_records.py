@@ -30,7 +30,7 @@ class Place(NamedTuple):
     cwd: str
 
 
-class ProjectFolder(Struct, kw_only=True, frozen=True):
+class FolderRecord(Struct, kw_only=True, frozen=True):
     """A repository, or a plain folder, as it was last seen. The fields are those of `project_folders`."""
 
     id: int
@@ -49,29 +49,31 @@ class ProjectFolder(Struct, kw_only=True, frozen=True):
 
 @dataclass(frozen=True)
 class _FoldersChanged:
-    folders: list[ProjectFolder]
+    folders: list[FolderRecord]
 
 
 class KnownFolders:
     """A copy of `project_folders` in memory, so that a request finds its project without a query."""
 
     def __init__(self, store: Store) -> None:
-        self.all: list[ProjectFolder] = []
-        self._by_address: dict[str, ProjectFolder] = {}
+        self.all: list[FolderRecord] = []
+        self._by_address: dict[str, FolderRecord] = {}
         store.listen(_FoldersChanged, lambda changed: self._replace(changed.folders))
 
     def load(self, db: Reader) -> None:
-        self._replace(folders(db))
+        self._replace(list_folders(db))
 
-    def matching(self, location: Location) -> ProjectFolder | None:
+    def matching(self, location: Location) -> FolderRecord | None:
         """The folder at this location, unless it is new or has changed since it was recorded."""
-        folder = self._by_address.get(stored(location.git_dir or location.home))
+        folder = self._by_address.get(storable(location.git_dir or location.home))
         if folder is None:
             return None
         if folder.mark and folder.mark != location.mark:
             return None
         return (
-            folder if (folder.git_dir, folder.remote) == (stored(location.git_dir), location.remote) else None
+            folder
+            if (folder.git_dir, folder.remote) == (storable(location.git_dir), location.remote)
+            else None
         )
 
     def is_up_to_date(self, location: Location) -> bool:
@@ -86,14 +88,14 @@ class KnownFolders:
         folder = self.matching(location)
         return Place(folder.project if folder else UNKNOWN, location.root, location.cwd)
 
-    def of_project(self, key: str) -> list[ProjectFolder]:
+    def of_project(self, key: str) -> list[FolderRecord]:
         return [folder for folder in self.all if folder.project == key]
 
     def path_of(self, key: str) -> str:
         """The path by which people know a project. Empty for the personal memories."""
         return next((folder.path for folder in self.of_project(key)), "")
 
-    def _replace(self, new: list[ProjectFolder]) -> None:
+    def _replace(self, new: list[FolderRecord]) -> None:
         self.all = new
         self._by_address = {folder.git_dir or folder.path: folder for folder in new}
 
@@ -108,10 +110,10 @@ def _locate_in_period(cwd: str, _period: float) -> Location:
     return repositories.locate(cwd)
 
 
-def folders(db: Reader, key: str | None = None) -> list[ProjectFolder]:
+def list_folders(db: Reader, key: str | None = None) -> list[FolderRecord]:
     """Those of one project or of all: oldest first, with those that were replaced last."""
     sql = "SELECT * FROM project_folders WHERE project = coalesce(?, project) ORDER BY replaced_at IS NOT NULL, id"
-    return db.records(ProjectFolder, sql, key and stored(key))
+    return db.records(FolderRecord, sql, key and storable(key))
 
 
 def former_owner(db: Reader, cwd: str, at: str, present_root: str) -> str | None:
@@ -122,29 +124,29 @@ def former_owner(db: Reader, cwd: str, at: str, present_root: str) -> str | None
     sql = """SELECT project FROM former_paths
         WHERE instr(?1 || '/', rtrim(path, '/') || '/') = 1 AND until > ?2 AND length(path) >= length(?3)
         ORDER BY length(path) DESC, until LIMIT 1"""
-    key: str | None = db.value(sql, stored(cwd), at, stored(present_root))
+    key: str | None = db.value(sql, storable(cwd), at, storable(present_root))
     return key
 
 
 def announce_folders(db: Transaction) -> None:
     """The last step of any write that changes `project_folders`."""
-    db.announce(_FoldersChanged(folders(db)))
+    db.announce(_FoldersChanged(list_folders(db)))
 
 
 def key_of_repository(db: Reader, git_dir: str) -> str:
     """The key of the project that a run belongs to."""
-    key = db.value("SELECT project FROM project_folders WHERE git_dir = ?", stored(git_dir))
+    key = db.value("SELECT project FROM project_folders WHERE git_dir = ?", storable(git_dir))
     return str(key or UNKNOWN)
 
 
-def find(db: Reader, key: str) -> int:
+def find_id(db: Reader, key: str) -> int:
     """0, which owns nothing, for a project that is not known."""
-    return int(db.value("SELECT id FROM projects WHERE key = ?", stored(key)) or 0)
+    return int(db.value("SELECT id FROM projects WHERE key = ?", storable(key)) or 0)
 
 
-def ensure(db: Transaction, key: str) -> int:
+def ensure_id(db: Transaction, key: str) -> int:
     """The id of a project in which something is about to be stored."""
-    if project := find(db, key):
+    if project := find_id(db, key):
         return project
     if key == PERSONAL:
         return db.insert("projects", id=new_id(), key=PERSONAL)
@@ -163,11 +165,11 @@ def new_id() -> int:
     return secrets.randbits(47) | 1 << 47
 
 
-def known(db: Reader) -> dict[int, str]:
+def keys_by_id(db: Reader) -> dict[int, str]:
     """Each project's key, by its id."""
     return dict(map(tuple, db.rows("SELECT id, key FROM projects ORDER BY key")))
 
 
-def stored(path: str) -> Verbatim:
+def storable(path: str) -> Verbatim:
     """A path as the database can hold it, even if it is not UTF-8."""
     return Verbatim(path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace"))

@@ -14,7 +14,7 @@ SMALL_CHARS = 64 * 1024
 
 @dataclass(frozen=True)
 class _Counted:
-    project_path: str
+    project_key: str
     chars: int
 
 
@@ -32,7 +32,7 @@ def over_quota(what: str, key: str, limit: float, fix: str) -> HarnessError:
     )
 
 
-class Quotas:
+class ProjectQuotas:
     """Messages are counted in memory, so that an append reads nothing more. One commit may overshoot."""
 
     def __init__(self, store: Store, limits: settings.Quotas, disk: Disk) -> None:
@@ -50,9 +50,9 @@ class Quotas:
         """The projects whose latest message was refused."""
         return sorted(self._refused)
 
-    def admit(self, project_path: str, chars: int) -> None:
-        if self._chars.get(project_path, 0) + chars > self.limits.messages_mb * 1e6:
-            self._refused.add(project_path)
+    def admit(self, project_key: str, chars: int) -> None:
+        if self._chars.get(project_key, 0) + chars > self.limits.messages_mb * 1e6:
+            self._refused.add(project_key)
             raise over_quota(
                 "messages", "messages_mb", self.limits.messages_mb, "see `hctl thread ls` for what it holds"
             )
@@ -70,5 +70,5 @@ class Quotas:
             raise over_quota("chunks", "chunks", self.limits.chunks, "see `hctl source ls` for what it holds")
 
     def _on_counted(self, counted: _Counted) -> None:
-        self._chars[counted.project_path] = counted.chars
-        self._refused.discard(counted.project_path)
+        self._chars[counted.project_key] = counted.chars
+        self._refused.discard(counted.project_key)

@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import Location, locate, mark_of, remote_of
-from harnessd.projects.project_records import ProjectFolder, stored
+from harnessd.projects.project_records import FolderRecord, storable
 
 
 class Recognition(NamedTuple):
     """What a location turns out to be."""
 
-    same: list[ProjectFolder]  # records of this very folder, the best first; several are to be made one
-    moved: list[ProjectFolder]  # those of them whose path no longer leads to it
-    replaced: list[ProjectFolder]  # other repositories that used to be here
+    same: list[FolderRecord]  # records of this very folder, the best first; several are to be made one
+    moved: list[FolderRecord]  # those of them whose path no longer leads to it
+    replaced: list[FolderRecord]  # other repositories that used to be here
     path: str  # the folder's path from now on
     is_copy: bool  # it carries another repository's mark
     related: list[str]  # the projects that have its remote, if that remote is new for it
@@ -33,7 +33,7 @@ class Recognition(NamedTuple):
         return not (self.same or self.replaced or self.related or self.is_copy)
 
 
-def recognize(here: Location, known: Sequence[ProjectFolder]) -> Recognition:
+def recognize(here: Location, known: Sequence[FolderRecord]) -> Recognition:
     marked = next((folder for folder in known if folder.mark and folder.mark == here.mark), None)
     is_copy = marked is not None and _is_still_elsewhere(marked, here)
     same = [marked] if marked and not is_copy else []
@@ -48,7 +48,7 @@ def recognize(here: Location, known: Sequence[ProjectFolder]) -> Recognition:
 
     own = same[0] if same else None
     staying = [folder for folder in same if _is_work_tree_of(folder.path, here)]
-    path = staying[0].path if staying else stored(here.home)
+    path = staying[0].path if staying else storable(here.home)
     moved = [folder for folder in same if folder not in staying and folder.path != path]
     others = [folder for folder in known if folder not in same]
     related, leaves = [], False
@@ -60,20 +60,20 @@ def recognize(here: Location, known: Sequence[ProjectFolder]) -> Recognition:
     return Recognition(same, moved, replaced, path, is_copy, list(dict.fromkeys(related)), leaves)
 
 
-def is_present(folder: ProjectFolder) -> bool:
+def is_present(folder: FolderRecord) -> bool:
     """Whether it is still where it was last seen."""
     if folder.mark:
         return mark_of(folder.git_dir) == folder.mark
     return os.path.isdir(folder.path)
 
 
-def _was_at(folder: ProjectFolder, here: Location) -> bool:
-    if folder.git_dir and folder.git_dir == stored(here.git_dir):
+def _was_at(folder: FolderRecord, here: Location) -> bool:
+    if folder.git_dir and folder.git_dir == storable(here.git_dir):
         return True
-    return folder.path in (stored(here.home), stored(here.git_dir))
+    return folder.path in (storable(here.home), storable(here.git_dir))
 
 
-def _is_still_elsewhere(folder: ProjectFolder, here: Location) -> bool:
+def _is_still_elsewhere(folder: FolderRecord, here: Location) -> bool:
     # One folder can have two paths: through a bind mount, or in another letter case.
     return is_present(folder) and not os.path.samefile(folder.git_dir, here.git_dir)
 
@@ -88,6 +88,6 @@ def _is_work_tree_of(path: str, here: Location) -> bool:
     return (found.root, found.git_dir) == (path, here.git_dir)
 
 
-def _has_remote(folder: ProjectFolder, remote: str) -> bool:
+def _has_remote(folder: FolderRecord, remote: str) -> bool:
     """One whose remote has changed since it was last seen no longer has it."""
     return folder.remote == remote and (not is_present(folder) or remote_of(folder.git_dir) == remote)

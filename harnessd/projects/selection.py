@@ -6,7 +6,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Project, ProjectFolder
 from harnessd.projects import project_records
 from harnessd.projects.moving import last_path
-from harnessd.projects.project_records import stored
+from harnessd.projects.project_records import storable
 from harnessd.projects.recognition import is_present
 from harnessd.store.transaction import Reader
 
@@ -15,10 +15,10 @@ _MAX_NAMED = 5
 
 def describe(db: Reader, key: str, *, is_current: bool = False) -> Project:
     """It does blocking I/O, to see which folders are still there."""
-    project = project_records.find(db, key)
+    project = project_records.find_id(db, key)
     folders = [
         ProjectFolder(path=last_path(folder), exists=is_present(folder), remote=folder.remote or None)
-        for folder in project_records.folders(db, key)
+        for folder in project_records.list_folders(db, key)
     ]
     sql = "SELECT count(*) FROM runs WHERE project IN (SELECT git_dir FROM project_folders WHERE project = ?)"
     return Project(
@@ -29,13 +29,13 @@ def describe(db: Reader, key: str, *, is_current: bool = False) -> Project:
         memories=db.value("SELECT count(*) FROM memories WHERE project = ?", project),
         threads=db.value("SELECT count(*) FROM threads WHERE project = ?", project),
         sources=db.value("SELECT count(*) FROM sources WHERE project = ?", project),
-        runs=db.value(sql, stored(key)),
+        runs=db.value(sql, storable(key)),
     )
 
 
 def listing(db: Reader, current: str | None) -> list[Project]:
     """A folder outside git in which nothing is stored is no project to speak of."""
-    folders = project_records.folders(db)
+    folders = project_records.list_folders(db)
     in_git = {folder.project for folder in folders if folder.git_dir}
     found = []
     for key in dict.fromkeys(folder.project for folder in sorted(folders, key=last_path)):
@@ -50,9 +50,9 @@ def find(db: Reader, name: str, cwd: str, *, besides: str | None = None) -> str:
 
     The project `besides` is meant only if no other can be.
     """
-    name, folders = name.strip(), project_records.folders(db)
+    name, folders = name.strip(), project_records.list_folders(db)
     path = os.path.realpath(os.path.join(cwd, name))
-    ids = {key: f"{project:x}" for project, key in project_records.known(db).items()}
+    ids = {key: f"{project:x}" for project, key in project_records.keys_by_id(db).items()}
     readings = (
         [folder.project for folder in folders if ids[folder.project] == name.lower()],
         [folder.project for folder in folders if last_path(folder) == path],

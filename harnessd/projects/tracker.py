@@ -19,7 +19,7 @@ from harness_protocol.repositories import MARK_FILE, Location
 from harnessd.clock import rfc3339
 from harnessd.git import checkouts
 from harnessd.projects import capturing, joining, moving, project_records
-from harnessd.projects.project_records import Place, ProjectFolder, stored
+from harnessd.projects.project_records import FolderRecord, Place, storable
 from harnessd.projects.recognition import Recognition, recognize
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
@@ -76,12 +76,12 @@ async def _update(services: Services, cwd: str, *, register: bool) -> Location:
         if not folder.replaced_at
     ]
 
-    def record_folder(db: Transaction) -> ProjectFolder:
+    def record_folder(db: Transaction) -> FolderRecord:
         for folder, until in departures:
             moving.note_departure(db, folder, until)
         folder_id = _record(db, here, found)
         project_records.announce_folders(db)
-        return db.records(ProjectFolder, "SELECT * FROM project_folders WHERE id = ?", folder_id)[0]
+        return db.records(FolderRecord, "SELECT * FROM project_folders WHERE id = ?", folder_id)[0]
 
     now = await services.store.write(record_folder)
     await capturing.follow(services, found.same or [now], now, was_on=was_on)
@@ -103,27 +103,27 @@ def _record(db: Transaction, here: Location, found: Recognition) -> int:
         for duplicate in found.same[1:]:
             db.execute("DELETE FROM project_folders WHERE id = ?", duplicate.id)
     else:
-        path, git_dir = stored(found.path), stored(here.git_dir)
-        folder_id = db.insert("project_folders", project=stored(key), path=path, git_dir=git_dir)
+        path, git_dir = storable(found.path), storable(here.git_dir)
+        folder_id = db.insert("project_folders", project=storable(key), path=path, git_dir=git_dir)
     if not earlier:
         db.update("project_folders", folder_id, is_clone=bool(found.related))
     if found.leaves:
         moving.take_sources(db, found.same[0].project, found.path, key)
-    facts = {"path": stored(found.path), "mark": here.mark, "remote": stored(here.remote)}
-    db.update("project_folders", folder_id, project=stored(key), **facts)
+    facts = {"path": storable(found.path), "mark": here.mark, "remote": storable(here.remote)}
+    db.update("project_folders", folder_id, project=storable(key), **facts)
     for other in absorbed:
         joining.join(db, other, key)
     return folder_id
 
 
 def _record_deletion(db: Transaction, folder_id: int) -> None:
-    for folder in db.records(ProjectFolder, "SELECT * FROM project_folders WHERE id = ?", folder_id):
+    for folder in db.records(FolderRecord, "SELECT * FROM project_folders WHERE id = ?", folder_id):
         moving.note_departure(db, folder, db.now)
         moving.set_aside(db, folder)
     project_records.announce_folders(db)
 
 
-def _has_been_deleted(folder: ProjectFolder) -> bool:
+def _has_been_deleted(folder: FolderRecord) -> bool:
     """If the folder above it is missing or empty too, it may only be on a disk that is not mounted."""
     return not os.path.lexists(folder.path) and bool(os.listdir(os.path.dirname(folder.path)))
 
@@ -138,7 +138,7 @@ def _with_new_mark(here: Location) -> Location:
     return here._replace(mark=mark)
 
 
-def _left_at(folder: ProjectFolder, now: float) -> str:
+def _left_at(folder: FolderRecord, now: float) -> str:
     """The latest time at which it can still have been at its path: when its successor there was made, or now."""
     times = [now]
     with suppress(OSError):
@@ -146,7 +146,7 @@ def _left_at(folder: ProjectFolder, now: float) -> str:
     return rfc3339(min(times))
 
 
-async def drop_caches(services: Services, folder: ProjectFolder) -> None:
+async def drop_caches(services: Services, folder: FolderRecord) -> None:
     """Build caches are kept by path, and the next repository at that path must not get them."""
     for cache in await to_thread.run_sync(
         services.folders.derived_from, Path(folder.git_dir), Path(folder.path)

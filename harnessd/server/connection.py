@@ -18,7 +18,7 @@ _WRITE_BUFFER_BYTES = 256 * 1024
 _CLOSE_TIMEOUT_S = 5.0
 
 
-class Peer(NamedTuple):
+class ClientProcess(NamedTuple):
     pid: int
     uid: int
 
@@ -26,7 +26,7 @@ class Peer(NamedTuple):
 class Connection(asyncio.Protocol):
     """Reads no more while frames wait to be taken, so a client that floods only slows itself."""
 
-    peer: Peer
+    peer: ClientProcess
 
     def __init__(self, on_connect: Callable[["Connection"], None]) -> None:
         self.is_backed_up = False
@@ -120,10 +120,10 @@ class Connection(asyncio.Protocol):
             self._transport.abort()
 
 
-def peer_of(sock: socket.socket) -> Peer:
+def peer_of(sock: socket.socket) -> ClientProcess:
     if sys.platform == "linux":
         pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        return Peer(pid, uid)
+        return ClientProcess(pid, uid)
     sol_local, local_peercred, local_peerpid, xucred_bytes = 0, 1, 2, 76
     _, uid = struct.unpack_from("II", sock.getsockopt(sol_local, local_peercred, xucred_bytes))
-    return Peer(sock.getsockopt(sol_local, local_peerpid), uid)
+    return ClientProcess(sock.getsockopt(sol_local, local_peerpid), uid)

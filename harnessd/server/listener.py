@@ -18,7 +18,7 @@ from harness_protocol.frames import error_frame
 from harness_protocol.paths import Places, make_private_folder, open_private
 from harnessd.api.context import Daemon
 from harnessd.server.connection import Connection
-from harnessd.server.manager import Manager
+from harnessd.server.manager import ServiceManager
 from harnessd.server.session import RequestMetrics, Session
 
 MAX_CONNECTIONS = 512
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 class Listener:
     """Only the holder of the lock may listen, so replacing an old socket file is safe."""
 
-    def __init__(self, places: Places, manager: Manager) -> None:
+    def __init__(self, places: Places, manager: ServiceManager) -> None:
         self.path = ""
         self._socket_file: os.stat_result | None = None
         self._manager = manager

@@ -14,7 +14,7 @@ _FIRST_DESCRIPTOR = 3
 _MAX_REFUSALS = 512
 
 
-class Manager:
+class ServiceManager:
     """It takes its variables out of `environ`, so that no child speaks for the daemon. Without them it does nothing."""
 
     def __init__(self, environ: MutableMapping[str, str]) -> None:

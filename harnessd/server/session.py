@@ -30,7 +30,7 @@ from harnessd.server import decoding
 from harnessd.server.connection import Connection
 from harnessd.store.database import LATENCY_BUCKETS_S
 from harnessd.store.transaction import Origin
-from harnessd.store.writer import Write, disk_full
+from harnessd.store.writer import QueuedWrite, disk_full
 from harnessd.work.waiting import Signal
 
 MAX_OPEN_REQUESTS = 256
@@ -193,7 +193,7 @@ class Session:
             return False
         mark, started = object() if request_id is None else request_id, time.monotonic()
 
-        def answer(write: Write) -> None:
+        def answer(write: QueuedWrite) -> None:
             self._writing.discard(mark)
             self._answered.fire()
             self._reply(request_id, _as_harness_error(write.error, call) if write.error else write.result)

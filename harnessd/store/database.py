@@ -18,7 +18,7 @@ from harness_protocol.upkeep import Backup
 from harnessd.clock import Clock
 from harnessd.store import backups, damage, schema
 from harnessd.store.transaction import Origin, Reader, Subscriptions, Transaction
-from harnessd.store.writer import Write, Writer
+from harnessd.store.writer import QueuedWrite, Writer
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class Store:
         size.labels("main").set_function(partial(self._file_bytes, ""))
         size.labels("wal").set_function(partial(self._file_bytes, "-wal"))
         self._flooded_until = 0.0
-        self._joined: list[Write] = []
+        self._joined: list[QueuedWrite] = []
         self._loop = loop = asyncio.get_running_loop()
         self._writer = Writer(
             connection,
@@ -76,13 +76,13 @@ class Store:
         self,
         function: Callable[[Transaction, list[T]], Sequence[object]],
         item: T,
-        on_done: Callable[[Write], None],
+        on_done: Callable[[QueuedWrite], None],
     ) -> None:
         """Start a joint write. `on_done` is called on the loop once it is synced, or has failed."""
         if not self._joined:
             # Waking the writer at each would only have it take the GIL from the loop, and commit them singly.
             self._loop.call_soon(self._submit_joined)
-        self._joined.append(Write(function, _DAEMON, on_done, item))
+        self._joined.append(QueuedWrite(function, _DAEMON, on_done, item))
 
     def _submit_joined(self) -> None:
         writes, self._joined = self._joined, []
@@ -153,7 +153,7 @@ class Store:
     async def _submit(self, function: Callable[[Transaction], T], origin: Origin, *, bare: bool) -> T:
         await anyio.lowlevel.checkpoint_if_cancelled()
         done = anyio.Event()
-        write = Write(function, origin, lambda _: done.set(), bare=bare)
+        write = QueuedWrite(function, origin, lambda _: done.set(), bare=bare)
         # Those that came first are written first.
         self._submit_joined()
         self._writer.submit(write)
@@ -162,7 +162,7 @@ class Store:
             raise write.error
         return cast(T, write.result)
 
-    def _finish(self, batch: list[Write], duration_s: float) -> None:
+    def _finish(self, batch: list[QueuedWrite], duration_s: float) -> None:
         self._commit_seconds.observe(duration_s)
         self._commit_writes.observe(len(batch))
         self.commits += 1

@@ -14,7 +14,7 @@ SCHEMA_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Appended:
+class EventAppended:
     id: int
 
 
@@ -58,7 +58,7 @@ def append(
     )
     columns = msgspec.structs.asdict(event) | {"payload": stored_payload, "hash": event_hash(event)}
     db.insert("events", project=scope.project, **columns)
-    db.announce(Appended(event.id))
+    db.announce(EventAppended(event.id))
     return event.id
 
 

@@ -11,7 +11,7 @@ LIMIT_BYTES = 16 * 1024 * 1024
 _WAIT_MS, _PAUSE_S = 500, 5
 
 
-class Trimmer:
+class WalTrimmer:
     def __init__(self, connection: sqlite3.Connection, database: Path) -> None:
         self._connection = connection
         self._path = f"{database}-wal"

@@ -25,7 +25,7 @@ _never_closed: list[sqlite3.Connection] = []
 
 
 @dataclass(eq=False, slots=True)
-class Write:
+class QueuedWrite:
     """With an `item`, the write is a joint one.
 
     Its function takes the items of all such writes that wait next to each other, and gives a result or an error
@@ -34,7 +34,7 @@ class Write:
 
     function: Callable[..., Any]
     origin: Origin
-    on_done: Callable[["Write"], None]
+    on_done: Callable[["QueuedWrite"], None]
     item: object = None
     # For maintenance, which SQLite refuses inside a transaction.
     bare: bool = False
@@ -51,22 +51,22 @@ class Writer:
         connection: sqlite3.Connection,
         path: Path,
         clock: Clock,
-        deliver: Callable[[list[Write], float], object],
+        deliver: Callable[[list[QueuedWrite], float], object],
         subscriptions: Subscriptions,
     ) -> None:
         self._subscriptions = subscriptions
         self._connection = connection
         self._path = path
         self.guard = FileGuard(connection, path)
-        self._wal = wal.Trimmer(connection, path)
+        self._wal = wal.WalTrimmer(connection, path)
         self._clock = clock
         self._deliver = deliver
-        self._waiting: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[QueuedWrite | None] = queue.SimpleQueue()
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="store-writer")
         self._thread.start()
 
-    def submit(self, write: Write) -> None:
+    def submit(self, write: QueuedWrite) -> None:
         if self._closed:
             raise HarnessError(ErrorCode.SHUTTING_DOWN, "The daemon is stopping.", "Try again in a moment.")
         if self._waiting.qsize() >= _MAX_WAITING_WRITES:
@@ -114,7 +114,7 @@ class Writer:
             if taken[-1] is None:
                 return
 
-    def _commit(self, batch: list[Write]) -> None:
+    def _commit(self, batch: list[QueuedWrite]) -> None:
         try:
             self._connection.execute("BEGIN IMMEDIATE")
             self.guard.require_untouched()
@@ -133,7 +133,7 @@ class Writer:
             for write in batch:
                 write.error, write.notices = _explained(error, self._path), []
 
-    def _apply(self, writes: list[Write], *, is_alone: bool) -> None:
+    def _apply(self, writes: list[QueuedWrite], *, is_alone: bool) -> None:
         """What is alone in its transaction needs no savepoint."""
         first = writes[0]
         transaction = Transaction(self._connection, first.origin, self._clock.wall(), self._subscriptions)
@@ -154,7 +154,7 @@ class Writer:
                 write.error = _explained(error, self._path)
         first.notices = transaction.notices
 
-    def _run_bare(self, write: Write) -> None:
+    def _run_bare(self, write: QueuedWrite) -> None:
         try:
             self.guard.require_in_place()
             write.result = write.function(
@@ -164,7 +164,7 @@ class Writer:
             write.error = _explained(error, self._path)
 
 
-def _pass_crash_points(batch: list[Write], side: str) -> None:
+def _pass_crash_points(batch: list[QueuedWrite], side: str) -> None:
     if crash_points.ARMED:
         for write in batch:
             crash_points.crash_point(f"commit.{getattr(write.function, '__name__', 'write')}.{side}")

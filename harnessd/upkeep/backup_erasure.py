@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 async def forget(services: Services, job: Lease) -> None:
     forgotten = msgspec.json.decode(job.payload, type=Forgotten)
     # A backup may have the item under a project that has since been joined to this one.
-    others = set(await services.store.read(project_records.known)) - {forgotten.project}
+    others = set(await services.store.read(project_records.keys_by_id)) - {forgotten.project}
 
     def forget_in_backup(db: Transaction) -> bool:
         if forgotten.memory:
@@ -117,8 +117,8 @@ def _forget_threads(db: Transaction, names: list[str], other_projects: set[int])
 
 def _forget_project(db: Transaction, forgotten: Forgotten, other_projects: set[int]) -> bool:
     is_changed = False
-    for project, key in project_records.known(db).items():
-        folders = project_records.folders(db, key)
+    for project, key in project_records.keys_by_id(db).items():
+        folders = project_records.list_folders(db, key)
         was_there = any(digest(folder.path) in forgotten.folders for folder in folders)
         if project == forgotten.project or (was_there and project not in other_projects):
             project_forgetting.delete_records(db, key, folders)

@@ -43,7 +43,7 @@ async def erase_of_thread(services: Services, place: Place, call: ForgetThread) 
         texts: list[str] = []
         # Forgetting reports a thread that is unknown or has forks, and then nothing may be masked.
         with suppress(HarnessError):
-            project = project_records.find(db, place.project)
+            project = project_records.find_id(db, place.project)
             sql = """SELECT text FROM messages WHERE thread = ? AND role IN ('user', 'assistant')
                 AND chars >= ? ORDER BY seq DESC LIMIT ?"""
             for thread, name in threads.family_to_forget(

@@ -29,7 +29,7 @@ _FREE_FORM = frozenset(["messages.tool_calls", "phases.output"])
 
 
 @dataclass
-class Changes:
+class MaskedRows:
     """What was changed. `threads` and `memories` are by project, and their indexes are now out of date."""
 
     rows: int = 0
@@ -80,9 +80,9 @@ class Masking:
         return self.text(value, self._name_mask if name in _CHOSEN_NAMES else REDACTED)
 
 
-def mask_rows(db: Transaction, masking: Masking, spared: Collection[str] = ()) -> Changes:
+def mask_rows(db: Transaction, masking: Masking, spared: Collection[str] = ()) -> MaskedRows:
     """Mask every table but the `spared`. An event loses its whole payload, which its hash counts only by digest."""
-    changes = Changes()
+    changes = MaskedRows()
     for table, column in _text_columns(db):
         if table in spared or (table == "events" and column != "payload"):
             continue
@@ -139,7 +139,7 @@ def _without_triggers(db: Transaction, table: str) -> Iterator[None]:
         db.execute(definition)
 
 
-def _note(db: Transaction, changes: Changes, table: str, row: dict[str, Any]) -> None:
+def _note(db: Transaction, changes: MaskedRows, table: str, row: dict[str, Any]) -> None:
     """Deal with what was derived from a row."""
     if table in ("messages", "threads"):
         changes.threads.setdefault(row["project"], set()).add(row.get("thread", row["id"]))

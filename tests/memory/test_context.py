@@ -121,7 +121,8 @@ def test_a_named_tokenizer_counts_the_text(recall):
 )
 def test_no_packing_exceeds_its_budget_or_loses_an_item_unsaid(items, most_tokens, most_bytes, count):
     pieces = [
-        packing.Piece(f"i{n}", "message", section, text, {}, "") for n, (section, text) in enumerate(items)
+        packing.ContextPiece(f"i{n}", "message", section, text, {}, "")
+        for n, (section, text) in enumerate(items)
     ]
     sections = (
         [piece for piece in pieces if piece.section == name] for name in ("protected", "recent", "recalled")

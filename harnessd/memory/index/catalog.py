@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harnessd.memory.index.items import Item
-from harnessd.memory.index.layout import Damaged, Marker
+from harnessd.memory.index.items import IndexItem
+from harnessd.memory.index.layout import EditionMarker, IndexDamaged
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -36,7 +36,7 @@ _EACH = "(SELECT value FROM json_each(?))"
 _READER_CACHE_KIB = 512
 
 
-class Entry(NamedTuple):
+class ItemFacts(NamedTuple):
     """What ranking knows of an item. `position` counts the items of its group."""
 
     number: int
@@ -50,23 +50,23 @@ class Entry(NamedTuple):
     title: str
 
 
-class Text(NamedTuple):
+class ItemText(NamedTuple):
     start_line: int
     end_line: int
     lead: str
     text: str
 
 
-class File(NamedTuple):
+class FileRecord(NamedTuple):
     grp: int
     stamp: str
     digest: int
 
 
-class CatalogWriter:
+class ItemCatalogWriter:
     """One transaction, which makes the edition after `marker`."""
 
-    def __init__(self, generation: Path, marker: Marker) -> None:
+    def __init__(self, generation: Path, marker: EditionMarker) -> None:
         self.edition, self.count = marker.edition + 1, marker.count
         self._db = db = sqlite3.connect(generation / "catalog.db", isolation_level=None)
         self._ends: dict[int, tuple[int, int]] = {}
@@ -85,7 +85,7 @@ class CatalogWriter:
             self._ends[group] = self._db.execute(sql, (group,)).fetchone() or (0, 0)
         return self._ends[group]
 
-    def add(self, item: Item) -> int:
+    def add(self, item: IndexItem) -> int:
         number, position = self.count, self.end_of(item.grp)[0] + 1
         facts = (
             number,
@@ -111,9 +111,9 @@ class CatalogWriter:
                 f"UPDATE {table} SET died = ? WHERE grp = ? AND died IS NULL", (self.edition, group)
             )
 
-    def files(self) -> dict[str, File]:
+    def files(self) -> dict[str, FileRecord]:
         rows = self._db.execute("SELECT path, grp, stamp, digest FROM files WHERE died IS NULL")
-        return {path: File(*facts) for path, *facts in rows}
+        return {path: FileRecord(*facts) for path, *facts in rows}
 
     def add_file(self, path: str, stamp: str, digest: int, skipped: str | None) -> int:
         sql = "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, NULL)"
@@ -141,12 +141,12 @@ class CatalogWriter:
         self._db.close()
 
 
-def _require_edition(db: sqlite3.Connection, marker: Marker) -> None:
+def _require_edition(db: sqlite3.Connection, marker: EditionMarker) -> None:
     if db.execute("PRAGMA user_version").fetchone()[0] < marker.edition:
-        raise Damaged("its catalog is behind its lexical index")
+        raise IndexDamaged("its catalog is behind its lexical index")
 
 
-class Catalog:
+class ItemCatalog:
     """Any thread may use it. It stays readable after its files are deleted, and closes when it is let go."""
 
     def __init__(self, generation: Path) -> None:
@@ -159,7 +159,7 @@ class Catalog:
         if hasattr(self, "_db"):
             self._db.close()
 
-    def require_edition(self, marker: Marker) -> None:
+    def require_edition(self, marker: EditionMarker) -> None:
         with self._lock:
             _require_edition(self._db, marker)
 
@@ -172,26 +172,26 @@ class Catalog:
         rows: list[Any] = json.loads(self._rows(f"SELECT json_group_array({columns}) {rest}", *values)[0][0])
         return rows
 
-    def entries(self, numbers: Sequence[int]) -> list[Entry]:
+    def entries(self, numbers: Sequence[int]) -> list[ItemFacts]:
         rows = self._packed(
             f"json_array({_ENTRY})", f"FROM items i WHERE number IN {_EACH}", json.dumps(numbers)
         )
         if len(rows) != len(numbers):
-            raise Damaged("its catalog lacks items")
-        return list(map(Entry._make, rows))
+            raise IndexDamaged("its catalog lacks items")
+        return list(map(ItemFacts._make, rows))
 
-    def neighbours(self, numbers: Sequence[int], reach: int, marker: Marker) -> list[Entry]:
+    def neighbours(self, numbers: Sequence[int], reach: int, marker: EditionMarker) -> list[ItemFacts]:
         rest = f"""FROM items seed JOIN items i ON i.grp = seed.grp
             AND i.position BETWEEN seed.position - {reach} AND seed.position + {reach}
             WHERE seed.number IN {_EACH} AND +i.number < ?"""
         rows = self._packed(f"DISTINCT json_array({_ENTRY})", rest, json.dumps(numbers), marker.count)
-        return list(map(Entry._make, rows))
+        return list(map(ItemFacts._make, rows))
 
-    def texts(self, numbers: Sequence[int]) -> dict[int, Text]:
+    def texts(self, numbers: Sequence[int]) -> dict[int, ItemText]:
         rows = self._rows(f"SELECT * FROM texts WHERE number IN {_EACH}", json.dumps(numbers))
         if len(rows) != len(numbers):
-            raise Damaged("its catalog lacks texts")
-        return {number: Text(*rest) for number, *rest in rows}
+            raise IndexDamaged("its catalog lacks texts")
+        return {number: ItemText(*rest) for number, *rest in rows}
 
     def paths(self, groups: Iterable[int]) -> dict[int, str]:
         return dict(
@@ -200,24 +200,24 @@ class Catalog:
             )
         )
 
-    def skipped_files(self, marker: Marker, limit: int) -> dict[str, str]:
+    def skipped_files(self, marker: EditionMarker, limit: int) -> dict[str, str]:
         """The reason for each, by its path."""
         sql = """SELECT path, skipped FROM files WHERE skipped NOT NULL
             AND born <= ?1 AND (died IS NULL OR died > ?1) ORDER BY path LIMIT ?2"""
         return dict(self._rows(sql, marker.edition, limit))
 
-    def dead(self, marker: Marker) -> list[int]:
+    def dead(self, marker: EditionMarker) -> list[int]:
         return self._packed("number", "FROM items WHERE died <= ?", marker.edition)
 
-    def of_group(self, group: int, last_seq: int, marker: Marker) -> list[int]:
+    def of_group(self, group: int, last_seq: int, marker: EditionMarker) -> list[int]:
         return self._packed(
             "number", "FROM items WHERE grp = ? AND seq <= ? AND +number < ?", group, last_seq, marker.count
         )
 
-    def last_seq(self, group: int, marker: Marker) -> int:
+    def last_seq(self, group: int, marker: EditionMarker) -> int:
         sql = "SELECT seq FROM items WHERE grp = ? AND +number < ? ORDER BY position DESC LIMIT 1"
         return sum(row[0] for row in self._rows(sql, group, marker.count))
 
-    def during(self, start: float, end: float, limit: int, marker: Marker) -> list[int]:
+    def during(self, start: float, end: float, limit: int, marker: EditionMarker) -> list[int]:
         rest = "FROM (SELECT number FROM items WHERE at != 0 AND at BETWEEN ? AND ? AND +number < ? LIMIT ?)"
         return self._packed("number", rest, start, end, marker.count, limit)

@@ -8,9 +8,9 @@ from pathlib import Path
 from harnessd.crash_points import crash_point
 from harnessd.memory import chunking, terms
 from harnessd.memory.index import files, items, layout, lexical
-from harnessd.memory.index.catalog import CatalogWriter
-from harnessd.memory.index.items import Item, Record
-from harnessd.memory.index.layout import Marker, Order, Report, ShardId
+from harnessd.memory.index.catalog import ItemCatalogWriter
+from harnessd.memory.index.items import IndexItem, IndexRecord
+from harnessd.memory.index.layout import BatchReport, BatchRequest, EditionMarker, ShardId
 from harnessd.store import schema
 from harnessd.store.transaction import Reader
 
@@ -23,14 +23,14 @@ _MIN_DEAD_TO_COMPACT = 5000
 _PROGRESS_S = 0.1
 
 
-class _Draft:
+class _EditionDraft:
     """An edition that nobody sees before `commit`."""
 
     def __init__(self, shard: ShardId, generation: Path) -> None:
         self.shard, self.generation = shard, generation
         self._index = lexical.open_index(generation, create=not generation.exists())
-        self.marker = lexical.Lexicon(self._index).marker
-        self.catalog = CatalogWriter(generation, self.marker)
+        self.marker = lexical.LexicalReader(self._index).marker
+        self.catalog = ItemCatalogWriter(generation, self.marker)
         self._lexical: lexical.LexicalWriter | None = None
 
     @property
@@ -41,7 +41,7 @@ class _Draft:
         self._lexical = self._lexical or lexical.LexicalWriter(self._index)
         return self._lexical
 
-    def add(self, new: Iterable[Item]) -> None:
+    def add(self, new: Iterable[IndexItem]) -> None:
         writer = self.writer()
         for item in new:
             names = chunking.defined_in(item.text) if self.shard.kind == "chunk" else []
@@ -62,7 +62,7 @@ class _Draft:
         self.catalog.commit()
         crash_point("index.commit.before")
         if self.is_changed or floor != self.marker.floor or not self.marker.edition:
-            self.writer().commit(Marker(self.catalog.edition, self.catalog.count, floor))
+            self.writer().commit(EditionMarker(self.catalog.edition, self.catalog.count, floor))
         crash_point("index.commit.after")
 
     def close(self) -> None:
@@ -72,8 +72,8 @@ class _Draft:
 
 
 @contextmanager
-def _drafting(shard: ShardId, generation: Path) -> Iterator[_Draft]:
-    with lexical.noticing_damage(), closing(_Draft(shard, generation)) as draft:
+def _drafting(shard: ShardId, generation: Path) -> Iterator[_EditionDraft]:
+    with lexical.raising_damage(), closing(_EditionDraft(shard, generation)) as draft:
         yield draft
 
 
@@ -82,14 +82,14 @@ def _new_generation(folder: Path) -> Path:
     return folder / str(max([time.time_ns(), *(int(path.name) + 1 for path in layout.generations(folder))]))
 
 
-def _publish(draft: _Draft) -> None:
+def _publish(draft: _EditionDraft) -> None:
     layout.publish(draft.generation)
     for other in layout.generations(draft.generation.parent):
         if other != draft.generation:
             layout.delete(other)
 
 
-def update_records(order: Order, folder: Path) -> Report:
+def update_records(order: BatchRequest, folder: Path) -> BatchReport:
     shard, deadline = order.shard, time.monotonic() + _RECORDS_S
     with (
         closing(schema.open_for_reading(Path(order.database))) as connection,
@@ -98,9 +98,9 @@ def update_records(order: Order, folder: Path) -> Report:
         connection.execute("BEGIN")
         db, floor = Reader(connection), draft.marker.floor
         if floor > (last := items.last_record(db, shard)):
-            raise layout.Damaged("it is ahead of the database")
+            raise layout.IndexDamaged("it is ahead of the database")
 
-        def take(record: Record) -> None:
+        def take(record: IndexRecord) -> None:
             if record.seq > (indexed_seq := draft.catalog.end_of(record.grp)[1]):
                 if shard.kind == "memory" and indexed_seq:
                     draft.retire(record.grp)
@@ -120,14 +120,14 @@ def update_records(order: Order, folder: Path) -> Report:
         connection.rollback()
         draft.commit(floor)
         _publish(draft)
-        return Report(is_changed=draft.is_changed, has_more=floor < last)
+        return BatchReport(is_changed=draft.is_changed, has_more=floor < last)
 
 
-def update_source(order: Order, folder: Path, tell: Callable[[Report], None]) -> Report:
+def update_source(order: BatchRequest, folder: Path, tell: Callable[[BatchReport], None]) -> BatchReport:
     try:
         listing = files.listing(order.path, order.name, order.state_folder)
-    except files.Unreadable as error:
-        return Report(problem=str(error))
+    except files.SourceUnreadable as error:
+        return BatchReport(problem=str(error))
     current, newest = layout.published(folder), next(reversed(layout.generations(folder)), None)
     if current and current == newest and not order.afresh:
         with _drafting(order.shard, current) as draft:
@@ -144,8 +144,12 @@ def update_source(order: Order, folder: Path, tell: Callable[[Report], None]) ->
 
 
 def _synchronize(
-    draft: _Draft, order: Order, listing: files.Listing, tell: Callable[[Report], None], deadline: float
-) -> Report:
+    draft: _EditionDraft,
+    order: BatchRequest,
+    listing: files.SourceListing,
+    tell: Callable[[BatchReport], None],
+    deadline: float,
+) -> BatchReport:
     known, total = draft.catalog.files(), len(listing.stamps)
     for path in known.keys() - listing.stamps.keys():
         draft.retire(known[path].grp)
@@ -156,9 +160,9 @@ def _synchronize(
     for done, path in enumerate(changed, total - len(changed)):
         if (now := time.monotonic()) > deadline:
             draft.commit()
-            return Report(has_more=True, files_done=done, files_total=total)
+            return BatchReport(has_more=True, files_done=done, files_total=total)
         if now > told_at + _PROGRESS_S:
-            tell(Report(files_done=done, files_total=total))
+            tell(BatchReport(files_done=done, files_total=total))
             told_at = now
         text, skipped = files.read(listing.file_at(path))
         digest = items.unit_of(f"{skipped}|{len(text)}|{text}")
@@ -170,7 +174,7 @@ def _synchronize(
         group = draft.catalog.add_file(path, listing.stamps[path], digest, skipped)
         draft.add(items.of_file(group, path, text))
         if _is_over(draft, order.max_chunks):
-            return Report(
+            return BatchReport(
                 problem="It has more chunks than the project may keep. Leave files out in .gitignore, "
                 "or raise `quotas.chunks` in config.toml."
             )
@@ -178,7 +182,7 @@ def _synchronize(
     is_new = layout.published(draft.generation.parent) != draft.generation
     draft.commit()
     _publish(draft)
-    return Report(
+    return BatchReport(
         is_changed=draft.is_changed or is_new,
         files=fates.pop("", 0),
         chunks=chunks,
@@ -187,7 +191,7 @@ def _synchronize(
     )
 
 
-def _is_over(draft: _Draft, quota: int | None) -> bool:
+def _is_over(draft: _EditionDraft, quota: int | None) -> bool:
     """The count that includes dead chunks costs nothing, so it is tried first."""
     count = draft.catalog.count
     return quota is not None and count > quota and count - draft.catalog.dead() > quota

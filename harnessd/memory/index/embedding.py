@@ -16,10 +16,10 @@ import anyio
 from harness_protocol.errors import HarnessError
 from harnessd.memory import threads
 from harnessd.memory.caches import EmbeddingCache, key_of
-from harnessd.memory.embedders import Embedder, Model
+from harnessd.memory.embedders import Embedder, EmbeddingModel
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
-from harnessd.memory.index.manager import IndexManager, Wish
+from harnessd.memory.index.manager import IndexManager, IndexPriority
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Completion, Postponed
 from harnessd.work.outbox import Lease
@@ -43,13 +43,13 @@ class _EmbedderFailed(Exception):
     pass
 
 
-class Embedding:
+class EmbeddingWorker:
     def __init__(
-        self, store: Store, indexes: IndexManager, model: Model, bulk: Pool, cache: EmbeddingCache
+        self, store: Store, indexes: IndexManager, model: EmbeddingModel, bulk: Pool, cache: EmbeddingCache
     ) -> None:
         self.cache = cache
         self._store = store
-        self._keeper = indexes
+        self._indexes = indexes
         self._model = model
         self._bulk = bulk
         self._is_requested = False
@@ -65,13 +65,13 @@ class Embedding:
 
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(request_after, self._keeper.advanced.upcoming)
+                tasks.start_soon(request_after, self._indexes.advanced.upcoming)
                 tasks.start_soon(request_after, self._model.changed.upcoming)
         finally:
             self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def request(self) -> None:
-        if self._model.loaded and self._keeper.stirred and not self._is_requested:
+        if self._model.loaded and self._indexes.maybe_unembedded and not self._is_requested:
             self._is_requested = True
             try:
                 with anyio.CancelScope(shield=True):
@@ -83,19 +83,24 @@ class Embedding:
         await self._on_thread(lambda: self.cache.erase([_owner(shard, group) for group in groups or [0]]))
 
     async def embed(self, job: Lease) -> Completion | None:
-        indexes = self._keeper
+        indexes = self._indexes
         if indexes.disk.is_low:
             raise Postponed(f"{indexes.disk.shortage}.")
         with anyio.move_on_after(_MAX_YIELD_S):
-            while (self._bulk.occupancy().busy > 1 or self._store.is_flooded) and not indexes.wishes:
+            while (self._bulk.occupancy().busy > 1 or self._store.is_flooded) and not indexes.priorities:
                 # Nothing announces the end of a flood.
                 with anyio.move_on_after(_BATCH_S):
                     await indexes.advanced.upcoming().wait()
-        stirred = sorted(indexes.stirred.copy(), key=lambda shard: _KINDS_IN_ORDER.index(shard.kind))
-        wishes = [*sorted(indexes.wishes, key=lambda wish: not wish.thread), *map(Wish, stirred)]
+        maybe_unembedded = sorted(
+            indexes.maybe_unembedded.copy(), key=lambda shard: _KINDS_IN_ORDER.index(shard.kind)
+        )
+        priorities = [
+            *sorted(indexes.priorities, key=lambda priority: not priority.thread),
+            *map(IndexPriority, maybe_unembedded),
+        ]
         try:
             if loaded := self._model.loaded:
-                await self._on_thread(lambda: self._work(loaded.embedder, wishes))
+                await self._on_thread(lambda: self._work(loaded.embedder, priorities))
         except _EmbedderFailed as failure:
             self._model.fail(failure)
         finally:
@@ -106,21 +111,21 @@ class Embedding:
     async def _on_thread(self, function: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(function))
 
-    def _work(self, embedder: Embedder, wishes: Sequence[Wish]) -> None:
+    def _work(self, embedder: Embedder, priorities: Sequence[IndexPriority]) -> None:
         deadline = time.monotonic() + _BATCH_S
-        for shard, thread in wishes:
+        for shard, thread in priorities:
             if not thread:
                 # Before its edition is taken, so that a later one stirs it again.
-                self._keeper.stirred.discard(shard)
+                self._indexes.maybe_unembedded.discard(shard)
             is_whole = True
-            with self._keeper.noticing(shard):
+            with self._indexes.catching_damage(shard):
                 spans = self._store.read_here(partial(threads.lineage, thread=thread)) or None
-                if edition := self._keeper.shard(shard).edition():
+                if edition := self._indexes.shard(shard).edition():
                     is_whole = False
                     try:
                         is_whole = self._fill(shard, edition, embedder, spans, deadline)
                     finally:
-                        self._keeper.stirred.update([] if is_whole else [shard])
+                        self._indexes.maybe_unembedded.update([] if is_whole else [shard])
             if not is_whole or time.monotonic() > deadline:
                 return
 
@@ -129,7 +134,7 @@ class Embedding:
         shard: ShardId,
         edition: "Edition",
         embedder: Embedder,
-        spans: list[threads.Span] | None,
+        spans: list[threads.ThreadSpan] | None,
         deadline: float,
     ) -> bool:
         """The newest go first. False if some are left."""

@@ -72,12 +72,12 @@ _DATA_ENDINGS = {
 _is_generated = matcher(["*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.min.*", "*.map", "*.svg"])
 
 
-class Unreadable(Exception):
+class SourceUnreadable(Exception):
     """The source as a whole. Its last edition stays."""
 
 
 @dataclass
-class Listing:
+class SourceListing:
     """`stamps` has a value for each file, which changes when the file may have. A file is named from `name`."""
 
     path: str
@@ -92,17 +92,17 @@ class Listing:
         return f"{self.path}/{name}" if self.name == "." else self.path + name[len(self.name) :]
 
 
-class Content(NamedTuple):
+class FileContent(NamedTuple):
     text: str = ""
     skipped: str | None = None
 
 
-def listing(path: str, source_name: str, state_folder: str) -> Listing:
+def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
     if os.path.isfile(path):
-        return Listing(path, source_name, {source_name: _stamp(os.stat(path))}, [os.path.dirname(path)])
+        return SourceListing(path, source_name, {source_name: _stamp(os.stat(path))}, [os.path.dirname(path)])
     if not os.path.isdir(path):
-        raise Unreadable(f"{path} is gone")
-    found, ignored, unread = Listing(path, source_name), _ignored(path), [path]
+        raise SourceUnreadable(f"{path} is gone")
+    found, ignored, unread = SourceListing(path, source_name), _ignored(path), [path]
     while unread:
         folder = unread.pop()
         try:
@@ -134,31 +134,31 @@ def listing(path: str, source_name: str, state_folder: str) -> Listing:
             elif stat.S_ISREG(facts.st_mode):
                 found.stamps[found.name_of(entry.path)] = _stamp(facts)
         if len(found.stamps) > MAX_FILES:
-            raise Unreadable(f"{path} has more than {MAX_FILES:,} files; add smaller folders")
+            raise SourceUnreadable(f"{path} has more than {MAX_FILES:,} files; add smaller folders")
     return found
 
 
-def read(path: str) -> Content:
+def read(path: str) -> FileContent:
     name = os.path.basename(path)
     if _is_secret(Path(path)):
-        return Content(skipped="secret")
+        return FileContent(skipped="secret")
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError:
-        return Content(skipped="unreadable")
+        return FileContent(skipped="unreadable")
     if len(data) > MAX_FILE_BYTES:
-        return Content(skipped="over 2 MiB")
+        return FileContent(skipped="over 2 MiB")
     text = decoding.text_of(data)
     if text is None:
-        return Content(skipped="binary")
+        return FileContent(skipped="binary")
     lines = text.count("\n")
     if _is_generated(name) or (
         name.endswith((".js", ".css", ".json")) and len(text) > (lines + 1) * _MINIFIED_LINE_CHARS
     ):
-        return Content(skipped="generated")
+        return FileContent(skipped="generated")
     # Only a private key spans lines, and taking it out would shift the rest.
-    return Content(text) if (text := redact(text)).count("\n") == lines else Content(skipped="secret")
+    return FileContent(text) if (text := redact(text)).count("\n") == lines else FileContent(skipped="secret")
 
 
 def _is_worktree_of_an_outer_repository(folder: str) -> bool:
@@ -191,7 +191,7 @@ def _ignored(folder: str) -> set[str]:
             _git(scratch, "init", "--quiet", "--bare", "--template=")
             entries = _git(folder, f"--git-dir={scratch}", "--work-tree=.", *asking)
     if entries is None:
-        raise Unreadable(f"git cannot tell which files of {folder} are ignored")
+        raise SourceUnreadable(f"git cannot tell which files of {folder} are ignored")
     return {os.path.join(folder, entry.removesuffix("/")) for entry in entries}
 
 

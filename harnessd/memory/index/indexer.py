@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from harnessd.memory.index import editions, layout
-from harnessd.memory.index.layout import Damaged, Order, Report
+from harnessd.memory.index.layout import BatchReport, BatchRequest, IndexDamaged
 
 _NICENESS = 10
 
@@ -27,11 +27,11 @@ def main() -> None:
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_take_orders, args=(orders,), daemon=True).start()
     while True:
-        order = msgspec.json.decode(orders.get(), type=Order)
+        order = msgspec.json.decode(orders.get(), type=BatchRequest)
         try:
-            report = _obey(order)
+            report = _run_batch(order)
         except Exception as error:
-            report = Report(error=f"{type(error).__name__}: {error}")
+            report = BatchReport(error=f"{type(error).__name__}: {error}")
         report.is_final = True
         _tell(report)
 
@@ -43,22 +43,22 @@ def _take_orders(orders: queue.SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
-def _obey(order: Order) -> Report:
+def _run_batch(order: BatchRequest) -> BatchReport:
     folder = layout.shard_folder(Path(order.state_folder), order.shard)
 
-    def update() -> Report:
+    def update() -> BatchReport:
         if order.shard.kind == "chunk":
             return editions.update_source(order, folder, _tell)
         return editions.update_records(order, folder)
 
     try:
         return update()
-    except Damaged:
+    except IndexDamaged:
         layout.delete(folder)
         return update()
 
 
-def _tell(report: Report) -> None:
+def _tell(report: BatchReport) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
     sys.stdout.buffer.flush()
 

@@ -10,14 +10,14 @@ import msgspec
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from harnessd.memory.index.layout import Order, Report
+from harnessd.memory.index.layout import BatchReport, BatchRequest
 from harnessd.work.waiting import Signal
 
 _REST_S = 3.0
 _MAX_REPORT_BYTES = 64 * 1024 * 1024
 
 
-class Indexers:
+class IndexerPool:
     """There are never more than the bulk pool has workers."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Indexers:
             while self._resting:
                 await _end(self._resting.popitem()[0])
 
-    async def obey(self, order: Order, on_progress: Callable[[Report], None]) -> Report:
+    async def run_batch(self, order: BatchRequest, on_progress: Callable[[BatchReport], None]) -> BatchReport:
         if self._resting:
             process = self._resting.popitem()[0]
         else:
@@ -52,7 +52,9 @@ class Indexers:
             await process.stdin.send(msgspec.json.encode(order) + b"\n")
             lines = BufferedByteReceiveStream(process.stdout)
             while True:
-                report = msgspec.json.decode(await lines.receive_until(b"\n", _MAX_REPORT_BYTES), type=Report)
+                report = msgspec.json.decode(
+                    await lines.receive_until(b"\n", _MAX_REPORT_BYTES), type=BatchReport
+                )
                 if report.is_final:
                     break
                 on_progress(report)

@@ -14,7 +14,7 @@ from harnessd.store.transaction import Reader
 _LEAD_CHARS = 200
 
 
-class Item(NamedTuple):
+class IndexItem(NamedTuple):
     """`grp` is a thread, a memory or a file, and `seq` the message or the memory's change.
 
     `title` is a speaker, a topic or the definitions around a chunk, and `lead` what is embedded before the
@@ -34,7 +34,7 @@ class Item(NamedTuple):
     text: str
 
 
-class Record(NamedTuple):
+class IndexRecord(NamedTuple):
     """A message or a memory, without its text. `number` is its place in the order of its shard's records."""
 
     number: int
@@ -45,26 +45,26 @@ class Record(NamedTuple):
 
 def records(
     db: Reader, shard: ShardId, after: int, limit: int, *, newest_first: bool = False
-) -> list[Record]:
+) -> list[IndexRecord]:
     sql = (
         "SELECT number, thread, seq, chars FROM messages WHERE project = ? AND number > ?"
         if shard.kind == "message"
         else f"SELECT changed, number, changed, length(text) FROM {memories.LATEST} WHERE project = ? AND changed > ?"
     )
     rows = db.rows(f"{sql} ORDER BY 1 {'DESC' * newest_first} LIMIT ?", shard.owner, after, limit)
-    return list(map(Record._make, rows))
+    return list(map(IndexRecord._make, rows))
 
 
-def records_of_thread(db: Reader, thread: int, after_seq: int, limit: int) -> list[Record]:
+def records_of_thread(db: Reader, thread: int, after_seq: int, limit: int) -> list[IndexRecord]:
     sql = "SELECT number, thread, seq, chars FROM messages WHERE thread = ? AND seq > ? ORDER BY seq LIMIT ?"
-    return list(map(Record._make, db.rows(sql, thread, after_seq, limit)))
+    return list(map(IndexRecord._make, db.rows(sql, thread, after_seq, limit)))
 
 
 def last_record(db: Reader, shard: ShardId) -> int:
     return sum(record.number for record in records(db, shard, 0, 1, newest_first=True))
 
 
-def of_record(db: Reader, shard: ShardId, record: Record) -> list[Item]:
+def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem]:
     if shard.kind == "memory":
         sql = f"SELECT text, at, coalesce(topic, '') AS topic, json_extract(anchor, '$.path') FROM {memories.LATEST}"
         [(text, at, topic, path)] = db.rows(f"{sql} WHERE number = ?", record.grp)
@@ -76,13 +76,13 @@ def of_record(db: Reader, shard: ShardId, record: Record) -> list[Item]:
     return list(_parts(record, text, row["at"], row["speaker"] or "", row["lead"] or ""))
 
 
-def _parts(record: Record, text: str, at: str, title: str, lead: str) -> Iterator[Item]:
+def _parts(record: IndexRecord, text: str, at: str, title: str, lead: str) -> Iterator[IndexItem]:
     unit, time = unit_of(text), int(datetime.fromisoformat(at).timestamp())
     # A blank message has an item too, from which its thread's watermark is read.
-    for number, part in enumerate(chunking.of_message(text) or [chunking.Part("", 1, 1)]):
+    for number, part in enumerate(chunking.of_message(text) or [chunking.TextPart("", 1, 1)]):
         traits = cues.traits_of(part.text)
         lines = part.start_line, part.end_line
-        yield Item(
+        yield IndexItem(
             record.grp,
             record.seq,
             unit,
@@ -96,9 +96,9 @@ def _parts(record: Record, text: str, at: str, title: str, lead: str) -> Iterato
         )
 
 
-def of_file(group: int, path: str, text: str) -> list[Item]:
+def of_file(group: int, path: str, text: str) -> list[IndexItem]:
     return [
-        Item(
+        IndexItem(
             group,
             0,
             unit_of(part.text),
@@ -121,6 +121,6 @@ def unit_of(text: str) -> int:
     )
 
 
-def searched_text(shard: ShardId, item: Item) -> str:
+def searched_text(shard: ShardId, item: IndexItem) -> str:
     """A message is not found by the words of the one before it."""
     return item.text if shard.kind == "message" else f"{item.lead}\n{item.text}"

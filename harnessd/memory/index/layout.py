@@ -24,11 +24,11 @@ class ShardId(NamedTuple):
         return f"{self.kind}-{self.owner:x}"
 
 
-class Damaged(Exception):
+class IndexDamaged(Exception):
     """A shard's files are missing, corrupt or of another format."""
 
 
-class Marker(Struct, frozen=True):
+class EditionMarker(Struct, frozen=True):
     """An edition of a shard. It is stored in the lexical index, whose commit therefore publishes it.
 
     Its items are numbered below `count`. Every record up to `floor`, in the database's order, is in it.
@@ -40,7 +40,7 @@ class Marker(Struct, frozen=True):
     format: int = FORMAT
 
 
-class Order(Struct, kw_only=True):
+class BatchRequest(Struct, kw_only=True):
     """One batch for an indexer. `urgent` threads go first. `afresh` starts a source's next generation."""
 
     shard: ShardId
@@ -53,7 +53,7 @@ class Order(Struct, kw_only=True):
     max_chunks: int | None = None
 
 
-class Report(Struct, kw_only=True, omit_defaults=True):
+class BatchReport(Struct, kw_only=True, omit_defaults=True):
     """An indexer's progress and, with `is_final`, the outcome of its batch. `folders` are those to watch."""
 
     is_final: bool = False

@@ -13,9 +13,9 @@ import msgspec
 import tantivy
 from tantivy import FieldType, Occur, Query
 
-from harnessd.memory.index.items import Item
-from harnessd.memory.index.layout import FORMAT, Damaged, Marker
-from harnessd.memory.threads import Span
+from harnessd.memory.index.items import IndexItem
+from harnessd.memory.index.layout import FORMAT, EditionMarker, IndexDamaged
+from harnessd.memory.threads import ThreadSpan
 
 _WRITER_HEAP_BYTES = 32_000_000
 _SEGMENT_FILES = (".idx", ".term", ".pos", ".fast", ".fieldnorm", ".store", ".del")
@@ -39,18 +39,20 @@ _SCHEMA = _schema()
 
 
 @contextmanager
-def noticing_damage() -> Iterator[None]:
+def raising_damage() -> Iterator[None]:
     """Raise Damaged for whatever tantivy or SQLite makes of a broken file, but not for a lock or a full disk."""
     try:
         yield
     except (ValueError, DatabaseError, FileNotFoundError) as error:
         is_passing = any(words in str(error).lower() for words in ("lock", "no space", "disk is full"))
         raise (
-            error if is_passing and isinstance(error, ValueError | OperationalError) else Damaged(str(error))
+            error
+            if is_passing and isinstance(error, ValueError | OperationalError)
+            else IndexDamaged(str(error))
         ) from error
     except BaseException as error:
         if type(error).__name__ == "PanicException":
-            raise Damaged(str(error)) from None
+            raise IndexDamaged(str(error)) from None
         raise
 
 
@@ -73,7 +75,7 @@ def verify(generation: Path) -> None:
     }
     for path in folder.iterdir():
         if path.suffix in _SEGMENT_FILES and path.name.partition(".")[0] in live and not _is_intact(path):
-            raise Damaged(f"{path.name} does not match its checksum")
+            raise IndexDamaged(f"{path.name} does not match its checksum")
 
 
 def _is_intact(path: Path) -> bool:
@@ -99,7 +101,7 @@ class LexicalWriter:
         self._writer = index.writer(_WRITER_HEAP_BYTES, 1)
 
     def add(
-        self, number: int, item: Item, text: Sequence[str], title: Sequence[str], names: Sequence[str]
+        self, number: int, item: IndexItem, text: Sequence[str], title: Sequence[str], names: Sequence[str]
     ) -> None:
         document = tantivy.Document()
         for field, words in (("text", text), ("title", title), ("names", names), ("role", ["item"])):
@@ -111,7 +113,7 @@ class LexicalWriter:
     def retire(self, group: int) -> None:
         self._writer.delete_documents_by_query(_term("grp", group))
 
-    def commit(self, marker: Marker) -> None:
+    def commit(self, marker: EditionMarker) -> None:
         self._writer.delete_documents_by_term("role", "marker")
         document = tantivy.Document()
         document.add_text("role", "marker")
@@ -123,7 +125,7 @@ class LexicalWriter:
         self._writer.wait_merging_threads()
 
 
-class Lexicon:
+class LexicalReader:
     """One edition of the index. `size` counts deleted items too, as `frequency` does."""
 
     def __init__(self, index: tantivy.Index) -> None:
@@ -131,10 +133,12 @@ class Lexicon:
         self._searcher = searcher = index.searcher()
         marks = searcher.search(_term("role", "marker"), 1, count=False).hits
         self.marker = (
-            msgspec.json.decode(searcher.doc(marks[0][1])["marker"][0], type=Marker) if marks else Marker()
+            msgspec.json.decode(searcher.doc(marks[0][1])["marker"][0], type=EditionMarker)
+            if marks
+            else EditionMarker()
         )
         if self.marker.format != FORMAT:
-            raise Damaged("it is of another format")
+            raise IndexDamaged("it is of another format")
         self.size = searcher.doc_freq("role", "item")
         self._documents = self.size + searcher.doc_freq("role", "marker")
 
@@ -145,7 +149,7 @@ class Lexicon:
         self,
         weights: Mapping[tuple[str, str], float],
         limit: int,
-        spans: Sequence[Span] | None = None,
+        spans: Sequence[ThreadSpan] | None = None,
         without_units: Collection[int] = (),
     ) -> dict[int, float]:
         """BM25 by item number. `weights`, by field and term, take the place of this shard's own rarities."""
@@ -170,7 +174,7 @@ def _term(field: str, value: str | int) -> Query:
     return Query.term_query(_SCHEMA, field, value, "freq" if field in ("text", "title", "names") else "basic")
 
 
-def _any_of(spans: Sequence[Span]) -> Query:
+def _any_of(spans: Sequence[ThreadSpan]) -> Query:
     return Query.boolean_query(
         [
             (

@@ -18,10 +18,10 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.paths import make_private_folder
 from harnessd.memory import sources
 from harnessd.memory.index import jobs, layout
-from harnessd.memory.index.indexers import Indexers
-from harnessd.memory.index.layout import Damaged, Order, Report, ShardId
-from harnessd.memory.watching import Watcher
-from harnessd.projects.quotas import Quotas
+from harnessd.memory.index.indexers import IndexerPool
+from harnessd.memory.index.layout import BatchReport, BatchRequest, IndexDamaged, ShardId
+from harnessd.memory.watching import SourceWatcher
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.work.disk import Disk
@@ -30,7 +30,7 @@ from harnessd.work.outbox import Lease
 from harnessd.work.waiting import KeyedLocks, Signal
 
 if TYPE_CHECKING:
-    from harnessd.memory.index.shard import Shard, View
+    from harnessd.memory.index.shard import Shard, ShardView
 
 # A commit of the lexical index costs far more than an item, so writes are gathered for this long.
 _GATHER_S = 0.25
@@ -43,7 +43,7 @@ _MAX_OPEN_SHARDS = 64
 _log = logging.getLogger(__name__)
 
 
-class Wish(NamedTuple):
+class IndexPriority(NamedTuple):
     """What someone is waiting for: a whole shard, or one thread of it."""
 
     shard: ShardId
@@ -58,21 +58,23 @@ class _Indexed:
 
 
 class IndexManager:
-    """`advanced` fires for each batch and each wish. `stirred` shards may have items without a vector."""
+    """`advanced` fires for each batch and each wish. `maybe_unembedded` shards may have items without a vector."""
 
-    def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk, quotas: Quotas) -> None:
+    def __init__(
+        self, store: Store, state: Path, spare_workers: int, disk: Disk, quotas: ProjectQuotas
+    ) -> None:
         """So many of the bulk pool's workers may be kept waiting for writes to gather."""
-        self._spare_workers, self._biding = spare_workers, 0
+        self._spare_workers, self._gathering = spare_workers, 0
         self.advanced = Signal()
-        self.wishes: Counter[Wish] = Counter()
-        self.progress: dict[ShardId, Report] = {}
-        self.stirred: set[ShardId] = set()
-        self.watcher = Watcher(self.request)
+        self.priorities: Counter[IndexPriority] = Counter()
+        self.progress: dict[ShardId, BatchReport] = {}
+        self.maybe_unembedded: set[ShardId] = set()
+        self.watcher = SourceWatcher(self.request)
         self.state = state
         self._store = store
         self.disk = disk
         self._quotas = quotas
-        self._indexers = Indexers()
+        self._indexers = IndexerPool()
         self._locks = KeyedLocks()
         self._open: OrderedDict[ShardId, Shard] = OrderedDict()
         self._opening = threading.Lock()
@@ -98,30 +100,30 @@ class IndexManager:
         with self._opening:
             if shard_id not in self._open:
                 self._open[shard_id] = Shard(shard_id, layout.shard_folder(self.state, shard_id))
-                self.stirred.add(shard_id)
+                self.maybe_unembedded.add(shard_id)
             self._open.move_to_end(shard_id)
             if len(self._open) > _MAX_OPEN_SHARDS:
                 self._open.popitem(last=False)
             return self._open[shard_id]
 
-    def view(self, db: Reader, shard_id: ShardId) -> "View":
+    def view(self, db: Reader, shard_id: ShardId) -> "ShardView":
         """A damaged shard has no edition, until it is requested and so rebuilt."""
-        with self.noticing(shard_id):
+        with self.catching_damage(shard_id):
             return self.shard(shard_id).view(db, is_damaged=shard_id in self._damaged)
         return self.shard(shard_id).view(db, is_damaged=True)
 
     @contextmanager
-    def noticing(self, shard_id: ShardId) -> Iterator[None]:
+    def catching_damage(self, shard_id: ShardId) -> Iterator[None]:
         """If the block finds the shard damaged, that is noted, and what follows the block goes on."""
-        from harnessd.memory.index.lexical import noticing_damage
+        from harnessd.memory.index.lexical import raising_damage
 
         try:
-            with noticing_damage():
+            with raising_damage():
                 yield
-        except Damaged as damage:
-            self.condemn(shard_id, damage)
+        except IndexDamaged as damage:
+            self.mark_corrupt(shard_id, damage)
 
-    def condemn(self, shard_id: ShardId, damage: Damaged) -> None:
+    def mark_corrupt(self, shard_id: ShardId, damage: IndexDamaged) -> None:
         _log.warning("index_damaged", extra={"shard": shard_id.name, "problem": str(damage)})
         self._damaged.add(shard_id)
 
@@ -142,13 +144,13 @@ class IndexManager:
         return self._caught_up.get(shard, 0) > ticket
 
     @contextmanager
-    def wishing(self, wishes: Collection[Wish]) -> Iterator[None]:
-        self.wishes.update(wishes)
+    def prioritize(self, priorities: Collection[IndexPriority]) -> Iterator[None]:
+        self.priorities.update(priorities)
         self.advanced.fire()
         try:
             yield
         finally:
-            self.wishes -= Counter(wishes)
+            self.priorities -= Counter(priorities)
 
     async def drop(self, shard: ShardId) -> None:
         async with self._locks.hold(shard):
@@ -160,7 +162,7 @@ class IndexManager:
         if shard.kind == "chunk" and self.disk.is_low:
             raise Postponed(f"{self.disk.shortage}.")
         # One that was claimed before has waited long enough.
-        await self._bide(shard, may_linger=job.token == 1 and shard.kind != "chunk")
+        await self._gather_writes(shard, may_linger=job.token == 1 and shard.kind != "chunk")
         ticket, started_at = self.ticket(), anyio.current_time()
         try:
             async with self._locks.hold(shard):
@@ -185,19 +187,19 @@ class IndexManager:
 
         return record_batch
 
-    async def _bide(self, shard: ShardId, *, may_linger: bool) -> None:
+    async def _gather_writes(self, shard: ShardId, *, may_linger: bool) -> None:
         """Let writes gather, and let a flood of them have the processor, unless someone needs a worker."""
         until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
-        is_cold = may_linger and not self._indexers.is_warm and self._biding < self._spare_workers
+        is_cold = may_linger and not self._indexers.is_warm and self._gathering < self._spare_workers
         until = max(until, anyio.current_time() + _COLD_GATHER_S * is_cold)
-        self._biding += 1
+        self._gathering += 1
         try:
             await self._wait(until, latest)
         finally:
-            self._biding -= 1
+            self._gathering -= 1
 
     async def _wait(self, until: float, latest: float) -> None:
-        while not self.wishes and (now := anyio.current_time()) < latest:
+        while not self.priorities and (now := anyio.current_time()) < latest:
             if now >= until:
                 if not self._store.is_flooded:
                     return
@@ -205,29 +207,33 @@ class IndexManager:
             with anyio.CancelScope(deadline=until):
                 await self.advanced.upcoming().wait()
 
-    async def _run_batch(self, shard: ShardId) -> Report:
-        urgent = [wish.thread for wish in self.wishes if wish.shard == shard and wish.thread]
-        order = Order(
+    async def _run_batch(self, shard: ShardId) -> BatchReport:
+        urgent = [
+            priority.thread for priority in self.priorities if priority.shard == shard and priority.thread
+        ]
+        order = BatchRequest(
             shard=shard, state_folder=str(self.state.resolve()), database=str(self._store.path), urgent=urgent
         )
         if shard.kind == "chunk":
             if (where := await self._store.read(lambda db: sources.location_of(db, shard.owner))) is None:
-                return Report()
+                return BatchReport()
             order.name, order.path, order.afresh = *where, shard in self._afresh
             order.max_chunks = await self._store.read(lambda db: self._quotas.chunks_left(db, shard.owner))
         if shard in self._damaged or (shard in self._afresh and not order.afresh):
             await self._delete(shard)
         self._afresh.discard(shard)
         make_private_folder(self.state / "index")
-        report = await self._indexers.obey(order, lambda progress: self.progress.update({shard: progress}))
+        report = await self._indexers.run_batch(
+            order, lambda progress: self.progress.update({shard: progress})
+        )
         if report.has_more and shard.kind == "chunk":
             self.progress[shard] = report
         elif report.folders:
             self.watcher.watch(shard, report.folders)
         if opened := self._open.get(shard):
-            with self.noticing(shard):
+            with self.catching_damage(shard):
                 await to_thread.run_sync(opened.refresh)
-        self.stirred.add(shard)
+        self.maybe_unembedded.add(shard)
         return report
 
     async def _delete(self, shard: ShardId) -> None:

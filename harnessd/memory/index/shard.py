@@ -14,11 +14,11 @@ import numpy as np
 from harnessd.memory import terms
 from harnessd.memory.embedders import Embedder
 from harnessd.memory.index import items, layout, lexical
-from harnessd.memory.index.catalog import Catalog
-from harnessd.memory.index.items import Item
-from harnessd.memory.index.layout import Damaged, Marker, ShardId
+from harnessd.memory.index.catalog import ItemCatalog
+from harnessd.memory.index.items import IndexItem
+from harnessd.memory.index.layout import EditionMarker, IndexDamaged, ShardId
 from harnessd.memory.index.vectors import Mask, Vectors
-from harnessd.memory.threads import Span
+from harnessd.memory.threads import ThreadSpan
 from harnessd.store.transaction import Reader
 
 MAX_OVERLAY_RECORDS = 2000
@@ -30,7 +30,7 @@ class Generation:
         self.folder = folder
         lexical.verify(folder)
         self.index = lexical.open_index(folder)
-        self.catalog = Catalog(folder)
+        self.catalog = ItemCatalog(folder)
         self._lock = threading.Lock()
         self._vectors: dict[str, Vectors] = {}
 
@@ -49,11 +49,11 @@ class Edition:
 
     def __init__(self, generation: Generation) -> None:
         self.generation, self.catalog = generation, generation.catalog
-        self.lexicon = lexical.Lexicon(generation.index)
-        self.marker = self.lexicon.marker
+        self.lexical_reader = lexical.LexicalReader(generation.index)
+        self.marker = self.lexical_reader.marker
         self.catalog.require_edition(self.marker)
         if not self.marker.edition:
-            raise Damaged("it has no edition")
+            raise IndexDamaged("it has no edition")
 
     @cached_property
     def live(self) -> Mask:
@@ -61,7 +61,7 @@ class Edition:
         live[self.catalog.dead(self.marker)] = False
         return live
 
-    def within(self, spans: Sequence[Span] | None) -> Mask:
+    def within(self, spans: Sequence[ThreadSpan] | None) -> Mask:
         if spans is None:
             return self.live
         mask = np.zeros(self.marker.count, bool)
@@ -69,7 +69,7 @@ class Edition:
             mask[self.catalog.of_group(thread, last_seq, self.marker)] = True
         return mask
 
-    def unembedded(self, embedder: Embedder | None, spans: Sequence[Span] | None = None) -> Mask:
+    def unembedded(self, embedder: Embedder | None, spans: Sequence[ThreadSpan] | None = None) -> Mask:
         wanted = self.within(spans)
         return wanted & ~self.generation.vectors(embedder).has(len(wanted)) if embedder else wanted
 
@@ -77,25 +77,25 @@ class Edition:
         return int(np.count_nonzero(self.unembedded(embedder)))
 
 
-class Recent(NamedTuple):
-    item: Item
+class OverlayItem(NamedTuple):
+    item: IndexItem
     terms: Counter[str]
     length: int
 
 
 @dataclass(frozen=True)
-class View:
+class ShardView:
     """All that one search sees of a shard. `beyond` counts the records that are in neither part."""
 
     shard: ShardId
     edition: Edition | None
-    overlay: Sequence[Recent] = ()
+    overlay: Sequence[OverlayItem] = ()
     last_record: int = 0
     beyond: int = 0
 
     @property
-    def marker(self) -> Marker:
-        return self.edition.marker if self.edition else Marker()
+    def marker(self) -> EditionMarker:
+        return self.edition.marker if self.edition else EditionMarker()
 
 
 class Shard:
@@ -106,15 +106,15 @@ class Shard:
         self._folder = folder
         self._lock = threading.Lock()
         self._edition: Edition | None = None
-        self._analysed: dict[int, list[Recent]] = {}
-        self._view: View | None = None
+        self._analysed: dict[int, list[OverlayItem]] = {}
+        self._view: ShardView | None = None
 
     def edition(self) -> Edition | None:
         edition = self._edition
         return edition if edition and os.path.exists(edition.generation.folder) else self.refresh()
 
     def refresh(self) -> Edition | None:
-        with self._lock, lexical.noticing_damage():
+        with self._lock, lexical.raising_damage():
             old, self._edition = self._edition and self._edition.generation, None
             while folder := layout.published(self._folder):
                 try:
@@ -126,10 +126,10 @@ class Shard:
                         raise
             return self._edition
 
-    def view(self, db: Reader, *, is_damaged: bool) -> View:
+    def view(self, db: Reader, *, is_damaged: bool) -> ShardView:
         edition = None if is_damaged else self.edition()
         if self.id.kind == "chunk":
-            return View(self.id, edition)
+            return ShardView(self.id, edition)
         last, floor = items.last_record(db, self.id), edition.marker.floor if edition else 0
         if (earlier := self._view) and (earlier.edition, earlier.last_record) == (edition, last):
             return earlier
@@ -148,10 +148,10 @@ class Shard:
                 map(self._analyse, items.of_record(db, self.id, record))
             )
         overlay = [recent for parts in reversed(analysed.values()) for recent in parts]
-        view = View(self.id, edition, overlay, last, beyond)
+        view = ShardView(self.id, edition, overlay, last, beyond)
         self._analysed, self._view = analysed, view
         return view
 
-    def _analyse(self, item: Item) -> Recent:
+    def _analyse(self, item: IndexItem) -> OverlayItem:
         held = terms.of_text(items.searched_text(self.id, item))
-        return Recent(item, Counter(held), len(held))
+        return OverlayItem(item, Counter(held), len(held))

@@ -51,7 +51,7 @@ async def context_for(
     try:
         built = await building.build(
             memory_service,
-            building.Request(
+            building.ContextRequest(
                 place,
                 query,
                 contract.config.context_tokens,
