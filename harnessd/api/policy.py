@@ -8,7 +8,7 @@ from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide
 from harnessd.runs.state import rules
 from harnessd.store.transaction import Transaction
-from harnessd.workflow import contract
+from harnessd.workflow import contract, freezing
 from harnessd.workspace.workspace import home_of
 
 
@@ -56,7 +56,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
 
     def judge() -> wire.Ruling:
         choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
-        frozen = contract.freeze("", services.catalog(root, call.cwd), choices, env)
+        frozen = freezing.freeze("", services.catalog(root, call.cwd), choices, env)
         config = frozen.config
         workspace = AgentFolders(str(root.resolve()), str(home_of(call.env)))
         operation = Operation(call.action, (call.subject,))

@@ -19,7 +19,7 @@ from harnessd.memory import building
 from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
 from harnessd.runs.services import Services
-from harnessd.workflow.artifact_kinds import fenced
+from harnessd.workflow.artifact_markdown import fenced
 
 _MAX_DOCUMENT_CHARS = 150_000
 _MAX_QUERY_CHARS = 4000

@@ -23,7 +23,7 @@ from harnessd.registry.definitions import SKILL_FILE
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
 from harnessd.store.transaction import Commit
 from harnessd.workflow import loader
-from harnessd.workflow.artifact_kinds import fenced
+from harnessd.workflow.artifact_markdown import fenced
 
 _MAX_TEXT_CHARS = 40_000
 _TRIES = 2

@@ -18,7 +18,7 @@ from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
-from harnessd.workflow.artifact_kinds import fenced
+from harnessd.workflow.artifact_markdown import fenced
 from harnessd.workspace.checks import Bench
 from harnessd.workspace.sites import Site
 

@@ -12,8 +12,8 @@ from harnessd.registry.frontmatter import Malformed
 from harnessd.workflow.artifact_kinds import PROGRESS
 
 
-class Exported(Struct, kw_only=True):
-    """What saving needs of either form. `text` and `data` may have been edited."""
+class ExportedArtifact(Struct, kw_only=True):
+    """An artifact that was exported, and is now being saved again. `text` and `data` may have been edited."""
 
     schema_version: int
     run: str
@@ -25,15 +25,17 @@ class Exported(Struct, kw_only=True):
 
 
 class Submission(NamedTuple):
+    """A file that is to be saved as an artifact: plain content, or an export."""
+
     text: str
-    exported: Exported | None
+    exported: ExportedArtifact | None
 
     def value(self, kind: str) -> Any:
-        """Raises Malformed."""
-        if self.exported:
-            return self.exported.text if kind == "document" else self.exported.data
+        """The text of a document, or the data of any other kind. Raises Malformed."""
         if kind == "document":
-            return self.text
+            return (self.exported or self).text
+        if self.exported:
+            return self.exported.data
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(self.text)
         if kind == PROGRESS and not self.text.lstrip("- ").startswith(
@@ -44,6 +46,7 @@ class Submission(NamedTuple):
 
 
 def markdown(artifact: Artifact) -> str:
+    """An artifact as Markdown, with its envelope and its data in the frontmatter."""
     fields = msgspec.to_builtins(artifact)
     if artifact.kind != "data":
         fields["data"] = _without_nulls(fields["data"])
@@ -51,21 +54,13 @@ def markdown(artifact: Artifact) -> str:
 
 
 def read(text: str) -> Submission:
-    """Raises Malformed."""
+    """Read a file that is to be saved as an artifact. Raises Malformed."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").strip("\n")
-    fields: Any = None
-    if (parts := frontmatter.split(text)) and "schema_version:" in parts[0]:
-        fields = frontmatter.parse(parts[0], "its frontmatter")
-        if isinstance(fields, dict) and fields.get("kind") == "data":
-            fields["data"] = frontmatter.parse(parts[0], "its frontmatter", with_types=True).get("data")
-        fields = fields | {"text": parts[1]} if isinstance(fields, dict) else None
-    else:
-        with suppress(msgspec.DecodeError, RecursionError):
-            fields = msgspec.json.decode(text)
+    fields = _exported_fields(text)
     if not isinstance(fields, dict) or not {"schema_version", "contract_hash"} <= set(fields):
         return Submission(text, None)
     try:
-        exported = msgspec.convert(fields, Exported, strict=False)
+        exported = msgspec.convert(fields, ExportedArtifact, strict=False)
     except msgspec.ValidationError as error:
         raise Malformed(f"its envelope is damaged: {error}", "Export it again.") from None
     if exported.schema_version > ENVELOPE_VERSION:
@@ -73,8 +68,26 @@ def read(text: str) -> Submission:
     return Submission(text, exported)
 
 
+def _exported_fields(text: str) -> Any:
+    """What the text holds, if it is JSON or Markdown with an envelope."""
+    parts = frontmatter.split(text)
+    if not parts or "schema_version:" not in parts[0]:
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(text)
+        return None
+    header, body = parts
+    fields = frontmatter.parse(header, "its frontmatter")
+    if not isinstance(fields, dict):
+        return None
+    if fields.get("kind") == "data":
+        fields["data"] = frontmatter.parse(header, "its frontmatter", with_types=True).get("data")
+    return fields | {"text": body}
+
+
 def _without_nulls(value: Any) -> Any:
     """Frontmatter is read as text, in which null would be a word."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value

@@ -1,4 +1,4 @@
-"""A workflow is data: named phases, what each needs, reads and produces, and what repairs a failed one."""
+"""A workflow as data: named phases, what each needs, reads and makes, and what repairs one that fails."""
 
 import graphlib
 from functools import cached_property
@@ -9,10 +9,11 @@ from msgspec import Meta, Struct, structs
 from harnessd.config.project import Lens
 from harnessd.config.values import Duration, Words
 from harnessd.workflow import artifact_kinds
-from harnessd.workflow.artifact_kinds import CRITERIA, INTENT, PULL_REQUEST
+from harnessd.workflow.artifact_kinds import CRITERIA, PULL_REQUEST
+from harnessd.workflow.phase_kinds import READING, TRAITS, KindName, PhaseTraits
 
 MAX_PHASES = 100
-# The turn that takes up a person's instruction. A workflow may define its own.
+# The phase that takes up a person's instruction. A workflow may define its own.
 REVISE = "revise"
 _REVISE_PROMPT = (
     "A person has looked at your work on the task below, and asks for changes. Make any not yet made."
@@ -21,9 +22,9 @@ _PULL_REQUEST_REPAIRS = 3
 
 
 class Phase(Struct, kw_only=True):
-    """`retries` counts the repairs of a phase that has a `repair`, and otherwise the repeats of a failed turn."""
+    """One phase of a workflow, with the keys that it has in the workflow's file."""
 
-    kind: Literal["agent", "checks", "review", "audit", "pull-request", "qa", "production", "learn"]
+    kind: KindName
     needs: Words = []
     prompt: str = ""
     read_only: bool = False
@@ -35,6 +36,7 @@ class Phase(Struct, kw_only=True):
     lenses: dict[str, Lens] = {}
     gates: Annotated[list[Literal["approval", "audit"]], Meta(description='["approval"] or ["audit"]')] = []
     repair: str | None = None
+    # The most repairs of a phase that has a `repair`, and otherwise the most repeats of a failed turn.
     retries: Annotated[int, Meta(ge=0, le=10, description="a whole number from 0 to 10")] | None = None
     max_time: Duration | None = None
     max_cost_usd: Annotated[float, Meta(gt=0, le=1e6, description="dollars, such as 5.0")] | None = None
@@ -42,31 +44,44 @@ class Phase(Struct, kw_only=True):
 
     @property
     def role(self) -> str:
-        """The kind, except that an agent which only reads is set apart from one that works."""
-        return "reading" if self.kind == "agent" and self.read_only else self.kind
+        """The name of its traits: its kind, or `reading` for an agent that only reads."""
+        if self.kind == "agent" and self.read_only:
+            return READING
+        return self.kind
+
+    @property
+    def traits(self) -> PhaseTraits:
+        return TRAITS[self.role]
 
 
 class Workflow(Struct, kw_only=True, dict=True):
-    """Its last `checks` phase is the proof. Only phases before that may change the work."""
+    """The phases that a run goes through.
+
+    Its last `checks` phase is the proof. Only phases before that may change the work.
+    """
 
     description: str = ""
     max_parallel: Annotated[int, Meta(ge=1, le=8, description="a whole number from 1 to 8")] = 3
     phases: dict[str, Phase]
 
     def phase(self, name: str) -> Phase:
+        """The phase of that name. If the workflow defines no `revise`, one is modelled on its last worker."""
         if name != REVISE or REVISE in self.phases:
             return self.phases[name]
-        like = next((self.phases[name] for name in reversed(self.workers)), Phase(kind="agent"))
-        outputs = [] if like.schema else like.outputs
-        return Phase(kind="agent", prompt=_REVISE_PROMPT, inputs=like.inputs, outputs=outputs)
+        if not self.workers:
+            return Phase(kind="agent", prompt=_REVISE_PROMPT)
+        last_worker = self.phases[self.workers[-1]]
+        outputs = [] if last_worker.schema else last_worker.outputs
+        return Phase(kind="agent", prompt=_REVISE_PROMPT, inputs=last_worker.inputs, outputs=outputs)
 
     @cached_property
     def repairs(self) -> set[str]:
+        """The phases that run only to repair or to revise."""
         return {REVISE, *(phase.repair for phase in self.phases.values() if phase.repair)}
 
     @cached_property
     def steps(self) -> list[list[str]]:
-        """No phase of a step needs another of it. Those that run only to repair or revise are left out."""
+        """The phases in order, less the repairs, in groups whose members do not need one another."""
         sorter = graphlib.TopologicalSorter(
             {name: phase.needs for name, phase in self.phases.items() if name not in self.repairs}
         )
@@ -79,62 +94,70 @@ class Workflow(Struct, kw_only=True, dict=True):
 
     @cached_property
     def route(self) -> list[str]:
+        """The phases that a run goes through if nothing fails, in order."""
         return [name for step in self.steps for name in step]
 
     @cached_property
     def proof(self) -> str:
-        return self.of_kind("checks")[-1]
+        """The last phase that runs the checks."""
+        return [name for name in self.route if self.phases[name].traits.runs_checks][-1]
 
     @cached_property
-    def judges(self) -> list[str]:
+    def after_proof(self) -> list[str]:
         """The phases after the proof. What they say holds for one tree, under one contract."""
         return self.route[self.route.index(self.proof) + 1 :]
 
     @property
     def workers(self) -> list[str]:
-        return [name for name in self.route if self.phases[name].role == "agent"]
+        """The phases of the route that change the work."""
+        return [name for name in self.route if self.phases[name].traits.changes_work]
 
     @property
     def auditor(self) -> str | None:
-        phases = self.phases
-        return next((n for n in self.route if phases[n].kind == "audit" or "audit" in phases[n].gates), None)
+        """The first phase that judges the run by its criteria."""
+        for name in self.route:
+            if self.phases[name].traits.audits_criteria or "audit" in self.phases[name].gates:
+                return name
+        return None
 
     def of_kind(self, *kinds: str) -> list[str]:
         return [name for name in self.route if self.phases[name].kind in kinds]
 
     def agent_phases(self) -> list[str]:
-        """The first is the one that begins the work."""
+        """Every phase in which an agent takes a turn. The first is the one that begins the work."""
         names = dict.fromkeys([*self.workers, *self.route, *self.phases, REVISE])
-        return [name for name in names if self.phase(name).kind == "agent"]
+        return [name for name in names if self.phase(name).traits.is_agent_turn]
 
     def producer(self, artifact: str) -> str | None:
+        """The phase of the route that makes an artifact."""
         return next((name for name in self.route if artifact in self.phases[name].outputs), None)
 
     def kind_of(self, artifact: str) -> str:
+        """The kind of an artifact, which decides the shape of its data."""
         if artifact in artifact_kinds.KINDS:
             return artifact_kinds.KINDS[artifact]
         maker = next((phase for phase in self.phases.values() if artifact in phase.outputs), None)
-        if maker and (maker.kind == "review" or is_lens(artifact)):
+        if maker and (maker.traits.has_lenses or is_lens(artifact)):
             return "findings"
-        return "data" if maker and maker.schema else "document"
+        if maker and maker.schema:
+            return "data"
+        return "document"
 
     def dependencies(self, name: str) -> list[str]:
-        """The artifacts whose change voids a phase. What only accumulates never changes."""
+        """The artifacts whose change voids a phase. One that only accumulates entries never does."""
         phase = self.phase(name)
-        implied = [CRITERIA] * (name == self.proof or phase.kind == "audit") + [INTENT] * (
-            phase.kind == PULL_REQUEST
-        )
-        return [
-            each for each in dict.fromkeys(phase.inputs + implied) if each not in artifact_kinds.ACCUMULATING
-        ]
+        inputs = [*phase.inputs, *phase.traits.implied_inputs]
+        if name == self.proof:
+            inputs.append(CRITERIA)
+        return [artifact for artifact in dict.fromkeys(inputs) if artifact not in artifact_kinds.ACCUMULATING]
 
     def with_pull_request(self) -> "Workflow":
-        """For a run that was published by hand, so that its later work is proposed too."""
+        """The same with a `pull-request` phase, so that a run that was published by hand proposes its later work."""
         if self.of_kind(PULL_REQUEST):
             return self
         added = Phase(
             kind="pull-request",
-            needs=self.of_kind("agent", "checks", "review", "audit"),
+            needs=[name for name in self.route if not self.phases[name].traits.is_closing],
             outputs=[PULL_REQUEST],
             repair=self.phases[self.proof].repair or REVISE,
             retries=_PULL_REQUEST_REPAIRS,
@@ -143,5 +166,5 @@ class Workflow(Struct, kw_only=True, dict=True):
 
 
 def is_lens(name: str) -> bool:
-    """A lens is a phase of its own, called REVIEW/LENS. No name in a file can have a slash."""
+    """Whether a phase is one lens of a review, called REVIEW/LENS. No name in a file can have a slash."""
     return "/" in name

@@ -20,17 +20,24 @@ _MAX_WAIT_S = 32 * 86400
 
 @dataclass(frozen=True)
 class Wait:
-    """`until` is a wall time, and `turn` the one that met the limit which ends then."""
+    """A wait for a limit to end, because every agent of the run has met one."""
 
-    until: float
-    turn: PhaseRecord
+    until: float  # a wall time
+    turn: PhaseRecord  # the turn that met the limit
 
 
 def choose(
     agents: Sequence[str], turns: Sequence[PhaseRecord], history: Sequence[PhaseRecord], now: float
 ) -> str | Wait:
-    """An agent that has taken over in `turns` keeps the work, since its conversation is the fresher one."""
-    worked = (r.agent for r in reversed(turns) if r.agent in agents and (r.input_tokens or r.is_finished))
+    """The first of `agents` that is not held by a limit, or else the shortest wait.
+
+    An agent that has taken over in `turns` keeps the work, since its conversation is the fresher one.
+    """
+    worked = (
+        turn.agent
+        for turn in reversed(turns)
+        if turn.agent in agents and (turn.input_tokens or turn.is_finished)
+    )
     latest = {record.agent: record for record in history}
     waits = []
     for agent in (next(worked, None) or agents[0], *agents):
@@ -42,11 +49,15 @@ def choose(
 
 
 def limits_in_a_row(history: Sequence[PhaseRecord]) -> int:
+    """How many of the latest turns met a limit, with no other phase between them."""
     return len(list(takewhile(lambda record: record.resets_at, reversed(history))))
 
 
 def reset_time(kind: str, reported: float | None, history: Sequence[PhaseRecord], now: float) -> float:
-    """A time that is unknown or already past is guessed, and each guess in a row is longer."""
+    """When to try again after a limit.
+
+    If the `reported` time is unknown or already past, one is guessed, and each guess in a row is longer.
+    """
     if reported and reported > now:
         return min(reported, now + _MAX_WAIT_S)
     first_wait_s = 2 if reported else _FIRST_WAIT_S[kind]

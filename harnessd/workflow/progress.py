@@ -1,4 +1,8 @@
-"""How far a run has come: which phases and artifacts still hold. It is pure, and worked out on reading."""
+"""How far a run has come: which of its phases and artifacts still hold. Pure.
+
+Nothing is marked stale when something changes. Each record says what it was based on, and staleness is worked
+out here on every reading, so that no edit, crash or revision can leave a stale pass looking fresh.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,23 +14,24 @@ from msgspec import Struct
 
 from harness_protocol.artifacts import Envelope, PhaseStatus
 from harness_protocol.events import digest
-from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PULL_REQUEST
+from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PULL_REQUEST, QUESTIONS
 from harnessd.workflow.definition import Workflow
+from harnessd.workflow.phase_kinds import TRAITS, PhaseTraits
 
 
 class PhaseRecord(Struct, kw_only=True):
-    """One attempt of a phase. A worker's turn has `passed` once it is over, since only checks judge it.
+    """One attempt of a phase, as a row of the `phases` table holds it.
 
-    `kind` is the phase's role, and `basis` stands for the artifacts that it was given.
+    A turn that changes the work has `passed` once it is over, since only the checks judge it.
     """
 
     id: int
     name: str
-    kind: str
+    kind: str  # the phase's role
     attempt: int
     contract_hash: str
     status: Literal["running", "passed", "failed", "interrupted", "crashed"]
-    is_recheck: bool = False
+    is_recheck: bool = False  # a person asked for these checks
     tree: str | None = None
     problem: str | None = None
     duration_s: float = 0.0
@@ -38,44 +43,49 @@ class PhaseRecord(Struct, kw_only=True):
     session: str | None = None
     agent: str | None = None
     failure: str | None = None
-    resets_at: float | None = None
+    resets_at: float | None = None  # when the limit that the turn met should end
     answer: str | None = None
     output: str | None = None
-    basis: str = ""
+    basis: str = ""  # the digest of the artifacts that it was given
 
     @property
     def is_finished(self) -> bool:
         return self.status in ("passed", "failed")
 
+    @property
+    def traits(self) -> PhaseTraits:
+        return TRAITS[self.kind]
+
 
 @dataclass(frozen=True)
 class WorkflowProgress:
-    """`artifacts` holds the latest revisions. `decisions` says of each gate's digest whether it was approved."""
+    """A run's workflow beside what has happened in it, and the questions that the planner asks of the two."""
 
     workflow: Workflow
     history: Sequence[PhaseRecord]
     contract_hash: str
+    # The latest revision of each artifact.
     artifacts: Mapping[str, Envelope] = field(default_factory=dict)
+    # Whether a person approved or rejected, by the digest of the gate.
     decisions: Mapping[str, bool] = field(default_factory=dict)
     has_questions: bool = False
     is_merged: bool = False
 
     @cached_property
     def finished(self) -> list[PhaseRecord]:
+        """The finished attempts that still count under the present contract."""
+        return [record for record in self.history if record.is_finished and self._still_counts(record)]
+
+    def _still_counts(self, record: PhaseRecord) -> bool:
         """A new revision of the contract voids what was said of the work, but not the work that was done."""
-        return [
-            record
-            for record in self.history
-            if record.is_finished
-            and (
-                record.contract_hash == self.contract_hash
-                or record.kind in ("agent", "reading")
-                or (record.kind == "review" and record.status == "passed" and not record.tree)
-            )
-        ]
+        if record.contract_hash == self.contract_hash or record.traits.is_agent_turn:
+            return True
+        is_review_of_a_plan = record.traits.has_lenses and not record.tree
+        return is_review_of_a_plan and record.status == "passed"
 
     @cached_property
     def latest(self) -> dict[str, PhaseRecord]:
+        """The latest finished attempt of each phase."""
         return {record.name: record for record in self.finished}
 
     @cached_property
@@ -84,143 +94,168 @@ class WorkflowProgress:
         proof = self.latest.get(self.workflow.proof)
         if not proof or proof.status != "passed" or proof.basis != self.basis(proof.name):
             return None
-        return None if any(r.kind == "agent" and r.id > proof.id for r in self.finished) else proof.tree
+        if any(record.traits.changes_work and record.id > proof.id for record in self.finished):
+            return None
+        return proof.tree
 
     def basis(self, name: str) -> str:
-        heads = self.artifacts
-        given = {each: heads[each].digest for each in self.workflow.dependencies(name) if each in heads}
+        """The digest of the artifacts that a phase would be given now. It is empty if there are none."""
+        given = {
+            artifact: self.artifacts[artifact].digest
+            for artifact in self.workflow.dependencies(name)
+            if artifact in self.artifacts
+        }
         return digest(given) if given else ""
 
     def staleness(self, artifact: str, tree: str | None) -> str | None:
-        """Why the latest revision no longer holds, if the work is `tree`."""
-        return self._stale(tree).get(artifact)
+        """Why an artifact's latest revision no longer holds if the work is `tree`, or None if it does."""
+        reasons = {name: self._own_staleness(name, tree) for name in self.artifacts}
+        stale = {name: reason for name, reason in reasons.items() if reason}
+        while dependents := self._made_from_stale(stale):
+            stale |= dependents
+        return stale.get(artifact)
 
-    def _stale(self, tree: str | None) -> dict[str, str]:
-        stale = {name: why for name in self.artifacts if (why := self._own_staleness(name, tree))}
-        while more := {
+    def _made_from_stale(self, stale: Mapping[str, str]) -> dict[str, str]:
+        return {
             name: f"`{source.name}` is stale"
-            for name, head in self.artifacts.items()
-            for source in head.inputs
+            for name, envelope in self.artifacts.items()
+            for source in envelope.inputs
             if name not in stale and source.name in stale
-        }:
-            stale |= more
-        return stale
+        }
 
     def _own_staleness(self, artifact: str, tree: str | None) -> str | None:
-        head = self.artifacts[artifact]
-        if head.tree and (head.tree, head.contract_hash) != (tree, self.contract_hash):
-            return f"the {'work' if head.contract_hash == self.contract_hash else 'contract'} has changed"
-        changed = (
-            s.name
-            for s in head.inputs
-            if s.name in self.artifacts and self.artifacts[s.name].digest != s.digest
-        )
-        return next((f"`{name}` has changed" for name in changed), None)
+        """As `staleness`, but by what the artifact itself was made from, and not by what those were."""
+        envelope = self.artifacts[artifact]
+        if envelope.tree and envelope.contract_hash != self.contract_hash:
+            return "the contract has changed"
+        if envelope.tree and envelope.tree != tree:
+            return "the work has changed"
+        for source in envelope.inputs:
+            if source.name in self.artifacts and self.artifacts[source.name].digest != source.digest:
+                return f"`{source.name}` has changed"
+        return None
 
-    def wanted(self, name: str) -> list[str]:
+    def _is_fresh(self, artifact: str) -> bool:
+        return artifact in self.artifacts and not self._own_staleness(artifact, self.passed_tree)
+
+    def required_outputs(self, name: str) -> list[str]:
         """The outputs by which a read-only phase is done, whoever saved them."""
         return [output for output in self.workflow.phase(name).outputs if output not in ACCUMULATING]
 
+    def saved_outputs(self, name: str) -> list[str]:
+        """Those of a phase's required outputs that the run has."""
+        return [output for output in self.required_outputs(name) if output in self.artifacts]
+
     def settled_by_the_user(self, name: str) -> list[str]:
         """The outputs of a phase that a person has written, and that still hold. Its agent does not replace them."""
-        if name not in self.workflow.route or self.decisions.get(self.gate(name) or "") is False:
+        if name not in self.workflow.route or self._decision(name) is False:
             return []
-        heads = (
-            self.artifacts[each] for each in self.wanted(name) if each in self.artifacts and each != CRITERIA
-        )
         return [
-            head.name
-            for head in heads
-            if head.phase is None and not self.staleness(head.name, self.passed_tree)
+            output
+            for output in self.saved_outputs(name)
+            if output != CRITERIA
+            and self.artifacts[output].phase is None
+            and not self.staleness(output, self.passed_tree)
         ]
 
     def holds(self, record: PhaseRecord) -> bool:
-        """Whether a pass or a failure is about things as they are."""
-        is_judge = record.name in self.workflow.judges
-        return record.basis == self.basis(record.name) and (not is_judge or record.tree == self.passed_tree)
+        """Whether a pass or a failure is about things as they are now."""
+        if record.name in self.workflow.after_proof and record.tree != self.passed_tree:
+            return False
+        return record.basis == self.basis(record.name)
 
     def is_done(self, name: str) -> bool:
-        """By itself: a phase that it needs may have to be repeated, and so void it."""
-        phase, record, heads = self.workflow.phases[name], self.latest.get(name), self.artifacts
+        """Whether a phase is done by itself. One that it needs may yet have to be repeated, and so void it."""
+        phase = self.workflow.phases[name]
         if self._is_moot(name):
             return True
-        if phase.kind == "qa":
-            return self.decisions.get(self.gate(name) or "", False)
-        if phase.kind != PULL_REQUEST and self.decisions.get(self.gate(name) or "") is False:
+        if phase.traits.approval == "qa":
+            return self._decision(name) is True
+        # A refusal to publish is no objection to the work.
+        if self._decision(name) is False and not phase.traits.publishes:
             return False
         if name == self.workflow.proof:
             return self.passed_tree is not None
-        if phase.read_only and (wanted := self.wanted(name)):
-            return all(each in heads and not self._own_staleness(each, self.passed_tree) for each in wanted)
-        if phase.read_only and any(heads[each].phase == name for each in phase.outputs if each in heads):
-            return True
-        if phase.role == "agent" and not record:
-            return self._is_done_by_hand
-        return bool(record and record.status == "passed" and self.holds(record))
+        if phase.read_only:
+            if self.required_outputs(name):
+                return all(self._is_fresh(output) for output in self.required_outputs(name))
+            saved = (self.artifacts[output] for output in phase.outputs if output in self.artifacts)
+            if any(envelope.phase == name for envelope in saved):
+                return True
+        record = self.latest.get(name)
+        if record is None:
+            return phase.traits.changes_work and self._is_done_by_hand
+        return record.status == "passed" and self.holds(record)
 
     @property
     def _is_done_by_hand(self) -> bool:
-        """A person took the work over once it was planned, and what they did has passed."""
-        planned = max((r.id for r in self.history if r.kind == "reading" and not r.tree), default=0)
-        return any(r.is_recheck and r.status == "passed" and r.id > planned for r in self.history)
+        """Whether a person took the work over once it was planned, and what they did has passed."""
+        planning = (record.id for record in self.history if record.traits.only_reads and not record.tree)
+        last_planning = max(planning, default=0)
+        return any(
+            record.is_recheck and record.status == "passed" and record.id > last_planning
+            for record in self.history
+        )
 
     def gate(self, name: str) -> str | None:
-        """The digest of what a person must approve before the run goes past this phase."""
-        phase, record = self.workflow.phases[name], self.latest.get(name)
-        if phase.kind == PULL_REQUEST:
-            draft = self.artifacts.get(PULL_REQUEST)
-            return draft.digest if draft and not self._own_staleness(PULL_REQUEST, self.passed_tree) else None
-        if phase.kind == "qa":
+        """The digest of what a person must approve before the run goes past this phase, if there is any."""
+        phase = self.workflow.phases[name]
+        if phase.traits.publishes:
+            return self.artifacts[PULL_REQUEST].digest if self._is_fresh(PULL_REQUEST) else None
+        if phase.traits.approval == "qa":
             return self.passed_tree and digest([name, self.passed_tree, self.contract_hash])
         if "approval" not in phase.gates:
             return None
-        revisions = [self.artifacts[each].revision for each in self.wanted(name) if each in self.artifacts]
+        record = self.latest.get(name)
+        revisions = [self.artifacts[output].revision for output in self.saved_outputs(name)]
         return digest([name, record and record.id, revisions])
 
+    def _decision(self, name: str) -> bool | None:
+        """Whether a person approved the phase's gate as it is now. None if nobody has decided."""
+        return self.decisions.get(self.gate(name) or "")
+
     def is_gated(self, name: str) -> bool:
-        return bool(gate := self.gate(name)) and gate not in self.decisions and not self._is_moot(name)
+        """Whether the phase has a gate that waits for a person."""
+        return bool(self.gate(name)) and self._decision(name) is None and not self._is_moot(name)
 
     def _is_moot(self, name: str) -> bool:
-        return self.is_merged and self.workflow.phases[name].kind == PULL_REQUEST
+        """Work that is merged already needs no pull request."""
+        return self.is_merged and self.workflow.phases[name].traits.publishes
 
     def failure(self, name: str) -> PhaseRecord | None:
-        """One that still awaits its repair."""
-        record, repair = self.latest.get(name), self.workflow.phases[name].repair
+        """The phase's latest attempt, if it failed and still awaits its repair."""
+        record = self.latest.get(name)
         if not record or record.status != "failed" or not self.holds(record) or self._is_moot(name):
             return None
-        # Only a person has the same tree checked again, and so asks for a second look at what followed.
-        later = (r for r in self.finished if r.id > record.id and r.status == "passed")
-        return None if any(r.kind == "agent" or r.name == repair or r.is_recheck for r in later) else record
+        repair = self.workflow.phases[name].repair
+        for later in self.finished:
+            # Only a person has the same tree checked again, and so asks for a second look at what followed.
+            is_an_answer = later.traits.changes_work or later.name == repair or later.is_recheck
+            if later.id > record.id and later.status == "passed" and is_an_answer:
+                return None
+        return record
 
     def is_last_try(self, name: str) -> bool:
-        """A turn that is cut short ends a row of failures, so `resume` brings a fresh allowance."""
-        tries = (
-            r for r in reversed(self.history) if r.name == name and r.status not in ("crashed", "running")
+        """Whether a phase has used up its retries.
+
+        A turn that is cut short ends a row of failures, so `resume` brings a fresh allowance.
+        """
+        newest_first = (
+            record
+            for record in reversed(self.history)
+            if record.name == name and record.status not in ("crashed", "running")
         )
-        return len(list(takewhile(lambda r: r.status == "failed", tries))) >= (
-            self.workflow.phase(name).retries or 0
-        )
+        failures_in_a_row = len(list(takewhile(lambda record: record.status == "failed", newest_first)))
+        return failures_in_a_row >= (self.workflow.phase(name).retries or 0)
 
     def statuses(self) -> list[PhaseStatus]:
-        running = {record.name for record in self.history if record.status == "running"}
-        found: dict[str, PhaseStatus] = {}
+        """Where each phase of the route stands, as clients see it."""
+        statuses: dict[str, PhaseStatus] = {}
         for name in self.workflow.route:
-            phase, record = self.workflow.phases[name], self.latest.get(name)
-            missing = [needed for needed in phase.needs if found[needed].status != "done"]
-            present = [each for each in self.wanted(name) if each in self.artifacts]
-            reason = next(filter(None, (self.staleness(each, self.passed_tree) for each in present)), None)
-            if name in running:
-                status, reason = "running", None
-            elif self.is_done(name) and not missing:
-                is_asking = self.has_questions and "questions" in phase.outputs
-                status, reason = "gated" if self.is_gated(name) or is_asking else "done", None
-            elif record and record.status == "failed":
-                status, reason = "failed", record.problem
-            elif reason or any(r.name == name and r.status == "passed" for r in self.history):
-                status = "stale"
-            else:
-                status = "waiting" if missing else "ready"
-            found[name] = PhaseStatus(
+            phase = self.workflow.phases[name]
+            missing = [needed for needed in phase.needs if statuses[needed].status != "done"]
+            status, reason = self._status(name, has_missing_needs=bool(missing))
+            statuses[name] = PhaseStatus(
                 phase=name,
                 kind=phase.kind,
                 status=status,
@@ -228,4 +263,23 @@ class WorkflowProgress:
                 missing=missing,
                 reason=reason,
             )
-        return list(found.values())
+        return list(statuses.values())
+
+    def _status(self, name: str, *, has_missing_needs: bool) -> tuple[str, str | None]:
+        """A phase's status, and the reason for it."""
+        own_statuses = {record.status for record in self.history if record.name == name}
+        if "running" in own_statuses:
+            return "running", None
+        if self.is_done(name) and not has_missing_needs:
+            is_asking = self.has_questions and QUESTIONS in self.workflow.phases[name].outputs
+            return ("gated" if self.is_gated(name) or is_asking else "done"), None
+        record = self.latest.get(name)
+        if record and record.status == "failed":
+            return "failed", record.problem
+        for output in self.saved_outputs(name):
+            reason = self.staleness(output, self.passed_tree)
+            if reason:
+                return "stale", reason
+        if "passed" in own_statuses:
+            return "stale", None
+        return ("waiting" if has_missing_needs else "ready"), None

@@ -11,6 +11,8 @@ from harness_protocol.runs import RunState as S
 
 
 class Trigger(StrEnum):
+    """What makes a run change its state."""
+
     PLAN = "plan"
     IMPLEMENT = "implement"
     VERIFY = "verify"
@@ -33,15 +35,21 @@ class Trigger(StrEnum):
 
 
 class Return(Enum):
+    """A target in the table that stands for the state in which the run was interrupted."""
+
     WHERE_IT_STOPPED = "where it stopped"
 
 
 class Position(NamedTuple):
+    """A run's state and, while it is interrupted, the state to which it will return."""
+
     state: S
     resume_state: S | None = None
 
 
 class IllegalTransition(Exception):
+    """The table has no entry for a trigger in a state."""
+
     def __init__(self, state: S, trigger: Trigger) -> None:
         super().__init__(f"a run that is {state} cannot take `{trigger}`")
 
@@ -100,18 +108,22 @@ ATTENDED = WORKING | {S.AWAITING_AUTHORIZATION}
 
 
 def is_driven(state: S, *, is_attached: bool) -> bool:
-    """An attached run's own agent does the implementing."""
+    """Whether the engine drives a run in this state. An attached run's own agent does the implementing."""
     return state in WORKING and not (is_attached and state == S.IMPLEMENTING)
 
 
 def accepting(trigger: Trigger) -> frozenset[S]:
+    """The states in which a run can take a trigger."""
     return frozenset(state for state, exits in TABLE.items() if trigger in exits)
 
 
 def advance(position: Position, trigger: Trigger) -> Position:
+    """The position after a trigger. Raises IllegalTransition."""
     target = TABLE[position.state].get(trigger)
     if isinstance(target, Return):
         target = position.resume_state
     if target is None:
         raise IllegalTransition(position.state, trigger)
-    return Position(target, (position.resume_state or position.state) if target in INTERRUPTED else None)
+    if target in INTERRUPTED:
+        return Position(target, position.resume_state or position.state)
+    return Position(target)

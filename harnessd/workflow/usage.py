@@ -14,9 +14,9 @@ def of_turn(turn: PhaseRecord) -> Usage:
 
 
 def counts(record: PhaseRecord) -> bool:
-    """A turn that was cut short before it spent anything does not make a total unknown."""
+    """Whether a record is part of a total. A turn that was cut short before it spent anything is not."""
     has_spent = record.input_tokens or record.output_tokens or record.cost_usd
-    return record.kind in ("agent", "reading") and bool(record.is_finished or has_spent)
+    return record.traits.is_agent_turn and bool(record.is_finished or has_spent)
 
 
 def of_run(history: Sequence[PhaseRecord]) -> Usage:
@@ -24,6 +24,7 @@ def of_run(history: Sequence[PhaseRecord]) -> Usage:
 
 
 def total(parts: Sequence[Usage]) -> Usage:
+    """Add up each figure. It is unknown if it is for any part."""
     cost_usd = _sum([part.cost_usd for part in parts])
     return Usage(
         input_tokens=_sum([part.input_tokens for part in parts]),
@@ -34,6 +35,5 @@ def total(parts: Sequence[Usage]) -> Usage:
 
 
 def _sum(parts: Sequence[Number | None]) -> Number | None:
-    """One unknown part makes the total unknown."""
     known = [part for part in parts if part is not None]
     return sum(known) if known and len(known) == len(parts) else None

@@ -5,7 +5,8 @@ from harnessd.config.project import load_config
 from harnessd.config.settings import Settings
 from harnessd.config.values import seconds
 from harnessd.registry.catalog import Catalog
-from harnessd.workflow.contract import Choices, freeze
+from harnessd.workflow.contract import Choices
+from harnessd.workflow.freezing import freeze
 
 CLEAN = '''agent = "mine"
 mode = "safe"

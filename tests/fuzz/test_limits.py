@@ -38,7 +38,7 @@ from harnessd.registry.definitions import read_agent, read_skill
 from harnessd.server import decoding, listener, session
 from harnessd.store import writer
 from harnessd.work.pools import Pool
-from harnessd.workflow import artifact_kinds
+from harnessd.workflow import artifact_kinds, artifact_validation
 from tests.support.wire import Wire, code
 from tools.generate import ROOT
 
@@ -268,7 +268,7 @@ def test_too_long_an_answer_of_an_agents_is_refused():
     with pytest.raises(outputs.InvalidOutput, match="over 64 KiB"):
         outputs.validated({}, {"text": "x" * 65_536}, "")
     with pytest.raises(artifact_kinds.Unfit, match="over 200 entries"):
-        artifact_kinds.accepted(artifact_kinds.PROGRESS, [{"summary": "Done"}] * 201, [], {})
+        artifact_validation.accepted(artifact_kinds.PROGRESS, [{"summary": "Done"}] * 201, [], {})
 
 
 def test_a_full_spool_takes_no_more(tmp_path, monkeypatch):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from harness_protocol.runs import RunState
 from harnessd.workflow import loader, planner
-from harnessd.workflow.planner import Budgets, Proved, Start, Stop, next_step
+from harnessd.workflow.budgets import Budgets
+from harnessd.workflow.planner import Proved, Start, Stop, next_step
 from harnessd.workflow.progress import Course, PhaseRecord
 from harnessd.workflow.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
 

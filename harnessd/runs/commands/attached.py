@@ -138,7 +138,7 @@ async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str,
     verdict, step = snapshot.last_finished(), snapshot.next_step()
     if isinstance(step, planner.Start) and snapshot.workflow.phase(step.phase).read_only:
         lacking = ", ".join(
-            name for phase in (step.phase, *step.beside) for name in snapshot.progress.wanted(phase)
+            name for phase in (step.phase, *step.beside) for name in snapshot.progress.required_outputs(phase)
         )
         raise HarnessError(
             ErrorCode.CONFLICT,

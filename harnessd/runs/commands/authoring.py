@@ -16,8 +16,8 @@ from harnessd.runs.phases import output_specs
 from harnessd.runs.state import approvals, artifacts, questions, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
-from harnessd.workflow import artifact_kinds, states
-from harnessd.workflow.artifact_files import Exported, Submission
+from harnessd.workflow import artifact_kinds, artifact_schemas, artifact_validation, states
+from harnessd.workflow.artifact_files import ExportedArtifact, Submission
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, INTENT, QUESTIONS, Unfit
 from harnessd.workflow.definition import REVISE, is_lens
 from harnessd.workflow.states import Trigger
@@ -59,8 +59,8 @@ def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_
 
 def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
     shape = (
-        f"Its shape: {artifact_kinds.outline(kind)}"
-        if kind in artifact_kinds.AUTHORED
+        f"Its shape: {artifact_schemas.outline(kind)}"
+        if kind in artifact_schemas.AUTHORED
         else "Mend that, and save it again."
     )
     fix = error.fix if isinstance(error, Malformed) else ""
@@ -69,13 +69,15 @@ def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
     )
 
 
-def _new_in(exported: Exported, given: Any, snapshot: RunSnapshot, history: Sequence[Artifact]) -> Any:
+def _new_in(
+    exported: ExportedArtifact, given: Any, snapshot: RunSnapshot, history: Sequence[Artifact]
+) -> Any:
     """What an exported file adds to the artifact as it stands, or None."""
     kind, name, present = exported.kind, exported.name, artifacts.joined(history)
     if kind == "document":
         made = artifacts.content(kind, given)
     else:
-        artifact_kinds.require_known_keys(given, artifact_kinds.typed(kind, given))
+        artifact_validation.require_known_keys(given, artifact_kinds.typed(kind, given))
         made = artifacts.content(kind, artifact_kinds.typed(kind, given))
         as_exported = (artifacts.joined(history[: exported.revision]), *history)
         texts = {made.text.strip(), *(each.text.strip() for each in as_exported if each)}
@@ -149,11 +151,11 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
         schema = next(phase.schema for phase in snapshot.workflow.phases.values() if name in phase.outputs)
         return outputs.validated(schema or {}, msgspec.to_builtins(given, str_keys=True), "")
     earlier = artifacts.every_entry(db, snapshot.run.id, name)
-    value = artifact_kinds.accepted(kind, given, earlier, snapshot.contract.config.checks)
+    value = artifact_validation.accepted(kind, given, earlier, snapshot.contract.config.checks)
     if name == QUESTIONS:
         waiting = {question.question for question in questions.unanswered(db, snapshot)}
         asked = [each for each in value if each.question not in waiting]
-        return artifact_kinds.accepted(kind, msgspec.to_builtins(asked), earlier, {})
+        return artifact_validation.accepted(kind, msgspec.to_builtins(asked), earlier, {})
     if name == CRITERIA and is_by_agent:
         output_specs.require_tied(value)
         if snapshot.last_finished("checks"):

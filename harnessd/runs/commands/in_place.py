@@ -12,7 +12,7 @@ from harnessd.git import checkouts, trees, unresolved
 from harnessd.git.repository import listed
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, evidence, records
-from harnessd.workflow.contract import read_checks
+from harnessd.workflow.freezing import read_checks
 from harnessd.workspace import sites
 from harnessd.workspace.suite import Suite
 

@@ -19,7 +19,7 @@ from harnessd.registry.catalog import Catalog
 from harnessd.runs.commands.starting import summarize_checks
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs
-from harnessd.workflow.contract import discover_checks
+from harnessd.workflow.freezing import discover_checks
 from harnessd.workspace import sites
 
 

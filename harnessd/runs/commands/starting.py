@@ -27,7 +27,8 @@ from harnessd.runs.worktrees import roots, run_branch
 from harnessd.runs.worktrees.saving import save_unfinished_work
 from harnessd.store.transaction import Commit, Transaction, Verbatim
 from harnessd.workflow import states
-from harnessd.workflow.contract import Choices, Contract, Ticket, freeze
+from harnessd.workflow.contract import Choices, Contract, Ticket
+from harnessd.workflow.freezing import freeze
 from harnessd.workflow.states import Trigger
 
 RETRYABLE = frozenset({RunState.FAILED, RunState.CANCELLED})

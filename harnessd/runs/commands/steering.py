@@ -15,7 +15,8 @@ from harnessd.runs.state import client_envs, records, transitions
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
-from harnessd.workflow.contract import Contract, freeze
+from harnessd.workflow.contract import Contract
+from harnessd.workflow.freezing import freeze
 from harnessd.workflow.states import Trigger
 
 VERIFIABLE = states.accepting(Trigger.VERIFY) - states.WORKING

@@ -117,7 +117,7 @@ class Driver:
 
     async def _start(self, snapshot: RunSnapshot, step: Start, slot: int, base: Baseline) -> None:
         services, run, workflow = self._services, snapshot.run, snapshot.workflow
-        if step.phase in workflow.judges and not run.merged_commit and run.tree != snapshot.passed_tree:
+        if step.phase in workflow.after_proof and not run.merged_commit and run.tree != snapshot.passed_tree:
             step = Start(workflow.proof, step.attempt)
         phase, last = workflow.phase(step.phase), snapshot.last_finished()
         if phase.kind == "agent" and run.is_attached:
@@ -203,7 +203,7 @@ class Driver:
         )
         runtime = await services.runtime("checks", client_env.env)
         steps = [replace(step, phase=name, beside=()) for name in agents]
-        trigger = Trigger.VERIFY if step.phase in workflow.judges else kind.trigger
+        trigger = Trigger.VERIFY if step.phase in workflow.after_proof else kind.trigger
 
         def begin_phase(db: Transaction) -> list[int]:
             if trigger in states.TABLE[self._require_current(db, snapshot).state] and trigger:

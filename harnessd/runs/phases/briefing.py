@@ -78,7 +78,7 @@ async def prompt_for(context: PhaseContext, folder: Path, output_spec: OutputSpe
         )
 
     is_handoff = is_worker and _is_handoff(snapshot, context.agent)
-    is_judge = context.step.phase in snapshot.workflow.judges
+    is_judge = context.step.phase in snapshot.workflow.after_proof
     briefing = replace(
         await services.store.read(gather),
         recalled=await run_memory.context_for(services.memory_service, snapshot, str(folder), scopes),

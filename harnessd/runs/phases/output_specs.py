@@ -10,7 +10,7 @@ from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Criterion
 from harnessd.config.project import Check
 from harnessd.execution import outputs
 from harnessd.execution.outputs import InvalidOutput, NotJson
-from harnessd.workflow import artifact_kinds
+from harnessd.workflow import artifact_schemas, artifact_validation
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PROGRESS, Unfit
 from harnessd.workflow.definition import Phase
 
@@ -38,7 +38,7 @@ class OutputSpec:
     def schema(self) -> dict[str, Any] | None:
         if self.phase.schema or not self.kinds or self.is_for_a_document:
             return self.phase.schema
-        parts = {self._key(name): artifact_kinds.schema_of(kind) for name, kind in self.kinds.items()}
+        parts = {self._key(name): artifact_schemas.schema_of(kind) for name, kind in self.kinds.items()}
         return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
 
     def filled(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
@@ -75,7 +75,7 @@ class OutputSpec:
                 if not isinstance(data, str) or not 0 < len(data.strip()) <= MAX_ARTIFACT_CHARS:
                     raise Unfit(f"it must be text, of 1 to {MAX_ARTIFACT_CHARS:,} characters")
                 return data
-            value = artifact_kinds.accepted(self.kinds[name], data, self.earlier[name], self.checks)
+            value = artifact_validation.accepted(self.kinds[name], data, self.earlier[name], self.checks)
             if name == CRITERIA:
                 return self._with_users(value)
             return value
@@ -86,7 +86,7 @@ class OutputSpec:
         theirs = {criterion.text.strip() for criterion in self.users_criteria}
         require_tied(added := [criterion for criterion in stated if criterion.text.strip() not in theirs])
         joined = msgspec.to_builtins([*self.users_criteria, *added])
-        return artifact_kinds.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)
+        return artifact_validation.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)
 
 
 def require_tied(criteria: Sequence[Criterion]) -> None:

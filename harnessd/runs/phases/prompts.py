@@ -12,7 +12,8 @@ from harnessd.policy.checks import plain_form
 from harnessd.registry.personas import Persona
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.state import typed_texts
-from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK, fenced
+from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK
+from harnessd.workflow.artifact_markdown import fenced
 from harnessd.workflow.contract import Contract
 from harnessd.workspace.folders import ClientEnv
 

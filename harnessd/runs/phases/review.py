@@ -21,7 +21,10 @@ _OUTPUT_CHARS = 1000
 
 
 async def review(context: PhaseContext) -> PhaseResult:
-    name, is_of_the_work = context.phase.outputs[0], context.step.phase in context.snapshot.workflow.judges
+    name, is_of_the_work = (
+        context.phase.outputs[0],
+        context.step.phase in context.snapshot.workflow.after_proof,
+    )
     findings = await context.services.store.read(lambda db: _reported(db, context))
     testable = [each for each in findings if each.reproduction and is_of_the_work][:MAX_REPRODUCTIONS]
     try:

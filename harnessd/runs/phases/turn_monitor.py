@@ -19,7 +19,7 @@ from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.policy_gate import Gate, Parked
 from harnessd.runs.state import authorizations, records
 from harnessd.store.transaction import Transaction, Verbatim
-from harnessd.workflow.planner import Budgets
+from harnessd.workflow.budgets import Budgets
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.usage import total
 from harnessd.workspace.agents import ToolCall

@@ -65,7 +65,9 @@ def standing(
     """`inspection` is that of the run's present tree, if it has passed."""
     run, workflow = snapshot.run, snapshot.workflow
     gates = {
-        snapshot.progress.gate(name) for name in workflow.route if inspection or name not in workflow.judges
+        snapshot.progress.gate(name)
+        for name in workflow.route
+        if inspection or name not in workflow.after_proof
     }
 
     def holds(approval: Approval) -> bool:

@@ -14,7 +14,7 @@ from harnessd.config import toml_file
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
-from harnessd.workflow import artifact_kinds
+from harnessd.workflow import artifact_kinds, artifact_markdown
 from harnessd.workflow.artifact_kinds import ACCUMULATING
 
 
@@ -38,7 +38,7 @@ def content(kind: str, value: Any) -> Content:
     if kind == "document":
         return Content(kind, redact(value.replace("\r\n", "\n").strip()), None)
     data = msgspec.json.decode(msgspec.json.encode(redact_json(msgspec.to_builtins(value)), order="sorted"))
-    return Content(kind, artifact_kinds.markdown(kind, artifact_kinds.typed(kind, data)), data)
+    return Content(kind, artifact_markdown.markdown(kind, artifact_kinds.typed(kind, data)), data)
 
 
 def save(

@@ -53,7 +53,7 @@ def finish(db: Transaction, job: PhaseContext, duration_s: float, result: PhaseR
         result = PhaseResult(is_cut_short=True, usage=result.usage)
     if result.is_flawed and result.status != "interrupted":
         result = _after_flaw(job, result)
-    tree = snapshot.passed_tree if step.phase in snapshot.workflow.judges else result.tree
+    tree = snapshot.passed_tree if step.phase in snapshot.workflow.after_proof else result.tree
     db.update(
         "phases", job.phase_id, status=result.status, duration_s=duration_s, tree=tree, problem=result.problem
     )

@@ -20,9 +20,9 @@ from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 from harnessd.workflow import planner, states
 from harnessd.workflow.artifact_kinds import ANSWERS, PULL_REQUEST, QUESTIONS
+from harnessd.workflow.budgets import Budgets
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.definition import Workflow
-from harnessd.workflow.planner import Budgets
 from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 
 # A repository, and those of its project that a fresh clone has replaced. Their runs must not drop out of sight.
@@ -262,7 +262,7 @@ def record_phase(
         contract_hash=run.contract_hash,
         is_recheck=False,
         status=status,
-        tree=snapshot.passed_tree if name in snapshot.workflow.judges else None,
+        tree=snapshot.passed_tree if name in snapshot.workflow.after_proof else None,
         problem=problem,
         basis=snapshot.progress.basis(name),
         started_at=db.now,

@@ -32,7 +32,7 @@ def ask(db: Transaction, snapshot: RunSnapshot, name: str) -> None:
             db, run_id, Trigger.ASK_AUTHORIZATION, "The pull request is ready to be published.", fix
         )
     else:
-        made = [each for each in snapshot.progress.wanted(name) if each in snapshot.artifacts]
+        made = [each for each in snapshot.progress.required_outputs(name) if each in snapshot.artifacts]
         fix = f"Read it with `hctl spec show {made[0]} --run {run_id}`. " if made else ""
         reason = f"The phase {name} has a gate, which only a person opens."
         transitions.move(db, run_id, Trigger.ASK_APPROVAL, reason, f"{fix}To go on: {approve}.")
@@ -42,7 +42,7 @@ def _subject(snapshot: RunSnapshot, name: str) -> str:
     heads, tree = snapshot.artifacts, (snapshot.passed_tree or "")[:12]
     made = [
         f"{each} (revision {heads[each].revision})"
-        for each in snapshot.progress.wanted(name)
+        for each in snapshot.progress.required_outputs(name)
         if each in heads
     ]
     return {

@@ -97,7 +97,7 @@ def _rests_on_a_pass(snapshot: RunSnapshot) -> bool:
         return run.state == RunState.READY_FOR_QA and not run.merged_commit
     step = snapshot.next_step()
     name = step.gate if isinstance(step, Ask) else step.phase if isinstance(step, Start) else None
-    return name is None or name in snapshot.workflow.judges
+    return name is None or name in snapshot.workflow.after_proof
 
 
 def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:

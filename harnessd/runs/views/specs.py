@@ -9,7 +9,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run
 from harness_protocol.specs import NextPhase, Shown, SpecStatus
 from harnessd.runs.state import artifacts
-from harnessd.workflow import artifact_files, artifact_kinds, states
+from harnessd.workflow import artifact_files, artifact_kinds, artifact_schemas, states
 from harnessd.workflow.definition import Workflow
 
 
@@ -42,7 +42,7 @@ def _next(workflow: Workflow, name: str) -> NextPhase:
         inputs=phase.inputs,
         outputs=outputs,
         formats={
-            output: phase.schema or artifact_kinds.schema_of(kind)
+            output: phase.schema or artifact_schemas.schema_of(kind)
             for output in outputs
             if (kind := workflow.kind_of(output)) != "document"
         },

@@ -8,11 +8,11 @@ from harnessd.registry import casting
 from harnessd.registry.catalog import Catalog
 from harnessd.workflow import loader
 from harnessd.workflow.definition import Phase
-from harnessd.workflow.loader import Found
+from harnessd.workflow.loader import WorkflowFile
 
 
 def listing(catalog: Catalog) -> Workflows:
-    def described(found: Found) -> WorkflowInfo:
+    def described(found: WorkflowFile) -> WorkflowInfo:
         try:
             return _describe(catalog, found)
         except HarnessError as error:
@@ -24,7 +24,7 @@ def listing(catalog: Catalog) -> Workflows:
     if active.strip().lower() in known:
         active = active.strip().lower()
     else:
-        known[active] = Found(active, "file", catalog.root / active)
+        known[active] = WorkflowFile(active, "file", catalog.root / active)
     return Workflows(workflows=list(map(described, known.values())), active=active)
 
 
@@ -33,7 +33,7 @@ def show(catalog: Catalog, name: str | None) -> WorkflowInfo:
     return _describe(catalog, loader.find(name or catalog.config().workflow, catalog, named_in))
 
 
-def _describe(catalog: Catalog, found: Found) -> WorkflowInfo:
+def _describe(catalog: Catalog, found: WorkflowFile) -> WorkflowInfo:
     config = catalog.config()
     workflow = loader.load(found.path, config.review)
     steps = {name: number for number, step in enumerate(workflow.steps, 1) for name in step}

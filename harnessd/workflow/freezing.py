@@ -1,0 +1,142 @@
+"""Makes a contract from the user's checkout and the command line. It does blocking I/O."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from msgspec import structs
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.redaction import redact
+from harnessd.config import subfolders
+from harnessd.config.detection import Detected, Machine, detect
+from harnessd.config.detection.formatters import detect_formatters
+from harnessd.config.project import FILE_NAME, Check, ProjectConfig, find_config
+from harnessd.config.values import in_folder
+from harnessd.execution import environment
+from harnessd.registry import casting
+from harnessd.registry.casting import Choice, Player
+from harnessd.registry.catalog import Catalog
+from harnessd.workflow import loader
+from harnessd.workflow.contract import AgentChoice, Choices, Contract
+from harnessd.workflow.definition import Workflow
+
+
+def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]) -> Contract:
+    """Make the contract of a new run, which later edits of the checkout then cannot change."""
+    # A retry or a reload knows the project's folder from its choices, and a new run from its catalog.
+    if choices.subfolder != subfolders.ROOT:
+        catalog = replace(catalog, subfolder=choices.subfolder)
+    choices = structs.replace(choices, subfolder=catalog.subfolder)
+    folder = catalog.root / catalog.subfolder
+    config_path = str(folder / FILE_NAME)
+    config, checks_from = read_checks(catalog, choices.checks, env)
+    if config.formatters is None:
+        config.formatters = [in_folder(catalog.subfolder, command) for command in detect_formatters(folder)]
+    workflow_name = choices.workflow or config.workflow
+    found = loader.find(workflow_name, catalog, "--workflow" if choices.workflow else config_path)
+    workflow = loader.load(found.path, config.review)
+    if not config.production:
+        # With nothing to run, only a person can say that production is sound.
+        for name in workflow.of_kind("production"):
+            workflow.phases[name].gates = ["approval"]
+    cast, players = _choose_agents(catalog, config, workflow, choices)
+    fallback = [casting.player(catalog, config, name, config_path, "fallback") for name in config.fallback]
+    config = structs.replace(
+        config,
+        agent=players[0].name,
+        fallback=list(dict.fromkeys(player.name for player in fallback if player.name != players[0].name)),
+        agents={player.name: player.program for player in (*players, *fallback)},
+        workflow=workflow_name,
+        mode=choices.mode or config.mode,
+    )
+    if choices.must_pass and not any(check.has_reports for check in config.checks.values()):
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            "--must-pass needs a result for each test, and no check writes a JUnit report.",
+            'Have one write it to {junit}, as in --check "pytest --junitxml={junit}".',
+        )
+    return Contract(
+        task=redact(task),
+        config=config,
+        checks_from=checks_from,
+        workflow=workflow,
+        choices=choices,
+        cast=cast,
+        personas={player.name: player.persona for player in (*players, *fallback) if player.persona},
+    )
+
+
+def _choose_agents(
+    catalog: Catalog, config: ProjectConfig, workflow: Workflow, choices: Choices
+) -> tuple[dict[str, AgentChoice], list[Player]]:
+    """Who takes each phase, and those agents in the same order. The first begins the work."""
+    phases = workflow.agent_phases()
+    known = casting.all_profiles(catalog, config, choices.profile)
+    cast, players = {}, []
+    for phase in phases:
+        choice = casting.for_phase(known, config, phase, phases[0])
+        if choices.agent:
+            choice = Choice(choices.agent, None, "", "--agent")
+        own = workflow.phase(phase)
+        # An agent that a phase names is there to differ from the author, whoever that is.
+        if own.agent:
+            choice = Choice(own.agent, own.model, "", f"The phase {phase}")
+        elif own.model and not choices.agent:
+            choice = replace(choice, model=own.model)
+        named_in = choice.named_in
+        if named_in == FILE_NAME:
+            named_in = str(catalog.root / catalog.subfolder / FILE_NAME)
+        players.append(casting.player(catalog, config, choice.agent, named_in))
+        cast[phase] = AgentChoice(players[-1].name, choice.model)
+    return cast, players
+
+
+def read_checks(
+    catalog: Catalog, commands: Sequence[str], env: Mapping[str, str]
+) -> tuple[ProjectConfig, str]:
+    """The project's config with the checks that apply, and where those come from."""
+    config = catalog.config()
+    if config.checks and not commands:
+        return config, FILE_NAME
+    if commands and find_config(catalog.root / catalog.subfolder):
+        found = Detected(_as_checks(commands))
+    else:
+        found = discover_checks(catalog, commands, env)
+    own = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
+    own = subfolders.from_root(own, catalog.subfolder)
+    config = structs.replace(
+        config, checks=own.checks, setup=config.setup or own.setup, caches=config.caches or own.caches
+    )
+    return config, "--check" if commands else "detected"
+
+
+def discover_checks(catalog: Catalog, commands: Sequence[str], env: Mapping[str, str]) -> Detected:
+    """The given commands, or else what the project's files suggest. Paths are from the project's folder."""
+    root = catalog.root / catalog.subfolder
+    python = environment.python_command(env)
+    has_pytest = cache(lambda: environment.has_pytest(python, env))
+    detected = detect(root, Machine(python, has_pytest, env.get("PATH", "")), catalog.committed_files(root))
+    if commands:
+        # A detected setup is wanted only by commands that use the tool which it sets up.
+        tools = {str(check.run).split()[0] for check in detected.checks.values()}
+        words = {"npm" if word == "npx" else word for command in commands for word in command.split()}
+        return Detected(_as_checks(commands), detected.setup if tools & words else None)
+    if not detected.checks:
+        raise HarnessError(
+            ErrorCode.NO_CHECKS,
+            f"No check was found in {root}, so nothing could be proved.",
+            'Name one with --check "COMMAND", or add a [checks.tests] table with `run` to harness.toml.',
+        )
+    return detected
+
+
+def _as_checks(commands: Sequence[str]) -> dict[str, Check]:
+    """Checks for the commands of --check."""
+    if not all(command.strip() for command in commands):
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, "A check is empty.", 'Give a command, as in --check "make test".'
+        )
+    if len(commands) == 1:
+        return {"check": Check(run=commands[0])}
+    return {f"check-{number}": Check(run=command) for number, command in enumerate(commands, start=1)}
