@@ -1,6 +1,10 @@
-"""Typed clients for the harnessd daemon. See docs/python.md."""
+"""The clients of the harnessd daemon. `Client` and `AsyncClient` are the public API: see docs/python.md.
 
-# Not typing's own, whose import would add a tenth to the time of a hook.
+Every front end here speaks to the daemon through its socket, and none imports it: `cli` (hctl), `tui` (the
+dashboard), `mcp` (the MCP server), `hook.py` (the agents' hook) and `editors`.
+"""
+
+# Not imported from `typing`, which would add a tenth to the time of a hook.
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:

@@ -1,4 +1,8 @@
-"""The asynchronous client."""
+"""The asynchronous client.
+
+One background task reads the socket, and routes each reply to a bounded queue for its request. So any number of
+calls and streams can share the connection, and a stream that nobody reads holds up no other.
+"""
 
 import os
 from collections.abc import AsyncIterator
@@ -11,7 +15,7 @@ from anyio.abc import UNIXSocketStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from harness_client import exchange
-from harness_client.connect import connect, places_of
+from harness_client.connect import connect, find_places
 from harness_protocol.calls import Call, Item, Result, Stream
 from harness_protocol.daemon import Welcome
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -34,14 +38,16 @@ class AsyncClient:
         self, *, name: str = "python", home: str | os.PathLike[str] | None = None, autostart: bool = True
     ) -> None:
         self._name = name
-        self._connect = partial(connect, places_of(home), autostart=autostart)
-        self._open: dict[RequestId | None, MemoryObjectSendStream[Reply]] = {}
+        self._connect = partial(connect, find_places(home), autostart=autostart)
+        self._open_requests: dict[RequestId | None, MemoryObjectSendStream[Reply]] = {}
         self._failure: HarnessError | None = None
 
     async def __aenter__(self) -> Self:
         self._sending = anyio.Lock()
         for tries_left in reversed(range(exchange.CONNECT_TRIES)):
-            self._exchange, self._failure, self._resources = exchange.Exchange(), None, AsyncExitStack()
+            self._exchange = exchange.Exchange()
+            self._failure = None
+            self._resources = AsyncExitStack()
             self._socket = await UNIXSocketStream.from_socket(await anyio.to_thread.run_sync(self._connect))
             try:
                 await self._resources.enter_async_context(self._socket)
@@ -52,7 +58,7 @@ class AsyncClient:
                 break
             except BaseException as error:
                 await self._resources.aclose()
-                if not (tries_left and exchange.met_a_leaving_daemon(error)):
+                if not (tries_left and exchange.is_daemon_leaving(error)):
                     raise
         return self
 
@@ -63,12 +69,12 @@ class AsyncClient:
     async def call(self, call: Call[Result], *, on_progress: exchange.OnProgress | None = None) -> Result:
         """Send a request and return its result, or raise HarnessError."""
         exchange.require_kind(call, is_stream=False)
-        with anyio.move_on_after(exchange.patience_s(call)):
+        with anyio.move_on_after(exchange.client_timeout_s(call)):
             async with self._request(call) as replies:
-                while not exchange.is_final(reply := await self._next(replies)):
+                while not exchange.is_final(reply := await self._receive_reply(replies)):
                     exchange.report_progress(reply, on_progress)
-            return cast(Result, exchange.answer(call, reply))
-        raise exchange.no_answer(call)
+            return cast(Result, exchange.decode_answer(call, reply))
+        raise exchange.timeout_error(call)
 
     @asynccontextmanager
     async def stream(self, call: Stream[Item]) -> AsyncIterator[AsyncIterator[Item]]:
@@ -79,18 +85,19 @@ class AsyncClient:
 
     @asynccontextmanager
     async def _request(self, call: Call[Any]) -> AsyncIterator[MemoryObjectReceiveStream[Reply]]:
+        """Send a request, and give the queue of its replies. Leaving before the last reply cancels it."""
         if self._failure:
             raise self._failure
         request_id, frame = self._exchange.request(call)
         sender, replies = anyio.create_memory_object_stream[Reply](_MAX_UNREAD_ITEMS)
-        self._open[request_id] = sender
+        self._open_requests[request_id] = sender
         with sender, replies:
             try:
                 await self._send(frame)
                 yield replies
             finally:
-                if self._open.pop(request_id, None):
-                    await self._send(exchange.cancellation(request_id))
+                if self._open_requests.pop(request_id, None):
+                    await self._send(exchange.cancel_frame(request_id))
 
     async def _send(self, frame: bytes) -> None:
         # Shielded, since half a frame would spoil the next. The reader reports a broken connection.
@@ -100,7 +107,7 @@ class AsyncClient:
         if scope.cancelled_caught:
             await anyio.aclose_forcefully(self._socket)
 
-    async def _next(self, replies: MemoryObjectReceiveStream[Reply]) -> Reply:
+    async def _receive_reply(self, replies: MemoryObjectReceiveStream[Reply]) -> Reply:
         try:
             return await replies.receive()
         except anyio.EndOfStream:
@@ -111,6 +118,7 @@ class AsyncClient:
             ) from None
 
     async def _route_replies(self) -> None:
+        """Read the socket until it fails or closes, and then wake every open request."""
         try:
             while True:
                 for request_id, reply in self._exchange.replies(await self._socket.receive()):
@@ -121,34 +129,37 @@ class AsyncClient:
         except _SOCKET_ERRORS:
             pass
         finally:
-            self._failure = self._failure or exchange.disconnected()
-            for sender in self._open.values():
+            self._failure = self._failure or exchange.disconnected_error()
+            for sender in self._open_requests.values():
                 sender.close()
 
     def _route(self, request_id: RequestId | None, reply: Reply) -> None:
-        if sender := self._open.get(request_id):
+        sender = self._open_requests.get(request_id)
+        if sender:
             try:
                 sender.send_nowait(reply)
             except (anyio.WouldBlock, anyio.ClosedResourceError):
                 # One unread stream must not hold up the other requests.
                 sender.close()
             if exchange.is_final(reply):
-                del self._open[request_id]
+                del self._open_requests[request_id]
 
 
 class _Items(Generic[Item]):
+    """The iterator over one stream's items."""
+
     def __init__(
         self, client: AsyncClient, call: Stream[Item], replies: MemoryObjectReceiveStream[Reply]
     ) -> None:
-        self._next = partial(client._next, replies)
+        self._receive_reply = partial(client._receive_reply, replies)
         self._call = call
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Item:
-        while not exchange.is_final(reply := await self._next()):
+        while not exchange.is_final(reply := await self._receive_reply()):
             if reply.method == "item":
-                return cast(Item, exchange.answer(self._call, reply))
-        exchange.answer(self._call, reply)
+                return cast(Item, exchange.decode_answer(self._call, reply))
+        exchange.decode_answer(self._call, reply)
         raise StopAsyncIteration

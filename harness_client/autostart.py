@@ -1,4 +1,8 @@
-"""Starts the daemon for a client that found none. It never stops or replaces one."""
+"""Starts the daemon for a client that found none. It never stops or replaces one.
+
+If a service is installed, its manager is asked to start the daemon. Otherwise the daemon is spawned, detached from
+this client.
+"""
 
 import fcntl
 import json
@@ -47,33 +51,36 @@ _INHERITED_PREFIXES = ("LC_", "XDG_", "HF_")
 
 
 def start_and_connect(places: Places, try_connect: Callable[[], socket.socket | None]) -> socket.socket:
-    """Of many clients that arrive together, one starts the daemon and the others wait for it."""
+    """Start the daemon and connect. Of many clients that arrive together, one starts it and the others wait."""
     make_private_folder(places.state)
     deadline = time.monotonic() + _START_TIMEOUT_S
     examine_at = time.monotonic() + _USUAL_START_S
-    service, is_ordered = control.installed(places), False
+    service = control.installed(places)
+    has_asked_manager = False
     with open(os.path.join(places.state, "autostart.lock"), "ab", opener=open_private) as lock:
         while time.monotonic() < deadline:
             is_starter = _try_lock(lock)
-            if connection := try_connect():
+            connection = try_connect()
+            if connection:
                 return connection
-            if is_starter and service and not is_ordered:
+            if is_starter and service and not has_asked_manager:
                 control.start(service)
-                is_ordered = True
+                has_asked_manager = True
             elif is_starter and not service:
                 _spawn(places, deadline - time.monotonic())
-                if connection := try_connect():
+                connection = try_connect()
+                if connection:
                     return connection
             elif is_starter and service and service.manager == "launchd" and time.monotonic() > examine_at:
                 examine_at = deadline
                 _require_startable(places)
             time.sleep(_RETRY_S)
-    raise _too_slow()
+    raise _start_timeout_error()
 
 
 def _require_startable(places: Places) -> None:
-    """launchd holds no socket on which a daemon could say why it does not start."""
-    for fault in ask_offline(places, os.environ, "examine", "/")["faults"]:
+    """Raise whatever keeps the daemon from starting. Under launchd, it has no socket on which to say that."""
+    for fault in run_offline_step(places, os.environ, "examine", "/")["faults"]:
         raise HarnessError(**fault)
 
 
@@ -86,6 +93,7 @@ def _try_lock(lock: IO[bytes]) -> bool:
 
 
 def daemon_environment(places: Places, given: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Return the variables that a daemon inherits from the environment `given`."""
     environment = {
         name: value
         for name, value in given.items()
@@ -96,14 +104,15 @@ def daemon_environment(places: Places, given: Mapping[str, str] = os.environ) ->
     return environment
 
 
-def ask_offline(places: Places, env: Mapping[str, str], step: str, path: str) -> dict[str, Any]:
-    """Have the daemon's program do something with its files, without serving."""
-    command, env = [*DAEMON, "--recover", step, path], daemon_environment(places, env)
+def run_offline_step(places: Places, env: Mapping[str, str], step: str, path: str) -> dict[str, Any]:
+    """Run one step of `harnessd --recover`, which works on the daemon's files without serving. Return its result."""
+    command = [*DAEMON, "--recover", step, path]
+    env = daemon_environment(places, env)
     done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        last_words = done.stderr.strip().rpartition("\n")[2]
+        last_line = done.stderr.strip().rpartition("\n")[2]
         raise HarnessError(
-            ErrorCode.UNUSABLE_STATE, f"harnessd failed: {last_words}", "Mend that, and try again."
+            ErrorCode.UNUSABLE_STATE, f"harnessd failed: {last_line}", "Fix that, and try again."
         )
     result: dict[str, Any] = json.loads(done.stdout)
     if "error" in result:
@@ -112,7 +121,7 @@ def ask_offline(places: Places, env: Mapping[str, str], step: str, path: str) ->
 
 
 def _spawn(places: Places, timeout_s: float) -> None:
-    """Return once a daemon is ready, or once it turns out that another is starting or draining."""
+    """Spawn a daemon. Return once it is ready, or once it turns out that another is starting or draining."""
     try:
         started = subprocess.run(
             [*DAEMON, "--detach"],
@@ -124,12 +133,12 @@ def _spawn(places: Places, timeout_s: float) -> None:
             timeout=timeout_s,
         )
     except subprocess.TimeoutExpired:
-        raise _too_slow() from None
+        raise _start_timeout_error() from None
     if not started.stdout:
-        last_words = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = started.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise HarnessError(
             ErrorCode.UNREACHABLE,
-            f"The daemon exited while starting. {last_words}".strip(),
+            f"The daemon exited while starting. {last_line}".strip(),
             "Run `harnessd` in a terminal to see why.",
         )
     error = json.loads(started.stdout).get("error")
@@ -137,7 +146,7 @@ def _spawn(places: Places, timeout_s: float) -> None:
         raise HarnessError(**error)
 
 
-def _too_slow() -> HarnessError:
+def _start_timeout_error() -> HarnessError:
     return HarnessError(
         ErrorCode.UNREACHABLE,
         f"The daemon did not answer within {_START_TIMEOUT_S} seconds of being started.",

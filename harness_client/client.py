@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import Any, Self, cast
 
 from harness_client import exchange
-from harness_client.connect import connect, places_of
+from harness_client.connect import connect, find_places
 from harness_protocol.calls import Call, Item, Result, Stream
 from harness_protocol.daemon import Welcome
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -32,13 +32,13 @@ class Client:
         self._unread: dict[RequestId | None, deque[Reply]] = {}
         for tries_left in reversed(range(exchange.CONNECT_TRIES)):
             self._exchange = exchange.Exchange()
-            self._socket: socket.socket = connect(places_of(home), autostart=autostart)
+            self._socket: socket.socket = connect(find_places(home), autostart=autostart)
             try:
                 self.welcome = self.call(exchange.hello(name))
                 return
             except BaseException as error:
                 self.close()
-                if not (tries_left and exchange.met_a_leaving_daemon(error)):
+                if not (tries_left and exchange.is_daemon_leaving(error)):
                     raise
 
     def __enter__(self) -> Self:
@@ -57,7 +57,7 @@ class Client:
         with closing(self._replies(call)) as replies:
             while not exchange.is_final(reply := next(replies)):
                 exchange.report_progress(reply, on_progress)
-        return cast(Result, exchange.answer(call, reply))
+        return cast(Result, exchange.decode_answer(call, reply))
 
     def stream(self, call: Stream[Item]) -> Generator[Item, None, None]:
         """Yield a stream's items. Closing the generator cancels the stream."""
@@ -65,17 +65,18 @@ class Client:
         with closing(self._replies(call)) as replies:
             while not exchange.is_final(reply := next(replies)):
                 if reply.method == "item":
-                    yield exchange.answer(call, reply)
-        exchange.answer(call, reply)
+                    yield exchange.decode_answer(call, reply)
+        exchange.decode_answer(call, reply)
 
     def _replies(self, call: Call[Any]) -> Generator[Reply, None, None]:
+        """Send a request, and yield its replies. Closing the generator before the last one cancels the request."""
         request_id, frame = self._exchange.request(call)
-        patience_s = exchange.patience_s(call)
-        deadline = None if patience_s is None else time.monotonic() + patience_s
+        timeout_s = exchange.client_timeout_s(call)
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
         unread = self._unread[request_id] = deque()
         is_open = True
         try:
-            self._socket.settimeout(patience_s)
+            self._socket.settimeout(timeout_s)
             # A daemon that refuses this connection says why and closes it, so read on.
             with suppress(BrokenPipeError):
                 self._socket.sendall(frame)
@@ -85,19 +86,24 @@ class Client:
                 is_open = not exchange.is_final(unread[0])
                 yield unread.popleft()
         except TimeoutError:
-            raise exchange.no_answer(call) from None
+            raise exchange.timeout_error(call) from None
         except OSError as error:
-            raise exchange.disconnected() from error
+            raise exchange.disconnected_error() from error
         finally:
             self._unread.pop(request_id, None)
             if is_open:
                 with suppress(OSError):
-                    self._socket.sendall(exchange.cancellation(request_id))
+                    self._socket.sendall(exchange.cancel_frame(request_id))
 
     def _receive(self, deadline: float | None) -> None:
-        self._socket.settimeout(None if deadline is None else max(deadline - time.monotonic(), 0.001))
+        """Read from the socket once, and queue each reply for its request."""
+        timeout_s = None
+        if deadline is not None:
+            timeout_s = max(deadline - time.monotonic(), 0.001)
+        self._socket.settimeout(timeout_s)
         for request_id, reply in self._exchange.replies(self._socket.recv(exchange.READ_BYTES)):
-            if (unread := self._unread.get(request_id)) is None:
+            unread = self._unread.get(request_id)
+            if unread is None:
                 continue
             if len(unread) >= _MAX_UNREAD_ITEMS:
                 self.close()

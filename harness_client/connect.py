@@ -9,14 +9,19 @@ from harness_protocol.paths import Places
 _CONNECT_TIMEOUT_S = 10
 
 
-def places_of(home: str | os.PathLike[str] | None) -> Places:
-    return Places() if home is None else Places({"HARNESSD_HOME": os.fspath(home)})
+def find_places(home: str | os.PathLike[str] | None) -> Places:
+    """Return the paths of the daemon whose HARNESSD_HOME is `home`, or else of the environment's daemon."""
+    if home is None:
+        return Places()
+    return Places({"HARNESSD_HOME": os.fspath(home)})
 
 
 def connect(places: Places, *, autostart: bool) -> socket.socket:
     """Connect, starting a daemon only if there is plainly none."""
-    if (autostart or not _is_dormant(places)) and (connection := try_connect(places)):
-        return connection
+    if autostart or not _is_dormant(places):
+        connection = try_connect(places)
+        if connection:
+            return connection
     if not autostart:
         raise HarnessError(ErrorCode.NOT_RUNNING, "The daemon is not running.", "Start it: hctl daemon start")
     from harness_client.autostart import start_and_connect
@@ -25,7 +30,7 @@ def connect(places: Places, *, autostart: bool) -> socket.socket:
 
 
 def _is_dormant(places: Places) -> bool:
-    """Whether connecting could be what starts the daemon."""
+    """Return whether a service is installed but not running, so that connecting could start the daemon."""
     if not os.path.exists(places.service_record):
         return False
     from harness_client.service import control
@@ -34,11 +39,12 @@ def _is_dormant(places: Places) -> bool:
 
 
 def try_connect(places: Places) -> socket.socket | None:
-    """Return None if nothing listens. Any other failure may hide a live daemon, and so raises."""
+    """Connect, or return None if nothing listens. Any other failure may hide a live daemon, and so raises."""
     path = places.socket_record
     connection = None
     try:
-        if (recorded := places.recorded_socket()) is None:
+        recorded = places.recorded_socket()
+        if recorded is None:
             return None
         path = recorded
         # After a reboot, another user could have made the same folder in /tmp.

@@ -14,28 +14,28 @@ from typing import Literal
 
 from msgspec import Struct
 
-from harness_client.autostart import ask_offline
-from harness_client.cli.status import warnings_of
+from harness_client.autostart import run_offline_step
+from harness_client.cli.status import list_warnings
 from harness_client.client import Client
-from harness_client.hosts import installation, probing, setting_up, transcripts
+from harness_client.hosts import installation, probing, setup_plan, transcripts
 from harness_client.service import control
 from harness_protocol import capture_choices, hosts
 from harness_protocol.conversations import HOSTS, Host
-from harness_protocol.daemon import CheckIntegrity, GetStatus, Status
+from harness_protocol.daemon import CheckIntegrity, EmbedderStatus, GetStatus, OutboxCounts, Status
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places
 from harness_protocol.repositories import locate
 from harness_protocol.version import VERSION
 
 CODEX_TRUST = "Start `codex`, and trust the harnessd hooks when it asks, or later under /hooks."
-_LEAST_GIT = (2, 38)
-_LEAST_FREE_BYTES = 200e6
+_MIN_GIT_VERSION = (2, 38)
+_MIN_FREE_BYTES = 200e6
 _MAX_LAG_S = 600
 _DAY_S = 86400
 
 
-class Finding(Struct):
-    """`status` is ok, note or fault. A fault has a `fix`."""
+class CheckResult(Struct):
+    """The result of one check. Every fault has a `fix`."""
 
     check: str
     status: Literal["ok", "note", "fault"]
@@ -43,81 +43,103 @@ class Finding(Struct):
     fix: str | None = None
 
 
-def examine(env: Mapping[str, str], cwd: str) -> Iterator[Finding]:
+def examine(env: Mapping[str, str], cwd: str) -> Iterator[CheckResult]:
+    """Run every check, and yield each result as soon as it is known."""
     status = None
     try:
         with Client(name="hctl", home=env.get("HARNESSD_HOME"), autostart=False) as client:
             status = client.call(GetStatus(timeout_s=10))
-            yield from _daemon(client, status)
+            yield from _check_daemon(client, status)
     except HarnessError as error:
         if error.code == ErrorCode.NOT_RUNNING:
             fix = "Run `hctl daemon start`, and then this again."
-            yield Finding("daemon", "note", "not running, so its index and model were not checked", fix)
+            yield CheckResult("daemon", "note", "not running, so its index and model were not checked", fix)
         else:
-            yield Finding("daemon", "fault", error.message, error.hint)
-    for fault in ask_offline(Places(env), env, "examine-running" if status else "examine", cwd)["faults"]:
+            yield CheckResult("daemon", "fault", error.message, error.hint)
+    for fault in run_offline_step(Places(env), env, "examine-running" if status else "examine", cwd)[
+        "faults"
+    ]:
         check = "database" if fault["code"] == ErrorCode.UNUSABLE_STATE else "config"
-        yield Finding(check, "fault", fault["message"], fault["hint"])
-    yield from _service(env)
-    yield _git(env)
+        yield CheckResult(check, "fault", fault["message"], fault["hint"])
+    yield from _check_service(env)
+    yield _check_git(env)
     present = [host for host in HOSTS if installation.is_present(host, env)]
     for host in HOSTS:
-        yield _program(host, env, is_present=host in present)
+        yield _check_host_program(host, env, is_present=host in present)
         if host in present:
-            yield from _setup(host, env, cwd, status)
-    if setting_up.records(env):
-        yield _server(env, cwd)
-    yield from _capture(env, cwd, status)
+            yield from _check_setup(host, env, cwd, status)
+    if setup_plan.records(env):
+        yield _check_mcp_server(env, cwd)
+    yield from _check_capture(env, cwd, status)
 
 
-def _daemon(client: Client, now: Status) -> Iterator[Finding]:
-    yield Finding("daemon", "ok", f"harnessd {now.version}, pid {now.pid}")
-    for warning in warnings_of(now):
+def _check_daemon(client: Client, status: Status) -> Iterator[CheckResult]:
+    """Check a running daemon: its warnings, its database, its index and its embedding model."""
+    yield CheckResult("daemon", "ok", f"harnessd {status.version}, pid {status.pid}")
+    for warning in list_warnings(status):
         detail, _, fix = warning.rpartition(". ")
-        yield Finding("daemon", "fault", detail, fix)
+        yield CheckResult("daemon", "fault", detail, fix)
     database = client.call(CheckIntegrity(timeout_s=120))
     if database.faults:
-        fix = f"Go back to a backup, such as one in {now.state_folder}/backups: see `hctl restore --help`."
-        yield Finding("database", "fault", "; ".join(database.faults), fix)
-    elif database.free_disk_bytes < _LEAST_FREE_BYTES:
-        yield Finding("database", "fault", "its disk is nearly full", "Free some space; `hctl gc` may help.")
+        fix = f"Go back to a backup, such as one in {status.state_folder}/backups: see `hctl restore --help`."
+        yield CheckResult("database", "fault", "; ".join(database.faults), fix)
+    elif database.free_disk_bytes < _MIN_FREE_BYTES:
+        yield CheckResult(
+            "database", "fault", "its disk is nearly full", "Free some space; `hctl gc` may help."
+        )
     else:
-        yield Finding("database", "ok", f"sound, {database.database_bytes / 1e6:.1f} MB")
-    backlog, model = now.outbox, now.embedder
+        yield CheckResult("database", "ok", f"sound, {database.database_bytes / 1e6:.1f} MB")
+    yield _check_index(status.outbox)
+    yield _check_model(status.embedder)
+
+
+def _check_index(backlog: OutboxCounts) -> CheckResult:
     if backlog.quarantined or backlog.lag_s > _MAX_LAG_S:
         detail = f"{backlog.lag_s:.0f} s behind, with {backlog.quarantined} jobs quarantined"
-        yield Finding("index", "fault", detail, "See why in `hctl outbox ls`, and then `hctl outbox retry`.")
-    else:
-        yield Finding("index", "ok", f"{backlog.lag_s:.0f} s behind" if backlog.lag_s >= 1 else "up to date")
-    if model.state == "unavailable":
-        fix = 'Search goes on by words alone. Mend the connection, or set embedder = "none" in config.toml.'
-        if "onnxruntime" in (model.problem or ""):
-            fix = (
-                'Search goes on by words alone. Install harnessd with Python 3.13, or set embedder = "none".'
-            )
-        yield Finding("model", "fault", f"{model.name}: {model.problem}", fix)
-    else:
-        yield Finding(
-            "model", "ok", "none, as is set" if model.state == "off" else f"{model.name}: {model.state}"
+        return CheckResult(
+            "index", "fault", detail, "See why in `hctl outbox ls`, and then `hctl outbox retry`."
         )
+    if backlog.lag_s >= 1:
+        return CheckResult("index", "ok", f"{backlog.lag_s:.0f} s behind")
+    return CheckResult("index", "ok", "up to date")
 
 
-def _service(env: Mapping[str, str]) -> Iterator[Finding]:
-    if service := control.installed(Places(env)):
-        texts = [
-            path.read_text(errors="replace") if (path := Path(name)).is_file() else ""
-            for name in service.files
-        ]
-        if all(texts) and sys.executable in html.unescape(texts[-1]).replace("%%", "%"):
-            yield Finding("service", "ok", f"{service.name}, under {service.manager}")
-        else:
-            detail = "its files are missing, or are for another installation"
-            yield Finding("service", "fault", detail, "Run `hctl daemon install`.")
+def _check_model(model: EmbedderStatus) -> CheckResult:
+    if model.state == "off":
+        return CheckResult("model", "ok", "none, as is set")
+    if model.state != "unavailable":
+        return CheckResult("model", "ok", f"{model.name}: {model.state}")
+    fix = 'Fix the connection, or set embedder = "none" in config.toml.'
+    if "onnxruntime" in (model.problem or ""):
+        fix = 'Install harnessd with Python 3.13, or set embedder = "none".'
+    return CheckResult(
+        "model", "fault", f"{model.name}: {model.problem}", f"Search goes on by words alone. {fix}"
+    )
 
 
-def _version_of(program: str, env: Mapping[str, str]) -> str | None:
+def _check_service(env: Mapping[str, str]) -> Iterator[CheckResult]:
+    """Check that an installed service's files exist, and start this installation's Python."""
+    service = control.installed(Places(env))
+    if not service:
+        return
+    texts = [_read_if_present(Path(name)) for name in service.files]
+    if all(texts) and sys.executable in html.unescape(texts[-1]).replace("%%", "%"):
+        yield CheckResult("service", "ok", f"{service.name}, under {service.manager}")
+    else:
+        detail = "its files are missing, or are for another installation"
+        yield CheckResult("service", "fault", detail, "Run `hctl daemon install`.")
+
+
+def _read_if_present(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    return path.read_text(errors="replace")
+
+
+def _read_version(program: str, env: Mapping[str, str]) -> str | None:
+    """Return the version that `PROGRAM --version` prints, or None if that fails."""
     with suppress(OSError, subprocess.SubprocessError):
-        said = subprocess.run(
+        done = subprocess.run(
             [program, "--version"],
             env=env,
             input="",
@@ -126,36 +148,44 @@ def _version_of(program: str, env: Mapping[str, str]) -> str | None:
             errors="replace",
             timeout=20,
         )
-        if not said.returncode and (number := re.search(r"\d+(\.\d+)+", said.stdout)):
+        number = re.search(r"\d+(\.\d+)+", done.stdout)
+        if number and not done.returncode:
             return number[0]
     return None
 
 
-def _git(env: Mapping[str, str]) -> Finding:
-    version = _version_of("git", env)
-    if version and tuple(map(int, version.split("."))) >= _LEAST_GIT:
-        return Finding("git", "ok", version)
-    return Finding("git", "fault", version or "not found", "Install git 2.38 or later.")
+def _check_git(env: Mapping[str, str]) -> CheckResult:
+    version = _read_version("git", env)
+    if version and tuple(map(int, version.split("."))) >= _MIN_GIT_VERSION:
+        return CheckResult("git", "ok", version)
+    return CheckResult("git", "fault", version or "not found", "Install git 2.38 or later.")
 
 
-def _program(host: str, env: Mapping[str, str], *, is_present: bool) -> Finding:
+def _check_host_program(host: str, env: Mapping[str, str], *, is_present: bool) -> CheckResult:
     if not shutil.which(host, path=env.get("PATH")):
-        fix = "Put it on your PATH, if runs are to use it." if is_present else None
-        return Finding(host, "note", "not on your PATH" if is_present else "not installed", fix)
-    if version := _version_of(host, env):
-        return Finding(host, "ok", version)
-    return Finding(host, "fault", f"`{host} --version` fails", f"Install {hosts.TITLES[host]} again.")
+        if is_present:
+            return CheckResult(
+                host, "note", "not on your PATH", "Put it on your PATH, if runs are to use it."
+            )
+        return CheckResult(host, "note", "not installed")
+    version = _read_version(host, env)
+    if version:
+        return CheckResult(host, "ok", version)
+    return CheckResult(host, "fault", f"`{host} --version` fails", f"Install {hosts.TITLES[host]} again.")
 
 
-def _setup(host: Host, env: Mapping[str, str], cwd: str, now: Status | None) -> Iterator[Finding]:
-    record = setting_up.records(env).get(host)
-    plan = setting_up.plan(host, env, (record or setting_up.Record()).options)
+def _check_setup(
+    host: Host, env: Mapping[str, str], cwd: str, status: Status | None
+) -> Iterator[CheckResult]:
+    """Check that a host has our hooks and MCP server, that it runs the hooks, and that they capture."""
+    record = setup_plan.records(env).get(host)
+    plan = setup_plan.plan(host, env, (record or setup_plan.SetupRecord()).options)
     fix = f"Run `hctl setup {host}`."
     if plan.refusal:
-        yield Finding(f"{host} setup", "fault", plan.refusal, f"Mend that file. {fix}")
+        yield CheckResult(f"{host} setup", "fault", plan.refusal, f"Fix that file. {fix}")
         return
     if plan.changes and not record:
-        yield Finding(f"{host} setup", "note", "it has neither our hooks nor our MCP server", fix)
+        yield CheckResult(f"{host} setup", "note", "it has neither our hooks nor our MCP server", fix)
         return
     hooks_file = installation.documents(host, env, installation.Options())[0].path
     for name, stale in (
@@ -163,25 +193,24 @@ def _setup(host: Host, env: Mapping[str, str], cwd: str, now: Status | None) -> 
         ("MCP", [change.path for change in plan.changes if change.path != hooks_file]),
     ):
         if stale:
-            yield Finding(f"{host} {name}", "fault", f"missing from {stale[0]}, or out of date", fix)
+            yield CheckResult(f"{host} {name}", "fault", f"missing from {stale[0]}, or out of date", fix)
         else:
-            yield Finding(f"{host} {name}", "ok", "installed")
-    if host == "claude" and re.search(
-        r'"disableAllHooks"\s*:\s*true', hooks_file.read_text() if hooks_file.exists() else ""
-    ):
-        yield Finding(
+            yield CheckResult(f"{host} {name}", "ok", "installed")
+    if host == "claude" and re.search(r'"disableAllHooks"\s*:\s*true', _read_if_present(hooks_file)):
+        yield CheckResult(
             "claude hook trust",
             "fault",
             "all hooks are disabled",
             f"Take disableAllHooks out of {hooks_file}.",
         )
     if host == "codex" and shutil.which("codex", path=env.get("PATH")):
-        yield _codex_trust(env, cwd)
-    if now:
-        yield _last_capture(host, env, now.captured_at.get(host))
+        yield _check_codex_trust(env, cwd)
+    if status:
+        yield _check_last_capture(host, env, status.captured_at.get(host))
 
 
-def _codex_trust(env: Mapping[str, str], cwd: str) -> Finding:
+def _check_codex_trust(env: Mapping[str, str], cwd: str) -> CheckResult:
+    """Ask Codex whether it trusts our hooks, since it silently skips those that it does not."""
     hello = {"clientInfo": {"name": "hctl", "version": VERSION}}
     calls = [("initialize", hello), ("initialized", {}), ("hooks/list", {"cwds": [cwd]})]
     try:
@@ -194,30 +223,29 @@ def _codex_trust(env: Mapping[str, str], cwd: str) -> Finding:
         ]
         skipped = [hook for hook in ours if hook["trustStatus"] != "trusted" or not hook.get("enabled", True)]
     except (OSError, LookupError, TypeError) as error:
-        return Finding("codex hook trust", "note", f"Codex cannot say: {error}", CODEX_TRUST)
+        return CheckResult("codex hook trust", "note", f"Codex cannot say: {error}", CODEX_TRUST)
     if skipped or not ours:
-        return Finding("codex hook trust", "fault", "Codex skips our hooks, without a word", CODEX_TRUST)
-    return Finding("codex hook trust", "ok", "trusted")
+        return CheckResult("codex hook trust", "fault", "Codex silently skips our hooks", CODEX_TRUST)
+    return CheckResult("codex hook trust", "ok", "trusted")
 
 
-def _last_capture(host: Host, env: Mapping[str, str], at: str | None) -> Finding:
-    """Capture that fails says nothing, so it is compared with when the host last wrote a transcript."""
-    check, fix = (
-        f"{host} capture",
-        f"Send {hosts.TITLES[host]} a prompt in a new session, and run this again.",
-    )
+def _check_last_capture(host: Host, env: Mapping[str, str], at: str | None) -> CheckResult:
+    """Check that capture works. It fails silently, so its last success is compared with the host's last transcript."""
+    check = f"{host} capture"
+    fix = f"Send {hosts.TITLES[host]} a prompt in a new session, and run this again."
     if at is None:
-        return Finding(check, "note", "nothing has been captured yet", fix)
+        return CheckResult(check, "note", "nothing has been captured yet", fix)
     used_at = 0.0
     with suppress(OSError):
         used_at = max((stored.changed_at for stored in transcripts.find(host, env)), default=0.0)
     if used_at - datetime.fromisoformat(at).timestamp() > _DAY_S:
         used = f"{datetime.fromtimestamp(used_at, UTC):%Y-%m-%d}"
-        return Finding(check, "note", f"last at {at[:19]}Z, though it was used on {used}", fix)
-    return Finding(check, "ok", f"last at {at[:19]}Z")
+        return CheckResult(check, "note", f"last at {at[:19]}Z, though it was used on {used}", fix)
+    return CheckResult(check, "ok", f"last at {at[:19]}Z")
 
 
-def _server(env: Mapping[str, str], cwd: str) -> Finding:
+def _check_mcp_server(env: Mapping[str, str], cwd: str) -> CheckResult:
+    """Start our MCP server, and check that it lists its tools."""
     hello = {
         "protocolVersion": "2025-11-25",
         "capabilities": {},
@@ -227,28 +255,28 @@ def _server(env: Mapping[str, str], cwd: str) -> Finding:
     try:
         tools = probing.converse([installation.own_program(), "mcp"], env, cwd, calls)["tools"]
     except OSError as error:
-        return Finding(
+        return CheckResult(
             "MCP server",
             "fault",
             str(error),
             "Run `hctl mcp` in a terminal to see why, or install harnessd again.",
         )
-    return Finding("MCP server", "ok", f"answers, with {len(tools)} read-only tools")
+    return CheckResult("MCP server", "ok", f"answers, with {len(tools)} read-only tools")
 
 
-def _capture(env: Mapping[str, str], cwd: str, now: Status | None) -> Iterator[Finding]:
+def _check_capture(env: Mapping[str, str], cwd: str, status: Status | None) -> Iterator[CheckResult]:
+    """Report capture that is off here, messages in the spool, and a hook that failed since the last success."""
     places = Places(env)
     if not capture_choices.is_captured(places.state, locate(cwd)):
-        yield Finding("capture", "note", "off for this project", "To turn it on: `hctl capture on`.")
-    if waiting := len(list(Path(places.spool).glob("*.json"))):
-        yield Finding(
+        yield CheckResult("capture", "note", "off for this project", "To turn it on: `hctl capture on`.")
+    waiting = len(list(Path(places.spool).glob("*.json")))
+    if waiting:
+        yield CheckResult(
             "spool", "note", f"{waiting} messages wait for the daemon", "The next hook or start takes them."
         )
     with suppress(FileNotFoundError):
         failed_at = datetime.fromtimestamp(os.stat(places.hook_fault).st_mtime, UTC)
-        since = [
-            at for at in (now.captured_at.values() if now else ()) if datetime.fromisoformat(at) > failed_at
-        ]
-        if not since:
+        captured_at = status.captured_at if status else {}
+        if not any(datetime.fromisoformat(at) > failed_at for at in captured_at.values()):
             detail = f"failed at {failed_at:%Y-%m-%dT%H:%M:%S}Z: {Path(places.hook_fault).read_text(errors='replace')}"
-            yield Finding("last hook", "fault", detail, "Run `hctl setup`, and send your agent a prompt.")
+            yield CheckResult("last hook", "fault", detail, "Run `hctl setup`, and send your agent a prompt.")

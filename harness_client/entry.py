@@ -6,6 +6,7 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
+    """Run the hook or the command line, whichever the arguments name."""
     try:
         _dispatch()
     except KeyboardInterrupt:

@@ -30,6 +30,7 @@ class Exchange:
         self._lines = LineSplitter()
 
     def request(self, call: Call[Any]) -> tuple[int, bytes]:
+        """Encode a request. Return its id and its frame."""
         request_id = next(self._ids)
         try:
             frame = request_frame(request_id, call.method, call)
@@ -48,13 +49,15 @@ class Exchange:
     def replies(self, data: bytes) -> list[tuple[RequestId | None, Reply]]:
         """Pair each complete reply with its request's id. Empty `data` means that the daemon has gone."""
         if not data:
-            raise disconnected()
+            raise disconnected_error()
         replies = []
         for line in self._lines.feed(data):
             reply = _decode(line or b"", Reply)
             if reply.error and reply.id is None:
                 raise reply.error.as_error()
-            replies.append((reply.params.id if reply.params else reply.id, reply))
+            # A notification names its request in its params.
+            request_id = reply.params.id if reply.params else reply.id
+            replies.append((request_id, reply))
         return replies
 
 
@@ -62,40 +65,56 @@ def hello(name: str) -> Hello:
     return Hello(protocol=PROTOCOL, client=name)
 
 
-def met_a_leaving_daemon(error: BaseException) -> bool:
-    """A daemon that is dying can still accept a connection. The next try finds its successor, or none."""
+def is_daemon_leaving(error: BaseException) -> bool:
+    """Return whether `hello` failed because the daemon is exiting.
+
+    Such a daemon can still accept a connection. The next try finds its successor, or none.
+    """
     return isinstance(error, HarnessError) and error.code in (ErrorCode.DISCONNECTED, ErrorCode.SHUTTING_DOWN)
 
 
-def cancellation(request_id: int) -> bytes:
+def cancel_frame(request_id: int) -> bytes:
     return request_frame(None, CancelRequest.method, CancelRequest(id=request_id))
 
 
 def require_kind(call: Call[Any], *, is_stream: bool) -> None:
-    """The wrong way would drop the answer, or wait for ever."""
-    if isinstance(call, Stream) != is_stream:
-        right = "call" if is_stream else "stream"
-        message = f"{type(call).__name__} is {'not ' * is_stream}a stream."
-        raise HarnessError(ErrorCode.INVALID_PARAMS, message, f"Send it with the client's `{right}`.")
+    """Refuse a stream that is sent as a call, which would wait for ever, and the reverse, which would drop the
+    answer.
+    """
+    name = type(call).__name__
+    if is_stream and not isinstance(call, Stream):
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, f"{name} is not a stream.", "Send it with the client's `call`."
+        )
+    if not is_stream and isinstance(call, Stream):
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS, f"{name} is a stream.", "Send it with the client's `stream`."
+        )
 
 
-def patience_s(call: Call[Any]) -> float | None:
+def client_timeout_s(call: Call[Any]) -> float | None:
+    """Return how long a client waits for a request's answer, or None for no limit."""
     if isinstance(call, Hello):
         return HELLO_TIMEOUT_S
-    return None if call.timeout_s is None else call.timeout_s + DEADLINE_GRACE_S
+    if call.timeout_s is None:
+        return None
+    return call.timeout_s + DEADLINE_GRACE_S
 
 
 def is_final(reply: Reply) -> bool:
+    """Return whether a reply ends its request, and is not an item or progress."""
     return reply.method is None
 
 
-def answer(call: Call[Any], reply: Reply) -> Any:
+def decode_answer(call: Call[Any], reply: Reply) -> Any:
     """Decode a result or a stream's item, or raise the daemon's error."""
     if reply.error:
         raise reply.error.as_error()
     if reply.params:
         return _decode(reply.params.item, answer_type(type(call)))
-    return _decode(reply.result, Any if isinstance(call, Stream) else answer_type(type(call)))
+    if isinstance(call, Stream):
+        return _decode(reply.result, Any)
+    return _decode(reply.result, answer_type(type(call)))
 
 
 def report_progress(reply: Reply, on_progress: OnProgress | None) -> None:
@@ -103,7 +122,8 @@ def report_progress(reply: Reply, on_progress: OnProgress | None) -> None:
         on_progress(reply.params.text)
 
 
-def disconnected() -> HarnessError:
+def disconnected_error() -> HarnessError:
+    """Make the error for a lost connection."""
     return HarnessError(
         ErrorCode.DISCONNECTED,
         "The connection to the daemon was lost. A change that was under way may or may not have been made.",
@@ -111,7 +131,7 @@ def disconnected() -> HarnessError:
     )
 
 
-def no_answer(call: Call[Any]) -> HarnessError:
+def timeout_error(call: Call[Any]) -> HarnessError:
     code = ErrorCode.UNREACHABLE if isinstance(call, Hello) else ErrorCode.DEADLINE
     return HarnessError(code, f"The daemon did not answer `{call.method}`.", "Read its log: hctl daemon logs")
 

@@ -1,4 +1,12 @@
-"""`hctl hook HOST`. Whatever happens, it exits with 0 in time: any other ending could cost the user their prompt."""
+"""The hook that agents run at each event: `hctl hook HOST`.
+
+It reads the event on stdin, reports it to the daemon, and prints the context that comes back. If the daemon does
+not answer, the report goes to the spool.
+
+Whatever happens, it exits with 0 before its deadline, since any other ending could cost the user their prompt. It
+runs at every prompt and tool call, so it loads only the standard library and as little of that as it can: hence
+`_signal` and `_socket`, and frames written by hand.
+"""
 
 from __future__ import annotations
 
@@ -18,73 +26,86 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 HOLD_FLAG = "--hold"
-_ANSWER_S, _DEADLINE_S = 1.3, 1.7
+# The daemon must answer early enough that there is still time to spool.
+_ANSWER_S = 1.3
+_DEADLINE_S = 1.7
 _MAX_PAYLOAD_BYTES = 64 * 1024 * 1024
 _HELLO = b'{"jsonrpc":"2.0","id":0,"method":"hello","params":{"protocol":1,"client":"hook"}}\n'
 
 
 def main(arguments: list[str]) -> NoReturn:
-    started_at, places = time.monotonic(), Places()
+    """Handle one event, and exit with 0."""
+    started_at = time.monotonic()
+    places = Places()
     _signal.signal(_signal.SIGALRM, lambda *_: os._exit(0))
     _signal.setitimer(_signal.ITIMER_REAL, _DEADLINE_S)
     try:
         # A run records its own agent.
         if "HARNESS_RUN" not in os.environ:
-            _handle(places, arguments, started_at + _ANSWER_S)
+            _handle_event(places, arguments, started_at + _ANSWER_S)
     except Exception as error:
-        _note_fault(places, error)
+        _record_fault(places, error)
     finally:
         os._exit(0)
 
 
-def _handle(places: Places, arguments: list[str], deadline: float) -> None:
+def _handle_event(places: Places, arguments: list[str], deadline: float) -> None:
     payload = json.loads(
         sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES).decode(errors="replace").removeprefix("\ufeff")
     )
-    if (report := events.report_of(arguments[0].lower(), payload)) is None:
+    report = events.make_report(arguments[0].lower(), payload)
+    if report is None:
         return
     # Only this process has the agent's variables, whose values a prompt or a tool's output may show.
     known_secrets.learn(known_secrets.in_variables(os.environ))
     report |= {field: known_secrets.mask(report[field]) for field in ("text", "output") if field in report}
     report |= {"id": os.urandom(12).hex(), "may_hold": HOLD_FLAG in arguments}
     try:
-        reply = _ask(places, report, deadline)
+        reply = _send_report(places, report, deadline)
     except OSError as error:
         reply = {"is_absent": isinstance(error, FileNotFoundError | ConnectionRefusedError)}
-    if guidance := reply.get("result"):
-        if guidance["hold"]:
-            print(json.dumps({"decision": "block", "reason": guidance["hold"]}), flush=True)
-        elif guidance["context"]:
-            context = {"hookEventName": payload["hook_event_name"], "additionalContext": guidance["context"]}
-            print(json.dumps({"hookSpecificOutput": context}), flush=True)
+    if reply.get("result"):
+        _print_guidance(reply["result"], payload["hook_event_name"])
     elif reply.get("error", {}).get("data", {}).get("code") in ("INVALID_PARAMS", "NOT_FOUND"):
         raise ValueError(reply["error"]["message"])
     else:
         from harness_client import spool
 
         if spool.keep(places, report) and reply.get("is_absent") and report["event"] in ("start", "prompt"):
-            spool.summon_daemon()
+            spool.start_daemon()
 
 
-def _ask(places: Places, report: dict[str, Any], deadline: float) -> dict[str, Any]:
+def _print_guidance(guidance: dict[str, Any], event_name: str) -> None:
+    """Print the daemon's answer in the format that the hosts read."""
+    if guidance["hold"]:
+        print(json.dumps({"decision": "block", "reason": guidance["hold"]}), flush=True)
+    elif guidance["context"]:
+        context = {"hookEventName": event_name, "additionalContext": guidance["context"]}
+        print(json.dumps({"hookSpecificOutput": context}), flush=True)
+
+
+def _send_report(places: Places, report: dict[str, Any], deadline: float) -> dict[str, Any]:
+    """Send `hello` and the report together, and return the second reply. Raises OSError if none comes in time."""
     path = places.recorded_socket()
     if path is None or os.stat(path).st_uid != os.getuid():
         raise FileNotFoundError
     request = {"jsonrpc": "2.0", "id": 1, "method": "conversation.report", "params": report}
-    connection, received = _socket.socket(_socket.AF_UNIX), b""
+    connection = _socket.socket(_socket.AF_UNIX)
     connection.settimeout(max(deadline - time.monotonic(), 0.001))
     connection.connect(path)
     connection.sendall(_HELLO + json.dumps(request, ensure_ascii=False).encode(errors="replace") + b"\n")
+    received = b""
     while received.count(b"\n") < 2:
         connection.settimeout(max(deadline - time.monotonic(), 0.001))
-        if not (data := connection.recv(65536)):
+        data = connection.recv(65536)
+        if not data:
             raise ConnectionResetError
         received += data
     return dict(json.loads(received.split(b"\n")[1]))
 
 
-def _note_fault(places: Places, error: Exception) -> None:
-    """For `hctl doctor`. Never the payload, which may be private."""
+def _record_fault(places: Places, error: Exception) -> None:
+    """Record an error for `hctl doctor`. The payload is left out, since it may be private."""
     os.makedirs(places.state, 0o700, exist_ok=True)
     os.makedirs(os.path.dirname(places.hook_fault), 0o700, exist_ok=True)
     with open(places.hook_fault, "w", errors="replace", opener=open_private) as file:

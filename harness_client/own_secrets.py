@@ -14,10 +14,12 @@ _PROSE_FIELDS = ("text", "output", "reason")
 
 
 def mask_in(call: Call[Any]) -> None:
+    """Mask the secrets in a request's text, in place, if it is one whose text will be remembered."""
     if not call.method.startswith(_REMEMBERING):
         return
     known_secrets.learn(known_secrets.in_variables(os.environ))
     for part in (call, *getattr(call, "rows", ())):
         for field in _PROSE_FIELDS:
-            if text := getattr(part, field, None):
+            text = getattr(part, field, None)
+            if text:
                 setattr(part, field, known_secrets.mask(text))

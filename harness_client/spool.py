@@ -1,4 +1,6 @@
-"""Where a hook leaves its report while the daemon is away. The daemon takes each file once."""
+"""The spool: a folder where a hook leaves its report while the daemon is not running. The daemon takes each file
+once.
+"""
 
 import json
 import os
@@ -14,11 +16,14 @@ MAX_FILES = 10_000
 
 
 def keep(places: Places, report: dict[str, Any]) -> bool:
-    """False if hooks are off for its project."""
+    """Write a report to the spool, without its secrets. Return False, and write nothing, if hooks are off for its
+    project.
+    """
     location = locate(report["cwd"])
     if not capture_choices.is_captured(places.state, location):
         return False
-    text, output = report.get("text", ""), report.get("output", "")
+    text = report.get("text", "")
+    output = report.get("output", "")
     kept = report | {
         "text": capture.cleaned(text),
         "output": capture.concise(text, output).partition("\n")[2],
@@ -38,8 +43,8 @@ def keep(places: Places, report: dict[str, Any]) -> bool:
     return True
 
 
-def summon_daemon() -> None:
-    """Start it, and do not wait."""
+def start_daemon() -> None:
+    """Start the daemon in the background, without waiting for it."""
     quiet = [(os.POSIX_SPAWN_OPEN, descriptor, os.devnull, os.O_RDWR, 0) for descriptor in range(3)]
     argv = [sys.executable, "-P", "-m", "harness_client.entry", "daemon", "start"]
     os.posix_spawn(sys.executable, argv, os.environ, file_actions=quiet, setpgroup=0)

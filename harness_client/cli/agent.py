@@ -1,7 +1,9 @@
+"""The `hctl agent` group of commands, which lists, adds, chooses and syncs the definitions of agents."""
+
 import click
 
 from harness_client.cli import definitions
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe, styled
 from harness_protocol.conversations import HOSTS, Host
 from harness_protocol.registry import Render, Resolve
@@ -22,23 +24,23 @@ def agent() -> None:
 
 
 @agent.command()
-@invoked
+@pass_invocation
 def ls(invocation: Invocation) -> None:
-    """List the definitions that hold here."""
+    """List the definitions that apply here."""
     definitions.ls(invocation, "agent")
 
 
 @agent.command()
 @click.argument("what", metavar="NAME|FILE")
-@definitions.adding_options
-@invoked
+@definitions.add_options
+@pass_invocation
 def add(invocation: Invocation, what: str, project: bool, description: str | None, replace: bool) -> None:
-    """Start a definition, or copy one in."""
+    """Create a definition, or copy one in from a file."""
     definitions.add(invocation, "agent", what, project=project, description=description, replace=replace)
 
 
 @agent.command()
-@invoked
+@pass_invocation
 def validate(invocation: Invocation) -> int:
     """Check every definition. The exit status is 2 if one is invalid."""
     return definitions.validate(invocation, "agent")
@@ -47,8 +49,12 @@ def validate(invocation: Invocation) -> int:
 @agent.command()
 @click.argument("name", required=False)
 @click.option("--task", metavar="TEXT", help="Find the definition that fits this best.")
-@click.option("--phase", metavar="NAME", help="Keep to those for this phase. Alone: who takes it in a run.")
-@invoked
+@click.option(
+    "--phase",
+    metavar="NAME",
+    help="Only agents for this phase. Alone, it shows who takes that phase in a run.",
+)
+@pass_invocation
 def resolve(invocation: Invocation, name: str | None, task: str | None, phase: str | None) -> None:
     """Choose an agent, and explain the choice."""
     found = invocation.call(Resolve(cwd=invocation.cwd, name=name, task=task, phase=phase))
@@ -60,7 +66,7 @@ def resolve(invocation: Invocation, name: str | None, task: str | None, phase: s
 @click.option(
     "--host", type=click.Choice(HOSTS, case_sensitive=False), required=True, help="Whose format to use."
 )
-@invoked
+@pass_invocation
 def render(invocation: Invocation, name: str, host: Host) -> None:
     """Print a definition in a host's format, and warn of what that cannot express."""
     rendering = invocation.call(Render(cwd=invocation.cwd, env=invocation.env, name=name, host=host))
@@ -70,8 +76,8 @@ def render(invocation: Invocation, name: str, host: Host) -> None:
 
 
 @agent.command()
-@definitions.syncing_options
-@invoked
+@definitions.sync_options
+@pass_invocation
 def sync(invocation: Invocation, hosts: tuple[Host, ...], dry_run: bool) -> None:
     """Put all agents and skills where the hosts load them. Your own and edited files are kept."""
     definitions.sync(invocation, hosts, dry_run=dry_run)

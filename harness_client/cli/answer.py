@@ -1,9 +1,11 @@
+"""The `hctl answer` command, which answers the questions that a run's agent has asked."""
+
 import click
 
-from harness_client.cli.asking import ask_questions
-from harness_client.cli.follow import leave
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.run_text import print_run
+from harness_client.cli.follow import print_without_following
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.prompts import ask_questions
+from harness_client.cli.run_text import EXIT_STATUSES, print_run
 from harness_protocol.decisions import AnswerRun
 
 
@@ -12,7 +14,7 @@ from harness_protocol.decisions import AnswerRun
 @click.option(
     "--recommended", is_flag=True, help="Take the recommendation for each question that you leave out."
 )
-@invoked
+@pass_invocation
 def answer(invocation: Invocation, words: tuple[str, ...], recommended: bool) -> int:
     """Decide a run's open questions.
 
@@ -25,19 +27,33 @@ def answer(invocation: Invocation, words: tuple[str, ...], recommended: bool) ->
       hctl answer Q1=2 Q2="Keep the old name too"
       hctl answer 3f2a --recommended
     """
-    run, pairs = (words[0], words[1:]) if words and "=" not in words[0] else (None, words)
-    answers = {name: text for name, _, text in (pair.partition("=") for pair in pairs)}
-    if len(answers) < len(pairs) or not all("=" in pair and pair[0] != "=" for pair in pairs):
-        raise click.UsageError('Give each question once, as in Q1=2 or Q1="your own words".')
-    is_given = bool(answers or recommended)
+    run, answers = _parse_words(words)
+    has_answers = bool(answers or recommended)
     found = invocation.call(
-        AnswerRun(cwd=invocation.cwd, run=run, answers=answers, recommended=recommended, dry_run=not is_given)
+        AnswerRun(
+            cwd=invocation.cwd, run=run, answers=answers, recommended=recommended, dry_run=not has_answers
+        )
     )
-    if not is_given and not found.questions:
+    if not has_answers and not found.questions:
         raise click.UsageError(f"Run {found.id} has no open question: it is {found.state}.")
     if found.questions and invocation.can_ask:
         found = ask_questions(invocation, found)
     if not found.questions:
-        return leave(invocation, found)
+        return print_without_following(invocation, found)
     print_run(invocation, found)
-    return 3
+    return EXIT_STATUSES["waiting"]
+
+
+def _parse_words(words: tuple[str, ...]) -> tuple[str | None, dict[str, str]]:
+    """Split the arguments into the run, if one is named, and the answers by question."""
+    run = None
+    if words and "=" not in words[0]:
+        run = words[0]
+        words = words[1:]
+    answers = {}
+    for word in words:
+        question, equals, text = word.partition("=")
+        if not question or not equals or question in answers:
+            raise click.UsageError('Give each question once, as in Q1=2 or Q1="your own words".')
+        answers[question] = text
+    return run, answers

@@ -1,7 +1,15 @@
+"""The `hctl approve` command, which grants the approval that a run waits for."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.run_text import describe_run, next_step, run_argument, state_of
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.run_text import (
+    describe_run,
+    find_pending_approval,
+    format_state,
+    next_step,
+    run_argument,
+)
 from harness_client.cli.workflow_text import describe_proposal, is_awaiting_publication
 from harness_protocol.decisions import ApproveRun
 from harness_protocol.delivery import ProposePullRequest
@@ -19,7 +27,7 @@ from harness_protocol.runs import Run
 )
 @click.option("--for-run", is_flag=True, help="Allow the operation for the rest of this run.")
 @click.option("--always", is_flag=True, help="Allow the operation in this project from now on.")
-@invoked
+@pass_invocation
 def approve(
     invocation: Invocation, run: str | None, approval: str | None, for_run: bool, always: bool
 ) -> None:
@@ -38,29 +46,32 @@ def approve(
     if approval is None and invocation.can_ask:
         found = invocation.call(ApproveRun(cwd=invocation.cwd, run=run, dry_run=True))
         if is_awaiting_publication(found):
-            click.echo(
-                describe_proposal(invocation.call(ProposePullRequest(run=found.id, env=invocation.env)))
-                + "\n"
-            )
-        run, approval = found.id, show_and_ask(found, "Approve?")
-    approved = invocation.call(
-        ApproveRun(
-            cwd=invocation.cwd,
-            env=invocation.env,
-            run=run,
-            id=approval,
-            scope="always" if always else "run" if for_run else "once",
-        )
-    )
-    hint = approved.hint or f"Follow it with `hctl wait {approved.id}`." * (approved.state != "COMPLETE")
-    following = f"\n{next_step(hint)}" if hint else ""
-    invocation.print(approved, lambda: f"Approved. Run {approved.id} is {state_of(approved)}.{following}")
+            proposal = invocation.call(ProposePullRequest(run=found.id, env=invocation.env))
+            click.echo(describe_proposal(proposal) + "\n")
+        run = found.id
+        approval = show_and_ask(found, "Approve?")
+    request = ApproveRun(cwd=invocation.cwd, env=invocation.env, run=run, id=approval)
+    if always:
+        request.scope = "always"
+    elif for_run:
+        request.scope = "run"
+    approved = invocation.call(request)
+    invocation.print(approved, lambda: _describe_approved(approved))
+
+
+def _describe_approved(run: Run) -> str:
+    text = f"Approved. Run {run.id} is {format_state(run)}."
+    if run.hint:
+        return f"{text}\n{next_step(run.hint)}"
+    if run.state == "COMPLETE":
+        return text
+    return text + "\n" + next_step(f"Follow it with `hctl wait {run.id}`.")
 
 
 def show_and_ask(run: Run, question: str) -> str | None:
     """Show the receipt. If an approval is pending, return its id once the person has said yes."""
     click.echo(describe_run(run, with_next_step=False) + "\n")
-    pending = next((approval for approval in run.approvals if approval.status == "pending"), None)
+    pending = find_pending_approval(run)
     if pending is None and run.state == "AWAITING_HUMAN_APPROVAL":
         raise HarnessError(ErrorCode.STALE, "Nothing can be approved as the run stands.", run.hint or "")
     if pending and not click.confirm(question):

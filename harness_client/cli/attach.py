@@ -1,10 +1,12 @@
+"""The `hctl attach` group of commands, which proves work that the user's own agent does in the user's own work tree."""
+
 from typing import Literal
 
 import click
 
 from harness_client.cli.follow import follow_to_the_end
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.run import TakesText
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.run import TextCommand
 from harness_client.cli.run_text import print_run
 from harness_protocol.attached import Checkpoint, StartAttached, VerifyAttached
 
@@ -23,7 +25,7 @@ def attach() -> None:
     """
 
 
-@attach.command(cls=TakesText)
+@attach.command(cls=TextCommand)
 @click.argument("task")
 @click.option(
     "--workflow",
@@ -31,7 +33,7 @@ def attach() -> None:
     default="quick",
     help="With sdd, each phase's artifacts are saved first: see `hctl spec`.",
 )
-@invoked
+@pass_invocation
 def start(invocation: Invocation, task: str, workflow: Literal["quick", "sdd"]) -> None:
     """Start a run whose work is all that differs from HEAD."""
     request = StartAttached(cwd=invocation.cwd, env=invocation.env, task=task, workflow=workflow)
@@ -39,7 +41,7 @@ def start(invocation: Invocation, task: str, workflow: Literal["quick", "sdd"]) 
 
 
 @attach.command()
-@invoked
+@pass_invocation
 def checkpoint(invocation: Invocation) -> None:
     """Commit the files as they are to the run's own branch."""
     run = invocation.call(Checkpoint(cwd=invocation.cwd))
@@ -47,7 +49,7 @@ def checkpoint(invocation: Invocation) -> None:
 
 
 @attach.command()
-@invoked
+@pass_invocation
 def verify(invocation: Invocation) -> int:
     """Check the files as they are, in a clean checkout. The exit status is 0 only for a proof."""
     run = invocation.call(VerifyAttached(cwd=invocation.cwd, env=invocation.env))

@@ -1,15 +1,17 @@
+"""The `hctl backup` command, which copies the database to a file."""
+
 import os
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, size
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import format_size, safe
 from harness_protocol.upkeep import BackUp, Backup
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False))
-@invoked
+@pass_invocation
 def backup(invocation: Invocation, file: str) -> None:
     """Copy the database to FILE, and verify the copy.
 
@@ -20,10 +22,11 @@ def backup(invocation: Invocation, file: str) -> None:
     Examples:
       hctl backup ~/harnessd.db
     """
-    made = invocation.call(BackUp(path=os.path.abspath(file)))
-    invocation.print(made, lambda: f"Backed up and verified {describe(made)}.")
+    copy = invocation.call(BackUp(path=os.path.abspath(file)))
+    invocation.print(copy, lambda: f"Backed up and verified {describe(copy)}.")
 
 
 def describe(found: Backup) -> str:
+    """Name a backup, with its size and what it holds."""
     counts = f"runs: {found.runs:,}, messages: {found.messages:,}, memories: {found.memories:,}"
-    return f"{safe(found.path)} ({size(found.bytes)}; {counts})"
+    return f"{safe(found.path)} ({format_size(found.bytes)}; {counts})"

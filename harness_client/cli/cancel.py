@@ -1,13 +1,15 @@
+"""The `hctl cancel` command, which ends a run."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import print_run, run_argument
 from harness_protocol.runs import CancelRun
 
 
 @click.command()
 @run_argument
-@invoked
+@pass_invocation
 def cancel(invocation: Invocation, run: str | None) -> None:
     """End a run and all its processes. Its work stays on its branch.
 

@@ -1,7 +1,9 @@
+"""The `hctl capture` command, which turns the agents' hooks on or off for a project."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import fields, safe
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import format_fields, safe
 from harness_protocol.conversations import Capture, GetCapture, SetCapture
 
 
@@ -10,7 +12,7 @@ from harness_protocol.conversations import Capture, GetCapture, SetCapture
 @click.option(
     "--default", "by_default", is_flag=True, help="For every project that has no choice of its own."
 )
-@invoked
+@pass_invocation
 def capture(invocation: Invocation, switch: str | None, by_default: bool) -> None:
     """Turn your agents' hooks on or off for this project.
 
@@ -22,14 +24,18 @@ def capture(invocation: Invocation, switch: str | None, by_default: bool) -> Non
       hctl capture off
       hctl capture off --default && hctl capture on
     """
-    cwd = invocation.cwd
-    now = invocation.call(
-        SetCapture(cwd=cwd, on=switch == "on", by_default=by_default) if switch else GetCapture(cwd=cwd)
-    )
-    invocation.print(now, lambda: _describe(now))
+    if switch:
+        state = invocation.call(SetCapture(cwd=invocation.cwd, on=switch == "on", by_default=by_default))
+    else:
+        state = invocation.call(GetCapture(cwd=invocation.cwd))
+    invocation.print(state, lambda: _describe(state))
 
 
-def _describe(now: Capture) -> str:
+def _describe(state: Capture) -> str:
     words = {True: "on", False: "off"}
-    chosen = [(label, safe("\n".join(paths))) for label, paths in (("On in", now.on), ("Off in", now.off))]
-    return fields([("This project", words[now.is_on]), ("By default", words[now.by_default]), *chosen])
+    chosen = [
+        (label, safe("\n".join(paths))) for label, paths in (("On in", state.on), ("Off in", state.off))
+    ]
+    return format_fields(
+        [("This project", words[state.is_on]), ("By default", words[state.by_default]), *chosen]
+    )

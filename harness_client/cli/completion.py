@@ -1,12 +1,14 @@
+"""The `hctl completion` command, which prints a shell's completion script."""
+
 import click
 from click.shell_completion import get_completion_class
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 
 
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
-@invoked
+@pass_invocation
 def completion(invocation: Invocation, shell: str) -> None:
     """Print the script that completes commands, flags and run ids.
 

@@ -1,9 +1,11 @@
+"""The `hctl consumer` group of commands, which manages the commands that are fed the event log."""
+
 import shlex
 
 import click
 
-from harness_client.cli.invocation import Invocation, Seconds, invoked
-from harness_client.cli.output import first_line, table
+from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
+from harness_client.cli.output import first_line, format_table
 from harness_client.cli.recall_text import limit_option
 from harness_protocol.consumers import (
     AddConsumer,
@@ -45,16 +47,16 @@ def consumer() -> None:
     type=click.IntRange(1, 100),
     default=8,
     metavar="N",
-    help="Before an event is a dead letter (default 8).",
+    help="Tries before an event is a dead letter (default 8).",
 )
 @click.option(
     "--timeout",
     type=Seconds(0, 300, min_open=True),
     default=30,
     metavar="SECONDS",
-    help="For each batch (default 30).",
+    help="The time limit for each batch (default 30).",
 )
-@invoked
+@pass_invocation
 def add(
     invocation: Invocation,
     name: str,
@@ -79,34 +81,34 @@ def add(
             limit_s=timeout,
         )
     )
-    invocation.print(added, lambda: _going_on(added))
+    invocation.print(added, lambda: _describe_position(added))
 
 
 @consumer.command()
-@invoked
+@pass_invocation
 def ls(invocation: Invocation) -> None:
     """List the consumers, and how far behind each is."""
     found = invocation.call(ListConsumers())
     rows = [
         (
-            c.name,
-            str(c.cursor),
-            str(c.behind),
-            str(c.dead_letters),
-            first_line(shlex.join(c.command), 40),
-            _standing(c),
+            entry.name,
+            str(entry.cursor),
+            str(entry.behind),
+            str(entry.dead_letters),
+            first_line(shlex.join(entry.command), 40),
+            _describe_state(entry),
         )
-        for c in found.consumers
+        for entry in found.consumers
     ]
     header = ("NAME", "CURSOR", "BEHIND", "DEAD", "COMMAND", "STATE")
     invocation.print(
-        found, lambda: table(header, rows) if rows else "There are none. See `hctl consumer --help`."
+        found, lambda: format_table(header, rows, if_empty="There are none. See `hctl consumer --help`.")
     )
 
 
 @consumer.command()
 @click.argument("name")
-@invoked
+@pass_invocation
 def rm(invocation: Invocation, name: str) -> None:
     """Remove a consumer. The events stay."""
     removed = invocation.call(RemoveConsumer(name=name))
@@ -117,32 +119,38 @@ def rm(invocation: Invocation, name: str) -> None:
 @click.argument("name")
 @click.option("--after", type=click.IntRange(0), metavar="ID", help="Move its cursor to this event.")
 @click.option("--dead", is_flag=True, help="Give each of its dead letters one more try.")
-@invoked
+@pass_invocation
 def replay(invocation: Invocation, name: str, after: int | None, dead: bool) -> None:
-    """Have a consumer go on now: from its cursor, even if it is paused, or from another."""
+    """Resume a consumer now, even if it is paused: from its own cursor, or from --after."""
     resumed = invocation.call(ResumeConsumer(name=name, after=after, dead_letters=dead))
-    invocation.print(resumed, lambda: _going_on(resumed))
+    invocation.print(resumed, lambda: _describe_position(resumed))
 
 
 @consumer.command("dead")
 @click.argument("name")
 @limit_option(100, 1000)
-@invoked
+@pass_invocation
 def dead_letters(invocation: Invocation, name: str, limit: int) -> None:
     """List the events that a consumer failed on at every try."""
     found = invocation.call(ListDeadLetters(name=name, limit=limit))
-    rows = [(str(each.event.id), each.event.type, first_line(each.error, 120)) for each in found.dead_letters]
-    hint = f"To try them again: hctl consumer replay {name} --dead"
-    invocation.print(
-        found, lambda: f"{table(('EVENT', 'TYPE', 'ERROR'), rows)}\n{hint}" if rows else "There are none."
-    )
+    rows = [
+        (str(letter.event.id), letter.event.type, first_line(letter.error, 120))
+        for letter in found.dead_letters
+    ]
+    text = "There are none."
+    if rows:
+        text = format_table(("EVENT", "TYPE", "ERROR"), rows)
+        text += f"\nTo try them again: hctl consumer replay {name} --dead"
+    invocation.print(found, lambda: text)
 
 
-def _going_on(found: Consumer) -> str:
+def _describe_position(found: Consumer) -> str:
     return f"{found.name} gets the events after {found.cursor}; {found.behind} are waiting. See `hctl consumer ls`."
 
 
-def _standing(found: Consumer) -> str:
+def _describe_state(found: Consumer) -> str:
     if found.is_paused:
         return f"paused: `hctl consumer replay {found.name}`"
-    return f"last try: {first_line(found.error, 100)}" if found.error else "ok"
+    if found.error:
+        return f"last try: {first_line(found.error, 100)}"
+    return "ok"

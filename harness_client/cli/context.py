@@ -1,10 +1,11 @@
+"""The `hctl context` command, which packs what is known about a query into a budget, and accounts for it."""
+
 import os
-from collections import Counter
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import counted, safe, table
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import format_table, pluralize, safe
 from harness_client.cli.recall_text import require_thread, warn_of_gaps
 from harness_protocol.conversations import LastInjections
 from harness_protocol.recall import BuildContext, BuiltContext
@@ -30,7 +31,7 @@ _LISTS = ("included", "truncated", "stale", "omitted")
 )
 @click.option("--explain", is_flag=True, help="List each item that was included or omitted, and why.")
 @click.option("--last", is_flag=True, help="Show what the hooks last injected in this project.")
-@invoked
+@pass_invocation
 def context(
     invocation: Invocation,
     query: tuple[str, ...],
@@ -54,14 +55,8 @@ def context(
     if last == bool(query):
         raise click.UsageError("Give either a QUERY or --last.")
     if last:
-        found = invocation.call(LastInjections(cwd=invocation.cwd))
-        shown = [
-            safe(f"The {each.kind} for {each.thread}, at {each.at[:19]}Z:\n{each.text}")
-            for each in found.injections
-        ]
-        return invocation.print(
-            found, lambda: "\n".join(shown).strip() or "Nothing has been injected in this project."
-        )
+        _print_last_injections(invocation)
+        return
     local = os.path.normpath(os.path.join(invocation.cwd, tokenizer or ""))
     if tokenizer and (tokenizer.startswith(".") or os.path.exists(local)):
         tokenizer = local
@@ -78,34 +73,48 @@ def context(
         )
     )
     if invocation.as_json:
-        return invocation.print(built, str)
+        invocation.print(built, str)
+        return
     click.echo(safe(built.text), nl=False)
     if built.text and not built.text.endswith("\n"):
         # Not on stdout, which must stay within the budget.
         click.echo(err=True)
-    click.echo(
-        safe(describe_account(built, budget)) + (f"\n{describe_reasons(built)}" if explain else ""), err=True
-    )
-    return warn_of_gaps(built.degraded, built.pending)
+    click.echo(safe(describe_account(built, budget)), err=True)
+    if explain:
+        click.echo(describe_reasons(built), err=True)
+    warn_of_gaps(built.degraded, built.pending)
+
+
+def _print_last_injections(invocation: Invocation) -> None:
+    found = invocation.call(LastInjections(cwd=invocation.cwd))
+    shown = [
+        safe(f"The {injection.kind} for {injection.thread}, at {injection.at[:19]}Z:\n{injection.text}")
+        for injection in found.injections
+    ]
+    invocation.print(found, lambda: "\n".join(shown).strip() or "Nothing has been injected in this project.")
 
 
 def describe_account(built: BuiltContext, budget: int) -> str:
+    """Say how much of the budget was used, what did not fit, and what changed since the last build."""
     counts = ", ".join(f"{len(getattr(built, name))} {name}" for name in _LISTS if getattr(built, name))
     lines = [f"{built.tokens:,} of {budget:,} tokens ({built.tokenizer}): {counts or 'nothing is relevant'}."]
-    if missing := Counter(item.section for item in built.omitted)["protected"]:
+    missing = sum(item.section == "protected" for item in built.omitted)
+    if missing:
         lines.append(
-            f"{counted(missing, 'protected item')} did not fit. Raise the budget, or see `hctl memory release`."
+            f"{pluralize(missing, 'protected item')} did not fit. Raise the budget, or see `hctl memory release`."
         )
-    if changes := built.changes:
+    changes = built.changes
+    if changes:
         added, changed, removed = len(changes.added), len(changes.changed), len(changes.removed)
         lines.append(f"Since this thread's last build: {added} added, {changed} changed, {removed} removed.")
     return "\n".join(lines)
 
 
 def describe_reasons(built: BuiltContext) -> str:
+    """List each item that was included or omitted, and why."""
     rows = [
         [name, item.section, safe(item.id), str(item.tokens or ""), safe(item.reason)]
         for name in _LISTS
         for item in getattr(built, name)
     ]
-    return table(["", "SECTION", "ITEM", "TOKENS", "WHY"], rows) if rows else ""
+    return format_table(["", "SECTION", "ITEM", "TOKENS", "WHY"], rows, if_empty="")

@@ -1,3 +1,5 @@
+"""The `hctl daemon` group of commands, which starts, stops and inspects the daemon, and installs it as a service."""
+
 import json
 import time
 from collections import deque
@@ -6,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, styled
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import join_nonempty, safe, styled
 from harness_client.cli.status import print_status
-from harness_client.connect import connect, places_of
+from harness_client.connect import connect, find_places
 from harness_protocol.daemon import GetStatus, StopDaemon
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -30,28 +32,28 @@ def daemon() -> None:
 
 
 @daemon.command()
-@invoked
+@pass_invocation
 def start(invocation: Invocation) -> None:
     """Start the daemon, unless it is running."""
     print_status(invocation, invocation.call(GetStatus(timeout_s=30)))
 
 
 @daemon.command()
-@invoked
+@pass_invocation
 def stop(invocation: Invocation) -> None:
     """Stop the daemon, and return once it has exited.
 
     Agents and checks are stopped too. Their runs go on at the next start.
     """
     pid = stop_daemon(invocation)
-    invocation.print(
-        {"stopped": pid is not None, "pid": pid},
-        lambda: f"Stopped the daemon (pid {pid})." if pid else "The daemon is not running.",
-    )
+    if pid is None:
+        invocation.print({"stopped": False, "pid": None}, lambda: "The daemon is not running.")
+    else:
+        invocation.print({"stopped": True, "pid": pid}, lambda: f"Stopped the daemon (pid {pid}).")
 
 
 @daemon.command()
-@invoked
+@pass_invocation
 def status(invocation: Invocation) -> None:
     """Show the daemon without starting it. The exit status is 4 if it is not running."""
     with invocation.connect(autostart=False) as client:
@@ -67,10 +69,10 @@ def status(invocation: Invocation) -> None:
     metavar="N",
     help="Print the last N entries (default 50).",
 )
-@invoked
+@pass_invocation
 def logs(invocation: Invocation, last: int) -> None:
     """Print the end of the daemon's own log. This works even if it cannot start."""
-    places = places_of(invocation.home)
+    places = find_places(invocation.home)
     with suppress(HarnessError):
         connect(places, autostart=True).close()
     latest: deque[str] = deque(maxlen=last)
@@ -81,12 +83,12 @@ def logs(invocation: Invocation, last: int) -> None:
         # A crash can cut the last line short.
         with suppress(ValueError):
             entry = json.loads(line)
-            click.echo(line if invocation.as_json else _describe(entry))
+            click.echo(line if invocation.as_json else _describe_log_entry(entry))
 
 
 @daemon.command()
 @click.option("--dry-run", is_flag=True, help="Only print the files that it would write.")
-@invoked
+@pass_invocation
 def install(invocation: Invocation, dry_run: bool) -> None:
     """Have systemd or launchd run the daemon: from login on, and again if it dies.
 
@@ -94,13 +96,13 @@ def install(invocation: Invocation, dry_run: bool) -> None:
     """
     from harness_client.service import installing
 
-    places = places_of(invocation.home)
+    places = find_places(invocation.home)
     service, texts = installing.plan(places, invocation.env)
     result = service._asdict() | {"dry_run": dry_run}
     if dry_run:
-        return invocation.print(
-            result, lambda: safe("\n".join(f"==> {path} <==\n{texts[path]}" for path in texts))
-        )
+        listing = "\n".join(f"==> {path} <==\n{text}" for path, text in texts.items())
+        invocation.print(result, lambda: safe(listing))
+        return
     installing.require_installable(service, texts)
     stop_daemon(invocation)
     installing.install(places, service, texts)
@@ -108,19 +110,22 @@ def install(invocation: Invocation, dry_run: bool) -> None:
         *(f"Wrote {path}" for path in texts),
         f"{service.manager} runs the daemon now, as pid {invocation.call(GetStatus()).pid}.",
     ]
-    lines += ["To keep it running after you log out: loginctl enable-linger"] * (service.manager == "systemd")
-    return invocation.print(result, lambda: safe("\n".join(lines)))
+    if service.manager == "systemd":
+        lines.append("To keep it running after you log out: loginctl enable-linger")
+    invocation.print(result, lambda: safe("\n".join(lines)))
 
 
 @daemon.command()
-@invoked
+@pass_invocation
 def uninstall(invocation: Invocation) -> None:
     """Stop the service, and remove its files. Your data stays."""
     from harness_client.service import control, installing
 
-    places = places_of(invocation.home)
-    if (service := control.installed(places)) is None:
-        return invocation.print({"files": []}, lambda: "No service is installed.")
+    places = find_places(invocation.home)
+    service = control.installed(places)
+    if service is None:
+        invocation.print({"files": []}, lambda: "No service is installed.")
+        return
     stop_daemon(invocation)
     problem = installing.uninstall(places, service)
     lines = [
@@ -128,10 +133,10 @@ def uninstall(invocation: Invocation) -> None:
         *(f"Removed {path}" for path in service.files),
         "hctl starts the daemon itself from now on.",
     ]
-    return invocation.print(service._asdict(), lambda: safe("\n".join(filter(None, lines))))
+    invocation.print(service._asdict(), lambda: safe(join_nonempty("\n", lines)))
 
 
-def _describe(entry: dict[str, object]) -> str:
+def _describe_log_entry(entry: dict[str, object]) -> str:
     moment, level, action, traceback = (
         str(entry.pop(name, "")) for name in ("time", "level", "action", "traceback")
     )
@@ -140,7 +145,7 @@ def _describe(entry: dict[str, object]) -> str:
 
 
 def stop_daemon(invocation: Invocation) -> int | None:
-    """Return the pid of the daemon that has now exited, or None if there was none."""
+    """Stop the daemon and wait for it to exit. Return its pid, or None if none was running."""
     import psutil
 
     try:

@@ -1,3 +1,5 @@
+"""The `hctl demo` command, which shows a whole run in a scratch repository, with a daemon of its own."""
+
 import shutil
 import signal
 import tempfile
@@ -9,7 +11,7 @@ from harness_client.cli import run_text
 from harness_client.cli.daemon import stop_daemon
 from harness_client.cli.diff import print_patch
 from harness_client.cli.follow import follow
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.demo.project import TASK, create_project
 from harness_protocol.runs import DiffRun, StartRun
 
@@ -27,7 +29,7 @@ _SCRIPTED = (
     help="claude uses your Claude Code, at your cost.",
 )
 @click.option("--keep", is_flag=True, help="Keep the scratch folder afterwards.")
-@invoked
+@pass_invocation
 def demo(invocation: Invocation, agent: str, keep: bool) -> int:
     """Watch a whole run on a scratch repository. It needs no API key.
 
@@ -39,6 +41,7 @@ def demo(invocation: Invocation, agent: str, keep: bool) -> int:
       hctl demo
       hctl demo --agent claude --keep
     """
+    # These then raise KeyboardInterrupt, so that the scratch daemon is always stopped.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="hctl-demo-"))
@@ -65,9 +68,8 @@ def _show_a_run(scratch: Invocation, agent: str) -> int:
         scratch.say("$ hctl diff")
         print_patch(scratch.call(DiffRun(run=run.id)))
         scratch.say("")
-        run.worktree, run.hint = (
-            None,
-            'In a repository of your own: hctl run "TASK", then hctl diff and hctl merge.',
-        )
+        # The scratch folder is about to go, so the receipt must not point at it.
+        run.worktree = None
+        run.hint = 'In a repository of your own: hctl run "TASK", then hctl diff and hctl merge.'
     run_text.print_run(scratch, run)
     return run_text.EXIT_STATUSES.get(run.outcome, 1)

@@ -1,18 +1,20 @@
+"""The `hctl diff` command, which shows what a run has changed."""
+
 import sys
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import coloured_diff, table, visible
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import coloured_diff, format_table, visible
 from harness_client.cli.run_text import run_argument
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Diff, DiffRun
+from harness_protocol.runs import Diff, DiffRun, FileChange
 
 
 @click.command()
 @run_argument
 @click.option("--stat", is_flag=True, help="List the files, with their added and removed lines.")
-@invoked
+@pass_invocation
 def diff(invocation: Invocation, run: str | None, stat: bool) -> None:
     """Show what a run has changed, uncommitted work included.
 
@@ -23,22 +25,27 @@ def diff(invocation: Invocation, run: str | None, stat: bool) -> None:
     """
     result = invocation.call(DiffRun(cwd=invocation.cwd, run=run))
     if run is None and result.files and not invocation.as_json:
-        # `merge` may mean another: the only one that is ready.
+        # Name the run, since a bare `hctl merge` may mean another: the only one that is ready.
         click.echo(f"The latest run, {result.run}, has changed:", err=True)
     if invocation.as_json:
         invocation.print(result, str)
     elif not result.files:
         click.echo(f"Run {result.run} has changed nothing.", err=True)
     elif stat:
-        rows = [
-            ["bin" if f.added is None else f"+{f.added} -{f.removed}", visible(f.path)] for f in result.files
-        ]
-        click.echo(table(["LINES", "FILE"], rows))
+        rows = [[_count_lines(file), visible(file.path)] for file in result.files]
+        click.echo(format_table(["LINES", "FILE"], rows))
     else:
         print_patch(result)
 
 
+def _count_lines(file: FileChange) -> str:
+    if file.added is None:
+        return "bin"
+    return f"+{file.added} -{file.removed}"
+
+
 def print_patch(result: Diff) -> None:
+    """Print a patch: coloured on a terminal, and unaltered into a pipe, so that it can be applied."""
     if result.patch is None:
         raise HarnessError(
             ErrorCode.TOO_LARGE,

@@ -1,13 +1,15 @@
+"""The `hctl dismiss` command, which takes a failed run out of the inbox."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import run_argument
 from harness_protocol.decisions import DismissRun
 
 
 @click.command()
 @run_argument
-@invoked
+@pass_invocation
 def dismiss(invocation: Invocation, run: str | None) -> None:
     """Take a failed run out of the inbox. Its work stays on its branch.
 

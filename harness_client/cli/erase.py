@@ -1,9 +1,11 @@
+"""The `hctl erase` command, which removes a secret from everything that the daemon keeps."""
+
 import sys
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import counted
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import pluralize
 from harness_protocol.erasing import MAX_VALUE_CHARS, EraseValue
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -11,7 +13,7 @@ _MAX_BYTES = 4 * MAX_VALUE_CHARS
 
 
 @click.command()
-@invoked
+@pass_invocation
 def erase(invocation: Invocation) -> None:
     """Remove a secret from everything that the daemon keeps.
 
@@ -27,8 +29,8 @@ def erase(invocation: Invocation) -> None:
     erased = invocation.call(EraseValue(value=_read_value()))
 
     def as_text() -> str:
-        places = [counted(erased.records, "record"), counted(erased.files, "file")]
-        lines = [f"Erased it from {', '.join(places)} and {counted(erased.backups, 'backup')}."]
+        places = [pluralize(erased.records, "record"), pluralize(erased.files, "file")]
+        lines = [f"Erased it from {', '.join(places)} and {pluralize(erased.backups, 'backup')}."]
         if erased.kept:
             lines.append(f"It stays where it is part of a path, an id or a key: {', '.join(erased.kept)}.")
         return "\n".join(lines)
@@ -37,6 +39,7 @@ def erase(invocation: Invocation) -> None:
 
 
 def _read_value() -> str:
+    """Read the secret from a hidden prompt, or else from stdin as UTF-8 or UTF-16."""
     if sys.stdin.isatty():
         return str(click.prompt("The value (not shown)", hide_input=True, err=True))
     data = sys.stdin.buffer.read(_MAX_BYTES + 1)

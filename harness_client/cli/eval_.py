@@ -1,14 +1,16 @@
+"""The `hctl eval` group of commands, which runs a manifest of tasks, and shows and compares the scores."""
+
 import os
 
 import click
 import msgspec
 
 from harness_client.cli import eval_text, files
-from harness_client.cli.invocation import Invocation, Seconds, invoked
-from harness_client.cli.output import counted, safe, table
+from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
+from harness_client.cli.output import format_table, pluralize, safe
 from harness_client.cli.recall_text import limit_option
 from harness_client.cli.run_text import run_argument
-from harness_client.cli.slips import unknown_command
+from harness_client.cli.usage_errors import unknown_command_error
 from harness_protocol import evals as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -17,9 +19,13 @@ _id_argument = click.argument("eval_id", metavar="[ID]", required=False)
 
 
 class _RunsByDefault(click.Group):
+    """A group that inserts `run` when the arguments name none of its commands."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_ours = args[:1] and (args[0] in self.commands or args[0] in ctx.help_option_names)
-        return super().parse_args(ctx, args if is_ours or ctx.resilient_parsing else ["run", *args])
+        names_a_command = bool(args) and (args[0] in self.commands or args[0] in ctx.help_option_names)
+        if names_a_command or ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        return super().parse_args(ctx, ["run", *args])
 
 
 @click.group("eval", cls=_RunsByDefault)
@@ -44,7 +50,7 @@ def eval_() -> None:
 @click.option("--proposal", metavar="ID", help="Try this proposal, with the active version as the baseline.")
 @click.option("--detach", is_flag=True, help="Return once it is recorded.")
 @click.option("--dry-run", is_flag=True, help="Check the manifest and the baseline, and start nothing.")
-@invoked
+@pass_invocation
 def run(
     invocation: Invocation,
     manifest: str | None,
@@ -57,19 +63,19 @@ def run(
     if manifest and manifest.isalpha() and not os.path.exists(manifest):
         if manifest in eval_.commands:
             raise click.UsageError(f"Options go after the command, as in: hctl eval {manifest} --json")
-        raise unknown_command("hctl eval", manifest, list(eval_.commands))
-    is_file = baseline and _names_a_file(baseline)
-    started = invocation.call(
-        wire.StartEval(
-            cwd=invocation.cwd,
-            env=invocation.env,
-            manifest=manifest and os.path.join(invocation.cwd, manifest),
-            baseline=None if is_file else baseline,
-            earlier=_read_result(os.path.join(invocation.cwd, baseline)) if baseline and is_file else None,
-            proposal=proposal,
-            dry_run=dry_run,
-        )
+        raise unknown_command_error("hctl eval", manifest, list(eval_.commands))
+    request = wire.StartEval(
+        cwd=invocation.cwd,
+        env=invocation.env,
+        manifest=manifest and os.path.join(invocation.cwd, manifest),
+        proposal=proposal,
+        dry_run=dry_run,
     )
+    if baseline and _names_a_file(baseline):
+        request.earlier = _read_result(os.path.join(invocation.cwd, baseline))
+    else:
+        request.baseline = baseline
+    started = invocation.call(request)
     if detach or dry_run:
         invocation.print(started, lambda: eval_text.describe(started))
         return 0
@@ -85,6 +91,7 @@ def _names_a_file(baseline: str) -> bool:
 
 
 def _read_result(path: str) -> wire.Eval:
+    """Read the output of `hctl eval show --json`. Its trials are dropped, since a baseline needs only scores."""
     try:
         with files.TEXT_FILE.convert(path, None, None) as file:
             result = msgspec.json.decode(files.read(file, _MAX_RESULT_CHARS), type=wire.Eval)
@@ -97,11 +104,13 @@ def _read_result(path: str) -> wire.Eval:
 
 
 def _follow(invocation: Invocation, eval_id: str | None, timeout_s: float | None) -> int:
+    """Wait for an eval to end, print it, and return the exit status."""
     try:
         found = invocation.call(wire.WaitForEval(cwd=invocation.cwd, id=eval_id, timeout_s=timeout_s))
     except HarnessError as error:
         if error.code == ErrorCode.DEADLINE:
-            error.message, error.hint = "The eval is not over yet.", "It goes on. Wait again: hctl eval wait"
+            error.message = "The eval is not over yet."
+            error.hint = "It goes on. Wait again: hctl eval wait"
         raise
     invocation.print(found, lambda: eval_text.describe(found))
     return int(found.state != "passed")
@@ -112,7 +121,7 @@ def _follow(invocation: Invocation, eval_id: str | None, timeout_s: float | None
 @click.option(
     "--timeout", type=Seconds(0, 1e9), metavar="SECONDS", help="Give up after this long, with status 5."
 )
-@invoked
+@pass_invocation
 def wait(invocation: Invocation, eval_id: str | None, timeout: float | None) -> int:
     """Follow an eval, by default the latest, to its end."""
     return _follow(invocation, eval_id, timeout)
@@ -120,7 +129,7 @@ def wait(invocation: Invocation, eval_id: str | None, timeout: float | None) -> 
 
 @eval_.command()
 @_id_argument
-@invoked
+@pass_invocation
 def show(invocation: Invocation, eval_id: str | None) -> None:
     """Show an eval's scores, and each criterion that did not pass."""
     found = invocation.call(wire.ShowEval(cwd=invocation.cwd, id=eval_id))
@@ -129,29 +138,27 @@ def show(invocation: Invocation, eval_id: str | None) -> None:
 
 @eval_.command()
 @limit_option(20, 200)
-@invoked
+@pass_invocation
 def ls(invocation: Invocation, limit: int) -> None:
     """List this project's evals."""
     found = invocation.call(wire.ListEvals(cwd=invocation.cwd, limit=limit))
-    header, rows = (
-        ["ID", "STATE", "TRIALS", "SCORE", "BASELINE", "MANIFEST"],
-        list(map(eval_text.row, found.evals)),
-    )
+    header = ["ID", "STATE", "TRIALS", "SCORE", "BASELINE", "MANIFEST"]
+    rows = [eval_text.summary_row(result) for result in found.evals]
     invocation.print(
-        found, lambda: table(header, rows) if rows else "There are no evals yet. See `hctl eval --help`."
+        found, lambda: format_table(header, rows, if_empty="There are no evals yet. See `hctl eval --help`.")
     )
 
 
 @eval_.command()
 @_id_argument
-@invoked
+@pass_invocation
 def cancel(invocation: Invocation, eval_id: str | None) -> None:
     """Stop an eval, and the run that it has under way."""
     found = invocation.call(wire.CancelEval(cwd=invocation.cwd, id=eval_id))
     invocation.print(
         found,
         lambda: (
-            f"Eval {found.id} is stopped, after {found.trials_done} of {counted(found.trials_total, 'trial')}."
+            f"Eval {found.id} is stopped, after {found.trials_done} of {pluralize(found.trials_total, 'trial')}."
         ),
     )
 
@@ -162,13 +169,13 @@ def cancel(invocation: Invocation, eval_id: str | None) -> None:
     "--manifest", type=click.Path(dir_okay=False), metavar="FILE", help="In place of .harness/eval.toml."
 )
 @click.option("--name", metavar="NAME", help="The task's name. By default, its first words and the run's id.")
-@invoked
+@pass_invocation
 def add(invocation: Invocation, run: str | None, manifest: str | None, name: str | None) -> None:
     """Make a task of a finished run. Its checks grade it, with the tests that the run added."""
     path = manifest and os.path.join(invocation.cwd, manifest)
     added = invocation.call(wire.AddTask(cwd=invocation.cwd, run=run, manifest=path, name=name))
     lines = [
         f"Added the task {added.task} to {added.manifest}.",
-        *(f"Warning: {each}" for each in added.warnings),
+        *(f"Warning: {warning}" for warning in added.warnings),
     ]
     invocation.print(added, lambda: safe("\n".join(lines)))

@@ -1,9 +1,11 @@
+"""The `hctl events` command, which prints the event log, or checks a run's hash chain."""
+
 from functools import partial
 
 import click
 
-from harness_client.cli.follow import event_line
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.follow import format_event
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import run_argument
 from harness_protocol.events import SubscribeEvents, first_broken_link
 from harness_protocol.runs import ShowRun
@@ -18,7 +20,7 @@ from harness_protocol.runs import ShowRun
 )
 @click.option("--last", "-n", type=click.IntRange(0), metavar="N", help="Start N events from the end.")
 @click.option("--verify", is_flag=True, help="Check the hash chain of RUN, and print only the verdict.")
-@invoked
+@pass_invocation
 def events(
     invocation: Invocation,
     run: str | None,
@@ -43,7 +45,7 @@ def events(
         SubscribeEvents(cwd=cwd, run=run, after=after, last=last, follow=follow)
     ):
         invocation.print(
-            event, partial(event_line, event, f"{event.id:>5} {event.run or '':<8} {event.type:<18} ")
+            event, partial(format_event, event, f"{event.id:>5} {event.run or '':<8} {event.type:<18} ")
         )
     return 0
 
@@ -51,12 +53,13 @@ def events(
 def _verify(invocation: Invocation, run_id: str) -> int:
     chain = list(invocation.client.stream(SubscribeEvents(run=run_id, follow=False)))
     broken = first_broken_link(chain)
+    result = {"run": run_id, "events": len(chain), "intact": True, "broken_at": None}
+    if broken:
+        result |= {"intact": False, "broken_at": broken.id}
+        invocation.print(result, lambda: f"The chain of run {run_id} breaks at event {broken.id}.")
+        return 1
     invocation.print(
-        {"run": run_id, "events": len(chain), "intact": broken is None, "broken_at": broken and broken.id},
-        lambda: (
-            f"The chain of run {run_id} breaks at event {broken.id}."
-            if broken
-            else f"The {len(chain)} events of run {run_id} are intact. The last hash is {chain[-1].hash}."
-        ),
+        result,
+        lambda: f"The {len(chain)} events of run {run_id} are intact. The last hash is {chain[-1].hash}.",
     )
-    return 1 if broken else 0
+    return 0

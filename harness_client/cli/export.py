@@ -1,10 +1,12 @@
+"""The `hctl export` command, which writes out a run's snapshot, or one of its artifacts."""
+
 from typing import Literal
 
 import click
 import msgspec
 
 from harness_client.cli import files
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
 from harness_client.cli.run_text import run_argument
 from harness_protocol.delivery import ExportRun
@@ -22,7 +24,7 @@ from harness_protocol.specs import ShowArtifact
     help="Of an artifact. By default Markdown, unless FILE ends in .json.",
 )
 @files.output_option
-@invoked
+@pass_invocation
 def export(
     invocation: Invocation,
     run: str | None,
@@ -47,15 +49,30 @@ def export(
             "A snapshot is JSON, and has every revision. Name an artifact with --artifact."
         )
     if artifact is None:
-        content, opening = _as_json(invocation.call(ExportRun(cwd=invocation.cwd, run=run))), files.SNAPSHOT
+        content = _as_json(invocation.call(ExportRun(cwd=invocation.cwd, run=run)))
+        opening = files.SNAPSHOT
     else:
         shown = invocation.call(ShowArtifact(cwd=invocation.cwd, run=run, name=artifact, revision=revision))
-        is_json = form == "json" if form else path.lower().endswith(".json") if path else invocation.as_json
-        content, opening = _as_json(shown.artifact) if is_json else shown.markdown, files.ARTIFACT
-    if path is None or path == "-":
-        return click.echo(safe(content) if invocation.can_ask else content.encode(), nl=False)
-    files.write_export(path, content.encode(), opening)
-    return invocation.print({"path": path}, lambda: safe(f"Exported to {path}."))
+        content = shown.markdown
+        if _wants_json(invocation, form, path):
+            content = _as_json(shown.artifact)
+        opening = files.ARTIFACT
+    if path is not None and path != "-":
+        files.write_export(path, content.encode(), opening)
+        invocation.print({"path": path}, lambda: safe(f"Exported to {path}."))
+    elif invocation.can_ask:
+        click.echo(safe(content), nl=False)
+    else:
+        click.echo(content.encode(), nl=False)
+
+
+def _wants_json(invocation: Invocation, form: str | None, path: str | None) -> bool:
+    """Choose an artifact's format: by --format, else by the file's name, else by --json."""
+    if form:
+        return form == "json"
+    if path:
+        return path.lower().endswith(".json")
+    return invocation.as_json
 
 
 def _as_json(value: object) -> str:

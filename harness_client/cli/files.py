@@ -1,4 +1,4 @@
-"""Files that a command reads or writes for the user."""
+"""Reads and writes the files that the user names on a command line."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from harness_protocol.paths import open_private
 
 
 class _TextFile(click.File):
-    """A missing file is NOT_FOUND, as is one that the daemon is asked to read."""
+    """A file argument whose absence is reported as NOT_FOUND, as the daemon reports it for the files that it reads."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
         if value != "-" and not os.path.exists(value) and not (ctx and ctx.resilient_parsing):
@@ -37,6 +37,7 @@ output_option = click.option(
 
 
 def read(file: IO[str], max_chars: int) -> str:
+    """Read a whole text file, or raise an error if it is not UTF-8 or is too long."""
     try:
         text = file.read(max_chars + 1)
     except UnicodeDecodeError:
@@ -51,7 +52,9 @@ def read(file: IO[str], max_chars: int) -> str:
 
 
 def write_export(path: str, content: bytes, opening: str) -> None:
-    """It replaces only an earlier export of the same kind, which begins with the pattern `opening`."""
+    """Write an export. It replaces only an earlier export of the same kind, which begins with the pattern
+    `opening`.
+    """
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             # A pipe or a device has nothing to lose, and cannot be read back.

@@ -1,4 +1,8 @@
-"""Follows a run until it needs a person, is ready or ends. It outlives a crash of the daemon."""
+"""Follows a run until it needs a person, is ready or ends.
+
+It subscribes to the run's events and prints the remarkable ones. If the daemon dies, it starts another and
+subscribes again from the last event that it saw, so none is lost or printed twice.
+"""
 
 import sys
 import time
@@ -8,9 +12,9 @@ from datetime import datetime
 
 import click
 
-from harness_client.cli.asking import ask_questions, ask_to_authorize
 from harness_client.cli.invocation import MAX_RECONNECTS, Invocation
 from harness_client.cli.output import safe, styled
+from harness_client.cli.prompts import ask_questions, ask_to_authorize
 from harness_client.cli.run_text import EXIT_STATUSES, describe_plan, print_run
 from harness_protocol.decisions import DetachRun
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -26,7 +30,9 @@ _UNREMARKABLE = {
 
 
 def announce_and_follow(invocation: Invocation, started: Started, *, detach: bool) -> int:
-    plan, run = started.plan, started.run
+    """Print a new run's plan, and follow the run unless it is detached. Return the exit status."""
+    plan = started.plan
+    run = started.run
     if run is None:
         heading = "Dry run: nothing was changed. This is what would happen."
         invocation.print(plan, lambda: f"{heading}\n{describe_plan(plan, with_route=True)}")
@@ -35,10 +41,13 @@ def announce_and_follow(invocation: Invocation, started: Started, *, detach: boo
         f"Started run {styled(run.id, bold=True)}\n{describe_plan(plan, with_route=False)}\n",
         err=invocation.as_json,
     )
-    return leave(invocation, run) if detach else follow_to_the_end(invocation, run, after=0)
+    if detach:
+        return print_without_following(invocation, run)
+    return follow_to_the_end(invocation, run, after=0)
 
 
-def leave(invocation: Invocation, run: Run) -> int:
+def print_without_following(invocation: Invocation, run: Run) -> int:
+    """Print a run's state and how to follow it, without following it. Return the exit status."""
     invocation.print(run, lambda: f"Run {run.id} is {run.state}. Follow it with `hctl wait {run.id}`.")
     return 0
 
@@ -47,7 +56,7 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     """Print the run's progress from the cursor `after`, then the run. Return the exit status."""
     try:
         run = follow(invocation, run, after, timeout_s)
-        while invocation.can_ask and timeout_s is None and (ask := _asker(run)):
+        while invocation.can_ask and timeout_s is None and (ask := _choose_prompt(run)):
             run = follow(invocation, ask(invocation, run), run.cursor)
     except (KeyboardInterrupt, click.Abort):
         invocation.disconnect()
@@ -62,34 +71,44 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     return EXIT_STATUSES.get(run.outcome, 1)
 
 
-def _asker(run: Run) -> Callable[[Invocation, Run], Run] | None:
-    """A publication is left to `hctl pr`, so that the work can be read first."""
+def _choose_prompt(run: Run) -> Callable[[Invocation, Run], Run] | None:
+    """Return the function that asks the person what the run waits for, if there is one.
+
+    A publication is left to `hctl pr`, so that the work can be read first.
+    """
     if run.state == "CLARIFYING" and run.questions:
         return ask_questions
-    is_asking = run.state == "AWAITING_AUTHORIZATION" and any(
-        approval.request and approval.status == "pending" for approval in run.approvals
-    )
-    return ask_to_authorize if is_asking else None
+    has_request = any(approval.request and approval.status == "pending" for approval in run.approvals)
+    if run.state == "AWAITING_AUTHORIZATION" and has_request:
+        return ask_to_authorize
+    return None
 
 
 def set_detached(invocation: Invocation, run: Run, *, detach: bool) -> None:
-    """Only a courtesy: the run may have ended, or the caller may belong to a run."""
+    """Tell the daemon whether anyone is there to answer the run.
+
+    Errors are ignored: the run may have ended, or the caller may itself belong to a run.
+    """
     with suppress(HarnessError):
         invocation.client.call(DetachRun(run=run.id, detach=detach, timeout_s=2))
 
 
 def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> Run:
+    """Print a run's events after the cursor `after` until it stops working, and return it as it then is."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
-    cursor, reconnects, has_printed = after, 0, False
+    cursor = after
+    reconnects = 0
+    has_printed = False
     with _display(invocation, run) as show:
         while run.outcome == "working" or cursor < run.cursor:
-            left_s = None if deadline is None else max(0.0, deadline - time.monotonic())
+            request = SubscribeEvents(run=run.id, after=cursor)
+            if deadline is not None:
+                request.timeout_s = max(0.0, deadline - time.monotonic())
             try:
-                with closing(
-                    invocation.client.stream(SubscribeEvents(run=run.id, after=cursor, timeout_s=left_s))
-                ) as events:
+                with closing(invocation.client.stream(request)) as events:
                     for event in events:
-                        cursor, reconnects = event.id, 0
+                        cursor = event.id
+                        reconnects = 0
                         if _is_remarkable(event):
                             show(event)
                             has_printed = True
@@ -104,10 +123,8 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
                         error.code, message, f"It goes on. Wait again: hctl wait {run.id}"
                     ) from None
                 reconnects += 1
-                if (
-                    error.code not in (ErrorCode.DISCONNECTED, ErrorCode.LAGGED)
-                    or reconnects > MAX_RECONNECTS
-                ):
+                can_reconnect = error.code in (ErrorCode.DISCONNECTED, ErrorCode.LAGGED)
+                if not can_reconnect or reconnects > MAX_RECONNECTS:
                     raise
                 invocation.disconnect()
     if has_printed:
@@ -115,10 +132,11 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
     return run
 
 
-def event_line(event: Event, what: str = "") -> str:
+def format_event(event: Event, prefix: str = "") -> str:
+    """Format an event as its local time, then `prefix`, then its summary."""
     moment = datetime.fromisoformat(event.time).astimezone()
     summary = (event.payload or {}).get("summary", "(erased)")
-    return f"{styled(f'{moment:%H:%M:%S}', dim=True)} {what}" + safe(summary).replace("\n", "\n" + " " * 9)
+    return f"{styled(f'{moment:%H:%M:%S}', dim=True)} {prefix}" + safe(summary).replace("\n", "\n" + " " * 9)
 
 
 def _is_remarkable(event: Event) -> bool:
@@ -134,10 +152,11 @@ def _is_remarkable(event: Event) -> bool:
 
 @contextmanager
 def _display(invocation: Invocation, run: Run) -> Iterator[Callable[[Event], None]]:
+    """Give a function that shows an event: above a spinner on a terminal, and otherwise as a plain line."""
     if (sys.stderr if invocation.as_json else sys.stdout).isatty() and run.outcome == "working":
         from harness_client.cli.live import live_progress
 
         with live_progress(invocation, run.id) as show_line:
-            yield lambda event: show_line(event_line(event))
+            yield lambda event: show_line(format_event(event))
     else:
-        yield lambda event: click.echo(event_line(event), err=invocation.as_json)
+        yield lambda event: click.echo(format_event(event), err=invocation.as_json)

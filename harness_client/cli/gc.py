@@ -1,13 +1,15 @@
+"""The `hctl gc` command, which removes the worktrees of ended runs, and shrinks the database."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import counted, safe, size
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import format_size, pluralize, safe
 from harness_protocol.upkeep import CollectGarbage
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
-@invoked
+@pass_invocation
 def gc(invocation: Invocation, dry_run: bool) -> None:
     """Remove the worktrees of ended runs, and shrink the database.
 
@@ -21,13 +23,14 @@ def gc(invocation: Invocation, dry_run: bool) -> None:
     result = invocation.call(CollectGarbage(dry_run=dry_run))
 
     def as_text() -> str:
-        worktrees = counted(len(result.worktrees), "worktree")
+        verb = "Would free" if dry_run else "Freed"
+        worktrees = pluralize(len(result.worktrees), "worktree")
         lines = [f"Kept the worktree of {kept.run}: {safe(kept.reason)}" for kept in result.kept]
-        lines += [f"{'Would free' if dry_run else 'Freed'} the worktree of {run}" for run in result.worktrees]
+        lines += [f"{verb} the worktree of {run}" for run in result.worktrees]
         lines += [f"Run {rescued.run}: {safe(rescued.reason)}" for rescued in result.rescued]
         lines.append(
-            f"{'Would free' if dry_run else 'Freed'} {size(result.worktree_bytes)} in {worktrees}, "
-            f"and {size(result.database_bytes)} in the database."
+            f"{verb} {format_size(result.worktree_bytes)} in {worktrees}, "
+            f"and {format_size(result.database_bytes)} in the database."
         )
         return "\n".join(lines)
 

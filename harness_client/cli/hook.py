@@ -1,3 +1,5 @@
+"""The help of `hctl hook`. For speed, `harness_client.entry` calls the hook itself without loading this."""
+
 import click
 
 from harness_client import hook as entry
@@ -12,10 +14,13 @@ from harness_client.hosts.events import HOSTS
 def hook(host: str, hold: bool) -> None:
     """Take an agent's event on stdin, and answer with context.
 
-    `hctl setup` installs it. It always exits with 0, within 2 seconds; `hctl doctor` tells of any fault.
+    `hctl setup` installs it. It always exits with 0, within 2 seconds; `hctl doctor` reports any fault.
 
     \b
     Examples:
       hctl hook claude < payload.json
     """
-    entry.main([host, *[entry.HOLD_FLAG] * hold])
+    arguments = [host]
+    if hold:
+        arguments.append(entry.HOLD_FLAG)
+    entry.main(arguments)

@@ -1,11 +1,13 @@
+"""The `hctl init` command, which detects a project's checks, tries them, and writes harness.toml."""
+
 import shutil
 
 import click
 from msgspec import structs
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, some
-from harness_client.cli.run_text import describe_evidence, excerpts, next_step
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import first_few, safe
+from harness_client.cli.run_text import describe_evidence, next_step, quote_excerpts
 from harness_protocol.projects import Initialized, InitProject
 
 _QUESTION = "Tolerate these as known failures? If not, every run has to fix them"
@@ -29,7 +31,7 @@ _QUESTION = "Tolerate these as known failures? If not, every run has to fix them
 )
 @click.option("--no-trial", is_flag=True, help="Do not try the checks.")
 @click.option("--yes", is_flag=True, help="Tolerate the tests that fail in the trial, without asking.")
-@invoked
+@pass_invocation
 def init(
     invocation: Invocation,
     agent_command: str | None,
@@ -55,6 +57,7 @@ def init(
         checks=list(checks),
         force=force,
         trial=not no_trial,
+        # If failures may be accepted, the file is written by a second request, once that is decided.
         dry_run=not no_trial and (yes or invocation.can_ask),
     )
     result = tried = invocation.call(request)
@@ -62,10 +65,13 @@ def init(
         click.echo(_describe_trial(tried), nl=False)
     offered = {found.check: found.failures for found in tried.evidence if found.failures}
     if request.dry_run:
-        is_accepted = bool(offered) and (yes or click.confirm(_QUESTION))
-        known, offered = (offered, {}) if is_accepted else ({}, offered)
+        known = {}
+        if offered and (yes or click.confirm(_QUESTION)):
+            known = offered
+            offered = {}
         result = invocation.call(structs.replace(request, trial=False, dry_run=False, known_failures=known))
-        result.evidence, result.trial_problem = tried.evidence, tried.trial_problem
+        result.evidence = tried.evidence
+        result.trial_problem = tried.trial_problem
 
     def as_text() -> str:
         settings = [line for line in safe(result.text).splitlines() if line and not line.startswith("#")]
@@ -85,11 +91,14 @@ def init(
 
 
 def _describe_trial(tried: Initialized) -> str:
-    lines = [f"The checks could not be tried. {safe(tried.trial_problem)}"] if tried.trial_problem else []
+    """Describe how the checks fared in their trial, with advice on what a run would meet."""
+    lines = []
+    if tried.trial_problem:
+        lines.append(f"The checks could not be tried. {safe(tried.trial_problem)}")
     broken = [result for result in tried.evidence if result.status == "failed" and not result.failures]
     for result in tried.evidence:
-        lines += [f"  {describe_evidence(result)}", *(f"    {test}" for test in some(result.failures))]
-    lines += excerpts(broken)
+        lines += [f"  {describe_evidence(result)}", *(f"    {test}" for test in first_few(result.failures))]
+    lines += quote_excerpts(broken)
     if broken or tried.trial_problem:
         lines.append(
             "A run would meet the same. If it passes for you, a clean checkout lacks something: see `setup` and "
@@ -100,4 +109,6 @@ def _describe_trial(tried: Initialized) -> str:
             "No check writes a JUnit report to {junit}, so skipped or deleted tests would go unseen. For jest, "
             "add the package jest-junit; for Go, install gotestsum."
         )
-    return "\n".join([*lines, "", ""]) if lines else ""
+    if not lines:
+        return ""
+    return "\n".join(lines) + "\n\n"

@@ -13,7 +13,7 @@ import click
 from harness_client import own_secrets
 from harness_client.cli import output
 from harness_client.client import Client
-from harness_client.connect import places_of
+from harness_client.connect import find_places
 from harness_protocol import process_limits
 from harness_protocol.calls import Call, Result, Write
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -24,6 +24,8 @@ MAX_RECONNECTS = 5
 
 
 class Invocation:
+    """One execution of a command: its folder, its environment, its output format and its connection."""
+
     def __init__(self, folder: str, *, as_json: bool, home: str | None = None) -> None:
         self.as_json = as_json
         self.home = home
@@ -32,6 +34,7 @@ class Invocation:
 
     @property
     def cwd(self) -> str:
+        """The folder that the command acts in, with symlinks resolved."""
         try:
             return os.path.realpath(self._folder)
         except FileNotFoundError:
@@ -42,16 +45,20 @@ class Invocation:
     @property
     def env(self) -> dict[str, str]:
         """This process's environment, less what JSON cannot carry, and with its umask."""
-        os.umask(umask := os.umask(0o077))
+        # The umask can be read only by setting it.
+        umask = os.umask(0o077)
+        os.umask(umask)
         variables = {name: value for name, value in os.environ.items() if name and _is_unicode(name + value)}
         return variables | {"HARNESS_UMASK": f"{umask:03o}"}
 
     @property
     def can_ask(self) -> bool:
+        """Whether a person is at a terminal to answer questions."""
         return not self.as_json and sys.stdin.isatty() and sys.stdout.isatty()
 
     @property
     def client(self) -> Client:
+        """The shared connection, which is opened on first use and starts the daemon if need be."""
         if self._client is None:
             self._replace_a_limited_daemon()
             self._client = self.connect()
@@ -59,7 +66,8 @@ class Invocation:
 
     def _replace_a_limited_daemon(self) -> None:
         """Stop an idle daemon that has the niceness or the hard limits of the command that happened to start it."""
-        if (pid := process_limits.more_limited_daemon(places_of(self.home))) is None:
+        pid = process_limits.more_limited_daemon(find_places(self.home))
+        if pid is None:
             return
         from harness_client.cli.daemon import stop_daemon
         from harness_protocol.daemon import GetStatus
@@ -71,6 +79,7 @@ class Invocation:
                 stop_daemon(self)
 
     def connect(self, *, autostart: bool = True) -> Client:
+        """Open a separate connection, which the caller must close."""
         return Client(name="hctl", home=self.home, autostart=autostart)
 
     def disconnect(self) -> None:
@@ -79,7 +88,10 @@ class Invocation:
             self._client = None
 
     def call(self, call: Call[Result]) -> Result:
-        """If the daemon dies meanwhile, start another and ask again. A key makes that safe for a write."""
+        """Send a request and return its result.
+
+        If the daemon dies meanwhile, start another and ask again. An idempotency key makes that safe for a write.
+        """
         own_secrets.mask_in(call)
         if isinstance(call, Write):
             call.key = os.urandom(12).hex()
@@ -93,10 +105,15 @@ class Invocation:
         return self.client.call(call, on_progress=self.say)
 
     def say(self, progress: str) -> None:
+        """Print a line of progress. With `--json` it goes to stderr, so that stdout holds only the result."""
         click.echo(output.safe(progress), err=self.as_json)
 
     def print(self, result: object, as_text: Callable[[], str]) -> None:
-        click.echo(output.as_json(result) if self.as_json else output.only_styled(as_text()))
+        """Print a command's result: as JSON with `--json`, and otherwise as `as_text` formats it."""
+        if self.as_json:
+            click.echo(output.as_json(result))
+        else:
+            click.echo(output.only_styled(as_text()))
 
 
 def _is_unicode(text: str) -> bool:
@@ -104,18 +121,19 @@ def _is_unicode(text: str) -> bool:
 
 
 class Seconds(click.FloatRange):
-    """click's own range lets `nan` through."""
+    """An option's type for a number of seconds. Unlike click's own range, it refuses `nan`."""
 
     name = "number of seconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(seconds := super().convert(value, param, ctx)):
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):
             self.fail(f"{value!r} is not a number.", param, ctx)
         return seconds
 
 
 def folder_option(function: F) -> F:
-    """It is eager, so that every other path on the command line is taken from DIR, as with git."""
+    """Add `-C DIR`. It is eager, so that every other path on the command line is taken from DIR, as with git."""
 
     def enter(_: click.Context, __: click.Parameter, folder: str | None) -> None:
         if folder:
@@ -133,8 +151,11 @@ def folder_option(function: F) -> F:
     )(function)
 
 
-def invoked(function: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Give a command the common options, and an Invocation as its first argument. It returns its status."""
+def pass_invocation(function: Callable[..., int | None]) -> Callable[..., int | None]:
+    """Give a command the common options, and an Invocation as its first argument.
+
+    What the command returns is its exit status, and None means 0.
+    """
 
     @click.option("--json", "as_json", is_flag=True, help="Print JSON, and send progress to stderr.")
     @folder_option

@@ -11,7 +11,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from harness_client.cli.invocation import Invocation
-from harness_client.cli.output import duration, safe
+from harness_client.cli.output import format_duration, safe
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import ReadLogs
 
@@ -34,7 +34,7 @@ def live_progress(invocation: Invocation, run_id: str) -> Iterator[Callable[[str
                 latest_output = safe(piece.text).strip().rpartition("\n")[2].strip() or latest_output
 
     def status_line() -> Spinner:
-        elapsed = duration(time.monotonic() - started_at)
+        elapsed = format_duration(time.monotonic() - started_at)
         spinner.text = Text.assemble(f"{elapsed}  ", (latest_output or "Ctrl-C detaches", "dim"))
         spinner.text.expand_tabs()
         spinner.text.truncate(console.width - 3, overflow="ellipsis")

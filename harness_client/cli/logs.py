@@ -1,6 +1,8 @@
+"""The `hctl logs` command, which prints the output of a run's agent, setup and checks."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe, styled
 from harness_client.cli.run_text import run_argument
 from harness_protocol.runs import ReadLogs
@@ -9,7 +11,7 @@ from harness_protocol.runs import ReadLogs
 @click.command()
 @run_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on printing for as long as the run works.")
-@invoked
+@pass_invocation
 def logs(invocation: Invocation, run: str | None, follow: bool) -> None:
     """Print the output of a run's agent, setup and checks.
 
@@ -18,7 +20,9 @@ def logs(invocation: Invocation, run: str | None, follow: bool) -> None:
       hctl logs -f
       hctl logs 3f2a | less
     """
-    current, line_end = None, ""
+    current = None
+    # What is needed to end the last line printed, before a heading or the shell's prompt.
+    line_end = ""
     for piece in invocation.client.stream(ReadLogs(cwd=invocation.cwd, run=run, follow=follow)):
         if invocation.as_json:
             invocation.print(piece, str)

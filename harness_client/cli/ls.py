@@ -1,11 +1,13 @@
+"""The `hctl ls` command, which lists runs."""
+
 import os
 from datetime import UTC, datetime
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import duration, first_line, safe, table
-from harness_client.cli.run_text import state_of
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import first_line, format_duration, format_table, safe
+from harness_client.cli.run_text import format_state
 from harness_protocol.runs import ListRuns, Run
 
 
@@ -19,7 +21,7 @@ from harness_protocol.runs import ListRuns, Run
     metavar="N",
     help="List at most N (default 20).",
 )
-@invoked
+@pass_invocation
 def ls(invocation: Invocation, everywhere: bool, limit: int) -> None:
     """List this project's runs, newest first.
 
@@ -29,21 +31,18 @@ def ls(invocation: Invocation, everywhere: bool, limit: int) -> None:
       hctl ls --all --json
     """
     result = invocation.call(ListRuns(cwd=None if everywhere else invocation.cwd, limit=limit))
-
-    def row(run: Run) -> list[str]:
-        age = duration((datetime.now(UTC) - datetime.fromisoformat(run.created_at)).total_seconds())
-        project = [safe(os.path.basename(run.project))] if everywhere else []
-        return [
-            run.id,
-            *project,
-            state_of(run),
-            f"{run.attempt}/{run.max_attempts}",
-            age,
-            first_line(run.task, 60),
-        ]
-
-    header = ["RUN", *["PROJECT"] * everywhere, "STATE", "ATTEMPT", "AGE", "TASK"]
-    rows = [row(run) for run in result.runs]
+    header = ["RUN", "STATE", "ATTEMPT", "AGE", "TASK"]
+    if everywhere:
+        header.insert(1, "PROJECT")
+    rows = [_make_row(run, with_project=everywhere) for run in result.runs]
     invocation.print(
-        result, lambda: table(header, rows) if rows else 'No runs yet. Start one: hctl run "TASK"'
+        result, lambda: format_table(header, rows, if_empty='No runs yet. Start one: hctl run "TASK"')
     )
+
+
+def _make_row(run: Run, *, with_project: bool) -> list[str]:
+    age = format_duration((datetime.now(UTC) - datetime.fromisoformat(run.created_at)).total_seconds())
+    cells = [run.id]
+    if with_project:
+        cells.append(safe(os.path.basename(run.project)))
+    return [*cells, format_state(run), f"{run.attempt}/{run.max_attempts}", age, first_line(run.task, 60)]

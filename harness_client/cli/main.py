@@ -13,6 +13,7 @@ from harness_client.cli.invocation import Invocation, folder_option
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.version import VERSION
 
+# Every command, under its heading in `hctl --help`.
 SECTIONS = {
     "Start": ("demo", "init", "setup", "doctor", "status", "top", "completion"),
     "Runs": (
@@ -57,6 +58,7 @@ SECTIONS = {
 }
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
+# 2 is bad input, 4 is no usable daemon, and 5 is a timeout. Any other error exits with 1.
 _EXIT_STATUSES: dict[str, int] = {
     ErrorCode.INVALID_PARAMS: 2,
     ErrorCode.INVALID_CONFIG: 2,
@@ -72,7 +74,9 @@ _EXIT_STATUSES: dict[str, int] = {
 }
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """The top-level group. It imports a command's module only when that command is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in SECTIONS.values() for name in names]
 
@@ -105,13 +109,13 @@ class _Commands(click.Group):
 
 def _require_command(path: str, word: str, known: list[str]) -> None:
     if word not in known and not word.startswith("-"):
-        from harness_client.cli.slips import unknown_command
+        from harness_client.cli.usage_errors import unknown_command_error
 
-        raise unknown_command(path, word, known)
+        raise unknown_command_error(path, word, known)
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True
 )
 @folder_option
 @click.version_option(VERSION, message="hctl %(version)s")
@@ -134,6 +138,7 @@ def hctl(ctx: click.Context) -> None:
 
 
 def main() -> None:
+    """Run the command line, and exit with its status."""
     try:
         status = _run()
         sys.stdout.flush()
@@ -148,6 +153,7 @@ def main() -> None:
 
 
 def _run() -> int:
+    """Run the command, print any error, and return the exit status."""
     try:
         return int(hctl.main(prog_name="hctl", standalone_mode=False) or 0)
     except SystemExit as ending:
@@ -161,15 +167,15 @@ def _run() -> int:
         error.show()
         return error.exit_code
     except click.UsageError as error:
-        from harness_client.cli.slips import wrong_usage
+        from harness_client.cli.usage_errors import convert_usage_error
 
-        return _report(wrong_usage(error))
+        return _report(convert_usage_error(error))
     except HarnessError as error:
         return _report(error)
 
 
 def _report_system_error(error: OSError) -> int:
-    """On stderr even with `--json`, since it may be stdout that failed."""
+    """Print an OSError. It goes to stderr even with `--json`, since it may be stdout that failed."""
     hint = "Check the path and its permissions, and try again."
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         hint = "Free some space, or write elsewhere. `hctl gc` frees what the daemon can."
@@ -180,7 +186,10 @@ def _report_system_error(error: OSError) -> int:
 
 
 def _report(error: HarnessError) -> int:
-    options = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
+    """Print an error as JSON or text, and return its exit status."""
+    options = sys.argv
+    if "--" in options:
+        options = options[: options.index("--")]
     if "--json" in options:
         import json
 

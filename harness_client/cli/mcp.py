@@ -1,6 +1,8 @@
+"""The `hctl mcp` command, which runs the MCP server of `harness_client.mcp` on stdio."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 
 
 @click.command()
@@ -11,7 +13,7 @@ from harness_client.cli.invocation import Invocation, invoked
     multiple=True,
     help="Also offer the tools that save memories, or that drive an attached run. Repeatable.",
 )
-@invoked
+@pass_invocation
 def mcp(invocation: Invocation, groups: tuple[str, ...]) -> None:
     """Serve this project's memory and runs to an agent, over MCP.
 

@@ -1,11 +1,13 @@
+"""The `hctl memory` group of commands, which saves, revises, lists and forgets memories."""
+
 import textwrap
 from typing import Any
 
 import click
 
-from harness_client.cli.invocation import F, Invocation, invoked
+from harness_client.cli.invocation import F, Invocation, pass_invocation
 from harness_client.cli.memory_exchange import export, import_
-from harness_client.cli.output import fields, first_line, safe, styled, table
+from harness_client.cli.output import first_line, format_fields, format_table, safe, styled
 from harness_client.cli.recall_text import confirm, limit_option, scope_option, text_or_stdin, yes_option
 from harness_protocol import memories as wire
 from harness_protocol.memories import Memory, Scope
@@ -18,7 +20,8 @@ _about_option = click.option(
 )
 
 
-def _statement_options(function: F) -> F:
+def _saving_options(function: F) -> F:
+    """Add the options that `add` and `promote` share."""
     topic = click.option(
         "--topic", metavar="KEY", help="Replace the memory with this topic, if there is one."
     )
@@ -41,18 +44,22 @@ def memory() -> None:
 
 
 def _print_saved(invocation: Invocation, saved: Memory) -> None:
-    remarks = [f"Saved memory {saved.id}" + (f", revision {saved.revision}." if saved.revision > 1 else ".")]
-    remarks += ["It is protected."] * saved.protected + ["A secret in it was redacted."] * (
-        "[REDACTED]" in saved.text
-    )
-    remarks += [f"It is still stale, since {saved.stale_reason}; --about anchors it afresh."] * saved.stale
+    remarks = [f"Saved memory {saved.id}."]
+    if saved.revision > 1:
+        remarks = [f"Saved memory {saved.id}, revision {saved.revision}."]
+    if saved.protected:
+        remarks.append("It is protected.")
+    if "[REDACTED]" in saved.text:
+        remarks.append("A secret in it was redacted.")
+    if saved.stale:
+        remarks.append(f"It is still stale, since {saved.stale_reason}; --about anchors it afresh.")
     invocation.print(saved, lambda: safe(" ".join(remarks)))
 
 
 @memory.command()
 @click.argument("text")
-@_statement_options
-@invoked
+@_saving_options
+@pass_invocation
 def add(invocation: Invocation, text: str, scope: Scope | None, **options: Any) -> None:
     """Save a memory, for this project unless the scope is personal."""
     request = wire.AddMemory(
@@ -65,8 +72,8 @@ def add(invocation: Invocation, text: str, scope: Scope | None, **options: Any) 
 @click.argument("thread")
 @click.argument("seq", type=click.IntRange(1))
 @click.option("--text", help="Save this wording, not the message's own.")
-@_statement_options
-@invoked
+@_saving_options
+@pass_invocation
 def promote(invocation: Invocation, scope: Scope | None, **options: Any) -> None:
     """Save a thread's message as a memory that keeps its origin."""
     _print_saved(
@@ -80,7 +87,7 @@ def promote(invocation: Invocation, scope: Scope | None, **options: Any) -> None
 @click.argument("text", required=False)
 @_about_option
 @_reason_option
-@invoked
+@pass_invocation
 def edit(invocation: Invocation, name: str, text: str | None, about: str | None, reason: str | None) -> None:
     """Revise a memory's text or anchor. `--about ""` removes the anchor."""
     if text is None and about is None:
@@ -94,7 +101,7 @@ def edit(invocation: Invocation, name: str, text: str | None, about: str | None,
 @memory.command()
 @_id_argument
 @_reason_option
-@invoked
+@pass_invocation
 def protect(invocation: Invocation, name: str, reason: str | None) -> None:
     """Put a memory first in every context, whatever the query."""
     found = invocation.call(wire.ProtectMemory(cwd=invocation.cwd, id=name, reason=reason))
@@ -104,7 +111,7 @@ def protect(invocation: Invocation, name: str, reason: str | None) -> None:
 @memory.command()
 @_id_argument
 @_reason_option
-@invoked
+@pass_invocation
 def release(invocation: Invocation, name: str, reason: str | None) -> None:
     """End a memory's protection."""
     found = invocation.call(wire.ReleaseMemory(cwd=invocation.cwd, id=name, reason=reason))
@@ -113,13 +120,16 @@ def release(invocation: Invocation, name: str, reason: str | None) -> None:
 
 @memory.command()
 @_id_argument
-@invoked
+@pass_invocation
 def get(invocation: Invocation, name: str) -> None:
     """Show a memory."""
     found = invocation.call(wire.GetMemory(cwd=invocation.cwd, id=name))
+    scope = found.scope
+    if found.protected:
+        scope += ", protected"
     facts = [
         ("Memory", f"{found.id}, revision {found.revision}"),
-        ("Scope", found.scope + ", protected" * found.protected),
+        ("Scope", scope),
         ("Topic", found.topic),
         ("About", found.about),
         ("Stale", found.stale_reason),
@@ -128,69 +138,74 @@ def get(invocation: Invocation, name: str) -> None:
         ("Reason", found.reason),
     ]
     invocation.print(
-        found, lambda: f"{fields((label, safe(value or '')) for label, value in facts)}\n\n{safe(found.text)}"
+        found,
+        lambda: (
+            f"{format_fields((label, safe(value or '')) for label, value in facts)}\n\n{safe(found.text)}"
+        ),
     )
 
 
 @memory.command()
-@invoked
+@pass_invocation
 def suggest(invocation: Invocation) -> None:
     """Say which memories to protect or release, and why. It changes none."""
     found = invocation.call(SuggestMemories(cwd=invocation.cwd))
-    parts = [
-        f"hctl memory {each.action} {each.id}\n  {first_line(each.text, 100)}\n  {safe(each.reason)}"
-        for each in found.suggestions
-    ]
+    parts = []
+    for suggestion in found.suggestions:
+        command = f"hctl memory {suggestion.action} {suggestion.id}"
+        parts.append(f"{command}\n  {first_line(suggestion.text, 100)}\n  {safe(suggestion.reason)}")
     invocation.print(found, lambda: "\n\n".join(parts) or "There is nothing to suggest.")
 
 
 @memory.command()
 @scope_option
 @limit_option(100, 10_000)
-@invoked
+@pass_invocation
 def ls(invocation: Invocation, scope: Scope | None, limit: int) -> None:
     """List this project's memories and your personal ones."""
     result = invocation.call(wire.ListMemories(cwd=invocation.cwd, scope=scope, limit=limit))
-    rows = [
-        [
-            found.id,
-            found.scope,
-            " ".join(["protected"] * found.protected + [styled("stale", "yellow")] * found.stale),
-            first_line(found.topic or "", 24),
-            first_line(found.text, 70),
-        ]
-        for found in result.memories
+    header = ["ID", "SCOPE", "", "TOPIC", "TEXT"]
+    rows = [_make_row(found) for found in result.memories]
+    text = format_table(header, rows, if_empty='There are no memories yet. Save one: hctl memory add "TEXT"')
+    if result.omitted:
+        text += f"\n{result.omitted} more; raise --limit."
+    invocation.print(result, lambda: text)
+
+
+def _make_row(found: Memory) -> list[str]:
+    flags = []
+    if found.protected:
+        flags.append("protected")
+    if found.stale:
+        flags.append(styled("stale", "yellow"))
+    return [
+        found.id,
+        found.scope,
+        " ".join(flags),
+        first_line(found.topic or "", 24),
+        first_line(found.text, 70),
     ]
-    more = f"\n{result.omitted} more; raise --limit." if result.omitted else ""
-    none = 'There are no memories yet. Save one: hctl memory add "TEXT"'
-    invocation.print(
-        result, lambda: table(["ID", "SCOPE", "", "TOPIC", "TEXT"], rows) + more if rows else none
-    )
 
 
 @memory.command()
 @_id_argument
-@invoked
+@pass_invocation
 def history(invocation: Invocation, name: str) -> None:
     """List a memory's revisions, with who wrote each and why."""
     result = invocation.call(wire.MemoryHistory(cwd=invocation.cwd, id=name))
-    parts = [
-        styled(
-            safe(
-                f"{number}. {r.action}, {r.at[:19]}Z, by {r.by} through {r.via}{f': {r.reason}' * bool(r.reason)}"
-            ),
-            bold=True,
-        )
-        + f"\n{textwrap.indent(safe(r.text), '  ')}"
-        for number, r in enumerate(result.revisions, 1)
-    ]
+    parts = []
+    for number, revision in enumerate(result.revisions, 1):
+        heading = f"{number}. {revision.action}, {revision.at[:19]}Z, by {revision.by} through {revision.via}"
+        if revision.reason:
+            heading += f": {revision.reason}"
+        parts += [styled(safe(heading), bold=True), textwrap.indent(safe(revision.text), "  ")]
     invocation.print(result, lambda: "\n".join(parts))
 
 
 @memory.command()
 @_id_argument
 @yes_option
-@invoked
+@pass_invocation
 def forget(invocation: Invocation, name: str, yes: bool) -> None:
     """Erase a memory and its history for good, from the disk too."""
     if invocation.can_ask:
@@ -198,7 +213,7 @@ def forget(invocation: Invocation, name: str, yes: bool) -> None:
         name = found.id
         confirm(invocation, f'Forget {name}, "{first_line(found.text, 60)}", for good?', yes=yes)
     gone = invocation.call(wire.ForgetMemory(cwd=invocation.cwd, id=name))
-    origin = f" The message that it came from is still in the thread {gone.origin_thread}." * bool(
-        gone.origin_thread
-    )
-    invocation.print(gone, lambda: safe(f"Forgot memory {gone.id}.{origin}"))
+    text = f"Forgot memory {gone.id}."
+    if gone.origin_thread:
+        text += f" The message that it came from is still in the thread {gone.origin_thread}."
+    invocation.print(gone, lambda: safe(text))

@@ -1,4 +1,4 @@
-"""`hctl memory export` and `import`. The file has one memory a line, as JSON."""
+"""The `hctl memory export` and `import` commands. Their file has one memory a line, as JSON."""
 
 import re
 from collections import Counter
@@ -9,13 +9,14 @@ import click
 import msgspec
 
 from harness_client.cli import files
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import ExportMemories, Imported, ImportMemories, PortableMemory
 
 _MAX_FILE_CHARS = 256 * 1024 * 1024
-_BATCH_MEMORIES, _BATCH_BYTES = 500, 4 * 1024 * 1024
+_BATCH_MEMORIES = 500
+_BATCH_BYTES = 4 * 1024 * 1024
 _COUNTS = ("added", "updated", "unchanged", "forgotten")
 _REMEDY = "Nothing was imported. Use a file that `hctl memory export` wrote."
 
@@ -24,7 +25,7 @@ _REMEDY = "Nothing was imported. Use a file that `hctl memory export` wrote."
 @click.argument("file", type=click.Path(dir_okay=False), required=False)
 @files.output_option
 @click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, not only this one.")
-@invoked
+@pass_invocation
 def export(invocation: Invocation, file: str | None, path: str | None, everywhere: bool) -> None:
     """Write this project's memories and your personal ones to FILE, or to stdout.
 
@@ -36,9 +37,10 @@ def export(invocation: Invocation, file: str | None, path: str | None, everywher
     request = ExportMemories(cwd=None if everywhere else invocation.cwd)
     lines = [msgspec.json.encode(memory) + b"\n" for memory in invocation.client.stream(request)]
     if file == "-":
-        return click.echo(b"".join(lines), nl=False)
+        click.echo(b"".join(lines), nl=False)
+        return
     files.write_export(file, b"".join(lines), files.MEMORIES)
-    return invocation.print(
+    invocation.print(
         {"path": file, "exported": len(lines)}, lambda: safe(f"Memories exported to {file}: {len(lines)}.")
     )
 
@@ -49,7 +51,7 @@ def export(invocation: Invocation, file: str | None, path: str | None, everywher
 @click.option(
     "--restore-forgotten", is_flag=True, help="Bring back those that were forgotten on this machine."
 )
-@invoked
+@pass_invocation
 def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten: bool) -> None:
     """Merge an export from another machine, matching projects by git remote.
 
@@ -66,9 +68,10 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
         unmatched.update(done.unmatched)
         conflicts += done.conflicts
     lines = [f"{counts['added']} added, {counts['updated']} updated, {counts['unchanged']} unchanged."]
-    lines += [
-        f"{counts['forgotten']} forgotten here, and not brought back without --restore-forgotten."
-    ] * bool(counts["forgotten"])
+    if counts["forgotten"]:
+        lines.append(
+            f"{counts['forgotten']} forgotten here, and not brought back without --restore-forgotten."
+        )
     lines += [
         f"Left out: {count} of {project}. Import again from a clone of it, or with --here."
         for project, count in unmatched.items()
@@ -83,15 +86,17 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
 
 
 def _read(file: TextIO) -> list[PortableMemory]:
-    """All of it first, so that a bad line imports nothing."""
+    """Read and decode the whole file before anything is sent, so that a bad line imports nothing."""
     text = files.read(file, _MAX_FILE_CHARS)
     if re.match(f"{files.SNAPSHOT}|{files.ARTIFACT}", text):
         message = f"{file.name} is an export of a run, and holds no memories."
         raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Take it in with `hctl import FILE`.")
     memories = []
     for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
         try:
-            memories += [msgspec.json.decode(line, type=PortableMemory)] if line.strip() else []
+            memories.append(msgspec.json.decode(line, type=PortableMemory))
         except (msgspec.DecodeError, RecursionError) as error:
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS, f"{file.name}, line {number}: {error}.", _REMEDY
@@ -102,11 +107,14 @@ def _read(file: TextIO) -> list[PortableMemory]:
 
 
 def _batches(memories: Sequence[PortableMemory]) -> Iterator[list[PortableMemory]]:
+    """Split the memories into requests that each fit in a frame."""
     batch: list[PortableMemory] = []
     size = 0
     for memory in memories:
         batch.append(memory)
-        if (size := size + len(msgspec.json.encode(memory))) > _BATCH_BYTES or len(batch) == _BATCH_MEMORIES:
+        size += len(msgspec.json.encode(memory))
+        if size > _BATCH_BYTES or len(batch) == _BATCH_MEMORIES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield batch

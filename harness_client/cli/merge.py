@@ -1,9 +1,11 @@
+"""The `hctl merge` command, which lands a proved run on the user's branch."""
+
 import click
 
 from harness_client.cli.approve import show_and_ask
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
-from harness_client.cli.run_text import next_step, run_argument, state_of
+from harness_client.cli.run_text import format_state, next_step, run_argument
 from harness_protocol.decisions import ApproveRun
 from harness_protocol.runs import MergeRun
 
@@ -17,7 +19,7 @@ from harness_protocol.runs import MergeRun
     "--message", "-m", metavar="TEXT", help="The commit's message. By default it is made from the task."
 )
 @click.option("--keep-commits", is_flag=True, help="Make a merge commit that keeps the run's own commits.")
-@invoked
+@pass_invocation
 def merge(
     invocation: Invocation, run: str | None, into: str | None, message: str | None, keep_commits: bool
 ) -> None:
@@ -35,9 +37,10 @@ def merge(
     if invocation.can_ask:
         found = invocation.call(MergeRun(cwd=invocation.cwd, env={}, run=run, dry_run=True))
         run = found.id
-        has_passed = found.state in ("READY_FOR_QA", "AWAITING_HUMAN_APPROVAL")
-        if has_passed and (approval := show_and_ask(found, "Approve, and merge?")):
-            invocation.call(ApproveRun(run=run, id=approval, env=invocation.env))
+        if found.state in ("READY_FOR_QA", "AWAITING_HUMAN_APPROVAL"):
+            approval = show_and_ask(found, "Approve, and merge?")
+            if approval:
+                invocation.call(ApproveRun(run=run, id=approval, env=invocation.env))
     merged = invocation.call(
         MergeRun(
             cwd=invocation.cwd,
@@ -48,7 +51,7 @@ def merge(
             keep_commits=keep_commits,
         )
     )
-    follow = f"\n{next_step(f'Follow it with `hctl wait {merged.id}`.')}" * (merged.outcome == "working")
-    invocation.print(
-        merged, lambda: f"Run {merged.id} is {state_of(merged)}. {safe(merged.reason or '')}{follow}"
-    )
+    text = f"Run {merged.id} is {format_state(merged)}. {safe(merged.reason or '')}"
+    if merged.outcome == "working":
+        text += "\n" + next_step(f"Follow it with `hctl wait {merged.id}`.")
+    invocation.print(merged, lambda: text)

@@ -1,9 +1,12 @@
+"""The `hctl outbox` group of commands, which lists deferred jobs, and retries or drops quarantined ones."""
+
 from typing import Literal
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import first_line, safe, table
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import first_line, format_table, safe
+from harness_client.cli.recall_text import limit_option
 from harness_protocol.upkeep import DropJob, ListJobs, RetryJob
 
 _job_argument = click.argument("job", type=click.IntRange(0))
@@ -28,15 +31,8 @@ def outbox() -> None:
     type=click.Choice(["pending", "leased", "quarantined"], case_sensitive=False),
     help="List only these.",
 )
-@click.option(
-    "--limit",
-    "-n",
-    type=click.IntRange(1, 1000),
-    default=100,
-    metavar="N",
-    help="List at most N (default 100).",
-)
-@invoked
+@limit_option(100, 1000)
+@pass_invocation
 def ls(invocation: Invocation, state: Literal["pending", "leased", "quarantined"] | None, limit: int) -> None:
     """List unfinished jobs, oldest first."""
     result = invocation.call(ListJobs(state=state, limit=limit))
@@ -52,17 +48,13 @@ def ls(invocation: Invocation, state: Literal["pending", "leased", "quarantined"
         for job in result.jobs
     ]
     header = ["JOB", "STATE", "KIND", "PARTITION", "FAILURES", "ERROR"]
-    invocation.print(
-        result,
-        lambda: (
-            table(header, rows) if rows else "There are no such jobs." if state else "The outbox is empty."
-        ),
-    )
+    if_empty = "There are no such jobs." if state else "The outbox is empty."
+    invocation.print(result, lambda: format_table(header, rows, if_empty=if_empty))
 
 
 @outbox.command()
 @_job_argument
-@invoked
+@pass_invocation
 def retry(invocation: Invocation, job: int) -> None:
     """Give a quarantined job fresh attempts."""
     invocation.print(invocation.call(RetryJob(id=job)), lambda: f"Job {job} will be tried again.")
@@ -70,7 +62,7 @@ def retry(invocation: Invocation, job: int) -> None:
 
 @outbox.command()
 @_job_argument
-@invoked
+@pass_invocation
 def drop(invocation: Invocation, job: int) -> None:
     """Give up a quarantined job, so that those behind it go on."""
     invocation.print(invocation.call(DropJob(id=job)), lambda: f"Dropped job {job}.")

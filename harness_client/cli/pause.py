@@ -1,13 +1,15 @@
+"""The `hctl pause` command, which stops a run's processes until it is resumed."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import print_run, run_argument
 from harness_protocol.runs import PauseRun
 
 
 @click.command()
 @run_argument
-@invoked
+@pass_invocation
 def pause(invocation: Invocation, run: str | None) -> None:
     """Stop a run's processes for now, and commit its work.
 

@@ -1,10 +1,12 @@
+"""The `hctl policy` group of commands, which lists, tests, imports and removes the rules on what agents may do."""
+
 from pathlib import Path
 from typing import Literal
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import fields, some, styled, table, visible
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import first_few, format_fields, format_table, one_line, styled, visible
 from harness_client.hosts import permissions
 from harness_protocol.policy import CheckOperation, ImportRules, ListRules, RemoveRules, Rule, Ruling
 
@@ -25,13 +27,11 @@ def policy() -> None:
 
 
 @policy.command()
-@invoked
+@pass_invocation
 def ls(invocation: Invocation) -> None:
     """List the rules that hold in this project."""
     found = invocation.call(ListRules(cwd=invocation.cwd))
-    invocation.print(
-        found, lambda: _table(found.rules) if found.rules else "There are no rules; the mode decides."
-    )
+    invocation.print(found, lambda: _describe_rules(found.rules) or "There are no rules; the mode decides.")
 
 
 @policy.command()
@@ -47,7 +47,7 @@ def ls(invocation: Invocation) -> None:
     "--mode", type=click.Choice(["safe", "yolo"], case_sensitive=False), help="In place of harness.toml's."
 )
 @click.option("--detach", is_flag=True, help="As for a run that nobody follows.")
-@invoked
+@pass_invocation
 def check(
     invocation: Invocation,
     subject: str,
@@ -68,56 +68,56 @@ def check(
             detach=detach,
         )
     )
-    invocation.print(ruling, lambda: _describe(ruling))
+    invocation.print(ruling, lambda: _describe_ruling(ruling))
 
 
 @policy.command("import")
 @click.argument("agent", type=click.Choice(list(permissions.READERS), case_sensitive=False))
 @click.option("--dry-run", is_flag=True, help="Only show what would be imported.")
-@invoked
+@pass_invocation
 def import_rules(invocation: Invocation, agent: str, dry_run: bool) -> None:
-    """Take over the rules that you have given an agent, its denials included.
+    """Import the rules that you have given an agent, its denials included.
 
     They hold for every agent. Its own files are only read.
     """
     found = permissions.READERS[agent](invocation.env, Path(invocation.cwd))
-    for line in some(found.skipped, len(found.skipped)):
-        click.echo(f"Skipped {line}", err=True)
+    for line in found.skipped:
+        click.echo(f"Skipped {one_line(line)}", err=True)
     added = invocation.call(ImportRules(cwd=invocation.cwd, rules=found.rules, dry_run=dry_run))
-    heading = "This would import:" if dry_run else "Imported:"
-    nothing = f"There are no new rules in {visible(', '.join(map(str, found.places)))}."
-    invocation.print(added, lambda: f"{heading}\n{_table(added.rules)}" if added.rules else nothing)
+    if not added.rules:
+        text = f"There are no new rules in {visible(', '.join(map(str, found.places)))}."
+    elif dry_run:
+        text = f"This would import:\n{_describe_rules(added.rules)}"
+    else:
+        text = f"Imported:\n{_describe_rules(added.rules)}"
+    invocation.print(added, lambda: text)
 
 
 @policy.command()
 @click.argument("ids", metavar="ID...", nargs=-1, required=True, type=click.IntRange(1, 2**53))
-@invoked
+@pass_invocation
 def rm(invocation: Invocation, ids: tuple[int, ...]) -> None:
     """Remove rules that an approval or an import made."""
     removed = invocation.call(RemoveRules(ids=list(ids)))
-    invocation.print(removed, lambda: f"Removed:\n{_table(removed.rules)}")
+    invocation.print(removed, lambda: f"Removed:\n{_describe_rules(removed.rules)}")
 
 
-def _table(rules: list[Rule]) -> str:
-    rows = [
-        (
-            str(rule.id or ""),
-            styled(rule.effect, _COLOURS.get(rule.effect)),
-            rule.source,
-            ("all projects" if rule.everywhere else "this project")
-            + (f", {some([rule.agent])[0]}" if rule.agent else ""),
-            some([rule.rule])[0],
-        )
-        for rule in rules
-    ]
-    return table(("ID", "EFFECT", "FROM", "FOR", "RULE"), rows)
+def _describe_rules(rules: list[Rule]) -> str:
+    rows = []
+    for rule in rules:
+        applies_to = "all projects" if rule.everywhere else "this project"
+        if rule.agent:
+            applies_to += f", {one_line(rule.agent)}"
+        effect = styled(rule.effect, _COLOURS.get(rule.effect))
+        rows.append((str(rule.id or ""), effect, rule.source, applies_to, one_line(rule.rule)))
+    return format_table(("ID", "EFFECT", "FROM", "FOR", "RULE"), rows, if_empty="")
 
 
-def _describe(ruling: Ruling) -> str:
-    return fields(
+def _describe_ruling(ruling: Ruling) -> str:
+    return format_fields(
         [
             ("Effect", styled(ruling.effect, _COLOURS.get(ruling.effect), bold=True)),
             ("Decided by", visible(ruling.rule)),
-            ("Rule to allow it", "\n".join(some(ruling.allowed_by))),
+            ("Rule to allow it", "\n".join(first_few(ruling.allowed_by))),
         ]
     )

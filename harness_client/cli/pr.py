@@ -1,10 +1,12 @@
+"""The `hctl pr` command, which shows the draft of a run's pull request, and publishes it once the user agrees."""
+
 import shlex
 
 import click
 from msgspec import structs
 
 from harness_client.cli.follow import follow_to_the_end
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import next_step, run_argument
 from harness_client.cli.workflow_text import describe_proposal
 from harness_protocol.delivery import ProposePullRequest
@@ -20,7 +22,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
     metavar="HASH",
     help="Publish the draft that you have read. Required without a terminal.",
 )
-@invoked
+@pass_invocation
 def pr(invocation: Invocation, run: str | None, branch: str | None, digest: str | None) -> int:
     """Publish a proved run as a pull request on GitHub.
 
@@ -39,10 +41,11 @@ def pr(invocation: Invocation, run: str | None, branch: str | None, digest: str 
     proposal = invocation.call(request)
     if digest is None:
         if not proposal.is_authorized and not invocation.can_ask:
-            words = ["hctl", "pr", proposal.run.id, *(["--branch", branch] if branch else []), "--hash"]
-            hint = next_step(
-                f"Nothing is published yet. To publish this: {shlex.join(words)} {proposal.digest[:12]}"
-            )
+            words = ["hctl", "pr", proposal.run.id]
+            if branch:
+                words += ["--branch", branch]
+            words += ["--hash", proposal.digest[:12]]
+            hint = next_step(f"Nothing is published yet. To publish this: {shlex.join(words)}")
             invocation.print(proposal, lambda: f"{describe_proposal(proposal)}\n\n{hint}")
             return 3
         if not proposal.is_authorized and not click.confirm(f"{describe_proposal(proposal)}\n\nPublish it?"):

@@ -1,9 +1,11 @@
+"""The `hctl project` group of commands, which lists projects, joins a folder to one, and erases one."""
+
 import os
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import counted, safe, table
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import format_table, pluralize, safe
 from harness_client.cli.recall_text import confirm, yes_option
 from harness_protocol.projects import ForgetProject, LinkProject, ListProjects, Project
 
@@ -22,17 +24,17 @@ def project() -> None:
 
 
 @project.command()
-@invoked
+@pass_invocation
 def ls(invocation: Invocation) -> None:
     """List every project, also those whose folder is gone."""
     result = invocation.call(ListProjects(cwd=invocation.cwd))
-    rows = [row for each in result.projects for row in _rows(each)]
+    rows = [row for found in result.projects for row in _rows(found)]
     header = ["ID", "MEMORIES", "THREADS", "SOURCES", "RUNS", "FOLDER"]
-    invocation.print(result, lambda: table(header, rows) if rows else "There are no projects yet.")
+    invocation.print(result, lambda: format_table(header, rows, if_empty="There are no projects yet."))
 
 
 def _rows(found: Project) -> list[list[str]]:
-    """One for each folder. Only the first has the id and the counts."""
+    """Make a row for each of a project's folders. Only the first has the id and the counts."""
     facts = [
         found.id,
         *(f"{count:,}" for count in (found.memories, found.threads, found.sources, found.runs)),
@@ -41,14 +43,17 @@ def _rows(found: Project) -> list[list[str]]:
         facts[0] += " *"
     rows = []
     for folder in found.folders:
-        rows.append([*facts, safe(folder.path if folder.exists else f"{folder.path} (gone)")])
+        path = folder.path
+        if not folder.exists:
+            path += " (gone)"
+        rows.append([*facts, safe(path)])
         facts = [""] * len(facts)
     return rows
 
 
 @project.command()
 @click.argument("name", metavar="PROJECT")
-@invoked
+@pass_invocation
 def link(invocation: Invocation, name: str) -> None:
     """Join this folder to a project, named by its id or its folder.
 
@@ -56,13 +61,15 @@ def link(invocation: Invocation, name: str) -> None:
     runs, sources and documents come here too.
     """
     joined = invocation.call(LinkProject(cwd=invocation.cwd, project=os.path.expanduser(name)))
-    invocation.print(joined, lambda: f"This folder is part of project {joined.id}: {_contents(joined)}.")
+    invocation.print(
+        joined, lambda: f"This folder is part of project {joined.id}: {_describe_contents(joined)}."
+    )
 
 
 @project.command()
 @click.argument("name", metavar="[PROJECT]", required=False)
 @yes_option
-@invoked
+@pass_invocation
 def forget(invocation: Invocation, name: str | None, yes: bool) -> None:
     """Erase all that is kept of a project, from the disk and the automatic backups too.
 
@@ -74,12 +81,15 @@ def forget(invocation: Invocation, name: str | None, yes: bool) -> None:
     if invocation.can_ask and not yes:
         found = invocation.call(ForgetProject(cwd=invocation.cwd, project=name, dry_run=True))
         name = found.id
-        confirm(invocation, f"Forget {found.folders[0].path} for good, with {_contents(found)}?", yes=yes)
+        confirm(
+            invocation, f"Forget {found.folders[0].path} for good, with {_describe_contents(found)}?", yes=yes
+        )
     gone = invocation.call(ForgetProject(cwd=invocation.cwd, project=name))
-    invocation.print(gone, lambda: safe(f"Forgot {gone.folders[0].path}: {_contents(gone)}."))
+    invocation.print(gone, lambda: safe(f"Forgot {gone.folders[0].path}: {_describe_contents(gone)}."))
 
 
-def _contents(found: Project) -> str:
+def _describe_contents(found: Project) -> str:
     memories = "1 memory" if found.memories == 1 else f"{found.memories:,} memories"
-    threads, sources = counted(found.threads, "thread"), counted(found.sources, "source")
-    return f"{memories}, {threads}, {sources} and {counted(found.runs, 'run')}"
+    threads = pluralize(found.threads, "thread")
+    sources = pluralize(found.sources, "source")
+    return f"{memories}, {threads}, {sources} and {pluralize(found.runs, 'run')}"

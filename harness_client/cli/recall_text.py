@@ -1,4 +1,4 @@
-"""What the commands on memory, search and context share."""
+"""Options, questions and warnings that the commands on memory, search and context share."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ import click
 
 from harness_client.cli import files
 from harness_client.cli.invocation import F, Invocation
-from harness_client.cli.output import counted, safe, styled
+from harness_client.cli.output import pluralize, safe, styled
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import MAX_MEMORY_CHARS
 from harness_protocol.recall import Pending
@@ -14,6 +14,7 @@ from harness_protocol.threads import ReadThread
 
 
 def scope_option(function: F) -> F:
+    """Add `--scope`."""
     choices = click.Choice(["project", "personal"], case_sensitive=False)
     return click.option(
         "--scope", type=choices, help="The project's memories, or your own in every project."
@@ -21,6 +22,7 @@ def scope_option(function: F) -> F:
 
 
 def limit_option(default: int, most: int) -> Callable[[F], F]:
+    """Add `--limit`, which takes a number from 1 to `most`."""
     help_text = f"Show at most N (default {default})."
     return click.option(
         "--limit", "-n", type=click.IntRange(1, most), default=default, metavar="N", help=help_text
@@ -28,21 +30,30 @@ def limit_option(default: int, most: int) -> Callable[[F], F]:
 
 
 def text_or_stdin(text: str) -> str:
-    return files.read(click.open_file("-", encoding="utf-8-sig"), MAX_MEMORY_CHARS) if text == "-" else text
+    """Return the text or, if it is `-`, what stdin holds."""
+    if text == "-":
+        return files.read(click.open_file("-", encoding="utf-8-sig"), MAX_MEMORY_CHARS)
+    return text
 
 
 def warn_of_gaps(degraded: str | None, pending: Sequence[Pending]) -> None:
-    notes = [f"Searched by words alone, since {degraded}."] if degraded else []
-    notes += [
-        f"{counted(each.count, f'{each.kind} item') if each.count else 'Note'}: {each.reason}."
-        for each in pending
-    ]
+    """Warn on stderr of what a search could not use: the embedder, or items that are not indexed yet."""
+    notes = []
+    if degraded:
+        notes.append(f"Searched by words alone, since {degraded}.")
+    for gap in pending:
+        subject = "Note"
+        if gap.count:
+            subject = pluralize(gap.count, f"{gap.kind} item")
+        notes.append(f"{subject}: {gap.reason}.")
     for note in notes:
         click.echo(styled(safe(note), "yellow"), err=True)
 
 
 def require_thread(invocation: Invocation, thread: str) -> None:
-    """To a program a thread that was never written to is empty. From a person, its name is a slip."""
+    """Raise NOT_FOUND for a thread with no messages. The daemon calls it empty, but a person has probably mistyped
+    it.
+    """
     if not invocation.call(ReadThread(cwd=invocation.cwd, thread=thread, limit=1)).messages:
         raise HarnessError(
             ErrorCode.NOT_FOUND, f"This project has no thread {thread!r}.", "See `hctl thread ls`."
@@ -50,6 +61,7 @@ def require_thread(invocation: Invocation, thread: str) -> None:
 
 
 def confirm(invocation: Invocation, question: str, *, yes: bool) -> None:
+    """Ask a yes-or-no question if a person is there and has not given `--yes`. Raise CANCELLED on a no."""
     if invocation.can_ask and not yes and not click.confirm(safe(question)):
         raise HarnessError(ErrorCode.CANCELLED, "Nothing was changed.", "It stays as it was.")
 

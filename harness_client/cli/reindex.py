@@ -1,13 +1,15 @@
+"""The `hctl reindex` command, which builds the search index afresh."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import counted
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import pluralize
 from harness_protocol.recall import Reindex
 
 
 @click.command()
 @click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, not only this one.")
-@invoked
+@pass_invocation
 def reindex(invocation: Invocation, everywhere: bool) -> None:
     """Build the search index afresh.
 
@@ -22,6 +24,6 @@ def reindex(invocation: Invocation, everywhere: bool) -> None:
     invocation.print(
         done,
         lambda: (
-            f"Indexed {counted(done.items, 'item')}. If there is an embedder, their vectors follow in the background."
+            f"Indexed {pluralize(done.items, 'item')}. If there is an embedder, their vectors follow in the background."
         ),
     )

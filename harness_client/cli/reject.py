@@ -1,18 +1,22 @@
+"""The `hctl reject` command, which refuses an agent's operation, or sends a run's work back."""
+
 import click
 
-from harness_client.cli.follow import leave
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.follow import print_without_following
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import run_argument
 from harness_protocol.decisions import RejectRun
 
 
 @click.command()
 @run_argument
-@click.option("--reason", metavar="TEXT", help="What the agent is told. Only an operation can do without.")
+@click.option(
+    "--reason", metavar="TEXT", help="What the agent is told. Required, unless you refuse an operation."
+)
 @click.option(
     "--id", "approval", metavar="APPROVAL", help="Reject only if this is still the pending approval."
 )
-@invoked
+@pass_invocation
 def reject(invocation: Invocation, run: str | None, reason: str | None, approval: str | None) -> int:
     """Refuse what an agent asks to do, or send a run's work back.
 
@@ -26,4 +30,4 @@ def reject(invocation: Invocation, run: str | None, reason: str | None, approval
     if reason is None and invocation.can_ask:
         reason = click.prompt("Why", default="", show_default=False)
     request = RejectRun(cwd=invocation.cwd, env=invocation.env, run=run, reason=reason or "", id=approval)
-    return leave(invocation, invocation.call(request))
+    return print_without_following(invocation, invocation.call(request))

@@ -1,3 +1,5 @@
+"""The `hctl report` command, which shows how runs have fared and what they used, as tables or as an HTML page."""
+
 import re
 from datetime import datetime, timedelta
 from typing import get_args
@@ -5,28 +7,34 @@ from typing import get_args
 import click
 
 from harness_client.cli import files, report_text
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, styled, table
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import format_table, safe, styled
 from harness_protocol.reports import Axis, MakeReport, Report
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+def _parse_moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+    """Parse `--since` or `--until`: a date, or a time ago."""
+    if not text:
+        return None
     try:
-        if ago := re.fullmatch(r"(\d+) ?([mhdw])", (text or "").strip().lower()):
+        ago = re.fullmatch(r"(\d+) ?([mhdw])", text.strip().lower())
+        if ago:
             return datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        return datetime.fromisoformat(text.strip().upper()).astimezone() if text else None
+        return datetime.fromisoformat(text.strip().upper()).astimezone()
     except (ValueError, OverflowError):
         raise click.BadParameter(
             "give a date, such as 2026-03-01, or a time ago, such as 12h, 7d or 4w."
         ) from None
 
 
-def _axes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+def _parse_axes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """Parse `--by`, which may be repeated or hold a list with commas."""
     axes = [word.strip().lower() for words in given for word in words.split(",")]
-    if odd := next((axis for axis in axes if axis not in get_args(Axis)), None):
-        raise click.BadParameter(f"{odd!r} is not one of: {', '.join(get_args(Axis))}.")
+    unknown = next((axis for axis in axes if axis not in get_args(Axis)), None)
+    if unknown:
+        raise click.BadParameter(f"{unknown!r} is not one of: {', '.join(get_args(Axis))}.")
     return list(dict.fromkeys(filter(None, axes))) or ["agent", "model", "workflow"]
 
 
@@ -35,16 +43,16 @@ def _axes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list
     "--by",
     multiple=True,
     metavar="AXIS",
-    callback=_axes,
+    callback=_parse_axes,
     help="Any of agent, model and workflow (the default), day, week and month.",
 )
 @click.option(
     "--since",
     metavar="WHEN",
-    callback=_moment,
+    callback=_parse_moment,
     help="Runs that began on this date or later, or in the last 7d.",
 )
-@click.option("--until", metavar="WHEN", callback=_moment, help="Runs that began before this.")
+@click.option("--until", metavar="WHEN", callback=_parse_moment, help="Runs that began before this.")
 @click.option("--agent", metavar="NAME", help="Only this agent's runs.")
 @click.option("--model", metavar="NAME", help="Only this model's runs.")
 @click.option("--workflow", metavar="NAME", help="Only this workflow's runs.")
@@ -52,7 +60,7 @@ def _axes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list
 @click.option(
     "--html", "page", type=click.Path(dir_okay=False), metavar="FILE", help="Write one page with charts."
 )
-@invoked
+@pass_invocation
 def report(
     invocation: Invocation,
     by: list[Axis],
@@ -79,21 +87,23 @@ def report(
     )
     found = invocation.call(request)
     if page is None:
-        return invocation.print(found, lambda: _as_text(found))
+        invocation.print(found, lambda: _as_text(found))
+        return
     from harness_client.cli import report_page
 
     content = report_page.render(found).encode()
     if page == "-":
-        return click.echo(content, nl=False)
+        click.echo(content, nl=False)
+        return
     files.write_export(page, content, re.escape(report_page.OPENING))
-    return invocation.print({"path": page}, lambda: safe(f"Wrote {page}."))
+    invocation.print({"path": page}, lambda: safe(f"Wrote {page}."))
 
 
 def _as_text(found: Report) -> str:
     if not found.total.runs:
         return 'No run matches. Widen the period, add --all, or start one: hctl run "TASK"'
     parts = [
-        f"{styled(each.title, bold=True)}\n{table(each.header, each.rows)}"
-        for each in report_text.tables(found)
+        f"{styled(section.title, bold=True)}\n{format_table(section.header, section.rows)}"
+        for section in report_text.tables(found)
     ]
     return "\n\n".join([*parts, *report_text.notes(found)])

@@ -6,8 +6,8 @@ from html import escape
 from harness_client.cli import report_text
 from harness_client.cli.charts import Bar, chart
 from harness_client.cli.output import first_line
-from harness_client.cli.report_text import Table, count, dollars, label, seconds, shown
-from harness_protocol.reports import Amount, Report
+from harness_client.cli.report_text import ReportTable, count, dollars, format_amount, group_label, seconds
+from harness_protocol.reports import Amount, Figures, Report
 
 OPENING = """<!doctype html>
 <html lang="en">
@@ -36,61 +36,69 @@ _OUTCOMES = {
 
 
 def render(report: Report) -> str:
+    """Return the whole page: charts, then the tables that the terminal shows too."""
     bounds = (("since", report.since), ("until", report.until))
     period = "".join(f", {word} {moment.astimezone():%Y-%m-%d %H:%M}" for word, moment in bounds if moment)
     parts = [_HEAD, f"<p>Runs: {report.total.runs:,}{period}.</p>"]
     if report.total.runs:
-        parts += [*_charts(report), *map(_table, report_text.tables(report))]
+        parts += [*_draw_charts(report), *map(_render_table, report_text.tables(report))]
     return "\n".join([*parts, *(f"<p>{escape(note)}</p>" for note in report_text.notes(report)), "</html>\n"])
 
 
-def _charts(report: Report) -> Iterator[str]:
-    groups, failures = report.groups or [report.total], report.total.failures
+def _draw_charts(report: Report) -> Iterator[str]:
+    groups = report.groups or [report.total]
+    failures = report.total.failures
     outcomes = [
         Bar(
-            label(each),
-            {name: each.outcomes[name] for name in _OUTCOMES if name in each.outcomes},
-            str(each.runs),
+            group_label(group),
+            {name: group.outcomes[name] for name in _OUTCOMES if name in group.outcomes},
+            str(group.runs),
         )
-        for each in groups
+        for group in groups
     ]
     yield chart("Outcomes", outcomes, _OUTCOMES)
-    passes = [
-        Bar(
-            label(each),
-            {"": each.first_attempt_passes / each.judged},
-            f"{each.first_attempt_passes} of {each.judged}",
-        )
-        if each.judged
-        else Bar(label(each), {}, "none was checked")
-        for each in groups
-    ]
-    yield chart("Passed at the first attempt", passes, top=1)
+    yield chart("Passed at the first attempt", [_first_attempt_bar(group) for group in groups], top=1)
     if failures:
-        yield chart("Runs, by what went wrong", [Bar(name, {"": n}, str(n)) for name, n in failures.items()])
+        yield chart(
+            "Runs, by what went wrong", [Bar(name, {"": runs}, str(runs)) for name, runs in failures.items()]
+        )
     times = [
         Bar(
-            label(group),
+            group_label(group),
             {
-                first_line(each.phase, 40): each.spending.time_s.at_least or 0
-                for each in group.phases
-                if each.attempts
+                first_line(phase.phase, 40): phase.spending.time_s.at_least or 0
+                for phase in group.phases
+                if phase.attempts
             },
-            shown(group.spending.time_s, seconds),
+            format_amount(group.spending.time_s, seconds),
         )
         for group in groups
     ]
     yield chart("Time, by phase", times)
-    for title, field, form in (("Input tokens", "input_tokens", count), ("Cost", "cost_usd", dollars)):
-        amounts: list[Amount] = [getattr(each.spending, field) for each in groups]
+    for title, field, format_value in (
+        ("Input tokens", "input_tokens", count),
+        ("Cost", "cost_usd", dollars),
+    ):
+        amounts: list[Amount] = [getattr(group.spending, field) for group in groups]
         bars = [
-            Bar(label(group), {"": amount.at_least} if amount.at_least else {}, shown(amount, form))
+            Bar(
+                group_label(group),
+                {"": amount.at_least} if amount.at_least else {},
+                format_amount(amount, format_value),
+            )
             for group, amount in zip(groups, amounts, strict=True)
         ]
         yield chart(title, bars)
 
 
-def _table(table: Table) -> str:
+def _first_attempt_bar(group: Figures) -> Bar:
+    if not group.judged:
+        return Bar(group_label(group), {}, "none was checked")
+    passes = group.first_attempt_passes
+    return Bar(group_label(group), {"": passes / group.judged}, f"{passes} of {group.judged}")
+
+
+def _render_table(table: ReportTable) -> str:
     def row(tag: str, cells: list[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 

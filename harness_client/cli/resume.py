@@ -1,7 +1,9 @@
+"""The `hctl resume` command, which continues a paused or blocked run."""
+
 import click
 
-from harness_client.cli.follow import leave
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.follow import print_without_following
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import print_run, run_argument
 from harness_protocol.runs import ResumeRun
 
@@ -9,7 +11,7 @@ from harness_protocol.runs import ResumeRun
 @click.command()
 @run_argument
 @click.option("--reload", is_flag=True, help="Take harness.toml as it is now. Earlier evidence goes stale.")
-@invoked
+@pass_invocation
 def resume(invocation: Invocation, run: str | None, reload: bool) -> None:
     """Continue a paused or blocked run, with your present environment.
 
@@ -22,6 +24,6 @@ def resume(invocation: Invocation, run: str | None, reload: bool) -> None:
     """
     resumed = invocation.call(ResumeRun(cwd=invocation.cwd, env=invocation.env, run=run, reload=reload))
     if resumed.outcome == "working":
-        leave(invocation, resumed)
+        print_without_following(invocation, resumed)
     else:
         print_run(invocation, resumed)

@@ -1,7 +1,9 @@
+"""The `hctl retry` command, which starts a new run from the branch of a failed or cancelled one."""
+
 import click
 
 from harness_client.cli.follow import announce_and_follow
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_text import run_argument
 from harness_protocol.runs import RetryRun
 
@@ -18,7 +20,7 @@ as_typed_option = click.option(
 @click.option("--agent", metavar="NAME", help="Give the task to another agent.")
 @click.option("--detach", is_flag=True, help="Return once the new run is recorded.")
 @as_typed_option
-@invoked
+@pass_invocation
 def retry(
     invocation: Invocation, run: str | None, agent: str | None, detach: bool, as_typed: tuple[str, ...]
 ) -> int:

@@ -1,21 +1,23 @@
+"""The `hctl revise` command, which adds an instruction to a run's task."""
+
 import click
 
-from harness_client.cli.follow import follow_to_the_end, leave
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.follow import follow_to_the_end, print_without_following
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.retry import as_typed_option
-from harness_client.cli.run import TakesText
+from harness_client.cli.run import TextCommand
 from harness_client.cli.run_text import complete_run
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import ReviseRun, ShowRun
 
 
-@click.command(cls=TakesText)
+@click.command(cls=TextCommand)
 @click.argument("words", nargs=-1, metavar="[RUN] TEXT", shell_complete=complete_run)
 @click.option(
     "--detach", is_flag=True, help="Return once the revision is recorded, and notify when the run stops."
 )
 @as_typed_option
-@invoked
+@pass_invocation
 def revise(invocation: Invocation, words: tuple[str, ...], detach: bool, as_typed: tuple[str, ...]) -> int:
     """Tell a run's agent what to change.
 
@@ -42,7 +44,9 @@ def revise(invocation: Invocation, words: tuple[str, ...], detach: bool, as_type
     )
     if run.retry_of and run.revision == 1:
         invocation.say(f"Run {run.retry_of} has ended, so run {run.id} goes on from its branch.")
-    return leave(invocation, run) if detach else follow_to_the_end(invocation, run, run.revision_cursor)
+    if detach:
+        return print_without_following(invocation, run)
+    return follow_to_the_end(invocation, run, run.revision_cursor)
 
 
 def _names_a_run(invocation: Invocation, word: str) -> bool:

@@ -1,3 +1,5 @@
+"""The `hctl run` command, which starts a run, and follows it."""
+
 import re
 from typing import TextIO
 
@@ -5,20 +7,23 @@ import click
 
 from harness_client.cli import files
 from harness_client.cli.follow import announce_and_follow
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_protocol.runs import MAX_TASK_CHARS, Mode, StartRun
 
 
-class TakesText(click.Command):
-    """Text that starts with a dash, such as "-v is ignored", is not an option: it has a space in its name."""
+class TextCommand(click.Command):
+    """A command whose text argument may start with a dash, as in "-v is ignored".
+
+    Such a word is told from an option by the space in it.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with_value = {
+        options_with_value = {
             name for param in self.params if not getattr(param, "is_flag", True) for name in param.opts
         }
         if "--" not in args:
             for index, word in enumerate(args):
-                if re.match(r"-[^=]*\s", word) and not (index and args[index - 1] in with_value):
+                if re.match(r"-[^=]*\s", word) and not (index and args[index - 1] in options_with_value):
                     args = [*args[:index], *args[index + 1 :], "--", word]
                     break
         try:
@@ -29,7 +34,7 @@ class TakesText(click.Command):
             ) from None
 
 
-@click.command(cls=TakesText)
+@click.command(cls=TextCommand)
 @click.argument("task", required=False)
 @click.option(
     "--task-file",
@@ -43,7 +48,7 @@ class TakesText(click.Command):
 @click.option(
     "--agent", metavar="NAME", help="claude, codex, opencode, a name under [agents], or a definition."
 )
-@click.option("--profile", metavar="NAME", help="Whose agents and models take the phases.")
+@click.option("--profile", metavar="NAME", help="The profile that names each phase's agent and model.")
 @click.option("--workflow", metavar="NAME", help="quick, sdd, deliver, one of yours, or a file.")
 @click.option(
     "--mode",
@@ -69,7 +74,7 @@ class TakesText(click.Command):
 )
 @click.option("--base", metavar="REF", help="Start from this commit, not from HEAD.")
 @click.option("--detach", is_flag=True, help="Return once the run is recorded, and notify when it stops.")
-@invoked
+@pass_invocation
 def run(
     invocation: Invocation,
     task: str | None,
@@ -102,7 +107,7 @@ def run(
     request = StartRun(
         cwd=invocation.cwd,
         env=invocation.env,
-        task=_task(task, task_file, issue),
+        task=_read_task(task, task_file, issue),
         issue=issue,
         agent=agent,
         profile=profile,
@@ -117,7 +122,10 @@ def run(
     return announce_and_follow(invocation, invocation.call(request), detach=detach)
 
 
-def _task(task: str | None, file: TextIO | None, issue: str | None) -> str:
+def _read_task(task: str | None, file: TextIO | None, issue: str | None) -> str:
+    """Return the task from the one place where it was given. With only an issue, it is empty."""
     if (task is not None and file) or (task is None and not file and issue is None):
         raise click.UsageError("Give the task either as TASK, with --task-file, or with --issue.")
-    return files.read(file, MAX_TASK_CHARS).strip() if file else task or ""
+    if file:
+        return files.read(file, MAX_TASK_CHARS).strip()
+    return task or ""

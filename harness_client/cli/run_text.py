@@ -1,4 +1,4 @@
-"""Runs, plans and evidence, for people."""
+"""Formats runs, plans, approvals and evidence for people. `describe_run` is the receipt."""
 
 import json
 import textwrap
@@ -11,12 +11,14 @@ from harness_client.cli import workflow_text
 from harness_client.cli.invocation import F, Invocation
 from harness_client.cli.output import (
     coloured_diff,
-    counted,
-    duration,
-    fields,
+    first_few,
     first_line,
+    format_duration,
+    format_fields,
+    join_nonempty,
+    one_line,
+    pluralize,
     safe,
-    some,
     styled,
     visible,
 )
@@ -25,6 +27,7 @@ from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckSummary, Evidence
 from harness_protocol.runs import Approval, ListRuns, Plan, Run, Usage
 
+# By a run's outcome.
 EXIT_STATUSES = {"proved": 0, "unproved": 1, "waiting": 3}
 _COLOURS = {
     "proved": "green",
@@ -45,6 +48,7 @@ _MAX_EXCERPT_LINES = 25
 
 
 def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
+    """Complete a run's id in the shell. It never starts the daemon."""
     invocation = Invocation(".", as_json=False)
     with suppress(HarnessError), invocation.connect(autostart=False) as client:
         runs = client.call(ListRuns(cwd=invocation.cwd, timeout_s=2)).runs
@@ -55,6 +59,8 @@ def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[Com
 
 
 def run_argument(function: F) -> F:
+    """Add the optional RUN argument."""
+
     def refuse_empty(_: click.Context, __: click.Parameter, run: str | None) -> str | None:
         # As from an unset shell variable, which must not come to mean the latest run.
         if run == "":
@@ -68,56 +74,69 @@ def print_run(invocation: Invocation, run: Run) -> None:
     invocation.print(run, lambda: describe_run(run))
 
 
-def state_of(run: Run) -> str:
-    is_stale = run.state == "READY_FOR_QA" and run.outcome == "unproved"
+def format_state(run: Run) -> str:
+    """Format a run's state, coloured by its outcome."""
     if run.is_imported:
         return styled(f"{safe(run.state)} (imported)", bold=True)
-    return styled(run.state + (" (stale)" if is_stale else ""), _COLOURS.get(run.outcome), bold=True)
+    state = str(run.state)
+    if run.state == "READY_FOR_QA" and run.outcome == "unproved":
+        state += " (stale)"
+    return styled(state, _COLOURS.get(run.outcome), bold=True)
+
+
+def find_pending_approval(run: Run) -> Approval | None:
+    """Return the approval that a run waits for, if there is one."""
+    return next((approval for approval in run.approvals if approval.status == "pending"), None)
 
 
 def describe_run(run: Run, *, with_next_step: bool = True) -> str:
-    """The receipt."""
-    facts = [
+    """Format the receipt: a run's facts, its failures, what it asks of the user, and the next step."""
+    sections = [f"Run {run.id} is {format_state(run)}\n{format_fields(_list_receipt_fields(run), '  ')}"]
+    if run.outcome != "working":
+        sections += quote_excerpts(run.evidence + run.production)
+    sections += map(workflow_text.describe_question, run.questions)
+    sections += [describe_pending(approval) for approval in run.approvals if approval.status == "pending"]
+    closing = [safe(run.reason or "")]
+    if with_next_step and run.hint:
+        closing.append(next_step(run.hint))
+    return join_nonempty("\n\n", [*sections, join_nonempty("\n", closing)])
+
+
+def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
+    """Return the receipt's labels and values, in order. A field whose value is empty is not shown."""
+    agent = safe(run.agent)
+    if run.attempt:
+        agent += f", attempt {run.attempt} of {run.max_attempts}"
+    instructions = [
+        ("Rejected" if given.kind == "rejection" else "Revised", first_line(given.text, 100))
+        for given in run.instructions
+    ]
+    definitions = [safe(f"{used.name} {used.version or used.digest[:8]}") for used in run.definitions]
+    return [
         ("Task", first_line(run.task, 100)),
         ("Issue", safe(run.issue.url) if run.issue else None),
-        *(
-            ("Rejected" if given.kind == "rejection" else "Revised", first_line(given.text, 100))
-            for given in run.instructions
-        ),
-        (
-            "Agent",
-            safe(run.agent) + (f", attempt {run.attempt} of {run.max_attempts}" if run.attempt else ""),
-        ),
-        ("Branch", f"{run.branch}, from {_base(run.base, run.target, run.includes_dirty)}"),
-        (
-            "Defined by",
-            ", ".join(safe(f"{used.name} {used.version or used.digest[:8]}") for used in run.definitions),
-        ),
+        *instructions,
+        ("Agent", agent),
+        ("Branch", f"{run.branch}, from {_describe_base(run.base, run.target, run.includes_dirty)}"),
+        ("Defined by", ", ".join(definitions)),
         ("Retry of", run.retry_of),
-        ("Worktree", run.worktree and safe(run.worktree)),
-        ("Tree", run.tree and run.tree[:12]),
+        ("Worktree", safe(run.worktree or "")),
+        ("Tree", (run.tree or "")[:12]),
         ("Phases", workflow_text.describe_route(run.phases)),
         ("Checks", "\n".join(map(describe_evidence, run.evidence))),
         ("Criteria", workflow_text.describe_criteria(run.criteria)),
         ("Findings", workflow_text.describe_findings(run.findings)),
-        ("Pull request", workflow_text.describe_pull(run.pull_request) if run.pull_request else None),
+        ("Pull request", workflow_text.describe_pull(run.pull_request)),
         ("Production", "\n".join(map(describe_evidence, run.production))),
-        ("Warning", "\n".join(some(run.warnings))),
-        ("Must pass", "\n".join(some(run.must_pass))),
-        ("On the base", "\n".join(_base_failures(run.base_evidence))),
-        ("New tests", "\n".join(_new_tests(run))),
-        ("Note", "\n".join(some(run.caveats))),
-        ("Approval", "\n".join(filter(None, map(_decision, run.approvals)))),
-        ("Denied", "\n".join(_denied(run.denied))),
+        ("Warning", "\n".join(first_few(run.warnings))),
+        ("Must pass", "\n".join(first_few(run.must_pass))),
+        ("On the base", "\n".join(_list_base_failures(run.base_evidence))),
+        ("New tests", "\n".join(_list_new_tests(run))),
+        ("Note", "\n".join(first_few(run.caveats))),
+        ("Approval", join_nonempty("\n", map(_describe_decision, run.approvals))),
+        ("Denied", "\n".join(_list_denied(run.denied))),
         ("Usage", describe_usage(run.usage)),
     ]
-    sections = [f"Run {run.id} is {state_of(run)}\n{fields(facts, '  ')}"]
-    if run.outcome != "working":
-        sections += excerpts(run.evidence + run.production)
-    sections += map(workflow_text.describe_question, run.questions)
-    sections += [describe_pending(approval) for approval in run.approvals if approval.status == "pending"]
-    closing = [safe(run.reason or ""), next_step(run.hint) if with_next_step and run.hint else None]
-    return "\n\n".join(filter(None, [*sections, "\n".join(filter(None, closing))]))
 
 
 def next_step(hint: str) -> str:
@@ -125,48 +144,59 @@ def next_step(hint: str) -> str:
 
 
 def describe_pending(approval: Approval) -> str:
-    parts = [styled(f"Approval {approval.id} is needed:", "yellow", bold=True)]
+    """Describe in full what a person is asked to approve. Nothing is cut short or hidden."""
+    heading = styled(f"Approval {approval.id} is needed:", "yellow", bold=True)
     if approval.subject:
-        return f"{parts[0]} {visible(approval.subject)}"
-    if request := approval.request:
-        facts = [
-            (request.action.capitalize(), visible(request.subject) or "(it does not say what)"),
-            ("In", visible(request.folder) if request.folder != "." else None),
-            ("Asked because", visible(request.rule)),
-            ("Rule to allow it", "\n".join(some(request.allowed_by, len(request.allowed_by)))),
-        ]
-        return f"{parts[0]}\n{fields(facts, '  ')}"
+        return f"{heading} {visible(approval.subject)}"
+    request = approval.request
+    if request:
+        facts = [(request.action.capitalize(), visible(request.subject) or "(it does not say what)")]
+        if request.folder != ".":
+            facts.append(("In", visible(request.folder)))
+        facts.append(("Asked because", visible(request.rule)))
+        facts.append(("Rule to allow it", "\n".join(map(one_line, request.allowed_by))))
+        return f"{heading}\n{format_fields(facts, '  ')}"
+    parts = [heading]
     for finding in approval.findings:
-        details = [
-            *some(finding.tests, len(finding.tests)),
-            *([coloured_diff(finding.diff)] if finding.diff else []),
-        ]
-        parts.append(
-            "\n".join([f"  {visible(finding.summary)}", *(textwrap.indent(text, "    ") for text in details)])
-        )
+        details = [one_line(test) for test in finding.tests]
+        if finding.diff:
+            details.append(coloured_diff(finding.diff))
+        indented = [textwrap.indent(text, "    ") for text in details]
+        parts.append("\n".join([f"  {visible(finding.summary)}", *indented]))
     return "\n\n".join(parts)
 
 
-def _decision(approval: Approval) -> str | None:
+def _describe_decision(approval: Approval) -> str | None:
+    """Say who granted an approval, and for what. Return None for one that the receipt leaves out."""
     if approval.decided_by is None or approval.status == "rejected":
         return None
     if approval.request:
-        scope = {"run": "for this run"}.get(approval.scope or "", approval.scope)
-        return some([f"given by {approval.decided_by}, {scope}: {operation_of(approval.request)}"])[0]
-    heading = f"given by {safe(approval.decided_by)}" + (", but stale" if approval.status == "stale" else "")
+        scope = "for this run" if approval.scope == "run" else approval.scope
+        return one_line(f"given by {approval.decided_by}, {scope}: {describe_operation(approval.request)}")
+    heading = f"given by {safe(approval.decided_by)}"
     if approval.subject:
-        return f"{heading}: {safe(approval.subject)}" if approval.status == "approved" else None
-    return "\n  ".join([f"{heading}, for:", *some([finding.summary for finding in approval.findings])])
+        if approval.status != "approved":
+            return None
+        return f"{heading}: {safe(approval.subject)}"
+    if approval.status == "stale":
+        heading += ", but stale"
+    return "\n  ".join([f"{heading}, for:", *first_few([finding.summary for finding in approval.findings])])
 
 
-def operation_of(ruling: Ruling) -> str:
-    subject = ruling.subject if len(ruling.subject) <= 100 else f"{ruling.subject[:100]}..."
-    return subject if ruling.action == "shell" else f"{ruling.action} {subject}"
+def describe_operation(ruling: Ruling) -> str:
+    """Name an agent's operation briefly: a shell command as it is, and anything else with its action."""
+    subject = ruling.subject
+    if len(subject) > 100:
+        subject = f"{subject[:100]}..."
+    if ruling.action == "shell":
+        return subject
+    return f"{ruling.action} {subject}"
 
 
-def _denied(rulings: list[Ruling]) -> list[str]:
-    lines = some([f"{operation_of(ruling)} ({ruling.rule})" for ruling in rulings])
-    if remedies := list(dict.fromkeys(rule for ruling in rulings for rule in ruling.allowed_by)):
+def _list_denied(rulings: list[Ruling]) -> list[str]:
+    lines = first_few([f"{describe_operation(ruling)} ({ruling.rule})" for ruling in rulings])
+    remedies = list(dict.fromkeys(rule for ruling in rulings for rule in ruling.allowed_by))
+    if remedies:
         allow = visible(json.dumps(remedies[:10], ensure_ascii=False))
         lines.append(
             styled(f"To let later runs do so, under [policy] in your config.toml: allow = {allow}", dim=True)
@@ -174,99 +204,144 @@ def _denied(rulings: list[Ruling]) -> list[str]:
     return lines
 
 
-def _base_failures(results: list[Evidence]) -> list[str]:
+def _list_base_failures(results: list[Evidence]) -> list[str]:
     failed = [result for result in results if result.status == "failed"]
-    return some(
+    return first_few(
         [f"{what} fails" for result in failed for what in result.failures or [f"the check {result.check}"]], 5
     )
 
 
-def _new_tests(run: Run) -> list[str]:
+def _list_new_tests(run: Run) -> list[str]:
     lines = []
-    for fate, meaning in _ON_BASE.items():
-        if tests := [test.id for test in run.new_tests if test.on_base == fate]:
-            lines += [f"{len(tests)} {meaning}", *(f"  {test}" for test in some(tests, 5))]
+    for on_base, meaning in _ON_BASE.items():
+        tests = [test.id for test in run.new_tests if test.on_base == on_base]
+        if tests:
+            lines += [f"{len(tests)} {meaning}", *(f"  {test}" for test in first_few(tests, 5))]
     return lines
 
 
 def describe_evidence(evidence: Evidence) -> str:
-    facts = [evidence.reason]
-    if (tests := evidence.tests) and not evidence.reason:
-        facts += [f"{tests.passed} passed", f"{tests.skipped} skipped" if tests.skipped else None]
-    if evidence.duration_s is not None and evidence.status != "stale":
-        facts.append(f"{evidence.duration_s:.1f} s")
-    if (runtime := evidence.runtime) and runtime.name != "process":
-        facts.append(f"in a {runtime.name}" + (f" of {runtime.digest[:19]}" if runtime.digest else ""))
-    details = ", ".join(filter(None, facts))
+    """Describe one check's result in a line, with its flaky tests and known failures below it."""
     status = styled(evidence.status.replace("_", " "), _COLOURS.get(evidence.status))
-    status += styled(" on a retry: flaky", "yellow") if evidence.flaky else ""
-    lines = [f"{safe(evidence.check)}: {status}" + (f" ({safe(details)})" if details else "")]
-    lines += [f"  flaky: {test}" for test in some(evidence.flaky_tests)]
-    return "\n".join(lines + [f"  known failure: {test}" for test in some(evidence.known_failures)])
+    if evidence.flaky:
+        status += styled(" on a retry: flaky", "yellow")
+    heading = f"{safe(evidence.check)}: {status}"
+    details = ", ".join(_list_evidence_details(evidence))
+    if details:
+        heading += f" ({safe(details)})"
+    flaky = [f"  flaky: {test}" for test in first_few(evidence.flaky_tests)]
+    known = [f"  known failure: {test}" for test in first_few(evidence.known_failures)]
+    return "\n".join([heading, *flaky, *known])
 
 
-def excerpts(results: list[Evidence]) -> list[str]:
-    shown = []
+def _list_evidence_details(evidence: Evidence) -> list[str]:
+    details = []
+    if evidence.reason:
+        details.append(evidence.reason)
+    elif evidence.tests:
+        details.append(f"{evidence.tests.passed} passed")
+        if evidence.tests.skipped:
+            details.append(f"{evidence.tests.skipped} skipped")
+    if evidence.duration_s is not None and evidence.status != "stale":
+        details.append(f"{evidence.duration_s:.1f} s")
+    runtime = evidence.runtime
+    if runtime and runtime.name != "process":
+        where = f"in a {runtime.name}"
+        if runtime.digest:
+            where += f" of {runtime.digest[:19]}"
+        details.append(where)
+    return details
+
+
+def quote_excerpts(results: list[Evidence]) -> list[str]:
+    """Quote the start of each check's excerpt, and name the log that holds the rest."""
+    quotes = []
     for result in results:
-        if result.excerpt:
-            lines = safe(result.excerpt).splitlines()
-            more = [f"[the rest is in {safe(result.log or '')}]"] if len(lines) > _MAX_EXCERPT_LINES else []
-            shown.append(
-                textwrap.indent("\n".join(lines[:_MAX_EXCERPT_LINES] + more), "  | ", lambda _: True)
-            )
-    return shown
+        if not result.excerpt:
+            continue
+        lines = safe(result.excerpt).splitlines()
+        if len(lines) > _MAX_EXCERPT_LINES:
+            lines = [*lines[:_MAX_EXCERPT_LINES], f"[the rest is in {safe(result.log or '')}]"]
+        quotes.append(textwrap.indent("\n".join(lines), "  | ", lambda _: True))
+    return quotes
 
 
 def describe_checks(checks: list[CheckSummary]) -> str:
     return "\n".join(safe(f"{check.name}: {check.command}") for check in checks)
 
 
-def source_of_checks(checks_from: str) -> str:
+def describe_checks_source(checks_from: str) -> str:
     return _SOURCES.get(checks_from, f"from {checks_from}")
 
 
 def describe_plan(plan: Plan, *, with_route: bool) -> str:
-    limits = [counted(plan.max_attempts, "attempt"), duration(plan.max_time_s)]
-    limits += [f"${plan.max_cost_usd:g}"] if plan.max_cost_usd else []
-    limits += [f"{plan.max_tokens:,} tokens"] if plan.max_tokens else []
-    route = [
-        step.phase + (f" (on failure: {step.repair}, then {step.phase} again)" if step.repair else "")
-        for step in plan.route
-    ]
+    """Describe what a run will do: its base, agent, checks and limits."""
+    agent = plan.agent
+    if plan.fallback:
+        agent += f" (at a limit: {', '.join(plan.fallback)})"
     facts = [
         ("Issue", safe(f"{plan.issue.key}: {plan.issue.title}") if plan.issue else None),
-        ("Base", _base(plan.base, plan.target, plan.includes_dirty)),
-        ("Included" if plan.includes_dirty else "Left out", _uncommitted(plan)),
-        ("Agent", safe(plan.agent + (f" (at a limit: {', '.join(plan.fallback)})" if plan.fallback else ""))),
-        ("Route", safe((" -> " if len(route) < 4 else "\n").join(route)) if with_route else None),
+        ("Base", _describe_base(plan.base, plan.target, plan.includes_dirty)),
+        _uncommitted_field(plan),
+        ("Agent", safe(agent)),
+        ("Route", _describe_route(plan) if with_route else None),
         ("Copy", safe(", ".join(plan.copy))),
         ("Setup", safe(plan.setup or "")),
-        ("Checks", f"{describe_checks(plan.checks)}\n({source_of_checks(plan.checks_from)})"),
-        ("Must pass", "\n".join(some(plan.must_pass))),
-        ("Limits", ", ".join(limits)),
-        ("Warning", "\n".join(some(plan.warnings))),
+        ("Checks", f"{describe_checks(plan.checks)}\n({describe_checks_source(plan.checks_from)})"),
+        ("Must pass", "\n".join(first_few(plan.must_pass))),
+        ("Limits", _describe_limits(plan)),
+        ("Warning", "\n".join(first_few(plan.warnings))),
     ]
-    return fields(facts, "  ")
+    return format_fields(facts, "  ")
 
 
-def _uncommitted(plan: Plan) -> str:
-    names = ", ".join(some(plan.uncommitted))
-    return (
-        f"{names}\n(uncommitted; --include-dirty takes them in)"
-        if names and not plan.includes_dirty
-        else names
-    )
+def _describe_route(plan: Plan) -> str:
+    steps = []
+    for step in plan.route:
+        if step.repair:
+            steps.append(f"{step.phase} (on failure: {step.repair}, then {step.phase} again)")
+        else:
+            steps.append(step.phase)
+    separator = " -> " if len(steps) < 4 else "\n"
+    return safe(separator.join(steps))
 
 
-def _base(commit: str, target: str | None, includes_dirty: bool) -> str:
-    where = f"for {safe(target)}" if target else "a detached HEAD"
-    return f"{commit[:8]} ({where}{', with your uncommitted changes' * includes_dirty})"
+def _describe_limits(plan: Plan) -> str:
+    limits = [pluralize(plan.max_attempts, "attempt"), format_duration(plan.max_time_s)]
+    if plan.max_cost_usd:
+        limits.append(f"${plan.max_cost_usd:g}")
+    if plan.max_tokens:
+        limits.append(f"{plan.max_tokens:,} tokens")
+    return ", ".join(limits)
+
+
+def _uncommitted_field(plan: Plan) -> tuple[str, str]:
+    """Return the label and value that say what becomes of the user's uncommitted files."""
+    names = ", ".join(first_few(plan.uncommitted))
+    if plan.includes_dirty:
+        return "Included", names
+    if names:
+        names += "\n(uncommitted; --include-dirty takes them in)"
+    return "Left out", names
+
+
+def _describe_base(commit: str, target: str | None, includes_dirty: bool) -> str:
+    where = "a detached HEAD"
+    if target:
+        where = f"for {safe(target)}"
+    if includes_dirty:
+        where += ", with your uncommitted changes"
+    return f"{commit[:8]} ({where})"
 
 
 def describe_usage(usage: Usage, unknown: str = "unknown") -> str:
-    known = [
-        usage.input_tokens is not None and f"{usage.input_tokens:,} tokens in",
-        usage.output_tokens is not None and f"{usage.output_tokens:,} out",
-        usage.cost_usd is not None and f"${usage.cost_usd:.{2 if usage.cost_usd >= 0.1 else 4}f}",
-    ]
-    return ", ".join(part for part in known if part) or unknown
+    """List the tokens and cost that are known, or return `unknown` if none are."""
+    known = []
+    if usage.input_tokens is not None:
+        known.append(f"{usage.input_tokens:,} tokens in")
+    if usage.output_tokens is not None:
+        known.append(f"{usage.output_tokens:,} out")
+    if usage.cost_usd is not None:
+        decimals = 2 if usage.cost_usd >= 0.1 else 4
+        known.append(f"${usage.cost_usd:.{decimals}f}")
+    return ", ".join(known) or unknown

@@ -1,10 +1,12 @@
+"""The `hctl search` command, which searches a project's threads, memories and sources."""
+
 import re
 import textwrap
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import safe, styled
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import join_nonempty, safe, styled
 from harness_client.cli.recall_text import limit_option, require_thread, scope_option, warn_of_gaps
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Hit, Kind, Search
@@ -26,7 +28,7 @@ _SHOWN_CHARS = 400
 @click.option("--thread", metavar="NAME", help="Search only this thread.")
 @scope_option
 @click.option("--full", is_flag=True, help="Print each hit whole.")
-@invoked
+@pass_invocation
 def search(
     invocation: Invocation,
     query: tuple[str, ...],
@@ -51,14 +53,14 @@ def search(
     )
     if thread and not found.hits:
         require_thread(invocation, thread)
+    # Rough stems, used only to choose which lines of a hit to show.
     stems = {word[:5] for word in re.findall(r"\w{3,}|[^\x00-\x7f]+", text.casefold())}
-    advice = (
-        "The index is still being built, so try again shortly."
-        if any(each.count for each in found.pending)
-        else "Leave out --scope, --kind and --thread to search everything."
-        if scope or kinds or thread
-        else "Try other words. `hctl source ls` shows which files are indexed."
-    )
+    if any(gap.count for gap in found.pending):
+        advice = "The index is still being built, so try again shortly."
+    elif scope or kinds or thread:
+        advice = "Leave out --scope, --kind and --thread to search everything."
+    else:
+        advice = "Try other words. `hctl source ls` shows which files are indexed."
     invocation.print(
         found,
         lambda: (
@@ -71,38 +73,48 @@ def search(
 
 
 def describe_hit(hit: Hit, stems: set[str], full: bool) -> str:
-    facts = [
-        hit.kind,
-        hit.scope == "personal" and "personal",
-        hit.topic,
-        hit.speaker or hit.role,
-        (hit.at or "")[:10],
-        hit.about,
-    ]
-    facts += [hit.is_part and "a part", bool(hit.duplicates) and f"{hit.duplicates} more like it"]
-    heading = (
-        styled(safe(hit.id), "cyan", bold=True)
-        + "  "
-        + styled(safe(", ".join(fact for fact in facts if fact)), dim=True)
-    )
-    heading += styled(f"  stale: {safe(hit.stale_reason or '')}", "yellow") if hit.stale else ""
+    """Format a hit as a heading and its text. Unless `full`, only the lines around the best match are shown."""
     lines = hit.text.rstrip("\r\n").split("\n")
-    matches = [sum(stem in line.casefold() for stem in stems) for line in lines]
-    first = 0 if full else max(0, min(matches.index(max(matches)) - 1, len(lines) - _SHOWN_LINES))
-    shown = [safe(line.rstrip("\r")) for line in (lines if full else lines[first : first + _SHOWN_LINES])]
+    first = 0
     if not full:
-        shown = [_around_a_match(line, stems) for line in textwrap.dedent("\n".join(shown)).split("\n")]
+        matches = [sum(stem in line.casefold() for stem in stems) for line in lines]
+        best = matches.index(max(matches))
+        first = max(0, min(best - 1, len(lines) - _SHOWN_LINES))
+        lines = lines[first : first + _SHOWN_LINES]
+    shown = [safe(line.rstrip("\r")) for line in lines]
+    if not full:
+        shown = [_cut_around_match(line, stems) for line in textwrap.dedent("\n".join(shown)).split("\n")]
     if hit.start_line:
-        shown = [
-            f"{styled(f'{number:>4}', dim=True)}  {line}"
-            for number, line in enumerate(shown, hit.start_line + first)
-        ]
-    return "\n  ".join([heading, *shown])
+        numbered = enumerate(shown, hit.start_line + first)
+        shown = [f"{styled(f'{number:>4}', dim=True)}  {line}" for number, line in numbered]
+    return "\n  ".join([_make_heading(hit), *shown])
 
 
-def _around_a_match(line: str, stems: set[str]) -> str:
-    found = re.search("|".join(map(re.escape, sorted(stems))), line, re.IGNORECASE)
-    start = max(0, min((found.start() if found else 0) - _SHOWN_CHARS // 4, len(line) - _SHOWN_CHARS))
-    return (
-        "..." * (start > 0) + line[start : start + _SHOWN_CHARS] + "..." * (start + _SHOWN_CHARS < len(line))
+def _make_heading(hit: Hit) -> str:
+    facts: list[str | None] = [hit.kind]
+    if hit.scope == "personal":
+        facts.append("personal")
+    facts += [hit.topic, hit.speaker or hit.role, (hit.at or "")[:10], hit.about]
+    if hit.is_part:
+        facts.append("a part")
+    if hit.duplicates:
+        facts.append(f"{hit.duplicates} more like it")
+    heading = (
+        styled(safe(hit.id), "cyan", bold=True) + "  " + styled(safe(join_nonempty(", ", facts)), dim=True)
     )
+    if hit.stale:
+        heading += styled(f"  stale: {safe(hit.stale_reason or '')}", "yellow")
+    return heading
+
+
+def _cut_around_match(line: str, stems: set[str]) -> str:
+    """Cut a long line down to the part around its first match."""
+    found = re.search("|".join(map(re.escape, sorted(stems))), line, re.IGNORECASE)
+    match_at = found.start() if found else 0
+    start = max(0, min(match_at - _SHOWN_CHARS // 4, len(line) - _SHOWN_CHARS))
+    part = line[start : start + _SHOWN_CHARS]
+    if start > 0:
+        part = "..." + part
+    if start + _SHOWN_CHARS < len(line):
+        part += "..."
+    return part

@@ -1,9 +1,19 @@
+"""The `hctl show` command, which prints a run's receipt, or its timeline."""
+
 from datetime import datetime
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import duration, first_line, safe, size, styled, table
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import (
+    first_line,
+    format_duration,
+    format_size,
+    format_table,
+    join_nonempty,
+    safe,
+    styled,
+)
 from harness_client.cli.run_text import describe_usage, print_run, run_argument
 from harness_protocol.runs import ShowRun
 from harness_protocol.timeline import ShowTimeline, Span, Timeline
@@ -12,7 +22,7 @@ from harness_protocol.timeline import ShowTimeline, Span, Timeline
 @click.command()
 @run_argument
 @click.option("--timeline", is_flag=True, help="Show what happened when, with durations and cost.")
-@invoked
+@pass_invocation
 def show(invocation: Invocation, run: str | None, timeline: bool) -> None:
     """Show a run and its evidence.
 
@@ -32,29 +42,40 @@ def show(invocation: Invocation, run: str | None, timeline: bool) -> None:
 
 
 def describe_timeline(trace: Timeline) -> str:
+    """Format a timeline as a table, indented by depth."""
     rows = [
         (
             f"{datetime.fromisoformat(span.at).astimezone():%H:%M:%S}",
-            _took(span.duration_s),
+            _format_elapsed(span.duration_s),
             "  " * span.depth + span.kind,
-            _what(span),
+            _describe_span(span),
         )
         for span in trace.spans
     ]
-    heading = f"Run {trace.run}" + " (its latest events only)" * trace.is_cut
-    return f"{heading}\n{table(('AT', 'TOOK', 'KIND', 'WHAT'), rows)}\n\nUsage: {describe_usage(trace.usage)}"
+    heading = f"Run {trace.run}"
+    if trace.is_cut:
+        heading += " (its latest events only)"
+    return f"{heading}\n{format_table(('AT', 'TOOK', 'KIND', 'WHAT'), rows)}\n\nUsage: {describe_usage(trace.usage)}"
 
 
-def _took(seconds: float | None) -> str:
-    return "" if seconds is None else f"{seconds:.2f}s" if seconds < 90 else duration(seconds)
+def _format_elapsed(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 90:
+        return f"{seconds:.2f}s"
+    return format_duration(seconds)
 
 
-def _what(span: Span) -> str:
-    facts = [
-        span.status and safe(span.status),
-        span.usage and describe_usage(span.usage, unknown=""),
-        span.cpu_s is not None and f"{span.cpu_s:.2f}s CPU",
-        span.peak_memory_bytes and size(span.peak_memory_bytes),
-    ]
-    details = ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
-    return first_line(span.title, 100) + (styled(f"  ({details})", dim=True) if details else "")
+def _describe_span(span: Span) -> str:
+    facts = [safe(span.status or "")]
+    if span.usage:
+        facts.append(describe_usage(span.usage, unknown=""))
+    if span.cpu_s is not None:
+        facts.append(f"{span.cpu_s:.2f}s CPU")
+    if span.peak_memory_bytes:
+        facts.append(format_size(span.peak_memory_bytes))
+    text = first_line(span.title, 100)
+    details = join_nonempty(", ", facts)
+    if details:
+        text += styled(f"  ({details})", dim=True)
+    return text

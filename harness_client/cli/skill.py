@@ -1,3 +1,5 @@
+"""The `hctl skill` group of commands. Those on proposed changes are in `skill_proposals.py`."""
+
 import os
 import re
 import subprocess
@@ -7,7 +9,7 @@ import click
 
 from harness_client.cli import definitions, skill_proposals
 from harness_client.cli.agent import sync
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import first_line
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.registry import Resolve
@@ -28,32 +30,22 @@ def skill() -> None:
 
 
 @skill.command()
-@invoked
+@pass_invocation
 def ls(invocation: Invocation) -> None:
-    """List the skills that hold here."""
+    """List the skills that apply here."""
     definitions.ls(invocation, "skill")
 
 
 @skill.command()
 @click.argument("what", metavar="NAME|FOLDER|URL")
-@definitions.adding_options
-@invoked
+@definitions.add_options
+@pass_invocation
 def add(invocation: Invocation, what: str, project: bool, description: str | None, replace: bool) -> None:
-    """Start a skill, or copy one in from a folder or from GIT-URL#FOLDER. Read a stranger's before you use it."""
+    """Create a skill, or copy one in from a folder or from GIT-URL#FOLDER. Read a stranger's before you use it."""
     with tempfile.TemporaryDirectory() as scratch:
         source = None
         if re.match(r"\w+://|[\w.-]+@[\w.-]+:", what):
-            url, _, inside = what.partition("#")
-            clone = os.path.realpath(
-                os.path.join(scratch, os.path.basename(url.rstrip("/")).removesuffix(".git") or "skill")
-            )
-            _git("clone", "--quiet", "--depth=1", "--", url, clone)
-            source, what = (
-                f"{what} at {_git('-C', clone, 'rev-parse', 'HEAD')[:12]}",
-                os.path.realpath(f"{clone}/{inside}"),
-            )
-            if os.path.commonpath([clone, what]) != clone:
-                raise click.UsageError(f"{inside} is not a folder of that repository.")
+            what, source = _clone_skill(what, scratch)
         definitions.add(
             invocation,
             "skill",
@@ -65,23 +57,36 @@ def add(invocation: Invocation, what: str, project: bool, description: str | Non
         )
 
 
+def _clone_skill(address: str, scratch: str) -> tuple[str, str]:
+    """Clone GIT-URL#FOLDER into `scratch`. Return the skill's folder, and its source with the commit."""
+    url, _, inside = address.partition("#")
+    name = os.path.basename(url.rstrip("/")).removesuffix(".git") or "skill"
+    clone = os.path.realpath(os.path.join(scratch, name))
+    _git("clone", "--quiet", "--depth=1", "--", url, clone)
+    commit = _git("-C", clone, "rev-parse", "HEAD")
+    folder = os.path.realpath(f"{clone}/{inside}")
+    if os.path.commonpath([clone, folder]) != clone:
+        raise click.UsageError(f"{inside} is not a folder of that repository.")
+    return folder, f"{address} at {commit[:12]}"
+
+
 def _git(*arguments: str) -> str:
     try:
         done = subprocess.run(
             ["git", *arguments], capture_output=True, text=True, errors="replace", timeout=_CLONE_TIMEOUT_S
         )
-        problem = first_line(done.stderr, 300) if done.returncode else None
+        if not done.returncode:
+            return done.stdout.strip()
+        problem = first_line(done.stderr, 300)
     except (OSError, subprocess.TimeoutExpired) as error:
         problem = str(error)
-    if problem is not None:
-        raise HarnessError(ErrorCode.GIT_FAILED, f"The skill cannot be fetched: {problem}", "Check the URL.")
-    return done.stdout.strip()
+    raise HarnessError(ErrorCode.GIT_FAILED, f"The skill cannot be fetched: {problem}", "Check the URL.")
 
 
 @skill.command()
 @click.argument("name", required=False)
 @click.option("--task", metavar="TEXT", help="Show the one that fits this best.")
-@invoked
+@pass_invocation
 def show(invocation: Invocation, name: str | None, task: str | None) -> None:
     """Show a skill's version, source, files and use."""
     found = invocation.call(Resolve(cwd=invocation.cwd, kind="skill", name=name, task=task))
@@ -89,7 +94,7 @@ def show(invocation: Invocation, name: str | None, task: str | None) -> None:
 
 
 @skill.command()
-@invoked
+@pass_invocation
 def validate(invocation: Invocation) -> int:
     """Check every skill. The exit status is 2 if one is invalid."""
     return definitions.validate(invocation, "skill")

@@ -1,9 +1,11 @@
+"""The commands of `hctl skill` that draft, list, approve, reject and roll back proposed changes."""
+
 from typing import Literal
 
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import coloured_diff, fields, first_line, safe, table
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import coloured_diff, first_line, format_fields, format_table, safe
 from harness_client.cli.recall_text import confirm, yes_option
 from harness_protocol import proposals as wire
 
@@ -15,7 +17,7 @@ _id_argument = click.argument("proposal_id", metavar="ID")
 @click.option("--workflow", metavar="NAME", help="Change this workflow, in place of a skill.")
 @click.option("--agent", metavar="NAME", help="Who drafts it. By default, the project's agent.")
 @click.option("--model", metavar="NAME", help="In place of that agent's own.")
-@invoked
+@pass_invocation
 def propose(
     invocation: Invocation, name: str | None, workflow: str | None, agent: str | None, model: str | None
 ) -> None:
@@ -24,42 +26,42 @@ def propose(
     With no NAME, it is for the skill that those runs used most, or else their workflow. Nothing changes until it has
     passed an eval and you approve it.
     """
-    made = invocation.call(
+    proposal = invocation.call(
         wire.Propose(
             cwd=invocation.cwd, env=invocation.env, skill=name, workflow=workflow, agent=agent, model=model
         )
     )
-    invocation.print(made, lambda: _describe(made))
+    invocation.print(proposal, lambda: _describe(proposal))
 
 
 @click.command()
 @click.argument("proposal_id", metavar="[ID]", required=False)
-@invoked
+@pass_invocation
 def proposals(invocation: Invocation, proposal_id: str | None) -> None:
     """List the proposals, or show one with its diff and the runs behind it."""
     found = invocation.call(wire.ListProposals(cwd=invocation.cwd, id=proposal_id))
     if proposal_id:
-        return invocation.print(found.proposals[0], lambda: _describe(found.proposals[0]))
+        invocation.print(found.proposals[0], lambda: _describe(found.proposals[0]))
+        return
     rows = [
         [
-            each.id,
-            each.state.replace("_", " "),
-            each.verdict or "-",
-            safe(f"{each.kind} {each.name}"),
-            first_line(each.rationale, 60),
+            proposal.id,
+            proposal.state.replace("_", " "),
+            proposal.verdict or "-",
+            safe(f"{proposal.kind} {proposal.name}"),
+            first_line(proposal.rationale, 60),
         ]
-        for each in found.proposals
+        for proposal in found.proposals
     ]
-    none = "There are no proposals yet. Draft one: hctl skill propose"
-    return invocation.print(
-        found, lambda: table(["ID", "STATE", "EVAL", "CHANGES", "WHY"], rows) if rows else none
-    )
+    header = ["ID", "STATE", "EVAL", "CHANGES", "WHY"]
+    if_empty = "There are no proposals yet. Draft one: hctl skill propose"
+    invocation.print(found, lambda: format_table(header, rows, if_empty=if_empty))
 
 
 @click.command()
 @_id_argument
 @yes_option
-@invoked
+@pass_invocation
 def approve(invocation: Invocation, proposal_id: str, yes: bool) -> None:
     """Make a proposal active, once it has passed its eval."""
     [found] = invocation.call(wire.ListProposals(cwd=invocation.cwd, id=proposal_id)).proposals
@@ -71,7 +73,7 @@ def approve(invocation: Invocation, proposal_id: str, yes: bool) -> None:
 
 @click.command()
 @_id_argument
-@invoked
+@pass_invocation
 def reject(invocation: Invocation, proposal_id: str) -> None:
     """Turn a proposal down."""
     _decide(invocation, proposal_id, "reject")
@@ -79,7 +81,7 @@ def reject(invocation: Invocation, proposal_id: str) -> None:
 
 @click.command()
 @_id_argument
-@invoked
+@pass_invocation
 def rollback(invocation: Invocation, proposal_id: str) -> None:
     """Restore what an approved proposal replaced."""
     _decide(invocation, proposal_id, "rollback")
@@ -89,17 +91,20 @@ def _decide(
     invocation: Invocation, proposal_id: str, action: Literal["approve", "reject", "rollback"]
 ) -> None:
     found = invocation.call(wire.DecideProposal(cwd=invocation.cwd, id=proposal_id, action=action))
-    said = {
+    text = {
         "approve": f"Wrote {found.path}. New runs use it; `hctl skill rollback {found.id}` undoes that.",
         "reject": f"Proposal {found.id} is rejected.",
         "rollback": f"The {found.kind} {found.name} is as it was before proposal {found.id}.",
     }[action]
-    sync = " `hctl skill sync` passes it on to your hosts." * (found.kind == "skill" and action != "reject")
-    invocation.print(found, lambda: safe(said + sync))
+    if found.kind == "skill" and action != "reject":
+        text += " `hctl skill sync` passes it on to your hosts."
+    invocation.print(found, lambda: safe(text))
 
 
 def _describe(found: wire.Proposal) -> str:
-    lessons = (f"{first_line(each.summary, 100)}: runs {', '.join(each.runs)}" for each in found.lessons)
+    lessons = (
+        f"{first_line(lesson.summary, 100)}: runs {', '.join(lesson.runs)}" for lesson in found.lessons
+    )
     steps = {
         None: f"Try it against the active version: hctl eval --proposal {found.id}",
         "running": f"Follow its eval: hctl eval wait {found.eval}",
@@ -114,7 +119,7 @@ def _describe(found: wire.Proposal) -> str:
         ("Eval", found.eval and f"{found.eval}, {found.verdict}"),
         ("Next", steps.get(found.verdict) if found.state == "proposed" else None),
     ]
-    return f"{fields(facts)}\n\n{coloured_diff(found.diff.rstrip())}"
+    return f"{format_fields(facts)}\n\n{coloured_diff(found.diff.rstrip())}"
 
 
 COMMANDS = (propose, proposals, approve, reject, rollback)

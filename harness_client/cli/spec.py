@@ -1,13 +1,15 @@
+"""The `hctl spec` group of commands, which shows a run's phases, and reads or saves its artifacts."""
+
 import json
 from typing import TextIO
 
 import click
 
 from harness_client.cli import files
-from harness_client.cli.invocation import Invocation, invoked
-from harness_client.cli.output import first_line, safe, styled, table, visible
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import first_line, format_table, safe, styled, visible
 from harness_client.cli.run_text import complete_run, next_step, run_argument
-from harness_client.cli.workflow_text import describe_question, status_word
+from harness_client.cli.workflow_text import describe_question, format_status
 from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Envelope, PhaseStatus
 from harness_protocol.specs import NextPhase, SaveArtifact, ShowArtifact, Shown, ShowSpecStatus, SpecStatus
 
@@ -29,7 +31,7 @@ def spec() -> None:
 
 @spec.command()
 @run_argument
-@invoked
+@pass_invocation
 def status(invocation: Invocation, run: str | None) -> None:
     """Show each phase, what it lacks, and each artifact."""
     found = invocation.call(ShowSpecStatus(cwd=invocation.cwd, run=run))
@@ -38,26 +40,26 @@ def status(invocation: Invocation, run: str | None) -> None:
 
 @spec.command("next")
 @run_argument
-@invoked
+@pass_invocation
 def next_(invocation: Invocation, run: str | None) -> None:
     """Show the phases that are ready, with what each reads and must save."""
     found = invocation.call(ShowSpecStatus(cwd=invocation.cwd, run=run))
     ready = list(map(_describe_next, found.next)) or [
         f"No phase of run {found.run} is ready: it is {found.state}."
     ]
-    invocation.print(found, lambda: "\n\n".join([*ready, *_remarks(found)]))
+    invocation.print(found, lambda: "\n\n".join([*ready, *_list_remarks(found)]))
 
 
 @spec.command()
 @click.argument("name")
 @_run_option
 @click.option("--revision", type=click.IntRange(1, 10**9), metavar="N", help="That revision, not the latest.")
-@invoked
+@pass_invocation
 def show(invocation: Invocation, name: str, run: str | None, revision: int | None) -> None:
     """Print an artifact. To edit one, start from `hctl export --artifact NAME`."""
     shown = invocation.call(ShowArtifact(cwd=invocation.cwd, run=run, name=name, revision=revision))
     if not invocation.as_json:
-        click.echo(styled(f"{_heading(shown.artifact)}\n", dim=True), err=True)
+        click.echo(styled(f"{_describe_envelope(shown.artifact)}\n", dim=True), err=True)
     invocation.print(shown.artifact, lambda: visible(shown.artifact.text))
 
 
@@ -65,7 +67,7 @@ def show(invocation: Invocation, name: str, run: str | None, revision: int | Non
 @click.argument("name")
 @click.argument("file", type=files.TEXT_FILE)
 @_run_option
-@invoked
+@pass_invocation
 def save(invocation: Invocation, name: str, file: TextIO, run: str | None) -> None:
     """Save a revision of an artifact, from FILE; - is stdin.
 
@@ -81,6 +83,7 @@ def save(invocation: Invocation, name: str, file: TextIO, run: str | None) -> No
 
 
 def save_and_report(invocation: Invocation, run: str | None, name: str | None, text: str) -> None:
+    """Save a revision of an artifact, and say what went stale because of it."""
     saved = invocation.call(
         SaveArtifact(cwd=invocation.cwd, env=invocation.env, run=run, name=name, text=text)
     )
@@ -88,60 +91,63 @@ def save_and_report(invocation: Invocation, run: str | None, name: str | None, t
 
 
 def _describe_saved(invocation: Invocation, saved: Shown) -> str:
-    now = invocation.call(ShowSpecStatus(run=saved.artifact.run))
-    stale = [each.name for each in now.artifacts if each.stale] + [
-        p.phase for p in now.phases if p.status == "stale"
-    ]
-    lines = [f"{_heading(saved.artifact)}. The run is {now.state}."]
-    lines += [safe(f"Stale now: {', '.join(dict.fromkeys(stale))}")] if stale else []
-    return "\n".join(lines + _remarks(now))
+    status = invocation.call(ShowSpecStatus(run=saved.artifact.run))
+    stale = [artifact.name for artifact in status.artifacts if artifact.stale]
+    stale += [phase.phase for phase in status.phases if phase.status == "stale"]
+    lines = [f"{_describe_envelope(saved.artifact)}. The run is {status.state}."]
+    if stale:
+        lines.append(safe(f"Stale now: {', '.join(dict.fromkeys(stale))}"))
+    return "\n".join(lines + _list_remarks(status))
 
 
-def _heading(head: Envelope) -> str:
-    stale = f"; stale, since {head.stale}" if head.stale else ""
-    return safe(f"{head.name} of run {head.run} is at revision {head.revision}, by {head.by}{stale}")
+def _describe_envelope(envelope: Envelope) -> str:
+    text = f"{envelope.name} of run {envelope.run} is at revision {envelope.revision}, by {envelope.by}"
+    if envelope.stale:
+        text += f"; stale, since {envelope.stale}"
+    return safe(text)
 
 
 def describe_spec(found: SpecStatus) -> str:
-    phases = [(safe(each.phase), status_word(each.status), _lack(each)) for each in found.phases]
-    saved = [
-        (
-            safe(each.name),
-            str(each.revision),
-            safe(each.by),
-            status_word("stale") + safe(f": {each.stale}") if each.stale else "current",
-        )
-        for each in found.artifacts
+    """Format a run's phases and artifacts as two tables, followed by its questions and next step."""
+    phases = [
+        (safe(phase.phase), format_status(phase.status), _explain_phase(phase)) for phase in found.phases
     ]
     sections = [
         safe(f"Run {found.run} ({found.workflow}) is {found.state}"),
-        table(("PHASE", "STATUS", "WHY"), phases),
+        format_table(("PHASE", "STATUS", "WHY"), phases),
     ]
-    sections += [table(("ARTIFACT", "REVISION", "BY", "STANDING"), saved)] if saved else []
-    return "\n\n".join(sections + _remarks(found))
+    artifacts = []
+    for artifact in found.artifacts:
+        freshness = "current"
+        if artifact.stale:
+            freshness = format_status("stale") + safe(f": {artifact.stale}")
+        artifacts.append((safe(artifact.name), str(artifact.revision), safe(artifact.by), freshness))
+    if artifacts:
+        sections.append(format_table(("ARTIFACT", "REVISION", "BY", "STANDING"), artifacts))
+    return "\n\n".join(sections + _list_remarks(found))
 
 
-def _lack(phase: PhaseStatus) -> str:
-    return first_line(phase.reason or (f"needs {', '.join(phase.missing)}" if phase.missing else ""), 100)
+def _explain_phase(phase: PhaseStatus) -> str:
+    if phase.missing and not phase.reason:
+        return first_line(f"needs {', '.join(phase.missing)}", 100)
+    return first_line(phase.reason or "", 100)
 
 
 def _describe_next(phase: NextPhase) -> str:
     lines = [styled(safe(f"The phase {phase.phase} is ready."), bold=True), safe(phase.instructions)]
-    lines += [safe(f"It reads: {', '.join(phase.inputs)}")] if phase.inputs else []
+    if phase.inputs:
+        lines.append(safe(f"It reads: {', '.join(phase.inputs)}"))
     for name in phase.outputs:
-        form = (
-            f"JSON or YAML that fits {json.dumps(phase.formats[name])}"
-            if name in phase.formats
-            else "Markdown"
-        )
+        form = "Markdown"
+        if name in phase.formats:
+            form = f"JSON or YAML that fits {json.dumps(phase.formats[name])}"
         lines.append(safe(f"It saves `{name}`, as {form}"))
     return "\n".join(filter(None, lines))
 
 
-def _remarks(found: SpecStatus) -> list[str]:
-    warnings = [f"{styled('Warning:', 'yellow')} {safe(warning)}" for warning in found.warnings]
-    return [
-        *map(describe_question, found.questions),
-        *warnings,
-        *([next_step(found.hint)] if found.hint else []),
-    ]
+def _list_remarks(found: SpecStatus) -> list[str]:
+    remarks = [describe_question(question) for question in found.questions]
+    remarks += [f"{styled('Warning:', 'yellow')} {safe(warning)}" for warning in found.warnings]
+    if found.hint:
+        remarks.append(next_step(found.hint))
+    return remarks

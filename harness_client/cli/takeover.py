@@ -1,3 +1,5 @@
+"""The `hctl takeover` command, which pauses a run, so that the user can work on it by hand."""
+
 import shlex
 import signal
 import subprocess
@@ -5,9 +7,9 @@ import subprocess
 import click
 import msgspec
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
-from harness_client.cli.run_text import next_step, run_argument, state_of
+from harness_client.cli.run_text import format_state, next_step, run_argument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import ShowRun, Takeover, TakeOverRun
 
@@ -16,7 +18,7 @@ from harness_protocol.runs import ShowRun, Takeover, TakeOverRun
 @run_argument
 @click.option("--conversation", is_flag=True, help="Open the agent's own conversation, not a shell.")
 @click.option("--here", is_flag=True, help="Check the run's branch out in your own checkout.")
-@invoked
+@pass_invocation
 def takeover(invocation: Invocation, run: str | None, conversation: bool, here: bool) -> None:
     """Pause a run, and work on it yourself.
 
@@ -34,26 +36,28 @@ def takeover(invocation: Invocation, run: str | None, conversation: bool, here: 
             "The agent's conversation belongs to its worktree, so it cannot go with --here."
         )
     taken = invocation.call(TakeOverRun(cwd=invocation.cwd, env=invocation.env, run=run, here=here))
-    found, is_in_worktree = taken.run, taken.folder == taken.run.worktree
-    where = (
-        f"Its worktree is {taken.folder}" if is_in_worktree else f"{taken.folder} is now on {found.branch}"
-    )
-    # The environment is the caller's own, and may hold credentials.
+    found = taken.run
+    is_in_worktree = taken.folder == found.worktree
+    where = f"{taken.folder} is now on {found.branch}"
+    if is_in_worktree:
+        where = f"Its worktree is {taken.folder}"
+    # The result's environment is not printed, since it may hold the caller's credentials.
     shown = msgspec.structs.asdict(found) | {"folder": taken.folder, "conversation": taken.conversation}
-    invocation.print(shown, lambda: f"Run {found.id} is {state_of(found)}. {safe(where)}.")
+    invocation.print(shown, lambda: f"Run {found.id} is {format_state(found)}. {safe(where)}.")
     if conversation and not taken.conversation:
         invocation.say(f"The agent `{found.agent}` has no conversation to open.")
     elif conversation and taken.conversation and not invocation.can_ask:
         invocation.say(f"To open its conversation, run there: {shlex.join(taken.conversation)}")
     if invocation.can_ask and is_in_worktree:
-        _work_in(invocation, taken, taken.conversation if conversation else None)
+        _open_in_worktree(invocation, taken, taken.conversation if conversation else None)
     if not invocation.as_json and invocation.call(ShowRun(run=found.id)).state == "PAUSED":
         click.echo(
             next_step(f"When you are done, `hctl resume {found.id}` commits your edits and checks them.")
         )
 
 
-def _work_in(invocation: Invocation, taken: Takeover, command: list[str] | None) -> None:
+def _open_in_worktree(invocation: Invocation, taken: Takeover, command: list[str] | None) -> None:
+    """Run a command, or else the user's shell, in the run's worktree, and wait for it to end."""
     if command is None:
         command = [taken.env.get("SHELL") or "/bin/sh"]
         invocation.say("Opening a shell there. Leave it with `exit`.")

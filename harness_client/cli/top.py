@@ -1,11 +1,19 @@
+"""The `hctl top` command, which opens the dashboard of `harness_client.tui`."""
+
 import click
 
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 
 
 @click.command()
-@click.option("--all", "-a", "everywhere", is_flag=True, help="Cover every project, as it does outside one.")
-@invoked
+@click.option(
+    "--all",
+    "-a",
+    "everywhere",
+    is_flag=True,
+    help="Cover every project. Outside a project, that is the default.",
+)
+@pass_invocation
 def top(invocation: Invocation, everywhere: bool) -> None:
     """Open the dashboard: what waits for you, runs, memory and health.
 

@@ -1,8 +1,10 @@
+"""The `hctl verify` command, which checks a run again, or runs the checks in the user's own work tree."""
+
 import click
 
 from harness_client.cli import run_text
 from harness_client.cli.follow import follow_to_the_end
-from harness_client.cli.invocation import Invocation, invoked
+from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_protocol.projects import Verification, VerifyProject
 from harness_protocol.runs import ShowRun, VerifyRun
 
@@ -12,7 +14,7 @@ from harness_protocol.runs import ShowRun, VerifyRun
 @click.option(
     "--check", "checks", metavar="CMD", multiple=True, help="Without RUN: use this check. Repeatable."
 )
-@invoked
+@pass_invocation
 def verify(invocation: Invocation, run: str | None, checks: tuple[str, ...]) -> int:
     """Check a run's present tree again, or else your own work tree.
 
@@ -34,11 +36,16 @@ def verify(invocation: Invocation, run: str | None, checks: tuple[str, ...]) -> 
     before = invocation.call(ShowRun(run=run))
     started = invocation.call(VerifyRun(run=before.id, env=invocation.env))
     status = follow_to_the_end(invocation, started, before.cursor)
-    # The run waits for a person then, but what this command found is a failure.
-    return 1 if status == 3 and invocation.call(ShowRun(run=before.id)).state == "PAUSED" else status
+    # Failed checks pause the run, so it waits for a person. But this command's result is a failure.
+    if (
+        status == run_text.EXIT_STATUSES["waiting"]
+        and invocation.call(ShowRun(run=before.id)).state == "PAUSED"
+    ):
+        return 1
+    return status
 
 
 def _describe(result: Verification) -> str:
-    heading = f"Checks on tree {result.tree[:12]} ({run_text.source_of_checks(result.checks_from)}):"
+    heading = f"Checks on tree {result.tree[:12]} ({run_text.describe_checks_source(result.checks_from)}):"
     lines = "\n".join(f"  {run_text.describe_evidence(evidence)}" for evidence in result.evidence)
-    return "\n\n".join([f"{heading}\n{lines}", *run_text.excerpts(result.evidence)])
+    return "\n\n".join([f"{heading}\n{lines}", *run_text.quote_excerpts(result.evidence)])

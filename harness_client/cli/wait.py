@@ -1,7 +1,9 @@
+"""The `hctl wait` command, which follows a run that is already under way."""
+
 import click
 
 from harness_client.cli.follow import follow_to_the_end, set_detached
-from harness_client.cli.invocation import Invocation, Seconds, invoked
+from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
 from harness_client.cli.run_text import run_argument
 from harness_protocol.runs import ShowRun
 
@@ -14,7 +16,7 @@ from harness_protocol.runs import ShowRun
     metavar="SECONDS",
     help="Give up after this long, with status 5.",
 )
-@invoked
+@pass_invocation
 def wait(invocation: Invocation, run: str | None, timeout: float | None) -> int:
     """Follow a run until it is ready, needs you or ends.
 
@@ -29,4 +31,6 @@ def wait(invocation: Invocation, run: str | None, timeout: float | None) -> int:
     found = invocation.call(ShowRun(cwd=invocation.cwd, run=run))
     if invocation.can_ask and timeout is None:
         set_detached(invocation, found, detach=False)
-    return follow_to_the_end(invocation, found, 0 if found.outcome == "working" else found.cursor, timeout)
+    # A working run's progress is shown from its start. A run that has stopped needs only its receipt.
+    after = 0 if found.outcome == "working" else found.cursor
+    return follow_to_the_end(invocation, found, after, timeout)

@@ -1,9 +1,9 @@
-"""Phases, criteria, questions, findings and pull requests, for people."""
+"""Formats phases, criteria, questions, findings and pull requests for people."""
 
 import textwrap
 from collections.abc import Sequence
 
-from harness_client.cli.output import fields, first_line, safe, some, styled, visible
+from harness_client.cli.output import first_few, first_line, format_fields, one_line, safe, styled, visible
 from harness_protocol.artifacts import Link, PhaseStatus, Question, ReviewFinding, Trace
 from harness_protocol.delivery import Proposal
 from harness_protocol.remotes import PullRequest
@@ -17,70 +17,86 @@ _COLOURS = {
 }
 
 
-def status_word(status: str) -> str:
+def format_status(status: str) -> str:
+    """Format a status in its colour."""
     return styled(safe(status).replace("_", " "), _COLOURS.get(status))
 
 
 def describe_route(phases: Sequence[PhaseStatus]) -> str:
-    """Nothing for a route as short as quick's, which the checks' own lines tell."""
-    main = [each for each in phases if "/" not in each.phase]
-    if {each.kind for each in main} <= {"agent", "checks", "pull-request"} and len(main) <= 3:
+    """List a run's phases by status. It is empty for a route as short as quick's, where the checks' lines say it
+    all.
+    """
+    main = [phase for phase in phases if "/" not in phase.phase]
+    if {phase.kind for phase in main} <= {"agent", "checks", "pull-request"} and len(main) <= 3:
         return ""
     by_status: dict[str, list[str]] = {}
-    for each in main:
-        by_status.setdefault(each.status, []).append(safe(each.phase))
+    for phase in main:
+        by_status.setdefault(phase.status, []).append(safe(phase.phase))
     return "\n".join(
-        f"{status_word(status)}: "
+        f"{format_status(status)}: "
         + textwrap.fill(", ".join(names), 80, subsequent_indent="  ", break_on_hyphens=False)
         for status, names in by_status.items()
     )
 
 
 def describe_criteria(traces: Sequence[Trace]) -> str:
+    """List each criterion, where it was stated, and the checks and tests that show it is met."""
     lines = []
     for trace in traces:
         origin = f"{trace.phase or 'a person'} -> {trace.artifact}, revision {trace.revision}"
-        lines.append(f"{safe(trace.id)} {status_word(trace.status)}: {first_line(trace.text, 200)}")
+        lines.append(f"{safe(trace.id)} {format_status(trace.status)}: {first_line(trace.text, 200)}")
         lines.append(styled(safe(f"  stated by {origin}; gate: {trace.gate or 'hctl pr'}"), dim=True))
-        lines += [f"  {_link(link)}" for link in trace.links] or ["  it names no check or test"]
+        lines += [f"  {_describe_link(link)}" for link in trace.links] or ["  it names no check or test"]
     return "\n".join(lines)
 
 
-def _link(link: Link) -> str:
-    facts = [
-        link.test and link.check and f"check {link.check}",
-        link.evidence and f"evidence {link.evidence}",
-    ]
-    where = ", ".join(fact for fact in facts if isinstance(fact, str))
-    what = link.test or f"check {link.check}"
-    return f"{first_line(what, 150)}: {status_word(link.status)}" + (f" ({safe(where)})" if where else "")
+def _describe_link(link: Link) -> str:
+    sources = []
+    if link.test and link.check:
+        sources.append(f"check {link.check}")
+    if link.evidence:
+        sources.append(f"evidence {link.evidence}")
+    subject = link.test or f"check {link.check}"
+    text = f"{first_line(subject, 150)}: {format_status(link.status)}"
+    if sources:
+        text += f" ({safe(', '.join(sources))})"
+    return text
 
 
 def describe_findings(findings: Sequence[ReviewFinding]) -> str:
-    lines = [
-        f"{status_word(each.status)}, {each.severity}: {first_line(each.title, 100)} ({first_line(each.location, 60)})"
-        for each in findings[:10]
-    ]
-    return "\n".join(lines + [f"and {len(findings) - 10} more"] * (len(findings) > 10))
-
-
-def describe_question(question: Question) -> str:
-    lines = [f"{styled(question.id, 'yellow', bold=True)} {visible(question.question)}"]
-    for number, option in enumerate(question.options, 1):
-        mark = styled(" (recommended)", "green") if option.label == question.recommended else ""
-        lines.append(f"  {number}. {some([option.label])[0]}{mark}")
-        lines += [textwrap.indent(visible(option.consequence), "     ")] if option.consequence else []
-    lines += (
-        [styled(textwrap.indent(f"Why: {visible(question.reason)}", "  "), dim=True)]
-        if question.reason
-        else []
-    )
+    """List the first ten findings of a review, one on each line."""
+    lines = []
+    for finding in findings[:10]:
+        summary = f"{first_line(finding.title, 100)} ({first_line(finding.location, 60)})"
+        lines.append(f"{format_status(finding.status)}, {finding.severity}: {summary}")
+    if len(findings) > 10:
+        lines.append(f"and {len(findings) - 10} more")
     return "\n".join(lines)
 
 
-def describe_pull(pull: PullRequest) -> str:
-    checks = f", its checks {status_word(pull.checks)}" * (pull.checks != "none")
-    return f"{safe(pull.url or pull.branch)} ({safe(pull.status)}{checks})"
+def describe_question(question: Question) -> str:
+    """Format a question with its numbered options, and the reason for the recommended one."""
+    lines = [f"{styled(question.id, 'yellow', bold=True)} {visible(question.question)}"]
+    for number, option in enumerate(question.options, 1):
+        line = f"  {number}. {one_line(option.label)}"
+        if option.label == question.recommended:
+            line += styled(" (recommended)", "green")
+        lines.append(line)
+        if option.consequence:
+            lines.append(textwrap.indent(visible(option.consequence), "     "))
+    if question.reason:
+        lines.append(styled(textwrap.indent(f"Why: {visible(question.reason)}", "  "), dim=True))
+    return "\n".join(lines)
+
+
+def describe_pull(pull: PullRequest | None) -> str:
+    """Give a pull request's address and status, or "" if there is none."""
+    if pull is None:
+        return ""
+    status = safe(pull.status)
+    if pull.checks != "none":
+        status += f", its checks {format_status(pull.checks)}"
+    return f"{safe(pull.url or pull.branch)} ({status})"
 
 
 def is_awaiting_publication(run: Run) -> bool:
@@ -88,6 +104,7 @@ def is_awaiting_publication(run: Run) -> bool:
 
 
 def describe_proposal(proposal: Proposal) -> str:
+    """Show a pull request's draft in full, with the hash that authorizes it."""
     draft = proposal.draft
     facts = [
         (
@@ -96,8 +113,8 @@ def describe_proposal(proposal: Proposal) -> str:
         ),
         ("Into", visible(f"{draft.base}, in {draft.repository}")),
         ("Title", visible(draft.title)),
-        ("Warning", "\n".join(some(draft.warnings))),
+        ("Warning", "\n".join(first_few(draft.warnings))),
         ("Hash", proposal.digest[:12]),
     ]
     body = textwrap.indent(visible(draft.body), "  | ", lambda _: True)
-    return f"The pull request of run {draft.run}\n{fields(facts, '  ')}\n\n{body}"
+    return f"The pull request of run {draft.run}\n{format_fields(facts, '  ')}\n\n{body}"

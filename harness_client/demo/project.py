@@ -32,6 +32,8 @@ class PageCountTest(unittest.TestCase):
 
 
 def create_project(root: Path) -> None:
+    """Create the demo's repository at `root`, with one commit."""
+
     def toml_list(*words: str) -> str:
         return json.dumps(words, ensure_ascii=False)
 

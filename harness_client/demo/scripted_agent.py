@@ -8,6 +8,7 @@ FAILING_TEST = "test_a_full_last_page_adds_no_empty_one"
 
 
 def main() -> None:
+    """Read the prompt on stdin. Make the right fix if it names the failing test, and otherwise a wrong one."""
     if FAILING_TEST in sys.stdin.read():
         print(f"[scripted agent] The prompt says that {FAILING_TEST} fails. Rounding up instead.")
         formula = "(item_count + page_size - 1) // page_size"

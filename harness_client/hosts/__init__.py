@@ -1,1 +1,1 @@
-"""Reads the files of the user's own agent programs."""
+"""Reads and edits the files of the hosts: the user's own Claude Code, Codex and OpenCode."""

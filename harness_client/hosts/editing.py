@@ -1,6 +1,10 @@
-"""Merges our entries into a host's files, and takes exactly those out again. It works on text, and writes nothing.
+"""Merges our entries into a host's settings files, and takes exactly those out again.
 
-`made` records what did not exist before: the file itself, an object or array, or a plain value. Only that is removed.
+It works on text, and writes nothing. The user's comments, order and line ends are kept, so that installing and then
+removing leaves a file as it was.
+
+For that, installing appends to the list `made` a path of keys for everything that did not exist before: the file
+itself (the empty path), an object or array, or a plain value. Removing takes out only those.
 """
 
 import json
@@ -16,29 +20,36 @@ from harness_protocol import bounded_toml
 SERVER = "harnessd"
 WHOLE_FILE: list[str] = []
 
-Made = list[list[str]]
+CreatedPaths = list[list[str]]
 
 _OUR_HOOK = re.compile(r"^/usr/bin/env .*hctl'? hook \w+( --hold)?$")
 _NOTE = "# Added by `hctl setup`"
 
 
-class Unfit(Exception):
-    """Why a file is left alone."""
+class UneditableFile(Exception):
+    """Raised for a file that must be left alone. Its text gives the reason, and then what the user can do."""
 
 
-class Document(Protocol):
+class HostFile(Protocol):
+    """A host's file that we add entries to. A text of None stands for a file that does not exist."""
+
     @property
     def path(self) -> Path: ...
 
-    def installed(self, text: str | None, made: Made) -> str | None:
-        """None stands for no file."""
+    def install(self, text: str | None, made: CreatedPaths) -> str | None:
+        """Return the text with our entries in it, and add to `made` what had to be created."""
 
-    def removed(self, text: str, made: Made) -> str | None: ...
+    def remove(self, text: str, made: CreatedPaths) -> str | None:
+        """Return the text without our entries."""
 
 
 @dataclass(frozen=True)
 class Member:
-    """Under `key` in the object at `keys` or, without one, in that array. A `value` of None is not wanted there."""
+    """One entry of ours in a JSON file.
+
+    It lies under `key` in the object at `keys` or, without a key, in the array there. A `value` of None means that
+    no entry of ours should be there.
+    """
 
     keys: tuple[str, ...]
     key: str | None
@@ -46,57 +57,75 @@ class Member:
 
     @property
     def mark(self) -> list[str]:
+        """How `made` records that we added this plain value to its array."""
         return [*self.keys, str(self.value)]
 
-    def ours_in(self, parent: Any, made: Made) -> list[str | int]:
+    @property
+    def parent_type(self) -> type:
         if self.key:
-            return [self.key] if _is_our_server(parent.get(self.key)) else []
-        return [place for place, item in enumerate(parent) if item == self.value and self.mark in made]
+            return dict
+        return list
+
+    def find_ours(self, parent: Any, made: CreatedPaths) -> list[str | int]:
+        """Return the keys or indexes of our entries in the parent object or array."""
+        if not self.key:
+            return [place for place, item in enumerate(parent) if item == self.value and self.mark in made]
+        if _is_our_server(parent.get(self.key)):
+            return [self.key]
+        return []
 
 
 class Hooks(Member):
-    def ours_in(self, parent: Any, made: Made) -> list[str | int]:
+    """Our entry in a host's array of hooks for one event. It is recognized by its command."""
+
+    def find_ours(self, parent: Any, made: CreatedPaths) -> list[str | int]:
         return [place for place, group in enumerate(parent) if _is_our_group(group)]
 
 
 @dataclass(frozen=True)
 class JsonFile:
-    """A host that `is_strict` ignores a whole file that has a comment in it."""
+    """A JSON settings file. If `is_strict`, its host ignores the whole file when that has a comment."""
 
     path: Path
     members: list[Member]
     is_strict: bool
 
-    def installed(self, text: str | None, made: Made) -> str | None:
+    def install(self, text: str | None, made: CreatedPaths) -> str | None:
         if text is None and all(member.value is None for member in self.members):
             return None
-        made += [WHOLE_FILE] if text is None else []
-        text = text or ""
+        if text is None:
+            made.append(WHOLE_FILE)
+            text = ""
         self._load(text, is_strict=self.is_strict)
-        text += "" if re.search(r"(?m)^[^/\n]*\{", text) else "{}\n"
+        has_an_object = re.search(r"(?m)^[^/\n]*\{", text)
+        if not has_an_object:
+            text += "{}\n"
         for member in self.members:
-            text = self._with(text, member, made)
+            text = self._set_member(text, member, made)
         return text
 
-    def removed(self, text: str, made: Made) -> str | None:
+    def remove(self, text: str, made: CreatedPaths) -> str | None:
         for member in self.members:
-            if (parent := self._at(text, member.keys, dict if member.key else list)) is not None:
-                for which in reversed(member.ours_in(parent, made)):
+            parent = self._look_up(text, member.keys, member.parent_type)
+            if parent is not None:
+                for which in reversed(member.find_ours(parent, made)):
                     text = jsonc.remove(text, member.keys, which)
+        # Deepest first, remove the objects and arrays that we created and that are now empty.
         for keys in sorted(filter(None, made), key=len, reverse=True):
-            if self._at(text, keys[:-1], object) and self._at(text, keys, object) in ({}, []):
+            if self._look_up(text, keys[:-1], object) and self._look_up(text, keys, object) in ({}, []):
                 text = jsonc.remove(text, keys[:-1], keys[-1])
-        return (
-            None
-            if WHOLE_FILE in made and set(self._load(text)) <= {"$schema"} and "//" not in _bare(text)
-            else text
-        )
+        if WHOLE_FILE in made and set(self._load(text)) <= {"$schema"} and not _has_comment(text):
+            return None
+        return text
 
-    def _with(self, text: str, member: Member, made: Made) -> str:
-        parent = self._at(text, member.keys, dict if member.key else list)
-        ours = member.ours_in(parent, made) if parent is not None else []
+    def _set_member(self, text: str, member: Member, made: CreatedPaths) -> str:
+        """Return the text with this one entry added, brought up to date or removed."""
+        parent = self._look_up(text, member.keys, member.parent_type)
+        ours = []
+        if parent is not None:
+            ours = member.find_ours(parent, made)
         if ours and member.key and member.value:
-            member = replace(member, value=_updated(parent[member.key], member.value))
+            member = replace(member, value=_update_server(parent[member.key], member.value))
         if [parent[which] for which in ours] == [member.value]:
             return text
         for which in reversed(ours):
@@ -104,126 +133,153 @@ class JsonFile:
         if member.value is None or (not ours and not member.key and member.value in (parent or [])):
             return text
         if not ours and member.key and member.key in (parent or {}):
-            raise Unfit(f"it has a `{member.key}` of your own. Give that another name")
+            raise UneditableFile(f"it has a `{member.key}` of your own. Give that another name")
         for depth in range(1, len(member.keys) + 1):
-            if self._at(text, keys := member.keys[:depth], object) is None:
+            keys = member.keys[:depth]
+            if self._look_up(text, keys, object) is None:
                 is_array = depth == len(member.keys) and not member.key
                 text = jsonc.append(text, keys[:-1], keys[-1], [] if is_array else {})
                 made.append(list(keys))
-        made += [member.mark] if isinstance(member.value, str) else []
+        if isinstance(member.value, str):
+            made.append(member.mark)
         return jsonc.append(text, member.keys, member.key, member.value)
 
-    def _at(self, text: str, keys: jsonc.Keys, kind: type) -> Any:
+    def _look_up(self, text: str, keys: jsonc.Keys, kind: type) -> Any:
+        """Return the value at a path of keys, or None. Unless `kind` is `object`, the value must be of that type."""
         value: Any = self._load(text)
         for depth, key in enumerate(keys, start=1):
             if not isinstance(value, dict) or key not in value:
                 return None
             value = value[key]
-            if kind is not object and not isinstance(value, kind if depth == len(keys) else dict):
-                raise Unfit(f"`{'.'.join(keys[:depth])}` in it is not what its host expects. Mend that")
+            expected = kind if depth == len(keys) else dict
+            if kind is not object and not isinstance(value, expected):
+                raise UneditableFile(
+                    f"`{'.'.join(keys[:depth])}` in it is not what its host expects. Fix that"
+                )
         return value
 
     def _load(self, text: str, *, is_strict: bool = False) -> dict[str, Any]:
         try:
             value = jsonc.loads(text)
         except (ValueError, RecursionError) as error:
-            raise Unfit(f"it is not valid JSON ({error}). Mend that") from None
+            raise UneditableFile(f"it is not valid JSON ({error}). Fix that") from None
         if not isinstance(value, dict):
-            raise Unfit("it is not a JSON object. Mend that")
+            raise UneditableFile("it is not a JSON object. Fix that")
+        if not is_strict:
+            return value
         try:
-            return dict(json.loads(text.removeprefix("\ufeff").strip() or "{}")) if is_strict else value
+            return dict(json.loads(text.removeprefix("\ufeff").strip() or "{}"))
         except ValueError as error:
-            raise Unfit(
-                f"it has a comment or a last comma, so its host ignores all of it ({error}). Mend that"
+            raise UneditableFile(
+                f"it has a comment or a last comma, so its host ignores all of it ({error}). Fix that"
             ) from None
 
 
 @dataclass(frozen=True)
 class TomlTable:
-    """Our server in Codex's config.toml."""
+    """The table for our MCP server in Codex's config.toml."""
 
     path: Path
     table: dict[str, Any]
 
-    def installed(self, text: str | None, made: Made) -> str | None:
-        made += [WHOLE_FILE] if text is None else []
-        present = self._server(text := text or "")
+    def install(self, text: str | None, made: CreatedPaths) -> str | None:
+        if text is None:
+            made.append(WHOLE_FILE)
+            text = ""
+        present = self._read_server(text)
         if present is not None and not _is_our_server(present):
-            raise Unfit(f"it has a server `{SERVER}` of your own. Give that another name")
+            raise UneditableFile(f"it has a server `{SERVER}` of your own. Give that another name")
         if present is None:
-            lines = [
-                "",
-                _NOTE,
-                f"[mcp_servers.{SERVER}]",
-                *(f"{k} = {_toml(v)}" for k, v in self.table.items()),
-                "",
-            ]
-            text += ("\r\n" if "\r\n" in text else "\n").join(lines)
-            self._server(text)
-        elif (wanted := _updated(present, self.table)) != present:
-            import tomlkit
+            return self._append_table(text)
+        return self._update_table(text, present)
 
-            document: Any = tomlkit.parse(text.removeprefix("\ufeff"))
-            document["mcp_servers"][SERVER].update({k: v for k, v in wanted.items() if present.get(k) != v})
-            text = "\ufeff" * text.startswith("\ufeff") + tomlkit.dumps(document)
+    def remove(self, text: str, made: CreatedPaths) -> str | None:
+        if _is_our_server(self._read_server(text)):
+            text = self._cut_table(text)
+        if WHOLE_FILE in made and not text.strip():
+            return None
         return text
 
-    def removed(self, text: str, made: Made) -> str | None:
-        text = self._without(text) if _is_our_server(self._server(text)) else text
-        return None if WHOLE_FILE in made and not text.strip() else text
+    def _append_table(self, text: str) -> str:
+        settings = [f"{key} = {_format_toml(value)}" for key, value in self.table.items()]
+        newline = "\r\n" if "\r\n" in text else "\n"
+        text += newline.join(["", _NOTE, f"[mcp_servers.{SERVER}]", *settings, ""])
+        # This raises if the file cannot take the table, as when `mcp_servers` is an inline one.
+        self._read_server(text)
+        return text
 
-    def _without(self, text: str) -> str:
-        """Our table goes up to its last key. Comments after that belong to what follows."""
+    def _update_table(self, text: str, present: dict[str, Any]) -> str:
+        wanted = _update_server(present, self.table)
+        if wanted == present:
+            return text
+        import tomlkit
+
+        document: Any = tomlkit.parse(text.removeprefix("\ufeff"))
+        changes = {key: value for key, value in wanted.items() if present.get(key) != value}
+        document["mcp_servers"][SERVER].update(changes)
+        if text.startswith("\ufeff"):
+            return "\ufeff" + tomlkit.dumps(document)
+        return tomlkit.dumps(document)
+
+    def _cut_table(self, text: str) -> str:
+        """Cut our table out, up to its last key. Comments after that belong to what follows."""
         header = rf"\[mcp_servers\.{SERVER}(?:\.[^\]\n]+)?\].*(?:\n|\Z)"
         keys = r"(?:(?:[ \t]*(?:#.*)?\r?\n)*[ \t]*[^#\[\s].*(?:\n|\Z))*"
         ours = rf"(?m)(?:\r?\n{_NOTE}\r?\n|^){header}{keys}"
 
         def gap(table: re.Match[str]) -> str:
-            """What follows must still start on a line of its own."""
-            return "\n" * (table.end() < len(text) and text[: table.start()][-1:] not in ("", "\n"))
+            """Keep what follows the table on a line of its own."""
+            starts_a_line = text[: table.start()][-1:] in ("", "\n")
+            if table.end() < len(text) and not starts_a_line:
+                return "\n"
+            return ""
 
-        rest, wanted = re.sub(ours, gap, text), bounded_toml.loads(text.removeprefix("\ufeff"))
+        rest = re.sub(ours, gap, text)
+        # The pattern may have cut wrongly, so check that the rest parses to the same settings, less our table.
+        wanted = bounded_toml.loads(text.removeprefix("\ufeff"))
         del wanted["mcp_servers"][SERVER]
         with suppress(ValueError):
             if {"mcp_servers": {}} | bounded_toml.loads(rest.removeprefix("\ufeff")) == wanted:
                 return rest
-        raise Unfit(f"our table in it has been rewritten. Take [mcp_servers.{SERVER}] out by hand")
+        raise UneditableFile(f"our table in it has been rewritten. Take [mcp_servers.{SERVER}] out by hand")
 
-    def _server(self, text: str) -> dict[str, Any] | None:
+    def _read_server(self, text: str) -> dict[str, Any] | None:
         try:
             return dict(bounded_toml.loads(text.removeprefix("\ufeff"))["mcp_servers"][SERVER])
         except KeyError:
             return None
         except (ValueError, TypeError, RecursionError) as error:
-            raise Unfit(
-                f"it is not valid TOML, or cannot take another table of `mcp_servers` ({error}). Mend that"
+            raise UneditableFile(
+                f"it is not valid TOML, or cannot take another table of `mcp_servers` ({error}). Fix that"
             ) from None
 
 
 @dataclass(frozen=True)
 class OwnFile:
-    """One that is ours alone, and known by its first line."""
+    """A file that is ours alone. It is recognized by its first line."""
 
     path: Path
     text: str
 
-    def installed(self, text: str | None, made: Made) -> str | None:
-        if text is not None and self.removed(text, made) is not None:
-            raise Unfit("it is a file of your own. Give it another name")
+    def install(self, text: str | None, made: CreatedPaths) -> str | None:
+        if text is not None and self.remove(text, made) is not None:
+            raise UneditableFile("it is a file of your own. Give it another name")
         return self.text
 
-    def removed(self, text: str, made: Made) -> str | None:
-        return None if text.startswith(self.text.partition(",")[0]) else text
+    def remove(self, text: str, made: CreatedPaths) -> str | None:
+        if text.startswith(self.text.partition(",")[0]):
+            return None
+        return text
 
 
-def _updated(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
-    """How to start the server is ours to say. Whatever else the user has set in its entry stays."""
+def _update_server(present: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """Bring our server's entry up to date. We set how it starts, and whatever else the user has set stays."""
     updated = present | {key: ours[key] for key in ("command", "args") if key in ours}
     for key in {"env", "environment"} & set(ours):
-        own = present.get(key) if isinstance(present.get(key), dict) else {}
-        updated[key] = {name: value for name, value in (own or {}).items() if name != "HARNESSD_HOME"} | ours[
-            key
-        ]
+        variables = {}
+        if isinstance(present.get(key), dict):
+            variables = {name: value for name, value in present[key].items() if name != "HARNESSD_HOME"}
+        updated[key] = variables | ours[key]
     return updated
 
 
@@ -241,11 +297,12 @@ def _is_our_server(entry: Any) -> bool:
     return False
 
 
-def _bare(text: str) -> str:
-    return re.sub(r'"(?:\\.|[^"\\])*"', "", text).replace("/*", "//")
+def _has_comment(text: str) -> bool:
+    outside_strings = re.sub(r'"(?:\\.|[^"\\])*"', "", text)
+    return "//" in outside_strings or "/*" in outside_strings
 
 
-def _toml(value: object) -> str:
+def _format_toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {_format_toml(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)

@@ -16,18 +16,18 @@ _EXTRAS = (re.compile(rf"({_STRING})|{_COMMENT}", re.DOTALL), re.compile(rf"({_S
 
 @dataclass
 class _Node:
-    """`lead` is where its key starts, if it has one, and `comma` where the one after it is."""
+    """Where one JSON value lies in the text."""
 
     start: int
     end: int
-    lead: int
+    lead: int  # where its key starts, or else `start`
     key: str | None = None
-    comma: int | None = None
+    comma: int | None = None  # where the comma after it is
     children: list["_Node"] = field(default_factory=list)
 
 
 def loads(text: str) -> Any:
-    """Raises ValueError."""
+    """Parse JSON that may have comments and trailing commas. A blank text is an empty object. Raises ValueError."""
     text = text.removeprefix("\ufeff")
     for pattern in _EXTRAS:
         text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
@@ -35,41 +35,56 @@ def loads(text: str) -> Any:
 
 
 def append(text: str, keys: Keys, key: str | None, value: object) -> str:
-    """As the last member of the object at `keys` or, without a `key`, the last item of that array."""
+    """Add a value as the last member of the object at `keys` or, without a `key`, as the last item of that array."""
     parent = _find(text, keys)
-    unit = found[1] if (found := re.search(r"\n([ \t]+)\S", text)) else "  "
+    first_indent = re.search(r"\n([ \t]+)\S", text)
+    unit = first_indent[1] if first_indent else "  "
     newline = "\r\n" if "\r\n" in text else "\n"
     outer = newline + unit * len(keys)
-    member = (f"{json.dumps(key)}: " if key else "") + json.dumps(value, indent=unit, ensure_ascii=False)
+    member = json.dumps(value, indent=unit, ensure_ascii=False)
+    if key:
+        member = f"{json.dumps(key)}: {member}"
     member = outer + unit + member.replace("\n", outer + unit)
-    # After any comment, which belongs to what is before it.
+
+    # Insert after any comment, which belongs to what is before it.
     at = len(text[: parent.end - 1].rstrip())
-    closing = outer if text[at : parent.end - 1] == "" and not parent.children else ""
-    last = parent.children[-1] if parent.children else None
-    if last and last.comma is None:
+    if not parent.children:
+        if at == parent.end - 1:
+            member += outer
+        return f"{text[:at]}{member}{text[at:]}"
+    last = parent.children[-1]
+    if last.comma is None:
         return f"{text[: last.end]},{text[last.end : at]}{member}{text[at:]}"
-    return f"{text[:at]}{member}{',' if last else ''}{closing}{text[at:]}"
+    return f"{text[:at]}{member},{text[at:]}"
 
 
 def remove(text: str, keys: Keys, which: str | int) -> str:
-    """A member, by its key, or an item, by its place."""
+    """Remove a member by its key, or an item by its index, from the object or array at `keys`."""
     parent = _find(text, keys)
-    place = (
-        which
-        if isinstance(which, int)
-        else max(n for n, each in enumerate(parent.children) if each.key == which)
-    )
-    node, start = parent.children[place], len(text[: parent.children[place].lead].rstrip())
-    rest = text[node.end :] if node.comma is None else text[node.end : node.comma] + text[node.comma + 1 :]
-    if node.comma is None and place and (comma := parent.children[place - 1].comma) is not None:
-        before = text[:comma] + text[comma + 1 : start]
+    if isinstance(which, int):
+        place = which
     else:
-        before = text[:start]
+        place = max(index for index, child in enumerate(parent.children) if child.key == which)
+    node = parent.children[place]
+    start = len(text[: node.lead].rstrip())
+
+    # One comma goes with it: its own, or else the one before it.
+    before = text[:start]
+    rest = text[node.end :]
+    if node.comma is not None:
+        rest = text[node.end : node.comma] + text[node.comma + 1 :]
+    elif place:
+        comma = parent.children[place - 1].comma
+        if comma is not None:
+            before = text[:comma] + text[comma + 1 : start]
+
     if len(parent.children) == 1 and start == parent.start + 1 and rest.lstrip()[0] in "]}":
         rest = rest.lstrip()
     # Nothing may be drawn into a comment that now ends the line.
-    is_exposed = re.search(r"//[^\n\"]*\Z", before) and not rest.lstrip(" \t").startswith(("\r", "\n"))
-    return before + "\n" * bool(is_exposed) + rest
+    ends_in_comment = re.search(r"//[^\n\"]*\Z", before)
+    if ends_in_comment and not rest.lstrip(" \t").startswith(("\r", "\n")):
+        before += "\n"
+    return before + rest
 
 
 def _find(text: str, keys: Keys) -> _Node:
@@ -81,7 +96,7 @@ def _find(text: str, keys: Keys) -> _Node:
 
 
 def _parse(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Node:
-    """Only for text that `loads` accepts."""
+    """Parse the value that starts at the token `first`. The text must be one that `loads` accepts."""
     node = _Node(first.start(), first.end(), first.start())
     while first[0] in ("{", "[") and (token := next(tokens)):
         if token[0] in ("}", "]"):
@@ -92,7 +107,9 @@ def _parse(first: re.Match[str], tokens: Iterator[re.Match[str]]) -> _Node:
         elif first[0] == "[":
             node.children.append(_parse(token, tokens))
         else:
-            next(tokens)
-            node.children.append(child := _parse(next(tokens), tokens))
-            child.key, child.lead = json.loads(token[0]), token.start()
+            next(tokens)  # the colon
+            child = _parse(next(tokens), tokens)
+            child.key = json.loads(token[0])
+            child.lead = token.start()
+            node.children.append(child)
     return node

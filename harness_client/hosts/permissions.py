@@ -24,77 +24,96 @@ _MAX_FILE_BYTES = 16 * 1024 * 1024
 
 
 @dataclass
-class Found:
-    """`places` are where rules were looked for, and `skipped` says which have no translation."""
+class HostRules:
+    """The rules that were read from one host.
+
+    `places` are where they were looked for, and `skipped` describes those that have no translation.
+    """
 
     places: list[Path]
     rules: list[NewRule] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
 
     def add(self, effect: Any, rule: str | None, written: str, *, everywhere: bool) -> None:
+        """Add a translated rule or, if `rule` is None, note that the host's rule `written` was skipped."""
         if rule and effect in _EFFECTS:
             self.rules.append(NewRule(effect=effect, rule=rule, everywhere=everywhere))
         else:
             self.skipped.append(f"{effect} {written}: no rule of ours means the same")
 
 
-def of_claude(env: Mapping[str, str], cwd: Path) -> Found:
-    users = hosts.config_folder("claude", env) / "settings.json"
-    found = Found(
-        [users, *(_root(cwd) / ".claude" / name for name in ("settings.json", "settings.local.json"))]
+def read_claude_rules(env: Mapping[str, str], cwd: Path) -> HostRules:
+    """Read the `permissions` of Claude Code's user and project settings."""
+    user_path = hosts.config_folder("claude", env) / "settings.json"
+    found = HostRules(
+        [
+            user_path,
+            *(
+                _find_repository_root(cwd) / ".claude" / name
+                for name in ("settings.json", "settings.local.json")
+            ),
+        ]
     )
     for path in found.places:
-        for effect, entries in _table(_table(_read(path, jsonc.loads)).get("permissions")).items():
-            for entry in entries if effect in _EFFECTS and isinstance(entries, list) else ():
-                found.add(effect, _from_claude(str(entry)), str(entry), everywhere=path == users)
-            for folder in map(str, entries) if effect == "additionalDirectories" else ():
-                rule = f"outside:{folder}" if folder.startswith(("/", "~/")) else None
-                found.add("allow", rule, folder, everywhere=path == users)
+        for effect, entries in _as_dict(_as_dict(_read(path, jsonc.loads)).get("permissions")).items():
+            if effect in _EFFECTS and isinstance(entries, list):
+                for entry in map(str, entries):
+                    found.add(effect, _translate_claude(entry), entry, everywhere=path == user_path)
+            elif effect == "additionalDirectories":
+                for folder in map(str, entries):
+                    rule = f"outside:{folder}" if folder.startswith(("/", "~/")) else None
+                    found.add("allow", rule, folder, everywhere=path == user_path)
     return found
 
 
-def of_codex(env: Mapping[str, str], cwd: Path) -> Found:
-    users = hosts.config_folder("codex", env) / "rules"
-    found = Found([users, _root(cwd) / ".codex/rules"])
+def read_codex_rules(env: Mapping[str, str], cwd: Path) -> HostRules:
+    """Read the `prefix_rule` calls in Codex's user and project .rules files."""
+    user_path = hosts.config_folder("codex", env) / "rules"
+    found = HostRules([user_path, _find_repository_root(cwd) / ".codex/rules"])
     for path in (path for folder in found.places for path in sorted(folder.glob("*.rules"))):
         # Starlark's syntax is a part of Python's. Nothing is evaluated but literals.
         for statement in (_read(path, ast.parse) or ast.Module([], [])).body:
-            effect, rules = _from_codex(statement)
+            effect, rules = _translate_codex(statement)
             for rule in rules or [None]:
-                found.add(effect, rule, ast.unparse(statement), everywhere=path.parent == users)
+                found.add(effect, rule, ast.unparse(statement), everywhere=path.parent == user_path)
     return found
 
 
-def of_opencode(env: Mapping[str, str], cwd: Path) -> Found:
-    users = hosts.config_folder("opencode", env)
-    found = Found(
-        [folder / f"opencode.{suffix}" for folder in (users, _root(cwd)) for suffix in ("json", "jsonc")]
+def read_opencode_rules(env: Mapping[str, str], cwd: Path) -> HostRules:
+    """Read the `permission` table of OpenCode's user and project settings."""
+    user_path = hosts.config_folder("opencode", env)
+    found = HostRules(
+        [
+            folder / f"opencode.{suffix}"
+            for folder in (user_path, _find_repository_root(cwd))
+            for suffix in ("json", "jsonc")
+        ]
     )
     for path in found.places:
-        for tool, setting in _table(_table(_read(path, jsonc.loads)).get("permission")).items():
+        for tool, setting in _as_dict(_as_dict(_read(path, jsonc.loads)).get("permission")).items():
             patterns = setting if isinstance(setting, dict) else {"*": setting}
             for pattern, effect in patterns.items():
-                # There, later rules make exceptions to such a one; here, nothing lifts a restriction.
+                # In OpenCode, later rules make exceptions to a catch-all. In our policy, nothing lifts a restriction.
                 is_fallback = pattern == "*" and (
                     effect == "ask" or (effect == "deny" and "allow" in patterns.values())
                 )
-                rule = None if is_fallback else _from_opencode(tool, pattern)
-                found.add(effect, rule, f"{tool} {pattern}", everywhere=path.parent == users)
+                rule = None if is_fallback else _translate_opencode(tool, pattern)
+                found.add(effect, rule, f"{tool} {pattern}", everywhere=path.parent == user_path)
     return found
 
 
-READERS = {"claude": of_claude, "codex": of_codex, "opencode": of_opencode}
+READERS = {"claude": read_claude_rules, "codex": read_codex_rules, "opencode": read_opencode_rules}
 
 
-def _from_claude(entry: str) -> str | None:
+def _translate_claude(entry: str) -> str | None:
     tool, _, pattern = entry.strip().removesuffix(")").partition("(")
     match tool.lower():
         case "bash":
-            return _shell(re.sub(r":\*$", " *", pattern))
+            return _translate_shell(re.sub(r":\*$", " *", pattern))
         case "read" | "glob" | "grep":
-            return _path("read", pattern)
+            return _translate_path("read", pattern)
         case "edit" | "write" | "multiedit" | "notebookedit":
-            return _path("edit", pattern)
+            return _translate_path("edit", pattern)
         case "webfetch" if "/" not in pattern:
             return f"network:{pattern.removeprefix('domain:') or '*'}"
         case "websearch":
@@ -102,7 +121,7 @@ def _from_claude(entry: str) -> str | None:
     return None
 
 
-def _from_codex(statement: ast.stmt) -> tuple[str, list[str | None]]:
+def _translate_codex(statement: ast.stmt) -> tuple[str, list[str | None]]:
     match statement:
         case ast.Expr(ast.Call(ast.Name("prefix_rule"), [], keywords)):
             try:
@@ -118,13 +137,15 @@ def _from_codex(statement: ast.stmt) -> tuple[str, list[str | None]]:
     return "the rule", []
 
 
-def _from_opencode(tool: str, pattern: str) -> str | None:
+def _translate_opencode(tool: str, pattern: str) -> str | None:
     pattern = re.sub(r"^\$HOME\b", "~", pattern)
     match tool:
         case "bash":
-            return _shell(pattern)
+            return _translate_shell(pattern)
         case "read" | "edit":
-            return _path(tool, "/" * pattern.startswith("/") + pattern)
+            if pattern.startswith("/"):
+                pattern = "/" + pattern
+            return _translate_path(tool, pattern)
         case "external_directory" if pattern.startswith(("/", "~/")):
             return f"outside:{pattern}"
         case "webfetch" if pattern == "*":
@@ -134,8 +155,10 @@ def _from_opencode(tool: str, pattern: str) -> str | None:
     return None
 
 
-def _shell(pattern: str) -> str | None:
-    """A rule is about one command. Their last `*` also stands for further words."""
+def _translate_shell(pattern: str) -> str | None:
+    """Translate a shell pattern, or return None if it has more than one command. The hosts' last `*` spans words
+    too.
+    """
     pattern = re.sub(r"(?<=\w)\*$", "* *", pattern)
     try:
         lexer = shlex.shlex(pattern, posix=True, punctuation_chars=True)
@@ -143,23 +166,28 @@ def _shell(pattern: str) -> str | None:
         is_compound = any(word and not word.strip("();<>|&") for word in lexer)
     except ValueError:
         return None
-    return None if is_compound else f"shell:{pattern.strip() or '*'}"
+    if is_compound:
+        return None
+    return f"shell:{pattern.strip() or '*'}"
 
 
-def _path(action: str, pattern: str) -> str | None:
-    """`//` starts an absolute path, and `/` or `./` one from the project's root."""
+def _translate_path(action: str, pattern: str) -> str | None:
+    """Translate a path pattern, in which `//` starts an absolute path, and `/` or `./` one from the project's root."""
     if pattern.startswith(("//", "~/")):
         return f"outside:{action} {pattern.removeprefix('/').removesuffix('/**')}"
     if ".." in pattern.split("/") or pattern.startswith("~") or pattern.endswith("\\"):
         return None
-    return f"{action}:{pattern.removeprefix('.') if pattern.startswith('./') else pattern or '*'}"
+    if pattern.startswith("./"):
+        pattern = pattern.removeprefix(".")
+    return f"{action}:{pattern or '*'}"
 
 
-def _root(cwd: Path) -> Path:
+def _find_repository_root(cwd: Path) -> Path:
     return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), cwd)
 
 
 def _read(path: Path, parse: Callable[[str], T]) -> T | None:
+    """Parse a settings file, or return None if there is none."""
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             message = f"{path} is over {_MAX_FILE_BYTES >> 20} MiB."
@@ -169,9 +197,9 @@ def _read(path: Path, parse: Callable[[str], T]) -> T | None:
         return None
     except (OSError, ValueError, SyntaxError, RecursionError) as error:
         raise HarnessError(
-            ErrorCode.INVALID_CONFIG, f"{path} cannot be read: {error}.", "Mend it, and save it as UTF-8."
+            ErrorCode.INVALID_CONFIG, f"{path} cannot be read: {error}.", "Fix it, and save it as UTF-8."
         ) from None
 
 
-def _table(value: object) -> dict[str, Any]:
+def _as_dict(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}

@@ -15,7 +15,10 @@ _TIMEOUT_S = 20.0
 def converse(
     argv: Sequence[str], env: Mapping[str, str], cwd: str, calls: Sequence[tuple[str, object]]
 ) -> Any:
-    """The result of the last call. One that ends in `initialized` is a notification. Raises OSError."""
+    """Start a program, send it these calls in order, and return the last one's result. Raises OSError.
+
+    A method whose name ends in `initialized` is sent as a notification.
+    """
     pipes: dict[str, Any] = {
         "stdin": subprocess.PIPE,
         "stdout": subprocess.PIPE,
@@ -27,7 +30,8 @@ def converse(
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-        (timer := threading.Timer(_TIMEOUT_S, end)).start()
+        timer = threading.Timer(_TIMEOUT_S, end)
+        timer.start()
         try:
             return [_call(process, number, *call) for number, call in enumerate(calls)][-1]
         finally:
@@ -38,9 +42,9 @@ def converse(
 def _call(process: "subprocess.Popen[bytes]", number: int, method: str, params: object) -> Any:
     assert process.stdin and process.stdout
     is_notification = method.endswith("initialized")
-    message = {"jsonrpc": "2.0", "method": method, "params": params} | (
-        {} if is_notification else {"id": number}
-    )
+    message = {"jsonrpc": "2.0", "method": method, "params": params}
+    if not is_notification:
+        message["id"] = number
     os.write(process.stdin.fileno(), json.dumps(message).encode() + b"\n")
     if is_notification:
         return None

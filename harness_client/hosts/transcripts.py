@@ -1,4 +1,8 @@
-"""Reads the conversations that Claude Code, Codex and OpenCode have stored. A row not understood is skipped."""
+"""Reads the conversations that Claude Code, Codex and OpenCode have stored.
+
+It keeps what a hook would have kept: typed prompts, final answers and summaries of tool calls. The formats are the
+hosts' own and may change, so a row that is not understood is counted and skipped.
+"""
 
 import hashlib
 import json
@@ -20,13 +24,15 @@ from harness_protocol import hosts
 from harness_protocol.calls import Cwd
 from harness_protocol.conversations import ConversationId, Host, Row
 
-_ODD_ROW = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+_ROW_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 _MAX_LINE_BYTES = 32 * 1024 * 1024
 _IDENTITY = msgspec.json.Decoder(tuple[ConversationId, Cwd, str])
 
 
 @dataclass
 class Transcript:
+    """One conversation, as it is built up row by row. `unreadable` counts the rows that were skipped."""
+
     conversation: str = ""
     cwd: str = ""
     branch: str = ""
@@ -35,30 +41,41 @@ class Transcript:
     _has_answer_last: bool = False
 
     def identify(self, conversation: Any, cwd: Any, branch: Any) -> None:
-        """What the daemon would refuse must fail here, where it costs one row and not the conversation."""
+        """Set the conversation's id, folder and branch.
+
+        They are validated here, where a bad value costs one row. In the daemon it would cost the whole
+        conversation.
+        """
         facts = conversation, self.cwd or cwd, branch or ""
         if facts != (self.conversation, self.cwd, self.branch):
             self.conversation, self.cwd, self.branch = _IDENTITY.decode(msgspec.json.encode(facts))
 
     def add(self, row_id: str, role: Any, text: str, at: str | None, output: str = "") -> None:
+        """Add a message, unless it is blank or a prompt that no person typed."""
         if role not in ("user", "assistant", "tool"):
             raise ValueError(role)
         if role != "user":
             self.note_work()
         if text.strip() and (role != "user" or events.is_typed(text)):
             self.rows.append(
-                Row(id=_short(row_id), role=role, text=_text(text), output=_text(output), at=_time(at))
+                Row(
+                    id=_short_hash(row_id),
+                    role=role,
+                    text=_clean_text(text),
+                    output=_clean_text(output),
+                    at=_parse_time(at),
+                )
             )
         self._has_answer_last = role == "assistant" and bool(text.strip())
 
     def note_work(self) -> None:
-        """What an agent said before it went on working was not its answer, and a hook would not have kept it."""
+        """Note that the agent went on working. What it said just before was then not its answer, and is dropped."""
         if self._has_answer_last:
             self.rows.pop()
         self._has_answer_last = False
 
     def note_unreadable(self) -> None:
-        """The row may have been a prompt, so what came before it stands as an answer."""
+        """Count a row that was not understood. It may have been a prompt, so the message before it stays an answer."""
         self.unreadable += 1
         self._has_answer_last = False
 
@@ -68,8 +85,10 @@ class Transcript:
 
 
 @dataclass(frozen=True)
-class Stored:
-    """One conversation of a host's. Its `stamp` changes when it does."""
+class StoredConversation:
+    """A conversation that a host has stored, not yet read. `origin` identifies it, and `stamp` changes when it
+    does.
+    """
 
     host: Host
     origin: str
@@ -78,66 +97,81 @@ class Stored:
     read: Callable[[], Transcript]
 
 
-def find(host: Host, env: Mapping[str, str]) -> list[Stored]:
-    """Oldest first. Those of subagents are left out."""
+def find(host: Host, env: Mapping[str, str]) -> list[StoredConversation]:
+    """List a host's stored conversations, oldest first. Those of subagents are left out."""
     if host == "opencode":
-        return _of_opencode(hosts.opencode_database(env))
-    pattern, take = (
-        ("projects/*/*.jsonl", _take_claude) if host == "claude" else ("*sessions/**/*.jsonl", _take_codex)
-    )
+        return _find_opencode(hosts.opencode_database(env))
+    if host == "claude":
+        pattern = "projects/*/*.jsonl"
+        add_row = _add_claude_row
+    else:
+        pattern = "*sessions/**/*.jsonl"
+        add_row = _add_codex_row
     found = []
     for path in hosts.config_folder(host, env).glob(pattern):
         with suppress(OSError):
             facts = path.stat()
             stamp = f"{facts.st_mtime_ns}:{facts.st_size}"
             found.append(
-                Stored(
-                    host, _short(f"{host}:{path}"), stamp, facts.st_mtime, partial(_read_lines, path, take)
+                StoredConversation(
+                    host,
+                    _short_hash(f"{host}:{path}"),
+                    stamp,
+                    facts.st_mtime,
+                    partial(_read_lines, path, add_row),
                 )
             )
     return sorted(found, key=lambda stored: stored.changed_at)
 
 
-def _read_lines(path: Path, take: Callable[[Transcript, Any, dict[str, Any]], None]) -> Transcript:
-    transcript, memo = Transcript(), dict[str, Any]()
+def _read_lines(path: Path, add_row: Callable[[Transcript, Any, dict[str, Any]], None]) -> Transcript:
+    """Read a JSONL transcript. `add_row` gets each row, with a dictionary in which it may keep state."""
+    transcript = Transcript()
+    memo: dict[str, Any] = {}
     with path.open("rb") as file:
         for line in filter(bytes.strip, iter(partial(file.readline, _MAX_LINE_BYTES), b"")):
             try:
-                take(transcript, json.loads(line), memo)
-            except _ODD_ROW:
+                add_row(transcript, json.loads(line), memo)
+            except _ROW_ERRORS:
                 transcript.note_unreadable()
+            # Skip the rest of a line that is too long.
             while len(line) == _MAX_LINE_BYTES and not line.endswith(b"\n"):
                 line = file.readline(_MAX_LINE_BYTES)
     return transcript
 
 
-def _take_claude(transcript: Transcript, row: Any, calls: dict[str, Any]) -> None:
+def _add_claude_row(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
+    """Add one row of a Claude Code transcript. `memo` holds the tool calls that await their results."""
     is_aside = any(
         row.get(mark) for mark in ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage")
     )
     if row.get("type") not in ("user", "assistant") or is_aside:
         return
     transcript.identify(row["sessionId"], row.get("cwd"), row.get("gitBranch"))
-    content, at = row["message"]["content"], row.get("timestamp")
+    content = row["message"]["content"]
+    at = row.get("timestamp")
     blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    if text := _spoken(blocks):
+    text = _join_text_blocks(blocks)
+    if text:
         transcript.add(row["uuid"], row["type"], text, at)
     for block in blocks:
         if block["type"] == "tool_use":
             transcript.note_work()
-            calls[block["id"]] = block["name"], block["input"]
-        elif block["type"] == "tool_result" and block["tool_use_id"] in calls:
+            memo[block["id"]] = block["name"], block["input"]
+        elif block["type"] == "tool_result" and block["tool_use_id"] in memo:
             result = block.get("content") or ""
-            output = result if isinstance(result, str) else _spoken(result)
-            tool, arguments = calls.pop(block["tool_use_id"])
-            call = events.tool_call(
+            output = result if isinstance(result, str) else _join_text_blocks(result)
+            tool, arguments = memo.pop(block["tool_use_id"])
+            call = events.summarize_tool_call(
                 tool, arguments, output, row["cwd"], has_failed=bool(block.get("is_error"))
             )
             transcript.add_call(block["tool_use_id"], call, at)
 
 
-def _take_codex(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
-    facts, at = row.get("payload") or {}, row.get("timestamp")
+def _add_codex_row(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
+    """Add one row of a Codex transcript."""
+    facts = row.get("payload") or {}
+    at = row.get("timestamp")
     if row.get("type") == "session_meta" and not transcript.conversation:
         transcript.identify(facts["id"], facts["cwd"], (facts.get("git") or {}).get("branch"))
         memo["is_subagent"] = isinstance(facts.get("source"), dict)
@@ -146,30 +180,32 @@ def _take_codex(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
     item = facts["item"]
     row_id = f"{facts.get('turn_id')}:{item['id']}"
     match item["type"]:
-        case "UserMessage" | "AgentMessage" as kind:
-            transcript.add(
-                row_id, "user" if kind == "UserMessage" else "assistant", _spoken(item["content"]), at
-            )
+        case "UserMessage":
+            transcript.add(row_id, "user", _join_text_blocks(item["content"]), at)
+        case "AgentMessage":
+            transcript.add(row_id, "assistant", _join_text_blocks(item["content"]), at)
         case "CommandExecution":
             words = item["command"]
             command = words[-1] if words[1:-1] in (["-c"], ["-lc"]) else shlex.join(words)
-            call = events.tool_call(
+            call = events.summarize_tool_call(
                 "bash", {"command": command}, item.get("aggregated_output"), "", has_failed=False
             )
             transcript.add_call(row_id, call, at)
         case "FileChange" if item.get("status") == "completed":
-            transcript.add_call(row_id, (events.edited(list(item["changes"]), transcript.cwd), ""), at)
+            transcript.add_call(
+                row_id, (events.summarize_edit(list(item["changes"]), transcript.cwd), ""), at
+            )
 
 
-def _of_opencode(database: Path) -> list[Stored]:
+def _find_opencode(database: Path) -> list[StoredConversation]:
     if not database.exists():
         return []
     sql = """SELECT id, directory, (SELECT max(time_updated) || ':' || count(*) FROM part WHERE session_id = session.id)
         FROM session WHERE parent_id IS NULL ORDER BY time_created"""
     return [
-        Stored(
+        StoredConversation(
             "opencode",
-            _short(f"opencode:{session}"),
+            _short_hash(f"opencode:{session}"),
             stamp,
             int(stamp.partition(":")[0]) / 1000,
             partial(_read_opencode, database, session, folder),
@@ -186,25 +222,27 @@ def _read_opencode(database: Path, session: str, folder: str) -> Transcript:
     transcript = Transcript(session, folder)
     for message_json, part_json in _query(database, sql, session):
         try:
-            message, part = json.loads(message_json), json.loads(part_json)
+            message = json.loads(message_json)
+            part = json.loads(part_json)
             at = datetime.fromtimestamp(message["time"]["created"] / 1000, UTC).isoformat()
-            # A fork copies its parent's parts under new ids.
+            # A fork copies its parent's parts under new ids, so a part is identified by its time and content.
             part_id = ascii([at, part.get("callID") or part.get("text")])
             if part["type"] == "text" and not (part.get("synthetic") or message.get("summary") is True):
                 is_whole = message["role"] == "user" or "end" in part.get("time", {"end": 0})
                 transcript.add(part_id, message["role"], part["text"] if is_whole else "", at)
-            elif part["type"] == "tool" and (state := part["state"])["status"] == "completed":
-                call = events.tool_call(
+            elif part["type"] == "tool" and part["state"]["status"] == "completed":
+                state = part["state"]
+                call = events.summarize_tool_call(
                     part["tool"], state["input"], state.get("output"), folder, has_failed=False
                 )
                 transcript.add_call(part_id, call, at)
-        except _ODD_ROW:
+        except _ROW_ERRORS:
             transcript.note_unreadable()
     return transcript
 
 
 def _query(database: Path, sql: str, *values: str) -> Iterator[Any]:
-    """Only these tables are read: others hold credentials."""
+    """Query OpenCode's database, read-only. Read only its conversations' tables: others hold credentials."""
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
             yield from connection.execute(sql, values)
@@ -212,19 +250,19 @@ def _query(database: Path, sql: str, *values: str) -> Iterator[Any]:
         raise OSError(f"{database}: {error}") from None
 
 
-def _spoken(blocks: list[Any]) -> str:
+def _join_text_blocks(blocks: list[Any]) -> str:
     return "\n".join(block["text"] for block in blocks if block["type"].lower() == "text")
 
 
-def _short(name: str) -> str:
+def _short_hash(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
 
 
-def _text(text: str) -> str:
-    return events.bounded(text).encode(errors="replace").decode()
+def _clean_text(text: str) -> str:
+    return events.truncate(text).encode(errors="replace").decode()
 
 
-def _time(written: str | None) -> str | None:
+def _parse_time(written: str | None) -> str | None:
     try:
         return datetime.fromisoformat(written or "").isoformat()
     except ValueError:

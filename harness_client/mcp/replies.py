@@ -1,16 +1,16 @@
-"""The daemon's answers, in few words and within a bound, for a model."""
+"""Formats the daemon's answers for a model: in few words, and within a size limit."""
 
 import json
 import re
 from collections.abc import Iterable
 
-from harness_protocol.artifacts import Envelope
+from harness_protocol.artifacts import Envelope, PhaseStatus
 from harness_protocol.decisions import InboxItem
 from harness_protocol.memories import Memory
 from harness_protocol.recall import Hit
 from harness_protocol.registry import Resolution
 from harness_protocol.runs import Run
-from harness_protocol.specs import SpecStatus
+from harness_protocol.specs import NextPhase, SpecStatus
 
 MAX_CHARS = 12_000
 _HIT_CHARS = 700
@@ -18,106 +18,131 @@ _EXCERPT_CHARS = 3000
 _OUR_TAG = re.compile(r"<(?=[\s/]*harness[-_ ]context)", re.IGNORECASE)
 
 
-def wrapped(parts: Iterable[str | None], if_empty: str = "") -> str:
-    """Marked as data, which also keeps it from being captured again."""
+def wrap(parts: Iterable[str | None], if_empty: str = "") -> str:
+    """Join the parts inside our context tag, which marks them as data and keeps them from being captured again."""
     text = _OUR_TAG.sub("&lt;", "\n\n".join(filter(None, parts))) or if_empty
     if len(text) > MAX_CHARS:
         text = f"{text[:MAX_CHARS]}\n[Cut short. Ask for less, or `get` one item.]"
     return f"<harness-context>\n{text}\n</harness-context>"
 
 
-def hit(found: Hit) -> str:
-    facts = [found.kind, found.role, (found.at or "")[:10], found.stale and f"STALE: {found.stale_reason}"]
-    text = found.text if len(found.text) <= _HIT_CHARS else f"{found.text[:_HIT_CHARS]} [...]"
-    return f"[{found.id}] {_listed(facts)}\n{text}"
+def describe_hit(found: Hit) -> str:
+    """Format a search hit, cut short, under the id by which `get` reads it whole."""
+    facts = [found.kind, found.role, (found.at or "")[:10]]
+    if found.stale:
+        facts.append(f"STALE: {found.stale_reason}")
+    text = found.text
+    if len(text) > _HIT_CHARS:
+        text = f"{text[:_HIT_CHARS]} [...]"
+    return f"[{found.id}] {_join_facts(facts)}\n{text}"
 
 
-def memory(saved: Memory) -> str:
-    facts = [saved.scope, saved.topic, saved.protected and "protected", saved.about, saved.stale_reason]
-    return f"[{saved.id}] memory, {_listed(facts)}\n{saved.text}"
+def describe_memory(saved: Memory) -> str:
+    """Format a memory whole, under its id."""
+    facts = [saved.scope, saved.topic]
+    if saved.protected:
+        facts.append("protected")
+    facts += [saved.about, saved.stale_reason]
+    return f"[{saved.id}] memory, {_join_facts(facts)}\n{saved.text}"
 
 
-def run_line(run: Run) -> str:
-    is_stale = run.state == "READY_FOR_QA" and run.outcome == "unproved"
-    return (
-        f"[{run.id}] {run.state}{' but stale' * is_stale}{', attached' * run.is_attached}: {run.task[:200]}"
-    )
+def describe_run(run: Run) -> str:
+    """Format a run's id, state and task on one line."""
+    state = str(run.state)
+    if run.state == "READY_FOR_QA" and run.outcome == "unproved":
+        state += " but stale"
+    if run.is_attached:
+        state += ", attached"
+    return f"[{run.id}] {state}: {run.task[:200]}"
 
 
-def evidence(run: Run) -> list[str | None]:
-    parts = [
-        f"{run_line(run)}\n{'PROVED' if run.outcome == 'proved' else 'NOT PROVED'}. {run.reason or ''}".strip()
-    ]
+def describe_evidence(run: Run) -> list[str | None]:
+    """Say whether a run is proved, how each check and criterion fared, and what to do next."""
+    verdict = "PROVED" if run.outcome == "proved" else "NOT PROVED"
+    parts = [f"{describe_run(run)}\n{verdict}. {run.reason or ''}".strip()]
     parts += [f"The user has added: {given.text[:1000]}" for given in run.instructions[-3:]]
     for result in run.evidence:
-        excerpt = (result.excerpt or "")[:_EXCERPT_CHARS]
-        parts.append(
-            f"Check {result.check} (`{result.command}`): {_listed([result.status, result.reason])}\n{excerpt}".strip()
-        )
-    parts += [
-        finding.summary for each in run.approvals if each.status == "pending" for finding in each.findings
-    ]
-    parts.append("\n".join(f"{each.id} is {each.status}: {each.text[:200]}" for each in run.criteria))
+        heading = f"Check {result.check} (`{result.command}`): {_join_facts([result.status, result.reason])}"
+        parts.append(f"{heading}\n{(result.excerpt or '')[:_EXCERPT_CHARS]}".strip())
+    for approval in run.approvals:
+        if approval.status == "pending":
+            parts += [finding.summary for finding in approval.findings]
+    parts.append("\n".join(f"{trace.id} is {trace.status}: {trace.text[:200]}" for trace in run.criteria))
     return [*parts, next_step(run)]
 
 
-def envelope(head: Envelope) -> str:
-    return f"{head.name}, revision {head.revision}" + f", STALE: {head.stale}" * bool(head.stale)
+def describe_envelope(artifact: Envelope) -> str:
+    """Name an artifact's revision, and say if it is stale."""
+    text = f"{artifact.name}, revision {artifact.revision}"
+    if artifact.stale:
+        text += f", STALE: {artifact.stale}"
+    return text
 
 
-def spec(found: SpecStatus, run: Run) -> list[str | None]:
-    phases = (
-        f"{each.phase}: {_listed([each.status, each.missing and 'needs ' + ' and '.join(each.missing), each.reason])}"
-        for each in found.phases
-    )
-    parts: list[str | None] = [run_line(run), "\n".join(phases), *found.warnings]
-    parts.append(f"Artifacts: {'; '.join(map(envelope, found.artifacts))}" if found.artifacts else None)
+def describe_spec(found: SpecStatus, run: Run) -> list[str | None]:
+    """List a run's phases and artifacts. For an attached run, also tell the agent what to do and save next."""
+    parts: list[str | None] = [
+        describe_run(run),
+        "\n".join(map(_describe_phase, found.phases)),
+        *found.warnings,
+    ]
+    if found.artifacts:
+        parts.append(f"Artifacts: {'; '.join(map(describe_envelope, found.artifacts))}")
     if found.questions:
-        asked = (f"{each.id} {each.question}" for each in found.questions)
-        return [
-            *parts,
-            *asked,
-            f"Stop, and tell the user: {found.hint} Their decisions will be the artifact `answers`.",
-        ]
-    for phase in found.next if run.is_attached else ():
-        parts.append(
-            f"Next: {phase.phase}. {phase.instructions} It reads: {', '.join(phase.inputs) or 'the code'}."
-        )
-        shapes = {name: f"JSON that fits {json.dumps(schema)}" for name, schema in phase.formats.items()}
-        parts += [
-            f"Save `{name}`, as {shapes.get(name, 'Markdown')}."
-            for name in phase.outputs
-            if name != "questions"
-        ]
-    is_planning = run.is_attached and any(
-        phase.outputs and "progress" not in phase.outputs for phase in found.next
-    )
-    return [*parts, None if is_planning else next_step(run)]
+        parts += [f"{question.id} {question.question}" for question in found.questions]
+        parts.append(f"Stop, and tell the user: {found.hint} Their decisions will be the artifact `answers`.")
+        return parts
+    is_planning = False
+    if run.is_attached:
+        for phase in found.next:
+            parts += _instruct(phase)
+        is_planning = any(phase.outputs and "progress" not in phase.outputs for phase in found.next)
+    if not is_planning:
+        parts.append(next_step(run))
+    return parts
+
+
+def _describe_phase(phase: PhaseStatus) -> str:
+    facts: list[str | None] = [phase.status]
+    if phase.missing:
+        facts.append("needs " + " and ".join(phase.missing))
+    return f"{phase.phase}: {_join_facts([*facts, phase.reason])}"
+
+
+def _instruct(phase: NextPhase) -> list[str]:
+    inputs = ", ".join(phase.inputs) or "the code"
+    lines = [f"Next: {phase.phase}. {phase.instructions} It reads: {inputs}."]
+    shapes = {name: f"JSON that fits {json.dumps(schema)}" for name, schema in phase.formats.items()}
+    for name in phase.outputs:
+        if name != "questions":
+            lines.append(f"Save `{name}`, as {shapes.get(name, 'Markdown')}.")
+    return lines
 
 
 def next_step(run: Run) -> str:
+    """Tell the agent what to do next about a run, or that the next step is the user's."""
     if run.outcome == "working":
         return "It is still working. Call `evidence` again in a while."
-    if run.is_attached and (
-        run.state == "IMPLEMENTING" or (run.state == "READY_FOR_QA" and run.outcome != "proved")
-    ):
-        return "Next: finish or mend the work, and call `verify`."
-    return f"Next, for the user and not for you: {run.hint}" if run.hint else ""
+    is_stale = run.state == "READY_FOR_QA" and run.outcome != "proved"
+    if run.is_attached and (run.state == "IMPLEMENTING" or is_stale):
+        return "Next: finish or fix the work, and call `verify`."
+    if run.hint:
+        return f"Next, for the user and not for you: {run.hint}"
+    return ""
 
 
-def blocker(item: InboxItem) -> str:
+def describe_blocker(item: InboxItem) -> str:
     return f"[{item.run}] {item.state}: {item.task}\n{(item.reason or '')[:500]}\nFor the user: {item.hint}"
 
 
-def resolution(found: Resolution) -> list[str | None]:
+def describe_resolution(found: Resolution) -> list[str | None]:
+    """Give the agent or skill that was chosen, with the reasons, its instructions and its files."""
+    parts: list[str | None] = [f"{found.name}: {'; '.join(found.reasons)}.", found.instructions]
     definition = found.definition
-    files = (
-        definition
-        and definition.attachments
-        and f"Its files, in {definition.path}: {', '.join(definition.attachments)}"
-    )
-    return [f"{found.name}: {'; '.join(found.reasons)}.", found.instructions, files or None]
+    if definition and definition.attachments:
+        parts.append(f"Its files, in {definition.path}: {', '.join(definition.attachments)}")
+    return parts
 
 
-def _listed(facts: Iterable[object]) -> str:
+def _join_facts(facts: Iterable[object]) -> str:
     return ", ".join(str(fact) for fact in facts if fact)

@@ -1,4 +1,8 @@
-"""The tools. Their docstrings are what the model reads. None takes a folder, so none reaches another project."""
+"""The MCP tools.
+
+Their docstrings are the descriptions that the model reads in every session, so they are kept short. No tool takes a
+folder, so none can reach another project.
+"""
 
 import json
 import re
@@ -27,11 +31,14 @@ from harness_protocol.threads import ReadThread
 # Hosts give a tool about a minute.
 _TIMEOUT_S = 45.0
 _MAX_HITS = 15
+# `get` shows the start of this many messages on each side of the one that was asked for.
 _NEIGHBOURS = 2
 _NEIGHBOUR_CHARS = 500
 
 
 class Tools:
+    """The tools of one project. Each public method is one tool, and returns its reply as text."""
+
     def __init__(self, cwd: str, env: Mapping[str, str]) -> None:
         self._cwd = cwd
         self._env = dict(env)
@@ -47,26 +54,27 @@ class Tools:
             kinds=[] if kind == "any" else [kind],
             limit=max(1, min(limit, _MAX_HITS)),
         )
-        return replies.wrapped(
-            map(replies.hit, self._call(request).hits), "Nothing matches. Try other words."
+        return replies.wrap(
+            map(replies.describe_hit, self._call(request).hits), "Nothing matches. Try other words."
         )
 
     def get(self, item: str, offset: int = 0) -> str:
         """Read one item whole, by its id from a search or from context."""
-        thread, _, seq = item.rpartition("#")
-        if not (thread and seq.isdecimal()):
-            return replies.wrapped([_from(replies.memory(self._memory(item)), offset)])
-        after = max(0, int(seq[:15]) - 1 - _NEIGHBOURS)
-        page = self._call(
-            ReadThread(cwd=self._cwd, thread=thread, after=after, limit=1 + 2 * _NEIGHBOURS)
-        ).messages
-        if int(seq[:15]) not in (message.seq for message in page):
+        thread, _, digits = item.rpartition("#")
+        if not (thread and digits.isdecimal()):
+            return replies.wrap([_cut_page(replies.describe_memory(self._load_memory(item)), offset)])
+        seq = int(digits[:15])
+        after = max(0, seq - 1 - _NEIGHBOURS)
+        page = self._call(ReadThread(cwd=self._cwd, thread=thread, after=after, limit=1 + 2 * _NEIGHBOURS))
+        if not any(message.seq == seq for message in page.messages):
             raise ToolError(f"This project has no message {item}. Find ids with `search`.")
-        return replies.wrapped(
-            f"[{thread}#{m.seq}] {m.role}, {m.at[:10]}\n"
-            + (_from(m.text, offset) if m.seq == int(seq[:15]) else m.text[:_NEIGHBOUR_CHARS])
-            for m in page
-        )
+        parts = []
+        for message in page.messages:
+            text = message.text[:_NEIGHBOUR_CHARS]
+            if message.seq == seq:
+                text = _cut_page(message.text, offset)
+            parts.append(f"[{thread}#{message.seq}] {message.role}, {message.at[:10]}\n{text}")
+        return replies.wrap(parts)
 
     def context(self, task: str, budget_tokens: int = 2000) -> str:
         """Get the project's rules and all that bears on a new task."""
@@ -79,35 +87,38 @@ class Tools:
     def runs(self) -> str:
         """List the latest runs: tasks that are proved by the project's checks."""
         listed = self._call(ListRuns(cwd=self._cwd, limit=15)).runs
-        return replies.wrapped(["\n".join(map(replies.run_line, listed))], "This project has no runs.")
+        return replies.wrap(["\n".join(map(replies.describe_run, listed))], "This project has no runs.")
 
     def evidence(self, run: str = "") -> str:
         """See whether a run (by default the latest) is proved, and what failed."""
-        return replies.wrapped(replies.evidence(self._run(run or None)))
+        return replies.wrap(replies.describe_evidence(self._load_run(run or None)))
 
     def spec(self, artifact: str = "", run: str = "", offset: int = 0) -> str:
         """See a run's phases, what they lack and what is next. Or read one artifact."""
-        found = self._run(run or None)
+        found = self._load_run(run or None)
         if not artifact:
-            return replies.wrapped(replies.spec(self._call(ShowSpecStatus(run=found.id)), found))
+            return replies.wrap(replies.describe_spec(self._call(ShowSpecStatus(run=found.id)), found))
         saved = self._call(ShowArtifact(run=found.id, name=artifact)).artifact
-        return replies.wrapped([replies.envelope(saved), _from(saved.text, offset)])
+        return replies.wrap([replies.describe_envelope(saved), _cut_page(saved.text, offset)])
 
     def blockers(self) -> str:
         """List the runs that wait for the user. Only they can approve or merge."""
         items = self._call(ReadInbox(cwd=self._cwd)).items
-        return replies.wrapped(map(replies.blocker, items), "Nothing waits for the user.")
+        return replies.wrap(map(replies.describe_blocker, items), "Nothing waits for the user.")
 
     def resolve(self, kind: Literal["agent", "skill"], name: str = "", task: str = "") -> str:
         """Get one of the user's agents or skills: by name, or the best for a task."""
-        return replies.wrapped(
-            replies.resolution(self._call(Resolve(cwd=self._cwd, kind=kind, name=name or None, task=task)))
+        return replies.wrap(
+            replies.describe_resolution(
+                self._call(Resolve(cwd=self._cwd, kind=kind, name=name or None, task=task))
+            )
         )
 
     def remember(self, text: str, topic: str = "", about: str = "", personal: bool = False) -> str:
         """Save one settled decision or pitfall, with its reason. The same `topic` replaces an earlier one. `about`
         (PATH:FROM-TO) ties it to code. `personal` holds in every project. No secrets or guesses."""
-        if not (text := capture.cleaned(text)):
+        text = capture.cleaned(text)
+        if not text:
             raise ToolError(
                 "Nothing is left of that once private and recalled text is taken out. State the fact anew."
             )
@@ -127,20 +138,20 @@ class Tools:
         )
         if workflow == "sdd":
             return self.spec(run=run.id)
-        return replies.wrapped([replies.run_line(run), run.reason, replies.next_step(run)])
+        return replies.wrap([replies.describe_run(run), run.reason, replies.next_step(run)])
 
     def save_artifact(self, name: str, text: str) -> str:
         """Save an artifact of your run, as `spec` asks."""
         saved = self._call(
             SaveArtifact(cwd=self._cwd, env=self._env, name=name, text=capture.cleaned(text))
         ).artifact
-        return f"{replies.envelope(saved)}\n{self.spec(run=saved.run)}"
+        return f"{replies.describe_envelope(saved)}\n{self.spec(run=saved.run)}"
 
     def ask_user(self, question: str, options: list[str], recommended: str) -> str:
         """Have the user decide. Your run waits for them."""
         asked = {
             "question": question,
-            "options": [{"label": each} for each in options],
+            "options": [{"label": label} for label in options],
             "recommended": recommended,
         }
         return self.save_artifact("questions", json.dumps(asked))
@@ -156,14 +167,15 @@ class Tools:
         run = self._call(VerifyAttached(cwd=self._cwd, env=self._env))
         with suppress(ToolError):
             run = self._call(WaitForRun(run=run.id))
-        return replies.wrapped(replies.evidence(run))
+        return replies.wrap(replies.describe_evidence(run))
 
-    def _memory(self, name: str) -> Memory:
+    def _load_memory(self, name: str) -> Memory:
         if re.search(r":\d+-\d+$", name):
             raise ToolError("That is a part of a file. Read the file itself.")
         return self._call(GetMemory(cwd=self._cwd, id=name), if_absent="Find ids with `search`.")
 
-    def _run(self, name: str | None) -> Run:
+    def _load_run(self, name: str | None) -> Run:
+        """Load a run, and refuse one of another project."""
         with suppress(HarnessError), Client(name="mcp") as client:
             run = client.call(ShowRun(cwd=self._cwd, run=name, timeout_s=_TIMEOUT_S))
             if locate(run.project).is_same_project(locate(self._cwd)):
@@ -171,20 +183,28 @@ class Tools:
         raise ToolError("This project has no such run. List its runs with `runs`.")
 
     def _call(self, call: Call[Result], if_absent: str = "") -> Result:
-        """On a connection of its own, since the daemon may have been restarted, and tools run side by side."""
+        """Send a request, and turn any error into one for the model. `if_absent` is the hint for NOT_FOUND.
+
+        Each call has its own connection, since the daemon may have been restarted, and tools run side by side.
+        """
         call.timeout_s = _TIMEOUT_S
         try:
             own_secrets.mask_in(call)
             with Client(name="mcp") as client:
                 return client.call(call)
         except HarnessError as error:
-            is_ours = error.code in (ErrorCode.UNREACHABLE, ErrorCode.DISCONNECTED, ErrorCode.INTERNAL)
-            hint = "Go on without it, and tell the user to run `hctl doctor`." if is_ours else error.hint
-            hint = if_absent if if_absent and error.code == ErrorCode.NOT_FOUND else hint
+            hint = error.hint
+            if error.code in (ErrorCode.UNREACHABLE, ErrorCode.DISCONNECTED, ErrorCode.INTERNAL):
+                hint = "Go on without it, and tell the user to run `hctl doctor`."
+            elif if_absent and error.code == ErrorCode.NOT_FOUND:
+                hint = if_absent
             raise ToolError(f"{error.message[:2000]} {hint}") from None
 
 
-def _from(text: str, offset: int) -> str:
+def _cut_page(text: str, offset: int) -> str:
+    """Return as much of a text from `offset` on as fits in a reply, and say where the rest starts."""
     start = max(0, offset)
     end = start + replies.MAX_CHARS - 2 * _NEIGHBOURS * (_NEIGHBOUR_CHARS + 300)
-    return text[start:end] + f"\n[There is more: use offset={end}.]" * (end < len(text))
+    if end < len(text):
+        return f"{text[start:end]}\n[There is more: use offset={end}.]"
+    return text[start:end]

@@ -1,1 +1,1 @@
-"""The daemon as a service of systemd or launchd."""
+"""Runs the daemon as a service of systemd or launchd."""

@@ -1,4 +1,4 @@
-"""The text of systemd's units and of launchd's plist. Pure."""
+"""Makes the text of systemd's units and of launchd's plist. It does no I/O."""
 
 import plistlib
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ _STOP_TIMEOUT_S = 30
 
 
 def socket_unit(socket_path: str) -> str:
-    """Here and below, `%` is systemd's. A path of the user's goes through `literal` first."""
+    """Make the socket's unit. systemd expands `%` in units, so a user's path must go through `literal` first."""
     return f"""# {MARK}
 [Unit]
 Description=harnessd's socket
@@ -26,6 +26,7 @@ WantedBy=sockets.target
 
 
 def service_unit(name: str, command: Sequence[str], env: Mapping[str, str]) -> str:
+    """Make the service's unit. As with the socket's, the caller must escape any `%`."""
     variables = "".join(f"Environment={_quoted(f'{key}={value}')}\n" for key, value in env.items())
     return f"""# {MARK}
 [Unit]
@@ -55,6 +56,7 @@ WantedBy=default.target
 
 
 def plist(label: str, command: Sequence[str], env: Mapping[str, str], fatal_log: str | None) -> str:
+    """Make launchd's job. `fatal_log` is the file for the daemon's stderr."""
     job = {
         "Label": label,
         "ProgramArguments": list(command),
@@ -63,11 +65,14 @@ def plist(label: str, command: Sequence[str], env: Mapping[str, str], fatal_log:
         "RunAtLoad": True,
         "ExitTimeOut": _STOP_TIMEOUT_S,
         "ProcessType": "Interactive",
-    } | ({"StandardErrorPath": fatal_log} if fatal_log else {})
+    }
+    if fatal_log:
+        job["StandardErrorPath"] = fatal_log
     return plistlib.dumps(job).decode().replace("<plist ", f"<!-- {MARK} -->\n<plist ", 1)
 
 
 def literal(text: str) -> str:
+    """Escape a text, so that systemd expands nothing in it."""
     return text.replace("%", "%%")
 
 

@@ -8,21 +8,23 @@ from textual.binding import Binding
 from textual.widgets import Footer, Static, TabbedContent, TabPane, Tabs
 
 from harness_client.cli.output import first_line, styled
-from harness_client.cli.status import warnings_of
-from harness_client.tui.knowledge import Agents, Memory
-from harness_client.tui.link import Link
-from harness_client.tui.panel import Panel, Setting, rendered
-from harness_client.tui.runs import Inbox, Runs, Specs
-from harness_client.tui.upkeep import Doctor, Setup, System
+from harness_client.cli.status import list_warnings
+from harness_client.tui.connection import DaemonConnection
+from harness_client.tui.knowledge import AgentsPanel, MemoryPanel
+from harness_client.tui.panel import Panel, PanelContext, to_rich_text
+from harness_client.tui.runs import InboxPanel, RunsPanel, SpecsPanel
+from harness_client.tui.upkeep import DoctorPanel, SetupPanel, SystemPanel
 from harness_protocol.errors import ErrorCode
 from harness_protocol.repositories import locate
 
-_PANELS = (Inbox, Runs, Specs, Memory, Agents, System, Doctor, Setup)
+_PANELS = (InboxPanel, RunsPanel, SpecsPanel, MemoryPanel, AgentsPanel, SystemPanel, DoctorPanel, SetupPanel)
 _WORKING = ("PLANNED", "IMPLEMENTING", "VERIFYING", "PRODUCTION_VALIDATING")
 _ABSENT = (ErrorCode.DISCONNECTED, ErrorCode.NOT_RUNNING, ErrorCode.SHUTTING_DOWN)
 
 
 class Dashboard(App[None]):
+    """The application: a status line above the tabs. Only the tab that is shown is kept up to date."""
+
     TITLE = "hctl top"
     ENABLE_COMMAND_PALETTE = False
     CSS = """
@@ -49,18 +51,19 @@ class Dashboard(App[None]):
 
     def __init__(self, cwd: str, env: Mapping[str, str], *, everywhere: bool = False) -> None:
         super().__init__()
-        self.link = Link(env, self._on_change)
+        self.connection = DaemonConnection(env, self._on_change)
         is_in_git = os.path.exists(os.path.join(locate(cwd).root, ".git"))
-        setting = Setting(self.link, cwd, dict(env), cwd if is_in_git and not everywhere else None)
-        self.panels: list[Panel] = [kind(setting) for kind in _PANELS]
+        scope = cwd if is_in_git and not everywhere else None
+        context = PanelContext(self.connection, cwd, dict(env), scope)
+        self.panels: list[Panel] = [panel_class(context) for panel_class in _PANELS]
         self.health = "Connecting to the daemon..."
-        self._line = Static(rendered(self.health), id="health")
+        self._line = Static(to_rich_text(self.health), id="health")
         self._tabs = TabbedContent()
-        self._place = 0
+        self._tab_index = 0
 
     @property
     def panel(self) -> Panel:
-        return self.panels[self._place]
+        return self.panels[self._tab_index]
 
     def compose(self) -> ComposeResult:
         yield self._line
@@ -71,56 +74,63 @@ class Dashboard(App[None]):
 
     def on_mount(self) -> None:
         self._tabs.query_one(Tabs).can_focus = False
-        self.panel.enter()
-        self.run_worker(self.link.run())
+        self.panel.activate()
+        self.run_worker(self.connection.run())
 
     def action_open(self, number: int) -> None:
         # The widget that has the focus would pull its own tab back.
         self.set_focus(None)
         self._tabs.active = f"tab-{number}"
-        self.call_after_refresh(self.panels[number - 1].enter)
+        self.call_after_refresh(self.panels[number - 1].activate)
 
     def on_tabbed_content_tab_activated(self, message: TabbedContent.TabActivated) -> None:
-        left, self._place = self.panel, int(str(message.pane.id).removeprefix("tab-")) - 1
-        if left is not self.panel:
-            left.stir(rows=False)
-            self.panel.stir()
+        previous = self.panel
+        self._tab_index = int(str(message.pane.id).removeprefix("tab-")) - 1
+        if previous is not self.panel:
+            previous.reload_now(rows=False)
+            self.panel.reload_now()
 
     def action_start(self) -> None:
-        self.link.start_daemon()
+        self.connection.start_daemon()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "start" or self.link.problem is not None
+        return action != "start" or self.connection.problem is not None
 
     def _on_change(self, what: str) -> None:
         if what == "connection":
             self.refresh_bindings()
-            self.panel.stir()
+            self.panel.reload_now()
         elif what in self.panel.FED_BY:
-            self.panel.nudge()
-        if (health := self._health()) != self.health:
+            self.panel.reload_later()
+        health = self._describe_health()
+        if health != self.health:
             self.health = health
-            self._line.update(rendered(health))
-            self._line.set_class(self.link.problem is not None, "away")
+            self._line.update(to_rich_text(health))
+            self._line.set_class(self.connection.problem is not None, "away")
 
-    def _health(self) -> str:
-        if problem := self.link.problem:
-            why = (
-                "The daemon has stopped." if problem.code in _ABSENT else f"{problem.message} {problem.hint}"
-            )
+    def _describe_health(self) -> str:
+        """Make the status line."""
+        problem = self.connection.problem
+        if problem:
+            why = f"{problem.message} {problem.hint}"
+            if problem.code in _ABSENT:
+                why = "The daemon has stopped."
             return f"Disconnected. {first_line(why, 150)} Press s to start it, or wait for it."
-        if (now := self.link.status) is None:
+        status = self.connection.status
+        if status is None:
             return self.health
-        working = sum(now.runs.get(state, 0) for state in _WORKING)
-        waiting, jobs = sum(now.runs.values()) - working, now.outbox
+        working = sum(status.runs.get(state, 0) for state in _WORKING)
+        waiting = sum(status.runs.values()) - working
+        outbox = f"outbox {status.outbox.pending + status.outbox.leased}"
+        if status.outbox.quarantined:
+            # 6 is the key of the tab that lists them.
+            outbox += styled(f", {status.outbox.quarantined} stuck (6)", "red")
         facts = [
-            styled(f"harnessd {now.version}", bold=True),
+            styled(f"harnessd {status.version}", bold=True),
             styled(f"{waiting} waiting", "yellow" if waiting else None),
             f"{working} working in all projects",
-            f"slots {now.slots.busy}/{now.slots.size}",
-            f"outbox {jobs.pending + jobs.leased}"
-            + styled(f", {jobs.quarantined} stuck (6)", "red") * bool(jobs.quarantined),
+            f"slots {status.slots.busy}/{status.slots.size}",
+            outbox,
         ]
-        return "\n".join(
-            ["  ".join(facts), *(styled(first_line(each, 150), "yellow") for each in warnings_of(now)[:1])]
-        )
+        warnings = [styled(first_line(warning, 150), "yellow") for warning in list_warnings(status)[:1]]
+        return "\n".join(["  ".join(facts), *warnings])

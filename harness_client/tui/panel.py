@@ -13,25 +13,25 @@ from textual.widgets.option_list import Option
 
 from harness_client.cli.output import only_styled, safe, styled
 from harness_client.cli.run_text import next_step
-from harness_client.tui.link import Link
+from harness_client.tui.connection import DaemonConnection
 from harness_protocol.errors import HarnessError
 
-_GATHER_S = 0.15
+_MIN_RELOAD_GAP_S = 0.15
 _MAX_SHOWN_CHARS = 200_000
 
 
 @dataclass(frozen=True)
-class Setting:
-    """`scope` is the project's folder, or None for all projects."""
+class PanelContext:
+    """What every tab needs. `scope` is the project's folder, or None for all projects."""
 
-    link: Link
+    connection: DaemonConnection
     cwd: str
     env: dict[str, str]
     scope: str | None
 
 
-def rendered(text: str, *, wrap: bool = True) -> Text:
-    """Never markup, and no escape sequence but our own colours."""
+def to_rich_text(text: str, *, wrap: bool = True) -> Text:
+    """Convert text for display. It is never read as markup, and keeps no escape sequence but our own colours."""
     if len(text) > _MAX_SHOWN_CHARS:
         text = f"{text[:_MAX_SHOWN_CHARS]}\n\n[Cut short. The command line prints all of it.]"
     return Text.from_ansi(
@@ -39,23 +39,28 @@ def rendered(text: str, *, wrap: bool = True) -> Text:
     )
 
 
-def described(error: HarnessError) -> str:
+def _describe_error(error: HarnessError) -> str:
     return f"{styled(safe(error.message), 'red')}\n{next_step(error.hint)}"
 
 
 class Panel(Vertical):
-    """It is read again when it is shown, and on the changes in `FED_BY` while it is."""
+    """The base class of the tabs. A subclass supplies `rows` and `show`.
+
+    One worker reads the rows and the page again whenever they are marked stale: when the tab is shown and, while it
+    is, at each change that `FED_BY` names.
+    """
 
     TITLE: ClassVar[str]
-    EMPTY: ClassVar[str] = ""
+    EMPTY: ClassVar[str] = ""  # the page's text when there are no rows
     FED_BY: ClassVar[tuple[str, ...]] = ("events",)
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, context: PanelContext) -> None:
         super().__init__()
-        self.setting, self.link = setting, setting.link
+        self.context = context
+        self.connection = context.connection
         self.choices = OptionList()
-        self.page = VerticalScroll(text := Static(rendered("Loading...")))
-        self.text = text
+        self.text = Static(to_rich_text("Loading..."))
+        self.page = VerticalScroll(self.text)
         self.shown = "Loading..."
         self._rows: dict[str, str] = {}
         self._stale = anyio.Event()
@@ -63,17 +68,20 @@ class Panel(Vertical):
         self._reading: anyio.CancelScope | None = None
 
     async def rows(self) -> Mapping[str, str]:
-        """A line for each key."""
+        """Read the list: a line for each key."""
         raise NotImplementedError
 
     async def show(self, key: str) -> None:
-        """It calls `put`, and may go on doing so."""
+        """Show the page for a row by calling `set_page`. It may go on doing so until it is cancelled."""
         raise NotImplementedError
 
     @property
     def key(self) -> str | None:
+        """The key of the highlighted row, if there is one."""
         place = self.choices.highlighted
-        return None if place is None else self.choices.get_option_at_index(place).id
+        if place is None:
+            return None
+        return self.choices.get_option_at_index(place).id
 
     def compose(self) -> ComposeResult:
         yield self.choices
@@ -83,33 +91,39 @@ class Panel(Vertical):
         self.choices.display = False
         self.run_worker(self._keep_fresh())
 
-    def enter(self) -> None:
-        (self.choices if self.choices.display else self.page).focus()
-        self.stir()
+    def activate(self) -> None:
+        """Take the focus, and read everything again."""
+        if self.choices.display:
+            self.choices.focus()
+        else:
+            self.page.focus()
+        self.reload_now()
 
-    def stir(self, *, rows: bool = True) -> None:
+    def reload_now(self, *, rows: bool = True) -> None:
+        """Cancel any reading that is under way, and read the page again, with the list too if `rows`."""
         self._needs_rows |= rows
         self._stale.set()
         if self._reading:
             self._reading.cancel()
 
-    def nudge(self) -> None:
-        """Unlike `stir`, it lets a reading that is under way finish, so that a flood of events starves nothing."""
+    def reload_later(self) -> None:
+        """Read everything again once the present reading has finished, so that a flood of events starves nothing."""
         self._needs_rows = True
         self._stale.set()
 
-    def rewind(self) -> None:
+    def scroll_to_start(self) -> None:
         """Scroll to where a reader would begin."""
         self.page.scroll_home(animate=False)
 
-    def put(self, text: str, title: str = "") -> None:
-        self.page.border_title = rendered(title)
+    def set_page(self, text: str, title: str = "") -> None:
+        """Set the page's text and title."""
+        self.page.border_title = to_rich_text(title)
         if text != self.shown:
             self.shown = text
-            self.text.update(rendered(text))
+            self.text.update(to_rich_text(text))
 
     def on_option_list_option_highlighted(self) -> None:
-        self.stir(rows=False)
+        self.reload_now(rows=False)
 
     def on_option_list_option_selected(self) -> None:
         self.page.focus()
@@ -122,28 +136,37 @@ class Panel(Vertical):
             with anyio.CancelScope() as self._reading:
                 try:
                     if self._needs_rows:
-                        self._list(await self.rows())
+                        self._set_rows(await self.rows())
                         self._needs_rows = False
                     if self.key != shown_key:
                         shown_key = self.key
-                        self.rewind()
-                    await self.show(self.key) if self.key else self.put(self.EMPTY)
+                        self.scroll_to_start()
+                    if self.key:
+                        await self.show(self.key)
+                    else:
+                        self.set_page(self.EMPTY)
                 except HarnessError as error:
-                    if not self.link.is_connected:
-                        self._list({})
-                    is_connecting = not self.link.is_connected and self.link.problem is None
-                    self.put("Loading..." if is_connecting else described(error))
-                await anyio.sleep(_GATHER_S)
+                    if not self.connection.is_connected:
+                        self._set_rows({})
+                    is_connecting = not self.connection.is_connected and self.connection.problem is None
+                    self.set_page("Loading..." if is_connecting else _describe_error(error))
+                await anyio.sleep(_MIN_RELOAD_GAP_S)
 
-    def _list(self, rows: Mapping[str, str]) -> None:
+    def _set_rows(self, rows: Mapping[str, str]) -> None:
+        """Replace the list, and keep the same row highlighted if it is still there."""
         if list(rows.items()) == list(self._rows.items()):
             return
-        key, was_hidden, self._rows = self.key, not self.choices.display, dict(rows)
+        key = self.key
+        was_hidden = not self.choices.display
+        self._rows = dict(rows)
         with self.prevent(OptionList.OptionHighlighted):
             self.choices.set_options(
-                [Option(rendered(line, wrap=False), id=each) for each, line in rows.items()]
+                [Option(to_rich_text(line, wrap=False), id=row_key) for row_key, line in rows.items()]
             )
-            self.choices.highlighted = (list(rows).index(key) if key and key in rows else 0) if rows else None
+            if key and key in rows:
+                self.choices.highlighted = list(rows).index(key)
+            else:
+                self.choices.highlighted = 0 if rows else None
         if self.choices.has_focus and not rows:
             self.page.focus()
         self.choices.display = bool(rows)

@@ -64,7 +64,9 @@ def test_a_client_raises_only_its_own_error_whatever_the_reply(request_id, data)
     call = decoded(encoded(SENT[request_id]))
     frame = data.draw(damaged(st.just(ANSWERS[request_id])))
     try:
-        answers = [exchange.answer(call, reply) for _, reply in exchange.Exchange().replies(frame + b"\n")]
+        answers = [
+            exchange.decode_answer(call, reply) for _, reply in exchange.Exchange().replies(frame + b"\n")
+        ]
     except HarnessError as error:
         answers = [error.hint]
     assert len(answers) == bool(frame.strip())

@@ -13,7 +13,7 @@ from msgspec import inspect
 
 from harness_client import spool
 from harness_client.cli import files
-from harness_client.hosts import permissions, setting_up
+from harness_client.hosts import permissions, setup_plan
 from harness_client.hosts.installation import Options
 from harness_protocol.documents import AttachEditor, ReplyFromEditor
 from harness_protocol.errors import HarnessError
@@ -234,8 +234,8 @@ def test_the_huge_files_of_other_programs_are_not_read(tmp_path):
     env = {"HOME": str(tmp_path)}
     sized(tmp_path / ".claude/settings.json", 64 * MIB + 1, "{}")
     with pytest.raises(HarnessError, match="over 16 MiB"):
-        permissions.of_claude(env, tmp_path)
-    assert "over 64 MiB" in setting_up.plan("claude", env, Options(False, False)).refusal
+        permissions.read_claude_rules(env, tmp_path)
+    assert "over 64 MiB" in setup_plan.plan("claude", env, Options(False, False)).refusal
     assert text_of(sized(tmp_path / "Makefile", 16 * MIB + 1, "test:\n")) == ""
     assert anchors._read(sized(tmp_path / "app.py", 4 * MIB + 1)) is None
 

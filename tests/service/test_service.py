@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from harness_client.cli.status import warnings_of
+from harness_client.cli.status import list_warnings
 from harness_client.service import installing
 from harness_protocol.daemon import GetStatus
 from harness_protocol.paths import Places
@@ -92,8 +92,8 @@ def test_an_upgrade_is_pointed_out(world):
     with world.client() as client:
         now = client.call(GetStatus())
     assert (
-        warnings_of(now) == []
-        and "older than this hctl" in warnings_of(msgspec.structs.replace(now, version="0.0.9"))[0]
+        list_warnings(now) == []
+        and "older than this hctl" in list_warnings(msgspec.structs.replace(now, version="0.0.9"))[0]
     )
 
     copy = world.scratch / "installed"

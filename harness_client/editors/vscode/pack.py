@@ -32,6 +32,7 @@ _MANIFEST = """<?xml version="1.0" encoding="utf-8"?>
 
 
 def pack(target: Path) -> None:
+    """Write the .vsix file `target`."""
     package = json.loads((_HERE / "package.json").read_text(encoding="utf-8"))
     facts = {name: escape(value) for name, value in package.items() if isinstance(value, str)}
     types = "".join(

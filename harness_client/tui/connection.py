@@ -19,12 +19,15 @@ _TIMEOUT_S = 60.0
 _SETTLE_S = 0.3
 
 
-class Link:
-    """`on_change` is told what has changed: connection, events or status."""
+class DaemonConnection:
+    """A connection that follows the daemon's status and events, and connects again when a daemon starts.
+
+    `on_change` is called with what has changed: "connection", "events" or "status".
+    """
 
     def __init__(self, env: Mapping[str, str], on_change: Callable[[str], object]) -> None:
         self.status: Status | None = None
-        self.problem: HarnessError | None = None
+        self.problem: HarnessError | None = None  # why it is not connected
         self._places = Places(env)
         self._home = env.get("HARNESSD_HOME")
         self._client: AsyncClient | None = None
@@ -53,26 +56,37 @@ class Link:
         self._retry.set()
 
     async def run(self) -> None:
+        """Stay connected for as long as the dashboard is open."""
         while True:
-            self._retry, record = anyio.Event(), self._record()
+            self._retry = anyio.Event()
+            daemon_stamp = self._read_daemon_stamp()
             try:
-                await self._converse()
+                await self._follow_daemon()
             except* HarnessError as errors:
-                self.problem = next(each for each in errors.exceptions if isinstance(each, HarnessError))
+                self.problem = next(error for error in errors.exceptions if isinstance(error, HarnessError))
             self._client = None
             self._on_change("connection")
+            if self.status is not None:
+                daemon_stamp = self._connected_stamp
+            # After LAGGED the daemon is still there, so connect again at once.
             if not self.problem or self.problem.code != ErrorCode.LAGGED:
-                await self._until_another(record if self.status is None else self._seen)
+                await self._wait_for_new_daemon(daemon_stamp)
 
-    async def _converse(self) -> None:
-        may_start, self._may_start, self.status = self._may_start, False, None
+    async def _follow_daemon(self) -> None:
+        """Connect, and follow the status and the events until the connection fails."""
+        may_start = self._may_start
+        self._may_start = False
+        self.status = None
         async with AsyncClient(name="top", home=self._home, autostart=may_start) as client:
-            self._client, self.problem, self._seen = client, None, self._record()
+            self._client = client
+            self.problem = None
+            self._connected_stamp = self._read_daemon_stamp()
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._follow_events, client)
                 async with client.stream(SubscribeStatus()) as statuses:
                     async for status in statuses:
-                        is_first, self.status = self.status is None, status
+                        is_first = self.status is None
+                        self.status = status
                         self._on_change("connection" if is_first else "status")
 
     async def _follow_events(self, client: AsyncClient) -> None:
@@ -81,13 +95,14 @@ class Link:
             async for _ in events:
                 self._on_change("events")
 
-    def _record(self) -> int | None:
-        """It is written anew by each daemon that starts."""
+    def _read_daemon_stamp(self) -> int | None:
+        """Return the time of the socket's record, which each daemon writes anew when it starts."""
         with suppress(OSError):
             return os.stat(self._places.socket_record).st_mtime_ns
         return None
 
-    async def _until_another(self, record: int | None) -> None:
+    async def _wait_for_new_daemon(self, daemon_stamp: int | None) -> None:
+        """Wait until a daemon other than the one with this stamp starts, or the user asks for one."""
         retry = self._retry
 
         async def watch() -> None:
@@ -100,14 +115,14 @@ class Link:
                     rust_timeout=0,
                     debounce=200,
                 ):
-                    if self._record() != record:
+                    if self._read_daemon_stamp() != daemon_stamp:
                         retry.set()
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch)
             try:
                 await anyio.sleep(_SETTLE_S)
-                if self._record() == record:
+                if self._read_daemon_stamp() == daemon_stamp:
                     await retry.wait()
             finally:
                 # Cancellation alone does not reach the thread that watches.

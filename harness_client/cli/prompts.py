@@ -2,6 +2,7 @@
 
 import sys
 import termios
+from typing import Literal
 
 import click
 
@@ -12,9 +13,11 @@ from harness_protocol.decisions import AnswerRun, ApproveRun, RejectRun
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run, ShowRun
 
+_SCOPES: dict[str, Literal["once", "run", "always"]] = {"r": "run", "a": "always"}
+
 
 def ask_to_authorize(invocation: Invocation, run: Run) -> Run:
-    """The result is the run after the answer."""
+    """Ask whether the agent may do the operation that it waits on. Return the run after the answer."""
     approval = next(approval for approval in run.approvals if approval.status == "pending")
     choices = {"y": "once", "r": "for this run", "a": "always in this project", "n": "no"}
     if not approval.request or not approval.request.allowed_by:
@@ -29,13 +32,7 @@ def ask_to_authorize(invocation: Invocation, run: Run) -> Run:
         if answer[0] == "n":
             reason = click.prompt("Anything to tell the agent", default="", show_default=False)
             return invocation.call(RejectRun(run=run.id, id=approval.id, env=invocation.env, reason=reason))
-        return invocation.call(
-            ApproveRun(
-                run=run.id,
-                id=approval.id,
-                scope="run" if answer == "r" else "always" if answer == "a" else "once",
-            )
-        )
+        return invocation.call(ApproveRun(run=run.id, id=approval.id, scope=_SCOPES.get(answer, "once")))
     except HarnessError as error:
         # Someone has answered from elsewhere.
         if error.code not in (ErrorCode.STALE, ErrorCode.CONFLICT):
@@ -45,14 +42,17 @@ def ask_to_authorize(invocation: Invocation, run: Run) -> Run:
 
 
 def ask_questions(invocation: Invocation, run: Run) -> Run:
-    """An empty line is no answer, so that a stray Enter decides nothing."""
+    """Ask each of a run's open questions, and return the run after the answers.
+
+    An empty line is no answer, so that a stray Enter decides nothing.
+    """
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     for question in run.questions:
         click.echo(f"{describe_question(question)}\n")
         while question in run.questions:
-            said = click.prompt("Your answer (a number, or your own words)")
+            answer = click.prompt("Your answer (a number, or your own words)")
             try:
-                run = invocation.call(AnswerRun(run=run.id, answers={question.id: said}))
+                run = invocation.call(AnswerRun(run=run.id, answers={question.id: answer}))
             except HarnessError as error:
                 if error.code not in (ErrorCode.INVALID_PARAMS, ErrorCode.CONFLICT):
                     raise
