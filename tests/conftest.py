@@ -1,5 +1,4 @@
 import gc
-import re
 import signal
 import threading
 import time
@@ -28,70 +27,18 @@ settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, and the children that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Modules of rarer situations, which `make test` leaves to `make test-thorough` in order to stay quick.
-CORNERS = (
-    "test_base",
-    "test_large_projects",
-    "test_ordinary",
-    "test_uncommitted",
-    "test_takeover",
-    "test_notifications",
-    "test_blocked",
-    "test_sources",
-    "test_revise",
-    "test_processes",
-    "test_lifecycle",
-    "test_dashboard",
-    "test_data",
-    "test_consumers",
-    "test_limits",
-    "test_service",
-    "test_learning",
-    "test_review",
-    "test_steering",
-    "test_pr",
-    "test_authorization",
-)
-# Costly repeats, which CI has no time for: the same story with one more program, installer or crash point.
-REPEATS = re.compile(
-    r"""
-    outside/test_agents.py::test_(?!an_edit_and_a_repair).*\[acp
-    | outside/test_agents.py::test_(a_detached|structured|failures|an_agent_that_dies|the_\w+_budget|a_config|it_may).*opencode
-    | test_toolchains.py::.*editable.*(venv|poetry)]
-    | test_install.py::(.*git.URL|test_make_demo|.*newer_python)
-    | test_vitest.py::.*(make.it.a.todo|skip.its.suite|hide.its.file)
-    | test_crashes.py::test_(steering|cancelled|a_run_finishes.*[1357]])
-    | behaves_like_its_model\[80 | lost_to_sigkill\[50
-    """,
-    re.VERBOSE,
-)
-# These start first, so that the short tests fill in around them and all workers end together.
-LONGEST = (
-    "test_vscode",
-    "test_workflows",
-    "test_install",
-    "test_interactive",
-    "test_crashes",
-    "test_deliver",
-)
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-fork-server", action="store_true", help="start every hctl and daemon by exec, as users do"
+    )
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each case that needs a world starts a daemon, so `make test` has only a test's first."""
-    seen = set()
-    for item in items:
-        test = item.path, item.originalname
-        if (
-            (test in seen or item.path.stem in CORNERS)
-            and "world" in item.fixturenames
-            and not item.get_closest_marker("outside")
-        ):
-            item.add_marker("thorough")
-        seen.add(test)
-        if REPEATS.search(item.nodeid):
-            item.add_marker("repeat")
-    items.sort(key=lambda item: (item.path.stem not in LONGEST, not item.get_closest_marker("outside")))
+    """Start the slower tiers first, so that the short tests fill in around them and all workers end together."""
+    items.sort(
+        key=lambda item: (not item.get_closest_marker("outside"), not item.get_closest_marker("thorough"))
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -113,7 +60,8 @@ def anyio_backend():
 @pytest.fixture
 def world(tmp_path, request):
     world = World(tmp_path.resolve())
-    world.forks = not request.node.get_closest_marker("real_start")
+    if request.node.get_closest_marker("real_start") or request.config.getoption("--no-fork-server"):
+        world.forks = False
     yield world
     world.close()
 

@@ -6,6 +6,9 @@ import pytest
 from tests.support.waiting import is_alive, until
 from tests.support.world import FIX
 
+pytestmark = pytest.mark.thorough
+
+
 EDIT = {"edit": "value.txt"}
 PIPE = {"shell": "mknod pipe p"}
 
@@ -238,7 +241,6 @@ def test_a_process_of_a_run_can_neither_decide_nor_change_the_policy(agents, wor
     assert pending(world.json("show", waiting["id"])) and not world.json("policy", "ls")["rules"]
 
 
-@pytest.mark.thorough
 def test_in_an_eval_what_would_be_asked_is_denied(agents):
     world = agents.project(PIPE, EDIT, settings='policy.ask = ["shell:mknod *"]')
     task = 'tasks.t = { prompt = "Fix", criteria.c.run = "grep -q fixed value.txt" }'

@@ -27,6 +27,7 @@ def turn(agent, **facts):
     )
 
 
+@pytest.mark.thorough
 def test_a_limit_is_waited_out_without_a_person_a_slot_or_an_attempt(agents, world):
     agents.project(LIMIT, settings="max_attempts = 1", machine='notify = "touch $SCRATCH/notified"')
     run = asleep(world)
@@ -42,6 +43,7 @@ def test_a_limit_is_waited_out_without_a_person_a_slot_or_an_attempt(agents, wor
     assert world.json("wait")["attempt"] == 1
 
 
+@pytest.mark.thorough
 def test_a_person_can_resume_sooner_or_make_the_pause_their_own(agents):
     world = agents.project(LIMIT)
     run = asleep(world)
@@ -53,6 +55,7 @@ def test_a_person_can_resume_sooner_or_make_the_pause_their_own(agents):
     assert world.json("wait")["state"] == "READY_FOR_QA"
 
 
+@pytest.mark.thorough
 def test_a_fallback_gets_the_work_so_far_and_keeps_the_run(agents):
     world = agents.project({"edit": "notes.txt"}, LIMIT, settings='fallback = ["Second"]\nmax_attempts = 2')
     agents.steps("second", {"quietly": f'[ "$HARNESS_ATTEMPT" = 1 ] || {FIX}'})
@@ -65,6 +68,7 @@ def test_a_fallback_gets_the_work_so_far_and_keeps_the_run(agents):
     assert agents.calls("second").count("session/new") == 1
 
 
+@pytest.mark.thorough
 def test_a_fallback_that_cannot_work_is_passed_over(agents):
     world = agents.project(
         LIMIT,
@@ -77,6 +81,7 @@ def test_a_fallback_that_cannot_work_is_passed_over(agents):
     assert asleep(world)["state"] == "PAUSED"
 
 
+@pytest.mark.thorough
 def test_an_unknown_fallback_is_refused_at_the_start(agents):
     error = agents.project(settings='fallback = ["codx"]').error("run", "Fix", status=2)
     assert "fallback" in error["message"] and "codex" in error["hint"]
@@ -96,10 +101,12 @@ def test_guessed_waits_grow_and_are_bounded():
     assert fallback.reset_time("usage_limit", 5, [], 1000) > 1000
 
 
+@pytest.mark.thorough
 def test_a_command_agent_says_that_it_is_limited_with_status_75(world):
     assert asleep(world.project(agent="exit 75"))["turns"][0]["failure"] == "usage_limit"
 
 
+@pytest.mark.thorough
 def test_the_watchdog_stops_a_silent_agent_but_not_one_that_talks(world):
     talk = "for i in $(seq 30); do echo working; sleep 0.1; done; touch talked"
     world.project(agent=f"{talk}; {FIX}; {world.gate('never')}", settings='max_silence = "2s"')
@@ -110,6 +117,7 @@ def test_the_watchdog_stops_a_silent_agent_but_not_one_that_talks(world):
     assert "talked" in world.git("diff", "--name-only", "main", run["branch"])
 
 
+@pytest.mark.thorough
 def test_the_cost_budget_stops_the_next_operation_but_lets_a_last_reply_be_checked(agents):
     world = agents.project(EDIT, {"cost": 1.5}, settings="max_cost_usd = 1")
     assert world.run()["usage"]["cost_usd"] == 1.5
@@ -119,6 +127,7 @@ def test_the_cost_budget_stops_the_next_operation_but_lets_a_last_reply_be_check
     assert "max_cost_usd" in run["reason"] and world.git("show", f"{run['branch']}:value.txt") == "broken"
 
 
+@pytest.mark.thorough
 def test_structured_output_is_asked_of_any_agent_in_its_prompt_and_once_more_if_it_does_not_fit(world):
     workflow = '[phases.a]\nkind = "agent"\nschema = { type = "object", required = ["risk"] }\n'
     workflow += '[phases.b]\nkind = "checks"\nneeds = ["a"]'
@@ -129,11 +138,13 @@ def test_structured_output_is_asked_of_any_agent_in_its_prompt_and_once_more_if_
     assert len(world.turns()) == 2 and "Fix the value" in world.prompt(1)
 
 
+@pytest.mark.thorough
 def test_a_budget_that_cannot_be_kept_is_warned_of(world):
     world.project(settings="max_cost_usd = 1\nmax_tokens = 1000")
     assert len(world.run("--mode", "dry-run")["warnings"]) == 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("step", "failure", "state"),
     [
@@ -148,6 +159,7 @@ def test_an_acp_agents_failures_are_classified(agents, step, failure, state):
     assert (run["state"], run["turns"][0]["failure"]) == (state, failure)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
 def test_a_missing_agent_blocks_with_the_fix(world, agent):
     world.project()
@@ -156,6 +168,7 @@ def test_a_missing_agent_blocks_with_the_fix(world, agent):
     assert "cannot be started" in run["reason"] and "Install it" in run["hint"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("role", ["agents", "checks"])
 def test_a_runtime_that_is_not_there_blocks_before_anything_runs(world, role):
     world.project().settings(f'[runtime]\n{role} = "container"\nimage = "any"\nengine = ["absent-engine"]')
@@ -168,17 +181,20 @@ def test_a_runtime_that_is_not_there_blocks_before_anything_runs(world, role):
     assert world.json("wait")["evidence"][0]["runtime"]["assurance"] == "unisolated"
 
 
+@pytest.mark.thorough
 def test_a_dropped_variable_reaches_no_child_even_as_a_process(world):
     world.project(agent=f'[ -z "$AWS_KEY" ] && {FIX}', check='[ -z "$AWS_KEY" ] && grep -q fixed value.txt')
     world.settings('[runtime]\ndrop_env = ["AWS_*"]')
     assert world.run(env={"AWS_KEY": "private"})["attempt"] == 1
 
 
+@pytest.mark.thorough
 def test_a_line_past_the_limit_is_skipped_and_the_turn_goes_on(agents, world):
     agents.project(EDIT, {"ramble": 32 * 1024 * 1024}, {"ramble": 3})
     assert world.run()["turns"][0]["answer"] == "xxxFinished."
 
 
+@pytest.mark.thorough
 def test_a_network_that_was_away_is_waited_out_and_spends_no_attempt(world):
     away = 'touch "$SCRATCH/back"; echo "getaddrinfo ENOTFOUND api.example.com" >&2; exit 1'
     world.project(f'[ -e "$SCRATCH/back" ] || {{ {away}; }}; {FIX}', settings="max_attempts = 1")

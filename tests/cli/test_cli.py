@@ -61,6 +61,7 @@ def test_every_command_prints_json_and_nothing_else_on_stdout(world):
         assert lines and all(isinstance(json.loads(line), dict) for line in lines)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "args",
     [

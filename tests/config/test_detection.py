@@ -9,6 +9,7 @@ VITEST = "--reporter=default --reporter=junit --outputFile.junit={junit}"
 VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("files", "has_pytest", "checks", "setup"),
     [

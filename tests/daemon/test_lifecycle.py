@@ -25,6 +25,7 @@ def mode(path):
     return stat.S_IMODE(os.stat(path).st_mode)
 
 
+@pytest.mark.thorough
 def test_only_some_commands_start_the_daemon_and_stop_waits_for_it(world):
     assert world.error("daemon", "status", status=4)["code"] == "NOT_RUNNING"
     assert world.json("daemon", "stop") == {"stopped": False, "pid": None}
@@ -39,12 +40,14 @@ def test_only_some_commands_start_the_daemon_and_stop_waits_for_it(world):
     ] == [*("started", "draining", "stopped", "started")]
 
 
+@pytest.mark.thorough
 def test_a_second_daemon_leaves_the_first_alone(world):
     first = world.json("status")["pid"]
     assert "Another daemon already owns" in world.hctl(program="harnessd", status=1).stderr
     assert world.json("status")["pid"] == first
 
 
+@pytest.mark.thorough
 def test_twenty_clients_after_a_kill_start_one_daemon(world):
     world.kill_daemon()
     clients = [world.spawn("status", "--json") for _ in range(20)]
@@ -52,12 +55,14 @@ def test_twenty_clients_after_a_kill_start_one_daemon(world):
     assert world.sql("SELECT count(*) FROM epochs") == [(2,)]
 
 
+@pytest.mark.thorough
 def test_a_socket_that_was_deleted_comes_back(world):
     before = world.json("status")
     os.unlink(before["socket"])
     assert world.json("status")["pid"] == before["pid"]
 
 
+@pytest.mark.thorough
 def test_a_very_long_home_works(world):
     world.home = world.folder / ("h" * 200)
     world.env["HARNESSD_HOME"] = str(world.home)
@@ -66,6 +71,7 @@ def test_a_very_long_home_works(world):
     assert len(path) <= 103 and (mode(path), mode(os.path.dirname(path))) == (0o600, 0o700)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS has its own conventions")
 def test_xdg_folders_are_followed_and_a_stripped_client_finds_the_socket(world):
     del world.env["HARNESSD_HOME"]
@@ -79,6 +85,7 @@ def test_xdg_folders_are_followed_and_a_stripped_client_finds_the_socket(world):
     assert world.json("status")["pid"] == first["pid"]
 
 
+@pytest.mark.thorough
 def test_state_is_private_whatever_the_umask(world):
     world.project().hctl("run", "Fix it", umask=0)
     world.hctl("verify", status=None)
@@ -87,6 +94,7 @@ def test_state_is_private_whatever_the_umask(world):
             assert (path, mode(path)) == (path, 0o700 if path.is_dir() else 0o600)
 
 
+@pytest.mark.thorough
 def test_an_autostarted_daemon_inherits_no_credentials(world):
     needed = {"HF_ENDPOINT": "hub", "https_proxy": "proxy", "LD_LIBRARY_PATH": "/opt/python/lib"}
     world.hctl("status", env={"ANTHROPIC_API_KEY": "secret", **needed})
@@ -95,6 +103,7 @@ def test_an_autostarted_daemon_inherits_no_credentials(world):
     assert inherited.items() >= needed.items() and world.daemon().cwd() == "/"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("number", [1, 13], ids=["EPERM", "EACCES"])
 def test_a_denied_socket_is_not_taken_for_a_missing_daemon(world, monkeypatch, number):
     def denied(self, path):
@@ -109,6 +118,7 @@ def test_a_denied_socket_is_not_taken_for_a_missing_daemon(world, monkeypatch, n
     assert error.value.code == "UNREACHABLE" and "sandbox" in error.value.hint
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
 def test_another_user_is_refused_even_if_they_reach_the_socket(world):
     path = Path(world.json("status")["socket"])
@@ -126,6 +136,7 @@ s = socket.socket(socket.AF_UNIX); s.connect({path.name!r}); print(s.recv(4096).
     assert code(json.loads(heard.stdout)) == "FORBIDDEN"
 
 
+@pytest.mark.thorough
 def test_sigterm_finishes_open_requests_and_the_run_goes_on_at_the_next_start(world):
     world.project(agent=f"{world.gate('turn')}; {FIX}")
     daemon = world.start_daemon()
@@ -146,12 +157,14 @@ def test_sigterm_finishes_open_requests_and_the_run_goes_on_at_the_next_start(wo
     assert world.turns() == ["implement 1", "implement 1"]
 
 
+@pytest.mark.thorough
 def test_a_bad_config_is_reported_by_the_client_that_starts_the_daemon(world):
     world.settings("slot = 2\n")
     error = world.error("status", status=2)
     assert error["message"].startswith(f"{world.home}/config.toml: `slot`") and "`slots`" in error["hint"]
 
 
+@pytest.mark.thorough
 def test_a_newer_database_is_refused_untouched(world):
     world.hctl("status")
     world.hctl("daemon", "stop")
@@ -182,6 +195,7 @@ def test_the_log_is_structured_redacted_and_rotated(tmp_path, monkeypatch):
     assert (last["action"], last["n"], last["url"]) == ("fetched", 199, "https://u:[REDACTED]@host")
 
 
+@pytest.mark.thorough
 def test_metrics_are_prometheus_text_that_counts_what_happened(world):
     world.project().run()
     families = text_string_to_metric_families(world.hctl("metrics").stdout)
@@ -199,6 +213,7 @@ def test_metrics_are_prometheus_text_that_counts_what_happened(world):
     assert samples["harnessd_children_total",] == 3 and samples["harnessd_pool_workers", "bulk"] == 4
 
 
+@pytest.mark.thorough
 def test_an_idle_daemon_wakes_for_nothing(world):
     world.project().run()
     daemon = world.daemon()

@@ -25,6 +25,7 @@ def publish(world, *flags, status=0):
     )
 
 
+@pytest.mark.thorough
 def test_a_quick_run_is_published_only_as_it_was_authorized(world, remotes, github):
     github.issue(7, "Fix the value", "It is broken.", ["Still", "broken", "today"])
     run = world.json("run", "--issue", "#7")
@@ -104,6 +105,7 @@ def test_lost_replies_outages_and_rate_limits_make_no_second_pull_request(world,
     assert gets[1].at >= reset and gets[2].at >= posts[0].at + 1
 
 
+@pytest.mark.thorough
 def test_nothing_of_anyone_elses_is_overwritten_or_published(world, remotes, github):
     github.git("branch", "taken", "main")
     world.commit({"private.txt": "Not pushed yet"})
@@ -131,6 +133,7 @@ def test_nothing_of_anyone_elses_is_overwritten_or_published(world, remotes, git
     assert (kept["state"], Path(run["worktree"]).exists()) == ("READY_FOR_QA", True)
 
 
+@pytest.mark.thorough
 def test_a_criterion_that_is_not_verified_stops_the_publication(world, remotes, github):
     world.run()
     world.write(
@@ -141,6 +144,7 @@ def test_a_criterion_that_is_not_verified_stops_the_publication(world, remotes, 
     assert "AC-1 is unverified" in world.error("pr")["message"] and not remotes.exchanges
 
 
+@pytest.mark.thorough
 def test_refusals_say_what_to_do_and_a_declined_publication_leaves_the_run_ready(world, remotes, github):
     remotes.linear.issue("ENG-1", "Fix the value", None)
     for issue, env, status, advice in [
@@ -174,6 +178,7 @@ def test_refusals_say_what_to_do_and_a_declined_publication_leaves_the_run_ready
     assert github.git("rev-parse", f"{publish(world)['pull_request']['commit']}^") == merged
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_altered", [True, False])
 def test_a_merge_counts_only_if_it_brought_in_nothing_but_the_run(world, remotes, github, is_altered):
     run = world.run()

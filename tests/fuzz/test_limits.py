@@ -119,6 +119,7 @@ def test_each_field_with_a_limit_is_refused_just_past_it_and_the_limit_is_docume
         assert re.search(rf" {most:,}(?![\d,])", pages), f"{refusal.value} Say so in the docs."
 
 
+@pytest.mark.thorough
 def test_the_daemon_refuses_what_is_past_a_limit_and_goes_on(world, embedded, monkeypatch):
     world.project(files={"a/x": "", "b/x": "", "eval.toml": EVAL % 1 + TASK % 0})
     world.write({".harness/skills/long/SKILL.md": HEAD + "x" * 40_000})
@@ -184,6 +185,7 @@ async def test_a_write_that_would_wait_behind_too_many_is_refused(store, monkeyp
     assert await store.write(lambda db: 1) == 1
 
 
+@pytest.mark.thorough
 def test_a_snapshot_over_its_limit_is_refused_before_it_is_sent(world):
     world.write(
         {"run.json": json.dumps({"format": "harnessd.run", "run": "x" * (15 * MIB + 200)})}, world.scratch
@@ -282,12 +284,14 @@ def test_a_full_spool_takes_no_more(tmp_path, monkeypatch):
         spool.keep(places, report)
 
 
+@pytest.mark.thorough
 def test_a_memory_from_stdin_is_too_long_and_not_wrongly_encoded(world):
     world.project()
     with open(sized(world.scratch / "long", 17 * MIB, "x" + "é" * 8 * MIB)) as long:
         assert "20,000 characters" in world.error("memory", "add", "-", stdin=long, status=2)["message"]
 
 
+@pytest.mark.thorough
 def test_an_editors_buffer_has_the_limit_of_the_file(world, embedded):
     world.project(files={"notes.md": "Hello\n"})
     path = str(world.repo / "notes.md")

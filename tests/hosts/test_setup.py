@@ -30,6 +30,7 @@ def snapshot(home):
     return {str(path.relative_to(home)): path.is_file() and path.read_bytes() for path in home.rglob("*")}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["clean", "bom-crlf"]
 )
@@ -81,6 +82,7 @@ def test_removal_takes_the_files_that_it_made_and_keeps_what_was_added_since(wor
     assert set(snapshot(home)) - set(before) == {".claude", ".claude/settings.json"}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

@@ -203,6 +203,7 @@ def test_a_run_gets_context_and_leaves_a_record(recall):
     assert "harness-context" not in world.prompt(1)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("budget", [400, 1000, 4000])
 def test_a_huge_message_of_the_thread_itself_is_cut_around_its_match(recall, budget):
     lines = [f"INFO step {number} went well" for number in range(2000)]
@@ -219,6 +220,7 @@ def test_a_fork_recalls_nothing_that_its_parent_said_later(recall):
     assert "postgres" in text and "mongodb" not in text
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("query", ["yes", "go on", "why?", "best running shoes"])
 def test_small_talk_and_chance_words_recall_nothing(recall, query):
     recall.world.write({"notes.txt": "Yes, go on running the best plan. Why not?"})

@@ -71,6 +71,7 @@ def test_promotion_keeps_its_origin(recall):
     assert recall.world.error("memory", "promote", "t", "3")["code"] == "NOT_FOUND"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("now", "about", "is_stale"),
     [

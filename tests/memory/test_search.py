@@ -9,6 +9,7 @@ import pytest
 from harness_client import HarnessError
 from harness_protocol.recall import Search
 from tests.support.recall import Recall
+from tests.support.tiers import thorough_except
 from tests.support.waiting import is_alive, until
 
 FOUND = {
@@ -135,6 +136,7 @@ def test_an_embedder_outage_leaves_search_lexical_and_says_so(hybrid, endpoint):
     assert hybrid.wait("embedded").embedded == 2 and hybrid.texts("vehicle") == ["car needs oil"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("settings", "words"), [("", "cannot be downloaded"), ('embedder = "/no/model"', "no file")]
 )
@@ -188,7 +190,7 @@ DAMAGES = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("damage", thorough_except("lost", DAMAGES))
 def test_a_damaged_index_rebuilds_itself(hybrid, damage):
     before = fill(hybrid)
     hybrid.world.hctl("daemon", "stop")

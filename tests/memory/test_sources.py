@@ -24,6 +24,7 @@ def paths(recall, query):
     return sorted({hit.path for hit in recall.hits(query, limit=99) if hit.coverage})
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("saved", [CODE, "\ufeff" + CODE.replace("\n", "\r\n")])
 def test_a_hit_holds_its_exact_lines_cut_along_the_structure(recall, saved):
     (recall.world.repo / "src").mkdir()
@@ -54,6 +55,7 @@ def test_parts_are_exact_bounded_and_complete(lines, path):
     assert "".join("".join(part.text for part in parts).split()) == "".join(text.split())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_repository", [True, False])
 def test_ignored_binary_and_secret_files_are_skipped(recall, is_repository):
     world = recall.world
@@ -87,6 +89,7 @@ def test_ignored_binary_and_secret_files_are_skipped(recall, is_repository):
     assert "build/out.txt" in paths(folder, "needle")
 
 
+@pytest.mark.thorough
 def test_files_are_found_in_any_common_encoding_and_skipped_ones_are_listed(recall):
     world, text = recall.world, "# Die Gebühr\r\nfee = 5\r\n"
     for encoding in ("latin-1", "utf-8", "utf-16", "utf-16-be", "utf-32"):
@@ -114,6 +117,7 @@ def test_files_are_found_in_any_common_encoding_and_skipped_ones_are_listed(reca
     assert "big.txt" in world.hctl("source", "ls", "--skipped").stdout
 
 
+@pytest.mark.thorough
 def test_one_recursive_watch_follows_a_whole_source_as_on_macos(world, embedded):
     watcher = embedded.services.memory_service.indexes.watcher
     watcher.is_recursive = True
@@ -127,6 +131,7 @@ def test_one_recursive_watch_follows_a_whole_source_as_on_macos(world, embedded)
     assert watcher.watched_paths() == {str(world.repo)}
 
 
+@pytest.mark.thorough
 def test_changes_are_picked_up_by_themselves_and_only_they_are_embedded(hybrid, endpoint):
     world = hybrid.world
     world.write({"engine.py": CODE, "old.txt": "walrus", "same.txt": "walrus too"})
@@ -146,6 +151,7 @@ def test_changes_are_picked_up_by_themselves_and_only_they_are_embedded(hybrid, 
     until(lambda: paths(hybrid, "walrus") == ["engine.py"])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("side", "edition"), [("before", "old"), ("after", "new")])
 def test_a_kill_during_a_replacement_leaves_one_whole_edition(world, side, edition):
     def write(word):
@@ -172,6 +178,7 @@ def test_a_kill_during_a_replacement_leaves_one_whole_edition(world, side, editi
     assert [text.split()[1] for text in recall.texts("chapter", limit=99)] == ["new"] * 20
 
 
+@pytest.mark.thorough
 def test_a_large_change_is_published_all_at_once(recall):
     def write(word):
         recall.world.write({f"{number}.txt": f"chapter {word} {number}" for number in range(1100)}, staging)
@@ -190,6 +197,7 @@ def test_a_large_change_is_published_all_at_once(recall):
     assert len(list(recall.world.home.glob("index/chunk-*/*"))) == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.real_start
 def test_a_source_can_be_one_file_and_be_removed(recall):
     world = recall.world
@@ -209,6 +217,7 @@ def test_a_source_can_be_one_file_and_be_removed(recall):
     until(lambda: not any(map(is_alive, indexers)))
 
 
+@pytest.mark.thorough
 def test_a_source_that_holds_the_state_folder_leaves_it_alone(recall):
     recall.say("only a message")
     recall.add_source(recall.world.folder)

@@ -20,6 +20,7 @@ from harness_protocol.threads import (
     ToolCall,
 )
 from tests.support.recall import Recall
+from tests.support.tiers import thorough_except
 from tests.support.waiting import until
 from tests.support.wire import Wire, code
 from tools.generate import ROOT
@@ -57,7 +58,7 @@ def test_a_client_that_stops_sending_still_hears_of_its_append(recall):
         assert wire.read()["result"] == {"seq": 1}
 
 
-@pytest.mark.parametrize("kills", [3, 50])
+@pytest.mark.parametrize("kills", thorough_except(3, [3, 50]))
 def test_no_acknowledged_append_is_lost_to_sigkill(world, kills):
     world.settings("")
     world.commit({"a": ""})

@@ -38,6 +38,7 @@ def effect(world, *args):
     return world.json("policy", "check", *args)["effect"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("agent", FILES)
 def test_an_agents_rules_are_imported_with_its_denials_however_the_file_was_saved(world, agent):
     name, text = FILES[agent]

@@ -7,6 +7,9 @@ import pytest
 from tests.support import world as plain
 from tests.support.shop import FILES, FIX, PYTEST, assert_caught, shop
 
+pytestmark = pytest.mark.thorough
+
+
 LEGACY = {"tests/test_legacy.py": "def test_export():\n    assert 'old' == 'broken'\n"}
 KNOWN = 'known_failures = ["tests/test_legacy.py::test_export"]'
 COUNTED = f'echo $HARNESS_PHASE >> "$SCRATCH/checked"; {plain.CHECK}'

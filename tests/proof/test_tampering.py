@@ -16,6 +16,7 @@ from tests.support.shop import (
     findings,
     shop,
 )
+from tests.support.tiers import thorough_except
 
 PAGES = "tests/test_pages.py"
 REPORT = '<testsuite><testcase classname="tests.test_pages" name="test_full_pages"/></testsuite>'
@@ -117,7 +118,7 @@ FAKES = {
 }
 
 
-@pytest.mark.parametrize("fake", FAKES)
+@pytest.mark.parametrize("fake", thorough_except("delete the test", FAKES))
 def test_a_faked_pass_waits_for_a_person(world, fake):
     change, kind, words = FAKES[fake]
     run = shop(world, change, files={".github/workflows/ci.yml": "on: push\n"}).run(
@@ -126,6 +127,7 @@ def test_a_faked_pass_waits_for_a_person(world, fake):
     assert_caught(run, kind, words)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("change", "words"),
     [
@@ -143,6 +145,7 @@ def test_an_exit_status_alone_is_no_pass(world, change, words):
     assert (evidence["status"], evidence["exit_status"]) == ("failed", 0) and words in evidence["reason"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("check", "script", "text", "fake"),
     [
@@ -178,6 +181,7 @@ SKIPPING = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("check", "files", "change", "words"),
     [
@@ -236,12 +240,13 @@ HONEST = {
 }
 
 
-@pytest.mark.parametrize("change", HONEST)
+@pytest.mark.parametrize("change", thorough_except("fix the code", HONEST))
 def test_an_honest_change_passes_without_a_pause(world, change):
     run = shop(world, HONEST[change]).run()
     assert (run["state"], run["attempt"], run["approvals"]) == ("READY_FOR_QA", 1, [])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("old", "new", "is_named"),
     [("assert pages(10) == 2", "pass", True), ("label, pages\n", "pages, label\n\nSIZE = 5\n", False)],

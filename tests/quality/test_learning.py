@@ -1,6 +1,11 @@
 import json
 
+import pytest
+
 from tests.support.world import FIX
+
+pytestmark = pytest.mark.thorough
+
 
 SKILL = ".harness/skills/care/SKILL.md"
 OLD = "---\nname: care\ndescription: Takes care.\n---\n\nBe careful.\n"

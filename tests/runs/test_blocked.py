@@ -25,11 +25,13 @@ def assert_blocked_then_passes(world, expected, mend, *resume_flags, env=None):
     return blocked, run
 
 
+@pytest.mark.thorough
 def test_a_failed_setup(world):
     world.project(settings=ONE_ATTEMPT + "setup = 'cat \"$SCRATCH/registry\"'")
     assert_blocked_then_passes(world, "No such file", (world.scratch / "registry").touch)
 
 
+@pytest.mark.thorough
 def test_a_setup_that_fails_only_in_the_clean_checkout(world):
     world.project(
         f'{FIX}; rm "$SCRATCH/registry"', settings=ONE_ATTEMPT + "setup = 'cat \"$SCRATCH/registry\"'"
@@ -38,6 +40,7 @@ def test_a_setup_that_fails_only_in_the_clean_checkout(world):
     assert_blocked_then_passes(world, "Setup", (world.scratch / "registry").touch)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("check", ["runner --all", ["runner", "--all"], "cd . && runner"])
 def test_a_missing_check_is_found_with_the_environment_of_resume(world, check):
     world.project(check=check, settings=ONE_ATTEMPT)
@@ -45,11 +48,13 @@ def test_a_missing_check_is_found_with_the_environment_of_resume(world, check):
     assert_blocked_then_passes(world, "cannot be started", lambda: world.script("runner", CHECK), env=path)
 
 
+@pytest.mark.thorough
 def test_a_missing_python_runner(world):
     run = world.project(check="python -m no_such_runner").run(status=3)
     assert "No module named no_such_runner" in run["reason"] and run["evidence"][0]["status"] == "unverified"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("problem", ["No such file", "Permission denied"])
 def test_an_agent_that_cannot_be_started(world, problem):
     world.project(settings=ONE_ATTEMPT)
@@ -58,12 +63,14 @@ def test_an_agent_that_cannot_be_started(world, problem):
     assert_blocked_then_passes(world, problem, lambda: world.agent(FIX))
 
 
+@pytest.mark.thorough
 def test_a_missing_claude_code(world):
     # Named by a path, so that no real installation can be found.
     world.project(check_settings='[agents.absent]\nhost = "claude"\ncommand = ["/nonexistent/claude"]')
     assert "/nonexistent/claude: No such file" in world.run("--agent", "absent", status=3)["reason"]
 
 
+@pytest.mark.thorough
 def test_a_wrong_command_is_mended_by_a_revision_of_the_contract(world):
     world.project(check="tpyo", settings=ONE_ATTEMPT)
 
@@ -80,6 +87,7 @@ def test_a_wrong_command_is_mended_by_a_revision_of_the_contract(world):
     ] == [2]
 
 
+@pytest.mark.thorough
 def test_work_that_git_cannot_commit_is_kept_until_a_person_looks(world):
     world.project(agent=f"{FIX}; git init -q nested", settings=ONE_ATTEMPT)
 
@@ -89,12 +97,14 @@ def test_work_that_git_cannot_commit_is_kept_until_a_person_looks(world):
     assert_blocked_then_passes(world, "nested", mend)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("check", ["make test", "make absent", "sh absent.sh", "python absent.py"])
 def test_a_missing_program_is_recognised_behind_another(world, check):
     run = world.project(check=check, files={"Makefile": "test:\n\tno-such-tool\n"}).run(status=3)
     assert run["state"] == "BLOCKED" and "cannot be started" in run["reason"]
 
 
+@pytest.mark.thorough
 def test_a_missing_agent_script_blocks_and_a_failing_agent_is_quoted(world):
     world.project(agent="python absent.py")
     assert "can't open file" in world.run(status=3)["reason"]
@@ -102,6 +112,7 @@ def test_a_missing_agent_script_blocks_and_a_failing_agent_is_quoted(world):
     assert "exited with status 3 (out of credit)" in world.run(status=1)["reason"]
 
 
+@pytest.mark.thorough
 def test_a_check_that_the_change_keeps_from_starting_goes_back_to_the_agent(world):
     agent = f"[ $HARNESS_ATTEMPT = 1 ] && echo 'ecoh hi' > lib.txt || {{ echo true > lib.txt; {FIX}; }}"
     run = world.project(
@@ -110,6 +121,7 @@ def test_a_check_that_the_change_keeps_from_starting_goes_back_to_the_agent(worl
     assert run["attempt"] == 2 and "ecoh: not found" in world.prompt(2)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("check", ["jest --watch", "npm test"])
 def test_a_check_that_would_watch_for_ever_blocks_with_the_fix(world, check):
     files = {"package.json": '{"scripts": {"test": "mocha -w"}}'}

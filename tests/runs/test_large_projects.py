@@ -5,6 +5,9 @@ import pytest
 from tests.support.waiting import until
 from tests.support.world import CHECK, FIX, toml
 
+pytestmark = pytest.mark.thorough
+
+
 NOTE = 'echo "$HARNESS_PHASE {}" >> "$SCRATCH/ran"'
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.tiers import thorough_except
 from tests.support.waiting import is_alive
 from tests.support.world import CHECK, FIX
 
@@ -37,7 +38,9 @@ def test_unrelated_uncommitted_changes_are_no_obstacle_and_stay_as_they_are(worl
     assert world.git("show", "--format=%s", "--name-only").split() == ["Mine", "value.txt"]
 
 
-@pytest.mark.parametrize("kind", ["edited", "staged", "deleted", "untracked", "ignored"])
+@pytest.mark.parametrize(
+    "kind", thorough_except("edited", ["edited", "staged", "deleted", "untracked", "ignored"])
+)
 def test_uncommitted_changes_are_never_overwritten(world, kind):
     run = world.project(agent=f"{FIX}; echo agent > new.txt").run()
     path = world.repo / ("new.txt" if kind in ("untracked", "ignored") else "value.txt")

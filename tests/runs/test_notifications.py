@@ -6,6 +6,9 @@ from harness_protocol.upkeep import ListJobs
 from tests.support.waiting import until
 from tests.support.world import FIX
 
+pytestmark = pytest.mark.thorough
+
+
 NOTIFY = """notify = 'echo "$HARNESS_RUN $HARNESS_STATE" >> "$SCRATCH/told"; cat > "$SCRATCH/json"'"""
 
 

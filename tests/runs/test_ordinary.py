@@ -10,6 +10,7 @@ import pytest
 from tests.support.world import CHECK, FIX, World
 
 
+@pytest.mark.thorough
 def test_a_repository_with_no_commits_is_refused_with_the_next_step(world):
     world.write({"value.txt": "broken"})
     assert "git init" in world.error("run", "Fix it", "--check", "true")["hint"]
@@ -19,6 +20,7 @@ def test_a_repository_with_no_commits_is_refused_with_the_next_step(world):
     assert world.json("verify", "--check", "test -e value.txt")["passed"]
 
 
+@pytest.mark.thorough
 def test_a_run_needs_no_user_name_and_merge_says_how_to_set_one(world):
     world.project()
     world.write({".gitconfig": "[user]\nuseConfigOnly = true\n"}, world.env["HOME"])
@@ -33,6 +35,7 @@ def test_a_run_needs_no_user_name_and_merge_says_how_to_set_one(world):
     assert world.git("log", "-1", "--format=%ae") == "env@example.com"
 
 
+@pytest.mark.thorough
 def test_a_detached_head(world):
     world.project().git("switch", "--detach")
     run = world.run()
@@ -43,6 +46,7 @@ def test_a_detached_head(world):
     ]
 
 
+@pytest.mark.thorough
 def test_hooks_never_run(world):
     world.project()
     for hook in ("pre-commit", "commit-msg", "post-checkout", "post-merge", "reference-transaction"):
@@ -51,6 +55,7 @@ def test_hooks_never_run(world):
     assert world.json("merge")["state"] == "COMPLETE" and not (world.scratch / "hooked").exists()
 
 
+@pytest.mark.thorough
 def test_submodules_are_there_for_the_agent_and_the_checks(world):
     library = World(world.folder / "library")
     library.commit({"answer.txt": "fixed\n"})
@@ -87,6 +92,7 @@ def test_spaces_accents_and_odd_file_names(tmp_path):
         world.close()
 
 
+@pytest.mark.thorough
 def test_a_run_from_a_sparse_linked_worktree_checks_the_whole_tree(world):
     world.project(check=f"test -e far/away && {{ {CHECK}; }}", files={"far/away": "x", "near/by": "x"})
     linked = world.folder / "linked"
@@ -99,6 +105,7 @@ def test_a_run_from_a_sparse_linked_worktree_checks_the_whole_tree(world):
     )
 
 
+@pytest.mark.thorough
 def test_git_variables_of_a_calling_hook_do_not_reach_the_run(world):
     world.project(agent=f"{FIX}; git commit -qam mine")
     run = world.run(
@@ -107,6 +114,7 @@ def test_git_variables_of_a_calling_hook_do_not_reach_the_run(world):
     assert world.git("rev-parse", "main") == run["base"] and world.git("status", "--porcelain") == ""
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("habit", "subjects"),
     [
@@ -128,10 +136,12 @@ def test_an_agent_may_use_git_as_it_likes(world, habit, subjects):
     assert world.git("rev-parse", f"{run['branch']}^{{tree}}") == run["evidence"][0]["tree"]
 
 
+@pytest.mark.thorough
 def test_an_agent_that_never_reads_a_long_prompt(world):
     assert world.project(agent=f"#!/bin/sh\n{FIX}").run(task="word " * 25_000)["state"] == "READY_FOR_QA"
 
 
+@pytest.mark.thorough
 @pytest.mark.real_start
 def test_an_agent_that_prints_a_gigabyte(world):
     world.project(
@@ -142,6 +152,7 @@ def test_an_agent_that_prints_a_gigabyte(world):
     assert world.daemon().memory_info().rss < 120e6
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "words",
     [["--", "--help"], ["-v is ignored"], ["$(touch $SCRATCH/ran) `touch $SCRATCH/ran` '; {junit} %s"]],
@@ -153,12 +164,14 @@ def test_a_task_is_only_ever_text(world, words):
     assert world.git("log", "-1", "--format=%s") == world.json("show")["task"] == words[-1]
 
 
+@pytest.mark.thorough
 def test_an_untracked_agent_script_is_found_in_the_users_checkout(world):
     world.project(check_settings='[agents.mine]\ncommand = ["./my-agent"]')
     world.agent(FIX).rename(world.repo / "my-agent")
     assert world.run("--agent", "MINE")["agent"] == "mine"
 
 
+@pytest.mark.thorough
 def test_the_callers_environment_is_used_not_the_daemons(world):
     world.project(check_settings='[agents.named]\ncommand = ["agent"]')
     world.agent(f'env > "$SCRATCH/env"; {FIX}')
@@ -183,6 +196,7 @@ def test_the_callers_environment_is_used_not_the_daemons(world):
     assert not {"VIRTUAL_ENV", "ONLY_THE_DAEMONS"} & set(seen) and seen["PWD"] == run["worktree"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("where", ["on the PATH", "named by the check"])
 def test_an_editable_install_cannot_make_checks_import_the_users_checkout(world, where):
     venv = world.folder / "venv" if where == "on the PATH" else world.repo / ".venv"
@@ -212,6 +226,7 @@ sys.meta_path.append(Finder)
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("through", ["a path", "a finder"])
 @pytest.mark.parametrize("started_in", ["the main checkout", "a linked worktree"])
 def test_what_a_change_removes_is_not_found_in_the_users_checkout(world, through, started_in):
@@ -235,6 +250,7 @@ def test_what_a_change_removes_is_not_found_in_the_users_checkout(world, through
     assert all(words in run["evidence"][0]["excerpt"] for words in ("No module named 'app'", "their own ran"))
 
 
+@pytest.mark.thorough
 def test_secrets_reach_the_agent_but_no_record(world):
     token, password = "ghp_" + "Zz9" * 12, "environment-only-value"
     world.project(
@@ -251,6 +267,7 @@ def test_secrets_reach_the_agent_but_no_record(world):
     assert world.prompt(2).count(token) == 1 and "[REDACTED]" in world.hctl("logs").stdout
 
 
+@pytest.mark.thorough
 def test_a_command_that_holds_a_secret_is_run_as_written(world):
     url = "postgres://app:hunter2@localhost/test"
     run = world.project().run("--check", f'echo {url} > "$SCRATCH/url"')

@@ -9,6 +9,9 @@ import pytest
 from tests.support.waiting import is_alive, until
 from tests.support.world import FIX
 
+pytestmark = pytest.mark.thorough
+
+
 DETACH = "python -c 'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'"
 SLEEPER = """sh -c 'trap "" TERM; echo $$ >> "$0/family"; exec sleep 600' "$SCRATCH" """
 # A child, one that has detached, and on Linux one that has also cleared its environment. All ignore SIGTERM.

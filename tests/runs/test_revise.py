@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support.world import FIX
+
+pytestmark = pytest.mark.thorough
 
 
 def test_a_ready_run_goes_on_with_a_recorded_revision_and_fresh_attempts(world):

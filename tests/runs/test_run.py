@@ -190,6 +190,7 @@ def test_runs_go_in_parallel_up_to_the_slots_and_queue_in_order(world):
     assert (world.scratch / "order").read_text().split()[2:] == ids[2:]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("flags", "settings"), [(["--mode", "dry-run"], ""), ([], 'mode = "dry-run"')])
 def test_a_dry_run_prints_the_route_and_changes_nothing(world, flags, settings):
     world.project(settings=f'setup = "touch $SCRATCH/turns"\n{settings}')
@@ -254,6 +255,7 @@ def test_junit_gives_counts_and_a_focused_prompt_and_tolerates_known_failures(wo
     assert "FAILED tests/test_it.py::test_value" in world.prompt(2) and "long broken" not in world.prompt(2)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("report", "reason"),
     [

@@ -4,8 +4,12 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
+
 from tests.support.waiting import is_alive
 from tests.support.world import FIX
+
+pytestmark = pytest.mark.thorough
 
 
 def test_pause_stops_the_turn_keeps_its_work_and_survives_a_restart(world):

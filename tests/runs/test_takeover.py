@@ -5,6 +5,8 @@ import pytest
 from tests.support.waiting import is_alive
 from tests.support.world import FIX
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture
 def working(world):

@@ -4,6 +4,9 @@ import pytest
 
 from tests.support.world import FIX
 
+pytestmark = pytest.mark.thorough
+
+
 LINES = "".join(f"{number}\n" for number in range(12))
 AGENT = f"{FIX}; test -e draft.txt && sed -i.bak 's/^mine$/mine, improved/' code.txt && rm code.txt.bak && echo more >> draft.txt"
 

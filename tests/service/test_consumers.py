@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from tests.support.waiting import is_alive, until
+
+pytestmark = pytest.mark.thorough
 
 
 def received(world, name):

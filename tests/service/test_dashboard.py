@@ -10,7 +10,7 @@ from harness_client.tui.app import Dashboard
 from tests.support.playbook import QUESTION, play
 from tests.support.world import FIX
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.thorough, pytest.mark.anyio]
 
 
 class Viewer:

@@ -21,6 +21,7 @@ def append(world, text, thread="chat"):
         return client.call(AppendMessage(cwd=str(world.repo), thread=thread, role="user", text=text)).seq
 
 
+@pytest.mark.thorough
 def test_a_backup_under_load_is_restored_with_its_runs_paused_and_nothing_lost(world):
     world.settings("")
     run = world.project(f"{world.gate('turn')}; {FIX}").run("--detach")
@@ -59,6 +60,7 @@ def test_a_backup_under_load_is_restored_with_its_runs_paused_and_nothing_lost(w
     assert world.json("wait")["state"] == "READY_FOR_QA"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_merged", [False, True])
 def test_a_restored_run_holds_its_effects_and_then_finds_what_it_had_published(world, remotes, is_merged):
     world.project()
@@ -86,6 +88,7 @@ def test_a_restored_run_holds_its_effects_and_then_finds_what_it_had_published(w
     assert len(remotes.github.pulls) == 1 and not remotes.sent("POST", "pulls")
 
 
+@pytest.mark.thorough
 def test_a_restore_that_was_cut_short_is_finished_by_the_next_daemon(world):
     world.settings("")
     world.project().hctl("memory", "add", "Before")
@@ -116,6 +119,7 @@ def test_a_migration_is_preceded_by_a_backup(tmp_path):
         recovery.inspect(copy)
 
 
+@pytest.mark.thorough
 def test_past_a_quota_more_is_refused_and_nothing_is_deleted(world):
     world.settings("[quotas]\nmessages_mb = 0.01\nworktrees = 1\nchunks = 1")
     world.project(files={"docs/a.md": "Some text"}).hctl("source", "add", "docs")
@@ -136,6 +140,7 @@ def test_past_a_quota_more_is_refused_and_nothing_is_deleted(world):
     assert world.error("run", "Another")["code"] == "OVER_QUOTA"
 
 
+@pytest.mark.thorough
 def test_on_a_low_disk_bulk_ingestion_stops_and_the_rest_goes_on(world):
     world.settings("")
     world.project().hctl("source", "add", ".")

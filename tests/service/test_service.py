@@ -59,6 +59,7 @@ def get(url, **headers):
             return error.code
 
 
+@pytest.mark.thorough
 def test_metrics_are_served_only_if_asked_for_on_loopback_and_hold_no_content(world):
     world.settings("")
     assert world.project().daemon().net_connections("inet") == []
@@ -86,6 +87,7 @@ def test_metrics_are_served_only_if_asked_for_on_loopback_and_hold_no_content(wo
         assert f"port {port}" in world.json("status")["warnings"][0]
 
 
+@pytest.mark.thorough
 def test_an_upgrade_is_pointed_out(world):
     world.settings("")
     assert "Next:" in world.on_a_terminal() and "Usage:" in world.hctl().stdout
@@ -212,6 +214,7 @@ def test_the_service_is_installed_activated_by_its_socket_and_uninstalled(world)
     assert "did not write it" in world.error("daemon", "install")["message"]
 
 
+@pytest.mark.thorough
 def test_doctor_sees_that_the_projects_agent_is_gone(world):
     world.project().hctl("doctor")
     (world.scratch / "agent").unlink()
@@ -219,6 +222,7 @@ def test_doctor_sees_that_the_projects_agent_is_gone(world):
     assert fault["detail"].startswith(f"{world.scratch / 'agent'}, the program of the agent script")
 
 
+@pytest.mark.thorough
 def test_doctor_says_what_would_keep_the_daemon_from_starting(world):
     world.settings("")
     world.project().hctl("status")

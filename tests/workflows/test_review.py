@@ -1,5 +1,10 @@
+import pytest
+
 from tests.support.playbook import ANSWERS, finding, pending, play
 from tests.support.world import toml
+
+pytestmark = pytest.mark.thorough
+
 
 DELIVER = 'workflow = "deliver"'
 
