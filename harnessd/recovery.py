@@ -18,8 +18,9 @@ from harness_protocol.upkeep import Backup
 from harnessd.config import subfolders
 from harnessd.config.project import ProjectConfig, find_config, load_config
 from harnessd.config.settings import load_settings
-from harnessd.delivery import sync_step
+from harnessd.delivery import pull_requests, sync_step
 from harnessd.memory.index import layout
+from harnessd.runs.engine import notifications
 from harnessd.runs.services import Services
 from harnessd.runs.state import records, transitions
 from harnessd.store import backups, damage, schema
@@ -174,6 +175,6 @@ def _hold_everything(db: Transaction) -> None:
     # What these were to do has been done, or is out of date. Resuming a run works out what it still owes.
     db.execute(
         "DELETE FROM outbox WHERE kind IN (?, ?) OR partition GLOB 'run:*'",
-        transitions.DELIVER,
-        transitions.NOTIFY,
+        pull_requests.SYNC_JOB,
+        notifications.NOTIFY_JOB,
     )

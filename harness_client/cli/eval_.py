@@ -100,7 +100,7 @@ def _read_result(path: str) -> wire.Eval:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, message, "Make one: hctl eval show ID --json > FILE"
         ) from None
-    return msgspec.structs.replace(result, trials=[])
+    return result
 
 
 def _follow(invocation: Invocation, eval_id: str | None, timeout_s: float | None) -> int:

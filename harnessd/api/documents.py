@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from harness_protocol.calls import Empty, StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Started
 from harnessd.api.context import Context
-from harnessd.documents import cycles, panes, sending, upkeep, watching
+from harnessd.documents import cycles, item_runs, panes, sending, upkeep, watching
 from harnessd.documents.editors import Editor
 from harnessd.documents.rounds import Rounds
 from harnessd.execution import processes
@@ -104,7 +105,11 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
     async def action(commit: Commit) -> starting.Begun:
         task, item = await upkeep.task_of(context.daemon.document_io, path, call.item)
         request = starting.Request(
-            task, Choices(agent=call.agent, workflow=call.workflow), call.env, call.detach, item=item
+            task,
+            Choices(agent=call.agent, workflow=call.workflow),
+            call.env,
+            call.detach,
+            on_creation=partial(item_runs.link, item=item),
         )
         return await starting.start(services, commit, str(path.parent), request, None, include_dirty=False)
 

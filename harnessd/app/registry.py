@@ -10,15 +10,20 @@ from harnessd.adapters.agents.command import CommandAgent
 from harnessd.adapters.agents.opencode import OpenCodeAgent
 from harnessd.api.context import Daemon
 from harnessd.bridge.consumers import FORWARD
-from harnessd.delivery import proposing, sync_job
+from harnessd.delivery import proposing, pull_requests, sync_job
+from harnessd.documents import item_runs
 from harnessd.documents.upkeep import finish_item
 from harnessd.memory import erasure
 from harnessd.memory.index import jobs
 from harnessd.proof import criteria
-from harnessd.runs.engine import cleanup
-from harnessd.runs.phases import agent_turn, checks, production, review
+from harnessd.runs.engine import cleanup, notifications
+from harnessd.runs.phases import agent_turn, checks, learn, production, review, run_memory
 from harnessd.runs.phases.context import PhaseKind
 from harnessd.runs.state import transitions
+from harnessd.runs.state.closing import Completing
+from harnessd.runs.state.records import RunCreated
+from harnessd.runs.state.signoffs import GateApproved
+from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Subscription, Subscriptions
 from harnessd.upkeep import backup_erasure
 from harnessd.work import outbox
@@ -47,6 +52,15 @@ PHASE_KINDS: Mapping[str, PhaseKind] = {
 # What is called inside the transaction that publishes an event, in this order.
 SUBSCRIPTIONS: Subscriptions = [
     Subscription(outbox.Quarantined, transitions.block_for_job),
+    Subscription(RunCreated, pull_requests.inherit_on_retry),
+    Subscription(RunCreated, item_runs.inherit_on_retry),
+    Subscription(Transition, run_memory.record_when_stopped),
+    Subscription(Transition, cleanup.clean_up_after_transition),
+    Subscription(Transition, item_runs.finish_when_proved),
+    Subscription(Transition, pull_requests.sync_after_transition),
+    Subscription(Transition, notifications.notify_after_transition),
+    Subscription(GateApproved, pull_requests.publish_when_approved),
+    Subscription(Completing, learn.learn_when_completing),
 ]
 
 
@@ -59,10 +73,10 @@ def job_kinds(daemon: Daemon) -> list[JobKind]:
         JobKind(jobs.ERASE, partial(erasure.erase, memory)),
         JobKind(jobs.REMOVE, partial(erasure.remove_shard, memory)),
         JobKind(erasure.FORGET_IN_BACKUPS, partial(backup_erasure.forget, services)),
-        JobKind(transitions.NOTIFY, daemon.notifier.deliver),
-        JobKind(transitions.SAVE_WORK, partial(cleanup.save_halted_work, services)),
-        JobKind(transitions.REMOVE_WORKTREE, partial(cleanup.remove_merged_worktree, services)),
-        JobKind(transitions.DELIVER, partial(sync_job.deliver, daemon.remotes)),
-        JobKind(transitions.FINISH_ITEM, partial(finish_item, daemon.document_io)),
+        JobKind(notifications.NOTIFY_JOB, daemon.notifier.deliver),
+        JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_halted_work, services)),
+        JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, services)),
+        JobKind(pull_requests.SYNC_JOB, partial(sync_job.deliver, daemon.remotes)),
+        JobKind(item_runs.FINISH_ITEM_JOB, partial(finish_item, daemon.document_io)),
         JobKind(FORWARD, daemon.bridge.forward, runs_in_own_process=True, needs_worker=False),
     ]

@@ -10,7 +10,7 @@ from harness_protocol.remotes import Draft
 from harness_protocol.runs import RunState
 from harnessd.config.patterns import matcher
 from harnessd.config.project import FILE_NAME
-from harnessd.delivery import description, github_hosts, upstream
+from harnessd.delivery import description, github_hosts, pull_requests, upstream
 from harnessd.delivery.description import Receipt
 from harnessd.git.repository import Git
 from harnessd.proof import criteria
@@ -126,12 +126,12 @@ def _authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
         records.record_phase(db, snapshot, name)
     if not snapshot.decisions.get(_digest(draft)):
         signoffs.grant(db, snapshot, signoffs.request(db, snapshot, name), approvals.PUBLICATION)
-    records.update(db, run.id, is_publishing=True)
+    pull_requests.set_publishing(db, run.id, is_publishing=True)
     if run.state == RunState.BLOCKED:
         transitions.move(db, run.id, Trigger.RESUME)
     elif run.state == RunState.AWAITING_AUTHORIZATION:
         closing.go_on(db, run.id)
-    transitions.deliver(db, run.id)
+    pull_requests.schedule_sync(db, run.id)
 
 
 async def _draft(

@@ -9,6 +9,7 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
 from harnessd.crash_points import crash_point
+from harnessd.delivery import pull_requests
 from harnessd.delivery.description import trailer
 from harnessd.delivery.remotes import RemotePull
 from harnessd.delivery.sync_step import SyncStep
@@ -49,7 +50,7 @@ def _authorized(snapshot: RunSnapshot) -> str | None:
 def _finish(db: Transaction, run_id: str, digest: str | None) -> None:
     """Unless a person has authorized another draft meanwhile."""
     if _authorized(records.load(db, run_id)) in (None, digest):
-        records.update(db, run_id, is_publishing=False)
+        pull_requests.set_publishing(db, run_id, is_publishing=False)
 
 
 def _leave_to_the_follower(db: Transaction, step: SyncStep, digest: str) -> None:

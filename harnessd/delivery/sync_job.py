@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import RunState
-from harnessd.delivery import following, publishing, reconciling, sync_step, tracking
+from harnessd.delivery import following, publishing, pull_requests, reconciling, sync_step, tracking
 from harnessd.delivery.remotes import Held, Remotes, Unavailable
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import GitRefused
@@ -65,9 +65,9 @@ async def deliver(remotes: Remotes, job: Lease) -> Completion:
                 records.record_event(db, run_id, "delivery.delayed", wait.news)
         if outcome:
             outcome(db)
-            transitions.deliver(db, run_id)
+            pull_requests.schedule_sync(db, run_id)
         elif waits:
-            transitions.deliver(db, run_id, max(0.001, min(wait.at for wait in waits) - db.wall_time))
+            pull_requests.schedule_sync(db, run_id, max(0.001, min(wait.at for wait in waits) - db.wall_time))
         transitions.release_client_env(db, run_id)
         db.announce(Delivered())
 

@@ -11,12 +11,12 @@ from msgspec import Struct, structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
 from harnessd.config.project import GitHub
-from harnessd.delivery import upstream
+from harnessd.delivery import pull_requests, upstream
 from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
-from harnessd.runs.state import artifacts, records, transitions
+from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.records import RunSnapshot
-from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
 
 
@@ -87,11 +87,11 @@ class SyncStep:
 
     def record_pull(self, db: Transaction, pull: PullRequest, summary: str) -> None:
         run_id = self.snapshot.run.id
-        records.update(db, run_id, pull=Verbatim(msgspec.json.encode(pull).decode()))
+        pull_requests.save(db, run_id, pull)
         records.record_event(db, run_id, "pull.changed", summary, pull=pull)
 
     def warn(self, db: Transaction, summary: str) -> None:
-        records.record_event(db, self.snapshot.run.id, transitions.DELIVERY_WARNING, summary)
+        records.record_event(db, self.snapshot.run.id, "delivery.warning", summary)
 
 
 def _note(db: Transaction, run_id: str, **changes: object) -> None:

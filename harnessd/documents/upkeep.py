@@ -11,8 +11,9 @@ import msgspec
 
 from harness_protocol.documents import BacklogItem, Created, Diagnosis, NewDocument
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.documents import cycles
+from harnessd.documents import cycles, item_runs
 from harnessd.documents.document_io import DocumentIO, explaining
+from harnessd.documents.item_runs import ItemOfRun
 from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import items, lines, moving
 from harnessd.documents.text.structure import Document, Malformed
@@ -143,7 +144,7 @@ async def change_item(document_io: DocumentIO, path: Path, action: str, item: st
     return BacklogItem(id=str(found.id), status=_STATUSES[found.mark], text=found.text)
 
 
-async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[str, str]:
+async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[str, ItemOfRun]:
     """The task, and what the run keeps of its item."""
     document = (await document_io.read(path)).document
     with explaining(path, "An item gets its id from `hctl doc item add`, or in the next round."):
@@ -151,15 +152,16 @@ async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[st
     if item.home == items.DONE:
         raise HarnessError(ErrorCode.CONFLICT, f"The item #{item.id} is done.", "Add it again, if it is not.")
     task = "\n".join([item.text, *(document.lines[n].strip() for n in item.place[1:])])
-    return task, json.dumps([str(path), item.id])
+    return task, ItemOfRun(path, str(item.id))
 
 
-async def finish_item(document_io: DocumentIO, job: Lease) -> Completion:
+async def finish_item(document_io: DocumentIO, job: Lease) -> Completion | None:
     """The outbox job that follows a run's proof."""
-    run = await document_io.services.store.read(
-        lambda db: records.get(db, msgspec.json.decode(job.payload, type=str))
-    )
-    path, item_id = json.loads(run.item or "")
+    run_id = msgspec.json.decode(job.payload, type=str)
+    item = await document_io.services.store.read(lambda db: item_runs.item_of(db, run_id))
+    if item is None:
+        return None
+    path, item_id = str(item.path), item.item_id
     summary = f"Marked #{item_id} as done, in {path}"
     try:
         await change_item(document_io, Path(path), "done", item_id)
@@ -167,7 +169,7 @@ async def finish_item(document_io: DocumentIO, job: Lease) -> Completion:
         if error.code == ErrorCode.BUSY:
             raise
         summary = f"The item #{item_id} was not marked as done. {error.message}"
-    return lambda db: records.record_event(db, run.id, "item.finished", summary, path=path, item=item_id)
+    return lambda db: records.record_event(db, run_id, "item.finished", summary, path=path, item=item_id)
 
 
 async def move(document_io: DocumentIO, path: Path, name: str, target: Path) -> int:

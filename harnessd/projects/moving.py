@@ -85,11 +85,15 @@ def _move_repository(db: Transaction, folder: FolderRecord, path: str, git_dir: 
         return
     old, new = storable(folder.git_dir), storable(git_dir)
     moved: Callable[[str], Verbatim] = partial(_moved, old=folder.path, new=path)
-    for run_id, root, item in db.rows("SELECT id, root, item FROM runs WHERE project = ?", old):
+    for run_id, root, item in db.rows(
+        "SELECT id, root, item FROM runs LEFT JOIN item_runs ON run = id WHERE project = ?", old
+    ):
         db.update("runs", run_id, root=moved(root))
         if item:
             document, item_id = json.loads(item)
-            db.update("runs", run_id, item=Verbatim(json.dumps([moved(document), item_id])))
+            db.execute(
+                "UPDATE item_runs SET item = ? WHERE run = ?", json.dumps([moved(document), item_id]), run_id
+            )
     for proposal_id, file in db.rows("SELECT id, path FROM proposals WHERE project = ?", old):
         db.update("proposals", proposal_id, path=moved(file))
     for eval_id, root in db.rows("SELECT id, json_extract(plan, '$.root') FROM evals WHERE project = ?", old):

@@ -41,11 +41,7 @@ def traced(
         elif criterion.id in claims:
             status = "claimed"
         else:
-            status = (
-                "unverified"
-                if snapshot.last_finished("agent") or snapshot.last_finished("checks")
-                else "not_done"
-            )
+            status = "unverified" if snapshot.last_turn or snapshot.last_verdict else "not_done"
         facts = {"phase": head.phase, "gate": snapshot.workflow.auditor}
         traces.append(
             Trace(

@@ -63,7 +63,7 @@ class Facts:
 
 def run_ids(db: Reader, project: Path | None, since: str = "", until: str = "~") -> list[str]:
     """Newest first."""
-    sql = """SELECT id FROM runs WHERE eval IS NULL AND coalesce(project = ?, 1)
+    sql = """SELECT id FROM runs WHERE NOT is_trial AND coalesce(project = ?, 1)
         AND created_at >= ? AND created_at < ? ORDER BY number DESC"""
     return [row[0] for row in db.rows(sql, project, since, until)]
 

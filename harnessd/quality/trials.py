@@ -70,18 +70,18 @@ class Trials:
         contract, base = task.contracts[trial.arm], Saved(task.base, task.base_tree)
 
         def link(db: Transaction, run_id: str) -> None:
-            records.update(db, run_id, eval=self.eval_id)
+            records.update(db, run_id, is_trial=True)
             db.update("trials", trial.id, run=run_id)
 
         start_point = starting.StartPoint(
             Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base
         )
         prompt = self.client_env.prompts.get(trial.task, contract.task)
-        request = starting.Request(prompt, contract.choices, self.client_env.env, detach=True)
+        request = starting.Request(
+            prompt, contract.choices, self.client_env.env, detach=True, on_creation=link
+        )
         return str(
-            (
-                await starting.begin(services, services.store.write, start_point, contract, request, link)
-            ).run_id
+            (await starting.begin(services, services.store.write, start_point, contract, request)).run_id
         )
 
     async def _see_out(self, trial: TrialRecord, run_id: str) -> None:
@@ -158,7 +158,8 @@ async def dismiss(services: Services, run_id: str) -> None:
             transitions.move(
                 db, run_id, Trigger.CANCEL, "It was a trial of an eval, which needs it no longer."
             )
-        records.update(db, run_id, hint=f"See `hctl eval show {records.get(db, run_id).eval}`.")
+        eval_id = db.value("SELECT eval FROM trials WHERE run = ?", run_id)
+        records.update(db, run_id, hint=f"See `hctl eval show {eval_id}`.")
 
     await services.store.write(end_trial)
     await steering.settled(services, run_id)

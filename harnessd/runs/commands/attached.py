@@ -99,8 +99,8 @@ async def start(
                 db, run_id, Trigger.IMPLEMENT, dirty if start_point.uncommitted else None, ATTACHED_HINT
             )
 
-        request = Request(task, contract.choices, env, detach=False)
-        run_id = (await starting.begin(services, commit, start_point, contract, request, attach)).run_id
+        request = Request(task, contract.choices, env, detach=False, on_creation=attach)
+        run_id = (await starting.begin(services, commit, start_point, contract, request)).run_id
         assert run_id, "an attached run is never a dry run"
         worktree = services.worktree(await services.store.read(lambda db: records.get(db, run_id)))
         assert isinstance(worktree, UsersWorktree)
@@ -135,7 +135,7 @@ async def verify(services: Services, commit: Commit, cwd: str, env: Mapping[str,
     if run.is_driven:
         return run.id
     tree = await services.interactive.run(services.worktree(run, env).resolved_tree)
-    verdict, step = snapshot.last_finished(), snapshot.next_step()
+    verdict, step = snapshot.last_finished, snapshot.next_step()
     if isinstance(step, planner.Start) and snapshot.workflow.phase(step.phase).read_only:
         lacking = ", ".join(
             name for phase in (step.phase, *step.beside) for name in snapshot.progress.required_outputs(phase)
@@ -189,7 +189,7 @@ async def hold(services: Services, place: Place, agent_pid: int | None) -> str |
         why = None if present == snapshot.passed_tree else "Files have changed since it was checked."
     else:
         why = (
-            ((snapshot.last_finished("checks") and run.reason) or "It has not been checked.")
+            ((snapshot.last_verdict and run.reason) or "It has not been checked.")
             if run.state in states.WORKING
             else None
         )

@@ -158,7 +158,7 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
         return artifact_validation.accepted(kind, msgspec.to_builtins(asked), earlier, {})
     if name == CRITERIA and is_by_agent:
         output_specs.require_tied(value)
-        if snapshot.last_finished("checks"):
+        if snapshot.last_verdict:
             _require_no_weaker(criteria.stated(db, snapshot), value)
     return value
 

@@ -45,7 +45,8 @@ class Request:
     detach: bool
     instructions: Sequence[Instruction] = ()
     ticket: Ticket | None = None
-    item: str | None = None
+    # Called with the run's id, inside the transaction that makes it.
+    on_creation: Callable[[Transaction, str], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,16 +118,14 @@ async def retry(
         choices.mode = choices.mode or old.contract.config.mode
     instructions = typed_texts.instructions_of(old.contract, texts) + ([instruction] if instruction else [])
     request = Request(
-        texts.task or old.contract.task, choices, env, detach, instructions, old.contract.ticket, old.run.item
+        texts.task or old.contract.task, choices, env, detach, instructions, old.contract.ticket
     )
     contract = await services.interactive.run(lambda: freeze_for(services, request, checkout.root))
 
     def inherit(db: Transaction, new_id: str) -> None:
-        earlier = records.load(db, run_id)
-        records.update(db, new_id, pull=earlier.run.pull and Verbatim(earlier.run.pull))
-        artifacts.inherit(db, earlier, new_id)
+        artifacts.inherit(db, records.load(db, run_id), new_id)
 
-    return await begin(services, commit, start_point, contract, request, inherit)
+    return await begin(services, commit, start_point, contract, replace(request, on_creation=inherit))
 
 
 def freeze_for(services: Services, request: Request, root: Path, cwd: str | None = None) -> Contract:
@@ -189,7 +188,6 @@ async def begin(
     start_point: StartPoint,
     contract: Contract,
     request: Request,
-    on_creation: Callable[[Transaction, str], None] = lambda db, run_id: None,
 ) -> Begun:
     root = start_point.checkout.root
     plan = _plan(
@@ -242,7 +240,6 @@ async def begin(
             retry_of=start_point.retry_of,
             is_attached=start_point.is_attached,
             issue=issue,
-            item=request.item and Verbatim(request.item),
             created_at=db.now,
             updated_at=db.now,
         )
@@ -257,7 +254,9 @@ async def begin(
             retry_of=start_point.retry_of,
         )
         transitions.move(db, run_id, Trigger.PLAN)
-        on_creation(db, run_id)
+        db.publish(records.RunCreated(run_id, start_point.retry_of))
+        if request.on_creation:
+            request.on_creation(db, run_id)
         return Begun(plan, run_id)
 
     async with client_envs.lending(services, run_id, client_env):

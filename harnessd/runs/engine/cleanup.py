@@ -7,21 +7,38 @@ from pathlib import Path
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import RunState
 from harness_protocol.upkeep import Collected, KeptWorktree
 from harnessd.git import checkouts
 from harnessd.memory import erasure
 from harnessd.proof import baseline
 from harnessd.runs.services import Services
-from harnessd.runs.state import records
+from harnessd.runs.state import records, transitions
 from harnessd.runs.worktrees import kept_refs
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.runs.worktrees.saving import record_kept_refs, save_unfinished_work
 from harnessd.store import idempotency
 from harnessd.store.transaction import Reader, Transaction
+from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 from harnessd.workflow import states
 from harnessd.workspace import caches
+
+SAVE_WORK_JOB = "run.save_work"
+REMOVE_WORKTREE_JOB = "run.remove_worktree"
+_JOB_AFTER = {
+    RunState.PAUSED: SAVE_WORK_JOB,
+    RunState.CANCELLED: SAVE_WORK_JOB,
+    RunState.COMPLETE: REMOVE_WORKTREE_JOB,
+}
+
+
+def clean_up_after_transition(db: Transaction, transition: transitions.Transition) -> None:
+    """Have a stopped run's work saved, and a complete one's worktree removed."""
+    run_id = transition.run_id
+    if transition.state in _JOB_AFTER:
+        outbox.enqueue(db, transitions.partition(run_id), _JOB_AFTER[transition.state], run=run_id)
 
 
 async def save_halted_work(services: Services, job: Lease) -> None:

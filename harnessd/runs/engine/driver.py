@@ -20,11 +20,12 @@ from harnessd.git.repository import Saved
 from harnessd.proof import baseline
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.commands.attached import ATTACHED_HINT
+from harnessd.runs.engine import attempts
 from harnessd.runs.engine.metrics import RunMetrics
 from harnessd.runs.phases import production
 from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
 from harnessd.runs.services import Services
-from harnessd.runs.state import approvals, attempts, closing, questions, records, signoffs, transitions
+from harnessd.runs.state import approvals, closing, questions, records, signoffs, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees import roots
 from harnessd.runs.worktrees.saving import save_unfinished_work, save_work
@@ -119,7 +120,7 @@ class Driver:
         services, run, workflow = self._services, snapshot.run, snapshot.workflow
         if step.phase in workflow.after_proof and not run.merged_commit and run.tree != snapshot.passed_tree:
             step = Start(workflow.proof, step.attempt)
-        phase, last = workflow.phase(step.phase), snapshot.last_finished()
+        phase, last = workflow.phase(step.phase), snapshot.last_finished
         if phase.kind == "agent" and run.is_attached:
             await self._vacate_worktree()
             return await self._hand_back(snapshot)
@@ -223,7 +224,7 @@ class Driver:
             )
             for each, row in zip(steps, await services.store.write(begin_phase), strict=True)
         ]
-        if kind.trigger == Trigger.IMPLEMENT and not snapshot.last_finished("checks"):
+        if kind.trigger == Trigger.IMPLEMENT and not snapshot.last_verdict:
             # What the cache knows can go into the prompt.
             await base.recall(jobs[0].site, baseline.unconditional(snapshot.contract.config))
             await baseline.announce(base, jobs[0].site, snapshot.contract.choices.must_pass)
@@ -263,7 +264,7 @@ class Driver:
         results.append(await self._services.store.write(finish_phase))
 
     async def _hand_back(self, snapshot: RunSnapshot) -> None:
-        verdict = snapshot.last_finished("checks")
+        verdict = snapshot.last_verdict
         reason = verdict.problem if verdict else None
         await self._settle(
             snapshot, lambda db: transitions.move(db, self._run_id, Trigger.IMPLEMENT, reason, ATTACHED_HINT)
@@ -342,5 +343,5 @@ def _explanation(snapshot: RunSnapshot, stop: Stop) -> str:
         "no_repair": "The workflow has no repair for this phase.",
         "retries": "The phase has no retries left.",
     }[stop.cause]
-    latest = (snapshot.last_finished("agent"), stop.failure or snapshot.last_finished("checks"))
+    latest = (snapshot.last_turn, stop.failure or snapshot.last_verdict)
     return " ".join([cause, *(record.problem for record in latest if record and record.problem)])

@@ -16,16 +16,24 @@ from harnessd.config import values
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.runs.services import Services
 from harnessd.runs.state import records
-from harnessd.runs.state.transitions import StateChanged
+from harnessd.runs.state.transitions import StateChanged, Transition
 from harnessd.runs.views import run_view
 from harnessd.store.transaction import Transaction
+from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 
+NOTIFY_JOB = "run.notify"
 _TIMEOUT_S = 30
 _MAX_MESSAGE_CHARS = 300
 # The texts are arguments, never part of the script.
 _APPLESCRIPT = "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run"
+
+
+def notify_after_transition(db: Transaction, transition: Transition) -> None:
+    if transition.is_news:
+        # In a partition of its own, so that a slow command holds up nothing of the run's.
+        outbox.enqueue(db, f"notify:{transition.run_id}", NOTIFY_JOB, transition.run_id)
 
 
 class Notifier:

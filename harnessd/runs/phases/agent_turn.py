@@ -234,7 +234,7 @@ def _judged(
 
 async def _prepare(context: PhaseContext, worktree: Worktree, bench: Bench) -> None:
     config = context.snapshot.contract.config
-    previous = context.snapshot.last_finished()
+    previous = context.snapshot.last_finished
     await anyio.to_thread.run_sync(worktree.ensure, config)
     if previous and previous.kind == "agent":
         await save_work(context.services, context.snapshot.run, worktree, f"Phase {previous.name}")

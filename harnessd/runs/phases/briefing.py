@@ -101,7 +101,7 @@ def _upheld(artifact: Artifact) -> Artifact:
 
 def _setback(context: PhaseContext) -> PhaseRecord | None:
     """The failure that this turn is to mend, unless it is the checks'."""
-    last = context.snapshot.last_finished() if context.step.phase == REVISE else context.step.mends
+    last = context.snapshot.last_finished if context.step.phase == REVISE else context.step.mends
     return (
         last if last and last.status == "failed" and last.kind not in ("checks", "agent", "reading") else None
     )
@@ -123,10 +123,10 @@ def _story_so_far(db: Reader, snapshot: RunSnapshot, agent: str) -> tuple[list[E
         for record in snapshot.history[-1:]
     ):
         notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
-    if snapshot.run.retry_of and not (snapshot.last_finished("agent") or snapshot.last_finished("checks")):
+    if snapshot.run.retry_of and not (snapshot.last_turn or snapshot.last_verdict):
         notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
         snapshot = records.load(db, snapshot.run.retry_of)
-    verdict = snapshot.last_finished("checks")
+    verdict = snapshot.last_verdict
     if not verdict:
         base = baseline.evidence_of(records.get(db, snapshot.run.id))
         failing = [

@@ -71,7 +71,7 @@ class Gate:
             decision = decide(acts, Policy(in_force, config.mode == "yolo", client_env.detach))
             if self._job.phase.read_only:
                 decision = for_a_reader(acts, decision)
-            elif snapshot.run.eval:
+            elif snapshot.run.is_trial:
                 decision = unasked(decision, "nobody is asked during an eval")
             ruling = rules.ruling(operation, decision, workspace)
             # Not every act: a command's harmless ones change with the files that happen to exist.

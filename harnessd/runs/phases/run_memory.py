@@ -16,7 +16,9 @@ from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.runs.state import evidence, records
 from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Transaction
+from harnessd.workflow.states import Trigger
 
 RECORDED_IN = (RunState.READY_FOR_QA, RunState.FAILED, RunState.CANCELLED, RunState.COMPLETE)
 _THREAD = "run:"
@@ -42,7 +44,7 @@ async def context_for(
     def is_wanted(hit: Hit) -> bool:
         """An earlier run's record must not point at a test that is now tolerated, or give an eval's answer away."""
         is_record = (hit.thread or "").startswith(_THREAD)
-        return not is_record or not (run.eval or any(test in hit.text for test in tolerated))
+        return not is_record or not (run.is_trial or any(test in hit.text for test in tolerated))
 
     text, included, cached = "", [], list[bool]()
     scope: Scope | None = (
@@ -73,6 +75,13 @@ async def context_for(
     if summary:
         await memory_service.store.write(record_context)
     return text
+
+
+def record_when_stopped(db: Transaction, transition: Transition) -> None:
+    """Leave a record of a run that is ready or has ended."""
+    is_trial = transition.before.run.is_trial
+    if transition.state in RECORDED_IN and transition.trigger != Trigger.RESUME and not is_trial:
+        leave_record(db, transition.run_id)
 
 
 def leave_record(db: Transaction, run_id: str) -> None:

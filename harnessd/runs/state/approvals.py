@@ -1,4 +1,8 @@
-"""Findings, and what a person decided about them. Whether a decision still holds is worked out on reading."""
+"""Approvals: what a person is asked, and what they decide.
+
+An approval is of findings that a pass may be faked, of a workflow's gate (`signoffs`), or of one operation of an
+agent (`authorizations`). Each is bound to a digest of what was shown. Whether it still holds is worked out on reading.
+"""
 
 import secrets
 import sqlite3
@@ -16,7 +20,11 @@ from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.states import Trigger
 
-AUTHORIZATION, GATE, PUBLICATION, QA = "authorization", "gate", "publication", "qa"
+AUTHORIZATION = "authorization"
+GATE = "gate"
+PUBLICATION = "publication"
+QA = "qa"
+# The state in which a run waits for each kind of gate.
 _ASKED_IN = {
     GATE: RunState.AWAITING_HUMAN_APPROVAL,
     PUBLICATION: RunState.AWAITING_AUTHORIZATION,
@@ -41,13 +49,14 @@ def record_inspection(db: Transaction, run: RunRecord, tree: str, inspection: In
 
 
 def inspection_of(db: Reader, run: RunRecord, tree: str | None) -> Inspection | None:
+    """What was found when a tree passed under the run's present contract, if it has."""
     sql = "SELECT result FROM inspections WHERE run = ? AND tree = ? AND contract_hash = ?"
     result = db.value(sql, run.id, tree, run.contract_hash)
     return msgspec.json.decode(result, type=Inspection) if result else None
 
 
 def of_run(db: Reader, run_id: str) -> list[Approval]:
-    """Newest first, with the status that was recorded."""
+    """A run's latest approvals, newest first, with the status that was recorded."""
     # Counted apart, so that many operations do not crowd out an approval of the work.
     sql = """SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY kind = ? ORDER BY number DESC) AS place
         FROM approvals WHERE run = ?) WHERE place <= ? ORDER BY number DESC"""
@@ -62,25 +71,27 @@ def from_row(row: sqlite3.Row) -> Approval:
 def standing(
     snapshot: RunSnapshot, recorded: Sequence[Approval], inspection: Inspection | None
 ) -> list[Approval]:
-    """`inspection` is that of the run's present tree, if it has passed."""
-    run, workflow = snapshot.run, snapshot.workflow
-    gates = {
-        snapshot.progress.gate(name)
-        for name in workflow.route
-        if inspection or name not in workflow.after_proof
-    }
+    """The recorded approvals, with those that no longer hold marked as stale.
+
+    `inspection` is that of the run's present tree, if that has passed.
+    """
+    run = snapshot.run
+    workflow = snapshot.workflow
+    gated_phases = [name for name in workflow.route if inspection or name not in workflow.after_proof]
+    gates = {snapshot.progress.gate(name) for name in gated_phases}
 
     def holds(approval: Approval) -> bool:
-        if approval.subject and approval.status != "rejected":
+        if approval.status == "rejected":
+            return True
+        is_approved = approval.status == "approved"
+        if approval.subject:
             is_asked = run.state == _ASKED_IN[approval.kind] and approval.digest not in snapshot.decisions
-            return approval.digest in gates and (approval.status == "approved" or is_asked)
+            return approval.digest in gates and (is_approved or is_asked)
         if approval.kind == AUTHORIZATION:
-            is_asked = approval is recorded[0] and run.state == RunState.AWAITING_AUTHORIZATION
-            return approval.status != "pending" or is_asked
-        is_open = approval.status == "approved" or run.state == RunState.AWAITING_HUMAN_APPROVAL
-        return approval.status == "rejected" or bool(
-            is_open and inspection and inspection.digest == approval.digest
-        )
+            return is_approved or (approval is recorded[0] and run.state == RunState.AWAITING_AUTHORIZATION)
+        if inspection is None or inspection.digest != approval.digest:
+            return False
+        return is_approved or run.state == RunState.AWAITING_HUMAN_APPROVAL
 
     return [
         approval if holds(approval) else structs.replace(approval, status="stale") for approval in recorded
@@ -88,24 +99,30 @@ def standing(
 
 
 def run_of(db: Reader, approval_id: str) -> str:
-    if run_id := db.value("SELECT run FROM approvals WHERE id = ?", approval_id.strip().lower()):
+    """The id of the run that an approval belongs to."""
+    run_id = db.value("SELECT run FROM approvals WHERE id = ?", approval_id.strip().lower())
+    if run_id:
         return str(run_id)
     raise HarnessError(ErrorCode.NOT_FOUND, f"There is no approval {approval_id!r}.", "See `hctl inbox`.")
 
 
 def rejected_trees(db: Reader, run_id: str) -> set[str]:
-    """In this run, or in one that it retries."""
+    """The trees that a person has rejected, in this run or in one that it retries."""
     sql = """WITH RECURSIVE line (id) AS (SELECT ? UNION SELECT retry_of FROM runs JOIN line USING (id))
         SELECT tree FROM approvals WHERE run IN line AND status = 'rejected' AND tree IS NOT NULL"""
     return {row["tree"] for row in db.rows(sql, run_id)}
 
 
 def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
-    """The checks have passed. If there are findings that nobody has accepted, ask a person."""
+    """Ask a person about any findings of a pass that nobody has accepted. Return whether the run now waits."""
     run = snapshot.run
     inspection = inspection_of(db, run, snapshot.passed_tree)
     assert inspection, "the proof passes only after its inspection"
-    same = [a for a in of_run(db, run.id) if a.digest == inspection.digest and a.status != "rejected"]
+    same = [
+        approval
+        for approval in of_run(db, run.id)
+        if approval.digest == inspection.digest and approval.status != "rejected"
+    ]
     if not inspection.findings or any(approval.status == "approved" for approval in same):
         return False
     approval_id = same[0].id if same else insert(db, run.id, "tampering", inspection.digest)
@@ -121,7 +138,7 @@ def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
 
 
 def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reason: str) -> None:
-    """Only records it. A rejection needs no fresh tree: it lets nothing through."""
+    """Record that a person rejects the work. That needs no fresh tree, since it lets nothing through."""
     meant = approval_id or pending(db, snapshot, snapshot.passed_tree)
     if meant or snapshot.run.state == RunState.AWAITING_HUMAN_APPROVAL:
         approval_id = named(db, snapshot, meant, snapshot.passed_tree, "reject").id
@@ -131,12 +148,12 @@ def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reas
 
 
 def kind_meant(db: Reader, run: RunRecord, approval_id: str | None) -> str | None:
-    """Of the approval that a person names or, if they name none, of the latest that was asked for."""
+    """The kind of the approval that a person names or, if they name none, of the pending one."""
     if approval_id:
         return str(db.value("SELECT kind FROM approvals WHERE id = ?", approval_id.strip().lower()))
     snapshot = records.load(db, run.id)
-    asked = (each.kind for each in as_of(db, snapshot, snapshot.passed_tree) if each.status == "pending")
-    return next(asked, None)
+    current = as_of(db, snapshot, snapshot.passed_tree)
+    return next((approval.kind for approval in current if approval.status == "pending"), None)
 
 
 def as_of(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Approval]:
@@ -147,12 +164,14 @@ def as_of(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Approval]
 
 
 def pending(db: Reader, snapshot: RunSnapshot, tree: str | None) -> str | None:
+    """The id of the approval that the run waits for, if its work is `tree`."""
     return next((approval.id for approval in as_of(db, snapshot, tree) if approval.status == "pending"), None)
 
 
 def named(
     db: Reader, snapshot: RunSnapshot, approval_id: str | None, tree: str | None, verb: str
 ) -> Approval:
+    """The approval that a person names, if they may still decide on it. `verb` is their command."""
     run = snapshot.run
     if approval_id is None:
         is_waiting = run.state in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION)
@@ -163,7 +182,8 @@ def named(
             "An approval is given by its id, which stands for what you have read.",
             f"Read it with `hctl show {run.id}`, and pass that id with --id.",
         )
-    approval = next((a for a in as_of(db, snapshot, tree) if a.id == approval_id.strip().lower()), None)
+    by_id = {approval.id: approval for approval in as_of(db, snapshot, tree)}
+    approval = by_id.get(approval_id.strip().lower())
     if approval is None:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
@@ -192,6 +212,7 @@ def insert(
     request: str | None = None,
     subject: str | None = None,
 ) -> str:
+    """Add a pending approval, and return its id. `request` is for an operation, and `subject` for a gate."""
     approval_id = secrets.token_hex(6)
     db.insert(
         "approvals",
@@ -216,6 +237,7 @@ def decide(
     reason: str | None,
     scope: str | None = None,
 ) -> None:
+    """Record a person's decision, with the tree and the contract that it is about."""
     actor = db.origin.actor
     tree = None if snapshot.run.state == RunState.AWAITING_AUTHORIZATION else snapshot.passed_tree
     db.update(

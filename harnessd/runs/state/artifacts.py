@@ -19,7 +19,7 @@ from harnessd.workflow.artifact_kinds import ACCUMULATING
 
 
 class Content(NamedTuple):
-    """It is redacted already, so that its digest is that of what is stored."""
+    """The text and data of an artifact. It is redacted already, so that its digest is that of what is stored."""
 
     kind: str
     text: str
@@ -35,6 +35,7 @@ class Content(NamedTuple):
 
 
 def content(kind: str, value: Any) -> Content:
+    """The content that a value has as an artifact of a kind."""
     if kind == "document":
         return Content(kind, redact(value.replace("\r\n", "\n").strip()), None)
     data = msgspec.json.decode(msgspec.json.encode(redact_json(msgspec.to_builtins(value)), order="sorted"))
@@ -52,15 +53,13 @@ def save(
     tree: str | None = None,
     context_hash: str | None = None,
 ) -> Envelope:
-    """It depends on its inputs as they are in `snapshot`. With a `tree`, it holds for that alone."""
-    run, workflow = records.get(db, snapshot.run.id), snapshot.workflow
-    made, producer = content(workflow.kind_of(name), value), workflow.producer(name)
-    sources = workflow.dependencies(producer) if producer and name not in ACCUMULATING else []
-    heads = [snapshot.artifacts[source] for source in sources if source in snapshot.artifacts]
-    if name == artifact_kinds.CRITERIA and producer:
-        # They restate the spec or the plan that the same phase makes.
-        beside = (each for each in workflow.phases[producer].outputs if workflow.kind_of(each) == "document")
-        heads += [head for each in beside for head in revisions(db, run.id, each, 1)]
+    """Save the next revision of an artifact.
+
+    It depends on its inputs as they are in `snapshot`. With a `tree`, it holds for that tree alone.
+    """
+    run = records.get(db, snapshot.run.id)
+    made = content(snapshot.workflow.kind_of(name), value)
+    heads = _inputs_of(db, snapshot, name)
     envelope = Envelope(
         schema_version=ENVELOPE_VERSION,
         run=run.id,
@@ -83,8 +82,27 @@ def save(
     return envelope
 
 
+def _inputs_of(db: Reader, snapshot: RunSnapshot, name: str) -> list[Envelope]:
+    """The revisions that an artifact is made from, whose change makes it stale."""
+    workflow = snapshot.workflow
+    producer = workflow.producer(name)
+    if producer is None or name in ACCUMULATING:
+        return []
+    inputs = [
+        snapshot.artifacts[source]
+        for source in workflow.dependencies(producer)
+        if source in snapshot.artifacts
+    ]
+    if name == artifact_kinds.CRITERIA:
+        # They restate the spec or the plan that the same phase makes.
+        for output in workflow.phases[producer].outputs:
+            if workflow.kind_of(output) == "document":
+                inputs += revisions(db, snapshot.run.id, output, 1)
+    return inputs
+
+
 def inherit(db: Transaction, earlier: RunSnapshot, run_id: str) -> None:
-    """A retry keeps what was decided and planned. What was said of the earlier run's work stays behind."""
+    """Give a retry what was decided and planned. What was said of the earlier run's work stays behind."""
     snapshot = records.load(db, run_id)
     for old in revisions(db, earlier.run.id):
         is_kept = old.name in ACCUMULATING or old.revision == earlier.artifacts[old.name].revision
@@ -104,21 +122,20 @@ def _next_revision(db: Reader, run_id: str, name: str) -> int:
 
 def _insert(db: Transaction, envelope: Envelope, made: Content) -> None:
     stored = Verbatim(msgspec.json.encode({"text": made.text, "data": made.data}).decode())
-    name, revision = envelope.name, envelope.revision
     db.insert(
         "artifacts",
         run=envelope.run,
-        name=name,
-        revision=revision,
+        name=envelope.name,
+        revision=envelope.revision,
         envelope=as_json(envelope),
         content=stored,
     )
-    summary = f"Saved {name}, revision {revision}"
+    summary = f"Saved {envelope.name}, revision {envelope.revision}"
     records.record_event(db, envelope.run, "artifact.saved", summary, envelope=envelope)
 
 
 def revisions(db: Reader, run_id: str, name: str | None = None, latest: int = -1) -> list[Artifact]:
-    """Oldest first."""
+    """The revisions of one artifact or of all, oldest first: every one, or only the `latest` few."""
     sql = "SELECT envelope, content FROM artifacts WHERE run = ? AND name = coalesce(?, name) ORDER BY id DESC LIMIT ?"
     return [
         msgspec.convert(msgspec.json.decode(envelope) | msgspec.json.decode(stored), Artifact)
@@ -127,30 +144,37 @@ def revisions(db: Reader, run_id: str, name: str | None = None, latest: int = -1
 
 
 def present(db: Reader, run_id: str, name: str) -> Artifact | None:
+    """An artifact as it is now."""
     return joined(revisions(db, run_id, name, -1 if name in ACCUMULATING else 1))
 
 
 def joined(history: Sequence[Artifact]) -> Artifact | None:
     """The latest of one artifact's revisions or, if it accumulates, all their entries under its envelope."""
-    if len(history) < 2 or history[-1].name not in ACCUMULATING:
-        return history[-1] if history else None
+    if not history:
+        return None
+    if len(history) == 1 or history[-1].name not in ACCUMULATING:
+        return history[-1]
     whole = content(history[-1].kind, [entry for revision in history for entry in revision.data])
     return structs.replace(history[-1], text=whole.text, data=whole.data, digest=whole.digest)
 
 
 def value_of(db: Reader, snapshot: RunSnapshot, name: str) -> Any:
-    """Its typed data, or None."""
-    found = present(db, snapshot.run.id, name) if name in snapshot.artifacts else None
+    """The typed data of an artifact as it is now, or None if the run has none."""
+    if name not in snapshot.artifacts:
+        return None
+    found = present(db, snapshot.run.id, name)
     return found and artifact_kinds.typed(found.kind, found.data)
 
 
 def every_entry(db: Reader, run_id: str, name: str) -> list[Any]:
-    """Of all revisions, for the kinds whose entries have ids."""
-    has_ids = name in (artifact_kinds.QUESTIONS, artifact_kinds.CRITERIA, artifact_kinds.TASKS)
-    history = revisions(db, run_id, name) if has_ids else []
+    """The entries of all revisions of an artifact, if its entries have ids."""
+    if name not in (artifact_kinds.QUESTIONS, artifact_kinds.CRITERIA, artifact_kinds.TASKS):
+        return []
+    history = revisions(db, run_id, name)
     return [entry for revision in history for entry in artifact_kinds.typed(revision.kind, revision.data)]
 
 
 def unknown(run_id: str, name: str, known: Sequence[str]) -> HarnessError:
+    """The error for an artifact that the run does not have."""
     fix = toml_file.did_you_mean(name, list(known)) if known else "It has none yet."
     return HarnessError(ErrorCode.NOT_FOUND, f"Run {run_id} has no artifact {name!r}.", fix)

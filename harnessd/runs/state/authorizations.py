@@ -12,19 +12,23 @@ from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.states import Trigger
 
 _MAX_SHOWN_CHARS = 300
+# An approval holds until it is used up, and a refusal until the contract is revised.
 _HOLDS = """CASE status WHEN 'approved' THEN scope != 'once' OR NOT is_used
     WHEN 'rejected' THEN contract_hash = (SELECT contract_hash FROM runs WHERE id = ?1) END"""
 _VERBS = {"shell": "run", "network": "reach", "tool": "use the tool"}
 
 
 def described(request: wire.Ruling) -> str:
+    """An operation in words, such as "run `make deploy`"."""
     subject = request.subject or "something that it does not name"
-    subject = subject if len(subject) <= _MAX_SHOWN_CHARS else f"{subject[:_MAX_SHOWN_CHARS]}..."
+    if len(subject) > _MAX_SHOWN_CHARS:
+        subject = f"{subject[:_MAX_SHOWN_CHARS]}..."
     where = f" in {request.folder}" if request.folder != "." else ""
     return f"{_VERBS.get(request.action, request.action)} `{subject}`{where}"
 
 
 def ask(db: Transaction, run_id: str, digest: str, request: wire.Ruling) -> None:
+    """Stop a run until a person allows or refuses an operation."""
     approval_id = approvals.insert(db, run_id, AUTHORIZATION, digest, request=as_json(request))
     reason = f"The agent asks to {described(request)} ({request.rule})."
     records.record_event(db, run_id, "approval.requested", reason, approval=approval_id, digest=digest)
@@ -47,13 +51,14 @@ def rules_for(db: Reader, snapshot: RunSnapshot) -> list[wire.Rule]:
     requests = filter(None, (approvals.from_row(row).request for row in rows))
     own = [
         wire.Rule(effect="allow", rule=rule, source=rules.FOR_THIS_RUN)
-        for r in requests
-        for rule in r.allowed_by
+        for request in requests
+        for rule in request.allowed_by
     ]
     return rules.stored(db, Path(snapshot.run.project)) + own
 
 
 def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, scope: str) -> None:
+    """Allow the operation: `once`, for the `run`, or `always`, which adds a rule."""
     approval = approvals.named(db, snapshot, approval_id, None, "approve")
     if approval.status == "approved" and approval.scope != scope:
         hint = "Add a rule under [policy], or choose when it asks again."
@@ -76,6 +81,7 @@ def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, sco
 
 
 def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reason: str) -> None:
+    """Refuse the operation. The run goes on, and its agent is told the reason."""
     approval = approvals.named(
         db, snapshot, approval_id or approvals.pending(db, snapshot, None), None, "reject"
     )
@@ -90,7 +96,7 @@ def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reas
 
 
 def verdict_of(answer: Approval) -> str:
-    """In words for an agent."""
+    """A person's answer, in words for the agent."""
     assert answer.request
     if answer.status == "rejected":
         why = f" Their reason: {answer.reason}" if answer.reason else ""
@@ -99,7 +105,7 @@ def verdict_of(answer: Approval) -> str:
 
 
 def decisions(db: Reader, snapshot: RunSnapshot) -> list[str]:
-    """Those that still hold, oldest first."""
+    """The answers that still hold, in words for the agent, oldest first."""
     sql = f"SELECT * FROM approvals WHERE run = ?1 AND kind = ?2 AND {_HOLDS} ORDER BY number DESC LIMIT 20"
     rows = db.rows(sql, snapshot.run.id, AUTHORIZATION)
     return [verdict_of(approvals.from_row(row)) for row in reversed(rows)]

@@ -1,4 +1,7 @@
-"""Evidence is bound to a tree and a contract when it is written. Whether it still holds is decided on reading."""
+"""Evidence: the result of one check, as the database holds it.
+
+It is bound to a tree and a contract when it is written. Whether it still holds is worked out on reading.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -17,11 +20,14 @@ Purpose = Literal["work", "merge", "production"]
 
 
 class Recorded(NamedTuple):
+    """A piece of evidence, and what it was gathered for."""
+
     purpose: Purpose
     evidence: Evidence
 
 
 def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -> None:
+    """Store the result of a check, with its event."""
     evidence_id = db.insert(
         "evidence",
         run=run_id,
@@ -36,7 +42,12 @@ def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -
 
 
 def summary(evidence: Evidence) -> str:
-    facts = [evidence.reason or (f"{evidence.tests.passed} passed" if evidence.tests else "")]
+    """The result of a check in one line."""
+    facts = []
+    if evidence.reason:
+        facts.append(evidence.reason)
+    elif evidence.tests:
+        facts.append(f"{evidence.tests.passed} passed")
     if evidence.flaky:
         facts.append("FLAKY: only on a retry")
     if evidence.known_failures:
@@ -44,7 +55,7 @@ def summary(evidence: Evidence) -> str:
     if evidence.duration_s is not None:
         facts.append(f"{evidence.duration_s:.1f} s")
     subject = "The check" if evidence.check == "check" else f"Check {evidence.check}"
-    return f"{subject} {evidence.status.replace('_', ' ')} ({', '.join(filter(None, facts))})"
+    return f"{subject} {evidence.status.replace('_', ' ')} ({', '.join(facts)})"
 
 
 def complaint(failure: Evidence) -> str:
@@ -52,7 +63,7 @@ def complaint(failure: Evidence) -> str:
 
 
 def of_run(db: Reader, run_id: str, *, in_production: bool = False) -> list[Recorded]:
-    """Newest first. Production has checks of its own."""
+    """A run's evidence, newest first: that of the contract's checks, or that of production's."""
     sql = "SELECT id, purpose, result FROM evidence WHERE run = ? AND (purpose = 'production') = ? ORDER BY id DESC"
     return [
         Recorded(purpose, structs.replace(msgspec.json.decode(result, type=Evidence), id=evidence_id))
@@ -62,7 +73,8 @@ def of_run(db: Reader, run_id: str, *, in_production: bool = False) -> list[Reco
 
 def from_production(db: Reader, run_id: str) -> list[Evidence]:
     """The latest result of each production check that has run."""
-    return list({each.check: each for _, each in reversed(of_run(db, run_id, in_production=True))}.values())
+    oldest_first = reversed(of_run(db, run_id, in_production=True))
+    return list({result.check: result for _, result in oldest_first}.values())
 
 
 def standing(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
@@ -71,8 +83,10 @@ def standing(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | No
     for name, check in snapshot.contract.config.checks.items():
         candidates = [entry for entry in recorded if entry.evidence.check == name]
         binding = (tree, snapshot.run.contract_hash)
-        fresh = next((e for _, e in candidates if (e.tree, e.contract_hash) == binding), None)
-        earlier = next((e for purpose, e in candidates if purpose == "work"), None)
+        fresh = next(
+            (result for _, result in candidates if (result.tree, result.contract_hash) == binding), None
+        )
+        earlier = next((result for purpose, result in candidates if purpose == "work"), None)
         if fresh:
             results.append(fresh)
         elif earlier:
@@ -85,4 +99,5 @@ def standing(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | No
 
 
 def proves(results: Sequence[Evidence]) -> bool:
+    """Whether every check that applies has passed, and there is at least one."""
     return {result.status for result in results} - {"not_applicable"} == {"passed"}

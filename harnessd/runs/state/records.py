@@ -31,48 +31,52 @@ _WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folde
 
 
 class RunRecord(Struct, kw_only=True):
-    """A row of `runs`. `copy_json` is its contract's `copy`, which whatever stores its files must know."""
+    """A row of the `runs` table, with the few facts from other tables that every reader of a run needs."""
 
     id: str
-    project: str
-    root: str
-    target: str | None
+    project: str  # git's common directory
+    root: str  # the user's checkout
+    target: str | None  # the branch on which it is to land
     base: str
     base_tree: str
-    base_parent: str | None
-    base_evidence: str
-    changed_paths: str
-    head: str
+    base_parent: str | None  # set if `base` is a commit of ours, which holds the user's uncommitted changes
+    base_evidence: str  # JSON
+    changed_paths: str  # JSON
+    head: str  # the last commit of its work that was saved
     tree: str
     contract_hash: str
     state: RunState
     resume_state: RunState | None
     reason: str | None
     hint: str | None
+    # A person has asked for the checks, and this says what follows if they fail.
     recheck: Literal["then_repair", "then_pause"] | None
-    takeover_tree: str | None
+    takeover_tree: str | None  # the work as it was when a person took over
     retry_of: str | None
-    landing: str | None
+    landing: str | None  # JSON: a merge that has been decided on, and may not be finished
     merged_commit: str | None
     merged_tree: str | None
     worktree_removed: bool
     created_at: str
     updated_at: str
-    resumes_at: float | None = None
-    is_attached: bool = False
-    agent_pid: int | None = None
-    holds: int = 0
+    resumes_at: float | None = None  # when it goes on by itself, after a limit
+    is_attached: bool = False  # an interactive agent works on it, in the user's own checkout
+    agent_pid: int | None = None  # that agent
+    holds: int = 0  # how often that agent has been kept from stopping
     issue: str | None = None
+    merged_head: str | None = None  # the run's own commit whose work `merged_commit` holds
+    # No person is behind it: it is not listed, asks nothing, notifies nobody and leaves no memory.
+    is_trial: bool = False
+    branch_name: str | None = None
+    # The contract's `copy`, which whatever stores the run's files must know.
+    copy_json: str | None = None
+    # From `pull_requests`, which only `delivery/` writes.
     pull: str | None = None
     is_publishing: bool = False
-    merged_head: str | None = None
-    item: str | None = None
-    eval: str | None = None
-    branch_name: str | None = None
-    copy_json: str | None = None
 
     @property
     def is_driven(self) -> bool:
+        """Whether the engine has work to do on it."""
         return states.is_driven(self.state, is_attached=self.is_attached)
 
     @property
@@ -100,27 +104,38 @@ class RunRecord(Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class RunSnapshot:
-    """All that the engine needs to know about a run, read at one moment."""
+    """All that is needed to decide about a run, read from the database at one moment."""
 
     run: RunRecord
     contract: Contract
     history: list[PhaseRecord]
+    # The latest revision of each artifact.
     artifacts: dict[str, Envelope]
+    # Whether a person approved or rejected, by the digest of the gate.
     decisions: dict[str, bool]
     has_questions: bool
 
     @cached_property
     def workflow(self) -> Workflow:
-        workflow = self.contract.workflow
-        return workflow.with_pull_request() if PULL_REQUEST in self.artifacts or self.run.pull else workflow
+        """The contract's workflow, with a `pull-request` phase if the run has been proposed by hand."""
+        if PULL_REQUEST in self.artifacts or self.run.pull:
+            return self.contract.workflow.with_pull_request()
+        return self.contract.workflow
 
     @cached_property
     def progress(self) -> WorkflowProgress:
-        facts = (self.artifacts, self.decisions, self.has_questions, bool(self.run.merged_commit))
-        return WorkflowProgress(self.workflow, self.history, self.run.contract_hash, *facts)
+        return WorkflowProgress(
+            workflow=self.workflow,
+            history=self.history,
+            contract_hash=self.run.contract_hash,
+            artifacts=self.artifacts,
+            decisions=self.decisions,
+            has_questions=self.has_questions,
+            is_merged=bool(self.run.merged_commit),
+        )
 
     def with_pull_request(self) -> "RunSnapshot":
-        """As it will be once it has a draft."""
+        """The snapshot as it will be once the run has a draft of a pull request."""
         workflow = self.workflow.with_pull_request()
         return replace(self, contract=structs.replace(self.contract, workflow=workflow))
 
@@ -132,22 +147,24 @@ class RunSnapshot:
 
     @property
     def budgets(self) -> Budgets:
-        config, workflow = self.contract.config, self.workflow
+        config = self.contract.config
+        self_funded = [
+            name
+            for name, phase in self.workflow.phases.items()
+            if phase.repair and phase.retries is not None and not self.workflow.phase(phase.repair).read_only
+        ]
         return Budgets(
-            config.max_attempts,
-            seconds(config.max_time),
-            config.max_cost_usd,
-            self.contract.instructed_after,
-            config.max_tokens,
-            [
-                name
-                for name, phase in workflow.phases.items()
-                if phase.repair and phase.retries is not None and not workflow.phase(phase.repair).read_only
-            ],
+            attempts=config.max_attempts,
+            time_s=seconds(config.max_time),
+            cost_usd=config.max_cost_usd,
+            fresh_after=self.contract.instructed_after,
+            tokens=config.max_tokens,
+            self_funded=self_funded,
         )
 
     @property
     def max_attempts(self) -> int:
+        """The N of "attempt 2 of N"."""
         return max([self.budgets.last_attempt(self.history), *(record.attempt for record in self.history)])
 
     @property
@@ -155,57 +172,106 @@ class RunSnapshot:
         return self.progress.passed_tree
 
     def roster(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
-        """The agents that may take a phase, in order, and the turns in which they could have."""
+        """The agents that may take a phase, in order, and the earlier turns that were offered to the same agents."""
         first = self.contract.casting(phase).agent
-        turns = [r for r in self.history if r.agent and self.contract.casting(r.name).agent == first]
+        turns = [
+            record
+            for record in self.history
+            if record.agent and self.contract.casting(record.name).agent == first
+        ]
         return list(dict.fromkeys([first, *self.contract.config.fallback])), turns
 
     @property
     def agent(self) -> str:
-        """The latest to have had a conversation."""
-        known = self.contract.config.agents
-        spoken = (
-            record.agent for record in reversed(self.history) if record.session and record.agent in known
-        )
-        return next(spoken, None) or self.contract.config.agent
+        """The latest agent to have had a conversation, or else the contract's."""
+        for record in reversed(self.history):
+            if record.session and record.agent and record.agent in self.contract.config.agents:
+                return record.agent
+        return self.contract.config.agent
 
     def session(self, agent: str) -> str | None:
-        """A session is its host's own, and harness.toml may since have given the agent another."""
-        mark = f"{self.contract.config.agents[agent].host}:"
-        latest = next((r.session for r in reversed(self.history) if r.session and r.agent == agent), "")
-        return latest.removeprefix(mark) if latest.startswith(mark) else None
+        """The id of an agent's latest conversation, unless harness.toml has since given the agent another host."""
+        prefix = f"{self.contract.config.agents[agent].host}:"
+        for record in reversed(self.history):
+            if record.session and record.agent == agent:
+                return record.session.removeprefix(prefix) if record.session.startswith(prefix) else None
+        return None
 
-    def last_finished(self, kind: str | None = None) -> PhaseRecord | None:
-        return next((r for r in reversed(self.history) if r.is_finished and kind in (None, r.kind)), None)
+    @property
+    def last_finished(self) -> PhaseRecord | None:
+        """The latest finished attempt of any phase."""
+        return next(iter(self._finished_newest_first), None)
+
+    @property
+    def last_turn(self) -> PhaseRecord | None:
+        """The latest finished turn that could change the work."""
+        return next((record for record in self._finished_newest_first if record.traits.changes_work), None)
+
+    @property
+    def last_verdict(self) -> PhaseRecord | None:
+        """The latest finished run of the checks."""
+        return next((record for record in self._finished_newest_first if record.traits.runs_checks), None)
+
+    @property
+    def _finished_newest_first(self) -> list[PhaseRecord]:
+        return [record for record in reversed(self.history) if record.is_finished]
+
+
+@dataclass(frozen=True)
+class RunCreated:
+    """Published inside the transaction that makes a run, so that features can add to it or copy from `retry_of`."""
+
+    run_id: str
+    retry_of: str | None
 
 
 def get(db: Reader, run_id: str) -> RunRecord:
-    copy = "SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash"
-    [run] = db.records(RunRecord, f"SELECT *, ({copy}) AS copy_json FROM runs WHERE id = ?", run_id)
+    """A run that is known to exist."""
+    sql = """SELECT runs.*, pull, coalesce(is_publishing, 0) AS is_publishing,
+            (SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash) AS copy_json
+        FROM runs LEFT JOIN pull_requests ON run = id WHERE id = ?"""
+    [run] = db.records(RunRecord, sql, run_id)
     return run
 
 
 def load(db: Reader, run_id: str) -> RunSnapshot:
+    """A run with its contract, its history, its artifacts and the decisions about it."""
     run = get(db, run_id)
-    body = db.value("SELECT body FROM contracts WHERE hash = ?", run.contract_hash)
+    contract = db.value("SELECT body FROM contracts WHERE hash = ?", run.contract_hash)
     history = db.records(PhaseRecord, "SELECT * FROM phases WHERE run = ? ORDER BY id", run_id)
-    sql = "SELECT envelope, max(revision) FROM artifacts WHERE run = ? GROUP BY name ORDER BY id"
-    heads = {e.name: e for row in db.rows(sql, run_id) for e in [msgspec.json.decode(row[0], type=Envelope)]}
-    sql = """SELECT digest, status = 'approved' FROM approvals
-        WHERE run = ? AND subject IS NOT NULL AND status != 'pending' ORDER BY decided_at, number"""
-    decisions = {row[0]: bool(row[1]) for row in db.rows(sql, run_id)}
-    sql = "SELECT total(json_array_length(content, '$.data')) FROM artifacts WHERE run = ? AND name = ?"
-    has_questions = QUESTIONS in heads and db.value(sql, run_id, QUESTIONS) > db.value(sql, run_id, ANSWERS)
+    artifacts = _latest_envelopes(db, run_id)
     return RunSnapshot(
-        run, msgspec.json.decode(body, type=Contract), history, heads, decisions, has_questions
+        run=run,
+        contract=msgspec.json.decode(contract, type=Contract),
+        history=history,
+        artifacts=artifacts,
+        decisions=_gate_decisions(db, run_id),
+        has_questions=QUESTIONS in artifacts and _has_open_questions(db, run_id),
     )
+
+
+def _latest_envelopes(db: Reader, run_id: str) -> dict[str, Envelope]:
+    sql = "SELECT envelope, max(revision) FROM artifacts WHERE run = ? GROUP BY name ORDER BY id"
+    envelopes = (msgspec.json.decode(row["envelope"], type=Envelope) for row in db.rows(sql, run_id))
+    return {envelope.name: envelope for envelope in envelopes}
+
+
+def _gate_decisions(db: Reader, run_id: str) -> dict[str, bool]:
+    sql = """SELECT digest, status FROM approvals
+        WHERE run = ? AND subject IS NOT NULL AND status != 'pending' ORDER BY decided_at, number"""
+    return {row["digest"]: row["status"] == "approved" for row in db.rows(sql, run_id)}
+
+
+def _has_open_questions(db: Reader, run_id: str) -> bool:
+    sql = "SELECT total(json_array_length(content, '$.data')) FROM artifacts WHERE run = ? AND name = ?"
+    return bool(db.value(sql, run_id, QUESTIONS) > db.value(sql, run_id, ANSWERS))
 
 
 def ids(
     db: Reader, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
 ) -> list[str]:
-    """Newest first. An eval's runs are not among a project's own."""
-    of_project = f"project IN ({_WITH_PREDECESSORS}) AND eval IS NULL" if project else "?2 IS NULL"
+    """The ids of the runs in some states, newest first. Trials are not among a project's own runs."""
+    of_project = f"project IN ({_WITH_PREDECESSORS}) AND NOT is_trial" if project else "?2 IS NULL"
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?1))
         AND {of_project} ORDER BY number DESC LIMIT ?3"""
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
@@ -223,13 +289,51 @@ def ids_with_prefix(db: Reader, prefix: str, limit: int) -> list[str]:
     return [row["id"] for row in db.rows(sql, prefix, limit)]
 
 
+def ids_of_issue(db: Reader, issue: str) -> list[str]:
+    return [row["id"] for row in db.rows("SELECT id FROM runs WHERE issue = ?", issue)]
+
+
+def ids_being_merged(db: Reader) -> list[str]:
+    return [row["id"] for row in db.rows("SELECT id FROM runs WHERE landing IS NOT NULL")]
+
+
+def ids_due_to_resume(db: Reader, wall_time: float) -> list[str]:
+    return [row["id"] for row in db.rows("SELECT id FROM runs WHERE resumes_at <= ?", wall_time)]
+
+
+def next_resume_time(db: Reader) -> float | None:
+    """When the first run that waits for a limit is to go on."""
+    wall_time: float | None = db.value("SELECT min(resumes_at) FROM runs")
+    return wall_time
+
+
+def latest_attached_id(db: Reader, root: Path) -> str | None:
+    """The latest attached run in one checkout."""
+    sql = "SELECT id FROM runs WHERE is_attached AND root = ? ORDER BY number DESC LIMIT 1"
+    run_id: str | None = db.value(sql, root)
+    return run_id
+
+
+def ids_needing_nobody(db: Reader) -> set[str]:
+    """The stopped runs that do not wait for a person: they wait for a limit, or their failure has been dealt with."""
+    sql = """SELECT id FROM runs WHERE resumes_at IS NOT NULL OR state = 'FAILED' AND (
+        is_dismissed OR is_trial OR EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id))"""
+    return {row["id"] for row in db.rows(sql)}
+
+
 def count_by_state(db: Reader) -> dict[RunState, int]:
     return {
         RunState(state): count for state, count in db.rows("SELECT state, count(*) FROM runs GROUP BY state")
     }
 
 
+def count_worktrees(db: Reader, project: Path) -> int:
+    sql = "SELECT count(*) FROM runs WHERE project = ? AND NOT worktree_removed AND NOT is_attached"
+    return int(db.value(sql, project))
+
+
 def store_contract(db: Transaction, contract: Contract) -> str:
+    """Store a contract if it is new, and return its hash."""
     contract_hash = digest(contract)
     # Not sorted, so that checks keep the order in which they were written.
     body = Verbatim(msgspec.json.encode(contract).decode())
@@ -237,11 +341,41 @@ def store_contract(db: Transaction, contract: Contract) -> str:
     return contract_hash
 
 
+def revise_contract(db: Transaction, run_id: str, contract: Contract, why: str) -> None:
+    """Put a run under a new revision of its contract, which makes its evidence stale."""
+    contract_hash = store_contract(db, contract)
+    update(db, run_id, contract_hash=contract_hash)
+    summary = f"Contract revision {contract.revision}: {why}"
+    record_event(
+        db, run_id, "contract.revised", summary, number=contract.revision, contract_hash=contract_hash
+    )
+
+
+def insert(db: Transaction, **columns: object) -> None:
+    db.insert("runs", created_at=db.now, updated_at=db.now, **columns)
+
+
 def update(db: Transaction, run_id: str, **columns: object) -> None:
+    """Change columns of a run. Only `transitions.move` changes its state."""
     db.update("runs", run_id, updated_at=db.now, **columns)
 
 
+def touch(db: Transaction, run_id: str) -> None:
+    """Set a run's `updated_at`, after a change in another table."""
+    update(db, run_id)
+
+
+def mark_dismissed(db: Transaction, run_id: str) -> None:
+    db.update("runs", run_id, is_dismissed=True)
+
+
+def replace_root(db: Transaction, run: RunRecord, root: Path) -> None:
+    """Give a run another checkout of the user's, unless that has been done meanwhile."""
+    db.execute("UPDATE runs SET root = ? WHERE id = ? AND root = ?", root, run.id, Path(run.root))
+
+
 def record_event(db: Transaction, run_id: str, event_type: EventType, summary: str, **payload: Any) -> None:
+    """Append an event to a run's chain."""
     [(project, head, issue)] = db.rows("SELECT project, head, issue FROM runs WHERE id = ?", run_id)
     events.append(
         db, events.Scope(run_id, Path(project), issue), event_type, head, summary=summary, **payload
@@ -251,19 +385,67 @@ def record_event(db: Transaction, run_id: str, event_type: EventType, summary: s
 def record_phase(
     db: Transaction, snapshot: RunSnapshot, name: str, attempt: int | None = None, problem: str | None = None
 ) -> None:
-    """One that took no slot: it happened elsewhere, or in this very transaction. It failed if it has a `problem`."""
-    run, status = snapshot.run, "failed" if problem else "passed"
+    """Record a phase that the engine did not perform: it happened elsewhere, or in this very transaction.
+
+    It failed if it has a `problem`.
+    """
     db.insert(
         "phases",
-        run=run.id,
+        run=snapshot.run.id,
         name=name,
         kind=snapshot.workflow.phase(name).role,
         attempt=attempt or max((record.attempt for record in snapshot.history), default=1),
-        contract_hash=run.contract_hash,
+        contract_hash=snapshot.run.contract_hash,
         is_recheck=False,
-        status=status,
+        status="failed" if problem else "passed",
         tree=snapshot.passed_tree if name in snapshot.workflow.after_proof else None,
         problem=problem,
         basis=snapshot.progress.basis(name),
         started_at=db.now,
     )
+
+
+def begin_phase(db: Transaction, snapshot: RunSnapshot, step: planner.Start, agent: str | None) -> int:
+    """Record that a phase is running, and return the id of its record."""
+    return db.insert(
+        "phases",
+        run=snapshot.run.id,
+        name=step.phase,
+        kind=snapshot.workflow.phase(step.phase).role,
+        agent=agent,
+        attempt=step.attempt,
+        contract_hash=snapshot.run.contract_hash,
+        is_recheck=step.is_recheck,
+        status="running",
+        basis=snapshot.progress.basis(step.phase),
+        started_at=db.now,
+    )
+
+
+def get_phase(db: Reader, phase_id: int) -> PhaseRecord:
+    [record] = db.records(PhaseRecord, "SELECT * FROM phases WHERE id = ?", phase_id)
+    return record
+
+
+def update_phase(db: Transaction, phase_id: int, **columns: object) -> None:
+    db.update("phases", phase_id, **columns)
+
+
+def interrupt_running_phases(db: Transaction, run_id: str | None = None) -> None:
+    """Mark the running phases of one run, or of all, as interrupted. They are repeated, and spend no attempt."""
+    if run_id is None:
+        db.execute("UPDATE phases SET status = 'interrupted' WHERE status = 'running'")
+    else:
+        db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
+
+
+def record_crashed_phases(db: Transaction) -> None:
+    """At start-up, mark the phases that the last daemon left running."""
+    for row in db.rows("UPDATE phases SET status = 'crashed' WHERE status = 'running' RETURNING run, name"):
+        summary = f"The daemon died during {row['name']}, which will be repeated"
+        record_event(db, row["run"], "run.recovered", summary, phase=row["name"])
+
+
+def forget_limits(db: Transaction, run_id: str) -> None:
+    """Let every agent of a run be tried again at once."""
+    db.execute("UPDATE phases SET resets_at = NULL WHERE run = ?", run_id)

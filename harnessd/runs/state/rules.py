@@ -26,7 +26,7 @@ _MAX_SUBJECT_CHARS = 100_000
 
 
 def stored(db: Reader, project: Path) -> list[wire.Rule]:
-    """Those for every project, and those given in this repository or in another of the same project."""
+    """The rules that were given through hctl: those for every project, and those of this project's repositories."""
     sql = """SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ?1 OR project IN (
         SELECT theirs.git_dir FROM project_folders own JOIN project_folders theirs USING (project)
         WHERE own.git_dir = ?1
@@ -35,6 +35,7 @@ def stored(db: Reader, project: Path) -> list[wire.Rule]:
 
 
 def configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
+    """The rules of a config file's [policy] table."""
     return [
         wire.Rule(effect=effect, rule=rule, source=source, agent=agent, everywhere=source == USERS_FILE)
         for agent, table in [(None, policy), *policy.agents.items()]
@@ -46,15 +47,15 @@ def configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
 def in_force(
     users: PolicyConfig, contract: Contract, others: Sequence[wire.Rule], agent: str, home: str
 ) -> list[Rule]:
-    """Blocks, while it follows symlinks."""
+    """All the rules that hold for one agent of a run. Does blocking I/O, to follow symlinks."""
     names = (None, agent.lower(), contract.config.agents[agent].host)
     every = [*configured(users, USERS_FILE), *configured(contract.config.policy, FILE_NAME), *others]
-    if persona := contract.personas.get(agent):
-        every += _of_persona(persona)
+    if agent in contract.personas:
+        every += _of_persona(contract.personas[agent])
     return [
-        Rule(cast(Effect, each.effect), anchored(each.rule, home), _author(each), _origin(each))
-        for each in every
-        if (each.agent and each.agent.lower()) in names
+        Rule(cast(Effect, rule.effect), anchored(rule.rule, home), _author(rule), _origin(rule))
+        for rule in every
+        if (rule.agent and rule.agent.lower()) in names
     ]
 
 
@@ -67,6 +68,7 @@ def _of_persona(persona: Persona) -> Iterator[wire.Rule]:
 
 
 def reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]:
+    """Rules that allow reading these folders, though they lie outside the checkout."""
     return [
         wire.Rule(
             effect="allow", rule=f"outside:read {glob.escape(str(folder))}", source=source, everywhere=True
@@ -80,7 +82,10 @@ def analyst(config: ProjectConfig, workspace: AgentFolders) -> Analyst:
 
 
 def ruling(operation: Operation, decision: Decision, workspace: AgentFolders) -> wire.Ruling:
-    """With the paths that the operation really leads to, since a person may decide by it. Blocks."""
+    """A decision as clients see it. Does blocking I/O.
+
+    It has the paths that the operation really leads to, since a person may decide by it.
+    """
     subjects = operation.subjects
     if operation.action in ("read", "edit") and "\0" not in operation.subject + operation.folder:
         subjects = tuple(workspace.shown(operation.folder, path) for path in subjects)
@@ -97,22 +102,25 @@ def ruling(operation: Operation, decision: Decision, workspace: AgentFolders) ->
 
 
 def add(db: Transaction, project: Path, rules: Sequence[wire.NewRule], source: str) -> list[wire.Rule]:
-    """The result is those that are new."""
+    """Store rules, and return those that are new."""
     known = {rule.id for rule in stored(db, project)}
     for new in rules:
         sql = "INSERT OR IGNORE INTO rules (project, effect, rule, source, created_at) VALUES (?, ?, ?, ?, ?)"
         db.execute(sql, None if new.everywhere else project, new.effect, new.rule, source, db.now)
-    if added := [rule for rule in stored(db, project) if rule.id not in known]:
+    added = [rule for rule in stored(db, project) if rule.id not in known]
+    if added:
         summary = f"Rules added by {source}: {len(added)}"
         events.append(db, events.Scope(None, project), "policy.changed", None, summary=summary, added=added)
     return added
 
 
 def remove(db: Transaction, ids: Sequence[int]) -> list[wire.Rule]:
+    """Delete rules, and return them."""
     removed = []
     for rule_id in dict.fromkeys(ids):
         sql = "DELETE FROM rules WHERE id = ? RETURNING *, project IS NULL AS everywhere"
-        if not (found := db.records(wire.Rule, sql, rule_id)):
+        found = db.records(wire.Rule, sql, rule_id)
+        if not found:
             raise HarnessError(ErrorCode.NOT_FOUND, f"There is no rule {rule_id}.", "See `hctl policy ls`.")
         removed += found
     summary = f"Rules removed: {len(removed)}"
@@ -122,7 +130,8 @@ def remove(db: Transaction, ids: Sequence[int]) -> list[wire.Rule]:
 
 def require_valid(rules: Sequence[wire.NewRule]) -> None:
     for new in rules:
-        if fix := written.fault_in(new.rule):
+        fix = written.fault_in(new.rule)
+        if fix:
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{new.rule!r} is not a rule.", fix)
 
 

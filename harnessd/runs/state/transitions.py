@@ -1,28 +1,23 @@
-"""The one way in which a run changes state: the row, its event and its follow-up in one transaction."""
+"""The one way in which a run changes its state.
+
+`move` writes the row and its event, and publishes a `Transition`. Features subscribe to that in `app/registry.py`,
+and what they write, such as an outbox job, is committed with the change or not at all. After the commit, the
+engine hears of it through `StateChanged`.
+"""
 
 from dataclasses import dataclass
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.clock import rfc3339
-from harnessd.runs.phases import run_memory
 from harnessd.runs.state import artifacts, evidence, records
-from harnessd.runs.state.records import RunRecord
-from harnessd.store.event_types import EventType
+from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.work import outbox
 from harnessd.workflow import states
-from harnessd.workflow.artifact_kinds import BLOCKERS, PULL_REQUEST, Blocker
+from harnessd.workflow.artifact_kinds import BLOCKERS, Blocker
 from harnessd.workflow.states import Trigger
 
-SAVE_WORK = "run.save_work"
-REMOVE_WORKTREE = "run.remove_worktree"
-NOTIFY = "run.notify"
-FINISH_ITEM = "run.finish_item"
-DELIVER = "run.deliver"
-DELIVERY_WARNING: EventType = "delivery.warning"
-
-_FOLLOW_UPS = {RunState.PAUSED: SAVE_WORK, RunState.CANCELLED: SAVE_WORK, RunState.COMPLETE: REMOVE_WORKTREE}
 _NEXT_STEPS = {
     RunState.CLARIFYING: "Decide with `hctl answer {id}`: on a terminal, or with QUESTION=ANSWER or --recommended.",
     RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",
@@ -36,8 +31,23 @@ _NEXT_STEPS = {
 
 
 @dataclass(frozen=True)
+class Transition:
+    """A change of a run's state, published inside the transaction that makes it."""
+
+    before: RunSnapshot
+    trigger: Trigger
+    state: RunState
+    # The run has stopped by itself, so its user may not know.
+    is_news: bool
+
+    @property
+    def run_id(self) -> str:
+        return self.before.run.id
+
+
+@dataclass(frozen=True)
 class StateChanged:
-    """It `is_news` if the run has stopped by itself."""
+    """A change of a run's state, announced once it is committed."""
 
     run_id: str
     state: RunState
@@ -47,31 +57,9 @@ class StateChanged:
 
 @dataclass(frozen=True)
 class ClientEnvReleased:
+    """Announced when a run no longer needs the environment of the client that started it."""
+
     run_id: str
-
-
-def partition(run_id: str) -> str:
-    return f"run:{run_id}"
-
-
-def deliver(db: Transaction, run_id: str, delay_s: float = 0.0) -> None:
-    """Have the run's remotes brought in line with it."""
-    outbox.schedule(db, f"deliver:{run_id}", DELIVER, run_id, delay_s)
-
-
-def needs_client_env(db: Reader, run_id: str) -> bool:
-    """Whether a run may yet start a child, or call a remote, with no further command."""
-    for state, is_attached in db.rows("SELECT state, is_attached FROM runs WHERE id = ?", run_id):
-        if state in states.INTERRUPTED or states.is_driven(state, is_attached=is_attached):
-            return True
-    return outbox.has_jobs(db, f"deliver:{run_id}")
-
-
-def release_client_env(db: Transaction, run_id: str) -> None:
-    # A run may pass through READY_FOR_QA, and go on, within one transaction.
-    db.notices[:] = [notice for notice in db.notices if notice != ClientEnvReleased(run_id)]
-    if not needs_client_env(db, run_id):
-        db.announce(ClientEnvReleased(run_id))
 
 
 def move(
@@ -82,25 +70,57 @@ def move(
     fix: str = "",
     resumes_at: float | None = None,
 ) -> None:
-    """`fix` is what a person must do before the state's usual next step. A pause ends itself at `resumes_at`."""
-    snapshot = records.load(db, run_id)
-    run = snapshot.run
+    """Change a run's state, or raise CONFLICT if it cannot take the trigger.
+
+    `fix` is what a person must do before the state's usual next step. A pause ends itself at `resumes_at`.
+    """
+    before = records.load(db, run_id)
+    run = before.run
     require(run, trigger)
     state, resume_state = states.advance(states.Position(run.state, run.resume_state), trigger)
-    hint = f"{fix} {_NEXT_STEPS.get(state, '').format(id=run_id, branch=run.branch)}".strip() or None
-    if resumes_at:
-        hint = f"It goes on by itself. To try sooner: `hctl resume {run_id}`."
     records.update(
-        db, run_id, state=state, resume_state=resume_state, reason=reason, hint=hint, resumes_at=resumes_at
-    )
-    if run.takeover_tree:
-        records.update(db, run_id, takeover_tree=None)
-    if state not in states.ATTENDED:
-        db.execute("UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run_id)
-    standing = evidence.standing(snapshot, evidence.of_run(db, run_id), run.merged_tree or run.tree)
-    records.record_event(
         db,
         run_id,
+        state=state,
+        resume_state=resume_state,
+        reason=reason,
+        hint=_hint(run, state, fix, resumes_at),
+        resumes_at=resumes_at,
+        takeover_tree=None,
+    )
+    if state not in states.ATTENDED:
+        records.interrupt_running_phases(db, run_id)
+    _record_event(db, before, trigger, state, reason, resumes_at)
+    if state == RunState.BLOCKED:
+        artifacts.save(db, before, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
+
+    has_stopped = state not in states.WORKING and state != RunState.COMPLETE and not resumes_at
+    is_news = has_stopped and db.origin == Origin() and not run.is_trial
+    db.publish(Transition(before, trigger, state, is_news))
+    db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
+    release_client_env(db, run_id)
+
+
+def _hint(run: RunRecord, state: RunState, fix: str, resumes_at: float | None) -> str | None:
+    if resumes_at:
+        return f"It goes on by itself. To try sooner: `hctl resume {run.id}`."
+    next_step = _NEXT_STEPS.get(state, "").format(id=run.id, branch=run.branch)
+    return f"{fix} {next_step}".strip() or None
+
+
+def _record_event(
+    db: Transaction,
+    before: RunSnapshot,
+    trigger: Trigger,
+    state: RunState,
+    reason: str | None,
+    resumes_at: float | None,
+) -> None:
+    run = before.run
+    results = evidence.standing(before, evidence.of_run(db, run.id), run.merged_tree or run.tree)
+    records.record_event(
+        db,
+        run.id,
         "run.state_changed",
         f"{state}: {reason}" if reason else state,
         previous=run.state,
@@ -109,29 +129,12 @@ def move(
         reason=reason,
         resumes_at=resumes_at and rfc3339(resumes_at),
         contract_hash=run.contract_hash,
-        evidence=[result.id for result in standing if result.status in ("passed", "failed")],
+        evidence=[result.id for result in results if result.status in ("passed", "failed")],
     )
-    if state in run_memory.RECORDED_IN and trigger != Trigger.RESUME and not run.eval:
-        run_memory.leave_record(db, run_id)
-    if kind := _FOLLOW_UPS.get(state):
-        outbox.enqueue(db, partition(run_id), kind, run=run_id)
-    if trigger == Trigger.PROVE and run.item:
-        outbox.enqueue(db, f"item:{run_id}", FINISH_ITEM, run_id)
-    if state == RunState.BLOCKED:
-        artifacts.save(db, snapshot, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
-    # A job that blocked its run must stay as it is, until a person has looked.
-    is_held = state == RunState.BLOCKED and (run.is_publishing or not run.pull)
-    if not is_held and (run.issue or run.pull or PULL_REQUEST in snapshot.artifacts):
-        deliver(db, run_id)
-    is_news = state not in states.WORKING | {RunState.COMPLETE} and db.origin == Origin() and not resumes_at
-    if is_news := is_news and not run.eval:
-        # In a partition of its own, so that a slow command holds up nothing of the run's.
-        outbox.enqueue(db, f"notify:{run_id}", NOTIFY, run_id)
-    db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
-    release_client_env(db, run_id)
 
 
 def require(run: RunRecord, trigger: Trigger) -> None:
+    """Raise CONFLICT unless the run can take the trigger now."""
     if run.landing and trigger != Trigger.COMPLETE:
         raise HarnessError(ErrorCode.CONFLICT, f"Run {run.id} is being merged.", f"See `hctl show {run.id}`.")
     if trigger not in states.TABLE[run.state]:
@@ -139,17 +142,18 @@ def require(run: RunRecord, trigger: Trigger) -> None:
 
 
 def wrong_state(run: RunRecord, verb: str) -> HarnessError:
-    state = "being published" if run.is_publishing and run.state == RunState.READY_FOR_QA else run.state
-    follow = f"Follow it with `hctl wait {run.id}`." if run.is_working else None
-    return HarnessError(
-        ErrorCode.CONFLICT,
-        f"Cannot {verb} run {run.id}: it is {state}.",
-        follow or run.hint or "Start a new run with `hctl run`.",
-    )
+    """The error for a command that makes no sense in the run's present state."""
+    state = str(run.state)
+    if run.is_publishing and run.state == RunState.READY_FOR_QA:
+        state = "being published"
+    hint = run.hint or "Start a new run with `hctl run`."
+    if run.is_working:
+        hint = f"Follow it with `hctl wait {run.id}`."
+    return HarnessError(ErrorCode.CONFLICT, f"Cannot {verb} run {run.id}: it is {state}.", hint)
 
 
 def block_for_job(db: Transaction, event: outbox.Quarantined) -> None:
-    """A quarantined job blocks its run, unless that is over or is waiting for a person already."""
+    """Block the run of a quarantined job, unless it is over or is waiting for a person already."""
     job = event.job
     if job.run is None:
         return
@@ -158,3 +162,29 @@ def block_for_job(db: Transaction, event: outbox.Quarantined) -> None:
     records.record_event(db, run.id, "job.quarantined", reason, job=job.id)
     if Trigger.BLOCK in states.TABLE[run.state] and not run.landing:
         move(db, run.id, Trigger.BLOCK, reason, f"Fix the cause, and run `hctl outbox retry {job.id}`.")
+
+
+def partition(run_id: str) -> str:
+    """The outbox partition for jobs on a run's worktree."""
+    return f"run:{run_id}"
+
+
+def client_env_partition(run_id: str) -> str:
+    """The outbox partition for jobs that need the client's environment, which is kept while it has any."""
+    return f"deliver:{run_id}"
+
+
+def needs_client_env(db: Reader, run_id: str) -> bool:
+    """Whether a run may yet start a child, or call a remote, with no further command."""
+    for state, is_attached in db.rows("SELECT state, is_attached FROM runs WHERE id = ?", run_id):
+        if state in states.INTERRUPTED or states.is_driven(state, is_attached=is_attached):
+            return True
+    return outbox.has_jobs(db, client_env_partition(run_id))
+
+
+def release_client_env(db: Transaction, run_id: str) -> None:
+    """Have the client's environment deleted after the commit, if the run no longer needs it."""
+    # A run may pass through READY_FOR_QA, and go on, within one transaction.
+    db.notices[:] = [notice for notice in db.notices if notice != ClientEnvReleased(run_id)]
+    if not needs_client_env(db, run_id):
+        db.announce(ClientEnvReleased(run_id))

@@ -16,9 +16,10 @@ _SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "protect", "test
 
 
 def describe(db: Reader, project: Path, config: ProjectConfig) -> Trust:
-    settings = {name: value for name in _SETTINGS if (value := getattr(config, name))}
+    """What a person would be trusting, its digest, and whether they have."""
+    settings = {name: getattr(config, name) for name in _SETTINGS if getattr(config, name)}
     terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]
-    checks = {name: _unusual(check) for name, check in config.checks.items()}
+    checks = {name: _without_defaults(check) for name, check in config.checks.items()}
     for name, check in config.checks.items():
         terms.append(f"check {name}: {check.shell_line}")
         terms += [
@@ -32,6 +33,7 @@ def describe(db: Reader, project: Path, config: ProjectConfig) -> Trust:
 
 
 def grant(db: Transaction, project: Path, trust: Trust) -> None:
+    """Record that a person trusts exactly these checks."""
     db.execute(
         "INSERT OR IGNORE INTO trusted_checks VALUES (?, ?, ?, ?)",
         project,
@@ -51,7 +53,7 @@ def revoke(db: Transaction, project: Path) -> None:
         events.append(db, events.Scope(None, project), "checks.distrusted", None, summary=summary)
 
 
-def _unusual(check: Check) -> dict[str, object]:
-    """Without defaults, so that a release which adds a key does not end anyone's trust."""
+def _without_defaults(check: Check) -> dict[str, object]:
+    """The settings of a check less its defaults, so that a release which adds a key does not end anyone's trust."""
     usual = structs.asdict(Check(run=""))
     return {key: value for key, value in structs.asdict(check).items() if value != usual[key]}

@@ -23,8 +23,6 @@ _WAITING = (
     RunState.PAUSED,
     RunState.FAILED,
 )
-_NEEDS_NOBODY = """SELECT id FROM runs WHERE resumes_at IS NOT NULL OR state = 'FAILED' AND (
-    is_dismissed OR eval IS NOT NULL OR EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id))"""
 
 
 async def read(services: Services, project: Path | None) -> Inbox:
@@ -52,12 +50,12 @@ async def read(services: Services, project: Path | None) -> Inbox:
 
 
 def waiting(db: Reader, project: Path | None) -> list[str]:
-    settled = {row["id"] for row in db.rows(_NEEDS_NOBODY)}
+    settled = records.ids_needing_nobody(db)
     return [run for state in _WAITING for run in records.ids(db, [state], project) if run not in settled]
 
 
 def is_waiting(db: Reader, run_id: str) -> bool:
-    return not db.rows(f"SELECT 1 FROM ({_NEEDS_NOBODY}) WHERE id = ?", run_id)
+    return run_id not in records.ids_needing_nobody(db)
 
 
 def dismiss(db: Transaction, run_id: str) -> str:
@@ -67,6 +65,6 @@ def dismiss(db: Transaction, run_id: str) -> str:
         error.hint = f"Only a failed run can be dismissed. To end a live one: `hctl cancel {run_id}`."
         raise error
     if is_waiting(db, run_id):
-        db.update("runs", run_id, is_dismissed=True)
+        records.mark_dismissed(db, run_id)
         records.record_event(db, run_id, "run.dismissed", "Taken out of the inbox")
     return run_id

@@ -17,10 +17,11 @@ from harnessd.proof import baseline, criteria
 from harnessd.registry import personas
 from harnessd.runs.phases import review
 from harnessd.runs.services import Services
-from harnessd.runs.state import approvals, artifacts, evidence, questions, records, signoffs, transitions
+from harnessd.runs.state import approvals, artifacts, evidence, questions, records
 from harnessd.runs.state.approvals import Inspection
 from harnessd.runs.state.evidence import Recorded
 from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.views import hints
 from harnessd.runs.worktrees import run_branch
 from harnessd.store import events
 from harnessd.store.transaction import Reader
@@ -102,7 +103,7 @@ def _rests_on_a_pass(snapshot: RunSnapshot) -> bool:
 
 def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:
     sql = "SELECT json_extract(payload, '$.summary') FROM events WHERE run = ? AND type = ? ORDER BY id DESC LIMIT 3"
-    found = [row[0] for row in reversed(db.rows(sql, snapshot.run.id, transitions.DELIVERY_WARNING))]
+    found = [row[0] for row in reversed(db.rows(sql, snapshot.run.id, "delivery.warning"))]
     tasks, limit = artifacts.value_of(db, snapshot, TASKS) or [], snapshot.contract.config.review.max_lines
     if (lines := sum(task.changed_lines for task in tasks)) > limit:
         found.append(
@@ -196,8 +197,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
     outcome, reason, hint = _outcome(run), run.reason, run.hint
     standing = approvals.standing(snapshot, stored.approvals, inspection)
     hint = (
-        signoffs.hint_when_ready(snapshot, next((a.id for a in standing if a.status == "pending"), None))
-        or hint
+        hints.hint_when_ready(snapshot, next((a.id for a in standing if a.status == "pending"), None)) or hint
     )
     if _rests_on_a_pass(snapshot) and not inspection:
         outcome = "unproved" if run.state == RunState.READY_FOR_QA else outcome
