@@ -17,17 +17,18 @@ from harness_protocol.repositories import locate
 from harness_protocol.upkeep import Backup
 from harnessd.config import subfolders
 from harnessd.config.project import ProjectConfig, find_config, load_config
-from harnessd.config.settings import load_settings
+from harnessd.config.settings import SettingsFile
 from harnessd.delivery import pull_requests, sync_step
 from harnessd.memory.index import layout
 from harnessd.runs.engine import notifications
-from harnessd.runs.services import Services
 from harnessd.runs.state import records, transitions
 from harnessd.store import backups, damage, schema
+from harnessd.store.database import Store
 from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
 from harnessd.workspace import copied_secrets
+from harnessd.workspace.folders import Folders
 
 _STAGED = "restored.db"
 # Beside a staged database that a daemon rescued, and that nobody asked to restore.
@@ -40,7 +41,7 @@ def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessE
     """What would keep the daemon from starting, or a run in this project. It changes nothing."""
     database, root = Path(places.database), Path(locate(str(cwd)).root)
     config = find_config(root / subfolders.project_folder(root, cwd))
-    checks: list[Callable[[], object]] = [lambda: load_settings(Path(places.config_file))]
+    checks: list[Callable[[], object]] = [lambda: SettingsFile(Path(places.config_file))]
     checks += [lambda: _require_agent(config, load_config(config), places)] if config else []
     if not is_running and not (database.parent / _STAGED).exists():
         checks.append(lambda: damage.require_not_emptied(database))
@@ -53,7 +54,7 @@ def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessE
             yield error
 
 
-def recall_secrets(services: Services) -> None:
+def recall_secrets(store: Store, folders: Folders) -> None:
     """Learn again the secrets that open runs could print, before any of them goes on. Does blocking I/O."""
 
     def copied_files(db: Reader) -> set[tuple[Path, tuple[str, ...]]]:
@@ -62,11 +63,11 @@ def recall_secrets(services: Services) -> None:
         return {
             (folder, tuple(json.loads(copy)))
             for run_id, root, copy in db.rows(sql)
-            for folder in (Path(root), services.folders.worktree(run_id))
+            for folder in (Path(root), folders.worktree(run_id))
         }
 
-    services.folders.recall_callers()
-    for folder, patterns in services.store.read_here(copied_files):
+    folders.recall_callers()
+    for folder, patterns in store.read_here(copied_files):
         copied_secrets.learn_matching(folder, patterns)
 
 
@@ -80,7 +81,7 @@ def _require_agent(path: Path, config: ProjectConfig, places: Places) -> None:
         return
     if not shutil.which(path.parent / program if "/" in program else program):
         with suppress(HarnessError):
-            if load_settings(Path(places.config_file)).runtime.agents == "container":
+            if SettingsFile(Path(places.config_file)).at_start.runtime.agents == "container":
                 return
         message = f"{program}, the program of the agent {config.agent}, is missing or cannot be run."
         raise HarnessError(ErrorCode.NOT_FOUND, message, f"Install it, or mend `command` in {path}.")

@@ -1,4 +1,4 @@
-"""consumer.*."""
+"""Handlers of consumer.*."""
 
 from functools import partial
 
@@ -12,12 +12,17 @@ _KEPT_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_CONFIG_H
 
 
 async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
+    """Register a command that is to be given the events of this project, or of all."""
+    project = None
+    if call.only_this_project:
+        checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
+        project = str(checkout.project)
     spec = consumers.ConsumerSpec(
         command=call.command,
         cwd=call.cwd,
         env={name: call.env[name] for name in _KEPT_VARIABLES if name in call.env},
-        types=[each.strip().lower() for each in call.types],
-        project=str((await context.services.locate(call.cwd)).project) if call.only_this_project else None,
+        types=[pattern.strip().lower() for pattern in call.types],
+        project=project,
         tries=call.tries,
         limit_s=call.limit_s,
     )
@@ -27,14 +32,14 @@ async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
 
 async def ls(context: Context, call: wire.ListConsumers) -> wire.Consumers:
     def describe(db: Reader) -> wire.Consumers:
-        return wire.Consumers(consumers=[consumers.describe(db, each) for each in consumers.all_of(db)])
+        return wire.Consumers(consumers=[consumers.describe(db, record) for record in consumers.all_of(db)])
 
-    return await context.services.store.read(describe)
+    return await context.daemon.store.read(describe)
 
 
 async def remove(context: Context, call: wire.RemoveConsumer) -> wire.Consumer:
     removed = await context.write_once(call, wire.Consumer, partial(consumers.remove, name=call.name))
-    context.services.activities.interrupt(consumers.partition(removed.name))
+    context.daemon.bridge.stop_forwarding(removed.name)
     return removed
 
 
@@ -45,7 +50,7 @@ async def resume(context: Context, call: wire.ResumeConsumer) -> wire.Consumer:
 
 async def dead_letters(context: Context, call: wire.ListDeadLetters) -> wire.DeadLetters:
     read = partial(consumers.dead_letters, name=call.name, after=call.after, limit=call.limit)
-    return wire.DeadLetters(dead_letters=await context.services.store.read(read))
+    return wire.DeadLetters(dead_letters=await context.daemon.store.read(read))
 
 
 HANDLERS = (add, ls, remove, resume, dead_letters)

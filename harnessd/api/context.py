@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import anyio
 import msgspec
+from anyio import to_thread
 from prometheus_client import CollectorRegistry
 
 from harness_protocol.calls import Write
@@ -15,17 +16,41 @@ from harness_protocol.events import digest
 from harness_protocol.repositories import Location
 from harness_protocol.runs import StartRun
 from harnessd.bridge.forwarding import Bridge
+from harnessd.clock import Clock
+from harnessd.config.settings import SettingsFile
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.panes import TmuxOpener
-from harnessd.memory.service import MemoryService
-from harnessd.projects.project_records import Place
+from harnessd.execution.children import Children
+from harnessd.execution.interactive import InteractiveAgents
+from harnessd.git.repository import GitRunner
+from harnessd.memory.building import ContextBuilder
+from harnessd.memory.caches import SearchCaches
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.erasure import IndexEraser
+from harnessd.memory.index.embedding import EmbeddingWorker
+from harnessd.memory.index.manager import IndexManager
+from harnessd.memory.injecting import ContextInjector
+from harnessd.memory.recording import ConversationRecorder
+from harnessd.memory.search import Searcher
+from harnessd.memory.spool import Spool
+from harnessd.memory.watermarks import IndexWaiter
+from harnessd.projects.project_records import KnownFolders, Place
+from harnessd.projects.quotas import ProjectQuotas
+from harnessd.projects.tracker import ProjectTracker
 from harnessd.quality.evaluator import Evaluator
 from harnessd.runs.engine.notifications import Notifier
 from harnessd.runs.services import Services
 from harnessd.store import idempotency
-from harnessd.store.transaction import Commit, Origin, Transaction
-from harnessd.work.waiting import Signal
+from harnessd.store.database import Store
+from harnessd.store.transaction import Commit, Origin, Reader, Transaction
+from harnessd.upkeep.backup_erasure import BackupEditor
+from harnessd.upkeep.quotation_erasure import QuotationEraser
+from harnessd.work.disk import Disk
+from harnessd.work.dispatcher import Dispatcher
+from harnessd.work.pools import Pool
+from harnessd.work.waiting import KeyedLocks, Signal
+from harnessd.workspace.folders import Folders
 
 T = TypeVar("T")
 Outcome = TypeVar("Outcome")
@@ -64,6 +89,39 @@ class Notes:
 class Daemon:
     """`appended` fires for each event, and `pulse` whenever the status may have changed."""
 
+    store: Store
+    clock: Clock
+    folders: Folders
+    disk: Disk
+    settings_file: SettingsFile
+    git_runner: GitRunner
+    children: Children
+    interactive_agents: InteractiveAgents
+    interactive: Pool
+    bulk: Pool
+    slots: Pool
+    dispatcher: Dispatcher
+    locks: KeyedLocks
+    # Projects
+    known_folders: KnownFolders
+    project_tracker: ProjectTracker
+    quotas: ProjectQuotas
+    # Memory
+    indexes: IndexManager
+    embedding_model: EmbeddingModel
+    embedding_worker: EmbeddingWorker
+    search_caches: SearchCaches
+    searcher: Searcher
+    index_waiter: IndexWaiter
+    context_builder: ContextBuilder
+    context_injector: ContextInjector
+    spool: Spool
+    conversation_recorder: ConversationRecorder
+    # Erasure
+    index_eraser: IndexEraser
+    backup_editor: BackupEditor
+    quotation_eraser: QuotationEraser
+    # Runs, and the features above them
     services: Services
     remotes: Remotes
     document_io: DocumentIO
@@ -81,12 +139,29 @@ class Daemon:
 
 
 @dataclass(frozen=True)
+class Requester:
+    """The process at the other end of a connection. Whether a run started it is looked up once, as it connects."""
+
+    pid: int
+    is_from_a_run: bool  # also true if it cannot be traced while runs have children
+    run_id: str | None  # the run that it works for
+
+    @classmethod
+    def identify(cls, children: Children, pid: int) -> "Requester":
+        """Trace a process's ancestors. Does blocking I/O."""
+        if not children.includes(pid):
+            return cls(pid, is_from_a_run=False, run_id=None)
+        return cls(pid, is_from_a_run=True, run_id=children.run_of(pid))
+
+
+@dataclass(frozen=True)
 class Context:
     """`located` is the request's folder and its project, or why there is none. It is None if it names no folder."""
 
     daemon: Daemon
     origin: Origin
     outlet: Outlet
+    requester: Requester
     located: tuple[Location, Place] | HarnessError | None = None
 
     @property
@@ -116,16 +191,25 @@ class Context:
         return self.daemon.services
 
     @property
-    def memory_service(self) -> MemoryService:
-        return self.daemon.services.memory_service
-
-    @property
     def is_from_a_run(self) -> bool:
-        return self.services.children.includes(self.outlet.peer_pid)
+        return self.requester.is_from_a_run
 
-    @property
-    def is_from_an_agent(self) -> bool:
-        return self.origin.provenance == MCP or self.services.is_an_agents(self.outlet.peer_pid)
+    async def is_from_an_agent(self) -> bool:
+        """Whether a model is asking, through MCP or through a process of its own."""
+        return self.origin.provenance == MCP or await self.is_from_an_agents_process()
+
+    async def is_from_an_agents_process(self) -> bool:
+        """Whether the requester descends from a run, or from an interactive agent that has run a hook."""
+        if self.is_from_a_run:
+            return True
+        return (
+            await to_thread.run_sync(self.daemon.interactive_agents.ancestor_of, self.requester.pid)
+            is not None
+        )
+
+    async def read_with_files(self, function: Callable[[Reader], T]) -> T:
+        """Run a read that also touches the index or the user's files, on an interactive worker."""
+        return await self.daemon.interactive.read(self.daemon.store, function)
 
     async def once(
         self, call: Write[Any], outcome: type[Outcome], action: Callable[[Commit], Awaitable[Outcome]]

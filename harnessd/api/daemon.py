@@ -1,4 +1,4 @@
-"""ping, status, settings, metrics and daemon.*."""
+"""Handlers of ping, status, settings, metrics and daemon.*."""
 
 import os
 import shutil
@@ -40,32 +40,34 @@ async def status(context: Context, call: GetStatus) -> Status:
 
 
 async def subscribe(context: Context, call: SubscribeStatus) -> StreamEnd:
+    """Send the status now, and again whenever it may have changed, at most four times a second."""
     while True:
-        stirred = context.daemon.pulse.upcoming()
+        changed = context.daemon.pulse.upcoming()
         context.outlet.item(await health.status(context.daemon))
         await context.outlet.drained()
         await anyio.sleep(_STATUS_EVERY_S)
-        await stirred.wait()
+        await changed.wait()
 
 
 async def show_settings(context: Context, call: ShowSettings) -> SettingsInUse:
-    settings = await context.services.interactive.run(context.services.settings)
-    return SettingsInUse(
-        path=str(context.services.config_file), values=redact_json(msgspec.to_builtins(settings))
-    )
+    settings_file = context.daemon.settings_file
+    settings = await context.daemon.interactive.run(settings_file.current)
+    return SettingsInUse(path=str(settings_file.path), values=redact_json(msgspec.to_builtins(settings)))
 
 
 async def check(context: Context, call: CheckIntegrity) -> Integrity:
+    """Run SQLite's quick check of the database, and measure it and the disk."""
+
     def inspect(db: Reader) -> Integrity:
         try:
             faults = [row[0] for row in db.rows("PRAGMA quick_check(10)") if row[0] != "ok"]
         except sqlite3.DatabaseError as error:
             faults = [str(error)]
         size = db.value("PRAGMA page_count") * db.value("PRAGMA page_size")
-        free = shutil.disk_usage(context.services.folders.state).free
+        free = shutil.disk_usage(context.daemon.folders.state).free
         return Integrity(faults=faults, database_bytes=size, free_disk_bytes=free)
 
-    return await context.services.bulk.run(lambda: context.services.store.read_here(inspect))
+    return await context.daemon.bulk.read(context.daemon.store, inspect)
 
 
 async def show_metrics(context: Context, call: GetMetrics) -> Metrics:
@@ -73,6 +75,7 @@ async def show_metrics(context: Context, call: GetMetrics) -> Metrics:
 
 
 async def stop(context: Context, call: StopDaemon) -> Stopping:
+    """Begin to stop the daemon. An interactive agent may ask for that, but a run may not."""
     if context.is_from_a_run:
         message = "A process that belongs to a run may not stop the daemon."
         raise HarnessError(

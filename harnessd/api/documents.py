@@ -162,7 +162,7 @@ async def route(context: Context, call: wire.RouteDocument) -> wire.Pane:
 async def claim(context: Context, call: wire.ClaimPane) -> wire.Pane:
     tmux, own = context.daemon.open_tmux(call.socket, call.env), call.env.get("TMUX_PANE")
     wanted = f"%{call.pane.strip().removeprefix('%')}" if call.pane else own
-    if context.is_from_an_agent and (wanted != own or call.force):
+    if await context.is_from_an_agent() and (wanted != own or call.force):
         raise HarnessError(
             ErrorCode.FORBIDDEN, "An agent can claim only its own pane, if that is free.", "Ask the user."
         )

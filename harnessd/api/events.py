@@ -1,4 +1,7 @@
-"""events.subscribe. Events come from the database, so a subscriber costs no memory however far behind it is."""
+"""The handler of events.subscribe.
+
+Events come from the database, so a subscriber costs no memory however far behind it is.
+"""
 
 from functools import partial
 
@@ -16,28 +19,38 @@ _PAGE_EVENTS = 100
 
 
 async def subscribe(context: Context, call: SubscribeEvents) -> StreamEnd:
-    services, store = context.services, context.services.store
-    if call.run:
-        scope = events.Scope(run=await select_to_read(services, call.cwd, call.run))
-    else:
-        scope = events.Scope(project=(await services.locate(call.cwd)).project if call.cwd else None)
+    """Send the events of a run, a project or the whole daemon after a cursor, and perhaps follow them."""
+    store = context.daemon.store
+    scope = await _find_scope(context, call)
     cursor = call.after
-    if cursor > (latest := await store.read(partial(events.latest_id, scope=events.Scope()))):
+    log_end = await store.read(partial(events.latest_id, scope=events.Scope()))
+    if cursor > log_end:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
-            f"The cursor {cursor} is past the end of this daemon's log, which is at {latest}.",
+            f"The cursor {cursor} is past the end of this daemon's log, which is at {log_end}.",
             "It belongs to another database. Subscribe from 0.",
         )
     if call.last is not None:
         cursor = max(
             cursor, await store.read(partial(events.cursor_before_last, scope=scope, count=call.last))
         )
-    with services.followers.following(scope.run if call.follow and scope.run else ""):
-        return await _send(context, call, scope, cursor)
+    if call.follow and scope.run:
+        with context.services.followers.following(scope.run):
+            return await _send(context, call, scope, cursor)
+    return await _send(context, call, scope, cursor)
+
+
+async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
+    if call.run:
+        return events.Scope(run=await select_to_read(context.services, call.cwd, call.run))
+    if call.cwd:
+        checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
+        return events.Scope(project=checkout.project)
+    return events.Scope()
 
 
 async def _send(context: Context, call: SubscribeEvents, scope: events.Scope, cursor: int) -> StreamEnd:
-    store = context.services.store
+    store = context.daemon.store
     while True:
         appended = context.daemon.appended.upcoming()
         page = await store.read(partial(events.page, scope=scope, after=cursor, limit=_PAGE_EVENTS))
@@ -53,18 +66,22 @@ async def _send(context: Context, call: SubscribeEvents, scope: events.Scope, cu
 
 
 async def _wait_for_reader(context: Context, scope: events.Scope, cursor: int) -> None:
-    """A slow reader may take its time over history, but not while new events pile up."""
-    store = context.services.store
+    """Wait until the client has read what it was sent, and raise LAGGED if it falls too far behind.
+
+    A slow reader may take its time over history, but not while new events pile up.
+    """
+    store = context.daemon.store
 
     async def give_up_when_far_behind(waiting: anyio.CancelScope) -> None:
         stalled_at = await store.read(partial(events.latest_id, scope=scope))
         while True:
             appended = context.daemon.appended.upcoming()
-            if (
-                await store.read(partial(events.cursor_before_last, scope=scope, count=MAX_LAG_EVENTS))
-                > stalled_at
-            ):
-                return waiting.cancel()
+            oldest_allowed = await store.read(
+                partial(events.cursor_before_last, scope=scope, count=MAX_LAG_EVENTS)
+            )
+            if oldest_allowed > stalled_at:
+                waiting.cancel()
+                return
             await appended.wait()
 
     async with anyio.create_task_group() as tasks:

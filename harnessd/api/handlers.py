@@ -1,17 +1,25 @@
-"""Joins each declared method to its handler, by the type of the handler's params."""
+"""Routes each request to its handler, through the steps that all requests share.
+
+A handler is found by the type of its `call` parameter. Before it runs, `handle` checks who is asking, finds the
+project of the request's folder, and arranges for the request to be audited. `start_batched` is the faster way for
+floods of small writes. It takes only a request for which those steps would have nothing to do.
+"""
 
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from types import ModuleType
 from typing import Any, get_type_hints
 
 import anyio
+from anyio import to_thread
 
 from harness_protocol.calls import Call, Write
 from harness_protocol.conversations import ImportConversation
 from harness_protocol.documents import CheckDocument, OnDocument, WatchDocument
-from harness_protocol.errors import HarnessError
+from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import ForgetProject
 from harness_protocol.recall import BuildContext
 from harness_protocol.repositories import locate
@@ -36,120 +44,156 @@ from harnessd.api import (
     threads,
     upkeep,
 )
-from harnessd.api.context import MCP, Context, Daemon
-from harnessd.projects import tracker
+from harnessd.api.context import MCP, Context, Daemon, Requester
 from harnessd.runs.state import records
 from harnessd.store import events as log
-from harnessd.store import writer
 from harnessd.store.transaction import Transaction
+from harnessd.store.writer import QueuedWrite
 
 Handler = Callable[[Context, Any], Awaitable[object]]
 
 
-def _traced(handler: Handler) -> Handler:
-    """A run's timeline shows its use of memory, though none of the text, which may have to be forgotten."""
-
-    async def handle(context: Context, call: Call[Any]) -> object:
-        services = context.services
-        if (run_id := services.children.run_of(context.outlet.peer_pid)) is None:
-            return await handler(context, call)
-        started_at, status = services.clock.awake(), "failed"
-
-        def record_memory_use(db: Transaction) -> None:
-            duration_s = round(services.clock.awake() - started_at, 3)
-            records.record_event(db, run_id, "memory.used", call.method, status=status, duration_s=duration_s)
-
-        try:
-            result, status = await handler(context, call), "done"
-        finally:
-            with anyio.CancelScope(shield=True):
-                await services.store.write(record_memory_use)
-        return result
-
-    return handle
+async def handle(context: Context, call: Call[Any]) -> object:
+    """Authorize a request, find its project, and run its handler."""
+    if call.human_only and await context.is_from_an_agents_process():
+        raise HarnessError(
+            ErrorCode.FORBIDDEN,
+            f"A process that belongs to a run, or to an agent, may not call {call.method}.",
+            "This is for a person to do, from a terminal of their own.",
+        )
+    context = await _with_project(context, call)
+    handler = HANDLERS[type(call)]
+    if _is_traced(context.requester, call):
+        handler = partial(_trace, handler)
+    if _is_audited(context.origin.provenance, call):
+        handler = partial(_audit, handler)
+    return await handler(context, call)
 
 
-def _audited(handler: Handler) -> Handler:
-    """Each write that a model asks for through MCP is an event of its project, whether or not it is refused."""
-
-    async def handle(context: Context, call: Call[Any]) -> object:
-        if context.origin.provenance != MCP or not isinstance(call, Write):
-            return await handler(context, call)
-        outcome, project = "interrupted", None
-
-        def record_mcp_call(db: Transaction) -> None:
-            facts = {"method": call.method, "outcome": outcome}
-            log.append(
-                db, log.Scope(None, project), "mcp.called", None, summary=f"{call.method}: {outcome}", **facts
-            )
-
-        with suppress(HarnessError):
-            project = (await context.services.locate(getattr(call, "cwd", None) or "/")).project
-        try:
-            result = await handler(context, call)
-            outcome = str(getattr(result, "id", "done"))
-        except HarnessError as error:
-            outcome = f"refused with {error.code}"
-            raise
-        finally:
-            with anyio.CancelScope(shield=True):
-                await context.services.store.write(record_mcp_call, context.origin)
-        return result
-
-    return handle
+def start_batched(
+    daemon: Daemon,
+    requester: Requester,
+    provenance: str,
+    call: Call[Any],
+    on_done: Callable[[QueuedWrite], None],
+) -> bool:
+    """Start a write that needs no task of its own. Return False if the request must go through `handle`."""
+    start = _BATCHED.get(type(call))
+    if start is None or call.human_only or _is_traced(requester, call) or _is_audited(provenance, call):
+        return False
+    return start(daemon, call, on_done)
 
 
-def _located(handler: Handler) -> Handler:
+async def _with_project(context: Context, call: Call[Any]) -> Context:
     """Find the project of the folder that a request names, and follow whatever has happened to that folder."""
-
-    async def handle(context: Context, call: Call[Any]) -> object:
-        folder = getattr(call, "cwd", None)
-        if isinstance(call, OnDocument | CheckDocument | WatchDocument):
-            folder = os.path.dirname(call.path)
-        if folder is None:
-            return await handler(context, call)
-        try:
-            location = locate(folder)
-        except HarnessError as error:
-            return await handler(replace(context, located=error), call)
-        place = await tracker.follow(context.services, location, register=_stores_something(call))
-        return await handler(replace(context, located=(location, place)), call)
-
-    return handle
+    folder = getattr(call, "cwd", None)
+    if isinstance(call, OnDocument | CheckDocument | WatchDocument):
+        folder = os.path.dirname(call.path)
+    if folder is None:
+        return context
+    try:
+        location = await to_thread.run_sync(locate, folder)
+    except HarnessError as error:
+        return replace(context, located=error)
+    place = await context.daemon.project_tracker.follow(location, register=_registers_its_folder(call))
+    return replace(context, located=(location, place))
 
 
-def _stores_something(call: Call[Any]) -> bool:
-    """Some register their folder themselves: an import once capture is on there, and a run unless it is dry."""
+def _registers_its_folder(call: Call[Any]) -> bool:
+    """Whether a request stores something, so that its folder must have a project first."""
+    # An import registers its folder itself once it knows that capture is on there, and a run once it is made.
     if isinstance(call, ImportConversation | ForgetProject | StartRun) or getattr(call, "dry_run", False):
         return False
     return isinstance(call, Write) or (isinstance(call, BuildContext) and call.thread is not None)
 
 
-_ON_MEMORY = (memories, recall, threads)
+def _is_traced(requester: Requester, call: Call[Any]) -> bool:
+    """Whether a request is a run's use of memory."""
+    return requester.run_id is not None and type(call) in _MEMORY_HANDLERS
 
-HANDLERS: dict[type[Call[Any]], Handler] = {
-    get_type_hints(handler)["call"]: _located(_audited(_traced(handler) if module in _ON_MEMORY else handler))
-    for module in (
-        *_ON_MEMORY,
-        attached,
-        consumers,
-        conversations,
-        daemon,
-        delivery,
-        documents,
-        events,
-        policy,
-        projects,
-        quality,
-        registry,
-        runs,
-        specs,
-        upkeep,
-    )
-    for handler in module.HANDLERS
-}
 
-# These start a write with no task of their own, if they can. `on_done` is their last argument.
-SHORTCUTS: dict[type[Call[Any]], Callable[[Daemon, Any, Callable[[writer.QueuedWrite], None]], bool]] = {
-    AppendMessage: threads.append_at_once
+async def _trace(handler: Handler, context: Context, call: Call[Any]) -> object:
+    """Run a handler, and show that in the run's timeline, though none of the text, which may be forgotten later."""
+    clock = context.daemon.clock
+    run_id = context.requester.run_id
+    assert run_id
+    started_at = clock.awake()
+    status = "failed"
+
+    def record_memory_use(db: Transaction) -> None:
+        duration_s = round(clock.awake() - started_at, 3)
+        records.record_event(db, run_id, "memory.used", call.method, status=status, duration_s=duration_s)
+
+    try:
+        result = await handler(context, call)
+        status = "done"
+    finally:
+        with anyio.CancelScope(shield=True):
+            await context.daemon.store.write(record_memory_use)
+    return result
+
+
+def _is_audited(provenance: str, call: Call[Any]) -> bool:
+    """Whether a request is a write that a model asks for through MCP."""
+    return provenance == MCP and isinstance(call, Write)
+
+
+async def _audit(handler: Handler, context: Context, call: Call[Any]) -> object:
+    """Run a handler, and record that as an event of the project, whether or not the request is refused."""
+    daemon = context.daemon
+    outcome = "interrupted"
+    project = None
+
+    def record_mcp_call(db: Transaction) -> None:
+        summary = f"{call.method}: {outcome}"
+        log.append(
+            db,
+            log.Scope(None, project),
+            "mcp.called",
+            None,
+            summary=summary,
+            method=call.method,
+            outcome=outcome,
+        )
+
+    with suppress(HarnessError):
+        git = daemon.git_runner.at(getattr(call, "cwd", None) or "/")
+        project = (await daemon.interactive.run(git.locate)).project
+    try:
+        result = await handler(context, call)
+        outcome = str(getattr(result, "id", "done"))
+    except HarnessError as error:
+        outcome = f"refused with {error.code}"
+        raise
+    finally:
+        with anyio.CancelScope(shield=True):
+            await daemon.store.write(record_mcp_call, context.origin)
+    return result
+
+
+def _collect(*modules: ModuleType) -> dict[type[Call[Any]], Handler]:
+    """Index the HANDLERS of these modules by the type of their `call` parameter."""
+    return {get_type_hints(handler)["call"]: handler for module in modules for handler in module.HANDLERS}
+
+
+_MEMORY_HANDLERS = _collect(memories, recall, threads)
+HANDLERS = _MEMORY_HANDLERS | _collect(
+    attached,
+    consumers,
+    conversations,
+    daemon,
+    delivery,
+    documents,
+    events,
+    policy,
+    projects,
+    quality,
+    registry,
+    runs,
+    specs,
+    upkeep,
+)
+# Each of these starts its write and returns True, or returns False if it needs a task after all.
+_BATCHED: dict[type[Call[Any]], Callable[[Daemon, Any, Callable[[QueuedWrite], None]], bool]] = {
+    AppendMessage: threads.start_batched_append
 }

@@ -1,11 +1,16 @@
-"""Prometheus text. Every label comes from a short, fixed list, so none holds a path, a name or text."""
+"""Renders the daemon's metrics for Prometheus.
+
+Every label comes from a short, fixed list, so none holds a path, a name or text.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from anyio import to_thread
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from harness_protocol.daemon import Status
 from harness_protocol.runs import RunState
 from harnessd.api import health
 from harnessd.api.context import Daemon
@@ -18,6 +23,8 @@ from harnessd.work import outbox
 
 @dataclass(frozen=True)
 class _Collected:
+    """Metrics that have been gathered already, in the shape that `generate_latest` takes."""
+
     families: list[Metric]
 
     def collect(self) -> list[Metric]:
@@ -25,60 +32,54 @@ class _Collected:
 
 
 async def text(daemon: Daemon) -> bytes:
-    now, services = await health.status(daemon), daemon.services
+    """Render the counters that the daemon's parts keep, and the gauges that are read for this request."""
+    status = await health.status(daemon)
+    families = await daemon.store.read(lambda db: _from_database(db, daemon.clock.wall()))
+    families += _from_status(status)
+    over_quota = len(daemon.quotas.exceeded)
+    families += [
+        _gauge("disk_low", "1 while bulk ingestion is stopped for lack of space.", daemon.disk.is_low),
+        _gauge("projects_over_quota", "Projects whose messages are refused.", over_quota),
+    ]
+    # On a thread, since some gauges measure files.
+    counters = await to_thread.run_sync(generate_latest, daemon.registry)
+    return counters + generate_latest(_Collected(families))
 
-    def stored(db: Reader) -> list[Metric]:
-        runs, lags = records.count_by_state(db), {"index": jobs.INDEX, "embed": jobs.EMBED}
-        described = [consumers.describe(db, each) for each in consumers.all_of(db)]
-        return [
-            _labelled(
-                "runs", "Runs, by their present state.", "state", {s.value: runs.get(s, 0) for s in RunState}
-            ),
-            _labelled(
-                "index_lag_seconds",
-                "Age of the oldest job of the index.",
-                "stage",
-                {stage: outbox.lag_s(db, kind, services.clock.wall()) for stage, kind in lags.items()},
-            ),
-            _gauge(
-                "consumer_lag_events",
-                "Events that the slowest consumer has yet to get.",
-                max((c.behind for c in described), default=0),
-            ),
-            _gauge(
-                "dead_letters",
-                "Events that a consumer failed on.",
-                sum(each.dead_letters for each in described),
-            ),
-        ]
 
-    backlog = {state: getattr(now.outbox, state) for state in ("pending", "leased", "quarantined")}
+def _from_database(db: Reader, wall_time: float) -> list[Metric]:
+    counts = records.count_by_state(db)
+    runs = {state.value: counts.get(state, 0) for state in RunState}
+    lags = {
+        "index": outbox.lag_s(db, jobs.INDEX, wall_time),
+        "embed": outbox.lag_s(db, jobs.EMBED, wall_time),
+    }
+    described = [consumers.describe(db, record) for record in consumers.all_of(db)]
+    most_behind = max((consumer.behind for consumer in described), default=0)
+    dead_letters = sum(consumer.dead_letters for consumer in described)
+    return [
+        _labelled("runs", "Runs, by their present state.", "state", runs),
+        _labelled("index_lag_seconds", "Age of the oldest job of the index.", "stage", lags),
+        _gauge("consumer_lag_events", "Events that the slowest consumer has yet to get.", most_behind),
+        _gauge("dead_letters", "Events that a consumer failed on.", dead_letters),
+    ]
+
+
+def _from_status(status: Status) -> list[Metric]:
+    backlog = {state: getattr(status.outbox, state) for state in ("pending", "leased", "quarantined")}
+    cache_bytes = {name: use.bytes for name, use in status.caches.items()}
     families = [
-        *await services.store.read(stored),
         _labelled("outbox_jobs", "Unfinished jobs.", "state", backlog),
-        _gauge("outbox_lag_seconds", "Age of the oldest job.", now.outbox.lag_s),
-        _gauge("disk_free_bytes", "Free space on the state folder's disk.", now.free_disk_bytes or 0),
-        _gauge(
-            "disk_low",
-            "1 while bulk ingestion is stopped for lack of space.",
-            services.memory_service.disk.is_low,
-        ),
-        _gauge(
-            "projects_over_quota",
-            "Projects whose messages are refused.",
-            len(services.memory_service.quotas.exceeded),
-        ),
-        _labelled("build_info", "The daemon's release.", "version", {now.version: 1}),
-        _labelled(
-            "cache_bytes", "Size of a cache.", "cache", {name: use.bytes for name, use in now.caches.items()}
-        ),
+        _gauge("outbox_lag_seconds", "Age of the oldest job.", status.outbox.lag_s),
+        _gauge("disk_free_bytes", "Free space on the state folder's disk.", status.free_disk_bytes or 0),
+        _labelled("build_info", "The daemon's release.", "version", {status.version: 1}),
+        _labelled("cache_bytes", "Size of a cache.", "cache", cache_bytes),
     ]
     for outcome in ("hits", "misses"):
-        counts = {name: getattr(use, outcome) for name, use in now.caches.items()}
+        counts = {name: getattr(use, outcome) for name, use in status.caches.items()}
         families.append(
             _labelled(f"cache_{outcome}", f"A cache's {outcome}.", "cache", counts, CounterMetricFamily)
         )
-    return generate_latest(daemon.registry) + generate_latest(_Collected(families))
+    return families
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

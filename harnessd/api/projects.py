@@ -1,4 +1,4 @@
-"""The project.* methods, but for project.trust."""
+"""Handlers of project.*, but for project.trust."""
 
 from functools import partial
 
@@ -15,13 +15,13 @@ from harness_protocol.projects import (
     VerifyProject,
 )
 from harnessd.api.context import Context
-from harnessd.projects import selection
-from harnessd.projects.forget import forget as forget_project
-from harnessd.projects.link import link as link_project
+from harnessd.projects import linking, selection
 from harnessd.projects.project_records import UNKNOWN
 from harnessd.runs.commands.in_place import verify_in_place
 from harnessd.runs.commands.onboarding import initialize
+from harnessd.runs.engine import cleanup
 from harnessd.store.transaction import Commit
+from harnessd.upkeep import project_erasure, project_listing
 
 
 async def init(context: Context, call: InitProject) -> Initialized:
@@ -39,33 +39,45 @@ async def verify(context: Context, call: VerifyProject) -> Verification:
 
 
 async def ls(context: Context, call: ListProjects) -> Projects:
-    current = context.place.project if isinstance(context.located, tuple) else None
-    return Projects(projects=await context.memory_service.look(partial(selection.listing, current=current)))
+    current_key = context.place.project if isinstance(context.located, tuple) else None
+    projects = await context.read_with_files(partial(project_listing.list_projects, current_key=current_key))
+    return Projects(projects=projects)
 
 
 async def link(context: Context, call: LinkProject) -> Project:
-    async def action(commit: Commit) -> str:
-        return await link_project(context.services, commit, call.cwd, call.project)
+    """Join this folder's project to the one that is named."""
+    daemon = context.daemon
 
-    key = await context.once(call, str, action)
-    return await context.memory_service.look(partial(selection.describe, key=key, is_current=True))
+    async def link_project(commit: Commit) -> str:
+        return await linking.link(daemon.store, daemon.project_tracker, commit, call.cwd, call.project)
+
+    key = await context.once(call, str, link_project)
+    return await context.read_with_files(partial(project_listing.describe, key=key, is_current=True))
 
 
 async def forget(context: Context, call: ForgetProject) -> Project:
-    async def meant() -> str:
+    """Erase the project that is named, or else this folder's, and return it as it was."""
+    daemon = context.daemon
+
+    async def find_key() -> str:
         if call.project is not None:
-            return await context.memory_service.look(partial(selection.find, name=call.project, cwd=call.cwd))
+            return await context.read_with_files(partial(selection.find, name=call.project, cwd=call.cwd))
         if context.place.project == UNKNOWN:
             message = f"Nothing is kept for {context.location.home}."
             raise HarnessError(ErrorCode.NOT_FOUND, message, "See `hctl project ls`.")
         return context.place.project
 
-    async def action(commit: Commit) -> Project:
-        return await forget_project(context.services, commit, await meant())
+    async def forget_project(commit: Commit) -> Project:
+        remove_worktree = partial(cleanup.remove_worktree, context.services)
+        forgotten = await project_erasure.forget(
+            daemon.store, daemon.folders, daemon.project_tracker, remove_worktree, commit, await find_key()
+        )
+        await daemon.index_eraser.finish()
+        return forgotten
 
     if call.dry_run:
-        return await context.memory_service.look(partial(selection.describe, key=await meant()))
-    return await context.once(call, Project, action)
+        return await context.read_with_files(partial(project_listing.describe, key=await find_key()))
+    return await context.once(call, Project, forget_project)
 
 
 HANDLERS = (init, verify, ls, link, forget)

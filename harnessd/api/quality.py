@@ -26,7 +26,7 @@ async def _eval_id(context: Context, cwd: str, prefix: str | None) -> str:
 
 async def report(context: Context, call: MakeReport) -> Report:
     project = await _project(context, call.cwd) if call.cwd else None
-    return await context.memory_service.look(lambda db: reports.make(db, call, project))
+    return await context.read_with_files(lambda db: reports.make(db, call, project))
 
 
 async def start(context: Context, call: wire.StartEval) -> wire.Eval:
@@ -143,7 +143,7 @@ async def suggest(context: Context, call: learning.SuggestMemories) -> learning.
     with suppress(HarnessError):
         project = await _project(context, call.cwd)
     budget = await with_catalog(context, call.cwd, lambda catalog: catalog.config().context_tokens)
-    found = await context.memory_service.look(lambda db: suggestions.suggest(db, place, project, budget))
+    found = await context.read_with_files(lambda db: suggestions.suggest(db, place, project, budget))
     return learning.Suggestions(suggestions=found)
 
 

@@ -1,11 +1,15 @@
-"""source.*, index.*, search and context.build."""
+"""Handlers of source.*, index.*, search and context.build."""
+
+from anyio import to_thread
 
 from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import Context
-from harnessd.memory import building, erasure, search, sources, watermarks
+from harnessd.memory import sources
+from harnessd.memory.building import ContextRequest
 from harnessd.memory.index.layout import ShardId
-from harnessd.memory.service import MemoryService
+from harnessd.memory.index.manager import IndexManager
+from harnessd.memory.search import SearchRequest, shards_of
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader, Transaction
@@ -13,57 +17,58 @@ from harnessd.store.transaction import Reader, Transaction
 _MAX_SKIPPED_FILES = 2000
 
 
-def _describe(memory_service: MemoryService, db: Reader, shard: ShardId) -> wire.Source:
-    source = sources.describe(db, shard.owner, memory_service.indexes.progress.get(shard))
-    source.problem = source.problem or memory_service.indexes.watcher.problem
-    return source
-
-
 async def add_source(context: Context, call: wire.AddSource) -> wire.Source:
-    memory_service, place = context.memory_service, context.place
-    where = sources.location(place, call.path)
-    sources.require_fit(where, memory_service.indexes.state)
-    memory_service.disk.require_room("indexing a source")
-    memory_service.model.want()
+    """Add a folder or a file to what the project searches, and perhaps wait until it is indexed."""
+    daemon = context.daemon
+    place = context.place
+    where = await to_thread.run_sync(sources.resolve, place, call.path)
+    await to_thread.run_sync(sources.require_usable, where, daemon.folders.state)
+    daemon.disk.require_room("indexing a source")
+    daemon.embedding_model.start_loading()
 
     def add(db: Transaction) -> int:
-        memory_service.quotas.admit_source(db, source := sources.add(db, place.project, where))
+        source = sources.add(db, place.project, where)
+        sources.require_quota(db, source, daemon.quotas.limits.chunks)
         return source
 
     shard = ShardId("chunk", await context.write_once(call, int, add))
     if call.wait:
-        await watermarks.catch_up(memory_service, [shard])
-        if problem := (
-            await memory_service.store.read(lambda db: sources.describe(db, shard.owner, None))
-        ).problem:
+        await daemon.index_waiter.catch_up([shard])
+        source = await daemon.store.read(lambda db: sources.describe(db, shard.owner, None))
+        if source.problem:
             raise HarnessError(
-                ErrorCode.BLOCKED, f"The source cannot be read: {problem}.", "Fix that, and add it again."
+                ErrorCode.BLOCKED,
+                f"The source cannot be read: {source.problem}.",
+                "Fix that, and add it again.",
             )
-    return await memory_service.store.read(lambda db: _describe(memory_service, db, shard))
+    return await daemon.store.read(lambda db: _describe(db, daemon.indexes, shard))
 
 
 async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources:
-    memory_service, project = context.memory_service, context.place.project
+    """List the project's sources, perhaps with the files that each has skipped."""
+    indexes = context.daemon.indexes
+    project_key = context.place.project
 
     def describe_all(db: Reader) -> wire.Sources:
         found = []
-        for shard in sources.shards(db, project_records.find_id(db, project)):
-            found.append(_describe(memory_service, db, shard))
-            if call.skipped and (edition := memory_service.indexes.view(db, shard).edition):
-                found[-1].skipped_files = edition.catalog.skipped_files(edition.marker, _MAX_SKIPPED_FILES)
+        for shard in sources.shards(db, project_records.find_id(db, project_key)):
+            source = _describe(db, indexes, shard)
+            edition = indexes.view(db, shard).edition if call.skipped else None
+            if edition:
+                source.skipped_files = edition.catalog.skipped_files(edition.marker, _MAX_SKIPPED_FILES)
+            found.append(source)
         return wire.Sources(sources=found)
 
-    return await memory_service.store.read(describe_all)
+    return await context.daemon.store.read(describe_all)
 
 
 async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Source:
+    """Remove a source, and return once its index is erased."""
     # The folder that it is asked from may be the one that is gone.
-    place = (
-        context.place
-        if isinstance(context.located, tuple)
-        else Place(project_records.UNKNOWN, call.cwd, call.cwd)
-    )
-    where = sources.location(place, call.source)
+    place = Place(project_records.UNKNOWN, call.cwd, call.cwd)
+    if isinstance(context.located, tuple):
+        place = context.place
+    where = await to_thread.run_sync(sources.resolve, place, call.source)
 
     def remove(db: Transaction) -> wire.Source:
         source = sources.find(db, project_records.find_id(db, place.project), call.source, where)
@@ -72,43 +77,42 @@ async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Sourc
         return described
 
     removed = await context.write_once(call, wire.Source, remove)
-    await erasure.finish(context.memory_service)
+    await context.daemon.index_eraser.finish()
     return removed
 
 
 async def wait(context: Context, call: wire.WaitForIndex) -> wire.Watermarks:
-    return await watermarks.wait(context.memory_service, context.place.project, call.thread, call.level)
+    return await context.daemon.index_waiter.wait(context.place.project, call.thread, call.level)
 
 
 async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
-    memory_service = context.memory_service
-    memory_service.disk.require_room("a reindex")
-    paths = (
-        [context.place.project]
-        if call.cwd
-        else list((await memory_service.store.read(project_records.keys_by_id)).values())
-    )
+    """Rebuild the shards that this project sees or, without a folder, all shards."""
+    daemon = context.daemon
+    daemon.disk.require_room("a reindex")
+    if call.cwd:
+        keys = [context.place.project]
+    else:
+        keys = list((await daemon.store.read(project_records.keys_by_id)).values())
 
     async def rebuild() -> wire.Reindexed:
-        shards = await memory_service.store.read(
-            lambda db: {shard for path in paths for shard in search.shards_of(db, path)}
-        )
-        await watermarks.catch_up(memory_service, shards, afresh=True)
-        await erasure.remove_orphans(memory_service)
-        return wire.Reindexed(items=await watermarks.count_indexed(memory_service, list(shards)))
+        shards = await daemon.store.read(lambda db: {shard for key in keys for shard in shards_of(db, key)})
+        await daemon.index_waiter.catch_up(shards, afresh=True)
+        await daemon.index_eraser.remove_orphans()
+        return wire.Reindexed(items=await daemon.index_waiter.count_indexed(list(shards)))
 
     return await context.once(call, wire.Reindexed, lambda _: rebuild())
 
 
-async def find(context: Context, call: wire.Search) -> wire.Found:
-    ask = search.SearchRequest(
+async def search(context: Context, call: wire.Search) -> wire.Found:
+    request = SearchRequest(
         context.place, call.query, call.limit, call.kinds, call.thread, call.scope, call.timeout_s
     )
-    return await search.search(context.memory_service, ask)
+    return await context.daemon.searcher.search(request)
 
 
 async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
-    request = building.ContextRequest(
+    """Build a context for a query, within a budget."""
+    request = ContextRequest(
         context.place,
         call.query,
         call.budget_tokens,
@@ -117,7 +121,14 @@ async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
         call.tokenizer,
         timeout_s=call.timeout_s,
     )
-    return await building.build(context.memory_service, request)
+    return await context.daemon.context_builder.build(request)
 
 
-HANDLERS = (add_source, list_sources, remove_source, wait, reindex, find, build)
+def _describe(db: Reader, indexes: IndexManager, shard: ShardId) -> wire.Source:
+    """Describe a source, with the progress of its indexing and any failure to watch it."""
+    source = sources.describe(db, shard.owner, indexes.progress.get(shard))
+    source.problem = source.problem or indexes.watcher.problem
+    return source
+
+
+HANDLERS = (add_source, list_sources, remove_source, wait, reindex, search, build)

@@ -12,7 +12,6 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
-from harnessd.config.settings import load_settings
 from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
 from harnessd.workflow import loader
@@ -82,7 +81,7 @@ async def sync(context: Context, call: wire.Sync) -> wire.Synced:
 async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
     def describe(catalog: Catalog) -> wire.Profiles:
         # Not the last good settings: `hctl profile` learns from this answer whether its edit is sound.
-        catalog = replace(catalog, settings=load_settings(context.services.config_file))
+        catalog = replace(catalog, settings=context.daemon.settings_file.require_valid())
         return structs.replace(casting.all_profiles(catalog, catalog.config()), phases=_phases(catalog))
 
     return await with_catalog(context, call.cwd, describe)

@@ -16,7 +16,6 @@ from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.delivery import tickets
 from harnessd.execution.logs import read_logs
-from harnessd.projects import tracker
 from harnessd.runs.commands import revising, starting, steering
 from harnessd.runs.commands.takeover import TAKEABLE, directions, take_over
 from harnessd.runs.merge import merging
@@ -47,7 +46,7 @@ async def start(context: Context, call: wire.StartRun) -> wire.Started:
 
     async def action(commit: Commit) -> starting.Begun:
         async def register_and_commit(write: Callable[[Transaction], T]) -> T:
-            await tracker.follow(context.services, context.location, register=True)
+            await context.daemon.project_tracker.follow(context.location, register=True)
             return await commit(write)
 
         ticket = (

@@ -44,7 +44,7 @@ async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
 
 
 async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
-    services, is_by_agent = context.services, context.is_from_an_agent
+    services, is_by_agent = context.services, await context.is_from_an_agent()
     if context.is_from_a_run:
         message = "A run's own processes cannot save an artifact."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Give it in your final answer, as the prompt says.")
@@ -76,7 +76,7 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
 
 async def _target(context: Context, call: wire.SaveArtifact, run: str | None) -> str:
     services = context.services
-    if not context.is_from_an_agent:
+    if not await context.is_from_an_agent():
         return await select_to_change(
             services, call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
         )

@@ -1,4 +1,4 @@
-"""thread.* and turn.*."""
+"""Handlers of thread.* and turn.*."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,167 +8,185 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harness_protocol.recall import MAX_QUERY_CHARS
 from harnessd.api.context import Context, Daemon, key_of
-from harnessd.api.conversations import drain_spool
-from harnessd.memory import building, erasure, threads, turns
+from harnessd.memory import erasure, threads, turns
+from harnessd.memory.building import ContextRequest
 from harnessd.memory.threads import MessageDraft
 from harnessd.projects import project_records
-from harnessd.projects.project_records import Place
 from harnessd.store import idempotency
 from harnessd.store.idempotency import Key
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.store.writer import QueuedWrite
-from harnessd.upkeep import quotation_erasure
 
 # A longer message is redacted on a worker, so that it holds up no other request.
-_INLINE_CHARS = 32 * 1024
-
-
-def _is_small(call: wire.AppendMessage) -> bool:
-    return len(call.text) + sum(len(each.arguments) for each in call.tool_calls) <= _INLINE_CHARS
-
-
-async def _draft(context: Context, call: wire.AppendMessage) -> MessageDraft:
-    context.memory_service.model.want()
-    draft = partial(threads.draft, call, context.place.project)
-    made = draft() if _is_small(call) else await context.memory_service.interactive.run(draft)
-    context.memory_service.quotas.admit(made.project_key, made.chars)
-    return made
-
-
-def append_messages(
-    db: Transaction, keyed: list[tuple[Key | None, MessageDraft]]
-) -> list[wire.Appended | HarnessError]:
-    outcomes = idempotency.each_once(db, keyed, partial(threads.append, db))
-    return [wire.Appended(seq=outcome) if isinstance(outcome, int) else outcome for outcome in outcomes]
-
-
-def append_at_once(daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[QueuedWrite], None]) -> bool:
-    """Appends come in floods, and a task for each would cost more than all the rest. False if it needs one."""
-    memory_service, location = daemon.services.memory_service, project_records.locate_lately(call.cwd)
-    if not _is_small(call) or not memory_service.folders.is_up_to_date(location):
-        return False
-    memory_service.model.want()
-    project = memory_service.folders.place(location).project
-    keyed = key_of(call, project) if call.key else None, threads.draft(call, project)
-    memory_service.quotas.admit(keyed[1].project_key, keyed[1].chars)
-    memory_service.store.join(append_messages, keyed, on_done)
-    return True
+_MAX_INLINE_CHARS = 32 * 1024
 
 
 async def append(context: Context, call: wire.AppendMessage) -> wire.Appended:
-    keyed = context.key_of(call) if call.key else None, await _draft(context, call)
-    [outcome] = await context.memory_service.store.write(lambda db: append_messages(db, [keyed]))
+    """Append a message that `start_batched_append` has not taken."""
+    key = context.key_of(call) if call.key else None
+    draft = await _make_draft(context, call)
+    [outcome] = await context.daemon.store.write(lambda db: append_messages(db, [(key, draft)]))
     if isinstance(outcome, HarnessError):
         raise outcome
     return outcome
 
 
+def start_batched_append(
+    daemon: Daemon, call: wire.AppendMessage, on_done: Callable[[QueuedWrite], None]
+) -> bool:
+    """Start an append without a task of its own. Return False if it needs one, being long or in a new folder.
+
+    Appends come in floods, and a task for each would cost more than all the rest.
+    """
+    location = project_records.locate_cached(call.cwd)
+    if not _is_small(call) or not daemon.known_folders.is_up_to_date(location):
+        return False
+    daemon.embedding_model.start_loading()
+    project_key = daemon.known_folders.place(location).project
+    key = key_of(call, project_key) if call.key else None
+    draft = threads.draft(call, project_key)
+    daemon.quotas.admit(project_key, draft.chars)
+    daemon.store.join(append_messages, (key, draft), on_done)
+    return True
+
+
+def append_messages(
+    db: Transaction, keyed: list[tuple[Key | None, MessageDraft]]
+) -> list[wire.Appended | HarnessError]:
+    """Write a batch of appends, each at most once for its idempotency key."""
+    outcomes = idempotency.each_once(db, keyed, partial(threads.append, db))
+    return [wire.Appended(seq=outcome) if isinstance(outcome, int) else outcome for outcome in outcomes]
+
+
 async def read(context: Context, call: wire.ReadThread) -> wire.Messages:
-    project = context.place.project
+    """Read a page of a thread. One that does not exist is empty."""
+    project_key = context.place.project
 
     def read_thread(db: Reader) -> wire.Messages:
-        return threads.read(
-            db, threads.find(db, project_records.find_id(db, project), call.thread), call.after, call.limit
-        )
+        thread = threads.find(db, project_records.find_id(db, project_key), call.thread)
+        return threads.read(db, thread, call.after, call.limit)
 
-    return await context.memory_service.store.read(read_thread)
+    return await context.daemon.store.read(read_thread)
 
 
 async def ls(context: Context, call: wire.ListThreads) -> wire.Threads:
-    project = context.place.project
-    found = await context.memory_service.store.read(
-        lambda db: threads.listing(db, project_records.find_id(db, project), call.limit)
+    """List the project's threads, the most recently used first."""
+    project_key = context.place.project
+    found = await context.daemon.store.read(
+        lambda db: threads.listing(db, project_records.find_id(db, project_key), call.limit)
     )
     return wire.Threads(threads=found)
 
 
 async def fork(context: Context, call: wire.ForkThread) -> wire.Thread:
-    project = context.place.project
+    """Start a thread that shares another's messages up to a point."""
+    project_key = context.place.project
 
     def fork_thread(db: Transaction) -> wire.Thread:
-        return threads.fork(db, project_records.find_id(db, project), call.thread, call.name, call.seq)
+        return threads.fork(db, project_records.find_id(db, project_key), call.thread, call.name, call.seq)
 
     return await context.write_once(call, wire.Thread, fork_thread)
 
 
 async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThreads:
-    project = context.place.project
+    """Delete a thread, and return once its quotations, its index entries and its backups are erased too."""
+    daemon = context.daemon
+    project_key = context.place.project
 
     def forget_thread(db: Transaction) -> wire.ForgottenThreads:
-        owner = project_records.find_id(db, project)
-        forgotten = threads.forget(db, owner, call.thread, with_forks=call.with_forks)
+        project = project_records.find_id(db, project_key)
+        forgotten = threads.forget(db, project, call.thread, with_forks=call.with_forks)
         erasure.request_for_backups(
-            db, erasure.Forgotten(owner, threads=list(map(digest, forgotten.threads)))
+            db, erasure.Forgotten(project, threads=list(map(digest, forgotten.threads)))
         )
         return forgotten
 
     # What waits there would otherwise bring some of the thread back.
-    await drain_spool(context.services)
-    await quotation_erasure.erase_of_thread(context.services, context.place, call)
+    await daemon.spool.drain()
+    await daemon.quotation_eraser.erase_thread(context.place, call)
     forgotten = await context.write_once(call, wire.ForgottenThreads, forget_thread)
-    await erasure.finish(context.memory_service)
+    await daemon.index_eraser.finish()
     return forgotten
 
 
 async def prepare(context: Context, call: wire.PrepareTurn) -> wire.PreparedTurn:
-    place = context.place
+    """Record a prompt, open a turn for its answer, and build the context for it."""
+    project_key = context.place.project
     # Before anything is recorded, so that a wrong name leaves no turn open.
-    await context.memory_service.interactive.run(
-        partial(building.counter, context.memory_service, call.tokenizer)
+    await context.daemon.context_builder.require_tokenizer(call.tokenizer)
+    message = wire.AppendMessage(cwd=call.cwd, thread=call.thread, role="user", text=call.text)
+    write = partial(
+        turns.prepare, project_key=project_key, call=call, prompt=await _make_draft(context, message)
     )
-    prompt = await _draft(
-        context, wire.AppendMessage(cwd=call.cwd, thread=call.thread, role="user", text=call.text)
-    )
-    turn_id = await context.write_once(
-        call, str, partial(turns.prepare, project_key=place.project, call=call, prompt=prompt)
-    )
-    return await _prepared(context, place, turn_id)
+    return await _with_context(context, await context.write_once(call, str, write))
 
 
 async def retry(context: Context, call: wire.RetryTurn) -> wire.PreparedTurn:
-    place = context.place
+    """Build an open turn's context again, perhaps with another budget."""
     write = partial(
-        turns.retry, project_key=place.project, turn_id=call.turn, budget_tokens=call.budget_tokens
+        turns.retry, project_key=context.place.project, turn_id=call.turn, budget_tokens=call.budget_tokens
     )
-    return await _prepared(context, place, await context.write_once(call, str, write))
-
-
-async def _prepared(context: Context, place: Place, turn_id: str) -> wire.PreparedTurn:
-    def read_turn(db: Reader) -> tuple[turns.TurnRecord, str]:
-        stored = turns.get(db, place.project, turn_id)
-        prompt = threads.message_at(db, stored.thread, stored.turn.seq)
-        return stored, prompt.text[:MAX_QUERY_CHARS] if prompt else ""
-
-    (turn, _, budget_tokens, budget_bytes, tokenizer), query = await context.memory_service.store.read(
-        read_turn
-    )
-    request = building.ContextRequest(
-        place, query, budget_tokens, budget_bytes, turn.thread, tokenizer, turn.seq
-    )
-    try:
-        return wire.PreparedTurn(turn=turn, context=await building.build(context.memory_service, request))
-    except HarnessError as error:
-        error.details["turn"] = turn.id
-        raise
+    return await _with_context(context, await context.write_once(call, str, write))
 
 
 async def commit(context: Context, call: wire.CommitTurn) -> wire.Turn:
-    project = context.place.project
-    thread = (
-        await context.memory_service.store.read(lambda db: turns.get(db, project, call.turn))
-    ).turn.thread
+    """Record a turn's answer, and close the turn."""
+    project_key = context.place.project
+    record = await context.daemon.store.read(lambda db: turns.get(db, project_key, call.turn))
     message = wire.AppendMessage(
-        cwd=call.cwd, thread=thread, role="assistant", text=call.text, tool_calls=call.tool_calls
+        cwd=call.cwd, thread=record.turn.thread, role="assistant", text=call.text, tool_calls=call.tool_calls
     )
-    write = partial(
-        turns.commit, project_key=project, turn_id=call.turn, answer=await _draft(context, message)
-    )
+    answer = await _make_draft(context, message)
+    write = partial(turns.commit, project_key=project_key, turn_id=call.turn, answer=answer)
     return await context.write_once(call, wire.Turn, write)
 
 
 async def abort(context: Context, call: wire.AbortTurn) -> wire.Turn:
     write = partial(turns.abort, project_key=context.place.project, turn_id=call.turn)
     return await context.write_once(call, wire.Turn, write)
+
+
+def _is_small(call: wire.AppendMessage) -> bool:
+    return (
+        len(call.text) + sum(len(tool_call.arguments) for tool_call in call.tool_calls) <= _MAX_INLINE_CHARS
+    )
+
+
+async def _make_draft(context: Context, call: wire.AppendMessage) -> MessageDraft:
+    """Redact a message, and raise if its project has no room for it."""
+    daemon = context.daemon
+    daemon.embedding_model.start_loading()
+    make = partial(threads.draft, call, context.place.project)
+    draft = make() if _is_small(call) else await daemon.interactive.run(make)
+    daemon.quotas.admit(draft.project_key, draft.chars)
+    return draft
+
+
+async def _with_context(context: Context, turn_id: str) -> wire.PreparedTurn:
+    """Build the context of a recorded turn. An error names the turn, so that the caller can retry or abort it."""
+    place = context.place
+
+    def read_turn(db: Reader) -> tuple[turns.TurnRecord, str]:
+        record = turns.get(db, place.project, turn_id)
+        prompt = threads.message_at(db, record.thread, record.turn.seq)
+        return record, prompt.text[:MAX_QUERY_CHARS] if prompt else ""
+
+    record, query = await context.daemon.store.read(read_turn)
+    turn = record.turn
+    request = ContextRequest(
+        place,
+        query,
+        record.budget_tokens,
+        record.budget_bytes,
+        turn.thread,
+        record.tokenizer,
+        before_seq=turn.seq,
+    )
+    try:
+        return wire.PreparedTurn(turn=turn, context=await context.daemon.context_builder.build(request))
+    except HarnessError as error:
+        error.details["turn"] = turn.id
+        raise
 
 
 HANDLERS = (append, read, ls, fork, forget, prepare, retry, commit, abort)

@@ -1,4 +1,4 @@
-"""outbox.list, outbox.retry, outbox.drop, backup, erase and gc."""
+"""Handlers of outbox.*, backup, erase and gc."""
 
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,6 @@ from harness_protocol.upkeep import (
     RetryJob,
 )
 from harnessd.api.context import Context
-from harnessd.api.conversations import drain_spool
 from harnessd.runs.engine.cleanup import collect_garbage
 from harnessd.runs.state import transitions
 from harnessd.store.transaction import Transaction
@@ -27,9 +26,8 @@ from harnessd.work import outbox
 
 
 async def ls(context: Context, call: ListJobs) -> Jobs:
-    return Jobs(
-        jobs=await context.services.store.read(lambda db: outbox.jobs(db, call.state, call.after, call.limit))
-    )
+    jobs = await context.daemon.store.read(lambda db: outbox.jobs(db, call.state, call.after, call.limit))
+    return Jobs(jobs=jobs)
 
 
 async def retry(context: Context, call: RetryJob) -> Job:
@@ -37,8 +35,11 @@ async def retry(context: Context, call: RetryJob) -> Job:
 
 
 async def drop(context: Context, call: DropJob) -> Job:
+    """Give up a quarantined job. Its run may then no longer need the client's environment."""
+
     def drop_job(db: Transaction) -> Job:
-        if (job := outbox.drop(db, call.id)).run:
+        job = outbox.drop(db, call.id)
+        if job.run:
             transitions.release_client_env(db, job.run)
         return job
 
@@ -46,7 +47,8 @@ async def drop(context: Context, call: DropJob) -> Job:
 
 
 async def gc(context: Context, call: CollectGarbage) -> Collected:
-    state = context.services.folders.state
+    """Free the disk of what is no longer needed."""
+    state = context.daemon.folders.state
     # Saving a run's work, and recording that its worktree is gone, take room before any is freed.
     await anyio.to_thread.run_sync(reserve.release_if_full, state)
     collected = await context.once(
@@ -57,16 +59,17 @@ async def gc(context: Context, call: CollectGarbage) -> Collected:
 
 
 async def erase(context: Context, call: EraseValue) -> Erased:
-    await drain_spool(context.services)
-    return await value_erasure.erase(context.services, call.value)
+    daemon = context.daemon
+    await daemon.spool.drain()
+    return await value_erasure.erase(
+        daemon.store, daemon.folders, daemon.backup_editor, daemon.index_eraser, call.value
+    )
 
 
 async def back_up(context: Context, call: BackUp) -> Backup:
-    services = context.services
-    path = await anyio.Path(call.path).resolve()
-    return await context.once(
-        call, Backup, lambda _: services.bulk.run(lambda: services.store.back_up(Path(path)))
-    )
+    daemon = context.daemon
+    path = Path(await anyio.Path(call.path).resolve())
+    return await context.once(call, Backup, lambda _: daemon.bulk.run(partial(daemon.store.back_up, path)))
 
 
 HANDLERS = (ls, retry, drop, gc, erase, back_up)

@@ -15,12 +15,11 @@ from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
 from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.version import VERSION
 from harnessd import recovery
-from harnessd.api.conversations import drain_spool
+from harnessd.api.context import Daemon
 from harnessd.app import parts, registry
 from harnessd.clock import Clock
-from harnessd.config.settings import load_settings
+from harnessd.config.settings import SettingsFile
 from harnessd.git.program import open_git
-from harnessd.projects import tracker
 from harnessd.runs.engine.engine import Engine
 from harnessd.runs.engine.metrics import RunMetrics
 from harnessd.runs.merge import merging
@@ -40,6 +39,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class App:
+    daemon: Daemon
     services: Services
     listener: Listener
     stopped: anyio.Event
@@ -61,7 +61,8 @@ async def running(
     metrics = CollectorRegistry()
     async with AsyncExitStack() as stack:
         is_still_owned = stack.enter_context(lock.own(state))
-        settings = load_settings(Path(places.config_file))
+        settings_file = SettingsFile(Path(places.config_file))
+        settings = settings_file.at_start
         stack.enter_context(logging_to(Path(places.daemon_log), settings.log_level))
         stack.callback(_log.info, "stopped")
         warnings = recovery.swap_in(state, Path(places.database))
@@ -71,21 +72,21 @@ async def running(
         )
         git = stack.enter_context(open_git(state / "git.lock"))
         listener, stopped = Listener(places, manager), anyio.Event()
-        daemon = parts.build(places, settings, store, git, clock, metrics, listener)
+        daemon = parts.build(places, settings_file, store, git, clock, metrics, listener)
         services = daemon.services
         services.dispatcher.register(registry.job_kinds(daemon))
         engine = Engine(services, registry.PHASE_KINDS, RunMetrics(metrics))
         daemon.notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
-        daily_backups = DailyBackups(services, daemon.notes.warnings)
+        daily_backups = DailyBackups(store, clock, daemon.disk, daemon.locks, daemon.notes.warnings)
 
-        await store.read(services.memory_service.quotas.load)
-        await anyio.to_thread.run_sync(recovery.recall_secrets, services)
-        await store.read(services.memory_service.folders.load)
-        await tracker.identify_all(services)
+        await store.read(daemon.quotas.load)
+        await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders)
+        await store.read(daemon.known_folders.load)
+        await daemon.project_tracker.identify_all()
         await services.children.end_leftovers()
         await services.interactive_agents.load()
         await services.dispatcher.recover()
-        await drain_spool(services)
+        await daemon.spool.drain()
         await merging.recover(services)
 
         async def serve_then_stop(*, task_status: TaskStatus[None]) -> None:
@@ -94,8 +95,8 @@ async def running(
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(services.dispatcher.run)
-            tasks.start_soon(services.memory_service.indexes.run)
-            tasks.start_soon(services.memory_service.embedding.run)
+            tasks.start_soon(daemon.indexes.run)
+            tasks.start_soon(daemon.embedding_worker.run)
             tasks.start_soon(daemon.bridge.run)
             tasks.start_soon(manager.keep_watchdog)
             tasks.start_soon(_look_after_files, services, daily_backups, listener)
@@ -110,7 +111,7 @@ async def running(
             )
             _log.info("started", extra={"pid": os.getpid(), "version": VERSION, "socket": listener.path})
             manager.tell("READY=1")
-            yield App(services, listener, stopped)
+            yield App(daemon, services, listener, stopped)
             listener.stop()
             await stopped.wait()
             tasks.cancel_scope.cancel()

@@ -18,7 +18,7 @@ from harnessd.api.context import Daemon
 from harnessd.app import registry
 from harnessd.bridge.forwarding import Bridge
 from harnessd.clock import Clock, rfc3339
-from harnessd.config.settings import Settings, SettingsFile
+from harnessd.config.settings import SettingsFile
 from harnessd.delivery import sync_job
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.document_io import DocumentIO
@@ -26,13 +26,21 @@ from harnessd.documents.editors import Editors
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.git.repository import GitProgram, GitRunner
-from harnessd.memory.caches import EmbeddingCache, MemoryCache
+from harnessd.memory.building import ContextBuilder
+from harnessd.memory.caches import EmbeddingCache, MemoryCache, SearchCaches
 from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.manager import IndexManager
-from harnessd.memory.service import MemoryService
+from harnessd.memory.injecting import ContextInjector
+from harnessd.memory.recording import ConversationRecorder
+from harnessd.memory.search import Searcher
+from harnessd.memory.spool import Spool
+from harnessd.memory.watermarks import IndexWaiter
+from harnessd.projects.capturing import CaptureSettings
 from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import ProjectQuotas
+from harnessd.projects.tracker import ProjectTracker
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.engine.notifications import Notifier
@@ -41,10 +49,12 @@ from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.server.listener import Listener
 from harnessd.store import events
 from harnessd.store.database import Store
+from harnessd.upkeep.backup_erasure import BackupEditor
+from harnessd.upkeep.quotation_erasure import QuotationEraser
 from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool, PoolMetrics
-from harnessd.work.waiting import Signal
+from harnessd.work.waiting import KeyedLocks, Signal
 from harnessd.workspace.folders import Folders
 
 _MAX_WAITING_REQUESTS = 256
@@ -54,7 +64,7 @@ _QUERY_VECTORS_BYTES = 1_000_000
 
 def build(
     places: Places,
-    settings: Settings,
+    settings_file: SettingsFile,
     store: Store,
     git_program: GitProgram,
     clock: Clock,
@@ -63,7 +73,8 @@ def build(
 ) -> Daemon:
     """Build every part that lies above the store."""
     state = Path(places.state)
-    config_file = Path(places.config_file)
+    config_file = settings_file.path
+    settings = settings_file.at_start
     folders = Folders(state, Path(places.choose_work_folder()))
     disk = Disk(state, settings.low_disk_mb * 1e6)
     pool_metrics = PoolMetrics(metrics)
@@ -72,8 +83,29 @@ def build(
     slots = Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics)
     dispatcher = Dispatcher(store, bulk, clock, metrics, disk)
     git_runner = GitRunner(git_program)
-    settings_file = SettingsFile(config_file)
     children = Children(state / "children", metrics)
+    interactive_agents = InteractiveAgents(store)
+    locks = KeyedLocks()
+
+    known_folders = KnownFolders(store)
+    capture = CaptureSettings(store, folders.state)
+    project_tracker = ProjectTracker(store, clock, known_folders, capture, folders.derived_from)
+    quotas = ProjectQuotas(store, settings.quotas, disk)
+
+    indexes = IndexManager(store, state, bulk.size // 2, disk, settings.quotas.chunks)
+    model = EmbeddingModel(redact(settings.embedder), models.embedder_loader(settings), clock)
+    embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
+    embedding_cache = EmbeddingCache(state / "index/embeddings.db", embeddings_bytes)
+    embedding_worker = EmbeddingWorker(store, indexes, model, bulk, embedding_cache)
+    search_caches = SearchCaches(
+        rankings=MemoryCache(int(settings.caches.results_mb * 1e6)),
+        query_vectors=MemoryCache(min(embeddings_bytes, _QUERY_VECTORS_BYTES)),
+    )
+    searcher = Searcher(store, clock, interactive, indexes, model, embedding_worker, search_caches)
+    context_builder = ContextBuilder(store, interactive, searcher, settings.tokenizer, models.token_counter)
+    spool = Spool(store, Path(places.spool), project_tracker, quotas)
+    index_eraser = IndexEraser(store, dispatcher, indexes, embedding_worker, search_caches)
+    backup_editor = BackupEditor(store, folders.state, locks, registry.SUBSCRIPTIONS)
 
     hidden = [state, config_file.parent, Path(places.choose_socket()).parent]
     if folders.work != folders.state:
@@ -87,13 +119,17 @@ def build(
         catalogs=Catalogs(settings_file, git_runner),
         worktrees=Worktrees(git_runner, folders),
         children=children,
-        interactive_agents=InteractiveAgents(store),
+        interactive_agents=interactive_agents,
         agents=registry.AGENTS,
         slots=slots,
         interactive=interactive,
         bulk=bulk,
         dispatcher=dispatcher,
-        memory_service=_build_memory(state, settings, store, clock, interactive, bulk, dispatcher, disk),
+        known_folders=known_folders,
+        quotas=quotas,
+        context_builder=context_builder,
+        index_eraser=index_eraser,
+        locks=locks,
         config_file=config_file,
         runtime_opener=partial(open_runtime, hidden),
     )
@@ -103,11 +139,42 @@ def build(
     store.listen(sync_job.Delivered, services.changed.fire)
     store.listen(sync_job.Delivered, services.stirred.fire)
     daemon = Daemon(
+        store=store,
+        clock=clock,
+        folders=folders,
+        disk=disk,
+        settings_file=settings_file,
+        git_runner=git_runner,
+        children=children,
+        interactive_agents=interactive_agents,
+        interactive=interactive,
+        bulk=bulk,
+        slots=slots,
+        dispatcher=dispatcher,
+        locks=locks,
+        known_folders=known_folders,
+        project_tracker=project_tracker,
+        quotas=quotas,
+        indexes=indexes,
+        embedding_model=model,
+        embedding_worker=embedding_worker,
+        search_caches=search_caches,
+        searcher=searcher,
+        index_waiter=IndexWaiter(store, interactive, indexes, model, embedding_worker),
+        context_builder=context_builder,
+        context_injector=ContextInjector(store, interactive, searcher),
+        spool=spool,
+        conversation_recorder=ConversationRecorder(
+            store, interactive, bulk, disk, project_tracker, quotas, spool, model
+        ),
+        index_eraser=index_eraser,
+        backup_editor=backup_editor,
+        quotation_eraser=QuotationEraser(store, folders, known_folders, backup_editor),
         services=services,
         remotes=Remotes(services, partial(open_github, Validators()), open_linear),
         document_io=DocumentIO(services, Editors(store)),
         evaluator=Evaluator(services),
-        bridge=Bridge(store, {"command": CommandSink(children, clock)}, appended, services.activities),
+        bridge=Bridge(store, {"command": CommandSink(children, clock)}, appended),
         notifier=Notifier(services, settings.notify),
         open_tmux=TmuxServer,
         registry=metrics,
@@ -121,38 +188,3 @@ def build(
     for pool in (interactive, bulk, slots):
         pool.on_change = daemon.pulse.fire
     return daemon
-
-
-def _build_memory(
-    state: Path,
-    settings: Settings,
-    store: Store,
-    clock: Clock,
-    interactive: Pool,
-    bulk: Pool,
-    dispatcher: Dispatcher,
-    disk: Disk,
-) -> MemoryService:
-    quotas = ProjectQuotas(store, settings.quotas, disk)
-    indexes = IndexManager(store, state, bulk.size // 2, disk, quotas)
-    model = EmbeddingModel(redact(settings.embedder), models.embedder_loader(settings), clock)
-    embeddings_bytes = int(settings.caches.embeddings_mb * 1e6)
-    embedding = EmbeddingWorker(
-        store, indexes, model, bulk, EmbeddingCache(state / "index/embeddings.db", embeddings_bytes)
-    )
-    return MemoryService(
-        store=store,
-        clock=clock,
-        interactive=interactive,
-        dispatcher=dispatcher,
-        folders=KnownFolders(store),
-        indexes=indexes,
-        model=model,
-        embedding=embedding,
-        results=MemoryCache(int(settings.caches.results_mb * 1e6)),
-        query_vectors=MemoryCache(min(embeddings_bytes, _QUERY_VECTORS_BYTES)),
-        disk=disk,
-        quotas=quotas,
-        tokenizer=settings.tokenizer,
-        counter=models.token_counter,
-    )

@@ -9,23 +9,31 @@ from harnessd.adapters.agents.codex import CodexAgent
 from harnessd.adapters.agents.command import CommandAgent
 from harnessd.adapters.agents.opencode import OpenCodeAgent
 from harnessd.api.context import Daemon
+from harnessd.bridge import project_changes as bridge_records
 from harnessd.bridge.consumers import FORWARD
+from harnessd.delivery import project_changes as delivery_records
 from harnessd.delivery import proposing, pull_requests, sync_job
 from harnessd.documents import item_runs
+from harnessd.documents import project_changes as document_records
 from harnessd.documents.upkeep import finish_item
 from harnessd.memory import erasure
+from harnessd.memory import project_changes as memory_records
 from harnessd.memory.index import jobs
+from harnessd.projects import changes
 from harnessd.proof import criteria
+from harnessd.proof import project_changes as proof_records
+from harnessd.quality import project_changes as quality_records
+from harnessd.registry import project_changes as skill_records
 from harnessd.runs.engine import cleanup, notifications
 from harnessd.runs.phases import agent_turn, checks, learn, production, review, run_memory
 from harnessd.runs.phases.context import PhaseKind
+from harnessd.runs.state import project_changes as run_records
 from harnessd.runs.state import transitions
 from harnessd.runs.state.closing import Completing
 from harnessd.runs.state.records import RunCreated
 from harnessd.runs.state.signoffs import GateApproved
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Subscription, Subscriptions
-from harnessd.upkeep import backup_erasure
 from harnessd.work import outbox
 from harnessd.work.dispatcher import JobKind
 from harnessd.workspace.agents import Agent
@@ -61,18 +69,38 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(Transition, notifications.notify_after_transition),
     Subscription(GateApproved, pull_requests.publish_when_approved),
     Subscription(Completing, learn.learn_when_completing),
+    # This one finds its runs by their old git directory, which the next one changes.
+    Subscription(changes.RepositoryMoved, document_records.on_repository_moved),
+    Subscription(changes.RepositoryMoved, run_records.on_repository_moved),
+    Subscription(changes.RepositoryMoved, quality_records.on_repository_moved),
+    Subscription(changes.RepositoryMoved, bridge_records.on_repository_moved),
+    Subscription(changes.FilesMoved, memory_records.on_files_moved),
+    Subscription(changes.FilesMoved, document_records.on_files_moved),
+    Subscription(changes.FolderLeftProject, memory_records.on_folder_left),
+    Subscription(changes.CaptureSwitched, memory_records.on_capture_switched),
+    Subscription(changes.ProjectsJoined, memory_records.on_joined),
+    Subscription(changes.ProjectsJoined, skill_records.on_joined),
+    # Rows that refer to runs must go before the runs do.
+    Subscription(changes.ProjectForgotten, quality_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, delivery_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, run_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, proof_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, bridge_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, document_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, memory_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, skill_records.on_forgotten),
 ]
 
 
 def job_kinds(daemon: Daemon) -> list[JobKind]:
     """The kinds of outbox job. Their names are stored, and so never change."""
-    services, memory = daemon.services, daemon.services.memory_service
+    services = daemon.services
     return [
-        JobKind(jobs.INDEX, memory.indexes.update, runs_in_own_process=True),
-        JobKind(jobs.EMBED, memory.embedding.embed),
-        JobKind(jobs.ERASE, partial(erasure.erase, memory)),
-        JobKind(jobs.REMOVE, partial(erasure.remove_shard, memory)),
-        JobKind(erasure.FORGET_IN_BACKUPS, partial(backup_erasure.forget, services)),
+        JobKind(jobs.INDEX, daemon.indexes.update, runs_in_own_process=True),
+        JobKind(jobs.EMBED, daemon.embedding_worker.embed),
+        JobKind(jobs.ERASE, daemon.index_eraser.erase),
+        JobKind(jobs.REMOVE, daemon.index_eraser.remove_shard),
+        JobKind(erasure.FORGET_IN_BACKUPS, daemon.backup_editor.forget),
         JobKind(notifications.NOTIFY_JOB, daemon.notifier.deliver),
         JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_halted_work, services)),
         JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, services)),

@@ -60,6 +60,12 @@ def all_of(db: Reader) -> list[ConsumerRecord]:
     ]
 
 
+def list_troubled(db: Reader) -> list[str]:
+    """Name the consumers that are paused, or have dead letters."""
+    sql = "SELECT name FROM consumers WHERE is_paused OR EXISTS (SELECT 1 FROM dead_letters WHERE consumer = name)"
+    return [name for (name,) in db.rows(sql)]
+
+
 def find(db: Reader, name: str) -> ConsumerRecord | None:
     return next((each for each in all_of(db) if each.name == name.strip().lower()), None)
 
@@ -140,6 +146,26 @@ def upcoming(db: Reader, stored: ConsumerRecord, limit: int) -> list[Event]:
 def retried(db: Reader, name: str) -> list[Event]:
     return events.matching(
         db, "id = (SELECT min(event) FROM dead_letters WHERE consumer = ? AND is_retried)", name
+    )
+
+
+def set_progress(db: Transaction, name: str, cursor: int, failures: int, error: str | None) -> None:
+    db.execute(
+        "UPDATE consumers SET cursor = ?, failures = ?, error = ? WHERE name = ?",
+        cursor,
+        failures,
+        error,
+        name,
+    )
+
+
+def add_dead_letter(db: Transaction, name: str, event_id: int, error: str) -> None:
+    db.execute("INSERT OR REPLACE INTO dead_letters VALUES (?, ?, ?, ?, 0)", name, event_id, error, db.now)
+
+
+def delete_dead_letters(db: Transaction, name: str, first_id: int, last_id: int) -> None:
+    db.execute(
+        "DELETE FROM dead_letters WHERE consumer = ? AND event BETWEEN ? AND ?", name, first_id, last_id
     )
 
 

@@ -1,9 +1,12 @@
-"""Feeds each consumer from its cursor, through the outbox. Its jobs belong to no run, and hold no worker."""
+"""Feeds each consumer the events after its cursor, through the outbox.
+
+A consumer's jobs belong to no run and hold no worker. One job sends one batch, and its completion moves the cursor
+and schedules the next, so delivery is in order and at least once.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import anyio
 
@@ -12,7 +15,6 @@ from harness_protocol.events import Event
 from harness_protocol.redaction import redact
 from harnessd.bridge import consumers
 from harnessd.bridge.consumers import FORWARD, ConsumerRecord, ConsumerSpec
-from harnessd.runs.services import Activities
 from harnessd.store import events
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction
@@ -22,41 +24,53 @@ from harnessd.work.outbox import Lease
 from harnessd.work.waiting import Signal
 
 _BATCH_EVENTS = 100
-_GATHER_S, _RETRY_S = 0.1, 5.0
+# Events come in bursts, which are gathered for this long.
+_GATHER_S = 0.1
+_RETRY_S = 5.0
 _log = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
+    """A kind of destination for events, such as a command."""
+
     async def deliver(self, name: str, spec: ConsumerSpec, batch: Sequence[Event]) -> str | None:
-        """None once the whole batch is safely taken, and otherwise why not. It ends within `spec.limit_s`."""
+        """Send a batch. Return None once all of it is safely taken, or else why not, within `spec.limit_s`."""
 
 
-@dataclass(frozen=True)
+class _Batch(NamedTuple):
+    """What one job sends to a consumer."""
+
+    consumer: ConsumerRecord
+    events: list[Event]
+    is_retry: bool  # the event is a dead letter that a person has asked to send again
+    log_end: int  # the id of the log's last event when the batch was read
+
+
 class Bridge:
-    store: Store
-    sinks: Mapping[str, Sink]
-    appended: Signal
-    activities: Activities
+    """Carries events to consumers. `appended` fires for each new event."""
+
+    def __init__(self, store: Store, sinks: Mapping[str, Sink], appended: Signal) -> None:
+        self._store = store
+        self._sinks = sinks
+        self._appended = appended
+        # By the consumer's name. Its jobs are in one partition, so at most one is under way.
+        self._deliveries: dict[str, anyio.CancelScope] = {}
 
     async def run(self) -> None:
-        """The cursors are durable, so a job that a crash kept from being enqueued is enqueued at the next start."""
+        """Enqueue a job for each consumer that falls behind.
 
-        def idle_and_behind(db: Reader) -> list[str]:
-            latest = events.latest_id(db, events.Scope())
-            behind = (
-                each.name for each in consumers.all_of(db) if each.cursor < latest and not each.is_paused
-            )
-            return [name for name in behind if not outbox.has_jobs(db, consumers.partition(name))]
+        The cursors are durable, so a job that a crash kept from being enqueued is enqueued at the next start.
+        """
 
         def wake_consumers(db: Transaction) -> None:
-            for name in idle_and_behind(db):
+            for name in _list_idle_and_behind(db):
                 outbox.enqueue(db, consumers.partition(name), FORWARD)
 
         while True:
-            appended = self.appended.upcoming()
+            appended = self._appended.upcoming()
             try:
-                if await self.store.read(idle_and_behind):
-                    await self.store.write(wake_consumers)
+                if await self._store.read(_list_idle_and_behind):
+                    await self._store.write(wake_consumers)
             except HarnessError as error:
                 _log.warning("cannot_wake_consumers", extra={"problem": error.message})
                 await anyio.sleep(_RETRY_S)
@@ -64,57 +78,94 @@ class Bridge:
             await appended.wait()
             await anyio.sleep(_GATHER_S)
 
+    def stop_forwarding(self, name: str) -> None:
+        """End the delivery that is under way to a consumer, if there is one."""
+        if name in self._deliveries:
+            self._deliveries[name].cancel()
+
     async def forward(self, job: Lease) -> Completion | None:
+        """Do the outbox job that sends a consumer its next batch."""
         name = job.partition.partition(":")[2]
-
-        def read(db: Reader) -> tuple[ConsumerRecord | None, list[Event], list[Event], int]:
-            if not (stored := consumers.find(db, name)) or stored.is_paused:
-                return None, [], [], 0
-            # After a failure they go singly, so that only the event at fault becomes a dead letter.
-            batch = consumers.upcoming(db, stored, 1 if stored.error else _BATCH_EVENTS)
-            return stored, consumers.retried(db, name), batch, events.latest_id(db, events.Scope())
-
-        stored, retried, batch, latest = await self.store.read(read)
-        if stored is None:
+        batch = await self._store.read(lambda db: _read_batch(db, name))
+        if batch is None:
             return None
-        sent = retried or batch
-        error: str | None = "It was stopped."
-        with self.activities.interruptible(job.partition):
-            error = await self.sinks[stored.spec.sink].deliver(name, stored.spec, sent) if sent else None
+        error = await self._deliver(batch)
 
         def record_forwarding(db: Transaction) -> None:
-            if (now := consumers.find(db, name)) is None:
+            consumer = consumers.find(db, name)
+            if consumer is None:
                 return
+            # A person who moved the cursor meanwhile has the last word.
+            is_replayed = consumer.replays != batch.consumer.replays
             delay_s = 0.0
-            if now.replays == stored.replays:
-                delay_s = _record(db, stored, sent, error, latest, is_retry=bool(retried))
-            if sent or now.replays != stored.replays or events.latest_id(db, events.Scope()) > latest:
+            if not is_replayed:
+                delay_s = _record_outcome(db, batch, error)
+            if batch.events or is_replayed or events.latest_id(db, events.Scope()) > batch.log_end:
                 outbox.schedule(db, job.partition, FORWARD, None, delay_s)
 
         return record_forwarding
 
+    async def _deliver(self, batch: _Batch) -> str | None:
+        """Send a batch, and return why that failed, if it did."""
+        if not batch.events:
+            return None
+        consumer = batch.consumer
+        with anyio.CancelScope() as scope:
+            self._deliveries[consumer.name] = scope
+            try:
+                return await self._sinks[consumer.spec.sink].deliver(
+                    consumer.name, consumer.spec, batch.events
+                )
+            finally:
+                self._deliveries.pop(consumer.name, None)
+        return "It was stopped."
 
-def _record(
-    db: Transaction,
-    stored: ConsumerRecord,
-    sent: Sequence[Event],
-    error: str | None,
-    latest: int,
-    *,
-    is_retry: bool,
-) -> float:
-    """The result is how long to wait before the next try."""
-    error = error and redact(error)
-    failures = stored.failures + (len(sent) == 1) if error else 0
-    is_dead = bool(error) and (is_retry or failures >= stored.spec.tries)
-    if error and is_dead:
-        sql = "INSERT OR REPLACE INTO dead_letters VALUES (?, ?, ?, ?, 0)"
-        db.execute(sql, stored.name, sent[0].id, error, db.now)
-    elif sent and not error:
-        sql = "DELETE FROM dead_letters WHERE consumer = ? AND event BETWEEN ? AND ?"
-        db.execute(sql, stored.name, sent[0].id, sent[-1].id)
-    is_past = not is_retry and (is_dead or not error)
-    cursor = (sent[-1].id if sent else latest) if is_past else stored.cursor
-    sql = "UPDATE consumers SET cursor = ?, failures = ?, error = ? WHERE name = ?"
-    db.execute(sql, cursor, 0 if is_dead else failures, error if sent else stored.error, stored.name)
-    return outbox.backoff_s(min(failures, outbox.MAX_ATTEMPTS)) if error and not is_dead else 0.0
+
+def _list_idle_and_behind(db: Reader) -> list[str]:
+    log_end = events.latest_id(db, events.Scope())
+    behind = [
+        consumer.name
+        for consumer in consumers.all_of(db)
+        if consumer.cursor < log_end and not consumer.is_paused
+    ]
+    return [name for name in behind if not outbox.has_jobs(db, consumers.partition(name))]
+
+
+def _read_batch(db: Reader, name: str) -> _Batch | None:
+    """Read what a consumer is to get next. None if it is paused or has been removed."""
+    consumer = consumers.find(db, name)
+    if consumer is None or consumer.is_paused:
+        return None
+    log_end = events.latest_id(db, events.Scope())
+    retried = consumers.retried(db, name)
+    if retried:
+        return _Batch(consumer, retried, is_retry=True, log_end=log_end)
+    # After a failure they go singly, so that only the event at fault becomes a dead letter.
+    limit = 1 if consumer.error else _BATCH_EVENTS
+    return _Batch(consumer, consumers.upcoming(db, consumer, limit), is_retry=False, log_end=log_end)
+
+
+def _record_outcome(db: Transaction, batch: _Batch, error: str | None) -> float:
+    """Update a consumer's cursor and dead letters, and return how long to wait before its next batch."""
+    consumer = batch.consumer
+    if not batch.events:
+        consumers.set_progress(db, consumer.name, batch.log_end, 0, consumer.error)
+        return 0.0
+    first_id = batch.events[0].id
+    last_id = batch.events[-1].id
+    cursor_after = consumer.cursor if batch.is_retry else last_id
+    if not error:
+        consumers.delete_dead_letters(db, consumer.name, first_id, last_id)
+        consumers.set_progress(db, consumer.name, cursor_after, 0, error)
+        return 0.0
+    error = redact(error)
+    failures = consumer.failures
+    # The failure of a larger batch does not show which event is at fault.
+    if len(batch.events) == 1:
+        failures += 1
+    if batch.is_retry or failures >= consumer.spec.tries:
+        consumers.add_dead_letter(db, consumer.name, first_id, error)
+        consumers.set_progress(db, consumer.name, cursor_after, 0, error)
+        return 0.0
+    consumers.set_progress(db, consumer.name, consumer.cursor, failures, error)
+    return outbox.backoff_s(min(failures, outbox.MAX_ATTEMPTS))

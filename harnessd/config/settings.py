@@ -104,7 +104,7 @@ class Settings(Struct, kw_only=True):
         return self.embedder.lower().startswith(("http://", "https://"))
 
 
-def load_settings(path: Path) -> Settings:
+def _load_settings(path: Path) -> Settings:
     settings = toml_file.load(path, Settings) if path.exists() else Settings()
     name = settings.embedder.strip()
     settings.embedder = {"none": "none", "default": DEFAULT_EMBEDDER}.get(name.lower(), name)
@@ -125,19 +125,28 @@ def load_settings(path: Path) -> Settings:
 
 
 class SettingsFile:
-    """config.toml as a running daemon sees it: while the file has a mistake, the last good settings hold.
+    """The one way to read config.toml. While the file has a mistake, the last good settings hold.
 
     It is loaded when this is made, which raises INVALID_CONFIG. Every method does blocking I/O.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._last_good = load_settings(path)
+        # For the settings that take effect only when the daemon starts.
+        self.at_start = _load_settings(path)
+        self._last_good = self.at_start
         # Without it, a slow thread could put back older settings.
         self._lock = threading.Lock()
 
     def current(self) -> Settings:
         self._reload()
+        return self._last_good
+
+    def require_valid(self) -> Settings:
+        """Return the settings as the file has them now, and raise if it has a mistake."""
+        mistake = self._reload()
+        if mistake:
+            raise mistake
         return self._last_good
 
     def warnings(self) -> list[str]:
@@ -149,7 +158,7 @@ class SettingsFile:
     def _reload(self) -> HarnessError | None:
         with self._lock:
             try:
-                self._last_good = load_settings(self.path)
+                self._last_good = _load_settings(self.path)
             except HarnessError as error:
                 return error
         return None

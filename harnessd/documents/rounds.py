@@ -229,8 +229,8 @@ class Rounds:
         return revision
 
     def _messages(self, answer: Round) -> list[threads.MessageDraft]:
-        location, memory_service = locate(str(self.path.parent)), self.document_io.services.memory_service
-        place = memory_service.folders.place(location)
+        location, services = locate(str(self.path.parent)), self.document_io.services
+        place = services.known_folders.place(location)
         name = cycles.thread_name(self.path, place.root)
         said: list[tuple[Role, str]] = [("user", prompt.text) for prompt in answer.prompts if answer.answer]
         said.append(("assistant", "\n".join(answer.answer)))
@@ -243,7 +243,7 @@ class Rounds:
             if (kept := capture.cleaned(text))
         ]
         try:
-            memory_service.quotas.admit(place.project, 0)
+            services.quotas.admit(place.project, 0)
         except HarnessError:
             return []
         return drafts

@@ -74,9 +74,9 @@ async def _recalled(services: Services, voice: OneShotAgent, found: Preflight) -
     with suppress(HarnessError):
         if voice.config.context_tokens and scopes:
             scope: Scope | None = None if scopes[1:] else "personal" if scopes == ["personal"] else "project"
-            place = services.memory_service.folders.place(locate(voice.root))
+            place = services.known_folders.place(locate(voice.root))
             request = building.ContextRequest(place, query, voice.config.context_tokens, scope=scope)
-            return (await building.build(services.memory_service, request)).text
+            return (await services.context_builder.build(request)).text
     return ""
 
 

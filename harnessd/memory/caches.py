@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from harness_protocol.daemon import CacheUse
 
@@ -49,6 +50,17 @@ class MemoryCache:
         with self._lock:
             self._values.clear()
             self.use.bytes = 0
+
+
+class SearchCaches(NamedTuple):
+    """The caches of searches. They hold users' text, or what is derived from it, and so are cleared by an erasure."""
+
+    rankings: MemoryCache
+    query_vectors: MemoryCache
+
+    def clear(self) -> None:
+        self.rankings.clear()
+        self.query_vectors.clear()
 
 
 class EmbeddingCache:

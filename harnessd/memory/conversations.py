@@ -1,4 +1,8 @@
-"""Records interactive conversations, whether a hook reports them or a transcript holds them, and each message once."""
+"""The records of interactive conversations. A message is kept once, whether a hook or a transcript brings it.
+
+Hooks and transcripts share no ids. So each captured message leaves a hash of its text, which a later import uses up
+in place of adding the message again.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,37 +13,42 @@ from msgspec import Struct
 
 from harness_protocol import capture
 from harness_protocol.conversations import ImportConversation, ReportEvent, Row
+from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import branch_of
 from harness_protocol.threads import AppendMessage
 from harnessd.memory import threads
 from harnessd.memory.threads import MessageDraft
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
+from harnessd.projects.quotas import SMALL_CHARS, ProjectQuotas
+from harnessd.registry import uses
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 _ROLES = {"prompt": "user", "tool": "tool", "answer": "assistant"}
 
 
 class Conversation(Struct):
+    """A row of `conversations`: what the daemon knows of one conversation with an interactive agent."""
+
     project: int
     thread: str
     branch: str
-    given: str
-    compacted_seq: int
-    owed: str | None
+    given: str  # JSON: the keys of the pieces that hooks have added to it
+    compacted_seq: int  # the agent no longer has the messages up to this one
+    owed: str | None  # how it started, while it has not got its briefing
 
     @property
-    def has(self) -> list[str]:
+    def given_keys(self) -> list[str]:
         return msgspec.json.decode(self.given, type=list[str])
 
 
 class CapturedEvent(NamedTuple):
-    """A report, made ready for the writer. It has no `draft` if nothing of it may be kept."""
+    """A hook's report, made ready for the writer."""
 
     report: ReportEvent
     project_key: str
     branch: str
-    draft: MessageDraft | None
+    draft: MessageDraft | None  # None if nothing of it may be kept
 
 
 def thread_of(call: ReportEvent | ImportConversation) -> str:
@@ -47,50 +56,63 @@ def thread_of(call: ReportEvent | ImportConversation) -> str:
 
 
 def prepare(report: ReportEvent, place: Place) -> CapturedEvent:
-    """Blocks, for a long text."""
-    role = _ROLES.get(report.event)
-    row = role and msgspec.convert(
-        {"id": report.id, "role": role, "text": report.text, "output": report.output, "at": report.at}, Row
-    )
+    """Redact a report, and find its branch. Does blocking I/O."""
     branch = branch_of(place.root) if report.branch is None else report.branch
-    return CapturedEvent(report, place.project, branch, draft_of(report, row, place.project) if row else None)
+    draft = None
+    if report.event in _ROLES:
+        fields = {"id": report.id, "text": report.text, "output": report.output, "at": report.at}
+        row = msgspec.convert(fields | {"role": _ROLES[report.event]}, Row)
+        draft = draft_of(report, row, place.project)
+    return CapturedEvent(report, place.project, branch, draft)
+
+
+def within_quota(captured: CapturedEvent, quotas: ProjectQuotas) -> CapturedEvent:
+    """Drop a report's message if its project is over quota. A hook can tell nobody of that, so the status does."""
+    chars = min(captured.draft.chars, SMALL_CHARS) if captured.draft else 0
+    try:
+        quotas.admit(captured.project_key, chars)
+    except HarnessError:
+        return captured._replace(draft=None)
+    return captured
 
 
 def draft_of(call: ReportEvent | ImportConversation, row: Row, project_key: str) -> MessageDraft | None:
+    """Make a message of what may be kept of a row. None if that is nothing."""
     text = capture.concise(row.text, row.output) if row.role == "tool" else capture.cleaned(row.text)
+    if not text:
+        return None
     message = AppendMessage(cwd=call.cwd, thread=thread_of(call), role=row.role, text=text, at=row.at)
-    return threads.draft(message, project_key) if text else None
+    return threads.draft(message, project_key)
 
 
 def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
-    """None if this report has been recorded before."""
-    report, draft = captured.report, captured.draft
+    """Record a hook's report, and return its conversation. None if this report has been recorded before."""
+    report = captured.report
+    draft = captured.draft
     if not _is_first(db, "report", report.id):
         return None
-    key = _ensure(
-        db, captured.project_key, thread_of(report), captured.branch, draft and (draft.at or db.now)
-    )
+    spoke_at = (draft.at or db.now) if draft else None
+    key = _ensure(db, captured.project_key, thread_of(report), captured.branch, spoke_at)
     if draft:
         threads.append(db, [draft])
-        db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(draft), draft.at or db.now)
+        db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(draft), spoke_at)
         db.execute("INSERT OR REPLACE INTO last_captures VALUES (?, ?)", report.host, db.now)
     if report.event == "start":
         db.execute("UPDATE conversations SET owed = ? WHERE project = ? AND thread = ?", report.source, *key)
     if report.event == "start" and report.source in ("compact", "clear"):
         thread = threads.find(db, *key)
         seq = threads.describe(db, thread).seq if thread else 0
-        db.execute(
-            "UPDATE conversations SET given = '[]', compacted_seq = ? WHERE project = ? AND thread = ?",
-            seq,
-            *key,
-        )
+        sql = "UPDATE conversations SET given = '[]', compacted_seq = ? WHERE project = ? AND thread = ?"
+        db.execute(sql, seq, *key)
+    if report.skill:
+        uses.record(db, report.skill, captured.project_key, thread_of(report))
     return db.records(Conversation, "SELECT * FROM conversations WHERE project = ? AND thread = ?", *key)[0]
 
 
 def take_rows(
     db: Transaction, call: ImportConversation, project_key: str, drafts: Sequence[MessageDraft | None]
 ) -> int:
-    """The result is how many were new. `drafts` are those of the call's rows."""
+    """Record the messages of a transcript that are new, and return how many. `drafts` go with `call.rows`."""
     gaps = _gaps(db, project_key, call.cwd)
     new = [
         draft
@@ -120,20 +142,20 @@ def _gaps(db: Reader, project_key: str, cwd: str) -> list[tuple[str, str]]:
     ]
 
 
-def note_switch(db: Transaction, folder: str, *, is_on: bool) -> None:
-    path = project_records.storable(folder)
-    db.execute("UPDATE capture_gaps SET until = ? WHERE path = ? AND until IS NULL", db.now, path)
-    if not is_on:
-        db.insert("capture_gaps", path=path, since=db.now)
+def import_stamps(db: Reader) -> dict[str, str]:
+    """Return, for each transcript, how it stood when it was last imported."""
+    return dict(map(tuple, db.rows("SELECT origin, stamp FROM import_stamps")))
 
 
 def last_captures(db: Reader) -> dict[str, str]:
+    """Return when a message was last captured, by host."""
     return dict(map(tuple, db.rows("SELECT host, at FROM last_captures")))
 
 
 def _ensure(
     db: Transaction, project_key: str, thread: str, branch: str, spoke_at: str | None
 ) -> tuple[int, str]:
+    """Create or update a conversation's row, and return its key. The latest message decides its branch."""
     project = project_records.ensure_id(db, project_key)
     db.execute(
         """INSERT INTO conversations (project, thread, branch, spoke_at) VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -147,18 +169,25 @@ def _ensure(
 
 
 def _is_first(db: Transaction, *name: str) -> bool:
+    """Remember a name, and return whether it was new."""
     return bool(db.execute("INSERT OR IGNORE INTO marks VALUES (?)", _mark(*name)))
 
 
 def _was_captured(db: Transaction, draft: MessageDraft) -> bool:
-    """In this thread or, since a fork's transcript repeats its parent's, in another at about that time."""
+    """Whether a hook has recorded this message already. A match is used up.
+
+    It may be in this thread or, since a fork's transcript repeats its parent's, in another at about that time.
+    """
     sql = """DELETE FROM captures WHERE rowid = (SELECT rowid FROM captures WHERE text = ?1
         AND (thread = ?2 OR abs(julianday(at) - julianday(?3)) * 24 < 1) ORDER BY thread = ?2 DESC LIMIT 1)"""
     return bool(db.execute(sql, *_marks_of(draft), draft.at))
 
 
 def _marks_of(draft: MessageDraft) -> tuple[int, int]:
-    """A hook and a transcript agree on a call, but not on its output or on white space."""
+    """Hash a message's text and its thread.
+
+    A hook and a transcript agree on a tool call, but not on its output or on white space, so those are left out.
+    """
     text = draft.text.partition("\n")[0] if draft.role == "tool" else draft.text
     return _mark(draft.thread.partition(":")[0], draft.role, "".join(text.split())), _mark(draft.thread)
 

@@ -46,6 +46,10 @@ class Embedder(Protocol):
         """A unit vector for each text."""
 
 
+class EmbedderFailed(Exception):
+    """An embedder raised an error. Search then goes on by words alone."""
+
+
 # It calls its argument before it starts a download.
 Loader = Callable[[Callable[[], None]], Embedder]
 
@@ -76,7 +80,7 @@ class EmbeddingModel:
         state = "not loaded yet" if state == "unused" else state
         return f"the embedder is {state}: {self.status.problem or self.status.name}"
 
-    def want(self, retry_s: float = RETRY_S) -> None:
+    def start_loading(self, retry_s: float = RETRY_S) -> None:
         """Start loading, unless that is done, under way, or failed less than `retry_s` ago."""
         state = self.status.state
         if state == "unused" or (state == "unavailable" and self._clock.awake() >= self._failed_at + retry_s):
@@ -84,7 +88,7 @@ class EmbeddingModel:
             # Not a pool's thread: a download may hang, and must not keep the daemon from stopping.
             threading.Thread(target=self._prepare, daemon=True).start()
 
-    async def settle(self) -> None:
+    async def wait_while_loading(self) -> None:
         """Wait for a model that only has to be read from the disk, but not for one that has failed before."""
         with anyio.move_on_after(_LOAD_WAIT_S):
             while self.status.state == "loading" and not self.status.problem:

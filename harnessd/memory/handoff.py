@@ -24,7 +24,7 @@ def latest_on_branch(db: Reader, project: int, branch: str, but: str) -> str | N
     return name
 
 
-def pieces(db: Reader, project: int, name: str) -> list[ContextPiece]:
+def make_pieces(db: Reader, project: int, name: str) -> list[ContextPiece]:
     """Newest first: the last words and command, the files that were edited, and the first request."""
     thread = threads.find(db, project, name)
     latest = [m for _, m in islice(threads.newest_first(db, threads.lineage(db, thread)), _LOOKED_AT)]

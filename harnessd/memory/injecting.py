@@ -1,16 +1,21 @@
 """What a hook adds to a conversation: a briefing when it starts, recall at each prompt, and nothing twice."""
 
+from collections.abc import Iterable
+
+import anyio
 import msgspec
 
 from harness_protocol.conversations import Injection
 from harness_protocol.recall import Hit
-from harnessd.memory import building, handoff, memories, packing, search, tokens
+from harnessd.memory import handoff, memories, packing, pieces, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
-from harnessd.memory.service import MemoryService
+from harnessd.memory.search import Searcher, SearchRequest
 from harnessd.projects.project_records import Place
+from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json, exact_json
+from harnessd.work.pools import Pool
 
 # Hosts cut at 10,000 bytes or characters, without a word.
 _BRIEFING = Size(3500, 9000)
@@ -21,48 +26,71 @@ _MAX_GIVEN = 2000
 _SEARCH_S = 0.6
 
 
-async def compose(
-    memory_service: MemoryService, place: Place, conversation: Conversation, prompt: str
-) -> PackedContext:
-    """A briefing that is owed comes with the next prompt, if the start found no daemon."""
-    has = set(conversation.has)
-    hits: list[Hit] = []
-    if prompt:
-        ask = search.SearchRequest(place, prompt[:_MAX_QUERY_CHARS], _HITS, timeout_s=_SEARCH_S)
-        hits = (await search.search(memory_service, ask)).hits
+class ContextInjector:
+    """Chooses what a hook adds to a conversation, and remembers what that conversation has been given."""
 
-    def is_elsewhere(hit: Hit) -> bool:
+    def __init__(self, store: Store, interactive: Pool, searcher: Searcher) -> None:
+        self._store = store
+        self._interactive = interactive
+        self._searcher = searcher
+
+    async def inject(self, place: Place, conversation: Conversation, prompt: str) -> str:
+        """Return the text to add. If this is cancelled, nothing counts as given.
+
+        A briefing that is owed comes with the next prompt, if the conversation's start found no daemon.
+        """
+        query = prompt[:_MAX_QUERY_CHARS]
+        hits: list[Hit] = []
+        if query:
+            hits = (await self._searcher.search(SearchRequest(place, query, _HITS, timeout_s=_SEARCH_S))).hits
+        packed = await self._interactive.read(
+            self._store, lambda db: _pack(db, place, conversation, query, hits)
+        )
+
+        def remember_injection(db: Transaction) -> None:
+            _remember(db, conversation, packed)
+
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if packed.text or conversation.owed:
+            with anyio.CancelScope(shield=True):
+                await self._store.write(remember_injection)
+        return packed.text
+
+
+def _pack(db: Reader, place: Place, conversation: Conversation, query: str, hits: list[Hit]) -> PackedContext:
+    """Pack what the conversation neither has been given nor still holds itself."""
+    given = set(conversation.given_keys)
+
+    def only_new(candidates: Iterable[ContextPiece]) -> list[ContextPiece]:
+        return [piece for piece in candidates if _key(piece) not in given]
+
+    def is_out_of_sight(hit: Hit) -> bool:
         return hit.thread != conversation.thread or (hit.seq or 0) <= conversation.compacted_seq
 
-    def pack(db: Reader) -> PackedContext:
-        protected = building.protected_memories(db, memories.owners(db, place.project), place)
-        recalled, _ = building.recalled_from(list(filter(is_elsewhere, hits)), prompt[:_MAX_QUERY_CHARS])
-        sections = (protected, _handoff(db, conversation), recalled)
-        protected_now, recent, recalled = ([p for p in pieces if _key(p) not in has] for pieces in sections)
-        budget = _BRIEFING if conversation.owed else _RECALL
-        return packing.pack(protected_now, recent, recalled, budget, tokens.estimate)
-
-    return await memory_service.look(pack)
+    protected = pieces.from_protected_memories(db, memories.owners(db, place.project), place)
+    recalled, _ = pieces.from_hits(list(filter(is_out_of_sight, hits)), query)
+    recent = _handoff(db, conversation)
+    budget = _BRIEFING if conversation.owed else _RECALL
+    return packing.pack(only_new(protected), only_new(recent), only_new(recalled), budget, tokens.estimate)
 
 
-def remember(db: Transaction, conversation: Conversation, packed: PackedContext) -> None:
-    given = [_key(entry.piece) for entry in packed.placed]
+def _remember(db: Transaction, conversation: Conversation, packed: PackedContext) -> None:
+    """Record what a conversation has been given, and keep the text for `hctl context last`."""
+    given = [*conversation.given_keys, *(_key(entry.piece) for entry in packed.placed)]
     # A protected memory that fits not even alone has been named once, and that is all that can be done.
     if not any(entry.piece.section == "protected" for entry in packed.placed):
         given += map(_key, packed.missing_protected)
-    key = conversation.project, conversation.thread
     sql = "UPDATE conversations SET given = ?, owed = NULL WHERE project = ? AND thread = ?"
-    db.execute(sql, exact_json([*conversation.has, *given][-_MAX_GIVEN:]), *key)
+    db.execute(sql, exact_json(given[-_MAX_GIVEN:]), conversation.project, conversation.thread)
     if packed.text:
-        kind, items = (
-            "briefing" if conversation.owed else "recall",
-            [entry.piece.id for entry in packed.placed],
-        )
+        kind = "briefing" if conversation.owed else "recall"
+        items = as_json([entry.piece.id for entry in packed.placed])
         sql = "INSERT OR REPLACE INTO injections VALUES (?, ?, ?, ?, ?, ?)"
-        db.execute(sql, key[0], kind, key[1], db.now, as_json(items), Verbatim(packed.text))
+        db.execute(sql, conversation.project, kind, conversation.thread, db.now, items, Verbatim(packed.text))
 
 
 def latest(db: Reader, project: int) -> list[Injection]:
+    """Return the last briefing and recall of the project's conversation that most recently got either."""
     rows = db.rows("SELECT * FROM injections WHERE project = ? ORDER BY at", project)
     return [
         msgspec.convert(dict(row) | {"items": msgspec.json.decode(row["items"])}, Injection)
@@ -72,15 +100,18 @@ def latest(db: Reader, project: int) -> list[Injection]:
 
 
 def _handoff(db: Reader, conversation: Conversation) -> list[ContextPiece]:
-    """A resumed conversation has its past, and one that was cleared wants none."""
+    """Return where the previous conversation left off, or this one before it was compacted.
+
+    A resumed conversation has its past, and one that was cleared wants none.
+    """
     source: str | None = None
     if conversation.owed == "compact":
         source = conversation.thread
     elif conversation.owed == "startup":
         source = handoff.latest_on_branch(db, conversation.project, conversation.branch, conversation.thread)
-    return handoff.pieces(db, conversation.project, source) if source else []
+    return handoff.make_pieces(db, conversation.project, source) if source else []
 
 
 def _key(piece: ContextPiece) -> str:
-    """A memory that was revised, or another part of a long message, is news."""
+    """Identify a piece by its id and its text, since a revised memory or another part of a message is news."""
     return f"{piece.id}@{key_of(piece.text).hex()[:8]}"

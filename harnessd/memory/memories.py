@@ -181,11 +181,13 @@ def id_of(db: Reader, number: int) -> str:
     return str(db.value("SELECT id FROM memories WHERE number = ?", number))
 
 
+def owner_of(db: Reader, number: int) -> int:
+    """Return the id of the project that a memory belongs to."""
+    return int(db.value("SELECT project FROM memories WHERE number = ?", number))
+
+
 def is_personal(db: Reader, number: int) -> bool:
-    return bool(
-        db.value("SELECT project FROM memories WHERE number = ?", number)
-        == project_records.find_id(db, project_records.PERSONAL)
-    )
+    return owner_of(db, number) == project_records.find_id(db, project_records.PERSONAL)
 
 
 def latest(db: Reader, number: int) -> Revision:

@@ -18,7 +18,7 @@ _OUR_TAG = re.compile(
 _CUT = "[...]"
 _MIN_USEFUL_CHARS = 60
 # Few tokens are longer, so no more than this for each is ever counted.
-_MAX_CHARS_A_TOKEN = 16
+MAX_CHARS_PER_TOKEN = 16
 _MAX_NAMED_OMISSIONS = 20
 _NO_ROOM = "the budget has no room for it"
 
@@ -87,11 +87,16 @@ def pack(
 
 
 def _render(piece: ContextPiece, text: str) -> str:
+    """Wrap a piece's text, or a part of it, in a tag that the text itself cannot close."""
     facts = {"kind": piece.kind, "id": piece.id, **piece.origin, "stale": piece.stale_reason}
-    attributes = "".join(f' {name}="{_quoted(value)}"' for name, value in facts.items() if value)
-    return (
-        f"<harness-item{attributes}>\n{_OUR_TAG.sub('&lt;', text).removesuffix(chr(10))}\n</harness-item>\n"
-    )
+    attributes = ""
+    for name, value in facts.items():
+        if value is True:
+            attributes += f' {name}="yes"'
+        elif value:
+            attributes += f' {name}="{_quoted(value)}"'
+    body = _OUR_TAG.sub("&lt;", text).removesuffix("\n")
+    return f"<harness-item{attributes}>\n{body}\n</harness-item>\n"
 
 
 def recalled_messages(thread_names: Sequence[str]) -> re.Pattern[bytes]:
@@ -213,7 +218,7 @@ class _Packer:
 
     def _place(self, piece: ContextPiece, room: Size, *, may_cut: bool) -> bool:
         placed = None
-        most = int(min(len(piece.text), room.bytes, room.tokens * _MAX_CHARS_A_TOKEN))
+        most = int(min(len(piece.text), room.bytes, room.tokens * MAX_CHARS_PER_TOKEN))
         if most == len(piece.text):
             placed = self._fitting(piece, most, room)
         if not placed and may_cut and most >= _MIN_USEFUL_CHARS:

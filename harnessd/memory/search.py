@@ -1,4 +1,8 @@
-"""`search`: takes a view of each shard in scope, retrieves or recalls a ranking, and makes hits of it."""
+"""`hctl search`: takes a view of each shard in scope, ranks what it holds, and turns the ranking into hits.
+
+A ranking is cached under everything that it depends on, so a cached one is never out of date. Whether a hit is stale
+depends on the user's files, and is therefore worked out after the cache.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,232 +14,274 @@ import msgspec
 
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Found, Hit, Kind, Pending
+from harnessd.clock import Clock
 from harnessd.memory import cues, memories, sources, threads
 from harnessd.memory.anchors import WorkTree
-from harnessd.memory.caches import key_of
-from harnessd.memory.embedders import LoadedEmbedder
+from harnessd.memory.caches import SearchCaches, key_of
+from harnessd.memory.embedders import EmbedderFailed, EmbeddingModel, LoadedEmbedder
+from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.layout import FORMAT, ShardId
-from harnessd.memory.index.manager import IndexPriority
-from harnessd.memory.service import MemoryService
+from harnessd.memory.index.manager import IndexManager, IndexPriority
 from harnessd.projects.project_records import Place
+from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
 from harnessd.store.writer import unless_the_disk_is_full
+from harnessd.work.pools import Pool
 
+# These modules load numpy and tantivy, which an idle daemon does without.
 if TYPE_CHECKING:
     from harnessd.memory.index.shard import ShardView
     from harnessd.memory.index.vectors import Floats
     from harnessd.memory.retrieval import RankedItem
 
 # How long a search waits for more writes than the overlay holds, or for a lost source to be read again.
-_PATIENCE_S = 5.0
+_CATCH_UP_WAIT_S = 5.0
 _MAX_EMBEDDED_CHARS = 2000
 
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """`on_ranked` is told whether each ranking came from the cache."""
+    """What to search for, and where."""
 
     place: Place
     query: str
     limit: int
-    kinds: Sequence[Kind] = ()
+    kinds: Sequence[Kind] = ()  # empty for all kinds
     thread: str | None = None
     scope: Scope | None = None
     timeout_s: float | None = None
-    on_ranked: Callable[[bool], object] = bool
+    # It is told, for each ranking, whether that came from the cache.
+    on_ranked: Callable[[bool], object] = lambda is_cached: None
 
 
 @dataclass
-class _Attempt:
-    """`lost` shards have no edition, and `behind` ones lack something that the search should have seen."""
+class _PassResult:
+    """What one pass over the shards found, and what it could not see."""
 
-    is_empty: bool = False
+    is_empty: bool = False  # no shard is in scope
     hits: list[Hit] = field(default_factory=list)
     pending: list[Pending] = field(default_factory=list)
     seen: set[ShardId] = field(default_factory=set)
-    lost: set[ShardId] = field(default_factory=set)
-    behind: set[ShardId] = field(default_factory=set)
+    lost: set[ShardId] = field(default_factory=set)  # these have no edition
+    behind: set[ShardId] = field(default_factory=set)  # these lack something that the search should have seen
 
 
-class _EmbedderFailed(Exception):
-    pass
+class Searcher:
+    """Answers searches. It waits a little for a model that is loading, or an index that is behind."""
 
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        interactive: Pool,
+        indexes: IndexManager,
+        model: EmbeddingModel,
+        embedding: EmbeddingWorker,
+        caches: SearchCaches,
+    ) -> None:
+        self._store = store
+        self._clock = clock
+        self._interactive = interactive
+        self._indexes = indexes
+        self._model = model
+        self._embedding = embedding
+        self._caches = caches
+        # Shards that a search has waited for in vain. Others do not wait for them, until they have caught up.
+        self._lagging: set[ShardId] = set()
 
-async def search(memory_service: MemoryService, ask: SearchRequest) -> Found:
-    model, indexes = memory_service.model, memory_service.indexes
-    if model.status.state not in ("ready", "off") and await memory_service.store.read(
-        lambda db: bool(_in_scope(db, ask))
-    ):
-        model.want()
-        with anyio.move_on_after(ask.timeout_s):
-            await model.settle()
-    attempt = await _attempt(memory_service, ask)
-    with unless_the_disk_is_full():
-        await indexes.request([shard for shard in attempt.lost if shard not in indexes.progress])
-        await memory_service.embedding.request()
-    memory_service.lagging.difference_update(attempt.seen - attempt.behind)
-    if awaited := attempt.behind - memory_service.lagging:
+    async def search(self, request: SearchRequest) -> Found:
+        await self._load_model(request)
+        result = await self._search_once(request)
+        with unless_the_disk_is_full():
+            await self._indexes.request(
+                [shard for shard in result.lost if shard not in self._indexes.progress]
+            )
+            await self._embedding.request()
+        self._lagging -= result.seen - result.behind
+        worth_waiting_for = result.behind - self._lagging
+        if worth_waiting_for:
+            await self._wait_for_indexing(worth_waiting_for, request.timeout_s)
+            result = await self._search_once(request)
+            self._lagging |= result.behind
+        return Found(
+            hits=result.hits,
+            mode="hybrid" if self._model.loaded else "lexical",
+            degraded=None if result.is_empty else self._model.degraded,
+            pending=result.pending,
+        )
+
+    async def _load_model(self, request: SearchRequest) -> None:
+        """Have the model loaded, unless there is nothing to search."""
+        if self._model.status.state in ("ready", "off"):
+            return
+        if await self._store.read(lambda db: _shards_in_scope(db, request)):
+            self._model.start_loading()
+            with anyio.move_on_after(request.timeout_s):
+                await self._model.wait_while_loading()
+
+    async def _wait_for_indexing(self, shards: set[ShardId], timeout_s: float | None) -> None:
+        """Wait for shards to catch up, but leave half of the request's time for the search itself."""
+        wait_s = _CATCH_UP_WAIT_S
+        if timeout_s:
+            wait_s = min(wait_s, timeout_s / 2)
+        indexes = self._indexes
         ticket = indexes.ticket()
         with (
-            indexes.prioritize(list(map(IndexPriority, awaited))),
-            anyio.move_on_after(min(_PATIENCE_S, (ask.timeout_s or 1e9) / 2)),
+            indexes.prioritize(list(map(IndexPriority, shards))),
+            anyio.move_on_after(wait_s),
             unless_the_disk_is_full(),
         ):
-            await indexes.request(awaited)
-            while not all(indexes.has_caught_up(shard, ticket) for shard in awaited):
+            await indexes.request(shards)
+            while not all(indexes.has_caught_up(shard, ticket) for shard in shards):
                 await indexes.advanced.upcoming().wait()
-        attempt = await _attempt(memory_service, ask)
-        memory_service.lagging.update(attempt.behind)
-    return Found(
-        hits=attempt.hits,
-        mode="hybrid" if model.loaded else "lexical",
-        degraded=None if attempt.is_empty else model.degraded,
-        pending=attempt.pending,
-    )
 
+    async def _search_once(self, request: SearchRequest) -> _PassResult:
+        """Search the shards as they are now. If the embedder fails, search by words alone."""
 
-async def _attempt(memory_service: MemoryService, ask: SearchRequest) -> _Attempt:
-    async def using(model: LoadedEmbedder | None) -> _Attempt:
-        return await memory_service.look(_Search(memory_service, ask, model).run)
+        async def search_with(model: LoadedEmbedder | None) -> _PassResult:
+            search_pass = _SearchPass(request, self._indexes, self._caches, model, self._clock)
+            return await self._interactive.read(self._store, search_pass.run)
 
-    try:
-        return await using(memory_service.model.loaded)
-    except _EmbedderFailed as failure:
-        memory_service.model.fail(failure)
-        return await using(None)
+        try:
+            return await search_with(self._model.loaded)
+        except EmbedderFailed as failure:
+            self._model.fail(failure)
+            return await search_with(None)
 
 
 def shards_of(db: Reader, project_key: str, scope: Scope | None = None) -> list[ShardId]:
-    """Those that hold anything."""
+    """List the shards that a project can see, less those of messages and memories that hold nothing."""
     project, personal = memories.owners(db, project_key, scope)
-    has = "SELECT 1 FROM {} WHERE project = ? LIMIT 1"
-    own = [ShardId("message", project)] if db.value(has.format("messages"), project) else []
-    own += [
-        ShardId("memory", owner) for owner in (project, personal) if db.value(has.format("memories"), owner)
-    ]
-    return own + sources.shards(db, project)
+    shards = []
+    if db.value("SELECT 1 FROM messages WHERE project = ? LIMIT 1", project):
+        shards.append(ShardId("message", project))
+    for owner in (project, personal):
+        if db.value("SELECT 1 FROM memories WHERE project = ? LIMIT 1", owner):
+            shards.append(ShardId("memory", owner))
+    return shards + sources.shards(db, project)
 
 
-def _in_scope(db: Reader, ask: SearchRequest) -> list[ShardId]:
-    kinds = {"message"} if ask.thread else {"message", "memory", "chunk"}
-    return [
-        s
-        for s in shards_of(db, ask.place.project, ask.scope)
-        if s.kind in kinds and s.kind in (ask.kinds or kinds)
-    ]
+def _shards_in_scope(db: Reader, request: SearchRequest) -> list[ShardId]:
+    shards = shards_of(db, request.place.project, request.scope)
+    if request.thread:
+        shards = [shard for shard in shards if shard.kind == "message"]
+    if request.kinds:
+        shards = [shard for shard in shards if shard.kind in request.kinds]
+    return shards
 
 
-class _Search:
-    def __init__(
-        self, memory_service: MemoryService, ask: SearchRequest, model: LoadedEmbedder | None
-    ) -> None:
-        self._library = memory_service
-        self._ask = ask
-        self._model = model
+@dataclass(frozen=True)
+class _SearchPass:
+    """One pass over the shards, on one snapshot of the database. Does blocking I/O."""
 
-    def run(self, db: Reader) -> _Attempt:
-        ask, indexes = self._ask, self._library.indexes
-        if not (shards := _in_scope(db, ask)):
-            return _Attempt(is_empty=True)
+    request: SearchRequest
+    indexes: IndexManager
+    caches: SearchCaches
+    model: LoadedEmbedder | None
+    clock: Clock
+
+    def run(self, db: Reader) -> _PassResult:
+        shards = _shards_in_scope(db, self.request)
+        if not shards:
+            return _PassResult(is_empty=True)
         from harnessd.memory.retrieval import DamagedShard
 
-        spans = threads.lineage(db, threads.find(db, shards[0].owner, ask.thread)) if ask.thread else None
+        spans = None
+        if self.request.thread:
+            spans = threads.lineage(db, threads.find(db, shards[0].owner, self.request.thread))
         # Each failure takes one shard's edition out of the next try.
         for tries_left in reversed(range(len(shards) + 1)):
-            views = [indexes.view(db, shard) for shard in shards]
+            views = [self.indexes.view(db, shard) for shard in shards]
             try:
-                ranked = self._ranking(views, spans)
+                ranking = self._rank(views, spans)
                 break
             except DamagedShard as found:
                 if not tries_left:
                     raise
-                indexes.mark_corrupt(found.shard, found.damage)
-        tree = WorkTree(ask.place.root)
-        attempt = _Attempt(hits=[hit for each in ranked if (hit := _hit(db, each, tree))], seen=set(shards))
+                self.indexes.mark_corrupt(found.shard, found.damage)
+        tree = WorkTree(self.request.place.root)
+        hits = [_make_hit(db, ranked, tree) for ranked in ranking]
+        result = _PassResult(hits=[hit for hit in hits if hit], seen=set(shards))
         for view in views:
-            self._account_for(db, view, attempt)
-        attempt.pending = _summed(attempt.pending)
-        return attempt
+            self._note_what_is_missing(db, view, result)
+        result.pending = _sum_by_reason(result.pending)
+        return result
 
-    def _ranking(
+    def _rank(
         self, views: Sequence["ShardView"], spans: Sequence[threads.ThreadSpan] | None
     ) -> list["RankedItem"]:
+        """Rank the views' items, or take the ranking from the cache."""
         from harnessd.memory.retrieval import RankedItem, RetrievalQuery, retrieve
 
-        ask, model = self._ask, self._model
-        periods = cues.periods_in(ask.query, self._library.clock.wall())
-        snapshot = []
+        request = self.request
+        periods = cues.periods_in(request.query, self.clock.wall())
+        versions = []
         for view in views:
-            with self._library.indexes.catching_damage(view.shard):
-                generation = view.edition and view.edition.generation
-                vectors = generation and model and generation.vectors(model.embedder).version
-                snapshot.append(
-                    (
-                        view.shard,
-                        generation and generation.folder.name,
-                        view.marker.edition,
-                        view.last_record,
-                        vectors,
-                    )
-                )
-        configuration = (FORMAT, model and model.embedder.identity)
-        question = RetrievalQuery(ask.query, ask.limit, spans, periods, model, self._embed)
-        key = key_of(configuration, snapshot, spans, periods, ask.limit, ask.query)
-        ask.on_ranked(key in self._library.results)
-        encoded = self._library.results.get(key, lambda: msgspec.msgpack.encode(retrieve(views, question)))
+            with self.indexes.catching_damage(view.shard):
+                versions.append(view.version(self.model))
+        configuration = (FORMAT, self.model and self.model.embedder.identity)
+        key = key_of(configuration, versions, spans, periods, request.limit, request.query)
+        request.on_ranked(key in self.caches.rankings)
+        query = RetrievalQuery(request.query, request.limit, spans, periods, self.model, self._embed)
+        encoded = self.caches.rankings.get(key, lambda: msgspec.msgpack.encode(retrieve(views, query)))
         return msgspec.msgpack.decode(encoded, type=list[RankedItem])
 
     def _embed(self, query: str) -> "Floats":
         import numpy as np
 
-        assert self._model
-        embedder, text = self._model.embedder, " ".join(query[:_MAX_EMBEDDED_CHARS].split()) or "."
+        assert self.model
+        embedder = self.model.embedder
+        text = " ".join(query[:_MAX_EMBEDDED_CHARS].split()) or "."
 
         def embed() -> bytes:
             try:
                 return embedder.embed([text], is_query=True).tobytes()
             except Exception as error:
-                raise _EmbedderFailed(error) from error
+                raise EmbedderFailed(error) from error
 
         return np.frombuffer(
-            self._library.query_vectors.get(key_of(embedder.identity, text), embed), np.float32
+            self.caches.query_vectors.get(key_of(embedder.identity, text), embed), np.float32
         )
 
-    def _account_for(self, db: Reader, view: "ShardView", attempt: _Attempt) -> None:
-        shard, edition = view.shard, view.edition
-        if edition is None:
-            attempt.lost.add(shard)
-        if view.beyond:
-            attempt.behind.add(shard)
-            attempt.pending.append(
-                Pending(kind=shard.kind, count=view.beyond, reason="not indexed yet, and so not searched")
-            )
-        if shard.kind == "chunk" and edition is None:
+    def _note_what_is_missing(self, db: Reader, view: "ShardView", result: _PassResult) -> None:
+        """Add to the result what this shard has not indexed or embedded yet."""
+        shard = view.shard
+        if view.edition is None:
+            result.lost.add(shard)
+        if view.unseen_records:
+            result.behind.add(shard)
+            reason = "not indexed yet, and so not searched"
+            result.pending.append(Pending(kind=shard.kind, count=view.unseen_records, reason=reason))
+        if shard.kind == "chunk" and view.edition is None:
             source = sources.describe(db, shard.owner, None)
-            attempt.behind.update([shard] if source.edition and not source.problem else [])
-            reason = f"the source {source.path} is not indexed{f': {source.problem}' if source.problem else ' yet'}"
-            attempt.pending.append(Pending(kind=shard.kind, count=None, reason=reason))
-        if self._model:
-            with self._library.indexes.catching_damage(shard):
-                if count := len(view.overlay) + (
-                    edition.count_unembedded(self._model.embedder) if edition else 0
-                ):
+            reason = f"the source {source.path} is not indexed yet"
+            if source.problem:
+                reason = f"the source {source.path} is not indexed: {source.problem}"
+            elif source.edition:
+                result.behind.add(shard)
+            result.pending.append(Pending(kind=shard.kind, count=None, reason=reason))
+        if self.model:
+            with self.indexes.catching_damage(shard):
+                count = len(view.overlay)
+                if view.edition:
+                    count += view.edition.count_unembedded(self.model.embedder)
+                if count:
                     reason = "not embedded yet, and so found only by words"
-                    attempt.pending.append(Pending(kind=shard.kind, count=count, reason=reason))
+                    result.pending.append(Pending(kind=shard.kind, count=count, reason=reason))
 
 
-def _summed(pending: Sequence[Pending]) -> list[Pending]:
+def _sum_by_reason(pending: Sequence[Pending]) -> list[Pending]:
     totals: Counter[tuple[str, str]] = Counter()
-    for each in pending:
-        totals[each.kind, each.reason] += each.count or 0
+    for entry in pending:
+        totals[entry.kind, entry.reason] += entry.count or 0
     return [
         Pending(kind=kind, count=count or None, reason=reason) for (kind, reason), count in totals.items()
     ]
 
 
-def _hit(db: Reader, ranked: "RankedItem", tree: WorkTree) -> Hit | None:
-    """None for what has just been forgotten."""
-    entry, text = ranked.entry, ranked.text
+def _make_hit(db: Reader, ranked: "RankedItem", tree: WorkTree) -> Hit | None:
+    """Complete a ranked item from the database and the work tree. None if it has just been forgotten."""
+    text = ranked.text
     hit = Hit(
         id=f"{ranked.path}:{text.start_line}-{text.end_line}",
         kind=ranked.shard.kind,
@@ -246,23 +292,41 @@ def _hit(db: Reader, ranked: "RankedItem", tree: WorkTree) -> Hit | None:
         duplicates=ranked.duplicates,
     )
     if hit.kind == "chunk":
-        hit.path, hit.start_line, hit.end_line = ranked.path, text.start_line, text.end_line
-        if sources.is_in_another_tree(db, ranked.shard.owner, tree.root) and not tree.holds(
-            hit.path, hit.text
-        ):
-            hit.stale, hit.stale_reason = True, "it is from another work tree, and differs in this one"
-        return hit
-    if hit.kind == "memory" and db.value("SELECT 1 FROM memories WHERE number = ?", entry.grp):
-        memory = memories.describe(db, entry.grp, tree)
-        for name in ("id", "text", "scope", "topic", "about", "stale", "stale_reason"):
-            setattr(hit, name, getattr(memory, name))
-        hit.at = memory.updated_at
-        return hit
+        return _complete_chunk(db, hit, ranked, tree)
+    if hit.kind == "memory":
+        return _complete_memory(db, hit, ranked.entry.grp, tree)
+    return _complete_message(db, hit, ranked)
+
+
+def _complete_chunk(db: Reader, hit: Hit, ranked: "RankedItem", tree: WorkTree) -> Hit:
+    hit.path = ranked.path
+    hit.start_line = ranked.text.start_line
+    hit.end_line = ranked.text.end_line
+    if sources.is_in_another_tree(db, ranked.shard.owner, tree.root) and not tree.holds(hit.path, hit.text):
+        hit.stale = True
+        hit.stale_reason = "it is from another work tree, and differs in this one"
+    return hit
+
+
+def _complete_memory(db: Reader, hit: Hit, number: int, tree: WorkTree) -> Hit | None:
+    if not db.value("SELECT 1 FROM memories WHERE number = ?", number):
+        return None
+    memory = memories.describe(db, number, tree)
+    for name in ("id", "text", "scope", "topic", "about", "stale", "stale_reason"):
+        setattr(hit, name, getattr(memory, name))
+    hit.at = memory.updated_at
+    return hit
+
+
+def _complete_message(db: Reader, hit: Hit, ranked: "RankedItem") -> Hit | None:
+    entry = ranked.entry
     sql = """SELECT t.name, m.role, m.speaker, m.at FROM messages m JOIN threads t ON t.id = m.thread
         WHERE m.thread = ? AND m.seq = ?"""
-    if hit.kind != "message" or not (rows := db.rows(sql, entry.grp, entry.seq)):
+    rows = db.rows(sql, entry.grp, entry.seq)
+    if not rows:
         return None
     hit.thread, hit.role, hit.speaker, hit.at = rows[0]
-    hit.id, hit.seq = threads.message_id(rows[0]["name"], entry.seq), entry.seq
-    hit.is_part = len(text.text) < entry.chars
+    hit.id = threads.message_id(rows[0]["name"], entry.seq)
+    hit.seq = entry.seq
+    hit.is_part = len(ranked.text.text) < entry.chars
     return hit

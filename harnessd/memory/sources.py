@@ -12,6 +12,7 @@ from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import BatchReport, ShardId
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
+from harnessd.projects.quotas import over_quota
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
 MAX_SOURCES = 32
@@ -24,13 +25,13 @@ class SourcePath(NamedTuple):
     path: Verbatim
 
 
-def location(place: Place, written: str) -> SourcePath:
+def resolve(place: Place, written: str) -> SourcePath:
     path = Path(os.path.realpath(os.path.join(place.cwd, written)))
     name = path.relative_to(place.root) if path.is_relative_to(place.root) else path
     return SourcePath(Verbatim(name), Verbatim(path))
 
 
-def require_fit(where: SourcePath, state_folder: Path) -> None:
+def require_usable(where: SourcePath, state_folder: Path) -> None:
     path = Path(where.path)
     if not (path.is_dir() or path.is_file()):
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder or file {path}.", "Check the path.")
@@ -54,6 +55,18 @@ def add(db: Transaction, project_key: str, where: SourcePath) -> int:
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Add a folder that holds several of them instead.")
     jobs.request_indexing(db, ShardId("chunk", source))
     return source
+
+
+def chunks_left(db: Reader, source: int, max_chunks: int) -> int:
+    """Return how much of the project's quota of chunks its other sources leave to this one."""
+    sql = """SELECT total(chunks) FROM sources
+        WHERE id != ?1 AND project = (SELECT project FROM sources WHERE id = ?1)"""
+    return max_chunks - int(db.value(sql, source))
+
+
+def require_quota(db: Reader, source: int, max_chunks: int) -> None:
+    if chunks_left(db, source, max_chunks) <= 0:
+        raise over_quota("chunks", "chunks", max_chunks, "see `hctl source ls` for what it holds")
 
 
 def is_in_another_tree(db: Reader, source: int, root: str) -> bool:

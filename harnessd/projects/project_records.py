@@ -1,4 +1,8 @@
-"""Projects and their folders, as the database holds them. `harnessd.projects` keeps them in step with the disk."""
+"""Projects and their folders, as the database holds them. `tracker` keeps them in step with the disk.
+
+A project has an id, which most tables refer to, and a key, which is a text and never changes. Requests carry the
+key.
+"""
 
 import os
 import secrets
@@ -19,14 +23,14 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim
 PERSONAL = ""
 # The key for a folder in which nothing has been stored yet. It owns nothing.
 UNKNOWN = "unknown"
-_TRUSTED_FOR_S = 0.01
+_LOCATION_CACHE_S = 0.01
 
 
 class Place(NamedTuple):
-    """Where a request comes from. `project` is the project's key, and `root` the work tree that holds `cwd`."""
+    """Where a request comes from."""
 
-    project: str
-    root: str
+    project: str  # the project's key
+    root: str  # the work tree that holds `cwd`
     cwd: str
 
 
@@ -34,21 +38,30 @@ class FolderRecord(Struct, kw_only=True, frozen=True):
     """A repository, or a plain folder, as it was last seen. The fields are those of `project_folders`."""
 
     id: int
-    project: str
+    project: str  # the project's key
     path: str
-    git_dir: str
-    mark: str
+    git_dir: str  # git's common directory; empty for a plain folder
+    mark: str  # a random name that is kept in the git directory, and so moves with it
     remote: str
-    is_clone: bool = False
-    replaced_at: str | None = None
+    is_clone: bool = False  # whether it is in its project only because it has the same remote
+    replaced_at: str | None = None  # when another repository was found at its path
 
     @property
     def location(self) -> Location:
         return Location(self.path, self.path, self.path, self.git_dir, self.mark, self.remote)
 
+    @property
+    def last_path(self) -> str:
+        """Where it last really was. The `path` of one that has been replaced leads nowhere."""
+        if self.replaced_at:
+            return self.path.rpartition(" (gone ")[0]
+        return self.path
+
 
 @dataclass(frozen=True)
 class _FoldersChanged:
+    """The notice that `project_folders` has changed, with its new rows."""
+
     folders: list[FolderRecord]
 
 
@@ -64,17 +77,15 @@ class KnownFolders:
         self._replace(list_folders(db))
 
     def matching(self, location: Location) -> FolderRecord | None:
-        """The folder at this location, unless it is new or has changed since it was recorded."""
+        """Return the folder at this location, unless it is new or has changed since it was recorded."""
         folder = self._by_address.get(storable(location.git_dir or location.home))
         if folder is None:
             return None
         if folder.mark and folder.mark != location.mark:
             return None
-        return (
-            folder
-            if (folder.git_dir, folder.remote) == (storable(location.git_dir), location.remote)
-            else None
-        )
+        if folder.git_dir != storable(location.git_dir) or folder.remote != location.remote:
+            return None
+        return folder
 
     def is_up_to_date(self, location: Location) -> bool:
         """Whether there is nothing to record about a location."""
@@ -85,6 +96,7 @@ class KnownFolders:
         return is_linked_worktree or folder.path == location.home
 
     def place(self, location: Location) -> Place:
+        """Return a location with its project, which is UNKNOWN if the folder is not recorded."""
         folder = self.matching(location)
         return Place(folder.project if folder else UNKNOWN, location.root, location.cwd)
 
@@ -100,9 +112,9 @@ class KnownFolders:
         self._by_address = {folder.git_dir or folder.path: folder for folder in new}
 
 
-def locate_lately(cwd: str) -> Location:
-    """For a flood of requests: the folder is looked at again only every so many milliseconds."""
-    return _locate_in_period(cwd, time.monotonic() // _TRUSTED_FOR_S)
+def locate_cached(cwd: str) -> Location:
+    """Locate a folder, reading its files at most once in 10 ms. This is for floods of requests."""
+    return _locate_in_period(cwd, time.monotonic() // _LOCATION_CACHE_S)
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +123,7 @@ def _locate_in_period(cwd: str, _period: float) -> Location:
 
 
 def list_folders(db: Reader, key: str | None = None) -> list[FolderRecord]:
-    """Those of one project or of all: oldest first, with those that were replaced last."""
+    """List the folders of one project, or of all: oldest first, with those that were replaced last."""
     sql = "SELECT * FROM project_folders WHERE project = coalesce(?, project) ORDER BY replaced_at IS NOT NULL, id"
     return db.records(FolderRecord, sql, key and storable(key))
 
@@ -129,7 +141,7 @@ def former_owner(db: Reader, cwd: str, at: str, present_root: str) -> str | None
 
 
 def announce_folders(db: Transaction) -> None:
-    """The last step of any write that changes `project_folders`."""
+    """Refresh `KnownFolders` after the commit. It is the last step of any write to `project_folders`."""
     db.announce(_FoldersChanged(list_folders(db)))
 
 
@@ -140,7 +152,7 @@ def key_of_repository(db: Reader, git_dir: str) -> str:
 
 
 def find_id(db: Reader, key: str) -> int:
-    """0, which owns nothing, for a project that is not known."""
+    """Return a project's id. It is 0, which owns nothing, for a project that is not known."""
     return int(db.value("SELECT id FROM projects WHERE key = ?", storable(key)) or 0)
 
 
@@ -162,6 +174,7 @@ def create(db: Transaction) -> str:
 
 
 def new_id() -> int:
+    """Make a random id for a project or a source. In hexadecimal it always has 12 digits."""
     return secrets.randbits(47) | 1 << 47
 
 
@@ -171,5 +184,12 @@ def keys_by_id(db: Reader) -> dict[int, str]:
 
 
 def storable(path: str) -> Verbatim:
-    """A path as the database can hold it, even if it is not UTF-8."""
-    return Verbatim(path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace"))
+    """Return a path as the database can hold it, even if it is not UTF-8."""
+    if path.isascii():
+        return Verbatim(path)
+    return Verbatim(os.fsencode(path).decode(errors="backslashreplace"))
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether a path is the folder itself, or lies below it."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

@@ -14,16 +14,24 @@ SMALL_CHARS = 64 * 1024
 
 @dataclass(frozen=True)
 class _Counted:
+    """The notice of how many characters a project's messages now have."""
+
     project_key: str
     chars: int
 
 
 def count(db: Transaction, project: int, chars: int) -> None:
+    """Add to the characters that a project's messages have. A negative number gives room back."""
     [row] = db.rows("UPDATE projects SET chars = chars + ? WHERE id = ? RETURNING key, chars", chars, project)
     db.announce(_Counted(*row))
 
 
+def counted_chars(db: Reader, project: int) -> int:
+    return int(db.value("SELECT chars FROM projects WHERE id = ?", project))
+
+
 def over_quota(what: str, key: str, limit: float, fix: str) -> HarnessError:
+    """Make the error for a quota that is used up. `key` is its name under [quotas] in config.toml."""
     message = (
         f"This project has reached its quota of {what} (quotas.{key} = {limit:.12g}). Nothing was recorded."
     )
@@ -33,7 +41,10 @@ def over_quota(what: str, key: str, limit: float, fix: str) -> HarnessError:
 
 
 class ProjectQuotas:
-    """Messages are counted in memory, so that an append reads nothing more. One commit may overshoot."""
+    """Admits or refuses messages by their project's quota.
+
+    Messages are counted in memory, so that an append needs no query. One commit may therefore overshoot.
+    """
 
     def __init__(self, store: Store, limits: settings.Quotas, disk: Disk) -> None:
         self.limits = limits
@@ -47,10 +58,11 @@ class ProjectQuotas:
 
     @property
     def exceeded(self) -> list[str]:
-        """The projects whose latest message was refused."""
+        """The keys of the projects whose latest message was refused."""
         return sorted(self._refused)
 
     def admit(self, project_key: str, chars: int) -> None:
+        """Raise unless the project, and the disk, have room for a message of this length."""
         if self._chars.get(project_key, 0) + chars > self.limits.messages_mb * 1e6:
             self._refused.add(project_key)
             raise over_quota(
@@ -58,16 +70,6 @@ class ProjectQuotas:
             )
         if chars > SMALL_CHARS:
             self._disk.require_room("a long message")
-
-    def chunks_left(self, db: Reader, source: int) -> int:
-        """What the project's other sources leave to this one."""
-        sql = """SELECT total(chunks) FROM sources
-            WHERE id != ?1 AND project = (SELECT project FROM sources WHERE id = ?1)"""
-        return self.limits.chunks - int(db.value(sql, source))
-
-    def admit_source(self, db: Reader, source: int) -> None:
-        if self.chunks_left(db, source) <= 0:
-            raise over_quota("chunks", "chunks", self.limits.chunks, "see `hctl source ls` for what it holds")
 
     def _on_counted(self, counted: _Counted) -> None:
         self._chars[counted.project_key] = counted.chars

@@ -29,15 +29,19 @@ class Recognition(NamedTuple):
     leaves: bool  # it was in its project only as a clone, and now has another remote
 
     @property
-    def is_stranger(self) -> bool:
+    def is_unknown(self) -> bool:
+        """Whether the location has nothing to do with any recorded folder."""
         return not (self.same or self.replaced or self.related or self.is_copy)
 
 
 def recognize(here: Location, known: Sequence[FolderRecord]) -> Recognition:
+    """Compare a location with the known folders, by the table above."""
+    same = []
+    replaced = []
     marked = next((folder for folder in known if folder.mark and folder.mark == here.mark), None)
     is_copy = marked is not None and _is_still_elsewhere(marked, here)
-    same = [marked] if marked and not is_copy else []
-    replaced = []
+    if marked and not is_copy:
+        same.append(marked)
     for folder in known:
         if folder in same or not _was_at(folder, here):
             continue
@@ -46,14 +50,16 @@ def recognize(here: Location, known: Sequence[FolderRecord]) -> Recognition:
         else:
             same.append(folder)
 
-    own = same[0] if same else None
     staying = [folder for folder in same if _is_work_tree_of(folder.path, here)]
     path = staying[0].path if staying else storable(here.home)
     moved = [folder for folder in same if folder not in staying and folder.path != path]
+
+    own = same[0] if same else None
     others = [folder for folder in known if folder not in same]
-    related, leaves = [], False
+    related = []
     if here.remote and (own is None or own.remote != here.remote):
         related = [folder.project for folder in others if _has_remote(folder, here.remote)]
+    leaves = False
     if own and own.is_clone and own.remote != here.remote and own.project not in related:
         # With no other folder left, it is the remote that was renamed.
         leaves = any(folder.project == own.project and is_present(folder) for folder in others)
@@ -61,7 +67,7 @@ def recognize(here: Location, known: Sequence[FolderRecord]) -> Recognition:
 
 
 def is_present(folder: FolderRecord) -> bool:
-    """Whether it is still where it was last seen."""
+    """Whether a folder is still where it was last seen."""
     if folder.mark:
         return mark_of(folder.git_dir) == folder.mark
     return os.path.isdir(folder.path)
@@ -89,5 +95,5 @@ def _is_work_tree_of(path: str, here: Location) -> bool:
 
 
 def _has_remote(folder: FolderRecord, remote: str) -> bool:
-    """One whose remote has changed since it was last seen no longer has it."""
+    """Whether a folder has this remote, both by its record and, if it is still there, by its config."""
     return folder.remote == remote and (not is_present(folder) or remote_of(folder.git_dir) == remote)

@@ -15,7 +15,10 @@ from harnessd.execution.interactive import InteractiveAgents
 from harnessd.execution.logs import Log
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
 from harnessd.git.repository import Checkout, Git, GitRunner
-from harnessd.memory.service import MemoryService
+from harnessd.memory.building import ContextBuilder
+from harnessd.memory.erasure import IndexEraser
+from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.state.records import RunRecord
@@ -86,7 +89,10 @@ class Services:
     interactive: Pool
     bulk: Pool
     dispatcher: Dispatcher
-    memory_service: MemoryService
+    known_folders: KnownFolders
+    quotas: ProjectQuotas
+    context_builder: ContextBuilder
+    index_eraser: IndexEraser
     config_file: Path
     runtime_opener: RuntimeOpener
     locks: KeyedLocks = field(default_factory=KeyedLocks)
@@ -110,10 +116,6 @@ class Services:
 
     async def locate(self, cwd: str, env: Mapping[str, str] = os.environ) -> Checkout:
         return await self.interactive.run(self.git(cwd, env).locate)
-
-    def is_an_agents(self, pid: int) -> bool:
-        """Whether a process descends from a run, or from an interactive agent."""
-        return self.children.includes(pid) or self.interactive_agents.ancestor_of(pid) is not None
 
     def settings(self) -> Settings:
         """As config.toml has them now or, while it has a mistake, as it last had them. Blocks."""

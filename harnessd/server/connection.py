@@ -30,8 +30,8 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, on_connect: Callable[["Connection"], None]) -> None:
         self.is_backed_up = False
-        self.on_lost: Callable[[], None] = lambda: None
-        # It is offered a frame that no other is waiting before, and says whether it has dealt with it.
+        self._on_lost: Callable[[], None] = lambda: None
+        # A frame with none waiting before it is offered to this function, which says whether it has taken it.
         self.take_at_once: Callable[[bytes | None], bool] = lambda frame: False
         self._on_connect = on_connect
         self._lines = LineSplitter()
@@ -77,7 +77,13 @@ class Connection(asyncio.Protocol):
         self._lost.set()
         self._readable.fire()
         self.resume_writing()
-        self.on_lost()
+        self._on_lost()
+
+    def call_when_lost(self, callback: Callable[[], None]) -> None:
+        """Have a function called when the connection is lost, or at once if it has been."""
+        self._on_lost = callback
+        if self._lost.is_set():
+            callback()
 
     def pause_writing(self) -> None:
         self.is_backed_up = True

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+from anyio import to_thread
 from anyio.abc import TaskGroup, TaskStatus
 
+from harness_protocol import files
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.frames import error_frame
-from harness_protocol.paths import Places, make_private_folder, open_private
-from harnessd.api.context import Daemon
+from harness_protocol.paths import Places, make_private_folder
+from harnessd.api.context import Daemon, Requester
 from harnessd.server.connection import Connection
 from harnessd.server.manager import ServiceManager
 from harnessd.server.session import RequestMetrics, Session
@@ -27,7 +29,10 @@ _log = logging.getLogger(__name__)
 
 
 class Listener:
-    """Only the holder of the lock may listen, so replacing an old socket file is safe."""
+    """Listens on the daemon's socket, and starts a session for each client.
+
+    Only the holder of the state folder's lock may listen, so replacing an old socket file is safe.
+    """
 
     def __init__(self, places: Places, manager: ServiceManager) -> None:
         self.path = ""
@@ -38,6 +43,8 @@ class Listener:
         self._sessions: set[Session] = set()
         self._stopping = anyio.Event()
         self._tasks: TaskGroup | None = None
+        # Threads of their own, so that no client waits to connect behind the daemon's other blocking work.
+        self._identifying = anyio.CapacityLimiter(4)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -64,8 +71,10 @@ class Listener:
             deadline.cancel_scope.cancel()
 
     async def restore_socket(self) -> None:
+        """Bind the socket again if it, or the record of its path, has been removed."""
         is_there = await anyio.Path(self.path).exists()
-        if self._tasks and not (is_there and self._places.recorded_socket() == self.path):
+        is_recorded = await to_thread.run_sync(self._places.recorded_socket) == self.path
+        if self._tasks and not (is_there and is_recorded):
             _log.warning("socket_restored")
             self._unbind()
             await self._bind()
@@ -76,18 +85,31 @@ class Listener:
             session.abort()
 
     async def _bind(self) -> None:
-        """A socket that the service manager made is its own: it is neither replaced nor removed."""
-        if given := self._manager.socket:
-            self.path, listening = given.getsockname(), given.dup()
+        listening = await to_thread.run_sync(self._open_socket)
+        options: dict[str, Any] = {}
+        if sys.version_info >= (3, 13):
+            options["cleanup_socket"] = False
+        self._server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Connection(self._on_connect), sock=listening, backlog=MAX_CONNECTIONS, **options
+        )
+
+    def _open_socket(self) -> socket.socket:
+        """Bind the socket, and record its path for clients. Does blocking I/O.
+
+        A socket that the service manager made is its own: it is neither replaced nor removed.
+        """
+        given = self._manager.socket
+        if given:
+            self.path = given.getsockname()
+            listening = given.dup()
         else:
             self.path = self._places.choose_socket()
             listening = _bound_socket(Path(self.path))
             self._socket_file = os.stat(self.path)
-        _record(self.path, Path(self._places.socket_record))
-        options: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
-        self._server = await asyncio.get_running_loop().create_unix_server(
-            lambda: Connection(self._on_connect), sock=listening, backlog=MAX_CONNECTIONS, **options
+        files.write_atomically(
+            Path(self._places.socket_record), os.fsencode(self.path) + b"\n", durable=False
         )
+        return listening
 
     def _unbind(self) -> None:
         # If the state folder was removed, the path may be another daemon's by now.
@@ -104,20 +126,27 @@ class Listener:
             connection.abort()
 
     async def _converse(self, connection: Connection) -> None:
-        session = Session(connection, self._daemon, self._metrics, self._user)
+        """Serve one connection until it ends, or tell it why it is refused."""
         try:
-            if refusal := self._refusal(connection):
+            requester = await to_thread.run_sync(
+                Requester.identify, self._daemon.children, connection.peer.pid, limiter=self._identifying
+            )
+            refusal = self._find_refusal(connection)
+            if refusal:
                 connection.send(error_frame(None, refusal))
-            else:
-                self._sessions.add(session)
+                return
+            session = Session(connection, requester, self._daemon, self._metrics, self._user)
+            self._sessions.add(session)
+            try:
                 await session.serve()
+            finally:
+                self._sessions.discard(session)
         except Exception:
             _log.exception("connection_failed")
         finally:
-            self._sessions.discard(session)
             await connection.close()
 
-    def _refusal(self, connection: Connection) -> HarnessError | None:
+    def _find_refusal(self, connection: Connection) -> HarnessError | None:
         if connection.peer.uid != os.getuid():
             _log.warning("peer_refused", extra={"uid": connection.peer.uid})
             return HarnessError(
@@ -139,13 +168,6 @@ def _bound_socket(path: Path) -> socket.socket:
     listening.bind(str(path))
     path.chmod(0o600)
     return listening
-
-
-def _record(path: str, record: Path) -> None:
-    partial = record.with_suffix(".new")
-    with open(partial, "wb", opener=open_private) as file:
-        file.write(os.fsencode(path) + b"\n")
-    partial.replace(record)
 
 
 def _user_name() -> str:

@@ -1,4 +1,7 @@
-"""The conversation on one connection: the handshake, then overlapping requests, each a task of its own."""
+"""The requests on one connection: the handshake, and then requests that overlap and are answered in any order.
+
+Each request gets a task of its own, but for the small writes that `handlers.start_batched` takes.
+"""
 
 import errno
 import logging
@@ -24,8 +27,8 @@ from harness_protocol.methods import METHODS
 from harness_protocol.recall import WaitForIndex
 from harness_protocol.runs import WaitForRun
 from harness_protocol.version import PROTOCOL, VERSION
-from harnessd.api.context import Context, Daemon
-from harnessd.api.handlers import HANDLERS, SHORTCUTS
+from harnessd.api import handlers
+from harnessd.api.context import Context, Daemon, Requester
 from harnessd.server import decoding
 from harnessd.server.connection import Connection
 from harnessd.store.database import LATENCY_BUCKETS_S
@@ -49,6 +52,8 @@ _STOPPING = HarnessError(
 
 
 class RequestMetrics:
+    """The latency of requests by method, and the errors that were sent by code."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         seconds = Histogram(
             "harnessd_request_seconds",
@@ -62,18 +67,22 @@ class RequestMetrics:
 
 
 @dataclass(eq=False)
-class _Open:
+class _OpenRequest:
     """A request that has not been answered. It is also its handler's Outlet."""
 
     connection: Connection
-    id: RequestId | None
+    id: RequestId | None  # None for a notification, which gets no answer
     call: Call[Any]
     scope: anyio.CancelScope
     ended_by: HarnessError | None = None
 
     @property
+    def key(self) -> object:
+        return self if self.id is None else self.id
+
+    @property
     def only_waits(self) -> bool:
-        """Such a request may stay open for hours, and nothing is lost by ending it."""
+        """Whether it may stay open for hours, and nothing is lost by ending it."""
         return isinstance(self.call, _WAITS) or getattr(self.call, "follow", False)
 
     @property
@@ -101,41 +110,48 @@ class _Open:
 
 
 class Session:
-    def __init__(self, connection: Connection, daemon: Daemon, metrics: RequestMetrics, user: str) -> None:
+    """Reads requests from one connection, starts them, and sends their answers."""
+
+    def __init__(
+        self, connection: Connection, requester: Requester, daemon: Daemon, metrics: RequestMetrics, user: str
+    ) -> None:
         self._connection = connection
+        self._requester = requester
         self._daemon = daemon
         self._metrics = metrics
         self._user = user
+        # The name that the client gave in its hello.
         self._client: str | None = None
-        self._open: dict[object, _Open] = {}
-        self._writing: set[object] = set()
+        self._open: dict[object, _OpenRequest] = {}
+        # The ids of the batched writes that have not been answered.
+        self._batched: set[object] = set()
         self._answered = Signal()
         self._reading = anyio.CancelScope()
         self._is_draining = False
 
     async def serve(self) -> None:
+        """Serve until the client has gone, or has ended its input and got its answers."""
         async with anyio.create_task_group() as requests:
 
             def take_at_once(frame: bytes | None) -> bool:
-                if (
-                    is_taken := self._has_room()
-                    and not self._connection.is_backed_up
-                    and not self._is_draining
-                ):
-                    self._accept(frame, requests)
-                return is_taken
+                if not self._has_room() or self._connection.is_backed_up or self._is_draining:
+                    return False
+                self._accept(frame, requests)
+                return True
 
-            self._connection.on_lost = requests.cancel_scope.cancel
+            self._connection.call_when_lost(requests.cancel_scope.cancel)
             self._connection.take_at_once = take_at_once
             try:
                 with self._reading:
                     async for frame in self._connection:
                         self._accept(frame, requests)
-                        await self._room_for_more()
+                        await self._wait_for_room()
             finally:
                 self._connection.take_at_once = lambda frame: False
-            self._end(_STOPPING if self._is_draining else _CANCELLED, only_waits=True)
-            while self._writing:
+            for request in self._open.values():
+                if request.only_waits:
+                    request.end(_STOPPING if self._is_draining else _CANCELLED)
+            while self._batched:
                 await self._answered.upcoming().wait()
 
     def drain(self) -> None:
@@ -144,119 +160,120 @@ class Session:
         self._reading.cancel()
 
     def abort(self) -> None:
-        self._end(_STOPPING, only_waits=False)
-
-    def _end(self, error: HarnessError, *, only_waits: bool) -> None:
+        """End every open request, since the daemon can wait no longer."""
         for request in self._open.values():
-            if request.only_waits or not only_waits:
-                request.end(error)
+            request.end(_STOPPING)
 
     def _has_room(self) -> bool:
-        return len(self._open) + len(self._writing) < MAX_OPEN_REQUESTS
+        return len(self._open) + len(self._batched) < MAX_OPEN_REQUESTS
 
-    async def _room_for_more(self) -> None:
+    async def _wait_for_room(self) -> None:
         await self._connection.drained()
         while not self._has_room():
             await self._answered.upcoming().wait()
         await anyio.lowlevel.checkpoint()
 
     def _accept(self, frame: bytes | None, requests: TaskGroup) -> None:
+        """Start the request in a frame, or send the error that says why it cannot start."""
         try:
             request = decoding.decode_request(frame)
         except HarnessError as error:
-            return self._send_error(decoding.salvage_id(frame), error)
+            self._send_error(decoding.salvage_id(frame), error)
+            return
         try:
             if self._client is None and request.method != Hello.method:
                 hint = f'Send it with the params {{"protocol": {PROTOCOL}, "client": "NAME"}}.'
                 raise HarnessError(ErrorCode.HELLO_REQUIRED, "The first request must be `hello`.", hint)
-            match call := decoding.decode_call(request):
-                case Hello():
-                    self._client = call.client
-                    self._reply(
-                        request.id, Welcome(protocol=PROTOCOL, version=VERSION, capabilities=sorted(METHODS))
-                    )
-                case CancelRequest():
-                    if call.id in self._open:
-                        self._open[call.id].end(_CANCELLED)
-                    self._reply(request.id, Empty())
-                case _ if request.id in self._open or request.id in self._writing:
-                    raise HarnessError(
-                        ErrorCode.INVALID_REQUEST, "A request with this id is still open.", "Use a new id."
-                    )
-                case _ if not self._take_shortcut(request.id, call):
-                    requests.start_soon(self._answer, self._admit(request.id, call))
+            self._start(request.id, decoding.decode_call(request), requests)
         except HarnessError as error:
             self._reply(request.id, error)
 
-    def _take_shortcut(self, request_id: RequestId | None, call: Call[Any]) -> bool:
-        if (shortcut := SHORTCUTS.get(type(call))) is None:
-            return False
-        mark, started = object() if request_id is None else request_id, time.monotonic()
+    def _start(self, request_id: RequestId | None, call: Call[Any], requests: TaskGroup) -> None:
+        if isinstance(call, Hello):
+            self._client = call.client
+            self._reply(request_id, Welcome(protocol=PROTOCOL, version=VERSION, capabilities=sorted(METHODS)))
+        elif isinstance(call, CancelRequest):
+            if call.id in self._open:
+                self._open[call.id].end(_CANCELLED)
+            self._reply(request_id, Empty())
+        elif request_id in self._open or request_id in self._batched:
+            raise HarnessError(
+                ErrorCode.INVALID_REQUEST, "A request with this id is still open.", "Use a new id."
+            )
+        elif not self._start_batched(request_id, call):
+            requests.start_soon(self._answer, self._admit(request_id, call))
+
+    def _start_batched(self, request_id: RequestId | None, call: Call[Any]) -> bool:
+        """Start a request without a task, and return whether that could be done."""
+        key = object() if request_id is None else request_id
+        started_at = time.monotonic()
 
         def answer(write: QueuedWrite) -> None:
-            self._writing.discard(mark)
+            self._batched.discard(key)
             self._answered.fire()
             self._reply(request_id, _as_harness_error(write.error, call) if write.error else write.result)
-            self._metrics.seconds(call.method).observe(time.monotonic() - started)
+            self._metrics.seconds(call.method).observe(time.monotonic() - started_at)
 
         try:
-            if is_taken := shortcut(self._daemon, call, answer):
-                self._writing.add(mark)
+            is_started = handlers.start_batched(
+                self._daemon, self._requester, self._client or "", call, answer
+            )
         except Exception as error:
             raise _as_harness_error(error, call) from None
-        return is_taken
+        if is_started:
+            self._batched.add(key)
+        return is_started
 
-    def _admit(self, request_id: RequestId | None, call: Call[Any]) -> _Open:
-        request = _Open(self._connection, request_id, call, anyio.CancelScope())
+    def _admit(self, request_id: RequestId | None, call: Call[Any]) -> _OpenRequest:
+        """Register a request as open, unless the connection's limits refuse it."""
+        request = _OpenRequest(self._connection, request_id, call, anyio.CancelScope())
         if request_id is None and isinstance(call, Stream):
             raise HarnessError(ErrorCode.INVALID_REQUEST, "A stream needs an id.", "Give it one.")
-        if request.only_waits and sum(other.only_waits for other in self._open.values()) >= MAX_OPEN_WAITS:
+        if (
+            request.only_waits
+            and len([other for other in self._open.values() if other.only_waits]) >= MAX_OPEN_WAITS
+        ):
             raise HarnessError(
                 ErrorCode.BUSY,
                 f"This connection has {MAX_OPEN_WAITS} open streams.",
                 "Cancel one.",
                 retry_after_s=1,
             )
-        if call.human_only and self._daemon.services.is_an_agents(self._connection.peer.pid):
-            raise HarnessError(
-                ErrorCode.FORBIDDEN,
-                f"A process that belongs to a run, or to an agent, may not call {call.method}.",
-                "This is for a person to do, from a terminal of their own.",
-            )
-        self._open[request if request_id is None else request_id] = request
+        self._open[request.key] = request
         return request
 
-    async def _answer(self, request: _Open) -> None:
-        call, started = request.call, time.monotonic()
-        if env := getattr(call, "env", None):
+    async def _answer(self, request: _OpenRequest) -> None:
+        """Run a request's handler within its deadline, and send the result or the error."""
+        call = request.call
+        started_at = time.monotonic()
+        env = getattr(call, "env", None)
+        if env:
             known_secrets.learn(known_secrets.in_variables(env))
         origin = Origin(self._user, provenance=self._client or "", correlation_id=os.urandom(8).hex())
+        limit_s = call.timeout_s and max(call.timeout_s, 0.001)
         outcome: object = None
         try:
-            with (
-                request.scope,
-                self._daemon.services.clock.limit(call.timeout_s and max(call.timeout_s, 0.001)),
-            ):
-                outcome = await HANDLERS[type(call)](Context(self._daemon, origin, request), call)
+            with request.scope, self._daemon.clock.limit(limit_s):
+                outcome = await handlers.handle(Context(self._daemon, origin, request, self._requester), call)
         except Exception as error:
             outcome = _as_harness_error(error, call)
         finally:
-            del self._open[request if request.id is None else request.id]
+            del self._open[request.key]
             self._answered.fire()
-        self._reply(request.id, outcome or request.ended_by or _deadline(call))
+        self._reply(request.id, outcome or request.ended_by or _deadline_error(call))
         if not request.only_waits:
-            self._metrics.seconds(call.method).observe(time.monotonic() - started)
+            self._metrics.seconds(call.method).observe(time.monotonic() - started_at)
 
     def _reply(self, request_id: RequestId | None, outcome: object) -> None:
         if request_id is None:
             return
         if isinstance(outcome, HarnessError):
             self._send_error(request_id, outcome)
-        elif len(frame := frames.result_frame(request_id, outcome)) > MAX_FRAME_BYTES:
-            self._send_error(
-                request_id,
-                HarnessError(ErrorCode.TOO_LARGE, "The answer would be over 16 MiB.", "Ask for less."),
-            )
+            return
+        frame = frames.result_frame(request_id, outcome)
+        if len(frame) > MAX_FRAME_BYTES:
+            too_large = HarnessError(ErrorCode.TOO_LARGE, "The answer would be over 16 MiB.", "Ask for less.")
+            self._send_error(request_id, too_large)
         else:
             self._connection.send(frame)
 
@@ -265,7 +282,7 @@ class Session:
         self._connection.send(frames.error_frame(request_id, error))
 
 
-def _deadline(call: Call[Any]) -> HarnessError:
+def _deadline_error(call: Call[Any]) -> HarnessError:
     return HarnessError(
         ErrorCode.DEADLINE,
         f"{call.method} did not finish within {call.timeout_s:g} seconds.",
@@ -274,6 +291,7 @@ def _deadline(call: Call[Any]) -> HarnessError:
 
 
 def _as_harness_error(error: Exception, call: Call[Any]) -> HarnessError:
+    """Turn any error into one for the client. One that nobody foresaw is logged."""
     if isinstance(error, HarnessError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

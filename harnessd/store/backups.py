@@ -2,14 +2,13 @@
 
 import calendar
 import os
-import secrets
 import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from harness_protocol import files
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.paths import open_private
 from harness_protocol.upkeep import Backup
 
 # "hrns", in the header of a backup and of nothing else.
@@ -43,26 +42,25 @@ def remove_unfinished(folder: Path) -> None:
 
 
 def write(source: sqlite3.Connection, path: Path, *, is_marked: bool = True) -> Backup:
-    """`path` appears only once the copy is whole, checked and synced. A later backup may replace a marked one."""
-    partial = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}")
+    """Copy a database. `path` appears only once the copy is whole, checked and synced.
+
+    Only a marked copy counts as a backup, which a later one may replace.
+    """
     try:
-        open(partial, "xb", opener=open_private).close()
-        with closing(sqlite3.connect(partial, isolation_level=None)) as copy:
-            copy.execute("PRAGMA journal_mode = OFF")
-            # In one step, since a stepped backup starts over whenever anything is written.
-            source.backup(copy)
-            mark = _MARK if is_marked else 0
-            copy.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA application_id = {mark}")
-        found = verify(partial)
-        sync(partial)
-        partial.replace(path)
-        sync(path.parent)
+        with files.draft_file(files.draft_beside(path), b"", durable=False) as draft:
+            with closing(sqlite3.connect(draft, isolation_level=None)) as copy:
+                copy.execute("PRAGMA journal_mode = OFF")
+                # In one step, since a stepped backup starts over whenever anything is written.
+                source.backup(copy)
+                mark = _MARK if is_marked else 0
+                copy.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA application_id = {mark}")
+            found = verify(draft)
+            files.sync(draft)
+            files.put_in_place(draft, path)
     except (OSError, sqlite3.Error) as error:
         code = ErrorCode.DISK_FULL if "full" in str(error) or "space" in str(error) else ErrorCode.CONFLICT
         message = f"No backup could be written to {path}: {getattr(error, 'strerror', None) or error}."
         raise HarnessError(code, message, "Check that its folder exists, is yours and has room.") from None
-    finally:
-        partial.unlink(missing_ok=True)
     found.path = str(path)
     return found
 
@@ -91,6 +89,9 @@ def open_copy(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
 
 
+sync = files.sync
+
+
 def verify(path: Path) -> Backup:
     try:
         with closing(open_copy(path)) as copy:
@@ -113,11 +114,3 @@ def verify(path: Path) -> Backup:
             ErrorCode.CHECKS_FAILED, message, "Use another, which `hctl backup` wrote."
         ) from None
     return Backup(path=str(path), bytes=path.stat().st_size, schema=schema, latest_event_at=latest, **counts)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

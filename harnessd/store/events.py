@@ -62,6 +62,24 @@ def append(
     return event.id
 
 
+def move_project(db: Transaction, old_git_dir: str, new_git_dir: str) -> None:
+    """Have a repository's events follow it. The hash of an event does not cover its project."""
+    if old_git_dir != new_git_dir:
+        db.execute("UPDATE events SET project = ? WHERE project = ?", new_git_dir, old_git_dir)
+
+
+def erase_project(db: Transaction, git_dir: str) -> None:
+    """Empty a repository's events. The rows stay, so that cursors and hash chains hold."""
+    db.execute("UPDATE events SET payload = NULL WHERE project = ? AND payload IS NOT NULL", git_dir)
+    db.execute("UPDATE events SET project = NULL WHERE project = ?", git_dir)
+
+
+def erase_run(db: Transaction, run_id: str) -> None:
+    """Empty a run's events, whichever repository they were recorded under."""
+    db.execute("UPDATE events SET payload = NULL WHERE run = ? AND payload IS NOT NULL", run_id)
+    db.execute("UPDATE events SET project = NULL WHERE run = ?", run_id)
+
+
 def latest_id(db: Reader, scope: Scope) -> int:
     return cursor_before_last(db, scope, 0)
 

@@ -74,3 +74,8 @@ def _conflict() -> HarnessError:
 
 def forget_expired(db: Transaction) -> None:
     db.execute("DELETE FROM idempotency_keys WHERE created_at < ?", rfc3339(db.wall_time - KEPT_FOR_S))
+
+
+def forget_mentioning(db: Transaction, text: str) -> None:
+    """Delete the remembered outcomes that hold a text, such as a run's id."""
+    db.execute("DELETE FROM idempotency_keys WHERE instr(outcome, ?)", text)

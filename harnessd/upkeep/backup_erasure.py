@@ -14,70 +14,83 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harnessd.memory import memories, threads
 from harnessd.memory.erasure import Forgotten
-from harnessd.projects import forget as project_forgetting
-from harnessd.projects import project_records
-from harnessd.runs.services import Services
+from harnessd.projects import forgetting, project_records
 from harnessd.store import backups, schema
-from harnessd.store.transaction import Origin, Transaction
+from harnessd.store.database import Store
+from harnessd.store.transaction import Origin, Subscriptions, Transaction
 from harnessd.upkeep import daily_backups
 from harnessd.work.outbox import Lease
+from harnessd.work.waiting import KeyedLocks
 
-# It changes a copy of a backup, and says whether there was anything to change.
+# A function that changes a copy of a backup, and says whether there was anything to change.
 Edit = Callable[[Transaction], bool]
 _log = logging.getLogger(__name__)
 
 
-async def forget(services: Services, job: Lease) -> None:
-    forgotten = msgspec.json.decode(job.payload, type=Forgotten)
-    # A backup may have the item under a project that has since been joined to this one.
-    others = set(await services.store.read(project_records.keys_by_id)) - {forgotten.project}
+class BackupEditor:
+    """Applies a change to each of the automatic backups."""
 
-    def forget_in_backup(db: Transaction) -> bool:
-        if forgotten.memory:
-            return _forget_memory(db, forgotten.memory, others)
-        if forgotten.threads:
-            return _forget_threads(db, forgotten.threads, others)
-        return _forget_project(db, forgotten, others)
+    def __init__(self, store: Store, state: Path, locks: KeyedLocks, subscriptions: Subscriptions) -> None:
+        self._store = store
+        self._state = state
+        self._locks = locks
+        self._subscriptions = subscriptions
 
-    await edit_all(services, forget_in_backup, needs_present_schema=True)
+    async def forget(self, job: Lease) -> None:
+        """Do the outbox job that removes a forgotten memory, thread or project from the backups."""
+        forgotten = msgspec.json.decode(job.payload, type=Forgotten)
+        # A backup may have the item under a project that has since been joined to this one.
+        others = set(await self._store.read(project_records.keys_by_id)) - {forgotten.project}
 
+        def forget_in_backup(db: Transaction) -> bool:
+            if forgotten.memory:
+                return _forget_memory(db, forgotten.memory, others)
+            if forgotten.threads:
+                return _forget_threads(db, forgotten.threads, others)
+            return _forget_project(db, forgotten, others)
 
-async def edit_all(services: Services, edit: Edit, *, needs_present_schema: bool = False) -> int:
-    """Return the number of backups that were changed."""
+        await self.edit_all(forget_in_backup, needs_present_schema=True)
 
-    def edit_each() -> int:
-        backups.remove_unfinished(services.folders.state / "backups")
-        paths = backups.automatic(services.folders.state)
-        return sum(_edit(path, services.folders.state, edit, needs_present_schema) for path in paths)
+    async def edit_all(self, edit: Edit, *, needs_present_schema: bool = False) -> int:
+        """Apply `edit` to each backup, and return how many it changed.
 
-    async with services.locks.hold(daily_backups.LOCK):
-        return await to_thread.run_sync(edit_each)
+        With `needs_present_schema`, an older backup is migrated first, and stays migrated if it is changed.
+        """
 
+        def edit_each() -> int:
+            backups.remove_unfinished(self._state / "backups")
+            paths = backups.automatic(self._state)
+            return len([path for path in paths if self._edit(path, edit, needs_present_schema)])
 
-def _edit(path: Path, state: Path, edit: Edit, needs_present_schema: bool) -> bool:
-    """The backup is replaced only by a verified copy, so a crash or a full disk leaves it as it was."""
-    try:
-        version = backups.verify(path).schema
-    except HarnessError:
-        # It cannot be restored, nor edited, and it may hold the text.
-        _log.warning("damaged_backup_removed", extra={"path": str(path)})
-        _remove(path, "-wal", "-shm", "")
-        return True
-    draft, migrations = state / "backups/.draft", schema.shipped_migrations()
-    if not needs_present_schema:
-        migrations = [""] * version
-    try:
-        with closing(backups.open_copy(path)) as source:
-            backups.write(source, draft)
-        with closing(schema.open_for_writing(draft, migrations, back_up=False)) as connection:
-            connection.execute("BEGIN")
-            is_changed = edit(Transaction(connection, Origin(provenance="erase"), time.time()))
-            connection.execute("COMMIT")
-            if is_changed:
-                _replace(path, connection)
-    finally:
-        _remove(draft, "-wal", "-shm", "")
-    return is_changed
+        async with self._locks.hold(daily_backups.LOCK):
+            return await to_thread.run_sync(edit_each)
+
+    def _edit(self, path: Path, edit: Edit, needs_present_schema: bool) -> bool:
+        """Edit one backup. It is replaced only by a verified copy, so a crash or a full disk leaves it as it was."""
+        try:
+            version = backups.verify(path).schema
+        except HarnessError:
+            # It cannot be restored, nor edited, and it may hold the text.
+            _log.warning("damaged_backup_removed", extra={"path": str(path)})
+            _remove(path, "-wal", "-shm", "")
+            return True
+        draft = self._state / "backups/.draft"
+        migrations = schema.shipped_migrations()
+        if not needs_present_schema:
+            migrations = [""] * version
+        try:
+            with closing(backups.open_copy(path)) as source:
+                backups.write(source, draft)
+            with closing(schema.open_for_writing(draft, migrations, back_up=False)) as connection:
+                connection.execute("BEGIN")
+                db = Transaction(connection, Origin(provenance="erase"), time.time(), self._subscriptions)
+                is_changed = edit(db)
+                connection.execute("COMMIT")
+                if is_changed:
+                    _replace(path, connection)
+        finally:
+            _remove(draft, "-wal", "-shm", "")
+        return is_changed
 
 
 def _replace(path: Path, edited: sqlite3.Connection) -> None:
@@ -121,6 +134,6 @@ def _forget_project(db: Transaction, forgotten: Forgotten, other_projects: set[i
         folders = project_records.list_folders(db, key)
         was_there = any(digest(folder.path) in forgotten.folders for folder in folders)
         if project == forgotten.project or (was_there and project not in other_projects):
-            project_forgetting.delete_records(db, key, folders)
+            forgetting.delete_project(db, key)
             is_changed = True
     return is_changed

@@ -8,8 +8,11 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
-from harnessd.runs.services import Services
+from harnessd.clock import Clock
 from harnessd.store import backups, damage, schema
+from harnessd.store.database import Store
+from harnessd.work.disk import Disk
+from harnessd.work.waiting import KeyedLocks
 
 KEPT = 7
 # Held while an automatic backup is made or changed.
@@ -24,24 +27,30 @@ _log = logging.getLogger(__name__)
 class DailyBackups:
     """The schedule of backups. `warnings` is what the status shows, and gets the reason why one is overdue."""
 
-    def __init__(self, services: Services, warnings: list[str]) -> None:
-        self._services = services
+    def __init__(
+        self, store: Store, clock: Clock, disk: Disk, locks: KeyedLocks, warnings: list[str]
+    ) -> None:
+        self._store = store
+        self._clock = clock
+        self._disk = disk
+        self._locks = locks
         self._warnings = warnings
         self._warning: str | None = None
         self._commits_seen = -1
-        now = services.clock.wall()
+        now = clock.wall()
+        times = map(backups.time_of, backups.daily(store.path.parent))
         # One with a date in the future was made under a wrong clock.
-        times = [made for made in map(backups.time_of, backups.daily(services.folders.state)) if made <= now]
-        self._due_at = max(times, default=0) + _DAY_S
+        self._due_at = max((made_at for made_at in times if made_at <= now), default=0) + _DAY_S
 
     async def make_if_due(self) -> None:
-        services = self._services
-        now, commits = services.clock.wall(), services.store.commits
+        """Make a backup if the last one is a day old, and something has been written since the last look."""
+        now = self._clock.wall()
+        commits = self._store.commits
         if now < self._due_at or commits == self._commits_seen:
             return
         try:
-            if await services.store.read(lambda db: db.value(_HOLDS_ANYTHING)):
-                async with services.locks.hold(LOCK):
+            if await self._store.read(lambda db: db.value(_HOLDS_ANYTHING)):
+                async with self._locks.hold(LOCK):
                     await to_thread.run_sync(self._make, now)
                 self._due_at = now + _DAY_S
         except (HarnessError, OSError) as error:
@@ -53,10 +62,12 @@ class DailyBackups:
             self._warn(None)
 
     def _make(self, now: float) -> None:
-        store, disk = self._services.store, self._services.memory_service.disk
-        if disk.free_bytes < 2 * store.path.stat().st_size or disk.is_full:
+        """Write a backup, and delete the oldest ones. Does blocking I/O."""
+        store = self._store
+        if self._disk.free_bytes < 2 * store.path.stat().st_size or self._disk.is_full:
             raise HarnessError(ErrorCode.DISK_FULL, "The disk has too little room for it.", "See `hctl gc`.")
-        make_private_folder(folder := store.path.parent / "backups")
+        folder = store.path.parent / "backups"
+        make_private_folder(folder)
         backups.remove_unfinished(folder)
         made = folder / time.strftime(backups.DAILY_NAME, time.gmtime(now))
         try:
@@ -71,6 +82,7 @@ class DailyBackups:
         _log.info("backed_up", extra={"path": str(made)})
 
     def _warn(self, warning: str | None) -> None:
+        """Replace this schedule's warning in the status. None withdraws it."""
         if self._warning:
             self._warnings.remove(self._warning)
         if warning:
@@ -79,5 +91,7 @@ class DailyBackups:
 
 
 def _look_for_damage(database: Path) -> None:
-    if fault := schema.first_fault(database):
+    """Raise if the live database is damaged, which may be why it could not be backed up."""
+    fault = schema.first_fault(database)
+    if fault:
         raise damage.report(database, fault)

@@ -1,4 +1,4 @@
-"""`hctl erase`.
+"""`hctl erase`: masks a leaked value in the database, the backups, the daemon's files and the index.
 
 It is no outbox job, since a job would have to store the text. One that a crash cuts short is not
 acknowledged, and doing it again finishes it.
@@ -14,22 +14,26 @@ from harness_protocol import known_secrets
 from harness_protocol.erasing import Erased
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import REDACTED
-from harnessd.memory import erasure, sources
+from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
-from harnessd.runs.services import Services
+from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
-from harnessd.upkeep import backup_erasure, file_erasure, record_erasure
+from harnessd.upkeep import file_erasure, record_erasure
+from harnessd.upkeep.backup_erasure import BackupEditor
 from harnessd.upkeep.record_erasure import Masking
+from harnessd.workspace.folders import Folders
 
 
-async def erase(services: Services, given: str) -> Erased:
+async def erase(
+    store: Store, folders: Folders, backups: BackupEditor, index_eraser: IndexEraser, given: str
+) -> Erased:
+    """Mask a value wherever it is stored, and say how much was changed and where it had to stay."""
     value = given.strip().replace("\r\n", "\n")
     _require_erasable(value)
     # From now on it is masked on its way in too.
     known_secrets.learn([value])
     masking = Masking(_forms_of(value), secrets.token_hex(3))
-    folders, memory_service = services.folders, services.memory_service
 
     def erase_value(db: Transaction) -> int:
         changes = record_erasure.mask_rows(db, masking)
@@ -42,24 +46,18 @@ async def erase(services: Services, given: str) -> Erased:
     def erase_in_files() -> int:
         folders.drop_from_callers(value)
         paths = chain(file_erasure.output_files(folders), file_erasure.copies_of_host_files(folders))
-        return sum(file_erasure.mask_file(path, masking.forms) for path in paths)
+        return len([path for path in paths if file_erasure.mask_file(path, masking.forms)])
 
     # A client that leaves must not leave it half done.
     with anyio.CancelScope(shield=True):
-        records = await services.store.write(erase_value)
+        records = await store.write(erase_value)
         files = await to_thread.run_sync(erase_in_files)
-        backups = await backup_erasure.edit_all(services, lambda db: erase_value(db) > 0)
-        # A source's index keeps what its files used to hold.
-        shards = await services.store.read(sources.shards)
-        for shard in shards:
-            await memory_service.indexes.drop(shard)
-        await memory_service.indexes.request(shards)
-        memory_service.results.clear()
-        memory_service.query_vectors.clear()
-        await services.store.scrub()
-    await erasure.finish(memory_service)
-    kept = await services.store.read(lambda db: record_erasure.columns_holding(db, masking.forms))
-    return Erased(records=records, files=files, backups=backups, kept=kept)
+        changed_backups = await backups.edit_all(lambda db: erase_value(db) > 0)
+        await index_eraser.rebuild_sources()
+        await store.scrub()
+    await index_eraser.finish()
+    kept = await store.read(lambda db: record_erasure.columns_holding(db, masking.forms))
+    return Erased(records=records, files=files, backups=changed_backups, kept=kept)
 
 
 def _require_erasable(value: str) -> None:
@@ -73,7 +71,7 @@ def _require_erasable(value: str) -> None:
 
 
 def _forms_of(value: str) -> list[str]:
-    """As it is, by the line, in a URL, and in JSON, which may itself lie in a JSON string."""
+    """List the forms in which a value may be stored: as it is, by the line, in a URL, and in nested JSON."""
     forms = known_secrets.forms_to_mask(value)
     return list(dict.fromkeys(nested for form in forms for nested in with_json_forms(form)))
 

@@ -10,7 +10,8 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram
 
 from harness_protocol.daemon import Occupancy
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.store.database import LATENCY_BUCKETS_S
+from harnessd.store.database import LATENCY_BUCKETS_S, Store
+from harnessd.store.transaction import Reader
 
 T = TypeVar("T")
 
@@ -52,9 +53,12 @@ class Pool:
         metrics.workers.labels(name).set(size)
         metrics.busy.labels(name).set_function(lambda: self.occupancy().busy)
         metrics.waiting.labels(name).set_function(lambda: len(self._waiting))
-        metrics.age.labels(name).set_function(
-            lambda: time.monotonic() - self._waiting[0] if self._waiting else 0
-        )
+        metrics.age.labels(name).set_function(self._longest_wait_s)
+
+    def _longest_wait_s(self) -> float:
+        """Return how long the first in the queue has waited. Any thread may call it."""
+        now = time.monotonic()
+        return now - min(self._waiting[:1], default=now)
 
     @property
     def is_full(self) -> bool:
@@ -100,3 +104,10 @@ class Pool:
         """Run blocking work on one of this pool's threads."""
         async with self.worker():
             return await anyio.to_thread.run_sync(function, limiter=self._threads)
+
+    async def read(self, store: Store, function: Callable[[Reader], T]) -> T:
+        """Run a read on one of this pool's threads.
+
+        It is for a read that also touches the index or the user's files, and would hold up the store's own readers.
+        """
+        return await self.run(lambda: store.read_here(function))

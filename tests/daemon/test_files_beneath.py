@@ -100,7 +100,8 @@ def test_damage_is_named_with_the_restore_that_repairs_it(world, recall, table):
 def test_a_backup_is_made_each_day_that_has_a_change_and_a_week_of_them_is_kept(world, embedded, clocks):
     world.commit({"README": "A project.\n"})
     warnings = []
-    schedule = DailyBackups(embedded.services, warnings)
+    daemon = embedded.daemon
+    schedule = DailyBackups(daemon.store, daemon.clock, daemon.disk, daemon.locks, warnings)
     own = world.home / "backups/mine.db"
     for day in range(1, KEPT + 3):
         embedded.write(lambda db: db.insert("documents", path=f"/{db.wall_time}"))
@@ -117,7 +118,8 @@ def test_a_backup_is_made_each_day_that_has_a_change_and_a_week_of_them_is_kept(
 
 def test_a_failed_daily_backup_is_a_warning_until_one_is_made(world, embedded, clocks):
     warnings = []
-    schedule = DailyBackups(embedded.services, warnings)
+    daemon = embedded.daemon
+    schedule = DailyBackups(daemon.store, daemon.clock, daemon.disk, daemon.locks, warnings)
     embedded.write(lambda db: db.insert("documents", path="/talk.md"))
     shutil.rmtree(folder := world.home / "backups", ignore_errors=True)
     folder.write_text("in the way")

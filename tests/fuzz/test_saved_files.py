@@ -6,7 +6,7 @@ import pytest
 
 from harness_protocol.errors import HarnessError
 from harnessd.config.project import load_config
-from harnessd.config.settings import load_settings
+from harnessd.config.settings import SettingsFile
 from harnessd.documents import disk
 from harnessd.documents.document_io import explaining
 from harnessd.documents.text import changes, items
@@ -40,7 +40,10 @@ FILES = {
         load_config,
         f'mode = "yolo"\n[checks.tests]\nrun = "{WORDS}"\n[policy]\ndeny = ["git:push --force"]\n',
     ),
-    "config.toml": (load_settings, f'log_level = "debug"\n[embedding]\nquery_prefix = "{WORDS}"\n'),
+    "config.toml": (
+        lambda path: SettingsFile(path).at_start,
+        f'log_level = "debug"\n[embedding]\nquery_prefix = "{WORDS}"\n',
+    ),
     "flow.toml": (
         loader.load,
         f'[phases.work]\nkind = "agent"\nprompt = "{WORDS}"\n[phases.proof]\nkind = "checks"\nneeds = ["work"]\n',

@@ -119,7 +119,7 @@ def test_files_are_found_in_any_common_encoding_and_skipped_ones_are_listed(reca
 
 @pytest.mark.thorough
 def test_one_recursive_watch_follows_a_whole_source_as_on_macos(world, embedded):
-    watcher = embedded.services.memory_service.indexes.watcher
+    watcher = embedded.daemon.indexes.watcher
     watcher.is_recursive = True
     world.settings("")
     world.commit({"a/b/old.txt": "walrus"})

@@ -16,7 +16,7 @@ import anyio
 from harness_protocol.errors import HarnessError
 from harnessd.memory import threads
 from harnessd.memory.caches import EmbeddingCache, key_of
-from harnessd.memory.embedders import Embedder, EmbeddingModel
+from harnessd.memory.embedders import Embedder, EmbedderFailed, EmbeddingModel
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager, IndexPriority
@@ -37,10 +37,6 @@ _MAX_YIELD_S = 2.0
 # Not lower: on a busy machine, a thread that starves while it holds the GIL stops all the others.
 _NICENESS = 10
 _KINDS_IN_ORDER = ("memory", "message", "chunk")
-
-
-class _EmbedderFailed(Exception):
-    pass
 
 
 class EmbeddingWorker:
@@ -101,7 +97,7 @@ class EmbeddingWorker:
         try:
             if loaded := self._model.loaded:
                 await self._on_thread(lambda: self._work(loaded.embedder, priorities))
-        except _EmbedderFailed as failure:
+        except EmbedderFailed as failure:
             self._model.fail(failure)
         finally:
             self._is_requested = False
@@ -159,7 +155,7 @@ class EmbeddingWorker:
                 try:
                     embedded = embedder.embed([texts[number] or "." for number in batch], is_query=False)
                 except Exception as error:
-                    raise _EmbedderFailed(error) from error
+                    raise EmbedderFailed(error) from error
                 new |= {
                     keys[n]: (owners[n], quantized(vector)) for n, vector in zip(batch, embedded, strict=True)
                 }

@@ -21,7 +21,6 @@ from harnessd.memory.index import jobs, layout
 from harnessd.memory.index.indexers import IndexerPool
 from harnessd.memory.index.layout import BatchReport, BatchRequest, IndexDamaged, ShardId
 from harnessd.memory.watching import SourceWatcher
-from harnessd.projects.quotas import ProjectQuotas
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.work.disk import Disk
@@ -60,9 +59,7 @@ class _Indexed:
 class IndexManager:
     """`advanced` fires for each batch and each wish. `maybe_unembedded` shards may have items without a vector."""
 
-    def __init__(
-        self, store: Store, state: Path, spare_workers: int, disk: Disk, quotas: ProjectQuotas
-    ) -> None:
+    def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk, max_chunks: int) -> None:
         """So many of the bulk pool's workers may be kept waiting for writes to gather."""
         self._spare_workers, self._gathering = spare_workers, 0
         self.advanced = Signal()
@@ -73,7 +70,7 @@ class IndexManager:
         self.state = state
         self._store = store
         self.disk = disk
-        self._quotas = quotas
+        self._max_chunks = max_chunks
         self._indexers = IndexerPool()
         self._locks = KeyedLocks()
         self._open: OrderedDict[ShardId, Shard] = OrderedDict()
@@ -218,7 +215,9 @@ class IndexManager:
             if (where := await self._store.read(lambda db: sources.location_of(db, shard.owner))) is None:
                 return BatchReport()
             order.name, order.path, order.afresh = *where, shard in self._afresh
-            order.max_chunks = await self._store.read(lambda db: self._quotas.chunks_left(db, shard.owner))
+            order.max_chunks = await self._store.read(
+                lambda db: sources.chunks_left(db, shard.owner, self._max_chunks)
+            )
         if shard in self._damaged or (shard in self._afresh and not order.afresh):
             await self._delete(shard)
         self._afresh.discard(shard)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harnessd.memory import terms
-from harnessd.memory.embedders import Embedder
+from harnessd.memory.embedders import Embedder, LoadedEmbedder
 from harnessd.memory.index import items, layout, lexical
 from harnessd.memory.index.catalog import ItemCatalog
 from harnessd.memory.index.items import IndexItem
@@ -85,17 +85,25 @@ class OverlayItem(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardView:
-    """All that one search sees of a shard. `beyond` counts the records that are in neither part."""
+    """All that one search sees of a shard."""
 
     shard: ShardId
     edition: Edition | None
     overlay: Sequence[OverlayItem] = ()
     last_record: int = 0
-    beyond: int = 0
+    unseen_records: int = 0  # how many are neither in the edition nor in the overlay
 
     @property
     def marker(self) -> EditionMarker:
         return self.edition.marker if self.edition else EditionMarker()
+
+    def version(self, model: LoadedEmbedder | None) -> tuple[object, ...]:
+        """Return a value that changes whenever a search of this view could give another result."""
+        if self.edition is None:
+            return self.shard, self.last_record
+        generation = self.edition.generation
+        vectors_version = model and generation.vectors(model.embedder).version
+        return self.shard, self.last_record, generation.folder.name, self.marker.edition, vectors_version
 
 
 class Shard:

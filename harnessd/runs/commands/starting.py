@@ -207,7 +207,7 @@ async def begin(
 
     project = services.git(start_point.checkout.project, request.env)
     branch_name = await services.interactive.run(lambda: run_branch.name_for(project, run_id))
-    most_worktrees = services.memory_service.quotas.limits.worktrees
+    most_worktrees = services.quotas.limits.worktrees
     issue = contract.ticket.issue.key if contract.ticket else None
 
     def create_run(db: Transaction) -> Begun:

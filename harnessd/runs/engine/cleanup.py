@@ -10,7 +10,6 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harness_protocol.upkeep import Collected, KeptWorktree
 from harnessd.git import checkouts
-from harnessd.memory import erasure
 from harnessd.proof import baseline
 from harnessd.runs.services import Services
 from harnessd.runs.state import records, transitions
@@ -90,7 +89,7 @@ async def collect_garbage(services: Services, *, dry_run: bool) -> Collected:
     try:
         await services.store.write(idempotency.forget_expired)
         await services.store.write(baseline.empty_cache)
-        await erasure.remove_orphans(services.memory_service)
+        await services.index_eraser.remove_orphans()
         report.database_bytes = await services.store.shrink()
     except HarnessError as error:
         if error.code != ErrorCode.DISK_FULL:

@@ -81,7 +81,9 @@ async def prompt_for(context: PhaseContext, folder: Path, output_spec: OutputSpe
     is_judge = context.step.phase in snapshot.workflow.after_proof
     briefing = replace(
         await services.store.read(gather),
-        recalled=await run_memory.context_for(services.memory_service, snapshot, str(folder), scopes),
+        recalled=await run_memory.context_for(
+            services.store, services.context_builder, snapshot, str(folder), scopes
+        ),
         conventions=await to_thread.run_sync(_conventions, folder, snapshot.contract.choices.subfolder),
         change=await run_view.diff(services, snapshot.run.id, snapshot.passed_tree if is_judge else None)
         if is_handoff or is_judge

@@ -11,12 +11,12 @@ from harness_protocol.runs import RunState
 from harness_protocol.threads import AppendMessage
 from harnessd.git.repository import listed
 from harnessd.memory import building, threads
-from harnessd.memory.service import MemoryService
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.runs.state import evidence, records
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.state.transitions import Transition
+from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.states import Trigger
 
@@ -28,7 +28,11 @@ _MAX_FAILURES = 3
 
 
 async def context_for(
-    memory_service: MemoryService, snapshot: RunSnapshot, worktree: str, scopes: Sequence[str]
+    store: Store,
+    context_builder: building.ContextBuilder,
+    snapshot: RunSnapshot,
+    worktree: str,
+    scopes: Sequence[str],
 ) -> str:
     """Memories are judged stale against the run's worktree. A run goes on without them if it must."""
     run, contract = snapshot.run, snapshot.contract
@@ -37,7 +41,7 @@ async def context_for(
     query = "\n".join([*(given.text for given in contract.instructions[-1:]), contract.task])[
         :_MAX_QUERY_CHARS
     ]
-    project = await memory_service.store.read(lambda db: project_records.key_of_repository(db, run.project))
+    project = await store.read(lambda db: project_records.key_of_repository(db, run.project))
     place = Place(project, worktree, worktree)
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
@@ -51,8 +55,7 @@ async def context_for(
         "personal" if "project" not in scopes else None if "personal" in scopes else "project"
     )
     try:
-        built = await building.build(
-            memory_service,
+        built = await context_builder.build(
             building.ContextRequest(
                 place,
                 query,
@@ -73,7 +76,7 @@ async def context_for(
         )
 
     if summary:
-        await memory_service.store.write(record_context)
+        await store.write(record_context)
     return text
 
 

@@ -1,0 +1,122 @@
+"""Records interactive conversations, as hooks report them and as `hctl thread import` reads them."""
+
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+from anyio import to_thread
+
+from harness_protocol.conversations import ImportConversation, ReportEvent, Taken
+from harness_protocol.repositories import Location, locate
+from harnessd.memory import conversations, threads
+from harnessd.memory.conversations import Conversation
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.spool import Spool
+from harnessd.projects import project_records
+from harnessd.projects.project_records import FolderRecord, Place
+from harnessd.projects.quotas import ProjectQuotas
+from harnessd.projects.tracker import ProjectTracker
+from harnessd.store.database import Store
+from harnessd.store.transaction import Origin, Transaction
+from harnessd.work.disk import Disk
+from harnessd.work.pools import Pool
+
+# A longer report takes a while to redact, and so waits for an interactive worker.
+_MAX_QUICK_CHARS = 20_000
+
+
+class RecordedEvent(NamedTuple):
+    """A hook's report that has been recorded."""
+
+    place: Place
+    conversation: Conversation
+    text: str  # the redacted message, even if a quota kept it from being stored
+
+
+class ConversationRecorder:
+    """Records conversations where capture is on. The spool goes first, so that messages stay in order."""
+
+    def __init__(
+        self,
+        store: Store,
+        interactive: Pool,
+        bulk: Pool,
+        disk: Disk,
+        tracker: ProjectTracker,
+        quotas: ProjectQuotas,
+        spool: Spool,
+        model: EmbeddingModel,
+    ) -> None:
+        self._store = store
+        self._interactive = interactive
+        self._bulk = bulk
+        self._disk = disk
+        self._tracker = tracker
+        self._quotas = quotas
+        self._spool = spool
+        self._model = model
+
+    async def report(self, call: ReportEvent, location: Location, origin: Origin) -> RecordedEvent | None:
+        """Record a hook's report. None if capture is off there, or the report has been recorded before."""
+        if not await self._tracker.capture.is_on(location):
+            return None
+        place = await self._tracker.follow(location, register=True)
+        self._model.start_loading()
+        await self._spool.drain()
+        prepare = partial(conversations.prepare, call, place)
+        if len(call.text) + len(call.output) <= _MAX_QUICK_CHARS:
+            captured = await to_thread.run_sync(prepare)
+        else:
+            captured = await self._interactive.run(prepare)
+        admitted = conversations.within_quota(captured, self._quotas)
+
+        def capture_event(db: Transaction) -> Conversation | None:
+            return conversations.record(db, admitted)
+
+        conversation = await self._store.write(capture_event, origin)
+        if conversation is None:
+            return None
+        return RecordedEvent(place, conversation, captured.draft.text if captured.draft else "")
+
+    async def import_conversation(self, call: ImportConversation, origin: Origin) -> Taken:
+        """Record the new messages of a transcript, in the project that they were said in."""
+        here = None
+        if await anyio.Path(call.cwd).is_dir():
+            here = await to_thread.run_sync(locate, call.cwd)
+        former = await self._find_former_folder(call, here)
+        location = former.location if former else here
+        if location is None:
+            return Taken(skipped="its folder is gone")
+        if not await self._tracker.capture.is_on(location):
+            return Taken(skipped="capture is off for its project")
+        if former:
+            project_key = former.project
+        else:
+            project_key = (await self._tracker.follow(location, register=True)).project
+        self._disk.require_room("an import")
+        self._quotas.admit(project_key, sum(len(row.text) for row in call.rows))
+        await self._spool.drain()
+        drafts = await self._bulk.run(
+            lambda: [conversations.draft_of(call, row, project_key) for row in call.rows]
+        )
+
+        def import_rows(db: Transaction) -> Taken:
+            return Taken(added=conversations.take_rows(db, call, project_key, drafts))
+
+        self._model.start_loading()
+        return await self._store.write(import_rows, origin)
+
+    async def _find_former_folder(
+        self, call: ImportConversation, here: Location | None
+    ) -> FolderRecord | None:
+        """Find the repository that a conversation was held in, if that has since moved or been replaced."""
+        began_at = next((row.at for row in call.rows if row.at), None)
+        if began_at is None:
+            return None
+        root = here.root if here else ""
+        key = await self._store.read(
+            lambda db: project_records.former_owner(db, call.cwd, threads.utc(began_at), root)
+        )
+        if not key:
+            return None
+        return next(iter(self._tracker.known_folders.of_project(key)), None)
