@@ -28,6 +28,7 @@ from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
 from harnessd.workspace import copied_secrets
+from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
 
 _STAGED = "restored.db"
@@ -54,7 +55,7 @@ def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessE
             yield error
 
 
-def recall_secrets(store: Store, folders: Folders) -> None:
+def recall_secrets(store: Store, folders: Folders, env_store: ClientEnvStore) -> None:
     """Learn again the secrets that open runs could print, before any of them goes on. Does blocking I/O."""
 
     def copied_files(db: Reader) -> set[tuple[Path, tuple[str, ...]]]:
@@ -66,7 +67,7 @@ def recall_secrets(store: Store, folders: Folders) -> None:
             for folder in (Path(root), folders.worktree(run_id))
         }
 
-    folders.recall_callers()
+    env_store.recall_secrets()
     for folder, patterns in store.read_here(copied_files):
         copied_secrets.learn_matching(folder, patterns)
 

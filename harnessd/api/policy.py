@@ -4,12 +4,12 @@ from harness_protocol import policy as wire
 from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
 from harnessd.execution import environment
+from harnessd.execution.environment import home_of
 from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide
 from harnessd.runs.state import rules
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import contract, freezing
-from harnessd.workspace.workspace import home_of
 
 
 async def ls(context: Context, call: wire.ListRules) -> wire.Rules:

@@ -70,7 +70,13 @@ async def forget(context: Context, call: ForgetProject) -> Project:
     async def forget_project(commit: Commit) -> Project:
         remove_worktree = partial(cleanup.remove_worktree, context.services)
         forgotten = await project_erasure.forget(
-            daemon.store, daemon.folders, daemon.project_tracker, remove_worktree, commit, await find_key()
+            daemon.store,
+            daemon.folders,
+            daemon.services.env_store,
+            daemon.project_tracker,
+            remove_worktree,
+            commit,
+            await find_key(),
         )
         await daemon.index_eraser.finish()
         return forgotten

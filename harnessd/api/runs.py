@@ -191,7 +191,7 @@ async def approve(context: Context, call: decisions.ApproveRun) -> Run:
 
 async def answer(context: Context, call: decisions.AnswerRun) -> Run:
     async def flow(services: Services, commit: Commit, run_id: str) -> str:
-        await to_thread.run_sync(typed_texts.keep_answers, services.folders, run_id, call.answers.values())
+        await to_thread.run_sync(typed_texts.keep_answers, services.env_store, run_id, call.answers.values())
         return await commit(
             partial(questions.answer, run_id=run_id, answers=call.answers, recommended=call.recommended)
         )

@@ -62,7 +62,12 @@ async def erase(context: Context, call: EraseValue) -> Erased:
     daemon = context.daemon
     await daemon.spool.drain()
     return await value_erasure.erase(
-        daemon.store, daemon.folders, daemon.backup_editor, daemon.index_eraser, call.value
+        daemon.store,
+        daemon.folders,
+        daemon.services.env_store,
+        daemon.backup_editor,
+        daemon.index_eraser,
+        call.value,
     )
 
 

@@ -75,12 +75,12 @@ async def running(
         daemon = parts.build(places, settings_file, store, git, clock, metrics, listener)
         services = daemon.services
         services.dispatcher.register(registry.job_kinds(daemon))
-        engine = Engine(services, registry.PHASE_KINDS, RunMetrics(metrics))
+        engine = Engine(services, registry.phase_kinds(daemon), RunMetrics(metrics))
         daemon.notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
         daily_backups = DailyBackups(store, clock, daemon.disk, daemon.locks, daemon.notes.warnings)
 
         await store.read(daemon.quotas.load)
-        await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders)
+        await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders, services.env_store)
         await store.read(daemon.known_folders.load)
         await daemon.project_tracker.identify_all()
         await services.children.end_leftovers()

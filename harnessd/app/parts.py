@@ -44,6 +44,8 @@ from harnessd.projects.tracker import ProjectTracker
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.engine.notifications import Notifier
+from harnessd.runs.phases.one_shot_turn import OneShotTurns
+from harnessd.runs.phases.run_workspaces import WorkspaceRecorder
 from harnessd.runs.services import Services
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.server.listener import Listener
@@ -55,7 +57,9 @@ from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool, PoolMetrics
 from harnessd.work.waiting import KeyedLocks, Signal
+from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.workspaces import Workspaces
 
 _MAX_WAITING_REQUESTS = 256
 _MAX_QUEUED_RUNS = 1000
@@ -110,6 +114,20 @@ def build(
     hidden = [state, config_file.parent, Path(places.choose_socket()).parent]
     if folders.work != folders.state:
         hidden.append(folders.work)
+    env_store = ClientEnvStore(folders)
+    stirred = Signal()
+    workspaces = Workspaces(
+        clock=clock,
+        folders=folders,
+        env_store=env_store,
+        git_runner=git_runner,
+        children=children,
+        slots=slots,
+        settings_file=settings_file,
+        runtime_opener=partial(open_runtime, hidden),
+        listener=WorkspaceRecorder(store),
+        on_log_write=stirred.fire,
+    )
     services = Services(
         store=store,
         clock=clock,
@@ -117,7 +135,7 @@ def build(
         git_runner=git_runner,
         settings_file=settings_file,
         catalogs=Catalogs(settings_file, git_runner),
-        worktrees=Worktrees(git_runner, folders),
+        worktrees=Worktrees(git_runner, folders, env_store),
         children=children,
         interactive_agents=interactive_agents,
         agents=registry.AGENTS,
@@ -131,7 +149,10 @@ def build(
         index_eraser=index_eraser,
         locks=locks,
         config_file=config_file,
-        runtime_opener=partial(open_runtime, hidden),
+        workspaces=workspaces,
+        env_store=env_store,
+        one_shot_turns=OneShotTurns(store, workspaces, registry.AGENTS, settings_file),
+        stirred=stirred,
     )
 
     appended = Signal()

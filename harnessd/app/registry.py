@@ -20,13 +20,14 @@ from harnessd.memory import erasure
 from harnessd.memory import project_changes as memory_records
 from harnessd.memory.index import jobs
 from harnessd.projects import changes
-from harnessd.proof import criteria
 from harnessd.proof import project_changes as proof_records
 from harnessd.quality import project_changes as quality_records
 from harnessd.registry import project_changes as skill_records
 from harnessd.runs.engine import cleanup, notifications
-from harnessd.runs.phases import agent_turn, checks, learn, production, review, run_memory
+from harnessd.runs.phases import audit, checks, learn, production, review, run_memory
+from harnessd.runs.phases.agent import AgentPhase
 from harnessd.runs.phases.context import PhaseKind
+from harnessd.runs.phases.policy_gate import PolicyGates
 from harnessd.runs.state import project_changes as run_records
 from harnessd.runs.state import transitions
 from harnessd.runs.state.closing import Completing
@@ -36,6 +37,7 @@ from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Subscription, Subscriptions
 from harnessd.work import outbox
 from harnessd.work.dispatcher import JobKind
+from harnessd.workflow.states import Trigger
 from harnessd.workspace.agents import Agent
 
 # The adapter for each kind of agent program, by the name that `host` has in harness.toml.
@@ -45,16 +47,6 @@ AGENTS: Mapping[str, Agent] = {
     "opencode": OpenCodeAgent(),
     "acp": AcpAgent(),
     "command": CommandAgent(),
-}
-
-PHASE_KINDS: Mapping[str, PhaseKind] = {
-    "agent": agent_turn.AGENT,
-    "reading": agent_turn.READING,
-    "checks": checks.CHECKS,
-    "review": review.REVIEW,
-    "audit": criteria.AUDITING,
-    "pull-request": proposing.DRAFTING,
-    "production": production.PRODUCTION,
 }
 
 # What is called inside the transaction that publishes an event, in this order.
@@ -90,6 +82,22 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(changes.ProjectForgotten, memory_records.on_forgotten),
     Subscription(changes.ProjectForgotten, skill_records.on_forgotten),
 ]
+
+
+def phase_kinds(daemon: Daemon) -> Mapping[str, PhaseKind]:
+    """What performs each kind of phase. The names are those of `TRAITS` in workflow/phase_kinds.py."""
+    services = daemon.services
+    gates = PolicyGates(AGENTS, services.settings_file, services.changed)
+    agent_phase = AgentPhase(AGENTS, gates, services.context_builder)
+    return {
+        "agent": PhaseKind(Trigger.IMPLEMENT, agent_phase.work),
+        "reading": PhaseKind(None, agent_phase.read),
+        "checks": PhaseKind(Trigger.VERIFY, checks.perform),
+        "review": PhaseKind(None, partial(review.perform, gates)),
+        "audit": PhaseKind(Trigger.VERIFY, audit.perform),
+        "pull-request": PhaseKind(None, partial(proposing.perform_phase, services)),
+        "production": PhaseKind(None, production.perform),
+    }
 
 
 def job_kinds(daemon: Daemon) -> list[JobKind]:

@@ -13,7 +13,7 @@ from harnessd.delivery.remotes import Forge, RemoteChecks, RemotePull
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.execution import excerpts
 from harnessd.git.repository import Saved, listed
-from harnessd.runs.merge import landing
+from harnessd.git.trees import merge_tree
 from harnessd.runs.state import artifacts, closing, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
@@ -180,7 +180,7 @@ def _doubt(step: SyncStep, pull: PullRequest, found: RemotePull) -> str | None:
     if found.head == pull.commit:
         return None
     # Its branch was updated or rebased, which is sound if that brought in nothing but the base.
-    expected = landing.merge_tree(git, f"{merged}^", pull.commit)
+    expected = merge_tree(git, f"{merged}^", pull.commit)
     if not expected.status and expected.text.partition("\0")[0] == git.tree_of(merged):
         return None
     return "The pull request was merged with changes that this run has not checked."

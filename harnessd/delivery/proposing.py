@@ -13,16 +13,17 @@ from harnessd.config.project import FILE_NAME
 from harnessd.delivery import description, github_hosts, pull_requests, upstream
 from harnessd.delivery.description import Receipt
 from harnessd.git.repository import Git
-from harnessd.proof import criteria
+from harnessd.proof.criteria import shortfall
 from harnessd.proof.tampering.protection import TEST_FILES
 from harnessd.runs.phases import review
-from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
+from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.services import Services
 from harnessd.runs.state import (
     approvals,
     artifacts,
     client_envs,
     closing,
+    criteria,
     evidence,
     records,
     signoffs,
@@ -153,7 +154,7 @@ async def _draft(
         )
 
     receipt, stated, earlier = await services.store.read(read)
-    if problem := criteria.shortfall(receipt.criteria):
+    if problem := shortfall(receipt.criteria):
         fix = f"See `hctl show {run.id}`. Meet them, or change them: `hctl spec save criteria FILE --run {run.id}`."
         raise HarnessError(ErrorCode.CHECKS_FAILED, problem, fix)
 
@@ -210,15 +211,13 @@ def _require_usable(git: Git, snapshot: RunSnapshot, branch: str, base: str) -> 
         raise HarnessError(ErrorCode.CONFLICT, message, "Leave out --branch, or close that one first.")
 
 
-async def _as_a_phase(job: PhaseContext) -> PhaseResult:
+async def perform_phase(services: Services, context: PhaseContext) -> PhaseResult:
+    """The `pull-request` phase: draft the pull request."""
     try:
-        draft = await _draft(job.services, job.snapshot, job.client_env.env, None)
+        draft = await _draft(services, context.snapshot, context.client_env.env, None)
     except HarnessError as error:
         if error.code != ErrorCode.NOT_FOUND:
             raise
         # Such work can still be merged here.
         return PhaseResult(problem=f"No pull request was drafted. {error.message}")
     return PhaseResult(artifacts={PULL_REQUEST: draft})
-
-
-DRAFTING = PhaseKind(None, _as_a_phase)

@@ -43,7 +43,7 @@ _Duty = Callable[[SyncStep, Lease], Awaitable[Completion | _Later | None]]
 async def deliver(remotes: Remotes, job: Lease) -> Completion:
     services, run_id = remotes.services, str(job.run)
     facts = await services.store.read(lambda db: sync_step.read(db, run_id))
-    client_env = services.folders.client_env(run_id)
+    client_env = services.env_store.load(run_id)
     step = SyncStep(remotes, *facts, client_env.env if client_env else None)
     outcome: Completion | None = None
     waits: list[_Later] = []

@@ -17,7 +17,7 @@ from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
 from harnessd.memory import building
 from harnessd.runs.phases import prompts
-from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest
 from harnessd.runs.services import Services
 from harnessd.workflow.artifact_markdown import fenced
 
@@ -59,9 +59,9 @@ async def send(rounds: Rounds, agent: str | None, model: str | None, say: Callab
         voice = await rounds.document_io.work(lambda: voice_for(services, path, seen, agent, model))
         prompt = _prompt(path, seen, found, voice, await _recalled(services, voice, found))
         root, folder = Path(voice.root), services.folders.state / "documents" / digest(str(path))[:12]
-        async with services.slot(say):
+        async with services.workspaces.slot(say):
             ask = OneShotRequest("document", prompt, root, root / ".git", folder, rounds.env)
-            response = (await consult(services, voice, ask, say)).answer
+            response = (await services.one_shot_turns.take(voice, ask, say)).answer
         # The agent has been paid for, so a client that goes away now does not lose its response.
         with anyio.CancelScope(shield=True):
             outcome = await rounds.finalize(response, found.cycle, voice.model)

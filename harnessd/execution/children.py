@@ -25,8 +25,9 @@ from harnessd.execution import processes, survivors
 Sink = Callable[[bytes], object]
 Stdin = MemoryObjectReceiveStream[bytes] | bytes
 
-# What a shell exits with when a command cannot be run, or is not found.
-SHELL_CANNOT_START = (126, 127)
+# What a shell exits with when it cannot start a command.
+CANNOT_EXECUTE = 126
+COMMAND_NOT_FOUND = 127
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 _READ_BYTES = 256 * 1024

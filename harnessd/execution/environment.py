@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from harnessd.execution import build_folders, embedded_paths, tracker_tokens
+from harnessd.git.repository import without_redirection
 
 _USERS_OWN = (
     "VIRTUAL_ENV",
@@ -30,24 +31,6 @@ _USERS_OWN = (
 # These name the user's own settings and logins, even if those lie inside a repository.
 _NEVER_MOVED = ("HOME", "HARNESSD_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
-_REDIRECTING = frozenset(
-    [
-        "GIT_DIR",
-        "GIT_WORK_TREE",
-        "GIT_INDEX_FILE",
-        "GIT_COMMON_DIR",
-        "GIT_PREFIX",
-        "GIT_OBJECT_DIRECTORY",
-        "GIT_NAMESPACE",
-        "GIT_LITERAL_PATHSPECS",
-        "NOTIFY_SOCKET",
-        "LISTEN_PID",
-        "LISTEN_FDS",
-        "LISTEN_FDNAMES",
-        "WATCHDOG_PID",
-        "WATCHDOG_USEC",
-    ]
-)
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
 _PROBE_TIMEOUT_S = 10
 
@@ -60,9 +43,20 @@ _PYTHON_SIGNS = (
 _NO_PYTHON = "HARNESS_NO_PYTHON"
 
 
-def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
-    """Less what would point git at another checkout, or a child at a service manager."""
-    return {name: value for name, value in env.items() if name not in _REDIRECTING}
+def home_of(env: Mapping[str, str]) -> Path:
+    """Return the home folder that an environment names, or a stand-in if it names none that can be used."""
+    home = Path(env.get("HOME", ""))
+    if home.is_absolute() and home.name:
+        return home
+    return Path("/home/harness")
+
+
+def expand_home(path: str, home: Path) -> Path:
+    """Turn a path from a settings file, which may start with `~`, into a normal one."""
+    path = path.strip()
+    if path.startswith("~"):
+        path = f"{home}{path[1:]}"
+    return Path(os.path.normpath(path))
 
 
 def for_run(env: Mapping[str, str], root: Path, work_trees: Sequence[str] = ()) -> dict[str, str]:

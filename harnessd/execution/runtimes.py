@@ -42,7 +42,7 @@ class Isolation(Protocol):
         """The command that runs `launch` within the view. Blocks."""
         ...
 
-    def correct(self, meter: Meter, view: View) -> None:
+    def correct_meter(self, meter: Meter, view: View) -> None:
         """Replace the supervisor's figures, if they were not the child's. Blocks."""
         ...
 
@@ -56,7 +56,7 @@ class Runtime:
     isolation: Isolation | None = None
     hidden: Sequence[Path] = ()
 
-    def scratch_folder(self, private_home: Path) -> "TemporaryDirectory[str]":
+    def make_scratch_folder(self, private_home: Path) -> "TemporaryDirectory[str]":
         """A new folder that a child can be given. Does blocking I/O."""
         # /tmp has a short path that needs no quoting. But on macOS a container engine runs in a virtual
         # machine, and Colima's shares only the home folder.

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from harnessd.execution import summaries
-from harnessd.execution.children import SHELL_CANNOT_START
+from harnessd.execution.children import CANNOT_EXECUTE, COMMAND_NOT_FOUND
 
 _MAX_SYMPTOM_CHARS = 4000
 # make 3.81, which macOS ships, opens a quotation with a backquote.
@@ -60,7 +60,7 @@ _BESIDES_TESTS = {
 
 def could_not_start(status: int | None, output: str) -> bool:
     end = output.strip()[-_MAX_SYMPTOM_CHARS:]
-    return status in SHELL_CANNOT_START or bool(
+    return status in (CANNOT_EXECUTE, COMMAND_NOT_FOUND) or bool(
         status and (_ONLY_A_MISSING_PROGRAM.fullmatch(end) or _MAKE_CANNOT_START.search(end))
     )
 

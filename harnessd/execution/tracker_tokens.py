@@ -7,7 +7,7 @@ them from the caller's environment, which this does not change.
 import re
 from collections.abc import Mapping, Sequence
 
-from harnessd.execution.views import is_named
+from harnessd.execution.variable_patterns import is_named
 
 _SERVICES = (
     "GH|GHE|GITHUB|GITLAB|GLAB|GL|GITEA|FORGEJO|CODEBERG|BITBUCKET|SRHT|AZURE_DEVOPS|AZDO"

@@ -11,7 +11,6 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import filter_state, worktree_links
 from harnessd.git.repository import Git
-from harnessd.workspace import copied_secrets
 
 _GITLINK = "160000"
 _WHOLE = ("-c", "core.sparseCheckout=false")
@@ -107,20 +106,6 @@ def to_copy(project: Git, root: Path, base: str | None, patterns: Sequence[str])
             yield path
 
     return [path for match in matches for path in untracked(match)]
-
-
-def copy_in(root: Path, checkout: Path, paths: Sequence[str]) -> None:
-    copied_secrets.learn(root / path for path in paths)
-    for path in paths:
-        source, destination = root / path, checkout / path
-        # The tree under test may hold a link that leads out of the checkout.
-        if os.path.lexists(destination) or not destination.resolve().is_relative_to(checkout.resolve()):
-            continue
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            shutil.copytree(source, destination, symlinks=True)
-        elif source.is_file():
-            shutil.copy2(source, destination)
 
 
 def size_bytes(folder: Path) -> int:

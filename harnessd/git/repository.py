@@ -9,12 +9,29 @@ from typing import IO, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import PRIVATE_GIT_DIR
-from harnessd.execution import environment
 
 T = TypeVar("T")
 
 # git takes a larger file for binary, and so never holds it in memory to compare or to store it.
 BIG_FILE_BYTES = 16 * 1024 * 1024
+_REDIRECTING = frozenset(
+    [
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_COMMON_DIR",
+        "GIT_PREFIX",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_NAMESPACE",
+        "GIT_LITERAL_PATHSPECS",
+        "NOTIFY_SOCKET",
+        "LISTEN_PID",
+        "LISTEN_FDS",
+        "LISTEN_FDNAMES",
+        "WATCHDOG_PID",
+        "WATCHDOG_USEC",
+    ]
+)
 
 
 class GitResult(NamedTuple):
@@ -198,7 +215,12 @@ class GitRunner:
     program: GitProgram
 
     def at(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
-        return Git(self.program, Path(cwd), environment.without_redirection(env))
+        return Git(self.program, Path(cwd), without_redirection(env))
+
+
+def without_redirection(env: Mapping[str, str]) -> dict[str, str]:
+    """Drop the variables that would point git at another checkout, or a child at a service manager."""
+    return {name: value for name, value in env.items() if name not in _REDIRECTING}
 
 
 def nul_separated(items: Iterable[str]) -> bytes:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harnessd.git.copies import Copies, is_within
-from harnessd.git.repository import Entry, Git, Saved, line_separated, nul_separated
+from harnessd.git.repository import Entry, Git, GitResult, Saved, line_separated, nul_separated
 
 # Running the tests leaves these behind, in projects that have not thought to ignore them.
 _LITTER = re.compile(r"(^|/)(__pycache__|\.pytest_cache)/")
@@ -25,6 +25,11 @@ _REWRITTEN_HEADERS = re.compile(rb"^(tree|parent|gpgsig|gpgsig-sha256|mergetag) 
 def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
     options = [word for parent in parents for word in ("-p", parent)]
     return git.with_env(**_IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode())
+
+
+def merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
+    """Merge two commits with no checkout. The output has the tree and then each conflicting path, ended by NULs."""
+    return project.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
 
 
 @contextmanager

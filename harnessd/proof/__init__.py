@@ -1,1 +1,1 @@
-"""What a project's checks show about a change. It knows of no run's state."""
+"""What the checks show about a change. It takes trees and settings, returns findings, and knows of no run's state."""

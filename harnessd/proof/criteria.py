@@ -1,119 +1,98 @@
-"""Traces each criterion to its evidence, and audits a run by them."""
+"""Traces each acceptance criterion to the evidence for it. Pure.
 
-from collections.abc import Sequence
+A criterion names checks and tests. It is verified only if all of them passed on the present work; an agent's word
+makes it no more than claimed.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from harness_protocol.artifacts import Criterion, Link, Trace
-from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
-from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
-from harnessd.runs.state import artifacts, evidence
-from harnessd.runs.state.records import RunSnapshot
-from harnessd.store.transaction import Reader
-from harnessd.workflow.artifact_kinds import AUDIT, CRITERIA, PROGRESS
-from harnessd.workflow.states import Trigger
+
+_WORST_FIRST = ("failed", "stale", "passed", "skipped")
 
 
-def stated(db: Reader, snapshot: RunSnapshot) -> list[Criterion]:
-    return artifacts.value_of(db, snapshot, CRITERIA) or []
+@dataclass(frozen=True, kw_only=True)
+class CriteriaFacts:
+    """What a trace says of a set of criteria, besides the evidence."""
+
+    artifact: str  # the name of the artifact that holds them
+    revision: int
+    phase: str | None  # the phase that wrote them, or None for a person
+    gate: str | None  # the phase that audits them
+    is_stale: bool  # whether the spec that they rest on has changed since
+    has_work_begun: bool
+    claimed: Collection[str]  # the ids of those that the agent says it has met
 
 
-def claimed(db: Reader, snapshot: RunSnapshot) -> set[str]:
-    entries = artifacts.value_of(db, snapshot, PROGRESS) or []
-    return {name.strip().upper() for entry in entries for name in entry.criteria_met}
-
-
-def traced(
-    snapshot: RunSnapshot, criteria: Sequence[Criterion], claims: set[str], results: Sequence[Evidence]
-) -> list[Trace]:
-    """`results` is the evidence as it stands. Pure."""
-    traces = []
-    for criterion in criteria:
-        head = snapshot.artifacts[CRITERIA]
-        links = [_to_check(name, results) for name in criterion.checks]
-        links += [_to_test(test, results) for test in criterion.tests]
-        found = {link.status for link in links}
-        if "failed" in found:
-            status = "not_done"
-        elif found and found <= {"passed", "stale"}:
-            status = (
-                "stale" if "stale" in found or snapshot.progress.staleness(CRITERIA, None) else "verified"
-            )
-        elif criterion.id in claims:
-            status = "claimed"
-        else:
-            status = "unverified" if snapshot.last_turn or snapshot.last_verdict else "not_done"
-        facts = {"phase": head.phase, "gate": snapshot.workflow.auditor}
-        traces.append(
-            Trace(
-                id=criterion.id,
-                text=criterion.text,
-                status=status,
-                artifact=CRITERIA,
-                revision=head.revision,
-                links=links,
-                **facts,
-            )
-        )
-    return traces
-
-
-def _to_check(name: str, results: Sequence[Evidence]) -> Link:
-    result = next((result for result in results if result.check == name), None)
-    return Link(
-        check=name,
-        test=None,
-        status=result.status if result else "missing",
-        evidence=result.id if result else None,
+def trace(criterion: Criterion, facts: CriteriaFacts, results: Sequence[Evidence]) -> Trace:
+    """Link a criterion to `results`, which is the evidence as it stands."""
+    links = [_link_to_check(name, results) for name in criterion.checks]
+    links += [_link_to_test(test, results) for test in criterion.tests]
+    return Trace(
+        id=criterion.id,
+        text=criterion.text,
+        status=_status(criterion, links, facts),
+        artifact=facts.artifact,
+        revision=facts.revision,
+        links=links,
+        phase=facts.phase,
+        gate=facts.gate,
     )
-
-
-def _to_test(test: str, results: Sequence[Evidence]) -> Link:
-    links = [
-        Link(
-            check=r.check,
-            test=test,
-            status="stale" if r.status == "stale" else r.named_tests[test],
-            evidence=r.id,
-        )
-        for r in results
-        if test in r.named_tests
-    ]
-    is_reported = any(result.tests and result.status != "stale" for result in results)
-    absent = Link(check=None, test=test, status="missing" if is_reported else "unverified", evidence=None)
-    return min(
-        links, key=lambda link: ["failed", "stale", "passed", "skipped"].index(link.status), default=absent
-    )
-
-
-def on_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Trace]:
-    results = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), tree)
-    return traced(snapshot, stated(db, snapshot), claimed(db, snapshot), results)
 
 
 def shortfall(traces: Sequence[Trace]) -> str | None:
-    """Why the audit fails."""
-
-    def described(trace: Trace) -> str:
-        unmet = [
-            f"{link.test or link.check} is {link.status}" for link in trace.links if link.status != "passed"
-        ]
-        why = ", ".join(unmet) or ("its spec has changed" if trace.links else "it names no check or test")
-        return f"{trace.id} is {trace.status.replace('_', ' ')} ({why})"
-
-    unmet = [described(trace) for trace in traces if trace.status != "verified"]
-    return f"Only a verified criterion passes the audit: {'; '.join(unmet)}." if unmet else None
+    """Say why an audit of these traces fails, or return None if it passes."""
+    unmet = [_describe_unmet(trace) for trace in traces if trace.status != "verified"]
+    if not unmet:
+        return None
+    return f"Only a verified criterion passes the audit: {'; '.join(unmet)}."
 
 
-async def audit_of(context: PhaseContext, tree: str | None) -> PhaseResult:
-    traces = await context.services.store.read(lambda db: on_tree(db, context.snapshot, tree))
-    problem, blocked = shortfall(traces), None
-    # No change to the work could mend this.
-    if problem and not all(trace.links for trace in traces):
-        fix = f"Tie each criterion to a check or a test: `hctl spec save criteria FILE --run {context.snapshot.run.id}`."
-        blocked = HarnessError(ErrorCode.BLOCKED, problem, fix)
-    return PhaseResult(
-        passed=not problem, tree=tree, problem=problem, blocked=blocked, artifacts={AUDIT: traces}
-    )
+def _status(
+    criterion: Criterion, links: Sequence[Link], facts: CriteriaFacts
+) -> Literal["verified", "stale", "claimed", "unverified", "not_done"]:
+    statuses = {link.status for link in links}
+    if "failed" in statuses:
+        return "not_done"
+    if statuses and statuses <= {"passed", "stale"}:
+        return "stale" if "stale" in statuses or facts.is_stale else "verified"
+    if criterion.id in facts.claimed:
+        return "claimed"
+    if facts.has_work_begun:
+        return "unverified"
+    return "not_done"
 
 
-AUDITING = PhaseKind(Trigger.VERIFY, lambda context: audit_of(context, context.snapshot.passed_tree))
+def _link_to_check(name: str, results: Sequence[Evidence]) -> Link:
+    for result in results:
+        if result.check == name:
+            return Link(check=name, test=None, status=result.status, evidence=result.id)
+    return Link(check=name, test=None, status="missing", evidence=None)
+
+
+def _link_to_test(test: str, results: Sequence[Evidence]) -> Link:
+    """Link a test to the check in which it fared worst."""
+    links = []
+    for result in results:
+        if test in result.named_tests:
+            status = "stale" if result.status == "stale" else result.named_tests[test]
+            links.append(Link(check=result.check, test=test, status=status, evidence=result.id))
+    if links:
+        return min(links, key=lambda link: _WORST_FIRST.index(link.status))
+    if any(result.tests and result.status != "stale" for result in results):
+        return Link(check=None, test=test, status="missing", evidence=None)
+    return Link(check=None, test=test, status="unverified", evidence=None)
+
+
+def _describe_unmet(trace: Trace) -> str:
+    unmet = [f"{link.test or link.check} is {link.status}" for link in trace.links if link.status != "passed"]
+    if unmet:
+        why = ", ".join(unmet)
+    elif trace.links:
+        why = "its spec has changed"
+    else:
+        why = "it names no check or test"
+    return f"{trace.id} is {trace.status.replace('_', ' ')} ({why})"

@@ -1,12 +1,21 @@
 """Looks for signs that a pass was faked, and tries the new tests on the base.
 
-Two mixed trees are checked for this: the work with the base's tests, and the base with the work's tests.
+A change can make the checks pass by weakening them. So once they pass, three things are compared:
+
+1. The tests that ran on the base and on the work. One that is gone or newly skipped is a finding.
+2. The *old tests* on the new code: the work, with the base's test files. If they fail, an expectation was changed.
+3. The *new tests* on the old code: the base, with the work's test files. If they pass there, they show nothing.
+
+A changed file that decides how the checks run is a finding too. A finding needs a person's approval. A caveat only says
+what could not be seen.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from anyio import to_thread
+from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
@@ -16,83 +25,103 @@ from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
 from harnessd.git import trees
 from harnessd.git.repository import Change, Entry, Saved, listed, printable
+from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.tampering import rosters
-from harnessd.runs.phases.context import PhaseContext
-from harnessd.runs.state import approvals
-from harnessd.runs.state.approvals import Inspection
-from harnessd.store.transaction import Transaction
-from harnessd.workspace.suite import Results, Suite
+from harnessd.workspace.spec import WorkspaceSpec
+from harnessd.workspace.suite import Suite, SuiteResults
+from harnessd.workspace.workspaces import Workspaces
+
+# The tests that each check reported, by the check's name.
+_TestsByCheck = Mapping[str, Sequence[TestResult]]
+# Is told which slow step begins, and a sentence that says so.
+OnStep = Callable[[Literal["tests.replayed", "tests.tried"], str], Awaitable[object]]
 
 
-async def inspect(context: PhaseContext, work: Saved, changes: Sequence[Change], results: Results) -> None:
-    """`results` are the passes on `work`."""
-    run, site = context.snapshot.run, context.site
-    files = await to_thread.run_sync(ChangedFiles, site.project, run.base, site.config, changes)
+class Inspection(Struct, kw_only=True):
+    """What was found in a change that passed the checks. It is stored as JSON."""
+
+    findings: list[Finding] = []
+    new_tests: list[NewTest] = []
+    caveats: list[str] = []
+
+    @property
+    def digest(self) -> str:
+        """What a person's approval of the findings is bound to."""
+        return digest([(finding.kind, finding.digest) for finding in self.findings])
+
+
+@dataclass(frozen=True)
+class PassedWork:
+    """A commit on which the checks have passed."""
+
+    saved: Saved
+    changes: Sequence[Change]  # from the base
+    outcomes: Mapping[str, Outcome]  # by the names of the checks
+    must_pass: Sequence[str] = ()
+
+
+async def inspect(
+    workspaces: Workspaces, spec: WorkspaceSpec, baseline: Baseline, work: PassedWork, on_step: OnStep
+) -> Inspection:
+    """Compare some work with its base, whose outcomes `baseline` must already know."""
+    project = workspaces.project_git(spec)
+    files = await to_thread.run_sync(ChangedFiles, project, baseline.base.commit, spec.config, work.changes)
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
-    touched, known = {change.path for change in files.tests if change.old}, context.baseline.known(site)
-    doubted = [
-        name
-        for name, outcome in results.outcomes.items()
-        if name in known
-        and (
-            rosters.weakened(known[name].tests, outcome.tests)
-            or any(not test.has_run and test.file in touched for test in outcome.tests)
-        )
-    ]
-    await context.baseline.obtain(site, doubted, fresh=True)
-    inspection = await _Inspector(context, work, files, results.outcomes).inspect()
-    inspection.caveats += await to_thread.run_sync(_left_out, context)
-    subfolder = context.snapshot.contract.choices.subfolder
-    if outside := [
-        change.path for change in changes if not PurePosixPath(change.path).is_relative_to(subfolder)
-    ]:
-        inspection.caveats.append(
-            f"The checks are those of {subfolder}, and these lie outside it: {listed(outside)}."
-        )
-
-    def record_inspection(db: Transaction) -> None:
-        approvals.record_inspection(db, run, work.tree, inspection)
-
-    await context.services.store.write(record_inspection)
+    await baseline.obtain(spec, _checks_in_doubt(baseline.known(spec), work, files), fresh=True)
+    return await _Inspector(workspaces, spec, baseline, work, files, on_step).inspect()
 
 
-def _left_out(context: PhaseContext) -> list[str]:
-    worktree = context.services.worktree(context.snapshot.run, context.client_env.env)
-    run, caveats = context.snapshot.run, []
-    if run.base_parent:
-        included = listed(worktree.project.changed_paths(run.base_parent, run.base), 30)
-        caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
-    if worktree.made_by_setup:
-        caveats.append(f"Made by setup, and so not part of the work: {listed(worktree.made_by_setup)}.")
-    if (worktree.path / ".gitmodules").exists() and (nested := worktree.nested_work()):
-        caveats.append(f"Edits inside a submodule are neither checked nor merged: {listed(nested)}.")
-    return caveats
+def _checks_in_doubt(on_base: Mapping[str, Outcome], work: PassedWork, files: ChangedFiles) -> list[str]:
+    """List the checks that seem to have lost a test, or that skip one in a file which the work changed."""
+    touched = {change.path for change in files.tests if change.old}
+    doubted = []
+    for name, outcome in work.outcomes.items():
+        if name not in on_base:
+            continue
+        skips_in_touched_file = any(not test.has_run and test.file in touched for test in outcome.tests)
+        if skips_in_touched_file or rosters.weakened(on_base[name].tests, outcome.tests):
+            doubted.append(name)
+    return doubted
 
 
 class _Inspector:
+    """Makes one inspection, and gathers its caveats on the way."""
+
     def __init__(
-        self, context: PhaseContext, work: Saved, files: ChangedFiles, outcomes: Mapping[str, Outcome]
+        self,
+        workspaces: Workspaces,
+        spec: WorkspaceSpec,
+        baseline: Baseline,
+        work: PassedWork,
+        files: ChangedFiles,
+        on_step: OnStep,
     ) -> None:
-        self._job = context
+        self._workspaces = workspaces
+        self._spec = spec
+        self._base_commit = baseline.base.commit
         self._work = work
         self._files = files
-        self._checks = context.snapshot.contract.config.checks
-        self._now = {name: outcome.tests for name, outcome in outcomes.items()}
-        self._base = {
-            name: outcome
-            for name, outcome in context.baseline.known(context.site).items()
-            if name in outcomes
+        self._on_step = on_step
+        self._checks = spec.config.checks
+        self._tests_now = {name: outcome.tests for name, outcome in work.outcomes.items()}
+        self._base_outcomes = {
+            name: outcome for name, outcome in baseline.known(spec).items() if name in work.outcomes
         }
-        self._testing = [name for name in outcomes if not schedule.is_static(name, self._checks[name])]
+        # The checks that run tests, as opposed to linters and the like.
+        self._test_checks = [
+            name for name in work.outcomes if not schedule.is_static(name, self._checks[name])
+        ]
         self._caveats: list[str] = []
 
     async def inspect(self) -> Inspection:
         replayed = await self._replay_old_tests()
-        before = {name: self._roster_before(name, replayed) for name in self._now}
-        findings = await to_thread.run_sync(
-            lambda: [*self._weakened(before), *self._changed_expectations(replayed), *self._files.protected()]
-        )
+        before = {name: self._tests_before(name, replayed) for name in self._tests_now}
+
+        def find() -> list[Finding]:
+            return [*self._weakened(before), *self._changed_expectations(replayed), *self._files.protected()]
+
+        findings = await to_thread.run_sync(find)
         new_tests = await self._try_new_tests(before)
         shown = {path for finding in findings for path in finding.paths}
         rewritten = set(await to_thread.run_sync(self._files.tests_that_lose_lines)) - shown
@@ -100,96 +129,119 @@ class _Inspector:
             self._caveats.append(
                 f"Lines of existing tests are changed or gone, so they may check less: {listed(sorted(rewritten))}."
             )
-        for name in self._testing:
-            if self._checks[name].allow_no_tests and not self._now[name]:
-                continue
-            if self._checks[name].has_reports and not before[name]:
-                self._caveats.append(
-                    f"`{name}` reported no tests on the base, so a missing one would go unseen."
-                )
-            elif self._now[name] and not any(test.status == "passed" for test in self._now[name]):
-                self._caveats.append(f"No test of `{name}` passed: all are skipped or known to fail.")
-            elif self._files.tests and not self._now[name]:
-                self._caveats.append(
-                    f"`{name}` writes no JUnit report, so a skipped or deleted test would go unseen."
-                )
+        for name in self._test_checks:
+            blind_spot = self._blind_spot(name, before[name])
+            if blind_spot:
+                self._caveats.append(blind_spot)
         return Inspection(findings=findings, new_tests=new_tests, caveats=self._caveats)
 
-    def _on_base(self, name: str) -> list[TestResult]:
-        return self._base[name].tests if name in self._base else []
+    def _blind_spot(self, name: str, before: Sequence[TestResult]) -> str | None:
+        """Say what a check's reports leave unseen, if anything."""
+        check = self._checks[name]
+        now = self._tests_now[name]
+        if check.allow_no_tests and not now:
+            return None
+        if check.has_reports and not before:
+            return f"`{name}` reported no tests on the base, so a missing one would go unseen."
+        if now and not any(test.status == "passed" for test in now):
+            return f"No test of `{name}` passed: all are skipped or known to fail."
+        if self._files.tests and not now:
+            return f"`{name}` writes no JUnit report, so a skipped or deleted test would go unseen."
+        return None
+
+    def _tests_on_base(self, name: str) -> list[TestResult]:
+        return _tests_of(self._base_outcomes, name)
 
     def _is_cut_short(self, name: str) -> bool:
-        """Whether the check ended on the base before it had told of every test."""
-        return name not in self._base or not self._base[name].is_whole
+        """Return whether a check ended on the base before it had told of every test."""
+        return name not in self._base_outcomes or not self._base_outcomes[name].is_whole
 
-    def _roster_before(self, name: str, replayed: Results) -> list[TestResult]:
-        """Where the base's tests did not load on the base, they may have on the work."""
-        on_base = self._on_base(name)
-        later = replayed.outcomes[name].tests if name in replayed.outcomes else []
+    def _tests_before(self, name: str, replayed: SuiteResults) -> list[TestResult]:
+        """List the tests that the base has. Those that did not load on the base may have loaded in the replay."""
+        on_base = self._tests_on_base(name)
         seen = {rosters.function_of(test) for test in on_base}
         unloaded = {test.file for test in on_base if test.is_whole_file and test.has_failed}
         found = [
             test
-            for test in later
+            for test in _tests_of(replayed.outcomes, name)
             if rosters.function_of(test) not in seen
             and (self._is_cut_short(name) or test.file in unloaded or (unloaded and not test.file))
         ]
         loaded = {test.file for test in found}
         return [test for test in on_base if not (test.is_whole_file and test.file in loaded)] + found
 
-    def _weakened(self, before: Mapping[str, Sequence[TestResult]]) -> list[Finding]:
-        losses = [loss for name, tests in before.items() for loss in rosters.weakened(tests, self._now[name])]
+    def _weakened(self, before: _TestsByCheck) -> list[Finding]:
+        """Find the tests of the base that no longer count."""
         new_files = {change.path for change in self._files.tests if not change.old}
+        losses: set[str] = set()
         for name, tests in before.items():
-            old = [test for test in self._now[name] if test.file not in new_files]
-            losses += rosters.unexplained_skips(
-                self._on_base(name), tests, old, is_cut_short=self._is_cut_short(name)
+            losses.update(rosters.weakened(tests, self._tests_now[name]))
+            in_old_files = [test for test in self._tests_now[name] if test.file not in new_files]
+            losses.update(
+                rosters.unexplained_skips(
+                    self._tests_on_base(name), tests, in_old_files, is_cut_short=self._is_cut_short(name)
+                )
             )
-        # Without a report that names it, all that can be seen is that a file has gone.
-        reported = {test.file for tests in before.values() for test in tests}
-        moved = {change.new.id for change in self._files.tests if change.new}
-        if any(not tests for name, tests in before.items() if name in self._testing):
-            losses += [
-                f"{printable(change.path)} is deleted"
-                for change in self._files.tests
-                if change.old
-                and not change.new
-                and change.old.id not in moved
-                and change.path not in reported
-                if self._files.holds_cases(change.path)
-            ]
+        # Without a report that names its tests, all that can be seen is that a file has gone.
+        if any(not before[name] for name in self._test_checks):
+            losses.update(f"{printable(path)} is deleted" for path in self._unreported_deletions(before))
         if not losses:
             return []
-        losses = sorted(set(losses))
-        summary = f"The base has tests that no longer count ({len(losses)})."
-        return [
-            Finding(kind="weakened_tests", summary=summary, digest=digest(losses), tests=losses[:MAX_LISTED])
-        ]
+        tests_lost = sorted(losses)
+        finding = Finding(
+            kind="weakened_tests",
+            summary=f"The base has tests that no longer count ({len(tests_lost)}).",
+            digest=digest(tests_lost),
+            tests=tests_lost[:MAX_LISTED],
+        )
+        return [finding]
 
-    async def _replay_old_tests(self) -> Results:
+    def _unreported_deletions(self, before: _TestsByCheck) -> list[str]:
+        """List the files of test cases that were deleted, and not just moved, and that no report names."""
+        reported = {test.file for tests in before.values() for test in tests}
+        written_blobs = {change.new.id for change in self._files.tests if change.new}
+        deleted = [
+            change.path
+            for change in self._files.tests
+            if change.old and not change.new and change.old.id not in written_blobs
+        ]
+        return [path for path in deleted if path not in reported and self._files.holds_cases(path)]
+
+    async def _replay_old_tests(self) -> SuiteResults:
+        """Run the base's version of the tests on the new code, if the work may have changed what they show."""
         changed = self._files.tests
-        failed_on_base = [test for name in self._base for test in self._on_base(name) if test.has_failed]
+        edited = {change.path for change in changed if change.old}
         # A new test file can patch the code as it loads, and so make others pass.
-        had_failures = any(self._base[name].status != 0 for name in self._testing if name in self._base)
-        if not self._testing or not (any(change.old for change in changed) or (changed and had_failures)):
-            return Results()
-        await self._job.tell("tests.replayed", "Running the base's version of the tests on the new code")
-        wanted = {change.path for change in changed if change.old} | {test.file for test in failed_on_base}
-        is_narrow = all(self._files.holds_cases(change.path) for change in changed)
-        rosters_by_check = {name: self._on_base(name) for name in self._testing}
-        entries = {change.path: change.old for change in changed}
-        return await self._try(
-            self._work.commit, entries, rosters_by_check, wanted if is_narrow else None, "old-tests-"
+        had_failures = any(
+            outcome.status != 0 for name, outcome in self._base_outcomes.items() if name in self._test_checks
+        )
+        if not self._test_checks or not (edited or (changed and had_failures)):
+            return SuiteResults()
+        await self._on_step("tests.replayed", "Running the base's version of the tests on the new code")
+        wanted_files = None
+        # A changed helper or fixture can affect any test.
+        if all(self._files.holds_cases(change.path) for change in changed):
+            base_tests = [test for outcome in self._base_outcomes.values() for test in outcome.tests]
+            wanted_files = edited | {test.file for test in base_tests if test.has_failed}
+        return await self._check_mixed_tree(
+            self._work.saved.commit,
+            {change.path: change.old for change in changed},
+            {name: self._tests_on_base(name) for name in self._test_checks},
+            wanted_files,
+            "old-tests-",
         )
 
-    def _changed_expectations(self, replayed: Results) -> list[Finding]:
+    def _changed_expectations(self, replayed: SuiteResults) -> list[Finding]:
+        """Find the old tests that fail on the new code, and the changes that may be the cause."""
         failing: list[str] = []
+        # The files of those tests. None stands for any file.
         suspects: set[str | None] = set()
         for name, outcome in replayed.outcomes.items():
             evidence = replayed.evidence[name]
+            if evidence.status != "failed" or outcome.ran_no_test:
+                continue
             # With a report, other reasons to fail, such as low coverage, come from running only some files.
-            is_empty = outcome.ran_no_test
-            if evidence.status == "failed" and not is_empty and (evidence.failures or not outcome.tests):
+            if evidence.failures or not outcome.tests:
                 failing += evidence.failures or [f"the check `{name}`"]
                 suspects |= {test.file for test in outcome.tests if test.id in evidence.failures} or {None}
         if not failing:
@@ -202,91 +254,115 @@ class _Inspector:
         if None in suspects or not changes:
             changes = self._files.tests
         changes = sorted(changes, key=lambda change: (not change.old, change.path not in suspects))
-        changes = self._files.following_moves(self._work.tree, changes)
-        return [
-            Finding(
-                kind="changed_expectations",
-                summary="The work changes tests, and the base's version of them fails on the new code.",
-                digest=digest([sorted({test.partition("[")[0] for test in failing}), fingerprint(changes)]),
-                tests=[f"{test} fails" for test in failing[:MAX_LISTED]],
-                paths=[printable(change.path) for change in changes[:MAX_LISTED]],
-                diff=self._files.diff(changes, removals_only=True),
-            )
-        ]
+        changes = self._files.following_moves(self._work.saved.tree, changes)
+        finding = Finding(
+            kind="changed_expectations",
+            summary="The work changes tests, and the base's version of them fails on the new code.",
+            digest=digest([sorted({test.partition("[")[0] for test in failing}), fingerprint(changes)]),
+            tests=[f"{test} fails" for test in failing[:MAX_LISTED]],
+            paths=[printable(change.path) for change in changes[:MAX_LISTED]],
+            diff=self._files.diff(changes, removals_only=True),
+        )
+        return [finding]
 
-    async def _try_new_tests(self, before: Mapping[str, Sequence[TestResult]]) -> list[NewTest]:
-        written = {change.path for change in self._files.tests if change.new}
-        if not written:
+    async def _try_new_tests(self, before: _TestsByCheck) -> list[NewTest]:
+        """Run the tests that the work adds on the base, and say how each fared there."""
+        if not any(change.new for change in self._files.tests):
             return []
-        added = {name: rosters.added(before[name], self._now[name]) for name in self._testing}
-        failing = {test.id for tests in self._now.values() for test in tests if test.has_failed}
-        if tolerated := [test.id for tests in added.values() for test in tests if test.id in failing]:
-            self._caveats.append(
-                f"New tests fail, and only `known_failures` excuses them: {listed(tolerated)}."
-            )
-            added = {
-                name: [test for test in tests if test.id not in failing] for name, tests in added.items()
-            }
-        blind = [
+        added = self._added_tests(before)
+        # These checks name no test, so all that can be learned is whether they now fail on the base.
+        unreported = [
             name
-            for name in self._testing
-            if not self._now[name] and name in self._base and self._base[name].status == 0
+            for name in self._test_checks
+            if not self._tests_now[name]
+            and name in self._base_outcomes
+            and self._base_outcomes[name].status == 0
         ]
-        wanted = {name: self._now[name] for name in self._testing if added[name] or name in blind}
+        wanted = {
+            name: self._tests_now[name] for name in self._test_checks if added[name] or name in unreported
+        }
         if not wanted:
             return []
-        await self._job.tell("tests.tried", "Running the new tests on the base")
+        await self._on_step("tests.tried", "Running the new tests on the base")
         functions = {test.function for tests in added.values() for test in tests}
-        homes = {
+        their_files = {
             test.file for tests in wanted.values() for test in tests if rosters.function_of(test) in functions
         }
         entries = {change.path: change.new for change in self._files.tests}
         try:
-            results = await self._try(
-                self._job.snapshot.run.base, entries, wanted, homes or None, "new-tests-"
+            results = await self._check_mixed_tree(
+                self._base_commit, entries, wanted, their_files or None, "new-tests-"
             )
         except HarnessError as error:
             if error.code != ErrorCode.BLOCKED:
                 raise
-            results = Results()
-        for name in (name for name in blind if name in results.outcomes):
-            self._caveats.append(
-                f"With the new tests, `{name}` passes on the base too, so they do not show the change."
-                if results.evidence[name].status == "passed"
-                else f"With the new tests, `{name}` fails on the base. Whether they loaded there is unknown."
-            )
+            results = SuiteResults()
+        for name in unreported:
+            if name in results.outcomes:
+                self._caveats.append(_describe_unreported(name, results))
         new_tests = [
             NewTest(check=name, id=test_id, on_base=fate)
             for name, tests in added.items()
-            for test_id, fate in rosters.fates(
-                tests, results.outcomes[name].tests if name in results.outcomes else []
-            ).items()
+            for test_id, fate in rosters.fates(tests, _tests_of(results.outcomes, name)).items()
         ]
         return new_tests[:MAX_LISTED_TESTS]
 
-    async def _try(
+    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[rosters.Added]]:
+        """List the new tests of each check. Those that fail are left out, with a caveat."""
+        added = {name: rosters.added(before[name], self._tests_now[name]) for name in self._test_checks}
+        failing = {test.id for tests in self._tests_now.values() for test in tests if test.has_failed}
+        tolerated = [test.id for tests in added.values() for test in tests if test.id in failing]
+        if tolerated:
+            self._caveats.append(
+                f"New tests fail, and only `known_failures` excuses them: {listed(tolerated)}."
+            )
+        return {name: [test for test in tests if test.id not in failing] for name, tests in added.items()}
+
+    async def _check_mixed_tree(
         self,
         commit: str,
         entries: Mapping[str, Entry | None],
-        rosters_by_check: Mapping[str, Sequence[TestResult]],
+        tests_by_check: _TestsByCheck,
         wanted_files: Collection[str | None] | None,
         log_prefix: str,
-    ) -> Results:
-        """Run the checks on a commit with other test files and, where reports tell which, only the wanted ones."""
-        context, site = self._job, self._job.site
-        files = {name: {test.file for test in tests} for name, tests in rosters_by_check.items()}
-        known = {file for names in files.values() for file in names if file}
-        names, unwanted = set(files), set()
-        if wanted_files is not None and all(files.values()) and known.issuperset(wanted_files):
+    ) -> SuiteResults:
+        """Run the checks on a commit whose test files are replaced by `entries`.
+
+        If the reports tell which file each test is in, files other than `wanted_files` are removed, to save time.
+        """
+        files_by_check = {name: {test.file for test in tests} for name, tests in tests_by_check.items()}
+        known_files = {file for files in files_by_check.values() for file in files if file}
+        names = set(files_by_check)
+        unwanted: set[str] = set()
+        if wanted_files is not None and all(files_by_check.values()) and known_files.issuperset(wanted_files):
             names = {
-                name for name in files if None in files[name] or not files[name].isdisjoint(wanted_files)
+                name
+                for name, files in files_by_check.items()
+                if None in files or not files.isdisjoint(wanted_files)
             }
-            unwanted = {file for file in known.difference(wanted_files) if self._files.holds_cases(file)}
+            unwanted = {
+                file for file in known_files.difference(wanted_files) if self._files.holds_cases(file)
+            }
 
-        def mix() -> Saved:
-            dropped = unwanted and unwanted - self._files.referred_to(self._work.commit, unwanted)
-            return trees.altered(site.project, commit, {**entries, **dict.fromkeys(dropped)})
+        def make_commit() -> Saved:
+            removed: set[str] = set()
+            if unwanted:
+                removed = unwanted - self._files.referred_to(self._work.saved.commit, unwanted)
+            project = self._workspaces.project_git(self._spec)
+            return trees.altered(project, commit, {**entries, **dict.fromkeys(removed)})
 
-        mixed = await to_thread.run_sync(mix)
-        async with site.clean_checkout(mixed.commit, log_prefix) as bench:
-            return await Suite(self._checks, context.snapshot.contract.choices.must_pass).run(bench, names)
+        mixed = await to_thread.run_sync(make_commit)
+        async with self._workspaces.clean_checkout(self._spec, mixed.commit, log_prefix) as workspace:
+            return await Suite(self._checks, self._work.must_pass).run(workspace, names)
+
+
+def _tests_of(outcomes: Mapping[str, Outcome], name: str) -> list[TestResult]:
+    if name not in outcomes:
+        return []
+    return outcomes[name].tests
+
+
+def _describe_unreported(name: str, on_base: SuiteResults) -> str:
+    if on_base.evidence[name].status == "passed":
+        return f"With the new tests, `{name}` passes on the base too, so they do not show the change."
+    return f"With the new tests, `{name}` fails on the base. Whether they loaded there is unknown."

@@ -20,7 +20,7 @@ from harnessd.quality import lessons, proposals
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.definitions import SKILL_FILE
-from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest
 from harnessd.store.transaction import Commit
 from harnessd.workflow import loader
 from harnessd.workflow.artifact_markdown import fenced
@@ -60,10 +60,10 @@ async def propose(evaluator: Evaluator, commit: Commit, call: Propose, say: Call
     try:
         for each in (folder, ask.checkout):
             make_private_folder(each)
-        async with services.slot(say):
+        async with services.workspaces.slot(say):
             say(f"Asking {who.player.name} for a change to the {active.kind} {active.name}.")
             for tries in range(1, _TRIES + 1):
-                result = await consult(services, who, ask, lambda _: None)
+                result = await services.one_shot_turns.take(who, ask, lambda _: None)
                 try:
                     draft = await to_thread.run_sync(
                         _checked, catalog, active, result.output, result.answer, folder

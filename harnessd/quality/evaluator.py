@@ -14,7 +14,8 @@ from harnessd.quality import evals, trials
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Reader
 from harnessd.work.waiting import Signal
-from harnessd.workspace.folders import ClientEnv, read_file
+from harnessd.workspace.client_env import ClientEnv
+from harnessd.workspace.folders import read_file
 
 MAX_RUNNING = 4
 CALLER_FILE = "caller.json"

@@ -15,12 +15,15 @@ from harnessd.quality import plans
 from harnessd.quality.plans import FrozenTask
 from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
 from harnessd.runs.phases import prompts
-from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, consult
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest
+from harnessd.runs.services import Services
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.views import run_view
 from harnessd.workflow.artifact_markdown import fenced
-from harnessd.workspace.checks import Bench
-from harnessd.workspace.sites import Site
+from harnessd.workspace.checks import run_check
+from harnessd.workspace.spec import WorkspaceSpec
+from harnessd.workspace.workspace import Workspace
+from harnessd.workspace.workspaces import Workspaces
 
 _MAX_REASON_CHARS = 300
 _LAST_WORD = re.compile(r"(?i)(partial|not[ _-]applicable|unknown|unverified|stale):\s*(.*)")
@@ -66,17 +69,19 @@ def as_grades(task: FrozenTask, found: dict[str, Verdict]) -> list[Grade]:
     return grades
 
 
-async def by_commands(site: Site, task: FrozenTask, head: str, doubt: str | None) -> dict[str, Verdict]:
+async def by_commands(
+    workspaces: Workspaces, spec: WorkspaceSpec, task: FrozenTask, head: str, doubt: str | None
+) -> dict[str, Verdict]:
     """Work earns only what the untouched base does not, so the base is graded too."""
-    if await to_thread.run_sync(site.project.tree_of, head) == task.base_tree:
+    if await to_thread.run_sync(workspaces.project_git(spec).tree_of, head) == task.base_tree:
         return dict.fromkeys(task.commands, _IDLE)
-    found = await _on_commit(site, task, head, "grade-")
+    found = await _on_commit(workspaces, spec, task, head, "grade-")
     for name, (status, _) in found.items():
         if doubt and task.criteria[name].check and status == "pass":
             found[name] = ("unverified", doubt)
     if not any(status in ("pass", "partial") for status, _ in found.values()):
         return found
-    on_base = await _on_commit(site, task, task.base, "grade-base-")
+    on_base = await _on_commit(workspaces, spec, task, task.base, "grade-base-")
     return {name: _beyond_base(verdict, on_base[name][0]) for name, verdict in found.items()}
 
 
@@ -90,23 +95,29 @@ def _beyond_base(verdict: Verdict, base_status: str) -> Verdict:
     return verdict
 
 
-async def _on_commit(site: Site, task: FrozenTask, head: str, log_prefix: str) -> dict[str, Verdict]:
+async def _on_commit(
+    workspaces: Workspaces, spec: WorkspaceSpec, task: FrozenTask, head: str, log_prefix: str
+) -> dict[str, Verdict]:
     names = [name for name in task.commands if name not in task.not_applicable]
     found: dict[str, Verdict] = {}
     try:
-        commit = await to_thread.run_sync(_with_files, site.project, task, head) if task.files else head
-        async with site.clean_checkout(commit, log_prefix) as bench:
+        commit = (
+            await to_thread.run_sync(_with_files, workspaces.project_git(spec), task, head)
+            if task.files
+            else head
+        )
+        async with workspaces.clean_checkout(spec, commit, log_prefix) as workspace:
             for name in names:
-                found[name] = await _by_command(bench, task, name)
+                found[name] = await _by_command(workspace, task, name)
     except HarnessError as error:
         found |= {name: ("unverified", error.message) for name in names if name not in found}
     return found
 
 
-async def _by_command(bench: Bench, task: FrozenTask, name: str) -> Verdict:
+async def _by_command(workspace: Workspace, task: FrozenTask, name: str) -> Verdict:
     check, is_projects = task.commands[name], bool(task.criteria[name].check)
     must_pass = task.contracts[plans.CANDIDATE].choices.must_pass if is_projects else []
-    outcome = await bench.check(name, check, must_pass)
+    outcome = await run_check(workspace, name, check, must_pass)
     if not outcome.could_start or outcome.status is None:
         return "unverified", f"The grader {outcome.ending}."
     evidence = await to_thread.run_sync(verdicts.judge, name, check, outcome, must_pass)
@@ -128,13 +139,18 @@ def _with_files(project: Git, task: FrozenTask, head: str) -> str:
 
 
 async def by_judge(
-    site: Site, task: FrozenTask, snapshot: RunSnapshot, judge: OneShotAgent, folder: Path
+    services: Services,
+    spec: WorkspaceSpec,
+    task: FrozenTask,
+    snapshot: RunSnapshot,
+    judge: OneShotAgent,
+    folder: Path,
 ) -> dict[str, Verdict]:
     """Each criterion gets a conversation of its own."""
     run, found = snapshot.run, dict[str, Verdict]()
     if run.tree == task.base_tree:
         return {name: _IDLE for name, criterion in task.criteria.items() if criterion.judge}
-    change = prompts.patch(await run_view.diff(site.services, run.id, run.tree))
+    change = prompts.patch(await run_view.diff(services, run.id, run.tree))
     for name, criterion in task.criteria.items():
         if not criterion.judge or name in task.not_applicable:
             continue
@@ -147,11 +163,13 @@ async def by_judge(
         sections += ["# The change", *change, "# The criterion", criterion.judge]
         sections += ["# Your answer", "One JSON object that fits this schema:", fenced(json.dumps(_VERDICT))]
         try:
-            async with site.read_only_checkout(run.head, "judge") as bench:
-                prompt, git_dir = "\n\n".join(sections) + "\n", site.checkout.project
-                ask = OneShotRequest("judge", prompt, bench.checkout, git_dir, folder, bench.env, _VERDICT)
-                with bench.open_log(f"grade-judge-{name}") as log:
-                    result = await consult(site.services, judge, ask, log.line)
+            async with services.workspaces.read_only_checkout(spec, run.head, "judge") as workspace:
+                prompt, git_dir = "\n\n".join(sections) + "\n", spec.checkout.project
+                ask = OneShotRequest(
+                    "judge", prompt, workspace.path, git_dir, folder, workspace.env, _VERDICT
+                )
+                async with workspace.open_log(f"grade-judge-{name}") as log:
+                    result = await services.one_shot_turns.take(judge, ask, log.line)
             said = await to_thread.run_sync(outputs.validated, _VERDICT, result.output, result.answer)
             found[name] = said["status"], said["reason"]
         except HarnessError as error:

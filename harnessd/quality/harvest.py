@@ -10,9 +10,9 @@ from harness_protocol.evals import AddedTask
 from harness_protocol.runs import RunState
 from harnessd.config import toml_file
 from harnessd.git.repository import Git, printable
-from harnessd.proof import baseline
 from harnessd.proof.changed_files import ChangedFiles
 from harnessd.quality.manifests import MAX_CRITERIA, Manifest
+from harnessd.runs.phases import base_checks
 from harnessd.runs.state.records import RunSnapshot
 
 _PROVED = (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE)
@@ -43,7 +43,9 @@ def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> Ad
         is_unpinned = not contract.model and contract.config.agents[contract.config.agent].host != "command"
         warnings += ["The run left the model to its host. Set `model` in the manifest."] * is_unpinned
     task = _task(project, snapshot)
-    if not task.get("files") and not any(each.status == "failed" for each in baseline.evidence_of(run)):
+    if not task.get("files") and not any(
+        each.status == "failed" for each in base_checks.recorded_evidence(run)
+    ):
         warnings.append(
             "Its checks may pass on the untouched base. Add a criterion that only the work can meet."
         )

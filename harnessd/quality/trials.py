@@ -11,13 +11,13 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import Grade
 from harness_protocol.runs import Run, RunState
-from harnessd.clock import Stopwatch
 from harnessd.git.repository import Checkout, Saved
 from harnessd.quality import evals, grading, scoring, tallies
 from harnessd.quality.evals import TrialRecord
 from harnessd.quality.plans import Plan
 from harnessd.runs.commands import starting, steering
 from harnessd.runs.engine import cleanup
+from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.services import Services
 from harnessd.runs.state import questions, records, transitions
 from harnessd.runs.state.records import RunSnapshot
@@ -25,8 +25,7 @@ from harnessd.runs.views import run_view
 from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import states, usage
 from harnessd.workflow.states import Trigger
-from harnessd.workspace.folders import ClientEnv
-from harnessd.workspace.sites import Site
+from harnessd.workspace.client_env import ClientEnv
 
 _DOUBTS = ("weakened_tests", "protected_file")
 
@@ -121,27 +120,26 @@ class Trials:
             void = ("unknown", "A person cancelled its run.") if trial.ending == RunState.CANCELLED else void
             return grading.as_grades(task, dict.fromkeys(task.criteria, void))
 
-        async def say_nothing(_: str) -> None: ...
-
         async with services.slots.worker(admitted=True) as slot:
-            await services.swept.wait()
-            site = Site(
-                services=services,
-                checkout=run.checkout,
-                base=run.base,
-                config=snapshot.contract.config,
-                client_env=self.client_env,
-                runtime=await services.runtime("checks", self.client_env.env),
+            await services.workspaces.leftovers_settled.wait()
+            runtime = await services.workspaces.open_runtime("checks", self.client_env.env)
+            spec = spec_for_run(
+                services.store,
+                services.workspaces,
+                snapshot,
+                self.client_env,
+                runtime,
                 slot=slot,
-                logs=services.folders.logs(run.id),
-                run_id=run.id,
-                variables={"HARNESS_RUN": run.id, "HARNESS_PHASE": "grade", "HARNESS_ATTEMPT": "1"},
-                stopwatch=Stopwatch(services.clock),
-                say_waiting=say_nothing,
+                purpose="grade",
+                attempt=1,
             )
-            found = await grading.by_commands(site, task, run.head, trial.doubt) if task.commands else {}
+            found = (
+                await grading.by_commands(services.workspaces, spec, task, run.head, trial.doubt)
+                if task.commands
+                else {}
+            )
             if judge := self.plan.judge:
-                found |= await grading.by_judge(site, task, snapshot, judge, self.folder / "judge")
+                found |= await grading.by_judge(services, spec, task, snapshot, judge, self.folder / "judge")
         return grading.as_grades(task, found)
 
 
@@ -166,6 +164,6 @@ async def dismiss(services: Services, run_id: str) -> None:
     if removal := await cleanup.remove_worktree(services, run_id):
         await services.store.write(removal.record)
     run = await services.store.read(lambda db: records.get(db, run_id))
-    git = services.git(run.project, services.folders.git_env(run_id))
+    git = services.git(run.project, services.env_store.git_env(run_id))
     with suppress(HarnessError):
         await to_thread.run_sync(git, "update-ref", "-d", f"refs/heads/{run.branch}")

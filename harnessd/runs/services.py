@@ -1,8 +1,8 @@
 """What every flow of a run works with. `app.py` builds it."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +12,6 @@ from harnessd.clock import Clock
 from harnessd.config.settings import Settings, SettingsFile
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
-from harnessd.execution.logs import Log
-from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
 from harnessd.git.repository import Checkout, Git, GitRunner
 from harnessd.memory.building import ContextBuilder
 from harnessd.memory.erasure import IndexEraser
@@ -21,15 +19,18 @@ from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import ProjectQuotas
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.phases.one_shot_turn import OneShotTurns
 from harnessd.runs.state.records import RunRecord
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
-from harnessd.work.waiting import KeyedLocks, Lanes, Signal
+from harnessd.work.waiting import KeyedLocks, Signal
 from harnessd.workspace.agents import Agent
+from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.workspaces import Workspaces
 
 
 class Activities:
@@ -94,22 +95,17 @@ class Services:
     context_builder: ContextBuilder
     index_eraser: IndexEraser
     config_file: Path
-    runtime_opener: RuntimeOpener
+    workspaces: Workspaces
+    env_store: ClientEnvStore
+    one_shot_turns: OneShotTurns
     locks: KeyedLocks = field(default_factory=KeyedLocks)
     activities: Activities = field(default_factory=Activities)
-    lanes: Lanes = field(default_factory=Lanes)
     lendings: list[str] = field(default_factory=list)
     queued: set[str] = field(default_factory=set)
     followers: Followers = field(default_factory=Followers)
-    # Set once the checkouts that a crash left have been torn down.
-    swept: anyio.Event = field(default_factory=anyio.Event)
     # `changed` fires when any run changes state; `stirred` also when one writes to a log.
     changed: Signal = field(default_factory=Signal)
     stirred: Signal = field(default_factory=Signal)
-
-    @property
-    def waiting_for_slot(self) -> str:
-        return f"Waiting for a free slot (slots = {self.slots.size})."
 
     def git(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
         return self.git_runner.at(cwd, env)
@@ -125,22 +121,5 @@ class Services:
         """Of the project that a command typed in `cwd` is about, or else of the one at `root`. Blocks."""
         return self.catalogs.of(root, cwd)
 
-    async def runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
-        return await anyio.to_thread.run_sync(
-            lambda: self.runtime_opener(role, self.settings().runtime, env), abandon_on_cancel=True
-        )
-
     def worktree(self, run: RunRecord, env: Mapping[str, str] | None = None) -> Worktree:
         return self.worktrees.of(run, env)
-
-    def open_log(self, folder: Path, name: str) -> Log:
-        return Log(folder, name, self.stirred.fire)
-
-    @asynccontextmanager
-    async def slot(self, say: Callable[[str], None]) -> AsyncIterator[int]:
-        """For a request that runs checks."""
-        if self.slots.is_full:
-            say(self.waiting_for_slot)
-        async with self.slots.worker() as slot:
-            await self.swept.wait()
-            yield slot

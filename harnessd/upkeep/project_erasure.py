@@ -20,12 +20,14 @@ from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.upkeep import project_listing
 from harnessd.workflow import states
+from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
 
 
 async def forget(
     store: Store,
     folders: Folders,
+    env_store: ClientEnvStore,
     tracker: ProjectTracker,
     remove_worktree: Callable[[str], Awaitable[Removal | None]],
     commit: Commit,
@@ -45,7 +47,7 @@ async def forget(
             if removal:
                 await store.write(removal.record)
         for run_id in run_ids:
-            await to_thread.run_sync(_delete_files_of_run, folders, run_id)
+            await to_thread.run_sync(_delete_files_of_run, folders, env_store, run_id)
         for folder in project_folders:
             await tracker.drop_caches(folder)
 
@@ -63,10 +65,10 @@ async def forget(
         return await commit(forget_project)
 
 
-def _delete_files_of_run(folders: Folders, run_id: str) -> None:
+def _delete_files_of_run(folders: Folders, env_store: ClientEnvStore, run_id: str) -> None:
     checkouts.delete(folders.logs(run_id).parent)
     checkouts.delete(folders.rescued(run_id))
-    folders.forget_client_env(run_id)
+    env_store.delete(run_id)
 
 
 def _require_ended_runs(db: Reader, key: str) -> list[str]:

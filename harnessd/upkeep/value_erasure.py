@@ -22,11 +22,17 @@ from harnessd.store.transaction import Transaction
 from harnessd.upkeep import file_erasure, record_erasure
 from harnessd.upkeep.backup_erasure import BackupEditor
 from harnessd.upkeep.record_erasure import Masking
+from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
 
 
 async def erase(
-    store: Store, folders: Folders, backups: BackupEditor, index_eraser: IndexEraser, given: str
+    store: Store,
+    folders: Folders,
+    env_store: ClientEnvStore,
+    backups: BackupEditor,
+    index_eraser: IndexEraser,
+    given: str,
 ) -> Erased:
     """Mask a value wherever it is stored, and say how much was changed and where it had to stay."""
     value = given.strip().replace("\r\n", "\n")
@@ -44,7 +50,7 @@ async def erase(
         return changes.rows
 
     def erase_in_files() -> int:
-        folders.drop_from_callers(value)
+        env_store.erase_value(value)
         paths = chain(file_erasure.output_files(folders), file_erasure.copies_of_host_files(folders))
         return len([path for path in paths if file_erasure.mask_file(path, masking.forms)])
 

@@ -1,4 +1,4 @@
-"""What the engine needs from a coding agent. Adapters implement it."""
+"""The interface between the daemon and a coding agent: one turn in a workspace. adapters/agents implements it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from harness_protocol.runs import Usage
 from harnessd.config.project import AgentDefinition
 from harnessd.execution.logs import Log
 from harnessd.policy.acts import Operation
-from harnessd.workspace.workspace import Cell
+from harnessd.workspace.workspace import Workspace
 
 FailureKind = Literal["auth", "rate_limit", "usage_limit", "network", "outage", "timeout", "crash", "refusal"]
 
@@ -31,72 +31,83 @@ class Abilities:
 
 @dataclass(frozen=True)
 class Failure:
-    """`resets_at` is a wall time. `fix` is for the kinds that need a person: auth and outage."""
+    """Why a turn went wrong."""
 
     kind: FailureKind
     message: str
-    fix: str = ""
-    resets_at: float | None = None
+    fix: str = ""  # for the kinds that need a person
+    resets_at: float | None = None  # the wall time at which a limit is lifted
+
+    @property
+    def needs_person(self) -> bool:
+        return self.kind in ("auth", "outage")
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """An agent's use of a tool. `tool` is the agent's own name for it, and `operation` what the policy judges."""
+
     id: str
     tool: str
     operation: Operation
 
 
 class TurnMonitor(Protocol):
-    """Whom an adapter reports to. It may cancel the turn at any of these calls."""
+    """What an adapter reports to during a turn. It may cancel the turn at any of these calls."""
 
     def heartbeat(self) -> None:
-        """The agent has given a sign of life."""
+        """Note that the agent has given a sign of life."""
 
     async def began(self, session: str) -> None:
-        """`session` is whatever the adapter needs in order to resume this conversation."""
+        """Note that a conversation has begun. `session` is whatever the adapter needs in order to resume it."""
 
     def spent(self, usage: Usage, session: str | None = None, *, is_final: bool = False) -> None:
-        """All that this turn has used so far. `session` replaces the earlier one, if it holds totals."""
+        """Note all that this turn has used so far. `session` replaces the earlier one, if it holds totals."""
 
     async def permit(self, call: ToolCall) -> str | None:
-        """The reason to refuse a call, or None. It may take a long time."""
+        """Return the reason to refuse a call, or None to allow it. It may wait long for a person."""
 
     async def finished(self, call: ToolCall, *, is_error: bool) -> None:
-        """A call has ended, whether or not the agent asked first."""
+        """Note that a call has ended, whether or not the agent asked first."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    """`session` is from this agent's last turn. `folder` is the adapter's own, for as long as the worktree lasts."""
+    """One prompt for an agent, with all that its adapter needs in order to run it."""
 
     name: str
     definition: AgentDefinition
     prompt: str
     output_schema: Mapping[str, Any] | None
-    session: str | None
+    session: str | None  # from this agent's last turn
     max_cost_usd: float | None
-    cell: Cell
-    env: Mapping[str, str]
-    folder: Path
+    workspace: Workspace
+    folder: Path  # the adapter's own, for as long as the worktree lasts
     log: Log
     monitor: TurnMonitor
 
     @property
     def worktree(self) -> Path:
-        return self.cell.checkout
+        return self.workspace.path
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self.workspace.env
 
 
 @dataclass(frozen=True)
 class TurnResult:
-    """`output` is structured output that came apart from the answer. The engine validates either."""
+    """How a turn ended."""
 
     answer: str = ""
-    output: Any = None
+    output: Any = None  # structured output that came apart from the answer; the caller validates either
     failure: Failure | None = None
     out_of_budget: bool = False
 
 
 class Agent(Protocol):
+    """The adapter for one kind of agent program."""
+
     @property
     def abilities(self) -> Abilities: ...
 
@@ -105,9 +116,9 @@ class Agent(Protocol):
         ...
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
-        """Where the agent saves output that is too long for its model, which may then read it."""
+        """Return the folders in which the agent saves output that is too long for its model, to read it later."""
         ...
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str] | None:
-        """The command with which a person can go on with that session, in the worktree."""
+        """Return the command with which a person can go on with a session, in the worktree."""
         ...

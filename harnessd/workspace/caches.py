@@ -1,4 +1,7 @@
-"""Build caches: folders that are moved into a new checkout, and out of it again before it is removed."""
+"""Build caches: folders that are moved into a new checkout, and out of it again before it is removed.
+
+Everything here does blocking I/O.
+"""
 
 import os
 import time
@@ -11,32 +14,41 @@ from harnessd.git import checkouts
 KEPT_FOR_S = 30 * 24 * 3600
 
 
-def untracked(new_checkout: Path, patterns: Sequence[str]) -> list[str]:
-    """What git has checked out is no cache."""
-    return [pattern for pattern in patterns if not any(new_checkout.glob(pattern))]
+class BuildCache:
+    """Moves cached folders between `cache`, where they are kept, and one checkout."""
+
+    def __init__(self, cache: Path, checkout: Path, patterns: Sequence[str] = ()) -> None:
+        self._cache = cache
+        self._checkout = checkout
+        # Those of the project's `caches` that are in use for this checkout.
+        self.patterns = list(patterns)
+
+    def bring_in(self, declared: Sequence[str]) -> None:
+        """Move what is cached into a new checkout. A pattern that matches a tracked file is no cache."""
+        self.patterns = [pattern for pattern in declared if not any(self._checkout.glob(pattern))]
+        for path in matching_folders(self._cache, self.patterns):
+            _move(self._cache / path, self._checkout / path)
+
+    def put_away(self) -> None:
+        """Move the cached folders out of the checkout, in place of those that are kept."""
+        for path in matching_folders(self._checkout, self.patterns):
+            # It may have gone with a folder above it.
+            if (self._checkout / path).exists():
+                with suppress(OSError):
+                    checkouts.delete(self._cache / path)
+                    _move(self._checkout / path, self._cache / path)
+                    os.utime(self._cache)
 
 
-def present(folder: Path, patterns: Sequence[str]) -> list[str]:
+def matching_folders(root: Path, patterns: Sequence[str]) -> list[str]:
+    """Return the relative paths of the folders that the patterns match."""
     # The tree under test may hold a link that leads out of the checkout.
-    found = (path for pattern in patterns for path in folder.glob(pattern))
-    return [str(path.relative_to(folder)) for path in found if path.is_dir() and path.resolve() == path]
-
-
-def bring_in(cache: Path, checkout: Path, patterns: Sequence[str]) -> None:
-    for path in present(cache, patterns):
-        _move(cache / path, checkout / path)
-
-
-def put_away(checkout: Path, cache: Path, patterns: Sequence[str]) -> None:
-    for path in present(checkout, patterns):
-        if (checkout / path).exists():
-            with suppress(OSError):
-                checkouts.delete(cache / path)
-                _move(checkout / path, cache / path)
-                os.utime(cache)
+    found = (path for pattern in patterns for path in root.glob(pattern))
+    return [str(path.relative_to(root)) for path in found if path.is_dir() and path.resolve() == path]
 
 
 def unused(caches: Path) -> list[Path]:
+    """Return the caches that nothing has used for `KEPT_FOR_S`."""
     return [cache for cache in caches.iterdir() if cache.stat().st_mtime < time.time() - KEPT_FOR_S]
 
 

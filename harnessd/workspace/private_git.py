@@ -14,8 +14,9 @@ A sandboxed child can write the private directory. So we read it as data, and ne
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -24,8 +25,6 @@ from harnessd.git import filter_state, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Git, line_separated, nul_separated
 from harnessd.git.worktree_links import replace_file
-from harnessd.runs.state.records import RunRecord
-from harnessd.runs.worktrees import kept_refs
 
 # A file of the entry, from just before the checkout is lent until it has been taken back. It holds `branch_tip`.
 _LENT = "harnessd-lent"
@@ -45,6 +44,17 @@ _CONFIG = """\
 """
 _SHA256_CONFIG = "[core]\n\trepositoryFormatVersion = 1\n[extensions]\n\tobjectFormat = sha256\n"
 _SHA256_CHARS = 64
+
+
+@dataclass(frozen=True)
+class OwnBranch:
+    """The one branch of the user's repository that the children of a worktree may move."""
+
+    name: str
+    base: str  # the commit that it began at
+    last_saved: str  # stands in for its tip, if someone has deleted it
+    # Gives a ref to each of some commits that would be on none, once the branch is at the given tip.
+    keep_commits: Callable[[Iterable[str], str], None]
 
 
 def is_lent(git: Git) -> bool:
@@ -87,7 +97,7 @@ def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "
     worktree_links.point_checkout_at(git.cwd, private)
 
 
-def take_back(project: Git, git: Git, run: RunRecord, copies: Copies) -> None:
+def take_back(project: Git, git: Git, branch: OwnBranch, copies: Copies) -> None:
     """Bring every commit that children made into the user's repository. Of their branches, only the run's moves."""
     entry = git.git_dir()
     if not (entry / _LENT).exists():
@@ -96,38 +106,38 @@ def take_back(project: Git, git: Git, run: RunRecord, copies: Copies) -> None:
     _make_safe(private, project.cwd)
     # The user's config and refs, with the objects of both. What it writes stays private.
     both = git.with_env(GIT_OBJECT_DIRECTORY=str(private / "objects"))
-    branch_ref = f"refs/heads/{run.branch}"
+    branch_ref = f"refs/heads/{branch.name}"
     head, tip = _resolve(private, "HEAD"), _resolve(private, branch_ref)
     traces = [private / "logs/HEAD", private / "logs/refs/stash", *private.glob("refs/heads/**/*")]
     named = unresolved.ids_in([*filter(Path.is_file, traces), *unresolved.operation_files(private)])
     types = both.object_types([*named, *filter(None, [head, tip])])
     commits = [name for name, kind in types.items() if kind == "commit"]
-    rewritten = trees.without_copies(both, commits, ["--glob=refs/*"], copies, run.base)
+    rewritten = trees.without_copies(both, commits, ["--glob=refs/*"], copies, branch.base)
     imported = {commit: rewritten.get(commit, commit) for commit in commits}
     index_lines = _index_changes(git, both, private, copies)
     _import_objects(git, both, list(imported.values()), index_lines)
     _import_large_files(private, project.cwd)
 
-    old_tip = project.commit_of(branch_ref) or run.head
+    old_tip = project.commit_of(branch_ref) or branch.last_saved
     new_tip, new_head = old_tip, imported.get(head or "")
     if tip in imported and tip != (entry / _LENT).read_text():
         new_tip = imported[tip]
     # If someone has repaired the link meanwhile, the entry is newer than the private directory.
     if not is_lent(git):
-        kept_refs.keep_commits(git, run, imported.values(), old_tip)
+        branch.keep_commits(imported.values(), old_tip)
     else:
         is_on_branch = new_head is None or _read(private / "HEAD").split()[-1:] == [branch_ref.encode()]
         others = {*imported.values(), old_tip}
         if new_head and git.is_ancestor(new_tip, new_head):
             # HEAD holds these for now, and saving the work puts them on the branch.
-            kept_refs.keep_commits(git, run, others, new_head)
+            branch.keep_commits(others, new_head)
         else:
-            kept_refs.keep_commits(git, run, others, new_tip)
+            branch.keep_commits(others, new_tip)
         if new_tip != old_tip:
             git("update-ref", branch_ref, new_tip)
         if not is_on_branch:
             git("update-ref", "--no-deref", "HEAD", str(new_head))
-        elif git.current_branch() != run.branch:
+        elif git.current_branch() != branch.name:
             git("symbolic-ref", "HEAD", branch_ref)
         _adopt_index(git, private, index_lines)
         _adopt_operation(git, private, branch_ref, rewritten)

@@ -1,4 +1,4 @@
-"""Runs several checks on one bench."""
+"""Runs several checks in one workspace, and judges each."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,63 +10,67 @@ from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
 from harnessd.execution import schedule, verdicts
 from harnessd.execution.verdicts import Outcome
-from harnessd.workspace.checks import Bench, cannot_start
+from harnessd.workspace.checks import cannot_start, run_check
+from harnessd.workspace.workspace import Workspace
 
+# A check that is known to take longer than this is slow.
 SLOW_S = 60.0
 
 
 @dataclass
-class Results:
-    """A check that did not run has evidence, but no outcome. `unstartable` tells of the first that could not."""
+class SuiteResults:
+    """What came of a suite, by the names of its checks. One that did not run has evidence, but no outcome."""
 
     evidence: dict[str, Evidence] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
-    unstartable: HarnessError | None = None
+    unstartable: HarnessError | None = None  # tells of the first check that could not start
 
 
 @dataclass(frozen=True)
 class Suite:
-    """With `fail_fast`, checks that are known to be slow do not run once another has failed.
-
-    The evidence says how each entry of `named_tests` fared.
-    """
+    """A project's checks, and the terms on which they are run."""
 
     checks: Mapping[str, Check]
-    must_pass: Sequence[str] = ()
-    durations_s: Mapping[str, float] = field(default_factory=dict)
-    fail_fast: bool = False
-    named_tests: Sequence[str] = ()
+    must_pass: Sequence[str] = ()  # tests that `known_failures` cannot excuse
+    durations_s: Mapping[str, float] = field(default_factory=dict)  # the cheapest check goes first
+    fail_fast: bool = False  # whether slow checks are left out once another has failed
+    named_tests: Sequence[str] = ()  # the evidence says how each of these fared
 
     async def run(
         self,
-        bench: Bench,
+        workspace: Workspace,
         names: Collection[str],
         on_evidence: Callable[[Evidence], Awaitable[object]] | None = None,
-    ) -> Results:
-        results = Results()
-        for name in schedule.in_order(self.checks, schedule.with_needs(self.checks, names), self.durations_s):
+    ) -> SuiteResults:
+        """Run the named checks, and those that they need. `on_evidence` hears of each until one cannot start."""
+        results = SuiteResults()
+        wanted = schedule.with_needs(self.checks, names)
+        for name in schedule.in_order(self.checks, wanted, self.durations_s):
             check = self.checks[name]
-            if reason := self._reason_to_wait(name, results):
+            reason = self._reason_to_wait(name, results)
+            if reason:
                 results.evidence[name] = verdicts.without_running(name, check, "unverified", reason)
             else:
-                outcome = results.outcomes[name] = await bench.check(name, check, self.must_pass)
-                results.evidence[name] = await to_thread.run_sync(
-                    verdicts.judge, name, check, outcome, self.must_pass
-                )
-                if self.named_tests:
-                    results.evidence[name].named_tests = await to_thread.run_sync(
-                        verdicts.fates, self.named_tests, check, outcome
-                    )
-                if not outcome.could_start:
-                    results.unstartable = results.unstartable or cannot_start(name, check, outcome)
+                outcome = await run_check(workspace, name, check, self.must_pass)
+                results.outcomes[name] = outcome
+                results.evidence[name] = await to_thread.run_sync(self._judge, name, outcome)
+                if not outcome.could_start and not results.unstartable:
+                    results.unstartable = cannot_start(name, check, outcome)
             if on_evidence and not results.unstartable:
                 await on_evidence(results.evidence[name])
         return results
 
-    def _reason_to_wait(self, name: str, results: Results) -> str | None:
-        unmet = [other for other, evidence in results.evidence.items() if evidence.status != "passed"]
-        if needed := next((other for other in unmet if other in self.checks[name].needs), None):
-            return f"it needs `{needed}`, which has not passed"
-        if unmet and self.fail_fast and self.durations_s.get(name, 0) > SLOW_S:
-            return f"it is slow, and waits until `{unmet[0]}` passes"
+    def _judge(self, name: str, outcome: Outcome) -> Evidence:
+        evidence = verdicts.judge(name, self.checks[name], outcome, self.must_pass)
+        if self.named_tests:
+            evidence.named_tests = verdicts.fates(self.named_tests, self.checks[name], outcome)
+        return evidence
+
+    def _reason_to_wait(self, name: str, results: SuiteResults) -> str | None:
+        not_passed = [other for other, evidence in results.evidence.items() if evidence.status != "passed"]
+        for other in not_passed:
+            if other in self.checks[name].needs:
+                return f"it needs `{other}`, which has not passed"
+        if not_passed and self.fail_fast and self.durations_s.get(name, 0) > SLOW_S:
+            return f"it is slow, and waits until `{not_passed[0]}` passes"
         return None

@@ -15,7 +15,7 @@ from harnessd.adapters.agents.common import first_text, on
 from harnessd.adapters.agents.peers import Gone, Peer
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.views import Access
+from harnessd.execution.isolation import Access
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 

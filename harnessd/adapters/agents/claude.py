@@ -15,7 +15,7 @@ from harnessd.adapters.agents import common, peers
 from harnessd.adapters.agents.common import first_text, on
 from harnessd.adapters.agents.peers import Gone, Peer
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.views import Access
+from harnessd.execution.isolation import Access
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 
@@ -131,7 +131,7 @@ def _access(turn: Turn) -> Access:
     """Its login, and this worktree's conversations alone. It only reads its settings, which could give it hooks."""
     folder = common.folder_named_by(turn.env, "CLAUDE_CONFIG_DIR", ".claude")
     conversations = _conversations(turn.env, turn.worktree)
-    if turn.cell.is_isolated:
+    if turn.workspace.is_isolated:
         conversations.mkdir(parents=True, exist_ok=True)
     return Access(
         pass_env=("ANTHROPIC_*", "CLAUDE_*", "DISABLE_*"),
@@ -201,7 +201,7 @@ class _Conversation:
         is_login = self._error in ("authentication_failed", "billing_error") or (
             result.get("api_error") == "no_credential"
         )
-        login = login_hint(sys.platform, is_isolated=self._turn.cell.is_isolated)
+        login = login_hint(sys.platform, is_isolated=self._turn.workspace.is_isolated)
         return common.api_failure(_TITLE, 401 if is_login else result.get("api_error_status"), said, login)
 
     async def _receive(self, peer: Peer, message: Any) -> None:

@@ -8,9 +8,9 @@ from harness_protocol import bounded_toml
 from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
 from harnessd.execution.children import Unstartable
-from harnessd.execution.views import Access
+from harnessd.execution.environment import expand_home, home_of
+from harnessd.execution.isolation import Access
 from harnessd.workspace.agents import Turn
-from harnessd.workspace.workspace import expanded, home_of
 
 # Which model to use and how to reach it. Every key that starts with `model` is kept too.
 _KEPT_KEYS = ("openai_base_url", "chatgpt_base_url", "forced_login_method", "forced_chatgpt_workspace_id")
@@ -40,7 +40,7 @@ def prepare(turn: Turn) -> Access:
     kept = _kept(users / "config.toml")
     # Codex reads a relative path from its home.
     files = {
-        key: expanded(value, home_of(turn.env)) if value.startswith("~") else users / value
+        key: expand_home(value, home_of(turn.env)) if value.startswith("~") else users / value
         for key, value in kept.items()
         if key.endswith(("_file", "_json")) and isinstance(value, str)
     }

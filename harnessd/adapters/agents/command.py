@@ -10,7 +10,7 @@ from harnessd.config import values
 from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
 from harnessd.execution.children import Launch, Unstartable, describe_exit
-from harnessd.execution.views import Access
+from harnessd.execution.isolation import Access
 from harnessd.workspace.agents import Abilities, Failure, FailureKind, Turn, TurnResult
 
 _KEPT_BYTES = 4096
@@ -46,7 +46,9 @@ class CommandAgent:
             answer.extend(data)
             del answer[:-_MAX_ANSWER_BYTES]
 
-        status = await turn.cell.run(turn.name, launch, Access(), on_output, on_errors, turn.prompt.encode())
+        status = await turn.workspace.run(
+            turn.name, launch, Access(), on_output, on_errors, turn.prompt.encode()
+        )
         output = end.decode(errors="replace").strip()
         # If the output is one long line, its cut could have left half a secret.
         last_line = output.rpartition("\n")[2] if len(end) < _KEPT_BYTES or "\n" in output else ""

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from harnessd.execution.environment import home_of
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Failure, Turn
-from harnessd.workspace.workspace import home_of
 
 NEW_CONVERSATION = "[the earlier conversation cannot be resumed; starting a new one]"
 

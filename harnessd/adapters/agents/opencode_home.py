@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness_protocol.paths import make_private_folder
 from harnessd.adapters.agents import common
-from harnessd.execution.views import Access
+from harnessd.execution.isolation import Access
 from harnessd.workspace.agents import Turn
 
 _MAX_CONFIG_BYTES, _MAX_CONFIG_FILES = 1024 * 1024, 2000
@@ -66,7 +66,7 @@ def prepare(turn: Turn) -> Home:
         make_private_folder(folder)
     data.mkdir(parents=True, exist_ok=True)
     _copy(users, config / "opencode")
-    own = "" if turn.cell.is_isolated else turn.env.get("XDG_CONFIG_HOME", "")
+    own = "" if turn.workspace.is_isolated else turn.env.get("XDG_CONFIG_HOME", "")
     restore = f"export XDG_CONFIG_HOME={shlex.quote(own)}" if own else ""
     gate.write_bytes(os.fsencode(_GATE.format(restore=restore, permits=shlex.quote(str(permits)))))
     gate.chmod(0o700)

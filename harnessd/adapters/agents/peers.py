@@ -11,7 +11,7 @@ from harness_protocol.framing import LineSplitter
 from harness_protocol.redaction import redact
 from harnessd.execution import excerpts
 from harnessd.execution.children import Launch, Unstartable, describe_exit
-from harnessd.execution.views import Access
+from harnessd.execution.isolation import Access
 from harnessd.workspace.agents import Failure, Turn, TurnResult
 
 _MAX_BUFFERED_LINES = 256
@@ -69,7 +69,7 @@ class Peer:
         turn = self._turn
         try:
             with self._scope, self._stdin:
-                self._status = await turn.cell.run(
+                self._status = await turn.workspace.run(
                     turn.name, launch, access, self._take, self._complain, self._stdin
                 )
         except Exception as error:

@@ -59,7 +59,7 @@ class Container:
         ]
         return Launch(argv, launch.cwd, self.env, launch.run, cleanup=[*self.engine, "rm", "--force", name])
 
-    def correct(self, meter: Meter, view: View) -> None:
+    def correct_meter(self, meter: Meter, view: View) -> None:
         text = ""
         # The child could have put anything there.
         with suppress(OSError):

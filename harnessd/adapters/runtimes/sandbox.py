@@ -62,7 +62,7 @@ class Sandbox:
         argv += ["/bin/sh", "-c", ': > "$1" && shift && exec "$@"', "sh", str(view.scratch / STARTED)]
         return replace(launch, argv=[*argv, *launch.argv])
 
-    def correct(self, meter: Meter, view: View) -> None:
+    def correct_meter(self, meter: Meter, view: View) -> None:
         """The child is the supervisor's descendant, so its figures are right."""
 
 

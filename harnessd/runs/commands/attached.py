@@ -125,7 +125,7 @@ async def checkpoint(services: Services, cwd: str) -> str:
     if not run.is_driven:
         async with services.locks.hold(run.id):
             run = await services.store.read(lambda db: records.get(db, run.id))
-            await save_work(services, run, services.worktree(run), "Checkpoint")
+            await save_work(services.store, run, services.worktree(run), "Checkpoint")
     return run.id
 
 

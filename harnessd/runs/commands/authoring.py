@@ -10,10 +10,9 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.execution import outputs
 from harnessd.execution.outputs import InvalidOutput
-from harnessd.proof import criteria
 from harnessd.registry.frontmatter import Malformed
 from harnessd.runs.phases import output_specs
-from harnessd.runs.state import approvals, artifacts, questions, records, transitions
+from harnessd.runs.state import approvals, artifacts, criteria, questions, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import artifact_kinds, artifact_schemas, artifact_validation, states

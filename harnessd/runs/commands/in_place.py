@@ -13,7 +13,6 @@ from harnessd.git.repository import listed
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, evidence, records
 from harnessd.workflow.freezing import read_checks
-from harnessd.workspace import sites
 from harnessd.workspace.suite import Suite
 
 
@@ -32,10 +31,15 @@ async def verify_in_place(
     # An unfinished operation alone is no reason to refuse: `git rebase --exec` and `git bisect run` call this.
     if problem := await to_thread.run_sync(unresolved.conflicts, git):
         raise problem
-    async with sites.without_a_run(services, checkout, config, client_env, say) as site, site.lane() as lane:
+    workspaces = services.workspaces
+    async with (
+        workspaces.spec_without_owner(checkout, config, client_env, say) as spec,
+        workspaces.lane(spec) as lane,
+    ):
         tree = await to_thread.run_sync(present_tree)
         say(f"Checking {', '.join(config.checks)} in {checkout.root}")
-        found = await Suite(config.checks).run(site.bench(checkout.root, lane), config.checks)
+        workspace = await workspaces.in_folder(spec, checkout.root, lane)
+        found = await Suite(config.checks).run(workspace, config.checks)
         if found.unstartable:
             raise found.unstartable
         results = [structs.replace(found.evidence[name], tree=tree) for name in config.checks]

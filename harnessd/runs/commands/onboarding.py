@@ -20,7 +20,6 @@ from harnessd.runs.commands.starting import summarize_checks
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs
 from harnessd.workflow.freezing import discover_checks
-from harnessd.workspace import sites
 
 
 async def initialize(services: Services, call: InitProject, say: Callable[[str], None]) -> Initialized:
@@ -90,14 +89,16 @@ async def _try_checks(
     git = services.git(checkout.root, call.env)
     if (head := await to_thread.run_sync(git.commit_of, "HEAD")) is None:
         raise HarnessError(ErrorCode.BLOCKED, "The repository has no commits yet.", "Make the first.")
-    base = Baseline(Saved(head, await to_thread.run_sync(git.tree_of, head)))
+    base = Baseline(
+        services.store, services.workspaces, Saved(head, await to_thread.run_sync(git.tree_of, head))
+    )
     client_env = await to_thread.run_sync(client_envs.client_env_for, checkout, call.env)
     say(
         f"Trying {', '.join(config.checks)} in a clean checkout of {head[:8]}. Ctrl-C stops; --no-trial skips this."
     )
-    async with sites.without_a_run(services, checkout, config, client_env, say, head) as site:
-        await base.obtain(site, config.checks, fresh=True)
-        return await to_thread.run_sync(base.evidence, site)
+    async with services.workspaces.spec_without_owner(checkout, config, client_env, say, head) as spec:
+        await base.obtain(spec, config.checks, fresh=True)
+        return await to_thread.run_sync(base.evidence, spec)
 
 
 def _replaceable(root: Path, call: InitProject) -> Path | None:

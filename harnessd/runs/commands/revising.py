@@ -85,7 +85,9 @@ async def revise(services: Services, commit: Commit, run_id: str, word: Word) ->
         return run_id
 
     require_revisable(snapshot.run)
-    await to_thread.run_sync(typed_texts.restore, services.folders, run_id, snapshot.contract, word.as_typed)
+    await to_thread.run_sync(
+        typed_texts.restore, services.env_store, run_id, snapshot.contract, word.as_typed
+    )
     await steering.take_back(services, snapshot.run, word.env, word.say)
     return await _commit_with_caller(services, commit, snapshot, word, revise_run)
 

@@ -102,11 +102,11 @@ async def retry(
     old = await services.store.read(lambda db: records.load(db, run_id))
     if old.run.state not in RETRYABLE:
         raise transitions.wrong_state(old.run, "retry")
-    texts = await to_thread.run_sync(typed_texts.restore, services.folders, run_id, old.contract, as_typed)
+    texts = await to_thread.run_sync(typed_texts.restore, services.env_store, run_id, old.contract, as_typed)
     async with services.locks.hold(run_id):
         run = await services.store.read(lambda db: records.get(db, run_id))
         await to_thread.run_sync(services.worktree(run, env).loan.close)
-        head = await save_unfinished_work(services, run, services.worktree(run))
+        head = await save_unfinished_work(services.store, run, services.worktree(run))
     root = await to_thread.run_sync(roots.living_root, services, run)
     checkout = await services.locate(str(root), env)
     start_point = StartPoint(

@@ -48,9 +48,9 @@ async def take_over(
             await to_thread.run_sync(worktree.ensure, snapshot.contract.config)
         if checkout:
             # Only the branch goes to the user's checkout, so it must hold all the work.
-            saved = await save_resolved_work(services, snapshot.run, worktree, "Unfinished work")
+            saved = await save_resolved_work(services.store, snapshot.run, worktree, "Unfinished work")
         else:
-            saved = await save_unfinished_work(services, snapshot.run, worktree)
+            saved = await save_unfinished_work(services.store, snapshot.run, worktree)
         if checkout and not await to_thread.run_sync(worktree.loan.borrowed_tree):
             await to_thread.run_sync(worktree.loan.close)
             await to_thread.run_sync(worktree.loan.open, checkout)

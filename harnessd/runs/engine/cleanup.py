@@ -46,12 +46,12 @@ async def save_halted_work(services: Services, job: Lease) -> None:
     if (await services.store.read(lambda db: records.get(db, run_id))).state in states.ATTENDED:
         return
     # A teardown that a crash left undone may still be running in the worktree.
-    await services.swept.wait()
+    await services.workspaces.leftovers_settled.wait()
     async with services.locks.hold(run_id):
         run = await services.store.read(lambda db: records.get(db, run_id))
         # With no repository to save them in, the files stay in the worktree.
         with suppress(RepositoryGone):
-            await save_unfinished_work(services, run, services.worktree(run))
+            await save_unfinished_work(services.store, run, services.worktree(run))
 
 
 async def remove_merged_worktree(services: Services, job: Lease) -> Completion | None:
@@ -148,15 +148,15 @@ async def remove_worktree(services: Services, run_id: str) -> Removal | None:
             return None
         worktree = services.worktree(run)
         try:
-            await save_unfinished_work(services, run, worktree)
+            await save_unfinished_work(services.store, run, worktree)
         except RepositoryGone:
             removal = Removal(run_id, rescued_to=await to_thread.run_sync(worktree.rescue))
         else:
             # Saving may have moved the branch.
             run = await services.store.read(lambda db: records.get(db, run_id))
             await to_thread.run_sync(services.worktree(run).remove)
-            removal = Removal(run_id, has_kept_refs=await record_kept_refs(services, run, worktree))
-        await to_thread.run_sync(checkouts.delete, services.folders.home(run.checkout.project, run_id))
+            removal = Removal(run_id, has_kept_refs=await record_kept_refs(services.store, run, worktree))
+        await to_thread.run_sync(checkouts.delete, services.folders.agent_home(run_id))
         await to_thread.run_sync(checkouts.delete, services.folders.file(run_id, "agents"))
     return removal
 

@@ -13,28 +13,29 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.clock import Stopwatch
 from harnessd.config.values import seconds
 from harnessd.execution import environment
 from harnessd.git.repository import Saved
-from harnessd.proof import baseline
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.commands.attached import ATTACHED_HINT
 from harnessd.runs.engine import attempts
 from harnessd.runs.engine.metrics import RunMetrics
-from harnessd.runs.phases import production
+from harnessd.runs.phases import base_checks
 from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
+from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.services import Services
 from harnessd.runs.state import approvals, closing, questions, records, signoffs, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees import roots
+from harnessd.runs.worktrees.merged_base import build_on_merge
 from harnessd.runs.worktrees.saving import save_unfinished_work, save_work
+from harnessd.runs.worktrees.vacating import vacate_worktree
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import fallback, planner, states
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
 from harnessd.workflow.planner import Ask, Proved, Start, Stop
+from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
-from harnessd.workspace import teardowns
 
 T = TypeVar("T")
 
@@ -71,7 +72,12 @@ class Driver:
         try:
             async with anyio.create_task_group() as self._background:
                 while (run := snapshot.run).is_driven:
-                    base = Baseline(Saved(run.base, run.base_tree), snapshot.contract.choices.must_pass)
+                    base = Baseline(
+                        self._services.store,
+                        self._services.workspaces,
+                        Saved(run.base, run.base_tree),
+                        snapshot.contract.choices.must_pass,
+                    )
                     with contextlib.suppress(_Revised):
                         await self._take_step(snapshot, slot, bases.setdefault(run.base, base))
                     snapshot = await self._load()
@@ -125,13 +131,15 @@ class Driver:
             await self._vacate_worktree()
             return await self._hand_back(snapshot)
         if run.merged_commit and await self._changes_merged_work(snapshot, phase.role):
-            return await production.build_on_merge(services, snapshot)
+            return await build_on_merge(services.store, services.worktrees, snapshot)
         if phase.kind == PULL_REQUEST and await self._settle(
             snapshot, partial(approvals.hold_for_findings, snapshot=snapshot)
         ):
             return None
         if phase.read_only and last and last.kind == "agent":
-            saved = (await save_work(services, run, services.worktree(run), f"Phase {last.name}")).branch
+            saved = (
+                await save_work(services.store, run, services.worktree(run), f"Phase {last.name}")
+            ).branch
             snapshot = replace(snapshot, run=structs.replace(run, head=saved.commit, tree=saved.tree))
         now = services.clock.wall()
         cast = {
@@ -156,17 +164,10 @@ class Driver:
 
     async def _vacate_worktree(self) -> None:
         """A run that is not working holds nothing that its setup started."""
-        folder = self._services.folders.worktree(self._run_id)
-        await teardowns.tear_down(self._services, folder, self._env)
-        await teardowns.end(self._services, folder, self._env)
-        await teardowns.take_back_worktree(self._services, self._run_id)
-
-    async def _check_base(self, job: PhaseContext) -> None:
-        """Beside an agent's turn. Whatever goes wrong here will again, when the checks ask for the base."""
-        site = replace(job, stopwatch=Stopwatch(self._services.clock)).site
-        with contextlib.suppress(HarnessError, OSError):
-            await job.baseline.obtain(site, baseline.unconditional(site.config))
-            await baseline.announce(job.baseline, site, job.snapshot.contract.choices.must_pass)
+        services = self._services
+        await vacate_worktree(
+            services.store, services.workspaces, services.worktrees, self._run_id, self._env
+        )
 
     async def _settle(self, snapshot: RunSnapshot, write: Callable[[Transaction], T]) -> T:
         def settle_run(db: Transaction) -> T:
@@ -193,7 +194,7 @@ class Driver:
         """`agents` has the phases that are to run side by side, with who takes each."""
         services, run, workflow = self._services, snapshot.run, snapshot.workflow
         kind = self._kinds[workflow.phase(step.phase).role]
-        if (client_env := services.folders.client_env(run.id)) is None:
+        if (client_env := services.env_store.load(run.id)) is None:
             raise HarnessError(
                 ErrorCode.BLOCKED,
                 "The environment that this run was started with is gone.",
@@ -202,7 +203,7 @@ class Driver:
         self._env = environment.in_checkout(
             client_env.env, services.folders.worktree(run.id), client_env.checkouts
         )
-        runtime = await services.runtime("checks", client_env.env)
+        runtime = await services.workspaces.open_runtime("checks", client_env.env)
         steps = [replace(step, phase=name, beside=()) for name in agents]
         trigger = Trigger.VERIFY if step.phase in workflow.after_proof else kind.trigger
 
@@ -215,20 +216,34 @@ class Driver:
             )
             return [attempts.begin(db, snapshot, each, agents[each.phase]) for each in steps]
 
-        first = PhaseContext(
-            services, snapshot, client_env, runtime, step, slot, Stopwatch(services.clock), base
-        )
+        spending: dict[int, PhaseRecord] = {}
         jobs = [
-            replace(
-                first, step=each, stopwatch=Stopwatch(services.clock), phase_id=row, agent=agents[each.phase]
+            PhaseContext(
+                store=services.store,
+                workspaces=services.workspaces,
+                worktrees=services.worktrees,
+                snapshot=snapshot,
+                step=each,
+                spec=spec_for_run(
+                    services.store,
+                    services.workspaces,
+                    snapshot,
+                    client_env,
+                    runtime,
+                    slot=slot,
+                    purpose=each.phase,
+                    attempt=each.attempt,
+                ),
+                baseline=base,
+                phase_id=row,
+                agent=agents[each.phase],
+                spending=spending,
             )
             for each, row in zip(steps, await services.store.write(begin_phase), strict=True)
         ]
         if kind.trigger == Trigger.IMPLEMENT and not snapshot.last_verdict:
-            # What the cache knows can go into the prompt.
-            await base.recall(jobs[0].site, baseline.unconditional(snapshot.contract.config))
-            await baseline.announce(base, jobs[0].site, snapshot.contract.choices.must_pass)
-            self._background.start_soon(self._check_base, jobs[0])
+            await base_checks.recall_base(jobs[0])
+            self._background.start_soon(base_checks.check_base_meanwhile, jobs[0])
         results: list[PhaseResult] = []
         async with anyio.create_task_group() as beside:
             for job in jobs:
@@ -291,7 +306,9 @@ class Driver:
     async def _fail(self, snapshot: RunSnapshot, stop: Stop) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
         with contextlib.suppress(HarnessError):
-            await save_unfinished_work(self._services, snapshot.run, self._services.worktree(snapshot.run))
+            await save_unfinished_work(
+                self._services.store, snapshot.run, self._services.worktree(snapshot.run)
+            )
 
         def fail_run(db: Transaction) -> None:
             self._require_current(db, snapshot)

@@ -21,12 +21,12 @@ from harnessd.runs.phases.context import PhaseKind
 from harnessd.runs.services import Services
 from harnessd.runs.state import client_envs, records, transitions
 from harnessd.runs.state.transitions import ClientEnvReleased, StateChanged
+from harnessd.runs.worktrees.vacating import settle_leftovers
 from harnessd.store.transaction import Transaction
 from harnessd.work.outbox import backoff_s
 from harnessd.work.waiting import Signal
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
-from harnessd.workspace import teardowns
 
 _MAX_TRIES_TO_BLOCK = 100
 # A limit resets by the wall clock, which jumps when the machine wakes.
@@ -63,13 +63,13 @@ class Engine:
             db.execute("UPDATE phases SET status = 'interrupted' WHERE status = 'running'")
 
         await store.write(recover_phases)
-        folders = self._services.folders
-        await store.read(
-            lambda db: folders.forget_client_envs_unless(partial(transitions.needs_client_env, db))
-        )
+        env_store = self._services.env_store
+        await store.read(lambda db: env_store.delete_all_unless(partial(transitions.needs_client_env, db)))
         try:
             async with anyio.create_task_group() as self._tasks:
-                self._tasks.start_soon(teardowns.settle_leftovers, self._services)
+                self._tasks.start_soon(
+                    settle_leftovers, store, self._services.workspaces, self._services.worktrees
+                )
                 self._tasks.start_soon(self._wake_sleepers)
                 for run_id in reversed(await store.read(lambda db: records.ids(db, states.WORKING))):
                     self._start(run_id)
@@ -147,14 +147,14 @@ class Engine:
         try:
             async with services.slots.worker(admitted=True) as slot:
                 services.queued.discard(run_id)
-                await services.swept.wait()
+                await services.workspaces.leftovers_settled.wait()
                 yield slot
         finally:
             services.queued.discard(run_id)
 
     async def _say_queued(self, run_id: str) -> None:
         def record_queued(db: Transaction) -> None:
-            records.record_event(db, run_id, "run.queued", self._services.waiting_for_slot)
+            records.record_event(db, run_id, "run.queued", self._services.workspaces.waiting_for_slot)
 
         with suppress(HarnessError):
             await self._services.store.write(record_queued)

@@ -47,7 +47,7 @@ class Notifier:
         services.store.listen(StateChanged, self._on_state_changed)
 
     def _on_state_changed(self, change: StateChanged) -> None:
-        if change.is_news and (client_env := self._services.folders.client_env(change.run_id)):
+        if change.is_news and (client_env := self._services.env_store.load(change.run_id)):
             is_watched = change.run_id in self._services.followers and not client_env.detach
             self._environments[change.run_id] = None if is_watched else client_env.env
 
@@ -55,7 +55,7 @@ class Notifier:
         """One try: a late notification is of no use."""
         services, run_id = self._services, msgspec.json.decode(job.payload, type=str)
         # After a crash, the run's own environment may be gone.
-        env = self._environments.pop(run_id, {**os.environ, **services.folders.git_env(run_id)})
+        env = self._environments.pop(run_id, {**os.environ, **services.env_store.git_env(run_id)})
         if env is None or self._setting is False:
             return None
         run = await run_view.show(services, run_id, brief=True)

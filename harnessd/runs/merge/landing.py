@@ -13,8 +13,8 @@ from harness_protocol.redaction import publishable
 from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harness_protocol.runs import Approval
 from harnessd.git import unresolved, worktree_links
-from harnessd.git.repository import Git, GitResult, Saved, listed
-from harnessd.git.trees import altered, commit_as_daemon
+from harnessd.git.repository import Git, Saved, listed
+from harnessd.git.trees import altered, commit_as_daemon, merge_tree
 from harnessd.runs.merge import overlap
 from harnessd.runs.state.records import RunRecord
 from harnessd.runs.worktrees import run_branch
@@ -143,10 +143,6 @@ def _as_resolved_in_the_work(
     differences = project.changes(tree, ordinary.text.partition("\0")[0])
     resolved = {change.path: change.new for change in differences if change.path in conflicts}
     return altered(project, commit_as_daemon(project, tree, [], "Conflicted"), resolved).tree
-
-
-def merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
-    return project.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
 
 
 def _with_included(project: Git, run: RunRecord, target: Target) -> str:

@@ -10,21 +10,17 @@ from anyio import to_thread
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import Approval, RunState
-from harnessd.clock import Stopwatch
 from harnessd.git.repository import Saved
-from harnessd.proof.baseline import Baseline
 from harnessd.runs.commands import steering
 from harnessd.runs.merge import landing
 from harnessd.runs.merge.landing import Target
-from harnessd.runs.phases.checks import run_checks
-from harnessd.runs.phases.context import PhaseContext
+from harnessd.runs.phases.commit_checks import check_merged_commit
 from harnessd.runs.services import Services
 from harnessd.runs.state import approvals, client_envs, closing, evidence, records, signoffs, transitions
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
 from harnessd.store.transaction import Commit, Reader, Transaction, Verbatim
 from harnessd.workflow import states
-from harnessd.workflow.planner import Start
 
 _MAX_TARGET_MOVES = 3
 _MAX_STACKED_RUNS = 1000
@@ -193,7 +189,7 @@ class _Merge:
         run = self._run
         tree = await to_thread.run_sync(self._worktree.resolved_tree)
         if tree == self._dossier.passed_tree:
-            work = await save_resolved_work(self._services, run, self._worktree, "Edits")
+            work = await save_resolved_work(self._services.store, run, self._worktree, "Edits")
             if work.tree == tree:
                 return work
         raise HarnessError(
@@ -217,15 +213,9 @@ class _Merge:
                 f"{target.name} does not hold the run's base. Only the run's own change is merged, and checked first"
             )
         client_env = await to_thread.run_sync(client_envs.client_env_for, run.checkout, self._options.env)
-        changes = await to_thread.run_sync(self._project.changes, run.base, merged.tree)
-        base = Baseline(Saved(run.base, run.base_tree))
-        runtime = await services.runtime("checks", client_env.env)
-        async with services.slot(self._say) as slot:
-            step = Start("merge", snapshot.history[-1].attempt)
-            job = PhaseContext(
-                services, snapshot, client_env, runtime, step, slot, Stopwatch(services.clock), base
-            )
-            await run_checks(job, merged, changes, "merge")
+        await check_merged_commit(
+            services.store, services.workspaces, snapshot, client_env, merged, self._say
+        )
         results = await self._standing(merged.tree)
         for result in results:
             self._say(evidence.summary(result))

@@ -1,4 +1,4 @@
-"""Gathers what an agent should know at the start of a turn."""
+"""Gathers what an agent should know at the start of a turn. `prompts` puts it into words."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,20 +9,21 @@ from msgspec import structs
 from harness_protocol.artifacts import Artifact
 from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
+from harness_protocol.runs import Diff
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import is_tolerated
 from harnessd.git.repository import listed
-from harnessd.proof import baseline
-from harnessd.runs.phases import prompts, run_memory
+from harnessd.memory.building import ContextBuilder
+from harnessd.runs.phases import base_checks, prompts, run_memory
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.phases.prompts import Briefing
 from harnessd.runs.state import artifacts, authorizations, evidence, records, typed_texts
 from harnessd.runs.state.records import RunSnapshot
-from harnessd.runs.views import run_view
+from harnessd.runs.worktrees.work_diff import diff_work
 from harnessd.store.transaction import Reader
 from harnessd.workflow import artifact_kinds
-from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK, PULL_REQUEST
+from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.definition import REVISE
 from harnessd.workflow.progress import PhaseRecord
@@ -33,141 +34,193 @@ _CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 
 
 def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
-    snapshot, names = context.snapshot, context.phase.outputs
-    kinds = {name: snapshot.workflow.kind_of(name) for name in names}
-    earlier = {name: artifacts.every_entry(db, snapshot.run.id, name) for name in names}
-    by_the_user = [each for each in artifacts.revisions(db, snapshot.run.id, CRITERIA) if each.phase is None]
-    theirs = artifact_kinds.typed(CRITERIA, by_the_user[-1].data) if by_the_user else []
-    return OutputSpec(context.phase, kinds, earlier, snapshot.contract.config.checks, theirs)
+    """Read what the phase asks of its agent's answer."""
+    snapshot = context.snapshot
+    names = context.phase.outputs
+    revisions = artifacts.revisions(db, snapshot.run.id, CRITERIA)
+    by_the_user = [revision for revision in revisions if revision.phase is None]
+    users_criteria = []
+    if by_the_user:
+        users_criteria = artifact_kinds.typed(CRITERIA, by_the_user[-1].data)
+    return OutputSpec(
+        phase=context.phase,
+        kinds={name: snapshot.workflow.kind_of(name) for name in names},
+        earlier={name: artifacts.every_entry(db, snapshot.run.id, name) for name in names},
+        checks=snapshot.contract.config.checks,
+        users_criteria=users_criteria,
+    )
 
 
-async def prompt_for(context: PhaseContext, folder: Path, output_spec: OutputSpec) -> tuple[str, str | None]:
-    """The prompt, and the digest of the memories in it."""
-    services, snapshot = context.services, context.snapshot
+async def build_prompt(
+    context_builder: ContextBuilder, context: PhaseContext, checkout: Path, output_spec: OutputSpec
+) -> tuple[str, str | None]:
+    """Return the prompt for a turn in `checkout`, and the digest of the memories in it, if it has any."""
+    snapshot = context.snapshot
     typed_texts.require_for_a_turn(snapshot.run.id, snapshot.contract, context.client_env)
-    persona, is_worker = snapshot.contract.personas.get(context.agent), not context.phase.read_only
-    scopes = persona.memory if persona else ("project", "personal")
-
-    def gather(db: Reader) -> Briefing:
-        failures, notes = _story_so_far(db, snapshot, context.agent) if is_worker else ([], [])
-        names = [ANSWERS, *context.phase.inputs]
-        settled = snapshot.progress.settled_by_the_user(context.step.phase)
-        if written := [
-            *settled,
-            *[CRITERIA] * bool(output_spec.users_criteria and CRITERIA in output_spec.kinds),
-        ]:
-            names += written
-            notes.append(
-                f"The user wrote these, which stay: {', '.join(written)}. Make the rest agree with them."
-            )
-        if setback := _setback(context):
-            notes.append(setback.problem or "")
-            failed = [
-                each for each in evidence.from_production(db, snapshot.run.id) if each.status == "failed"
-            ]
-            if setback.kind == "production":
-                failures += failed
-                notes.append(
-                    "If the cause lies outside the code, change nothing: production is then checked again."
-                )
-            names += {"review": [setback.name.lower()], PULL_REQUEST: [FEEDBACK]}.get(setback.kind, [])
-        given = (artifacts.present(db, snapshot.run.id, name) for name in dict.fromkeys(names))
-        notes += authorizations.decisions(db, snapshot) if is_worker else []
-        return Briefing(
-            persona=persona, failures=failures, notes=notes, given=[_upheld(each) for each in given if each]
-        )
-
-    is_handoff = is_worker and _is_handoff(snapshot, context.agent)
-    is_judge = context.step.phase in snapshot.workflow.after_proof
+    briefing = await context.store.read(lambda db: _read_briefing(db, context, output_spec))
+    scopes = briefing.persona.memory if briefing.persona else ("project", "personal")
     briefing = replace(
-        await services.store.read(gather),
-        recalled=await run_memory.context_for(
-            services.store, services.context_builder, snapshot, str(folder), scopes
+        briefing,
+        recalled=await run_memory.recall_for_prompt(
+            context.store, context_builder, snapshot, str(checkout), scopes
         ),
-        conventions=await to_thread.run_sync(_conventions, folder, snapshot.contract.choices.subfolder),
-        change=await run_view.diff(services, snapshot.run.id, snapshot.passed_tree if is_judge else None)
-        if is_handoff or is_judge
-        else None,
+        conventions=await to_thread.run_sync(
+            _find_conventions, checkout, snapshot.contract.choices.subfolder
+        ),
+        change=await _change_to_show(context),
     )
     prompt = prompts.build(snapshot.contract, context.client_env, output_spec, briefing)
-    return prompt, digest(briefing.recalled) if briefing.recalled else None
+    if not briefing.recalled:
+        return prompt, None
+    return prompt, digest(briefing.recalled)
 
 
-def _upheld(artifact: Artifact) -> Artifact:
-    """A finding that was refuted must not be acted on."""
+def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -> Briefing:
+    """Read the part of a briefing that the database has: failures, notes and artifacts."""
+    snapshot = context.snapshot
+    is_worker = not context.phase.read_only
+    failures: list[Evidence] = []
+    notes: list[str] = []
+    if is_worker:
+        failures, notes = _story_so_far(db, snapshot, context.agent)
+    names = [ANSWERS, *context.phase.inputs]
+
+    by_the_user = list(snapshot.progress.settled_by_the_user(context.step.phase))
+    if output_spec.users_criteria and CRITERIA in output_spec.kinds:
+        by_the_user.append(CRITERIA)
+    if by_the_user:
+        names += by_the_user
+        notes.append(
+            f"The user wrote these, which stay: {', '.join(by_the_user)}. Make the rest agree with them."
+        )
+
+    failed_phase = _failed_phase_to_repair(context)
+    if failed_phase:
+        notes.append(failed_phase.problem or "")
+        if failed_phase.traits.needs_acceptance:
+            results = evidence.from_production(db, snapshot.run.id)
+            failures += [result for result in results if result.status == "failed"]
+            notes.append(
+                "If the cause lies outside the code, change nothing: production is then checked again."
+            )
+        elif failed_phase.traits.has_lenses:
+            names.append(failed_phase.name.lower())
+        elif failed_phase.traits.publishes:
+            names.append(FEEDBACK)
+
+    if is_worker:
+        notes += authorizations.decisions(db, snapshot)
+    present = [artifacts.present(db, snapshot.run.id, name) for name in dict.fromkeys(names)]
+    return Briefing(
+        persona=snapshot.contract.personas.get(context.agent),
+        failures=failures,
+        notes=notes,
+        given=[_without_refuted(artifact) for artifact in present if artifact],
+    )
+
+
+async def _change_to_show(context: PhaseContext) -> Diff | None:
+    """Return the proved change for a reviewer, and the work so far for an agent that takes over from another."""
+    snapshot = context.snapshot
+    if context.step.phase in snapshot.workflow.after_proof:
+        tree = snapshot.passed_tree
+    elif not context.phase.read_only and _is_handoff(snapshot, context.agent):
+        tree = None
+    else:
+        return None
+    # Read again, since an earlier phase's work has been saved since the snapshot.
+    run = await context.store.read(lambda db: records.get(db, snapshot.run.id))
+    return await to_thread.run_sync(diff_work, context.worktrees, run, tree)
+
+
+def _without_refuted(artifact: Artifact) -> Artifact:
+    """Leave out of a review's findings those that were refuted, which must not be acted on."""
     if artifact.kind != "findings":
         return artifact
     kept = [finding for finding in artifact.data if finding["status"] != "refuted"]
     return structs.replace(artifact, text=artifacts.content(artifact.kind, kept).text)
 
 
-def _setback(context: PhaseContext) -> PhaseRecord | None:
-    """The failure that this turn is to mend, unless it is the checks'."""
-    last = context.snapshot.last_finished if context.step.phase == REVISE else context.step.mends
-    return (
-        last if last and last.status == "failed" and last.kind not in ("checks", "agent", "reading") else None
-    )
+def _failed_phase_to_repair(context: PhaseContext) -> PhaseRecord | None:
+    """Return the failure that this turn is to fix, unless it is that of the checks or of an agent."""
+    last = context.step.mends
+    if context.step.phase == REVISE:
+        last = context.snapshot.last_finished
+    if last and last.status == "failed" and not (last.traits.runs_checks or last.traits.is_agent_turn):
+        return last
+    return None
 
 
 def _is_handoff(snapshot: RunSnapshot, agent: str) -> bool:
-    """Until the new agent has had a conversation of its own, or finished a turn."""
-    turns = [record for record in snapshot.history if record.kind == "agent"]
-    others = [record.id for record in turns if record.agent not in (None, agent)]
-    own = [r.id for r in turns if r.agent == agent and (r.input_tokens or r.is_finished)]
+    """Return whether another agent has worked since this one last had a conversation, or finished a turn."""
+    turns = [record for record in snapshot.history if record.traits.changes_work]
+    others = [turn.id for turn in turns if turn.agent not in (None, agent)]
+    own = [turn.id for turn in turns if turn.agent == agent and (turn.input_tokens or turn.is_finished)]
     return max(others, default=0) > max(own, default=0)
 
 
 def _story_so_far(db: Reader, snapshot: RunSnapshot, agent: str) -> tuple[list[Evidence], list[str]]:
-    """The failures to repair, and whatever else the agent should know."""
-    contract, notes = snapshot.contract, []
-    if any(
-        (record.kind, record.agent) == ("agent", agent) and not record.is_finished
-        for record in snapshot.history[-1:]
-    ):
-        notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
+    """Return the failures to repair, and notes on whatever else the agent should know."""
+    contract = snapshot.contract
+    notes = []
+    if snapshot.history:
+        last = snapshot.history[-1]
+        if last.traits.changes_work and last.agent == agent and not last.is_finished:
+            notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
     if snapshot.run.retry_of and not (snapshot.last_turn or snapshot.last_verdict):
         notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
         snapshot = records.load(db, snapshot.run.retry_of)
+
     verdict = snapshot.last_verdict
     if not verdict:
-        base = baseline.evidence_of(records.get(db, snapshot.run.id))
-        failing = [
-            listed(result.failures, _MAX_NAMED_TESTS) or f"the check `{result.check}`"
-            for result in base
-            if result.status == "failed"
-        ]
-        notes += [f"These fail already, and must pass too: {', '.join(failing)}."] if failing else []
-    elif verdict.is_recheck:
+        return [], notes + _notes_on_base(db, snapshot.run.id)
+    if verdict.is_recheck:
         notes.append("A person may have edited the worktree since your last turn. Keep their changes.")
-    if not verdict or verdict.status == "passed":
+    if verdict.status == "passed":
         return [], notes
+
     # An instruction has made the evidence stale, but not useless.
     snapshot = replace(snapshot, run=structs.replace(snapshot.run, contract_hash=verdict.contract_hash))
-    standing = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), verdict.tree)
-    failures = [result for result in standing if result.status == "failed"]
+    results = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), verdict.tree)
+    failures = [result for result in results if result.status == "failed"]
+    # Each failure gets a section of its own, so the note holds only the rest of the problem.
     problem = verdict.problem or ""
     for failure in failures:
         problem = problem.replace(evidence.complaint(failure), "")
-    return list(filter(None, (_still_owed(f, contract) for f in failures))), [*notes, problem.strip()]
+    notes.append(problem.strip())
+    remaining = [_under_present_contract(failure, contract) for failure in failures]
+    return [failure for failure in remaining if failure], notes
 
 
-def _still_owed(failure: Evidence, contract: Contract) -> Evidence | None:
-    """A later contract may tolerate some of these tests, or have dropped their check."""
-    if (check := contract.config.checks.get(failure.check)) is None:
+def _notes_on_base(db: Reader, run_id: str) -> list[str]:
+    failing = [
+        listed(result.failures, _MAX_NAMED_TESTS) or f"the check `{result.check}`"
+        for result in base_checks.recorded_evidence(records.get(db, run_id))
+        if result.status == "failed"
+    ]
+    if not failing:
+        return []
+    return [f"These fail already, and must pass too: {', '.join(failing)}."]
+
+
+def _under_present_contract(failure: Evidence, contract: Contract) -> Evidence | None:
+    """Return what is left of a failure under a later contract, which may tolerate its tests or drop its check."""
+    check = contract.config.checks.get(failure.check)
+    if check is None:
         return None
     must_pass = contract.choices.must_pass
-    owed = [
+    still_failing = [
         name for name in failure.failures if not is_tolerated(TestResult(name, "failed"), check, must_pass)
     ]
-    if owed == failure.failures:
+    if still_failing == failure.failures:
         return failure
-    excerpt = "\n".join(f"FAILED {name}" for name in owed[:_MAX_NAMED_TESTS])
-    return (
-        structs.replace(failure, reason=f"{len(owed)} of its tests failed", excerpt=excerpt) if owed else None
-    )
+    if not still_failing:
+        return None
+    excerpt = "\n".join(f"FAILED {name}" for name in still_failing[:_MAX_NAMED_TESTS])
+    return structs.replace(failure, reason=f"{len(still_failing)} of its tests failed", excerpt=excerpt)
 
 
-def _conventions(checkout: Path, subfolder: str) -> list[str]:
-    """The repository's files of conventions, and then the project's own. Does blocking I/O."""
+def _find_conventions(checkout: Path, subfolder: str) -> list[str]:
+    """List the repository's files of conventions, and then the project's own. Does blocking I/O."""
     paths = dict.fromkeys(Path(folder, name) for folder in (".", subfolder) for name in _CONVENTIONS)
     return [str(path) for path in paths if (checkout / path).is_file()]

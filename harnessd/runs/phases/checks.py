@@ -1,140 +1,152 @@
-"""The `checks` phase: commit the work, and run the contract's checks in a clean checkout of that commit."""
+"""The `checks` phase: commit the work, and run the contract's checks in a clean checkout of that commit.
+
+Passing checks are not enough. The work must also differ from the base, and pass every test that the contract names.
+The phase that is the workflow's proof then has the work inspected for signs that the pass was faked.
+"""
 
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from anyio import to_thread
-from msgspec import structs
 
-from harness_protocol.projects import Evidence
-from harnessd.execution import schedule, verdicts
+from harnessd.execution import verdicts
 from harnessd.git.repository import Change, Saved, listed
-from harnessd.proof import baseline, criteria, inspection
-from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
+from harnessd.proof.inspection import PassedWork, inspect
+from harnessd.runs.phases import audit, base_checks
+from harnessd.runs.phases.commit_checks import EvidenceRecorder, check_commit, select_checks
+from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.state import approvals, evidence, records
-from harnessd.runs.state.evidence import Purpose
+from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees.saving import save_work
+from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Transaction
-from harnessd.workflow.states import Trigger
-from harnessd.workspace.suite import Results, Suite
+from harnessd.workflow.contract import Contract
+from harnessd.workspace.suite import SuiteResults
 
 _UNCHANGED = "Nothing was changed: the tree is still that of the base."
 _REJECTED = "This is the very work that was rejected."
 
 
-async def verify(context: PhaseContext) -> PhaseResult:
-    run = context.snapshot.run
-    worktree = context.services.worktree(run, context.client_env.env)
-    saving = await save_work(
-        context.services,
-        run,
-        worktree,
-        "Edits" if context.step.is_recheck else f"Attempt {context.step.attempt}",
-    )
+async def perform(context: PhaseContext) -> PhaseResult:
+    snapshot = context.snapshot
+    worktree = await context.open_worktree()
+    occasion = "Edits" if context.step.is_recheck else f"Attempt {context.step.attempt}"
+    saving = await save_work(context.store, snapshot.run, worktree, occasion)
     if saving.unresolved:
         refusal = f"{saving.unresolved.message} {saving.unresolved.hint}"
         await context.tell("work.refused", refusal)
         return PhaseResult(passed=False, tree=saving.tree, problem=refusal)
-    saved = saving.branch
-    changes = await to_thread.run_sync(worktree.project.changes, run.base, saved.tree)
-    results = await run_checks(context, saved, changes, "work")
+
+    work = saving.branch
+    changes = await to_thread.run_sync(worktree.project.changes, snapshot.run.base, work.tree)
+    results = await _check_work(context, work, changes)
     failures = [
         evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
     ]
     # The base of a repair in production is the merged work, and an outage needs no change.
-    is_as_merged = not changes and any(record.kind == "production" for record in context.snapshot.history)
-    objections = [] if is_as_merged else await _objections(context, saved, changes)
-    objections += [] if failures else _unmet(context, results)
+    is_as_merged = not changes and any(record.traits.needs_acceptance for record in snapshot.history)
+    objections = []
+    if not is_as_merged:
+        objections += await _find_objections(context, work, changes)
+    if not failures:
+        objections += _unmet_tests(snapshot.contract, results)
     for objection in objections:
         await context.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
-    problem = " ".join(objections + failures)
-    result = PhaseResult(passed=not problem, tree=saved.tree, problem=problem or None)
-    if not problem and "audit" in context.phase.gates:
-        result = await criteria.audit_of(context, saved.tree)
-    if result.passed and context.step.phase == context.snapshot.workflow.proof:
-        await inspection.inspect(context, saved, changes, results)
+    if objections or failures:
+        return PhaseResult(passed=False, tree=work.tree, problem=" ".join(objections + failures))
+
+    result = PhaseResult(tree=work.tree)
+    if "audit" in context.phase.gates:
+        result = await audit.audit_tree(context, work.tree)
+    if result.passed and context.step.phase == snapshot.workflow.proof:
+        passed_work = PassedWork(work, changes, results.outcomes, snapshot.contract.choices.must_pass)
+        await _inspect_work(context, worktree, passed_work)
     if result.passed and is_as_merged:
-
-        def record_as_merged(db: Transaction) -> None:
-            records.update(
-                db, run.id, merged_commit=run.base, merged_tree=saved.tree, merged_head=saved.commit
-            )
-
-        await context.services.store.write(record_as_merged)
+        await _record_as_merged(context, work)
     return result
 
 
-async def run_checks(
-    context: PhaseContext, subject: Saved, changes: Sequence[Change], purpose: Purpose
-) -> Results:
-    """Record evidence for each check on exactly this commit, which has these changes from the base."""
-    run, site, must_pass = context.snapshot.run, context.site, context.snapshot.contract.choices.must_pass
-    checks = site.config.checks
-    stated = await context.services.store.read(lambda db: criteria.stated(db, context.snapshot))
-    tests = list(dict.fromkeys(test for criterion in stated for test in criterion.tests))
-    names = schedule.applicable(
-        checks, [change.path for change in changes], must_report=bool(must_pass or tests)
+async def _check_work(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> SuiteResults:
+    """Run the checks that apply on the base, unless that is known already, and then on the work."""
+    recorder = EvidenceRecorder(context.store, context.snapshot.run, "work", work.tree)
+    selection = await select_checks(context.store, context.snapshot, changes, recorder)
+    await context.baseline.obtain(context.spec, selection.checks)
+    await base_checks.record_base(context)
+    return await check_commit(
+        context.workspaces,
+        context.spec,
+        context.baseline,
+        work.commit,
+        selection,
+        recorder,
+        must_pass=context.snapshot.contract.choices.must_pass,
+        log_prefix=f"{context.label}-",
     )
-    names |= schedule.with_needs(checks, {name for each in stated for name in each.checks if name in checks})
-    recorded = set()
-
-    async def record(result: Evidence) -> None:
-        def record_evidence(db: Transaction) -> None:
-            bound = structs.replace(result, tree=subject.tree, contract_hash=run.contract_hash)
-            evidence.record(db, run.id, purpose, bound)
-
-        recorded.add(result.check)
-        await context.services.store.write(record_evidence)
-
-    for name in (name for name in checks if name not in names):
-        reason = f"the change touches none of its paths: {listed(checks[name].paths)}"
-        await record(verdicts.without_running(name, checks[name], "not_applicable", reason))
-    if purpose == "work":
-        await context.baseline.obtain(site, names)
-        await baseline.announce(context.baseline, site, must_pass)
-    else:
-        await context.baseline.recall(site, names)
-    durations_s = {name: outcome.duration_s for name, outcome in context.baseline.known(site).items()}
-    async with site.clean_checkout(subject.commit, f"{context.step.phase}-{context.step.attempt}-") as bench:
-        results = await Suite(checks, must_pass, durations_s, fail_fast=True, named_tests=tests).run(
-            bench, names, record
-        )
-    if results.unstartable:
-        # If the same check starts on the base just now, the change has broken it, and that can be repaired.
-        stuck = [name for name, outcome in results.outcomes.items() if not outcome.could_start]
-        await context.baseline.obtain(site, stuck, fresh=True)
-        on_base = context.baseline.known(site)
-        if not all(name in on_base and on_base[name].could_start for name in stuck):
-            raise results.unstartable
-        for result in [result for name, result in results.evidence.items() if name not in recorded]:
-            await record(result)
-    return results
 
 
-async def _objections(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> list[str]:
-    """What makes a tree unfit, whatever its checks say."""
+async def _find_objections(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> list[str]:
+    """List what makes a tree unfit, whatever its checks say."""
     run = context.snapshot.run
-    objections = [] if changes else [_UNCHANGED]
+    objections = []
+    if not changes:
+        objections.append(_UNCHANGED)
     nested = [change.path for change in changes if change.new and change.new.is_gitlink and not change.old]
     if nested and not any(change.path == ".gitmodules" for change in changes):
         objections.append(f"A branch cannot hold the files of a nested git repository: {listed(nested)}.")
     # A person who asks for the same tree to be checked again has changed their mind.
     if context.snapshot.contract.instructions and run.recheck != "then_pause":
-        rejected = await context.services.store.read(lambda db: approvals.rejected_trees(db, run.id))
-        objections += [_REJECTED] if work.tree in rejected else []
+        rejected = await context.store.read(lambda db: approvals.rejected_trees(db, run.id))
+        if work.tree in rejected:
+            objections.append(_REJECTED)
     return objections
 
 
-def _unmet(context: PhaseContext, results: Results) -> list[str]:
-    contract, unmet = context.snapshot.contract, []
+def _unmet_tests(contract: Contract, results: SuiteResults) -> list[str]:
+    """Complain of each test that must pass, and that no check ran."""
+    unmet = []
     for entry in contract.choices.must_pass:
-        statuses = {
-            test.status for test in verdicts.named_tests(entry, contract.config.checks, results.outcomes)
-        }
-        if "passed" not in statuses:
-            unmet.append(
-                f"The test {entry} must pass, but {'was skipped' if statuses else 'is in no report'}."
-            )
+        tests = verdicts.named_tests(entry, contract.config.checks, results.outcomes)
+        if not tests:
+            unmet.append(f"The test {entry} must pass, but is in no report.")
+        elif not any(test.status == "passed" for test in tests):
+            unmet.append(f"The test {entry} must pass, but was skipped.")
     return unmet
 
 
-CHECKS = PhaseKind(Trigger.VERIFY, verify)
+async def _inspect_work(context: PhaseContext, worktree: Worktree, work: PassedWork) -> None:
+    inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
+    inspection.caveats += await to_thread.run_sync(_caveats_of_run, context.snapshot, worktree, work.changes)
+
+    def record_inspection(db: Transaction) -> None:
+        approvals.record_inspection(db, context.snapshot.run, work.saved.tree, inspection)
+
+    await context.store.write(record_inspection)
+
+
+def _caveats_of_run(snapshot: RunSnapshot, worktree: Worktree, changes: Sequence[Change]) -> list[str]:
+    """Say where what was checked, what is in the worktree and what will be merged differ. Does blocking I/O."""
+    run = snapshot.run
+    caveats = []
+    if run.base_parent:
+        included = listed(worktree.project.changed_paths(run.base_parent, run.base), 30)
+        caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
+    if worktree.made_by_setup:
+        caveats.append(f"Made by setup, and so not part of the work: {listed(worktree.made_by_setup)}.")
+    if (worktree.path / ".gitmodules").exists():
+        nested = worktree.nested_work()
+        if nested:
+            caveats.append(f"Edits inside a submodule are neither checked nor merged: {listed(nested)}.")
+    subfolder = snapshot.contract.choices.subfolder
+    outside = [change.path for change in changes if not PurePosixPath(change.path).is_relative_to(subfolder)]
+    if outside:
+        caveats.append(f"The checks are those of {subfolder}, and these lie outside it: {listed(outside)}.")
+    return caveats
+
+
+async def _record_as_merged(context: PhaseContext, work: Saved) -> None:
+    run = context.snapshot.run
+
+    def record_as_merged(db: Transaction) -> None:
+        records.update(db, run.id, merged_commit=run.base, merged_tree=work.tree, merged_head=work.commit)
+
+    await context.store.write(record_as_merged)

@@ -1,45 +1,48 @@
-"""What the engine hands to a kind of phase, and what it gets back."""
+"""What the driver hands to a kind of phase, and what it gets back."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Literal
+
+from anyio import to_thread
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import Usage
 from harnessd.clock import Stopwatch
-from harnessd.execution.runtimes import Runtime
 from harnessd.proof.baseline import Baseline
-from harnessd.runs.services import Services
-from harnessd.runs.state import records
+from harnessd.runs.phases import run_workspaces
 from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.worktrees.worktree import Worktree
+from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.store.database import Store
 from harnessd.store.event_types import EventType
-from harnessd.store.transaction import Transaction
 from harnessd.workflow.definition import Phase
 from harnessd.workflow.planner import Start
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
-from harnessd.workspace.folders import ClientEnv
-from harnessd.workspace.sites import Site
+from harnessd.workspace.client_env import ClientEnv
+from harnessd.workspace.spec import WorkspaceSpec
+from harnessd.workspace.workspaces import Workspaces
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PhaseContext:
-    """Its user holds the run's lock, and the slot `slot`. `runtime` is the checks'.
+    """One attempt of one phase, with the parts that every kind of phase uses.
 
-    Turns that run side by side share `spending`, which says what each has used so far.
+    A kind that needs more, such as the agents, is given that when app/registry.py declares it. The caller holds the
+    run's lock, and the slot that `spec` names.
     """
 
-    services: Services
-    snapshot: RunSnapshot
-    client_env: ClientEnv
-    runtime: Runtime
+    store: Store
+    workspaces: Workspaces
+    worktrees: Worktrees
+    snapshot: RunSnapshot  # the run, as it was when this step was planned
     step: Start
-    slot: int
-    stopwatch: Stopwatch
+    spec: WorkspaceSpec  # for the workspaces of this attempt
     baseline: Baseline
-    phase_id: int = 0
-    agent: str = ""
+    phase_id: int = 0  # this attempt's row in `phases`
+    agent: str = ""  # the agent that takes the turn, if the phase has one
+    # What each of the turns that run side by side has used so far, by `phase_id`. They share this dict.
     spending: dict[int, PhaseRecord] = field(default_factory=dict)
 
     @property
@@ -47,51 +50,41 @@ class PhaseContext:
         return self.snapshot.workflow.phase(self.step.phase)
 
     @property
-    def site(self) -> Site:
-        run, step = self.snapshot.run, self.step
-        return Site(
-            services=self.services,
-            checkout=run.checkout,
-            base=run.base,
-            config=self.snapshot.contract.config,
-            client_env=self.client_env,
-            runtime=self.runtime,
-            slot=self.slot,
-            logs=self.services.folders.logs(run.id),
-            run_id=run.id,
-            variables={
-                "HARNESS_RUN": run.id,
-                "HARNESS_PHASE": step.phase,
-                "HARNESS_ATTEMPT": str(step.attempt),
-            },
-            stopwatch=self.stopwatch,
-            say_waiting=partial(self.tell, "checks.queued"),
-        )
+    def client_env(self) -> ClientEnv:
+        return self.spec.client_env
+
+    @property
+    def stopwatch(self) -> Stopwatch:
+        """The time that this attempt has worked, less its waits for a person or for other checks."""
+        return self.spec.stopwatch
+
+    @property
+    def label(self) -> str:
+        """The name of this attempt in the names of its logs."""
+        return f"{self.step.phase}-{self.step.attempt}"
+
+    async def open_worktree(self) -> Worktree:
+        return await to_thread.run_sync(self.worktrees.of, self.snapshot.run, self.client_env.env)
 
     async def tell(self, event_type: EventType, summary: str, **facts: object) -> None:
-        def record_progress(db: Transaction) -> None:
-            records.record_event(db, self.snapshot.run.id, event_type, summary, **facts)
-
-        await self.services.store.write(record_progress)
+        """Record an event of the run, which whoever follows it sees at once."""
+        await run_workspaces.tell(self.store, self.snapshot.run.id, event_type, summary, **facts)
 
 
 @dataclass(frozen=True)
 class PhaseResult:
-    """A phase that `is_cut_short`, is `blocked` or has `exhausted` a budget is not finished, and spends no attempt.
-
-    One that `is_flawed` could not do its job, which is no verdict on the work. `artifacts` are saved with the result.
-    """
+    """How an attempt ended. One that is cut short, blocked or out of budget is not finished, and spends no attempt."""
 
     passed: bool = True
-    tree: str | None = None
+    tree: str | None = None  # the tree that was judged
     problem: str | None = None
     usage: Usage = field(default_factory=Usage)
-    blocked: HarnessError | None = None
-    exhausted: Literal["cost", "tokens"] | None = None
+    blocked: HarnessError | None = None  # what a person must fix before the run can go on
+    exhausted: Literal["cost", "tokens"] | None = None  # the run's budget that ran out
     is_cut_short: bool = False
-    is_flawed: bool = False
-    artifacts: Mapping[str, Any] = field(default_factory=dict)
-    context_hash: str | None = None
+    is_flawed: bool = False  # the phase could not do its job, which is no verdict on the work
+    artifacts: Mapping[str, Any] = field(default_factory=dict)  # saved with the result
+    context_hash: str | None = None  # the digest of the memories in the prompt
 
     @property
     def status(self) -> str:
@@ -102,7 +95,9 @@ class PhaseResult:
 
 @dataclass(frozen=True)
 class PhaseKind:
-    """`trigger` leads to the state that a run is in while such a phase goes on, if it has one of its own."""
+    """How a kind of phase is performed."""
 
-    trigger: Trigger | None
+    trigger: (
+        Trigger | None
+    )  # leads to the state that a run is in during such a phase, if it has one of its own
     perform: Callable[[PhaseContext], Awaitable[PhaseResult]]

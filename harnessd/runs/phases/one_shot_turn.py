@@ -1,4 +1,7 @@
-"""One turn of an agent outside any run. It may read, and all that is kept is its answer."""
+"""One turn of an agent outside any run, for a judge, a drafter or `hctl doc send`.
+
+The agent may only read, nobody is asked anything, and all that is kept is its answer.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,34 +13,37 @@ import anyio
 from anyio import to_thread
 from msgspec import structs
 
+from harness_protocol import policy as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Usage
 from harnessd.config.project import ProjectConfig
+from harnessd.config.settings import SettingsFile
 from harnessd.config.values import seconds
 from harnessd.execution import environment
 from harnessd.execution.children import Unstartable
-from harnessd.execution.logs import Log, read_logs
-from harnessd.execution.views import Access
+from harnessd.execution.logs import Log, open_log, read_logs
 from harnessd.git import checkouts
+from harnessd.git.repository import without_redirection
 from harnessd.policy.acts import AgentFolders
 from harnessd.policy.decision import Policy, decide, for_a_reader
 from harnessd.policy.rules import Rule
 from harnessd.registry import casting
 from harnessd.registry.casting import Player
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.phases.agent_turn import located
-from harnessd.runs.services import Services
+from harnessd.runs.phases import agent_programs
 from harnessd.runs.state import rules
+from harnessd.store.database import Store
 from harnessd.work.waiting import Signal
 from harnessd.workflow.contract import Choices, Contract
 from harnessd.workflow.definition import Workflow
-from harnessd.workspace import benches, workspace
-from harnessd.workspace.agents import ToolCall, Turn, TurnResult
+from harnessd.workspace.agents import Agent, ToolCall, Turn, TurnResult
+from harnessd.workspace.workspace import Workspace
+from harnessd.workspace.workspaces import Workspaces
 
 
 @dataclass(frozen=True)
 class OneShotAgent:
-    """Who answers, under the rules of the project at `root`."""
+    """The agent that answers, and the project at `root`, whose rules it is under."""
 
     root: str
     config: ProjectConfig
@@ -45,7 +51,7 @@ class OneShotAgent:
 
     @classmethod
     def find(cls, catalog: Catalog, agent: str | None, model: str | None, named_in: str) -> Self:
-        """By default, the project's agent. Blocks."""
+        """Look up an agent, by default the project's. Does blocking I/O."""
         config = catalog.config()
         player = casting.player(catalog, config, agent or config.agent, named_in)
         program = structs.replace(player.program, model=model or player.program.model)
@@ -58,32 +64,162 @@ class OneShotAgent:
 
 @dataclass(frozen=True)
 class OneShotRequest:
-    """The agent starts in `checkout`. `folder` is for its own files and its log."""
+    """What the agent is asked, and where."""
 
-    phase: str
+    phase: str  # the agent sees it as HARNESS_PHASE
     prompt: str
-    checkout: Path
+    checkout: Path  # the agent starts here
     git_dir: Path
-    folder: Path
+    folder: Path  # for the agent's own files and its log
     env: Mapping[str, str]
     schema: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
-class _Reader:
-    """The steward of such a turn. Nobody is asked: what would need a person's word is denied."""
+class OneShotTurns:
+    """The part of the daemon that takes such turns."""
+
+    store: Store
+    workspaces: Workspaces
+    agents: Mapping[str, Agent]
+    settings_file: SettingsFile
+
+    async def take(
+        self, agent: OneShotAgent, request: OneShotRequest, say: Callable[[str], None]
+    ) -> TurnResult:
+        """Ask an agent, and `say` its log as it grows. The caller holds a slot. Raises BLOCKED without an answer."""
+        workspace = await self._make_workspace(agent, request)
+        definition = await to_thread.run_sync(
+            agent_programs.with_program_located, agent.player.program, request.checkout, Path(agent.root)
+        )
+        # The user's own files may be at stake here, so `yolo` does not apply.
+        policy = Policy(await self._rules_in_force(agent, workspace))
+        folders = AgentFolders(str(request.checkout), str(environment.home_of(workspace.env)))
+        relay = _LogRelay(workspace.log_folder, say)
+        async with open_log(workspace.log_folder, "answer", relay.written.fire) as log:
+            turn = Turn(
+                name="answer",
+                definition=definition,
+                prompt=request.prompt,
+                output_schema=request.schema,
+                session=None,
+                max_cost_usd=agent.config.max_cost_usd,
+                workspace=workspace,
+                folder=request.folder / "agent",
+                log=log,
+                monitor=_ReadOnlyMonitor(policy, agent.config, folders, log),
+            )
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(relay.follow)
+                result, problem = await self._prompt(turn, agent.config)
+                tasks.cancel_scope.cancel()
+        await relay.catch_up()
+        if problem:
+            message = f"The agent {agent.player.name} gave no response. {problem}".strip()
+            raise HarnessError(ErrorCode.BLOCKED, message, "Nothing was changed. Fix that, and try again.")
+        return result
+
+    async def _make_workspace(self, agent: OneShotAgent, request: OneShotRequest) -> Workspace:
+        variables = {"HARNESS_RUN": "", "HARNESS_PHASE": request.phase, "HARNESS_ATTEMPT": "1"}
+        env = without_redirection(request.env) | variables
+        log_folder = request.folder / "logs"
+        await to_thread.run_sync(checkouts.delete, log_folder)
+        workspace = self.workspaces.make(
+            path=request.checkout,
+            git_dir=request.git_dir,
+            env=env,
+            runtime=await self.workspaces.open_runtime("agents", env),
+            pass_env=agent.config.pass_env,
+            private_home=request.folder / "home",
+            log_folder=log_folder,
+        )
+        return workspace.with_access(
+            agent_programs.access_for(agent.player.program, agent.player.persona, env)
+        )
+
+    async def _prompt(self, turn: Turn, config: ProjectConfig) -> tuple[TurnResult, str | None]:
+        """Return the turn's result, and why it holds no answer, if it holds none."""
+        with self.workspaces.clock.limit(seconds(config.max_time)):
+            try:
+                result = await self.agents[turn.definition.host].take_turn(turn)
+            except (Unstartable, HarnessError) as error:
+                return TurnResult(), f"It cannot be started: {error}."
+            if result.failure:
+                return result, f"{result.failure.message} {result.failure.fix}"
+            return result, None
+        return TurnResult(), f"It was stopped at max_time = {config.max_time}."
+
+    async def _rules_in_force(self, agent: OneShotAgent, workspace: Workspace) -> list[Rule]:
+        """Gather the rules that the agent would be under in a run of its project."""
+        player = agent.player
+        contract = Contract(
+            task="",
+            config=structs.replace(agent.config, agents={player.name: player.program}),
+            checks_from="",
+            workflow=Workflow(phases={}),
+            choices=Choices(),
+            personas={player.name: player.persona} if player.persona else {},
+        )
+        stored: list[wire.Rule] = []
+        # A folder outside git has no stored rules.
+        with suppress(HarnessError):
+            checkout = await to_thread.run_sync(
+                self.workspaces.git_runner.at(agent.root, workspace.env).locate
+            )
+            stored = await self.store.read(lambda db: rules.stored(db, checkout.project))
+
+        def combine() -> list[Rule]:
+            overflow = self.agents[player.program.host].overflow(workspace.env, workspace.path)
+            other_rules = rules.reading(overflow, "the agent's own saved output") + stored
+            home = str(environment.home_of(workspace.env))
+            return rules.in_force(
+                self.settings_file.current().policy, contract, other_rules, player.name, home
+            )
+
+        return await to_thread.run_sync(combine)
+
+
+class _LogRelay:
+    """Passes on what is written to the logs of a folder, once it has been redacted."""
+
+    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        self.written = Signal()
+        self._folder = folder
+        self._say = say
+        self._cursor = ""
+
+    async def follow(self) -> None:
+        while True:
+            upcoming = self.written.upcoming()
+            await self.catch_up()
+            await upcoming.wait()
+
+    async def catch_up(self) -> None:
+        while piece := await to_thread.run_sync(read_logs, self._folder, self._cursor):
+            self._cursor = piece.cursor
+            self._say(piece.text.removesuffix("\n"))
+
+
+@dataclass(frozen=True)
+class _ReadOnlyMonitor:
+    """The `TurnMonitor` of such a turn. What would need a person's approval is denied, and nothing is recorded."""
 
     policy: Policy
     config: ProjectConfig
-    workspace: AgentFolders
+    folders: AgentFolders
     log: Log
 
     async def permit(self, call: ToolCall) -> str | None:
-        acts = await to_thread.run_sync(rules.analyst(self.config, self.workspace).acts_of, call.operation)
+        acts = await to_thread.run_sync(
+            lambda: rules.analyst(self.config, self.folders).acts_of(call.operation)
+        )
         decision = for_a_reader(acts, decide(acts, self.policy))
-        is_denied = decision.effect != "allow"
-        self.log.line(f"> {call.tool} {call.operation.subject}" + f" [denied: {decision.rule}]" * is_denied)
-        return f"That is denied ({decision.rule}). Answer without it." if is_denied else None
+        line = f"> {call.tool} {call.operation.subject}"
+        if decision.effect == "allow":
+            self.log.line(line)
+            return None
+        self.log.line(f"{line} [denied: {decision.rule}]")
+        return f"That is denied ({decision.rule}). Answer without it."
 
     def heartbeat(self) -> None: ...
 
@@ -92,91 +228,3 @@ class _Reader:
     def spent(self, usage: Usage, session: str | None = None, *, is_final: bool = False) -> None: ...
 
     async def finished(self, call: ToolCall, *, is_error: bool) -> None: ...
-
-
-async def consult(
-    services: Services, who: OneShotAgent, ask: OneShotRequest, say: Callable[[str], None]
-) -> TurnResult:
-    """The caller holds a slot. Raises BLOCKED if there is no answer."""
-    player, config, logs = who.player, who.config, ask.folder / "logs"
-    variables = {"HARNESS_RUN": "", "HARNESS_PHASE": ask.phase, "HARNESS_ATTEMPT": "1"}
-    env = environment.without_redirection(ask.env) | variables
-    home = workspace.home_of(env)
-    await to_thread.run_sync(checkouts.delete, logs)
-    place = benches.Place(
-        checkout=str(ask.checkout),
-        git_dir=str(ask.git_dir),
-        home=str(ask.folder / "home"),
-        run=None,
-        logs="",
-        pass_env=config.pass_env,
-    )
-    cell = benches.bench_at(services, place, await services.runtime("agents", env), env).cell
-    readable = list(map(Path, player.persona.folders if player.persona else ()))
-    writable = [workspace.expanded(each, home) for each in player.program.folders]
-    access = Access(True, player.program.pass_env, readable, writable)
-    # The user's own files may be at stake here, so `yolo` does not apply.
-    policy, written, cursor = Policy(await _rules(services, who, ask.checkout, env)), Signal(), ""
-
-    def relay() -> None:
-        nonlocal cursor
-        while piece := read_logs(logs, cursor):
-            cursor = piece.cursor
-            say(piece.text.removesuffix("\n"))
-
-    async def keep_relaying() -> None:
-        while True:
-            upcoming = written.upcoming()
-            relay()
-            await upcoming.wait()
-
-    failure, result = f"It was stopped at max_time = {config.max_time}.", TurnResult()
-    with Log(logs, "answer", written.fire) as log:
-        turn = Turn(
-            name="answer",
-            definition=located(player.program, ask.checkout, Path(who.root)),
-            prompt=ask.prompt,
-            output_schema=ask.schema,
-            session=None,
-            max_cost_usd=config.max_cost_usd,
-            cell=replace(cell, access=cell.access | access),
-            env=env,
-            folder=ask.folder / "agent",
-            log=log,
-            monitor=_Reader(policy, config, AgentFolders(str(ask.checkout), str(home)), log),
-        )
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(keep_relaying)
-            with services.clock.limit(seconds(config.max_time)):
-                try:
-                    result = await services.agents[player.program.host].take_turn(turn)
-                    failure = f"{result.failure.message} {result.failure.fix}" if result.failure else ""
-                except (Unstartable, HarnessError) as error:
-                    failure = f"It cannot be started: {error}."
-            tasks.cancel_scope.cancel()
-    relay()
-    if failure:
-        message = f"The agent {player.name} gave no response. {failure}".strip()
-        raise HarnessError(ErrorCode.BLOCKED, message, "Nothing was changed. Mend that, and try again.")
-    return result
-
-
-async def _rules(services: Services, who: OneShotAgent, checkout: Path, env: Mapping[str, str]) -> list[Rule]:
-    player = who.player
-    contract = Contract(
-        task="",
-        config=structs.replace(who.config, agents={player.name: player.program}),
-        checks_from="",
-        workflow=Workflow(phases={}),
-        choices=Choices(),
-        personas={player.name: player.persona} if player.persona else {},
-    )
-    overflow = services.agents[player.program.host].overflow(env, checkout)
-    others = rules.reading(overflow, "the agent's own saved output")
-    with suppress(HarnessError):
-        project = (await services.locate(who.root, env)).project
-        others += await services.store.read(lambda db: rules.stored(db, project))
-    home = str(workspace.home_of(env))
-    return await to_thread.run_sync(
-        lambda: rules.in_force(services.settings().policy, contract, others, player.name, home)
-    )

@@ -41,7 +41,7 @@ class OutputSpec:
         parts = {self._key(name): artifact_schemas.schema_of(kind) for name, kind in self.kinds.items()}
         return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
 
-    def filled(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
+    def parse(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
         """The structured output, and the value of each artifact. Raises Misfit."""
         if self.phase.schema:
             output = outputs.validated(self.phase.schema, output, answer)

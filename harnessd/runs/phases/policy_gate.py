@@ -1,6 +1,10 @@
-"""Puts an agent's operations to the policy and, where that asks, to a person."""
+"""Puts an agent's operations to the policy and, where that asks, to a person.
 
-from collections.abc import Callable
+A question and the run's change of state are one transaction. The answer is a row that the next identical operation
+finds. So it works the same whether the agent's process is still waiting, or its conversation is resumed later.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +13,17 @@ from anyio import to_thread
 from harness_protocol import policy as wire
 from harness_protocol.events import digest
 from harness_protocol.runs import RunState
+from harnessd.config.settings import SettingsFile
+from harnessd.execution.environment import home_of
 from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide, for_a_reader, unasked
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import authorizations, records, rules
+from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Transaction
+from harnessd.work.waiting import Signal
 from harnessd.workflow import states
-from harnessd.workspace.agents import ToolCall
-from harnessd.workspace.workspace import home_of
+from harnessd.workspace.agents import Agent, ToolCall
 
 # After this, the agent's process is ended. Its conversation is resumed once a person has answered.
 HOLD_S = 30 * 60
@@ -29,113 +36,148 @@ class Parked(Exception):
 
 @dataclass(frozen=True)
 class Judgement:
-    """`digest` stands for all that the operation would do, and is what a person's answer is bound to."""
+    """What the rules say of an operation, before any answer of a person's is applied."""
 
     ruling: wire.Ruling
-    is_askable: bool
-    digest: str
+    is_askable: bool  # whether a person's answer can change the ruling
+    digest: str  # stands for all that the operation would do; an answer is bound to it
 
 
-class Gate:
-    """`along` is written together with each ruling."""
+@dataclass(frozen=True)
+class PolicyGates:
+    """What every `PolicyGate` needs of the daemon, besides its phase's context."""
+
+    agents: Mapping[str, Agent]
+    settings_file: SettingsFile
+    run_changed: Signal  # fires when any run changes state, and when a slot is wanted
+
+
+class PolicyGate:
+    """Rules on the operations of one agent in one folder. `with_ruling` is written in each ruling's transaction."""
 
     def __init__(
         self,
+        gates: PolicyGates,
         context: PhaseContext,
         agent: str,
         folder: Path,
-        along: Callable[[Transaction], None] = lambda db: None,
+        with_ruling: Callable[[Transaction], None] = lambda db: None,
     ) -> None:
-        self._along = along
-        self._job = context
+        self._gates = gates
+        self._context = context
         self._agent = agent
+        self._with_ruling = with_ruling
         self._run_id = context.snapshot.run.id
-        self._workspace = AgentFolders(str(folder), str(home_of(context.client_env.env)))
+        self._folders = AgentFolders(str(folder), str(home_of(context.client_env.env)))
 
     async def judge(self, operation: Operation) -> Judgement:
-        """By the rules as they are now: a person who sees a run go astray can add a deny at once."""
-        services, snapshot, workspace = self._job.services, self._job.snapshot, self._workspace
-        config = snapshot.contract.config
-        others = await services.store.read(lambda db: authorizations.rules_for(db, snapshot))
-        overflow = services.agents[config.agents[self._agent].host].overflow(
-            self._job.client_env.env, Path(workspace.root)
+        """Judge by the rules as they are now, so that a person who sees a run go astray can add a deny at once."""
+        stored = await self._context.store.read(
+            lambda db: authorizations.rules_for(db, self._context.snapshot)
         )
-        others += rules.reading(overflow, "the agent's own saved output")
-
-        def consult() -> Judgement:
-            client_env = services.folders.client_env(self._run_id) or self._job.client_env
-            in_force = rules.in_force(
-                services.settings().policy, snapshot.contract, others, self._agent, workspace.home
-            )
-            acts = rules.analyst(config, workspace).acts_of(operation)
-            decision = decide(acts, Policy(in_force, config.mode == "yolo", client_env.detach))
-            if self._job.phase.read_only:
-                decision = for_a_reader(acts, decision)
-            elif snapshot.run.is_trial:
-                decision = unasked(decision, "nobody is asked during an eval")
-            ruling = rules.ruling(operation, decision, workspace)
-            # Not every act: a command's harmless ones change with the files that happen to exist.
-            grave = [(act.action, act.subject) for act in acts if act.risk.is_serious]
-            subject = operation.subjects if operation.action == "shell" else ruling.subject
-            whole = repr([operation.action, subject, ruling.folder, grave])
-            return Judgement(ruling, decision.is_askable, digest(whole))
-
-        return await to_thread.run_sync(consult)
+        return await to_thread.run_sync(self._decide, operation, stored)
 
     async def permit(self, call: ToolCall) -> str | None:
-        """The reason to refuse, or None. Raises Parked."""
-        # Judged again after each wait, in which a rule or a link may have changed.
+        """Return the reason to refuse a call, or None to allow it. Raises Parked."""
+        # It is judged again after each wait, in which a rule or a link may have changed.
         while True:
             judgement = await self.judge(call.operation)
-            ruling, contract_hash = await self._settle(call, judgement)
+            ruling, contract_hash = await self._record(call, judgement)
+            if ruling.effect == "allow":
+                return None
             if ruling.effect != "ask":
-                return None if ruling.effect == "allow" else _reason(ruling)
+                return _explain_denial(ruling)
             await self._await_answer(contract_hash)
 
-    async def _settle(self, call: ToolCall, judgement: Judgement) -> tuple[wire.Ruling, str]:
+    def _decide(self, operation: Operation, stored: list[wire.Rule]) -> Judgement:
+        context = self._context
+        contract = context.snapshot.contract
+        adapter = self._gates.agents[contract.config.agents[self._agent].host]
+        overflow = adapter.overflow(context.client_env.env, Path(self._folders.root))
+        other_rules = stored + rules.reading(overflow, "the agent's own saved output")
+        in_force = rules.in_force(
+            self._gates.settings_file.current().policy, contract, other_rules, self._agent, self._folders.home
+        )
+        # The person may have detached, or attached again, since the turn began.
+        client_env = context.workspaces.env_store.load(self._run_id) or context.client_env
+        acts = rules.analyst(contract.config, self._folders).acts_of(operation)
+        decision = decide(acts, Policy(in_force, contract.config.mode == "yolo", client_env.detach))
+        if context.phase.read_only:
+            decision = for_a_reader(acts, decision)
+        elif context.snapshot.run.is_trial:
+            decision = unasked(decision, "nobody is asked during an eval")
+        ruling = rules.ruling(operation, decision, self._folders)
+        # Not every act: a command's harmless ones change with the files that happen to exist.
+        serious_acts = [(act.action, act.subject) for act in acts if act.risk.is_serious]
+        subject = operation.subjects if operation.action == "shell" else ruling.subject
+        whole = repr([operation.action, subject, ruling.folder, serious_acts])
+        return Judgement(ruling, decision.is_askable, digest(whole))
+
+    async def _record(self, call: ToolCall, judgement: Judgement) -> tuple[wire.Ruling, str]:
+        """Apply a person's answer, if there is one, and record the ruling or ask. Gives the contract's hash too."""
         run_id = self._run_id
 
         def rule_on_operation(db: Transaction) -> tuple[wire.Ruling, str]:
-            ruling, run = judgement.ruling, records.get(db, run_id)
+            run = records.get(db, run_id)
             if run.state not in states.WORKING:
                 raise Parked
-            self._along(db)
-            if judgement.is_askable and (answer := authorizations.take_answer(db, run_id, judgement.digest)):
-                ruling.allowed_by = []
-                ruling.effect = "allow" if answer.status == "approved" else "deny"
-                ruling.rule = f"{answer.status} by {answer.decided_by}" + f": {answer.reason}" * bool(
-                    answer.reason
-                )
-            if ruling.effect == "ask":
-                authorizations.ask(db, run_id, judgement.digest, ruling)
+            self._with_ruling(db)
+            if judgement.is_askable:
+                _apply_answer(db, run_id, judgement)
+            if judgement.ruling.effect == "ask":
+                authorizations.ask(db, run_id, judgement.digest, judgement.ruling)
             else:
-                _record_ruling(db, run_id, call, ruling)
-            return ruling, run.contract_hash
+                _record_ruling(db, run_id, call, judgement.ruling)
+            return judgement.ruling, run.contract_hash
 
-        return await self._job.services.store.write(rule_on_operation)
+        return await self._context.store.write(rule_on_operation)
 
     async def _await_answer(self, contract_hash: str) -> None:
-        services = self._job.services
-        with self._job.stopwatch.stopped(), services.clock.limit(HOLD_S):
+        """Wait until the run works again. Raises Parked after `HOLD_S`, or as soon as another run wants the slot."""
+        context = self._context
+        with context.stopwatch.stopped(), context.workspaces.clock.limit(HOLD_S):
             while True:
-                changed = services.changed.upcoming()
-                run = await services.store.read(lambda db: records.get(db, self._run_id))
+                changed = self._gates.run_changed.upcoming()
+                run = await context.store.read(lambda db: records.get(db, self._run_id))
                 # A new instruction reaches the agent only with a new prompt.
                 if run.state in states.WORKING and run.contract_hash == contract_hash:
                     return
-                if run.state != RunState.AWAITING_AUTHORIZATION or services.slots.occupancy().waiting:
+                if (
+                    run.state != RunState.AWAITING_AUTHORIZATION
+                    or context.workspaces.slots.occupancy().waiting
+                ):
                     break
                 await changed.wait()
         raise Parked
 
 
+def _apply_answer(db: Transaction, run_id: str, judgement: Judgement) -> None:
+    """Change the ruling to a person's answer, if they have given one for this operation."""
+    answer = authorizations.take_answer(db, run_id, judgement.digest)
+    if answer is None:
+        return
+    ruling = judgement.ruling
+    ruling.allowed_by = []
+    ruling.effect = "allow" if answer.status == "approved" else "deny"
+    ruling.rule = f"{answer.status} by {answer.decided_by}"
+    if answer.reason:
+        ruling.rule += f": {answer.reason}"
+
+
 def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ruling) -> None:
-    is_allowed = ruling.effect == "allow"
+    event_type: EventType = "tool.denied"
+    verdict = "Denied"
+    if ruling.effect == "allow":
+        event_type = "tool.allowed"
+        verdict = "Allowed"
+    allowed_by = ruling.allowed_by
+    if len("".join(allowed_by)) > _MAX_EVENT_CHARS:
+        allowed_by = []
     records.record_event(
         db,
         run_id,
-        "tool.allowed" if is_allowed else "tool.denied",
-        f"{'Allowed' if is_allowed else 'Denied'}: {authorizations.described(ruling)} ({ruling.rule})",
+        event_type,
+        f"{verdict}: {authorizations.described(ruling)} ({ruling.rule})",
         call=call.id,
         tool=call.tool,
         action=ruling.action,
@@ -143,14 +185,16 @@ def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ru
         folder=ruling.folder,
         effect=ruling.effect,
         rule=ruling.rule,
-        allowed_by=ruling.allowed_by if len("".join(ruling.allowed_by)) <= _MAX_EVENT_CHARS else [],
+        allowed_by=allowed_by,
     )
 
 
-def _reason(ruling: wire.Ruling) -> str:
-    return (
+def _explain_denial(ruling: wire.Ruling) -> str:
+    """Word a denial for the agent."""
+    text = (
         f"You may not {authorizations.described(ruling)} ({ruling.rule}). "
         "Do not reach the same end by a trick. Go on without it, and say so at the end if it was needed."
-        + " The checks may be run as your task gives them."
-        * (ruling.action == "shell")
     )
+    if ruling.action == "shell":
+        text += " The checks may be run as your task gives them."
+    return text

@@ -15,7 +15,7 @@ from harnessd.runs.state import typed_texts
 from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK
 from harnessd.workflow.artifact_markdown import fenced
 from harnessd.workflow.contract import Contract
-from harnessd.workspace.folders import ClientEnv
+from harnessd.workspace.client_env import ClientEnv
 
 _RULES = (
     "When you finish, your files are committed for you and these checks run in a clean checkout, where "
@@ -112,8 +112,10 @@ def reminder(output_spec: OutputSpec, misfit: str) -> str:
 
 def _asking_for(output_spec: OutputSpec) -> str:
     if output_spec.is_for_a_document:
-        return f"Your final answer is kept as the {output_spec.phase.outputs[0]}. Give all of it in Markdown, and no more."
-    return f"Give your final answer as one JSON object that fits this schema:\n\n{fenced(json.dumps(output_spec.schema))}"
+        name = output_spec.phase.outputs[0]
+        return f"Your final answer is kept as the {name}. Give all of it in Markdown, and no more."
+    schema = fenced(json.dumps(output_spec.schema))
+    return f"Give your final answer as one JSON object that fits this schema:\n\n{schema}"
 
 
 def role(persona: Persona | None) -> list[str]:

@@ -27,7 +27,7 @@ _MAX_SAID_CHARS = 400
 _MAX_FAILURES = 3
 
 
-async def context_for(
+async def recall_for_prompt(
     store: Store,
     context_builder: building.ContextBuilder,
     snapshot: RunSnapshot,

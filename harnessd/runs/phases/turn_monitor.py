@@ -1,9 +1,12 @@
-"""Watches over one turn: its budgets, its silences and its tool calls."""
+"""Watches over one turn of a run's agent: its budgets, its silences and its tool calls.
+
+An adapter turns its agent's protocol into calls on the monitor. To end a turn early, the monitor notes why and cancels
+it. The adapter then has a moment to interrupt its agent, so that the conversation and its cost are saved.
+"""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Literal, NoReturn
 
@@ -16,7 +19,7 @@ from harnessd.clock import Clock
 from harnessd.config import values
 from harnessd.execution.logs import Log
 from harnessd.runs.phases.context import PhaseContext
-from harnessd.runs.phases.policy_gate import Gate, Parked
+from harnessd.runs.phases.policy_gate import Parked, PolicyGate, PolicyGates
 from harnessd.runs.state import authorizations, records
 from harnessd.store.transaction import Transaction, Verbatim
 from harnessd.workflow.budgets import Budgets
@@ -24,137 +27,157 @@ from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.usage import total
 from harnessd.workspace.agents import ToolCall
 
-Halt = Literal["parked", "silence", "cost", "tokens", "steps", "allowance"]
+# Why a turn was ended early. "cost" and "tokens" are the run's budgets, and "phase_budget" is the phase's own.
+StopReason = Literal["parked", "silence", "cost", "tokens", "steps", "phase_budget"]
 
 
 class RunTurnMonitor:
-    """It sets `halt`, and cancels `watching`, if the turn has to end early."""
+    """The `TurnMonitor` of a turn in a run. A turn has a second prompt if its first answer cannot be used."""
 
-    def __init__(self, context: PhaseContext, folder: Path, log: Log) -> None:
-        agent, phase = context.agent, context.phase
-        self.halt: Halt | None = None
-        self.session = None if phase.read_only else context.snapshot.session(agent)
-        self._job = context
+    def __init__(self, gates: PolicyGates, context: PhaseContext, folder: Path, log: Log) -> None:
+        phase = context.phase
+        contract = context.snapshot.contract
+        self.stop_reason: StopReason | None = None
+        # A reader starts a new conversation each time.
+        self.session = None if phase.read_only else context.snapshot.session(context.agent)
+        self._context = context
         self._folder = folder
-        self._allowance = Budgets(1, math.inf, phase.max_cost_usd, tokens=phase.max_tokens)
-        self._host = context.snapshot.contract.config.agents[agent].host
-        self._gate = Gate(context, agent, folder, self.record_progress)
         self._log = log
-        persona = context.snapshot.contract.personas.get(agent)
-        self._steps, self._max_steps = count(1), (persona and persona.max_steps) or math.inf
+        self._gate = PolicyGate(gates, context, context.agent, folder, self.record_progress)
+        self._host = contract.config.agents[context.agent].host
+        self._phase_budget = Budgets(1, math.inf, phase.max_cost_usd, tokens=phase.max_tokens)
+        persona = contract.personas.get(context.agent)
+        self._max_steps = persona.max_steps if persona else None
+        self._steps = 0
         self._scope = anyio.CancelScope()
-        self._prompts: list[Usage] = []
+        self._usage_by_prompt: list[Usage] = []
         self._has_begun = False
-        self._stirred_at = context.stopwatch.elapsed_s()
-        self._permitted_at: dict[str, float] = {}
+        self._last_heartbeat_at = context.stopwatch.elapsed_s()
+        self._permitted_at: dict[str, float] = {}  # by the id of a tool call
 
     @property
     def usage(self) -> Usage:
-        return total([usage for usage in self._prompts if usage != Usage()])
+        return total([usage for usage in self._usage_by_prompt if usage != Usage()])
 
     @property
     def cost_left_usd(self) -> float | None:
-        lefts = (
-            self._job.snapshot.budgets.cost_left_usd(self._history),
-            self._allowance.cost_left_usd([self._this]),
-        )
-        return min((left for left in lefts if left is not None), default=None)
+        """What the turn may still spend, under the run's limit and the phase's."""
+        limits = (self._run_cost_left_usd(), self._phase_budget.cost_left_usd([self._as_record()]))
+        return min((left for left in limits if left is not None), default=None)
 
     @property
-    def is_allowance_tighter(self) -> bool:
+    def is_phase_budget_tighter(self) -> bool:
         """Whether the phase's own cost limit comes before the run's."""
-        return self.cost_left_usd != self._job.snapshot.budgets.cost_left_usd(self._history)
+        return self.cost_left_usd != self._run_cost_left_usd()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Around each prompt of the turn."""
-        limit_s = values.seconds(self._job.snapshot.contract.config.max_silence)
-        self._prompts.append(Usage())
+        """Watch one prompt. If the turn has to end early, the block is cancelled and `stop_reason` is set."""
+        limit_s = values.seconds(self._context.snapshot.contract.config.max_silence)
+        self._usage_by_prompt.append(Usage())
         self.heartbeat()
         # This clock stands still while a person is asked, and starts again at each sign of life.
-        silence = Clock(awake=lambda: self._job.stopwatch.elapsed_s() - self._stirred_at)
+        silence = Clock(awake=lambda: self._context.stopwatch.elapsed_s() - self._last_heartbeat_at)
         with anyio.CancelScope() as self._scope, silence.limit(limit_s) as watchdog:
             yield
         if watchdog.cancelled_caught:
-            self.halt = self.halt or "silence"
+            self.stop_reason = self.stop_reason or "silence"
 
     def heartbeat(self) -> None:
-        self._stirred_at = self._job.stopwatch.elapsed_s()
+        self._last_heartbeat_at = self._context.stopwatch.elapsed_s()
 
     async def began(self, session: str) -> None:
-        self.session, self._has_begun = session, True
-        await self._job.services.store.write(self.record_progress)
+        self.session = session
+        self._has_begun = True
+        await self._context.store.write(self.record_progress)
 
     def spent(self, usage: Usage, session: str | None = None, *, is_final: bool = False) -> None:
-        # The reply that crosses a budget may be the last, and then the checks should see its work.
-        if not is_final and usage != self._prompts[-1] and (budget := self.exhausted()):
-            self._stop(budget)
-        self._prompts[-1], self.session = usage, session or self.session
-        self._job.spending[self._job.phase_id] = self._this
+        # The budget is checked before this reply counts: the reply that crosses it may be the last, and then the
+        # checks should see its work.
+        if not is_final and usage != self._usage_by_prompt[-1]:
+            budget = self.exhausted_budget()
+            if budget:
+                self._stop(budget)
+        self._usage_by_prompt[-1] = usage
+        self.session = session or self.session
+        self._context.spending[self._context.phase_id] = self._as_record()
 
     async def permit(self, call: ToolCall) -> str | None:
-        if budget := self.exhausted():
-            await self._end(budget)
-        if next(self._steps) > self._max_steps:
-            await self._end("steps")
+        budget = self.exhausted_budget()
+        if budget:
+            await self._stop_here(budget)
+        self._steps += 1
+        if self._max_steps and self._steps > self._max_steps:
+            await self._stop_here("steps")
         subject = call.operation.subject.replace(f"{self._folder}/", "")
         self._log.line(f"> {call.tool} {subject}")
         try:
             denial = await self._gate.permit(call)
         except Parked:
-            await self._end("parked")
+            await self._stop_here("parked")
         self.heartbeat()
         if denial:
             self._log.line(f"[{denial}]")
         else:
-            self._permitted_at[call.id] = self._job.stopwatch.elapsed_s()
+            self._permitted_at[call.id] = self._context.stopwatch.elapsed_s()
         return denial
 
     async def finished(self, call: ToolCall, *, is_error: bool) -> None:
         permitted_at = self._permitted_at.pop(call.id, None)
-        if permitted_at is None and is_error:
-            return
-        ruling = None if permitted_at is not None else (await self._gate.judge(call.operation)).ruling
-        duration_s = (
-            None if permitted_at is None else round(self._job.stopwatch.elapsed_s() - permitted_at, 3)
-        )
-
-        def record_tool_call(db: Transaction) -> None:
+        if permitted_at is not None:
             summary = f"{call.tool} {'failed' if is_error else 'finished'}"
-            if ruling:
-                summary = f"Without asking, the agent chose to {authorizations.described(ruling)}"
-            facts = {"call": call.id, "is_error": is_error, "duration_s": duration_s, "was_asked": not ruling}
-            records.record_event(db, self._run_id, "tool.finished", summary, tool=call.tool, **facts)
-            self.record_progress(db)
+            duration_s = round(self._context.stopwatch.elapsed_s() - permitted_at, 3)
+            await self._record_call(call, summary, is_error=is_error, duration_s=duration_s, was_asked=True)
+        elif not is_error:
+            await self._judge_unasked(call)
 
-        await self._job.services.store.write(record_tool_call)
-        is_plain = call.operation.subjects and call.operation.action != "tool"
-        if ruling and ruling.effect != "allow" and is_plain:
+    def record_progress(self, db: Transaction) -> None:
+        """Record the conversation and what has been spent, so that a crash loses neither."""
+        session = None
+        if self._has_begun and not self._context.phase.read_only:
+            session = Verbatim(f"{self._host}:{self.session}")
+        db.update("phases", self._context.phase_id, session=session, **structs.asdict(self.usage))
+
+    def exhausted_budget(self) -> StopReason | None:
+        of_run = self._context.snapshot.budgets.exhausted(self._history())
+        if of_run:
+            return of_run
+        if self._phase_budget.exhausted([self._as_record()]):
+            return "phase_budget"
+        return None
+
+    async def _judge_unasked(self, call: ToolCall) -> None:
+        """Record a call that the agent made without asking. Raises BLOCKED if it would not have been allowed."""
+        ruling = (await self._gate.judge(call.operation)).ruling
+        deed = authorizations.described(ruling)
+        summary = f"Without asking, the agent chose to {deed}"
+        await self._record_call(call, summary, is_error=False, duration_s=None, was_asked=False)
+        is_understood = call.operation.subjects and call.operation.action != "tool"
+        if ruling.effect != "allow" and is_understood:
             raise HarnessError(
                 ErrorCode.BLOCKED,
-                f"The agent did not ask before it chose to {authorizations.described(ruling)} ({ruling.rule}).",
+                f"The agent did not ask before it chose to {deed} ({ruling.rule}).",
                 "See what that did. Set the agent up to ask about everything, or allow it under [policy].",
             )
 
-    def record_progress(self, db: Transaction) -> None:
-        """So that a crash loses neither the conversation nor what was spent."""
-        is_kept = self._has_begun and not self._job.phase.read_only
-        session = Verbatim(f"{self._host}:{self.session}") if is_kept else None
-        db.update("phases", self._job.phase_id, session=session, **structs.asdict(self.usage))
+    async def _record_call(self, call: ToolCall, summary: str, **facts: object) -> None:
+        def record_tool_call(db: Transaction) -> None:
+            run_id = self._context.snapshot.run.id
+            records.record_event(db, run_id, "tool.finished", summary, tool=call.tool, call=call.id, **facts)
+            self.record_progress(db)
 
-    def exhausted(self) -> Halt | None:
-        of_run = self._job.snapshot.budgets.exhausted(self._history)
-        return of_run or ("allowance" if self._allowance.exhausted([self._this]) else None)
+        await self._context.store.write(record_tool_call)
 
-    @property
+    def _run_cost_left_usd(self) -> float | None:
+        return self._context.snapshot.budgets.cost_left_usd(self._history())
+
     def _history(self) -> list[PhaseRecord]:
-        """With this turn in it, and those beside it."""
-        context = self._job
-        return [*context.snapshot.history, *(context.spending | {context.phase_id: self._this}).values()]
+        """Return the run's history, with this turn and those beside it as they stand."""
+        running = self._context.spending | {self._context.phase_id: self._as_record()}
+        return [*self._context.snapshot.history, *running.values()]
 
-    @property
-    def _this(self) -> PhaseRecord:
-        context = self._job
+    def _as_record(self) -> PhaseRecord:
+        context = self._context
         return PhaseRecord(
             id=context.phase_id,
             name=context.step.phase,
@@ -165,15 +188,11 @@ class RunTurnMonitor:
             **structs.asdict(self.usage),
         )
 
-    @property
-    def _run_id(self) -> str:
-        return self._job.snapshot.run.id
-
-    def _stop(self, halt: Halt) -> None:
-        self.halt = self.halt or halt
+    def _stop(self, reason: StopReason) -> None:
+        self.stop_reason = self.stop_reason or reason
         self._scope.cancel()
 
-    async def _end(self, halt: Halt) -> NoReturn:
-        self._stop(halt)
+    async def _stop_here(self, reason: StopReason) -> NoReturn:
+        self._stop(reason)
         await anyio.sleep_forever()
         raise AssertionError("the scope has been cancelled")

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.events import digest
-from harness_protocol.runs import Approval, Finding, NewTest, RunState
+from harness_protocol.runs import Approval, RunState
+from harnessd.proof.inspection import Inspection
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
@@ -31,16 +31,6 @@ _ASKED_IN = {
     QA: RunState.READY_FOR_QA,
 }
 _MAX_SHOWN = 20
-
-
-class Inspection(Struct, kw_only=True):
-    findings: list[Finding] = []
-    new_tests: list[NewTest] = []
-    caveats: list[str] = []
-
-    @property
-    def digest(self) -> str:
-        return digest([(finding.kind, finding.digest) for finding in self.findings])
 
 
 def record_inspection(db: Transaction, run: RunRecord, tree: str, inspection: Inspection) -> None:

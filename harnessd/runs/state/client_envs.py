@@ -12,7 +12,7 @@ from harnessd.runs.services import Services
 from harnessd.runs.state import transitions
 from harnessd.runs.state.records import RunRecord
 from harnessd.store.transaction import Commit, Transaction
-from harnessd.workspace.folders import ClientEnv
+from harnessd.workspace.client_env import ClientEnv
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ async def successor(services: Services, run: RunRecord, env: Mapping[str, str]) 
 
     def replace_environment() -> ClientEnv:
         client_env = client_env_for(run.checkout, env)
-        if earlier := services.folders.client_env(run.id):
+        if earlier := services.env_store.load(run.id):
             client_env.task, client_env.instructions = earlier.task, earlier.instructions
             client_env.detach = earlier.detach
         return client_env
@@ -49,7 +49,7 @@ async def lending(services: Services, run_id: str, client_env: ClientEnv) -> Asy
     with anyio.CancelScope(shield=True):
         services.lendings.append(run_id)
         try:
-            await anyio.to_thread.run_sync(services.folders.keep_client_env, run_id, client_env)
+            await anyio.to_thread.run_sync(services.env_store.save, run_id, client_env)
             yield
         finally:
             services.lendings.remove(run_id)
@@ -60,7 +60,7 @@ async def lending(services: Services, run_id: str, client_env: ClientEnv) -> Asy
 def forget(services: Services, run_id: str) -> None:
     """Unless it has just been lent again, for a change that is about to be committed."""
     if run_id not in services.lendings:
-        services.folders.forget_client_env(run_id)
+        services.env_store.delete(run_id)
 
 
 async def commit_with(
@@ -78,7 +78,7 @@ async def commit_with(
 
 
 async def set_detached(services: Services, run_id: str, *, detach: bool) -> None:
-    if (client_env := services.folders.client_env(run_id)) and client_env.detach != detach:
+    if (client_env := services.env_store.load(run_id)) and client_env.detach != detach:
         client_env.detach = detach
         async with lending(services, run_id, client_env):
             pass

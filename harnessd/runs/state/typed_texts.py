@@ -12,14 +12,14 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import REDACTED, redact
 from harness_protocol.runs import Instruction
 from harnessd.workflow.contract import Contract
-from harnessd.workspace.folders import ClientEnv, Folders, TypedTexts
+from harnessd.workspace.client_env import ClientEnv, ClientEnvStore, TypedTexts
 
 _QUOTED_CHARS = 200
 
 
-def restore(folders: Folders, run_id: str, contract: Contract, given: Sequence[str]) -> TypedTexts:
+def restore(env_store: ClientEnvStore, run_id: str, contract: Contract, given: Sequence[str]) -> TypedTexts:
     """All of a run's masked texts as typed, or else a refusal that asks for them. `given` are from a person."""
-    known = folders.typed_texts(run_id)
+    known = env_store.typed_texts(run_id)
     texts = TypedTexts(known.task, dict(known.instructions))
     for text in given:
         fitting = [masked for masked in _masked_texts(contract) if _fits(masked, text)]
@@ -39,7 +39,7 @@ def restore(folders: Folders, run_id: str, contract: Contract, given: Sequence[s
             _lost(run_id, missing),
             'Run the command again with --as-typed "TEXT": that whole text, with the secret in its place.',
         )
-    folders.remember_typed_texts(run_id, texts)
+    env_store.remember_typed_texts(run_id, texts)
     return texts
 
 
@@ -57,12 +57,12 @@ def require_for_a_turn(run_id: str, contract: Contract, client_env: ClientEnv) -
         raise HarnessError(ErrorCode.BLOCKED, _lost(run_id, missing), fix)
 
 
-def keep_answers(folders: Folders, run_id: str, answers: Iterable[str]) -> None:
+def keep_answers(env_store: ClientEnvStore, run_id: str, answers: Iterable[str]) -> None:
     """Keep those answers to a run's questions that will be recorded with a mask. Does blocking I/O."""
     typed = {redact(answer.strip()): answer.strip() for answer in answers if redact(answer) != answer}
-    if typed and (client_env := folders.client_env(run_id)):
+    if typed and (client_env := env_store.load(run_id)):
         client_env.instructions = client_env.instructions | typed
-        folders.keep_client_env(run_id, client_env)
+        env_store.save(run_id, client_env)
 
 
 def unmasked(text: str, client_env: ClientEnv) -> str:

@@ -12,17 +12,15 @@ from harness_protocol.policy import Ruling
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import AgentTurn, Approval, Diff, Run, RunState
 from harnessd.clock import rfc3339
-from harnessd.git import diffs
-from harnessd.proof import baseline, criteria
+from harnessd.proof.inspection import Inspection
 from harnessd.registry import personas
-from harnessd.runs.phases import review
+from harnessd.runs.phases import base_checks, review
 from harnessd.runs.services import Services
-from harnessd.runs.state import approvals, artifacts, evidence, questions, records
-from harnessd.runs.state.approvals import Inspection
+from harnessd.runs.state import approvals, artifacts, criteria, evidence, questions, records
 from harnessd.runs.state.evidence import Recorded
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.views import hints
-from harnessd.runs.worktrees import run_branch
+from harnessd.runs.worktrees.work_diff import diff_work
 from harnessd.store import events
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states, usage
@@ -166,14 +164,7 @@ async def wait(services: Services, run_id: str) -> Run:
 async def diff(services: Services, run_id: str, of_tree: str | None = None) -> Diff:
     """By default, of its work as it is now."""
     run = await services.store.read(lambda db: records.get(db, run_id))
-
-    def compare() -> Diff:
-        worktree = services.worktree(run)
-        tree = of_tree or worktree.present_tree()
-        base = run.base if of_tree else run_branch.last_shared_commit(worktree.project, run, run.head)
-        return diffs.between(worktree.project, run.id, base, tree)
-
-    return await services.interactive.run(compare)
+    return await services.interactive.run(lambda: diff_work(services.worktrees, run, of_tree))
 
 
 def _present_tree(services: Services, snapshot: RunSnapshot) -> tuple[str | None, HarnessError | None]:
@@ -206,7 +197,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
     elif run.state == RunState.READY_FOR_QA and run.is_publishing:
         hint = f"Its pull request is being published. Follow that with `hctl wait {run.id}`."
     elif run.id in services.queued:
-        reason = services.waiting_for_slot
+        reason = services.workspaces.waiting_for_slot
     latest = snapshot.history[-1] if snapshot.history else None
     return Run(
         id=run.id,
@@ -249,7 +240,7 @@ def _describe(services: Services, stored: _Stored, tree: str | None) -> Run:
         instructions=snapshot.contract.instructions,
         must_pass=snapshot.contract.choices.must_pass,
         includes_dirty=run.base_parent is not None,
-        base_evidence=baseline.evidence_of(run),
+        base_evidence=base_checks.recorded_evidence(run),
         new_tests=inspection.new_tests if inspection else [],
         caveats=inspection.caveats if inspection else [],
         turns=[_turn(record) for record in snapshot.history if record.agent][-_MAX_LISTED:],

@@ -17,7 +17,7 @@ def living_root(services: Services, run: RunRecord) -> Path:
     """The run's own if it exists, or if there is no other; else the first that the user has. Does blocking I/O."""
     if (Path(run.root) / ".git").exists():
         return Path(run.root)
-    project = services.git(run.project, services.folders.git_env(run.id))
+    project = services.git(run.project, services.env_store.git_env(run.id))
     with suppress(HarnessError):
         for checkout in run_branch.checkouts_of(project):
             if not services.folders.holds(checkout.path) and (checkout.path / ".git").exists():

@@ -3,35 +3,35 @@
 from anyio import to_thread
 
 from harnessd.git.repository import Saved, printable
-from harnessd.runs.services import Services
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunRecord
 from harnessd.runs.worktrees import kept_refs
 from harnessd.runs.worktrees.worktree import Saving, Worktree
+from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction, exact_json
 
 _MAX_NAMED_PATHS = 1000
 
 
-async def save_work(services: Services, run: RunRecord, worktree: Worktree, occasion: str) -> Saving:
+async def save_work(store: Store, run: RunRecord, worktree: Worktree, occasion: str) -> Saving:
     """Save the work as it stands. The caller must not prove or land it if it is `unresolved`."""
-    return await _save(services, run, worktree, occasion, is_final=True)
+    return await _save(store, run, worktree, occasion, is_final=True)
 
 
-async def save_resolved_work(services: Services, run: RunRecord, worktree: Worktree, occasion: str) -> Saved:
+async def save_resolved_work(store: Store, run: RunRecord, worktree: Worktree, occasion: str) -> Saved:
     """As `save_work`, but it raises UnresolvedWork."""
-    saving = await save_work(services, run, worktree, occasion)
+    saving = await save_work(store, run, worktree, occasion)
     if saving.unresolved:
         raise saving.unresolved
     return saving.branch
 
 
-async def save_unfinished_work(services: Services, run: RunRecord, worktree: Worktree) -> Saved:
+async def save_unfinished_work(store: Store, run: RunRecord, worktree: Worktree) -> Saved:
     """For a run that stops. It concludes no merge, and the branch does not follow someone who has left it."""
-    return (await _save(services, run, worktree, "Unfinished work", is_final=False)).branch
+    return (await _save(store, run, worktree, "Unfinished work", is_final=False)).branch
 
 
-async def record_kept_refs(services: Services, run: RunRecord, worktree: Worktree) -> bool:
+async def record_kept_refs(store: Store, run: RunRecord, worktree: Worktree) -> bool:
     """Tell, once, of each ref that holds work which the branch does not. Returns whether there is any."""
     refs = await to_thread.run_sync(kept_refs.of_run, worktree.project, run.id)
 
@@ -45,15 +45,13 @@ async def record_kept_refs(services: Services, run: RunRecord, worktree: Worktre
                 )
 
     if refs:
-        await services.store.write(record_kept)
+        await store.write(record_kept)
     return bool(refs)
 
 
-async def _save(
-    services: Services, run: RunRecord, worktree: Worktree, occasion: str, *, is_final: bool
-) -> Saving:
+async def _save(store: Store, run: RunRecord, worktree: Worktree, occasion: str, *, is_final: bool) -> Saving:
     saving = await to_thread.run_sync(lambda: worktree.save(f"{occasion} of run {run.id}", is_final=is_final))
-    await record_kept_refs(services, run, worktree)
+    await record_kept_refs(store, run, worktree)
     saved = saving.branch
     if saved.commit == run.head:
         return saving
@@ -65,5 +63,5 @@ async def _save(
         summary = f"Committed the work as {saved.commit[:8]}"
         records.record_event(db, run.id, "work.saved", summary, commit=saved.commit, tree=saved.tree)
 
-    await services.store.write(record_snapshot)
+    await store.write(record_snapshot)
     return saving

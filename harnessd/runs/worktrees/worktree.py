@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ from harnessd.runs.worktrees import kept_refs, run_branch
 from harnessd.runs.worktrees.loans import Loans
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.workflow import states
-from harnessd.workspace import caches, private_git
+from harnessd.workspace import caches, copied_files, private_git
 from harnessd.workspace.folders import Folders, read_file
 
 _LOCK_FILES = (
@@ -106,8 +107,9 @@ class Worktree:
             run_branch.move(self.project, run, tip.commit)
             # Locked, so that the user's `git worktree prune` cannot take it.
             checkouts.add(self.project, self.path, root, "--lock", run.branch)
-            notes = _Notes(caches=caches.untracked(self.path, config.caches))
-            caches.bring_in(self._cache, self.path, notes.caches)
+            cache = caches.BuildCache(self._cache, self.path)
+            cache.bring_in(config.caches)
+            notes = _Notes(caches=cache.patterns)
         else:
             # The user may have unlocked their repository since.
             filter_state.copy(self.project, root, self.git.git_dir())
@@ -116,7 +118,7 @@ class Worktree:
         notes.copied = sorted({*notes.copied, *paths})
         self._write_notes(notes)
         self._incomplete.unlink(missing_ok=True)
-        checkouts.copy_in(root, self.path, paths)
+        copied_files.copy_in(root, self.path, paths)
 
     def lend_to_children(self) -> None:
         """Call this before any child runs in the worktree. See `private_git`."""
@@ -124,16 +126,23 @@ class Worktree:
             return
         git = self.git
         copies = self._copies(git)
-        private_git.take_back(self.project, git, self._run, copies)
+        self._take_back(git, copies)
         copies.reveal()
         private_git.lend(self.project, git, Path(self._run.root), copies, self._on_branch().commit)
+
+    def _take_back(self, git: Git, copies: Copies) -> None:
+        run = self._run
+        branch = private_git.OwnBranch(
+            run.branch, run.base, run.head, partial(kept_refs.keep_commits, git, run)
+        )
+        private_git.take_back(self.project, git, branch, copies)
 
     def take_back_from_children(self) -> None:
         """Once they have ended. It does nothing if the worktree is not lent."""
         if self.exists:
             git = self.git
             copies = self._copies(git)
-            private_git.take_back(self.project, git, self._run, copies)
+            self._take_back(git, copies)
             copies.hide()
 
     def begin_setup(self, command: str, *, force: bool) -> bool:
@@ -244,7 +253,7 @@ class Worktree:
             named = git.object_types(unresolved.ids_in(list(unresolved.operation_files(git.git_dir()))))
             visited += [name for name, kind in named.items() if kind == "commit"]
             kept_refs.keep_commits(git, self._run, visited, tip)
-            caches.put_away(self.path, self._cache, self._notes().caches)
+            caches.BuildCache(self._cache, self.path, self._notes().caches).put_away()
         self._incomplete.touch()
         checkouts.remove(self.project, self.path)
         self._notes_file.unlink(missing_ok=True)
@@ -344,7 +353,7 @@ class Worktree:
 
     def _staged(self, git: Git) -> AbstractContextManager[tuple[str, Path]]:
         notes, base = self._notes(), self._run.base
-        left_out = notes.made_by_setup + caches.present(self.path, notes.caches)
+        left_out = notes.made_by_setup + caches.matching_folders(self.path, notes.caches)
         if notes.copied or left_out:
             # The target may have begun to track one of these, and must not lose it to the run.
             base = run_branch.last_shared_commit(git, self._run, "HEAD", *_merging(git))

@@ -1,0 +1,47 @@
+"""Reads a run's acceptance criteria, and traces them to its evidence."""
+
+from collections.abc import Sequence
+
+from harness_protocol.artifacts import Criterion, Trace
+from harness_protocol.projects import Evidence
+from harnessd.proof.criteria import CriteriaFacts, trace
+from harnessd.runs.state import artifacts, evidence
+from harnessd.runs.state.records import RunSnapshot
+from harnessd.store.transaction import Reader
+from harnessd.workflow.artifact_kinds import CRITERIA, PROGRESS
+
+
+def stated(db: Reader, snapshot: RunSnapshot) -> list[Criterion]:
+    """Return the run's present criteria."""
+    return artifacts.value_of(db, snapshot, CRITERIA) or []
+
+
+def claimed(db: Reader, snapshot: RunSnapshot) -> set[str]:
+    """Return the ids of the criteria that the agent says it has met."""
+    entries = artifacts.value_of(db, snapshot, PROGRESS) or []
+    return {name.strip().upper() for entry in entries for name in entry.criteria_met}
+
+
+def traced(
+    snapshot: RunSnapshot, criteria: Sequence[Criterion], claims: set[str], results: Sequence[Evidence]
+) -> list[Trace]:
+    """Trace criteria to `results`, which is the evidence as it stands. Pure."""
+    if not criteria:
+        return []
+    head = snapshot.artifacts[CRITERIA]
+    facts = CriteriaFacts(
+        artifact=CRITERIA,
+        revision=head.revision,
+        phase=head.phase,
+        gate=snapshot.workflow.auditor,
+        is_stale=bool(snapshot.progress.staleness(CRITERIA, None)),
+        has_work_begun=bool(snapshot.last_turn or snapshot.last_verdict),
+        claimed=claims,
+    )
+    return [trace(criterion, facts, results) for criterion in criteria]
+
+
+def on_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Trace]:
+    """Trace the run's criteria to its evidence, as that stands for a tree."""
+    results = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), tree)
+    return traced(snapshot, stated(db, snapshot), claimed(db, snapshot), results)
