@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness_protocol.threads import AppendMessage
 from harness_protocol.version import VERSION
-from tests.releases.names import public_names
+from tests.releases.names import list_released_names
 from tests.support.playbook import QUESTION, REPORT, play
 from tests.support.world import FIX, World
 
@@ -119,7 +119,7 @@ def freeze(scratch, release):
         commands += ["report", "eval show", f"skill proposals {proposal}", "doc check plan.md", "inbox"]
         answers = {command: ask(later, command) for command in commands}
         (release / "answers.json").write_text(json.dumps(answers, ensure_ascii=False) + "\n")
-        (release / "names.txt").write_text("\n".join(sorted(public_names())) + "\n")
+        (release / "names.txt").write_text("\n".join(sorted(list_released_names(FOLDER.parents[1]))) + "\n")
     finally:
         world.close()
         later.close()

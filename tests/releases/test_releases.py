@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness_protocol.version import VERSION
-from tests.releases.names import public_names
+from tests.releases.names import list_names, list_released_names
 from tests.releases.specimen import FOLDER, ask, unpack
 
 every_release = pytest.mark.parametrize("release", sorted(FOLDER.glob("[0-9]*")), ids=lambda path: path.name)
@@ -31,7 +31,21 @@ def test_this_version_has_its_specimen():
 
 @every_release
 def test_no_public_name_is_gone(release):
-    assert set((release / "names.txt").read_text().splitlines()) - public_names() == set()
+    assert set((release / "names.txt").read_text().splitlines()) - list_names() == set()
+
+
+def test_only_the_names_that_the_user_docs_show_are_released():
+    released = list_released_names(FOLDER.parents[1])
+    shown = {
+        "hctl run --detach",
+        "harness.toml checks.run",
+        "harness_client.Client.call(on_progress)",
+        "harness_protocol.runs.Run.state=PAUSED",
+        "harness_protocol.runs.StartRun.task",
+        "mcp search",
+    }
+    assert shown <= released
+    assert "harness_client.HarnessError.as_json" in list_names() - released
 
 
 @every_release
