@@ -30,7 +30,9 @@ git worktree add -q --detach ../clean "by-hand-$$"; (cd ../clean; env true); git
 
 @contextmanager
 def scratch_daemon(folder: Path) -> Iterator[tuple[dict[str, str], psutil.Process]]:
-    """Give an environment that lets Python cache its bytecode, and the daemon that it leads to."""
+    """Start a daemon in `folder`. Give its process, and an environment that leads to it and lets Python cache
+    bytecode.
+    """
     env = {"PATH": os.environ["PATH"], "HOME": str(folder), "HARNESSD_HOME": str(folder / "state")}
     # The model is downloaded, and kept, as this user's own daemon would.
     env |= {name: value for name, value in os.environ.items() if name.upper().startswith(_NETWORK)}
@@ -46,13 +48,14 @@ def scratch_daemon(folder: Path) -> Iterator[tuple[dict[str, str], psutil.Proces
 
 
 def elapsed_ms(env: dict[str, str], *argv: str, cwd: Path | None = None) -> float:
+    """Run a command, and return how long it took."""
     started = time.perf_counter()
     subprocess.run(argv, env=env, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
     return (time.perf_counter() - started) * 1000
 
 
 def make_project(folder: Path, env: dict[str, str]) -> Path:
-    """A repository with a trivial agent and a trivial check."""
+    """Create a repository with a trivial agent and a trivial check."""
     project = folder / "project"
     project.mkdir()
     (project / "harness.toml").write_text(
@@ -63,6 +66,7 @@ def make_project(folder: Path, env: dict[str, str]) -> Path:
 
 
 def measure_status(folder: Path) -> Iterator[Figure]:
+    """Time `hctl status` against a bare start of Python."""
     with scratch_daemon(folder) as (env, _):
         status, bare = medians(
             60,
@@ -79,6 +83,7 @@ def measure_status(folder: Path) -> Iterator[Figure]:
 
 
 def measure_run(folder: Path) -> Iterator[Figure]:
+    """Time a trivial run against a shell script that does the same git work."""
     with scratch_daemon(folder) as (env, _):
         project = make_project(folder, env)
 
@@ -98,6 +103,7 @@ def measure_run(folder: Path) -> Iterator[Figure]:
 
 
 def measure_idle(folder: Path) -> Iterator[Figure]:
+    """Measure the memory and CPU of a daemon that is idle after one run."""
     with scratch_daemon(folder) as (env, daemon):
         # Idle after real work, not fresh from its start.
         elapsed_ms(env, HCTL, "run", "Add a file", cwd=make_project(folder, env))

@@ -15,18 +15,22 @@ _END = "<!-- /agent:exchange -->\n"
 
 
 def _history(size_bytes: int) -> str:
-    rounds, total = [], 0
+    """Make a session document of at least this size, full of answered rounds."""
+    rounds = []
+    total = 0
     for number in count():
         points = "".join(
             f"- Point {point} of answer {number}, in a sentence of ordinary length.\n" for point in range(6)
         )
         rounds.append(f"\u276f Question {number}?\n\n### Re: {number}\n\n{points}\n```sh\nmake test\n```\n\n")
-        if (total := total + len(rounds[-1].encode())) >= size_bytes:
+        total += len(rounds[-1].encode())
+        if total >= size_bytes:
             break
     return f"Prose.\n\n<!-- agent:exchange -->\n{''.join(rounds)}<!-- agent:boundary:00000000 -->\n{_END}"
 
 
 def measure(folder: Path) -> Iterator[Figure]:
+    """Time a round in documents of 100 kB and 1 MB."""
     numbers = count()
     with scratch_daemon(folder) as (env, _):
         (folder / "state/config.toml").write_text('embedder = "none"\n')
@@ -38,7 +42,8 @@ def measure(folder: Path) -> Iterator[Figure]:
             path.write_text(path.read_text().replace(_END, f"Question {next(numbers)}?\n{_END}"))
             taken_ms = elapsed_ms(env, HCTL, "doc", "preflight", str(path))
             path.write_text(f"Edit {next(numbers)}. {path.read_text()}")
-            started, answer = time.perf_counter(), f"Answer {next(numbers)}".encode()
+            answer = f"Answer {next(numbers)}".encode()
+            started = time.perf_counter()
             subprocess.run(
                 [HCTL, "doc", "finalize", path], env=env, input=answer, check=True, stdout=subprocess.DEVNULL
             )

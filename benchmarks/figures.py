@@ -1,4 +1,4 @@
-"""A measured figure, and the way that rivals are measured."""
+"""A measured figure with its target, and the statistics that the benchmarks share."""
 
 import statistics
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Figure:
+    """One result. `at_least` or `at_most` is its target, if it has one."""
+
     measure: str
     value: float
     unit: str
@@ -21,7 +23,9 @@ class Figure:
     @property
     def margin(self) -> float:
         """How many times better than its target it is."""
-        return self.value / self.at_least if self.at_least else (self.at_most or 0) / (self.value or 1e-9)
+        if self.at_least:
+            return self.value / self.at_least
+        return (self.at_most or 0) / (self.value or 1e-9)
 
     @property
     def result(self) -> str:
@@ -29,17 +33,25 @@ class Figure:
 
     @property
     def target(self) -> str:
-        bound = self.at_least or self.at_most
-        return f"at {'least' if self.at_least else 'most'} {bound:g}{self.unit}" if bound else ""
+        if self.at_least:
+            return f"at least {self.at_least:g}{self.unit}"
+        if self.at_most:
+            return f"at most {self.at_most:g}{self.unit}"
+        return ""
 
     def row(self) -> str:
-        verdict = ("met" if self.is_met else "**missed**") if self.target else ""
-        detail = f" ({self.detail})" if self.detail else ""
-        return f"| {self.measure} | {self.result}{detail} | {self.target} | {verdict} |"
+        """Format the figure as a row of a Markdown table."""
+        verdict = ""
+        if self.target:
+            verdict = "met" if self.is_met else "**missed**"
+        result = self.result
+        if self.detail:
+            result += f" ({self.detail})"
+        return f"| {self.measure} | {result} | {self.target} | {verdict} |"
 
 
 def medians(rounds: int, *rivals: Callable[[], float]) -> list[float]:
-    """The rivals take turns, so that a change in the machine's load falls on all of them alike."""
+    """Return each rival's median result. They take turns, so that a change in the machine's load affects all alike."""
     samples = [[rival() for rival in rivals] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 

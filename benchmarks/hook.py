@@ -19,7 +19,9 @@ WARM_UP, PROMPTS, PROMPTS_A_CONVERSATION = 10, 200, 10
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    scale.build_small(small := folder / "100k")
+    """Time the hook against a bare start of Python, and check that it was really recalling."""
+    small = folder / "100k"
+    scale.build_small(small)
     project = str(small / "project")
     with scratch_daemon(small) as (env, _), Client(home=env["HARNESSD_HOME"]) as client:
 
@@ -31,7 +33,9 @@ def measure(folder: Path) -> Iterator[Figure]:
             return (time.perf_counter() - began) * 1000, done.stdout
 
         client.call(WaitForIndex(cwd=project, level="embedded"))
-        hooks, bare, started = [], [], time.time_ns()
+        hooks = []
+        bare = []
+        started = time.time_ns()
         for number, prompt in enumerate(corpus.queries(small / "project", WARM_UP + PROMPTS)):
             session = str(number // PROMPTS_A_CONVERSATION + started)
             payload = {
@@ -46,6 +50,6 @@ def measure(folder: Path) -> Iterator[Figure]:
             client.call(ForgetThread(cwd=project, thread=thread.name))
     recalled = sum(bool(output) for _, output in hooks[WARM_UP:])
     assert recalled > 0.9 * PROMPTS, "the hooks were not recalling"
-    ours, theirs = (statistics.median(ms for ms, _ in each[WARM_UP:]) for each in (hooks, bare))
+    ours, theirs = (statistics.median(ms for ms, _ in samples[WARM_UP:]) for samples in (hooks, bare))
     detail = f"{ours:.1f} ms to {theirs:.1f} ms; {recalled} of {PROMPTS} recalled"
     yield Figure("A prompt hook at 100k, to a bare Python start", ours / theirs, "x", detail, at_most=3.5)

@@ -71,7 +71,7 @@ def outbox_rate(folder: Path, pending: int, partitions: int = PARTITIONS, jobs: 
 
 
 def huey_rate(folder: Path, threads: int) -> float:
-    """huey's worker loop without its consumer's polling: dequeue, then execute, with no result stored."""
+    """Time huey's worker loop without its consumer's polling: dequeue, then execute, with no result stored."""
     jobs = JOBS // 5
     with tempfile.TemporaryDirectory(dir=folder) as home:
         huey = SqliteHuey(filename=f"{home}/huey.db", fsync=True, results=False)
@@ -95,6 +95,7 @@ def huey_rate(folder: Path, threads: int) -> float:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
+    """Compare the outbox with huey, and a long backlog with a short one."""
     small, large, serial, *hueys = medians(
         ROUNDS,
         partial(outbox_rate, folder, 1000),

@@ -14,6 +14,8 @@ _LONGEST_BAR = 3
 
 
 class Suite(Struct):
+    """The figures of one benchmark, and where and when they were measured."""
+
     machine: str
     date: str
     figures: list[Figure]
@@ -28,6 +30,7 @@ def save(suites: dict[str, Suite]) -> None:
 
 
 def table(suites: dict[str, Suite]) -> str:
+    """Make the table of all figures, under the machines and dates that they come from."""
     settings: dict[str, list[str]] = {}
     for name, suite in suites.items():
         settings.setdefault(f"{suite.machine}, on {suite.date}", []).append(name)
@@ -40,6 +43,7 @@ def table(suites: dict[str, Suite]) -> str:
 
 
 def margins(suites: dict[str, Suite]) -> str:
+    """Draw each figure's margin over its target, as SVG."""
     bars = [
         Bar(
             figure.measure.replace("`", ""),

@@ -23,9 +23,10 @@ BUDGET_TOKENS = 4000
 RELEASES = {"click": "8.5.1", "flask": "3.1.3", "httpx": "0.28.1", "requests": "2.32.5"}
 
 
-def release(code: Path, name: str) -> Path:
-    """Its source distribution, unpacked."""
-    if not (root := code / f"{name}-{RELEASES[name]}").is_dir():
+def fetch_release(code: Path, name: str) -> Path:
+    """Return a package's unpacked source distribution, and download it if need be."""
+    root = code / f"{name}-{RELEASES[name]}"
+    if not root.is_dir():
         options = ["--quiet", "--no-deps", "--no-binary", name, "--dest", str(code)]
         subprocess.run(
             [sys.executable, "-m", "pip", "download", *options, f"{name}=={RELEASES[name]}"], check=True
@@ -34,9 +35,10 @@ def release(code: Path, name: str) -> Path:
     return root
 
 
-def questions_of(
+def list_questions(
     conversation: dict[str, Any], turns: set[tuple[int, int]]
 ) -> Iterator[tuple[str, set[tuple[int, int]]]]:
+    """Yield each answerable question of a LoCoMo conversation, with the turns that hold its evidence."""
     for qa in conversation["qa"]:
         evidence = {(int(a), int(b)) for a, b in EVIDENCE.findall(" ".join(qa["evidence"]))} & turns
         if qa["category"] <= 4 and evidence:
@@ -44,8 +46,9 @@ def questions_of(
 
 
 def record(client: Client, cwd: str, conversation: dict[str, Any]) -> dict[tuple[str, int], tuple[int, int]]:
-    """The data set's id of each turn, by thread and seq."""
-    ids, sessions = {}, conversation["conversation"]
+    """Store a LoCoMo conversation as threads. Return the data set's id of each turn, by thread and seq."""
+    ids = {}
+    sessions = conversation["conversation"]
     for name in (name for name in sessions if re.fullmatch(r"session_\d+", name)):
         at = datetime.strptime(sessions[f"{name}_date_time"], "%I:%M %p on %d %B, %Y").isoformat()
         for turn in sessions[name]:
@@ -60,6 +63,7 @@ def record(client: Client, cwd: str, conversation: dict[str, Any]) -> dict[tuple
 
 
 def ndcg(hits: list[Hit], labels: list[Any]) -> float:
+    """Score a ranking by NDCG. Each label counts once, at the first hit that overlaps it."""
     gain = 0.0
     for label in (label if isinstance(label, dict) else {"path": label} for label in labels):
         ranks = (
@@ -73,17 +77,19 @@ def ndcg(hits: list[Hit], labels: list[Any]) -> float:
     return gain / sum(1 / math.log2(2 + rank) for rank in range(len(labels)))
 
 
-def injects(client: Client, cwd: str, query: str) -> bool:
+def gets_context(client: Client, cwd: str, query: str) -> bool:
     return bool(client.call(BuildContext(cwd=cwd, query=query, budget_tokens=BUDGET_TOKENS)).included)
 
 
 def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Figure]:
+    """Measure recall on LoCoMo, NDCG on code search, and how often unrelated queries get context."""
     with scratch_daemon(folder) as (env, _), Client(home=env["HARNESSD_HOME"]) as client:
         recalls, asked = [], {}
         for number, conversation in enumerate(json.loads(locomo.read_text())):
-            (project := folder / f"conversation-{number}").mkdir()
+            project = folder / f"conversation-{number}"
+            project.mkdir()
             ids = record(client, str(project), conversation)
-            for question, evidence in questions_of(conversation, set(ids.values())):
+            for question, evidence in list_questions(conversation, set(ids.values())):
                 hits = client.call(Search(cwd=str(project), query=question)).hits
                 recalls.append(len(evidence & {ids[hit.thread, hit.seq] for hit in hits}) / len(evidence))
                 asked.setdefault(str(project), []).append(question)
@@ -93,7 +99,7 @@ def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Fi
 
         gains, searched, notes = [], {}, []
         for file in sorted(labels.glob("*.json")):
-            root = release(code, file.stem)
+            root = fetch_release(code, file.stem)
             package = root / "src" / file.stem if (root / "src").is_dir() else root / file.stem
             client.call(AddSource(cwd=str(root), path=str(package)))
             client.call(WaitForIndex(cwd=str(root), level="embedded", timeout_s=1800))
@@ -108,13 +114,13 @@ def measure(folder: Path, locomo: Path, labels: Path, code: Path) -> Iterator[Fi
         yield Figure("Code search NDCG@10", statistics.mean(gains), "", "; ".join(notes), at_least=0.82)
 
         own = [
-            injects(client, cwd, query)
+            gets_context(client, cwd, query)
             for cwd, queries in (asked | searched).items()
             for query in queries[:20]
         ]
         yield Figure("Related queries that get context", 100 * statistics.mean(own), "%", f"of {len(own)}")
         crossed = [*zip(asked, searched.values(), strict=False), *zip(searched, asked.values(), strict=False)]
-        other = [injects(client, cwd, query) for cwd, queries in crossed for query in queries[:50]]
+        other = [gets_context(client, cwd, query) for cwd, queries in crossed for query in queries[:50]]
         yield Figure(
             "Unrelated queries that get context", 100 * statistics.mean(other), "%", f"of {len(other)}"
         )

@@ -89,6 +89,7 @@ def made_up_secrets(seed: int, count: int) -> Iterator[tuple[str, str, str, str]
 
 
 def source_lines(folder: Path) -> Iterator[tuple[Path, str]]:
+    """Yield the lines of real source on which redaction should change nothing."""
     for path in sorted(folder.rglob("*")):
         if path.suffix in _SOURCE_SUFFIXES and path.is_file():
             for line in path.read_text(errors="replace").splitlines():
@@ -97,6 +98,7 @@ def source_lines(folder: Path) -> Iterator[tuple[Path, str]]:
 
 
 def main() -> None:
+    """Print the share of secrets that are caught, and of source lines that are altered."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="real source, which is only read")
     parser.add_argument("--seed", type=int, default=1)

@@ -14,6 +14,7 @@ from tools import generate
 
 
 def main() -> None:
+    """Run the chosen suites, update the docs, and exit with 1 if a target is missed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--only", action="append", metavar="SUITE", help="run just this suite, and keep the rest"
@@ -43,9 +44,11 @@ def main() -> None:
             quality.measure, locomo=arguments.locomo, labels=arguments.labels, code=corpus / "code"
         ),
     }
-    wanted, results = arguments.only or list(suites), page.load()
-    if odd := set(wanted) - set(suites):
-        parser.error(f"{odd.pop()} is none of: {', '.join(suites)}")
+    wanted = arguments.only or list(suites)
+    results = page.load()
+    unknown = set(wanted) - set(suites)
+    if unknown:
+        parser.error(f"{unknown.pop()} is none of: {', '.join(suites)}")
     if "quality" in wanted and not (arguments.locomo and arguments.labels):
         wanted.remove("quality")
         print("`quality` needs --locomo and --labels, so its earlier figures stay.")
@@ -60,7 +63,7 @@ def main() -> None:
             for figure in suites[name](Path(folder)):
                 print(figure.row(), flush=True)
                 results[name].figures.append(figure)
-        page.save({each: results[each] for each in suites if each in results})
+        page.save({suite: results[suite] for suite in suites if suite in results})
     generate.write()
     raise SystemExit(not all(figure.is_met for name in wanted for figure in results[name].figures))
 

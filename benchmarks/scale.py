@@ -30,6 +30,7 @@ NOISE = 0.6
 
 @contextmanager
 def serving(folder: Path, level: str) -> Iterator[tuple[Client, psutil.Process]]:
+    """Start a daemon on the folder's project, and wait until its index has reached `level`."""
     with scratch_daemon(folder) as (env, daemon), Client(home=env["HARNESSD_HOME"]) as client:
         client.call(AddSource(cwd=str(folder / "project"), path=str(folder / "project")))
         client.call(WaitForIndex(cwd=str(folder / "project"), level=level))
@@ -47,6 +48,7 @@ def real_vectors(edition: Edition, embedder: OnnxEmbedder) -> np.ndarray:
 
 
 def build_small(small: Path) -> None:
+    """Build the project of 100k real chunks and its index, unless they exist."""
     if not (small / "project").exists() and corpus.write(small / "project", SMALL) < SMALL:
         raise SystemExit(
             "This Python has too little text. Install the `bench` extra, and use a new --corpus."
@@ -56,7 +58,9 @@ def build_small(small: Path) -> None:
 
 
 def build_large(small: Path, large: Path) -> None:
-    """Copies of the real text that each lack other lines, so that none collapses as a duplicate."""
+    """Build the project of 1M chunks, from copies of the real text. Each lacks other lines, so that none is a
+    duplicate.
+    """
     if (large / "indexed").exists():
         return
     for copy in range(11):
@@ -73,13 +77,12 @@ def build_large(small: Path, large: Path) -> None:
 
 
 def invent_vectors(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
+    """Give the large index synthetic vectors, since embedding 1M chunks would take hours."""
     if (large / "embedded").exists():
         return
-    real, edition, random = (
-        real_vectors(edition_in(small), embedder),
-        edition_in(large),
-        np.random.default_rng(1),
-    )
+    real = real_vectors(edition_in(small), embedder)
+    edition = edition_in(large)
+    random = np.random.default_rng(1)
     vectors = edition.generation.vectors(embedder)
     for start in range(0, edition.marker.count, 10_000):
         numbers = np.arange(start, min(start + 10_000, edition.marker.count))
@@ -91,7 +94,9 @@ def invent_vectors(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
 
 
 def latencies_ms(queries: Sequence[str], *rivals: Callable[[str], object]) -> list[list[float]]:
-    """The rivals take turns, in rounds long enough for each to have the processor's caches."""
+    """Time each rival on each query. They take turns, in rounds long enough for each to warm the processor's
+    caches.
+    """
     samples: list[list[float]] = [[] for _ in rivals]
     for start in range(0, len(queries), WARM_UP):
         for rival, own in zip(rivals, samples, strict=True):
@@ -105,6 +110,7 @@ def latencies_ms(queries: Sequence[str], *rivals: Callable[[str], object]) -> li
 def fts5_and_scan(
     folder: Path, edition: Edition, real: np.ndarray, vectors: dict[str, np.ndarray]
 ) -> Callable[[str], object]:
+    """Return a rival search: SQLite's FTS5 for words, and a scan of f32 vectors for meaning."""
     is_new = not (folder / "fts5.db").exists()
     db = sqlite3.connect(folder / "fts5.db")
     if is_new:
@@ -126,6 +132,7 @@ def fts5_and_scan(
 
 
 def chroma(folder: Path, real: np.ndarray, vectors: dict[str, np.ndarray]) -> Callable[[str], object]:
+    """Return a rival search: chromadb, with a filter that keeps a tenth of the chunks."""
     import chromadb
 
     client = chromadb.PersistentClient(str(folder / "chroma"), chromadb.Settings(anonymized_telemetry=False))
@@ -140,6 +147,7 @@ def chroma(folder: Path, real: np.ndarray, vectors: dict[str, np.ndarray]) -> Ca
 
 
 def recall(vectors: Vectors, edition: Edition, queries: Sequence[np.ndarray]) -> float:
+    """Return the share of the exact ten nearest vectors that the approximate search finds."""
     shares = []
     for query in queries:
         tenth = min(vectors.nearest(query, edition.live, 10, exact=True).values())
@@ -153,6 +161,7 @@ def resident_mb(daemon: psutil.Process) -> float:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
+    """Measure the latency, vector recall and memory of search at both sizes."""
     small, large = folder / "100k", folder / "1m"
     build_small(small)
     embedder = OnnxEmbedder(DEFAULT_EMBEDDER, Embedding(), lambda: None)

@@ -31,6 +31,7 @@ def message() -> str:
 
 
 def bare_rate(path: Path) -> float:
+    """Return the synced inserts a second of a plain SQLite loop."""
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE IF NOT EXISTS m (thread, text)"
@@ -42,7 +43,7 @@ def bare_rate(path: Path) -> float:
 
 
 def socket_rate(env: dict[str, str], project: Path) -> float:
-    """Each connection sends its next append once the last is acknowledged."""
+    """Return the appends a second through the socket. Each connection sends its next once the last is acknowledged."""
 
     def send(connection: socket.socket, method: str, **params: object) -> None:
         connection.sendall(
@@ -72,7 +73,8 @@ def socket_rate(env: dict[str, str], project: Path) -> float:
             append(connection)
         while answered < ROUND_APPENDS:
             for key, _ in selector.select():
-                assert b'"seq"' in (reply := key.fileobj.recv(65536)), reply
+                reply = key.fileobj.recv(65536)
+                assert b'"seq"' in reply, reply
                 answered += 1
                 if answered + CLIENTS <= ROUND_APPENDS:
                     append(key.fileobj)
@@ -80,7 +82,9 @@ def socket_rate(env: dict[str, str], project: Path) -> float:
 
 
 def measure_appends(folder: Path) -> Iterator[Figure]:
-    (project := folder / "project").mkdir()
+    """Compare appends from many clients with a plain SQLite loop."""
+    project = folder / "project"
+    project.mkdir()
     with scratch_daemon(folder) as (env, daemon):
 
         def bare() -> float:
@@ -101,6 +105,7 @@ def measure_appends(folder: Path) -> Iterator[Figure]:
 
 
 def measure_contention(folder: Path) -> Iterator[Figure]:
+    """Compare the latency of searches and appends during bulk indexing with that of an idle daemon."""
     searched, bulk, talk = (folder / name for name in ("searched", "bulk", "talk"))
     corpus.write(searched, SEARCHED_CHUNKS)
     corpus.write(bulk, BULK_CHUNKS)

@@ -29,10 +29,16 @@ _END = "<!-- End of the generated part. -->"
 
 
 def kind_of(call: type[Call[Any]]) -> str:
-    return "stream" if issubclass(call, Stream) else "write" if issubclass(call, Write) else "read"
+    """Return whether a method is a stream, a write or a read."""
+    if issubclass(call, Stream):
+        return "stream"
+    if issubclass(call, Write):
+        return "write"
+    return "read"
 
 
 def wire_schema() -> dict[str, Any]:
+    """Build the JSON Schema of every method's params and answer."""
     shapes = [shape for call in METHODS.values() for shape in (call, answer_type(call))]
     references, definitions = msgspec.json.schema_components(shapes)
     methods = {
@@ -56,9 +62,11 @@ def wire_schema() -> dict[str, Any]:
 
 
 def _type_name(schema: dict[str, Any]) -> str:
+    """Name a schema's type in Markdown, with a link to each type that the page defines."""
     if "$ref" in schema:
         name = schema["$ref"].rpartition("/")[2]
-        return f"[{name}](#{name.lower()})"
+        # An anchor drops the dots of a name such as `harness_protocol.delivery.Proposal`.
+        return f"[{name}](#{name.lower().replace('.', '')})"
     if "anyOf" in schema:
         return " or ".join(sorted(map(_type_name, schema["anyOf"]), key=lambda name: name == "null"))
     if "enum" in schema:
@@ -69,17 +77,24 @@ def _type_name(schema: dict[str, Any]) -> str:
 
 
 def _field_table(definition: dict[str, Any]) -> str:
+    """Make the table of a type's fields, less those that every method has. For an enum, list its values."""
     if "enum" in definition:
         return _type_name(definition)
     rows = []
     for name, field in definition["properties"].items():
-        if name not in ("timeout_s", "key"):
-            default = "" if name in definition["required"] else f"`{json.dumps(field.get('default', []))}`"
-            rows.append(f"| `{name}` | {_type_name(field)} | {default} |")
-    return "\n".join(["| Field | Type | Default |", "|---|---|---|", *rows]) if rows else ""
+        if name in ("timeout_s", "key"):
+            continue
+        default = ""
+        if name not in definition["required"]:
+            default = f"`{json.dumps(field.get('default', []))}`"
+        rows.append(f"| `{name}` | {_type_name(field)} | {default} |")
+    if not rows:
+        return ""
+    return "\n".join(["| Field | Type | Default |", "|---|---|---|", *rows])
 
 
 def methods_page() -> str:
+    """Make protocol/methods.md from the docstrings and fields of the protocol's Structs."""
     schema = wire_schema()
     parts = [
         "# Methods",
@@ -91,12 +106,13 @@ def methods_page() -> str:
     for name, method in schema["methods"].items():
         call = METHODS[name]
         definition = schema["$defs"].pop(call.__name__)
-        answer = (
-            f"Items: {_type_name(method['item'])}"
-            if "item" in method
-            else f"Result: {_type_name(method['result'])}"
-        )
-        traits = f"A {method['kind']}" + (", refused to an agent's processes" if method["human_only"] else "")
+        if "item" in method:
+            answer = f"Items: {_type_name(method['item'])}"
+        else:
+            answer = f"Result: {_type_name(method['result'])}"
+        traits = f"A {method['kind']}"
+        if method["human_only"]:
+            traits += ", refused to an agent's processes"
         python = f"`{call.__module__.rpartition('.')[2]}.{call.__name__}`"
         parts += [
             f"## `{name}`",
@@ -111,15 +127,16 @@ def methods_page() -> str:
 
 
 def _command_sections(command: click.Command, parent: click.Context) -> Iterator[str]:
+    """Yield the reference of a command and of its subcommands, from their help."""
     context = click.Context(command, parent, command.name)
     description, _, examples = inspect.cleandoc(command.help or "").partition("\b\nExamples:\n")
     usage = " ".join([context.command_path, *command.collect_usage_pieces(context)[1:]])
-    options = [
-        record
+    records = [
+        option.get_help_record(context)
         for option in command.params
         if option.name not in ("as_json", "folder") and isinstance(option, click.Option)
-        if (record := option.get_help_record(context))
     ]
+    options = [record for record in records if record]
     yield f"### `{usage}`"
     yield description.strip()
     if options:
@@ -132,6 +149,7 @@ def _command_sections(command: click.Command, parent: click.Context) -> Iterator
 
 
 def command_reference() -> str:
+    """Make the generated part of docs/commands.md."""
     context = click.Context(hctl, info_name="hctl")
     parts = []
     for title, names in SECTIONS.items():
@@ -142,7 +160,7 @@ def command_reference() -> str:
 
 
 def state_diagram() -> str:
-    """The main line as a diagram, and the whole table under it."""
+    """Draw a run's main states as a diagram, with the whole table of transitions under it."""
     aside = states.INTERRUPTED | (states.FINAL - {RunState.COMPLETE})
     arrows: dict[tuple[str, str], list[str]] = {}
     rows = []
@@ -158,6 +176,7 @@ def state_diagram() -> str:
 
 
 def adapter_matrix() -> str:
+    """Make the table of what each agent's adapter can do."""
     columns = [agent.abilities for agent in AGENTS.values()]
     labels = {
         "asks": "Puts to the policy",
@@ -177,13 +196,15 @@ def adapter_matrix() -> str:
 
 
 def _with_section(path: Path, text: str) -> str:
-    """A hand-written page, with the part between its two markers replaced."""
+    """Return a page with the part between its two markers replaced."""
     before, _, rest = path.read_text(encoding="utf-8").partition(_NOTICE)
     return f"{before}{_NOTICE}\n\n{text}\n\n{_END}{rest.partition(_END)[2]}"
 
 
 def service_files() -> dict[Path, str]:
-    """As they are for a pipx or uv install. `hctl daemon install` writes the same, with this machine's paths."""
+    """Make the example service files, for a pipx or uv install. `hctl daemon install` writes the same with real
+    paths.
+    """
     program = "/usr/local/bin/harnessd"
     return {
         ROOT / "systemd/harnessd.socket": units.socket_unit("%t/harnessd/harnessd.sock"),
@@ -193,7 +214,9 @@ def service_files() -> dict[Path, str]:
 
 
 def generated() -> dict[Path, str]:
-    commands, architecture = ROOT / "docs/commands.md", ROOT / "docs/architecture.md"
+    """Return the text that each generated file should have."""
+    commands = ROOT / "docs/commands.md"
+    architecture = ROOT / "docs/architecture.md"
     return {
         ROOT / f"protocol/schema/v{PROTOCOL}/schema.json": json.dumps(wire_schema(), indent=1, sort_keys=True)
         + "\n",

@@ -16,6 +16,7 @@ from tests.support.world import World
 
 
 def main() -> None:
+    """Replay the conversation against a scratch daemon, send the new requests, and record their answers."""
     first_id = max(SENT) + 1
     added = [
         {"jsonrpc": "2.0", "id": first_id + place, "method": method, "params": json.loads(params)}
@@ -37,6 +38,7 @@ def main() -> None:
 
 
 def _send(wire: Wire, request: dict[str, Any], places: dict[str, str]) -> dict[str, Any]:
+    """Send a request, with the recorded paths replaced by the scratch daemon's."""
     params = json.dumps(request["params"])
     for golden_path, path in places.items():
         params = params.replace(f'"{golden_path}', f'"{path}')
