@@ -5,10 +5,14 @@ BIN := .venv/bin
 VSCODE := harness_client/editors/vscode
 # Tests are dealt out one at a time, so that no worker is left with a queue of long ones.
 PYTEST := $(BIN)/pytest -q -n $(JOBS) --maxschedchunk 1
+# Installs take their versions from the lock file. Only `make demo` does not, so that it gets what a user would.
+INSTALL := -m pip install --quiet --disable-pip-version-check
+LOCKED := $(INSTALL) --constraint requirements.lock
 # Or each of pytest's workers would compile every test and library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-thorough test-outside test-further test-repeats soak outside-tools fuzz lint format docs bench vsix
+.PHONY: demo test test-thorough test-outside test-all test-exec soak outside-tools fuzz coverage
+.PHONY: lint lint-ci format hooks lock docs site bench vsix
 
 demo: .venv/.product
 	@$(BIN)/hctl demo
@@ -16,7 +20,7 @@ demo: .venv/.product
 test: .venv/.dev
 	$(PYTEST)
 
-# Rarer situations, the further cases of each test that starts a daemon, and SIGKILL at every named point.
+# Rarer situations, further cases, and SIGKILL at every named point.
 test-thorough: .venv/.dev
 	$(PYTEST) -m thorough
 
@@ -24,13 +28,13 @@ test-thorough: .venv/.dev
 test-outside: .venv/.dev outside-tools
 	$(PYTEST) -m outside
 
-# Both of those at once, so that short tests use the time in which long ones wait, less their costly repeats.
-test-further: .venv/.dev outside-tools
-	$(PYTEST) -m '(thorough or outside) and not repeat'
+# All three tiers at once, so that short tests use the time in which long ones wait.
+test-all: .venv/.dev outside-tools
+	$(PYTEST) -m ''
 
-# What CI leaves out.
-test-repeats: .venv/.dev outside-tools
-	$(PYTEST) -m repeat
+# Runs, merges and search with every process started by exec, in case the tests' fork server hides a fault.
+test-exec: .venv/.dev
+	$(PYTEST) --no-fork-server tests/runs/test_run.py tests/runs/test_merge.py tests/memory/test_search.py
 
 # The long form of the soak test, with 200 kills.
 soak: .venv/.dev
@@ -44,21 +48,43 @@ outside-tools: | $(BIN)/python
 fuzz: .venv/.dev
 	$(PYTEST) tests/fuzz -m hypothesis --hypothesis-profile fuzz --timeout 0
 
+# Branch coverage of every process of ours. ARGS go to pytest; the default is the quick and the thorough tests.
+coverage: ARGS ?= -m 'not outside'
+coverage: .venv/coverage/.installed
+	.venv/coverage/bin/python -m tools.measure_coverage -q -n $(JOBS) --maxschedchunk 1 $(ARGS)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Checks the GitHub workflow and the pre-commit config. It needs micromamba.
+lint-ci: .venv/tools/.installed .venv/actionlint/bin/actionlint
+	.venv/actionlint/bin/actionlint
+	.venv/tools/bin/pre-commit validate-config .pre-commit-config.yaml
+
 format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+hooks: .venv/.dev .venv/tools/.installed
+	.venv/tools/bin/pre-commit install
+
+# It keeps the versions that are pinned, where it can. ARGS=--upgrade takes the newest.
+lock: .venv/tools/.installed
+	.venv/tools/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --extra dev --extra docs \
+		--no-annotate --custom-compile-command 'make lock' --output-file requirements.lock $(ARGS)
+
 docs: .venv/.dev
 	$(BIN)/python -m tools.generate
 
+# The manual as a static site, in dist/site. A broken link or anchor fails the build.
+site: .venv/.docs
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/.dev
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python $(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 # The VS Code extension. It needs Node.js 20 or later.
@@ -78,9 +104,29 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.product: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/python $(INSTALL) --editable .
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+.venv/.dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python $(LOCKED) --editable '.[dev]'
 	@touch $@ .venv/.product
+
+.venv/.docs: .venv/.dev
+	$(BIN)/python $(LOCKED) --editable '.[docs]'
+	@touch $@
+
+# These have an environment of their own, since the tests put .venv/bin on their projects' PATH.
+.venv/tools/.installed: | $(BIN)/python
+	$(BIN)/python -m venv .venv/tools
+	.venv/tools/bin/python $(INSTALL) uv==0.13.15 pre-commit==4.7.0
+	@touch $@
+
+.venv/actionlint/bin/actionlint: | $(BIN)/python
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/actionlint" --override-channels \
+		--channel conda-forge actionlint=1.7.12
+
+# A second development environment, in which our processes measure themselves from their start.
+.venv/coverage/.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/python -m venv .venv/coverage
+	.venv/coverage/bin/python $(LOCKED) --editable '.[dev]'
+	@touch $@

@@ -82,7 +82,7 @@ def test_make_demo_sets_itself_up(world, clone):
 def test_the_store_works_on_a_newer_python_and_sqlite(world, clone):
     """SQLite's JSON functions and query plans differ between versions."""
     python = clone / ".venv/bin/python"
-    tests = "releases context/test_threads.py daemon/test_store.py daemon/test_outbox_model.py".split()
+    tests = "releases memory/test_threads.py daemon/test_store.py daemon/test_outbox_model.py".split()
     for command in (
         [*UV, "venv", "--python", NEWEST_PYTHON],
         [*UV, "pip", "install", "--python", python, "--editable", ".[dev]"],
