@@ -22,6 +22,7 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
+    """Run the daemon in the foreground or the background, or take one step of a recovery."""
     parser = argparse.ArgumentParser(
         prog="harnessd",
         description="The daemon behind hctl, which starts it when needed. SIGTERM drains and stops it.",
@@ -48,13 +49,17 @@ def main() -> None:
 
 
 def _detach() -> NoReturn:
-    """Start a new program with our output. On macOS, system frameworks crash after a fork with no exec."""
+    """Start the daemon as a new program that has our output, and exit.
+
+    A fork with no exec would not do: on macOS, system frameworks crash after one.
+    """
     command = [sys.executable, "-P", "-m", "harnessd", "--detach", "--detached"]
     _daemon = subprocess.Popen(command, env=os.environ, stdin=subprocess.DEVNULL, start_new_session=True)
     os._exit(0)
 
 
 def _run(*, is_detached: bool) -> NoReturn:
+    """Serve until stopped, report any failure to start, and exit."""
     places = Places()
     # numpy's own threads would only compete with the pools', and each costs memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -63,7 +68,7 @@ def _run(*, is_detached: bool) -> NoReturn:
         inheritance.use_every_processor()
     faulthandler.enable()
     try:
-        _serve(places, _let_go_of_the_caller if is_detached else _say_ready)
+        _serve(places, _release_starter if is_detached else _say_ready)
     except* (HarnessError, OSError) as group:
         error = _first_error(group)
         with suppress(OSError):
@@ -97,7 +102,7 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
     gc.enable()
     manager = ServiceManager(os.environ)
 
-    async def obey(signals: AsyncIterator[signal.Signals], app: App) -> None:
+    async def handle_signals(signals: AsyncIterator[signal.Signals], app: App) -> None:
         async for number in signals:
             if number == CHECK_SOCKET:
                 await app.listener.restore_socket()
@@ -109,7 +114,7 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
             signal.SIGTERM, signal.SIGINT, signal.SIGHUP, CHECK_SOCKET
         ) as signals:
             async with running(places, manager=manager) as app, anyio.create_task_group() as tasks:
-                tasks.start_soon(obey, signals, app)
+                tasks.start_soon(handle_signals, signals, app)
                 on_ready(places, app.listener.path)
                 await app.stopped.wait()
                 tasks.cancel_scope.cancel()
@@ -122,6 +127,7 @@ def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:
 
 
 def _recover(step: str, file: str) -> None:
+    """Take one step of `hctl restore` or `hctl doctor`, and print its result as JSON."""
     from pathlib import Path
 
     import msgspec
@@ -131,7 +137,8 @@ def _recover(step: str, file: str) -> None:
     from harnessd.server.logfile import logging_to
 
     places = Places()
-    state, result = Path(places.state), dict[str, object]()
+    state = Path(places.state)
+    result: dict[str, object] = {}
     try:
         if step == "inspect":
             result = {"backup": recovery.inspect(Path(file))}
@@ -152,8 +159,11 @@ def _say_ready(places: Places, socket_path: str) -> None:
     print(f"harnessd {VERSION} listens on {socket_path}, and logs to {places.daemon_log}", file=sys.stderr)
 
 
-def _let_go_of_the_caller(places: Places, socket_path: str) -> None:
-    """The caller reads until these descriptors close. From then on they get only a fatal fault's traceback."""
+def _release_starter(places: Places, socket_path: str) -> None:
+    """Tell the client that started the daemon that it is ready, and close the pipes to that client.
+
+    The client reads until these descriptors close. From then on they get only a fatal fault's traceback.
+    """
     with suppress(OSError):
         process_limits.record(places)
     with suppress(BrokenPipeError):
@@ -166,6 +176,7 @@ def _let_go_of_the_caller(places: Places, socket_path: str) -> None:
 
 
 def _first_error(error: BaseException) -> HarnessError:
+    """Return the first error of a group, as one for a person."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, HarnessError):

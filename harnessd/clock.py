@@ -12,19 +12,25 @@ import anyio
 
 @dataclass(frozen=True)
 class Clock:
+    """The daemon's two clocks. Tests pass their own."""
+
     wall: Callable[[], float] = time.time
     # Stands still while the machine sleeps, on Linux and on macOS.
     awake: Callable[[], float] = time.monotonic
 
     @contextmanager
     def limit(self, seconds: float | None) -> Iterator[anyio.CancelScope]:
-        """Like `anyio.move_on_after`, in awake time. On macOS the loop's own timers count sleep too."""
+        """Cancel the block after so many seconds of awake time, or never for None.
+
+        It is like `anyio.move_on_after`, but on macOS the loop's own timers count sleep too.
+        """
         scope = anyio.CancelScope()
         timer: asyncio.TimerHandle | None = None
 
         def expire_at(deadline: float) -> None:
             nonlocal timer
-            if (remaining_s := deadline - self.awake()) <= 0:
+            remaining_s = deadline - self.awake()
+            if remaining_s <= 0:
                 scope.cancel()
             else:
                 timer = asyncio.get_running_loop().call_later(max(remaining_s, 0.001), expire_at, deadline)
@@ -40,7 +46,7 @@ class Clock:
 
 
 class Stopwatch:
-    """Awake time from now on, less what is spent waiting for others. `clock` shows it."""
+    """Measures awake time from now on, less the time in which it is stopped. `clock` runs on that time."""
 
     def __init__(self, clock: Clock) -> None:
         self._awake = clock.awake
@@ -49,10 +55,13 @@ class Stopwatch:
         self.clock = Clock(clock.wall, self.elapsed_s)
 
     def elapsed_s(self) -> float:
-        return (self._awake() if self._stopped_at is None else self._stopped_at) - self._started_at
+        if self._stopped_at is None:
+            return self._awake() - self._started_at
+        return self._stopped_at - self._started_at
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
+        """Leave the block's time out, as while waiting for a person."""
         self._stopped_at = stopped_at = self._awake()
         try:
             yield

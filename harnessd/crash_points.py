@@ -16,6 +16,7 @@ ARMED = bool(_CRASH_AT or _TRACE)
 
 
 def crash_point(name: str) -> None:
+    """Pass a named point. Outside the tests that set the variables above, this does nothing."""
     if not ARMED:
         return
     _passed[name] += 1

@@ -10,7 +10,10 @@ from harness_protocol import process_limits
 
 
 def reset() -> None:
-    """Call it before any thread starts. What needs privilege stays as it is: see `process_limits`."""
+    """Reset the folder, umask, signals, limits and priority. Call it before any thread starts.
+
+    What needs privilege stays as it is: see `process_limits`.
+    """
     os.chdir("/")
     os.umask(0o022)
     # A caller's folder may be gone in a minute, as a Nix shell's is. Children get their own caller's.
@@ -23,7 +26,10 @@ def reset() -> None:
 
 
 def use_every_processor() -> None:
-    """For a daemon that a client started. One that a person or a service manager pins stays pinned."""
+    """Undo a client's CPU affinity and scheduling policy.
+
+    It is only for a daemon that a client started. One that a person or a service manager pins stays pinned.
+    """
     if sys.platform == "linux":
         with suppress(OSError):
             os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
@@ -53,5 +59,6 @@ def _raise_limit(limit: int, wanted: int) -> None:
         return float("inf") if value == resource.RLIM_INFINITY else value
 
     soft, hard = resource.getrlimit(limit)
+    allowed = min(wanted, hard, key=size)
     with suppress(ValueError, OSError):
-        resource.setrlimit(limit, (max(soft, min(wanted, hard, key=size), key=size), hard))
+        resource.setrlimit(limit, (max(soft, allowed, key=size), hard))

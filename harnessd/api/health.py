@@ -82,7 +82,7 @@ def _file_warnings(database: Path, disk: Disk) -> list[str]:
             "The daemon is older than the harnessd that is now installed. Restart it: hctl daemon stop"
         )
     if damage.is_suspected(database):
-        warnings.append(f"{database} is damaged. {damage.way_back(database)}")
+        warnings.append(f"{database} is damaged. {damage.restore_advice(database)}")
     if disk.is_low:
         warnings.append(
             f"{disk.shortage}, so imports and the indexing of sources have stopped. See `hctl gc`."

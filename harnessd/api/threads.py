@@ -46,7 +46,7 @@ def start_batched_append(
     key = key_of(call, project_key) if call.key else None
     draft = threads.draft(call, project_key)
     daemon.quotas.admit(project_key, draft.chars)
-    daemon.store.join(append_messages, (key, draft), on_done)
+    daemon.store.start_batched_write(append_messages, (key, draft), on_done)
     return True
 
 

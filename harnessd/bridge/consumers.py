@@ -11,45 +11,44 @@ from harness_protocol.events import Event
 from harnessd.config import toml_file
 from harnessd.store import events
 from harnessd.store.event_types import EVENT_TYPES
-from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
+from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json, exact_json
 from harnessd.work import outbox
 
 FORWARD = "events.forward"
 MAX_CONSUMERS = 16
+# The events that a consumer has yet to get. Its parameters are `ConsumerRecord.filter_values`.
 _WANTED = """id > ?1 AND (?2 IS NULL OR project = ?2)
     AND (?3 = '[]' OR EXISTS (SELECT 1 FROM json_each(?3) WHERE events.type GLOB value))"""
 
 
 class ConsumerSpec(Struct, kw_only=True):
-    """`sink` names the kind of destination. Commands are kept exactly, since they are to be run."""
+    """How a consumer was set up. It is stored unredacted, since its command is to be run."""
 
-    sink: str = "command"
+    sink: str = "command"  # the kind of destination
     command: list[str]
     cwd: str
     env: dict[str, str]
-    types: list[str]
-    project: str | None
-    tries: int
+    types: list[str]  # globs of the types of event that it gets; empty for all
+    project: str | None  # git's common directory, if it gets only one project's events
+    tries: int  # after so many failures, an event becomes a dead letter
     limit_s: float
 
 
 class ConsumerRecord(NamedTuple):
+    """A row of `consumers`."""
+
     name: str
     spec: ConsumerSpec
-    cursor: int
-    replays: int
-    failures: int
+    cursor: int  # the id of the last event that it is done with
+    replays: int  # changes whenever a person moves the cursor, which voids a delivery that is under way
+    failures: int  # on the event after the cursor
     error: str | None
     is_paused: bool
 
     @property
-    def condition(self) -> tuple[int, Verbatim | None, Verbatim]:
-        project = self.spec.project
-        return (
-            self.cursor,
-            Verbatim(project) if project else None,
-            Verbatim(msgspec.json.encode(self.spec.types).decode()),
-        )
+    def filter_values(self) -> tuple[int, Verbatim | None, Verbatim]:
+        project = Verbatim(self.spec.project) if self.spec.project else None
+        return self.cursor, project, exact_json(self.spec.types)
 
 
 def all_of(db: Reader) -> list[ConsumerRecord]:
@@ -67,52 +66,58 @@ def list_troubled(db: Reader) -> list[str]:
 
 
 def find(db: Reader, name: str) -> ConsumerRecord | None:
-    return next((each for each in all_of(db) if each.name == name.strip().lower()), None)
+    return next((consumer for consumer in all_of(db) if consumer.name == name.strip().lower()), None)
 
 
 def require(db: Reader, name: str) -> ConsumerRecord:
-    if found := find(db, name):
+    """Find a consumer, or raise NOT_FOUND with the likeliest name."""
+    found = find(db, name)
+    if found:
         return found
-    known = [each.name for each in all_of(db)]
+    known = [consumer.name for consumer in all_of(db)]
     fix = toml_file.did_you_mean(name, known) if known else "Add one with `hctl consumer add`."
     raise HarnessError(ErrorCode.NOT_FOUND, f"There is no consumer {name!r}.", fix)
 
 
-def describe(db: Reader, stored: ConsumerRecord) -> Consumer:
+def describe(db: Reader, consumer: ConsumerRecord) -> Consumer:
+    """Describe a consumer for clients, with how far behind it is."""
     return Consumer(
-        name=stored.name,
-        command=stored.spec.command,
-        types=stored.spec.types,
-        project=stored.spec.project,
-        cursor=stored.cursor,
-        behind=db.value(f"SELECT count(*) FROM events WHERE {_WANTED}", *stored.condition),
-        dead_letters=db.value("SELECT count(*) FROM dead_letters WHERE consumer = ?", stored.name),
-        is_paused=bool(stored.is_paused),
-        error=stored.error,
+        name=consumer.name,
+        command=consumer.spec.command,
+        types=consumer.spec.types,
+        project=consumer.spec.project,
+        cursor=consumer.cursor,
+        behind=db.value(f"SELECT count(*) FROM events WHERE {_WANTED}", *consumer.filter_values),
+        dead_letters=db.value("SELECT count(*) FROM dead_letters WHERE consumer = ?", consumer.name),
+        is_paused=bool(consumer.is_paused),
+        error=consumer.error,
     )
 
 
 def add(db: Transaction, name: str, spec: ConsumerSpec, after: int | None) -> Consumer:
-    if find(db, name := name.strip().lower()):
+    """Add a consumer that gets the events after `after`, or else those from now on."""
+    name = name.strip().lower()
+    if find(db, name):
         raise HarnessError(
             ErrorCode.CONFLICT, f"There is a consumer {name!r} already.", "Choose another name."
         )
     if len(all_of(db)) >= MAX_CONSUMERS:
         raise HarnessError(
-            ErrorCode.TOO_LARGE, f"There may be {MAX_CONSUMERS} consumers.", "Have one serve several ends."
+            ErrorCode.TOO_LARGE,
+            f"There may be {MAX_CONSUMERS} consumers.",
+            "Remove one, or have one command do several things.",
         )
     for pattern in spec.types:
         if not db.value("SELECT 1 FROM json_each(?) WHERE value GLOB ?", as_json(EVENT_TYPES), pattern):
             fix = toml_file.did_you_mean(pattern, EVENT_TYPES)
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"No type of event matches {pattern!r}.", fix)
-    stored = Verbatim(msgspec.json.encode(spec).decode())
-    # A delivery to a former consumer of this name may still be under way.
-    db.insert(
-        "consumers", name=name, spec=stored, cursor=0, replays=int(db.wall_time * 1000), created_at=db.now
-    )
-    return resume(
-        db, name, events.latest_id(db, events.Scope()) if after is None else after, dead_letters=False
-    )
+    # A delivery to a former consumer of this name may still be under way, so `replays` must differ from that one's.
+    replays = int(db.wall_time * 1000)
+    encoded_spec = Verbatim(msgspec.json.encode(spec).decode())
+    db.insert("consumers", name=name, spec=encoded_spec, cursor=0, replays=replays, created_at=db.now)
+    if after is None:
+        after = events.latest_id(db, events.Scope())
+    return resume(db, name, after, dead_letters=False)
 
 
 def remove(db: Transaction, name: str) -> Consumer:
@@ -122,8 +127,10 @@ def remove(db: Transaction, name: str) -> Consumer:
 
 
 def resume(db: Transaction, name: str, after: int | None, *, dead_letters: bool) -> Consumer:
+    """Unpause a consumer. With `after`, move its cursor there; with `dead_letters`, send those again."""
     name = require(db, name).name
-    if after is not None and after > (latest := events.latest_id(db, events.Scope())):
+    latest = events.latest_id(db, events.Scope())
+    if after is not None and after > latest:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, f"The log ends at event {latest}.", "See `hctl events --all`."
         )
@@ -139,11 +146,12 @@ def partition(name: str) -> str:
     return f"consumer:{name}"
 
 
-def upcoming(db: Reader, stored: ConsumerRecord, limit: int) -> list[Event]:
-    return events.matching(db, f"{_WANTED} ORDER BY id LIMIT {limit}", *stored.condition)
+def upcoming(db: Reader, consumer: ConsumerRecord, limit: int) -> list[Event]:
+    return events.matching(db, f"{_WANTED} ORDER BY id LIMIT {limit}", *consumer.filter_values)
 
 
 def retried(db: Reader, name: str) -> list[Event]:
+    """Return the first dead letter that is to be sent again, as a batch of at most one."""
     return events.matching(
         db, "id = (SELECT min(event) FROM dead_letters WHERE consumer = ? AND is_retried)", name
     )
@@ -170,6 +178,7 @@ def delete_dead_letters(db: Transaction, name: str, first_id: int, last_id: int)
 
 
 def dead_letters(db: Reader, name: str, after: int, limit: int) -> list[DeadLetter]:
+    """List the events that a consumer failed on, oldest first."""
     sql = "SELECT event, error, at FROM dead_letters WHERE consumer = ? AND event > ? ORDER BY event LIMIT ?"
     return [
         DeadLetter(event=events.matching(db, "id = ?", event)[0], error=error, at=at)

@@ -97,7 +97,7 @@ class IndexWaiter:
             advanced = self._indexes.advanced.upcoming()
             if await is_done():
                 return
-            error = await self._store.read(lambda db: outbox.trouble(db, partitions))
+            error = await self._store.read(lambda db: outbox.find_lasting_error(db, partitions))
             if error:
                 raise HarnessError(
                     ErrorCode.BLOCKED, f"Indexing keeps failing: {error}", "See `hctl outbox ls`."

@@ -1,1 +1,1 @@
-"""The lock, the socket, and dispatch."""
+"""The daemon's outside: its lock, its socket, the requests on each connection, and its log file."""

@@ -1,4 +1,7 @@
-"""One client's socket. This alone is an asyncio.Protocol, which is much faster than a stream here."""
+"""One client's socket, as a stream of frames.
+
+It is an asyncio.Protocol, unlike the rest of the daemon, because that is much faster than an anyio stream here.
+"""
 
 import asyncio
 import select
@@ -16,15 +19,25 @@ from harnessd.work.waiting import Signal
 
 _WRITE_BUFFER_BYTES = 256 * 1024
 _CLOSE_TIMEOUT_S = 5.0
+# Socket options of macOS, which Python does not name.
+_SOL_LOCAL = 0
+_LOCAL_PEERCRED = 1
+_LOCAL_PEERPID = 2
+_XUCRED_BYTES = 76
 
 
 class ClientProcess(NamedTuple):
+    """The process at the other end of a socket, as the kernel reports it."""
+
     pid: int
     uid: int
 
 
 class Connection(asyncio.Protocol):
-    """Reads no more while frames wait to be taken, so a client that floods only slows itself."""
+    """One client's connection, which yields its frames.
+
+    It reads no more while frames wait to be taken, so a client that floods only slows itself.
+    """
 
     peer: ClientProcess
 
@@ -64,7 +77,10 @@ class Connection(asyncio.Protocol):
             self._readable.fire()
 
     def eof_received(self) -> bool:
-        """A client such as `nc` ends its input and still waits for answers. One that has gone does not."""
+        """Note the end of the client's input, and return whether to keep the connection open.
+
+        A client such as `nc` ends its input and still waits for answers. One that has gone does not.
+        """
         self._frames.extend(self._lines.feed(b"\n"))
         self._has_ended = True
         self._readable.fire()
@@ -111,11 +127,12 @@ class Connection(asyncio.Protocol):
             self._transport.write(frame)
 
     async def drained(self) -> None:
+        """Wait until the client has read enough of what it was sent."""
         while self.is_backed_up:
             await self._writable.upcoming().wait()
 
     async def close(self) -> None:
-        """Give the client a moment to take what has been sent."""
+        """Close the connection, after giving the client a moment to take what has been sent."""
         self._transport.close()
         with anyio.move_on_after(_CLOSE_TIMEOUT_S, shield=True):
             await self._lost.wait()
@@ -127,9 +144,9 @@ class Connection(asyncio.Protocol):
 
 
 def peer_of(sock: socket.socket) -> ClientProcess:
+    """Ask the kernel who has connected."""
     if sys.platform == "linux":
         pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return ClientProcess(pid, uid)
-    sol_local, local_peercred, local_peerpid, xucred_bytes = 0, 1, 2, 76
-    _, uid = struct.unpack_from("II", sock.getsockopt(sol_local, local_peercred, xucred_bytes))
-    return ClientProcess(sock.getsockopt(sol_local, local_peerpid), uid)
+    _, uid = struct.unpack_from("II", sock.getsockopt(_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES))
+    return ClientProcess(sock.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID), uid)

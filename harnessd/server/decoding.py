@@ -23,14 +23,19 @@ _params: dict[str, msgspec.json.Decoder[Call[Any]]] = {
 
 
 class _Identified(msgspec.Struct):
+    """Only the id of a request."""
+
     id: RequestId | None = None
 
 
 class _Versioned(msgspec.Struct):
+    """Only the protocol version of a hello."""
+
     protocol: int = PROTOCOL
 
 
 def decode_request(frame: bytes | None) -> Request:
+    """Decode a frame's envelope. A frame of None stands for one that was too long."""
     if frame is None:
         raise HarnessError(ErrorCode.TOO_LARGE, "The line is over 16 MiB.", "Send less in one request.")
     try:
@@ -62,32 +67,38 @@ def salvage_id(frame: bytes | None) -> RequestId | None:
 
 
 def decode_call(request: Request) -> Call[Any]:
-    if (decoder := _params.get(request.method)) is None:
+    """Decode a request's params as its method declares them."""
+    decoder = _params.get(request.method)
+    if decoder is None:
         raise HarnessError(
             ErrorCode.METHOD_NOT_FOUND,
             f"harnessd {VERSION} has no method {request.method[:80]!r}.",
             "`hello` lists its methods. After an upgrade, restart it: hctl daemon stop && hctl daemon start",
         )
-    params = b"{}" if len(request.params) == 4 and bytes(request.params) == b"null" else request.params
+    # The length is compared first, so that large params are not copied.
+    is_null = len(request.params) == 4 and bytes(request.params) == b"null"
+    params = b"{}" if is_null else request.params
     try:
         if request.method == Hello.method:
             # First, since another protocol's hello may have other fields too.
             _require_protocol(msgspec.json.decode(params, type=_Versioned).protocol)
         return decoder.decode(params)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        if over := _OVER_LENGTH.fullmatch(str(error)):
-            unit, fix = (
-                ("characters", "Shorten it.") if over[1] == "str" else ("entries", "Give fewer at once.")
-            )
-            message = f"`{over[3]}` of {request.method} may have at most {int(over[2]):,} {unit}."
-            raise HarnessError(ErrorCode.TOO_LARGE, message, fix) from None
-        raise HarnessError(
-            ErrorCode.INVALID_PARAMS,
-            f"Bad params for {request.method}: {_quoted(error)}.",
-            "See the method reference. If the daemon is older than this client, restart it."
-            if "unknown field" in str(error)
-            else "Correct that value.",
-        ) from None
+        raise _explain_bad_params(request.method, error) from None
+
+
+def _explain_bad_params(method: str, error: Exception) -> HarnessError:
+    too_long = _OVER_LENGTH.fullmatch(str(error))
+    if too_long:
+        kind, limit, field = too_long.groups()
+        message = f"`{field}` of {method} may have at most {int(limit):,}"
+        if kind == "str":
+            return HarnessError(ErrorCode.TOO_LARGE, f"{message} characters.", "Shorten it.")
+        return HarnessError(ErrorCode.TOO_LARGE, f"{message} entries.", "Give fewer at once.")
+    fix = "Correct that value."
+    if "unknown field" in str(error):
+        fix = "See the method reference. If the daemon is older than this client, restart it."
+    return HarnessError(ErrorCode.INVALID_PARAMS, f"Bad params for {method}: {_quoted(error)}.", fix)
 
 
 def _require_protocol(protocol: int) -> None:

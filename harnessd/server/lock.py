@@ -1,4 +1,4 @@
-"""One daemon owns a state folder, for as long as it holds this lock."""
+"""The lock by which one daemon at a time owns a state folder."""
 
 import fcntl
 import os
@@ -16,7 +16,10 @@ CHECK_SOCKET = signal.SIGURG
 
 @contextmanager
 def own(state: Path) -> Iterator[Callable[[], bool]]:
-    """It gives a function that says whether the folder is still the one that was locked."""
+    """Hold the state folder's lock, or raise ALREADY_RUNNING.
+
+    It yields a function that says whether the folder at that path is still the one that was locked.
+    """
     # The file is never deleted: two daemons could then lock two files of the same name.
     descriptor = os.open(state / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
     try:

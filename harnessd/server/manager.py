@@ -1,4 +1,4 @@
-"""What systemd hands to a service, and what it expects back."""
+"""Speaks systemd's protocols for a service: socket activation, readiness and the watchdog."""
 
 import os
 import socket
@@ -12,44 +12,45 @@ from harness_protocol.frames import error_frame
 
 _FIRST_DESCRIPTOR = 3
 _MAX_REFUSALS = 512
+_VARIABLES = ("NOTIFY_SOCKET", "LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID", "WATCHDOG_USEC")
 
 
 class ServiceManager:
-    """It takes its variables out of `environ`, so that no child speaks for the daemon. Without them it does nothing."""
+    """The systemd that started the daemon. Without systemd's variables, it does nothing.
+
+    It takes those variables out of `environ`, so that no child speaks for the daemon.
+    """
 
     def __init__(self, environ: MutableMapping[str, str]) -> None:
-        names = (
-            "NOTIFY_SOCKET",
-            "LISTEN_PID",
-            "LISTEN_FDS",
-            "LISTEN_FDNAMES",
-            "WATCHDOG_PID",
-            "WATCHDOG_USEC",
-        )
-        given, pid = {name: environ.pop(name) for name in names if name in environ}, str(os.getpid())
+        given = {name: environ.pop(name) for name in _VARIABLES if name in environ}
+        pid = str(os.getpid())
         self._address = given.get("NOTIFY_SOCKET", "")
-        is_watched = given.get("WATCHDOG_PID", pid) == pid and given.get("WATCHDOG_USEC", "").isdecimal()
-        self._watchdog_s = int(given["WATCHDOG_USEC"]) / 1e6 if is_watched else 0
+        if self._address.startswith("@"):
+            # That stands for the abstract namespace.
+            self._address = f"\0{self._address[1:]}"
+        self._watchdog_s = 0.0
+        if given.get("WATCHDOG_PID", pid) == pid and given.get("WATCHDOG_USEC", "").isdecimal():
+            self._watchdog_s = int(given["WATCHDOG_USEC"]) / 1e6
         self.socket: socket.socket | None = None
         if given.get("LISTEN_PID") == pid and given.get("LISTEN_FDS", "0") != "0":
             self.socket = socket.socket(fileno=_FIRST_DESCRIPTOR)
             self.socket.set_inheritable(False)
 
     def tell(self, message: str) -> None:
+        """Send a notification, such as READY=1."""
         if self._address:
-            address = f"\0{self._address[1:]}" if self._address.startswith("@") else self._address
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
                 channel.setblocking(False)
-                channel.sendto(message.encode(), address)
+                channel.sendto(message.encode(), self._address)
 
     async def keep_watchdog(self) -> None:
-        """From the event loop, whose life is what it stands for."""
+        """Send signs of life. They come from the event loop, so that they stop if that hangs."""
         while self._watchdog_s:
             self.tell("WATCHDOG=1")
             await anyio.sleep(self._watchdog_s / 2)
 
     def refuse_waiting(self, error: HarnessError) -> None:
-        """Those whose connection started the daemon would otherwise never learn why it could not."""
+        """Tell the clients whose connections started the daemon why it could not start."""
         if self.socket:
             self.socket.setblocking(False)
             with suppress(OSError):

@@ -13,17 +13,25 @@ from harness_protocol.errors import HarnessError
 from harnessd.api import metrics
 from harnessd.api.context import Daemon
 
-_MAX_HEAD_BYTES, _MAX_CONNECTIONS, _TIMEOUT_S = 8192, 16, 10.0
+_MAX_HEAD_BYTES = 8192
+_MAX_CONNECTIONS = 16
+_TIMEOUT_S = 10.0
 # A web page could reach loopback through a name of its own, but cannot choose this header.
 _OUR_HOST = re.compile(
     rb"^host:[ \t]*(127\.0\.0\.1|localhost)(:\d+)?[ \t]*\r?$", re.IGNORECASE | re.MULTILINE
 )
-_ENDINGS = (OSError, anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, HarnessError)
+_CONNECTION_ERRORS = (
+    OSError,
+    anyio.BrokenResourceError,
+    anyio.IncompleteRead,
+    anyio.DelimiterNotFound,
+    HarnessError,
+)
 _log = logging.getLogger(__name__)
 
 
 async def serve(daemon: Daemon, port: int, *, task_status: TaskStatus[None]) -> None:
-    """A port that is taken must not keep the daemon from its work."""
+    """Serve /metrics until cancelled. A port that is taken gives a warning, and the daemon goes on without it."""
     try:
         listener = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
     except OSError as error:
@@ -40,7 +48,8 @@ async def serve(daemon: Daemon, port: int, *, task_status: TaskStatus[None]) -> 
 
 
 async def _answer(daemon: Daemon, room: anyio.Semaphore, stream: SocketStream) -> None:
-    with suppress(anyio.WouldBlock, *_ENDINGS):
+    """Answer one HTTP request, and close the connection. Past the limit of connections, only close it."""
+    with suppress(anyio.WouldBlock, *_CONNECTION_ERRORS):
         async with stream:
             room.acquire_nowait()
             try:
@@ -53,11 +62,13 @@ async def _answer(daemon: Daemon, room: anyio.Semaphore, stream: SocketStream) -
 
 async def _reply(daemon: Daemon, head: bytes) -> bytes:
     if not _OUR_HOST.search(head):
-        status, body = "403 Forbidden", b"Ask for 127.0.0.1 or localhost.\n"
-    elif not re.match(rb"GET /metrics[ ?]", head):
-        status, body = "404 Not Found", b"There is only GET /metrics.\n"
-    else:
-        status, body = "200 OK", await metrics.text(daemon)
+        return _response("403 Forbidden", b"Ask for 127.0.0.1 or localhost.\n")
+    if not re.match(rb"GET /metrics[ ?]", head):
+        return _response("404 Not Found", b"There is only GET /metrics.\n")
+    return _response("200 OK", await metrics.text(daemon))
+
+
+def _response(status: str, body: bytes) -> bytes:
     kind = "text/plain; version=0.0.4; charset=utf-8"
     headers = f"Content-Type: {kind}\r\nContent-Length: {len(body)}\r\nConnection: close"
     return f"HTTP/1.1 {status}\r\n{headers}\r\n\r\n".encode() + body

@@ -1,4 +1,4 @@
-"""Copies of the database, and which of them the daemon made by itself. It all does blocking I/O."""
+"""Writes and verifies copies of the database, and finds those that the daemon made by itself. Does blocking I/O."""
 
 import calendar
 import os
@@ -15,21 +15,23 @@ from harness_protocol.upkeep import Backup
 _MARK = 0x68726E73
 _MARK_AT = slice(68, 72)
 DAILY_NAME = "daily-%Y%m%d-%H%M%S.db"
-_DATE, _TIME = "[0-9]" * 8, "[0-9]" * 6
+# Glob patterns for the parts of a backup's name.
+_DATE = "[0-9]" * 8
+_TIME = "[0-9]" * 6
 
 
 def daily(state: Path) -> list[Path]:
-    """Oldest first."""
+    """List the daily backups, oldest first."""
     return sorted(state.glob(f"backups/daily-{_DATE}-{_TIME}.db"))
 
 
 def time_of(daily_backup: Path) -> float:
-    """By its name, since erasing something from it changes the file's own time."""
+    """Return when a daily backup was made. Its name tells, since erasing from it changes the file's own time."""
     return calendar.timegm(time.strptime(daily_backup.name, DAILY_NAME))
 
 
 def automatic(state: Path) -> list[Path]:
-    """The databases that a restore replaced, the copies made before migrations, and the daily ones."""
+    """List the databases that a restore replaced, the copies made before migrations, and the daily backups."""
     replaced = state.glob(f"backups/{_DATE}-*-replaced/harness.db")
     return [*sorted(replaced), *sorted(state.glob(f"backups/{_DATE}-schema-*.db")), *daily(state)]
 
@@ -66,25 +68,32 @@ def write(source: sqlite3.Connection, path: Path, *, is_marked: bool = True) -> 
 
 
 def require_replaceable(path: Path, database: Path) -> None:
-    if path.is_relative_to(state := database.parent.resolve()) and not path.is_relative_to(state / "backups"):
+    """Raise unless a backup may be written to `path`: it must be free, or hold an earlier backup."""
+    state = database.parent.resolve()
+    if path.is_relative_to(state) and not path.is_relative_to(state / "backups"):
         message = f"{path} is among the daemon's own files."
         raise HarnessError(ErrorCode.CONFLICT, message, f"Put it in {state / 'backups'}, or on another disk.")
+    if os.path.lexists(path) and not _is_backup(path, database):
+        raise HarnessError(
+            ErrorCode.CONFLICT, f"{path} exists, and is not an earlier backup.", "Name another file."
+        )
+
+
+def _is_backup(path: Path, database: Path) -> bool:
     # Opening one of the database's own files, only to close it, would drop SQLite's locks.
-    own = [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")]
+    own_files = [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")]
     with suppress(FileNotFoundError):
-        if not path.is_file() and not os.path.lexists(path):
-            return
-        if path.is_file() and not any(each.exists() and path.samefile(each) for each in own):
+        if path.is_file() and not any(own.exists() and path.samefile(own) for own in own_files):
             with open(path, "rb") as file:
-                if file.read(100)[_MARK_AT] == _MARK.to_bytes(4):
-                    return
-    raise HarnessError(
-        ErrorCode.CONFLICT, f"{path} exists, and is not an earlier backup.", "Name another file."
-    )
+                return file.read(100)[_MARK_AT] == _MARK.to_bytes(4)
+    return False
 
 
 def open_copy(path: Path) -> sqlite3.Connection:
-    """Even a read-only connection creates WAL files, unless it is told that nothing can change."""
+    """Open a database for reading, without leaving files beside it.
+
+    Even a read-only connection creates WAL files, unless it is told that nothing can change.
+    """
     options = "mode=ro" if os.path.exists(f"{path}-wal") else "immutable=1"
     return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
 
@@ -93,19 +102,21 @@ sync = files.sync
 
 
 def verify(path: Path) -> Backup:
+    """Check a backup from end to end, and describe it. Raise CHECKS_FAILED if it is not sound."""
     try:
         with closing(open_copy(path)) as copy:
             tables = {name for (name,) in copy.execute("SELECT name FROM sqlite_schema")}
             if not {"epochs", "events", "runs"} <= tables:
                 raise sqlite3.DatabaseError("it is not a database of harnessd's")
-            if (fault := copy.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            [(fault,)] = copy.execute("PRAGMA integrity_check(1)")
+            if fault != "ok":
                 raise sqlite3.DatabaseError(fault)
-            if row := copy.execute("PRAGMA foreign_key_check").fetchone():
-                raise sqlite3.DatabaseError(f"a row of {row[0]} refers to nothing")
-            counts = {
-                name: copy.execute(f"SELECT count(*) FROM {name}").fetchone()[0] if name in tables else 0
-                for name in ("runs", "messages", "memories")
-            }
+            orphan = copy.execute("PRAGMA foreign_key_check").fetchone()
+            if orphan:
+                raise sqlite3.DatabaseError(f"a row of {orphan[0]} refers to nothing")
+            counts = dict.fromkeys(("runs", "messages", "memories"), 0)
+            for name in tables & counts.keys():
+                [(counts[name],)] = copy.execute(f"SELECT count(*) FROM {name}")
             [(schema,)] = copy.execute("PRAGMA user_version")
             [(latest,)] = copy.execute("SELECT (SELECT time FROM events ORDER BY id DESC LIMIT 1)")
     except sqlite3.Error as error:

@@ -1,4 +1,4 @@
-"""Reports a database that is damaged or emptied, and names the backup to go back to. It all does blocking I/O."""
+"""Reports a database that is damaged or emptied, and names the backup to go back to. Does blocking I/O."""
 
 import shlex
 import sqlite3
@@ -8,9 +8,10 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.store import backups
 
-# Files beside the database. They say that it has existed, and that the next start must check all of it.
-_CREATED, _SUSPECTED = "store-created", "store-suspected"
-_OVERWRITTEN = "store-overwritten"
+# Empty files beside the database, by which one start of the daemon tells the next.
+_CREATED = "store-created"  # the database has existed
+_SUSPECTED = "store-suspected"  # all of it must be checked before it is used
+_OVERWRITTEN = "store-overwritten"  # another program wrote over it
 
 
 def is_damage(error: BaseException) -> bool:
@@ -19,7 +20,7 @@ def is_damage(error: BaseException) -> bool:
 
 
 def report(database: Path, fault: object) -> HarnessError:
-    """The error for damage that has just been met."""
+    """Make the error for damage that has just been met, and have the next start check the whole file."""
     with suppress(OSError):
         database.with_name(_SUSPECTED).touch(0o600)
     return damaged(database, fault)
@@ -27,7 +28,9 @@ def report(database: Path, fault: object) -> HarnessError:
 
 def damaged(database: Path, fault: object) -> HarnessError:
     fault = " ".join(str(fault).split())
-    return HarnessError(ErrorCode.UNUSABLE_STATE, f"{database} is damaged: {fault}.", way_back(database))
+    return HarnessError(
+        ErrorCode.UNUSABLE_STATE, f"{database} is damaged: {fault}.", restore_advice(database)
+    )
 
 
 def record_overwrite(database: Path) -> None:
@@ -38,7 +41,7 @@ def record_overwrite(database: Path) -> None:
 
 
 def take_overwrite_warnings(database: Path) -> list[str]:
-    """What the status should say of an overwrite that the last daemon met. It is given once."""
+    """Return what the status should say of an overwrite that the last daemon met, only once."""
     marker = database.with_name(_OVERWRITTEN)
     if not marker.exists():
         return []
@@ -67,11 +70,13 @@ def require_not_emptied(database: Path) -> None:
     raise HarnessError(
         ErrorCode.UNUSABLE_STATE,
         f"{database} {what}, though this state folder has had a database.",
-        f"{way_back(database)} To start afresh instead, move {marker} aside.",
+        f"{restore_advice(database)} To start afresh instead, move {marker} aside.",
     )
 
 
-def way_back(database: Path) -> str:
-    if copies := backups.daily(database.parent) or backups.automatic(database.parent):
+def restore_advice(database: Path) -> str:
+    """Say how to go back to the latest backup."""
+    copies = backups.daily(database.parent) or backups.automatic(database.parent)
+    if copies:
         return f"Go back to the latest backup: `hctl restore {shlex.quote(str(copies[-1]))}`."
     return f"{database.parent / 'backups'} has no automatic backup. If you have one: `hctl restore FILE`."

@@ -24,12 +24,20 @@ T = TypeVar("T")
 
 LATENCY_BUCKETS_S = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
 _READERS = 4
-_FLOOD_WRITES, _FLOOD_S = 8, 0.1
+# A commit of this many writes counts as a flood, for this long.
+_FLOOD_WRITES = 8
+_FLOOD_S = 0.1
 _DAEMON = Origin()
 _log = logging.getLogger(__name__)
 
 
 class Store:
+    """The database. `write` runs a function on the writer's thread, and `read` on a read-only connection.
+
+    A read sees one snapshot, and since a `Transaction` is a `Reader`, the same function can be reused inside a
+    write.
+    """
+
     def __init__(
         self,
         path: Path,
@@ -39,8 +47,9 @@ class Store:
         subscriptions: Subscriptions,
     ) -> None:
         self.path = path
-        self.on_commit: Callable[[], object] = lambda: None
         self.commits = 0
+        # Both are called on the event loop: after each commit, and once the database's files are found replaced.
+        self.on_commit: Callable[[], object] = lambda: None
         self.on_displaced: Callable[[], object] = lambda: None
         self._listeners: dict[type, list[Callable[[Any], None]]] = {}
         self._reading = anyio.CapacityLimiter(_READERS)
@@ -58,7 +67,7 @@ class Store:
         size.labels("main").set_function(partial(self._file_bytes, ""))
         size.labels("wal").set_function(partial(self._file_bytes, "-wal"))
         self._flooded_until = 0.0
-        self._joined: list[QueuedWrite] = []
+        self._batched: list[QueuedWrite] = []
         self._loop = loop = asyncio.get_running_loop()
         self._writer = Writer(
             connection,
@@ -70,22 +79,26 @@ class Store:
 
     async def write(self, function: Callable[[Transaction], T], origin: Origin = _DAEMON) -> T:
         """Return once `function`'s changes are synced. Cancelling abandons the wait, not the write."""
-        return await self._submit(function, origin, bare=False)
+        return await self._submit(function, origin, is_maintenance=False)
 
-    def join(
+    def start_batched_write(
         self,
         function: Callable[[Transaction, list[T]], Sequence[object]],
         item: T,
         on_done: Callable[[QueuedWrite], None],
     ) -> None:
-        """Start a joint write. `on_done` is called on the loop once it is synced, or has failed."""
-        if not self._joined:
-            # Waking the writer at each would only have it take the GIL from the loop, and commit them singly.
-            self._loop.call_soon(self._submit_joined)
-        self._joined.append(QueuedWrite(function, _DAEMON, on_done, item))
+        """Start a write that may share one call of `function` with others; see `QueuedWrite`.
 
-    def _submit_joined(self) -> None:
-        writes, self._joined = self._joined, []
+        `on_done` is called on the event loop once it is synced, or has failed.
+        """
+        if not self._batched:
+            # Waking the writer at each would only have it take the GIL from the loop, and commit them singly.
+            self._loop.call_soon(self._submit_batched)
+        self._batched.append(QueuedWrite(function, _DAEMON, on_done, item))
+
+    def _submit_batched(self) -> None:
+        writes = self._batched
+        self._batched = []
         for write in writes:
             try:
                 self._writer.submit(write)
@@ -94,6 +107,7 @@ class Store:
                 write.on_done(write)
 
     async def read(self, function: Callable[[Reader], T]) -> T:
+        """Run a function on one snapshot of the database, on another thread."""
         return await anyio.to_thread.run_sync(self.read_here, function, limiter=self._reading)
 
     def listen(self, notice_type: type[T], listener: Callable[[T], None]) -> None:
@@ -113,17 +127,17 @@ class Store:
     async def free_bytes(self) -> int:
         """What `shrink` would return to the disk, roughly."""
         sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-        return int(await self.read(lambda db: db.value(sql))) + self._file_bytes("-wal")
+        return await self.read(lambda db: int(db.value(sql)) + self._file_bytes("-wal"))
 
     async def shrink(self) -> int:
         """Return unused pages and the WAL to the disk. The result is the number of bytes freed."""
 
-        def vacuum(db: Transaction) -> None:
+        def vacuum(db: Transaction) -> int:
+            before = self._file_bytes("") + self._file_bytes("-wal")
             db.script("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+            return max(0, before - self._file_bytes("") - self._file_bytes("-wal"))
 
-        before = self._file_bytes("") + self._file_bytes("-wal")
-        await self._submit(vacuum, _DAEMON, bare=True)
-        return max(0, before - self._file_bytes("") - self._file_bytes("-wal"))
+        return await self._submit(vacuum, _DAEMON, is_maintenance=True)
 
     async def scrub(self) -> None:
         """Leave no copy of a deleted row in the database or its WAL. Writes wait while the file is rewritten."""
@@ -136,10 +150,10 @@ class Store:
                     ErrorCode.BUSY, "A reader keeps the WAL in use.", "Try again.", retry_after_s=1
                 )
 
-        await self._submit(rewrite, _DAEMON, bare=True)
+        await self._submit(rewrite, _DAEMON, is_maintenance=True)
 
     def back_up(self, path: Path) -> Backup:
-        """Blocks."""
+        """Write a verified copy of the database. Does blocking I/O."""
         backups.require_replaceable(path, self.path)
         with closing(schema.open_for_reading(self.path)) as source:
             return backups.write(source, path)
@@ -150,12 +164,14 @@ class Store:
             self._idle_readers.get().close()
         self._writer.close(rescue)
 
-    async def _submit(self, function: Callable[[Transaction], T], origin: Origin, *, bare: bool) -> T:
+    async def _submit(
+        self, function: Callable[[Transaction], T], origin: Origin, *, is_maintenance: bool
+    ) -> T:
         await anyio.lowlevel.checkpoint_if_cancelled()
         done = anyio.Event()
-        write = QueuedWrite(function, origin, lambda _: done.set(), bare=bare)
+        write = QueuedWrite(function, origin, lambda _: done.set(), is_maintenance=is_maintenance)
         # Those that came first are written first.
-        self._submit_joined()
+        self._submit_batched()
         self._writer.submit(write)
         await done.wait()
         if write.error:
@@ -163,6 +179,7 @@ class Store:
         return cast(T, write.result)
 
     def _finish(self, batch: list[QueuedWrite], duration_s: float) -> None:
+        """Handle a finished batch on the event loop: tell the listeners, and wake each write's caller."""
         self._commit_seconds.observe(duration_s)
         self._commit_writes.observe(len(batch))
         self.commits += 1
@@ -181,7 +198,7 @@ class Store:
             write.on_done(write)
 
     def read_here(self, function: Callable[[Reader], T]) -> T:
-        """For a caller that is on a worker's thread already."""
+        """Run a read on the calling thread, which must not be the event loop's."""
         try:
             connection = self._idle_readers.get_nowait()
         except queue.Empty:
@@ -212,7 +229,10 @@ async def open_store(
     rescue: Callable[[], Path | None] = lambda: None,
     subscriptions: Subscriptions = (),
 ) -> AsyncIterator[Store]:
-    """`rescue` says where to save the database, if its files are found replaced or removed as it closes."""
+    """Open the database, and migrate it if need be.
+
+    `rescue` says where to save the database, if its files are found replaced or removed as it closes.
+    """
     connection = await anyio.to_thread.run_sync(schema.open_live, path)
     store = Store(path, connection, clock, registry, subscriptions)
     try:

@@ -15,21 +15,26 @@ SCHEMA_VERSION = 1
 
 @dataclass(frozen=True)
 class EventAppended:
+    """The notice that an event has been committed."""
+
     id: int
 
 
 @dataclass(frozen=True)
 class Scope:
-    """One run's events, or else one project's, or else all. `issue` is that of the run."""
+    """What an event belongs to, or which events are wanted: one run's, or else one project's, or else all."""
 
     run: str | None = None
-    project: Path | None = None
-    issue: str | None = None
+    project: Path | None = None  # git's common directory
+    issue: str | None = None  # that of the run
 
     def condition(self) -> tuple[str, object]:
+        """Return an SQL condition with one parameter, and that parameter's value."""
         if self.run:
             return "run = ?", self.run
-        return ("project = ?", self.project) if self.project else ("?", True)
+        if self.project:
+            return "project = ?", self.project
+        return "?", True
 
 
 def append(
@@ -102,6 +107,7 @@ def page(db: Reader, scope: Scope, after: int, limit: int) -> list[Event]:
 
 
 def matching(db: Reader, condition: str, *values: object) -> list[Event]:
+    """List the events that meet an SQL condition, which may end in ORDER BY and LIMIT."""
     return [
         msgspec.convert(dict(row) | {"payload": msgspec.json.decode(row["payload"] or "null")}, Event)
         for row in db.rows(f"SELECT * FROM events WHERE {condition}", *values)

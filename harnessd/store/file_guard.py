@@ -12,13 +12,18 @@ from harness_protocol.errors import ErrorCode, HarnessError
 
 
 class _FileState(NamedTuple):
+    """What shows that a file has been replaced or written. All are 0 for a missing file."""
+
     inode: int
     size: int
     modified_ns: int
 
 
 class FileGuard:
-    """Only the writer's thread may use it, but for `is_displaced`. Once it has refused, it always does."""
+    """Compares the database's three files with how the writer left them.
+
+    Once it has refused a write, it refuses all. Only the writer's thread may use it, but for `is_displaced`.
+    """
 
     def __init__(self, connection: sqlite3.Connection, database: Path) -> None:
         self.is_overwritten = False
@@ -35,19 +40,24 @@ class FileGuard:
         return [state.inode for state in self._look()] != self._inodes
 
     def require_untouched(self) -> None:
-        """Before a write. The caller holds the write lock, so no other connection is in the middle of one."""
-        found, data_version = self._look(), self._read_data_version()
+        """Raise if the files were changed from outside. Call it before a write.
+
+        The caller holds the write lock, so no other connection is in the middle of one.
+        """
+        found = self._look()
+        data_version = self._read_data_version()
         is_displaced = [state.inode for state in found] != self._inodes
+        is_main_overwritten = found[0] != self._as_left[0]
         # Another connection's commit, such as that of the sqlite3 shell, changes the WAL and the version.
         # A `cp` over the -shm file changes the version too, but comes with one over the database itself.
         is_wal_overwritten = found[1] != self._as_left[1] and data_version == self._data_version
-        if not is_displaced and (found[0] != self._as_left[0] or is_wal_overwritten):
+        if not is_displaced and (is_main_overwritten or is_wal_overwritten):
             self.is_overwritten = True
         self._data_version = data_version
         self._refuse_if(is_displaced or self.is_overwritten)
 
     def require_in_place(self) -> None:
-        """After a commit, and before it is acknowledged."""
+        """Raise if the files were replaced. Call it after a commit, before acknowledging that."""
         self._refuse_if(self.is_displaced())
 
     def note_own_changes(self) -> None:

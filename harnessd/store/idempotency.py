@@ -14,21 +14,20 @@ KEPT_FOR_S = 30 * 24 * 3600
 
 
 class Key(NamedTuple):
-    """Both are digests, so neither a key nor params are stored here."""
+    """A request's idempotency key. It holds only digests, so neither the client's key nor its params are stored."""
 
-    slot: str
+    slot: str  # of the project, the method and the client's key
     params_digest: str
 
 
 def recall(db: Reader, key: Key) -> str | None:
-    """The outcome, as JSON, of the write that used this key."""
-    for params_digest, outcome in db.rows(
-        "SELECT params_digest, outcome FROM idempotency_keys WHERE slot = ?", key.slot
-    ):
-        if params_digest != key.params_digest:
-            raise _conflict()
-        return str(outcome)
-    return None
+    """Return the outcome, as JSON, of the write that used this key. Raise if that write had other params."""
+    rows = db.rows("SELECT params_digest, outcome FROM idempotency_keys WHERE slot = ?", key.slot)
+    if not rows:
+        return None
+    if rows[0]["params_digest"] != key.params_digest:
+        raise _conflict()
+    return str(rows[0]["outcome"])
 
 
 def remember(db: Transaction, key: Key, outcome: object) -> None:
@@ -38,7 +37,10 @@ def remember(db: Transaction, key: Key, outcome: object) -> None:
 def each_once(
     db: Transaction, keyed: Sequence[tuple[Key | None, T]], write: Callable[[list[T]], list[int]]
 ) -> list[int | HarnessError]:
-    """For a joint write whose outcomes are numbers. `write` gets only the items whose keys are new."""
+    """Make a batched write whose outcomes are numbers, and return the outcome or the error of each item.
+
+    `write` gets only the items that have no key, and the first item of each key that is new.
+    """
     slots = [key.slot for key, _ in keyed if key]
     if not slots:
         return list(write([item for _, item in keyed]))
@@ -46,25 +48,33 @@ def each_once(
     known = {
         slot: (params, int(outcome)) for slot, params, outcome in db.rows(sql, Verbatim(json.dumps(slots)))
     }
-    new: dict[object, tuple[Key | None, T]] = {}
-    for place, (key, item) in enumerate(keyed):
-        if not key or key.slot not in known:
-            new.setdefault(key.slot if key else place, (key, item))
-    outcomes = dict(zip(new, write([item for _, item in new.values()]), strict=True))
-    fresh = {key.slot: (key.params_digest, outcomes[key.slot]) for key, _ in new.values() if key}
+
+    seen_slots = set(known)
+    new_positions = []
+    for position, (key, _) in enumerate(keyed):
+        if key is None:
+            new_positions.append(position)
+        elif key.slot not in seen_slots:
+            seen_slots.add(key.slot)
+            new_positions.append(position)
+    written = dict(zip(new_positions, write([keyed[position][1] for position in new_positions]), strict=True))
+
     now = Verbatim(db.now)
-    db.insert_all(
-        "idempotency_keys", [(Verbatim(s), Verbatim(p), Verbatim(o), now) for s, (p, o) in fresh.items()]
-    )
-    known |= fresh
-    return [
-        outcomes[place]
-        if not key
-        else known[key.slot][1]
-        if known[key.slot][0] == key.params_digest
-        else _conflict()
-        for place, (key, _) in enumerate(keyed)
-    ]
+    new_rows = []
+    outcomes: list[int | HarnessError] = []
+    for position, (key, _) in enumerate(keyed):
+        if key is None:
+            outcomes.append(written[position])
+            continue
+        if position in written:
+            known[key.slot] = (key.params_digest, written[position])
+            new_rows.append(
+                (Verbatim(key.slot), Verbatim(key.params_digest), Verbatim(written[position]), now)
+            )
+        params_digest, outcome = known[key.slot]
+        outcomes.append(outcome if params_digest == key.params_digest else _conflict())
+    db.insert_all("idempotency_keys", new_rows)
+    return outcomes
 
 
 def _conflict() -> HarnessError:

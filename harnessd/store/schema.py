@@ -21,11 +21,12 @@ _CHECKPOINT_PAGES = wal.LIMIT_BYTES // _PAGE_BYTES * 9 // 10
 
 
 def shipped_migrations() -> list[str]:
-    """Script N takes a database from version N-1 to N."""
+    """Read the migration scripts. Script N takes a database from version N-1 to N."""
     return [script.read_text(encoding="utf-8") for script in sorted(_MIGRATIONS.glob("*.sql"))]
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
+    """Open a read-only connection, which any one thread at a time may use."""
     connection = sqlite3.connect(
         f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False
     )
@@ -34,6 +35,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
 
 
 def open_for_writing(path: Path, migrations: Sequence[str], *, back_up: bool = True) -> sqlite3.Connection:
+    """Open a database, and apply the migrations that it lacks. One that is too new is left untouched."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise HarnessError(
             ErrorCode.UNUSABLE_STATE,
@@ -51,7 +53,7 @@ def open_for_writing(path: Path, migrations: Sequence[str], *, back_up: bool = T
             )
         if back_up and 0 < version < len(migrations):
             _back_up(path, version)
-        return _migrated(path, version, migrations)
+        return _open_and_migrate(path, version, migrations)
     except sqlite3.Error as error:
         raise unusable(path, error) from error
 
@@ -67,6 +69,7 @@ def open_live(path: Path) -> sqlite3.Connection:
 
 
 def unusable(path: Path, error: Exception) -> HarnessError:
+    """Make the error for a database that SQLite cannot open or read."""
     if damage.is_damage(error):
         return damage.damaged(path, error)
     fix = f"Check the disk's free space. If the file is damaged, see `hctl restore --help` and {path.parent}/backups."
@@ -74,11 +77,13 @@ def unusable(path: Path, error: Exception) -> HarnessError:
 
 
 def require_sound(path: Path) -> None:
-    if fault := first_fault(path):
+    fault = first_fault(path)
+    if fault:
         raise damage.damaged(path, fault)
 
 
 def first_fault(path: Path) -> str | None:
+    """Check a whole database, and return the first damage that is found."""
     try:
         with closing(backups.open_copy(path)) as connection:
             fault: str = connection.execute("PRAGMA integrity_check(1)").fetchone()[0]
@@ -90,6 +95,7 @@ def first_fault(path: Path) -> str | None:
 
 
 def _stored_version(path: Path) -> int:
+    """Read a database's schema version. A missing file is created, private and empty."""
     if not path.exists():
         # SQLite gives the WAL the mode of the database.
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
@@ -99,8 +105,9 @@ def _stored_version(path: Path) -> int:
 
 
 def _back_up(path: Path, version: int) -> None:
-    """A migration that keeps failing makes one copy a day, not one at each start."""
-    make_private_folder(folder := path.parent / "backups")
+    """Copy a database before it is migrated. A migration that keeps failing makes only one copy a day."""
+    folder = path.parent / "backups"
+    make_private_folder(folder)
     copy = folder / f"{time.strftime('%Y%m%d')}-schema-{version}.db"
     try:
         with closing(backups.open_copy(path)) as source:
@@ -112,7 +119,7 @@ def _back_up(path: Path, version: int) -> None:
         ) from None
 
 
-def _migrated(path: Path, version: int, migrations: Sequence[str]) -> sqlite3.Connection:
+def _open_and_migrate(path: Path, version: int, migrations: Sequence[str]) -> sqlite3.Connection:
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     connection.row_factory = sqlite3.Row
     try:

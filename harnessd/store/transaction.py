@@ -54,11 +54,14 @@ def _with_prose_redacted(columns: dict[str, object]) -> Iterator[object]:
 
 
 def _storable(value: object) -> object:
+    """Convert a value for SQLite, which takes neither a path nor a text with lone surrogates."""
     if type(value) in _STORED_AS_THEY_ARE:
         return value
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
-    return str(value) if isinstance(value, PurePath) else value
+    if isinstance(value, PurePath):
+        return str(value)
+    return value
 
 
 class Reader:
@@ -77,6 +80,7 @@ class Reader:
         return rows[0][0] if rows else None
 
     def records(self, record: type[T], sql: str, *values: object) -> list[T]:
+        """Run a query, and convert each row to a Struct by its columns' names."""
         return [msgspec.convert(dict(row), record, strict=False) for row in self.rows(sql, *values)]
 
 
@@ -92,7 +96,11 @@ Subscriptions = Sequence[Subscription[Any]]
 
 
 class Transaction(Reader):
-    """One write's share of a group commit."""
+    """What a write is given: its share of a group commit.
+
+    It can tell others of its change in two ways. `publish` calls subscribers now, inside the transaction.
+    `announce` has listeners called on the event loop, after the commit.
+    """
 
     def __init__(
         self,
@@ -113,7 +121,7 @@ class Transaction(Reader):
 
     @property
     def is_open(self) -> bool:
-        """False after an error, such as a full disk, that undid the whole transaction."""
+        """Whether the transaction is still open. An error such as a full disk undoes all of it."""
         return self._connection.in_transaction
 
     def execute(self, sql: str, *values: object) -> int:
@@ -121,7 +129,7 @@ class Transaction(Reader):
         return self._connection.execute(sql, [_storable(value) for value in values]).rowcount
 
     def script(self, sql: str) -> None:
-        """Run maintenance statements to their end. Only a bare write may: this would end a transaction."""
+        """Run maintenance statements to their end. Only a maintenance write may: this would end a transaction."""
         self._connection.executescript(sql)
 
     def insert(self, table: str, /, **columns: object) -> int:
@@ -131,12 +139,19 @@ class Transaction(Reader):
         return int(self.value(sql, *_with_prose_redacted(columns)))
 
     def insert_all(self, table: str, rows: Sequence[Sequence[object]]) -> None:
-        """Whole rows, in one statement: each step of SQLite's gives up the GIL, and then waits for it."""
-        marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows)) if rows else None
-        if marks:
-            self.execute(f"INSERT INTO {table} VALUES {marks}", *chain.from_iterable(rows))
+        """Insert whole rows, unredacted, in one statement.
+
+        One statement for each would be far slower: each gives up the GIL, and then waits to get it back.
+        """
+        if not rows:
+            return
+        row_marks = f"({', '.join('?' * len(rows[0]))})"
+        self.execute(
+            f"INSERT INTO {table} VALUES {', '.join([row_marks] * len(rows))}", *chain.from_iterable(rows)
+        )
 
     def update(self, table: str, row_id: object, /, **columns: object) -> None:
+        """Set columns of the row with this `id`."""
         assignments = ", ".join(f"{column} = ?" for column in columns)
         values = _with_prose_redacted(columns)
         self.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", *values, row_id)

@@ -8,19 +8,23 @@ from pathlib import Path
 
 LIMIT_BYTES = 16 * 1024 * 1024
 # A long reader, such as a backup, cannot be waited for. It delays writes by a tenth of the time at most.
-_WAIT_MS, _PAUSE_S = 500, 5
+_WAIT_MS = 500
+_PAUSE_S = 5
 
 
 class WalTrimmer:
+    """Empties the WAL when it has grown past its limit, waiting a little for readers to finish."""
+
     def __init__(self, connection: sqlite3.Connection, database: Path) -> None:
         self._connection = connection
         self._path = f"{database}-wal"
         self._paused_until = 0.0
 
     def trim(self) -> bool:
-        """For the writer, between commits. With no new commit, new readers leave the WAL alone, and it can go.
+        """Empty the WAL if it is too large, and return whether that was tried.
 
-        The result says whether that was tried.
+        The writer calls this between commits. While there is no new commit, new readers leave the WAL alone, so
+        only the readers that have begun must be waited for.
         """
         is_tried = False
         # As with SQLite's own checkpoints, a failure loses nothing, and the next write meets its cause.

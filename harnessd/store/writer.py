@@ -1,4 +1,16 @@
-"""The one thread that writes. It runs all waiting writes in one transaction, and syncs once for them all."""
+"""The one thread that writes to the database.
+
+A write is a plain function of a `Transaction`. The thread takes all writes that are waiting, runs them in one
+SQLite transaction, and syncs once for them all. A sync costs far more than a write, so this group commit is what
+lets many clients write quickly although each is answered only when its change is on the disk.
+
+Each write runs in a savepoint, so one that raises is undone alone. An error that ends the whole transaction, such
+as a full disk, fails every write of the batch.
+
+With a single writer, no write ever waits for a lock or has to be retried, and it can read, decide and write without
+a race. This connection also does every checkpoint, which avoids the WAL-reset fault of SQLite before 3.51.3. The
+price is that a slow write holds up all others, so a write must never do slow work.
+"""
 
 import queue
 import sqlite3
@@ -26,25 +38,29 @@ _never_closed: list[sqlite3.Connection] = []
 
 @dataclass(eq=False, slots=True)
 class QueuedWrite:
-    """With an `item`, the write is a joint one.
+    """A write that waits for the writer and, once that is done with it, its outcome.
 
-    Its function takes the items of all such writes that wait next to each other, and gives a result or an error
-    for each. That spares each its own statements, which would cost it far more than its share of the sync.
+    A write with an `item` is a batched one. Its function is called once with the items of all such writes that
+    wait next to each other, and returns a result or an error for each. That spares each its own statements, which
+    would cost it far more than its share of the sync.
     """
 
     function: Callable[..., Any]
     origin: Origin
     on_done: Callable[["QueuedWrite"], None]
     item: object = None
-    # For maintenance, which SQLite refuses inside a transaction.
-    bare: bool = False
+    # Maintenance, such as VACUUM, runs outside a transaction, since SQLite refuses it inside one.
+    is_maintenance: bool = False
     result: Any = None
     error: Exception | None = None
     notices: Sequence[object] = ()
 
 
 class Writer:
-    """`deliver` is called on the writer's thread, with each batch and its duration, once its fate is known."""
+    """Owns the writing connection, and the thread that uses it.
+
+    `deliver` is called on that thread with each batch and its duration, once the outcome of its writes is known.
+    """
 
     def __init__(
         self,
@@ -67,6 +83,7 @@ class Writer:
         self._thread.start()
 
     def submit(self, write: QueuedWrite) -> None:
+        """Queue a write, or raise if the writer is closed or its queue is full."""
         if self._closed:
             raise HarnessError(ErrorCode.SHUTTING_DOWN, "The daemon is stopping.", "Try again in a moment.")
         if self._waiting.qsize() >= _MAX_WAITING_WRITES:
@@ -89,7 +106,8 @@ class Writer:
             damage.record_overwrite(self._path)
             return
         try:
-            if self.guard.is_displaced() and (path := rescue()):
+            path = rescue() if self.guard.is_displaced() else None
+            if path:
                 backups.write(self._connection, path, is_marked=False)
         finally:
             self._connection.close()
@@ -100,27 +118,31 @@ class Writer:
             while len(taken) < _MAX_BATCH_WRITES and not self._waiting.empty():
                 taken.append(self._waiting.get())
             writes = [write for write in taken if write]
-            started = time.monotonic()
-            if batch := [write for write in writes if not write.bare]:
-                self._commit(batch)
-            for write in writes:
-                if write.bare:
-                    self._run_bare(write)
             if writes:
-                self.guard.note_own_changes()
-                self._deliver(writes, time.monotonic() - started)
-                if not self.guard.has_refused and self._wal.trim():
-                    self.guard.note_own_changes()
+                self._run_batch(writes)
+            # `close` puts None last.
             if taken[-1] is None:
                 return
 
+    def _run_batch(self, writes: list[QueuedWrite]) -> None:
+        started_at = time.monotonic()
+        ordinary = [write for write in writes if not write.is_maintenance]
+        if ordinary:
+            self._commit(ordinary)
+        for write in writes:
+            if write.is_maintenance:
+                self._run_maintenance(write)
+        self.guard.note_own_changes()
+        self._deliver(writes, time.monotonic() - started_at)
+        if not self.guard.has_refused and self._wal.trim():
+            self.guard.note_own_changes()
+
     def _commit(self, batch: list[QueuedWrite]) -> None:
+        """Run a batch in one transaction, and leave each write's result or error in it."""
         try:
             self._connection.execute("BEGIN IMMEDIATE")
             self.guard.require_untouched()
-            groups = [
-                list(writes) for _, writes in groupby(batch, lambda w: w if w.item is None else w.function)
-            ]
+            groups = [list(writes) for _, writes in groupby(batch, _group_key)]
             for writes in groups:
                 self._apply(writes, is_alone=len(groups) == 1)
             _pass_crash_points(batch, "before")
@@ -131,37 +153,49 @@ class Writer:
             if self._connection.in_transaction:
                 self._connection.rollback()
             for write in batch:
-                write.error, write.notices = _explained(error, self._path), []
+                write.error = _explain(error, self._path)
+                write.notices = []
 
     def _apply(self, writes: list[QueuedWrite], *, is_alone: bool) -> None:
-        """What is alone in its transaction needs no savepoint."""
+        """Run one write, or one group of batched writes. What is alone in its transaction needs no savepoint."""
         first = writes[0]
-        transaction = Transaction(self._connection, first.origin, self._clock.wall(), self._subscriptions)
+        db = Transaction(self._connection, first.origin, self._clock.wall(), self._subscriptions)
         try:
-            with nullcontext() if is_alone else transaction.savepoint():
-                if first.item is None:
-                    first.result = first.function(transaction)
-                else:
-                    results = first.function(transaction, [write.item for write in writes])
-                    for write, result in zip(writes, results, strict=True):
-                        write.result, write.error = (
-                            (None, result) if isinstance(result, Exception) else (result, None)
-                        )
+            with nullcontext() if is_alone else db.savepoint():
+                _call(db, writes)
         except Exception as error:
             if is_alone or not self._connection.in_transaction:
                 raise
             for write in writes:
-                write.error = _explained(error, self._path)
-        first.notices = transaction.notices
+                write.error = _explain(error, self._path)
+        first.notices = db.notices
 
-    def _run_bare(self, write: QueuedWrite) -> None:
+    def _run_maintenance(self, write: QueuedWrite) -> None:
         try:
             self.guard.require_in_place()
-            write.result = write.function(
-                Transaction(self._connection, write.origin, self._clock.wall(), self._subscriptions)
-            )
+            db = Transaction(self._connection, write.origin, self._clock.wall(), self._subscriptions)
+            write.result = write.function(db)
         except Exception as error:
-            write.error = _explained(error, self._path)
+            write.error = _explain(error, self._path)
+
+
+def _group_key(write: QueuedWrite) -> object:
+    """Return a key that neighbouring writes share only if they are batched writes of one function."""
+    return write if write.item is None else write.function
+
+
+def _call(db: Transaction, writes: list[QueuedWrite]) -> None:
+    """Call the function of a group of writes, and hand each write its outcome."""
+    first = writes[0]
+    if first.item is None:
+        first.result = first.function(db)
+        return
+    outcomes = first.function(db, [write.item for write in writes])
+    for write, outcome in zip(writes, outcomes, strict=True):
+        if isinstance(outcome, Exception):
+            write.error = outcome
+        else:
+            write.result = outcome
 
 
 def _pass_crash_points(batch: list[QueuedWrite], side: str) -> None:
@@ -170,8 +204,8 @@ def _pass_crash_points(batch: list[QueuedWrite], side: str) -> None:
             crash_points.crash_point(f"commit.{getattr(write.function, '__name__', 'write')}.{side}")
 
 
-def _explained(error: Exception, database: Path) -> Exception:
-    """An error of SQLite's, as a person can act on it. Any other stays as it is."""
+def _explain(error: Exception, database: Path) -> Exception:
+    """Turn an error of SQLite's into one that a person can act on. Any other stays as it is."""
     if damage.is_damage(error):
         return damage.report(database, error)
     if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE):
@@ -181,7 +215,7 @@ def _explained(error: Exception, database: Path) -> Exception:
 
 @contextmanager
 def unless_the_disk_is_full() -> Iterator[None]:
-    """For a write that a reader can do without."""
+    """Ignore a full disk in the block. It is for a write that a read can do without."""
     try:
         yield
     except HarnessError as error:

@@ -1,1 +1,1 @@
-"""Looks after what the daemon keeps on the disk: daily backups, erasure, and room."""
+"""Looks after what the daemon keeps on the disk, across features: daily backups, erasure, and free space."""

@@ -19,7 +19,7 @@ _OUTPUT = ("runs/*/logs", "runs/*/agents", "runs/*/home", "verify", "documents",
 
 
 def output_files(folders: Folders) -> Iterator[Path]:
-    """The files that can quote what a person, an agent or a check said. Links are not followed."""
+    """Yield the files that can quote what a person, an agent or a check said. Links are not followed."""
     for root in {folders.state, folders.work}:
         for pattern in _OUTPUT:
             for folder in root.glob(pattern):
@@ -27,7 +27,10 @@ def output_files(folders: Folders) -> Iterator[Path]:
 
 
 def copies_of_host_files(folders: Folders) -> Iterator[Path]:
-    """What `hctl setup` and `sync` saved before they changed a file. Databases there are dealt with as databases."""
+    """Yield the copies that `hctl setup` and `sync` made of files before they changed them.
+
+    Databases in that folder are left to `backup_erasure`.
+    """
     for path in _files_under(folders.state / "backups"):
         with open(path, "rb") as file:
             is_database = file.read(15) == b"SQLite format 3" or path.name.endswith(("-wal", "-shm"))
@@ -36,7 +39,7 @@ def copies_of_host_files(folders: Folders) -> Iterator[Path]:
 
 
 def mask_file(path: Path, forms: Sequence[str]) -> bool:
-    """The result says whether it held any of them."""
+    """Mask each of these texts in a file, and return whether it held any."""
     needles = sorted((form.encode(errors="replace") for form in forms), key=len, reverse=True)
     is_changed = False
     with suppress(FileNotFoundError), open(path, "rb") as file:
@@ -53,15 +56,16 @@ def mask_file(path: Path, forms: Sequence[str]) -> bool:
 
 
 def matches_in(path: Path, pattern: re.Pattern[bytes]) -> dict[int, bytes]:
-    """The last group of each match, by its offset."""
+    """Search a file, and return the last group of each match by its offset."""
+    matches = {}
     with suppress(FileNotFoundError), open(path, "rb") as file:
+        # An empty file cannot be mapped.
         if os.fstat(file.fileno()).st_size:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return {
-                    found.start(found.lastindex or 0): found[found.lastindex or 0]
-                    for found in pattern.finditer(content)
-                }
-    return {}
+                for found in pattern.finditer(content):
+                    group = found.lastindex or 0
+                    matches[found.start(group)] = found[group]
+    return matches
 
 
 def mask_matches(path: Path, pattern: re.Pattern[bytes]) -> None:

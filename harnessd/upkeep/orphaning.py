@@ -1,9 +1,10 @@
-"""Tells whether the daemon has lost what it stands on: its state folder, its database or its installation."""
+"""Tells whether the daemon's state folder, database or installation has been removed, so that it should stop."""
 
 import os
 import sys
 
 import anyio
+from anyio import to_thread
 
 from harnessd.store.database import Store
 
@@ -12,11 +13,12 @@ _REINSTALL_S = 2.0
 
 
 async def what_is_gone(store: Store) -> str | None:
-    if store.is_displaced:
+    """Name what is gone, or return None if all is there."""
+    if await to_thread.run_sync(lambda: store.is_displaced):
         return "database"
-    if not _is_installed():
+    if not await to_thread.run_sync(_is_installed):
         await anyio.sleep(_REINSTALL_S)
-        if not _is_installed():
+        if not await to_thread.run_sync(_is_installed):
             return "installation"
     return None
 

@@ -15,7 +15,7 @@ from harnessd.store.transaction import Reader, Transaction
 
 # People and agents choose these, so they can hold a secret. Two of them must not become one.
 _CHOSEN_NAMES = frozenset(["topic", "folded_topic", "thread", "threads", "origin_thread", "threads.name"])
-# Something is found by these, or they hold one of a few fixed words.
+# These are never masked: rows are looked up by them, or they hold one of a few fixed words.
 _STRUCTURAL = (NAME_FIELDS - _CHOSEN_NAMES) | frozenset(
     """action arm assurance at base_parent base_tree basis branch_name consumer created_at cycle decided_at effect
     eval failure git_dir hash host key landing latest mark merged_commit merged_head merged_tree mode params_digest
@@ -30,9 +30,10 @@ _FREE_FORM = frozenset(["messages.tool_calls", "phases.output"])
 
 @dataclass
 class MaskedRows:
-    """What was changed. `threads` and `memories` are by project, and their indexes are now out of date."""
+    """What masking has changed."""
 
     rows: int = 0
+    # The threads' ids and the memories' numbers, by project. Their indexes are now out of date.
     threads: dict[int, set[int]] = field(default_factory=dict)
     memories: dict[int, set[int]] = field(default_factory=dict)
 
@@ -50,6 +51,7 @@ class Masking:
         return text
 
     def column(self, table: str, column: str, stored: str) -> str:
+        """Mask the value of one column, in the way that suits what the column holds."""
         if column in _CHOSEN_NAMES or f"{table}.{column}" in _CHOSEN_NAMES:
             if column == "folded_topic":
                 for form in self.forms:
@@ -71,6 +73,7 @@ class Masking:
         return json.dumps(masked, ensure_ascii=False, separators=(",", ":"))
 
     def _json(self, value: Any, name: str, *, is_ours: bool) -> Any:
+        """Mask the strings in the JSON field `name`. Only in JSON that `is_ours` are structural fields spared."""
         if isinstance(value, list):
             return [self._json(item, name, is_ours=is_ours) for item in value]
         if isinstance(value, dict):
@@ -84,27 +87,30 @@ def mask_rows(db: Transaction, masking: Masking, spared: Collection[str] = ()) -
     """Mask every table but the `spared`. An event loses its whole payload, which its hash counts only by digest."""
     changes = MaskedRows()
     for table, column in _text_columns(db):
-        if table in spared or (table == "events" and column != "payload"):
-            continue
-        keys = [row[0] for row in db.rows("SELECT name FROM pragma_table_info(?) WHERE pk", table)] or [
-            "rowid"
-        ]
-        this_row = " AND ".join(f'"{key}" = ?' for key in keys)
-        condition, forms = _holding(column, masking.forms)
-        for key in db.rows(f'SELECT {", ".join(keys)} FROM "{table}" WHERE {condition}', *forms):
-            [row] = db.rows(f'SELECT * FROM "{table}" WHERE {this_row}', *key)
-            masked: str | None = None
-            if table != "events" and (masked := masking.column(table, column, row[column])) == row[column]:
-                continue
-            with _without_triggers(db, table):
-                # Two rules or cached results can differ only in the secret.
-                db.execute(f'UPDATE OR IGNORE "{table}" SET "{column}" = ? WHERE {this_row}', masked, *key)
-            changes.rows += 1
-            _note(db, changes, table, dict(row))
+        if table not in spared and (table != "events" or column == "payload"):
+            _mask_column(db, masking, table, column, changes)
     return changes
 
 
+def _mask_column(db: Transaction, masking: Masking, table: str, column: str, changes: MaskedRows) -> None:
+    primary_key = [row["name"] for row in db.rows("SELECT name FROM pragma_table_info(?) WHERE pk", table)]
+    key_columns = primary_key or ["rowid"]
+    this_row = " AND ".join(f'"{name}" = ?' for name in key_columns)
+    condition, forms = _holding(column, masking.forms)
+    for key in db.rows(f'SELECT {", ".join(key_columns)} FROM "{table}" WHERE {condition}', *forms):
+        [row] = db.rows(f'SELECT * FROM "{table}" WHERE {this_row}', *key)
+        masked = None if table == "events" else masking.column(table, column, row[column])
+        if masked == row[column]:
+            continue
+        with _without_triggers(db, table):
+            # Two rules or cached results can differ only in the secret.
+            db.execute(f'UPDATE OR IGNORE "{table}" SET "{column}" = ? WHERE {this_row}', masked, *key)
+        changes.rows += 1
+        _invalidate_derived(db, changes, table, dict(row))
+
+
 def columns_holding(db: Reader, forms: Sequence[str]) -> list[str]:
+    """List the columns, as TABLE.COLUMN, in which any of these texts is still found."""
     found = []
     for table, column in _text_columns(db):
         condition, values = _holding(column, forms)
@@ -120,13 +126,17 @@ def _text_columns(db: Reader) -> list[tuple[str, str]]:
 
 
 def _holding(column: str, forms: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the SQL condition that a column holds one of these texts, and its parameters."""
     values = [form.casefold() if column == "folded_topic" else form for form in forms]
     return " OR ".join([f'instr("{column}", ?)'] * len(values)), values
 
 
 @contextmanager
 def _without_triggers(db: Transaction, table: str) -> Iterator[None]:
-    """Artifacts are otherwise never overwritten. A failure undoes the whole write, and so puts the trigger back."""
+    """Lift the trigger that keeps artifacts from being overwritten.
+
+    A failure undoes the whole write, and so puts the trigger back.
+    """
     triggers = []
     if table == "artifacts":
         triggers = db.rows(
@@ -139,8 +149,8 @@ def _without_triggers(db: Transaction, table: str) -> Iterator[None]:
         db.execute(definition)
 
 
-def _note(db: Transaction, changes: MaskedRows, table: str, row: dict[str, Any]) -> None:
-    """Deal with what was derived from a row."""
+def _invalidate_derived(db: Transaction, changes: MaskedRows, table: str, row: dict[str, Any]) -> None:
+    """Note the index that a masked row is in, or empty the event that vouches for it."""
     if table in ("messages", "threads"):
         changes.threads.setdefault(row["project"], set()).add(row.get("thread", row["id"]))
     elif table in ("memories", "revisions"):

@@ -22,6 +22,7 @@ def release_if_full(state: Path) -> None:
 
 
 def refill(state: Path) -> None:
+    """Write the reserve file, if it is missing and the disk has ample room."""
     path = state / _NAME
     if path.exists() and path.stat().st_size == _RESERVE_BYTES:
         return

@@ -1,1 +1,1 @@
-"""Deferred work: the two fixed pools and the outbox."""
+"""Deferred and bounded work: the outbox and its dispatcher, the fixed pools, and ways to wait."""

@@ -7,19 +7,25 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 
 _FULL_BYTES = 16_000_000
-_FRESH_S = 0.5
+_CACHE_S = 0.5
 
 
 class Disk:
+    """The free space of the state folder's disk. Below `low_bytes`, bulk ingestion stops."""
+
     def __init__(self, folder: Path, low_bytes: float) -> None:
         self._folder = folder
         self._low_bytes = low_bytes
-        self._free_bytes, self._read_at = 0, -_FRESH_S
+        self._free_bytes = 0
+        self._read_at = -_CACHE_S
 
     @property
     def free_bytes(self) -> int:
-        if (now := time.monotonic()) - self._read_at >= _FRESH_S:
-            self._free_bytes, self._read_at = shutil.disk_usage(self._folder).free, now
+        """The free space, as it was at most half a second ago."""
+        now = time.monotonic()
+        if now - self._read_at >= _CACHE_S:
+            self._free_bytes = shutil.disk_usage(self._folder).free
+            self._read_at = now
         return self._free_bytes
 
     @property
@@ -28,7 +34,7 @@ class Disk:
 
     @property
     def is_full(self) -> bool:
-        """Nearly so, since a write that failed may have given back what it took."""
+        """Whether the disk is full or nearly so. A write that failed may have given back what it took."""
         return shutil.disk_usage(self._folder).free < _FULL_BYTES
 
     @property
@@ -38,7 +44,7 @@ class Disk:
         )
 
     def require_room(self, what: str) -> None:
-        """For bulk ingestion, which stops first."""
+        """Refuse bulk ingestion while the disk is low. `what` names it in the error."""
         if self.is_low:
             message = f"{self.shortage}, so {what} is refused. Search and small writes go on."
             raise HarnessError(

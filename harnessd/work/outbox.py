@@ -1,8 +1,24 @@
-"""The outbox's rules, as functions of a transaction.
+"""The outbox: effects that must happen, kept as rows until they have.
 
-A job is committed with its cause. Only the head of a partition can be claimed, so a partition's jobs run
-in order. Each claim raises the job's token, and only the present token can settle it: an effect may run
-more than once, but completes once. Leases are in awake time, which means nothing to another epoch.
+A job is inserted in the transaction of the change that calls for it, so neither can exist without the other. This
+module holds the rules, as functions of a transaction; `dispatcher` runs the jobs.
+
+Each job belongs to a partition, whose jobs run one at a time and in order. They form a list through `successor`,
+and only its head can be claimed. A job is in one of these states:
+
+| State | Means |
+|---|---|
+| behind | An earlier job of its partition has not finished |
+| ready | It can be claimed |
+| leased | A worker has it |
+| delayed | It has failed or was put off, and is ready again at `due_at` |
+| quarantined | It has used up its attempts, and holds up its partition until a person retries or drops it |
+
+A worker may die, or only seem dead, so an effect can run more than once. But each claim raises the job's token, and
+only the present token can settle the job, so it completes once. A completed job is deleted.
+
+A lease ends at a time on the awake clock, which means nothing to the next daemon. So each start of the daemon is a
+new epoch, and takes back all leases of earlier ones at once.
 """
 
 import json
@@ -30,13 +46,15 @@ _JOBS = """SELECT * FROM (
 
 
 class Lease(NamedTuple):
+    """A claimed job, as its handler gets it."""
+
     id: int
-    token: int
+    token: int  # how often the job has been claimed, this time included
     partition: str
     kind: str
-    payload: str
+    payload: str  # JSON
     run: str | None
-    attempts: int
+    attempts: int  # how often it has failed
 
 
 @dataclass(frozen=True)
@@ -52,12 +70,14 @@ class Claimable:
 
 
 def backoff_s(failures: int) -> float:
+    """Return how long to wait after so many failures: half a second, and three times as long after each."""
     return min(MAX_BACKOFF_S, 0.5 * 3.0 ** (failures - 1))
 
 
 def enqueue(
     db: Transaction, partition: str, kind: str, payload: object = None, run: str | None = None
 ) -> int:
+    """Add a job at the end of its partition, and return its id."""
     tail = _tail(db, partition)
     job_id = db.insert(
         "outbox",
@@ -75,9 +95,11 @@ def enqueue(
 
 
 def enqueue_unless_waiting(db: Transaction, partition: str, kind: str, payload: object = None) -> None:
-    """For a partition whose jobs are all alike, and each do whatever there is to do when they start."""
-    sql = "SELECT state FROM outbox WHERE partition = ? AND successor IS NULL"
-    if db.value(sql, Verbatim(partition)) in (None, "leased"):
+    """Add a job, unless the partition has one that has not started.
+
+    It is for a partition whose jobs are all alike, and each do whatever there is to do when they start.
+    """
+    if _tail_state(db, partition) in (None, "leased"):
         enqueue(db, partition, kind, payload)
 
 
@@ -91,8 +113,8 @@ def schedule(db: Transaction, partition: str, kind: str, run: str | None, delay_
             WHERE state IN ('delayed', 'quarantined') AND partition = ?"""
         db.execute(sql, Verbatim(partition))
         db.announce(Claimable())
-    sql = "SELECT state FROM outbox WHERE partition = ? AND successor IS NULL"
-    if (tail := db.value(sql, Verbatim(partition))) in (None, "leased"):
+    tail = _tail_state(db, partition)
+    if tail in (None, "leased"):
         job_id = enqueue(db, partition, kind, run=run)
         if delay_s and tail is None:
             db.update("outbox", job_id, state="delayed", due_at=db.wall_time + min(delay_s, MAX_BACKOFF_S))
@@ -107,8 +129,9 @@ def begin_epoch(db: Transaction) -> int:
 
 
 def claim(db: Transaction, epoch: int, lease_until: float, limit: int) -> list[Lease]:
-    # A job that is due further ahead than any backoff was delayed before the wall clock was set back.
+    """Lease up to `limit` jobs that are ready or due, oldest first."""
     db.execute("UPDATE outbox SET state = 'ready' WHERE state = 'delayed' AND due_at <= ?", db.wall_time)
+    # A job that is due further ahead than any backoff was delayed before the wall clock was set back.
     db.execute(
         "UPDATE outbox SET state = 'ready' WHERE state = 'delayed' AND due_at > ?",
         db.wall_time + MAX_BACKOFF_S,
@@ -159,7 +182,10 @@ def release(db: Transaction, lease: Lease) -> None:
 
 
 def complete(db: Transaction, *leases: Lease) -> int:
-    """How many of the leases were not stale. For a stale one, the caller must record nothing."""
+    """Delete finished jobs, and return how many of their leases were still valid.
+
+    For a lease that was not, the caller must record nothing: another worker has the job.
+    """
     held = """id IN (SELECT job.id FROM json_each(?) AS lease CROSS JOIN outbox AS job
         ON job.id = json_extract(lease.value, '$[0]') AND job.token = json_extract(lease.value, '$[1]')
         WHERE job.state = 'leased')"""
@@ -178,11 +204,12 @@ def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
 
 
 def postpone(db: Transaction, lease: Lease, delay_s: float, why: str) -> None:
-    """For a job that is not to blame."""
+    """Put a job off without counting a failure, as when the disk is full."""
     _update_held(db, lease, "state = 'delayed', due_at = ?, error = ?", db.wall_time + delay_s, redact(why))
 
 
 def retry(db: Transaction, job_id: int) -> Job:
+    """Give a quarantined job all of its attempts again."""
     _require_quarantined(db, job_id)
     db.update("outbox", job_id, state="ready", attempts=0, interruptions=0)
     db.announce(Claimable())
@@ -190,6 +217,7 @@ def retry(db: Transaction, job_id: int) -> Job:
 
 
 def drop(db: Transaction, job_id: int) -> Job:
+    """Delete a quarantined job, so that its partition goes on."""
     job = _require_quarantined(db, job_id)
     _remove_heads(db, "id = ?", job_id)
     db.announce(Claimable())
@@ -197,16 +225,18 @@ def drop(db: Transaction, job_id: int) -> Job:
 
 
 def delete_partitions_of(db: Transaction, run_id: str) -> None:
-    """Every job for a run that is being erased. Its partitions are named `KIND:ID`."""
+    """Delete every job of a run that is being erased. Its partitions are named `KIND:ID`."""
     db.execute("DELETE FROM outbox WHERE partition GLOB '*:' || ?", run_id)
 
 
 def get(db: Reader, job_id: int) -> Job:
-    for job in db.records(Job, f"{_JOBS} WHERE id = ?", job_id):
-        return job
-    raise HarnessError(
-        ErrorCode.NOT_FOUND, f"The outbox has no job {job_id}.", "List its jobs: hctl outbox ls"
-    )
+    """Read one job, or raise NOT_FOUND."""
+    found = db.records(Job, f"{_JOBS} WHERE id = ?", job_id)
+    if not found:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"The outbox has no job {job_id}.", "List its jobs: hctl outbox ls"
+        )
+    return found[0]
 
 
 def jobs(db: Reader, state: str | None, after: int, limit: int) -> list[Job]:
@@ -214,14 +244,14 @@ def jobs(db: Reader, state: str | None, after: int, limit: int) -> list[Job]:
     return db.records(Job, sql, after, state, limit)
 
 
-def is_moving(db: Reader, partition: str) -> bool:
+def is_progressing(db: Reader, partition: str) -> bool:
     """Whether the partition has a job that is running or about to."""
     stuck = """SELECT 1 FROM outbox WHERE state = 'delayed' AND partition = ?1
         UNION ALL SELECT 1 FROM outbox WHERE state = 'quarantined' AND partition = ?1"""
     return bool(_tail(db, partition)) and not db.value(stuck, Verbatim(partition))
 
 
-def trouble(db: Reader, partitions: Sequence[str]) -> str | None:
+def find_lasting_error(db: Reader, partitions: Sequence[str]) -> str | None:
     """The error of a job in these partitions that has failed more than once, or is quarantined."""
     sql = """SELECT error FROM outbox WHERE (attempts > 1 OR state = 'quarantined')
         AND partition IN (SELECT value FROM json_each(?))"""
@@ -230,6 +260,7 @@ def trouble(db: Reader, partitions: Sequence[str]) -> str | None:
 
 
 def partitions_with(db: Reader, kind: str, *, failed: bool = False) -> list[str]:
+    """List the partitions that have a job of this kind. With `failed`, only a job with an error counts."""
     sql = "SELECT DISTINCT partition FROM outbox WHERE kind = ? AND (error IS NOT NULL OR NOT ?)"
     return [row[0] for row in db.rows(sql, kind, failed)]
 
@@ -240,15 +271,19 @@ def next_due_at(db: Reader) -> float | None:
 
 
 def lag_s(db: Reader, kind: str, wall_time: float) -> float:
+    """Return the age of the oldest job of a kind."""
     oldest = db.value("SELECT created_at FROM outbox WHERE kind = ? ORDER BY id LIMIT 1", kind)
     return _age_s(oldest, wall_time)
 
 
 def _age_s(since: str | None, wall_time: float) -> float:
-    return max(0.0, round(wall_time - datetime.fromisoformat(since).timestamp(), 3)) if since else 0.0
+    if not since:
+        return 0.0
+    return max(0.0, round(wall_time - datetime.fromisoformat(since).timestamp(), 3))
 
 
 def counts(db: Reader, wall_time: float) -> OutboxCounts:
+    """Count the jobs by state, and measure how long the oldest has waited."""
     [(total, leased, quarantined)] = db.rows(
         """SELECT count(*), count(*) FILTER (WHERE state = 'leased'),
             count(*) FILTER (WHERE state = 'quarantined') FROM outbox"""
@@ -267,17 +302,26 @@ def counts(db: Reader, wall_time: float) -> OutboxCounts:
 
 
 def _update_held(db: Transaction, lease: Lease, assignments: str, *values: object) -> bool:
+    """Update a job if its lease is still valid, and return whether it was."""
     sql = f"UPDATE outbox SET {assignments} WHERE id = ? AND token = ? AND state = 'leased'"
     return bool(db.execute(sql, *values, lease.id, lease.token))
 
 
 def _tail(db: Reader, partition: str) -> int | None:
+    """Return the id of a partition's last job."""
     sql = "SELECT id FROM outbox WHERE partition = ? AND successor IS NULL"
     tail: int | None = db.value(sql, Verbatim(partition))
     return tail
 
 
+def _tail_state(db: Reader, partition: str) -> str | None:
+    sql = "SELECT state FROM outbox WHERE partition = ? AND successor IS NULL"
+    state: str | None = db.value(sql, Verbatim(partition))
+    return state
+
+
 def _remove_heads(db: Transaction, condition: str, *values: object) -> int:
+    """Delete jobs that head their partitions, and make their successors ready."""
     successors = f"SELECT successor FROM outbox WHERE {condition}"
     db.execute(f"UPDATE outbox SET state = 'ready' WHERE id IN ({successors})", *values)
     return db.execute(f"DELETE FROM outbox WHERE {condition}", *values)

@@ -1,4 +1,4 @@
-"""Fixed capacity. The interactive pool, the bulk pool and the run slots are each a Pool, and share nothing."""
+"""Pools of a fixed size. The interactive pool, the bulk pool and the run slots are each one, and share nothing."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class PoolMetrics:
+    """The metrics of all pools, labelled by a pool's name."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.workers = Gauge("harnessd_pool_workers", "A pool's fixed size.", ["pool"], registry=registry)
         self.busy = Gauge("harnessd_pool_busy_workers", "Workers in use.", ["pool"], registry=registry)
@@ -37,16 +39,18 @@ class PoolMetrics:
 
 
 class Pool:
-    """`size` numbered workers, handed out first come, first served. Past `max_waiting`, callers get BUSY."""
+    """A fixed number of numbered workers, handed out in order of arrival. Past `max_waiting`, callers get BUSY."""
 
     def __init__(self, name: str, size: int, max_waiting: int, metrics: PoolMetrics) -> None:
         self.name = name
         self.size = size
+        # Called when someone has to wait for a worker.
         self.on_wanted: Callable[[], object] = lambda: None
+        # Called when the occupancy may have changed.
         self.on_change: Callable[[], object] = lambda: None
         self._max_waiting = max_waiting
         self._free = list(range(size))
-        self._waiting: list[float] = []
+        self._waiting: list[float] = []  # when each caller began to wait
         self._turns = anyio.Semaphore(size, fast_acquire=True)
         self._threads = anyio.CapacityLimiter(size)
         self._wait_seconds = metrics.wait_seconds.labels(name)

@@ -8,7 +8,10 @@ import anyio
 
 
 class Signal:
-    """Take `upcoming()` first, then look at the state, then wait: no change in between is missed."""
+    """Wakes all who wait for the next change of something.
+
+    Take `upcoming()` first, then look at the state, then wait: no change in between is missed.
+    """
 
     def __init__(self) -> None:
         self._event: anyio.Event | None = None
@@ -52,6 +55,7 @@ class Lanes:
         self._freed = Signal()
 
     def is_full(self, key: Hashable, limit: int) -> bool:
+        """Whether a holder with this limit would have to wait."""
         limits = [theirs for (owner, _), theirs in self._limits.items() if owner == key]
         return len(limits) >= min([limit, *limits])
 
