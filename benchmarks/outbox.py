@@ -47,7 +47,7 @@ def outbox_rate(folder: Path, pending: int, partitions: int = PARTITIONS, jobs: 
 
     async def drain(home: str) -> float:
         async with running(Places({"HARNESSD_HOME": home})) as app:
-            store, dispatcher = app.services.store, app.services.dispatcher
+            store, dispatcher = app.daemon.store, app.daemon.dispatcher
             elapsed_s, completed = 0.0, 0
             for _ in range(max(1, jobs // pending)):
                 handler = Countdown(min(jobs, pending))

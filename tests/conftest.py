@@ -90,10 +90,9 @@ async def store(tmp_path, clocks):
 class Embedded:
     def __init__(self, portal, app):
         self.daemon = app.daemon
-        self.services = app.services
         self.call = portal.call
         self.start = portal.start_task_soon
-        self.write = partial(portal.call, app.services.store.write)
+        self.write = partial(portal.call, app.daemon.store.write)
 
 
 @pytest.fixture

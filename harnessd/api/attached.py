@@ -6,27 +6,47 @@ from harness_protocol import attached as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run
 from harnessd.api.context import Context
-from harnessd.runs.commands import attached
+from harnessd.runs.commands import attach
 from harnessd.runs.state import trust
-from harnessd.runs.views import run_view
 from harnessd.store.transaction import Commit, Transaction
 
 
 async def start(context: Context, call: wire.StartAttached) -> Run:
-    services = context.services
-    agent = services.interactive_agents.ancestor_of(context.outlet.peer_pid)
+    daemon = context.daemon
+    agent = context.daemon.interactive_agents.ancestor_of(context.outlet.peer_pid)
     return await _do(
         context,
-        lambda commit: attached.start(services, commit, call.cwd, call.task, call.env, agent, call.workflow),
+        lambda commit: attach.start(
+            daemon.store,
+            daemon.run_creator,
+            commit,
+            cwd=call.cwd,
+            task=call.task,
+            env=call.env,
+            agent_pid=agent,
+            workflow=call.workflow,
+        ),
     )
 
 
 async def checkpoint(context: Context, call: wire.Checkpoint) -> Run:
-    return await _do(context, lambda _: attached.checkpoint(context.services, call.cwd))
+    return await _do(
+        context, lambda _: attach.checkpoint(context.daemon.store, context.daemon.worktrees, call.cwd)
+    )
 
 
 async def verify(context: Context, call: wire.VerifyAttached) -> Run:
-    return await _do(context, lambda commit: attached.verify(context.services, commit, call.cwd, call.env))
+    return await _do(
+        context,
+        lambda commit: attach.verify(
+            context.daemon.store,
+            context.daemon.worktrees,
+            context.daemon.run_envs,
+            commit,
+            cwd=call.cwd,
+            env=call.env,
+        ),
+    )
 
 
 async def _do(context: Context, action: Callable[[Commit], Awaitable[str]]) -> Run:
@@ -37,16 +57,17 @@ async def _do(context: Context, action: Callable[[Commit], Awaitable[str]]) -> R
             "Finish your turn; it is checked for you.",
         )
     # Each is idempotent as it is, and needs no key.
-    return await run_view.show(
-        context.services, await action(lambda write: context.services.store.write(write, context.origin))
+    return await context.daemon.run_views.show(
+        await action(lambda write: context.daemon.store.write(write, context.origin))
     )
 
 
 async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
-    services = context.services
-    root, project = await services.locate(call.cwd, call.env)
+    root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
     config = (
-        await services.interactive.run(lambda: attached.contract_at(services, root, call.cwd, "", call.env))
+        await context.daemon.interactive.run(
+            lambda: attach.contract_at(context.daemon.run_creator, root, call.cwd, "", call.env)
+        )
     ).config
 
     def change_trust(db: Transaction) -> wire.Trust:

@@ -1,6 +1,6 @@
 """What a handler is given, and how a keyed write happens only once."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
@@ -39,8 +39,16 @@ from harnessd.projects.project_records import KnownFolders, Place
 from harnessd.projects.quotas import ProjectQuotas
 from harnessd.projects.tracker import ProjectTracker
 from harnessd.quality.evaluator import Evaluator
+from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.engine.notifications import Notifier
+from harnessd.runs.merge.merger import Merger
 from harnessd.runs.services import Services
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.views.run_views import RunViews
+from harnessd.runs.views.selection import RunSelector
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store import idempotency
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Origin, Reader, Transaction
@@ -50,7 +58,9 @@ from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import KeyedLocks, Signal
+from harnessd.workspace.agents import Agent
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.workspaces import Workspaces
 
 T = TypeVar("T")
 Outcome = TypeVar("Outcome")
@@ -121,7 +131,18 @@ class Daemon:
     index_eraser: IndexEraser
     backup_editor: BackupEditor
     quotation_eraser: QuotationEraser
-    # Runs, and the features above them
+    # Runs
+    agents: Mapping[str, Agent]
+    catalogs: Catalogs
+    workspaces: Workspaces
+    worktrees: Worktrees
+    run_activity: RunActivity
+    run_envs: RunEnvs
+    run_creator: RunCreator
+    run_selector: RunSelector
+    run_views: RunViews
+    merger: Merger
+    # The features above runs
     services: Services
     remotes: Remotes
     document_io: DocumentIO
@@ -220,7 +241,7 @@ class Context:
         the outcome, which is stored with the key in the same transaction. An action whose effect is
         outside the database makes no such write, and its outcome is stored after it.
         """
-        store = self.services.store
+        store = self.daemon.store
         if call.key is None:
             return await action(lambda write: store.write(write, self.origin))
         key = self.key_of(call)
@@ -239,7 +260,7 @@ class Context:
                 committed.append(await store.write(write_with_key, origin))
             return cast(T, committed[0])
 
-        async with self.services.locks.hold(key.slot):
+        async with self.daemon.locks.hold(key.slot):
             if earlier := await store.read(lambda db: idempotency.recall(db, key)):
                 return msgspec.json.decode(earlier, type=outcome)
             result = await action(commit)
@@ -250,7 +271,7 @@ class Context:
     ) -> Outcome:
         """Like `once`, for an action that is a single write. That needs no lock, and only one commit."""
         if call.key is None:
-            return await self.services.store.write(write, self.origin)
+            return await self.daemon.store.write(write, self.origin)
         key = self.key_of(call)
 
         @wraps(write)
@@ -260,7 +281,7 @@ class Context:
             idempotency.remember(db, key, result := write(db))
             return result
 
-        return await self.services.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
+        return await self.daemon.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
 
 
 def key_of(call: Write[Any], project: str) -> idempotency.Key:

@@ -9,7 +9,7 @@ from harnessd.api.context import Context
 from harnessd.documents import stop_hook
 from harnessd.memory import conversations, injecting
 from harnessd.projects import project_records
-from harnessd.runs.commands import attached
+from harnessd.runs.commands import attach
 
 # A hook stops listening after 1.3 s, and what it never got must not count as given.
 _GUIDANCE_S = 1.1
@@ -30,7 +30,9 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
         return guidance
     with anyio.CancelScope(deadline=deadline):
         if call.event == "answer" and call.may_hold and not guidance.hold:
-            guidance.hold = await attached.hold(context.services, recorded.place, agent_pid)
+            guidance.hold = await attach.hold(
+                context.daemon.store, context.daemon.worktrees, recorded.place.root, agent_pid
+            )
         elif call.event in ("start", "prompt"):
             guidance.context = await daemon.context_injector.inject(
                 recorded.place, recorded.conversation, recorded.text

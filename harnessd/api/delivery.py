@@ -10,7 +10,6 @@ from harness_protocol.remotes import Draft
 from harness_protocol.runs import RunRead
 from harnessd.api.context import Context
 from harnessd.delivery import exports, proposing
-from harnessd.runs.views.selection import select_to_change, select_to_read
 from harnessd.store.transaction import Commit
 
 
@@ -18,8 +17,7 @@ async def propose(context: Context, call: wire.ProposePullRequest) -> wire.Propo
     services = context.services
 
     async def action(commit: Commit) -> Draft:
-        run_id = await select_to_change(
-            services,
+        run_id = await context.daemon.run_selector.to_change(
             call.cwd,
             call.run,
             "publish",
@@ -34,22 +32,20 @@ async def propose(context: Context, call: wire.ProposePullRequest) -> wire.Propo
 
 async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
     services = context.services
-    return await services.store.read(partial(exports.find, run=call.run)) or await exports.export(
-        services, await select_to_read(services, call.cwd, call.run)
+    return await context.daemon.store.read(partial(exports.find, run=call.run)) or await exports.export(
+        services, await context.daemon.run_selector.to_read(call.cwd, call.run)
     )
 
 
 async def import_(context: Context, call: wire.ImportRun) -> wire.Imported:
-    exported = await context.services.interactive.run(lambda: exports.verified(call.snapshot))
+    exported = await context.daemon.interactive.run(lambda: exports.verified(call.snapshot))
     keep = partial(exports.keep, document=call.snapshot, snapshot=exported, dry_run=call.dry_run)
     return await context.once(call, wire.Imported, lambda commit: commit(keep))
 
 
 async def imported(context: Context, call: RunRead[Any]) -> wire.RunExport | None:
     """If the call names an imported run."""
-    if not call.run or not (
-        document := await context.services.store.read(partial(exports.find, run=call.run))
-    ):
+    if not call.run or not (document := await context.daemon.store.read(partial(exports.find, run=call.run))):
         return None
     exported = msgspec.convert(document, wire.RunExport)
     exported.run = exports.as_imported(exported.run)

@@ -14,12 +14,13 @@ from harness_protocol.calls import Empty, StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Started
 from harnessd.api.context import Context
+from harnessd.api.runs import started
 from harnessd.documents import cycles, item_runs, panes, sending, upkeep, watching
 from harnessd.documents.editors import Editor
 from harnessd.documents.rounds import Rounds
 from harnessd.execution import processes
-from harnessd.runs.commands import starting
-from harnessd.runs.views import run_view
+from harnessd.runs.commands.creation import NewRun, RunRequest
+from harnessd.runs.commands.run import start_run
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow.contract import Choices
 
@@ -52,7 +53,7 @@ async def new(context: Context, call: wire.NewDocument) -> wire.Created:
 
 # A cycle makes these safe to repeat, so they keep no copy of the document under a key.
 async def preflight(context: Context, call: wire.RunPreflight) -> wire.Preflight:
-    agent_pid = context.services.interactive_agents.ancestor_of(context.outlet.peer_pid)
+    agent_pid = context.daemon.interactive_agents.ancestor_of(context.outlet.peer_pid)
     return (await _rounds(context, call).preflight(agent_pid))[0]
 
 
@@ -74,7 +75,7 @@ async def undo(context: Context, call: wire.Undo) -> wire.Outcome:
     if outcome.state != "undoing":
         return outcome
     # This request was made before, and got at least as far as that. It must not undo a second response.
-    async with context.services.locks.hold(rounds.path):
+    async with context.daemon.locks.hold(rounds.path):
         return await rounds.finish_interrupted() or wire.Outcome(
             cycle=outcome.cycle, state="undone", commit=None, is_repeat=True
         )
@@ -100,21 +101,22 @@ async def change_item(context: Context, call: wire.ChangeItem) -> wire.BacklogIt
 
 
 async def run_item(context: Context, call: wire.RunItem) -> Started:
-    services, path = context.services, _real(call.path)
+    path = _real(call.path)
 
-    async def action(commit: Commit) -> starting.Begun:
+    async def action(commit: Commit) -> NewRun:
         task, item = await upkeep.task_of(context.daemon.document_io, path, call.item)
-        request = starting.Request(
+        request = RunRequest(
             task,
             Choices(agent=call.agent, workflow=call.workflow),
             call.env,
             call.detach,
             on_creation=partial(item_runs.link, item=item),
         )
-        return await starting.start(services, commit, str(path.parent), request, None, include_dirty=False)
+        return await start_run(
+            context.daemon.run_creator, commit, str(path.parent), request, None, include_dirty=False
+        )
 
-    begun = await context.once(call, starting.Begun, action)
-    return Started(plan=begun.plan, run=await run_view.show(services, begun.run_id) if begun.run_id else None)
+    return await started(context, await context.once(call, NewRun, action))
 
 
 async def move(context: Context, call: wire.MoveComponent) -> wire.Moved:
@@ -138,7 +140,7 @@ async def attach(context: Context, call: wire.AttachEditor) -> StreamEnd:
     with context.daemon.document_io.editors.attached(
         path, Editor(context.origin.provenance, context.outlet.item)
     ):
-        await context.services.store.write(note_editor)
+        await context.daemon.store.write(note_editor)
         context.outlet.item(wire.BufferRequest(id=0, kind="attached"))
         await anyio.sleep_forever()
     return StreamEnd()

@@ -11,7 +11,6 @@ from harness_protocol.calls import StreamEnd
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import SubscribeEvents
 from harnessd.api.context import Context
-from harnessd.runs.views.selection import select_to_read
 from harnessd.store import events
 
 MAX_LAG_EVENTS = 1000
@@ -35,14 +34,14 @@ async def subscribe(context: Context, call: SubscribeEvents) -> StreamEnd:
             cursor, await store.read(partial(events.cursor_before_last, scope=scope, count=call.last))
         )
     if call.follow and scope.run:
-        with context.services.followers.following(scope.run):
+        with context.daemon.run_activity.following(scope.run):
             return await _send(context, call, scope, cursor)
     return await _send(context, call, scope, cursor)
 
 
 async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
     if call.run:
-        return events.Scope(run=await select_to_read(context.services, call.cwd, call.run))
+        return events.Scope(run=await context.daemon.run_selector.to_read(call.cwd, call.run))
     if call.cwd:
         checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
         return events.Scope(project=checkout.project)

@@ -13,21 +13,20 @@ from harnessd.workflow import contract, freezing
 
 
 async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
-    services = context.services
-    root, project = await services.locate(call.cwd)
+    root, project = await context.daemon.git_runner.locate(call.cwd)
 
     def configured() -> list[wire.Rule]:
-        config = services.catalog(root, call.cwd).config()
-        users = rules.configured(services.settings().policy, rules.USERS_FILE)
+        config = context.daemon.catalogs.of(root, call.cwd).config()
+        users = rules.configured(context.daemon.settings_file.current().policy, rules.USERS_FILE)
         return users + rules.configured(config.policy, FILE_NAME)
 
-    stored = await services.store.read(lambda db: rules.stored(db, project))
-    return wire.Rules(rules=await services.interactive.run(configured) + stored)
+    stored = await context.daemon.store.read(lambda db: rules.stored(db, project))
+    return wire.Rules(rules=await context.daemon.interactive.run(configured) + stored)
 
 
 async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
-    project = (await context.services.locate(call.cwd)).project
-    await context.services.interactive.run(lambda: rules.require_valid(call.rules))
+    project = (await context.daemon.git_runner.locate(call.cwd)).project
+    await context.daemon.interactive.run(lambda: rules.require_valid(call.rules))
 
     def import_rules(db: Transaction) -> wire.Rules:
         if not call.dry_run:
@@ -50,23 +49,24 @@ async def remove(context: Context, call: wire.RemoveRules) -> wire.Rules:
 
 
 async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
-    services = context.services
-    root, project = await services.locate(call.cwd, call.env)
-    stored = await services.store.read(lambda db: rules.stored(db, project))
+    root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
+    stored = await context.daemon.store.read(lambda db: rules.stored(db, project))
 
     def judge() -> wire.Ruling:
         choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
-        frozen = freezing.freeze("", services.catalog(root, call.cwd), choices, env)
+        frozen = freezing.freeze("", context.daemon.catalogs.of(root, call.cwd), choices, env)
         config = frozen.config
         workspace = AgentFolders(str(root.resolve()), str(home_of(call.env)))
         operation = Operation(call.action, (call.subject,))
-        in_force = rules.in_force(services.settings().policy, frozen, stored, config.agent, workspace.home)
+        in_force = rules.in_force(
+            context.daemon.settings_file.current().policy, frozen, stored, config.agent, workspace.home
+        )
         policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)
         return rules.ruling(
             operation, decide(rules.analyst(config, workspace).acts_of(operation), policy), workspace
         )
 
-    return await services.interactive.run(judge)
+    return await context.daemon.interactive.run(judge)
 
 
 HANDLERS = (ls, import_rules, remove, check)

@@ -17,8 +17,8 @@ from harness_protocol.projects import (
 from harnessd.api.context import Context
 from harnessd.projects import linking, selection
 from harnessd.projects.project_records import UNKNOWN
-from harnessd.runs.commands.in_place import verify_in_place
-from harnessd.runs.commands.onboarding import initialize
+from harnessd.runs.commands import init as init_command
+from harnessd.runs.commands.verify_in_place import verify_in_place
 from harnessd.runs.engine import cleanup
 from harnessd.store.transaction import Commit
 from harnessd.upkeep import project_erasure, project_listing
@@ -26,7 +26,15 @@ from harnessd.upkeep import project_erasure, project_listing
 
 async def init(context: Context, call: InitProject) -> Initialized:
     return await context.once(
-        call, Initialized, lambda _: initialize(context.services, call, context.outlet.progress)
+        call,
+        Initialized,
+        lambda _: init_command.init(
+            context.daemon.store,
+            context.daemon.workspaces,
+            context.daemon.catalogs,
+            call,
+            context.outlet.progress,
+        ),
     )
 
 
@@ -34,7 +42,15 @@ async def verify(context: Context, call: VerifyProject) -> Verification:
     return await context.once(
         call,
         Verification,
-        lambda _: verify_in_place(context.services, call.cwd, call.checks, call.env, context.outlet.progress),
+        lambda _: verify_in_place(
+            context.daemon.store,
+            context.daemon.workspaces,
+            context.daemon.catalogs,
+            cwd=call.cwd,
+            commands=call.checks,
+            env=call.env,
+            say=context.outlet.progress,
+        ),
     )
 
 
@@ -68,11 +84,11 @@ async def forget(context: Context, call: ForgetProject) -> Project:
         return context.place.project
 
     async def forget_project(commit: Commit) -> Project:
-        remove_worktree = partial(cleanup.remove_worktree, context.services)
+        remove_worktree = partial(cleanup.remove_worktree, daemon.store, daemon.worktrees)
         forgotten = await project_erasure.forget(
             daemon.store,
             daemon.folders,
-            daemon.services.env_store,
+            daemon.run_envs.files,
             daemon.project_tracker,
             remove_worktree,
             commit,

@@ -11,17 +11,16 @@ from harnessd.api.context import Context
 from harnessd.api.registry import with_catalog
 from harnessd.quality import drafts, evals, harvest, launching, proposals, reports, suggestions
 from harnessd.runs.state import records
-from harnessd.runs.views.selection import select_to_read
 from harnessd.store.transaction import Commit, Transaction
 
 
 async def _project(context: Context, cwd: str) -> Path:
-    return (await context.services.locate(cwd)).project
+    return (await context.daemon.git_runner.locate(cwd)).project
 
 
 async def _eval_id(context: Context, cwd: str, prefix: str | None) -> str:
     project = await _project(context, cwd)
-    return await context.services.store.read(lambda db: evals.find(db, project, prefix))
+    return await context.daemon.store.read(lambda db: evals.find(db, project, prefix))
 
 
 async def report(context: Context, call: MakeReport) -> Report:
@@ -37,7 +36,7 @@ async def start(context: Context, call: wire.StartEval) -> wire.Eval:
 
 async def show(context: Context, call: wire.ShowEval) -> wire.Eval:
     eval_id = await _eval_id(context, call.cwd, call.id)
-    return await context.services.store.read(lambda db: evals.show(db, eval_id))
+    return await context.daemon.store.read(lambda db: evals.show(db, eval_id))
 
 
 async def wait(context: Context, call: wire.WaitForEval) -> wire.Eval:
@@ -48,7 +47,7 @@ async def _when_over(context: Context, eval_id: str) -> wire.Eval:
     evaluator, told = context.daemon.evaluator, None
     while True:
         progressed = evaluator.progressed.upcoming()
-        found = await context.services.store.read(lambda db: evals.show(db, eval_id))
+        found = await context.daemon.store.read(lambda db: evals.show(db, eval_id))
         for n, trial in list(enumerate(found.trials, 1))[
             found.trials_done if told is None else told : found.trials_done
         ]:
@@ -75,29 +74,28 @@ async def cancel(context: Context, call: wire.CancelEval) -> wire.Eval:
 
 async def ls(context: Context, call: wire.ListEvals) -> wire.Evals:
     project = await _project(context, call.cwd)
-    return await context.services.store.read(
+    return await context.daemon.store.read(
         lambda db: wire.Evals(evals=[evals.head_of(db, each) for each in evals.ids(db, project, call.limit)])
     )
 
 
 async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
-    services = context.services
 
     async def action(_: Commit) -> wire.AddedTask:
         run_id, project = (
-            await select_to_read(services, call.cwd, call.run),
+            await context.daemon.run_selector.to_read(call.cwd, call.run),
             await _project(context, call.cwd),
         )
-        snapshot = await services.store.read(lambda db: records.load(db, run_id))
+        snapshot = await context.daemon.store.read(lambda db: records.load(db, run_id))
         if snapshot.run.checkout.project != project:
             message = f"Run {run_id} is of another project."
             raise HarnessError(ErrorCode.CONFLICT, message, f"Add it there: {snapshot.run.root}")
-        async with services.locks.hold(("manifest", project)):
+        async with context.daemon.locks.hold(("manifest", project)):
             return await with_catalog(
                 context,
                 call.cwd,
                 lambda catalog: harvest.add(
-                    services.git(project),
+                    context.daemon.git_runner.at(project),
                     snapshot,
                     Path(call.manifest or catalog.root / wire.DEFAULT_MANIFEST),
                     call.name,
@@ -109,7 +107,7 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
 
 async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.Stored:
     project = await _project(context, cwd)
-    return await context.services.store.read(lambda db: proposals.find(db, project, prefix))
+    return await context.daemon.store.read(lambda db: proposals.find(db, project, prefix))
 
 
 async def propose(context: Context, call: learning.Propose) -> learning.Proposal:
@@ -120,7 +118,7 @@ async def propose(context: Context, call: learning.Propose) -> learning.Proposal
 
 async def list_proposals(context: Context, call: learning.ListProposals) -> learning.Proposals:
     project = await _project(context, call.cwd)
-    found = await context.services.store.read(
+    found = await context.daemon.store.read(
         lambda db: [proposals.find(db, project, call.id)] if call.id else proposals.of_project(db, project)
     )
     return learning.Proposals(proposals=[each.describe() for each in found])
@@ -128,7 +126,7 @@ async def list_proposals(context: Context, call: learning.ListProposals) -> lear
 
 async def decide(context: Context, call: learning.DecideProposal) -> learning.Proposal:
     async def action(commit: Commit) -> str:
-        async with context.services.locks.hold("proposals"):
+        async with context.daemon.locks.hold("proposals"):
             proposal = await _proposal(context, call.cwd, call.id)
             await with_catalog(
                 context, call.cwd, lambda catalog: proposals.carry_out(proposal, call.action, catalog)

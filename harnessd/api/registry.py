@@ -20,9 +20,10 @@ T = TypeVar("T")
 
 
 async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) -> T:
-    services = context.services
     try:
-        return await services.interactive.run(lambda: use(services.catalog(Path(locate(cwd).root), cwd)))
+        return await context.daemon.interactive.run(
+            lambda: use(context.daemon.catalogs.of(Path(locate(cwd).root), cwd))
+        )
     except OSError as error:
         message = f"{error.filename} cannot be used: {error.strerror}."
         raise HarnessError(ErrorCode.CONFLICT, message, "Check its permissions.") from None
@@ -36,7 +37,7 @@ async def ls(context: Context, call: wire.ListDefinitions) -> wire.Definitions:
 
 
 async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
-    state = context.services.folders.state
+    state = context.daemon.folders.state
     return await context.once(
         call,
         wire.Definition,
@@ -50,7 +51,7 @@ async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
     )
     if call.kind == "skill":
         project = context.place.project
-        found.use_count, found.uses = await context.services.store.read(
+        found.use_count, found.uses = await context.daemon.store.read(
             lambda db: uses.of_skill(db, found.name, project)
         )
     return found
@@ -69,8 +70,8 @@ async def render(context: Context, call: wire.Render) -> wire.Rendering:
 
 
 async def sync(context: Context, call: wire.Sync) -> wire.Synced:
-    ledger = context.services.folders.state / "synced.json"
-    async with context.services.locks.hold(ledger):
+    ledger = context.daemon.folders.state / "synced.json"
+    async with context.daemon.locks.hold(ledger):
         return await with_catalog(
             context,
             call.cwd,

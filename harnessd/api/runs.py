@@ -1,7 +1,8 @@
-"""The run.* methods."""
+"""The run.* methods. Each finds its run, calls the command of the same name in `runs/commands/`, and shows it."""
 
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from anyio import to_thread
@@ -15,14 +16,26 @@ from harness_protocol.timeline import ShowTimeline, Timeline
 from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.delivery import tickets
-from harnessd.execution.logs import read_logs
-from harnessd.runs.commands import revising, starting, steering
-from harnessd.runs.commands.takeover import TAKEABLE, directions, take_over
-from harnessd.runs.merge import merging
-from harnessd.runs.services import Services
-from harnessd.runs.state import approvals, client_envs, questions, typed_texts
-from harnessd.runs.views import inbox, run_view, timeline
-from harnessd.runs.views.selection import Only, any_run, select_to_change, select_to_read
+from harnessd.execution import logs
+from harnessd.runs.commands import (
+    approve,
+    dismiss,
+    merge,
+    pause,
+    reject,
+    resume,
+    retry,
+    revise,
+    takeover,
+    verify,
+)
+from harnessd.runs.commands import run as run_command
+from harnessd.runs.commands.creation import NewRun, RunRequest
+from harnessd.runs.commands.feedback import Feedback
+from harnessd.runs.merge.merger import MergeRequest
+from harnessd.runs.state import approvals, questions, records, typed_texts
+from harnessd.runs.views import inbox, timeline
+from harnessd.runs.views.selection import RunFilter, any_run
 from harnessd.runs.worktrees import roots
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
@@ -30,34 +43,37 @@ from harnessd.workflow.contract import Choices
 from harnessd.workflow.states import Trigger
 
 T = TypeVar("T")
-Flow = Callable[[Services, Commit, str], Awaitable[str]]
+# A command, given the request's commit and the run's id. It returns that id.
+RunCommand = Callable[[Commit, str], Awaitable[str]]
 
 
-async def start(context: Context, call: wire.StartRun) -> wire.Started:
-    must_pass = [test.strip() for test in call.must_pass]
+async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
+    """Start a run, for a task or an issue."""
+    daemon = context.daemon
     choices = Choices(
         agent=call.agent,
         workflow=call.workflow,
         mode=call.mode,
         checks=call.checks,
-        must_pass=must_pass,
+        must_pass=[test.strip() for test in call.must_pass],
         profile=call.profile,
     )
 
-    async def action(commit: Commit) -> starting.Begun:
+    async def action(commit: Commit) -> NewRun:
         async def register_and_commit(write: Callable[[Transaction], T]) -> T:
-            await context.daemon.project_tracker.follow(context.location, register=True)
+            # Only now, so that a dry run leaves no mark in the repository.
+            await daemon.project_tracker.follow(context.location, register=True)
             return await commit(write)
 
-        ticket = (
-            await tickets.fetch(context.daemon.remotes, call.issue, call.cwd, call.env)
-            if call.issue
-            else None
-        )
-        task = ticket.task if ticket and not call.task.strip() else call.task
-        request = starting.Request(task, choices, call.env, call.detach, ticket=ticket)
-        return await starting.start(
-            context.services,
+        task = call.task
+        ticket = None
+        if call.issue:
+            ticket = await tickets.fetch(daemon.remotes, call.issue, call.cwd, call.env)
+            if not task.strip():
+                task = ticket.task
+        request = RunRequest(task, choices, call.env, call.detach, ticket=ticket)
+        return await run_command.start_run(
+            daemon.run_creator,
             register_and_commit,
             call.cwd,
             request,
@@ -65,14 +81,18 @@ async def start(context: Context, call: wire.StartRun) -> wire.Started:
             include_dirty=call.include_dirty,
         )
 
-    return await _started(context, await context.once(call, starting.Begun, action))
+    return await started(context, await context.once(call, NewRun, action))
 
 
-async def retry(context: Context, call: wire.RetryRun) -> wire.Started:
-    async def action(commit: Commit) -> starting.Begun:
-        run_id = await select_to_change(context.services, call.cwd, call.run, "retry", starting.RETRYABLE)
-        return await starting.retry(
-            context.services,
+async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
+    """Start a run from the work of one that has ended."""
+    daemon = context.daemon
+
+    async def action(commit: Commit) -> NewRun:
+        run_id = await daemon.run_selector.to_change(call.cwd, call.run, "retry", retry.RETRYABLE)
+        return await retry.retry(
+            daemon.store,
+            daemon.run_creator,
             commit,
             run_id,
             call.env,
@@ -81,217 +101,280 @@ async def retry(context: Context, call: wire.RetryRun) -> wire.Started:
             as_typed=call.as_typed,
         )
 
-    return await _started(context, await context.once(call, starting.Begun, action))
+    return await started(context, await context.once(call, NewRun, action))
 
 
-async def ls(context: Context, call: wire.ListRuns) -> wire.Runs:
-    project = (await context.services.locate(call.cwd)).project if call.cwd else None
-    return wire.Runs(runs=await run_view.listing(context.services, project, call.limit))
+async def list_runs(context: Context, call: wire.ListRuns) -> wire.Runs:
+    project = await _project_or_all(context, call.cwd)
+    return wire.Runs(runs=await context.daemon.run_views.listing(project, call.limit))
 
 
-async def show(context: Context, call: wire.ShowRun) -> Run:
-    if exported := await imported(context, call):
+async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
+    return await inbox.read(context.daemon.run_views, await _project_or_all(context, call.cwd))
+
+
+async def show_run(context: Context, call: wire.ShowRun) -> Run:
+    """Show a run of this daemon's, or one that was imported."""
+    exported = await imported(context, call)
+    if exported:
         return exported.run
-    return await run_view.show(context.services, await select_to_read(context.services, call.cwd, call.run))
+    return await context.daemon.run_views.show(await _select(context, call))
 
 
-async def trace(context: Context, call: ShowTimeline) -> Timeline:
-    if exported := await imported(context, call):
-        return timeline.of_snapshot(exported.run, exported.events)
-    run_id = await select_to_read(context.services, call.cwd, call.run)
-    return await context.services.store.read(lambda db: timeline.of_run(db, run_id))
+async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
+    """Show the timeline of a run of this daemon's, or of one that was imported."""
+    exported = await imported(context, call)
+    if exported:
+        return timeline.of_export(exported.run, exported.events)
+    run_id = await _select(context, call)
+    return await context.daemon.store.read(lambda db: timeline.of_run(db, run_id))
 
 
-async def wait(context: Context, call: wire.WaitForRun) -> Run:
-    return await run_view.wait(context.services, await select_to_read(context.services, call.cwd, call.run))
+async def wait_for_run(context: Context, call: wire.WaitForRun) -> Run:
+    return await context.daemon.run_views.wait(await _select(context, call))
 
 
-async def diff(context: Context, call: wire.DiffRun) -> wire.Diff:
-    return await run_view.diff(context.services, await select_to_read(context.services, call.cwd, call.run))
+async def diff_run(context: Context, call: wire.DiffRun) -> wire.Diff:
+    return await context.daemon.run_views.diff(await _select(context, call))
 
 
-async def logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
-    services, cursor = context.services, call.after
-    run_id = await select_to_read(services, call.cwd, call.run)
+async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
+    """Stream a run's logs from a cursor and, with `follow`, go on until the run stops."""
+    daemon = context.daemon
+    run_id = await _select(context, call)
+    cursor = call.after
     while True:
-        stirred = services.stirred.upcoming()
-        is_last_round = not call.follow or not await run_view.is_working(services, run_id)
-        while piece := await to_thread.run_sync(read_logs, services.folders.logs(run_id), cursor):
+        more = daemon.run_activity.changed_or_logged.upcoming()
+        is_last_round = not call.follow or not await daemon.run_views.is_working(run_id)
+        while piece := await to_thread.run_sync(logs.read_logs, daemon.folders.logs(run_id), cursor):
             context.outlet.item(piece)
             cursor = piece.cursor
             await context.outlet.drained()
         if is_last_round:
             return StreamEnd()
-        await stirred.wait()
+        await more.wait()
 
 
-async def pause(context: Context, call: wire.PauseRun) -> Run:
-    return await _change(context, call, states.ATTENDED, partial(steering.halt, trigger=Trigger.PAUSE))
+async def pause_run(context: Context, call: wire.PauseRun) -> Run:
+    daemon = context.daemon
+    command = partial(pause.pause, daemon.store, daemon.worktrees, daemon.dispatcher)
+    return await _change(context, call, states.ATTENDED, command)
 
 
-async def cancel(context: Context, call: wire.CancelRun) -> Run:
-    return await _change(
-        context, call, states.accepting(Trigger.CANCEL), partial(steering.halt, trigger=Trigger.CANCEL)
+async def cancel_run(context: Context, call: wire.CancelRun) -> Run:
+    daemon = context.daemon
+    command = partial(pause.cancel, daemon.store, daemon.worktrees, daemon.dispatcher)
+    return await _change(context, call, states.accepting(Trigger.CANCEL), command)
+
+
+async def resume_run(context: Context, call: wire.ResumeRun) -> Run:
+    """Continue a run that is paused or blocked."""
+    daemon = context.daemon
+    command = partial(
+        resume.resume,
+        daemon.store,
+        daemon.worktrees,
+        daemon.run_envs,
+        daemon.catalogs,
+        env=call.env,
+        say=context.outlet.progress,
+        reload=call.reload,
     )
+    return await _change(context, call, states.accepting(Trigger.RESUME), command)
 
 
-async def resume(context: Context, call: wire.ResumeRun) -> Run:
-    flow = partial(steering.resume, env=call.env, say=context.outlet.progress, reload=call.reload)
-    return await _change(context, call, states.accepting(Trigger.RESUME), flow)
-
-
-async def verify(context: Context, call: wire.VerifyRun) -> Run:
-    return await _change(
-        context,
-        call,
-        steering.VERIFIABLE,
-        partial(steering.verify, env=call.env, say=context.outlet.progress),
+async def verify_run(context: Context, call: wire.VerifyRun) -> Run:
+    """Have a stopped run's work checked again."""
+    daemon = context.daemon
+    command = partial(
+        verify.verify,
+        daemon.store,
+        daemon.worktrees,
+        daemon.run_envs,
+        env=call.env,
+        say=context.outlet.progress,
     )
+    return await _change(context, call, verify.VERIFIABLE, command)
 
 
-async def merge(context: Context, call: wire.MergeRun) -> Run:
-    options = merging.MergeOptions(call.env, call.into, call.message, call.keep_commits)
-    flow = partial(merging.merge, options=options, say=context.outlet.progress)
+async def merge_run(context: Context, call: wire.MergeRun) -> Run:
+    """Land a run. A dry run only shows which run is meant."""
+    daemon = context.daemon
+    request = MergeRequest(call.env, call.into, call.message, call.keep_commits, context.outlet.progress)
+    command = partial(merge.merge, daemon.merger, daemon.run_activity, daemon.dispatcher, request=request)
     suitable = [RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL]
-    return await _change(context, call, suitable, _leave_as_it_is if call.dry_run else flow)
+    return await _change(context, call, suitable, _do_nothing if call.dry_run else command)
 
 
-async def revise(context: Context, call: wire.ReviseRun) -> Run:
-    services = context.services
+async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
+    """Give a run an instruction. For one that has ended, the result is its retry."""
+    daemon = context.daemon
     instruction = wire.Instruction(kind="revision", text=call.text, by=context.origin.actor)
-    word = revising.Word(instruction, call.env, context.outlet.progress, call.detach, call.as_typed)
+    feedback = Feedback(instruction, call.env, context.outlet.progress, call.detach, call.as_typed)
 
-    async def action(commit: Commit) -> starting.Begun | str:
-        run_id = await select_to_change(
-            services, call.cwd, call.run, "revise", revising.REVISABLE, or_latest=starting.RETRYABLE
+    async def action(commit: Commit) -> NewRun | str:
+        run_id = await daemon.run_selector.to_change(
+            call.cwd, call.run, "revise", revise.REVISABLE, or_latest=retry.RETRYABLE
         )
-        await roots.replace_if_removed(services, run_id)
-        return await revising.revise(services, commit, run_id, word)
+        await roots.replace_if_removed(daemon.store, daemon.worktrees, run_id)
+        return await revise.revise(daemon.store, daemon.run_creator, commit, run_id, feedback)
 
-    outcome = await context.once(call, cast(Any, starting.Begun | str), action)
-    return await run_view.show(services, outcome if isinstance(outcome, str) else outcome.run_id or "")
+    outcome = await context.once(call, cast(Any, NewRun | str), action)
+    return await daemon.run_views.show(outcome if isinstance(outcome, str) else outcome.run_id or "")
 
 
-async def takeover(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
+async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
+    """Stop a run, and tell a person where to go on with it."""
+    daemon = context.daemon
     here = (call.cwd or "/") if call.here else None
-    flow = partial(take_over, origin=context.origin, env=call.env, here=here)
-    return await directions(context.services, await _changed(context, call, TAKEABLE, flow), call.env)
-
-
-async def approve(context: Context, call: decisions.ApproveRun) -> Run:
-    flow = partial(revising.approve, approval_id=call.id, scope=call.scope, env=call.env)
-    return await _change(
-        context,
-        await _with_run(context, call),
-        revising.APPROVABLE,
-        _leave_as_it_is if call.dry_run else flow,
-        revising.awaits_approval,
+    command = partial(
+        takeover.take_over,
+        daemon.store,
+        daemon.worktrees,
+        daemon.dispatcher,
+        origin=context.origin,
+        env=call.env,
+        here=here,
+    )
+    view = await _change(context, call, takeover.TAKEABLE, command)
+    snapshot = await daemon.store.read(lambda db: records.load(db, view.id))
+    return await daemon.interactive.run(
+        lambda: takeover.directions(daemon.worktrees, daemon.agents, snapshot, view, call.env)
     )
 
 
-async def answer(context: Context, call: decisions.AnswerRun) -> Run:
-    async def flow(services: Services, commit: Commit, run_id: str) -> str:
-        await to_thread.run_sync(typed_texts.keep_answers, services.env_store, run_id, call.answers.values())
+async def approve_run(context: Context, call: decisions.ApproveRun) -> Run:
+    """Grant an approval. A dry run only shows which run is meant."""
+    daemon = context.daemon
+    command = partial(
+        approve.approve,
+        daemon.store,
+        daemon.worktrees,
+        daemon.run_envs,
+        approval_id=call.id,
+        scope=call.scope,
+        env=call.env,
+    )
+    return await _change(
+        context,
+        await _with_run_of_approval(context, call),
+        approve.APPROVABLE,
+        _do_nothing if call.dry_run else command,
+        approve.awaits_approval,
+    )
+
+
+async def reject_run(context: Context, call: decisions.RejectRun) -> Run:
+    """Refuse an approval, or send a run's work back."""
+    daemon = context.daemon
+    instruction = wire.Instruction(kind="rejection", text=call.reason, by=context.origin.actor)
+    feedback = Feedback(instruction, call.env, context.outlet.progress)
+    command = partial(reject.reject, daemon.store, daemon.run_envs, feedback=feedback, approval_id=call.id)
+    return await _change(context, await _with_run_of_approval(context, call), reject.REJECTABLE, command)
+
+
+async def answer_run(context: Context, call: decisions.AnswerRun) -> Run:
+    """Answer a run's questions. A dry run only shows which run is meant."""
+
+    async def command(commit: Commit, run_id: str) -> str:
+        env_store = context.daemon.run_envs.files
+        await to_thread.run_sync(typed_texts.keep_answers, env_store, run_id, call.answers.values())
         return await commit(
             partial(questions.answer, run_id=run_id, answers=call.answers, recommended=call.recommended)
         )
 
-    return await _change(context, call, [RunState.CLARIFYING], _leave_as_it_is if call.dry_run else flow)
+    return await _change(context, call, [RunState.CLARIFYING], _do_nothing if call.dry_run else command)
 
 
-async def reject(context: Context, call: decisions.RejectRun) -> Run:
-    instruction = wire.Instruction(kind="rejection", text=call.reason, by=context.origin.actor)
-    word = revising.Word(instruction, call.env, context.outlet.progress)
-    flow = partial(revising.reject, word=word, approval_id=call.id)
-    return await _change(context, await _with_run(context, call), revising.REJECTABLE, flow)
+async def detach_run(context: Context, call: decisions.DetachRun) -> Run:
+    """Say whether anybody is there to answer a run's questions."""
 
-
-async def detach(context: Context, call: decisions.DetachRun) -> Run:
-    async def flow(services: Services, commit: Commit, run_id: str) -> str:
-        await client_envs.set_detached(services, run_id, detach=call.detach)
+    async def command(commit: Commit, run_id: str) -> str:
+        await context.daemon.run_envs.set_detached(run_id, detach=call.detach)
         return run_id
 
-    return await _change(context, call, states.ATTENDED, flow)
+    return await _change(context, call, states.ATTENDED, command)
 
 
-async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
-    project = (await context.services.locate(call.cwd)).project if call.cwd else None
-    return await inbox.read(context.services, project)
+async def dismiss_run(context: Context, call: decisions.DismissRun) -> Run:
+    """Take a failed run out of the inbox."""
+
+    async def command(commit: Commit, run_id: str) -> str:
+        return await commit(partial(dismiss.dismiss, run_id=run_id))
+
+    return await _change(context, call, [RunState.FAILED], command, dismiss.is_in_inbox)
 
 
-async def dismiss(context: Context, call: decisions.DismissRun) -> Run:
-    async def action(commit: Commit) -> str:
-        run_id = await select_to_change(
-            context.services, call.cwd, call.run, "dismiss", [RunState.FAILED], only=inbox.is_waiting
-        )
-        return await commit(partial(inbox.dismiss, run_id=run_id))
-
-    return await run_view.show(context.services, await context.once(call, str, action))
-
-
-async def _with_run(context: Context, call: decisions.ApproveRun | decisions.RejectRun) -> wire.RunWrite[Run]:
-    """An approval's id is enough to find its run."""
-    if call.run or not call.id:
-        return call
-    run_id = await context.services.store.read(partial(approvals.run_of, approval_id=call.id))
-    return structs.replace(call, run=run_id)
-
-
-async def _leave_as_it_is(services: Services, commit: Commit, run_id: str) -> str:
-    return run_id
+async def started(context: Context, new_run: NewRun) -> wire.Started:
+    """The answer to a request that starts a run."""
+    if new_run.run_id is None:
+        return wire.Started(plan=new_run.plan, run=None)
+    return wire.Started(plan=new_run.plan, run=await context.daemon.run_views.show(new_run.run_id))
 
 
 async def _change(
     context: Context,
     call: wire.RunWrite[Any],
     suitable: Collection[RunState],
-    flow: Flow,
-    only: Only = any_run,
+    command: RunCommand,
+    only: RunFilter = any_run,
 ) -> Run:
-    return await run_view.show(context.services, await _changed(context, call, suitable, flow, only))
+    """Find the run that a request means, carry the command out once for the request's key, and show the run."""
+    daemon = context.daemon
 
-
-async def _changed(
-    context: Context,
-    call: wire.RunWrite[Any],
-    suitable: Collection[RunState],
-    flow: Flow,
-    only: Only = any_run,
-) -> str:
     async def action(commit: Commit) -> str:
         verb = call.method.removeprefix("run.")
-        run_id = await select_to_change(context.services, call.cwd, call.run, verb, suitable, only=only)
-        await roots.replace_if_removed(context.services, run_id)
-        return await flow(context.services, commit, run_id)
+        run_id = await daemon.run_selector.to_change(call.cwd, call.run, verb, suitable, only=only)
+        await roots.replace_if_removed(daemon.store, daemon.worktrees, run_id)
+        return await command(commit, run_id)
 
-    return await context.once(call, str, action)
+    return await daemon.run_views.show(await context.once(call, str, action))
 
 
-async def _started(context: Context, begun: starting.Begun) -> wire.Started:
-    run = await run_view.show(context.services, begun.run_id) if begun.run_id else None
-    return wire.Started(plan=begun.plan, run=run)
+async def _do_nothing(commit: Commit, run_id: str) -> str:
+    return run_id
+
+
+async def _select(context: Context, call: wire.RunRead[Any] | wire.ReadLogs) -> str:
+    return await context.daemon.run_selector.to_read(call.cwd, call.run)
+
+
+async def _project_or_all(context: Context, cwd: str | None) -> Path | None:
+    if not cwd:
+        return None
+    return (await context.daemon.git_runner.locate(cwd)).project
+
+
+async def _with_run_of_approval(
+    context: Context, call: decisions.ApproveRun | decisions.RejectRun
+) -> wire.RunWrite[Run]:
+    """An approval's id is enough to find its run."""
+    if call.run or not call.id:
+        return call
+    run_id = await context.daemon.store.read(partial(approvals.run_of, approval_id=call.id))
+    return structs.replace(call, run=run_id)
 
 
 HANDLERS = (
-    start,
-    retry,
-    ls,
-    show,
-    trace,
-    wait,
-    diff,
-    logs,
-    pause,
-    cancel,
-    resume,
-    verify,
-    merge,
-    revise,
-    takeover,
-    approve,
-    answer,
-    reject,
+    start_run,
+    retry_run,
+    list_runs,
     read_inbox,
-    dismiss,
-    detach,
+    show_run,
+    show_timeline,
+    wait_for_run,
+    diff_run,
+    read_logs,
+    pause_run,
+    cancel_run,
+    resume_run,
+    verify_run,
+    merge_run,
+    revise_run,
+    take_over_run,
+    approve_run,
+    reject_run,
+    answer_run,
+    detach_run,
+    dismiss_run,
 )

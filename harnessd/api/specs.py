@@ -8,10 +8,9 @@ from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.api.registry import with_catalog
 from harnessd.registry.frontmatter import Malformed
-from harnessd.runs.commands import attached, authoring
-from harnessd.runs.state import artifacts, client_envs, records
-from harnessd.runs.views import run_view, specs, workflow_views
-from harnessd.runs.views.selection import select_to_change, select_to_read
+from harnessd.runs.commands import attach, spec_save
+from harnessd.runs.state import artifacts, records
+from harnessd.runs.views import specs, workflow_views
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import artifact_files, states
 
@@ -27,9 +26,9 @@ async def show_workflow(context: Context, call: wire.ShowWorkflow) -> wire.Workf
 async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus:
     if exported := await imported(context, call):
         return specs.status(exported.run, None)
-    run_id = await select_to_read(context.services, call.cwd, call.run)
-    snapshot = await context.services.store.read(lambda db: records.load(db, run_id))
-    return specs.status(await run_view.show(context.services, run_id), snapshot.workflow)
+    run_id = await context.daemon.run_selector.to_read(call.cwd, call.run)
+    snapshot = await context.daemon.store.read(lambda db: records.load(db, run_id))
+    return specs.status(await context.daemon.run_views.show(run_id), snapshot.workflow)
 
 
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
@@ -39,19 +38,19 @@ async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
             exported.run, [each for each in exported.artifacts if each.name == name], name, call.revision
         )
     return await _shown(
-        context, await select_to_read(context.services, call.cwd, call.run), name, call.revision
+        context, await context.daemon.run_selector.to_read(call.cwd, call.run), name, call.revision
     )
 
 
 async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
-    services, is_by_agent = context.services, await context.is_from_an_agent()
+    is_by_agent = await context.is_from_an_agent()
     if context.is_from_a_run:
         message = "A run's own processes cannot save an artifact."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Give it in your final answer, as the prompt says.")
     try:
-        submission = await services.interactive.run(lambda: artifact_files.read(call.text))
+        submission = await context.daemon.interactive.run(lambda: artifact_files.read(call.text))
     except Malformed as error:
-        raise authoring.unusable(call.name or "an artifact", error) from None
+        raise spec_save.unusable(call.name or "an artifact", error) from None
     exported = submission.exported
     if not (name := (call.name or (exported.name if exported else "")).strip().lower()):
         message = "This is neither a run's snapshot nor an exported artifact."
@@ -63,24 +62,27 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
         run_id = await _target(
             context, call, call.run or (exported.run if exported and not call.name else None)
         )
-        run = await services.store.read(lambda db: records.get(db, run_id))
+        run = await context.daemon.store.read(lambda db: records.get(db, run_id))
 
         def save_artifact(db: Transaction) -> str:
-            authoring.save(db, run_id, name, submission, is_by_agent=is_by_agent)
+            spec_save.save(db, run_id, name, submission, is_by_agent=is_by_agent)
             return run_id
 
-        return await client_envs.commit_with(services, commit, run, call.env, save_artifact)
+        if call.env:
+            return await context.daemon.run_envs.commit_with(commit, run, call.env, save_artifact)
+        return await commit(save_artifact)
 
     return await _shown(context, await context.once(call, str, action), name)
 
 
 async def _target(context: Context, call: wire.SaveArtifact, run: str | None) -> str:
-    services = context.services
     if not await context.is_from_an_agent():
-        return await select_to_change(
-            services, call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
+        return await context.daemon.run_selector.to_change(
+            call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
         )
-    own = (await attached.require_current(services, call.cwd or "/")).run.id
+    own = (
+        await attach.require_current(context.daemon.store, context.daemon.worktrees, call.cwd or "/")
+    ).run.id
     if run and not own.startswith(run.strip().lower()):
         message = "An agent can save only to the attached run of its work tree."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Ask the user to save it.")
@@ -88,9 +90,9 @@ async def _target(context: Context, call: wire.SaveArtifact, run: str | None) ->
 
 
 async def _shown(context: Context, run_id: str, name: str, revision: int | None = None) -> wire.Shown:
-    history = await context.services.store.read(lambda db: artifacts.revisions(db, run_id, name))
-    run = await run_view.show(context.services, run_id)
-    return await context.services.interactive.run(lambda: specs.shown(run, history, name, revision))
+    history = await context.daemon.store.read(lambda db: artifacts.revisions(db, run_id, name))
+    run = await context.daemon.run_views.show(run_id)
+    return await context.daemon.interactive.run(lambda: specs.shown(run, history, name, revision))
 
 
 HANDLERS = (list_workflows, show_workflow, status, show, save)

@@ -18,7 +18,7 @@ from harness_protocol.upkeep import (
     RetryJob,
 )
 from harnessd.api.context import Context
-from harnessd.runs.engine.cleanup import collect_garbage
+from harnessd.runs.commands.gc import collect_garbage
 from harnessd.runs.state import transitions
 from harnessd.store.transaction import Transaction
 from harnessd.upkeep import reserve, value_erasure
@@ -52,7 +52,15 @@ async def gc(context: Context, call: CollectGarbage) -> Collected:
     # Saving a run's work, and recording that its worktree is gone, take room before any is freed.
     await anyio.to_thread.run_sync(reserve.release_if_full, state)
     collected = await context.once(
-        call, Collected, lambda _: collect_garbage(context.services, dry_run=call.dry_run)
+        call,
+        Collected,
+        lambda _: collect_garbage(
+            context.daemon.store,
+            context.daemon.worktrees,
+            context.daemon.index_eraser,
+            context.daemon.bulk,
+            dry_run=call.dry_run,
+        ),
     )
     await anyio.to_thread.run_sync(reserve.refill, state)
     return collected
@@ -64,7 +72,7 @@ async def erase(context: Context, call: EraseValue) -> Erased:
     return await value_erasure.erase(
         daemon.store,
         daemon.folders,
-        daemon.services.env_store,
+        daemon.run_envs.files,
         daemon.backup_editor,
         daemon.index_eraser,
         call.value,

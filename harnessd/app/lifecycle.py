@@ -22,8 +22,7 @@ from harnessd.config.settings import SettingsFile
 from harnessd.git.program import open_git
 from harnessd.runs.engine.engine import Engine
 from harnessd.runs.engine.metrics import RunMetrics
-from harnessd.runs.merge import merging
-from harnessd.runs.services import Services
+from harnessd.runs.engine.phase_runner import PhaseRunner
 from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
 from harnessd.server.logfile import logging_to
@@ -40,7 +39,6 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class App:
     daemon: Daemon
-    services: Services
     listener: Listener
     stopped: anyio.Event
 
@@ -73,33 +71,35 @@ async def running(
         git = stack.enter_context(open_git(state / "git.lock"))
         listener, stopped = Listener(places, manager), anyio.Event()
         daemon = parts.build(places, settings_file, store, git, clock, metrics, listener)
-        services = daemon.services
-        services.dispatcher.register(registry.job_kinds(daemon))
-        engine = Engine(services, registry.phase_kinds(daemon), RunMetrics(metrics))
+        daemon.dispatcher.register(registry.job_kinds(daemon))
+        phase_runner = PhaseRunner(
+            store, daemon.workspaces, daemon.worktrees, registry.phase_kinds(daemon), RunMetrics(metrics)
+        )
+        engine = Engine(phase_runner, daemon.run_envs, daemon.run_activity)
         daemon.notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
         daily_backups = DailyBackups(store, clock, daemon.disk, daemon.locks, daemon.notes.warnings)
 
         await store.read(daemon.quotas.load)
-        await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders, services.env_store)
+        await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders, daemon.run_envs.files)
         await store.read(daemon.known_folders.load)
         await daemon.project_tracker.identify_all()
-        await services.children.end_leftovers()
-        await services.interactive_agents.load()
-        await services.dispatcher.recover()
+        await daemon.children.end_leftovers()
+        await daemon.interactive_agents.load()
+        await daemon.dispatcher.recover()
         await daemon.spool.drain()
-        await merging.recover(services)
+        await daemon.merger.recover()
 
         async def serve_then_stop(*, task_status: TaskStatus[None]) -> None:
             await listener.serve(daemon, task_status=task_status)
             stopped.set()
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(services.dispatcher.run)
+            tasks.start_soon(daemon.dispatcher.run)
             tasks.start_soon(daemon.indexes.run)
             tasks.start_soon(daemon.embedding_worker.run)
             tasks.start_soon(daemon.bridge.run)
             tasks.start_soon(manager.keep_watchdog)
-            tasks.start_soon(_look_after_files, services, daily_backups, listener)
+            tasks.start_soon(_look_after_files, daemon, daily_backups, listener)
             await tasks.start(engine.run)
             await tasks.start(daemon.evaluator.run)
             if settings.metrics.port:
@@ -111,7 +111,7 @@ async def running(
             )
             _log.info("started", extra={"pid": os.getpid(), "version": VERSION, "socket": listener.path})
             manager.tell("READY=1")
-            yield App(daemon, services, listener, stopped)
+            yield App(daemon, listener, stopped)
             listener.stop()
             await stopped.wait()
             tasks.cancel_scope.cancel()
@@ -119,10 +119,10 @@ async def running(
             await daily_backups.make_if_due()
 
 
-async def _look_after_files(services: Services, daily_backups: DailyBackups, listener: Listener) -> None:
+async def _look_after_files(daemon: Daemon, daily_backups: DailyBackups, listener: Listener) -> None:
     """The daemon's one timer. It sleeps in short spans, since a long one would not count a laptop's sleep."""
-    await anyio.to_thread.run_sync(reserve.refill, services.folders.state)
-    while (gone := await orphaning.what_is_gone(services.store)) is None:
+    await anyio.to_thread.run_sync(reserve.refill, daemon.folders.state)
+    while (gone := await orphaning.what_is_gone(daemon.store)) is None:
         await daily_backups.make_if_due()
         await anyio.sleep(_LOOK_AT_FILES_EVERY_S)
     _log.warning("orphaned", extra={"gone": gone})

@@ -43,10 +43,17 @@ from harnessd.projects.quotas import ProjectQuotas
 from harnessd.projects.tracker import ProjectTracker
 from harnessd.quality.evaluator import Evaluator
 from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.engine.notifications import Notifier
+from harnessd.runs.merge.merger import Merger
 from harnessd.runs.phases.one_shot_turn import OneShotTurns
 from harnessd.runs.phases.run_workspaces import WorkspaceRecorder
 from harnessd.runs.services import Services
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.state.transitions import StateChanged
+from harnessd.runs.views.run_views import RunViews
+from harnessd.runs.views.selection import RunSelector
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.server.listener import Listener
 from harnessd.store import events
@@ -86,7 +93,7 @@ def build(
     interactive = Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics)
     slots = Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics)
     dispatcher = Dispatcher(store, bulk, clock, metrics, disk)
-    git_runner = GitRunner(git_program)
+    git_runner = GitRunner(git_program, interactive)
     children = Children(state / "children", metrics)
     interactive_agents = InteractiveAgents(store)
     locks = KeyedLocks()
@@ -115,7 +122,7 @@ def build(
     if folders.work != folders.state:
         hidden.append(folders.work)
     env_store = ClientEnvStore(folders)
-    stirred = Signal()
+    run_activity = RunActivity()
     workspaces = Workspaces(
         clock=clock,
         folders=folders,
@@ -126,16 +133,26 @@ def build(
         settings_file=settings_file,
         runtime_opener=partial(open_runtime, hidden),
         listener=WorkspaceRecorder(store),
-        on_log_write=stirred.fire,
+        on_log_write=run_activity.changed_or_logged.fire,
     )
+    catalogs = Catalogs(settings_file, git_runner)
+    worktrees = Worktrees(git_runner, folders, env_store, locks)
+    run_envs = RunEnvs(store, env_store, interactive)
+    run_views = RunViews(store, worktrees, run_activity)
+    run_creator = RunCreator(
+        catalogs, worktrees, run_envs, registry.AGENTS, interactive, slots, settings.quotas.worktrees
+    )
+    show_briefly = partial(run_views.show, brief=True)
+    notifier = Notifier(settings.notify, show_briefly, run_activity, env_store, children, clock)
+    store.listen(StateChanged, notifier.on_state_changed)
     services = Services(
         store=store,
         clock=clock,
         folders=folders,
         git_runner=git_runner,
         settings_file=settings_file,
-        catalogs=Catalogs(settings_file, git_runner),
-        worktrees=Worktrees(git_runner, folders, env_store),
+        catalogs=catalogs,
+        worktrees=worktrees,
         children=children,
         interactive_agents=interactive_agents,
         agents=registry.AGENTS,
@@ -152,13 +169,15 @@ def build(
         workspaces=workspaces,
         env_store=env_store,
         one_shot_turns=OneShotTurns(store, workspaces, registry.AGENTS, settings_file),
-        stirred=stirred,
+        run_activity=run_activity,
+        run_envs=run_envs,
+        run_views=run_views,
+        run_creator=run_creator,
     )
 
     appended = Signal()
     store.listen(events.EventAppended, appended.fire)
-    store.listen(sync_job.Delivered, services.changed.fire)
-    store.listen(sync_job.Delivered, services.stirred.fire)
+    store.listen(sync_job.Delivered, run_activity.announce_change)
     daemon = Daemon(
         store=store,
         clock=clock,
@@ -191,12 +210,22 @@ def build(
         index_eraser=index_eraser,
         backup_editor=backup_editor,
         quotation_eraser=QuotationEraser(store, folders, known_folders, backup_editor),
+        agents=registry.AGENTS,
+        catalogs=catalogs,
+        workspaces=workspaces,
+        worktrees=worktrees,
+        run_activity=run_activity,
+        run_envs=run_envs,
+        run_creator=run_creator,
+        run_selector=RunSelector(store, git_runner),
+        run_views=run_views,
+        merger=Merger(store, worktrees, workspaces, run_envs),
         services=services,
         remotes=Remotes(services, partial(open_github, Validators()), open_linear),
         document_io=DocumentIO(services, Editors(store)),
         evaluator=Evaluator(services),
         bridge=Bridge(store, {"command": CommandSink(children, clock)}, appended),
-        notifier=Notifier(services, settings.notify),
+        notifier=notifier,
         open_tmux=TmuxServer,
         registry=metrics,
         appended=appended,

@@ -26,7 +26,7 @@ from harnessd.registry import project_changes as skill_records
 from harnessd.runs.engine import cleanup, notifications
 from harnessd.runs.phases import audit, checks, learn, production, review, run_memory
 from harnessd.runs.phases.agent import AgentPhase
-from harnessd.runs.phases.context import PhaseKind
+from harnessd.runs.phases.context import PerformPhase
 from harnessd.runs.phases.policy_gate import PolicyGates
 from harnessd.runs.state import project_changes as run_records
 from harnessd.runs.state import transitions
@@ -37,7 +37,6 @@ from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Subscription, Subscriptions
 from harnessd.work import outbox
 from harnessd.work.dispatcher import JobKind
-from harnessd.workflow.states import Trigger
 from harnessd.workspace.agents import Agent
 
 # The adapter for each kind of agent program, by the name that `host` has in harness.toml.
@@ -84,34 +83,38 @@ SUBSCRIPTIONS: Subscriptions = [
 ]
 
 
-def phase_kinds(daemon: Daemon) -> Mapping[str, PhaseKind]:
+def phase_kinds(daemon: Daemon) -> Mapping[str, PerformPhase]:
     """What performs each kind of phase. The names are those of `TRAITS` in workflow/phase_kinds.py."""
-    services = daemon.services
-    gates = PolicyGates(AGENTS, services.settings_file, services.changed)
-    agent_phase = AgentPhase(AGENTS, gates, services.context_builder)
+    gates = PolicyGates(AGENTS, daemon.settings_file, daemon.run_activity.changed)
+    agent_phase = AgentPhase(AGENTS, gates, daemon.context_builder)
     return {
-        "agent": PhaseKind(Trigger.IMPLEMENT, agent_phase.work),
-        "reading": PhaseKind(None, agent_phase.read),
-        "checks": PhaseKind(Trigger.VERIFY, checks.perform),
-        "review": PhaseKind(None, partial(review.perform, gates)),
-        "audit": PhaseKind(Trigger.VERIFY, audit.perform),
-        "pull-request": PhaseKind(None, partial(proposing.perform_phase, services)),
-        "production": PhaseKind(None, production.perform),
+        "agent": agent_phase.work,
+        "reading": agent_phase.read,
+        "checks": checks.perform,
+        "review": partial(review.perform, gates),
+        "audit": audit.perform,
+        "pull-request": partial(proposing.perform_phase, daemon.services),
+        "production": production.perform,
     }
 
 
 def job_kinds(daemon: Daemon) -> list[JobKind]:
     """The kinds of outbox job. Their names are stored, and so never change."""
-    services = daemon.services
+    store = daemon.store
     return [
         JobKind(jobs.INDEX, daemon.indexes.update, runs_in_own_process=True),
         JobKind(jobs.EMBED, daemon.embedding_worker.embed),
         JobKind(jobs.ERASE, daemon.index_eraser.erase),
         JobKind(jobs.REMOVE, daemon.index_eraser.remove_shard),
         JobKind(erasure.FORGET_IN_BACKUPS, daemon.backup_editor.forget),
-        JobKind(notifications.NOTIFY_JOB, daemon.notifier.deliver),
-        JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_halted_work, services)),
-        JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, services)),
+        JobKind(notifications.NOTIFY_JOB, daemon.notifier.notify),
+        JobKind(
+            cleanup.SAVE_WORK_JOB,
+            partial(cleanup.save_stopped_work, store, daemon.worktrees, daemon.workspaces),
+        ),
+        JobKind(
+            cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, daemon.worktrees)
+        ),
         JobKind(pull_requests.SYNC_JOB, partial(sync_job.deliver, daemon.remotes)),
         JobKind(item_runs.FINISH_ITEM_JOB, partial(finish_item, daemon.document_io)),
         JobKind(FORWARD, daemon.bridge.forward, runs_in_own_process=True, needs_worker=False),

@@ -20,7 +20,6 @@ from harness_protocol.runs import Run
 from harnessd.runs.services import Services
 from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.artifacts import Content
-from harnessd.runs.views import run_view
 from harnessd.store import events
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 
@@ -28,7 +27,7 @@ _MAX_EVENTS = 50_000
 
 
 async def export(services: Services, run_id: str) -> dict[str, Any]:
-    run = await run_view.show(services, run_id)
+    run = await services.run_views.show(run_id)
 
     def read(db: Reader) -> dict[str, Any]:
         # The run may have gone on since it was described.

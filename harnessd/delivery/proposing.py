@@ -21,7 +21,6 @@ from harnessd.runs.services import Services
 from harnessd.runs.state import (
     approvals,
     artifacts,
-    client_envs,
     closing,
     criteria,
     evidence,
@@ -30,7 +29,6 @@ from harnessd.runs.state import (
     transitions,
 )
 from harnessd.runs.state.records import RunSnapshot
-from harnessd.runs.views import run_view
 from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.workflow import artifact_kinds
 from harnessd.workflow.artifact_kinds import INTENT, PULL_REQUEST, Intent
@@ -86,12 +84,14 @@ async def propose(
         _authorize(db, now, draft)
         return draft
 
-    return await client_envs.commit_with(services, commit, snapshot.run, env, authorize_publication)
+    if env:
+        return await services.run_envs.commit_with(commit, snapshot.run, env, authorize_publication)
+    return await commit(authorize_publication)
 
 
 async def proposal(services: Services, draft: Draft) -> Proposal:
     snapshot, digest = await services.store.read(lambda db: records.load(db, draft.run)), _digest(draft)
-    run = await run_view.show(services, draft.run)
+    run = await services.run_views.show(draft.run)
     return Proposal(draft=draft, digest=digest, is_authorized=snapshot.decisions.get(digest, False), run=run)
 
 

@@ -9,6 +9,7 @@ from typing import IO, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import PRIVATE_GIT_DIR
+from harnessd.work.pools import Pool
 
 T = TypeVar("T")
 
@@ -213,9 +214,15 @@ class GitRunner:
     """Makes a `Git` for any folder."""
 
     program: GitProgram
+    # The workers for git commands that a client is waiting on.
+    interactive: Pool
 
     def at(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
         return Git(self.program, Path(cwd), without_redirection(env))
+
+    async def locate(self, cwd: str, env: Mapping[str, str] = os.environ) -> Checkout:
+        """The work tree that holds a folder, and its repository."""
+        return await self.interactive.run(self.at(cwd, env).locate)
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:

@@ -18,7 +18,6 @@ from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest
 from harnessd.runs.services import Services
 from harnessd.runs.state.records import RunSnapshot
-from harnessd.runs.views import run_view
 from harnessd.workflow.artifact_markdown import fenced
 from harnessd.workspace.checks import run_check
 from harnessd.workspace.spec import WorkspaceSpec
@@ -150,7 +149,7 @@ async def by_judge(
     run, found = snapshot.run, dict[str, Verdict]()
     if run.tree == task.base_tree:
         return {name: _IDLE for name, criterion in task.criteria.items() if criterion.judge}
-    change = prompts.patch(await run_view.diff(services, run.id, run.tree))
+    change = prompts.patch(await services.run_views.diff(run.id, run.tree))
     for name, criterion in task.criteria.items():
         if not criterion.judge or name in task.not_applicable:
             continue

@@ -17,8 +17,8 @@ from harnessd.quality.evaluator import CALLER_FILE, MAX_RUNNING, Evaluator, runn
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.quality.proposals import Stored
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.state import client_envs
 from harnessd.store.transaction import Commit, Reader, Transaction
+from harnessd.workspace.client_env import client_env_for
 
 _BARE, _LAST = "bare", "last"
 
@@ -64,7 +64,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
             return head
 
         def keep_client_env() -> None:
-            client_env = client_envs.client_env_for(checkout, call.env)
+            client_env = client_env_for(checkout, call.env)
             client_env.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
             services.folders.write(folder / CALLER_FILE, client_env)
 

@@ -15,13 +15,13 @@ from harnessd.git.repository import Checkout, Saved
 from harnessd.quality import evals, grading, scoring, tallies
 from harnessd.quality.evals import TrialRecord
 from harnessd.quality.plans import Plan
-from harnessd.runs.commands import starting, steering
+from harnessd.runs.commands.creation import RunRequest, StartPoint
+from harnessd.runs.commands.pause import wait_until_saved
 from harnessd.runs.engine import cleanup
 from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.services import Services
 from harnessd.runs.state import questions, records, transitions
 from harnessd.runs.state.records import RunSnapshot
-from harnessd.runs.views import run_view
 from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import states, usage
 from harnessd.workflow.states import Trigger
@@ -72,22 +72,18 @@ class Trials:
             records.update(db, run_id, is_trial=True)
             db.update("trials", trial.id, run=run_id)
 
-        start_point = starting.StartPoint(
-            Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base
-        )
+        start_point = StartPoint(Checkout(Path(self.plan.root), Path(self.plan.project)), None, base, base)
         prompt = self.client_env.prompts.get(trial.task, contract.task)
-        request = starting.Request(
-            prompt, contract.choices, self.client_env.env, detach=True, on_creation=link
-        )
+        request = RunRequest(prompt, contract.choices, self.client_env.env, detach=True, on_creation=link)
         return str(
-            (await starting.begin(services, services.store.write, start_point, contract, request)).run_id
+            (await services.run_creator.create(services.store.write, start_point, contract, request)).run_id
         )
 
     async def _see_out(self, trial: TrialRecord, run_id: str) -> None:
         services = self.services
         while True:
-            changed = services.changed.upcoming()
-            run = await run_view.wait(services, run_id)
+            changed = services.run_activity.changed.upcoming()
+            run = await services.run_views.wait(run_id)
             if run.state == RunState.CLARIFYING:
                 await services.store.write(
                     partial(questions.answer, run_id=run_id, answers={}, recommended=True)
@@ -160,8 +156,8 @@ async def dismiss(services: Services, run_id: str) -> None:
         records.update(db, run_id, hint=f"See `hctl eval show {eval_id}`.")
 
     await services.store.write(end_trial)
-    await steering.settled(services, run_id)
-    if removal := await cleanup.remove_worktree(services, run_id):
+    await wait_until_saved(services.dispatcher, run_id)
+    if removal := await cleanup.remove_worktree(services.store, services.worktrees, run_id):
         await services.store.write(removal.record)
     run = await services.store.read(lambda db: records.get(db, run_id))
     git = services.git(run.project, services.env_store.git_env(run_id))

@@ -1,12 +1,9 @@
 """What every flow of a run works with. `app.py` builds it."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-
-import anyio
 
 from harnessd.clock import Clock
 from harnessd.config.settings import Settings, SettingsFile
@@ -19,57 +16,22 @@ from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import ProjectQuotas
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.phases.one_shot_turn import OneShotTurns
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.records import RunRecord
+from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.pools import Pool
-from harnessd.work.waiting import KeyedLocks, Signal
+from harnessd.work.waiting import KeyedLocks
 from harnessd.workspace.agents import Agent
 from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
 from harnessd.workspace.workspaces import Workspaces
-
-
-class Activities:
-    """What is going on for each run, so that a pause or a cancel can stop it."""
-
-    def __init__(self) -> None:
-        self._scopes: dict[anyio.CancelScope, str] = {}
-
-    @contextmanager
-    def interruptible(self, run_id: str) -> Iterator[anyio.CancelScope]:
-        with anyio.CancelScope() as scope:
-            self._scopes[scope] = run_id
-            try:
-                yield scope
-            finally:
-                del self._scopes[scope]
-
-    def interrupt(self, run_id: str) -> None:
-        for scope, owner in self._scopes.items():
-            if owner == run_id:
-                scope.cancel()
-
-
-class Followers:
-    """The runs that a client is following."""
-
-    def __init__(self) -> None:
-        self._run_ids: list[str] = []
-
-    def __contains__(self, run_id: str) -> bool:
-        return run_id in self._run_ids
-
-    @contextmanager
-    def following(self, run_id: str) -> Iterator[None]:
-        self._run_ids.append(run_id)
-        try:
-            yield
-        finally:
-            self._run_ids.remove(run_id)
 
 
 @dataclass(frozen=True)
@@ -98,14 +60,11 @@ class Services:
     workspaces: Workspaces
     env_store: ClientEnvStore
     one_shot_turns: OneShotTurns
-    locks: KeyedLocks = field(default_factory=KeyedLocks)
-    activities: Activities = field(default_factory=Activities)
-    lendings: list[str] = field(default_factory=list)
-    queued: set[str] = field(default_factory=set)
-    followers: Followers = field(default_factory=Followers)
-    # `changed` fires when any run changes state; `stirred` also when one writes to a log.
-    changed: Signal = field(default_factory=Signal)
-    stirred: Signal = field(default_factory=Signal)
+    locks: KeyedLocks
+    run_activity: RunActivity
+    run_envs: RunEnvs
+    run_views: RunViews
+    run_creator: RunCreator
 
     def git(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
         return self.git_runner.at(cwd, env)

@@ -12,6 +12,8 @@ from msgspec import Struct, structs
 
 from harness_protocol import known_secrets
 from harness_protocol.redaction import REDACTED, redact
+from harnessd.execution import environment
+from harnessd.git.repository import Checkout
 from harnessd.workspace.folders import Folders, read_file
 
 _MAX_OWNERS_WITH_TYPED_TEXTS = 200
@@ -137,6 +139,18 @@ class ClientEnvStore:
 
     def _git_env_file(self, owner: str) -> Path:
         return self._folders.file(owner, "git-env.json")
+
+
+def client_env_for(checkout: Checkout, env: Mapping[str, str]) -> ClientEnv:
+    """A client's environment, made fit for children in another checkout. Does blocking I/O."""
+    work_trees = environment.work_trees_of(checkout.root, checkout.project)
+    return ClientEnv(env=environment.for_run(env, checkout.root, work_trees), checkouts=work_trees)
+
+
+def client_env_in_place(checkout: Checkout, env: Mapping[str, str]) -> ClientEnv:
+    """A client's environment, for checks that run in its own work tree. Does blocking I/O."""
+    work_trees = environment.work_trees_of(checkout.root, checkout.project)
+    return ClientEnv(env=environment.in_place(env, checkout.root, work_trees), checkouts=work_trees)
 
 
 def _git_part(env: Mapping[str, str]) -> dict[str, str]:

@@ -21,7 +21,7 @@ def backlog(world):
 
 
 def enqueue(embedded, handler, partitions, run=None):
-    embedded.services.dispatcher.register([JobKind("test", handler)])
+    embedded.daemon.dispatcher.register([JobKind("test", handler)])
     return embedded.write(lambda db: [outbox.enqueue(db, name, "test", run=run) for name in partitions])
 
 
@@ -140,8 +140,8 @@ from harnessd.work import outbox
 
 async def main(handler, count):
     async with running(Places()) as app:
-        app.services.dispatcher.register([JobKind("test", handler)])
-        await app.services.store.write(lambda db: [outbox.enqueue(db, str(n), "test") for n in range(count)])
+        app.daemon.dispatcher.register([JobKind("test", handler)])
+        await app.daemon.store.write(lambda db: [outbox.enqueue(db, str(n), "test") for n in range(count)])
         print("ready", flush=True)
         await app.stopped.wait()
 
@@ -167,7 +167,7 @@ def test_leases_are_reclaimed_at_once_after_a_kill_and_status_shows_the_lag(worl
     async def handler(lease):
         done.append(lease.id)
 
-    embedded.services.dispatcher.register([JobKind("later", handler)])
+    embedded.daemon.dispatcher.register([JobKind("later", handler)])
     until(lambda: backlog(world) == (0, 0, 0))
     assert sorted(done) == list(range(1, 501))
 
@@ -182,7 +182,7 @@ def test_a_saturated_bulk_pool_leaves_interactive_work_alone(world, embedded):
 
 def test_a_full_interactive_queue_answers_busy_with_a_hint(world, embedded):
     world.project()
-    pool, release = embedded.services.interactive, threading.Event()
+    pool, release = embedded.daemon.interactive, threading.Event()
     jobs = [embedded.start(pool.run, release.wait) for _ in range(4 + 256)]
     try:
         until(lambda: pool.occupancy().waiting == 256)
@@ -204,7 +204,7 @@ def test_gc_returns_the_space_of_removed_data(world, embedded):
     def size():
         return sum(path.stat().st_size for path in world.home.glob("harness.db*"))
 
-    embedded.services.dispatcher.register([JobKind("test", nothing)])
+    embedded.daemon.dispatcher.register([JobKind("test", nothing)])
     embedded.write(lambda db: [outbox.enqueue(db, str(n), "test", "0" * 100_000) for n in range(200)])
     until(lambda: backlog(world) == (0, 0, 0))
     assert world.json("gc", "--dry-run")["database_bytes"] > 15e6 and size() > 20e6

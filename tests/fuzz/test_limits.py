@@ -155,7 +155,7 @@ def test_the_daemon_refuses_what_is_past_a_limit_and_goes_on(world, embedded, mo
 
         with monkeypatch.context() as full:
             full.setattr(Pool, "is_full", True)
-            full.setattr(embedded.services.slots, "_max_waiting", 0)
+            full.setattr(embedded.daemon.slots, "_max_waiting", 0)
             refused("run.start", "queue is full", "BUSY", task="Fix it", env=env)
 
         world.agent("echo fixed > value.txt; head -c 2200000 /dev/zero | tr '\\0' x > large")

@@ -267,7 +267,7 @@ def test_a_search_does_not_wait_for_the_writer(world, lexical, embedded):
     recall, release = Recall(world), threading.Event()
     recall.say("car")
     recall.wait()
-    embedded.start(embedded.services.store.write, lambda db: release.wait(60))
+    embedded.start(embedded.daemon.store.write, lambda db: release.wait(60))
     try:
         assert recall.texts("car", timeout_s=20) == ["car"]
     finally:

@@ -192,7 +192,7 @@ def test_a_run_finishes_and_merges_after_a_kill_at_any_point(tmp_path, shard):
 @pytest.mark.thorough
 def test_cancelled_work_reaches_the_branch_after_a_kill_at_any_point(tmp_path):
     points = points_of(cancel_and_collect, tmp_path)
-    for point in points[points.index("commit.halt_run.before#1") :]:
+    for point in points[points.index("commit.cancel_run.before#1") :]:
         crash_at(point, cancel_and_collect, tmp_path)
 
 
@@ -210,7 +210,7 @@ def test_a_kill_during_recovery_is_recovered_from(world):
     world.project(agent=f"{world.gate('turn')}; {FIX}").run("--detach")
     world.reached("turn")
     world.kill_daemon()
-    for name in ("begin_epoch", "recover_phases"):
+    for name in ("begin_epoch", "record_crashed_phases"):
         for side in ("before", "after"):
             assert world.start_daemon(HARNESSD_CRASH_AT=f"commit.{name}.{side}#1").wait() == -signal.SIGKILL
     world.open("turn")

@@ -13,63 +13,56 @@ from harnessd.workflow import states
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, REPAIRS, Repair
 from harnessd.workflow.definition import is_lens
 from harnessd.workflow.planner import Start
+from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
 
-_MAX_SAID_CHARS = 2000
+_MAX_QUOTED_CHARS = 2000
 
 
 def begin(db: Transaction, snapshot: RunSnapshot, step: Start, agent: str) -> int:
-    run, role = snapshot.run, snapshot.workflow.phase(step.phase).role
-    alike = (
-        r
-        for r in reversed(snapshot.history)
-        if r.agent and (r.name == step.phase or r.kind == role == "agent")
-    )
-    if agent and (last := next(alike, None)) and last.agent != agent and last.failure:
-        summary = f"{agent} takes over from {last.agent}. {last.problem if last.resets_at else ''}".strip()
-        records.record_event(db, run.id, "agent.handed_off", summary, previous=last.agent, agent=agent)
+    """Record that a phase has started, and return the id of its record. `agent` is empty if it has none."""
+    run_id = snapshot.run.id
+    previous = _previous_turn(snapshot, step)
+    if agent and previous and previous.agent != agent and previous.failure:
+        summary = f"{agent} takes over from {previous.agent}."
+        if previous.resets_at:
+            summary += f" {previous.problem}"
+        records.record_event(db, run_id, "agent.handed_off", summary, previous=previous.agent, agent=agent)
     summary = _announcement(snapshot, step, agent)
-    records.record_event(db, run.id, "phase.started", summary, phase=step.phase, attempt=step.attempt)
-    return db.insert(
-        "phases",
-        run=run.id,
-        name=step.phase,
-        kind=role,
-        agent=agent or None,
-        attempt=step.attempt,
-        contract_hash=run.contract_hash,
-        is_recheck=step.is_recheck,
-        status="running",
-        basis=snapshot.progress.basis(step.phase),
-        started_at=db.now,
-    )
+    records.record_event(db, run_id, "phase.started", summary, phase=step.phase, attempt=step.attempt)
+    return records.begin_phase(db, snapshot, step, agent or None)
 
 
-def finish(db: Transaction, job: PhaseContext, duration_s: float, result: PhaseResult) -> PhaseResult:
-    """The result is as it was recorded."""
-    snapshot, step, run = job.snapshot, job.step, job.snapshot.run
+def finish(db: Transaction, context: PhaseContext, duration_s: float, result: PhaseResult) -> PhaseResult:
+    """Record a phase's result and its artifacts, and return the result as it was recorded."""
+    snapshot = context.snapshot
+    step = context.step
+    run = snapshot.run
     # Whatever ended a turn whose question is open, the run goes on from the answer.
     if records.get(db, run.id).state not in states.WORKING:
         result = PhaseResult(is_cut_short=True, usage=result.usage)
     if result.is_flawed and result.status != "interrupted":
-        result = _after_flaw(job, result)
+        result = _after_flaw(context, result)
     tree = snapshot.passed_tree if step.phase in snapshot.workflow.after_proof else result.tree
-    db.update(
-        "phases", job.phase_id, status=result.status, duration_s=duration_s, tree=tree, problem=result.problem
+    records.update_phase(
+        db, context.phase_id, status=result.status, duration_s=duration_s, tree=tree, problem=result.problem
     )
-    _keep_artifacts(db, job, result, tree)
-    summary = f"Phase {step.phase} ended after {duration_s:.1f} s. {result.problem or ''}".strip()
-    facts = {"phase": step.phase, "attempt": step.attempt, "status": result.status, "problem": result.problem}
+    _save_artifacts(db, context, result, tree)
+    if step.mends and result.status == "passed":
+        _save_repair(db, context, step.mends)
     records.record_event(
         db,
         run.id,
         "phase.finished",
-        summary,
-        kind=job.phase.kind,
+        f"Phase {step.phase} ended after {duration_s:.1f} s. {result.problem or ''}".strip(),
+        phase=step.phase,
+        kind=context.phase.kind,
+        attempt=step.attempt,
+        status=result.status,
+        problem=result.problem,
         tree=tree,
         usage=structs.asdict(result.usage),
         duration_s=round(duration_s, 3),
-        **facts,
     )
     if step.is_recheck and result.status != "interrupted":
         records.update(db, run.id, recheck=None)
@@ -79,43 +72,69 @@ def finish(db: Transaction, job: PhaseContext, duration_s: float, result: PhaseR
     return result
 
 
-def _after_flaw(job: PhaseContext, result: PhaseResult) -> PhaseResult:
-    """Once its retries are used, a worker's turn is left to the checks. Nothing can stand in for any other phase."""
-    name = job.step.phase
-    if job.phase.kind == "agent" and not job.snapshot.progress.is_last_try(name):
+def _previous_turn(snapshot: RunSnapshot, step: Start) -> PhaseRecord | None:
+    """The latest turn at the same job: of the same phase or, for a phase that changes the work, of any such."""
+    changes_work = snapshot.workflow.phase(step.phase).traits.changes_work
+    for record in reversed(snapshot.history):
+        if record.agent and (record.name == step.phase or (changes_work and record.traits.changes_work)):
+            return record
+    return None
+
+
+def _after_flaw(context: PhaseContext, result: PhaseResult) -> PhaseResult:
+    """What becomes of a phase that could not do its job.
+
+    A turn is tried again while it has retries. After that, one that changes the work is left to the checks.
+    Nothing can stand in for any other phase, so the run is blocked.
+    """
+    name = context.step.phase
+    traits = context.phase.traits
+    if traits.is_agent_turn and not context.snapshot.progress.is_last_try(name):
         return replace(result, passed=False)
-    if job.phase.role == "agent":
+    if traits.changes_work:
         return result
     what = f"The review {name} is unverified" if is_lens(name) else f"The phase {name} could not be done"
-    fix = f"See why in `hctl logs {job.snapshot.run.id}`."
+    fix = f"See why in `hctl logs {context.snapshot.run.id}`."
     return replace(result, blocked=HarnessError(ErrorCode.BLOCKED, f"{what}. {result.problem}", fix))
 
 
-def _keep_artifacts(db: Transaction, job: PhaseContext, result: PhaseResult, tree: str | None) -> None:
-    snapshot, step, by = job.snapshot, job.step, job.agent or None
-    now = records.load(db, snapshot.run.id).artifacts if result.artifacts else {}
-    settled = snapshot.progress.settled_by_the_user(step.phase)
+def _save_artifacts(db: Transaction, context: PhaseContext, result: PhaseResult, tree: str | None) -> None:
+    """Save what a phase made, but never over what a person has written, before or during the phase."""
+    if not result.artifacts:
+        return
+    snapshot = context.snapshot
+    phase = context.step.phase
+    present = records.load(db, snapshot.run.id).artifacts
+    settled = snapshot.progress.settled_by_the_user(phase)
     # Criteria come last, since they depend on the documents beside them.
-    for name, value in sorted(result.artifacts.items(), key=lambda item: item[0] == CRITERIA):
-        # What a person has saved meanwhile stands too.
-        if name in ACCUMULATING or (name not in settled and now.get(name) == snapshot.artifacts.get(name)):
+    for name in sorted(result.artifacts, key=lambda name: name == CRITERIA):
+        is_untouched = name not in settled and present.get(name) == snapshot.artifacts.get(name)
+        if is_untouched or name in ACCUMULATING:
+            value = result.artifacts[name]
+            by = context.agent or None
             artifacts.save(
-                db, snapshot, name, value, step.phase, by=by, tree=tree, context_hash=result.context_hash
+                db, snapshot, name, value, phase, by=by, tree=tree, context_hash=result.context_hash
             )
-    if step.mends and result.status == "passed":
-        said = db.value("SELECT answer FROM phases WHERE id = ?", job.phase_id) or ""
-        cause = (step.mends.problem or "")[:_MAX_SAID_CHARS]
-        repair = Repair(
-            phase=step.mends.name, attempt=step.attempt, cause=cause, answer=said[-_MAX_SAID_CHARS:]
-        )
-        artifacts.save(db, snapshot, REPAIRS, [repair], step.phase, by=by)
+
+
+def _save_repair(db: Transaction, context: PhaseContext, failure: PhaseRecord) -> None:
+    answer = records.get_phase(db, context.phase_id).answer or ""
+    repair = Repair(
+        phase=failure.name,
+        attempt=context.step.attempt,
+        cause=(failure.problem or "")[:_MAX_QUOTED_CHARS],
+        answer=answer[-_MAX_QUOTED_CHARS:],
+    )
+    artifacts.save(db, context.snapshot, REPAIRS, [repair], context.step.phase, by=context.agent or None)
 
 
 def _announcement(snapshot: RunSnapshot, step: Start, agent: str) -> str:
-    role = snapshot.workflow.phase(step.phase).role
-    if role == "agent":
+    traits = snapshot.workflow.phase(step.phase).traits
+    if traits.changes_work:
         last = max(snapshot.max_attempts, step.attempt)
         return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"
-    if role == "checks":
+    if traits.runs_checks:
         return f"Checking a clean checkout: {', '.join(snapshot.contract.config.checks)}"
-    return f"Phase {step.phase}" + f", by the agent {agent}" * bool(agent)
+    if agent:
+        return f"Phase {step.phase}, by the agent {agent}"
+    return f"Phase {step.phase}"

@@ -1,7 +1,10 @@
-"""Takes one run through its steps. Each step's intent is committed before it acts, and its result after."""
+"""Takes one run through its steps: load it, ask the planner, carry the step out, and again until it stops.
 
-import contextlib
+The driver keeps nothing between steps that the database does not have, so a new one can take over at any point.
+"""
+
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -13,343 +16,267 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.config.values import seconds
 from harnessd.execution import environment
 from harnessd.git.repository import Saved
 from harnessd.proof.baseline import Baseline
-from harnessd.runs.commands.attached import ATTACHED_HINT
-from harnessd.runs.engine import attempts
-from harnessd.runs.engine.metrics import RunMetrics
-from harnessd.runs.phases import base_checks
-from harnessd.runs.phases.context import PhaseContext, PhaseKind, PhaseResult
-from harnessd.runs.phases.run_workspaces import spec_for_run
-from harnessd.runs.services import Services
+from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
+from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
 from harnessd.runs.state import approvals, closing, questions, records, signoffs, transitions
 from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.transitions import ATTACHED_HINT
 from harnessd.runs.worktrees import roots
 from harnessd.runs.worktrees.merged_base import build_on_merge
 from harnessd.runs.worktrees.saving import save_unfinished_work, save_work
 from harnessd.runs.worktrees.vacating import vacate_worktree
 from harnessd.store.transaction import Transaction
-from harnessd.workflow import fallback, planner, states
-from harnessd.workflow.artifact_kinds import PULL_REQUEST
+from harnessd.workflow import fallback, planner
+from harnessd.workflow.phase_kinds import PhaseTraits
 from harnessd.workflow.planner import Ask, Proved, Start, Stop
-from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
+from harnessd.workspace.client_env import ClientEnv
 
 T = TypeVar("T")
 
 
-class Superseded(Exception):
-    """A person paused or cancelled the run before this write, which is therefore not made."""
-
-
-class _Revised(Exception):
-    """A person revised the contract, or saved an artifact, after this step was planned, so it must be planned again."""
-
-
 class Driver:
-    """The caller holds the run's lock."""
+    """Drives one run. Whoever calls `drive` holds the run's lock and a slot."""
 
-    def __init__(
-        self,
-        services: Services,
-        kinds: Mapping[str, PhaseKind],
-        metrics: RunMetrics,
-        run_id: str,
-        on_look: Callable[[], object],
-    ) -> None:
-        self._services = services
-        self._kinds = kinds
-        self._metrics = metrics
+    def __init__(self, phase_runner: PhaseRunner, run_id: str, on_load: Callable[[], object]) -> None:
+        self._phase_runner = phase_runner
+        self._store = phase_runner.store
+        self._workspaces = phase_runner.workspaces
+        self._worktrees = phase_runner.worktrees
         self._run_id = run_id
-        self._on_look = on_look
-        self._env: Mapping[str, str] = {}
+        self._on_load = on_load
+        # What the worktree's teardown gets, once a phase has run.
+        self._teardown_env: Mapping[str, str] = {}
 
     async def drive(self, slot: int) -> None:
+        """Take steps until the run is no longer the engine's to drive."""
         snapshot = await self._load()
-        bases: dict[str, Baseline] = {}
+        # By the base's commit, which changes if the run goes on from merged work.
+        baselines: dict[str, Baseline] = {}
         try:
-            async with anyio.create_task_group() as self._background:
-                while (run := snapshot.run).is_driven:
-                    base = Baseline(
-                        self._services.store,
-                        self._services.workspaces,
-                        Saved(run.base, run.base_tree),
-                        snapshot.contract.choices.must_pass,
-                    )
-                    with contextlib.suppress(_Revised):
-                        await self._take_step(snapshot, slot, bases.setdefault(run.base, base))
+            async with anyio.create_task_group() as background:
+                while snapshot.run.is_driven:
+                    baseline = baselines.setdefault(snapshot.run.base, self._new_baseline(snapshot))
+                    with suppress(Outdated):
+                        await self._take_step(snapshot, Resources(slot, baseline, background))
                     snapshot = await self._load()
-                self._background.cancel_scope.cancel()
+                background.cancel_scope.cancel()
         except ExceptionGroup as group:
             raise _first_of(group) from None
         finally:
             await self._vacate_worktree()
 
-    async def _take_step(self, snapshot: RunSnapshot, slot: int, base: Baseline) -> None:
+    async def block(self, reason: str, fix: str) -> None:
+        """Have the run wait for a person."""
+
+        def leave_working(db: Transaction) -> None:
+            require_working(db, self._run_id)
+            transitions.move(db, self._run_id, Trigger.BLOCK, reason, fix)
+
+        await self._store.write(leave_working)
+
+    async def _take_step(self, snapshot: RunSnapshot, resources: Resources) -> None:
         step = snapshot.next_step()
         if snapshot.run.state == RunState.PRODUCTION_VALIDATING and not _is_in_production(snapshot, step):
-            failure = snapshot.progress.failure(snapshot.workflow.of_kind("production")[0])
-            return await self._settle(
-                snapshot,
-                lambda db: transitions.move(
-                    db, self._run_id, Trigger.REJECT, failure.problem if failure else None
-                ),
-            )
+            await self._return_from_production(snapshot)
+            return
         if isinstance(step, Start):
-            return await self._start(snapshot, step, slot, base)
+            await self._start(snapshot, step, resources)
+            return
         await self._vacate_worktree()
         match step:
             case Ask(None):
-                await self._settle(snapshot, partial(questions.ask, snapshot=snapshot))
+                await self._write(snapshot, partial(questions.ask, snapshot=snapshot))
             case Ask(str(gate)):
-                await self._settle(snapshot, partial(signoffs.ask, snapshot=snapshot, name=gate))
+                await self._write(snapshot, partial(signoffs.ask, snapshot=snapshot, name=gate))
             case Proved():
-                await self._settle(snapshot, partial(closing.conclude, snapshot=snapshot))
+                await self._write(snapshot, partial(closing.conclude, snapshot=snapshot))
             case Stop("crashes"):
                 await self._block_for_crashes(snapshot)
             # A reviewer may be wrong, and a published branch is worth keeping: a person decides those.
-            case Stop("retries" | "no_repair", failure) if failure and failure.kind != "checks":
-                reason = f"The phase {failure.name} has no repairs left. {failure.problem}"
-                await self.move(
-                    Trigger.BLOCK,
-                    reason,
+            case Stop("retries" | "no_repair", failure) if failure and not failure.traits.runs_checks:
+                await self.block(
+                    f"The phase {failure.name} has no repairs left. {failure.problem}",
                     f'Say how to go on, with `hctl revise {self._run_id} "WHAT"`, or have it looked at again with '
                     f"`hctl verify {self._run_id}`. Or edit the worktree.",
                 )
             case Stop():
                 await self._fail(snapshot, step)
-        return None
 
-    async def _start(self, snapshot: RunSnapshot, step: Start, slot: int, base: Baseline) -> None:
-        services, run, workflow = self._services, snapshot.run, snapshot.workflow
+    async def _start(self, snapshot: RunSnapshot, step: Start, resources: Resources) -> None:
+        """Perform a phase, unless something else must happen first."""
+        run = snapshot.run
+        workflow = snapshot.workflow
         if step.phase in workflow.after_proof and not run.merged_commit and run.tree != snapshot.passed_tree:
             step = Start(workflow.proof, step.attempt)
-        phase, last = workflow.phase(step.phase), snapshot.last_finished
-        if phase.kind == "agent" and run.is_attached:
-            await self._vacate_worktree()
-            return await self._hand_back(snapshot)
-        if run.merged_commit and await self._changes_merged_work(snapshot, phase.role):
-            return await build_on_merge(services.store, services.worktrees, snapshot)
-        if phase.kind == PULL_REQUEST and await self._settle(
+        traits = workflow.phase(step.phase).traits
+        if traits.is_agent_turn and run.is_attached:
+            await self._hand_back_to_attached_agent(snapshot)
+            return
+        if run.merged_commit and await self._changes_merged_work(snapshot, traits):
+            await build_on_merge(self._store, self._worktrees, snapshot)
+            return
+        if traits.publishes and await self._write(
             snapshot, partial(approvals.hold_for_findings, snapshot=snapshot)
         ):
-            return None
-        if phase.read_only and last and last.kind == "agent":
-            saved = (
-                await save_work(services.store, run, services.worktree(run), f"Phase {last.name}")
-            ).branch
-            snapshot = replace(snapshot, run=structs.replace(run, head=saved.commit, tree=saved.tree))
-        now = services.clock.wall()
-        cast = {
-            name: fallback.choose(*snapshot.roster(name), snapshot.history, now)
-            if phase.kind == "agent"
-            else ""
-            for name in (step.phase, *step.beside)
-        }
-        if agents := {name: agent for name, agent in cast.items() if isinstance(agent, str)}:
-            return await self._perform(snapshot, step, agents, slot, base)
-        await self._vacate_worktree()
-        waits = (wait for wait in cast.values() if isinstance(wait, fallback.Wait))
-        return await self._wait_out_limit(snapshot, min(waits, key=lambda wait: wait.until))
+            return
+        if traits.only_reads:
+            snapshot = await self._save_last_turn(snapshot)
+        agents, waits = _choose_agents(snapshot, step, self._workspaces.clock.wall())
+        if agents:
+            await self._perform(snapshot, step, agents, resources)
+        else:
+            await self._wait_out_limit(snapshot, min(waits, key=lambda wait: wait.until))
 
-    async def _changes_merged_work(self, snapshot: RunSnapshot, role: str) -> bool:
-        if role != "checks":
-            return role == "agent"
-        worktree = self._services.worktree(snapshot.run)
+    async def _perform(
+        self, snapshot: RunSnapshot, step: Start, agents: Mapping[str, str], resources: Resources
+    ) -> None:
+        client_env = await to_thread.run_sync(self._load_client_env)
+        results = await self._phase_runner.run(snapshot, step, agents, client_env, resources)
+        # Only once all have ended, so that the phases beside one that is blocked are not lost.
+        for result in results:
+            if result.blocked:
+                await self.block(result.blocked.message, result.blocked.hint)
+                return
+        for result in results:
+            if result.exhausted:
+                await self._fail(replace(await self._load(), run=snapshot.run), Stop(result.exhausted))
+                return
+
+    def _load_client_env(self) -> ClientEnv:
+        """Does blocking I/O."""
+        client_env = self._worktrees.env_store.load(self._run_id)
+        if client_env is None:
+            message = "The environment that this run was started with is gone."
+            raise HarnessError(ErrorCode.BLOCKED, message, "Open a shell that has it.")
+        folder = self._worktrees.folders.worktree(self._run_id)
+        self._teardown_env = environment.in_checkout(client_env.env, folder, client_env.checkouts)
+        return client_env
+
+    async def _save_last_turn(self, snapshot: RunSnapshot) -> RunSnapshot:
+        """A read-only phase sees a commit, so the work of a turn just before it is committed first."""
+        last = snapshot.last_finished
+        if last is None or not last.traits.changes_work:
+            return snapshot
+        run = snapshot.run
+        saving = await save_work(self._store, run, await self._worktrees.open(run), f"Phase {last.name}")
+        return replace(snapshot, run=structs.replace(run, head=saving.branch.commit, tree=saving.branch.tree))
+
+    async def _changes_merged_work(self, snapshot: RunSnapshot, traits: PhaseTraits) -> bool:
+        """Whether a phase begins a new change on top of work that is merged: a turn, or checks of later edits."""
+        if not traits.runs_checks:
+            return traits.changes_work
+        worktree = await self._worktrees.open(snapshot.run)
         return await to_thread.run_sync(
             lambda: worktree.present_tree() != worktree.project.tree_of(str(snapshot.run.merged_head))
         )
 
-    async def _vacate_worktree(self) -> None:
-        """A run that is not working holds nothing that its setup started."""
-        services = self._services
-        await vacate_worktree(
-            services.store, services.workspaces, services.worktrees, self._run_id, self._env
-        )
+    async def _return_from_production(self, snapshot: RunSnapshot) -> None:
+        failure = snapshot.progress.failure(snapshot.workflow.of_kind("production")[0])
+        reason = failure.problem if failure else None
+        await self._write(snapshot, lambda db: transitions.move(db, self._run_id, Trigger.REJECT, reason))
 
-    async def _settle(self, snapshot: RunSnapshot, write: Callable[[Transaction], T]) -> T:
-        def settle_run(db: Transaction) -> T:
-            self._require_current(db, snapshot)
-            return write(db)
-
-        return await self._services.store.write(settle_run)
-
-    async def move(self, trigger: Trigger, reason: str | None, fix: str = "") -> None:
-        def leave_working(db: Transaction) -> None:
-            self._require_working(db)
-            transitions.move(db, self._run_id, trigger, reason, fix)
-
-        await self._services.store.write(leave_working)
-
-    async def _load(self) -> RunSnapshot:
-        await roots.replace_if_removed(self._services, self._run_id)
-        self._on_look()
-        return await self._services.store.read(lambda db: records.load(db, self._run_id))
-
-    async def _perform(
-        self, snapshot: RunSnapshot, step: Start, agents: Mapping[str, str], slot: int, base: Baseline
-    ) -> None:
-        """`agents` has the phases that are to run side by side, with who takes each."""
-        services, run, workflow = self._services, snapshot.run, snapshot.workflow
-        kind = self._kinds[workflow.phase(step.phase).role]
-        if (client_env := services.env_store.load(run.id)) is None:
-            raise HarnessError(
-                ErrorCode.BLOCKED,
-                "The environment that this run was started with is gone.",
-                "Open a shell that has it.",
-            )
-        self._env = environment.in_checkout(
-            client_env.env, services.folders.worktree(run.id), client_env.checkouts
-        )
-        runtime = await services.workspaces.open_runtime("checks", client_env.env)
-        steps = [replace(step, phase=name, beside=()) for name in agents]
-        trigger = Trigger.VERIFY if step.phase in workflow.after_proof else kind.trigger
-
-        def begin_phase(db: Transaction) -> list[int]:
-            if trigger in states.TABLE[self._require_current(db, snapshot).state] and trigger:
-                transitions.move(db, run.id, trigger)
-            # A driver that met a fault while its run awaited a person has left its phase open.
-            db.execute(
-                "UPDATE phases SET status = 'interrupted' WHERE run = ? AND status = 'running'", run.id
-            )
-            return [attempts.begin(db, snapshot, each, agents[each.phase]) for each in steps]
-
-        spending: dict[int, PhaseRecord] = {}
-        jobs = [
-            PhaseContext(
-                store=services.store,
-                workspaces=services.workspaces,
-                worktrees=services.worktrees,
-                snapshot=snapshot,
-                step=each,
-                spec=spec_for_run(
-                    services.store,
-                    services.workspaces,
-                    snapshot,
-                    client_env,
-                    runtime,
-                    slot=slot,
-                    purpose=each.phase,
-                    attempt=each.attempt,
-                ),
-                baseline=base,
-                phase_id=row,
-                agent=agents[each.phase],
-                spending=spending,
-            )
-            for each, row in zip(steps, await services.store.write(begin_phase), strict=True)
-        ]
-        if kind.trigger == Trigger.IMPLEMENT and not snapshot.last_verdict:
-            await base_checks.recall_base(jobs[0])
-            self._background.start_soon(base_checks.check_base_meanwhile, jobs[0])
-        results: list[PhaseResult] = []
-        async with anyio.create_task_group() as beside:
-            for job in jobs:
-                beside.start_soon(self._attempt, kind, job, results)
-        # Only now, so that the phases beside one that is blocked are not lost.
-        if blocked := next((result.blocked for result in results if result.blocked), None):
-            await self.move(Trigger.BLOCK, blocked.message, blocked.hint)
-        elif budget := next((result.exhausted for result in results if result.exhausted), None):
-            await self._fail(replace(await self._load(), run=run), Stop(budget))
-
-    async def _attempt(self, kind: PhaseKind, job: PhaseContext, results: list[PhaseResult]) -> None:
-        snapshot, phase = job.snapshot, job.phase
-        is_budgeted = not job.step.is_recheck and phase.kind != "production"
-        # This is what is left if the run's own time runs out.
-        result = PhaseResult(is_cut_short=True)
-        with job.stopwatch.clock.limit(
-            snapshot.budgets.time_left_s(snapshot.history) if is_budgeted else None
-        ):
-            with job.stopwatch.clock.limit(seconds(phase.max_time) if phase.max_time else None) as own_limit:
-                result = await kind.perform(job)
-            if own_limit.cancelled_caught:
-                result = PhaseResult(
-                    is_flawed=True, problem=f"It was stopped at its max_time = {phase.max_time}."
-                )
-        duration_s = job.stopwatch.elapsed_s()
-        self._metrics.phase_ended(phase.role, duration_s, result)
-
-        def finish_phase(db: Transaction) -> PhaseResult:
-            if db.value("SELECT status FROM phases WHERE id = ?", job.phase_id) != "running":
-                raise Superseded
-            return attempts.finish(db, job, duration_s, result)
-
-        results.append(await self._services.store.write(finish_phase))
-
-    async def _hand_back(self, snapshot: RunSnapshot) -> None:
-        verdict = snapshot.last_verdict
-        reason = verdict.problem if verdict else None
-        await self._settle(
+    async def _hand_back_to_attached_agent(self, snapshot: RunSnapshot) -> None:
+        await self._vacate_worktree()
+        reason = snapshot.last_verdict.problem if snapshot.last_verdict else None
+        await self._write(
             snapshot, lambda db: transitions.move(db, self._run_id, Trigger.IMPLEMENT, reason, ATTACHED_HINT)
         )
 
     async def _wait_out_limit(self, snapshot: RunSnapshot, wait: fallback.Wait) -> None:
+        """Pause until an agent's limit should have ended, or block if limits keep coming."""
+
         def wait_out_limit(db: Transaction) -> None:
-            self._require_current(db, snapshot)
+            require_current(db, snapshot)
             if fallback.limits_in_a_row(snapshot.history) >= fallback.MAX_LIMITS_IN_A_ROW:
                 reason = f"{fallback.MAX_LIMITS_IN_A_ROW} turns in a row met a limit. {wait.turn.problem}"
-                return transitions.move(
-                    db,
-                    self._run_id,
-                    Trigger.BLOCK,
-                    reason,
-                    "Look at the agent's account, and at the network.",
-                )
-            until = datetime.fromtimestamp(wait.until).astimezone()
-            reason = f"Waiting until {until:%Y-%m-%d %H:%M %Z}. {wait.turn.problem or ''}".strip()
-            return transitions.move(db, self._run_id, Trigger.PAUSE, reason, resumes_at=wait.until)
+                fix = "Look at the agent's account, and at the network."
+                transitions.move(db, self._run_id, Trigger.BLOCK, reason, fix)
+            else:
+                until = datetime.fromtimestamp(wait.until).astimezone()
+                reason = f"Waiting until {until:%Y-%m-%d %H:%M %Z}. {wait.turn.problem or ''}".strip()
+                transitions.move(db, self._run_id, Trigger.PAUSE, reason, resumes_at=wait.until)
 
-        await self._services.store.write(wait_out_limit)
+        await self._vacate_worktree()
+        await self._store.write(wait_out_limit)
 
     async def _fail(self, snapshot: RunSnapshot, stop: Stop) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
-        with contextlib.suppress(HarnessError):
-            await save_unfinished_work(
-                self._services.store, snapshot.run, self._services.worktree(snapshot.run)
-            )
+        with suppress(HarnessError):
+            await save_unfinished_work(self._store, snapshot.run, await self._worktrees.open(snapshot.run))
 
         def fail_run(db: Transaction) -> None:
-            self._require_current(db, snapshot)
-            transitions.move(db, self._run_id, Trigger.FAIL, _explanation(snapshot, stop))
+            require_current(db, snapshot)
+            transitions.move(db, self._run_id, Trigger.FAIL, _explain_failure(snapshot, stop))
 
-        await self._services.store.write(fail_run)
+        await self._store.write(fail_run)
 
     async def _block_for_crashes(self, snapshot: RunSnapshot) -> None:
         def block_for_crashes(db: Transaction) -> None:
-            self._require_working(db)
+            require_working(db, self._run_id)
             # This ends the row of crashes, so that `resume` gets a fresh allowance.
-            db.update("phases", snapshot.history[-1].id, status="interrupted")
+            records.update_phase(db, snapshot.history[-1].id, status="interrupted")
             reason = f"The daemon died {planner.MAX_CRASHES_IN_A_ROW} times in a row during this run."
             transitions.move(
                 db, self._run_id, Trigger.BLOCK, reason, "Look for the cause in `hctl daemon logs`."
             )
 
-        await self._services.store.write(block_for_crashes)
+        await self._store.write(block_for_crashes)
 
-    def _require_working(self, db: Transaction) -> records.RunRecord:
-        if (run := records.get(db, self._run_id)).state not in states.WORKING:
-            raise Superseded
-        return run
+    async def _write(self, snapshot: RunSnapshot, write: Callable[[Transaction], T]) -> T:
+        """Make a write that was decided from `snapshot`, unless the run has changed since."""
 
-    def _require_current(self, db: Transaction, snapshot: RunSnapshot) -> records.RunRecord:
-        run, now = self._require_working(db), records.load(db, self._run_id)
-        if (run.contract_hash, now.artifacts) != (snapshot.run.contract_hash, snapshot.artifacts):
-            raise _Revised
-        return run
+        def settle_run(db: Transaction) -> T:
+            require_current(db, snapshot)
+            return write(db)
+
+        return await self._store.write(settle_run)
+
+    async def _load(self) -> RunSnapshot:
+        await roots.replace_if_removed(self._store, self._worktrees, self._run_id)
+        self._on_load()
+        return await self._store.read(lambda db: records.load(db, self._run_id))
+
+    def _new_baseline(self, snapshot: RunSnapshot) -> Baseline:
+        base = Saved(snapshot.run.base, snapshot.run.base_tree)
+        return Baseline(self._store, self._workspaces, base, snapshot.contract.choices.must_pass)
+
+    async def _vacate_worktree(self) -> None:
+        """Run the teardown: a run that is not working holds nothing that its setup started."""
+        await vacate_worktree(
+            self._store, self._workspaces, self._worktrees, self._run_id, self._teardown_env
+        )
 
 
-def _first_of(error: Exception) -> Exception:
-    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
+def _choose_agents(
+    snapshot: RunSnapshot, step: Start, now: float
+) -> tuple[dict[str, str], list[fallback.Wait]]:
+    """The step's phases that can start, each with its agent if it has one, and the waits of those that cannot."""
+    if not snapshot.workflow.phase(step.phase).traits.is_agent_turn:
+        return {step.phase: ""}, []
+    agents = {}
+    waits = []
+    for name in (step.phase, *step.beside):
+        choice = fallback.choose(*snapshot.roster(name), snapshot.history, now)
+        if isinstance(choice, fallback.Wait):
+            waits.append(choice)
+        else:
+            agents[name] = choice
+    return agents, waits
 
 
 def _is_in_production(snapshot: RunSnapshot, step: planner.Step) -> bool:
-    name = step.phase if isinstance(step, Start) else step.gate if isinstance(step, Ask) else None
-    return step in (Proved(), Stop("crashes")) or name in snapshot.workflow.of_kind("production")
+    """Whether a run that is being validated can take this step without going back to its work."""
+    if step in (Proved(), Stop("crashes")):
+        return True
+    name = planner.phase_of(step)
+    return name is not None and snapshot.workflow.phase(name).traits.needs_acceptance
 
 
-def _explanation(snapshot: RunSnapshot, stop: Stop) -> str:
+def _explain_failure(snapshot: RunSnapshot, stop: Stop) -> str:
     config = snapshot.contract.config
     cause = {
         "attempts": f"No attempts are left (max_attempts = {config.max_attempts}).",
@@ -362,3 +289,9 @@ def _explanation(snapshot: RunSnapshot, stop: Stop) -> str:
     }[stop.cause]
     latest = (snapshot.last_turn, stop.failure or snapshot.last_verdict)
     return " ".join([cause, *(record.problem for record in latest if record and record.problem)])
+
+
+def _first_of(error: Exception) -> Exception:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -4,24 +4,26 @@ import html
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 import msgspec
+from anyio import to_thread
 
 from harness_protocol.escapes import without_escapes
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Run
+from harnessd.clock import Clock
 from harnessd.config import values
-from harnessd.execution.children import Launch, Unstartable, describe_exit
-from harnessd.runs.services import Services
+from harnessd.execution.children import Children, Launch, Unstartable, describe_exit
 from harnessd.runs.state import records
+from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.transitions import StateChanged, Transition
-from harnessd.runs.views import run_view
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
+from harnessd.workspace.client_env import ClientEnvStore
 
 NOTIFY_JOB = "run.notify"
 _TIMEOUT_S = 30
@@ -37,29 +39,51 @@ def notify_after_transition(db: Transaction, transition: Transition) -> None:
 
 
 class Notifier:
-    """It must hear of a change before the engine does, which may then forget the run's environment."""
+    """Shows a desktop notification, or runs the user's `notify` command."""
 
-    def __init__(self, services: Services, setting: bool | values.Command) -> None:
-        self._services = services
+    def __init__(
+        self,
+        setting: bool | values.Command,
+        show_briefly: Callable[[str], Awaitable[Run]],
+        activity: RunActivity,
+        env_store: ClientEnvStore,
+        children: Children,
+        clock: Clock,
+    ) -> None:
         self._setting = setting
-        # None for a run whose user saw it stop.
+        self._show_briefly = show_briefly
+        self._activity = activity
+        self._env_store = env_store
+        self._children = children
+        self._clock = clock
+        # The environment for each notification that is due. None for a run whose user saw it stop.
         self._environments: dict[str, Mapping[str, str] | None] = {}
-        services.store.listen(StateChanged, self._on_state_changed)
 
-    def _on_state_changed(self, change: StateChanged) -> None:
-        if change.is_news and (client_env := self._services.env_store.load(change.run_id)):
-            is_watched = change.run_id in self._services.followers and not client_env.detach
+    def on_state_changed(self, change: StateChanged) -> None:
+        """Take note of the run's environment, which the same commit may be about to release."""
+        if not change.is_news:
+            return
+        client_env = self._env_store.load(change.run_id)
+        if client_env:
+            is_watched = self._activity.is_followed(change.run_id) and not client_env.detach
             self._environments[change.run_id] = None if is_watched else client_env.env
 
-    async def deliver(self, job: Lease) -> Completion | None:
-        """One try: a late notification is of no use."""
-        services, run_id = self._services, msgspec.json.decode(job.payload, type=str)
-        # After a crash, the run's own environment may be gone.
-        env = self._environments.pop(run_id, {**os.environ, **services.env_store.git_env(run_id)})
+    async def notify(self, job: Lease) -> Completion | None:
+        """The outbox job. It makes one try, since a late notification is of no use."""
+        run_id = msgspec.json.decode(job.payload, type=str)
+        if run_id in self._environments:
+            env = self._environments.pop(run_id)
+        else:
+            # After a crash, the run's own environment may be gone.
+            env = {**os.environ, **await to_thread.run_sync(self._env_store.git_env, run_id)}
         if env is None or self._setting is False:
             return None
-        run = await run_view.show(services, run_id, brief=True)
-        if run.outcome == "working" or not (problem := await self._send(run, env)):
+        run = await self._show_briefly(run_id)
+        if run.outcome == "working":
+            return None
+        problem = await self._send(run, env)
+        # A machine with no desktop is no fault.
+        if problem is None or self._setting is True:
             return None
 
         def record_notification_failure(db: Transaction) -> None:
@@ -68,43 +92,42 @@ class Notifier:
         return record_notification_failure
 
     async def _send(self, run: Run, env: Mapping[str, str]) -> str | None:
+        """Return what went wrong, if anything did."""
         run = msgspec.structs.replace(
             run, task=publishable(run.task), reason=run.reason and publishable(run.reason)
         )
         title = without_escapes(f"Run {run.id} in {os.path.basename(run.project)} is {run.state}")
         message = "\n".join(filter(None, [run.task, run.reason]))[:_MAX_MESSAGE_CHARS]
-        setting = self._setting
-        argv = _on_desktop(title, message, env) if isinstance(setting, bool) else values.argv(setting)
+        if isinstance(self._setting, bool):
+            argv = await to_thread.run_sync(_desktop_command, title, message, env)
+        else:
+            argv = values.argv(self._setting)
         if argv is None:
             return None
-        facts = {
-            "RUN": run.id,
-            "STATE": run.state.value,
-            "PROJECT": run.project,
-            "TITLE": title,
-            "MESSAGE": message,
+        variables = {
+            "HARNESS_RUN": run.id,
+            "HARNESS_STATE": run.state.value,
+            "HARNESS_PROJECT": run.project,
+            "HARNESS_TITLE": title,
+            "HARNESS_MESSAGE": message,
         }
-        launch = Launch(argv, Path("/"), {**env, **{f"HARNESS_{name}": text for name, text in facts.items()}})
-        problem: str | None = f"took more than {_TIMEOUT_S} s"
-        with self._services.clock.limit(_TIMEOUT_S):
+        launch = Launch(argv, Path("/"), {**env, **variables})
+        with self._clock.limit(_TIMEOUT_S):
             try:
-                status = await self._services.children.run(
+                status = await self._children.run(
                     launch, lambda _: None, stdin=msgspec.json.encode(run) + b"\n"
                 )
-                problem = describe_exit(status) if status else None
             except Unstartable as error:
-                problem = f"cannot be started: {error}"
-        # A machine with no desktop is no fault.
-        return None if setting is True else problem
+                return f"cannot be started: {error}"
+            return describe_exit(status) if status else None
+        return f"took more than {_TIMEOUT_S} s"
 
 
-def _on_desktop(title: str, message: str, env: Mapping[str, str]) -> list[str] | None:
-    if program := shutil.which("notify-send", path=env.get("PATH")):
-        return [
-            program,
-            "--app-name=harnessd",
-            "--",
-            title,
-            html.escape(message, quote=False).replace("\\", "\\\\"),
-        ]
-    return ["/usr/bin/osascript", "-e", _APPLESCRIPT, title, message] if sys.platform == "darwin" else None
+def _desktop_command(title: str, message: str, env: Mapping[str, str]) -> list[str] | None:
+    program = shutil.which("notify-send", path=env.get("PATH"))
+    if program:
+        markup = html.escape(message, quote=False).replace("\\", "\\\\")
+        return [program, "--app-name=harnessd", "--", title, markup]
+    if sys.platform == "darwin":
+        return ["/usr/bin/osascript", "-e", _APPLESCRIPT, title, message]
+    return None

@@ -19,7 +19,6 @@ from harnessd.store.event_types import EventType
 from harnessd.workflow.definition import Phase
 from harnessd.workflow.planner import Start
 from harnessd.workflow.progress import PhaseRecord
-from harnessd.workflow.states import Trigger
 from harnessd.workspace.client_env import ClientEnv
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.workspaces import Workspaces
@@ -93,11 +92,5 @@ class PhaseResult:
         return "passed" if self.passed else "failed"
 
 
-@dataclass(frozen=True)
-class PhaseKind:
-    """How a kind of phase is performed."""
-
-    trigger: (
-        Trigger | None
-    )  # leads to the state that a run is in during such a phase, if it has one of its own
-    perform: Callable[[PhaseContext], Awaitable[PhaseResult]]
+# The function that performs one kind of phase.
+PerformPhase = Callable[[PhaseContext], Awaitable[PhaseResult]]

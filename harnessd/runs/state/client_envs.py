@@ -1,84 +1,80 @@
-"""Lends a caller's environment to a run, for only as long as the run may need it."""
+"""Keeps the environment of the client that started or continued a run, for only as long as the run may need it.
+
+The environment holds credentials, so it never enters the database. It is written to a private file before the
+change that needs it is committed, and deleted once a commit says that the run needs it no longer.
+"""
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import anyio
+from anyio import to_thread
 
-from harnessd.execution import environment
-from harnessd.git.repository import Checkout
-from harnessd.runs.services import Services
 from harnessd.runs.state import transitions
 from harnessd.runs.state.records import RunRecord
+from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction
-from harnessd.workspace.client_env import ClientEnv
+from harnessd.work.pools import Pool
+from harnessd.workspace.client_env import ClientEnv, ClientEnvStore, client_env_for
 
 T = TypeVar("T")
 
 
-def client_env_for(checkout: Checkout, env: Mapping[str, str]) -> ClientEnv:
-    """Blocks, while it looks at the project's files."""
-    work_trees = environment.work_trees_of(checkout.root, checkout.project)
-    return ClientEnv(env=environment.for_run(env, checkout.root, work_trees), checkouts=work_trees)
+class RunEnvs:
+    """Ties the life of each run's client environment to the run's state."""
 
+    def __init__(self, store: Store, files: ClientEnvStore, interactive: Pool) -> None:
+        self.files = files
+        self._store = store
+        self._interactive = interactive
+        # The runs whose environment has been written for a change that is not committed yet.
+        self._being_saved: list[str] = []
 
-def client_env_in_place(checkout: Checkout, env: Mapping[str, str]) -> ClientEnv:
-    """For checks that run in the caller's own work tree. Blocks."""
-    work_trees = environment.work_trees_of(checkout.root, checkout.project)
-    return ClientEnv(env=environment.in_place(env, checkout.root, work_trees), checkouts=work_trees)
+    async def renewed(self, run: RunRecord, env: Mapping[str, str]) -> ClientEnv:
+        """A client's environment for a run, with the typed texts that the earlier one held."""
 
+        def renew() -> ClientEnv:
+            client_env = client_env_for(run.checkout, env)
+            earlier = self.files.load(run.id)
+            if earlier:
+                client_env.task = earlier.task
+                client_env.instructions = earlier.instructions
+                client_env.detach = earlier.detach
+            return client_env
 
-async def successor(services: Services, run: RunRecord, env: Mapping[str, str]) -> ClientEnv:
-    """A new environment for a run, with whatever text the earlier caller left."""
+        return await self._interactive.run(renew)
 
-    def replace_environment() -> ClientEnv:
-        client_env = client_env_for(run.checkout, env)
-        if earlier := services.env_store.load(run.id):
-            client_env.task, client_env.instructions = earlier.task, earlier.instructions
-            client_env.detach = earlier.detach
-        return client_env
+    @asynccontextmanager
+    async def saving(self, run_id: str, client_env: ClientEnv) -> AsyncIterator[None]:
+        """Save an environment for the change that the block commits. If that is refused, the file does not stay."""
+        # Shielded, or a deadline could leave credentials on disk that no run will ever remove.
+        with anyio.CancelScope(shield=True):
+            self._being_saved.append(run_id)
+            try:
+                await to_thread.run_sync(self.files.save, run_id, client_env)
+                yield
+            finally:
+                self._being_saved.remove(run_id)
+                if not await self._store.read(lambda db: transitions.needs_client_env(db, run_id)):
+                    self.release(run_id)
 
-    return await services.interactive.run(replace_environment)
+    def release(self, run_id: str) -> None:
+        """Delete a run's environment, unless a new one is being saved."""
+        if run_id not in self._being_saved:
+            self.files.delete(run_id)
 
+    async def commit_with(
+        self, commit: Commit, run: RunRecord, env: Mapping[str, str], write: Callable[[Transaction], T]
+    ) -> T:
+        """Commit a change after which the run may need the environment of whoever asked for it."""
+        async with self.saving(run.id, await self.renewed(run, env)):
+            return await commit(write)
 
-@asynccontextmanager
-async def lending(services: Services, run_id: str, client_env: ClientEnv) -> AsyncIterator[None]:
-    """The block commits the change that needs `client_env`. If that is refused, the file does not stay."""
-    # Shielded, or a deadline could leave credentials on disk that no run will ever remove.
-    with anyio.CancelScope(shield=True):
-        services.lendings.append(run_id)
-        try:
-            await anyio.to_thread.run_sync(services.env_store.save, run_id, client_env)
-            yield
-        finally:
-            services.lendings.remove(run_id)
-            if not await services.store.read(lambda db: transitions.needs_client_env(db, run_id)):
-                forget(services, run_id)
-
-
-def forget(services: Services, run_id: str) -> None:
-    """Unless it has just been lent again, for a change that is about to be committed."""
-    if run_id not in services.lendings:
-        services.env_store.delete(run_id)
-
-
-async def commit_with(
-    services: Services,
-    commit: Commit,
-    run: RunRecord,
-    env: Mapping[str, str],
-    write: Callable[[Transaction], T],
-) -> T:
-    """Commit a change after which the run may need the environment of whoever asks for it, if they give one."""
-    if not env:
-        return await commit(write)
-    async with lending(services, run.id, await successor(services, run, env)):
-        return await commit(write)
-
-
-async def set_detached(services: Services, run_id: str, *, detach: bool) -> None:
-    if (client_env := services.env_store.load(run_id)) and client_env.detach != detach:
-        client_env.detach = detach
-        async with lending(services, run_id, client_env):
-            pass
+    async def set_detached(self, run_id: str, *, detach: bool) -> None:
+        """Say whether anybody is there to answer the run's questions."""
+        client_env = await to_thread.run_sync(self.files.load, run_id)
+        if client_env and client_env.detach != detach:
+            client_env.detach = detach
+            async with self.saving(run_id, client_env):
+                pass

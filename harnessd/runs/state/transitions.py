@@ -18,6 +18,8 @@ from harnessd.workflow import states
 from harnessd.workflow.artifact_kinds import BLOCKERS, Blocker
 from harnessd.workflow.states import Trigger
 
+# What an attached run waits for while it is IMPLEMENTING.
+ATTACHED_HINT = "Do the work, and then ask for its proof: the `verify` tool, or `hctl attach verify`."
 _NEXT_STEPS = {
     RunState.CLARIFYING: "Decide with `hctl answer {id}`: on a terminal, or with QUESTION=ANSWER or --recommended.",
     RunState.READY_FOR_QA: "Review it with `hctl diff {id}`, and land it with `hctl merge {id}`.",

@@ -1,7 +1,13 @@
-"""What a ready run waits for, where that is more than `hctl merge`. Pure."""
+"""The next step and the warnings on a run's receipt, where they depend on more than its state."""
 
 from harness_protocol.runs import RunState
+from harnessd.runs.state import artifacts
 from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.store.transaction import Reader
+from harnessd.workflow import states
+from harnessd.workflow.artifact_kinds import TASKS
+
+_MAX_WARNINGS = 3
 
 
 def hint_when_ready(snapshot: RunSnapshot, qa_approval: str | None) -> str | None:
@@ -30,3 +36,38 @@ def _step_for_open_pull_request(run: RunRecord) -> str | None:
     if pull.checks == "failed":
         return f"See the failed checks of {pull.url}."
     return f"Merge {pull.url}."
+
+
+def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:
+    """What a person should know about a run, though it does not stop it."""
+    sql = """SELECT json_extract(payload, '$.summary') FROM events WHERE run = ? AND type = 'delivery.warning'
+        ORDER BY id DESC LIMIT ?"""
+    found = [row[0] for row in reversed(db.rows(sql, snapshot.run.id, _MAX_WARNINGS))]
+    lines = sum(task.changed_lines for task in artifacts.value_of(db, snapshot, TASKS) or [])
+    limit = snapshot.contract.config.review.max_lines
+    if lines > limit:
+        found.append(
+            f"The tasks come to about {lines:,} changed lines, too many to review well "
+            f"(review.max_lines = {limit}). Consider splitting the change."
+        )
+    about_pull_request = _warning_about_pull_request(snapshot.run)
+    if about_pull_request:
+        found.append(about_pull_request)
+    return found
+
+
+def _warning_about_pull_request(run: RunRecord) -> str | None:
+    pull = run.pull_request
+    if pull is None:
+        return None
+    if pull.status in ("open", "publishing") and (run.state in states.FINAL or run.merged_commit):
+        what = f"{pull.url} was still open" if pull.url else f"The branch {pull.branch} was being published"
+        ending = "was merged here" if run.merged_commit else "ended"
+        return f"{what} when the run {ending}, and is no longer followed."
+    if run.state != RunState.READY_FOR_QA:
+        return None
+    if pull.status == "closed":
+        return f"Its pull request is closed. Reopen it and run `hctl pr {run.id}`, or give that another --branch."
+    if pull.status == "open" and pull.checks == "failed":
+        return "A check of its pull request still fails, and the repair found nothing to change."
+    return None

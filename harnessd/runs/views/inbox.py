@@ -1,4 +1,4 @@
-"""The runs that wait for a person.
+"""`hctl inbox`: the runs that wait for a person.
 
 A run that has failed is among them until it is retried, revised or dismissed.
 """
@@ -6,11 +6,10 @@ A run that has failed is among them until it is retried, revised or dismissed.
 from pathlib import Path
 
 from harness_protocol.decisions import Inbox, InboxItem
-from harness_protocol.runs import RunState
-from harnessd.runs.services import Services
-from harnessd.runs.state import records, transitions
-from harnessd.runs.views import run_view
-from harnessd.store.transaction import Reader, Transaction
+from harness_protocol.runs import Run, RunState
+from harnessd.runs.state import records
+from harnessd.runs.views.run_views import RunViews
+from harnessd.store.transaction import Reader
 
 _MAX_ITEMS = 50
 # In the order in which they are listed.
@@ -25,46 +24,33 @@ _WAITING = (
 )
 
 
-async def read(services: Services, project: Path | None) -> Inbox:
-    run_ids, total = await services.store.read(lambda db: (waiting(db, project), len(waiting(db, None))))
-    items = []
-    for run_id in run_ids[:_MAX_ITEMS]:
-        run = await run_view.show(services, run_id, brief=True)
-        hint = run.hint
-        if run.state == RunState.FAILED:
-            hint = f"{hint} `hctl dismiss {run.id}` takes it off this list."
-        pending = next((approval for approval in run.approvals if approval.status == "pending"), None)
-        items.append(
-            InboxItem(
-                run=run.id,
-                project=run.project,
-                task=run.task,
-                state=run.state,
-                reason=run.reason,
-                hint=hint,
-                approval=pending,
-                since=run.updated_at,
-            )
-        )
+async def read(views: RunViews, project: Path | None) -> Inbox:
+    """The inbox of one project or of all. It counts the runs that it leaves out."""
+    run_ids, total = await views.store.read(
+        lambda db: (_waiting_ids(db, project), len(_waiting_ids(db, None)))
+    )
+    items = [_as_item(await views.show(run_id, brief=True)) for run_id in run_ids[:_MAX_ITEMS]]
     return Inbox(items=items, omitted=total - len(items))
 
 
-def waiting(db: Reader, project: Path | None) -> list[str]:
+def _waiting_ids(db: Reader, project: Path | None) -> list[str]:
     settled = records.ids_needing_nobody(db)
-    return [run for state in _WAITING for run in records.ids(db, [state], project) if run not in settled]
+    return [
+        run_id for state in _WAITING for run_id in records.ids(db, [state], project) if run_id not in settled
+    ]
 
 
-def is_waiting(db: Reader, run_id: str) -> bool:
-    return run_id not in records.ids_needing_nobody(db)
-
-
-def dismiss(db: Transaction, run_id: str) -> str:
-    run = records.get(db, run_id)
-    if run.state != RunState.FAILED:
-        error = transitions.wrong_state(run, "dismiss")
-        error.hint = f"Only a failed run can be dismissed. To end a live one: `hctl cancel {run_id}`."
-        raise error
-    if is_waiting(db, run_id):
-        records.mark_dismissed(db, run_id)
-        records.record_event(db, run_id, "run.dismissed", "Taken out of the inbox")
-    return run_id
+def _as_item(run: Run) -> InboxItem:
+    hint = run.hint
+    if run.state == RunState.FAILED:
+        hint = f"{hint} `hctl dismiss {run.id}` takes it off this list."
+    return InboxItem(
+        run=run.id,
+        project=run.project,
+        task=run.task,
+        state=run.state,
+        reason=run.reason,
+        hint=hint,
+        approval=next((approval for approval in run.approvals if approval.status == "pending"), None),
+        since=run.updated_at,
+    )

@@ -1,103 +1,112 @@
-"""Finds the run that a person means."""
+"""Finds the run that a person means: by the start of its id, or else by the project that they are in."""
 
 from collections.abc import Callable, Collection
-from functools import partial
+from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.runs.services import Services
+from harnessd.git.repository import GitRunner
 from harnessd.runs.state import records
+from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
 
-Only = Callable[[Reader, str], bool]
+# A further condition on a run, by its id.
+RunFilter = Callable[[Reader, str], bool]
 
 _MAX_NAMED_STATES = 3
-_MAX_NAMED = 10
+_MAX_NAMED_RUNS = 10
 
 
 def any_run(db: Reader, run_id: str) -> bool:
     return True
 
 
-async def select_to_read(services: Services, cwd: str | None, run: str | None) -> str:
-    """By id or prefix; otherwise the project's latest run."""
-    if run:
-        return await _by_prefix(services, run)
-    if found := await _of_project(services, cwd, list(RunState)):
-        return found[0]
-    raise HarnessError(ErrorCode.NOT_FOUND, "This project has no runs yet.", 'Start one: hctl run "TASK"')
+@dataclass(frozen=True)
+class RunSelector:
+    """Turns a request's `run` and `cwd` into the id of one run, or an error that says how to name it."""
+
+    store: Store
+    git_runner: GitRunner
+
+    async def to_read(self, cwd: str | None, run: str | None) -> str:
+        """The named run, or else the project's latest."""
+        if run:
+            return await self.store.read(lambda db: _by_prefix(db, run))
+        project = await self._project_at(cwd)
+        latest = await self.store.read(lambda db: records.ids(db, project=project, limit=1))
+        if not latest:
+            raise HarnessError(
+                ErrorCode.NOT_FOUND, "This project has no runs yet.", 'Start one: hctl run "TASK"'
+            )
+        return latest[0]
+
+    async def to_change(
+        self,
+        cwd: str | None,
+        run: str | None,
+        verb: str,
+        suitable: Collection[RunState],
+        or_latest: Collection[RunState] = (),
+        only: RunFilter = any_run,
+        usage: str | None = None,
+    ) -> str:
+        """The named run, or else the project's only one that is in a `suitable` state and passes `only`.
+
+        The project's latest run is suitable in the states of `or_latest` too. `verb` and `usage` are for errors.
+        """
+        if run:
+            return await self.store.read(lambda db: _by_prefix(db, run))
+        project = await self._project_at(cwd)
+
+        def select(db: Reader) -> str:
+            passing = (run_id for run_id in records.ids(db, suitable, project) if only(db, run_id))
+            latest = records.ids(db, project=project, limit=1)
+            found = [run_id for run_id in latest if records.get(db, run_id).state in or_latest]
+            found += islice(passing, _MAX_NAMED_RUNS)
+            if not found:
+                raise _none_is_suitable(db, project, verb, suitable)
+            if len(found) > 1:
+                raise HarnessError(
+                    ErrorCode.INVALID_PARAMS,
+                    f"Several runs could be meant: {', '.join(found)}.",
+                    f"Name one, as in `hctl {usage or verb} {found[0]}`. `hctl ls` shows their tasks.",
+                )
+            return found[0]
+
+        return await self.store.read(select)
+
+    async def _project_at(self, cwd: str | None) -> Path:
+        if cwd is None:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS, "Neither `run` nor `cwd` was given.", "Give one of them."
+            )
+        return (await self.git_runner.locate(cwd)).project
 
 
-async def select_to_change(
-    services: Services,
-    cwd: str | None,
-    run: str | None,
-    verb: str,
-    suitable: Collection[RunState],
-    or_latest: Collection[RunState] = (),
-    only: Only = any_run,
-    usage: str | None = None,
-) -> str:
-    """By id or prefix; otherwise the project's only run in a suitable state.
-
-    The project's latest run is suitable in the states of `or_latest` too.
-    """
-    if run:
-        return await _by_prefix(services, run)
-    found = await _of_project(services, cwd, suitable, only)
-    if or_latest and (latest := (await _of_project(services, cwd, list(RunState)))[:1]):
-        found = [run_id for run_id in await _of_project(services, cwd, or_latest) if run_id in latest] + found
-    if not found:
-        named = " or ".join(state for state in RunState if state in suitable)
-        why = f"is {named}" if len(suitable) <= _MAX_NAMED_STATES else "is in a state for that"
-        why = "waits for that" if await _of_project(services, cwd, suitable) else why
-        hint = await _about_the_latest(services, cwd)
-        raise HarnessError(
-            ErrorCode.NOT_FOUND, f"There is no run to {verb}: none in this project {why}.", hint
-        )
-    if len(found) > 1:
-        raise HarnessError(
-            ErrorCode.INVALID_PARAMS,
-            f"Several runs could be meant: {', '.join(found)}.",
-            f"Name one, as in `hctl {usage or verb} {found[0]}`. `hctl ls` shows their tasks.",
-        )
-    return found[0]
-
-
-async def _about_the_latest(services: Services, cwd: str | None) -> str:
-    if not (latest := await _of_project(services, cwd, list(RunState))):
-        return 'Start one: hctl run "TASK"'
-    run = await services.store.read(lambda db: records.get(db, latest[0]))
-    return (
-        f"The latest is {run.state}: see `hctl {'wait' if run.state in states.WORKING else 'show'} {run.id}`."
+def _none_is_suitable(db: Reader, project: Path, verb: str, suitable: Collection[RunState]) -> HarnessError:
+    if records.ids(db, suitable, project, limit=1):
+        condition = "waits for that"
+    elif len(suitable) <= _MAX_NAMED_STATES:
+        condition = "is " + " or ".join(state for state in RunState if state in suitable)
+    else:
+        condition = "is in a state for that"
+    hint = 'Start one: hctl run "TASK"'
+    for run_id in records.ids(db, project=project, limit=1):
+        state = records.get(db, run_id).state
+        command = "wait" if state in states.WORKING else "show"
+        hint = f"The latest is {state}: see `hctl {command} {run_id}`."
+    return HarnessError(
+        ErrorCode.NOT_FOUND, f"There is no run to {verb}: none in this project {condition}.", hint
     )
 
 
-async def _of_project(
-    services: Services,
-    cwd: str | None,
-    suitable: Collection[RunState],
-    only: Only = any_run,
-) -> list[str]:
-    if cwd is None:
-        raise HarnessError(
-            ErrorCode.INVALID_PARAMS, "Neither `run` nor `cwd` was given.", "Give one of them."
-        )
-    project = (await services.locate(cwd)).project
-    return await services.store.read(
-        lambda db: list(islice(filter(partial(only, db), records.ids(db, suitable, project)), _MAX_NAMED))
-    )
-
-
-async def _by_prefix(services: Services, run: str) -> str:
+def _by_prefix(db: Reader, run: str) -> str:
+    """`run` may also be the name of a run's branch."""
     prefix = run.strip().lower().removeprefix("harness/").removeprefix("harness-")
-    found = (
-        await services.store.read(lambda db: records.ids_with_prefix(db, prefix, _MAX_NAMED))
-        if prefix
-        else []
-    )
+    found = records.ids_with_prefix(db, prefix, _MAX_NAMED_RUNS) if prefix else []
     if not found:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
@@ -105,9 +114,6 @@ async def _by_prefix(services: Services, run: str) -> str:
             "See `hctl ls --all`. Only `show`, `spec` and `export` read an imported run.",
         )
     if len(found) > 1:
-        raise HarnessError(
-            ErrorCode.INVALID_PARAMS,
-            f"Several runs start with {run!r}: {', '.join(found)}.",
-            "Give more of the id.",
-        )
+        message = f"Several runs start with {run!r}: {', '.join(found)}."
+        raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Give more of the id.")
     return found[0]

@@ -14,11 +14,13 @@ from harnessd.workflow.definition import Workflow
 
 
 def status(run: Run, workflow: Workflow | None) -> SpecStatus:
-    """An imported run has no workflow, and nothing comes next."""
+    """Where a run's phases stand, and which can be done next. An imported run has no `workflow`, and none can."""
     due = [
-        each.phase
-        for each in run.phases
-        if each.status in ("ready", "stale", "failed") and not each.missing and run.state not in states.FINAL
+        phase.phase
+        for phase in run.phases
+        if phase.status in ("ready", "stale", "failed")
+        and not phase.missing
+        and run.state not in states.FINAL
     ]
     return SpecStatus(
         run=run.id,
@@ -35,24 +37,25 @@ def status(run: Run, workflow: Workflow | None) -> SpecStatus:
 
 def _next(workflow: Workflow, name: str) -> NextPhase:
     phase = workflow.phase(name)
-    outputs = phase.outputs if phase.kind == "agent" else []
+    outputs = phase.outputs if phase.traits.is_agent_turn else []
     return NextPhase(
         phase=name,
         instructions=phase.prompt,
         inputs=phase.inputs,
         outputs=outputs,
         formats={
-            output: phase.schema or artifact_schemas.schema_of(kind)
+            output: phase.schema or artifact_schemas.schema_of(workflow.kind_of(output))
             for output in outputs
-            if (kind := workflow.kind_of(output)) != "document"
+            if workflow.kind_of(output) != "document"
         },
     )
 
 
 def shown(run: Run, history: Sequence[Artifact], name: str, revision: int | None = None) -> Shown:
-    """`history` holds the revisions of that artifact."""
+    """An artifact as it is now, or one `revision` of it. `history` holds all its revisions."""
     heads = {head.name: head for head in run.artifacts}
-    if (artifact := artifacts.joined(history)) is None or name not in heads:
+    artifact = artifacts.joined(history)
+    if artifact is None or name not in heads:
         raise artifacts.unknown(run.id, name, list(heads))
     stale = heads[name].stale
     if revision:

@@ -1,4 +1,4 @@
-"""Turns a run's events into its trace."""
+"""Turns a run's events into its timeline: nested spans of phases, turns, tool calls and checks."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -17,6 +17,7 @@ from harnessd.workflow import states, usage
 
 _MAX_EVENTS = 20_000
 _MAX_TITLE_CHARS = 300
+# The events that make a span with no duration, and the kind of that span.
 _MOMENTS = {
     "context.built": "memory",
     "memory.used": "memory",
@@ -33,6 +34,7 @@ _MOMENTS = {
 
 
 def of_run(db: Reader, run_id: str) -> Timeline:
+    """The timeline of a run's latest events."""
     scope = events.Scope(run_id)
     after = events.cursor_before_last(db, scope, _MAX_EVENTS)
     return Timeline(
@@ -43,13 +45,15 @@ def of_run(db: Reader, run_id: str) -> Timeline:
     )
 
 
-def of_snapshot(run: Run, history: Sequence[Event]) -> Timeline:
+def of_export(run: Run, history: Sequence[Event]) -> Timeline:
+    """The timeline of an imported run."""
     return Timeline(
         run=run.id, spans=trace(history[-_MAX_EVENTS:]), usage=run.usage, is_cut=len(history) > _MAX_EVENTS
     )
 
 
 def trace(history: Iterable[Event]) -> list[Span]:
+    """The spans of some events, in order of their start. An event whose payload was erased makes none."""
     tracer = _Tracer()
     for event in history:
         if event.payload:
@@ -58,10 +62,12 @@ def trace(history: Iterable[Event]) -> list[Span]:
 
 
 class _Tracer:
+    """Takes events in order. One that begins something opens a span under a key, and a later one closes it."""
+
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self._open: dict[str, Span] = {}
-        # How the names of the children begin that have evidence of their own.
+        # A child whose name starts with this is a check, and is shown by its evidence instead.
         self._checks = "check-"
 
     def take(self, event: Event, facts: dict[str, Any]) -> None:
@@ -76,18 +82,21 @@ class _Tracer:
             case "phase.finished":
                 self._end(f"phase {facts['phase']}", event, facts["status"], facts.get("duration_s"))
             case "turn.started":
-                is_one_of_several = sum(key.startswith("phase ") for key in self._open) > 1
-                title = facts["agent"] + f", in {facts['phase']}" * is_one_of_several
+                title = facts["agent"]
+                if sum(key.startswith("phase ") for key in self._open) > 1:
+                    title += f", in {facts['phase']}"
                 self._begin(f"turn {facts['phase']}", event, "turn", title)
             case "turn.finished":
-                if turn := self._end(
+                turn = self._end(
                     f"turn {facts['phase']}", event, facts["failure"] or "ended", facts["duration_s"]
-                ):
+                )
+                if turn:
                     turn.usage = msgspec.convert(facts["usage"], Usage)
                 if facts["has_output"]:
                     self._add(event, "artifact", "Kept the structured output")
             case "tool.allowed" | "tool.denied":
-                title, status = f"{facts['tool']} {facts['subject']}", event.type.removeprefix("tool.")
+                title = f"{facts['tool']} {facts['subject']}"
+                status = event.type.removeprefix("tool.")
                 self._open[f"call {facts['call']}"] = self._add(event, "tool", title, status=status)
             case "tool.finished" if facts["was_asked"]:
                 self._end(
@@ -116,7 +125,8 @@ class _Tracer:
             case "run.recovered":
                 self._interrupt(event)
                 self._add(event, "state", summary)
-            case _ if kind := _MOMENTS.get(event.type):
+            case _ if event.type in _MOMENTS:
+                kind = _MOMENTS[event.type]
                 self._add(
                     event, kind, summary, duration_s=facts.get("duration_s"), status=facts.get("status")
                 )
@@ -124,7 +134,8 @@ class _Tracer:
     def _add(self, event: Event, kind: str, title: str, **details: Any) -> Span:
         around = {"state": (), "phase": (), "turn": ("phase ",)}.get(kind, ("phase ", "turn "))
         depth = sum(any(key.startswith(outer) for key in self._open) for outer in around)
-        title = title if len(title) <= _MAX_TITLE_CHARS else f"{title[:_MAX_TITLE_CHARS]}..."
+        if len(title) > _MAX_TITLE_CHARS:
+            title = f"{title[:_MAX_TITLE_CHARS]}..."
         self.spans.append(Span(at=event.time, kind=kind, title=title, depth=depth, **details))
         return self.spans[-1]
 
@@ -132,11 +143,12 @@ class _Tracer:
         self._add_process(event, "check", evidence["check"], evidence["status"], evidence)
 
     def _add_process(self, event: Event, kind: str, title: str, status: str, facts: dict[str, Any]) -> None:
-        """It is recorded at its end."""
+        """Add the span of a process, whose event was recorded when it ended."""
         figures = {name: facts.get(name) for name in ("duration_s", "cpu_s", "peak_memory_bytes")}
         span = self._add(event, kind, title, status=status, **figures)
         # The base is checked beside whatever else goes on.
-        span.depth *= not title.startswith("base-")
+        if title.startswith("base-"):
+            span.depth = 0
         span.at = rfc3339(_seconds(event.time) - (span.duration_s or 0))
 
     def _begin(self, key: str, event: Event, kind: str, title: str) -> Span:
@@ -144,11 +156,13 @@ class _Tracer:
         return self._open[key]
 
     def _end(self, key: str, event: Event, status: str, duration_s: float | None = None) -> Span | None:
-        if span := self._open.pop(key, None):
-            span.status = status
-            span.duration_s = (
-                round(_seconds(event.time) - _seconds(span.at), 3) if duration_s is None else duration_s
-            )
+        span = self._open.pop(key, None)
+        if span is None:
+            return None
+        span.status = status
+        if duration_s is None:
+            duration_s = round(_seconds(event.time) - _seconds(span.at), 3)
+        span.duration_s = duration_s
         return span
 
     def _interrupt(self, event: Event) -> None:

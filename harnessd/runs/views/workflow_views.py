@@ -1,4 +1,4 @@
-"""Workflows as clients see them. It blocks."""
+"""Workflows as clients see them. It does blocking I/O."""
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.specs import WorkflowInfo, WorkflowPhase, Workflows
@@ -12,6 +12,8 @@ from harnessd.workflow.loader import WorkflowFile
 
 
 def listing(catalog: Catalog) -> Workflows:
+    """Every workflow that a project can use. One that does not load is listed with its problem."""
+
     def described(found: WorkflowFile) -> WorkflowInfo:
         try:
             return _describe(catalog, found)
@@ -20,7 +22,8 @@ def listing(catalog: Catalog) -> Workflows:
                 name=found.name, scope=found.scope, path=str(found.path), problem=error.message
             )
 
-    known, active = loader.available(catalog), catalog.config().workflow
+    known = loader.available(catalog)
+    active = catalog.config().workflow
     if active.strip().lower() in known:
         active = active.strip().lower()
     else:
@@ -29,6 +32,7 @@ def listing(catalog: Catalog) -> Workflows:
 
 
 def show(catalog: Catalog, name: str | None) -> WorkflowInfo:
+    """The named workflow, or else the project's own."""
     named_in = "The command" if name else str(catalog.root / FILE_NAME)
     return _describe(catalog, loader.find(name or catalog.config().workflow, catalog, named_in))
 

@@ -16,23 +16,28 @@ from harnessd.execution import environment
 from harnessd.git.repository import Checkout, Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.registry.catalog import Catalog
-from harnessd.runs.commands.starting import summarize_checks
-from harnessd.runs.services import Services
-from harnessd.runs.state import client_envs
+from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.commands.creation import summarize_checks
+from harnessd.store.database import Store
 from harnessd.workflow.freezing import discover_checks
+from harnessd.workspace.client_env import client_env_for
+from harnessd.workspace.workspaces import Workspaces
 
 
-async def initialize(services: Services, call: InitProject, say: Callable[[str], None]) -> Initialized:
-    checkout = await services.locate(call.cwd, call.env)
-    catalog = await services.interactive.run(lambda: _catalog(services, checkout.root, call.cwd))
+async def init(
+    store: Store, workspaces: Workspaces, catalogs: Catalogs, call: InitProject, say: Callable[[str], None]
+) -> Initialized:
+    """Detect a project's checks, try them on HEAD, and write its harness.toml."""
+    checkout = await workspaces.git_runner.locate(call.cwd, call.env)
+    catalog = await to_thread.run_sync(_catalog, catalogs, checkout.root, call.cwd)
     root = checkout.root / catalog.subfolder
-    config = await services.interactive.run(lambda: _draft(catalog, call))
+    config = await to_thread.run_sync(_draft, catalog, call)
     results: list[Evidence] = []
     problem = None
     if call.trial:
         try:
             tried = subfolders.from_root(config, catalog.subfolder)
-            results = await _try_checks(services, checkout, tried, call, say)
+            results = await _try_checks(store, workspaces, checkout, tried, call, say)
         except HarnessError as error:
             if error.code != ErrorCode.BLOCKED:
                 raise
@@ -45,7 +50,7 @@ async def initialize(services: Services, call: InitProject, say: Callable[[str],
         (root / FILE_NAME).write_text(text, encoding="utf-8")
         return kept
 
-    backup = None if call.dry_run else await services.interactive.run(write_config)
+    backup = None if call.dry_run else await to_thread.run_sync(write_config)
     return Initialized(
         path=str(root / FILE_NAME),
         text=text,
@@ -56,9 +61,9 @@ async def initialize(services: Services, call: InitProject, say: Callable[[str],
     )
 
 
-def _catalog(services: Services, root: Path, cwd: str) -> Catalog:
+def _catalog(catalogs: Catalogs, root: Path, cwd: str) -> Catalog:
     """A project may get a harness.toml of its own, though a folder above it has one."""
-    return replace(services.catalog(root), subfolder=subfolders.folder_for_init(root, cwd))
+    return replace(catalogs.of(root), subfolder=subfolders.folder_for_init(root, cwd))
 
 
 def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
@@ -66,7 +71,8 @@ def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
     found = discover_checks(catalog, call.checks, environment.for_run(call.env, catalog.root))
     config = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
     if call.agent_command:
-        config.agent, config.agents = "mine", {"mine": AgentDefinition(command=call.agent_command)}
+        config.agent = "mine"
+        config.agents = {"mine": AgentDefinition(command=call.agent_command)}
     for name, tests in call.known_failures.items():
         if name not in config.checks or not config.checks[name].has_reports:
             raise HarnessError(
@@ -79,30 +85,32 @@ def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
 
 
 async def _try_checks(
-    services: Services,
+    store: Store,
+    workspaces: Workspaces,
     checkout: Checkout,
     config: ProjectConfig,
     call: InitProject,
     say: Callable[[str], None],
 ) -> list[Evidence]:
-    """The outcomes are cached, so the first run need not check its base."""
-    git = services.git(checkout.root, call.env)
-    if (head := await to_thread.run_sync(git.commit_of, "HEAD")) is None:
+    """Run the checks in a clean checkout of HEAD. The outcomes are cached, so the first run need not check its base."""
+    git = workspaces.git_runner.at(checkout.root, call.env)
+    head = await to_thread.run_sync(git.commit_of, "HEAD")
+    if head is None:
         raise HarnessError(ErrorCode.BLOCKED, "The repository has no commits yet.", "Make the first.")
-    base = Baseline(
-        services.store, services.workspaces, Saved(head, await to_thread.run_sync(git.tree_of, head))
-    )
-    client_env = await to_thread.run_sync(client_envs.client_env_for, checkout, call.env)
+    base = Baseline(store, workspaces, Saved(head, await to_thread.run_sync(git.tree_of, head)))
+    client_env = await to_thread.run_sync(client_env_for, checkout, call.env)
     say(
         f"Trying {', '.join(config.checks)} in a clean checkout of {head[:8]}. Ctrl-C stops; --no-trial skips this."
     )
-    async with services.workspaces.spec_without_owner(checkout, config, client_env, say, head) as spec:
+    async with workspaces.spec_without_owner(checkout, config, client_env, say, head) as spec:
         await base.obtain(spec, config.checks, fresh=True)
         return await to_thread.run_sync(base.evidence, spec)
 
 
 def _replaceable(root: Path, call: InitProject) -> Path | None:
-    if (existing := find_config(root)) and not call.force:
+    """The harness.toml that is there already, if the client has said that it may be replaced."""
+    existing = find_config(root)
+    if existing and not call.force:
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"{existing} already exists.",

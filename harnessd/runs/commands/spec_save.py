@@ -1,4 +1,4 @@
-"""An artifact that a person saves, or an attached run's agent, and how the run then goes on."""
+"""`hctl spec save`: saves an artifact that a person or an attached run's agent wrote, and has the run go on."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,15 +26,18 @@ _ALWAYS = (CRITERIA, INTENT)
 
 
 def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_by_agent: bool) -> None:
-    """What is already so is no new revision."""
+    """Save the next revision of an artifact, unless it says just what the present one does."""
     snapshot = records.load(db, run_id)
-    kind, history = snapshot.workflow.kind_of(name), artifacts.revisions(db, run_id, name)
+    kind = snapshot.workflow.kind_of(name)
+    history = artifacts.revisions(db, run_id, name)
+    exported = submission.exported
     try:
         given = submission.value(kind)
-        if exported := submission.exported:
+        if exported:
             if exported.kind != kind:
                 raise Unfit(f"it is of the kind {exported.kind}, and not {kind}")
-            if (given := _new_in(exported, given, snapshot, history)) is None:
+            given = _new_in(exported, given, snapshot, history)
+            if given is None:
                 return
         _require_savable(snapshot, name)
         value = _accepted(db, snapshot, name, given, is_by_agent)
@@ -44,24 +47,25 @@ def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_
     if made.is_too_large:
         message = f"An artifact may have {MAX_ARTIFACT_CHARS:,} characters."
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Shorten it.")
-    is_stale = snapshot.progress.staleness(name, snapshot.passed_tree)
-    if (history and made.digest == history[-1].digest and not is_stale) or (
-        name in ACCUMULATING and not value
-    ):
+    is_unchanged = history and made.digest == history[-1].digest
+    if is_unchanged and not snapshot.progress.staleness(name, snapshot.passed_tree):
+        return
+    if name in ACCUMULATING and not value:
         return
     _require_prerequisites(snapshot, name)
-    artifacts.save(
-        db, snapshot, name, value, (snapshot.workflow.producer(name) or REVISE) if is_by_agent else None
-    )
+    # A person's artifact has no phase, which keeps an agent from replacing it.
+    phase = None
+    if is_by_agent:
+        phase = snapshot.workflow.producer(name) or REVISE
+    artifacts.save(db, snapshot, name, value, phase)
     _go_on(db, snapshot)
 
 
 def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
-    shape = (
-        f"Its shape: {artifact_schemas.outline(kind)}"
-        if kind in artifact_schemas.AUTHORED
-        else "Mend that, and save it again."
-    )
+    """The error for a text that is not a valid artifact."""
+    shape = "Fix that, and save it again."
+    if kind in artifact_schemas.AUTHORED:
+        shape = f"Its shape: {artifact_schemas.outline(kind)}"
     fix = error.fix if isinstance(error, Malformed) else ""
     return HarnessError(
         ErrorCode.INVALID_PARAMS, f"This cannot be saved as `{name}`: {error}.", f"{fix} {shape}".strip()
@@ -72,14 +76,16 @@ def _new_in(
     exported: ExportedArtifact, given: Any, snapshot: RunSnapshot, history: Sequence[Artifact]
 ) -> Any:
     """What an exported file adds to the artifact as it stands, or None."""
-    kind, name, present = exported.kind, exported.name, artifacts.joined(history)
+    kind = exported.kind
+    name = exported.name
+    present = artifacts.joined(history)
     if kind == "document":
         made = artifacts.content(kind, given)
     else:
         artifact_validation.require_known_keys(given, artifact_kinds.typed(kind, given))
         made = artifacts.content(kind, artifact_kinds.typed(kind, given))
         as_exported = (artifacts.joined(history[: exported.revision]), *history)
-        texts = {made.text.strip(), *(each.text.strip() for each in as_exported if each)}
+        texts = {made.text.strip(), *(revision.text.strip() for revision in as_exported if revision)}
         if exported.run == snapshot.run.id and exported.text.strip() not in texts:
             raise Malformed(
                 "its text was edited, but that is made from its data", "Make the change under `data`."
@@ -103,10 +109,11 @@ def _new_in(
 
 
 def _savable(snapshot: RunSnapshot) -> list[str]:
+    """The names of the artifacts that may be saved to a run from outside."""
     written = (
         output
         for name, phase in snapshot.workflow.phases.items()
-        if phase.kind == "agent" and not is_lens(name)
+        if phase.traits.is_agent_turn and not is_lens(name)
         for output in phase.outputs
     )
     names = dict.fromkeys([*written, *_ALWAYS, QUESTIONS])
@@ -123,21 +130,17 @@ def _require_savable(snapshot: RunSnapshot, name: str) -> None:
     if _is_closed(snapshot):
         where = run.state if run.state in states.FINAL else "merged"
         message = f"Run {run.id} is {where}, so its artifacts stay as they are."
-        fix = (
-            f"A retry takes them over. Start one with `hctl retry {run.id} --detach`, and save this there."
-            if run.state in (RunState.FAILED, RunState.CANCELLED)
-            else run.hint or "Start a new run with `hctl run`."
-        )
+        fix = run.hint or "Start a new run with `hctl run`."
+        if run.state in (RunState.FAILED, RunState.CANCELLED):
+            fix = f"A retry takes them over. Start one with `hctl retry {run.id} --detach`, and save this there."
         raise HarnessError(ErrorCode.CONFLICT, message, fix)
-    if name not in (savable := _savable(snapshot)):
-        is_own = name in snapshot.artifacts or name in artifact_kinds.DAEMONS_OWN
-        raise HarnessError(
-            ErrorCode.FORBIDDEN if is_own else ErrorCode.INVALID_PARAMS,
-            f"Only the run itself writes `{name}`."
-            if is_own
-            else f"No phase of run {run.id} makes `{name}`.",
-            f"These can be saved: {', '.join(savable)}.",
-        )
+    savable = _savable(snapshot)
+    if name in savable:
+        return
+    fix = f"These can be saved: {', '.join(savable)}."
+    if name in snapshot.artifacts or name in artifact_kinds.DAEMONS_OWN:
+        raise HarnessError(ErrorCode.FORBIDDEN, f"Only the run itself writes `{name}`.", fix)
+    raise HarnessError(ErrorCode.INVALID_PARAMS, f"No phase of run {run.id} makes `{name}`.", fix)
 
 
 def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_by_agent: bool) -> Any:
@@ -153,7 +156,7 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
     value = artifact_validation.accepted(kind, given, earlier, snapshot.contract.config.checks)
     if name == QUESTIONS:
         waiting = {question.question for question in questions.unanswered(db, snapshot)}
-        asked = [each for each in value if each.question not in waiting]
+        asked = [question for question in value if question.question not in waiting]
         return artifact_validation.accepted(kind, msgspec.to_builtins(asked), earlier, {})
     if name == CRITERIA and is_by_agent:
         output_specs.require_tied(value)
@@ -163,19 +166,22 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
 
 
 def _require_no_weaker(old: Sequence[Criterion], new: Sequence[Criterion]) -> None:
-    ties = {each.id: {*each.checks, *each.tests} for each in new}
-    for each in old:
-        if each.id not in ties or not ties[each.id] >= {*each.checks, *each.tests}:
+    """Refuse criteria that drop one of the old, or one of its checks or tests."""
+    ties = {criterion.id: {*criterion.checks, *criterion.tests} for criterion in new}
+    for criterion in old:
+        if criterion.id not in ties or not ties[criterion.id] >= {*criterion.checks, *criterion.tests}:
             raise HarnessError(
                 ErrorCode.FORBIDDEN,
-                f"The checks have run, so only a person can drop {each.id}, or a check or test of it.",
+                f"The checks have run, so only a person can drop {criterion.id}, or a check or test of it.",
                 "Meet it, or ask the user to change it with `hctl spec save criteria FILE`.",
             )
 
 
 def _require_prerequisites(snapshot: RunSnapshot, name: str) -> None:
-    producer, statuses = snapshot.workflow.producer(name), snapshot.progress.statuses()
-    missing = next((each.missing for each in statuses if each.phase == producer), [])
+    producer = snapshot.workflow.producer(name)
+    missing = next(
+        (status.missing for status in snapshot.progress.statuses() if status.phase == producer), []
+    )
     if missing and name not in (*_ALWAYS, QUESTIONS):
         raise HarnessError(
             ErrorCode.CONFLICT,
@@ -185,8 +191,9 @@ def _require_prerequisites(snapshot: RunSnapshot, name: str) -> None:
 
 
 def _go_on(db: Transaction, before: RunSnapshot) -> None:
-    """A run that is working notices by itself."""
-    run, now = before.run, records.load(db, before.run.id)
+    """Move a stopped run whose next step the new artifact has changed. One that is working notices by itself."""
+    run = before.run
+    now = records.load(db, run.id)
     if now.has_questions and run.state == RunState.CLARIFYING:
         records.update(db, run.id, reason=questions.awaiting(len(questions.unanswered(db, now))))
     elif now.has_questions:

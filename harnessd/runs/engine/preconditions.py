@@ -1,0 +1,32 @@
+"""What every write of a driver checks first, since a person may have changed the run while a step was under way."""
+
+from harnessd.runs.state import records
+from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.store.transaction import Reader
+from harnessd.workflow import states
+
+
+class Superseded(Exception):
+    """A person paused or cancelled the run before this write, which is therefore not made."""
+
+
+class Outdated(Exception):
+    """A person revised the contract, or saved an artifact, after this step was planned. It must be planned again."""
+
+
+def require_working(db: Reader, run_id: str) -> RunRecord:
+    """Return the run, or raise Superseded."""
+    run = records.get(db, run_id)
+    if run.state not in states.WORKING:
+        raise Superseded
+    return run
+
+
+def require_current(db: Reader, planned_from: RunSnapshot) -> RunRecord:
+    """As `require_working`, and raise Outdated unless the snapshot still has the run's contract and artifacts."""
+    run = require_working(db, planned_from.run.id)
+    if run.contract_hash != planned_from.run.contract_hash:
+        raise Outdated
+    if records.load(db, run.id).artifacts != planned_from.artifacts:
+        raise Outdated
+    return run

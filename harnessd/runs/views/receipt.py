@@ -1,0 +1,226 @@
+"""Builds the receipt: the `Run` that `hctl show` prints, and that every command on a run returns.
+
+`read` gathers what the database holds, and `build` is pure. To add a field, give it a default in `Run`
+(`harness_protocol/runs.py`), fill it in `build`, and print it in `harness_client/cli/run_text.py`.
+"""
+
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import structs
+
+from harness_protocol.artifacts import Criterion, Question, ReviewFinding
+from harness_protocol.policy import Ruling
+from harness_protocol.projects import Evidence
+from harness_protocol.runs import AgentTurn, Approval, Run, RunState
+from harnessd.clock import rfc3339
+from harnessd.proof.inspection import Inspection
+from harnessd.registry import personas
+from harnessd.runs.phases import base_checks, review
+from harnessd.runs.state import approvals, criteria, evidence, questions, records
+from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.views import hints
+from harnessd.store import events
+from harnessd.store.transaction import Reader
+from harnessd.workflow import planner, states, usage
+from harnessd.workflow.progress import PhaseRecord
+
+_MAX_LISTED = 50
+_MAX_BRIEF_TASK_CHARS = 200
+_MAX_BRIEF_SUBJECT_CHARS = 300
+
+
+@dataclass
+class StoredRun:
+    """All that the database holds for a run's receipt. A brief one leaves the later fields empty."""
+
+    snapshot: RunSnapshot
+    evidence: list[evidence.Recorded]
+    approvals: list[Approval]
+    # That of the tree which last passed.
+    inspection: Inspection | None
+    cursor: int
+    revision_cursor: int
+    denied: list[Ruling] = field(default_factory=list)
+    criteria: list[Criterion] = field(default_factory=list)
+    claims: set[str] = field(default_factory=set)
+    questions: list[Question] = field(default_factory=list)
+    findings: list[ReviewFinding] = field(default_factory=list)
+    production: list[Evidence] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
+    """Read a run for its receipt. With `brief`, only what a list of runs shows."""
+    snapshot = records.load(db, run_id)
+    stored = StoredRun(
+        snapshot=snapshot,
+        evidence=evidence.of_run(db, run_id),
+        approvals=approvals.of_run(db, run_id),
+        inspection=approvals.inspection_of(db, snapshot.run, snapshot.passed_tree),
+        cursor=events.latest_id(db, events.Scope(run_id)),
+        revision_cursor=events.cursor_before_latest(db, run_id, "contract.revised"),
+    )
+    if not brief:
+        stored.denied = _denied_operations(db, run_id)
+        stored.criteria = criteria.stated(db, snapshot)
+        stored.claims = criteria.claimed(db, snapshot)
+        stored.questions = questions.unanswered(db, snapshot)
+        stored.findings = review.standing(db, snapshot)
+        stored.production = evidence.from_production(db, run_id)
+        stored.warnings = hints.warnings(db, snapshot)
+    return stored
+
+
+def rests_on_a_pass(snapshot: RunSnapshot) -> bool:
+    """Whether what the run waits for would be void if its worktree were edited."""
+    run = snapshot.run
+    if run.merged_commit:
+        return False
+    if run.state not in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION):
+        return run.state == RunState.READY_FOR_QA
+    name = planner.phase_of(snapshot.next_step())
+    return name is None or name in snapshot.workflow.after_proof
+
+
+def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reason: str | None) -> Run:
+    """The receipt of a run whose work is now `tree`, which is None if the work cannot be read."""
+    snapshot = stored.snapshot
+    run = snapshot.run
+    contract = snapshot.contract
+    inspection = stored.inspection if run.merged_commit or tree == snapshot.passed_tree else None
+    results = evidence.standing(snapshot, stored.evidence, tree)
+    current_approvals = approvals.standing(snapshot, stored.approvals, inspection)
+    pending_id = next((approval.id for approval in current_approvals if approval.status == "pending"), None)
+    artifacts_tree = snapshot.passed_tree if run.merged_commit else tree
+    receipt = Run(
+        id=run.id,
+        task=contract.task,
+        state=run.state,
+        outcome=_outcome(run),
+        phase=None,
+        attempt=0,
+        max_attempts=snapshot.max_attempts,
+        reason=run.reason,
+        hint=hints.hint_when_ready(snapshot, pending_id) or run.hint,
+        agent=_agent(snapshot),
+        workflow=contract.config.workflow,
+        mode=contract.config.mode,
+        project=run.root,
+        branch=run.branch,
+        worktree=worktree,
+        target=run.target,
+        base=run.base,
+        tree=tree,
+        contract_hash=run.contract_hash,
+        evidence=results,
+        approvals=current_approvals,
+        usage=usage.of_run(snapshot.history),
+        retry_of=run.retry_of,
+        merged_commit=run.merged_commit,
+        created_at=run.created_at,
+        updated_at=run.updated_at,
+        cursor=stored.cursor,
+        revision=contract.revision,
+        revision_cursor=stored.revision_cursor,
+        instructions=contract.instructions,
+        must_pass=contract.choices.must_pass,
+        includes_dirty=run.base_parent is not None,
+        base_evidence=base_checks.recorded_evidence(run),
+        turns=[_turn(record) for record in snapshot.history if record.agent][-_MAX_LISTED:],
+        denied=stored.denied,
+        resumes_at=rfc3339(run.resumes_at) if run.resumes_at else None,
+        is_attached=run.is_attached,
+        definitions=personas.used(contract.personas.values()),
+        issue=contract.ticket.issue if contract.ticket else None,
+        phases=snapshot.progress.statuses(),
+        artifacts=[
+            structs.replace(envelope, stale=snapshot.progress.staleness(name, artifacts_tree))
+            for name, envelope in snapshot.artifacts.items()
+        ],
+        questions=stored.questions,
+        criteria=criteria.traced(snapshot, stored.criteria, stored.claims, results),
+        findings=stored.findings,
+        pull_request=run.pull_request,
+        production=stored.production,
+        warnings=stored.warnings,
+    )
+    if snapshot.history:
+        receipt.phase = snapshot.history[-1].name
+        receipt.attempt = snapshot.history[-1].attempt
+    if inspection:
+        receipt.new_tests = inspection.new_tests
+        receipt.caveats = inspection.caveats
+    if rests_on_a_pass(snapshot) and not inspection:
+        reason = "The evidence is stale: the work has changed since it was checked."
+        mark_unproved(receipt, reason, f"Check it again with `hctl verify {run.id}`.")
+    elif run.state == RunState.READY_FOR_QA and run.is_publishing:
+        receipt.hint = f"Its pull request is being published. Follow that with `hctl wait {run.id}`."
+    elif queued_reason:
+        receipt.reason = queued_reason
+    return receipt
+
+
+def mark_unproved(receipt: Run, reason: str, hint: str) -> None:
+    """Say why a run's work, as it is now, is not what passed."""
+    receipt.reason = reason
+    receipt.hint = hint
+    if receipt.state == RunState.READY_FOR_QA:
+        receipt.outcome = "unproved"
+
+
+def shorten(receipt: Run) -> None:
+    """Cut a receipt down for a list of runs."""
+    receipt.task = receipt.task.strip().partition("\n")[0][:_MAX_BRIEF_TASK_CHARS]
+    receipt.evidence = [structs.replace(result, excerpt=None, failures=[]) for result in receipt.evidence]
+    for name in ("instructions", "base_evidence", "new_tests", "turns", "phases", "artifacts"):
+        setattr(receipt, name, [])
+    for approval in receipt.approvals:
+        if approval.request and len(approval.request.subject) > _MAX_BRIEF_SUBJECT_CHARS:
+            approval.request.subject = f"{approval.request.subject[:_MAX_BRIEF_SUBJECT_CHARS]}..."
+            approval.request.allowed_by = []
+        approval.findings = [
+            structs.replace(finding, diff=None, tests=finding.tests[:3], paths=finding.paths[:3])
+            for finding in approval.findings
+        ]
+
+
+def _outcome(run: RunRecord) -> str:
+    if run.is_working:
+        return "working"
+    if run.state in (RunState.READY_FOR_QA, RunState.COMPLETE):
+        return "proved"
+    if run.state in states.FINAL:
+        return "unproved"
+    return "waiting"
+
+
+def _agent(snapshot: RunSnapshot) -> str:
+    """The agent that last worked on the run, or else the one that will."""
+    if snapshot.run.is_attached:
+        return "attached"
+    for record in reversed(snapshot.history):
+        if record.agent and record.traits.changes_work:
+            return record.agent
+    return snapshot.contract.config.agent
+
+
+def _turn(record: PhaseRecord) -> AgentTurn:
+    return AgentTurn(
+        phase=record.name,
+        attempt=record.attempt,
+        agent=record.agent or "",
+        usage=usage.of_turn(record),
+        duration_s=round(record.duration_s, 3),
+        answer=record.answer,
+        output=msgspec.json.decode(record.output or "null"),
+        failure=record.failure,
+    )
+
+
+def _denied_operations(db: Reader, run_id: str) -> list[Ruling]:
+    """What the policy denied the run's agents: each operation once, oldest first."""
+    sql = """SELECT payload, max(id) AS id FROM events WHERE run = ? AND type = 'tool.denied' AND payload NOT NULL
+        GROUP BY json_extract(payload, '$.action', '$.subject') ORDER BY id DESC LIMIT ?"""
+    newest_first = db.rows(sql, run_id, _MAX_LISTED)
+    return [msgspec.json.decode(row["payload"], type=Ruling) for row in reversed(newest_first)]

@@ -1,0 +1,91 @@
+"""Shows, lists, diffs and waits for runs. It joins what is stored with the worktree as it is now."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import Diff, Run
+from harnessd.runs.state import records
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.views import receipt
+from harnessd.runs.worktrees import work_diff
+from harnessd.runs.worktrees.worktree import Worktree
+from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.store.database import Store
+
+
+@dataclass(frozen=True)
+class RunViews:
+    """The read-only commands on runs."""
+
+    store: Store
+    worktrees: Worktrees
+    activity: RunActivity
+
+    async def show(self, run_id: str, *, brief: bool = False) -> Run:
+        """A run's receipt. A `brief` one cuts long texts, and reads the worktree only if a pass depends on that."""
+        stored = await self.store.read(lambda db: receipt.read(db, run_id, brief=brief))
+        snapshot = stored.snapshot
+        run = snapshot.run
+        tree: str | None = run.merged_tree or run.tree
+        problem = None
+        shows_evidence = stored.evidence and not brief and not run.merged_commit
+        if shows_evidence or receipt.rests_on_a_pass(snapshot):
+            tree, problem = await self.worktrees.look(run, lambda worktree: _present_tree(worktree, snapshot))
+        folder = await to_thread.run_sync(self._folder_of, run)
+        view = receipt.build(stored, tree, folder, self.activity.queued.get(run_id))
+        if problem:
+            receipt.mark_unproved(view, problem.message, problem.hint)
+        if brief:
+            receipt.shorten(view)
+        return view
+
+    async def listing(self, project: Path | None, limit: int) -> list[Run]:
+        """The latest runs of one project or of all, in brief."""
+        run_ids = await self.store.read(lambda db: records.ids(db, project=project, limit=limit))
+        return [await self.show(run_id, brief=True) for run_id in run_ids]
+
+    async def is_working(self, run_id: str) -> bool:
+        return (await self.store.read(lambda db: records.get(db, run_id))).is_working
+
+    async def wait(self, run_id: str) -> Run:
+        """Return a run's receipt once it has stopped."""
+        with self.activity.following(run_id):
+            while True:
+                changed = self.activity.changed.upcoming()
+                if not await self.is_working(run_id):
+                    view = await self.show(run_id)
+                    if view.outcome != "working":
+                        return view
+                await changed.wait()
+
+    async def diff(self, run_id: str, of_tree: str | None = None) -> Diff:
+        """What a run has changed: in `of_tree`, or else in its work as it is now."""
+        run = await self.store.read(lambda db: records.get(db, run_id))
+        return await self.worktrees.git_runner.interactive.run(
+            lambda: work_diff.diff_work(self.worktrees, run, of_tree)
+        )
+
+    def _folder_of(self, run: RunRecord) -> str | None:
+        if run.worktree_removed:
+            return None
+        if run.is_attached:
+            return run.root
+        return str(self.worktrees.folders.worktree(run.id))
+
+
+def _present_tree(worktree: Worktree, snapshot: RunSnapshot) -> tuple[str | None, HarnessError | None]:
+    """The tree of a run's work, if it can be read, and what keeps it from being landed as it is."""
+    try:
+        tree = worktree.present_tree()
+        if receipt.rests_on_a_pass(snapshot):
+            return tree, worktree.unfinished_operation()
+    except HarnessError as error:
+        if error.code != ErrorCode.GIT_FAILED:
+            raise
+        error.message = f"The work cannot be read: {error.message}"
+        return None, error
+    return tree, None
