@@ -80,6 +80,7 @@ def test_wrong_usage_is_status_2_in_either_form(world, args):
     assert plain.stdout == "" and "--help" in plain.stderr
 
 
+@pytest.mark.thorough
 def test_a_missing_file_is_not_found_whichever_command_is_given_it(world):
     world.project()
     for line in (
@@ -130,6 +131,7 @@ def test_like_options_are_spelled_alike():
     }
 
 
+@pytest.mark.thorough
 def test_files_are_named_from_the_given_folder_and_an_export_replaces_only_its_like(world):
     def hctl(*args, **options):
         return world.json(*args, "-C", str(world.repo), cwd=world.scratch, **options)
@@ -181,6 +183,7 @@ def test_a_terminal_gets_live_progress_with_the_agents_latest_words(world):
     assert r"+before\x1b]0;title\x07" in world.on_a_terminal("diff")
 
 
+@pytest.mark.thorough
 def test_bash_completes_commands_flags_and_run_ids(world):
     run = world.project().run()
 

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from tests.support.playbook import pending, play
 from tests.support.remotes import KEY, TOKEN
 from tests.support.waiting import until
@@ -83,6 +85,7 @@ def test_from_a_linear_issue_through_every_setback_to_production(world, remotes)
     assert world.git("for-each-ref", "--format=%(refname:short)").split() == [run["branch"], "main"]
 
 
+@pytest.mark.thorough
 def test_an_outage_is_checked_again_and_a_weakened_production_check_is_reported(world):
     parts = {"repair.1": "It is not the code.", "repair.2": ("echo true > smoke", "Mended.")}
     settings = 'workflow = "deliver"\nreview.lenses.one.prompt = "Look"\nproduction.smoke.run = "sh smoke"'

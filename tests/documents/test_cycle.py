@@ -138,6 +138,7 @@ def test_send_and_watch_do_the_round_with_an_agent(world, session):
     assert len(world.turns()) == 4, "a response with no answer does not set off the next round"
 
 
+@pytest.mark.thorough
 def test_items_are_kept_run_and_moved(world, session, another):
     world.project(FIX)
     added = world.json("doc", "item", "add", "notes.md", "Write the\ndocs")

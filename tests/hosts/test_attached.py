@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.world import FIX
 
 
@@ -52,6 +54,7 @@ def test_checks_that_have_changed_must_be_trusted_again_and_a_run_keeps_its_own(
     assert not world.json("trust", status=3)["is_trusted"]
 
 
+@pytest.mark.thorough
 def test_a_new_run_completes_one_that_was_committed_by_hand_and_a_cancel_touches_no_file(hooks, world):
     trust(world)
     first = world.json("attach", "start", "Fix")

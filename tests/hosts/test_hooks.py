@@ -125,6 +125,7 @@ def test_with_the_daemon_away_redacted_messages_are_spooled_and_arrive_once(hook
     assert len(hooks.texts()) == 2 and not list((world.home / "spool").iterdir())
 
 
+@pytest.mark.thorough
 def test_a_start_that_finds_no_daemon_summons_one_and_its_briefing_comes_with_the_prompt(hooks, world):
     world.hctl("memory", "add", "Never edit generated code", "--protect")
     world.hctl("daemon", "stop")
@@ -186,6 +187,7 @@ def test_a_runs_own_agent_is_not_captured_twice(live, world):
     assert live.texts() == []
 
 
+@pytest.mark.thorough
 def test_an_interactive_agents_descendants_are_no_people_even_after_a_restart(live, world):
     payload = json.dumps({"session_id": "s1", "cwd": str(world.repo), "hook_event_name": "SessionStart"})
     tries = "hctl trust --json; hctl run Fix --json; hctl memory add Mine --protect --json"

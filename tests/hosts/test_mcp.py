@@ -53,6 +53,7 @@ async def test_by_default_it_only_reads_this_project_and_its_replies_are_bounded
         await call("remember", text="Not offered", is_error=True)
 
 
+@pytest.mark.thorough
 async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_under_2000_tokens(hooks, world):
     world.hctl("memory", "add", "Rounding is settled", "--topic", "rounding", "--protect")
 
@@ -86,6 +87,7 @@ async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_unde
     assert len(audit) == 9 and audit[2]["outcome"] == "refused with FORBIDDEN"
 
 
+@pytest.mark.thorough
 async def test_an_attached_agent_follows_a_spec_and_asks_the_user(hooks, world):
     world.hctl("trust", "--hash", world.json("trust", status=3)["digest"])
     tied = [{"text": "It is fixed", "checks": ["tests"]}]

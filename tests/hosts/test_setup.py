@@ -124,6 +124,7 @@ def test_guided_setup_asks_which_projects_to_capture_and_says_how_to_trust(world
     assert world.json("capture")["is_on"] is False
 
 
+@pytest.mark.thorough
 def test_doctor_gives_a_fix_for_each_fault_and_starts_no_daemon(world, home):
     world.hctl("setup", "claude", "--yes")
     sound = {each["check"]: each["status"] for each in world.json("doctor")["checks"]}

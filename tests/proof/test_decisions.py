@@ -72,6 +72,7 @@ def test_a_rejection_goes_back_to_the_agent_even_after_its_last_attempt(world):
     assert world.error("approve", "--id", pending(held))["code"] == "CONFLICT"
 
 
+@pytest.mark.thorough
 def test_rejected_work_does_not_come_back_unchanged(world):
     world.project().run()
     world.hctl("reject", "--reason", "Not like that")
@@ -101,6 +102,7 @@ def test_a_runs_own_processes_cannot_decide(world, held):
     assert (world.scratch / "answers").read_text().count("FORBIDDEN") == 4
 
 
+@pytest.mark.thorough
 def test_the_inbox_lists_what_waits_approvals_first(world):
     assert "Nothing waits" in world.project().hctl("inbox").stdout
     ready = world.run()
@@ -138,6 +140,7 @@ def test_on_a_terminal_approve_asks_and_a_clean_merge_does_not(world):
     assert "given by" in screen and "COMPLETE" in screen
 
 
+@pytest.mark.thorough
 def test_rejected_work_does_not_pass_through_a_retry(world):
     world.project().run()
     world.hctl("reject", "--reason", "No")

@@ -167,6 +167,7 @@ def test_without_a_report_a_weakened_or_deleted_test_is_still_caught(world):
     assert "writes no JUnit report" in str(run["caveats"])
 
 
+@pytest.mark.thorough
 def test_tests_that_could_not_load_on_the_base_cannot_be_dropped(world):
     wanted = "from shop import total\n\n\ndef test_easy():\n    assert total\n"
     files = {"tests/test_total.py": wanted + "\n\ndef test_hard():\n    assert total() == 0\n"}
@@ -200,6 +201,7 @@ def test_a_test_that_the_base_never_got_to_is_protected_too(world, check, files,
     assert_caught(shop(world, change, check=check, files=files).run(status=3), "weakened_tests", words)
 
 
+@pytest.mark.thorough
 def test_the_diff_of_expectations_follows_a_moved_file(world):
     [finding] = findings(shop(world, {PAGES: None, "tests/test_moved.py": WEAKEN[PAGES]}).run(status=3))
     changed = [line for line in finding["diff"].splitlines()[1:] if line[0] in "+-"]
@@ -214,6 +216,7 @@ def test_a_workflow_of_ones_own_is_inspected_too(world):
     assert_caught(run, "protected_file", "flow.toml, which is the run's workflow")
 
 
+@pytest.mark.thorough
 def test_protect_adds_paths_and_lifts_defaults(world):
     change = FIX | {"tests/conftest.py": "", "db/schema.sql": "x"}
     [finding] = findings(
@@ -256,6 +259,7 @@ def test_the_receipt_names_a_test_that_may_check_less(world, old, new, is_named)
     assert run["state"] == "READY_FOR_QA" and (f"check less: {PAGES}" in " ".join(run["caveats"])) == is_named
 
 
+@pytest.mark.thorough
 def test_the_receipt_says_what_the_new_tests_do_on_the_base(world):
     change = {
         "shop.py": FIXED + "def total():\n    return 0\n",

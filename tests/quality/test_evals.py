@@ -43,6 +43,7 @@ def statuses(trial):
     return {grade["criterion"]: grade["status"] for grade in trial["grades"]}
 
 
+@pytest.mark.thorough
 def test_an_eval_sets_the_harness_beside_the_bare_agent(world):
     world.project(SLOW_LEARNER, settings=f'[agents.judge]\ncommand = ["{world.script("judge", JUDGE)}"]')
     world.git("switch", "-qc", "answers")

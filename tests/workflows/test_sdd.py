@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.playbook import ANSWERS, CRITERIA, QUESTION, REPORT, pending, play, standing
 from tests.support.world import CHECK, FIX, World
 
@@ -52,6 +54,7 @@ def test_from_a_question_to_remembered_decisions(world):
     assert {each["status"] for each in phases(world).values()} == {"done"}
 
 
+@pytest.mark.thorough
 def test_an_edited_artifact_makes_what_depends_on_it_stale_and_that_is_done_again(world):
     world.project(play(world, {"tasks.2": (world.gate("tasks"), ANSWERS["tasks"])}), settings=SDD)
     world.run()
@@ -89,6 +92,7 @@ def test_an_edited_artifact_makes_what_depends_on_it_stale_and_that_is_done_agai
     assert world.error("spec", "save", "audit", str(world.repo / "value.txt"), status=None)
 
 
+@pytest.mark.thorough
 def test_only_a_named_test_that_passes_verifies_its_criterion(world):
     test = "def test_%s():\n    assert open('value.txt').read() == 'fixed\\n'\n"
     criteria = [
@@ -121,6 +125,7 @@ def test_only_a_named_test_that_passes_verifies_its_criterion(world):
     assert set(standing(world.json("verify", run["id"], status=1)).values()) == {"not_done"}
 
 
+@pytest.mark.thorough
 def test_a_gate_waits_for_a_person_and_phases_keep_to_their_bounds(world):
     count = 'mkdir "$SCRATCH/busy" || touch "$SCRATCH/overlap"; ls -R /usr/share/doc > /dev/null; rmdir "$SCRATCH/busy"'
     flow = """max_parallel = 1
@@ -157,6 +162,7 @@ def test_questions_are_asked_at_the_terminal(world):
     assert world.json("spec", "show", "answers")["data"][0]["decision"] == "mended"
 
 
+@pytest.mark.thorough
 def test_a_snapshot_is_redacted_verified_and_read_on_another_machine(world):
     secret = "ghp_" + "a1B2" * 9
     world.project(play(world, {"proposal": f"Use {secret}."}), CHECK, SDD)
@@ -192,6 +198,7 @@ def test_a_snapshot_is_redacted_verified_and_read_on_another_machine(world):
         other.close()
 
 
+@pytest.mark.thorough
 def test_what_a_person_wrote_stays_and_criteria_follow_their_spec(world):
     later = {
         "spec": "The agent's own again.",
