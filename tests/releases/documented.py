@@ -1,6 +1,7 @@
 """Picks the names that the user docs show. Only those are released, and so must keep working."""
 
 import re
+from functools import cache
 
 _NOT_FOR_USERS = ("architecture.md", "benchmarks.md", "contributing.md", "promises.md")
 
@@ -14,6 +15,7 @@ class UserDocs:
         self._everything = "\n".join(
             text for path, text in self._pages.items() if not path.endswith(_NOT_FOR_USERS)
         )
+        self._code = _code_in(self._everything)
         self._commands = _index_commands(self._pages["docs/commands.md"])
         self._classes = _index_classes(self._pages["protocol/methods.md"])
 
@@ -33,9 +35,7 @@ class UserDocs:
         if name.startswith("harness_protocol."):
             return self._shows_protocol_name(name)
         # What is left is a key of a settings file, or one of its choices.
-        return _has_words(_code_in(self._everything), rest.partition("=")[0]) and _has_words(
-            self._everything, rest
-        )
+        return _has_words(self._code, rest.partition("=")[0]) and _has_words(self._everything, rest)
 
     def _shows_command(self, name):
         command, dash, flag = name.partition(" -")
@@ -82,6 +82,7 @@ def _code_in(text):
     return "\n".join(re.findall(r"```.*?```|`[^`\n]+`", text, re.DOTALL))
 
 
+@cache
 def _has_word(text, word):
     return bool(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text))
 
