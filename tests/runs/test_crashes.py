@@ -155,7 +155,7 @@ def points_of(story, folder):
     return [
         point
         for point in trace.read_text().split()
-        if not re.search("suspend_phases|release_jobs|index", point)
+        if not re.search("interrupt_running_phases|release_jobs|index", point)
     ]
 
 
