@@ -1,14 +1,20 @@
-"""Ties a memory to the content of some code, and tells what has become of that code. It all blocks."""
+"""Ties a memory to the content of some code, and tells what has become of that code. Does blocking I/O.
+
+An anchor holds digests of the lines, and not their text. So code that has only moved within its file is found
+again, and code that has changed makes the memory stale.
+"""
 
 import hashlib
 import os
 import re
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Anchor
 from harness_protocol.redaction import redact_by_shape
@@ -20,36 +26,47 @@ _LINES = re.compile(r"(.+)[:#]L?(\d{1,9})(?:-L?(\d{1,9}))?", re.DOTALL)
 
 
 class _Line(NamedTuple):
+    """A line that is not blank, with its number from 1."""
+
     number: int
     text: str
 
 
 class AnchorStatus(NamedTuple):
-    """`about` is where the code is now, or where it was."""
+    """What has become of the code that a memory is about."""
 
-    about: str
+    about: str  # where the code is now, or where it was
     stale_reason: str | None
 
 
 def make(place: Place, about: str) -> Anchor:
-    """`about` is PATH[:FROM-TO], from the caller's folder."""
-    ranged = None if os.path.lexists(os.path.join(place.cwd, about)) else _LINES.fullmatch(about)
-    file = Path(os.path.realpath(os.path.join(place.cwd, ranged[1] if ranged else about)))
+    """Make an anchor for `about`, which is PATH or PATH:FROM-TO, from the caller's folder."""
+    line_range = None
+    # A file whose name only looks like a range goes first.
+    if not os.path.lexists(os.path.join(place.cwd, about)):
+        line_range = _LINES.fullmatch(about)
+    file = Path(os.path.realpath(os.path.join(place.cwd, line_range[1] if line_range else about)))
     if not file.is_relative_to(place.root):
         raise _refusal(f"{file} is outside the project at {place.root}.")
     if not file.exists():
         raise _refusal(f"There is no file {file}.", ErrorCode.NOT_FOUND)
-    if (data := _read(file)) is None:
+    data = _read(file)
+    if data is None:
         raise _refusal(f"{file} is not a readable file of at most 4 MiB.")
+    path = str(file.relative_to(place.root))
     text = _as_anchored(data)
-    path, lines = str(file.relative_to(place.root)), _filled(text)
-    if not ranged:
-        return Anchor(path=path, digest=_digest(lines))
-    start, end = int(ranged[2]), int(ranged[3] or ranged[2])
-    count = text.count("\n") + (not text.endswith("\n"))
-    if not 1 <= start <= end <= count:
-        raise _refusal(f"{path} has lines 1-{count}, and {start}-{end} is not a range of them.")
-    if not (code := [line for line in lines if start <= line.number <= end]):
+    if not line_range:
+        return Anchor(path=path, digest=_digest(_nonblank_lines(text)))
+    return _anchor_range(path, text, int(line_range[2]), int(line_range[3] or line_range[2]))
+
+
+def _anchor_range(path: str, text: str, start: int, end: int) -> Anchor:
+    line_count = text.removesuffix("\n").count("\n") + 1
+    if not 1 <= start <= end <= line_count:
+        raise _refusal(f"{path} has lines 1-{line_count}, and {start}-{end} is not a range of them.")
+    lines = _nonblank_lines(text)
+    code = [line for line in lines if start <= line.number <= end]
+    if not code:
         raise _refusal(f"Lines {start}-{end} of {path} are blank.")
     anchor = Anchor(
         path=path,
@@ -59,12 +76,12 @@ def make(place: Place, about: str) -> Anchor:
         first_line_digest=zlib.crc32(code[0].text.encode()),
         filled_lines=len(code),
     )
-    anchor.copies = len(_places(anchor, lines))
+    anchor.copies = len(_find_copies(anchor, lines))
     return anchor
 
 
 class WorkTree:
-    """Reads each file once, so make one for each request."""
+    """The files of one work tree, for checking anchors. It reads each file once, so make one for each request."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -72,30 +89,35 @@ class WorkTree:
         self._as_indexed = cache(self._load_as_indexed)
 
     def check_anchor(self, anchor: Anchor) -> AnchorStatus:
-        was = _written(anchor.path, anchor.start_line, anchor.end_line)
-        if (lines := self._lines(anchor.path)) is None:
-            return AnchorStatus(was, f"{anchor.path} is gone")
+        """Look for an anchor's code in this work tree."""
+        was_at = _format_location(anchor.path, anchor.start_line, anchor.end_line)
+        lines = self._lines(anchor.path)
+        if lines is None:
+            return AnchorStatus(was_at, f"{anchor.path} is gone")
         if anchor.start_line is None:
-            return AnchorStatus(was, None if _digest(lines) == anchor.digest else f"{was} has changed")
+            if _digest(lines) != anchor.digest:
+                return AnchorStatus(was_at, f"{was_at} has changed")
+            return AnchorStatus(was_at, None)
+        copies = _find_copies(anchor, lines)
         # With fewer copies than before, the one that was meant may be the one that changed.
-        if len(places := _places(anchor, lines)) < max(1, anchor.copies):
-            return AnchorStatus(was, f"the code that was at {was} has changed or gone")
-        nearest = min(places, key=lambda place: abs(place[0] - (anchor.start_line or 0)))
-        return AnchorStatus(_written(anchor.path, *nearest), None)
+        if len(copies) < max(1, anchor.copies):
+            return AnchorStatus(was_at, f"the code that was at {was_at} has changed or gone")
+        old_start = anchor.start_line
+        nearest = min(copies, key=lambda copy: abs(copy[0] - old_start))
+        return AnchorStatus(_format_location(anchor.path, *nearest), None)
 
     def holds(self, path: str, chunk: str) -> bool:
-        """Whether a file has these lines, once it is redacted as they are."""
-        own, wanted = (
-            "\n".join(line.text for line in lines) for lines in (self._as_indexed(path), _filled(chunk))
-        )
+        """Whether a file has the lines of an indexed chunk, once it is redacted as they are."""
+        own = "\n".join(line.text for line in self._as_indexed(path))
+        wanted = "\n".join(line.text for line in _nonblank_lines(chunk))
         return wanted in own or wanted in redact_by_shape(own)
 
     def _load(self, path: str) -> list[_Line] | None:
         data = self._content(path)
-        return None if data is None else _filled(_as_anchored(data))
+        return None if data is None else _nonblank_lines(_as_anchored(data))
 
     def _load_as_indexed(self, path: str) -> list[_Line]:
-        return _filled(decoding.text_of(self._content(path) or b"") or "")
+        return _nonblank_lines(decoding.text_of(self._content(path) or b"") or "")
 
     def _content(self, path: str) -> bytes | None:
         file = Path(os.path.realpath(os.path.join(self.root, path)))
@@ -103,20 +125,20 @@ class WorkTree:
 
 
 def _read(file: Path) -> bytes | None:
-    try:
-        is_fit = file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES
-        return file.read_bytes() if is_fit else None
-    except OSError:
-        return None
+    """Read a file. None if it is missing, unreadable, too large or no regular file."""
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
+            return file.read_bytes()
+    return None
 
 
 def _as_anchored(data: bytes) -> str:
     """The text that an anchor's digests are of. No encoding is guessed, as an edit could change the guess."""
-    return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig", errors="replace"))
+    return re.sub(r"\r\n?", "\n", user_text.decode(data, errors="replace"))
 
 
-def _filled(text: str) -> list[_Line]:
-    """Blank lines, and spaces at a line's end, are no change."""
+def _nonblank_lines(text: str) -> list[_Line]:
+    """Split a text into the lines that count. Blank lines, and spaces at a line's end, are no change."""
     return [_Line(number, line.rstrip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
@@ -124,15 +146,18 @@ def _digest(lines: Sequence[_Line]) -> str:
     return hashlib.sha256("\n".join(line.text for line in lines).encode()).hexdigest()[:32]
 
 
-def _places(anchor: Anchor, lines: Sequence[_Line]) -> list[tuple[int, int]]:
-    starts = (
-        at for at, line in enumerate(lines) if zlib.crc32(line.text.encode()) == anchor.first_line_digest
-    )
-    windows = (lines[at : at + anchor.filled_lines] for at in starts)
-    return [(code[0].number, code[-1].number) for code in windows if code and _digest(code) == anchor.digest]
+def _find_copies(anchor: Anchor, lines: Sequence[_Line]) -> list[tuple[int, int]]:
+    """Return the first and last line of each place that has the anchor's code."""
+    copies = []
+    for start, line in enumerate(lines):
+        if zlib.crc32(line.text.encode()) == anchor.first_line_digest:
+            code = lines[start : start + anchor.filled_lines]
+            if code and _digest(code) == anchor.digest:
+                copies.append((code[0].number, code[-1].number))
+    return copies
 
 
-def _written(path: str, start: int | None, end: int | None) -> str:
+def _format_location(path: str, start: int | None, end: int | None) -> str:
     return path if start is None else f"{path}:{start}-{end}"
 
 

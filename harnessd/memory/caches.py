@@ -16,11 +16,12 @@ _OVERHEAD_BYTES = 200
 
 
 def key_of(*parts: object) -> bytes:
+    """Make a short cache key from any values that have a stable `repr`."""
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).digest()
 
 
 class MemoryCache:
-    """The least recently used goes first. Any thread may use it."""
+    """A cache in memory, from which the least recently used value goes first. Any thread may use it."""
 
     def __init__(self, limit_bytes: int) -> None:
         self.use = CacheUse(bytes=0, limit_bytes=limit_bytes, hits=0, misses=0)
@@ -31,6 +32,7 @@ class MemoryCache:
         return key in self._values
 
     def get(self, key: bytes, compute: Callable[[], bytes]) -> bytes:
+        """Return the value for a key, and compute and keep it if it is missing."""
         with self._lock:
             if key in self._values:
                 self.use.hits += 1
@@ -64,9 +66,9 @@ class SearchCaches(NamedTuple):
 
 
 class EmbeddingCache:
-    """Vectors by the digest of model and text, so that a rebuild or an edit embeds only what is new.
+    """A SQLite file of vectors by the digest of model and text, so that a rebuild embeds only what is new.
 
-    The oldest go first. One thread uses it, and a file that it cannot use is deleted.
+    The oldest go first. Only one thread uses it. A file that cannot be used is deleted.
     """
 
     def __init__(self, path: Path, limit_bytes: int) -> None:
@@ -74,6 +76,7 @@ class EmbeddingCache:
         self._path = path
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Return the vectors that are cached for these keys, and intact."""
         found = {}
         with suppress(sqlite3.Error, OSError), self._opened() as db:
             sql = f"SELECT key, checksum, vector FROM vectors WHERE key IN ({','.join('?' * len(keys))})"
@@ -86,7 +89,7 @@ class EmbeddingCache:
         return found
 
     def put(self, vectors: Mapping[bytes, tuple[str, bytes]]) -> None:
-        """Each vector comes with the owner under which it is erased."""
+        """Keep vectors by their keys. Each comes with the owner under which `erase` finds it."""
         self.use.misses += len(vectors)
         rows = [(key, owner, zlib.crc32(vector), vector) for key, (owner, vector) in vectors.items()]
         with suppress(sqlite3.Error, OSError), self._opened() as db:

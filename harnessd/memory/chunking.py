@@ -22,31 +22,38 @@ _DEFINITION = re.compile(
     rf"|^{_MODIFIERS}(?:(?:const|let|var)[ \t]+)?(\w+)(?::[^=\n]{{1,80}})?[ \t]*=(?!=)",
     re.MULTILINE,
 )
+# A comment or a decorator, which belongs to the line after it.
 _LEADS_IN = re.compile(r"@|#|//|/\*|\*|--|;;")
+# A line that continues or closes the statement before it.
 _CARRIES_ON = re.compile(r"[)\]}{]|(?:else|elif|except|finally|catch|end)\b")
 _HEADING = re.compile(r"(#{1,6}) +\S")
 _UNDERLINE = re.compile(r"([=~^-])\1{2,}\s*$")
 
+# A cut of a smaller depth is preferred. In prose, headings have the depths 1 to 6; in code, a definition its indent.
+_DEEPEST_HEADING = 6
+_PARAGRAPH_DEPTH = 7
+_FENCED_PARAGRAPH_DEPTH = 8
+_STATEMENT_DEPTH = 1000
+
 
 class TextPart(NamedTuple):
-    """Lines count from 1. `within` names the definitions or headings around it."""
+    """A slice of a text. Its lines count from 1."""
 
     text: str
     start_line: int
     end_line: int
-    within: str = ""
+    within: str = ""  # the definitions or headings around it
 
 
 def defined_in(text: str) -> list[str]:
+    """List the names of the functions, types and top-level variables that some code defines."""
     return [name or variable for name, variable in _DEFINITION.findall(text)]
 
 
 def of_message(text: str) -> list[TextPart]:
-    return (
-        [TextPart(text, 1, text.count("\n") + 1)]
-        if len(text) <= MAX_PART_CHARS
-        else list(_Cutter(text, is_prose=True).parts())
-    )
+    if len(text) <= MAX_PART_CHARS:
+        return [TextPart(text, 1, text.count("\n") + 1)]
+    return list(_Cutter(text, is_prose=True).parts())
 
 
 def of_file(path: str, text: str) -> list[TextPart]:
@@ -57,10 +64,11 @@ class _Cutter:
     """Cuts where the structure is shallowest, joins small neighbours, and goes deeper only into what is too big."""
 
     def __init__(self, text: str, *, is_prose: bool) -> None:
-        self._lines = lines = _LINE.findall(text)
+        lines: list[str] = _LINE.findall(text)
+        self._lines = lines
         self._is_prose = is_prose
         # CRLF counts as one character, so that it moves no cut.
-        self._offsets = [0, *accumulate(len(line) - line.endswith("\r\n") for line in lines)]
+        self._offsets = [0, *accumulate(len(line) - line.count("\r\n") for line in lines)]
         self._depths = list(_depths_in_prose(lines) if is_prose else _depths_in_code(lines))
 
     def parts(self) -> Iterator[TextPart]:
@@ -70,67 +78,84 @@ class _Cutter:
         return self._offsets[end] - self._offsets[start]
 
     def _cut(self, start: int, end: int, within: tuple[str, ...], level: int = 0) -> Iterator[TextPart]:
+        """Cut the lines from `start` up to `end` into parts."""
         if self._size(start, end) <= MAX_PART_CHARS or end - start == 1:
             yield from self._emit(start, end, within)
             return
-        depths = {at: depth for at in range(start + 1, end) if (depth := self._depths[at]) is not None}
-        shallowest = min(depths.values(), default=0)
-        cuts: Sequence[int] = [at for at, depth in depths.items() if depth == shallowest]
-        if not cuts or level >= _MAX_DEPTH:
-            cuts = range(start + 1, end)
-        first = start
-        for begin, stop in pairwise([start, *cuts, end]):
-            is_own = (
+        # The sections from `gathered_from` up to the present one are small, and have not been emitted yet.
+        gathered_from = start
+        for begin, stop in pairwise([start, *self._find_cuts(start, end, level), end]):
+            starts_a_part = (
                 self._depths[begin] is not None
-                and self._size(first, begin) >= _ENOUGH_CHARS
+                and self._size(gathered_from, begin) >= _ENOUGH_CHARS
                 and self._name(begin, stop)
             )
-            if is_own or self._size(first, stop) > MAX_PART_CHARS:
-                yield from self._emit(first, begin, within)
-                first = begin
+            if starts_a_part or self._size(gathered_from, stop) > MAX_PART_CHARS:
+                yield from self._emit(gathered_from, begin, within)
+                gathered_from = begin
             if self._size(begin, stop) > MAX_PART_CHARS:
                 name = self._name(begin, stop)
-                yield from self._cut(
-                    begin, stop, (*within, name) if name and name not in within else within, level + 1
-                )
-                first = stop
-        yield from self._emit(first, end, within)
+                inner = (*within, name) if name and name not in within else within
+                yield from self._cut(begin, stop, inner, level + 1)
+                gathered_from = stop
+        yield from self._emit(gathered_from, end, within)
+
+    def _find_cuts(self, start: int, end: int, level: int) -> Sequence[int]:
+        """Return the lines before which the shallowest cuts lie. Where there is no structure, that is every line."""
+        inner_lines = range(start + 1, end)
+        depths = [depth for depth in self._depths[start + 1 : end] if depth is not None]
+        if not depths or level >= _MAX_DEPTH:
+            return inner_lines
+        shallowest = min(depths)
+        return [line for line in inner_lines if self._depths[line] == shallowest]
 
     def _name(self, start: int, end: int) -> str:
-        """Of the definition or section that starts here."""
+        """Return the name of the definition or section that starts here, or "" if none does."""
         if self._is_prose:
             depth = self._depths[start]
-            return self._lines[start].strip("# \r\n")[:80] if depth is not None and depth <= 6 else ""
-        head = (
+            if depth is None or depth > _DEEPEST_HEADING:
+                return ""
+            return self._lines[start].strip("# \r\n")[:80]
+        code = (
             line for line in self._lines[start:end] if line.strip() and not _LEADS_IN.match(line.lstrip())
         )
-        found = _DEFINITION.match(next(head, "")[:300])
-        return (found[1] or "") if found else ""
+        definition = _DEFINITION.match(next(code, "")[:300])
+        if not definition:
+            return ""
+        return definition[1] or ""
 
     def _emit(self, start: int, end: int, within: tuple[str, ...]) -> Iterator[TextPart]:
+        """Yield some lines as one part, less the blank ones around them. One overlong line makes several."""
         filled = [at for at in range(start, end) if not self._lines[at].isspace()]
         if filled:
             text = "".join(self._lines[filled[0] : filled[-1] + 1])
-            for piece in _pieces(text) if len(filled) == 1 else [text]:
+            for piece in _split_line(text) if len(filled) == 1 else [text]:
                 yield TextPart(piece, filled[0] + 1, filled[-1] + 1, " > ".join(within))
 
 
-def _pieces(line: str) -> Iterator[str]:
-    """One line that is too long, cut between sentences or words where it has them."""
+def _split_line(line: str) -> Iterator[str]:
+    """Cut a line that is too long, between sentences or words where it has them."""
     start = 0
     while len(line) - start > MAX_PART_CHARS + 2:
-        window = (start + MAX_PART_CHARS // 2, start + MAX_PART_CHARS)
-        end = next(
-            (at + len(mark) for mark in (". ", "。", " ", ",") if (at := line.rfind(mark, *window)) >= 0),
-            window[1],
-        )
+        end = _find_break(line, start + MAX_PART_CHARS // 2, start + MAX_PART_CHARS)
         yield line[start:end]
         start = end
     yield line[start:]
 
 
+def _find_break(line: str, earliest: int, latest: int) -> int:
+    for separator in (". ", "。", " ", ","):
+        offset = line.rfind(separator, earliest, latest)
+        if offset >= 0:
+            return offset + len(separator)
+    return latest
+
+
 def _depths_in_code(lines: Sequence[str]) -> Iterator[int | None]:
-    """For each line, how deep a cut before it would be. Comments and decorators stay with what they lead to."""
+    """Yield, for each line, the depth of a cut before it, or None where there must be none.
+
+    Comments and decorators stay with what they lead to.
+    """
     previous = ""
     for line in lines:
         code = line.lstrip()
@@ -140,19 +165,25 @@ def _depths_in_code(lines: Sequence[str]) -> Iterator[int | None]:
         elif not previous or _DEFINITION.match(line[:300]):
             yield indent
         else:
-            yield 1000 + indent
+            yield _STATEMENT_DEPTH + indent
         previous = code
 
 
 def _depths_in_prose(lines: Sequence[str]) -> Iterator[int | None]:
+    """Yield, for each line, the depth of a cut before it. Only a heading or a paragraph's start has one."""
     is_fenced = False
     for previous, line, following in zip(["\n", *lines], lines, [*lines[1:], ""], strict=False):
-        if not is_fenced and (heading := _HEADING.match(line)):
+        heading = _HEADING.match(line)
+        underline = _UNDERLINE.match(following)
+        if heading and not is_fenced:
             yield len(heading[1])
         elif line.isspace() or not previous.isspace():
             yield None
-        elif not is_fenced and (underline := _UNDERLINE.match(following)):
+        elif is_fenced:
+            yield _FENCED_PARAGRAPH_DEPTH
+        elif underline:
             yield 1 + "=-~^".index(underline[1])
         else:
-            yield 8 if is_fenced else 7
-        is_fenced ^= line.lstrip().startswith("```")
+            yield _PARAGRAPH_DEPTH
+        if line.lstrip().startswith("```"):
+            is_fenced = not is_fenced

@@ -15,6 +15,7 @@ _DATE = re.compile(
     rf"(?:\b{_DAY} (?:of )?)?\b({_MONTHS})\b(?: {_DAY})?(?:,? ?((?:19|20)\d\d))?", re.I | re.ASCII
 )
 _ISO_DATE = re.compile(r"\b((?:19|20)\d\d)-(\d\d)(?:-(\d\d))?\b")
+# How many days ago each period starts, and how many days it has.
 _DAYS_AGO = {"today": (0, 1), "yesterday": (1, 1), "this week": (6, 7), "last week": (13, 10)}
 _RELATIVE = re.compile(rf"\b(?:{'|'.join(_DAYS_AGO)})\b", re.I | re.ASCII)
 _TELLS_A_TIME = re.compile(
@@ -29,26 +30,37 @@ _MAX_SYMBOLS = 8
 
 
 class Trait(IntFlag):
+    """What ranking knows of a message's wording. The values are stored in the index."""
+
     HAS_A_QUESTION = 1
     ENDS_WITH_A_QUESTION = 2
     TELLS_A_TIME = 4
 
 
 class Period(NamedTuple):
+    """A span of time that a query names, in seconds since 1970."""
+
     start: float
     end: float
 
     def nearness(self, time: float) -> float:
-        """People tell of things afterwards, so it fades more slowly after the period than before it."""
+        """Return 1 for a time in the period, and less the further off it is.
+
+        People tell of things afterwards, so it fades more slowly after the period than before it.
+        """
         return math.exp(-max(0, (self.start - time) / 2, (time - self.end) / 7) / _DAY_S)
 
 
 def traits_of(text: str) -> int:
-    return (
-        ("?" in text) * Trait.HAS_A_QUESTION.value
-        + text.rstrip().endswith("?") * Trait.ENDS_WITH_A_QUESTION.value
-        + bool(_TELLS_A_TIME.search(text[:_MAX_READ_CHARS].lower())) * Trait.TELLS_A_TIME.value
-    )
+    """Return the bits of a text's traits."""
+    traits = 0
+    if "?" in text:
+        traits |= Trait.HAS_A_QUESTION.value
+    if text.rstrip().endswith("?"):
+        traits |= Trait.ENDS_WITH_A_QUESTION.value
+    if _TELLS_A_TIME.search(text[:_MAX_READ_CHARS].lower()):
+        traits |= Trait.TELLS_A_TIME.value
+    return traits
 
 
 def asks_when(query: str) -> bool:
@@ -56,40 +68,46 @@ def asks_when(query: str) -> bool:
 
 
 def periods_in(query: str, now: float) -> tuple[Period, ...]:
-    """The first date that a query names, in UTC. Without a year, it is that date in each of the last ten."""
-    if iso := _ISO_DATE.search(query):
+    """Find the first date that a query names, in UTC. Without a year, it is that date in each of the last ten."""
+    iso = _ISO_DATE.search(query)
+    if iso:
         return _periods([int(iso[1])], int(iso[2]), int(iso[3] or 0))
     this_year = datetime.fromtimestamp(now, UTC).year
     for date in _DATE.finditer(query):
-        # "may" and "march" are verbs too.
-        if date[1] or date[3] or date[4] or (date[2][0].isupper() and date.start()):
-            years = [int(date[4])] if date[4] else range(this_year - 9, this_year + 1)
-            return _periods(
-                years, 1 + _MONTHS.split("|").index(date[2].casefold()), int(date[1] or date[3] or 0)
-            )
-    if relative := _RELATIVE.search(query):
-        ago, days = _DAYS_AGO[relative[0].casefold()]
-        start = (now // _DAY_S - ago) * _DAY_S
+        day_before, month, day_after, year = date.groups()
+        day = day_before or day_after
+        # "may" and "march" are verbs too, so a month alone counts only with a capital, inside a sentence.
+        if day or year or (month[0].isupper() and date.start() > 0):
+            years = [int(year)] if year else range(this_year - 9, this_year + 1)
+            return _periods(years, 1 + _MONTHS.split("|").index(month.casefold()), int(day or 0))
+    relative = _RELATIVE.search(query)
+    if relative:
+        days_ago, days = _DAYS_AGO[relative[0].casefold()]
+        start = (now // _DAY_S - days_ago) * _DAY_S
         return (Period(start, start + days * _DAY_S),)
     return ()
 
 
 def _periods(years: list[int] | range, month: int, day: int) -> tuple[Period, ...]:
+    """Return a day, or for day 0 the whole month, in each of the years that has it."""
     periods = []
     for year in years:
         with suppress(ValueError):
             start = datetime(year, month, day or 1, tzinfo=UTC).timestamp()
-            periods.append(
-                Period(start, start + _DAY_S * (1 if day else calendar.monthrange(year, month)[1]))
-            )
+            days = 1 if day else calendar.monthrange(year, month)[1]
+            periods.append(Period(start, start + days * _DAY_S))
     return tuple(periods)
 
 
 def symbols_in(query: str) -> list[str]:
-    """The words that are written as the name of something in code would be."""
+    """List the words that are written as the name of something in code would be. A lone word always counts."""
     words = re.findall(r"\w+", query)
-    return [
-        word
-        for place, word in enumerate(words)
-        if len(words) == 1 or "_" in word or word[1:] != word[1:].lower() or (place and word[0].isupper())
-    ][:_MAX_SYMBOLS]
+    if len(words) == 1:
+        return words
+    symbols = []
+    for position, word in enumerate(words):
+        has_inner_capital = word[1:] != word[1:].lower()
+        is_capitalized_mid_sentence = position > 0 and word[0].isupper()
+        if "_" in word or has_inner_capital or is_capitalized_mid_sentence:
+            symbols.append(word)
+    return symbols[:_MAX_SYMBOLS]

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import anyio
@@ -31,7 +32,10 @@ _UNRELATED = (
 
 
 class Embedder(Protocol):
-    """`identity` is a file name that differs between embedders whose vectors do. It blocks."""
+    """A model that turns texts into vectors. Adapters implement it, and it does blocking work.
+
+    Its `identity` is usable as a file name, and differs between embedders whose vectors do.
+    """
 
     @property
     def identity(self) -> str: ...
@@ -50,17 +54,22 @@ class EmbedderFailed(Exception):
     """An embedder raised an error. Search then goes on by words alone."""
 
 
-# It calls its argument before it starts a download.
+# A function that loads an embedder. It calls its argument before it starts a download.
 Loader = Callable[[Callable[[], None]], Embedder]
 
 
 class LoadedEmbedder(NamedTuple):
+    """An embedder that is ready for use."""
+
     embedder: Embedder
-    zero: float
+    zero: float  # the similarity that it gives to unrelated texts
 
 
 class EmbeddingModel:
-    """`load` is None if the embedder is set to none."""
+    """The embedder that the settings name, and how far loading it has come.
+
+    `load` is None if the embedder is set to none. `changed` fires with each change of `status`.
+    """
 
     def __init__(self, name: str, load: Loader | None, clock: Clock) -> None:
         self.loaded: LoadedEmbedder | None = None
@@ -83,10 +92,11 @@ class EmbeddingModel:
     def start_loading(self, retry_s: float = RETRY_S) -> None:
         """Start loading, unless that is done, under way, or failed less than `retry_s` ago."""
         state = self.status.state
-        if state == "unused" or (state == "unavailable" and self._clock.awake() >= self._failed_at + retry_s):
+        is_retry_due = state == "unavailable" and self._clock.awake() >= self._failed_at + retry_s
+        if state == "unused" or is_retry_due:
             self._set("loading", self.status.problem)
             # Not a pool's thread: a download may hang, and must not keep the daemon from stopping.
-            threading.Thread(target=self._prepare, daemon=True).start()
+            threading.Thread(target=self._load_on_thread, daemon=True).start()
 
     async def wait_while_loading(self) -> None:
         """Wait for a model that only has to be read from the disk, but not for one that has failed before."""
@@ -95,28 +105,37 @@ class EmbeddingModel:
                 await self.changed.upcoming().wait()
 
     def fail(self, error: Exception) -> None:
+        """Stop using the embedder, until it is loaded again."""
         problem = " ".join(str(error).split())[:300] or type(error).__name__
         _log.warning("embedder_unavailable", extra={"problem": problem})
-        self.loaded, self._failed_at = None, self._clock.awake()
+        self._failed_at = self._clock.awake()
         self._set("unavailable", problem)
 
     def _set(self, state: str, problem: str | None = None, loaded: LoadedEmbedder | None = None) -> None:
-        self.loaded, self.status = loaded, EmbedderStatus(name=self.status.name, state=state, problem=problem)
+        self.loaded = loaded
+        self.status = EmbedderStatus(name=self.status.name, state=state, problem=problem)
         self.changed.fire()
 
-    def _prepare(self) -> None:
+    def _load_on_thread(self) -> None:
         def on_loop(function: Callable[[], None]) -> None:
+            # The loop is closed if the daemon has stopped meanwhile.
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(function)
 
         assert self._load
         try:
-            embedder = self._load(lambda: on_loop(lambda: self._set("downloading")))
-            probes = embedder.embed(_UNRELATED, is_query=False)
-            count = len(_UNRELATED)
-            zero = min(0.9, (float((probes @ probes.T).sum()) - count) / (count * (count - 1)))
+            embedder = self._load(lambda: on_loop(partial(self._set, "downloading")))
+            loaded = LoadedEmbedder(embedder, _measure_zero(embedder))
         except Exception as error:
-            failure = error
-            on_loop(lambda: self.fail(failure))
+            on_loop(partial(self.fail, error))
         else:
-            on_loop(lambda: self._set("ready", None, LoadedEmbedder(embedder, zero)))
+            on_loop(partial(self._set, "ready", None, loaded))
+
+
+def _measure_zero(embedder: Embedder) -> float:
+    """Return the mean similarity of unrelated texts to each other."""
+    vectors = embedder.embed(_UNRELATED, is_query=False)
+    count = len(_UNRELATED)
+    # Each text has a similarity of 1 to itself, which is taken out.
+    total = float((vectors @ vectors.T).sum()) - count
+    return min(0.9, total / (count * (count - 1)))

@@ -1,4 +1,4 @@
-"""Where a conversation left off, in its own words. No model is asked, and each piece is named by its message."""
+"""Says where a conversation left off, by quoting a few of its messages. No model is asked."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,27 +8,33 @@ from harnessd.memory import threads
 from harnessd.memory.packing import ContextPiece
 from harnessd.store.transaction import Reader
 
-_LOOKED_AT = 200
-_LAST_WORDS = 6
+_MAX_READ_MESSAGES = 200
+_MAX_SPOKEN_MESSAGES = 6
 _MAX_CHARS = 900
 _MAX_FILES = 20
 _EDITED = "Edited "
 
 
-def latest_on_branch(db: Reader, project: int, branch: str, but: str) -> str | None:
-    """A transcript that does not tell its branch counts only where no other does."""
+def latest_on_branch(db: Reader, project: int, branch: str, besides: str) -> str | None:
+    """Return the thread of the latest conversation on a branch, other than `besides`.
+
+    A transcript that does not tell its branch counts only where no other does.
+    """
     sql = """SELECT c.thread FROM conversations c JOIN threads t ON t.project = c.project AND t.name = c.thread
         WHERE c.project = ?1 AND c.branch IN (?2, '') AND c.thread != ?3 AND c.spoke_at IS NOT NULL
         ORDER BY c.branch = ?2 DESC, c.spoke_at DESC LIMIT 1"""
-    name: str | None = db.value(sql, project, branch, but)
+    name: str | None = db.value(sql, project, branch, besides)
     return name
 
 
 def make_pieces(db: Reader, project: int, name: str) -> list[ContextPiece]:
-    """Newest first: the last words and command, the files that were edited, and the first request."""
+    """Quote a thread, newest first: the last words and command, the edited files, and the first request."""
     thread = threads.find(db, project, name)
-    latest = [m for _, m in islice(threads.newest_first(db, threads.lineage(db, thread)), _LOOKED_AT)]
-    spoken = [message for message in latest if message.role != "tool"][:_LAST_WORDS]
+    latest = [
+        message
+        for _, message in islice(threads.newest_first(db, threads.lineage(db, thread)), _MAX_READ_MESSAGES)
+    ]
+    spoken = [message for message in latest if message.role != "tool"][:_MAX_SPOKEN_MESSAGES]
     commands = [message for message in latest if message.role == "tool" and message.text.startswith("$ ")]
     sql = "SELECT * FROM messages WHERE thread = ? AND role = 'user' ORDER BY seq LIMIT 1"
     chosen = [*spoken, *commands[:1], *map(threads.as_message, db.rows(sql, thread)), *_edits(latest)]
@@ -37,7 +43,7 @@ def make_pieces(db: Reader, project: int, name: str) -> list[ContextPiece]:
 
 
 def _edits(latest: list[Message]) -> Iterator[Message]:
-    """As one message, under the seq of the last."""
+    """Yield one message that lists all edited files, under the seq of the last edit."""
     edits = [message for message in latest if message.role == "tool" and message.text.startswith(_EDITED)]
     paths = dict.fromkeys(path for edit in edits for path in edit.text.removeprefix(_EDITED).split(", "))
     if edits:
@@ -48,9 +54,10 @@ def _edits(latest: list[Message]) -> Iterator[Message]:
 
 def _piece(thread: str, message: Message) -> ContextPiece:
     text = message.text
-    if is_cut := len(text) > _MAX_CHARS:
+    is_cut = len(text) > _MAX_CHARS
+    if is_cut:
         text = f"{text[: _MAX_CHARS * 2 // 3]} [...] {text[-_MAX_CHARS // 3 :]}"
-    origin = {"handoff": "yes", "role": message.role, "date": message.at[:10], "part": "yes" * is_cut}
+    origin = {"handoff": True, "role": message.role, "date": message.at[:10], "part": is_cut}
     return ContextPiece(
         threads.message_id(thread, message.seq), "message", "recent", text, origin, "it is the handoff"
     )

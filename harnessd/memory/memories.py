@@ -1,4 +1,8 @@
-"""Memories and their revisions, as the database holds them."""
+"""Memories and their revisions, as the database holds them.
+
+Clients know a memory by its `id` or its topic; inside the daemon it goes by its `number`. Revisions are only ever
+added, and have random ids, so the histories from two machines can be merged.
+"""
 
 import secrets
 from collections.abc import Callable, Iterable
@@ -19,11 +23,12 @@ from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records
 from harnessd.store.transaction import Reader, Transaction, as_json
 
+# Joins each memory `m` to its latest revision `r`.
 LATEST = "memories m JOIN revisions r ON r.memory = m.number AND r.id = m.latest"
 
 
 class Owners(NamedTuple):
-    """The projects whose memories a caller sees."""
+    """The ids of the projects whose memories a caller sees. 0 stands for none."""
 
     project: int
     personal: int
@@ -41,53 +46,67 @@ class Statement(NamedTuple):
     reason: str | None
     origin_thread: str | None = None
     origin_seq: int | None = None
-    unless_known: bool = False
+    unless_known: bool = False  # without a topic, save nothing if a memory has this very text
 
 
 def owners(db: Reader, project_key: str, scope: Scope | None = None) -> Owners:
-    return Owners(
-        project_records.find_id(db, project_key) if scope != "personal" else 0,
-        project_records.find_id(db, project_records.PERSONAL) if scope != "project" else 0,
-    )
+    """Return whose memories a project sees: its own, the personal ones or, without a scope, both."""
+    project = project_records.find_id(db, project_key)
+    personal = project_records.find_id(db, project_records.PERSONAL)
+    if scope == "project":
+        return Owners(project, 0)
+    if scope == "personal":
+        return Owners(0, personal)
+    return Owners(project, personal)
 
 
 def find(db: Reader, project_key: str, name: str) -> int:
-    """`name` is an id, a topic, or a unique prefix of an id. The project's goes before a personal one."""
-    visible, name = owners(db, project_key), fold(name)
+    """Return the number of the memory with this id, topic, or unique prefix of an id.
+
+    The project's own goes before a personal one.
+    """
+    visible = owners(db, project_key)
+    name = fold(name)
     sql = "SELECT number FROM memories WHERE project = ?1 AND (id = ?2 OR folded_topic = ?2)"
     for owner in visible:
-        if number := db.value(sql, owner, name):
+        number = db.value(sql, owner, name)
+        if number:
             return int(number)
     sql = "SELECT number, id FROM memories WHERE project IN (?1, ?2) AND id > ?3 AND id < ?3 || '~' LIMIT 5"
-    match db.rows(sql, *visible, name) if name else []:
-        case [row]:
-            return int(row["number"])
-        case []:
-            raise HarnessError(
-                ErrorCode.NOT_FOUND, f"There is no memory {name!r} here.", "See `hctl memory ls`."
-            )
-        case rows:
-            message = f"Several memories start with {name!r}: {', '.join(row['id'] for row in rows)}."
-            raise HarnessError(ErrorCode.CONFLICT, message, "Give more of the id.")
+    rows = db.rows(sql, *visible, name)
+    if not name or not rows:
+        raise HarnessError(ErrorCode.NOT_FOUND, f"There is no memory {name!r} here.", "See `hctl memory ls`.")
+    if len(rows) > 1:
+        message = f"Several memories start with {name!r}: {', '.join(row['id'] for row in rows)}."
+        raise HarnessError(ErrorCode.CONFLICT, message, "Give more of the id.")
+    return int(rows[0]["number"])
 
 
 def fold(topic: str) -> str:
+    """Return the form in which topics are compared, whatever their letter case and spacing."""
     return " ".join(topic.casefold().split())
 
 
 def save(db: Transaction, project_key: str, statement: Statement, require_person: Callable[[], None]) -> int:
-    """`require_person` raises if the caller may not touch what is protected."""
-    owner = project_records.ensure_id(
-        db, project_key if statement.scope == "project" else project_records.PERSONAL
-    )
+    """Save a statement as a new memory, or as a revision of the one with its topic. Return the memory's number.
+
+    `require_person` raises if the caller may not touch what is protected.
+    """
+    owner_key = project_key if statement.scope == "project" else project_records.PERSONAL
+    owner = project_records.ensure_id(db, owner_key)
+    if statement.unless_known and not statement.topic:
+        known = _with_text(db, owner, statement.text)
+        if known:
+            return known
     number = with_topic(db, owner, statement.topic)
-    if statement.unless_known and not statement.topic and (known := _with_text(db, owner, statement.text)):
-        return known
     is_protected = statement.protect or bool(number and latest(db, number).protected)
     if is_protected:
         require_person()
-    action = "edit" if number and statement.action == "add" else statement.action
-    number = number or create(db, owner, secrets.token_hex(6), statement.topic)
+    action = statement.action
+    if not number:
+        number = create(db, owner, secrets.token_hex(6), statement.topic)
+    elif action == "add":
+        action = "edit"
     if statement.origin_thread:
         set_origin(db, number, statement.origin_thread, statement.origin_seq)
     revise(
@@ -102,18 +121,24 @@ def save(db: Transaction, project_key: str, statement: Statement, require_person
     return number
 
 
+def _as_stored(text: str) -> str:
+    return redact(text).replace("\r\n", "\n").strip()
+
+
 def _with_text(db: Reader, owner: int, text: str) -> int:
     sql = """SELECT number FROM memories JOIN revisions r ON memory = number AND r.id = latest
         WHERE project = ? AND text = ?"""
-    return int(db.value(sql, owner, redact(text).replace("\r\n", "\n").strip()) or 0)
+    return int(db.value(sql, owner, _as_stored(text)) or 0)
 
 
 def with_topic(db: Reader, owner: int, topic: str | None) -> int:
+    """Return the number of the project's memory with this topic, or 0."""
     sql = "SELECT number FROM memories WHERE project = ? AND folded_topic = ?"
     return int(db.value(sql, owner, fold(topic or "")) or 0)
 
 
 def create(db: Transaction, owner: int, memory_id: str, topic: str | None) -> int:
+    """Create a memory that has no revision yet, and return its number."""
     topic = (topic or "").strip() or None
     return db.insert("memories", project=owner, id=memory_id, topic=topic, folded_topic=topic and fold(topic))
 
@@ -123,9 +148,9 @@ def set_origin(db: Transaction, number: int, thread: str, seq: int | None) -> No
 
 
 def revise(db: Transaction, number: int, action: str, reason: str | None, **changes: Any) -> None:
-    """A revision that would change nothing is not made."""
+    """Add a revision with these fields changed, unless it would change nothing."""
     if "text" in changes:
-        changes["text"] = redact(changes["text"]).replace("\r\n", "\n").strip()
+        changes["text"] = _as_stored(changes["text"])
         if not changes["text"]:
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS, "The memory is empty.", "Say what is to be remembered."
@@ -136,45 +161,48 @@ def revise(db: Transaction, number: int, action: str, reason: str | None, **chan
         "action": action,
         "by": db.origin.actor,
         "via": db.origin.provenance,
+        "reason": reason,
     }
     if not earlier:
-        merge(db, number, [Revision(**facts, **changes, reason=reason, at=db.now)])
-    elif (changed := structs.replace(earlier[0], **changes)) != earlier[0]:
+        merge(db, number, [Revision(**facts, **changes, at=db.now)])
+        return
+    changed = structs.replace(earlier[0], **changes)
+    if changed != earlier[0]:
         # Later than the last, even if that came from a machine whose clock is ahead.
         at = rfc3339(max(db.wall_time, datetime.fromisoformat(changed.at).timestamp() + 0.002))
-        merge(db, number, [structs.replace(changed, **facts, reason=reason, at=at)])
+        merge(db, number, [structs.replace(changed, **facts, at=at)])
 
 
 def merge(db: Transaction, number: int, revisions: Iterable[Revision]) -> bool:
-    """Add the revisions that a memory lacks, if there are any."""
-    sql = "INSERT OR IGNORE INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-    added = [
-        db.execute(
-            sql,
+    """Add the revisions that a memory lacks, and return whether there were any."""
+    added = 0
+    for revision in revisions:
+        added += db.execute(
+            "INSERT OR IGNORE INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             number,
-            r.id,
-            r.at,
-            r.action,
-            r.protected,
-            r.anchor and as_json(r.anchor),
-            r.by,
-            r.via,
-            r.reason and redact(r.reason),
-            redact(r.text),
+            revision.id,
+            revision.at,
+            revision.action,
+            revision.protected,
+            revision.anchor and as_json(revision.anchor),
+            revision.by,
+            revision.via,
+            revision.reason and redact(revision.reason),
+            redact(revision.text),
         )
-        for r in revisions
-    ]
-    if any(added):
-        owner = db.value(
-            """UPDATE memories SET
-                (latest, protected) =
-                    (SELECT id, protected FROM revisions WHERE memory = ?1 ORDER BY at DESC, id LIMIT 1),
-                changed = 1 + (SELECT max(changed) FROM memories other WHERE other.project = memories.project)
-            WHERE number = ?1 RETURNING project""",
-            number,
-        )
-        jobs.request_indexing(db, ShardId("memory", owner))
-    return any(added)
+    if not added:
+        return False
+    # `changed` orders a project's memories by their last change, which is how the index knows what it lacks.
+    owner = db.value(
+        """UPDATE memories SET
+            (latest, protected) =
+                (SELECT id, protected FROM revisions WHERE memory = ?1 ORDER BY at DESC, id LIMIT 1),
+            changed = 1 + (SELECT max(changed) FROM memories other WHERE other.project = memories.project)
+        WHERE number = ?1 RETURNING project""",
+        number,
+    )
+    jobs.request_indexing(db, ShardId("memory", owner))
+    return True
 
 
 def id_of(db: Reader, number: int) -> str:
@@ -210,7 +238,7 @@ def _revisions(rows: Iterable[Row]) -> list[Revision]:
 
 
 def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
-    """Blocks, while it reads the code that the memory is about."""
+    """Describe a memory for clients. Does blocking I/O, to check the code that the memory is about."""
     rows = db.rows(
         """SELECT m.*, p.key, count(*) AS revision, min(r.at) AS created_at FROM memories m
         JOIN projects p ON p.id = m.project JOIN revisions r ON r.memory = m.number
@@ -219,7 +247,8 @@ def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
     )
     if not rows:
         raise HarnessError(ErrorCode.NOT_FOUND, "That memory has been forgotten.", "See `hctl memory ls`.")
-    row, now = rows[0], latest(db, number)
+    row = rows[0]
+    now = latest(db, number)
     about, stale_reason = tree.check_anchor(now.anchor) if now.anchor else (None, None)
     return Memory(
         **{
@@ -245,12 +274,13 @@ def newest_first(db: Reader, visible: Owners) -> list[int]:
 
 
 def protected(db: Reader, visible: Owners) -> list[int]:
-    """Oldest first, so that a new one moves no other."""
+    """List the protected memories, oldest first, so that a new one moves no other in a prompt."""
     sql = "SELECT number FROM memories WHERE project IN (?, ?) AND protected ORDER BY number"
     return [row[0] for row in db.rows(sql, *visible)]
 
 
 def forget(db: Transaction, number: int) -> ForgottenMemory:
+    """Delete a memory. The ids of its revisions are kept, so that an import does not bring it back."""
     [row] = db.rows("SELECT * FROM memories WHERE number = ?", number)
     sql = "INSERT OR IGNORE INTO forgotten_revisions SELECT ?, id FROM revisions WHERE memory = ?"
     db.execute(sql, row["project"], number)

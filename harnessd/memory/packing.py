@@ -1,4 +1,9 @@
-"""Packs items into a budget. Pure. What is recalled is marked as data, and cannot close its own wrapper."""
+"""Packs pieces of text into a budget of tokens and bytes. Pure.
+
+Protected pieces go first, each whole or not at all. The latest messages then get up to half of what is left, the
+recalled pieces come next, and older messages take the rest. All of it is marked as data, and no text can close its
+own wrapper.
+"""
 
 import html
 import json
@@ -24,11 +29,19 @@ _NO_ROOM = "the budget has no room for it"
 
 
 class Size(NamedTuple):
+    """An amount of text, or of room for it, in both of the units that a budget has."""
+
     tokens: float
     bytes: float
 
     def less(self, other: "Size") -> "Size":
         return Size(self.tokens - other.tokens, self.bytes - other.bytes)
+
+    def plus(self, other: "Size") -> "Size":
+        return Size(self.tokens + other.tokens, self.bytes + other.bytes)
+
+    def half(self) -> "Size":
+        return Size(self.tokens / 2, self.bytes / 2)
 
     def holds(self, other: "Size") -> bool:
         return other.tokens <= self.tokens and other.bytes <= self.bytes
@@ -36,24 +49,27 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class ContextPiece:
-    """`origin` becomes its wrapper's attributes. If it must be cut, `focus` finds the part to keep."""
+    """A memory, a message or a chunk that may go into a context."""
 
     id: str
     kind: str
-    section: str
+    section: str  # protected, recent or recalled
     text: str
-    origin: Mapping[str, object]
-    reason: str
+    origin: Mapping[str, object]  # the attributes of its wrapper
+    reason: str  # why it was chosen
     stale_reason: str | None = None
-    focus: Callable[[], int] = int
+    focus: Callable[[], int] = lambda: 0  # the offset of the part to keep, if it must be cut
 
     def listed(self, reason: str, tokens: float = 0) -> ContextItem:
+        """Return the entry by which a client is told of this piece."""
         return ContextItem(
             id=self.id, kind=self.kind, section=self.section, tokens=int(tokens), reason=reason
         )
 
 
 class PlacedPiece(NamedTuple):
+    """A piece that fits, whole or cut, as it appears in the context."""
+
     piece: ContextPiece
     rendered: str
     size: Size
@@ -62,6 +78,8 @@ class PlacedPiece(NamedTuple):
 
 @dataclass
 class PackedContext:
+    """The text of a context, with what is in it and what did not fit."""
+
     text: str = ""
     tokens: int = 0
     placed: list[PlacedPiece] = field(default_factory=list)
@@ -76,11 +94,11 @@ def pack(
     budget: Size,
     count: Counter,
 ) -> PackedContext:
-    """`recent` is newest first, and `recalled` best first."""
+    """Pack as much as fits the budget. `recent` is newest first, and `recalled` best first."""
     room = budget
     while True:
         packed = _Packer(room, count).pack(protected, recent, recalled)
-        if (packed.tokens <= budget.tokens and len(packed.text.encode()) <= budget.bytes) or not packed.text:
+        if not packed.text or budget.holds(Size(packed.tokens, len(packed.text.encode()))):
             return packed
         # A real tokenizer can count the whole as more than its parts.
         room = Size(room.tokens - max(1, packed.tokens - budget.tokens), room.bytes)
@@ -100,9 +118,9 @@ def _render(piece: ContextPiece, text: str) -> str:
 
 
 def recalled_messages(thread_names: Sequence[str]) -> re.Pattern[bytes]:
-    """Finds these threads' messages, whole or cut, in a copy of a prompt, which may lie in a JSON string.
+    """Make a pattern for these threads' messages in a copy of a prompt, which may lie in a JSON string.
 
-    The last group that matched is a message's text.
+    It finds them whole or cut. The last group that matched is a message's text.
     """
     plain = [_quoted(name) for name in thread_names]
     encoded = [json.dumps(name, ensure_ascii=is_ascii)[1:-1] for name in plain for is_ascii in (False, True)]
@@ -122,11 +140,19 @@ def _quoted(value: object) -> str:
 
 
 def _notice(missing: Sequence[ContextPiece], named: int) -> str:
-    ids = ", ".join(_quoted(piece.id) for piece in missing[:named]) + ", ..." * (0 < named < len(missing))
-    return f"<harness-omitted>{len(missing)} protected did not fit{': ' * bool(ids)}{ids}</harness-omitted>\n"
+    """Say how many protected pieces did not fit, and give the ids of the first `named`."""
+    text = f"{len(missing)} protected did not fit"
+    ids = [_quoted(piece.id) for piece in missing[:named]]
+    if 0 < named < len(missing):
+        ids.append("...")
+    if ids:
+        text += f": {', '.join(ids)}"
+    return f"<harness-omitted>{text}</harness-omitted>\n"
 
 
 class _Packer:
+    """One try at filling a budget."""
+
     def __init__(self, budget: Size, count: Counter) -> None:
         self._budget = budget
         self._count = count
@@ -140,46 +166,59 @@ class _Packer:
         recalled: Sequence[ContextPiece],
     ) -> PackedContext:
         notice = self._place_protected(protected)
-        taken = {piece.id for piece in protected}
-        recent = [piece for piece in recent if piece.id not in taken]
-        recalled = [piece for piece in recalled if piece.id not in taken]
-        # The latest messages get up to half, then the relevant items, and then older messages what is left.
-        half = Size(self._room.tokens / 2, self._room.bytes / 2)
-        self._place_recent(recent, half if recalled else Size(0, 0))
+        protected_ids = {piece.id for piece in protected}
+        recent = [piece for piece in recent if piece.id not in protected_ids]
+        recalled = [piece for piece in recalled if piece.id not in protected_ids]
+        nothing = Size(0, 0)
+        self._place_recent(recent, reserve=self._room.half() if recalled else nothing)
         for piece in recalled:
             if piece.id not in self._placed:
                 self._place(piece, self._room, may_cut=piece.kind != "memory")
-        self._place_recent(recent, Size(0, 0))
+        self._place_recent(recent, reserve=nothing)
+
         # What changes least comes first, so that a provider's cache of the prompt's start is of use.
-        in_order = [*protected, *reversed(recent), *recalled]
-        placed = [
-            self._placed[p.id] for p in in_order if p.id in self._placed and self._placed[p.id].piece is p
-        ]
-        stable = sum(entry.piece.section == "protected" for entry in placed)
-        parts = [entry.rendered for entry in placed]
-        text = (
-            "".join([_OPENING, *parts[:stable], notice, *parts[stable:], _CLOSING])
-            if placed
-            else self._alone(protected)
-        )
+        first = self._list_placed(protected)
+        rest = self._list_placed([*reversed(recent), *recalled])
+        if first or rest:
+            parts = [*(entry.rendered for entry in first), notice, *(entry.rendered for entry in rest)]
+            text = _OPENING + "".join(parts) + _CLOSING
+        else:
+            text = self._text_when_nothing_fits(protected)
         omitted = {
-            p.id: p.listed(_NO_ROOM) for p in [*protected, *recalled, *recent] if p.id not in self._placed
+            piece.id: piece.listed(_NO_ROOM)
+            for piece in [*protected, *recalled, *recent]
+            if piece.id not in self._placed
         }
         missing = [piece for piece in protected if piece.id in omitted]
-        return PackedContext(text, self._count(text) if text else 0, placed, list(omitted.values()), missing)
+        return PackedContext(
+            text, self._count(text) if text else 0, first + rest, list(omitted.values()), missing
+        )
+
+    def _list_placed(self, pieces: Sequence[ContextPiece]) -> list[PlacedPiece]:
+        """List those of the pieces that were placed. A message that is both recent and recalled counts as only one."""
+        return [
+            self._placed[piece.id]
+            for piece in pieces
+            if piece.id in self._placed and self._placed[piece.id].piece is piece
+        ]
 
     def _size(self, text: str) -> Size:
         return Size(self._count(text), len(text.encode()))
 
     def _place_protected(self, pieces: Sequence[ContextPiece]) -> str:
-        """Each is whole or absent, since half a rule can mean its opposite. The result tells of the absent."""
-        room = self._room
+        """Place the protected pieces, and return a notice of those that do not fit.
+
+        None is ever cut, since half a rule can mean its opposite.
+        """
+        room_before = self._room
         if all(self._place(piece, self._room, may_cut=False) for piece in pieces):
             return ""
+        # Start again, with room held back for the notice.
         reserve = self._size(_notice(pieces, 2))
-        self._placed, self._room = {}, room.less(reserve)
+        self._placed = {}
+        self._room = room_before.less(reserve)
         missing = [piece for piece in pieces if not self._place(piece, self._room, may_cut=False)]
-        self._room = self._room.less(Size(-reserve.tokens, -reserve.bytes))
+        self._room = self._room.plus(reserve)
         notice = self._longest_notice(missing, self._room, lambda text: text) or _notice(missing, 0)
         self._room = self._room.less(self._size(notice))
         return notice
@@ -190,8 +229,8 @@ class _Packer:
         )
         return next((notice for notice in notices if room.holds(self._size(notice))), "")
 
-    def _alone(self, protected: Sequence[ContextPiece]) -> str:
-        """The text when no item fits."""
+    def _text_when_nothing_fits(self, protected: Sequence[ContextPiece]) -> str:
+        """Say that protected pieces were left out, at whatever length the budget allows."""
         if not protected:
             return ""
         shortest = f"[{len(protected)} protected omitted]"
@@ -201,7 +240,7 @@ class _Packer:
         return wrapped or (shortest if self._budget.holds(self._size(shortest)) else "")
 
     def _place_recent(self, pieces: Sequence[ContextPiece], reserve: Size) -> None:
-        """It stops at the first that does not fit, so that the conversation has no gap."""
+        """Place messages, newest first. Stop at the first that does not fit, so that there is no gap."""
         for piece in pieces:
             room = self._room.less(reserve)
             earlier = self._placed.get(piece.id)
@@ -212,31 +251,48 @@ class _Packer:
                 self._placed[piece.id] = earlier._replace(piece=piece)
             elif not earlier:
                 # One huge message, such as a log, must not take the room of all before it.
-                share = room if piece is pieces[-1] else Size(room.tokens / 2, room.bytes / 2)
+                share = room if piece is pieces[-1] else room.half()
                 if not (self._place(piece, room, may_cut=False) or self._place(piece, share, may_cut=True)):
                     return
 
     def _place(self, piece: ContextPiece, room: Size, *, may_cut: bool) -> bool:
+        """Place a piece within `room`, and return whether it fitted."""
         placed = None
-        most = int(min(len(piece.text), room.bytes, room.tokens * MAX_CHARS_PER_TOKEN))
-        if most == len(piece.text):
-            placed = self._fitting(piece, most, room)
-        if not placed and may_cut and most >= _MIN_USEFUL_CHARS:
-            least = _MIN_USEFUL_CHARS
-            placed = self._fitting(piece, least, room)
-            while placed and most - least > least // 20:
-                middle = (least + most) // 2
-                longer = self._fitting(piece, middle, room)
-                placed, least, most = (longer, middle, most) if longer else (placed, least, middle)
-        if placed:
-            self._placed[piece.id], self._room = placed, self._room.less(placed.size)
-        return placed is not None
+        max_chars = int(min(len(piece.text), room.bytes, room.tokens * MAX_CHARS_PER_TOKEN))
+        if max_chars == len(piece.text):
+            placed = self._try_length(piece, max_chars, room)
+        if not placed and may_cut and max_chars >= _MIN_USEFUL_CHARS:
+            placed = self._cut_to_fit(piece, max_chars, room)
+        if not placed:
+            return False
+        self._placed[piece.id] = placed
+        self._room = self._room.less(placed.size)
+        return True
 
-    def _fitting(self, piece: ContextPiece, chars: int, room: Size) -> PlacedPiece | None:
-        spare = len(piece.text) - chars
-        start = spare and max(0, min(piece.focus() - chars // 8, spare))
-        text = (
-            _CUT * (start > 0) + piece.text[start : start + chars] + _CUT * (start + chars < len(piece.text))
-        )
-        size = self._size(rendered := _render(piece, text))
+    def _cut_to_fit(self, piece: ContextPiece, max_chars: int, room: Size) -> PlacedPiece | None:
+        """Find the longest cut that fits, to within a twentieth, by bisection."""
+        min_chars = _MIN_USEFUL_CHARS
+        best = self._try_length(piece, min_chars, room)
+        while best and max_chars - min_chars > min_chars // 20:
+            middle = (min_chars + max_chars) // 2
+            longer = self._try_length(piece, middle, room)
+            if longer:
+                best = longer
+                min_chars = middle
+            else:
+                max_chars = middle
+        return best
+
+    def _try_length(self, piece: ContextPiece, chars: int, room: Size) -> PlacedPiece | None:
+        """Render so many characters of a piece, from just before its focus. None if that does not fit."""
+        start = 0
+        if chars < len(piece.text):
+            start = max(0, min(piece.focus() - chars // 8, len(piece.text) - chars))
+        text = piece.text[start : start + chars]
+        if start > 0:
+            text = _CUT + text
+        if start + chars < len(piece.text):
+            text += _CUT
+        rendered = _render(piece, text)
+        size = self._size(rendered)
         return PlacedPiece(piece, rendered, size, chars) if room.holds(size) else None

@@ -1,4 +1,9 @@
-"""Orders candidates. Pure. docs/memory.md explains each signal, and docs/benchmarks.md how they were weighted."""
+"""Orders the candidates of a search. Pure.
+
+A candidate's `base` is how well it matches the query, by words and by meaning. Its `score` adds what its kind's
+structure says: the messages around it, or the file that it is in. docs/memory.md explains each signal, and
+docs/benchmarks.md how they were weighted.
+"""
 
 import math
 import posixpath
@@ -13,28 +18,31 @@ from harnessd.memory.cues import Period, Trait
 from harnessd.memory.index.catalog import ItemFacts
 from harnessd.memory.index.layout import ShardId
 
+# How many messages before and after a match count as its neighbours.
 REACH = 2
 _VECTOR_SHARE = 0.45
 # So that the best of many poor similarities does not count as a perfect one.
 _MIN_SIMILARITY_RANGE = 0.25
 _MEMORY_BONUS = 0.1
 
-_ANSWERS_A_MATCH = 0.33
-_BY_DISTANCE = {1: 0.18, -2: 0.14, 2: 0.14}
-_THREAD = 0.7
-_SPEAKER = 0.47
-_PERIOD = 0.9
+# The weights for messages.
+_ANSWERS_A_MATCH = 0.33  # of the match of a question just before it
+_BY_DISTANCE = {1: 0.18, -2: 0.14, 2: 0.14}  # of a neighbour's match, by the difference of their seqs
+_THREAD = 0.7  # of the best match in its thread
+_SPEAKER = 0.47  # the query names who said it
+_PERIOD = 0.9  # the query names when it was said
 _LOG_LENGTH = 0.11
 _LONG_ENOUGH_CHARS = 400
-_ONLY_ASKS = -0.12
+_ONLY_ASKS = -0.12  # it ends with a question
 _TELLS_A_TIME = 0.11
-_TELLS_WHEN_ASKED = 0.31
+_TELLS_WHEN_ASKED = 0.31  # it tells a time, and the query asks for one
 
-_DEFINES = 0.5
-_FILE_NAME = 0.45
-_FILE_DECAY = 0.6
-_BEST_OF_A_FILE = 5
-_ASIDE = 0.7
+# The weights for chunks.
+_DEFINES = 0.5  # it defines a symbol that the query names
+_FILE_NAME = 0.45  # of the share of its file name's words that the query has
+_FILE_DECAY = 0.6  # each further chunk of one file counts for this much of the one before
+_BEST_OF_A_FILE = 5  # so many chunks make up the score of their file
+_ASIDE = 0.7  # a factor for tests, examples and the like, unless the query asks for those
 _IS_ASIDE = re.compile(
     r"(?:^|/)(?:tests?|__tests__|examples?|fixtures|vendor)/|(?:^|/)test_|[._](?:test|spec)\."
 )
@@ -42,25 +50,25 @@ _IS_ASIDE = re.compile(
 
 @dataclass(slots=True)
 class Candidate:
-    """`similarity` has the model's zero taken out, and is None without a vector. An overlay's has no number."""
+    """An item that may become a hit."""
 
     shard: ShardId
     entry: ItemFacts
-    lexical: float = 0.0
-    similarity: float | None = None
-    path: str = ""
-    defines: bool = False
+    lexical: float = 0.0  # BM25
+    similarity: float | None = None  # with the model's zero taken out; None without a vector
+    path: str = ""  # a chunk's file
+    defines: bool = False  # whether it defines a symbol that the query names
     base: float = 0.0
     score: float = 0.0
-    duplicates: int = 0
+    duplicates: int = 0  # how many other items have the same text
 
 
 @dataclass(frozen=True)
 class QueryIntent:
-    """`speakers` are those of the query's terms that name one."""
+    """What ranking knows of the query."""
 
     terms: Collection[str]
-    speakers: Collection[str]
+    speakers: Collection[str]  # those of the terms that name a speaker
     periods: Sequence[Period]
     asks_when: bool
 
@@ -68,7 +76,10 @@ class QueryIntent:
 def fusion(
     best_lexical: float, best_similarity: float, mean_similarity: float
 ) -> Callable[[float, float | None], float]:
-    """Both scores go to 0..1. An item with no vector stands on its words alone, and so loses nothing."""
+    """Make the function that joins an item's two scores into its `base`, from 0 to 1.
+
+    An item with no vector stands on its words alone, and so loses nothing.
+    """
     span = max(best_similarity - mean_similarity, _MIN_SIMILARITY_RANGE)
 
     def fused(lexical: float, similarity: float | None) -> float:
@@ -81,28 +92,50 @@ def fusion(
 
 
 def rank(candidates: Sequence[Candidate], intent: QueryIntent) -> list[Candidate]:
-    """Best first, with one candidate for each text. Structure orders each kind; the match itself orders kinds."""
+    """Return the candidates best first, with one for each text.
+
+    Structure orders the candidates of one kind. Between kinds, only the match itself counts, so each kind's
+    scores are scaled to its best `base`.
+    """
     for kind, score in (("message", _score_messages), ("memory", _score_memories), ("chunk", _score_chunks)):
-        if own := [candidate for candidate in candidates if candidate.shard.kind == kind]:
-            score(own, intent)
-            best = max(candidate.base for candidate in own) + _MEMORY_BONUS * (kind == "memory")
-            scale = best / max(1e-9, *(candidate.score for candidate in own))
-            for candidate in own:
-                candidate.score *= scale
+        of_kind = [candidate for candidate in candidates if candidate.shard.kind == kind]
+        if not of_kind:
+            continue
+        score(of_kind, intent)
+        best = max(candidate.base for candidate in of_kind)
+        if kind == "memory":
+            best += _MEMORY_BONUS
+        scale = best / max(1e-9, *(candidate.score for candidate in of_kind))
+        for candidate in of_kind:
+            candidate.score *= scale
+    return _merge_duplicates(sorted(candidates, key=_order))
+
+
+def _merge_duplicates(ordered: Sequence[Candidate]) -> list[Candidate]:
+    """Keep the first candidate for each text, and count the others in its `duplicates`."""
     kept: dict[int, Candidate] = {}
-    for candidate in sorted(candidates, key=_order):
+    for candidate in ordered:
         first = kept.setdefault(candidate.entry.unit, candidate)
-        if candidate.shard.kind == "memory" != first.shard.kind:
-            # Only the memory can tell that the text is stale.
-            candidate.score, candidate.duplicates = first.score, first.duplicates
-            kept[candidate.entry.unit], first, candidate = candidate, candidate, first
-        is_copy = first.entry[2:4] != candidate.entry[2:4] or first.shard != candidate.shard
-        first.duplicates += is_copy or (first is not candidate and candidate.shard.kind == "chunk")
+        if first is candidate:
+            continue
+        if candidate.shard.kind == "memory" and first.shard.kind != "memory":
+            # The memory takes the other's place, since only it can tell that the text is stale.
+            candidate.score = first.score
+            candidate.duplicates = first.duplicates + 1
+            kept[candidate.entry.unit] = candidate
+        elif not _are_parts_of_one_record(first, candidate):
+            first.duplicates += 1
     return list(kept.values())
 
 
+def _are_parts_of_one_record(one: Candidate, other: Candidate) -> bool:
+    if one.shard != other.shard or one.shard.kind == "chunk":
+        return False
+    return one.entry.grp == other.entry.grp and one.entry.seq == other.entry.seq
+
+
 def _order(candidate: Candidate) -> tuple[float, int, str, int, int]:
-    """Of equals, the latest comes first."""
+    """Return the key that sorts the best first and, of equals, the latest."""
     entry = candidate.entry
     return -round(candidate.score, 6), -entry.at, candidate.path, -entry.seq, entry.position
 
@@ -113,6 +146,8 @@ def _score_memories(candidates: Sequence[Candidate], intent: QueryIntent) -> Non
 
 
 def _score_messages(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
+    """Score each message by its own match, that of the messages around it, its length and its wording."""
+    # The best match of each message, of each one with a question, and of each thread.
     bases: dict[tuple[int, int], float] = {}
     questions: dict[tuple[int, int], float] = {}
     threads: dict[int, float] = {}
@@ -121,20 +156,19 @@ def _score_messages(candidates: Sequence[Candidate], intent: QueryIntent) -> Non
         threads[entry.grp] = bases[entry.grp, entry.seq] = candidate.base
         if entry.traits & Trait.HAS_A_QUESTION.value:
             questions[entry.grp, entry.seq] = candidate.base
-    named = {
-        title
-        for title in {c.entry.title for c in candidates}
-        if any(t in intent.speakers for t in terms.of_text(title))
+    speakers = {candidate.entry.title for candidate in candidates}
+    named_speakers = {
+        speaker for speaker in speakers if any(term in intent.speakers for term in terms.of_text(speaker))
     }
-    by_traits = [
-        _ONLY_ASKS * (Trait.ENDS_WITH_A_QUESTION in traits)
-        + (_TELLS_A_TIME + _TELLS_WHEN_ASKED * intent.asks_when) * (Trait.TELLS_A_TIME in traits)
-        for traits in map(Trait, range(2 ** len(Trait)))
-    ]
-    direct, best_direct = candidates[0], (-1.0, 0, 0)
+    by_traits = [_weigh_traits(Trait(bits), intent) for bits in range(2 ** len(Trait))]
+
+    best_match = candidates[0]
+    best_key = (-1.0, 0, 0)
     for candidate in candidates:
         _, _, thread, seq, _, at, chars, traits, speaker = candidate.entry
-        own = candidate.base + _SPEAKER * (speaker in named)
+        own = candidate.base
+        if speaker in named_speakers:
+            own += _SPEAKER
         if intent.periods:
             own += _PERIOD * max(period.nearness(at) for period in intent.periods)
         around = _THREAD * threads[thread] + _ANSWERS_A_MATCH * questions.get((thread, seq - 1), 0.0)
@@ -142,46 +176,65 @@ def _score_messages(candidates: Sequence[Candidate], intent: QueryIntent) -> Non
             around += weight * bases.get((thread, seq + distance), 0.0)
         length = _LOG_LENGTH * math.log1p(min(chars, _LONG_ENOUGH_CHARS) / 20)
         candidate.score = max(0.0, own + around + length + by_traits[traits])
-        if (own, at, seq) > best_direct:
-            direct, best_direct = candidate, (own, at, seq)
+        if (own, at, seq) > best_key:
+            best_match = candidate
+            best_key = (own, at, seq)
     # Whatever its neighbours gain from it, the best match itself comes first.
-    direct.score = 1.001 * max(candidate.score for candidate in candidates)
+    best_match.score = 1.001 * max(candidate.score for candidate in candidates)
+
+
+def _weigh_traits(traits: Trait, intent: QueryIntent) -> float:
+    weight = 0.0
+    if Trait.TELLS_A_TIME in traits:
+        weight += _TELLS_A_TIME
+        if intent.asks_when:
+            weight += _TELLS_WHEN_ASKED
+    if Trait.ENDS_WITH_A_QUESTION in traits:
+        weight += _ONLY_ASKS
+    return weight
 
 
 def _score_chunks(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
+    """Score each chunk by its own match and its file's. Further chunks of one file count for less and less."""
     by_file: Mapping[str, list[Candidate]] = defaultdict(list)
-    for candidate in sorted(candidates, key=lambda candidate: -candidate.base - _DEFINES * candidate.defines):
+    for candidate in sorted(candidates, key=_own_score, reverse=True):
         by_file[candidate.path].append(candidate)
-    priors = {
+    file_matches = {
         path: sum(chunk.base * _FILE_DECAY**place for place, chunk in enumerate(chunks[:_BEST_OF_A_FILE]))
         for path, chunks in by_file.items()
     }
-    best_prior = max(1e-9, *priors.values())
+    best_file_match = max(1e-9, *file_matches.values())
     for path, chunks in by_file.items():
-        name, aside = _read_path(path)
-        shared = priors[path] / best_prior + _FILE_NAME * sum(term in intent.terms for term in name) / max(
-            1, len(name)
-        )
-        weight = _ASIDE if aside and not any(term in intent.terms for term in aside) else 1.0
+        name_terms, aside_terms = _analyse_path(path)
+        named = len([term for term in name_terms if term in intent.terms])
+        file_score = file_matches[path] / best_file_match + _FILE_NAME * named / max(1, len(name_terms))
+        weight = 1.0
+        if aside_terms and not any(term in intent.terms for term in aside_terms):
+            weight = _ASIDE
         seen: set[int] = set()
         for chunk in chunks:
-            chunk.score = weight * (chunk.base + _DEFINES * chunk.defines + shared) * _FILE_DECAY ** len(seen)
+            chunk.score = weight * (_own_score(chunk) + file_score) * _FILE_DECAY ** len(seen)
             seen.add(chunk.entry.unit)
 
 
+def _own_score(chunk: Candidate) -> float:
+    if chunk.defines:
+        return chunk.base + _DEFINES
+    return chunk.base
+
+
 @lru_cache(maxsize=4096)
-def _read_path(path: str) -> tuple[list[str], list[str]]:
-    """The terms of a file's name, and of what marks it as a test, an example or the like."""
+def _analyse_path(path: str) -> tuple[list[str], list[str]]:
+    """Return the terms of a file's name, and of what marks it as a test, an example or the like."""
     folder, name = posixpath.split(posixpath.splitext(path)[0])
-    words = terms.of_text(
-        re.sub(r"[_-]", " ", posixpath.basename(folder) if name in ("__init__", "index", "mod") else name)
-    )
+    if name in ("__init__", "index", "mod"):
+        name = posixpath.basename(folder)
     aside = _IS_ASIDE.search(path)
-    return words, terms.of_text(aside[0]) if aside else []
+    return terms.of_text(re.sub(r"[_-]", " ", name)), terms.of_text(aside[0]) if aside else []
 
 
 def is_relevant(kind: str, coverage: float, similarity: float | None) -> bool:
-    """The floor for what is put into a prompt unasked. It takes many of the words, or the meaning, or some of both."""
+    """Whether a hit may be put into a prompt unasked. It takes many of the words, the meaning, or some of both."""
     if similarity is None:
         # Among many chunks, some share a word or two with any query.
         return coverage >= (0.6 if kind == "chunk" else 0.25)

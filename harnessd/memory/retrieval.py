@@ -1,4 +1,8 @@
-"""Finds a query's candidates in the shards that it may see, and ranks them. It blocks."""
+"""Finds a query's candidates in the shards that it may see, and ranks them. Does blocking I/O.
+
+Each shard is searched three ways: its overlay and its lexical index by words, and its vectors by meaning. The
+rarity of a word is summed over all shards of the search, which makes their scores comparable.
+"""
 
 import heapq
 import math
@@ -20,8 +24,11 @@ from harnessd.memory.index.vectors import Floats
 from harnessd.memory.ranking import Candidate, QueryIntent
 from harnessd.memory.threads import ThreadSpan
 
+# How many candidates each way of searching takes from a shard, at least.
 _CANDIDATES = 100
+# How many of the best messages bring their neighbours along, and how many chunks are taken for defining a symbol.
 _SEEDS = 30
+# If the query names a date, so many messages are chosen by meaning, among up to so many from that time.
 _IN_A_PERIOD = 60
 _MAX_DURING = 2000
 _MAX_ROUNDS = 4
@@ -36,12 +43,19 @@ _LEAST_TELLING = 3.9
 _TITLE_WEIGHT = 0.5
 _SPEAKER_WEIGHT = 0.1
 _MIN_SIMILARITY = 0.15
-_K1, _B = 1.2, 0.75
+# The parameters of BM25, as tantivy has them, and the length in terms that is assumed for a small overlay.
+_K1 = 1.2
+_B = 0.75
 _USUAL_LENGTH = 40
 _DAY_S = 86400
 
+# Joins a lexical score and a similarity into one score.
+_Fusion = Callable[[float, float | None], float]
+
 
 class RankedItem(Struct):
+    """One result of a ranking, as it is cached. `coverage` is the share of the query's words that it has."""
+
     shard: ShardId
     entry: ItemFacts
     text: ItemText
@@ -53,37 +67,41 @@ class RankedItem(Struct):
 
 
 class DamagedShard(Exception):
+    """One shard of a search was found damaged."""
+
     def __init__(self, shard: ShardId, damage: IndexDamaged) -> None:
-        self.shard, self.damage = shard, damage
+        self.shard = shard
+        self.damage = damage
 
 
 @dataclass(frozen=True)
 class RetrievalQuery:
-    """`spans` keeps to some messages. `embed` gives the vector of a wording of the query."""
+    """A query, with what is needed to run it."""
 
     query: str
     limit: int
-    spans: Sequence[ThreadSpan] | None
+    spans: Sequence[ThreadSpan] | None  # if given, only these messages are searched
     periods: Sequence[Period]
     model: LoadedEmbedder | None
-    embed: Callable[[str], Floats]
+    embed: Callable[[str], Floats]  # gives the vector for a wording of the query
 
 
 @dataclass
 class _ShardSearch:
-    """One shard's share of a search. Items of the overlay have negative numbers."""
+    """What has been found in one shard, by item number. The overlay's item at index i has the number ~i."""
 
     view: ShardView
-    vector: Floats | None = None
+    vector: Floats | None = None  # the query's
     lexical: dict[int, float] = field(default_factory=dict)
     similarities: dict[int, float] = field(default_factory=dict)
-    definers: Collection[int] = ()
-    in_period: Collection[int] = ()
-    is_cut_off: bool = False
+    definers: Collection[int] = ()  # chunks that define a symbol of the query
+    in_period: Collection[int] = ()  # messages from the time that the query names
+    is_cut_off: bool = False  # whether more items have the query's words than were taken
 
 
 @contextmanager
 def _reading(view: ShardView) -> Iterator[None]:
+    """Name the shard in any damage that the block meets."""
     try:
         with lexical.raising_damage():
             yield
@@ -91,22 +109,28 @@ def _reading(view: ShardView) -> Iterator[None]:
         raise DamagedShard(view.shard, damage) from damage
 
 
-def retrieve(views: Sequence[ShardView], question: RetrievalQuery) -> list[RankedItem]:
-    return _Retrieval(views, question).run()
+def retrieve(views: Sequence[ShardView], request: RetrievalQuery) -> list[RankedItem]:
+    return _Retrieval(views, request).run()
 
 
 class _Retrieval:
-    def __init__(self, views: Sequence[ShardView], question: RetrievalQuery) -> None:
-        self._question = question
-        self._probes = {view.shard: _ShardSearch(view) for view in views}
-        self._depth = max(_CANDIDATES, 2 * question.limit)
-        wanted = terms.of_query(question.query)[:_MAX_READ_TERMS]
-        counts, speakers = dict.fromkeys(wanted, 0), set()
+    """The state of one search over several shards."""
+
+    def __init__(self, views: Sequence[ShardView], request: RetrievalQuery) -> None:
+        self._request = request
+        self._searches = {view.shard: _ShardSearch(view) for view in views}
+        self._depth = max(_CANDIDATES, 2 * request.limit)
+        wanted = terms.of_query(request.query)[:_MAX_READ_TERMS]
+        counts = dict.fromkeys(wanted, 0)
+        speakers: set[str] = set()
         size = _UNSEEN_ITEMS
         for view in views:
             with _reading(view):
-                size += len(view.overlay) + (view.edition.lexical_reader.size if view.edition else 0)
-                speakers |= _count(view, counts)
+                size += len(view.overlay)
+                if view.edition:
+                    size += view.edition.lexical_reader.size
+                _add_frequencies(view, counts)
+                speakers |= _find_speakers(view, wanted)
         rarities = {
             term: math.log(1 + (size - count + 0.5) / (count + 0.5)) for term, count in counts.items()
         }
@@ -116,213 +140,250 @@ class _Retrieval:
         }
         # A name that is the whole query is what is looked for, and not who said it.
         self._names = speakers if len(speakers) < len(wanted) else set()
-        self._whole = sum(
-            heapq.nlargest(_COVERED_TERMS, (rarities[term] for term in wanted if term not in self._names))
+        rarest = heapq.nlargest(
+            _COVERED_TERMS, (rarities[term] for term in wanted if term not in self._names)
         )
-        self._intent = QueryIntent(counts, speakers, question.periods, cues.asks_when(question.query))
+        # The lexical score at which an item covers the query in full.
+        self._full_coverage = max(sum(rarest), _LEAST_TELLING)
+        self._intent = QueryIntent(counts, speakers, request.periods, cues.asks_when(request.query))
 
     def run(self) -> list[RankedItem]:
         if not self._intent.terms:
             return []
-        for probe in self._probes.values():
-            with _reading(probe.view):
-                self._search_overlay(probe)
-                if edition := probe.view.edition:
-                    self._search_words(probe, edition, ())
-                    self._search_meaning(probe, edition)
+        for search in self._searches.values():
+            with _reading(search.view):
+                self._search_overlay(search)
+                if search.view.edition:
+                    self._search_words(search, search.view.edition, ())
+                    self._search_meaning(search, search.view.edition)
         ranked = self._rank()
         # Copies of one text, or the parts of one huge message, may have crowded everything else out.
         for _ in range(_MAX_ROUNDS):
-            cut_off = [probe for probe in self._probes.values() if probe.is_cut_off]
-            if not cut_off or sum(candidate.lexical > 0 for candidate in ranked) >= self._question.limit:
+            cut_off = [search for search in self._searches.values() if search.is_cut_off]
+            found_units = [candidate.entry.unit for candidate in ranked if candidate.lexical]
+            if not cut_off or len(found_units) >= self._request.limit:
                 break
-            for probe in cut_off:
-                with _reading(probe.view):
-                    assert probe.view.edition
-                    self._search_words(probe, probe.view.edition, [c.entry.unit for c in ranked if c.lexical])
+            for search in cut_off:
+                with _reading(search.view):
+                    assert search.view.edition
+                    self._search_words(search, search.view.edition, found_units)
             ranked = self._rank()
-        return self._with_texts(ranked[: self._question.limit])
+        return self._with_texts(ranked[: self._request.limit])
 
     def _weights(self, shard: ShardId) -> dict[tuple[str, str], float]:
+        """Weigh the query's terms for one shard, by field and term. A message's title is its speaker."""
         weights = {}
         for term, rarity in self._rarities.items():
-            is_name = shard.kind == "message" and term in self._names
-            weights["text", term] = rarity * (_SPEAKER_WEIGHT if is_name else 1)
+            weights["text", term] = rarity
             if shard.kind != "message":
                 weights["title", term] = rarity * _TITLE_WEIGHT
-            elif term in self._intent.speakers and not is_name:
+            elif term in self._names:
+                weights["text", term] = rarity * _SPEAKER_WEIGHT
+            elif term in self._intent.speakers:
                 weights["title", term] = _SPEAKER_WEIGHT
         return weights
 
-    def _search_overlay(self, probe: _ShardSearch) -> None:
-        overlay, spans = probe.view.overlay, self._question.spans
+    def _search_overlay(self, search: _ShardSearch) -> None:
+        """Score the items that are not indexed yet by BM25, as the lexical index would."""
+        overlay = search.view.overlay
         weights = {
-            term: weight for (name, term), weight in self._weights(probe.view.shard).items() if name == "text"
+            term: weight
+            for (name, term), weight in self._weights(search.view.shard).items()
+            if name == "text"
         }
-        usual = (sum(recent.length for recent in overlay) + _USUAL_LENGTH) / (len(overlay) + 1)
-        for place, (item, counts, length) in enumerate(overlay):
-            if (shared := counts.keys() & weights.keys()) and _is_within(spans, item.grp, item.seq):
-                damping = _K1 * (1 - _B + _B * length / usual)
-                probe.lexical[~place] = sum(
-                    weights[t] * (_K1 + 1) * counts[t] / (counts[t] + damping) for t in sorted(shared)
+        mean_length = (sum(recent.length for recent in overlay) + _USUAL_LENGTH) / (len(overlay) + 1)
+        for index, (item, counts, length) in enumerate(overlay):
+            shared = counts.keys() & weights.keys()
+            if shared and _is_within(self._request.spans, item.grp, item.seq):
+                damping = _K1 * (1 - _B + _B * length / mean_length)
+                search.lexical[~index] = sum(
+                    weights[term] * (_K1 + 1) * counts[term] / (counts[term] + damping)
+                    for term in sorted(shared)
                 )
 
-    def _search_words(self, probe: _ShardSearch, edition: Edition, without_units: Collection[int]) -> None:
-        shard, question = probe.view.shard, self._question
-        limit = self._depth * (2 if shard.kind == "message" else 1)
-        found = edition.lexical_reader.search(self._weights(shard), limit, question.spans, without_units)
-        probe.lexical |= found
-        probe.is_cut_off = len(found) == limit
-        if shard.kind == "chunk" and (symbols := cues.symbols_in(question.query)):
-            probe.definers = edition.lexical_reader.search(
-                {("names", symbol): 1.0 for symbol in symbols}, _SEEDS
-            ).keys()
+    def _search_words(self, search: _ShardSearch, edition: Edition, without_units: Collection[int]) -> None:
+        shard = search.view.shard
+        reader = edition.lexical_reader
+        limit = 2 * self._depth if shard.kind == "message" else self._depth
+        found = reader.search(self._weights(shard), limit, self._request.spans, without_units)
+        search.lexical |= found
+        search.is_cut_off = len(found) == limit
+        if shard.kind == "chunk":
+            symbols = cues.symbols_in(self._request.query)
+            search.definers = reader.search({("names", symbol): 1.0 for symbol in symbols}, _SEEDS).keys()
 
-    def _search_meaning(self, probe: _ShardSearch, edition: Edition) -> None:
-        question, is_talk = self._question, probe.view.shard.kind == "message"
-        if not question.model or not (vectors := edition.generation.vectors(question.model.embedder)).count:
+    def _search_meaning(self, search: _ShardSearch, edition: Edition) -> None:
+        request = self._request
+        if not request.model:
             return
-        probe.vector = question.embed(
-            terms.without(question.query, self._names) if is_talk else question.query
-        )
-        allowed = edition.within(question.spans)
-        found = vectors.nearest(probe.vector, allowed, self._depth)
-        if is_talk and question.periods:
+        vectors = edition.generation.vectors(request.model.embedder)
+        if not vectors.count:
+            return
+        has_messages = search.view.shard.kind == "message"
+        wording = terms.without(request.query, self._names) if has_messages else request.query
+        search.vector = request.embed(wording)
+        allowed = edition.within(request.spans)
+        cosines = vectors.nearest(search.vector, allowed, self._depth)
+        if has_messages and request.periods:
             during = np.zeros_like(allowed)
-            for start, end in question.periods:
+            for start, end in request.periods:
                 during[
                     edition.catalog.during(start - _DAY_S, end + 7 * _DAY_S, _MAX_DURING, edition.marker)
                 ] = True
-            probe.in_period = timely = vectors.nearest(probe.vector, allowed & during, _IN_A_PERIOD)
-            found |= timely
-        self._note(probe, found)
+            in_period = vectors.nearest(search.vector, allowed & during, _IN_A_PERIOD)
+            search.in_period = in_period
+            cosines |= in_period
+        _add_similarities(search, cosines, request.model.zero)
 
-    def _note(self, probe: _ShardSearch, cosines: Mapping[int, float]) -> None:
-        zero = self._question.model.zero if self._question.model else 0.0
-        probe.similarities |= {number: (cosine - zero) / (1 - zero) for number, cosine in cosines.items()}
-
-    def _measure(self, probe: _ShardSearch, numbers: Collection[int]) -> None:
+    def _measure(self, search: _ShardSearch, numbers: Collection[int]) -> None:
         """Give these items their similarities too."""
-        if probe.vector is not None and probe.view.edition and (model := self._question.model):
-            wanted = [number for number in numbers if number >= 0 and number not in probe.similarities]
-            self._note(
-                probe,
-                probe.view.edition.generation.vectors(model.embedder).similarities(probe.vector, wanted),
-            )
+        model = self._request.model
+        if model and search.vector is not None and search.view.edition:
+            wanted = [number for number in numbers if number >= 0 and number not in search.similarities]
+            vectors = search.view.edition.generation.vectors(model.embedder)
+            _add_similarities(search, vectors.similarities(search.vector, wanted), model.zero)
 
     def _mean_similarity(self) -> float:
-        total, count = 0.0, _UNSEEN_ITEMS
-        for probe in self._probes.values():
-            if probe.vector is not None and probe.view.edition and (model := self._question.model):
-                vectors = probe.view.edition.generation.vectors(model.embedder)
+        """Return the query's mean similarity to all items, which is what a match must rise above."""
+        model = self._request.model
+        total = 0.0
+        count = _UNSEEN_ITEMS
+        for search in self._searches.values():
+            if model and search.vector is not None and search.view.edition:
+                vectors = search.view.edition.generation.vectors(model.embedder)
                 total += (
-                    vectors.count * (vectors.mean_similarity(probe.vector) - model.zero) / (1 - model.zero)
+                    vectors.count * (vectors.mean_similarity(search.vector) - model.zero) / (1 - model.zero)
                 )
                 count += vectors.count
         return total / count
 
     def _rank(self) -> list[Candidate]:
-        probes = self._probes.values()
-        for probe in probes:
-            with _reading(probe.view):
-                self._measure(probe, [*probe.lexical, *probe.definers])
+        searches = self._searches.values()
+        for search in searches:
+            with _reading(search.view):
+                self._measure(search, [*search.lexical, *search.definers])
         fused = ranking.fusion(
-            max((score for probe in probes for score in probe.lexical.values()), default=1.0),
-            max((score for probe in probes for score in probe.similarities.values()), default=0.0),
+            max((score for search in searches for score in search.lexical.values()), default=1.0),
+            max((score for search in searches for score in search.similarities.values()), default=0.0),
             self._mean_similarity(),
         )
         candidates = []
-        for probe in probes:
-            with _reading(probe.view):
-                candidates += self._candidates(probe, fused)
+        for search in searches:
+            with _reading(search.view):
+                candidates += self._candidates(search, fused)
         return ranking.rank(candidates, self._intent)
 
-    def _candidates(
-        self, probe: _ShardSearch, fused: Callable[[float, float | None], float]
-    ) -> list[Candidate]:
-        view, lexical, similarities = probe.view, probe.lexical, probe.similarities
-        numbers = {*lexical, *(number for number, score in similarities.items() if score >= _MIN_SIMILARITY)}
-        entries = [_entry_of(view, number) for number in numbers if number < 0]
+    def _candidates(self, search: _ShardSearch, fused: _Fusion) -> list[Candidate]:
+        """Make candidates of all that was found in a shard."""
+        view = search.view
+        similar = (
+            number for number, similarity in search.similarities.items() if similarity >= _MIN_SIMILARITY
+        )
+        numbers = {*search.lexical, *similar}
+        entries = [_overlay_facts(view, number) for number in numbers if number < 0]
         paths: dict[int, str] = {}
-        if edition := view.edition:
-            indexed = [number for number in numbers.union(probe.definers, probe.in_period) if number >= 0]
-            stored = edition.catalog.entries(indexed)
-            if view.shard.kind == "message" and probe.vector is not None:
-                seeds = heapq.nlargest(
-                    _SEEDS, indexed, lambda n: (fused(lexical.get(n, 0.0), similarities.get(n)), n)
-                )
-                near = edition.catalog.neighbours(seeds, ranking.REACH, edition.marker)
-                near = [entry for entry in near if _is_within(self._question.spans, entry.grp, entry.seq)]
-                self._measure(probe, [entry.number for entry in near])
-                stored = list({*stored, *(entry for entry in near if entry.number in similarities)})
+        if view.edition:
+            indexed = [number for number in numbers.union(search.definers, search.in_period) if number >= 0]
+            stored = view.edition.catalog.entries(indexed)
+            if view.shard.kind == "message" and search.vector is not None:
+                stored = list({*stored, *self._find_neighbours(search, view.edition, indexed, fused)})
             elif view.shard.kind == "memory":
                 revised = {recent.item.grp for recent in view.overlay}
                 stored = [entry for entry in stored if entry.grp not in revised]
             elif view.shard.kind == "chunk":
-                paths = edition.catalog.paths({entry.grp for entry in stored})
+                paths = view.edition.catalog.paths({entry.grp for entry in stored})
             entries += stored
         candidates = []
         for entry in sorted(entries):
-            words, meaning = lexical.get(entry.number, 0.0), similarities.get(entry.number)
-            path, defines = paths.get(entry.grp, ""), entry.number in probe.definers
-            candidates.append(
-                Candidate(view.shard, entry, words, meaning, path, defines, fused(words, meaning))
-            )
-        return [candidate for candidate in candidates if candidate.entry.chars]
+            if entry.chars:
+                words = search.lexical.get(entry.number, 0.0)
+                meaning = search.similarities.get(entry.number)
+                path = paths.get(entry.grp, "")
+                defines = entry.number in search.definers
+                candidates.append(
+                    Candidate(view.shard, entry, words, meaning, path, defines, fused(words, meaning))
+                )
+        return candidates
+
+    def _find_neighbours(
+        self, search: _ShardSearch, edition: Edition, numbers: list[int], fused: _Fusion
+    ) -> list[ItemFacts]:
+        """Find the embedded messages around the best of these. An answer often lacks the words of its question."""
+
+        def match_of(number: int) -> tuple[float, int]:
+            return fused(search.lexical.get(number, 0.0), search.similarities.get(number)), number
+
+        seeds = heapq.nlargest(_SEEDS, numbers, match_of)
+        near = edition.catalog.neighbours(seeds, ranking.REACH, edition.marker)
+        near = [entry for entry in near if _is_within(self._request.spans, entry.grp, entry.seq)]
+        self._measure(search, [entry.number for entry in near])
+        return [entry for entry in near if entry.number in search.similarities]
 
     def _with_texts(self, candidates: Sequence[Candidate]) -> list[RankedItem]:
-        texts: dict[tuple[ShardId, int], ItemText] = {}
-        for shard, probe in self._probes.items():
-            numbers = [candidate.entry.number for candidate in candidates if candidate.shard == shard]
-            for number in (number for number in numbers if number < 0):
-                item = probe.view.overlay[~number].item
-                texts[shard, number] = ItemText(item.start_line, item.end_line, item.lead, item.text)
-            if probe.view.edition and (indexed := [number for number in numbers if number >= 0]):
-                with _reading(probe.view):
-                    texts |= {
-                        (shard, number): text
-                        for number, text in probe.view.edition.catalog.texts(indexed).items()
-                    }
+        texts = {
+            shard: _read_texts(
+                search.view, [candidate.entry.number for candidate in candidates if candidate.shard == shard]
+            )
+            for shard, search in self._searches.items()
+        }
         return [
             RankedItem(
-                c.shard,
-                c.entry,
-                texts[c.shard, c.entry.number],
-                c.path,
-                round(c.score, 4),
-                round(min(1.0, c.lexical / max(self._whole, _LEAST_TELLING)), 3),
-                c.similarity and round(c.similarity, 3),
-                c.duplicates,
+                shard=candidate.shard,
+                entry=candidate.entry,
+                text=texts[candidate.shard][candidate.entry.number],
+                path=candidate.path,
+                score=round(candidate.score, 4),
+                coverage=round(min(1.0, candidate.lexical / self._full_coverage), 3),
+                similarity=candidate.similarity and round(candidate.similarity, 3),
+                duplicates=candidate.duplicates,
             )
-            for c in candidates
+            for candidate in candidates
         ]
 
 
-def _count(view: ShardView, counts: dict[str, int]) -> set[str]:
-    """Add a shard's frequencies to `counts`, and return those of its terms that name a speaker there."""
-    titles = set()
-    for item, held, _ in view.overlay:
-        titles.add(item.title)
-        for term in held.keys() & counts.keys():
+def _add_similarities(search: _ShardSearch, cosines: Mapping[int, float], zero: float) -> None:
+    search.similarities |= {number: (cosine - zero) / (1 - zero) for number, cosine in cosines.items()}
+
+
+def _read_texts(view: ShardView, numbers: Sequence[int]) -> dict[int, ItemText]:
+    texts = {}
+    for number in numbers:
+        if number < 0:
+            item = view.overlay[~number].item
+            texts[number] = ItemText(item.start_line, item.end_line, item.lead, item.text)
+    indexed = [number for number in numbers if number >= 0]
+    if view.edition and indexed:
+        with _reading(view):
+            texts |= view.edition.catalog.texts(indexed)
+    return texts
+
+
+def _add_frequencies(view: ShardView, counts: dict[str, int]) -> None:
+    """Add, to each term's count, the number of the shard's items that have it."""
+    for recent in view.overlay:
+        for term in recent.terms.keys() & counts.keys():
             counts[term] += 1
     if view.edition:
         for term in counts:
             counts[term] += view.edition.lexical_reader.frequency(term)
+
+
+def _find_speakers(view: ShardView, query_terms: Sequence[str]) -> set[str]:
+    """Return those of the query's terms that name a speaker in this shard."""
     if view.shard.kind != "message":
         return set()
-    recent = set(terms.of_text(" ".join(titles)))
-    return {
-        t
-        for t in counts
-        if t in recent or (view.edition and view.edition.lexical_reader.frequency(t, "title"))
-    }
+    in_overlay = terms.of_text(" ".join({recent.item.title for recent in view.overlay}))
+    speakers = set(query_terms).intersection(in_overlay)
+    if view.edition:
+        speakers.update(term for term in query_terms if view.edition.lexical_reader.frequency(term, "title"))
+    return speakers
 
 
 def _is_within(spans: Sequence[ThreadSpan] | None, thread: int, seq: int) -> bool:
     return spans is None or any(thread == span.thread and seq <= span.last_seq for span in spans)
 
 
-def _entry_of(view: ShardView, number: int) -> ItemFacts:
+def _overlay_facts(view: ShardView, number: int) -> ItemFacts:
     item = view.overlay[~number].item
     return ItemFacts(
         number, item.start_line, item.grp, item.seq, item.unit, item.at, item.chars, item.traits, item.title

@@ -1,4 +1,4 @@
-"""Sources, as the database holds them."""
+"""Sources, as the database holds them. A source is a folder or a file that a project searches."""
 
 import os
 from pathlib import Path
@@ -19,19 +19,21 @@ MAX_SOURCES = 32
 
 
 class SourcePath(NamedTuple):
-    """`name` is the path from the project's root, if it lies inside."""
+    """Where a source lies."""
 
-    name: Verbatim
+    name: Verbatim  # the path from the work tree's root, or the whole path if it lies outside
     path: Verbatim
 
 
 def resolve(place: Place, written: str) -> SourcePath:
+    """Resolve a path as a person wrote it. Does blocking I/O."""
     path = Path(os.path.realpath(os.path.join(place.cwd, written)))
     name = path.relative_to(place.root) if path.is_relative_to(place.root) else path
     return SourcePath(Verbatim(name), Verbatim(path))
 
 
 def require_usable(where: SourcePath, state_folder: Path) -> None:
+    """Raise unless a path exists and may be a source. Does blocking I/O."""
     path = Path(where.path)
     if not (path.is_dir() or path.is_file()):
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder or file {path}.", "Check the path.")
@@ -41,7 +43,7 @@ def require_usable(where: SourcePath, state_folder: Path) -> None:
 
 
 def add(db: Transaction, project_key: str, where: SourcePath) -> int:
-    """Added again from another worktree, a source follows that one."""
+    """Add a source, and return its id. One that is added again from another worktree follows that worktree."""
     project = project_records.ensure_id(db, project_key)
     source: int = db.value(
         """INSERT INTO sources (id, project, name, path) VALUES (?, ?, ?, ?)
@@ -70,15 +72,21 @@ def require_quota(db: Reader, source: int, max_chunks: int) -> None:
 
 
 def is_in_another_tree(db: Reader, source: int, root: str) -> bool:
+    """Whether a source is indexed from another work tree than the one at `root`."""
     rows = db.rows("SELECT name, path FROM sources WHERE id = ?", source)
     return any(os.path.normpath(os.path.join(root, name)) != path for name, path in rows)
 
 
 def find(db: Reader, project: int, written: str, where: SourcePath) -> int:
-    """One of this project's or else, since nobody can go to a folder that is gone, any such source."""
+    """Return the id of the source that a person names by its id or its path.
+
+    It is one of this project's or else, since nobody can go to a folder that is gone, any source whose folder is
+    gone.
+    """
     sql = "SELECT id FROM sources WHERE project = ? AND (printf('%x', id) = ? OR name = ? OR path = ?)"
-    if source := db.value(sql, project, written.lower(), *where):
-        return int(source)
+    own = db.value(sql, project, written.lower(), *where)
+    if own:
+        return int(own)
     sql = "SELECT id, path FROM sources WHERE printf('%x', id) = ? OR path = ?"
     for source, path in db.rows(sql, written.lower(), where.path):
         if not os.path.exists(path):
@@ -99,12 +107,12 @@ def shards(db: Reader, project: int | None = None) -> list[ShardId]:
 
 
 def location_of(db: Reader, source: int) -> SourcePath | None:
-    return next(
-        (SourcePath(*row) for row in db.rows("SELECT name, path FROM sources WHERE id = ?", source)), None
-    )
+    rows = db.rows("SELECT name, path FROM sources WHERE id = ?", source)
+    return SourcePath(*rows[0]) if rows else None
 
 
 def record_scan(db: Transaction, source: int, report: BatchReport) -> None:
+    """Record what the indexer found in a source, or why it could not read it."""
     db.update("sources", source, problem=report.problem)
     if not report.problem:
         sql = "UPDATE sources SET edition = max(1, edition + ?), files = ?, chunks = ?, skipped = ? WHERE id = ?"
@@ -112,13 +120,18 @@ def record_scan(db: Transaction, source: int, report: BatchReport) -> None:
 
 
 def describe(db: Reader, source: int, progress: BatchReport | None) -> Source:
-    for row in db.rows("SELECT * FROM sources WHERE id = ?", source):
-        return Source(
-            **{name: row[name] for name in ("path", "edition", "files", "chunks", "problem")},
-            id=f"{source:x}",
-            state="indexing" if progress or not (row["edition"] or row["problem"]) else "ready",
-            skipped=msgspec.json.decode(row["skipped"]),
-            files_done=progress.files_done if progress else 0,
-            files_total=progress.files_total if progress else 0,
-        )
-    raise HarnessError(ErrorCode.NOT_FOUND, "That source has been removed.", "See `hctl source ls`.")
+    """Describe a source for clients. `progress` is the indexer's latest report, while it works on the source."""
+    rows = db.rows("SELECT * FROM sources WHERE id = ?", source)
+    if not rows:
+        raise HarnessError(ErrorCode.NOT_FOUND, "That source has been removed.", "See `hctl source ls`.")
+    row = rows[0]
+    has_been_read = row["edition"] or row["problem"]
+    files = progress or BatchReport()
+    return Source(
+        **{name: row[name] for name in ("path", "edition", "files", "chunks", "problem")},
+        id=f"{source:x}",
+        state="ready" if has_been_read and not progress else "indexing",
+        skipped=msgspec.json.decode(row["skipped"]),
+        files_done=files.files_done,
+        files_total=files.files_total,
+    )

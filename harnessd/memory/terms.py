@@ -22,6 +22,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]+|(?:[^\W{_UNSPACED}]|[{_VOWEL_SIGNS}])+(?:\+
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u00ad\u200d]")
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})  # noqa: RUF001
+# One part of an identifier: HTTP, Server or 2 in HTTPServer2.
 _PART = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[^A-Z\d_+#]+|\d+")
 _STEMMER = TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer("english")).build()
 
@@ -56,12 +57,16 @@ def of_text(text: str) -> list[str]:
 
 
 def of_query(query: str) -> list[str]:
-    """Each term once, in order. Stop words count only in a query that has nothing else."""
+    """Return a query's terms, each once and in order. Stop words count only in a query that has nothing else."""
     words = _words(query)
-    terms: dict[str, None] = {}
-    for word in [word for word in words if not _is_stop_word(word)] or words:
-        terms |= dict.fromkeys(_pairs(word) or [word] if _IS_UNSPACED(word) else _of_word(word))
-    return list(terms)
+    telling_words = [word for word in words if not _is_stop_word(word)]
+    terms: list[str] = []
+    for word in telling_words or words:
+        if _IS_UNSPACED(word):
+            terms += _pairs(word) or [word]
+        else:
+            terms += _of_word(word)
+    return list(dict.fromkeys(terms))
 
 
 def is_filler(query: str) -> bool:
@@ -70,12 +75,16 @@ def is_filler(query: str) -> bool:
 
 
 def without(query: str, unwanted: Collection[str]) -> str:
-    """The query, less the words that have one of these terms."""
+    """Remove from a query the words that have one of these terms."""
     if not unwanted:
         return query
-    return re.sub(
-        r"(\w+)(?:'s\b)?", lambda word: "" if set(of_text(word[1])) & set(unwanted) else word[0], query
-    )
+
+    def keep_unless_unwanted(word: re.Match[str]) -> str:
+        if any(term in unwanted for term in of_text(word[1])):
+            return ""
+        return word[0]
+
+    return re.sub(r"(\w+)(?:'s\b)?", keep_unless_unwanted, query)
 
 
 def _is_stop_word(word: str) -> bool:
@@ -98,15 +107,18 @@ def _of_word(word: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=16384)
 def _of_spaced_word(word: str) -> tuple[str, ...]:
-    """The word, and its parts if it is an identifier. With very many parts, it is a hash or the like."""
-    parts = _PART.findall(word)
-    is_split = len(parts) > 1 and ("_" in word or len(parts) <= _MAX_IDENTIFIER_PARTS)
+    """Return the stems of a word and, if it is an identifier, of its parts."""
     whole = word.replace("_", "")
-    return (
-        tuple(dict.fromkeys(map(_stem, [whole, *parts] if is_split or word[-1] in "+#" else [whole])))
-        if whole
-        else ()
-    )
+    if not whole:
+        return ()
+    forms = [whole]
+    parts = _PART.findall(word)
+    # With very many parts, it is a hash or the like.
+    is_identifier = len(parts) > 1 and ("_" in word or len(parts) <= _MAX_IDENTIFIER_PARTS)
+    # C++ and C# are found by "C" too.
+    if is_identifier or word[-1] in "+#":
+        forms += parts
+    return tuple(dict.fromkeys(map(_stem, forms)))
 
 
 def _stem(word: str) -> str:
@@ -115,4 +127,5 @@ def _stem(word: str) -> str:
 
 
 def _pairs(run: str) -> list[str]:
+    """List the neighbouring characters of a text in an unspaced script, which stand in for its words."""
     return [run[at : at + 2] for at in range(len(run) - 1)]

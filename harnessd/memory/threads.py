@@ -1,4 +1,8 @@
-"""Threads and their messages, as the database holds them."""
+"""Threads and their messages, as the database holds them.
+
+A message's `seq` counts within its thread, and its `number` within its project, which is the order of indexing. A
+fork copies nothing: it reads its parent's messages up to the fork, and its own seqs go on from there.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -18,6 +22,7 @@ from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records, quotas
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 
+# A seq that is past every message.
 NO_END = 2**62
 # With room for its envelope, so that whatever is acknowledged can be read again.
 MAX_MESSAGE_BYTES = MAX_FRAME_BYTES - 16 * 1024
@@ -38,7 +43,7 @@ class ThreadSpan(NamedTuple):
 
 
 class MessageDraft(NamedTuple):
-    """A message as it will be stored."""
+    """A message as it will be stored. From `role` on, the fields are in the order of the table's columns."""
 
     project_key: str
     thread: str
@@ -53,18 +58,31 @@ class MessageDraft(NamedTuple):
 
 
 def draft(call: AppendMessage, project_key: str) -> MessageDraft:
-    """Redacts here, so that a huge message does not hold up the writer while that is done."""
+    """Redact and check a message. That is done before the write, so that a huge one does not hold up the writer."""
     text = redact(call.text)
-    calls = as_json(call.tool_calls) if call.tool_calls else None
-    chars = len(text) + len(calls or "")
-    if chars * 6 > MAX_MESSAGE_BYTES and len(msgspec.json.encode([text, calls])) > MAX_MESSAGE_BYTES:
+    tool_calls = as_json(call.tool_calls) if call.tool_calls else None
+    chars = len(text) + len(tool_calls or "")
+    # No character takes more than 6 bytes in JSON, so a short message need not be encoded.
+    if chars * 6 > MAX_MESSAGE_BYTES and len(msgspec.json.encode([text, tool_calls])) > MAX_MESSAGE_BYTES:
         raise HarnessError(ErrorCode.TOO_LARGE, "The message is over 15.9 MiB.", "Send it as several.")
     at = Verbatim(utc(call.at)) if call.at else None
-    facts = Verbatim(call.role), call.speaker, at, call.protected, call.tool_call_id
-    return MessageDraft(project_key, call.thread, *facts, chars, calls, Verbatim(text))
+    role = Verbatim(call.role)
+    return MessageDraft(
+        project_key,
+        call.thread,
+        role,
+        call.speaker,
+        at,
+        call.protected,
+        call.tool_call_id,
+        chars,
+        tool_calls,
+        Verbatim(text),
+    )
 
 
 def utc(written: str) -> str:
+    """Convert an RFC 3339 time to the form that is stored. One without an offset is taken as UTC."""
     try:
         time = datetime.fromisoformat(written.strip().upper())
         return rfc3339(time.replace(tzinfo=time.tzinfo or UTC).timestamp())
@@ -74,24 +92,34 @@ def utc(written: str) -> str:
 
 
 def append(db: Transaction, drafts: Sequence[MessageDraft]) -> list[int]:
-    """Record these messages, and give their seqs."""
-    now, rows, seqs = Verbatim(db.now), [], [0] * len(drafts)
-    for path in {draft.project_key for draft in drafts}:
-        own = [(place, draft) for place, draft in enumerate(drafts) if draft.project_key == path]
-        project, number, ends = _ends(db, path, list({draft.thread: None for _, draft in own}))
-        for place, (_, name, role, speaker, at, *rest) in own:
-            end = ends[name]
+    """Record messages, of any threads and projects, and return their seqs."""
+    now = Verbatim(db.now)
+    rows = []
+    seqs = [0] * len(drafts)
+    for project_key in {draft.project_key for draft in drafts}:
+        own = [(position, draft) for position, draft in enumerate(drafts) if draft.project_key == project_key]
+        names = list(dict.fromkeys(draft.thread for _, draft in own))
+        project, number, ends = _find_ends(db, project_key, names)
+        for position, (_, name, role, speaker, at, *other_columns) in own:
+            thread, last_seq = ends[name]
+            seq = last_seq + 1
             number += 1
-            seqs[place] = end[1] = end[1] + 1
-            rows.append((None, project, number, *end, role, speaker, at or now, *rest))
+            ends[name] = (thread, seq)
+            seqs[position] = seq
+            rows.append((None, project, number, thread, seq, role, speaker, at or now, *other_columns))
         quotas.count(db, project, sum(draft.chars for _, draft in own))
         jobs.request_indexing(db, ShardId("message", project))
     db.insert_all("messages", rows)
     return seqs
 
 
-def _ends(db: Transaction, project_key: str, names: list[str]) -> tuple[int, int, dict[str, list[int]]]:
-    """A project's id and last number, and each thread's id and last seq. What is missing is created."""
+def _find_ends(
+    db: Transaction, project_key: str, names: list[str]
+) -> tuple[int, int, dict[str, tuple[int, int]]]:
+    """Return a project's id and last number, and each thread's id and last seq. What is missing is created.
+
+    It is one query with one value, since this is on the path of every append.
+    """
     # Without json(), newer versions of SQLite take a subquery's JSON for a string.
     sql = """SELECT json_array(p.id, (SELECT coalesce(max(number), 0) FROM messages WHERE project = p.id), json((
             SELECT json_group_array(json_array(
@@ -101,21 +129,31 @@ def _ends(db: Transaction, project_key: str, names: list[str]) -> tuple[int, int
     found = db.value(
         sql, Verbatim(msgspec.json.encode(names).decode()), project_records.storable(project_key)
     )
-    project, number, known = (
-        msgspec.json.decode(found) if found else (project_records.ensure_id(db, project_key), 0, [])
-    )
-    ends = {name: end for name, *end in known}
-    return project, number, {name: ends.get(name) or [_create(db, project, name), 0] for name in names}
+    if found:
+        project, last_number, known = msgspec.json.decode(found)
+    else:
+        project = project_records.ensure_id(db, project_key)
+        last_number = 0
+        known = []
+    ends = {name: (thread, last_seq) for name, thread, last_seq in known}
+    for name in names:
+        if name not in ends:
+            ends[name] = (_create(db, project, name), 0)
+    return project, last_number, ends
 
 
 def find(db: Reader, project: int, name: str) -> int:
+    """Return the id of a project's thread, or 0 if it has none of this name."""
     return int(db.value("SELECT id FROM threads WHERE project = ? AND name = ?", project, name) or 0)
 
 
 def require(db: Reader, project: int, name: str) -> int:
-    if thread := find(db, project, name):
-        return thread
-    raise HarnessError(ErrorCode.NOT_FOUND, f"This project has no thread {name!r}.", "See `hctl thread ls`.")
+    thread = find(db, project, name)
+    if not thread:
+        raise HarnessError(
+            ErrorCode.NOT_FOUND, f"This project has no thread {name!r}.", "See `hctl thread ls`."
+        )
+    return thread
 
 
 def _create(db: Transaction, project: int, name: str, parent: int | None = None, fork_seq: int = 0) -> int:
@@ -125,7 +163,7 @@ def _create(db: Transaction, project: int, name: str, parent: int | None = None,
 
 
 def lineage(db: Reader, thread: int, last_seq: int = NO_END) -> list[ThreadSpan]:
-    """What a thread sees, oldest first."""
+    """List the spans that a thread sees, oldest first: those that it inherits, and then its own."""
     spans = []
     while thread:
         spans.append(ThreadSpan(thread, last_seq))
@@ -144,6 +182,7 @@ def listing(db: Reader, project: int, limit: int) -> list[Thread]:
 
 
 def fork(db: Transaction, project: int, parent_name: str, name: str, seq: int | None) -> Thread:
+    """Create a thread that inherits another's messages up to `seq`, or else all of them."""
     parent = require(db, project, parent_name)
     last_seq = describe(db, parent).seq
     if seq is not None and seq > last_seq:
@@ -159,6 +198,7 @@ def fork(db: Transaction, project: int, parent_name: str, name: str, seq: int | 
 
 
 def read(db: Reader, thread: int, after: int, limit: int) -> Messages:
+    """Read up to `limit` messages after a seq, and no more than fit one frame."""
     messages: list[Message] = []
     size = 0
     for message in islice(_oldest_first(db, lineage(db, thread), after), limit + 1):
@@ -187,10 +227,12 @@ def message_at(db: Reader, thread: int, seq: int) -> Message | None:
 def newest_first(
     db: Reader, spans: list[ThreadSpan], *, only_protected: bool = False
 ) -> Iterator[tuple[str, Message]]:
-    """Each with the name of the thread that holds it."""
+    """Yield the messages of these spans, newest first, each with the name of the thread that holds it."""
+    sql = "SELECT id, seq FROM messages WHERE thread = ? AND seq <= ?"
+    if only_protected:
+        sql += " AND protected"
+    sql += f" ORDER BY seq DESC LIMIT {_ROWS_AT_ONCE}"
     for thread, last_seq in reversed(spans):
-        sql = f"""SELECT id, seq FROM messages WHERE thread = ? AND seq <= ? {"AND protected" * only_protected}
-            ORDER BY seq DESC LIMIT {_ROWS_AT_ONCE}"""
         name = db.value("SELECT name FROM threads WHERE id = ?", thread)
         while rows := db.rows(sql, thread, last_seq):
             for row in rows:
@@ -203,6 +245,7 @@ def message_id(thread_name: str, seq: int) -> str:
 
 
 def as_message(row: Row) -> Message:
+    """Convert a row of `messages`."""
     return Message(
         seq=row["seq"],
         role=row["role"],
@@ -239,23 +282,20 @@ def family_to_forget(db: Reader, project: int, name: str, *, with_forks: bool) -
 
 
 def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> ForgottenThreads:
+    """Delete a thread and its forks, and say which memories were promoted from them. Those stay."""
     family = family_to_forget(db, project, name, with_forks=with_forks)
-    names = [row["name"] for row in reversed(family)]
-    count, promoted = 0, []
+    personal = project_records.find_id(db, project_records.PERSONAL)
+    deleted_messages = 0
+    promoted = []
     db.execute("DELETE FROM injections")
     for thread, thread_name in family:
-        quotas.count(
-            db, project, -int(db.value("SELECT total(chars) FROM messages WHERE thread = ?", thread))
-        )
-        count += db.execute("DELETE FROM messages WHERE thread = ?", thread)
+        chars = int(db.value("SELECT total(chars) FROM messages WHERE thread = ?", thread))
+        quotas.count(db, project, -chars)
+        deleted_messages += db.execute("DELETE FROM messages WHERE thread = ?", thread)
         db.execute("DELETE FROM threads WHERE id = ?", thread)
         db.execute("DELETE FROM builds WHERE project = ? AND thread = ?", project, thread_name)
         sql = "SELECT id FROM memories WHERE origin_thread = ? AND project IN (?, ?)"
-        promoted += [
-            row["id"]
-            for row in db.rows(
-                sql, thread_name, project, project_records.find_id(db, project_records.PERSONAL)
-            )
-        ]
+        promoted += [row["id"] for row in db.rows(sql, thread_name, project, personal)]
     jobs.request_erasure(db, ShardId("message", project), [row["id"] for row in family])
-    return ForgottenThreads(threads=names, messages=count, promoted=promoted)
+    names = [row["name"] for row in reversed(family)]
+    return ForgottenThreads(threads=names, messages=deleted_messages, promoted=promoted)

@@ -16,5 +16,5 @@ _PIECE = re.compile(
 
 
 def estimate(text: str) -> int:
-    """Outside ASCII it counts bytes, and no byte-level tokenizer makes more tokens than that."""
+    """Estimate a text's tokens. Outside ASCII it counts bytes, which no byte-level tokenizer exceeds."""
     return _PIECE.subn("", text)[1] + len(text.encode(errors="replace")) - len(text)

@@ -1,4 +1,7 @@
-"""A prompt and its one answer, for programs that make their own model calls."""
+"""Turns: a prompt and its one answer, for programs that make their own model calls.
+
+A turn is prepared, perhaps retried, and then committed or aborted.
+"""
 
 import secrets
 from typing import NamedTuple
@@ -14,6 +17,8 @@ from harnessd.store.transaction import Reader, Transaction, as_json
 
 
 class TurnRecord(NamedTuple):
+    """A turn, with its thread's id and what its context is built with."""
+
     turn: Turn
     thread: int
     budget_tokens: int
@@ -22,7 +27,9 @@ class TurnRecord(NamedTuple):
 
 
 def prepare(db: Transaction, project_key: str, call: PrepareTurn, prompt: MessageDraft) -> str:
-    [seq], turn_id = threads.append(db, [prompt]), secrets.token_hex(8)
+    """Record a prompt, open a turn for it, and return the turn's id."""
+    [seq] = threads.append(db, [prompt])
+    turn_id = secrets.token_hex(8)
     db.insert(
         "turns",
         id=turn_id,
@@ -38,6 +45,7 @@ def prepare(db: Transaction, project_key: str, call: PrepareTurn, prompt: Messag
 
 
 def get(db: Reader, project_key: str, turn_id: str) -> TurnRecord:
+    """Read one of the project's turns, or raise NOT_FOUND."""
     sql = "SELECT u.*, t.name FROM turns u JOIN threads t ON t.id = u.thread WHERE u.id = ? AND t.project = ?"
     for row in db.rows(sql, turn_id, project_records.find_id(db, project_key)):
         turn = Turn(
@@ -48,6 +56,7 @@ def get(db: Reader, project_key: str, turn_id: str) -> TurnRecord:
 
 
 def retry(db: Transaction, project_key: str, turn_id: str, budget_tokens: int | None) -> str:
+    """Count another attempt at an open turn, with a new budget if one is given."""
     stored = get(db, project_key, turn_id)
     _require_prepared(stored.turn)
     budget_tokens = stored.budget_tokens if budget_tokens is None else budget_tokens
@@ -56,6 +65,7 @@ def retry(db: Transaction, project_key: str, turn_id: str, budget_tokens: int | 
 
 
 def commit(db: Transaction, project_key: str, turn_id: str, answer: MessageDraft) -> Turn:
+    """Record a turn's answer. Committing the same answer again changes nothing."""
     turn, thread, *_ = get(db, project_key, turn_id)
     earlier = turn.reply_seq and threads.message_at(db, thread, turn.reply_seq)
     if earlier and (earlier.text, as_json(earlier.tool_calls)) == (answer.text, answer.tool_calls or "[]"):
@@ -67,6 +77,7 @@ def commit(db: Transaction, project_key: str, turn_id: str, answer: MessageDraft
 
 
 def abort(db: Transaction, project_key: str, turn_id: str) -> Turn:
+    """Close a turn without an answer. Its prompt stays in the thread."""
     turn = get(db, project_key, turn_id).turn
     if turn.state != "aborted":
         _require_prepared(turn)

@@ -47,14 +47,18 @@ class SourceWatcher:
 
     def _paths_to_watch(self, folders: frozenset[str]) -> frozenset[str]:
         if self.is_recursive and folders:
-            return frozenset([min(folders, key=len)])
+            root = min(folders, key=len)
+            return frozenset([root])
         return folders
 
     async def run(self) -> None:
+        """Watch until cancelled, and start afresh whenever the set of folders changes."""
         while True:
-            changed, stop = self._changed.upcoming(), threading.Event()
+            changed = self._changed.upcoming()
+            stop = threading.Event()
+            paths = self.watched_paths()
             async with anyio.create_task_group() as tasks:
-                if paths := self.watched_paths():
+                if paths:
                     tasks.start_soon(self._follow, paths, stop)
                 try:
                     await changed.wait()
@@ -71,7 +75,7 @@ class SourceWatcher:
             _log.warning("cannot_watch_sources", extra={"problem": self.problem})
 
     def _watch_until(self, paths: set[str], stop: threading.Event) -> None:
-        """Runs on a thread."""
+        """Watch these folders on the calling thread, until `stop` is set."""
         import watchfiles
 
         present = [path for path in paths if os.path.isdir(path)]
@@ -91,13 +95,12 @@ class SourceWatcher:
         for number, batch in enumerate(batches):
             if number == 0:
                 # A file may have changed after its source was read, and before its folder was watched.
-                from_thread.run(self._tell, paths)
+                from_thread.run(self._request_touched, paths)
             elif batch:
-                from_thread.run(
-                    self._tell, {each for _, path in batch for each in (path, os.path.dirname(path))}
-                )
+                changed = {path for _, path in batch}
+                from_thread.run(self._request_touched, changed | set(map(os.path.dirname, changed)))
 
-    async def _tell(self, touched: set[str]) -> None:
+    async def _request_touched(self, touched: set[str]) -> None:
         shards = [shard for shard, folders in self._folders.items() if not folders.isdisjoint(touched)]
         with suppress(HarnessError):
             await self._request(shards)

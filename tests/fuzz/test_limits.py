@@ -251,7 +251,7 @@ def test_a_source_with_too_many_files_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(source_files, "MAX_FILES", 1)
     for name in "ab":
         sized(tmp_path / name, 1)
-    with pytest.raises(source_files.Unreadable, match="more than 1 files; add smaller folders"):
+    with pytest.raises(source_files.SourceUnreadable, match="more than 1 files; add smaller folders"):
         source_files.listing(str(tmp_path), ".", "/state")
 
 

@@ -37,10 +37,10 @@ _READER_CACHE_KIB = 512
 
 
 class ItemFacts(NamedTuple):
-    """What ranking knows of an item. `position` counts the items of its group."""
+    """What ranking knows of an item. `IndexItem` explains most of the fields."""
 
     number: int
-    position: int
+    position: int  # counts the items of its group
     grp: int
     seq: int
     unit: int
@@ -51,6 +51,8 @@ class ItemFacts(NamedTuple):
 
 
 class ItemText(NamedTuple):
+    """An item's text, which is read only for hits and for embedding."""
+
     start_line: int
     end_line: int
     lead: str
@@ -58,20 +60,24 @@ class ItemText(NamedTuple):
 
 
 class FileRecord(NamedTuple):
+    """A source's file as it was last indexed."""
+
     grp: int
-    stamp: str
-    digest: int
+    stamp: str  # changes when the file may have
+    digest: int  # changes when its text has
 
 
 class ItemCatalogWriter:
-    """One transaction, which makes the edition after `marker`."""
+    """One transaction on a catalog, which makes the edition after `marker`."""
 
     def __init__(self, generation: Path, marker: EditionMarker) -> None:
-        self.edition, self.count = marker.edition + 1, marker.count
+        self.edition = marker.edition + 1
+        self.count = marker.count
         self._db = db = sqlite3.connect(generation / "catalog.db", isolation_level=None)
         self._ends: dict[int, tuple[int, int]] = {}
         db.executescript(_SCHEMA + "BEGIN IMMEDIATE;")
         _require_edition(db, marker)
+        # Take back what a crash left unpublished.
         for table in ("items", "texts"):
             db.execute(f"DELETE FROM {table} WHERE number >= ?", (marker.count,))
         db.execute("DELETE FROM files WHERE born > ?", (marker.edition,))
@@ -86,17 +92,11 @@ class ItemCatalogWriter:
         return self._ends[group]
 
     def add(self, item: IndexItem) -> int:
-        number, position = self.count, self.end_of(item.grp)[0] + 1
-        facts = (
-            number,
-            position,
-            item.grp,
-            item.seq,
-            item.unit,
-            item.at,
-            item.chars,
-            item.traits,
-            item.title,
+        """Add an item, and return its number."""
+        number = self.count
+        position = self.end_of(item.grp)[0] + 1
+        facts = ItemFacts(
+            number, position, item.grp, item.seq, item.unit, item.at, item.chars, item.traits, item.title
         )
         self._db.execute("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)", facts)
         text = (number, item.start_line, item.end_line, item.lead, item.text)
@@ -106,6 +106,7 @@ class ItemCatalogWriter:
         return number
 
     def retire(self, group: int) -> None:
+        """End the life of a group's items, and of its file, with this edition."""
         for table in ("items", "files"):
             self._db.execute(
                 f"UPDATE {table} SET died = ? WHERE grp = ? AND died IS NULL", (self.edition, group)
@@ -116,21 +117,22 @@ class ItemCatalogWriter:
         return {path: FileRecord(*facts) for path, *facts in rows}
 
     def add_file(self, path: str, stamp: str, digest: int, skipped: str | None) -> int:
+        """Add a file, and return its group. `skipped` is why it is not indexed, if it is not."""
         sql = "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, NULL)"
         return self._db.execute(sql, (path, stamp, digest, skipped, self.edition)).lastrowid or 0
 
     def restamp(self, group: int, stamp: str) -> None:
         self._db.execute("UPDATE files SET stamp = ? WHERE grp = ?", (stamp, group))
 
-    def files_by_fate(self) -> dict[str, int]:
-        """Counts by the reason for skipping, which is empty for those that are indexed."""
+    def count_files(self) -> dict[str, int]:
+        """Count the files by the reason for skipping them, which is "" for the indexed ones."""
         return dict(
             self._db.execute(
                 "SELECT coalesce(skipped, ''), count(*) FROM files WHERE died IS NULL GROUP BY 1"
             )
         )
 
-    def dead(self) -> int:
+    def count_dead(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM items WHERE died IS NOT NULL").fetchone()[0])
 
     def commit(self) -> None:
@@ -147,7 +149,10 @@ def _require_edition(db: sqlite3.Connection, marker: EditionMarker) -> None:
 
 
 class ItemCatalog:
-    """Any thread may use it. It stays readable after its files are deleted, and closes when it is let go."""
+    """Reads a catalog. Any thread may use it.
+
+    It stays readable after its files are deleted, and closes when the last reference to it goes.
+    """
 
     def __init__(self, generation: Path) -> None:
         self._lock = threading.Lock()
@@ -167,13 +172,13 @@ class ItemCatalog:
         with self._lock:
             return self._db.execute(sql, values).fetchall()
 
-    def _packed(self, columns: str, rest: str, *values: object) -> list[Any]:
-        """As one value, because each row that Python fetches gives up the GIL, and then waits for it."""
+    def _rows_as_json(self, columns: str, rest: str, *values: object) -> list[Any]:
+        """Fetch rows as one JSON value. Each row that Python fetches gives up the GIL, and then waits for it."""
         rows: list[Any] = json.loads(self._rows(f"SELECT json_group_array({columns}) {rest}", *values)[0][0])
         return rows
 
     def entries(self, numbers: Sequence[int]) -> list[ItemFacts]:
-        rows = self._packed(
+        rows = self._rows_as_json(
             f"json_array({_ENTRY})", f"FROM items i WHERE number IN {_EACH}", json.dumps(numbers)
         )
         if len(rows) != len(numbers):
@@ -181,10 +186,11 @@ class ItemCatalog:
         return list(map(ItemFacts._make, rows))
 
     def neighbours(self, numbers: Sequence[int], reach: int, marker: EditionMarker) -> list[ItemFacts]:
+        """Return the items within `reach` positions of these in their groups, and these themselves."""
         rest = f"""FROM items seed JOIN items i ON i.grp = seed.grp
             AND i.position BETWEEN seed.position - {reach} AND seed.position + {reach}
             WHERE seed.number IN {_EACH} AND +i.number < ?"""
-        rows = self._packed(f"DISTINCT json_array({_ENTRY})", rest, json.dumps(numbers), marker.count)
+        rows = self._rows_as_json(f"DISTINCT json_array({_ENTRY})", rest, json.dumps(numbers), marker.count)
         return list(map(ItemFacts._make, rows))
 
     def texts(self, numbers: Sequence[int]) -> dict[int, ItemText]:
@@ -195,29 +201,32 @@ class ItemCatalog:
 
     def paths(self, groups: Iterable[int]) -> dict[int, str]:
         return dict(
-            self._packed(
+            self._rows_as_json(
                 "json_array(grp, path)", f"FROM files WHERE grp IN {_EACH}", json.dumps(list(groups))
             )
         )
 
     def skipped_files(self, marker: EditionMarker, limit: int) -> dict[str, str]:
-        """The reason for each, by its path."""
+        """Return why each skipped file was skipped, by its path."""
         sql = """SELECT path, skipped FROM files WHERE skipped NOT NULL
             AND born <= ?1 AND (died IS NULL OR died > ?1) ORDER BY path LIMIT ?2"""
         return dict(self._rows(sql, marker.edition, limit))
 
     def dead(self, marker: EditionMarker) -> list[int]:
-        return self._packed("number", "FROM items WHERE died <= ?", marker.edition)
+        """List the numbers of the items that this edition no longer has."""
+        return self._rows_as_json("number", "FROM items WHERE died <= ?", marker.edition)
 
     def of_group(self, group: int, last_seq: int, marker: EditionMarker) -> list[int]:
-        return self._packed(
+        return self._rows_as_json(
             "number", "FROM items WHERE grp = ? AND seq <= ? AND +number < ?", group, last_seq, marker.count
         )
 
     def last_seq(self, group: int, marker: EditionMarker) -> int:
         sql = "SELECT seq FROM items WHERE grp = ? AND +number < ? ORDER BY position DESC LIMIT 1"
-        return sum(row[0] for row in self._rows(sql, group, marker.count))
+        rows = self._rows(sql, group, marker.count)
+        return int(rows[0][0]) if rows else 0
 
     def during(self, start: float, end: float, limit: int, marker: EditionMarker) -> list[int]:
+        """List the numbers of items from between two times."""
         rest = "FROM (SELECT number FROM items WHERE at != 0 AND at BETWEEN ? AND ? AND +number < ? LIMIT ?)"
-        return self._packed("number", rest, start, end, marker.count, limit)
+        return self._rows_as_json("number", rest, start, end, marker.count, limit)

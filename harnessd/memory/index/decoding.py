@@ -2,6 +2,8 @@
 
 import re
 
+from harness_protocol import user_text
+
 # A short text fits many encodings equally well, so only those in wide use are considered, likeliest first.
 _NARROW = [
     *("cp1252", "cp1250", "cp1251", "cp932", "euc_jp", "cp949", "gb18030", "big5", "koi8_r"),
@@ -19,12 +21,12 @@ _WESTERN_SIGNS = "«»¿¡€£§©®°…\xa0\u2013\u2014\u2018\u2019\u201c\u20
 
 
 def text_of(data: bytes) -> str | None:
-    """None for a binary file."""
+    """Decode a file's content. None if it is binary."""
     if data.startswith(_WIDE_MARKS) or data.count(0) > len(data) / 3:
         return _likeliest(data, _WIDE)
     if 0 in data:
         return None
-    text = data.decode("utf-8-sig", errors="replace")
+    text = user_text.decode(data, errors="replace")
     damaged = text.count("\ufffd")
     accented = len(text) - len(text.encode("ascii", errors="ignore")) - damaged
     if damaged * 3 <= accented:
@@ -40,14 +42,15 @@ def _is_western(text: str) -> bool:
     """Whether it is spelled as one Western language is. Statistics often take a line of French for Czech."""
     letters = set(re.findall(r"[^\x00-\x7f]", text.lower())) - set(_WESTERN_SIGNS)
     # Other scripts come out as whole words of accents, and Hungarian with a Portuguese letter out of place.
-    if not re.search(r"[A-Za-z][\xc0-\xff]|[\xc0-\xff][A-Za-z]", text) or re.search(
-        r"[\xc0-\xff]{4}|õ(?!e)", text
-    ):
+    has_accents_within_words = re.search(r"[A-Za-z][\xc0-\xff]|[\xc0-\xff][A-Za-z]", text)
+    looks_misread = re.search(r"[\xc0-\xff]{4}|õ(?!e)", text)
+    if not has_accents_within_words or looks_misread:
         return False
     return any(letters <= set(alphabet) for alphabet in _WESTERN_ALPHABETS)
 
 
 def _likeliest(data: bytes, encodings: list[str]) -> str | None:
+    """Decode with the likeliest of these encodings. None if the data is text in none of them."""
     # Imported late, since most files are UTF-8.
     from charset_normalizer import CharsetMatch, from_bytes
 

@@ -73,15 +73,16 @@ _is_generated = matcher(["*.lock", "*-lock.json", "*-lock.yaml", "go.sum", "*.mi
 
 
 class SourceUnreadable(Exception):
-    """The source as a whole. Its last edition stays."""
+    """A source as a whole cannot be read. Its last edition stays."""
 
 
 @dataclass
 class SourceListing:
-    """`stamps` has a value for each file, which changes when the file may have. A file is named from `name`."""
+    """The files of a source, and the folders to watch for it."""
 
     path: str
-    name: str
+    name: str  # what the names of its files begin with
+    # For each file's name, a value that changes when the file may have.
     stamps: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
 
@@ -93,16 +94,21 @@ class SourceListing:
 
 
 class FileContent(NamedTuple):
+    """A file's redacted text, or the reason why it is skipped."""
+
     text: str = ""
     skipped: str | None = None
 
 
 def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
+    """List a source's files, less those that git ignores and those in folders of tools and caches."""
     if os.path.isfile(path):
         return SourceListing(path, source_name, {source_name: _stamp(os.stat(path))}, [os.path.dirname(path)])
     if not os.path.isdir(path):
         raise SourceUnreadable(f"{path} is gone")
-    found, ignored, unread = SourceListing(path, source_name), _ignored(path), [path]
+    found = SourceListing(path, source_name)
+    ignored = _ignored(path) | {state_folder}
+    unread = [path]
     while unread:
         folder = unread.pop()
         try:
@@ -115,14 +121,10 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
             if _is_worktree_of_an_outer_repository(folder):
                 continue
             ignored |= _ignored(folder)
-        found.folders += [folder] if _is_utf8(folder) else []
+        if _is_utf8(folder):
+            found.folders.append(folder)
         for name, entry in entries.items():
-            if (
-                name in _NEVER_ENTERED
-                or entry.path in ignored
-                or entry.path == state_folder
-                or not _is_utf8(name)
-            ):
+            if name in _NEVER_ENTERED or entry.path in ignored or not _is_utf8(name):
                 continue
             try:
                 facts = entry.stat(follow_symlinks=False)
@@ -139,6 +141,7 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
 
 
 def read(path: str) -> FileContent:
+    """Read a file for indexing, unless it is secret, binary, generated or too large."""
     name = os.path.basename(path)
     if _is_secret(Path(path)):
         return FileContent(skipped="secret")
@@ -153,16 +156,18 @@ def read(path: str) -> FileContent:
     if text is None:
         return FileContent(skipped="binary")
     lines = text.count("\n")
-    if _is_generated(name) or (
-        name.endswith((".js", ".css", ".json")) and len(text) > (lines + 1) * _MINIFIED_LINE_CHARS
-    ):
+    is_minified = name.endswith((".js", ".css", ".json")) and len(text) > (lines + 1) * _MINIFIED_LINE_CHARS
+    if _is_generated(name) or is_minified:
         return FileContent(skipped="generated")
+    redacted = redact(text)
     # Only a private key spans lines, and taking it out would shift the rest.
-    return FileContent(text) if (text := redact(text)).count("\n") == lines else FileContent(skipped="secret")
+    if redacted.count("\n") != lines:
+        return FileContent(skipped="secret")
+    return FileContent(redacted)
 
 
 def _is_worktree_of_an_outer_repository(folder: str) -> bool:
-    """Such a folder repeats the files around it, as they are on another branch."""
+    """Whether a folder only repeats the files around it, as they are on another branch."""
     git_dir = repositories.locate(folder).git_dir
     outer = repositories.locate(os.path.dirname(folder))
     return outer.git_dir == git_dir and git_dir != "" and os.path.exists(f"{outer.root}/.git")
@@ -174,8 +179,10 @@ def _is_secret(path: Path) -> bool:
 
 
 def _stamp(facts: os.stat_result) -> str:
-    is_settled = abs(time.time_ns() - facts.st_ctime_ns) > _SETTLED_NS
-    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns if is_settled else -time.time_ns()}"
+    """Sum up a file's size and times. One that has only just changed gets a stamp that will never match again."""
+    now_ns = time.time_ns()
+    is_settled = abs(now_ns - facts.st_ctime_ns) > _SETTLED_NS
+    return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns if is_settled else -now_ns}"
 
 
 def _is_utf8(name: str) -> bool:

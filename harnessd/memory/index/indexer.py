@@ -1,4 +1,4 @@
-"""The indexer process: orders on stdin, reports on stdout, one JSON object a line.
+"""The indexer process: requests on stdin, reports on stdout, one JSON object a line.
 
 Reading, cutting and analysing text is Python's work, and would hold the daemon's GIL. Out here it has a low
 priority, and its memory goes when it does.
@@ -20,36 +20,38 @@ _NICENESS = 10
 
 
 def main() -> None:
+    """Run batches, one at a time, until the daemon closes stdin."""
     os.umask(0o077)
     os.nice(_NICENESS)
     # It stays in the daemon's session, since Linux weighs priorities only within one. The daemon ends it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_take_orders, args=(orders,), daemon=True).start()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     while True:
-        order = msgspec.json.decode(orders.get(), type=BatchRequest)
+        request = msgspec.json.decode(requests.get(), type=BatchRequest)
         try:
-            report = _run_batch(order)
+            report = _run_batch(request)
         except Exception as error:
             report = BatchReport(error=f"{type(error).__name__}: {error}")
         report.is_final = True
-        _tell(report)
+        _send(report)
 
 
-def _take_orders(orders: queue.SimpleQueue[bytes]) -> None:
+def _read_requests(requests: queue.SimpleQueue[bytes]) -> None:
     for line in sys.stdin.buffer:
-        orders.put(line)
+        requests.put(line)
     # The daemon has gone. An edition that is cut short is never seen.
     os._exit(0)
 
 
-def _run_batch(order: BatchRequest) -> BatchReport:
-    folder = layout.shard_folder(Path(order.state_folder), order.shard)
+def _run_batch(request: BatchRequest) -> BatchReport:
+    """Run one batch. A damaged shard is deleted, and started afresh."""
+    folder = layout.shard_folder(Path(request.state_folder), request.shard)
 
     def update() -> BatchReport:
-        if order.shard.kind == "chunk":
-            return editions.update_source(order, folder, _tell)
-        return editions.update_records(order, folder)
+        if request.shard.kind == "chunk":
+            return editions.update_source(request, folder, _send)
+        return editions.update_records(request, folder)
 
     try:
         return update()
@@ -58,7 +60,7 @@ def _run_batch(order: BatchRequest) -> BatchReport:
         return update()
 
 
-def _tell(report: BatchReport) -> None:
+def _send(report: BatchReport) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
     sys.stdout.buffer.flush()
 

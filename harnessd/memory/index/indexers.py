@@ -18,22 +18,27 @@ _MAX_REPORT_BYTES = 64 * 1024 * 1024
 
 
 class IndexerPool:
-    """There are never more than the bulk pool has workers."""
+    """The indexer processes. There are never more than the bulk pool has workers."""
 
     def __init__(self) -> None:
+        # The idle processes, each with the time at which it is to be ended.
         self._resting: dict[Process, float] = {}
         self._rested = Signal()
 
     @property
     def is_warm(self) -> bool:
+        """Whether a batch could start without waiting for a new process."""
         return bool(self._resting)
 
     async def run(self) -> None:
+        """End each process that has rested for long enough, and all of them when cancelled."""
         try:
             while True:
                 rested = self._rested.upcoming()
                 for process, until in list(self._resting.items()):
-                    if until <= anyio.current_time() and self._resting.pop(process, 0) != 0:
+                    # A batch may have taken it while another was being ended.
+                    if until <= anyio.current_time() and process in self._resting:
+                        del self._resting[process]
                         await _end(process)
                 with anyio.CancelScope(deadline=min(self._resting.values(), default=float("inf"))):
                     await rested.wait()
@@ -41,7 +46,10 @@ class IndexerPool:
             while self._resting:
                 await _end(self._resting.popitem()[0])
 
-    async def run_batch(self, order: BatchRequest, on_progress: Callable[[BatchReport], None]) -> BatchReport:
+    async def run_batch(
+        self, request: BatchRequest, on_progress: Callable[[BatchReport], None]
+    ) -> BatchReport:
+        """Have an indexer run one batch, and return its final report. One that fails is ended."""
         if self._resting:
             process = self._resting.popitem()[0]
         else:
@@ -49,7 +57,7 @@ class IndexerPool:
             process = await anyio.open_process(command, stderr=subprocess.DEVNULL, cwd="/")
         assert process.stdin and process.stdout
         try:
-            await process.stdin.send(msgspec.json.encode(order) + b"\n")
+            await process.stdin.send(msgspec.json.encode(request) + b"\n")
             lines = BufferedByteReceiveStream(process.stdout)
             while True:
                 report = msgspec.json.decode(

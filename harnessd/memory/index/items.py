@@ -15,22 +15,18 @@ _LEAD_CHARS = 200
 
 
 class IndexItem(NamedTuple):
-    """`grp` is a thread, a memory or a file, and `seq` the message or the memory's change.
+    """A message, a memory or a chunk, or one part of a long one."""
 
-    `title` is a speaker, a topic or the definitions around a chunk, and `lead` what is embedded before the
-    text. Items with one `unit` are the same text or parts of it, and make one hit.
-    """
-
-    grp: int
-    seq: int
-    unit: int
-    at: int
-    chars: int
-    traits: int
+    grp: int  # its thread, memory or file
+    seq: int  # the message's seq, or the memory's change
+    unit: int  # a hash of the whole text; items that share it make one hit
+    at: int  # seconds since 1970, or 0 for a chunk
+    chars: int  # of the whole text
+    traits: int  # the bits of `cues.Trait`
     start_line: int
     end_line: int
-    title: str
-    lead: str
+    title: str  # the speaker, the topic, or the definitions around a chunk
+    lead: str  # what is embedded before the text
     text: str
 
 
@@ -46,12 +42,13 @@ class IndexRecord(NamedTuple):
 def records(
     db: Reader, shard: ShardId, after: int, limit: int, *, newest_first: bool = False
 ) -> list[IndexRecord]:
-    sql = (
-        "SELECT number, thread, seq, chars FROM messages WHERE project = ? AND number > ?"
-        if shard.kind == "message"
-        else f"SELECT changed, number, changed, length(text) FROM {memories.LATEST} WHERE project = ? AND changed > ?"
-    )
-    rows = db.rows(f"{sql} ORDER BY 1 {'DESC' * newest_first} LIMIT ?", shard.owner, after, limit)
+    """List a shard's records whose numbers are above `after`."""
+    if shard.kind == "message":
+        sql = "SELECT number, thread, seq, chars FROM messages WHERE project = ? AND number > ?"
+    else:
+        sql = f"SELECT changed, number, changed, length(text) FROM {memories.LATEST} WHERE project = ? AND changed > ?"
+    direction = "DESC" if newest_first else "ASC"
+    rows = db.rows(f"{sql} ORDER BY 1 {direction} LIMIT ?", shard.owner, after, limit)
     return list(map(IndexRecord._make, rows))
 
 
@@ -61,10 +58,13 @@ def records_of_thread(db: Reader, thread: int, after_seq: int, limit: int) -> li
 
 
 def last_record(db: Reader, shard: ShardId) -> int:
-    return sum(record.number for record in records(db, shard, 0, 1, newest_first=True))
+    """Return the number of a shard's newest record, or 0 if it has none."""
+    newest = records(db, shard, 0, 1, newest_first=True)
+    return newest[0].number if newest else 0
 
 
 def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem]:
+    """Read a message or a memory, and cut it into items."""
     if shard.kind == "memory":
         sql = f"SELECT text, at, coalesce(topic, '') AS topic, json_extract(anchor, '$.path') FROM {memories.LATEST}"
         [(text, at, topic, path)] = db.rows(f"{sql} WHERE number = ?", record.grp)
@@ -77,50 +77,54 @@ def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem
 
 
 def _parts(record: IndexRecord, text: str, at: str, title: str, lead: str) -> Iterator[IndexItem]:
-    unit, time = unit_of(text), int(datetime.fromisoformat(at).timestamp())
+    unit = unit_of(text)
+    time = int(datetime.fromisoformat(at).timestamp())
     # A blank message has an item too, from which its thread's watermark is read.
-    for number, part in enumerate(chunking.of_message(text) or [chunking.TextPart("", 1, 1)]):
-        traits = cues.traits_of(part.text)
-        lines = part.start_line, part.end_line
+    for part in chunking.of_message(text) or [chunking.TextPart("", 1, 1)]:
         yield IndexItem(
-            record.grp,
-            record.seq,
-            unit,
-            time,
-            len(text),
-            traits,
-            *lines,
-            title,
-            "" if number else lead,
-            part.text,
+            grp=record.grp,
+            seq=record.seq,
+            unit=unit,
+            at=time,
+            chars=len(text),
+            traits=cues.traits_of(part.text),
+            start_line=part.start_line,
+            end_line=part.end_line,
+            title=title,
+            lead=lead,
+            text=part.text,
         )
+        # Only the first part follows the message before.
+        lead = ""
 
 
 def of_file(group: int, path: str, text: str) -> list[IndexItem]:
+    """Cut a file into items."""
     return [
         IndexItem(
-            group,
-            0,
-            unit_of(part.text),
-            0,
-            len(part.text),
-            0,
-            part.start_line,
-            part.end_line,
-            part.within,
-            f"{path} {part.within}",
-            part.text,
+            grp=group,
+            seq=0,
+            unit=unit_of(part.text),
+            at=0,
+            chars=len(part.text),
+            traits=0,
+            start_line=part.start_line,
+            end_line=part.end_line,
+            title=part.within,
+            lead=f"{path} {part.within}",
+            text=part.text,
         )
         for part in chunking.of_file(path, text)
     ]
 
 
 def unit_of(text: str) -> int:
+    """Hash a text, whatever its line ends and the white space around it."""
     return int.from_bytes(
         hashlib.blake2b(text.replace("\r\n", "\n").strip().encode(), digest_size=7).digest()
     )
 
 
 def searched_text(shard: ShardId, item: IndexItem) -> str:
-    """A message is not found by the words of the one before it."""
+    """Return the text whose words find an item. A message is not found by those of the one before it."""
     return item.text if shard.kind == "message" else f"{item.lead}\n{item.text}"

@@ -29,11 +29,11 @@ def request_embedding(db: Transaction) -> None:
 
 
 def request_removal(db: Transaction, shard: ShardId, groups: Sequence[int]) -> None:
-    """For a shard whose records have gone to another. Unlike an erasure, it leaves the database as it is."""
+    """Have a shard deleted whose records have gone to another. Unlike an erasure, it scrubs nothing."""
     outbox.enqueue(db, erasure_partition(shard), REMOVE, (shard, groups))
 
 
 def request_erasure(db: Transaction, shard: ShardId, groups: Sequence[int]) -> None:
-    """`groups` are the threads or memories that were forgotten; none stands for the whole shard."""
+    """Have forgotten threads or memories, `groups`, erased. No groups stands for the whole shard."""
     # In a partition of its own, so that an index job that keeps failing cannot hold it up.
     outbox.enqueue(db, erasure_partition(shard), ERASE, (shard, groups))

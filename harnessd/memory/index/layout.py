@@ -14,10 +14,10 @@ _PUBLISHED = "published"
 
 
 class ShardId(NamedTuple):
-    """`owner` is a project or, for chunks, a source."""
+    """The name of a shard."""
 
     kind: Kind
-    owner: int
+    owner: int  # the id of a project or, for chunks, of a source
 
     @property
     def name(self) -> str:
@@ -41,15 +41,16 @@ class EditionMarker(Struct, frozen=True):
 
 
 class BatchRequest(Struct, kw_only=True):
-    """One batch for an indexer. `urgent` threads go first. `afresh` starts a source's next generation."""
+    """What the daemon asks of an indexer: one batch of work on one shard."""
 
     shard: ShardId
     state_folder: str
     database: str
-    urgent: list[int] = []
+    urgent: list[int] = []  # threads that go first
+    # The rest is for a source.
     path: str = ""
     name: str = ""
-    afresh: bool = False
+    afresh: bool = False  # start a new generation
     max_chunks: int | None = None
 
 
@@ -65,8 +66,8 @@ class BatchReport(Struct, kw_only=True, omit_defaults=True):
     chunks: int = 0
     skipped: dict[str, int] = {}
     folders: list[str] = []
-    problem: str | None = None
-    error: str | None = None
+    problem: str | None = None  # why the source cannot be indexed, for the user
+    error: str | None = None  # why the indexer failed
 
 
 def shard_folder(state: Path, shard: ShardId) -> Path:
@@ -74,11 +75,12 @@ def shard_folder(state: Path, shard: ShardId) -> Path:
 
 
 def generations(folder: Path) -> list[Path]:
-    """Oldest first. A new one is built beside the one in use, and takes its place once it is whole."""
+    """List a shard's generations, oldest first. A new one is built beside the one in use."""
     return sorted((path for path in folder.glob("*") if path.name.isdigit()), key=lambda path: int(path.name))
 
 
 def published(folder: Path) -> Path | None:
+    """Return the generation that is in use: the newest one that is whole."""
     return next((path for path in reversed(generations(folder)) if (path / _PUBLISHED).exists()), None)
 
 
@@ -87,7 +89,10 @@ def publish(generation: Path) -> None:
 
 
 def delete(folder: Path) -> None:
-    """The marks go first, so that what a crash leaves is never taken for an index."""
+    """Delete a generation, a shard or the whole index.
+
+    The files that mark a generation as published go first, so that what a crash leaves is never taken for an index.
+    """
     for mark in (folder / _PUBLISHED, *folder.glob(f"*/{_PUBLISHED}")):
         mark.unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)

@@ -40,34 +40,36 @@ _SCHEMA = _schema()
 
 @contextmanager
 def raising_damage() -> Iterator[None]:
-    """Raise Damaged for whatever tantivy or SQLite makes of a broken file, but not for a lock or a full disk."""
+    """Raise IndexDamaged for whatever tantivy or SQLite makes of a broken file, but not for a lock or a full disk."""
     try:
         yield
     except (ValueError, DatabaseError, FileNotFoundError) as error:
-        is_passing = any(words in str(error).lower() for words in ("lock", "no space", "disk is full"))
-        raise (
-            error
-            if is_passing and isinstance(error, ValueError | OperationalError)
-            else IndexDamaged(str(error))
-        ) from error
+        is_temporary = any(words in str(error).lower() for words in ("lock", "no space", "disk is full"))
+        if is_temporary and isinstance(error, ValueError | OperationalError):
+            raise
+        raise IndexDamaged(str(error)) from error
     except BaseException as error:
+        # A panic in Rust has a class that cannot be imported.
         if type(error).__name__ == "PanicException":
             raise IndexDamaged(str(error)) from None
         raise
 
 
 def open_index(generation: Path, *, create: bool = False) -> tantivy.Index:
+    """Open a generation's tantivy index, or create it."""
     folder = generation / "lexical"
     if create:
         folder.mkdir(parents=True)
-    index = tantivy.Index(_SCHEMA, str(folder)) if create else tantivy.Index.open(str(folder))
+        index = tantivy.Index(_SCHEMA, str(folder))
+    else:
+        index = tantivy.Index.open(str(folder))
     # Otherwise a thread would poll the folder.
     index.config_reader("manual")
     return index
 
 
 def verify(generation: Path) -> None:
-    """tantivy writes a checksum into each file's footer, but does not check it on reading."""
+    """Check each live file against the checksum in its footer, which tantivy writes but does not check."""
     folder = generation / "lexical"
     live = {
         segment["segment_id"].replace("-", "")
@@ -84,10 +86,12 @@ def _is_intact(path: Path) -> bool:
             end = file.seek(-8, 2)
             footer_bytes, _ = struct.unpack("<II", file.read())
             left = file.seek(end - footer_bytes)
-            wanted, checksum = json.loads(file.read(footer_bytes))["crc"], 0
+            wanted = json.loads(file.read(footer_bytes))["crc"]
+            checksum = 0
             file.seek(0)
             while block := file.read(min(left, _READ_BYTES)):
-                checksum, left = zlib.crc32(block, checksum), left - len(block)
+                checksum = zlib.crc32(block, checksum)
+                left -= len(block)
             return bool(checksum == wanted)
     except FileNotFoundError:
         # A merge has just replaced it.
@@ -97,6 +101,8 @@ def _is_intact(path: Path) -> bool:
 
 
 class LexicalWriter:
+    """Writes one commit of a tantivy index. The edition's marker is a document of its own in it."""
+
     def __init__(self, index: tantivy.Index) -> None:
         self._writer = index.writer(_WRITER_HEAP_BYTES, 1)
 
@@ -132,11 +138,10 @@ class LexicalReader:
         index.reload()
         self._searcher = searcher = index.searcher()
         marks = searcher.search(_term("role", "marker"), 1, count=False).hits
-        self.marker = (
-            msgspec.json.decode(searcher.doc(marks[0][1])["marker"][0], type=EditionMarker)
-            if marks
-            else EditionMarker()
-        )
+        self.marker = EditionMarker()
+        if marks:
+            _, address = marks[0]
+            self.marker = msgspec.json.decode(searcher.doc(address)["marker"][0], type=EditionMarker)
         if self.marker.format != FORMAT:
             raise IndexDamaged("it is of another format")
         self.size = searcher.doc_freq("role", "item")
@@ -155,7 +160,9 @@ class LexicalReader:
         """BM25 by item number. `weights`, by field and term, take the place of this shard's own rarities."""
         clauses = []
         for (field, term), weight in weights.items():
-            if found := self.frequency(term, field):
+            found = self.frequency(term, field)
+            if found:
+                # tantivy multiplies by the rarity in this shard, so the boost divides by it.
                 own = math.log(1 + (self._documents - found + 0.5) / (found + 0.5))
                 clauses.append((Occur.Should, Query.boost_query(_term(field, term), weight / max(own, 1e-6))))
         if not clauses:
@@ -175,14 +182,8 @@ def _term(field: str, value: str | int) -> Query:
 
 
 def _any_of(spans: Sequence[ThreadSpan]) -> Query:
-    return Query.boolean_query(
-        [
-            (
-                Occur.Should,
-                _term("grp", thread).and_must_match(
-                    Query.range_query(_SCHEMA, "seq", FieldType.Integer, 0, last)
-                ),
-            )
-            for thread, last in spans
-        ]
-    )
+    clauses = []
+    for thread, last_seq in spans:
+        up_to_the_end = Query.range_query(_SCHEMA, "seq", FieldType.Integer, 0, last_seq)
+        clauses.append((Occur.Should, _term("grp", thread).and_must_match(up_to_the_end)))
+    return Query.boolean_query(clauses)

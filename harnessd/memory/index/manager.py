@@ -51,23 +51,29 @@ class IndexPriority(NamedTuple):
 
 @dataclass(frozen=True)
 class _Indexed:
+    """The notice that a batch of indexing has been recorded."""
+
     shard: ShardId
     ticket: int
     has_more: bool
 
 
 class IndexManager:
-    """`advanced` fires for each batch and each wish. `maybe_unembedded` shards may have items without a vector."""
+    """Runs the index's jobs, and keeps the most recently searched shards open."""
 
     def __init__(self, store: Store, state: Path, spare_workers: int, disk: Disk, max_chunks: int) -> None:
-        """So many of the bulk pool's workers may be kept waiting for writes to gather."""
-        self._spare_workers, self._gathering = spare_workers, 0
+        """Up to `spare_workers` of the bulk pool may be kept waiting for writes to gather."""
+        self._spare_workers = spare_workers
+        self._gathering = 0
+        # Fires after each batch, and when someone begins to wait.
         self.advanced = Signal()
         self.priorities: Counter[IndexPriority] = Counter()
+        # The latest report for each source that is being indexed.
         self.progress: dict[ShardId, BatchReport] = {}
+        # Shards that may have items without a vector.
         self.maybe_unembedded: set[ShardId] = set()
         self.watcher = SourceWatcher(self.request)
-        self.state = state
+        self.state = state.resolve()
         self._store = store
         self.disk = disk
         self._max_chunks = max_chunks
@@ -91,7 +97,10 @@ class IndexManager:
                 await self.request(await self._store.read(sources.shards))
 
     def shard(self, shard_id: ShardId) -> "Shard":
-        """Any thread may call this and `view`. They import numpy and tantivy, which an idle daemon does without."""
+        """Open a shard. Any thread may call this and `view`.
+
+        They import numpy and tantivy, which an idle daemon does without.
+        """
         from harnessd.memory.index.shard import Shard
 
         with self._opening:
@@ -104,14 +113,14 @@ class IndexManager:
             return self._open[shard_id]
 
     def view(self, db: Reader, shard_id: ShardId) -> "ShardView":
-        """A damaged shard has no edition, until it is requested and so rebuilt."""
+        """Take a view of a shard for one search. A damaged one has no edition until it is rebuilt."""
         with self.catching_damage(shard_id):
             return self.shard(shard_id).view(db, is_damaged=shard_id in self._damaged)
         return self.shard(shard_id).view(db, is_damaged=True)
 
     @contextmanager
     def catching_damage(self, shard_id: ShardId) -> Iterator[None]:
-        """If the block finds the shard damaged, that is noted, and what follows the block goes on."""
+        """Mark the shard as corrupt if the block finds it damaged, and go on after the block."""
         from harnessd.memory.index.lexical import raising_damage
 
         try:
@@ -121,19 +130,24 @@ class IndexManager:
             self.mark_corrupt(shard_id, damage)
 
     def mark_corrupt(self, shard_id: ShardId, damage: IndexDamaged) -> None:
+        """Stop using a shard's files. Its next job deletes them and builds it again."""
         _log.warning("index_damaged", extra={"shard": shard_id.name, "problem": str(damage)})
         self._damaged.add(shard_id)
 
     async def request(self, shards: Collection[ShardId], *, afresh: bool = False) -> None:
+        """Enqueue a job for each of these shards. With `afresh`, they are rebuilt."""
+
         def request_indexing(db: Transaction) -> None:
             for shard in shards:
                 jobs.request_indexing(db, shard)
 
-        self._afresh.update(shards if afresh else ())
+        if afresh:
+            self._afresh.update(shards)
         if shards:
             await self._store.write(request_indexing)
 
     def ticket(self) -> int:
+        """Draw a number that marks this moment, for `has_caught_up`."""
         return next(self._tickets)
 
     def has_caught_up(self, shard: ShardId, ticket: int) -> bool:
@@ -142,6 +156,7 @@ class IndexManager:
 
     @contextmanager
     def prioritize(self, priorities: Collection[IndexPriority]) -> Iterator[None]:
+        """Have these shards or threads go first, with no pause for gathering, while the block waits."""
         self.priorities.update(priorities)
         self.advanced.fire()
         try:
@@ -150,17 +165,20 @@ class IndexManager:
             self.priorities -= Counter(priorities)
 
     async def drop(self, shard: ShardId) -> None:
+        """Delete a shard's files, and stop watching its source."""
         async with self._locks.hold(shard):
             await self._delete(shard)
         self.watcher.watch(shard, ())
 
     async def update(self, job: Lease) -> Completion | None:
+        """Do the outbox job that indexes one batch of a shard. If more is left, it enqueues the next."""
         shard = msgspec.json.decode(job.payload, type=ShardId)
         if shard.kind == "chunk" and self.disk.is_low:
             raise Postponed(f"{self.disk.shortage}.")
         # One that was claimed before has waited long enough.
         await self._gather_writes(shard, may_linger=job.token == 1 and shard.kind != "chunk")
-        ticket, started_at = self.ticket(), anyio.current_time()
+        ticket = self.ticket()
+        started_at = anyio.current_time()
         try:
             async with self._locks.hold(shard):
                 report = await self._run_batch(shard)
@@ -170,9 +188,9 @@ class IndexManager:
             raise
         if not report.has_more:
             now = anyio.current_time()
-            pause_s = (
-                min(_MAX_PAUSE_S, _RESCAN_FACTOR * (now - started_at)) if shard.kind == "chunk" else _GATHER_S
-            )
+            pause_s = _GATHER_S
+            if shard.kind == "chunk":
+                pause_s = min(_MAX_PAUSE_S, _RESCAN_FACTOR * (now - started_at))
             self._not_before[shard] = now + pause_s
 
         def record_batch(db: Transaction) -> None:
@@ -185,55 +203,69 @@ class IndexManager:
         return record_batch
 
     async def _gather_writes(self, shard: ShardId, *, may_linger: bool) -> None:
-        """Let writes gather, and let a flood of them have the processor, unless someone needs a worker."""
-        until, latest = self._not_before.pop(shard, 0), anyio.current_time() + _MAX_PAUSE_S
-        is_cold = may_linger and not self._indexers.is_warm and self._gathering < self._spare_workers
-        until = max(until, anyio.current_time() + _COLD_GATHER_S * is_cold)
+        """Let writes gather, and let a flood of them have the processor, unless someone is waiting for the index."""
+        now = anyio.current_time()
+        until = self._not_before.pop(shard, now)
+        if may_linger and not self._indexers.is_warm and self._gathering < self._spare_workers:
+            until = max(until, now + _COLD_GATHER_S)
         self._gathering += 1
         try:
-            await self._wait(until, latest)
+            await self._pause(until, now + _MAX_PAUSE_S)
         finally:
             self._gathering -= 1
 
-    async def _wait(self, until: float, latest: float) -> None:
-        while not self.priorities and (now := anyio.current_time()) < latest:
-            if now >= until:
+    async def _pause(self, until: float, latest: float) -> None:
+        """Wait until a time and, up to `latest`, while writes flood in. Any priority ends the wait."""
+        while not self.priorities and anyio.current_time() < latest:
+            if anyio.current_time() >= until:
                 if not self._store.is_flooded:
                     return
-                until = now + _GATHER_S
+                until = anyio.current_time() + _GATHER_S
             with anyio.CancelScope(deadline=until):
                 await self.advanced.upcoming().wait()
 
     async def _run_batch(self, shard: ShardId) -> BatchReport:
-        urgent = [
-            priority.thread for priority in self.priorities if priority.shard == shard and priority.thread
-        ]
-        order = BatchRequest(
-            shard=shard, state_folder=str(self.state.resolve()), database=str(self._store.path), urgent=urgent
-        )
-        if shard.kind == "chunk":
-            if (where := await self._store.read(lambda db: sources.location_of(db, shard.owner))) is None:
-                return BatchReport()
-            order.name, order.path, order.afresh = *where, shard in self._afresh
-            order.max_chunks = await self._store.read(
-                lambda db: sources.chunks_left(db, shard.owner, self._max_chunks)
-            )
-        if shard in self._damaged or (shard in self._afresh and not order.afresh):
+        request = await self._make_request(shard)
+        if request is None:
+            return BatchReport()
+        # A source keeps its old generation in use while it is rebuilt. Other shards have their overlay for that.
+        if shard in self._damaged or (shard in self._afresh and not request.afresh):
             await self._delete(shard)
         self._afresh.discard(shard)
-        make_private_folder(self.state / "index")
+        await to_thread.run_sync(make_private_folder, self.state / "index")
         report = await self._indexers.run_batch(
-            order, lambda progress: self.progress.update({shard: progress})
+            request, lambda progress: self.progress.update({shard: progress})
         )
         if report.has_more and shard.kind == "chunk":
             self.progress[shard] = report
         elif report.folders:
             self.watcher.watch(shard, report.folders)
-        if opened := self._open.get(shard):
+        opened = self._open.get(shard)
+        if opened:
             with self.catching_damage(shard):
                 await to_thread.run_sync(opened.refresh)
         self.maybe_unembedded.add(shard)
         return report
+
+    async def _make_request(self, shard: ShardId) -> BatchRequest | None:
+        """Make the request for a shard's next batch. None for a source that has been removed."""
+        urgent = [
+            priority.thread for priority in self.priorities if priority.shard == shard and priority.thread
+        ]
+        request = BatchRequest(
+            shard=shard, state_folder=str(self.state), database=str(self._store.path), urgent=urgent
+        )
+        if shard.kind == "chunk":
+            where = await self._store.read(lambda db: sources.location_of(db, shard.owner))
+            if where is None:
+                return None
+            request.name = where.name
+            request.path = where.path
+            request.afresh = shard in self._afresh
+            request.max_chunks = await self._store.read(
+                lambda db: sources.chunks_left(db, shard.owner, self._max_chunks)
+            )
+        return request
 
     async def _delete(self, shard: ShardId) -> None:
         await to_thread.run_sync(layout.delete, layout.shard_folder(self.state, shard))

@@ -26,6 +26,8 @@ MAX_OVERLAY_CHARS = 512 * 1024
 
 
 class Generation:
+    """The open files of one generation of a shard."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         lexical.verify(folder)
@@ -35,6 +37,7 @@ class Generation:
         self._vectors: dict[str, Vectors] = {}
 
     def vectors(self, embedder: Embedder) -> Vectors:
+        """Open the vectors of this embedder. Those of any other are deleted."""
         with self._lock:
             if embedder.identity not in self._vectors:
                 path = self.folder / f"vectors-{embedder.identity}"
@@ -45,10 +48,11 @@ class Generation:
 
 
 class Edition:
-    """It never changes, whatever is published after it."""
+    """One published commit of a generation. It never changes, whatever is published after it."""
 
     def __init__(self, generation: Generation) -> None:
-        self.generation, self.catalog = generation, generation.catalog
+        self.generation = generation
+        self.catalog = generation.catalog
         self.lexical_reader = lexical.LexicalReader(generation.index)
         self.marker = self.lexical_reader.marker
         self.catalog.require_edition(self.marker)
@@ -57,11 +61,13 @@ class Edition:
 
     @cached_property
     def live(self) -> Mask:
+        """For each item number, whether this edition has the item."""
         live = np.ones(self.marker.count, bool)
         live[self.catalog.dead(self.marker)] = False
         return live
 
     def within(self, spans: Sequence[ThreadSpan] | None) -> Mask:
+        """Return a mask of the items in these spans or, without spans, of all live items."""
         if spans is None:
             return self.live
         mask = np.zeros(self.marker.count, bool)
@@ -69,15 +75,17 @@ class Edition:
             mask[self.catalog.of_group(thread, last_seq, self.marker)] = True
         return mask
 
-    def unembedded(self, embedder: Embedder | None, spans: Sequence[ThreadSpan] | None = None) -> Mask:
+    def unembedded(self, embedder: Embedder, spans: Sequence[ThreadSpan] | None = None) -> Mask:
         wanted = self.within(spans)
-        return wanted & ~self.generation.vectors(embedder).has(len(wanted)) if embedder else wanted
+        return wanted & ~self.generation.vectors(embedder).has(len(wanted))
 
     def count_unembedded(self, embedder: Embedder) -> int:
         return int(np.count_nonzero(self.unembedded(embedder)))
 
 
 class OverlayItem(NamedTuple):
+    """An item that is not indexed yet, with how often it has each term, and how many terms in all."""
+
     item: IndexItem
     terms: Counter[str]
     length: int
@@ -107,7 +115,7 @@ class ShardView:
 
 
 class Shard:
-    """Everything here blocks, and may raise Damaged."""
+    """An open shard. Every method does blocking I/O, and may raise IndexDamaged."""
 
     def __init__(self, shard_id: ShardId, folder: Path) -> None:
         self.id = shard_id
@@ -118,15 +126,22 @@ class Shard:
         self._view: ShardView | None = None
 
     def edition(self) -> Edition | None:
+        """Return the open edition, or else open the published one."""
         edition = self._edition
-        return edition if edition and os.path.exists(edition.generation.folder) else self.refresh()
+        if edition and os.path.exists(edition.generation.folder):
+            return edition
+        return self.refresh()
 
     def refresh(self) -> Edition | None:
+        """Open the edition that is published now. None if there is none."""
         with self._lock, lexical.raising_damage():
-            old, self._edition = self._edition and self._edition.generation, None
+            generation = self._edition.generation if self._edition else None
+            self._edition = None
             while folder := layout.published(self._folder):
                 try:
-                    self._edition = Edition(old if old and old.folder == folder else Generation(folder))
+                    if generation is None or generation.folder != folder:
+                        generation = Generation(folder)
+                    self._edition = Edition(generation)
                     break
                 except Exception:
                     # An indexer may have replaced this generation just now.
@@ -135,31 +150,44 @@ class Shard:
             return self._edition
 
     def view(self, db: Reader, *, is_damaged: bool) -> ShardView:
+        """Return the edition, with an overlay of the records that `db` has beyond it."""
         edition = None if is_damaged else self.edition()
         if self.id.kind == "chunk":
             return ShardView(self.id, edition)
-        last, floor = items.last_record(db, self.id), edition.marker.floor if edition else 0
-        if (earlier := self._view) and (earlier.edition, earlier.last_record) == (edition, last):
-            return earlier
-        pending = items.records(db, self.id, floor, MAX_OVERLAY_RECORDS, newest_first=True)
-        known, analysed, room = self._analysed, {}, MAX_OVERLAY_CHARS
-        indexed_seqs = {r.grp: 0 for r in pending}
-        if edition:
-            indexed_seqs = {group: edition.catalog.last_seq(group, edition.marker) for group in indexed_seqs}
-        beyond = pending[-1].number - floor - 1 if len(pending) == MAX_OVERLAY_RECORDS else 0
-        for record in (record for record in pending if record.seq > indexed_seqs[record.grp]):
-            if record.chars > room:
-                beyond += 1
-                continue
-            room -= record.chars
-            analysed[record.number] = known.get(record.number) or list(
-                map(self._analyse, items.of_record(db, self.id, record))
-            )
-        overlay = [recent for parts in reversed(analysed.values()) for recent in parts]
-        view = ShardView(self.id, edition, overlay, last, beyond)
-        self._analysed, self._view = analysed, view
+        last_record = items.last_record(db, self.id)
+        view = self._view
+        if view is None or view.edition != edition or view.last_record != last_record:
+            overlay, unseen_records = self._read_overlay(db, edition)
+            view = self._view = ShardView(self.id, edition, overlay, last_record, unseen_records)
         return view
 
-    def _analyse(self, item: IndexItem) -> OverlayItem:
-        held = terms.of_text(items.searched_text(self.id, item))
-        return OverlayItem(item, Counter(held), len(held))
+    def _read_overlay(self, db: Reader, edition: Edition | None) -> tuple[list[OverlayItem], int]:
+        """Analyse the newest records that the edition lacks. Return them, and how many did not fit the overlay."""
+        floor = edition.marker.floor if edition else 0
+        pending = items.records(db, self.id, floor, MAX_OVERLAY_RECORDS, newest_first=True)
+        unseen_records = 0
+        if len(pending) == MAX_OVERLAY_RECORDS:
+            unseen_records = pending[-1].number - floor - 1
+        if edition:
+            # Urgent threads are indexed ahead of the floor.
+            groups = {record.grp for record in pending}
+            indexed_seqs = {group: edition.catalog.last_seq(group, edition.marker) for group in groups}
+            pending = [record for record in pending if record.seq > indexed_seqs[record.grp]]
+        earlier = self._analysed
+        analysed = {}
+        room_chars = MAX_OVERLAY_CHARS
+        for record in pending:
+            if record.chars > room_chars:
+                unseen_records += 1
+                continue
+            room_chars -= record.chars
+            analysed[record.number] = earlier.get(record.number) or self._analyse(db, record)
+        self._analysed = analysed
+        return [item for parts in reversed(analysed.values()) for item in parts], unseen_records
+
+    def _analyse(self, db: Reader, record: items.IndexRecord) -> list[OverlayItem]:
+        analysed = []
+        for item in items.of_record(db, self.id, record):
+            item_terms = terms.of_text(items.searched_text(self.id, item))
+            analysed.append(OverlayItem(item, Counter(item_terms), len(item_terms)))
+        return analysed

@@ -31,7 +31,7 @@ _SALT = 0x9E3779B9
 
 
 def quantized(vector: Floats) -> bytes:
-    """A scale, and then a byte for each dimension, padded to whole words."""
+    """Encode a vector as it is stored: a scale, and then a byte for each dimension, padded to whole words."""
     padded = np.pad(vector, (0, -len(vector) % 64))
     codes = np.rint(padded * (127 / max(float(np.abs(padded).max()), 1e-12))).astype(np.int8)
     scale = 1 / max(float(np.linalg.norm(codes.astype(np.float32))), 1.0)
@@ -39,7 +39,10 @@ def quantized(vector: Floats) -> bytes:
 
 
 class Vectors:
-    """One thread writes, and any may read. `version` changes with each write."""
+    """The vectors of one generation, by item number.
+
+    One thread writes, and any may read. `version` changes with each write.
+    """
 
     count: int
     _count_at_load: int
@@ -70,6 +73,7 @@ class Vectors:
         return float(self._sum[: len(query)] @ query) / max(self.count, 1)
 
     def put(self, numbers: Sequence[int], vectors: Sequence[bytes]) -> None:
+        """Store quantized vectors for items that have none."""
         rows = np.frombuffer(bytearray(b"".join(bytes(4) + vector for vector in vectors)), self._row)
         rows["check"] = _checks(rows, np.array(numbers))
         for number, row in zip(numbers, rows, strict=True):
@@ -80,21 +84,26 @@ class Vectors:
         else:
             floats = _floats(rows)
             with self._lock:
-                if (needed := max(numbers) + 1) > len(self._present):
+                needed = max(numbers) + 1
+                if needed > len(self._present):
                     room = needed + needed // 8 - len(self._present)
-                    self._bits, self._present = (
-                        np.pad(self._bits, ((0, 0), (0, room))),
-                        np.pad(self._present, (0, room)),
-                    )
+                    self._bits = np.pad(self._bits, ((0, 0), (0, room)))
+                    self._present = np.pad(self._present, (0, room))
                 self._bits[:, numbers] = _signs(floats, self._centre).T
                 self._present[list(numbers)] = True
-                self._sum, self.count = self._sum + floats.sum(0), self.count + len(numbers)
+                self._sum = self._sum + floats.sum(0)
+                self.count += len(numbers)
         self.version += 1
 
     def nearest(self, query: Floats, allowed: Mask, limit: int, *, exact: bool = False) -> dict[int, float]:
-        """Cosines by number. `exact` is the reference that the usual way is tested against."""
+        """Return the cosines of the allowed items that are nearest to a query, by number.
+
+        `exact` scores every item, and is the reference that the usual way is tested against.
+        """
         with self._lock:
-            bits, centre, present = self._bits, self._centre, self._present
+            bits = self._bits
+            centre = self._centre
+            present = self._present
         count = min(len(allowed), len(present))
         allowed = allowed[:count] & present[:count]
         if exact or np.count_nonzero(allowed) <= _EXACT_ROWS:
@@ -111,8 +120,9 @@ class Vectors:
         return dict(zip(numbers[best].tolist(), scores[best].tolist(), strict=True))
 
     def similarities(self, query: Floats, wanted: Sequence[int]) -> dict[int, float]:
-        """Those that have no vector are left out."""
-        present, numbers = self._present, np.sort(np.array(wanted, np.int64))
+        """Return the cosines of these items, by number. Those that have no vector are left out."""
+        present = self._present
+        numbers = np.sort(np.array(wanted, np.int64))
         numbers = numbers[numbers < len(present)]
         numbers = numbers[present[numbers]]
         return dict(zip(numbers.tolist(), self._score(query, numbers).tolist(), strict=True))
@@ -121,35 +131,40 @@ class Vectors:
         return query if len(query) == self._width else np.pad(query, (0, self._width - len(query)))
 
     def _score(self, query: Floats, numbers: Numbers) -> Floats:
-        size, scores = self._row.itemsize, [np.empty(0, np.float32)]
-        for block in (numbers[at : at + _EXACT_ROWS] for at in range(0, len(numbers), _EXACT_ROWS)):
-            if (span := int(block[-1] - block[0]) + 1) <= 4 * len(block):
-                rows = self._read(int(block[0]), span)[block - block[0]]
-            else:
-                data = b"".join(
-                    [os.pread(self._descriptor, size, offset) for offset in (block * size).tolist()]
-                )
-                rows = np.frombuffer(data, self._row, len(block))
+        """Compute the cosines of the items with these numbers, which must be in order."""
+        scores = [np.empty(0, np.float32)]
+        for start in range(0, len(numbers), _EXACT_ROWS):
+            rows = self._read_each(numbers[start : start + _EXACT_ROWS])
             # Not a matrix product, whose rounding depends on a row's place in the batch.
             scores.append(
                 np.einsum("ij,j->i", rows["codes"].astype(np.float32), self._padded(query)) * rows["scale"]
             )
         return np.concatenate(scores)
 
+    def _read_each(self, numbers: Numbers) -> NDArray[Any]:
+        """Read rows by their numbers: in one call if they lie close together, and otherwise one by one."""
+        span = int(numbers[-1] - numbers[0]) + 1
+        if span <= 4 * len(numbers):
+            rows: NDArray[Any] = self._read(int(numbers[0]), span)[numbers - numbers[0]]
+            return rows
+        size = self._row.itemsize
+        data = b"".join([os.pread(self._descriptor, size, offset) for offset in (numbers * size).tolist()])
+        return np.frombuffer(data, self._row, len(numbers))
+
     def _read(self, first: int, count: int) -> NDArray[Any]:
         size = self._row.itemsize
         return np.frombuffer(os.pread(self._descriptor, count * size, first * size), self._row, count)
 
     def _load(self) -> None:
-        """A row that fails its check has no vector, and is embedded again."""
+        """Read the file, and compute the centre and the bits. A row that fails its check is embedded again."""
         count = os.fstat(self._descriptor).st_size // self._row.itemsize
         blocks = [slice(first, min(count, first + _LOAD_ROWS)) for first in range(0, count, _LOAD_ROWS)]
-        present, total = np.zeros(count, bool), np.zeros(self._width, np.float32)
+        present = np.zeros(count, bool)
+        total = np.zeros(self._width, np.float32)
         for block in blocks:
             rows = self._read(block.start, block.stop - block.start)
-            present[block] = (rows["check"] == _checks(rows, np.arange(block.start, block.stop))) & (
-                rows["scale"] > 0
-            )
+            is_intact = rows["check"] == _checks(rows, np.arange(block.start, block.stop))
+            present[block] = is_intact & (rows["scale"] > 0)
             total += rows["scale"][present[block]] @ rows["codes"][present[block]]
         centre = total / np.float32(max(1, int(np.count_nonzero(present))))
         bits = np.zeros((self._width // 64, count), np.uint64)
@@ -157,11 +172,15 @@ class Vectors:
             for block in blocks:
                 bits[:, block] = _signs(_floats(self._read(block.start, block.stop - block.start)), centre).T
         with self._lock:
-            self._bits, self._present, self._centre, self._sum = bits, present, centre, total
+            self._bits = bits
+            self._present = present
+            self._centre = centre
+            self._sum = total
             self.count = self._count_at_load = int(np.count_nonzero(present))
 
 
 def _checks(rows: NDArray[Any], numbers: Numbers) -> NDArray[np.uint32]:
+    """Compute each row's checksum. It covers the row's number, so a row in the wrong place fails too."""
     words = rows.view(np.uint32).reshape(len(rows), -1)[:, 1:]
     checks: NDArray[np.uint32] = words.sum(1, dtype=np.uint32) ^ numbers.astype(np.uint32) ^ np.uint32(_SALT)
     return checks
@@ -185,7 +204,8 @@ def _likeliest(bits: NDArray[np.uint64], query: Floats, allowed: Mask, wanted: i
     weights = np.minimum(7, np.rint(magnitudes * (2.5 / max(float(magnitudes.mean()), 1e-12)))).astype(
         np.uint8
     )
-    differing, costs = bits.take(numbers, axis=1) ^ signs[:, None], np.zeros(len(numbers), np.uint16)
+    differing = bits.take(numbers, axis=1) ^ signs[:, None]
+    costs = np.zeros(len(numbers), np.uint16)
     for place in range(3):
         mask = np.packbits(weights >> place & 1).view(np.uint64)
         costs += np.bitwise_count(differing & mask[:, None]).sum(0, dtype=np.uint16) << place
@@ -193,6 +213,7 @@ def _likeliest(bits: NDArray[np.uint64], query: Floats, allowed: Mask, wanted: i
 
 
 def _distances(bits: NDArray[np.uint64], signs: NDArray[np.uint64]) -> NDArray[np.uint16]:
+    """Count, for each item, the bits in which it differs from the query."""
     distances = np.zeros(bits.shape[1], np.uint16)
     # In blocks that stay in the processor's cache.
     for start in range(0, len(distances), _BLOCK_ROWS):
@@ -202,8 +223,10 @@ def _distances(bits: NDArray[np.uint64], signs: NDArray[np.uint64]) -> NDArray[n
 
 
 def _closest(distances: NDArray[np.uint16], allowed: Mask, about: int) -> Numbers:
-    """A sample gives the cut-off, which spares sorting them all."""
+    """Return roughly the `about` closest of the allowed items. A sample gives the cut-off, which spares a sort."""
     step = max(1, len(allowed) // _SAMPLE_ROWS)
     sample = np.sort(distances[::step][allowed[::step]], kind="stable")
     rank = about // step + 8
-    return np.flatnonzero((distances <= sample[rank]) & allowed if rank < len(sample) else allowed)
+    if rank >= len(sample):
+        return np.flatnonzero(allowed)
+    return np.flatnonzero((distances <= sample[rank]) & allowed)
