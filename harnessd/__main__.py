@@ -86,7 +86,9 @@ def _exit_status(error: HarnessError) -> int:
     is_lasting = error.code in (ErrorCode.INVALID_CONFIG, ErrorCode.UNUSABLE_STATE)
     if is_lasting and os.environ.get("XPC_SERVICE_NAME", "").startswith("local.harnessd"):
         return 0
-    return 2 if error.code == ErrorCode.INVALID_CONFIG else 1
+    if error.code == ErrorCode.INVALID_CONFIG:
+        return 2
+    return 1
 
 
 def _serve(places: Places, on_ready: Callable[[Places, str], None]) -> None:

@@ -1,4 +1,8 @@
-"""Restores a backup. It is staged beside the database, and whoever next owns the state folder swaps it in."""
+"""Restores a backup, and finds what would keep the daemon from starting. Does blocking I/O.
+
+A backup is first staged beside the database, and whoever next owns the state folder swaps it in. So a restore that
+is cut short loses nothing, and the database that it replaces is kept.
+"""
 
 import json
 import logging
@@ -11,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from harness_protocol import files
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.repositories import locate
@@ -39,11 +44,13 @@ _log = logging.getLogger(__name__)
 
 
 def examine(places: Places, cwd: Path, *, is_running: bool) -> Iterator[HarnessError]:
-    """What would keep the daemon from starting, or a run in this project. It changes nothing."""
-    database, root = Path(places.database), Path(locate(str(cwd)).root)
+    """Yield what would keep the daemon from starting, or a run in this project. It changes nothing."""
+    database = Path(places.database)
+    root = Path(locate(str(cwd)).root)
     config = find_config(root / subfolders.project_folder(root, cwd))
     checks: list[Callable[[], object]] = [lambda: SettingsFile(Path(places.config_file))]
-    checks += [lambda: _require_agent(config, load_config(config), places)] if config else []
+    if config:
+        checks.append(lambda: _require_agent(config, load_config(config), places))
     if not is_running and not (database.parent / _STAGED).exists():
         checks.append(lambda: damage.require_not_emptied(database))
         if database.exists():
@@ -73,22 +80,30 @@ def recall_secrets(store: Store, folders: Folders, env_store: ClientEnvStore) ->
 
 
 def _require_agent(path: Path, config: ProjectConfig, places: Places) -> None:
-    """Where there is no doubt: `setup` or an image may bring the program, and a shell may find it otherwise."""
+    """Raise if the agent's program is surely missing.
+
+    That is not sure if `setup` or an image may bring the program, or if a shell may find it in a way of its own.
+    """
     agent = config.agents.get(config.agent)
-    if not (command := agent and agent.command) or config.setup:
+    if agent is None or not agent.command or config.setup:
         return
-    program = (command.split() if isinstance(command, str) else command)[0]
-    if isinstance(command, str) and not re.fullmatch(r"\.?/[\w./-]+", program):
+    if isinstance(agent.command, str):
+        program = agent.command.split()[0]
+        if not re.fullmatch(r"\.?/[\w./-]+", program):
+            return
+    else:
+        program = agent.command[0]
+    if shutil.which(path.parent / program if "/" in program else program):
         return
-    if not shutil.which(path.parent / program if "/" in program else program):
-        with suppress(HarnessError):
-            if SettingsFile(Path(places.config_file)).at_start.runtime.agents == "container":
-                return
-        message = f"{program}, the program of the agent {config.agent}, is missing or cannot be run."
-        raise HarnessError(ErrorCode.NOT_FOUND, message, f"Install it, or mend `command` in {path}.")
+    with suppress(HarnessError):
+        if SettingsFile(Path(places.config_file)).at_start.runtime.agents == "container":
+            return
+    message = f"{program}, the program of the agent {config.agent}, is missing or cannot be run."
+    raise HarnessError(ErrorCode.NOT_FOUND, message, f"Install it, or fix `command` in {path}.")
 
 
 def inspect(path: Path) -> Backup:
+    """Verify a backup and describe it. Raise if this harnessd could not restore it."""
     if not path.is_file():
         raise HarnessError(
             ErrorCode.NOT_FOUND, f"There is no file {path}.", "Name one that `hctl backup` wrote."
@@ -100,7 +115,7 @@ def inspect(path: Path) -> Backup:
 
 
 def stage(path: Path, state: Path) -> Path:
-    """The result is the folder in which the present database will be kept."""
+    """Prepare a backup for swapping in, and return the folder in which the present database will be kept."""
     make_private_folder(state)
     draft = state / f"{_STAGED}.new"
     for suffix in ("-wal", "-shm"):
@@ -109,13 +124,12 @@ def stage(path: Path, state: Path) -> Path:
         backups.write(source, draft)
     with closing(schema.open_for_writing(draft, schema.shipped_migrations(), back_up=False)) as connection:
         connection.execute("BEGIN")
-        _hold_everything(Transaction(connection, Origin(provenance="restore"), time.time()))
+        _pause_everything(Transaction(connection, Origin(provenance="restore"), time.time()))
         connection.execute("PRAGMA application_id = 0")
         connection.execute("COMMIT")
     (state / _RESCUED).unlink(missing_ok=True)
-    draft.replace(state / _STAGED)
-    backups.sync(state)
-    return _keeping_place(state)
+    files.put_in_place(draft, state / _STAGED)
+    return _folder_for_replaced(state)
 
 
 def place_for_rescue(state: Path, is_still_owned: Callable[[], bool]) -> Path | None:
@@ -131,18 +145,19 @@ def swap_in(state: Path, database: Path) -> list[str]:
 
     The caller owns the state folder. If this is cut short, doing it again finishes it.
     """
-    if not (staged := state / _STAGED).exists():
+    staged = state / _STAGED
+    if not staged.exists():
         return []
     make_private_folder(state / "backups")
-    make_private_folder(kept := _keeping_place(state))
+    kept = _folder_for_replaced(state)
+    make_private_folder(kept)
     for path in (Path(f"{database}{suffix}") for suffix in ("-wal", "-shm", "")):
         if path.exists():
             path.replace(kept / path.name)
-    backups.sync(kept)
-    # It numbers what the replaced database held.
+    files.sync(kept)
+    # The index refers to the replaced database's rows by their numbers.
     layout.delete(state / "index")
-    staged.replace(database)
-    backups.sync(state)
+    files.put_in_place(staged, database)
     _log.warning("backup_restored", extra={"replaced": str(kept)})
     if not (state / _RESCUED).exists():
         return []
@@ -155,19 +170,21 @@ def swap_in(state: Path, database: Path) -> list[str]:
     return [warning]
 
 
-def _keeping_place(state: Path) -> Path:
+def _folder_for_replaced(state: Path) -> Path:
+    """Name the folder for the replaced database, after the time of staging, so that every try agrees."""
     staged_at = os.stat(state / _STAGED).st_mtime_ns
     moment = time.strftime("%Y%m%d-%H%M%S", time.gmtime(staged_at // 10**9))
     return state / "backups" / f"{moment}-{staged_at % 10**9 // 10**6:03}-replaced"
 
 
-def _hold_everything(db: Transaction) -> None:
+def _pause_everything(db: Transaction) -> None:
+    """Pause the runs and consumers of a restored database, since the world has gone on without it."""
     db.execute("UPDATE consumers SET is_paused = 1")
     for run_id in records.ids(db, states.LIVE):
         sync_step.mark_as_restored(db, run_id)
         run = records.get(db, run_id)
         exits = states.TABLE[run.state]
-        trigger = next((each for each in (Trigger.PAUSE, Trigger.TAKE_OVER) if each in exits), None)
+        trigger = next((trigger for trigger in (Trigger.PAUSE, Trigger.TAKE_OVER) if trigger in exits), None)
         if trigger and not run.landing:
             transitions.move(db, run_id, trigger, _REASON)
         elif run.resumes_at:

@@ -51,6 +51,7 @@ async def list_stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
 
 
 async def last_injections(context: Context, call: wire.LastInjections) -> wire.Injections:
+    """Show what hooks last added to a conversation in this project."""
     project_key = context.place.project
     found = await context.daemon.store.read(
         lambda db: injecting.latest(db, project_records.find_id(db, project_key))

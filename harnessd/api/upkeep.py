@@ -67,6 +67,7 @@ async def gc(context: Context, call: CollectGarbage) -> Collected:
 
 
 async def erase(context: Context, call: EraseValue) -> Erased:
+    """Mask a value wherever it is stored. The spool goes first, since it may hold the value too."""
     daemon = context.daemon
     await daemon.spool.drain()
     return await value_erasure.erase(

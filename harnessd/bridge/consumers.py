@@ -52,6 +52,7 @@ class ConsumerRecord(NamedTuple):
 
 
 def all_of(db: Reader) -> list[ConsumerRecord]:
+    """List all consumers, by name."""
     sql = "SELECT name, spec, cursor, replays, failures, error, is_paused FROM consumers ORDER BY name"
     return [
         ConsumerRecord(name, msgspec.json.decode(spec, type=ConsumerSpec), *rest)
@@ -75,7 +76,10 @@ def require(db: Reader, name: str) -> ConsumerRecord:
     if found:
         return found
     known = [consumer.name for consumer in all_of(db)]
-    fix = toml_file.did_you_mean(name, known) if known else "Add one with `hctl consumer add`."
+    if known:
+        fix = toml_file.did_you_mean(name, known)
+    else:
+        fix = "Add one with `hctl consumer add`."
     raise HarnessError(ErrorCode.NOT_FOUND, f"There is no consumer {name!r}.", fix)
 
 
@@ -158,6 +162,7 @@ def retried(db: Reader, name: str) -> list[Event]:
 
 
 def set_progress(db: Transaction, name: str, cursor: int, failures: int, error: str | None) -> None:
+    """Record where a consumer stands after a delivery."""
     db.execute(
         "UPDATE consumers SET cursor = ?, failures = ?, error = ? WHERE name = ?",
         cursor,

@@ -114,14 +114,18 @@ class WorkTree:
 
     def _load(self, path: str) -> list[_Line] | None:
         data = self._content(path)
-        return None if data is None else _nonblank_lines(_as_anchored(data))
+        if data is None:
+            return None
+        return _nonblank_lines(_as_anchored(data))
 
     def _load_as_indexed(self, path: str) -> list[_Line]:
         return _nonblank_lines(decoding.text_of(self._content(path) or b"") or "")
 
     def _content(self, path: str) -> bytes | None:
         file = Path(os.path.realpath(os.path.join(self.root, path)))
-        return _read(file) if file.is_relative_to(self.root) else None
+        if file.is_relative_to(self.root):
+            return _read(file)
+        return None
 
 
 def _read(file: Path) -> bytes | None:
@@ -158,7 +162,9 @@ def _find_copies(anchor: Anchor, lines: Sequence[_Line]) -> list[tuple[int, int]
 
 
 def _format_location(path: str, start: int | None, end: int | None) -> str:
-    return path if start is None else f"{path}:{start}-{end}"
+    if start is None:
+        return path
+    return f"{path}:{start}-{end}"
 
 
 def _refusal(message: str, code: ErrorCode = ErrorCode.INVALID_PARAMS) -> HarnessError:

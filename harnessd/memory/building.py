@@ -1,4 +1,4 @@
-"""`hctl context`: gathers what is protected, recent and relevant, and packs it into a budget."""
+"""Builds a context: gathers what is protected, recent and relevant, and packs it into a budget."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -143,7 +143,10 @@ def _assemble(
 ) -> tuple[BuiltContext, dict[str, str]]:
     """Pack a context. Return it with the digest of each item in it, by the item's id."""
     owners = memories.owners(db, request.place.project, request.scope)
-    last_seq = threads.NO_END if request.before_seq is None else request.before_seq - 1
+    if request.before_seq is None:
+        last_seq = threads.NO_END
+    else:
+        last_seq = request.before_seq - 1
     spans = threads.lineage(db, threads.find(db, owners.project, request.thread or ""), last_seq)
     protected = [
         *pieces.from_protected_memories(db, owners, request.place),
@@ -159,7 +162,10 @@ def _assemble(
     ]
     recalled, irrelevant = pieces.from_hits(hits, request.query)
     recent = _focus_on_matches(recent, recalled)
-    budget_bytes = math.inf if request.budget_bytes is None else request.budget_bytes
+    if request.budget_bytes is None:
+        budget_bytes = math.inf
+    else:
+        budget_bytes = request.budget_bytes
     budget = Size(request.budget_tokens, min(_MAX_BYTES, budget_bytes))
     packed = packing.pack(protected, recent, recalled, budget, count)
     listed = {entry.piece.id for entry in packed.placed} | {item.id for item in packed.omitted}

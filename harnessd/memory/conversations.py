@@ -78,7 +78,10 @@ def within_quota(captured: CapturedEvent, quotas: ProjectQuotas) -> CapturedEven
 
 def draft_of(call: ReportEvent | ImportConversation, row: Row, project_key: str) -> MessageDraft | None:
     """Make a message of what may be kept of a row. None if that is nothing."""
-    text = capture.concise(row.text, row.output) if row.role == "tool" else capture.cleaned(row.text)
+    if row.role == "tool":
+        text = capture.concise(row.text, row.output)
+    else:
+        text = capture.cleaned(row.text)
     if not text:
         return None
     message = AppendMessage(cwd=call.cwd, thread=thread_of(call), role=row.role, text=text, at=row.at)
@@ -188,7 +191,10 @@ def _marks_of(draft: MessageDraft) -> tuple[int, int]:
 
     A hook and a transcript agree on a tool call, but not on its output or on white space, so those are left out.
     """
-    text = draft.text.partition("\n")[0] if draft.role == "tool" else draft.text
+    if draft.role == "tool":
+        text = draft.text.partition("\n")[0]
+    else:
+        text = draft.text
     return _mark(draft.thread.partition(":")[0], draft.role, "".join(text.split())), _mark(draft.thread)
 
 

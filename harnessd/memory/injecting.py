@@ -109,7 +109,9 @@ def _handoff(db: Reader, conversation: Conversation) -> list[ContextPiece]:
         source = conversation.thread
     elif conversation.owed == "startup":
         source = handoff.latest_on_branch(db, conversation.project, conversation.branch, conversation.thread)
-    return handoff.make_pieces(db, conversation.project, source) if source else []
+    if source:
+        return handoff.make_pieces(db, conversation.project, source)
+    return []
 
 
 def _key(piece: ContextPiece) -> str:

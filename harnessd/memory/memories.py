@@ -92,7 +92,10 @@ def save(db: Transaction, project_key: str, statement: Statement, require_person
 
     `require_person` raises if the caller may not touch what is protected.
     """
-    owner_key = project_key if statement.scope == "project" else project_records.PERSONAL
+    if statement.scope == "project":
+        owner_key = project_key
+    else:
+        owner_key = project_records.PERSONAL
     owner = project_records.ensure_id(db, owner_key)
     if statement.unless_known and not statement.topic:
         known = _with_text(db, owner, statement.text)
@@ -249,7 +252,10 @@ def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
         raise HarnessError(ErrorCode.NOT_FOUND, "That memory has been forgotten.", "See `hctl memory ls`.")
     row = rows[0]
     now = latest(db, number)
-    about, stale_reason = tree.check_anchor(now.anchor) if now.anchor else (None, None)
+    if now.anchor:
+        about, stale_reason = tree.check_anchor(now.anchor)
+    else:
+        about, stale_reason = (None, None)
     return Memory(
         **{
             name: row[name]

@@ -237,7 +237,11 @@ class _Packer:
         wrapped = self._longest_notice(
             protected, self._budget, lambda text: f"<harness-context>\n{text}{_CLOSING}"
         )
-        return wrapped or (shortest if self._budget.holds(self._size(shortest)) else "")
+        if wrapped:
+            return wrapped
+        if self._budget.holds(self._size(shortest)):
+            return shortest
+        return ""
 
     def _place_recent(self, pieces: Sequence[ContextPiece], reserve: Size) -> None:
         """Place messages, newest first. Stop at the first that does not fit, so that there is no gap."""
@@ -295,4 +299,6 @@ class _Packer:
             text += _CUT
         rendered = _render(piece, text)
         size = self._size(rendered)
-        return PlacedPiece(piece, rendered, size, chars) if room.holds(size) else None
+        if room.holds(size):
+            return PlacedPiece(piece, rendered, size, chars)
+        return None

@@ -37,7 +37,10 @@ def from_messages(
 ) -> Iterator[ContextPiece]:
     """Yield a thread's messages, newest first. For the protected section, yield only the protected ones."""
     is_protected = section == "protected"
-    reason = "it is protected" if is_protected else "it is one of the thread's latest"
+    if is_protected:
+        reason = "it is protected"
+    else:
+        reason = "it is one of the thread's latest"
     for name, message in threads.newest_first(db, spans, only_protected=is_protected):
         text = threads.spoken(message)
         # Of a tool's output, the end tells most.
@@ -75,7 +78,10 @@ def from_hits(hits: Sequence[Hit], query: str) -> tuple[list[ContextPiece], list
     irrelevant = []
     # Someone chose to save a memory, and it is short. It must not lose its room to a long chunk.
     for hit in sorted(hits, key=lambda hit: hit.kind != "memory"):
-        reason = "the query names no subject" if is_filler else _describe_match(hit)
+        if is_filler:
+            reason = "the query names no subject"
+        else:
+            reason = _describe_match(hit)
         focus = cache(partial(find_best_passage, hit.text))
         piece = ContextPiece(
             hit.id, hit.kind, "recalled", hit.text, _origin_of(hit), reason, hit.stale_reason, focus

@@ -220,7 +220,10 @@ class _Retrieval:
         if not vectors.count:
             return
         has_messages = search.view.shard.kind == "message"
-        wording = terms.without(request.query, self._names) if has_messages else request.query
+        if has_messages:
+            wording = terms.without(request.query, self._names)
+        else:
+            wording = request.query
         search.vector = request.embed(wording)
         allowed = edition.within(request.spans)
         cosines = vectors.nearest(search.vector, allowed, self._depth)

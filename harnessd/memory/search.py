@@ -1,4 +1,4 @@
-"""`hctl search`: takes a view of each shard in scope, ranks what it holds, and turns the ranking into hits.
+"""Searches: takes a view of each shard in scope, ranks what it holds, and turns the ranking into hits.
 
 A ranking is cached under everything that it depends on, so a cached one is never out of date. Whether a hit is stale
 depends on the user's files, and is therefore worked out after the cache.

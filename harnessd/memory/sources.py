@@ -28,7 +28,10 @@ class SourcePath(NamedTuple):
 def resolve(place: Place, written: str) -> SourcePath:
     """Resolve a path as a person wrote it. Does blocking I/O."""
     path = Path(os.path.realpath(os.path.join(place.cwd, written)))
-    name = path.relative_to(place.root) if path.is_relative_to(place.root) else path
+    if path.is_relative_to(place.root):
+        name = path.relative_to(place.root)
+    else:
+        name = path
     return SourcePath(Verbatim(name), Verbatim(path))
 
 

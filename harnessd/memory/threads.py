@@ -148,6 +148,7 @@ def find(db: Reader, project: int, name: str) -> int:
 
 
 def require(db: Reader, project: int, name: str) -> int:
+    """Return the id of a project's thread, or raise NOT_FOUND."""
     thread = find(db, project, name)
     if not thread:
         raise HarnessError(
@@ -194,7 +195,9 @@ def fork(db: Transaction, project: int, parent_name: str, name: str, seq: int | 
     if len(lineage(db, parent)) > _MAX_FORK_DEPTH:
         message = f"Forks may be nested {_MAX_FORK_DEPTH} deep."
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Fork an earlier thread, or start a new one.")
-    return describe(db, _create(db, project, name, parent, last_seq if seq is None else seq))
+    if seq is None:
+        seq = last_seq
+    return describe(db, _create(db, project, name, parent, seq))
 
 
 def read(db: Reader, thread: int, after: int, limit: int) -> Messages:
@@ -221,7 +224,9 @@ def _oldest_first(db: Reader, spans: list[ThreadSpan], after: int) -> Iterator[M
 
 def message_at(db: Reader, thread: int, seq: int) -> Message | None:
     found = next(_oldest_first(db, lineage(db, thread, seq), seq - 1), None)
-    return found if found and found.seq == seq else None
+    if found and found.seq == seq:
+        return found
+    return None
 
 
 def newest_first(

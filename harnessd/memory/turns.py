@@ -59,7 +59,8 @@ def retry(db: Transaction, project_key: str, turn_id: str, budget_tokens: int | 
     """Count another attempt at an open turn, with a new budget if one is given."""
     stored = get(db, project_key, turn_id)
     _require_prepared(stored.turn)
-    budget_tokens = stored.budget_tokens if budget_tokens is None else budget_tokens
+    if budget_tokens is None:
+        budget_tokens = stored.budget_tokens
     db.update("turns", turn_id, attempt=stored.turn.attempt + 1, budget_tokens=budget_tokens)
     return turn_id
 

@@ -1,4 +1,4 @@
-"""`hctl context wait`: how far recording, indexing and embedding have come, and waiting for them."""
+"""Measures how far recording, indexing and embedding have come, and waits for them."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
@@ -212,7 +212,10 @@ class IndexWaiter:
         if shard.kind == "chunk":
             recorded = indexed = int(edition.live.sum()) if edition else 0
         else:
-            table, order = ("messages", "number") if shard.kind == "message" else ("memories", "changed")
+            if shard.kind == "message":
+                table, order = ("messages", "number")
+            else:
+                table, order = ("memories", "changed")
             sql = f"SELECT count(*), count(*) FILTER (WHERE {order} <= ?) FROM {table} WHERE project = ?"
             [(recorded, indexed)] = db.rows(sql, edition.marker.floor if edition else 0, shard.owner)
         model = self._model.loaded

@@ -1,4 +1,4 @@
-"""`hctl project link`: joins a folder to a project that it could not be recognized as part of."""
+"""Joins a folder to a project that it could not be recognized as part of, for `hctl project link`."""
 
 from functools import partial
 

@@ -158,7 +158,8 @@ def find_id(db: Reader, key: str) -> int:
 
 def ensure_id(db: Transaction, key: str) -> int:
     """The id of a project in which something is about to be stored."""
-    if project := find_id(db, key):
+    project = find_id(db, key)
+    if project:
         return project
     if key == PERSONAL:
         return db.insert("projects", id=new_id(), key=PERSONAL)

@@ -40,7 +40,7 @@ class ProjectTracker:
         capture: CaptureSettings,
         list_caches: Callable[[Path, Path], list[Path]],
     ) -> None:
-        """`list_caches` gives the daemon's cache folders for a repository's git directory and root."""
+        """Make a tracker. `list_caches` gives the cache folders for a repository's git directory and root."""
         self.known_folders = known_folders
         self.capture = capture
         # Held while any project's folders are changed.

@@ -23,13 +23,13 @@ _params: dict[str, msgspec.json.Decoder[Call[Any]]] = {
 
 
 class _Identified(msgspec.Struct):
-    """Only the id of a request."""
+    """A request of which only the id is read."""
 
     id: RequestId | None = None
 
 
 class _Versioned(msgspec.Struct):
-    """Only the protocol version of a hello."""
+    """A hello of which only the protocol version is read."""
 
     protocol: int = PROTOCOL
 
@@ -63,7 +63,9 @@ def salvage_id(frame: bytes | None) -> RequestId | None:
         request_id = msgspec.json.decode(frame or b"", type=_Identified).id
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    return request_id if len(str(request_id)) <= _MAX_ID_CHARS else None
+    if len(str(request_id)) <= _MAX_ID_CHARS:
+        return request_id
+    return None
 
 
 def decode_call(request: Request) -> Call[Any]:

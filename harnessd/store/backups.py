@@ -60,7 +60,10 @@ def write(source: sqlite3.Connection, path: Path, *, is_marked: bool = True) -> 
             files.sync(draft)
             files.put_in_place(draft, path)
     except (OSError, sqlite3.Error) as error:
-        code = ErrorCode.DISK_FULL if "full" in str(error) or "space" in str(error) else ErrorCode.CONFLICT
+        if "full" in str(error) or "space" in str(error):
+            code = ErrorCode.DISK_FULL
+        else:
+            code = ErrorCode.CONFLICT
         message = f"No backup could be written to {path}: {getattr(error, 'strerror', None) or error}."
         raise HarnessError(code, message, "Check that its folder exists, is yours and has room.") from None
     found.path = str(path)

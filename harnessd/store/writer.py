@@ -181,7 +181,9 @@ class Writer:
 
 def _group_key(write: QueuedWrite) -> object:
     """Return a key that neighbouring writes share only if they are batched writes of one function."""
-    return write if write.item is None else write.function
+    if write.item is None:
+        return write
+    return write.function
 
 
 def _call(db: Transaction, writes: list[QueuedWrite]) -> None:

@@ -1,4 +1,6 @@
-"""`hctl project forget`: erases all that the daemon keeps of a project. Its folders and branches are not touched."""
+"""Erases all that the daemon keeps of a project, for `hctl project forget`. Its folders and branches are not
+touched.
+"""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""`hctl project ls`: describes projects, with counts of what the features keep for each. Does blocking I/O."""
+"""Describes projects, with counts of what the features keep for each. Does blocking I/O."""
 
 from harness_protocol.projects import Project, ProjectFolder
 from harnessd.projects import project_records

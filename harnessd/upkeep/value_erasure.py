@@ -1,4 +1,4 @@
-"""`hctl erase`: masks a leaked value in the database, the backups, the daemon's files and the index.
+"""Masks a leaked value in the database, the backups, the daemon's files and the index, for `hctl erase`.
 
 It is no outbox job, since a job would have to store the text. One that a crash cuts short is not
 acknowledged, and doing it again finishes it.

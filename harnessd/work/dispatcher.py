@@ -174,7 +174,9 @@ class Dispatcher:
             waits_s.append(self._renew_at - now)
         if due_at is not None:
             waits_s.append(due_at - self._clock.wall())
-        return max(0.001, min(waits_s)) if waits_s else None
+        if waits_s:
+            return max(0.001, min(waits_s))
+        return None
 
     def _forget_settled(self, settled: list[_Outcome]) -> None:
         del self._finished[: len(settled)]

@@ -200,7 +200,9 @@ def fail(db: Transaction, lease: Lease, error: str) -> Job | None:
     held = _update_held(
         db, lease, "state = ?, attempts = ?, due_at = ?, error = ?", state, failures, due_at, redact(error)
     )
-    return get(db, lease.id) if held and state == "quarantined" else None
+    if held and state == "quarantined":
+        return get(db, lease.id)
+    return None
 
 
 def postpone(db: Transaction, lease: Lease, delay_s: float, why: str) -> None:

@@ -137,6 +137,7 @@ import anyio
 from harness_protocol.paths import Places
 from harnessd.app.lifecycle import running
 from harnessd.work import outbox
+from harnessd.work.dispatcher import JobKind
 
 async def main(handler, count):
     async with running(Places()) as app:

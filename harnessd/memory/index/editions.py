@@ -46,7 +46,10 @@ class _EditionDraft:
     def add(self, new: Iterable[IndexItem]) -> None:
         writer = self.writer()
         for item in new:
-            names = chunking.defined_in(item.text) if self.shard.kind == "chunk" else []
+            if self.shard.kind == "chunk":
+                names = chunking.defined_in(item.text)
+            else:
+                names = []
             title = terms.of_text(" ".join([item.title, *names]))
             writer.add(
                 self.catalog.add(item),

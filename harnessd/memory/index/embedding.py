@@ -190,7 +190,9 @@ class EmbeddingWorker:
 
 def _owner(shard: ShardId, group: int) -> str:
     """Name what a cached vector is erased with: its source, or its thread or memory."""
-    return shard.name if shard.kind == "chunk" else f"{shard.name}/{group}"
+    if shard.kind == "chunk":
+        return shard.name
+    return f"{shard.name}/{group}"
 
 
 def _lower_priority() -> None:

@@ -90,7 +90,9 @@ class SourceListing:
         return (self.name + file[len(self.path) :]).removeprefix("./")
 
     def file_at(self, name: str) -> str:
-        return f"{self.path}/{name}" if self.name == "." else self.path + name[len(self.name) :]
+        if self.name == ".":
+            return f"{self.path}/{name}"
+        return self.path + name[len(self.name) :]
 
 
 class FileContent(NamedTuple):
@@ -211,4 +213,6 @@ def _git(folder: str, *args: str) -> list[str] | None:
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return None if done.returncode else os.fsdecode(done.stdout).split("\0")[:-1]
+    if done.returncode:
+        return None
+    return os.fsdecode(done.stdout).split("\0")[:-1]

@@ -72,7 +72,10 @@ def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem
     sql = f"""SELECT *, (SELECT substr(text, -{_LEAD_CHARS}) FROM messages WHERE thread = ?1 AND seq = ?2 - 1) AS lead
         FROM messages WHERE thread = ?1 AND seq = ?2"""
     row: Row = db.rows(sql, record.grp, record.seq)[0]
-    text = threads.spoken(threads.as_message(row)) if row["tool_calls"] else row["text"]
+    if row["tool_calls"]:
+        text = threads.spoken(threads.as_message(row))
+    else:
+        text = row["text"]
     return list(_parts(record, text, row["at"], row["speaker"] or "", row["lead"] or ""))
 
 
@@ -127,4 +130,6 @@ def unit_of(text: str) -> int:
 
 def searched_text(shard: ShardId, item: IndexItem) -> str:
     """Return the text whose words find an item. A message is not found by those of the one before it."""
-    return item.text if shard.kind == "message" else f"{item.lead}\n{item.text}"
+    if shard.kind == "message":
+        return item.text
+    return f"{item.lead}\n{item.text}"

@@ -103,7 +103,9 @@ class ShardView:
 
     @property
     def marker(self) -> EditionMarker:
-        return self.edition.marker if self.edition else EditionMarker()
+        if self.edition:
+            return self.edition.marker
+        return EditionMarker()
 
     def version(self, model: LoadedEmbedder | None) -> tuple[object, ...]:
         """Return a value that changes whenever a search of this view could give another result."""

@@ -67,7 +67,9 @@ class Vectors:
     def has(self, count: int) -> Mask:
         """For each number below `count`, whether it has a vector."""
         present = self._present
-        return present[:count] if len(present) >= count else np.pad(present, (0, count - len(present)))
+        if len(present) >= count:
+            return present[:count]
+        return np.pad(present, (0, count - len(present)))
 
     def mean_similarity(self, query: Floats) -> float:
         return float(self._sum[: len(query)] @ query) / max(self.count, 1)
@@ -128,7 +130,9 @@ class Vectors:
         return dict(zip(numbers.tolist(), self._score(query, numbers).tolist(), strict=True))
 
     def _padded(self, query: Floats) -> Floats:
-        return query if len(query) == self._width else np.pad(query, (0, self._width - len(query)))
+        if len(query) == self._width:
+            return query
+        return np.pad(query, (0, self._width - len(query)))
 
     def _score(self, query: Floats, numbers: Numbers) -> Floats:
         """Compute the cosines of the items with these numbers, which must be in order."""
