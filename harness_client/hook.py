@@ -18,7 +18,7 @@ import sys
 import time
 
 from harness_client.hosts import events
-from harness_protocol import known_secrets
+from harness_protocol import known_secrets, user_text
 from harness_protocol.paths import Places, open_private
 
 TYPE_CHECKING = False
@@ -50,9 +50,7 @@ def main(arguments: list[str]) -> NoReturn:
 
 
 def _handle_event(places: Places, arguments: list[str], deadline: float) -> None:
-    payload = json.loads(
-        sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES).decode(errors="replace").removeprefix("\ufeff")
-    )
+    payload = json.loads(user_text.decode(sys.stdin.buffer.read(_MAX_PAYLOAD_BYTES), errors="replace"))
     report = events.make_report(arguments[0].lower(), payload)
     if report is None:
         return

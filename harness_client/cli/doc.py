@@ -11,6 +11,7 @@ from harness_client.cli import files
 from harness_client.cli.invocation import MAX_RECONNECTS, F, Invocation, Seconds, pass_invocation
 from harness_client.cli.output import as_json, format_fields, safe, styled
 from harness_protocol import documents as wire
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 
 _file_argument = click.argument("file", type=click.Path(dir_okay=False))
@@ -132,7 +133,7 @@ def finalize(invocation: Invocation, file: str, cycle: str | None) -> None:
     """For an agent: merge the patch blocks on stdin into the document, and commit them."""
     if sys.stdin.isatty():
         raise click.UsageError("Give the response on stdin.")
-    response = files.read(click.open_file("-", encoding="utf-8-sig"), wire.MAX_RESPONSE_CHARS)
+    response = files.read(click.open_file("-", encoding=user_text.ENCODING), wire.MAX_RESPONSE_CHARS)
     done = invocation.call(
         wire.Finalize(
             path=_absolute_path(invocation, file), env=invocation.env, response=response, cycle=cycle

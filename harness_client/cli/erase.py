@@ -6,6 +6,7 @@ import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import pluralize
+from harness_protocol import user_text
 from harness_protocol.erasing import MAX_VALUE_CHARS, EraseValue
 from harness_protocol.errors import ErrorCode, HarnessError
 
@@ -47,7 +48,7 @@ def _read_value() -> str:
         message = f"A value may have {MAX_VALUE_CHARS:,} characters."
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Give one secret at a time.")
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else user_text.ENCODING)
     except UnicodeDecodeError:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "The value is not UTF-8 text.", "Give it as it appears in the record."

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import click
 
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import open_private
 
@@ -20,7 +21,7 @@ class _TextFile(click.File):
         return super().convert(value, param, ctx)
 
 
-TEXT_FILE = _TextFile(encoding="utf-8-sig")
+TEXT_FILE = _TextFile(encoding=user_text.ENCODING)
 # How each kind of export begins.
 SNAPSHOT = r'\s*\{\s*"format":\s*"harnessd\.run"'
 ARTIFACT = r'---\nschema_version: \d+\nrun: |\s*\{\s*"schema_version":\s*\d+,\s*"run":'
@@ -63,7 +64,7 @@ def write_export(path: str, content: bytes, opening: str) -> None:
             return
         with open(path, "a+b", opener=open_private) as output:
             output.seek(0)
-            start = output.read(4096).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+            start = output.read(4096).decode(user_text.ENCODING, errors="replace").replace("\r\n", "\n")
             if start.strip() and not re.match(opening, start):
                 message = f"{path} exists, and is not an earlier export of this kind."
                 raise HarnessError(ErrorCode.CONFLICT, message, "Name another file.")

@@ -8,7 +8,7 @@ import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import format_table, safe
-from harness_protocol import bounded_toml, files
+from harness_protocol import bounded_toml, files, user_text
 from harness_protocol.daemon import GetStatus
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places
@@ -115,7 +115,7 @@ def _edit_settings(
     invocation.call(GetStatus())
     before = path.read_bytes() if path.exists() else None
     try:
-        text = (before or b"").decode("utf-8-sig")
+        text = (before or b"").decode(user_text.ENCODING)
         bounded_toml.require_bounded(text)
         document = tomlkit.parse(text)
         change(document)

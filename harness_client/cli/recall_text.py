@@ -7,6 +7,7 @@ import click
 from harness_client.cli import files
 from harness_client.cli.invocation import F, Invocation
 from harness_client.cli.output import pluralize, safe, styled
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import MAX_MEMORY_CHARS
 from harness_protocol.recall import Pending
@@ -32,7 +33,7 @@ def limit_option(default: int, most: int) -> Callable[[F], F]:
 def text_or_stdin(text: str) -> str:
     """Return the text or, if it is `-`, what stdin holds."""
     if text == "-":
-        return files.read(click.open_file("-", encoding="utf-8-sig"), MAX_MEMORY_CHARS)
+        return files.read(click.open_file("-", encoding=user_text.ENCODING), MAX_MEMORY_CHARS)
     return text
 
 

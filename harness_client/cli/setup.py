@@ -17,7 +17,7 @@ from harness_client.diagnosis import CODEX_TRUST
 from harness_client.hosts import installation, jsonc, setup_plan
 from harness_client.hosts.events import HOSTS
 from harness_client.hosts.setup_plan import FileEdit, SetupPlan, SetupRecord
-from harness_protocol import bounded_toml
+from harness_protocol import bounded_toml, user_text
 from harness_protocol.conversations import SetCapture
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.hosts import TITLES
@@ -139,7 +139,7 @@ def _list_entries(path: Path, text: str | None) -> list[str]:
     """List a settings file's hooks, servers and rules, one on each line."""
     parse = bounded_toml.loads if path.suffix == ".toml" else jsonc.loads
     entries = []
-    for section, table in parse((text or "").removeprefix("\ufeff")).items():
+    for section, table in parse(user_text.without_bom(text or "")).items():
         if not isinstance(table, dict):
             continue
         for key, value in table.items():

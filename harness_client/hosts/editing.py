@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from harness_client.hosts import jsonc
-from harness_protocol import bounded_toml
+from harness_protocol import bounded_toml, user_text
 
 SERVER = "harnessd"
 WHOLE_FILE: list[str] = []
@@ -168,7 +168,7 @@ class JsonFile:
         if not is_strict:
             return value
         try:
-            return dict(json.loads(text.removeprefix("\ufeff").strip() or "{}"))
+            return dict(json.loads(user_text.without_bom(text).strip() or "{}"))
         except ValueError as error:
             raise UneditableFile(
                 f"it has a comment or a last comma, so its host ignores all of it ({error}). Fix that"
@@ -214,12 +214,10 @@ class TomlTable:
             return text
         import tomlkit
 
-        document: Any = tomlkit.parse(text.removeprefix("\ufeff"))
+        document: Any = tomlkit.parse(user_text.without_bom(text))
         changes = {key: value for key, value in wanted.items() if present.get(key) != value}
         document["mcp_servers"][SERVER].update(changes)
-        if text.startswith("\ufeff"):
-            return "\ufeff" + tomlkit.dumps(document)
-        return tomlkit.dumps(document)
+        return user_text.bom_of(text) + tomlkit.dumps(document)
 
     def _cut_table(self, text: str) -> str:
         """Cut our table out, up to its last key. Comments after that belong to what follows."""
@@ -236,16 +234,16 @@ class TomlTable:
 
         rest = re.sub(ours, gap, text)
         # The pattern may have cut wrongly, so check that the rest parses to the same settings, less our table.
-        wanted = bounded_toml.loads(text.removeprefix("\ufeff"))
+        wanted = bounded_toml.loads(user_text.without_bom(text))
         del wanted["mcp_servers"][SERVER]
         with suppress(ValueError):
-            if {"mcp_servers": {}} | bounded_toml.loads(rest.removeprefix("\ufeff")) == wanted:
+            if {"mcp_servers": {}} | bounded_toml.loads(user_text.without_bom(rest)) == wanted:
                 return rest
         raise UneditableFile(f"our table in it has been rewritten. Take [mcp_servers.{SERVER}] out by hand")
 
     def _read_server(self, text: str) -> dict[str, Any] | None:
         try:
-            return dict(bounded_toml.loads(text.removeprefix("\ufeff"))["mcp_servers"][SERVER])
+            return dict(bounded_toml.loads(user_text.without_bom(text))["mcp_servers"][SERVER])
         except KeyError:
             return None
         except (ValueError, TypeError, RecursionError) as error:

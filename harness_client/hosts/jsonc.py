@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness_protocol import user_text
+
 Keys = Sequence[str]
 
 _STRING = r'"(?:\\.|[^"\\])*"'
@@ -28,7 +30,7 @@ class _Node:
 
 def loads(text: str) -> Any:
     """Parse JSON that may have comments and trailing commas. A blank text is an empty object. Raises ValueError."""
-    text = text.removeprefix("\ufeff")
+    text = user_text.without_bom(text)
     for pattern in _EXTRAS:
         text = pattern.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     return json.loads(text if text.strip() else "{}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness_client.hosts import jsonc
-from harness_protocol import hosts
+from harness_protocol import hosts, user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import NewRule
 
@@ -192,7 +192,7 @@ def _read(path: Path, parse: Callable[[str], T]) -> T | None:
         if path.stat().st_size > _MAX_FILE_BYTES:
             message = f"{path} is over {_MAX_FILE_BYTES >> 20} MiB."
             raise HarnessError(ErrorCode.TOO_LARGE, message, "Write the rules that you need under [policy].")
-        return parse(path.read_text("utf-8-sig"))
+        return parse(user_text.read(path))
     except FileNotFoundError:
         return None
     except (OSError, ValueError, SyntaxError, RecursionError) as error:

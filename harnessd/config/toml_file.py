@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct
 
-from harness_protocol import bounded_toml
+from harness_protocol import bounded_toml, user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 
 S = TypeVar("S", bound=Struct)
@@ -51,7 +51,7 @@ def _parse(path: Path) -> dict[str, Any]:
 
     try:
         # The read is bounded too, since a link may lead to a device, which has no size.
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=user_text.ENCODING) as file:
             text = file.read(MAX_FILE_BYTES + 1)
         if max(len(text), path.stat().st_size) > MAX_FILE_BYTES:
             raise unreadable("the file is over 1 MiB", "Move long commands into scripts.")

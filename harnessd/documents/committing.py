@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents import disk
 from harnessd.documents.text import lines
@@ -40,7 +41,7 @@ def commit(
         return made
     # Both go through the path's filters, such as core.autocrlf.
     held = git.attempt("cat-file", "--filters", f"{head}:{name}").output if head else b""
-    last, content = held.decode("utf-8-sig", "replace").replace("\r\n", "\n"), disk.read(path)
+    last, content = user_text.decode(held, "replace").replace("\r\n", "\n"), disk.read(path)
     text = choose(Document(lines.split(last)), Document(disk.decoded(path, content)))
     blob = git("hash-object", "-w", "--stdin", f"--path={name}", stdin=disk.encoded(text.lines, content))
     entry = (

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness_protocol import user_text
 from harness_protocol.documents import MAX_DOCUMENT_BYTES
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
@@ -12,8 +13,6 @@ from harness_protocol.paths import open_private
 from harnessd.crash_points import crash_point
 from harnessd.documents.text import lines
 from harnessd.store import backups
-
-_BOM = "\ufeff"
 
 
 def too_large(path: Path) -> HarnessError:
@@ -38,7 +37,7 @@ def read(path: Path) -> bytes:
 
 def decoded(path: Path, content: bytes) -> list[str]:
     try:
-        text = content.decode("utf-8-sig")
+        text = user_text.decode(content)
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -49,7 +48,7 @@ def decoded(path: Path, content: bytes) -> list[str]:
 def encoded(new: Sequence[str], like: bytes) -> bytes:
     """Each line that stays keeps its own end, and a new one gets the more common."""
     old = like.decode()
-    bom, crlf, count = _BOM * old.startswith(_BOM), old.count("\r\n"), old.count("\n")
+    bom, crlf, count = user_text.bom_of(old), old.count("\r\n"), old.count("\n")
     usual = "\r\n" if crlf * 2 > count else "\n"
     ends = [usual] * len(new)
     if 0 < crlf < count:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import PurePosixPath
 
+from harness_protocol import user_text
 from harness_protocol.events import digest
 from harness_protocol.runs import Finding
 from harnessd.config.project import ProjectConfig
@@ -122,7 +123,7 @@ class ChangedFiles:
         if size is None or int(size) > _MAX_FILE_BYTES:
             return None
         result = self._project.attempt("cat-file", "blob", name)
-        return None if result.status else result.output.decode("utf-8-sig", errors="replace")
+        return None if result.status else user_text.decode(result.output, errors="replace")
 
 
 def _protected(summary: str, changes: Sequence[Change], content: object, diff: str | None) -> Finding:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import anyio
 from anyio import to_thread
 
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import make_private_folder
 from harness_protocol.proposals import Lesson, Propose
@@ -150,4 +151,4 @@ def _checked(catalog: Catalog, active: proposals.Active, output: object, answer:
     except HarnessError as error:
         raise outputs.InvalidOutput(f"{error.message.partition(': ')[2]} {error.hint}".rstrip(".")) from None
     text = text.replace("\n", "\r\n") if "\r\n" in active.text else text
-    return Draft("\ufeff" * active.text.startswith("\ufeff") + text, said["rationale"].strip()[:2000])
+    return Draft(user_text.bom_of(active.text) + text, said["rationale"].strip()[:2000])

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from harness_protocol import files
+from harness_protocol import files, user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import AddedTask
 from harness_protocol.runs import RunState
@@ -52,7 +52,7 @@ def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> Ad
     added = "\n" * (not text.endswith("\n")) + "\n" + tomlkit.dumps({"tasks": {name: task}})
     text += added.replace("\n", "\r\n") if "\r\n" in text else added
     try:
-        tomlkit.parse(text.removeprefix("\ufeff"))
+        tomlkit.parse(user_text.without_bom(text))
     except ValueError:
         raise toml_file.invalid(path, "tasks", "cannot be added to", "Write each as [tasks.NAME].") from None
     files.replace(path, text.encode(), 0o644)

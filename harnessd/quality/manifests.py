@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import MAX_TASK_CHARS
 from harnessd.config import toml_file
@@ -110,7 +111,7 @@ def _prompt(path: Path, key: str, task: Task) -> str:
     prompt = task.prompt
     try:
         if task.prompt_file:
-            with open(path.parent / task.prompt_file, encoding="utf-8-sig") as file:
+            with open(path.parent / task.prompt_file, encoding=user_text.ENCODING) as file:
                 prompt = file.read(MAX_TASK_CHARS + 1)
     except (OSError, ValueError) as error:
         fix = "Name a UTF-8 file, from the manifest's folder."

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from harness_protocol import files
+from harness_protocol import files, user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.proposals import Lesson, Proposal
 from harnessd.config import toml_file
@@ -62,7 +62,7 @@ class Stored(Struct, kw_only=True):
 
 
 def plain(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+    return user_text.without_bom(text).replace("\r\n", "\n")
 
 
 def active(catalog: Catalog, kind: str, name: str) -> Active:

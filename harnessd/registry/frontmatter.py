@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 
 MAX_FILE_BYTES = 256 * 1024
@@ -28,7 +29,7 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
             raise invalid(
                 "it is not a file of up to 256 KiB", "Check the path, and move long text to an attachment."
             )
-        if "\0" in (text := path.read_text("utf-8-sig")):
+        if "\0" in (text := user_text.read(path)):
             raise invalid("it holds a NUL, as UTF-16 does", "Save it with the UTF-8 encoding.")
         if (parts := split(text)) is None:
             raise invalid(

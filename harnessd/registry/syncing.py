@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness_protocol import files
+from harness_protocol import files, user_text
 from harness_protocol.errors import HarnessError
 from harness_protocol.registry import Synced, SyncedFile
 from harnessd.registry import rendering
@@ -90,7 +90,7 @@ def _files_of(catalog: Catalog, entry: Entry, host: str, place: Path, warnings: 
     skill, owner = catalog.skill(entry), place / SKILL_FILE
     attachments = [(place / name, entry.path / name) for name in skill.attachments]
     # A host does not find frontmatter behind a BOM or a blank line.
-    main = _Wanted(owner, skill.file.read_text("utf-8-sig").lstrip().encode(), 0o644, owner)
+    main = _Wanted(owner, user_text.read(skill.file).lstrip().encode(), 0o644, owner)
     return [main, *(_Wanted(to, it.read_bytes(), it.stat().st_mode & 0o755, owner) for to, it in attachments)]
 
 

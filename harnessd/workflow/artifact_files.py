@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from harness_protocol import user_text
 from harness_protocol.artifacts import ENVELOPE_VERSION, Artifact
 from harnessd.registry import frontmatter
 from harnessd.registry.frontmatter import Malformed
@@ -55,7 +56,7 @@ def markdown(artifact: Artifact) -> str:
 
 def read(text: str) -> Submission:
     """Read a file that is to be saved as an artifact. Raises Malformed."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").strip("\n")
+    text = user_text.without_bom(text).replace("\r\n", "\n").strip("\n")
     fields = _exported_fields(text)
     if not isinstance(fields, dict) or not {"schema_version", "contract_hash"} <= set(fields):
         return Submission(text, None)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from harness_protocol import known_secrets
+from harness_protocol import known_secrets, user_text
 from harness_protocol.secret_values import looks_random
 
 # `copy` may name a folder of data or of packages. A file of settings is small, and near the top.
@@ -37,7 +37,7 @@ def learn(paths: Iterable[Path]) -> None:
         for file in islice(_files_at(path), _MAX_FILES):
             with suppress(OSError):
                 if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
-                    known_secrets.learn(secrets_in(file.read_text(encoding="utf-8-sig", errors="replace")))
+                    known_secrets.learn(secrets_in(user_text.read(file, errors="replace")))
 
 
 def secrets_in(text: str) -> list[str]:

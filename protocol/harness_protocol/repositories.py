@@ -9,7 +9,7 @@ import os
 import re
 from typing import NamedTuple
 
-from harness_protocol import reftable
+from harness_protocol import reftable, user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 
 MARK_FILE = "harnessd-id"
@@ -78,7 +78,7 @@ def mark_of(git_dir: str) -> str:
 def remote_of(git_dir: str) -> str:
     """Read the canonical address of `origin`, or else of the first remote. It is "" if there is none."""
     try:
-        with open(f"{git_dir}/config", encoding="utf-8-sig", errors="replace") as file:
+        with open(f"{git_dir}/config", encoding=user_text.ENCODING, errors="replace") as file:
             config = file.read(_MAX_CONFIG_CHARS)
     except OSError:
         return ""

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from harness_protocol import bounded_toml
+from harness_protocol import bounded_toml, user_text
 from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
 from harnessd.execution.children import Unstartable
@@ -84,7 +84,7 @@ def prepare(turn: Turn) -> Access:
 
 def _kept(path: Path) -> dict[str, Any]:
     try:
-        config = bounded_toml.loads(path.read_text("utf-8-sig"))
+        config = bounded_toml.loads(user_text.read(path))
     except FileNotFoundError:
         return {}
     except ValueError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from harness_protocol import user_text
 from harnessd.config.settings import Embedding
 from harnessd.memory.caches import key_of
 from harnessd.memory.index.vectors import Floats
@@ -34,7 +35,9 @@ class EndpointEmbedder:
         self._url = url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self._settings = settings
         self._key = (
-            Path(settings.key_file).expanduser().read_text("utf-8-sig").strip() if settings.key_file else None
+            Path(settings.key_file).expanduser().read_text(user_text.ENCODING).strip()
+            if settings.key_file
+            else None
         )
         self.dimensions = 0
         self.dimensions = self.embed(["."], is_query=False).shape[1]

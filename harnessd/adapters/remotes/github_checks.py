@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct, field
 
+from harness_protocol import user_text
 from harness_protocol.errors import HarnessError
 from harnessd.adapters.remotes.github_rest import Rest
 from harnessd.delivery.remotes import CheckStatus, RemoteCheck, RemoteChecks, Unavailable
@@ -101,7 +102,9 @@ async def checks_of(rest: Rest, repository: str, commit: str) -> RemoteChecks:
 async def log_of(rest: Rest, repository: str, job: int) -> str:
     with suppress(HarnessError, Unavailable):
         body = await rest.download(f"/repos/{repository}/actions/jobs/{job}/logs")
-        return re.sub(r"(?m)^\d{4}-\S+Z ", "", body[-_LOG_BYTES:].decode("utf-8-sig", errors="replace"))
+        return re.sub(
+            r"(?m)^\d{4}-\S+Z ", "", body[-_LOG_BYTES:].decode(user_text.ENCODING, errors="replace")
+        )
     return ""
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from harness_protocol import user_text
 from harnessd.config.project import Check
 
 _MAX_FILE_BYTES = 16 * 1024 * 1024
@@ -45,7 +46,7 @@ def one_check(command: str, setup: str | None = None, *, allow_no_tests: bool = 
 
 def text_of(path: Path) -> str:
     is_fit = path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
-    return path.read_text(encoding="utf-8-sig", errors="replace") if is_fit else ""
+    return user_text.read(path, errors="replace") if is_fit else ""
 
 
 def manifest(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from harness_protocol import user_text
 from harnessd.documents.text import lines
 from harnessd.documents.text.structure import EXCHANGE, NAME, Document, Malformed, fenced
 
@@ -19,7 +20,7 @@ def parse(response: str) -> list[Patch]:
     """Text outside any block is part of the answer. Raises Malformed."""
     if "\0" in response:
         raise Malformed("The response has a NUL character, which a document cannot hold.")
-    given = lines.split(response.removeprefix("\ufeff").replace("\r\n", "\n"))
+    given = lines.split(user_text.without_bom(response).replace("\r\n", "\n"))
     code, _ = fenced(given)
     patches, name, body, opened_at = [], None, list[str](), 0
     for n, line in enumerate(given):
