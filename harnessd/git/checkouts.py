@@ -1,4 +1,7 @@
-"""Makes and removes the checkouts that the daemon owns: a run's worktree, and the clean ones for checks."""
+"""Makes and removes the checkouts that the daemon owns: a run's worktree, and the clean ones for checks.
+
+Everything here does blocking I/O.
+"""
 
 import os
 import shutil
@@ -10,43 +13,48 @@ from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import filter_state, worktree_links
-from harnessd.git.repository import Git
+from harnessd.git.repository import GITLINK_MODE, Git
 
-_GITLINK = "160000"
-_WHOLE = ("-c", "core.sparseCheckout=false")
+_NOT_SPARSE = ("-c", "core.sparseCheckout=false")
 # git's list of worktrees is not safe against concurrent changes. Repositories share these locks by hash.
-_ADMINISTRATION = [threading.Lock() for _ in range(16)]
+_WORKTREE_LIST_LOCKS = [threading.Lock() for _ in range(16)]
 
 
-def add(project: Git, folder: Path, root: Path, *how: str) -> Git:
-    """`how` holds the options and the commit for `git worktree add`. `root` is the user's checkout.
+def add(project: Git, folder: Path, root: Path, *options_and_commit: str) -> Git:
+    """Make a linked worktree at `folder`, in place of whatever is there, and return git in it.
 
-    The result is git in the new checkout, as `worktree_links.git_in` gives it.
+    `options_and_commit` are for `git worktree add`. `root` is the user's checkout, which has the submodules.
     """
     delete(folder)
-    with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
-        entry = _add_entry(project, folder, root, *how)
+    with _worktree_list_lock(project):
+        entry = _add_entry(project, folder, root, *options_and_commit)
     git = worktree_links.git_in(project, folder, entry)
-    git(*_WHOLE, "reset", "--quiet", "--hard")
+    git(*_NOT_SPARSE, "reset", "--quiet", "--hard")
     _add_submodules(project.at(folder), root)
     return git
 
 
 def register(project: Git, folder: Path, root: Path, commit: str) -> Path:
     """Make a new entry in the repository for a worktree that has lost its own. No file of the worktree changes."""
-    with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)], tempfile.TemporaryDirectory() as scratch:
-        if entry := worktree_links.find_entry(project.cwd, folder):
+    with _worktree_list_lock(project), tempfile.TemporaryDirectory() as scratch:
+        entry = worktree_links.find_entry(project.cwd, folder)
+        if entry:
             return entry
         entry = _add_entry(project, Path(scratch, folder.name), root, "--lock", "--detach", commit)
-        worktree_links.git_in(project, folder, entry)(*_WHOLE, "read-tree", commit)
+        worktree_links.git_in(project, folder, entry)(*_NOT_SPARSE, "read-tree", commit)
         worktree_links.point_entry_at(entry, folder)
     return entry
 
 
-def _add_entry(project: Git, folder: Path, root: Path, *how: str) -> Path:
+def _worktree_list_lock(project: Git) -> threading.Lock:
+    return _WORKTREE_LIST_LOCKS[hash(project.cwd) % len(_WORKTREE_LIST_LOCKS)]
+
+
+def _add_entry(project: Git, folder: Path, root: Path, *options_and_commit: str) -> Path:
+    """Add a worktree with no files yet, and return its entry in the repository."""
     # Twice forced, for the entry that a crash may have left at this path.
     options = ("--quiet", "--force", "--force", "--no-checkout")
-    project(*_WHOLE, "worktree", "add", *options, str(folder), *how)
+    project(*_NOT_SPARSE, "worktree", "add", *options, str(folder), *options_and_commit)
     entry = worktree_links.linked_git_dir(folder)
     assert entry, "git has just made it"
     # Before any file is checked out, since a filter may need it for that.
@@ -55,10 +63,11 @@ def _add_entry(project: Git, folder: Path, root: Path, *how: str) -> Path:
 
 
 def remove(project: Git, folder: Path) -> None:
+    """Remove a worktree and its entry, whatever state they are in."""
     # git goes first: it outlives a crash of the daemon, so no entry is left without its folder.
     # It is not `prune`, which would also drop the user's worktrees on a disk that is unplugged.
     for _ in range(2):
-        with _ADMINISTRATION[hash(project.cwd) % len(_ADMINISTRATION)]:
+        with _worktree_list_lock(project):
             project.attempt("worktree", "remove", "--force", "--force", str(folder))
         if not folder.exists():
             return
@@ -66,15 +75,15 @@ def remove(project: Git, folder: Path) -> None:
 
 
 def submodules(git: Git, commit: str = "HEAD") -> dict[str, str]:
-    """The commit of each submodule, by its path."""
+    """Return the commit of each submodule, by its path."""
     if not (git.cwd / ".gitmodules").exists():
         return {}
     entries = (entry.split("\t", 1) for entry in git.entries("ls-tree", "-r", "-z", commit))
-    return {path: facts.split()[2] for facts, path in entries if facts.startswith(_GITLINK)}
+    return {path: facts.split()[2] for facts, path in entries if facts.startswith(GITLINK_MODE)}
 
 
 def _add_submodules(git: Git, root: Path) -> None:
-    """Clone from the user's copies: no network is needed, and their config is left alone."""
+    """Clone the submodules from the user's copies: no network is needed, and their config is left alone."""
     for path, commit in submodules(git).items():
         if not (root / path / ".git").exists():
             continue
@@ -91,11 +100,13 @@ def _add_submodules(git: Git, root: Path) -> None:
 
 
 def to_copy(project: Git, root: Path, base: str | None, patterns: Sequence[str]) -> list[str]:
-    """What `copy` matches in the user's checkout, less anything that git tracks."""
+    """List what the patterns of `copy` match in the user's checkout, less anything that `base` tracks."""
     matches = sorted({str(path.relative_to(root)) for pattern in patterns for path in root.glob(pattern)})
     if not matches:
         return []
-    tracked = set(project.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base) if base else [])
+    tracked: set[str] = set()
+    if base:
+        tracked.update(project.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base))
     tracked_folders = {str(parent) for path in tracked for parent in Path(path).parents}
 
     def untracked(path: str) -> Iterator[str]:
@@ -109,6 +120,7 @@ def to_copy(project: Git, root: Path, base: str | None, patterns: Sequence[str])
 
 
 def size_bytes(folder: Path) -> int:
+    """Add up the sizes of a folder's files."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -118,6 +130,7 @@ def size_bytes(folder: Path) -> int:
 
 
 def delete(folder: Path) -> None:
+    """Delete a folder if it exists, read-only parts included."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         # Some tools, such as Go, make their folders read-only.

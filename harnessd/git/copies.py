@@ -22,15 +22,17 @@ _MIN_SECRET_BYTES = 8
 
 
 def is_within(path: str, paths: Collection[str]) -> bool:
-    """Whether it is one of these paths, or lies under one. None of them ends in a slash."""
+    """Return whether a path is one of these, or lies under one. None of them ends in a slash."""
     while path and path not in paths:
         path = path.rpartition("/")[0]
     return bool(path)
 
 
 def _files_at(place: Path) -> list[Path]:
-    """This file, or those of this folder, less any that is unreadable or too short to be a secret."""
-    entries = list(islice(place.rglob("*"), _MAX_FOLDER_ENTRIES + 1)) if place.is_dir() else [place]
+    """List this file, or those of this folder, less any that is unreadable or too short to be a secret."""
+    entries = [place]
+    if place.is_dir():
+        entries = list(islice(place.rglob("*"), _MAX_FOLDER_ENTRIES + 1))
     if len(entries) > _MAX_FOLDER_ENTRIES:
         return []
     files = (file for file in entries if os.access(file, os.R_OK) and file.is_file())
@@ -53,6 +55,7 @@ class Copies:
         return frozenset(self.paths)
 
     def covers(self, path: str) -> bool:
+        """Return whether a path is a copied one, or lies under one."""
         return is_within(path, self._path_set)
 
     @cached_property
@@ -60,18 +63,21 @@ class Copies:
         """The copied files whose content the repository does not have, by the id that it would get."""
         files: dict[str, Path] = {}
         for path in self.paths:
-            hidden = self._hidden(path)
+            hidden = self._hidden_path(path)
             places = [hidden if hidden.exists() else self.git.cwd / path]
             if self.origin:
                 places.append(self.origin / path)
-            if found := [file for place in places for file in _files_at(place)]:
+            found = [file for place in places for file in _files_at(place)]
+            if found:
                 blobs = self.git("hash-object", "--no-filters", "--", *map(str, found)).split()
                 files.update(zip(blobs, found, strict=True))
-        stored = self.git.object_types(files) if files else {}
+        if not files:
+            return {}
+        stored = self.git.object_types(files)
         return {blob: file for blob, file in files.items() if blob not in stored}
 
     def duplicates(self, paths: Iterable[str]) -> list[str]:
-        """Those of these files that are a copied file under another name."""
+        """Pick those of these files that are a copied file under another name."""
         sizes = {secret: secret.stat().st_size for secret in self.secrets.values()}
         found = []
         for path in paths:
@@ -84,7 +90,7 @@ class Copies:
         return found
 
     def ignore_rules(self) -> bytes:
-        """Lines for an exclude file. A line break in a name can be matched only by a wildcard."""
+        """Return lines for an exclude file. A line break in a name can be matched only by a wildcard."""
         escaped = (re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?") for path in self.paths)
         return b"".join(os.fsencode(f"\n/{path}\n") for path in escaped)
 
@@ -99,8 +105,11 @@ class Copies:
         exposed = [path.removesuffix("/") for path in untracked if self.covers(path)]
         place = self.git.cwd / _HIDING_PLACE
         for path in self.paths:
-            file, hidden = self.git.cwd / path, self._hidden(path)
-            if file.is_symlink() or not file.exists() or not any(is_within(each, [path]) for each in exposed):
+            file = self.git.cwd / path
+            hidden = self._hidden_path(path)
+            if file.is_symlink() or not file.exists():
+                continue
+            if not any(is_within(exposed_path, [path]) for exposed_path in exposed):
                 continue
             if place.is_symlink():
                 place.unlink()
@@ -114,7 +123,8 @@ class Copies:
         if place.is_symlink() or not place.is_dir():
             return
         for path in self.paths:
-            file, hidden = self.git.cwd / path, self._hidden(path)
+            file = self.git.cwd / path
+            hidden = self._hidden_path(path)
             if not file.parent.resolve().is_relative_to(self.git.cwd.resolve()):
                 continue
             if file.is_symlink() and Path(os.readlink(file)).name == hidden.name:
@@ -126,6 +136,6 @@ class Copies:
             (place / ".gitignore").unlink()
             place.rmdir()
 
-    def _hidden(self, path: str) -> Path:
+    def _hidden_path(self, path: str) -> Path:
         name = f"{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}-{Path(path).name}"
         return self.git.cwd / _HIDING_PLACE / name

@@ -1,4 +1,4 @@
-"""What a run has changed, read in flat memory whatever the size of its files. It all does blocking I/O."""
+"""Compares two trees, in flat memory whatever the size of their files. It all does blocking I/O."""
 
 from typing import IO
 
@@ -12,6 +12,7 @@ _CHUNK_BYTES = 1024 * 1024
 
 
 def between(project: Git, run_id: str, base: str, tree: str) -> Diff:
+    """Compare a tree with a base. The patch is left out if it is too large, but the files are always listed."""
     command = ("diff-tree", "-r", base, tree)
     files = {}
     for entry in project.entries(*command, "-z", "--numstat", "--no-renames")[:_MAX_LISTED_FILES]:
@@ -32,6 +33,7 @@ def between(project: Git, run_id: str, base: str, tree: str) -> Diff:
 
 
 def _count(field: str) -> int | None:
+    """Read a number of `--numstat`, which prints `-` for a binary file."""
     return int(field) if field.isdigit() else None
 
 
@@ -48,29 +50,36 @@ def _count_big_texts(project: Git, base: str, tree: str, files: dict[str, FileCh
     big = {blob for blob, size in zip(blobs, sizes, strict=True) if int(size) > BIG_FILE_BYTES}
 
     def lines_of(entry: Entry | None) -> int | None:
-        return project.stream(_count_lines, "cat-file", "blob", entry.id) if entry else 0
+        if entry is None:
+            return 0
+        return project.stream(_count_lines, "cat-file", "blob", entry.id)
 
     found = False
     for change in changes:
         if not any(entry and entry.id in big for entry in (change.old, change.new)):
             continue
-        removed, added = lines_of(change.old), lines_of(change.new)
+        removed = lines_of(change.old)
+        added = lines_of(change.new)
         if removed is None or added is None:
             continue
         found = True
         if not (change.old and change.new):
-            files[change.path].added, files[change.path].removed = added, removed
+            files[change.path].added = added
+            files[change.path].removed = removed
     return found
 
 
 def _count_lines(content: IO[bytes]) -> int | None:
-    """None if it is binary."""
+    """Count the lines of a text, or return None if it is binary."""
     chunk = content.read(SNIFFED_BYTES)
     if b"\0" in chunk:
         return None
-    lines, is_line_open = 0, False
+    lines = 0
+    is_line_open = False
     while chunk:
         lines += chunk.count(b"\n")
         is_line_open = not chunk.endswith(b"\n")
         chunk = content.read(_CHUNK_BYTES)
-    return lines + 1 if is_line_open else lines
+    if is_line_open:
+        lines += 1
+    return lines

@@ -12,7 +12,7 @@ from pathlib import Path
 from harnessd.git.repository import Git
 
 # Git LFS finds the user's store by itself, through the common directory or the alternates.
-_NOT_A_FILTERS = re.compile(
+_NOT_FILTER_STATE = re.compile(
     r"""[A-Z_]+ | config(\.worktree)? | description | hooks | info | index | logs | objects | refs | packed-refs
     | reftable | shallow | worktrees | modules | branches | remotes | rr-cache | rebase-(merge|apply) | sequencer
     | commondir | gitdir | locked | lost-found | svn | lfs | (sharedindex\.|gc\.|fsmonitor|harnessd).* | .*\.lock""",
@@ -24,13 +24,13 @@ _MAX_FILES = 200
 
 
 def copy(project: Git, root: Path, git_dir: Path) -> None:
-    """`root` is the user's checkout. What `git_dir` has already stays as it is."""
+    """Copy the filters' state to `git_dir`, but for what it has already. `root` is the user's checkout."""
     if project.maybe("config", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$") is None:
         return
     users_own = project.at(root).maybe("rev-parse", "--absolute-git-dir")
     for source_dir in dict.fromkeys([Path(users_own or project.cwd), project.cwd]):
         for source in source_dir.iterdir():
-            if _NOT_A_FILTERS.fullmatch(source.name):
+            if _NOT_FILTER_STATE.fullmatch(source.name):
                 continue
             for file in _files_if_few(source):
                 destination = git_dir / file.relative_to(source_dir)
@@ -40,11 +40,14 @@ def copy(project: Git, root: Path, git_dir: Path) -> None:
 
 
 def _files_if_few(path: Path) -> list[Path]:
+    """List the files at a path, or none if they are too many or too large to be a filter's keys and settings."""
     # People keep the worktrees of a bare repository inside it.
     if (path / ".git").exists():
         return []
-    files, total_bytes = [], 0
-    for file in path.rglob("*") if path.is_dir() else [path]:
+    files = []
+    total_bytes = 0
+    candidates = path.rglob("*") if path.is_dir() else [path]
+    for file in candidates:
         if file.is_file():
             files.append(file)
             total_bytes += file.stat().st_size

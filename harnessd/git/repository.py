@@ -1,4 +1,7 @@
-"""Asks git things. Everything here blocks, and so runs on a thread."""
+"""`Git`, with which the daemon asks git things, and the small types of its answers.
+
+Every call does blocking I/O, and so belongs on a thread.
+"""
 
 import os
 import signal
@@ -7,14 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Literal, NamedTuple, Protocol, Self, TypeVar
 
+from harness_protocol import repositories
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.work.pools import Pool
 
 T = TypeVar("T")
 
 # git takes a larger file for binary, and so never holds it in memory to compare or to store it.
 BIG_FILE_BYTES = 16 * 1024 * 1024
+# The mode of a tree's entry for a submodule or a nested repository.
+GITLINK_MODE = "160000"
 _REDIRECTING = frozenset(
     [
         "GIT_DIR",
@@ -36,6 +41,8 @@ _REDIRECTING = frozenset(
 
 
 class GitResult(NamedTuple):
+    """How a git command ended, and what it printed."""
+
     status: int
     output: bytes
     errors: str
@@ -62,43 +69,48 @@ class GitProgram(Protocol):
 
 
 class Checkout(NamedTuple):
-    """`project` is git's common directory, which is the same for all worktrees of a repository."""
+    """A work tree of the user's, and the repository that it belongs to."""
 
     root: Path
-    project: Path
+    project: Path  # git's common directory, which is the same for all worktrees of a repository
 
 
 class Saved(NamedTuple):
+    """A commit and its tree, by their ids."""
+
     commit: str
     tree: str
 
 
 class Entry(NamedTuple):
+    """A file in a tree: its mode, and the id of its content."""
+
     mode: str
     id: str
 
     @property
     def is_gitlink(self) -> bool:
-        return self.mode == "160000"
+        return self.mode == GITLINK_MODE
 
 
 class Change(NamedTuple):
-    """`old` is None for a file that was added, and `new` for one that was deleted."""
+    """One file that differs between two trees."""
 
     path: str
-    old: Entry | None
-    new: Entry | None
+    old: Entry | None  # None for a file that was added
+    new: Entry | None  # None for a file that was deleted
 
 
 @dataclass(frozen=True)
 class Git:
-    """git in one folder, with one environment."""
+    """Runs git in one folder, with one environment."""
 
     program: GitProgram
     cwd: Path
     env: Mapping[str, str]
 
     def __call__(self, *args: str, stdin: bytes | IO[bytes] = b"") -> str:
+        """Run a command and return its output, less the last line break. Raises GIT_FAILED."""
         result = self.attempt(*args, stdin=stdin)
         if result.status:
             raise self._failure(args, result)
@@ -127,17 +139,22 @@ class Git:
         )
 
     def attempt(self, *args: str, stdin: bytes | IO[bytes] = b"") -> GitResult:
+        """Run a command, and return its result whether or not it failed."""
         return self.program(args, self.cwd, self.env, stdin)
 
     def maybe(self, *args: str) -> str | None:
+        """Run a command and return its output, or None if it failed."""
         result = self.attempt(*args)
-        return None if result.status else result.text
+        if result.status:
+            return None
+        return result.text
 
     def entries(self, *args: str) -> list[str]:
-        """The entries that a command with -z prints."""
+        """Run a command that has `-z`, and return the entries that it prints."""
         return self(*args).split("\0")[:-1]
 
     def at(self, folder: Path) -> Self:
+        """Return git in the work tree whose root is `folder`."""
         # If the folder has lost its .git, git must fail rather than find a repository further up.
         env = {name: value for name, value in self.env.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
         return replace(self, cwd=folder, env=env).with_env(GIT_CEILING_DIRECTORIES=str(folder.parent))
@@ -146,6 +163,7 @@ class Git:
         return replace(self, env={**self.env, **variables})
 
     def commit_of(self, revision: str) -> str | None:
+        """Return the id of the commit that a revision names, or None if it names none."""
         return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
     def tree_of(self, commit: str) -> str:
@@ -155,58 +173,69 @@ class Git:
         return older == newer or self.maybe("merge-base", "--is-ancestor", older, newer) is not None
 
     def object_types(self, names: Iterable[str]) -> dict[str, str]:
-        """The type of each of these objects, by its id. Those that the repository lacks are left out."""
+        """Return the type of each of these objects, by its id. Those that the repository lacks are left out."""
         answer = self("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=line_separated(names))
         types = dict(line.split() for line in answer.splitlines())
         return {name: kind for name, kind in types.items() if kind != "missing"}
 
     def git_dir(self) -> Path:
-        """The folder with this work tree's own HEAD and index."""
+        """Return the folder with this work tree's own HEAD and index."""
         return Path(self.env.get("GIT_DIR") or self("rev-parse", "--absolute-git-dir"))
 
     def current_branch(self) -> str | None:
+        """Return the branch that is checked out, or None for a detached HEAD."""
         ref = self.maybe("symbolic-ref", "--quiet", "HEAD")
-        return ref and ref.removeprefix("refs/heads/")
+        if ref is None:
+            return None
+        return ref.removeprefix("refs/heads/")
 
     def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
+        """List the paths that differ between two commits or trees. `options` are for `git diff-tree`."""
         return self.entries("diff-tree", "-r", "-z", "--name-only", "--no-renames", *options, old, new)
 
     def changes(self, old: str, new: str) -> list[Change]:
+        """List the files that differ between two commits or trees. A rename is a deletion and an addition."""
         fields = self.entries("diff-tree", "-r", "-z", "--raw", "--no-renames", "--no-abbrev", old, new)
         changes = []
         for facts, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, status = facts[1:].split()
-            before, after = Entry(old_mode, old_id), Entry(new_mode, new_id)
-            changes.append(Change(path, None if status == "A" else before, None if status == "D" else after))
+            if status == "A":
+                changes.append(Change(path, None, Entry(new_mode, new_id)))
+            elif status == "D":
+                changes.append(Change(path, Entry(old_mode, old_id), None))
+            else:
+                changes.append(Change(path, Entry(old_mode, old_id), Entry(new_mode, new_id)))
         return changes
 
     def uncommitted_paths(self, untracked: Literal["all", "normal", "no"] = "all") -> list[str]:
+        """List the paths that `git status` shows."""
         status = self.entries("status", "--porcelain", "-z", "--no-renames", f"--untracked-files={untracked}")
         return [entry[3:] for entry in status]
 
     def locate(self) -> Checkout:
+        """Return the checkout that this folder is in. Raises NOT_FOUND unless git will work there.
+
+        `repositories.locate` finds the project, as it does for the hook and for memory. git only vouches for the work
+        tree, since it may distrust the folder's owner, and `core.worktree` may put the root elsewhere.
+        """
         # A bare repository among a project's files must never be taken for a project.
-        strict = ("-c", "safe.bareRepository=explicit")
-        result = self.attempt(
-            *strict, "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
-        )
-        if result.status:
+        result = self.attempt("-c", "safe.bareRepository=explicit", "rev-parse", "--show-toplevel")
+        project = ""
+        if result.status == 0:
+            project = repositories.locate(str(self.cwd)).git_dir
+        if not project:
             raise HarnessError(
                 ErrorCode.NOT_FOUND,
                 f"{self.cwd} is not in a git work tree. git says: {result.errors.removeprefix('fatal: ')}",
                 "Run this in a repository, or name one with `hctl -C DIR`. `git init` makes a new one.",
             )
-        if printable(result.text) != result.text or result.text.count("\n") != 1:
+        if any("\n" in path or printable(path) != path for path in (result.text, project)):
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS,
                 "The repository's path has a line break or is not UTF-8.",
                 "Rename it.",
             )
-        root, project = map(Path, result.text.split("\n"))
-        if project.name == PRIVATE_GIT_DIR:
-            # It is <common directory>/worktrees/<name>/PRIVATE_GIT_DIR.
-            project = project.parents[2]
-        return Checkout(root, project.resolve())
+        return Checkout(Path(result.text), Path(project))
 
 
 @dataclass(frozen=True)
@@ -239,10 +268,13 @@ def line_separated(items: Iterable[str]) -> bytes:
 
 
 def printable(text: str) -> str:
-    """A file's name need not be valid UTF-8, but what goes on the wire must be."""
+    """Make a file's name fit for the wire, which takes only valid UTF-8."""
     return os.fsencode(text).decode(errors="replace")
 
 
 def listed(paths: Sequence[str], most: int = 8) -> str:
-    more = f", and {len(paths) - most} more" if len(paths) > most else ""
-    return printable(", ".join(paths[:most])) + more
+    """Join the first few names with commas, for a message, and count the rest."""
+    text = printable(", ".join(paths[:most]))
+    if len(paths) > most:
+        text += f", and {len(paths) - most} more"
+    return text

@@ -1,4 +1,4 @@
-"""Makes the daemon's own trees and commits, without touching any checkout's index."""
+"""Makes the daemon's own trees and commits, without touching any checkout's index. It does blocking I/O."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from harnessd.git.copies import Copies, is_within
 from harnessd.git.repository import Entry, Git, GitResult, Saved, line_separated, nul_separated
 
 # Running the tests leaves these behind, in projects that have not thought to ignore them.
-_LITTER = re.compile(r"(^|/)(__pycache__|\.pytest_cache)/")
+_PYTHON_LEFTOVERS = re.compile(r"(^|/)(__pycache__|\.pytest_cache)/")
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -23,18 +23,21 @@ _REWRITTEN_HEADERS = re.compile(rb"^(tree|parent|gpgsig|gpgsig-sha256|mergetag) 
 
 
 def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    """Make an unsigned commit under the daemon's name, and return its id. No ref moves."""
     options = [word for parent in parents for word in ("-p", parent)]
     return git.with_env(**_IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode())
 
 
-def merge_tree(project: Git, ours: str, theirs: str) -> GitResult:
+def merge_tree(project: Git, ours: str, from_the_user: str) -> GitResult:
     """Merge two commits with no checkout. The output has the tree and then each conflicting path, ended by NULs."""
-    return project.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
+    return project.attempt(
+        "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, from_the_user
+    )
 
 
 @contextmanager
 def index_of(git: Git, tree: str) -> Iterator[Git]:
-    """git, with a temporary index that holds this tree."""
+    """Give git with a temporary index that holds this tree."""
     with tempfile.TemporaryDirectory(prefix="harness-index-") as folder:
         git = git.with_env(GIT_INDEX_FILE=str(Path(folder, "index")))
         git("read-tree", tree)
@@ -42,13 +45,14 @@ def index_of(git: Git, tree: str) -> Iterator[Git]:
 
 
 def altered(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> Saved:
-    """A commit like another, but with these files set or, for None, removed."""
+    """Make a commit on top of another, with these files set or, for None, removed."""
     tree = _altered_tree(project, commit, entries)
     return Saved(commit_as_daemon(project, tree, [commit], "A trial"), tree)
 
 
 def _altered_tree(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> str:
     absent = Entry("0", "0" * len(commit))
+    # Removals go first, so that a folder can take the place of a file.
     ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
     lines = (f"{' '.join(entry or absent)}\t{path}" for path, entry in ordered)
     with index_of(project, commit) as git:
@@ -59,7 +63,7 @@ def _altered_tree(project: Git, commit: str, entries: Mapping[str, Entry | None]
 def without_copies(
     git: Git, tips: Sequence[str], known: Sequence[str], copies: Copies, base: str
 ) -> dict[str, str]:
-    """Make anew, with no copied file, the commits that lead to `tips`. Give the new id of each that has changed.
+    """Rewrite the commits that lead to `tips` with no copied file in them. Returns the new id of each that changed.
 
     `known` are arguments of `git rev-list` for the commits that stay as they are. Authors, dates and messages stay.
     """
@@ -70,24 +74,29 @@ def without_copies(
     commits = {commit: parents for commit, *parents in map(str.split, history.splitlines())}
     # A merge may bring in a commit of the user's that tracks such a path.
     boundary = {parent for parents in commits.values() for parent in parents if parent not in commits}
-    theirs = {change for commit in boundary - {base} for change in git.changes(base, commit)}
+    from_the_user = {change for commit in boundary - {base} for change in git.changes(base, commit)}
     rewritten: dict[str, str] = {}
     for commit, parents in commits.items():
         undone = {
             change.path: change.old
             for change in git.changes(base, commit)
             if change.new
-            and change not in theirs
+            and change not in from_the_user
             and (copies.covers(change.path) or change.new.id in copies.secrets)
         }
         if not undone and not rewritten.keys() & parents:
             continue
-        headers, _, message = git.attempt("cat-file", "commit", commit).output.partition(b"\n\n")
-        links = [f"tree {_altered_tree(git, commit, undone)}"]
-        links += [f"parent {rewritten.get(parent, parent)}" for parent in parents]
-        content = line_separated(links) + _REWRITTEN_HEADERS.sub(b"", headers + b"\n") + b"\n" + message
-        rewritten[commit] = git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)
+        new_parents = [rewritten.get(parent, parent) for parent in parents]
+        rewritten[commit] = _rewrite_commit(git, commit, _altered_tree(git, commit, undone), new_parents)
     return rewritten
+
+
+def _rewrite_commit(git: Git, commit: str, tree: str, parents: Sequence[str]) -> str:
+    """Store a commit again with another tree and other parents, and with no signature. Returns its new id."""
+    headers, _, message = git.attempt("cat-file", "commit", commit).output.partition(b"\n\n")
+    links = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
+    content = line_separated(links) + _REWRITTEN_HEADERS.sub(b"", headers + b"\n") + b"\n" + message
+    return git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)
 
 
 @contextmanager
@@ -102,7 +111,7 @@ def staged(
     excluded = {path.removesuffix("/") for path in (*copies.paths, *left_out)}
 
     def is_excluded(path: str) -> bool:
-        return is_within(path, excluded) or bool(_LITTER.search(path))
+        return is_within(path, excluded) or bool(_PYTHON_LEFTOVERS.search(path))
 
     with tempfile.TemporaryDirectory(prefix="harness-index-") as folder:
         index = Path(folder, "index")
@@ -118,9 +127,9 @@ def staged(
         untracked = git.entries("ls-files", "-z", "--others", "--exclude-standard")
         # A nested repository is listed with a slash.
         new = [path.removesuffix("/") for path in untracked if not is_excluded(path)]
-        duplicates = (
-            copies.duplicates([*new, *git.entries("ls-files", "-z", "--modified")]) if copies.secrets else []
-        )
+        duplicates = []
+        if copies.secrets:
+            duplicates = copies.duplicates([*new, *git.entries("ls-files", "-z", "--modified")])
         git("add", "--update", "--sparse", "--", *(f":(exclude,literal){path}" for path in duplicates))
         _update_index(git, sorted(set(new) - set(duplicates)), "--add", "--remove", "--replace")
         # A tracked duplicate keeps its entry, and `unresolved.copied_content` tells of it.
@@ -132,15 +141,14 @@ def staged(
 
 
 def tree_of_checkout(git: Git, copied: Sequence[str], left_out: Sequence[str] = ()) -> str:
-    """The tree of a user's checkout as it is now. An edit that they have hidden from git is no part of it."""
-    with staged(git, git.commit_of("HEAD"), Copies(git, copied), left_out, with_hidden_edits=False) as (
-        tree,
-        _,
-    ):
+    """Return the tree of a user's checkout as it is now. An edit that they have hidden from git is no part of it."""
+    head = git.commit_of("HEAD")
+    with staged(git, head, Copies(git, copied), left_out, with_hidden_edits=False) as (tree, _):
         return tree
 
 
 def _reveal_hidden_edits(git: Git, tagged: Sequence[str]) -> None:
+    """Clear assume-unchanged and skip-worktree in the index. `tagged` is what `git ls-files -v` prints."""
     assumed = [entry[2:] for entry in tagged if entry[0].islower()]
     # In a sparse checkout, a skipped file that is absent has not been deleted.
     skipped = [entry[2:] for entry in tagged if entry[0] in "Ss" and os.path.lexists(git.cwd / entry[2:])]

@@ -42,12 +42,14 @@ SNIFFED_BYTES = 8000
 
 
 class UnresolvedWork(HarnessError):
+    """The error for work that a person, or the agent, must put in order first."""
+
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(ErrorCode.CONFLICT, message, hint)
 
 
 def operation(git: Git) -> str | None:
-    """What this work tree is in the middle of."""
+    """Name the operation that this work tree is in the middle of, if there is one."""
     git_dir = git.git_dir()
     has_reftable = (git_dir / "reftable").is_dir()
     for name, description in _OPERATIONS.items():
@@ -57,14 +59,15 @@ def operation(git: Git) -> str | None:
 
 
 def operation_files(git_dir: Path) -> Iterator[Path]:
-    """The files in which git keeps the state of an unfinished operation."""
+    """Yield the files in which git keeps the state of an unfinished operation."""
     for path in git_dir.iterdir():
         if _OPERATION_FILES.fullmatch(path.name):
-            yield from filter(Path.is_file, path.rglob("*") if path.is_dir() else [path])
+            candidates = path.rglob("*") if path.is_dir() else [path]
+            yield from (file for file in candidates if file.is_file())
 
 
 def ids_in(files: Sequence[Path]) -> set[str]:
-    """Every object id that these files name, such as the commit of an autostash."""
+    """Return every object id that these files name, such as the commit of an autostash."""
     ids: set[str] = set()
     for path in files:
         with path.open("rb") as file:
@@ -73,7 +76,7 @@ def ids_in(files: Sequence[Path]) -> set[str]:
 
 
 def in_work_tree(git: Git, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
-    """An unfinished operation, or the conflicts that one has left.
+    """Find an unfinished operation, or the conflicts that one has left.
 
     With `may_conclude_merge`, a merge counts as finished once its conflicts are, even if nothing is staged.
     """
@@ -86,7 +89,7 @@ def in_work_tree(git: Git, *, may_conclude_merge: bool = False) -> UnresolvedWor
 
 
 def conflicts(git: Git) -> UnresolvedWork | None:
-    """The files that git has left unmerged, unless their markers have been edited away."""
+    """Find the files that git has left unmerged, unless their markers have been edited away."""
     modes: dict[str, dict[str, str]] = {}
     for entry in git.entries("ls-files", "-z", "--unmerged"):
         facts, path = entry.split("\t", 1)
@@ -94,25 +97,14 @@ def conflicts(git: Git) -> UnresolvedWork | None:
         modes.setdefault(path, {})[stage] = mode
     if not modes:
         return None
-    attributes = _attribute(git, "merge", list(modes))
-    marked, undecided = [], []
-    for path, by_stage in modes.items():
-        file = git.cwd / path
-        if not os.path.lexists(file):
+    merge_attributes = _read_attribute(git, "merge", list(modes))
+    marked = []
+    undecided = []
+    for path, mode_by_stage in modes.items():
+        if not os.path.lexists(git.cwd / path):
             continue
-        # git writes no markers for a deleted, binary or linked file, so only staging it shows a decision.
-        is_in_both = all(by_stage.get(stage, "").startswith("100") for stage in "23")
-        if (
-            not is_in_both
-            or attributes[path] in ("unset", "binary")
-            or file.is_symlink()
-            or not file.is_file()
-        ):
-            undecided.append(path)
-            continue
-        with file.open("rb") as content:
-            markers = _count_markers(content, file.stat().st_size)
-        if markers is None or _has_custom_filter(git, path):
+        markers = _markers_of_unmerged(git, path, mode_by_stage, merge_attributes[path])
+        if markers is None:
             undecided.append(path)
         elif markers:
             marked.append(path)
@@ -128,8 +120,26 @@ def conflicts(git: Git) -> UnresolvedWork | None:
     return None
 
 
+def _markers_of_unmerged(
+    git: Git, path: str, mode_by_stage: dict[str, str], merge_attribute: str
+) -> Counter[bytes] | None:
+    """Count the markers in an unmerged file, or return None if having none would not show it to be resolved.
+
+    git writes no markers for a deleted, binary or linked file, so only staging such a file shows a decision.
+    """
+    file = git.cwd / path
+    # Stages 2 and 3 are the two sides, and the modes of regular files start with 100.
+    is_file_on_both_sides = all(mode_by_stage.get(stage, "").startswith("100") for stage in ("2", "3"))
+    if not is_file_on_both_sides or merge_attribute in ("unset", "binary"):
+        return None
+    if file.is_symlink() or not file.is_file() or _has_custom_filter(git, path):
+        return None
+    with file.open("rb") as content:
+        return _count_markers(content, file.stat().st_size)
+
+
 def copied_content(copies: Copies) -> UnresolvedWork | None:
-    """Tracked files that now equal a copied file. git may not store that content, so the work would lack it."""
+    """Find tracked files that now equal a copied file. git must not store that content, so the work would lack it."""
     if not copies.secrets:
         return None
     modified = copies.git.entries("ls-files", "-z", "--modified")
@@ -143,7 +153,7 @@ def copied_content(copies: Copies) -> UnresolvedWork | None:
 
 
 def in_tree(project: Git, tree: str, origin: str, target: str | None) -> UnresolvedWork | None:
-    """Conflict markers that are neither in the commit `origin`, nor on the branch `target`."""
+    """Find conflict markers in a tree that are neither in the commit `origin`, nor on the branch `target`."""
     changes = project.changes(origin, tree)
     blobs = {change.path: change.new.id for change in changes if change.new and not change.new.is_gitlink}
     found = {
@@ -156,16 +166,20 @@ def in_tree(project: Git, tree: str, origin: str, target: str | None) -> Unresol
     # A file that has markers on purpose may have been edited, renamed, or merged in from the target.
     deleted = [change.old.id for change in changes if change.old and not change.new]
     renamed = _markers_of(project, deleted)
-    versions = [origin, f"refs/heads/{target}"] if target else [origin]
+    versions = [origin]
+    if target:
+        versions.append(f"refs/heads/{target}")
     with trees.index_of(project, tree) as indexed:
         # git demands a work tree, though with --cached it reads none.
         indexed = indexed.with_env(GIT_DIR=str(project.cwd), GIT_WORK_TREE=str(project.cwd))
-        sizes = _attribute(indexed, "conflict-marker-size", list(found), "--cached")
+        sizes = _read_attribute(indexed, "conflict-marker-size", list(found), "--cached")
     marked = []
     for path, markers in found.items():
         size = int(sizes[path]) if sizes[path].isdecimal() else _USUAL_MARKER_SIZE
-        earlier = [project.maybe("rev-parse", "--quiet", "--verify", f"{each}:{path}") for each in versions]
-        for known in [*renamed, *_markers_of(project, list(filter(None, earlier)))]:
+        earlier = [
+            project.maybe("rev-parse", "--quiet", "--verify", f"{version}:{path}") for version in versions
+        ]
+        for known in [*renamed, *_markers_of(project, [blob for blob in earlier if blob])]:
             markers = Counter({kind: count for kind, count in markers.items() if count > known[kind]})
         if markers[b"<" * size] or markers[b">" * size]:
             marked.append(path)
@@ -177,18 +191,19 @@ def in_tree(project: Git, tree: str, origin: str, target: str | None) -> Unresol
     )
 
 
-def _attribute(git: Git, name: str, paths: Sequence[str], *options: str) -> dict[str, str]:
+def _read_attribute(git: Git, name: str, paths: Sequence[str], *options: str) -> dict[str, str]:
+    """Return the value of one of git's attributes for each path."""
     fields = git("check-attr", *options, "-z", "--stdin", name, stdin=nul_separated(paths)).split("\0")[:-1]
     return dict(zip(fields[::3], fields[2::3], strict=True))
 
 
 def _has_custom_filter(git: Git, path: str) -> bool:
-    """git merges what a filter stores, such as ciphertext, and so may leave one side with no markers."""
-    return _attribute(git, "filter", [path])[path] not in ("unspecified", "unset")
+    """Return whether a file has a filter. git merges what that stores, such as ciphertext, and may leave no markers."""
+    return _read_attribute(git, "filter", [path])[path] not in ("unspecified", "unset")
 
 
 def _markers_of(project: Git, objects: Sequence[str]) -> list[Counter[bytes]]:
-    """The marker lines of each object, read in flat memory."""
+    """Count the marker lines of each object, in flat memory."""
 
     def read_objects(output: IO[bytes]) -> list[Counter[bytes]]:
         found: list[Counter[bytes]] = []
@@ -209,15 +224,22 @@ def _markers_of(project: Git, objects: Sequence[str]) -> list[Counter[bytes]]:
 def _count_markers(file: IO[bytes], size: int) -> Counter[bytes] | None:
     """Read `size` bytes, and count the lines that start like a conflict marker. None if the file is binary."""
     markers: Counter[bytes] = Counter()
-    is_binary, left, tail = False, size, b"\n"
+    is_binary = False
+    left = size
+    # The end of the last chunk, in which a marker may have begun.
+    tail = b"\n"
     while chunk := file.read(min(left, _CHUNK_BYTES)):
         if left == size:
             is_binary = b"\0" in chunk[:SNIFFED_BYTES]
         left -= len(chunk)
         if is_binary:
             continue
-        text = tail + chunk + (b"" if left else b"\n")
+        text = tail + chunk
+        if not left:
+            text += b"\n"
         # A marker that ended within the last chunk has been counted.
         markers.update(match[1] for match in _MARKER.finditer(text) if match.end() >= len(tail))
         tail = text[-_LONGEST_MARKER_BYTES:]
-    return None if is_binary else markers
+    if is_binary:
+        return None
+    return markers

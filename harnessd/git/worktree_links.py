@@ -9,11 +9,15 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
+from harness_protocol import files
 from harnessd.git.repository import Git
 
 
 def find_entry(common_dir: Path, folder: Path) -> Path | None:
-    """It is found from the repository's side, since whoever works in the checkout can change its `.git`."""
+    """Find a checkout's entry, and repair it if the state folder has moved.
+
+    It is found from the repository's side, since whoever works in the checkout can change its `.git`.
+    """
     usual = common_dir / "worktrees" / folder.name
     # git adds a number to a name that is taken.
     for entry in [usual, *usual.parent.glob(f"{folder.name}[0-9]*")]:
@@ -28,12 +32,12 @@ def find_entry(common_dir: Path, folder: Path) -> Path | None:
 
 
 def git_in(project: Git, folder: Path, entry: Path) -> Git:
-    """git in the checkout, with the user's config and refs, wherever its `.git` leads."""
+    """Return git in the checkout, with the user's config and refs, wherever its `.git` leads."""
     return project.at(folder).with_env(GIT_DIR=str(entry), GIT_WORK_TREE=str(folder))
 
 
 def linked_git_dir(folder: Path) -> Path | None:
-    """Where the checkout's `.git` file leads. None if it is no such file."""
+    """Return where the checkout's `.git` file leads, or None if it is no such file."""
     return _read_link(folder / ".git", "gitdir: ")
 
 
@@ -46,17 +50,15 @@ def point_entry_at(entry: Path, folder: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write a file atomically, and never through a symbolic link that has taken its place."""
+    """Write a file in a git directory atomically, and never through a symbolic link that has taken its place."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.lock")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    # git ignores a name that ends in .lock, so a draft that a crash leaves is never taken for a ref.
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.lock")
+    files.write_atomically(path, content, mode=0o644, draft=draft, durable=False)
 
 
 def _read_link(file: Path, prefix: str) -> Path | None:
+    """Return the path that a one-line file names after `prefix`, or None if it cannot be read."""
     with suppress(OSError, ValueError):
         if file.is_file():
             with file.open("rb") as link:
