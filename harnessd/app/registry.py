@@ -20,7 +20,6 @@ from harnessd.memory import erasure
 from harnessd.memory import project_changes as memory_records
 from harnessd.memory.index import jobs
 from harnessd.projects import changes
-from harnessd.proof import project_changes as proof_records
 from harnessd.quality import project_changes as quality_records
 from harnessd.registry import project_changes as skill_records
 from harnessd.runs.engine import cleanup, notifications
@@ -28,8 +27,8 @@ from harnessd.runs.phases import audit, checks, learn, production, review, run_m
 from harnessd.runs.phases.agent import AgentPhase
 from harnessd.runs.phases.context import PerformPhase
 from harnessd.runs.phases.policy_gate import PolicyGates
+from harnessd.runs.state import base_outcomes, transitions
 from harnessd.runs.state import project_changes as run_records
-from harnessd.runs.state import transitions
 from harnessd.runs.state.closing import Completing
 from harnessd.runs.state.records import RunCreated
 from harnessd.runs.state.signoffs import GateApproved
@@ -75,7 +74,7 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(changes.ProjectForgotten, quality_records.on_forgotten),
     Subscription(changes.ProjectForgotten, delivery_records.on_forgotten),
     Subscription(changes.ProjectForgotten, run_records.on_forgotten),
-    Subscription(changes.ProjectForgotten, proof_records.on_forgotten),
+    Subscription(changes.ProjectForgotten, base_outcomes.on_forgotten),
     Subscription(changes.ProjectForgotten, bridge_records.on_forgotten),
     Subscription(changes.ProjectForgotten, document_records.on_forgotten),
     Subscription(changes.ProjectForgotten, memory_records.on_forgotten),

@@ -28,22 +28,27 @@ _CARGO_VARIABLES = {
 _CARGO_MANIFESTS = ("Cargo.toml", "*/Cargo.toml", "*/*/Cargo.toml", "*/*/*/Cargo.toml")
 
 
-def inside(env: Mapping[str, str], root: Path) -> dict[str, str]:
-    """The variables to set so that every build folder lies in the work tree `root`.
+def redirect_into(env: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Return the variables to set so that every build folder lies in the work tree `root`.
 
-    None is just unset, since `rm -rf "$BUILD_DIR"/*` must stay harmless.
+    No variable is simply unset, since `rm -rf "$BUILD_DIR"/*` must stay harmless.
     """
-    shared = [name for name, value in env.items() if _BUILD_VARIABLE.fullmatch(name) and _leaves(root, value)]
-    return {name: str(root / PRIVATE_FOLDER / name.lower()) for name in shared} | for_cargo(env, root)
+    shared = [
+        name for name, value in env.items() if _BUILD_VARIABLE.fullmatch(name) and _leads_outside(root, value)
+    ]
+    return {name: str(root / PRIVATE_FOLDER / name.lower()) for name in shared} | redirect_cargo_into(
+        env, root
+    )
 
 
-def for_cargo(env: Mapping[str, str], root: Path) -> dict[str, str]:
-    """The same for Cargo alone, which its config files can also send elsewhere. It gets its usual `target`."""
+def redirect_cargo_into(env: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Return the variables that give Cargo its usual `target`, if a variable or a config file sends it elsewhere."""
     manifests = (path for pattern in _CARGO_MANIFESTS for path in sorted(root.glob(pattern)))
-    if (first := next(manifests, None)) is None:
+    top_manifest = next(manifests, None)
+    if top_manifest is None:
         return {}
     home = Path(env.get("HOME", "/"))
-    folders = [folder / ".cargo" for folder in (*first.parents, home)]
+    folders = [folder / ".cargo" for folder in (*top_manifest.parents, home)]
     folders.append(Path(env.get("CARGO_HOME") or home / ".cargo"))
     configs = {
         path: table(manifest(path, bounded_toml.loads), "build")
@@ -53,24 +58,25 @@ def for_cargo(env: Mapping[str, str], root: Path) -> dict[str, str]:
     }
     found = {}
     for key, variables in _CARGO_VARIABLES.items():
-        is_shared = any(_leaves(root, env.get(variable, "")) for variable in variables) or any(
-            not path.is_relative_to(root) or _leaves_any(str(config[key]))
+        is_shared_by_variable = any(_leads_outside(root, env.get(variable, "")) for variable in variables)
+        is_shared_by_config = any(
+            not path.is_relative_to(root) or _may_be_shared(str(config[key]))
             for path, config in configs.items()
             if key in config
         )
-        if is_shared:
-            found[variables[0]] = str(first.parent / "target")
+        if is_shared_by_variable or is_shared_by_config:
+            found[variables[0]] = str(top_manifest.parent / "target")
     return found
 
 
 def is_private(name: str, value: str) -> bool:
-    """Whether a variable may have been set by `inside`. Pure."""
+    """Return whether a variable may have been set by `redirect_into`. Pure."""
     folder = Path(value)
     return folder.parent.name == PRIVATE_FOLDER or (name.startswith("CARGO_") and folder.name == "target")
 
 
 def create(env: Mapping[str, str], checkout: Path) -> None:
-    """Make the folders that `inside` has named, such that nothing built there counts as work."""
+    """Make the folders that `redirect_into` has named, such that nothing built there counts as work."""
     for folder in (Path(value) for name, value in env.items() if is_private(name, value)):
         # The tree under test may hold a link that leads out of the checkout.
         is_inside = folder.is_relative_to(checkout) and os.path.realpath(folder) == str(folder)
@@ -82,10 +88,10 @@ def create(env: Mapping[str, str], checkout: Path) -> None:
                     file.write("*\n")
 
 
-def _leaves(root: Path, path: str) -> bool:
-    return _leaves_any(path) and not Path(os.path.normpath(root / path)).is_relative_to(root)
+def _leads_outside(root: Path, path: str) -> bool:
+    return _may_be_shared(path) and not Path(os.path.normpath(root / path)).is_relative_to(root)
 
 
-def _leaves_any(path: str) -> bool:
-    """Whether a path can name the same folder from two checkouts."""
+def _may_be_shared(path: str) -> bool:
+    """Return whether a path can name the same folder from two checkouts."""
     return os.path.isabs(path) or ".." in path.split("/") or path.startswith("{cargo-cache-home}")

@@ -26,11 +26,12 @@ _MAKE_RULE = re.compile(r"^([^\s:=#][^:=\n]*+)::?(?!=)(.*)((?:\n\t.*)*)", re.MUL
 
 
 def steps_behind(check: Check, checkout: Path) -> list[Step]:
-    return _Reader(checkout).steps(as_text(check.run), checkout / check.cwd, _MAX_DEPTH)
+    """List the steps that a check's command comes to."""
+    return _ScriptReader(checkout).steps(as_text(check.run), checkout / check.cwd, _MAX_DEPTH)
 
 
 def endless_step(steps: list[Step]) -> str | None:
-    """A step that is certain to run, and that waits for files to change."""
+    """Find a step that is certain to run, and that waits for files to change."""
     if any(re.match(r"(?:if|case|while|until|test|\[\[?) ", step.text) for step in steps):
         return None
     for step, following in zip(steps, [*steps[1:], Step(";", "")], strict=False):
@@ -42,7 +43,9 @@ def endless_step(steps: list[Step]) -> str | None:
     return None
 
 
-class _Reader:
+class _ScriptReader:
+    """Expands commands into steps, reading a bounded number of scripts, all within one checkout."""
+
     def __init__(self, checkout: Path) -> None:
         self._checkout = checkout.resolve()
         self._scripts_left = _MAX_SCRIPTS
@@ -53,17 +56,27 @@ class _Reader:
             words = _words(step.text)
             if words[:1] == ["cd"] and words[1:]:
                 folder /= words[1]
-            inner: list[Step] = []
-            if words and depth and self._scripts_left and (script := self._script(words, step.text, folder)):
-                self._scripts_left -= 1
-                inner = self.steps(script, folder, depth - 1)
-            if inner and words[0] == "make":
-                # Its own exit status differs from the recipe's.
-                inner.insert(0, Step(";", ": make"))
-            found += [Step(step.after, inner[0].text), *inner[1:]] if inner else [step]
+            found += self._expand(step, words, folder, depth)
         return found
 
+    def _expand(self, step: Step, words: list[str], folder: Path, depth: int) -> list[Step]:
+        """Return the steps of the script that a step calls, or else the step itself."""
+        if not words or not depth or not self._scripts_left:
+            return [step]
+        script = self._script(words, step.text, folder)
+        if not script:
+            return [step]
+        self._scripts_left -= 1
+        inner = self.steps(script, folder, depth - 1)
+        if not inner:
+            return [step]
+        if words[0] == "make":
+            # Its own exit status differs from the recipe's.
+            inner.insert(0, Step(";", ": make"))
+        return [Step(step.after, inner[0].text), *inner[1:]]
+
     def _script(self, words: list[str], text: str, folder: Path) -> str | None:
+        """Return the text of the script that a step's words call, if they call one."""
         program, *arguments = words
         try:
             if not folder.resolve().is_relative_to(self._checkout):
@@ -79,6 +92,7 @@ class _Reader:
 
 
 def _words(text: str) -> list[str]:
+    """Split a step into words, less any leading assignments and launchers such as `env`."""
     try:
         return list(dropwhile(_LAUNCHER.fullmatch, shlex.split(text)))
     except ValueError:
@@ -86,11 +100,11 @@ def _words(text: str) -> list[str]:
 
 
 def _package_script(arguments: list[str], folder: Path) -> str | None:
+    """Return what a package manager runs for these arguments, with the script's `pre` and `post` hooks."""
     if "--" in arguments and arguments[0] == "exec":
         return shlex.join(arguments[arguments.index("--") + 1 :])
-    name, *rest = list(
-        dropwhile(lambda word: word in ("run", "run-script", "-s", "--silent"), arguments)
-    ) or [""]
+    operands = list(dropwhile(lambda word: word in ("run", "run-script", "-s", "--silent"), arguments))
+    name, *rest = operands or [""]
     scripts = table(manifest(folder / "package.json", json.loads), "scripts")
     if name not in scripts:
         return None
@@ -100,14 +114,17 @@ def _package_script(arguments: list[str], folder: Path) -> str | None:
 
 
 def _recipes(arguments: list[str], folder: Path) -> str | None:
-    """make stops at the first line that fails, so the lines are joined by `&&`."""
+    """Return what make runs for these arguments. It stops at the first line that fails, so they are joined by `&&`."""
     if any(argument.startswith(("-C", "-f")) for argument in arguments):
         return None
     text = "\n".join(text_of(folder / name) for name in ("GNUmakefile", "makefile", "Makefile"))
     rules = _MAKE_RULE.findall(text[:_MAX_SCRIPT_CHARS].replace("\\\n", " "))
     lines = []
-    for goal in (argument for argument in arguments if argument[:1] != "-" and "=" not in argument):
-        for needs, recipe in ((needs, recipe) for targets, needs, recipe in rules if goal in targets.split()):
+    goals = [argument for argument in arguments if argument[:1] != "-" and "=" not in argument]
+    for goal in goals:
+        for targets, needs, recipe in rules:
+            if goal not in targets.split():
+                continue
             lines += [f"make {shlex.quote(need)}" for need in needs.partition("#")[0].split()]
             # make goes on after a line that starts with `-`.
             own = (line.strip().lstrip("@+").replace("$$", "$") for line in recipe.split("\n"))
@@ -116,20 +133,24 @@ def _recipes(arguments: list[str], folder: Path) -> str | None:
 
 
 def _shell_script(program: str, arguments: list[str], folder: Path, *, has_report: bool) -> str | None:
+    """Return the script that `sh -c`, `sh FILE` or `./FILE` runs."""
     is_shell = program.rpartition("/")[2] in _SHELLS
     operands = [argument for argument in arguments if not argument.startswith("-")]
     if is_shell and operands and re.fullmatch(r"-\w*c", arguments[arguments.index(operands[0]) - 1]):
         script = operands[0]
     elif is_shell and operands:
         script = text_of(folder / operands[0])
-    elif "/" in program and _starts_a_shell(folder / program):
+    elif "/" in program and _is_shell_script(folder / program):
         script = text_of(folder / program)
     else:
         return None
-    return re.sub(r"\$\{?[1-9@*]\}?", JUNIT_MARK, script) if has_report else script
+    if has_report:
+        # The report's path is among the script's arguments.
+        return re.sub(r"\$\{?[1-9@*]\}?", JUNIT_MARK, script)
+    return script
 
 
-def _starts_a_shell(path: Path) -> bool:
+def _is_shell_script(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:

@@ -1,4 +1,7 @@
-"""Starts commands under a supervisor, and talks to them."""
+"""Starts commands, each under a supervisor of its own, and moves their input and output.
+
+`supervisor.py` explains the design.
+"""
 
 import inspect
 import marshal
@@ -21,7 +24,7 @@ from harness_protocol.paths import make_private_folder
 from harnessd.crash_points import crash_point
 from harnessd.execution import processes, survivors
 
-# If it returns something to await, no more is read until that is done.
+# Takes a piece of output. If it returns something to await, no more is read until that is done.
 Sink = Callable[[bytes], object]
 Stdin = MemoryObjectReceiveStream[bytes] | bytes
 
@@ -41,12 +44,13 @@ class Unstartable(Exception):
 
 @dataclass(frozen=True)
 class Launch:
-    """`cleanup` ends what is not among the command's descendants, if the command has to be stopped."""
+    """A command to start."""
 
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    run: str | None = None
+    run: str | None = None  # the id of the run that it works for
+    # A command that ends what is not among the descendants, such as a container, if this one has to be stopped.
     cleanup: Sequence[str] = ()
 
 
@@ -59,32 +63,46 @@ class Meter:
 
 
 def describe_exit(status: int) -> str:
-    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    """Say how a command ended, in words that can follow its name."""
+    if status < 0:
+        return f"was killed by signal {-status}"
+    return f"exited with status {status}"
 
 
 class Children:
+    """The part of the daemon that runs child processes. `records` is the folder that has a file for each live one."""
+
     def __init__(self, records: Path, registry: CollectorRegistry) -> None:
         make_private_folder(records)
         self._records = records
-        self._supervisors: dict[int, str | None] = {}
+        self._supervisors: dict[int, str | None] = {}  # the run that each works for, by its pid
         self._started = Counter("harnessd_children", "Supervised processes started.", registry=registry)
 
     async def end_leftovers(self) -> None:
         """End whatever an earlier daemon left running."""
-        for record in list(self._records.iterdir()):
-            await anyio.to_thread.run_sync(survivors.end_survivors, record)
+
+        def end_all() -> None:
+            for record in list(self._records.iterdir()):
+                survivors.end_survivors(record)
+
+        await anyio.to_thread.run_sync(end_all)
 
     def includes(self, pid: int) -> bool:
-        """Whether a process descends from one of ours. One that cannot be traced might."""
+        """Return whether a process descends from one of ours. One that cannot be traced might. Does blocking I/O."""
         if not self._supervisors:
             return False
         lineage = processes.lineage(pid)
         return not lineage or any(ancestor in self._supervisors for ancestor in lineage)
 
     def run_of(self, pid: int) -> str | None:
-        """The run that a process works for."""
-        lineage = processes.lineage(pid) if self._supervisors else []
-        return next(filter(None, map(self._supervisors.get, lineage)), None)
+        """Return the id of the run that a process works for, if any. Does blocking I/O."""
+        if not self._supervisors:
+            return None
+        for ancestor in processes.lineage(pid):
+            run_id = self._supervisors.get(ancestor)
+            if run_id:
+                return run_id
+        return None
 
     async def run(
         self,
@@ -94,57 +112,63 @@ class Children:
         stdin: Stdin = b"",
         meter: Meter | None = None,
     ) -> int:
-        """Run a command and return its exit status, which is negative for a signal.
+        """Run a command and return its exit status, which is negative for a signal. Raises Unstartable.
 
-        stderr joins stdout unless `on_errors` is given. However this call ends, cancellation included,
-        the command and all its descendants have ended first, and `meter` is filled in.
+        stderr joins stdout unless `on_errors` is given. However this call ends, cancellation included, the command and
+        all its descendants have ended first, and `meter` is filled in.
         """
         record = self._records / secrets.token_hex(12)
-        report = bytearray()
+        answer = bytearray()
         with ExitStack() as ours:
+            # The supervisor's ends are closed here as soon as it has them, or no stream would ever end.
             with ExitStack() as theirs:
                 # Pipes of our own: uvloop's are sockets, on which `> /dev/stdout` fails.
                 their_input, our_input = _pipe(theirs, ours)
                 our_output, their_output = _pipe(ours, theirs)
-                our_errors, their_errors = _pipe(ours, theirs) if on_errors else (None, their_output)
+                readers = [(our_output, on_output)]
+                their_errors = their_output
+                if on_errors:
+                    our_errors, their_errors = _pipe(ours, theirs)
+                    readers.append((our_errors, on_errors))
                 control, their_control = socket.socketpair()
                 ours.enter_context(control).setblocking(False)
                 theirs.enter_context(their_control)
                 crash_point("spawn.before")
-                supervisor = _spawn_supervisor(
-                    their_control.fileno(), their_input, their_output, their_errors
+                supervisor = await anyio.to_thread.run_sync(
+                    _spawn_supervisor, their_control.fileno(), their_input, their_output, their_errors
                 )
             self._supervisors[supervisor.pid] = launch.run
             self._started.inc()
             try:
-                if identity := processes.identify(supervisor.pid):
-                    survivors.write_record(record, identity, launch.cleanup)
+                await anyio.to_thread.run_sync(survivors.write_record, record, supervisor.pid, launch.cleanup)
                 env = {**launch.env, survivors.MARK: record.name}
-                order = (list(launch.argv), str(launch.cwd), env, list(launch.cleanup), str(record))
-                await _write(control.fileno(), marshal.dumps(order))
+                command = (list(launch.argv), str(launch.cwd), env, list(launch.cleanup), str(record))
+                await _write(control.fileno(), marshal.dumps(command))
                 crash_point("spawn.after")
-                readers = [(our_output, on_output)] + (
-                    [(our_errors, on_errors)] if our_errors and on_errors else []
-                )
-                await _converse(control, report, readers, lambda: _feed(our_input, stdin))
+                await _move_data(control, answer, readers, lambda: _feed(our_input, stdin))
                 crash_point("spawn.ended")
             finally:
                 with anyio.CancelScope(shield=True):
-                    await _stop(supervisor, control, report, record)
+                    await _stop(supervisor, control, answer, record)
                 del self._supervisors[supervisor.pid]
-                word, *numbers = report.decode().split() or [""]
+                word, *numbers = answer.decode().split() or [""]
                 if meter and word == "exit":
-                    meter.cpu_s, meter.peak_memory_bytes = float(numbers[1]), int(numbers[2])
+                    meter.cpu_s = float(numbers[1])
+                    meter.peak_memory_bytes = int(numbers[2])
         if word == "unstartable":
             raise Unstartable(f"{launch.argv[0]}: {os.strerror(int(numbers[0]))}")
-        return int(numbers[0]) if numbers else supervisor.returncode or 1
+        if word == "exit":
+            return int(numbers[0])
+        # The supervisor itself was killed.
+        return supervisor.returncode or 1
 
 
 def _pipe(reader_owner: ExitStack, writer_owner: ExitStack) -> tuple[FileIO, FileIO]:
+    """Make a pipe, each end of which is closed by its own stack."""
     read_end, write_end = os.pipe()
-    return reader_owner.enter_context(FileIO(read_end, "r")), writer_owner.enter_context(
-        FileIO(write_end, "w")
-    )
+    reader = reader_owner.enter_context(FileIO(read_end, "r"))
+    writer = writer_owner.enter_context(FileIO(write_end, "w"))
+    return reader, writer
 
 
 def _spawn_supervisor(control: int, stdin: FileIO, stdout: FileIO, stderr: FileIO) -> subprocess.Popen[bytes]:
@@ -160,20 +184,20 @@ def _spawn_supervisor(control: int, stdin: FileIO, stdout: FileIO, stderr: FileI
     )
 
 
-async def _converse(
+async def _move_data(
     control: socket.socket,
-    report: bytearray,
+    answer: bytearray,
     readers: list[tuple[FileIO, Sink]],
     feed: Callable[[], Coroutine[None, None, None]],
 ) -> None:
-    """Move input and output until the supervisor reports."""
+    """Move input and output until the supervisor answers."""
     try:
         async with anyio.create_task_group() as feeding:
             feeding.start_soon(feed)
             async with anyio.create_task_group() as reading:
                 for pipe, sink in readers:
                     reading.start_soon(_read, pipe.fileno(), sink)
-                await _read(control.fileno(), report.extend)
+                await _read(control.fileno(), answer.extend)
                 # Only a process that escaped its supervisor could keep a pipe open.
                 reading.cancel_scope.deadline = anyio.current_time() + _DRAIN_TIMEOUT_S
             feeding.cancel_scope.cancel()
@@ -182,10 +206,14 @@ async def _converse(
 
 
 def _first_leaf(error: BaseException) -> BaseException:
-    return _first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
 
 
 async def _read(descriptor: int, sink: Sink) -> None:
+    """Pass on all that comes from a pipe or a socket, until its end."""
+    os.set_blocking(descriptor, False)
     while True:
         await anyio.wait_readable(descriptor)
         try:
@@ -196,12 +224,13 @@ async def _read(descriptor: int, sink: Sink) -> None:
             return
         if not data:
             return
-        if inspect.isawaitable(pending := sink(data)):
+        pending = sink(data)
+        if inspect.isawaitable(pending):
             await pending
 
 
 async def _write(descriptor: int, data: bytes) -> None:
-    """A child may exit without reading its input."""
+    """Write all of `data`, unless the child exits without reading it."""
     unsent = memoryview(data)
     with suppress(ConnectionError):
         while unsent:
@@ -212,6 +241,7 @@ async def _write(descriptor: int, data: bytes) -> None:
 
 
 async def _feed(pipe: FileIO, stdin: Stdin) -> None:
+    """Write a command's input, and close it."""
     os.set_blocking(pipe.fileno(), False)
     with pipe:
         if isinstance(stdin, bytes):
@@ -222,12 +252,13 @@ async def _feed(pipe: FileIO, stdin: Stdin) -> None:
 
 
 async def _stop(
-    supervisor: subprocess.Popen[bytes], control: socket.socket, report: bytearray, record: Path
+    supervisor: subprocess.Popen[bytes], control: socket.socket, answer: bytearray, record: Path
 ) -> None:
+    """Have a supervisor stop its command if that still runs, then end any survivors, and reap it."""
     with suppress(OSError):
         control.shutdown(socket.SHUT_WR)
     with anyio.move_on_after(_STOP_TIMEOUT_S):
-        await _read(control.fileno(), report.extend)
+        await _read(control.fileno(), answer.extend)
 
     def reap() -> None:
         survivors.end_survivors(record, is_unreaped=True)

@@ -17,8 +17,8 @@ KEEP_PYTHONPATH = (
     "Add to the variable, as in PYTHONPATH=tests:$PYTHONPATH, and drop Python's -I or -E. "
     "Or have `setup` give each checkout a venv of its own."
 )
-_REPLACES = re.compile(r"(?<!\S)PYTHONPATH=(?!\S*\$[{(]?PYTHONPATH)(\S*)")
-_IGNORES = re.compile(r"(?<!\S)python[\d.]* (?:-[A-Za-z]+ )*-[bBOqsSuv]*[IE]")
+_REPLACES_PYTHONPATH = re.compile(r"(?<!\S)PYTHONPATH=(?!\S*\$[{(]?PYTHONPATH)(\S*)")
+_IGNORES_PYTHONPATH = re.compile(r"(?<!\S)python[\d.]* (?:-[A-Za-z]+ )*-[bBOqsSuv]*[IE]")
 _OWN_ENVIRONMENT = re.compile(r"\b(?:uv|poetry|pdm|hatch|pipenv) run\b|env/bin/|\b[tn]ox\b")
 _CURRENT_FOLDER = re.compile(r"\$[{(]?(?:PWD|pwd|CURDIR)[})]?")
 
@@ -26,28 +26,28 @@ _CURRENT_FOLDER = re.compile(r"\$[{(]?(?:PWD|pwd|CURDIR)[})]?")
 def step_importing_users_code(
     steps: Sequence[Step], env: Mapping[str, str], checkout: Path, cwd: str
 ) -> str | None:
-    """The first step that loses the shim, and does not itself put the checkout's code first."""
+    """Find the first step that loses the shim, and does not itself put the checkout's code first."""
     if any(_OWN_ENVIRONMENT.search(step.text) for step in steps):
         return None
-    others = [os.fsdecode(bytes.fromhex(each)) for each in env.get("HARNESS_CHECKOUTS", "").split()[1:]]
+    others = [os.fsdecode(bytes.fromhex(path)) for path in env.get("HARNESS_CHECKOUTS", "").split()[1:]]
     for step in steps:
-        replaced = _REPLACES.search(step.text)
-        if _IGNORES.search(step.text):
-            first = []
+        replaced = _REPLACES_PYTHONPATH.search(step.text)
+        if _IGNORES_PYTHONPATH.search(step.text):
+            searched_first = []
         elif replaced:
-            first = _CURRENT_FOLDER.sub(".", re.sub("['\"]", "", replaced[1])).split(os.pathsep)
-            if any(re.search(r"python[\d.]* -m ", each.text) for each in steps):
-                first.append(".")
+            searched_first = _CURRENT_FOLDER.sub(".", re.sub("['\"]", "", replaced[1])).split(os.pathsep)
+            if any(re.search(r"python[\d.]* -m ", other.text) for other in steps):
+                searched_first.append(".")
         else:
             continue
-        covered = {Path(os.path.normpath(checkout / cwd / entry)) for entry in first}
+        covered = {Path(os.path.normpath(checkout / cwd / entry)) for entry in searched_first}
         if any(checkout / folder not in covered for folder in _installed_folders(env, others)):
             return step.text
     return None
 
 
 def _installed_folders(env: Mapping[str, str], work_trees: Sequence[str]) -> Iterator[Path]:
-    """The folders of `work_trees`, from their roots, that the Python on the PATH imports from."""
+    """Yield the folders of `work_trees`, from their roots, that the Python on the PATH imports from."""
     python = shutil.which("python3", path=env.get("PATH", ""))
     if not python:
         return

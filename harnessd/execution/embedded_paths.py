@@ -19,23 +19,24 @@ _MAX_PATH_CHARS = 1024
 _MAX_PATHS = 1000
 
 
-def spelled_plainly(value: str, work_trees: Sequence[str], home: str) -> str:
-    """The same value, with the real path of a work tree wherever a link, `..` or `~` led into one.
+def with_real_paths(value: str, work_trees: Sequence[str], home: str) -> str:
+    """Put the real path of a work tree wherever a link, `..` or `~` in a value leads into one.
 
-    Does blocking I/O. Afterwards `moved` can find those paths from their text alone.
+    Afterwards `moved` can find those paths from their text alone. Does blocking I/O.
     """
     identities = {_identity(Path(folder)): folder for folder in work_trees if os.path.isdir(folder)}
     starts = [found.start("start") for found in _PATH_START.finditer(value)][:_MAX_PATHS]
     for start in reversed(starts):
         text = value[start : start + _MAX_PATH_CHARS]
-        if found := _entry_into(text, identities, home):
-            written, real = found
+        entry = _entry_into(text, identities, home)
+        if entry:
+            written, real = entry
             value = value[:start] + real + value[start + len(written) :]
     return value
 
 
 def moved(value: str, work_trees: Sequence[str], checkout: str) -> str:
-    """The value, with each path into one of `work_trees` leading to the same place in `checkout`. Pure."""
+    """Return a value with each path into one of `work_trees` leading to the same place in `checkout`. Pure."""
     # The checkout may lie inside a work tree, and so is listed too. The longest match wins.
     places = {quote(os.fsencode(folder)): quote(os.fsencode(checkout)) for folder in (*work_trees, checkout)}
     places |= dict.fromkeys((*work_trees, checkout), checkout)
@@ -47,7 +48,7 @@ def moved(value: str, work_trees: Sequence[str], checkout: str) -> str:
 
 
 def _entry_into(text: str, identities: dict[object, str], home: str) -> tuple[str, str] | None:
-    """The shortest start of `text` that is a path into a work tree, and its real path.
+    """Find the shortest start of `text` that is a path into a work tree. Returns it, and its real path.
 
     A name may hold a space or a colon, so every place where the path could end is tried.
     """
@@ -58,11 +59,14 @@ def _entry_into(text: str, identities: dict[object, str], home: str) -> tuple[st
             if end[0] == "/":
                 return None
             continue
-        if ups := re.match(r"(?:/\.\.)+(?![^/])", text[end.start() :]):
-            written, path = written + ups[0], path + ups[0]
+        ups = re.match(r"(?:/\.\.)+(?![^/])", text[end.start() :])
+        if ups:
+            written += ups[0]
+            path += ups[0]
         real = Path(os.path.realpath(path))
         for folder in (real, *real.parents):
-            if work_tree := identities.get(_identity(folder)):
+            work_tree = identities.get(_identity(folder))
+            if work_tree:
                 return written, str(work_tree / real.relative_to(folder))
         if ups and any(path.startswith(f"{work_tree}/") for work_tree in identities.values()):
             # It leaves the work tree again, as ../shared does, and must not move with it.
@@ -71,7 +75,7 @@ def _entry_into(text: str, identities: dict[object, str], home: str) -> tuple[st
 
 
 def _identity(path: Path) -> object:
-    """It is the same however the path is spelled: through a mount, or in another letter case."""
+    """Return what is the same for a folder however its path is spelled: through a mount, or in another letter case."""
     with suppress(OSError):
         found = path.stat()
         return found.st_dev, found.st_ino

@@ -1,6 +1,6 @@
-"""Makes a caller's environment fit for a run: its children must see the run's code, never the user's.
+"""Makes a client's environment fit for a run: its children must see the run's code, never the user's.
 
-`for_run` cleans it once, when the caller lends it. `in_checkout` then points it at one checkout, and
+`for_run` cleans it once, when the client hands it over. `in_checkout` then points it at one checkout, and
 `for_child` takes out, as each child starts, what that child must not have.
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from harnessd.execution import build_folders, embedded_paths, tracker_tokens
 from harnessd.git.repository import without_redirection
 
+# These tie a shell to the user's own checkout, or to its virtual environment.
 _USERS_OWN = (
     "VIRTUAL_ENV",
     "VIRTUAL_ENV_PROMPT",
@@ -60,13 +61,14 @@ def expand_home(path: str, home: Path) -> Path:
 
 
 def for_run(env: Mapping[str, str], root: Path, work_trees: Sequence[str] = ()) -> dict[str, str]:
-    """For a caller in the work tree `root`, whose repository also has `work_trees`. Does blocking I/O.
+    """Clean the environment of a client in the work tree `root`, whose repository also has `work_trees`.
 
-    An entry of PATH inside one is dropped rather than moved, so that the work cannot replace a program.
+    An entry of PATH inside one of them is dropped and not moved, so that the work cannot replace a program. Does
+    blocking I/O.
     """
     work_trees = _without_home([str(root), *work_trees], env)
     kept = {name: value for name, value in without_redirection(env).items() if name not in _USERS_OWN}
-    kept = spelled_plainly(kept, work_trees)
+    kept = _with_real_paths(kept, work_trees)
     for name in (*_SEARCH_PATHS, *_TEMPORARY_FOLDERS):
         if name in kept:
             entries = [
@@ -74,63 +76,68 @@ def for_run(env: Mapping[str, str], root: Path, work_trees: Sequence[str] = ()) 
             ]
             if entries:
                 kept[name] = os.pathsep.join(entries)
-    return kept | build_folders.inside(kept, root) | _python_note(root)
+    return kept | build_folders.redirect_into(kept, root) | _python_note(root)
 
 
 def in_place(env: Mapping[str, str], root: Path, work_trees: Sequence[str]) -> dict[str, str]:
-    """For checks in the user's own work tree, which keep the user's tools. Does blocking I/O."""
-    kept = spelled_plainly(without_redirection(env), _without_home(work_trees, env))
-    return kept | build_folders.for_cargo(kept, root) | _python_note(root)
+    """Prepare an environment for checks in the user's own work tree, which keep the user's tools. Does blocking I/O."""
+    kept = _with_real_paths(without_redirection(env), _without_home(work_trees, env))
+    return kept | build_folders.redirect_cargo_into(kept, root) | _python_note(root)
 
 
-def spelled_plainly(env: Mapping[str, str], work_trees: Sequence[str]) -> dict[str, str]:
+def _with_real_paths(env: Mapping[str, str], work_trees: Sequence[str]) -> dict[str, str]:
+    """Spell each path into a work tree by its real path, so that `in_checkout` can find it."""
     home = env.get("HOME", "~")
-    return {
-        name: value if name in _NEVER_MOVED else embedded_paths.spelled_plainly(value, work_trees, home)
-        for name, value in env.items()
-    }
+    result = dict(env)
+    for name, value in env.items():
+        if name not in _NEVER_MOVED:
+            result[name] = embedded_paths.with_real_paths(value, work_trees, home)
+    return result
 
 
 def in_checkout(env: Mapping[str, str], checkout: Path, work_trees: Sequence[str]) -> dict[str, str]:
-    """Every path into one of `work_trees` leads into `checkout` instead. Pure.
+    """Make every path into one of `work_trees` lead into `checkout` instead. Pure.
 
     Any Python that is started will also import from `checkout` what it has installed from the others.
     """
     others = [other for other in work_trees if other != str(checkout)]
     movable = _without_home(others, env)
-    result = {
-        name: value
-        if name in (*_NEVER_MOVED, "PATH", "VIRTUAL_ENV")
-        else embedded_paths.moved(value, movable, str(checkout))
-        for name, value in env.items()
-    }
-    # Where the home folder is itself the work tree, its tools stay, and only these are known to be the project's.
+    result = dict(env)
     for name, value in env.items():
         if build_folders.is_private(name, value):
+            # Where the home folder is itself the work tree, its tools stay, but these are known to be the project's.
             result[name] = embedded_paths.moved(value, others, str(checkout))
+        elif name not in (*_NEVER_MOVED, "PATH", "VIRTUAL_ENV"):
+            result[name] = embedded_paths.moved(value, movable, str(checkout))
     result["PWD"] = str(checkout)
     has_python = result.pop(_NO_PYTHON, None) is None
     if others and has_python:
-        result["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SHIM), result.get("PYTHONPATH")]))
+        python_path = result.get("PYTHONPATH")
+        result["PYTHONPATH"] = f"{SHIM}{os.pathsep}{python_path}" if python_path else str(SHIM)
         # In hex, since a path may hold any separator.
         result["HARNESS_CHECKOUTS"] = " ".join(os.fsencode(path).hex() for path in (str(checkout), *others))
     return result
 
 
 def for_child(env: Mapping[str, str], checkout: Path, pass_env: Sequence[str]) -> dict[str, str]:
-    """For a child that is about to start in `checkout`. Does blocking I/O."""
+    """Return the environment of a child that is about to start in `checkout`, and make its build folders.
+
+    Does blocking I/O.
+    """
     build_folders.create(env, checkout)
     return {
         name: value
-        for name, value in tracker_tokens.withheld(env, pass_env).items()
-        # The caller's shell may have removed its temporary folder when it ended.
+        for name, value in tracker_tokens.without_tokens(env, pass_env).items()
+        # The client's shell may have removed its temporary folder when it ended.
         if name not in _TEMPORARY_FOLDERS or os.path.isdir(value)
     }
 
 
 def work_trees_of(root: Path, project: Path) -> list[str]:
-    """The real paths of all the work trees of a repository. Does blocking I/O."""
-    folders = [root, *([project.parent] if project.name == ".git" else [])]
+    """List the real paths of all the work trees of a repository. Does blocking I/O."""
+    folders = [root]
+    if project.name == ".git":
+        folders.append(project.parent)
     for link in project.glob("worktrees/*/gitdir"):
         with suppress(OSError):
             folders.append((link.parent / os.fsdecode(link.read_bytes()).rstrip("\n")).parent)
@@ -138,15 +145,15 @@ def work_trees_of(root: Path, project: Path) -> list[str]:
 
 
 def python_command(env: Mapping[str, str]) -> str:
+    """Return the name by which Python is started in an environment. Does blocking I/O."""
     path = env.get("PATH", os.defpath)
-    return (
-        "python"
-        if shutil.which("python", path=path) and not shutil.which("python3", path=path)
-        else "python3"
-    )
+    if shutil.which("python", path=path) and not shutil.which("python3", path=path):
+        return "python"
+    return "python3"
 
 
 def has_pytest(python: str, env: Mapping[str, str]) -> bool:
+    """Return whether a Python can import pytest. Does blocking I/O."""
     try:
         probe = subprocess.run(
             [python, "-c", "import importlib.util as u; raise SystemExit(not u.find_spec('pytest'))"],
@@ -162,12 +169,15 @@ def has_pytest(python: str, env: Mapping[str, str]) -> bool:
 
 
 def _python_note(root: Path) -> dict[str, str]:
+    """Return the variable that tells `in_checkout` that a project has no Python, if it has none."""
     has_python = any(any(root.glob(pattern)) for pattern in _PYTHON_SIGNS)
-    return {} if has_python else {_NO_PYTHON: "1"}
+    if has_python:
+        return {}
+    return {_NO_PYTHON: "1"}
 
 
 def _without_home(work_trees: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """A repository of dotfiles is the home folder, and so holds every tool and setting of the user's."""
+    """Leave out the home folder. A repository of dotfiles is one, and holds every tool and setting of the user's."""
     return [folder for folder in work_trees if folder != env.get("HOME", "").rstrip("/")]
 
 

@@ -1,4 +1,4 @@
-"""Picks the part of a failure that helps to repair it."""
+"""Picks the part of a failure that helps to repair it. Pure."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,8 @@ _MAX_LINE_CHARS = 400
 _DETAILED_TESTS = 5
 _NAMED_TESTS = 30
 _LAST_LINES = 30
-_LINES_BEFORE, _LINES_AFTER = 3, 8
+_LINES_BEFORE = 3
+_LINES_AFTER = 8
 
 _ESCAPES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f]"
@@ -22,19 +23,21 @@ _TROUBLE = re.compile(
 
 
 def from_tests(failures: Sequence[TestResult]) -> str:
-    """The first few failures in detail, and the rest by name."""
-    detailed, rest = failures[:_DETAILED_TESTS], failures[_DETAILED_TESTS:]
+    """Show the first few failed tests in detail, and the rest by name."""
+    detailed = failures[:_DETAILED_TESTS]
+    rest = failures[_DETAILED_TESTS:]
     share = MAX_EXCERPT_CHARS // len(detailed)
     parts = [f"FAILED {test.id[:_MAX_LINE_CHARS]}\n{from_output(test.detail, share)}" for test in detailed]
     if rest:
         names = [test.id[:_MAX_LINE_CHARS] for test in rest[:_NAMED_TESTS]]
-        more = [f"and {len(rest) - len(names)} more"] if len(rest) > len(names) else []
-        parts.append("\n".join(["Also failed:", *names, *more]))
+        if len(rest) > _NAMED_TESTS:
+            names.append(f"and {len(rest) - _NAMED_TESTS} more")
+        parts.append("\n".join(["Also failed:", *names]))
     return "\n\n".join(parts)
 
 
 def from_output(output: str, max_chars: int = MAX_EXCERPT_CHARS) -> str:
-    """All of a short output. Of a long one, the end and what surrounds the first signs of trouble."""
+    """Show all of a short output. Of a long one, show the end and what surrounds the first signs of trouble."""
     lines = [_clean(line) for line in output.strip("\n").split("\n")]
     if sum(map(len, lines)) + len(lines) <= max_chars:
         return "\n".join(lines)
@@ -43,6 +46,7 @@ def from_output(output: str, max_chars: int = MAX_EXCERPT_CHARS) -> str:
     used_chars = 0
 
     def choose(numbers: Sequence[int], limit_chars: int) -> bool:
+        """Add these lines in order until the limit is reached, and return whether all had room."""
         nonlocal used_chars
         for number in numbers:
             if 0 <= number < len(lines) and number not in chosen:
@@ -59,14 +63,19 @@ def from_output(output: str, max_chars: int = MAX_EXCERPT_CHARS) -> str:
         if _TROUBLE.search(line) and not choose(around, max_chars):
             break
     choose(from_the_end, max_chars // 2)
-    return "\n".join(
-        lines[number] if number - 1 in chosen or number == 0 else f"[...]\n{lines[number]}"
-        for number in sorted(chosen)
-    )
+    shown = []
+    for number in sorted(chosen):
+        if number > 0 and number - 1 not in chosen:
+            shown.append("[...]")
+        shown.append(lines[number])
+    return "\n".join(shown)
 
 
 def _clean(line: str) -> str:
+    """Strip a line of terminal escapes, and cut out its middle if it is long."""
     # After a carriage return, a terminal shows only what follows.
     line = _ESCAPES.sub("", line.rstrip("\r").rpartition("\r")[2])
+    if len(line) <= _MAX_LINE_CHARS:
+        return line
     half = _MAX_LINE_CHARS // 2
-    return line if len(line) <= _MAX_LINE_CHARS else f"{line[:half]} [...] {line[-half:]}"
+    return f"{line[:half]} [...] {line[-half:]}"

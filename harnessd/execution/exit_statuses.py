@@ -22,11 +22,12 @@ _COUNTING = {"mocha": 255, "_mocha": 255, "ts-mocha": 255, "cypress": 255, "hard
 
 
 def runners_in(command: str) -> list[str]:
-    """The programs in a command that have statuses of their own."""
+    """List the programs in a command that have statuses of their own."""
     return sorted(set(re.findall(r"[\w-]+", command)) & (_FIXED.keys() | _COUNTING.keys()))
 
 
 def for_failed_tests(runners: Collection[str], failures: int) -> set[int]:
+    """Return the statuses with which these runners report that number of failed tests."""
     fixed = {status for runner, status in _FIXED.items() if runner in runners}
     counted = {min(failures, limit) for runner, limit in _COUNTING.items() if runner in runners}
     return {1} | fixed | counted

@@ -1,7 +1,12 @@
-"""The user's own agent programs, known from their hooks. What they start is no more a person than a run's child."""
+"""Knows the user's own agent programs from their hooks.
+
+Methods that are for a person are refused to whatever such an agent starts, as they are to a run's children.
+"""
 
 import os
 from contextlib import suppress
+
+from anyio import to_thread
 
 from harnessd.execution import processes
 from harnessd.execution.processes import Identity
@@ -14,43 +19,68 @@ _INTERPRETERS = ("node", "bun", "sh", "bash", "dash", "zsh", "python")
 
 
 class InteractiveAgents:
+    """Remembers the processes of the agents that have run a hook, across restarts of the daemon."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[int, Identity] = {}
+        self._known: dict[
+            int, Identity
+        ] = {}  # by pid; it is replaced and never changed, so threads can read it
 
     async def load(self) -> None:
         stored = await self._store.read(lambda db: db.records(Identity, "SELECT * FROM agent_processes"))
-        self._known = {identity.pid: identity for identity in stored if processes.is_alive(identity)}
+        living = await to_thread.run_sync(lambda: [agent for agent in stored if processes.is_alive(agent)])
+        self._known = {agent.pid: agent for agent in living}
 
     def ancestor_of(self, pid: int) -> int | None:
-        lineage = processes.lineage(pid) if self._known else []
-        return next(
-            (each for each in lineage if each in self._known and processes.is_alive(self._known[each])), None
-        )
+        """Return the pid of the agent that a process descends from, if any. Does blocking I/O."""
+        known = self._known
+        if not known:
+            return None
+        for ancestor in processes.lineage(pid):
+            if ancestor in known and processes.is_alive(known[ancestor]):
+                return ancestor
+        return None
 
     async def report_in(self, hook_pid: int, host: str) -> int | None:
-        """The agent that ran a hook. It must bear the host's name, or a hook tried by hand would bar the terminal."""
-        agent = next(
-            (pid for pid in processes.lineage(hook_pid, 1 + _MAX_GENERATIONS)[1:] if _is_host(pid, host)),
-            None,
-        )
-        if agent is None or (identity := processes.identify(agent)) is None:
+        """Remember the agent that ran a hook, and return its pid, if it can be found."""
+        agent = await to_thread.run_sync(_find_agent, hook_pid, host)
+        if agent is None:
             return None
-        if self._known.get(agent) != identity:
-            self._known = {pid: each for pid, each in self._known.items() if processes.is_alive(each)} | {
-                agent: identity
-            }
-            living = [(each.pid, each.started, each.boot) for each in self._known.values()]
+        if self._known.get(agent.pid) != agent:
+            await self._remember(agent)
+        return agent.pid
 
-            def record_agent_processes(db: Transaction) -> None:
-                db.execute("DELETE FROM agent_processes")
-                db.insert_all("agent_processes", living)
+    async def _remember(self, agent: Identity) -> None:
+        """Add an agent, and forget those that have ended."""
+        earlier = list(self._known.values())
+        ended = await to_thread.run_sync(
+            lambda: {other for other in earlier if not processes.is_alive(other)}
+        )
+        living = {pid: other for pid, other in self._known.items() if other not in ended}
+        self._known = living | {agent.pid: agent}
+        rows = [(known.pid, known.started, known.boot) for known in self._known.values()]
 
-            await self._store.write(record_agent_processes)
-        return agent
+        def record_agent_processes(db: Transaction) -> None:
+            db.execute("DELETE FROM agent_processes")
+            db.insert_all("agent_processes", rows)
+
+        await self._store.write(record_agent_processes)
+
+
+def _find_agent(hook_pid: int, host: str) -> Identity | None:
+    """Find a hook's agent among its ancestors.
+
+    It must bear the host's name. Otherwise a hook that a person tried by hand would make their terminal an agent.
+    """
+    for ancestor in processes.lineage(hook_pid, 1 + _MAX_GENERATIONS)[1:]:
+        if _is_host(ancestor, host):
+            return processes.identify(ancestor)
+    return None
 
 
 def _is_host(pid: int, host: str) -> bool:
+    """Return whether a process is the program of this host, going by its command line."""
     import psutil
 
     with suppress(psutil.Error, OSError, IndexError):

@@ -24,16 +24,13 @@ Status = Literal["passed", "failed", "errored", "skipped", "xfailed"]
 
 
 class TestResult(NamedTuple):
-    """`file` is from the checkout's root, where the report tells it.
-
-    A runner that cannot load a file, or skips all of it, gives one result that `is_whole_file`.
-    """
+    """How one test fared, as a report tells it."""
 
     id: str
     status: Status
-    file: str | None = None
-    is_whole_file: bool = False
-    detail: str = ""
+    file: str | None = None  # from the checkout's root, where the report tells it
+    is_whole_file: bool = False  # a runner that cannot load a file, or skips all of it, gives one such result
+    detail: str = ""  # the text of its failure
 
     @property
     def has_failed(self) -> bool:
@@ -45,16 +42,19 @@ class TestResult(NamedTuple):
 
 
 class BadReport(Exception):
-    """Its text completes the sentence "The JUnit report ..."."""
+    """A report cannot be used. The text completes the sentence "The JUnit report ...", and says why."""
 
 
 def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
-    """A test's id is as its runner would take it in `cwd`, such as `tests/test_a.py::TestB::test_c`."""
+    """Read a report's tests. Raises BadReport, and does blocking I/O.
+
+    A test's id is as its runner would take it in `cwd`, such as `tests/test_a.py::TestB::test_c`.
+    """
     if path.stat().st_size > MAX_REPORT_BYTES:
         raise BadReport("is over 128 MiB")
     # A runner names files from its own root, which is near its report or the check's folder.
     roots = [folder for folder in (*path.parents, cwd, *cwd.parents) if folder.is_relative_to(checkout)]
-    namer = _Namer(checkout, cwd, roots)
+    namer = _TestNamer(checkout, cwd, roots)
     results: list[TestResult] = []
     suites: list[str] = []
     try:
@@ -67,17 +67,26 @@ def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
                 suites.pop()
             elif element.tag == "testcase" and event == "end":
                 test_id, file, is_whole_file = namer.name(element, suites)
-                status, detail = _verdict(element)
+                status, detail = _status_and_detail(element)
                 results.append(
                     TestResult(redact(test_id)[:_MAX_ID_CHARS], status, file, is_whole_file, detail)
                 )
                 element.clear()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise BadReport("is empty" if not path.stat().st_size else f"is not valid XML ({error})") from error
+        if not path.stat().st_size:
+            raise BadReport("is empty") from error
+        raise BadReport(f"is not valid XML ({error})") from error
     return results
 
 
-class _Namer:
+class _TestFile(NamedTuple):
+    id_prefix: str  # what the ids of its tests start with
+    path: str  # from the checkout's root
+
+
+class _TestNamer:
+    """Works out the ids and files of test cases. Runners name them in many ways, so it looks at the checkout."""
+
     def __init__(self, checkout: Path, cwd: Path, roots: Sequence[Path]) -> None:
         self._checkout = checkout
         self._cwd = cwd
@@ -85,49 +94,60 @@ class _Namer:
         self._locate = lru_cache(maxsize=4096)(self._find)
 
     def name(self, case: ElementTree.Element, suites: list[str]) -> tuple[str, str | None, bool]:
-        classname, name = case.get("classname", ""), case.get("name", "")
+        """Return a test case's id, its file, and whether it stands for that whole file."""
+        classname = case.get("classname", "")
+        name = case.get("name", "")
         # To pytest, test_login.py::test_login has its own name for a class.
         is_own_class = classname == name and not name.isidentifier()
-        is_whole_file = not classname or is_own_class or (classname == _NO_CLASS and os.path.isabs(name))
-        if is_whole_file and (found := self._locate(name)):
-            return found[0], found[1], True
+        if not classname or is_own_class or (classname == _NO_CLASS and os.path.isabs(name)):
+            file = self._locate(name)
+            if file:
+                return file.id_prefix, file.path, True
         name = name.replace(f"{self._checkout}/", "")
-        if found := self._locate(classname):
-            return f"{found[0]}::{name}", found[1], False
+        file = self._locate(classname)
+        if file:
+            return f"{file.id_prefix}::{name}", file.path, False
         groups = suites if classname == _NO_CLASS else [classname]
-        found = self._locate(case.get("file", ""))
-        return "::".join(filter(None, [found and found[0], *groups, name])), found and found[1], False
+        parts = [part for part in (*groups, name) if part]
+        file = self._locate(case.get("file", ""))
+        if file:
+            return "::".join([file.id_prefix, *parts]), file.path, False
+        return "::".join(parts), None, False
 
-    def _find(self, written: str) -> tuple[str, str] | None:
-        """The start of an id, and the file, for a path or for pytest's `tests.test_a.TestB`."""
+    def _find(self, written: str) -> _TestFile | None:
+        """Find the file that a path, or a dotted name such as pytest's `tests.test_a.TestB`, stands for."""
         parts = written.split(".")
         if len(written) > _MAX_ID_CHARS or len(parts) > _MAX_NAME_PARTS:
             return None
-        readings: list[tuple[str, list[str]]] = [(written, [])] + [
-            ("/".join(parts[:end]) + ".py", parts[end:])
-            for end in range(len(parts), 0, -1)
-            if all(parts[:end])
-        ]
+        # Each way to read it, as a path and the classes within that file.
+        readings: list[tuple[str, list[str]]] = [(written, [])]
+        for end in range(len(parts), 0, -1):
+            if all(parts[:end]):
+                readings.append(("/".join(parts[:end]) + ".py", parts[end:]))
         for path, classes in readings:
             for file in (Path(os.path.normpath(root / path)) for root in self._roots):
                 if file.is_relative_to(self._checkout) and os.path.isfile(file):
                     start = "::".join([os.path.relpath(file, self._cwd), *classes])
-                    return start, str(file.relative_to(self._checkout))
+                    return _TestFile(start, str(file.relative_to(self._checkout)))
         return None
 
 
-def _verdict(case: ElementTree.Element) -> tuple[Status, str]:
+def _status_and_detail(case: ElementTree.Element) -> tuple[Status, str]:
     def detail(problem: ElementTree.Element) -> str:
         return (problem.text or "").strip() or problem.get("message", "")
 
-    error, failure, skip = case.find("error"), case.find("failure"), case.find("skipped")
+    error = case.find("error")
+    failure = case.find("failure")
+    skip = case.find("skipped")
     # node:test reports a failing `todo` as both skipped and failed.
     if failure is not None and (skip is None or skip.get("type") != "todo"):
         return "failed", detail(failure)
     if error is not None:
         return "errored", detail(error)
+    if skip is not None and skip.get("type") in ("pytest.xfail", "todo"):
+        return "xfailed", ""
     if skip is not None:
-        return "xfailed" if skip.get("type") in ("pytest.xfail", "todo") else "skipped", ""
+        return "skipped", ""
     fate = {re.sub(r"[ _-]", "", case.get(attribute, "").lower()) for attribute in ("status", "result")}
     if fate & _FAILED:
         return "failed", ""

@@ -1,4 +1,7 @@
-"""Tells processes apart. A pid alone can be reused, so an identity includes the start time and the boot."""
+"""Tells processes apart. A pid alone can be reused, so an identity includes the start time and the boot.
+
+Everything here does blocking I/O. psutil is imported late, since Linux needs it only to search for survivors.
+"""
 
 import os
 import sys
@@ -13,15 +16,19 @@ _MAX_ANCESTORS = 4096
 
 
 class Identity(Struct, frozen=True):
+    """One process, as distinct from any other that has had or will have its pid."""
+
     pid: int
     started: float
     boot: str
 
 
 def identify(pid: int) -> Identity | None:
-    """None if the process has ended, even if it has not been reaped."""
+    """Return a process's identity, or None if it has ended, even if it has not been reaped."""
     facts = _parent_and_start(pid)
-    return Identity(pid, facts[1], _boot_id()) if facts else None
+    if facts is None:
+        return None
+    return Identity(pid, facts[1], _boot_id())
 
 
 def is_alive(identity: Identity) -> bool:
@@ -29,13 +36,14 @@ def is_alive(identity: Identity) -> bool:
 
 
 def send_signal(identity: Identity, number: int) -> None:
+    """Signal a process, if it is still the same one."""
     if is_alive(identity):
         with suppress(ProcessLookupError, PermissionError):
             os.kill(identity.pid, number)
 
 
 def lineage(pid: int, most: int = _MAX_ANCESTORS) -> list[int]:
-    """The process and its ancestors; empty if it has ended."""
+    """List a process and its ancestors, nearest first. The list is empty if it has ended."""
     found: list[int] = []
     while pid > 0 and len(found) < most and (facts := _parent_and_start(pid)):
         found.append(pid)
@@ -43,8 +51,8 @@ def lineage(pid: int, most: int = _MAX_ANCESTORS) -> list[int]:
     return found
 
 
-def marked(variable: str, value: str, since: Identity) -> Iterator[Identity]:
-    """The processes, none older than `since`, that were started with this variable."""
+def with_variable(variable: str, value: str, since: Identity) -> Iterator[Identity]:
+    """Yield the processes, none older than `since`, that were started with this variable."""
     import psutil
 
     if since.boot != _boot_id():
@@ -58,13 +66,15 @@ def marked(variable: str, value: str, since: Identity) -> Iterator[Identity]:
 
 
 def in_session(leader: int) -> Iterator[Identity]:
-    """The live processes of the session that `leader` began."""
+    """Yield the live processes of the session that `leader` began."""
     import psutil
 
     for pid in psutil.pids():
         with suppress(OSError):
-            if pid and os.getsid(pid) == leader and (identity := identify(pid)):
-                yield identity
+            if pid and os.getsid(pid) == leader:
+                identity = identify(pid)
+                if identity:
+                    yield identity
 
 
 if sys.platform == "linux":
@@ -75,7 +85,10 @@ if sys.platform == "linux":
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         except OSError:
             return None
-        return (int(fields[1]), float(fields[19])) if fields and fields[0] not in b"ZX" else None
+        # The first field is the state, in which Z and X mean that it has ended.
+        if not fields or fields[0] in b"ZX":
+            return None
+        return int(fields[1]), float(fields[19])
 
     @cache
     def _boot_id() -> str:
@@ -88,9 +101,9 @@ else:
 
         try:
             process = psutil.Process(pid)
-            return (
-                None if process.status() == psutil.STATUS_ZOMBIE else (process.ppid(), process.create_time())
-            )
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return None
+            return process.ppid(), process.create_time()
         except psutil.Error:
             return None
 

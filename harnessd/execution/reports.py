@@ -14,38 +14,48 @@ _MENTION = re.compile(rf"""(?P<option>-[\w.-]+=["']?)?{re.escape(JUNIT_MARK)}(?P
 
 
 class Reports:
-    """`folder` is an empty one outside the checkout, and `command` the check's with paths in it filled in."""
+    """The reports of one try of a check. Its methods do blocking I/O.
+
+    `folder` is an empty one outside the checkout. `command` is the check's, with each `{junit}` replaced by a path
+    there.
+    """
 
     def __init__(self, check: Check, checkout: Path, folder: Path) -> None:
         self._checkout = checkout
         self._cwd = checkout / check.cwd
         self._folder = folder
-        self._in_tree = check.reports
+        self._patterns = check.reports
         self._may_be_empty = bool(check.allow_no_tests)
-        self._prefixes: list[str] = []
-        self._paths: list[Path] = []
+        self._prefixes: list[str] = []  # the path that each `{junit}` became
+        self._paths: list[Path] = []  # the reports that were read
         self._mentions: Counter[str] = Counter()
-        self.command: Command = (
-            self._filled(check.run) if isinstance(check.run, str) else list(map(self._filled, check.run))
-        )
+        self.command: Command
+        if isinstance(check.run, str):
+            self.command = self._fill_in(check.run)
+        else:
+            self.command = [self._fill_in(word) for word in check.run]
 
     def discard_old(self) -> None:
-        """A report that was committed, or that an earlier try left, says nothing about this try."""
-        for pattern in self._in_tree:
+        """Delete the reports that were committed, or that an earlier try left. They say nothing about this try."""
+        for pattern in self._patterns:
             for path in self._matching(pattern):
                 path.unlink()
 
     def read(self) -> list[TestResult]:
+        """Read the tests of all the reports. Raises BadReport if one is missing or cannot be used."""
         written = sorted(path for path in self._folder.rglob("*") if path.is_file())
         promised = {
             prefix: [path for path in written if str(path).startswith(prefix)] for prefix in self._prefixes
-        } | {pattern: self._matching(pattern) for pattern in self._in_tree}
+        }
+        promised |= {pattern: self._matching(pattern) for pattern in self._patterns}
         paths: dict[Path, None] = {}
         for promise, matches in promised.items():
             reports = [path for path in matches if path.suffix.lower() == ".xml"] or matches
+            if not reports and len(promised) == 1:
+                raise BadReport("was not written")
             if not reports:
                 name = promise.removeprefix(f"{self._folder}/")
-                raise BadReport("was not written" if len(promised) == 1 else f"{name} was not written")
+                raise BadReport(f"{name} was not written")
             paths.update(dict.fromkeys(reports))
         if len(paths) > _MAX_REPORTS:
             raise BadReport(f"has more than {_MAX_REPORTS:,} files")
@@ -56,7 +66,7 @@ class Reports:
         return tests
 
     def is_mochas(self) -> bool:
-        """Whether mocha wrote the reports that were read, however it was started."""
+        """Return whether mocha wrote the reports that were read, however it was started."""
         if not self._paths:
             return False
         with self._paths[0].open("rb") as report:
@@ -69,13 +79,17 @@ class Reports:
             path for path in files if path.parent.resolve().is_relative_to(self._checkout.resolve())
         )
 
-    def _filled(self, text: str) -> str:
+    def _fill_in(self, text: str) -> str:
+        """Replace each `{junit}` in a command with a path, and note that a report is expected there."""
+
         def fill(mention: re.Match[str]) -> str:
             option = mention["option"] or ""
             self._mentions[mention[0]] += 1
+            name = "junit.xml"
             # A runner that is called twice with the same option would overwrite its first report.
-            repeat = self._mentions[mention[0]] if option else 1
-            path = f"{self._folder}/junit{repeat if repeat > 1 else ''}.xml{mention['suffix']}"
+            if option and self._mentions[mention[0]] > 1:
+                name = f"junit{self._mentions[mention[0]]}.xml"
+            path = f"{self._folder}/{name}{mention['suffix']}"
             self._prefixes.append(path)
             return option + path
 

@@ -1,4 +1,7 @@
-"""Where a child runs: as a plain process, in a sandbox or in a container. Adapters implement it."""
+"""Where a child runs: as a plain process, in a sandbox or in a container.
+
+A runtime that isolates implements `Isolation`, in adapters/runtimes, whose `__init__.py` says how to add one.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +22,8 @@ STARTED = "started"
 
 @dataclass(frozen=True)
 class Mount:
+    """A file or folder of this machine, `source`, which an isolated child sees at `target`."""
+
     target: Path
     source: Path
     is_writable: bool = False
@@ -34,30 +39,32 @@ class View:
 
 
 class Isolation(Protocol):
+    """What a runtime does to confine a child. Its methods do blocking I/O."""
+
     def tools(self, launch: Launch, home: Path) -> list[Path]:
-        """What of this machine the child must be able to read in order to run at all. Blocks."""
+        """List what of this machine the child must be able to read in order to run at all."""
         ...
 
     def enclose(self, launch: Launch, view: View) -> Launch:
-        """The command that runs `launch` within the view. Blocks."""
+        """Return the command that runs `launch` within the view."""
         ...
 
     def correct_meter(self, meter: Meter, view: View) -> None:
-        """Replace the supervisor's figures, if they were not the child's. Blocks."""
+        """Replace the supervisor's figures, if they were not the child's."""
         ...
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """`hidden` are the daemon's own folders, which no isolated child sees."""
+    """A runtime that has been probed, and is ready for use."""
 
-    used: RuntimeUsed
+    used: RuntimeUsed  # what evidence says of it
     config: RuntimeConfig
-    isolation: Isolation | None = None
-    hidden: Sequence[Path] = ()
+    isolation: Isolation | None = None  # None for a plain process
+    hidden: Sequence[Path] = ()  # the daemon's own folders, which no isolated child sees
 
     def make_scratch_folder(self, private_home: Path) -> "TemporaryDirectory[str]":
-        """A new folder that a child can be given. Does blocking I/O."""
+        """Make a temporary folder that a child can be given. Does blocking I/O."""
         # /tmp has a short path that needs no quoting. But on macOS a container engine runs in a virtual
         # machine, and Colima's shares only the home folder.
         parent = Path("/tmp")
@@ -67,5 +74,5 @@ class Runtime:
         return TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
 
 
-# It blocks, and raises BLOCKED if the runtime is not available.
+# Opens the runtime that the settings name for a role. It does blocking I/O, and raises BLOCKED if that is unavailable.
 RuntimeOpener = Callable[[Role, RuntimeConfig, Mapping[str, str]], Runtime]

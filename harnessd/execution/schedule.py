@@ -11,11 +11,12 @@ _STATIC = re.compile(
     r"lint|format|fmt|type|build|\b(?:ruff|mypy|pyright|flake8|black|tsc|prettier|clippy|vet)\b"
 )
 # For checks that have never been timed.
-_GUESSES_S = {True: 5.0, False: 30.0}
+_STATIC_GUESS_S = 5.0
+_TESTS_GUESS_S = 30.0
 
 
 def is_static(name: str, check: Check) -> bool:
-    """Whether it reads code rather than running tests, going by its words."""
+    """Return whether a check reads code and runs no tests, as a linter does, going by its words."""
     words = f"{name} {as_text(check.run)}".lower()
     return (
         not check.has_reports
@@ -25,7 +26,10 @@ def is_static(name: str, check: Check) -> bool:
 
 
 def applicable(checks: Mapping[str, Check], changed: Collection[str], *, must_report: bool) -> set[str]:
-    """If a change touches no check's paths, all apply: with none, nothing would be proved."""
+    """Name the checks that the changed paths call for. With `must_report`, all that write a report do.
+
+    If a change touches no check's paths, all apply: with none, nothing would be proved.
+    """
     touched = [
         name
         for name, check in checks.items()
@@ -35,9 +39,12 @@ def applicable(checks: Mapping[str, Check], changed: Collection[str], *, must_re
 
 
 def with_needs(checks: Mapping[str, Check], names: Iterable[str]) -> set[str]:
-    wanted, unseen = set(), list(names)
+    """Return these checks and all that they need, directly or not."""
+    wanted = set()
+    unseen = list(names)
     while unseen:
-        if (name := unseen.pop()) not in wanted:
+        name = unseen.pop()
+        if name not in wanted:
             wanted.add(name)
             unseen += checks[name].needs
     return wanted
@@ -46,12 +53,13 @@ def with_needs(checks: Mapping[str, Check], names: Iterable[str]) -> set[str]:
 def in_order(
     checks: Mapping[str, Check], names: Collection[str], durations_s: Mapping[str, float]
 ) -> list[str]:
-    """Each after those that it needs, and otherwise the cheapest first."""
+    """Sort checks so that each comes after those that it needs, and otherwise the cheapest first."""
 
     def cost(name: str) -> tuple[int, float]:
-        # Within a tenth of a second, timing is noise, and the file's order is kept.
         check = checks[name]
-        return int(10 * durations_s.get(name, _GUESSES_S[is_static(name, check)])), seconds(check.timeout)
+        guess_s = _STATIC_GUESS_S if is_static(name, check) else _TESTS_GUESS_S
+        # Within a tenth of a second, timing is noise, and the file's order is kept.
+        return int(10 * durations_s.get(name, guess_s)), seconds(check.timeout)
 
     waiting = sorted((name for name in checks if name in names), key=cost)
     ordered: list[str] = []

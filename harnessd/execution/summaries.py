@@ -53,7 +53,7 @@ _SOME_RAN = re.compile(f"{_LINE_START}(?:{'|'.join(some for _, some in _SUMMARIE
 
 
 def says_none_ran(output: str) -> bool:
-    """Whether a runner says that it ran no test, and none says otherwise. An unknown runner says neither."""
+    """Return whether a runner says that it ran no test, and none says otherwise. An unknown runner says neither."""
     text = _plain(output)
     return bool(_NONE_RAN.search(text)) and not _SOME_RAN.search(text)
 
@@ -63,5 +63,5 @@ def says_some_ran(output: str) -> bool:
 
 
 def _plain(output: str) -> str:
-    """Without colours, and with long lines cut."""
+    """Strip an output of colours, and cut its long lines."""
     return excerpts.from_output(output, 2 * len(output) + 2)

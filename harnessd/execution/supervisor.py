@@ -1,12 +1,23 @@
 """Runs one command, and sees to it that nothing that it started outlives it or the daemon.
 
-This is a script, started as `python -I -S supervisor.py FD` for every child, so it imports next to
-nothing. FD is a socket to the daemon. The daemon sends the command; the end of the stream, whether the
-daemon asked for it or died, means stop. The answer is one line: `unstartable ERRNO`, or
-`exit STATUS CPU_SECONDS PEAK_BYTES`.
+Why a process of its own: the daemon can be killed at any moment, and then can end nothing. A process group is not
+enough either, since a test's server or a build tool's daemon leaves it. So every agent, check and `setup` is the child
+of a supervisor, which does nothing but wait, and then clean up.
 
-On Linux this process is a subreaper: a descendant that detaches becomes its child, not init's. Elsewhere it
-can reach only the command's process group, and the daemon looks for the rest afterwards.
+How it works:
+
+1. The daemon (`children.py`) starts `python -I -S supervisor.py FD`, where FD is a socket to the daemon, and sends the
+   command over that. One starts for every child, so this script imports next to nothing.
+2. On Linux the supervisor becomes a subreaper: a descendant that detaches becomes its child, not init's. Elsewhere it
+   can reach only the command's process group.
+3. It waits for the command to exit, for a signal, or for the end of the socket's stream. The kernel ends the stream
+   when the daemon dies, so a crash and a request to stop are the same thing here.
+4. It sends all descendants SIGTERM, and SIGKILL two seconds later. A container is no descendant, so it also runs the
+   `cleanup` command that removes one.
+5. It answers with one line: `unstartable ERRNO`, or `exit STATUS CPU_SECONDS PEAK_BYTES`.
+
+If it is certain that nothing is left, it deletes the child's record file. A record that stays, because the supervisor
+was killed or has no subreaper, has the daemon search for the rest: see `survivors.py`.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would load enum, and double the start-up time
@@ -25,6 +36,7 @@ _STOP_SIGNALS = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
 
 
 def become_subreaper() -> bool:
+    """Have orphaned descendants become this process's children. Returns whether the system allows it."""
     if sys.platform != "linux":
         return False
     import ctypes
@@ -33,29 +45,32 @@ def become_subreaper() -> bool:
 
 
 def descendants() -> list[int]:
+    """List all the descendants of this process, from /proc."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{name}/stat", "rb") as stat:
-                children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+                # The program's name comes first, in brackets, and may itself hold any character.
+                parent = int(stat.read().rpartition(b")")[2].split()[1])
         except (OSError, IndexError):
             continue
+        children.setdefault(parent, []).append(int(name))
     found = [os.getpid()]
     for pid in found:
         found += children.pop(pid, [])
     return found[1:]
 
 
-class Family:
-    """The command and its descendants."""
+class ProcessTree:
+    """The command and its descendants, with what those that have ended used."""
 
-    def __init__(self, leader: int, sees_all: bool, wakeups: int) -> None:
+    def __init__(self, leader: int, is_subreaper: bool, wakeups: int) -> None:
         self.exit_status: int | None = None
         self.cpu_s = 0.0
         self.peak_bytes = 0
-        self._leader = leader
-        self._sees_all = sees_all
-        self._wakeups = wakeups
+        self._leader = leader  # the command's pid, which is also its process group
+        self._is_subreaper = is_subreaper
+        self._wakeups = wakeups  # a pipe that gets one byte, its number, for each signal
 
     def wait(self, control: int) -> None:
         """Return when the command exits, or when this process is told to stop."""
@@ -74,7 +89,7 @@ class Family:
                 if number == _signal.SIGKILL:
                     # A member may have forked while the last signal was on its way.
                     signalled.clear()
-                for pid in set(descendants() if self._sees_all else [-self._leader]) - signalled:
+                for pid in self._targets() - signalled:
                     signalled.add(pid)
                     try:  # noqa: SIM105  # contextlib is slow to import
                         os.kill(pid, number)
@@ -82,11 +97,17 @@ class Family:
                         pass
                 if select.select([self._wakeups], [], [], 0.05)[0]:
                     os.read(self._wakeups, 256)
-        return self._sees_all and not self._reap()
+        return self._is_subreaper and not self._reap()
+
+    def _targets(self) -> set[int]:
+        """Return what to signal: every descendant or, as a negative pid, the command's group."""
+        if self._is_subreaper:
+            return set(descendants())
+        return {-self._leader}
 
     def _has_members(self) -> bool:
         has_children = self._reap()
-        if has_children or self._sees_all:
+        if has_children or self._is_subreaper:
             return has_children
         # With no subreaper, the command's orphans are init's children, but they are still in its group.
         try:
@@ -112,6 +133,7 @@ class Family:
 
 
 def clean_up(argv: list[str], env: dict[str, str]) -> bool:
+    """Run a cleanup command, and return whether it succeeded."""
     import subprocess
 
     try:
@@ -124,7 +146,8 @@ def clean_up(argv: list[str], env: dict[str, str]) -> bool:
 def supervise(
     control: int, argv: list[str], cwd: str, env: dict[str, str], cleanup: list[str]
 ) -> tuple[str, bool]:
-    sees_all = become_subreaper()
+    """Run a command and end all that it started. Returns the answer, and whether it is certain that nothing is left."""
+    is_subreaper = become_subreaper()
     wakeups, wakeup_sink = os.pipe()
     os.set_blocking(wakeup_sink, False)
     _signal.set_wakeup_fd(wakeup_sink, warn_on_full_buffer=False)
@@ -139,15 +162,15 @@ def supervise(
         )
     except (OSError, ValueError) as error:
         return f"unstartable {getattr(error, 'errno', 2)}", True
-    family = Family(leader, sees_all, wakeups)
-    family.wait(control)
+    tree = ProcessTree(leader, is_subreaper, wakeups)
+    tree.wait(control)
     # Twice: a container does not pass signals on, and one that was still being set up may appear later.
-    is_cut_short = bool(cleanup) and (family.exit_status is None or family.exit_status < 0)
+    is_cut_short = bool(cleanup) and (tree.exit_status is None or tree.exit_status < 0)
     if is_cut_short:
         clean_up(cleanup, env)
-    is_clean = family.end() and (not is_cut_short or clean_up(cleanup, env))
-    status = -_signal.SIGKILL if family.exit_status is None else family.exit_status
-    return f"exit {status} {family.cpu_s:.3f} {family.peak_bytes}", is_clean
+    is_clean = tree.end() and (not is_cut_short or clean_up(cleanup, env))
+    status = -_signal.SIGKILL if tree.exit_status is None else tree.exit_status
+    return f"exit {status} {tree.cpu_s:.3f} {tree.peak_bytes}", is_clean
 
 
 def main() -> None:

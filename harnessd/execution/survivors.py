@@ -1,7 +1,7 @@
 """Ends what a supervisor could not: when it was killed itself, or where there are no subreapers.
 
 Each child has a record file, named by a random token that is also in the child's environment. A
-supervisor that knows all its descendants to be gone deletes the record.
+supervisor that knows all its descendants to be gone deletes the record. Everything here does blocking I/O.
 """
 
 import logging
@@ -18,6 +18,7 @@ from harnessd.execution import processes
 from harnessd.execution.processes import Identity
 from harnessd.execution.supervisor import clean_up
 
+# The variable that holds a child's token.
 MARK = "HARNESS_CHILD"
 _PATIENCE_S = 5.0
 _RECHECK_S = 0.02
@@ -29,13 +30,17 @@ class _Record(msgspec.Struct):
     cleanup: Sequence[str]
 
 
-def write_record(record: Path, supervisor: Identity, cleanup: Sequence[str]) -> None:
+def write_record(record: Path, supervisor_pid: int, cleanup: Sequence[str]) -> None:
+    """Record a supervisor that has just started, unless it has died already."""
+    supervisor = processes.identify(supervisor_pid)
+    if supervisor is None:
+        return
     with open(record, "xb", opener=open_private) as file:
         file.write(msgspec.json.encode(_Record(supervisor, cleanup)))
 
 
 def end_survivors(record: Path, *, is_unreaped: bool = False) -> None:
-    """Block until the recorded supervisor and all that it started are gone.
+    """End the recorded supervisor and all that it started, and wait until they are gone.
 
     If the supervisor `is_unreaped`, its pid cannot have been reused, so all of its session is ended too. That
     finds programs whose environment cannot be read, as macOS hides that of /bin/bash and /bin/sleep.
@@ -55,7 +60,7 @@ def end_survivors(record: Path, *, is_unreaped: bool = False) -> None:
     processes.send_signal(supervisor, signal.SIGKILL)
 
     def find_survivors() -> set[Identity]:
-        found = set(processes.marked(MARK, record.name, since=supervisor))
+        found = set(processes.with_variable(MARK, record.name, since=supervisor))
         if is_unreaped:
             found.update(processes.in_session(supervisor.pid))
         return found

@@ -1,4 +1,4 @@
-"""What a command's output gives away that its exit status does not. Pure."""
+"""Reads from a command's output why it failed, where its exit status does not say. Pure."""
 
 import re
 import shlex
@@ -59,14 +59,17 @@ _BESIDES_TESTS = {
 
 
 def could_not_start(status: int | None, output: str) -> bool:
+    """Return whether a command failed only because a program, a module or a script is missing."""
+    if not status:
+        return False
+    if status in (CANNOT_EXECUTE, COMMAND_NOT_FOUND):
+        return True
     end = output.strip()[-_MAX_SYMPTOM_CHARS:]
-    return status in (CANNOT_EXECUTE, COMMAND_NOT_FOUND) or bool(
-        status and (_ONLY_A_MISSING_PROGRAM.fullmatch(end) or _MAKE_CANNOT_START.search(end))
-    )
+    return bool(_ONLY_A_MISSING_PROGRAM.fullmatch(end) or _MAKE_CANNOT_START.search(end))
 
 
 def fix_for_setting(status: int | None, output: str, checkout: Path) -> str | None:
-    """What a person must do, if a command failed because of where it ran rather than because of the code.
+    """Say what a person must do, if a command failed because of where it ran and not because of the code.
 
     `status` is None if it was stopped at its timeout.
     """
@@ -86,7 +89,10 @@ def fix_for_setting(status: int | None, output: str, checkout: Path) -> str | No
 
 
 def fault_besides_tests(status: int | None, output: str) -> str | None:
-    """A reason to fail that a list of known failures does not excuse."""
+    """Find a reason to fail that a list of known failures does not excuse, such as low coverage."""
     if status == 0:
         return None
-    return next((fault for fault, sign in _BESIDES_TESTS.items() if sign.search(output)), None)
+    for fault, sign in _BESIDES_TESTS.items():
+        if sign.search(output):
+            return fault
+    return None

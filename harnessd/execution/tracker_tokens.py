@@ -1,7 +1,7 @@
 """Keeps the tokens of forges and issue trackers from agents, checks and setup. Pure.
 
 With one, code that an agent wrote could push, merge or close issues as the user. The daemon's own delivery reads
-them from the caller's environment, which this does not change.
+them from the client's environment, which this does not change.
 """
 
 import re
@@ -23,8 +23,8 @@ _MIN_TOKEN_CHARS = 16
 _MAX_NAME_CHARS = 200
 
 
-def withheld(env: Mapping[str, str], pass_env: Sequence[str]) -> dict[str, str]:
-    """`env` less those tokens, and less any copy under another name, but for the variables in `pass_env`."""
+def without_tokens(env: Mapping[str, str], pass_env: Sequence[str]) -> dict[str, str]:
+    """Drop those tokens, and any copy of one under another name, but for the variables that `pass_env` names."""
     names = {name for name in env if len(name) <= _MAX_NAME_CHARS and _TOKEN_NAME.fullmatch(name)}
     # A variable such as GITHUB_APP_KEY_FILE holds a path, which others may rightly hold too.
     secrets = {env[name] for name in names if len(env[name]) >= _MIN_TOKEN_CHARS and env[name][0] not in "/~"}

@@ -17,26 +17,22 @@ MAX_LISTED_TESTS = 1000
 
 
 class Outcome(Struct, kw_only=True):
-    """What one check did, before it is judged.
+    """What one check did, before it is judged. Those of a base are stored as JSON."""
 
-    `status` is None if the check was stopped at its timeout. `tries` counts this one. `runners` are the programs
-    behind its command that have exit statuses of their own. If it could not start, `fix` may say what to do.
-    """
-
-    status: int | None
-    ending: str
+    status: int | None  # None if it was stopped at its timeout
+    ending: str  # how it ended, in words that can follow its name
     duration_s: float
     log: str
     output_excerpt: str
     could_start: bool = True
-    fix: str | None = None
-    runners: list[str] = []
+    fix: str | None = None  # what a person can do, if it could not start
+    runners: list[str] = []  # the programs behind its command that have exit statuses of their own
     ran_no_test: bool = False
     tests: list[TestResult] = []
-    report_problem: str | None = None
-    other_fault: str | None = None
-    tries: int = 1
-    failed_earlier: list[str] = []
+    report_problem: str | None = None  # why its JUnit report cannot be used
+    other_fault: str | None = None  # a reason to fail besides its tests, such as low coverage
+    tries: int = 1  # this one included
+    failed_earlier: list[str] = []  # the tests that failed in earlier tries
     runtime: RuntimeUsed | None = None
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
@@ -56,48 +52,64 @@ class Outcome(Struct, kw_only=True):
 
 
 def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = ()) -> Evidence:
-    """The caller binds the evidence to a tree."""
-    tests = outcome.tests
-    failed = [test for test in tests if test.has_failed]
-    known = [test.id for test in failed if is_tolerated(test, check, must_pass)]
-    new = [test for test in failed if not is_tolerated(test, check, must_pass)]
-    reason = None if outcome.status == 0 else outcome.ending
-    if outcome.report_problem:
-        reason = f"{outcome.ending}, and its JUnit report {outcome.report_problem}"
-    elif new:
-        reason = f"{len(new)} of {len(tests)} tests failed"
-    elif outcome.other_fault:
-        reason = outcome.other_fault
-    elif known and outcome.could_start and says_only_that_tests_failed(check, outcome):
-        reason = None
-    elif outcome.status == 0 and outcome.ran_no_test and not check.allow_no_tests:
-        reason = NO_TESTS
-    ran = sum(test.has_run for test in tests)
-    is_flaky = not reason and outcome.tries > 1
-    return Evidence(
+    """Say whether a check has passed, and why not. The caller binds the evidence to a tree."""
+    failed = [test for test in outcome.tests if test.has_failed]
+    tolerated = [test for test in failed if is_tolerated(test, check, must_pass)]
+    failures = [test for test in failed if not is_tolerated(test, check, must_pass)]
+    reason = _reason_to_fail(check, outcome, failures, tolerated)
+    evidence = Evidence(
         check=name,
-        status="failed" if reason else "passed",
+        status="passed",
         command=command_of(check),
         exit_status=outcome.status,
-        tests=Counts(passed=ran - len(failed), failed=len(failed), skipped=len(tests) - ran)
-        if tests
-        else None,
+        tests=_count(outcome.tests),
         duration_s=outcome.duration_s,
         log=outcome.log,
-        reason=reason,
-        excerpt=excerpts.from_tests(new) if new else outcome.output_excerpt if reason else None,
-        failures=_capped(test.id for test in new),
-        known_failures=_capped(known),
-        flaky=is_flaky,
-        flaky_tests=_capped(outcome.failed_earlier) if is_flaky else [],
+        failures=_capped(test.id for test in failures),
+        known_failures=_capped(test.id for test in tolerated),
         runtime=outcome.runtime,
         cpu_s=outcome.cpu_s,
         peak_memory_bytes=outcome.peak_memory_bytes,
-        locations=_locations(outcome, new) if reason else [],
     )
+    if reason:
+        evidence.status = "failed"
+        evidence.reason = reason
+        evidence.excerpt = excerpts.from_tests(failures) if failures else outcome.output_excerpt
+        evidence.locations = _locations(outcome, failures)
+    elif outcome.tries > 1:
+        evidence.flaky = True
+        evidence.flaky_tests = _capped(outcome.failed_earlier)
+    return evidence
+
+
+def _reason_to_fail(
+    check: Check, outcome: Outcome, failures: Sequence[TestResult], tolerated: Sequence[TestResult]
+) -> str | None:
+    if outcome.report_problem:
+        return f"{outcome.ending}, and its JUnit report {outcome.report_problem}"
+    if failures:
+        return f"{len(failures)} of {len(outcome.tests)} tests failed"
+    if outcome.other_fault:
+        return outcome.other_fault
+    if tolerated and outcome.could_start and says_only_that_tests_failed(check, outcome):
+        return None
+    if outcome.status != 0:
+        return outcome.ending
+    if outcome.ran_no_test and not check.allow_no_tests:
+        return NO_TESTS
+    return None
+
+
+def _count(tests: Sequence[TestResult]) -> Counts | None:
+    if not tests:
+        return None
+    ran = len([test for test in tests if test.has_run])
+    failed = len([test for test in tests if test.has_failed])
+    return Counts(passed=ran - failed, failed=failed, skipped=len(tests) - ran)
 
 
 def without_running(name: str, check: Check, status: str, reason: str | None = None) -> Evidence:
+    """Make the evidence for a check that was not run."""
     return Evidence(check=name, status=status, command=command_of(check), reason=reason)
 
 
@@ -106,11 +118,15 @@ def command_of(check: Check) -> str:
 
 
 def is_tolerated(test: TestResult, check: Check, must_pass: Sequence[str]) -> bool:
+    """Return whether `known_failures` excuses a test. It excuses none that must pass."""
     return is_listed(test, check, check.known_failures) and not is_listed(test, check, must_pass)
 
 
 def is_listed(test: TestResult, check: Check, entries: Sequence[str]) -> bool:
-    """An entry names a test, all its parameters, or a whole class, file or folder, from `cwd` or the root."""
+    """Return whether any of the entries names a test.
+
+    An entry names a test, all its parameters, or a whole class, file or folder, from the check's `cwd` or the root.
+    """
     return any(
         known_as == entry or known_as.startswith((f"{entry}::", f"{entry}[", f"{entry}/", f"{entry} > "))
         for entry in (entry.removeprefix("./").removesuffix("/") for entry in entries)
@@ -119,6 +135,7 @@ def is_listed(test: TestResult, check: Check, entries: Sequence[str]) -> bool:
 
 
 def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, Outcome]) -> list[TestResult]:
+    """List the tests that an entry names, in any check."""
     return [
         test
         for name, outcome in outcomes.items()
@@ -128,30 +145,30 @@ def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, 
 
 
 def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, str]:
-    """Of the entries that name some of a check's tests. A failure counts here even if it is tolerated."""
-    found = {entry: [test for test in outcome.tests if is_listed(test, check, [entry])] for entry in entries}
-    return {
-        entry: "failed"
-        if any(test.has_failed for test in tests)
-        else "passed"
-        if any(test.has_run for test in tests)
-        else "skipped"
-        for entry, tests in found.items()
-        if tests
-    }
+    """Say how each entry fared that names some of a check's tests. A failure counts even if it is tolerated."""
+    found = {}
+    for entry in entries:
+        tests = [test for test in outcome.tests if is_listed(test, check, [entry])]
+        if any(test.has_failed for test in tests):
+            found[entry] = "failed"
+        elif any(test.has_run for test in tests):
+            found[entry] = "passed"
+        elif tests:
+            found[entry] = "skipped"
+    return found
 
 
 def says_only_that_tests_failed(check: Check, outcome: Outcome) -> bool:
-    """Whether the exit status is the one that its runner gives for the failures in its report."""
+    """Return whether the exit status is the one that the check's runner gives for the failures in its report."""
     if shell_steps.step_that_sets_status(shell_steps.steps_of(as_text(check.run))):
         return False
-    failures = sum(test.has_failed for test in outcome.tests)
+    failures = len([test for test in outcome.tests if test.has_failed])
     runners = [*outcome.runners, *exit_statuses.runners_in(as_text(check.run))]
     return failures > 0 and outcome.status in exit_statuses.for_failed_tests(runners, failures)
 
 
 def _locations(outcome: Outcome, failures: Sequence[TestResult]) -> list[Location]:
-    """Where tests have failed, the output is not asked: it tells of the tolerated ones too."""
+    """List the places of a failure. If tests failed, the output is not used: it tells of the tolerated ones too."""
     if not failures:
         return outcome.output_locations
     return locations.distinct(place for test in failures for place in outcome.test_locations.get(test.id, []))

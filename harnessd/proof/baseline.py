@@ -1,36 +1,38 @@
 """What the checks do on a base: the commit that a change starts from.
 
-Outcomes that tell about the code are cached in the database, for every run and for `hctl init`. An outcome is keyed by
+Outcomes that tell about the code are cached, for every run and for `hctl init`. An outcome is keyed by
 all that decides what its check does, so a change of settings finds nothing and runs the check again.
 """
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
+from typing import Protocol
 
-import msgspec
-from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
-from harnessd.clock import rfc3339
 from harnessd.config.project import ProjectConfig
 from harnessd.execution import schedule, verdicts
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import Saved
-from harnessd.store.database import Store
-from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite
 from harnessd.workspace.workspaces import Workspaces
 
-# A machine changes too, so no outcome is trusted for ever.
-KEPT_FOR_S = 7 * 24 * 3600
 # Variables that differ from one terminal to the next, and say nothing about the tests.
 _SESSION_VARIABLE = re.compile(
     r"_|(?:COLOR)?TERM|SHLVL|PWD|LINES|COLUMNS|PS\d|LC_|SSH_|TMUX|XDG_|WINDOW|VSCODE_|ITERM_|KITTY_|WEZTERM_|NVIM"
 )
+
+
+class OutcomeCache(Protocol):
+    """Keeps outcomes beyond the life of a `Baseline`, by their keys."""
+
+    async def load(self, keys: Collection[str]) -> dict[str, Outcome]: ...
+
+    async def save(self, outcomes: Mapping[str, Outcome]) -> None: ...
 
 
 class Baseline:
@@ -40,10 +42,10 @@ class Baseline:
     """
 
     def __init__(
-        self, store: Store, workspaces: Workspaces, base: Saved, must_pass: Sequence[str] = ()
+        self, cache: OutcomeCache, workspaces: Workspaces, base: Saved, must_pass: Sequence[str] = ()
     ) -> None:
         self.base = base
-        self._store = store
+        self._cache = cache
         self._workspaces = workspaces
         self._must_pass = must_pass
         # By key. None stands for a check that was left out, because one that it needs had failed.
@@ -69,15 +71,9 @@ class Baseline:
     async def recall(self, spec: WorkspaceSpec, names: Collection[str]) -> None:
         """Take from the cache what it has for these checks, and run nothing."""
         keys = {self._key(spec, name) for name in names} - set(self._outcomes)
-        oldest = rfc3339(self._workspaces.clock.wall() - KEPT_FOR_S)
-
-        def read_cache(db: Reader) -> dict[str, Outcome | None]:
-            sql = "SELECT outcome FROM baselines WHERE key = ? AND created_at > ?"
-            found = {key: db.value(sql, key, oldest) for key in keys}
-            return {key: msgspec.json.decode(text, type=Outcome) for key, text in found.items() if text}
-
         if keys:
-            self._outcomes = await self._store.read(read_cache) | self._outcomes
+            cached = await self._cache.load(keys)
+            self._outcomes = {**cached, **self._outcomes}
 
     async def obtain(self, spec: WorkspaceSpec, names: Collection[str], *, fresh: bool = False) -> None:
         """Run those of the checks whose outcome is not known or, with `fresh`, is known only from the cache."""
@@ -104,14 +100,9 @@ class Baseline:
         async with self._workspaces.clean_checkout(spec, self.base.commit, "base-") as workspace:
             results = await Suite(spec.config.checks, self._must_pass).run(workspace, names)
         outcomes = {self._key(spec, name): results.outcomes.get(name) for name in results.evidence}
-        texts = await to_thread.run_sync(_encode_conclusive, outcomes)
-
-        def cache_baseline(db: Transaction) -> None:
-            for key, text in texts.items():
-                db.execute("INSERT OR REPLACE INTO baselines VALUES (?, ?, ?)", key, text, db.now)
-
-        if texts:
-            await self._store.write(cache_baseline)
+        conclusive = {key: outcome for key, outcome in outcomes.items() if outcome and outcome.is_conclusive}
+        if conclusive:
+            await self._cache.save(conclusive)
         self._outcomes |= outcomes
         self._fresh_keys |= set(outcomes)
 
@@ -130,20 +121,6 @@ class Baseline:
         return digest([*setting, spec.runtime.used, spec.runtime.config, config.pass_env, name, checks])
 
 
-def _encode_conclusive(outcomes: Mapping[str, Outcome | None]) -> dict[str, Verbatim]:
-    """Encode the outcomes that are fit for the cache, less the details of their tests' failures."""
-    texts = {}
-    for key, outcome in outcomes.items():
-        if outcome and outcome.is_conclusive:
-            tests = [test._replace(detail="") for test in outcome.tests]
-            texts[key] = as_json(structs.replace(outcome, tests=tests))
-    return texts
-
-
 def unconditional_checks(config: ProjectConfig) -> list[str]:
     """List the checks that apply to any change. One with `paths` may not, so its base is left until it does."""
     return [name for name, check in config.checks.items() if not check.paths]
-
-
-def empty_cache(db: Transaction) -> None:
-    db.execute("DELETE FROM baselines")

@@ -1,4 +1,4 @@
-"""A change's files, seen as tests and as what runs them. Everything here blocks."""
+"""Sorts the files of a change into tests, what runs the tests, and the rest. Everything here does blocking I/O."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -21,10 +21,13 @@ MAX_LISTED = 100
 
 
 def fingerprint(changes: Sequence[Change]) -> list[object]:
+    """Return what a finding's digest covers of some changes, so that an approval holds for exactly those."""
     return [(printable(change.path), change.old, change.new) for change in changes]
 
 
 class ChangedFiles:
+    """The files that a change touches. `tests` are those among them that belong to the tests."""
+
     def __init__(self, project: Git, base: str, config: ProjectConfig, changes: Sequence[Change]) -> None:
         self._project = project
         self._base = base
@@ -36,28 +39,32 @@ class ChangedFiles:
         self.tests = [change for change in changes if self.is_test(change.path)]
 
     def protected(self) -> list[Finding]:
-        whole: list[tuple[Change, str]] = []
+        """Find the changes to files, or to parts of files, that decide how the checks run."""
+        wholly_protected: list[tuple[Change, str]] = []
         findings = []
         for change in self._changes:
             if self._protection.is_lifted(change.path):
                 continue
-            if why := self._protection.reason(change):
-                whole.append((change, why))
-            elif sections.is_mixed(change.path) and (finding := self._runner_section(change)):
-                findings.append(finding)
-        for change, why in whole[:_MAX_SEPARATE_FINDINGS]:
-            verb = "adds" if not change.old else "changes" if change.new else "deletes"
-            summary = f"The work {verb} {printable(change.path)}, which {why}."
-            findings.append(_protected(summary, [change], fingerprint([change]), self.diff([change])))
-        if rest := [change for change, _ in whole[_MAX_SEPARATE_FINDINGS:]]:
+            why = self._protection.reason(change)
+            if why:
+                wholly_protected.append((change, why))
+            elif sections.is_mixed(change.path):
+                findings += self._changed_runner_section(change)
+        for change, why in wholly_protected[:_MAX_SEPARATE_FINDINGS]:
+            summary = f"The work {_verb(change)} {printable(change.path)}, which {why}."
+            findings.append(_protected_finding(summary, [change], fingerprint([change]), self.diff([change])))
+        rest = [change for change, _ in wholly_protected[_MAX_SEPARATE_FINDINGS:]]
+        if rest:
             summary = f"The work touches more protected files: {listed([change.path for change in rest])}."
-            findings.append(_protected(summary, rest, fingerprint(rest), None))
+            findings.append(_protected_finding(summary, rest, fingerprint(rest), None))
         return findings
 
     def diff(self, changes: Sequence[Change], *, removals_only: bool = False) -> str:
+        """Show some changes as a short diff, for a person to decide on."""
         lines = []
         for change in changes[:_MAX_COMPARED_FILES]:
-            old, new = self._content(change.old), self._content(change.new)
+            old = self._content(change.old)
+            new = self._content(change.new)
             if old is None or new is None or "\0" in old + new:
                 lines += [f"--- {printable(change.path)}", "[binary, or too large to show]"]
             else:
@@ -67,6 +74,8 @@ class ChangedFiles:
         return diffs.shortened(lines)
 
     def tests_that_lose_lines(self) -> list[str]:
+        """List the test files from which the change removes or rewrites a line."""
+
         def loses_lines(change: Change) -> bool:
             old, new = (self._content(entry) or "" for entry in (change.old, change.new))
             return bool(diffs.lost_lines(old, new))
@@ -75,58 +84,73 @@ class ChangedFiles:
         return [change.path for change in edited[:MAX_LISTED] if loses_lines(change)]
 
     def following_moves(self, tree: str, changes: Sequence[Change]) -> list[Change]:
-        """These changes, with a deleted file and the one that it became joined into one."""
+        """Return these changes, with a deleted file and the one that it became joined into one."""
         options = ("-r", "-z", "--name-status", "--find-renames=30%", "--diff-filter=R")
         fields = self._project.entries("diff-tree", *options, self._base, tree)
         moves = dict(zip(fields[1::3], fields[2::3], strict=True))
         new = {change.path: change.new for change in self._changes}
         joined = {moves[change.path] for change in changes if change.path in moves}
-        return [
-            Change(moves[change.path], change.old, new[moves[change.path]])
-            if change.path in moves
-            else change
-            for change in changes
-            if change.path not in joined
-        ]
+        result = []
+        for change in changes:
+            if change.path in joined:
+                continue
+            if change.path in moves:
+                destination = moves[change.path]
+                result.append(Change(destination, change.old, new[destination]))
+            else:
+                result.append(change)
+        return result
 
     def referred_to(self, commit: str, paths: Collection[str]) -> set[str]:
-        """Those of these test files that a command may name, or an import line of that commit."""
+        """Pick those of these test files that a command may name, or an import line of that commit."""
         lines = self._project.attempt("grep", "-h", "-I", "-E", "(import|require|from).*(test|spec)", commit)
         words = set(re.findall(r"[\w-]+", lines.text)) | self._invoked.words
         return {path for path in paths if set(PurePosixPath(path).stem.split(".")) <= words}
 
-    def _runner_section(self, change: Change) -> Finding | None:
-        texts = self._content(change.old), self._content(change.new)
-        old, new = (
-            [str(entry)]
-            if text is None
-            else sections.runner_part(change.path, text, self._invoked, is_new=not change.old)
-            for text, entry in zip(texts, (change.old, change.new), strict=True)
-        )
+    def _changed_runner_section(self, change: Change) -> list[Finding]:
+        """Find a change to the part of a mixed file, such as pyproject.toml, that concerns the test runner."""
+
+        def runner_lines(entry: Entry | None) -> list[str]:
+            text = self._content(entry)
+            if text is None:
+                return [str(entry)]
+            return sections.runner_part(change.path, text, self._invoked, is_new=not change.old)
+
+        old = runner_lines(change.old)
+        new = runner_lines(change.new)
         if old == new:
-            return None
+            return []
         path = printable(change.path)
-        diff = diffs.shortened(diffs.unified(path, old, new))
-        return _protected(
-            f"The work changes how {path} has the checks run.",
-            [change],
-            [path, old, new],
-            diff.encode(errors="replace").decode(),
-        )
+        diff = diffs.shortened(diffs.unified(path, old, new)).encode(errors="replace").decode()
+        summary = f"The work changes how {path} has the checks run."
+        return [_protected_finding(summary, [change], [path, old, new], diff)]
 
     def _content(self, entry: Entry | None) -> str | None:
-        return self._text(entry.id) if entry else ""
+        if entry is None:
+            return ""
+        return self._text(entry.id)
 
     def _text(self, name: str) -> str | None:
-        """None for what is absent, too large or not a file."""
+        """Read a git object as text. Returns None for what is absent, too large or not a file."""
         size = self._project.maybe("cat-file", "-s", name)
         if size is None or int(size) > _MAX_FILE_BYTES:
             return None
         result = self._project.attempt("cat-file", "blob", name)
-        return None if result.status else user_text.decode(result.output, errors="replace")
+        if result.status:
+            return None
+        return user_text.decode(result.output, errors="replace")
 
 
-def _protected(summary: str, changes: Sequence[Change], content: object, diff: str | None) -> Finding:
+def _verb(change: Change) -> str:
+    if not change.old:
+        return "adds"
+    if not change.new:
+        return "deletes"
+    return "changes"
+
+
+def _protected_finding(summary: str, changes: Sequence[Change], content: object, diff: str | None) -> Finding:
+    """Make a finding whose digest is that of `content`."""
     paths = [printable(change.path) for change in changes[:MAX_LISTED]]
     return Finding(
         kind="protected_file", summary=summary, digest=digest(ascii(content)), paths=paths, diff=diff

@@ -307,7 +307,7 @@ class _Inspector:
         ]
         return new_tests[:MAX_LISTED_TESTS]
 
-    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[rosters.Added]]:
+    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[rosters.AddedTest]]:
         """List the new tests of each check. Those that fail are left out, with a caveat."""
         added = {name: rosters.added(before[name], self._tests_now[name]) for name in self._test_checks}
         failing = {test.id for tests in self._tests_now.values() for test in tests if test.has_failed}

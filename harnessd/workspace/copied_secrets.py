@@ -41,24 +41,31 @@ def learn(paths: Iterable[Path]) -> None:
 
 
 def secrets_in(text: str) -> list[str]:
-    """The values in a file of settings that are named as secrets, or that look like generated keys."""
+    """List the values in a file of settings that are named as secrets, or that look like generated keys."""
     if "\0" in text:
         return []
     named: list[str] = []
     # A file such as config/master.key holds a value and nothing else.
-    unnamed = [text.strip()] if looks_random(text.strip()) else []
+    unnamed = []
+    if looks_random(text.strip()):
+        unnamed.append(text.strip())
     for setting in _SETTING.finditer(text):
-        name, value = setting["name"], _value_of(setting)
+        name = setting["name"]
+        value = _value_of(setting)
+        # That is code, such as a call or a reference to a variable, and no value.
         if setting["bare"] and ("(" in value or value.startswith("$")) and not name.isupper():
             continue
         named += known_secrets.in_variables({name: value})
         if looks_random(value) and not _IDENTIFYING_NAME.search(name):
             unnamed.append(value)
     # Many such values are data, such as a list of checksums.
-    return named + (unnamed if len(unnamed) <= _MAX_UNNAMED_VALUES else [])
+    if len(unnamed) > _MAX_UNNAMED_VALUES:
+        return named
+    return named + unnamed
 
 
 def _value_of(setting: re.Match[str]) -> str:
+    """Return a setting's value, less its quotes, its escapes and any comment."""
     if setting["double"] is not None:
         return setting["double"].replace("\\n", "\n").replace('\\"', '"').replace("\\\\", "\\")
     if setting["single"] is not None:
@@ -67,6 +74,7 @@ def _value_of(setting: re.Match[str]) -> str:
 
 
 def _files_at(path: Path) -> Iterator[Path]:
+    """Yield a path and the files under it, but for those of installed packages and of git."""
     yield path
     for folder, subfolders, names in os.walk(path):
         subfolders[:] = [name for name in subfolders if name not in ("node_modules", "site-packages", ".git")]

@@ -5,7 +5,7 @@ checkout is *lent*: its `.git` file leads to a private git directory, inside its
 the user's objects, includes their config, and starts with a copy of their refs and hooks. What a child changes stays
 there, and no variable is involved, so a repository that a test makes is not affected.
 
-When the children have ended, a run's worktree is *taken back*. Its commits, HEAD, index and any unfinished operation
+When the children have ended, a lasting worktree is *taken back*. Its commits, HEAD, index and any unfinished operation
 move to the entry, and it is an ordinary linked worktree again, in which a person sees their branches as they are now.
 
 A sandboxed child can write the private directory. So we read it as data, and never run git with its config.
@@ -23,7 +23,7 @@ from pathlib import Path
 from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.git import filter_state, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
-from harnessd.git.repository import Git, line_separated, nul_separated
+from harnessd.git.repository import GITLINK_MODE, Git, line_separated, nul_separated
 from harnessd.git.worktree_links import replace_file
 
 # A file of the entry, from just before the checkout is lent until it has been taken back. It holds `branch_tip`.
@@ -56,32 +56,41 @@ class OwnBranch:
     # Gives a ref to each of some commits that would be on none, once the branch is at the given tip.
     keep_commits: Callable[[Iterable[str], str], None]
 
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.name}"
+
 
 def is_lent(git: Git) -> bool:
-    """`git`, here and below, comes from `worktree_links.git_in`."""
+    """Return whether a checkout leads to its private directory. Here and below, `git` is from
+    `worktree_links.git_in`.
+    """
     return (git.git_dir() / _LENT).exists() and worktree_links.linked_git_dir(git.cwd) != git.git_dir()
 
 
 def proper_link(entry: Path) -> Path:
-    """Where the checkout's `.git` file should lead."""
+    """Return where the checkout's `.git` file should lead."""
     return entry / PRIVATE_GIT_DIR if (entry / _LENT).exists() else entry
 
 
 def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "") -> None:
-    """`root` is the user's checkout, and `branch_tip` the commit of the run's branch, if the checkout is a run's.
+    """Point a checkout at its private directory, which is made or brought up to date.
 
-    Config, hooks and refs that earlier children added are still there.
+    `root` is the user's checkout, and `branch_tip` the commit of the checkout's own branch, if it has one. Config,
+    hooks and refs that earlier children added are still there.
     """
     entry = git.git_dir()
     private = entry / PRIVATE_GIT_DIR
     _make_safe(private, project.cwd)
     refs = project("for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
-    head, branch = git.commit_of("HEAD"), git.current_branch()
+    head = git.commit_of("HEAD")
+    branch = git.current_branch()
     if not (private / "config").exists():
         _create(git, private, project.cwd, is_sha256=len(head or refs[0].split()[0]) == _SHA256_CHARS)
     filter_state.copy(project, root, private)
     _write_refs(private, refs)
-    replace_file(private / "HEAD", line_separated([f"ref: refs/heads/{branch}" if branch else str(head)]))
+    head_line = f"ref: refs/heads/{branch}" if branch else str(head)
+    replace_file(private / "HEAD", line_separated([head_line]))
     for name in ("shallow", "info/attributes", "info/grafts"):
         _mirror(project.cwd / name, private / name)
     replace_file(private / "info/exclude", _read(project.cwd / "info/exclude") + copies.ignore_rules())
@@ -90,7 +99,8 @@ def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "
     _copy_operation(entry, private, {})
     if (entry / "reftable").is_dir():
         for name in unresolved.OPERATION_REFS:
-            if commit := git.commit_of(name):
+            commit = git.commit_of(name)
+            if commit:
                 replace_file(private / name, line_separated([commit]))
     (private / "logs/HEAD").unlink(missing_ok=True)
     replace_file(entry / _LENT, branch_tip.encode())
@@ -98,57 +108,68 @@ def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "
 
 
 def take_back(project: Git, git: Git, branch: OwnBranch, copies: Copies) -> None:
-    """Bring every commit that children made into the user's repository. Of their branches, only the run's moves."""
+    """Bring every commit that children made into the user's repository. Of their branches, only `branch` moves."""
     entry = git.git_dir()
     if not (entry / _LENT).exists():
         return
     private = entry / PRIVATE_GIT_DIR
     _make_safe(private, project.cwd)
-    # The user's config and refs, with the objects of both. What it writes stays private.
+    # The user's config and refs, with the objects of both directories. What it writes stays private.
     both = git.with_env(GIT_OBJECT_DIRECTORY=str(private / "objects"))
-    branch_ref = f"refs/heads/{branch.name}"
-    head, tip = _resolve(private, "HEAD"), _resolve(private, branch_ref)
-    traces = [private / "logs/HEAD", private / "logs/refs/stash", *private.glob("refs/heads/**/*")]
-    named = unresolved.ids_in([*filter(Path.is_file, traces), *unresolved.operation_files(private)])
-    types = both.object_types([*named, *filter(None, [head, tip])])
-    commits = [name for name, kind in types.items() if kind == "commit"]
+    head = _resolve(private, "HEAD")
+    tip = _resolve(private, branch.ref)
+    commits = _commits_named_in(both, private, [commit for commit in (head, tip) if commit])
     rewritten = trees.without_copies(both, commits, ["--glob=refs/*"], copies, branch.base)
+    # The id that each of the children's commits has in the user's repository.
     imported = {commit: rewritten.get(commit, commit) for commit in commits}
     index_lines = _index_changes(git, both, private, copies)
     _import_objects(git, both, list(imported.values()), index_lines)
     _import_large_files(private, project.cwd)
 
-    old_tip = project.commit_of(branch_ref) or branch.last_saved
-    new_tip, new_head = old_tip, imported.get(head or "")
-    if tip in imported and tip != (entry / _LENT).read_text():
-        new_tip = imported[tip]
-    # If someone has repaired the link meanwhile, the entry is newer than the private directory.
-    if not is_lent(git):
-        branch.keep_commits(imported.values(), old_tip)
-    else:
-        is_on_branch = new_head is None or _read(private / "HEAD").split()[-1:] == [branch_ref.encode()]
-        others = {*imported.values(), old_tip}
-        if new_head and git.is_ancestor(new_tip, new_head):
-            # HEAD holds these for now, and saving the work puts them on the branch.
-            branch.keep_commits(others, new_head)
-        else:
-            branch.keep_commits(others, new_tip)
+    old_tip = project.commit_of(branch.ref) or branch.last_saved
+    if is_lent(git):
+        new_tip = old_tip
+        if tip in imported and tip != (entry / _LENT).read_text():
+            new_tip = imported[tip]
+        new_head = imported.get(head or "")
+        # If HEAD is ahead of the branch, it holds its commits for now, and saving the work puts them on the branch.
+        holder = new_head if new_head and git.is_ancestor(new_tip, new_head) else new_tip
+        branch.keep_commits({*imported.values(), old_tip}, holder)
         if new_tip != old_tip:
-            git("update-ref", branch_ref, new_tip)
-        if not is_on_branch:
-            git("update-ref", "--no-deref", "HEAD", str(new_head))
-        elif git.current_branch() != branch.name:
-            git("symbolic-ref", "HEAD", branch_ref)
+            git("update-ref", branch.ref, new_tip)
+        _adopt_head(git, private, branch, new_head)
         _adopt_index(git, private, index_lines)
-        _adopt_operation(git, private, branch_ref, rewritten)
+        _adopt_operation(git, private, branch.ref, rewritten)
         worktree_links.point_checkout_at(git.cwd, entry)
+    else:
+        # Someone has repaired the link meanwhile, so the entry is newer than the private directory.
+        branch.keep_commits(imported.values(), old_tip)
     (entry / _LENT).unlink()
 
 
+def _commits_named_in(both: Git, private: Path, tips: list[str]) -> list[str]:
+    """List `tips` and the commits that the private reflog, stash, branches and unfinished operation name."""
+    traces = [private / "logs/HEAD", private / "logs/refs/stash", *private.glob("refs/heads/**/*")]
+    files = [path for path in traces if path.is_file()]
+    named = unresolved.ids_in([*files, *unresolved.operation_files(private)])
+    return [name for name, kind in both.object_types([*named, *tips]).items() if kind == "commit"]
+
+
+def _adopt_head(git: Git, private: Path, branch: OwnBranch, new_head: str | None) -> None:
+    """Put the entry's HEAD where the children left theirs. On any other branch than its own, it is detached."""
+    is_on_branch = _read(private / "HEAD").split()[-1:] == [branch.ref.encode()]
+    if new_head and not is_on_branch:
+        git("update-ref", "--no-deref", "HEAD", new_head)
+    elif git.current_branch() != branch.name:
+        git("symbolic-ref", "HEAD", branch.ref)
+
+
 def _create(git: Git, private: Path, common_dir: Path, *, is_sha256: bool) -> None:
+    """Give a new private directory its config, and copies of the user's hooks."""
     # The last value is the one with which the daemon turns hooks off.
     chosen = git.entries("config", "-z", "--type=path", "--get-all", "core.hooksPath")[:-1]
-    hooks, config = common_dir / "hooks", _CONFIG
+    hooks = common_dir / "hooks"
+    config = _CONFIG
     if chosen and not (git.cwd / chosen[-1]).resolve().is_relative_to(git.cwd.resolve()):
         # An installer would write in that folder of the user's. Otherwise it stays unset, as pre-commit demands.
         hooks = git.cwd / chosen[-1]
@@ -176,7 +197,7 @@ def _make_safe(private: Path, common_dir: Path) -> None:
 
 
 def _write_refs(private: Path, refs: list[str]) -> None:
-    """`refs` are the user's, as `git for-each-ref` prints them."""
+    """Give the private directory the user's refs, as `git for-each-ref` prints them, less the stash and our own."""
     loose = {str(path.relative_to(private)) for path in private.glob("refs/**/*") if path.is_file()}
     packed = []
     for commit, name, target in (line.split(" ") for line in refs):
@@ -192,7 +213,7 @@ def _write_refs(private: Path, refs: list[str]) -> None:
 
 
 def _resolve(private: Path, ref: str) -> str | None:
-    """The id that HEAD, or a branch, has in the private directory."""
+    """Read the id that HEAD, or a branch, has in the private directory."""
     text = _read(private / ref).strip()
     if ref == "HEAD" and text.startswith(b"ref: refs/") and b".." not in text:
         return _resolve(private, os.fsdecode(text.removeprefix(b"ref: ")))
@@ -200,33 +221,45 @@ def _resolve(private: Path, ref: str) -> str | None:
         line = re.search(
             rb"^(\w+) %s$" % re.escape(os.fsencode(ref)), _read(private / "packed-refs"), re.MULTILINE
         )
-        text = line[1] if line else b""
-    return text.decode() if unresolved.OBJECT_ID.fullmatch(text) else None
+        if line:
+            text = line[1]
+    if not unresolved.OBJECT_ID.fullmatch(text):
+        return None
+    return text.decode()
 
 
 def _index_changes(git: Git, both: Git, private: Path, copies: Copies) -> list[str]:
-    """Lines for `git update-index --index-info` that make the entry's index like the private one, less copied files."""
-    theirs = both.with_env(GIT_INDEX_FILE=str(private / "index")).maybe("ls-files", "-z", "--stage")
-    if theirs is None or not (private / "index").exists():
+    """Return lines for `git update-index --index-info` that make the entry's index like the private one.
+
+    Copied files are left out. Each line is `MODE ID STAGE`, a tab and a path.
+    """
+    listing = both.with_env(GIT_INDEX_FILE=str(private / "index")).maybe("ls-files", "-z", "--stage")
+    if listing is None or not (private / "index").exists():
         return []
-    old, new = set(git.entries("ls-files", "-z", "--stage")), set(theirs.split("\0")[:-1])
-    paths = {line.partition("\t")[2] for line in old ^ new}
-    added = sorted(line for line in new if line.partition("\t")[2] in paths)
-    present = both.object_types(line.split()[1] for line in added) if added else {}
-    lines = []
+    old = set(git.entries("ls-files", "-z", "--stage"))
+    new = set(listing.split("\0")[:-1])
+    paths = {_path_of(line) for line in old ^ new}
+    if not paths:
+        return []
+    added = sorted(line for line in new if _path_of(line) in paths)
+    present = both.object_types(line.split()[1] for line in added)
     for line in added:
         mode, blob = line.split()[:2]
-        if mode != "160000" and (blob not in present or blob in copies.secrets):
-            paths.discard(line.partition("\t")[2])
-        else:
-            lines.append(line)
+        if mode != GITLINK_MODE and (blob not in present or blob in copies.secrets):
+            paths.discard(_path_of(line))
     paths = {path for path in paths if not copies.covers(path)}
-    no_object = "0" * len(next(iter(old | new), "0 0").split()[1])
+    # As long as the repository's ids, which may be SHA-1 or SHA-256.
+    no_object = "0" * len(min(old | new).split()[1])
     removals = [f"0 {no_object} 0\t{path}" for path in sorted(paths)]
-    return removals + [line for line in lines if line.partition("\t")[2] in paths]
+    return removals + [line for line in added if _path_of(line) in paths]
+
+
+def _path_of(index_line: str) -> str:
+    return index_line.partition("\t")[2]
 
 
 def _adopt_index(git: Git, private: Path, index_lines: list[str]) -> None:
+    """Make the entry's index like the private one."""
     if index_lines:
         git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(index_lines))
     if (private / "info/sparse-checkout").exists():
@@ -237,6 +270,7 @@ def _adopt_index(git: Git, private: Path, index_lines: list[str]) -> None:
 
 
 def _import_objects(git: Git, both: Git, commits: list[str], index_lines: list[str]) -> None:
+    """Copy to the user's repository the objects that these commits and index lines need, and that it lacks."""
     blobs = [line.split()[1] for line in index_lines if line.startswith(("100", "120"))]
     wanted = line_separated([*commits, *blobs])
     walk = (
@@ -248,7 +282,8 @@ def _import_objects(git: Git, both: Git, commits: list[str], index_lines: list[s
         "--not",
         "--glob=refs/*",
     )
-    if objects := both(*walk, stdin=wanted):
+    objects = both(*walk, stdin=wanted)
+    if objects:
         unpack = partial(git, "unpack-objects", "-q")
         both.stream(
             lambda pack: unpack(stdin=pack),
@@ -260,7 +295,7 @@ def _import_objects(git: Git, both: Git, commits: list[str], index_lines: list[s
 
 
 def _import_large_files(private: Path, common_dir: Path) -> None:
-    """Git LFS keeps the content of the children's commits beside their objects."""
+    """Move to the user's repository the content that Git LFS has stored for the children's commits."""
     for file in private.glob("lfs/objects/*/*/*"):
         destination = common_dir / file.relative_to(private)
         if file.is_file() and not destination.exists():
@@ -269,6 +304,7 @@ def _import_large_files(private: Path, common_dir: Path) -> None:
 
 
 def _adopt_operation(git: Git, private: Path, branch_ref: str, rewritten: Mapping[str, str]) -> None:
+    """Move an unfinished merge, rebase or the like to the entry, so that a person can go on with it."""
     entry = git.git_dir()
     _copy_operation(private, entry, rewritten)
     # Continuing a rebase moves the branches that it names, and here those would be the user's own.
@@ -280,7 +316,10 @@ def _adopt_operation(git: Git, private: Path, branch_ref: str, rewritten: Mappin
         for ref in unresolved.OPERATION_REFS:
             commit = _read(entry / ref).decode(errors="replace").strip()
             (entry / ref).unlink(missing_ok=True)
-            git("update-ref", *(["--", ref, commit] if commit else ["-d", ref]))
+            if commit:
+                git("update-ref", "--", ref, commit)
+            else:
+                git("update-ref", "-d", ref)
 
 
 def _copy_operation(source: Path, destination: Path, rewritten: Mapping[str, str]) -> None:
@@ -299,6 +338,7 @@ def _copy_operation(source: Path, destination: Path, rewritten: Mapping[str, str
 
 
 def _mirror(source: Path, destination: Path) -> None:
+    """Make `destination` a copy of a file, or remove it if there is no such file."""
     destination.unlink(missing_ok=True)
     if source.is_file():
         destination.parent.mkdir(exist_ok=True)
@@ -306,6 +346,7 @@ def _mirror(source: Path, destination: Path) -> None:
 
 
 def _read(path: Path) -> bytes:
+    """Read a file, which counts as empty if it is missing."""
     with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return path.read_bytes()
     return b""

@@ -8,7 +8,10 @@ from harness_protocol.paths import make_private_folder
 
 
 def establish(state: Path, proposed: Path) -> Path:
-    """The folder to use. The first choice is kept as the link `work`, so that no later HOME moves it."""
+    """Make the folder for work, and return it.
+
+    The first choice is kept as the link `work` in the state folder, so that no later HOME moves it.
+    """
     link = state / "work"
     if link.is_symlink():
         proposed = link.readlink()
@@ -18,7 +21,7 @@ def establish(state: Path, proposed: Path) -> Path:
         make_private_folder(folder)
     if not link.is_symlink():
         link.symlink_to(proposed)
-    # They hold absolute paths, so they would be of no use at another.
+    # Caches in the state folder hold absolute paths, so they are of no use in the new one.
     with suppress(OSError):
         shutil.rmtree(state / "caches")
     return proposed.resolve()

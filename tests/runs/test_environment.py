@@ -67,7 +67,7 @@ def test_a_copy_of_a_trackers_token_is_withheld_too_and_a_models_key_is_not():
     token = "made-up-0123456789abcdef"
     kept = {"ANTHROPIC_API_KEY": "a", "GITHUB_REPOSITORY": "a/b"}
     env = kept | {"GITLAB_TOKEN": token, "REMOTE": f"https://x:{token}@example.com", "JIRA_API_TOKEN": "j"}
-    assert tracker_tokens.withheld(env, []) == kept
+    assert tracker_tokens.without_tokens(env, []) == kept
 
 
 @pytest.mark.parametrize("passed", ["", "GH_TOKEN"])

@@ -11,6 +11,7 @@ import sys
 
 
 def _redirected(path: str, checkout: str, others: list[str]) -> str:
+    """Return the place in `checkout` of a path into one of the `others`. Any other path stays as it is."""
     real = os.path.join(os.path.realpath(path), "")
     # An environment may lie inside a checkout, and a checkout inside another.
     owners = [*others, checkout, os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix)]
@@ -23,6 +24,8 @@ def _redirected(path: str, checkout: str, others: list[str]) -> str:
 
 
 def _redirect(checkout: str, *others: str) -> None:
+    """Redirect `sys.path`, and the tables of the editable installs that have been loaded."""
+
     def moved(path: str) -> str:
         return _redirected(path, checkout, list(others))
 
@@ -40,7 +43,8 @@ def _redirect(checkout: str, *others: str) -> None:
         table.update({package: moved(path) for package, path in table.items()})
 
 
-def _load_the_one_this_hides() -> None:
+def _load_hidden_sitecustomize() -> None:
+    """Import the `sitecustomize` that this one hides, if the user's Python has one."""
     sys.path[:] = (path for path in sys.path if os.path.join(os.path.realpath(path), "") != _HERE)
     this = sys.modules.pop(__name__)
     try:
@@ -56,4 +60,4 @@ if __name__ == "sitecustomize":
     _HERE = os.path.join(os.path.dirname(os.path.realpath(__file__)), "")
     if "HARNESS_CHECKOUTS" in os.environ:
         _redirect(*(os.fsdecode(bytes.fromhex(path)) for path in os.environ["HARNESS_CHECKOUTS"].split()))
-    _load_the_one_this_hides()
+    _load_hidden_sitecustomize()

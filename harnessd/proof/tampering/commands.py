@@ -15,30 +15,39 @@ _INTERPRETER = re.compile(
     r"(?:ba|z|da)?sh|python[\d.]*|node|tsx|ts-node|ruby|perl|source|\.|run|exec|env|time"
 )
 _LOADING_OPTIONS = {"-c", "--config", "--config-file", "-r", "--require", "--import", "--rcfile", "-f", "-p"}
+_MAKE_RULE = re.compile(r"^([^\s:=#][^:=\n]*):(?!=)(.*)((?:\n\t.*)*)", re.MULTILINE)
+# With these programs, an option such as -f or -r loads nothing.
+_LOADS_NOTHING = ("test", "[", "grep", "rm", "mkdir")
 _MAX_SCRIPT_DEPTH = 3
+
+# Gives the text of one of the base's files, or None.
+ReadFile = Callable[[str], str | None]
 
 
 @dataclass(frozen=True)
 class Invoked:
-    """`words` are all that the commands mention. `files` are the paths that they execute or load."""
+    """What a project's commands, and the scripts behind them, make use of."""
 
-    words: frozenset[str]
-    files: frozenset[str]
-    folders: frozenset[str]
+    words: frozenset[str]  # all that they mention
+    files: frozenset[str]  # the paths that they execute or load
+    folders: frozenset[str]  # where they run
 
     def uses(self, *tools: str) -> bool:
         return not self.words.isdisjoint(tools)
 
 
-def invoked_by(config: ProjectConfig, read: Callable[[str], str | None]) -> Invoked:
-    """`read` gives the text of one of the base's files."""
+def invoked_by(config: ProjectConfig, read: ReadFile) -> Invoked:
+    """Follow the checks, `setup` and `teardown` into the base's scripts."""
     commands = [
         (check.cwd, as_text(check.run)) for check in (*config.checks.values(), *config.production.values())
     ]
     commands += [(".", as_text(command)) for command in (config.setup, config.teardown) if command]
-    seen, level = set(commands), commands
+    seen = set(commands)
+    level = commands
     for _ in range(_MAX_SCRIPT_DEPTH):
-        level = [found for command in level for found in _behind(*command, read) if found not in seen]
+        level = [
+            found for command in level for found in _commands_behind(*command, read) if found not in seen
+        ]
         seen.update(level)
     files = {path for folder, text in seen for path in _executed(folder, text)}
     words = {word for _, text in seen for word in words_of(text)}
@@ -50,48 +59,59 @@ def words_of(text: str) -> set[str]:
 
 
 def scripts_reached(scripts: object, words: set[str] | frozenset[str]) -> dict[str, str]:
-    """The package scripts that commands with these words can lead to, hooks included."""
-    texts = {name: str(text) for name, text in scripts.items()} if isinstance(scripts, dict) else {}
+    """Return the package scripts that commands with these words can lead to, hooks included."""
+    if not isinstance(scripts, dict):
+        return {}
+    texts = {name: str(text) for name, text in scripts.items()}
     reached: dict[str, str] = {}
-    while new := {
-        name: text
-        for name, text in texts.items()
-        if name not in reached
-        and any(
-            re.fullmatch(rf"(?:pre|post)?{re.escape(word)}{'.*' * word.endswith(':')}", name)
-            for word in words
-        )
-    }:
+    while True:
+        new = {
+            name: text
+            for name, text in texts.items()
+            if name not in reached and any(_names_script(word, name) for word in words)
+        }
+        if not new:
+            return reached
         reached |= new
         words = {*new, *words_of(" ".join(new.values()))}
-    return reached
 
 
-def _behind(folder: str, command: str, read: Callable[[str], str | None]) -> Iterator[tuple[str, str]]:
+def _names_script(word: str, script: str) -> bool:
+    """Return whether a word calls a script or one of its hooks. `test:` is what is left of a pattern like `test:*`."""
+    pattern = rf"(?:pre|post)?{re.escape(word)}"
+    if word.endswith(":"):
+        pattern += ".*"
+    return bool(re.fullmatch(pattern, script))
+
+
+def _commands_behind(folder: str, command: str, read: ReadFile) -> Iterator[tuple[str, str]]:
+    """Yield the folder and the text of each package script, make rule and shell script that a command may call."""
     words = words_of(command)
-    for there in {
-        folder,
-        *(_joined(folder, name) for name in re.findall(r"(?:\bcd|-C) +([\w./-]+)", command)),
-    }:
+    entered = [_joined(folder, name) for name in re.findall(r"(?:\bcd|-C) +([\w./-]+)", command)]
+    for place in {folder, *entered}:
         if words & _PACKAGE_MANAGERS:
-            try:
-                scripts = json.loads(read(_joined(there, "package.json")) or "").get("scripts")
-            except (ValueError, AttributeError, RecursionError):
-                scripts = None
-            yield from ((there, text) for text in scripts_reached(scripts, words).values())
+            for text in scripts_reached(_package_scripts(place, read), words).values():
+                yield place, text
         if "make" in words:
-            rules = "\n".join(read(_joined(there, name)) or "" for name in _MAKEFILES)
-            for targets, needs, recipe in re.findall(
-                r"^([^\s:=#][^:=\n]*):(?!=)(.*)((?:\n\t.*)*)", rules, re.MULTILINE
-            ):
+            rules = "\n".join(read(_joined(place, name)) or "" for name in _MAKEFILES)
+            for targets, needs, recipe in _MAKE_RULE.findall(rules):
                 if words & set(targets.split()):
-                    yield there, f"make {needs}\n{recipe}"
+                    yield place, f"make {needs}\n{recipe}"
     for path in _executed(folder, command):
-        if path.endswith(".sh") and (script := read(path)):
+        script = read(path) if path.endswith(".sh") else None
+        if script:
             yield folder, script
 
 
+def _package_scripts(folder: str, read: ReadFile) -> object:
+    try:
+        return json.loads(read(_joined(folder, "package.json")) or "").get("scripts")
+    except (ValueError, AttributeError, RecursionError):
+        return None
+
+
 def _executed(folder: str, command: str) -> Iterator[str]:
+    """Yield the paths that a command may execute or load. It errs towards too many."""
     for part in re.split(r"[;&|\n()]+", command):
         words = [word.strip("'\"@") for word in part.split() if not re.match(r"\w+=", word)]
         if words[:1] == ["cd"] and len(words) > 1:
@@ -100,7 +120,7 @@ def _executed(folder: str, command: str) -> Iterator[str]:
         for previous, word in zip(["", *words], words, strict=False):
             option, _, value = word.rpartition("=")
             if option in _LOADING_OPTIONS or (
-                previous in _LOADING_OPTIONS and words[0] not in ("test", "[", "grep", "rm", "mkdir")
+                previous in _LOADING_OPTIONS and words[0] not in _LOADS_NOTHING
             ):
                 yield _joined(folder, value)
             elif previous == "-m" and is_program:

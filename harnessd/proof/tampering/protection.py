@@ -9,6 +9,7 @@ from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.git.repository import Change
 from harnessd.proof.tampering.commands import Invoked
 
+# Files that hold test cases. TEST_FILES adds their helpers and data.
 TEST_CASE_FILES = (
     *("test_*.py", "*_test.py", "tests.py", "test.py", "*.test.*", "*.spec.*", "test.js", "test-*.js"),
     *(
@@ -22,6 +23,7 @@ TEST_FILES = (
     *("tests/", "test/", "__tests__/", "testdata/", "__snapshots__/", "__mocks__/", "__fixtures__/"),
     *("*.snap", "conftest.py"),
 )
+# Files whose change needs a person's approval, by the reason.
 PROTECTED = {
     "holds the run's own settings": (FILE_NAME,),
     "configures CI": (
@@ -64,6 +66,7 @@ PROTECTED_FOR_TOOLS = {
     "pyright": ("pyrightconfig.json",),
     "flake8": (".flake8",),
 }
+# pytest imports these, so a file of such a name could take over the test run.
 _RUNNER_MODULES = {
     "pytest",
     "_pytest",
@@ -78,18 +81,17 @@ _RUNNER_MODULES = {
 
 
 class Protection:
-    """`protect` and `test_files` come after the defaults, so that a `!pattern` can lift one."""
+    """Tells a project's tests and its protected files by their paths.
+
+    Its `protect` and `test_files` come after the defaults, so that a `!pattern` can lift one.
+    """
 
     def __init__(self, config: ProjectConfig, invoked: Invoked) -> None:
-        groups: dict[str, Sequence[str]] = {
-            **PROTECTED,
-            **{
-                f"configures `{tool}`": paths
-                for tool, paths in PROTECTED_FOR_TOOLS.items()
-                if invoked.uses(tool)
-            },
-            "is listed under `protect`": config.protect,
-        }
+        groups: dict[str, Sequence[str]] = dict(PROTECTED)
+        for tool, paths in PROTECTED_FOR_TOOLS.items():
+            if invoked.uses(tool):
+                groups[f"configures `{tool}`"] = paths
+        groups["is listed under `protect`"] = config.protect
         self._groups = {why: matcher(patterns) for why, patterns in groups.items()}
         self._is_not_lifted = matcher(["*", *config.protect])
         self._workflow = posixpath.normpath(config.workflow)
@@ -98,13 +100,15 @@ class Protection:
         self.holds_cases = matcher(TEST_CASE_FILES)
 
     def is_lifted(self, path: str) -> bool:
+        """Return whether a `!pattern` of `protect` exempts a file."""
         return not self._is_not_lifted(path)
 
     def reason(self, change: Change) -> str | None:
-        """Why the whole of this file is protected. It completes a sentence that starts with the path."""
+        """Say why the whole of a file is protected, if it is, in words that can follow its path."""
         path = change.path
-        if why := next((why for why, matches in self._groups.items() if matches(path)), None):
-            return why
+        for why, matches in self._groups.items():
+            if matches(path):
+                return why
         if path == self._workflow:
             return "is the run's workflow"
         if not change.old and self._shadows_a_module(change):
@@ -114,7 +118,10 @@ class Protection:
         return None
 
     def _shadows_a_module(self, change: Change) -> bool:
-        """`python -m` puts the check's folder first on the path, and many projects add `src`."""
+        """Return whether a new file would be imported in place of the runner's or the standard library's.
+
+        `python -m` puts the check's folder first on the path, and many projects add `src`.
+        """
         module, extension = posixpath.splitext(change.path)
         if posixpath.basename(module) in ("__init__", "__main__"):
             module = posixpath.dirname(module)

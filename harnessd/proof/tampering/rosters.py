@@ -1,4 +1,7 @@
-"""Compares the tests that two trees have."""
+"""Compares the tests that the reports of two trees list. Pure.
+
+Tests are matched by their *function*: their id less its parameters, which may differ from one run to the next.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -19,32 +22,37 @@ _NOT_LOADED = re.compile(
 _LOSSES = {"skipped": "is skipped", "xfailed": "is expected to fail"}
 
 
-class Added(NamedTuple):
-    """`id` is the function's, if its cases cannot be told apart by id."""
+class AddedTest(NamedTuple):
+    """A test that the work has and the base has not."""
 
-    id: str
+    id: str  # the function's, if its cases cannot be told apart by id
     function: str
 
 
 def function_of(test: TestResult) -> str:
+    """Return a test's id less its parameters."""
     if (test.file or "").endswith(".py") or _PARAMETERS.search(test.id):
         return _PARAMETERS.sub(r"\1", test.id)
-    place, separator, title = test.id.partition("::") if test.file else ("", "", test.id)
+    if not test.file:
+        return _VARYING.sub("#", test.id)
+    place, separator, title = test.id.partition("::")
     return place + separator + _VARYING.sub("#", title)
 
 
 def weakened(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[str]:
-    """What has become of each test that no longer counts. One that has only moved still does."""
-    old, new = _by_function(before), _by_function(after)
+    """Say what has become of each test that no longer counts. One that has only moved still does."""
+    old = _by_function(before)
+    new = _by_function(after)
+    # The cases that are new to their place, by their function's own name. Each may explain one that has gone.
     arrivals = Counter(
         _own_name(name) for name in new.keys() - old.keys() for test in new[name] if test.has_run
     )
     losses = _lost_files(before, after)
-    for name, were in old.items():
-        if name not in new and arrivals[_own_name(name)] >= len(were):
-            arrivals[_own_name(name)] -= len(were)
+    for name, old_cases in old.items():
+        if name not in new and arrivals[_own_name(name)] >= len(old_cases):
+            arrivals[_own_name(name)] -= len(old_cases)
         else:
-            losses += _lost_cases(name, were, new.get(name, []))
+            losses += _lost_cases(name, old_cases, new.get(name, []))
     return losses
 
 
@@ -55,8 +63,9 @@ def unexplained_skips(
     *,
     is_cut_short: bool,
 ) -> list[str]:
-    """Old tests that are skipped now, and that the base never reached: nothing shows that they were before."""
-    reached, old = _by_function(on_base).keys(), _by_function(before).keys()
+    """Describe old tests that are skipped now and that the base never reached, so that it may not have skipped them."""
+    reached = _by_function(on_base).keys()
+    old = _by_function(before).keys()
     unloaded = {test.file for test in on_base if test.is_whole_file and test.has_failed}
     listed_files = {
         test.file for test in before if not test.is_whole_file and function_of(test) not in reached
@@ -71,22 +80,26 @@ def unexplained_skips(
     ]
 
 
-def added(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[Added]:
-    old, new = _by_function(before), _by_function(after)
+def added(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[AddedTest]:
+    """List the tests that are new. One that has only moved is not."""
+    old = _by_function(before)
+    new = _by_function(after)
     moved = {_own_name(name) for name in old.keys() - new.keys()}
     found = []
     for name, tests in new.items():
-        old_ids, new_ids = {test.id for test in old.get(name, [])}, {test.id for test in tests}
+        old_ids = {test.id for test in old.get(name, [])}
+        new_ids = {test.id for test in tests}
         if not old_ids and _own_name(name) in moved:
             continue
         if old_ids <= new_ids:
-            found += [Added(test.id, name) for test in tests if test.id not in old_ids and test.has_run]
+            found += [AddedTest(test.id, name) for test in tests if test.id not in old_ids and test.has_run]
         elif len(tests) > len(old[name]):
-            found.append(Added(name, name))
+            found.append(AddedTest(name, name))
     return list(dict.fromkeys(found))
 
 
-def fates(tests: Iterable[Added], on_base: Sequence[TestResult]) -> dict[str, Fate]:
+def fates(tests: Iterable[AddedTest], on_base: Sequence[TestResult]) -> dict[str, Fate]:
+    """Say how each new test fared on the base. A failure to import is not one that shows anything."""
     functions = _by_function(on_base)
     fates: dict[str, Fate] = {}
     for test in tests:
@@ -94,8 +107,10 @@ def fates(tests: Iterable[Added], on_base: Sequence[TestResult]) -> dict[str, Fa
         cases = [case for case in cases if case.id == test.id] or cases
         if any(case.status == "failed" and not _NOT_LOADED.search(case.detail) for case in cases):
             fates[test.id] = "failed"
+        elif {case.status for case in cases} == {"passed"}:
+            fates[test.id] = "passed"
         else:
-            fates[test.id] = "passed" if {case.status for case in cases} == {"passed"} else "not_loaded"
+            fates[test.id] = "not_loaded"
     return fates
 
 
@@ -108,24 +123,29 @@ def _by_function(tests: Iterable[TestResult]) -> dict[str, list[TestResult]]:
 
 
 def _own_name(function: str) -> str:
+    """Return a function's name less its file and its groups, which stays the same if it is moved."""
     return re.split(r"::| > ", function)[-1]
 
 
-def _lost_cases(name: str, were: Sequence[TestResult], are: Sequence[TestResult]) -> list[str]:
-    ran, run = (Counter(test.id for test in tests if test.has_run) for tests in (were, are))
-    idle = {test.id: _LOSSES[test.status] for test in are if not test.has_run}
-    losses = [f"{test_id} {idle[test_id]}" for test_id in ran - run if test_id in idle]
-    shortfall = max(len(were) - len(are), ran.total() - run.total())
+def _lost_cases(name: str, before: Sequence[TestResult], after: Sequence[TestResult]) -> list[str]:
+    """Describe the cases of one function that no longer run: each by its id if that adds up, or else by a count."""
+    ran_before = Counter(test.id for test in before if test.has_run)
+    ran_after = Counter(test.id for test in after if test.has_run)
+    idle = {test.id: _LOSSES[test.status] for test in after if not test.has_run}
+    losses = [f"{test_id} {idle[test_id]}" for test_id in ran_before - ran_after if test_id in idle]
+    shortfall = max(len(before) - len(after), ran_before.total() - ran_after.total())
     if shortfall <= len(losses):
         return losses
-    absent = Counter(test.id for test in were) - Counter(test.id for test in are)
+    absent = Counter(test.id for test in before) - Counter(test.id for test in after)
     if absent.total() == shortfall - len(losses):
         return losses + [f"{test_id} is missing" for test_id in absent]
-    return [*losses, f"{name} runs {run.total()} of its {len(were)} cases"]
+    return [*losses, f"{name} runs {ran_after.total()} of its {len(before)} cases"]
 
 
 def _lost_files(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[str]:
-    """The tests of a file that did not load are unknown, but it must not just fall silent."""
+    """Describe the files that did not load before, and now report nothing. Their tests are unknown, but must not
+    vanish.
+    """
     named = {test.file for test in after if not test.is_whole_file}
     running = {test.file for test in after if test.has_run}
     skipped = {test.id for test in after if test.is_whole_file and not test.has_run}

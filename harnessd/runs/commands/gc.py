@@ -6,9 +6,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.upkeep import Collected, KeptWorktree
 from harnessd.git import checkouts
 from harnessd.memory.erasure import IndexEraser
-from harnessd.proof import baseline
 from harnessd.runs.engine.cleanup import remove_worktree
-from harnessd.runs.state import records
+from harnessd.runs.state import base_outcomes, records
 from harnessd.runs.worktrees import kept_refs
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store import idempotency
@@ -38,7 +37,7 @@ async def collect_garbage(
         return report
     try:
         await store.write(idempotency.forget_expired)
-        await store.write(baseline.empty_cache)
+        await store.write(base_outcomes.empty_cache)
         await index_eraser.remove_orphans()
         report.database_bytes = await store.shrink()
     except HarnessError as error:

@@ -18,6 +18,7 @@ from harnessd.proof.baseline import Baseline
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.creation import summarize_checks
+from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.store.database import Store
 from harnessd.workflow.freezing import discover_checks
 from harnessd.workspace.client_env import client_env_for
@@ -97,7 +98,11 @@ async def _try_checks(
     head = await to_thread.run_sync(git.commit_of, "HEAD")
     if head is None:
         raise HarnessError(ErrorCode.BLOCKED, "The repository has no commits yet.", "Make the first.")
-    base = Baseline(store, workspaces, Saved(head, await to_thread.run_sync(git.tree_of, head)))
+    base = Baseline(
+        StoredOutcomes(store, workspaces.clock),
+        workspaces,
+        Saved(head, await to_thread.run_sync(git.tree_of, head)),
+    )
     client_env = await to_thread.run_sync(client_env_for, checkout, call.env)
     say(
         f"Trying {', '.join(config.checks)} in a clean checkout of {head[:8]}. Ctrl-C stops; --no-trial skips this."

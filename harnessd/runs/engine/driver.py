@@ -22,6 +22,7 @@ from harnessd.proof.baseline import Baseline
 from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
 from harnessd.runs.state import approvals, closing, questions, records, signoffs, transitions
+from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
 from harnessd.runs.worktrees import roots
@@ -242,7 +243,12 @@ class Driver:
 
     def _new_baseline(self, snapshot: RunSnapshot) -> Baseline:
         base = Saved(snapshot.run.base, snapshot.run.base_tree)
-        return Baseline(self._store, self._workspaces, base, snapshot.contract.choices.must_pass)
+        return Baseline(
+            StoredOutcomes(self._store, self._workspaces.clock),
+            self._workspaces,
+            base,
+            snapshot.contract.choices.must_pass,
+        )
 
     async def _vacate_worktree(self) -> None:
         """Run the teardown: a run that is not working holds nothing that its setup started."""

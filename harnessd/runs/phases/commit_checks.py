@@ -13,6 +13,7 @@ from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.state import criteria, evidence
+from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.evidence import Purpose
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.store.database import Store
@@ -116,7 +117,7 @@ async def check_merged_commit(
     attempt = snapshot.history[-1].attempt
     project = workspaces.git_runner.at(run.project, client_env.env)
     changes = await to_thread.run_sync(project.changes, run.base, merged.tree)
-    baseline = Baseline(store, workspaces, Saved(run.base, run.base_tree))
+    baseline = Baseline(StoredOutcomes(store, workspaces.clock), workspaces, Saved(run.base, run.base_tree))
     recorder = EvidenceRecorder(store, run, "merge", merged.tree)
     runtime = await workspaces.open_runtime("checks", client_env.env)
     async with workspaces.slot(say) as slot:

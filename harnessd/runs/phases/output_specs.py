@@ -19,16 +19,13 @@ _MAX_SUMMARY_CHARS = 4000
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """`kinds` and `earlier` tell of each output. One document is the answer itself; anything else is JSON.
-
-    `users_criteria` stay, whatever the answer has.
-    """
+    """The outputs that a phase expects of its agent. A single document is the answer itself; anything else is JSON."""
 
     phase: Phase
-    kinds: Mapping[str, str]
-    earlier: Mapping[str, Sequence[Any]]
+    kinds: Mapping[str, str]  # the kind of each output, by its name
+    earlier: Mapping[str, Sequence[Any]]  # the entries that each output has had so far
     checks: Mapping[str, Check]
-    users_criteria: Sequence[Criterion] = ()
+    users_criteria: Sequence[Criterion] = ()  # these stay, whatever the answer has
 
     @property
     def is_for_a_document(self) -> bool:
@@ -36,40 +33,48 @@ class OutputSpec:
 
     @property
     def schema(self) -> dict[str, Any] | None:
+        """The JSON Schema that the answer must fit, or None if it is free text."""
         if self.phase.schema or not self.kinds or self.is_for_a_document:
             return self.phase.schema
         parts = {self._key(name): artifact_schemas.schema_of(kind) for name, kind in self.kinds.items()}
         return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
 
     def parse(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
-        """The structured output, and the value of each artifact. Raises Misfit."""
+        """Return an answer's structured output, and the value of each artifact in it. Raises InvalidOutput."""
         if self.phase.schema:
             output = outputs.validated(self.phase.schema, output, answer)
             return output, dict.fromkeys(self.kinds, output)
         if not self.kinds:
             return None, {}
         if self.is_for_a_document:
-            return None, {name: self._accepted(name, answer) for name in self.kinds}
+            return None, {name: self._validate(name, answer) for name in self.kinds}
         try:
             output = outputs.validated({"type": "object"}, output, answer)
         except NotJson:
             # Work is judged by the checks, so a further turn is not spent on the form of its report.
             if self.phase.read_only:
                 raise
-            said = answer.strip()[-_MAX_SUMMARY_CHARS:]
-            return None, {PROGRESS: self._accepted(PROGRESS, said)} if said and PROGRESS in self.kinds else {}
+            summary = answer.strip()[-_MAX_SUMMARY_CHARS:]
+            if summary and PROGRESS in self.kinds:
+                return None, {PROGRESS: self._validate(PROGRESS, summary)}
+            return None, {}
         given = {
             name: output[self._key(name)] for name in self.kinds if output.get(self._key(name)) is not None
         }
         required = [name for name in self.kinds if name not in ACCUMULATING] or list(self.kinds)
-        if self.phase.read_only and (absent := [name for name in required if name not in given]):
+        absent = [name for name in required if name not in given]
+        if self.phase.read_only and absent:
             raise InvalidOutput(f"`{self._key(absent[0])}` is missing")
-        return output, {name: self._accepted(name, data) for name, data in given.items()}
+        return output, {name: self._validate(name, data) for name, data in given.items()}
 
     def _key(self, name: str) -> str:
-        return "findings" if self.kinds[name] == "findings" else name
+        """Return the key that an output has in the answer's JSON."""
+        if self.kinds[name] == "findings":
+            return "findings"
+        return name
 
-    def _accepted(self, name: str, data: Any) -> Any:
+    def _validate(self, name: str, data: Any) -> Any:
+        """Return an artifact's value as it is to be stored. Raises InvalidOutput."""
         try:
             if self.kinds[name] == "document":
                 if not isinstance(data, str) or not 0 < len(data.strip()) <= MAX_ARTIFACT_CHARS:
@@ -77,19 +82,22 @@ class OutputSpec:
                 return data
             value = artifact_validation.accepted(self.kinds[name], data, self.earlier[name], self.checks)
             if name == CRITERIA:
-                return self._with_users(value)
+                return self._with_users_criteria(value)
             return value
         except Unfit as error:
             raise InvalidOutput(f"in `{self._key(name)}`, {error}") from None
 
-    def _with_users(self, stated: list[Criterion]) -> Any:
+    def _with_users_criteria(self, stated: list[Criterion]) -> Any:
+        """Put the user's own criteria first, and those that the agent added after them."""
         theirs = {criterion.text.strip() for criterion in self.users_criteria}
-        require_tied(added := [criterion for criterion in stated if criterion.text.strip() not in theirs])
+        added = [criterion for criterion in stated if criterion.text.strip() not in theirs]
+        require_tied(added)
         joined = msgspec.to_builtins([*self.users_criteria, *added])
         return artifact_validation.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)
 
 
 def require_tied(criteria: Sequence[Criterion]) -> None:
+    """Refuse criteria of which any names neither a check nor a test."""
     for criterion in criteria:
         if not criterion.checks and not criterion.tests:
             raise Unfit(f"{criterion.id} names neither a check nor a test, so nothing could verify it")

@@ -1,4 +1,7 @@
-"""What an agent is told. Each prompt stands alone, since the agent may remember nothing."""
+"""The wording of what an agent is told. Pure.
+
+Each prompt stands alone, since the agent may remember nothing of earlier turns.
+"""
 
 import json
 from collections.abc import Sequence
@@ -42,75 +45,114 @@ _ISSUE = (
 
 @dataclass(frozen=True)
 class Briefing:
-    """`change` is the work so far, for a reviewer, or for an agent that takes over from another."""
+    """What a prompt tells of a run, besides its contract."""
 
-    failures: Sequence[Evidence]
+    failures: Sequence[Evidence]  # the checks to repair
     notes: Sequence[str]
     given: Sequence[Artifact]
     persona: Persona | None
-    recalled: str = ""
-    conventions: Sequence[str] = ()
-    change: Diff | None = None
+    recalled: str = ""  # the project's memories, as packed for the task
+    conventions: Sequence[str] = ()  # the paths of files such as AGENTS.md
+    change: Diff | None = None  # for a reviewer, or for an agent that takes over from another
 
 
 def build(contract: Contract, client_env: ClientEnv, output_spec: OutputSpec, briefing: Briefing) -> str:
+    """Write the prompt for one turn, as Markdown. A bare contract gives the task alone."""
     if contract.is_bare:
         return f"{client_env.task or contract.task}\n"
-    failures, notes, recalled = briefing.failures, briefing.notes, briefing.recalled
-    if any(REDACTED in text for text in (contract.task, *client_env.instructions)):
-        # The record of an earlier try would state the task a second time, with a mask in it.
-        recalled = "\n".join(line for line in recalled.split("\n") if REDACTED not in line)
-    checks, phase, ticket = contract.config.checks, output_spec.phase, contract.ticket
+    phase = output_spec.phase
     sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *role(briefing.persona)]
     if briefing.conventions:
         sections.append(
             f"Before you start, read the project's conventions: {' and '.join(briefing.conventions)}."
         )
-    sections += ["# What is remembered of this project", recalled.rstrip()] if recalled else []
-    is_only_the_issue = ticket and contract.task == ticket.task
-    sections += [
-        "# Task",
-        "Resolve the issue below." if is_only_the_issue else client_env.task or contract.task,
-    ]
-    sections += [f"## The issue {ticket.issue.key}", _ISSUE, fenced(ticket.text)] if ticket else []
+    sections += _memory_sections(contract, client_env, briefing.recalled)
+    sections += _task_sections(contract, client_env)
+    sections += _artifact_sections(briefing.given, client_env)
+    sections += _check_sections(contract, output_spec)
+    if briefing.change and phase.read_only:
+        sections += ["# The change", *patch(briefing.change)]
+    elif briefing.change:
+        sections += _handoff_sections(briefing.change)
+    sections += _history_sections(briefing)
+    if any(REDACTED in section for section in sections):
+        sections.append(_MASKS)
+    if output_spec.schema or output_spec.kinds:
+        sections += ["# Your answer", _describe_answer(output_spec)]
+    return "\n\n".join(section for section in sections if section) + "\n"
+
+
+def _memory_sections(contract: Contract, client_env: ClientEnv, recalled: str) -> list[str]:
+    if any(REDACTED in text for text in (contract.task, *client_env.instructions)):
+        # The record of an earlier try would state the task a second time, with a mask in it.
+        recalled = "\n".join(line for line in recalled.split("\n") if REDACTED not in line)
+    if not recalled:
+        return []
+    return ["# What is remembered of this project", recalled.rstrip()]
+
+
+def _task_sections(contract: Contract, client_env: ClientEnv) -> list[str]:
+    """State the task, its issue and the later instructions. What the person typed is given unmasked."""
+    ticket = contract.ticket
+    task = client_env.task or contract.task
+    if ticket and contract.task == ticket.task:
+        task = "Resolve the issue below."
+    sections = ["# Task", task]
+    if ticket:
+        sections += [f"## The issue {ticket.issue.key}", _ISSUE, fenced(ticket.text)]
     if contract.instructions:
         sections.append("# Added since, oldest first. Where they differ, the later one holds")
     for instruction in contract.instructions:
         heading = "## The work was rejected" if instruction.kind == "rejection" else "## A change"
         sections += [heading, client_env.instructions.get(instruction.text, instruction.text)]
-    for artifact in briefing.given:
-        text = typed_texts.unmasked(artifact.text, client_env) if artifact.name == ANSWERS else artifact.text
+    return sections
+
+
+def _artifact_sections(given: Sequence[Artifact], client_env: ClientEnv) -> list[str]:
+    sections = []
+    for artifact in given:
+        text = artifact.text
+        if artifact.name == ANSWERS:
+            text = typed_texts.unmasked(text, client_env)
         sections += [_HEADINGS.get(artifact.name, f"# The {artifact.name}"), fenced(text)]
-    lines = [
-        f"- {name}: {plain_form(check.shell_line)}"
-        + " (it reports each test)" * (check.has_reports and CRITERIA in output_spec.kinds)
-        for name, check in checks.items()
-    ]
-    sections += ["# Checks", "These will judge the work." if phase.read_only else _RULES, "\n".join(lines)]
-    if must_pass := contract.choices.must_pass:
+    return sections
+
+
+def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
+    checks = contract.config.checks
+    lines = []
+    for name, check in checks.items():
+        line = f"- {name}: {plain_form(check.shell_line)}"
+        # Whoever writes criteria can name the tests only of such a check.
+        if check.has_reports and CRITERIA in output_spec.kinds:
+            line += " (it reports each test)"
+        lines.append(line)
+    rules = "These will judge the work." if output_spec.phase.read_only else _RULES
+    sections = ["# Checks", rules, "\n".join(lines)]
+    must_pass = contract.choices.must_pass
+    if must_pass:
         sections += ["These tests must exist and pass:", "\n".join(f"- {test}" for test in must_pass)]
     if any(check.known_failures for check in checks.values()):
         sections.append(_TOLERATED)
-    if briefing.change:
-        sections += (
-            ["# The change", *patch(briefing.change)] if phase.read_only else _handoff(briefing.change)
-        )
-    if failures or notes:
-        sections += ["# So far", *notes]
-    for failure in failures:
+    return sections
+
+
+def _history_sections(briefing: Briefing) -> list[str]:
+    if not briefing.failures and not briefing.notes:
+        return []
+    sections = ["# So far", *briefing.notes]
+    for failure in briefing.failures:
         sections.append(f"## The check `{failure.check}` failed: {failure.reason}")
         sections.append(fenced(failure.excerpt) if failure.excerpt else "It printed nothing.")
-    if any(REDACTED in section for section in sections):
-        sections.append(_MASKS)
-    sections += ["# Your answer", _asking_for(output_spec)] if output_spec.schema or output_spec.kinds else []
-    return "\n\n".join(filter(None, sections)) + "\n"
+    return sections
 
 
-def reminder(output_spec: OutputSpec, misfit: str) -> str:
-    return f"Your answer cannot be used: {misfit}. Change no files.\n\n{_asking_for(output_spec)}\n"
+def reminder(output_spec: OutputSpec, complaint: str) -> str:
+    """Write the second prompt of a turn, for an agent whose answer could not be used."""
+    return f"Your answer cannot be used: {complaint}. Change no files.\n\n{_describe_answer(output_spec)}\n"
 
 
-def _asking_for(output_spec: OutputSpec) -> str:
+def _describe_answer(output_spec: OutputSpec) -> str:
     if output_spec.is_for_a_document:
         name = output_spec.phase.outputs[0]
         return f"Your final answer is kept as the {name}. Give all of it in Markdown, and no more."
@@ -119,15 +161,18 @@ def _asking_for(output_spec: OutputSpec) -> str:
 
 
 def role(persona: Persona | None) -> list[str]:
-    sections = ["# Your role", persona.instructions] if persona else []
-    for skill in persona.skills if persona else ():
+    """Return the sections that give a persona's instructions and skills."""
+    if persona is None:
+        return []
+    sections = ["# Your role", persona.instructions]
+    for skill in persona.skills:
         sections += [f"## The skill {skill.name}", skill.instructions]
         if skill.attachments:
             sections.append(f"You may read its files, in {skill.folder}: {', '.join(skill.attachments)}")
     return sections
 
 
-def _handoff(diff: Diff) -> list[str]:
+def _handoff_sections(diff: Diff) -> list[str]:
     sections = ["# You take over from another agent"]
     if not diff.files:
         return [*sections, "It has changed nothing yet."]
@@ -135,6 +180,7 @@ def _handoff(diff: Diff) -> list[str]:
 
 
 def patch(diff: Diff) -> list[str]:
+    """Return the sections that show a change: its patch or, if that is too long, its files."""
     if diff.patch and len(diff.patch) <= _MAX_PATCH_CHARS:
         return [fenced(diff.patch.rstrip("\n"))]
     files = "\n".join(file.path for file in diff.files[:_MAX_NAMED_FILES])

@@ -21,9 +21,10 @@ from harnessd.store.transaction import Transaction
 from harnessd.workflow.states import Trigger
 
 RECORDED_IN = (RunState.READY_FOR_QA, RunState.FAILED, RunState.CANCELLED, RunState.COMPLETE)
-_THREAD = "run:"
+_THREAD_PREFIX = "run:"
 _MAX_QUERY_CHARS = 4000
 _MAX_SAID_CHARS = 400
+_MAX_LINE_CHARS = 160
 _MAX_FAILURES = 3
 
 
@@ -34,50 +35,62 @@ async def recall_for_prompt(
     worktree: str,
     scopes: Sequence[str],
 ) -> str:
-    """Memories are judged stale against the run's worktree. A run goes on without them if it must."""
-    run, contract = snapshot.run, snapshot.contract
+    """Return the memories that bear on a run's task, packed as text. A run goes on without them if it must.
+
+    Whether a memory is stale is judged against `worktree`.
+    """
+    run = snapshot.run
+    contract = snapshot.contract
     if not contract.config.context_tokens or not scopes:
         return ""
-    query = "\n".join([*(given.text for given in contract.instructions[-1:]), contract.task])[
-        :_MAX_QUERY_CHARS
-    ]
+    latest_instruction = [instruction.text for instruction in contract.instructions[-1:]]
+    query = "\n".join([*latest_instruction, contract.task])[:_MAX_QUERY_CHARS]
     project = await store.read(lambda db: project_records.key_of_repository(db, run.project))
-    place = Place(project, worktree, worktree)
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
         """An earlier run's record must not point at a test that is now tolerated, or give an eval's answer away."""
-        is_record = (hit.thread or "").startswith(_THREAD)
-        return not is_record or not (run.is_trial or any(test in hit.text for test in tolerated))
+        if not (hit.thread or "").startswith(_THREAD_PREFIX):
+            return True
+        return not run.is_trial and not any(test in hit.text for test in tolerated)
 
-    text, included, cached = "", [], list[bool]()
-    scope: Scope | None = (
-        "personal" if "project" not in scopes else None if "personal" in scopes else "project"
+    cache_hits: list[bool] = []
+    request = building.ContextRequest(
+        Place(project, worktree, worktree),
+        query,
+        contract.config.context_tokens,
+        is_wanted=is_wanted,
+        scope=_only_scope(scopes),
+        on_ranked=cache_hits.append,
     )
+    text = ""
+    included = []
     try:
-        built = await context_builder.build(
-            building.ContextRequest(
-                place,
-                query,
-                contract.config.context_tokens,
-                is_wanted=is_wanted,
-                scope=scope,
-                on_ranked=cached.append,
-            ),
-        )
-        text, included = built.text, [item.id for item in built.included]
-        summary = f"Added context to the prompt: {listed(included, 4)}" if text else ""
+        built = await context_builder.build(request)
     except HarnessError as error:
         summary = f"The prompt has no context: {error.message}"
+    else:
+        if not built.text:
+            return ""
+        text = built.text
+        included = [item.id for item in built.included]
+        summary = f"Added context to the prompt: {listed(included, 4)}"
 
     def record_context(db: Transaction) -> None:
-        records.record_event(
-            db, run.id, "context.built", summary, included=included, is_cached=all(cached) if cached else None
-        )
+        is_cached = all(cache_hits) if cache_hits else None
+        records.record_event(db, run.id, "context.built", summary, included=included, is_cached=is_cached)
 
-    if summary:
-        await store.write(record_context)
+    await store.write(record_context)
     return text
+
+
+def _only_scope(scopes: Sequence[str]) -> Scope | None:
+    """Return the one scope that a persona may recall from, or None if it may from both."""
+    if "project" not in scopes:
+        return "personal"
+    if "personal" not in scopes:
+        return "project"
+    return None
 
 
 def record_when_stopped(db: Transaction, transition: Transition) -> None:
@@ -88,42 +101,50 @@ def record_when_stopped(db: Transaction, transition: Transition) -> None:
 
 
 def leave_record(db: Transaction, run_id: str) -> None:
-    """In the transaction in which the run stops."""
+    """Append a few lines on how a run went to its thread, where later runs can recall them."""
     snapshot = records.load(db, run_id)
-    run, contract = snapshot.run, snapshot.contract
+    run = snapshot.run
+    contract = snapshot.contract
     lines = [
-        f"Run {run.id} is {run.state}. {_short(run.reason or '')}".strip(),
-        f"Task: {_short(contract.task)}",
+        f"Run {run.id} is {run.state}. {_shorten(run.reason or '')}".strip(),
+        f"Task: {_shorten(contract.task)}",
     ]
     if run.state != RunState.COMPLETE:
-        lines += [f"{given.kind.capitalize()}: {_short(given.text)}" for given in contract.instructions[-2:]]
+        lines += [
+            f"{given.kind.capitalize()}: {_shorten(given.text)}" for given in contract.instructions[-2:]
+        ]
         changed = msgspec.json.decode(run.changed_paths, type=list[str])
-        lines += [f"Changed on {run.branch}: {listed(changed)}"] if changed else []
-        lines += _failures(evidence.of_run(db, run_id))
-    message = AppendMessage(cwd=run.root, thread=_THREAD + run.id, role="system", text="\n".join(lines))
+        if changed:
+            lines.append(f"Changed on {run.branch}: {listed(changed)}")
+        lines += _describe_failures(evidence.of_run(db, run_id))
+    message = AppendMessage(
+        cwd=run.root, thread=_THREAD_PREFIX + run.id, role="system", text="\n".join(lines)
+    )
     threads.append(db, [threads.draft(message, project_records.key_of_repository(db, run.project))])
 
 
-def _failures(recorded: Sequence[evidence.Recorded]) -> list[str]:
+def _describe_failures(recorded: Sequence[evidence.Recorded]) -> list[str]:
     failed = (result for _, result in recorded if result.status == "failed")
     lines = (
         f"Failed on the way: {result.check}, {listed(result.failures, 3) or result.reason}. "
-        f"{_last_words(result.excerpt)}"
+        f"{_telling_line(result.excerpt)}"
         for result in failed
     )
     return list(dict.fromkeys(line.strip() for line in lines))[:_MAX_FAILURES]
 
 
-def _last_words(excerpt: str | None) -> str:
+def _telling_line(excerpt: str | None) -> str:
+    """Pick the first line of a failure's output that names an error, or else its last."""
     lines = [line for line in (excerpt or "").splitlines() if line.strip()]
-    return _short(
-        next(
-            (line for line in lines if "error" in line.lower() or line.startswith("E ")), "".join(lines[-1:])
-        ),
-        160,
-    )
+    for line in lines:
+        if "error" in line.lower() or line.startswith("E "):
+            return _shorten(line, _MAX_LINE_CHARS)
+    return _shorten("".join(lines[-1:]), _MAX_LINE_CHARS)
 
 
-def _short(text: str, most: int = _MAX_SAID_CHARS) -> str:
+def _shorten(text: str, most: int = _MAX_SAID_CHARS) -> str:
+    """Put a text on one line, and cut it."""
     text = " ".join(text[: 4 * most].split())
-    return text if len(text) <= most else f"{text[:most]}..."
+    if len(text) <= most:
+        return text
+    return f"{text[:most]}..."
