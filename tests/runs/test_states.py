@@ -8,7 +8,7 @@ from harness_protocol.runs import RunState
 from harnessd.workflow import loader, planner
 from harnessd.workflow.budgets import Budgets
 from harnessd.workflow.planner import Proved, Start, Stop, next_step
-from harnessd.workflow.progress import Course, PhaseRecord
+from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 from harnessd.workflow.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
 
 QUICK = loader.load(loader.shipped("quick"))
@@ -85,7 +85,9 @@ def test_every_state_can_be_reached_and_left_but_none_is_ready_without_a_proof()
 def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_checks(attempts, fates):
     workflow, history = QUICK, []
     fates += [("failed", str(number)) for number in range(2 * attempts + 1)]
-    while isinstance(step := next_step(Course(workflow, history, "c"), Budgets(attempts, 60, None)), Start):
+    while isinstance(
+        step := next_step(WorkflowProgress(workflow, history, "c"), Budgets(attempts, 60, None)), Start
+    ):
         status, tree = fates.pop(0)
         kind = workflow.phases[step.phase].kind
         status = "passed" if (kind, status) == ("agent", "failed") else status
@@ -104,16 +106,16 @@ def test_whatever_happens_a_run_stays_in_budget_and_is_proved_only_by_its_last_c
     assert turns == list(range(1, len(turns) + 1)) and len(turns) <= attempts
     assert isinstance(step, Proved) == ((history[-1].name, history[-1].status) == ("verify", "passed"))
     if isinstance(step, Proved):
-        assert next_step(Course(workflow, history, "revised"), Budgets(attempts, 60, None)) == Start(
-            "verify", len(turns)
-        )
+        assert next_step(
+            WorkflowProgress(workflow, history, "revised"), Budgets(attempts, 60, None)
+        ) == Start("verify", len(turns))
 
 
 def test_a_run_that_keeps_crashing_the_daemon_is_stopped():
     crash = PhaseRecord(id=1, name="implement", kind="agent", attempt=1, contract_hash="c", status="crashed")
 
     def after(count):
-        return next_step(Course(QUICK, [crash] * count, "c"), Budgets(3, 60, None))
+        return next_step(WorkflowProgress(QUICK, [crash] * count, "c"), Budgets(3, 60, None))
 
     assert after(planner.MAX_CRASHES_IN_A_ROW - 1) == Start("implement", 1)
     assert after(planner.MAX_CRASHES_IN_A_ROW) == Stop("crashes")
