@@ -5,14 +5,12 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness_protocol import user_text
+from harness_protocol import files, user_text
 from harness_protocol.documents import MAX_DOCUMENT_BYTES
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
-from harness_protocol.paths import open_private
 from harnessd.crash_points import crash_point
 from harnessd.documents.text import lines
-from harnessd.store import backups
 
 
 def too_large(path: Path) -> HarnessError:
@@ -69,20 +67,13 @@ def swap(path: Path, expected: bytes, content: bytes) -> bytes | None:
     # One name for each document, so that the next write takes away what a crash left in the user's folder.
     partial = path.with_name(f".harness-{digest(path.name)[:12]}")
     partial.unlink(missing_ok=True)
-    try:
-        with open(partial, "xb", opener=open_private) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+    with files.draft_file(partial, content):
         crash_point("document.replace.before")
         # Held open, since an editor that saves in place may be writing to it at the very moment of the rename.
         with open(path, "rb", buffering=0) as replaced:
             partial.chmod(stat.S_IMODE((held := os.fstat(replaced.fileno())).st_mode))
             if replaced.read() != expected or not os.path.samestat(held, path.stat()):
                 return None
-            partial.replace(path)
-            backups.sync(path.parent)
+            files.put_in_place(partial, path)
             replaced.seek(0)
             return replaced.read() or expected
-    finally:
-        partial.unlink(missing_ok=True)

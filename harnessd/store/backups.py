@@ -101,9 +101,6 @@ def open_copy(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.as_uri()}?{options}", uri=True)
 
 
-sync = files.sync
-
-
 def verify(path: Path) -> Backup:
     """Check a backup from end to end, and describe it. Raise CHECKS_FAILED if it is not sound."""
     try:
