@@ -23,6 +23,7 @@ from tests.support.recall import Recall
 from tests.support.tiers import thorough_except
 from tests.support.waiting import until
 from tests.support.wire import Wire, code
+from tests.support.world import FIX
 from tools.generate import ROOT
 
 
@@ -168,3 +169,27 @@ def test_the_example_of_a_turn_runs(recall):
         text=True,
     )
     assert [text[:5] for text in recall.read("chat")] == ["hello", "I was", "again", "I was"], done.stderr
+
+
+@pytest.mark.thorough
+def test_an_append_through_mcp_is_audited(recall, world):
+    recall.say("The folder is known from now on, so an append could be batched.")
+    with Wire(world.home, hello=False) as wire:
+        wire.call("hello", protocol=1, client="mcp")
+        reply = wire.call("thread.append", cwd=str(world.repo), thread="t", role="user", text="From a model")
+    assert reply["result"]["seq"] == 2
+    audit = [event["payload"]["method"] for event in world.events() if event["type"] == "mcp.called"]
+    assert audit == ["thread.append"]
+
+
+@pytest.mark.thorough
+def test_an_append_by_a_run_shows_in_its_timeline(world):
+    append = "Client().call(AppendMessage(cwd=os.getcwd(), thread='t', role='user', text='Noted'))"
+    imports = (
+        "import os; from harness_client import Client; from harness_protocol.threads import AppendMessage"
+    )
+    run = world.project(agent=f'{sys.executable} -c "{imports}; {append}" && {FIX}').run()
+    uses = [
+        event["payload"]["summary"] for event in world.events(run["id"]) if event["type"] == "memory.used"
+    ]
+    assert uses == ["thread.append"]
