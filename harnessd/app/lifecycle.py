@@ -38,6 +38,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class App:
+    """A running daemon: its parts, its socket, and the event that is set once it has stopped listening."""
+
     daemon: Daemon
     listener: Listener
     stopped: anyio.Event

@@ -20,7 +20,7 @@ from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
 from harnessd.runs.worktrees.saving import save_work
-from harnessd.runs.worktrees.worktree import UsersWorktree
+from harnessd.runs.worktrees.users_worktree import UsersWorktree
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Reader, Transaction

@@ -7,6 +7,8 @@ from harnessd.runs.phases.context import PhaseResult
 
 
 class RunMetrics:
+    """The Prometheus metrics of transitions, phases and what agents use."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self.transitions = Counter(
             "harnessd_run_transitions", "Runs that entered a state.", ["state"], registry=registry

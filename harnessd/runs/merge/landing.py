@@ -1,38 +1,28 @@
-"""The git side of a merge: the merged tree, the user's commit, and moving their branch. It all blocks."""
+"""Finds a merge's target, commits as the user, and moves their branch. Everything here does blocking I/O."""
 
 import stat
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.projects import Evidence
-from harness_protocol.redaction import publishable
 from harness_protocol.repositories import PRIVATE_GIT_DIR
-from harness_protocol.runs import Approval
 from harnessd.git import unresolved, worktree_links
-from harnessd.git.repository import Git, Saved, listed
-from harnessd.git.trees import altered, commit_as_daemon, merge_tree
+from harnessd.git.repository import Git
 from harnessd.runs.merge import overlap
 from harnessd.runs.state.records import RunRecord
 from harnessd.runs.worktrees import run_branch
-from harnessd.workflow.contract import Contract
-
-_SUBJECT_CHARS = 72
 
 
 @dataclass(frozen=True)
 class Target:
-    """Where a run lands. `branch` is None for a detached HEAD; `checkout` is None if none has it.
+    """Where a run lands."""
 
-    With `was_checked_out`, git still lists a worktree with the branch, whose folder has been deleted.
-    """
-
-    branch: str | None
+    branch: str | None  # None for a detached HEAD
     commit: str
-    checkout: Path | None
+    checkout: Path | None  # the work tree that has it checked out, if any
+    # git still lists a worktree with the branch, whose folder has been deleted.
     was_checked_out: bool = False
 
     @property
@@ -41,11 +31,14 @@ class Target:
 
 
 def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
-    """`branch` is None for a run that began on a detached HEAD, which lands wherever its checkout now is."""
+    """Find the target's commit and checkout.
+
+    `branch` is None for a run that began on a detached HEAD, which lands wherever its checkout now is.
+    """
     root = project.at(Path(run.root))
     branch = branch or root.current_branch()
     if branch is None and (root.cwd / ".git").exists():
-        return _if_still(project, Target(None, root("rev-parse", "HEAD"), root.cwd))
+        return _require_idle(project, Target(None, root("rev-parse", "HEAD"), root.cwd))
     commit = project.maybe("show-ref", "--verify", "--hash", f"refs/heads/{branch}") if branch else None
     if commit is None or branch == run.branch:
         raise HarnessError(
@@ -60,12 +53,12 @@ def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
             return Target(branch, commit, None, was_checked_out=True)
         if checkout.branch == branch:
             folder = root.cwd if checkout.path == project.cwd else checkout.path
-            return _if_still(project, Target(branch, commit, folder))
+            return _require_idle(project, Target(branch, commit, folder))
     return Target(branch, commit, None)
 
 
-def _if_still(project: Git, target: Target) -> Target:
-    """Raises CONFLICT if someone is in the middle of something in the target's checkout."""
+def _require_idle(project: Git, target: Target) -> Target:
+    """Return the target, or raise CONFLICT if an agent's turn or a git operation is under way in its checkout."""
     assert target.checkout
     link = worktree_links.linked_git_dir(target.checkout)
     if link and link.name == PRIVATE_GIT_DIR:
@@ -81,134 +74,23 @@ def _if_still(project: Git, target: Target) -> Target:
     return target
 
 
-def merged(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
-    """The run's change on top of the target, as a commit that the checks can be run on."""
-    whole = _combined(project, run, work, target, worktree)
-    if not run.base_parent or target.checkout != Path(run.root):
-        return whole
-    # Included changes that the user has since discarded or stashed stay out, unless the run built on them.
-    dropped = set(project.changed_paths(run.base_parent, run.base)).difference(
-        project.changed_paths(run.base, work.tree), project.at(target.checkout).uncommitted_paths()
-    )
-    kept = {c.path: c.old for c in project.changes(target.commit, whole.tree) if c.path in dropped}
-    return altered(project, whole.commit, kept) if kept else whole
-
-
-def _combined(project: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:
-    origin = run.base_parent or run.base
-    holds_origin = project.is_ancestor(origin, target.commit)
-    if holds_origin and project.is_ancestor(target.commit, work.commit):
-        return work
-    ours = target.commit
-    if run.base_parent or not holds_origin:
-        # Only the run's own change may land, and not the commits of a base that was amended or dropped.
-        ours = commit_as_daemon(
-            project, _with_included(project, run, target), [run.base], "The target, on the base"
-        )
-    result = merge_tree(project, ours, work.commit)
-    if result.status not in (0, 1) or not result.output:
-        raise HarnessError(
-            ErrorCode.GIT_FAILED,
-            f"git cannot merge the run with {target.name}: {result.errors[-500:]}",
-            "Merging into a branch that has moved needs git 2.38 or later.",
-        )
-    tree, *conflicts = result.text.split("\0")[:-1]
-    if conflicts and ours != target.commit:
-        resolved = _as_resolved_in_the_work(project, run.base, work, target, tree, conflicts)
-    else:
-        resolved = None if result.status else tree
-    if resolved is None:
-        raise HarnessError(
-            ErrorCode.CONFLICT,
-            f"Run {run.id} conflicts with {target.name}, in: {listed(conflicts)}. Nothing was merged.",
-            f"Run `git merge {target.branch or target.commit}` in {worktree}, resolve the conflicts, "
-            f"and then run `hctl verify {run.id}`.",
-        )
-    return Saved(
-        commit_as_daemon(project, resolved, [target.commit, work.commit], f"Merge run {run.id}"), resolved
-    )
-
-
-def _as_resolved_in_the_work(
-    project: Git, base: str, work: Saved, target: Target, tree: str, conflicts: list[str]
-) -> str | None:
-    """Settle the conflicts of a merge made on the run's base, if the target has since been merged into the work.
-
-    That merge cannot see the resolution, so it would conflict for ever. None if there is no resolution.
-    """
-    shared = project.maybe("merge-base", target.commit, work.commit)
-    ordinary = merge_tree(project, target.commit, work.commit)
-    if not shared or ordinary.status or project.is_ancestor(shared, base):
-        return None
-    differences = project.changes(tree, ordinary.text.partition("\0")[0])
-    resolved = {change.path: change.new for change in differences if change.path in conflicts}
-    return altered(project, commit_as_daemon(project, tree, [], "Conflicted"), resolved).tree
-
-
-def _with_included(project: Git, run: RunRecord, target: Target) -> str:
-    """The target's tree, with the uncommitted changes that the run included. Where both differ, the target's wins."""
-    tree = project.tree_of(target.commit)
-    if run.base_parent is None:
-        return tree
-    result = merge_tree(project, commit_as_daemon(project, tree, [run.base_parent], "The target"), run.base)
-    combined, *conflicts = result.text.split("\0")[:-1] or [tree]
-    theirs = {
-        change.path: change.new for change in project.changes(combined, tree) if change.path in conflicts
-    }
-    return (
-        altered(project, commit_as_daemon(project, combined, [], "Both"), theirs).tree if theirs else combined
-    )
-
-
 def uncommitted_overlap(project: Git, run: RunRecord, target: Target, tree: str) -> overlap.Overlap:
-    """Raises CONFLICT if landing this tree would overwrite any of the user's work."""
-    return (
-        overlap.find(project.at(target.checkout), run, target.commit, tree)
-        if target.checkout
-        else overlap.Overlap()
-    )
-
-
-def commit_message(
-    run: RunRecord, contract: Contract, results: Sequence[Evidence], approved: Sequence[Approval], tree: str
-) -> str:
-    task = publishable(contract.task).strip()
-    first_line, _, rest = task.partition("\n")
-    subject = " ".join(first_line.split()).removesuffix(".")
-    if len(subject) > _SUBJECT_CHARS:
-        subject = textwrap.wrap(subject[: 2 * _SUBJECT_CHARS], _SUBJECT_CHARS - 3)[0] + "..."
-        rest = task
-    story = [rest.strip(), *(f"Then: {instruction.text.strip()}" for instruction in contract.instructions)]
-    story += (
-        ["This includes the changes that were uncommitted when the run started."] if run.base_parent else []
-    )
-    proof = [f"Checked on tree {tree[:12]}:", *map(_proof_line, results)]
-    for approval in approved:
-        proof += [
-            f"Approved by {approval.decided_by}:",
-            *(f"- {finding.summary}" for finding in approval.findings),
-        ]
-    paragraphs = [subject, *map(publishable, [*story, "\n".join(proof)]), f"Harness-Run: {run.id}"]
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
-
-
-def _proof_line(result: Evidence) -> str:
-    facts = [result.status.replace("_", " ") + " on a retry" * result.flaky]
-    facts += [f"{result.tests.passed} passed"] if result.tests else []
-    facts += [f"known failures: {len(result.known_failures)}"] if result.known_failures else []
-    return f"- {result.check}: {', '.join(facts)}"
+    """The user's uncommitted files that landing this tree commits. Raises CONFLICT if it would overwrite any other."""
+    if target.checkout is None:
+        return overlap.Overlap()
+    return overlap.find(project.at(target.checkout), run, target.commit, tree)
 
 
 def commit_as_user(
     project: Git, run: RunRecord, target: Target, tree: str, parents: Sequence[str], message: str
 ) -> str:
-    # In their checkout, where conditional includes and relative key paths apply.
+    """Make the commit in the user's checkout, where their conditional includes and relative key paths apply."""
     folder = target.checkout or Path(run.root)
     return commit_in(project.at(folder) if folder.exists() else project, tree, parents, message)
 
 
 def commit_in(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
-    """As the user of that checkout."""
+    """Make a commit as the user of a checkout, signed if they sign theirs."""
     if git.maybe("var", "GIT_AUTHOR_IDENT") is None or git.maybe("var", "GIT_COMMITTER_IDENT") is None:
         raise HarnessError(
             ErrorCode.GIT_FAILED,
@@ -227,7 +109,10 @@ def commit_in(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
 
 
 def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
-    """Both ways only fast-forward, and both refuse to disturb work in progress."""
+    """Move the target to a commit: by `merge` if it is checked out, and else by `fetch`.
+
+    Both only fast-forward, and both refuse to disturb work in progress.
+    """
     if target.checkout:
         options = (
             "--quiet",
@@ -238,8 +123,9 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
             "--no-verify-signatures",
         )
         git = project.at(target.checkout)
-        has_dirty = run.base_parent or run.is_attached
-        included = uncommitted_overlap(project, run, target, commit) if has_dirty else overlap.Overlap()
+        included = overlap.Overlap()
+        if run.base_parent or run.is_attached:
+            included = uncommitted_overlap(project, run, target, commit)
         with _keeping_permissions(git, target.commit, commit):
             result = included.absorbed_by(git, commit, lambda: git.attempt("merge", *options, commit))
     else:
@@ -265,7 +151,7 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
 
 @contextmanager
 def _keeping_permissions(git: Git, old: str, new: str) -> Iterator[None]:
-    """git makes a changed file anew, under the umask. Who could read and write it before still can, and no one else."""
+    """Give the files that the block changes their old permissions, since git makes each anew under the umask."""
     before = {}
     for path in git.changed_paths(old, new, "--diff-filter=M"):
         with suppress(OSError):
@@ -293,6 +179,7 @@ def holds_run(project: Git, run: RunRecord, branch: str) -> bool:
 
 
 def has_landed(project: Git, run: RunRecord, commit: str) -> bool:
+    """Whether the run's target holds a commit."""
     if run.target:
         return project.is_ancestor(commit, f"refs/heads/{run.target}")
     return project.at(Path(run.root)).is_ancestor(commit, "HEAD")

@@ -17,7 +17,9 @@ from harness_protocol.projects import Evidence
 from harness_protocol.runs import Approval, RunState
 from harnessd.git.repository import Saved
 from harnessd.runs.merge import landing
+from harnessd.runs.merge.commit_message import commit_message
 from harnessd.runs.merge.landing import Target
+from harnessd.runs.merge.merged_tree import merge_into_target
 from harnessd.runs.phases.commit_checks import check_merged_commit
 from harnessd.runs.state import approvals, closing, evidence, records, signoffs, transitions
 from harnessd.runs.state.client_envs import RunEnvs
@@ -122,7 +124,7 @@ class _OneMerge:
         await self._remark_on_earlier_merge(target)
         for _ in range(_MAX_TARGET_MOVES):
             merged = await to_thread.run_sync(
-                landing.merged, self._project, run, work, target, self._worktree.path
+                merge_into_target, self._project, run, work, target, self._worktree.path
             )
             await to_thread.run_sync(landing.uncommitted_overlap, self._project, run, target, merged.tree)
             results = await self._prove(merged, target)
@@ -254,7 +256,7 @@ class _OneMerge:
         if message:
             message += "\n"
         else:
-            message = landing.commit_message(self._run, self._snapshot.contract, results, approved, tree)
+            message = commit_message(self._run, self._snapshot.contract, results, approved, tree)
         return landing.commit_as_user(self._project, self._run, target, tree, parents, message)
 
 

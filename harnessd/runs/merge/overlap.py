@@ -1,4 +1,4 @@
-"""Uncommitted changes in the checkout that a merge lands in. It all blocks."""
+"""Uncommitted changes in the checkout that a merge lands in. Everything here does blocking I/O."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,24 +22,29 @@ class Overlap:
     present: str = ""
 
     def absorbed_by(self, git: Git, commit: str, merge: Callable[[], GitResult]) -> GitResult:
-        """git merges past a changed file if its index already holds the result."""
+        """Run `merge` with these files in the way. git allows that if its index already holds their result."""
         if not self.superseded and not self.edited_since:
             return merge()
-        index, paths = git("write-tree"), [*self.superseded, *self.edited_since]
-        _set(git, self.present, commit, self.superseded)
+        index = git("write-tree")
+        paths = [*self.superseded, *self.edited_since]
+        _switch_files(git, self.present, commit, self.superseded)
         _on_paths(git, paths, "reset", "--quiet", commit)
-        if (result := merge()).status:
-            _set(git, commit, self.present, self.superseded)
+        result = merge()
+        if result.status:
+            _switch_files(git, commit, self.present, self.superseded)
             _on_paths(git, paths, "reset", "--quiet", index)
         return result
 
 
 def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
+    """The uncommitted files that the merged tree changes. Raises CONFLICT for any that the run did not include."""
     paths = set(git.uncommitted_paths()).intersection(git.changed_paths(target, merged))
     found = Overlap()
     if paths and (run.base_parent or run.is_attached):
         copied = checkouts.to_copy(git, git.cwd, target, run.copy)
-        present, taken = trees.tree_of_checkout(git, copied), run.tree if run.is_attached else run.base
+        present = trees.tree_of_checkout(git, copied)
+        # The user's files as the run took them.
+        taken = run.tree if run.is_attached else run.base
         edited = set(git.changed_paths(taken, present)).intersection(git.changed_paths(merged, present))
         untouched = (paths & edited).difference(git.changed_paths(taken, merged))
         found = Overlap(sorted(paths - edited), sorted(untouched), present)
@@ -53,9 +58,10 @@ def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
     return found
 
 
-def _set(git: Git, old: str, new: str, paths: Sequence[str]) -> None:
+def _switch_files(git: Git, old: str, new: str, paths: Sequence[str]) -> None:
     """Turn these files from their version in one tree into that in another."""
-    if differing := sorted(set(git.changed_paths(old, new)).intersection(paths)):
+    differing = sorted(set(git.changed_paths(old, new)).intersection(paths))
+    if differing:
         # Only a file that the index knows can be removed.
         _on_paths(git, differing, "reset", "--quiet", old)
         _on_paths(git, differing, "restore", "--staged", "--worktree", f"--source={new}")

@@ -1,6 +1,6 @@
 """A run's task and instructions as they were typed, for those whose record has a secret masked.
 
-An agent is given them as typed or not at all. They are in the run's caller file while that exists, and in the
+An agent is given them as typed or not at all. They are in the run's client environment while that exists, and in the
 daemon's memory afterwards. After a restart, a person has to give them again.
 """
 
@@ -33,7 +33,8 @@ def restore(env_store: ClientEnvStore, run_id: str, contract: Contract, given: S
             if masked == contract.task:
                 texts.task = text
             texts.instructions[masked] = text
-    if missing := _first_missing(contract, texts):
+    missing = _first_missing(contract, texts)
+    if missing:
         raise HarnessError(
             ErrorCode.CONFLICT,
             _lost(run_id, missing),
@@ -52,7 +53,8 @@ def instructions_of(contract: Contract, texts: TypedTexts) -> list[Instruction]:
 
 def require_for_a_turn(run_id: str, contract: Contract, client_env: ClientEnv) -> None:
     """Block a run whose agent would be handed a mask in place of what the person wrote."""
-    if missing := _first_missing(contract, TypedTexts(client_env.task, client_env.instructions)):
+    missing = _first_missing(contract, TypedTexts(client_env.task, client_env.instructions))
+    if missing:
         fix = f'Give that whole text, with the secret in its place: hctl revise {run_id} "Go on" --as-typed "TEXT".'
         raise HarnessError(ErrorCode.BLOCKED, _lost(run_id, missing), fix)
 
@@ -60,7 +62,8 @@ def require_for_a_turn(run_id: str, contract: Contract, client_env: ClientEnv) -
 def keep_answers(env_store: ClientEnvStore, run_id: str, answers: Iterable[str]) -> None:
     """Keep those answers to a run's questions that will be recorded with a mask. Does blocking I/O."""
     typed = {redact(answer.strip()): answer.strip() for answer in answers if redact(answer) != answer}
-    if typed and (client_env := env_store.load(run_id)):
+    client_env = env_store.load(run_id)
+    if typed and client_env:
         client_env.instructions = client_env.instructions | typed
         env_store.save(run_id, client_env)
 

@@ -133,7 +133,7 @@ class _Tracer:
 
     def _add(self, event: Event, kind: str, title: str, **details: Any) -> Span:
         around = {"state": (), "phase": (), "turn": ("phase ",)}.get(kind, ("phase ", "turn "))
-        depth = sum(any(key.startswith(outer) for key in self._open) for outer in around)
+        depth = len([outer for outer in around if any(key.startswith(outer) for key in self._open)])
         if len(title) > _MAX_TITLE_CHARS:
             title = f"{title[:_MAX_TITLE_CHARS]}..."
         self.spans.append(Span(at=event.time, kind=kind, title=title, depth=depth, **details))

@@ -1,4 +1,7 @@
-"""Lends a run's branch to the user's checkout, and takes it back. It all blocks, and can be repeated after a crash."""
+"""`hctl takeover --here`: lends a run's branch to the user's checkout, and takes it back.
+
+Everything here does blocking I/O, and can be repeated after a crash.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,15 +17,17 @@ from harnessd.workspace.folders import Folders, read_file
 _SWITCH = ("switch", "--quiet", "--no-guess", "--no-overwrite-ignore")
 
 
-class _Loan(Struct, kw_only=True):
-    """`back_to` completes a `git switch`. `untracked` are the user's own files, which never join the run."""
+class _LoanRecord(Struct, kw_only=True):
+    """The file that records a loan."""
 
     checkout: str
-    back_to: list[str]
-    untracked: list[str]
+    back_to: list[str]  # the arguments of the `git switch` that returns the checkout to where it was
+    untracked: list[str]  # the user's own files, which never join the run
 
 
-class Loans:
+class BranchLoan:
+    """The loan of one run's branch, which may or may not be open."""
+
     def __init__(
         self, project: Git, worktree_git: Callable[[], Git], run: RunRecord, folders: Folders
     ) -> None:
@@ -38,13 +43,16 @@ class Loans:
 
     @property
     def borrower(self) -> str | None:
-        loan = read_file(self._record, _Loan)
+        """The checkout that has the branch."""
+        loan = read_file(self._record, _LoanRecord)
         return loan.checkout if loan else None
 
     def require_fit(self, checkout: Path) -> None:
+        """Refuse a checkout that has uncommitted changes, or is in the middle of a git operation."""
         git = self._project.at(checkout)
         _require_settled(git)
-        if not self.is_open and (changed := git.uncommitted_paths("no")):
+        changed = git.uncommitted_paths("no")
+        if changed and not self.is_open:
             raise HarnessError(
                 ErrorCode.CONFLICT,
                 f"{checkout} has uncommitted changes, which would become part of the run: {listed(changed)}.",
@@ -52,7 +60,7 @@ class Loans:
             )
 
     def open(self, checkout: Path) -> None:
-        """The run's work must have been saved, and any earlier loan closed."""
+        """Switch a checkout to the run's branch. The work must have been saved, and any earlier loan closed."""
         self.require_fit(checkout)
         git = self._project.at(checkout)
         branch = git.current_branch()
@@ -61,7 +69,7 @@ class Loans:
         ignored = git.entries("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         self._folders.write(
             self._record,
-            _Loan(checkout=str(checkout), back_to=back_to, untracked=git.uncommitted_paths() + ignored),
+            _LoanRecord(checkout=str(checkout), back_to=back_to, untracked=git.uncommitted_paths() + ignored),
         )
         try:
             # git lets only one checkout have a branch.
@@ -73,12 +81,12 @@ class Loans:
             raise
 
     def borrowed_tree(self) -> str | None:
-        """None unless the user's checkout is on the run's branch."""
+        """The tree of the user's files, or None unless their checkout is on the run's branch."""
         loan = self._read()
-        if (
-            loan is None
-            or (git := self._project.at(Path(loan.checkout))).current_branch() != self._run.branch
-        ):
+        if loan is None:
+            return None
+        git = self._project.at(Path(loan.checkout))
+        if git.current_branch() != self._run.branch:
             return None
         copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
         return trees.tree_of_checkout(git, copied, loan.untracked)
@@ -88,15 +96,18 @@ class Loans:
 
         The result says what was done.
         """
-        if (loan := self._read()) is None:
+        loan = self._read()
+        if loan is None:
             return None
         git = self._project.at(Path(loan.checkout))
         if (git.cwd / ".git").exists():
             _require_settled(git)
         edited: list[str] = []
-        if tree := self.borrowed_tree():
+        tree = self.borrowed_tree()
+        if tree:
             head = git("rev-parse", "HEAD")
-            if edited := git.changed_paths(head, tree):
+            edited = git.changed_paths(head, tree)
+            if edited:
                 commit = trees.commit_as_daemon(git, tree, [head], f"Edits of run {self._run.id}")
                 git("update-ref", "HEAD", commit, head)
             git("reset", "--quiet")
@@ -111,8 +122,8 @@ class Loans:
         committed = f"Committed to {self._run.branch}: {listed(edited)}. " if edited else ""
         return f"{committed}{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
 
-    def _read(self) -> _Loan | None:
-        loan = read_file(self._record, _Loan)
+    def _read(self) -> _LoanRecord | None:
+        loan = read_file(self._record, _LoanRecord)
         if loan and not Path(loan.checkout).exists():
             # It may have moved with the repository.
             root = self._project.at(Path(self._run.root))
@@ -122,5 +133,6 @@ class Loans:
 
 
 def _require_settled(git: Git) -> None:
-    if problem := unresolved.in_work_tree(git):
+    problem = unresolved.in_work_tree(git)
+    if problem:
         raise problem

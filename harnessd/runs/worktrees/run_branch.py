@@ -33,7 +33,7 @@ class UsersCheckout(NamedTuple):
 
 
 def checkouts_of(project: Git) -> list[UsersCheckout]:
-    """The main one is first."""
+    """All the work trees of a repository, the main one first."""
     found = []
     for block in project("worktree", "list", "--porcelain", "-z").split("\0\0")[:-1]:
         facts = dict(line.partition(" ")[::2] for line in block.split("\0"))
@@ -50,13 +50,13 @@ def name_for(git: Git, run_id: str) -> str | None:
 
 
 def tip(project: Git, run: RunRecord) -> Saved | None:
-    """If the branch has been deleted, the run's last saved commit. None if the repository lacks that too."""
+    """The branch's commit or, if it has been deleted, the run's last saved one. None if that is gone too."""
     commit = project.commit_of(f"refs/heads/{run.branch}") or project.commit_of(run.head)
     return Saved(commit, project.tree_of(commit)) if commit else None
 
 
 def move(project: Git, run: RunRecord, commit: str, left_behind: Iterable[str] = ()) -> None:
-    """The only way in which we move it. Whatever the new commit does not hold is kept on another ref first."""
+    """Move the branch; nothing else does. Whatever the new commit does not hold is kept on another ref first."""
     kept_refs.keep_commits(project, run, [run.head, *left_behind], commit)
     updates = [f"update refs/heads/{run.branch} {commit}", f"update {kept_refs.pin(run.id)} {commit}"]
     project("update-ref", "--stdin", stdin=line_separated(updates))

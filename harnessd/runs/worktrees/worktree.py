@@ -26,9 +26,8 @@ from harnessd.git.trees import commit_as_daemon
 from harnessd.git.unresolved import UnresolvedWork
 from harnessd.runs.state.records import RunRecord
 from harnessd.runs.worktrees import kept_refs, run_branch
-from harnessd.runs.worktrees.loans import Loans
+from harnessd.runs.worktrees.loans import BranchLoan
 from harnessd.runs.worktrees.run_branch import RepositoryGone
-from harnessd.workflow import states
 from harnessd.workspace import caches, copied_files, private_git
 from harnessd.workspace.folders import Folders, read_file
 
@@ -41,8 +40,8 @@ _MAX_SETUP_FILES_IN_A_FOLDER = 200
 _SPARE_NOTES = "harnessd-notes.json"
 
 
-class _Notes(Struct, kw_only=True):
-    """What is in the worktree and is no part of the work. If they are lost, no file is."""
+class WorktreeNotes(Struct, kw_only=True):
+    """Notes on the files in a worktree that are no part of the work. Losing the notes loses no file."""
 
     copied: list[str] = []
     made_by_setup: list[str] = []
@@ -61,6 +60,8 @@ class Saving(NamedTuple):
 
 
 class Worktree:
+    """The git worktree of one run. It is made when an agent or a person first needs it."""
+
     def __init__(self, project: Git, run: RunRecord, folders: Folders) -> None:
         self.project = project
         self.path = folders.worktree(run.id)
@@ -70,7 +71,7 @@ class Worktree:
         # This exists while the worktree is being made or deleted, so that half of one is never taken for work.
         self._incomplete = self.path.with_name(f".{run.id}.incomplete")
         self._cache = folders.cache(Path(run.project), "worktree")
-        self.loan = Loans(project, lambda: self.git, run, folders)
+        self.loan = BranchLoan(project, lambda: self.git, run, folders)
 
     @property
     def exists(self) -> bool:
@@ -92,16 +93,17 @@ class Worktree:
                 f"{self.path} is no longer a worktree of {self._run.root}.",
                 "Move its .git folder out of it.",
             )
-        link, proper = worktree_links.linked_git_dir(self.path), private_git.proper_link(entry)
+        link = worktree_links.linked_git_dir(self.path)
         if link is None or not link.is_relative_to(entry):
-            worktree_links.point_checkout_at(self.path, proper)
+            worktree_links.point_checkout_at(self.path, private_git.proper_link(entry))
         return worktree_links.git_in(self.project, self.path, entry)
 
     def ensure(self, config: ProjectConfig) -> None:
-        run, is_new = self._run, not self.exists
+        """Make the worktree if it is not there, and bring in the files of `copy`."""
+        run = self._run
         root = Path(run.root)
-        if is_new:
-            tip = self._on_branch()
+        if not self.exists:
+            tip = self._branch_tip()
             self._incomplete.touch()
             self._notes_file.unlink(missing_ok=True)
             run_branch.move(self.project, run, tip.commit)
@@ -109,7 +111,7 @@ class Worktree:
             checkouts.add(self.project, self.path, root, "--lock", run.branch)
             cache = caches.BuildCache(self._cache, self.path)
             cache.bring_in(config.caches)
-            notes = _Notes(caches=cache.patterns)
+            notes = WorktreeNotes(caches=cache.patterns)
         else:
             # The user may have unlocked their repository since.
             filter_state.copy(self.project, root, self.git.git_dir())
@@ -121,14 +123,14 @@ class Worktree:
         copied_files.copy_in(root, self.path, paths)
 
     def lend_to_children(self) -> None:
-        """Call this before any child runs in the worktree. See `private_git`."""
+        """Give the worktree a private git directory. Call this before any child runs in it; see `private_git`."""
         if not self.exists:
             return
         git = self.git
         copies = self._copies(git)
         self._take_back(git, copies)
         copies.reveal()
-        private_git.lend(self.project, git, Path(self._run.root), copies, self._on_branch().commit)
+        private_git.lend(self.project, git, Path(self._run.root), copies, self._branch_tip().commit)
 
     def _take_back(self, git: Git, copies: Copies) -> None:
         run = self._run
@@ -138,7 +140,7 @@ class Worktree:
         private_git.take_back(self.project, git, branch, copies)
 
     def take_back_from_children(self) -> None:
-        """Once they have ended. It does nothing if the worktree is not lent."""
+        """Undo `lend_to_children`, once they have ended, and keep their commits. It does nothing if it is not lent."""
         if self.exists:
             git = self.git
             copies = self._copies(git)
@@ -146,7 +148,7 @@ class Worktree:
             copies.hide()
 
     def begin_setup(self, command: str, *, force: bool) -> bool:
-        """False if setup has already run with this command and these lock files."""
+        """Note the files that are there before setup. Return False if it has run with this command and lock files."""
         notes = self._notes()
         if not force and notes.setup_digest == self._setup_digest(command):
             return False
@@ -157,7 +159,7 @@ class Worktree:
         return True
 
     def end_setup(self, command: str | None) -> None:
-        """`command` is None if setup did not succeed."""
+        """Note the files that setup made, which are no part of the work. `command` is None if it did not succeed."""
         notes = self._notes()
         if notes.untracked_before_setup is None:
             return
@@ -177,13 +179,14 @@ class Worktree:
     def present_tree(self) -> str:
         """The tree that `save` would commit now, or that ending a loan would."""
         if self.loan.is_open or not self.exists:
-            return self.loan.borrowed_tree() or self._on_branch().tree
+            return self.loan.borrowed_tree() or self._branch_tip().tree
         with self._staged(self.git) as (tree, _):
             return tree
 
     def unfinished_operation(self, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
-        """The quick half of `resolved_tree`, which reads no tree."""
-        if self.loan.is_open or not self.exists or private_git.is_lent(git := self.git):
+        """The git operation that is unfinished, if any: the quick half of `resolved_tree`, which reads no tree."""
+        git = self._git_unless_lent()
+        if git is None:
             return None
         return unresolved.in_work_tree(git, may_conclude_merge=may_conclude_merge)
 
@@ -195,31 +198,38 @@ class Worktree:
 
         `may_conclude_merge` is for a caller that goes on to `save`, which commits a merge with no conflicts left.
         """
-        if problem := self.unfinished_operation(may_conclude_merge=may_conclude_merge):
+        problem = self.unfinished_operation(may_conclude_merge=may_conclude_merge)
+        if problem:
             raise problem
         tree = self.present_tree()
-        if problem := self._markers_in(tree) or self._copied_content():
+        problem = self._markers_in(tree) or self._copied_content()
+        if problem:
             raise problem
         return tree
 
     def save(self, message: str, *, is_final: bool = True) -> Saving:
         """Commit the worktree's files onto the run's branch, wherever HEAD has been left.
 
-        In the middle of a git operation they are only kept, on another ref, and the worktree stays as it is. So too,
-        unless they are the `is_final` word on the work, if someone has left the branch to look at another commit.
+        In the middle of a git operation they are only kept, on another ref, and the worktree stays as it is.
+        The same goes for a save that is not `is_final`, if someone has left the branch to look at another commit.
         """
         if self.loan.is_open or not self.exists:
             return self._save_branch_alone()
         self.take_back_from_children()
-        git, run, tip = self.git, self._run, self._on_branch()
-        head, is_on_branch = git.commit_of("HEAD"), git.current_branch() == run.branch
+        git = self.git
+        run = self._run
+        tip = self._branch_tip()
+        head = git.commit_of("HEAD")
+        is_on_branch = git.current_branch() == run.branch
         problem = unresolved.in_work_tree(git, may_conclude_merge=is_final)
-        is_aside = False
+        is_only_looking = False
         if head and not is_on_branch:
-            problem = problem or self._strayed(head)
-            is_aside = not is_final and tip.commit != run.base and not git.is_ancestor(tip.commit, head)
+            problem = problem or self._problem_off_branch(head)
+            is_only_looking = (
+                not is_final and tip.commit != run.base and not git.is_ancestor(tip.commit, head)
+            )
         with self._staged(git) as (tree, index):
-            if problem or is_aside:
+            if problem or is_only_looking:
                 kept_refs.keep_files(git, run, tree, head, tip.commit)
                 run_branch.move(self.project, run, tip.commit)
                 return Saving(tip, tree, problem)
@@ -235,12 +245,14 @@ class Worktree:
         return Saving(Saved(commit, tree), tree, self._markers_in(tree) or self._copied_content())
 
     def remove(self) -> None:
-        """Call `save` first. What the branch then lacks is kept on other refs. Ignored files go with the worktree."""
+        """Delete the worktree, after `save`. What the branch lacks is kept on other refs, but ignored files go."""
         if self.exists:
             self.take_back_from_children()
-            git, tip = self.git, self._on_branch().commit
+            git = self.git
+            tip = self._branch_tip().commit
             with self._staged(git) as (tree, index):
-                if unsaved := self._nested_work(git.with_env(GIT_INDEX_FILE=str(index))):
+                unsaved = self._nested_work(git.with_env(GIT_INDEX_FILE=str(index)))
+                if unsaved:
                     raise HarnessError(
                         ErrorCode.CONFLICT,
                         f"{self.path} has work in a nested repository, which its branch cannot hold: "
@@ -303,12 +315,12 @@ class Worktree:
         return commit_as_daemon(git, tree, [parent, *merged], message)
 
     def _save_branch_alone(self) -> Saving:
-        tip = self._on_branch()
+        tip = self._branch_tip()
         if not self.loan.is_open:
             run_branch.move(self.project, self._run, tip.commit)
         return Saving(tip, tip.tree, self._markers_in(tip.tree))
 
-    def _strayed(self, head: str) -> UnresolvedWork | None:
+    def _problem_off_branch(self, head: str) -> UnresolvedWork | None:
         """Why files that are off the run's branch cannot be put on it."""
         run = self._run
         for checkout in run_branch.checkouts_of(self.project):
@@ -332,17 +344,26 @@ class Worktree:
         return unresolved.in_tree(self.project, tree, run.base_parent or run.base, target)
 
     def _copied_content(self) -> UnresolvedWork | None:
-        if self.loan.is_open or not self.exists or private_git.is_lent(git := self.git):
+        git = self._git_unless_lent()
+        if git is None:
             return None
         return unresolved.copied_content(self._copies(git))
 
-    def _on_branch(self) -> Saved:
-        if tip := run_branch.tip(self.project, self._run):
+    def _git_unless_lent(self) -> Git | None:
+        """None if there is no worktree, or if children or the user's own checkout have the work just now."""
+        if self.loan.is_open or not self.exists:
+            return None
+        git = self.git
+        return None if private_git.is_lent(git) else git
+
+    def _branch_tip(self) -> Saved:
+        tip = run_branch.tip(self.project, self._run)
+        if tip:
             return tip
         raise RepositoryGone(self._run, self.path if self.exists else None)
 
     def _register_again(self) -> Path:
-        """The repository has lost its entry for the worktree. A fresh clone never had one, nor the run's refs."""
+        """Make the repository's lost entry for the worktree anew. A fresh clone lacks the run's refs, and is refused."""
         run = self._run
         tip = self.project.commit_of(f"refs/heads/{run.branch}") or self.project.commit_of(
             kept_refs.pin(run.id)
@@ -352,7 +373,9 @@ class Worktree:
         return checkouts.register(self.project, self.path, Path(run.root), tip)
 
     def _staged(self, git: Git) -> AbstractContextManager[tuple[str, Path]]:
-        notes, base = self._notes(), self._run.base
+        """The tree of the work as it is now, and the temporary index that holds it."""
+        notes = self._notes()
+        base = self._run.base
         left_out = notes.made_by_setup + caches.matching_folders(self.path, notes.caches)
         if notes.copied or left_out:
             # The target may have begun to track one of these, and must not lose it to the run.
@@ -362,17 +385,20 @@ class Worktree:
     def _copies(self, git: Git) -> Copies:
         return Copies(git, self._notes().copied, Path(self._run.root))
 
-    def _notes(self) -> _Notes:
+    def _notes(self) -> WorktreeNotes:
         entry = worktree_links.find_entry(self.project.cwd, self.path)
         for file in [self._notes_file, *([entry / _SPARE_NOTES] if entry else [])]:
             with suppress(ValueError, msgspec.ValidationError):
-                if notes := read_file(file, _Notes):
+                notes = read_file(file, WorktreeNotes)
+                if notes:
                     return notes
         if not self.exists:
-            return _Notes()
-        return _Notes(copied=checkouts.to_copy(self.project, self.path, self._run.base, self._run.copy))
+            return WorktreeNotes()
+        return WorktreeNotes(
+            copied=checkouts.to_copy(self.project, self.path, self._run.base, self._run.copy)
+        )
 
-    def _write_notes(self, notes: _Notes) -> None:
+    def _write_notes(self, notes: WorktreeNotes) -> None:
         self._folders.write(self._notes_file, notes)
         spare = json.dumps(msgspec.to_builtins(notes)).encode()
         worktree_links.replace_file(self.git.git_dir() / _SPARE_NOTES, spare)
@@ -399,49 +425,3 @@ def _merging(git: Git) -> list[str]:
     """The commits that an unfinished merge brings in."""
     merge_head = git.git_dir() / "MERGE_HEAD"
     return merge_head.read_text().split() if merge_head.exists() else []
-
-
-class UsersWorktree(Worktree):
-    """An attached run has no worktree of its own. It only reads the user's, and only until it ends."""
-
-    def leave_out(self, paths: list[str]) -> None:
-        self._folders.write(self._notes_file, _Notes(copied=paths))
-
-    def ensure(self, config: ProjectConfig) -> None:
-        raise AssertionError("no agent of ours works in an attached run")
-
-    def present_tree(self) -> str:
-        tip = self._on_branch()
-        if (git := self._users_git()) is None:
-            return tip.tree
-        # Matched each time, since the user may make such a file during the run.
-        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
-        return trees.tree_of_checkout(git, copied, self._notes().copied)
-
-    def unfinished_operation(self, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
-        """A merge in the user's own checkout is never concluded here."""
-        git = self._users_git()
-        return unresolved.in_work_tree(git) if git else None
-
-    def save(self, message: str, *, is_final: bool = True) -> Saving:
-        saved, tree = self._on_branch(), self.present_tree()
-        problem = self.unfinished_operation()
-        if tree != saved.tree and not problem:
-            saved = Saved(commit_as_daemon(self.project, tree, [saved.commit], message), tree)
-        run_branch.move(self.project, self._run, saved.commit)
-        return Saving(saved, tree, problem or self._markers_in(tree) or self._copied_content())
-
-    def remove(self) -> None:
-        self.project("update-ref", "-d", kept_refs.pin(self._run.id))
-
-    def _copied_content(self) -> UnresolvedWork | None:
-        if (git := self._users_git()) is None:
-            return None
-        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
-        return unresolved.copied_content(Copies(git, copied))
-
-    def _users_git(self) -> Git | None:
-        root = Path(self._run.root)
-        if self._run.state in states.FINAL or not (root / ".git").exists():
-            return None
-        return self.project.at(root)

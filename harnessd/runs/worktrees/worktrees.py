@@ -9,7 +9,8 @@ from anyio import to_thread
 
 from harnessd.git.repository import GitRunner
 from harnessd.runs.state.records import RunRecord
-from harnessd.runs.worktrees.worktree import UsersWorktree, Worktree
+from harnessd.runs.worktrees.users_worktree import UsersWorktree
+from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.work.waiting import KeyedLocks
 from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.folders import Folders
