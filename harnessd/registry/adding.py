@@ -1,4 +1,4 @@
-"""Adds an agent or a skill to the user's or the project's definitions. It all blocks."""
+"""Adds an agent or a skill to the user's or the project's definitions. Everything here does blocking I/O."""
 
 import shutil
 from pathlib import Path
@@ -12,26 +12,33 @@ from harnessd.registry import definitions, frontmatter
 from harnessd.registry.catalog import Catalog, Entry
 from harnessd.registry.definitions import SKILL_FILE, SOURCE_FILE
 
+# The content and mode of each file of a definition, by its path inside that. An agent is one file, named "".
+_Files = dict[str, tuple[bytes, int]]
+
 
 def add(catalog: Catalog, call: AddDefinition, state: Path) -> Definition:
-    name, contents = _copied(call, Path(call.path)) if call.path else _started(call)
+    """Write a definition: a copy of the one at `call.path`, or else a template to fill in."""
+    name, contents = _copy_of(call, Path(call.path)) if call.path else _template(call)
     if call.kind == "agent" and name in BUILT_IN_AGENTS:
         raise HarnessError(ErrorCode.CONFLICT, f"{name} is the name of a host.", "Choose another.")
-    if present := catalog.entries(call.kind, (call.scope,)).get(name):
+    present = catalog.entries(call.kind, (call.scope,)).get(name)
+    if present:
         if not call.replace:
             hint = "Edit it there, or pass --replace, which keeps a backup."
             raise HarnessError(ErrorCode.CONFLICT, f"There is already {present.path}.", hint)
         files.back_up(present.path, state)
-        shutil.rmtree(
-            present.path
-        ) if present.path.is_dir() and not present.path.is_symlink() else present.path.unlink()
+        if present.path.is_dir() and not present.path.is_symlink():
+            shutil.rmtree(present.path)
+        else:
+            present.path.unlink()
     path = catalog.folder(call.kind, call.scope) / (name if call.kind == "skill" else f"{name}.md")
     for relative, (content, mode) in contents.items():
         files.replace(path / relative, content, mode)
     return catalog.describe(Entry(call.kind, name, call.scope, path))
 
 
-def _copied(call: AddDefinition, path: Path) -> tuple[str, dict[str, tuple[bytes, int]]]:
+def _copy_of(call: AddDefinition, path: Path) -> tuple[str, _Files]:
+    """The name and the files of an existing definition."""
     if call.kind == "agent":
         return definitions.read_agent(path).name, {"": (path.read_bytes(), 0o644)}
     folder = path.parent if path.is_file() else path
@@ -44,9 +51,15 @@ def _copied(call: AddDefinition, path: Path) -> tuple[str, dict[str, tuple[bytes
     return skill.name, contents | {SKILL_FILE: (skill.file.read_bytes(), 0o644), SOURCE_FILE: (source, 0o644)}
 
 
-def _started(call: AddDefinition) -> tuple[str, dict[str, tuple[bytes, int]]]:
+def _template(call: AddDefinition) -> tuple[str, _Files]:
+    """The name and the files of a new definition."""
     name = definitions.checked_name("The request", call.name or "")
     fields: dict[str, object] = {"name": name, "description": call.description or f"Say when to use {name}."}
-    fields |= {"metadata": {"version": "1"}} if call.kind == "skill" else {"tools": list(definitions.TOOLS)}
+    if call.kind == "skill":
+        file_name = SKILL_FILE
+        fields["metadata"] = {"version": "1"}
+    else:
+        file_name = ""
+        fields["tools"] = list(definitions.TOOLS)
     text = frontmatter.write(fields, "Write its instructions here.")
-    return name, {SKILL_FILE if call.kind == "skill" else "": (text.encode(), 0o644)}
+    return name, {file_name: (text.encode(), 0o644)}

@@ -16,7 +16,10 @@ _USERS_FILE = "config.toml"
 
 @dataclass(frozen=True)
 class Choice:
-    """`named_in` is where to look if the agent turns out not to exist."""
+    """The agent that settings name for a phase, and why.
+
+    `named_in` is the file to point at if that agent turns out not to exist.
+    """
 
     agent: str
     model: str | None
@@ -26,13 +29,15 @@ class Choice:
 
 @dataclass(frozen=True)
 class Player:
+    """An agent that is ready to take turns: the program that runs it, and its definition if it has one."""
+
     name: str
     program: AgentDefinition
     persona: Persona | None = None
 
 
 def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = None) -> wire.Profiles:
-    """Where both files name a phase of one profile, the project's holds."""
+    """Every profile, and which is active. Where both files name a phase of one profile, the project's holds."""
     castings = {
         (name.lower(), phase.lower()): wire.Casting(
             profile=name.lower(), phase=phase.lower(), agent=part.agent, model=part.model, source=source
@@ -44,7 +49,12 @@ def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = N
     active = (chosen or config.profile or catalog.settings.profile or profiles.DEFAULT).strip().lower()
     known = sorted({profiles.DEFAULT, *(name for name, _ in castings)})
     if active not in known:
-        named_in = "--profile" if chosen else FILE_NAME if config.profile else _USERS_FILE
+        if chosen:
+            named_in = "--profile"
+        elif config.profile:
+            named_in = FILE_NAME
+        else:
+            named_in = _USERS_FILE
         raise toml_file.invalid(
             named_in, "profile", f"cannot be {active!r}", toml_file.did_you_mean(active, known)
         )
@@ -52,7 +62,7 @@ def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = N
 
 
 def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_phase: str) -> Choice:
-    """A phase that the profile leaves out stays with whoever began the work."""
+    """Choose a phase's agent by the active profile. A phase that it leaves out stays with the first one's."""
     parts = {casting.phase: casting for casting in known.castings if casting.profile == known.active}
     usual = Choice(
         config.agent,
@@ -62,9 +72,11 @@ def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_pha
     )
     # A lens, as in code-review/security, goes with its review.
     for name in dict.fromkeys([first_phase.lower(), phase.lower().partition("/")[0]]):
-        if part := parts.get(name):
+        part = parts.get(name)
+        if part:
             reason = f"the profile {part.profile}, in {part.source}, names it for {name}"
-            reason += f", and nothing for {phase}" * (name != phase.lower())
+            if name != phase.lower():
+                reason += f", and nothing for {phase}"
             usual = Choice(
                 part.agent or usual.agent, part.model, reason, part.source if part.agent else usual.named_in
             )
@@ -72,14 +84,19 @@ def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_pha
 
 
 def player(catalog: Catalog, config: ProjectConfig, wanted: str, named_in: str, key: str = "agent") -> Player:
-    """A definition that names no host runs on the project's usual agent."""
+    """Find an agent by name: a host, a command agent or a definition.
+
+    A definition that names no host runs on the project's usual agent. `named_in` and `key` are for the error.
+    """
     own = {name.lower() for name in config.agents}
     programs = {name: agent for name, agent in BUILT_IN_AGENTS.items() if name not in own} | config.agents
     by_folded_name = {name.lower(): name for name in programs}
-    if name := wanted if wanted in programs else by_folded_name.get(wanted.strip().lower()):
+    name = wanted if wanted in programs else by_folded_name.get(wanted.strip().lower())
+    if name:
         return Player(name, programs[name])
     entries = catalog.entries("agent")
-    if (entry := entries.get(wanted.strip().lower())) is None:
+    entry = entries.get(wanted.strip().lower())
+    if entry is None:
         fix = toml_file.did_you_mean(wanted, [*programs, *entries])
         fix += f" Or define it in harness.toml, as [agents.{wanted}], or with `hctl agent add`."
         raise toml_file.invalid(named_in, key, f"is {wanted!r}, which is not a known agent", fix)

@@ -1,6 +1,6 @@
 """Finds the definitions that hold in one work tree. The project's hide the user's, which hide the built-in ones.
 
-A file is read only when it is wanted, so that a broken one troubles nobody else. Everything here blocks.
+A file is read only when it is wanted, so that a broken one troubles nobody else. Everything here does blocking I/O.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,8 @@ _BUILT_IN = Path(__file__).with_name("defaults")
 
 @dataclass(frozen=True)
 class Entry:
+    """Where a definition lies. `shadows` are the scopes of those with the same name that it hides."""
+
     kind: Kind
     name: str
     scope: str
@@ -45,35 +47,44 @@ class Catalog:
 
     @property
     def scopes(self) -> dict[str, Path]:
+        """The folder of each scope, from the weakest to the strongest."""
         usual = {"built-in": _BUILT_IN, "user": self.users_folder, "project": self.root / PROJECT_FOLDER}
-        if (own := self.root / self.subfolder / PROJECT_FOLDER).is_dir():
-            usual["project"] = own
-        return usual | ({"proposed": self.proposed} if self.proposed else {})
+        in_subfolder = self.root / self.subfolder / PROJECT_FOLDER
+        if in_subfolder.is_dir():
+            usual["project"] = in_subfolder
+        if self.proposed:
+            usual["proposed"] = self.proposed
+        return usual
 
     def folder(self, kind: str, scope: str) -> Path:
         return self.scopes[scope] / f"{kind}s"
 
     def entries(self, kind: Kind, scopes: tuple[str, ...] = ()) -> dict[str, Entry]:
+        """The definitions of one kind by name, from some scopes or from all."""
         found: dict[str, Entry] = {}
         for scope in scopes or self.scopes:
             for path in sorted(self.folder(kind, scope).glob("[!.]*")):
-                if path.is_dir() if kind == "skill" else path.suffix.lower() == ".md":
-                    name = (path.name if kind == "skill" else path.stem).lower()
+                name = _name_of(kind, path)
+                if name:
                     hidden = (found[name].scope, *found[name].shadows) if name in found else ()
                     found[name] = Entry(kind, name, scope, path, hidden)
         return dict(sorted(found.items()))
 
     def require(self, kind: Kind, name: str) -> Entry:
+        """The definition of that name. Raises NOT_FOUND."""
         entries = self.entries(kind)
-        if entry := entries.get(name.strip().lower()):
+        entry = entries.get(name.strip().lower())
+        if entry:
             return entry
         fix = f"{toml_file.did_you_mean(name, list(entries))} See `hctl {kind} ls`."
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no {kind} {name!r}.", fix)
 
     def config(self) -> ProjectConfig:
+        """The project's harness.toml."""
         return subfolders.load_project(self.root, self.subfolder)
 
     def agent(self, entry: Entry) -> AgentFile:
+        """Read an agent, and check that its host and its skills exist."""
         agent = definitions.read_agent(entry.path)
         _require_name(entry, agent.name)
         programs = [name.lower() for name in (*BUILT_IN_AGENTS, *self.config().agents)]
@@ -81,12 +92,14 @@ class Catalog:
             raise toml_file.invalid(
                 entry.path, "name", "is that of a host or a command agent", "Choose another."
             )
-        if (host := agent.fields.host) and host not in programs:
+        host = agent.fields.host
+        if host and host not in programs:
             raise toml_file.invalid(
                 entry.path, "host", f"cannot be {host!r}", toml_file.did_you_mean(host, programs)
             )
         skills = list(self.entries("skill"))
-        if lacking := next((name for name in agent.fields.skills if name not in skills), None):
+        lacking = next((name for name in agent.fields.skills if name not in skills), None)
+        if lacking:
             fix = toml_file.did_you_mean(lacking, skills)
             raise toml_file.invalid(entry.path, "skills", f"holds {lacking!r}, which is not a skill", fix)
         return agent
@@ -97,6 +110,7 @@ class Catalog:
         return skill
 
     def describe(self, entry: Entry) -> Definition:
+        """A definition as clients see it. One that does not load has its problem."""
         described = Definition(
             kind=entry.kind,
             name=entry.name,
@@ -107,18 +121,27 @@ class Catalog:
         try:
             if entry.kind == "agent":
                 agent = self.agent(entry)
-                described.description, described.digest = agent.fields.description, agent.digest
+                described.description = agent.fields.description
+                described.digest = agent.digest
             else:
                 skill = self.skill(entry)
-                described.description, described.digest = skill.description, skill.digest
-                described.version, described.source, described.attachments = (
-                    skill.version,
-                    skill.source,
-                    skill.attachments,
-                )
+                described.description = skill.description
+                described.digest = skill.digest
+                described.version = skill.version
+                described.source = skill.source
+                described.attachments = skill.attachments
         except HarnessError as error:
             described.problem = f"{error.message} {error.hint}"
         return described
+
+
+def _name_of(kind: Kind, path: Path) -> str | None:
+    """A skill is a folder, and an agent a Markdown file. None for anything else."""
+    if kind == "skill" and path.is_dir():
+        return path.name.lower()
+    if kind == "agent" and path.suffix.lower() == ".md":
+        return path.stem.lower()
+    return None
 
 
 def _require_name(entry: Entry, name: str) -> None:

@@ -1,4 +1,4 @@
-"""An agent's definition and a skill, as they are written."""
+"""Reads an agent's definition and a skill from their files. It does blocking I/O."""
 
 import hashlib
 import re
@@ -22,6 +22,7 @@ TOOLS: tuple[Tool, ...] = ("read", "edit", "shell", "network")
 SKILL_FILE = "SKILL.md"
 SOURCE_FILE = ".source"
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
+# Our name for each tool that the hosts call otherwise.
 _HOSTS_TOOLS = {
     **dict.fromkeys(("grep", "glob", "ls"), "read"),
     **dict.fromkeys(("write", "multiedit", "notebookedit"), "edit"),
@@ -29,7 +30,8 @@ _HOSTS_TOOLS = {
     "bash": "shell",
 }
 _LISTS = ("triggers", "tools", "memory", "phases", "skills")
-_MAX_ATTACHMENTS, _MAX_SKILL_BYTES = 200, 8 * 1024 * 1024
+_MAX_ATTACHMENTS = 200
+_MAX_SKILL_BYTES = 8 * 1024 * 1024
 
 Description = Annotated[
     str, Meta(min_length=1, max_length=1024, description="up to 1,024 characters on when to use it")
@@ -37,7 +39,10 @@ Description = Annotated[
 
 
 class Override(Struct, kw_only=True):
-    """`instructions` are added to the agent's own, and `native` keys go into the host's file as they are."""
+    """What an agent has for one host alone.
+
+    `instructions` are added to the agent's own, and `native` keys go into the host's file as they are.
+    """
 
     model: str | None = None
     instructions: str = ""
@@ -45,6 +50,8 @@ class Override(Struct, kw_only=True):
 
 
 class AgentFields(Struct, kw_only=True):
+    """The keys of an agent's frontmatter."""
+
     description: Description
     name: str = ""
     triggers: Words = []
@@ -68,13 +75,15 @@ class AgentFields(Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class AgentFile:
+    """An agent's definition, as it was read from its file."""
+
     name: str
     fields: AgentFields
     instructions: str
     digest: str
 
     def model_for(self, host: str) -> str | None:
-        """A model's name means something only to one host, so `model` is for the agent's own."""
+        """The model to use on a host. A model's name means something to one host only, the agent's own."""
         own = self.fields.model if self.fields.host == host else None
         return self.fields.hosts.get(host, Override()).model or own
 
@@ -84,6 +93,8 @@ class AgentFile:
 
 @dataclass(frozen=True)
 class Skill:
+    """A skill, as it was read from its folder. `source` says where it was copied from."""
+
     name: str
     description: str
     version: str | None
@@ -95,10 +106,13 @@ class Skill:
 
 
 def read_agent(path: Path) -> AgentFile:
+    """Read an agent's file. Raises INVALID_CONFIG."""
     table, body = frontmatter.read(path)
     for key in set(_LISTS) & set(table):
-        listed = re.split("[,\uff0c\u3001]", table[key]) if isinstance(table[key], str) else table[key]
-        table[key] = [each.strip().lower() if isinstance(each, str) else each for each in listed]
+        if isinstance(table[key], str):
+            # At commas, the Chinese and Japanese ones too.
+            table[key] = re.split("[,\uff0c\u3001]", table[key])
+        table[key] = [item.strip().lower() if isinstance(item, str) else item for item in table[key]]
     if "tools" in table:
         names = (_HOSTS_TOOLS.get(name, name) for name in map(str, table["tools"]))
         table["tools"] = list(dict.fromkeys(names))
@@ -126,7 +140,7 @@ def read_agent(path: Path) -> AgentFile:
 
 
 def read_skill(folder: Path) -> Skill:
-    """Keys of the format that mean nothing here are left for the hosts."""
+    """Read a skill's folder. Keys of the format that mean nothing here are left for the hosts."""
     file = next(
         (path for path in folder.glob("*") if path.name.upper() == SKILL_FILE.upper()), folder / SKILL_FILE
     )
@@ -136,24 +150,10 @@ def read_skill(folder: Path) -> Skill:
     )
     metadata = table["metadata"] if isinstance(table.get("metadata"), dict) else {}
     version = {key.lower(): value for key, value in metadata.items()}.get("version") or table.get("version")
-    files = (path for path in folder.rglob("*") if path != file and not _is_litter(path.relative_to(folder)))
-    attachments = sorted(
-        islice((path for path in files if not path.is_dir() or path.is_symlink()), _MAX_ATTACHMENTS + 1)
-    )
-    # A link in a stranger's skill could lead to any file of the user's.
-    if odd := next(
-        (p for p in attachments if not p.is_file() or not p.resolve().is_relative_to(folder.resolve())), None
-    ):
-        raise toml_file.invalid(
-            file, str(odd.relative_to(folder)), "is not a file of the skill's", "Copy it in."
-        )
-    if (
-        len(attachments) > _MAX_ATTACHMENTS
-        or sum(path.stat().st_size for path in attachments) > _MAX_SKILL_BYTES
-    ):
-        raise toml_file.invalid(file, "attachments", "are over 200 files or 8 MiB", "Leave some out.")
+    attachments = _attachments(folder, file)
     contents = {
-        ascii(str(p.relative_to(folder))): hashlib.sha256(p.read_bytes()).hexdigest() for p in attachments
+        ascii(str(path.relative_to(folder))): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in attachments
     }
     return Skill(
         name=checked_name(file, str(table.get("name") or folder.name)),
@@ -167,6 +167,24 @@ def read_skill(folder: Path) -> Skill:
     )
 
 
+def _attachments(folder: Path, skill_file: Path) -> list[Path]:
+    """The other files of a skill."""
+    paths = (
+        path for path in folder.rglob("*") if path != skill_file and not _is_litter(path.relative_to(folder))
+    )
+    files = (path for path in paths if not path.is_dir() or path.is_symlink())
+    attachments = sorted(islice(files, _MAX_ATTACHMENTS + 1))
+    for path in attachments:
+        # A link in a stranger's skill could lead to any file of the user's.
+        if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
+            name = str(path.relative_to(folder))
+            raise toml_file.invalid(skill_file, name, "is not a file of the skill's", "Copy it in.")
+    total_bytes = sum(path.stat().st_size for path in attachments)
+    if len(attachments) > _MAX_ATTACHMENTS or total_bytes > _MAX_SKILL_BYTES:
+        raise toml_file.invalid(skill_file, "attachments", "are over 200 files or 8 MiB", "Leave some out.")
+    return attachments
+
+
 def _source(path: Path) -> str | None:
     if not path.is_file():
         return None
@@ -175,7 +193,9 @@ def _source(path: Path) -> str | None:
 
 
 def checked_name(path: Path | str, written: str) -> str:
-    if not _NAME.fullmatch(name := written.strip().lower()):
+    """The name in lower case. Raises INVALID_CONFIG unless every host would accept it."""
+    name = written.strip().lower()
+    if not _NAME.fullmatch(name):
         raise toml_file.invalid(
             path,
             "name",

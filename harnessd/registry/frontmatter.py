@@ -1,4 +1,4 @@
-"""Markdown with YAML frontmatter. yaml is imported late, since most runs use no definition."""
+"""Reads and writes Markdown with YAML frontmatter. yaml is imported late, since most runs use no definition."""
 
 import re
 from pathlib import Path
@@ -13,13 +13,15 @@ _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTIL
 
 
 class Malformed(Exception):
+    """A text cannot be parsed. The message says why, and `fix` what to do."""
+
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem)
         self.fix = fix
 
 
 def read(path: Path) -> tuple[dict[str, Any], str]:
-    """The frontmatter, with its keys in lower case, and the text under it."""
+    """Read a file's frontmatter, with its keys in lower case, and the text under it. Does blocking I/O."""
 
     def invalid(problem: object, fix: str) -> HarnessError:
         return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: {problem}.", fix)
@@ -29,9 +31,11 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
             raise invalid(
                 "it is not a file of up to 256 KiB", "Check the path, and move long text to an attachment."
             )
-        if "\0" in (text := user_text.read(path)):
+        text = user_text.read(path)
+        if "\0" in text:
             raise invalid("it holds a NUL, as UTF-16 does", "Save it with the UTF-8 encoding.")
-        if (parts := split(text)) is None:
+        parts = split(text)
+        if parts is None:
             raise invalid(
                 "it has no frontmatter", "Start it with `---`, a `description:` line and another `---`."
             )
@@ -50,12 +54,16 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def split(text: str) -> tuple[str, str] | None:
+    """The frontmatter and the text under it, or None if there is no frontmatter."""
     parts = _PARTS.fullmatch(text)
     return (parts[1], parts[2].strip()) if parts else None
 
 
 def parse(text: str, what: str, *, with_types: bool = False) -> Any:
-    """By default all is text, so that the version 1.10 is not 1.1, nor the trigger `no` false."""
+    """Parse YAML, or raise Malformed, in whose message the text is called `what`.
+
+    Without `with_types` every value is text, so that the version 1.10 is not 1.1, nor the trigger `no` false.
+    """
     import yaml
 
     try:
@@ -66,7 +74,10 @@ def parse(text: str, what: str, *, with_types: bool = False) -> Any:
                 raise Malformed(
                     f"{what} has an alias", "Write the value out, or put a leading `*` in quotes."
                 )
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > _MAX_DEPTH:
                 raise Malformed(f"{what} is nested over {_MAX_DEPTH} deep", "Check its brackets.")
         return yaml.load(text, yaml.SafeLoader if with_types else yaml.BaseLoader)
@@ -76,6 +87,7 @@ def parse(text: str, what: str, *, with_types: bool = False) -> Any:
 
 
 def write(fields: dict[str, Any], body: str) -> str:
+    """A text with frontmatter. Keys whose value is None are left out."""
     import yaml
 
     present = {key: value for key, value in fields.items() if value is not None}

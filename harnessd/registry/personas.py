@@ -1,4 +1,4 @@
-"""A definition as a run's contract freezes it."""
+"""An agent's definition and its skills, as a run's contract holds them."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from harnessd.registry.definitions import TOOLS, AgentFile
 
 
 class FrozenSkill(Struct, kw_only=True):
-    """Its attachments stay in `folder`, to be read if they are wanted."""
+    """A skill as it was when a run started. Its attachments stay in `folder`, to be read if they are wanted."""
 
     name: str
     version: str | None
@@ -22,6 +22,8 @@ class FrozenSkill(Struct, kw_only=True):
 
 
 class Persona(Struct, kw_only=True):
+    """An agent's definition as it was when a run started: its instructions, rules and skills."""
+
     name: str
     scope: str
     digest: str
@@ -33,10 +35,12 @@ class Persona(Struct, kw_only=True):
 
     @property
     def folders(self) -> list[str]:
+        """The folders outside the checkout that the agent must be able to read."""
         return [skill.folder for skill in self.skills if skill.attachments]
 
 
 def freeze(catalog: Catalog, entry: Entry, agent: AgentFile, host: str) -> Persona:
+    """Freeze a definition for one host. A tool that it lacks becomes a rule that denies it."""
     fields = agent.fields
     skills = [catalog.skill(catalog.require("skill", name)) for name in fields.skills]
     withheld = [tool for tool in TOOLS if tool not in fields.tools]
@@ -67,6 +71,7 @@ def freeze(catalog: Catalog, entry: Entry, agent: AgentFile, host: str) -> Perso
 
 
 def used(personas: Iterable[Persona]) -> list[Used]:
+    """The agents and skills among some personas, each once, for the receipt."""
     found = {}
     for persona in personas:
         found["agent", persona.name] = Used(kind="agent", name=persona.name, digest=persona.digest)

@@ -25,21 +25,23 @@ _OPENCODE_TOOLS = {
 
 
 def agent_path(host: str, name: str, env: Mapping[str, str], root: Path | None) -> Path:
-    """In the project at `root`, or else among the user's own."""
+    """Where a host loads an agent from: in the project at `root`, or else among the user's own."""
     folder = root / f".{host}" if root else hosts.config_folder(host, env)
     return folder / "agents" / f"{name}.{'toml' if host == 'codex' else 'md'}"
 
 
 def skill_folder(host: str, name: str, env: Mapping[str, str], root: Path | None) -> Path:
-    """Codex and OpenCode both read `.agents`."""
+    """Where a host loads a skill from. Codex and OpenCode both read `.agents`."""
     if host == "claude":
         return (root / ".claude" if root else hosts.config_folder(host, env)) / "skills" / name
     return (root or hosts.home(env)) / ".agents/skills" / name
 
 
 def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
-    """The file's text, and warnings."""
-    fields, lost = agent.fields, list[str]()
+    """The text of an agent's file for one host, and a warning for each thing that the host cannot express."""
+    fields = agent.fields
+    # What the host cannot express.
+    lost: list[str] = []
     own = {"claude": _for_claude, "codex": _for_codex, "opencode": _for_opencode}[host](agent, lost)
     if fields.model and not agent.model_for(host):
         lost.append(f"`model`, which is for its `host` alone. Name one as hosts.{host}.model")
@@ -52,9 +54,12 @@ def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
     body = agent.instructions_for(host)
     if fields.skills and host != "claude":
         body += f"\n\nUse these skills: {', '.join(fields.skills)}."
-    triggers = f" Use it for: {', '.join(fields.triggers)}." * bool(fields.triggers)
-    native = frontmatter.typed(fields.hosts[host].native or {}) if host in fields.hosts else {}
-    table = {"name": agent.name, "description": fields.description.strip() + triggers, **own, **native}
+    description = fields.description.strip()
+    if fields.triggers:
+        description += f" Use it for: {', '.join(fields.triggers)}."
+    table = {"name": agent.name, "description": description, **own}
+    if host in fields.hosts:
+        table |= frontmatter.typed(fields.hosts[host].native or {})
     warnings = [f"{agent.name}: {hosts.TITLES[host]} cannot express {what}" for what in lost]
     if host != "codex":
         return frontmatter.write(table, body), warnings
@@ -66,8 +71,10 @@ def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
 
 def _for_claude(agent: AgentFile, lost: list[str]) -> dict[str, Any]:
     fields = agent.fields
-    lost += ["`permissions` for a single agent"] * _has_rules(agent)
-    lost += ["`mode: primary`: it can be a subagent too"] * (fields.mode == "primary")
+    if _has_rules(agent):
+        lost.append("`permissions` for a single agent")
+    if fields.mode == "primary":
+        lost.append("`mode: primary`: it can be a subagent too")
     withheld = ", ".join(_CLAUDE_TOOLS[tool] for tool in TOOLS if tool not in fields.tools)
     return {
         "disallowedTools": withheld or None,
@@ -79,9 +86,12 @@ def _for_claude(agent: AgentFile, lost: list[str]) -> dict[str, Any]:
 
 def _for_codex(agent: AgentFile, lost: list[str]) -> dict[str, Any]:
     fields = agent.fields
-    lost += ["`permissions`"] * _has_rules(agent)
-    lost += ["`max_steps`"] * bool(fields.max_steps)
-    lost += ["`mode: primary`: its agents are subagents"] * (fields.mode == "primary")
+    if _has_rules(agent):
+        lost.append("`permissions`")
+    if fields.max_steps:
+        lost.append("`max_steps`")
+    if fields.mode == "primary":
+        lost.append("`mode: primary`: its agents are subagents")
     lost += [f"the lack of `{tool}` in `tools`" for tool in ("read", "shell") if tool not in fields.tools]
     return {
         "model": agent.model_for("codex"),
@@ -91,18 +101,18 @@ def _for_codex(agent: AgentFile, lost: list[str]) -> dict[str, Any]:
 
 
 def _for_opencode(agent: AgentFile, lost: list[str]) -> dict[str, Any]:
-    fields, model = agent.fields, agent.model_for("opencode")
+    fields = agent.fields
+    model = agent.model_for("opencode")
     if model and "/" not in model:
         lost.append(f"the model {model!r}. Name one as PROVIDER/MODEL, in hosts.opencode.model")
+        model = None
     permission: dict[str, Any] = {}
     # Its last matching rule wins, and EFFECTS ends with the strictest.
     for effect in EFFECTS:
         for rule in getattr(fields.permissions, effect):
             action, pattern = rules.split(rule)
             if action in ("shell", "git"):
-                command = pattern if action == "shell" else f"git {pattern or '*'}"
-                is_open = effect != "allow" and command and not command.endswith("*")
-                permission.setdefault("bash", {})[(command or "*") + " *" * bool(is_open)] = effect
+                permission.setdefault("bash", {})[_opencode_command(action, pattern, effect)] = effect
             else:
                 lost.append(f"the rule `{rule}`")
     permission |= {
@@ -110,10 +120,20 @@ def _for_opencode(agent: AgentFile, lost: list[str]) -> dict[str, Any]:
     }
     return {
         "mode": fields.mode,
-        "model": model if model and "/" in model else None,
+        "model": model or None,
         "steps": fields.max_steps,
         "permission": permission or None,
     }
+
+
+def _opencode_command(action: str, pattern: str | None, effect: str) -> str:
+    """A rule's command as OpenCode matches it. One that asks or denies also covers further arguments."""
+    command = pattern or "*"
+    if action == "git":
+        command = f"git {command}"
+    if effect != "allow" and not command.endswith("*"):
+        command += " *"
+    return command
 
 
 def _has_rules(agent: AgentFile) -> bool:

@@ -20,13 +20,18 @@ _EMPTY_WORDS = frozenset(
 
 
 class _Match(NamedTuple):
+    """How well one definition fits a task, and why."""
+
     points: int
     name: str
     why: str
 
 
 def resolve(catalog: Catalog, call: Resolve, phases: list[str]) -> Resolution:
-    """`phases` are the agents' in the project's workflow, from the first."""
+    """Choose by name, or else by the task's words, or else by the profile.
+
+    `phases` are the agent phases of the project's workflow, with the one that begins the work first.
+    """
     if call.name:
         return _named(catalog, call.kind, call.name, ["it was asked for by name"])
     matches = _matches(catalog, call.kind, call.task or "", call.phase)
@@ -47,7 +52,9 @@ def resolve(catalog: Catalog, call: Resolve, phases: list[str]) -> Resolution:
     choice = casting.for_phase(
         casting.all_profiles(catalog, config), config, call.phase or phases[0], phases[0]
     )
-    reasons = ["no definition fits the task"] * bool(call.task) + [choice.reason]
+    reasons = [choice.reason]
+    if call.task:
+        reasons.insert(0, "no definition fits the task")
     resolution = _named(catalog, "agent", choice.agent, reasons)
     resolution.model = choice.model or resolution.model
     return resolution
@@ -59,20 +66,25 @@ def _named(catalog: Catalog, kind: Kind, name: str, reasons: list[str]) -> Resol
         return Resolution(name=player.name, reasons=reasons, model=player.program.model)
     entry = catalog.require(kind, name)
     reasons.append(
-        f"it is defined in {entry.path}" + "".join(f", which hides the {s} one" for s in entry.shadows)
+        f"it is defined in {entry.path}"
+        + "".join(f", which hides the {scope} one" for scope in entry.shadows)
     )
     resolution = Resolution(name=entry.name, reasons=reasons, definition=catalog.describe(entry))
     if kind == "skill":
         resolution.instructions = catalog.skill(entry).instructions
     else:
         agent = catalog.agent(entry)
-        resolution.instructions, resolution.model = agent.instructions, agent.fields.model
+        resolution.instructions = agent.instructions
+        resolution.model = agent.fields.model
     return resolution
 
 
 def _matches(catalog: Catalog, kind: Kind, task: str, phase: str | None) -> list[_Match]:
+    """The definitions that fit a task, best first."""
+    if not task:
+        return []
     found = []
-    for entry in catalog.entries(kind).values() if task else ():
+    for entry in catalog.entries(kind).values():
         with suppress(HarnessError):
             found.append(_match(catalog, entry, task.lower(), phase))
     return sorted(
@@ -88,12 +100,14 @@ def _match(catalog: Catalog, entry: Entry, task: str, phase: str | None) -> _Mat
         fields = catalog.agent(entry).fields
         if phase and fields.phases and phase.lower() not in fields.phases:
             return _Match(0, entry.name, "")
-        description, triggers = fields.description, triggers + fields.triggers
+        description = fields.description
+        triggers += fields.triggers
     fired = [trigger for trigger in triggers if re.search(rf"(?<![a-z0-9]){re.escape(trigger)}", task)]
     stems = {word[:_STEM_CHARS] for word in _words(description)}
     shared = list({word[:_STEM_CHARS]: word for word in _words(task) if word[:_STEM_CHARS] in stems}.values())
     why = [f"the task has its trigger `{trigger}`" for trigger in fired]
-    why += [f"its description shares {', '.join(shared)}"] if shared else []
+    if shared:
+        why.append(f"its description shares {', '.join(shared)}")
     return _Match(_TRIGGER_POINTS * len(fired) + len(shared), entry.name, "; ".join(why))
 
 

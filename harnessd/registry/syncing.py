@@ -1,4 +1,7 @@
-"""Puts definitions where the hosts load them. A ledger of digests tells our files from the user's. It all blocks."""
+"""Puts definitions where the hosts load them. Everything here does blocking I/O.
+
+The digest of each file that we write is recorded. So a file that the user has made or edited is never overwritten.
+"""
 
 import hashlib
 import json
@@ -14,11 +17,12 @@ from harnessd.registry import rendering
 from harnessd.registry.catalog import Catalog, Entry
 from harnessd.registry.definitions import SKILL_FILE
 
-_NOT_OURS, _EDITED = "it is your own", "you have edited it"
+_NOT_OURS = "it is your own"
+_EDITED = "you have edited it"
 
 
 class _Wanted(NamedTuple):
-    """`owner` is the file that decides whose a skill's folder is."""
+    """A file that a host should have. `owner` is the file that decides whose a skill's folder is."""
 
     path: Path
     content: bytes
@@ -27,30 +31,17 @@ class _Wanted(NamedTuple):
 
 
 def sync(
-    catalog: Catalog, hosts: Sequence[str], env: Mapping[str, str], ledger_file: Path, *, dry_run: bool
+    catalog: Catalog, hosts: Sequence[str], env: Mapping[str, str], digests_file: Path, *, dry_run: bool
 ) -> Synced:
-    ledger: dict[str, str] = json.loads(ledger_file.read_bytes()) if ledger_file.exists() else {}
-    result, wanted, spared = Synced(files=[], warnings=[]), dict[Path, _Wanted](), list[Path]()
-    for entry in _entries(catalog):
-        root = catalog.root if entry.scope == "project" else None
-        for host in hosts:
-            place = (rendering.agent_path if entry.kind == "agent" else rendering.skill_folder)(
-                host, entry.name, env, root
-            )
-            # One host's folder may be a link to another's.
-            place = place.parent.resolve() / place.name
-            try:
-                wanted |= {
-                    each.path: each for each in _files_of(catalog, entry, host, place, result.warnings)
-                }
-            except HarnessError as error:
-                result.warnings.append(f"Skipped {entry.name}: {error.message} {error.hint}")
-                spared.append(place)
-    objections = {each.owner: _objection(wanted[each.owner], ledger) for each in wanted.values()}
+    """Write every definition for these hosts, and remove our files of those that are gone."""
+    digests: dict[str, str] = json.loads(digests_file.read_bytes()) if digests_file.exists() else {}
+    result = Synced(files=[], warnings=[])
+    wanted, spared = _wanted_files(catalog, hosts, env, result.warnings)
+    objections = {file.owner: _objection(wanted[file.owner], digests) for file in wanted.values()}
     try:
-        for each in wanted.values():
+        for file in wanted.values():
             result.files.append(
-                _place(each, objections[each.owner] or _objection(each, ledger), ledger, dry_run)
+                _place(file, objections[file.owner] or _objection(file, digests), digests, dry_run)
             )
         areas = [
             area.resolve()
@@ -58,24 +49,46 @@ def sync(
             for root in (None, catalog.root)
             for area in _areas(host, env, root)
         ]
-        for path in [path for path in map(Path, ledger) if path not in wanted]:
+        for path in [path for path in map(Path, digests) if path not in wanted]:
             if any(map(path.is_relative_to, areas)) and not any(map(path.is_relative_to, spared)):
-                result.files += _withdraw(path, areas, ledger, dry_run)
+                result.files += _withdraw(path, areas, digests, dry_run)
     finally:
         if not dry_run:
-            files.replace(ledger_file, json.dumps(ledger).encode())
+            files.replace(digests_file, json.dumps(digests).encode())
     result.warnings = list(dict.fromkeys(result.warnings))
     return result
 
 
+def _wanted_files(
+    catalog: Catalog, hosts: Sequence[str], env: Mapping[str, str], warnings: list[str]
+) -> tuple[dict[Path, _Wanted], list[Path]]:
+    """The files that the hosts should have, and the places to leave alone since their definition does not load."""
+    wanted: dict[Path, _Wanted] = {}
+    spared = []
+    for entry in _entries(catalog):
+        root = catalog.root if entry.scope == "project" else None
+        place_for = rendering.agent_path if entry.kind == "agent" else rendering.skill_folder
+        for host in hosts:
+            place = place_for(host, entry.name, env, root)
+            # One host's folder may be a link to another's.
+            place = place.parent.resolve() / place.name
+            try:
+                wanted |= {file.path: file for file in _files_of(catalog, entry, host, place, warnings)}
+            except HarnessError as error:
+                warnings.append(f"Skipped {entry.name}: {error.message} {error.hint}")
+                spared.append(place)
+    return wanted, spared
+
+
 def _entries(catalog: Catalog) -> Iterator[Entry]:
-    """The user's are wanted in every project, even if this one hides them."""
+    """Every definition. The user's are wanted in every project, even if this one hides them."""
     for scopes in (("built-in", "user"), ("project",)):
         yield from catalog.entries("agent", scopes).values()
         yield from catalog.entries("skill", scopes).values()
 
 
 def _areas(host: str, env: Mapping[str, str], root: Path | None) -> list[Path]:
+    """The folders in which a host keeps agents and skills."""
     return [
         rendering.agent_path(host, "x", env, root).parent,
         rendering.skill_folder(host, "x", env, root).parent,
@@ -87,23 +100,34 @@ def _files_of(catalog: Catalog, entry: Entry, host: str, place: Path, warnings: 
         text, lost = rendering.render(catalog.agent(entry), host)
         warnings += lost
         return [_Wanted(place, text.encode(), 0o644, place)]
-    skill, owner = catalog.skill(entry), place / SKILL_FILE
+    skill = catalog.skill(entry)
+    owner = place / SKILL_FILE
     attachments = [(place / name, entry.path / name) for name in skill.attachments]
     # A host does not find frontmatter behind a BOM or a blank line.
     main = _Wanted(owner, user_text.read(skill.file).lstrip().encode(), 0o644, owner)
-    return [main, *(_Wanted(to, it.read_bytes(), it.stat().st_mode & 0o755, owner) for to, it in attachments)]
+    return [
+        main,
+        *(
+            _Wanted(copy, source.read_bytes(), source.stat().st_mode & 0o755, owner)
+            for copy, source in attachments
+        ),
+    ]
 
 
-def _objection(wanted: _Wanted, ledger: Mapping[str, str]) -> str | None:
+def _objection(wanted: _Wanted, digests: Mapping[str, str]) -> str | None:
+    """Why a file must not be written, if it is the user's."""
     if wanted.path.is_symlink() or wanted.path.is_dir():
         return _NOT_OURS
-    if not wanted.path.exists() or (present := wanted.path.read_bytes()) == wanted.content:
+    if not wanted.path.exists():
         return None
-    known = ledger.get(str(wanted.path))
-    return None if known == _digest(present) else _EDITED if known else _NOT_OURS
+    present = wanted.path.read_bytes()
+    known = digests.get(str(wanted.path))
+    if present == wanted.content or known == _digest(present):
+        return None
+    return _EDITED if known else _NOT_OURS
 
 
-def _place(wanted: _Wanted, objection: str | None, ledger: dict[str, str], dry_run: bool) -> SyncedFile:
+def _place(wanted: _Wanted, objection: str | None, digests: dict[str, str], dry_run: bool) -> SyncedFile:
     path = str(wanted.path)
     if objection:
         return SyncedFile(path=path, outcome="kept", reason=objection)
@@ -111,13 +135,13 @@ def _place(wanted: _Wanted, objection: str | None, ledger: dict[str, str], dry_r
         return SyncedFile(path=path, outcome="unchanged")
     if not dry_run:
         files.replace(wanted.path, wanted.content, wanted.mode)
-        ledger[path] = _digest(wanted.content)
+        digests[path] = _digest(wanted.content)
     return SyncedFile(path=path, outcome="written")
 
 
-def _withdraw(path: Path, areas: Sequence[Path], ledger: dict[str, str], dry_run: bool) -> list[SyncedFile]:
-    """Its definition is gone."""
-    known = ledger.pop(str(path))
+def _withdraw(path: Path, areas: Sequence[Path], digests: dict[str, str], dry_run: bool) -> list[SyncedFile]:
+    """Remove a file whose definition is gone, unless the user has edited it."""
+    known = digests.pop(str(path))
     if not path.is_file():
         return []
     if path.is_symlink() or known != _digest(path.read_bytes()):

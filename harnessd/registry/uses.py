@@ -7,7 +7,7 @@ _SHOWN = 20
 
 
 def record(db: Transaction, skill: str, project: str, by: str, digest: str | None = None) -> None:
-    """`by` is a thread, as in claude:ID or run:ID. Only a run knows which version it had."""
+    """Record one use. `by` is a thread, as in claude:ID or run:ID. Only a run knows which version it had."""
     db.insert("skill_uses", skill=skill, project=project, by=by, digest=digest, at=db.now)
 
 

@@ -363,7 +363,7 @@ class Worktree:
         raise RepositoryGone(self._run, self.path if self.exists else None)
 
     def _register_again(self) -> Path:
-        """Make the repository's lost entry for the worktree anew. A fresh clone lacks the run's refs, and is refused."""
+        """Make the repository's lost entry for the worktree anew. A fresh clone, with no refs of the run, fails."""
         run = self._run
         tip = self.project.commit_of(f"refs/heads/{run.branch}") or self.project.commit_of(
             kept_refs.pin(run.id)
