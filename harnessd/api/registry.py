@@ -12,7 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import locate
 from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
-from harnessd.registry import adding, casting, rendering, resolving, syncing, uses
+from harnessd.registry import adding, choosing, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
 from harnessd.workflow import loader
 
@@ -83,7 +83,7 @@ async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
     def describe(catalog: Catalog) -> wire.Profiles:
         # Not the last good settings: `hctl profile` learns from this answer whether its edit is sound.
         catalog = replace(catalog, settings=context.daemon.settings_file.require_valid())
-        return structs.replace(casting.all_profiles(catalog, catalog.config()), phases=_phases(catalog))
+        return structs.replace(choosing.all_profiles(catalog, catalog.config()), phases=_phases(catalog))
 
     return await with_catalog(context, call.cwd, describe)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.registry import Kind, Resolution, Resolve
-from harnessd.registry import casting
+from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog, Entry
 
 _TRIGGER_POINTS = 3
@@ -49,8 +49,8 @@ def resolve(catalog: Catalog, call: Resolve, phases: list[str]) -> Resolution:
         message = f"No agent takes a phase {call.phase!r} in this project's workflow."
         raise HarnessError(ErrorCode.NOT_FOUND, message, f"Name one of: {', '.join(phases)}.")
     config = catalog.config()
-    choice = casting.for_phase(
-        casting.all_profiles(catalog, config), config, call.phase or phases[0], phases[0]
+    choice = choosing.for_phase(
+        choosing.all_profiles(catalog, config), config, call.phase or phases[0], phases[0]
     )
     reasons = [choice.reason]
     if call.task:
@@ -62,8 +62,8 @@ def resolve(catalog: Catalog, call: Resolve, phases: list[str]) -> Resolution:
 
 def _named(catalog: Catalog, kind: Kind, name: str, reasons: list[str]) -> Resolution:
     if kind == "agent" and name.strip().lower() not in catalog.entries(kind):
-        player = casting.player(catalog, catalog.config(), name, "The request")
-        return Resolution(name=player.name, reasons=reasons, model=player.program.model)
+        resolved = choosing.find_agent(catalog, catalog.config(), name, "The request")
+        return Resolution(name=resolved.name, reasons=reasons, model=resolved.program.model)
     entry = catalog.require(kind, name)
     reasons.append(
         f"it is defined in {entry.path}"

@@ -71,11 +71,11 @@ class Contract(Struct, kw_only=True):
     # The agent is told the task and nothing else, as it would be with no harness.
     is_bare: bool = False
 
-    def casting(self, phase: str) -> AgentChoice:
+    def agent_for(self, phase: str) -> AgentChoice:
         return self.cast.get(phase) or AgentChoice(self.config.agent)
 
     @property
     def model(self) -> str | None:
         """The model of the agent that begins the work. None if that is left to its host."""
-        choice = self.casting(self.workflow.agent_phases()[0])
+        choice = self.agent_for(self.workflow.agent_phases()[0])
         return choice.model or self.config.agents[choice.agent].model

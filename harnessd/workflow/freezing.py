@@ -14,9 +14,9 @@ from harnessd.config.detection.formatters import detect_formatters
 from harnessd.config.project import FILE_NAME, Check, ProjectConfig, find_config
 from harnessd.config.values import in_folder
 from harnessd.execution import environment
-from harnessd.registry import casting
-from harnessd.registry.casting import Choice, Player
+from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
+from harnessd.registry.choosing import NamedAgent, ResolvedAgent
 from harnessd.workflow import loader
 from harnessd.workflow.contract import AgentChoice, Choices, Contract
 from harnessd.workflow.definition import Workflow
@@ -40,13 +40,17 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         # With nothing to run, only a person can say that production is sound.
         for name in workflow.of_kind("production"):
             workflow.phases[name].gates = ["approval"]
-    cast, players = _choose_agents(catalog, config, workflow, choices)
-    fallback = [casting.player(catalog, config, name, config_path, "fallback") for name in config.fallback]
+    cast, resolved_agents = _choose_agents(catalog, config, workflow, choices)
+    fallback = [
+        choosing.find_agent(catalog, config, name, config_path, "fallback") for name in config.fallback
+    ]
     config = structs.replace(
         config,
-        agent=players[0].name,
-        fallback=list(dict.fromkeys(player.name for player in fallback if player.name != players[0].name)),
-        agents={player.name: player.program for player in (*players, *fallback)},
+        agent=resolved_agents[0].name,
+        fallback=list(
+            dict.fromkeys(resolved.name for resolved in fallback if resolved.name != resolved_agents[0].name)
+        ),
+        agents={resolved.name: resolved.program for resolved in (*resolved_agents, *fallback)},
         workflow=workflow_name,
         mode=choices.mode or config.mode,
     )
@@ -63,33 +67,35 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         workflow=workflow,
         choices=choices,
         cast=cast,
-        personas={player.name: player.persona for player in (*players, *fallback) if player.persona},
+        personas={
+            resolved.name: resolved.persona for resolved in (*resolved_agents, *fallback) if resolved.persona
+        },
     )
 
 
 def _choose_agents(
     catalog: Catalog, config: ProjectConfig, workflow: Workflow, choices: Choices
-) -> tuple[dict[str, AgentChoice], list[Player]]:
+) -> tuple[dict[str, AgentChoice], list[ResolvedAgent]]:
     """Who takes each phase, and those agents in the same order. The first begins the work."""
     phases = workflow.agent_phases()
-    known = casting.all_profiles(catalog, config, choices.profile)
-    cast, players = {}, []
+    known = choosing.all_profiles(catalog, config, choices.profile)
+    cast, resolved_agents = {}, []
     for phase in phases:
-        choice = casting.for_phase(known, config, phase, phases[0])
+        choice = choosing.for_phase(known, config, phase, phases[0])
         if choices.agent:
-            choice = Choice(choices.agent, None, "", "--agent")
+            choice = NamedAgent(choices.agent, None, "", "--agent")
         own = workflow.phase(phase)
         # An agent that a phase names is there to differ from the author, whoever that is.
         if own.agent:
-            choice = Choice(own.agent, own.model, "", f"The phase {phase}")
+            choice = NamedAgent(own.agent, own.model, "", f"The phase {phase}")
         elif own.model and not choices.agent:
             choice = replace(choice, model=own.model)
         named_in = choice.named_in
         if named_in == FILE_NAME:
             named_in = str(catalog.root / catalog.subfolder / FILE_NAME)
-        players.append(casting.player(catalog, config, choice.agent, named_in))
-        cast[phase] = AgentChoice(players[-1].name, choice.model)
-    return cast, players
+        resolved_agents.append(choosing.find_agent(catalog, config, choice.agent, named_in))
+        cast[phase] = AgentChoice(resolved_agents[-1].name, choice.model)
+    return cast, resolved_agents
 
 
 def read_checks(

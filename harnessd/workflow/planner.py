@@ -31,7 +31,7 @@ class Start:
     # Further read-only phases, which run at the same time.
     beside: tuple[str, ...] = ()
     # The failure that this phase is to repair.
-    mends: PhaseRecord | None = None
+    repairs: PhaseRecord | None = None
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _stop_for_budget(progress: WorkflowProgress, budgets: Budgets, step: Start, 
         # A person who resumes after their own edits have failed is asking for a repair.
         allowed = max(allowed, attempt + 1)
     if step.attempt > allowed:
-        return Stop("attempts", step.mends)
+        return Stop("attempts", step.repairs)
     traits = progress.workflow.phase(step.phase).traits
     # What has been accepted is validated, however long it took to make.
     if budgets.time_left_s(history) <= 0 and not traits.needs_acceptance:
@@ -197,7 +197,7 @@ def _after_failure(
         retries = budgets.attempts - 1
     if retries is not None and budgets.failures(progress.history, failure.name) > retries:
         return Stop("retries", failure)
-    return Start(phase.repair, attempt, mends=failure)
+    return Start(phase.repair, attempt, repairs=failure)
 
 
 def _has_failed_before(progress: WorkflowProgress, failure: PhaseRecord) -> bool:

@@ -48,8 +48,8 @@ def finish(db: Transaction, context: PhaseContext, duration_s: float, result: Ph
         db, context.phase_id, status=result.status, duration_s=duration_s, tree=tree, problem=result.problem
     )
     _save_artifacts(db, context, result, tree)
-    if step.mends and result.status == "passed":
-        _save_repair(db, context, step.mends)
+    if step.repairs and result.status == "passed":
+        _save_repair(db, context, step.repairs)
     records.record_event(
         db,
         run.id,

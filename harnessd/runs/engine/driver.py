@@ -266,7 +266,7 @@ def _choose_agents(
     agents = {}
     waits = []
     for name in (step.phase, *step.beside):
-        choice = fallback.choose(*snapshot.roster(name), snapshot.history, now)
+        choice = fallback.choose(*snapshot.candidate_agents(name), snapshot.history, now)
         if isinstance(choice, fallback.Wait):
             waits.append(choice)
         else:

@@ -172,7 +172,7 @@ def _definition_for(context: PhaseContext) -> AgentDefinition:
     """Return the agent's definition, with the model that the phase names. A fallback agent keeps its own."""
     contract = context.snapshot.contract
     definition = contract.config.agents[context.agent]
-    choice = contract.casting(context.step.phase)
+    choice = contract.agent_for(context.step.phase)
     if choice.model and choice.agent == context.agent:
         return structs.replace(definition, model=choice.model)
     return definition
@@ -266,7 +266,7 @@ def _is_waited_out(context: PhaseContext, failure: Failure) -> bool:
 
     A fallback agent that cannot work is passed over: naming one must not turn a wait into a block.
     """
-    is_fallback = context.agent != context.snapshot.contract.casting(context.step.phase).agent
+    is_fallback = context.agent != context.snapshot.contract.agent_for(context.step.phase).agent
     return failure.kind in fallback.LIMITS or (is_fallback and failure.needs_person)
 
 

@@ -143,7 +143,7 @@ def _without_refuted(artifact: Artifact) -> Artifact:
 
 def _failed_phase_to_repair(context: PhaseContext) -> PhaseRecord | None:
     """Return the failure that this turn is to fix, unless it is that of the checks or of an agent."""
-    last = context.step.mends
+    last = context.step.repairs
     if context.step.phase == REVISE:
         last = context.snapshot.last_finished
     if last and last.status == "failed" and not (last.traits.runs_checks or last.traits.is_agent_turn):

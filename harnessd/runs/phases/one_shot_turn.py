@@ -27,9 +27,9 @@ from harnessd.git.repository import without_redirection
 from harnessd.policy.acts import AgentFolders
 from harnessd.policy.decision import Policy, decide, for_a_reader
 from harnessd.policy.rules import Rule
-from harnessd.registry import casting
-from harnessd.registry.casting import Player
+from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
+from harnessd.registry.choosing import ResolvedAgent
 from harnessd.runs.phases import agent_programs
 from harnessd.runs.state import rules
 from harnessd.store.database import Store
@@ -47,13 +47,13 @@ class OneShotAgent:
 
     root: str
     config: ProjectConfig
-    player: Player
+    player: ResolvedAgent
 
     @classmethod
     def find(cls, catalog: Catalog, agent: str | None, model: str | None, named_in: str) -> Self:
         """Look up an agent, by default the project's. Does blocking I/O."""
         config = catalog.config()
-        player = casting.player(catalog, config, agent or config.agent, named_in)
+        player = choosing.find_agent(catalog, config, agent or config.agent, named_in)
         program = structs.replace(player.program, model=model or player.program.model)
         return cls(str(catalog.root), config, replace(player, program=program))
 

@@ -99,7 +99,7 @@ async def _reproduce_all(
 
 async def _is_allowed(gates: PolicyGates, context: PhaseContext, finding: ReviewFinding) -> bool:
     """Put a reproduction to the policy, as if its lens's agent had asked to run it. A refusal is noted on it."""
-    agent = context.snapshot.contract.casting(f"{context.step.phase}/{finding.lens}").agent
+    agent = context.snapshot.contract.agent_for(f"{context.step.phase}/{finding.lens}").agent
     worktree = await to_thread.run_sync(context.workspaces.folders.worktree, context.snapshot.run.id)
     gate = PolicyGate(gates, context, agent, worktree)
     operation = Operation("shell", (finding.reproduction or "",))

@@ -171,13 +171,13 @@ class RunSnapshot:
     def passed_tree(self) -> str | None:
         return self.progress.passed_tree
 
-    def roster(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
+    def candidate_agents(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
         """The agents that may take a phase, in order, and the earlier turns that were offered to the same agents."""
-        first = self.contract.casting(phase).agent
+        first = self.contract.agent_for(phase).agent
         turns = [
             record
             for record in self.history
-            if record.agent and self.contract.casting(record.name).agent == first
+            if record.agent and self.contract.agent_for(record.name).agent == first
         ]
         return list(dict.fromkeys([first, *self.contract.config.fallback])), turns
 

@@ -4,7 +4,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.specs import WorkflowInfo, WorkflowPhase, Workflows
 from harnessd.config.project import FILE_NAME
 from harnessd.config.values import seconds
-from harnessd.registry import casting
+from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
 from harnessd.workflow import loader
 from harnessd.workflow.definition import Phase
@@ -43,7 +43,7 @@ def _describe(catalog: Catalog, found: WorkflowFile) -> WorkflowInfo:
     steps = {name: number for number, step in enumerate(workflow.steps, 1) for name in step}
     for name, phase in workflow.phases.items():
         if phase.agent:
-            casting.player(catalog, config, phase.agent, f"The phase {name}")
+            choosing.find_agent(catalog, config, phase.agent, f"The phase {name}")
     return WorkflowInfo(
         name=found.name,
         scope=found.scope,

@@ -15,7 +15,7 @@ _USERS_FILE = "config.toml"
 
 
 @dataclass(frozen=True)
-class Choice:
+class NamedAgent:
     """The agent that settings name for a phase, and why.
 
     `named_in` is the file to point at if that agent turns out not to exist.
@@ -28,7 +28,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Player:
+class ResolvedAgent:
     """An agent that is ready to take turns: the program that runs it, and its definition if it has one."""
 
     name: str
@@ -61,10 +61,10 @@ def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = N
     return wire.Profiles(active=active, castings=list(castings.values()))
 
 
-def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_phase: str) -> Choice:
+def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_phase: str) -> NamedAgent:
     """Choose a phase's agent by the active profile. A phase that it leaves out stays with the first one's."""
     parts = {casting.phase: casting for casting in known.castings if casting.profile == known.active}
-    usual = Choice(
+    usual = NamedAgent(
         config.agent,
         None,
         f"{config.agent} is the project's `agent`, and no profile names another",
@@ -77,13 +77,15 @@ def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_pha
             reason = f"the profile {part.profile}, in {part.source}, names it for {name}"
             if name != phase.lower():
                 reason += f", and nothing for {phase}"
-            usual = Choice(
+            usual = NamedAgent(
                 part.agent or usual.agent, part.model, reason, part.source if part.agent else usual.named_in
             )
     return usual
 
 
-def player(catalog: Catalog, config: ProjectConfig, wanted: str, named_in: str, key: str = "agent") -> Player:
+def find_agent(
+    catalog: Catalog, config: ProjectConfig, wanted: str, named_in: str, key: str = "agent"
+) -> ResolvedAgent:
     """Find an agent by name: a host, a command agent or a definition.
 
     A definition that names no host runs on the project's usual agent. `named_in` and `key` are for the error.
@@ -93,7 +95,7 @@ def player(catalog: Catalog, config: ProjectConfig, wanted: str, named_in: str, 
     by_folded_name = {name.lower(): name for name in programs}
     name = wanted if wanted in programs else by_folded_name.get(wanted.strip().lower())
     if name:
-        return Player(name, programs[name])
+        return ResolvedAgent(name, programs[name])
     entries = catalog.entries("agent")
     entry = entries.get(wanted.strip().lower())
     if entry is None:
@@ -109,7 +111,7 @@ def player(catalog: Catalog, config: ProjectConfig, wanted: str, named_in: str, 
         by_folded_name.get(agent.fields.host or config.agent.strip().lower(), by_folded_name["claude"])
     ]
     model = agent.model_for(program.host) or agent.fields.model or program.model
-    return Player(
+    return ResolvedAgent(
         agent.name,
         structs.replace(program, model=model),
         personas.freeze(catalog, entry, agent, program.host),
