@@ -23,7 +23,7 @@ from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.panes import TmuxOpener
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
-from harnessd.git.repository import GitRunner
+from harnessd.git.runner import GitRunner
 from harnessd.memory.building import ContextBuilder
 from harnessd.memory.caches import SearchCaches
 from harnessd.memory.embedders import EmbeddingModel

@@ -25,7 +25,8 @@ from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.editors import Editors
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
-from harnessd.git.repository import GitProgram, GitRunner
+from harnessd.git.repository import GitProgram
+from harnessd.git.runner import GitRunner
 from harnessd.memory.building import ContextBuilder
 from harnessd.memory.caches import EmbeddingCache, MemoryCache, SearchCaches
 from harnessd.memory.embedders import EmbeddingModel

@@ -12,7 +12,6 @@ from typing import IO, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from harness_protocol import repositories
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.work.pools import Pool
 
 T = TypeVar("T")
 
@@ -236,22 +235,6 @@ class Git:
                 "Rename it.",
             )
         return Checkout(Path(result.text), Path(project))
-
-
-@dataclass(frozen=True)
-class GitRunner:
-    """Makes a `Git` for any folder."""
-
-    program: GitProgram
-    # The workers for git commands that a client is waiting on.
-    interactive: Pool
-
-    def at(self, cwd: Path | str, env: Mapping[str, str] = os.environ) -> Git:
-        return Git(self.program, Path(cwd), without_redirection(env))
-
-    async def locate(self, cwd: str, env: Mapping[str, str] = os.environ) -> Checkout:
-        """The work tree that holds a folder, and its repository."""
-        return await self.interactive.run(self.at(cwd, env).locate)
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from harness_protocol.memories import Imported, ImportMemories, PortableMemory
 from harness_protocol.repositories import canonical_remote
-from harnessd.git.repository import GitRunner
+from harnessd.git.runner import GitRunner
 from harnessd.memory import memories, threads
 from harnessd.projects import project_records
 from harnessd.projects.project_records import FolderRecord, KnownFolders

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harnessd.config import subfolders
 from harnessd.config.settings import SettingsFile
-from harnessd.git.repository import GitRunner
+from harnessd.git.runner import GitRunner
 from harnessd.registry.catalog import Catalog
 
 

@@ -9,7 +9,8 @@ from harnessd.clock import Clock
 from harnessd.config.settings import Settings, SettingsFile
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
-from harnessd.git.repository import Checkout, Git, GitRunner
+from harnessd.git.repository import Checkout, Git
+from harnessd.git.runner import GitRunner
 from harnessd.memory.building import ContextBuilder
 from harnessd.memory.erasure import IndexEraser
 from harnessd.projects.project_records import KnownFolders

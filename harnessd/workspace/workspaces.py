@@ -37,7 +37,8 @@ from harnessd.execution.isolation import Access
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
 from harnessd.git import checkouts
 from harnessd.git.copies import Copies
-from harnessd.git.repository import Checkout, Git, GitRunner
+from harnessd.git.repository import Checkout, Git
+from harnessd.git.runner import GitRunner
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import KeyedLocks, Lanes
 from harnessd.workspace import caches, copied_files, private_git

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.git.repository import GitRunner
+from harnessd.git.runner import GitRunner
 from harnessd.runs.state import records
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
