@@ -10,9 +10,9 @@ import msgspec
 
 from harness_protocol.runs import Usage
 from harness_protocol.version import VERSION
-from harnessd.adapters.agents import common, peers
-from harnessd.adapters.agents.common import first_text, on
-from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents import agent_process, common
+from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
+from harnessd.adapters.agents.common import first_text, operation
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
 from harnessd.execution.isolation import Access
@@ -57,13 +57,15 @@ class AcpAgent:
     async def take_turn(self, turn: Turn) -> TurnResult:
         conversation = None
         try:
-            async with peers.started(turn, common.program(turn), turn.env, Access()) as peer:
-                conversation = _Conversation(turn, peer)
-                return await conversation.hold()
-        except Gone as gone:
+            async with agent_process.started(turn, common.program(turn), turn.env, Access()) as process:
+                conversation = _Conversation(turn, process)
+                return await conversation.converse()
+        except AgentGone as gone:
             if isinstance(gone, Refused) and (failure := _failure(gone)):
                 return TurnResult(failure=failure)
-            return peers.after_death(_TITLE, gone, has_begun=bool(conversation and conversation.has_begun))
+            return agent_process.after_death(
+                _TITLE, gone, has_begun=bool(conversation and conversation.has_begun)
+            )
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
         return []
@@ -73,18 +75,18 @@ class AcpAgent:
 
 
 class _Conversation:
-    def __init__(self, turn: Turn, peer: Peer) -> None:
+    def __init__(self, turn: Turn, process: AgentProcess) -> None:
         # Until then, updates only replay an earlier conversation.
         self.has_begun = False
         self._turn = turn
-        self._peer = peer
-        self._rpc = Rpc(peer, self._handle)
+        self._peer = process
+        self._rpc = Rpc(process, self._handle)
         self._earlier = _Session("")
         self._calls: dict[str, dict[str, Any]] = {}
         self._untold: list[str] = []
         self._speech = ""
 
-    async def hold(self) -> TurnResult:
+    async def converse(self) -> TurnResult:
         turn, rpc = self._turn, self._rpc
         agent = await rpc.call(
             "initialize",
@@ -93,7 +95,7 @@ class _Conversation:
             clientInfo={"name": "harnessd", "version": VERSION},
         )
         if agent.get("protocolVersion") != 1:
-            raise Gone(f"speaks version {agent.get('protocolVersion')} of ACP, not 1")
+            raise AgentGone(f"speaks version {agent.get('protocolVersion')} of ACP, not 1")
         self._earlier = await self._open_session(
             can_load=(agent.get("agentCapabilities") or {}).get("loadSession")
         )
@@ -165,7 +167,7 @@ class _Conversation:
                 "sessionUpdate": "usage_update",
                 "cost": {"amount": int(usd) | float(usd), "currency": "USD"},
             }:
-                usage = Usage(cost_usd=common.rise(usd, self._earlier.cost_usd))
+                usage = Usage(cost_usd=common.increase(usd, self._earlier.cost_usd))
                 self._turn.monitor.spent(usage, str(_Session(self._earlier.id, usd)))
 
     def _end_speech(self) -> str:
@@ -188,18 +190,18 @@ def _operation(facts: dict[str, Any]) -> Operation:
     paths.append(first_text(arguments, "file_path", "filePath", "filepath", "path"))
     match facts.get("kind"):
         case "read" | "search":
-            return on("read", *(paths if any(paths) else ["."]))
+            return operation("read", *(paths if any(paths) else ["."]))
         case "edit" | "delete" | "move":
-            return on("edit", *paths)
+            return operation("edit", *paths)
         case "execute":
             words = arguments.get("command")
             command = (
                 shlex.join(map(str, words)) if isinstance(words, list) else first_text(arguments, "command")
             )
-            return on("shell", command, folder=first_text(arguments, "cwd", "workdir"))
+            return operation("shell", command, folder=first_text(arguments, "cwd", "workdir"))
         case "fetch" if url := first_text(arguments, "url"):
-            return on("network", url)
-    return on("tool", first_text(facts, "title", "kind") or "unnamed")
+            return operation("network", url)
+    return operation("tool", first_text(facts, "title", "kind") or "unnamed")
 
 
 def _failure(refusal: Refused) -> Failure | None:

@@ -11,9 +11,9 @@ import msgspec
 from anyio import to_thread
 
 from harness_protocol.runs import Usage
-from harnessd.adapters.agents import common, peers
-from harnessd.adapters.agents.common import first_text, on
-from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents import agent_process, common
+from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
+from harnessd.adapters.agents.common import first_text, operation
 from harnessd.config.project import AgentDefinition
 from harnessd.execution.isolation import Access
 from harnessd.policy.acts import Operation
@@ -88,11 +88,11 @@ class ClaudeAgent:
         access = await to_thread.run_sync(_access, turn)
         conversation = _Conversation(turn, session)
         try:
-            async with peers.started(turn, _argv(turn, session), env, access) as peer:
-                return await conversation.hold(peer)
-        except Gone as gone:
+            async with agent_process.started(turn, _argv(turn, session), env, access) as process:
+                return await conversation.converse(process)
+        except AgentGone as gone:
             if not session or conversation.has_begun:
-                return peers.after_death(_TITLE, gone, has_begun=conversation.has_begun)
+                return agent_process.after_death(_TITLE, gone, has_begun=conversation.has_begun)
         turn.log.line(common.NEW_CONVERSATION)
         return await self._converse(turn, None)
 
@@ -153,21 +153,21 @@ class _Conversation:
         self._error: object = None
         self._is_refusal = False
 
-    async def hold(self, peer: Peer) -> TurnResult:
+    async def converse(self, process: AgentProcess) -> TurnResult:
         async def interrupt() -> None:
-            await peer.send(
+            await process.send(
                 {"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}
             )
-            while not self._is_result(await peer.receive()):
+            while not self._is_result(await process.receive()):
                 pass
 
-        peer.interrupt = interrupt
-        await peer.send({"type": "user", "message": {"role": "user", "content": self._turn.prompt}})
-        while not self._is_result(message := await peer.receive()):
-            await self._receive(peer, message)
+        process.interrupt = interrupt
+        await process.send({"type": "user", "message": {"role": "user", "content": self._turn.prompt}})
+        while not self._is_result(message := await process.receive()):
+            await self._receive(process, message)
         if not self.has_begun:
-            peer.interrupt = None
-            raise Gone(f"gave up ({_said(message)})")
+            process.interrupt = None
+            raise AgentGone(f"gave up ({_said(message)})")
         return self._outcome(message)
 
     def _is_result(self, message: Any) -> bool:
@@ -178,7 +178,7 @@ class _Conversation:
                 # An interrupted turn reports no tokens of its own.
                 usage = _usage([message.get("usage") or {}])
                 usage = usage if usage.input_tokens else _usage(list(self._tokens.values()))
-                usage.cost_usd = None if total_usd is None else common.rise(total_usd, self._earlier_usd)
+                usage.cost_usd = None if total_usd is None else common.increase(total_usd, self._earlier_usd)
                 self._turn.monitor.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
         return isinstance(message, dict) and message.get("type") == "result"
 
@@ -204,7 +204,7 @@ class _Conversation:
         login = login_hint(sys.platform, is_isolated=self._turn.workspace.is_isolated)
         return common.api_failure(_TITLE, 401 if is_login else result.get("api_error_status"), said, login)
 
-    async def _receive(self, peer: Peer, message: Any) -> None:
+    async def _receive(self, process: AgentProcess, message: Any) -> None:
         match message:
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.has_begun = True
@@ -220,7 +220,7 @@ class _Conversation:
                     await self._take_block(block)
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 response = {"request_id": request_id, **await self._answer(request)}
-                await peer.send({"type": "control_response", "response": response})
+                await process.send({"type": "control_response", "response": response})
 
     def _note(self, message: dict[str, Any], body: dict[str, Any]) -> None:
         self._error, self._is_refusal = message.get("error"), body.get("stop_reason") == "refusal"
@@ -270,13 +270,13 @@ def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
     path = first_text(arguments, "file_path", "notebook_path", "path")
     match tool:
         case "Bash":
-            return on("shell", first_text(arguments, "command"))
+            return operation("shell", first_text(arguments, "command"))
         case "Read" | "Grep":
-            return on("read", path or ".")
+            return operation("read", path or ".")
         case "Glob":
-            return common.globbing(path, first_text(arguments, "pattern"))
+            return common.glob_operation(path, first_text(arguments, "pattern"))
         case "Edit" | "Write" | "NotebookEdit":
-            return on("edit", path)
+            return operation("edit", path)
         case "WebFetch":
-            return on("network", first_text(arguments, "url"))
-    return on("tool", tool)
+            return operation("network", first_text(arguments, "url"))
+    return operation("tool", tool)

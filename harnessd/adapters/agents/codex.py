@@ -12,9 +12,9 @@ from anyio import to_thread
 
 from harness_protocol.runs import Usage
 from harness_protocol.version import VERSION
-from harnessd.adapters.agents import codex_home, common, peers
-from harnessd.adapters.agents.common import first_text, on
-from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents import agent_process, codex_home, common
+from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
+from harnessd.adapters.agents.common import first_text, operation
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
 from harnessd.policy.acts import Operation
@@ -66,11 +66,15 @@ class CodexAgent:
         env = {**turn.env, "CODEX_HOME": str(turn.folder)}
         conversation = None
         try:
-            async with peers.started(turn, [*common.program(turn), "app-server"], env, access) as peer:
-                conversation = _Conversation(turn, peer)
-                return await conversation.hold()
-        except Gone as gone:
-            return peers.after_death(_TITLE, gone, has_begun=bool(conversation and conversation.turn_id))
+            async with agent_process.started(
+                turn, [*common.program(turn), "app-server"], env, access
+            ) as process:
+                conversation = _Conversation(turn, process)
+                return await conversation.converse()
+        except AgentGone as gone:
+            return agent_process.after_death(
+                _TITLE, gone, has_begun=bool(conversation and conversation.turn_id)
+            )
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
         return []
@@ -81,11 +85,11 @@ class CodexAgent:
 
 
 class _Conversation:
-    def __init__(self, turn: Turn, peer: Peer) -> None:
+    def __init__(self, turn: Turn, process: AgentProcess) -> None:
         self.turn_id: str | None = None
         self._turn = turn
-        self._peer = peer
-        self._rpc = Rpc(peer, self._handle)
+        self._peer = process
+        self._rpc = Rpc(process, self._handle)
         self._earlier = _Session("")
         self._calls: dict[str, ToolCall] = {}
         self._answer = ""
@@ -93,7 +97,7 @@ class _Conversation:
         self._ending: dict[str, Any] | None = None
         self._is_stopping = False
 
-    async def hold(self) -> TurnResult:
+    async def converse(self) -> TurnResult:
         turn, rpc = self._turn, self._rpc
         await rpc.call("initialize", clientInfo={"name": "harnessd", "version": VERSION})
         await rpc.notify("initialized")
@@ -141,9 +145,9 @@ class _Conversation:
             } if self._earlier.id:
                 cached: int | None = dict(totals).get("cachedInputTokens")
                 usage = Usage(
-                    input_tokens=int(common.rise(inputs, self._earlier.input_tokens)),
-                    output_tokens=int(common.rise(outputs, self._earlier.output_tokens)),
-                    cached_tokens=cached and int(common.rise(cached, self._earlier.cached_tokens)),
+                    input_tokens=int(common.increase(inputs, self._earlier.input_tokens)),
+                    output_tokens=int(common.increase(outputs, self._earlier.output_tokens)),
+                    cached_tokens=cached and int(common.increase(cached, self._earlier.cached_tokens)),
                 )
                 self._turn.monitor.spent(usage, str(_Session(self._earlier.id, inputs, outputs, cached or 0)))
             case "turn/completed", {"turn": dict(ending)}:
@@ -164,7 +168,7 @@ class _Conversation:
                 return await self._decide(ToolCall(item_id, "shell", _command(params)))
             case "item/fileChange/requestApproval", {"itemId": str(item_id)}:
                 return await self._decide(
-                    self._calls.get(item_id) or ToolCall(item_id, "apply_patch", on("edit"))
+                    self._calls.get(item_id) or ToolCall(item_id, "apply_patch", operation("edit"))
                 )
         return _DECLINED.get(method)
 
@@ -180,7 +184,7 @@ class _Conversation:
                 paths = (
                     path for c in changes for path in (c.get("path"), (c.get("kind") or {}).get("move_path"))
                 )
-                call = ToolCall(item["id"], "apply_patch", on("edit", *paths))
+                call = ToolCall(item["id"], "apply_patch", operation("edit", *paths))
         if call and is_over:
             self._calls.pop(call.id, None)
             await self._turn.monitor.finished(call, is_error=item.get("status") != "completed")
@@ -216,19 +220,19 @@ def _id_of(result: dict[str, Any], name: str) -> str:
     match result.get(name):
         case {"id": str(found)}:
             return found
-    raise Gone(f"named no {name}")
+    raise AgentGone(f"named no {name}")
 
 
 def _command(facts: dict[str, Any]) -> Operation:
     """Codex wraps a command in the user's shell. A request of any other kind is unclear."""
     if network := facts.get("networkApprovalContext"):
-        return on("network", first_text(network, "host"))
+        return operation("network", first_text(network, "host"))
     command = first_text(facts, "command") if facts.get("kind", "command") == "command" else None
     with suppress(ValueError):
         match shlex.split(command or ""):
             case [shell, "-c" | "-lc", inner] if _is_system_shell(shell):
                 command = inner
-    return on("shell", command, folder=first_text(facts, "cwd"))
+    return operation("shell", command, folder=first_text(facts, "cwd"))
 
 
 def _is_system_shell(path: str) -> bool:

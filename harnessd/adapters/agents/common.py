@@ -39,17 +39,17 @@ def first_text(arguments: Mapping[str, Any], *names: str) -> str | None:
     return next((text for name in names if isinstance(text := arguments.get(name), str) and text), None)
 
 
-def on(action: Any, *subjects: str | None, folder: str | None = None) -> Operation:
+def operation(action: Any, *subjects: str | None, folder: str | None = None) -> Operation:
     return Operation(action, tuple(dict.fromkeys(filter(None, subjects))), folder or ".")
 
 
-def globbing(folder: str | None, pattern: str | None) -> Operation:
+def glob_operation(folder: str | None, pattern: str | None) -> Operation:
     """A pattern can lead out of its folder just as a path can."""
     is_plain = not re.search(r"\.\.|[{,][/~]", pattern := pattern or "")
-    return on("read", os.path.join((folder or ".") if is_plain else "..", pattern))
+    return operation("read", os.path.join((folder or ".") if is_plain else "..", pattern))
 
 
-def rise(total: float, earlier: float) -> float:
+def increase(total: float, earlier: float) -> float:
     """Of a total over a whole conversation. One that has fallen was started afresh."""
     return total - earlier if total >= earlier else total
 

@@ -13,10 +13,10 @@ from anyio import to_thread
 
 from harness_protocol.framing import LineSplitter
 from harness_protocol.runs import Usage
-from harnessd.adapters.agents import common, opencode_home, peers
-from harnessd.adapters.agents.common import first_text, on
-from harnessd.adapters.agents.opencode_home import Home
-from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents import agent_process, common, opencode_home
+from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
+from harnessd.adapters.agents.common import first_text, operation
+from harnessd.adapters.agents.opencode_home import OpenCodeHome
 from harnessd.config.project import AgentDefinition
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
@@ -63,10 +63,12 @@ class OpenCodeAgent:
         conversation = _Conversation(turn, home)
         argv = [*common.program(turn), *_SERVE]
         try:
-            async with peers.started(turn, argv, home.env, home.access, exits_by_itself=False) as peer:
-                return await conversation.hold(peer)
-        except Gone as gone:
-            return peers.after_death(_TITLE, gone, has_begun=conversation.session is not None)
+            async with agent_process.started(
+                turn, argv, home.env, home.access, exits_by_itself=False
+            ) as process:
+                return await conversation.converse(process)
+        except AgentGone as gone:
+            return agent_process.after_death(_TITLE, gone, has_begun=conversation.session is not None)
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
         return [opencode_home.data_folder(env) / "tool-output"]
@@ -76,7 +78,7 @@ class OpenCodeAgent:
 
 
 class _Conversation:
-    def __init__(self, turn: Turn, home: Home) -> None:
+    def __init__(self, turn: Turn, home: OpenCodeHome) -> None:
         self.session: str | None = None
         self._turn = turn
         self._home = home
@@ -90,11 +92,11 @@ class _Conversation:
         self._failure: Failure | None = None
         self._is_busy = False
 
-    async def hold(self, peer: Peer) -> TurnResult:
+    async def converse(self, process: AgentProcess) -> TurnResult:
         # Imported here, since it adds several megabytes to a daemon that may never need it.
         import httpx
 
-        while not (address := re.search(rb"listening on (http://127\.0\.0\.1:\d+)", await peer.line())):
+        while not (address := re.search(rb"listening on (http://127\.0\.0\.1:\d+)", await process.line())):
             pass
         self._http = httpx.AsyncClient(
             base_url=address[1].decode(),
@@ -106,12 +108,12 @@ class _Conversation:
         try:
             return await self._converse()
         except httpx.HTTPStatusError as error:
-            raise Gone(f"answered {error.response.status_code} to {error.request.url.path}") from None
+            raise AgentGone(f"answered {error.response.status_code} to {error.request.url.path}") from None
         except httpx.HTTPError as error:
             with anyio.move_on_after(_DEATH_TIMEOUT_S):
-                await peer.ended.wait()
-                raise peer.cause_of_death() from None
-            raise Gone(f"stopped answering ({error!r})") from None
+                await process.ended.wait()
+                raise process.cause_of_death() from None
+            raise AgentGone(f"stopped answering ({error!r})") from None
         finally:
             with anyio.move_on_after(_DEATH_TIMEOUT_S, shield=True), suppress(httpx.HTTPError):
                 async with aclosing(self._http):
@@ -236,7 +238,7 @@ class _Conversation:
 
 async def _events(stream: "httpx.Response") -> AsyncGenerator[tuple[str, Any], None]:
     # Not by lines: httpx would also split at the separators that JSON leaves unescaped.
-    splitter = LineSplitter(peers.MAX_LINE_BYTES)
+    splitter = LineSplitter(agent_process.MAX_LINE_BYTES)
     async for data in stream.aiter_bytes():
         for line in filter(None, splitter.feed(data)):
             with suppress(msgspec.DecodeError):
@@ -272,17 +274,19 @@ def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
     path = first_text(arguments, "filePath", "path")
     match tool:
         case "bash":
-            return on("shell", first_text(arguments, "command"), folder=first_text(arguments, "workdir"))
+            return operation(
+                "shell", first_text(arguments, "command"), folder=first_text(arguments, "workdir")
+            )
         case "read" | "grep" | "list":
-            return on("read", path or ".")
+            return operation("read", path or ".")
         case "glob":
-            return common.globbing(path, first_text(arguments, "pattern"))
+            return common.glob_operation(path, first_text(arguments, "pattern"))
         case "edit" | "write" | "multiedit":
-            return on("edit", path)
+            return operation("edit", path)
         case "apply_patch":
-            return on(
+            return operation(
                 "edit", *map(str.strip, _PATCHED_PATH.findall(first_text(arguments, "patchText") or ""))
             )
         case "webfetch":
-            return on("network", first_text(arguments, "url"))
-    return on("tool", tool)
+            return operation("network", first_text(arguments, "url"))
+    return operation("tool", tool)

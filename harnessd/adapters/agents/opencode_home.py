@@ -44,7 +44,7 @@ exit 126
 
 
 @dataclass(frozen=True)
-class Home:
+class OpenCodeHome:
     env: dict[str, str]
     access: Access
     password: str
@@ -56,7 +56,7 @@ class Home:
         return path
 
 
-def prepare(turn: Turn) -> Home:
+def prepare(turn: Turn) -> OpenCodeHome:
     """Blocks."""
     users = common.folder_named_by(turn.env, "XDG_CONFIG_HOME", ".config") / "opencode"
     data = data_folder(turn.env)
@@ -81,7 +81,7 @@ def prepare(turn: Turn) -> Home:
         "OPENCODE_SERVER_PASSWORD": password,
     }
     variables = ("OPENCODE_*", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "npm_config_offline")
-    return Home(
+    return OpenCodeHome(
         env, Access(pass_env=variables, readable=[turn.folder], writable=[config, data]), password, permits
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import Any
 
-from harnessd.adapters.agents.peers import Gone, Peer
+from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
 
 # It gets a method and its params. For a request, None means that the method is unknown.
 Handler = Callable[[str, Any], Awaitable[object]]
@@ -14,7 +14,7 @@ _MAX_BACKLOG = 10_000
 _METHOD_NOT_FOUND = -32601
 
 
-class Refused(Gone):
+class Refused(AgentGone):
     """The agent answered a request with an error."""
 
     def __init__(self, method: str, error: Any) -> None:
@@ -28,8 +28,8 @@ class Refused(Gone):
 
 
 class Rpc:
-    def __init__(self, peer: Peer, handle: Handler) -> None:
-        self._peer = peer
+    def __init__(self, process: AgentProcess, handle: Handler) -> None:
+        self._peer = process
         self._handle = handle
         self._ids = count(1)
         self._backlog: deque[Any] = deque()
@@ -55,7 +55,7 @@ class Rpc:
             elif len(self._backlog) < _MAX_BACKLOG:
                 self._backlog.append(message)
             else:
-                raise Gone(f"did not answer `{method}`")
+                raise AgentGone(f"did not answer `{method}`")
 
     async def serve_until(self, is_done: Callable[[], object]) -> None:
         while not is_done():

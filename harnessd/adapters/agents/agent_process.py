@@ -21,11 +21,11 @@ _INTERRUPT_TIMEOUT_S = 2.0
 _EXIT_TIMEOUT_S = 3.0
 
 
-class Gone(Exception):
+class AgentGone(Exception):
     """The process has ended, or has said something from which the turn cannot go on."""
 
 
-class Peer:
+class AgentProcess:
     def __init__(self, turn: Turn) -> None:
         # A turn that is cut short runs this first, so that the agent can save its conversation and count its cost.
         self.interrupt: Callable[[], Awaitable[object]] | None = None
@@ -63,7 +63,7 @@ class Peer:
         lines = self._last_words.decode(errors="replace").splitlines()
         whole = "\n".join(lines[len(self._last_words) == _LAST_WORDS_BYTES :][-5:])
         said = excerpts.from_output(redact(whole), 500).strip()
-        return self._error or Gone(describe_exit(self._status) + (f" ({said})" if said else ""))
+        return self._error or AgentGone(describe_exit(self._status) + (f" ({said})" if said else ""))
 
     async def serve(self, launch: Launch, access: Access) -> None:
         turn = self._turn
@@ -81,7 +81,7 @@ class Peer:
     async def close(self, *, is_cut_short: bool, exits_by_itself: bool) -> None:
         try:
             if is_cut_short and self.interrupt:
-                with anyio.move_on_after(_INTERRUPT_TIMEOUT_S), suppress(Gone):
+                with anyio.move_on_after(_INTERRUPT_TIMEOUT_S), suppress(AgentGone):
                     await self.interrupt()
         finally:
             self._to_child.close()
@@ -102,23 +102,23 @@ class Peer:
 @asynccontextmanager
 async def started(
     turn: Turn, argv: Sequence[str], env: Mapping[str, str], access: Access, *, exits_by_itself: bool = True
-) -> AsyncIterator[Peer]:
+) -> AsyncIterator[AgentProcess]:
     """A process that `exits_by_itself` does so when its input ends, and is given a moment for that."""
-    peer, is_cut_short = Peer(turn), True
+    process, is_cut_short = AgentProcess(turn), True
     try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(peer.serve, Launch(argv, turn.worktree, env), access)
+            tasks.start_soon(process.serve, Launch(argv, turn.worktree, env), access)
             try:
-                yield peer
+                yield process
                 is_cut_short = False
             finally:
                 with anyio.CancelScope(shield=True):
-                    await peer.close(is_cut_short=is_cut_short, exits_by_itself=exits_by_itself)
+                    await process.close(is_cut_short=is_cut_short, exits_by_itself=exits_by_itself)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
 
 
-def after_death(title: str, gone: Gone, *, has_begun: bool) -> TurnResult:
+def after_death(title: str, gone: AgentGone, *, has_begun: bool) -> TurnResult:
     if not has_begun:
         raise Unstartable(f"before it began a conversation, {title} {gone}")
     return TurnResult(failure=Failure("crash", f"Before it had finished, {title} {gone}."))
