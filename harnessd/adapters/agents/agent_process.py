@@ -16,16 +16,21 @@ from harnessd.workspace.agents import Failure, Turn, TurnResult
 
 _MAX_BUFFERED_LINES = 256
 MAX_LINE_BYTES = 32 * 1024 * 1024
-_LAST_WORDS_BYTES = 2000
+_STDERR_TAIL_BYTES = 2000
 _INTERRUPT_TIMEOUT_S = 2.0
 _EXIT_TIMEOUT_S = 3.0
 
 
 class AgentGone(Exception):
-    """The process has ended, or has said something from which the turn cannot go on."""
+    """The process has ended, or has said something from which the turn cannot go on.
+
+    The text completes a sentence that starts with the agent's name.
+    """
 
 
 class AgentProcess:
+    """Sends JSON lines to an agent's program, and receives its lines. Its stderr goes to the turn's log."""
+
     def __init__(self, turn: Turn) -> None:
         # A turn that is cut short runs this first, so that the agent can save its conversation and count its cost.
         self.interrupt: Callable[[], Awaitable[object]] | None = None
@@ -34,8 +39,9 @@ class AgentProcess:
         self._to_child, self._stdin = anyio.create_memory_object_stream[bytes](_MAX_BUFFERED_LINES)
         self._from_child, self._lines = anyio.create_memory_object_stream[bytes](_MAX_BUFFERED_LINES)
         self._splitter = LineSplitter(MAX_LINE_BYTES)
+        # Shielded, so that the process outlives a cancelled turn for long enough to be interrupted.
         self._scope = anyio.CancelScope(shield=True)
-        self._last_words = b""
+        self._stderr_tail = b""
         self._status = 0
         self._error: Exception | None = None
 
@@ -44,33 +50,41 @@ class AgentProcess:
             await self._to_child.send(msgspec.json.encode(message) + b"\n")
 
     async def line(self) -> bytes:
+        """Return the next line. Raises AgentGone, or whatever kept the process from running."""
         try:
             return await self._lines.receive()
         except anyio.EndOfStream:
             raise self.cause_of_death() from None
 
     async def receive(self) -> Any:
-        """The next message. Lines that are not JSON go to the log."""
+        """Return the next message. Lines that are not JSON go to the log."""
         while True:
             line = await self.line()
             try:
                 return msgspec.json.decode(line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                self._complain(line + b"\n")
+                self._take_errors(line + b"\n")
 
     def cause_of_death(self) -> Exception:
-        # The first line may have been cut, and with it a secret.
-        lines = self._last_words.decode(errors="replace").splitlines()
-        whole = "\n".join(lines[len(self._last_words) == _LAST_WORDS_BYTES :][-5:])
-        said = excerpts.from_output(redact(whole), 500).strip()
-        return self._error or AgentGone(describe_exit(self._status) + (f" ({said})" if said else ""))
+        """Return the error to raise once the process has ended, with the last lines of its stderr."""
+        if self._error:
+            return self._error
+        lines = self._stderr_tail.decode(errors="replace").splitlines()
+        if len(self._stderr_tail) == _STDERR_TAIL_BYTES:
+            # The first line may have been cut, and with it a secret.
+            lines = lines[1:]
+        said = excerpts.from_output(redact("\n".join(lines[-5:])), 500).strip()
+        if said:
+            return AgentGone(f"{describe_exit(self._status)} ({said})")
+        return AgentGone(describe_exit(self._status))
 
     async def serve(self, launch: Launch, access: Access) -> None:
+        """Run the program until it ends, or until `close` ends it."""
         turn = self._turn
         try:
             with self._scope, self._stdin:
                 self._status = await turn.workspace.run(
-                    turn.name, launch, access, self._take, self._complain, self._stdin
+                    turn.name, launch, access, self._take_output, self._take_errors, self._stdin
                 )
         except Exception as error:
             self._error = error
@@ -79,6 +93,7 @@ class AgentProcess:
             self.ended.set()
 
     async def close(self, *, is_cut_short: bool, exits_by_itself: bool) -> None:
+        """Interrupt the agent if its turn is cut short, close its input, and have it stopped."""
         try:
             if is_cut_short and self.interrupt:
                 with anyio.move_on_after(_INTERRUPT_TIMEOUT_S), suppress(AgentGone):
@@ -86,25 +101,32 @@ class AgentProcess:
         finally:
             self._to_child.close()
             self._lines.close()
-            self._scope.deadline = anyio.current_time() + _EXIT_TIMEOUT_S * exits_by_itself
+            if exits_by_itself:
+                self._scope.deadline = anyio.current_time() + _EXIT_TIMEOUT_S
+            else:
+                self._scope.cancel()
 
-    async def _take(self, data: bytes) -> None:
+    async def _take_output(self, data: bytes) -> None:
         self._turn.monitor.heartbeat()
         with suppress(anyio.BrokenResourceError):
             for line in filter(None, self._splitter.feed(data)):
                 await self._from_child.send(line)
 
-    def _complain(self, data: bytes) -> None:
+    def _take_errors(self, data: bytes) -> None:
         self._turn.log.write(data)
-        self._last_words = (self._last_words + data)[-_LAST_WORDS_BYTES:]
+        self._stderr_tail = (self._stderr_tail + data)[-_STDERR_TAIL_BYTES:]
 
 
 @asynccontextmanager
 async def started(
     turn: Turn, argv: Sequence[str], env: Mapping[str, str], access: Access, *, exits_by_itself: bool = True
 ) -> AsyncIterator[AgentProcess]:
-    """A process that `exits_by_itself` does so when its input ends, and is given a moment for that."""
-    process, is_cut_short = AgentProcess(turn), True
+    """Run an agent's program for as long as the block lasts.
+
+    One that `exits_by_itself` does so when its input ends, and is given a moment for that.
+    """
+    process = AgentProcess(turn)
+    is_cut_short = True
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(process.serve, Launch(argv, turn.worktree, env), access)
@@ -119,6 +141,7 @@ async def started(
 
 
 def after_death(title: str, gone: AgentGone, *, has_begun: bool) -> TurnResult:
+    """Return the result of a turn whose agent is gone. Raises Unstartable if it had not begun a conversation."""
     if not has_begun:
         raise Unstartable(f"before it began a conversation, {title} {gone}")
     return TurnResult(failure=Failure("crash", f"Before it had finished, {title} {gone}."))

@@ -1,4 +1,4 @@
-"""Claude Code, driven through its two-way stream of JSON lines."""
+"""The adapter for Claude Code, which is driven through its two-way stream of JSON lines."""
 
 import json
 import re
@@ -49,7 +49,7 @@ _OUTPUT_TOOL = "StructuredOutput"
 
 
 class _Session(msgspec.Struct):
-    """Claude Code reports the cost of a whole session, so a turn's cost is the rise since the last."""
+    """What is stored of a conversation. Claude Code reports a whole session's cost, so a turn's is its increase."""
 
     id: str
     cost_usd: float
@@ -59,6 +59,8 @@ class _Session(msgspec.Struct):
 
 
 class ClaudeAgent:
+    """The `Agent` for Claude Code."""
+
     abilities = Abilities(
         title=_TITLE,
         asks="every call",
@@ -72,10 +74,12 @@ class ClaudeAgent:
     )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
-        return await self._converse(turn, msgspec.json.decode(turn.session or "null", type=_Session | None))
+        if not turn.session:
+            return await self._run(turn, None)
+        return await self._run(turn, msgspec.json.decode(turn.session, type=_Session))
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
-        return [_conversations(env, worktree)]
+        return [_conversations_folder(env, worktree)]
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         return [
@@ -83,7 +87,8 @@ class ClaudeAgent:
             f"--resume={msgspec.json.decode(session, type=_Session).id}",
         ]
 
-    async def _converse(self, turn: Turn, session: _Session | None) -> TurnResult:
+    async def _run(self, turn: Turn, session: _Session | None) -> TurnResult:
+        """Run one process. If it cannot resume the session, run another with a new one."""
         env = {name: value for name, value in turn.env.items() if name not in _OUTER_SESSION} | _VARIABLES
         access = await to_thread.run_sync(_access, turn)
         conversation = _Conversation(turn, session)
@@ -94,11 +99,11 @@ class ClaudeAgent:
             if not session or conversation.has_begun:
                 return agent_process.after_death(_TITLE, gone, has_begun=conversation.has_begun)
         turn.log.line(common.NEW_CONVERSATION)
-        return await self._converse(turn, None)
+        return await self._run(turn, None)
 
 
 def login_hint(platform: str, *, is_isolated: bool) -> str:
-    """On macOS the login is in the Keychain, and not in a file that an isolated child could be given."""
+    """Say how to log in. On macOS the login is in the Keychain, which an isolated child cannot be given."""
     if platform != "darwin":
         return _LOGIN
     if is_isolated:
@@ -122,15 +127,19 @@ def _argv(turn: Turn, session: _Session | None) -> list[str]:
     return argv
 
 
-def _conversations(env: Mapping[str, str], worktree: Path) -> Path:
+def _conversations_folder(env: Mapping[str, str], worktree: Path) -> Path:
+    """Return where Claude Code keeps the conversations that were held in a worktree."""
     folder = common.folder_named_by(env, "CLAUDE_CONFIG_DIR", ".claude")
     return folder / "projects" / re.sub(r"[^a-zA-Z0-9]", "-", str(worktree))
 
 
 def _access(turn: Turn) -> Access:
-    """Its login, and this worktree's conversations alone. It only reads its settings, which could give it hooks."""
+    """Give Claude Code its login, and this worktree's conversations alone. Does blocking I/O.
+
+    It may only read its settings, since writing them could give it hooks.
+    """
     folder = common.folder_named_by(turn.env, "CLAUDE_CONFIG_DIR", ".claude")
-    conversations = _conversations(turn.env, turn.worktree)
+    conversations = _conversations_folder(turn.env, turn.worktree)
     if turn.workspace.is_isolated:
         conversations.mkdir(parents=True, exist_ok=True)
     return Access(
@@ -148,61 +157,70 @@ class _Conversation:
         self._turn = turn
         self._earlier_usd = earlier.cost_usd if earlier else 0.0
         self._calls: dict[str, ToolCall] = {}
-        self._tokens: dict[str, dict[str, Any]] = {}
-        self._limit: dict[str, Any] | None = None
-        self._error: object = None
+        self._tokens: dict[str, dict[str, Any]] = {}  # by the id of each reply of the model
+        self._limit: dict[str, Any] | None = None  # the usage limit that has been reached
+        self._error: object = None  # that of the last reply
         self._is_refusal = False
 
     async def converse(self, process: AgentProcess) -> TurnResult:
+        """Send the prompt, and handle messages until the result."""
+
         async def interrupt() -> None:
             await process.send(
                 {"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}
             )
-            while not self._is_result(await process.receive()):
-                pass
+            message = await process.receive()
+            while not _is_result(message):
+                message = await process.receive()
+            self._count_result(message)
 
         process.interrupt = interrupt
         await process.send({"type": "user", "message": {"role": "user", "content": self._turn.prompt}})
-        while not self._is_result(message := await process.receive()):
+        while not _is_result(message := await process.receive()):
             await self._receive(process, message)
         if not self.has_begun:
             process.interrupt = None
-            raise AgentGone(f"gave up ({_said(message)})")
+            raise AgentGone(f"gave up ({_text_of(message)})")
+        self._count_result(message)
         return self._outcome(message)
 
-    def _is_result(self, message: Any) -> bool:
-        """A result is also counted."""
-        match message:
-            case {"type": "result", "session_id": str(session_id)} if self.has_begun:
-                total_usd = message.get("total_cost_usd")
-                # An interrupted turn reports no tokens of its own.
-                usage = _usage([message.get("usage") or {}])
-                usage = usage if usage.input_tokens else _usage(list(self._tokens.values()))
-                usage.cost_usd = None if total_usd is None else common.increase(total_usd, self._earlier_usd)
-                self._turn.monitor.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
-        return isinstance(message, dict) and message.get("type") == "result"
+    def _count_result(self, result: dict[str, Any]) -> None:
+        """Report the tokens and the cost of the whole turn."""
+        session_id = result.get("session_id")
+        if not self.has_begun or not isinstance(session_id, str):
+            return
+        usage = _usage([result.get("usage") or {}])
+        # An interrupted turn reports no tokens of its own.
+        if not usage.input_tokens:
+            usage = _usage(list(self._tokens.values()))
+        total_usd = result.get("total_cost_usd")
+        if total_usd is not None:
+            usage.cost_usd = common.increase(total_usd, self._earlier_usd)
+        self._turn.monitor.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
 
     def _outcome(self, result: dict[str, Any]) -> TurnResult:
-        said = _said(result)
+        said = _text_of(result)
         if self._is_refusal or result.get("stop_reason") == "refusal":
             return TurnResult(failure=common.stopped(_TITLE, said, is_refusal=True))
         if not result.get("is_error"):
             return TurnResult(said, result.get("structured_output"))
         if result.get("terminal_reason") == "api_error":
             return TurnResult(failure=self._api_failure(said, result))
-        out_of_budget = result.get("subtype") == "error_max_budget_usd"
-        return TurnResult(
-            failure=None if out_of_budget else common.stopped(_TITLE, said), out_of_budget=out_of_budget
-        )
+        if result.get("subtype") == "error_max_budget_usd":
+            return TurnResult(out_of_budget=True)
+        return TurnResult(failure=common.stopped(_TITLE, said))
 
     def _api_failure(self, said: str, result: dict[str, Any]) -> Failure:
         if self._limit is not None:
             return common.usage_limit(_TITLE, said, self._limit.get("resetsAt"))
-        is_login = self._error in ("authentication_failed", "billing_error") or (
-            result.get("api_error") == "no_credential"
-        )
+        status = result.get("api_error_status")
+        if (
+            self._error in ("authentication_failed", "billing_error")
+            or result.get("api_error") == "no_credential"
+        ):
+            status = 401
         login = login_hint(sys.platform, is_isolated=self._turn.workspace.is_isolated)
-        return common.api_failure(_TITLE, 401 if is_login else result.get("api_error_status"), said, login)
+        return common.api_failure(_TITLE, status, said, login)
 
     async def _receive(self, process: AgentProcess, message: Any) -> None:
         match message:
@@ -215,30 +233,35 @@ class _Conversation:
                 self._limit = limit if limit.get("status") == "rejected" else None
             case {"type": "assistant" | "user" as role, "message": {"content": [*blocks]} as body}:
                 if role == "assistant":
-                    self._note(message, body)
+                    self._note_reply(message, body)
                 for block in blocks:
                     await self._take_block(block)
             case {"type": "control_request", "request_id": request_id, "request": request}:
                 response = {"request_id": request_id, **await self._answer(request)}
                 await process.send({"type": "control_response", "response": response})
 
-    def _note(self, message: dict[str, Any], body: dict[str, Any]) -> None:
-        self._error, self._is_refusal = message.get("error"), body.get("stop_reason") == "refusal"
+    def _note_reply(self, message: dict[str, Any], body: dict[str, Any]) -> None:
+        self._error = message.get("error")
+        self._is_refusal = body.get("stop_reason") == "refusal"
         # Each block of one reply repeats the reply's tokens.
-        if isinstance(tokens := body.get("usage"), dict):
+        tokens = body.get("usage")
+        if isinstance(tokens, dict):
             self._tokens[str(body.get("id"))] = tokens
             self._turn.monitor.spent(_usage(list(self._tokens.values())))
 
     async def _answer(self, request: Any) -> dict[str, Any]:
+        """Answer a control request. The only one that is supported asks to use a tool."""
         match request:
             case {"subtype": "can_use_tool", "tool_name": str(tool), "input": dict(arguments)}:
                 call = ToolCall(str(request.get("tool_use_id")), tool, _operation(tool, arguments))
                 denial = None if tool == _OUTPUT_TOOL else await self._turn.monitor.permit(call)
-                verdict = {"behavior": "deny", "message": denial} if denial else {"behavior": "allow"}
-                return {"subtype": "success", "response": verdict}
+                if denial:
+                    return {"subtype": "success", "response": {"behavior": "deny", "message": denial}}
+                return {"subtype": "success", "response": {"behavior": "allow"}}
         return {"subtype": "error", "error": "harnessd does not support this request"}
 
     async def _take_block(self, block: Any) -> None:
+        """Take one block of a message: text, a tool call, or a tool's result."""
         match block:
             case {"type": "text", "text": str(text)}:
                 self._turn.log.line(text)
@@ -254,7 +277,11 @@ class _Conversation:
                 await self._turn.monitor.finished(self._calls.pop(call_id), is_error=is_error)
 
 
-def _said(result: dict[str, Any]) -> str:
+def _is_result(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("type") == "result"
+
+
+def _text_of(result: dict[str, Any]) -> str:
     return str(result.get("result") or "; ".join(map(str, result.get("errors") or [])))
 
 
@@ -267,6 +294,7 @@ def _usage(replies: list[dict[str, Any]]) -> Usage:
 
 
 def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
+    """Describe a tool call for the policy."""
     path = first_text(arguments, "file_path", "notebook_path", "path")
     match tool:
         case "Bash":

@@ -1,4 +1,4 @@
-"""Codex, driven through `codex app-server`."""
+"""The adapter for Codex, which is driven through `codex app-server`."""
 
 import os
 import shlex
@@ -25,18 +25,21 @@ _LOGIN = "Log in with `codex login`, and have it keep the login in a file rather
 # Under `untrusted`, every command and patch is asked about. The policy decides and the runtime confines.
 _THREAD = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "read-only"}
 _NO_SANDBOX_OF_ITS_OWN = {"type": "externalSandbox", "networkAccess": "enabled"}
+# The answers that decline each other kind of request.
 _DECLINED = {
     "item/permissions/requestApproval": {"permissions": {}},
     "mcpServer/elicitation/request": {"action": "decline"},
     "item/tool/requestUserInput": {"answers": {}},
 }
+# The HTTP status that each kind of error stands for.
 _STATUSES = {"unauthorized": 401, "rateLimitExceeded": 429, "serverOverloaded": 503}
 _REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
+_SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 _OWN_FAULTS = ("contextWindowExceeded", "tooManyDenials")
 
 
 class _Session(msgspec.Struct):
-    """Codex counts tokens over a whole thread, so a turn's are the rise since the last."""
+    """What is stored of a conversation. Codex counts tokens over a whole thread, so a turn's are their increase."""
 
     id: str
     input_tokens: int = 0
@@ -48,6 +51,8 @@ class _Session(msgspec.Struct):
 
 
 class CodexAgent:
+    """The `Agent` for Codex."""
+
     abilities = Abilities(
         title=_TITLE,
         asks="every call",
@@ -85,10 +90,12 @@ class CodexAgent:
 
 
 class _Conversation:
+    """One process of Codex, from the first request to the end of its turn."""
+
     def __init__(self, turn: Turn, process: AgentProcess) -> None:
         self.turn_id: str | None = None
         self._turn = turn
-        self._peer = process
+        self._process = process
         self._rpc = Rpc(process, self._handle)
         self._earlier = _Session("")
         self._calls: dict[str, ToolCall] = {}
@@ -98,7 +105,9 @@ class _Conversation:
         self._is_stopping = False
 
     async def converse(self) -> TurnResult:
-        turn, rpc = self._turn, self._rpc
+        """Open a thread, start a turn in it, and handle messages until that ends."""
+        turn = self._turn
+        rpc = self._rpc
         await rpc.call("initialize", clientInfo={"name": "harnessd", "version": VERSION})
         await rpc.notify("initialized")
         account = await rpc.call("account/read")
@@ -113,7 +122,8 @@ class _Conversation:
             outputSchema=turn.output_schema,
             sandboxPolicy=_NO_SANDBOX_OF_ITS_OWN,
         )
-        self.turn_id, self._peer.interrupt = _id_of(started, "turn"), self._interrupt
+        self.turn_id = _id_of(started, "turn")
+        self._process.interrupt = self._interrupt
         await rpc.serve_until(lambda: self._ending is not None)
         assert self._ending is not None
         if self._ending.get("status") == "completed":
@@ -121,6 +131,7 @@ class _Conversation:
         return TurnResult(self._answer, failure=self._failure(self._ending.get("error") or {}))
 
     async def _open_thread(self) -> _Session:
+        """Resume the earlier thread if Codex can, or else start a new one."""
         turn = self._turn
         options: dict[str, Any] = {**_THREAD, "cwd": str(turn.worktree), "model": turn.definition.model}
         if turn.session:
@@ -137,27 +148,18 @@ class _Conversation:
         await self._rpc.serve_until(lambda: self._ending is not None)
 
     async def _handle(self, method: str, params: Any) -> object:
+        """Take a notification, or answer a request."""
         match method, params:
             case _, {"threadId": str(thread)} if thread != self._earlier.id and "request" not in method:
                 pass
             case "thread/tokenUsage/updated", {
                 "tokenUsage": {"total": {"inputTokens": int(inputs), "outputTokens": int(outputs)} as totals}
             } if self._earlier.id:
-                cached: int | None = dict(totals).get("cachedInputTokens")
-                usage = Usage(
-                    input_tokens=int(common.increase(inputs, self._earlier.input_tokens)),
-                    output_tokens=int(common.increase(outputs, self._earlier.output_tokens)),
-                    cached_tokens=cached and int(common.increase(cached, self._earlier.cached_tokens)),
-                )
-                self._turn.monitor.spent(usage, str(_Session(self._earlier.id, inputs, outputs, cached or 0)))
+                self._count_tokens(inputs, outputs, dict(totals).get("cachedInputTokens"))
             case "turn/completed", {"turn": dict(ending)}:
                 self._ending = ending
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
-                windows = [window for name in ("primary", "secondary") if (window := limits.get(name))]
-                resets = [
-                    w["resetsAt"] for w in windows if w.get("resetsAt") and w.get("usedPercent", 0) >= 100
-                ]
-                self._resets_at = max(resets, default=None)
+                self._resets_at = _reset_time(limits)
             case "error", {"willRetry": True, "error": {"message": said}}:
                 self._turn.log.line(f"[the model's API failed ({said}); retrying]")
             case _ if self._is_stopping:
@@ -165,25 +167,37 @@ class _Conversation:
             case "item/started" | "item/completed", {"item": {"id": str(), "type": str()} as item}:
                 await self._take_item(item, is_over=method == "item/completed")
             case "item/commandExecution/requestApproval", {"itemId": str(item_id)}:
-                return await self._decide(ToolCall(item_id, "shell", _command(params)))
+                return await self._decide(ToolCall(item_id, "shell", _command_operation(params)))
             case "item/fileChange/requestApproval", {"itemId": str(item_id)}:
                 return await self._decide(
                     self._calls.get(item_id) or ToolCall(item_id, "apply_patch", operation("edit"))
                 )
         return _DECLINED.get(method)
 
+    def _count_tokens(self, inputs: int, outputs: int, cached: int | None) -> None:
+        """Report this turn's tokens, given the totals of the thread."""
+        earlier = self._earlier
+        usage = Usage(
+            input_tokens=int(common.increase(inputs, earlier.input_tokens)),
+            output_tokens=int(common.increase(outputs, earlier.output_tokens)),
+        )
+        if cached is not None:
+            usage.cached_tokens = int(common.increase(cached, earlier.cached_tokens))
+        self._turn.monitor.spent(usage, str(_Session(earlier.id, inputs, outputs, cached or 0)))
+
     async def _take_item(self, item: dict[str, Any], *, is_over: bool) -> None:
+        """Take the start or the end of a message, a command or a patch."""
         call = None
         match item:
             case {"type": "agentMessage", "text": str(text)} if is_over:
                 self._answer = text
                 self._turn.log.line(text)
             case {"type": "commandExecution"}:
-                call = ToolCall(item["id"], "shell", _command(item))
+                call = ToolCall(item["id"], "shell", _command_operation(item))
             case {"type": "fileChange", "changes": [*changes]}:
-                paths = (
-                    path for c in changes for path in (c.get("path"), (c.get("kind") or {}).get("move_path"))
-                )
+                paths = []
+                for change in changes:
+                    paths += [change.get("path"), (change.get("kind") or {}).get("move_path")]
                 call = ToolCall(item["id"], "apply_patch", operation("edit", *paths))
         if call and is_over:
             self._calls.pop(call.id, None)
@@ -192,9 +206,11 @@ class _Conversation:
             self._calls[call.id] = call
 
     async def _decide(self, call: ToolCall) -> object:
-        if (denial := await self._turn.monitor.permit(call)) is None:
+        """Put a tool call to the monitor, and answer Codex's request for approval."""
+        denial = await self._turn.monitor.permit(call)
+        if denial is None:
             return {"decision": "accept"}
-        # A decline cannot carry a reason.
+        # A decline cannot carry a reason, so that goes into the turn as a message.
         with suppress(Refused):
             await self._rpc.call(
                 "turn/steer",
@@ -206,14 +222,26 @@ class _Conversation:
         return {"decision": "decline"}
 
     def _failure(self, error: dict[str, Any]) -> Failure:
-        said, info = str(error.get("message") or ""), error.get("codexErrorInfo")
-        kind, details = next(iter(info.items())) if isinstance(info, dict) and info else (str(info), None)
+        said = str(error.get("message") or "")
+        # It is the name of a kind, or else an object that holds details under that name.
+        info = error.get("codexErrorInfo")
+        kind = str(info)
+        details = None
+        if isinstance(info, dict) and info:
+            kind, details = next(iter(info.items()))
         if kind == "usageLimitExceeded" or kind.endswith("SpendLimitExceeded"):
             return common.usage_limit(_TITLE, said, self._resets_at)
         if not error or kind in (*_REFUSALS, *_OWN_FAULTS):
             return common.stopped(_TITLE, said, is_refusal=kind in _REFUSALS)
         status = _STATUSES.get(kind) or (details or {}).get("httpStatusCode")
         return common.api_failure(_TITLE, status, said, _LOGIN, self._resets_at)
+
+
+def _reset_time(limits: dict[str, Any]) -> float | None:
+    """Return when the last of the limits that are used up is lifted."""
+    windows = [limits[name] for name in ("primary", "secondary") if limits.get(name)]
+    used_up = [window for window in windows if window.get("usedPercent", 0) >= 100]
+    return max((window["resetsAt"] for window in used_up if window.get("resetsAt")), default=None)
 
 
 def _id_of(result: dict[str, Any], name: str) -> str:
@@ -223,11 +251,17 @@ def _id_of(result: dict[str, Any], name: str) -> str:
     raise AgentGone(f"named no {name}")
 
 
-def _command(facts: dict[str, Any]) -> Operation:
-    """Codex wraps a command in the user's shell. A request of any other kind is unclear."""
-    if network := facts.get("networkApprovalContext"):
+def _command_operation(facts: dict[str, Any]) -> Operation:
+    """Describe a command for the policy, less the shell that Codex wraps it in.
+
+    A request of any other kind gets no subject, and so counts as unclear.
+    """
+    network = facts.get("networkApprovalContext")
+    if network:
         return operation("network", first_text(network, "host"))
-    command = first_text(facts, "command") if facts.get("kind", "command") == "command" else None
+    command = None
+    if facts.get("kind", "command") == "command":
+        command = first_text(facts, "command")
     with suppress(ValueError):
         match shlex.split(command or ""):
             case [shell, "-c" | "-lc", inner] if _is_system_shell(shell):
@@ -237,8 +271,4 @@ def _command(facts: dict[str, Any]) -> Operation:
 
 def _is_system_shell(path: str) -> bool:
     folder, name = os.path.split(path)
-    return folder in ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin") and name in (
-        "sh",
-        "bash",
-        "zsh",
-    )
+    return folder in _SYSTEM_FOLDERS and name in ("sh", "bash", "zsh")

@@ -1,4 +1,7 @@
-"""A CODEX_HOME for one run. Codex writes to its config unasked, and the user's could let it act without asking."""
+"""Makes a CODEX_HOME for one run.
+
+The user's own will not do: Codex writes to its config unasked, and that config could let it act without asking.
+"""
 
 import shutil
 from pathlib import Path
@@ -33,56 +36,66 @@ _FEATURES_OFF = (
 
 
 def prepare(turn: Turn) -> Access:
-    """Fill the turn's folder afresh, but for its conversations. Blocks."""
+    """Fill the turn's folder afresh, but for its conversations, and return what Codex must reach. Does blocking I/O."""
+    users_home = common.folder_named_by(turn.env, "CODEX_HOME", ".codex")
+    kept = _read_kept_settings(users_home / "config.toml")
+    files = _named_files(kept, users_home, home_of(turn.env))
+    config = {
+        **kept,
+        **{key: str(path) for key, path in files.items()},
+        "allow_login_shell": False,
+        "check_for_update_on_startup": False,
+        "web_search": "disabled",
+        "agents": {"enabled": False},
+        "features": dict.fromkeys(_FEATURES_OFF, False),
+        # So that the repository's .codex folder is not read.
+        "projects": {str(turn.worktree): {"trust_level": "untrusted"}},
+    }
+    _fill(turn.folder, config, users_home)
+    return Access(
+        pass_env=["OPENAI_*", "CODEX_*", *_variables_of_providers(kept)],
+        readable=list(files.values()),
+        writable=[turn.folder, users_home / "auth.json"],
+    )
+
+
+def _fill(folder: Path, config: dict[str, Any], users_home: Path) -> None:
+    # Imported here, since most daemons never need it.
     import tomlkit
 
-    users, ours = common.folder_named_by(turn.env, "CODEX_HOME", ".codex"), turn.folder
-    kept = _kept(users / "config.toml")
-    # Codex reads a relative path from its home.
-    files = {
-        key: expand_home(value, home_of(turn.env)) if value.startswith("~") else users / value
-        for key, value in kept.items()
-        if key.endswith(("_file", "_json")) and isinstance(value, str)
-    }
-    config = (
-        kept
-        | {key: str(path) for key, path in files.items()}
-        | {
-            "allow_login_shell": False,
-            "check_for_update_on_startup": False,
-            "web_search": "disabled",
-            "agents": {"enabled": False},
-            "features": dict.fromkeys(_FEATURES_OFF, False),
-            # So that the repository's .codex folder is not read.
-            "projects": {str(turn.worktree): {"trust_level": "untrusted"}},
-        }
-    )
-    make_private_folder(ours)
+    make_private_folder(folder)
     # The agent could write here, so nothing that is found is trusted, or written through.
     for name in ("config.toml", "auth.json", "AGENTS.md", "rules", ".env"):
-        if (ours / name).is_dir() and not (ours / name).is_symlink():
-            shutil.rmtree(ours / name)
-        (ours / name).unlink(missing_ok=True)
-    with open(ours / "config.toml", "x", encoding="utf-8", opener=open_private) as file:
+        if (folder / name).is_dir() and not (folder / name).is_symlink():
+            shutil.rmtree(folder / name)
+        (folder / name).unlink(missing_ok=True)
+    with open(folder / "config.toml", "x", encoding="utf-8", opener=open_private) as file:
         tomlkit.dump(config, file)
     # A link, so that a token which Codex renews stays the user's.
-    (ours / "auth.json").symlink_to(users / "auth.json")
-    if (users / "AGENTS.md").is_file():
-        shutil.copyfile(users / "AGENTS.md", ours / "AGENTS.md")
-    providers = kept.get("model_providers", {}).values()
-    keys = [
-        name
-        for provider in providers
-        for name in (provider.get("env_key"), *provider.get("env_http_headers", {}).values())
-    ]
-    return Access(
-        pass_env=["OPENAI_*", "CODEX_*", *filter(None, keys)],
-        readable=list(files.values()),
-        writable=[ours, users / "auth.json"],
-    )
+    (folder / "auth.json").symlink_to(users_home / "auth.json")
+    if (users_home / "AGENTS.md").is_file():
+        shutil.copyfile(users_home / "AGENTS.md", folder / "AGENTS.md")
 
 
-def _kept(path: Path) -> dict[str, Any]:
+def _named_files(settings: dict[str, Any], users_home: Path, home: Path) -> dict[str, Path]:
+    """Return the absolute path for each setting that names a file. Codex reads a relative one from its home."""
+    files = {}
+    for key, value in settings.items():
+        if key.endswith(("_file", "_json")) and isinstance(value, str):
+            files[key] = expand_home(value, home) if value.startswith("~") else users_home / value
+    return files
+
+
+def _variables_of_providers(settings: dict[str, Any]) -> list[str]:
+    """List the variables from which the configured providers take their keys and headers."""
+    names = []
+    for provider in settings.get("model_providers", {}).values():
+        names += [provider.get("env_key"), *provider.get("env_http_headers", {}).values()]
+    return [name for name in names if name]
+
+
+def _read_kept_settings(path: Path) -> dict[str, Any]:
+    """Read the user's settings that say which model to use, with their chosen profile applied."""
     try:
         config = bounded_toml.loads(user_text.read(path))
     except FileNotFoundError:

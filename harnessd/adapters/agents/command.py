@@ -19,6 +19,8 @@ _MAX_ANSWER_BYTES = 256 * 1024
 
 
 class CommandAgent:
+    """The adapter for a plain command, which has no conversation and asks about nothing."""
+
     abilities = Abilities(
         title="command",
         asks="never",
@@ -34,12 +36,14 @@ class CommandAgent:
     async def take_turn(self, turn: Turn) -> TurnResult:
         assert turn.definition.command, "config refuses a command agent without a command"
         launch = Launch(values.argv(turn.definition.command), turn.worktree, turn.env)
-        end, answer = bytearray(), bytearray()
+        tail = bytearray()  # the end of stdout and stderr together
+        answer = bytearray()  # the end of stdout
 
         def on_errors(data: bytes) -> None:
             turn.monitor.heartbeat()
             turn.log.write(data)
-            end[:] = (end + data[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+            tail.extend(data[-_KEPT_BYTES:])
+            del tail[:-_KEPT_BYTES]
 
         def on_output(data: bytes) -> None:
             on_errors(data)
@@ -49,27 +53,41 @@ class CommandAgent:
         status = await turn.workspace.run(
             turn.name, launch, Access(), on_output, on_errors, turn.prompt.encode()
         )
-        output = end.decode(errors="replace").strip()
-        # If the output is one long line, its cut could have left half a secret.
-        last_line = output.rpartition("\n")[2] if len(end) < _KEPT_BYTES or "\n" in output else ""
-        ending = describe_exit(status) + (
-            f" ({excerpts.from_output(redact(last_line))})" if last_line else ""
-        )
+        # An answer that was cut loses its partial first line.
+        if len(answer) == _MAX_ANSWER_BYTES:
+            answer = answer.partition(b"\n")[2]
+        said = answer.decode(errors="replace").strip()
+        if status == 0:
+            return TurnResult(said)
+
+        output = tail.decode(errors="replace").strip()
+        ending = _describe_ending(status, output, was_cut=len(tail) == _KEPT_BYTES)
         if symptoms.could_not_start(status, output):
             raise Unstartable(f"it {ending}")
-        if fix := symptoms.fix_for_setting(status, output, turn.worktree):
+        fix = symptoms.fix_for_setting(status, output, turn.worktree)
+        if fix:
             return TurnResult(failure=Failure("outage", f"The agent {ending}.", fix))
-        said = answer.partition(b"\n")[2] if len(answer) == _MAX_ANSWER_BYTES else answer
-        kind: FailureKind = "crash"
-        if status == os.EX_TEMPFAIL:
-            kind = "usage_limit"
-        elif common.is_unreachable("\n".join(output.splitlines()[-_LAST_LINES:])):
-            kind = "network"
-        failure = Failure(kind, f"The agent {ending}.")
-        return TurnResult(said.decode(errors="replace").strip(), failure=failure if status else None)
+        return TurnResult(said, failure=Failure(_failure_kind(status, output), f"The agent {ending}."))
 
     def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
         return []
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:
         return None
+
+
+def _describe_ending(status: int, output: str, *, was_cut: bool) -> str:
+    """Say how the program ended, with the last line that it printed."""
+    # If the output is one long line, its cut could have left half a secret.
+    if not output or (was_cut and "\n" not in output):
+        return describe_exit(status)
+    last_line = output.rpartition("\n")[2]
+    return f"{describe_exit(status)} ({excerpts.from_output(redact(last_line))})"
+
+
+def _failure_kind(status: int, output: str) -> FailureKind:
+    if status == os.EX_TEMPFAIL:
+        return "usage_limit"
+    if common.is_unreachable("\n".join(output.splitlines()[-_LAST_LINES:])):
+        return "network"
+    return "crash"

@@ -1,4 +1,7 @@
-"""What the adapters share in reading an agent's words."""
+"""What the adapters share: how tool calls are described for the policy, and how failures are told apart.
+
+`title` is the agent's name in a message, and `said` is the agent's own text of an error.
+"""
 
 import os
 import re
@@ -27,35 +30,50 @@ _MAX_SAID_CHARS = 1000
 
 
 def program(turn: Turn) -> list[str]:
+    """Return the command that starts the turn's agent."""
     return list(turn.definition.command or [turn.definition.host])
 
 
 def folder_named_by(env: Mapping[str, str], variable: str, at_home: str) -> Path:
+    """Return the folder that a variable names, or else its usual place in the home folder."""
     named = env.get(variable, "")
-    return Path(named) if os.path.isabs(named) else home_of(env) / at_home
+    if os.path.isabs(named):
+        return Path(named)
+    return home_of(env) / at_home
 
 
 def first_text(arguments: Mapping[str, Any], *names: str) -> str | None:
-    return next((text for name in names if isinstance(text := arguments.get(name), str) and text), None)
+    """Return the first of the named arguments that is a text and is not empty."""
+    for name in names:
+        value = arguments.get(name)
+        if isinstance(value, str) and value:
+            return value
+    return None
 
 
 def operation(action: Any, *subjects: str | None, folder: str | None = None) -> Operation:
-    return Operation(action, tuple(dict.fromkeys(filter(None, subjects))), folder or ".")
+    """Describe a tool call for the policy. Missing and repeated subjects are left out."""
+    present = [subject for subject in subjects if subject]
+    return Operation(action, tuple(dict.fromkeys(present)), folder or ".")
 
 
 def glob_operation(folder: str | None, pattern: str | None) -> Operation:
-    """A pattern can lead out of its folder just as a path can."""
-    is_plain = not re.search(r"\.\.|[{,][/~]", pattern := pattern or "")
-    return operation("read", os.path.join((folder or ".") if is_plain else "..", pattern))
+    """Describe a search for files by a pattern, which can lead out of its folder just as a path can."""
+    pattern = pattern or ""
+    if re.search(r"\.\.|[{,][/~]", pattern):
+        folder = ".."
+    return operation("read", os.path.join(folder or ".", pattern))
 
 
 def increase(total: float, earlier: float) -> float:
-    """Of a total over a whole conversation. One that has fallen was started afresh."""
-    return total - earlier if total >= earlier else total
+    """Return what a turn added to a conversation's total. A total that has fallen was started afresh."""
+    if total < earlier:
+        return total
+    return total - earlier
 
 
 def api_failure(title: str, status: object, said: str, login: str, resets_at: float | None = None) -> Failure:
-    """By the HTTP status of the model's API. `login` says how to log in."""
+    """Tell a failure of the model's API by its HTTP status. `login` says how to log in."""
     said = said[:_MAX_SAID_CHARS]
     if status in (401, 402, 403):
         return Failure("auth", f"{title} is not logged in, or may not use its model: {said}", login)
@@ -64,12 +82,15 @@ def api_failure(title: str, status: object, said: str, login: str, resets_at: fl
     if status in _GATEWAY_FAILED or (not status and is_unreachable(said)):
         return unreachable(title, said)
     return Failure(
-        "outage", f"{title} cannot use its model: {said}", "Mend that, or wait for its API to recover."
+        "outage", f"{title} cannot use its model: {said}", "Fix that, or wait for its API to recover."
     )
 
 
 def is_unreachable(said: str) -> bool:
-    """Whether an error's words say that no answer came over the network. A bad certificate will not pass by itself."""
+    """Return whether an error says that no answer came over the network.
+
+    A bad certificate does not count, since waiting will not fix it.
+    """
     return bool(_UNREACHABLE.search(said)) and not re.search(r"(?i)certificate", said)
 
 
@@ -84,6 +105,7 @@ def usage_limit(title: str, said: str, resets_at: float | None) -> Failure:
 
 
 def stopped(title: str, said: str, *, is_refusal: bool = False) -> Failure:
+    """Make the failure of an agent that gave up, or refused the task."""
     if is_refusal:
         return Failure("refusal", f"{title} refused the task: {said[:_MAX_SAID_CHARS] or 'no reason given'}")
     return Failure("crash", f"{title} stopped: {said[:_MAX_SAID_CHARS] or 'no reason given'}")

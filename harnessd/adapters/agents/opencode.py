@@ -1,4 +1,4 @@
-"""OpenCode, driven through `opencode serve`: HTTP on loopback, with a stream of events."""
+"""The adapter for OpenCode, which is driven through `opencode serve`: HTTP on loopback, with a stream of events."""
 
 import re
 import time
@@ -34,6 +34,7 @@ _RULES = [
     {"permission": "*", "pattern": "*", "action": "ask"},
     *({"permission": name, "pattern": "*", "action": "deny"} for name in ("task", "question")),
 ]
+# Tools that touch nothing outside the conversation, and so are not put to the policy.
 _BOOKKEEPING = ("todowrite", "todoread", "invalid", "StructuredOutput")
 _PATCHED_PATH = re.compile(r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)$")
 # OpenCode waits out any Retry-After in silence. A longer wait than this is taken as a usage limit.
@@ -45,6 +46,8 @@ _DEATH_TIMEOUT_S = 3.0
 
 
 class OpenCodeAgent:
+    """The `Agent` for OpenCode."""
+
     abilities = Abilities(
         title=_TITLE,
         asks="every call",
@@ -78,13 +81,15 @@ class OpenCodeAgent:
 
 
 class _Conversation:
+    """One OpenCode server, from its start to the end of one prompt."""
+
     def __init__(self, turn: Turn, home: OpenCodeHome) -> None:
         self.session: str | None = None
         self._turn = turn
         self._home = home
         self._calls: dict[str, ToolCall] = {}
-        self._early_questions: dict[str, list[str]] = {}
-        self._verdicts: dict[str, str | None] = {}
+        self._open_questions: dict[str, list[str]] = {}  # the ids of those not yet answered, by their call
+        self._denials: dict[str, str | None] = {}  # the denial of each call, or None
         self._permits: dict[str, Path] = {}
         self._steps: dict[str, dict[str, Any]] = {}
         self._answer = ""
@@ -93,11 +98,13 @@ class _Conversation:
         self._is_busy = False
 
     async def converse(self, process: AgentProcess) -> TurnResult:
+        """Connect to the server once it listens, and prompt it. A prompt that is cut short is aborted."""
         # Imported here, since it adds several megabytes to a daemon that may never need it.
         import httpx
 
-        while not (address := re.search(rb"listening on (http://127\.0\.0\.1:\d+)", await process.line())):
-            pass
+        address = None
+        while not address:
+            address = re.search(rb"listening on (http://127\.0\.0\.1:\d+)", await process.line())
         self._http = httpx.AsyncClient(
             base_url=address[1].decode(),
             auth=("opencode", self._home.password),
@@ -106,7 +113,7 @@ class _Conversation:
             verify=False,  # There is no TLS, so no certificates need be loaded.
         )
         try:
-            return await self._converse()
+            return await self._prompt()
         except httpx.HTTPStatusError as error:
             raise AgentGone(f"answered {error.response.status_code} to {error.request.url.path}") from None
         except httpx.HTTPError as error:
@@ -120,7 +127,8 @@ class _Conversation:
                     if self._is_busy:
                         await self._post(f"/session/{self.session}/abort")
 
-    async def _converse(self) -> TurnResult:
+    async def _prompt(self) -> TurnResult:
+        """Send the prompt once the stream of events is open, and handle events until the turn is over."""
         import httpx
 
         turn = self._turn
@@ -129,7 +137,7 @@ class _Conversation:
         message: dict[str, Any] = {"parts": [{"type": "text", "text": turn.prompt}]}
         if turn.output_schema is not None:
             message["format"] = {"type": "json_schema", "schema": turn.output_schema}
-        # The engine's watchdog bounds this wait.
+        # The monitor's limit on silence bounds this wait.
         timeout = httpx.Timeout(_REQUEST_TIMEOUT_S, read=None)
         async with (
             self._http.stream("GET", "/event", timeout=timeout) as stream,
@@ -145,7 +153,9 @@ class _Conversation:
         raise httpx.ReadError("its events ended")
 
     async def _open_session(self) -> str:
-        if earlier := self._turn.session:
+        """Return the earlier session if OpenCode still has it, or else a new one."""
+        earlier = self._turn.session
+        if earlier:
             if (await self._http.get(f"/session/{earlier}")).is_success:
                 return earlier
             self._turn.log.line(common.NEW_CONVERSATION)
@@ -156,9 +166,10 @@ class _Conversation:
         return (await self._http.post(path, json=body)).raise_for_status()
 
     async def _is_over_after(self, kind: str, facts: Any) -> bool:
+        """Handle one event, and return whether the turn is over."""
         match kind, facts:
             case "permission.asked", {"id": str(question), "tool": {"callID": str(call_id)}}:
-                self._early_questions.setdefault(call_id, []).append(question)
+                self._open_questions.setdefault(call_id, []).append(question)
                 await self._answer_questions(call_id)
             case "permission.asked", {"id": str(question)}:
                 await self._reply(question, "harnessd does not support this request")
@@ -170,7 +181,8 @@ class _Conversation:
                 self._failure = self._failure or _failure(error)
                 return not self._is_busy
             case "session.status", {"sessionID": self.session, "status": {"type": "idle"}}:
-                was_busy, self._is_busy = self._is_busy, False
+                was_busy = self._is_busy
+                self._is_busy = False
                 return was_busy
             case "session.status", {
                 "sessionID": self.session,
@@ -189,6 +201,7 @@ class _Conversation:
         return False
 
     async def _take_part(self, part: dict[str, Any]) -> None:
+        """Take an update of one part of a message: text, the end of a step, or a tool call."""
         match part:
             case {"type": "text", "text": str(text), "time": {"end": _}}:
                 self._answer = text
@@ -210,16 +223,22 @@ class _Conversation:
                     await self._finish(call, state)
 
     async def _answer_questions(self, call_id: str) -> None:
-        """A question can come before its call's input does, and one call can raise several."""
-        if (call := self._calls.get(call_id)) is None:
+        """Answer the requests for permission that a call has raised, once its input is known.
+
+        A request can come before that input does, and one call can raise several.
+        """
+        call = self._calls.get(call_id)
+        if call is None:
             return
-        for question in self._early_questions.pop(call_id, []):
-            if call_id not in self._verdicts:
+        for question in self._open_questions.pop(call_id, []):
+            if call_id not in self._denials:
                 denial = None if call.tool in _BOOKKEEPING else await self._turn.monitor.permit(call)
-                self._verdicts[call_id] = denial
+                self._denials[call_id] = denial
                 if denial is None and call.operation.action == "shell":
-                    self._permits[call_id] = self._home.permit(call.operation.subject)
-            await self._reply(question, self._verdicts[call_id])
+                    self._permits[call_id] = await to_thread.run_sync(
+                        self._home.permit, call.operation.subject
+                    )
+            await self._reply(question, self._denials[call_id])
 
     async def _reply(self, question: str, denial: str | None) -> None:
         reply = {"reply": "reject", "message": denial} if denial else {"reply": "once"}
@@ -228,15 +247,17 @@ class _Conversation:
 
     async def _finish(self, call: ToolCall, state: dict[str, Any]) -> None:
         del self._calls[call.id]
-        self._verdicts.pop(call.id, None)
-        if permit := self._permits.pop(call.id, None):
-            permit.unlink()
+        self._denials.pop(call.id, None)
+        permit = self._permits.pop(call.id, None)
+        if permit:
+            await to_thread.run_sync(permit.unlink)
         is_error = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
         if call.tool not in _BOOKKEEPING:
             await self._turn.monitor.finished(call, is_error=is_error)
 
 
 async def _events(stream: "httpx.Response") -> AsyncGenerator[tuple[str, Any], None]:
+    """Yield the type and the properties of each server-sent event."""
     # Not by lines: httpx would also split at the separators that JSON leaves unescaped.
     splitter = LineSplitter(agent_process.MAX_LINE_BYTES)
     async for data in stream.aiter_bytes():
@@ -250,27 +271,30 @@ async def _events(stream: "httpx.Response") -> AsyncGenerator[tuple[str, Any], N
 def _usage(steps: list[dict[str, Any]]) -> Usage:
     tokens = [step["tokens"] for step in steps]
     return Usage(
-        input_tokens=sum(each.get("input", 0) + sum(each.get("cache", {}).values()) for each in tokens),
-        output_tokens=sum(each.get("output", 0) + each.get("reasoning", 0) for each in tokens),
-        cached_tokens=sum(each.get("cache", {}).get("read", 0) for each in tokens),
+        input_tokens=sum(step.get("input", 0) + sum(step.get("cache", {}).values()) for step in tokens),
+        output_tokens=sum(step.get("output", 0) + step.get("reasoning", 0) for step in tokens),
+        cached_tokens=sum(step.get("cache", {}).get("read", 0) for step in tokens),
         # It says 0 for a model whose prices it does not know.
         cost_usd=sum(step.get("cost") or 0 for step in steps) or None,
     )
 
 
 def _failure(error: dict[str, Any]) -> Failure | None:
-    name, data = error.get("name"), error.get("data") or {}
+    """Tell a session's error apart. An answer that does not fit its schema is none, since the caller validates that."""
+    name = error.get("name")
+    data = error.get("data") or {}
     said = str(data.get("message") or name).partition("\n    at ")[0]
     if name == "StructuredOutputError":
         return None
-    if name in ("ProviderAuthError", "APIError", "UnknownError"):
-        return common.api_failure(
-            _TITLE, 401 if name == "ProviderAuthError" else data.get("statusCode"), said, _LOGIN
-        )
+    if name == "ProviderAuthError":
+        return common.api_failure(_TITLE, 401, said, _LOGIN)
+    if name in ("APIError", "UnknownError"):
+        return common.api_failure(_TITLE, data.get("statusCode"), said, _LOGIN)
     return common.stopped(_TITLE, said, is_refusal=name == "ContentFilterError")
 
 
 def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
+    """Describe a tool call for the policy."""
     path = first_text(arguments, "filePath", "path")
     match tool:
         case "bash":
@@ -284,9 +308,8 @@ def _operation(tool: str, arguments: dict[str, Any]) -> Operation:
         case "edit" | "write" | "multiedit":
             return operation("edit", path)
         case "apply_patch":
-            return operation(
-                "edit", *map(str.strip, _PATCHED_PATH.findall(first_text(arguments, "patchText") or ""))
-            )
+            paths = _PATCHED_PATH.findall(first_text(arguments, "patchText") or "")
+            return operation("edit", *(path.strip() for path in paths))
         case "webfetch":
             return operation("network", first_text(arguments, "url"))
     return operation("tool", tool)

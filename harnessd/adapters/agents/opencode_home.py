@@ -1,4 +1,7 @@
-"""What one run's OpenCode is started with. It gets a copy of the user's config, since it writes there unasked."""
+"""Prepares what one run's OpenCode is started with.
+
+It gets a copy of the user's config, since it writes there unasked.
+"""
 
 import json
 import os
@@ -16,7 +19,8 @@ from harnessd.adapters.agents import common
 from harnessd.execution.isolation import Access
 from harnessd.workspace.agents import Turn
 
-_MAX_CONFIG_BYTES, _MAX_CONFIG_FILES = 1024 * 1024, 2000
+_MAX_CONFIG_BYTES = 1024 * 1024
+_MAX_CONFIG_FILES = 2000
 # Code that OpenCode would load, and what it installs for that.
 _NOT_COPIED = re.compile(r"node_modules|plugins?|tools?|\.git|package.*|bun\.lock")
 _CONFIG = {
@@ -28,8 +32,9 @@ _CONFIG = {
     "autoupdate": False,
     "experimental": {"continue_loop_on_deny": True},
 }
-# OpenCode does not ask about a command that holds only redirections or `cd`, so its shell is this.
-_GATE = """#!/bin/sh
+# OpenCode does not ask about a command that holds only redirections or `cd`, so its shell is this script.
+# It runs a command only if a permit file holds that very text.
+_SHELL_SCRIPT = """#!/bin/sh
 for command; do :; done
 unset OPENCODE_SERVER_PASSWORD OPENCODE_CONFIG_CONTENT XDG_CONFIG_HOME
 {restore}
@@ -45,37 +50,46 @@ exit 126
 
 @dataclass(frozen=True)
 class OpenCodeHome:
+    """The variables and folders of one process of OpenCode."""
+
     env: dict[str, str]
     access: Access
-    password: str
-    permits: Path
+    password: str  # of its HTTP server
+    permits: Path  # the folder of permit files
 
     def permit(self, command: str) -> Path:
-        """Let the shell run this command, until the file is deleted."""
-        (path := self.permits / secrets.token_hex(8)).write_text(command, "utf-8")
+        """Let the shell run a command, until the file that this returns is deleted. Does blocking I/O."""
+        path = self.permits / secrets.token_hex(8)
+        path.write_text(command, "utf-8")
         return path
 
 
 def prepare(turn: Turn) -> OpenCodeHome:
-    """Blocks."""
+    """Fill the turn's folder afresh. Does blocking I/O."""
     users = common.folder_named_by(turn.env, "XDG_CONFIG_HOME", ".config") / "opencode"
     data = data_folder(turn.env)
-    config, permits, gate = turn.folder / "config", turn.folder / "permits", turn.folder / "bash"
+    config = turn.folder / "config"
+    permits = turn.folder / "permits"
+    shell = turn.folder / "bash"
     shutil.rmtree(turn.folder, ignore_errors=True)
     for folder in (config / "opencode", permits):
         make_private_folder(folder)
     data.mkdir(parents=True, exist_ok=True)
-    _copy(users, config / "opencode")
-    own = "" if turn.workspace.is_isolated else turn.env.get("XDG_CONFIG_HOME", "")
-    restore = f"export XDG_CONFIG_HOME={shlex.quote(own)}" if own else ""
-    gate.write_bytes(os.fsencode(_GATE.format(restore=restore, permits=shlex.quote(str(permits)))))
-    gate.chmod(0o700)
+    _copy_config(users, config / "opencode")
+    # The agent's commands get the user's own XDG_CONFIG_HOME back, if they can see that folder.
+    restore = ""
+    if turn.env.get("XDG_CONFIG_HOME") and not turn.workspace.is_isolated:
+        restore = f"export XDG_CONFIG_HOME={shlex.quote(turn.env['XDG_CONFIG_HOME'])}"
+    shell.write_bytes(os.fsencode(_SHELL_SCRIPT.format(restore=restore, permits=shlex.quote(str(permits)))))
+    shell.chmod(0o700)
     password = secrets.token_urlsafe(24)
-    model = {"model": turn.definition.model} if turn.definition.model else {}
+    settings = {**_CONFIG, "shell": str(shell)}
+    if turn.definition.model:
+        settings["model"] = turn.definition.model
     env = {
         **turn.env,
         "XDG_CONFIG_HOME": str(config),
-        "OPENCODE_CONFIG_CONTENT": json.dumps({**_CONFIG, **model, "shell": str(gate)}),
+        "OPENCODE_CONFIG_CONTENT": json.dumps(settings),
         "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
         "OPENCODE_SERVER_USERNAME": "opencode",
         "OPENCODE_SERVER_PASSWORD": password,
@@ -90,8 +104,8 @@ def data_folder(env: Mapping[str, str]) -> Path:
     return common.folder_named_by(env, "XDG_DATA_HOME", ".local/share") / "opencode"
 
 
-def _copy(users: Path, ours: Path) -> None:
-    """With its folders, since a config can name a file by a relative path."""
+def _copy_config(users: Path, ours: Path) -> None:
+    """Copy the user's config with its folders, since it can name a file by a relative path."""
 
     def files() -> Iterator[Path]:
         for folder, inner, names in os.walk(users, followlinks=True):
@@ -100,5 +114,6 @@ def _copy(users: Path, ours: Path) -> None:
 
     for path in islice(files(), _MAX_CONFIG_FILES):
         if path.is_file() and path.stat().st_size <= _MAX_CONFIG_BYTES:
-            (copy := ours / path.relative_to(users)).parent.mkdir(parents=True, exist_ok=True)
+            copy = ours / path.relative_to(users)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)

@@ -18,31 +18,38 @@ class Refused(AgentGone):
     """The agent answered a request with an error."""
 
     def __init__(self, method: str, error: Any) -> None:
-        error = error if isinstance(error, dict) else {"message": error}
-        self.code, self.data, self.said = (
-            error.get("code"),
-            error.get("data"),
-            str(error.get("message"))[:1000],
-        )
+        if not isinstance(error, dict):
+            error = {"message": error}
+        self.code = error.get("code")
+        self.data = error.get("data")
+        self.said = str(error.get("message"))[:1000]
         super().__init__(f"refused `{method}` ({self.said})")
 
 
 class Rpc:
+    """One JSON-RPC connection to an agent's process."""
+
     def __init__(self, process: AgentProcess, handle: Handler) -> None:
-        self._peer = process
+        self._process = process
         self._handle = handle
         self._ids = count(1)
         self._backlog: deque[Any] = deque()
 
     async def notify(self, method: str, **params: object) -> None:
-        await self._peer.send({"jsonrpc": "2.0", "method": method, "params": params})
+        await self._process.send({"jsonrpc": "2.0", "method": method, "params": params})
 
     async def call(self, method: str, *, is_nested: bool = False, **params: object) -> dict[str, Any]:
-        """A call from within the handler `is_nested`: whatever else arrives meanwhile waits for its turn."""
+        """Make a request, and handle whatever else arrives until it is answered. Raises Refused.
+
+        A call from within the handler must be marked `is_nested`. Other messages then wait for their turn.
+        """
         number = next(self._ids)
-        await self._peer.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
+        await self._process.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
         while True:
-            message = await (self._peer.receive() if is_nested else self._next())
+            if is_nested:
+                message = await self._process.receive()
+            else:
+                message = await self._next()
             match message:
                 case {"method": _}:
                     pass
@@ -58,17 +65,26 @@ class Rpc:
                 raise AgentGone(f"did not answer `{method}`")
 
     async def serve_until(self, is_done: Callable[[], object]) -> None:
+        """Handle the agent's messages until a condition holds."""
         while not is_done():
             await self._dispatch(await self._next())
 
     async def _next(self) -> Any:
-        return self._backlog.popleft() if self._backlog else await self._peer.receive()
+        if self._backlog:
+            return self._backlog.popleft()
+        return await self._process.receive()
 
     async def _dispatch(self, message: Any) -> None:
-        if not isinstance(message, dict) or not isinstance(method := message.get("method"), str):
+        """Hand a request or a notification to the handler, and answer a request."""
+        if not isinstance(message, dict) or not isinstance(message.get("method"), str):
             return
+        method = message["method"]
         result = await self._handle(method, message.get("params"))
-        if "id" in message:
-            error = {"code": _METHOD_NOT_FOUND, "message": f"harnessd does not support {method}"}
-            outcome = {"error": error} if result is None else {"result": result}
-            await self._peer.send({"jsonrpc": "2.0", "id": message["id"], **outcome})
+        if "id" not in message:
+            return
+        response = {"jsonrpc": "2.0", "id": message["id"]}
+        if result is None:
+            response["error"] = {"code": _METHOD_NOT_FOUND, "message": f"harnessd does not support {method}"}
+        else:
+            response["result"] = result
+        await self._process.send(response)
