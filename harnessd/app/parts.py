@@ -12,7 +12,7 @@ from harnessd.adapters.command_sink import CommandSink
 from harnessd.adapters.remotes.github import open_github
 from harnessd.adapters.remotes.github_rest import Validators
 from harnessd.adapters.remotes.linear import open_linear
-from harnessd.adapters.runtimes import open_runtime
+from harnessd.adapters.runtimes import open_chosen_runtime
 from harnessd.adapters.tmux import TmuxServer
 from harnessd.api.context import Daemon
 from harnessd.app import registry
@@ -132,7 +132,7 @@ def build(
         children=children,
         slots=slots,
         settings_file=settings_file,
-        runtime_opener=partial(open_runtime, hidden),
+        runtime_opener=partial(open_chosen_runtime, registry.RUNTIMES, hidden),
         listener=WorkspaceRecorder(store),
         on_log_write=run_activity.changed_or_logged.fire,
     )

@@ -8,14 +8,17 @@ from harnessd.adapters.agents.claude import ClaudeAgent
 from harnessd.adapters.agents.codex import CodexAgent
 from harnessd.adapters.agents.command import CommandAgent
 from harnessd.adapters.agents.opencode import OpenCodeAgent
+from harnessd.adapters.runtimes import container, process, sandbox
 from harnessd.api.context import Daemon
 from harnessd.bridge import project_changes as bridge_records
 from harnessd.bridge.consumers import FORWARD
+from harnessd.config.settings import RuntimeName
 from harnessd.delivery import project_changes as delivery_records
 from harnessd.delivery import proposing, pull_requests, sync_job
 from harnessd.documents import item_runs
 from harnessd.documents import project_changes as document_records
 from harnessd.documents.upkeep import finish_item
+from harnessd.execution.runtimes import RuntimeOpener
 from harnessd.memory import erasure
 from harnessd.memory import project_changes as memory_records
 from harnessd.memory.index import jobs
@@ -45,6 +48,13 @@ AGENTS: Mapping[str, Agent] = {
     "opencode": OpenCodeAgent(),
     "acp": AcpAgent(),
     "command": CommandAgent(),
+}
+
+# What opens each runtime, by the name that it has under [runtime] in config.toml.
+RUNTIMES: Mapping[RuntimeName, RuntimeOpener] = {
+    "process": process.open_runtime,
+    "sandbox": sandbox.open_runtime,
+    "container": container.open_runtime,
 }
 
 # What is called inside the transaction that publishes an event, in this order.

@@ -49,9 +49,13 @@ class CacheSizes(Struct, kw_only=True):
     embeddings_mb: _Megabytes = 256
 
 
+# The runtimes that `RUNTIMES` in app/registry.py has.
+RuntimeName = Literal["process", "sandbox", "container"]
+
+
 class RuntimeConfig(Struct, kw_only=True):
-    agents: Literal["process", "sandbox", "container"] = "process"
-    checks: Literal["process", "sandbox", "container"] = "process"
+    agents: RuntimeName = "process"
+    checks: RuntimeName = "process"
     image: str | None = None
     agent_image: str | None = None
     engine: Words = []

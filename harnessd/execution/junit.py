@@ -80,6 +80,8 @@ def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
 
 
 class _TestFile(NamedTuple):
+    """A file of the checkout that a report names."""
+
     id_prefix: str  # what the ids of its tests start with
     path: str  # from the checkout's root
 

@@ -74,5 +74,5 @@ class Runtime:
         return TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
 
 
-# Opens the runtime that the settings name for a role. It does blocking I/O, and raises BLOCKED if that is unavailable.
+# Probes a runtime, and returns it ready for a role. It does blocking I/O, and raises an error if it is unavailable.
 RuntimeOpener = Callable[[Role, RuntimeConfig, Mapping[str, str]], Runtime]

@@ -174,6 +174,7 @@ def supervise(
 
 
 def main() -> None:
+    """Take the command from the daemon, supervise it, and answer."""
     control = int(sys.argv[1])
     os.set_inheritable(control, False)
     try:

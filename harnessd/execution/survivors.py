@@ -26,6 +26,8 @@ _log = logging.getLogger(__name__)
 
 
 class _Record(msgspec.Struct):
+    """What a child's record file holds."""
+
     supervisor: Identity
     cleanup: Sequence[str]
 

@@ -20,7 +20,8 @@ def between(project: Git, run_id: str, base: str, tree: str) -> Diff:
         files[path] = FileChange(path=printable(path), added=_count(added), removed=_count(removed))
     has_big_text = _count_big_texts(project, base, tree, files)
     # A patch has at least two bytes for each changed line, so a huge one need not be made at all.
-    lines = sum((file.added or 0) + (file.removed or 0) for file in files.values())
+    lines = sum(file.added or 0 for file in files.values())
+    lines += sum(file.removed or 0 for file in files.values())
     patch = None
     if not has_big_text and 2 * lines <= _MAX_PATCH_BYTES:
         start = project.stream(

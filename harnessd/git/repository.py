@@ -1,4 +1,4 @@
-"""`Git`, with which the daemon asks git things, and the small types of its answers.
+"""Runs git commands and reads their answers, through the class `Git`.
 
 Every call does blocking I/O, and so belongs on a thread.
 """

@@ -21,7 +21,11 @@ MAX_LISTED = 100
 
 
 def fingerprint(changes: Sequence[Change]) -> list[object]:
-    """Return what a finding's digest covers of some changes, so that an approval holds for exactly those."""
+    """Return what a finding's digest covers of some changes, so that an approval holds for exactly those.
+
+    Approvals are stored by that digest, which takes in the `repr` of each `Entry`. Renaming that class or its fields
+    would void them.
+    """
     return [(printable(change.path), change.old, change.new) for change in changes]
 
 

@@ -25,8 +25,6 @@ ALLOWED = [
     # Modules that an idle daemon does without are imported at their first use, once.
     ("<frozen importlib._bootstrap>", ["_find_and_load"]),
 ]
-# These still block, and should not.
-PENDING = [("harnessd/execution/children.py", ["run"]), ("harnessd/execution/interactive.py", ["report_in"])]
 
 
 @contextmanager
@@ -38,7 +36,7 @@ def noting_blocking_calls():
         if is_harmless(*args, **kwargs):
             return True
         stack = [(frame.f_code.co_filename, frame.f_code.co_name) for frame, _ in traceback.walk_stack(None)]
-        allowed = [*ALLOWED, *PENDING, *function.can_block_functions]
+        allowed = [*ALLOWED, *function.can_block_functions]
         if not any(file.endswith(end) and name in names for file, name in stack for end, names in allowed):
             ours = [
                 f"{file.rpartition('/harnessd/')[2]}:{name}" for file, name in stack if "/harnessd/" in file

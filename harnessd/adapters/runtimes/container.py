@@ -1,4 +1,4 @@
-"""Docker or Podman: a new container for each child, from an image that is already on this machine."""
+"""The `container` runtime: Docker or Podman makes a container for each child, from an image that is already here."""
 
 import csv
 import io
@@ -11,32 +11,34 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harnessd.adapters.runtimes.probes import Unavailable, ask
+from harness_protocol.projects import RuntimeUsed
+from harnessd.adapters.runtimes.probes import Unavailable, probe
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter
 from harnessd.execution.environment import SHIM
-from harnessd.execution.runtimes import STARTED, Mount, View
+from harnessd.execution.runtimes import STARTED, Mount, Role, Runtime, View
 
 # The engine, not the supervisor, is the parent of what is in a container, so the child measures itself.
 _SCRIPT = f"""s=$1; shift; . "$s/env"; : > "$s/env"; : > "$s/{STARTED}" || exit
 "$@"; status=$?
 {{ times; cat /sys/fs/cgroup/memory.peak /sys/fs/cgroup/memory/memory.max_usage_in_bytes; }} > "$s/used" 2>&1
 exit $status"""
-_WALLS = (
+_CONFINEMENT_OPTIONS = (
     *("--rm", "--interactive", "--pull=never", "--cap-drop=ALL", "--security-opt=no-new-privileges"),
     *("--read-only", "--tmpfs=/tmp:exec,mode=1777"),
 )
-_THE_IMAGES_OWN = ("PATH", "SHELL", "VIRTUAL_ENV", "JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_ROOT")
+# These describe this machine's programs, so the image's own values stay.
+_IMAGE_VARIABLES = ("PATH", "SHELL", "VIRTUAL_ENV", "JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_ROOT")
 
 
 @dataclass(frozen=True)
 class Container:
-    """`env` is for the engine itself."""
+    """The `Isolation` of one engine and one image."""
 
     engine: Sequence[str]
     options: Sequence[str]
-    digest: str
-    env: Mapping[str, str]
+    digest: str  # of the image
+    env: Mapping[str, str]  # for the engine itself, and not for the child
 
     def tools(self, launch: Launch, home: Path) -> list[Path]:
         return []
@@ -46,12 +48,12 @@ class Container:
         exports = (
             f"export {name}={shlex.quote(value)}\n"
             for name, value in launch.env.items()
-            if name.isascii() and name.isidentifier() and name not in _THE_IMAGES_OWN
+            if name.isascii() and name.isidentifier() and name not in _IMAGE_VARIABLES
         )
         (view.scratch / "env").write_bytes(os.fsencode("".join(exports)))
         name = view.scratch.name
         argv = [
-            *(*self.engine, "run", *_WALLS, f"--name={name}", f"--workdir={launch.cwd}"),
+            *(*self.engine, "run", *_CONFINEMENT_OPTIONS, f"--name={name}", f"--workdir={launch.cwd}"),
             f"--network={'host' if view.has_network else 'none'}",
             *(_mount_option(_within_reach(mount, view)) for mount in view.mounts),
             *(*self.options, "--entrypoint=/bin/sh", self.digest),
@@ -60,6 +62,7 @@ class Container:
         return Launch(argv, launch.cwd, self.env, launch.run, cleanup=[*self.engine, "rm", "--force", name])
 
     def correct_meter(self, meter: Meter, view: View) -> None:
+        """Take the figures that the script in the container wrote."""
         text = ""
         # The child could have put anything there.
         with suppress(OSError):
@@ -68,38 +71,55 @@ class Container:
                 text = file.read(1000)
         times = re.findall(r"(\d+)m ?(\d+(?:\.\d+)?)s", text)
         peak = re.search(r"(?m)^\d{1,18}$", text)
-        meter.cpu_s = round(sum(60 * int(m) + float(s) for m, s in times), 3) if times else None
+        meter.cpu_s = None
+        if times:
+            meter.cpu_s = round(sum(60 * int(minutes) + float(seconds) for minutes, seconds in times), 3)
         meter.peak_memory_bytes = int(peak[0]) if peak else None
 
 
-def find(config: RuntimeConfig, image: str, env: Mapping[str, str]) -> Container:
-    path = env.get("PATH", os.defpath)
-    program, *flags = config.engine or ["podman" if shutil.which("podman", path=path) else "docker"]
-    if not (located := shutil.which(program, path=path)):
-        wanted = program if config.engine else "podman or docker"
-        raise Unavailable(f"there is no {wanted} on your PATH.", "Install it.")
-    engine = [located, *flags]
-    fix = f"Start {program} if it is not running, and pull or build the image {image}."
-    image_id = ask([*engine, "image", "inspect", "--format={{.Id}}", "--", image], env, fix)
+def open_runtime(role: Role, config: RuntimeConfig, env: Mapping[str, str]) -> Runtime:
+    """Find the engine, and pin the role's image by its digest. Raises Unavailable."""
+    image = config.image
+    if role == "agents" and config.agent_image:
+        image = config.agent_image
+    assert image, "config refuses a container without an image"
+    engine = _find_engine(config, env)
+    fix = f"Start {os.path.basename(engine[0])} if it is not running, and pull or build the image {image}."
+    image_id = probe([*engine, "image", "inspect", "--format={{.Id}}", "--", image], env, fix)
+    digest = f"sha256:{image_id.removeprefix('sha256:')}"
     # Files in the checkout must stay the user's.
-    owner = [f"--user={os.getuid()}:{os.getgid()}"]
-    if "podman" in ask([*engine, "--version"], env, fix).lower():
-        owner += ["--stop-timeout=0", *(["--userns=keep-id"] if os.getuid() else [])]
-    return Container(
-        engine, [*owner, *config.engine_options], f"sha256:{image_id.removeprefix('sha256:')}", env
-    )
+    options = [f"--user={os.getuid()}:{os.getgid()}"]
+    if "podman" in probe([*engine, "--version"], env, fix).lower():
+        options.append("--stop-timeout=0")
+        if os.getuid() != 0:
+            options.append("--userns=keep-id")
+    used = RuntimeUsed(name="container", assurance="isolated_and_pinned", image=image, digest=digest)
+    return Runtime(used, config, Container(engine, [*options, *config.engine_options], digest, env))
+
+
+def _find_engine(config: RuntimeConfig, env: Mapping[str, str]) -> list[str]:
+    """Return the command of the engine that the settings name, or else of Podman or Docker."""
+    path = env.get("PATH", os.defpath)
+    candidates = config.engine[:1] or ["podman", "docker"]
+    for program in candidates:
+        located = shutil.which(program, path=path)
+        if located:
+            return [located, *config.engine[1:]]
+    raise Unavailable(f"there is no {' or '.join(candidates)} on your PATH.", "Install it.")
 
 
 def _within_reach(mount: Mount, view: View) -> Mount:
-    """We may be installed in a folder that the engine's virtual machine does not share, such as /opt."""
+    """Mount a copy of the Python shim, since the engine's virtual machine may not share the folder that we are in."""
     if mount.source != SHIM:
         return mount
     return Mount(mount.target, Path(shutil.copytree(SHIM, view.scratch / "python-shim")))
 
 
 def _mount_option(mount: Mount) -> str:
+    """Write a `--mount` option, whose value is a line of CSV."""
     fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
-    fields += [] if mount.is_writable else ["readonly"]
+    if not mount.is_writable:
+        fields.append("readonly")
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(fields)
     return f"--mount={line.getvalue()}"

@@ -9,14 +9,16 @@ _TIMEOUT_S = 30
 
 
 class Unavailable(Exception):
+    """A runtime cannot be used on this machine."""
+
     def __init__(self, reason: str, fix: str) -> None:
         super().__init__(reason)
         self.reason = reason
         self.fix = fix
 
 
-def ask(argv: Sequence[str], env: Mapping[str, str], fix: str) -> str:
-    """What the command prints. Blocks."""
+def probe(argv: Sequence[str], env: Mapping[str, str], fix: str) -> str:
+    """Run a command and return what it prints. Raises Unavailable, with `fix` if it fails. Does blocking I/O."""
     try:
         done = subprocess.run(
             argv,

@@ -3,8 +3,6 @@
 import os
 import re
 import stat
-import subprocess
-import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +11,11 @@ from typing import NamedTuple
 from harness_protocol import repositories
 from harness_protocol.redaction import redact
 from harnessd.config.patterns import matcher
+from harnessd.git.ignored import ignored_paths
 from harnessd.memory.index import decoding
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 MAX_FILES = 500_000
-_GIT_TIMEOUT_S = 120
 # A file can change again within one tick of its timestamps, so a newer one's are not trusted.
 _SETTLED_NS = 100_000_000
 _MINIFIED_LINE_CHARS = 1000
@@ -192,27 +190,7 @@ def _is_utf8(name: str) -> bool:
 
 
 def _ignored(folder: str) -> set[str]:
-    """git decides. Outside a repository, and in a folder that is itself ignored, a scratch one stands in."""
-    asking = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    entries = _git(folder, *asking)
-    if entries is None or "./" in entries:
-        with tempfile.TemporaryDirectory(prefix="harness-") as scratch:
-            _git(scratch, "init", "--quiet", "--bare", "--template=")
-            entries = _git(folder, f"--git-dir={scratch}", "--work-tree=.", *asking)
-    if entries is None:
+    paths = ignored_paths(folder)
+    if paths is None:
         raise SourceUnreadable(f"git cannot tell which files of {folder} are ignored")
-    return {os.path.join(folder, entry.removesuffix("/")) for entry in entries}
-
-
-def _git(folder: str, *args: str) -> list[str] | None:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", "-C", folder, *args]
-    try:
-        done = subprocess.run(
-            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT_S
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    if done.returncode:
-        return None
-    return os.fsdecode(done.stdout).split("\0")[:-1]
+    return paths

@@ -28,6 +28,7 @@ _REJECTED = "This is the very work that was rejected."
 
 
 async def perform(context: PhaseContext) -> PhaseResult:
+    """Save the work, check it, and record the evidence. Raises BLOCKED if the checks say nothing about the code."""
     snapshot = context.snapshot
     worktree = await context.open_worktree()
     occasion = "Edits" if context.step.is_recheck else f"Attempt {context.step.attempt}"

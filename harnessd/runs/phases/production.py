@@ -10,6 +10,7 @@ from harnessd.workspace.suite import Suite
 
 
 async def perform(context: PhaseContext) -> PhaseResult:
+    """Run the production checks, and record their evidence. With none, the phase passes."""
     run = context.snapshot.run
     assert run.merged_commit, "only merged work is accepted"
     spec = context.spec.with_variables(HARNESS_COMMIT=run.merged_commit)

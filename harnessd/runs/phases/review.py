@@ -30,6 +30,7 @@ _OUTPUT_CHARS = 1000
 
 
 async def perform(gates: PolicyGates, context: PhaseContext) -> PhaseResult:
+    """Settle the status of each finding. The phase fails if any is confirmed."""
     name = context.step.phase
     findings = await context.store.read(lambda db: _gather_findings(db, context))
     # A review of a plan or a spec has no code to try a command on.
