@@ -56,7 +56,7 @@ def thread_of(call: ReportEvent | ImportConversation) -> str:
 
 
 def prepare(report: ReportEvent, place: Place) -> CapturedEvent:
-    """Redact a report, and find its branch. Does blocking I/O."""
+    """Redact a report. If it does not tell its branch, finding that does blocking I/O."""
     branch = branch_of(place.root) if report.branch is None else report.branch
     draft = None
     if report.event in _ROLES:

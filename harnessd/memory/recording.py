@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import anyio
 from anyio import to_thread
+from msgspec import structs
 
 from harness_protocol.conversations import ImportConversation, ReportEvent, Taken
-from harness_protocol.repositories import Location, locate
+from harness_protocol.repositories import Location, branch_of, locate
 from harnessd.memory import conversations, threads
 from harnessd.memory.conversations import Conversation
 from harnessd.memory.embedders import EmbeddingModel
@@ -21,8 +22,8 @@ from harnessd.store.transaction import Origin, Transaction
 from harnessd.work.disk import Disk
 from harnessd.work.pools import Pool
 
-# A longer report takes a while to redact, and so waits for an interactive worker.
-_MAX_QUICK_CHARS = 20_000
+# A longer report is redacted on a worker, so that it holds up no other request.
+_MAX_INLINE_CHARS = 20_000
 
 
 class RecordedEvent(NamedTuple):
@@ -58,14 +59,22 @@ class ConversationRecorder:
 
     async def report(self, call: ReportEvent, location: Location, origin: Origin) -> RecordedEvent | None:
         """Record a hook's report. None if capture is off there, or the report has been recorded before."""
-        if not await self._tracker.capture.is_on(location):
+
+        # All in one call, since a user waits for the hook, and each change of thread takes time.
+        def read_files() -> tuple[bool, bool, str]:
+            branch = branch_of(location.root) if call.branch is None else call.branch
+            return self._tracker.capture.read_is_on(location), bool(self._spool.list_waiting()), branch
+
+        is_on, has_spooled, branch = await to_thread.run_sync(read_files)
+        if not is_on:
             return None
         place = await self._tracker.follow(location, register=True)
         self._model.start_loading()
-        await self._spool.drain()
-        prepare = partial(conversations.prepare, call, place)
-        if len(call.text) + len(call.output) <= _MAX_QUICK_CHARS:
-            captured = await to_thread.run_sync(prepare)
+        if has_spooled:
+            await self._spool.drain()
+        prepare = partial(conversations.prepare, structs.replace(call, branch=branch), place)
+        if len(call.text) + len(call.output) <= _MAX_INLINE_CHARS:
+            captured = prepare()
         else:
             captured = await self._interactive.run(prepare)
         admitted = conversations.within_quota(captured, self._quotas)

@@ -36,17 +36,18 @@ class Spool:
 
     async def drain(self) -> None:
         """Record every waiting report, oldest first."""
-        if not await to_thread.run_sync(self._list_waiting):
+        if not await to_thread.run_sync(self.list_waiting):
             return
         async with self._lock:
-            while paths := (await to_thread.run_sync(self._list_waiting))[:_FILES_PER_COMMIT]:
+            while paths := (await to_thread.run_sync(self.list_waiting))[:_FILES_PER_COMMIT]:
                 batch = [await self._read(path) for path in paths]
                 await self._store.write(
                     update_wrapper(partial(capture_spooled, batch=batch), capture_spooled)
                 )
                 await to_thread.run_sync(_delete, paths)
 
-    def _list_waiting(self) -> list[Path]:
+    def list_waiting(self) -> list[Path]:
+        """List the waiting reports, oldest first. Does blocking I/O."""
         try:
             names = sorted(os.listdir(self._folder))
         except FileNotFoundError:

@@ -34,9 +34,11 @@ class CaptureSettings:
 
     async def is_on(self, *locations: Location) -> bool:
         """Whether conversations may be recorded at every one of these locations."""
-        return await to_thread.run_sync(
-            lambda: all(capture_choices.is_captured(self._state, location) for location in locations)
-        )
+        return await to_thread.run_sync(lambda: all(map(self.read_is_on, locations)))
+
+    def read_is_on(self, location: Location) -> bool:
+        """Like `is_on`, for a caller that is on a thread already. Does blocking I/O."""
+        return capture_choices.is_captured(self._state, location)
 
     async def is_chosen_off_in_any(self, folders: Sequence[FolderRecord]) -> bool:
         """Whether a person turned capture off for one of these folders. The default is no such choice."""

@@ -67,7 +67,7 @@ def test_a_blocking_call_on_the_loop_is_noticed(embedded):
 def test_nothing_blocks_the_loop_during_a_day_of_work(world, embedded, monkeypatch):
     # Or pytest's own handlers would write each log entry, on the loop.
     monkeypatch.setattr(logging.getLogger("harnessd"), "propagate", False)
-    world.project(agent=f"echo working; hctl search value; {FIX}", files={"notes.md": "# Notes\n"})
+    world.project(agent=f"echo working; hctl search value; {FIX}", files={"notes.md": "## User\n\nWhy?\n"})
     recall = Recall(world)
     hooks = Hooks(world)
     with noting_blocking_calls() as places:
@@ -86,6 +86,12 @@ def test_nothing_blocks_the_loop_during_a_day_of_work(world, embedded, monkeypat
             world.hctl(command, status=None)
         assert world.json("merge", run["id"])["state"] == "COMPLETE"
 
+        world.run(task="Again", status=None)
+        world.hctl("cancel", status=None)
+        world.hctl("backup", str(world.scratch / "copy.db"))
+        for command in ("source ls", "outbox ls", "memory export", "skill ls", "workflow ls", "report"):
+            world.hctl(*command.split())
+        world.hctl("doc", "preflight", "notes.md")
         world.hctl("capture", "off")
         recall.call(ForgetThread, thread="t")
 
