@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.documents.panes import Seen
+from harnessd.documents.panes import TmuxPane
 
 _MARK, _WINDOW = "@harness_document", "@harness_columns"
 _FIELDS = (
@@ -37,7 +37,7 @@ class TmuxServer:
         self._options = ["-S", self.socket] if socket or inside else []
         self._env = {name: value for name, value in env.items() if name not in ("TMUX", "TMUX_PANE")}
 
-    def panes(self) -> list[Seen]:
+    def panes(self) -> list[TmuxPane]:
         try:
             listed = self._run("list-panes", "-a", "-F", "\t".join(f"#{{{name}}}" for name in _FIELDS))
         except HarnessError as error:
@@ -49,7 +49,7 @@ class TmuxServer:
         rows = [line.split("\t", len(_FIELDS) - 1) for line in listed.splitlines()]
         jobs = self._foreground([row[6] for row in rows])
         return [
-            Seen(
+            TmuxPane(
                 id=pane,
                 session=session,
                 session_name=name,

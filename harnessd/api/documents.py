@@ -15,7 +15,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Started
 from harnessd.api.context import Context
 from harnessd.api.runs import started
-from harnessd.documents import cycles, item_runs, panes, sending, upkeep, watching
+from harnessd.documents import commands, cycles, item_runs, panes, sending, watching
 from harnessd.documents.editors import Editor
 from harnessd.documents.rounds import Rounds
 from harnessd.execution import processes
@@ -47,7 +47,7 @@ async def _once(
 async def new(context: Context, call: wire.NewDocument) -> wire.Created:
     rounds = _rounds(context, call)
     return await _once(
-        context, call, wire.Created, lambda: upkeep.create(rounds.document_io, rounds.path, call)
+        context, call, wire.Created, lambda: commands.create(rounds.document_io, rounds.path, call)
     )
 
 
@@ -82,7 +82,7 @@ async def undo(context: Context, call: wire.Undo) -> wire.Outcome:
 
 
 async def check(context: Context, call: wire.CheckDocument) -> wire.Diagnosis:
-    return await upkeep.check(context.daemon.document_io, _real(call.path))
+    return await commands.check(context.daemon.document_io, _real(call.path))
 
 
 async def watch(context: Context, call: wire.WatchDocument) -> StreamEnd:
@@ -96,7 +96,7 @@ async def change_item(context: Context, call: wire.ChangeItem) -> wire.BacklogIt
         context,
         call,
         wire.BacklogItem,
-        lambda: upkeep.change_item(rounds.document_io, rounds.path, call.action, call.item),
+        lambda: commands.change_item(rounds.document_io, rounds.path, call.action, call.item),
     )
 
 
@@ -104,7 +104,7 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
     path = _real(call.path)
 
     async def action(commit: Commit) -> NewRun:
-        task, item = await upkeep.task_of(context.daemon.document_io, path, call.item)
+        task, item = await commands.task_of(context.daemon.document_io, path, call.item)
         request = RunRequest(
             task,
             Choices(agent=call.agent, workflow=call.workflow),
@@ -126,7 +126,7 @@ async def move(context: Context, call: wire.MoveComponent) -> wire.Moved:
             context,
             call,
             int,
-            lambda: upkeep.move(rounds.document_io, rounds.path, call.component, _real(call.to)),
+            lambda: commands.move(rounds.document_io, rounds.path, call.component, _real(call.to)),
         )
     )
 

@@ -9,7 +9,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.reports import MakeReport, Report
 from harnessd.api.context import Context
 from harnessd.api.registry import with_catalog
-from harnessd.quality import drafts, evals, harvest, launching, proposals, reports, suggestions
+from harnessd.quality import drafts, evals, launching, proposals, reports, suggestions, task_from_run
 from harnessd.runs.state import records
 from harnessd.store.transaction import Commit, Transaction
 
@@ -94,7 +94,7 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
             return await with_catalog(
                 context,
                 call.cwd,
-                lambda catalog: harvest.add(
+                lambda catalog: task_from_run.add(
                     context.daemon.git_runner.at(project),
                     snapshot,
                     Path(call.manifest or catalog.root / wire.DEFAULT_MANIFEST),
@@ -105,7 +105,7 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
     return await context.once(call, wire.AddedTask, action)
 
 
-async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.Stored:
+async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.ProposalRecord:
     project = await _project(context, cwd)
     return await context.daemon.store.read(lambda db: proposals.find(db, project, prefix))
 

@@ -17,7 +17,7 @@ from harnessd.delivery import project_changes as delivery_records
 from harnessd.delivery import proposing, pull_requests, sync_job
 from harnessd.documents import item_runs
 from harnessd.documents import project_changes as document_records
-from harnessd.documents.upkeep import finish_item
+from harnessd.documents.commands import finish_item
 from harnessd.execution.runtimes import RuntimeOpener
 from harnessd.memory import erasure
 from harnessd.memory import project_changes as memory_records

@@ -83,16 +83,16 @@ async def look(step: SyncStep) -> Completion:
         elif found.status == "merged":
             _take_merge(db, step, found, is_current)
         elif findings:
-            step.note(db, heard=[*step.ledger.heard, *findings])
+            step.note(db, heard=[*step.sync_state.heard, *findings])
             _send_to_repair(db, now, list(findings.values()))
 
     return record_look
 
 
 def _tell_once(db: Transaction, step: SyncStep, notices: list[str]) -> None:
-    news = [notice for notice in notices if notice not in step.ledger.told]
+    news = [notice for notice in notices if notice not in step.sync_state.told]
     if news:
-        step.note(db, told=[*step.ledger.told, *news][-_MAX_NOTICES_KEPT:])
+        step.note(db, told=[*step.sync_state.told, *news][-_MAX_NOTICES_KEPT:])
         step.warn(db, " ".join(news))
 
 
@@ -102,7 +102,7 @@ def _take_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current: 
     reason = f"Merged into {found.base} as {commit[:8]}: {found.url}"
     if is_current and run.state == RunState.READY_FOR_QA:
         return closing.record_merge(db, run.id, Saved(commit, str(step.snapshot.passed_tree)), reason)
-    head = run.head if is_current else step.ledger.work or run.base
+    head = run.head if is_current else step.sync_state.work or run.base
     records.update(db, run.id, merged_commit=commit, merged_tree=step.snapshot.passed_tree, merged_head=head)
     if not is_current:
         records.update(db, run.id, recheck="then_repair")
@@ -116,7 +116,7 @@ async def interval_s(step: SyncStep) -> float:
 
 
 async def _feedback(step: SyncStep, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
-    read, heard = await github.checks(pull.repository, found.head), set(step.ledger.heard)
+    read, heard = await github.checks(pull.repository, found.head), set(step.sync_state.heard)
     findings = {}
     failed = [check for check in read.checks if check.status == "failed" and check.id not in heard]
     for place, check in enumerate(failed[:_MAX_FINDINGS]):

@@ -37,7 +37,7 @@ async def publish(step: SyncStep) -> Completion:
         # Nothing is pushed to a host that is not GitHub, or without a token for the pull request.
         async with step.github():
             return await to_thread.run_sync(_commit, step, draft, digest)
-    if pull.status == "publishing" and step.ledger.pushed != pull.commit:
+    if pull.status == "publishing" and step.sync_state.pushed != pull.commit:
         return await to_thread.run_sync(_push, step, pull)
     return await _open(step, draft, pull)
 
@@ -62,8 +62,8 @@ def _commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
     run, remote, earlier = step.snapshot.run, step.upstream(), step.snapshot.run.pull_request
     git, fork, tip = remote.git, _fork(step, remote, draft), remote.fetched_tip(draft.branch)
     is_same = earlier and (earlier.repository, earlier.branch) == (draft.repository, draft.branch)
-    is_ours = tip in step.ledger.ours or (
-        tip and is_same and step.ledger.pushed and git.is_ancestor(tip, f"refs/heads/{run.branch}")
+    is_ours = tip in step.sync_state.ours or (
+        tip and is_same and step.sync_state.pushed and git.is_ancestor(tip, f"refs/heads/{run.branch}")
     )
     is_update = earlier and is_same and earlier.status != "merged"
     if tip and not is_ours and not (is_same and git.is_ancestor(tip, fork)):
@@ -84,7 +84,7 @@ def _commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
         pull.number, pull.url = earlier.number, earlier.url
 
     def intend_push(db: Transaction) -> None:
-        step.note(db, ours=[*step.ledger.ours, commit], replaces=tip, work=run.head)
+        step.note(db, ours=[*step.sync_state.ours, commit], replaces=tip, work=run.head)
         step.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
 
     return intend_push
@@ -106,9 +106,9 @@ def _fork(step: SyncStep, remote: Upstream, draft: Draft) -> str:
 
 def _foreign(step: SyncStep, branch: str) -> HarnessError:
     run, remote = step.snapshot.run, step.draft and step.draft.remote
-    if (pull := run.pull_request) and pull.number and pull.branch == branch and step.ledger.pushed:
+    if (pull := run.pull_request) and pull.number and pull.branch == branch and step.sync_state.pushed:
         worktree = run.root if run.is_attached else step.remotes.services.folders.worktree(run.id)
-        steps = f"git merge -s ours {step.ledger.pushed[:12]} && git pull --no-rebase {remote} {branch}"
+        steps = f"git merge -s ours {step.sync_state.pushed[:12]} && git pull --no-rebase {remote} {branch}"
         fix = f"Take them in, in {worktree}: `{steps}`."
     else:
         fix = f"Choose another name: `hctl pr {run.id} --branch NAME`."
@@ -120,7 +120,7 @@ def _push(step: SyncStep, pull: PullRequest) -> Completion:
     remote, run_id = step.upstream(), step.snapshot.run.id
     tip = remote.fetched_tip(pull.branch)
     if not (tip and remote.git.is_ancestor(pull.commit, tip)):
-        if tip != step.ledger.replaces:
+        if tip != step.sync_state.replaces:
             # The commit was made for a branch that has since moved.
             return lambda db: step.record_pull(
                 db, structs.replace(pull, digest=""), f"{pull.branch} has moved"

@@ -13,7 +13,7 @@ from harnessd.work.dispatcher import Completion
 
 async def reconcile(step: SyncStep) -> Completion:
     """A branch and a pull request are known by the run's id in them. The issue is left where it is."""
-    snapshot, draft, ledger = step.snapshot, step.draft, step.ledger
+    snapshot, draft, sync_state = step.snapshot, step.draft, step.sync_state
     assert draft
     mark, remote = trailer(snapshot.run.id), await to_thread.run_sync(step.upstream)
     async with step.github() as github:
@@ -34,7 +34,7 @@ async def reconcile(step: SyncStep) -> Completion:
         step.note(db, is_restored=False)
         if commit:
             step.note(
-                db, ours=[*ledger.ours, commit], pushed=commit, follow_until=db.wall_time + FOLLOW_FOR_S
+                db, ours=[*sync_state.ours, commit], pushed=commit, follow_until=db.wall_time + FOLLOW_FOR_S
             )
             pull = PullRequest(
                 # A merge is for the follower to confirm.

@@ -40,7 +40,7 @@ class RateLimited(Exception):
         self.after_s, self.until = after_s, until
 
 
-class Held(Exception):
+class WaitForRateLimit(Exception):
     """No request may be sent before `until`. It `is_news` if the service has only just said so."""
 
     def __init__(self, service: str, until: float, *, is_news: bool) -> None:
@@ -77,7 +77,7 @@ class RemoteChecks(NamedTuple):
     notices: list[str]
 
 
-class Remark(NamedTuple):
+class RequestedChange(NamedTuple):
     """A change that a reviewer asks for."""
 
     id: str
@@ -86,10 +86,10 @@ class Remark(NamedTuple):
     text: str
 
 
-class Remarks(NamedTuple):
+class RequestedChanges(NamedTuple):
     """The remarks to act on, and sentences about what was left out or could not be read."""
 
-    remarks: list[Remark]
+    remarks: list[RequestedChange]
     notices: list[str]
 
 
@@ -117,7 +117,7 @@ class Forge(Tracker, Protocol):
     async def log(self, repository: str, job: int) -> str:
         """Its end, or nothing if it cannot be had."""
 
-    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> Remarks:
+    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> RequestedChanges:
         """What reviewers with write access still ask for, less the remarks whose ids are in `heard`."""
 
 
@@ -148,7 +148,7 @@ class Remotes:
         sql = "SELECT until, strikes FROM rate_limits WHERE service = ?"
         until, strikes = next(iter(await store.read(lambda db: db.rows(sql, service))), (0.0, 0))
         if clock.wall() < until <= clock.wall() + _MAX_WAIT_S:
-            raise Held(service, until, is_news=False)
+            raise WaitForRateLimit(service, until, is_news=False)
 
         def record_limit(db: Transaction) -> None:
             db.execute("INSERT OR REPLACE INTO rate_limits VALUES (?, ?, ?)", service, until, strikes)
@@ -168,7 +168,7 @@ class Remotes:
             if not strikes:
                 message = f"{service} has answered with its rate limit {MAX_LIMITS_IN_A_ROW} times in a row."
                 raise HarnessError(ErrorCode.BLOCKED, message, "Find what else uses that token.") from None
-            raise Held(service, until, is_news=True) from None
+            raise WaitForRateLimit(service, until, is_news=True) from None
         if strikes:
             strikes = 0
             await store.write(record_limit)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import RunState
 from harnessd.delivery import following, publishing, pull_requests, reconciling, sync_step, tracking
-from harnessd.delivery.remotes import Held, Remotes, Unavailable
+from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import GitRefused
 from harnessd.runs.state import records, transitions
@@ -48,9 +48,9 @@ async def deliver(remotes: Remotes, job: Lease) -> Completion:
     outcome: Completion | None = None
     waits: list[_Later] = []
     duties: tuple[_Duty, ...] = (_publish, _track, _follow)
-    if step.ledger.is_restored and step.snapshot.run.state == RunState.PAUSED:
+    if step.sync_state.is_restored and step.snapshot.run.state == RunState.PAUSED:
         duties = ()
-    elif step.ledger.is_restored and step.draft and step.snapshot.run.state in states.LIVE:
+    elif step.sync_state.is_restored and step.draft and step.snapshot.run.state in states.LIVE:
         duties = (_reconcile,)
     for duty in duties:
         result = await _unless_held(duty, step, job)
@@ -77,7 +77,7 @@ async def deliver(remotes: Remotes, job: Lease) -> Completion:
 async def _unless_held(duty: _Duty, step: SyncStep, job: Lease) -> Completion | _Later | None:
     try:
         return await duty(step, job)
-    except Held as held:
+    except WaitForRateLimit as held:
         return _Later(held.until, str(held) if held.is_news else None)
 
 
@@ -123,14 +123,14 @@ async def _track(step: SyncStep, job: Lease) -> Completion | None:
 
 
 async def _follow(step: SyncStep, job: Lease) -> Completion | _Later | None:
-    ledger, now = step.ledger, step.remotes.services.clock.wall()
-    if not following.is_followed(step.snapshot) or not ledger.follow_until:
+    sync_state, now = step.sync_state, step.remotes.services.clock.wall()
+    if not following.is_followed(step.snapshot) or not sync_state.follow_until:
         return None
-    if now > ledger.follow_until or step.lent is None:
+    if now > sync_state.follow_until or step.lent is None:
         return _stop_following(step, "The pull request is no longer followed.")
     interval_s = await following.interval_s(step)
-    if now < ledger.look_at <= now + interval_s:
-        return _Later(ledger.look_at)
+    if now < sync_state.look_at <= now + interval_s:
+        return _Later(sync_state.look_at)
     try:
         outcome = await following.look(step)
     except (Unavailable, GitRefused) as error:

@@ -20,7 +20,7 @@ from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
 
 
-class Ledger(Struct, kw_only=True):
+class SyncState(Struct, kw_only=True):
     """What is known of a run's remotes, beyond what clients see.
 
     `ours` lists the commits that were made for its branch, and `replaces` is the tip that the next push expects.
@@ -49,7 +49,7 @@ class SyncStep:
 
     remotes: Remotes
     snapshot: RunSnapshot
-    ledger: Ledger
+    sync_state: SyncState
     draft: Draft | None
     lent: Mapping[str, str] | None
 
@@ -95,23 +95,23 @@ class SyncStep:
 
 
 def _note(db: Transaction, run_id: str, **changes: object) -> None:
-    ledger = as_json(structs.replace(ledger_of(db, run_id), **changes))
-    db.execute("INSERT OR REPLACE INTO deliveries VALUES (?, ?)", run_id, ledger)
+    sync_state = as_json(structs.replace(load_state(db, run_id), **changes))
+    db.execute("INSERT OR REPLACE INTO deliveries VALUES (?, ?)", run_id, sync_state)
 
 
 def mark_as_restored(db: Transaction, run_id: str) -> None:
     _note(db, run_id, is_restored=True)
 
 
-def read(db: Reader, run_id: str) -> tuple[RunSnapshot, Ledger, Draft | None]:
+def read(db: Reader, run_id: str) -> tuple[RunSnapshot, SyncState, Draft | None]:
     snapshot = records.load(db, run_id)
-    return snapshot, ledger_of(db, run_id), artifacts.value_of(db, snapshot, PULL_REQUEST)
+    return snapshot, load_state(db, run_id), artifacts.value_of(db, snapshot, PULL_REQUEST)
 
 
-def ledger_of(db: Reader, run_id: str | None) -> Ledger:
+def load_state(db: Reader, run_id: str | None) -> SyncState:
     """A retry goes on with the branch, the pull request and the issue of the run before it."""
     while run_id:
         if stored := db.value("SELECT ledger FROM deliveries WHERE run = ?", run_id):
-            return msgspec.json.decode(stored, type=Ledger)
+            return msgspec.json.decode(stored, type=SyncState)
         run_id = records.get(db, run_id).retry_of
-    return Ledger()
+    return SyncState()

@@ -9,7 +9,7 @@ from harness_protocol.redaction import redact
 from harnessd.config import subfolders
 from harnessd.config.project import GitHub, Linear
 from harnessd.delivery import upstream
-from harnessd.delivery.remotes import Held, Remotes, Unavailable
+from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
 from harnessd.git.repository import Git
 from harnessd.workflow.contract import Ticket
 
@@ -44,7 +44,7 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
     try:
         async with remotes.tracker(name, host, env) as tracker:
             ticket = await tracker.ticket(key, states)
-    except (Held, Unavailable) as error:
+    except (WaitForRateLimit, Unavailable) as error:
         raise HarnessError(
             ErrorCode.BLOCKED, f"{key} could not be read. {error}", "Try again later."
         ) from None

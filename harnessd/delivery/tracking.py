@@ -27,10 +27,10 @@ def stage_of(snapshot: RunSnapshot) -> Stage | None:
 def owed(step: SyncStep) -> dict[str, str]:
     """The one change to the ledger that the tracker should be told of next, if any."""
     snapshot, pull = step.snapshot, step.snapshot.run.pull_request
-    if snapshot.contract.ticket and pull and pull.url and pull.url != step.ledger.linked:
+    if snapshot.contract.ticket and pull and pull.url and pull.url != step.sync_state.linked:
         return {"linked": pull.url}
     stage = stage_of(snapshot)
-    return {"stage": stage} if snapshot.contract.ticket and stage and stage != step.ledger.stage else {}
+    return {"stage": stage} if snapshot.contract.ticket and stage and stage != step.sync_state.stage else {}
 
 
 async def tell(step: SyncStep) -> Completion:

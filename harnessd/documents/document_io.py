@@ -24,7 +24,7 @@ _MAX_TRIES = 100
 _SAVE_S = 0.1
 
 
-class Reading(NamedTuple):
+class DocumentCopy(NamedTuple):
     """`content` is the file's, unless it is from an `editor`."""
 
     document: Document
@@ -39,7 +39,7 @@ def fingerprint(document: Document) -> str:
 
 
 @contextmanager
-def explaining(path: Path, fix: str = "Mend that, and try again.") -> Iterator[None]:
+def reporting_malformed(path: Path, fix: str = "Mend that, and try again.") -> Iterator[None]:
     try:
         yield
     except Malformed as error:
@@ -56,11 +56,13 @@ class DocumentIO:
     async def work(self, function: Callable[[], T]) -> T:
         return await self.services.interactive.run(function)
 
-    async def read(self, path: Path) -> Reading:
+    async def read(self, path: Path) -> DocumentCopy:
         readings = []
         for editor in await self.editors.of(path):
             if reply := await self.editors.ask(editor, "read"):
-                readings.append(Reading(Document(reply.lines), b"", editor, reply.version, reply.is_modified))
+                readings.append(
+                    DocumentCopy(Document(reply.lines), b"", editor, reply.version, reply.is_modified)
+                )
         unsaved = [reading for reading in readings if reading.is_unsaved]
         if len(unsaved) > 1:
             raise HarnessError(
@@ -74,13 +76,13 @@ class DocumentIO:
         if readings:
             return reading
 
-        def from_disk() -> Reading:
+        def from_disk() -> DocumentCopy:
             content = disk.read(path)
-            return Reading(Document(disk.decoded(path, content)), content)
+            return DocumentCopy(Document(disk.decoded(path, content)), content)
 
         return await self.work(from_disk)
 
-    async def change(self, path: Path, change: Callable[[Document], Document]) -> Reading:
+    async def change(self, path: Path, change: Callable[[Document], Document]) -> DocumentCopy:
         """`change` is called again whenever the user has typed meanwhile. The result holds what it made.
 
         Raises Malformed.
@@ -107,7 +109,7 @@ class DocumentIO:
             ErrorCode.BUSY, f"{path} changed each time that it was to be written.", "Try again."
         )
 
-    async def _write(self, path: Path, reading: Reading, made: Document) -> Reading | None:
+    async def _write(self, path: Path, reading: DocumentCopy, made: Document) -> DocumentCopy | None:
         """What to start over from, if anything."""
         if reading.editor:
             edits = await self.work(lambda: edits_between(reading.document.lines, made.lines, PREFIX))
@@ -121,4 +123,4 @@ class DocumentIO:
         )
         if held is None:
             return await self.read(path)
-        return None if held == reading.content else Reading(Document(disk.decoded(path, held)), content)
+        return None if held == reading.content else DocumentCopy(Document(disk.decoded(path, held)), content)

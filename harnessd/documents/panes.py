@@ -28,7 +28,7 @@ _REQUEST = (
 )
 
 
-class Seen(NamedTuple):
+class TmuxPane(NamedTuple):
     """A pane as tmux has it. `job` is its foreground process group, and `is_idle` says that this is a shell."""
 
     id: str
@@ -48,7 +48,7 @@ class Tmux(Protocol):
     @property
     def socket(self) -> str: ...
 
-    def panes(self) -> list[Seen]:
+    def panes(self) -> list[TmuxPane]:
         """Left to right in each window. There are none if no server is running."""
 
     def session(self) -> str | None:
@@ -98,7 +98,7 @@ async def _bind(document_io: DocumentIO, binding: Binding) -> None:
     await document_io.services.store.write(bind_pane)
 
 
-def _drift(path: Path, binding: Binding, pane: Seen, session: str | None) -> str | None:
+def _drift(path: Path, binding: Binding, pane: TmuxPane, session: str | None) -> str | None:
     if pane.session == (binding.session or pane.session) == (session or pane.session):
         return None
     where = "has moved to" if binding.session not in (None, pane.session) else "is in"
@@ -128,10 +128,10 @@ async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -
         pane = next((each for each in panes if each.mark == _mark(path) and not each.is_dead), None)
         request = _REQUEST.format(shlex.quote(str(path)))
         if pane is None:
-            voice = await document_io.work(
-                lambda: sending.voice_for(document_io.services, path, document, agent, None)
+            responder = await document_io.work(
+                lambda: sending.find_responder(document_io.services, path, document, agent, None)
             )
-            return await _start(rounds, tmux, voice, binding, news, request, session)
+            return await _start(rounds, tmux, responder, binding, news, request, session)
         if problem := _drift(path, binding, pane, session):
             raise HarnessError(
                 ErrorCode.CONFLICT,
@@ -169,20 +169,20 @@ async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -
 async def _start(
     rounds: Rounds,
     tmux: Tmux,
-    voice: OneShotAgent,
+    responder: OneShotAgent,
     old: Binding,
     news: str | None,
     request: str,
     session: str | None,
 ) -> wire.Pane:
-    document_io, path, program = rounds.document_io, rounds.path, voice.player.program
+    document_io, path, program = rounds.document_io, rounds.path, responder.player.program
     argv = values.argv(program.command or [program.host])
     if program.host == "acp":
         raise HarnessError(
             ErrorCode.CONFLICT, "An ACP agent has no terminal.", f"Use `hctl doc watch {path}`."
         )
     if not shutil.which(
-        os.path.join(voice.root, argv[0]) if os.sep in argv[0] else argv[0], path=rounds.env.get("PATH")
+        os.path.join(responder.root, argv[0]) if os.sep in argv[0] else argv[0], path=rounds.env.get("PATH")
     ):
         raise HarnessError(
             ErrorCode.NOT_FOUND,
@@ -196,8 +196,8 @@ async def _start(
     variables = [f"{name}={rounds.env[name]}" for name in _PASSED_ON if name in rounds.env]
     await _bind(document_io, Binding(str(path), tmux.socket, None, None, None, news))
 
-    def start() -> Seen:
-        tmux.start(session, _mark(path), Path(voice.root), ["env", *variables, *argv])
+    def start() -> TmuxPane:
+        tmux.start(session, _mark(path), Path(responder.root), ["env", *variables, *argv])
         crash_point("tmux.start.after")
         panes = tmux.panes()
         if (

@@ -14,7 +14,7 @@ from harness_protocol.repositories import locate
 from harness_protocol.threads import AppendMessage, Role
 from harnessd.documents import committing, cycles
 from harnessd.documents.cycles import UNFINISHED, Cycle
-from harnessd.documents.document_io import DocumentIO, explaining, fingerprint
+from harnessd.documents.document_io import DocumentIO, fingerprint, reporting_malformed
 from harnessd.documents.text import changes, responses
 from harnessd.documents.text.answering import Round, Stamp
 from harnessd.documents.text.structure import Document, Malformed
@@ -78,7 +78,7 @@ class Rounds:
             before = stored if stored and stored.is_inline == seen.is_inline else changes.first_baseline(seen)
             return before, seen, changes.since(before, seen)
 
-        with explaining(self.path):
+        with reporting_malformed(self.path):
             return await self.document_io.work(compare)
 
     async def finalize(self, response: str, cycle_id: str | None = None, model: str | None = None) -> Outcome:
@@ -123,7 +123,7 @@ class Rounds:
             )
         cycle, warnings = await self._cycle_for(known, cycle_id)
         cycle.model, cycle.day = model, date.fromtimestamp(self.document_io.services.clock.wall()).isoformat()
-        with explaining(path, "Nothing was written. Give a corrected response."):
+        with reporting_malformed(path, "Nothing was written. Give a corrected response."):
             answer = await self._round(cycle, response)
 
         def accept_response(db: Transaction) -> None:
@@ -194,7 +194,9 @@ class Rounds:
             threads.append(db, messages)
 
         if cycle.state == "stored":
-            with explaining(path, f"Mend that; `hctl doc preflight {path}` then puts the response in."):
+            with reporting_malformed(
+                path, f"Mend that; `hctl doc preflight {path}` then puts the response in."
+            ):
                 written = await self.document_io.change(path, merge)
             # Neither is a save to answer: half a sentence that the editor had to save along with the response,
             # or our own write of a response that leaves the prompts open.
@@ -258,7 +260,7 @@ class Rounds:
                 hint = f"Only the last {cycles.KEPT} rounds can be undone. For an earlier one, use git."
                 raise HarnessError(ErrorCode.NOT_FOUND, f"{path} has no response to undo.", hint)
             present = (await self.document_io.read(path)).document
-            with explaining(path):
+            with reporting_malformed(path):
                 _ = present.talk
             if not (await self._round(cycle)).has_left_a_trace_in(present):
                 message = f"The last answer is no longer in {path}, so nothing was undone."
@@ -294,7 +296,7 @@ class Rounds:
         def give_up_undo(db: Transaction) -> None:
             db.update("cycles", cycle.id, state="committed")
 
-        with explaining(path, "Nothing was changed. Edit it by hand."):
+        with reporting_malformed(path, "Nothing was changed. Edit it by hand."):
             try:
                 written = await self.document_io.change(path, without_the_answer)
             except Malformed:

@@ -38,7 +38,7 @@ component appends or prepends. In `backlog`, keep every open item; mark one [x] 
 review; and give a new one no id."""
 
 
-def voice_for(
+def find_responder(
     services: Services, path: Path, document: Document, agent: str | None, model: str | None
 ) -> OneShotAgent:
     """The command's choice wins over the document's, and that over the project's. Blocks."""
@@ -56,35 +56,35 @@ async def send(rounds: Rounds, agent: str | None, model: str | None, say: Callab
         found, seen = await rounds.preflight()
         if found.no_changes:
             return Sent(preflight=found, outcome=None)
-        voice = await rounds.document_io.work(lambda: voice_for(services, path, seen, agent, model))
-        prompt = _prompt(path, seen, found, voice, await _recalled(services, voice, found))
-        root, folder = Path(voice.root), services.folders.state / "documents" / digest(str(path))[:12]
+        responder = await rounds.document_io.work(lambda: find_responder(services, path, seen, agent, model))
+        prompt = _prompt(path, seen, found, responder, await _recalled(services, responder, found))
+        root, folder = Path(responder.root), services.folders.state / "documents" / digest(str(path))[:12]
         async with services.workspaces.slot(say):
             ask = OneShotRequest("document", prompt, root, root / ".git", folder, rounds.env)
-            response = (await services.one_shot_turns.take(voice, ask, say)).answer
+            response = (await services.one_shot_turns.take(responder, ask, say)).answer
         # The agent has been paid for, so a client that goes away now does not lose its response.
         with anyio.CancelScope(shield=True):
-            outcome = await rounds.finalize(response, found.cycle, voice.model)
+            outcome = await rounds.finalize(response, found.cycle, responder.model)
     return Sent(preflight=found, outcome=outcome)
 
 
-async def _recalled(services: Services, voice: OneShotAgent, found: Preflight) -> str:
-    query, persona = ("\n".join(found.prompts) or found.diff)[:_MAX_QUERY_CHARS], voice.player.persona
+async def _recalled(services: Services, responder: OneShotAgent, found: Preflight) -> str:
+    query, persona = ("\n".join(found.prompts) or found.diff)[:_MAX_QUERY_CHARS], responder.player.persona
     scopes = list(persona.memory if persona else ("project", "personal"))
     with suppress(HarnessError):
-        if voice.config.context_tokens and scopes:
+        if responder.config.context_tokens and scopes:
             scope: Scope | None = None if scopes[1:] else "personal" if scopes == ["personal"] else "project"
-            place = services.known_folders.place(locate(voice.root))
-            request = building.ContextRequest(place, query, voice.config.context_tokens, scope=scope)
+            place = services.known_folders.place(locate(responder.root))
+            request = building.ContextRequest(place, query, responder.config.context_tokens, scope=scope)
             return (await services.context_builder.build(request)).text
     return ""
 
 
-def _prompt(path: Path, seen: Document, found: Preflight, voice: OneShotAgent, recalled: str) -> str:
+def _prompt(path: Path, seen: Document, found: Preflight, responder: OneShotAgent, recalled: str) -> str:
     text, half = lines.joined(seen.visible), _MAX_DOCUMENT_CHARS // 2
     if len(text) > _MAX_DOCUMENT_CHARS:
         text = f"{text[:half]}\n[The middle is left out. Read the file for it.]\n{text[-half:]}"
-    sections = [_TASK.format(path=path), *prompts.role(voice.player.persona)]
+    sections = [_TASK.format(path=path), *prompts.role(responder.player.persona)]
     sections += ["# What is remembered of this project", recalled.rstrip()] if recalled else []
     sections += [
         "# The document",
@@ -96,6 +96,6 @@ def _prompt(path: Path, seen: Document, found: Preflight, voice: OneShotAgent, r
     shape = (
         "Respond in Markdown, with no heading for yourself."
         if seen.is_inline
-        else _FORMAT.format(model=voice.model)
+        else _FORMAT.format(model=responder.model)
     )
     return "\n\n".join([*sections, "# Your response", shape]) + "\n"

@@ -7,7 +7,7 @@ import anyio
 from harness_protocol.documents import Happening, WatchDocument
 from harness_protocol.errors import HarnessError
 from harnessd.documents import sending
-from harnessd.documents.document_io import explaining, fingerprint
+from harnessd.documents.document_io import fingerprint, reporting_malformed
 from harnessd.documents.rounds import Rounds
 from harnessd.work.waiting import Signal
 
@@ -56,7 +56,7 @@ async def _if_due(rounds: Rounds) -> str | None:
     """The document's fingerprint, unless the user is still typing or has just undone a response."""
     document_io, path = rounds.document_io, rounds.path
     reading = await document_io.read(path)
-    with explaining(path):
+    with reporting_malformed(path):
         now = await document_io.work(lambda: fingerprint(reading.document))
     rested = await document_io.services.store.read(
         lambda db: db.value("SELECT rested FROM documents WHERE path = ?", path)

@@ -18,7 +18,7 @@ from harnessd.workspace.client_env import ClientEnv
 from harnessd.workspace.folders import read_file
 
 MAX_RUNNING = 4
-CALLER_FILE = "caller.json"
+CLIENT_ENV_FILE = "caller.json"
 _RETRY_S = 5.0
 _log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Evaluator:
         store, folder = self.services.store, self.folder(eval_id)
         if not await store.read(lambda db: evals.is_running(db, eval_id)):
             return
-        if (client_env := read_file(folder / CALLER_FILE, ClientEnv)) is None:
+        if (client_env := read_file(folder / CLIENT_ENV_FILE, ClientEnv)) is None:
             raise HarnessError(ErrorCode.BLOCKED, "The environment that it was started with is gone.", "")
         plan = await store.read(lambda db: evals.plan_of(db, eval_id))
         worker = trials.Trials(self.services, eval_id, plan, client_env, folder)

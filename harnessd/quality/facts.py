@@ -41,7 +41,7 @@ class Child(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Facts:
+class RunFacts:
     """`reused_s` has, for each check whose base came from the cache, what it took when it ran.
 
     `rankings` says of each prompt's context whether its ranking was cached.
@@ -73,7 +73,7 @@ def payloads(db: Reader, run_id: str, event_type: str) -> Iterator[dict[str, Any
     return (msgspec.json.decode(row[0]) for row in db.rows(sql, run_id, event_type))
 
 
-def of_run(db: Reader, run_id: str) -> Facts:
+def of_run(db: Reader, run_id: str) -> RunFacts:
     snapshot = records.load(db, run_id)
     run, config = snapshot.run, snapshot.contract.config
     children = list(payloads(db, run_id, "child.finished"))
@@ -86,7 +86,7 @@ def of_run(db: Reader, run_id: str) -> Facts:
     sql = "SELECT tree FROM inspections WHERE run = ? AND json_array_length(result, '$.findings')"
     doubted = {row[0] for row in db.rows(sql, run_id)}
     verdict = next((each for each in snapshot.history if each.kind == "checks" and each.is_finished), None)
-    return Facts(
+    return RunFacts(
         agent="(attached)" if run.is_attached else config.agent,
         model=None if run.is_attached else snapshot.contract.model,
         workflow=config.workflow.strip().lower(),

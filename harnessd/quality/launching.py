@@ -13,9 +13,9 @@ from harnessd.execution import environment
 from harnessd.git import checkouts
 from harnessd.git.repository import listed
 from harnessd.quality import drafts, evals, manifests, plans, proposals, scoring
-from harnessd.quality.evaluator import CALLER_FILE, MAX_RUNNING, Evaluator, running
+from harnessd.quality.evaluator import CLIENT_ENV_FILE, MAX_RUNNING, Evaluator, running
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
-from harnessd.quality.proposals import Stored
+from harnessd.quality.proposals import ProposalRecord
 from harnessd.registry.catalog import Catalog
 from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.workspace.client_env import client_env_for
@@ -66,7 +66,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
         def keep_client_env() -> None:
             client_env = client_env_for(checkout, call.env)
             client_env.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
-            services.folders.write(folder / CALLER_FILE, client_env)
+            services.folders.write(folder / CLIENT_ENV_FILE, client_env)
 
         # Shielded, or a deadline could leave credentials on disk.
         with anyio.CancelScope(shield=True):
@@ -79,7 +79,7 @@ async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
                 await to_thread.run_sync(checkouts.delete, folder)
 
 
-def _head(eval_id: str, path: Path, plan: Plan, proposal: Stored | None, now: str) -> Eval:
+def _head(eval_id: str, path: Path, plan: Plan, proposal: ProposalRecord | None, now: str) -> Eval:
     ours, theirs, schedule = plan.sample[CANDIDATE], plan.sample.get(BASELINE), evals.schedule(plan)
     subject = plans.subject(ours)
     if proposal and theirs and subject == plans.subject(theirs):

@@ -34,7 +34,7 @@ class Active(NamedTuple):
     is_built_in: bool
 
 
-class Stored(Struct, kw_only=True):
+class ProposalRecord(Struct, kw_only=True):
     """`eval` is its latest that was not stopped, and `verdict` that eval's state."""
 
     id: str
@@ -112,14 +112,14 @@ def create(
     return proposal_id
 
 
-def of_project(db: Reader, project: Path, prefix: str = "") -> list[Stored]:
+def of_project(db: Reader, project: Path, prefix: str = "") -> list[ProposalRecord]:
     sql = f"""SELECT p.*, e.id AS eval, e.state AS verdict FROM proposals p LEFT JOIN evals e ON e.number =
         (SELECT max(number) FROM evals WHERE proposal = p.id AND state != 'stopped')
         WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_LISTED}"""
-    return db.records(Stored, sql, project, len(prefix), prefix)
+    return db.records(ProposalRecord, sql, project, len(prefix), prefix)
 
 
-def find(db: Reader, project: Path, prefix: str) -> Stored:
+def find(db: Reader, project: Path, prefix: str) -> ProposalRecord:
     if len(found := of_project(db, project, prefix.strip().lower() or "?")) != 1:
         message = (
             f"{'Several proposals start' if found else 'No proposal of this project starts'} with {prefix!r}."
@@ -128,7 +128,7 @@ def find(db: Reader, project: Path, prefix: str) -> Stored:
     return found[0]
 
 
-def require_open(proposal: Stored, catalog: Catalog) -> None:
+def require_open(proposal: ProposalRecord, catalog: Catalog) -> None:
     """Blocks."""
     _require_state(proposal, "proposed", "rolled_back")
     now = active(catalog, proposal.kind, proposal.name)
@@ -137,7 +137,7 @@ def require_open(proposal: Stored, catalog: Catalog) -> None:
         raise HarnessError(ErrorCode.STALE, message, "Draft another with `hctl skill propose`.")
 
 
-def carry_out(proposal: Stored, action: str, catalog: Catalog) -> None:
+def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
     """It can be repeated, after a crash that came before the decision was recorded. Blocks."""
     path = Path(proposal.path)
     present = plain(path.read_bytes().decode(errors="replace")) if path.exists() else None
@@ -159,13 +159,13 @@ def carry_out(proposal: Stored, action: str, catalog: Catalog) -> None:
         _roll_back(proposal, path)
 
 
-def record_decision(db: Transaction, proposal: Stored, action: str) -> str:
+def record_decision(db: Transaction, proposal: ProposalRecord, action: str) -> str:
     db.update("proposals", proposal.id, state=_DECIDED[action], decided_by=db.origin.actor)
     _tell(db, find(db, Path(proposal.project), proposal.id))
     return proposal.id
 
 
-def _roll_back(proposal: Stored, path: Path) -> None:
+def _roll_back(proposal: ProposalRecord, path: Path) -> None:
     if not proposal.is_new_file:
         return files.replace(path, proposal.before.encode())
     path.unlink(missing_ok=True)
@@ -175,13 +175,13 @@ def _roll_back(proposal: Stored, path: Path) -> None:
     return None
 
 
-def _require_state(proposal: Stored, *states: str) -> None:
+def _require_state(proposal: ProposalRecord, *states: str) -> None:
     if proposal.state not in states:
         message = f"Proposal {proposal.id} is {proposal.state.replace('_', ' ')}."
         raise HarnessError(ErrorCode.CONFLICT, message, "See `hctl skill proposals`.")
 
 
-def _require_passed(proposal: Stored) -> None:
+def _require_passed(proposal: ProposalRecord) -> None:
     if proposal.verdict != "passed":
         message = f"Proposal {proposal.id} has not passed an eval against the active version."
         fix = (
@@ -192,7 +192,7 @@ def _require_passed(proposal: Stored) -> None:
         raise HarnessError(ErrorCode.CONFLICT, message, fix)
 
 
-def _tell(db: Transaction, proposal: Stored) -> None:
+def _tell(db: Transaction, proposal: ProposalRecord) -> None:
     summary = f"The change {proposal.id} to the {proposal.kind} {proposal.name} is {proposal.state.replace('_', ' ')}"
     scope = events.Scope(None, Path(proposal.project))
     events.append(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness_protocol.reports import MakeReport, Report
 from harnessd.clock import rfc3339
-from harnessd.quality import facts, tallies
+from harnessd.quality import facts, report_figures
 from harnessd.store.transaction import Reader
 
 MAX_RUNS = 5000
@@ -27,7 +27,7 @@ def make(db: Reader, call: MakeReport, project: Path | None) -> Report:
         by=list(by),
         since=call.since,
         until=call.until,
-        groups=tallies.grouped(runs, by),
-        total=tallies.figures(runs, {}),
+        groups=report_figures.grouped(runs, by),
+        total=report_figures.figures(runs, {}),
         omitted=max(0, len(run_ids) - MAX_RUNS),
     )

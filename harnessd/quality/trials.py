@@ -12,7 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import Grade
 from harness_protocol.runs import Run, RunState
 from harnessd.git.repository import Checkout, Saved
-from harnessd.quality import evals, grading, scoring, tallies
+from harnessd.quality import evals, grading, report_figures, scoring
 from harnessd.quality.evals import TrialRecord
 from harnessd.quality.plans import Plan
 from harnessd.runs.commands.creation import RunRequest, StartPoint
@@ -54,7 +54,7 @@ class Trials:
             run=run_id,
             grades=grades,
             score=scoring.total(grades, self.plan.weights),
-            time_s=tallies.amount(map(tallies.time_s, timed)).total,
+            time_s=report_figures.amount(map(report_figures.time_s, timed)).total,
             usage=usage.of_run(snapshot.history),
         )
 

@@ -8,7 +8,7 @@ from harness_protocol.errors import HarnessError
 from harnessd.config.project import load_config
 from harnessd.config.settings import SettingsFile
 from harnessd.documents import disk
-from harnessd.documents.document_io import explaining
+from harnessd.documents.document_io import reporting_malformed
 from harnessd.documents.text import changes, items
 from harnessd.documents.text.structure import Document
 from harnessd.quality import manifests
@@ -29,7 +29,7 @@ def skill(path):
 
 
 def session(path):
-    with explaining(path):
+    with reporting_malformed(path):
         found = Document(disk.decoded(path, disk.read(path)))
         prompts = changes.since(changes.first_baseline(found), found).prompts
         return found.fields, [item.text for item in items.of(found)], [prompt.text for prompt in prompts]

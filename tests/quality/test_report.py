@@ -1,8 +1,8 @@
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
-from harnessd.quality import tallies
-from harnessd.quality.facts import Facts
+from harnessd.quality import report_figures
+from harnessd.quality.facts import RunFacts
 from harnessd.workflow.progress import PhaseRecord
 from tests.support.world import FIX
 
@@ -93,13 +93,13 @@ def run_of(*phases):
         )
         for start, facts in phases
     ]
-    return Facts("a", None, "quick", datetime.now(UTC), "ready", None, set(), history, [], [], 0, [])
+    return RunFacts("a", None, "quick", datetime.now(UTC), "ready", None, set(), history, [], [], 0, [])
 
 
 def test_a_sum_with_an_unknown_part_is_only_a_lower_bound():
     known = run_of((0, {"duration_s": 4, "cost_usd": 0.25, "input_tokens": 10, "cached_tokens": 6}))
     crashed = run_of((10, {"status": "crashed"}), (20, {"duration_s": 8, "input_tokens": 5}))
-    found = tallies.figures([known, crashed], {})
+    found = report_figures.figures([known, crashed], {})
     spent = found.spending
     assert [(each.total, each.at_least) for each in (spent.input_tokens, spent.cost_usd, spent.time_s)] == [
         (15, 15),
@@ -111,7 +111,7 @@ def test_a_sum_with_an_unknown_part_is_only_a_lower_bound():
 
 def test_parallelism_counts_only_the_time_in_which_something_was_at_work():
     ten = {"duration_s": 10}
-    found = tallies.figures(
+    found = report_figures.figures(
         [run_of((0, ten), (0, ten), (10, ten)), run_of((5, ten)), run_of((50, ten))], {}
     ).parallelism
     assert (found.mean, found.peak_phases, found.peak_runs) == (1.67, 3, 2)

@@ -11,7 +11,7 @@ from harnessd.adapters.remotes import github_checks, github_rest, github_reviews
 from harnessd.adapters.remotes.github_rest import Rest, Validators
 from harnessd.adapters.remotes.github_reviews import Comment, User
 from harnessd.config.project import Linear
-from harnessd.delivery.remotes import Remarks, RemoteChecks, RemotePull, Stage, Unavailable
+from harnessd.delivery.remotes import RemoteChecks, RemotePull, RequestedChanges, Stage, Unavailable
 from harnessd.workflow.contract import Ticket
 
 
@@ -120,7 +120,7 @@ class GitHub:
     async def log(self, repository: str, job: int) -> str:
         return await github_checks.log_of(self._rest, repository, job)
 
-    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> Remarks:
+    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> RequestedChanges:
         return await github_reviews.remarks_on(self._rest, repository, pull, heard)
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from harness_protocol.errors import HarnessError
 from harnessd.adapters.remotes.github_rest import MAX_PAGES, Rest
-from harnessd.delivery.remotes import Remark, Remarks, RemotePull
+from harnessd.delivery.remotes import RemotePull, RequestedChange, RequestedChanges
 from harnessd.git.repository import listed
 
 _WRITE_PERMISSIONS = ("admin", "write")
@@ -74,13 +74,17 @@ class _Threads(Struct, rename="camel"):
     page_info: _PageInfo
 
 
-async def remarks_on(rest: Rest, repository: str, pull: RemotePull, heard: Collection[str]) -> Remarks:
+async def remarks_on(
+    rest: Rest, repository: str, pull: RemotePull, heard: Collection[str]
+) -> RequestedChanges:
     path = f"/repos/{repository}/pulls/{pull.number}"
     try:
         reviews = await _all_comments(rest, f"{path}/reviews")
         comments = await _all_comments(rest, f"{path}/comments")
     except HarnessError as refusal:
-        return Remarks([], [f"The pull request's reviews cannot be read with this token. {refusal.message}"])
+        return RequestedChanges(
+            [], [f"The pull request's reviews cannot be read with this token. {refusal.message}"]
+        )
     requests, threads = _open_requests(reviews, comments, pull.author)
 
     notices = []
@@ -105,7 +109,7 @@ async def remarks_on(rest: Rest, repository: str, pull: RemotePull, heard: Colle
         )
 
     remarks = [
-        Remark(f"review:{review.id}", review.author, "the whole change", review.body or "")
+        RequestedChange(f"review:{review.id}", review.author, "the whole change", review.body or "")
         for review in requests
         if review.author in writers
     ]
@@ -113,7 +117,7 @@ async def remarks_on(rest: Rest, repository: str, pull: RemotePull, heard: Colle
         if thread[0].author in writers:
             trusted = [each for each in thread if each.author in writers or each.author == pull.author]
             remarks.append(_as_remark(trusted, pull.author))
-    return Remarks([remark for remark in remarks if remark.id not in heard], notices)
+    return RequestedChanges([remark for remark in remarks if remark.id not in heard], notices)
 
 
 def _open_requests(
@@ -149,11 +153,11 @@ def _id_of(thread: list[Comment], pull_author: str) -> str:
     return f"comment:{latest.id}"
 
 
-def _as_remark(thread: list[Comment], pull_author: str) -> Remark:
+def _as_remark(thread: list[Comment], pull_author: str) -> RequestedChange:
     first, *replies = thread
     parts = [first.body or "", *(f"{reply.author} replied: {reply.body}" for reply in replies)]
     location = f"{first.path}:{first.line or first.original_line or 1}"
-    return Remark(_id_of(thread, pull_author), first.author, location, "\n\n".join(parts))
+    return RequestedChange(_id_of(thread, pull_author), first.author, location, "\n\n".join(parts))
 
 
 async def _all_comments(rest: Rest, path: str) -> list[Comment]:

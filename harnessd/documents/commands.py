@@ -12,7 +12,7 @@ import msgspec
 from harness_protocol.documents import BacklogItem, Created, Diagnosis, NewDocument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents import cycles, item_runs
-from harnessd.documents.document_io import DocumentIO, explaining
+from harnessd.documents.document_io import DocumentIO, reporting_malformed
 from harnessd.documents.item_runs import ItemOfRun
 from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import items, lines, moving
@@ -122,7 +122,7 @@ async def _edit(document_io: DocumentIO, path: Path, change: Callable[[Document]
             if before := cycles.baseline(db, path):
                 cycles.update(db, path, "baseline", change(before))
 
-    with explaining(path, "Nothing was changed."):
+    with reporting_malformed(path, "Nothing was changed."):
         made = (await document_io.change(path, of_a_session)).document
     await document_io.services.store.write(edit_baseline)
     return made
@@ -147,7 +147,7 @@ async def change_item(document_io: DocumentIO, path: Path, action: str, item: st
 async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[str, ItemOfRun]:
     """The task, and what the run keeps of its item."""
     document = (await document_io.read(path)).document
-    with explaining(path, "An item gets its id from `hctl doc item add`, or in the next round."):
+    with reporting_malformed(path, "An item gets its id from `hctl doc item add`, or in the next round."):
         item = items.find(document, item_id)
     if item.home == items.DONE:
         raise HarnessError(ErrorCode.CONFLICT, f"The item #{item.id} is done.", "Add it again, if it is not.")
@@ -181,7 +181,7 @@ async def move(document_io: DocumentIO, path: Path, name: str, target: Path) -> 
             await stack.enter_async_context(document_io.services.locks.hold(each))
         name = name.strip().lower()
         _, source, found = await Rounds(document_io, path, {}).look()
-        with explaining(path, "Nothing was moved."):
+        with reporting_malformed(path, "Nothing was moved."):
             moved = moving.content(source, name, found.prompts)
         if moved:
             await _edit(

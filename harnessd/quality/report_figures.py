@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from harness_protocol.reports import Amount, Axis, Caches, Figures, Parallelism, PhaseFigures, Reuse, Spending
-from harnessd.quality.facts import BASE, Child, Facts
+from harnessd.quality.facts import BASE, Child, RunFacts
 from harnessd.workflow import usage
 from harnessd.workflow.progress import PhaseRecord
 
@@ -18,22 +18,22 @@ _SLACK_S = 0.002
 _Span = tuple[float, float]
 
 
-def value_on(axis: Axis, run: Facts) -> str | None:
+def value_on(axis: Axis, run: RunFacts) -> str | None:
     value: str | None = (
         run.began.astimezone().strftime(_PERIODS[axis]) if axis in _PERIODS else getattr(run, axis)
     )
     return value
 
 
-def grouped(runs: Sequence[Facts], by: Sequence[Axis]) -> list[Figures]:
-    groups: dict[tuple[str | None, ...], list[Facts]] = defaultdict(list)
+def grouped(runs: Sequence[RunFacts], by: Sequence[Axis]) -> list[Figures]:
+    groups: dict[tuple[str | None, ...], list[RunFacts]] = defaultdict(list)
     for run in runs if by else ():
         groups[tuple(value_on(axis, run) for axis in by)].append(run)
     keys = sorted(groups, key=lambda key: [value or "" for value in key])
     return [figures(groups[key], dict(zip(by, key, strict=True))) for key in keys]
 
 
-def figures(runs: Sequence[Facts], key: dict[str, str | None]) -> Figures:
+def figures(runs: Sequence[RunFacts], key: dict[str, str | None]) -> Figures:
     history, children = (
         [each for run in runs for each in run.history],
         [each for run in runs for each in run.children],
@@ -96,7 +96,7 @@ def _phases(history: Sequence[PhaseRecord], children: Sequence[Child]) -> list[P
     return found
 
 
-def _parallelism(runs: Sequence[Facts]) -> Parallelism:
+def _parallelism(runs: Sequence[RunFacts]) -> Parallelism:
     of_runs = [
         [
             (start := datetime.fromisoformat(each.started_at).timestamp(), start + each.duration_s - _SLACK_S)
@@ -133,7 +133,7 @@ def _peak(spans: Sequence[_Span]) -> int:
     return max(accumulate(step for _, step in changes), default=0)
 
 
-def _caches(runs: Sequence[Facts], history: Sequence[PhaseRecord]) -> Caches:
+def _caches(runs: Sequence[RunFacts], history: Sequence[PhaseRecord]) -> Caches:
     reused_s = [each for run in runs for each in run.reused_s]
     rankings = [each for run in runs for each in run.rankings]
     misses = sum(run.base_checks_run for run in runs)
