@@ -227,8 +227,8 @@ async def _record_turn(
         monitor.record_progress(db)
         _record_uses_of_skills(db, context)
         output = None if result.output is None else as_json(result.output)
-        db.update(
-            "phases",
+        records.update_phase(
+            db,
             context.phase_id,
             failure=failure_kind,
             resets_at=resets_at,

@@ -4,8 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from anyio import to_thread
-
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import Usage
 from harnessd.clock import Stopwatch
@@ -63,7 +61,7 @@ class PhaseContext:
         return f"{self.step.phase}-{self.step.attempt}"
 
     async def open_worktree(self) -> Worktree:
-        return await to_thread.run_sync(self.worktrees.of, self.snapshot.run, self.client_env.env)
+        return await self.worktrees.open(self.snapshot.run, self.client_env.env)
 
     async def tell(self, event_type: EventType, summary: str, **facts: object) -> None:
         """Record an event of the run, which whoever follows it sees at once."""

@@ -47,15 +47,15 @@ class OneShotAgent:
 
     root: str
     config: ProjectConfig
-    player: ResolvedAgent
+    player: ResolvedAgent  # an eval's stored plan holds its judge, so this field keeps its name
 
     @classmethod
     def find(cls, catalog: Catalog, agent: str | None, model: str | None, named_in: str) -> Self:
         """Look up an agent, by default the project's. Does blocking I/O."""
         config = catalog.config()
-        player = choosing.find_agent(catalog, config, agent or config.agent, named_in)
-        program = structs.replace(player.program, model=model or player.program.model)
-        return cls(str(catalog.root), config, replace(player, program=program))
+        resolved = choosing.find_agent(catalog, config, agent or config.agent, named_in)
+        program = structs.replace(resolved.program, model=model or resolved.program.model)
+        return cls(str(catalog.root), config, replace(resolved, program=program))
 
     @property
     def model(self) -> str:
@@ -151,14 +151,14 @@ class OneShotTurns:
 
     async def _rules_in_force(self, agent: OneShotAgent, workspace: Workspace) -> list[Rule]:
         """Gather the rules that the agent would be under in a run of its project."""
-        player = agent.player
+        resolved = agent.player
         contract = Contract(
             task="",
-            config=structs.replace(agent.config, agents={player.name: player.program}),
+            config=structs.replace(agent.config, agents={resolved.name: resolved.program}),
             checks_from="",
             workflow=Workflow(phases={}),
             choices=Choices(),
-            personas={player.name: player.persona} if player.persona else {},
+            personas={resolved.name: resolved.persona} if resolved.persona else {},
         )
         stored: list[wire.Rule] = []
         # A folder outside git has no stored rules.
@@ -169,11 +169,11 @@ class OneShotTurns:
             stored = await self.store.read(lambda db: rules.stored(db, checkout.project))
 
         def combine() -> list[Rule]:
-            overflow = self.agents[player.program.host].overflow(workspace.env, workspace.path)
+            overflow = self.agents[resolved.program.host].overflow(workspace.env, workspace.path)
             other_rules = rules.reading(overflow, "the agent's own saved output") + stored
             home = str(environment.home_of(workspace.env))
             return rules.in_force(
-                self.settings_file.current().policy, contract, other_rules, player.name, home
+                self.settings_file.current().policy, contract, other_rules, resolved.name, home
             )
 
         return await to_thread.run_sync(combine)

@@ -136,7 +136,7 @@ class RunTurnMonitor:
         session = None
         if self._has_begun and not self._context.phase.read_only:
             session = Verbatim(f"{self._host}:{self.session}")
-        db.update("phases", self._context.phase_id, session=session, **structs.asdict(self.usage))
+        records.update_phase(db, self._context.phase_id, session=session, **structs.asdict(self.usage))
 
     def exhausted_budget(self) -> StopReason | None:
         of_run = self._context.snapshot.budgets.exhausted(self._history())
