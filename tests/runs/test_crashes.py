@@ -3,6 +3,7 @@
 A first run, with no crash, lists the points. Each is then tried in a world of its own.
 """
 
+import json
 import os
 import re
 import signal
@@ -204,6 +205,35 @@ def test_steering_loses_nothing_after_a_kill_at_any_of_its_own_points(tmp_path, 
     assert {"git.switch.during#4", "git.restore.after#1", "commit.approve_run.after#1"} < set(points)
     for point in chosen(points)[shard::2]:
         crash_at(point, steer_and_merge, tmp_path)
+
+
+@pytest.mark.thorough
+def test_a_checkout_that_release_0_1_0_left_is_torn_down_and_removed(world):
+    world.project(agent=FIX)
+    checkout = world.scratch / "left-0"
+    world.git("worktree", "add", "--detach", str(checkout))
+    record = {
+        "checkout": str(checkout),
+        "git_dir": str(world.repo / ".git"),
+        "home": str(world.scratch / "left-0-home"),
+        "run": None,
+        "logs": str(world.scratch / "verify" / "logs"),
+        "pass_env": [],
+        "is_temporary": True,
+        "variables": {"HARNESS_SLOT": "7"},
+        "teardown": f"echo $HARNESS_SLOT > {world.scratch / 'torn-down'}",
+        "timeout": "1m",
+    }
+    world.home.mkdir(mode=0o700, exist_ok=True)
+    (world.home / "tenancies").mkdir(mode=0o700)
+    record_file = world.home / "tenancies" / "left-0.json"
+    record_file.write_text(json.dumps(record))
+
+    world.hctl("ls")
+
+    until(lambda: not record_file.exists(), "the leftover to be settled")
+    assert (world.scratch / "torn-down").read_text() == "7\n"
+    assert not checkout.exists()
 
 
 def test_a_kill_during_recovery_is_recovered_from(world):
