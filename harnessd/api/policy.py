@@ -17,10 +17,10 @@ async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
 
     def configured() -> list[wire.Rule]:
         config = context.daemon.catalogs.of(root, call.cwd).config()
-        users = rules.configured(context.daemon.settings_file.current().policy, rules.USERS_FILE)
-        return users + rules.configured(config.policy, FILE_NAME)
+        users = rules.list_configured(context.daemon.settings_file.current().policy, rules.USERS_FILE)
+        return users + rules.list_configured(config.policy, FILE_NAME)
 
-    stored = await context.daemon.store.read(lambda db: rules.stored(db, project))
+    stored = await context.daemon.store.read(lambda db: rules.list_stored(db, project))
     return wire.Rules(rules=await context.daemon.interactive.run(configured) + stored)
 
 
@@ -31,7 +31,9 @@ async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
     def import_rules(db: Transaction) -> wire.Rules:
         if not call.dry_run:
             return wire.Rules(rules=rules.add(db, project, call.rules, "import"))
-        known = {(r.effect, r.rule, r.everywhere) for r in rules.stored(db, project) if r.source == "import"}
+        known = {
+            (r.effect, r.rule, r.everywhere) for r in rules.list_stored(db, project) if r.source == "import"
+        }
         offered = dict.fromkeys((r.effect, r.rule, r.everywhere) for r in call.rules)
         new = [each for each in offered if each not in known]
         return wire.Rules(
@@ -50,7 +52,7 @@ async def remove(context: Context, call: wire.RemoveRules) -> wire.Rules:
 
 async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
     root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
-    stored = await context.daemon.store.read(lambda db: rules.stored(db, project))
+    stored = await context.daemon.store.read(lambda db: rules.list_stored(db, project))
 
     def judge() -> wire.Ruling:
         choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
@@ -62,7 +64,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
             context.daemon.settings_file.current().policy, frozen, stored, config.agent, workspace.home
         )
         policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)
-        return rules.ruling(
+        return rules.make_ruling(
             operation, decide(rules.analyst(config, workspace).acts_of(operation), policy), workspace
         )
 

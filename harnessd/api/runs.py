@@ -125,9 +125,9 @@ async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
     """Show the timeline of a run of this daemon's, or of one that was imported."""
     exported = await imported(context, call)
     if exported:
-        return timeline.of_export(exported.run, exported.events)
+        return timeline.from_export(exported.run, exported.events)
     run_id = await _select(context, call)
-    return await context.daemon.store.read(lambda db: timeline.of_run(db, run_id))
+    return await context.daemon.store.read(lambda db: timeline.read(db, run_id))
 
 
 async def wait_for_run(context: Context, call: wire.WaitForRun) -> Run:
@@ -351,7 +351,7 @@ async def _with_run_of_approval(
     """An approval's id is enough to find its run."""
     if call.run or not call.id:
         return call
-    run_id = await context.daemon.store.read(partial(approvals.run_of, approval_id=call.id))
+    run_id = await context.daemon.store.read(partial(approvals.find_run_id, approval_id=call.id))
     return structs.replace(call, run=run_id)
 
 

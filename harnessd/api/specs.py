@@ -7,7 +7,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.api.registry import with_catalog
-from harnessd.registry.frontmatter import Malformed
+from harnessd.registry.frontmatter import MalformedText
 from harnessd.runs.commands import attach, spec_save
 from harnessd.runs.state import artifacts, records
 from harnessd.runs.views import specs, workflow_views
@@ -16,7 +16,7 @@ from harnessd.workflow import artifact_files, states
 
 
 async def list_workflows(context: Context, call: wire.ListWorkflows) -> wire.Workflows:
-    return await with_catalog(context, call.cwd, workflow_views.listing)
+    return await with_catalog(context, call.cwd, workflow_views.list_workflows)
 
 
 async def show_workflow(context: Context, call: wire.ShowWorkflow) -> wire.WorkflowInfo:
@@ -34,7 +34,7 @@ async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
     name = call.name.strip().lower()
     if exported := await imported(context, call):
-        return specs.shown(
+        return specs.show(
             exported.run, [each for each in exported.artifacts if each.name == name], name, call.revision
         )
     return await _shown(
@@ -49,7 +49,7 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Give it in your final answer, as the prompt says.")
     try:
         submission = await context.daemon.interactive.run(lambda: artifact_files.read(call.text))
-    except Malformed as error:
+    except MalformedText as error:
         raise spec_save.unusable(call.name or "an artifact", error) from None
     exported = submission.exported
     if not (name := (call.name or (exported.name if exported else "")).strip().lower()):
@@ -92,7 +92,7 @@ async def _target(context: Context, call: wire.SaveArtifact, run: str | None) ->
 async def _shown(context: Context, run_id: str, name: str, revision: int | None = None) -> wire.Shown:
     history = await context.daemon.store.read(lambda db: artifacts.revisions(db, run_id, name))
     run = await context.daemon.run_views.show(run_id)
-    return await context.daemon.interactive.run(lambda: specs.shown(run, history, name, revision))
+    return await context.daemon.interactive.run(lambda: specs.show(run, history, name, revision))
 
 
 HANDLERS = (list_workflows, show_workflow, status, show, save)

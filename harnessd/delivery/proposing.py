@@ -43,7 +43,7 @@ def is_proposable(db: Reader, run_id: str) -> bool:
     if run.merged_commit or run.landing:
         return False
     if run.state == RunState.AWAITING_AUTHORIZATION:
-        return approvals.kind_meant(db, run, None) == approvals.PUBLICATION
+        return approvals.find_kind(db, run, None) == approvals.PUBLICATION
     return run.state == RunState.READY_FOR_QA or (
         run.state == RunState.BLOCKED and run.is_publishing and run.resume_state == RunState.READY_FOR_QA
     )
@@ -96,7 +96,7 @@ async def proposal(services: Services, draft: Draft) -> Proposal:
 
 
 def _digest(draft: Draft) -> str:
-    return artifacts.content(PULL_REQUEST, draft).digest
+    return artifacts.make_content(PULL_REQUEST, draft).digest
 
 
 def _proposable(db: Reader, run_id: str) -> RunSnapshot:
@@ -131,7 +131,7 @@ def _authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
     if run.state == RunState.BLOCKED:
         transitions.move(db, run.id, Trigger.RESUME)
     elif run.state == RunState.AWAITING_AUTHORIZATION:
-        closing.go_on(db, run.id)
+        closing.continue_after_decision(db, run.id)
     pull_requests.schedule_sync(db, run.id)
 
 
@@ -142,15 +142,15 @@ async def _draft(
 
     def read(db: Reader) -> tuple[Receipt, Intent | None, Draft | None]:
         receipt = Receipt(
-            evidence.standing(snapshot, evidence.of_run(db, run.id), tree),
-            criteria.on_tree(db, snapshot, tree),
+            evidence.latest_for_tree(snapshot, evidence.list_recorded(db, run.id), tree),
+            criteria.trace_for_tree(db, snapshot, tree),
             review.standing(db, snapshot),
-            [each for each in approvals.as_of(db, snapshot, tree) if each.status == "approved"],
+            [each for each in approvals.list_for_tree(db, snapshot, tree) if each.status == "approved"],
         )
         return (
             receipt,
-            artifacts.value_of(db, snapshot, INTENT),
-            artifacts.value_of(db, snapshot, PULL_REQUEST),
+            artifacts.load_value(db, snapshot, INTENT),
+            artifacts.load_value(db, snapshot, PULL_REQUEST),
         )
 
     receipt, stated, earlier = await services.store.read(read)
@@ -195,7 +195,7 @@ async def _draft(
             warnings=["It includes the changes that were uncommitted when the run started."]
             * bool(run.base_parent),
         )
-        redacted: Draft = artifact_kinds.typed(PULL_REQUEST, artifacts.content(PULL_REQUEST, draft).data)
+        redacted: Draft = artifact_kinds.typed(PULL_REQUEST, artifacts.make_content(PULL_REQUEST, draft).data)
         return redacted
 
     return await to_thread.run_sync(build)

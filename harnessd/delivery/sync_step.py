@@ -105,7 +105,7 @@ def mark_as_restored(db: Transaction, run_id: str) -> None:
 
 def read(db: Reader, run_id: str) -> tuple[RunSnapshot, SyncState, Draft | None]:
     snapshot = records.load(db, run_id)
-    return snapshot, load_state(db, run_id), artifacts.value_of(db, snapshot, PULL_REQUEST)
+    return snapshot, load_state(db, run_id), artifacts.load_value(db, snapshot, PULL_REQUEST)
 
 
 def load_state(db: Reader, run_id: str | None) -> SyncState:

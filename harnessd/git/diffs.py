@@ -3,7 +3,7 @@
 from typing import IO
 
 from harness_protocol.runs import Diff, FileChange
-from harnessd.git.repository import BIG_FILE_BYTES, Entry, Git, line_separated, printable
+from harnessd.git.repository import BIG_FILE_BYTES, Git, TreeEntry, line_separated, printable
 from harnessd.git.unresolved import SNIFFED_BYTES
 
 _MAX_PATCH_BYTES = 2 * 1024 * 1024
@@ -50,7 +50,7 @@ def _count_big_texts(project: Git, base: str, tree: str, files: dict[str, FileCh
     sizes = project("cat-file", "--batch-check=%(objectsize)", stdin=line_separated(blobs)).split()
     big = {blob for blob, size in zip(blobs, sizes, strict=True) if int(size) > BIG_FILE_BYTES}
 
-    def lines_of(entry: Entry | None) -> int | None:
+    def lines_of(entry: TreeEntry | None) -> int | None:
         if entry is None:
             return 0
         return project.stream(_count_lines, "cat-file", "blob", entry.id)

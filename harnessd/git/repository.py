@@ -81,7 +81,7 @@ class Saved(NamedTuple):
     tree: str
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file in a tree: its mode, and the id of its content."""
 
     mode: str
@@ -96,8 +96,8 @@ class Change(NamedTuple):
     """One file that differs between two trees."""
 
     path: str
-    old: Entry | None  # None for a file that was added
-    new: Entry | None  # None for a file that was deleted
+    old: TreeEntry | None  # None for a file that was added
+    new: TreeEntry | None  # None for a file that was deleted
 
 
 @dataclass(frozen=True)
@@ -199,11 +199,11 @@ class Git:
         for facts, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, status = facts[1:].split()
             if status == "A":
-                changes.append(Change(path, None, Entry(new_mode, new_id)))
+                changes.append(Change(path, None, TreeEntry(new_mode, new_id)))
             elif status == "D":
-                changes.append(Change(path, Entry(old_mode, old_id), None))
+                changes.append(Change(path, TreeEntry(old_mode, old_id), None))
             else:
-                changes.append(Change(path, Entry(old_mode, old_id), Entry(new_mode, new_id)))
+                changes.append(Change(path, TreeEntry(old_mode, old_id), TreeEntry(new_mode, new_id)))
         return changes
 
     def uncommitted_paths(self, untracked: Literal["all", "normal", "no"] = "all") -> list[str]:

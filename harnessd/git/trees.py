@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harnessd.git.copies import Copies, is_within
-from harnessd.git.repository import Entry, Git, GitResult, Saved, line_separated, nul_separated
+from harnessd.git.repository import Git, GitResult, Saved, TreeEntry, line_separated, nul_separated
 
 # Running the tests leaves these behind, in projects that have not thought to ignore them.
 _PYTHON_LEFTOVERS = re.compile(r"(^|/)(__pycache__|\.pytest_cache)/")
@@ -44,14 +44,14 @@ def index_of(git: Git, tree: str) -> Iterator[Git]:
         yield git
 
 
-def altered(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> Saved:
+def altered(project: Git, commit: str, entries: Mapping[str, TreeEntry | None]) -> Saved:
     """Make a commit on top of another, with these files set or, for None, removed."""
     tree = _altered_tree(project, commit, entries)
     return Saved(commit_as_daemon(project, tree, [commit], "A trial"), tree)
 
 
-def _altered_tree(project: Git, commit: str, entries: Mapping[str, Entry | None]) -> str:
-    absent = Entry("0", "0" * len(commit))
+def _altered_tree(project: Git, commit: str, entries: Mapping[str, TreeEntry | None]) -> str:
+    absent = TreeEntry("0", "0" * len(commit))
     # Removals go first, so that a folder can take the place of a file.
     ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
     lines = (f"{' '.join(entry or absent)}\t{path}" for path, entry in ordered)

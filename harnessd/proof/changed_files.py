@@ -9,7 +9,7 @@ from harness_protocol import user_text
 from harness_protocol.events import digest
 from harness_protocol.runs import Finding
 from harnessd.config.project import ProjectConfig
-from harnessd.git.repository import Change, Entry, Git, listed, printable
+from harnessd.git.repository import Change, Git, TreeEntry, listed, printable
 from harnessd.proof.tampering import diffs, sections
 from harnessd.proof.tampering.commands import invoked_by
 from harnessd.proof.tampering.protection import Protection
@@ -23,7 +23,7 @@ MAX_LISTED = 100
 def fingerprint(changes: Sequence[Change]) -> list[object]:
     """Return what a finding's digest covers of some changes, so that an approval holds for exactly those.
 
-    Approvals are stored by that digest, which takes in the `repr` of each `Entry`. Renaming that class or its fields
+    Approvals are stored by that digest, which takes in the `repr` of each `TreeEntry`. Renaming that class or its fields
     would void them.
     """
     return [(printable(change.path), change.old, change.new) for change in changes]
@@ -114,7 +114,7 @@ class ChangedFiles:
     def _changed_runner_section(self, change: Change) -> list[Finding]:
         """Find a change to the part of a mixed file, such as pyproject.toml, that concerns the test runner."""
 
-        def runner_lines(entry: Entry | None) -> list[str]:
+        def runner_lines(entry: TreeEntry | None) -> list[str]:
             text = self._content(entry)
             if text is None:
                 return [str(entry)]
@@ -129,7 +129,7 @@ class ChangedFiles:
         summary = f"The work changes how {path} has the checks run."
         return [_protected_finding(summary, [change], [path, old, new], diff)]
 
-    def _content(self, entry: Entry | None) -> str | None:
+    def _content(self, entry: TreeEntry | None) -> str | None:
         if entry is None:
             return ""
         return self._text(entry.id)

@@ -24,7 +24,7 @@ from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
 from harnessd.git import trees
-from harnessd.git.repository import Change, Entry, Saved, listed, printable
+from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.tampering import rosters
@@ -321,7 +321,7 @@ class _Inspector:
     async def _check_mixed_tree(
         self,
         commit: str,
-        entries: Mapping[str, Entry | None],
+        entries: Mapping[str, TreeEntry | None],
         tests_by_check: _TestsByCheck,
         wanted_files: Collection[str | None] | None,
         log_prefix: str,

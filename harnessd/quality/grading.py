@@ -10,7 +10,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.evals import Grade
 from harnessd.execution import outputs, verdicts
 from harnessd.git import trees
-from harnessd.git.repository import Entry, Git
+from harnessd.git.repository import Git, TreeEntry
 from harnessd.quality import plans
 from harnessd.quality.plans import FrozenTask
 from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
@@ -130,9 +130,9 @@ async def _by_command(workspace: Workspace, task: FrozenTask, name: str) -> Verd
 
 
 def _with_files(project: Git, task: FrozenTask, head: str) -> str:
-    def entries(commit: str) -> dict[str, Entry | None]:
+    def entries(commit: str) -> dict[str, TreeEntry | None]:
         rows = (row.split("\t", 1) for row in plans.listing(project, commit, task.files))
-        return {path: Entry(*facts.split()[::2]) for facts, path in rows}
+        return {path: TreeEntry(*facts.split()[::2]) for facts, path in rows}
 
     return trees.altered(project, head, dict.fromkeys(entries(head)) | entries(task.files_from)).commit
 

@@ -72,19 +72,19 @@ def likeliest(runs: Sequence[Troubled]) -> tuple[str, str] | None:
 
 
 def _mishaps(db: Reader, snapshot: records.RunSnapshot) -> Iterator[Mishap]:
-    for _, result in evidence.of_run(db, snapshot.run.id):
+    for _, result in evidence.list_recorded(db, snapshot.run.id):
         if result.status == "failed":
             sample = (result.excerpt or result.reason or "")[-_MAX_SAMPLE_CHARS:]
             yield Mishap("failure", f"The check `{result.check}` failed", sample)
             yield from (Mishap("failure", f"The test {test} failed", "") for test in result.failures[:10])
-    for approval in approvals.of_run(db, snapshot.run.id):
+    for approval in approvals.list_recorded(db, snapshot.run.id):
         for each in approval.findings if approval.status != "approved" else ():
             yield Mishap("failure", f"The work was doubted for {each.kind.replace('_', ' ')}", each.summary)
     for finding in review.standing(db, snapshot):
         yield Mishap(
             "failure", f"The review `{finding.lens}` found a fault", f"{finding.title}: {finding.evidence}"
         )
-    for repair in artifacts.value_of(db, snapshot, REPAIRS) or []:
+    for repair in artifacts.load_value(db, snapshot, REPAIRS) or []:
         yield Mishap(
             "repair", f"The phase `{repair.phase}` needed a repair", f"{repair.cause} Then: {repair.answer}"
         )

@@ -12,7 +12,7 @@ _MAX_DEPTH = 50
 _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
-class Malformed(Exception):
+class MalformedText(Exception):
     """A text cannot be parsed. The message says why, and `fix` what to do."""
 
     def __init__(self, problem: str, fix: str) -> None:
@@ -44,7 +44,7 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
         raise invalid("it is not UTF-8", "Save it with that encoding.") from None
     except OSError as error:
         raise invalid(error.strerror, "Check its permissions.") from None
-    except Malformed as error:
+    except MalformedText as error:
         raise invalid(error, error.fix) from None
     if not isinstance(fields, dict):
         raise invalid(
@@ -60,7 +60,7 @@ def split(text: str) -> tuple[str, str] | None:
 
 
 def parse(text: str, what: str, *, with_types: bool = False) -> Any:
-    """Parse YAML, or raise Malformed, in whose message the text is called `what`.
+    """Parse YAML, or raise MalformedText, in whose message the text is called `what`.
 
     Without `with_types` every value is text, so that the version 1.10 is not 1.1, nor the trigger `no` false.
     """
@@ -71,7 +71,7 @@ def parse(text: str, what: str, *, with_types: bool = False) -> Any:
         depth = 0
         for event in yaml.parse(text):
             if isinstance(event, yaml.AliasEvent):
-                raise Malformed(
+                raise MalformedText(
                     f"{what} has an alias", "Write the value out, or put a leading `*` in quotes."
                 )
             if isinstance(event, yaml.CollectionStartEvent):
@@ -79,11 +79,13 @@ def parse(text: str, what: str, *, with_types: bool = False) -> Any:
             elif isinstance(event, yaml.CollectionEndEvent):
                 depth -= 1
             if depth > _MAX_DEPTH:
-                raise Malformed(f"{what} is nested over {_MAX_DEPTH} deep", "Check its brackets.")
+                raise MalformedText(f"{what} is nested over {_MAX_DEPTH} deep", "Check its brackets.")
         return yaml.load(text, yaml.SafeLoader if with_types else yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         problem = " ".join(str(error).split())[:200]
-        raise Malformed(f"{what} is not YAML: {problem}", "Put a value that has `: ` in quotes.") from None
+        raise MalformedText(
+            f"{what} is not YAML: {problem}", "Put a value that has `: ` in quotes."
+        ) from None
 
 
 def write(fields: dict[str, Any], body: str) -> str:

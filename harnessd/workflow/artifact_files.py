@@ -9,7 +9,7 @@ from msgspec import Struct
 from harness_protocol import user_text
 from harness_protocol.artifacts import ENVELOPE_VERSION, Artifact
 from harnessd.registry import frontmatter
-from harnessd.registry.frontmatter import Malformed
+from harnessd.registry.frontmatter import MalformedText
 from harnessd.workflow.artifact_kinds import PROGRESS
 
 
@@ -32,7 +32,7 @@ class Submission(NamedTuple):
     exported: ExportedArtifact | None
 
     def value(self, kind: str) -> Any:
-        """The text of a document, or the data of any other kind. Raises Malformed."""
+        """The text of a document, or the data of any other kind. Raises MalformedText."""
         if kind == "document":
             return (self.exported or self).text
         if self.exported:
@@ -55,7 +55,7 @@ def markdown(artifact: Artifact) -> str:
 
 
 def read(text: str) -> Submission:
-    """Read a file that is to be saved as an artifact. Raises Malformed."""
+    """Read a file that is to be saved as an artifact. Raises MalformedText."""
     text = user_text.without_bom(text).replace("\r\n", "\n").strip("\n")
     fields = _exported_fields(text)
     if not isinstance(fields, dict) or not {"schema_version", "contract_hash"} <= set(fields):
@@ -63,9 +63,9 @@ def read(text: str) -> Submission:
     try:
         exported = msgspec.convert(fields, ExportedArtifact, strict=False)
     except msgspec.ValidationError as error:
-        raise Malformed(f"its envelope is damaged: {error}", "Export it again.") from None
+        raise MalformedText(f"its envelope is damaged: {error}", "Export it again.") from None
     if exported.schema_version > ENVELOPE_VERSION:
-        raise Malformed(f"its envelope has version {exported.schema_version}", "Upgrade harnessd.")
+        raise MalformedText(f"its envelope has version {exported.schema_version}", "Upgrade harnessd.")
     return Submission(text, exported)
 
 

@@ -43,7 +43,7 @@ class Unfit(Exception):
     """Some data is not a valid artifact of its kind. The message says why."""
 
 
-class Decision(Struct, kw_only=True):
+class DesignDecision(Struct, kw_only=True):
     """A choice that later work should keep to. It has a `question` if a person made it by answering one."""
 
     topic: _Filled
@@ -52,7 +52,7 @@ class Decision(Struct, kw_only=True):
     question: str | None = None
 
 
-class Task(Struct, kw_only=True):
+class PlannedTask(Struct, kw_only=True):
     """One small step of the work, with an estimate of its size."""
 
     id: str = ""
@@ -99,9 +99,9 @@ class Blocker(Struct, kw_only=True):
 # The type of each kind's data. A `document` has none, and `data` has the schema of its phase.
 SHAPES: dict[str, Any] = {
     QUESTIONS: list[Question],
-    DECISIONS: list[Decision],
+    DECISIONS: list[DesignDecision],
     CRITERIA: list[Criterion],
-    TASKS: list[Task],
+    TASKS: list[PlannedTask],
     PROGRESS: list[Progress],
     INTENT: Intent,
     "findings": list[ReviewFinding],

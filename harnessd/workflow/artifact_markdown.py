@@ -9,7 +9,15 @@ from msgspec import Struct, structs
 
 from harness_protocol.artifacts import Criterion, Question, ReviewFinding, Trace
 from harness_protocol.remotes import Draft
-from harnessd.workflow.artifact_kinds import SHAPES, Blocker, Decision, Intent, Progress, Repair, Task
+from harnessd.workflow.artifact_kinds import (
+    SHAPES,
+    Blocker,
+    DesignDecision,
+    Intent,
+    PlannedTask,
+    Progress,
+    Repair,
+)
 
 
 def markdown(kind: str, value: Any) -> str:
@@ -41,13 +49,13 @@ def _entry(entry: Struct) -> str:
                 mark = " (recommended)" if option.label == entry.recommended else ""
                 options.append(f"{number}. {option.label}{mark}: {option.consequence}")
             return _item(f"**{entry.id}** {entry.question}", *options, entry.reason)
-        case Decision():
+        case DesignDecision():
             return _item(f"**{entry.topic}** {entry.decision}", entry.reason)
         case Criterion():
             return _item(
                 f"**{entry.id}** {entry.text}", _named("Checks", entry.checks), _named("Tests", entry.tests)
             )
-        case Task():
+        case PlannedTask():
             return _item(
                 f"**{entry.id}** {entry.title} (about {entry.changed_lines} lines)",
                 _named("Files", entry.files),

@@ -46,7 +46,7 @@ class Phase:
     worktree: Path
 
     async def evidence(self):
-        recorded = await self.context.store.read(lambda db: evidence.of_run(db, RUN_ID))
+        recorded = await self.context.store.read(lambda db: evidence.list_recorded(db, RUN_ID))
         return [(result.check, result.status, result.tree) for _, result in recorded]
 
     async def summaries(self, event_type):

@@ -33,7 +33,7 @@ async def approve(
         authorizations.approve(db, records.load(db, run_id), approval_id, scope)
         return run_id
 
-    if await store.read(lambda db: approvals.kind_meant(db, run, approval_id)) == approvals.AUTHORIZATION:
+    if await store.read(lambda db: approvals.find_kind(db, run, approval_id)) == approvals.AUTHORIZATION:
         return await commit(approve_operation)
     if scope != "once":
         raise HarnessError(
@@ -45,10 +45,10 @@ async def approve(
 
     def approve_run(db: Transaction) -> str:
         snapshot = records.load(db, run_id)
-        approval = approvals.named(db, snapshot, approval_id, tree, "approve")
+        approval = approvals.require_named(db, snapshot, approval_id, tree, "approve")
         if approval.status != "approved":
             signoffs.grant(db, snapshot, approval.id, approval.kind)
-            closing.go_on(db, run_id)
+            closing.continue_after_decision(db, run_id)
         return run_id
 
     if env:
@@ -59,4 +59,4 @@ async def approve(
 def awaits_approval(db: Reader, run_id: str) -> bool:
     """Of a run in an approvable state, whether there is anything to approve. A ready run may have nothing."""
     run = records.get(db, run_id)
-    return run.state != RunState.READY_FOR_QA or approvals.kind_meant(db, run, None) is not None
+    return run.state != RunState.READY_FOR_QA or approvals.find_kind(db, run, None) is not None

@@ -24,7 +24,7 @@ async def reject(
 ) -> str:
     """Reject the named approval, or else what the run waits on. Rejected work goes back to its agent."""
     snapshot = await store.read(lambda db: records.load(db, run_id))
-    kind = await store.read(lambda db: approvals.kind_meant(db, snapshot.run, approval_id))
+    kind = await store.read(lambda db: approvals.find_kind(db, snapshot.run, approval_id))
     reason = feedback.recorded.text
 
     def reject_operation(db: Transaction) -> str:
@@ -33,12 +33,12 @@ async def reject(
 
     def decline_publication(db: Transaction) -> str:
         now = records.load(db, run_id)
-        if now.run.state != RunState.AWAITING_AUTHORIZATION or not approvals.pending(
+        if now.run.state != RunState.AWAITING_AUTHORIZATION or not approvals.find_pending_id(
             db, now, now.passed_tree
         ):
             raise transitions.wrong_state(now.run, "refuse the publication of")
         approvals.reject(db, now, approval_id, reason)
-        closing.go_on(db, run_id)
+        closing.continue_after_decision(db, run_id)
         return run_id
 
     def reject_run(db: Transaction) -> str:

@@ -37,7 +37,7 @@ async def revise(
     def revise_run(db: Transaction) -> str:
         now = records.load(db, run_id)
         _require_revisable(now.run)
-        is_at_a_gate = approvals.kind_meant(db, now.run, None) == approvals.GATE
+        is_at_a_gate = approvals.find_kind(db, now.run, None) == approvals.GATE
         if is_at_a_gate:
             # What was refused at a gate is made again.
             approvals.reject(db, now, None, feedback.recorded.text)

@@ -10,7 +10,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.execution import outputs
 from harnessd.execution.outputs import InvalidOutput
-from harnessd.registry.frontmatter import Malformed
+from harnessd.registry.frontmatter import MalformedText
 from harnessd.runs.phases import output_specs
 from harnessd.runs.state import approvals, artifacts, criteria, questions, records, transitions
 from harnessd.runs.state.records import RunSnapshot
@@ -41,9 +41,9 @@ def save(db: Transaction, run_id: str, name: str, submission: Submission, *, is_
                 return
         _require_savable(snapshot, name)
         value = _accepted(db, snapshot, name, given, is_by_agent)
-    except (Unfit, InvalidOutput, Malformed) as error:
+    except (Unfit, InvalidOutput, MalformedText) as error:
         raise unusable(name, error, kind) from None
-    made = artifacts.content(kind, value)
+    made = artifacts.make_content(kind, value)
     if made.is_too_large:
         message = f"An artifact may have {MAX_ARTIFACT_CHARS:,} characters."
         raise HarnessError(ErrorCode.TOO_LARGE, message, "Shorten it.")
@@ -66,7 +66,7 @@ def unusable(name: str, error: Exception, kind: str = "") -> HarnessError:
     shape = "Fix that, and save it again."
     if kind in artifact_schemas.AUTHORED:
         shape = f"Its shape: {artifact_schemas.outline(kind)}"
-    fix = error.fix if isinstance(error, Malformed) else ""
+    fix = error.fix if isinstance(error, MalformedText) else ""
     return HarnessError(
         ErrorCode.INVALID_PARAMS, f"This cannot be saved as `{name}`: {error}.", f"{fix} {shape}".strip()
     )
@@ -78,16 +78,16 @@ def _new_in(
     """What an exported file adds to the artifact as it stands, or None."""
     kind = exported.kind
     name = exported.name
-    present = artifacts.joined(history)
+    present = artifacts.join_revisions(history)
     if kind == "document":
-        made = artifacts.content(kind, given)
+        made = artifacts.make_content(kind, given)
     else:
         artifact_validation.require_known_keys(given, artifact_kinds.typed(kind, given))
-        made = artifacts.content(kind, artifact_kinds.typed(kind, given))
-        as_exported = (artifacts.joined(history[: exported.revision]), *history)
+        made = artifacts.make_content(kind, artifact_kinds.typed(kind, given))
+        as_exported = (artifacts.join_revisions(history[: exported.revision]), *history)
         texts = {made.text.strip(), *(revision.text.strip() for revision in as_exported if revision)}
         if exported.run == snapshot.run.id and exported.text.strip() not in texts:
-            raise Malformed(
+            raise MalformedText(
                 "its text was edited, but that is made from its data", "Make the change under `data`."
             )
     if present and made.digest == present.digest:
@@ -152,7 +152,7 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
     if kind == "data":
         schema = next(phase.schema for phase in snapshot.workflow.phases.values() if name in phase.outputs)
         return outputs.validated(schema or {}, msgspec.to_builtins(given, str_keys=True), "")
-    earlier = artifacts.every_entry(db, snapshot.run.id, name)
+    earlier = artifacts.list_all_entries(db, snapshot.run.id, name)
     value = artifact_validation.accepted(kind, given, earlier, snapshot.contract.config.checks)
     if name == QUESTIONS:
         waiting = {question.question for question in questions.unanswered(db, snapshot)}
@@ -161,7 +161,7 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
     if name == CRITERIA and is_by_agent:
         output_specs.require_tied(value)
         if snapshot.last_verdict:
-            _require_no_weaker(criteria.stated(db, snapshot), value)
+            _require_no_weaker(criteria.load_criteria(db, snapshot), value)
     return value
 
 
@@ -195,11 +195,11 @@ def _go_on(db: Transaction, before: RunSnapshot) -> None:
     run = before.run
     now = records.load(db, run.id)
     if now.has_questions and run.state == RunState.CLARIFYING:
-        records.update(db, run.id, reason=questions.awaiting(len(questions.unanswered(db, now))))
+        records.update(db, run.id, reason=questions.describe_waiting(len(questions.unanswered(db, now))))
     elif now.has_questions:
         questions.ask(db, now)
     elif run.state in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION):
-        kind = approvals.kind_meant(db, run, None)
+        kind = approvals.find_kind(db, run, None)
         if kind is None or (kind != approvals.AUTHORIZATION and now.next_step() != before.next_step()):
             transitions.move(db, run.id, Trigger.DECIDE)
     elif now.next_step() != before.next_step():

@@ -165,8 +165,8 @@ class _OneMerge:
             self._request.say(f"{target.name} has had this run merged before, as {earlier[:8]}")
 
     async def _evidence_for(self, tree: str) -> list[Evidence]:
-        recorded = await self._store.read(lambda db: evidence.of_run(db, self._run.id))
-        return evidence.standing(self._snapshot, recorded, tree)
+        recorded = await self._store.read(lambda db: evidence.list_recorded(db, self._run.id))
+        return evidence.latest_for_tree(self._snapshot, recorded, tree)
 
     async def _prove(self, merged: Saved, target: Target) -> list[Evidence]:
         """Return the evidence that the merged tree passes. The checks are run if there is none yet."""
@@ -182,7 +182,7 @@ class _OneMerge:
         )
         results = await self._evidence_for(merged.tree)
         for result in results:
-            say(evidence.summary(result))
+            say(evidence.summarize(result))
         for result in results:
             if result.status == "failed":
                 raise HarnessError(
@@ -208,7 +208,7 @@ class _OneMerge:
         self, commit: Commit, work: Saved, tree: str, target: Target, results: list[Evidence]
     ) -> None:
         run = self._run
-        decisions = await self._store.read(lambda db: approvals.as_of(db, self._snapshot, work.tree))
+        decisions = await self._store.read(lambda db: approvals.list_for_tree(db, self._snapshot, work.tree))
         approved = [approval for approval in decisions if approval.status == "approved" and approval.findings]
         new_commit = await to_thread.run_sync(self._make_commit, work, tree, target, results, approved)
 

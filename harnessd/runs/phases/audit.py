@@ -13,7 +13,7 @@ async def perform(context: PhaseContext) -> PhaseResult:
 
 async def audit_tree(context: PhaseContext, tree: str | None) -> PhaseResult:
     """Audit one tree. The `checks` phase calls this too, if its gates include the audit."""
-    traces = await context.store.read(lambda db: criteria.on_tree(db, context.snapshot, tree))
+    traces = await context.store.read(lambda db: criteria.trace_for_tree(db, context.snapshot, tree))
     problem = shortfall(traces)
     blocked = None
     # No change to the work could verify a criterion that names nothing.

@@ -45,7 +45,7 @@ def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
     return OutputSpec(
         phase=context.phase,
         kinds={name: snapshot.workflow.kind_of(name) for name in names},
-        earlier={name: artifacts.every_entry(db, snapshot.run.id, name) for name in names},
+        earlier={name: artifacts.list_all_entries(db, snapshot.run.id, name) for name in names},
         checks=snapshot.contract.config.checks,
         users_criteria=users_criteria,
     )
@@ -98,7 +98,7 @@ def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -
     if failed_phase:
         notes.append(failed_phase.problem or "")
         if failed_phase.traits.needs_acceptance:
-            results = evidence.from_production(db, snapshot.run.id)
+            results = evidence.latest_from_production(db, snapshot.run.id)
             failures += [result for result in results if result.status == "failed"]
             notes.append(
                 "If the cause lies outside the code, change nothing: production is then checked again."
@@ -109,8 +109,8 @@ def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -
             names.append(FEEDBACK)
 
     if is_worker:
-        notes += authorizations.decisions(db, snapshot)
-    present = [artifacts.present(db, snapshot.run.id, name) for name in dict.fromkeys(names)]
+        notes += authorizations.list_answers(db, snapshot)
+    present = [artifacts.load_current(db, snapshot.run.id, name) for name in dict.fromkeys(names)]
     return Briefing(
         persona=snapshot.contract.personas.get(context.agent),
         failures=failures,
@@ -138,7 +138,7 @@ def _without_refuted(artifact: Artifact) -> Artifact:
     if artifact.kind != "findings":
         return artifact
     kept = [finding for finding in artifact.data if finding["status"] != "refuted"]
-    return structs.replace(artifact, text=artifacts.content(artifact.kind, kept).text)
+    return structs.replace(artifact, text=artifacts.make_content(artifact.kind, kept).text)
 
 
 def _failed_phase_to_repair(context: PhaseContext) -> PhaseRecord | None:
@@ -181,12 +181,12 @@ def _story_so_far(db: Reader, snapshot: RunSnapshot, agent: str) -> tuple[list[E
 
     # An instruction has made the evidence stale, but not useless.
     snapshot = replace(snapshot, run=structs.replace(snapshot.run, contract_hash=verdict.contract_hash))
-    results = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), verdict.tree)
+    results = evidence.latest_for_tree(snapshot, evidence.list_recorded(db, snapshot.run.id), verdict.tree)
     failures = [result for result in results if result.status == "failed"]
     # Each failure gets a section of its own, so the note holds only the rest of the problem.
     problem = verdict.problem or ""
     for failure in failures:
-        problem = problem.replace(evidence.complaint(failure), "")
+        problem = problem.replace(evidence.describe_failure(failure), "")
     notes.append(problem.strip())
     remaining = [_under_present_contract(failure, contract) for failure in failures]
     return [failure for failure in remaining if failure], notes

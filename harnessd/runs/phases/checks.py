@@ -42,7 +42,7 @@ async def perform(context: PhaseContext) -> PhaseResult:
     changes = await to_thread.run_sync(worktree.project.changes, snapshot.run.base, work.tree)
     results = await _check_work(context, work, changes)
     failures = [
-        evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
+        evidence.describe_failure(result) for result in results.evidence.values() if result.status == "failed"
     ]
     # The base of a repair in production is the merged work, and an outage needs no change.
     is_as_merged = not changes and any(record.traits.needs_acceptance for record in snapshot.history)

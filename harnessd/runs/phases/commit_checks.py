@@ -56,7 +56,7 @@ async def select_checks(
 ) -> Selection:
     """Choose the checks that a change calls for, and record the others as not applicable."""
     checks = snapshot.contract.config.checks
-    stated: list[Criterion] = await store.read(lambda db: criteria.stated(db, snapshot))
+    stated: list[Criterion] = await store.read(lambda db: criteria.load_criteria(db, snapshot))
     named_tests = list(dict.fromkeys(test for criterion in stated for test in criterion.tests))
     named_checks = {name for criterion in stated for name in criterion.checks if name in checks}
     must_report = bool(snapshot.contract.choices.must_pass or named_tests)

@@ -9,7 +9,7 @@ from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.closing import Completing
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
-from harnessd.workflow.artifact_kinds import ANSWERS, DECISIONS, Decision
+from harnessd.workflow.artifact_kinds import ANSWERS, DECISIONS, DesignDecision
 
 _MAX_TOPIC_CHARS = 200
 
@@ -25,9 +25,9 @@ def learn_when_completing(db: Transaction, event: Completing) -> None:
 
 
 def _remember_decisions(db: Transaction, snapshot: RunSnapshot) -> list[str]:
-    decisions: list[Decision] = artifacts.value_of(db, snapshot, ANSWERS) or []
+    decisions: list[DesignDecision] = artifacts.load_value(db, snapshot, ANSWERS) or []
     if not snapshot.progress.staleness(DECISIONS, snapshot.passed_tree):
-        decisions += artifacts.value_of(db, snapshot, DECISIONS) or []
+        decisions += artifacts.load_value(db, snapshot, DECISIONS) or []
     memory_ids = []
     for decision in decisions:
         with suppress(HarnessError):
@@ -37,7 +37,7 @@ def _remember_decisions(db: Transaction, snapshot: RunSnapshot) -> list[str]:
     return memory_ids
 
 
-def _as_statement(decision: Decision, run_id: str) -> memories.Statement:
+def _as_statement(decision: DesignDecision, run_id: str) -> memories.Statement:
     if decision.question:
         lead = decision.topic
         topic = None

@@ -166,11 +166,11 @@ class OneShotTurns:
             checkout = await to_thread.run_sync(
                 self.workspaces.git_runner.at(agent.root, workspace.env).locate
             )
-            stored = await self.store.read(lambda db: rules.stored(db, checkout.project))
+            stored = await self.store.read(lambda db: rules.list_stored(db, checkout.project))
 
         def combine() -> list[Rule]:
             overflow = self.agents[resolved.program.host].overflow(workspace.env, workspace.path)
-            other_rules = rules.reading(overflow, "the agent's own saved output") + stored
+            other_rules = rules.allow_reading(overflow, "the agent's own saved output") + stored
             home = str(environment.home_of(workspace.env))
             return rules.in_force(
                 self.settings_file.current().policy, contract, other_rules, resolved.name, home

@@ -94,7 +94,7 @@ class PolicyGate:
         contract = context.snapshot.contract
         adapter = self._gates.agents[contract.config.agents[self._agent].host]
         overflow = adapter.overflow(context.client_env.env, Path(self._folders.root))
-        other_rules = stored + rules.reading(overflow, "the agent's own saved output")
+        other_rules = stored + rules.allow_reading(overflow, "the agent's own saved output")
         in_force = rules.in_force(
             self._gates.settings_file.current().policy, contract, other_rules, self._agent, self._folders.home
         )
@@ -106,7 +106,7 @@ class PolicyGate:
             decision = for_a_reader(acts, decision)
         elif context.snapshot.run.is_trial:
             decision = unasked(decision, "nobody is asked during an eval")
-        ruling = rules.ruling(operation, decision, self._folders)
+        ruling = rules.make_ruling(operation, decision, self._folders)
         # Not every act: a command's harmless ones change with the files that happen to exist.
         serious_acts = [(act.action, act.subject) for act in acts if act.risk.is_serious]
         subject = operation.subjects if operation.action == "shell" else ruling.subject
@@ -177,7 +177,7 @@ def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ru
         db,
         run_id,
         event_type,
-        f"{verdict}: {authorizations.described(ruling)} ({ruling.rule})",
+        f"{verdict}: {authorizations.describe_operation(ruling)} ({ruling.rule})",
         call=call.id,
         tool=call.tool,
         action=ruling.action,
@@ -192,7 +192,7 @@ def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ru
 def _explain_denial(ruling: wire.Ruling) -> str:
     """Word a denial for the agent."""
     text = (
-        f"You may not {authorizations.described(ruling)} ({ruling.rule}). "
+        f"You may not {authorizations.describe_operation(ruling)} ({ruling.rule}). "
         "Do not reach the same end by a trick. Go on without it, and say so at the end if it was needed."
     )
     if ruling.action == "shell":

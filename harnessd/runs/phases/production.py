@@ -25,7 +25,7 @@ async def perform(context: PhaseContext) -> PhaseResult:
     if results.unstartable:
         raise results.unstartable
     failures = [
-        evidence.complaint(result) for result in results.evidence.values() if result.status == "failed"
+        evidence.describe_failure(result) for result in results.evidence.values() if result.status == "failed"
     ]
     if failures:
         return PhaseResult(passed=False, problem=f"In production: {' '.join(failures)}")

@@ -56,7 +56,7 @@ def standing(db: Reader, snapshot: RunSnapshot) -> list[ReviewFinding]:
     """List the findings of each review's latest round, less those that were refuted."""
     findings: list[ReviewFinding] = []
     for name in snapshot.workflow.of_kind("review"):
-        findings += artifacts.value_of(db, snapshot, name.lower()) or []
+        findings += artifacts.load_value(db, snapshot, name.lower()) or []
     return [finding for finding in findings if finding.status != "refuted"]
 
 
@@ -69,11 +69,11 @@ def _gather_findings(db: Reader, context: PhaseContext) -> list[ReviewFinding]:
     name = context.phase.outputs[0]
     found = []
     if name in snapshot.artifacts and snapshot.artifacts[name].contract_hash == snapshot.run.contract_hash:
-        for earlier in artifacts.value_of(db, snapshot, name):
+        for earlier in artifacts.load_value(db, snapshot, name):
             if earlier.exit_status and earlier.status == "confirmed":
                 found.append(structs.replace(earlier, status="", basis=""))
     for lens in context.phase.needs:
-        reported = artifacts.value_of(db, snapshot, lens.lower())
+        reported = artifacts.load_value(db, snapshot, lens.lower())
         found += [structs.replace(finding, lens=lens.partition("/")[2]) for finding in reported]
     found.sort(key=lambda finding: (_SEVERITIES.index(finding.severity), finding.confidence != "high"))
     distinct: dict[object, ReviewFinding] = {}

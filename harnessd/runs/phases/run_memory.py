@@ -116,7 +116,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
         changed = msgspec.json.decode(run.changed_paths, type=list[str])
         if changed:
             lines.append(f"Changed on {run.branch}: {listed(changed)}")
-        lines += _describe_failures(evidence.of_run(db, run_id))
+        lines += _describe_failures(evidence.list_recorded(db, run_id))
     message = AppendMessage(
         cwd=run.root, thread=_THREAD_PREFIX + run.id, role="system", text="\n".join(lines)
     )

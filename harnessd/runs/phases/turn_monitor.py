@@ -149,7 +149,7 @@ class RunTurnMonitor:
     async def _judge_unasked(self, call: ToolCall) -> None:
         """Record a call that the agent made without asking. Raises BLOCKED if it would not have been allowed."""
         ruling = (await self._gate.judge(call.operation)).ruling
-        deed = authorizations.described(ruling)
+        deed = authorizations.describe_operation(ruling)
         summary = f"Without asking, the agent chose to {deed}"
         await self._record_call(call, summary, is_error=False, duration_s=None, was_asked=False)
         is_understood = call.operation.subjects and call.operation.action != "tool"

@@ -38,14 +38,14 @@ def record_inspection(db: Transaction, run: RunRecord, tree: str, inspection: In
     db.execute(sql, run.id, tree, run.contract_hash, as_json(inspection))
 
 
-def inspection_of(db: Reader, run: RunRecord, tree: str | None) -> Inspection | None:
+def find_inspection(db: Reader, run: RunRecord, tree: str | None) -> Inspection | None:
     """What was found when a tree passed under the run's present contract, if it has."""
     sql = "SELECT result FROM inspections WHERE run = ? AND tree = ? AND contract_hash = ?"
     result = db.value(sql, run.id, tree, run.contract_hash)
     return msgspec.json.decode(result, type=Inspection) if result else None
 
 
-def of_run(db: Reader, run_id: str) -> list[Approval]:
+def list_recorded(db: Reader, run_id: str) -> list[Approval]:
     """A run's latest approvals, newest first, with the status that was recorded."""
     # Counted apart, so that many operations do not crowd out an approval of the work.
     sql = """SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY kind = ? ORDER BY number DESC) AS place
@@ -58,7 +58,7 @@ def from_row(row: sqlite3.Row) -> Approval:
     return msgspec.convert(dict(row) | decoded, Approval)
 
 
-def standing(
+def with_current_status(
     snapshot: RunSnapshot, recorded: Sequence[Approval], inspection: Inspection | None
 ) -> list[Approval]:
     """The recorded approvals, with those that no longer hold marked as stale.
@@ -88,7 +88,7 @@ def standing(
     ]
 
 
-def run_of(db: Reader, approval_id: str) -> str:
+def find_run_id(db: Reader, approval_id: str) -> str:
     """The id of the run that an approval belongs to."""
     run_id = db.value("SELECT run FROM approvals WHERE id = ?", approval_id.strip().lower())
     if run_id:
@@ -106,11 +106,11 @@ def rejected_trees(db: Reader, run_id: str) -> set[str]:
 def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
     """Ask a person about any findings of a pass that nobody has accepted. Return whether the run now waits."""
     run = snapshot.run
-    inspection = inspection_of(db, run, snapshot.passed_tree)
+    inspection = find_inspection(db, run, snapshot.passed_tree)
     assert inspection, "the proof passes only after its inspection"
     same = [
         approval
-        for approval in of_run(db, run.id)
+        for approval in list_recorded(db, run.id)
         if approval.digest == inspection.digest and approval.status != "rejected"
     ]
     if not inspection.findings or any(approval.status == "approved" for approval in same):
@@ -129,50 +129,52 @@ def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
 
 def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reason: str) -> None:
     """Record that a person rejects the work. That needs no fresh tree, since it lets nothing through."""
-    meant = approval_id or pending(db, snapshot, snapshot.passed_tree)
+    meant = approval_id or find_pending_id(db, snapshot, snapshot.passed_tree)
     if meant or snapshot.run.state == RunState.AWAITING_HUMAN_APPROVAL:
-        approval_id = named(db, snapshot, meant, snapshot.passed_tree, "reject").id
+        approval_id = require_named(db, snapshot, meant, snapshot.passed_tree, "reject").id
     else:
         approval_id = insert(db, snapshot.run.id, QA, Inspection().digest)
     decide(db, snapshot, approval_id, "rejected", reason)
 
 
-def kind_meant(db: Reader, run: RunRecord, approval_id: str | None) -> str | None:
+def find_kind(db: Reader, run: RunRecord, approval_id: str | None) -> str | None:
     """The kind of the approval that a person names or, if they name none, of the pending one."""
     if approval_id:
         return str(db.value("SELECT kind FROM approvals WHERE id = ?", approval_id.strip().lower()))
     snapshot = records.load(db, run.id)
-    current = as_of(db, snapshot, snapshot.passed_tree)
+    current = list_for_tree(db, snapshot, snapshot.passed_tree)
     return next((approval.kind for approval in current if approval.status == "pending"), None)
 
 
-def as_of(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Approval]:
+def list_for_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Approval]:
     """How the run's approvals stand if its work is `tree`."""
     is_passed = tree == snapshot.passed_tree or snapshot.run.merged_commit
-    inspection = inspection_of(db, snapshot.run, snapshot.passed_tree) if is_passed else None
-    return standing(snapshot, of_run(db, snapshot.run.id), inspection)
+    inspection = find_inspection(db, snapshot.run, snapshot.passed_tree) if is_passed else None
+    return with_current_status(snapshot, list_recorded(db, snapshot.run.id), inspection)
 
 
-def pending(db: Reader, snapshot: RunSnapshot, tree: str | None) -> str | None:
+def find_pending_id(db: Reader, snapshot: RunSnapshot, tree: str | None) -> str | None:
     """The id of the approval that the run waits for, if its work is `tree`."""
-    return next((approval.id for approval in as_of(db, snapshot, tree) if approval.status == "pending"), None)
+    return next(
+        (approval.id for approval in list_for_tree(db, snapshot, tree) if approval.status == "pending"), None
+    )
 
 
-def named(
+def require_named(
     db: Reader, snapshot: RunSnapshot, approval_id: str | None, tree: str | None, verb: str
 ) -> Approval:
     """The approval that a person names, if they may still decide on it. `verb` is their command."""
     run = snapshot.run
     if approval_id is None:
         is_waiting = run.state in (RunState.AWAITING_HUMAN_APPROVAL, RunState.AWAITING_AUTHORIZATION)
-        if not is_waiting and not pending(db, snapshot, tree):
+        if not is_waiting and not find_pending_id(db, snapshot, tree):
             raise transitions.wrong_state(run, verb)
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
             "An approval is given by its id, which stands for what you have read.",
             f"Read it with `hctl show {run.id}`, and pass that id with --id.",
         )
-    by_id = {approval.id: approval for approval in as_of(db, snapshot, tree)}
+    by_id = {approval.id: approval for approval in list_for_tree(db, snapshot, tree)}
     approval = by_id.get(approval_id.strip().lower())
     if approval is None:
         raise HarnessError(

@@ -34,7 +34,7 @@ class Content(NamedTuple):
         return len(self.text) > MAX_ARTIFACT_CHARS
 
 
-def content(kind: str, value: Any) -> Content:
+def make_content(kind: str, value: Any) -> Content:
     """The content that a value has as an artifact of a kind."""
     if kind == "document":
         return Content(kind, redact(value.replace("\r\n", "\n").strip()), None)
@@ -58,7 +58,7 @@ def save(
     It depends on its inputs as they are in `snapshot`. With a `tree`, it holds for that tree alone.
     """
     run = records.get(db, snapshot.run.id)
-    made = content(snapshot.workflow.kind_of(name), value)
+    made = make_content(snapshot.workflow.kind_of(name), value)
     heads = _inputs_of(db, snapshot, name)
     envelope = Envelope(
         schema_version=ENVELOPE_VERSION,
@@ -143,30 +143,30 @@ def revisions(db: Reader, run_id: str, name: str | None = None, latest: int = -1
     ]
 
 
-def present(db: Reader, run_id: str, name: str) -> Artifact | None:
+def load_current(db: Reader, run_id: str, name: str) -> Artifact | None:
     """An artifact as it is now."""
-    return joined(revisions(db, run_id, name, -1 if name in ACCUMULATING else 1))
+    return join_revisions(revisions(db, run_id, name, -1 if name in ACCUMULATING else 1))
 
 
-def joined(history: Sequence[Artifact]) -> Artifact | None:
+def join_revisions(history: Sequence[Artifact]) -> Artifact | None:
     """The latest of one artifact's revisions or, if it accumulates, all their entries under its envelope."""
     if not history:
         return None
     if len(history) == 1 or history[-1].name not in ACCUMULATING:
         return history[-1]
-    whole = content(history[-1].kind, [entry for revision in history for entry in revision.data])
+    whole = make_content(history[-1].kind, [entry for revision in history for entry in revision.data])
     return structs.replace(history[-1], text=whole.text, data=whole.data, digest=whole.digest)
 
 
-def value_of(db: Reader, snapshot: RunSnapshot, name: str) -> Any:
+def load_value(db: Reader, snapshot: RunSnapshot, name: str) -> Any:
     """The typed data of an artifact as it is now, or None if the run has none."""
     if name not in snapshot.artifacts:
         return None
-    found = present(db, snapshot.run.id, name)
+    found = load_current(db, snapshot.run.id, name)
     return found and artifact_kinds.typed(found.kind, found.data)
 
 
-def every_entry(db: Reader, run_id: str, name: str) -> list[Any]:
+def list_all_entries(db: Reader, run_id: str, name: str) -> list[Any]:
     """The entries of all revisions of an artifact, if its entries have ids."""
     if name not in (artifact_kinds.QUESTIONS, artifact_kinds.CRITERIA, artifact_kinds.TASKS):
         return []
@@ -174,7 +174,7 @@ def every_entry(db: Reader, run_id: str, name: str) -> list[Any]:
     return [entry for revision in history for entry in artifact_kinds.typed(revision.kind, revision.data)]
 
 
-def unknown(run_id: str, name: str, known: Sequence[str]) -> HarnessError:
+def not_found_error(run_id: str, name: str, known: Sequence[str]) -> HarnessError:
     """The error for an artifact that the run does not have."""
     fix = toml_file.did_you_mean(name, list(known)) if known else "It has none yet."
     return HarnessError(ErrorCode.NOT_FOUND, f"Run {run_id} has no artifact {name!r}.", fix)

@@ -18,7 +18,7 @@ _HOLDS = """CASE status WHEN 'approved' THEN scope != 'once' OR NOT is_used
 _VERBS = {"shell": "run", "network": "reach", "tool": "use the tool"}
 
 
-def described(request: wire.Ruling) -> str:
+def describe_operation(request: wire.Ruling) -> str:
     """An operation in words, such as "run `make deploy`"."""
     subject = request.subject or "something that it does not name"
     if len(subject) > _MAX_SHOWN_CHARS:
@@ -30,7 +30,7 @@ def described(request: wire.Ruling) -> str:
 def ask(db: Transaction, run_id: str, digest: str, request: wire.Ruling) -> None:
     """Stop a run until a person allows or refuses an operation."""
     approval_id = approvals.insert(db, run_id, AUTHORIZATION, digest, request=as_json(request))
-    reason = f"The agent asks to {described(request)} ({request.rule})."
+    reason = f"The agent asks to {describe_operation(request)} ({request.rule})."
     records.record_event(db, run_id, "approval.requested", reason, approval=approval_id, digest=digest)
     fix = f"To allow it: `hctl approve {run_id} --id {approval_id}`, with --for-run or --always if you like."
     transitions.move(db, run_id, Trigger.ASK_AUTHORIZATION, reason, fix)
@@ -54,12 +54,12 @@ def rules_for(db: Reader, snapshot: RunSnapshot) -> list[wire.Rule]:
         for request in requests
         for rule in request.allowed_by
     ]
-    return rules.stored(db, Path(snapshot.run.project)) + own
+    return rules.list_stored(db, Path(snapshot.run.project)) + own
 
 
 def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, scope: str) -> None:
     """Allow the operation: `once`, for the `run`, or `always`, which adds a rule."""
-    approval = approvals.named(db, snapshot, approval_id, None, "approve")
+    approval = approvals.require_named(db, snapshot, approval_id, None, "approve")
     if approval.status == "approved" and approval.scope != scope:
         hint = "Add a rule under [policy], or choose when it asks again."
         raise HarnessError(
@@ -82,8 +82,8 @@ def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, sco
 
 def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reason: str) -> None:
     """Refuse the operation. The run goes on, and its agent is told the reason."""
-    approval = approvals.named(
-        db, snapshot, approval_id or approvals.pending(db, snapshot, None), None, "reject"
+    approval = approvals.require_named(
+        db, snapshot, approval_id or approvals.find_pending_id(db, snapshot, None), None, "reject"
     )
     if approval.status == "approved":
         raise HarnessError(
@@ -95,17 +95,17 @@ def reject(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, reas
     transitions.move(db, snapshot.run.id, Trigger.DECIDE)
 
 
-def verdict_of(answer: Approval) -> str:
+def describe_answer(answer: Approval) -> str:
     """A person's answer, in words for the agent."""
     assert answer.request
     if answer.status == "rejected":
         why = f" Their reason: {answer.reason}" if answer.reason else ""
-        return f"A person refused to let you {described(answer.request)}.{why}"
-    return f"A person has allowed you to {described(answer.request)}."
+        return f"A person refused to let you {describe_operation(answer.request)}.{why}"
+    return f"A person has allowed you to {describe_operation(answer.request)}."
 
 
-def decisions(db: Reader, snapshot: RunSnapshot) -> list[str]:
+def list_answers(db: Reader, snapshot: RunSnapshot) -> list[str]:
     """The answers that still hold, in words for the agent, oldest first."""
     sql = f"SELECT * FROM approvals WHERE run = ?1 AND kind = ?2 AND {_HOLDS} ORDER BY number DESC LIMIT 20"
     rows = db.rows(sql, snapshot.run.id, AUTHORIZATION)
-    return [verdict_of(approvals.from_row(row)) for row in reversed(rows)]
+    return [describe_answer(approvals.from_row(row)) for row in reversed(rows)]

@@ -35,7 +35,7 @@ def conclude(db: Transaction, snapshot: RunSnapshot) -> None:
     _accept_if_due(db, run.id)
 
 
-def go_on(db: Transaction, run_id: str) -> None:
+def continue_after_decision(db: Transaction, run_id: str) -> None:
     """Continue after a person's decision. If nothing is left to do, the run is ready before they have their reply."""
     if records.get(db, run_id).state == RunState.READY_FOR_QA:
         _accept_if_due(db, run_id)

@@ -11,18 +11,18 @@ from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import CRITERIA, PROGRESS
 
 
-def stated(db: Reader, snapshot: RunSnapshot) -> list[Criterion]:
+def load_criteria(db: Reader, snapshot: RunSnapshot) -> list[Criterion]:
     """Return the run's present criteria."""
-    return artifacts.value_of(db, snapshot, CRITERIA) or []
+    return artifacts.load_value(db, snapshot, CRITERIA) or []
 
 
-def claimed(db: Reader, snapshot: RunSnapshot) -> set[str]:
+def load_claimed_ids(db: Reader, snapshot: RunSnapshot) -> set[str]:
     """Return the ids of the criteria that the agent says it has met."""
-    entries = artifacts.value_of(db, snapshot, PROGRESS) or []
+    entries = artifacts.load_value(db, snapshot, PROGRESS) or []
     return {name.strip().upper() for entry in entries for name in entry.criteria_met}
 
 
-def traced(
+def trace_to_evidence(
     snapshot: RunSnapshot, criteria: Sequence[Criterion], claims: set[str], results: Sequence[Evidence]
 ) -> list[Trace]:
     """Trace criteria to `results`, which is the evidence as it stands. Pure."""
@@ -41,7 +41,7 @@ def traced(
     return [trace(criterion, facts, results) for criterion in criteria]
 
 
-def on_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Trace]:
+def trace_for_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Trace]:
     """Trace the run's criteria to its evidence, as that stands for a tree."""
-    results = evidence.standing(snapshot, evidence.of_run(db, snapshot.run.id), tree)
-    return traced(snapshot, stated(db, snapshot), claimed(db, snapshot), results)
+    results = evidence.latest_for_tree(snapshot, evidence.list_recorded(db, snapshot.run.id), tree)
+    return trace_to_evidence(snapshot, load_criteria(db, snapshot), load_claimed_ids(db, snapshot), results)

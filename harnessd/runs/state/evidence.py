@@ -38,10 +38,10 @@ def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -
         created_at=db.now,
     )
     shown = structs.replace(evidence, id=evidence_id, excerpt=None)
-    records.record_event(db, run_id, "check.finished", summary(evidence), purpose=purpose, evidence=shown)
+    records.record_event(db, run_id, "check.finished", summarize(evidence), purpose=purpose, evidence=shown)
 
 
-def summary(evidence: Evidence) -> str:
+def summarize(evidence: Evidence) -> str:
     """The result of a check in one line."""
     facts = []
     if evidence.reason:
@@ -58,11 +58,11 @@ def summary(evidence: Evidence) -> str:
     return f"{subject} {evidence.status.replace('_', ' ')} ({', '.join(facts)})"
 
 
-def complaint(failure: Evidence) -> str:
+def describe_failure(failure: Evidence) -> str:
     return f"The check `{failure.check}` failed: {failure.reason}."
 
 
-def of_run(db: Reader, run_id: str, *, in_production: bool = False) -> list[Recorded]:
+def list_recorded(db: Reader, run_id: str, *, in_production: bool = False) -> list[Recorded]:
     """A run's evidence, newest first: that of the contract's checks, or that of production's."""
     sql = "SELECT id, purpose, result FROM evidence WHERE run = ? AND (purpose = 'production') = ? ORDER BY id DESC"
     return [
@@ -71,13 +71,13 @@ def of_run(db: Reader, run_id: str, *, in_production: bool = False) -> list[Reco
     ]
 
 
-def from_production(db: Reader, run_id: str) -> list[Evidence]:
+def latest_from_production(db: Reader, run_id: str) -> list[Evidence]:
     """The latest result of each production check that has run."""
-    oldest_first = reversed(of_run(db, run_id, in_production=True))
+    oldest_first = reversed(list_recorded(db, run_id, in_production=True))
     return list({result.check: result for _, result in oldest_first}.values())
 
 
-def standing(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
+def latest_for_tree(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
     """The latest result of each check, as it stands for `tree`. An unknown tree matches nothing."""
     results = []
     for name, check in snapshot.contract.config.checks.items():

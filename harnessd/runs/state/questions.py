@@ -7,7 +7,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs.state import artifacts, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction
-from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS, Decision
+from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS, DesignDecision
 from harnessd.workflow.states import Trigger
 
 
@@ -15,14 +15,16 @@ def unanswered(db: Reader, snapshot: RunSnapshot) -> list[Question]:
     """The questions that the run waits on."""
     if not snapshot.has_questions:
         return []
-    answered = {decision.question for decision in artifacts.value_of(db, snapshot, ANSWERS) or []}
+    answered = {decision.question for decision in artifacts.load_value(db, snapshot, ANSWERS) or []}
     return [
-        question for question in artifacts.value_of(db, snapshot, QUESTIONS) if question.id not in answered
+        question for question in artifacts.load_value(db, snapshot, QUESTIONS) if question.id not in answered
     ]
 
 
 def ask(db: Transaction, snapshot: RunSnapshot) -> None:
-    transitions.move(db, snapshot.run.id, Trigger.ASK_QUESTIONS, awaiting(len(unanswered(db, snapshot))))
+    transitions.move(
+        db, snapshot.run.id, Trigger.ASK_QUESTIONS, describe_waiting(len(unanswered(db, snapshot)))
+    )
 
 
 def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommended: bool) -> str:
@@ -45,13 +47,13 @@ def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommen
     artifacts.save(db, snapshot, ANSWERS, decisions)
     left = len(waiting) - len(decisions)
     if left:
-        records.update(db, run_id, reason=awaiting(left))
+        records.update(db, run_id, reason=describe_waiting(left))
     else:
         transitions.move(db, run_id, Trigger.ANSWER)
     return run_id
 
 
-def _decision(question: Question, said: str | None) -> Decision:
+def _decision(question: Question, said: str | None) -> DesignDecision:
     """What an answer decides. It is an option's number or label, free text, or None for the recommended one."""
     options = question.options
     said = said or question.recommended
@@ -71,13 +73,13 @@ def _decision(question: Question, said: str | None) -> Decision:
             ErrorCode.INVALID_PARAMS, message, f'Choose one, or say it in words: {question.id}="use {said}".'
         )
     if option is None:
-        return Decision(topic=question.question, decision=said, question=question.id)
-    return Decision(
+        return DesignDecision(topic=question.question, decision=said, question=question.id)
+    return DesignDecision(
         topic=question.question, decision=option.label, reason=option.consequence, question=question.id
     )
 
 
-def awaiting(count: int) -> str:
+def describe_waiting(count: int) -> str:
     if count > 1:
         return f"{count} questions await your answer."
     return f"{count} question awaits your answer."

@@ -25,7 +25,7 @@ FOR_THIS_RUN = "approved for this run"
 _MAX_SUBJECT_CHARS = 100_000
 
 
-def stored(db: Reader, project: Path) -> list[wire.Rule]:
+def list_stored(db: Reader, project: Path) -> list[wire.Rule]:
     """The rules that were given through hctl: those for every project, and those of this project's repositories."""
     sql = """SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ?1 OR project IN (
         SELECT theirs.git_dir FROM project_folders own JOIN project_folders theirs USING (project)
@@ -34,7 +34,7 @@ def stored(db: Reader, project: Path) -> list[wire.Rule]:
     return db.records(wire.Rule, sql, project)
 
 
-def configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
+def list_configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
     """The rules of a config file's [policy] table."""
     return [
         wire.Rule(effect=effect, rule=rule, source=source, agent=agent, everywhere=source == USERS_FILE)
@@ -49,7 +49,11 @@ def in_force(
 ) -> list[Rule]:
     """All the rules that hold for one agent of a run. Does blocking I/O, to follow symlinks."""
     names = (None, agent.lower(), contract.config.agents[agent].host)
-    every = [*configured(users, USERS_FILE), *configured(contract.config.policy, FILE_NAME), *others]
+    every = [
+        *list_configured(users, USERS_FILE),
+        *list_configured(contract.config.policy, FILE_NAME),
+        *others,
+    ]
     if agent in contract.personas:
         every += _of_persona(contract.personas[agent])
     return [
@@ -64,10 +68,10 @@ def _of_persona(persona: Persona) -> Iterator[wire.Rule]:
     for effect in EFFECTS:
         for rule in getattr(persona.rules, effect):
             yield wire.Rule(effect=effect, rule=rule, source=source, everywhere=persona.scope == "user")
-    yield from reading(persona.folders, source)
+    yield from allow_reading(persona.folders, source)
 
 
-def reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]:
+def allow_reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]:
     """Rules that allow reading these folders, though they lie outside the checkout."""
     return [
         wire.Rule(
@@ -81,7 +85,7 @@ def analyst(config: ProjectConfig, workspace: AgentFolders) -> Analyst:
     return Analyst(workspace, [check.shell_line for check in config.checks.values()], config.formatters or [])
 
 
-def ruling(operation: Operation, decision: Decision, workspace: AgentFolders) -> wire.Ruling:
+def make_ruling(operation: Operation, decision: Decision, workspace: AgentFolders) -> wire.Ruling:
     """A decision as clients see it. Does blocking I/O.
 
     It has the paths that the operation really leads to, since a person may decide by it.
@@ -103,11 +107,11 @@ def ruling(operation: Operation, decision: Decision, workspace: AgentFolders) ->
 
 def add(db: Transaction, project: Path, rules: Sequence[wire.NewRule], source: str) -> list[wire.Rule]:
     """Store rules, and return those that are new."""
-    known = {rule.id for rule in stored(db, project)}
+    known = {rule.id for rule in list_stored(db, project)}
     for new in rules:
         sql = "INSERT OR IGNORE INTO rules (project, effect, rule, source, created_at) VALUES (?, ?, ?, ?, ?)"
         db.execute(sql, None if new.everywhere else project, new.effect, new.rule, source, db.now)
-    added = [rule for rule in stored(db, project) if rule.id not in known]
+    added = [rule for rule in list_stored(db, project) if rule.id not in known]
     if added:
         summary = f"Rules added by {source}: {len(added)}"
         events.append(db, events.Scope(None, project), "policy.changed", None, summary=summary, added=added)

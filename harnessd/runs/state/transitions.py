@@ -119,7 +119,9 @@ def _record_event(
     resumes_at: float | None,
 ) -> None:
     run = before.run
-    results = evidence.standing(before, evidence.of_run(db, run.id), run.merged_tree or run.tree)
+    results = evidence.latest_for_tree(
+        before, evidence.list_recorded(db, run.id), run.merged_tree or run.tree
+    )
     records.record_event(
         db,
         run.id,

@@ -43,7 +43,7 @@ def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:
     sql = """SELECT json_extract(payload, '$.summary') FROM events WHERE run = ? AND type = 'delivery.warning'
         ORDER BY id DESC LIMIT ?"""
     found = [row[0] for row in reversed(db.rows(sql, snapshot.run.id, _MAX_WARNINGS))]
-    lines = sum(task.changed_lines for task in artifacts.value_of(db, snapshot, TASKS) or [])
+    lines = sum(task.changed_lines for task in artifacts.load_value(db, snapshot, TASKS) or [])
     limit = snapshot.contract.config.review.max_lines
     if lines > limit:
         found.append(

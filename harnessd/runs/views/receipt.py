@@ -55,19 +55,19 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
     snapshot = records.load(db, run_id)
     stored = StoredRun(
         snapshot=snapshot,
-        evidence=evidence.of_run(db, run_id),
-        approvals=approvals.of_run(db, run_id),
-        inspection=approvals.inspection_of(db, snapshot.run, snapshot.passed_tree),
+        evidence=evidence.list_recorded(db, run_id),
+        approvals=approvals.list_recorded(db, run_id),
+        inspection=approvals.find_inspection(db, snapshot.run, snapshot.passed_tree),
         cursor=events.latest_id(db, events.Scope(run_id)),
         revision_cursor=events.cursor_before_latest(db, run_id, "contract.revised"),
     )
     if not brief:
         stored.denied = _denied_operations(db, run_id)
-        stored.criteria = criteria.stated(db, snapshot)
-        stored.claims = criteria.claimed(db, snapshot)
+        stored.criteria = criteria.load_criteria(db, snapshot)
+        stored.claims = criteria.load_claimed_ids(db, snapshot)
         stored.questions = questions.unanswered(db, snapshot)
         stored.findings = review.standing(db, snapshot)
-        stored.production = evidence.from_production(db, run_id)
+        stored.production = evidence.latest_from_production(db, run_id)
         stored.warnings = hints.warnings(db, snapshot)
     return stored
 
@@ -89,8 +89,8 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
     run = snapshot.run
     contract = snapshot.contract
     inspection = stored.inspection if run.merged_commit or tree == snapshot.passed_tree else None
-    results = evidence.standing(snapshot, stored.evidence, tree)
-    current_approvals = approvals.standing(snapshot, stored.approvals, inspection)
+    results = evidence.latest_for_tree(snapshot, stored.evidence, tree)
+    current_approvals = approvals.with_current_status(snapshot, stored.approvals, inspection)
     pending_id = next((approval.id for approval in current_approvals if approval.status == "pending"), None)
     artifacts_tree = snapshot.passed_tree if run.merged_commit else tree
     receipt = Run(
@@ -139,7 +139,7 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
             for name, envelope in snapshot.artifacts.items()
         ],
         questions=stored.questions,
-        criteria=criteria.traced(snapshot, stored.criteria, stored.claims, results),
+        criteria=criteria.trace_to_evidence(snapshot, stored.criteria, stored.claims, results),
         findings=stored.findings,
         pull_request=run.pull_request,
         production=stored.production,

@@ -51,12 +51,12 @@ def _next(workflow: Workflow, name: str) -> NextPhase:
     )
 
 
-def shown(run: Run, history: Sequence[Artifact], name: str, revision: int | None = None) -> Shown:
+def show(run: Run, history: Sequence[Artifact], name: str, revision: int | None = None) -> Shown:
     """An artifact as it is now, or one `revision` of it. `history` holds all its revisions."""
     heads = {head.name: head for head in run.artifacts}
-    artifact = artifacts.joined(history)
+    artifact = artifacts.join_revisions(history)
     if artifact is None or name not in heads:
-        raise artifacts.unknown(run.id, name, list(heads))
+        raise artifacts.not_found_error(run.id, name, list(heads))
     stale = heads[name].stale
     if revision:
         if revision > len(history):

@@ -33,7 +33,7 @@ _MOMENTS = {
 }
 
 
-def of_run(db: Reader, run_id: str) -> Timeline:
+def read(db: Reader, run_id: str) -> Timeline:
     """The timeline of a run's latest events."""
     scope = events.Scope(run_id)
     after = events.cursor_before_last(db, scope, _MAX_EVENTS)
@@ -45,7 +45,7 @@ def of_run(db: Reader, run_id: str) -> Timeline:
     )
 
 
-def of_export(run: Run, history: Sequence[Event]) -> Timeline:
+def from_export(run: Run, history: Sequence[Event]) -> Timeline:
     """The timeline of an imported run."""
     return Timeline(
         run=run.id, spans=trace(history[-_MAX_EVENTS:]), usage=run.usage, is_cut=len(history) > _MAX_EVENTS

@@ -11,7 +11,7 @@ from harnessd.workflow.definition import Phase
 from harnessd.workflow.loader import WorkflowFile
 
 
-def listing(catalog: Catalog) -> Workflows:
+def list_workflows(catalog: Catalog) -> Workflows:
     """Every workflow that a project can use. One that does not load is listed with its problem."""
 
     def described(found: WorkflowFile) -> WorkflowInfo:
