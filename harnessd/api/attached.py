@@ -12,6 +12,7 @@ from harnessd.store.transaction import Commit, Transaction
 
 
 async def start(context: Context, call: wire.StartAttached) -> Run:
+    """Start a run that the caller's own agent works on, in its work tree."""
     daemon = context.daemon
     agent = context.daemon.interactive_agents.ancestor_of(context.outlet.peer_pid)
     return await _do(
@@ -30,12 +31,14 @@ async def start(context: Context, call: wire.StartAttached) -> Run:
 
 
 async def checkpoint(context: Context, call: wire.Checkpoint) -> Run:
+    """Save the work of the attached run."""
     return await _do(
         context, lambda _: attach.checkpoint(context.daemon.store, context.daemon.worktrees, call.cwd)
     )
 
 
 async def verify(context: Context, call: wire.VerifyAttached) -> Run:
+    """Have the attached run's checks run on its work."""
     return await _do(
         context,
         lambda commit: attach.verify(
@@ -50,6 +53,7 @@ async def verify(context: Context, call: wire.VerifyAttached) -> Run:
 
 
 async def _do(context: Context, action: Callable[[Commit], Awaitable[str]]) -> Run:
+    """Do something to an attached run, unless a run's own agent asks, and return the run."""
     if context.is_from_a_run:
         raise HarnessError(
             ErrorCode.FORBIDDEN,
@@ -63,6 +67,7 @@ async def _do(context: Context, action: Callable[[Commit], Awaitable[str]]) -> R
 
 
 async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
+    """Show whether a person trusts the project's checks, and grant or revoke that."""
     root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
     config = (
         await context.daemon.interactive.run(

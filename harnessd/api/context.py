@@ -177,7 +177,10 @@ class Requester:
 
 @dataclass(frozen=True)
 class Context:
-    """`located` is the request's folder and its project, or why there is none. It is None if it names no folder."""
+    """What a handler knows of one request: who sent it, from which folder, and how to answer.
+
+    `located` is the request's folder and its project, or why there is none. It is None if it names no folder.
+    """
 
     daemon: Daemon
     origin: Origin

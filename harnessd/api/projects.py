@@ -25,6 +25,7 @@ from harnessd.upkeep import project_erasure, project_listing
 
 
 async def init(context: Context, call: InitProject) -> Initialized:
+    """Detect a project's checks, try them, and write its harness.toml."""
     return await context.once(
         call,
         Initialized,
@@ -39,6 +40,7 @@ async def init(context: Context, call: InitProject) -> Initialized:
 
 
 async def verify(context: Context, call: VerifyProject) -> Verification:
+    """Run a project's checks in the caller's own work tree."""
     return await context.once(
         call,
         Verification,
@@ -55,6 +57,7 @@ async def verify(context: Context, call: VerifyProject) -> Verification:
 
 
 async def ls(context: Context, call: ListProjects) -> Projects:
+    """List every project, with the caller's marked."""
     current_key = context.place.project if isinstance(context.located, tuple) else None
     projects = await context.read_with_files(partial(project_listing.list_projects, current_key=current_key))
     return Projects(projects=projects)

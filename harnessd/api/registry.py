@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 
 async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) -> T:
+    """Call a function, on a worker, with the agents, skills and workflows that a folder has."""
     try:
         return await context.daemon.interactive.run(
             lambda: use(context.daemon.catalogs.of(Path(locate(cwd).root), cwd))
@@ -30,6 +31,7 @@ async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) 
 
 
 async def ls(context: Context, call: wire.ListDefinitions) -> wire.Definitions:
+    """List the definitions of one kind."""
     def describe(catalog: Catalog) -> wire.Definitions:
         return wire.Definitions(definitions=list(map(catalog.describe, catalog.entries(call.kind).values())))
 
@@ -37,6 +39,7 @@ async def ls(context: Context, call: wire.ListDefinitions) -> wire.Definitions:
 
 
 async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
+    """Add an agent or a skill."""
     state = context.daemon.folders.state
     return await context.once(
         call,
@@ -46,6 +49,7 @@ async def add(context: Context, call: wire.AddDefinition) -> wire.Definition:
 
 
 async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
+    """Say which definition a name leads to, and why."""
     found = await with_catalog(
         context, call.cwd, lambda catalog: resolving.resolve(catalog, call, _phases(catalog))
     )
@@ -58,6 +62,7 @@ async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
 
 
 async def render(context: Context, call: wire.Render) -> wire.Rendering:
+    """Give an agent's definition in the format of one host."""
     def render_agent(catalog: Catalog) -> wire.Rendering:
         entry = catalog.require("agent", call.name)
         text, warnings = rendering.render(catalog.agent(entry), call.host)
@@ -70,16 +75,18 @@ async def render(context: Context, call: wire.Render) -> wire.Rendering:
 
 
 async def sync(context: Context, call: wire.Sync) -> wire.Synced:
-    ledger = context.daemon.folders.state / "synced.json"
-    async with context.daemon.locks.hold(ledger):
+    """Write the agents and skills to where the hosts look for them."""
+    synced_files = context.daemon.folders.state / "synced.json"
+    async with context.daemon.locks.hold(synced_files):
         return await with_catalog(
             context,
             call.cwd,
-            lambda catalog: syncing.sync(catalog, call.hosts, call.env, ledger, dry_run=call.dry_run),
+            lambda catalog: syncing.sync(catalog, call.hosts, call.env, synced_files, dry_run=call.dry_run),
         )
 
 
 async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
+    """List the profiles, and the phases that they can choose an agent for."""
     def describe(catalog: Catalog) -> wire.Profiles:
         # Not the last good settings: `hctl profile` learns from this answer whether its edit is sound.
         catalog = replace(catalog, settings=context.daemon.settings_file.require_valid())

@@ -24,6 +24,7 @@ async def show_workflow(context: Context, call: wire.ShowWorkflow) -> wire.Workf
 
 
 async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus:
+    """Show which artifacts a run has, and which it waits for."""
     if exported := await imported(context, call):
         return specs.status(exported.run, None)
     run_id = await context.daemon.run_selector.to_read(call.cwd, call.run)
@@ -32,10 +33,11 @@ async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus
 
 
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
+    """Show one artifact of a run, or of an imported one."""
     name = call.name.strip().lower()
     if exported := await imported(context, call):
         return specs.show(
-            exported.run, [each for each in exported.artifacts if each.name == name], name, call.revision
+            exported.run, [artifact for artifact in exported.artifacts if artifact.name == name], name, call.revision
         )
     return await _shown(
         context, await context.daemon.run_selector.to_read(call.cwd, call.run), name, call.revision
@@ -43,6 +45,7 @@ async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
 
 
 async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
+    """Save a person's or an attached agent's text as an artifact."""
     is_by_agent = await context.is_from_an_agent()
     if context.is_from_a_run:
         message = "A run's own processes cannot save an artifact."
@@ -76,6 +79,7 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
 
 
 async def _target(context: Context, call: wire.SaveArtifact, run: str | None) -> str:
+    """Return the id of the run to save to. An agent can save only to its own attached run."""
     if not await context.is_from_an_agent():
         return await context.daemon.run_selector.to_change(
             call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
