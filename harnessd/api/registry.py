@@ -32,6 +32,7 @@ async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) 
 
 async def ls(context: Context, call: wire.ListDefinitions) -> wire.Definitions:
     """List the definitions of one kind."""
+
     def describe(catalog: Catalog) -> wire.Definitions:
         return wire.Definitions(definitions=list(map(catalog.describe, catalog.entries(call.kind).values())))
 
@@ -63,6 +64,7 @@ async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
 
 async def render(context: Context, call: wire.Render) -> wire.Rendering:
     """Give an agent's definition in the format of one host."""
+
     def render_agent(catalog: Catalog) -> wire.Rendering:
         entry = catalog.require("agent", call.name)
         text, warnings = rendering.render(catalog.agent(entry), call.host)
@@ -87,6 +89,7 @@ async def sync(context: Context, call: wire.Sync) -> wire.Synced:
 
 async def profiles(context: Context, call: wire.ListProfiles) -> wire.Profiles:
     """List the profiles, and the phases that they can choose an agent for."""
+
     def describe(catalog: Catalog) -> wire.Profiles:
         # Not the last good settings: `hctl profile` learns from this answer whether its edit is sound.
         catalog = replace(catalog, settings=context.daemon.settings_file.require_valid())

@@ -37,7 +37,10 @@ async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
     name = call.name.strip().lower()
     if exported := await imported(context, call):
         return specs.show(
-            exported.run, [artifact for artifact in exported.artifacts if artifact.name == name], name, call.revision
+            exported.run,
+            [artifact for artifact in exported.artifacts if artifact.name == name],
+            name,
+            call.revision,
         )
     return await _shown(
         context, await context.daemon.run_selector.to_read(call.cwd, call.run), name, call.revision

@@ -1,6 +1,7 @@
 """Sorts the files of a change into tests, what runs the tests, and the rest. Everything here does blocking I/O."""
 
 import re
+from collections import namedtuple
 from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import PurePosixPath
@@ -20,13 +21,16 @@ _MAX_COMPARED_FILES = 20
 MAX_LISTED = 100
 
 
-def fingerprint(changes: Sequence[Change]) -> list[object]:
-    """Return what a finding's digest covers of some changes, so that an approval holds for exactly those.
+# Approvals are stored by a digest that takes in this tuple's `repr`, so its names are part of the stored format.
+Entry = namedtuple("Entry", ["mode", "id"])
 
-    Approvals are stored by that digest, which takes in the `repr` of each `TreeEntry`. Renaming that class or its fields
-    would void them.
-    """
-    return [(printable(change.path), change.old, change.new) for change in changes]
+
+def fingerprint(changes: Sequence[Change]) -> list[object]:
+    """Return what a finding's digest covers of some changes, so that an approval holds for exactly those."""
+    return [
+        (printable(change.path), change.old and Entry(*change.old), change.new and Entry(*change.new))
+        for change in changes
+    ]
 
 
 class ChangedFiles:
