@@ -5,9 +5,9 @@ from msgspec import Struct
 DEFAULT = "default"
 
 
-class Part(Struct, kw_only=True):
+class PhaseAgent(Struct, kw_only=True):
     agent: str | None = None
     model: str | None = None
 
 
-Profiles = dict[str, dict[str, Part]]
+Profiles = dict[str, dict[str, PhaseAgent]]

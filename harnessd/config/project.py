@@ -83,7 +83,7 @@ class Review(Struct, kw_only=True):
     max_lines: Annotated[int, Meta(ge=1, le=10**6, description="a whole number, such as 400")] = 400
 
 
-class GitHub(Struct, kw_only=True):
+class GitHubConfig(Struct, kw_only=True):
     """`repository` is needed only if the remote's URL does not show it."""
 
     remote: str = "origin"
@@ -91,7 +91,7 @@ class GitHub(Struct, kw_only=True):
     base: str | None = None
 
 
-class Linear(Struct, kw_only=True):
+class LinearConfig(Struct, kw_only=True):
     """Names of the team's states."""
 
     working_state: str | None = None
@@ -131,8 +131,8 @@ class ProjectConfig(Struct, kw_only=True):
     checks: dict[str, Check] = {}
     production: dict[str, Check] = {}
     review: Review = field(default_factory=Review)
-    github: GitHub = field(default_factory=GitHub)
-    linear: Linear = field(default_factory=Linear)
+    github: GitHubConfig = field(default_factory=GitHubConfig)
+    linear: LinearConfig = field(default_factory=LinearConfig)
     agents: dict[str, AgentDefinition] = {}
 
 
@@ -194,7 +194,7 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
 
 
 def _step_hidden_by_tests(check: Check) -> str | None:
-    return shell_steps.step_hidden_by_tests(shell_steps.steps_of(as_text(check.run)))
+    return shell_steps.step_hidden_by_tests(shell_steps.split_steps(as_text(check.run)))
 
 
 def _require_inside(path: Path, key: str, entries: list[str]) -> None:

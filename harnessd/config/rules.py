@@ -19,16 +19,16 @@ ACTIONS = ("read", "edit", "shell", "network", "git", "memory", "outside", "tool
 _LOOKALIKE = re.compile(r"[\xa0\u200b\u202f\u3000]|(?<= )[\u2010-\u2014](?=\w)")
 
 
-class Rules(Struct, kw_only=True):
+class RuleLists(Struct, kw_only=True):
     allow: Words = []
     ask: Words = []
     deny: Words = []
 
 
-class PolicyConfig(Rules, kw_only=True):
+class PolicyConfig(RuleLists, kw_only=True):
     """`agents` holds further rules, by the name of an agent or of its host."""
 
-    agents: dict[str, Rules] = {}
+    agents: dict[str, RuleLists] = {}
 
 
 def split(rule: str) -> tuple[str, str]:
@@ -43,7 +43,7 @@ def split_outside(pattern: str) -> tuple[str, str]:
     return (verb.lower(), path.strip()) if verb.lower() in ("read", "edit") else ("", pattern)
 
 
-def fault_in(rule: str) -> str | None:
+def fix_for(rule: str) -> str | None:
     """How to mend a rule, if it needs it."""
     action, pattern = split(rule)
     if action not in ACTIONS:
@@ -79,5 +79,5 @@ def validate(path: Path, policy: PolicyConfig, key: str = "policy") -> None:
     for table, rules in tables.items():
         for effect in EFFECTS:
             for rule in getattr(rules, effect):
-                if fix := fault_in(rule) or (effect != "allow" and _lookalike_in(rule)):
+                if fix := fix_for(rule) or (effect != "allow" and _lookalike_in(rule)):
                     raise toml_file.invalid(path, f"{table}.{effect}", f"cannot hold {rule!r}", fix)

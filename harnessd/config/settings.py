@@ -65,7 +65,7 @@ class RuntimeConfig(Struct, kw_only=True):
     drop_env: Words = []
 
 
-class Remotes(Struct, kw_only=True):
+class RemotesConfig(Struct, kw_only=True):
     """Tokens go to these, so they are the user's to set, and never a repository's."""
 
     github_api: _Api = "https://api.github.com"
@@ -81,7 +81,7 @@ class Quotas(Struct, kw_only=True):
     worktrees: _Count = 200
 
 
-class Metrics(Struct, kw_only=True):
+class MetricsConfig(Struct, kw_only=True):
     port: Annotated[int, Meta(ge=1, le=65535, description="a port, such as 9464")] | None = None
 
 
@@ -95,8 +95,8 @@ class Settings(Struct, kw_only=True):
     tokenizer: str | None = None
     caches: CacheSizes = field(default_factory=CacheSizes)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
-    remotes: Remotes = field(default_factory=Remotes)
-    metrics: Metrics = field(default_factory=Metrics)
+    remotes: RemotesConfig = field(default_factory=RemotesConfig)
+    metrics: MetricsConfig = field(default_factory=MetricsConfig)
     quotas: Quotas = field(default_factory=Quotas)
     low_disk_mb: Annotated[float, Meta(ge=0, le=1e12, description="megabytes")] = 500
     profile: str | None = None

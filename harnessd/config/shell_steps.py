@@ -40,7 +40,7 @@ class Step(NamedTuple):
     text: str
 
 
-def steps_of(command: str) -> list[Step]:
+def split_steps(command: str) -> list[Step]:
     command = _HERE_DOCUMENT.sub(r"\2", command.replace("\r\n", "\n").replace("\\\n", " "))
     steps: list[Step] = []
     operator, pieces = ";", list[str]()

@@ -15,7 +15,7 @@ from msgspec import structs
 from harnessd.config import rules
 from harnessd.config.detection import nearest_project
 from harnessd.config.project import AgentDefinition, Check, ProjectConfig, find_config, load_config
-from harnessd.config.rules import PolicyConfig, Rules
+from harnessd.config.rules import PolicyConfig, RuleLists
 from harnessd.config.values import Command, in_folder
 
 ROOT = "."
@@ -121,11 +121,13 @@ def _agent(folder: str, agent: AgentDefinition) -> AgentDefinition:
     return structs.replace(agent, command=command)
 
 
-def _rules(folder: str, written: Rules) -> Rules:
+def _rules(folder: str, written: RuleLists) -> RuleLists:
     def moved(rule: str) -> str:
         action, pattern = rules.split(rule)
         if action in ("read", "edit") and pattern:
             return f"{action}:{_pattern(folder, pattern)}"
         return rule
 
-    return Rules(**{effect: [moved(rule) for rule in getattr(written, effect)] for effect in rules.EFFECTS})
+    return RuleLists(
+        **{effect: [moved(rule) for rule in getattr(written, effect)] for effect in rules.EFFECTS}
+    )

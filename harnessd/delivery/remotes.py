@@ -11,7 +11,7 @@ from anyio import to_thread
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft
 from harnessd.config import settings
-from harnessd.config.project import Linear
+from harnessd.config.project import LinearConfig
 from harnessd.delivery.github_hosts import GITHUB_COM
 from harnessd.runs.services import Services
 from harnessd.store.transaction import Transaction
@@ -94,7 +94,7 @@ class RequestedChanges(NamedTuple):
 
 
 class Tracker(Protocol):
-    async def ticket(self, key: str, states: Linear) -> Ticket: ...
+    async def ticket(self, key: str, states: LinearConfig) -> Ticket: ...
 
     async def move(self, ticket: Ticket, stage: Stage) -> str | None:
         """Idempotent. The result names the issue's state, unless the tracker has none for this stage."""
@@ -142,7 +142,7 @@ class Remotes:
 
     @asynccontextmanager
     async def _calling(
-        self, service: str, connect: Callable[[settings.Remotes], AbstractAsyncContextManager[C]]
+        self, service: str, connect: Callable[[settings.RemotesConfig], AbstractAsyncContextManager[C]]
     ) -> AsyncIterator[C]:
         store, clock = self.services.store, self.services.clock
         sql = "SELECT until, strikes FROM rate_limits WHERE service = ?"

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
-from harnessd.config.project import GitHub
+from harnessd.config.project import GitHubConfig
 from harnessd.delivery import pull_requests, upstream
 from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
@@ -65,7 +65,7 @@ class SyncStep:
         run, draft = self.snapshot.run, self.draft
         assert draft
         git = self.remotes.services.git(run.root, self.env)
-        found = upstream.find(git, GitHub(remote=draft.remote, repository=draft.repository))
+        found = upstream.find(git, GitHubConfig(remote=draft.remote, repository=draft.repository))
         if found.shown_url != draft.remote_url:
             message = (
                 f"The remote {draft.remote} is now {found.shown_url}, but {draft.remote_url} was authorized."

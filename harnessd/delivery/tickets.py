@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harnessd.config import subfolders
-from harnessd.config.project import GitHub, Linear
+from harnessd.config.project import GitHubConfig, LinearConfig
 from harnessd.delivery import upstream
 from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
 from harnessd.git.repository import Git
@@ -25,7 +25,7 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
     services, reference = remotes.services, reference.strip()
     root = (await services.locate(cwd, env)).root
 
-    def resolve() -> tuple[str, str, str, Linear]:
+    def resolve() -> tuple[str, str, str, LinearConfig]:
         """The tracker, its host, the issue's key, and the names of Linear's states."""
         config = subfolders.load_project(root, subfolders.project_folder(root, cwd))
         if named := _LINEAR.fullmatch(reference):
@@ -34,11 +34,11 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{reference!r} does not name an issue.", _FORMS)
         number, git = int(named[3]), services.git(root, env)
         if named[1]:
-            return "github", urlsplit(reference).hostname or "", f"{named[1]}#{number}", Linear()
+            return "github", urlsplit(reference).hostname or "", f"{named[1]}#{number}", LinearConfig()
         if named[2]:
-            return "github", _host_of_remote(git, config.github), f"{named[2]}#{number}", Linear()
+            return "github", _host_of_remote(git, config.github), f"{named[2]}#{number}", LinearConfig()
         remote = upstream.find(git, config.github)
-        return "github", remote.host, f"{remote.repository}#{number}", Linear()
+        return "github", remote.host, f"{remote.repository}#{number}", LinearConfig()
 
     name, host, key, states = await services.interactive.run(resolve)
     try:
@@ -57,7 +57,7 @@ async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, st
     return ticket
 
 
-def _host_of_remote(git: Git, config: GitHub) -> str:
+def _host_of_remote(git: Git, config: GitHubConfig) -> str:
     """OWNER/NAME#12 is on the same server as the project, if the project is on one."""
     try:
         return upstream.find(git, config).host

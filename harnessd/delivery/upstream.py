@@ -7,7 +7,7 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harnessd.config import subfolders
-from harnessd.config.project import FILE_NAME, GitHub
+from harnessd.config.project import FILE_NAME, GitHubConfig
 from harnessd.git.repository import Git
 
 _HOSTED = re.compile(
@@ -87,12 +87,12 @@ class Upstream:
         return result.text
 
 
-def settings(root: Path, subfolder: str) -> GitHub:
+def settings(root: Path, subfolder: str) -> GitHubConfig:
     """As the user's checkout has them now. They say where work goes, which a person then authorizes."""
     return subfolders.load_project(root, subfolder).github
 
 
-def find(git: Git, config: GitHub) -> Upstream:
+def find(git: Git, config: GitHubConfig) -> Upstream:
     url = git.maybe("remote", "get-url", "--push", "--", config.remote)
     if url is None:
         fix = f"Add it with `git remote add`, or set `remote` under [github] in {FILE_NAME}."

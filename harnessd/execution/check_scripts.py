@@ -13,7 +13,7 @@ from pathlib import Path
 from harnessd.config import watch_modes
 from harnessd.config.detection.findings import manifest, table, text_of
 from harnessd.config.project import Check
-from harnessd.config.shell_steps import JUNIT_MARK, Step, steps_of
+from harnessd.config.shell_steps import JUNIT_MARK, Step, split_steps
 from harnessd.config.values import as_text
 
 _MAX_DEPTH = 4
@@ -52,7 +52,7 @@ class _ScriptReader:
 
     def steps(self, command: str, folder: Path, depth: int) -> list[Step]:
         found = []
-        for step in steps_of(command[:_MAX_SCRIPT_CHARS]):
+        for step in split_steps(command[:_MAX_SCRIPT_CHARS]):
             words = _words(step.text)
             if words[:1] == ["cd"] and words[1:]:
                 folder /= words[1]

@@ -160,7 +160,7 @@ def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, s
 
 def says_only_that_tests_failed(check: Check, outcome: Outcome) -> bool:
     """Return whether the exit status is the one that the check's runner gives for the failures in its report."""
-    if shell_steps.step_that_sets_status(shell_steps.steps_of(as_text(check.run))):
+    if shell_steps.step_that_sets_status(shell_steps.split_steps(as_text(check.run))):
         return False
     failures = len([test for test in outcome.tests if test.has_failed])
     runners = [*outcome.runners, *exit_statuses.runners_in(as_text(check.run))]

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from harness_protocol.conversations import HOSTS
 from harness_protocol.events import digest
 from harnessd.config import rules, toml_file
-from harnessd.config.rules import PolicyConfig, Rules
+from harnessd.config.rules import PolicyConfig, RuleLists
 from harnessd.config.values import Words
 from harnessd.registry import frontmatter
 
@@ -61,7 +61,7 @@ class AgentFields(Struct, kw_only=True):
     tools: Annotated[list[Tool], Meta(description="some of read, edit, shell and network")] = field(
         default_factory=lambda: list(TOOLS)
     )
-    permissions: Rules = field(default_factory=Rules)
+    permissions: RuleLists = field(default_factory=RuleLists)
     memory: Annotated[
         list[Literal["project", "personal"]], Meta(description="some of project and personal")
     ] = field(default_factory=lambda: ["project", "personal"])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from harness_protocol.runs import Used
-from harnessd.config.rules import Rules
+from harnessd.config.rules import RuleLists
 from harnessd.registry.catalog import Catalog, Entry
 from harnessd.registry.definitions import TOOLS, AgentFile
 
@@ -28,7 +28,7 @@ class Persona(Struct, kw_only=True):
     scope: str
     digest: str
     instructions: str
-    rules: Rules
+    rules: RuleLists
     memory: list[str]
     max_steps: int | None
     skills: list[FrozenSkill]
@@ -49,7 +49,7 @@ def freeze(catalog: Catalog, entry: Entry, agent: AgentFile, host: str) -> Perso
         scope=entry.scope,
         digest=agent.digest,
         instructions=agent.instructions_for(host),
-        rules=Rules(
+        rules=RuleLists(
             allow=fields.permissions.allow,
             ask=fields.permissions.ask,
             deny=[*fields.permissions.deny, *withheld],

@@ -10,7 +10,7 @@ from harness_protocol.remotes import Draft, Issue
 from harnessd.adapters.remotes import github_checks, github_rest, github_reviews
 from harnessd.adapters.remotes.github_rest import Rest, Validators
 from harnessd.adapters.remotes.github_reviews import Comment, User
-from harnessd.config.project import Linear
+from harnessd.config.project import LinearConfig
 from harnessd.delivery.remotes import RemoteChecks, RemotePull, RequestedChanges, Stage, Unavailable
 from harnessd.workflow.contract import Ticket
 
@@ -60,7 +60,7 @@ class GitHub:
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
 
-    async def ticket(self, key: str, states: Linear) -> Ticket:
+    async def ticket(self, key: str, states: LinearConfig) -> Ticket:
         issue = await self._rest.get(_path_of(key), _Issue)
         if issue.pull_request:
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{key} is a pull request.", "Name an issue.")

@@ -80,7 +80,7 @@ class Linear:
         self._client = client
         self._api = api
 
-    async def ticket(self, key: str, states: project.Linear) -> Ticket:
+    async def ticket(self, key: str, states: project.LinearConfig) -> Ticket:
         issue = await self._ask(_ISSUE, _Issue, id=key)
         comments = [
             f"{(each.user or {}).get('name', 'An integration')} commented:\n{each.body}"
@@ -165,7 +165,7 @@ def _data_of(reply: Reply) -> Any:
     )
 
 
-def _chosen(states: list[_State], names: project.Linear) -> dict[str, str]:
+def _chosen(states: list[_State], names: project.LinearConfig) -> dict[str, str]:
     states = sorted(states, key=lambda state: state.position)
     started = [state for state in states if state.type == "started"]
     testing = [state for word in ("qa", "test", "review") for state in started if word in state.name.lower()]

@@ -134,7 +134,7 @@ def remove(db: Transaction, ids: Sequence[int]) -> list[wire.Rule]:
 
 def require_valid(rules: Sequence[wire.NewRule]) -> None:
     for new in rules:
-        fix = written.fault_in(new.rule)
+        fix = written.fix_for(new.rule)
         if fix:
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{new.rule!r} is not a rule.", fix)
 
