@@ -1,4 +1,8 @@
-"""A project's harness.toml."""
+"""The settings of a project, as its harness.toml holds them, and their validation.
+
+Each Struct is one table of the file, and docs/configuration.md describes every key. A run stores these
+Structs as JSON in its contract, so their fields cannot be renamed.
+"""
 
 import graphlib
 import re
@@ -17,16 +21,21 @@ from harnessd.config.values import Command, Duration, Words, as_text, in_folder
 FILE_NAME = "harness.toml"
 JUNIT_MARK = shell_steps.JUNIT_MARK
 _MAX_CHECKS = 1000
-# Matching a pattern can take time that grows as a power of their number.
+# The time to match a pattern can grow as a power of the number of its wildcards.
 _MAX_WILDCARDS = 8
 
 
 class Check(Struct, kw_only=True):
+    """A command that must pass before a run is done: a [checks.NAME] or [production.NAME] table."""
+
     run: Command
     timeout: Duration = "10m"
     cwd: str = "."
+    # If the change touches none of these patterns, the check does not apply.
     paths: Words = []
+    # Checks that must pass first, in the same checkout.
     needs: Words = []
+    # Globs for the JUnit reports that the command writes to places of its own.
     reports: Words = []
     retries: Annotated[int, Meta(ge=0, le=10, description="a whole number from 0 to 10")] = 0
     known_failures: Words = []
@@ -37,6 +46,7 @@ class Check(Struct, kw_only=True):
 
     @property
     def has_reports(self) -> bool:
+        """Whether the command writes JUnit reports, which give a result for each test."""
         return bool(self.reports) or JUNIT_MARK in as_text(self.run)
 
     @property
@@ -46,15 +56,15 @@ class Check(Struct, kw_only=True):
 
 
 class AgentDefinition(Struct, kw_only=True):
-    """With a `host`, `command` is the program to use in place of the host's usual one.
+    """How to start an agent: an [agents.NAME] table."""
 
-    `mode` is an ACP agent's. `pass_env` and `folders` are what it needs under an isolating runtime.
-    """
-
+    # With a `host`, the program to use in place of the host's usual one.
     command: Command | None = None
     host: Literal["command", "claude", "codex", "opencode", "acp"] = "command"
     model: str | None = None
+    # Only for an ACP agent: the mode of its session.
     mode: str | None = None
+    # The variables and the folders that it needs under an isolating runtime.
     pass_env: Words = []
     folders: Words = []
 
@@ -75,24 +85,27 @@ class Lens(Struct, kw_only=True):
 
 
 class Review(Struct, kw_only=True):
-    """`agent` and `model` take every review. `lenses` replace those by which the workflow reviews the code."""
+    """Who reviews a run's work, and how: the [review] table."""
 
+    # These two take every review.
     agent: str | None = None
     model: str | None = None
+    # These replace the lenses through which the workflow reviews the code.
     lenses: dict[str, Lens] = {}
     max_lines: Annotated[int, Meta(ge=1, le=10**6, description="a whole number, such as 400")] = 400
 
 
 class GitHubConfig(Struct, kw_only=True):
-    """`repository` is needed only if the remote's URL does not show it."""
+    """Where pull requests go: the [github] table."""
 
     remote: str = "origin"
+    # Needed only if the remote's URL does not show it.
     repository: Annotated[str, Meta(pattern=r"^[\w-]+/[\w.-]+$", description='"OWNER/NAME"')] | None = None
     base: str | None = None
 
 
 class LinearConfig(Struct, kw_only=True):
-    """Names of the team's states."""
+    """The names that a Linear team gives to the states of a ticket: the [linear] table."""
 
     working_state: str | None = None
     qa_state: str | None = None
@@ -100,7 +113,10 @@ class LinearConfig(Struct, kw_only=True):
 
 
 class ProjectConfig(Struct, kw_only=True):
+    """A whole harness.toml. With no file, the defaults hold."""
+
     agent: str = "claude"
+    # Agents that take over when this one reaches a usage limit.
     fallback: Words = []
     workflow: str = "quick"
     mode: Mode = "safe"
@@ -118,12 +134,16 @@ class ProjectConfig(Struct, kw_only=True):
     setup_timeout: Duration = "20m"
     teardown: Command | None = None
     teardown_timeout: Duration = "2m"
+    # Untracked files that each new checkout gets from the user's.
     copy: Words = []
+    # Build folders that move from one checkout to the next.
     caches: Words = []
     parallel_checks: Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")] = 1
+    # Additions to the built-in patterns of protected files and of tests.
     protect: Words = []
     test_files: Words = []
     pass_env: Words = []
+    # None means that they are detected.
     formatters: Words | None = None
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     profile: str | None = None
@@ -137,26 +157,17 @@ class ProjectConfig(Struct, kw_only=True):
 
 
 def find_config(root: Path) -> Path | None:
-    """The name's letter case counts on Linux as little as it does on macOS."""
+    """Return the harness.toml in a folder, if there is one, in any letter case as on macOS."""
     if not root.is_dir():
         return None
     return max((path for path in root.iterdir() if path.name.lower() == FILE_NAME), default=None)
 
 
 def load_config(path: Path) -> ProjectConfig:
+    """Read and validate a harness.toml. Raises INVALID_CONFIG. Does blocking I/O."""
     config = toml_file.load(path, ProjectConfig)
     for name, agent in config.agents.items():
-        if agent.host == "command" and name.lower() in BUILT_IN_AGENTS and not agent.command:
-            agent.host = BUILT_IN_AGENTS[name.lower()].host
-        if agent.host in ("command", "acp") and not agent.command:
-            fix = 'Add command = ["./my-agent"], or set `host` to "claude", "codex" or "opencode".'
-            raise toml_file.invalid(path, f"agents.{name}.command", "is missing", fix)
-        if agent.host != "command" and isinstance(agent.command, str):
-            fix = 'Write it as a list, such as ["/opt/claude/bin/claude"].'
-            raise toml_file.invalid(path, f"agents.{name}.command", "must be a list when `host` is set", fix)
-        if agent.mode and agent.host != "acp":
-            raise toml_file.invalid(path, f"agents.{name}.mode", 'is only for host = "acp"', "Leave it out.")
-        toml_file.require_absolute(path, f"agents.{name}.folders", agent.folders)
+        _validate_agent(path, name, agent)
     rules.validate(path, config.policy)
     _require_inside(path, "copy", config.copy)
     _require_inside(path, "caches", config.caches)
@@ -167,22 +178,36 @@ def load_config(path: Path) -> ProjectConfig:
     return config
 
 
+def _validate_agent(path: Path, name: str, agent: AgentDefinition) -> None:
+    """Validate an [agents.NAME] table, and fill in its host if NAME is that of a built-in agent."""
+    key = f"agents.{name}"
+    if agent.host == "command" and name.lower() in BUILT_IN_AGENTS and not agent.command:
+        agent.host = BUILT_IN_AGENTS[name.lower()].host
+    if agent.host in ("command", "acp") and not agent.command:
+        fix = 'Add command = ["./my-agent"], or set `host` to "claude", "codex" or "opencode".'
+        raise toml_file.invalid(path, f"{key}.command", "is missing", fix)
+    if agent.host != "command" and isinstance(agent.command, str):
+        fix = 'Write it as a list, such as ["/opt/claude/bin/claude"].'
+        raise toml_file.invalid(path, f"{key}.command", "must be a list when `host` is set", fix)
+    if agent.mode and agent.host != "acp":
+        raise toml_file.invalid(path, f"{key}.mode", 'is only for host = "acp"', "Leave it out.")
+    toml_file.require_absolute(path, f"{key}.folders", agent.folders)
+
+
 def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
+    """Validate the checks of one table, and normalize their `cwd` and `known_failures` in place."""
     if len(checks) > _MAX_CHECKS:
         raise toml_file.invalid(path, table, f"has more than {_MAX_CHECKS:,} checks", "Join some of them.")
     for name, check in checks.items():
         key = f"{table}.{name}"
         check.cwd = str(PurePosixPath(check.cwd.strip()))
-        _require_inside(path, f"{key}.cwd", [check.cwd] if check.cwd != "." else [])
+        if check.cwd != ".":
+            _require_inside(path, f"{key}.cwd", [check.cwd])
         _require_inside(path, f"{key}.reports", check.reports)
         _require_patterns(path, f"{key}.paths", check.paths)
         check.known_failures = [test.strip() for test in check.known_failures]
-        if check.known_failures and not check.has_reports:
-            fix = f"Have `run` write a JUnit report to {JUNIT_MARK}, or name its files in `reports`."
-            raise toml_file.invalid(path, f"{key}.known_failures", "needs a result for each test", fix)
-        if check.known_failures and (hidden := _step_hidden_by_tests(check)):
-            problem = f"has `{hidden[:80]}` after its tests, where `known_failures` would hide a failure"
-            raise toml_file.invalid(path, f"{key}.run", problem, shell_steps.SPLIT_THE_CHECK)
+        if check.known_failures:
+            _validate_known_failures(path, key, check)
         for needed in check.needs:
             if needed not in checks:
                 fix = toml_file.did_you_mean(needed, list(checks))
@@ -193,11 +218,19 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
         raise toml_file.cycle(path, error) from None
 
 
-def _step_hidden_by_tests(check: Check) -> str | None:
-    return shell_steps.step_hidden_by_tests(shell_steps.split_steps(as_text(check.run)))
+def _validate_known_failures(path: Path, key: str, check: Check) -> None:
+    """Raise unless the known failures can be told from every other way in which the check could fail."""
+    if not check.has_reports:
+        fix = f"Have `run` write a JUnit report to {JUNIT_MARK}, or name its files in `reports`."
+        raise toml_file.invalid(path, f"{key}.known_failures", "needs a result for each test", fix)
+    hidden = shell_steps.step_hidden_by_tests(shell_steps.split_steps(as_text(check.run)))
+    if hidden:
+        problem = f"has `{hidden[:80]}` after its tests, where `known_failures` would hide a failure"
+        raise toml_file.invalid(path, f"{key}.run", problem, shell_steps.SPLIT_THE_CHECK)
 
 
 def _require_inside(path: Path, key: str, entries: list[str]) -> None:
+    """Raise unless each entry is a path or glob that stays inside the project and out of .git."""
     for entry in map(PurePosixPath, entries):
         is_malformed = "\0" in str(entry) or any("**" in part and part != "**" for part in entry.parts)
         if is_malformed or entry.is_absolute() or not entry.parts or {"..", ".git"} & set(entry.parts):
@@ -206,15 +239,20 @@ def _require_inside(path: Path, key: str, entries: list[str]) -> None:
 
 
 def _require_patterns(path: Path, key: str, patterns: list[str]) -> None:
+    """Raise unless each pattern is a .gitignore pattern that can match a file, and do so quickly."""
     for pattern in patterns:
         if len(re.findall(r"\*+", pattern)) > _MAX_WILDCARDS:
             problem = f"cannot hold {pattern[:80]!r}, which has more than {_MAX_WILDCARDS} wildcards"
             raise toml_file.invalid(path, key, problem, "Write it as several simpler patterns.")
-        try:
-            matcher([pattern])
-            is_usable = ".." not in pattern.split("/") and not re.search(r"\\\w|\{.*,.*\}", pattern)
-        except ValueError:
-            is_usable = False
-        if not is_usable:
+        if not _is_usable_pattern(pattern):
             fix = 'Write it as in .gitignore, from the root, with `/` and no braces: "web/**", "*.sql" or "!docs".'
             raise toml_file.invalid(path, key, f"cannot hold {pattern!r}", fix)
+
+
+def _is_usable_pattern(pattern: str) -> bool:
+    try:
+        matcher([pattern])
+    except ValueError:
+        return False
+    # git accepts `..`, Windows separators and braces, but they match nothing that the user meant.
+    return ".." not in pattern.split("/") and not re.search(r"\\\w|\{.*,.*\}", pattern)

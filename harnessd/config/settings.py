@@ -1,4 +1,8 @@
-"""The user's config.toml, read when the daemon starts. [runtime], [policy] and [remotes] are read again at each use."""
+"""The user's own settings, as config.toml holds them, and the one way to read that file.
+
+Most take effect when the daemon starts. [runtime], [policy] and [remotes] are read again at each use.
+Each Struct is one table of the file, and docs/configuration.md describes every key.
+"""
 
 import re
 import threading
@@ -28,15 +32,19 @@ DEFAULT_EMBEDDER = "Xenova/all-MiniLM-L6-v2"
 
 
 class PoolSizes(Struct, kw_only=True):
+    """How many workers serve requests (`interactive`) and outbox jobs (`bulk`): the [pools] table."""
+
     interactive: _Size = 4
     bulk: _Size = 4
 
 
 class Embedding(Struct, kw_only=True):
-    """`model` and `key_file` are for an endpoint; `file` and `pooling` for an ONNX model."""
+    """How to use the model that `embedder` names: the [embedding] table."""
 
+    # These two are for an endpoint.
     model: str | None = None
     key_file: str | None = None
+    # These two are for an ONNX model.
     file: str | None = None
     pooling: Literal["mean", "cls"] = "mean"
     query_prefix: str = ""
@@ -45,6 +53,8 @@ class Embedding(Struct, kw_only=True):
 
 
 class CacheSizes(Struct, kw_only=True):
+    """The sizes of the caches of search: the [caches] table."""
+
     results_mb: _Megabytes = 8
     embeddings_mb: _Megabytes = 256
 
@@ -54,19 +64,29 @@ RuntimeName = Literal["process", "sandbox", "container"]
 
 
 class RuntimeConfig(Struct, kw_only=True):
+    """How agents and checks are confined: the [runtime] table."""
+
     agents: RuntimeName = "process"
+    # Also for setup and teardown.
     checks: RuntimeName = "process"
+    # The container's image. `agent_image` takes its place for agents.
     image: str | None = None
     agent_image: str | None = None
+    # The command of Podman or Docker, and further options for its `run`.
     engine: Words = []
     engine_options: Words = []
+    # Further paths that every isolated child gets.
     readable: Words = []
     writable: Words = []
+    # Variables that no child gets, in any runtime.
     drop_env: Words = []
 
 
 class RemotesConfig(Struct, kw_only=True):
-    """Tokens go to these, so they are the user's to set, and never a repository's."""
+    """Where GitHub and Linear are, and how often they are polled: the [remotes] table.
+
+    Tokens go to these addresses, so they are the user's to set, and never a repository's.
+    """
 
     github_api: _Api = "https://api.github.com"
     linear_api: _Api = "https://api.linear.app/graphql"
@@ -74,7 +94,7 @@ class RemotesConfig(Struct, kw_only=True):
 
 
 class Quotas(Struct, kw_only=True):
-    """For each project."""
+    """How much each project may store: the [quotas] table."""
 
     messages_mb: Annotated[float, Meta(gt=0, le=1e9, description="megabytes")] = 2000
     chunks: _Count = 2_000_000
@@ -82,10 +102,15 @@ class Quotas(Struct, kw_only=True):
 
 
 class MetricsConfig(Struct, kw_only=True):
+    """Where Prometheus can scrape the daemon, if anywhere: the [metrics] table."""
+
     port: Annotated[int, Meta(ge=1, le=65535, description="a port, such as 9464")] | None = None
 
 
 class Settings(Struct, kw_only=True):
+    """A whole config.toml. With no file, the defaults hold."""
+
+    # How many runs work at once.
     slots: _Size = 4
     pools: PoolSizes = field(default_factory=PoolSizes)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -105,11 +130,23 @@ class Settings(Struct, kw_only=True):
 
     @property
     def is_endpoint(self) -> bool:
+        """Whether `embedder` is the URL of a service, rather than a model that the daemon runs."""
         return self.embedder.lower().startswith(("http://", "https://"))
 
 
 def _load_settings(path: Path) -> Settings:
-    settings = toml_file.load(path, Settings) if path.exists() else Settings()
+    """Read and validate config.toml, which need not exist. Raises INVALID_CONFIG."""
+    if not path.exists():
+        return Settings()
+    settings = toml_file.load(path, Settings)
+    _validate_embedder(path, settings)
+    _validate_runtime(path, settings.runtime)
+    rules.validate(path, settings.policy)
+    return settings
+
+
+def _validate_embedder(path: Path, settings: Settings) -> None:
+    """Validate `embedder`, and normalize its special names "none" and "default" in place."""
     name = settings.embedder.strip()
     settings.embedder = {"none": "none", "default": DEFAULT_EMBEDDER}.get(name.lower(), name)
     if settings.is_endpoint and not settings.embedding.model:
@@ -118,14 +155,15 @@ def _load_settings(path: Path) -> Settings:
     if not settings.is_endpoint and not re.fullmatch(r"none|[/~].*|\w[\w.-]*/[\w.-]+", settings.embedder):
         fix = 'Set it to "none", a Hugging Face name such as "Xenova/all-MiniLM-L6-v2", an absolute folder, or a URL.'
         raise toml_file.invalid(path, "embedder", f"cannot be {name!r}", fix)
-    runtime = settings.runtime
-    if not runtime.image and "container" in (runtime.checks, None if runtime.agent_image else runtime.agents):
+
+
+def _validate_runtime(path: Path, runtime: RuntimeConfig) -> None:
+    agents_need_image = runtime.agents == "container" and not runtime.agent_image
+    if not runtime.image and (runtime.checks == "container" or agents_need_image):
         fix = 'Add it under [runtime], as in image = "python:3.12".'
         raise toml_file.invalid(path, "runtime.image", "is needed for a container", fix)
     toml_file.require_absolute(path, "runtime.readable", runtime.readable)
     toml_file.require_absolute(path, "runtime.writable", runtime.writable)
-    rules.validate(path, settings.policy)
-    return settings
 
 
 class SettingsFile:
@@ -139,10 +177,11 @@ class SettingsFile:
         # For the settings that take effect only when the daemon starts.
         self.at_start = _load_settings(path)
         self._last_good = self.at_start
-        # Without it, a slow thread could put back older settings.
+        # Without the lock, a slow thread could put back older settings.
         self._lock = threading.Lock()
 
     def current(self) -> Settings:
+        """Return the settings as the file has them now, or the last good ones if it has a mistake."""
         self._reload()
         return self._last_good
 
@@ -154,12 +193,14 @@ class SettingsFile:
         return self._last_good
 
     def warnings(self) -> list[str]:
-        """What the user should hear if the file is not in force."""
-        if mistake := self._reload():
+        """Return what the user should be told if the file has a mistake, and so is not in force."""
+        mistake = self._reload()
+        if mistake:
             return [f"{mistake.message} {mistake.hint} Until then, the last good settings hold."]
         return []
 
     def _reload(self) -> HarnessError | None:
+        """Read the file again. If it has a mistake, keep the last good settings and return the error."""
         with self._lock:
             try:
                 self._last_good = _load_settings(self.path)
