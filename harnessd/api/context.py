@@ -21,6 +21,8 @@ from harnessd.config.settings import SettingsFile
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.panes import TmuxOpener
+from harnessd.documents.recording import RoundRecorder
+from harnessd.documents.sending import DocumentSender
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.git.runner import GitRunner
@@ -38,12 +40,13 @@ from harnessd.memory.watermarks import IndexWaiter
 from harnessd.projects.project_records import KnownFolders, Place
 from harnessd.projects.quotas import ProjectQuotas
 from harnessd.projects.tracker import ProjectTracker
+from harnessd.quality.drafts import ProposalDrafter
 from harnessd.quality.evaluator import Evaluator
+from harnessd.quality.launching import EvalLauncher
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.engine.notifications import Notifier
 from harnessd.runs.merge.merger import Merger
-from harnessd.runs.services import Services
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.views.run_views import RunViews
@@ -143,10 +146,13 @@ class Daemon:
     run_views: RunViews
     merger: Merger
     # The features above runs
-    services: Services
     remotes: Remotes
     document_io: DocumentIO
+    round_recorder: RoundRecorder
+    document_sender: DocumentSender
+    eval_launcher: EvalLauncher
     evaluator: Evaluator
+    proposal_drafter: ProposalDrafter
     bridge: Bridge
     notifier: Notifier
     open_tmux: TmuxOpener
@@ -209,10 +215,6 @@ class Context:
             raise self.located
         assert self.located, "only a request that names a folder has a place"
         return self.located
-
-    @property
-    def services(self) -> Services:
-        return self.daemon.services
 
     @property
     def is_from_a_run(self) -> bool:

@@ -1,4 +1,4 @@
-"""run.pr, run.export and run.import."""
+"""Handlers for `run.pr`, `run.export` and `run.import`."""
 
 from functools import partial
 from typing import Any
@@ -14,38 +14,50 @@ from harnessd.store.transaction import Commit
 
 
 async def propose(context: Context, call: wire.ProposePullRequest) -> wire.Proposal:
-    services = context.services
+    """Draft a run's pull request, and authorize it if the call gives its digest."""
+    daemon = context.daemon
 
     async def action(commit: Commit) -> Draft:
-        run_id = await context.daemon.run_selector.to_change(
-            call.cwd,
-            call.run,
-            "publish",
-            proposing.PROPOSABLE,
-            only=proposing.is_proposable,
-            usage="pr",
+        run_id = await daemon.run_selector.to_change(
+            call.cwd, call.run, "publish", proposing.PROPOSABLE, only=proposing.is_proposable, usage="pr"
         )
-        return await proposing.propose(services, commit, run_id, call.env, call.branch, call.digest)
+        return await proposing.propose(
+            daemon.store,
+            daemon.worktrees,
+            daemon.run_envs,
+            commit,
+            run_id,
+            call.env,
+            call.branch,
+            call.digest,
+        )
 
-    return await proposing.proposal(services, await context.once(call, Draft, action))
+    draft = await context.once(call, Draft, action)
+    return await proposing.describe(daemon.store, daemon.run_views, draft)
 
 
 async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
-    services = context.services
-    return await context.daemon.store.read(partial(exports.find, run=call.run)) or await exports.export(
-        services, await context.daemon.run_selector.to_read(call.cwd, call.run)
-    )
+    """Export a run. One that was imported is given back as it came."""
+    daemon = context.daemon
+    document = await daemon.store.read(lambda db: exports.find_imported(db, call.run))
+    if document:
+        return document
+    run_id = await daemon.run_selector.to_read(call.cwd, call.run)
+    return await exports.export(daemon.store, daemon.run_views, run_id)
 
 
 async def import_(context: Context, call: wire.ImportRun) -> wire.Imported:
-    exported = await context.daemon.interactive.run(lambda: exports.verified(call.snapshot))
-    keep = partial(exports.keep, document=call.snapshot, snapshot=exported, dry_run=call.dry_run)
-    return await context.once(call, wire.Imported, lambda commit: commit(keep))
+    exported = await context.daemon.interactive.run(lambda: exports.verify(call.snapshot))
+    import_run = partial(exports.import_run, document=call.snapshot, snapshot=exported, dry_run=call.dry_run)
+    return await context.once(call, wire.Imported, lambda commit: commit(import_run))
 
 
 async def imported(context: Context, call: RunRead[Any]) -> wire.RunExport | None:
-    """If the call names an imported run."""
-    if not call.run or not (document := await context.daemon.store.read(partial(exports.find, run=call.run))):
+    """Return the imported run that a call names, if it names one."""
+    if not call.run:
+        return None
+    document = await context.daemon.store.read(lambda db: exports.find_imported(db, call.run))
+    if not document:
         return None
     exported = msgspec.convert(document, wire.RunExport)
     exported.run = exports.as_imported(exported.run)

@@ -1,4 +1,4 @@
-"""report, eval.*, proposal.* and memory.suggest."""
+"""Handlers for `report`, the `eval.*` and `proposal.*` methods, and `memory.suggest`."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +9,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.reports import MakeReport, Report
 from harnessd.api.context import Context
 from harnessd.api.registry import with_catalog
-from harnessd.quality import drafts, evals, launching, proposals, reports, suggestions, task_from_run
+from harnessd.quality import evals, proposals, reports, suggestions, task_from_run
+from harnessd.registry.catalog import Catalog
 from harnessd.runs.state import records
 from harnessd.store.transaction import Commit, Transaction
 
@@ -30,7 +31,7 @@ async def report(context: Context, call: MakeReport) -> Report:
 
 async def start(context: Context, call: wire.StartEval) -> wire.Eval:
     return await context.once(
-        call, wire.Eval, lambda commit: launching.start(context.daemon.evaluator, commit, call)
+        call, wire.Eval, lambda commit: context.daemon.eval_launcher.start(commit, call)
     )
 
 
@@ -40,24 +41,32 @@ async def show(context: Context, call: wire.ShowEval) -> wire.Eval:
 
 
 async def wait(context: Context, call: wire.WaitForEval) -> wire.Eval:
-    return await _when_over(context, await _eval_id(context, call.cwd, call.id))
+    return await _wait_until_over(context, await _eval_id(context, call.cwd, call.id))
 
 
-async def _when_over(context: Context, eval_id: str) -> wire.Eval:
-    evaluator, told = context.daemon.evaluator, None
+async def _wait_until_over(context: Context, eval_id: str) -> wire.Eval:
+    """Report each trial that ends from now on, and return the eval once it is over and cleared up."""
+    evaluator = context.daemon.evaluator
+    reported = None
     while True:
         progressed = evaluator.progressed.upcoming()
         found = await context.daemon.store.read(lambda db: evals.show(db, eval_id))
-        for n, trial in list(enumerate(found.trials, 1))[
-            found.trials_done if told is None else told : found.trials_done
-        ]:
-            arm = f", {found.baseline.kind}" if found.baseline and trial.arm == "baseline" else ""
-            score = "no score" if trial.score is None else f"{trial.score:.0f}"
-            context.outlet.progress(f"{n}/{found.trials_total} {trial.task}{arm}: {score} (run {trial.run})")
-        told = found.trials_done
+        if reported is not None:
+            for index in range(reported, found.trials_done):
+                context.outlet.progress(_describe_trial(found, index))
+        reported = found.trials_done
         if found.state != evals.RUNNING and not evaluator.is_working(eval_id):
             return found
         await progressed.wait()
+
+
+def _describe_trial(found: wire.Eval, index: int) -> str:
+    trial = found.trials[index]
+    name = trial.task
+    if found.baseline and trial.arm == "baseline":
+        name += f", {found.baseline.kind}"
+    score = "no score" if trial.score is None else f"{trial.score:.0f}"
+    return f"{index + 1}/{found.trials_total} {name}: {score} (run {trial.run})"
 
 
 async def cancel(context: Context, call: wire.CancelEval) -> wire.Eval:
@@ -69,38 +78,36 @@ async def cancel(context: Context, call: wire.CancelEval) -> wire.Eval:
         evals.stop(db, eval_id, f"Cancelled by {db.origin.actor}.")
         return eval_id
 
-    return await _when_over(context, await context.write_once(call, str, cancel_eval))
+    return await _wait_until_over(context, await context.write_once(call, str, cancel_eval))
 
 
 async def ls(context: Context, call: wire.ListEvals) -> wire.Evals:
     project = await _project(context, call.cwd)
     return await context.daemon.store.read(
-        lambda db: wire.Evals(evals=[evals.head_of(db, each) for each in evals.ids(db, project, call.limit)])
+        lambda db: wire.Evals(
+            evals=[evals.head_of(db, eval_id) for eval_id in evals.ids(db, project, call.limit)]
+        )
     )
 
 
 async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
+    """Add a finished run to a manifest, as a task."""
+    daemon = context.daemon
 
     async def action(_: Commit) -> wire.AddedTask:
-        run_id, project = (
-            await context.daemon.run_selector.to_read(call.cwd, call.run),
-            await _project(context, call.cwd),
-        )
-        snapshot = await context.daemon.store.read(lambda db: records.load(db, run_id))
+        run_id = await daemon.run_selector.to_read(call.cwd, call.run)
+        project = await _project(context, call.cwd)
+        snapshot = await daemon.store.read(lambda db: records.load(db, run_id))
         if snapshot.run.checkout.project != project:
             message = f"Run {run_id} is of another project."
             raise HarnessError(ErrorCode.CONFLICT, message, f"Add it there: {snapshot.run.root}")
-        async with context.daemon.locks.hold(("manifest", project)):
-            return await with_catalog(
-                context,
-                call.cwd,
-                lambda catalog: task_from_run.add(
-                    context.daemon.git_runner.at(project),
-                    snapshot,
-                    Path(call.manifest or catalog.root / wire.DEFAULT_MANIFEST),
-                    call.name,
-                ),
-            )
+
+        def add(catalog: Catalog) -> wire.AddedTask:
+            manifest = Path(call.manifest or catalog.root / wire.DEFAULT_MANIFEST)
+            return task_from_run.add(daemon.git_runner.at(project), snapshot, manifest, call.name)
+
+        async with daemon.locks.hold(("manifest", project)):
+            return await with_catalog(context, call.cwd, add)
 
     return await context.once(call, wire.AddedTask, action)
 
@@ -111,8 +118,10 @@ async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.Propos
 
 
 async def propose(context: Context, call: learning.Propose) -> learning.Proposal:
-    evaluator, say = context.daemon.evaluator, context.outlet.progress
-    proposal_id = await context.once(call, str, lambda commit: drafts.propose(evaluator, commit, call, say))
+    drafter = context.daemon.proposal_drafter
+    proposal_id = await context.once(
+        call, str, lambda commit: drafter.propose(commit, call, context.outlet.progress)
+    )
     return (await _proposal(context, call.cwd, proposal_id)).describe()
 
 
@@ -121,7 +130,7 @@ async def list_proposals(context: Context, call: learning.ListProposals) -> lear
     found = await context.daemon.store.read(
         lambda db: [proposals.find(db, project, call.id)] if call.id else proposals.of_project(db, project)
     )
-    return learning.Proposals(proposals=[each.describe() for each in found])
+    return learning.Proposals(proposals=[proposal.describe() for proposal in found])
 
 
 async def decide(context: Context, call: learning.DecideProposal) -> learning.Proposal:
@@ -133,11 +142,14 @@ async def decide(context: Context, call: learning.DecideProposal) -> learning.Pr
             )
             return await commit(lambda db: proposals.record_decision(db, proposal, call.action))
 
-    return (await _proposal(context, call.cwd, await context.once(call, str, action))).describe()
+    proposal_id = await context.once(call, str, action)
+    return (await _proposal(context, call.cwd, proposal_id)).describe()
 
 
 async def suggest(context: Context, call: learning.SuggestMemories) -> learning.Suggestions:
-    place, project = context.place, None
+    place = context.place
+    project = None
+    # A folder outside git has memories, but no runs.
     with suppress(HarnessError):
         project = await _project(context, call.cwd)
     budget = await with_catalog(context, call.cwd, lambda catalog: catalog.config().context_tokens)

@@ -68,7 +68,7 @@ async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
         task = call.task
         ticket = None
         if call.issue:
-            ticket = await tickets.fetch(daemon.remotes, call.issue, call.cwd, call.env)
+            ticket = await tickets.fetch(daemon.remotes, daemon.git_runner, call.issue, call.cwd, call.env)
             if not task.strip():
                 task = ticket.task
         request = RunRequest(task, choices, call.env, call.detach, ticket=ticket)

@@ -23,6 +23,8 @@ from harnessd.delivery import sync_job
 from harnessd.delivery.remotes import Remotes
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.editors import Editors
+from harnessd.documents.recording import RoundRecorder
+from harnessd.documents.sending import DocumentSender
 from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.git.repository import GitProgram
@@ -42,14 +44,17 @@ from harnessd.projects.capturing import CaptureSettings
 from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import ProjectQuotas
 from harnessd.projects.tracker import ProjectTracker
+from harnessd.quality.drafts import ProposalDrafter
 from harnessd.quality.evaluator import Evaluator
+from harnessd.quality.grading import Grader
+from harnessd.quality.launching import EvalLauncher
+from harnessd.quality.trials import TrialRunner
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.engine.notifications import Notifier
 from harnessd.runs.merge.merger import Merger
 from harnessd.runs.phases.one_shot_turn import OneShotTurns
 from harnessd.runs.phases.run_workspaces import WorkspaceRecorder
-from harnessd.runs.services import Services
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.transitions import StateChanged
@@ -146,35 +151,9 @@ def build(
     show_briefly = partial(run_views.show, brief=True)
     notifier = Notifier(settings.notify, show_briefly, run_activity, env_store, children, clock)
     store.listen(StateChanged, notifier.on_state_changed)
-    services = Services(
-        store=store,
-        clock=clock,
-        folders=folders,
-        git_runner=git_runner,
-        settings_file=settings_file,
-        catalogs=catalogs,
-        worktrees=worktrees,
-        children=children,
-        interactive_agents=interactive_agents,
-        agents=registry.AGENTS,
-        slots=slots,
-        interactive=interactive,
-        bulk=bulk,
-        dispatcher=dispatcher,
-        known_folders=known_folders,
-        quotas=quotas,
-        context_builder=context_builder,
-        index_eraser=index_eraser,
-        locks=locks,
-        config_file=config_file,
-        workspaces=workspaces,
-        env_store=env_store,
-        one_shot_turns=OneShotTurns(store, workspaces, registry.AGENTS, settings_file),
-        run_activity=run_activity,
-        run_envs=run_envs,
-        run_views=run_views,
-        run_creator=run_creator,
-    )
+    one_shot_turns = OneShotTurns(store, workspaces, registry.AGENTS, settings_file)
+    grader = Grader(store, workspaces, run_views, one_shot_turns)
+    trial_runner = TrialRunner(store, dispatcher, worktrees, run_creator, run_views, grader)
 
     appended = Signal()
     store.listen(events.EventAppended, appended.fire)
@@ -221,10 +200,13 @@ def build(
         run_selector=RunSelector(store, git_runner),
         run_views=run_views,
         merger=Merger(store, worktrees, workspaces, run_envs),
-        services=services,
-        remotes=Remotes(services, partial(open_github, Validators()), open_linear),
-        document_io=DocumentIO(services, Editors(store)),
-        evaluator=Evaluator(services),
+        remotes=Remotes(store, clock, settings_file, partial(open_github, Validators()), open_linear),
+        document_io=DocumentIO(store, interactive, locks, Editors(store)),
+        round_recorder=RoundRecorder(known_folders, quotas, folders.state),
+        document_sender=DocumentSender(catalogs, known_folders, context_builder, workspaces, one_shot_turns),
+        eval_launcher=EvalLauncher(store, clock, folders, git_runner, catalogs),
+        evaluator=Evaluator(store, folders, trial_runner),
+        proposal_drafter=ProposalDrafter(store, catalogs, workspaces, one_shot_turns),
         bridge=Bridge(store, {"command": CommandSink(children, clock)}, appended),
         notifier=notifier,
         open_tmux=TmuxServer,

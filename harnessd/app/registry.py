@@ -102,7 +102,7 @@ def phase_kinds(daemon: Daemon) -> Mapping[str, PerformPhase]:
         "checks": checks.perform,
         "review": partial(review.perform, gates),
         "audit": audit.perform,
-        "pull-request": partial(proposing.perform_phase, daemon.services),
+        "pull-request": proposing.perform_phase,
         "production": production.perform,
     }
 
@@ -110,6 +110,7 @@ def phase_kinds(daemon: Daemon) -> Mapping[str, PerformPhase]:
 def job_kinds(daemon: Daemon) -> list[JobKind]:
     """The kinds of outbox job. Their names are stored, and so never change."""
     store = daemon.store
+    sync = sync_job.SyncJob(store, daemon.clock, daemon.settings_file, daemon.worktrees, daemon.remotes)
     return [
         JobKind(jobs.INDEX, daemon.indexes.update, runs_in_own_process=True),
         JobKind(jobs.EMBED, daemon.embedding_worker.embed),
@@ -124,7 +125,7 @@ def job_kinds(daemon: Daemon) -> list[JobKind]:
         JobKind(
             cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, daemon.worktrees)
         ),
-        JobKind(pull_requests.SYNC_JOB, partial(sync_job.deliver, daemon.remotes)),
-        JobKind(item_runs.FINISH_ITEM_JOB, partial(finish_item, daemon.document_io)),
+        JobKind(pull_requests.SYNC_JOB, sync.perform),
+        JobKind(item_runs.FINISH_ITEM_JOB, partial(finish_item, daemon.document_io, daemon.clock)),
         JobKind(FORWARD, daemon.bridge.forward, runs_in_own_process=True, needs_worker=False),
     ]

@@ -1,4 +1,7 @@
-"""A pull request's title and body, from structured intent and the receipt. Pure."""
+"""Writes a pull request's title and body, from the run's stated intent and its receipt. Pure.
+
+Much of the text comes from an agent, so it is redacted, cut to size, and kept from acting as markup or a mention.
+"""
 
 import re
 import textwrap
@@ -13,7 +16,9 @@ from harnessd.git.repository import Change, printable
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.workflow.artifact_kinds import Intent
 
-_TITLE_CHARS, _LINE_CHARS, _MAX_LINES = 120, 300, 20
+_TITLE_CHARS = 120
+_LINE_CHARS = 300
+_MAX_LINES = 20
 # GitHub takes 65,536.
 _MAX_BODY_CHARS = 60_000
 _MARKUP = re.compile(r"[\\<\[\]&]")
@@ -25,7 +30,9 @@ _REFERENCE = re.compile(
 _DOCS = re.compile(r"(^|/)docs?/|\.(md|mdx|rst|adoc)$", re.I)
 
 
-class Receipt(NamedTuple):
+class ProofSummary(NamedTuple):
+    """The parts of a run's receipt that its pull request shows."""
+
     evidence: Sequence[Evidence]
     criteria: Sequence[Trace]
     findings: Sequence[ReviewFinding]
@@ -33,80 +40,105 @@ class Receipt(NamedTuple):
 
 
 def intent_from(task: str, changes: Sequence[Change], is_test: Callable[[str], bool]) -> Intent:
-    """For a run in which nobody has stated one."""
-    intent = Intent(title=publishable(task).strip().partition("\n")[0].removesuffix("."))
+    """Derive an intent from the changed files, for a run in which nobody has stated one."""
+    first_line = publishable(task).strip().partition("\n")[0]
+    intent = Intent(title=first_line.removesuffix("."))
     for path, old, new in changes:
-        plain = intent.removes if not new else intent.changes if old else intent.adds
-        group = intent.tests if is_test(path) else intent.docs if _DOCS.search(path) else plain
-        (group if new else plain).append(f"`{printable(path)}`")
+        if not new:
+            group = intent.removes
+        elif is_test(path):
+            group = intent.tests
+        elif _DOCS.search(path):
+            group = intent.docs
+        elif old:
+            group = intent.changes
+        else:
+            group = intent.adds
+        group.append(f"`{printable(path)}`")
     return intent
 
 
 def title(intent: Intent) -> str:
-    return _inert(_shortened(intent.title, _TITLE_CHARS))
+    return _disable_references(_shorten(intent.title, _TITLE_CHARS))
 
 
-def body(snapshot: RunSnapshot, intent: Intent, receipt: Receipt) -> str:
-    """It holds no times, so that checking the same tree again gives the same text."""
-    run, ticket = snapshot.run, snapshot.contract.ticket
-    proof = f"harnessd ran the checks in a clean checkout of the tree `{snapshot.passed_tree}`."
-    proposed = {
-        name.capitalize(): getattr(intent, name) for name in ("adds", "changes", "removes", "tests", "docs")
-    }
-    shown = {
-        "Criteria": [f"{each.id} {each.status}: {each.text} ({_ties(each)})" for each in receipt.criteria],
-        "Noted in review": [
-            f"{each.severity}, at {each.location}: {each.title}" for each in receipt.findings
-        ],
-        "Approved changes to the checks": [f.summary for each in receipt.approvals for f in each.findings],
-    }
-    parts = [_section(name, lines) for name, lines in proposed.items()]
-    parts += [_section("Evidence", list(map(_proof, receipt.evidence))), proof]
-    parts += [_section(name, lines) for name, lines in shown.items()]
+def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
+    """Write the body. It holds no times, so that checking the same tree again gives the same text."""
+    parts = []
+    ticket = snapshot.contract.ticket
     if ticket:
         # Merging must not close an issue that has yet to pass QA or production.
         verb = "Part of" if snapshot.workflow.of_kind("qa", "production") else "Closes"
-        parts.insert(0, f"{verb} {ticket.issue.key}")
-    text = "\n\n".join(filter(None, parts))[:_MAX_BODY_CHARS]
-    return f"{text}\n\n{trailer(run.id)}"
+        parts.append(f"{verb} {ticket.issue.key}")
+    findings = [f"{finding.severity}, at {finding.location}: {finding.title}" for finding in proof.findings]
+    approved = [finding.summary for approval in proof.approvals for finding in approval.findings]
+    parts += [
+        _section("Adds", intent.adds),
+        _section("Changes", intent.changes),
+        _section("Removes", intent.removes),
+        _section("Tests", intent.tests),
+        _section("Docs", intent.docs),
+        _section("Evidence", [_describe_evidence(result) for result in proof.evidence]),
+        f"harnessd ran the checks in a clean checkout of the tree `{snapshot.passed_tree}`.",
+        _section("Criteria", [_describe_criterion(trace) for trace in proof.criteria]),
+        _section("Noted in review", findings),
+        _section("Approved changes to the checks", approved),
+    ]
+    text = "\n\n".join(part for part in parts if part)[:_MAX_BODY_CHARS]
+    return f"{text}\n\n{trailer(snapshot.run.id)}"
 
 
 def trailer(run_id: str) -> str:
+    """The line by which a run's commits and pull requests are recognized."""
     return f"Harness-Run: {run_id}"
 
 
 def _section(name: str, lines: Sequence[str]) -> str:
-    points = [_as_text(_shortened(line, _LINE_CHARS)) for line in lines[:_MAX_LINES] if line.strip()]
-    points += [f"and {len(lines) - _MAX_LINES} more"] * (len(lines) > _MAX_LINES)
-    return f"## {name}\n\n" + "\n".join(f"- {point}" for point in points) if points else ""
+    """A heading with a list under it, or nothing if the list is empty."""
+    points = [_escape(_shorten(line, _LINE_CHARS)) for line in lines[:_MAX_LINES] if line.strip()]
+    if len(lines) > _MAX_LINES:
+        points.append(f"and {len(lines) - _MAX_LINES} more")
+    if not points:
+        return ""
+    return f"## {name}\n\n" + "\n".join(f"- {point}" for point in points)
 
 
-def _proof(result: Evidence) -> str:
-    facts = [result.status.replace("_", " ") + " on a retry" * result.flaky]
-    facts += [f"{result.tests.passed} passed, {result.tests.skipped} skipped"] if result.tests else []
-    facts += [f"known failures: {len(result.known_failures)}"] if result.known_failures else []
-    return f"{result.check}: {', '.join(facts)}"
+def _describe_evidence(result: Evidence) -> str:
+    text = f"{result.check}: {result.status.replace('_', ' ')}"
+    if result.flaky:
+        text += " on a retry"
+    if result.tests:
+        text += f", {result.tests.passed} passed, {result.tests.skipped} skipped"
+    if result.known_failures:
+        text += f", known failures: {len(result.known_failures)}"
+    return text
 
 
-def _ties(trace: Trace) -> str:
-    return ", ".join(f"`{link.test or link.check}`" for link in trace.links)
+def _describe_criterion(trace: Trace) -> str:
+    links = ", ".join(f"`{link.test or link.check}`" for link in trace.links)
+    return f"{trace.id} {trace.status}: {trace.text} ({links})"
 
 
-def _shortened(text: str, most: int) -> str:
-    text = publishable(text)[: 4 * most]
-    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    return line if len(line) <= most else textwrap.wrap(line, most - 3)[0] + "..."
+def _shorten(text: str, max_chars: int) -> str:
+    """Redact a text, and make it one printable line."""
+    text = publishable(text)[: 4 * max_chars]
+    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    if len(line) <= max_chars:
+        return line
+    return textwrap.wrap(line, max_chars - 3)[0] + "..."
 
 
-def _as_text(line: str) -> str:
-    """Code spans stay. Links, images and HTML, which could hide something from a reader, are shown as typed."""
+def _escape(line: str) -> str:
+    """Have links, images and HTML shown as typed, since they could hide something from a reader. Code spans stay."""
     pieces = line.split("`")
-    if len(pieces) % 2 == 0 or not all(pieces[1:-1]):
+    has_only_plain_spans = len(pieces) % 2 == 1 and all(pieces[1:-1])
+    if not has_only_plain_spans:
         pieces = [line.replace("`", "'")]
-    return _inert(
-        "`".join(piece if n % 2 else _MARKUP.sub(r"\\\g<0>", piece) for n, piece in enumerate(pieces))
-    )
+    # Every second piece is outside a code span.
+    pieces[::2] = [_MARKUP.sub(r"\\\g<0>", piece) for piece in pieces[::2]]
+    return _disable_references("`".join(pieces))
 
 
-def _inert(text: str) -> str:
+def _disable_references(text: str) -> str:
+    """Put an invisible word joiner into each mention, URL and issue number."""
     return _REFERENCE.sub("\\1\u2060", text)

@@ -1,4 +1,7 @@
-"""Follows a published pull request: into repair, or to its merge. GitHub cannot call this machine, so it is asked."""
+"""Follows a published pull request: into repair if its checks or reviewers object, or else to its merge.
+
+GitHub cannot call this machine, so it is polled. Its word that a pull request is merged is checked against git.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,6 @@ from msgspec import structs
 from harness_protocol.artifacts import ReviewFinding
 from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
-from harnessd.config.values import seconds
 from harnessd.delivery.remotes import Forge, RemoteChecks, RemotePull
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.execution import excerpts
@@ -22,131 +24,144 @@ from harnessd.workflow.artifact_kinds import FEEDBACK, PULL_REQUEST
 from harnessd.workflow.planner import Ask
 from harnessd.workflow.states import Trigger
 
-_MAX_FINDINGS, _MAX_LOGS, _MAX_FINDING_CHARS = 40, 5, 4000
+_MAX_FINDINGS = 40
+_MAX_LOGS = 5
+_MAX_FINDING_CHARS = 4000
 _MAX_NOTICES_KEPT = 50
 
 
 class _Feedback(NamedTuple):
-    """How a pull request's checks stand, what has not gone to repair yet by id, and what the user should know."""
+    """What a pull request's checks and reviewers have said."""
 
-    checks: str
-    findings: dict[str, ReviewFinding]
-    notices: list[str]
+    checks: str  # the overall status of the checks
+    findings: dict[str, ReviewFinding]  # what has not gone to repair yet, by id
+    notices: list[str]  # what the user should know
 
 
 def is_followed(snapshot: RunSnapshot) -> bool:
-    """While the run waits for a person about this very pull request."""
-    run, pull = snapshot.run, snapshot.run.pull_request
+    """Whether the run has an open pull request, and is waiting for a person about that very one."""
+    run = snapshot.run
+    pull = run.pull_request
     if not pull or pull.status != "open" or PULL_REQUEST not in snapshot.artifacts:
         return False
     if run.merged_commit or run.is_publishing:
         return False
-    name = snapshot.workflow.of_kind(PULL_REQUEST)[0]
-    is_about_it = {
-        RunState.READY_FOR_QA: True,
-        RunState.AWAITING_AUTHORIZATION: snapshot.next_step() == Ask(name),
-        RunState.BLOCKED: snapshot.progress.failure(name) is not None,
-    }
-    return is_about_it.get(run.state, False)
+    phase = snapshot.workflow.of_kind(PULL_REQUEST)[0]
+    if run.state == RunState.AWAITING_AUTHORIZATION:
+        return snapshot.next_step() == Ask(phase)
+    if run.state == RunState.BLOCKED:
+        return snapshot.progress.failure(phase) is not None
+    return run.state == RunState.READY_FOR_QA
 
 
-async def look(step: SyncStep) -> Completion:
-    snapshot, pull = step.snapshot, step.snapshot.run.pull_request
+async def poll(step: SyncStep) -> Completion:
+    """Ask GitHub about the pull request once, and return the write that acts on the answer."""
+    snapshot = step.snapshot
+    pull = snapshot.run.pull_request
     assert pull and pull.number
-    git = step.remotes.services.git(snapshot.run.project)
-    is_current = (
-        await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}") == snapshot.passed_tree
-    )
-    checks, findings, notices = _Feedback(pull.checks, {}, [])
+    git = step.git_runner.at(snapshot.run.project)
+    published_tree = await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}")
+    is_current = published_tree == snapshot.passed_tree
+    feedback = _Feedback(pull.checks, {}, [])
     async with step.github() as github:
         found = await github.pull(pull.repository, pull.number)
         if found.status == "open" and is_current and snapshot.run.state == RunState.READY_FOR_QA:
-            checks, findings, notices = await _feedback(step, github, pull, found)
-    doubt = await to_thread.run_sync(_doubt, step, pull, found) if found.status == "merged" else None
-    seen = structs.replace(pull, status=found.status, checks=checks)
+            feedback = await _read_feedback(step, github, pull, found)
+    doubt = None
+    if found.status == "merged":
+        doubt = await to_thread.run_sync(_doubt_about_merge, step, pull, found)
+    updated = structs.replace(pull, status=found.status, checks=feedback.checks)
 
-    def record_look(db: Transaction) -> None:
+    def record_poll(db: Transaction) -> None:
         now = records.load(db, snapshot.run.id)
-        if (
-            not is_followed(now)
-            or now.run.landing
-            or (now.run.pull, now.history) != (snapshot.run.pull, snapshot.history)
-        ):
+        has_moved_on = now.run.pull != snapshot.run.pull or now.history != snapshot.history
+        if not is_followed(now) or now.run.landing or has_moved_on:
             return
-        if seen != pull:
-            news = f"is {seen.status}" if seen.status != pull.status else f"has its checks {checks}"
-            step.record_pull(db, seen, f"The pull request {news}: {found.url}")
-        _tell_once(db, step, notices)
+        if updated.status != pull.status:
+            step.record_pull(db, updated, f"The pull request is {updated.status}: {found.url}")
+        elif updated != pull:
+            step.record_pull(db, updated, f"The pull request has its checks {feedback.checks}: {found.url}")
+        _warn_once(db, step, feedback.notices)
         if doubt:
             fix = f"Pull {found.base}; `hctl merge {now.run.id}` then checks what it holds, and adds what it lacks."
             step.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
         elif found.status == "merged":
-            _take_merge(db, step, found, is_current)
-        elif findings:
-            step.note(db, heard=[*step.sync_state.heard, *findings])
-            _send_to_repair(db, now, list(findings.values()))
+            _record_merge(db, step, found, is_current)
+        elif feedback.findings:
+            step.update_state(db, heard=[*step.sync_state.heard, *feedback.findings])
+            _send_to_repair(db, now, list(feedback.findings.values()))
 
-    return record_look
+    return record_poll
 
 
-def _tell_once(db: Transaction, step: SyncStep, notices: list[str]) -> None:
+def _warn_once(db: Transaction, step: SyncStep, notices: list[str]) -> None:
     news = [notice for notice in notices if notice not in step.sync_state.told]
     if news:
-        step.note(db, told=[*step.sync_state.told, *news][-_MAX_NOTICES_KEPT:])
+        step.update_state(db, told=[*step.sync_state.told, *news][-_MAX_NOTICES_KEPT:])
         step.warn(db, " ".join(news))
 
 
-def _take_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current: bool) -> None:
-    """Work that was done since the merged commit goes on from it, as a change of its own."""
-    run, commit = step.snapshot.run, str(found.merge_commit)
+def _record_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current: bool) -> None:
+    """Record a merge on GitHub. Work that was done since the merged commit goes on from it, as a change of its own."""
+    run = step.snapshot.run
+    tree = step.snapshot.passed_tree
+    commit = str(found.merge_commit)
     reason = f"Merged into {found.base} as {commit[:8]}: {found.url}"
     if is_current and run.state == RunState.READY_FOR_QA:
-        return closing.record_merge(db, run.id, Saved(commit, str(step.snapshot.passed_tree)), reason)
-    head = run.head if is_current else step.sync_state.work or run.base
-    records.update(db, run.id, merged_commit=commit, merged_tree=step.snapshot.passed_tree, merged_head=head)
+        closing.record_merge(db, run.id, Saved(commit, str(tree)), reason)
+        return
+    records.update(db, run.id, merged_commit=commit, merged_tree=tree, merged_head=run.head)
     if not is_current:
-        records.update(db, run.id, recheck="then_repair")
+        records.update(db, run.id, merged_head=step.sync_state.work or run.base, recheck="then_repair")
         reason += ", without the run's latest work"
-    is_asking = run.state == RunState.AWAITING_AUTHORIZATION
-    return transitions.move(db, run.id, Trigger.DECIDE if is_asking else Trigger.VERIFY, reason)
+    if run.state == RunState.AWAITING_AUTHORIZATION:
+        transitions.move(db, run.id, Trigger.DECIDE, reason)
+    else:
+        transitions.move(db, run.id, Trigger.VERIFY, reason)
 
 
-async def interval_s(step: SyncStep) -> float:
-    return seconds((await to_thread.run_sync(step.remotes.services.settings)).remotes.poll)
-
-
-async def _feedback(step: SyncStep, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
-    read, heard = await github.checks(pull.repository, found.head), set(step.sync_state.heard)
+async def _read_feedback(step: SyncStep, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
+    """Turn the failed checks and requested changes that have not gone to repair yet into findings."""
+    remote_checks = await github.checks(pull.repository, found.head)
+    heard = set(step.sync_state.heard)
     findings = {}
-    failed = [check for check in read.checks if check.status == "failed" and check.id not in heard]
-    for place, check in enumerate(failed[:_MAX_FINDINGS]):
-        log = await github.log(pull.repository, check.job) if check.job and place < _MAX_LOGS else ""
-        said = f"{check.details[: _MAX_FINDING_CHARS // 4]}\n{excerpts.from_output(log, 3 * _MAX_FINDING_CHARS // 4)}"
-        findings[check.id] = _finding(f"The check {check.name} failed", "the pull request's checks", said)
-    asked = await github.remarks(pull.repository, found, heard)
-    for remark in asked.remarks[: _MAX_FINDINGS - len(findings)]:
-        findings[remark.id] = _finding(f"A comment by {remark.author}", remark.location, remark.text)
-    standing, notices = _standing(read), [*read.notices, *asked.notices]
-    if standing == "stopped":
-        stopped = sorted(
-            {f"{check.name} ({check.details})" for check in read.checks if check.status == "stopped"}
+    failed = [check for check in remote_checks.checks if check.status == "failed" and check.id not in heard]
+    for position, check in enumerate(failed[:_MAX_FINDINGS]):
+        log = ""
+        if check.job and position < _MAX_LOGS:
+            log = await github.log(pull.repository, check.job)
+        details = check.details[: _MAX_FINDING_CHARS // 4]
+        excerpt = excerpts.from_output(log, 3 * _MAX_FINDING_CHARS // 4)
+        findings[check.id] = _finding(
+            f"The check {check.name} failed", "the pull request's checks", f"{details}\n{excerpt}"
         )
+    requested = await github.requested_changes(pull.repository, found, heard)
+    for change in requested.changes[: _MAX_FINDINGS - len(findings)]:
+        findings[change.id] = _finding(f"A comment by {change.author}", change.location, change.text)
+    status = _overall_status(remote_checks)
+    notices = [*remote_checks.notices, *requested.notices]
+    if status == "stopped":
+        stopped = {
+            f"{check.name} ({check.details})" for check in remote_checks.checks if check.status == "stopped"
+        }
         notices.append(
-            f"Checks of {found.head[:8]} ended without a verdict: {listed(stopped)}. "
+            f"Checks of {found.head[:8]} ended without a verdict: {listed(sorted(stopped))}. "
             f"Approve them or run them again: {found.url}/checks"
         )
-    return _Feedback(standing, findings, notices)
+    return _Feedback(status, findings, notices)
 
 
-def _standing(read: RemoteChecks) -> str:
+def _overall_status(remote_checks: RemoteChecks) -> str:
     """The worst status among the checks. They have not passed while some cannot be read."""
-    statuses = {check.status for check in read.checks}
+    statuses = {check.status for check in remote_checks.checks}
     for status in ("failed", "pending", "stopped"):
         if status in statuses:
             return status
-    if read.notices:
+    if remote_checks.notices:
         return "unknown"
-    return "passed" if statuses else "none"
+    if statuses:
+        return "passed"
+    return "none"
 
 
 def _finding(title: str, location: str, said: str) -> ReviewFinding:
@@ -161,20 +176,20 @@ def _finding(title: str, location: str, said: str) -> ReviewFinding:
 
 
 def _send_to_repair(db: Transaction, snapshot: RunSnapshot, findings: list[ReviewFinding]) -> None:
-    name, titles = (
-        snapshot.workflow.of_kind(PULL_REQUEST)[0],
-        list(dict.fromkeys(each.title for each in findings)),
-    )
+    phase = snapshot.workflow.of_kind(PULL_REQUEST)[0]
+    titles = list(dict.fromkeys(finding.title for finding in findings))
     problem = f"The pull request needs more work: {listed(titles, 5)}."
-    artifacts.save(db, snapshot, FEEDBACK, findings, name, by="github", tree=snapshot.passed_tree)
-    records.record_phase(db, snapshot, name, problem=problem)
+    artifacts.save(db, snapshot, FEEDBACK, findings, phase, by="github", tree=snapshot.passed_tree)
+    records.record_phase(db, snapshot, phase, problem=problem)
     transitions.move(db, snapshot.run.id, Trigger.REJECT, problem)
 
 
-def _doubt(step: SyncStep, pull: PullRequest, found: RemotePull) -> str | None:
-    """Why the remote itself does not show that our commit is merged, and nothing else with it. Blocks."""
-    remote, merged = step.upstream(), found.merge_commit
-    git, tip = remote.git, remote.fetched_tip(found.base)
+def _doubt_about_merge(step: SyncStep, pull: PullRequest, found: RemotePull) -> str | None:
+    """Say why git does not show that our commit, and nothing else with it, was merged. Does blocking I/O."""
+    remote = step.upstream()
+    git = remote.git
+    merged = found.merge_commit
+    tip = remote.fetch_tip(found.base)
     if not (merged and tip and git.is_ancestor(merged, tip)):
         return f"GitHub says that the pull request is merged, but {found.base} on {remote.name} lacks that commit."
     if found.head == pull.commit:

@@ -1,7 +1,10 @@
-"""Publishes an authorized draft in three steps, each of which first looks at what the remote has already.
+"""Publishes an authorized draft in three steps: make the commit, push it, and open the pull request.
 
-The commit is recorded before it is pushed, so that a repeat pushes the same one.
+Each step first looks at what the remote has already, so any of them can be repeated after a crash. The commit is
+recorded before it is pushed, so that a repeat pushes the same one.
 """
+
+from typing import Literal
 
 from anyio import to_thread
 from msgspec import structs
@@ -14,6 +17,7 @@ from harnessd.delivery.description import trailer
 from harnessd.delivery.remotes import RemotePull
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import Upstream
+from harnessd.git.repository import Git
 from harnessd.runs.merge import landing
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunSnapshot
@@ -25,74 +29,105 @@ FOLLOW_FOR_S = 14 * 24 * 3600
 
 
 async def publish(step: SyncStep) -> Completion:
-    snapshot, draft, pull = step.snapshot, step.draft, step.snapshot.run.pull_request
-    if not draft or not (digest := _authorized(snapshot)):
+    """Take the next step of publication, and return the write that records it."""
+    snapshot = step.snapshot
+    draft = step.draft
+    pull = snapshot.run.pull_request
+    digest = _authorized_digest(snapshot)
+    if not draft or not digest:
         return lambda db: _finish(db, snapshot.run.id, None)
     if pull and pull.number and pull.status == "open" and pull.digest != digest:
         async with step.github() as github:
-            is_merged = (await github.pull(pull.repository, pull.number)).status == "merged"
-        if is_merged:
-            return lambda db: _leave_to_the_follower(db, step, digest)
+            found = await github.pull(pull.repository, pull.number)
+        if found.status == "merged":
+            return lambda db: _hand_over_to_following(db, step, digest)
     if pull is None or pull.digest != digest:
         # Nothing is pushed to a host that is not GitHub, or without a token for the pull request.
         async with step.github():
-            return await to_thread.run_sync(_commit, step, draft, digest)
+            return await to_thread.run_sync(_make_commit, step, draft, digest)
     if pull.status == "publishing" and step.sync_state.pushed != pull.commit:
         return await to_thread.run_sync(_push, step, pull)
-    return await _open(step, draft, pull)
+    return await _open_pull(step, draft, pull)
 
 
-def _authorized(snapshot: RunSnapshot) -> str | None:
-    gates = (snapshot.progress.gate(name) for name in snapshot.workflow.of_kind(PULL_REQUEST))
-    return next((gate for gate in gates if gate and snapshot.decisions.get(gate)), None)
+def _authorized_digest(snapshot: RunSnapshot) -> str | None:
+    """The digest of the draft that a person has authorized, if there is one."""
+    for phase in snapshot.workflow.of_kind(PULL_REQUEST):
+        digest = snapshot.progress.gate(phase)
+        if digest and snapshot.decisions.get(digest):
+            return digest
+    return None
 
 
 def _finish(db: Transaction, run_id: str, digest: str | None) -> None:
-    """Unless a person has authorized another draft meanwhile."""
-    if _authorized(records.load(db, run_id)) in (None, digest):
+    """End the publication, unless a person has authorized another draft meanwhile."""
+    if _authorized_digest(records.load(db, run_id)) in (None, digest):
         pull_requests.set_publishing(db, run_id, is_publishing=False)
 
 
-def _leave_to_the_follower(db: Transaction, step: SyncStep, digest: str) -> None:
-    step.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
+def _hand_over_to_following(db: Transaction, step: SyncStep, digest: str) -> None:
+    """End the publication, and have the pull request polled at once."""
+    step.update_state(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
     _finish(db, step.snapshot.run.id, digest)
 
 
-def _commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
-    run, remote, earlier = step.snapshot.run, step.upstream(), step.snapshot.run.pull_request
-    git, fork, tip = remote.git, _fork(step, remote, draft), remote.fetched_tip(draft.branch)
-    is_same = earlier and (earlier.repository, earlier.branch) == (draft.repository, draft.branch)
-    is_ours = tip in step.sync_state.ours or (
-        tip and is_same and step.sync_state.pushed and git.is_ancestor(tip, f"refs/heads/{run.branch}")
-    )
-    is_update = earlier and is_same and earlier.status != "merged"
-    if tip and not is_ours and not (is_same and git.is_ancestor(tip, fork)):
-        raise _foreign(step, draft.branch)
-    parents = [tip] if tip and is_update else []
-    parents += [] if parents and git.is_ancestor(fork, parents[0]) else [fork]
+def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
+    """Make the one commit that holds the draft's tree. Does blocking I/O.
+
+    An update of a pull request goes on top of its branch, so that reviewers see what has changed.
+    """
+    run = step.snapshot.run
+    earlier = run.pull_request
+    remote = step.upstream()
+    git = remote.git
+    fork_point = _find_fork_point(step, remote, draft)
+    tip = remote.fetch_tip(draft.branch)
+    if earlier and (earlier.repository, earlier.branch) != (draft.repository, draft.branch):
+        earlier = None
+    if tip and not _may_replace(step, git, tip, fork_point, was_published_here=earlier is not None):
+        raise _foreign_commits_error(step, draft)
+    is_update = earlier is not None and earlier.status != "merged"
+    if not (tip and is_update):
+        parents = [fork_point]
+    elif git.is_ancestor(fork_point, tip):
+        parents = [tip]
+    else:
+        parents = [tip, fork_point]
     if parents == [tip] and git.tree_of(parents[0]) == draft.tree:
         commit = parents[0]
     else:
         message = f"{draft.title}\n\nChecked on tree {draft.tree[:12]}.\n\n{trailer(run.id)}\n"
-        commit = landing.commit_as_user(
-            git, run, landing.Target(None, fork, None), draft.tree, parents, message
-        )
+        target = landing.Target(None, fork_point, None)
+        commit = landing.commit_as_user(git, run, target, draft.tree, parents, message)
     pull = PullRequest(
         status="publishing", digest=digest, repository=draft.repository, branch=draft.branch, commit=commit
     )
     if earlier and is_update:
-        pull.number, pull.url = earlier.number, earlier.url
+        pull.number = earlier.number
+        pull.url = earlier.url
 
     def intend_push(db: Transaction) -> None:
-        step.note(db, ours=[*step.sync_state.ours, commit], replaces=tip, work=run.head)
+        step.update_state(db, ours=[*step.sync_state.ours, commit], replaces=tip, work=run.head)
         step.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
 
     return intend_push
 
 
-def _fork(step: SyncStep, remote: Upstream, draft: Draft) -> str:
-    """Where the work leaves the remote's base."""
-    run, tip = step.snapshot.run, remote.fetched_tip(draft.base)
+def _may_replace(step: SyncStep, git: Git, tip: str, fork_point: str, *, was_published_here: bool) -> bool:
+    """Whether moving the remote branch away from `tip` would lose nobody else's commits."""
+    if tip in step.sync_state.ours:
+        return True
+    if not was_published_here:
+        return False
+    if step.sync_state.pushed and git.is_ancestor(tip, f"refs/heads/{step.snapshot.run.branch}"):
+        return True
+    return git.is_ancestor(tip, fork_point)
+
+
+def _find_fork_point(step: SyncStep, remote: Upstream, draft: Draft) -> str:
+    """Find the commit at which the work leaves the remote's base branch."""
+    run = step.snapshot.run
+    tip = remote.fetch_tip(draft.base)
     origin = run.base_parent or run.base
     if tip is None or not remote.git.is_ancestor(origin, tip):
         raise HarnessError(
@@ -104,59 +139,73 @@ def _fork(step: SyncStep, remote: Upstream, draft: Draft) -> str:
     return remote.git("merge-base", tip, run.head)
 
 
-def _foreign(step: SyncStep, branch: str) -> HarnessError:
-    run, remote = step.snapshot.run, step.draft and step.draft.remote
-    if (pull := run.pull_request) and pull.number and pull.branch == branch and step.sync_state.pushed:
-        worktree = run.root if run.is_attached else step.remotes.services.folders.worktree(run.id)
-        steps = f"git merge -s ours {step.sync_state.pushed[:12]} && git pull --no-rebase {remote} {branch}"
-        fix = f"Take them in, in {worktree}: `{steps}`."
+def _foreign_commits_error(step: SyncStep, draft: Draft) -> HarnessError:
+    run = step.snapshot.run
+    pull = run.pull_request
+    pushed = step.sync_state.pushed
+    if pull and pull.number and pull.branch == draft.branch and pushed:
+        worktree = run.root if run.is_attached else step.folders.worktree(run.id)
+        commands = f"git merge -s ours {pushed[:12]} && git pull --no-rebase {draft.remote} {draft.branch}"
+        fix = f"Take them in, in {worktree}: `{commands}`."
     else:
         fix = f"Choose another name: `hctl pr {run.id} --branch NAME`."
-    message = f"The branch {branch} on {remote} has commits that are not this run's. Nothing was overwritten."
+    message = (
+        f"The branch {draft.branch} on {draft.remote} has commits that are not this run's. "
+        "Nothing was overwritten."
+    )
     return HarnessError(ErrorCode.BLOCKED, message, fix)
 
 
 def _push(step: SyncStep, pull: PullRequest) -> Completion:
-    remote, run_id = step.upstream(), step.snapshot.run.id
-    tip = remote.fetched_tip(pull.branch)
+    """Push the recorded commit, unless the remote has it already. Does blocking I/O."""
+    remote = step.upstream()
+    tip = remote.fetch_tip(pull.branch)
     if not (tip and remote.git.is_ancestor(pull.commit, tip)):
         if tip != step.sync_state.replaces:
-            # The commit was made for a branch that has since moved.
-            return lambda db: step.record_pull(
-                db, structs.replace(pull, digest=""), f"{pull.branch} has moved"
-            )
+            # The commit was made for a branch that has since moved. With no digest, a new one is made.
+            outdated = structs.replace(pull, digest="")
+            return lambda db: step.record_pull(db, outdated, f"{pull.branch} has moved")
         remote.push(pull.commit, pull.branch, tip)
 
     def record_push(db: Transaction) -> None:
-        step.note(db, pushed=pull.commit)
-        records.record_event(db, run_id, "branch.pushed", f"Pushed {pull.branch}", commit=pull.commit)
+        step.update_state(db, pushed=pull.commit)
+        records.record_event(
+            db, step.snapshot.run.id, "branch.pushed", f"Pushed {pull.branch}", commit=pull.commit
+        )
 
     return record_push
 
 
-async def _open(step: SyncStep, draft: Draft, pull: PullRequest) -> Completion:
+async def _open_pull(step: SyncStep, draft: Draft, pull: PullRequest) -> Completion:
+    """Open the pull request, or update the one that its branch has."""
     async with step.github() as github:
-        found = _ours(await github.pulls(pull.repository, pull.branch), pull)
+        found = _find_own_pull(await github.pulls(pull.repository, pull.branch), pull)
         if found is None or (found.status == "open" and pull.status == "publishing"):
             crash_point("github.publish.before")
-            found = await github.publish(draft, found and found.number)
+            found = await github.publish(draft, found.number if found else None)
             crash_point("github.publish.after")
-    # A merge is for the follower to confirm.
-    status = "closed" if found.status == "closed" else "open"
-    published = structs.replace(pull, status=status, number=found.number, url=found.url)
+    published = structs.replace(pull, status=unconfirmed_status(found), number=found.number, url=found.url)
 
     def record_publication(db: Transaction) -> None:
-        step.note(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
         step.record_pull(db, published, f"The pull request is {found.status}: {found.url}")
-        _finish(db, step.snapshot.run.id, pull.digest)
+        _hand_over_to_following(db, step, pull.digest)
 
     return record_publication
 
 
-def _ours(pulls: list[RemotePull], pull: PullRequest) -> RemotePull | None:
-    """One that was closed counts too if it is for this very commit, as after a reply that was lost."""
-    known = None if pull.status == "publishing" else pull.number
-    matching = (
-        each for each in pulls if each.status == "open" or each.head == pull.commit or each.number == known
-    )
-    return min(matching, key=lambda each: each.status != "open", default=None)
+def unconfirmed_status(found: RemotePull) -> Literal["open", "closed"]:
+    """The status to record for a pull request. A merged one counts as open until `following` has confirmed it."""
+    if found.status == "closed":
+        return "closed"
+    return "open"
+
+
+def _find_own_pull(candidates: list[RemotePull], pull: PullRequest) -> RemotePull | None:
+    """Pick the branch's open pull request, or else one for this very commit, as after a reply that was lost."""
+    for candidate in candidates:
+        if candidate.status == "open":
+            return candidate
+    for candidate in candidates:
+        if candidate.head == pull.commit or (pull.status != "publishing" and candidate.number == pull.number):
+            return candidate
+    return None

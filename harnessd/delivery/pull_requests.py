@@ -35,6 +35,7 @@ def schedule_sync(db: Transaction, run_id: str, delay_s: float = 0.0) -> None:
 
 
 def sync_after_transition(db: Transaction, transition: Transition) -> None:
+    """Schedule the sync job, if the run has an issue, a pull request or a draft of one."""
     run = transition.before.run
     # A job that blocked its run must stay as it is, until a person has looked.
     if transition.state == RunState.BLOCKED and (run.is_publishing or not run.pull):
@@ -44,7 +45,7 @@ def sync_after_transition(db: Transaction, transition: Transition) -> None:
 
 
 def publish_when_approved(db: Transaction, event: GateApproved) -> None:
-    """The sync job does the rest, once the run is READY_FOR_QA."""
+    """Mark an approved draft for publication. The sync job does the rest, once the run is READY_FOR_QA."""
     if event.kind == approvals.PUBLICATION:
         set_publishing(db, event.run_id, is_publishing=True)
 

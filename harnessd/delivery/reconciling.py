@@ -5,49 +5,64 @@ from anyio import to_thread
 from harness_protocol.remotes import PullRequest
 from harnessd.delivery import tracking
 from harnessd.delivery.description import trailer
-from harnessd.delivery.publishing import FOLLOW_FOR_S
+from harnessd.delivery.publishing import FOLLOW_FOR_S, unconfirmed_status
+from harnessd.delivery.remotes import RemotePull
 from harnessd.delivery.sync_step import SyncStep
+from harnessd.delivery.upstream import Upstream
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
+from harnessd.workflow.artifact_kinds import PULL_REQUEST
 
 
 async def reconcile(step: SyncStep) -> Completion:
-    """A branch and a pull request are known by the run's id in them. The issue is left where it is."""
-    snapshot, draft, sync_state = step.snapshot, step.draft, step.sync_state
+    """Find the run's branch and pull request on the remote, by the run's id in them. The issue is left as it is."""
+    snapshot = step.snapshot
+    draft = step.draft
     assert draft
-    mark, remote = trailer(snapshot.run.id), await to_thread.run_sync(step.upstream)
+    mark = trailer(snapshot.run.id)
+    remote = await to_thread.run_sync(step.upstream)
     async with step.github() as github:
-        found = next(
-            (each for each in await github.pulls(draft.repository, draft.branch) if mark in each.body), None
-        )
-
-    def own_commit() -> tuple[str | None, bool]:
-        tip = remote.fetched_tip(draft.branch)
-        if found and found.status != "open":
-            remote.fetch(tip := found.head, f"refs/pull/{found.number}/head")
-        own = tip and remote.git("rev-list", "-1", "--fixed-strings", f"--grep={mark}", tip)
-        return own or None, bool(own and remote.git.tree_of(own) == draft.tree)
-
-    commit, is_current = await to_thread.run_sync(own_commit)
+        candidates = await github.pulls(draft.repository, draft.branch)
+    found = next((candidate for candidate in candidates if mark in candidate.body), None)
+    commit = await to_thread.run_sync(_find_own_commit, remote, draft.branch, found, mark)
+    digest = ""
+    if commit and await to_thread.run_sync(remote.git.tree_of, commit) == draft.tree:
+        digest = snapshot.artifacts[PULL_REQUEST].digest
 
     def record_reconciliation(db: Transaction) -> None:
-        step.note(db, is_restored=False)
+        step.update_state(db, is_restored=False)
         if commit:
-            step.note(
-                db, ours=[*sync_state.ours, commit], pushed=commit, follow_until=db.wall_time + FOLLOW_FOR_S
+            step.update_state(
+                db,
+                ours=[*step.sync_state.ours, commit],
+                pushed=commit,
+                follow_until=db.wall_time + FOLLOW_FOR_S,
             )
             pull = PullRequest(
-                # A merge is for the follower to confirm.
-                status="publishing" if not found else "closed" if found.status == "closed" else "open",
-                digest=snapshot.artifacts["pull-request"].digest if is_current else "",
+                status="publishing",
+                digest=digest,
                 repository=draft.repository,
                 branch=draft.branch,
                 commit=commit,
-                number=found.number if found else None,
-                url=found.url if found else None,
             )
+            if found:
+                pull.status = unconfirmed_status(found)
+                pull.number = found.number
+                pull.url = found.url
             step.record_pull(db, pull, f"The remote has this run's {pull.url or pull.branch} already")
         if found and found.status == "merged":
-            step.note(db, stage=tracking.stage_of(snapshot))
+            step.update_state(db, stage=tracking.stage_of(snapshot))
 
     return record_reconciliation
+
+
+def _find_own_commit(remote: Upstream, branch: str, pull: RemotePull | None, mark: str) -> str | None:
+    """Find the latest pushed commit whose message holds `mark`. Does blocking I/O."""
+    tip = remote.fetch_tip(branch)
+    if pull and pull.status != "open":
+        # Its branch may have been deleted.
+        tip = pull.head
+        remote.fetch(tip, f"refs/pull/{pull.number}/head")
+    if not tip:
+        return None
+    return remote.git("rev-list", "-1", "--fixed-strings", f"--grep={mark}", tip) or None

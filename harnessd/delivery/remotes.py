@@ -1,4 +1,4 @@
-"""What delivery needs of GitHub and of a tracker, and the one gate through which both are called."""
+"""The interfaces of GitHub and of an issue tracker, and `Remotes`, through which every call to them goes."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -10,10 +10,12 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft
+from harnessd.clock import Clock
 from harnessd.config import settings
 from harnessd.config.project import LinearConfig
+from harnessd.config.settings import SettingsFile
 from harnessd.delivery.github_hosts import GITHUB_COM
-from harnessd.runs.services import Services
+from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.contract import Ticket
 
@@ -23,7 +25,8 @@ Stage = Literal["working", "qa", "done"]
 CheckStatus = Literal["pending", "passed", "failed", "stopped"]
 
 MAX_LIMITS_IN_A_ROW = 10
-_FIRST_WAIT_S, _MAX_WAIT_S = 60.0, 3700.0
+_FIRST_WAIT_S = 60.0
+_MAX_WAIT_S = 3700.0
 
 
 class Unavailable(Exception):
@@ -34,10 +37,11 @@ class Unavailable(Exception):
 
 
 class RateLimited(Exception):
-    """The service may have said how long to wait, or until what wall time."""
+    """A service answered with its rate limit. It may have said how long to wait, or until what wall time."""
 
     def __init__(self, after_s: float | None = None, until: float | None = None) -> None:
-        self.after_s, self.until = after_s, until
+        self.after_s = after_s
+        self.until = until
 
 
 class WaitForRateLimit(Exception):
@@ -46,10 +50,13 @@ class WaitForRateLimit(Exception):
     def __init__(self, service: str, until: float, *, is_news: bool) -> None:
         moment = datetime.fromtimestamp(until).astimezone()
         super().__init__(f"{service}'s rate limit is reached, until {moment:%H:%M:%S %Z}.")
-        self.until, self.is_news = until, is_news
+        self.until = until
+        self.is_news = is_news
 
 
 class RemotePull(NamedTuple):
+    """A pull request as GitHub reports it. `head` is a commit, and `base` a branch."""
+
     number: int
     url: str
     status: Literal["open", "merged", "closed"]
@@ -87,25 +94,29 @@ class RequestedChange(NamedTuple):
 
 
 class RequestedChanges(NamedTuple):
-    """The remarks to act on, and sentences about what was left out or could not be read."""
+    """The changes to act on, and sentences about what was left out or could not be read."""
 
-    remarks: list[RequestedChange]
+    changes: list[RequestedChange]
     notices: list[str]
 
 
 class Tracker(Protocol):
+    """An issue tracker: Linear, or GitHub's issues."""
+
     async def ticket(self, key: str, states: LinearConfig) -> Ticket: ...
 
     async def move(self, ticket: Ticket, stage: Stage) -> str | None:
-        """Idempotent. The result names the issue's state, unless the tracker has none for this stage."""
+        """Move an issue to a stage, and return the name of its state, if the tracker has one for it. Idempotent."""
 
     async def link(self, ticket: Ticket, url: str, title: str) -> None:
-        """Idempotent."""
+        """Attach a pull request's URL to an issue. Idempotent."""
 
 
 class Forge(Tracker, Protocol):
+    """A server that hosts pull requests and their checks, as well as issues."""
+
     async def pulls(self, repository: str, branch: str) -> list[RemotePull]:
-        """In any state, newest first."""
+        """List the pull requests from a branch, in any state, newest first."""
 
     async def pull(self, repository: str, number: int) -> RemotePull: ...
 
@@ -115,23 +126,30 @@ class Forge(Tracker, Protocol):
     async def checks(self, repository: str, commit: str) -> RemoteChecks: ...
 
     async def log(self, repository: str, job: int) -> str:
-        """Its end, or nothing if it cannot be had."""
+        """Return the end of a job's log, or nothing if it cannot be had."""
 
-    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> RequestedChanges:
-        """What reviewers with write access still ask for, less the remarks whose ids are in `heard`."""
+    async def requested_changes(
+        self, repository: str, pull: RemotePull, heard: Collection[str]
+    ) -> RequestedChanges:
+        """What reviewers with write access still ask for, less the changes whose ids are in `heard`."""
 
 
 @dataclass(frozen=True)
 class Remotes:
-    """A rate limit is stored, so that it holds for every run, and across a restart."""
+    """Opens clients for GitHub and Linear, and keeps to their rate limits.
 
-    services: Services
+    A rate limit is stored, so that it holds for every run, and across a restart.
+    """
+
+    store: Store
+    clock: Clock
+    settings_file: SettingsFile
     # Each is given the API's address in config.toml and the caller's variables. GitHub is first given a host.
     open_github: Callable[[str, str, Mapping[str, str]], AbstractAsyncContextManager[Forge]]
     open_linear: Callable[[str, Mapping[str, str]], AbstractAsyncContextManager[Tracker]]
 
     def github(self, host: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Forge]:
-        """`host` is that of a git remote or an issue's URL, and is empty if that shows none."""
+        """Open a GitHub client. `host` is that of a git remote or an issue's URL, and is empty if that shows none."""
         service = "GitHub" if host in ("", GITHUB_COM) else host
         return self._calling(service, lambda config: self.open_github(host, config.github_api, env))
 
@@ -144,31 +162,39 @@ class Remotes:
     async def _calling(
         self, service: str, connect: Callable[[settings.RemotesConfig], AbstractAsyncContextManager[C]]
     ) -> AsyncIterator[C]:
-        store, clock = self.services.store, self.services.clock
+        """Yield a client. Raises WaitForRateLimit if the service's limit is in force, or is reached meanwhile."""
         sql = "SELECT until, strikes FROM rate_limits WHERE service = ?"
-        until, strikes = next(iter(await store.read(lambda db: db.rows(sql, service))), (0.0, 0))
-        if clock.wall() < until <= clock.wall() + _MAX_WAIT_S:
+        rows = await self.store.read(lambda db: db.rows(sql, service))
+        # `strikes` counts the answers in a row that were the rate limit.
+        until, strikes = rows[0] if rows else (0.0, 0)
+        if self.clock.wall() < until <= self.clock.wall() + _MAX_WAIT_S:
             raise WaitForRateLimit(service, until, is_news=False)
 
         def record_limit(db: Transaction) -> None:
             db.execute("INSERT OR REPLACE INTO rate_limits VALUES (?, ?, ?)", service, until, strikes)
 
-        config = (await to_thread.run_sync(self.services.settings)).remotes
+        config = (await to_thread.run_sync(self.settings_file.current)).remotes
         try:
             async with connect(config) as client:
                 yield client
         except RateLimited as limit:
-            told_s = limit.after_s if limit.until is None else limit.until - clock.wall()
-            wait_s = _FIRST_WAIT_S * 2**strikes if told_s is None else told_s
-            until, strikes = (
-                clock.wall() + min(max(wait_s, 1.0), _MAX_WAIT_S),
-                (strikes + 1) % MAX_LIMITS_IN_A_ROW,
-            )
-            await store.write(record_limit)
-            if not strikes:
+            until = self.clock.wall() + self._wait_s(limit, strikes)
+            strikes = (strikes + 1) % MAX_LIMITS_IN_A_ROW
+            await self.store.write(record_limit)
+            if strikes == 0:
                 message = f"{service} has answered with its rate limit {MAX_LIMITS_IN_A_ROW} times in a row."
                 raise HarnessError(ErrorCode.BLOCKED, message, "Find what else uses that token.") from None
             raise WaitForRateLimit(service, until, is_news=True) from None
         if strikes:
             strikes = 0
-            await store.write(record_limit)
+            await self.store.write(record_limit)
+
+    def _wait_s(self, limit: RateLimited, strikes: int) -> float:
+        """How long to wait: as long as the service said, or else twice as long as the last time."""
+        if limit.until is not None:
+            wait_s = limit.until - self.clock.wall()
+        elif limit.after_s is not None:
+            wait_s = limit.after_s
+        else:
+            wait_s = _FIRST_WAIT_S * 2**strikes
+        return min(max(wait_s, 1.0), _MAX_WAIT_S)

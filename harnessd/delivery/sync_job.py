@@ -8,13 +8,20 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from anyio import to_thread
+
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import RunState
+from harnessd.clock import Clock
+from harnessd.config.settings import SettingsFile
+from harnessd.config.values import seconds
 from harnessd.delivery import following, publishing, pull_requests, reconciling, sync_step, tracking
 from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import GitRefused
 from harnessd.runs.state import records, transitions
+from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
@@ -33,130 +40,161 @@ class Delivered:
 
 @dataclass(frozen=True)
 class _Later:
-    at: float
-    news: str | None = None
+    """An action that cannot be taken yet."""
+
+    at: float  # the wall time at which to try again
+    news: str | None = None  # why, if the user has not been told
 
 
-_Duty = Callable[[SyncStep, Lease], Awaitable[Completion | _Later | None]]
+# One thing that the job may have to do. It returns the write that records it, when to try again, or None if it is
+# not needed.
+_Action = Callable[[SyncStep, Lease], Awaitable[Completion | _Later | None]]
 
 
-async def deliver(remotes: Remotes, job: Lease) -> Completion:
-    services, run_id = remotes.services, str(job.run)
-    facts = await services.store.read(lambda db: sync_step.read(db, run_id))
-    client_env = services.env_store.load(run_id)
-    step = SyncStep(remotes, *facts, client_env.env if client_env else None)
-    outcome: Completion | None = None
-    waits: list[_Later] = []
-    duties: tuple[_Duty, ...] = (_publish, _track, _follow)
-    if step.sync_state.is_restored and step.snapshot.run.state == RunState.PAUSED:
-        duties = ()
-    elif step.sync_state.is_restored and step.draft and step.snapshot.run.state in states.LIVE:
-        duties = (_reconcile,)
-    for duty in duties:
-        result = await _unless_held(duty, step, job)
-        if isinstance(result, _Later):
-            waits.append(result)
-        elif outcome := result:
-            break
+@dataclass(frozen=True)
+class SyncJob:
+    """Performs the job `run.deliver`."""
 
-    def record_delivery(db: Transaction) -> None:
-        for wait in waits:
-            if wait.news:
-                records.record_event(db, run_id, "delivery.delayed", wait.news)
-        if outcome:
-            outcome(db)
-            pull_requests.schedule_sync(db, run_id)
-        elif waits:
-            pull_requests.schedule_sync(db, run_id, max(0.001, min(wait.at for wait in waits) - db.wall_time))
-        transitions.release_client_env(db, run_id)
-        db.announce(Delivered())
+    store: Store
+    clock: Clock
+    settings_file: SettingsFile
+    worktrees: Worktrees
+    remotes: Remotes
 
-    return record_delivery
+    async def perform(self, job: Lease) -> Completion:
+        """Take the first action that is needed and possible, and return the write that records it."""
+        run_id = str(job.run)
+        step = await self._load_step(run_id)
+        outcome: Completion | None = None
+        waits: list[_Later] = []
+        for action in self._actions_for(step):
+            try:
+                result = await action(step, job)
+            except WaitForRateLimit as limit:
+                result = _Later(limit.until, str(limit) if limit.is_news else None)
+            if isinstance(result, _Later):
+                waits.append(result)
+            elif result:
+                outcome = result
+                break
 
+        def record_delivery(db: Transaction) -> None:
+            for wait in waits:
+                if wait.news:
+                    records.record_event(db, run_id, "delivery.delayed", wait.news)
+            if outcome:
+                outcome(db)
+                pull_requests.schedule_sync(db, run_id)
+            elif waits:
+                soonest = min(wait.at for wait in waits)
+                pull_requests.schedule_sync(db, run_id, max(0.001, soonest - db.wall_time))
+            transitions.release_client_env(db, run_id)
+            db.announce(Delivered())
 
-async def _unless_held(duty: _Duty, step: SyncStep, job: Lease) -> Completion | _Later | None:
-    try:
-        return await duty(step, job)
-    except WaitForRateLimit as held:
-        return _Later(held.until, str(held) if held.is_news else None)
+        return record_delivery
 
+    async def _load_step(self, run_id: str) -> SyncStep:
+        snapshot, sync_state, draft = await self.store.read(lambda db: sync_step.read(db, run_id))
+        client_env = await to_thread.run_sync(self.worktrees.env_store.load, run_id)
+        return SyncStep(
+            self.remotes,
+            self.worktrees.git_runner,
+            self.worktrees.folders,
+            snapshot,
+            sync_state,
+            draft,
+            client_env,
+        )
 
-async def _reconcile(step: SyncStep, job: Lease) -> Completion | None:
-    try:
-        return await reconciling.reconcile(step)
-    except HarnessError as error:
-        # Any later change of state tries again.
-        return _block(step, error) if step.snapshot.run.state == RunState.READY_FOR_QA else None
+    def _actions_for(self, step: SyncStep) -> list[_Action]:
+        """List what may need doing, most urgent first. A run from a backup must first catch up with its remotes."""
+        state = step.snapshot.run.state
+        if step.sync_state.is_restored:
+            if state == RunState.PAUSED:
+                return []
+            if step.draft and state in states.LIVE:
+                return [self._reconcile]
+        return [self._publish, self._update_issue, self._follow]
 
+    async def _reconcile(self, step: SyncStep, job: Lease) -> Completion | None:
+        try:
+            return await reconciling.reconcile(step)
+        except HarnessError as error:
+            if step.snapshot.run.state == RunState.READY_FOR_QA:
+                return _block(step, error)
+            # Any later change of state tries again.
+            return None
 
-async def _publish(step: SyncStep, job: Lease) -> Completion | None:
-    run = step.snapshot.run
-    if not (run.is_publishing and run.state == RunState.READY_FOR_QA):
-        return None
-    try:
-        return await publishing.publish(step)
-    except (HarnessError, Unavailable) as error:
-        if isinstance(error, HarnessError) and not (
-            isinstance(error, GitRefused) and job.attempts + 1 < _TRIES_OF_GIT
-        ):
-            return _block(step, error)
-        summary = f"{error} It will be tried again."
+    async def _publish(self, step: SyncStep, job: Lease) -> Completion | None:
+        """Go on with a publication. A refusal blocks the run, and an outage has the outbox retry the job."""
+        run = step.snapshot.run
+        if not (run.is_publishing and run.state == RunState.READY_FOR_QA):
+            return None
+        try:
+            return await publishing.publish(step)
+        except (HarnessError, Unavailable) as error:
+            may_retry_git = isinstance(error, GitRefused) and job.attempts + 1 < _TRIES_OF_GIT
+            if isinstance(error, HarnessError) and not may_retry_git:
+                return _block(step, error)
+            summary = f"{error} It will be tried again."
 
-        def record_delay(db: Transaction) -> None:
-            records.record_event(db, run.id, "delivery.delayed", summary)
+            def record_delay(db: Transaction) -> None:
+                records.record_event(db, run.id, "delivery.delayed", summary)
 
-        await step.remotes.services.store.write(record_delay)
-        raise
-
-
-async def _track(step: SyncStep, job: Lease) -> Completion | None:
-    if not tracking.owed(step):
-        return None
-    try:
-        return await tracking.tell(step)
-    except HarnessError as error:
-        return tracking.give_up(step, f"{error.message} {error.hint}")
-    except Unavailable as error:
-        if job.attempts + 1 < outbox.MAX_ATTEMPTS:
+            await self.store.write(record_delay)
             raise
-        return tracking.give_up(step, str(error))
 
+    async def _update_issue(self, step: SyncStep, job: Lease) -> Completion | None:
+        if not tracking.next_update(step):
+            return None
+        try:
+            return await tracking.update_issue(step)
+        except HarnessError as error:
+            return tracking.give_up(step, f"{error.message} {error.hint}")
+        except Unavailable as error:
+            if job.attempts + 1 < outbox.MAX_ATTEMPTS:
+                raise
+            return tracking.give_up(step, str(error))
 
-async def _follow(step: SyncStep, job: Lease) -> Completion | _Later | None:
-    sync_state, now = step.sync_state, step.remotes.services.clock.wall()
-    if not following.is_followed(step.snapshot) or not sync_state.follow_until:
-        return None
-    if now > sync_state.follow_until or step.lent is None:
-        return _stop_following(step, "The pull request is no longer followed.")
-    interval_s = await following.interval_s(step)
-    if now < sync_state.look_at <= now + interval_s:
-        return _Later(sync_state.look_at)
-    try:
-        outcome = await following.look(step)
-    except (Unavailable, GitRefused) as error:
-        # A machine that is offline for a night has nothing to report.
-        _log.warning("pull_not_seen", extra={"run": job.run, "error": str(error)})
-        outcome = None
-    except HarnessError as error:
-        return _stop_following(step, f"The pull request cannot be followed. {error.message} {error.hint}")
+    async def _follow(self, step: SyncStep, job: Lease) -> Completion | _Later | None:
+        """Poll the pull request, if that is due."""
+        sync_state = step.sync_state
+        now = self.clock.wall()
+        if not following.is_followed(step.snapshot) or not sync_state.follow_until:
+            return None
+        if now > sync_state.follow_until or step.client_env is None:
+            return _stop_following(step, "The pull request is no longer followed.")
+        settings = await to_thread.run_sync(self.settings_file.current)
+        interval_s = seconds(settings.remotes.poll)
+        if now < sync_state.look_at <= now + interval_s:
+            return _Later(sync_state.look_at)
+        try:
+            outcome = await following.poll(step)
+        except (Unavailable, GitRefused) as error:
+            # A machine that is offline for a night has nothing to report.
+            _log.warning("pull_not_seen", extra={"run": job.run, "error": str(error)})
+            outcome = None
+        except HarnessError as error:
+            return _stop_following(step, f"The pull request cannot be followed. {error.message} {error.hint}")
 
-    def record_look(db: Transaction) -> None:
-        step.note(db, look_at=db.wall_time + interval_s)
-        if outcome:
-            outcome(db)
+        def record_poll(db: Transaction) -> None:
+            step.update_state(db, look_at=db.wall_time + interval_s)
+            if outcome:
+                outcome(db)
 
-    return record_look
+        return record_poll
 
 
 def _stop_following(step: SyncStep, why: str) -> Completion:
     def stop_following(db: Transaction) -> None:
-        step.note(db, follow_until=0.0)
+        step.update_state(db, follow_until=0.0)
         step.warn(db, f"{why} To follow it again: `hctl pr {step.snapshot.run.id}`.")
 
     return stop_following
 
 
 def _block(step: SyncStep, error: HarnessError) -> Completion:
+    """Return the write that blocks the run, unless it has moved on meanwhile."""
     run_id = step.snapshot.run.id
 
     def block_publication(db: Transaction) -> None:

@@ -1,4 +1,4 @@
-"""One look at a run's remotes: what it starts from, and how its outcome is recorded."""
+"""What one pass of the sync job starts from, and the table `deliveries`, in which it keeps its progress."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -14,57 +14,57 @@ from harnessd.config.project import GitHubConfig
 from harnessd.delivery import pull_requests, upstream
 from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
+from harnessd.git.runner import GitRunner
 from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
+from harnessd.workspace.client_env import ClientEnv
+from harnessd.workspace.folders import Folders
 
 
 class SyncState(Struct, kw_only=True):
-    """What is known of a run's remotes, beyond what clients see.
+    """What is known of a run's remotes, beyond what clients see. It is stored as JSON."""
 
-    `ours` lists the commits that were made for its branch, and `replaces` is the tip that the next push expects.
-    `work` is the run's own commit for the latest of them.
-    `heard` has the ids of the failures and remarks that have gone to repair.
-    `told` has the notices about its pull request that the user has been given. The times are wall times.
-    One that `is_restored` came from a backup, so the remotes may be ahead of it.
-    """
-
-    ours: list[str] = []
-    replaces: str | None = None
-    pushed: str | None = None
-    work: str | None = None
-    heard: list[str] = []
-    told: list[str] = []
-    look_at: float = 0.0
-    follow_until: float = 0.0
-    stage: str | None = None
-    linked: str | None = None
-    is_restored: bool = False
+    ours: list[str] = []  # the commits that were made for its branch
+    replaces: str | None = None  # the tip that the next push expects
+    pushed: str | None = None  # the commit that was last pushed
+    work: str | None = None  # the run's own commit for the latest of `ours`
+    heard: list[str] = []  # the ids of the failed checks and requested changes that have gone to repair
+    told: list[str] = []  # the notices about its pull request that the user has been given
+    look_at: float = 0.0  # the wall time of the next poll
+    follow_until: float = 0.0  # the wall time at which polling ends
+    stage: str | None = None  # the stage that the issue was last moved to
+    linked: str | None = None  # the URL that was last attached to the issue
+    is_restored: bool = False  # it came from a backup, so the remotes may be ahead of it
 
 
 @dataclass(frozen=True)
 class SyncStep:
-    """`env` is None if the environment that the run was lent is gone."""
+    """A run as one pass of the sync job found it, with the means to reach its remotes and to record the outcome."""
 
     remotes: Remotes
+    git_runner: GitRunner
+    folders: Folders
     snapshot: RunSnapshot
     sync_state: SyncState
     draft: Draft | None
-    lent: Mapping[str, str] | None
+    client_env: ClientEnv | None  # None if it is no longer kept
 
     @property
     def env(self) -> Mapping[str, str]:
-        if self.lent is None:
+        """The variables that hold the user's tokens. Raises BLOCKED if they are gone."""
+        if self.client_env is None:
             message = "The environment that held this run's tokens is gone."
             raise HarnessError(ErrorCode.BLOCKED, message, "Open a shell that has them.")
-        return self.lent
+        return self.client_env.env
 
     def upstream(self) -> Upstream:
-        """The very one that was authorized. Blocks."""
-        run, draft = self.snapshot.run, self.draft
+        """Find the git remote, and raise unless it is the very one that was authorized. Does blocking I/O."""
+        run = self.snapshot.run
+        draft = self.draft
         assert draft
-        git = self.remotes.services.git(run.root, self.env)
+        git = self.git_runner.at(run.root, self.env)
         found = upstream.find(git, GitHubConfig(remote=draft.remote, repository=draft.repository))
         if found.shown_url != draft.remote_url:
             message = (
@@ -77,13 +77,13 @@ class SyncStep:
 
     @asynccontextmanager
     async def github(self) -> AsyncIterator[Forge]:
-        """The server of the remote that was authorized."""
+        """Open a client for the server of the remote that was authorized."""
         remote = await to_thread.run_sync(self.upstream)
         async with self.remotes.github(remote.host, self.env) as github:
             yield github
 
-    def note(self, db: Transaction, **changes: object) -> None:
-        _note(db, self.snapshot.run.id, **changes)
+    def update_state(self, db: Transaction, **changes: object) -> None:
+        _update_state(db, self.snapshot.run.id, **changes)
 
     def record_pull(self, db: Transaction, pull: PullRequest, summary: str) -> None:
         run_id = self.snapshot.run.id
@@ -94,13 +94,13 @@ class SyncStep:
         records.record_event(db, self.snapshot.run.id, "delivery.warning", summary)
 
 
-def _note(db: Transaction, run_id: str, **changes: object) -> None:
+def _update_state(db: Transaction, run_id: str, **changes: object) -> None:
     sync_state = as_json(structs.replace(load_state(db, run_id), **changes))
     db.execute("INSERT OR REPLACE INTO deliveries VALUES (?, ?)", run_id, sync_state)
 
 
 def mark_as_restored(db: Transaction, run_id: str) -> None:
-    _note(db, run_id, is_restored=True)
+    _update_state(db, run_id, is_restored=True)
 
 
 def read(db: Reader, run_id: str) -> tuple[RunSnapshot, SyncState, Draft | None]:
@@ -109,9 +109,10 @@ def read(db: Reader, run_id: str) -> tuple[RunSnapshot, SyncState, Draft | None]
 
 
 def load_state(db: Reader, run_id: str | None) -> SyncState:
-    """A retry goes on with the branch, the pull request and the issue of the run before it."""
+    """Load a run's state. A retry goes on with the branch, the pull request and the issue of the run before it."""
     while run_id:
-        if stored := db.value("SELECT ledger FROM deliveries WHERE run = ?", run_id):
+        stored = db.value("SELECT ledger FROM deliveries WHERE run = ?", run_id)
+        if stored:
             return msgspec.json.decode(stored, type=SyncState)
         run_id = records.get(db, run_id).retry_of
     return SyncState()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -11,6 +12,7 @@ from harnessd.config.project import GitHubConfig, LinearConfig
 from harnessd.delivery import upstream
 from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
 from harnessd.git.repository import Git
+from harnessd.git.runner import GitRunner
 from harnessd.workflow.contract import Ticket
 
 MAX_TEXT_CHARS = 100_000
@@ -21,44 +23,61 @@ _LINEAR = re.compile(r"(?:https?://linear\.app/[^/]+/issue/)?([a-z][a-z0-9]*-\d{
 _FORMS = "Give its URL, or write it as 12, OWNER/NAME#12 or ENG-12."
 
 
-async def fetch(remotes: Remotes, reference: str, cwd: str, env: Mapping[str, str]) -> Ticket:
-    services, reference = remotes.services, reference.strip()
-    root = (await services.locate(cwd, env)).root
+class _IssueAddress(NamedTuple):
+    """Where an issue is to be found."""
 
-    def resolve() -> tuple[str, str, str, LinearConfig]:
-        """The tracker, its host, the issue's key, and the names of Linear's states."""
-        config = subfolders.load_project(root, subfolders.project_folder(root, cwd))
-        if named := _LINEAR.fullmatch(reference):
-            return "linear", "", named[1].upper(), config.linear
-        if not (named := _GITHUB.fullmatch(reference)) or (named[2] and "#" not in reference):
-            raise HarnessError(ErrorCode.INVALID_PARAMS, f"{reference!r} does not name an issue.", _FORMS)
-        number, git = int(named[3]), services.git(root, env)
-        if named[1]:
-            return "github", urlsplit(reference).hostname or "", f"{named[1]}#{number}", LinearConfig()
-        if named[2]:
-            return "github", _host_of_remote(git, config.github), f"{named[2]}#{number}", LinearConfig()
-        remote = upstream.find(git, config.github)
-        return "github", remote.host, f"{remote.repository}#{number}", LinearConfig()
+    tracker: str
+    host: str  # empty for the default one
+    key: str
+    states: LinearConfig  # the project's names for Linear's states
 
-    name, host, key, states = await services.interactive.run(resolve)
+
+async def fetch(
+    remotes: Remotes, git_runner: GitRunner, reference: str, cwd: str, env: Mapping[str, str]
+) -> Ticket:
+    """Read an issue from its tracker, redacted and cut to size."""
+    checkout = await git_runner.locate(cwd, env)
+    git = git_runner.at(checkout.root, env)
+    address = await git_runner.interactive.run(lambda: _resolve(git, reference.strip(), cwd))
     try:
-        async with remotes.tracker(name, host, env) as tracker:
-            ticket = await tracker.ticket(key, states)
+        async with remotes.tracker(address.tracker, address.host, env) as tracker:
+            ticket = await tracker.ticket(address.key, address.states)
     except (WaitForRateLimit, Unavailable) as error:
-        raise HarnessError(
-            ErrorCode.BLOCKED, f"{key} could not be read. {error}", "Try again later."
-        ) from None
+        message = f"{address.key} could not be read. {error}"
+        raise HarnessError(ErrorCode.BLOCKED, message, "Try again later.") from None
     if len(ticket.text) > MAX_TEXT_CHARS:
         ticket.warnings.append(
-            f"Only the first {MAX_TEXT_CHARS:,} characters of {key} and its comments are used"
+            f"Only the first {MAX_TEXT_CHARS:,} characters of {address.key} and its comments are used"
         )
     ticket.text = redact(ticket.text[:MAX_TEXT_CHARS].replace("\0", "").replace("\r\n", "\n"))
     ticket.issue.title = redact(" ".join(ticket.issue.title.replace("\0", "").split()))
     return ticket
 
 
+def _resolve(git: Git, reference: str, cwd: str) -> _IssueAddress:
+    """Work out which issue is meant. `git` is at the checkout's root. Does blocking I/O."""
+    config = subfolders.load_project(git.cwd, subfolders.project_folder(git.cwd, cwd))
+    match = _LINEAR.fullmatch(reference)
+    if match:
+        return _IssueAddress("linear", "", match[1].upper(), config.linear)
+    match = _GITHUB.fullmatch(reference)
+    if not match or (match[2] and "#" not in reference):
+        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{reference!r} does not name an issue.", _FORMS)
+    repository_in_url, repository, number = match.groups()
+    if repository_in_url:
+        host = urlsplit(reference).hostname or ""
+        repository = repository_in_url
+    elif repository:
+        host = _host_of_remote(git, config.github)
+    else:
+        remote = upstream.find(git, config.github)
+        host = remote.host
+        repository = remote.repository
+    return _IssueAddress("github", host, f"{repository}#{int(number)}", LinearConfig())
+
+
 def _host_of_remote(git: Git, config: GitHubConfig) -> str:
-    """OWNER/NAME#12 is on the same server as the project, if the project is on one."""
+    """The host of the project's remote, if it has one. OWNER/NAME#12 is taken to be on the same server."""
     try:
         return upstream.find(git, config).host
     except HarnessError:

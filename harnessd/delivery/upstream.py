@@ -1,4 +1,7 @@
-"""The project's git remote. It all blocks, and moves none of the user's refs."""
+"""Finds the project's git remote, and fetches from and pushes to it.
+
+Everything here does blocking I/O, and moves none of the user's refs.
+"""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ _HOSTED = re.compile(
     r"(?:[a-z+]+://)?(?:[^/]*@)?(?P<host>\w[\w.-]*)(?:(?::\d+)?/|:/?)(?P<path>[\w./-]+?)(?:\.git)?/?"
 )
 _REPOSITORY = re.compile(r"[\w-]+/[\w.-]+")
-_QUIETLY = (
+_FETCH_OBJECTS_ONLY = (
     "--quiet",
     "--no-write-fetch-head",
     "--no-tags",
@@ -25,7 +28,7 @@ _QUIETLY = (
 
 
 class GitRefused(HarnessError):
-    """git does not tell a refusal from a bad connection."""
+    """A command failed on the remote. It may be worth retrying: git does not tell a refusal from a bad connection."""
 
 
 @dataclass(frozen=True)
@@ -45,22 +48,23 @@ class Upstream:
     def shown_url(self) -> str:
         return redact(self.url)
 
-    def tip(self, branch: str) -> str | None:
+    def fetch_tip(self, branch: str) -> str | None:
+        """Fetch the commit that a branch is at, and return its id. None if the remote has no such branch."""
         ref = f"refs/heads/{branch}"
-        listed = (line.split("\t") for line in self._ask("ls-remote", "--", self.url, ref).splitlines())
-        return next((commit for commit, name in listed if name == ref), None)
-
-    def fetched_tip(self, branch: str) -> str | None:
-        if tip := self.tip(branch):
-            self.fetch(tip, f"refs/heads/{branch}")
-        return tip
+        for line in self._ask("ls-remote", "--", self.url, ref).splitlines():
+            commit, name = line.split("\t")
+            if name == ref:
+                self.fetch(commit, ref)
+                return commit
+        return None
 
     def fetch(self, commit: str, ref: str) -> None:
+        """Fetch `ref`, unless the repository has `commit` already."""
         if not self.git.commit_of(commit):
-            self._ask("fetch", *_QUIETLY, "--", self.url, ref)
+            self._ask("fetch", *_FETCH_OBJECTS_ONLY, "--", self.url, ref)
 
     def push(self, commit: str, branch: str, expected: str | None) -> None:
-        """Only if the branch is still at `expected` or, without one, does not exist."""
+        """Push a commit, but only if the branch is still at `expected` or, without one, does not exist."""
         ref = f"refs/heads/{branch}"
         options = (
             "--quiet",
@@ -87,16 +91,18 @@ class Upstream:
         return result.text
 
 
-def settings(root: Path, subfolder: str) -> GitHubConfig:
-    """As the user's checkout has them now. They say where work goes, which a person then authorizes."""
+def load_settings(root: Path, subfolder: str) -> GitHubConfig:
+    """Read [github] as the user's checkout has it now. It says where work goes, which a person then authorizes."""
     return subfolders.load_project(root, subfolder).github
 
 
 def find(git: Git, config: GitHubConfig) -> Upstream:
+    """Find the configured remote, and the repository on it. Raises NOT_FOUND."""
     url = git.maybe("remote", "get-url", "--push", "--", config.remote)
     if url is None:
         fix = f"Add it with `git remote add`, or set `remote` under [github] in {FILE_NAME}."
         raise HarnessError(ErrorCode.NOT_FOUND, f"This repository has no remote {config.remote!r}.", fix)
+    # `insteadOf` may have rewritten the URL into one that no longer shows the repository.
     written = git.maybe("config", f"remote.{config.remote}.url") or ""
     addresses = [address for address in map(_host_and_path, (url, written)) if address]
     for host, path in addresses:

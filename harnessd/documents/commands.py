@@ -1,9 +1,9 @@
-"""What is done to a document between rounds: making one, checking it, its backlog, and moving its parts."""
+"""The commands on a document between rounds: making one, checking it, its backlog, and moving its parts."""
 
 import json
 import uuid
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -11,10 +11,10 @@ import msgspec
 
 from harness_protocol.documents import BacklogItem, Created, Diagnosis, NewDocument
 from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.clock import Clock
 from harnessd.documents import cycles, item_runs
 from harnessd.documents.document_io import DocumentIO, reporting_malformed
 from harnessd.documents.item_runs import ItemOfRun
-from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import items, lines, moving
 from harnessd.documents.text.structure import Document, Malformed
 from harnessd.runs.state import records
@@ -23,7 +23,8 @@ from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 
 _STATUSES = {items.OPEN: "open", items.GATED: "gated", items.FINISHED: "done"}
-_STANDING = {
+# The problem, and the next step, for each state in which a cycle is not over.
+_PROBLEMS = {
     "open": (
         "A preflight has had no response yet.",
         "Answer it with `hctl doc finalize {0}`, or `hctl doc send {0}`.",
@@ -41,148 +42,177 @@ _STANDING = {
 
 
 async def create(document_io: DocumentIO, path: Path, call: NewDocument) -> Created:
+    """Write an empty session document. An existing file is never replaced."""
     session = str(uuid.uuid4())
-    fields = {"agent_doc_session": session, "agent_doc_format": "inline" if call.inline else "template"}
-    fields |= {
-        key: json.dumps(value) for key, value in (("agent", call.agent), ("model", call.model)) if value
-    }
-    boundary = f"<!-- agent:boundary:{session[:8]} -->"
-    talk = (
-        ["## User", ""]
-        if call.inline
-        else ["<!-- agent:exchange -->", boundary, "", "<!-- /agent:exchange -->"]
-    )
-    title = " ".join((call.title or path.stem).split())
-    text = ["---", *(f"{key}: {value}" for key, value in fields.items()), "---", "", f"# {title}", "", *talk]
-    text += [] if call.inline else ["", "## Backlog", "", "<!-- agent:backlog -->", "<!-- /agent:backlog -->"]
-
-    def write() -> None:
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "x", encoding="utf-8") as file:
-                file.write(lines.joined(text))
-        except FileExistsError:
-            raise HarnessError(
-                ErrorCode.CONFLICT, f"{path} exists already.", "Choose another name."
-            ) from None
-        except (PermissionError, NotADirectoryError) as error:
-            raise HarnessError(
-                ErrorCode.CONFLICT, f"{path} cannot be made: {error.strerror}.", "Choose another folder."
-            ) from None
+    text = _empty_document(call, call.title or path.stem, session)
 
     def begin_document(db: Transaction) -> None:
         # Those of a file that once had this name.
         db.execute("DELETE FROM cycles WHERE path = ?", path)
         cycles.update(db, path, "baseline", Document(text))
 
-    async with document_io.services.locks.hold(path):
-        await document_io.work(write)
-        await document_io.services.store.write(begin_document)
+    async with document_io.lock(path):
+        await document_io.on_worker(lambda: _write_new_file(path, text))
+        await document_io.store.write(begin_document)
     return Created(path=str(path), session=session)
 
 
-async def check(document_io: DocumentIO, path: Path) -> Diagnosis:
-    def read(db: Reader) -> Diagnosis:
-        cycle = next((each for each in cycles.of(db, path) if each.state != "abandoned"), None)
-        sql = "SELECT id, problem, text FROM responses WHERE path = ? ORDER BY id DESC LIMIT 1"
-        _, refusal, response = next(iter(db.rows(sql, path)), (None, None, None))
-        problem, hint = _STANDING.get(cycle.state if cycle else "", (None, None))
-        return Diagnosis(
-            is_sound=not problem,
-            cycle=cycle.id if cycle else None,
-            state=cycle.state if cycle else "none",
-            problem=f"{problem} The last try: {refusal}" if problem and refusal else problem,
-            hint=hint and hint.format(path),
-            response=response,
-            editor=", ".join(editors) or None,
-            pane=db.value("SELECT pane FROM panes WHERE path = ?", path),
-        )
+def _empty_document(call: NewDocument, title: str, session: str) -> list[str]:
+    form = "inline" if call.inline else "template"
+    text = ["---", f"agent_doc_session: {session}", f"agent_doc_format: {form}"]
+    if call.agent:
+        text.append(f"agent: {json.dumps(call.agent)}")
+    if call.model:
+        text.append(f"model: {json.dumps(call.model)}")
+    text += ["---", "", f"# {' '.join(title.split())}", ""]
+    if call.inline:
+        return [*text, "## User", ""]
+    text += [
+        "<!-- agent:exchange -->",
+        f"<!-- agent:boundary:{session[:8]} -->",
+        "",
+        "<!-- /agent:exchange -->",
+    ]
+    return [*text, "", "## Backlog", "", "<!-- agent:backlog -->", "<!-- /agent:backlog -->"]
 
-    editors = [editor.name for editor in document_io.editors.present(path)]
-    found = await document_io.services.store.read(read)
+
+def _write_new_file(path: Path, text: list[str]) -> None:
     try:
-        await Rounds(document_io, path, {}).look()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(lines.joined(text))
+    except FileExistsError:
+        raise HarnessError(ErrorCode.CONFLICT, f"{path} exists already.", "Choose another name.") from None
+    except (PermissionError, NotADirectoryError) as error:
+        message = f"{path} cannot be made: {error.strerror}."
+        raise HarnessError(ErrorCode.CONFLICT, message, "Choose another folder.") from None
+
+
+async def check(document_io: DocumentIO, path: Path) -> Diagnosis:
+    """Say what is wrong with a document or its last round, if anything is."""
+    editors = ", ".join(editor.name for editor in document_io.editors.present(path))
+    diagnosis = await document_io.store.read(lambda db: _diagnose_last_round(db, path, editors))
+    try:
+        await document_io.compare(path)
     except HarnessError as error:
-        if found.cycle is None and error.code == ErrorCode.NOT_FOUND:
+        if diagnosis.cycle is None and error.code == ErrorCode.NOT_FOUND:
             raise
-        found.is_sound, found.problem = False, f"{error.message} {found.problem or ''}".strip()
-        found.hint = f"{error.hint} {found.hint or ''}".strip()
-    return found
+        diagnosis.is_sound = False
+        diagnosis.problem = f"{error.message} {diagnosis.problem or ''}".strip()
+        diagnosis.hint = f"{error.hint} {diagnosis.hint or ''}".strip()
+    return diagnosis
+
+
+def _diagnose_last_round(db: Reader, path: Path, editors: str) -> Diagnosis:
+    cycle = cycles.latest(db, path)
+    state = cycle.state if cycle else "none"
+    rows = db.rows("SELECT problem, text FROM responses WHERE path = ? ORDER BY id DESC LIMIT 1", path)
+    refusal, response = rows[0] if rows else (None, None)
+    problem = hint = None
+    if state in _PROBLEMS:
+        problem, template = _PROBLEMS[state]
+        hint = template.format(path)
+        if refusal:
+            problem += f" The last try: {refusal}"
+    return Diagnosis(
+        is_sound=not problem,
+        cycle=cycle.id if cycle else None,
+        state=state,
+        problem=problem,
+        hint=hint,
+        response=response,
+        editor=editors or None,
+        pane=db.value("SELECT pane FROM panes WHERE path = ?", path),
+    )
 
 
 async def _edit(document_io: DocumentIO, path: Path, change: Callable[[Document], Document]) -> Document:
-    """It goes into the baseline too, so that it is not taken for a prompt. The caller holds the lock."""
+    """Change a document and its baseline alike, so that it is not taken for a prompt. The caller holds the lock."""
 
-    def of_a_session(document: Document) -> Document:
-        _ = document.talk
+    def change_session_document(document: Document) -> Document:
+        _ = document.talk  # Raises unless it is a session document.
         return change(document)
 
     def edit_baseline(db: Transaction) -> None:
         with suppress(Malformed):
-            if before := cycles.baseline(db, path):
-                cycles.update(db, path, "baseline", change(before))
+            baseline = cycles.baseline(db, path)
+            if baseline:
+                cycles.update(db, path, "baseline", change(baseline))
 
     with reporting_malformed(path, "Nothing was changed."):
-        made = (await document_io.change(path, of_a_session)).document
-    await document_io.services.store.write(edit_baseline)
-    return made
+        written = await document_io.change(path, change_session_document)
+    await document_io.store.write(edit_baseline)
+    return written.document
 
 
-async def change_item(document_io: DocumentIO, path: Path, action: str, item: str) -> BacklogItem:
-    today, text = date.fromtimestamp(document_io.services.clock.wall()).isoformat(), " ".join(item.split())
-    if not text:
+async def change_item(
+    document_io: DocumentIO, clock: Clock, path: Path, action: str, item: str
+) -> BacklogItem:
+    """Add a backlog item with the text `item`, or mark the one with that id as gated or done."""
+    today = date.fromtimestamp(clock.wall()).isoformat()
+    item = " ".join(item.split())
+    if not item:
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The item is empty.", "Say what is to be done.")
 
     def change(document: Document) -> Document:
         if action == "add":
-            return items.added(document, text)[0]
-        return items.marked(document, text, items.GATED if action == "gate" else items.FINISHED, today)
+            return items.added(document, item)[0]
+        mark = items.GATED if action == "gate" else items.FINISHED
+        return items.marked(document, item, mark, today)
 
-    async with document_io.services.locks.hold(path):
-        made = await _edit(document_io, path, change)
-    found = items.find(made, items.added(made, text)[1] if action == "add" else text)
+    async with document_io.lock(path):
+        changed = await _edit(document_io, path, change)
+    item_id = item
+    if action == "add":
+        # Adding it again changes nothing, and gives its id.
+        _, item_id = items.added(changed, item)
+    found = items.find(changed, item_id)
     return BacklogItem(id=str(found.id), status=_STATUSES[found.mark], text=found.text)
 
 
 async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[str, ItemOfRun]:
-    """The task, and what the run keeps of its item."""
+    """Return a backlog item as the task of a run, and what the run keeps of the item."""
     document = (await document_io.read(path)).document
     with reporting_malformed(path, "An item gets its id from `hctl doc item add`, or in the next round."):
         item = items.find(document, item_id)
     if item.home == items.DONE:
         raise HarnessError(ErrorCode.CONFLICT, f"The item #{item.id} is done.", "Add it again, if it is not.")
-    task = "\n".join([item.text, *(document.lines[n].strip() for n in item.place[1:])])
-    return task, ItemOfRun(path, str(item.id))
+    details = [document.lines[number].strip() for number in item.place[1:]]
+    return "\n".join([item.text, *details]), ItemOfRun(path, str(item.id))
 
 
-async def finish_item(document_io: DocumentIO, job: Lease) -> Completion | None:
-    """The outbox job that follows a run's proof."""
+async def finish_item(document_io: DocumentIO, clock: Clock, job: Lease) -> Completion | None:
+    """The outbox job that marks a backlog item as done, once its run is proved."""
     run_id = msgspec.json.decode(job.payload, type=str)
-    item = await document_io.services.store.read(lambda db: item_runs.item_of(db, run_id))
+    item = await document_io.store.read(lambda db: item_runs.item_of(db, run_id))
     if item is None:
         return None
-    path, item_id = str(item.path), item.item_id
-    summary = f"Marked #{item_id} as done, in {path}"
+    summary = f"Marked #{item.item_id} as done, in {item.path}"
     try:
-        await change_item(document_io, Path(path), "done", item_id)
+        await change_item(document_io, clock, item.path, "done", item.item_id)
     except HarnessError as error:
         if error.code == ErrorCode.BUSY:
             raise
-        summary = f"The item #{item_id} was not marked as done. {error.message}"
-    return lambda db: records.record_event(db, run_id, "item.finished", summary, path=path, item=item_id)
+        summary = f"The item #{item.item_id} was not marked as done. {error.message}"
+    return lambda db: records.record_event(
+        db, run_id, "item.finished", summary, path=str(item.path), item=item.item_id
+    )
 
 
 async def move(document_io: DocumentIO, path: Path, name: str, target: Path) -> int:
-    """It is added there before it goes here, so that a crash loses nothing."""
+    """Move a component's content to another document, and count its lines.
+
+    It is added there before it is removed here, so that a crash loses nothing.
+    """
     if path == target:
         raise HarnessError(ErrorCode.INVALID_PARAMS, "Both are the same document.", "Name another.")
-    async with AsyncExitStack() as stack:
-        for each in sorted((path, target)):
-            await stack.enter_async_context(document_io.services.locks.hold(each))
-        name = name.strip().lower()
-        _, source, found = await Rounds(document_io, path, {}).look()
+    name = name.strip().lower()
+    # Always in the same order, so that two opposite moves cannot deadlock.
+    first, second = sorted((path, target))
+    async with document_io.lock(first), document_io.lock(second):
+        _, source, news = await document_io.compare(path)
         with reporting_malformed(path, "Nothing was moved."):
-            moved = moving.content(source, name, found.prompts)
+            moved = moving.content(source, name, news.prompts)
         if moved:
             await _edit(
                 document_io,

@@ -1,8 +1,8 @@
-"""Commits one text of one file, whatever else the user has changed or staged. It blocks."""
+"""Commits one text of one file, whatever else the user has changed or staged. It all does blocking I/O."""
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness_protocol import user_text
@@ -13,6 +13,7 @@ from harnessd.documents.text.structure import Document
 from harnessd.git.repository import Git
 from harnessd.runs.merge.landing import commit_in
 
+# What git is in the middle of, by the file in its folder that shows it.
 _UNDER_WAY = {
     "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick",
@@ -27,43 +28,63 @@ Chooser = Callable[[Document, Document], Document]
 def commit(
     git: Git, path: Path, choose: Chooser, subject: str, mark: str, *, may_be_done: bool
 ) -> str | None:
-    """`git` is in the file's folder. `mark` finds the commit again, if an earlier try `may_be_done`."""
+    """Commit the text that `choose` gives, and return the commit. None if the file is outside git, or ignored.
+
+    `git` is in the file's folder. `mark` goes into the message, and finds the commit again if an earlier try
+    `may_be_done`.
+    """
     located = git.maybe("rev-parse", "--show-toplevel", "--absolute-git-dir")
     if located is None or git.maybe("check-ignore", "--quiet", "--", f"./{path.name}") is not None:
         return None
     root, git_dir = map(Path, located.split("\n"))
-    if busy := next((verb for name, verb in _UNDER_WAY.items() if (git_dir / name).exists()), None):
-        raise HarnessError(ErrorCode.CONFLICT, f"git is in the middle of a {busy}.", "Finish that first.")
-    git, name = git.at(root).with_env(GIT_LITERAL_PATHSPECS="1"), str(path.relative_to(root))
+    _require_nothing_under_way(git_dir)
+    git = git.at(root).with_env(GIT_LITERAL_PATHSPECS="1")
+    name = str(path.relative_to(root))
     head = git.commit_of("HEAD")
-    made = head and may_be_done and git("rev-list", "-1", "-F", f"--grep={mark}", head, "--", name)
-    if made and made != head:
-        return made
-    # Both go through the path's filters, such as core.autocrlf.
-    held = git.attempt("cat-file", "--filters", f"{head}:{name}").output if head else b""
-    last, content = user_text.decode(held, "replace").replace("\r\n", "\n"), disk.read(path)
-    text = choose(Document(lines.split(last)), Document(disk.decoded(path, content)))
-    blob = git("hash-object", "-w", "--stdin", f"--path={name}", stdin=disk.encoded(text.lines, content))
-    entry = (
-        "update-index",
-        "--add",
-        "--cacheinfo",
-        "100755" if os.stat(path).st_mode & 0o100 else "100644",
-        blob,
-        name,
-    )
-    if not made:
-        with tempfile.TemporaryDirectory() as folder:
-            apart = git.with_env(GIT_INDEX_FILE=os.path.join(folder, "index"))
-            apart("read-tree", head or "--empty")
-            apart(*entry)
-            tree = apart("write-tree")
-        made = (
-            head
-            if head and tree == git.tree_of(head)
-            else commit_in(git, tree, [head] if head else [], f"{subject}\n\n{mark}\n")
-        )
-        git("update-ref", "-m", f"commit: {subject}", "HEAD", made, head or "")
-    # Or the index would hold the undoing of this commit, ready for the next.
-    git(*entry)
-    return made
+    revision = None
+    if head and may_be_done:
+        revision = git("rev-list", "-1", "-F", f"--grep={mark}", head, "--", name)
+    if revision and revision != head:
+        return revision
+    blob = _store_text(git, head, path, name, choose)
+    mode = "100755" if os.stat(path).st_mode & 0o100 else "100644"
+    stage = ("update-index", "--add", "--cacheinfo", mode, blob, name)
+    if not revision:
+        revision = _commit_alone(git, head, stage, f"{subject}\n\n{mark}\n")
+        git("update-ref", "-m", f"commit: {subject}", "HEAD", revision, head or "")
+    # Or the user's index would hold the undoing of this commit, ready for their next.
+    git(*stage)
+    return revision
+
+
+def _require_nothing_under_way(git_dir: Path) -> None:
+    for name, operation in _UNDER_WAY.items():
+        if (git_dir / name).exists():
+            raise HarnessError(
+                ErrorCode.CONFLICT, f"git is in the middle of a {operation}.", "Finish that first."
+            )
+
+
+def _store_text(git: Git, head: str | None, path: Path, name: str, choose: Chooser) -> str:
+    """Store the text to commit as a blob. Reading and writing go through the path's filters, such as autocrlf."""
+    committed = ""
+    if head:
+        output = git.attempt("cat-file", "--filters", f"{head}:{name}").output
+        committed = user_text.decode(output, "replace").replace("\r\n", "\n")
+    content = disk.read(path)
+    chosen = choose(Document(lines.split(committed)), Document(disk.decoded(path, content)))
+    return git("hash-object", "-w", "--stdin", f"--path={name}", stdin=disk.encoded(chosen.lines, content))
+
+
+def _commit_alone(git: Git, head: str | None, stage: Sequence[str], message: str) -> str:
+    """Commit only what the command `stage` adds, through an index of its own. Gives `head` if nothing changes."""
+    with tempfile.TemporaryDirectory() as folder:
+        own_index = git.with_env(GIT_INDEX_FILE=os.path.join(folder, "index"))
+        own_index("read-tree", head or "--empty")
+        own_index(*stage)
+        tree = own_index("write-tree")
+    if not head:
+        return commit_in(git, tree, [], message)
+    if tree == git.tree_of(head):
+        return head
+    return commit_in(git, tree, [head], message)

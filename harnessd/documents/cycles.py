@@ -1,4 +1,4 @@
-"""Documents, their cycles and their responses, as the database holds them."""
+"""The SQL on documents, their cycles and their responses. A cycle is the stored progress of one round."""
 
 import os
 import secrets
@@ -11,20 +11,25 @@ from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 
+# The states in which a cycle still has to change the document or git.
 UNFINISHED = ("stored", "written", "undoing")
+# How many cycles are kept for each document.
 KEPT = 20
+# How often an agent is sent back to finish one cycle.
 MAX_HOLDS = 3
 
 
 class Cycle(Struct, kw_only=True):
-    number: int
+    """A row of `cycles`."""
+
+    number: int  # gives their order
     id: str
     path: str
-    state: str
-    response: int | None
+    state: str  # open, stored, written, committed, undoing, undone or abandoned
+    response: int | None  # its row in `responses`
     model: str | None
-    day: str | None
-    revision: str | None
+    day: str | None  # the date of the response
+    revision: str | None  # the commit that ended it
 
 
 def _stored(document: Document) -> Verbatim:
@@ -32,25 +37,38 @@ def _stored(document: Document) -> Verbatim:
 
 
 def baseline(db: Reader, path: Path) -> Document | None:
+    """The document as of its last answer, if it has been seen before."""
     text = db.value("SELECT baseline FROM documents WHERE path = ?", path)
-    return None if text is None else Document(lines.split(text))
+    if text is None:
+        return None
+    return Document(lines.split(text))
 
 
 def update(db: Transaction, path: Path, column: str, value: str | Document | None) -> None:
+    """Set one column of a document's row in `documents`."""
     sql = f"INSERT INTO documents (path, {column}) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET {column} = ?2"
     db.execute(sql, path, _stored(value) if isinstance(value, Document) else value)
 
 
 def adopt(db: Transaction, path: Path, first_baseline: Document) -> bool:
-    """Whether it had none."""
-    if is_new := not db.value("SELECT baseline IS NOT NULL FROM documents WHERE path = ?", path):
-        update(db, path, "baseline", first_baseline)
-    return is_new
+    """Give a document a baseline if it has none, and return whether it had none."""
+    if db.value("SELECT baseline IS NOT NULL FROM documents WHERE path = ?", path):
+        return False
+    update(db, path, "baseline", first_baseline)
+    return True
 
 
-def of(db: Reader, path: Path) -> list[Cycle]:
-    """Newest first."""
+def list_cycles(db: Reader, path: Path) -> list[Cycle]:
+    """List a document's cycles, newest first."""
     return db.records(Cycle, "SELECT * FROM cycles WHERE path = ? ORDER BY number DESC", path)
+
+
+def latest(db: Reader, path: Path, states: Collection[str] | None = None) -> Cycle | None:
+    """A document's newest cycle in one of these states, or by default in any but `abandoned`."""
+    for cycle in list_cycles(db, path):
+        if cycle.state != "abandoned" and (states is None or cycle.state in states):
+            return cycle
+    return None
 
 
 def texts(db: Reader, cycle: Cycle) -> tuple[Document, Document, str]:
@@ -71,6 +89,7 @@ def abandon(db: Transaction, path: Path) -> None:
 def begin(
     db: Transaction, path: Path, before: Document, seen: Document, agent_pid: int | None = None
 ) -> Cycle:
+    """Open a cycle, in place of any that is open. `before` is the baseline, and `seen` what the agent is shown."""
     abandon(db, path)
     cycle_id = secrets.token_hex(4)
     while db.value("SELECT 1 FROM cycles WHERE id = ?", cycle_id):
@@ -79,7 +98,7 @@ def begin(
     db.insert("cycle_texts", cycle=cycle_id, baseline=_stored(before), seen=_stored(seen))
     adopt(db, path, before)
     _prune(db, path)
-    return of(db, path)[0]
+    return list_cycles(db, path)[0]
 
 
 def keep_response(db: Transaction, path: Path, text: str) -> int:
@@ -87,7 +106,7 @@ def keep_response(db: Transaction, path: Path, text: str) -> int:
 
 
 def _prune(db: Transaction, path: Path) -> None:
-    """The rounds themselves are in the document, in git and in its thread. These only serve recovery and undo."""
+    """Delete old cycles, which only serve recovery and undo. The rounds stay in the document, git and its thread."""
     for condition in ("state = 'abandoned'", "state != 'abandoned'"):
         older = f"SELECT number FROM cycles WHERE path = ? AND {condition} ORDER BY number DESC LIMIT -1 OFFSET {KEPT}"
         db.execute(f"DELETE FROM cycles WHERE number IN ({older})", path)
@@ -128,4 +147,8 @@ def drop_copies(db: Transaction, paths: Collection[Path], quotations: Collection
 def left_open(db: Reader, agent_pid: int) -> tuple[str, str] | None:
     """The id and the path of a cycle that this agent has begun and not finished, unless it has been told enough."""
     sql = "SELECT id, path FROM cycles WHERE agent_pid = ? AND state IN ('open', 'stored', 'written') AND holds < ?"
-    return next(((row[0], row[1]) for row in db.rows(sql, agent_pid, MAX_HOLDS)), None)
+    rows = db.rows(sql, agent_pid, MAX_HOLDS)
+    if not rows:
+        return None
+    cycle_id, path = rows[0]
+    return cycle_id, path

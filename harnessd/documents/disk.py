@@ -1,4 +1,4 @@
-"""A document's file. Its BOM, its line ends and a missing final one are kept. It all blocks."""
+"""Reads and replaces a document's file, with blocking I/O. Its BOM, its line ends and a missing final one are kept."""
 
 import os
 import stat
@@ -20,7 +20,8 @@ def too_large(path: Path) -> HarnessError:
 
 def read(path: Path) -> bytes:
     try:
-        if not stat.S_ISREG((found := path.stat()).st_mode):
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode):
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{path} is not a file.", "Name a Markdown file.")
         if found.st_size > MAX_DOCUMENT_BYTES:
             raise too_large(path)
@@ -34,32 +35,40 @@ def read(path: Path) -> bytes:
 
 
 def decoded(path: Path, content: bytes) -> list[str]:
+    """Split a file's content into lines, without their ends."""
+    not_text = HarnessError(ErrorCode.INVALID_PARAMS, f"{path} is not UTF-8.", "Save it with that encoding.")
     try:
         text = user_text.decode(content)
     except UnicodeDecodeError:
-        text = "\0"
+        raise not_text from None
     if "\0" in text:
-        raise HarnessError(ErrorCode.INVALID_PARAMS, f"{path} is not UTF-8.", "Save it with that encoding.")
+        raise not_text
     return lines.split(text.replace("\r\n", "\n"))
 
 
 def encoded(new: Sequence[str], like: bytes) -> bytes:
-    """Each line that stays keeps its own end, and a new one gets the more common."""
+    """Join lines in the style of an older content. A line that stays keeps its end, and a new one gets the usual."""
     old = like.decode()
-    bom, crlf, count = user_text.bom_of(old), old.count("\r\n"), old.count("\n")
-    usual = "\r\n" if crlf * 2 > count else "\n"
-    ends = [usual] * len(new)
-    if 0 < crlf < count:
-        raw = lines.split(old.removeprefix(bom))
+    bom = user_text.bom_of(old)
+    old = old.removeprefix(bom)
+    crlf_count = old.count("\r\n")
+    line_count = old.count("\n")
+    usual_end = "\r\n" if crlf_count * 2 > line_count else "\n"
+    ends = [usual_end] * len(new)
+    if 0 < crlf_count < line_count:
+        raw = lines.split(old)
         for was, now in lines.matches([line.removesuffix("\r") for line in raw], new).items():
             ends[now] = "\r\n" if raw[was].endswith("\r") else "\n"
-    if ends and old.removeprefix(bom) and not old.endswith("\n"):
+    if ends and old and not old.endswith("\n"):
         ends[-1] = ""
-    return (bom + "".join(map(str.__add__, new, ends))).encode()
+    return (bom + "".join(line + end for line, end in zip(new, ends, strict=True))).encode()
 
 
 def swap(path: Path, expected: bytes, content: bytes) -> bytes | None:
-    """Replace the file if it is as expected, and give what it held in the end. None if it was not replaced."""
+    """Replace the file if it holds what is `expected`, or else return None.
+
+    The result is what the old file held in the end. It differs from `expected` if a save raced with the rename.
+    """
     if not os.access(path, os.W_OK) or not os.access(path.parent, os.W_OK):
         raise HarnessError(
             ErrorCode.FORBIDDEN, f"{path} cannot be written.", "Check its permissions, and its folder's."
@@ -71,7 +80,8 @@ def swap(path: Path, expected: bytes, content: bytes) -> bytes | None:
         crash_point("document.replace.before")
         # Held open, since an editor that saves in place may be writing to it at the very moment of the rename.
         with open(path, "rb", buffering=0) as replaced:
-            partial.chmod(stat.S_IMODE((held := os.fstat(replaced.fileno())).st_mode))
+            held = os.fstat(replaced.fileno())
+            partial.chmod(stat.S_IMODE(held.st_mode))
             if replaced.read() != expected or not os.path.samestat(held, path.stat()):
                 return None
             files.put_in_place(partial, path)

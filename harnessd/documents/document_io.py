@@ -1,8 +1,9 @@
 """Reads and changes a document, wherever it is: in an editor's buffer, or else on disk."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -12,11 +13,14 @@ from harness_protocol.documents import MAX_DOCUMENT_BYTES
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
 from harnessd.crash_points import crash_point
-from harnessd.documents import disk
+from harnessd.documents import cycles, disk
 from harnessd.documents.editors import Editor, Editors, edits_between
+from harnessd.documents.text import changes
 from harnessd.documents.text.changes import PREFIX
 from harnessd.documents.text.structure import Document, Malformed
-from harnessd.runs.services import Services
+from harnessd.store.database import Store
+from harnessd.work.pools import Pool
+from harnessd.work.waiting import KeyedLocks
 
 T = TypeVar("T")
 
@@ -25,21 +29,31 @@ _SAVE_S = 0.1
 
 
 class DocumentCopy(NamedTuple):
-    """`content` is the file's, unless it is from an `editor`."""
+    """A document as it was read, from its file or from an editor's buffer."""
 
     document: Document
-    content: bytes = b""
+    content: bytes = b""  # the file's bytes, unless it is from an editor
     editor: Editor | None = None
-    version: int = 0
+    version: int = 0  # the buffer's
     is_unsaved: bool = False
 
 
+class Comparison(NamedTuple):
+    """A document beside its baseline."""
+
+    baseline: Document
+    document: Document
+    changes: changes.Changes
+
+
 def fingerprint(document: Document) -> str:
-    return digest(list(filter(None, document.visible)))
+    """A digest of the lines that an agent would see, less the empty ones."""
+    return digest([line for line in document.visible if line])
 
 
 @contextmanager
-def reporting_malformed(path: Path, fix: str = "Mend that, and try again.") -> Iterator[None]:
+def reporting_malformed(path: Path, fix: str = "Fix that, and try again.") -> Iterator[None]:
+    """Turn `Malformed` into an error for the user."""
     try:
         yield
     except Malformed as error:
@@ -48,79 +62,110 @@ def reporting_malformed(path: Path, fix: str = "Mend that, and try again.") -> I
 
 @dataclass(frozen=True)
 class DocumentIO:
-    """Whoever changes a document, or its cycle, holds `services.locks` for its path."""
+    """Reads and changes documents that the user may be typing in.
 
-    services: Services
+    A write succeeds only if the document is still as it was read. Otherwise the change is made again on the new text.
+    """
+
+    store: Store
+    interactive: Pool
+    locks: KeyedLocks
     editors: Editors
 
-    async def work(self, function: Callable[[], T]) -> T:
-        return await self.services.interactive.run(function)
+    def lock(self, path: Path) -> AbstractAsyncContextManager[object]:
+        """The lock that is held by whoever changes a document, or its cycle."""
+        return self.locks.hold(path)
+
+    async def on_worker(self, function: Callable[[], T]) -> T:
+        """Run something that does blocking I/O, or that takes long on a large document."""
+        return await self.interactive.run(function)
 
     async def read(self, path: Path) -> DocumentCopy:
-        readings = []
-        for editor in await self.editors.of(path):
-            if reply := await self.editors.ask(editor, "read"):
-                readings.append(
+        """Read the buffer of an editor that has the document open, or else the file."""
+        buffers = []
+        for editor in await self.editors.wait_for(path):
+            reply = await self.editors.ask(editor, "read")
+            if reply:
+                buffers.append(
                     DocumentCopy(Document(reply.lines), b"", editor, reply.version, reply.is_modified)
                 )
-        unsaved = [reading for reading in readings if reading.is_unsaved]
+        if not buffers:
+            return await self.on_worker(lambda: _read_file(path))
+        unsaved = [buffer for buffer in buffers if buffer.is_unsaved]
         if len(unsaved) > 1:
             raise HarnessError(
                 ErrorCode.CONFLICT, f"Two editors have unsaved changes to {path}.", "Close it in one."
             )
-        if (
-            readings
-            and sum(map(len, (reading := (unsaved or readings)[-1]).document.lines)) > MAX_DOCUMENT_BYTES
-        ):
+        chosen = (unsaved or buffers)[-1]
+        if sum(map(len, chosen.document.lines)) > MAX_DOCUMENT_BYTES:
             raise disk.too_large(path)
-        if readings:
-            return reading
+        return chosen
 
-        def from_disk() -> DocumentCopy:
-            content = disk.read(path)
-            return DocumentCopy(Document(disk.decoded(path, content)), content)
+    async def compare(self, path: Path) -> Comparison:
+        """Read a document, and find what is new in it."""
+        document = (await self.read(path)).document
+        stored = await self.store.read(lambda db: cycles.baseline(db, path))
 
-        return await self.work(from_disk)
+        def compare() -> Comparison:
+            document.require_closed_fences()
+            if stored and stored.is_inline == document.is_inline:
+                baseline = stored
+            else:
+                baseline = changes.first_baseline(document)
+            return Comparison(baseline, document, changes.since(baseline, document))
+
+        with reporting_malformed(path):
+            return await self.on_worker(compare)
 
     async def change(self, path: Path, change: Callable[[Document], Document]) -> DocumentCopy:
-        """`change` is called again whenever the user has typed meanwhile. The result holds what it made.
+        """Apply a change, and return what it made. Raises Malformed.
 
-        Raises Malformed.
+        `change` is called again whenever the user has typed meanwhile.
         """
-        reading = await self.read(path)
+        copy = await self.read(path)
         for tries in range(_MAX_TRIES):
             try:
-                made = await self.work(lambda: change(reading.document))  # noqa: B023
+                changed = await self.on_worker(partial(change, copy.document))
             except Malformed:
                 # A save that is under way leaves half a file for a moment.
                 await anyio.sleep(_SAVE_S)
-                if (again := await self.read(path)).document == reading.document or tries > 5:
+                again = await self.read(path)
+                if again.document == copy.document or tries > 5:
                     raise
-                reading = again
+                copy = again
                 continue
-            if list(made.lines) == list(reading.document.lines) and not reading.is_unsaved:
-                return reading
+            if list(changed.lines) == list(copy.document.lines) and not copy.is_unsaved:
+                return copy
             crash_point("document.write.before")
-            if (newer := await self._write(path, reading, made)) is None:
+            newer = await self._write(path, copy, changed)
+            if newer is None:
                 crash_point("document.write.after")
-                return reading._replace(document=made)
-            reading = newer
+                return copy._replace(document=changed)
+            copy = newer
         raise HarnessError(
             ErrorCode.BUSY, f"{path} changed each time that it was to be written.", "Try again."
         )
 
-    async def _write(self, path: Path, reading: DocumentCopy, made: Document) -> DocumentCopy | None:
-        """What to start over from, if anything."""
-        if reading.editor:
-            edits = await self.work(lambda: edits_between(reading.document.lines, made.lines, PREFIX))
-            reply = await self.editors.ask(reading.editor, "edit", reading.version, edits)
-            return None if reply and reply.is_applied else await self.read(path)
-        content = await self.work(lambda: disk.encoded(made.lines, reading.content))
-        held = (
-            None
-            if self.editors.present(path)
-            else await self.work(lambda: disk.swap(path, reading.content, content))
-        )
-        if held is None:
+    async def _write(self, path: Path, copy: DocumentCopy, changed: Document) -> DocumentCopy | None:
+        """Put `changed` in place of `copy`. If the document is no longer that, return what to start over from."""
+        if copy.editor:
+            edits = await self.on_worker(lambda: edits_between(copy.document.lines, changed.lines, PREFIX))
+            reply = await self.editors.ask(copy.editor, "edit", copy.version, edits)
+            if reply and reply.is_applied:
+                return None
             return await self.read(path)
-        return None if held == reading.content else DocumentCopy(Document(disk.decoded(path, held)), content)
+        content = await self.on_worker(lambda: disk.encoded(changed.lines, copy.content))
+        if self.editors.present(path):
+            return await self.read(path)
+        replaced = await self.on_worker(lambda: disk.swap(path, copy.content, content))
+        if replaced is None:
+            return await self.read(path)
+        if replaced == copy.content:
+            return None
+        # The user saved into the old file as it was replaced, so the change is made again on what they saved.
+        return DocumentCopy(Document(disk.decoded(path, replaced)), content)
+
+
+def _read_file(path: Path) -> DocumentCopy:
+    content = disk.read(path)
+    return DocumentCopy(Document(disk.decoded(path, content)), content)

@@ -1,4 +1,7 @@
-"""Editors that have a document open. Their buffer is the document, and it changes only by their own hand."""
+"""Talks to the editors that have a document open.
+
+While one has, its buffer is the document. The daemon leaves the file alone, and asks the editor to make each edit.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +11,7 @@ from pathlib import Path
 
 import anyio
 import msgspec
+from anyio import to_thread
 
 from harness_protocol.documents import BufferRequest, Edit, ReplyFromEditor
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -23,13 +27,19 @@ _RETURN_S = 4.0
 
 @dataclass(eq=False)
 class Editor:
+    """One editor's connection, for one document."""
+
     name: str
     send: Callable[[BufferRequest], None]
-    replies: dict[int, ReplyFromEditor | None] = field(default_factory=dict)
+    replies: dict[int, ReplyFromEditor | None] = field(
+        default_factory=dict
+    )  # by request id; None until it comes
     is_gone: bool = False
 
 
 class Editors:
+    """The editors that are attached, and the requests that they have yet to answer."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._attached: dict[Editor, Path] = {}
@@ -49,21 +59,30 @@ class Editors:
             self._changed.fire()
 
     def present(self, path: Path) -> list[Editor]:
-        return [editor for editor, own in self._attached.items() if own == path]
+        """List the editors that have a document open now."""
+        return [editor for editor, open_path in self._attached.items() if open_path == path]
 
-    async def of(self, path: Path) -> list[Editor]:
-        if anyio.current_time() < (deadline := self._started_at + _RETURN_S) and not self.present(path):
-            known = await self._store.read(
-                lambda db: db.value("SELECT editor FROM documents WHERE path = ?", path)
-            )
-            if known and processes.is_alive(msgspec.json.decode(known, type=processes.Identity)):
-                with anyio.CancelScope(deadline=deadline):
-                    while not self.present(path):
-                        await self._changed.upcoming().wait()
+    async def wait_for(self, path: Path) -> list[Editor]:
+        """As `present`, but just after a restart, first give the document's last editor time to come back."""
+        deadline = self._started_at + _RETURN_S
+        if anyio.current_time() < deadline and not self.present(path) and await self._had_live_editor(path):
+            with anyio.CancelScope(deadline=deadline):
+                while not self.present(path):
+                    await self._changed.upcoming().wait()
         return self.present(path)
 
-    def take(self, reply: ReplyFromEditor) -> None:
-        """One that nobody waits for any longer is dropped."""
+    async def _had_live_editor(self, path: Path) -> bool:
+        stored = await self._store.read(
+            lambda db: db.value("SELECT editor FROM documents WHERE path = ?", path)
+        )
+        if not stored:
+            return False
+        return await to_thread.run_sync(
+            processes.is_alive, msgspec.json.decode(stored, type=processes.Identity)
+        )
+
+    def receive(self, reply: ReplyFromEditor) -> None:
+        """Hand a reply to the request that waits for it. One that nobody waits for any longer is dropped."""
         for editor in self._attached:
             if reply.id in editor.replies:
                 editor.replies[reply.id] = reply
@@ -72,7 +91,7 @@ class Editors:
     async def ask(
         self, editor: Editor, kind: str, version: int = 0, edits: Sequence[Edit] = ()
     ) -> ReplyFromEditor | None:
-        """None if it has let go of the document meanwhile."""
+        """Send a request, and return the reply. None if the editor has closed the document meanwhile. Raises BUSY."""
         request = BufferRequest(id=next(self._ids), kind=kind, version=version, edits=list(edits))
         editor.replies[request.id] = None
         try:
@@ -82,28 +101,33 @@ class Editors:
                     await self._changed.upcoming().wait()
         finally:
             reply = editor.replies.pop(request.id)
-        if (reply and reply.problem) or not (reply or editor.is_gone):
-            what = f"could not {kind} it: {reply.problem}" if reply else "does not answer"
-            message = f"The document is open in {editor.name}, which {what.rstrip('.')}."
-            raise HarnessError(ErrorCode.BUSY, message, "Look at the editor, or close the document there.")
-        return reply
+        if reply and reply.problem:
+            problem = f"could not {kind} it: {reply.problem}"
+        elif not reply and not editor.is_gone:
+            problem = "does not answer"
+        else:
+            return reply
+        message = f"The document is open in {editor.name}, which {problem.rstrip('.')}."
+        raise HarnessError(ErrorCode.BUSY, message, "Look at the editor, or close the document there.")
 
 
 def edits_between(old: Sequence[str], new: Sequence[str], prefix: str) -> list[Edit]:
-    """Last first. A line that only gains the prefix is not replaced, so a cursor or a mark in it stays."""
+    """List the edits that turn `old` into `new`, last first, so that their line numbers hold as they are applied.
+
+    A line that only gains the prefix is not replaced, so a cursor or a mark in it stays.
+    """
     edits = []
-    for gone, come in lines.hunks(old, new):
-        bare = [new[n].removeprefix(prefix) for n in come]
-        kept = lines.matches(old[gone.start : gone.stop], bare)
-        i = j = 0
-        for next_i, next_j in [*kept.items(), (len(gone), len(come))]:
-            if next_i > i or next_j > j:
-                edits.append(
-                    Edit(
-                        start=gone.start + i, end=gone.start + next_i, lines=[new[n] for n in come[j:next_j]]
-                    )
-                )
-            if next_i < len(gone) and new[come[next_j]] != bare[next_j]:
-                edits.append(Edit(start=gone[next_i], end=gone[next_i], prefix=prefix))
-            i, j = next_i + 1, next_j + 1
+    for removed, added in lines.hunks(old, new):
+        unprefixed = [new[number].removeprefix(prefix) for number in added]
+        kept = lines.matches(old[removed.start : removed.stop], unprefixed)
+        # Offsets into the hunk, of the first lines that are not dealt with yet.
+        old_at = new_at = 0
+        for old_kept, new_kept in [*kept.items(), (len(removed), len(added))]:
+            if old_kept > old_at or new_kept > new_at:
+                between = [new[number] for number in added[new_at:new_kept]]
+                edits.append(Edit(start=removed.start + old_at, end=removed.start + old_kept, lines=between))
+            if old_kept < len(removed) and new[added[new_kept]] != unprefixed[new_kept]:
+                edits.append(Edit(start=removed[old_kept], end=removed[old_kept], prefix=prefix))
+            old_at = old_kept + 1
+            new_at = new_kept + 1
     return edits[::-1]

@@ -1,4 +1,8 @@
-"""Binds documents to tmux panes. A pane is ours only while it bears its document's mark."""
+"""Binds documents to tmux panes, in which the user's interactive agents answer them.
+
+A pane is ours only while it bears its document's mark, which tmux keeps with it. The table `panes` remembers what
+was last submitted there, so that nothing is typed twice.
+"""
 
 import os
 import shlex
@@ -7,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from harness_protocol import documents as wire
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -17,7 +21,9 @@ from harnessd.crash_points import crash_point
 from harnessd.documents import sending
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.rounds import Rounds
+from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.phases.one_shot_turn import OneShotAgent
+from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 
 _LOCK = "tmux"
@@ -29,30 +35,30 @@ _REQUEST = (
 
 
 class TmuxPane(NamedTuple):
-    """A pane as tmux has it. `job` is its foreground process group, and `is_idle` says that this is a shell."""
+    """A pane as tmux reports it."""
 
     id: str
-    session: str
+    session: str  # its id
     session_name: str
     window: str
-    mark: str
+    mark: str  # empty unless it is a document's
     is_dead: bool
     is_in_our_window: bool
-    job: int | None
-    is_idle: bool
+    job: int | None  # its foreground process group
+    is_idle: bool  # that job is a shell
 
 
 class Tmux(Protocol):
-    """One server. It all blocks, and raises HarnessError."""
+    """One tmux server. Every method does blocking I/O, and raises HarnessError."""
 
     @property
     def socket(self) -> str: ...
 
     def panes(self) -> list[TmuxPane]:
-        """Left to right in each window. There are none if no server is running."""
+        """List the panes, left to right in each window. There are none if no server is running."""
 
     def session(self) -> str | None:
-        """The caller's, if they are inside this server."""
+        """The client's session, if the client is inside this server."""
 
     def start(self, session: str | None, mark: str, folder: Path, argv: Sequence[str]) -> None: ...
 
@@ -61,7 +67,7 @@ class Tmux(Protocol):
     def submit(self, pane: str, line: str) -> None: ...
 
     def arrange(self, shown: Sequence[str], stashed: Sequence[str]) -> None:
-        """Into a window of our own, as columns. Each stashed pane gets a window to itself."""
+        """Put the `shown` panes into a window of our own, as columns. Each stashed pane gets a window to itself."""
 
     def focus(self, pane: str) -> None: ...
 
@@ -70,233 +76,264 @@ TmuxOpener = Callable[[str | None, Mapping[str, str]], Tmux]
 
 
 class Binding(Struct):
+    """A row of `panes`: where a document's agent is."""
+
     path: str
-    server: str
-    pane: str | None
-    session: str | None
-    job: int | None
-    submitted: str | None
+    server: str  # tmux's socket
+    pane: str | None = None
+    session: str | None = None
+    job: int | None = None  # the agent's process group, if the pane was claimed and not started by us
+    submitted: str | None = None  # a digest of the changes that the agent was last asked to answer
 
 
-def _mark(path: Path | str) -> str:
+def _mark(path: Path) -> str:
     return digest(str(path))[:16]
 
 
-async def _bindings(document_io: DocumentIO) -> dict[Path, Binding]:
-    found = await document_io.services.store.read(lambda db: db.records(Binding, "SELECT * FROM panes"))
-    return {Path(each.path): each for each in found}
+def _find_pane(panes: Sequence[TmuxPane], path: Path) -> TmuxPane | None:
+    """Find the live pane that bears a document's mark."""
+    for pane in panes:
+        if pane.mark == _mark(path) and not pane.is_dead:
+            return pane
+    return None
 
 
-async def _bind(document_io: DocumentIO, binding: Binding) -> None:
+async def _load_bindings(store: Store) -> dict[Path, Binding]:
+    bindings = await store.read(lambda db: db.records(Binding, "SELECT * FROM panes"))
+    return {Path(binding.path): binding for binding in bindings}
+
+
+async def _save_binding(store: Store, binding: Binding) -> None:
     def bind_pane(db: Transaction) -> None:
         # This also takes the pane from any other document.
-        db.execute(
-            "INSERT OR REPLACE INTO panes VALUES (?, ?, ?, ?, ?, ?)",
-            *(getattr(binding, name) for name in Binding.__struct_fields__),
-        )
+        db.execute("INSERT OR REPLACE INTO panes VALUES (?, ?, ?, ?, ?, ?)", *structs.astuple(binding))
 
-    await document_io.services.store.write(bind_pane)
+    await store.write(bind_pane)
 
 
-def _drift(path: Path, binding: Binding, pane: TmuxPane, session: str | None) -> str | None:
-    if pane.session == (binding.session or pane.session) == (session or pane.session):
-        return None
-    where = "has moved to" if binding.session not in (None, pane.session) else "is in"
-    return f"The pane {pane.id} of {path} {where} another tmux session, {pane.session_name!r}."
+def _session_mismatch(path: Path, binding: Binding, pane: TmuxPane, session: str | None) -> str | None:
+    """Say so if a pane is not in the session where it was bound, or not in the client's."""
+    if binding.session and binding.session != pane.session:
+        return f"The pane {pane.id} of {path} has moved to another tmux session, {pane.session_name!r}."
+    if session and session != pane.session:
+        return f"The pane {pane.id} of {path} is in another tmux session, {pane.session_name!r}."
+    return None
 
 
-async def route(rounds: Rounds, tmux: Tmux, agent: str | None, *, again: bool) -> wire.Pane:
-    """What is new is recorded as submitted before it is, so that it never is twice."""
-    document_io, path = rounds.document_io, rounds.path
+def _request(path: Path) -> str:
+    return _REQUEST.format(shlex.quote(str(path)))
+
+
+async def route(
+    rounds: Rounds, catalogs: Catalogs, tmux: Tmux, agent: str | None, *, again: bool
+) -> wire.Pane:
+    """Ask the agent in a document's pane to answer what is new, and start one if there is none.
+
+    What is new is recorded as submitted before it is typed, so that it is never typed twice.
+    """
+    document_io = rounds.document_io
+    path = rounds.path
     if not str(path).isprintable():
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "The document's path has a control character.", "Rename it."
         )
-    async with document_io.services.locks.hold(path):
+    async with document_io.lock(path):
         await rounds.finish_interrupted()
-    async with document_io.services.locks.hold(_LOCK):
-        before, document, found = await rounds.look()
-        news = (
-            digest([before.lines, found.diff, [prompt.text for prompt in found.prompts]])
-            if found.kind
-            else None
-        )
-        binding = (await _bindings(document_io)).get(path) or Binding(
-            str(path), tmux.socket, None, None, None, None
-        )
-        panes, session = await document_io.work(lambda: (tmux.panes(), tmux.session()))
-        pane = next((each for each in panes if each.mark == _mark(path) and not each.is_dead), None)
-        request = _REQUEST.format(shlex.quote(str(path)))
+    async with document_io.locks.hold(_LOCK):
+        baseline, document, changes = await document_io.compare(path)
+        news = None
+        if changes.kind:
+            news = digest([baseline.lines, changes.diff, [prompt.text for prompt in changes.prompts]])
+        binding = (await _load_bindings(rounds.store)).get(path) or Binding(str(path), tmux.socket)
+        panes, session = await document_io.on_worker(lambda: (tmux.panes(), tmux.session()))
+        pane = _find_pane(panes, path)
         if pane is None:
-            responder = await document_io.work(
-                lambda: sending.find_responder(document_io.services, path, document, agent, None)
+            responder = await document_io.on_worker(
+                lambda: sending.find_responder(catalogs, path, document, agent, None)
             )
-            return await _start(rounds, tmux, responder, binding, news, request, session)
-        if problem := _drift(path, binding, pane, session):
-            raise HarnessError(
-                ErrorCode.CONFLICT,
-                problem,
-                f"Route from there, or keep it with `hctl doc claim {path} --pane {pane.id}`.",
-            )
-        if binding.job and (pane.job != binding.job or pane.is_idle):
-            message = (
-                f"The agent that was in the pane {pane.id} is no longer running there. Nothing was typed."
-            )
-            raise HarnessError(
-                ErrorCode.CONFLICT,
-                message,
-                f"Start it again, and run `hctl doc claim {path} --pane {pane.id}`.",
-            )
+            return await _start_pane(rounds, tmux, responder, binding, news, session)
+        _require_same_agent(path, binding, pane, session)
         is_due = bool(news) and (again or news != binding.submitted)
-        await _bind(
-            document_io,
+        await _save_binding(
+            rounds.store,
             Binding(str(path), tmux.socket, pane.id, pane.session, binding.job, news or binding.submitted),
         )
         if is_due:
             crash_point("tmux.submit.before")
-            await document_io.work(lambda: tmux.submit(pane.id, request))
+            await document_io.on_worker(lambda: tmux.submit(pane.id, _request(path)))
             crash_point("tmux.submit.after")
-        await document_io.work(lambda: tmux.focus(pane.id))
+        await document_io.on_worker(lambda: tmux.focus(pane.id))
+    if is_due:
+        return wire.Pane(path=str(path), pane=pane.id, action="submitted")
     why = "That was submitted already; --again repeats it." if news else "There is nothing new."
-    return wire.Pane(
-        path=str(path),
-        pane=pane.id,
-        action="submitted" if is_due else "focused",
-        warning=None if is_due else why,
-    )
+    return wire.Pane(path=str(path), pane=pane.id, action="focused", warning=why)
 
 
-async def _start(
-    rounds: Rounds,
-    tmux: Tmux,
-    responder: OneShotAgent,
-    old: Binding,
-    news: str | None,
-    request: str,
-    session: str | None,
-) -> wire.Pane:
-    document_io, path, program = rounds.document_io, rounds.path, responder.player.program
+def _require_same_agent(path: Path, binding: Binding, pane: TmuxPane, session: str | None) -> None:
+    """Raise unless it is safe to type into a pane: it is where it was, and still runs the same agent."""
+    claim_command = f"`hctl doc claim {path} --pane {pane.id}`"
+    problem = _session_mismatch(path, binding, pane, session)
+    if problem:
+        raise HarnessError(ErrorCode.CONFLICT, problem, f"Route from there, or keep it with {claim_command}.")
+    if binding.job and (pane.job != binding.job or pane.is_idle):
+        message = f"The agent that was in the pane {pane.id} is no longer running there. Nothing was typed."
+        raise HarnessError(ErrorCode.CONFLICT, message, f"Start it again, and run {claim_command}.")
+
+
+def _agent_command(
+    responder: OneShotAgent, path: Path, env: Mapping[str, str], *, has_news: bool
+) -> list[str]:
+    """Build the command that starts an agent's terminal interface. Does blocking I/O."""
+    program = responder.player.program
     argv = values.argv(program.command or [program.host])
     if program.host == "acp":
         raise HarnessError(
             ErrorCode.CONFLICT, "An ACP agent has no terminal.", f"Use `hctl doc watch {path}`."
         )
-    if not shutil.which(
-        os.path.join(responder.root, argv[0]) if os.sep in argv[0] else argv[0], path=rounds.env.get("PATH")
-    ):
+    executable = argv[0]
+    if os.sep in executable:
+        executable = os.path.join(responder.root, executable)
+    if not shutil.which(executable, path=env.get("PATH")):
         raise HarnessError(
             ErrorCode.NOT_FOUND,
             f"The agent's program, {argv[0]}, is not on your PATH.",
             "Install it, or name another with --agent.",
         )
-    if program.host != "command":
-        # As an argument, since there is no telling when its terminal interface will be ready for typing.
-        argv += [f"--model={program.model}"] * bool(program.model)
-        argv += [f"--prompt={request}" if program.host == "opencode" else request] * bool(news)
+    if program.host == "command":
+        return argv
+    if program.model:
+        argv.append(f"--model={program.model}")
+    # The request is an argument, since there is no telling when the interface will be ready for typing.
+    if has_news and program.host == "opencode":
+        argv.append(f"--prompt={_request(path)}")
+    elif has_news:
+        argv.append(_request(path))
+    return argv
+
+
+async def _start_pane(
+    rounds: Rounds, tmux: Tmux, responder: OneShotAgent, old: Binding, news: str | None, session: str | None
+) -> wire.Pane:
+    """Start an agent in a new pane, beside those of the two latest documents."""
+    path = rounds.path
+    argv = await rounds.document_io.on_worker(
+        lambda: _agent_command(responder, path, rounds.env, has_news=bool(news))
+    )
     variables = [f"{name}={rounds.env[name]}" for name in _PASSED_ON if name in rounds.env]
-    await _bind(document_io, Binding(str(path), tmux.socket, None, None, None, news))
+    await _save_binding(rounds.store, Binding(str(path), tmux.socket, submitted=news))
 
     def start() -> TmuxPane:
         tmux.start(session, _mark(path), Path(responder.root), ["env", *variables, *argv])
         crash_point("tmux.start.after")
         panes = tmux.panes()
-        if (
-            pane := next((each for each in panes if each.mark == _mark(path) and not each.is_dead), None)
-        ) is None:
+        pane = _find_pane(panes, path)
+        if pane is None:
             raise HarnessError(
                 ErrorCode.BLOCKED, f"{argv[0]} ended as soon as it was started.", "Run it by hand to see why."
             )
-        if news and program.host == "command":
-            tmux.submit(pane.id, request)
+        if news and responder.player.program.host == "command":
+            tmux.submit(pane.id, _request(path))
         beside = [
-            each.id for each in panes if each.mark and each.is_in_our_window and each.session == pane.session
+            other.id
+            for other in panes
+            if other.mark and other.is_in_our_window and other.session == pane.session
         ]
         tmux.arrange([*beside[-2:], pane.id], beside[:-2])
         return pane
 
-    pane = await document_io.work(start)
-    await _bind(document_io, Binding(str(path), tmux.socket, pane.id, pane.session, None, news))
-    fate = "was dead" if old.server == tmux.socket else "is on another tmux server"
-    gone = f"Its pane {old.pane} {fate}, so this is a new one."
-    return wire.Pane(path=str(path), pane=pane.id, action="started", warning=gone if old.pane else None)
+    pane = await rounds.document_io.on_worker(start)
+    await _save_binding(rounds.store, Binding(str(path), tmux.socket, pane.id, pane.session, submitted=news))
+    warning = None
+    if old.pane:
+        fate = "was dead" if old.server == tmux.socket else "is on another tmux server"
+        warning = f"Its pane {old.pane} {fate}, so this is a new one."
+    return wire.Pane(path=str(path), pane=pane.id, action="started", warning=warning)
 
 
-async def claim(rounds: Rounds, tmux: Tmux, wanted: str | None, *, force: bool) -> wire.Pane:
-    document_io, path = rounds.document_io, rounds.path
-    await rounds.look()
-    async with document_io.services.locks.hold(_LOCK):
-        panes, bindings = await document_io.work(tmux.panes), await _bindings(document_io)
-        if (pane := next((each for each in panes if each.id == wanted and not each.is_dead), None)) is None:
-            message = f"tmux has no live pane {wanted}." if wanted else "This is not running in a tmux pane."
-            raise HarnessError(
-                ErrorCode.NOT_FOUND, message, "Name one with --pane, as `tmux list-panes -a` has them."
-            )
-        # A pane that we started ends with its agent, which may well be a shell script.
+async def claim(rounds: Rounds, tmux: Tmux, pane_id: str | None, *, force: bool) -> wire.Pane:
+    """Bind a document to a pane in which an agent is running. Only with `force` may that be another document's."""
+    document_io = rounds.document_io
+    path = rounds.path
+    # Raises if this is no session document.
+    await document_io.compare(path)
+    async with document_io.locks.hold(_LOCK):
+        panes = await document_io.on_worker(tmux.panes)
+        bindings = await _load_bindings(rounds.store)
+        pane = _require_live_pane(panes, pane_id)
         old = bindings.get(path)
-        is_started = old is not None and old.job is None and pane.mark == _mark(path)
-        if pane.is_idle and not is_started:
+        # A pane that we started ends with its agent, which may well be a shell script.
+        is_started_by_us = old is not None and old.job is None and pane.mark == _mark(path)
+        if pane.is_idle and not is_started_by_us:
             raise HarnessError(
                 ErrorCode.CONFLICT, f"The pane {pane.id} has only a shell.", "Start your agent in it first."
             )
-        if not force and (
-            owner := next((each for each in bindings if each != path and _mark(each) == pane.mark), None)
-        ):
+        owners = [other for other in bindings if other != path and _mark(other) == pane.mark]
+        if owners and not force:
             raise HarnessError(
                 ErrorCode.CONFLICT,
-                f"The pane {pane.id} is that of {owner}.",
+                f"The pane {pane.id} is that of {owners[0]}.",
                 "Name another pane. `hctl doc claim --help` says how to take one over.",
             )
+        binding = Binding(str(path), tmux.socket, pane.id, pane.session)
+        if not pane.is_idle:
+            binding.job = pane.job
+        if old and old.pane == pane.id and old.job in (None, pane.job):
+            binding.submitted = old.submitted
 
         def move_mark() -> None:
-            for former in (each for each in panes if each.mark == _mark(path) and each is not pane):
-                tmux.set_mark(former.id, "")
+            for other in panes:
+                if other.mark == _mark(path) and other is not pane:
+                    tmux.set_mark(other.id, "")
             tmux.set_mark(pane.id, _mark(path))
 
-        same = old if old and (old.pane, old.job or pane.job) == (pane.id, pane.job) else None
-        job = None if is_started and pane.is_idle else pane.job
-        await _bind(
-            document_io,
-            Binding(str(path), tmux.socket, pane.id, pane.session, job, same.submitted if same else None),
-        )
-        await document_io.work(move_mark)
+        await _save_binding(rounds.store, binding)
+        await document_io.on_worker(move_mark)
     return wire.Pane(path=str(path), pane=pane.id, action="claimed")
 
 
+def _require_live_pane(panes: Sequence[TmuxPane], pane_id: str | None) -> TmuxPane:
+    for pane in panes:
+        if pane.id == pane_id and not pane.is_dead:
+            return pane
+    message = f"tmux has no live pane {pane_id}." if pane_id else "This is not running in a tmux pane."
+    raise HarnessError(
+        ErrorCode.NOT_FOUND, message, "Name one with --pane, as `tmux list-panes -a` has them."
+    )
+
+
 async def sync(document_io: DocumentIO, tmux: Tmux, columns: Sequence[Path]) -> list[wire.Pane]:
-    async with document_io.services.locks.hold(_LOCK):
-        bindings, (panes, session) = (
-            await _bindings(document_io),
-            await document_io.work(lambda: (tmux.panes(), tmux.session())),
-        )
-        live = {each.mark: each for each in panes if each.mark and not each.is_dead}
+    """Show the panes of these documents side by side, and stash those of the others."""
+    async with document_io.locks.hold(_LOCK):
+        bindings = await _load_bindings(document_io.store)
+        panes, session = await document_io.on_worker(lambda: (tmux.panes(), tmux.session()))
+        live = {pane.mark: pane for pane in panes if pane.mark and not pane.is_dead}
         ours = {path: live[_mark(path)] for path in bindings if _mark(path) in live}
-        session = session or next((ours[path].session for path in columns if path in ours), None)
-        report = []
-        for path in dict.fromkeys(columns):
-            if (pane := ours.get(path)) is None:
-                why = "Its pane is dead" if path in bindings else "It has no pane"
-                report.append(
-                    wire.Pane(
-                        path=str(path),
-                        pane=None,
-                        action="gone",
-                        warning=f"{why}; `hctl doc route` starts one.",
-                    )
-                )
-            else:
-                drift = _drift(path, bindings[path], pane, session)
-                report.append(
-                    wire.Pane(
-                        path=str(path), pane=pane.id, action="gone" if drift else "shown", warning=drift
-                    )
-                )
-        report += [
-            wire.Pane(path=str(path), pane=pane.id, action="stashed")
-            for path, pane in ours.items()
-            if path not in columns and pane.is_in_our_window and pane.session == (session or pane.session)
+        if not session:
+            session = next((ours[path].session for path in columns if path in ours), None)
+        report = [
+            _report_column(path, bindings.get(path), ours.get(path), session)
+            for path in dict.fromkeys(columns)
         ]
-        shown, stashed = (
-            [str(each.pane) for each in report if each.action == action] for action in ("shown", "stashed")
-        )
-        await document_io.work(lambda: tmux.arrange(shown, stashed))
+        for path, pane in ours.items():
+            is_in_session = not session or pane.session == session
+            if path not in columns and pane.is_in_our_window and is_in_session:
+                report.append(wire.Pane(path=str(path), pane=pane.id, action="stashed"))
+        shown = [str(row.pane) for row in report if row.action == "shown"]
+        stashed = [str(row.pane) for row in report if row.action == "stashed"]
+        await document_io.on_worker(lambda: tmux.arrange(shown, stashed))
     return report
+
+
+def _report_column(
+    path: Path, binding: Binding | None, pane: TmuxPane | None, session: str | None
+) -> wire.Pane:
+    """Say whether a document's pane can be shown, and if not, why."""
+    if binding is None or pane is None:
+        why = "Its pane is dead" if binding else "It has no pane"
+        return wire.Pane(
+            path=str(path), pane=None, action="gone", warning=f"{why}; `hctl doc route` starts one."
+        )
+    problem = _session_mismatch(path, binding, pane, session)
+    if problem:
+        return wire.Pane(path=str(path), pane=pane.id, action="gone", warning=problem)
+    return wire.Pane(path=str(path), pane=pane.id, action="shown")

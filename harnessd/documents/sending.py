@@ -1,10 +1,11 @@
-"""A whole round with an agent, which reads the project and writes nothing but its response."""
+"""Does a whole round with an agent, which reads the project and writes nothing but its response."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
+from anyio import to_thread
 
 from harness_protocol.documents import Preflight, Sent
 from harness_protocol.errors import HarnessError
@@ -16,10 +17,13 @@ from harnessd.documents.rounds import Rounds
 from harnessd.documents.text import lines
 from harnessd.documents.text.structure import Document
 from harnessd.memory import building
+from harnessd.memory.building import ContextBuilder
+from harnessd.projects.project_records import KnownFolders
+from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.phases import prompts
-from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest
-from harnessd.runs.services import Services
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, OneShotTurns
 from harnessd.workflow.artifact_markdown import fenced
+from harnessd.workspace.workspaces import Workspaces
 
 _MAX_DOCUMENT_CHARS = 150_000
 _MAX_QUERY_CHARS = 4000
@@ -39,63 +43,88 @@ review; and give a new one no id."""
 
 
 def find_responder(
-    services: Services, path: Path, document: Document, agent: str | None, model: str | None
+    catalogs: Catalogs, path: Path, document: Document, agent: str | None, model: str | None
 ) -> OneShotAgent:
-    """The command's choice wins over the document's, and that over the project's. Blocks."""
-    catalog = services.catalog(Path(locate(str(path.parent)).root), path.parent)
-    own = document.fields.get("agent")
-    model = model or (None if agent else document.fields.get("model"))
-    return OneShotAgent.find(
-        catalog, agent or own, model, "--agent" if agent else str(path) if own else FILE_NAME
-    )
+    """Choose the agent that answers: the command's, else the document's, else the project's. Does blocking I/O."""
+    catalog = catalogs.of(Path(locate(str(path.parent)).root), path.parent)
+    if agent:
+        return OneShotAgent.find(catalog, agent, model, "--agent")
+    agent = document.fields.get("agent")
+    named_in = str(path) if agent else FILE_NAME
+    return OneShotAgent.find(catalog, agent, model or document.fields.get("model"), named_in)
 
 
-async def send(rounds: Rounds, agent: str | None, model: str | None, say: Callable[[str], None]) -> Sent:
-    services, path = rounds.document_io.services, rounds.path
-    async with services.locks.hold(("send", path)):
-        found, seen = await rounds.preflight()
-        if found.no_changes:
-            return Sent(preflight=found, outcome=None)
-        responder = await rounds.document_io.work(lambda: find_responder(services, path, seen, agent, model))
-        prompt = _prompt(path, seen, found, responder, await _recalled(services, responder, found))
-        root, folder = Path(responder.root), services.folders.state / "documents" / digest(str(path))[:12]
-        async with services.workspaces.slot(say):
-            ask = OneShotRequest("document", prompt, root, root / ".git", folder, rounds.env)
-            response = (await services.one_shot_turns.take(responder, ask, say)).answer
-        # The agent has been paid for, so a client that goes away now does not lose its response.
-        with anyio.CancelScope(shield=True):
-            outcome = await rounds.finalize(response, found.cycle, responder.model)
-    return Sent(preflight=found, outcome=outcome)
+@dataclass(frozen=True)
+class DocumentSender:
+    """Carries out `hctl doc send`, and each round of `hctl doc watch`."""
+
+    catalogs: Catalogs
+    known_folders: KnownFolders
+    context_builder: ContextBuilder
+    workspaces: Workspaces
+    one_shot_turns: OneShotTurns
+
+    async def send(
+        self, rounds: Rounds, agent: str | None, model: str | None, say: Callable[[str], None]
+    ) -> Sent:
+        """Have an agent answer what is new in a document, if anything is."""
+        path = rounds.path
+        document_io = rounds.document_io
+        # Not the document's own lock, which is free while the agent thinks.
+        async with document_io.locks.hold(("send", path)):
+            preflight, seen = await rounds.preflight()
+            if preflight.no_changes:
+                return Sent(preflight=preflight, outcome=None)
+            responder = await document_io.on_worker(
+                lambda: find_responder(self.catalogs, path, seen, agent, model)
+            )
+            prompt = _prompt(path, seen, preflight, responder, await self._recall(responder, preflight))
+            root = Path(responder.root)
+            folder = self.workspaces.folders.state / "documents" / digest(str(path))[:12]
+            async with self.workspaces.slot(say):
+                request = OneShotRequest("document", prompt, root, root / ".git", folder, rounds.env)
+                result = await self.one_shot_turns.take(responder, request, say)
+            # The agent has been paid for, so a client that goes away now does not lose its response.
+            with anyio.CancelScope(shield=True):
+                outcome = await rounds.finalize(result.answer, preflight.cycle, responder.model)
+        return Sent(preflight=preflight, outcome=outcome)
+
+    async def _recall(self, responder: OneShotAgent, preflight: Preflight) -> str:
+        """Return the memories that bear on the prompts. The round goes on without them if that fails."""
+        persona = responder.player.persona
+        scopes = list(persona.memory) if persona else ["project", "personal"]
+        budget = responder.config.context_tokens
+        if not budget or not scopes:
+            return ""
+        scope: Scope | None = None
+        if len(scopes) == 1:
+            scope = "personal" if scopes[0] == "personal" else "project"
+        query = ("\n".join(preflight.prompts) or preflight.diff)[:_MAX_QUERY_CHARS]
+        try:
+            place = await to_thread.run_sync(lambda: self.known_folders.place(locate(responder.root)))
+            context = await self.context_builder.build(
+                building.ContextRequest(place, query, budget, scope=scope)
+            )
+        except HarnessError:
+            return ""
+        return context.text
 
 
-async def _recalled(services: Services, responder: OneShotAgent, found: Preflight) -> str:
-    query, persona = ("\n".join(found.prompts) or found.diff)[:_MAX_QUERY_CHARS], responder.player.persona
-    scopes = list(persona.memory if persona else ("project", "personal"))
-    with suppress(HarnessError):
-        if responder.config.context_tokens and scopes:
-            scope: Scope | None = None if scopes[1:] else "personal" if scopes == ["personal"] else "project"
-            place = services.known_folders.place(locate(responder.root))
-            request = building.ContextRequest(place, query, responder.config.context_tokens, scope=scope)
-            return (await services.context_builder.build(request)).text
-    return ""
-
-
-def _prompt(path: Path, seen: Document, found: Preflight, responder: OneShotAgent, recalled: str) -> str:
-    text, half = lines.joined(seen.visible), _MAX_DOCUMENT_CHARS // 2
+def _prompt(path: Path, seen: Document, preflight: Preflight, responder: OneShotAgent, recalled: str) -> str:
+    text = lines.joined(seen.visible)
     if len(text) > _MAX_DOCUMENT_CHARS:
+        half = _MAX_DOCUMENT_CHARS // 2
         text = f"{text[:half]}\n[The middle is left out. Read the file for it.]\n{text[-half:]}"
     sections = [_TASK.format(path=path), *prompts.role(responder.player.persona)]
-    sections += ["# What is remembered of this project", recalled.rstrip()] if recalled else []
-    sections += [
-        "# The document",
-        fenced(text),
-        f"# What is new ({found.diff_type})",
-        fenced(found.diff[:_MAX_DOCUMENT_CHARS]),
-    ]
-    sections += ["# The prompts to answer", *map(fenced, found.prompts)] if found.prompts else []
-    shape = (
-        "Respond in Markdown, with no heading for yourself."
-        if seen.is_inline
-        else _FORMAT.format(model=responder.model)
-    )
-    return "\n\n".join([*sections, "# Your response", shape]) + "\n"
+    if recalled:
+        sections += ["# What is remembered of this project", recalled.rstrip()]
+    sections += ["# The document", fenced(text)]
+    sections += [f"# What is new ({preflight.diff_type})", fenced(preflight.diff[:_MAX_DOCUMENT_CHARS])]
+    if preflight.prompts:
+        sections += ["# The prompts to answer", *map(fenced, preflight.prompts)]
+    sections.append("# Your response")
+    if seen.is_inline:
+        sections.append("Respond in Markdown, with no heading for yourself.")
+    else:
+        sections.append(_FORMAT.format(model=responder.model))
+    return "\n\n".join(sections) + "\n"

@@ -1,4 +1,4 @@
-"""Does a round whenever a saved edit has settled."""
+"""Carries out `hctl doc watch`: does a round whenever a saved edit has settled."""
 
 from collections.abc import Callable
 
@@ -6,16 +6,22 @@ import anyio
 
 from harness_protocol.documents import Happening, WatchDocument
 from harness_protocol.errors import HarnessError
-from harnessd.documents import sending
 from harnessd.documents.document_io import fingerprint, reporting_malformed
 from harnessd.documents.rounds import Rounds
+from harnessd.documents.sending import DocumentSender
 from harnessd.work.waiting import Signal
 
 
-async def watch(rounds: Rounds, call: WatchDocument, tell: Callable[[Happening], None]) -> None:
+async def watch(
+    sender: DocumentSender, rounds: Rounds, call: WatchDocument, tell: Callable[[Happening], None]
+) -> None:
+    """Answer each save until this is cancelled."""
     from watchfiles import awatch
 
-    saved, stop, tried = Signal(), anyio.Event(), None
+    saved = Signal()
+    stop = anyio.Event()
+    # The fingerprint of the last round. One that fails, or answers nothing, is not paid for again.
+    tried = None
 
     async def notice_saves() -> None:
         # The folder, since many editors save by renaming another file over this one.
@@ -29,45 +35,53 @@ async def watch(rounds: Rounds, call: WatchDocument, tell: Callable[[Happening],
         ):
             saved.fire()
 
-    await rounds.look()
+    # Raises at once if this is no session document.
+    await rounds.document_io.compare(rounds.path)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(notice_saves)
         tell(Happening(kind="watching", text=f"Watching {rounds.path}"))
         try:
             while True:
-                again = saved.upcoming()
+                next_save = saved.upcoming()
                 with anyio.move_on_after(call.settle_s):
-                    await again.wait()
+                    await next_save.wait()
                     continue
                 try:
-                    if (now := await _if_due(rounds)) not in (None, tried):
-                        # One that fails, or answers nothing, is not paid for again until the document changes.
-                        tried = now
-                        await _round(rounds, call, tell)
+                    due = await _fingerprint_if_due(rounds)
+                    if due is not None and due != tried:
+                        tried = due
+                        await _do_round(sender, rounds, call, tell)
                 except HarnessError as error:
                     tell(Happening(kind="failed", text=f"{error.message} {error.hint}"))
-                await again.wait()
+                await next_save.wait()
         finally:
             # Cancellation alone does not reach the thread that watches.
             stop.set()
 
 
-async def _if_due(rounds: Rounds) -> str | None:
+async def _fingerprint_if_due(rounds: Rounds) -> str | None:
     """The document's fingerprint, unless the user is still typing or has just undone a response."""
-    document_io, path = rounds.document_io, rounds.path
-    reading = await document_io.read(path)
+    path = rounds.path
+    copy = await rounds.document_io.read(path)
     with reporting_malformed(path):
-        now = await document_io.work(lambda: fingerprint(reading.document))
-    rested = await document_io.services.store.read(
+        present = await rounds.document_io.on_worker(lambda: fingerprint(copy.document))
+    ignored_save = await rounds.store.read(
         lambda db: db.value("SELECT rested FROM documents WHERE path = ?", path)
     )
-    return None if reading.is_unsaved or now == rested else now
+    if copy.is_unsaved or present == ignored_save:
+        return None
+    return present
 
 
-async def _round(rounds: Rounds, call: WatchDocument, tell: Callable[[Happening], None]) -> None:
-    sent = await sending.send(
+async def _do_round(
+    sender: DocumentSender, rounds: Rounds, call: WatchDocument, tell: Callable[[Happening], None]
+) -> None:
+    sent = await sender.send(
         rounds, call.agent, call.model, lambda text: tell(Happening(kind="output", text=text))
     )
-    if outcome := sent.outcome:
-        committed = f", and committed as {outcome.commit[:8]}" if outcome.commit else ""
-        tell(Happening(kind="answered", text=" ".join([f"Answered{committed}.", *outcome.warnings])))
+    if not sent.outcome:
+        return
+    summary = "Answered."
+    if sent.outcome.commit:
+        summary = f"Answered, and committed as {sent.outcome.commit[:8]}."
+    tell(Happening(kind="answered", text=" ".join([summary, *sent.outcome.warnings])))

@@ -4,7 +4,7 @@ import json
 import secrets
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +18,16 @@ from harness_protocol.proposals import Lesson, Propose
 from harnessd.execution import outputs
 from harnessd.git import checkouts
 from harnessd.quality import lessons, proposals
-from harnessd.quality.evaluator import Evaluator
+from harnessd.quality.evaluator import eval_folder
 from harnessd.registry.catalog import Catalog
+from harnessd.registry.catalogs import Catalogs
 from harnessd.registry.definitions import SKILL_FILE
-from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest
+from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, OneShotTurns
+from harnessd.store.database import Store
 from harnessd.store.transaction import Commit
 from harnessd.workflow import loader
 from harnessd.workflow.artifact_markdown import fenced
+from harnessd.workspace.workspaces import Workspaces
 
 _MAX_TEXT_CHARS = 40_000
 _TRIES = 2
@@ -39,79 +42,109 @@ _DRAFT = {
 }
 
 
-class Draft(NamedTuple):
+class DraftedChange(NamedTuple):
+    """The whole new text of a skill or a workflow, and the agent's reasons for it."""
+
     text: str
     rationale: str
 
 
-async def propose(evaluator: Evaluator, commit: Commit, call: Propose, say: Callable[[str], None]) -> str:
-    services = evaluator.services
-    checkout = await services.locate(call.cwd, call.env)
-    troubled = await services.store.read(lambda db: lessons.troubled_runs(db, checkout.project))
-    catalog = await services.interactive.run(lambda: services.catalog(checkout.root, call.cwd))
-    active = await services.interactive.run(lambda: _target(catalog, call, troubled))
-    found = lessons.repeated([run for run in troubled if (active.kind, active.name) in run.used])
-    if not found:
-        raise _nothing_repeats(f" that used the {active.kind} {active.name}")
-    who = await services.interactive.run(
-        lambda: OneShotAgent.find(catalog, call.agent, call.model, "--agent")
-    )
-    folder, prompt = evaluator.folder(f"draft-{secrets.token_hex(4)}"), _prompt(active, found)
-    ask = OneShotRequest("propose", prompt, folder / "desk", folder / "desk/.git", folder, call.env, _DRAFT)
-    try:
-        for each in (folder, ask.checkout):
-            make_private_folder(each)
-        async with services.workspaces.slot(say):
-            say(f"Asking {who.player.name} for a change to the {active.kind} {active.name}.")
-            for tries in range(1, _TRIES + 1):
-                result = await services.one_shot_turns.take(who, ask, lambda _: None)
-                try:
-                    draft = await to_thread.run_sync(
-                        _checked, catalog, active, result.output, result.answer, folder
-                    )
-                    break
-                except outputs.InvalidOutput as error:
-                    if tries == _TRIES:
-                        message = f"The draft by {who.player.name} cannot be used: {error}."
-                        raise HarnessError(
-                            ErrorCode.BLOCKED, message, "Try again, or name another --agent."
-                        ) from None
-                    ask = replace(ask, prompt=f"{prompt}\nAn earlier answer could not be used: {error}.\n")
-    finally:
-        with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(checkouts.delete, folder)
-    return await commit(
-        lambda db: proposals.create(
-            db, checkout.project, active, draft.text, draft.rationale, found, who.player.name
+@dataclass(frozen=True)
+class ProposalDrafter:
+    """Carries out `hctl propose`."""
+
+    store: Store
+    catalogs: Catalogs
+    workspaces: Workspaces
+    one_shot_turns: OneShotTurns
+
+    async def propose(self, commit: Commit, call: Propose, say: Callable[[str], None]) -> str:
+        """Find what keeps going wrong, have an agent draft a change for it, and return the proposal's id."""
+        git_runner = self.workspaces.git_runner
+        checkout = await git_runner.locate(call.cwd, call.env)
+        troubled = await self.store.read(lambda db: lessons.troubled_runs(db, checkout.project))
+        catalog = await git_runner.interactive.run(lambda: self.catalogs.of(checkout.root, call.cwd))
+        active = await git_runner.interactive.run(lambda: _choose_target(catalog, call, troubled))
+        found = lessons.repeated([run for run in troubled if (active.kind, active.name) in run.used])
+        if not found:
+            raise _nothing_repeats(f" that used the {active.kind} {active.name}")
+        agent = await git_runner.interactive.run(
+            lambda: OneShotAgent.find(catalog, call.agent, call.model, "--agent")
         )
-    )
+        # Among the evals' folders, so that what a crash leaves is cleared up with theirs.
+        folder = eval_folder(self.workspaces.folders, f"draft-{secrets.token_hex(4)}")
+        empty = folder / "desk"
+        request = OneShotRequest(
+            "propose", _prompt(active, found), empty, empty / ".git", folder, call.env, _DRAFT
+        )
+        try:
+            await to_thread.run_sync(make_private_folder, folder)
+            await to_thread.run_sync(make_private_folder, empty)
+            async with self.workspaces.slot(say):
+                say(f"Asking {agent.player.name} for a change to the {active.kind} {active.name}.")
+                draft = await self._ask(agent, request, catalog, active)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(checkouts.delete, folder)
+        return await commit(
+            lambda db: proposals.create(
+                db, checkout.project, active, draft.text, draft.rationale, found, agent.player.name
+            )
+        )
+
+    async def _ask(
+        self, agent: OneShotAgent, request: OneShotRequest, catalog: Catalog, active: proposals.Active
+    ) -> DraftedChange:
+        """Ask for a draft. If it cannot be used, ask again and say why."""
+        prompt = request.prompt
+        problem = ""
+        for _ in range(_TRIES):
+            result = await self.one_shot_turns.take(agent, request, lambda _: None)
+            try:
+                return await to_thread.run_sync(
+                    _check_draft, catalog, active, result.output, result.answer, request.folder
+                )
+            except outputs.InvalidOutput as error:
+                problem = str(error)
+            request = replace(request, prompt=f"{prompt}\nAn earlier answer could not be used: {problem}.\n")
+        message = f"The draft by {agent.player.name} cannot be used: {problem}."
+        raise HarnessError(ErrorCode.BLOCKED, message, "Try again, or name another --agent.")
 
 
 def overlaid(catalog: Catalog, kind: str, name: str, text: str, folder: Path) -> Catalog:
-    """As it would be with this text active. Blocks."""
-    trying = replace(catalog, proposed=folder)
+    """Return a catalog as it would be with this text active, which is written under `folder`. Does blocking I/O."""
+    overlay = replace(catalog, proposed=folder)
     checkouts.delete(folder)
-    (place := trying.folder(kind, "proposed")).mkdir(parents=True)
+    place = overlay.folder(kind, "proposed")
+    place.mkdir(parents=True)
     file = place / f"{name}.toml"
     if kind == "skill":
+        # A skill's attachments come along.
         skill = catalog.skill(catalog.require("skill", name))
         shutil.copytree(skill.file.parent, place / name, copy_function=shutil.copyfile)
         (place / name).chmod(0o700)
         (place / name / skill.file.name).unlink()
         file = place / name / SKILL_FILE
     file.write_bytes(text.encode())
-    return trying
+    return overlay
 
 
-def _target(catalog: Catalog, call: Propose, troubled: Sequence[lessons.Troubled]) -> proposals.Active:
+def _choose_target(catalog: Catalog, call: Propose, troubled: Sequence[lessons.Troubled]) -> proposals.Active:
+    """Load the skill or workflow that the user named, or else the likeliest cause of trouble."""
     if call.skill and call.workflow:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, "A proposal changes one thing.", "Name a skill or a workflow."
         )
-    named = ("skill", call.skill) if call.skill else ("workflow", call.workflow) if call.workflow else None
-    if (target := named or lessons.likeliest(troubled)) is None:
-        raise _nothing_repeats("")
-    if len((active := proposals.active(catalog, *target)).text) > _MAX_TEXT_CHARS:
+    if call.skill:
+        active = proposals.active(catalog, "skill", call.skill)
+    elif call.workflow:
+        active = proposals.active(catalog, "workflow", call.workflow)
+    else:
+        likeliest = lessons.likeliest(troubled)
+        if likeliest is None:
+            raise _nothing_repeats("")
+        active = proposals.active(catalog, *likeliest)
+    if len(active.text) > _MAX_TEXT_CHARS:
         message = f"{active.path} has over {_MAX_TEXT_CHARS:,} characters."
         raise HarnessError(
             ErrorCode.TOO_LARGE, message, "Change it by hand, or move some of it to an attachment."
@@ -136,19 +169,24 @@ def _prompt(active: proposals.Active, found: Sequence[Lesson]) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def _checked(catalog: Catalog, active: proposals.Active, output: object, answer: str, folder: Path) -> Draft:
-    """Its text gets the file's BOM and line ends. Raises Misfit."""
-    said = outputs.validated(_DRAFT, output, answer)
-    text = proposals.plain(said["text"]).strip() + "\n"
+def _check_draft(
+    catalog: Catalog, active: proposals.Active, output: object, answer: str, folder: Path
+) -> DraftedChange:
+    """Check that an answer is a change that loads, and give it the file's BOM and line ends. Raises InvalidOutput."""
+    fields = outputs.validated(_DRAFT, output, answer)
+    text = proposals.plain(fields["text"]).strip() + "\n"
     if text.strip() == proposals.plain(active.text).strip() or "\0" in text:
         raise outputs.InvalidOutput("it changes nothing, or is not text")
-    trying = overlaid(catalog, active.kind, active.name, text, folder / "proposed")
+    overlay = overlaid(catalog, active.kind, active.name, text, folder / "proposed")
     try:
         if active.kind == "skill":
-            trying.skill(trying.require("skill", active.name))
+            overlay.skill(overlay.require("skill", active.name))
         else:
-            loader.load(loader.find(active.name, trying, "").path)
+            loader.load(loader.find(active.name, overlay, "").path)
     except HarnessError as error:
-        raise outputs.InvalidOutput(f"{error.message.partition(': ')[2]} {error.hint}".rstrip(".")) from None
-    text = text.replace("\n", "\r\n") if "\r\n" in active.text else text
-    return Draft(user_text.bom_of(active.text) + text, said["rationale"].strip()[:2000])
+        # The message opens with the scratch file's path, which means nothing to the agent.
+        problem = error.message.partition(": ")[2]
+        raise outputs.InvalidOutput(f"{problem} {error.hint}".rstrip(".")) from None
+    if "\r\n" in active.text:
+        text = text.replace("\n", "\r\n")
+    return DraftedChange(user_text.bom_of(active.text) + text, fields["rationale"].strip()[:2000])

@@ -1,4 +1,4 @@
-"""Evals and their trials, as the database holds them."""
+"""The SQL on evals and their trials. An eval's head is the `Eval` that clients see, without its trials."""
 
 from pathlib import Path
 
@@ -21,14 +21,16 @@ class Progressed:
 
 
 class TrialRecord(Struct, kw_only=True):
+    """A row of `trials`. It gains `run`, then `ending`, then `result`."""
+
     id: int
     task: str
     arm: str
     repetition: int
     run: str | None
-    ending: str | None
-    doubt: str | None
-    result: str | None
+    ending: str | None  # the state in which its run stopped
+    doubt: str | None  # why a pass of the project's checks would prove nothing
+    result: str | None  # the graded `Trial`, as JSON
 
     @property
     def trial(self) -> Trial:
@@ -40,7 +42,7 @@ class TrialRecord(Struct, kw_only=True):
 
 
 def schedule(plan: Plan) -> list[Trial]:
-    """The arms take turns, and take turns at going first, so that a change in the provider hits both."""
+    """List an eval's trials in order. The arms take turns at going first, so a change in the provider hits both."""
     return [
         Trial(task=name, arm=arm, repetition=repetition)
         for repetition in range(1, plan.repetitions + 1)
@@ -59,13 +61,15 @@ def create(db: Transaction, head: Eval, plan: Plan) -> None:
         head=as_json(structs.replace(head, state=RUNNING, trials=[], created_at=db.now)),
         plan=Verbatim(msgspec.json.encode(plan).decode()),
     )
-    for each in head.trials:
-        db.insert("trials", eval=head.id, task=Verbatim(each.task), arm=each.arm, repetition=each.repetition)
-    _tell(db, head.id, "eval.started", f"Eval {head.id} began, with {len(head.trials)} trials")
+    for trial in head.trials:
+        db.insert(
+            "trials", eval=head.id, task=Verbatim(trial.task), arm=trial.arm, repetition=trial.repetition
+        )
+    _record_event(db, head.id, "eval.started", f"Eval {head.id} began, with {len(head.trials)} trials")
 
 
 def find(db: Reader, project: Path, prefix: str | None) -> str:
-    """Without a prefix, the latest."""
+    """Find an eval's id by its prefix or, without one, the latest."""
     start = (prefix or "").strip().lower()
     sql = "SELECT id FROM evals WHERE project = ? AND substr(id, 1, ?) = ? ORDER BY number DESC LIMIT ?"
     match [row[0] for row in db.rows(sql, project, len(start), start, 5 if prefix else 1)]:
@@ -91,7 +95,7 @@ def head_of(db: Reader, eval_id: str) -> Eval:
 
 
 def show(db: Reader, eval_id: str) -> Eval:
-    return structs.replace(head_of(db, eval_id), trials=[each.trial for each in trials_of(db, eval_id)])
+    return structs.replace(head_of(db, eval_id), trials=[record.trial for record in trials_of(db, eval_id)])
 
 
 def plan_of(db: Reader, eval_id: str) -> Plan:
@@ -106,35 +110,40 @@ def is_running(db: Reader, eval_id: str) -> bool:
     return bool(db.value("SELECT state = ? FROM evals WHERE id = ?", RUNNING, eval_id))
 
 
+def running_ids(db: Reader) -> list[str]:
+    return [row[0] for row in db.rows("SELECT id FROM evals WHERE state = ?", RUNNING)]
+
+
 def conclude(db: Transaction, eval_id: str, plan: Plan) -> None:
+    """Score an eval whose trials are all graded, and end it as passed or failed."""
     head = show(db, eval_id)
-    ours, theirs = ([each for each in head.trials if each.arm == arm] for arm in (CANDIDATE, BASELINE))
-    head.scores = scoring.scores(ours, plan.weights)
-    theirs = theirs or scoring.on_equal_terms(plan.earlier_trials, ours)
-    if head.baseline and theirs:
-        head.baseline.scores = scoring.scores(theirs, plan.weights)
+    candidate = [trial for trial in head.trials if trial.arm == CANDIDATE]
+    baseline = [trial for trial in head.trials if trial.arm == BASELINE]
+    if not baseline:
+        baseline = scoring.on_equal_terms(plan.earlier_trials, candidate)
+    head.scores = scoring.scores(candidate, plan.weights)
+    if head.baseline and baseline:
+        head.baseline.scores = scoring.scores(baseline, plan.weights)
     head.reasons = scoring.objections(head.scores, head.baseline.scores if head.baseline else None)
     _end(db, head, "failed" if head.reasons else "passed")
 
 
 def stop(db: Transaction, eval_id: str, reason: str) -> None:
-    """It gets no scores: those of some of its tasks would compare with nothing."""
+    """End an eval early. It gets no scores, since those of only some of its tasks would compare with nothing."""
     _end(db, structs.replace(head_of(db, eval_id), reasons=[reason]), "stopped")
 
 
 def _end(db: Transaction, head: Eval, state: str) -> None:
-    if is_running(db, head.id):
-        db.update("evals", head.id, state=state, head=as_json(structs.replace(head, state=state, trials=[])))
-        _tell(
-            db,
-            head.id,
-            "eval.finished",
-            " ".join([f"Eval {head.id} {state}.", *head.reasons[:1]]),
-            state=state,
-        )
+    if not is_running(db, head.id):
+        return
+    db.update("evals", head.id, state=state, head=as_json(structs.replace(head, state=state, trials=[])))
+    summary = " ".join([f"Eval {head.id} {state}.", *head.reasons[:1]])
+    _record_event(db, head.id, "eval.finished", summary, state=state)
 
 
-def _tell(db: Transaction, eval_id: str, event_type: EventType, summary: str, **facts: object) -> None:
+def _record_event(
+    db: Transaction, eval_id: str, event_type: EventType, summary: str, **facts: object
+) -> None:
     project = Path(db.value("SELECT project FROM evals WHERE id = ?", eval_id))
     events.append(db, events.Scope(None, project), event_type, None, summary=summary, eval=eval_id, **facts)
     db.announce(Progressed())

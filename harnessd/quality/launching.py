@@ -1,6 +1,7 @@
 """Starts an eval. Whatever can be refused is refused here, before an agent is paid."""
 
 import secrets
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -8,132 +9,169 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import DEFAULT_MANIFEST, Baseline, Eval, StartEval
-from harnessd.clock import rfc3339
+from harnessd.clock import Clock, rfc3339
 from harnessd.execution import environment
 from harnessd.git import checkouts
 from harnessd.git.repository import listed
+from harnessd.git.runner import GitRunner
 from harnessd.quality import drafts, evals, manifests, plans, proposals, scoring
-from harnessd.quality.evaluator import CLIENT_ENV_FILE, MAX_RUNNING, Evaluator, running
+from harnessd.quality.evaluator import CLIENT_ENV_FILE, MAX_RUNNING, eval_folder
 from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
 from harnessd.quality.proposals import ProposalRecord
 from harnessd.registry.catalog import Catalog
+from harnessd.registry.catalogs import Catalogs
+from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.workspace.client_env import client_env_for
+from harnessd.workspace.folders import Folders
 
-_BARE, _LAST = "bare", "last"
+# What --baseline takes, besides an eval's id: the same agent with no harness, or the last comparable eval.
+_BARE = "bare"
+_LAST = "last"
 
 
-async def start(evaluator: Evaluator, commit: Commit, call: StartEval) -> Eval:
-    services, against = evaluator.services, (call.baseline or "").strip().lower()
-    if sum(map(bool, (against, call.earlier, call.proposal))) > 1:
-        fix = "Leave one out. A proposal is always set against the active version."
-        raise HarnessError(ErrorCode.INVALID_PARAMS, "An eval has one baseline at most.", fix)
-    checkout, eval_id = await services.locate(call.cwd, call.env), secrets.token_hex(4)
-    folder, path = evaluator.folder(eval_id), Path(call.manifest or checkout.root / DEFAULT_MANIFEST)
-    proposal = await services.store.read(
-        lambda db: proposals.find(db, checkout.project, call.proposal) if call.proposal else None
-    )
+@dataclass(frozen=True)
+class EvalLauncher:
+    """Plans an eval and stores it. The `Evaluator` takes it from there."""
 
-    def prepare() -> Plan:
-        active = services.catalog(checkout.root, call.cwd)
-        arms: dict[str, Catalog | None] = {CANDIDATE: active} | ({BASELINE: None} if against == _BARE else {})
-        if proposal:
-            proposals.require_open(proposal, active)
-            trying = drafts.overlaid(
-                active, proposal.kind, proposal.name, proposal.after, folder / "proposed"
-            )
-            arms = {CANDIDATE: trying, BASELINE: active}
-        git = services.git(checkout.root, call.env)
-        return plans.make(path, git, arms, environment.for_run(call.env, checkout.root))
+    store: Store
+    clock: Clock
+    folders: Folders
+    git_runner: GitRunner
+    catalogs: Catalogs
 
-    def create_eval(db: Transaction) -> Eval:
-        if len(running(db)) >= MAX_RUNNING:
-            raise HarnessError(
-                ErrorCode.BUSY, f"{MAX_RUNNING} evals are running.", "Wait for one, or cancel it."
-            )
-        evals.create(db, head, plan)
-        return evals.head_of(db, eval_id)
+    async def start(self, commit: Commit, call: StartEval) -> Eval:
+        """Start an eval or, for a dry run, only say what it would do."""
+        against = (call.baseline or "").strip().lower()
+        baselines = [given for given in (against, call.earlier, call.proposal) if given]
+        if len(baselines) > 1:
+            fix = "Leave one out. A proposal is always set against the active version."
+            raise HarnessError(ErrorCode.INVALID_PARAMS, "An eval has one baseline at most.", fix)
+        checkout = await self.git_runner.locate(call.cwd, call.env)
+        eval_id = secrets.token_hex(4)
+        folder = eval_folder(self.folders, eval_id)
+        manifest = Path(call.manifest or checkout.root / DEFAULT_MANIFEST)
+        proposal = None
+        if call.proposal:
+            prefix = call.proposal
+            proposal = await self.store.read(lambda db: proposals.find(db, checkout.project, prefix))
 
-    try:
-        plan = await services.interactive.run(prepare)
-        head = _head(eval_id, path, plan, proposal, rfc3339(services.clock.wall()))
-        if earlier := call.earlier or await services.store.read(lambda db: _earlier(db, plan, against)):
-            head.baseline = _baseline(earlier, head)
-            plan.earlier_trials = [trial for trial in earlier.trials if trial.arm == CANDIDATE]
-        if call.dry_run:
-            return head
+        def make_plan() -> Plan:
+            arms = _choose_arms(self.catalogs.of(checkout.root, call.cwd), proposal, against, folder)
+            git = self.git_runner.at(checkout.root, call.env)
+            return plans.make(manifest, git, arms, environment.for_run(call.env, checkout.root))
 
         def keep_client_env() -> None:
             client_env = client_env_for(checkout, call.env)
-            client_env.prompts = {name: task.prompt for name, task in manifests.load(path).tasks.items()}
-            services.folders.write(folder / CLIENT_ENV_FILE, client_env)
+            client_env.prompts = {name: task.prompt for name, task in manifests.load(manifest).tasks.items()}
+            self.folders.write(folder / CLIENT_ENV_FILE, client_env)
 
-        # Shielded, or a deadline could leave credentials on disk.
-        with anyio.CancelScope(shield=True):
-            await to_thread.run_sync(keep_client_env)
-            head = await commit(create_eval)
-        return head
-    finally:
-        with anyio.CancelScope(shield=True):
-            if not await services.store.read(lambda db: evals.is_running(db, eval_id)):
-                await to_thread.run_sync(checkouts.delete, folder)
+        def create_eval(db: Transaction) -> Eval:
+            if len(evals.running_ids(db)) >= MAX_RUNNING:
+                raise HarnessError(
+                    ErrorCode.BUSY, f"{MAX_RUNNING} evals are running.", "Wait for one, or cancel it."
+                )
+            evals.create(db, head, plan)
+            return evals.head_of(db, eval_id)
+
+        try:
+            plan = await self.git_runner.interactive.run(make_plan)
+            head = _describe_plan(eval_id, manifest, plan, proposal, rfc3339(self.clock.wall()))
+            earlier = call.earlier or await self.store.read(lambda db: _find_earlier(db, plan, against))
+            if earlier:
+                head.baseline = _as_baseline(earlier, head)
+                plan.earlier_trials = [trial for trial in earlier.trials if trial.arm == CANDIDATE]
+            if call.dry_run:
+                return head
+            # Shielded, or a deadline could leave credentials on disk.
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(keep_client_env)
+                head = await commit(create_eval)
+            return head
+        finally:
+            with anyio.CancelScope(shield=True):
+                if not await self.store.read(lambda db: evals.is_running(db, eval_id)):
+                    await to_thread.run_sync(checkouts.delete, folder)
 
 
-def _head(eval_id: str, path: Path, plan: Plan, proposal: ProposalRecord | None, now: str) -> Eval:
-    ours, theirs, schedule = plan.sample[CANDIDATE], plan.sample.get(BASELINE), evals.schedule(plan)
-    subject = plans.subject(ours)
-    if proposal and theirs and subject == plans.subject(theirs):
-        what = (
-            "it as the `workflow`"
-            if proposal.kind == "workflow"
-            else "an `agent` that has it among its skills"
+def _choose_arms(
+    active: Catalog, proposal: ProposalRecord | None, against: str, folder: Path
+) -> dict[str, Catalog | None]:
+    """Choose the catalog that each arm runs with. None stands for no harness. Does blocking I/O."""
+    if proposal:
+        proposals.require_open(proposal, active)
+        proposed = drafts.overlaid(active, proposal.kind, proposal.name, proposal.after, folder / "proposed")
+        return {CANDIDATE: proposed, BASELINE: active}
+    if against == _BARE:
+        return {CANDIDATE: active, BASELINE: None}
+    return {CANDIDATE: active}
+
+
+def _describe_plan(
+    eval_id: str, manifest: Path, plan: Plan, proposal: ProposalRecord | None, now: str
+) -> Eval:
+    """Describe a planned eval as clients see it. Raises CONFLICT if a proposal would make no difference to it."""
+    candidate = plan.sample[CANDIDATE]
+    subject = plans.subject(candidate)
+    baseline = None
+    if BASELINE in plan.sample:
+        baseline = Baseline(
+            kind="active" if proposal else _BARE, subject=plans.subject(plan.sample[BASELINE])
         )
-        message = (
-            f"The change to the {proposal.kind} {proposal.name} would have no part in the trials of {path}."
-        )
-        raise HarnessError(ErrorCode.CONFLICT, message, f"In the manifest, name {what}.")
+    if proposal and baseline and baseline.subject == subject:
+        message = f"The change to the {proposal.kind} {proposal.name} would have no part in the trials of {manifest}."
+        fix = "In the manifest, name an `agent` that has it among its skills."
+        if proposal.kind == "workflow":
+            fix = "In the manifest, name it as the `workflow`."
+        raise HarnessError(ErrorCode.CONFLICT, message, fix)
+    schedule = evals.schedule(plan)
     return Eval(
         id=eval_id,
-        manifest=str(path),
+        manifest=str(manifest),
         version=plan.version,
         state="planned",
-        agent=ours.config.agent,
-        model=ours.model,
+        agent=candidate.config.agent,
+        model=candidate.model,
         judge=f"{plan.judge.model}, through {plan.judge.player.name}" if plan.judge else None,
         repetitions=plan.repetitions,
         inputs=plans.inputs(plan),
         subject=subject,
         proposal=proposal.id if proposal else None,
-        baseline=Baseline(kind="active" if proposal else _BARE, subject=plans.subject(theirs))
-        if theirs
-        else None,
+        baseline=baseline,
         trials=schedule,
         trials_total=len(schedule),
         created_at=now,
     )
 
 
-def _earlier(db: Reader, plan: Plan, against: str) -> Eval | None:
+def _find_earlier(db: Reader, plan: Plan, against: str) -> Eval | None:
+    """Load the earlier eval that --baseline names, if it names one."""
     project = Path(plan.project)
+    if against in ("", _BARE):
+        return None
     if against != _LAST:
-        return evals.show(db, evals.find(db, project, against)) if against not in ("", _BARE) else None
+        return evals.show(db, evals.find(db, project, against))
+    heads = [evals.head_of(db, eval_id) for eval_id in evals.ids(db, project)]
     # A proposal's scores are not the project's own.
-    heads = (evals.head_of(db, each) for each in evals.ids(db, project))
-    if not (scored := [head for head in heads if head.scores and not head.proposal]):
+    scored = [head for head in heads if head.scores and not head.proposal]
+    if not scored:
         raise HarnessError(
             ErrorCode.NOT_FOUND, "This project has no finished eval.", "Run one without --baseline."
         )
-    # Set against one that failed, the same fall would pass at the second try.
+    # One that passed is preferred. Against one that failed, the same regression would pass at the second try.
     inputs = plans.inputs(plan)
-    return evals.show(db, max(scored, key=lambda head: (head.inputs == inputs, head.state == "passed")).id)
+    best = max(scored, key=lambda head: (head.inputs == inputs, head.state == "passed"))
+    return evals.show(db, best.id)
 
 
-def _baseline(earlier: Eval, head: Eval) -> Baseline:
+def _as_baseline(earlier: Eval, head: Eval) -> Baseline:
+    """Take an earlier eval as the baseline, and raise unless the two can be compared."""
     if not (earlier.scores and earlier.scores.total):
         raise HarnessError(
             ErrorCode.CONFLICT, f"Eval {earlier.id} has no scores.", "Name one that ran to its end."
         )
-    if differing := scoring.differences(head.inputs, earlier.inputs):
+    differing = scoring.differences(head.inputs, earlier.inputs)
+    if differing:
         message = (
             f"Eval {earlier.id} had other inputs, so it is not compared. These differ: {listed(differing)}."
         )

@@ -1,4 +1,4 @@
-"""Turns a finished run into a task of a manifest. It blocks."""
+"""Turns a finished run into a task of an eval's manifest. It all does blocking I/O."""
 
 import re
 from pathlib import Path
@@ -19,14 +19,16 @@ _PROVED = (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPL
 
 
 def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> AddedTask:
+    """Append a run's task to the manifest at `path`, which is made if there is none."""
     import tomlkit
 
-    run, contract = snapshot.run, snapshot.contract
+    run = snapshot.run
+    contract = snapshot.contract
     if run.state not in (*_PROVED, RunState.FAILED):
         message = f"Run {run.id} is {run.state}, and only one that was proved or has failed makes a task."
         raise HarnessError(ErrorCode.CONFLICT, message, "See `hctl ls`.")
-    slug = "-".join(re.findall(r"\w+", contract.task.lower())[:4])[:40]
-    if not toml_file.TABLE_NAME.fullmatch(name := name or f"{slug}-{run.id}".lstrip("-")):
+    name = name or _default_name(snapshot)
+    if not toml_file.TABLE_NAME.fullmatch(name):
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, f"{name!r} cannot name a task.", "Use letters, digits and `-`."
         )
@@ -40,17 +42,15 @@ def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> Ad
     else:
         opening = {"version": 1, "agent": contract.config.agent, "model": contract.model, "repetitions": 3}
         text = tomlkit.dumps({key: value for key, value in opening.items() if value})
-        is_unpinned = not contract.model and contract.config.agents[contract.config.agent].host != "command"
-        warnings += ["The run left the model to its host. Set `model` in the manifest."] * is_unpinned
-    task = _task(project, snapshot)
-    if not task.get("files") and not any(
-        each.status == "failed" for each in base_checks.recorded_evidence(run)
-    ):
+        if not contract.model and contract.config.agents[contract.config.agent].host != "command":
+            warnings.append("The run left the model to its host. Set `model` in the manifest.")
+    task = _task_table(project, snapshot)
+    base_failed = any(result.status == "failed" for result in base_checks.recorded_evidence(run))
+    if not task.get("files") and not base_failed:
         warnings.append(
             "Its checks may pass on the untouched base. Add a criterion that only the work can meet."
         )
-    added = "\n" * (not text.endswith("\n")) + "\n" + tomlkit.dumps({"tasks": {name: task}})
-    text += added.replace("\n", "\r\n") if "\r\n" in text else added
+    text = _append(text, tomlkit.dumps({"tasks": {name: task}}))
     try:
         tomlkit.parse(user_text.without_bom(text))
     except ValueError:
@@ -59,18 +59,35 @@ def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> Ad
     return AddedTask(manifest=str(path), task=name, warnings=warnings)
 
 
-def _task(project: Git, snapshot: RunSnapshot) -> dict[str, Any]:
-    """The tests that came with a proved run grade the task, and the agent does not see them."""
-    run, contract = snapshot.run, snapshot.contract
+def _default_name(snapshot: RunSnapshot) -> str:
+    words = re.findall(r"\w+", snapshot.contract.task.lower())
+    slug = "-".join(words[:4])[:40]
+    return f"{slug}-{snapshot.run.id}".lstrip("-")
+
+
+def _append(text: str, table: str) -> str:
+    """Add a table after an empty line, with the file's own line ends."""
+    added = "\n" + table
+    if not text.endswith("\n"):
+        added = "\n" + added
+    if "\r\n" in text:
+        added = added.replace("\n", "\r\n")
+    return text + added
+
+
+def _task_table(project: Git, snapshot: RunSnapshot) -> dict[str, Any]:
+    """Build the task's TOML table. The tests that came with a proved run grade it, and the agent does not see them."""
+    run = snapshot.run
+    contract = snapshot.contract
     changes = project.changes(run.base, run.head) if run.state in _PROVED else []
-    tests = [
-        printable(each.path)
-        for each in ChangedFiles(project, run.base, contract.config, changes).tests
-        if each.new
-    ]
-    issue = [contract.ticket.text] if contract.ticket else []
+    changed_tests = ChangedFiles(project, run.base, contract.config, changes).tests
+    tests = [printable(change.path) for change in changed_tests if change.new]
+    prompt = [contract.task]
+    if contract.ticket:
+        prompt.append(contract.ticket.text)
+    prompt += [instruction.text for instruction in contract.instructions]
     task = {
-        "prompt": "\n\n".join([contract.task, *issue, *(given.text for given in contract.instructions)]),
+        "prompt": "\n\n".join(prompt),
         "base": run.base,
         "checks": contract.choices.checks,
         "must_pass": contract.choices.must_pass,

@@ -120,7 +120,9 @@ class GitHub:
     async def log(self, repository: str, job: int) -> str:
         return await github_checks.log_of(self._rest, repository, job)
 
-    async def remarks(self, repository: str, pull: RemotePull, heard: Collection[str]) -> RequestedChanges:
+    async def requested_changes(
+        self, repository: str, pull: RemotePull, heard: Collection[str]
+    ) -> RequestedChanges:
         return await github_reviews.remarks_on(self._rest, repository, pull, heard)
 
 

@@ -1,0 +1,52 @@
+"""Records the rounds of a session document in memory, as the messages of a thread."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness_protocol import capture, capture_choices
+from harness_protocol.errors import HarnessError
+from harness_protocol.repositories import locate
+from harness_protocol.threads import AppendMessage, Role
+from harnessd.documents import cycles
+from harnessd.documents.text.answering import Round
+from harnessd.memory import threads
+from harnessd.projects import project_records
+from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.quotas import ProjectQuotas
+
+
+@dataclass(frozen=True)
+class RoundRecorder:
+    """Turns a round into messages, which the caller appends in the transaction that records the round."""
+
+    known_folders: KnownFolders
+    quotas: ProjectQuotas
+    state_folder: Path
+
+    def draft_messages(self, path: Path, round_: Round) -> list[threads.MessageDraft]:
+        """Draft the prompts and the answer. Does blocking I/O.
+
+        There are none if the project is unknown, is not captured, or is over its quota.
+        """
+        location = locate(str(path.parent))
+        place = self.known_folders.place(location)
+        if place.project == project_records.UNKNOWN:
+            return []
+        if not capture_choices.is_captured(str(self.state_folder), location):
+            return []
+        said: list[tuple[Role, str]] = []
+        if round_.answer:
+            said += [("user", prompt.text) for prompt in round_.prompts]
+        said.append(("assistant", "\n".join(round_.answer)))
+        thread = cycles.thread_name(path, place.root)
+        drafts = []
+        for role, text in said:
+            cleaned = capture.cleaned(text)
+            if cleaned:
+                message = AppendMessage(cwd=place.cwd, thread=thread, role=role, text=cleaned)
+                drafts.append(threads.draft(message, place.project))
+        try:
+            self.quotas.admit(place.project, 0)
+        except HarnessError:
+            return []
+        return drafts
