@@ -1,4 +1,4 @@
-"""A consumer that is a command."""
+"""Delivers events to a consumer that is a command."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,10 +16,13 @@ _KEPT_BYTES = 500
 
 @dataclass(frozen=True)
 class CommandSink:
+    """Runs a consumer's command once for each batch, with the events as JSON lines on its standard input."""
+
     children: Children
     clock: Clock
 
     async def deliver(self, name: str, spec: ConsumerSpec, batch: Sequence[Event]) -> str | None:
+        """Deliver a batch. Returns why that failed, with the end of the command's output, or None if it did not."""
         said = bytearray()
 
         def keep_the_end(output: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The tmux program."""
+"""Drives a tmux server through the `tmux` program, for the panes of session documents. It all does blocking I/O."""
 
 import os
 import shutil
@@ -11,7 +11,9 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.documents.panes import TmuxPane
 
-_MARK, _WINDOW = "@harness_document", "@harness_columns"
+# The tmux options that mark a pane as a document's, and a window as ours.
+_MARK = "@harness_document"
+_WINDOW = "@harness_columns"
 _FIELDS = (
     "pane_id",
     "session_id",
@@ -28,6 +30,8 @@ _TIMEOUT_S = 10
 
 
 class TmuxServer:
+    """The server at `socket`, or else the one that the client is inside, or else the default one."""
+
     def __init__(self, socket: str | None, env: Mapping[str, str]) -> None:
         inside = env.get("TMUX", "").rsplit(",", 2)[0]
         default = f"{env.get('TMUX_TMPDIR') or '/tmp'}/tmux-{os.getuid()}/default"
@@ -64,128 +68,84 @@ class TmuxServer:
         ]
 
     def session(self) -> str | None:
-        with suppress(HarnessError):
-            return (
-                self._run("display-message", "-p", "-t", self._own_pane, "#{session_id}") or None
-                if self._own_pane
-                else None
-            )
-        return None
+        if not self._own_pane:
+            return None
+        try:
+            return self._run("display-message", "-p", "-t", self._own_pane, "#{session_id}") or None
+        except HarnessError:
+            return None
 
     def start(self, session: str | None, mark: str, folder: Path, argv: Sequence[str]) -> None:
-        """One command makes the pane and marks it, so that a crash leaves none that is not known as ours."""
-        session, window = session or next((pane.session for pane in self.panes()), None), f"harness-{mark}"
-        create = (
-            ["new-window", "-d", "-t", f"{session}:"] if session else ["new-session", "-d", "-s", "harness"]
-        )
-        # A folder is a format to tmux, and a final semicolon ends a command.
-        words = [
-            word[:-1] + "\\;" if word.endswith(";") else word
-            for word in (str(folder).replace("#", "##"), *argv)
-        ]
+        """Make a pane and mark it in one command, so that a crash leaves none that is not known as ours."""
+        session = session or next((pane.session for pane in self.panes()), None)
+        window = f"harness-{mark}"
+        if session:
+            create = ["new-window", "-d", "-t", f"{session}:"]
+        else:
+            create = ["new-session", "-d", "-s", "harness"]
+        # tmux reads a folder as a format, in which `#` is special.
+        cwd = _escape(str(folder).replace("#", "##"))
+        create += ["-n", window, "-c", cwd, "--", *map(_escape, argv)]
         target = f"{session or 'harness'}:={window}"
-        marking = [
-            "set-option",
-            "-p",
-            "-t",
-            target,
-            _MARK,
-            mark,
-            ";",
-            "rename-window",
-            "-t",
-            target,
-            "document",
+        set_mark = ["set-option", "-p", "-t", target, _MARK, mark]
+        self._run(*create, ";", *set_mark, ";", "rename-window", "-t", target, "document")
+
+    def submit(self, pane: str, line: str) -> None:
+        # Pasted, or an agent's interface could take the Enter that follows quick typing for a line break.
+        copy = ["set-buffer", "-b", "harness", "--", line]
+        paste = ["paste-buffer", "-d", "-p", "-b", "harness", "-t", pane]
+        self._run("copy-mode", "-q", "-t", pane, ";", *copy, ";", *paste)
+        self._run("send-keys", "-t", pane, "Enter")
+
+    def arrange(self, shown: Sequence[str], stashed: Sequence[str]) -> None:
+        if not shown:
+            self._stash(stashed)
+            return
+        panes = {pane.id: pane for pane in self.panes()}
+        first = shown[0]
+        ours = [
+            pane for pane in panes.values() if pane.is_in_our_window and pane.session == panes[first].session
         ]
-        self._run(*create, "-n", window, "-c", words[0], "--", *words[1:], ";", *marking)
+        window = ours[0].window if ours else None
+        inside = [pane.id for pane in panes.values() if pane.window == window]
+        # A window into which the user has put a pane of their own is theirs now.
+        if window and not all(panes[pane_id].mark for pane_id in inside):
+            self._run("set-option", "-w", "-u", "-t", window, _WINDOW)
+            inside = []
+        if inside == list(shown):
+            return
+        if not inside:
+            self._stash([first])
+            mark_window = ["set-option", "-w", "-t", first, _WINDOW, "1"]
+            self._run(*mark_window, ";", "rename-window", "-t", first, "documents")
+        else:
+            # One pane keeps the window, so that whoever is looking at it goes on doing so.
+            self._stash(inside[1:])
+            if inside[0] != first:
+                self._stash([first])
+                self._run("swap-pane", "-d", "-s", first, "-t", inside[0])
+        for left, right in pairwise(shown):
+            join = ["join-pane", "-d", "-h", "-s", right, "-t", left]
+            self._run(*join, ";", "select-layout", "-t", left, "even-horizontal")
+
+    def focus(self, pane: str) -> None:
+        """Select a pane, but only within our own window, so that the user's editor keeps the keyboard."""
+        if any(other.id == pane and other.is_in_our_window for other in self.panes()):
+            self._run("select-pane", "-t", pane)
+
+    def _stash(self, pane_ids: Sequence[str]) -> None:
+        """Give each of these panes a window to itself."""
+        for pane_id in pane_ids:
+            panes = self.panes()
+            pane = next(pane for pane in panes if pane.id == pane_id)
+            if any(other.window == pane.window and other is not pane for other in panes):
+                self._run("break-pane", "-d", "-s", pane_id, "-t", f"{pane.session}:", "-n", "stash")
 
     def set_mark(self, pane: str, mark: str) -> None:
         self._run("set-option", "-p", "-t", pane, _MARK, mark)
 
-    def submit(self, pane: str, line: str) -> None:
-        # Pasted, or an agent's interface could take the Enter that follows quick typing for a line break.
-        paste = [
-            "set-buffer",
-            "-b",
-            "harness",
-            "--",
-            line,
-            ";",
-            "paste-buffer",
-            "-d",
-            "-p",
-            "-b",
-            "harness",
-            "-t",
-            pane,
-        ]
-        self._run("copy-mode", "-q", "-t", pane, ";", *paste)
-        self._run("send-keys", "-t", pane, "Enter")
-
-    def arrange(self, shown: Sequence[str], stashed: Sequence[str]) -> None:
-        panes = {pane.id: pane for pane in self.panes()}
-        if not shown:
-            return self._stash(stashed)
-        session = panes[shown[0]].session
-        window = next((p.window for p in panes.values() if p.is_in_our_window and p.session == session), None)
-        inside = [pane.id for pane in panes.values() if pane.window == window]
-        # A window into which the user has put a pane of their own is theirs now.
-        if window and not all(panes[each].mark for each in inside):
-            self._run("set-option", "-w", "-u", "-t", window, _WINDOW)
-            window, inside = None, []
-        if inside == list(shown):
-            return None
-        if window is None:
-            self._stash(shown[:1])
-            self._run(
-                "set-option",
-                "-w",
-                "-t",
-                shown[0],
-                _WINDOW,
-                "1",
-                ";",
-                "rename-window",
-                "-t",
-                shown[0],
-                "documents",
-            )
-        else:
-            # One pane keeps the window, so that whoever is looking at it goes on doing so.
-            self._stash(inside[1:])
-            if inside[0] != shown[0]:
-                self._stash(shown[:1])
-                self._run("swap-pane", "-d", "-s", shown[0], "-t", inside[0])
-        for left, pane in pairwise(shown):
-            self._run(
-                "join-pane",
-                "-d",
-                "-h",
-                "-s",
-                pane,
-                "-t",
-                left,
-                ";",
-                "select-layout",
-                "-t",
-                left,
-                "even-horizontal",
-            )
-        return None
-
-    def focus(self, pane: str) -> None:
-        """Within our own window only, so that the user's editor keeps the keyboard."""
-        if any(each.id == pane and each.is_in_our_window for each in self.panes()):
-            self._run("select-pane", "-t", pane)
-
-    def _stash(self, wanted: Sequence[str]) -> None:
-        for pane_id in wanted:
-            panes = self.panes()
-            pane = next(each for each in panes if each.id == pane_id)
-            if sum(each.window == pane.window for each in panes) > 1:
-                self._run("break-pane", "-d", "-s", pane_id, "-t", f"{pane.session}:", "-n", "stash")
-
     def _foreground(self, pids: Sequence[str]) -> dict[str, int]:
+        """Find the foreground process group of each process's terminal."""
         jobs = {}
         for pid in pids:
             with suppress(OSError, ValueError, IndexError):
@@ -198,7 +158,8 @@ class TmuxServer:
         return jobs
 
     def _run(self, *args: str) -> str:
-        if not (program := shutil.which("tmux", path=self._env.get("PATH"))):
+        program = shutil.which("tmux", path=self._env.get("PATH"))
+        if not program:
             raise HarnessError(ErrorCode.NOT_FOUND, "tmux is not on your PATH.", "Install tmux 3.2 or later.")
         try:
             done = subprocess.run(
@@ -220,3 +181,10 @@ class TmuxServer:
                 ErrorCode.CONFLICT, f"tmux {args[0]} failed: {done.stderr.strip()[-300:]}", "Try again."
             )
         return done.stdout.removesuffix("\n")
+
+
+def _escape(word: str) -> str:
+    """Keep an argument's final semicolon from ending the tmux command."""
+    if word.endswith(";"):
+        return word[:-1] + "\\;"
+    return word

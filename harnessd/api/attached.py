@@ -1,6 +1,8 @@
-"""attach.* and project.trust."""
+"""Handlers for `project.trust`, and for the `attach.*` methods, on runs that the user's own agent works on."""
 
 from collections.abc import Awaitable, Callable
+
+from anyio import to_thread
 
 from harness_protocol import attached as wire
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -14,8 +16,8 @@ from harnessd.store.transaction import Commit, Transaction
 async def start(context: Context, call: wire.StartAttached) -> Run:
     """Start a run that the caller's own agent works on, in its work tree."""
     daemon = context.daemon
-    agent = context.daemon.interactive_agents.ancestor_of(context.outlet.peer_pid)
-    return await _do(
+    agent = await to_thread.run_sync(daemon.interactive_agents.ancestor_of, context.outlet.peer_pid)
+    return await _change_attached_run(
         context,
         lambda commit: attach.start(
             daemon.store,
@@ -32,14 +34,14 @@ async def start(context: Context, call: wire.StartAttached) -> Run:
 
 async def checkpoint(context: Context, call: wire.Checkpoint) -> Run:
     """Save the work of the attached run."""
-    return await _do(
+    return await _change_attached_run(
         context, lambda _: attach.checkpoint(context.daemon.store, context.daemon.worktrees, call.cwd)
     )
 
 
 async def verify(context: Context, call: wire.VerifyAttached) -> Run:
     """Have the attached run's checks run on its work."""
-    return await _do(
+    return await _change_attached_run(
         context,
         lambda commit: attach.verify(
             context.daemon.store,
@@ -52,7 +54,7 @@ async def verify(context: Context, call: wire.VerifyAttached) -> Run:
     )
 
 
-async def _do(context: Context, action: Callable[[Commit], Awaitable[str]]) -> Run:
+async def _change_attached_run(context: Context, action: Callable[[Commit], Awaitable[str]]) -> Run:
     """Do something to an attached run, unless a run's own agent asks, and return the run."""
     if context.is_from_a_run:
         raise HarnessError(

@@ -1,4 +1,4 @@
-"""workflow.* and spec.*."""
+"""Handlers for the `workflow.*` and `spec.*` methods, on workflows and on the artifacts of runs."""
 
 from functools import partial
 
@@ -25,7 +25,8 @@ async def show_workflow(context: Context, call: wire.ShowWorkflow) -> wire.Workf
 
 async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus:
     """Show which artifacts a run has, and which it waits for."""
-    if exported := await imported(context, call):
+    exported = await imported(context, call)
+    if exported:
         return specs.status(exported.run, None)
     run_id = await context.daemon.run_selector.to_read(call.cwd, call.run)
     snapshot = await context.daemon.store.read(lambda db: records.load(db, run_id))
@@ -35,7 +36,8 @@ async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
     """Show one artifact of a run, or of an imported one."""
     name = call.name.strip().lower()
-    if exported := await imported(context, call):
+    exported = await imported(context, call)
+    if exported:
         return specs.show(
             exported.run,
             [artifact for artifact in exported.artifacts if artifact.name == name],
@@ -58,16 +60,21 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
     except MalformedText as error:
         raise spec_save.unusable(call.name or "an artifact", error) from None
     exported = submission.exported
-    if not (name := (call.name or (exported.name if exported else "")).strip().lower()):
+    name = call.name or ""
+    named_run = call.run
+    if exported and not call.name:
+        # An exported artifact says what it is, and which run it is from.
+        name = exported.name
+        named_run = call.run or exported.run
+    name = name.strip().lower()
+    if not name:
         message = "This is neither a run's snapshot nor an exported artifact."
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, message, "To save any other text: hctl spec save NAME FILE"
         )
 
     async def action(commit: Commit) -> str:
-        run_id = await _target(
-            context, call, call.run or (exported.run if exported and not call.name else None)
-        )
+        run_id = await _target(context, call, named_run or None)
         run = await context.daemon.store.read(lambda db: records.get(db, run_id))
 
         def save_artifact(db: Transaction) -> str:

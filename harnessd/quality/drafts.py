@@ -129,7 +129,9 @@ def overlaid(catalog: Catalog, kind: str, name: str, text: str, folder: Path) ->
     return overlay
 
 
-def _choose_target(catalog: Catalog, call: Propose, troubled: Sequence[lessons.Troubled]) -> proposals.Active:
+def _choose_target(
+    catalog: Catalog, call: Propose, troubled: Sequence[lessons.TroubledRun]
+) -> proposals.Active:
     """Load the skill or workflow that the user named, or else the likeliest cause of trouble."""
     if call.skill and call.workflow:
         raise HarnessError(

@@ -34,6 +34,8 @@ _STOPS = {
 
 
 class Child(NamedTuple):
+    """What one process of a run used."""
+
     phase: str
     duration_s: float
     cpu_s: float | None
@@ -42,27 +44,92 @@ class Child(NamedTuple):
 
 @dataclass(frozen=True)
 class RunFacts:
-    """`reused_s` has, for each check whose base came from the cache, what it took when it ran.
-
-    `rankings` says of each prompt's context whether its ranking was cached.
-    """
+    """One run, reduced to what a report adds up."""
 
     agent: str
     model: str | None
     workflow: str
     began: datetime
     outcome: str
-    passed_at_first: bool | None
-    failures: set[str]
+    passed_at_first: bool | None  # None if its checks never gave a verdict
+    failures: set[str]  # the kinds of thing that went wrong
     history: list[PhaseRecord]
     children: list[Child]
-    reused_s: list[float | None]
+    reused_s: list[float | None]  # for each check whose base came from the cache, what it took when it ran
     base_checks_run: int
-    rankings: list[bool]
+    rankings: list[bool]  # for each prompt's context, whether its ranking was cached
+
+
+def of_run(db: Reader, run_id: str) -> RunFacts:
+    """Gather a run's facts from its rows and its events."""
+    snapshot = records.load(db, run_id)
+    run = snapshot.run
+    config = snapshot.contract.config
+    children = list(payloads(db, run_id, "child.finished"))
+    names = [child["name"] for child in children]
+    run_on_base = {name.removeprefix(_BASE_CHECK) for name in names if name.startswith(_BASE_CHECK)}
+    base_times_s = {
+        result["check"]: result["duration_s"]
+        for event in payloads(db, run_id, "base.checked")
+        for result in event["evidence"]
+    }
+    sql = "SELECT tree FROM inspections WHERE run = ? AND json_array_length(result, '$.findings')"
+    doubted_trees = {row[0] for row in db.rows(sql, run_id)}
+    failures = _failures(db, snapshot)
+    if doubted_trees:
+        failures.add("tampering")
+    were_cached = [event.get("is_cached") for event in payloads(db, run_id, "context.built")]
+    return RunFacts(
+        agent="(attached)" if run.is_attached else config.agent,
+        model=None if run.is_attached else snapshot.contract.model,
+        workflow=config.workflow.strip().lower(),
+        began=datetime.fromisoformat(run.created_at),
+        outcome=_OUTCOMES.get(run.state, "working" if run.is_working else "waiting"),
+        passed_at_first=_passed_at_first(snapshot, doubted_trees),
+        failures=failures,
+        history=snapshot.history,
+        children=[
+            Child(
+                child.get("phase") or "other", child["duration_s"], child["cpu_s"], child["peak_memory_bytes"]
+            )
+            for child in children
+        ],
+        reused_s=[time_s for name, time_s in base_times_s.items() if name not in run_on_base],
+        base_checks_run=len(run_on_base),
+        rankings=[was_cached for was_cached in were_cached if was_cached is not None],
+    )
+
+
+def _passed_at_first(snapshot: RunSnapshot, doubted_trees: set[str]) -> bool | None:
+    for record in snapshot.history:
+        if record.kind == "checks" and record.is_finished:
+            return record.status == "passed" and record.tree not in doubted_trees
+    return None
+
+
+def _failures(db: Reader, snapshot: RunSnapshot) -> set[str]:
+    """Name the kinds of thing that went wrong in a run, as a report shows them."""
+    found = set()
+    for record in snapshot.history:
+        if record.failure:
+            found.add(f"agent {record.failure.replace('_', ' ')}")
+        if record.status == "failed" and not record.agent:
+            found.add(record.kind)
+    if any(instruction.kind == "rejection" for instruction in snapshot.contract.instructions):
+        found.add("rejected")
+    if any(
+        event["state"] == RunState.BLOCKED for event in payloads(db, snapshot.run.id, "run.state_changed")
+    ):
+        found.add("blocked")
+    if snapshot.run.state == RunState.FAILED:
+        step = snapshot.next_step()
+        if isinstance(step, Stop):
+            found.add(_STOPS.get(step.cause, "out of repairs"))
+    return found
 
 
 def run_ids(db: Reader, project: Path | None, since: str = "", until: str = "~") -> list[str]:
-    """Newest first."""
+    """List the runs of one project or of all, newest first. The trials of evals are left out."""
     sql = """SELECT id FROM runs WHERE NOT is_trial AND coalesce(project = ?, 1)
         AND created_at >= ? AND created_at < ? ORDER BY number DESC"""
     return [row[0] for row in db.rows(sql, project, since, until)]
@@ -71,52 +138,3 @@ def run_ids(db: Reader, project: Path | None, since: str = "", until: str = "~")
 def payloads(db: Reader, run_id: str, event_type: str) -> Iterator[dict[str, Any]]:
     sql = "SELECT payload FROM events WHERE run = ? AND type = ? AND payload IS NOT NULL ORDER BY id"
     return (msgspec.json.decode(row[0]) for row in db.rows(sql, run_id, event_type))
-
-
-def of_run(db: Reader, run_id: str) -> RunFacts:
-    snapshot = records.load(db, run_id)
-    run, config = snapshot.run, snapshot.contract.config
-    children = list(payloads(db, run_id, "child.finished"))
-    tried = {
-        each["name"].removeprefix(_BASE_CHECK) for each in children if each["name"].startswith(_BASE_CHECK)
-    }
-    known = {
-        each["check"]: each for told in payloads(db, run_id, "base.checked") for each in told["evidence"]
-    }
-    sql = "SELECT tree FROM inspections WHERE run = ? AND json_array_length(result, '$.findings')"
-    doubted = {row[0] for row in db.rows(sql, run_id)}
-    verdict = next((each for each in snapshot.history if each.kind == "checks" and each.is_finished), None)
-    return RunFacts(
-        agent="(attached)" if run.is_attached else config.agent,
-        model=None if run.is_attached else snapshot.contract.model,
-        workflow=config.workflow.strip().lower(),
-        began=datetime.fromisoformat(run.created_at),
-        outcome=_OUTCOMES.get(run.state, "working" if run.is_working else "waiting"),
-        passed_at_first=(verdict.status == "passed" and verdict.tree not in doubted) if verdict else None,
-        failures=_failures(db, snapshot) | ({"tampering"} if doubted else set()),
-        history=snapshot.history,
-        children=[
-            Child(each.get("phase") or "other", each["duration_s"], each["cpu_s"], each["peak_memory_bytes"])
-            for each in children
-        ],
-        reused_s=[evidence["duration_s"] for name, evidence in known.items() if name not in tried],
-        base_checks_run=len(tried),
-        rankings=[
-            each["is_cached"]
-            for each in payloads(db, run_id, "context.built")
-            if each.get("is_cached") is not None
-        ],
-    )
-
-
-def _failures(db: Reader, snapshot: RunSnapshot) -> set[str]:
-    run, history = snapshot.run, snapshot.history
-    found = {f"agent {each.failure.replace('_', ' ')}" for each in history if each.failure}
-    found |= {each.kind for each in history if each.status == "failed" and not each.agent}
-    found |= {"rejected" for given in snapshot.contract.instructions if given.kind == "rejection"}
-    found |= {
-        "blocked" for each in payloads(db, run.id, "run.state_changed") if each["state"] == RunState.BLOCKED
-    }
-    if run.state == RunState.FAILED and isinstance(stop := snapshot.next_step(), Stop):
-        found.add(_STOPS.get(stop.cause, "out of repairs"))
-    return found

@@ -15,11 +15,13 @@ from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import REPAIRS
 
 MAX_RUNS = 50
-_MAX_LESSONS, _MAX_SAMPLES, _MAX_SAMPLE_CHARS = 12, 5, 600
+_MAX_LESSONS = 12
+_MAX_SAMPLES = 5
+_MAX_SAMPLE_CHARS = 600
 
 
 class Mishap(NamedTuple):
-    """Those with the same kind and summary are one lesson."""
+    """One thing that went wrong in a run. Those with the same kind and summary make one lesson."""
 
     kind: str
     summary: str
@@ -27,48 +29,53 @@ class Mishap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Troubled:
-    """`used` has the kind and the name of its skills and its workflow."""
+class TroubledRun:
+    """A run in which something went wrong."""
 
-    run: str
-    used: list[tuple[str, str]]
+    id: str
+    used: list[tuple[str, str]]  # the kind and the name of its skills and its workflow
     mishaps: list[Mishap]
 
 
-def troubled_runs(db: Reader, project: Path) -> list[Troubled]:
+def troubled_runs(db: Reader, project: Path) -> list[TroubledRun]:
+    """List those of a project's recent runs in which something went wrong."""
     found = []
     for run_id in facts.run_ids(db, project)[:MAX_RUNS]:
         snapshot = records.load(db, run_id)
+        mishaps = list(_mishaps(db, snapshot))
+        if not mishaps:
+            continue
         contract = snapshot.contract
-        skills = [
-            ("skill", each.name) for each in personas.used(contract.personas.values()) if each.kind == "skill"
+        used = [
+            ("skill", part.name) for part in personas.used(contract.personas.values()) if part.kind == "skill"
         ]
-        if mishaps := list(_mishaps(db, snapshot)):
-            found.append(
-                Troubled(run_id, [*skills, ("workflow", contract.config.workflow.strip().lower())], mishaps)
-            )
+        used.append(("workflow", contract.config.workflow.strip().lower()))
+        found.append(TroubledRun(run_id, used, mishaps))
     return found
 
 
-def repeated(runs: Sequence[Troubled]) -> list[Lesson]:
+def repeated(runs: Sequence[TroubledRun]) -> list[Lesson]:
+    """List what went wrong in more than one run: a person's rejections first, and then the commonest."""
     lessons: dict[tuple[str, str], Lesson] = {}
     for run in runs:
         for kind, summary, sample in run.mishaps:
             lesson = lessons.setdefault((kind, summary), Lesson(kind=kind, summary=summary, runs=[]))
-            lesson.runs += [run.run] * (run.run not in lesson.runs)
+            if run.id not in lesson.runs:
+                lesson.runs.append(run.id)
             sample = sample.strip()[:_MAX_SAMPLE_CHARS]
-            lesson.samples += [sample] * (
-                bool(sample) and sample not in lesson.samples and len(lesson.samples) < _MAX_SAMPLES
-            )
+            if sample and sample not in lesson.samples and len(lesson.samples) < _MAX_SAMPLES:
+                lesson.samples.append(sample)
     found = [lesson for lesson in lessons.values() if len(lesson.runs) > 1]
     return sorted(found, key=lambda lesson: (lesson.kind != "rejection", -len(lesson.runs)))[:_MAX_LESSONS]
 
 
-def likeliest(runs: Sequence[Troubled]) -> tuple[str, str] | None:
-    """What to change. A skill goes first, since it touches less than a workflow does."""
-    counts = Counter(each for run in runs for each in run.used)
-    ranked = sorted(counts, key=lambda each: (each[0] != "skill", -counts[each]))
-    return next((each for each in ranked if repeated([run for run in runs if each in run.used])), None)
+def likeliest(runs: Sequence[TroubledRun]) -> tuple[str, str] | None:
+    """Choose the kind and name of what to change. A skill goes first, since it touches less than a workflow."""
+    counts = Counter(target for run in runs for target in run.used)
+    for target in sorted(counts, key=lambda target: (target[0] != "skill", -counts[target])):
+        if repeated([run for run in runs if target in run.used]):
+            return target
+    return None
 
 
 def _mishaps(db: Reader, snapshot: records.RunSnapshot) -> Iterator[Mishap]:
@@ -78,8 +85,10 @@ def _mishaps(db: Reader, snapshot: records.RunSnapshot) -> Iterator[Mishap]:
             yield Mishap("failure", f"The check `{result.check}` failed", sample)
             yield from (Mishap("failure", f"The test {test} failed", "") for test in result.failures[:10])
     for approval in approvals.list_recorded(db, snapshot.run.id):
-        for each in approval.findings if approval.status != "approved" else ():
-            yield Mishap("failure", f"The work was doubted for {each.kind.replace('_', ' ')}", each.summary)
+        if approval.status == "approved":
+            continue
+        for doubt in approval.findings:
+            yield Mishap("failure", f"The work was doubted for {doubt.kind.replace('_', ' ')}", doubt.summary)
     for finding in review.standing(db, snapshot):
         yield Mishap(
             "failure", f"The review `{finding.lens}` found a fault", f"{finding.title}: {finding.evidence}"

@@ -1,4 +1,4 @@
-"""An eval's manifest, as it is written."""
+"""Loads and checks an eval's manifest: the TOML file with its tasks, and the criteria that grade them."""
 
 import hashlib
 from pathlib import Path
@@ -12,14 +12,15 @@ from harness_protocol.runs import MAX_TASK_CHARS
 from harnessd.config import toml_file
 from harnessd.config.values import Command, Duration, Words
 
-MAX_TRIALS, MAX_CRITERIA = 500, 20
+MAX_TRIALS = 500
+MAX_CRITERIA = 20
 USUAL_DIMENSION = "correctness"
 
 Weight = Annotated[float, Meta(gt=0, le=1000, description="a number above 0, up to 1000")]
 
 
 class Criterion(Struct, kw_only=True):
-    """It is graded by one of a command to `run`, a `check` of the project's, or a question for the `judge`."""
+    """One thing that is graded: by a command to `run`, a `check` of the project's, or a question for the `judge`."""
 
     run: Command | None = None
     check: str | None = None
@@ -31,7 +32,7 @@ class Criterion(Struct, kw_only=True):
 
 
 class Task(Struct, kw_only=True):
-    """For grading, `files` are as they are in the commit `files_from`, whatever the agent made of them."""
+    """One task for the agent. For grading, `files` are as in the commit `files_from`, whatever it made of them."""
 
     prompt: str = ""
     prompt_file: str | None = None
@@ -46,11 +47,15 @@ class Task(Struct, kw_only=True):
 
 
 class Judge(Struct, kw_only=True):
+    """The agent and model that answer the criteria with a `judge` question."""
+
     agent: str | None = None
     model: str | None = None
 
 
 class Manifest(Struct, kw_only=True):
+    """The whole file. `criteria` apply to every task, and `dimensions` gives the weight of each group of them."""
+
     version: Annotated[int | str, Meta(description="a number or a text, such as 1")]
     agent: str
     model: str | None = None
@@ -65,7 +70,7 @@ class Manifest(Struct, kw_only=True):
 
 
 def load(path: Path) -> Manifest:
-    """Each task gets its prompt's text and all its criteria, and each dimension its weight. Blocks."""
+    """Load a manifest, and fill in each task's prompt and criteria and each dimension's weight. Does blocking I/O."""
     if not path.exists():
         fix = "Write one, or begin with a finished run: hctl eval add RUN"
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no manifest {path}.", fix)
@@ -75,30 +80,34 @@ def load(path: Path) -> Manifest:
         raise toml_file.invalid(
             path, "tasks", f"times `repetitions` must come to between 1 and {MAX_TRIALS}", fix
         )
-    declared = {name.lower(): weight for name, weight in manifest.dimensions.items()}
-    manifest.dimensions = dict(declared)
+    manifest.dimensions = {name.lower(): weight for name, weight in manifest.dimensions.items()}
+    declared = list(manifest.dimensions)
     for name, task in manifest.tasks.items():
-        task.prompt, task.criteria = _prompt(path, f"tasks.{name}", task), manifest.criteria | task.criteria
+        task.prompt = _prompt(path, f"tasks.{name}", task)
+        task.criteria = manifest.criteria | task.criteria
         _require_sound(path, f"tasks.{name}", task)
         for title, criterion in task.criteria.items():
-            key = (
-                f"criteria.{title}"
-                if criterion is manifest.criteria.get(title)
-                else f"tasks.{name}.criteria.{title}"
-            )
+            key = f"criteria.{title}"
+            if criterion is not manifest.criteria.get(title):
+                key = f"tasks.{name}.{key}"
             criterion.dimension = criterion.dimension.strip().lower()
-            if sum(bool(grader) for grader in (criterion.run, criterion.check, criterion.judge)) != 1:
-                raise toml_file.invalid(
-                    path, key, "needs one grader", "Give it one of `run`, `check` and `judge`."
-                )
-            if declared and criterion.dimension not in declared:
-                fix = toml_file.did_you_mean(criterion.dimension, list(declared))
-                raise toml_file.invalid(path, f"{key}.dimension", f"cannot be {criterion.dimension!r}", fix)
-            if criterion.judge and not (manifest.judge.agent and manifest.judge.model):
-                fix = "Set `agent` and the exact `model` under [judge]. For a command agent, name what it calls."
-                raise toml_file.invalid(path, f"{key}.judge", "needs a pinned judge", fix)
+            _require_gradable(path, key, criterion, declared, manifest.judge)
             manifest.dimensions.setdefault(criterion.dimension, 1.0)
     return manifest
+
+
+def _require_gradable(
+    path: Path, key: str, criterion: Criterion, dimensions: list[str], judge: Judge
+) -> None:
+    graders = [grader for grader in (criterion.run, criterion.check, criterion.judge) if grader]
+    if len(graders) != 1:
+        raise toml_file.invalid(path, key, "needs one grader", "Give it one of `run`, `check` and `judge`.")
+    if dimensions and criterion.dimension not in dimensions:
+        fix = toml_file.did_you_mean(criterion.dimension, dimensions)
+        raise toml_file.invalid(path, f"{key}.dimension", f"cannot be {criterion.dimension!r}", fix)
+    if criterion.judge and not (judge.agent and judge.model):
+        fix = "Set `agent` and the exact `model` under [judge]. For a command agent, name what it calls."
+        raise toml_file.invalid(path, f"{key}.judge", "needs a pinned judge", fix)
 
 
 def sha256(prompt: str) -> str:
@@ -106,6 +115,7 @@ def sha256(prompt: str) -> str:
 
 
 def _prompt(path: Path, key: str, task: Task) -> str:
+    """Return a task's prompt, from the manifest or from its file, and check it against its pinned hash."""
     if bool(task.prompt.strip()) == bool(task.prompt_file):
         raise toml_file.invalid(path, key, "needs one prompt", "Give it either `prompt` or `prompt_file`.")
     prompt = task.prompt
@@ -116,10 +126,11 @@ def _prompt(path: Path, key: str, task: Task) -> str:
     except (OSError, ValueError) as error:
         fix = "Name a UTF-8 file, from the manifest's folder."
         raise toml_file.invalid(path, f"{key}.prompt_file", f"cannot be read: {error}", fix) from None
-    if len(prompt) > MAX_TASK_CHARS or "\0" in prompt or not (prompt := prompt.strip()):
+    if len(prompt) > MAX_TASK_CHARS or "\0" in prompt or not prompt.strip():
         raise toml_file.invalid(
             path, key, f"needs a prompt of 1 to {MAX_TASK_CHARS:,} characters", "Correct it."
         )
+    prompt = prompt.strip()
     if task.prompt_sha256 and task.prompt_sha256.strip().lower() != sha256(prompt):
         fix = f"Restore the prompt, or raise `version` and pin the new one: {sha256(prompt)}"
         raise toml_file.invalid(path, f"{key}.prompt_sha256", "is not that of the prompt", fix)

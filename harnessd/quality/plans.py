@@ -1,4 +1,7 @@
-"""Freezes a manifest, with all that it takes from the project. It blocks."""
+"""Freezes a manifest into a plan, with all that it takes from the project, so that later edits change no trial.
+
+Making a plan does blocking I/O.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,23 +24,27 @@ from harnessd.workflow.contract import AgentChoice, Choices, Contract
 from harnessd.workflow.definition import Workflow
 from harnessd.workflow.freezing import freeze
 
-CANDIDATE, BASELINE = "candidate", "baseline"
+# The arms of an eval.
+CANDIDATE = "candidate"
+BASELINE = "baseline"
 
 
 class FrozenTask(Struct, kw_only=True):
-    """`commands` has what grades each criterion but the judge's, and `contracts` one for each arm."""
+    """A manifest's task, with its revisions resolved to commits."""
 
     base: str
     base_tree: str
     files: list[str]
     files_from: str
     criteria: dict[str, Criterion]
-    commands: dict[str, Check]
+    commands: dict[str, Check]  # what grades each criterion but the judge's
     not_applicable: dict[str, str]
-    contracts: dict[str, Contract]
+    contracts: dict[str, Contract]  # by arm
 
 
 class Plan(Struct, kw_only=True):
+    """All that an eval's trials need. It is stored as JSON."""
+
     root: str
     project: str
     version: str
@@ -50,13 +57,14 @@ class Plan(Struct, kw_only=True):
 
     @property
     def sample(self) -> dict[str, Contract]:
-        """What is the same for every task can be read from these."""
+        """The first task's contract for each arm, from which to read what is the same for every task."""
         return next(iter(self.tasks.values())).contracts
 
 
 def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[str, str]) -> Plan:
-    """An arm with no catalog is the candidate's agent with no harness."""
-    manifest, catalog = manifests.load(path), arms[CANDIDATE]
+    """Plan the manifest at `path`. An arm with no catalog is the candidate's agent with no harness."""
+    manifest = manifests.load(path)
+    catalog = arms[CANDIDATE]
     assert catalog
     tasks = {}
     for name, task in manifest.tasks.items():
@@ -64,37 +72,39 @@ def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[
         contracts = {arm: _contract(path, manifest, task, own, env) for arm, own in arms.items() if own}
         contracts |= {arm: _bare(contracts[CANDIDATE]) for arm, own in arms.items() if own is None}
         base = _commit(git, path, f"{key}.base", task.base)
-        source = _commit(git, path, f"{key}.files_from", task.files_from or base)
-        if absent := next((each for each in task.files if not listing(git, source, [each])), None):
-            fix = "Name a file or a folder of `files_from`, from the repository's root."
-            raise toml_file.invalid(path, f"{key}.files", f"cannot hold {absent!r}", fix)
+        files_from = _commit(git, path, f"{key}.files_from", task.files_from or base)
+        for file in task.files:
+            if file and not listing(git, files_from, [file]):
+                fix = "Name a file or a folder of `files_from`, from the repository's root."
+                raise toml_file.invalid(path, f"{key}.files", f"cannot hold {file!r}", fix)
         tasks[name] = FrozenTask(
             base=base,
             base_tree=git.tree_of(base),
             files=task.files,
-            files_from=source,
+            files_from=files_from,
             criteria=task.criteria,
             commands=_commands(path, key, task, contracts[CANDIDATE].config.checks),
             not_applicable=task.not_applicable,
             contracts=contracts,
         )
-    is_judged = any(criterion.judge for task in tasks.values() for criterion in task.criteria.values())
-    # From what is active, so that a proposal cannot change its own judge.
-    active = arms.get(BASELINE) or catalog
+    judge = None
+    if any(criterion.judge for task in tasks.values() for criterion in task.criteria.values()):
+        # From what is active, so that a proposal cannot change its own judge.
+        active = arms.get(BASELINE) or catalog
+        judge = OneShotAgent.find(active, manifest.judge.agent, manifest.judge.model, str(path))
     return Plan(
         root=str(catalog.root),
         project=str(git.locate().project),
         version=str(manifest.version),
         repetitions=manifest.repetitions,
         weights=manifest.dimensions,
-        judge=OneShotAgent.find(active, manifest.judge.agent, manifest.judge.model, str(path))
-        if is_judged
-        else None,
+        judge=judge,
         tasks=tasks,
     )
 
 
 def listing(git: Git, commit: str, paths: list[str]) -> list[str]:
+    """List the files at or under these paths in a commit, as the rows of `git ls-tree`."""
     literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
     return literal.attempt("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).text.split("\0")[:-1]
 
@@ -102,18 +112,14 @@ def listing(git: Git, commit: str, paths: list[str]) -> list[str]:
 def inputs(plan: Plan) -> dict[str, str]:
     """What must be the same, for two results to say anything about each other."""
     contract = plan.sample[CANDIDATE]
-    config, judge = contract.config, plan.judge
+    config = contract.config
     found = {
         "version": plan.version,
         "agent": f"{config.agent} ({config.agents[config.agent].host})",
         "model": contract.model or "",
         "repetitions": str(plan.repetitions),
         "dimensions": digest({name: float(weight) for name, weight in plan.weights.items()}),
-        "judge": digest(
-            [judge.player.name, judge.model, judge.player.persona and judge.player.persona.digest]
-        )
-        if judge
-        else "",
+        "judge": _digest_of_judge(plan.judge),
     }
     for name, task in plan.tasks.items():
         own = task.contracts[CANDIDATE]
@@ -131,6 +137,12 @@ def inputs(plan: Plan) -> dict[str, str]:
     return found
 
 
+def _digest_of_judge(judge: OneShotAgent | None) -> str:
+    if judge is None:
+        return ""
+    return digest([judge.player.name, judge.model, judge.player.persona and judge.player.persona.digest])
+
+
 def subject(contract: Contract) -> dict[str, str]:
     """What an eval measures: all that the harness adds to a prompt, and does about it."""
     if contract.is_bare:
@@ -140,13 +152,14 @@ def subject(contract: Contract) -> dict[str, str]:
         "harnessd": VERSION,
         f"workflow {config.workflow}": digest(contract.workflow),
         "settings": digest(structs.replace(config, checks={}, setup=None, caches=[])),
-        **{f"{each.kind} {each.name}": each.digest for each in personas.used(contract.personas.values())},
+        **{f"{part.kind} {part.name}": part.digest for part in personas.used(contract.personas.values())},
     }
 
 
 def _contract(
     path: Path, manifest: Manifest, task: Task, catalog: Catalog, env: Mapping[str, str]
 ) -> Contract:
+    """Freeze the contract of a task's runs in one arm. The first two look-ups only make errors name the manifest."""
     OneShotAgent.find(catalog, manifest.agent, None, str(path))
     if manifest.workflow:
         loader.find(manifest.workflow, catalog, str(path))
@@ -159,9 +172,12 @@ def _contract(
     )
     contract = freeze(task.prompt, catalog, choices, env)
     config = contract.config
-    config.fallback, config.context_tokens = [], manifest.context_tokens
-    for phase, casting in contract.cast.items():
-        casting.model = casting.model if contract.workflow.phase(phase).agent else manifest.model
+    config.fallback = []
+    config.context_tokens = manifest.context_tokens
+    for phase, choice in contract.cast.items():
+        # A phase that names an agent of its own keeps that agent's model.
+        if not contract.workflow.phase(phase).agent:
+            choice.model = manifest.model
     if not contract.model and config.agents[config.agent].host != "command":
         fix = "Name the exact model. A host's default changes, and results would then not compare."
         raise toml_file.invalid(path, "model", "is missing", fix)
@@ -170,7 +186,7 @@ def _contract(
 
 
 def _unattended(workflow: Workflow) -> Workflow:
-    """Nothing of a trial's lands, so it has no gate for a person, and ends before it would be published."""
+    """Drop a workflow's gates for a person, and the phases that would publish. Nothing of a trial's lands."""
     phases = {
         name: structs.replace(phase, gates=[gate for gate in phase.gates if gate != "approval"])
         for name, phase in workflow.phases.items()
@@ -180,7 +196,10 @@ def _unattended(workflow: Workflow) -> Workflow:
 
 
 def _bare(contract: Contract) -> Contract:
-    """It is a run all the same, for the sake of the policy and the sandbox. What its checks say reaches nobody."""
+    """Turn a contract into one turn with no harness. What its checks say reaches nobody.
+
+    It is a run all the same, for the sake of the policy and the sandbox.
+    """
     workflow = loader.load(loader.shipped("quick"))
     return structs.replace(
         contract,
@@ -192,7 +211,10 @@ def _bare(contract: Contract) -> Contract:
 
 
 def _commit(git: Git, path: Path, key: str, revision: str) -> str:
-    if "\0" in revision or (commit := git.commit_of(revision.strip())) is None:
+    commit = None
+    if "\0" not in revision:
+        commit = git.commit_of(revision.strip())
+    if commit is None:
         raise toml_file.invalid(
             path, key, f"is {revision!r}, which is not a commit here", "Name one, or fetch it."
         )
@@ -200,15 +222,18 @@ def _commit(git: Git, path: Path, key: str, revision: str) -> str:
 
 
 def _commands(path: Path, key: str, task: Task, checks: Mapping[str, Check]) -> dict[str, Check]:
-    commands, known = {}, {name.lower(): check for name, check in checks.items()}
+    """Find the command for each criterion that has a `run` or a `check`."""
+    known = {name.lower(): check for name, check in checks.items()}
+    commands = {}
     for name, criterion in task.criteria.items():
         if criterion.run:
             commands[name] = Check(run=criterion.run, timeout=criterion.timeout)
-        elif criterion.check and (check := known.get(criterion.check.strip().lower())):
-            commands[name] = check
         elif criterion.check:
-            fix = toml_file.did_you_mean(criterion.check, list(checks))
-            raise toml_file.invalid(
-                path, f"{key}.criteria.{name}.check", f"cannot be {criterion.check!r}", fix
-            )
+            check = known.get(criterion.check.strip().lower())
+            if check is None:
+                fix = toml_file.did_you_mean(criterion.check, list(checks))
+                raise toml_file.invalid(
+                    path, f"{key}.criteria.{name}.check", f"cannot be {criterion.check!r}", fix
+                )
+            commands[name] = check
     return commands

@@ -25,7 +25,7 @@ _DECIDED = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"
 
 
 class Active(NamedTuple):
-    """The version in force. One that is built in is changed by a new file of the project's, at `path`."""
+    """The version of a skill or workflow that is in force. A built-in one is changed by a new file, at `path`."""
 
     kind: str
     name: str
@@ -35,7 +35,7 @@ class Active(NamedTuple):
 
 
 class ProposalRecord(Struct, kw_only=True):
-    """`eval` is its latest that was not stopped, and `verdict` that eval's state."""
+    """A row of `proposals`: a change to one skill or workflow, with the file's whole text before and after."""
 
     id: str
     project: str
@@ -51,8 +51,8 @@ class ProposalRecord(Struct, kw_only=True):
     created_at: str
     before: str
     after: str
-    eval: str | None
-    verdict: str | None
+    eval: str | None  # its latest eval that was not stopped
+    verdict: str | None  # that eval's state
 
     def describe(self) -> Proposal:
         old, new = (plain(text).splitlines() for text in (self.before, self.after))
@@ -62,23 +62,29 @@ class ProposalRecord(Struct, kw_only=True):
 
 
 def plain(text: str) -> str:
+    """Return a text with no BOM, and with LF for its line ends."""
     return user_text.without_bom(text).replace("\r\n", "\n")
 
 
 def active(catalog: Catalog, kind: str, name: str) -> Active:
-    """Blocks."""
-    name, known = name.strip().lower(), loader.available(catalog)
+    """Load the version of a skill or workflow that is in force. Does blocking I/O."""
+    name = name.strip().lower()
+    known = loader.available(catalog)
     if kind == "skill":
         entry = catalog.require("skill", name)
-        file, scope, own = catalog.skill(entry).file, entry.scope, Path(name, SKILL_FILE)
+        file = catalog.skill(entry).file
+        scope = entry.scope
+        relative = Path(name, SKILL_FILE)
     elif name in known:
         loader.load(known[name].path)
-        file, scope, own = known[name].path, known[name].scope, Path(f"{name}.toml")
+        file = known[name].path
+        scope = known[name].scope
+        relative = Path(f"{name}.toml")
     else:
         fix = f"{toml_file.did_you_mean(name, list(known))} A file must be in .harness/workflows."
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no workflow {name!r}.", fix)
     is_built_in = scope == "built-in"
-    path = catalog.folder(kind, "project") / own if is_built_in else file
+    path = catalog.folder(kind, "project") / relative if is_built_in else file
     return Active(kind, name, file.read_bytes().decode(), path, is_built_in)
 
 
@@ -108,7 +114,7 @@ def create(
         before=Verbatim(old.text),
         after=Verbatim(text),
     )
-    _tell(db, find(db, project, proposal_id))
+    _record_event(db, find(db, project, proposal_id))
     return proposal_id
 
 
@@ -120,16 +126,18 @@ def of_project(db: Reader, project: Path, prefix: str = "") -> list[ProposalReco
 
 
 def find(db: Reader, project: Path, prefix: str) -> ProposalRecord:
-    if len(found := of_project(db, project, prefix.strip().lower() or "?")) != 1:
-        message = (
-            f"{'Several proposals start' if found else 'No proposal of this project starts'} with {prefix!r}."
-        )
-        raise HarnessError(ErrorCode.NOT_FOUND, message, "See `hctl skill proposals`.")
-    return found[0]
+    """Find the one proposal whose id starts with `prefix`. An empty prefix matches none."""
+    found = of_project(db, project, prefix.strip().lower() or "?")
+    if len(found) == 1:
+        return found[0]
+    message = f"No proposal of this project starts with {prefix!r}."
+    if found:
+        message = f"Several proposals start with {prefix!r}."
+    raise HarnessError(ErrorCode.NOT_FOUND, message, "See `hctl skill proposals`.")
 
 
 def require_open(proposal: ProposalRecord, catalog: Catalog) -> None:
-    """Blocks."""
+    """Raise unless a proposal is undecided or rolled back, and its file is as it was. Does blocking I/O."""
     _require_state(proposal, "proposed", "rolled_back")
     now = active(catalog, proposal.kind, proposal.name)
     if (plain(now.text), str(now.path)) != (plain(proposal.before), proposal.path):
@@ -138,7 +146,10 @@ def require_open(proposal: ProposalRecord, catalog: Catalog) -> None:
 
 
 def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
-    """It can be repeated, after a crash that came before the decision was recorded. Blocks."""
+    """Change the file as a decision requires. Does blocking I/O.
+
+    It can be repeated, after a crash that came before the decision was recorded.
+    """
     path = Path(proposal.path)
     present = plain(path.read_bytes().decode(errors="replace")) if path.exists() else None
     if action == "reject":
@@ -151,7 +162,8 @@ def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
             files.replace(path, proposal.after.encode(), 0o644)
     else:
         _require_state(proposal, "active")
-        if present not in (plain(proposal.after), None if proposal.is_new_file else plain(proposal.before)):
+        rolled_back = None if proposal.is_new_file else plain(proposal.before)
+        if present not in (plain(proposal.after), rolled_back):
             fix = (
                 f"Roll back any later proposal first, or undo it by hand: hctl skill proposals {proposal.id}"
             )
@@ -161,18 +173,18 @@ def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
 
 def record_decision(db: Transaction, proposal: ProposalRecord, action: str) -> str:
     db.update("proposals", proposal.id, state=_DECIDED[action], decided_by=db.origin.actor)
-    _tell(db, find(db, Path(proposal.project), proposal.id))
+    _record_event(db, find(db, Path(proposal.project), proposal.id))
     return proposal.id
 
 
 def _roll_back(proposal: ProposalRecord, path: Path) -> None:
     if not proposal.is_new_file:
-        return files.replace(path, proposal.before.encode())
+        files.replace(path, proposal.before.encode())
+        return
     path.unlink(missing_ok=True)
     # Or an empty skill would hide the built-in one.
     with suppress(OSError):
         path.parent.rmdir()
-    return None
 
 
 def _require_state(proposal: ProposalRecord, *states: str) -> None:
@@ -182,17 +194,16 @@ def _require_state(proposal: ProposalRecord, *states: str) -> None:
 
 
 def _require_passed(proposal: ProposalRecord) -> None:
-    if proposal.verdict != "passed":
-        message = f"Proposal {proposal.id} has not passed an eval against the active version."
-        fix = (
-            f"See `hctl eval show {proposal.eval}`."
-            if proposal.eval
-            else f"Run `hctl eval --proposal {proposal.id}`."
-        )
-        raise HarnessError(ErrorCode.CONFLICT, message, fix)
+    if proposal.verdict == "passed":
+        return
+    message = f"Proposal {proposal.id} has not passed an eval against the active version."
+    fix = f"Run `hctl eval --proposal {proposal.id}`."
+    if proposal.eval:
+        fix = f"See `hctl eval show {proposal.eval}`."
+    raise HarnessError(ErrorCode.CONFLICT, message, fix)
 
 
-def _tell(db: Transaction, proposal: ProposalRecord) -> None:
+def _record_event(db: Transaction, proposal: ProposalRecord) -> None:
     summary = f"The change {proposal.id} to the {proposal.kind} {proposal.name} is {proposal.state.replace('_', ' ')}"
     scope = events.Scope(None, Path(proposal.project))
     events.append(

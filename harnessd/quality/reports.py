@@ -1,5 +1,6 @@
 """Picks the runs that a report is about."""
 
+from datetime import datetime
 from pathlib import Path
 
 from harness_protocol.reports import MakeReport, Report
@@ -11,17 +12,11 @@ MAX_RUNS = 5000
 
 
 def make(db: Reader, call: MakeReport, project: Path | None) -> Report:
-    since, until = (moment and rfc3339(max(0.0, moment.timestamp())) for moment in (call.since, call.until))
-    run_ids = facts.run_ids(db, project, since or "", until or "~")
-    wanted = {"agent": call.agent, "model": call.model, "workflow": call.workflow}
-    runs = [
-        run
-        for run in (facts.of_run(db, run_id) for run_id in reversed(run_ids[:MAX_RUNS]))
-        if all(
-            not name or (getattr(run, axis) or "").lower() == name.strip().lower()
-            for axis, name in wanted.items()
-        )
-    ]
+    """Report on the latest runs that match the call, in one project or in all."""
+    # Times are compared as text, and `~` sorts after any of them.
+    run_ids = facts.run_ids(db, project, _as_stored(call.since, ""), _as_stored(call.until, "~"))
+    all_runs = (facts.of_run(db, run_id) for run_id in reversed(run_ids[:MAX_RUNS]))
+    runs = [run for run in all_runs if _matches(run, call)]
     by = list(dict.fromkeys(call.by))
     return Report(
         by=list(by),
@@ -31,3 +26,16 @@ def make(db: Reader, call: MakeReport, project: Path | None) -> Report:
         total=report_figures.figures(runs, {}),
         omitted=max(0, len(run_ids) - MAX_RUNS),
     )
+
+
+def _as_stored(moment: datetime | None, default: str) -> str:
+    if moment is None:
+        return default
+    return rfc3339(max(0.0, moment.timestamp()))
+
+
+def _matches(run: facts.RunFacts, call: MakeReport) -> bool:
+    for wanted, actual in ((call.agent, run.agent), (call.model, run.model), (call.workflow, run.workflow)):
+        if wanted and wanted.strip().lower() != (actual or "").lower():
+            return False
+    return True

@@ -17,12 +17,12 @@ _MAX_VETOES = 50
 
 
 def applies(grade: Grade) -> bool:
-    """Without a reason, not applicable scores nothing, as anything unknown does."""
+    """Whether a grade counts. One that is not applicable for no stated reason does, and scores nothing."""
     return not (grade.status == NOT_APPLICABLE and (grade.reason or "").strip())
 
 
 def dimensions(grades: Iterable[Grade]) -> dict[str, float]:
-    """One to which no criterion applies is left out."""
+    """Score each dimension from 0 to 100. One to which no criterion applies is left out."""
     points: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for grade in filter(applies, grades):
         points[grade.dimension].append((100 * _POINTS.get(grade.status, 0), grade.weight))
@@ -30,17 +30,16 @@ def dimensions(grades: Iterable[Grade]) -> dict[str, float]:
 
 
 def total(grades: Iterable[Grade], weights: Mapping[str, float]) -> float | None:
+    """The weighted mean of the dimensions' scores, or None if no criterion applies."""
     found = [(score, weights[name]) for name, score in dimensions(grades).items()]
     return _mean(found) if found else None
 
 
 def scores(trials: Sequence[Trial], weights: Mapping[str, float]) -> Scores:
-    """Of one arm. Each repetition is scored over all its tasks."""
-    rounds = [
-        [each for each in trials if each.repetition == n]
-        for n in sorted({each.repetition for each in trials})
-    ]
-    graded = [[grade for trial in own for grade in trial.grades] for own in rounds]
+    """Score one arm. Each repetition is scored over all its tasks, and the spread is that of the repetitions."""
+    numbers = sorted({trial.repetition for trial in trials})
+    repetitions = [[trial for trial in trials if trial.repetition == number] for number in numbers]
+    graded = [[grade for trial in repetition for grade in trial.grades] for repetition in repetitions]
     by_dimension = {name: _spread(dimensions(grades).get(name) for grades in graded) for name in weights}
     by_task = {
         task: _spread(total(trial.grades, weights) for trial in trials if trial.task == task)
@@ -52,15 +51,22 @@ def scores(trials: Sequence[Trial], weights: Mapping[str, float]) -> Scores:
         for grade in trial.grades
         if grade.critical and applies(grade) and grade.status != "pass"
     ]
-    used = [[trial.usage or Usage() for trial in own] for own in rounds]
+    times_s = []
+    tokens = []
+    costs_usd = []
+    for repetition in repetitions:
+        usages = [trial.usage or Usage() for trial in repetition]
+        times_s.append([trial.time_s for trial in repetition])
+        tokens.append([count for usage in usages for count in (usage.input_tokens, usage.output_tokens)])
+        costs_usd.append([usage.cost_usd for usage in usages])
     return Scores(
         total=_spread(total(grades, weights) for grades in graded),
         dimensions={name: spread for name, spread in by_dimension.items() if spread},
         tasks={name: spread for name, spread in by_task.items() if spread},
         vetoes=vetoes[:_MAX_VETOES],
-        time_s=_sums([[trial.time_s for trial in own] for own in rounds]),
-        tokens=_sums([[n for each in own for n in (each.input_tokens, each.output_tokens)] for own in used]),
-        cost_usd=_sums([[each.cost_usd for each in own] for own in used]),
+        time_s=_spread_of_sums(times_s),
+        tokens=_spread_of_sums(tokens),
+        cost_usd=_spread_of_sums(costs_usd),
     )
 
 
@@ -85,21 +91,26 @@ def on_equal_terms(earlier: Sequence[Trial], ours: Sequence[Trial]) -> list[Tria
 
 
 def objections(ours: Scores, baseline: Scores | None) -> list[str]:
-    """An eval with none has passed."""
+    """List the reasons why an eval fails. One with none has passed."""
     if ours.total is None:
         return ["No criterion applied, so nothing was measured."]
-    pairs = [("The total", baseline.total, ours.total)] if baseline and baseline.total else []
-    pairs += [
-        (f"The dimension {name}", before, ours.dimensions[name])
-        for name, before in (baseline.dimensions if baseline else {}).items()
-        if name in ours.dimensions and len(ours.dimensions) > 1
-    ]
-    found = ours.vetoes + [
-        f"{what} fell from {before.median:.1f} to {now.median:.1f}, by over {MAX_FALL} points."
-        for what, before, now in pairs
-        if round(before.median - now.median, 4) > MAX_FALL
-    ]
-    return found or ([] if ours.total.max else ["No criterion was met in any trial."])
+    compared = []
+    if baseline and baseline.total:
+        compared.append(("The total", baseline.total, ours.total))
+    # A single dimension would only repeat the total.
+    if baseline and len(ours.dimensions) > 1:
+        for name, before in baseline.dimensions.items():
+            if name in ours.dimensions:
+                compared.append((f"The dimension {name}", before, ours.dimensions[name]))
+    found = list(ours.vetoes)
+    for what, before, now in compared:
+        if round(before.median - now.median, 4) > MAX_FALL:
+            found.append(
+                f"{what} fell from {before.median:.1f} to {now.median:.1f}, by over {MAX_FALL} points."
+            )
+    if not found and not ours.total.max:
+        found.append("No criterion was met in any trial.")
+    return found
 
 
 def differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
@@ -111,13 +122,16 @@ def _mean(weighted: Sequence[tuple[float, float]]) -> float:
 
 
 def _spread(values: Iterable[float | None]) -> Spread | None:
-    if not (known := [value for value in values if value is not None]):
+    known = [value for value in values if value is not None]
+    if not known:
         return None
-    low, middle, high = (round(each(known), 6) for each in (min, statistics.median, max))
-    return Spread(min=low, median=middle, max=high)
+    return Spread(
+        min=round(min(known), 6), median=round(statistics.median(known), 6), max=round(max(known), 6)
+    )
 
 
-def _sums(rounds: Sequence[Sequence[float | None]]) -> Spread | None:
-    if any(part is None for parts in rounds for part in parts):
+def _spread_of_sums(repetitions: Sequence[Sequence[float | None]]) -> Spread | None:
+    """The spread of each repetition's sum. It is unknown if any part is."""
+    if any(part is None for parts in repetitions for part in parts):
         return None
-    return _spread(sum(filter(None, parts)) for parts in rounds)
+    return _spread(sum(part for part in parts if part) for parts in repetitions)

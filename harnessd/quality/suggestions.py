@@ -1,4 +1,4 @@
-"""Which memories may be worth protecting or releasing. It changes none."""
+"""Suggests which memories to protect or release. It changes none."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,38 +12,48 @@ from harnessd.projects.project_records import Place
 from harnessd.quality import facts
 from harnessd.store.transaction import Reader
 
-_RECENT_RUNS, _LEAST_RUNS = 20, 3
+_RECENT_RUNS = 20
+_LEAST_RUNS = 3
 
 
 def suggest(db: Reader, place: Place, project: Path | None, budget_tokens: int) -> list[Suggestion]:
-    """Blocks, while it reads the code that memories are about."""
-    owners, tree = memories.owners(db, place.project), WorkTree(place.root)
+    """List the suggestions, releases first. Does blocking I/O, to read the code that memories are about."""
+    owners = memories.owners(db, place.project)
+    tree = WorkTree(place.root)
     run_ids = facts.run_ids(db, project)[:_RECENT_RUNS] if project else []
-    uses = Counter(
-        item
-        for run_id in run_ids
-        for item in {
-            item for built in facts.payloads(db, run_id, "context.built") for item in built["included"]
-        }
-    )
+    uses: Counter[str] = Counter()
+    for run_id in run_ids:
+        uses.update(
+            {item for built in facts.payloads(db, run_id, "context.built") for item in built["included"]}
+        )
+    to_protect = []
     sql = "SELECT number FROM memories WHERE project IN (?, ?) AND id = ? AND NOT protected"
-    often = [item for item, count in uses.most_common() if count >= max(_LEAST_RUNS, len(run_ids) / 2)]
-    found = [
-        _suggestion("protect", memory, f"It was recalled for {uses[item]} of the last {len(run_ids)} runs.")
-        for item in often
-        if (number := db.value(sql, *owners, item))
-        and not (memory := memories.describe(db, number, tree)).stale
-    ]
+    for item, count in uses.most_common():
+        if count < max(_LEAST_RUNS, len(run_ids) / 2):
+            break
+        number = db.value(sql, *owners, item)
+        if not number:
+            continue
+        memory = memories.describe(db, number, tree)
+        if not memory.stale:
+            reason = f"It was recalled for {count} of the last {len(run_ids)} runs."
+            to_protect.append(_suggestion("protect", memory, reason))
     protected = [memories.describe(db, number, tree) for number in memories.protected(db, owners)]
-    return [*_to_release(protected, budget_tokens), *found]
+    return [*_to_release(protected, budget_tokens), *to_protect]
 
 
 def _to_release(protected: Sequence[Memory], budget_tokens: int) -> Iterator[Suggestion]:
-    for memory in (each for each in protected if each.stale):
-        yield _suggestion("release", memory, f"It leads every context, and is stale: {memory.stale_reason}.")
-    sizes = {memory.id: tokens.estimate(memory.text) for memory in protected if not memory.stale}
-    total = left = sum(sizes.values())
-    for memory in sorted((each for each in protected if not each.stale), key=lambda each: -sizes[each.id]):
+    """Suggest releasing the stale memories, and then the largest until the rest fit in half the budget."""
+    for memory in protected:
+        if memory.stale:
+            yield _suggestion(
+                "release", memory, f"It leads every context, and is stale: {memory.stale_reason}."
+            )
+    current = [memory for memory in protected if not memory.stale]
+    sizes = {memory.id: tokens.estimate(memory.text) for memory in current}
+    total = sum(sizes.values())
+    left = total
+    for memory in sorted(current, key=lambda memory: -sizes[memory.id]):
         if budget_tokens and left > budget_tokens / 2:
             left -= sizes[memory.id]
             reason = f"Protected memories take {total:,} of a run's {budget_tokens:,} tokens of context"

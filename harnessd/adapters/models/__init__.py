@@ -11,6 +11,8 @@ from harnessd.memory.tokens import Counter
 
 
 def embedder_loader(settings: Settings) -> Loader | None:
+    """Return the function that loads the configured embedder, or None if there is to be none."""
+
     def load(on_download: Callable[[], None]) -> Embedder:
         if settings.is_endpoint:
             from harnessd.adapters.models.endpoint import EndpointEmbedder

@@ -1,4 +1,4 @@
-"""A server with OpenAI's `/embeddings`, such as Ollama."""
+"""Gets embeddings from a server with OpenAI's `/embeddings`, such as Ollama."""
 
 import urllib.error
 import urllib.request
@@ -13,8 +13,10 @@ from harnessd.config.settings import Embedding
 from harnessd.memory.caches import key_of
 from harnessd.memory.index.vectors import Floats
 
-# A search waits for the first, and goes on by words alone after it. A server may load its model in the second.
-_QUERY_TIMEOUT_S, _BATCH_TIMEOUT_S = 1.5, 60.0
+# A search waits this long, and then goes on by words alone.
+_QUERY_TIMEOUT_S = 1.5
+# Long enough for a server to load its model.
+_BATCH_TIMEOUT_S = 60.0
 _MAX_ANSWER_BYTES = 32 * 1024 * 1024
 _CHARS_A_TOKEN = 4
 
@@ -29,16 +31,17 @@ class _Answer(msgspec.Struct):
 
 
 class EndpointEmbedder:
+    """An `Embedder` on a server. It does blocking I/O, even as it is made, and raises OSError."""
+
     batch_size = 32
 
     def __init__(self, url: str, settings: Embedding) -> None:
         self._url = url.rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self._settings = settings
-        self._key = (
-            Path(settings.key_file).expanduser().read_text(user_text.ENCODING).strip()
-            if settings.key_file
-            else None
-        )
+        self._key = None
+        if settings.key_file:
+            self._key = Path(settings.key_file).expanduser().read_text(user_text.ENCODING).strip()
+        # While it is 0, vectors of any size are accepted.
         self.dimensions = 0
         self.dimensions = self.embed(["."], is_query=False).shape[1]
         self.identity = key_of(
@@ -71,7 +74,7 @@ class EndpointEmbedder:
         except (OSError, msgspec.DecodeError) as error:
             raise OSError(f"{self._url} gave no embeddings: {error}") from error
         vectors = np.array(
-            [each.embedding for each in sorted(answer.data, key=lambda each: each.index)], np.float32
+            [vector.embedding for vector in sorted(answer.data, key=lambda vector: vector.index)], np.float32
         )
         if (
             vectors.shape != (len(texts), self.dimensions or vectors.shape[-1])

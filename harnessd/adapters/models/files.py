@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def fetch(model: str, file: str, on_download: Callable[[], None] = lambda: None) -> Path:
-    """A file that is in the cache is used as it is, so that nothing but the first use needs the network."""
+    """Find or download one file of a model. A cached one is used as it is, so only the first use needs the network."""
     if model.startswith(("/", "~")):
         path = Path(model).expanduser() / file
         if not path.is_file():
@@ -16,7 +16,8 @@ def fetch(model: str, file: str, on_download: Callable[[], None] = lambda: None)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(cached := try_to_load_from_cache(model, file), str):
+    cached = try_to_load_from_cache(model, file)
+    if isinstance(cached, str):
         return Path(cached)
     on_download()
     try:

@@ -19,6 +19,8 @@ _CHARS_A_TOKEN = 12
 
 
 class OnnxEmbedder:
+    """An `Embedder` that runs in this process. Making one may download its files."""
+
     # A quantized model scales by the whole batch, so a text's vector would depend on its company.
     batch_size = 1
 
@@ -27,7 +29,8 @@ class OnnxEmbedder:
         file = settings.file or (
             "onnx/model_quantized.onnx" if model == DEFAULT_EMBEDDER else "onnx/model.onnx"
         )
-        vocabulary, weights = fetch(model, tokenizer.FILE, on_download), fetch(model, file, on_download)
+        vocabulary = fetch(model, tokenizer.FILE, on_download)
+        weights = fetch(model, file, on_download)
         self._tokenizer = tokenizer.load(vocabulary, settings.max_tokens)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -54,9 +57,12 @@ class OnnxEmbedder:
         )
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session.run([self._output], {name: inputs[name] for name in self._inputs})[0][0]
-        # Some models pool for themselves.
-        pooled = (
-            states if states.ndim == 1 else states[0] if self._settings.pooling == "cls" else states.mean(0)
-        )
+        if states.ndim == 1:
+            # Some models pool for themselves.
+            pooled = states
+        elif self._settings.pooling == "cls":
+            pooled = states[0]
+        else:
+            pooled = states.mean(0)
         vector: Floats = pooled / max(float(np.linalg.norm(pooled)), 1e-12)
         return vector

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
+from typing import Literal
 
 from msgspec import Struct
 
@@ -27,6 +28,8 @@ class _Issue(Struct):
 
 
 class _End(Struct):
+    """The head or the base of a pull request."""
+
     ref: str
     sha: str
 
@@ -42,11 +45,19 @@ class _Pull(Struct):
     body: str | None = None
     user: User | None = None
 
+    @property
+    def status(self) -> Literal["open", "merged", "closed"]:
+        if self.merged_at:
+            return "merged"
+        if self.state == "open":
+            return "open"
+        return "closed"
+
     def described(self) -> RemotePull:
         return RemotePull(
             number=self.number,
             url=self.html_url,
-            status="merged" if self.merged_at else "open" if self.state == "open" else "closed",
+            status=self.status,
             head=self.head.sha,
             base=self.base.ref,
             # Until the merge, it is that of a trial.
@@ -57,6 +68,8 @@ class _Pull(Struct):
 
 
 class GitHub:
+    """The `Forge` for one GitHub server."""
+
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
 
@@ -68,16 +81,19 @@ class GitHub:
         key = f"{issue.repository_url.rpartition('/repos/')[2]}#{issue.number}"
         pages = await self._rest.pages(f"{_path_of(key)}/comments", list[Comment]) if issue.comments else []
         comments = [
-            f"{each.author} ({each.author_association.lower()}) commented:\n{each.body}"
+            f"{comment.author} ({comment.author_association.lower()}) commented:\n{comment.body}"
             for page in pages
-            for each in page
+            for comment in page
         ]
+        warnings = []
+        if issue.state != "open":
+            warnings.append(f"{key} is closed")
         return Ticket(
             issue=Issue(tracker="github", key=key, title=issue.title, url=issue.html_url),
             id=key,
             host=self._rest.server.host,
             text="\n\n".join(filter(None, [issue.title, issue.body, *comments])),
-            warnings=[f"{key} is closed"] * (issue.state != "open"),
+            warnings=warnings,
         )
 
     async def move(self, ticket: Ticket, stage: Stage) -> str | None:
@@ -90,21 +106,19 @@ class GitHub:
         return "closed"
 
     async def link(self, ticket: Ticket, url: str, title: str) -> None:
-        """GitHub does so itself, for an issue that a pull request names."""
+        """Do nothing, since GitHub itself links an issue that a pull request names."""
 
     async def pulls(self, repository: str, branch: str) -> list[RemotePull]:
         head = f"{repository.partition('/')[0]}:{branch}"
         pages = await self._rest.pages(f"/repos/{repository}/pulls", list[_Pull], head=head, state="all")
-        return [each.described() for page in pages for each in page if each.head.ref == branch]
+        return [pull.described() for page in pages for pull in page if pull.head.ref == branch]
 
     async def pull(self, repository: str, number: int) -> RemotePull:
         return (await self._rest.get(f"/repos/{repository}/pulls/{number}", _Pull)).described()
 
     async def publish(self, draft: Draft, number: int | None) -> RemotePull:
-        path, fields = (
-            f"/repos/{draft.repository}/pulls",
-            {"title": draft.title, "body": draft.body, "base": draft.base},
-        )
+        path = f"/repos/{draft.repository}/pulls"
+        fields = {"title": draft.title, "body": draft.body, "base": draft.base}
         if number:
             return (await self._rest.change("PATCH", f"{path}/{number}", fields, _Pull)).described()
         try:
@@ -123,7 +137,7 @@ class GitHub:
     async def requested_changes(
         self, repository: str, pull: RemotePull, heard: Collection[str]
     ) -> RequestedChanges:
-        return await github_reviews.remarks_on(self._rest, repository, pull, heard)
+        return await github_reviews.requested_changes(self._rest, repository, pull, heard)
 
 
 @asynccontextmanager

@@ -82,6 +82,7 @@ class _Statuses(Struct):
 
 
 async def checks_of(rest: Rest, repository: str, commit: str) -> RemoteChecks:
+    """Read a commit's check runs and statuses. A kind that the token may not read becomes a notice."""
     found = RemoteChecks([], [])
     try:
         found.checks.extend(_without_superseded(await _check_runs(rest, repository, commit)))
@@ -100,6 +101,7 @@ async def checks_of(rest: Rest, repository: str, commit: str) -> RemoteChecks:
 
 
 async def log_of(rest: Rest, repository: str, job: int) -> str:
+    """Download the end of a job's log, less its timestamps. Empty if it cannot be had."""
     with suppress(HarnessError, Unavailable):
         body = await rest.download(f"/repos/{repository}/actions/jobs/{job}/logs")
         return re.sub(

@@ -14,7 +14,7 @@ _PROGRAM_TIMEOUT_S = 15
 
 
 async def find_server(host: str, github_api: str, env: Mapping[str, str]) -> Server:
-    """No request is sent to find out, so a host that is not GitHub learns nothing."""
+    """Find a host's GitHub server. No request is sent to find out, so a host that is not GitHub learns nothing."""
     server = github_hosts.known_server(host, github_api, env)
     if server is None:
         host = await _behind_ssh_alias(host, env)
@@ -32,10 +32,13 @@ async def find_server(host: str, github_api: str, env: Mapping[str, str]) -> Ser
 
 
 async def find_token(server: Server, env: Mapping[str, str]) -> str:
+    """Find the user's token for a server: in their variables, or else from `gh`."""
     for name in server.token_variables:
-        if token := env.get(name, "").strip():
+        token = env.get(name, "").strip()
+        if token:
             return token
-    if token := await _stored_token(server.host, env):
+    token = await _stored_token(server.host, env)
+    if token:
         return token
     raise HarnessError(ErrorCode.FORBIDDEN, f"There is no token for {server.host}.", token_fix(server))
 
@@ -52,7 +55,7 @@ async def _stored_token(host: str, env: Mapping[str, str]) -> str:
 
 
 async def _behind_ssh_alias(host: str, env: Mapping[str, str]) -> str:
-    """People with two accounts give github.com a second name in ~/.ssh/config. `ssh -G` connects to nothing."""
+    """Resolve an alias in ~/.ssh/config, as people with two accounts have. `ssh -G` connects to nothing."""
     for line in (await _output_of(["ssh", "-G", "--", host], env)).splitlines():
         if line.startswith("hostname "):
             return line.removeprefix("hostname ")
@@ -60,8 +63,8 @@ async def _behind_ssh_alias(host: str, env: Mapping[str, str]) -> str:
 
 
 async def _output_of(command: list[str], env: Mapping[str, str]) -> str:
-    """Empty if the program is missing, fails or hangs."""
-    program = shutil.which(command[0], path=env.get("PATH", ""))
+    """Run a program and return its output. Empty if it is missing, fails or hangs."""
+    program = await anyio.to_thread.run_sync(lambda: shutil.which(command[0], path=env.get("PATH", "")))
     if program:
         with anyio.move_on_after(_PROGRAM_TIMEOUT_S), suppress(OSError):
             done = await anyio.run_process([program, *command[1:]], env=env, check=False)

@@ -74,9 +74,10 @@ class _Threads(Struct, rename="camel"):
     page_info: _PageInfo
 
 
-async def remarks_on(
+async def requested_changes(
     rest: Rest, repository: str, pull: RemotePull, heard: Collection[str]
 ) -> RequestedChanges:
+    """Read what reviewers still ask for. Only people with write access count, since their words go to the agent."""
     path = f"/repos/{repository}/pulls/{pull.number}"
     try:
         reviews = await _all_comments(rest, f"{path}/reviews")
@@ -98,26 +99,29 @@ async def remarks_on(
             )
 
     everything = [*requests, *(comment for thread in threads for comment in thread)]
-    people = {each.author: each for each in everything if each.author != pull.author}
+    people = {comment.author: comment for comment in everything if comment.author != pull.author}
     writers = {
         name for name in list(people)[:_MAX_PEOPLE] if await _may_write(rest, repository, people[name])
     }
-    if left_out := sorted(people.keys() - writers):
+    left_out = sorted(people.keys() - writers)
+    if left_out:
         notices.append(
             f"The comments of {listed(left_out)} are not sent to the agent, as they are not known to have "
             "write access to the repository. To act on one, use `hctl revise`."
         )
 
-    remarks = [
+    changes = [
         RequestedChange(f"review:{review.id}", review.author, "the whole change", review.body or "")
         for review in requests
         if review.author in writers
     ]
     for thread in threads:
         if thread[0].author in writers:
-            trusted = [each for each in thread if each.author in writers or each.author == pull.author]
-            remarks.append(_as_remark(trusted, pull.author))
-    return RequestedChanges([remark for remark in remarks if remark.id not in heard], notices)
+            trusted = [
+                comment for comment in thread if comment.author in writers or comment.author == pull.author
+            ]
+            changes.append(_as_requested_change(trusted, pull.author))
+    return RequestedChanges([change for change in changes if change.id not in heard], notices)
 
 
 def _open_requests(
@@ -153,7 +157,7 @@ def _id_of(thread: list[Comment], pull_author: str) -> str:
     return f"comment:{latest.id}"
 
 
-def _as_remark(thread: list[Comment], pull_author: str) -> RequestedChange:
+def _as_requested_change(thread: list[Comment], pull_author: str) -> RequestedChange:
     first, *replies = thread
     parts = [first.body or "", *(f"{reply.author} replied: {reply.body}" for reply in replies)]
     location = f"{first.path}:{first.line or first.original_line or 1}"

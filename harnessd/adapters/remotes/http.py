@@ -21,6 +21,8 @@ _MAX_REPLY_BYTES = 32 * 1024 * 1024
 
 
 class Reply(NamedTuple):
+    """An HTTP response, read in full. `next_page` is the URL from its Link header."""
+
     status: int
     headers: Mapping[str, str]
     next_page: str | None
@@ -32,6 +34,8 @@ class Reply(NamedTuple):
 
 
 class Http:
+    """A client for one service, which limits each request's time and each reply's size."""
+
     def __init__(self, service: str, client: "httpx.AsyncClient") -> None:
         self._service = service
         self._client = client
@@ -39,7 +43,7 @@ class Http:
     async def send(
         self, method: str, url: str, body: Any = None, headers: Mapping[str, str] | None = None
     ) -> Reply:
-        """httpx drops the token from a redirect to another host."""
+        """Send `body` as JSON. Raises Unavailable. httpx drops the token on a redirect to another host."""
         import httpx
 
         content = bytearray()

@@ -76,20 +76,23 @@ class _Answer(Struct):
 
 
 class Linear:
+    """The `Tracker` for Linear."""
+
     def __init__(self, client: Http, api: str) -> None:
         self._client = client
         self._api = api
 
     async def ticket(self, key: str, states: project.LinearConfig) -> Ticket:
         issue = await self._ask(_ISSUE, _Issue, id=key)
-        comments = [
-            f"{(each.user or {}).get('name', 'An integration')} commented:\n{each.body}"
-            for each in sorted(
-                await self._all(_COMMENTS, _Page[_Comment], issue.id), key=lambda c: c.created_at
-            )
-        ]
-        chosen = _chosen(await self._all(_STATES, _Page[_State], issue.id), states)
-        warnings = [f"{issue.identifier} is {issue.state.name}"] * (issue.state.type not in _OPEN_TYPES)
+        found = await self._all(_COMMENTS, _Page[_Comment], issue.id)
+        comments = []
+        for comment in sorted(found, key=lambda comment: comment.created_at):
+            author = (comment.user or {}).get("name", "An integration")
+            comments.append(f"{author} commented:\n{comment.body}")
+        chosen = _choose_states(await self._all(_STATES, _Page[_State], issue.id), states)
+        warnings = []
+        if issue.state.type not in _OPEN_TYPES:
+            warnings.append(f"{issue.identifier} is {issue.state.name}")
         if "qa" not in chosen:
             warnings.append(
                 "Its team has no state for QA; name one with qa_state under [linear] in harness.toml"
@@ -106,13 +109,13 @@ class Linear:
         if stage not in ticket.states:
             return None
         state = (await self._ask(_ISSUE, _Issue, id=ticket.id)).state
-        # A failure in production reopens a completed issue. That one is cancelled or a duplicate stands.
+        # A failure in production reopens a completed issue. A cancelled or duplicate one is left as it is.
         if state.id != ticket.states[stage] and state.type in (*_OPEN_TYPES, "completed"):
             state = await self._ask(_MOVE, _State, id=ticket.id, state=ticket.states[stage])
         return state.name
 
     async def link(self, ticket: Ticket, url: str, title: str) -> None:
-        """Linear keeps one attachment for each URL."""
+        """Attach a URL. That can be repeated, since Linear keeps one attachment for each."""
         if not await self._ask(_LINK, bool, id=ticket.id, url=url, title=title):
             raise Unavailable("Linear did not attach the link.")
 
@@ -121,12 +124,13 @@ class Linear:
         for _ in range(MAX_PAGES):
             page = await self._ask(query, shape, id=issue_id, after=after)
             nodes += page.nodes
-            if not (page.page_info.has_next_page and (after := page.page_info.end_cursor)):
+            after = page.page_info.end_cursor
+            if not (page.page_info.has_next_page and after):
                 break
         return nodes
 
     async def _ask(self, query: str, shape: type[T], **variables: str | None) -> T:
-        """The result is what the query's innermost alias `it` holds."""
+        """Send a query, and return what its innermost alias `it` holds."""
         data = _data_of(await self._client.send("POST", self._api, {"query": query, "variables": variables}))
         while isinstance(data, dict) and "it" in data:
             data = data["it"]
@@ -134,7 +138,7 @@ class Linear:
 
 
 def _data_of(reply: Reply) -> Any:
-    """Errors can come with the status 200, and a rate limit comes with 400."""
+    """Return a reply's data, or raise its error. Errors can come with the status 200, and a rate limit with 400."""
     answer = _Answer()
     with suppress(msgspec.DecodeError):
         answer = msgspec.json.decode(reply.body, type=_Answer)
@@ -148,7 +152,8 @@ def _data_of(reply: Reply) -> Any:
             for budget in ("requests", "endpoint-requests", "complexity")
             if reply.number(f"x-ratelimit-{budget}-remaining") == 0
         ]
-        if (after_s := reply.number("retry-after")) is not None:
+        after_s = reply.number("retry-after")
+        if after_s is not None:
             raise RateLimited(after_s=after_s)
         raise RateLimited(until=max(resets_ms, default=0) / 1000 or None)
     reason = str(error.extensions.get("userPresentableMessage") or error.message or f"HTTP {reply.status}")
@@ -165,7 +170,8 @@ def _data_of(reply: Reply) -> Any:
     )
 
 
-def _chosen(states: list[_State], names: project.LinearConfig) -> dict[str, str]:
+def _choose_states(states: list[_State], names: project.LinearConfig) -> dict[str, str]:
+    """Choose the id of the team's state for each stage: the one that harness.toml names, or else the usual one."""
     states = sorted(states, key=lambda state: state.position)
     started = [state for state in states if state.type == "started"]
     testing = [state for word in ("qa", "test", "review") for state in started if word in state.name.lower()]
@@ -176,7 +182,8 @@ def _chosen(states: list[_State], names: project.LinearConfig) -> dict[str, str]
     }
     chosen: dict[str, str] = {}
     for stage, candidates in usual.items():
-        if name := getattr(names, f"{stage}_state"):
+        name = getattr(names, f"{stage}_state")
+        if name:
             candidates = [state for state in states if state.name.casefold() == name.strip().casefold()]
             if not candidates:
                 raise HarnessError(
@@ -184,13 +191,15 @@ def _chosen(states: list[_State], names: project.LinearConfig) -> dict[str, str]
                     f"{project.FILE_NAME}: `linear.{stage}_state` is {name!r}, but the issue's team has no such state.",
                     toml_file.did_you_mean(name, [state.name for state in states]),
                 )
-        chosen |= {stage: candidates[0].id} if candidates else {}
+        if candidates:
+            chosen[stage] = candidates[0].id
     return chosen
 
 
 @asynccontextmanager
 async def open_linear(api: str, env: Mapping[str, str]) -> AsyncIterator[Linear]:
-    if not (key := env.get("LINEAR_API_KEY", "").strip()):
+    key = env.get("LINEAR_API_KEY", "").strip()
+    if not key:
         raise HarnessError(ErrorCode.FORBIDDEN, "There is no key for Linear.", _KEY_FIX)
     # A personal key goes without `Bearer`.
     async with http.connect("Linear", key, {}) as client:

@@ -12,7 +12,7 @@ from harnessd.documents.text.structure import EXCHANGE, Component, Document, Mal
 
 
 class Stamp(NamedTuple):
-    """`boundary` is eight hex digits."""
+    """What marks an answer as that of one round. `boundary` is eight hex digits."""
 
     boundary: str
     model: str
@@ -20,14 +20,21 @@ class Stamp(NamedTuple):
 
 
 class Round:
-    """A response to the document as the agent saw it. Making one, and `onto`, raise Malformed."""
+    """A response to the document as the agent saw it. Making one, and `onto`, raise Malformed.
+
+    `answer` is the text for the conversation, `answered` is `seen` with the whole response in it, and `baseline` is
+    what the next round is compared with.
+    """
 
     def __init__(self, baseline: Document, seen: Document, patches: Sequence[Patch], stamp: Stamp) -> None:
         self.prompts = changes.open_prompts(baseline, seen)
         self.warnings: list[str] = []
-        self.seen, self._stamp = seen, stamp
+        self.seen = seen
+        self._stamp = stamp
+        # The new body of each component that the response changes.
         self._bodies: dict[str, list[str]] = {}
-        said, astray = [], []
+        said = []
+        astray = []
         for patch in patches:
             component = seen.component(patch.name)
             if patch.name == EXCHANGE:
@@ -45,37 +52,37 @@ class Round:
         if self.prompts and not self.answer:
             self.warnings.append("The response has nothing for the exchange, so your prompt stays open.")
         patched = self._with_bodies(seen)[0]
-        if [each.name for each in patched.components] != [each.name for each in seen.components]:
+        if _component_names(patched) != _component_names(seen):
             raise Malformed("The response would drop a component that lies inside another.")
         items.require_kept(seen, patched)
         self._own_lines = {patched.lines[item.place.start] for item in items.of(patched)}
         self.answered = self.onto(seen)[0]
         # A stray fence further up can pair with one of the answer's.
         self.answered.require_closed_fences()
-        # Prompts that got no answer stay open.
-        self.baseline = (
-            self.answered
-            if self.answer
-            else self.answered.with_lines(
-                self.answered.talk.body, baseline.lines[baseline.talk.body.start : baseline.talk.body.stop]
-            )
-        )
+        self.baseline = self.answered
+        if not self.answer:
+            # Prompts that got no answer stay open.
+            old_talk = baseline.lines[baseline.talk.body.start : baseline.talk.body.stop]
+            self.baseline = self.answered.with_lines(self.answered.talk.body, old_talk)
 
     def onto(self, present: Document) -> tuple[Document, list[str]]:
-        """The merged document, and what the user should know of the merge."""
+        """Merge the response into the document as it is now. Also returns what the user should know of the merge."""
         if present.is_inline != self.seen.is_inline:
             raise Malformed("Its format has changed since the agent read it.")
         document, homeless, warnings = self._with_bodies(present)
-        if answer := _paragraphs([self.answer, *homeless]):
+        answer = _paragraphs([self.answer, *homeless])
+        if answer:
             document = self._with_answer(document, answer)
-        if [each.name for each in document.components] != [each.name for each in present.components]:
+        if _component_names(document) != _component_names(present):
             raise Malformed("The response would end up inside one of its code fences.")
         return items.tidied(document, self._stamp.today, self._own_lines), warnings
 
     def is_in(self, present: Document) -> bool:
         """Whether the answer is there already. Merging any other patch twice changes nothing."""
-        if not self.answer or any(self._stamp.boundary in present.lines[n] for n in present.boundaries):
-            return bool(self.answer)
+        if not self.answer:
+            return False
+        if any(self._stamp.boundary in present.lines[n] for n in present.boundaries):
+            return True
         first = "## Assistant" if present.is_inline else self._headed(self.answer)[0]
         return present.visible.count(first.rstrip()) > self.seen.visible.count(first.rstrip()) and all(
             line in present.lines for line in self.answer[-1:]
@@ -93,15 +100,20 @@ class Round:
         return self.answered
 
     def has_left_a_trace_in(self, present: Document) -> bool:
-        """Unlike `is_in`, this holds of an answer that has been edited, and not of its boundary alone."""
+        """Whether any line of the answer is left. Unlike in `is_in`, an edited one counts, and no boundary does."""
         said = set(filter(str.strip, self._headed(self.answer))) if self.answer else set()
         return not said or not said.isdisjoint(present.lines)
 
     def taken_from(self, present: Document) -> Document:
-        """The prefixes go first. Or each prompt would count as a new line, to be moved or doubled by the merge."""
-        answered, users = list(self.answered.lines), list(present.lines)
+        """Take the response out of a document, and keep the user's later edits.
+
+        The prefixes go first. Or each prompt would count as a new line, to be moved or doubled by the merge.
+        """
+        answered = list(self.answered.lines)
+        users = list(present.lines)
         asked = {PREFIX + self.seen.lines[n] for prompt in self.prompts for n in prompt.place}
-        older, now_at = set(lines.matches(self.seen.lines, answered).values()), lines.matches(answered, users)
+        older = set(lines.matches(self.seen.lines, answered).values())
+        now_at = lines.matches(answered, users)
         for n, line in enumerate(self.answered.lines):
             if line in asked and n not in older:
                 answered[n] = line.removeprefix(PREFIX)
@@ -115,7 +127,10 @@ class Round:
         return made
 
     def _with_bodies(self, document: Document) -> tuple[Document, list[list[str]], list[str]]:
-        homeless, warnings, replaced = [], [], []
+        """Merge in the components' new bodies. Also returns the texts whose component is gone, and warnings."""
+        homeless = []
+        warnings = []
+        replaced = []
         for name, ours in self._bodies.items():
             was, now = self.seen.component(name), document.component(name)
             assert was
@@ -128,16 +143,16 @@ class Round:
                 continue
             users = document.body_of(now)
             replaced.append((now.body, lines.merged(base, ours, users)))
-            if base != users != ours != base:
+            if users != base and ours != base and users != ours:
                 warnings.append(
                     f"You and the agent both changed `{name}`. Your lines stay, and its are beside them."
                 )
-        for place, body in sorted(replaced, key=lambda each: -each[0].start):
+        for place, body in sorted(replaced, key=lambda replacement: -replacement[0].start):
             document = document.with_lines(place, body)
         return document, homeless, warnings
 
     def _with_answer(self, document: Document, answer: list[str]) -> Document:
-        """It goes under the last line that the agent read. What was typed since stays open, below it."""
+        """Put the answer under the last line that the agent read. What was typed since stays open, below it."""
         seen, talk = self.seen, document.talk
         theirs, ours = _spoken(document), _spoken(seen)
         kept = lines.matches([seen.lines[n] for n in ours], [document.lines[n] for n in theirs])
@@ -148,8 +163,11 @@ class Round:
         rest = [document.lines[n] for n in range(cut, talk.body.stop) if n not in document.boundaries]
         if document.is_inline:
             above = list(document.lines[talk.body.start : cut])
-            headings = dict(Document(answer).speakers)
-            reply = ["## Assistant", "", *("#" * (n in headings) + line for n, line in enumerate(answer))]
+            # A speaker's heading inside the answer goes down a level, so that it starts no turn.
+            demoted = list(answer)
+            for n, _ in Document(answer).speakers:
+                demoted[n] = "#" + answer[n]
+            reply = ["## Assistant", "", *demoted]
             opening = [] if Document(lines.trimmed(rest)[:1]).speakers else ["## User"]
             return document.with_lines(talk.body, [*_spaced(above), *reply, "", *opening, *(rest or [""])])
         asked = {now_at.get(n) for prompt in self.prompts if not prompt.is_annotation for n in prompt.place}
@@ -167,20 +185,32 @@ class Round:
         return [f"### Re: {_topic(self.prompts)} \u2014 {self._stamp.model}", "", *answer]
 
 
+def _component_names(document: Document) -> list[str]:
+    return [component.name for component in document.components]
+
+
 def _spoken(document: Document) -> list[int]:
+    """The numbers of the conversation's lines that have content."""
     return [n for n in document.talk.body if document.visible[n]]
 
 
 def _prefixed(document: Document, n: int) -> str:
+    """A prompt's line, marked as the user's. Code is left as it is."""
     line = document.lines[n]
-    return line if n in document.code or line.startswith(PREFIX) else PREFIX + line
+    if n in document.code or line.startswith(PREFIX):
+        return line
+    return PREFIX + line
 
 
 def _spaced(above: list[str]) -> list[str]:
-    return [*above, ""] if above and above[-1].strip() else above
+    """End some lines with a blank one."""
+    if above and above[-1].strip():
+        return [*above, ""]
+    return above
 
 
 def _paragraphs(blocks: Sequence[list[str]]) -> list[str]:
+    """Join blocks of lines, with a blank line between each two."""
     return [line for block in blocks if block for line in ("", *block)][1:]
 
 
@@ -190,9 +220,12 @@ def _patched(component: Component, body: list[str], given: list[str]) -> list[st
 
 
 def _topic(prompts: Sequence[Prompt]) -> str:
-    words = (
-        prompts[-1].text.removeprefix(PREFIX).partition("\n")[0].translate(dict.fromkeys(b"`<>"))
-        if prompts
-        else ""
-    )
-    return (textwrap.wrap(words[:200], 60) or ["your changes"])[0].strip()
+    """A heading's topic, from the first words of the last prompt."""
+    words = ""
+    if prompts:
+        first_line = prompts[-1].text.removeprefix(PREFIX).partition("\n")[0]
+        words = first_line.translate(str.maketrans("", "", "`<>"))
+    wrapped = textwrap.wrap(words[:200], 60)
+    if not wrapped:
+        return "your changes"
+    return wrapped[0].strip()

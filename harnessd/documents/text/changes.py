@@ -11,7 +11,7 @@ _APPROVALS = ("go", "yes", "do")
 
 
 class Prompt(NamedTuple):
-    """`is_annotation` if it is text that was added to lines which were there before."""
+    """A piece of text that awaits an answer. It `is_annotation` if it was added to lines that were there before."""
 
     place: range
     text: str
@@ -19,7 +19,7 @@ class Prompt(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """`kind` is None if there are none."""
+    """What is new in a document. `kind` is None if nothing is."""
 
     diff: str
     kind: str | None
@@ -27,12 +27,14 @@ class Changes(NamedTuple):
 
 
 def first_baseline(document: Document) -> Document:
+    """The baseline of a document that has not been seen before: all but what is below its boundary."""
     return document.with_lines(range(document.talk.below, document.talk.body.stop), [])
 
 
 def since(baseline: Document, document: Document) -> Changes:
     prompts = open_prompts(baseline, document)
-    old, new = ([line for line in each.visible if line] for each in (baseline, document))
+    old = [line for line in baseline.visible if line]
+    new = [line for line in document.visible if line]
     if old == new and not prompts:
         return Changes("", None, [])
     return Changes(lines.unified(baseline.visible, document.visible), _kind(old, new, prompts), prompts)
@@ -40,8 +42,10 @@ def since(baseline: Document, document: Document) -> Changes:
 
 def open_prompts(baseline: Document, document: Document) -> list[Prompt]:
     """All that is below the boundary, and whatever has been added above it."""
-    shown, talk = document.visible, document.talk
-    (_, old), (places, new) = _history(baseline), _history(document)
+    shown = document.visible
+    talk = document.talk
+    _, old = _history(baseline)
+    places, new = _history(document)
     prompts = []
     for gone, come in lines.hunks(old, new):
         added = new[come.start : come.stop]
@@ -54,16 +58,17 @@ def open_prompts(baseline: Document, document: Document) -> list[Prompt]:
             prompts.append(Prompt(place, _text(shown, place), is_annotation=bool(gone)))
     speakers = {n for n, _ in document.speakers} if document.is_inline else set()
     for is_heading, group in groupby(range(talk.below, talk.body.stop), speakers.__contains__):
-        if not is_heading and (filled := [n for n in group if shown[n]]):
+        filled = [n for n in group if shown[n]]
+        if filled and not is_heading:
             place = range(filled[0], filled[-1] + 1)
             prompts.append(Prompt(place, _text(shown, place)))
     return prompts
 
 
 def _history(document: Document) -> tuple[list[int], list[str]]:
-    shown, talk = document.visible, document.talk
-    places = [n for n in range(talk.body.start, talk.below - talk.has_boundary) if shown[n]]
-    return places, [shown[n] for n in places]
+    """The numbers and the texts of the answered lines that have content."""
+    places = [n for n in document.talk.history if document.visible[n]]
+    return places, [document.visible[n] for n in places]
 
 
 def _text(shown: list[str], place: range) -> str:
@@ -71,6 +76,7 @@ def _text(shown: list[str], place: range) -> str:
 
 
 def _kind(old: list[str], new: list[str], prompts: list[Prompt]) -> str:
+    """Classify a change, as the `diff_type` that agents are told."""
     changed = [
         (old[gone.start : gone.stop], new[come.start : come.stop]) for gone, come in lines.hunks(old, new)
     ]

@@ -11,7 +11,7 @@ _MAX_PAIRS = 250_000
 
 
 class Hunk(NamedTuple):
-    """`old` gives way to `new`. Either may be empty."""
+    """One difference: the lines `old` give way to the lines `new`. Either may be empty."""
 
     old: range
     new: range
@@ -26,16 +26,18 @@ def joined(lines: Sequence[str]) -> str:
 
 
 def holds(whole: Sequence[str], part: Sequence[str]) -> bool:
+    """Whether `part` occurs in `whole`, as consecutive lines."""
     return joined(["", *part]) in joined(["", *whole])
 
 
 def trimmed(lines: Sequence[str]) -> list[str]:
+    """Drop the blank lines at both ends."""
     filled = [place for place, line in enumerate(lines) if line.strip()]
     return list(lines[filled[0] : filled[-1] + 1]) if filled else []
 
 
 def matches(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
-    """Where each line that stays has gone, in order. What is appended is never taken for what was there."""
+    """Map the number of each line that stays to its new one, in order. What is appended is never matched."""
     pairs: list[tuple[int, int]] = []
     _match(old, new, range(len(old)), range(len(new)), pairs, may_anchor=True)
     return dict(pairs)
@@ -50,7 +52,13 @@ def _match(
     *,
     may_anchor: bool,
 ) -> None:
-    most, head, tail = min(len(a), len(b)), 0, 0
+    """Add the matches between the old lines `a` and the new lines `b` to `pairs`.
+
+    Equal lines at both ends match at once. What lies between goes to difflib if it is small, and is otherwise cut at
+    anchors, once.
+    """
+    most = min(len(a), len(b))
+    head = tail = 0
     while head < most and old[a.start + head] == new[b.start + head]:
         head += 1
     while head + tail < most and old[a.stop - 1 - tail] == new[b.stop - 1 - tail]:
@@ -66,7 +74,8 @@ def _match(
         for next_i, next_j in [*_anchors(old, new, inner_a, inner_b), (inner_a.stop, inner_b.stop)]:
             if next_i > i and next_j > j:
                 _match(old, new, range(i, next_i), range(j, next_j), pairs, may_anchor=False)
-            pairs += [(next_i, next_j)] * (next_i < inner_a.stop)
+            if next_i < inner_a.stop:
+                pairs.append((next_i, next_j))
             i, j = next_i + 1, next_j + 1
     pairs += zip(a[len(a) - tail :], b[len(b) - tail :], strict=True)
 
@@ -76,10 +85,12 @@ def _anchors(old: Sequence[str], new: Sequence[str], a: range, b: range) -> list
     in_old, in_new = Counter(old[a.start : a.stop]), Counter(new[b.start : b.stop])
     places = {new[j]: j for j in b if in_new[new[j]] == 1}
     unique = [(i, places[old[i]]) for i in a if in_old[old[i]] == 1 and old[i] in places]
+    # The longest increasing subsequence, by patience sorting.
     ends: list[int] = []
     lengths = []
     for _, j in unique:
-        lengths.append(length := bisect_left(ends, j))
+        length = bisect_left(ends, j)
+        lengths.append(length)
         ends[length : length + 1] = [j]
     run, wanted = [], len(ends) - 1
     for pair, length in zip(reversed(unique), reversed(lengths), strict=True):
@@ -98,7 +109,7 @@ def hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[Hunk]:
 
 
 def merged(base: Sequence[str], ours: Sequence[str], users: Sequence[str]) -> list[str]:
-    """What either side removed goes, and what either added stays: at one place, the user's first."""
+    """Merge three ways. What either side removed goes, and what either added stays: at one place, the user's first."""
     if base == users or ours == users:
         return list(ours)
     removed: set[int] = set()
@@ -111,15 +122,17 @@ def merged(base: Sequence[str], ours: Sequence[str], users: Sequence[str]) -> li
     result = []
     for place in range(len(base) + 1):
         theirs = users_blocks.get(place, [])
-        result += (
-            [*theirs, *_not_in(theirs, our_blocks.get(place, []))] if theirs else our_blocks.get(place, [])
-        )
-        result += [base[place]] if place < len(base) and place not in removed else []
+        own = our_blocks.get(place, [])
+        if theirs:
+            own = _not_in(theirs, own)
+        result += theirs + own
+        if place < len(base) and place not in removed:
+            result.append(base[place])
     return result
 
 
 def _not_in(theirs: list[str], ours: list[str]) -> list[str]:
-    """Code stays whole, since a brace or a fence that both have is not the same line."""
+    """Drop those of our lines that the user has added too. Code stays whole, since equal braces are not one line."""
     if any(line.lstrip().startswith(("```", "~~~")) for line in ours):
         return [] if holds(theirs, ours) else ours
     known = set(filter(str.strip, theirs))
@@ -128,22 +141,19 @@ def _not_in(theirs: list[str], ours: list[str]) -> list[str]:
 
 
 def unified(old: Sequence[str], new: Sequence[str], context: int = 2) -> str:
-    """Hunks that lie close together are not joined, so context may repeat."""
+    """Write a unified diff, less changes to blank lines alone. Close hunks are not joined, so context may repeat."""
     text = []
     for gone, come in hunks(old, new):
-        if any(map(str.strip, [*old[gone.start : gone.stop], *new[come.start : come.stop]])):
-            before, after = (
-                new[max(0, come.start - context) : come.start],
-                new[come.stop : come.stop + context],
-            )
-            around = len(before) + len(after)
-            starts = max(1, gone.start - len(before) + 1), come.start - len(before) + 1
-            text.append(f"@@ -{starts[0]},{len(gone) + around} +{starts[1]},{len(come) + around} @@")
-            for mark, part in (
-                (" ", before),
-                ("-", old[gone.start : gone.stop]),
-                ("+", new[come.start : come.stop]),
-                (" ", after),
-            ):
-                text += [mark + line for line in part]
+        removed = old[gone.start : gone.stop]
+        added = new[come.start : come.stop]
+        if not any(line.strip() for line in [*removed, *added]):
+            continue
+        before = new[max(0, come.start - context) : come.start]
+        after = new[come.stop : come.stop + context]
+        around = len(before) + len(after)
+        old_start = max(1, gone.start - len(before) + 1)
+        new_start = come.start - len(before) + 1
+        text.append(f"@@ -{old_start},{len(gone) + around} +{new_start},{len(come) + around} @@")
+        for mark, part in ((" ", before), ("-", removed), ("+", added), (" ", after)):
+            text += [mark + line for line in part]
     return joined(text)

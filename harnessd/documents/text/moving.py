@@ -9,29 +9,32 @@ from harnessd.documents.text.structure import EXCHANGE, Document, Malformed
 
 def _place(document: Document, name: str) -> range:
     if name == EXCHANGE:
-        return range(document.talk.body.start, document.talk.below - document.talk.has_boundary)
-    if component := document.component(name):
+        return document.talk.history
+    component = document.component(name)
+    if component:
         return component.body
-    known = ", ".join(each.name for each in document.components) or "none"
+    known = ", ".join(other.name for other in document.components) or "none"
     raise Malformed(f"It has no component `{name}`. It has: {known}.")
 
 
 def _closing(document: Document) -> list[str]:
+    """The boundary that must be put under the answered part, if the document has none."""
     if document.talk.has_boundary:
         return []
     return ["## User" if document.is_inline else "<!-- agent:boundary:00000000 -->"]
 
 
 def content(document: Document, name: str, prompts: Sequence[Prompt] = ()) -> list[str]:
-    """An open prompt never moves, since it would count as answered where it arrived."""
+    """The lines that would move. Raises for an open prompt, which would count as answered where it arrived."""
     place = _place(document, name)
-    if among := [prompt.place.start for prompt in prompts if prompt.place.start in place]:
+    among = [prompt.place.start for prompt in prompts if prompt.place.start in place]
+    if among:
         raise Malformed(f"What you wrote on line {among[0] + 1} has no answer yet. Send the document first.")
     return lines.trimmed(document.lines[place.start : place.stop])
 
 
 def given(document: Document, name: str, moved: list[str], *, is_inline: bool) -> Document:
-    """Not twice, so that a move which was cut short can be repeated. `is_inline` is said of the source."""
+    """Add moved lines to the target, but never twice, so that a move can be repeated. `is_inline` is the source's."""
     if (name == EXCHANGE or document.component(name)) and lines.holds(content(document, name), moved):
         return document
     if name != EXCHANGE:
@@ -43,7 +46,7 @@ def given(document: Document, name: str, moved: list[str], *, is_inline: bool) -
 
 
 def taken(document: Document, name: str, moved: list[str]) -> Document:
-    """Whatever has been typed there since stays."""
+    """Remove moved lines from the source. Whatever has been typed there since stays."""
     place = _place(document, name)
     left = lines.trimmed(lines.merged(moved, [], document.lines[place.start : place.stop]))
     return document.with_lines(place, _closing(document) + left if name == EXCHANGE else left)

@@ -1,4 +1,4 @@
-"""An agent's response: its patch blocks."""
+"""Parses an agent's response into its patch blocks, each of which is text for one component."""
 
 import re
 from typing import NamedTuple
@@ -12,54 +12,72 @@ _SPAN = re.compile(r"(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)")
 
 
 class Patch(NamedTuple):
+    """The lines that a response has for the component `name`."""
+
     name: str
     lines: list[str]
 
 
 def parse(response: str) -> list[Patch]:
-    """Text outside any block is part of the answer. Raises Malformed."""
+    """Split a response into patches. Text outside any block is part of the answer. Raises Malformed."""
     if "\0" in response:
         raise Malformed("The response has a NUL character, which a document cannot hold.")
     given = lines.split(user_text.without_bom(response).replace("\r\n", "\n"))
     code, _ = fenced(given)
-    patches, name, body, opened_at = [], None, list[str](), 0
+    patches = []
+    open_name = None
+    opened_at = 0
+    body: list[str] = []
     for n, line in enumerate(given):
         start = 0
-        masked = _SPAN.sub(lambda span: "_" * len(span[0]), line) if "<!--" in line and n not in code else ""
-        for marker in _MARKER.finditer(masked):
-            body += filter(str.strip, [line[start : marker.start()]])
-            if bool(marker[1]) != (name == marker[2].lower()) or (name and not marker[1]):
-                problem = (
-                    f"opens `{marker[2]}` inside `{name}`"
-                    if not marker[1]
-                    else f"closes `{marker[2]}`, which is not open"
-                )
-                raise Malformed(f"Line {n + 1} of the response {problem}.")
-            patches += [Patch(name or EXCHANGE, lines.trimmed(body))] if name or lines.trimmed(body) else []
-            name, body, opened_at, start = None if marker[1] else marker[2].lower(), [], n, marker.end()
-        body += [line[start:]] if not start or line[start:].strip() else []
-    if name:
+        markers = [] if n in code else _markers_in(line)
+        for marker in markers:
+            before = line[start : marker.start()]
+            if before.strip():
+                body.append(before)
+            is_closing = bool(marker[1])
+            if is_closing and marker[2].lower() != open_name:
+                raise Malformed(f"Line {n + 1} of the response closes `{marker[2]}`, which is not open.")
+            if not is_closing and open_name:
+                raise Malformed(f"Line {n + 1} of the response opens `{marker[2]}` inside `{open_name}`.")
+            if open_name or lines.trimmed(body):
+                patches.append(Patch(open_name or EXCHANGE, lines.trimmed(body)))
+            open_name = None if is_closing else marker[2].lower()
+            opened_at = n
+            body = []
+            start = marker.end()
+        if not markers or line[start:].strip():
+            body.append(line[start:])
+    if open_name:
         raise Malformed(
-            f"The block `patch:{name}`, on line {opened_at + 1} of the response, is never closed."
+            f"The block `patch:{open_name}`, on line {opened_at + 1} of the response, is never closed."
         )
-    patches += [Patch(EXCHANGE, rest)] if (rest := lines.trimmed(body)) else []
+    if lines.trimmed(body):
+        patches.append(Patch(EXCHANGE, lines.trimmed(body)))
     if not any(patch.lines or patch.name != EXCHANGE for patch in patches):
         raise Malformed("The response is empty.")
     return [_checked(patch) for patch in patches]
 
 
+def _markers_in(line: str) -> list[re.Match[str]]:
+    """Find a line's patch markers, other than those in code spans."""
+    if "<!--" not in line:
+        return []
+    masked = _SPAN.sub(lambda span: "_" * len(span[0]), line)
+    return list(_MARKER.finditer(masked))
+
+
 def _checked(patch: Patch) -> Patch:
-    """Boundaries are the daemon's to place."""
+    """Refuse text that would break the document's structure, and drop boundaries, which are the daemon's to place."""
     content = Document(patch.lines)
     try:
         has_markers = bool(content.components)
     except Malformed:
         has_markers = True
-    if has_markers or fenced(patch.lines)[1]:
-        fault = (
-            "a component's marker outside any code fence"
-            if has_markers
-            else "a code fence that is never closed"
-        )
-        raise Malformed(f"The response's text for `{patch.name}` has {fault}.")
+    subject = f"The response's text for `{patch.name}`"
+    if has_markers:
+        raise Malformed(f"{subject} has a component's marker outside any code fence.")
+    _, unclosed = fenced(patch.lines)
+    if unclosed:
+        raise Malformed(f"{subject} has a code fence that is never closed.")
     return Patch(patch.name, [line for n, line in enumerate(patch.lines) if n not in content.boundaries])
