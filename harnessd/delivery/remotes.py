@@ -29,7 +29,7 @@ _FIRST_WAIT_S = 60.0
 _MAX_WAIT_S = 3700.0
 
 
-class Unavailable(Exception):
+class RemoteUnavailable(Exception):
     """The service could not be reached, or failed. A request may have had its effect all the same.
 
     A refusal, which asking again would not change, is a HarnessError.

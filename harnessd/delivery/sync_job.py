@@ -16,7 +16,7 @@ from harnessd.clock import Clock
 from harnessd.config.settings import SettingsFile
 from harnessd.config.values import seconds
 from harnessd.delivery import following, publishing, pull_requests, reconciling, sync_step, tracking
-from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
+from harnessd.delivery.remotes import Remotes, RemoteUnavailable, WaitForRateLimit
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import GitRefused
 from harnessd.runs.state import records, transitions
@@ -132,7 +132,7 @@ class SyncJob:
             return None
         try:
             return await publishing.publish(step)
-        except (HarnessError, Unavailable) as error:
+        except (HarnessError, RemoteUnavailable) as error:
             may_retry_git = isinstance(error, GitRefused) and job.attempts + 1 < _TRIES_OF_GIT
             if isinstance(error, HarnessError) and not may_retry_git:
                 return _block(step, error)
@@ -151,7 +151,7 @@ class SyncJob:
             return await tracking.update_issue(step)
         except HarnessError as error:
             return tracking.give_up(step, f"{error.message} {error.hint}")
-        except Unavailable as error:
+        except RemoteUnavailable as error:
             if job.attempts + 1 < outbox.MAX_ATTEMPTS:
                 raise
             return tracking.give_up(step, str(error))
@@ -170,7 +170,7 @@ class SyncJob:
             return _Later(sync_state.look_at)
         try:
             outcome = await following.poll(step)
-        except (Unavailable, GitRefused) as error:
+        except (RemoteUnavailable, GitRefused) as error:
             # A machine that is offline for a night has nothing to report.
             _log.warning("pull_not_seen", extra={"run": job.run, "error": str(error)})
             outcome = None

@@ -10,7 +10,7 @@ from harness_protocol.redaction import redact
 from harnessd.config import subfolders
 from harnessd.config.project import GitHubConfig, LinearConfig
 from harnessd.delivery import upstream
-from harnessd.delivery.remotes import Remotes, Unavailable, WaitForRateLimit
+from harnessd.delivery.remotes import Remotes, RemoteUnavailable, WaitForRateLimit
 from harnessd.git.repository import Git
 from harnessd.git.runner import GitRunner
 from harnessd.workflow.contract import Ticket
@@ -42,7 +42,7 @@ async def fetch(
     try:
         async with remotes.tracker(address.tracker, address.host, env) as tracker:
             ticket = await tracker.ticket(address.key, address.states)
-    except (WaitForRateLimit, Unavailable) as error:
+    except (WaitForRateLimit, RemoteUnavailable) as error:
         message = f"{address.key} could not be read. {error}"
         raise HarnessError(ErrorCode.BLOCKED, message, "Try again later.") from None
     if len(ticket.text) > MAX_TEXT_CHARS:

@@ -43,7 +43,7 @@ class Comparison(NamedTuple):
 
     baseline: Document
     document: Document
-    changes: changes.Changes
+    changes: changes.DocumentChanges
 
 
 def fingerprint(document: Document) -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.evals import Eval, Trial
 from harnessd.quality import scoring
-from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
+from harnessd.quality.plans import BASELINE, CANDIDATE, EvalPlan
 from harnessd.store import events
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
@@ -41,7 +41,7 @@ class TrialRecord(Struct, kw_only=True):
         )
 
 
-def schedule(plan: Plan) -> list[Trial]:
+def schedule(plan: EvalPlan) -> list[Trial]:
     """List an eval's trials in order. The arms take turns at going first, so a change in the provider hits both."""
     return [
         Trial(task=name, arm=arm, repetition=repetition)
@@ -51,7 +51,7 @@ def schedule(plan: Plan) -> list[Trial]:
     ]
 
 
-def create(db: Transaction, head: Eval, plan: Plan) -> None:
+def create(db: Transaction, head: Eval, plan: EvalPlan) -> None:
     db.insert(
         "evals",
         id=head.id,
@@ -98,8 +98,8 @@ def show(db: Reader, eval_id: str) -> Eval:
     return structs.replace(head_of(db, eval_id), trials=[record.trial for record in trials_of(db, eval_id)])
 
 
-def plan_of(db: Reader, eval_id: str) -> Plan:
-    return msgspec.json.decode(db.value("SELECT plan FROM evals WHERE id = ?", eval_id), type=Plan)
+def plan_of(db: Reader, eval_id: str) -> EvalPlan:
+    return msgspec.json.decode(db.value("SELECT plan FROM evals WHERE id = ?", eval_id), type=EvalPlan)
 
 
 def trials_of(db: Reader, eval_id: str) -> list[TrialRecord]:
@@ -114,7 +114,7 @@ def running_ids(db: Reader) -> list[str]:
     return [row[0] for row in db.rows("SELECT id FROM evals WHERE state = ?", RUNNING)]
 
 
-def conclude(db: Transaction, eval_id: str, plan: Plan) -> None:
+def conclude(db: Transaction, eval_id: str, plan: EvalPlan) -> None:
     """Score an eval whose trials are all graded, and end it as passed or failed."""
     head = show(db, eval_id)
     candidate = [trial for trial in head.trials if trial.arm == CANDIDATE]

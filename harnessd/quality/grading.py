@@ -16,7 +16,7 @@ from harnessd.git import trees
 from harnessd.git.repository import Git, TreeEntry
 from harnessd.quality import plans
 from harnessd.quality.evals import TrialRecord
-from harnessd.quality.plans import FrozenTask, Plan
+from harnessd.quality.plans import EvalPlan, FrozenTask
 from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
 from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, OneShotTurns
@@ -64,7 +64,7 @@ class Grader:
     one_shot_turns: OneShotTurns
 
     async def grade(
-        self, trial: TrialRecord, plan: Plan, snapshot: RunSnapshot, client_env: ClientEnv, folder: Path
+        self, trial: TrialRecord, plan: EvalPlan, snapshot: RunSnapshot, client_env: ClientEnv, folder: Path
     ) -> list[Grade]:
         """Give a grade for each criterion of a trial's task. A run that a person interfered with is not graded."""
         task = plan.tasks[trial.task]

@@ -16,7 +16,7 @@ from harnessd.git.repository import listed
 from harnessd.git.runner import GitRunner
 from harnessd.quality import drafts, evals, manifests, plans, proposals, scoring
 from harnessd.quality.evaluator import CLIENT_ENV_FILE, MAX_RUNNING, eval_folder
-from harnessd.quality.plans import BASELINE, CANDIDATE, Plan
+from harnessd.quality.plans import BASELINE, CANDIDATE, EvalPlan
 from harnessd.quality.proposals import ProposalRecord
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.catalogs import Catalogs
@@ -56,7 +56,7 @@ class EvalLauncher:
             prefix = call.proposal
             proposal = await self.store.read(lambda db: proposals.find(db, checkout.project, prefix))
 
-        def make_plan() -> Plan:
+        def make_plan() -> EvalPlan:
             arms = _choose_arms(self.catalogs.of(checkout.root, call.cwd), proposal, against, folder)
             git = self.git_runner.at(checkout.root, call.env)
             return plans.make(manifest, git, arms, environment.for_run(call.env, checkout.root))
@@ -108,7 +108,7 @@ def _choose_arms(
 
 
 def _describe_plan(
-    eval_id: str, manifest: Path, plan: Plan, proposal: ProposalRecord | None, now: str
+    eval_id: str, manifest: Path, plan: EvalPlan, proposal: ProposalRecord | None, now: str
 ) -> Eval:
     """Describe a planned eval as clients see it. Raises CONFLICT if a proposal would make no difference to it."""
     candidate = plan.sample[CANDIDATE]
@@ -144,7 +144,7 @@ def _describe_plan(
     )
 
 
-def _find_earlier(db: Reader, plan: Plan, against: str) -> Eval | None:
+def _find_earlier(db: Reader, plan: EvalPlan, against: str) -> Eval | None:
     """Load the earlier eval that --baseline names, if it names one."""
     project = Path(plan.project)
     if against in ("", _BARE):

@@ -42,7 +42,7 @@ class FrozenTask(Struct, kw_only=True):
     contracts: dict[str, Contract]  # by arm
 
 
-class Plan(Struct, kw_only=True):
+class EvalPlan(Struct, kw_only=True):
     """All that an eval's trials need. It is stored as JSON."""
 
     root: str
@@ -61,7 +61,7 @@ class Plan(Struct, kw_only=True):
         return next(iter(self.tasks.values())).contracts
 
 
-def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[str, str]) -> Plan:
+def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[str, str]) -> EvalPlan:
     """Plan the manifest at `path`. An arm with no catalog is the candidate's agent with no harness."""
     manifest = manifests.load(path)
     catalog = arms[CANDIDATE]
@@ -92,7 +92,7 @@ def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[
         # From what is active, so that a proposal cannot change its own judge.
         active = arms.get(BASELINE) or catalog
         judge = OneShotAgent.find(active, manifest.judge.agent, manifest.judge.model, str(path))
-    return Plan(
+    return EvalPlan(
         root=str(catalog.root),
         project=str(git.locate().project),
         version=str(manifest.version),
@@ -109,7 +109,7 @@ def listing(git: Git, commit: str, paths: list[str]) -> list[str]:
     return literal.attempt("ls-tree", "-r", "-z", "--full-tree", commit, "--", *paths).text.split("\0")[:-1]
 
 
-def inputs(plan: Plan) -> dict[str, str]:
+def inputs(plan: EvalPlan) -> dict[str, str]:
     """What must be the same, for two results to say anything about each other."""
     contract = plan.sample[CANDIDATE]
     config = contract.config

@@ -14,7 +14,7 @@ from harnessd.git.repository import Checkout, Saved
 from harnessd.quality import evals, report_figures, scoring
 from harnessd.quality.evals import TrialRecord
 from harnessd.quality.grading import Grader
-from harnessd.quality.plans import Plan
+from harnessd.quality.plans import EvalPlan
 from harnessd.runs.commands.creation import RunCreator, RunRequest, StartPoint
 from harnessd.runs.commands.pause import wait_until_saved
 from harnessd.runs.engine import cleanup
@@ -43,7 +43,7 @@ class TrialRunner:
     run_views: RunViews
     grader: Grader
 
-    async def complete(self, trial: TrialRecord, plan: Plan, client_env: ClientEnv, folder: Path) -> None:
+    async def complete(self, trial: TrialRecord, plan: EvalPlan, client_env: ClientEnv, folder: Path) -> None:
         """Take a trial from wherever it is to its result. `folder` is its eval's."""
         run_id = trial.run or await self._start_run(trial, plan, client_env)
         if trial.ending is None:
@@ -68,7 +68,7 @@ class TrialRunner:
 
         await self.store.write(record_trial)
 
-    async def _start_run(self, trial: TrialRecord, plan: Plan, client_env: ClientEnv) -> str:
+    async def _start_run(self, trial: TrialRecord, plan: EvalPlan, client_env: ClientEnv) -> str:
         task = plan.tasks[trial.task]
         contract = task.contracts[trial.arm]
         base = Saved(task.base, task.base_tree)

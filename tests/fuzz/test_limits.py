@@ -26,7 +26,7 @@ from harnessd.config.detection.findings import text_of
 from harnessd.config.project import Check, load_config
 from harnessd.config.settings import Embedding
 from harnessd.delivery import exports
-from harnessd.delivery.remotes import Unavailable
+from harnessd.delivery.remotes import RemoteUnavailable
 from harnessd.execution import outputs, reports
 from harnessd.execution.junit import BadReport
 from harnessd.memory import anchors, sources
@@ -323,7 +323,7 @@ async def ask_embedder(url):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize(("ask", "error"), [(ask_github, Unavailable), (ask_embedder, OSError)])
+@pytest.mark.parametrize(("ask", "error"), [(ask_github, RemoteUnavailable), (ask_embedder, OSError)])
 async def test_a_remote_service_is_read_no_further_than_the_limit(ask, error):
     async def flood(stream):
         with suppress(anyio.BrokenResourceError):

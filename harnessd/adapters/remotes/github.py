@@ -12,7 +12,7 @@ from harnessd.adapters.remotes import github_checks, github_rest, github_reviews
 from harnessd.adapters.remotes.github_rest import Rest, Validators
 from harnessd.adapters.remotes.github_reviews import Comment, User
 from harnessd.config.project import LinearConfig
-from harnessd.delivery.remotes import RemoteChecks, RemotePull, RequestedChanges, Stage, Unavailable
+from harnessd.delivery.remotes import RemoteChecks, RemotePull, RemoteUnavailable, RequestedChanges, Stage
 from harnessd.workflow.contract import Ticket
 
 
@@ -125,7 +125,7 @@ class GitHub:
             return (await self._rest.change("POST", path, fields | {"head": draft.branch}, _Pull)).described()
         except HarnessError as error:
             if "already exists" in error.message:
-                raise Unavailable("GitHub has the pull request, but does not list it yet.") from None
+                raise RemoteUnavailable("GitHub has the pull request, but does not list it yet.") from None
             raise
 
     async def checks(self, repository: str, commit: str) -> RemoteChecks:

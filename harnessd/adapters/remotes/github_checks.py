@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from harness_protocol import user_text
 from harness_protocol.errors import HarnessError
 from harnessd.adapters.remotes.github_rest import Rest
-from harnessd.delivery.remotes import CheckStatus, RemoteCheck, RemoteChecks, Unavailable
+from harnessd.delivery.remotes import CheckStatus, RemoteCheck, RemoteChecks, RemoteUnavailable
 
 _LOG_BYTES = 256 * 1024
 _MAX_WORKFLOW_RUNS = 30
@@ -102,7 +102,7 @@ async def checks_of(rest: Rest, repository: str, commit: str) -> RemoteChecks:
 
 async def log_of(rest: Rest, repository: str, job: int) -> str:
     """Download the end of a job's log, less its timestamps. Empty if it cannot be had."""
-    with suppress(HarnessError, Unavailable):
+    with suppress(HarnessError, RemoteUnavailable):
         body = await rest.download(f"/repos/{repository}/actions/jobs/{job}/logs")
         return re.sub(
             r"(?m)^\d{4}-\S+Z ", "", body[-_LOG_BYTES:].decode(user_text.ENCODING, errors="replace")

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.adapters.remotes import github_login, http
-from harnessd.adapters.remotes.http import Http, Reply
+from harnessd.adapters.remotes.http import Http, HttpReply
 from harnessd.delivery.github_hosts import Server
-from harnessd.delivery.remotes import RateLimited, Unavailable
+from harnessd.delivery.remotes import RateLimited, RemoteUnavailable
 
 T = TypeVar("T")
 
@@ -46,9 +46,9 @@ class Validators:
     """The latest replies, by URL. GitHub does not count a request that it answers with 304."""
 
     def __init__(self) -> None:
-        self.replies: OrderedDict[str, Reply] = OrderedDict()
+        self.replies: OrderedDict[str, HttpReply] = OrderedDict()
 
-    def keep(self, url: str, reply: Reply) -> None:
+    def keep(self, url: str, reply: HttpReply) -> None:
         self.replies[url] = reply
         self.replies.move_to_end(url)
         while sum(len(each.body) + 2000 for each in self.replies.values()) > _MAX_CACHED_BYTES:
@@ -72,7 +72,9 @@ class Rest:
         found: list[T] = []
         while url and len(found) < MAX_PAGES:
             if not url.startswith(f"{self._api}/"):
-                raise Unavailable("GitHub's next page is on another host, to which the token is not sent.")
+                raise RemoteUnavailable(
+                    "GitHub's next page is on another host, to which the token is not sent."
+                )
             reply = await self._get(url)
             found.append(self._client.decoded(reply.body, shape))
             url = reply.next_page
@@ -103,7 +105,7 @@ class Rest:
     async def download(self, path: str) -> bytes:
         return _accepted(await self._client.send("GET", self._api + path), self.server).body
 
-    async def _get(self, url: str) -> Reply:
+    async def _get(self, url: str) -> HttpReply:
         known = self._validators.replies.get(url)
         reply = await self._client.send(
             "GET", url, headers={"If-None-Match": known.headers["etag"]} if known else None
@@ -115,14 +117,14 @@ class Rest:
         return reply
 
 
-def _is_last_and_full(reply: Reply) -> bool:
+def _is_last_and_full(reply: HttpReply) -> bool:
     """Such a page keeps its ETag when another is added behind it."""
     with suppress(msgspec.DecodeError):
         return not reply.next_page and len(msgspec.json.decode(reply.body, type=list[msgspec.Raw])) >= 100
     return False
 
 
-def _accepted(reply: Reply, server: Server) -> Reply:
+def _accepted(reply: HttpReply, server: Server) -> HttpReply:
     if reply.status < 300:
         return reply
     problem = _Problem()
@@ -141,7 +143,7 @@ def _accepted(reply: Reply, server: Server) -> Reply:
     )
     said = f"GitHub answered {reply.status}: {'; '.join([problem.message or 'no reason', *details])[:500].rstrip('.')}."
     if reply.status >= 500 or reply.status == 408:
-        raise Unavailable(said)
+        raise RemoteUnavailable(said)
     if reply.status == 401:
         raise HarnessError(ErrorCode.FORBIDDEN, said, github_login.token_fix(server))
     code, fix = _REFUSALS.get(reply.status, (ErrorCode.CONFLICT, "Settle that on GitHub."))

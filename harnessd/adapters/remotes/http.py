@@ -9,7 +9,7 @@ import msgspec
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.version import VERSION
-from harnessd.delivery.remotes import Unavailable
+from harnessd.delivery.remotes import RemoteUnavailable
 
 if TYPE_CHECKING:
     import httpx
@@ -20,7 +20,7 @@ _TIMEOUT_S = 30.0
 _MAX_REPLY_BYTES = 32 * 1024 * 1024
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     """An HTTP response, read in full. `next_page` is the URL from its Link header."""
 
     status: int
@@ -42,8 +42,8 @@ class Http:
 
     async def send(
         self, method: str, url: str, body: Any = None, headers: Mapping[str, str] | None = None
-    ) -> Reply:
-        """Send `body` as JSON. Raises Unavailable. httpx drops the token on a redirect to another host."""
+    ) -> HttpReply:
+        """Send `body` as JSON. httpx drops the token on a redirect to another host."""
         import httpx
 
         content = bytearray()
@@ -53,18 +53,22 @@ class Http:
                     async for piece in reply.aiter_bytes():
                         content += piece
                         if len(content) > _MAX_REPLY_BYTES:
-                            raise Unavailable(f"{self._service} sent more than {_MAX_REPLY_BYTES >> 20} MiB.")
+                            raise RemoteUnavailable(
+                                f"{self._service} sent more than {_MAX_REPLY_BYTES >> 20} MiB."
+                            )
         except (httpx.HTTPError, TimeoutError) as error:
-            raise Unavailable(
+            raise RemoteUnavailable(
                 f"{self._service} did not answer: {str(error).rstrip('.') or 'it timed out'}."
             ) from None
-        return Reply(reply.status_code, reply.headers, reply.links.get("next", {}).get("url"), bytes(content))
+        return HttpReply(
+            reply.status_code, reply.headers, reply.links.get("next", {}).get("url"), bytes(content)
+        )
 
     def decoded(self, body: bytes, shape: type[T]) -> T:
         try:
             return msgspec.json.decode(body, type=shape)
         except msgspec.DecodeError as error:
-            raise Unavailable(f"{self._service}'s answer cannot be read: {error}.") from None
+            raise RemoteUnavailable(f"{self._service}'s answer cannot be read: {error}.") from None
 
 
 @asynccontextmanager

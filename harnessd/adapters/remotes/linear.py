@@ -10,9 +10,9 @@ from msgspec import Struct
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Issue
 from harnessd.adapters.remotes import http
-from harnessd.adapters.remotes.http import Http, Reply
+from harnessd.adapters.remotes.http import Http, HttpReply
 from harnessd.config import project, toml_file
-from harnessd.delivery.remotes import RateLimited, Stage, Unavailable
+from harnessd.delivery.remotes import RateLimited, RemoteUnavailable, Stage
 from harnessd.workflow.contract import Ticket
 
 T = TypeVar("T")
@@ -117,7 +117,7 @@ class Linear:
     async def link(self, ticket: Ticket, url: str, title: str) -> None:
         """Attach a URL. That can be repeated, since Linear keeps one attachment for each."""
         if not await self._ask(_LINK, bool, id=ticket.id, url=url, title=title):
-            raise Unavailable("Linear did not attach the link.")
+            raise RemoteUnavailable("Linear did not attach the link.")
 
     async def _all(self, query: str, shape: type[_Page[T]], issue_id: str) -> list[T]:
         nodes, after = [], None
@@ -137,7 +137,7 @@ class Linear:
         return self._client.decoded(msgspec.json.encode(data), shape)
 
 
-def _data_of(reply: Reply) -> Any:
+def _data_of(reply: HttpReply) -> Any:
     """Return a reply's data, or raise its error. Errors can come with the status 200, and a rate limit with 400."""
     answer = _Answer()
     with suppress(msgspec.DecodeError):
@@ -159,7 +159,7 @@ def _data_of(reply: Reply) -> Any:
     reason = str(error.extensions.get("userPresentableMessage") or error.message or f"HTTP {reply.status}")
     said = f"Linear answered: {reason[:500].rstrip('.')}."
     if reply.status >= 500 or "internal" in kind or "timeout" in kind:
-        raise Unavailable(said)
+        raise RemoteUnavailable(said)
     if reply.status in (401, 403) or "authentication" in kind or "forbidden" in kind:
         raise HarnessError(ErrorCode.FORBIDDEN, said, _KEY_FIX)
     is_absent = "not found" in error.message.lower()

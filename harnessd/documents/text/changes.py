@@ -18,7 +18,7 @@ class Prompt(NamedTuple):
     is_annotation: bool = False
 
 
-class Changes(NamedTuple):
+class DocumentChanges(NamedTuple):
     """What is new in a document. `kind` is None if nothing is."""
 
     diff: str
@@ -31,13 +31,15 @@ def first_baseline(document: Document) -> Document:
     return document.with_lines(range(document.talk.below, document.talk.body.stop), [])
 
 
-def since(baseline: Document, document: Document) -> Changes:
+def since(baseline: Document, document: Document) -> DocumentChanges:
     prompts = open_prompts(baseline, document)
     old = [line for line in baseline.visible if line]
     new = [line for line in document.visible if line]
     if old == new and not prompts:
-        return Changes("", None, [])
-    return Changes(lines.unified(baseline.visible, document.visible), _kind(old, new, prompts), prompts)
+        return DocumentChanges("", None, [])
+    return DocumentChanges(
+        lines.unified(baseline.visible, document.visible), _kind(old, new, prompts), prompts
+    )
 
 
 def open_prompts(baseline: Document, document: Document) -> list[Prompt]:
