@@ -23,7 +23,7 @@ from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.panes import TmuxOpener
 from harnessd.documents.recording import RoundRecorder
 from harnessd.documents.sending import DocumentSender
-from harnessd.execution.children import Children
+from harnessd.execution.children import Children, ProjectBinding
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.git.runner import GitRunner
 from harnessd.memory.building import ContextBuilder
@@ -172,13 +172,18 @@ class Requester:
     pid: int
     is_from_a_run: bool  # also true if it cannot be traced while runs have children
     run_id: str | None  # the run that it works for
+    is_confined: bool  # then it is answered only as api/confinement.py allows
+    binding: ProjectBinding | None
 
     @classmethod
-    def identify(cls, children: Children, pid: int) -> "Requester":
-        """Trace a process's ancestors. Does blocking I/O."""
-        if not children.includes(pid):
-            return cls(pid, is_from_a_run=False, run_id=None)
-        return cls(pid, is_from_a_run=True, run_id=children.run_of(pid))
+    def identify(cls, children: Children, pid: int, is_on_agents_socket: bool) -> "Requester":
+        """Trace a process's ancestors. Does blocking I/O.
+
+        Not every sandbox can hide the main socket, so a confined child's descendant is confined on either.
+        """
+        descent = children.descent_of(pid)
+        is_confined = descent.is_confined or is_on_agents_socket
+        return cls(pid, descent.is_child, descent.run, is_confined, descent.binding)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from harness_protocol.runs import StartRun
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
+    confinement,
     consumers,
     conversations,
     daemon,
@@ -61,7 +62,10 @@ async def handle(context: Context, call: Call[Any]) -> object:
             f"A process that belongs to a run, or to an agent, may not call {call.method}.",
             "This is for a person to do, from a terminal of their own.",
         )
-    context = await _with_project(context, call)
+    if context.requester.is_confined:
+        context, call = await confinement.bind(context, call)
+    else:
+        context = await _with_project(context, call)
     handler = HANDLERS[type(call)]
     if _is_traced(context.requester, call):
         handler = partial(_trace, handler)
@@ -79,7 +83,9 @@ def start_batched(
 ) -> bool:
     """Start a write that needs no task of its own. Return False if the request must go through `handle`."""
     start = _BATCHED.get(type(call))
-    if start is None or call.human_only or _is_traced(requester, call) or _is_audited(provenance, call):
+    if start is None or call.human_only or requester.is_confined:
+        return False
+    if _is_traced(requester, call) or _is_audited(provenance, call):
         return False
     return start(daemon, call, on_done)
 

@@ -80,6 +80,8 @@ class RuntimeConfig(Struct, kw_only=True):
     writable: Words = []
     # Variables that no child gets, in any runtime.
     drop_env: Words = []
+    # The MCP servers of the user's own Claude Code, Codex or OpenCode that a run's agent gets too.
+    mcp_servers: Words = []
 
 
 class RemotesConfig(Struct, kw_only=True):

@@ -43,6 +43,22 @@ class Unstartable(Exception):
 
 
 @dataclass(frozen=True)
+class ProjectBinding:
+    """The project that an agent may ask the daemon about: the user's checkout of it, and the agent's own."""
+
+    root: Path
+    checkout: Path
+
+
+@dataclass(frozen=True)
+class AgentsSocket:
+    """The daemon's socket for agents. With `home` as HARNESSD_HOME, a client connects to it."""
+
+    home: Path
+    path: Path
+
+
+@dataclass(frozen=True)
 class Launch:
     """A command to start."""
 
@@ -52,6 +68,19 @@ class Launch:
     run: str | None = None  # the id of the run that it works for
     # A command that ends what is not among the descendants, such as a container, if this one has to be stopped.
     cleanup: Sequence[str] = ()
+    # The daemon answers a confined command's processes only within their binding, and without one not at all.
+    is_confined: bool = False
+    binding: ProjectBinding | None = None
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Whether a process descends from a command of ours, and what holds for it then."""
+
+    is_child: bool = False
+    run: str | None = None
+    is_confined: bool = False
+    binding: ProjectBinding | None = None
 
 
 @dataclass
@@ -75,7 +104,8 @@ class Children:
     def __init__(self, records: Path, registry: CollectorRegistry) -> None:
         make_private_folder(records)
         self._records = records
-        self._supervisors: dict[int, str | None] = {}  # the run that each works for, by its pid
+        self.agents_socket: AgentsSocket | None = None  # set by the listener, once it is bound
+        self._supervisors: dict[int, Descent] = {}  # what holds for the descendants of each, by its pid
         self._started = Counter("harnessd_children", "Supervised processes started.", registry=registry)
 
     async def end_leftovers(self) -> None:
@@ -87,22 +117,20 @@ class Children:
 
         await anyio.to_thread.run_sync(end_all)
 
-    def includes(self, pid: int) -> bool:
-        """Return whether a process descends from one of ours. One that cannot be traced might. Does blocking I/O."""
-        if not self._supervisors:
-            return False
+    def descent_of(self, pid: int) -> Descent:
+        """Trace a process to its supervisor. If it cannot be traced, it may be any one's. Does blocking I/O."""
+        supervisors = dict(self._supervisors)
+        if not supervisors:
+            return Descent()
         lineage = processes.lineage(pid)
-        return not lineage or any(ancestor in self._supervisors for ancestor in lineage)
-
-    def run_of(self, pid: int) -> str | None:
-        """Return the id of the run that a process works for, if any. Does blocking I/O."""
-        if not self._supervisors:
-            return None
-        for ancestor in processes.lineage(pid):
-            run_id = self._supervisors.get(ancestor)
-            if run_id:
-                return run_id
-        return None
+        for ancestor in lineage:
+            if ancestor in supervisors:
+                return supervisors[ancestor]
+        if 0 < len(lineage) < processes.MAX_ANCESTORS:
+            return Descent()
+        # The kernel gives 0 for a process outside our namespaces, where no child of ours can be.
+        may_be_confined = pid > 0 and any(descent.is_confined for descent in supervisors.values())
+        return Descent(is_child=True, is_confined=may_be_confined)
 
     async def run(
         self,
@@ -137,7 +165,7 @@ class Children:
                 supervisor = await anyio.to_thread.run_sync(
                     _spawn_supervisor, their_control.fileno(), their_input, their_output, their_errors
                 )
-            self._supervisors[supervisor.pid] = launch.run
+            self._supervisors[supervisor.pid] = Descent(True, launch.run, launch.is_confined, launch.binding)
             self._started.inc()
             try:
                 await anyio.to_thread.run_sync(survivors.write_record, record, supervisor.pid, launch.cleanup)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-_MAX_ANCESTORS = 4096
+MAX_ANCESTORS = 4096
 
 
 class Identity(Struct, frozen=True):
@@ -42,11 +42,23 @@ def send_signal(identity: Identity, number: int) -> None:
             os.kill(identity.pid, number)
 
 
-def lineage(pid: int, most: int = _MAX_ANCESTORS) -> list[int]:
+def lineage(pid: int, most: int = MAX_ANCESTORS) -> list[int]:
     """List a process and its ancestors, nearest first. The list is empty if it has ended."""
     found: list[int] = []
-    while pid > 0 and len(found) < most and (facts := _parent_and_start(pid)):
-        found.append(pid)
+    while pid > 0 and len(found) < most:
+        facts = _parent_and_start(pid)
+        if facts:
+            found.append(pid)
+            pid = facts[0]
+            continue
+        if not found:
+            break
+        # An ancestor cannot be seen. If that is because it has just ended, its child has another parent by now.
+        facts = _parent_and_start(found[-1])
+        if not facts:
+            return []
+        if facts[0] == pid:
+            break
         pid = facts[0]
     return found
 

@@ -85,6 +85,8 @@ class Turn:
     folder: Path  # the adapter's own, for as long as the worktree lasts
     log: Log
     monitor: TurnMonitor
+    # The user's checkout of the project whose memory and runs the agent may look up, if it may.
+    project: Path | None = None
 
     @property
     def worktree(self) -> Path:

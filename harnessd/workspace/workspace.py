@@ -187,7 +187,7 @@ class Workspace:
         access = self.access | access
         meter = meter or Meter()
         env = await to_thread.run_sync(self._env_for_child, launch.env, access)
-        launch = replace(launch, env=env, run=self.owner)
+        launch = replace(launch, env=env, run=self.owner, is_confined=self.is_isolated)
         started_at = anyio.current_time()
         last_errors = bytearray()
 

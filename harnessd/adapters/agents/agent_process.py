@@ -6,9 +6,11 @@ from typing import Any
 
 import anyio
 import msgspec
+from anyio import to_thread
 
 from harness_protocol.framing import LineSplitter
 from harness_protocol.redaction import redact
+from harnessd.adapters.agents import own_tools
 from harnessd.execution import excerpts
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.isolation import Access
@@ -125,11 +127,14 @@ async def started(
 
     One that `exits_by_itself` does so when its input ends, and is given a moment for that.
     """
+    launch, access = await to_thread.run_sync(
+        own_tools.with_tools, turn, Launch(argv, turn.worktree, env), access
+    )
     process = AgentProcess(turn)
     is_cut_short = True
     try:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(process.serve, Launch(argv, turn.worktree, env), access)
+            tasks.start_soon(process.serve, launch, access)
             try:
                 yield process
                 is_cut_short = False

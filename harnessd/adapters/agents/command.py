@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from anyio import to_thread
+
 from harness_protocol.redaction import redact
-from harnessd.adapters.agents import common
+from harnessd.adapters.agents import common, own_tools
 from harnessd.config import values
 from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
@@ -36,6 +38,7 @@ class CommandAgent:
     async def take_turn(self, turn: Turn) -> TurnResult:
         assert turn.definition.command, "config refuses a command agent without a command"
         launch = Launch(values.argv(turn.definition.command), turn.worktree, turn.env)
+        launch, access = await to_thread.run_sync(own_tools.with_tools, turn, launch, Access())
         tail = bytearray()  # the end of stdout and stderr together
         answer = bytearray()  # the end of stdout
 
@@ -51,7 +54,7 @@ class CommandAgent:
             del answer[:-_MAX_ANSWER_BYTES]
 
         status = await turn.workspace.run(
-            turn.name, launch, Access(), on_output, on_errors, turn.prompt.encode()
+            turn.name, launch, access, on_output, on_errors, turn.prompt.encode()
         )
         # An answer that was cut loses its partial first line.
         if len(answer) == _MAX_ANSWER_BYTES:

@@ -105,6 +105,7 @@ class AgentPhase:
                 folder=context.workspaces.folders.agent(run.id, conversation),
                 log=log,
                 monitor=monitor,
+                project=_project_to_consult(context),
             )
             summary = f"The agent {context.agent} begins, in the {workspace.runtime.used.name} runtime"
             await context.tell("turn.started", summary, agent=context.agent, phase=context.step.phase)
@@ -176,6 +177,18 @@ def _definition_for(context: PhaseContext) -> AgentDefinition:
     if choice.model and choice.agent == context.agent:
         return structs.replace(definition, model=choice.model)
     return definition
+
+
+def _project_to_consult(context: PhaseContext) -> Path | None:
+    """Return the project that the agent may look things up in.
+
+    A trial could find the solution there, and a persona would get past its limit on memory.
+    """
+    run = context.snapshot.run
+    persona = context.snapshot.contract.personas.get(context.agent)
+    if run.is_trial or (persona and not {"project", "personal"} <= set(persona.memory)):
+        return None
+    return Path(run.root)
 
 
 async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace: Workspace) -> None:
