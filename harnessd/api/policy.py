@@ -65,7 +65,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
         )
         policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)
         return rules.make_ruling(
-            operation, decide(rules.analyst(config, workspace).acts_of(operation), policy), workspace
+            operation, decide(rules.make_analyzer(config, workspace).list_acts(operation), policy), workspace
         )
 
     return await context.daemon.interactive.run(judge)

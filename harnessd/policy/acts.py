@@ -45,14 +45,14 @@ class Act:
     """One thing that an operation would do. If a command does it, `words` are that command's.
 
     `subject` is a path from the worktree's root, `read PATH` or `edit PATH` for one outside it, a host, a
-    tool's name or a command. A rule that allows a serious command must spell out its first `naming` words.
+    tool's name or a command. A rule that allows a serious command must spell out its first `words_to_name` words.
     """
 
     action: str
     subject: str
     risk: Risk
     words: tuple[str, ...] = ()
-    naming: int = 1
+    words_to_name: int = 1
     remark: str = ""
 
 
@@ -71,7 +71,7 @@ class AgentFolders:
         relative = os.path.relpath(self.resolve(folder, path), self.root)
         return None if relative.split(os.sep)[0] == os.pardir else relative
 
-    def shown(self, folder: str, path: str) -> str:
+    def display_path(self, folder: str, path: str) -> str:
         path = f"{self.home}{path[1:]}" if f"{path}/".startswith("~/") else path
         return self.relative(folder, path) or self.resolve(folder, path)
 
@@ -91,7 +91,7 @@ class AgentFolders:
         below = (os.path.join(inner, name) for inner, _, names in walk for name in names)
         return [path, *islice((each for each in below if not os.path.islink(each)), MAX_GLOB_MATCHES)]
 
-    def touching(self, verb: str, folder: str, path: str) -> list[Act]:
+    def acts_on_path(self, verb: str, folder: str, path: str) -> list[Act]:
         """What it is to read or edit a path."""
         if path in _NOT_FILES:
             return []

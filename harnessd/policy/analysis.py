@@ -10,8 +10,8 @@ from itertools import islice, takewhile
 
 from harnessd.policy import checks, git, programs, syntax, wrappers
 from harnessd.policy.acts import MAX_GLOB_MATCHES, Act, AgentFolders, Operation, Risk, unclear
-from harnessd.policy.programs import Conduct
-from harnessd.policy.syntax import Folders, Simple, Word
+from harnessd.policy.programs import ProgramEffects
+from harnessd.policy.syntax import Folders, SimpleCommand, Word
 
 _MAX_NESTING = 8
 _MAX_ACTS = 10_000
@@ -24,18 +24,18 @@ _IDLE_VARIABLE = re.compile(
 _APPROVED = "it is one of the project's checks or formatters"
 
 
-class Analyst:
+class OperationAnalyzer:
     """`check_commands` and `formatters` are shell lines, as typed at the root."""
 
     def __init__(
         self, workspace: AgentFolders, check_commands: Sequence[str], formatters: Sequence[str]
     ) -> None:
         self._workspace = workspace
-        self._checks = [checks.plain_form(command) for command in check_commands]
+        self._checks = [checks.without_report(command) for command in check_commands]
         self._formatters = [command.strip() for command in formatters]
         self._parts = cache(lambda line: syntax.parse(line, frozenset("."), workspace.home).commands)
 
-    def acts_of(self, operation: Operation) -> list[Act]:
+    def list_acts(self, operation: Operation) -> list[Act]:
         if not operation.subjects or any("\0" in text for text in (*operation.subjects, operation.folder)):
             return [unclear("it does not say what it acts on")]
         acts = list(islice(self._operation(operation), _MAX_ACTS + 1))
@@ -51,14 +51,14 @@ class Analyst:
                 there = workspace.relative(folder, ".")
                 is_whole = there == "." and subject.strip() in (*self._checks, *self._formatters)
                 yield from map(_vouched_for, acts) if is_whole else acts
-                yield from workspace.touching("read", folder, ".") if there is None else []
+                yield from workspace.acts_on_path("read", folder, ".") if there is None else []
             elif operation.action == "network":
                 yield Act("network", programs.host_of(subject), Risk.ORDINARY)
             elif operation.action == "tool":
                 yield Act("tool", subject, Risk.ORDINARY)
             else:
                 path = re.sub(r"^~(?=/|$)", lambda _: workspace.home, subject)
-                yield from workspace.touching(operation.action, folder, path)
+                yield from workspace.acts_on_path(operation.action, folder, path)
 
     def _script(self, text: str, folders: Folders, depth: int) -> Iterator[Act]:
         script = syntax.parse(text, folders, self._workspace.home)
@@ -67,11 +67,11 @@ class Analyst:
             for folder in sorted(simple.folders):
                 yield from self._simple(simple, folder, depth)
 
-    def _simple(self, simple: Simple, folder: str, depth: int) -> Iterator[Act]:
+    def _simple(self, simple: SimpleCommand, folder: str, depth: int) -> Iterator[Act]:
         for verb, targets in (("read", simple.reads), ("edit", simple.writes)):
             for target in self._expanded(targets, folder):
                 if target.is_known:
-                    yield from self._workspace.touching(verb, folder, target.text)
+                    yield from self._workspace.acts_on_path(verb, folder, target.text)
                 else:
                     yield unclear(f"where {target.text} leads is not known")
         words = self._expanded(simple.words, folder)
@@ -133,7 +133,7 @@ class Analyst:
         if texts[0] == "cd":
             is_plain = len(arguments) == 1 and not arguments[0].startswith("-") and not words[1].pattern
             target = os.path.normpath(os.path.join(folder, arguments[0] if is_plain else "."))
-            yield from self._workspace.touching("read", ".", target)
+            yield from self._workspace.acts_on_path("read", ".", target)
             yield from (
                 [] if is_plain and words[1].is_known else [unclear("where `cd` leads is not known", texts)]
             )
@@ -142,18 +142,18 @@ class Analyst:
         elif inner := wrappers.unwrap(name, arguments):
             yield from self._wrapper(inner, texts, set(unknown), folder, folders, depth + 1)
         else:
-            yield from self._conduct(programs.conduct_of(name, arguments), texts, folder)
+            yield from self._conduct(programs.find_effects(name, arguments), texts, folder)
 
     def _wrapper(
         self,
-        inner: wrappers.Inner,
+        inner: wrappers.WrappedCommands,
         texts: tuple[str, ...],
         unknown: set[str],
         folder: str,
         folders: Folders,
         depth: int,
     ) -> Iterator[Act]:
-        own = programs.conduct_of(os.path.basename(texts[0]), list(texts[1:]))
+        own = programs.find_effects(os.path.basename(texts[0]), list(texts[1:]))
         if inner.counts:
             shortest = min((len(command) for command in inner.commands), default=0) * (not inner.feeds)
             own_words = set(texts[: len(texts) - shortest])
@@ -176,31 +176,35 @@ class Analyst:
     def _git(self, arguments: list[str], folder: str) -> Iterator[Act]:
         folders, options, words = git.split(arguments)
         folder = os.path.join(folder, *folders)
-        conduct = git.conduct_of(words)
+        conduct = git.find_effects(words)
         branch = git.branch_entered(words)
         if branch and conduct.risk == Risk.ORDINARY and not self._workspace.exists(folder, branch):
             conduct = conduct._replace(risk=Risk.OUTSIDE)
         if folders:
-            yield from self._workspace.touching("read" if conduct.risk == Risk.NONE else "edit", folder, ".")
+            yield from self._workspace.acts_on_path(
+                "read" if conduct.risk == Risk.NONE else "edit", folder, "."
+            )
         if options:
             is_plain = all(re.fullmatch(r"-c|(?:user|color|advice)\.\w+=.*", option) for option in options)
             yield from [] if is_plain else [unclear(f"git's {options[0]} can change what it does")]
         yield from self._conduct(conduct, ("git", *words), folder)
 
-    def _conduct(self, conduct: Conduct, words: tuple[str, ...], folder: str) -> Iterator[Act]:
+    def _conduct(self, conduct: ProgramEffects, words: tuple[str, ...], folder: str) -> Iterator[Act]:
         if conduct.action != "network":
-            yield Act(conduct.action, shlex.join(words), conduct.risk, words, conduct.naming, conduct.remark)
+            yield Act(
+                conduct.action, shlex.join(words), conduct.risk, words, conduct.words_to_name, conduct.remark
+            )
         for host in conduct.hosts or [""] * (conduct.action == "network"):
             # Where the command is an act of another kind too, that one carries the risk.
             risk = conduct.risk if conduct.action == "network" else Risk.NONE
-            yield Act("network", host, risk, words, conduct.naming)
+            yield Act("network", host, risk, words, conduct.words_to_name)
         for path in conduct.reads:
             if self._could_be_a_path(folder, path):
-                yield from self._workspace.touching("read", folder, path)
+                yield from self._workspace.acts_on_path("read", folder, path)
         for path in conduct.edits:
-            yield from self._workspace.touching("edit", folder, path)
+            yield from self._workspace.acts_on_path("edit", folder, path)
         for path in (path for tree in conduct.trees for path in self._workspace.under(folder, tree)):
-            yield from self._workspace.touching("edit", folder, path)
+            yield from self._workspace.acts_on_path("edit", folder, path)
         for word in conduct.mentions:
             yield from self._mentioned("read" if conduct.risk == Risk.NONE else "edit", folder, word)
 
@@ -211,7 +215,7 @@ class Analyst:
             return
         is_outside = workspace.relative(folder, word) is None
         if workspace.exists(folder, word) or (is_outside and verb == "edit"):
-            yield from workspace.touching(verb if is_outside else "read", folder, word)
+            yield from workspace.acts_on_path(verb if is_outside else "read", folder, word)
 
     def _could_be_a_path(self, folder: str, word: str) -> bool:
         """Unlike the pattern `/api/users`."""

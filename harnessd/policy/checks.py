@@ -41,7 +41,7 @@ _REPORT_SETTING = re.compile(
 _FORMATTER_SWITCHES = {"--", "--check", "--diff", "-q", "--quiet", "-l"}
 
 
-def plain_form(check_command: str) -> str:
+def without_report(check_command: str) -> str:
     """A check as an agent should run it: without the report that only the daemon reads."""
     if JUNIT_MARK not in check_command:
         return check_command.strip()

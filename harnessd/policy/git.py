@@ -3,7 +3,7 @@
 import re
 
 from harnessd.policy.acts import Risk
-from harnessd.policy.programs import Conduct, Words, has_option, host_of, operands, option_values
+from harnessd.policy.programs import ProgramEffects, Words, has_option, host_of, operands, option_values
 
 _WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
 _IDLE_OPTIONS = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs")
@@ -42,11 +42,13 @@ def split(arguments: Words) -> tuple[list[str], list[str], Words]:
     return folders, options, rest
 
 
-def conduct_of(words: Words) -> Conduct:
+def find_effects(words: Words) -> ProgramEffects:
     verb, arguments = (words[0], words[1:]) if words else ("version", ())
     given = operands(arguments)
     if verb == "stash" and given[:1] not in (["list"], ["show"]):
-        return Conduct(Risk.FORBIDDEN, "git", remark="the stash is the user's, shared by all worktrees")
+        return ProgramEffects(
+            Risk.FORBIDDEN, "git", remark="the stash is the user's, shared by all worktrees"
+        )
     values = option_values(
         [word for word in arguments if verb not in _READING or not _SEARCH_OPTION.match(word)]
     )
@@ -56,12 +58,12 @@ def conduct_of(words: Words) -> Conduct:
         host_of(re.sub(r":(?!//).*", "", word)) for word in given if re.match(r"\w+://|\w+@[\w.-]+:", word)
     ]
     is_remote = verb in (*_FETCHING, *_PUBLISHING) and given[:1] != ["status"]
-    return Conduct(
+    return ProgramEffects(
         _risk(verb, arguments, given),
         "git",
         mentions=mentions,
         hosts=(hosts or [""]) * is_remote,
-        naming=2,
+        words_to_name=2,
         trees=given * (verb in ("rm", "mv", "restore")),
     )
 

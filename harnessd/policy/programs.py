@@ -10,7 +10,7 @@ from harnessd.policy.acts import Risk
 Words = Sequence[str]
 
 
-class Conduct(NamedTuple):
+class ProgramEffects(NamedTuple):
     """`reads` and `edits` are paths. `mentions` may be paths, which a program that is not harmless may edit.
 
     Of `trees`, whatever exists is edited, with all that is under it.
@@ -22,7 +22,7 @@ class Conduct(NamedTuple):
     edits: Words = ()
     mentions: Words = ()
     hosts: Words = ()
-    naming: int = 1
+    words_to_name: int = 1
     trees: Words = ()
     remark: str = ""
 
@@ -125,47 +125,49 @@ def host_of(address: str) -> str:
         return ""
 
 
-def conduct_of(name: str, arguments: Words) -> Conduct:
+def find_effects(name: str, arguments: Words) -> ProgramEffects:
     return _of_file_tool(name, arguments) or _of_other(name, arguments)
 
 
-def _of_file_tool(name: str, arguments: Words) -> Conduct | None:
+def _of_file_tool(name: str, arguments: Words) -> ProgramEffects | None:
     given, values = operands(arguments), option_values(arguments)
     if name in WITHOUT_FILES:
         # `-v` names a variable, whose subscript bash would evaluate.
         is_evaluating = name in ("printf", "test") and any(word.startswith("-v") for word in arguments)
-        return Conduct(Risk.UNCLEAR if is_evaluating else Risk.NONE)
+        return ProgramEffects(Risk.UNCLEAR if is_evaluating else Risk.NONE)
     if name == "set" and all(re.fullmatch(r"[-+][euxo]+|pipefail", word) for word in arguments) and arguments:
-        return Conduct(Risk.NONE)
+        return ProgramEffects(Risk.NONE)
     if name == "date" and all(word.startswith("+") or word == "-u" for word in arguments):
-        return Conduct(Risk.NONE)
+        return ProgramEffects(Risk.NONE)
     if name in _READERS and not has_option(arguments, _READERS[name]) and (name != "uniq" or len(given) < 2):
         is_delimited = name in ("cut", "sort", "paste", "column")
-        return Conduct(Risk.NONE, reads=[w for w in given if w != "/" or not is_delimited], mentions=values)
+        return ProgramEffects(
+            Risk.NONE, reads=[w for w in given if w != "/" or not is_delimited], mentions=values
+        )
     if name in _SEARCHERS and not has_option(arguments, _SEARCHERS[name]):
         if name == "jq" and any(re.search(r"\benv\b|\$ENV", word) for word in given):
             return None
         # Without one of these options, the first operand is the pattern.
         is_first_a_file = name == "jq" or has_option(arguments, "-e -f --regexp --file --files")
-        return Conduct(Risk.NONE, reads=given[1:], mentions=[*given[:is_first_a_file], *values])
+        return ProgramEffects(Risk.NONE, reads=given[1:], mentions=[*given[:is_first_a_file], *values])
     if name == "find" and not any(map(_FIND_EFFECTS.fullmatch, arguments)):
-        return Conduct(Risk.DESTRUCTIVE if "-delete" in arguments else Risk.NONE, mentions=given)
+        return ProgramEffects(Risk.DESTRUCTIVE if "-delete" in arguments else Risk.NONE, mentions=given)
     if name == "sed" and given and _PLAIN_SED.fullmatch(given[0]):
         options = {word for word in arguments if word.startswith("-")}
         if options <= {"-n", "-E", "-r", "-i"}:
-            return Conduct(Risk.NONE, reads=given[1:], edits=given[1:] if "-i" in options else ())
+            return ProgramEffects(Risk.NONE, reads=given[1:], edits=given[1:] if "-i" in options else ())
     if name == "rm" and has_option(arguments, "-r -R --recursive"):
         is_litter = given and all(path.rstrip("/").rpartition("/")[2] in _REMADE for path in given)
-        return Conduct(
+        return ProgramEffects(
             Risk.NONE if is_litter else Risk.DESTRUCTIVE, edits=given, trees=[] if is_litter else given
         )
     if name in _VERSIONED and list(arguments) == ["--version"]:
-        return Conduct(Risk.NONE)
+        return ProgramEffects(Risk.NONE)
     if name in ("cp", "mv", "ln") and len(given) > 1 and not has_option(arguments, "-t --target-directory"):
         *sources, target = given
         landed = [target, *(f"{target}/{source.rstrip('/').rpartition('/')[2]}" for source in sources)]
         risk = Risk.ORDINARY if name == "ln" or has_option(arguments, "-L -s -l --dereference") else Risk.NONE
-        return Conduct(
+        return ProgramEffects(
             risk,
             reads=sources,
             edits=landed + sources * (name != "cp"),
@@ -173,21 +175,21 @@ def _of_file_tool(name: str, arguments: Words) -> Conduct | None:
             trees=landed[1:] + sources * (name == "mv"),
         )
     if name in _EDITORS or name == "cp":
-        return Conduct(Risk.NONE, edits=[*given, *values])
+        return ProgramEffects(Risk.NONE, edits=[*given, *values])
     if name == "chmod" and given and re.fullmatch(r"[ugoa]*[-+=][rwxX]+|[0-7]{3}", given[0]):
-        return Conduct(Risk.NONE, edits=given[1:], mentions=values)
+        return ProgramEffects(Risk.NONE, edits=given[1:], mentions=values)
     return None
 
 
-def _of_other(name: str, arguments: Words) -> Conduct:
+def _of_other(name: str, arguments: Words) -> ProgramEffects:
     given = operands(arguments)
     # As in `dd of=/dev/sda`, `make DESTDIR=/usr` and `curl -d @/etc/passwd`.
     mentions = [*given, *option_values(arguments), *(re.sub(r"^(?:\w+=)?@?", "", word) for word in given)]
     hosts = [host_of(word) for word in [*given, *option_values(arguments)] if re.match(r"[\w+]+://", word)]
-    conduct = Conduct(Risk.ORDINARY, "network" if hosts else "shell", mentions=mentions, hosts=hosts)
+    conduct = ProgramEffects(Risk.ORDINARY, "network" if hosts else "shell", mentions=mentions, hosts=hosts)
     if re.fullmatch(r"python[\d.]*", name) and arguments[:1] == ["-m"] and len(arguments) > 1:
         inner = _of_other(arguments[1], arguments[2:])
-        return inner._replace(naming=inner.naming + 2)
+        return inner._replace(words_to_name=inner.words_to_name + 2)
     if name in ("sed", "perl") and has_option(arguments, "-i --in-place"):
         return conduct._replace(trees=given)
     if name in _PRIVILEGED:
@@ -213,7 +215,7 @@ def _of_other(name: str, arguments: Words) -> Conduct:
     return _of_task_runner(name, arguments, conduct) if name in _TASK_RUNNERS else conduct
 
 
-def _of_task_runner(name: str, arguments: Words, conduct: Conduct) -> Conduct:
+def _of_task_runner(name: str, arguments: Words, conduct: ProgramEffects) -> ProgramEffects:
     given = operands(arguments)
     if name in _PACKAGERS and (
         verb := next((word for word in given[:2] if word in _FETCHING | _REMOVING), None)
@@ -225,24 +227,24 @@ def _of_task_runner(name: str, arguments: Words, conduct: Conduct) -> Conduct:
             or (name in ("cargo", "go") and verb == "install")
         )
         risk = Risk.OUTSIDE if is_global else Risk.ORDINARY
-        return conduct._replace(action="network", risk=risk, naming=arguments.index(verb) + 2)
+        return conduct._replace(action="network", risk=risk, words_to_name=arguments.index(verb) + 2)
     if name in _PACKAGERS and given[:1] == ["test"]:
         return conduct
     if verb := next(filter(_RELEASING.fullmatch, given[: 3 if name in _PACKAGERS else None]), None):
-        return conduct._replace(risk=Risk.PUBLISHING, naming=arguments.index(verb) + 2)
+        return conduct._replace(risk=Risk.PUBLISHING, words_to_name=arguments.index(verb) + 2)
     return conduct
 
 
-def _of_hctl(given: Words, conduct: Conduct) -> Conduct:
+def _of_hctl(given: Words, conduct: ProgramEffects) -> ProgramEffects:
     match given:
         case (
             ["search" | "context", *_]
             | ["memory", "get" | "ls" | "history", *_]
             | ["thread", "ls" | "show", *_]
         ):
-            return Conduct(Risk.NONE, "memory")
+            return ProgramEffects(Risk.NONE, "memory")
         case ["memory" | "thread", "forget", *_]:
-            return Conduct(Risk.DESTRUCTIVE, "memory", naming=3)
+            return ProgramEffects(Risk.DESTRUCTIVE, "memory", words_to_name=3)
         case ["memory" | "thread" | "source", *_]:
             return conduct._replace(action="memory", hosts=())
     return conduct

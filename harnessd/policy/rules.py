@@ -26,7 +26,7 @@ class Author(Enum):
 
 
 @dataclass(frozen=True)
-class Rule:
+class PolicyRule:
     """`origin` says where a person would find it. A path of `outside` is absolute, with symlinks resolved."""
 
     effect: Effect
@@ -62,11 +62,11 @@ class Rule:
             return False
         if action == "outside":
             return bool(rules.split_outside(pattern)[1])
-        named = _spelled_out(action, pattern, act)[: act.naming]
+        named = _spelled_out(action, pattern, act)[: act.words_to_name]
         return not any("*" in word.replace("[*]", "") for word in named)
 
 
-def anchored(text: str, home: str) -> str:
+def with_absolute_path(text: str, home: str) -> str:
     """A rule with the path of `outside` made absolute. Blocks, while it follows symlinks."""
     action, pattern = rules.split(text)
     verb, path = rules.split_outside(pattern)
@@ -76,7 +76,7 @@ def anchored(text: str, home: str) -> str:
     return f"outside:{verb} {path}" if verb else f"outside:{path}"
 
 
-def allowing(act: Act) -> str | None:
+def rule_that_allows(act: Act) -> str | None:
     """The narrowest rule that allows an act, if any can."""
     if act.risk == Risk.UNCLEAR:
         return None

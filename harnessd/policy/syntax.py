@@ -40,7 +40,7 @@ class Word(NamedTuple):
 
 
 @dataclass
-class Simple:
+class SimpleCommand:
     """One command, or one redirection. It runs in one of `folders`."""
 
     folders: Folders
@@ -52,7 +52,7 @@ class Simple:
 
 @dataclass
 class Script:
-    commands: list[Simple] = field(default_factory=list)
+    commands: list[SimpleCommand] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
 
@@ -158,7 +158,9 @@ class _Reader:
         is_loop = kind in ("for_statement", "while_statement")
         if kind == "for_statement":
             # Its variable is set like any other.
-            self.script.commands.append(Simple(folders, assignments=[Word(f"{self._text(parts[0])}=")]))
+            self.script.commands.append(
+                SimpleCommand(folders, assignments=[Word(f"{self._text(parts[0])}=")])
+            )
             for value in node.children_by_field_name("value"):
                 self._word([value], folders, depth)
             parts = parts[-1:]
@@ -187,7 +189,7 @@ class _Reader:
         return after
 
     def _command(self, parts: list["Node"], folders: Folders, depth: int) -> _After:
-        simple = Simple(folders)
+        simple = SimpleCommand(folders)
         groups: list[list[Node]] = []
         for left, right in pairwise(parts):
             if left.type in _REDIRECTS and right.type not in _REDIRECTS and left.end_byte == right.start_byte:
@@ -227,7 +229,7 @@ class _Reader:
         if node.type == "file_redirect" and not is_descriptor:
             is_read = operator == "<"
             self.script.commands.append(
-                Simple(folders, reads=targets * is_read, writes=targets * (not is_read))
+                SimpleCommand(folders, reads=targets * is_read, writes=targets * (not is_read))
             )
         return None
 

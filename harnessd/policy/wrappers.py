@@ -46,7 +46,7 @@ _XARGS_OPTIONS = re.compile(r"(?:-[0rt] |-[nPLd] ?\S+ |-I ?\S+ |--null |--no-run
 _MAX_GUESSES = 6
 
 
-class Inner(NamedTuple):
+class WrappedCommands(NamedTuple):
     """What a wrapper runs: `commands` as words, or `script` as text.
 
     If it `counts`, the wrapper is an act of its own. If it `feeds`, the commands get arguments that are not
@@ -60,57 +60,61 @@ class Inner(NamedTuple):
     doubt: str | None = None
 
 
-def unwrap(name: str, arguments: Words) -> Inner | None:
+def unwrap(name: str, arguments: Words) -> WrappedCommands | None:
     """None if the program is no wrapper."""
     if name == "command" and arguments[:1] in (["-v"], ["-V"]):
-        return Inner()
+        return WrappedCommands()
     if name in _TRANSPARENT and arguments:
         rest = _after(re.compile(_TRANSPARENT[name]), arguments)
         if rest and not rest[0].startswith("-") and rest[0] != "cd":
-            return Inner([rest])
-        return Inner(_guesses(arguments), doubt=f"what `{name}` runs is not understood")
+            return WrappedCommands([rest])
+        return WrappedCommands(_guesses(arguments), doubt=f"what `{name}` runs is not understood")
     if name in SHELLS:
         return _of_shell(name, arguments)
     if name == "eval":
         script = " ".join(arguments[arguments[:1] == ["--"] :])
-        return Inner(script=script, doubt="`eval` changes folder" if re.search(r"\bcd\b", script) else None)
+        return WrappedCommands(
+            script=script, doubt="`eval` changes folder" if re.search(r"\bcd\b", script) else None
+        )
     if name == "xargs":
         rest = _after(_XARGS_OPTIONS, arguments) or ["echo"]
-        return Inner(_guesses(rest) if rest[0].startswith("-") else [rest], feeds=True)
+        return WrappedCommands(_guesses(rest) if rest[0].startswith("-") else [rest], feeds=True)
     if name == "find":
         starts = [i + 1 for i, word in enumerate(arguments) if word in ("-exec", "-execdir", "-ok", "-okdir")]
         ends = [i for i, word in enumerate(arguments) if word in (";", "+")] + [len(arguments)]
         commands = [arguments[start : min(end for end in ends if end >= start)] for start in starts]
-        return Inner(commands, counts=True, feeds=True) if commands else None
+        return WrappedCommands(commands, counts=True, feeds=True) if commands else None
     if name in _OPAQUE:
-        return Inner(_guesses(arguments), counts=name == "su", doubt=f"what `{name}` runs is not known")
+        return WrappedCommands(
+            _guesses(arguments), counts=name == "su", doubt=f"what `{name}` runs is not known"
+        )
     if (name,) in _RUNNERS:
         return _of_runner(name, arguments)
     subcommand = next((guess for guess in _guesses(arguments) if (name, guess[0]) in _RUNNERS), None)
     return _of_runner(name, subcommand[1:]) if subcommand else None
 
 
-def _of_runner(name: str, arguments: Words) -> Inner:
+def _of_runner(name: str, arguments: Words) -> WrappedCommands:
     guesses = _guesses(arguments, skips=name in _WITH_OPERAND)
     if name == "mise" and "--" in arguments:
         guesses = _guesses(arguments[arguments.index("--") :])
     for guess in guesses if name in _WITH_SCRIPT else ():
         if arguments[: -len(guess)][-1:] in (["-c"], ["--call"], ["--command"]):
-            return Inner(guesses, script=guess[0], counts=True)
-    return Inner(guesses, counts=True)
+            return WrappedCommands(guesses, script=guess[0], counts=True)
+    return WrappedCommands(guesses, counts=True)
 
 
-def _of_shell(name: str, arguments: Words) -> Inner | None:
+def _of_shell(name: str, arguments: Words) -> WrappedCommands | None:
     options = 0
     while options < len(arguments) and re.fullmatch(r"-[ceuxlo]+|--norc|--login", arguments[options]):
         # Each `o` takes the name of a setting.
         options += 1 + (0 if arguments[options].startswith("--") else arguments[options].count("o"))
     rest = arguments[options:]
     if not rest or rest[0].startswith(("-", "+", "/dev/", "/proc/")):
-        return Inner(doubt=f"the commands that `{name}` would read are not known")
+        return WrappedCommands(doubt=f"the commands that `{name}` would read are not known")
     if not any(re.fullmatch(r"-\w*c\w*", word) for word in arguments[:options]):
         return None
-    return Inner(script=rest[0], doubt="fish has a syntax of its own" if name == "fish" else None)
+    return WrappedCommands(script=rest[0], doubt="fish has a syntax of its own" if name == "fish" else None)
 
 
 def _after(own: re.Pattern[str], arguments: Words) -> Words:

@@ -32,7 +32,7 @@ from harnessd.execution.junit import BadReport
 from harnessd.memory import anchors, sources
 from harnessd.memory.index import files as source_files
 from harnessd.policy.acts import AgentFolders, Operation
-from harnessd.policy.analysis import Analyst
+from harnessd.policy.analysis import OperationAnalyzer
 from harnessd.quality import launching, manifests
 from harnessd.registry.definitions import read_agent, read_skill
 from harnessd.server import decoding, listener, session
@@ -304,10 +304,10 @@ def test_an_editors_buffer_has_the_limit_of_the_file(world, embedded):
 
 
 def test_a_command_that_does_too_many_things_is_not_understood(tmp_path):
-    analyst = Analyst(AgentFolders(str(tmp_path), "/home/me"), [], [])
+    analyzer = OperationAnalyzer(AgentFolders(str(tmp_path), "/home/me"), [], [])
 
     def is_understood(count):
-        acts = analyst.acts_of(Operation("read", ("a",) * count, "."))
+        acts = analyzer.list_acts(Operation("read", ("a",) * count, "."))
         return not any("10,000 things" in str(act) for act in acts)
 
     assert is_understood(10_000) and not is_understood(10_001)

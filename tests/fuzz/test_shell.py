@@ -114,7 +114,7 @@ def wrapped(draw, around_words, around_scripts):
 def test_a_denied_command_stays_denied_however_it_is_quoted_and_wrapped(judge, command):
     decision = judge(command, DENY, "user allow shell", is_yolo=True)
     # A part that is not understood goes to a person, whatever the rules say.
-    assert decision.effect == "deny" or (decision.effect, decision.remedy) == ("ask", None)
+    assert decision.effect == "deny" or (decision.effect, decision.allowed_by) == ("ask", None)
 
 
 @given(wrapped(AROUND_WORDS + OBSCURE_WORDS, AROUND_SCRIPTS + OBSCURE_SCRIPTS))
@@ -165,8 +165,8 @@ def test_what_the_parser_and_a_shell_read_differently_is_not_allowed(judge, comm
 @given(spliced(SAMPLES, PIECES))
 def test_any_text_gets_a_verdict_and_its_remedy_allows_it(judge, command):
     decision = judge(command, "user deny read:*.key", "user deny outside:/nowhere", "user deny git:frob")
-    if decision.remedy is not None:
-        assert judge(command, *(f"approval allow {text}" for text in decision.remedy)).effect == "allow"
+    if decision.allowed_by is not None:
+        assert judge(command, *(f"approval allow {text}" for text in decision.allowed_by)).effect == "allow"
 
 
 WORDS = st.lists(st.sampled_from([*"ab'\"\\`$(){}[]<>|&;#*?~=!-,. \n\té修\u00a0\u2028", "$(", "1"])).map(

@@ -1,9 +1,9 @@
 import pytest
 
 from harnessd.policy.acts import AgentFolders, Operation
-from harnessd.policy.analysis import Analyst
+from harnessd.policy.analysis import OperationAnalyzer
 from harnessd.policy.decision import Policy, decide
-from harnessd.policy.rules import Author, Rule, anchored
+from harnessd.policy.rules import Author, PolicyRule, with_absolute_path
 
 CHECKS = (
     "uv run python -m pytest -q tests --junitxml={junit}",
@@ -27,18 +27,18 @@ class Judge:
             (folder / path).touch()
         (self.tree / "out").symlink_to(folder)
         (self.tree / "alias").symlink_to(".env")
-        self._analyst = Analyst(
+        self._analyzer = OperationAnalyzer(
             AgentFolders(str(self.tree), str(self.home)), CHECKS, ["uv run ruff format .", "make fmt"]
         )
 
     def __call__(self, subject, *rules, action="shell", folder=".", **options):
         """A rule is "AUTHOR EFFECT TEXT"."""
         parsed = [
-            Rule(effect, anchored(text, str(self.home)), Author(author), author)
+            PolicyRule(effect, with_absolute_path(text, str(self.home)), Author(author), author)
             for author, effect, text in (rule.split(" ", 2) for rule in rules)
         ]
         operation = Operation(action, (subject.replace("{tree}", str(self.tree)),), folder)
-        return decide(self._analyst.acts_of(operation), Policy(parsed, **options))
+        return decide(self._analyzer.list_acts(operation), Policy(parsed, **options))
 
 
 @pytest.fixture(scope="module")

@@ -339,11 +339,13 @@ def test_a_decision_names_its_rule_and_an_ask_rule_holds_in_every_mode(judge):
 @pytest.mark.parametrize("risk", ["ordinary", "outside", "destructive", "privileged", "publishing"])
 def test_the_remedy_allows_that_operation_and_no_other(judge, risk):
     for command in RISKS[risk]:
-        if (remedy := judge(command).remedy) is not None:
-            rules = [f"approval allow {text}" for text in remedy]
-            assert judge(command, *rules).effect == "allow", (command, remedy)
+        if (allowed_by := judge(command).allowed_by) is not None:
+            rules = [f"approval allow {text}" for text in allowed_by]
+            assert judge(command, *rules).effect == "allow", (command, allowed_by)
             assert judge("frob '*' other", *rules).effect == "ask"
-    assert judge("frob x", *(f"approval allow {text}" for text in judge("frob '*'").remedy)).effect == "ask"
+    assert (
+        judge("frob x", *(f"approval allow {text}" for text in judge("frob '*'").allowed_by)).effect == "ask"
+    )
 
 
 PIECES = [

@@ -25,8 +25,8 @@ from harnessd.execution.logs import Log, open_log, read_logs
 from harnessd.git import checkouts
 from harnessd.git.repository import without_redirection
 from harnessd.policy.acts import AgentFolders
-from harnessd.policy.decision import Policy, decide, for_a_reader
-from harnessd.policy.rules import Rule
+from harnessd.policy.decision import Policy, decide, restrict_to_reading
+from harnessd.policy.rules import PolicyRule
 from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.choosing import ResolvedAgent
@@ -149,7 +149,7 @@ class OneShotTurns:
             return result, None
         return TurnResult(), f"It was stopped at max_time = {config.max_time}."
 
-    async def _rules_in_force(self, agent: OneShotAgent, workspace: Workspace) -> list[Rule]:
+    async def _rules_in_force(self, agent: OneShotAgent, workspace: Workspace) -> list[PolicyRule]:
         """Gather the rules that the agent would be under in a run of its project."""
         resolved = agent.player
         contract = Contract(
@@ -168,7 +168,7 @@ class OneShotTurns:
             )
             stored = await self.store.read(lambda db: rules.list_stored(db, checkout.project))
 
-        def combine() -> list[Rule]:
+        def combine() -> list[PolicyRule]:
             overflow = self.agents[resolved.program.host].overflow(workspace.env, workspace.path)
             other_rules = rules.allow_reading(overflow, "the agent's own saved output") + stored
             home = str(environment.home_of(workspace.env))
@@ -211,9 +211,9 @@ class _ReadOnlyMonitor:
 
     async def permit(self, call: ToolCall) -> str | None:
         acts = await to_thread.run_sync(
-            lambda: rules.analyst(self.config, self.folders).acts_of(call.operation)
+            lambda: rules.make_analyzer(self.config, self.folders).list_acts(call.operation)
         )
-        decision = for_a_reader(acts, decide(acts, self.policy))
+        decision = restrict_to_reading(acts, decide(acts, self.policy))
         line = f"> {call.tool} {call.operation.subject}"
         if decision.effect == "allow":
             self.log.line(line)

@@ -16,7 +16,7 @@ from harness_protocol.runs import RunState
 from harnessd.config.settings import SettingsFile
 from harnessd.execution.environment import home_of
 from harnessd.policy.acts import AgentFolders, Operation
-from harnessd.policy.decision import Policy, decide, for_a_reader, unasked
+from harnessd.policy.decision import Policy, decide, deny_instead_of_asking, restrict_to_reading
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import authorizations, records, rules
 from harnessd.store.event_types import EventType
@@ -100,12 +100,12 @@ class PolicyGate:
         )
         # The person may have detached, or attached again, since the turn began.
         client_env = context.workspaces.env_store.load(self._run_id) or context.client_env
-        acts = rules.analyst(contract.config, self._folders).acts_of(operation)
+        acts = rules.make_analyzer(contract.config, self._folders).list_acts(operation)
         decision = decide(acts, Policy(in_force, contract.config.mode == "yolo", client_env.detach))
         if context.phase.read_only:
-            decision = for_a_reader(acts, decision)
+            decision = restrict_to_reading(acts, decision)
         elif context.snapshot.run.is_trial:
-            decision = unasked(decision, "nobody is asked during an eval")
+            decision = deny_instead_of_asking(decision, "nobody is asked during an eval")
         ruling = rules.make_ruling(operation, decision, self._folders)
         # Not every act: a command's harmless ones change with the files that happen to exist.
         serious_acts = [(act.action, act.subject) for act in acts if act.risk.is_serious]

@@ -11,7 +11,7 @@ from harness_protocol.artifacts import Artifact
 from harness_protocol.projects import Evidence
 from harness_protocol.redaction import REDACTED
 from harness_protocol.runs import Diff
-from harnessd.policy.checks import plain_form
+from harnessd.policy.checks import without_report
 from harnessd.registry.personas import Persona
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.state import typed_texts
@@ -122,7 +122,7 @@ def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
     checks = contract.config.checks
     lines = []
     for name, check in checks.items():
-        line = f"- {name}: {plain_form(check.shell_line)}"
+        line = f"- {name}: {without_report(check.shell_line)}"
         # Whoever writes criteria can name the tests only of such a check.
         if check.has_reports and CRITERIA in output_spec.kinds:
             line += " (it reports each test)"

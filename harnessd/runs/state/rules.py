@@ -12,9 +12,9 @@ from harnessd.config import rules as written
 from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.config.rules import EFFECTS, Effect, PolicyConfig
 from harnessd.policy.acts import AgentFolders, Operation
-from harnessd.policy.analysis import Analyst
-from harnessd.policy.decision import Decision
-from harnessd.policy.rules import Author, Rule, anchored
+from harnessd.policy.analysis import OperationAnalyzer
+from harnessd.policy.decision import PolicyDecision
+from harnessd.policy.rules import Author, PolicyRule, with_absolute_path
 from harnessd.registry.personas import Persona
 from harnessd.store import events
 from harnessd.store.transaction import Reader, Transaction
@@ -46,7 +46,7 @@ def list_configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:
 
 def in_force(
     users: PolicyConfig, contract: Contract, others: Sequence[wire.Rule], agent: str, home: str
-) -> list[Rule]:
+) -> list[PolicyRule]:
     """All the rules that hold for one agent of a run. Does blocking I/O, to follow symlinks."""
     names = (None, agent.lower(), contract.config.agents[agent].host)
     every = [
@@ -57,7 +57,9 @@ def in_force(
     if agent in contract.personas:
         every += _of_persona(contract.personas[agent])
     return [
-        Rule(cast(Effect, rule.effect), anchored(rule.rule, home), _author(rule), _origin(rule))
+        PolicyRule(
+            cast(Effect, rule.effect), with_absolute_path(rule.rule, home), _author(rule), _origin(rule)
+        )
         for rule in every
         if (rule.agent and rule.agent.lower()) in names
     ]
@@ -81,27 +83,31 @@ def allow_reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]
     ]
 
 
-def analyst(config: ProjectConfig, workspace: AgentFolders) -> Analyst:
-    return Analyst(workspace, [check.shell_line for check in config.checks.values()], config.formatters or [])
+def make_analyzer(config: ProjectConfig, workspace: AgentFolders) -> OperationAnalyzer:
+    return OperationAnalyzer(
+        workspace, [check.shell_line for check in config.checks.values()], config.formatters or []
+    )
 
 
-def make_ruling(operation: Operation, decision: Decision, workspace: AgentFolders) -> wire.Ruling:
+def make_ruling(operation: Operation, decision: PolicyDecision, workspace: AgentFolders) -> wire.Ruling:
     """A decision as clients see it. Does blocking I/O.
 
     It has the paths that the operation really leads to, since a person may decide by it.
     """
     subjects = operation.subjects
     if operation.action in ("read", "edit") and "\0" not in operation.subject + operation.folder:
-        subjects = tuple(workspace.shown(operation.folder, path) for path in subjects)
-    remedy = decision.remedy or ()
+        subjects = tuple(workspace.display_path(operation.folder, path) for path in subjects)
+    allowed_by = decision.allowed_by or ()
     return wire.Ruling(
         action=operation.action,
         subject=redact(", ".join(subjects))[:_MAX_SUBJECT_CHARS],
         effect=decision.effect,
         rule=decision.rule,
-        folder=operation.folder if "\0" in operation.folder else workspace.shown(".", operation.folder),
+        folder=operation.folder
+        if "\0" in operation.folder
+        else workspace.display_path(".", operation.folder),
         # A rule is stored as it is, so none is made that would hold a secret.
-        allowed_by=list(remedy) if all(redact(rule) == rule for rule in remedy) else [],
+        allowed_by=list(allowed_by) if all(redact(rule) == rule for rule in allowed_by) else [],
     )
 
 
