@@ -20,38 +20,47 @@ _LOOKALIKE = re.compile(r"[\xa0\u200b\u202f\u3000]|(?<= )[\u2010-\u2014](?=\w)")
 
 
 class RuleLists(Struct, kw_only=True):
+    """Rules, in one list for each effect."""
+
     allow: Words = []
     ask: Words = []
     deny: Words = []
 
 
 class PolicyConfig(RuleLists, kw_only=True):
-    """`agents` holds further rules, by the name of an agent or of its host."""
+    """The `[policy]` table. `agents` holds further rules, by the name of an agent or of its host."""
 
     agents: dict[str, RuleLists] = {}
 
 
 def split(rule: str) -> tuple[str, str]:
-    """The action and the pattern, which is empty if the rule covers the whole action."""
+    """Split a rule into its action and its pattern. The pattern is empty if the rule covers the whole action."""
     action, _, pattern = rule.partition(":")
-    return action.strip().lower(), "" if pattern.strip() == "*" else pattern.strip()
+    pattern = pattern.strip()
+    if pattern == "*":
+        pattern = ""
+    return action.strip().lower(), pattern
 
 
 def split_outside(pattern: str) -> tuple[str, str]:
-    """`read`, `edit` or nothing for both, and then the path."""
+    """Split an `outside` pattern into its verb and its path. The verb is `read`, `edit`, or empty for both."""
     verb, _, path = pattern.partition(" ")
-    return (verb.lower(), path.strip()) if verb.lower() in ("read", "edit") else ("", pattern)
+    if verb.lower() in ("read", "edit"):
+        return verb.lower(), path.strip()
+    return "", pattern
 
 
 def fix_for(rule: str) -> str | None:
-    """How to mend a rule, if it needs it."""
+    """Say how to fix a malformed rule. Return None for a valid one."""
     action, pattern = split(rule)
     if action not in ACTIONS:
         close = difflib.get_close_matches(action, ACTIONS, n=1)
         form = f'Write it as "action:pattern", such as "shell:npm install *". The actions are {", ".join(ACTIONS)}.'
         return f"Did you mean `{close[0]}`? {form}" if close else form
-    if action == "outside" and (path := split_outside(pattern)[1]) and not path.startswith(("/", "~")):
-        return 'Start the path with / or ~, as in "outside:read ~/notes".'
+    if action == "outside":
+        _, path = split_outside(pattern)
+        if path and not path.startswith(("/", "~")):
+            return 'Start the path with / or ~, as in "outside:read ~/notes".'
     if action in ("read", "edit") and (pattern.startswith("~") or ".." in pattern.split("/")):
         return f'`{action}` is for paths in the worktree. For others, write "outside:{action} ~/path".'
     if action == "network" and "/" in pattern:
@@ -66,18 +75,26 @@ def fix_for(rule: str) -> str | None:
     return None
 
 
-def _lookalike_in(rule: str) -> str | None:
-    """Pasted from a page, such a rule looks right and stops nothing."""
+def _fix_for_lookalike(rule: str) -> str | None:
+    """Say how to fix a rule with a character that only looks like a space or a hyphen.
+
+    Such a rule, pasted from a web page, looks right and stops nothing.
+    """
     action, pattern = split(rule)
-    if action in ("shell", "git", "memory") and (odd := _LOOKALIKE.search(pattern)):
+    odd = _LOOKALIKE.search(pattern)
+    if odd and action in ("shell", "git", "memory"):
         return f"It holds {toml_file.described(odd[0])}. Use a plain space or `-`, or `?` for any character."
     return None
 
 
 def validate(path: Path, policy: PolicyConfig, key: str = "policy") -> None:
+    """Raise INVALID_CONFIG for the first malformed rule."""
     tables = {key: policy, **{f"{key}.agents.{name}": rules for name, rules in policy.agents.items()}}
     for table, rules in tables.items():
         for effect in EFFECTS:
             for rule in getattr(rules, effect):
-                if fix := fix_for(rule) or (effect != "allow" and _lookalike_in(rule)):
+                fix = fix_for(rule)
+                if not fix and effect != "allow":
+                    fix = _fix_for_lookalike(rule)
+                if fix:
                     raise toml_file.invalid(path, f"{table}.{effect}", f"cannot hold {rule!r}", fix)

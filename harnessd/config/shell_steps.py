@@ -41,16 +41,19 @@ class Step(NamedTuple):
 
 
 def split_steps(command: str) -> list[Step]:
+    """Split a command at its operators, dropping comments, here-documents and the shell's keywords."""
     command = _HERE_DOCUMENT.sub(r"\2", command.replace("\r\n", "\n").replace("\\\n", " "))
     steps: list[Step] = []
-    operator, pieces = ";", list[str]()
+    operator = ";"
+    pieces: list[str] = []
     for token in _TOKEN.finditer(f"{command}\n"):
         if not token["operator"]:
-            pieces.append("" if token["comment"] else token[0])
+            if not token["comment"]:
+                pieces.append(token[0])
             continue
-        text, pieces = "".join(pieces).strip(), []
-        keywords = _KEYWORDS.match(text)
-        if text := text.removeprefix(keywords[0] if keywords else ""):
+        text = _KEYWORDS.sub("", "".join(pieces).strip(), count=1)
+        pieces = []
+        if text:
             steps.append(Step(operator, text))
             operator = ";"
         if token[0] in ("&&", "||", "|", "&"):
@@ -60,8 +63,10 @@ def split_steps(command: str) -> list[Step]:
 
 def step_hidden_by_tests(steps: Sequence[Step]) -> str | None:
     """The first step whose failure could pass for that of the tests, or that failing tests would skip."""
-    runner = _runner(steps)
-    later = [] if runner is None else steps[runner + 1 :]
+    runner = _runner_index(steps)
+    if runner is None:
+        return None
+    later = steps[runner + 1 :]
     if not later:
         return None
     if later[0].after == "&&" and not later[0].text.startswith("exit"):
@@ -69,26 +74,33 @@ def step_hidden_by_tests(steps: Sequence[Step]) -> str | None:
     stops_at_errors = any(re.match(r"set (?:-\w*e|.*errexit)", step.text) for step in steps)
     if _ends_with_saved_status(later) and not stops_at_errors:
         return None
-    if earlier := _earlier_step_in_status(steps[:runner], later):
-        return earlier
-    if computed := next((step for step in later if re.match(r"exit .*\$\(", step.text)), None):
-        return computed.text
+    shared_exit = _exit_shared_with_earlier_step(steps[:runner], later)
+    if shared_exit:
+        return shared_exit
+    for step in later:
+        if re.match(r"exit .*\$\(", step.text):
+            return step.text
     return next((step.text for step in later if not _HARMLESS.match(step.text)), None)
 
 
 def step_that_sets_status(steps: Sequence[Step]) -> str | None:
     """The last step, if the command is certain to end with its exit status and not with that of the tests."""
-    runner = _runner(steps)
-    later = [] if runner is None else steps[runner + 1 :]
-    if not any(step.after == ";" for step in later) or any(
-        _MAY_SKIP_STEPS.match(step.text) for step in steps
-    ):
+    runner = _runner_index(steps)
+    if runner is None:
+        return None
+    later = steps[runner + 1 :]
+    if not any(step.after == ";" for step in later):
+        return None
+    if any(_MAY_SKIP_STEPS.match(step.text) for step in steps):
         return None
     return later[-1].text
 
 
-def _earlier_step_in_status(earlier: Sequence[Step], later: Sequence[Step]) -> str | None:
-    """The `exit` of `lint || failed=1; pytest || failed=1; exit $failed`, which speaks for both."""
+def _exit_shared_with_earlier_step(earlier: Sequence[Step], later: Sequence[Step]) -> str | None:
+    """Find an `exit` whose status an earlier step may have set.
+
+    An example is `lint || failed=1; pytest || failed=1; exit $failed`.
+    """
     for step in later:
         if exited := re.match(r"""exit "?\$\{?(\w+)""", step.text):
             notes_failure = rf"""{exited[1]}\+?=(?!["']?0?["']?\Z)"""
@@ -97,8 +109,8 @@ def _earlier_step_in_status(earlier: Sequence[Step], later: Sequence[Step]) -> s
     return None
 
 
-def _runner(steps: Sequence[Step]) -> int | None:
-    """The place of the step that writes the report, if that can be told."""
+def _runner_index(steps: Sequence[Step]) -> int | None:
+    """Return the index of the step that writes the report, or None if that cannot be told."""
     working = [number for number, step in enumerate(steps) if not _HARMLESS.match(step.text)]
     marked = [number for number, step in enumerate(steps) if JUNIT_MARK in step.text]
     # Each of these promises a report, so an earlier one cannot be skipped or fail unseen.
@@ -110,7 +122,10 @@ def _runner(steps: Sequence[Step]) -> int | None:
 
 
 def _report_of(text: str) -> str:
-    """Which report a step names. One given as an option gets a new file each time, and so is its step's own."""
+    """Return a key for the report that a step names.
+
+    A report given as an option gets a new file each time, so its key is the whole step.
+    """
     before, _, after = text.partition(JUNIT_MARK)
     if re.search(r"""(?<!\S)-[\w.-]+=["']?\Z""", before):
         return text
@@ -118,12 +133,10 @@ def _report_of(text: str) -> str:
 
 
 def _ends_with_saved_status(later: Sequence[Step]) -> bool:
-    """As in `pytest; status=$?; docker compose down; exit $status`."""
+    """Whether the command exits with the runner's status, as in `pytest; status=$?; make down; exit $status`."""
     saved = _SAVES_STATUS.fullmatch(later[0].text)
-    if (
-        not saved
-        or not re.fullmatch(rf'exit "?\$\{{?{saved[1]}\}}?"?', later[-1].text)
-        or later[-1].after != ";"
-    ):
+    if not saved or later[-1].after != ";":
+        return False
+    if not re.fullmatch(rf'exit "?\$\{{?{saved[1]}\}}?"?', later[-1].text):
         return False
     return not any(re.search(rf"\b{saved[1]}\+?=|^exit\b", step.text) for step in later[1:-1])

@@ -58,7 +58,7 @@ def load_project(root: Path, folder: str) -> ProjectConfig:
         return ProjectConfig()
     config = load_config(path)
     if (path.parent / config.workflow).is_file():
-        config.workflow = _path(folder, config.workflow)
+        config.workflow = _path_from_root(folder, config.workflow)
     return from_root(config, folder)
 
 
@@ -66,35 +66,35 @@ def from_root(config: ProjectConfig, folder: str) -> ProjectConfig:
     """The same settings, with paths and commands as they would be written at the repository's root."""
     if folder == ROOT:
         return config
-    policy = _rules(folder, config.policy)
+    policy = _rules_from_root(folder, config.policy)
     return structs.replace(
         config,
         setup=config.setup and in_folder(folder, config.setup),
         teardown=config.teardown and in_folder(folder, config.teardown),
-        copy=[f"{_glob(folder)}/{path}" for path in config.copy],
-        caches=[f"{_glob(folder)}/{path}" for path in config.caches],
-        protect=[_pattern(folder, pattern) for pattern in config.protect],
-        test_files=[_pattern(folder, pattern) for pattern in config.test_files],
+        copy=[f"{_escape_glob(folder)}/{path}" for path in config.copy],
+        caches=[f"{_escape_glob(folder)}/{path}" for path in config.caches],
+        protect=[_pattern_from_root(folder, pattern) for pattern in config.protect],
+        test_files=[_pattern_from_root(folder, pattern) for pattern in config.test_files],
         formatters=config.formatters and [in_folder(folder, each) for each in config.formatters],
-        checks={name: _check(folder, check) for name, check in config.checks.items()},
-        production={name: _check(folder, check) for name, check in config.production.items()},
-        agents={name: _agent(folder, agent) for name, agent in config.agents.items()},
+        checks={name: _check_from_root(folder, check) for name, check in config.checks.items()},
+        production={name: _check_from_root(folder, check) for name, check in config.production.items()},
+        agents={name: _agent_from_root(folder, agent) for name, agent in config.agents.items()},
         policy=PolicyConfig(
             **structs.asdict(policy),
-            agents={name: _rules(folder, own) for name, own in config.policy.agents.items()},
+            agents={name: _rules_from_root(folder, own) for name, own in config.policy.agents.items()},
         ),
     )
 
 
-def _path(folder: str, path: str) -> str:
+def _path_from_root(folder: str, path: str) -> str:
     return path if folder == ROOT else posixpath.normpath(posixpath.join(folder, path))
 
 
-def _glob(folder: str) -> str:
+def _escape_glob(folder: str) -> str:
     return re.sub(r"[*?[]", r"[\g<0>]", folder)
 
 
-def _pattern(folder: str, pattern: str) -> str:
+def _pattern_from_root(folder: str, pattern: str) -> str:
     """What `pattern` would mean in a .gitignore in `folder`."""
     pattern = pattern.strip()
     negation = "!" if pattern.startswith("!") else ""
@@ -103,29 +103,32 @@ def _pattern(folder: str, pattern: str) -> str:
         pattern = "/**"
     elif "/" not in pattern.rstrip("/"):
         pattern = f"**/{pattern}"
-    return f"{negation}/{_glob(folder)}/{pattern.removeprefix('/')}"
+    return f"{negation}/{_escape_glob(folder)}/{pattern.removeprefix('/')}"
 
 
-def _check(folder: str, check: Check) -> Check:
-    paths = [_pattern(folder, pattern) for pattern in check.paths]
-    return structs.replace(check, cwd=_path(folder, check.cwd), paths=paths)
+def _check_from_root(folder: str, check: Check) -> Check:
+    paths = [_pattern_from_root(folder, pattern) for pattern in check.paths]
+    return structs.replace(check, cwd=_path_from_root(folder, check.cwd), paths=paths)
 
 
-def _agent(folder: str, agent: AgentDefinition) -> AgentDefinition:
-    """An agent starts at the root, so only its program moves: ./my-agent lies beside the harness.toml."""
+def _agent_from_root(folder: str, agent: AgentDefinition) -> AgentDefinition:
+    """Translate the path of an agent's program, such as ./my-agent beside the harness.toml.
+
+    Its arguments stay as they are, since an agent starts at the root.
+    """
     command: Command | None = agent.command
     if isinstance(command, list) and "/" in command[0]:
-        command = [_path(folder, command[0]), *command[1:]]
+        command = [_path_from_root(folder, command[0]), *command[1:]]
     elif isinstance(command, str) and (program := re.match(r"[\w.-]+/[\w./-]+(?!\S)", command)):
-        command = shlex.quote(f"./{_path(folder, program[0])}") + command[program.end() :]
+        command = shlex.quote(f"./{_path_from_root(folder, program[0])}") + command[program.end() :]
     return structs.replace(agent, command=command)
 
 
-def _rules(folder: str, written: RuleLists) -> RuleLists:
+def _rules_from_root(folder: str, written: RuleLists) -> RuleLists:
     def moved(rule: str) -> str:
         action, pattern = rules.split(rule)
         if action in ("read", "edit") and pattern:
-            return f"{action}:{_pattern(folder, pattern)}"
+            return f"{action}:{_pattern_from_root(folder, pattern)}"
         return rule
 
     return RuleLists(

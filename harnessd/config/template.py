@@ -8,7 +8,10 @@ from harnessd.config.values import as_text
 
 
 def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
-    """`failures` are offered as known ones, in a comment under their check."""
+    """Return the text of the file.
+
+    `failures` lists the tests that already fail, by check. They are offered as `known_failures`, in a comment.
+    """
     setup = f"setup = {_toml(config.setup)}" if config.setup else '# setup = "make deps"'
     lines = [
         "# How `hctl run` works in this project. A run freezes these settings when it starts.",
@@ -21,20 +24,19 @@ def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
         setup,
         "# Ignored files that a new checkout needs. They are never committed.",
         '# copy = [".env"]',
-        *(
-            ["# Folders that are kept from one checkout to the next.", f"caches = {_toml(config.caches)}"]
-            if config.caches
-            else []
-        ),
-        "",
-        "# Every check must pass, in a clean checkout of the agent's work.",
     ]
+    if config.caches:
+        lines += [
+            "# Folders that are kept from one checkout to the next.",
+            f"caches = {_toml(config.caches)}",
+        ]
+    lines += ["", "# Every check must pass, in a clean checkout of the agent's work."]
     if any(JUNIT_MARK in as_text(check.run) for check in config.checks.values()):
         lines.append(
             f"# {JUNIT_MARK} is where the runner writes its report, which gives a result for each test."
         )
     for name, check in config.checks.items():
-        lines += [*_check(name, check, failures.get(name, [])), ""]
+        lines += [*_check_lines(name, check, failures.get(name, [])), ""]
     lines.append("# Any program can be an agent. It starts in the run's worktree, with the prompt on stdin.")
     for name, agent in config.agents.items():
         lines += [f"[agents.{name}]", f"command = {_toml(agent.command)}"]
@@ -43,24 +45,30 @@ def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _check(name: str, check: Check, failures: Sequence[str]) -> list[str]:
-    lines = [f"[checks.{_toml(name) if '.' in name else name}]", f"run = {_toml(check.run)}"]
-    lines += [f"cwd = {_toml(check.cwd)}"] if check.cwd != "." else []
-    lines += [f"needs = {_toml(check.needs)}"] if check.needs else []
+def _check_lines(name: str, check: Check, failures: Sequence[str]) -> list[str]:
+    key = _toml(name) if "." in name else name
+    lines = [f"[checks.{key}]", f"run = {_toml(check.run)}"]
+    if check.cwd != ".":
+        lines.append(f"cwd = {_toml(check.cwd)}")
+    if check.needs:
+        lines.append(f"needs = {_toml(check.needs)}")
     if check.allow_no_tests:
         lines.append("allow_no_tests = true  # none were found here")
     lines.append(f"timeout = {_toml(check.timeout)}")
     if check.known_failures:
-        lines += ["# Tolerated, unless a run names one with --must-pass.", *_known(check.known_failures)]
+        lines += [
+            "# Tolerated, unless a run names one with --must-pass.",
+            *_known_failures_lines(check.known_failures),
+        ]
     elif failures:
         lines.append(
             "# These fail already, so every run has to fix them. To tolerate them instead, uncomment:"
         )
-        lines += [f"# {line}" for line in _known(failures)]
+        lines += [f"# {line}" for line in _known_failures_lines(failures)]
     return lines
 
 
-def _known(tests: Sequence[str]) -> list[str]:
+def _known_failures_lines(tests: Sequence[str]) -> list[str]:
     return ["known_failures = [", *(f"  {_toml(test)}," for test in tests), "]"]
 
 

@@ -20,10 +20,12 @@ TABLE_NAME = re.compile(r"\w[\w.:-]{0,63}")
 
 
 def invalid(path: Path | str, key: str, problem: str, fix: str) -> HarnessError:
+    """Make the error for one key of a file. `problem` completes a sentence that starts with the key."""
     return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: `{key}` {problem}.", fix)
 
 
 def cycle(path: Path, error: graphlib.CycleError) -> HarnessError:
+    """Make the error for `needs` that form a cycle."""
     return invalid(
         path, "needs", f"forms a cycle: {' -> '.join(error.args[1])}", "Take one of these needs out."
     )
@@ -36,12 +38,15 @@ def did_you_mean(word: str, choices: list[str]) -> str:
 
 
 def load(path: Path, shape: type[S]) -> S:
-    """Keys and fixed choices may be written in any letter case, and with `-` for `_`."""
+    """Read and validate a file. Does blocking I/O.
+
+    Keys and fixed choices may be written in any letter case, and with `-` for `_`.
+    """
     return convert(path, _parse(path), shape)
 
 
 def convert(path: Path, table: dict[str, Any], shape: type[S]) -> S:
-    """A table from any kind of file."""
+    """Validate a table that is already parsed, from any kind of file. `path` is for the errors."""
     return _Reader(path, shape).struct(table, shape, "")
 
 
@@ -64,13 +69,18 @@ def _parse(path: Path) -> dict[str, Any]:
         raise unreadable(str(error), "No setting needs that. Take it out.") from error
     except ValueError as error:
         place = re.search(r"at line (\d+), column (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        fix = _syntax_fix(line[int(place[2]) - 1 :][:1] if place else "")
+        if place:
+            line = text.split("\n")[int(place[1]) - 1]
+            column = int(place[2])
+            fix = _syntax_fix(line[column - 1 : column])
+        else:
+            line = text.rstrip().rpartition("\n")[2]
+            fix = _syntax_fix("")
         raise unreadable(f"not valid TOML: {error}, in `{line.strip()[:120]}`", fix) from error
 
 
 def _syntax_fix(culprit: str) -> str:
-    """The parser gives only a position, where there may be nothing to see."""
+    """Suggest a fix for the character at which parsing stopped, which may be invisible."""
     if culprit == "\0":
         return "That is a NUL, as in UTF-16. Save the file with the UTF-8 encoding."
     if culprit == "`":
@@ -83,10 +93,13 @@ def _syntax_fix(culprit: str) -> str:
 
 
 def described(character: str) -> str:
+    """Name a character, as in `U+00A0 NO-BREAK SPACE`."""
     return f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
 
 
 class _Reader:
+    """Converts tables to Structs key by key, so that an error can name the key."""
+
     def __init__(self, path: Path, top: type[Struct]) -> None:
         self._path = path
         self._top_keys = top.__struct_fields__
@@ -140,6 +153,7 @@ class _Reader:
 
 
 def _expected(shape: Any) -> str:
+    """Say what a value of this type must look like."""
     if get_origin(shape) is Literal:
         return f"Use one of: {', '.join(get_args(shape))}."
     return f"Set it to {_description(shape) or 'text in quotes'}."
@@ -154,6 +168,7 @@ def _description(shape: Any) -> str | None:
 
 
 def require_absolute(path: Path, key: str, entries: list[str]) -> None:
+    """Raise INVALID_CONFIG unless every entry starts with / or ~/."""
     for entry in entries:
         if not f"{entry.strip()}/".startswith(("/", "~/")):
             raise invalid(path, key, f"cannot hold {entry!r}", "Start the path with / or ~/.")

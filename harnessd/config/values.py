@@ -9,12 +9,12 @@ from msgspec import Meta
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)"
 
-_Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
-_Filled = Annotated[str, Meta(pattern=r"^\s*[^\s\x00][^\x00]*$")]
+_Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+_NonBlank = Annotated[str, Meta(pattern=r"^\s*[^\s\x00][^\x00]*$")]
 
-Words = Annotated[list[_Filled], Meta(description='a list of texts, such as ["a", "b"]')]
+Words = Annotated[list[_NonBlank], Meta(description='a list of texts, such as ["a", "b"]')]
 Command = Annotated[
-    _Filled | Annotated[list[_Word], Meta(min_length=1)],
+    _NonBlank | Annotated[list[_Argument], Meta(min_length=1)],
     Meta(description='a shell command, such as "make test", or a list of words, such as ["make", "test"]'),
 ]
 Duration = Annotated[
@@ -30,7 +30,7 @@ def seconds(duration: Duration) -> float:
 
 
 def argv(command: Command) -> list[str]:
-    """A string runs in sh, and a list runs directly."""
+    """Return the arguments that start a command. A string runs in sh, and a list runs directly."""
     return ["/bin/sh", "-c", command] if isinstance(command, str) else command
 
 

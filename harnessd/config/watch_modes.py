@@ -26,7 +26,7 @@ _MAX_COMMAND_CHARS = 4000
 
 
 def without_watching(command: str) -> str:
-    """The command less whatever asks for a watch mode. It is unchanged if nothing does."""
+    """Remove whatever asks for a watch mode from a command."""
     if len(command) > _MAX_COMMAND_CHARS:
         return command
     for wrapper, inner in _WRAPPERS.items():

@@ -12,6 +12,8 @@ from harnessd.memory.tokens import Counter
 
 def embedder_loader(settings: Settings) -> Loader | None:
     """Return the function that loads the configured embedder, or None if there is to be none."""
+    if settings.embedder == "none":
+        return None
 
     def load(on_download: Callable[[], None]) -> Embedder:
         if settings.is_endpoint:
@@ -24,7 +26,7 @@ def embedder_loader(settings: Settings) -> Loader | None:
 
         return OnnxEmbedder(settings.embedder, settings.embedding, on_download)
 
-    return None if settings.embedder == "none" else load
+    return load
 
 
 @lru_cache(maxsize=2)

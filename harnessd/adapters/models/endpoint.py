@@ -18,7 +18,7 @@ _QUERY_TIMEOUT_S = 1.5
 # Long enough for a server to load its model.
 _BATCH_TIMEOUT_S = 60.0
 _MAX_ANSWER_BYTES = 32 * 1024 * 1024
-_CHARS_A_TOKEN = 4
+_CHARS_PER_TOKEN = 4
 
 
 class _Vector(msgspec.Struct):
@@ -53,17 +53,16 @@ class EndpointEmbedder:
         prefix = settings.query_prefix if is_query else settings.text_prefix
         body = {
             "model": settings.model,
-            "input": [prefix + text[: settings.max_tokens * _CHARS_A_TOKEN] for text in texts],
+            "input": [prefix + text[: settings.max_tokens * _CHARS_PER_TOKEN] for text in texts],
         }
         request = urllib.request.Request(
             self._url, msgspec.json.encode(body), {"Content-Type": "application/json"}
         )
         if self._key:
             request.add_unredirected_header("Authorization", f"Bearer {self._key}")
+        timeout_s = _QUERY_TIMEOUT_S if is_query else _BATCH_TIMEOUT_S
         try:
-            with urllib.request.urlopen(
-                request, timeout=_QUERY_TIMEOUT_S if is_query else _BATCH_TIMEOUT_S
-            ) as reply:
+            with urllib.request.urlopen(request, timeout=timeout_s) as reply:
                 sent = reply.read(_MAX_ANSWER_BYTES + 1)
             if len(sent) > _MAX_ANSWER_BYTES:
                 raise OSError("it sent more than 32 MiB")

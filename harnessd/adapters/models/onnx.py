@@ -15,22 +15,20 @@ from harnessd.memory.caches import key_of
 from harnessd.memory.index.vectors import Floats
 
 # Far more than `max_tokens` ever needs, so that a huge word costs no time.
-_CHARS_A_TOKEN = 12
+_CHARS_PER_TOKEN = 12
 
 
 class OnnxEmbedder:
     """An `Embedder` that runs in this process. Making one may download its files."""
 
-    # A quantized model scales by the whole batch, so a text's vector would depend on its company.
+    # A quantized model scales by the whole batch, so a text's vector would depend on the others in it.
     batch_size = 1
 
     def __init__(self, model: str, settings: Embedding, on_download: Callable[[], None]) -> None:
         self._settings = settings
-        file = settings.file or (
-            "onnx/model_quantized.onnx" if model == DEFAULT_EMBEDDER else "onnx/model.onnx"
-        )
+        usual_file = "onnx/model_quantized.onnx" if model == DEFAULT_EMBEDDER else "onnx/model.onnx"
         vocabulary = fetch(model, tokenizer.FILE, on_download)
-        weights = fetch(model, file, on_download)
+        weights = fetch(model, settings.file or usual_file, on_download)
         self._tokenizer = tokenizer.load(vocabulary, settings.max_tokens)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -53,7 +51,7 @@ class OnnxEmbedder:
 
     def _embed(self, text: str) -> Floats:
         ids = np.array(
-            [self._tokenizer.encode(text[: self._settings.max_tokens * _CHARS_A_TOKEN]).ids], np.int64
+            [self._tokenizer.encode(text[: self._settings.max_tokens * _CHARS_PER_TOKEN]).ids], np.int64
         )
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session.run([self._output], {name: inputs[name] for name in self._inputs})[0][0]

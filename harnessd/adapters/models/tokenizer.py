@@ -23,9 +23,9 @@ def load(path: Path, max_tokens: int | None) -> tokenizers.CompiledTokenizer:
 def counter(name: str) -> Counter:
     """Return a function that counts tokens. `name` is a model's name or folder, or the path of a tokenizer.json."""
     try:
-        tokenizer = load(
-            Path(name) if os.path.isabs(name) and not os.path.isdir(name) else fetch(name, FILE), None
-        )
+        is_file = os.path.isabs(name) and not os.path.isdir(name)
+        path = Path(name) if is_file else fetch(name, FILE)
+        tokenizer = load(path, max_tokens=None)
     except Exception as error:
         raise HarnessError(
             ErrorCode.NOT_FOUND,

@@ -27,21 +27,29 @@ _MAX_NAME_CHARS = 60
 
 
 def detect(root: Path, machine: Machine, committed: Collection[str] | None = None) -> Detected:
-    """`committed` are git's files, from `root`. A project in a subfolder counts only if it is among them."""
-    layout, make = Layout(root, committed), _make(root)
-    by_stack = {
+    """Find the checks, setup and caches of every project under `root`. Does blocking I/O.
+
+    `committed` lists git's files, relative to `root`. A project in a subfolder counts only if it is among them.
+    """
+    layout = Layout(root, committed)
+    make = _detect_make(root)
+    by_ecosystem = {
         "python": python.detect(layout, machine, has_other_tests=bool(make.checks)),
         "node": node.detect(layout),
         "go": go.detect(layout, machine),
         "rust": rust.detect(layout),
     }
     found = Detected()
-    for folder in sorted({folder for projects in by_stack.values() for folder in projects}):
-        here = {stack: projects[folder] for stack, projects in by_stack.items() if folder in projects}
-        here = {stack: project for stack, project in here.items() if project.checks}
-        for stack, project in here.items():
-            _add(found, project, folder, prefix=f"{stack}-" if len(here) > 1 else "")
-    if not any(projects["."].has_tests for projects in by_stack.values() if "." in projects):
+    for folder in sorted({folder for projects in by_ecosystem.values() for folder in projects}):
+        here = {
+            ecosystem: projects[folder]
+            for ecosystem, projects in by_ecosystem.items()
+            if folder in projects and projects[folder].checks
+        }
+        for ecosystem, project in here.items():
+            _add_project(found, project, folder, prefix=f"{ecosystem}-" if len(here) > 1 else "")
+    root_has_tests = any(projects["."].has_tests for projects in by_ecosystem.values() if "." in projects)
+    if not root_has_tests:
         if not make.checks and any(any(root.glob(pattern)) for pattern in _OTHER_MANIFESTS):
             return Detected()
         found.checks |= make.checks
@@ -53,8 +61,9 @@ def detect(root: Path, machine: Machine, committed: Collection[str] | None = Non
 
 
 def nearest_project(folders: Sequence[Path]) -> Path | None:
-    """Of a folder and its parents, nearest first, the one that is a project. Does blocking I/O.
+    """Return the nearest folder that is a project, or None if only the root could be. Does blocking I/O.
 
+    `folders` leads from the user's folder up to the repository's root. A project with tests is preferred.
     A member of a workspace gives way to the workspace, since the other members may depend on it.
     """
     projects = [
@@ -70,24 +79,18 @@ def nearest_project(folders: Sequence[Path]) -> Path | None:
     nearest = next(tested, projects[0])
     for outer in projects:
         if outer in nearest.parents and any(
-            stack.is_member(outer, nearest) for stack in (python, node, go, rust)
+            ecosystem.is_member(outer, nearest) for ecosystem in (python, node, go, rust)
         ):
             nearest = outer
     return nearest
 
 
-def _add(found: Detected, project: Detected, folder: str, prefix: str) -> None:
-    """Add a project's checks, setup and caches, which name paths from its `folder`."""
+def _add_project(found: Detected, project: Detected, folder: str, prefix: str) -> None:
+    """Add a project's checks, setup and caches to `found`. The project's paths are relative to `folder`."""
     names: dict[str, str] = {}
     for name, check in project.checks.items():
         cwd = str(Path(folder, check.cwd))
-        place = "" if cwd == "." else "-" + re.sub(r"[^A-Za-z0-9.-]+", "-", cwd)
-        stem = prefix + name.partition(":")[0]
-        wanted = stem + place[len(stem) - _MAX_NAME_CHARS :]
-        names[name], number = wanted, 1
-        while names[name] in found.checks:
-            number += 1
-            names[name] = f"{wanted}-{number}"
+        names[name] = _unused_name(prefix + name.partition(":")[0], cwd, found.checks)
         found.checks[names[name]] = structs.replace(check, cwd=cwd)
     for name, check in project.checks.items():
         found.checks[names[name]].needs = [names[needed] for needed in check.needs]
@@ -97,7 +100,22 @@ def _add(found: Detected, project: Detected, folder: str, prefix: str) -> None:
     found.caches += [str(Path(folder, cache)) for cache in project.caches]
 
 
-def _make(root: Path) -> Detected:
+def _unused_name(stem: str, cwd: str, taken: Collection[str]) -> str:
+    """Name a check after its folder, as in `tests-services-api`. A long folder loses its start."""
+    wanted = stem
+    if cwd != ".":
+        suffix = "-" + re.sub(r"[^A-Za-z0-9.-]+", "-", cwd)
+        wanted += suffix[len(stem) - _MAX_NAME_CHARS :]
+    name = wanted
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}-{number}"
+    return name
+
+
+def _detect_make(root: Path) -> Detected:
+    """Make a check of the Makefile's target for tests, if it has one."""
     rules = "\n".join(text_of(root / name) for name in ("GNUmakefile", "makefile", "Makefile"))
     targets = {
         target

@@ -1,4 +1,4 @@
-"""What each kind of project's detection is given, reads with, and gives back."""
+"""What the detection of every ecosystem shares: its input, its result, and lenient readers of manifests."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Detected:
 
 @dataclass(frozen=True)
 class Machine:
-    """What a run's children would find on their PATH. `has_pytest` starts that Python."""
+    """The tools that a run's children would find on their PATH. Calling `has_pytest` starts that Python."""
 
     python: str
     has_pytest: Callable[[], bool]
@@ -41,16 +41,19 @@ class Machine:
 
 
 def one_check(command: str, setup: str | None = None, *, allow_no_tests: bool = False) -> Detected:
+    """Describe a project whose only check is `tests`."""
     return Detected({"tests": Check(run=command, allow_no_tests=allow_no_tests or UNSET)}, setup)
 
 
 def text_of(path: Path) -> str:
-    is_fit = path.is_file() and path.stat().st_size <= _MAX_FILE_BYTES
-    return user_text.read(path, errors="replace") if is_fit else ""
+    """Read a file. One that is missing or huge counts as empty."""
+    if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+        return ""
+    return user_text.read(path, errors="replace")
 
 
 def manifest(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
-    """A manifest that its own tool would reject tells nothing; that tool will say why."""
+    """Parse a manifest. A malformed one counts as empty, since its own tool will report it."""
     try:
         return table(parse(text_of(path)))
     except (ValueError, RecursionError):
@@ -77,5 +80,8 @@ def workspace_members(root: Path, patterns: list[str], manifest_name: str) -> se
         if ".." in relative:
             continue
         matches = {path.parent for path in root.glob(f"./{relative}/{manifest_name}")}
-        folders = folders - matches if pattern.startswith("!") else folders | matches
+        if pattern.startswith("!"):
+            folders -= matches
+        else:
+            folders |= matches
     return {folder for folder in folders - {root} if "node_modules" not in folder.relative_to(root).parts}

@@ -11,21 +11,23 @@ from harnessd.config.project import JUNIT_MARK
 
 
 def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
-    """By folder."""
-    workspaces = {layout.root / folder: _used(layout.root / folder) for folder in layout.projects("go.work")}
+    """Return each module's check, by folder."""
+    workspaces = {
+        layout.root / folder: _used_modules(layout.root / folder) for folder in layout.projects("go.work")
+    }
     modules = {layout.root / folder for folder in layout.projects("go.mod")}.union(*workspaces.values())
     all_modules = {(layout.root / path).parent for path in layout.files("go.mod")}
     tested = {
         next((folder for folder in (layout.root / path).parents if folder in all_modules), None)
         for path in layout.files("*_test.go")
     }
-    can_report = shutil.which("gotestsum", path=machine.path)
+    has_gotestsum = shutil.which("gotestsum", path=machine.path)
     found = {}
     for module in sorted(modules & all_modules):
         folder = str(module.relative_to(layout.root))
         if folder != "." and not layout.files("*.go", under=folder):
             continue
-        command = f"gotestsum --junitfile={JUNIT_MARK} ./..." if can_report else "go test ./..."
+        command = f"gotestsum --junitfile={JUNIT_MARK} ./..." if has_gotestsum else "go test ./..."
         workspace = next((each for each in (module, *module.parents) if each in workspaces), None)
         if workspace and module not in workspaces[workspace]:
             command = f"GOWORK=off {command}"
@@ -34,10 +36,11 @@ def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
 
 
 def is_member(workspace: Path, folder: Path) -> bool:
-    return folder in _used(workspace)
+    """Whether the go.work in `workspace` uses the module in `folder`."""
+    return folder in _used_modules(workspace)
 
 
-def _used(workspace: Path) -> set[Path]:
+def _used_modules(workspace: Path) -> set[Path]:
     """The folders in the `use` lines and blocks of a go.work."""
     text = re.sub(r"//.*", "", text_of(workspace / "go.work"))
     uses = re.findall(r"^[ \t]*use\b[ \t]*(\([^)]*|.*)", text, re.MULTILINE)

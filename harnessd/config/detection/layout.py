@@ -20,13 +20,14 @@ _SIDE_FOLDERS = frozenset(
 
 
 def is_side_folder(name: str) -> bool:
+    """Whether a folder's name shows that it holds tests, samples, templates or docs."""
     return name.lower() in _SIDE_FOLDERS or name.startswith("_") or "{{" in name
 
 
 class Layout:
-    """Paths are from `root`, with `/`. Making one does blocking I/O.
+    """The list of a project's files, as paths relative to `root`. Making one does blocking I/O.
 
-    With `committed`, the files are those, and whatever lies in the root or among its tests.
+    If `committed` is given, the list is those files, and any others directly in the root or in its tests folder.
     """
 
     def __init__(self, root: Path, committed: Collection[str] | None = None) -> None:
@@ -40,8 +41,9 @@ class Layout:
         self._files = sorted(path for path in paths if _is_source(path))
 
     def files(self, *patterns: str, under: str = ".") -> list[str]:
-        """Those in a folder that match a pattern, written as in .gitignore."""
-        matches, start = matcher(patterns), "" if under == "." else f"{under}/"
+        """Return the files under a folder that match any of the patterns, which are written as in .gitignore."""
+        matches = matcher(patterns)
+        start = "" if under == "." else f"{under}/"
         return [path for path in self._files if path.startswith(start) and matches(path.removeprefix(start))]
 
     def projects(self, *manifests: str) -> list[str]:
@@ -61,6 +63,7 @@ def _is_source(path: str) -> bool:
 
 
 def _walk(root: Path, start: Path) -> Iterator[str]:
+    """Yield the files under `start`, leaving out other repositories, and all that is installed, built or hidden."""
     for parent, folders, names in os.walk(start):
         if parent != str(root) and (".git" in (*folders, *names) or "pyvenv.cfg" in names):
             folders.clear()

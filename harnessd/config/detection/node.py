@@ -12,6 +12,7 @@ from harnessd.config.detection.layout import Layout
 from harnessd.config.project import JUNIT_MARK, Check
 
 _NPM_PLACEHOLDER = "no test specified"
+# The package manager and its install command, by the file that shows which is in use.
 _INSTALLS = {
     "pnpm-lock.yaml": ("pnpm", "pnpm install --frozen-lockfile"),
     "pnpm-workspace.yaml": ("pnpm", "pnpm install --no-lockfile"),
@@ -19,7 +20,8 @@ _INSTALLS = {
     "bun.lock": ("bun", "bun install --frozen-lockfile"),
     "package-lock.json": ("npm", "npm ci"),
 }
-# What goes before and after `npm test`, by how the script's last command starts.
+# How to get a JUnit report: the variables that go before `npm test`, and the options that go after it.
+# Each key matches the start of the script's last command.
 _REPORTING = {
     "vitest": (
         "",
@@ -64,7 +66,7 @@ _MAX_SCRIPT_CHARS = 4000
 
 
 def detect(layout: Layout) -> dict[str, Detected]:
-    """By folder. A member of a workspace is among the workspace's checks."""
+    """Return each project's checks, by folder. A workspace's checks cover its members."""
     found: dict[str, Detected] = {}
     covered: set[Path] = set()
     for folder in layout.projects("package.json", "pnpm-workspace.yaml"):
@@ -73,17 +75,18 @@ def detect(layout: Layout) -> dict[str, Detected]:
             # A package that the workspace names in order to leave it out is left out here too.
             named = [pattern.removeprefix("!") for pattern in _member_patterns(root)]
             covered |= workspace_members(root, named, "package.json")
-            project = _project(layout, folder, _members(root))
+            project = _detect_project(layout, folder, _members(root))
             if folder == "." or project.has_tests:
                 found[folder] = project
     return found
 
 
 def is_member(workspace: Path, folder: Path) -> bool:
+    """Whether `folder` is one of the packages of `workspace`."""
     return str(folder.relative_to(workspace)) in _members(workspace)
 
 
-def _project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) -> Detected:
+def _detect_project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) -> Detected:
     root = layout.root / folder
     package = manifest(root / "package.json", json.loads)
     scripts = table(package, "scripts")
@@ -93,7 +96,7 @@ def _project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) ->
         ("npm", "npm install --no-package-lock" if has_dependencies else None),
     )
     checks: dict[str, Check] = {
-        name: Check(run=_watchless(manager, scripts, name) or f"{manager} run {name}")
+        name: Check(run=_command_without_watch(manager, scripts, name) or f"{manager} run {name}")
         for name in ("lint", "typecheck")
         if name in scripts
     }
@@ -101,8 +104,8 @@ def _project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) ->
     for check in tests.values():
         if not layout.files(*_TEST_FILES, under=str(Path(folder, check.cwd))):
             check.allow_no_tests = True
-    if tests and _import_built_files(members):
-        build = f"{manager} run build" if "build" in scripts else _build_all(manager)
+    if tests and _members_need_build(members):
+        build = f"{manager} run build" if "build" in scripts else _build_all_command(manager)
         checks["build"] = Check(run=build)
         for name, check in (checks | tests).items():
             check.needs = ["build"] if name not in ("build", "lint") else []
@@ -112,22 +115,25 @@ def _project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) ->
 def _workspace_tests(
     manager: str, package: dict[str, Any], members: dict[str, dict[str, Any]]
 ) -> dict[str, Check]:
-    """The root's tests and each member's. Nothing shows that the root's script reaches the members."""
+    """Return checks for the root's tests and each member's, since the root's script may not reach the members."""
     found = {
         f"tests:{folder}": check
         for folder, member in members.items()
-        if (check := _tests(manager, member, package, folder))
+        if (check := _test_check(manager, member, package, folder))
     }
     if len(found) > _MAX_PACKAGE_CHECKS:
         found = {"tests-packages": Check(run=_EACH_PACKAGE.get(manager, _EACH_PACKAGE["npm"]))}
-    own = _tests(manager, package, package)
+    own = _test_check(manager, package, package)
     # A script that only calls each package's gives no results for each test, but theirs can.
     if own is None or (found and _DELEGATES.fullmatch(str(package["scripts"]["test"]))):
         return found
     return {"tests": own} | found
 
 
-def _tests(manager: str, package: dict[str, Any], top: dict[str, Any], folder: str = ".") -> Check | None:
+def _test_check(
+    manager: str, package: dict[str, Any], top: dict[str, Any], folder: str = "."
+) -> Check | None:
+    """Return the check for a package's `test` script, if it has one. `top` is the workspace's manifest."""
     scripts = table(package, "scripts")
     script = str(scripts.get("test", _NPM_PLACEHOLDER))[:_MAX_SCRIPT_CHARS]
     if _NPM_PLACEHOLDER in script:
@@ -135,24 +141,39 @@ def _tests(manager: str, package: dict[str, Any], top: dict[str, Any], folder: s
     # `bun test` is a runner of its own, and `pnpm test` refuses the script's options before version 9.
     command = f"{manager} run test" if manager in ("bun", "pnpm") else f"{manager} test"
     separator = "--" if manager == "npm" else ""
-    if watchless := _watchless(manager, scripts, "test"):
-        command, separator, script = watchless, "", watch_modes.once(_inlined(scripts, script))
-    if watch_modes.needs_ci(_inlined(scripts, script)):
+    without_watch = _command_without_watch(manager, scripts, "test")
+    if without_watch:
+        command = without_watch
+        separator = ""
+        script = watch_modes.once(_inline_scripts(scripts, script))
+    if watch_modes.needs_ci(_inline_scripts(scripts, script)):
         command = f"CI=true {command}"
-    last = re.sub(r"^(?:\w+=\S+ +|cross-env +|npx +|c8 +|nyc +)*", "", re.split(r"&&|;", script)[-1].strip())
     has_jest_junit = any("jest-junit" in table(owner, "devDependencies") for owner in (package, top))
-    for start, (before, after) in _REPORTING.items():
-        if re.match(rf"{start}(?: |$)", last) and "|" not in last and (start != "jest" or has_jest_junit):
-            command = " ".join(filter(None, [before, command, after and separator, after]))
-    return Check(run=command, cwd=folder)
+    variables, options = _report_settings(script, has_jest_junit=has_jest_junit)
+    words = [variables, command]
+    if options:
+        words += [separator, options]
+    return Check(run=" ".join(filter(None, words)), cwd=folder)
 
 
-def _watchless(manager: str, scripts: dict[str, Any], name: str) -> str | None:
+def _report_settings(script: str, *, has_jest_junit: bool) -> tuple[str, str]:
+    """Return the variables and the options that make a script's runner write a report. Both may be empty."""
+    last_command = re.split(r"&&|;", script)[-1].strip()
+    runner = re.sub(r"^(?:\w+=\S+ +|cross-env +|npx +|c8 +|nyc +)*", "", last_command)
+    if "|" in runner:
+        return "", ""
+    for start, settings in _REPORTING.items():
+        if re.match(rf"{start}(?: |$)", runner) and (start != "jest" or has_jest_junit):
+            return settings
+    return "", ""
+
+
+def _command_without_watch(manager: str, scripts: dict[str, Any], name: str) -> str | None:
     """A command that runs a script once, if the script would wait for changes. It takes further arguments.
 
     No flag undoes a watch flag for every runner, so the script's text is run without it.
     """
-    script = _inlined(scripts, str(scripts[name]))
+    script = _inline_scripts(scripts, str(scripts[name]))
     once = watch_modes.once(script)
     if once == script:
         return None
@@ -167,8 +188,8 @@ def _watchless(manager: str, scripts: dict[str, Any], name: str) -> str | None:
     return f"{launcher} env sh -c {with_arguments} sh"
 
 
-def _inlined(scripts: dict[str, Any], script: str) -> str:
-    """A script with the text of each other script that it calls in place of the call."""
+def _inline_scripts(scripts: dict[str, Any], script: str) -> str:
+    """Replace each call of another script with that script's text."""
     for _ in range(_MAX_SCRIPT_DEPTH):
         if len(script) <= _MAX_SCRIPT_CHARS:
             script = _CALL.sub(
@@ -186,15 +207,16 @@ def _members(root: Path) -> dict[str, dict[str, Any]]:
 
 
 def _member_patterns(root: Path) -> list[str]:
-    if block := re.search(
-        r"^packages:(.*(?:\n(?:[\s#-].*)?)*)", text_of(root / "pnpm-workspace.yaml"), re.MULTILINE
-    ):
+    """The globs that name a workspace's packages, from pnpm-workspace.yaml or package.json."""
+    pnpm_workspace = text_of(root / "pnpm-workspace.yaml")
+    block = re.search(r"^packages:(.*(?:\n(?:[\s#-].*)?)*)", pnpm_workspace, re.MULTILINE)
+    if block:
         return re.findall(r"[!\w.*@][\w.*/@-]*", re.sub(r"#.*", "", block[1]))
     package = manifest(root / "package.json", json.loads)
     return texts(table(package, "workspaces").get("packages") or package.get("workspaces"))
 
 
-def _import_built_files(members: dict[str, dict[str, Any]]) -> bool:
+def _members_need_build(members: dict[str, dict[str, Any]]) -> bool:
     """Whether one package needs another to have been built."""
     used = {
         name
@@ -210,5 +232,5 @@ def _import_built_files(members: dict[str, dict[str, Any]]) -> bool:
     )
 
 
-def _build_all(manager: str) -> str:
+def _build_all_command(manager: str) -> str:
     return "pnpm -r run build" if manager == "pnpm" else "npm run build --workspaces --if-present"

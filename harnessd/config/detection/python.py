@@ -28,25 +28,28 @@ _TEST_EXTRAS = ("test", "tests", "testing", "dev")
 # Otherwise Poetry installs into whichever environment is active, which is the user's.
 _POETRY = "env -u CONDA_PREFIX POETRY_VIRTUALENVS_CREATE=true POETRY_VIRTUALENVS_IN_PROJECT=true poetry"
 _MAX_UNITTEST_FILES = 500
-# unittest passes over plain functions, and classes with no base, without a word.
+# unittest silently skips plain functions, and classes with no base.
 _ONLY_FOR_PYTEST = re.compile(
     r"pytest|^(?:async )?def test|^class Test\w*(?:\((?:object)?\))?:", re.MULTILINE
 )
 
 
 def detect(layout: Layout, machine: Machine, *, has_other_tests: bool) -> dict[str, Detected]:
-    """By folder. A member of a uv workspace is among the workspace's checks."""
-    root, found = layout.root, dict[str, Detected]()
+    """Return each project's checks, by folder. A uv workspace's checks cover its members."""
+    root = layout.root
+    found: dict[str, Detected] = {}
     test_files = _test_files_by_project(layout, has_other_tests=has_other_tests)
     for folder, files in test_files.items():
-        if not files and not (folder == root and len(test_files) == 1 and _configures_pytest(root)):
+        is_only_project = folder == root and len(test_files) == 1
+        if not files and not (is_only_project and _configures_pytest(root)):
             continue
-        options = _collection_options(folder, files, [each for each in test_files if folder in each.parents])
+        inner_projects = [other for other in test_files if folder in other.parents]
+        options = _collection_options(folder, files, inner_projects)
         workspace = next((outer for outer in test_files if is_member(outer, folder)), None)
         if workspace is None:
-            found[str(folder.relative_to(root))] = _project(folder, machine, files, options)
+            found[str(folder.relative_to(root))] = _detect_project(folder, machine, files, options)
             continue
-        shared = _uv(workspace, _pyproject(workspace), options)
+        shared = _detect_uv(workspace, _pyproject(workspace), options)
         member = str(folder.relative_to(workspace))
         project = found.setdefault(str(workspace.relative_to(root)), Detected(setup=shared.setup))
         project.checks[f"tests:{member}"] = Check(run=shared.checks["tests"].run, cwd=member)
@@ -54,6 +57,7 @@ def detect(layout: Layout, machine: Machine, *, has_other_tests: bool) -> dict[s
 
 
 def is_member(workspace: Path, folder: Path) -> bool:
+    """Whether `folder` is a member of the uv workspace in `workspace`."""
     if workspace not in folder.parents or not (workspace / "uv.lock").is_file():
         return False
     settings = table(_pyproject(workspace), "tool", "uv", "workspace")
@@ -66,7 +70,8 @@ def _test_files_by_project(layout: Layout, *, has_other_tests: bool) -> dict[Pat
     root = layout.root
     has_manifest = any((root / name).is_file() for name in MANIFESTS)
     # Inside a Python project, a requirements.txt alone does not make another.
-    folders = [root / each for each in layout.projects(*(MANIFESTS[:2] if has_manifest else MANIFESTS))]
+    manifests = ("pyproject.toml", "setup.py") if has_manifest else MANIFESTS
+    folders = [root / each for each in layout.projects(*manifests)]
     test_paths = _test_paths(root)
     found: dict[Path, list[Path]] = {root: []}
     for name in layout.files(*_TEST_FILES):
@@ -82,7 +87,7 @@ def _test_files_by_project(layout: Layout, *, has_other_tests: bool) -> dict[Pat
 
 
 def _is_usual_place(folders: list[str], has_other_tests: bool) -> bool:
-    """With no manifest, a file such as scripts/test_connection.py may be no test at all."""
+    """Whether tests usually lie in these folders. With no manifest, scripts/test_connection.py may be no test."""
     if not folders or folders[0] in ("tests", "test"):
         return True
     return (
@@ -91,7 +96,7 @@ def _is_usual_place(folders: list[str], has_other_tests: bool) -> bool:
 
 
 def _collection_options(folder: Path, files: list[Path], inner_projects: list[Path]) -> str:
-    """What makes pytest collect these files, and leave those of inner projects to their own checks."""
+    """Return the options that make pytest collect these files, and none of the inner projects'."""
     options = [shlex.quote(f"--ignore={inner.relative_to(folder)}") for inner in inner_projects]
     # Django's tests.py files load only under its own runner, or under settings that name them.
     is_configured = "python_files" in _pytest_settings(folder) or (folder / "manage.py").is_file()
@@ -100,10 +105,11 @@ def _collection_options(folder: Path, files: list[Path], inner_projects: list[Pa
     return "".join(f" {option}" for option in options)
 
 
-def _project(root: Path, machine: Machine, test_files: list[Path], options: str) -> Detected:
+def _detect_project(root: Path, machine: Machine, test_files: list[Path], options: str) -> Detected:
+    """Choose one project's test command and setup. `options` are for pytest."""
     pyproject = _pyproject(root)
     if (root / "uv.lock").is_file():
-        return _uv(root, pyproject, options)
+        return _detect_uv(root, pyproject, options)
     if (root / "poetry.lock").is_file() or table(pyproject, "tool", "poetry", "dependencies"):
         groups = table(pyproject, "tool", "poetry", "group")
         wanted = [name for name in _TEST_EXTRAS if table(groups, name).get("optional")]
@@ -111,17 +117,18 @@ def _project(root: Path, machine: Machine, test_files: list[Path], options: str)
         return one_check(f".venv/bin/python {_PYTEST}{options}", setup)
 
     if not any(root.glob("*/pyvenv.cfg")):
-        source = (
-            "PYTHONPATH=src:$PYTHONPATH "
-            if any(root.glob("src/*/*.py")) or any(root.glob("src/*.py"))
-            else ""
-        )
+        has_src_layout = any(root.glob("src/*/*.py")) or any(root.glob("src/*.py"))
         if machine.has_pytest():
             # Not through PYTHONPATH, which would drop what keeps an editable install from the user's checkout.
-            options += " -o pythonpath=src" if source and "pythonpath" not in _pytest_settings(root) else ""
+            if has_src_layout and "pythonpath" not in _pytest_settings(root):
+                options += " -o pythonpath=src"
             return one_check(f"{machine.python} {_PYTEST}{options}")
-        if (start := _unittest_start(root, test_files)) is not None:
-            return one_check(f"{source}{machine.python} -m unittest discover{start}")
+        start_option = _unittest_start(root, test_files)
+        if start_option is not None:
+            command = f"{machine.python} -m unittest discover{start_option}"
+            if has_src_layout:
+                command = f"PYTHONPATH=src:$PYTHONPATH {command}"
+            return one_check(command)
     # The user's own environment holds the user's code, so each checkout gets one of its own.
     install = " ".join(["pytest", *_pip_requirements(root, pyproject)])
     return one_check(
@@ -130,11 +137,14 @@ def _project(root: Path, machine: Machine, test_files: list[Path], options: str)
     )
 
 
-def _uv(root: Path, pyproject: dict[str, Any], pytest_options: str) -> Detected:
+def _detect_uv(root: Path, pyproject: dict[str, Any], pytest_options: str) -> Detected:
     groups = table(pyproject, "dependency-groups")
-    options = ["--all-packages"] if table(pyproject, "tool", "uv", "workspace") else []
+    options = []
+    if table(pyproject, "tool", "uv", "workspace"):
+        options.append("--all-packages")
     # uv refuses to install extras together that are declared to conflict.
-    options += [] if "conflicts" in table(pyproject, "tool", "uv") else ["--all-extras"]
+    if "conflicts" not in table(pyproject, "tool", "uv"):
+        options.append("--all-extras")
     if "pytest" not in str(groups.get("dev")):
         options += [f"--group {shlex.quote(name)}" for name in groups if "pytest" in str(groups[name])][:1]
     runner = "uv run" if 'name = "pytest"' in text_of(root / "uv.lock") else "uv run --with pytest"
@@ -159,19 +169,19 @@ def _configures_pytest(root: Path) -> bool:
 def _test_paths(root: Path) -> list[str]:
     """pytest's `testpaths`, from TOML or INI."""
     setting = re.search(r"^testpaths *= *(\[[^\]]*|.*(?:\n[ \t]+.*)*)", _pytest_settings(root), re.MULTILINE)
-    paths = re.findall(r"[\w.*/-]+", re.sub(r"#.*", "", setting[1])) if setting else []
+    if not setting:
+        return []
+    paths = re.findall(r"[\w.*/-]+", re.sub(r"#.*", "", setting[1]))
     return [path.removeprefix("./").rstrip("/") for path in paths]
 
 
 def _unittest_start(root: Path, test_files: list[Path]) -> str | None:
     """The option with which `unittest discover` finds every one of these files, if there is one."""
-    if len(test_files) > _MAX_UNITTEST_FILES:
+    if not test_files or len(test_files) > _MAX_UNITTEST_FILES:
         return None
-    sources = map(text_of, test_files)
-    if not test_files or not all(
-        "unittest" in text and not _ONLY_FOR_PYTEST.search(text) for text in sources
-    ):
-        return None
+    for text in map(text_of, test_files):
+        if "unittest" not in text or _ONLY_FOR_PYTEST.search(text):
+            return None
     for start in (root, test_files[0].parent):
         if all(_is_discovered(path, start) for path in test_files):
             return "" if start == root else f" -s {shlex.quote(str(start.relative_to(root)))}"
@@ -179,12 +189,14 @@ def _unittest_start(root: Path, test_files: list[Path]) -> str | None:
 
 
 def _is_discovered(path: Path, start: Path) -> bool:
+    """Whether `unittest discover`, started in `start`, finds this file."""
     packages = (folder for folder in path.parents if folder != start and folder.is_relative_to(start))
     is_in_packages = all((folder / "__init__.py").exists() for folder in packages)
     return path.name.startswith("test") and path.is_relative_to(start) and is_in_packages
 
 
 def _pip_requirements(root: Path, pyproject: dict[str, Any]) -> list[str]:
+    """Return the arguments of `pip install` for the project and what its tests need."""
     names = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "requirements/test.txt")
     wanted = [f"-r {name}" for name in names if (root / name).is_file()]
     if "project" in pyproject or (root / "setup.py").is_file():

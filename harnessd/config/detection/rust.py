@@ -11,8 +11,9 @@ _TEST = re.compile(r"#\[(?:\w+::)*\w*test\b|^[ \t]*//[/!] ?```", re.MULTILINE)
 
 
 def detect(layout: Layout) -> dict[str, Detected]:
-    """By folder. A member of a workspace is tested by the workspace's check."""
-    root, found = layout.root, {}
+    """Return each project's check, by folder. A workspace's check covers its members."""
+    root = layout.root
+    found = {}
     folders = [root / folder for folder in layout.projects("Cargo.toml")]
     workspaces = [folder for folder in folders if _is_workspace(folder)]
     for folder in folders:
@@ -32,7 +33,10 @@ def detect(layout: Layout) -> dict[str, Detected]:
 
 
 def is_member(workspace: Path, folder: Path) -> bool:
-    """Cargo refuses a package under a workspace unless it is a member, is excluded, or is a workspace itself."""
+    """Whether the package in `folder`, which lies under `workspace`, is a member of it.
+
+    Cargo refuses such a package unless it is a member, is excluded, or is a workspace itself.
+    """
     if not _is_workspace(workspace) or not (folder / "Cargo.toml").is_file() or _is_workspace(folder):
         return False
     settings = table(manifest(workspace / "Cargo.toml", bounded_toml.loads), "workspace")
