@@ -1,7 +1,11 @@
-"""The terms in which the policy thinks, whichever agent is at work."""
+"""The policy's vocabulary: operations, the acts that they hold, and the risk of each.
+
+It is the same for every agent. Each adapter translates its host's tool calls into an `Operation`.
+"""
 
 import glob
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
@@ -14,10 +18,12 @@ _NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zer
 
 
 class Operation(Struct, frozen=True):
-    """One tool call. Its subjects are paths, or else one command, URL or name of a tool."""
+    """One tool call of an agent."""
 
     action: Literal["read", "edit", "shell", "network", "tool"]
+    # Paths, or else one command, URL or name of a tool.
     subjects: tuple[str, ...]
+    # Where it runs: absolute, or from the worktree's root.
     folder: str = "."
 
     @property
@@ -26,84 +32,119 @@ class Operation(Struct, frozen=True):
 
 
 class Risk(StrEnum):
+    """How much harm an act could do, in rising order."""
+
     NONE = "none"
+    # Any program that is not known to be harmless, and any use of the network.
     ORDINARY = "ordinary"
+    # The analysis cannot tell what would happen.
     UNCLEAR = "unclear"
     OUTSIDE = "outside"
     DESTRUCTIVE = "destructive"
     PRIVILEGED = "privileged"
     PUBLISHING = "publishing"
+    # No rule and no approval allows it.
     FORBIDDEN = "forbidden"
 
     @property
     def is_serious(self) -> bool:
+        """Whether it takes the user's own approval, or a rule of theirs that names it."""
         return self in (Risk.OUTSIDE, Risk.DESTRUCTIVE, Risk.PRIVILEGED, Risk.PUBLISHING)
 
 
 @dataclass(frozen=True)
 class Act:
-    """One thing that an operation would do. If a command does it, `words` are that command's.
+    """One thing that an operation would do, such as editing one file or running one program."""
 
-    `subject` is a path from the worktree's root, `read PATH` or `edit PATH` for one outside it, a host, a
-    tool's name or a command. A rule that allows a serious command must spell out its first `words_to_name` words.
-    """
-
+    # One of the actions that rules name: `ACTIONS` in config/rules.py.
     action: str
+    # A path from the worktree's root, `read PATH` or `edit PATH` for one outside it, a host, a tool's
+    # name or a command.
     subject: str
     risk: Risk
+    # The words of the command that does it, if a command does.
     words: tuple[str, ...] = ()
+    # A rule that allows a serious command must spell out this many of its first words.
     words_to_name: int = 1
+    # Why it has this risk, for the user and the agent.
     remark: str = ""
+
+
+def unclear(why: str, words: tuple[str, ...] = ()) -> Act:
+    """Make the act that stands for whatever the analysis could not follow."""
+    return Act("shell", " ".join(words), Risk.UNCLEAR, words, remark=why)
 
 
 @dataclass(frozen=True)
 class AgentFolders:
-    """All that the policy asks of the file system. `root` has no symlink in it."""
+    """An agent's worktree and home, and all that the policy asks of the file system.
 
+    Each method takes a `path` as written in a command that runs in `folder`, and does blocking I/O.
+    """
+
+    # The worktree's absolute path, with no symlink in it.
     root: str
     home: str
 
     def resolve(self, folder: str, path: str) -> str:
+        """Return the absolute path, with symlinks followed."""
         return os.path.realpath(os.path.join(self.root, folder, path))
 
     def relative(self, folder: str, path: str) -> str | None:
-        """The path from the root, once symlinks are followed; None if it leads outside."""
+        """Return the path from the root, with symlinks followed, or None if it leads outside."""
         relative = os.path.relpath(self.resolve(folder, path), self.root)
-        return None if relative.split(os.sep)[0] == os.pardir else relative
+        if relative.split(os.sep)[0] == os.pardir:
+            return None
+        return relative
+
+    def expand_home(self, path: str) -> str:
+        if path == "~" or path.startswith("~/"):
+            return self.home + path[1:]
+        return path
 
     def display_path(self, folder: str, path: str) -> str:
-        path = f"{self.home}{path[1:]}" if f"{path}/".startswith("~/") else path
+        """Return where a path leads: from the root if it is in the worktree, and otherwise absolute."""
+        path = self.expand_home(path)
         return self.relative(folder, path) or self.resolve(folder, path)
 
     def exists(self, folder: str, path: str) -> bool:
         return os.path.lexists(os.path.join(self.root, folder, path))
 
-    def expand(self, folder: str, pattern: str) -> list[str]:
+    def expand_glob(self, folder: str, pattern: str) -> list[str]:
+        """Return a glob's matches. There is one more than `MAX_GLOB_MATCHES` if some were left out."""
         matches = glob.iglob(pattern, root_dir=os.path.join(self.root, folder))
         return sorted(islice(matches, MAX_GLOB_MATCHES + 1))
 
-    def under(self, folder: str, path: str) -> list[str]:
-        """A path in the worktree and the first files below it, for the rules that are about those."""
+    def list_tree(self, folder: str, path: str) -> list[str]:
+        """Return a path in the worktree and the first files below it, since a rule may be about those."""
         if not path or not self.exists(folder, path) or self.relative(folder, path) in (None, "."):
             return []
-        start = os.path.join(self.root, folder)
-        walk = () if os.path.islink(top := os.path.join(start, path)) else os.walk(top)
-        below = (os.path.join(inner, name) for inner, _, names in walk for name in names)
-        return [path, *islice((each for each in below if not os.path.islink(each)), MAX_GLOB_MATCHES)]
+        top = os.path.join(self.root, folder, path)
+        return [path, *islice(_files_below(top), MAX_GLOB_MATCHES)]
 
     def acts_on_path(self, verb: str, folder: str, path: str) -> list[Act]:
-        """What it is to read or edit a path."""
+        """Return the acts of reading or editing a path. `verb` is "read" or "edit"."""
         if path in _NOT_FILES:
             return []
-        if (inside := self.relative(folder, path)) is None:
+        inside = self.relative(folder, path)
+        if inside is None:
             return [Act("outside", f"{verb} {self.resolve(folder, path)}", Risk.OUTSIDE)]
         if verb == "edit" and ".git" in inside.lower().split(os.sep):
             return [Act(verb, inside, Risk.FORBIDDEN, remark="git's own files are never edited")]
-        # A rule may be about the link's name, or about what it leads to.
+        acts = [Act(verb, inside, Risk.NONE)]
+        # A rule may be about a link's name, or about what it leads to.
         written = os.path.relpath(os.path.join(self.root, folder, path), self.root)
-        names = dict.fromkeys([inside] if written.startswith(os.pardir) else [inside, written])
-        return [Act(verb, name, Risk.NONE) for name in names]
+        if written != inside and not written.startswith(os.pardir):
+            acts.append(Act(verb, written, Risk.NONE))
+        return acts
 
 
-def unclear(why: str, words: tuple[str, ...] = ()) -> Act:
-    return Act("shell", " ".join(words), Risk.UNCLEAR, words, remark=why)
+def _files_below(top: str) -> Iterator[str]:
+    """Yield the files in a folder and its subfolders. Symlinks are neither followed nor yielded."""
+    if os.path.islink(top):
+        return
+    for parent, _, names in os.walk(top):
+        for name in names:
+            path = os.path.join(parent, name)
+            if not os.path.islink(path):
+                yield path

@@ -1,4 +1,15 @@
-"""The one function that decides what an agent may do. It does no I/O."""
+"""Decides whether an operation is allowed, denied or put to the user. It does no I/O.
+
+`decide` judges each act of the operation alone, and the strictest verdict stands for the whole, so that
+`ls && git push` is treated as a push. An act is judged by the first of these that applies:
+
+1. A forbidden act is denied.
+2. A rule that covers it decides. `deny` beats an approval, which beats `ask`, which beats `allow`.
+3. Its risk and the run's mode decide.
+
+Nobody watches a detached run. So a question about a small thing becomes a denial there, and the agent
+goes on another way. Only a serious act or an `ask` rule is worth making such a run wait for its user.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,18 +19,18 @@ from harnessd.policy.acts import Act, Risk
 from harnessd.policy.rules import Author, PolicyRule, rule_that_allows
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
-_SERIOUS = {
+_WHY_SERIOUS = {
     Risk.OUTSIDE: "it reaches outside the worktree",
     Risk.DESTRUCTIVE: "it is destructive",
     Risk.PRIVILEGED: "it is privileged",
     Risk.PUBLISHING: "it publishes, or acts on another machine",
 }
-_HARMLESS = {"read": "it reads in the worktree", "edit": "it edits in the worktree"}
+_WHY_HARMLESS = {"read": "it reads in the worktree", "edit": "it edits in the worktree"}
 
 
 @dataclass(frozen=True)
 class Policy:
-    """In a run that `is_detached`, nobody is there to ask about small things."""
+    """Everything but the operation that a decision depends on."""
 
     rules: Sequence[PolicyRule] = ()
     is_yolo: bool = False
@@ -28,77 +39,103 @@ class Policy:
 
 @dataclass(frozen=True)
 class PolicyDecision:
-    """`rule` is what decided on `act`, the gravest of the operation's acts.
-
-    An operation `is_askable` if a person's word can allow it. `allowed_by` holds the rules that would allow it
-    from then on, and is None if no rule can.
-    """
+    """The verdict on an operation, and the reason for it."""
 
     effect: Effect
+    # The rule or the mode that decided, in words for the user.
     rule: str
+    # The act that the verdict is about: the gravest of the operation's.
     act: Act
+    # Whether a person's approval can allow the operation.
     is_askable: bool = False
+    # The rules that would allow it from then on, or None if no rule can.
     allowed_by: tuple[str, ...] | None = None
 
 
 def decide(acts: Sequence[Act], policy: Policy) -> PolicyDecision:
-    """An operation gets the strictest verdict of any of its acts."""
-    verdicts = [_on_act(act, policy) for act in acts]
-    worst = max(verdicts, key=_gravity)
+    """Decide on an operation, which gets the strictest verdict of any of its acts."""
+    verdicts = [_decide_on_act(act, policy) for act in acts]
+    worst = max(verdicts, key=_severity)
     if worst.effect != "ask":
         return worst
-    asked = [verdict for verdict in verdicts if verdict.effect == "ask"]
-    remedies = [rule_that_allows(verdict.act) for verdict in asked]
-    allowed_by = None if None in remedies else tuple(dict.fromkeys(filter(None, remedies)))
-    if policy.is_detached and not any(verdict.is_askable for verdict in asked):
-        return PolicyDecision("deny", f"{worst.rule}, and the run is detached", worst.act, True, allowed_by)
-    return PolicyDecision("ask", worst.rule, worst.act, True, allowed_by)
+    questions = [verdict for verdict in verdicts if verdict.effect == "ask"]
+    allowed_by = _rules_that_allow([question.act for question in questions])
+    if policy.is_detached and not any(question.is_askable for question in questions):
+        reason = f"{worst.rule}, and the run is detached"
+        return PolicyDecision("deny", reason, worst.act, is_askable=True, allowed_by=allowed_by)
+    return PolicyDecision("ask", worst.rule, worst.act, is_askable=True, allowed_by=allowed_by)
 
 
 def restrict_to_reading(acts: Sequence[Act], decision: PolicyDecision) -> PolicyDecision:
-    """A read-only phase edits nothing. Nobody is asked on its behalf, since several may run at once."""
-    if edit := next((act for act in acts if act.action == "edit"), None):
-        return PolicyDecision("deny", "built in: this phase only reads", edit)
+    """Tighten a decision for a read-only phase, which may edit nothing.
+
+    Nobody is asked on such a phase's behalf, since several may run at once.
+    """
+    for act in acts:
+        if act.action == "edit":
+            return PolicyDecision("deny", "built in: this phase only reads", act)
     return deny_instead_of_asking(decision, "this phase only reads")
 
 
 def deny_instead_of_asking(decision: PolicyDecision, why: str) -> PolicyDecision:
+    """Turn whatever a person could approve into a plain denial. `why` says why nobody is asked."""
     if decision.effect == "ask" or decision.is_askable:
-        return PolicyDecision(
-            "deny", f"{decision.rule}, and {why}", decision.act, allowed_by=decision.allowed_by
-        )
+        reason = f"{decision.rule}, and {why}"
+        return PolicyDecision("deny", reason, decision.act, allowed_by=decision.allowed_by)
     return decision
 
 
-def _gravity(verdict: PolicyDecision) -> tuple[int, bool, int, bool]:
+def _decide_on_act(act: Act, policy: Policy) -> PolicyDecision:
+    """Judge one act. Here `is_askable` marks a question for which even a detached run waits."""
+    if act.risk == Risk.FORBIDDEN:
+        return PolicyDecision("deny", f"built in: {act.remark}", act)
+    covering = [rule for rule in policy.rules if rule.covers(act)]
+    if covering:
+        rule = min(covering, key=_precedence)
+        return PolicyDecision(rule.effect, str(rule), act, is_askable=rule.effect == "ask")
+    return _decide_by_mode(act, policy)
+
+
+def _decide_by_mode(act: Act, policy: Policy) -> PolicyDecision:
+    """Judge an act that no rule covers."""
+    mode = "yolo" if policy.is_yolo else "safe"
+    if act.risk == Risk.NONE:
+        why = act.remark or _WHY_HARMLESS.get(act.action, "it is harmless")
+        return PolicyDecision("allow", f"{mode}: {why}", act)
+    if act.risk == Risk.UNCLEAR:
+        return PolicyDecision("ask", f"{mode}: {act.remark}", act)
+    if act.risk.is_serious:
+        return PolicyDecision("ask", f"{mode}: {_WHY_SERIOUS[act.risk]}", act, is_askable=True)
+    if policy.is_yolo:
+        return PolicyDecision("allow", "yolo: it is an ordinary operation", act)
+    if act.action == "network":
+        return PolicyDecision("ask", "safe: it uses the network", act)
+    return PolicyDecision("ask", "safe: no rule allows it", act)
+
+
+def _rules_that_allow(acts: Sequence[Act]) -> tuple[str, ...] | None:
+    """Return the rules that together allow these acts, or None if no rule can allow one of them."""
+    rules: list[str] = []
+    for act in acts:
+        rule = rule_that_allows(act)
+        if rule is None:
+            return None
+        rules.append(rule)
+    return tuple(dict.fromkeys(rules))
+
+
+def _severity(verdict: PolicyDecision) -> tuple[int, bool, int, bool]:
+    """Rank a verdict: by strictness first, and among equals by how much it tells the user."""
     act = verdict.act
     return _STRICTNESS[verdict.effect], verdict.is_askable, list(Risk).index(act.risk), bool(act.remark)
 
 
-def _on_act(act: Act, policy: Policy) -> PolicyDecision:
-    """Here `is_askable` marks a question that is worth stopping even a detached run for."""
-    if act.risk == Risk.FORBIDDEN:
-        return PolicyDecision("deny", f"built in: {act.remark}", act)
-    if covering := [rule for rule in policy.rules if rule.covers(act)]:
-        rule = min(covering, key=_precedence)
-        return PolicyDecision(rule.effect, str(rule), act, is_askable=rule.effect == "ask")
-    mode = "yolo" if policy.is_yolo else "safe"
-    if act.risk == Risk.NONE:
-        return PolicyDecision(
-            "allow", f"{mode}: {act.remark or _HARMLESS.get(act.action, 'it is harmless')}", act
-        )
-    if act.risk == Risk.UNCLEAR:
-        return PolicyDecision("ask", f"{mode}: {act.remark}", act)
-    if act.risk.is_serious:
-        return PolicyDecision("ask", f"{mode}: {_SERIOUS[act.risk]}", act, is_askable=True)
-    if policy.is_yolo:
-        return PolicyDecision("allow", "yolo: it is an ordinary operation", act)
-    why = "it uses the network" if act.action == "network" else "no rule allows it"
-    return PolicyDecision("ask", f"safe: {why}", act)
-
-
 def _precedence(rule: PolicyRule) -> int:
-    """An approval answers an `ask`, but nothing lifts a `deny`."""
+    """Rank a rule; the lowest wins. An approval answers an `ask`, but nothing lifts a `deny`."""
     if rule.effect == "deny":
         return 0
-    return 1 if rule.author == Author.APPROVAL else 2 if rule.effect == "ask" else 3
+    if rule.author == Author.APPROVAL:
+        return 1
+    if rule.effect == "ask":
+        return 2
+    return 3

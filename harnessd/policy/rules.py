@@ -1,10 +1,15 @@
-"""Whether a rule covers an act. A rule that restricts is read widely, and one that allows narrowly."""
+"""Matches rules to acts, and writes the rule that would allow an act.
+
+A rule that restricts is read widely, and one that allows is read narrowly. So `deny shell:rm -rf` also
+covers `/bin/rm x -fr`, while `allow shell:make test` covers those two words and nothing more.
+config/rules.py has the syntax of rules.
+"""
 
 import glob
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
@@ -15,11 +20,14 @@ from harnessd.config.patterns import matcher
 from harnessd.config.rules import Effect
 from harnessd.policy.acts import Act, Risk
 
-# The words that the rules of these actions leave unsaid.
-_IMPLIED = {"git": 1, "memory": 1}
+# Rules of these actions leave out the program's name: `git:push` is about `git push`.
+_ACTIONS_WITH_IMPLIED_PROGRAM = ("git", "memory")
+_SHORT_OPTIONS = re.compile(r"-[a-zA-Z]+")
 
 
 class Author(Enum):
+    """Who made a rule, which sets how much it can allow."""
+
     PROJECT = "project"
     USER = "user"
     APPROVAL = "approval"
@@ -27,21 +35,24 @@ class Author(Enum):
 
 @dataclass(frozen=True)
 class PolicyRule:
-    """`origin` says where a person would find it. A path of `outside` is absolute, with symlinks resolved."""
+    """One rule that is in force."""
 
     effect: Effect
+    # `action` or `action:pattern`. The path of an `outside` rule is absolute, with symlinks resolved.
     text: str
     author: Author
+    # Where a person would find the rule.
     origin: str
 
     def __str__(self) -> str:
         return f"{self.effect} `{self.text}` ({self.origin})"
 
     def covers(self, act: Act) -> bool:
+        """Whether this rule applies to an act."""
         action, pattern = rules.split(self.text)
-        is_allow = self.effect == "allow"
-        if is_allow and (act.risk == Risk.UNCLEAR or (act.risk.is_serious and not self._names(act))):
+        if self.effect == "allow" and not self._may_allow(act):
             return False
+        # A `shell` rule is about a command, whatever kind of act the command does.
         if action != act.action and not (action == "shell" and act.words):
             return False
         if not pattern:
@@ -52,78 +63,112 @@ class PolicyRule:
             return _covers_outside(pattern, act.subject)
         if action in ("network", "tool"):
             return fnmatchcase(act.subject.lower(), pattern.lower())
-        wanted, words = _spelled_out(action, pattern, act), act.words
-        return _is_exactly(wanted, words) if is_allow else _is_within(wanted, words)
+        wanted = _command_words(action, pattern, act)
+        if self.effect == "allow":
+            return _matches_exactly(wanted, act.words)
+        return _matches_loosely(wanted, act.words)
 
-    def _names(self, act: Act) -> bool:
-        """`git *` does not allow a push, nor `*` anything grave; and a project's rules never do."""
+    def _may_allow(self, act: Act) -> bool:
+        """Whether this rule has the weight to allow an act of such a risk.
+
+        No rule allows what is unclear. A serious act takes a rule of the user's that names it: `git:*` does
+        not allow a push, and a project's rules never do.
+        """
+        if act.risk == Risk.UNCLEAR:
+            return False
+        if not act.risk.is_serious:
+            return True
         action, pattern = rules.split(self.text)
-        if self.author == Author.PROJECT or not pattern or action not in ("outside", "shell", *_IMPLIED):
+        if self.author == Author.PROJECT or not pattern:
             return False
         if action == "outside":
-            return bool(rules.split_outside(pattern)[1])
-        named = _spelled_out(action, pattern, act)[: act.words_to_name]
+            _, path = rules.split_outside(pattern)
+            return bool(path)
+        if action not in ("shell", *_ACTIONS_WITH_IMPLIED_PROGRAM):
+            return False
+        named = _command_words(action, pattern, act)[: act.words_to_name]
         return not any("*" in word.replace("[*]", "") for word in named)
 
 
 def with_absolute_path(text: str, home: str) -> str:
-    """A rule with the path of `outside` made absolute. Blocks, while it follows symlinks."""
+    """Return a rule with its path made absolute, if it is an `outside` rule. Does blocking I/O."""
     action, pattern = rules.split(text)
     verb, path = rules.split_outside(pattern)
     if action != "outside" or not path:
         return text
     path = os.path.realpath(re.sub(r"^~(?=/|$)", lambda _: home, path))
-    return f"outside:{verb} {path}" if verb else f"outside:{path}"
+    if verb:
+        return f"outside:{verb} {path}"
+    return f"outside:{path}"
 
 
 def rule_that_allows(act: Act) -> str | None:
-    """The narrowest rule that allows an act, if any can."""
+    """Return the narrowest rule that allows an act, or None if no rule can."""
     if act.risk == Risk.UNCLEAR:
         return None
     if act.words:
         return "shell:" + shlex.join(map(glob.escape, act.words))
     if act.action in ("read", "edit"):
         return f"{act.action}:/" + re.sub(r"([*?\[\\])", r"\\\1", act.subject)
-    return f"{act.action}:{glob.escape(act.subject)}" if act.subject else None
+    if not act.subject:
+        return None
+    return f"{act.action}:{glob.escape(act.subject)}"
 
 
-_path_matcher = lru_cache(1024)(lambda pattern: matcher([pattern]))
+@lru_cache(1024)
+def _path_matcher(pattern: str) -> Callable[[str], bool]:
+    return matcher([pattern])
 
 
 def _covers_outside(pattern: str, subject: str) -> bool:
-    (verb, wanted), (done, path) = rules.split_outside(pattern), rules.split_outside(subject)
-    within = f"{wanted.rstrip('/')}/*"
-    return verb in ("", done) and (path == wanted or fnmatchcase(path, wanted) or fnmatchcase(path, within))
+    """Whether an `outside` rule's pattern covers a subject such as `read /etc/hosts`."""
+    rule_verb, rule_path = rules.split_outside(pattern)
+    verb, path = rules.split_outside(subject)
+    if rule_verb and rule_verb != verb:
+        return False
+    return _matches_word(rule_path, path) or fnmatchcase(path, f"{rule_path.rstrip('/')}/*")
 
 
-def _spelled_out(action: str, pattern: str, act: Act) -> list[str]:
-    implied = list(act.words[: _IMPLIED.get(action, 0)])
-    wanted = shlex.split(pattern)
+def _command_words(action: str, pattern: str, act: Act) -> list[str]:
+    """Return the words of a rule about commands, with those that its action implies put in front."""
+    implied: list[str] = []
+    if action in _ACTIONS_WITH_IMPLIED_PROGRAM:
+        implied += act.words[:1]
     if action == "memory" and act.words[1:2] == ("memory",):
         implied.append("memory")
+    wanted = shlex.split(pattern)
     # `git:git push` means what `git:push` does.
-    return wanted if wanted[: len(implied)] == implied else implied + wanted
+    if wanted[: len(implied)] == implied:
+        return wanted
+    return implied + wanted
 
 
-def _is_like(pattern: str, word: str) -> bool:
+def _matches_word(pattern: str, word: str) -> bool:
     return pattern == word or fnmatchcase(word, pattern)
 
 
-def _is_exactly(wanted: Sequence[str], words: Sequence[str]) -> bool:
-    """A last `*` stands for any further words."""
+def _matches_exactly(wanted: Sequence[str], words: Sequence[str]) -> bool:
+    """Whether a command has just these words, in order. A last `*` stands for any further words."""
     if wanted and wanted[-1] == "*":
-        wanted, words = wanted[:-1], words[: len(wanted) - 1]
-    return len(wanted) == len(words) and all(map(_is_like, wanted, words))
+        wanted = wanted[:-1]
+        words = words[: len(wanted)]
+    return len(wanted) == len(words) and all(map(_matches_word, wanted, words))
 
 
-def _is_within(wanted: Sequence[str], words: Sequence[str]) -> bool:
-    """The same program, wherever it lies, with these words among its own."""
-    if not wanted or not words or not _is_like(os.path.basename(wanted[0]), os.path.basename(words[0])):
+def _matches_loosely(wanted: Sequence[str], words: Sequence[str]) -> bool:
+    """Whether a command runs the wanted program, from any folder, with the wanted words in any order."""
+    if not wanted or not words:
         return False
-    letters = {letter for word in words if re.fullmatch(r"-[a-zA-Z]+", word) for letter in word}
-    return all(
-        pattern == "*"
-        or any(_is_like(pattern, word) or word.startswith(f"{pattern}=") for word in words[1:])
-        or (bool(re.fullmatch(r"-[a-zA-Z]+", pattern)) and set(pattern) <= letters)
-        for pattern in wanted[1:]
-    )
+    if not _matches_word(os.path.basename(wanted[0]), os.path.basename(words[0])):
+        return False
+    return all(_has_argument(pattern, words) for pattern in wanted[1:])
+
+
+def _has_argument(pattern: str, words: Sequence[str]) -> bool:
+    """Whether a command has an argument. `--x` matches `--x=1`, and `-rf` matches `-f -r`."""
+    if pattern == "*":
+        return True
+    if any(_matches_word(pattern, word) or word.startswith(f"{pattern}=") for word in words[1:]):
+        return True
+    letters = {letter for word in words if _SHORT_OPTIONS.fullmatch(word) for letter in word}
+    return bool(_SHORT_OPTIONS.fullmatch(pattern)) and set(pattern) <= letters
