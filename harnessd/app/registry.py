@@ -8,7 +8,7 @@ from harnessd.adapters.agents.claude import ClaudeAgent
 from harnessd.adapters.agents.codex import CodexAgent
 from harnessd.adapters.agents.command import CommandAgent
 from harnessd.adapters.agents.opencode import OpenCodeAgent
-from harnessd.adapters.runtimes import container, process, sandbox
+from harnessd.adapters.runtimes import auto, bubblewrap, container, process
 from harnessd.api.context import Daemon
 from harnessd.bridge import project_changes as bridge_records
 from harnessd.bridge.consumers import FORWARD
@@ -52,8 +52,9 @@ AGENTS: Mapping[str, Agent] = {
 
 # What opens each runtime, by the name that it has under [runtime] in config.toml.
 RUNTIMES: Mapping[RuntimeName, RuntimeOpener] = {
+    "auto": auto.open_runtime,
     "process": process.open_runtime,
-    "sandbox": sandbox.open_runtime,
+    "sandbox": bubblewrap.open_runtime,
     "container": container.open_runtime,
 }
 

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from harness_protocol.runs import Mode
-from harnessd.config import rules, shell_steps, toml_file
+from harnessd.config import hosts, rules, shell_steps, toml_file
 from harnessd.config.patterns import matcher
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
@@ -43,6 +43,8 @@ class Check(Struct, kw_only=True):
     allow_no_tests: bool | UnsetType = UNSET
     network: bool = False
     pass_env: Words = []
+    # Further hosts that it may reach in a sandbox. Unset for the same reason.
+    hosts: Words | UnsetType = UNSET
 
     @property
     def has_reports(self) -> bool:
@@ -67,6 +69,8 @@ class AgentDefinition(Struct, kw_only=True):
     # The variables and the folders that it needs under an isolating runtime.
     pass_env: Words = []
     folders: Words = []
+    # Further hosts that it may reach in a sandbox. A command or ACP agent has the whole network until this is set.
+    hosts: Words | UnsetType = UNSET
 
 
 BUILT_IN_AGENTS = {
@@ -142,7 +146,9 @@ class ProjectConfig(Struct, kw_only=True):
     # Additions to the built-in patterns of protected files and of tests.
     protect: Words = []
     test_files: Words = []
+    # The variables and the hosts that every child gets in a sandbox.
     pass_env: Words = []
+    hosts: Words = []
     # None means that they are detected.
     formatters: Words | None = None
     policy: PolicyConfig = field(default_factory=PolicyConfig)
@@ -169,6 +175,7 @@ def load_config(path: Path) -> ProjectConfig:
     for name, agent in config.agents.items():
         _validate_agent(path, name, agent)
     rules.validate(path, config.policy)
+    hosts.validate(path, "hosts", config.hosts)
     _require_inside(path, "copy", config.copy)
     _require_inside(path, "caches", config.caches)
     _require_patterns(path, "protect", config.protect)
@@ -192,6 +199,7 @@ def _validate_agent(path: Path, name: str, agent: AgentDefinition) -> None:
     if agent.mode and agent.host != "acp":
         raise toml_file.invalid(path, f"{key}.mode", 'is only for host = "acp"', "Leave it out.")
     toml_file.require_absolute(path, f"{key}.folders", agent.folders)
+    hosts.validate(path, f"{key}.hosts", agent.hosts or [])
 
 
 def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
@@ -205,6 +213,7 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
             _require_inside(path, f"{key}.cwd", [check.cwd])
         _require_inside(path, f"{key}.reports", check.reports)
         _require_patterns(path, f"{key}.paths", check.paths)
+        hosts.validate(path, f"{key}.hosts", check.hosts or [])
         check.known_failures = [test.strip() for test in check.known_failures]
         if check.known_failures:
             _validate_known_failures(path, key, check)

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from harness_protocol.errors import HarnessError
-from harnessd.config import rules, toml_file
+from harnessd.config import hosts, rules, toml_file
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
 from harnessd.config.values import Command, Duration, Words
@@ -60,15 +60,15 @@ class CacheSizes(Struct, kw_only=True):
 
 
 # The runtimes that `RUNTIMES` in app/registry.py has.
-RuntimeName = Literal["process", "sandbox", "container"]
+RuntimeName = Literal["auto", "process", "sandbox", "container"]
 
 
 class RuntimeConfig(Struct, kw_only=True):
     """How agents and checks are confined: the [runtime] table."""
 
-    agents: RuntimeName = "process"
+    agents: RuntimeName = "auto"
     # Also for setup and teardown.
-    checks: RuntimeName = "process"
+    checks: RuntimeName = "auto"
     # The container's image. `agent_image` takes its place for agents.
     image: str | None = None
     agent_image: str | None = None
@@ -78,6 +78,11 @@ class RuntimeConfig(Struct, kw_only=True):
     # Further paths that every isolated child gets.
     readable: Words = []
     writable: Words = []
+    # Further hosts that every sandboxed child may reach.
+    hosts: Words = []
+    # What one child may use, with its descendants. In a sandbox, the defaults are in execution/limits.py.
+    max_memory_mb: Annotated[int, Meta(ge=16, le=10**9, description="megabytes, from 16")] | None = None
+    max_processes: Annotated[int, Meta(ge=8, le=10**7, description="a whole number, from 8")] | None = None
     # Variables that no child gets, in any runtime.
     drop_env: Words = []
     # The MCP servers of the user's own Claude Code, Codex or OpenCode that a run's agent gets too.
@@ -166,6 +171,7 @@ def _validate_runtime(path: Path, runtime: RuntimeConfig) -> None:
         raise toml_file.invalid(path, "runtime.image", "is needed for a container", fix)
     toml_file.require_absolute(path, "runtime.readable", runtime.readable)
     toml_file.require_absolute(path, "runtime.writable", runtime.writable)
+    hosts.validate(path, "runtime.hosts", runtime.hosts)
 
 
 class SettingsFile:

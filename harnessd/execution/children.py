@@ -23,6 +23,7 @@ from prometheus_client import CollectorRegistry, Counter
 from harness_protocol.paths import make_private_folder
 from harnessd.crash_points import crash_point
 from harnessd.execution import processes, survivors
+from harnessd.execution.limits import Limits
 
 # Takes a piece of output. If it returns something to await, no more is read until that is done.
 Sink = Callable[[bytes], object]
@@ -68,6 +69,7 @@ class Launch:
     run: str | None = None  # the id of the run that it works for
     # A command that ends what is not among the descendants, such as a container, if this one has to be stopped.
     cleanup: Sequence[str] = ()
+    limits: Limits | None = None
     # The daemon answers a confined command's processes only within their binding, and without one not at all.
     is_confined: bool = False
     binding: ProjectBinding | None = None
@@ -89,6 +91,7 @@ class Meter:
 
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
+    exceeded: str | None = None  # "memory" or "processes", if the supervisor had to enforce that limit
 
 
 def describe_exit(status: int) -> str:
@@ -170,7 +173,8 @@ class Children:
             try:
                 await anyio.to_thread.run_sync(survivors.write_record, record, supervisor.pid, launch.cleanup)
                 env = {**launch.env, survivors.MARK: record.name}
-                command = (list(launch.argv), str(launch.cwd), env, list(launch.cleanup), str(record))
+                limits = tuple(launch.limits or ())
+                command = (list(launch.argv), str(launch.cwd), env, list(launch.cleanup), limits, str(record))
                 await _write(control.fileno(), marshal.dumps(command))
                 crash_point("spawn.after")
                 await _move_data(control, answer, readers, lambda: _feed(our_input, stdin))
@@ -183,6 +187,7 @@ class Children:
                 if meter and word == "exit":
                     meter.cpu_s = float(numbers[1])
                     meter.peak_memory_bytes = int(numbers[2])
+                    meter.exceeded = next(iter(numbers[3:]), None)
         if word == "unstartable":
             raise Unstartable(f"{launch.argv[0]}: {os.strerror(int(numbers[0]))}")
         if word == "exit":

@@ -13,6 +13,9 @@ from pathlib import Path
 from msgspec import Struct
 
 MAX_ANCESTORS = 4096
+# As the kernel's tables of sockets write them, less leading zeros: any address, 127.0.0.1, ::1 and ::ffff:127.0.0.1.
+_LOOPBACK_OR_ANY = ("", "100007F", "1000000", "FFFF00000100007F")
+_LISTENING = "0A"
 
 
 class Identity(Struct, frozen=True):
@@ -87,6 +90,19 @@ def in_session(leader: int) -> Iterator[Identity]:
                 identity = identify(pid)
                 if identity:
                     yield identity
+
+
+def listening_ports() -> list[int]:
+    """List the TCP ports that a connection to localhost would reach. Only Linux tells, and only it needs to."""
+    ports = set()
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError):
+            for row in Path(table).read_text().splitlines()[1:]:
+                _, local, _, state, *_ = row.split()
+                address, _, port = local.partition(":")
+                if state == _LISTENING and address.lstrip("0") in _LOOPBACK_OR_ANY:
+                    ports.add(int(port, 16))
+    return sorted(ports)
 
 
 if sys.platform == "linux":

@@ -1,6 +1,6 @@
 """Where a child runs: as a plain process, in a sandbox or in a container.
 
-A runtime that isolates implements `Isolation`, in adapters/runtimes, whose `__init__.py` says how to add one.
+A runtime that confines implements `Isolation`, in adapters/runtimes, whose `__init__.py` says how to add one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,43 +13,38 @@ from harness_protocol.paths import make_private_folder
 from harness_protocol.projects import RuntimeUsed
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter
+from harnessd.execution.sandbox.policy import Network, SandboxPolicy
 
-Role = Literal["agents", "checks"]
+# Who a runtime is for. A `person` runs checks in their own work tree, which only their own choice confines.
+Role = Literal["agents", "checks", "person"]
 
-# An isolated child makes this file in its scratch folder. Without it, the runtime failed, not the command.
+# A confined child makes this file in its scratch folder. Without it, the runtime failed, not the command.
 STARTED = "started"
 
 
-@dataclass(frozen=True)
-class Mount:
-    """A file or folder of this machine, `source`, which an isolated child sees at `target`."""
-
-    target: Path
-    source: Path
-    is_writable: bool = False
-
-
-@dataclass(frozen=True)
-class View:
-    """All of the machine that an isolated child sees. Outer mounts come first, and `scratch` is among them."""
-
-    mounts: Sequence[Mount]
-    has_network: bool
-    scratch: Path
-
-
 class Isolation(Protocol):
-    """What a runtime does to confine a child. Its methods do blocking I/O."""
+    """A back end that confines a child. Its methods do blocking I/O."""
 
-    def tools(self, launch: Launch, home: Path) -> list[Path]:
-        """List what of this machine the child must be able to read in order to run at all."""
+    @property
+    def networks(self) -> Sequence[Network]:
+        """The kinds of network that it can give. Where it lacks the one that is wanted, the network is open."""
         ...
 
-    def enclose(self, launch: Launch, view: View) -> Launch:
-        """Return the command that runs `launch` within the view."""
+    @property
+    def system_paths(self) -> Sequence[Path] | None:
+        """What a child must read to run this machine's programs. None if it runs those of an image."""
         ...
 
-    def correct_meter(self, meter: Meter, view: View) -> None:
+    @property
+    def has_private_tmp(self) -> bool:
+        """Whether /tmp is the child's own. Otherwise it cannot use /tmp, and TMPDIR names another folder."""
+        ...
+
+    def enclose(self, launch: Launch, policy: SandboxPolicy) -> Launch:
+        """Return the command that runs `launch` under a policy."""
+        ...
+
+    def correct_meter(self, meter: Meter, policy: SandboxPolicy) -> None:
         """Replace the supervisor's figures, if they were not the child's."""
         ...
 
@@ -61,7 +56,9 @@ class Runtime:
     used: RuntimeUsed  # what evidence says of it
     config: RuntimeConfig
     isolation: Isolation | None = None  # None for a plain process
-    hidden: Sequence[Path] = ()  # the daemon's own folders, which no isolated child sees
+    hidden: Sequence[Path] = ()  # the daemon's own folders, which no confined child sees
+    # `sandbox` and `container` are stricter than `auto`: only named variables pass, and checks get no registry.
+    is_strict: bool = False
 
     def make_scratch_folder(self, private_home: Path) -> "TemporaryDirectory[str]":
         """Make a temporary folder that a child can be given. Does blocking I/O."""

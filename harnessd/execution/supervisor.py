@@ -11,10 +11,12 @@ How it works:
 2. On Linux the supervisor becomes a subreaper: a descendant that detaches becomes its child, not init's. Elsewhere it
    can reach only the command's process group.
 3. It waits for the command to exit, for a signal, or for the end of the socket's stream. The kernel ends the stream
-   when the daemon dies, so a crash and a request to stop are the same thing here.
+   when the daemon dies, so a crash and a request to stop are the same thing here. Meanwhile, on Linux, it holds
+   the descendants to their limits of memory and processes. It measures them itself, since most users cannot make a
+   cgroup, and RLIMIT_AS would break every runtime that reserves more than it uses.
 4. It sends all descendants SIGTERM, and SIGKILL two seconds later. A container is no descendant, so it also runs the
    `cleanup` command that removes one.
-5. It answers with one line: `unstartable ERRNO`, or `exit STATUS CPU_SECONDS PEAK_BYTES`.
+5. It answers with one line: `unstartable ERRNO`, or `exit STATUS CPU_SECONDS PEAK_BYTES [EXCEEDED_LIMIT]`.
 
 If it is certain that nothing is left, it deletes the child's record file. A record that stays, because the supervisor
 was killed or has no subreaper, has the daemon search for the rest: see `survivors.py`.
@@ -31,6 +33,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_S = 2.0
 _KILL_S = 10.0
 _CLEANUP_S = 15.0
+_MEASURE_EVERY_S = 0.5
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 _STOP_SIGNALS = (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP)
 
@@ -44,21 +47,53 @@ def become_subreaper() -> bool:
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
-def descendants() -> list[int]:
-    """List all the descendants of this process, from /proc."""
+def descendants() -> dict[int, tuple[int, int]]:
+    """Return the resident bytes and the threads of each descendant of this process, by its pid."""
     children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
+    sizes = {}
+    page_bytes = os.sysconf("SC_PAGE_SIZE")
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         try:
-            with open(f"/proc/{name}/stat", "rb") as stat:
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
                 # The program's name comes first, in brackets, and may itself hold any character.
-                parent = int(stat.read().rpartition(b")")[2].split()[1])
+                fields = stat.read().rpartition(b")")[2].split()
+            sizes[pid] = (int(fields[21]) * page_bytes, int(fields[17]))
         except (OSError, IndexError):
             continue
-        children.setdefault(parent, []).append(int(name))
+        children.setdefault(int(fields[1]), []).append(pid)
     found = [os.getpid()]
     for pid in found:
         found += children.pop(pid, [])
-    return found[1:]
+    return {pid: sizes[pid] for pid in found[1:]}
+
+
+def unreclaimable_bytes(pid: int, resident_bytes: int) -> int:
+    """Return a process's share of the memory that is no file's. That is slower to read than its resident size."""
+    try:
+        with open(f"/proc/{pid}/smaps_rollup", "rb") as rollup:
+            shares = [line.split()[1] for line in rollup if line.startswith((b"Pss_Anon:", b"Pss_Shmem:"))]
+    except OSError:
+        return resident_bytes
+    if not shares:
+        return resident_bytes
+    return sum(map(int, shares)) * 1024
+
+
+def set_backstops(max_processes: int) -> None:
+    """Have the kernel stop what grows too fast to be measured. The command inherits both settings."""
+    import resource
+
+    try:
+        with open("/proc/self/oom_score_adj", "w") as score:
+            score.write("500")
+        # The kernel counts all of a user's threads, so those that the machine already has are added.
+        with open("/proc/loadavg") as load:
+            most = int(load.read().split()[3].partition("/")[2]) + 2 * max_processes
+        present = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        if present == resource.RLIM_INFINITY or most < present:
+            resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
+    except OSError:
+        pass
 
 
 class ProcessTree:
@@ -68,21 +103,41 @@ class ProcessTree:
         self.exit_status: int | None = None
         self.cpu_s = 0.0
         self.peak_bytes = 0
+        self.exceeded = ""  # the limit for which it is ended
         self._leader = leader  # the command's pid, which is also its process group
         self._is_subreaper = is_subreaper
         self._wakeups = wakeups  # a pipe that gets one byte, its number, for each signal
 
-    def wait(self, control: int) -> None:
-        """Return when the command exits, or when this process is told to stop."""
-        while self._reap() and self.exit_status is None:
-            if control in select.select([control, self._wakeups], [], [])[0]:
+    def wait(self, control: int, limits: tuple[int, ...]) -> None:
+        """Return when the command exits or passes a limit, or when this process is told to stop."""
+        measure_at = time.monotonic() + _MEASURE_EVERY_S
+        while self._reap() and self.exit_status is None and not self.exceeded:
+            timeout_s = max(0.0, measure_at - time.monotonic()) if limits else None
+            ready = select.select([control, self._wakeups], [], [], timeout_s)[0]
+            if control in ready:
                 return
-            if set(os.read(self._wakeups, 256)) & set(_STOP_SIGNALS):
+            if ready and set(os.read(self._wakeups, 256)) & set(_STOP_SIGNALS):
                 return
+            if limits and time.monotonic() >= measure_at:
+                self._measure(*limits)
+                measure_at = time.monotonic() + _MEASURE_EVERY_S
+
+    def _measure(self, max_memory_bytes: int, max_processes: int) -> None:
+        """Note a limit that the descendants have passed."""
+        sizes = descendants()
+        if sum(threads for _, threads in sizes.values()) > max_processes:
+            self.exceeded = "processes"
+        # Resident sizes count shared pages many times, so they only show when to look closer.
+        elif sum(resident for resident, _ in sizes.values()) > max_memory_bytes:
+            used = sum(unreclaimable_bytes(pid, resident) for pid, (resident, _) in sizes.items())
+            if used > max_memory_bytes:
+                self.exceeded = "memory"
 
     def end(self) -> bool:
         """End whatever is left. Return whether it is certain that nothing is."""
-        for number, patience_s in ((_signal.SIGTERM, _GRACE_S), (_signal.SIGKILL, _KILL_S)):
+        # What has passed a limit would only grow meanwhile.
+        grace_s = 0.0 if self.exceeded else _GRACE_S
+        for number, patience_s in ((_signal.SIGTERM, grace_s), (_signal.SIGKILL, _KILL_S)):
             deadline = time.monotonic() + patience_s
             signalled: set[int] = set()
             while self._has_members() and time.monotonic() < deadline:
@@ -144,10 +199,12 @@ def clean_up(argv: list[str], env: dict[str, str]) -> bool:
 
 
 def supervise(
-    control: int, argv: list[str], cwd: str, env: dict[str, str], cleanup: list[str]
+    control: int, argv: list[str], cwd: str, env: dict[str, str], cleanup: list[str], limits: tuple[int, ...]
 ) -> tuple[str, bool]:
     """Run a command and end all that it started. Returns the answer, and whether it is certain that nothing is left."""
     is_subreaper = become_subreaper()
+    if limits:
+        set_backstops(limits[1])
     wakeups, wakeup_sink = os.pipe()
     os.set_blocking(wakeup_sink, False)
     _signal.set_wakeup_fd(wakeup_sink, warn_on_full_buffer=False)
@@ -163,14 +220,14 @@ def supervise(
     except (OSError, ValueError) as error:
         return f"unstartable {getattr(error, 'errno', 2)}", True
     tree = ProcessTree(leader, is_subreaper, wakeups)
-    tree.wait(control)
+    tree.wait(control, limits)
     # Twice: a container does not pass signals on, and one that was still being set up may appear later.
     is_cut_short = bool(cleanup) and (tree.exit_status is None or tree.exit_status < 0)
     if is_cut_short:
         clean_up(cleanup, env)
     is_clean = tree.end() and (not is_cut_short or clean_up(cleanup, env))
-    status = -_signal.SIGKILL if tree.exit_status is None else tree.exit_status
-    return f"exit {status} {tree.cpu_s:.3f} {tree.peak_bytes}", is_clean
+    status = -_signal.SIGKILL if tree.exit_status is None or tree.exceeded else tree.exit_status
+    return f"exit {status} {tree.cpu_s:.3f} {tree.peak_bytes} {tree.exceeded}", is_clean
 
 
 def main() -> None:
@@ -179,10 +236,10 @@ def main() -> None:
     os.set_inheritable(control, False)
     try:
         with open(control, "rb", closefd=False) as stream:
-            argv, cwd, env, cleanup, record = marshal.load(stream)
+            argv, cwd, env, cleanup, limits, record = marshal.load(stream)
     except EOFError:
         return
-    report, is_clean = supervise(control, argv, cwd, env, cleanup)
+    report, is_clean = supervise(control, argv, cwd, env, cleanup, limits)
     try:
         # A record that stays tells the daemon, or the next one, to search for survivors.
         if is_clean:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from harness_protocol.projects import Counts, Evidence, Location, RuntimeUsed
+from harness_protocol.projects import Counts, Evidence, Location, Refusal, RuntimeUsed
 from harness_protocol.redaction import redact
 from harnessd.config import shell_steps
 from harnessd.config.project import Check
@@ -26,6 +26,7 @@ class Outcome(Struct, kw_only=True):
     output_excerpt: str
     could_start: bool = True
     fix: str | None = None  # what a person can do, if it could not start
+    refusals: list[Refusal] = []  # what the sandbox kept from it, if that is why it could not
     runners: list[str] = []  # the programs behind its command that have exit statuses of their own
     ran_no_test: bool = False
     tests: list[TestResult] = []
@@ -75,6 +76,7 @@ def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = 
         evidence.status = "failed"
         evidence.reason = reason
         evidence.excerpt = excerpts.from_tests(failures) if failures else outcome.output_excerpt
+        evidence.refusals = outcome.refusals
         evidence.locations = _locations(outcome, failures)
     elif outcome.tries > 1:
         evidence.flaky = True

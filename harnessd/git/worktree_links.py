@@ -12,6 +12,9 @@ from pathlib import Path
 from harness_protocol import files
 from harnessd.git.repository import Git
 
+# The file through which a private git directory includes the user's config. A sandbox may put a cleaned copy there.
+USERS_CONFIG = "users-config"
+
 
 def find_entry(common_dir: Path, folder: Path) -> Path | None:
     """Find a checkout's entry, and repair it if the state folder has moved.

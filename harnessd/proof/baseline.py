@@ -118,7 +118,8 @@ class Baseline:
             variable for variable in spec.client_env.env if not _SESSION_VARIABLE.match(variable)
         )
         setting = [str(spec.checkout.project), self.base.tree, config.setup, config.copy, variables]
-        return digest([*setting, spec.runtime.used, spec.runtime.config, config.pass_env, name, checks])
+        confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]
+        return digest([*setting, *confinement, name, checks])
 
 
 def unconditional_checks(config: ProjectConfig) -> list[str]:

@@ -15,6 +15,7 @@ EventType = Literal[
     "contract.revised",
     "delivery.delayed", "delivery.warning",
     "eval.finished", "eval.started",
+    "hosts.learned",
     "issue.moved",
     "item.finished",
     "job.quarantined",

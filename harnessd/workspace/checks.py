@@ -12,15 +12,18 @@ from harnessd.config.project import Check
 from harnessd.config.shell_steps import Step
 from harnessd.execution import check_scripts, editable_installs, excerpts, exit_statuses, summaries, symptoms
 from harnessd.execution.children import CANNOT_EXECUTE
-from harnessd.execution.isolation import Access
 from harnessd.execution.junit import BadReport, TestResult
 from harnessd.execution.locations import Locator
 from harnessd.execution.reports import Reports
+from harnessd.execution.sandbox import refusals
+from harnessd.execution.sandbox.policy import Access
+from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.execution.verdicts import Outcome, is_listed, judge, says_only_that_tests_failed
 from harnessd.workspace.workspace import QUOTED_OUTPUT_CHARS, FinishedCommand, Workspace
 
 # Without these, one broken import, or a project's `addopts = "-x"`, hides every later result.
 _PYTEST_OPTIONS = "--continue-on-collection-errors --maxfail=0"
+_MAX_DIAGNOSED_FAILURES = 200
 
 
 async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()) -> Outcome:
@@ -42,6 +45,10 @@ async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Se
 def cannot_start(name: str, check: Check, outcome: Outcome) -> HarnessError:
     """Make the error for a check that says nothing about the code, because it could not start."""
     excerpt = excerpts.from_output(outcome.output_excerpt, QUOTED_OUTPUT_CHARS)
+    if outcome.refusals:
+        return SandboxRefused(
+            f"The check `{name}` (`{check.shell_line}`) failed.\n{excerpt}".strip(), outcome.refusals
+        )
     trouble = "cannot work as it is set up" if outcome.fix else "cannot be started"
     return HarnessError(
         ErrorCode.BLOCKED,
@@ -70,7 +77,7 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> Outcome:
         workspace = workspace.with_variables(PYTEST_ADDOPTS=options.strip())
     async with workspace.scratch_folder() as report_folder:
         reports = await to_thread.run_sync(_expect_reports, check, workspace.path, report_folder)
-        access = Access(check.network, check.pass_env, writable=[report_folder])
+        access = Access(check.network, check.pass_env, writable=[report_folder], hosts=check.hosts or ())
         finished = await workspace.run_logged(
             f"check-{name}", reports.command, check.timeout, workspace.path / check.cwd, access
         )
@@ -111,9 +118,9 @@ def _describe(
         output_excerpt=excerpts.from_output(finished.output),
         runners=exit_statuses.runners_in(" ".join(step.text for step in steps)),
         other_fault=symptoms.fault_besides_tests(finished.status, finished.output),
-        runtime=finished.runtime,
-        cpu_s=finished.meter.cpu_s,
-        peak_memory_bytes=finished.meter.peak_memory_bytes,
+        runtime=finished.report.runtime,
+        cpu_s=finished.report.meter.cpu_s,
+        peak_memory_bytes=finished.report.meter.peak_memory_bytes,
     )
     if check.has_reports:
         try:
@@ -127,6 +134,7 @@ def _describe(
     elif finished.status == 0:
         outcome.ran_no_test = summaries.says_none_ran(finished.output)
     _note_obstacles(workspace.path, check, steps, finished, outcome)
+    _note_refusals(check, finished, outcome)
     locator = Locator(workspace.path, workspace.path / check.cwd)
     outcome.test_locations = locator.in_tests(outcome.tests)
     if finished.status != 0:
@@ -159,3 +167,29 @@ def _note_obstacles(
     elif symptoms.could_not_start(finished.status, finished.output):
         # mocha exits with 127 for that many failures, as a shell does for a missing program.
         outcome.could_start = says_only_that_tests_failed(check, outcome)
+
+
+def _note_refusals(check: Check, finished: FinishedCommand, outcome: Outcome) -> None:
+    """Mark an outcome as one that could not start, if the sandbox explains all that is wrong with it."""
+    if finished.report.excess:
+        outcome.fix = finished.report.excess[1]
+        outcome.could_start = False
+        return
+    failed = [test for test in outcome.tests if test.has_failed]
+    counted = [test for test in failed if not is_listed(test, check, check.known_failures)]
+    if counted:
+        texts = list(dict.fromkeys(test.detail or finished.output for test in counted))
+    elif finished.status != 0 and not failed:
+        texts = [finished.output]
+    else:
+        return
+    found = []
+    for text in texts[:_MAX_DIAGNOSED_FAILURES]:
+        behind = finished.report.refusals_behind(text)
+        if not behind:
+            # The code has a fault of its own, which its agent can fix first.
+            return
+        found += behind
+    outcome.refusals = list(dict.fromkeys(found))[: refusals.MAX_REFUSALS]
+    outcome.fix = refusals.describe_fix(outcome.refusals)
+    outcome.could_start = False

@@ -71,6 +71,14 @@ class Folders:
     def read_only_checkout(self, owner: str, purpose: str) -> Path:
         return self.work / "checkouts" / f"{owner}-{digest(purpose)[:8]}"
 
+    def checkout_for_learning(self, project: Path) -> tuple[Path, Path]:
+        """Return the checkout and the home in which a project's `setup` is watched for the hosts that it needs."""
+        name = f"{_short_name(project)}-learning"
+        return self.work / "checkouts" / name, self.caches / f"{name}-home"
+
+    def learned_hosts(self, project: Path) -> Path:
+        return learned_hosts_file(self.state, project)
+
     def cache(self, project: Path, user: int | Literal["worktree"]) -> Path:
         """Return the build cache of a lane, or of the project's worktrees. Checks never share one with an agent."""
         return self.caches / f"{_short_name(project)}-{user}"
@@ -88,8 +96,9 @@ class Folders:
         return self.state / "verify" / _short_name(root)
 
     def derived_from(self, project: Path, root: Path) -> list[Path]:
-        """List a repository's build caches, private homes and ownerless logs, which are named after its path."""
-        return [*(self.state / "caches").glob(f"{_short_name(project)}-*"), self.project_logs(root)]
+        """List a repository's build caches, private homes, hosts and ownerless logs, which are named after its path."""
+        kept = self.caches.glob(f"{_short_name(project)}-*")
+        return [*kept, self.learned_hosts(project), self.project_logs(root)]
 
     def logs(self, owner: str) -> Path:
         return self.file(owner, "logs")
@@ -100,6 +109,11 @@ class Folders:
     def agent(self, owner: str, name: str) -> Path:
         """Return the folder in which an adapter keeps the files of one conversation."""
         return self.file(owner, "agents") / digest(name)[:12]
+
+
+def learned_hosts_file(state: Path, project: Path) -> Path:
+    """Return the record of a project's learned hosts. `hctl doctor` reads it too, and has no `Folders`."""
+    return state / "hosts" / f"{_short_name(project)}.json"
 
 
 def read_file(path: Path, shape: type[S]) -> S | None:

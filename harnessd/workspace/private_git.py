@@ -28,9 +28,10 @@ from harnessd.git.worktree_links import replace_file
 
 # A file of the entry, from just before the checkout is lent until it has been taken back. It holds `branch_tip`.
 _LENT = "harnessd-lent"
-_CONFIG = """\
+_INCLUDE_USERS_CONFIG = b"[include]\n\tpath = ../../../config\n"
+_CONFIG = f"""\
 [include]
-\tpath = ../../../config
+\tpath = {worktree_links.USERS_CONFIG}
 [core]
 \tbare = false
 \tlogAllRefUpdates = true
@@ -87,6 +88,7 @@ def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "
     branch = git.current_branch()
     if not (private / "config").exists():
         _create(git, private, project.cwd, is_sha256=len(head or refs[0].split()[0]) == _SHA256_CHARS)
+    replace_file(private / worktree_links.USERS_CONFIG, _INCLUDE_USERS_CONFIG)
     filter_state.copy(project, root, private)
     _write_refs(private, refs)
     head_line = f"ref: refs/heads/{branch}" if branch else str(head)

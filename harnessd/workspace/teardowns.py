@@ -21,6 +21,7 @@ class PendingTeardown(Struct, kw_only=True):
     private_home: str = field(name="home")
     owner: str | None = field(name="run")
     log_folder: str = field(name="logs")
+    hosts: list[str] = []
     pass_env: list[str]
     is_temporary: bool  # whether the checkout is to be removed
     variables: dict[str, str]  # the HARNESS_* that `setup` had

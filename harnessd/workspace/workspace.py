@@ -5,7 +5,7 @@ Every command that the daemon runs for a project goes through `Workspace.run`: a
 decides what a child may reach. `Workspaces` makes workspaces, and tears them down.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +16,10 @@ from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.projects import RuntimeUsed
+from harness_protocol.projects import Refusal, RuntimeUsed
 from harnessd.clock import Clock
 from harnessd.config import values
-from harnessd.execution import environment, excerpts, isolation, logs, symptoms
+from harnessd.execution import environment, excerpts, limits, logs, symptoms
 from harnessd.execution.children import (
     COMMAND_NOT_FOUND,
     Children,
@@ -30,14 +30,18 @@ from harnessd.execution.children import (
     Unstartable,
     describe_exit,
 )
-from harnessd.execution.isolation import Access
+from harnessd.execution.limits import Limits
 from harnessd.execution.logs import Log
-from harnessd.execution.runtimes import STARTED, Runtime, View
+from harnessd.execution.runtimes import STARTED, Runtime
+from harnessd.execution.sandbox import confinement, planning
+from harnessd.execution.sandbox.policy import Access, Reach
+from harnessd.execution.sandbox.proxy import HostJudge
+from harnessd.execution.sandbox.refusals import NETWORK, Diagnosis, SandboxRefused
 from harnessd.execution.variable_patterns import is_named
 
 # How much of a failed command's output an error message quotes.
 QUOTED_OUTPUT_CHARS = 1200
-_KEPT_ERROR_BYTES = 1000
+_KEPT_ERROR_BYTES = 4000
 _FIX_SETUP = (
     "Fix what it needs, or `setup` in harness.toml. If the run's own change broke it, use `hctl revise`."
 )
@@ -53,6 +57,22 @@ class ChildReport:
     duration_s: float
     runtime: RuntimeUsed
     meter: Meter
+    limits: Limits | None = None
+    diagnosis: Diagnosis | None = None  # None unless it was confined
+    last_errors: str = ""
+
+    @property
+    def excess(self) -> tuple[str, str] | None:
+        """How it passed a limit, in words that can follow its name, and the line that raises that limit."""
+        if not self.limits or not self.meter.exceeded:
+            return None
+        return self.limits.describe_excess(self.meter.exceeded), self.limits.describe_fix(self.meter.exceeded)
+
+    def refusals_behind(self, failure: str) -> list[Refusal]:
+        """List what the sandbox refused it, of which a failure's text tells. Does blocking I/O."""
+        if self.diagnosis is None:
+            return []
+        return self.diagnosis.refusals_behind(failure)
 
 
 @dataclass(frozen=True)
@@ -63,14 +83,15 @@ class FinishedCommand:
     duration_s: float
     log: Path
     output: str
-    runtime: RuntimeUsed
-    meter: Meter
+    report: ChildReport
 
     @property
     def ending(self) -> str:
         """How it ended, in words that can follow its name."""
         if self.status is None:
             return f"timed out after {self.duration_s:.0f} s"
+        if self.report.excess:
+            return self.report.excess[0]
         return describe_exit(self.status)
 
 
@@ -91,6 +112,10 @@ class Workspace:
     clock: Clock
     on_log_write: Callable[[], object]
     on_child_finished: Callable[[ChildReport], Awaitable[object]]
+    # Lists the hosts of the project's package registries, and does blocking I/O.
+    find_registries: Callable[[], Sequence[str]]
+    is_read_only: bool = False  # whether a confined child can only read the checkout
+    judge_host: HostJudge | None = None  # has the last word on each host that a confined child wants
     # Undoes changes to the tracked files, and does blocking I/O. Only a clean checkout has it.
     restore: Callable[[], object] | None = None
 
@@ -104,6 +129,24 @@ class Workspace:
     def with_access(self, access: Access) -> Self:
         """Return this workspace, with more access for all its children."""
         return replace(self, access=self.access | access)
+
+    def reporting_to(self, reports: list[ChildReport]) -> Self:
+        """Return this workspace, with the report of each child also added to a list."""
+
+        async def keep_report(report: ChildReport) -> None:
+            reports.append(report)
+            await self.on_child_finished(report)
+
+        return replace(self, on_child_finished=keep_report)
+
+    async def reach(self, access: Access) -> Reach:
+        """Return the network that a child gets which asks for `access`."""
+        access = self.access | access
+        network = planning.network_for(self.runtime, access)
+        if network != "hosts":
+            return Reach(network)
+        registries = await to_thread.run_sync(self.find_registries)
+        return Reach(network, planning.hosts_for(self.runtime, access, registries))
 
     def open_log(self, name: str) -> AbstractAsyncContextManager[Log]:
         return logs.open_log(self.log_folder, self.log_prefix + name, self.on_log_write)
@@ -122,23 +165,32 @@ class Workspace:
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(folder.cleanup)
 
-    async def set_up(self, setup: values.Command, timeout: values.Duration) -> None:
-        """Run the project's `setup`.
+    async def run_setup(self, setup: values.Command, timeout: values.Duration) -> FinishedCommand:
+        """Run the project's `setup` once. `Workspaces.set_up` is what judges it."""
+        return await self.run_logged("setup", setup, timeout, self.path, Access(installs=True))
 
-        Raises BLOCKED on any failure: nothing can be learned about code in a broken environment.
-        """
-        finished = await self.run_logged("setup", setup, timeout, self.path, Access(has_network=True))
-        if finished.status == 0:
-            return
-        fix = await to_thread.run_sync(symptoms.fix_for_setting, finished.status, finished.output, self.path)
-        raise HarnessError(ErrorCode.BLOCKED, _describe_failure("Setup", setup, finished), fix or _FIX_SETUP)
+    def describe_failed_setup(self, setup: values.Command, finished: FinishedCommand) -> HarnessError:
+        """Make the error for a `setup` that has failed, with its fix. Does blocking I/O."""
+        failure = _describe_failure("Setup", setup, finished)
+        if finished.report.excess:
+            return HarnessError(ErrorCode.BLOCKED, failure, finished.report.excess[1])
+        refusals = [each for each in finished.report.refusals_behind(finished.output) if each.key != NETWORK]
+        if refusals:
+            return SandboxRefused(failure, refusals)
+        fix = symptoms.fix_for_setting(finished.status, finished.output, self.path)
+        return HarnessError(ErrorCode.BLOCKED, failure, fix or _FIX_SETUP)
 
     async def tear_down(self, teardown: values.Command, timeout: values.Duration) -> str | None:
         """Run the project's `teardown`, and return what went wrong, if anything did."""
-        finished = await self.run_logged("teardown", teardown, timeout, self.path, Access(has_network=True))
+        finished = await self.run_logged("teardown", teardown, timeout, self.path, Access(installs=True))
         if finished.status == 0:
             return None
-        return _describe_failure("Teardown", teardown, finished)
+        failure = _describe_failure("Teardown", teardown, finished)
+        refusals = await to_thread.run_sync(finished.report.refusals_behind, finished.output)
+        if refusals:
+            refused = SandboxRefused(failure, refusals)
+            return f"{refused.message}\n{refused.hint}"
+        return failure
 
     async def run_logged(
         self, name: str, command: values.Command, timeout: values.Duration, cwd: Path, access: Access
@@ -148,7 +200,8 @@ class Workspace:
         A command that cannot be started gets the status that a shell would give it.
         """
         status = None
-        meter = Meter()
+        # It stands if no child is started.
+        reports = [ChildReport(name, None, None, 0.0, self.runtime.used, Meter())]
         started_at = self.clock.awake()
         async with self.open_log(name) as log:
             with self.clock.limit(values.seconds(timeout)):
@@ -156,7 +209,7 @@ class Workspace:
                     if not await anyio.Path(cwd).is_dir():
                         raise Unstartable(f"There is no folder {cwd} to run it in.")
                     launch = Launch(values.argv(command), cwd, {**self.env, "PWD": str(cwd)})
-                    status = await self.run(name, launch, access, log.write, meter=meter)
+                    status = await self.reporting_to(reports).run(name, launch, access, log.write)
                 except Unstartable as error:
                     log.line(str(error))
                     status = COMMAND_NOT_FOUND
@@ -166,8 +219,7 @@ class Workspace:
             duration_s=round(self.clock.awake() - started_at, 3),
             log=log.path,
             output=self.with_relative_paths(output.decode(errors="replace")),
-            runtime=self._runtime_used(self.access | access),
-            meter=meter,
+            report=reports[-1],
         )
 
     async def run(
@@ -178,16 +230,15 @@ class Workspace:
         on_output: Sink,
         on_errors: Sink | None = None,
         stdin: Stdin = b"",
-        meter: Meter | None = None,
     ) -> int:
         """Run a child under the runtime, report it, and return its exit status. See `Children.run`.
 
         Raises BLOCKED if the runtime itself fails.
         """
+        reach = await self.reach(access)
         access = self.access | access
-        meter = meter or Meter()
-        env = await to_thread.run_sync(self._env_for_child, launch.env, access)
-        launch = replace(launch, env=env, run=self.owner, is_confined=self.is_isolated)
+        launch = await to_thread.run_sync(self._for_child, launch, access)
+        meter = Meter()
         started_at = anyio.current_time()
         last_errors = bytearray()
 
@@ -197,11 +248,14 @@ class Workspace:
             return (on_errors or on_output)(data)
 
         async with AsyncExitStack() as stack:
-            view = None
+            diagnosis = None
             status = None
-            if self.runtime.isolation:
-                scratch = await stack.enter_async_context(self.scratch_folder())
-                launch, view = await to_thread.run_sync(self._isolate, launch, access, scratch)
+            if self.is_isolated:
+                place = self._place(await stack.enter_async_context(self.scratch_folder()))
+                confined = await stack.enter_async_context(
+                    confinement.confine(self.runtime, launch, access, reach, place, self.judge_host)
+                )
+                launch, diagnosis = confined.launch, confined.diagnosis
             try:
                 if on_errors:
                     status = await self.children.run(launch, on_output, keep_errors, stdin, meter)
@@ -209,11 +263,24 @@ class Workspace:
                     status = await self.children.run(launch, keep_errors, None, stdin, meter)
             finally:
                 with anyio.CancelScope(shield=True):
-                    if self.runtime.isolation and view:
-                        await to_thread.run_sync(self.runtime.isolation.correct_meter, meter, view)
-                    await self._report(name, status, anyio.current_time() - started_at, access, meter)
-            if view and not await anyio.Path(view.scratch / STARTED).exists():
-                said = excerpts.from_output(last_errors.decode(errors="replace"))
+                    if self.runtime.isolation and diagnosis:
+                        await to_thread.run_sync(
+                            self.runtime.isolation.correct_meter, meter, diagnosis.policy
+                        )
+                    report = ChildReport(
+                        name=self.log_prefix + name,
+                        phase=self.env.get("HARNESS_PHASE"),
+                        status=status,
+                        duration_s=round(anyio.current_time() - started_at, 3),
+                        runtime=self._runtime_used(reach),
+                        meter=meter,
+                        limits=launch.limits,
+                        diagnosis=diagnosis,
+                        last_errors=last_errors.decode(errors="replace"),
+                    )
+                    await self.on_child_finished(report)
+            if diagnosis and not await anyio.Path(diagnosis.policy.scratch / STARTED).exists():
+                said = excerpts.from_output(report.last_errors, QUOTED_OUTPUT_CHARS)
                 raise HarnessError(
                     ErrorCode.BLOCKED,
                     f"The {self.runtime.used.name} runtime could not start `{name}`.\n{said}".strip(),
@@ -221,37 +288,29 @@ class Workspace:
                 )
         return status
 
-    def _env_for_child(self, env: Mapping[str, str], access: Access) -> dict[str, str]:
-        dropped = self.runtime.config.drop_env
-        kept = {name: value for name, value in env.items() if not is_named(name, dropped)}
-        return environment.for_child(kept, self.path, access.pass_env)
-
-    def _isolate(self, launch: Launch, access: Access, scratch: Path) -> tuple[Launch, View]:
-        return isolation.isolate(
-            self.runtime,
+    def _for_child(self, launch: Launch, access: Access) -> Launch:
+        """Give a command its owner, its limits, and the variables that any runtime allows. Does blocking I/O."""
+        config = self.runtime.config
+        kept = {name: value for name, value in launch.env.items() if not is_named(name, config.drop_env)}
+        return replace(
             launch,
-            access,
+            env=environment.for_child(kept, self.path, access.pass_env),
+            run=self.owner,
+            is_confined=self.is_isolated,
+            limits=limits.limits_for(config, is_confined=self.is_isolated),
+        )
+
+    def _place(self, scratch: Path) -> planning.Place:
+        return planning.Place(
             checkout=self.path,
+            is_read_only=self.is_read_only,
             git_dir=self.git_dir,
             private_home=self.private_home,
             scratch=scratch,
         )
 
-    def _runtime_used(self, access: Access) -> RuntimeUsed:
-        return structs.replace(self.runtime.used, network=access.has_network or not self.is_isolated)
-
-    async def _report(
-        self, name: str, status: int | None, duration_s: float, access: Access, meter: Meter
-    ) -> None:
-        report = ChildReport(
-            name=self.log_prefix + name,
-            phase=self.env.get("HARNESS_PHASE"),
-            status=status,
-            duration_s=round(duration_s, 3),
-            runtime=self._runtime_used(access),
-            meter=meter,
-        )
-        await self.on_child_finished(report)
+    def _runtime_used(self, reach: Reach) -> RuntimeUsed:
+        return structs.replace(self.runtime.used, network=reach.network == "open", hosts=list(reach.hosts))
 
 
 def _describe_failure(title: str, command: values.Command, finished: FinishedCommand) -> str:

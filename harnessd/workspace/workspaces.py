@@ -17,9 +17,10 @@ Nothing here knows what the work is for. It has at most an *owner*, an id under 
 """
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -27,28 +28,34 @@ import anyio
 from anyio import to_thread
 
 from harness_protocol.errors import HarnessError
+from harness_protocol.events import digest
 from harnessd.clock import Clock, Stopwatch
+from harnessd.config.hosts import LOCALHOST, Address
 from harnessd.config.project import ProjectConfig
 from harnessd.config.settings import SettingsFile
 from harnessd.config.values import Command
-from harnessd.execution import environment
+from harnessd.execution import environment, processes
 from harnessd.execution.children import Children
-from harnessd.execution.isolation import Access
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
+from harnessd.execution.sandbox import registries
+from harnessd.execution.sandbox.policy import Access
 from harnessd.git import checkouts
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Checkout, Git
 from harnessd.git.runner import GitRunner
 from harnessd.work.pools import Pool
 from harnessd.work.waiting import KeyedLocks, Lanes
-from harnessd.workspace import caches, copied_files, private_git
+from harnessd.workspace import caches, copied_files, learned_hosts, private_git
 from harnessd.workspace.client_env import ClientEnv, ClientEnvStore
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.learned_hosts import LearnedHosts
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.teardowns import PendingTeardown, PendingTeardowns
 from harnessd.workspace.workspace import ChildReport, Workspace
 
 _log = logging.getLogger(__name__)
+# Each takes two of the sockets that a sandbox can hand over.
+_MAX_OFFERED_PORTS = 100
 
 # Something to do to the lasting checkout of an owner, whose id it is given.
 OwnerAction = Callable[[str], Awaitable[object]]
@@ -60,6 +67,12 @@ class WorkspaceListener(Protocol):
     async def child_finished(self, owner: str, report: ChildReport) -> None: ...
 
     async def teardown_failed(self, owner: str, problem: str) -> None: ...
+
+    async def hosts_learned(self, owner: str, hosts: Sequence[str], commit: str) -> None: ...
+
+    async def branches_of_owners(self, project: Path) -> Collection[str]:
+        """Name the branches of a repository that hold agents' work."""
+        ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,10 +143,11 @@ class Workspaces:
         client_env: ClientEnv,
         say: Callable[[str], None],
         base: str = "HEAD",
+        role: Role = "checks",
     ) -> AsyncIterator[WorkspaceSpec]:
         """Hold a slot for checks that a client waits for, and give their spec. They replace the last such logs."""
         log_folder = self.folders.project_logs(checkout.root)
-        runtime = await self.open_runtime("checks", client_env.env)
+        runtime = await self.open_runtime(role, client_env.env)
 
         async def say_waiting(text: str) -> None:
             say(text)
@@ -169,12 +183,18 @@ class Workspaces:
             git_dir=spec.checkout.project,
             env={**env, **spec.variables, "HARNESS_SLOT": str(slot_number)},
             runtime=spec.runtime,
-            pass_env=spec.config.pass_env,
+            access=Access(pass_env=spec.config.pass_env, hosts=spec.config.hosts),
+            find_registries=partial(self._find_registries, spec),
             private_home=private_home,
             log_folder=spec.log_folder,
             log_prefix=log_prefix,
             owner=spec.owner,
         )
+
+    def _find_registries(self, spec: WorkspaceSpec) -> list[str]:
+        """List the registries that the user's tools are set to, and the hosts that `setup` is known to need."""
+        configured = registries.configured(spec.checkout.root, spec.client_env.env)
+        return [*configured, *learned_hosts.load(self.folders, spec.checkout.project).hosts]
 
     def make(
         self,
@@ -183,13 +203,14 @@ class Workspaces:
         git_dir: Path,
         env: Mapping[str, str],
         runtime: Runtime,
-        pass_env: Sequence[str],
+        access: Access,
+        find_registries: Callable[[], Sequence[str]] = tuple,
         private_home: Path,
         log_folder: Path,
         log_prefix: str = "",
         owner: str | None = None,
     ) -> Workspace:
-        """Make a workspace from its bare facts. Every workspace is made here, and gets its `Access` here."""
+        """Make a workspace from its bare facts. Every workspace is made here."""
 
         async def report_child(report: ChildReport) -> None:
             if owner:
@@ -200,7 +221,8 @@ class Workspaces:
             git_dir=git_dir,
             env=env,
             runtime=runtime,
-            access=Access(pass_env=pass_env),
+            access=access,
+            find_registries=find_registries,
             private_home=private_home,
             owner=owner,
             log_folder=log_folder,
@@ -254,24 +276,9 @@ class Workspaces:
         self, spec: WorkspaceSpec, workspace: Workspace, commit: str, cache: caches.BuildCache
     ) -> Workspace:
         """Give a clean checkout its tracked files, its caches and its copied files, and run `setup`."""
-        config = spec.config
-        root = spec.checkout.root
-        project = self.project_git(spec)
-
-        def check_out() -> Git:
-            self._record(spec, workspace, config.teardown, is_temporary=True)
-            git = checkouts.add(project, workspace.path, root, "--detach", commit)
-            cache.bring_in(config.caches)
-            copied = checkouts.to_copy(project, root, spec.base, config.copy)
-            copied_files.copy_in(root, workspace.path, copied)
-            private_git.lend(project, git, root, Copies(git, copied))
-            return git
-
-        git = await to_thread.run_sync(check_out)
-        is_pristine = True
-        if config.setup:
-            await workspace.set_up(config.setup, config.setup_timeout)
-            is_pristine = False
+        git = await to_thread.run_sync(self._check_out, spec, workspace, commit, cache)
+        await self.set_up(spec, workspace)
+        is_pristine = not spec.config.setup
 
         def restore() -> None:
             # Setup or a formatter may have changed tracked files, and then another tree would be tested.
@@ -281,6 +288,88 @@ class Workspaces:
             is_pristine = False
 
         return replace(workspace, restore=restore)
+
+    def _check_out(
+        self, spec: WorkspaceSpec, workspace: Workspace, commit: str, cache: caches.BuildCache | None
+    ) -> Git:
+        config = spec.config
+        root = spec.checkout.root
+        project = self.project_git(spec)
+        self._record(spec, workspace, config.teardown, is_temporary=True)
+        git = checkouts.add(project, workspace.path, root, "--detach", commit)
+        if cache:
+            cache.bring_in(config.caches)
+        copied = checkouts.to_copy(project, root, spec.base, config.copy)
+        copied_files.copy_in(root, workspace.path, copied)
+        private_git.lend(project, git, root, Copies(git, copied))
+        return git
+
+    async def set_up(self, spec: WorkspaceSpec, workspace: Workspace) -> None:
+        """Run the project's `setup`, if it has one. If it lacked a host that can be learned, it runs once more.
+
+        Raises BLOCKED on any failure: nothing can be learned about code in a broken environment.
+        """
+        config = spec.config
+        if not config.setup:
+            return
+        finished = await workspace.run_setup(config.setup, config.setup_timeout)
+        diagnosis = finished.report.diagnosis
+        # An attempt on a port of this machine leaves no trace, so any failure may be one.
+        if diagnosis and diagnosis.policy.network == "hosts" and (finished.status or diagnosis.refused_hosts):
+            learned = await self._learn_hosts(spec, config.setup)
+            if not set(learned) <= set(diagnosis.policy.hosts):
+                await self.run_teardown(workspace.path, workspace.env)
+                finished = await workspace.run_setup(config.setup, config.setup_timeout)
+        if finished.status != 0:
+            raise await to_thread.run_sync(workspace.describe_failed_setup, config.setup, finished)
+
+    async def _learn_hosts(self, spec: WorkspaceSpec, setup: Command) -> list[str]:
+        """Return the hosts that `setup` reaches on the user's own commit. learned_hosts.py explains it."""
+        project = spec.checkout.project
+        users_git = self.git_runner.at(spec.checkout.root, spec.client_env.env)
+        agents_branches = await self.listener.branches_of_owners(project)
+        commit = await to_thread.run_sync(
+            learned_hosts.first_of_users_own, users_git, [spec.base, "HEAD"], agents_branches
+        )
+        async with self.locks.hold(self.folders.learned_hosts(project)):
+            known = await to_thread.run_sync(learned_hosts.load, self.folders, project)
+            source = digest([commit, setup])
+            if commit is None or known.source == source:
+                return known.hosts
+            reached, has_passed = await self._watch_setup(spec, commit, setup)
+            learned = LearnedHosts(source, reached)
+            if not has_passed:
+                learned = LearnedHosts(hosts=sorted({*known.hosts, *reached}))
+            await to_thread.run_sync(learned_hosts.save, self.folders, project, learned)
+        if spec.owner and not set(learned.hosts) <= set(known.hosts):
+            await self.listener.hosts_learned(spec.owner, learned.hosts, commit)
+        return learned.hosts
+
+    async def _watch_setup(self, spec: WorkspaceSpec, commit: str, setup: Command) -> tuple[list[str], bool]:
+        """Run `setup` from nothing, with every host allowed. Return those that it reached, and whether it passed."""
+        reached: set[str] = set()
+
+        async def note_host(address: Address, is_allowed: bool) -> bool:
+            reached.add(address.entry)
+            return True
+
+        folder, home = self.folders.checkout_for_learning(spec.checkout.project)
+        ports = await to_thread.run_sync(processes.listening_ports)
+        local_servers = [Address(LOCALHOST, port).entry for port in ports[:_MAX_OFFERED_PORTS]]
+        workspace = replace(await self.in_folder(spec, folder, 0, "learning-"), private_home=home)
+        # The checkout whose `setup` was refused still holds its own number, and perhaps what it started.
+        workspace = workspace.with_variables(HARNESS_SLOT=str(2 * self.slots.size + spec.slot))
+        watched = replace(workspace.with_access(Access(hosts=local_servers)), judge_host=note_host)
+        try:
+            await to_thread.run_sync(checkouts.delete, home)
+            await to_thread.run_sync(self._check_out, spec, workspace, commit, None)
+            finished = await watched.run_setup(setup, spec.config.setup_timeout)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.run_teardown(folder, workspace.env, more_hosts=sorted(reached))
+                await self.release(folder, workspace.env)
+                await to_thread.run_sync(checkouts.delete, home)
+        return sorted(reached), finished.status == 0
 
     async def ensure_teardown(self, spec: WorkspaceSpec, workspace: Workspace) -> bool:
         """Record that a lasting checkout needs the project's `teardown`, if there is one.
@@ -306,6 +395,7 @@ class Workspaces:
             owner=spec.owner,
             log_folder=str(spec.log_folder),
             pass_env=spec.config.pass_env,
+            hosts=spec.config.hosts,
             is_temporary=is_temporary,
             variables={name: workspace.env[name] for name in (*spec.variables, "HARNESS_SLOT")},
             teardown=teardown,
@@ -314,7 +404,11 @@ class Workspaces:
         self._pending.add(pending)
 
     async def run_teardown(
-        self, checkout: Path, env: Mapping[str, str], lend: OwnerAction | None = None
+        self,
+        checkout: Path,
+        env: Mapping[str, str],
+        lend: OwnerAction | None = None,
+        more_hosts: Sequence[str] = (),
     ) -> None:
         """Run the `teardown` that a checkout needs, if any. A failure is reported to the listener.
 
@@ -333,7 +427,8 @@ class Workspaces:
                     git_dir=Path(pending.git_dir),
                     env={**env, **pending.variables},
                     runtime=await self.open_runtime("checks", env),
-                    pass_env=pending.pass_env,
+                    access=Access(pass_env=pending.pass_env, hosts=[*pending.hosts, *more_hosts]),
+                    find_registries=lambda: learned_hosts.load(self.folders, Path(pending.git_dir)).hosts,
                     private_home=Path(pending.private_home),
                     log_folder=Path(pending.log_folder),
                     owner=pending.owner,

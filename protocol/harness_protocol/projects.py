@@ -34,6 +34,8 @@ class RuntimeUsed(Struct, kw_only=True):
     """Where a command ran. `name` is process, sandbox or container.
 
     `assurance` is unisolated, isolated or isolated_and_pinned. `digest` is the id of the container's image.
+    A sandbox's `backend` is bubblewrap, landlock or seatbelt. It `lacks` the walls that it cannot enforce, and
+    `to_close` says how to get those. Without the whole `network`, the command could reach only the `hosts`.
     """
 
     name: str
@@ -41,6 +43,23 @@ class RuntimeUsed(Struct, kw_only=True):
     network: bool = True
     image: str | None = None
     digest: str | None = None
+    backend: str | None = None
+    lacks: list[str] = []
+    to_close: str | None = None
+    hosts: list[str] = []
+
+
+class Refusal(Struct, frozen=True):
+    """Something that the sandbox kept from a command that then failed. `what` completes "The sandbox refused".
+
+    Setting `key` to `value` allows it. `line` is that setting as TOML, and `where` says where it goes.
+    """
+
+    what: str
+    key: str
+    value: str | bool
+    line: str
+    where: str
 
 
 class Location(Struct, kw_only=True):
@@ -57,7 +76,8 @@ class Evidence(Struct, kw_only=True):
     `status` is passed, failed, stale, unverified or not_applicable. `failures` are the failed tests that
     count, and `known_failures` those that were tolerated. A `flaky` check passed only on a retry.
     `named_tests` says how the tests that criteria name fared: passed, failed or skipped.
-    A failed check has up to 20 `locations`, in files that its checkout held.
+    A failed check has up to 20 `locations`, in files that its checkout held. It has `refusals` if the sandbox is
+    why it failed.
     """
 
     check: str
@@ -81,11 +101,12 @@ class Evidence(Struct, kw_only=True):
     peak_memory_bytes: int | None = None
     named_tests: dict[str, str] = {}
     locations: list[Location] = []
+    refusals: list[Refusal] = []
 
 
 class Initialized(Struct, kw_only=True):
     """A new harness.toml. `evidence` is from the trial of its checks, or else `trial_problem` says why there is
-    none.
+    none. `refusals` are what the sandbox kept from the trial, and `learned_hosts` what its `setup` reached.
     """
 
     path: str
@@ -94,13 +115,16 @@ class Initialized(Struct, kw_only=True):
     evidence: list[Evidence] = []
     trial_problem: str | None = None
     backup: str | None = None
+    refusals: list[Refusal] = []
+    learned_hosts: list[str] = []
 
 
 class InitProject(Write[Initialized], kw_only=True):
     """Detect the project's checks and write harness.toml. `force` replaces one, and keeps a backup.
 
     `trial` first runs the checks in a clean checkout, sends progress, and offers their failures in a comment.
-    `known_failures` are the tests to tolerate, by check. `dry_run` writes nothing.
+    `known_failures` are the tests to tolerate, by check. `dry_run` writes nothing. `hosts` and `pass_env` become those
+    settings, and `network` names the checks that get the whole network.
     """
 
     method = "project.init"
@@ -114,6 +138,9 @@ class InitProject(Write[Initialized], kw_only=True):
     trial: bool = False
     known_failures: dict[str, TestIds] = {}
     dry_run: bool = False
+    hosts: list[str] = []
+    pass_env: list[str] = []
+    network: list[str] = []
 
 
 class Verification(Struct, kw_only=True):

@@ -190,7 +190,7 @@ def test_a_token_in_the_git_config_is_hidden(project, world, runtime):
 
     log = Path(evidence["log"]).read_text()
     assert "repositoryformatversion" in log
-    assert "example.com" not in log
+    assert "https://example.com/project.git" in log and "s3cretpassw0rd" not in log
 
 
 @pytest.mark.parametrize("runtime", ISOLATING)

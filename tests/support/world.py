@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -29,6 +30,26 @@ def toml(value):
     return json.dumps(value, ensure_ascii=False)
 
 
+def _choosing_process(settings):
+    """Add to a config.toml the runtime `process`, for each role for which it names none."""
+    chosen = tomllib.loads(settings).get("runtime", {}) if "[runtime]" in settings else {}
+    lines = "".join(f'{role} = "process"\n' for role in ("agents", "checks") if role not in chosen)
+    if "[runtime]" in settings:
+        return settings.replace("[runtime]", f"[runtime]\n{lines}".rstrip(), 1)
+    return f"{settings}\n[runtime]\n{lines}"
+
+
+def path_without(program, path, folder):
+    """Return a PATH with every program but one. Links in `folder` stand for each entry that holds it."""
+    entries = path.split(":")
+    holders = [entry for entry in entries if os.path.exists(f"{entry}/{program}")]
+    folder.mkdir()
+    for holder in holders:
+        for name in set(os.listdir(holder)) - {program, *os.listdir(folder)}:
+            (folder / name).symlink_to(f"{holder}/{name}")
+    return ":".join(dict.fromkeys(str(folder) if entry in holders else entry for entry in entries))
+
+
 class World:
     def __init__(self, folder, repo_name="project"):
         self.folder = folder
@@ -37,6 +58,7 @@ class World:
         self.scratch = folder / "scratch"
         self.prefix = []
         self.forks = True
+        self._is_confined = False
         self._started = []
         for path in (self.scratch, folder / "user"):
             path.mkdir(parents=True)
@@ -102,6 +124,8 @@ class World:
         self.write(files)
         if not (self.repo / ".git").exists():
             self.git("init", "--initial-branch=main")
+        if not self._is_confined and not (self.home / "config.toml").exists():
+            self.write({"config.toml": _choosing_process("")}, self.home)
         self.git("add", "--", *files)
         self.git("commit", "--message", message, "--", *files)
         return self.git("rev-parse", "HEAD")
@@ -211,7 +235,22 @@ class World:
         return [json.loads(line) for line in self.hctl("events", *args, "--json").stdout.splitlines()]
 
     def settings(self, text):
-        self.write({"config.toml": text if "embedder" in text else f'embedder = "none"\n{text}'}, self.home)
+        if "embedder" not in text:
+            text = f'embedder = "none"\n{text}'
+        if not self._is_confined:
+            text = _choosing_process(text)
+        self.write({"config.toml": text}, self.home)
+
+    def confined(self, backend=None):
+        """Leave the runtime at its default, which is a sandbox. "landlock" takes bubblewrap off the PATH.
+
+        Other worlds choose `process`, so that their agents can tell the test their pids, and write in $SCRATCH.
+        """
+        self._is_confined = True
+        self.settings("")
+        if backend == "landlock":
+            self.env["PATH"] = path_without("bwrap", self.env["PATH"], self.folder / "programs")
+        return self
 
     def start_daemon(self, **env):
         """Start it in the foreground, and return once it listens or has died."""

@@ -13,7 +13,7 @@ from harness_protocol.redaction import redact
 from harnessd.adapters.agents import own_tools
 from harnessd.execution import excerpts
 from harnessd.execution.children import Launch, Unstartable, describe_exit
-from harnessd.execution.isolation import Access
+from harnessd.execution.sandbox.policy import Access
 from harnessd.workspace.agents import Failure, Turn, TurnResult
 
 _MAX_BUFFERED_LINES = 256

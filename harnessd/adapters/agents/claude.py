@@ -15,7 +15,7 @@ from harnessd.adapters.agents import agent_process, common
 from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
 from harnessd.adapters.agents.common import first_text, operation
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.isolation import Access
+from harnessd.execution.sandbox.policy import Access
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 

@@ -12,7 +12,7 @@ from harness_protocol.paths import make_private_folder, open_private
 from harnessd.adapters.agents import common
 from harnessd.execution.children import Unstartable
 from harnessd.execution.environment import expand_home, home_of
-from harnessd.execution.isolation import Access
+from harnessd.execution.sandbox.policy import Access
 from harnessd.workspace.agents import Turn
 
 # Which model to use and how to reach it. Every key that starts with `model` is kept too.

@@ -12,7 +12,7 @@ from harnessd.config import values
 from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
 from harnessd.execution.children import Launch, Unstartable, describe_exit
-from harnessd.execution.isolation import Access
+from harnessd.execution.sandbox.policy import Access
 from harnessd.workspace.agents import Abilities, Failure, FailureKind, Turn, TurnResult
 
 _KEPT_BYTES = 4096

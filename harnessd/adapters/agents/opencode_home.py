@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness_protocol.paths import make_private_folder
 from harnessd.adapters.agents import common
-from harnessd.execution.isolation import Access
+from harnessd.execution.sandbox.policy import Access
 from harnessd.workspace.agents import Turn
 
 _MAX_CONFIG_BYTES = 1024 * 1024

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from harnessd.execution.children import Launch, ProjectBinding
-from harnessd.execution.isolation import Access
+from harnessd.execution.sandbox.policy import Access
 from harnessd.workspace.agents import Turn
 
 SERVER_NAME = "harnessd"

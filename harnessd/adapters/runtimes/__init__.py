@@ -6,6 +6,8 @@ To add one:
    that this returns holds a class that implements `Isolation` (execution/runtimes.py).
 2. Add its name to `RuntimeName` in config/settings.py.
 3. Add a row to `RUNTIMES` in app/registry.py.
+
+A further back end of the default sandbox needs only the first step, and a place in `auto.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,8 +35,16 @@ def open_chosen_runtime(
     try:
         return replace(runtimes[name](role, config, env), hidden=hidden)
     except Unavailable as error:
+        key = "agents" if role == "agents" else "checks"
+        if name == "auto":
+            raise HarnessError(
+                ErrorCode.BLOCKED,
+                f"No sandbox works on this machine: {error.reason}",
+                f'{error.fix} Or, to run with all your own rights, set agents = "process" and checks = "process" '
+                "under [runtime] in your config.toml.",
+            ) from None
         raise HarnessError(
             ErrorCode.BLOCKED,
-            f"The {name} runtime, which this machine has chosen for {role}, is not available: {error.reason}",
-            f"{error.fix} Or set another, as `{role}` under [runtime] in your config.toml.",
+            f"The {name} runtime, which this machine has chosen for {key}, is not available: {error.reason}",
+            f"{error.fix} Or set another, as `{key}` under [runtime] in your config.toml.",
         ) from None

@@ -6,17 +6,21 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness_protocol.projects import RuntimeUsed
+from harnessd.adapters.runtimes import mounts
+from harnessd.adapters.runtimes.mounts import Mount
 from harnessd.adapters.runtimes.probes import Unavailable, probe
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter
 from harnessd.execution.environment import SHIM
-from harnessd.execution.runtimes import STARTED, Mount, Role, Runtime, View
+from harnessd.execution.runtimes import STARTED, Role, Runtime
+from harnessd.execution.sandbox.policy import Network, SandboxPolicy
 
 # The engine, not the supervisor, is the parent of what is in a container, so the child measures itself.
 _SCRIPT = f"""s=$1; shift; . "$s/env"; : > "$s/env"; : > "$s/{STARTED}" || exit
@@ -39,34 +43,37 @@ class Container:
     options: Sequence[str]
     digest: str  # of the image
     env: Mapping[str, str]  # for the engine itself, and not for the child
+    networks: Sequence[Network] = ("open", "none")
+    system_paths: None = None
+    has_private_tmp: bool = True
 
-    def tools(self, launch: Launch, home: Path) -> list[Path]:
-        return []
-
-    def enclose(self, launch: Launch, view: View) -> Launch:
+    def enclose(self, launch: Launch, policy: SandboxPolicy) -> Launch:
         # In a file, since arguments and the engine's records can be read by others.
         exports = (
             f"export {name}={shlex.quote(value)}\n"
             for name, value in launch.env.items()
             if name.isascii() and name.isidentifier() and name not in _IMAGE_VARIABLES
         )
-        (view.scratch / "env").write_bytes(os.fsencode("".join(exports)))
-        name = view.scratch.name
+        (policy.scratch / "env").write_bytes(os.fsencode("".join(exports)))
+        name = policy.scratch.name
+        network = "host" if policy.network == "open" else "none"
         argv = [
             *(*self.engine, "run", *_CONFINEMENT_OPTIONS, f"--name={name}", f"--workdir={launch.cwd}"),
-            f"--network={'host' if view.has_network else 'none'}",
-            *(_mount_option(_within_reach(mount, view)) for mount in view.mounts),
+            f"--network={network}",
+            *(_mount_option(_within_reach(mount, policy)) for mount in mounts.for_policy(policy)),
             *(*self.options, "--entrypoint=/bin/sh", self.digest),
-            *("-c", _SCRIPT, "sh", str(view.scratch), *launch.argv),
+            *("-c", _SCRIPT, "sh", str(policy.scratch), *launch.argv),
         ]
-        return Launch(argv, launch.cwd, self.env, launch.run, cleanup=[*self.engine, "rm", "--force", name])
+        return replace(
+            launch, argv=argv, env=self.env, cleanup=[*self.engine, "rm", "--force", name], limits=None
+        )
 
-    def correct_meter(self, meter: Meter, view: View) -> None:
+    def correct_meter(self, meter: Meter, policy: SandboxPolicy) -> None:
         """Take the figures that the script in the container wrote."""
         text = ""
         # The child could have put anything there.
         with suppress(OSError):
-            descriptor = os.open(view.scratch / "used", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(policy.scratch / "used", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
             with open(descriptor, errors="replace") as file:
                 text = file.read(1000)
         times = re.findall(r"(\d+)m ?(\d+(?:\.\d+)?)s", text)
@@ -93,8 +100,13 @@ def open_runtime(role: Role, config: RuntimeConfig, env: Mapping[str, str]) -> R
         options.append("--stop-timeout=0")
         if os.getuid() != 0:
             options.append("--userns=keep-id")
+    if config.max_memory_mb:
+        options.append(f"--memory={config.max_memory_mb}m")
+    if config.max_processes:
+        options.append(f"--pids-limit={config.max_processes}")
     used = RuntimeUsed(name="container", assurance="isolated_and_pinned", image=image, digest=digest)
-    return Runtime(used, config, Container(engine, [*options, *config.engine_options], digest, env))
+    container = Container(engine, [*options, *config.engine_options], digest, env)
+    return Runtime(used, config, container, is_strict=True)
 
 
 def _find_engine(config: RuntimeConfig, env: Mapping[str, str]) -> list[str]:
@@ -108,11 +120,14 @@ def _find_engine(config: RuntimeConfig, env: Mapping[str, str]) -> list[str]:
     raise Unavailable(f"there is no {' or '.join(candidates)} on your PATH.", "Install it.")
 
 
-def _within_reach(mount: Mount, view: View) -> Mount:
-    """Mount a copy of the Python shim, since the engine's virtual machine may not share the folder that we are in."""
+def _within_reach(mount: Mount, policy: SandboxPolicy) -> Mount:
+    """Give a mount a source that the engine can use, even from a virtual machine that shares few folders."""
+    if mount.source is None:
+        # Not a tmpfs, which Podman fills with what it covers.
+        return Mount(mount.target, Path(tempfile.mkdtemp(dir=policy.scratch)), is_writable=True)
     if mount.source != SHIM:
         return mount
-    return Mount(mount.target, Path(shutil.copytree(SHIM, view.scratch / "python-shim")))
+    return Mount(mount.target, Path(shutil.copytree(SHIM, policy.scratch / "python-shim")))
 
 
 def _mount_option(mount: Mount) -> str:

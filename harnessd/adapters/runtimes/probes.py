@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from harnessd.execution import excerpts
 
@@ -17,13 +18,13 @@ class Unavailable(Exception):
         self.fix = fix
 
 
-def probe(argv: Sequence[str], env: Mapping[str, str], fix: str) -> str:
+def probe(argv: Sequence[str], env: Mapping[str, str], fix: str, cwd: Path = Path("/")) -> str:
     """Run a command and return what it prints. Raises Unavailable, with `fix` if it fails. Does blocking I/O."""
     try:
         done = subprocess.run(
             argv,
             env=env,
-            cwd="/",
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -48,7 +48,7 @@ async def verify_in_place(
     if problem:
         raise problem
     async with (
-        workspaces.spec_without_owner(checkout, config, client_env, say) as spec,
+        workspaces.spec_without_owner(checkout, config, client_env, say, role="person") as spec,
         workspaces.lane(spec) as lane,
     ):
         tree = await to_thread.run_sync(present_tree)

@@ -35,7 +35,7 @@ from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import fallback
 from harnessd.workflow.definition import REVISE
 from harnessd.workspace.agents import Agent, Failure, Turn, TurnResult
-from harnessd.workspace.workspace import Workspace
+from harnessd.workspace.workspace import ChildReport, Workspace
 
 _MAX_ANSWER_CHARS = 10_000
 
@@ -86,6 +86,7 @@ class AgentPhase:
             agent_programs.with_program_located, _definition_for(context), workspace.path, Path(run.root)
         )
         persona = context.snapshot.contract.personas.get(context.agent)
+        access = await to_thread.run_sync(agent_programs.access_for, definition, persona, workspace.env)
         output_spec = await context.store.read(lambda db: briefing.load_output_spec(db, context))
         prompt, context_hash = await briefing.build_prompt(
             self.context_builder, context, workspace.path, output_spec
@@ -99,9 +100,7 @@ class AgentPhase:
                 output_schema=output_spec.schema,
                 session=monitor.session,
                 max_cost_usd=monitor.cost_left_usd,
-                workspace=workspace.with_access(
-                    agent_programs.access_for(definition, persona, workspace.env)
-                ),
+                workspace=workspace.with_access(access),
                 folder=context.workspaces.folders.agent(run.id, conversation),
                 log=log,
                 monitor=monitor,
@@ -124,6 +123,8 @@ class AgentPhase:
     async def _prompt(self, context: PhaseContext, turn: Turn, monitor: RunTurnMonitor) -> TurnResult:
         """Send one prompt, under the monitor's watch."""
         result = TurnResult()
+        reports: list[ChildReport] = []
+        turn = replace(turn, workspace=turn.workspace.reporting_to(reports))
         try:
             with monitor.watching():
                 result = await self.agents[turn.definition.host].take_turn(turn)
@@ -131,12 +132,12 @@ class AgentPhase:
             where = "`agent_image`" if turn.workspace.runtime.used.image else "your PATH"
             fix = f"Install it, see that {where} has it, or name another agent in harness.toml."
             message = f"The agent `{context.agent}` cannot be started: {error}."
-            return TurnResult(failure=Failure("outage", message, fix))
+            result = TurnResult(failure=Failure("outage", message, fix))
         if monitor.stop_reason == "silence":
             limit = context.snapshot.contract.config.max_silence
             message = f"The agent was stopped for its silence (max_silence = {limit})."
             return TurnResult(failure=Failure("timeout", message))
-        return result
+        return await to_thread.run_sync(agent_programs.blame_sandbox, result, reports)
 
     async def _validate(
         self,
@@ -209,7 +210,7 @@ async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace
         return
     succeeded = None
     try:
-        await workspace.set_up(config.setup, config.setup_timeout)
+        await context.workspaces.set_up(context.spec, workspace)
         succeeded = command
     except HarnessError as error:
         # The person's instruction may be to fix it. The checks' own setup still decides.

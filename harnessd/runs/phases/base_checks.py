@@ -13,6 +13,7 @@ from harness_protocol.projects import Evidence
 from harnessd.clock import Stopwatch
 from harnessd.config.project import Check
 from harnessd.execution import verdicts
+from harnessd.execution.sandbox import refusals
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import listed
 from harnessd.proof.baseline import unconditional_checks
@@ -98,6 +99,9 @@ def _absent_tests(
 
 
 def _summarize(run_id: str, results: Sequence[Evidence], absent: Sequence[str]) -> str:
+    refused = list(dict.fromkeys(refusal for result in results for refusal in result.refusals))
+    if refused:
+        return f"The base cannot be checked. {refusals.describe(refused)}\n{refusals.describe_fix(refused)}"
     failed = [result for result in results if result.status == "failed"]
     lines = _describe_failures(run_id, failed) if failed else [_describe_passes(results)]
     if absent:

@@ -9,6 +9,7 @@ from msgspec import structs
 from harness_protocol.artifacts import Criterion
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
+from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.phases.run_workspaces import spec_for_run
@@ -82,7 +83,7 @@ async def check_commit(
 ) -> SuiteResults:
     """Run the selected checks in a clean checkout of a commit, and record each result.
 
-    Raises BLOCKED if a check can start neither there nor on the base.
+    Raises BLOCKED if a check can start neither there nor on the base, or if the sandbox is why it fails.
     """
     durations_s = {name: outcome.duration_s for name, outcome in baseline.known(spec).items()}
     suite = Suite(
@@ -92,6 +93,8 @@ async def check_commit(
         results = await suite.run(workspace, selection.checks, recorder.record)
     if not results.unstartable:
         return results
+    if isinstance(results.unstartable, SandboxRefused):
+        raise results.unstartable
     # If the same check starts on the base just now, the change has broken it, and that can be repaired.
     stuck = [name for name, outcome in results.outcomes.items() if not outcome.could_start]
     await baseline.obtain(spec, stuck, fresh=True)

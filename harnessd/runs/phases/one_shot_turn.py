@@ -16,12 +16,13 @@ from msgspec import structs
 from harness_protocol import policy as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Usage
-from harnessd.config.project import ProjectConfig
+from harnessd.config.project import AgentDefinition, ProjectConfig
 from harnessd.config.settings import SettingsFile
 from harnessd.config.values import seconds
 from harnessd.execution import environment
 from harnessd.execution.children import Unstartable
 from harnessd.execution.logs import Log, open_log, read_logs
+from harnessd.execution.sandbox.policy import Access
 from harnessd.git import checkouts
 from harnessd.git.repository import without_redirection
 from harnessd.policy.acts import AgentFolders
@@ -37,7 +38,7 @@ from harnessd.work.waiting import Signal
 from harnessd.workflow.contract import Choices, Contract
 from harnessd.workflow.definition import Workflow
 from harnessd.workspace.agents import Agent, ToolCall, Turn, TurnResult
-from harnessd.workspace.workspace import Workspace
+from harnessd.workspace.workspace import ChildReport, Workspace
 from harnessd.workspace.workspaces import Workspaces
 
 
@@ -88,10 +89,10 @@ class OneShotTurns:
         self, agent: OneShotAgent, request: OneShotRequest, say: Callable[[str], None]
     ) -> TurnResult:
         """Ask an agent, and `say` its log as it grows. The caller holds a slot. Raises BLOCKED without an answer."""
-        workspace = await self._make_workspace(agent, request)
         definition = await to_thread.run_sync(
             agent_programs.with_program_located, agent.player.program, request.checkout, Path(agent.root)
         )
+        workspace = await self._make_workspace(agent, definition, request)
         # The user's own files may be at stake here, so `yolo` does not apply.
         policy = Policy(await self._rules_in_force(agent, workspace))
         folders = AgentFolders(str(request.checkout), str(environment.home_of(workspace.env)))
@@ -119,31 +120,38 @@ class OneShotTurns:
             raise HarnessError(ErrorCode.BLOCKED, message, "Nothing was changed. Fix that, and try again.")
         return result
 
-    async def _make_workspace(self, agent: OneShotAgent, request: OneShotRequest) -> Workspace:
+    async def _make_workspace(
+        self, agent: OneShotAgent, definition: AgentDefinition, request: OneShotRequest
+    ) -> Workspace:
         variables = {"HARNESS_RUN": "", "HARNESS_PHASE": request.phase, "HARNESS_ATTEMPT": "1"}
         env = without_redirection(request.env) | variables
         log_folder = request.folder / "logs"
         await to_thread.run_sync(checkouts.delete, log_folder)
+        access = await to_thread.run_sync(agent_programs.access_for, definition, agent.player.persona, env)
         workspace = self.workspaces.make(
             path=request.checkout,
             git_dir=request.git_dir,
             env=env,
             runtime=await self.workspaces.open_runtime("agents", env),
-            pass_env=agent.config.pass_env,
+            access=Access(pass_env=agent.config.pass_env, hosts=agent.config.hosts) | access,
             private_home=request.folder / "home",
             log_folder=log_folder,
         )
-        return workspace.with_access(
-            agent_programs.access_for(agent.player.program, agent.player.persona, env)
-        )
+        if workspace.is_isolated and environment.home_of(env).is_relative_to(request.checkout):
+            # A document that lies in the home folder itself must not open all of that.
+            return replace(workspace, path=workspace.private_home)
+        return replace(workspace, is_read_only=True)
 
     async def _prompt(self, turn: Turn, config: ProjectConfig) -> tuple[TurnResult, str | None]:
         """Return the turn's result, and why it holds no answer, if it holds none."""
+        reports: list[ChildReport] = []
+        turn = replace(turn, workspace=turn.workspace.reporting_to(reports))
         with self.workspaces.clock.limit(seconds(config.max_time)):
             try:
                 result = await self.agents[turn.definition.host].take_turn(turn)
             except (Unstartable, HarnessError) as error:
                 return TurnResult(), f"It cannot be started: {error}."
+            result = await to_thread.run_sync(agent_programs.blame_sandbox, result, reports)
             if result.failure:
                 return result, f"{result.failure.message} {result.failure.fix}"
             return result, None

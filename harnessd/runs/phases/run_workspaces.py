@@ -1,13 +1,16 @@
 """Joins a run to its workspaces, which know it only as an owner's id: their settings go down, and events come up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
 from harnessd.clock import Stopwatch
 from harnessd.execution.children import describe_exit
 from harnessd.execution.runtimes import Runtime
+from harnessd.git.repository import listed
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.database import Store
@@ -87,3 +90,10 @@ class WorkspaceRecorder:
             records.record_event(db, owner, "teardown.failed", problem)
 
         await self.store.write(record_teardown_failure)
+
+    async def hosts_learned(self, owner: str, hosts: Sequence[str], commit: str) -> None:
+        summary = f"The sandbox allows the hosts that `setup` reaches on your commit {commit[:8]}: {listed(hosts, 20)}"
+        await tell(self.store, owner, "hosts.learned", summary, hosts=list(hosts), commit=commit)
+
+    async def branches_of_owners(self, project: Path) -> set[str]:
+        return await self.store.read(lambda db: records.branches(db, project))

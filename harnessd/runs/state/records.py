@@ -284,6 +284,12 @@ def on_branch(db: Reader, project: str, branch: str | None) -> RunRecord | None:
     return get(db, run_id) if run_id else None
 
 
+def branches(db: Reader, project: Path) -> set[str]:
+    """The branches of all the project's runs."""
+    sql = "SELECT coalesce(branch_name, 'harness/' || id) AS branch FROM runs WHERE project = ?"
+    return {row["branch"] for row in db.rows(sql, project)}
+
+
 def ids_with_prefix(db: Reader, prefix: str, limit: int) -> list[str]:
     sql = "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || '~' ORDER BY number DESC LIMIT ?2"
     return [row["id"] for row in db.rows(sql, prefix, limit)]

@@ -12,7 +12,7 @@ from harnessd.store import events
 from harnessd.store.transaction import Reader, Transaction
 
 # Besides the checks: what else is run, what it is given, and what would weaken the proof if it were changed.
-_SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "protect", "test_files")
+_SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "hosts", "protect", "test_files")
 
 
 def describe(db: Reader, project: Path, config: ProjectConfig) -> Trust:
