@@ -27,7 +27,7 @@ from harnessd.git import trees
 from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
-from harnessd.proof.tampering import rosters
+from harnessd.proof.tampering import reported_tests
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite, SuiteResults
 from harnessd.workspace.workspaces import Workspaces
@@ -80,7 +80,7 @@ def _checks_in_doubt(on_base: Mapping[str, Outcome], work: PassedWork, files: Ch
         if name not in on_base:
             continue
         skips_in_touched_file = any(not test.has_run and test.file in touched for test in outcome.tests)
-        if skips_in_touched_file or rosters.weakened(on_base[name].tests, outcome.tests):
+        if skips_in_touched_file or reported_tests.weakened(on_base[name].tests, outcome.tests):
             doubted.append(name)
     return doubted
 
@@ -159,12 +159,12 @@ class _Inspector:
     def _tests_before(self, name: str, replayed: SuiteResults) -> list[TestResult]:
         """List the tests that the base has. Those that did not load on the base may have loaded in the replay."""
         on_base = self._tests_on_base(name)
-        seen = {rosters.function_of(test) for test in on_base}
+        seen = {reported_tests.function_of(test) for test in on_base}
         unloaded = {test.file for test in on_base if test.is_whole_file and test.has_failed}
         found = [
             test
             for test in _tests_of(replayed.outcomes, name)
-            if rosters.function_of(test) not in seen
+            if reported_tests.function_of(test) not in seen
             and (self._is_cut_short(name) or test.file in unloaded or (unloaded and not test.file))
         ]
         loaded = {test.file for test in found}
@@ -175,10 +175,10 @@ class _Inspector:
         new_files = {change.path for change in self._files.tests if not change.old}
         losses: set[str] = set()
         for name, tests in before.items():
-            losses.update(rosters.weakened(tests, self._tests_now[name]))
+            losses.update(reported_tests.weakened(tests, self._tests_now[name]))
             in_old_files = [test for test in self._tests_now[name] if test.file not in new_files]
             losses.update(
-                rosters.unexplained_skips(
+                reported_tests.unexplained_skips(
                     self._tests_on_base(name), tests, in_old_files, is_cut_short=self._is_cut_short(name)
                 )
             )
@@ -286,7 +286,10 @@ class _Inspector:
         await self._on_step("tests.tried", "Running the new tests on the base")
         functions = {test.function for tests in added.values() for test in tests}
         their_files = {
-            test.file for tests in wanted.values() for test in tests if rosters.function_of(test) in functions
+            test.file
+            for tests in wanted.values()
+            for test in tests
+            if reported_tests.function_of(test) in functions
         }
         entries = {change.path: change.new for change in self._files.tests}
         try:
@@ -303,13 +306,15 @@ class _Inspector:
         new_tests = [
             NewTest(check=name, id=test_id, on_base=fate)
             for name, tests in added.items()
-            for test_id, fate in rosters.fates(tests, _tests_of(results.outcomes, name)).items()
+            for test_id, fate in reported_tests.fates(tests, _tests_of(results.outcomes, name)).items()
         ]
         return new_tests[:MAX_LISTED_TESTS]
 
-    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[rosters.AddedTest]]:
+    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[reported_tests.AddedTest]]:
         """List the new tests of each check. Those that fail are left out, with a caveat."""
-        added = {name: rosters.added(before[name], self._tests_now[name]) for name in self._test_checks}
+        added = {
+            name: reported_tests.added(before[name], self._tests_now[name]) for name in self._test_checks
+        }
         failing = {test.id for tests in self._tests_now.values() for test in tests if test.has_failed}
         tolerated = [test.id for tests in added.values() for test in tests if test.id in failing]
         if tolerated:
