@@ -71,11 +71,10 @@ async def _change_attached_run(context: Context, action: Callable[[Commit], Awai
 async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
     """Show whether a person trusts the project's checks, and grant or revoke that."""
     root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
-    config = (
-        await context.daemon.interactive.run(
-            lambda: attach.contract_at(context.daemon.run_creator, root, call.cwd, "", call.env)
-        )
-    ).config
+    contract = await context.daemon.interactive.run(
+        lambda: attach.contract_at(context.daemon.run_creator, root, call.cwd, "", call.env)
+    )
+    config = contract.config
 
     def change_trust(db: Transaction) -> wire.Trust:
         now = trust.describe(db, project, config)

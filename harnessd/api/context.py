@@ -100,7 +100,10 @@ class Notes:
 
 @dataclass(frozen=True)
 class Daemon:
-    """`appended` fires for each event, and `pulse` whenever the status may have changed."""
+    """The daemon's parts. A handler passes on to a feature only those that it uses.
+
+    `appended` fires for each event, and `pulse` whenever the status may have changed.
+    """
 
     store: Store
     clock: Clock
@@ -271,10 +274,13 @@ class Context:
             return cast(T, committed[0])
 
         async with self.daemon.locks.hold(key.slot):
-            if earlier := await store.read(lambda db: idempotency.recall(db, key)):
+            earlier = await store.read(lambda db: idempotency.recall(db, key))
+            if earlier:
                 return msgspec.json.decode(earlier, type=outcome)
             result = await action(commit)
-            return result if committed else await commit(lambda _: result)
+            if committed:
+                return result
+            return await commit(lambda _: result)
 
     async def write_once(
         self, call: Write[Any], outcome: type[Outcome], write: Callable[[Transaction], Outcome]
@@ -286,15 +292,18 @@ class Context:
 
         @wraps(write)
         def write_with_key(db: Transaction) -> Outcome:
-            if earlier := idempotency.recall(db, key):
+            earlier = idempotency.recall(db, key)
+            if earlier:
                 return msgspec.json.decode(earlier, type=outcome)
-            idempotency.remember(db, key, result := write(db))
+            result = write(db)
+            idempotency.remember(db, key, result)
             return result
 
         return await self.daemon.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
 
 
 def key_of(call: Write[Any], project: str) -> idempotency.Key:
+    """Make a request's idempotency key, which holds within one project and one method."""
     params = {
         name: value for name, value in msgspec.to_builtins(call).items() if name not in _NOT_PART_OF_A_REQUEST
     }

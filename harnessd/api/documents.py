@@ -109,9 +109,6 @@ async def change_item(context: Context, call: wire.ChangeItem) -> wire.BacklogIt
     )
 
 
-# A cycle makes these safe to repeat, so they keep no copy of the document under a key.
-
-
 async def run_item(context: Context, call: wire.RunItem) -> Started:
     """Start a run whose task is an item of a document's backlog."""
     path = await _resolve(call.path)

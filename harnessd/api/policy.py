@@ -1,4 +1,4 @@
-"""The policy.* methods."""
+"""Handlers of policy.*."""
 
 from harness_protocol import policy as wire
 from harnessd.api.context import Context
@@ -13,6 +13,7 @@ from harnessd.workflow import contract, freezing
 
 
 async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
+    """List the rules of config.toml, of harness.toml and of the database."""
     root, project = await context.daemon.git_runner.locate(call.cwd)
 
     def configured() -> list[wire.Rule]:
@@ -25,6 +26,7 @@ async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
 
 
 async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
+    """Store rules that come from a host's settings. A dry run lists those that would be new."""
     project = (await context.daemon.git_runner.locate(call.cwd)).project
     await context.daemon.interactive.run(lambda: rules.require_valid(call.rules))
 
@@ -32,13 +34,17 @@ async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
         if not call.dry_run:
             return wire.Rules(rules=rules.add(db, project, call.rules, "import"))
         known = {
-            (r.effect, r.rule, r.everywhere) for r in rules.list_stored(db, project) if r.source == "import"
+            (stored.effect, stored.rule, stored.everywhere)
+            for stored in rules.list_stored(db, project)
+            if stored.source == "import"
         }
-        offered = dict.fromkeys((r.effect, r.rule, r.everywhere) for r in call.rules)
-        new = [each for each in offered if each not in known]
-        return wire.Rules(
-            rules=[wire.Rule(effect=e, rule=r, source="import", everywhere=w) for e, r, w in new]
-        )
+        offered = dict.fromkeys((given.effect, given.rule, given.everywhere) for given in call.rules)
+        new = [
+            wire.Rule(effect=effect, rule=rule, source="import", everywhere=everywhere)
+            for effect, rule, everywhere in offered
+            if (effect, rule, everywhere) not in known
+        ]
+        return wire.Rules(rules=new)
 
     return await context.write_once(call, wire.Rules, import_rules)
 
@@ -51,6 +57,7 @@ async def remove(context: Context, call: wire.RemoveRules) -> wire.Rules:
 
 
 async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
+    """Say what the policy would decide about one operation, without performing it."""
     root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
     stored = await context.daemon.store.read(lambda db: rules.list_stored(db, project))
 

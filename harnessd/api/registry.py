@@ -1,4 +1,4 @@
-"""registry.* and profile.list."""
+"""Handlers of registry.* and profile.list."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -94,9 +94,8 @@ async def _target(context: Context, call: wire.SaveArtifact, run: str | None) ->
         return await context.daemon.run_selector.to_change(
             call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
         )
-    own = (
-        await attach.require_current(context.daemon.store, context.daemon.worktrees, call.cwd or "/")
-    ).run.id
+    attached = await attach.require_current(context.daemon.store, context.daemon.worktrees, call.cwd or "/")
+    own = attached.run.id
     if run and not own.startswith(run.strip().lower()):
         message = "An agent can save only to the attached run of its work tree."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Ask the user to save it.")

@@ -10,7 +10,7 @@ from harness_protocol.redaction import redact
 from harnessd.adapters import models
 from harnessd.adapters.command_sink import CommandSink
 from harnessd.adapters.remotes.github import open_github
-from harnessd.adapters.remotes.github_rest import Validators
+from harnessd.adapters.remotes.github_rest import ReplyCache
 from harnessd.adapters.remotes.linear import open_linear
 from harnessd.adapters.runtimes import open_chosen_runtime
 from harnessd.adapters.tmux import TmuxServer
@@ -200,7 +200,7 @@ def build(
         run_selector=RunSelector(store, git_runner),
         run_views=run_views,
         merger=Merger(store, worktrees, workspaces, run_envs),
-        remotes=Remotes(store, clock, settings_file, partial(open_github, Validators()), open_linear),
+        remotes=Remotes(store, clock, settings_file, partial(open_github, ReplyCache()), open_linear),
         document_io=DocumentIO(store, interactive, locks, Editors(store)),
         round_recorder=RoundRecorder(known_folders, quotas, folders.state),
         document_sender=DocumentSender(catalogs, known_folders, context_builder, workspaces, one_shot_turns),

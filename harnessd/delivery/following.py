@@ -1,6 +1,6 @@
 """Follows a published pull request: into repair if its checks or reviewers object, or else to its merge.
 
-GitHub cannot call this machine, so it is polled. Its word that a pull request is merged is checked against git.
+GitHub cannot call this machine, so it is polled. Its claim that a pull request is merged is checked against git.
 """
 
 from typing import NamedTuple
@@ -88,16 +88,16 @@ async def poll(step: SyncStep) -> Completion:
         elif found.status == "merged":
             _record_merge(db, step, found, is_current)
         elif feedback.findings:
-            step.update_state(db, heard=[*step.sync_state.heard, *feedback.findings])
+            step.update_state(db, sent_to_repair=[*step.sync_state.sent_to_repair, *feedback.findings])
             _send_to_repair(db, now, list(feedback.findings.values()))
 
     return record_poll
 
 
 def _warn_once(db: Transaction, step: SyncStep, notices: list[str]) -> None:
-    news = [notice for notice in notices if notice not in step.sync_state.told]
+    news = [notice for notice in notices if notice not in step.sync_state.shown_notices]
     if news:
-        step.update_state(db, told=[*step.sync_state.told, *news][-_MAX_NOTICES_KEPT:])
+        step.update_state(db, shown_notices=[*step.sync_state.shown_notices, *news][-_MAX_NOTICES_KEPT:])
         step.warn(db, " ".join(news))
 
 
@@ -112,7 +112,9 @@ def _record_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current
         return
     records.update(db, run.id, merged_commit=commit, merged_tree=tree, merged_head=run.head)
     if not is_current:
-        records.update(db, run.id, merged_head=step.sync_state.work or run.base, recheck="then_repair")
+        records.update(
+            db, run.id, merged_head=step.sync_state.published_work or run.base, recheck="then_repair"
+        )
         reason += ", without the run's latest work"
     if run.state == RunState.AWAITING_AUTHORIZATION:
         transitions.move(db, run.id, Trigger.DECIDE, reason)
@@ -123,9 +125,11 @@ def _record_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current
 async def _read_feedback(step: SyncStep, github: Forge, pull: PullRequest, found: RemotePull) -> _Feedback:
     """Turn the failed checks and requested changes that have not gone to repair yet into findings."""
     remote_checks = await github.checks(pull.repository, found.head)
-    heard = set(step.sync_state.heard)
+    handled_ids = set(step.sync_state.sent_to_repair)
     findings = {}
-    failed = [check for check in remote_checks.checks if check.status == "failed" and check.id not in heard]
+    failed = [
+        check for check in remote_checks.checks if check.status == "failed" and check.id not in handled_ids
+    ]
     for position, check in enumerate(failed[:_MAX_FINDINGS]):
         log = ""
         if check.job and position < _MAX_LOGS:
@@ -135,7 +139,7 @@ async def _read_feedback(step: SyncStep, github: Forge, pull: PullRequest, found
         findings[check.id] = _finding(
             f"The check {check.name} failed", "the pull request's checks", f"{details}\n{excerpt}"
         )
-    requested = await github.requested_changes(pull.repository, found, heard)
+    requested = await github.requested_changes(pull.repository, found, handled_ids)
     for change in requested.changes[: _MAX_FINDINGS - len(findings)]:
         findings[change.id] = _finding(f"A comment by {change.author}", change.location, change.text)
     status = _overall_status(remote_checks)

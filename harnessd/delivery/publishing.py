@@ -67,7 +67,7 @@ def _finish(db: Transaction, run_id: str, digest: str | None) -> None:
 
 def _hand_over_to_following(db: Transaction, step: SyncStep, digest: str) -> None:
     """End the publication, and have the pull request polled at once."""
-    step.update_state(db, look_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
+    step.update_state(db, next_poll_at=0.0, follow_until=db.wall_time + FOLLOW_FOR_S)
     _finish(db, step.snapshot.run.id, digest)
 
 
@@ -107,7 +107,9 @@ def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
         pull.url = earlier.url
 
     def intend_push(db: Transaction) -> None:
-        step.update_state(db, ours=[*step.sync_state.ours, commit], replaces=tip, work=run.head)
+        step.update_state(
+            db, own_commits=[*step.sync_state.own_commits, commit], expected_tip=tip, published_work=run.head
+        )
         step.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
 
     return intend_push
@@ -115,7 +117,7 @@ def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
 
 def _may_replace(step: SyncStep, git: Git, tip: str, fork_point: str, *, was_published_here: bool) -> bool:
     """Whether moving the remote branch away from `tip` would lose nobody else's commits."""
-    if tip in step.sync_state.ours:
+    if tip in step.sync_state.own_commits:
         return True
     if not was_published_here:
         return False
@@ -161,7 +163,7 @@ def _push(step: SyncStep, pull: PullRequest) -> Completion:
     remote = step.upstream()
     tip = remote.fetch_tip(pull.branch)
     if not (tip and remote.git.is_ancestor(pull.commit, tip)):
-        if tip != step.sync_state.replaces:
+        if tip != step.sync_state.expected_tip:
             # The commit was made for a branch that has since moved. With no digest, a new one is made.
             outdated = structs.replace(pull, digest="")
             return lambda db: step.record_pull(db, outdated, f"{pull.branch} has moved")

@@ -34,7 +34,7 @@ async def reconcile(step: SyncStep) -> Completion:
         if commit:
             step.update_state(
                 db,
-                ours=[*step.sync_state.ours, commit],
+                own_commits=[*step.sync_state.own_commits, commit],
                 pushed=commit,
                 follow_until=db.wall_time + FOLLOW_FOR_S,
             )

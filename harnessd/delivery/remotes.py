@@ -129,9 +129,9 @@ class Forge(Tracker, Protocol):
         """Return the end of a job's log, or nothing if it cannot be had."""
 
     async def requested_changes(
-        self, repository: str, pull: RemotePull, heard: Collection[str]
+        self, repository: str, pull: RemotePull, handled_ids: Collection[str]
     ) -> RequestedChanges:
-        """What reviewers with write access still ask for, less the changes whose ids are in `heard`."""
+        """What reviewers with write access still ask for, less the changes whose ids are in `handled_ids`."""
 
 
 @dataclass(frozen=True)

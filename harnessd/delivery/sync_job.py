@@ -1,7 +1,7 @@
 """The outbox job that brings a run's remotes in line with it.
 
-It is told nothing but the run, works out what is owed, does one thing, and schedules itself again. So a job that is
-repeated, late or merged with another does no harm.
+It is given only the run's id. It works out what is left to do, does one thing, and schedules itself again.
+So a job that is repeated, late or merged with another does no harm.
 """
 
 import logging
@@ -29,7 +29,7 @@ from harnessd.work.outbox import Lease
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
 
-_TRIES_OF_GIT = 3
+_MAX_GIT_TRIES = 3
 _log = logging.getLogger(__name__)
 
 
@@ -133,7 +133,7 @@ class SyncJob:
         try:
             return await publishing.publish(step)
         except (HarnessError, RemoteUnavailable) as error:
-            may_retry_git = isinstance(error, GitRefused) and job.attempts + 1 < _TRIES_OF_GIT
+            may_retry_git = isinstance(error, GitRefused) and job.attempts + 1 < _MAX_GIT_TRIES
             if isinstance(error, HarnessError) and not may_retry_git:
                 return _block(step, error)
             summary = f"{error} It will be tried again."
@@ -166,8 +166,8 @@ class SyncJob:
             return _stop_following(step, "The pull request is no longer followed.")
         settings = await to_thread.run_sync(self.settings_file.current)
         interval_s = seconds(settings.remotes.poll)
-        if now < sync_state.look_at <= now + interval_s:
-            return _Later(sync_state.look_at)
+        if now < sync_state.next_poll_at <= now + interval_s:
+            return _Later(sync_state.next_poll_at)
         try:
             outcome = await following.poll(step)
         except (RemoteUnavailable, GitRefused) as error:
@@ -178,7 +178,7 @@ class SyncJob:
             return _stop_following(step, f"The pull request cannot be followed. {error.message} {error.hint}")
 
         def record_poll(db: Transaction) -> None:
-            step.update_state(db, look_at=db.wall_time + interval_s)
+            step.update_state(db, next_poll_at=db.wall_time + interval_s)
             if outcome:
                 outcome(db)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 from anyio import to_thread
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, PullRequest
@@ -24,15 +24,20 @@ from harnessd.workspace.folders import Folders
 
 
 class SyncState(Struct, kw_only=True):
-    """What is known of a run's remotes, beyond what clients see. It is stored as JSON."""
+    """What is known of a run's remotes, beyond what clients see. It is stored as JSON, under each field's `name`."""
 
-    ours: list[str] = []  # the commits that were made for its branch
-    replaces: str | None = None  # the tip that the next push expects
+    # The commits that were made for its branch.
+    own_commits: list[str] = field(default_factory=list, name="ours")
+    # Where the next push expects the branch to be.
+    expected_tip: str | None = field(default=None, name="replaces")
     pushed: str | None = None  # the commit that was last pushed
-    work: str | None = None  # the run's own commit for the latest of `ours`
-    heard: list[str] = []  # the ids of the failed checks and requested changes that have gone to repair
-    told: list[str] = []  # the notices about its pull request that the user has been given
-    look_at: float = 0.0  # the wall time of the next poll
+    # The commit of the run's branch from which the latest of `own_commits` was made.
+    published_work: str | None = field(default=None, name="work")
+    # The ids of the failed checks and requested changes that the agent has been given.
+    sent_to_repair: list[str] = field(default_factory=list, name="heard")
+    # The notices about its pull request that the user has been given.
+    shown_notices: list[str] = field(default_factory=list, name="told")
+    next_poll_at: float = field(default=0.0, name="look_at")  # a wall time
     follow_until: float = 0.0  # the wall time at which polling ends
     stage: str | None = None  # the stage that the issue was last moved to
     linked: str | None = None  # the URL that was last attached to the issue
@@ -111,6 +116,7 @@ def read(db: Reader, run_id: str) -> tuple[RunSnapshot, SyncState, Draft | None]
 def load_state(db: Reader, run_id: str | None) -> SyncState:
     """Load a run's state. A retry goes on with the branch, the pull request and the issue of the run before it."""
     while run_id:
+        # The column `ledger` holds the SyncState.
         stored = db.value("SELECT ledger FROM deliveries WHERE run = ?", run_id)
         if stored:
             return msgspec.json.decode(stored, type=SyncState)

@@ -51,7 +51,7 @@ class Upstream:
     def fetch_tip(self, branch: str) -> str | None:
         """Fetch the commit that a branch is at, and return its id. None if the remote has no such branch."""
         ref = f"refs/heads/{branch}"
-        for line in self._ask("ls-remote", "--", self.url, ref).splitlines():
+        for line in self._run_git("ls-remote", "--", self.url, ref).splitlines():
             commit, name = line.split("\t")
             if name == ref:
                 self.fetch(commit, ref)
@@ -61,7 +61,7 @@ class Upstream:
     def fetch(self, commit: str, ref: str) -> None:
         """Fetch `ref`, unless the repository has `commit` already."""
         if not self.git.commit_of(commit):
-            self._ask("fetch", *_FETCH_OBJECTS_ONLY, "--", self.url, ref)
+            self._run_git("fetch", *_FETCH_OBJECTS_ONLY, "--", self.url, ref)
 
     def push(self, commit: str, branch: str, expected: str | None) -> None:
         """Push a commit, but only if the branch is still at `expected` or, without one, does not exist."""
@@ -73,15 +73,15 @@ class Upstream:
             f"--force-with-lease={ref}:{expected or ''}",
         )
         self._upload_large_files(commit, ref, expected)
-        self._ask("push", *options, "--", self.url, f"{commit}:{ref}")
+        self._run_git("push", *options, "--", self.url, f"{commit}:{ref}")
 
     def _upload_large_files(self, commit: str, ref: str, expected: str | None) -> None:
         """Do what Git LFS's pre-push hook would, since no hooks run. Without Git LFS the first command fails."""
         if self.git.maybe("lfs", "ls-files", "--name-only", commit):
             update = f"{commit} {commit} {ref} {expected or '0' * len(commit)}\n"
-            self._ask("lfs", "pre-push", self.name, self.url, stdin=update.encode())
+            self._run_git("lfs", "pre-push", self.name, self.url, stdin=update.encode())
 
-    def _ask(self, *args: str, stdin: bytes = b"") -> str:
+    def _run_git(self, *args: str, stdin: bytes = b"") -> str:
         result = self.git.attempt(*args, stdin=stdin)
         if result.status:
             message = redact(f"git {args[0]} failed for the remote {self.name}: {result.errors[-1500:]}")

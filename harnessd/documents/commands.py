@@ -47,7 +47,7 @@ async def create(document_io: DocumentIO, path: Path, call: NewDocument) -> Crea
     text = _empty_document(call, call.title or path.stem, session)
 
     def begin_document(db: Transaction) -> None:
-        # Those of a file that once had this name.
+        # An earlier file with this name may have left cycles.
         db.execute("DELETE FROM cycles WHERE path = ?", path)
         cycles.update(db, path, "baseline", Document(text))
 
@@ -130,7 +130,7 @@ async def _edit(document_io: DocumentIO, path: Path, change: Callable[[Document]
     """Change a document and its baseline alike, so that it is not taken for a prompt. The caller holds the lock."""
 
     def change_session_document(document: Document) -> Document:
-        _ = document.talk  # Raises unless it is a session document.
+        _ = document.conversation  # Raises unless it is a session document.
         return change(document)
 
     def edit_baseline(db: Transaction) -> None:

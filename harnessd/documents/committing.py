@@ -52,7 +52,7 @@ def commit(
     if not revision:
         revision = _commit_alone(git, head, stage, f"{subject}\n\n{mark}\n")
         git("update-ref", "-m", f"commit: {subject}", "HEAD", revision, head or "")
-    # Or the user's index would hold the undoing of this commit, ready for their next.
+    # Otherwise the user's index would hold the undoing of this commit, ready for their next.
     git(*stage)
     return revision
 

@@ -31,9 +31,8 @@ class Editor:
 
     name: str
     send: Callable[[BufferRequest], None]
-    replies: dict[int, ReplyFromEditor | None] = field(
-        default_factory=dict
-    )  # by request id; None until it comes
+    # By request id. Each is None until it comes.
+    replies: dict[int, ReplyFromEditor | None] = field(default_factory=dict)
     is_gone: bool = False
 
 

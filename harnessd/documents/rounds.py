@@ -65,7 +65,7 @@ class Rounds:
                 is_first_seen = cycles.adopt(db, path, baseline)
                 if news.kind:
                     return cycles.begin(db, path, baseline, seen, agent_pid).id
-                if is_first_seen and not seen.talk.has_boundary and seen.talk.body:
+                if is_first_seen and not seen.conversation.has_boundary and seen.conversation.body:
                     mark = "`## User` after its last answer" if seen.is_inline else "boundary"
                     warnings.append(
                         f"{path.name} has no {mark}, so all that it holds now counts as answered."
@@ -256,7 +256,7 @@ class Rounds:
                 raise HarnessError(ErrorCode.NOT_FOUND, f"{path} has no response to undo.", hint)
             present = (await self.document_io.read(path)).document
             with reporting_malformed(path):
-                _ = present.talk  # Raises unless it is a session document.
+                _ = present.conversation  # Raises unless it is a session document.
             if not (await self._load_round(cycle)).has_left_a_trace_in(present):
                 message = f"The last answer is no longer in {path}, so nothing was undone."
                 raise HarnessError(ErrorCode.CONFLICT, message, "If it was moved, take it out there by hand.")

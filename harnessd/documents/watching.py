@@ -65,6 +65,7 @@ async def _fingerprint_if_due(rounds: Rounds) -> str | None:
     copy = await rounds.document_io.read(path)
     with reporting_malformed(path):
         present = await rounds.document_io.on_worker(lambda: fingerprint(copy.document))
+    # The column `rested` holds the fingerprint of a save that is not to be answered.
     ignored_save = await rounds.store.read(
         lambda db: db.value("SELECT rested FROM documents WHERE path = ?", path)
     )

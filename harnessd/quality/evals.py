@@ -124,7 +124,7 @@ def conclude(db: Transaction, eval_id: str, plan: EvalPlan) -> None:
     head.scores = scoring.scores(candidate, plan.weights)
     if head.baseline and baseline:
         head.baseline.scores = scoring.scores(baseline, plan.weights)
-    head.reasons = scoring.objections(head.scores, head.baseline.scores if head.baseline else None)
+    head.reasons = scoring.reasons_to_fail(head.scores, head.baseline.scores if head.baseline else None)
     _end(db, head, "failed" if head.reasons else "passed")
 
 

@@ -111,12 +111,12 @@ def _describe_plan(
     eval_id: str, manifest: Path, plan: EvalPlan, proposal: ProposalRecord | None, now: str
 ) -> Eval:
     """Describe a planned eval as clients see it. Raises CONFLICT if a proposal would make no difference to it."""
-    candidate = plan.sample[CANDIDATE]
+    candidate = plan.first_contracts[CANDIDATE]
     subject = plans.subject(candidate)
     baseline = None
-    if BASELINE in plan.sample:
+    if BASELINE in plan.first_contracts:
         baseline = Baseline(
-            kind="active" if proposal else _BARE, subject=plans.subject(plan.sample[BASELINE])
+            kind="active" if proposal else _BARE, subject=plans.subject(plan.first_contracts[BASELINE])
         )
     if proposal and baseline and baseline.subject == subject:
         message = f"The change to the {proposal.kind} {proposal.name} would have no part in the trials of {manifest}."

@@ -20,7 +20,7 @@ _MAX_SAMPLES = 5
 _MAX_SAMPLE_CHARS = 600
 
 
-class Mishap(NamedTuple):
+class RunProblem(NamedTuple):
     """One thing that went wrong in a run. Those with the same kind and summary make one lesson."""
 
     kind: str
@@ -34,7 +34,7 @@ class TroubledRun:
 
     id: str
     used: list[tuple[str, str]]  # the kind and the name of its skills and its workflow
-    mishaps: list[Mishap]
+    problems: list[RunProblem]
 
 
 def troubled_runs(db: Reader, project: Path) -> list[TroubledRun]:
@@ -42,15 +42,15 @@ def troubled_runs(db: Reader, project: Path) -> list[TroubledRun]:
     found = []
     for run_id in facts.run_ids(db, project)[:MAX_RUNS]:
         snapshot = records.load(db, run_id)
-        mishaps = list(_mishaps(db, snapshot))
-        if not mishaps:
+        problems = list(_problems(db, snapshot))
+        if not problems:
             continue
         contract = snapshot.contract
         used = [
             ("skill", part.name) for part in personas.used(contract.personas.values()) if part.kind == "skill"
         ]
         used.append(("workflow", contract.config.workflow.strip().lower()))
-        found.append(TroubledRun(run_id, used, mishaps))
+        found.append(TroubledRun(run_id, used, problems))
     return found
 
 
@@ -58,7 +58,7 @@ def repeated(runs: Sequence[TroubledRun]) -> list[Lesson]:
     """List what went wrong in more than one run: a person's rejections first, and then the commonest."""
     lessons: dict[tuple[str, str], Lesson] = {}
     for run in runs:
-        for kind, summary, sample in run.mishaps:
+        for kind, summary, sample in run.problems:
             lesson = lessons.setdefault((kind, summary), Lesson(kind=kind, summary=summary, runs=[]))
             if run.id not in lesson.runs:
                 lesson.runs.append(run.id)
@@ -78,24 +78,26 @@ def likeliest(runs: Sequence[TroubledRun]) -> tuple[str, str] | None:
     return None
 
 
-def _mishaps(db: Reader, snapshot: records.RunSnapshot) -> Iterator[Mishap]:
+def _problems(db: Reader, snapshot: records.RunSnapshot) -> Iterator[RunProblem]:
     for _, result in evidence.list_recorded(db, snapshot.run.id):
         if result.status == "failed":
             sample = (result.excerpt or result.reason or "")[-_MAX_SAMPLE_CHARS:]
-            yield Mishap("failure", f"The check `{result.check}` failed", sample)
-            yield from (Mishap("failure", f"The test {test} failed", "") for test in result.failures[:10])
+            yield RunProblem("failure", f"The check `{result.check}` failed", sample)
+            yield from (RunProblem("failure", f"The test {test} failed", "") for test in result.failures[:10])
     for approval in approvals.list_recorded(db, snapshot.run.id):
         if approval.status == "approved":
             continue
         for doubt in approval.findings:
-            yield Mishap("failure", f"The work was doubted for {doubt.kind.replace('_', ' ')}", doubt.summary)
+            yield RunProblem(
+                "failure", f"The work was doubted for {doubt.kind.replace('_', ' ')}", doubt.summary
+            )
     for finding in review.standing(db, snapshot):
-        yield Mishap(
+        yield RunProblem(
             "failure", f"The review `{finding.lens}` found a fault", f"{finding.title}: {finding.evidence}"
         )
     for repair in artifacts.load_value(db, snapshot, REPAIRS) or []:
-        yield Mishap(
+        yield RunProblem(
             "repair", f"The phase `{repair.phase}` needed a repair", f"{repair.cause} Then: {repair.answer}"
         )
     for given in snapshot.contract.instructions:
-        yield Mishap("rejection", "A person sent the work back", given.text)
+        yield RunProblem("rejection", "A person sent the work back", given.text)

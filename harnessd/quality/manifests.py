@@ -85,18 +85,18 @@ def load(path: Path) -> Manifest:
     for name, task in manifest.tasks.items():
         task.prompt = _prompt(path, f"tasks.{name}", task)
         task.criteria = manifest.criteria | task.criteria
-        _require_sound(path, f"tasks.{name}", task)
+        _validate_task(path, f"tasks.{name}", task)
         for title, criterion in task.criteria.items():
             key = f"criteria.{title}"
             if criterion is not manifest.criteria.get(title):
                 key = f"tasks.{name}.{key}"
             criterion.dimension = criterion.dimension.strip().lower()
-            _require_gradable(path, key, criterion, declared, manifest.judge)
+            _validate_criterion(path, key, criterion, declared, manifest.judge)
             manifest.dimensions.setdefault(criterion.dimension, 1.0)
     return manifest
 
 
-def _require_gradable(
+def _validate_criterion(
     path: Path, key: str, criterion: Criterion, dimensions: list[str], judge: Judge
 ) -> None:
     graders = [grader for grader in (criterion.run, criterion.check, criterion.judge) if grader]
@@ -137,7 +137,7 @@ def _prompt(path: Path, key: str, task: Task) -> str:
     return prompt
 
 
-def _require_sound(path: Path, key: str, task: Task) -> None:
+def _validate_task(path: Path, key: str, task: Task) -> None:
     if not 0 < len(task.criteria) <= MAX_CRITERIA:
         fix = f'Write each as [{key}.criteria.NAME], with run = "COMMAND" for example.'
         raise toml_file.invalid(path, key, f"needs from 1 to {MAX_CRITERIA} criteria", fix)

@@ -52,11 +52,11 @@ class EvalPlan(Struct, kw_only=True):
     weights: dict[str, float]
     judge: OneShotAgent | None
     tasks: dict[str, FrozenTask]
-    # Those of an earlier eval that is the baseline.
+    # The trials of an earlier eval, if that is the baseline.
     earlier_trials: list[Trial] = []
 
     @property
-    def sample(self) -> dict[str, Contract]:
+    def first_contracts(self) -> dict[str, Contract]:
         """The first task's contract for each arm, from which to read what is the same for every task."""
         return next(iter(self.tasks.values())).contracts
 
@@ -111,7 +111,7 @@ def listing(git: Git, commit: str, paths: list[str]) -> list[str]:
 
 def inputs(plan: EvalPlan) -> dict[str, str]:
     """What must be the same, for two results to say anything about each other."""
-    contract = plan.sample[CANDIDATE]
+    contract = plan.first_contracts[CANDIDATE]
     config = contract.config
     found = {
         "version": plan.version,

@@ -20,11 +20,11 @@ from harnessd.store import events
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workflow import loader
 
-_LISTED = 20
-_DECIDED = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}
+_MAX_LISTED = 20
+_STATE_AFTER = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}
 
 
-class Active(NamedTuple):
+class ActiveVersion(NamedTuple):
     """The version of a skill or workflow that is in force. A built-in one is changed by a new file, at `path`."""
 
     kind: str
@@ -66,7 +66,7 @@ def plain(text: str) -> str:
     return user_text.without_bom(text).replace("\r\n", "\n")
 
 
-def active(catalog: Catalog, kind: str, name: str) -> Active:
+def active(catalog: Catalog, kind: str, name: str) -> ActiveVersion:
     """Load the version of a skill or workflow that is in force. Does blocking I/O."""
     name = name.strip().lower()
     known = loader.available(catalog)
@@ -85,13 +85,13 @@ def active(catalog: Catalog, kind: str, name: str) -> Active:
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no workflow {name!r}.", fix)
     is_built_in = scope == "built-in"
     path = catalog.folder(kind, "project") / relative if is_built_in else file
-    return Active(kind, name, file.read_bytes().decode(), path, is_built_in)
+    return ActiveVersion(kind, name, file.read_bytes().decode(), path, is_built_in)
 
 
 def create(
     db: Transaction,
     project: Path,
-    old: Active,
+    old: ActiveVersion,
     text: str,
     rationale: str,
     lessons: Sequence[Lesson],
@@ -121,7 +121,7 @@ def create(
 def of_project(db: Reader, project: Path, prefix: str = "") -> list[ProposalRecord]:
     sql = f"""SELECT p.*, e.id AS eval, e.state AS verdict FROM proposals p LEFT JOIN evals e ON e.number =
         (SELECT max(number) FROM evals WHERE proposal = p.id AND state != 'stopped')
-        WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_LISTED}"""
+        WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_MAX_LISTED}"""
     return db.records(ProposalRecord, sql, project, len(prefix), prefix)
 
 
@@ -172,7 +172,7 @@ def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
 
 
 def record_decision(db: Transaction, proposal: ProposalRecord, action: str) -> str:
-    db.update("proposals", proposal.id, state=_DECIDED[action], decided_by=db.origin.actor)
+    db.update("proposals", proposal.id, state=_STATE_AFTER[action], decided_by=db.origin.actor)
     _record_event(db, find(db, Path(proposal.project), proposal.id))
     return proposal.id
 
@@ -182,7 +182,7 @@ def _roll_back(proposal: ProposalRecord, path: Path) -> None:
         files.replace(path, proposal.before.encode())
         return
     path.unlink(missing_ok=True)
-    # Or an empty skill would hide the built-in one.
+    # Otherwise an empty skill would hide the built-in one.
     with suppress(OSError):
         path.parent.rmdir()
 

@@ -77,17 +77,16 @@ def time_s(record: PhaseRecord) -> float | None:
 
 def _spending(history: Sequence[PhaseRecord], children: Sequence[Child]) -> Spending:
     turns = list(filter(usage.counts, history))
+    times_s = [time_s(record) for record in history] or [child.duration_s for child in children]
+    cpu_times_s = [child.cpu_s for child in children]
+    # What a phase used before a crash was never recorded.
+    cpu_times_s += [None for record in history if record.status == "crashed"]
     return Spending(
-        time_s=amount(map(time_s, history) if history else (child.duration_s for child in children)),
+        time_s=amount(times_s),
         input_tokens=amount(turn.input_tokens for turn in turns),
         output_tokens=amount(turn.output_tokens for turn in turns),
         cost_usd=amount(turn.cost_usd for turn in turns),
-        cpu_s=amount(
-            [
-                *(child.cpu_s for child in children),
-                *(None for record in history if record.status == "crashed"),
-            ]
-        ),
+        cpu_s=amount(cpu_times_s),
         peak_memory_bytes=max((child.peak_memory_bytes or 0 for child in children), default=0) or None,
     )
 

@@ -90,7 +90,7 @@ def on_equal_terms(earlier: Sequence[Trial], ours: Sequence[Trial]) -> list[Tria
     ]
 
 
-def objections(ours: Scores, baseline: Scores | None) -> list[str]:
+def reasons_to_fail(ours: Scores, baseline: Scores | None) -> list[str]:
     """List the reasons why an eval fails. One with none has passed."""
     if ours.total is None:
         return ["No criterion applied, so nothing was measured."]

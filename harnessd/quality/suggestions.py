@@ -13,7 +13,7 @@ from harnessd.quality import facts
 from harnessd.store.transaction import Reader
 
 _RECENT_RUNS = 20
-_LEAST_RUNS = 3
+_MIN_RUNS = 3
 
 
 def suggest(db: Reader, place: Place, project: Path | None, budget_tokens: int) -> list[Suggestion]:
@@ -29,7 +29,7 @@ def suggest(db: Reader, place: Place, project: Path | None, budget_tokens: int) 
     to_protect = []
     sql = "SELECT number FROM memories WHERE project IN (?, ?) AND id = ? AND NOT protected"
     for item, count in uses.most_common():
-        if count < max(_LEAST_RUNS, len(run_ids) / 2):
+        if count < max(_MIN_RUNS, len(run_ids) / 2):
             break
         number = db.value(sql, *owners, item)
         if not number:

@@ -1,6 +1,7 @@
 """Finds the definitions that hold in one work tree. The project's hide the user's, which hide the built-in ones.
 
-A file is read only when it is wanted, so that a broken one troubles nobody else. Everything here does blocking I/O.
+A file is read only when it is wanted, so a broken one affects only the commands that use it.
+Everything here does blocking I/O.
 """
 
 from collections.abc import Callable

@@ -38,16 +38,19 @@ class ResolvedAgent:
 
 def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = None) -> wire.Profiles:
     """Every profile, and which is active. Where both files name a phase of one profile, the project's holds."""
-    castings = {
-        (name.lower(), phase.lower()): wire.Casting(
-            profile=name.lower(), phase=phase.lower(), agent=part.agent, model=part.model, source=source
-        )
-        for source, tables in ((_USERS_FILE, catalog.settings.profiles), (FILE_NAME, config.profiles))
-        for name, parts in tables.items()
-        for phase, part in parts.items()
-    }
+    choices = {}
+    for source, tables in ((_USERS_FILE, catalog.settings.profiles), (FILE_NAME, config.profiles)):
+        for name, phases in tables.items():
+            for phase, choice in phases.items():
+                choices[name.lower(), phase.lower()] = wire.Casting(
+                    profile=name.lower(),
+                    phase=phase.lower(),
+                    agent=choice.agent,
+                    model=choice.model,
+                    source=source,
+                )
     active = (chosen or config.profile or catalog.settings.profile or profiles.DEFAULT).strip().lower()
-    known = sorted({profiles.DEFAULT, *(name for name, _ in castings)})
+    known = sorted({profiles.DEFAULT, *(name for name, _ in choices)})
     if active not in known:
         if chosen:
             named_in = "--profile"
@@ -58,12 +61,12 @@ def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = N
         raise toml_file.invalid(
             named_in, "profile", f"cannot be {active!r}", toml_file.did_you_mean(active, known)
         )
-    return wire.Profiles(active=active, castings=list(castings.values()))
+    return wire.Profiles(active=active, castings=list(choices.values()))
 
 
 def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_phase: str) -> NamedAgent:
     """Choose a phase's agent by the active profile. A phase that it leaves out stays with the first one's."""
-    parts = {casting.phase: casting for casting in known.castings if casting.profile == known.active}
+    by_phase = {choice.phase: choice for choice in known.castings if choice.profile == known.active}
     usual = NamedAgent(
         config.agent,
         None,
@@ -72,13 +75,16 @@ def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_pha
     )
     # A lens, as in code-review/security, goes with its review.
     for name in dict.fromkeys([first_phase.lower(), phase.lower().partition("/")[0]]):
-        part = parts.get(name)
-        if part:
-            reason = f"the profile {part.profile}, in {part.source}, names it for {name}"
+        choice = by_phase.get(name)
+        if choice:
+            reason = f"the profile {choice.profile}, in {choice.source}, names it for {name}"
             if name != phase.lower():
                 reason += f", and nothing for {phase}"
             usual = NamedAgent(
-                part.agent or usual.agent, part.model, reason, part.source if part.agent else usual.named_in
+                choice.agent or usual.agent,
+                choice.model,
+                reason,
+                choice.source if choice.agent else usual.named_in,
             )
     return usual
 
@@ -107,9 +113,8 @@ def find_agent(
         raise toml_file.invalid(
             named_in, key, f"is {wanted!r}, which is only a subagent", "Set its `mode` to all."
         )
-    program = programs[
-        by_folded_name.get(agent.fields.host or config.agent.strip().lower(), by_folded_name["claude"])
-    ]
+    host = agent.fields.host or config.agent.strip().lower()
+    program = programs[by_folded_name.get(host, by_folded_name["claude"])]
     model = agent.model_for(program.host) or agent.fields.model or program.model
     return ResolvedAgent(
         agent.name,

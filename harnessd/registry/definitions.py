@@ -23,13 +23,13 @@ SKILL_FILE = "SKILL.md"
 SOURCE_FILE = ".source"
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 # Our name for each tool that the hosts call otherwise.
-_HOSTS_TOOLS = {
+_TOOL_ALIASES = {
     **dict.fromkeys(("grep", "glob", "ls"), "read"),
     **dict.fromkeys(("write", "multiedit", "notebookedit"), "edit"),
     **dict.fromkeys(("webfetch", "websearch"), "network"),
     "bash": "shell",
 }
-_LISTS = ("triggers", "tools", "memory", "phases", "skills")
+_LIST_KEYS = ("triggers", "tools", "memory", "phases", "skills")
 _MAX_ATTACHMENTS = 200
 _MAX_SKILL_BYTES = 8 * 1024 * 1024
 
@@ -108,13 +108,13 @@ class Skill:
 def read_agent(path: Path) -> AgentFile:
     """Read an agent's file. Raises INVALID_CONFIG."""
     table, body = frontmatter.read(path)
-    for key in set(_LISTS) & set(table):
+    for key in set(_LIST_KEYS) & set(table):
         if isinstance(table[key], str):
             # At commas, the Chinese and Japanese ones too.
             table[key] = re.split("[,\uff0c\u3001]", table[key])
         table[key] = [item.strip().lower() if isinstance(item, str) else item for item in table[key]]
     if "tools" in table:
-        names = (_HOSTS_TOOLS.get(name, name) for name in map(str, table["tools"]))
+        names = (_TOOL_ALIASES.get(name, name) for name in map(str, table["tools"]))
         table["tools"] = list(dict.fromkeys(names))
     table |= {key: frontmatter.typed(table[key]) for key in ("max_steps", "max-steps") if key in table}
     fields = toml_file.convert(path, table, AgentFields)
@@ -170,7 +170,9 @@ def read_skill(folder: Path) -> Skill:
 def _attachments(folder: Path, skill_file: Path) -> list[Path]:
     """The other files of a skill."""
     paths = (
-        path for path in folder.rglob("*") if path != skill_file and not _is_litter(path.relative_to(folder))
+        path
+        for path in folder.rglob("*")
+        if path != skill_file and not _is_hidden_or_cached(path.relative_to(folder))
     )
     files = (path for path in paths if not path.is_dir() or path.is_symlink())
     attachments = sorted(islice(files, _MAX_ATTACHMENTS + 1))
@@ -205,5 +207,5 @@ def checked_name(path: Path | str, written: str) -> str:
     return name
 
 
-def _is_litter(path: Path) -> bool:
+def _is_hidden_or_cached(path: Path) -> bool:
     return any(part.startswith(".") or part == "__pycache__" for part in path.parts)

@@ -11,9 +11,9 @@ from harnessd.registry.catalog import Catalog, Entry
 
 _TRIGGER_POINTS = 3
 # Fewer shared words than this are chance.
-_LEAST_POINTS = 2
+_MIN_POINTS = 2
 _STEM_CHARS = 5
-_EMPTY_WORDS = frozenset(
+_STOP_WORDS = frozenset(
     "about after also before does from have into should than that their them then there they this what when where "
     "which while will with without would your".split()
 )
@@ -87,9 +87,7 @@ def _matches(catalog: Catalog, kind: Kind, task: str, phase: str | None) -> list
     for entry in catalog.entries(kind).values():
         with suppress(HarnessError):
             found.append(_match(catalog, entry, task.lower(), phase))
-    return sorted(
-        (match for match in found if match.points >= _LEAST_POINTS), key=lambda match: -match.points
-    )
+    return sorted((match for match in found if match.points >= _MIN_POINTS), key=lambda match: -match.points)
 
 
 def _match(catalog: Catalog, entry: Entry, task: str, phase: str | None) -> _Match:
@@ -112,4 +110,4 @@ def _match(catalog: Catalog, entry: Entry, task: str, phase: str | None) -> _Mat
 
 
 def _words(text: str) -> list[str]:
-    return [word for word in re.findall(r"\w{4,}", text.lower()) if word not in _EMPTY_WORDS]
+    return [word for word in re.findall(r"\w{4,}", text.lower()) if word not in _STOP_WORDS]

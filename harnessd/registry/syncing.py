@@ -22,7 +22,7 @@ _EDITED = "you have edited it"
 
 
 class _Wanted(NamedTuple):
-    """A file that a host should have. `owner` is the file that decides whose a skill's folder is."""
+    """A file that a host should have. If the file `owner`, a skill's SKILL.md, is the user's, so is this one."""
 
     path: Path
     content: bytes
@@ -37,21 +37,23 @@ def sync(
     digests: dict[str, str] = json.loads(digests_file.read_bytes()) if digests_file.exists() else {}
     result = Synced(files=[], warnings=[])
     wanted, spared = _wanted_files(catalog, hosts, env, result.warnings)
-    objections = {file.owner: _objection(wanted[file.owner], digests) for file in wanted.values()}
+    owner_reasons = {file.owner: _reason_to_keep(wanted[file.owner], digests) for file in wanted.values()}
     try:
         for file in wanted.values():
             result.files.append(
-                _place(file, objections[file.owner] or _objection(file, digests), digests, dry_run)
+                _write_wanted(
+                    file, owner_reasons[file.owner] or _reason_to_keep(file, digests), digests, dry_run
+                )
             )
-        areas = [
-            area.resolve()
+        host_folders = [
+            folder.resolve()
             for host in hosts
             for root in (None, catalog.root)
-            for area in _areas(host, env, root)
+            for folder in _host_folders(host, env, root)
         ]
         for path in [path for path in map(Path, digests) if path not in wanted]:
-            if any(map(path.is_relative_to, areas)) and not any(map(path.is_relative_to, spared)):
-                result.files += _withdraw(path, areas, digests, dry_run)
+            if any(map(path.is_relative_to, host_folders)) and not any(map(path.is_relative_to, spared)):
+                result.files += _remove_obsolete(path, host_folders, digests, dry_run)
     finally:
         if not dry_run:
             files.replace(digests_file, json.dumps(digests).encode())
@@ -87,7 +89,7 @@ def _entries(catalog: Catalog) -> Iterator[Entry]:
         yield from catalog.entries("skill", scopes).values()
 
 
-def _areas(host: str, env: Mapping[str, str], root: Path | None) -> list[Path]:
+def _host_folders(host: str, env: Mapping[str, str], root: Path | None) -> list[Path]:
     """The folders in which a host keeps agents and skills."""
     return [
         rendering.agent_path(host, "x", env, root).parent,
@@ -114,7 +116,7 @@ def _files_of(catalog: Catalog, entry: Entry, host: str, place: Path, warnings: 
     ]
 
 
-def _objection(wanted: _Wanted, digests: Mapping[str, str]) -> str | None:
+def _reason_to_keep(wanted: _Wanted, digests: Mapping[str, str]) -> str | None:
     """Why a file must not be written, if it is the user's."""
     if wanted.path.is_symlink() or wanted.path.is_dir():
         return _NOT_OURS
@@ -127,10 +129,12 @@ def _objection(wanted: _Wanted, digests: Mapping[str, str]) -> str | None:
     return _EDITED if known else _NOT_OURS
 
 
-def _place(wanted: _Wanted, objection: str | None, digests: dict[str, str], dry_run: bool) -> SyncedFile:
+def _write_wanted(
+    wanted: _Wanted, reason_to_keep: str | None, digests: dict[str, str], dry_run: bool
+) -> SyncedFile:
     path = str(wanted.path)
-    if objection:
-        return SyncedFile(path=path, outcome="kept", reason=objection)
+    if reason_to_keep:
+        return SyncedFile(path=path, outcome="kept", reason=reason_to_keep)
     if wanted.path.exists() and wanted.path.read_bytes() == wanted.content:
         return SyncedFile(path=path, outcome="unchanged")
     if not dry_run:
@@ -139,7 +143,9 @@ def _place(wanted: _Wanted, objection: str | None, digests: dict[str, str], dry_
     return SyncedFile(path=path, outcome="written")
 
 
-def _withdraw(path: Path, areas: Sequence[Path], digests: dict[str, str], dry_run: bool) -> list[SyncedFile]:
+def _remove_obsolete(
+    path: Path, host_folders: Sequence[Path], digests: dict[str, str], dry_run: bool
+) -> list[SyncedFile]:
     """Remove a file whose definition is gone, unless the user has edited it."""
     known = digests.pop(str(path))
     if not path.is_file():
@@ -150,7 +156,7 @@ def _withdraw(path: Path, areas: Sequence[Path], digests: dict[str, str], dry_ru
         path.unlink()
         with suppress(OSError):
             for folder in path.parents:
-                if folder in areas:
+                if folder in host_folders:
                     break
                 folder.rmdir()
     return [SyncedFile(path=str(path), outcome="removed")]

@@ -3,7 +3,7 @@
 from harness_protocol.registry import SkillUse
 from harnessd.store.transaction import Reader, Transaction
 
-_SHOWN = 20
+_MAX_SHOWN = 20
 
 
 def record(db: Transaction, skill: str, project: str, by: str, digest: str | None = None) -> None:
@@ -14,5 +14,5 @@ def record(db: Transaction, skill: str, project: str, by: str, digest: str | Non
 def of_skill(db: Reader, skill: str, project: str) -> tuple[int, list[SkillUse]]:
     """How often it was used in this project, and the latest times."""
     where = "FROM skill_uses WHERE skill = ? AND project = ?"
-    latest = db.records(SkillUse, f"SELECT * {where} ORDER BY id DESC LIMIT {_SHOWN}", skill, project)
+    latest = db.records(SkillUse, f"SELECT * {where} ORDER BY id DESC LIMIT {_MAX_SHOWN}", skill, project)
     return db.value(f"SELECT count(*) {where}", skill, project), latest

@@ -176,16 +176,16 @@ def test_a_revision_answers_the_question_with_a_new_prompt(agents):
 
 
 @pytest.mark.parametrize("command", ["pause", "cancel"])
-def test_a_waiting_run_can_be_halted(agents, command):
+def test_a_waiting_run_can_be_paused_or_cancelled(agents, command):
     world = agents.project(EDIT, PIPE)
     run = world.run(status=3)
     family = [child for child in world.daemon().children(recursive=True) if "first" in child.cmdline()]
 
-    halted = world.json(command)
+    stopped = world.json(command)
 
     assert family and not any(map(is_alive, family))
     assert world.git("show", f"{run['branch']}:value.txt") == "fixed"
-    assert halted["approvals"][0]["status"] == "stale"
+    assert stopped["approvals"][0]["status"] == "stale"
     if command == "pause":
         world.hctl("resume")
         assert pending(world.json("wait", status=3))

@@ -70,10 +70,10 @@ def test_from_a_linear_issue_through_every_setback_to_production(world, remotes)
 
     (world.scratch / "healthy").touch()
     world.hctl("approve", "--id", pending(run)["id"])
-    mended = github.merge()
+    repaired = github.merge()
     world.run_when(lambda run: run["state"] == "COMPLETE" and not run["worktree"])
     until(lambda: linear.moves[-1] == "Done" and not list((world.home / "callers").iterdir()), "the end")
-    assert (world.scratch / "validated").read_text().split() == [merged, mended]
+    assert (world.scratch / "validated").read_text().split() == [merged, repaired]
     assert linear.moves == [*["In Progress", "Ready for QA"] * 4, "Done"]
     changes = [event["payload"] for event in world.events() if event["type"] == "run.state_changed"]
     assert [(each["previous"], each["state"]) for each in changes if each["trigger"] == "reject"] == [
@@ -87,7 +87,7 @@ def test_from_a_linear_issue_through_every_setback_to_production(world, remotes)
 
 @pytest.mark.thorough
 def test_an_outage_is_checked_again_and_a_weakened_production_check_is_reported(world):
-    parts = {"repair.1": "It is not the code.", "repair.2": ("echo true > smoke", "Mended.")}
+    parts = {"repair.1": "It is not the code.", "repair.2": ("echo true > smoke", "Fixed.")}
     settings = 'workflow = "deliver"\nreview.lenses.one.prompt = "Look"\nproduction.smoke.run = "sh smoke"'
     world.project(
         play(world, parts),

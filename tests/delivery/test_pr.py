@@ -45,11 +45,11 @@ def test_a_quick_run_is_published_only_as_it_was_authorized(world, remotes, gith
     assert world.error("pr", "--branch", "fix/value", "--hash", draft["digest"])["code"] == "STALE"
     assert not remotes.sent("POST", "pulls") and github.git("branch") == "* main"
 
-    world.write({"intent.yaml": "title: Mend the value\nchanges: [It reads well]"}, world.scratch)
+    world.write({"intent.yaml": "title: Correct the value\nchanges: [It reads well]"}, world.scratch)
     world.hctl("spec", "save", "intent", str(world.scratch / "intent.yaml"))
     screen = world.on_a_terminal("pr", "--branch", "fix/value", when={"Publish it?": "y\n"})
     assert "It reads well" in screen and "pull/50" in screen
-    assert github.git("log", "--format=%an %s", "main..fix/value") == "Dev Mend the value"
+    assert github.git("log", "--format=%an %s", "main..fix/value") == "Dev Correct the value"
     assert world.json("pr")["pull_request"]["number"] == 50 and len(remotes.sent("POST", "pulls")) == 1
 
     github.status("deploy", "success")

@@ -295,7 +295,7 @@ def test_whatever_is_typed_and_whenever_no_line_is_lost_doubled_or_moved_and_no_
 
     def edit(made, edits):
         for kind, where in edits:
-            text, talk, mark = list(made.lines), made.talk.body, f"user{next(numbers)}"
+            text, talk, mark = list(made.lines), made.conversation.body, f"user{next(numbers)}"
             own = [
                 n for n, line in enumerate(text) if re.search(r"user\d", line) and not line.startswith("###")
             ]
@@ -306,7 +306,9 @@ def test_whatever_is_typed_and_whenever_no_line_is_lost_doubled_or_moved_and_no_
             else:
                 text.insert(place, {"blank": "", "note": "<!-- a note -->"}.get(kind, mark))
             made = Document(text)
-            unanswered.update(word for n in made.talk.body for word in made.lines[n].split() if word == mark)
+            unanswered.update(
+                word for n in made.conversation.body for word in made.lines[n].split() if word == mark
+            )
         return made
 
     for number, (before, meanwhile, is_answered) in enumerate(rounds):

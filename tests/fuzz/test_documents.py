@@ -117,14 +117,16 @@ def test_a_merge_is_refused_or_keeps_each_line_that_was_typed_meanwhile(text, re
     except Malformed:
         return
     assert re.findall(r"typed\d", lines.joined(merged.lines)) == re.findall(r"typed\d", lines.joined(typed))
-    assert merged.talk.has_boundary or not re.search(r"^So\.$", lines.joined(merged.lines), re.MULTILINE)
+    assert merged.conversation.has_boundary or not re.search(
+        r"^So\.$", lines.joined(merged.lines), re.MULTILINE
+    )
 
 
 @given(damaged(DOCUMENTS))
 def test_tidying_the_items_loses_none_and_is_done_at_once(text):
     with suppress(Malformed):
         before = document(text)
-        _ = before.talk
+        _ = before.conversation
         after = items.tidied(before, STAMP.today)
         assert {item.text for item in items.of(after)} >= {item.text for item in items.of(before)}
         assert items.tidied(after, STAMP.today) == after

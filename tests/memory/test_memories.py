@@ -195,8 +195,8 @@ def laptop(tmp_path):
 
 
 def test_export_and_import_merge_two_machines_by_remote(recall, laptop):
-    desk, file = recall.world, recall.world.scratch / "memories.jsonl"
-    desk.git("remote", "add", "origin", "https://me:hunter22@example.com/Team/app.git")
+    desktop, file = recall.world, recall.world.scratch / "memories.jsonl"
+    desktop.git("remote", "add", "origin", "https://me:hunter22@example.com/Team/app.git")
     laptop.git("remote", "add", "origin", "git@example.com:team/app")
 
     def carry(source, target, *options):
@@ -212,25 +212,30 @@ def test_export_and_import_merge_two_machines_by_remote(recall, laptop):
         return sorted(memory["text"] for memory in world.json("memory", "ls")["memories"])
 
     shared = recall.remember("shared", protect=True).id
-    recall.remember("desk port", topic="port")
+    recall.remember("desktop port", topic="port")
     recall.remember("my taste", scope="personal")
-    recall.at(desk.scratch).remember("another project's")
+    recall.at(desktop.scratch).remember("another project's")
     laptop.hctl("memory", "add", "laptop port", "--topic", "Port")
-    assert carry(desk, laptop) == {
+    assert carry(desktop, laptop) == {
         "added": 2,
         "updated": 1,
-        "unmatched": {str(desk.scratch): 1},
+        "unmatched": {str(desktop.scratch): 1},
         "conflicts": ["port"],
     }
-    assert desk.error("memory", "export", "README")["code"] == "CONFLICT"
-    assert (desk.repo / "README").read_text() == "A project.\n"
+    assert desktop.error("memory", "export", "README")["code"] == "CONFLICT"
+    assert (desktop.repo / "README").read_text() == "A project.\n"
     assert "hunter22" not in file.read_text() and file.stat().st_mode & 0o077 == 0
     laptop.hctl("memory", "edit", shared, "shared, edited")
-    assert carry(laptop, desk) == {"updated": 2, "unchanged": 1} and carry(laptop, desk) == {"unchanged": 3}
-    assert texts(desk) == texts(laptop) == ["laptop port", "my taste", "shared, edited"]
-    assert desk.json("memory", "get", shared)["protected"] and recall.texts("laptop") == ["laptop port"]
+    assert carry(laptop, desktop) == {"updated": 2, "unchanged": 1} and carry(laptop, desktop) == {
+        "unchanged": 3
+    }
+    assert texts(desktop) == texts(laptop) == ["laptop port", "my taste", "shared, edited"]
+    assert desktop.json("memory", "get", shared)["protected"] and recall.texts("laptop") == ["laptop port"]
 
-    desk.hctl("memory", "forget", "port")
-    assert carry(laptop, desk)["forgotten"] == 1 and carry(laptop, desk, "--restore-forgotten")["added"] == 1
+    desktop.hctl("memory", "forget", "port")
+    assert (
+        carry(laptop, desktop)["forgotten"] == 1
+        and carry(laptop, desktop, "--restore-forgotten")["added"] == 1
+    )
     file.write_text(file.read_text() + json.dumps({"format": 2}))
     assert "line 7" in laptop.error("memory", "import", str(file), status=2)["message"]

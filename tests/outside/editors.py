@@ -22,7 +22,7 @@ phases.clarify = { kind = "agent", read_only = true, outputs = ["questions"], pr
 phases.implement = { kind = "agent", needs = ["clarify"], prompt = "Do it." }
 phases.verify = { kind = "checks", needs = ["implement"], repair = "repair" }
 phases.pull-request = { kind = "pull-request", needs = ["verify"], repair = "repair" }
-phases.repair = { kind = "agent", prompt = "Mend it." }
+phases.repair = { kind = "agent", prompt = "Fix it." }
 """
 # Longer than a list of runs gives of an operation.
 OPERATION = f"mknod pipe p # {'long ' * 70}END"
@@ -112,7 +112,7 @@ class Scenes:
 
     def asking(self):
         """It has a question, and then a pull request to publish."""
-        options = [QUESTION["options"][0], {"label": f"mended {MARKUP}"}]
+        options = [QUESTION["options"][0], {"label": f"patched {MARKUP}"}]
         question = QUESTION | {"question": f"Which word? {MARKUP}", "options": options}
         questions = json.dumps({"questions": [question]})
         self.world.agent(f"if [ $HARNESS_PHASE = clarify ]; then echo '{questions}'; else {FIX}; fi")

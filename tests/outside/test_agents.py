@@ -234,7 +234,7 @@ def test_an_open_approval_outlives_a_killed_daemon_and_the_conversation_resumes(
 
 
 @native_agents
-def test_structured_output_is_validated_and_a_misfit_gets_one_reminder(project, model, agent):
+def test_structured_output_is_validated_and_an_invalid_one_gets_one_reminder(project, model, agent):
     workflow = """
         [phases.implement]
         kind = "agent"

@@ -169,7 +169,7 @@ def a_question_leads_to_a_publication(world, scenes, nvim):
     nvim.shows("1: fixed (recommended): The check passes", picture="question")
     nvim.type("2\n")
     approval = scenes.approval(run)
-    assert "mended" in world.hctl("spec", "show", "answers").stdout
+    assert "patched" in world.hctl("spec", "show", "answers").stdout
     nvim.on_row("! Review Push", "a")
     nvim.shows(
         approval, f"harness/{run}, on origin", "Title      Fix the value", "  | ", picture="publication"

@@ -222,10 +222,10 @@ def findings_are_decided_as_shown_across_a_restart(world, scenes, code):
 def a_question_leads_to_a_publication(world, scenes, code):
     run = scenes.asking()
     code.row("Which word?").click()
-    code.shows(PICKER, f"Which word? {MARKUP}", f"mended {MARKUP}", "The check passes", picture="question")
-    code.pick(f"mended {MARKUP[:6]}")
+    code.shows(PICKER, f"Which word? {MARKUP}", f"patched {MARKUP}", "The check passes", picture="question")
+    code.pick(f"patched {MARKUP[:6]}")
     approval = scenes.approval(run)
-    assert "mended" in world.hctl("spec", "show", "answers").stdout
+    assert "patched" in world.hctl("spec", "show", "answers").stdout
     code.row(f"· {approval}").click()
     code.shows(EDITOR, approval, f"harness/{run}, on origin", "Title Fix the value", picture="publication")
     code.command("Harness: Approve")

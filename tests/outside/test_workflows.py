@@ -89,7 +89,8 @@ def test_deliver(world, model, remotes):
             "go~Find the ambiguities": answering(
                 {
                     "questions": [
-                        QUESTION | {"options": [{"label": n, "consequence": ""} for n in ("fixed", "mended")]}
+                        QUESTION
+                        | {"options": [{"label": n, "consequence": ""} for n in ("fixed", "patched")]}
                     ]
                 }
             ),
@@ -102,7 +103,7 @@ def test_deliver(world, model, remotes):
                 {"findings": [finding("It is not fixed", "grep -q fixed value.txt")]}
             ),
             "go~as it is planned": writing("value.txt", "fixed"),
-            "go~has not passed yet": writing("windows.txt", "mended"),
+            "go~has not passed yet": writing("windows.txt", "patched"),
         }
     )
     settings = """workflow = "deliver"

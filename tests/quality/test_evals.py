@@ -7,7 +7,7 @@ from tests.support.waiting import is_alive, until
 from tests.support.world import FIX
 
 MANIFEST = ".harness/eval.toml"
-# It mends the value only when it is told of a failure.
+# It fixes the value only when it is told of a failure.
 SLOW_LEARNER = (
     f'if grep -q "is broken" "$SCRATCH/prompt-$HARNESS_ATTEMPT"; then {FIX}; else echo try > notes; fi'
 )

@@ -31,7 +31,7 @@ def test_each_status_scores_as_the_manual_says():
     assert [scoring.total([grade(status)], {"a": 1}) for status in statuses] == [100, 50, 0, 0, 0, 0, 0, 0]
     excused = grade("not_applicable", reason="no UI")
     assert scoring.total([excused, grade("pass")], {"a": 1}) == 100
-    assert "nothing was measured" in scoring.objections(scored([excused]), None)[0]
+    assert "nothing was measured" in scoring.reasons_to_fail(scored([excused]), None)[0]
 
 
 def test_criteria_are_weighted_within_a_dimension_and_dimensions_within_the_total():
@@ -49,8 +49,8 @@ def test_criteria_are_weighted_within_a_dimension_and_dimensions_within_the_tota
 def test_a_critical_criterion_vetoes_in_any_repetition():
     fine = [grade("pass", weight=99), grade("pass", critical=True)]
     found = scored(fine, fine, [fine[0], grade("partial", critical=True)])
-    assert found.total.median == 100 and "repetition 3" in scoring.objections(found, None)[0]
-    assert not scoring.objections(
+    assert found.total.median == 100 and "repetition 3" in scoring.reasons_to_fail(found, None)[0]
+    assert not scoring.reasons_to_fail(
         scored([fine[0], grade("not_applicable", critical=True, reason="why")]), None
     )
 
@@ -59,13 +59,13 @@ def test_a_fall_of_over_five_points_fails_and_one_of_five_does_not():
     def lacking(points, dimension="a"):
         return [grade("pass", dimension, 100 - points), grade("fail", dimension, points)]
 
-    assert not scoring.objections(scored(lacking(5.1)), scored(lacking(0.1)))
-    assert scoring.objections(scored(lacking(5.2)), scored(lacking(0.1))) == [
+    assert not scoring.reasons_to_fail(scored(lacking(5.1)), scored(lacking(0.1)))
+    assert scoring.reasons_to_fail(scored(lacking(5.2)), scored(lacking(0.1))) == [
         "The total fell from 99.9 to 94.8, by over 5 points."
     ]
     weights = {"a": 99, "b": 1}
     before, after = (scored([grade("pass"), *lacking(n, "b")], weights=weights) for n in (1, 50))
-    assert [each.split(" fell")[0] for each in scoring.objections(after, before)] == ["The dimension b"]
+    assert [each.split(" fell")[0] for each in scoring.reasons_to_fail(after, before)] == ["The dimension b"]
 
 
 def test_what_is_unknown_of_one_trial_is_unknown_of_all():
@@ -119,5 +119,5 @@ def test_an_unsound_manifest_is_refused_with_its_cause(tmp_path, text, problem):
 
 
 def test_an_eval_that_scores_nothing_fails_even_with_no_baseline():
-    assert scoring.objections(scored([grade("fail")]), None) == ["No criterion was met in any trial."]
-    assert scoring.objections(scored([grade("fail")], [grade("partial")]), None) == []
+    assert scoring.reasons_to_fail(scored([grade("fail")]), None) == ["No criterion was met in any trial."]
+    assert scoring.reasons_to_fail(scored([grade("fail")], [grade("partial")]), None) == []

@@ -12,13 +12,13 @@ from tests.support.world import CHECK, FIX
 ONE_ATTEMPT = "max_attempts = 1\n"
 
 
-def assert_blocked_then_passes(world, expected, mend, *resume_flags, env=None):
+def assert_blocked_then_passes(world, expected, fix, *resume_flags, env=None):
     blocked = world.run(status=3)
     assert (
         blocked["state"] == "BLOCKED" and expected in blocked["reason"] and "hctl resume" in blocked["hint"]
     )
     until(lambda: world.json("status")["slots"]["busy"] == 0, "its slot to be free")
-    mend()
+    fix()
     world.hctl("resume", *resume_flags, env=env)
     run = world.json("wait")
     assert (run["state"], run["attempt"], world.turns()) == ("READY_FOR_QA", 1, ["implement 1"])
@@ -71,16 +71,16 @@ def test_a_missing_claude_code(world):
 
 
 @pytest.mark.thorough
-def test_a_wrong_command_is_mended_by_a_revision_of_the_contract(world):
+def test_a_wrong_command_is_fixed_by_a_revision_of_the_contract(world):
     world.project(check="tpyo", settings=ONE_ATTEMPT)
 
-    def mend():
+    def fix():
         config = world.repo / "harness.toml"
         config.write_text(config.read_text().replace("tpyo", "grep -q fixed value.txt"))
         world.hctl("resume")
         assert world.json("wait", status=3)["state"] == "BLOCKED"
 
-    blocked, run = assert_blocked_then_passes(world, "tpyo", mend, "--reload")
+    blocked, run = assert_blocked_then_passes(world, "tpyo", fix, "--reload")
     assert run["evidence"][0]["contract_hash"] == run["contract_hash"] != blocked["contract_hash"]
     assert [
         event["payload"]["number"] for event in world.events() if event["type"] == "contract.revised"
@@ -91,10 +91,10 @@ def test_a_wrong_command_is_mended_by_a_revision_of_the_contract(world):
 def test_work_that_git_cannot_commit_is_kept_until_a_person_looks(world):
     world.project(agent=f"{FIX}; git init -q nested", settings=ONE_ATTEMPT)
 
-    def mend():
+    def fix():
         shutil.rmtree(world.json("show")["worktree"] + "/nested/.git")
 
-    assert_blocked_then_passes(world, "nested", mend)
+    assert_blocked_then_passes(world, "nested", fix)
 
 
 @pytest.mark.thorough

@@ -199,7 +199,7 @@ def test_cancelled_work_reaches_the_branch_after_a_kill_at_any_point(tmp_path):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("shard", range(2))
-def test_steering_loses_nothing_after_a_kill_at_any_of_its_own_points(tmp_path, shard):
+def test_commands_on_a_run_lose_nothing_after_a_kill_at_any_of_their_own_points(tmp_path, shard):
     own = re.compile(r"approve|revise|takeover|resume|git\.(switch|restore|merge)")
     points = list(filter(own.search, points_of(steer_and_merge, tmp_path)))
     assert {"git.switch.during#4", "git.restore.after#1", "commit.approve_run.after#1"} < set(points)

@@ -78,13 +78,13 @@ def test_a_failed_run_gets_a_linked_retry(world):
     assert "Write the word fixed" in world.prompt(1) and "value is wrong" in world.prompt(1)
 
 
-def test_a_run_whose_change_broke_setup_can_be_told_to_mend_it(world):
+def test_a_run_whose_change_broke_setup_can_be_told_to_fix_it(world):
     world.project(
         f"{FIX}; echo bad > uv.lock", settings='setup = "! grep -q bad uv.lock"', files={"uv.lock": ""}
     )
     assert "hctl revise" in world.run(status=3)["hint"]
     world.agent("echo good > uv.lock")
-    assert world.json("revise", "Mend the lock file")["state"] == "READY_FOR_QA"
+    assert world.json("revise", "Fix the lock file")["state"] == "READY_FOR_QA"
 
 
 def test_a_revision_is_text_and_its_secrets_reach_only_the_agent(world):

@@ -58,7 +58,7 @@ def test_each_event_arrives_through_a_crash_and_a_stuck_consumer_stalls_no_run(w
 
 def test_only_the_event_at_fault_becomes_a_dead_letter_and_can_be_tried_again(world):
     picky = f"""cd {world.scratch}; cat > batch
-        if [ ! -e mended ] && grep -q '"type":"work.saved"' batch; then echo Cannot take it; exit 3; fi; cat batch >> taken"""
+        if [ ! -e fixed ] && grep -q '"type":"work.saved"' batch; then echo Cannot take it; exit 3; fi; cat batch >> taken"""
     world.project().run()
     world.hctl("consumer", "add", "picky", "--after", "0", "--tries", "2", "--", "sh", "-c", picky)
     assert caught_up(world, "picky")["dead_letters"] == 1 and "picky" in world.json("status")["warnings"][0]
@@ -66,7 +66,7 @@ def test_only_the_event_at_fault_becomes_a_dead_letter_and_can_be_tried_again(wo
     assert dead["event"]["type"] == "work.saved" and "status 3. Cannot take it" in dead["error"]
     assert [event for event in world.events() if event != dead["event"]] == received(world, "taken")
 
-    (world.scratch / "mended").touch()
+    (world.scratch / "fixed").touch()
     world.hctl("consumer", "replay", "picky", "--dead")
     until(lambda: not consumer(world, "picky")["dead_letters"], "the retry")
     assert received(world, "taken")[-1] == dead["event"]

@@ -17,7 +17,7 @@ part="$SCRATCH/parts/$name.$turn"
 """
 QUESTION = {
     "question": "Which word goes into the file?",
-    "options": [{"label": "fixed", "consequence": "The check passes"}, {"label": "mended"}],
+    "options": [{"label": "fixed", "consequence": "The check passes"}, {"label": "patched"}],
     "recommended": "fixed",
     "reason": "The check looks for it",
 }

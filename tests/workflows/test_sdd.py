@@ -39,7 +39,7 @@ def test_from_a_question_to_remembered_decisions(world):
     world.hctl("answer", "Q2=At the top")
     run = world.json("wait")
 
-    assert "mended" in world.prompt("proposal.1") and "At the top" in world.prompt("apply-progress.1")
+    assert "patched" in world.prompt("proposal.1") and "At the top" in world.prompt("apply-progress.1")
     assert (world.scratch / "found").read_text() == "broken\n", "what a reader writes is thrown away"
     assert (run["attempt"], standing(run)) == (2, {"AC-1": "verified"}) and "900" in run["warnings"][0]
     [trace] = run["criteria"]
@@ -159,7 +159,7 @@ def test_questions_are_asked_at_the_terminal(world):
     )
     screen = world.on_a_terminal("run", "Fix it", when={"Your answer": "\n2\n"})
     assert "fixed" in screen and "(recommended)" in screen and "READY_FOR_QA" in screen
-    assert world.json("spec", "show", "answers")["data"][0]["decision"] == "mended"
+    assert world.json("spec", "show", "answers")["data"][0]["decision"] == "patched"
 
 
 @pytest.mark.thorough

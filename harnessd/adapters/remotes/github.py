@@ -9,7 +9,7 @@ from msgspec import Struct
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.remotes import Draft, Issue
 from harnessd.adapters.remotes import github_checks, github_rest, github_reviews
-from harnessd.adapters.remotes.github_rest import Rest, Validators
+from harnessd.adapters.remotes.github_rest import ReplyCache, Rest
 from harnessd.adapters.remotes.github_reviews import Comment, User
 from harnessd.config.project import LinearConfig
 from harnessd.delivery.remotes import RemoteChecks, RemotePull, RemoteUnavailable, RequestedChanges, Stage
@@ -27,7 +27,7 @@ class _Issue(Struct):
     pull_request: object = None
 
 
-class _End(Struct):
+class _PullRef(Struct):
     """The head or the base of a pull request."""
 
     ref: str
@@ -38,8 +38,8 @@ class _Pull(Struct):
     number: int
     html_url: str
     state: str
-    head: _End
-    base: _End
+    head: _PullRef
+    base: _PullRef
     merged_at: str | None = None
     merge_commit_sha: str | None = None
     body: str | None = None
@@ -60,7 +60,7 @@ class _Pull(Struct):
             status=self.status,
             head=self.head.sha,
             base=self.base.ref,
-            # Until the merge, it is that of a trial.
+            # Until the merge, it names only GitHub's test merge.
             merge_commit=self.merge_commit_sha if self.merged_at else None,
             body=self.body or "",
             author=(self.user or User()).login,
@@ -135,16 +135,16 @@ class GitHub:
         return await github_checks.log_of(self._rest, repository, job)
 
     async def requested_changes(
-        self, repository: str, pull: RemotePull, heard: Collection[str]
+        self, repository: str, pull: RemotePull, handled_ids: Collection[str]
     ) -> RequestedChanges:
-        return await github_reviews.requested_changes(self._rest, repository, pull, heard)
+        return await github_reviews.requested_changes(self._rest, repository, pull, handled_ids)
 
 
 @asynccontextmanager
 async def open_github(
-    validators: Validators, host: str, github_api: str, env: Mapping[str, str]
+    reply_cache: ReplyCache, host: str, github_api: str, env: Mapping[str, str]
 ) -> AsyncIterator[GitHub]:
-    async with github_rest.connect(validators, host, github_api, env) as rest:
+    async with github_rest.connect(reply_cache, host, github_api, env) as rest:
         yield GitHub(rest)
 
 

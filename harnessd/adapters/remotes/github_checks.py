@@ -118,6 +118,7 @@ async def _check_runs(rest: Rest, repository: str, commit: str) -> list[RemoteCh
 
 
 async def _actions_jobs(rest: Rest, repository: str, commit: str) -> list[RemoteCheck]:
+    """Read the jobs of a commit's workflow runs, for a token that may not read check runs."""
     path = f"/repos/{repository}/actions/runs"
     runs = [
         run for page in await rest.pages(path, _WorkflowRuns, head_sha=commit) for run in page.workflow_runs
@@ -144,6 +145,6 @@ async def _statuses(rest: Rest, repository: str, commit: str) -> list[RemoteChec
 
 
 def _without_superseded(checks: list[RemoteCheck]) -> list[RemoteCheck]:
-    """A workflow that starts twice for a commit often cancels its first run."""
-    going = {check.name for check in checks if check.status != "stopped"}
-    return [check for check in checks if check.status != "stopped" or check.name not in going]
+    """Drop stopped checks that have a namesake which did not stop. A workflow often cancels its earlier run."""
+    not_stopped = {check.name for check in checks if check.status != "stopped"}
+    return [check for check in checks if check.status != "stopped" or check.name not in not_stopped]

@@ -75,7 +75,7 @@ class _Threads(Struct, rename="camel"):
 
 
 async def requested_changes(
-    rest: Rest, repository: str, pull: RemotePull, heard: Collection[str]
+    rest: Rest, repository: str, pull: RemotePull, handled_ids: Collection[str]
 ) -> RequestedChanges:
     """Read what reviewers still ask for. Only people with write access count, since their words go to the agent."""
     path = f"/repos/{repository}/pulls/{pull.number}"
@@ -89,7 +89,7 @@ async def requested_changes(
     requests, threads = _open_requests(reviews, comments, pull.author)
 
     notices = []
-    if any(_id_of(thread, pull.author) not in heard for thread in threads):
+    if any(_id_of(thread, pull.author) not in handled_ids for thread in threads):
         try:
             resolved = await _resolved_threads(rest, repository, pull.number)
             threads = [thread for thread in threads if str(thread[0].id) not in resolved]
@@ -121,7 +121,7 @@ async def requested_changes(
                 comment for comment in thread if comment.author in writers or comment.author == pull.author
             ]
             changes.append(_as_requested_change(trusted, pull.author))
-    return RequestedChanges([change for change in changes if change.id not in heard], notices)
+    return RequestedChanges([change for change in changes if change.id not in handled_ids], notices)
 
 
 def _open_requests(
@@ -152,7 +152,7 @@ def _open_requests(
 
 
 def _id_of(thread: list[Comment], pull_author: str) -> str:
-    """A thread is news again when a reviewer adds to it, and not when the author does."""
+    """Identify a thread by its latest comment from a reviewer, so that it is new again when one adds to it."""
     latest = next(comment for comment in reversed(thread) if comment.author != pull_author)
     return f"comment:{latest.id}"
 
@@ -169,7 +169,10 @@ async def _all_comments(rest: Rest, path: str) -> list[Comment]:
 
 
 async def _may_write(rest: Rest, repository: str, comment: Comment) -> bool:
-    """A comment's own label is only the last resort: a private member of an organisation is a CONTRIBUTOR."""
+    """Whether a comment's author may write to the repository.
+
+    The comment's own label is only the last resort: a private member of an organisation is a CONTRIBUTOR.
+    """
     if comment.user is None or comment.author.endswith("[bot]"):
         return False
     try:
@@ -180,7 +183,7 @@ async def _may_write(rest: Rest, repository: str, comment: Comment) -> bool:
 
 
 async def _resolved_threads(rest: Rest, repository: str, number: int) -> set[str]:
-    """The id of the first comment of each."""
+    """Return the id of the first comment of each resolved thread."""
     owner, name = repository.split("/")
     resolved: set[str] = set()
     after = None

@@ -29,6 +29,7 @@ class HttpReply(NamedTuple):
     body: bytes
 
     def number(self, header: str) -> float | None:
+        """Read a header that holds a whole number."""
         value = self.headers.get(header, "").strip()
         return float(value) if value.isdecimal() else None
 

@@ -84,12 +84,12 @@ class Linear:
 
     async def ticket(self, key: str, states: project.LinearConfig) -> Ticket:
         issue = await self._ask(_ISSUE, _Issue, id=key)
-        found = await self._all(_COMMENTS, _Page[_Comment], issue.id)
+        found = await self._all_nodes(_COMMENTS, _Page[_Comment], issue.id)
         comments = []
         for comment in sorted(found, key=lambda comment: comment.created_at):
             author = (comment.user or {}).get("name", "An integration")
             comments.append(f"{author} commented:\n{comment.body}")
-        chosen = _choose_states(await self._all(_STATES, _Page[_State], issue.id), states)
+        chosen = _choose_states(await self._all_nodes(_STATES, _Page[_State], issue.id), states)
         warnings = []
         if issue.state.type not in _OPEN_TYPES:
             warnings.append(f"{issue.identifier} is {issue.state.name}")
@@ -119,7 +119,7 @@ class Linear:
         if not await self._ask(_LINK, bool, id=ticket.id, url=url, title=title):
             raise RemoteUnavailable("Linear did not attach the link.")
 
-    async def _all(self, query: str, shape: type[_Page[T]], issue_id: str) -> list[T]:
+    async def _all_nodes(self, query: str, shape: type[_Page[T]], issue_id: str) -> list[T]:
         nodes, after = [], None
         for _ in range(MAX_PAGES):
             page = await self._ask(query, shape, id=issue_id, after=after)
@@ -157,15 +157,15 @@ def _data_of(reply: HttpReply) -> Any:
             raise RateLimited(after_s=after_s)
         raise RateLimited(until=max(resets_ms, default=0) / 1000 or None)
     reason = str(error.extensions.get("userPresentableMessage") or error.message or f"HTTP {reply.status}")
-    said = f"Linear answered: {reason[:500].rstrip('.')}."
+    message = f"Linear answered: {reason[:500].rstrip('.')}."
     if reply.status >= 500 or "internal" in kind or "timeout" in kind:
-        raise RemoteUnavailable(said)
+        raise RemoteUnavailable(message)
     if reply.status in (401, 403) or "authentication" in kind or "forbidden" in kind:
-        raise HarnessError(ErrorCode.FORBIDDEN, said, _KEY_FIX)
+        raise HarnessError(ErrorCode.FORBIDDEN, message, _KEY_FIX)
     is_absent = "not found" in error.message.lower()
     raise HarnessError(
         ErrorCode.NOT_FOUND if is_absent else ErrorCode.CONFLICT,
-        said,
+        message,
         "Check the issue, and the key's workspace.",
     )
 

@@ -33,22 +33,22 @@ class Round:
         self._stamp = stamp
         # The new body of each component that the response changes.
         self._bodies: dict[str, list[str]] = {}
-        said = []
-        astray = []
+        answer_parts = []
+        unplaced = []
         for patch in patches:
             component = seen.component(patch.name)
             if patch.name == EXCHANGE:
-                said.append(patch.lines)
+                answer_parts.append(patch.lines)
             elif component:
                 body = self._bodies.get(component.name, seen.body_of(component))
                 body = self._bodies[component.name] = _patched(component, body, patch.lines)
                 if not lines.holds(body, patch.lines):
                     self.warnings.append(f"`{component.name}` has max_lines, which cut the agent's new text.")
             else:
-                astray.append(patch.lines)
+                unplaced.append(patch.lines)
                 self.warnings.append(f"There is no component `{patch.name}`, so its text is in the exchange.")
-        said.sort(key=lambda block: not (block and block[0].startswith("### Re:")))
-        self.answer = _paragraphs([*said, *astray])
+        answer_parts.sort(key=lambda block: not (block and block[0].startswith("### Re:")))
+        self.answer = _paragraphs([*answer_parts, *unplaced])
         if self.prompts and not self.answer:
             self.warnings.append("The response has nothing for the exchange, so your prompt stays open.")
         patched = self._with_bodies(seen)[0]
@@ -62,15 +62,16 @@ class Round:
         self.baseline = self.answered
         if not self.answer:
             # Prompts that got no answer stay open.
-            old_talk = baseline.lines[baseline.talk.body.start : baseline.talk.body.stop]
-            self.baseline = self.answered.with_lines(self.answered.talk.body, old_talk)
+            old_body = baseline.conversation.body
+            old_conversation = baseline.lines[old_body.start : old_body.stop]
+            self.baseline = self.answered.with_lines(self.answered.conversation.body, old_conversation)
 
     def onto(self, present: Document) -> tuple[Document, list[str]]:
         """Merge the response into the document as it is now. Also returns what the user should know of the merge."""
         if present.is_inline != self.seen.is_inline:
             raise Malformed("Its format has changed since the agent read it.")
-        document, homeless, warnings = self._with_bodies(present)
-        answer = _paragraphs([self.answer, *homeless])
+        document, unplaced, warnings = self._with_bodies(present)
+        answer = _paragraphs([self.answer, *unplaced])
         if answer:
             document = self._with_answer(document, answer)
         if _component_names(document) != _component_names(present):
@@ -83,10 +84,9 @@ class Round:
             return False
         if any(self._stamp.boundary in present.lines[n] for n in present.boundaries):
             return True
-        first = "## Assistant" if present.is_inline else self._headed(self.answer)[0]
-        return present.visible.count(first.rstrip()) > self.seen.visible.count(first.rstrip()) and all(
-            line in present.lines for line in self.answer[-1:]
-        )
+        first = "## Assistant" if present.is_inline else self._with_heading(self.answer)[0]
+        has_new_heading = present.visible.count(first.rstrip()) > self.seen.visible.count(first.rstrip())
+        return has_new_heading and self.answer[-1] in present.lines
 
     def to_commit(self, head: Document, present: Document) -> Document:
         """The answered document, unless the user has committed later typing, which must not be reverted."""
@@ -101,13 +101,15 @@ class Round:
 
     def has_left_a_trace_in(self, present: Document) -> bool:
         """Whether any line of the answer is left. Unlike in `is_in`, an edited one counts, and no boundary does."""
-        said = set(filter(str.strip, self._headed(self.answer))) if self.answer else set()
-        return not said or not said.isdisjoint(present.lines)
+        if not self.answer:
+            return True
+        answer_lines = set(filter(str.strip, self._with_heading(self.answer)))
+        return not answer_lines.isdisjoint(present.lines)
 
     def taken_from(self, present: Document) -> Document:
         """Take the response out of a document, and keep the user's later edits.
 
-        The prefixes go first. Or each prompt would count as a new line, to be moved or doubled by the merge.
+        The prefixes go first. Otherwise each prompt would count as a new line, to be moved or doubled by the merge.
         """
         answered = list(self.answered.lines)
         users = list(present.lines)
@@ -121,14 +123,14 @@ class Round:
                     users[now_at[n]] = answered[n]
         made = Document(lines.merged(answered, self.seen.lines, users))
         try:
-            _ = made.talk
+            _ = made.conversation
         except Malformed:
             raise Malformed("The response has been edited too much to be taken out.") from None
         return made
 
     def _with_bodies(self, document: Document) -> tuple[Document, list[list[str]], list[str]]:
         """Merge in the components' new bodies. Also returns the texts whose component is gone, and warnings."""
-        homeless = []
+        unplaced = []
         warnings = []
         replaced = []
         for name, ours in self._bodies.items():
@@ -136,7 +138,7 @@ class Round:
             assert was
             base = self.seen.body_of(was)
             if now is None:
-                homeless.append([line for line in ours if line not in base])
+                unplaced.append([line for line in ours if line not in base])
                 warnings.append(
                     f"The component `{name}` is gone, so the agent's text for it is in the exchange."
                 )
@@ -149,37 +151,45 @@ class Round:
                 )
         for place, body in sorted(replaced, key=lambda replacement: -replacement[0].start):
             document = document.with_lines(place, body)
-        return document, homeless, warnings
+        return document, unplaced, warnings
 
     def _with_answer(self, document: Document, answer: list[str]) -> Document:
         """Put the answer under the last line that the agent read. What was typed since stays open, below it."""
-        seen, talk = self.seen, document.talk
-        theirs, ours = _spoken(document), _spoken(seen)
-        kept = lines.matches([seen.lines[n] for n in ours], [document.lines[n] for n in theirs])
-        now_at = {ours[old]: theirs[new] for old, new in kept.items()}
-        cut = max([talk.below, *(n + 1 for n in now_at.values())])
+        seen = self.seen
+        conversation = document.conversation
+        present_numbers = _filled_line_numbers(document)
+        seen_numbers = _filled_line_numbers(seen)
+        kept = lines.matches(
+            [seen.lines[n] for n in seen_numbers], [document.lines[n] for n in present_numbers]
+        )
+        now_at = {seen_numbers[old]: present_numbers[new] for old, new in kept.items()}
+        cut = max([conversation.new_from, *(n + 1 for n in now_at.values())])
         while document.is_mid_block(cut):
             cut += 1
-        rest = [document.lines[n] for n in range(cut, talk.body.stop) if n not in document.boundaries]
+        rest = [document.lines[n] for n in range(cut, conversation.body.stop) if n not in document.boundaries]
         if document.is_inline:
-            above = list(document.lines[talk.body.start : cut])
+            above = list(document.lines[conversation.body.start : cut])
             # A speaker's heading inside the answer goes down a level, so that it starts no turn.
             demoted = list(answer)
             for n, _ in Document(answer).speakers:
                 demoted[n] = "#" + answer[n]
             reply = ["## Assistant", "", *demoted]
             opening = [] if Document(lines.trimmed(rest)[:1]).speakers else ["## User"]
-            return document.with_lines(talk.body, [*_spaced(above), *reply, "", *opening, *(rest or [""])])
+            return document.with_lines(
+                conversation.body, [*_with_blank_end(above), *reply, "", *opening, *(rest or [""])]
+            )
         asked = {now_at.get(n) for prompt in self.prompts if not prompt.is_annotation for n in prompt.place}
         above = [
             _prefixed(document, n) if n in asked else document.lines[n]
-            for n in range(talk.body.start, cut)
+            for n in range(conversation.body.start, cut)
             if n not in document.boundaries
         ]
         boundary = f"<!-- agent:boundary:{self._stamp.boundary} -->"
-        return document.with_lines(talk.body, [*_spaced(above), *self._headed(answer), "", boundary, *rest])
+        return document.with_lines(
+            conversation.body, [*_with_blank_end(above), *self._with_heading(answer), "", boundary, *rest]
+        )
 
-    def _headed(self, answer: list[str]) -> list[str]:
+    def _with_heading(self, answer: list[str]) -> list[str]:
         if answer[0].startswith("### Re:"):
             return answer
         return [f"### Re: {_topic(self.prompts)} \u2014 {self._stamp.model}", "", *answer]
@@ -189,9 +199,9 @@ def _component_names(document: Document) -> list[str]:
     return [component.name for component in document.components]
 
 
-def _spoken(document: Document) -> list[int]:
+def _filled_line_numbers(document: Document) -> list[int]:
     """The numbers of the conversation's lines that have content."""
-    return [n for n in document.talk.body if document.visible[n]]
+    return [n for n in document.conversation.body if document.visible[n]]
 
 
 def _prefixed(document: Document, n: int) -> str:
@@ -202,7 +212,7 @@ def _prefixed(document: Document, n: int) -> str:
     return PREFIX + line
 
 
-def _spaced(above: list[str]) -> list[str]:
+def _with_blank_end(above: list[str]) -> list[str]:
     """End some lines with a blank one."""
     if above and above[-1].strip():
         return [*above, ""]

@@ -145,7 +145,7 @@ def appended(document: Document, name: str, lines: Sequence[str]) -> Document:
         return document.with_lines(range(component.body.stop, component.body.stop), lines)
     block = [f"<!-- agent:{name} -->", *lines, f"<!-- /agent:{name} -->"]
     if document.is_inline:
-        start = document.talk.body.start
+        start = document.conversation.body.start
         return document.with_lines(range(start, start), [*block, ""])
     return Document([*document.lines, "", *block])
 

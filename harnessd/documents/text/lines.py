@@ -101,6 +101,7 @@ def _anchors(old: Sequence[str], new: Sequence[str], a: range, b: range) -> list
 
 
 def hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[Hunk]:
+    """Yield each difference between two texts, in order."""
     i = j = 0
     for next_i, next_j in [*matches(old, new).items(), (len(old), len(new))]:
         if next_i > i or next_j > j:
@@ -143,17 +144,17 @@ def _not_in(theirs: list[str], ours: list[str]) -> list[str]:
 def unified(old: Sequence[str], new: Sequence[str], context: int = 2) -> str:
     """Write a unified diff, less changes to blank lines alone. Close hunks are not joined, so context may repeat."""
     text = []
-    for gone, come in hunks(old, new):
-        removed = old[gone.start : gone.stop]
-        added = new[come.start : come.stop]
+    for old_range, new_range in hunks(old, new):
+        removed = old[old_range.start : old_range.stop]
+        added = new[new_range.start : new_range.stop]
         if not any(line.strip() for line in [*removed, *added]):
             continue
-        before = new[max(0, come.start - context) : come.start]
-        after = new[come.stop : come.stop + context]
+        before = new[max(0, new_range.start - context) : new_range.start]
+        after = new[new_range.stop : new_range.stop + context]
         around = len(before) + len(after)
-        old_start = max(1, gone.start - len(before) + 1)
-        new_start = come.start - len(before) + 1
-        text.append(f"@@ -{old_start},{len(gone) + around} +{new_start},{len(come) + around} @@")
+        old_start = max(1, old_range.start - len(before) + 1)
+        new_start = new_range.start - len(before) + 1
+        text.append(f"@@ -{old_start},{len(old_range) + around} +{new_start},{len(new_range) + around} @@")
         for mark, part in ((" ", before), ("-", removed), ("+", added), (" ", after)):
             text += [mark + line for line in part]
     return joined(text)

@@ -8,8 +8,9 @@ from harnessd.documents.text.structure import EXCHANGE, Document, Malformed
 
 
 def _place(document: Document, name: str) -> range:
+    """The lines of a component or, for the exchange, those that have been answered."""
     if name == EXCHANGE:
-        return document.talk.history
+        return document.conversation.history
     component = document.component(name)
     if component:
         return component.body
@@ -19,7 +20,7 @@ def _place(document: Document, name: str) -> range:
 
 def _closing(document: Document) -> list[str]:
     """The boundary that must be put under the answered part, if the document has none."""
-    if document.talk.has_boundary:
+    if document.conversation.has_boundary:
         return []
     return ["## User" if document.is_inline else "<!-- agent:boundary:00000000 -->"]
 
@@ -49,4 +50,6 @@ def taken(document: Document, name: str, moved: list[str]) -> Document:
     """Remove moved lines from the source. Whatever has been typed there since stays."""
     place = _place(document, name)
     left = lines.trimmed(lines.merged(moved, [], document.lines[place.start : place.stop]))
-    return document.with_lines(place, _closing(document) + left if name == EXCHANGE else left)
+    if name == EXCHANGE:
+        left = _closing(document) + left
+    return document.with_lines(place, left)

@@ -37,19 +37,19 @@ class Component(NamedTuple):
     body: range
 
 
-class Talk(NamedTuple):
-    """Where the conversation is. New prompts begin at `below`, after a boundary or `## User` if there is one."""
+class Conversation(NamedTuple):
+    """Where the conversation is. New prompts begin at `new_from`, after any boundary or `## User`."""
 
     body: range
-    below: int
+    new_from: int
     has_boundary: bool
 
     @property
     def history(self) -> range:
         """The lines that have been answered: those above the boundary."""
         if self.has_boundary:
-            return range(self.body.start, self.below - 1)
-        return range(self.body.start, self.below)
+            return range(self.body.start, self.new_from - 1)
+        return range(self.body.start, self.new_from)
 
 
 def fenced(lines: Sequence[str]) -> tuple[set[int], list[int]]:
@@ -98,7 +98,7 @@ def _find_closing(fences: Sequence[_Fence], opening: int) -> int | None:
 
 @dataclass(frozen=True)
 class Document:
-    """A document's lines, and what is worked out from them on demand. `components` and `talk` raise Malformed."""
+    """A document's lines, and what is parsed from them on demand. `components` and `conversation` raise Malformed."""
 
     lines: Sequence[str]
 
@@ -206,7 +206,7 @@ class Document:
         return [(n, found[1].lower()) for n, found in headings if found and n not in self.code]
 
     @cached_property
-    def talk(self) -> Talk:
+    def conversation(self) -> Conversation:
         """Locate the conversation. Without a boundary, all of it is new, unless it holds an answer."""
         is_inline = self.is_inline
         exchange = self.component(EXCHANGE)
@@ -225,15 +225,15 @@ class Document:
         else:
             raise Malformed("It has neither an `<!-- agent:exchange -->` component nor a `## User` heading.")
         if marks:
-            return Talk(body, marks[0] + 1, has_boundary=True)
+            return Conversation(body, marks[0] + 1, has_boundary=True)
         if has_history:
-            return Talk(body, body.stop, has_boundary=False)
-        return Talk(body, body.start, has_boundary=False)
+            return Conversation(body, body.stop, has_boundary=False)
+        return Conversation(body, body.start, has_boundary=False)
 
     def require_closed_fences(self) -> None:
         _, unclosed = self._fences
         for n in unclosed:
-            if n in self.talk.body:
+            if n in self.conversation.body:
                 raise Malformed(f"The code fence on line {n + 1} is never closed.")
 
     def body_of(self, component: Component) -> list[str]:
