@@ -12,9 +12,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, convert, structs
 
 from harness_client.autostart import run_offline_step
+from harness_client.cli import sandbox_text
 from harness_client.cli.status import list_warnings
 from harness_client.client import Client
 from harness_client.hosts import installation, probing, setup_plan, transcripts
@@ -24,6 +25,7 @@ from harness_protocol.conversations import HOSTS, Host
 from harness_protocol.daemon import CheckIntegrity, EmbedderStatus, GetStatus, OutboxCounts, Status
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places
+from harness_protocol.projects import RuntimeUsed
 from harness_protocol.repositories import locate
 from harness_protocol.version import VERSION
 
@@ -63,6 +65,7 @@ def examine(env: Mapping[str, str], cwd: str) -> Iterator[CheckResult]:
         yield CheckResult(check, "fault", fault["message"], fault["hint"])
     yield from _check_service(env)
     yield _check_git(env)
+    yield from _check_runtimes(env, cwd)
     present = [host for host in HOSTS if installation.is_present(host, env)]
     for host in HOSTS:
         yield _check_host_program(host, env, is_present=host in present)
@@ -159,6 +162,33 @@ def _check_git(env: Mapping[str, str]) -> CheckResult:
     if version and tuple(map(int, version.split("."))) >= _MIN_GIT_VERSION:
         return CheckResult("git", "ok", version)
     return CheckResult("git", "fault", version or "not found", "Install git 2.38 or later.")
+
+
+def _check_runtimes(env: Mapping[str, str], cwd: str) -> Iterator[CheckResult]:
+    """Probe what would confine a run's agents and checks, and show the hosts that its project has learned."""
+    try:
+        report = run_offline_step(Places(env), env, "runtimes", cwd)
+    except HarnessError:
+        # The settings cannot be read, which another check reports.
+        return
+    results = {role: _check_runtime(convert(used, RuntimeUsed)) for role, used in report["used"].items()}
+    for role, problem in report["problems"].items():
+        results[role] = CheckResult("sandbox", "fault", problem["message"], problem["hint"])
+    if results["agents"] == results["checks"]:
+        yield results["agents"]
+    else:
+        yield from (structs.replace(result, check=f"{role}' sandbox") for role, result in results.items())
+    if report["learned_hosts"]:
+        yield CheckResult("learned hosts", "ok", ", ".join(report["learned_hosts"]))
+
+
+def _check_runtime(runtime: RuntimeUsed) -> CheckResult:
+    if runtime.name == "process":
+        fix = 'To confine them, take "process" out of [runtime] in your config.toml.'
+        return CheckResult("sandbox", "note", "none, as is set: commands run with all your rights", fix)
+    if runtime.lacks:
+        return CheckResult("sandbox", "note", sandbox_text.describe_gaps(runtime), runtime.to_close)
+    return CheckResult("sandbox", "ok", sandbox_text.name_backend(runtime))
 
 
 def _check_host_program(host: str, env: Mapping[str, str], *, is_present: bool) -> CheckResult:

@@ -147,6 +147,10 @@ def _recover(step: str, file: str) -> None:
         elif step.startswith("examine"):
             faults = recovery.examine(places, Path(file), is_running=step == "examine-running")
             result = {"faults": [fault.as_json() for fault in faults]}
+        elif step == "runtimes":
+            from harnessd.app.runtime_report import report_runtimes
+
+            result = report_runtimes(places, file)
         elif step == "stage":
             result = {"kept": str(recovery.stage(Path(file), state))}
         else:

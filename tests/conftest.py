@@ -16,6 +16,7 @@ from harness_protocol.paths import Places  # noqa: E402
 from harnessd.app.lifecycle import running  # noqa: E402
 from harnessd.clock import Clock  # noqa: E402
 from harnessd.store.database import open_store  # noqa: E402
+from tests.support import sandboxes  # noqa: E402
 from tests.support.recall import Endpoint, Recall  # noqa: E402
 from tests.support.remotes import Remotes  # noqa: E402
 from tests.support.world import World  # noqa: E402
@@ -39,6 +40,13 @@ def pytest_collection_modifyitems(items):
     items.sort(
         key=lambda item: (not item.get_closest_marker("outside"), not item.get_closest_marker("thorough"))
     )
+
+
+def pytest_terminal_summary(terminalreporter):
+    if all(map(sandboxes.why_unavailable, ("bubblewrap", "landlock", "seatbelt"))):
+        terminalreporter.write_line(
+            "No sandbox works here: every run chose `process`, and its own tests were skipped."
+        )
 
 
 @pytest.hookimpl(wrapper=True)

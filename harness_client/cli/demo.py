@@ -7,12 +7,15 @@ from pathlib import Path
 
 import click
 
+from harness_client.autostart import run_offline_step
 from harness_client.cli import run_text
 from harness_client.cli.daemon import stop_daemon
 from harness_client.cli.diff import print_patch
 from harness_client.cli.follow import follow
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.output import safe
 from harness_client.demo.project import TASK, create_project
+from harness_protocol.paths import Places
 from harness_protocol.runs import DiffRun, StartRun
 
 _SCRIPTED = (
@@ -50,6 +53,7 @@ def demo(invocation: Invocation, agent: str, keep: bool) -> int:
         create_project(folder / "project")
         if agent == "scripted":
             scratch.say(_SCRIPTED)
+        _choose_process_if_need_be(scratch, folder / "home")
         return _show_a_run(scratch, agent)
     finally:
         stop_daemon(scratch)
@@ -57,6 +61,16 @@ def demo(invocation: Invocation, agent: str, keep: bool) -> int:
             scratch.say(f"Kept. Explore it with: HARNESSD_HOME={folder}/home hctl -C {folder}/project logs")
         else:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _choose_process_if_need_be(scratch: Invocation, home: Path) -> None:
+    """Let the demo run on a machine that has no sandbox, and say so. A real run would be BLOCKED there."""
+    env = {**scratch.env, "HARNESSD_HOME": str(home)}
+    problem = run_offline_step(Places(env), env, "runtimes", scratch.cwd)["problems"].get("checks")
+    if problem:
+        scratch.say(f"{safe(problem['message'])}\nSo this demo runs unconfined, under `process`.\n")
+        home.mkdir(exist_ok=True)
+        (home / "config.toml").write_text('[runtime]\nagents = "process"\nchecks = "process"\n')
 
 
 def _show_a_run(scratch: Invocation, agent: str) -> int:

@@ -5,12 +5,15 @@ import shutil
 import click
 from msgspec import structs
 
+from harness_client.cli import sandbox_text
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import first_few, safe
 from harness_client.cli.run_text import describe_evidence, next_step, quote_excerpts
-from harness_protocol.projects import Initialized, InitProject
+from harness_protocol.projects import Initialized, InitProject, Refusal
 
 _QUESTION = "Tolerate these as known failures? If not, every run has to fix them"
+# One refusal can hide the next, so the trial is repeated once it is allowed.
+_MAX_TRIALS = 4
 
 
 @click.command()
@@ -30,7 +33,11 @@ _QUESTION = "Tolerate these as known failures? If not, every run has to fix them
     help="Replace an existing harness.toml, and keep it as a backup.",
 )
 @click.option("--no-trial", is_flag=True, help="Do not try the checks.")
-@click.option("--yes", is_flag=True, help="Tolerate the tests that fail in the trial, without asking.")
+@click.option(
+    "--yes",
+    is_flag=True,
+    help="Tolerate the tests that fail in the trial, and allow the hosts that it needs.",
+)
 @pass_invocation
 def init(
     invocation: Invocation,
@@ -43,7 +50,8 @@ def init(
     """Detect this project's checks, and write harness.toml.
 
     It knows Python, Node, Go, Rust and Makefile projects. It tries the checks in a clean checkout, and
-    offers the tests that fail there as `known_failures`: by asking or, without a terminal, in a comment.
+    offers the tests that fail there as `known_failures`, and the lines that allow what the sandbox refused: by
+    asking or, without a terminal, in a comment.
 
     \b
     Examples:
@@ -60,10 +68,11 @@ def init(
         # If failures may be accepted, the file is written by a second request, once that is decided.
         dry_run=not no_trial and (yes or invocation.can_ask),
     )
-    result = tried = invocation.call(request)
-    if not invocation.as_json:
-        click.echo(_describe_trial(tried), nl=False)
-    offered = {found.check: found.failures for found in tried.evidence if found.failures}
+    request, tried = _try_until_allowed(invocation, request, yes=yes)
+    result = tried
+    offered = {
+        found.check: found.failures for found in tried.evidence if found.failures and not found.refusals
+    }
     if request.dry_run:
         known = {}
         if offered and (yes or click.confirm(_QUESTION)):
@@ -72,6 +81,7 @@ def init(
         result = invocation.call(structs.replace(request, trial=False, dry_run=False, known_failures=known))
         result.evidence = tried.evidence
         result.trial_problem = tried.trial_problem
+        result.refusals = tried.refusals
 
     def as_text() -> str:
         settings = [line for line in safe(result.text).splitlines() if line and not line.startswith("#")]
@@ -80,6 +90,7 @@ def init(
             lines.append(f"The old file is now {safe(result.backup)}.")
         if not agent_command and not shutil.which("claude", path=invocation.env.get("PATH")):
             lines.append("`claude` is not on your PATH. Install Claude Code, or name another `agent` there.")
+        lines += map(sandbox_text.describe_refusal, result.refusals)
         if offered:
             how = "list them as" if request.dry_run else "uncomment"
             lines.append(
@@ -88,6 +99,44 @@ def init(
         return "\n".join([*lines, next_step('hctl run "TASK"')])
 
     invocation.print(result, as_text)
+
+
+def _try_until_allowed(
+    invocation: Invocation, request: InitProject, *, yes: bool
+) -> tuple[InitProject, Initialized]:
+    """Send the request, and again each time that the user allows more. Return the last request, and its result."""
+    for trials_left in reversed(range(_MAX_TRIALS)):
+        tried = invocation.call(request)
+        if not invocation.as_json:
+            click.echo(_describe_trial(tried), nl=False)
+        if not request.dry_run or not trials_left:
+            break
+        widened = request
+        for refusal in tried.refusals:
+            if _is_accepted(refusal, yes=yes):
+                widened = _allowing(widened, refusal, tried)
+        if widened == request:
+            break
+        request = widened
+    return request, tried
+
+
+def _is_accepted(refusal: Refusal, *, yes: bool) -> bool:
+    """Decide on a line for harness.toml. A credential, or the whole network, is never given without asking."""
+    if refusal.key not in ("hosts", "pass_env", "network"):
+        return False
+    if yes:
+        return refusal.key == "hosts"
+    return click.confirm(safe(f"The sandbox refused {refusal.what}. Allow it, with `{refusal.line}`?"))
+
+
+def _allowing(request: InitProject, refusal: Refusal, tried: Initialized) -> InitProject:
+    if refusal.key == "hosts":
+        return structs.replace(request, hosts=sorted({*request.hosts, str(refusal.value)}))
+    if refusal.key == "pass_env":
+        return structs.replace(request, pass_env=sorted({*request.pass_env, str(refusal.value)}))
+    checks = [result.check for result in tried.evidence if refusal in result.refusals]
+    return structs.replace(request, network=sorted({*request.network, *checks}))
 
 
 def _describe_trial(tried: Initialized) -> str:
@@ -99,7 +148,10 @@ def _describe_trial(tried: Initialized) -> str:
     for result in tried.evidence:
         lines += [f"  {describe_evidence(result)}", *(f"    {test}" for test in first_few(result.failures))]
     lines += quote_excerpts(broken)
-    if broken or tried.trial_problem:
+    if tried.learned_hosts:
+        hosts = safe(sandbox_text.list_hosts(tried.learned_hosts))
+        lines.append(f"The sandbox allows the hosts that `setup` reaches on your commit: {hosts}")
+    if (broken or tried.trial_problem) and not tried.refusals:
         lines.append(
             "A run would meet the same. If it passes for you, a clean checkout lacks something: see `setup` and "
             "`copy` in harness.toml."

@@ -7,7 +7,7 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem
 
-from harness_client.cli import workflow_text
+from harness_client.cli import sandbox_text, workflow_text
 from harness_client.cli.invocation import F, Invocation
 from harness_client.cli.output import (
     coloured_diff,
@@ -124,6 +124,7 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Tree", (run.tree or "")[:12]),
         ("Phases", workflow_text.describe_route(run.phases)),
         ("Checks", "\n".join(map(describe_evidence, run.evidence))),
+        ("Sandbox", sandbox_text.describe_sandbox(run.evidence)),
         ("Criteria", workflow_text.describe_criteria(run.criteria)),
         ("Findings", workflow_text.describe_findings(run.findings)),
         ("Pull request", workflow_text.describe_pull(run.pull_request)),
@@ -205,10 +206,13 @@ def _list_denied(rulings: list[Ruling]) -> list[str]:
 
 
 def _list_base_failures(results: list[Evidence]) -> list[str]:
-    failed = [result for result in results if result.status == "failed"]
-    return first_few(
-        [f"{what} fails" for result in failed for what in result.failures or [f"the check {result.check}"]], 5
-    )
+    lines = []
+    for result in results:
+        if result.refusals:
+            lines.append(f"the sandbox stopped the check {result.check}")
+        elif result.status == "failed":
+            lines += [f"{what} fails" for what in result.failures or [f"the check {result.check}"]]
+    return first_few(lines, 5)
 
 
 def _list_new_tests(run: Run) -> list[str]:

@@ -1,17 +1,21 @@
 """The harness.toml that `hctl init` writes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from harness_protocol.projects import Evidence, Refusal
 from harnessd.config.project import JUNIT_MARK, Check, ProjectConfig
 from harnessd.config.values import as_text
 
 
-def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
+def render(config: ProjectConfig, trial: Sequence[Evidence], setup_refusals: Sequence[Refusal]) -> str:
     """Return the text of the file.
 
-    `failures` lists the tests that already fail, by check. They are offered as `known_failures`, in a comment.
+    Comments offer the tests that failed in the `trial` as `known_failures`, and the lines that allow what the sandbox
+    refused.
     """
+    results = {result.check: result for result in trial}
+    refusals = [*setup_refusals, *(refusal for result in trial for refusal in result.refusals)]
     setup = f"setup = {_toml(config.setup)}" if config.setup else '# setup = "make deps"'
     lines = [
         "# How `hctl run` works in this project. A run freezes these settings when it starts.",
@@ -30,13 +34,15 @@ def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
             "# Folders that are kept from one checkout to the next.",
             f"caches = {_toml(config.caches)}",
         ]
+    lines += _sandbox_lines("hosts", config.hosts, refusals, "Hosts that may be reached from the sandbox.")
+    lines += _sandbox_lines("pass_env", config.pass_env, refusals, "Credentials that get into the sandbox.")
     lines += ["", "# Every check must pass, in a clean checkout of the agent's work."]
     if any(JUNIT_MARK in as_text(check.run) for check in config.checks.values()):
         lines.append(
             f"# {JUNIT_MARK} is where the runner writes its report, which gives a result for each test."
         )
     for name, check in config.checks.items():
-        lines += [*_check_lines(name, check, failures.get(name, [])), ""]
+        lines += [*_check_lines(name, check, results.get(name)), ""]
     lines.append("# Any program can be an agent. It starts in the run's worktree, with the prompt on stdin.")
     for name, agent in config.agents.items():
         lines += [f"[agents.{name}]", f"command = {_toml(agent.command)}"]
@@ -45,7 +51,20 @@ def render(config: ProjectConfig, failures: Mapping[str, Sequence[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _check_lines(name: str, check: Check, failures: Sequence[str]) -> list[str]:
+def _sandbox_lines(key: str, values: Sequence[str], refusals: Sequence[Refusal], meaning: str) -> list[str]:
+    """Write a setting that opens the sandbox, or offer it in a comment if the trial lacked it."""
+    if values:
+        return [f"# {meaning}", f"{key} = {_toml(values)}"]
+    wanted = list(dict.fromkeys(refusal.value for refusal in refusals if refusal.key == key))
+    if wanted:
+        return [
+            f"# {meaning} The trial lacked these. To allow them, uncomment:",
+            f"# {key} = {_toml(wanted)}",
+        ]
+    return []
+
+
+def _check_lines(name: str, check: Check, tried: Evidence | None) -> list[str]:
     key = _toml(name) if "." in name else name
     lines = [f"[checks.{key}]", f"run = {_toml(check.run)}"]
     if check.cwd != ".":
@@ -55,16 +74,23 @@ def _check_lines(name: str, check: Check, failures: Sequence[str]) -> list[str]:
     if check.allow_no_tests:
         lines.append("allow_no_tests = true  # none were found here")
     lines.append(f"timeout = {_toml(check.timeout)}")
+    if check.network:
+        lines.append("network = true")
+    elif tried and any(refusal.key == "network" for refusal in tried.refusals):
+        lines += [
+            "# The trial lacked the network. To give this check all of it, uncomment:",
+            "# network = true",
+        ]
     if check.known_failures:
         lines += [
             "# Tolerated, unless a run names one with --must-pass.",
             *_known_failures_lines(check.known_failures),
         ]
-    elif failures:
+    elif tried and tried.failures and not tried.refusals:
         lines.append(
             "# These fail already, so every run has to fix them. To tolerate them instead, uncomment:"
         )
-        lines += [f"# {line}" for line in _known_failures_lines(failures)]
+        lines += [f"# {line}" for line in _known_failures_lines(tried.failures)]
     return lines
 
 

@@ -80,9 +80,10 @@ class DocumentSender:
             )
             prompt = _prompt(path, seen, preflight, responder, await self._recall(responder, preflight))
             root = Path(responder.root)
+            git_dir = Path((await to_thread.run_sync(locate, responder.root)).git_dir or root / ".git")
             folder = self.workspaces.folders.state / "documents" / digest(str(path))[:12]
             async with self.workspaces.slot(say):
-                request = OneShotRequest("document", prompt, root, root / ".git", folder, rounds.env)
+                request = OneShotRequest("document", prompt, root, git_dir, folder, rounds.env)
                 result = await self.one_shot_turns.take(responder, request, say)
             # The agent has been paid for, so a client that goes away now does not lose its response.
             with anyio.CancelScope(shield=True):

@@ -98,7 +98,7 @@ class Folders:
     def derived_from(self, project: Path, root: Path) -> list[Path]:
         """List a repository's build caches, private homes, hosts and ownerless logs, which are named after its path."""
         kept = self.caches.glob(f"{_short_name(project)}-*")
-        return [*kept, self.learned_hosts(project), self.project_logs(root)]
+        return [*kept, self.learned_hosts(project).parent, self.project_logs(root)]
 
     def logs(self, owner: str) -> Path:
         return self.file(owner, "logs")
@@ -113,7 +113,7 @@ class Folders:
 
 def learned_hosts_file(state: Path, project: Path) -> Path:
     """Return the record of a project's learned hosts. `hctl doctor` reads it too, and has no `Folders`."""
-    return state / "hosts" / f"{_short_name(project)}.json"
+    return state / "hosts" / _short_name(project) / "learned.json"
 
 
 def read_file(path: Path, shape: type[S]) -> S | None:

@@ -12,6 +12,7 @@ import pytest
 
 from tests.outside.agents import TOOLS
 from tests.support.repositories import users_git_state
+from tests.support.sandboxes import could, probes
 from tests.support.waiting import until
 from tests.support.world import toml
 
@@ -84,17 +85,6 @@ def was_reached(server):
     except BlockingIOError:
         return False
     return True
-
-
-def probes(**commands):
-    """A script that prints the name of each of these that succeeds."""
-    return "; ".join(
-        f"({command}) >/dev/null 2>&1 && echo could-{name}" for name, command in commands.items()
-    )
-
-
-def could(text):
-    return {word.removeprefix("could-") for word in text.split() if word.startswith("could-")}
 
 
 def escapes(world, elsewhere):

@@ -9,10 +9,11 @@ from pathlib import Path
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.projects import Evidence, Initialized, InitProject
-from harnessd.config import subfolders, template
+from harness_protocol.projects import Evidence, Initialized, InitProject, Refusal
+from harnessd.config import hosts, subfolders, template
 from harnessd.config.project import FILE_NAME, AgentDefinition, ProjectConfig, find_config
 from harnessd.execution import environment
+from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.git.repository import Checkout, Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.registry.catalog import Catalog
@@ -21,6 +22,7 @@ from harnessd.runs.commands.creation import summarize_checks
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.store.database import Store
 from harnessd.workflow.freezing import discover_checks
+from harnessd.workspace import learned_hosts
 from harnessd.workspace.client_env import client_env_for
 from harnessd.workspace.workspaces import Workspaces
 
@@ -34,6 +36,7 @@ async def init(
     root = checkout.root / catalog.subfolder
     config = await to_thread.run_sync(_draft, catalog, call)
     results: list[Evidence] = []
+    refusals: list[Refusal] = []
     problem = None
     if call.trial:
         try:
@@ -43,7 +46,11 @@ async def init(
             if error.code != ErrorCode.BLOCKED:
                 raise
             problem = error.message
-    text = template.render(config, {result.check: result.failures for result in results})
+            if isinstance(error, SandboxRefused):
+                refusals = error.refusals
+    text = template.render(config, results, refusals)
+    refusals = list(dict.fromkeys([*refusals, *(each for result in results for each in result.refusals)]))
+    learned = await to_thread.run_sync(learned_hosts.load, workspaces.folders, checkout.project)
 
     def write_config() -> str | None:
         existing = _replaceable(root, call)
@@ -59,6 +66,8 @@ async def init(
         evidence=results,
         trial_problem=problem,
         backup=backup,
+        refusals=refusals,
+        learned_hosts=learned.hosts,
     )
 
 
@@ -70,7 +79,18 @@ def _catalog(catalogs: Catalogs, root: Path, cwd: str) -> Catalog:
 def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
     _replaceable(catalog.root / catalog.subfolder, call)
     found = discover_checks(catalog, call.checks, environment.for_run(call.env, catalog.root))
-    config = ProjectConfig(checks=found.checks, setup=found.setup, caches=found.caches)
+    hosts.validate(catalog.root / catalog.subfolder / FILE_NAME, "hosts", call.hosts)
+    config = ProjectConfig(
+        checks=found.checks, setup=found.setup, caches=found.caches, hosts=call.hosts, pass_env=call.pass_env
+    )
+    for name in call.network:
+        if name not in config.checks:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                f"`network` names {name!r}, which is not a check.",
+                "Use the names that a trial gives.",
+            )
+        config.checks[name].network = True
     if call.agent_command:
         config.agent = "mine"
         config.agents = {"mine": AgentDefinition(command=call.agent_command)}
