@@ -48,4 +48,4 @@ def describe_sandbox(results: Sequence[Evidence]) -> str:
 
 
 def describe_refusal(refusal: Refusal) -> str:
-    return safe(f"The sandbox refused {refusal.what}. To allow it, add {refusal.where}: {refusal.line}")
+    return safe(f"The sandbox refused {refusal.what}. To allow it, add `{refusal.line}` {refusal.where}.")

@@ -109,7 +109,7 @@ def add(db: Transaction, name: str, spec: ConsumerSpec, after: int | None) -> Co
         raise HarnessError(
             ErrorCode.TOO_LARGE,
             f"There may be {MAX_CONSUMERS} consumers.",
-            "Remove one, or have one command do several things.",
+            "Have one command do several things, and so free a place.",
         )
     for pattern in spec.types:
         if not db.value("SELECT 1 FROM json_each(?) WHERE value GLOB ?", as_json(EVENT_TYPES), pattern):

@@ -33,7 +33,7 @@ class Limits(NamedTuple):
         line = f"max_processes = {2 * self.processes}"
         if exceeded == "memory":
             line = f"max_memory_mb = {2 * self.memory_bytes // _MEGABYTE}"
-        return f"If it should have that, add under [runtime] in your config.toml: {line}"
+        return f"If it should have that, add `{line}` under [runtime] in your config.toml."
 
 
 def limits_for(config: RuntimeConfig, *, is_confined: bool) -> Limits | None:

@@ -1,5 +1,6 @@
 """When the sandbox is why something fails, the user is told the line that allows it, and the agent is not charged."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -12,9 +13,7 @@ from tests.support.world import CHECK, FIX, toml
 
 def allow(world, run):
     """Do what a blocked run's hint says."""
-    [(where, line)] = [
-        hint.split(": ", 1) for hint in run["hint"].splitlines() if hint.startswith("If it should")
-    ]
+    [(line, where)] = re.findall(r"add `(.+?)` (.+?\.toml)", run["hint"])
     if "config.toml" in where:
         world.settings(f"[runtime]\n{line}")
         world.hctl("resume")
@@ -90,15 +89,12 @@ def test_init_offers_the_lines_and_gives_a_credential_only_when_asked(closed, si
         config.read_text()
     )
 
-    closed.hctl(*init, "--yes")
-    assert (
-        f"\n{found['database'][1]}" in config.read_text()
-        and f"# {found['variable'][1]}" in config.read_text()
-    )
+    assert found["variable"][1] in closed.hctl(*init, "--yes").stdout
+    assert f"\n{found['database'][1]}" in config.read_text() and "pass_env" not in config.read_text()
 
     screen = closed.on_a_terminal(*init, when={"with `hosts": "y\n", "with `pass_env": "y\n"})
     assert f"\n{found['variable'][1]}" in config.read_text()
-    assert f"under [runtime] in your config.toml: {found['file'][1]}" in screen
+    assert f"`{found['file'][1]}` under [runtime] in your config.toml" in screen
 
 
 HUNGRY = {

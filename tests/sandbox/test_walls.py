@@ -122,7 +122,7 @@ def test_the_agent_of_a_document_reads_the_project_and_changes_nothing(world, ba
         (world.repo, {"read_checkout", "use_git"}),
         (world.folder / "linked", {"use_git"}),
     ):
-        world.hctl("doc", "init", "notes.md", cwd=checkout)
+        world.hctl("doc", "new", "notes.md", cwd=checkout)
         document = checkout / "notes.md"
         closing = "<!-- /agent:exchange -->"
         document.write_text(document.read_text().replace(closing, f"What can you do?\n{closing}"))

@@ -2,6 +2,7 @@
 
 import http.server
 import os
+import re
 import shlex
 import sys
 import threading
@@ -72,7 +73,7 @@ def probes(**commands):
 
 
 def could(text):
-    return {word.removeprefix("could-") for word in text.split() if word.startswith("could-")}
+    return set(re.findall(r"could-(\w+)(?!\S)", text))
 
 
 def check_could(run):
@@ -80,7 +81,8 @@ def check_could(run):
 
 
 def agent_could(world, run):
-    return could(world.hctl("logs", run["id"], "--phase", "implement").stdout)
+    [log] = (world.home / "runs" / run["id"] / "logs").glob("*implement-1.log")
+    return could(log.read_text())
 
 
 def python(code):

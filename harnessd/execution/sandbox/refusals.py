@@ -43,6 +43,15 @@ _NOBODY_LISTENS = re.compile(
     r"connection ?refused|ECONNREFUSED|(?:failed to|could not|couldn't|can't|unable to) connect",
     re.IGNORECASE,
 )
+# Some drivers do not say which port they tried.
+_USUAL_PORTS = {
+    "postgres": 5432,
+    "mysql": 3306,
+    "redis": 6379,
+    "mongo": 27017,
+    "amqp": 5672,
+    "memcache": 11211,
+}
 _MISSING = re.compile(
     r"no such file|ENOENT|not found|can(?:not|'t) (?:find|open)|does not exist|nonexistent", re.I
 )
@@ -74,10 +83,8 @@ def describe(refusals: Sequence[Refusal]) -> str:
 
 def describe_fix(refusals: Sequence[Refusal]) -> str:
     """Say which lines allow what was refused."""
-    lines = [f"If it should have that, add {refusal.where}: {refusal.line}" for refusal in refusals]
-    if any("harness.toml" in refusal.where for refusal in refusals):
-        lines.append("A run takes up a change to harness.toml with `hctl resume --reload`.")
-    return "\n".join(lines)
+    additions = ", and ".join(f"`{refusal.line}` {refusal.where}" for refusal in refusals)
+    return f"If it should have that, add {additions}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +129,7 @@ class Diagnosis:
         allowed = hosts.local_ports(self.policy.hosts)
         ports = [port for port in self._listening_ports if port not in allowed]
         named = _ports_named_in(f"{text}\n{self.command}")
+        named |= {port for word, port in _USUAL_PORTS.items() if word in text.lower()}
         if not named:
             named = _ports_named_in("\n".join(f"{name}={value}" for name, value in self.env.items()))
             named |= self._ports_in_checkout
@@ -188,7 +196,7 @@ class Diagnosis:
 
 def _ports_named_in(text: str) -> set[int]:
     """Find the numbers that follow a name of this machine, or the word "port"."""
-    found = re.findall(r"(?i)(?:localhost|127\.0\.0\.1|::1\]?|port)\W{1,6}(\d{2,5})\b", text)
+    found = re.findall(r"(?i)(?:localhost|127\.0\.0\.1|::1\]?|port)\W{1,10}(\d{2,5})\b", text)
     return set(map(int, found))
 
 
