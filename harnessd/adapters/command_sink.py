@@ -23,10 +23,10 @@ class CommandSink:
 
     async def deliver(self, name: str, spec: ConsumerSpec, batch: Sequence[Event]) -> str | None:
         """Deliver a batch. Returns why that failed, with the end of the command's output, or None if it did not."""
-        said = bytearray()
+        output_end = bytearray()
 
         def keep_the_end(output: bytes) -> None:
-            said[:] = (said + output)[-_KEPT_BYTES:]
+            output_end[:] = (output_end + output)[-_KEPT_BYTES:]
 
         launch = Launch(spec.command, Path(spec.cwd), spec.env | {"HARNESS_CONSUMER": name})
         ending = f"took more than {spec.limit_s:g} s"
@@ -40,4 +40,4 @@ class CommandSink:
             if not status:
                 return None
             ending = describe_exit(status)
-        return f"It {ending}. {said.decode(errors='replace')}".strip()
+        return f"It {ending}. {output_end.decode(errors='replace')}".strip()

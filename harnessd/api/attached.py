@@ -16,7 +16,7 @@ from harnessd.store.transaction import Commit, Transaction
 async def start(context: Context, call: wire.StartAttached) -> Run:
     """Start a run that the caller's own agent works on, in its work tree."""
     daemon = context.daemon
-    agent = await to_thread.run_sync(daemon.interactive_agents.ancestor_of, context.outlet.peer_pid)
+    agent_pid = await to_thread.run_sync(daemon.interactive_agents.ancestor_of, context.outlet.peer_pid)
     return await _change_attached_run(
         context,
         lambda commit: attach.start(
@@ -26,7 +26,7 @@ async def start(context: Context, call: wire.StartAttached) -> Run:
             cwd=call.cwd,
             task=call.task,
             env=call.env,
-            agent_pid=agent,
+            agent_pid=agent_pid,
             workflow=call.workflow,
         ),
     )
@@ -77,17 +77,17 @@ async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
     config = contract.config
 
     def change_trust(db: Transaction) -> wire.Trust:
-        now = trust.describe(db, project, config)
+        current = trust.describe(db, project, config)
         if call.revoke:
             trust.revoke(db, project)
-        elif call.digest and call.digest.strip().lower() != now.digest:
+        elif call.digest and call.digest.strip().lower() != current.digest:
             raise HarnessError(
                 ErrorCode.STALE,
                 "The checks are not those of that hash.",
                 "Read them again with `hctl trust`.",
             )
-        elif call.digest and not now.is_trusted:
-            trust.grant(db, project, now)
+        elif call.digest and not current.is_trusted:
+            trust.grant(db, project, current)
         return trust.describe(db, project, config)
 
     return await context.write_once(call, wire.Trust, change_trust)

@@ -75,7 +75,7 @@ _NOT_PART_OF_A_REQUEST = ("key", "timeout_s", "env", "cwd")
 
 
 class Outlet(Protocol):
-    """The way back to the client, before a request's result."""
+    """Sends progress and streamed items to the client, before a request's result."""
 
     def progress(self, text: str) -> None: ...
 
@@ -91,8 +91,8 @@ class Outlet(Protocol):
 
 
 @dataclass
-class Notes:
-    """What came of starting the daemon's optional parts."""
+class StartupNotes:
+    """What the daemon's start left for `hctl status` to show."""
 
     metrics_url: str | None = None
     warnings: list[str] = field(default_factory=list)
@@ -100,10 +100,7 @@ class Notes:
 
 @dataclass(frozen=True)
 class Daemon:
-    """The daemon's parts. A handler passes on to a feature only those that it uses.
-
-    `appended` fires for each event, and `pulse` whenever the status may have changed.
-    """
+    """The daemon's parts. A handler passes on to a feature only those that it uses."""
 
     store: Store
     clock: Clock
@@ -159,13 +156,14 @@ class Daemon:
     bridge: Bridge
     notifier: Notifier
     open_tmux: TmuxOpener
-    registry: CollectorRegistry
-    appended: Signal
+    metrics: CollectorRegistry
+    event_appended: Signal
     started_at: str
     socket_path: Callable[[], str]
     stop: Callable[[], None]
-    pulse: Signal = field(default_factory=Signal)
-    notes: Notes = field(default_factory=Notes)
+    # Fires whenever the answer to `hctl status` may have changed.
+    status_changed: Signal = field(default_factory=Signal)
+    startup_notes: StartupNotes = field(default_factory=StartupNotes)
 
 
 @dataclass(frozen=True)
@@ -211,12 +209,15 @@ class Context:
         return self._require_folder()[1]
 
     def key_of(self, call: Write[Any]) -> idempotency.Key:
+        """Make the request's idempotency key, within its project if it has one."""
         # A run can be named from a folder that is gone.
         has_project = isinstance(self.located, tuple) and hasattr(call, "cwd")
-        if has_project and isinstance(call, StartRun):
+        if not has_project:
+            return key_of(call, "")
+        if isinstance(call, StartRun):
             # Its project may get its key only as the run is made, since a dry run registers nothing.
             return key_of(call, self.location.home)
-        return key_of(call, self.place.project if has_project else "")
+        return key_of(call, self.place.project)
 
     def _require_folder(self) -> tuple[Location, Place]:
         if isinstance(self.located, HarnessError):
@@ -236,10 +237,8 @@ class Context:
         """Whether the requester descends from a run, or from an interactive agent that has run a hook."""
         if self.is_from_a_run:
             return True
-        return (
-            await to_thread.run_sync(self.daemon.interactive_agents.ancestor_of, self.requester.pid)
-            is not None
-        )
+        agent_pid = await to_thread.run_sync(self.daemon.interactive_agents.ancestor_of, self.requester.pid)
+        return agent_pid is not None
 
     async def read_with_files(self, function: Callable[[Reader], T]) -> T:
         """Run a read that also touches the index or the user's files, on an interactive worker."""

@@ -42,7 +42,7 @@ async def status(context: Context, call: GetStatus) -> Status:
 async def subscribe(context: Context, call: SubscribeStatus) -> StreamEnd:
     """Send the status now, and again whenever it may have changed, at most four times a second."""
     while True:
-        changed = context.daemon.pulse.upcoming()
+        changed = context.daemon.status_changed.upcoming()
         context.outlet.item(await health.status(context.daemon))
         await context.outlet.drained()
         await anyio.sleep(_STATUS_EVERY_S)

@@ -48,7 +48,7 @@ async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
 
 async def import_(context: Context, call: wire.ImportRun) -> wire.Imported:
     exported = await context.daemon.interactive.run(lambda: exports.verify(call.snapshot))
-    import_run = partial(exports.import_run, document=call.snapshot, snapshot=exported, dry_run=call.dry_run)
+    import_run = partial(exports.import_run, document=call.snapshot, exported=exported, dry_run=call.dry_run)
     return await context.once(call, wire.Imported, lambda commit: commit(import_run))
 
 

@@ -57,6 +57,7 @@ async def new(context: Context, call: wire.NewDocument) -> wire.Created:
 
 # A cycle makes the next three safe to repeat, so they keep no copy of the document under a key.
 async def preflight(context: Context, call: wire.RunPreflight) -> wire.Preflight:
+    """Say what is new in a document, and open a cycle for its answer."""
     agent_pid = await to_thread.run_sync(
         context.daemon.interactive_agents.ancestor_of, context.outlet.peer_pid
     )
@@ -66,7 +67,8 @@ async def preflight(context: Context, call: wire.RunPreflight) -> wire.Preflight
 
 
 async def finalize(context: Context, call: wire.Finalize) -> wire.Outcome:
-    cycle_id = call.cycle.strip().lower() if call.cycle else call.cycle
+    """Merge an agent's response into a document, and commit it."""
+    cycle_id = call.cycle and call.cycle.strip().lower()
     # Shielded, so that a client that goes away does not lose its response.
     with anyio.CancelScope(shield=True):
         rounds = await _rounds(context, call)
@@ -80,6 +82,7 @@ async def send(context: Context, call: wire.SendDocument) -> wire.Sent:
 
 
 async def undo(context: Context, call: wire.Undo) -> wire.Outcome:
+    """Take the last response out of a document."""
     rounds = await _rounds(context, call)
     outcome = await context.once(call, wire.Outcome, rounds.undo)
     if outcome.state != "undoing":
@@ -130,6 +133,7 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
 
 
 async def move(context: Context, call: wire.MoveComponent) -> wire.Moved:
+    """Move a component's content to another document."""
     rounds = await _rounds(context, call)
     target = await _resolve(call.to)
     count = await context.once(
@@ -156,11 +160,13 @@ async def attach(context: Context, call: wire.AttachEditor) -> StreamEnd:
 
 
 async def reply(context: Context, call: wire.ReplyFromEditor) -> Empty:
+    """Take an editor's answer to a request that `attach` has streamed."""
     context.daemon.document_io.editors.receive(call)
     return Empty()
 
 
 async def route(context: Context, call: wire.RouteDocument) -> wire.Pane:
+    """Ask the agent in a document's tmux pane to answer it."""
     tmux = await to_thread.run_sync(context.daemon.open_tmux, call.socket, call.env)
 
     async def action(_: Commit) -> wire.Pane:
@@ -171,6 +177,7 @@ async def route(context: Context, call: wire.RouteDocument) -> wire.Pane:
 
 
 async def claim(context: Context, call: wire.ClaimPane) -> wire.Pane:
+    """Bind a document to a tmux pane."""
     tmux = await to_thread.run_sync(context.daemon.open_tmux, call.socket, call.env)
     own_pane = call.env.get("TMUX_PANE")
     pane_id = own_pane
@@ -184,6 +191,7 @@ async def claim(context: Context, call: wire.ClaimPane) -> wire.Pane:
 
 
 async def sync(context: Context, call: wire.SyncPanes) -> wire.Panes:
+    """Show the tmux panes of some documents side by side."""
     tmux = await to_thread.run_sync(context.daemon.open_tmux, call.socket, call.env)
     columns = [await _resolve(path) for path in call.columns]
     return wire.Panes(panes=await panes.sync(context.daemon.document_io, tmux, columns))

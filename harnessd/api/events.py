@@ -49,9 +49,10 @@ async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
 
 
 async def _send(context: Context, call: SubscribeEvents, scope: events.Scope, cursor: int) -> StreamEnd:
+    """Send the events after `cursor` page by page and, with `follow`, wait for more."""
     store = context.daemon.store
     while True:
-        appended = context.daemon.appended.upcoming()
+        appended = context.daemon.event_appended.upcoming()
         page = await store.read(partial(events.page, scope=scope, after=cursor, limit=_PAGE_EVENTS))
         for event in page:
             if context.outlet.is_backed_up:
@@ -74,7 +75,7 @@ async def _wait_for_reader(context: Context, scope: events.Scope, cursor: int) -
     async def give_up_when_far_behind(waiting: anyio.CancelScope) -> None:
         stalled_at = await store.read(partial(events.latest_id, scope=scope))
         while True:
-            appended = context.daemon.appended.upcoming()
+            appended = context.daemon.event_appended.upcoming()
             oldest_allowed = await store.read(
                 partial(events.cursor_before_last, scope=scope, count=MAX_LAG_EVENTS)
             )

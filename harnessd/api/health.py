@@ -61,14 +61,14 @@ async def status(daemon: Daemon) -> Status:
             },
             captured_at=conversations.last_captures(db),
             warnings=[
-                *daemon.notes.warnings,
+                *daemon.startup_notes.warnings,
                 *_file_warnings(daemon.store.path, daemon.disk),
                 *quota_warnings,
                 *daemon.settings_file.warnings(),
                 *_consumer_warnings(db),
             ],
             free_disk_bytes=daemon.disk.free_bytes,
-            metrics_url=daemon.notes.metrics_url,
+            metrics_url=daemon.startup_notes.metrics_url,
         )
 
     return await daemon.store.read(read_status)

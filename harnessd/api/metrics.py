@@ -42,7 +42,7 @@ async def text(daemon: Daemon) -> bytes:
         _gauge("projects_over_quota", "Projects whose messages are refused.", over_quota),
     ]
     # On a thread, since some gauges measure files.
-    counters = await to_thread.run_sync(generate_latest, daemon.registry)
+    counters = await to_thread.run_sync(generate_latest, daemon.metrics)
     return counters + generate_latest(_Collected(families))
 
 

@@ -118,6 +118,7 @@ async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.Propos
 
 
 async def propose(context: Context, call: learning.Propose) -> learning.Proposal:
+    """Have an agent draft a change to a skill or a workflow."""
     drafter = context.daemon.proposal_drafter
     proposal_id = await context.once(
         call, str, lambda commit: drafter.propose(commit, call, context.outlet.progress)
@@ -127,13 +128,17 @@ async def propose(context: Context, call: learning.Propose) -> learning.Proposal
 
 async def list_proposals(context: Context, call: learning.ListProposals) -> learning.Proposals:
     project = await _project(context, call.cwd)
-    found = await context.daemon.store.read(
-        lambda db: [proposals.find(db, project, call.id)] if call.id else proposals.of_project(db, project)
-    )
+    prefix = call.id
+    if prefix:
+        found = [await context.daemon.store.read(lambda db: proposals.find(db, project, prefix))]
+    else:
+        found = await context.daemon.store.read(lambda db: proposals.of_project(db, project))
     return learning.Proposals(proposals=[proposal.describe() for proposal in found])
 
 
 async def decide(context: Context, call: learning.DecideProposal) -> learning.Proposal:
+    """Approve, reject or roll back a proposal."""
+
     async def action(commit: Commit) -> str:
         async with context.daemon.locks.hold("proposals"):
             proposal = await _proposal(context, call.cwd, call.id)
@@ -147,6 +152,7 @@ async def decide(context: Context, call: learning.DecideProposal) -> learning.Pr
 
 
 async def suggest(context: Context, call: learning.SuggestMemories) -> learning.Suggestions:
+    """Suggest which memories to protect or release."""
     place = context.place
     project = None
     # A folder outside git has memories, but no runs.

@@ -220,13 +220,17 @@ async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
         return await revise.revise(daemon.store, daemon.run_creator, commit, run_id, feedback)
 
     outcome = await context.once(call, cast(Any, NewRun | str), action)
-    return await daemon.run_views.show(outcome if isinstance(outcome, str) else outcome.run_id or "")
+    if isinstance(outcome, str):
+        return await daemon.run_views.show(outcome)
+    return await daemon.run_views.show(outcome.run_id or "")
 
 
 async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
     """Stop a run, and tell a person where to go on with it."""
     daemon = context.daemon
-    here = (call.cwd or "/") if call.here else None
+    here = None
+    if call.here:
+        here = call.cwd or "/"
     command = partial(
         takeover.take_over,
         daemon.store,
@@ -348,7 +352,7 @@ async def _project_or_all(context: Context, cwd: str | None) -> Path | None:
 async def _with_run_of_approval(
     context: Context, call: decisions.ApproveRun | decisions.RejectRun
 ) -> wire.RunWrite[Run]:
-    """An approval's id is enough to find its run."""
+    """Fill in the run of a request that names only an approval."""
     if call.run or not call.id:
         return call
     run_id = await context.daemon.store.read(partial(approvals.find_run_id, approval_id=call.id))

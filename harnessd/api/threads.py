@@ -147,9 +147,8 @@ async def abort(context: Context, call: wire.AbortTurn) -> wire.Turn:
 
 
 def _is_small(call: wire.AppendMessage) -> bool:
-    return (
-        len(call.text) + sum(len(tool_call.arguments) for tool_call in call.tool_calls) <= _MAX_INLINE_CHARS
-    )
+    argument_chars = sum(len(tool_call.arguments) for tool_call in call.tool_calls)
+    return len(call.text) + argument_chars <= _MAX_INLINE_CHARS
 
 
 async def _make_draft(context: Context, call: wire.AppendMessage) -> MessageDraft:
@@ -157,7 +156,10 @@ async def _make_draft(context: Context, call: wire.AppendMessage) -> MessageDraf
     daemon = context.daemon
     daemon.embedding_model.start_loading()
     make = partial(threads.draft, call, context.place.project)
-    draft = make() if _is_small(call) else await daemon.interactive.run(make)
+    if _is_small(call):
+        draft = make()
+    else:
+        draft = await daemon.interactive.run(make)
     daemon.quotas.admit(draft.project_key, draft.chars)
     return draft
 
@@ -169,7 +171,9 @@ async def _with_context(context: Context, turn_id: str) -> wire.PreparedTurn:
     def read_turn(db: Reader) -> tuple[turns.TurnRecord, str]:
         record = turns.get(db, place.project, turn_id)
         prompt = threads.message_at(db, record.thread, record.turn.seq)
-        return record, prompt.text[:MAX_QUERY_CHARS] if prompt else ""
+        if not prompt:
+            return record, ""
+        return record, prompt.text[:MAX_QUERY_CHARS]
 
     record, query = await context.daemon.store.read(read_turn)
     turn = record.turn

@@ -78,8 +78,8 @@ async def running(
             store, daemon.workspaces, daemon.worktrees, registry.phase_kinds(daemon), RunMetrics(metrics)
         )
         engine = Engine(phase_runner, daemon.run_envs, daemon.run_activity)
-        daemon.notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
-        daily_backups = DailyBackups(store, clock, daemon.disk, daemon.locks, daemon.notes.warnings)
+        daemon.startup_notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
+        daily_backups = DailyBackups(store, clock, daemon.disk, daemon.locks, daemon.startup_notes.warnings)
 
         await store.read(daemon.quotas.load)
         await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders, daemon.run_envs.files)

@@ -210,14 +210,14 @@ def build(
         bridge=Bridge(store, {"command": CommandSink(children, clock)}, appended),
         notifier=notifier,
         open_tmux=TmuxServer,
-        registry=metrics,
-        appended=appended,
+        metrics=metrics,
+        event_appended=appended,
         started_at=rfc3339(clock.wall()),
         socket_path=lambda: listener.path,
         stop=listener.stop,
     )
     store.on_displaced = listener.stop
-    store.on_commit = daemon.pulse.fire
+    store.on_commit = daemon.status_changed.fire
     for pool in (interactive, bulk, slots):
-        pool.on_change = daemon.pulse.fire
+        pool.on_change = daemon.status_changed.fire
     return daemon

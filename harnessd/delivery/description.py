@@ -122,7 +122,8 @@ def _describe_criterion(trace: Trace) -> str:
 def _shorten(text: str, max_chars: int) -> str:
     """Redact a text, and make it one printable line."""
     text = publishable(text)[: 4 * max_chars]
-    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    printable_text = "".join(char if char.isprintable() else " " for char in text)
+    line = " ".join(printable_text.split())
     if len(line) <= max_chars:
         return line
     return textwrap.wrap(line, max_chars - 3)[0] + "..."

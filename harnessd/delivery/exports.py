@@ -72,8 +72,8 @@ def verify(document: dict[str, Any]) -> RunExport:
         message = f"This snapshot has version {str(document.get('version'))[:20]}, which is unknown here."
         raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Upgrade harnessd.")
     try:
-        snapshot = msgspec.convert(document, RunExport)
-        fault = _find_inconsistency(snapshot)
+        exported = msgspec.convert(document, RunExport)
+        fault = _find_inconsistency(exported)
     except msgspec.ValidationError as error:
         fault = str(error)
     body = {key: value for key, value in document.items() if key != "digest"}
@@ -82,13 +82,13 @@ def verify(document: dict[str, Any]) -> RunExport:
     if fault:
         message = f"The snapshot has been altered: {fault}. Nothing was imported."
         raise HarnessError(ErrorCode.CHECKS_FAILED, message, "Export it again, and leave the file as it is.")
-    return snapshot
+    return exported
 
 
-def _find_inconsistency(snapshot: RunExport) -> str | None:
+def _find_inconsistency(exported: RunExport) -> str | None:
     """Say where an export's run, events and artifacts disagree, if they do."""
-    run = snapshot.run
-    history = snapshot.events
+    run = exported.run
+    history = exported.events
     broken = first_broken_link(history)
     if broken:
         return f"its event chain breaks at event {broken.id}"
@@ -103,9 +103,9 @@ def _find_inconsistency(snapshot: RunExport) -> str | None:
     saves = payloads("artifact.saved")
     if not changes or (changes[-1] is not None and changes[-1].get("state") != run.state):
         return "its events do not lead to its state"
-    if len(saves) != len(snapshot.artifacts):
+    if len(saves) != len(exported.artifacts):
         return "its artifacts are not those that its events record"
-    for artifact, saved in zip(snapshot.artifacts, saves, strict=True):
+    for artifact, saved in zip(exported.artifacts, saves, strict=True):
         if saved is None:
             continue
         if Content(artifact.kind, artifact.text, artifact.data).digest != artifact.digest:
@@ -116,10 +116,10 @@ def _find_inconsistency(snapshot: RunExport) -> str | None:
     return None
 
 
-def import_run(db: Transaction, document: dict[str, Any], snapshot: RunExport, *, dry_run: bool) -> Imported:
+def import_run(db: Transaction, document: dict[str, Any], exported: RunExport, *, dry_run: bool) -> Imported:
     """Store a verified export. A later one replaces an earlier one. A run of this daemon's own is only compared."""
-    run_id = snapshot.run.id
-    hashes = [event.hash for event in snapshot.events]
+    run_id = exported.run.id
+    hashes = [event.hash for event in exported.events]
     if records.ids_with_prefix(db, run_id, 1):
         is_known = bool(db.value("SELECT 1 FROM events WHERE run = ? AND hash = ?", run_id, hashes[-1]))
         is_consistent = is_known
@@ -139,7 +139,7 @@ def import_run(db: Transaction, document: dict[str, Any], snapshot: RunExport, *
         head=hashes[-1],
         is_stored=is_stored,
         events=len(hashes),
-        artifacts=len(snapshot.artifacts),
+        artifacts=len(exported.artifacts),
     )
 
 

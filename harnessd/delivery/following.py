@@ -73,9 +73,9 @@ async def poll(step: SyncStep) -> Completion:
     updated = structs.replace(pull, status=found.status, checks=feedback.checks)
 
     def record_poll(db: Transaction) -> None:
-        now = records.load(db, snapshot.run.id)
-        has_moved_on = now.run.pull != snapshot.run.pull or now.history != snapshot.history
-        if not is_followed(now) or now.run.landing or has_moved_on:
+        latest = records.load(db, snapshot.run.id)
+        has_moved_on = latest.run.pull != snapshot.run.pull or latest.history != snapshot.history
+        if not is_followed(latest) or latest.run.landing or has_moved_on:
             return
         if updated.status != pull.status:
             step.record_pull(db, updated, f"The pull request is {updated.status}: {found.url}")
@@ -83,22 +83,23 @@ async def poll(step: SyncStep) -> Completion:
             step.record_pull(db, updated, f"The pull request has its checks {feedback.checks}: {found.url}")
         _warn_once(db, step, feedback.notices)
         if doubt:
-            fix = f"Pull {found.base}; `hctl merge {now.run.id}` then checks what it holds, and adds what it lacks."
+            fix = f"Pull {found.base}; `hctl merge {latest.run.id}` then checks what it holds, and adds what it lacks."
             step.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
         elif found.status == "merged":
             _record_merge(db, step, found, is_current)
         elif feedback.findings:
             step.update_state(db, sent_to_repair=[*step.sync_state.sent_to_repair, *feedback.findings])
-            _send_to_repair(db, now, list(feedback.findings.values()))
+            _send_to_repair(db, latest, list(feedback.findings.values()))
 
     return record_poll
 
 
 def _warn_once(db: Transaction, step: SyncStep, notices: list[str]) -> None:
-    news = [notice for notice in notices if notice not in step.sync_state.shown_notices]
-    if news:
-        step.update_state(db, shown_notices=[*step.sync_state.shown_notices, *news][-_MAX_NOTICES_KEPT:])
-        step.warn(db, " ".join(news))
+    """Warn of those notices that the user has not been shown."""
+    unshown = [notice for notice in notices if notice not in step.sync_state.shown_notices]
+    if unshown:
+        step.update_state(db, shown_notices=[*step.sync_state.shown_notices, *unshown][-_MAX_NOTICES_KEPT:])
+        step.warn(db, " ".join(unshown))
 
 
 def _record_merge(db: Transaction, step: SyncStep, found: RemotePull, is_current: bool) -> None:
@@ -168,18 +169,19 @@ def _overall_status(remote_checks: RemoteChecks) -> str:
     return "none"
 
 
-def _finding(title: str, location: str, said: str) -> ReviewFinding:
+def _finding(title: str, location: str, text: str) -> ReviewFinding:
     return ReviewFinding(
         title=title[:200],
         severity="major",
         confidence="high",
         location=location[:300],
-        evidence=said.strip()[:_MAX_FINDING_CHARS] or "It says no more.",
+        evidence=text.strip()[:_MAX_FINDING_CHARS] or "It says no more.",
         status="confirmed",
     )
 
 
 def _send_to_repair(db: Transaction, snapshot: RunSnapshot, findings: list[ReviewFinding]) -> None:
+    """Save the findings for the agent, and send the run back to work."""
     phase = snapshot.workflow.of_kind(PULL_REQUEST)[0]
     titles = list(dict.fromkeys(finding.title for finding in findings))
     problem = f"The pull request needs more work: {listed(titles, 5)}."

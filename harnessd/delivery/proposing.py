@@ -85,10 +85,10 @@ async def propose(
         raise draft_has_changed
 
     def authorize_publication(db: Transaction) -> Draft:
-        now = _load_proposable(db, run_id)
-        if now.passed_tree != draft.tree or now.run.contract_hash != draft.contract_hash:
+        latest = _load_proposable(db, run_id)
+        if latest.passed_tree != draft.tree or latest.run.contract_hash != draft.contract_hash:
             raise draft_has_changed
-        _authorize(db, now, draft)
+        _authorize(db, latest, draft)
         return draft
 
     if env:

@@ -142,6 +142,7 @@ def _find_fork_point(step: SyncStep, remote: Upstream, draft: Draft) -> str:
 
 
 def _foreign_commits_error(step: SyncStep, draft: Draft) -> HarnessError:
+    """The error for a remote branch that holds somebody else's commits."""
     run = step.snapshot.run
     pull = run.pull_request
     pushed = step.sync_state.pushed

@@ -51,6 +51,6 @@ def publish_when_approved(db: Transaction, event: GateApproved) -> None:
 
 
 def inherit_on_retry(db: Transaction, event: RunCreated) -> None:
-    """A retry goes on with the pull request of the run before it."""
+    """Give a retry the pull request of the run before it."""
     sql = "INSERT INTO pull_requests (run, pull) SELECT ?, pull FROM pull_requests WHERE run = ?"
     db.execute(sql, event.run_id, event.retry_of)

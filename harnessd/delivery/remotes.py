@@ -45,13 +45,13 @@ class RateLimited(Exception):
 
 
 class WaitForRateLimit(Exception):
-    """No request may be sent before `until`. It `is_news` if the service has only just said so."""
+    """A rate limit is in force until the wall time `until`. It `is_just_reached` if this request met it."""
 
-    def __init__(self, service: str, until: float, *, is_news: bool) -> None:
+    def __init__(self, service: str, until: float, *, is_just_reached: bool) -> None:
         moment = datetime.fromtimestamp(until).astimezone()
         super().__init__(f"{service}'s rate limit is reached, until {moment:%H:%M:%S %Z}.")
         self.until = until
-        self.is_news = is_news
+        self.is_just_reached = is_just_reached
 
 
 class RemotePull(NamedTuple):
@@ -151,50 +151,50 @@ class Remotes:
     def github(self, host: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Forge]:
         """Open a GitHub client. `host` is that of a git remote or an issue's URL, and is empty if that shows none."""
         service = "GitHub" if host in ("", GITHUB_COM) else host
-        return self._calling(service, lambda config: self.open_github(host, config.github_api, env))
+        return self._open_client(service, lambda config: self.open_github(host, config.github_api, env))
 
     def tracker(self, name: str, host: str, env: Mapping[str, str]) -> AbstractAsyncContextManager[Tracker]:
         if name == "github":
             return self.github(host, env)
-        return self._calling("Linear", lambda config: self.open_linear(config.linear_api, env))
+        return self._open_client("Linear", lambda config: self.open_linear(config.linear_api, env))
 
     @asynccontextmanager
-    async def _calling(
+    async def _open_client(
         self, service: str, connect: Callable[[settings.RemotesConfig], AbstractAsyncContextManager[C]]
     ) -> AsyncIterator[C]:
         """Yield a client. Raises WaitForRateLimit if the service's limit is in force, or is reached meanwhile."""
         sql = "SELECT until, strikes FROM rate_limits WHERE service = ?"
         rows = await self.store.read(lambda db: db.rows(sql, service))
-        # `strikes` counts the answers in a row that were the rate limit.
-        until, strikes = rows[0] if rows else (0.0, 0)
+        # The column `strikes` counts the answers in a row that were the rate limit.
+        until, limits_in_a_row = rows[0] if rows else (0.0, 0)
         if self.clock.wall() < until <= self.clock.wall() + _MAX_WAIT_S:
-            raise WaitForRateLimit(service, until, is_news=False)
+            raise WaitForRateLimit(service, until, is_just_reached=False)
 
         def record_limit(db: Transaction) -> None:
-            db.execute("INSERT OR REPLACE INTO rate_limits VALUES (?, ?, ?)", service, until, strikes)
+            db.execute("INSERT OR REPLACE INTO rate_limits VALUES (?, ?, ?)", service, until, limits_in_a_row)
 
         config = (await to_thread.run_sync(self.settings_file.current)).remotes
         try:
             async with connect(config) as client:
                 yield client
         except RateLimited as limit:
-            until = self.clock.wall() + self._wait_s(limit, strikes)
-            strikes = (strikes + 1) % MAX_LIMITS_IN_A_ROW
+            until = self.clock.wall() + self._wait_s(limit, limits_in_a_row)
+            limits_in_a_row = (limits_in_a_row + 1) % MAX_LIMITS_IN_A_ROW
             await self.store.write(record_limit)
-            if strikes == 0:
+            if limits_in_a_row == 0:
                 message = f"{service} has answered with its rate limit {MAX_LIMITS_IN_A_ROW} times in a row."
                 raise HarnessError(ErrorCode.BLOCKED, message, "Find what else uses that token.") from None
-            raise WaitForRateLimit(service, until, is_news=True) from None
-        if strikes:
-            strikes = 0
+            raise WaitForRateLimit(service, until, is_just_reached=True) from None
+        if limits_in_a_row:
+            limits_in_a_row = 0
             await self.store.write(record_limit)
 
-    def _wait_s(self, limit: RateLimited, strikes: int) -> float:
+    def _wait_s(self, limit: RateLimited, limits_in_a_row: int) -> float:
         """How long to wait: as long as the service said, or else twice as long as the last time."""
         if limit.until is not None:
             wait_s = limit.until - self.clock.wall()
         elif limit.after_s is not None:
             wait_s = limit.after_s
         else:
-            wait_s = _FIRST_WAIT_S * 2**strikes
+            wait_s = _FIRST_WAIT_S * 2**limits_in_a_row
         return min(max(wait_s, 1.0), _MAX_WAIT_S)

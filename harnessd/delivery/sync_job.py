@@ -43,7 +43,7 @@ class _Later:
     """An action that cannot be taken yet."""
 
     at: float  # the wall time at which to try again
-    news: str | None = None  # why, if the user has not been told
+    notice: str | None = None  # why, if the user has not been told
 
 
 # One thing that the job may have to do. It returns the write that records it, when to try again, or None if it is
@@ -71,7 +71,7 @@ class SyncJob:
             try:
                 result = await action(step, job)
             except WaitForRateLimit as limit:
-                result = _Later(limit.until, str(limit) if limit.is_news else None)
+                result = _Later(limit.until, str(limit) if limit.is_just_reached else None)
             if isinstance(result, _Later):
                 waits.append(result)
             elif result:
@@ -80,8 +80,8 @@ class SyncJob:
 
         def record_delivery(db: Transaction) -> None:
             for wait in waits:
-                if wait.news:
-                    records.record_event(db, run_id, "delivery.delayed", wait.news)
+                if wait.notice:
+                    records.record_event(db, run_id, "delivery.delayed", wait.notice)
             if outcome:
                 outcome(db)
                 pull_requests.schedule_sync(db, run_id)
@@ -198,8 +198,8 @@ def _block(step: SyncStep, error: HarnessError) -> Completion:
     run_id = step.snapshot.run.id
 
     def block_publication(db: Transaction) -> None:
-        now = records.load(db, run_id)
-        if now.run.state == RunState.READY_FOR_QA and now.artifacts == step.snapshot.artifacts:
+        latest = records.load(db, run_id)
+        if latest.run.state == RunState.READY_FOR_QA and latest.artifacts == step.snapshot.artifacts:
             transitions.move(db, run_id, Trigger.BLOCK, error.message, error.hint)
 
     return block_publication

@@ -109,7 +109,10 @@ def find(git: Git, config: GitHubConfig) -> Upstream:
         if _REPOSITORY.fullmatch(path):
             return Upstream(git, config.remote, url, host, config.repository or path)
     if config.repository:
-        return Upstream(git, config.remote, url, addresses[0][0] if addresses else "", config.repository)
+        host = ""
+        if addresses:
+            host, _ = addresses[0]
+        return Upstream(git, config.remote, url, host, config.repository)
     message = f"The URL of the remote {config.remote} does not show a GitHub repository."
     raise HarnessError(
         ErrorCode.NOT_FOUND, message, f'Set repository = "OWNER/NAME" under [github] in {FILE_NAME}.'

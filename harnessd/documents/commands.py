@@ -107,7 +107,9 @@ def _diagnose_last_round(db: Reader, path: Path, editors: str) -> Diagnosis:
     cycle = cycles.latest(db, path)
     state = cycle.state if cycle else "none"
     rows = db.rows("SELECT problem, text FROM responses WHERE path = ? ORDER BY id DESC LIMIT 1", path)
-    refusal, response = rows[0] if rows else (None, None)
+    refusal = response = None
+    if rows:
+        refusal, response = rows[0]
     problem = hint = None
     if state in _PROBLEMS:
         problem, template = _PROBLEMS[state]
@@ -210,9 +212,9 @@ async def move(document_io: DocumentIO, path: Path, name: str, target: Path) -> 
     # Always in the same order, so that two opposite moves cannot deadlock.
     first, second = sorted((path, target))
     async with document_io.lock(first), document_io.lock(second):
-        _, source, news = await document_io.compare(path)
+        _, source, changes = await document_io.compare(path)
         with reporting_malformed(path, "Nothing was moved."):
-            moved = moving.content(source, name, news.prompts)
+            moved = moving.content(source, name, changes.prompts)
         if moved:
             await _edit(
                 document_io,

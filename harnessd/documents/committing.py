@@ -47,7 +47,8 @@ def commit(
     if revision and revision != head:
         return revision
     blob = _store_text(git, head, path, name, choose)
-    mode = "100755" if os.stat(path).st_mode & 0o100 else "100644"
+    is_executable = os.stat(path).st_mode & 0o100
+    mode = "100755" if is_executable else "100644"
     stage = ("update-index", "--add", "--cacheinfo", mode, blob, name)
     if not revision:
         revision = _commit_alone(git, head, stage, f"{subject}\n\n{mark}\n")

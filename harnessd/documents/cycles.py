@@ -14,7 +14,7 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim
 # The states in which a cycle still has to change the document or git.
 UNFINISHED = ("stored", "written", "undoing")
 # How many cycles are kept for each document.
-KEPT = 20
+MAX_KEPT = 20
 # How often an agent is sent back to finish one cycle.
 MAX_HOLDS = 3
 
@@ -108,10 +108,11 @@ def keep_response(db: Transaction, path: Path, text: str) -> int:
 def _prune(db: Transaction, path: Path) -> None:
     """Delete old cycles, which only serve recovery and undo. The rounds stay in the document, git and its thread."""
     for condition in ("state = 'abandoned'", "state != 'abandoned'"):
-        older = f"SELECT number FROM cycles WHERE path = ? AND {condition} ORDER BY number DESC LIMIT -1 OFFSET {KEPT}"
+        older = f"""SELECT number FROM cycles WHERE path = ? AND {condition}
+            ORDER BY number DESC LIMIT -1 OFFSET {MAX_KEPT}"""
         db.execute(f"DELETE FROM cycles WHERE number IN ({older})", path)
     sql = f"""DELETE FROM responses WHERE id NOT IN (SELECT response FROM cycles WHERE path = ?1 AND response)
-        AND id IN (SELECT id FROM responses WHERE path = ?1 ORDER BY id DESC LIMIT -1 OFFSET {KEPT})"""
+        AND id IN (SELECT id FROM responses WHERE path = ?1 ORDER BY id DESC LIMIT -1 OFFSET {MAX_KEPT})"""
     db.execute(sql, path)
 
 

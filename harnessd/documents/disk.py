@@ -74,16 +74,16 @@ def swap(path: Path, expected: bytes, content: bytes) -> bytes | None:
             ErrorCode.FORBIDDEN, f"{path} cannot be written.", "Check its permissions, and its folder's."
         )
     # One name for each document, so that the next write takes away what a crash left in the user's folder.
-    partial = path.with_name(f".harness-{digest(path.name)[:12]}")
-    partial.unlink(missing_ok=True)
-    with files.draft_file(partial, content):
+    draft = path.with_name(f".harness-{digest(path.name)[:12]}")
+    draft.unlink(missing_ok=True)
+    with files.draft_file(draft, content):
         crash_point("document.replace.before")
         # Held open, since an editor that saves in place may be writing to it at the very moment of the rename.
         with open(path, "rb", buffering=0) as replaced:
             held = os.fstat(replaced.fileno())
-            partial.chmod(stat.S_IMODE(held.st_mode))
+            draft.chmod(stat.S_IMODE(held.st_mode))
             if replaced.read() != expected or not os.path.samestat(held, path.stat()):
                 return None
-            files.put_in_place(partial, path)
+            files.put_in_place(draft, path)
             replaced.seek(0)
             return replaced.read() or expected

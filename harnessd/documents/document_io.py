@@ -25,7 +25,7 @@ from harnessd.work.waiting import KeyedLocks
 T = TypeVar("T")
 
 _MAX_TRIES = 100
-_SAVE_S = 0.1
+_WAIT_FOR_SAVE_S = 0.1
 
 
 class DocumentCopy(NamedTuple):
@@ -128,7 +128,7 @@ class DocumentIO:
                 changed = await self.on_worker(partial(change, copy.document))
             except Malformed:
                 # A save that is under way leaves half a file for a moment.
-                await anyio.sleep(_SAVE_S)
+                await anyio.sleep(_WAIT_FOR_SAVE_S)
                 again = await self.read(path)
                 if again.document == copy.document or tries > 5:
                     raise

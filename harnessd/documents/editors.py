@@ -20,9 +20,9 @@ from harnessd.execution import processes
 from harnessd.store.database import Store
 from harnessd.work.waiting import Signal
 
-_REPLY_S = 10.0
+_REPLY_TIMEOUT_S = 10.0
 # After a restart, an editor that is still running has this long to come back.
-_RETURN_S = 4.0
+_RECONNECT_S = 4.0
 
 
 @dataclass(eq=False)
@@ -63,7 +63,7 @@ class Editors:
 
     async def wait_for(self, path: Path) -> list[Editor]:
         """As `present`, but just after a restart, first give the document's last editor time to come back."""
-        deadline = self._started_at + _RETURN_S
+        deadline = self._started_at + _RECONNECT_S
         if anyio.current_time() < deadline and not self.present(path) and await self._had_live_editor(path):
             with anyio.CancelScope(deadline=deadline):
                 while not self.present(path):
@@ -95,7 +95,7 @@ class Editors:
         editor.replies[request.id] = None
         try:
             editor.send(request)
-            with anyio.move_on_after(_REPLY_S):
+            with anyio.move_on_after(_REPLY_TIMEOUT_S):
                 while editor.replies[request.id] is None and not editor.is_gone:
                     await self._changed.upcoming().wait()
         finally:

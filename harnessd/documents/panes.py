@@ -27,7 +27,7 @@ from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 
 _LOCK = "tmux"
-_PASSED_ON = ("PATH", "HARNESSD_HOME")
+_VARIABLES_FOR_PANE = ("PATH", "HARNESSD_HOME")
 _REQUEST = (
     "Answer what is new in the session document {0}: run `hctl doc preflight {0}`, "
     "and pipe your answer to `hctl doc finalize {0}`. The session-document skill tells more."
@@ -141,9 +141,11 @@ async def route(
         await rounds.finish_interrupted()
     async with document_io.locks.hold(_LOCK):
         baseline, document, changes = await document_io.compare(path)
-        news = None
+        changes_digest = None
         if changes.kind:
-            news = digest([baseline.lines, changes.diff, [prompt.text for prompt in changes.prompts]])
+            changes_digest = digest(
+                [baseline.lines, changes.diff, [prompt.text for prompt in changes.prompts]]
+            )
         binding = (await _load_bindings(rounds.store)).get(path) or Binding(str(path), tmux.socket)
         panes, session = await document_io.on_worker(lambda: (tmux.panes(), tmux.session()))
         pane = _find_pane(panes, path)
@@ -151,12 +153,19 @@ async def route(
             responder = await document_io.on_worker(
                 lambda: sending.find_responder(catalogs, path, document, agent, None)
             )
-            return await _start_pane(rounds, tmux, responder, binding, news, session)
+            return await _start_pane(rounds, tmux, responder, binding, changes_digest, session)
         _require_same_agent(path, binding, pane, session)
-        is_due = bool(news) and (again or news != binding.submitted)
+        is_due = bool(changes_digest) and (again or changes_digest != binding.submitted)
         await _save_binding(
             rounds.store,
-            Binding(str(path), tmux.socket, pane.id, pane.session, binding.job, news or binding.submitted),
+            Binding(
+                str(path),
+                tmux.socket,
+                pane.id,
+                pane.session,
+                binding.job,
+                changes_digest or binding.submitted,
+            ),
         )
         if is_due:
             crash_point("tmux.submit.before")
@@ -165,7 +174,7 @@ async def route(
         await document_io.on_worker(lambda: tmux.focus(pane.id))
     if is_due:
         return wire.Pane(path=str(path), pane=pane.id, action="submitted")
-    why = "That was submitted already; --again repeats it." if news else "There is nothing new."
+    why = "That was submitted already; --again repeats it." if changes_digest else "There is nothing new."
     return wire.Pane(path=str(path), pane=pane.id, action="focused", warning=why)
 
 
@@ -181,7 +190,7 @@ def _require_same_agent(path: Path, binding: Binding, pane: TmuxPane, session: s
 
 
 def _agent_command(
-    responder: OneShotAgent, path: Path, env: Mapping[str, str], *, has_news: bool
+    responder: OneShotAgent, path: Path, env: Mapping[str, str], *, has_changes: bool
 ) -> list[str]:
     """Build the command that starts an agent's terminal interface. Does blocking I/O."""
     program = responder.player.program
@@ -204,23 +213,28 @@ def _agent_command(
     if program.model:
         argv.append(f"--model={program.model}")
     # The request is an argument, since there is no telling when the interface will be ready for typing.
-    if has_news and program.host == "opencode":
+    if has_changes and program.host == "opencode":
         argv.append(f"--prompt={_request(path)}")
-    elif has_news:
+    elif has_changes:
         argv.append(_request(path))
     return argv
 
 
 async def _start_pane(
-    rounds: Rounds, tmux: Tmux, responder: OneShotAgent, old: Binding, news: str | None, session: str | None
+    rounds: Rounds,
+    tmux: Tmux,
+    responder: OneShotAgent,
+    old: Binding,
+    changes_digest: str | None,
+    session: str | None,
 ) -> wire.Pane:
     """Start an agent in a new pane, beside those of the two latest documents."""
     path = rounds.path
     argv = await rounds.document_io.on_worker(
-        lambda: _agent_command(responder, path, rounds.env, has_news=bool(news))
+        lambda: _agent_command(responder, path, rounds.env, has_changes=bool(changes_digest))
     )
-    variables = [f"{name}={rounds.env[name]}" for name in _PASSED_ON if name in rounds.env]
-    await _save_binding(rounds.store, Binding(str(path), tmux.socket, submitted=news))
+    variables = [f"{name}={rounds.env[name]}" for name in _VARIABLES_FOR_PANE if name in rounds.env]
+    await _save_binding(rounds.store, Binding(str(path), tmux.socket, submitted=changes_digest))
 
     def start() -> TmuxPane:
         tmux.start(session, _mark(path), Path(responder.root), ["env", *variables, *argv])
@@ -231,7 +245,7 @@ async def _start_pane(
             raise HarnessError(
                 ErrorCode.BLOCKED, f"{argv[0]} ended as soon as it was started.", "Run it by hand to see why."
             )
-        if news and responder.player.program.host == "command":
+        if changes_digest and responder.player.program.host == "command":
             tmux.submit(pane.id, _request(path))
         beside = [
             other.id
@@ -242,11 +256,13 @@ async def _start_pane(
         return pane
 
     pane = await rounds.document_io.on_worker(start)
-    await _save_binding(rounds.store, Binding(str(path), tmux.socket, pane.id, pane.session, submitted=news))
+    await _save_binding(
+        rounds.store, Binding(str(path), tmux.socket, pane.id, pane.session, submitted=changes_digest)
+    )
     warning = None
     if old.pane:
-        fate = "was dead" if old.server == tmux.socket else "is on another tmux server"
-        warning = f"Its pane {old.pane} {fate}, so this is a new one."
+        what_happened = "was dead" if old.server == tmux.socket else "is on another tmux server"
+        warning = f"Its pane {old.pane} {what_happened}, so this is a new one."
     return wire.Pane(path=str(path), pane=pane.id, action="started", warning=warning)
 
 

@@ -34,13 +34,13 @@ class RoundRecorder:
             return []
         if not capture_choices.is_captured(str(self.state_folder), location):
             return []
-        said: list[tuple[Role, str]] = []
+        messages: list[tuple[Role, str]] = []
         if round_.answer:
-            said += [("user", prompt.text) for prompt in round_.prompts]
-        said.append(("assistant", "\n".join(round_.answer)))
+            messages += [("user", prompt.text) for prompt in round_.prompts]
+        messages.append(("assistant", "\n".join(round_.answer)))
         thread = cycles.thread_name(path, place.root)
         drafts = []
-        for role, text in said:
+        for role, text in messages:
             cleaned = capture.cleaned(text)
             if cleaned:
                 message = AppendMessage(cwd=place.cwd, thread=thread, role=role, text=cleaned)

@@ -58,12 +58,12 @@ class Rounds:
                     f"Finished cycle {finished.cycle}, which had been interrupted.",
                     *finished.warnings,
                 ]
-            baseline, seen, news = await self.document_io.compare(path)
+            baseline, seen, changes = await self.document_io.compare(path)
 
             def open_cycle(db: Transaction) -> str | None:
                 cycles.abandon(db, path)
                 is_first_seen = cycles.adopt(db, path, baseline)
-                if news.kind:
+                if changes.kind:
                     return cycles.begin(db, path, baseline, seen, agent_pid).id
                 if is_first_seen and not seen.conversation.has_boundary and seen.conversation.body:
                     mark = "`## User` after its last answer" if seen.is_inline else "boundary"
@@ -74,10 +74,10 @@ class Rounds:
 
             cycle_id = await self.store.write(open_cycle)
         result = Preflight(
-            no_changes=news.kind is None,
-            diff=news.diff,
-            diff_type=news.kind,
-            prompts=[prompt.text for prompt in news.prompts],
+            no_changes=changes.kind is None,
+            diff=changes.diff,
+            diff_type=changes.kind,
+            prompts=[prompt.text for prompt in changes.prompts],
             cycle=cycle_id,
             warnings=warnings,
         )
@@ -149,9 +149,9 @@ class Rounds:
             raise HarnessError(
                 ErrorCode.STALE, message, f"Begin again with `hctl doc preflight {self.path}`."
             )
-        baseline, seen, news = await self.document_io.compare(self.path)
+        baseline, seen, changes = await self.document_io.compare(self.path)
         warnings = []
-        if known and news.kind:
+        if known and changes.kind:
             # With no preflight, there is no telling that the agent has read what was typed since the last round.
             seen = baseline
             warnings.append("There was no preflight, so what is new in the document stays open.")
@@ -252,7 +252,7 @@ class Rounds:
                 return finished
             cycle = await self.store.read(lambda db: cycles.latest(db, path, ["committed"]))
             if cycle is None:
-                hint = f"Only the last {cycles.KEPT} rounds can be undone. For an earlier one, use git."
+                hint = f"Only the last {cycles.MAX_KEPT} rounds can be undone. For an earlier one, use git."
                 raise HarnessError(ErrorCode.NOT_FOUND, f"{path} has no response to undo.", hint)
             present = (await self.document_io.read(path)).document
             with reporting_malformed(path):

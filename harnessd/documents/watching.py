@@ -13,7 +13,7 @@ from harnessd.work.waiting import Signal
 
 
 async def watch(
-    sender: DocumentSender, rounds: Rounds, call: WatchDocument, tell: Callable[[Happening], None]
+    sender: DocumentSender, rounds: Rounds, call: WatchDocument, report: Callable[[Happening], None]
 ) -> None:
     """Answer each save until this is cancelled."""
     from watchfiles import awatch
@@ -39,7 +39,7 @@ async def watch(
     await rounds.document_io.compare(rounds.path)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(notice_saves)
-        tell(Happening(kind="watching", text=f"Watching {rounds.path}"))
+        report(Happening(kind="watching", text=f"Watching {rounds.path}"))
         try:
             while True:
                 next_save = saved.upcoming()
@@ -50,9 +50,9 @@ async def watch(
                     due = await _fingerprint_if_due(rounds)
                     if due is not None and due != tried:
                         tried = due
-                        await _do_round(sender, rounds, call, tell)
+                        await _do_round(sender, rounds, call, report)
                 except HarnessError as error:
-                    tell(Happening(kind="failed", text=f"{error.message} {error.hint}"))
+                    report(Happening(kind="failed", text=f"{error.message} {error.hint}"))
                 await next_save.wait()
         finally:
             # Cancellation alone does not reach the thread that watches.
@@ -75,14 +75,14 @@ async def _fingerprint_if_due(rounds: Rounds) -> str | None:
 
 
 async def _do_round(
-    sender: DocumentSender, rounds: Rounds, call: WatchDocument, tell: Callable[[Happening], None]
+    sender: DocumentSender, rounds: Rounds, call: WatchDocument, report: Callable[[Happening], None]
 ) -> None:
     sent = await sender.send(
-        rounds, call.agent, call.model, lambda text: tell(Happening(kind="output", text=text))
+        rounds, call.agent, call.model, lambda text: report(Happening(kind="output", text=text))
     )
     if not sent.outcome:
         return
     summary = "Answered."
     if sent.outcome.commit:
         summary = f"Answered, and committed as {sent.outcome.commit[:8]}."
-    tell(Happening(kind="answered", text=" ".join([summary, *sent.outcome.warnings])))
+    report(Happening(kind="answered", text=" ".join([summary, *sent.outcome.warnings])))

@@ -17,7 +17,7 @@ RUNNING = "running"
 
 
 class Progressed:
-    """An eval has begun, finished a trial, or ended."""
+    """The announcement that an eval has begun, finished a trial, or ended."""
 
 
 class TrialRecord(Struct, kw_only=True):
@@ -52,6 +52,7 @@ def schedule(plan: EvalPlan) -> list[Trial]:
 
 
 def create(db: Transaction, head: Eval, plan: EvalPlan) -> None:
+    """Store a planned eval as running, with a row for each trial."""
     db.insert(
         "evals",
         id=head.id,
@@ -72,7 +73,9 @@ def find(db: Reader, project: Path, prefix: str | None) -> str:
     """Find an eval's id by its prefix or, without one, the latest."""
     start = (prefix or "").strip().lower()
     sql = "SELECT id FROM evals WHERE project = ? AND substr(id, 1, ?) = ? ORDER BY number DESC LIMIT ?"
-    match [row[0] for row in db.rows(sql, project, len(start), start, 5 if prefix else 1)]:
+    limit = 5 if prefix else 1
+    matching_ids = [row[0] for row in db.rows(sql, project, len(start), start, limit)]
+    match matching_ids:
         case [eval_id]:
             return str(eval_id)
         case []:
@@ -89,12 +92,14 @@ def ids(db: Reader, project: Path, limit: int = -1) -> list[str]:
 
 
 def head_of(db: Reader, eval_id: str) -> Eval:
+    """Load an eval without its trials."""
     head = msgspec.json.decode(db.value("SELECT head FROM evals WHERE id = ?", eval_id), type=Eval)
     head.trials_done = db.value("SELECT count(result) FROM trials WHERE eval = ?", eval_id)
     return head
 
 
 def show(db: Reader, eval_id: str) -> Eval:
+    """Load an eval with its trials."""
     return structs.replace(head_of(db, eval_id), trials=[record.trial for record in trials_of(db, eval_id)])
 
 

@@ -16,15 +16,15 @@ from harnessd.workflow.planner import Stop
 from harnessd.workflow.progress import PhaseRecord
 
 BASE = "base"
-_BASE_CHECK = "base-check-"
-_OUTCOMES = {
+_BASE_CHECK_PREFIX = "base-check-"
+_OUTCOME_BY_STATE = {
     RunState.COMPLETE: "complete",
     RunState.READY_FOR_QA: "ready",
     RunState.PRODUCTION_VALIDATING: "ready",
     RunState.FAILED: "failed",
     RunState.CANCELLED: "cancelled",
 }
-_STOPS = {
+_FAILURE_BY_STOP_CAUSE = {
     "attempts": "out of attempts",
     "time": "out of time",
     "cost": "out of money",
@@ -33,7 +33,7 @@ _STOPS = {
 }
 
 
-class Child(NamedTuple):
+class ChildUsage(NamedTuple):
     """What one process of a run used."""
 
     phase: str
@@ -54,10 +54,10 @@ class RunFacts:
     passed_at_first: bool | None  # None if its checks never gave a verdict
     failures: set[str]  # the kinds of thing that went wrong
     history: list[PhaseRecord]
-    children: list[Child]
+    children: list[ChildUsage]
     reused_s: list[float | None]  # for each check whose base came from the cache, what it took when it ran
     base_checks_run: int
-    rankings: list[bool]  # for each prompt's context, whether its ranking was cached
+    rankings_cached: list[bool]  # for each prompt's context, whether its ranking was cached
 
 
 def of_run(db: Reader, run_id: str) -> RunFacts:
@@ -67,7 +67,9 @@ def of_run(db: Reader, run_id: str) -> RunFacts:
     config = snapshot.contract.config
     children = list(payloads(db, run_id, "child.finished"))
     names = [child["name"] for child in children]
-    run_on_base = {name.removeprefix(_BASE_CHECK) for name in names if name.startswith(_BASE_CHECK)}
+    run_on_base = {
+        name.removeprefix(_BASE_CHECK_PREFIX) for name in names if name.startswith(_BASE_CHECK_PREFIX)
+    }
     base_times_s = {
         result["check"]: result["duration_s"]
         for event in payloads(db, run_id, "base.checked")
@@ -84,23 +86,24 @@ def of_run(db: Reader, run_id: str) -> RunFacts:
         model=None if run.is_attached else snapshot.contract.model,
         workflow=config.workflow.strip().lower(),
         began=datetime.fromisoformat(run.created_at),
-        outcome=_OUTCOMES.get(run.state, "working" if run.is_working else "waiting"),
+        outcome=_OUTCOME_BY_STATE.get(run.state, "working" if run.is_working else "waiting"),
         passed_at_first=_passed_at_first(snapshot, doubted_trees),
         failures=failures,
         history=snapshot.history,
         children=[
-            Child(
+            ChildUsage(
                 child.get("phase") or "other", child["duration_s"], child["cpu_s"], child["peak_memory_bytes"]
             )
             for child in children
         ],
         reused_s=[time_s for name, time_s in base_times_s.items() if name not in run_on_base],
         base_checks_run=len(run_on_base),
-        rankings=[was_cached for was_cached in were_cached if was_cached is not None],
+        rankings_cached=[was_cached for was_cached in were_cached if was_cached is not None],
     )
 
 
 def _passed_at_first(snapshot: RunSnapshot, doubted_trees: set[str]) -> bool | None:
+    """Whether the first checks that finished passed, with no sign of tampering. None if none finished."""
     for record in snapshot.history:
         if record.kind == "checks" and record.is_finished:
             return record.status == "passed" and record.tree not in doubted_trees
@@ -124,7 +127,7 @@ def _failures(db: Reader, snapshot: RunSnapshot) -> set[str]:
     if snapshot.run.state == RunState.FAILED:
         step = snapshot.next_step()
         if isinstance(step, Stop):
-            found.add(_STOPS.get(step.cause, "out of repairs"))
+            found.add(_FAILURE_BY_STOP_CAUSE.get(step.cause, "out of repairs"))
     return found
 
 
@@ -136,5 +139,6 @@ def run_ids(db: Reader, project: Path | None, since: str = "", until: str = "~")
 
 
 def payloads(db: Reader, run_id: str, event_type: str) -> Iterator[dict[str, Any]]:
+    """Yield the payload of each of a run's events of one type, less those that were erased."""
     sql = "SELECT payload FROM events WHERE run = ? AND type = ? AND payload IS NOT NULL ORDER BY id"
     return (msgspec.json.decode(row[0]) for row in db.rows(sql, run_id, event_type))

@@ -132,6 +132,7 @@ class Grader:
 
 
 def _as_grades(task: FrozenTask, found: Mapping[str, Verdict]) -> list[Grade]:
+    """Turn the verdict on each of a task's criteria into a grade."""
     grades = []
     for name, criterion in task.criteria.items():
         if name in task.not_applicable:
@@ -185,6 +186,7 @@ def _beyond_base(verdict: Verdict, base_status: str) -> Verdict:
 async def _on_commit(
     workspaces: Workspaces, spec: WorkspaceSpec, task: FrozenTask, head: str, log_prefix: str
 ) -> dict[str, Verdict]:
+    """Run a task's grading commands on one commit. A criterion that could not be run is `unverified`."""
     names = [name for name in task.commands if name not in task.not_applicable]
     found: dict[str, Verdict] = {}
     try:

@@ -42,8 +42,8 @@ class EvalLauncher:
 
     async def start(self, commit: Commit, call: StartEval) -> Eval:
         """Start an eval or, for a dry run, only say what it would do."""
-        against = (call.baseline or "").strip().lower()
-        baselines = [given for given in (against, call.earlier, call.proposal) if given]
+        baseline_choice = (call.baseline or "").strip().lower()
+        baselines = [given for given in (baseline_choice, call.earlier, call.proposal) if given]
         if len(baselines) > 1:
             fix = "Leave one out. A proposal is always set against the active version."
             raise HarnessError(ErrorCode.INVALID_PARAMS, "An eval has one baseline at most.", fix)
@@ -57,7 +57,7 @@ class EvalLauncher:
             proposal = await self.store.read(lambda db: proposals.find(db, checkout.project, prefix))
 
         def make_plan() -> EvalPlan:
-            arms = _choose_arms(self.catalogs.of(checkout.root, call.cwd), proposal, against, folder)
+            arms = _choose_arms(self.catalogs.of(checkout.root, call.cwd), proposal, baseline_choice, folder)
             git = self.git_runner.at(checkout.root, call.env)
             return plans.make(manifest, git, arms, environment.for_run(call.env, checkout.root))
 
@@ -77,7 +77,9 @@ class EvalLauncher:
         try:
             plan = await self.git_runner.interactive.run(make_plan)
             head = _describe_plan(eval_id, manifest, plan, proposal, rfc3339(self.clock.wall()))
-            earlier = call.earlier or await self.store.read(lambda db: _find_earlier(db, plan, against))
+            earlier = call.earlier or await self.store.read(
+                lambda db: _find_earlier(db, plan, baseline_choice)
+            )
             if earlier:
                 head.baseline = _as_baseline(earlier, head)
                 plan.earlier_trials = [trial for trial in earlier.trials if trial.arm == CANDIDATE]
@@ -95,14 +97,14 @@ class EvalLauncher:
 
 
 def _choose_arms(
-    active: Catalog, proposal: ProposalRecord | None, against: str, folder: Path
+    active: Catalog, proposal: ProposalRecord | None, baseline_choice: str, folder: Path
 ) -> dict[str, Catalog | None]:
     """Choose the catalog that each arm runs with. None stands for no harness. Does blocking I/O."""
     if proposal:
         proposals.require_open(proposal, active)
         proposed = drafts.overlaid(active, proposal.kind, proposal.name, proposal.after, folder / "proposed")
         return {CANDIDATE: proposed, BASELINE: active}
-    if against == _BARE:
+    if baseline_choice == _BARE:
         return {CANDIDATE: active, BASELINE: None}
     return {CANDIDATE: active}
 
@@ -144,13 +146,13 @@ def _describe_plan(
     )
 
 
-def _find_earlier(db: Reader, plan: EvalPlan, against: str) -> Eval | None:
+def _find_earlier(db: Reader, plan: EvalPlan, baseline_choice: str) -> Eval | None:
     """Load the earlier eval that --baseline names, if it names one."""
     project = Path(plan.project)
-    if against in ("", _BARE):
+    if baseline_choice in ("", _BARE):
         return None
-    if against != _LAST:
-        return evals.show(db, evals.find(db, project, against))
+    if baseline_choice != _LAST:
+        return evals.show(db, evals.find(db, project, baseline_choice))
     heads = [evals.head_of(db, eval_id) for eval_id in evals.ids(db, project)]
     # A proposal's scores are not the project's own.
     scored = [head for head in heads if head.scores and not head.proposal]

@@ -69,7 +69,7 @@ def repeated(runs: Sequence[TroubledRun]) -> list[Lesson]:
     return sorted(found, key=lambda lesson: (lesson.kind != "rejection", -len(lesson.runs)))[:_MAX_LESSONS]
 
 
-def likeliest(runs: Sequence[TroubledRun]) -> tuple[str, str] | None:
+def likeliest_cause(runs: Sequence[TroubledRun]) -> tuple[str, str] | None:
     """Choose the kind and name of what to change. A skill goes first, since it touches less than a workflow."""
     counts = Counter(target for run in runs for target in run.used)
     for target in sorted(counts, key=lambda target: (target[0] != "skill", -counts[target])):
@@ -79,6 +79,7 @@ def likeliest(runs: Sequence[TroubledRun]) -> tuple[str, str] | None:
 
 
 def _problems(db: Reader, snapshot: records.RunSnapshot) -> Iterator[RunProblem]:
+    """Yield a run's failed checks and tests, its findings, its repairs and a person's instructions."""
     for _, result in evidence.list_recorded(db, snapshot.run.id):
         if result.status == "failed":
             sample = (result.excerpt or result.reason or "")[-_MAX_SAMPLE_CHARS:]

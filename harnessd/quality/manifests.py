@@ -14,7 +14,7 @@ from harnessd.config.values import Command, Duration, Words
 
 MAX_TRIALS = 500
 MAX_CRITERIA = 20
-USUAL_DIMENSION = "correctness"
+DEFAULT_DIMENSION = "correctness"
 
 Weight = Annotated[float, Meta(gt=0, le=1000, description="a number above 0, up to 1000")]
 
@@ -25,7 +25,7 @@ class Criterion(Struct, kw_only=True):
     run: Command | None = None
     check: str | None = None
     judge: str | None = None
-    dimension: str = USUAL_DIMENSION
+    dimension: str = DEFAULT_DIMENSION
     weight: Weight = 1
     critical: bool = False
     timeout: Duration = "10m"

@@ -69,8 +69,14 @@ def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[
     tasks = {}
     for name, task in manifest.tasks.items():
         key = f"tasks.{name}"
-        contracts = {arm: _contract(path, manifest, task, own, env) for arm, own in arms.items() if own}
-        contracts |= {arm: _bare(contracts[CANDIDATE]) for arm, own in arms.items() if own is None}
+        contracts = {
+            arm: _contract(path, manifest, task, arm_catalog, env)
+            for arm, arm_catalog in arms.items()
+            if arm_catalog
+        }
+        contracts |= {
+            arm: _bare(contracts[CANDIDATE]) for arm, arm_catalog in arms.items() if arm_catalog is None
+        }
         base = _commit(git, path, f"{key}.base", task.base)
         files_from = _commit(git, path, f"{key}.files_from", task.files_from or base)
         for file in task.files:
@@ -122,16 +128,16 @@ def inputs(plan: EvalPlan) -> dict[str, str]:
         "judge": _digest_of_judge(plan.judge),
     }
     for name, task in plan.tasks.items():
-        own = task.contracts[CANDIDATE]
+        task_contract = task.contracts[CANDIDATE]
         graders = [
             task.criteria,
             task.commands,
             task.not_applicable,
             task.files,
             task.files_from if task.files else None,
-            own.config.setup,
+            task_contract.config.setup,
         ]
-        found[f"the prompt of {name}"] = manifests.sha256(own.task)
+        found[f"the prompt of {name}"] = manifests.sha256(task_contract.task)
         found[f"the base of {name}"] = task.base
         found[f"the graders of {name}"] = digest(graders)
     return found

@@ -84,7 +84,9 @@ def active(catalog: Catalog, kind: str, name: str) -> ActiveVersion:
         fix = f"{toml_file.did_you_mean(name, list(known))} A file must be in .harness/workflows."
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no workflow {name!r}.", fix)
     is_built_in = scope == "built-in"
-    path = catalog.folder(kind, "project") / relative if is_built_in else file
+    path = file
+    if is_built_in:
+        path = catalog.folder(kind, "project") / relative
     return ActiveVersion(kind, name, file.read_bytes().decode(), path, is_built_in)
 
 
@@ -97,6 +99,7 @@ def create(
     lessons: Sequence[Lesson],
     agent: str,
 ) -> str:
+    """Store a proposal to replace `old` with `text`, and return its id."""
     proposal_id = secrets.token_hex(4)
     db.insert(
         "proposals",
@@ -119,6 +122,7 @@ def create(
 
 
 def of_project(db: Reader, project: Path, prefix: str = "") -> list[ProposalRecord]:
+    """List a project's latest proposals whose ids start with `prefix`, each with its last eval."""
     sql = f"""SELECT p.*, e.id AS eval, e.state AS verdict FROM proposals p LEFT JOIN evals e ON e.number =
         (SELECT max(number) FROM evals WHERE proposal = p.id AND state != 'stopped')
         WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_MAX_LISTED}"""
@@ -139,8 +143,8 @@ def find(db: Reader, project: Path, prefix: str) -> ProposalRecord:
 def require_open(proposal: ProposalRecord, catalog: Catalog) -> None:
     """Raise unless a proposal is undecided or rolled back, and its file is as it was. Does blocking I/O."""
     _require_state(proposal, "proposed", "rolled_back")
-    now = active(catalog, proposal.kind, proposal.name)
-    if (plain(now.text), str(now.path)) != (plain(proposal.before), proposal.path):
+    in_force = active(catalog, proposal.kind, proposal.name)
+    if (plain(in_force.text), str(in_force.path)) != (plain(proposal.before), proposal.path):
         message = f"The {proposal.kind} {proposal.name} has changed since proposal {proposal.id} was drafted."
         raise HarnessError(ErrorCode.STALE, message, "Draft another with `hctl skill propose`.")
 
@@ -151,7 +155,9 @@ def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
     It can be repeated, after a crash that came before the decision was recorded.
     """
     path = Path(proposal.path)
-    present = plain(path.read_bytes().decode(errors="replace")) if path.exists() else None
+    present = None
+    if path.exists():
+        present = plain(path.read_bytes().decode(errors="replace"))
     if action == "reject":
         _require_state(proposal, "proposed")
     elif action == "approve":

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from harness_protocol.reports import Amount, Axis, Caches, Figures, Parallelism, PhaseFigures, Reuse, Spending
-from harnessd.quality.facts import BASE, Child, RunFacts
+from harnessd.quality.facts import BASE, ChildUsage, RunFacts
 from harnessd.workflow import usage
 from harnessd.workflow.progress import PhaseRecord
 
@@ -72,10 +72,13 @@ def amount(parts: Iterable[float | None]) -> Amount:
 
 def time_s(record: PhaseRecord) -> float | None:
     """A phase's time, if it is known. It is recorded at the phase's end, so a pause or a crash loses it."""
-    return record.duration_s if record.is_finished or record.duration_s else None
+    if record.is_finished or record.duration_s:
+        return record.duration_s
+    return None
 
 
-def _spending(history: Sequence[PhaseRecord], children: Sequence[Child]) -> Spending:
+def _spending(history: Sequence[PhaseRecord], children: Sequence[ChildUsage]) -> Spending:
+    """Add up what some phases and their children used."""
     turns = list(filter(usage.counts, history))
     times_s = [time_s(record) for record in history] or [child.duration_s for child in children]
     cpu_times_s = [child.cpu_s for child in children]
@@ -91,7 +94,8 @@ def _spending(history: Sequence[PhaseRecord], children: Sequence[Child]) -> Spen
     )
 
 
-def _phases(history: Sequence[PhaseRecord], children: Sequence[Child]) -> list[PhaseFigures]:
+def _phases(history: Sequence[PhaseRecord], children: Sequence[ChildUsage]) -> list[PhaseFigures]:
+    """Add up each phase by name. The checks of the base come last."""
     names = dict.fromkeys([*(record.name for record in history), *(child.phase for child in children)])
     found = []
     for name in sorted(names, key=lambda name: name == BASE):
@@ -146,8 +150,9 @@ def _peak(spans: Sequence[_Span]) -> int:
 
 
 def _caches(runs: Sequence[RunFacts], history: Sequence[PhaseRecord]) -> Caches:
+    """Count the hits and misses of each cache."""
     reused_s = [saved_s for run in runs for saved_s in run.reused_s]
-    rankings = [was_cached for run in runs for was_cached in run.rankings]
+    rankings = [was_cached for run in runs for was_cached in run.rankings_cached]
     misses = sum(run.base_checks_run for run in runs)
     return Caches(
         result=Reuse(hits=len(reused_s), misses=misses, saved_s=amount(reused_s).at_least),

@@ -11,7 +11,7 @@ from harness_protocol.runs import Usage
 
 NOT_APPLICABLE = "not_applicable"
 PASSES_ON_THE_BASE = "It passes, but earns nothing: it passes on the base too."
-MAX_FALL = 5
+MAX_FALL_POINTS = 5
 _POINTS = {"pass": 1.0, "partial": 0.5}
 _MAX_VETOES = 50
 
@@ -104,9 +104,9 @@ def reasons_to_fail(ours: Scores, baseline: Scores | None) -> list[str]:
                 compared.append((f"The dimension {name}", before, ours.dimensions[name]))
     found = list(ours.vetoes)
     for what, before, now in compared:
-        if round(before.median - now.median, 4) > MAX_FALL:
+        if round(before.median - now.median, 4) > MAX_FALL_POINTS:
             found.append(
-                f"{what} fell from {before.median:.1f} to {now.median:.1f}, by over {MAX_FALL} points."
+                f"{what} fell from {before.median:.1f} to {now.median:.1f}, by over {MAX_FALL_POINTS} points."
             )
     if not found and not ours.total.max:
         found.append("No criterion was met in any trial.")
@@ -114,6 +114,7 @@ def reasons_to_fail(ours: Scores, baseline: Scores | None) -> list[str]:
 
 
 def differences(ours: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
+    """List the names of the inputs in which two evals differ."""
     return sorted(name for name in ours.keys() | theirs.keys() if ours.get(name) != theirs.get(name))
 
 

@@ -29,7 +29,7 @@ from harnessd.workflow.states import Trigger
 from harnessd.workspace.client_env import ClientEnv
 
 # The kinds of finding after which a pass of the project's checks proves nothing.
-_DOUBTS = ("weakened_tests", "protected_file")
+_DOUBTING_KINDS = ("weakened_tests", "protected_file")
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,6 @@ def _find_doubt(run: Run) -> str | None:
     """Say how a run weakened its checks without approval, if it did."""
     for approval in run.approvals:
         for finding in approval.findings:
-            if approval.status == "pending" and finding.kind in _DOUBTS:
+            if approval.status == "pending" and finding.kind in _DOUBTING_KINDS:
                 return finding.summary
     return None

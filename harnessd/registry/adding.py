@@ -18,7 +18,10 @@ _Files = dict[str, tuple[bytes, int]]
 
 def add(catalog: Catalog, call: AddDefinition, state: Path) -> Definition:
     """Write a definition: a copy of the one at `call.path`, or else a template to fill in."""
-    name, contents = _copy_of(call, Path(call.path)) if call.path else _template(call)
+    if call.path:
+        name, contents = _copy_of(call, Path(call.path))
+    else:
+        name, contents = _template(call)
     if call.kind == "agent" and name in BUILT_IN_AGENTS:
         raise HarnessError(ErrorCode.CONFLICT, f"{name} is the name of a host.", "Choose another.")
     present = catalog.entries(call.kind, (call.scope,)).get(name)
@@ -31,7 +34,8 @@ def add(catalog: Catalog, call: AddDefinition, state: Path) -> Definition:
             shutil.rmtree(present.path)
         else:
             present.path.unlink()
-    path = catalog.folder(call.kind, call.scope) / (name if call.kind == "skill" else f"{name}.md")
+    file_name = name if call.kind == "skill" else f"{name}.md"
+    path = catalog.folder(call.kind, call.scope) / file_name
     for relative, (content, mode) in contents.items():
         files.replace(path / relative, content, mode)
     return catalog.describe(Entry(call.kind, name, call.scope, path))

@@ -49,13 +49,13 @@ class Catalog:
     @property
     def scopes(self) -> dict[str, Path]:
         """The folder of each scope, from the weakest to the strongest."""
-        usual = {"built-in": _BUILT_IN, "user": self.users_folder, "project": self.root / PROJECT_FOLDER}
+        folders = {"built-in": _BUILT_IN, "user": self.users_folder, "project": self.root / PROJECT_FOLDER}
         in_subfolder = self.root / self.subfolder / PROJECT_FOLDER
         if in_subfolder.is_dir():
-            usual["project"] = in_subfolder
+            folders["project"] = in_subfolder
         if self.proposed:
-            usual["proposed"] = self.proposed
-        return usual
+            folders["proposed"] = self.proposed
+        return folders
 
     def folder(self, kind: str, scope: str) -> Path:
         return self.scopes[scope] / f"{kind}s"
@@ -67,7 +67,9 @@ class Catalog:
             for path in sorted(self.folder(kind, scope).glob("[!.]*")):
                 name = _name_of(kind, path)
                 if name:
-                    hidden = (found[name].scope, *found[name].shadows) if name in found else ()
+                    hidden: tuple[str, ...] = ()
+                    if name in found:
+                        hidden = (found[name].scope, *found[name].shadows)
                     found[name] = Entry(kind, name, scope, path, hidden)
         return dict(sorted(found.items()))
 
@@ -99,10 +101,12 @@ class Catalog:
                 entry.path, "host", f"cannot be {host!r}", toml_file.did_you_mean(host, programs)
             )
         skills = list(self.entries("skill"))
-        lacking = next((name for name in agent.fields.skills if name not in skills), None)
-        if lacking:
-            fix = toml_file.did_you_mean(lacking, skills)
-            raise toml_file.invalid(entry.path, "skills", f"holds {lacking!r}, which is not a skill", fix)
+        unknown_skill = next((name for name in agent.fields.skills if name not in skills), None)
+        if unknown_skill:
+            fix = toml_file.did_you_mean(unknown_skill, skills)
+            raise toml_file.invalid(
+                entry.path, "skills", f"holds {unknown_skill!r}, which is not a skill", fix
+            )
         return agent
 
     def skill(self, entry: Entry) -> Skill:
@@ -137,7 +141,7 @@ class Catalog:
 
 
 def _name_of(kind: Kind, path: Path) -> str | None:
-    """A skill is a folder, and an agent a Markdown file. None for anything else."""
+    """The name of the definition at a path, or None if it is none. A skill is a folder, and an agent a file."""
     if kind == "skill" and path.is_dir():
         return path.name.lower()
     if kind == "agent" and path.suffix.lower() == ".md":

@@ -67,7 +67,7 @@ def all_profiles(catalog: Catalog, config: ProjectConfig, chosen: str | None = N
 def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_phase: str) -> NamedAgent:
     """Choose a phase's agent by the active profile. A phase that it leaves out stays with the first one's."""
     by_phase = {choice.phase: choice for choice in known.castings if choice.profile == known.active}
-    usual = NamedAgent(
+    named = NamedAgent(
         config.agent,
         None,
         f"{config.agent} is the project's `agent`, and no profile names another",
@@ -80,13 +80,13 @@ def for_phase(known: wire.Profiles, config: ProjectConfig, phase: str, first_pha
             reason = f"the profile {choice.profile}, in {choice.source}, names it for {name}"
             if name != phase.lower():
                 reason += f", and nothing for {phase}"
-            usual = NamedAgent(
-                choice.agent or usual.agent,
+            named = NamedAgent(
+                choice.agent or named.agent,
                 choice.model,
                 reason,
-                choice.source if choice.agent else usual.named_in,
+                choice.source if choice.agent else named.named_in,
             )
-    return usual
+    return named
 
 
 def find_agent(

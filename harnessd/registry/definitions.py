@@ -38,7 +38,7 @@ Description = Annotated[
 ]
 
 
-class Override(Struct, kw_only=True):
+class HostOverride(Struct, kw_only=True):
     """What an agent has for one host alone.
 
     `instructions` are added to the agent's own, and `native` keys go into the host's file as they are.
@@ -70,7 +70,7 @@ class AgentFields(Struct, kw_only=True):
         Annotated[int, Meta(ge=1, le=100_000, description="a whole number from 1 to 100000")] | None
     ) = None
     skills: Words = []
-    hosts: dict[str, Override] = {}
+    hosts: dict[str, HostOverride] = {}
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,10 @@ class AgentFile:
     def model_for(self, host: str) -> str | None:
         """The model to use on a host. A model's name means something to one host only, the agent's own."""
         own = self.fields.model if self.fields.host == host else None
-        return self.fields.hosts.get(host, Override()).model or own
+        return self.fields.hosts.get(host, HostOverride()).model or own
 
     def instructions_for(self, host: str) -> str:
-        return f"{self.instructions}\n\n{self.fields.hosts.get(host, Override()).instructions}".strip()
+        return f"{self.instructions}\n\n{self.fields.hosts.get(host, HostOverride()).instructions}".strip()
 
 
 @dataclass(frozen=True)
@@ -145,9 +145,9 @@ def read_skill(folder: Path) -> Skill:
         (path for path in folder.glob("*") if path.name.upper() == SKILL_FILE.upper()), folder / SKILL_FILE
     )
     table, body = frontmatter.read(file)
-    description = toml_file.convert(
-        file, {key: table[key] for key in ("description",) if key in table}, AgentFields
-    )
+    # A skill's description has the same limits as an agent's.
+    only_description = {key: value for key, value in table.items() if key == "description"}
+    description = toml_file.convert(file, only_description, AgentFields).description
     metadata = table["metadata"] if isinstance(table.get("metadata"), dict) else {}
     version = {key.lower(): value for key, value in metadata.items()}.get("version") or table.get("version")
     attachments = _attachments(folder, file)
@@ -157,7 +157,7 @@ def read_skill(folder: Path) -> Skill:
     }
     return Skill(
         name=checked_name(file, str(table.get("name") or folder.name)),
-        description=description.description,
+        description=description,
         version=str(version) if version else None,
         source=_source(folder / SOURCE_FILE),
         instructions=body,

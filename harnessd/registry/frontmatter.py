@@ -56,7 +56,9 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
 def split(text: str) -> tuple[str, str] | None:
     """The frontmatter and the text under it, or None if there is no frontmatter."""
     parts = _PARTS.fullmatch(text)
-    return (parts[1], parts[2].strip()) if parts else None
+    if parts is None:
+        return None
+    return parts[1], parts[2].strip()
 
 
 def parse(text: str, what: str, *, with_types: bool = False) -> Any:

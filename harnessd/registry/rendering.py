@@ -26,15 +26,21 @@ _OPENCODE_TOOLS = {
 
 def agent_path(host: str, name: str, env: Mapping[str, str], root: Path | None) -> Path:
     """Where a host loads an agent from: in the project at `root`, or else among the user's own."""
-    folder = root / f".{host}" if root else hosts.config_folder(host, env)
-    return folder / "agents" / f"{name}.{'toml' if host == 'codex' else 'md'}"
+    suffix = "toml" if host == "codex" else "md"
+    return _config_folder(host, env, root) / "agents" / f"{name}.{suffix}"
 
 
 def skill_folder(host: str, name: str, env: Mapping[str, str], root: Path | None) -> Path:
     """Where a host loads a skill from. Codex and OpenCode both read `.agents`."""
     if host == "claude":
-        return (root / ".claude" if root else hosts.config_folder(host, env)) / "skills" / name
+        return _config_folder(host, env, root) / "skills" / name
     return (root or hosts.home(env)) / ".agents/skills" / name
+
+
+def _config_folder(host: str, env: Mapping[str, str], root: Path | None) -> Path:
+    if root:
+        return root / f".{host}"
+    return hosts.config_folder(host, env)
 
 
 def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
@@ -42,7 +48,8 @@ def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
     fields = agent.fields
     # What the host cannot express.
     lost: list[str] = []
-    own = {"claude": _for_claude, "codex": _for_codex, "opencode": _for_opencode}[host](agent, lost)
+    keys_for_host = {"claude": _for_claude, "codex": _for_codex, "opencode": _for_opencode}[host]
+    host_keys = keys_for_host(agent, lost)
     if fields.model and not agent.model_for(host):
         lost.append(f"`model`, which is for its `host` alone. Name one as hosts.{host}.model")
     if len(set(fields.memory)) < 2:
@@ -57,7 +64,7 @@ def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
     description = fields.description.strip()
     if fields.triggers:
         description += f" Use it for: {', '.join(fields.triggers)}."
-    table = {"name": agent.name, "description": description, **own}
+    table = {"name": agent.name, "description": description, **host_keys}
     if host in fields.hosts:
         table |= frontmatter.typed(fields.hosts[host].native or {})
     warnings = [f"{agent.name}: {hosts.TITLES[host]} cannot express {what}" for what in lost]

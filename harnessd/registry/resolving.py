@@ -61,6 +61,7 @@ def resolve(catalog: Catalog, call: Resolve, phases: list[str]) -> Resolution:
 
 
 def _named(catalog: Catalog, kind: Kind, name: str, reasons: list[str]) -> Resolution:
+    """Describe the definition, host or command agent with this name, as chosen for `reasons`."""
     if kind == "agent" and name.strip().lower() not in catalog.entries(kind):
         resolved = choosing.find_agent(catalog, catalog.config(), name, "The request")
         return Resolution(name=resolved.name, reasons=reasons, model=resolved.program.model)
@@ -91,6 +92,7 @@ def _matches(catalog: Catalog, kind: Kind, task: str, phase: str | None) -> list
 
 
 def _match(catalog: Catalog, entry: Entry, task: str, phase: str | None) -> _Match:
+    """Score a definition: by its triggers that the task holds, and the words that its description shares."""
     triggers = [entry.name.replace("-", " ")]
     if entry.kind == "skill":
         description = catalog.skill(entry).description

@@ -21,7 +21,7 @@ _NOT_OURS = "it is your own"
 _EDITED = "you have edited it"
 
 
-class _Wanted(NamedTuple):
+class _WantedFile(NamedTuple):
     """A file that a host should have. If the file `owner`, a skill's SKILL.md, is the user's, so is this one."""
 
     path: Path
@@ -34,17 +34,16 @@ def sync(
     catalog: Catalog, hosts: Sequence[str], env: Mapping[str, str], digests_file: Path, *, dry_run: bool
 ) -> Synced:
     """Write every definition for these hosts, and remove our files of those that are gone."""
-    digests: dict[str, str] = json.loads(digests_file.read_bytes()) if digests_file.exists() else {}
+    digests: dict[str, str] = {}
+    if digests_file.exists():
+        digests = json.loads(digests_file.read_bytes())
     result = Synced(files=[], warnings=[])
     wanted, spared = _wanted_files(catalog, hosts, env, result.warnings)
     owner_reasons = {file.owner: _reason_to_keep(wanted[file.owner], digests) for file in wanted.values()}
     try:
         for file in wanted.values():
-            result.files.append(
-                _write_wanted(
-                    file, owner_reasons[file.owner] or _reason_to_keep(file, digests), digests, dry_run
-                )
-            )
+            reason_to_keep = owner_reasons[file.owner] or _reason_to_keep(file, digests)
+            result.files.append(_write_wanted(file, reason_to_keep, digests, dry_run))
         host_folders = [
             folder.resolve()
             for host in hosts
@@ -63,9 +62,9 @@ def sync(
 
 def _wanted_files(
     catalog: Catalog, hosts: Sequence[str], env: Mapping[str, str], warnings: list[str]
-) -> tuple[dict[Path, _Wanted], list[Path]]:
+) -> tuple[dict[Path, _WantedFile], list[Path]]:
     """The files that the hosts should have, and the places to leave alone since their definition does not load."""
-    wanted: dict[Path, _Wanted] = {}
+    wanted: dict[Path, _WantedFile] = {}
     spared = []
     for entry in _entries(catalog):
         root = catalog.root if entry.scope == "project" else None
@@ -97,26 +96,28 @@ def _host_folders(host: str, env: Mapping[str, str], root: Path | None) -> list[
     ]
 
 
-def _files_of(catalog: Catalog, entry: Entry, host: str, place: Path, warnings: list[str]) -> list[_Wanted]:
+def _files_of(
+    catalog: Catalog, entry: Entry, host: str, place: Path, warnings: list[str]
+) -> list[_WantedFile]:
     if entry.kind == "agent":
         text, lost = rendering.render(catalog.agent(entry), host)
         warnings += lost
-        return [_Wanted(place, text.encode(), 0o644, place)]
+        return [_WantedFile(place, text.encode(), 0o644, place)]
     skill = catalog.skill(entry)
     owner = place / SKILL_FILE
     attachments = [(place / name, entry.path / name) for name in skill.attachments]
     # A host does not find frontmatter behind a BOM or a blank line.
-    main = _Wanted(owner, user_text.read(skill.file).lstrip().encode(), 0o644, owner)
+    main = _WantedFile(owner, user_text.read(skill.file).lstrip().encode(), 0o644, owner)
     return [
         main,
         *(
-            _Wanted(copy, source.read_bytes(), source.stat().st_mode & 0o755, owner)
+            _WantedFile(copy, source.read_bytes(), source.stat().st_mode & 0o755, owner)
             for copy, source in attachments
         ),
     ]
 
 
-def _reason_to_keep(wanted: _Wanted, digests: Mapping[str, str]) -> str | None:
+def _reason_to_keep(wanted: _WantedFile, digests: Mapping[str, str]) -> str | None:
     """Why a file must not be written, if it is the user's."""
     if wanted.path.is_symlink() or wanted.path.is_dir():
         return _NOT_OURS
@@ -130,7 +131,7 @@ def _reason_to_keep(wanted: _Wanted, digests: Mapping[str, str]) -> str | None:
 
 
 def _write_wanted(
-    wanted: _Wanted, reason_to_keep: str | None, digests: dict[str, str], dry_run: bool
+    wanted: _WantedFile, reason_to_keep: str | None, digests: dict[str, str], dry_run: bool
 ) -> SyncedFile:
     path = str(wanted.path)
     if reason_to_keep:

@@ -59,7 +59,7 @@ class Listener:
     async def serve(self, daemon: Daemon, *, task_status: TaskStatus[None]) -> None:
         """Serve until `stop`, then give open requests a while to finish."""
         self._daemon = daemon
-        self._metrics = RequestMetrics(daemon.registry)
+        self._metrics = RequestMetrics(daemon.metrics)
         self._user = _user_name()
         async with anyio.create_task_group() as deadline:
             async with anyio.create_task_group() as self._tasks:

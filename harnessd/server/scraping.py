@@ -35,13 +35,13 @@ async def serve(daemon: Daemon, port: int, *, task_status: TaskStatus[None]) -> 
     try:
         listener = await anyio.create_tcp_listener(local_host="127.0.0.1", local_port=port)
     except OSError as error:
-        daemon.notes.warnings.append(
+        daemon.startup_notes.warnings.append(
             f"Metrics are not served on port {port}: {error.strerror}. Change metrics.port, and restart the daemon."
         )
         _log.warning("metrics_not_served", extra={"port": port, "problem": error.strerror})
         task_status.started()
         return
-    daemon.notes.metrics_url = f"http://127.0.0.1:{port}/metrics"
+    daemon.startup_notes.metrics_url = f"http://127.0.0.1:{port}/metrics"
     task_status.started()
     async with listener:
         await listener.serve(partial(_answer, daemon, anyio.Semaphore(_MAX_CONNECTIONS)))

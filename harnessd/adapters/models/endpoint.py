@@ -27,6 +27,8 @@ class _Vector(msgspec.Struct):
 
 
 class _Answer(msgspec.Struct):
+    """The body of the server's reply."""
+
     data: list[_Vector]
 
 
@@ -49,6 +51,7 @@ class EndpointEmbedder:
         ).hex()
 
     def embed(self, texts: Sequence[str], *, is_query: bool) -> Floats:
+        """Return a unit vector for each text."""
         settings = self._settings
         prefix = settings.query_prefix if is_query else settings.text_prefix
         body = {
@@ -75,11 +78,8 @@ class EndpointEmbedder:
         vectors = np.array(
             [vector.embedding for vector in sorted(answer.data, key=lambda vector: vector.index)], np.float32
         )
-        if (
-            vectors.shape != (len(texts), self.dimensions or vectors.shape[-1])
-            or not vectors.size
-            or not np.isfinite(vectors).all()
-        ):
+        expected_shape = (len(texts), self.dimensions or vectors.shape[-1])
+        if vectors.shape != expected_shape or not vectors.size or not np.isfinite(vectors).all():
             raise OSError(f"{self._url} gave vectors of the wrong number, size or kind")
         unit: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return unit

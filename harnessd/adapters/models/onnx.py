@@ -26,9 +26,9 @@ class OnnxEmbedder:
 
     def __init__(self, model: str, settings: Embedding, on_download: Callable[[], None]) -> None:
         self._settings = settings
-        usual_file = "onnx/model_quantized.onnx" if model == DEFAULT_EMBEDDER else "onnx/model.onnx"
+        default_file = "onnx/model_quantized.onnx" if model == DEFAULT_EMBEDDER else "onnx/model.onnx"
         vocabulary = fetch(model, tokenizer.FILE, on_download)
-        weights = fetch(model, settings.file or usual_file, on_download)
+        weights = fetch(model, settings.file or default_file, on_download)
         self._tokenizer = tokenizer.load(vocabulary, settings.max_tokens)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()

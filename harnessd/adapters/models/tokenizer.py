@@ -13,6 +13,7 @@ FILE = "tokenizer.json"
 
 
 def load(path: Path, max_tokens: int | None) -> tokenizers.CompiledTokenizer:
+    """Load a tokenizer that uses one thread, pads nothing, and cuts a text at any `max_tokens`."""
     tokenizers.set_max_threads(1)
     tokenizer = tokenizers.Tokenizer.from_file(path)
     tokenizer.padding = None

@@ -79,7 +79,9 @@ class GitHub:
             raise HarnessError(ErrorCode.INVALID_PARAMS, f"{key} is a pull request.", "Name an issue.")
         # As GitHub spells it, after any rename or transfer, so that one issue has one key.
         key = f"{issue.repository_url.rpartition('/repos/')[2]}#{issue.number}"
-        pages = await self._rest.pages(f"{_path_of(key)}/comments", list[Comment]) if issue.comments else []
+        pages = []
+        if issue.comments:
+            pages = await self._rest.pages(f"{_path_of(key)}/comments", list[Comment])
         comments = [
             f"{comment.author} ({comment.author_association.lower()}) commented:\n{comment.body}"
             for page in pages

@@ -45,6 +45,7 @@ class _CheckRun(Struct):
     app: _App | None = None
 
     def described(self, has_log: bool) -> RemoteCheck:
+        """Convert it to the form that `delivery/` uses."""
         status = _CONCLUSIONS.get(self.conclusion, "stopped")
         details = "\n".join(filter(None, [self.output.title, self.output.summary, self.output.text]))
         if status == "stopped":
@@ -137,10 +138,13 @@ async def _statuses(rest: Rest, repository: str, commit: str) -> list[RemoteChec
     pages = await rest.pages(f"/repos/{repository}/commits/{commit}/status", _Statuses)
     return [
         RemoteCheck(
-            f"status:{each.id}", each.context, _STATES.get(each.state, "failed"), each.description or ""
+            f"status:{status.id}",
+            status.context,
+            _STATES.get(status.state, "failed"),
+            status.description or "",
         )
         for page in pages
-        for each in page.statuses
+        for status in page.statuses
     ]
 
 

@@ -66,6 +66,7 @@ class Http:
         )
 
     def decoded(self, body: bytes, shape: type[T]) -> T:
+        """Decode a JSON body, or raise RemoteUnavailable."""
         try:
             return msgspec.json.decode(body, type=shape)
         except msgspec.DecodeError as error:
@@ -74,6 +75,7 @@ class Http:
 
 @asynccontextmanager
 async def connect(service: str, authorization: str, headers: Mapping[str, str]) -> AsyncIterator[Http]:
+    """Open a client for one service. httpx is imported late and on a thread, since it is slow to load."""
     if not (authorization.isascii() and authorization.isprintable()):
         message = f"The token for {service} holds a character that no token has."
         raise HarnessError(ErrorCode.FORBIDDEN, message, "Copy it again.")

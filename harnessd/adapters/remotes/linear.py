@@ -175,13 +175,13 @@ def _choose_states(states: list[_State], names: project.LinearConfig) -> dict[st
     states = sorted(states, key=lambda state: state.position)
     started = [state for state in states if state.type == "started"]
     testing = [state for word in ("qa", "test", "review") for state in started if word in state.name.lower()]
-    usual = {
+    defaults = {
         "working": [state for state in started if state not in testing],
         "qa": testing,
         "done": [state for state in states if state.type == "completed"],
     }
     chosen: dict[str, str] = {}
-    for stage, candidates in usual.items():
+    for stage, candidates in defaults.items():
         name = getattr(names, f"{stage}_state")
         if name:
             candidates = [state for state in states if state.name.casefold() == name.strip().casefold()]

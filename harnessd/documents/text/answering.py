@@ -174,7 +174,8 @@ class Round:
             for n, _ in Document(answer).speakers:
                 demoted[n] = "#" + answer[n]
             reply = ["## Assistant", "", *demoted]
-            opening = [] if Document(lines.trimmed(rest)[:1]).speakers else ["## User"]
+            starts_with_speaker = Document(lines.trimmed(rest)[:1]).speakers
+            opening = [] if starts_with_speaker else ["## User"]
             return document.with_lines(
                 conversation.body, [*_with_blank_end(above), *reply, "", *opening, *(rest or [""])]
             )

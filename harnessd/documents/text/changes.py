@@ -91,11 +91,17 @@ def _kind(old: list[str], new: list[str], prompts: list[Prompt]) -> str:
         return "structural_change"
     if len(additions) > 1:
         return "multi_topic"
-    old_part, new_part = additions[0] if additions else ([], [prompt.text for prompt in prompts])
+    if additions:
+        old_part, new_part = additions[0]
+    else:
+        old_part = []
+        new_part = [prompt.text for prompt in prompts]
     if old_part and len(old_part) == len(new_part) and all(map(str.startswith, new_part, old_part)):
         return "annotation"
-    said = "\n".join(new_part).removeprefix(PREFIX).strip()
-    if said.rstrip(".!").casefold() in _APPROVALS:
+    new_text = "\n".join(new_part).removeprefix(PREFIX).strip()
+    if new_text.rstrip(".!").casefold() in _APPROVALS:
         return "approval"
-    is_one_question = len(new_part) == 1 and said.endswith(("?", "\uff1f")) and said.count(said[-1]) == 1
+    is_one_question = (
+        len(new_part) == 1 and new_text.endswith(("?", "\uff1f")) and new_text.count(new_text[-1]) == 1
+    )
     return "simple_question" if is_one_question else "content_addition"

@@ -19,7 +19,7 @@ FINISHED = "x"
 _BULLET = r"(?:[-*+]|\d{1,9}[.)])\s+"
 _ITEM = re.compile(rf"{_BULLET}\[([ /xX])\]\s+(?:\[#([\w-]+)\] *)?(.*)")
 _OPEN_BOX = re.compile(rf"\s*{_BULLET}\[[ /]?\]\s*(\S.*)")
-_DONE = re.compile(r"[-*] \d{4}-\d\d-\d\d +\[#([\w-]+)\] *(.*)")
+_DONE_ITEM = re.compile(r"[-*] \d{4}-\d\d-\d\d +\[#([\w-]+)\] *(.*)")
 
 
 class Item(NamedTuple):
@@ -34,14 +34,14 @@ class Item(NamedTuple):
 
 def of(document: Document) -> list[Item]:
     """List a document's items, done ones included."""
-    return [item for home in (BACKLOG, REVIEW, DONE) for item in _in(document, home)]
+    return [item for home in (BACKLOG, REVIEW, DONE) for item in _items_in(document, home)]
 
 
-def _in(document: Document, home: str) -> Iterator[Item]:
+def _items_in(document: Document, home: str) -> Iterator[Item]:
     component = document.component(home)
     if not component:
         return
-    pattern = _DONE if home == DONE else _ITEM
+    pattern = _DONE_ITEM if home == DONE else _ITEM
     for n in component.body:
         match = pattern.fullmatch(document.lines[n])
         if not match or n in document.code:
@@ -80,12 +80,15 @@ def require_kept(before: Document, after: Document) -> None:
     new_texts = {item.text for item in new}
     lost = []
     for item in old:
-        is_kept = item.id in new_ids if item.id else item.text in new_texts
+        if item.id:
+            is_kept = item.id in new_ids
+        else:
+            is_kept = item.text in new_texts
         if item.mark != FINISHED and not is_kept:
             lost.append(item.text)
     # A box that is indented, or mistyped, is still the user's open work.
-    listed = "\n".join(_listed(after, (BACKLOG, REVIEW, DONE)))
-    for line in _listed(before, (BACKLOG, REVIEW)):
+    listed = "\n".join(_lines_of(after, (BACKLOG, REVIEW, DONE)))
+    for line in _lines_of(before, (BACKLOG, REVIEW)):
         box = _OPEN_BOX.fullmatch(line.rstrip())
         if box and not _ITEM.fullmatch(line) and box[1] not in listed:
             lost.append(box[1])
@@ -93,7 +96,7 @@ def require_kept(before: Document, after: Document) -> None:
         raise Malformed(f"The response would drop the open item {lost[0]!r}. Keep it, or mark it [x].")
 
 
-def _listed(document: Document, homes: Sequence[str]) -> list[str]:
+def _lines_of(document: Document, homes: Sequence[str]) -> list[str]:
     components = [document.component(home) for home in homes]
     return [line for component in components if component for line in document.body_of(component)]
 

@@ -33,7 +33,9 @@ def holds(whole: Sequence[str], part: Sequence[str]) -> bool:
 def trimmed(lines: Sequence[str]) -> list[str]:
     """Drop the blank lines at both ends."""
     filled = [place for place, line in enumerate(lines) if line.strip()]
-    return list(lines[filled[0] : filled[-1] + 1]) if filled else []
+    if not filled:
+        return []
+    return list(lines[filled[0] : filled[-1] + 1])
 
 
 def matches(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
@@ -138,7 +140,9 @@ def _not_in(theirs: list[str], ours: list[str]) -> list[str]:
         return [] if holds(theirs, ours) else ours
     known = set(filter(str.strip, theirs))
     rest = [line for line in ours if line not in known]
-    return rest if any(map(str.strip, rest)) else []
+    if not any(line.strip() for line in rest):
+        return []
+    return rest
 
 
 def unified(old: Sequence[str], new: Sequence[str], context: int = 2) -> str:

@@ -244,15 +244,16 @@ class Document:
 
     def is_mid_block(self, n: int) -> bool:
         """Whether a line put before this one would be inside code or a comment."""
-        return (n in self.code and n - 1 in self.code) or n in self._uncommented[1]
+        if n in self.code and n - 1 in self.code:
+            return True
+        _, inside_comment = self._uncommented
+        return n in inside_comment
 
     @cached_property
     def visible(self) -> list[str]:
         """Line for line, less comments, boundaries and ` (HEAD)`, which are not content."""
-        return [
-            line.rstrip().removesuffix(" (HEAD)") if line.startswith("###") else line.rstrip()
-            for line in self._uncommented[0]
-        ]
+        uncommented, _ = self._uncommented
+        return [_without_head_mark(line.rstrip()) for line in uncommented]
 
     @cached_property
     def _uncommented(self) -> tuple[list[str], set[int]]:
@@ -274,6 +275,12 @@ class Document:
                 if line.startswith(_CONTINUED):
                     continued.add(n)
         return shown, continued
+
+
+def _without_head_mark(line: str) -> str:
+    if line.startswith("###"):
+        return line.removesuffix(" (HEAD)")
+    return line
 
 
 def _blank_if_comment(found: re.Match[str]) -> str:
