@@ -152,11 +152,11 @@ def python_command(env: Mapping[str, str]) -> str:
     return "python3"
 
 
-def has_pytest(python: str, env: Mapping[str, str]) -> bool:
-    """Return whether a Python can import pytest. Does blocking I/O."""
+def can_import(python: str, module: str, env: Mapping[str, str]) -> bool:
+    """Return whether a Python can import a module. Does blocking I/O."""
     try:
         probe = subprocess.run(
-            [python, "-c", "import importlib.util as u; raise SystemExit(not u.find_spec('pytest'))"],
+            [python, "-c", f"import importlib.util as u; raise SystemExit(not u.find_spec({module!r}))"],
             env=env,
             cwd="/",
             stdin=subprocess.DEVNULL,

@@ -121,8 +121,10 @@ def discover_checks(catalog: Catalog, commands: Sequence[str], env: Mapping[str,
     """The given commands, or else what the project's files suggest. Paths are from the project's folder."""
     root = catalog.root / catalog.subfolder
     python = environment.python_command(env)
-    has_pytest = cache(lambda: environment.has_pytest(python, env))
-    detected = detect(root, Machine(python, has_pytest, env.get("PATH", "")), catalog.committed_files(root))
+    has_pytest = cache(lambda: environment.can_import(python, "pytest", env))
+    has_pip = cache(lambda: environment.can_import(python, "pip", env))
+    machine = Machine(python, has_pytest, env.get("PATH", ""), has_pip)
+    detected = detect(root, machine, catalog.committed_files(root))
     if commands:
         # A detected setup is wanted only by commands that use the tool which it sets up.
         tools = {str(check.run).split()[0] for check in detected.checks.values()}

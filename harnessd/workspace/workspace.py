@@ -38,6 +38,7 @@ from harnessd.execution.sandbox.policy import Access, Reach
 from harnessd.execution.sandbox.proxy import HostJudge
 from harnessd.execution.sandbox.refusals import NETWORK, Diagnosis, SandboxRefused
 from harnessd.execution.variable_patterns import is_named
+from harnessd.git.repository import Git
 
 # How much of a failed command's output an error message quotes.
 QUOTED_OUTPUT_CHARS = 1200
@@ -101,6 +102,7 @@ class Workspace:
 
     path: Path
     git_dir: Path  # the repository's common git directory
+    users_git: Git  # in that directory
     env: Mapping[str, str]
     runtime: Runtime
     access: Access  # what every child gets; a command may ask for more
@@ -115,6 +117,7 @@ class Workspace:
     # Lists the hosts of the project's package registries, and does blocking I/O.
     find_registries: Callable[[], Sequence[str]]
     is_read_only: bool = False  # whether a confined child can only read the checkout
+    gets_downloads: bool = True  # whether a confined child is lent the packages that the user has fetched
     judge_host: HostJudge | None = None  # has the last word on each host that a confined child wants
     # Undoes changes to the tracked files, and does blocking I/O. Only a clean checkout has it.
     restore: Callable[[], object] | None = None
@@ -305,7 +308,9 @@ class Workspace:
             checkout=self.path,
             is_read_only=self.is_read_only,
             git_dir=self.git_dir,
+            users_git=self.users_git,
             private_home=self.private_home,
+            gets_downloads=self.gets_downloads,
             scratch=scratch,
         )
 

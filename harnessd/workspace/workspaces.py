@@ -193,7 +193,11 @@ class Workspaces:
 
     def _find_registries(self, spec: WorkspaceSpec) -> list[str]:
         """List the registries that the user's tools are set to, and the hosts that `setup` is known to need."""
-        configured = registries.configured(spec.checkout.root, spec.client_env.env)
+        root = spec.checkout.root
+        if self.folders.holds(root):
+            # The client is in a worktree of ours, where an agent may have written the tools' settings.
+            root = spec.checkout.project.parent
+        configured = registries.configured(root, spec.client_env.env)
         return [*configured, *learned_hosts.load(self.folders, spec.checkout.project).hosts]
 
     def make(
@@ -219,6 +223,7 @@ class Workspaces:
         return Workspace(
             path=path,
             git_dir=git_dir,
+            users_git=self.git_runner.at(git_dir, env),
             env=env,
             runtime=runtime,
             access=access,
@@ -356,7 +361,7 @@ class Workspaces:
         folder, home = self.folders.checkout_for_learning(spec.checkout.project)
         ports = await to_thread.run_sync(processes.listening_ports)
         local_servers = [Address(LOCALHOST, port).entry for port in ports[:_MAX_OFFERED_PORTS]]
-        workspace = replace(await self.in_folder(spec, folder, 0, "learning-"), private_home=home)
+        workspace = replace(await self.in_folder(spec, folder, 0, "learning-"), private_home=home, gets_downloads=False)
         # The checkout whose `setup` was refused still holds its own number, and perhaps what it started.
         workspace = workspace.with_variables(HARNESS_SLOT=str(2 * self.slots.size + spec.slot))
         watched = replace(workspace.with_access(Access(hosts=local_servers)), judge_host=note_host)

@@ -33,11 +33,12 @@ class Detected:
 
 @dataclass(frozen=True)
 class Machine:
-    """The tools that a run's children would find on their PATH. Calling `has_pytest` starts that Python."""
+    """The tools that a run's children would find on their PATH. Calling `has_pytest` or `has_pip` starts that Python."""
 
     python: str
     has_pytest: Callable[[], bool]
     path: str = ""
+    has_pip: Callable[[], bool] = lambda: False
 
 
 def one_check(command: str, setup: str | None = None, *, allow_no_tests: bool = False) -> Detected:

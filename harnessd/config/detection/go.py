@@ -29,15 +29,21 @@ def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
             continue
         command = f"gotestsum --junitfile={JUNIT_MARK} ./..." if has_gotestsum else "go test ./..."
         workspace = next((each for each in (module, *module.parents) if each in workspaces), None)
-        if workspace and module not in workspaces[workspace]:
-            command = f"GOWORK=off {command}"
-        found[folder] = one_check(command, allow_no_tests=module not in tested)
+        variables = "GOWORK=off " if workspace and module not in workspaces[workspace] else ""
+        setup = f"{variables}go mod download" if _needs_downloads(module, workspace) else None
+        found[folder] = one_check(variables + command, setup, allow_no_tests=module not in tested)
     return found
 
 
 def is_member(workspace: Path, folder: Path) -> bool:
     """Whether the go.work in `workspace` uses the module in `folder`."""
     return folder in _used_modules(workspace)
+
+
+def _needs_downloads(module: Path, workspace: Path | None) -> bool:
+    """Whether a module has dependencies that are not vendored. A sandbox learns their hosts from `setup`."""
+    is_vendored = any((folder / "vendor/modules.txt").is_file() for folder in (module, workspace or module))
+    return bool(text_of(module / "go.sum").strip()) and not is_vendored
 
 
 def _used_modules(workspace: Path) -> set[Path]:

@@ -1,7 +1,8 @@
-"""Python projects: uv, Poetry, a plain venv, or whatever Python is on the PATH."""
+"""Python projects: uv, Poetry, conda, a plain venv, or whatever Python is on the PATH."""
 
 import re
 import shlex
+import shutil
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,12 @@ _TEST_FILES = ("test_*.py", "*_test.py", "tests.py")
 _TEST_EXTRAS = ("test", "tests", "testing", "dev")
 # Otherwise Poetry installs into whichever environment is active, which is the user's.
 _POETRY = "env -u CONDA_PREFIX POETRY_VIRTUALENVS_CREATE=true POETRY_VIRTUALENVS_IN_PROJECT=true poetry"
+_CONDA_FILES = ("environment.yml", "environment.yaml")
+# How each program makes an environment or brings it up to date, and how it runs a command there.
+_CONDA_COMMANDS = {
+    "conda": ("conda env update --prune", "conda run --no-capture-output"),
+    "micromamba": ("micromamba create -y", "micromamba run"),
+}
 _MAX_UNITTEST_FILES = 500
 # unittest silently skips plain functions, and classes with no base.
 _ONLY_FOR_PYTEST = re.compile(
@@ -118,11 +125,15 @@ def _detect_project(root: Path, machine: Machine, test_files: list[Path], option
 
     if not any(root.glob("*/pyvenv.cfg")):
         has_src_layout = any(root.glob("src/*/*.py")) or any(root.glob("src/*.py"))
+        pytest = _PYTEST + options
+        # Not through PYTHONPATH, which would drop what keeps an editable install from the user's checkout.
+        if has_src_layout and "pythonpath" not in _pytest_settings(root):
+            pytest += " -o pythonpath=src"
+        with_conda = _detect_conda(root, machine, pytest)
+        if with_conda:
+            return with_conda
         if machine.has_pytest():
-            # Not through PYTHONPATH, which would drop what keeps an editable install from the user's checkout.
-            if has_src_layout and "pythonpath" not in _pytest_settings(root):
-                options += " -o pythonpath=src"
-            return one_check(f"{machine.python} {_PYTEST}{options}")
+            return _detect_users_python(root, pyproject, machine, pytest)
         start_option = _unittest_start(root, test_files)
         if start_option is not None:
             command = f"{machine.python} -m unittest discover{start_option}"
@@ -134,6 +145,34 @@ def _detect_project(root: Path, machine: Machine, test_files: list[Path], option
     return one_check(
         f".venv/bin/python {_PYTEST}{options}",
         f"{machine.python} -m venv .venv && .venv/bin/pip install -q {install}",
+    )
+
+
+def _detect_conda(root: Path, machine: Machine, pytest: str) -> Detected | None:
+    """Give each checkout a conda environment of its own, if the project describes one that has pytest."""
+    file = next((name for name in _CONDA_FILES if re.search(r"-\s*pytest\b", text_of(root / name))), None)
+    program = next((name for name in _CONDA_COMMANDS if shutil.which(name, path=machine.path)), None)
+    if not file or not program:
+        return None
+    install, run = _CONDA_COMMANDS[program]
+    return one_check(f"{run} -p ./.conda python {pytest}", f"{install} -q -p ./.conda -f {file}")
+
+
+def _detect_users_python(root: Path, pyproject: dict[str, Any], machine: Machine, pytest: str) -> Detected:
+    """Test with the packages that the user's Python has.
+
+    A run must not install into that Python. So if the project lists its dependencies, an environment is laid over it
+    for those that are missing, such as one that an agent has added. That cannot be done over a virtual environment.
+    """
+    lists_dependencies = table(pyproject, "project").get("dependencies") or (root / "requirements.txt").is_file()
+    python = shutil.which(machine.python, path=machine.path)
+    is_virtual = python and (Path(python).parent.parent / "pyvenv.cfg").exists()
+    if not lists_dependencies or is_virtual or not machine.has_pip():
+        return one_check(f"{machine.python} {pytest}")
+    install = " ".join(_pip_requirements(root, pyproject))
+    return one_check(
+        f".venv/bin/python {pytest}",
+        f"{machine.python} -m venv --system-site-packages --without-pip .venv && .venv/bin/python -m pip install -q {install}",
     )
 
 

@@ -8,6 +8,7 @@ from harnessd.config.detection.findings import Detected, manifest, one_check, ta
 from harnessd.config.detection.layout import Layout
 
 _TEST = re.compile(r"#\[(?:\w+::)*\w*test\b|^[ \t]*//[/!] ?```", re.MULTILINE)
+_DEPENDENCIES = ("dependencies", "dev-dependencies", "build-dependencies")
 
 
 def detect(layout: Layout) -> dict[str, Detected]:
@@ -27,7 +28,8 @@ def detect(layout: Layout) -> dict[str, Detected]:
             continue
         # Without the option, a workspace tests only its root package or its `default-members`.
         command = "cargo test --workspace" if folder in workspaces else "cargo test"
-        found[name] = one_check(command, allow_no_tests=not has_tests)
+        setup = "cargo fetch" if _needs_downloads(layout, name) else None
+        found[name] = one_check(command, setup, allow_no_tests=not has_tests)
         found[name].caches = ["target"]
     return found
 
@@ -43,6 +45,17 @@ def is_member(workspace: Path, folder: Path) -> bool:
     if any(folder == workspace / member for member in texts(settings.get("members"))):
         return True
     return not any(folder.is_relative_to(workspace / path) for path in texts(settings.get("exclude")))
+
+
+def _needs_downloads(layout: Layout, folder: str) -> bool:
+    """Whether any package under a folder has a dependency from elsewhere. A sandbox learns its hosts from `setup`."""
+    for path in layout.files("Cargo.toml", under=folder):
+        package = manifest(layout.root / path, bounded_toml.loads)
+        owners = [package, table(package, "workspace"), *table(package, "target").values()]
+        sources = (source for owner in owners for key in _DEPENDENCIES for source in table(owner, key).values())
+        if any(table(source).keys().isdisjoint(["path", "workspace"]) for source in sources):
+            return True
+    return False
 
 
 def _is_workspace(folder: Path) -> bool:

@@ -1,7 +1,7 @@
 """Confines one child for as long as it runs: makes its policy, has the back end enclose it, and serves its network."""
 
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -32,10 +32,10 @@ async def confine(
     """Prepare to run `launch` under a runtime that isolates. Run it inside this block."""
     isolation = runtime.isolation
     assert isolation, "a plain process is not confined"
-    proxy = Proxy(reach.hosts, launch.env, judge)
+    plan = await to_thread.run_sync(planning.plan, runtime, launch, access, reach, place)
+    proxy = Proxy(reach.hosts, _proxy_settings(launch.env, plan.tools.proxy, access), judge)
 
     def prepare() -> Confined:
-        plan = planning.plan(runtime, launch, access, reach, place)
         diagnosis = Diagnosis(
             policy=plan.policy,
             command=shlex.join(launch.argv),
@@ -43,6 +43,7 @@ async def confine(
             env=launch.env,
             home=environment.home_of(launch.env),
             withheld=plan.withheld,
+            withheld_files=plan.tools.withheld,
             refused_hosts=proxy.refused,
             daemons_folders=runtime.hidden,
         )
@@ -53,3 +54,12 @@ async def confine(
         if reach.network == "hosts":
             await stack.enter_async_context(proxy.serving(place.scratch))
         yield confined
+
+
+def _proxy_settings(env: Mapping[str, str], of_a_tool: Mapping[str, str], access: Access) -> Mapping[str, str]:
+    """Return the user's variables, with the proxy from a package manager's config if they name none."""
+    if not of_a_tool or any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in env):
+        return env
+    # Such as an agent's provider, which that config never applied to.
+    direct = [env.get("no_proxy") or env.get("NO_PROXY", ""), *access.hosts]
+    return {**env, **of_a_tool, "no_proxy": ",".join(direct)}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from harnessd.execution import environment
 from harnessd.execution.children import Launch
@@ -11,6 +11,8 @@ from harnessd.execution.runtimes import Runtime
 from harnessd.execution.sandbox import git_paths, private_home, toolchains, variables
 from harnessd.execution.sandbox.policy import Access, Network, Reach, SandboxPolicy
 from harnessd.execution.sandbox.toolchains import Toolchains
+from harnessd.execution.sandbox.toolchains.homes import Homes
+from harnessd.git.repository import Git
 
 # Only root can read these, but the user may be root.
 _SYSTEM_SECRETS = (
@@ -26,7 +28,9 @@ class Place:
     checkout: Path
     is_read_only: bool  # true of the user's own work tree, in which an agent answers a document
     git_dir: Path  # the repository's common git directory
+    users_git: Git  # in that directory, with the user's variables
     private_home: Path
+    gets_downloads: bool  # whether the home is lent the packages that the user has fetched
     scratch: Path
 
 
@@ -37,6 +41,7 @@ class Plan:
     launch: Launch  # with the variables that it gets
     policy: SandboxPolicy
     withheld: Sequence[str]  # the names of the user's variables that it lacks, or has only in part
+    tools: Toolchains
 
 
 def hosts_for(runtime: Runtime, access: Access, registries: Sequence[str]) -> list[str]:
@@ -64,13 +69,31 @@ def plan(runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: 
     assert runtime.isolation, "a plain process has no policy"
     home = environment.home_of(launch.env)
     system = runtime.isolation.system_paths
+    readable = _existing([*access.readable, *_expanded(runtime.config.readable, home)])
+    writable = _existing([*access.writable, *_expanded(runtime.config.writable, home)])
+    passed = variables.passed_variables(launch.env, access.pass_env, is_strict=runtime.is_strict)
     tools = Toolchains()
     if system is not None:
-        tools = toolchains.find(launch, home, place.private_home)
-    readable = _existing([*tools.readable, *access.readable, *_expanded(runtime.config.readable, home)])
-    writable = _existing([*access.writable, *_expanded(runtime.config.writable, home)])
-    links = private_home.links_for([*readable, *writable], home)
-    private_home.furnish(place.private_home, {**links, **tools.links}, tools.files)
+        homes = Homes(
+            env=launch.env,
+            home=home,
+            private_home=place.private_home,
+            checkout=place.checkout,
+            readable=tuple(readable),
+            writable=tuple(writable),
+        )
+        request = toolchains.Request(
+            homes=homes,
+            program=launch.argv[0],
+            passed=passed,
+            is_proxied=reach.network == "hosts",
+            users_git=place.users_git,
+            scratch=place.scratch,
+            lends_downloads=place.gets_downloads,
+        )
+        tools = toolchains.find(request)
+    _furnish_home(place, tools, private_home.links_for([*readable, *writable], home))
+    readable += tools.readable
 
     git = git_paths.grant(place.checkout, place.git_dir, place.scratch)
     readable += _existing([environment.SHIM, *git.readable, *(system or ())])
@@ -84,21 +107,38 @@ def plan(runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: 
     policy = SandboxPolicy(
         readable=_with_real_paths(readable),
         writable=_with_real_paths(writable),
-        hidden=_hidden_paths(runtime, home, place, granted=[*readable, *writable]),
+        hidden=[*_hidden_paths(runtime, home, place, granted=[*readable, *writable]), *_with_real_paths(_existing(tools.hidden))],
         substitutes=git.substitutes,
         network=reach.network,
         hosts=reach.hosts,
         home=place.private_home,
         scratch=place.scratch,
     )
+    in_sight = {path: copy for path, copy in tools.substitutes.items() if policy.can_read(path)}
+    policy = replace(policy, substitutes={**policy.substitutes, **in_sight})
     policy.temporary.mkdir()
 
-    passed = variables.passed_variables(launch.env, access.pass_env, is_strict=runtime.is_strict)
     env = _led_to_private_folders(passed, home, policy, has_private_tmp=runtime.isolation.has_private_tmp)
-    env |= tools.variables
+    env = {name: value for name, value in {**env, **tools.variables}.items() if value is not None}
     if reach.network == "open":
         env |= {name: launch.env[name] for name in variables.PROXY_VARIABLES if name in launch.env}
-    return Plan(replace(launch, env=env), policy, variables.withheld_credentials(launch.env, passed))
+    return Plan(replace(launch, env=env), policy, variables.withheld_credentials(launch.env, passed), tools)
+
+
+def _furnish_home(place: Place, tools: Toolchains, granted: Mapping[PurePath, Path]) -> None:
+    """Fill a child's home. A link to what the user has `granted` comes before anything of the tools' at or below it."""
+
+    def is_free(relative: PurePath) -> bool:
+        return not any(f"{relative}/".startswith(f"{link}/") for link in granted)
+
+    def is_no_folder_of_granted(relative: PurePath) -> bool:
+        return not any(str(link).startswith(f"{relative}/") for link in granted)
+
+    links = {path: target for path, target in tools.links.items() if is_free(path) and is_no_folder_of_granted(path)}
+    private_home.furnish(place.private_home, {**links, **granted})
+    files = {path: content for path, content in tools.files.items() if is_free(path)}
+    private_home.write_configs(place.private_home, files, place.checkout)
+    private_home.copy_in(place.private_home, {path: file for path, file in tools.downloads.items() if is_free(path)})
 
 
 def _expanded(paths: Iterable[str], home: Path) -> list[Path]:

@@ -3,35 +3,66 @@
 Earlier children could write there, and one may be running now. So no link in it is ever followed.
 """
 
+import hashlib
+import io
 import os
+import secrets
 import shutil
 import stat
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
+from typing import IO
 
 from harness_protocol.paths import make_private_folder
 
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# A link, whose text is a digest of the configs that were last written.
+_CONFIGS_EDITION = PurePath(".harness-configs")
 
 
-def furnish(private_home: Path, links: Mapping[PurePath, Path], files: Mapping[PurePath, bytes]) -> None:
-    """Give a private home links and files, by their relative paths, in place of whatever is there."""
+def furnish(private_home: Path, links: Mapping[PurePath, Path]) -> None:
+    """Make a private home, and give it links, by their relative paths, in place of whatever is there."""
     make_private_folder(private_home)
     # So that `gc` sees it as in use.
     os.utime(private_home)
-    for relative, target in links.items():
-        # Another child of the same home may be starting too, and making the same link.
-        with suppress(FileExistsError), _folder_of(private_home, relative) as folder:
-            if _link_target(folder, relative.name) != str(target):
-                _remove(folder, relative.name)
-                os.symlink(target, relative.name, dir_fd=folder)
-    for relative, content in files.items():
-        with suppress(FileExistsError), _folder_of(private_home, relative) as folder:
-            _remove(folder, relative.name)
-            descriptor = os.open(relative.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-            with open(descriptor, "wb") as file:
-                file.write(content)
+    by_folder = defaultdict(list)
+    for relative in links:
+        by_folder[relative.parent].append(relative)
+    for inside in by_folder.values():
+        with _folder_of(private_home, inside[0]) as folder:
+            _remove_broken_links(folder)
+            for relative in inside:
+                _link(folder, relative.name, str(links[relative]))
+
+
+def write_configs(private_home: Path, files: Mapping[PurePath, bytes | None], checkout: Path) -> None:
+    """Give a private home its configs, and remove those whose content is None.
+
+    That is done once for each checkout, and again if they change. So what `setup` sets holds for the checks after it,
+    and nothing that one tree's code sets holds for the next tree.
+    """
+    made = os.lstat(checkout / ".git") if os.path.isfile(checkout / ".git") else None
+    facts = (sorted(files.items()), checkout, made and (made.st_ino, made.st_ctime_ns))
+    edition = hashlib.sha256(ascii(facts).encode()).hexdigest()
+    with _folder_of(private_home, _CONFIGS_EDITION) as top:
+        if _link_target(top, _CONFIGS_EDITION.name) == edition:
+            return
+        for relative, content in files.items():
+            if content is not None:
+                _write(private_home, relative, io.BytesIO(content))
+            elif os.path.lexists(private_home / relative):
+                with _folder_of(private_home, relative) as folder:
+                    _remove(folder, relative.name)
+        _link(top, _CONFIGS_EDITION.name, edition)
+
+
+def copy_in(private_home: Path, originals: Mapping[PurePath, Path]) -> None:
+    """Copy files into a private home. One that cannot be copied is left out."""
+    for relative, original in originals.items():
+        with suppress(OSError), open(original, "rb") as source:
+            _write(private_home, relative, source)
 
 
 def links_for(paths: Iterable[Path], home: Path) -> dict[PurePath, Path]:
@@ -57,6 +88,36 @@ def _folder_of(private_home: Path, relative: PurePath) -> Iterator[int]:
         yield folder
     finally:
         os.close(folder)
+
+
+def _link(folder: int, name: str, target: str) -> None:
+    # Another child of the same home may be starting too, and making the same link.
+    with suppress(FileExistsError):
+        if _link_target(folder, name) != target:
+            _remove(folder, name)
+            os.symlink(target, name, dir_fd=folder)
+
+
+def _remove_broken_links(folder: int) -> None:
+    """Remove the links to what the user has uninstalled, so that a child can install it."""
+    for name in os.listdir(folder):
+        target = _link_target(folder, name)
+        if target and os.path.isabs(target) and not os.path.lexists(target):
+            _remove(folder, name)
+
+
+def _write(private_home: Path, relative: PurePath, source: IO[bytes]) -> None:
+    """Replace a file in one step, since another child may be reading it."""
+    draft = f".draft-{secrets.token_hex(8)}"
+    with _folder_of(private_home, relative) as folder:
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+                shutil.copyfileobj(source, file)
+            if _is_folder(folder, relative.name):
+                _remove(folder, relative.name)
+            os.rename(draft, relative.name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            _remove(folder, draft)
 
 
 def _is_folder(folder: int, name: str) -> bool:

@@ -22,6 +22,7 @@ from harnessd.config.hosts import LOCALHOST, Address
 from harnessd.execution import processes
 from harnessd.execution.sandbox.policy import SandboxPolicy
 from harnessd.execution.sandbox.proxy import REFUSAL_WORDS
+from harnessd.execution.sandbox.toolchains import logins
 
 # The key that gives a check the whole network. Nothing else has it.
 NETWORK = "network"
@@ -97,6 +98,7 @@ class Diagnosis:
     env: Mapping[str, str]  # the user's, of which the child had a part
     home: Path  # the user's
     withheld: Sequence[str]  # names of variables
+    withheld_files: Sequence[Path]  # those that hold the logins of package managers
     refused_hosts: Sequence[Address]
     daemons_folders: Sequence[Path]  # no setting opens these
 
@@ -105,6 +107,8 @@ class Diagnosis:
         lines = [line[:_MAX_LINE_CHARS] for line in failure[-_MAX_TEXT_CHARS:].splitlines()]
         text = "\n".join(lines)
         found = [*self._of_network(text), *self._of_files(lines), *self._of_variables(lines, text)]
+        for path in logins.wanted_by(text, self.withheld_files):
+            found.append(refusal_of(f"the login in {self._shown(path)}", "readable", self._shown(path)))
         # A setting is shown and stored, so none is offered that would hold a secret.
         safe = [refusal for refusal in found if redact(refusal.line) == refusal.line]
         return list(dict.fromkeys(safe))[:MAX_REFUSALS]

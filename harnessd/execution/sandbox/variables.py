@@ -32,6 +32,8 @@ _CERTIFICATE_NAME = re.compile(
 # What a URL has before its `@`: a name with a password, or over HTTP a token alone.
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/@:]*):[^\s/]*@")
 _URL_TOKEN = re.compile(r"(?i)(https?://)[^\s/]*@")
+# conda puts a channel's token in its path.
+_PATH_TOKEN = re.compile(r"(?i)(https?://\S*?)/t/[\w-]{16,}(?=/)")
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no")
 
 
@@ -59,7 +61,7 @@ def withheld_credentials(env: Mapping[str, str], passed: Mapping[str, str]) -> l
 
 def without_passwords(text: str) -> str:
     """Take the passwords and tokens out of every URL in a text."""
-    return _URL_PASSWORD.sub(r"\1@", _URL_TOKEN.sub(r"\1", text))
+    return _URL_PASSWORD.sub(r"\1@", _URL_TOKEN.sub(r"\1", _PATH_TOKEN.sub(r"\1", text)))
 
 
 def certificate_paths(env: Mapping[str, str]) -> list[Path]:
