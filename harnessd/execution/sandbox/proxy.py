@@ -244,6 +244,7 @@ async def _copy(source: ByteStream, sink: ByteStream, first: bytes = b"") -> Non
             await sink.send(first)
         async for data in source:
             await sink.send(data)
-    # TLS, as to the user's proxy, cannot be closed in one direction alone.
-    with suppress(*_CONNECTION_ERRORS, NotImplementedError):
+    # TLS, as to the user's proxy, cannot be closed in one direction alone. And uvloop raises
+    # RuntimeError if the other side has reset the connection.
+    with suppress(*_CONNECTION_ERRORS, NotImplementedError, RuntimeError):
         await sink.send_eof()

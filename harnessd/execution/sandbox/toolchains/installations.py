@@ -30,6 +30,7 @@ _INSTALLED = (
 )
 # Folders of installations, each of which may have configs of its own.
 _PREFIXES = (
+    "$RUSTUP_HOME/toolchains/*",
     *("$PYENV_ROOT/versions/*", "$PYENV_ROOT/versions/*/envs/*", "$NVM_DIR/versions/node/*"),
     *("$FNM_DIR/node-versions/*/installation", "$VOLTA_HOME/tools/image/node/*", "$ASDF_DATA_DIR/installs/*/*"),
     *("$MISE_DATA_DIR/installs/*/*", "$UV_PYTHON_INSTALL_DIR/*", "$UV_TOOL_DIR/*", "$POETRY_HOME/venv"),
@@ -88,8 +89,11 @@ def find(homes: Homes, program: str) -> Installations:
     found.readable += _named_by(_ROOT_VARIABLES, homes)
     found.readable = [path for path in dict.fromkeys(found.readable) if homes.may_give(path)]
     _link_and_add_installed(found, homes)
-    found.prefixes += [path for template in _PREFIXES for path in _matches(template, homes).values()]
+    versions = [path for template in _PREFIXES for path in _matches(template, homes).values()]
+    found.prefixes += versions
     found.prefixes = list(dict.fromkeys(found.prefixes))
+    # A version may be a link to one that was installed elsewhere, as after `rustup toolchain link`.
+    found.readable += filter(_leads_out_of_its_folder, versions)
     found.variables = _variables(bins, homes)
     return found
 
@@ -220,6 +224,10 @@ def _variables(bins: Sequence[Path], homes: Homes) -> dict[str, str]:
     if own:
         variables["PATH"] = os.pathsep.join([homes.env["PATH"], *own])
     return variables
+
+
+def _leads_out_of_its_folder(path: Path) -> bool:
+    return os.path.islink(path) and path.resolve().parent != path.parent.resolve()
 
 
 def _named_by(variables: Sequence[str], homes: Homes) -> list[Path]:
