@@ -5,11 +5,15 @@ from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
 from harnessd.execution import environment
 from harnessd.execution.environment import home_of
+from harnessd.execution.sandbox import planning
+from harnessd.execution.sandbox.policy import Access
 from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide
+from harnessd.runs.phases import agent_programs
 from harnessd.runs.state import rules
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import contract, freezing
+from harnessd.workspace.walls import wall_for
 
 
 async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
@@ -57,25 +61,36 @@ async def remove(context: Context, call: wire.RemoveRules) -> wire.Rules:
 
 
 async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
-    """Say what the policy would decide about one operation, without performing it."""
-    root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
-    stored = await context.daemon.store.read(lambda db: rules.list_stored(db, project))
+    """Say what the policy would decide about one operation in a run, without performing it."""
+    daemon = context.daemon
+    checkout = await daemon.git_runner.locate(call.cwd, call.env)
+    root = checkout.root
+    stored = await daemon.store.read(lambda db: rules.list_stored(db, checkout.project))
+    runtime = await daemon.workspaces.open_runtime("agents", call.env)
 
     def judge() -> wire.Ruling:
-        choices, env = contract.Choices(agent=call.agent), environment.for_run(call.env, root)
-        frozen = freezing.freeze("", context.daemon.catalogs.of(root, call.cwd), choices, env)
+        env = environment.for_run(call.env, root)
+        frozen = freezing.freeze(
+            "", daemon.catalogs.of(root, call.cwd), contract.Choices(agent=call.agent), env
+        )
         config = frozen.config
-        workspace = AgentFolders(str(root.resolve()), str(home_of(call.env)))
-        operation = Operation(call.action, (call.subject,))
+        folders = AgentFolders(str(root.resolve()), str(home_of(call.env)))
         in_force = rules.in_force(
-            context.daemon.settings_file.current().policy, frozen, stored, config.agent, workspace.home
+            daemon.settings_file.current().policy, frozen, stored, config.agent, folders.home
         )
-        policy = Policy(in_force, (call.mode or config.mode) == "yolo", call.detach)
-        return rules.make_ruling(
-            operation, decide(rules.make_analyzer(config, workspace).list_acts(operation), policy), workspace
+        access = Access(hosts=config.hosts) | agent_programs.access_for(
+            config.agents[config.agent], None, env
         )
+        registries = []
+        if planning.network_for(runtime, access) == "hosts":
+            registries = daemon.workspaces.find_registries(checkout, env, rules.approved_hosts(stored))
+        is_yolo = (call.mode or config.mode) == "yolo"
+        policy = Policy(in_force, is_yolo, call.detach, wall_for(runtime, access, registries))
+        operation = Operation(call.action, (call.subject,))
+        acts = rules.make_analyzer(config, folders).list_acts(operation)
+        return rules.make_ruling(operation, decide(acts, policy), folders)
 
-    return await context.daemon.interactive.run(judge)
+    return await daemon.interactive.run(judge)
 
 
 HANDLERS = (ls, import_rules, remove, check)

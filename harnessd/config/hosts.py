@@ -72,6 +72,10 @@ def allows(entries: Iterable[str], address: Address) -> bool:
     return False
 
 
+def without_port(entry: str) -> str:
+    return re.sub(r":\d+$", "", entry.strip())
+
+
 def local_ports(entries: Iterable[str]) -> list[int]:
     """List the ports of this machine that the entries name."""
     addresses = filter(None, map(address_of, entries))

@@ -193,7 +193,7 @@ def _agent_command(
     responder: OneShotAgent, path: Path, env: Mapping[str, str], *, has_changes: bool
 ) -> list[str]:
     """Build the command that starts an agent's terminal interface. Does blocking I/O."""
-    program = responder.player.program
+    program = responder.resolved.program
     argv = values.argv(program.command or [program.host])
     if program.host == "acp":
         raise HarnessError(
@@ -245,7 +245,7 @@ async def _start_pane(
             raise HarnessError(
                 ErrorCode.BLOCKED, f"{argv[0]} ended as soon as it was started.", "Run it by hand to see why."
             )
-        if changes_digest and responder.player.program.host == "command":
+        if changes_digest and responder.resolved.program.host == "command":
             tmux.submit(pane.id, _request(path))
         beside = [
             other.id

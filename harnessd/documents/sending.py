@@ -92,7 +92,7 @@ class DocumentSender:
 
     async def _recall(self, responder: OneShotAgent, preflight: Preflight) -> str:
         """Return the memories that bear on the prompts. The round goes on without them if that fails."""
-        persona = responder.player.persona
+        persona = responder.resolved.persona
         scopes = list(persona.memory) if persona else ["project", "personal"]
         budget = responder.config.context_tokens
         if not budget or not scopes:
@@ -116,7 +116,7 @@ def _prompt(path: Path, seen: Document, preflight: Preflight, responder: OneShot
     if len(text) > _MAX_DOCUMENT_CHARS:
         half = _MAX_DOCUMENT_CHARS // 2
         text = f"{text[:half]}\n[The middle is left out. Read the file for it.]\n{text[-half:]}"
-    sections = [_TASK.format(path=path), *prompts.role(responder.player.persona)]
+    sections = [_TASK.format(path=path), *prompts.role(responder.resolved.persona)]
     if recalled:
         sections += ["# What is remembered of this project", recalled.rstrip()]
     sections += ["# The document", fenced(text)]

@@ -40,6 +40,11 @@ class Isolation(Protocol):
         """Whether /tmp is the child's own. Otherwise it cannot use /tmp, and TMPDIR names another folder."""
         ...
 
+    @property
+    def has_open_sockets(self) -> bool:
+        """Whether a child can connect to the user's Unix sockets."""
+        ...
+
     def enclose(self, launch: Launch, policy: SandboxPolicy) -> Launch:
         """Return the command that runs `launch` under a policy."""
         ...

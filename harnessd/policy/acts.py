@@ -5,6 +5,7 @@ It is the same for every agent. Each adapter translates its host's tool calls in
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,6 +16,11 @@ from msgspec import Struct
 
 MAX_GLOB_MATCHES = 2000
 _NOT_FILES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/zero", "/dev/urandom")
+# The sources of toolchains and dependencies, which agents read all the time and which hold nothing of the user's.
+_LIBRARY_SOURCES = re.compile(
+    r"^/usr/(?:local/)?(?:include|share/doc|go/src)/|/(?:site-packages|dist-packages|lib/python3[\d.]*)/"
+    r"|/\.cargo/registry(?:/|$)|/\.rustup/toolchains/|/go/pkg/mod(?:/|$)"
+)
 
 
 class Operation(Struct, frozen=True):
@@ -43,7 +49,7 @@ class Risk(StrEnum):
     DESTRUCTIVE = "destructive"
     PRIVILEGED = "privileged"
     PUBLISHING = "publishing"
-    # No rule and no approval allows it.
+    # No rule and no approval allows it, outside a sandbox.
     FORBIDDEN = "forbidden"
 
     @property
@@ -128,7 +134,10 @@ class AgentFolders:
             return []
         inside = self.relative(folder, path)
         if inside is None:
-            return [Act("outside", f"{verb} {self.resolve(folder, path)}", Risk.OUTSIDE)]
+            resolved = self.resolve(folder, path)
+            if verb == "read" and _LIBRARY_SOURCES.search(resolved):
+                return [Act("outside", f"read {resolved}", Risk.NONE, remark="it reads a library's source")]
+            return [Act("outside", f"{verb} {resolved}", Risk.OUTSIDE)]
         if verb == "edit" and ".git" in inside.lower().split(os.sep):
             return [Act(verb, inside, Risk.FORBIDDEN, remark="git's own files are never edited")]
         acts = [Act(verb, inside, Risk.NONE)]

@@ -41,6 +41,8 @@ _HARMLESS_ASSIGNMENT = re.compile(
 _SHELL_VARIABLES = ("CDPATH", "HOME", "IFS", "GLOBIGNORE", "BASH_ENV", "ENV", "PS4")
 # Programs that are harmless whatever their arguments turn out to be.
 _HARMLESS_WITH_ANY_ARGUMENTS = programs.WITHOUT_FILES - {"test", "printf"}
+# The script that puts a virtual environment on the PATH.
+_ACTIVATION = re.compile(r"(?:.*/)?\.?(?:venv|env)/bin/activate")
 _HARMLESS_GIT_OPTION = re.compile(r"-c|(?:user|color|advice)\.\w+=.*")
 
 
@@ -179,6 +181,8 @@ class OperationAnalyzer:
         wrapped = wrappers.unwrap(name, arguments)
         if texts[0] == "cd":
             yield from self._cd_acts(words, place.folder)
+        elif name in ("source", ".") and len(arguments) == 1 and _ACTIVATION.fullmatch(arguments[0]):
+            yield from self._effect_acts(ProgramEffects(Risk.NONE, reads=arguments), texts, place.folder)
         elif name == "git":
             yield from self._git_acts(arguments, place.folder)
         elif wrapped is not None:

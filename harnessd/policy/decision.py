@@ -5,18 +5,19 @@
 
 1. A forbidden act is denied.
 2. A rule that covers it decides. `deny` beats an approval, which beats `ask`, which beats `allow`.
-3. Its risk and the run's mode decide.
+3. In a sandbox, it is allowed unless it crosses the wall or publishes. Outside one, its risk and the run's mode decide.
 
-Nobody watches a detached run. So a question about a small thing becomes a denial there, and the agent
-goes on another way. Only a serious act or an `ask` rule is worth making such a run wait for its user.
+Nobody watches a detached run. So a question becomes a denial there, and the agent goes on another way. Only an `ask`
+rule, or a serious act outside a sandbox, is worth making such a run wait for its user.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harnessd.config.rules import Effect
-from harnessd.policy.acts import Act, Risk
+from harnessd.policy.acts import Act, Operation, Risk
 from harnessd.policy.rules import Author, PolicyRule, rule_that_allows
+from harnessd.policy.wall import Wall
 
 _STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 _WHY_SERIOUS = {
@@ -35,6 +36,7 @@ class Policy:
     rules: Sequence[PolicyRule] = ()
     is_yolo: bool = False
     is_detached: bool = False
+    wall: Wall | None = None  # None under the `process` runtime
 
 
 @dataclass(frozen=True)
@@ -59,22 +61,23 @@ def decide(acts: Sequence[Act], policy: Policy) -> PolicyDecision:
     if worst.effect != "ask":
         return worst
     questions = [verdict for verdict in verdicts if verdict.effect == "ask"]
-    allowed_by = _rules_that_allow([question.act for question in questions])
+    allowed_by = _rules_that_allow([question.act for question in questions], policy.wall)
     if policy.is_detached and not any(question.is_askable for question in questions):
         reason = f"{worst.rule}, and the run is detached"
         return PolicyDecision("deny", reason, worst.act, is_askable=True, allowed_by=allowed_by)
     return PolicyDecision("ask", worst.rule, worst.act, is_askable=True, allowed_by=allowed_by)
 
 
-def restrict_to_reading(acts: Sequence[Act], decision: PolicyDecision) -> PolicyDecision:
-    """Tighten a decision for a read-only phase, which may edit nothing.
+def decide_for_reader(operation: Operation, acts: Sequence[Act], policy: Policy) -> PolicyDecision:
+    """Decide for a read-only phase, which may edit nothing. In a sandbox its commands are free, since none can last.
 
     Nobody is asked on such a phase's behalf, since several may run at once.
     """
+    is_free = policy.wall is not None and operation.action == "shell"
     for act in acts:
-        if act.action == "edit":
+        if act.action == "edit" and not is_free:
             return PolicyDecision("deny", "built in: this phase only reads", act)
-    return deny_instead_of_asking(decision, "this phase only reads")
+    return deny_instead_of_asking(decide(acts, policy), "this phase only reads")
 
 
 def deny_instead_of_asking(decision: PolicyDecision, why: str) -> PolicyDecision:
@@ -87,17 +90,23 @@ def deny_instead_of_asking(decision: PolicyDecision, why: str) -> PolicyDecision
 
 def _decide_on_act(act: Act, policy: Policy) -> PolicyDecision:
     """Judge one act. Here `is_askable` marks a question for which even a detached run waits."""
-    if act.risk == Risk.FORBIDDEN:
+    # A sandbox keeps the user's git directory safe, but not every one protects the checkout's link to its own.
+    if act.risk == Risk.FORBIDDEN and (policy.wall is None or act.subject.lower().split("/")[0] == ".git"):
         return PolicyDecision("deny", f"built in: {act.remark}", act)
     covering = [rule for rule in policy.rules if rule.covers(act)]
     if covering:
         rule = min(covering, key=_precedence)
         return PolicyDecision(rule.effect, str(rule), act, is_askable=rule.effect == "ask")
-    return _decide_by_mode(act, policy)
+    if policy.wall is None:
+        return _decide_by_mode(act, policy)
+    why = policy.wall.why_to_ask(act)
+    if why:
+        return PolicyDecision("ask", f"sandbox: {why}", act)
+    return PolicyDecision("allow", "sandbox: it stays inside", act)
 
 
 def _decide_by_mode(act: Act, policy: Policy) -> PolicyDecision:
-    """Judge an act that no rule covers."""
+    """Judge an act that no rule covers, and no sandbox confines."""
     mode = "yolo" if policy.is_yolo else "safe"
     if act.risk == Risk.NONE:
         why = act.remark or _WHY_HARMLESS.get(act.action, "it is harmless")
@@ -113,11 +122,15 @@ def _decide_by_mode(act: Act, policy: Policy) -> PolicyDecision:
     return PolicyDecision("ask", "safe: no rule allows it", act)
 
 
-def _rules_that_allow(acts: Sequence[Act]) -> tuple[str, ...] | None:
+def _rules_that_allow(acts: Sequence[Act], wall: Wall | None) -> tuple[str, ...] | None:
     """Return the rules that together allow these acts, or None if no rule can allow one of them."""
     rules: list[str] = []
     for act in acts:
-        rule = rule_that_allows(act)
+        if wall and wall.is_beyond(act) and not act.risk.is_serious:
+            # The answer is about the host, whichever command wants it next.
+            rule = rule_that_allows(replace(act, words=()))
+        else:
+            rule = rule_that_allows(act)
         if rule is None:
             return None
         rules.append(rule)

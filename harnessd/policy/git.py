@@ -1,7 +1,7 @@
 """Says what a git command would do.
 
-A run's worktree shares its refs, config and stash with the user's repository. So a command that changes
-those reaches outside the worktree, though it names no path there.
+Commands that change refs or config count as reaching outside the worktree. An agent has a private git directory, but
+only a sandbox holds it to that.
 """
 
 import re
@@ -39,7 +39,7 @@ _DESTRUCTIVE = {
 _DISCARDING_VERBS = ("drop", "clear", "expire", "delete", "remove", "prune")
 
 
-class GitCommand(NamedTuple):
+class GitArguments(NamedTuple):
     """The arguments of git, split at the subcommand."""
 
     # The value of each `-C`.
@@ -50,8 +50,8 @@ class GitCommand(NamedTuple):
     words: list[str]
 
 
-def split(arguments: Words) -> GitCommand:
-    command = GitCommand([], [], list(arguments))
+def split(arguments: Words) -> GitArguments:
+    command = GitArguments([], [], list(arguments))
     words = command.words
     while words and words[0].startswith("-") and words[0] != "--version":
         option = words.pop(0)
@@ -70,9 +70,7 @@ def find_effects(words: Words) -> ProgramEffects:
     verb, *arguments = words or ["version"]
     operands = find_operands(arguments)
     if verb == "stash" and operands[:1] not in (["list"], ["show"]):
-        return ProgramEffects(
-            Risk.FORBIDDEN, "git", remark="the stash is the user's, shared by all worktrees"
-        )
+        return ProgramEffects(Risk.FORBIDDEN, "git", remark="work in a stash would be left out of the run")
     options = [word for word in arguments if verb not in _READING or not _SEARCH_OPTION.match(word)]
     # As in `git show HEAD:.env`.
     paths_in_commits = [word.partition(":")[2] for word in operands if ":" in word]
@@ -96,6 +94,9 @@ def _find_risk(verb: str, arguments: Words) -> Risk:
     if verb in _READING and has_option(arguments, _SIDE_EFFECTS):
         return Risk.ORDINARY
     if verb in _READING or _only_lists(verb, arguments):
+        return Risk.NONE
+    # The daemon stages the same files when the turn ends.
+    if verb == "add" and {word for word in arguments if word.startswith("-")} <= {"-A", "--all", "-u", "--"}:
         return Risk.NONE
     if verb in ("fetch", "pull") and any(":" in refspec for refspec in operands[1:]):
         # Such a refspec moves one of the user's branches.

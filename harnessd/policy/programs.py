@@ -64,6 +64,9 @@ _EDITORS = _names("mkdir rmdir touch tee mv rm")
 _REBUILT_FOLDERS = _names("__pycache__ .pytest_cache .mypy_cache .ruff_cache build dist")
 # Programs for which `--version` is known to do nothing else.
 _VERSIONED = _names("python python3 node npm pnpm uv go cargo rustc ruff pytest make")
+_LISTS_PACKAGES = re.compile(
+    r"(?:pip3? (?:list|freeze|show)|npm (?:ls|list)|dpkg -l|go version)(?: \w[\w.-]*)*"
+)
 _ADDRESS = r"(?:\d+|\$|/[^/\\\n]*/)"
 _RANGE = rf"{_ADDRESS}(?:,\+?{_ADDRESS})?"
 # A sed script that only prints, deletes and substitutes. Other commands can write files or run programs.
@@ -124,6 +127,8 @@ def _fileless_effects(name: str, arguments: Words) -> ProgramEffects | None:
     if name == "date" and all(word.startswith("+") or word == "-u" for word in arguments):
         return ProgramEffects(Risk.NONE)
     if name in _VERSIONED and list(arguments) == ["--version"]:
+        return ProgramEffects(Risk.NONE)
+    if _LISTS_PACKAGES.fullmatch(" ".join([name, *arguments])):
         return ProgramEffects(Risk.NONE)
     return None
 

@@ -81,14 +81,14 @@ class ProposalDrafter:
             await to_thread.run_sync(make_private_folder, folder)
             await to_thread.run_sync(make_private_folder, empty)
             async with self.workspaces.slot(say):
-                say(f"Asking {agent.player.name} for a change to the {active.kind} {active.name}.")
+                say(f"Asking {agent.resolved.name} for a change to the {active.kind} {active.name}.")
                 draft = await self._ask(agent, request, catalog, active)
         finally:
             with anyio.CancelScope(shield=True):
                 await to_thread.run_sync(checkouts.delete, folder)
         return await commit(
             lambda db: proposals.create(
-                db, checkout.project, active, draft.text, draft.rationale, found, agent.player.name
+                db, checkout.project, active, draft.text, draft.rationale, found, agent.resolved.name
             )
         )
 
@@ -107,7 +107,7 @@ class ProposalDrafter:
             except outputs.InvalidOutput as error:
                 problem = str(error)
             request = replace(request, prompt=f"{prompt}\nAn earlier answer could not be used: {problem}.\n")
-        message = f"The draft by {agent.player.name} cannot be used: {problem}."
+        message = f"The draft by {agent.resolved.name} cannot be used: {problem}."
         raise HarnessError(ErrorCode.BLOCKED, message, "Try again, or name another --agent.")
 
 

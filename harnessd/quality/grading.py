@@ -98,7 +98,7 @@ class Grader:
         for name, criterion in task.criteria.items():
             if not criterion.judge or name in task.not_applicable:
                 continue
-            sections = [_JUDGE_INSTRUCTIONS, *prompts.role(judge.player.persona)]
+            sections = [_JUDGE_INSTRUCTIONS, *prompts.role(judge.resolved.persona)]
             sections += ["# The task", fenced(snapshot.contract.task)]
             sections += ["# The change", *change, "# The criterion", criterion.judge]
             sections += [

@@ -134,7 +134,7 @@ def _describe_plan(
         state="planned",
         agent=candidate.config.agent,
         model=candidate.model,
-        judge=f"{plan.judge.model}, through {plan.judge.player.name}" if plan.judge else None,
+        judge=f"{plan.judge.model}, through {plan.judge.resolved.name}" if plan.judge else None,
         repetitions=plan.repetitions,
         inputs=plans.inputs(plan),
         subject=subject,

@@ -146,7 +146,9 @@ def inputs(plan: EvalPlan) -> dict[str, str]:
 def _digest_of_judge(judge: OneShotAgent | None) -> str:
     if judge is None:
         return ""
-    return digest([judge.player.name, judge.model, judge.player.persona and judge.player.persona.digest])
+    return digest(
+        [judge.resolved.name, judge.model, judge.resolved.persona and judge.resolved.persona.digest]
+    )
 
 
 def subject(contract: Contract) -> dict[str, str]:

@@ -36,9 +36,11 @@ from harnessd.execution.runtimes import STARTED, Runtime
 from harnessd.execution.sandbox import confinement, planning
 from harnessd.execution.sandbox.policy import Access, Reach
 from harnessd.execution.sandbox.proxy import HostJudge
-from harnessd.execution.sandbox.refusals import NETWORK, Diagnosis, SandboxRefused
+from harnessd.execution.sandbox.refusals import NETWORK, SandboxDiagnosis, SandboxRefused
 from harnessd.execution.variable_patterns import is_named
 from harnessd.git.repository import Git
+from harnessd.policy.wall import Wall
+from harnessd.workspace.walls import wall_for
 
 # How much of a failed command's output an error message quotes.
 QUOTED_OUTPUT_CHARS = 1200
@@ -59,7 +61,7 @@ class ChildReport:
     runtime: RuntimeUsed
     meter: Meter
     limits: Limits | None = None
-    diagnosis: Diagnosis | None = None  # None unless it was confined
+    diagnosis: SandboxDiagnosis | None = None  # None unless it was confined
     last_errors: str = ""
 
     @property
@@ -150,6 +152,11 @@ class Workspace:
             return Reach(network)
         registries = await to_thread.run_sync(self.find_registries)
         return Reach(network, planning.hosts_for(self.runtime, access, registries))
+
+    async def wall(self) -> Wall | None:
+        """Return what the policy must know of how this workspace confines its children, if it does."""
+        reach = await self.reach(Access())
+        return wall_for(self.runtime, self.access, reach.hosts)
 
     def open_log(self, name: str) -> AbstractAsyncContextManager[Log]:
         return logs.open_log(self.log_folder, self.log_prefix + name, self.on_log_write)
@@ -303,8 +310,8 @@ class Workspace:
             limits=limits.limits_for(config, is_confined=self.is_isolated),
         )
 
-    def _place(self, scratch: Path) -> planning.Place:
-        return planning.Place(
+    def _place(self, scratch: Path) -> planning.ChildFolders:
+        return planning.ChildFolders(
             checkout=self.path,
             is_read_only=self.is_read_only,
             git_dir=self.git_dir,

@@ -56,6 +56,7 @@ from harnessd.workspace.workspace import ChildReport, Workspace
 _log = logging.getLogger(__name__)
 # Each takes two of the sockets that a sandbox can hand over.
 _MAX_OFFERED_PORTS = 100
+_MAX_LEARNED_HOSTS = 200
 
 # Something to do to the lasting checkout of an owner, whose id it is given.
 OwnerAction = Callable[[str], Awaitable[object]]
@@ -69,6 +70,10 @@ class WorkspaceListener(Protocol):
     async def teardown_failed(self, owner: str, problem: str) -> None: ...
 
     async def hosts_learned(self, owner: str, hosts: Sequence[str], commit: str) -> None: ...
+
+    async def approved_hosts(self, project: Path) -> Sequence[str]:
+        """List the hosts that a person has allowed in a repository for good."""
+        ...
 
     async def branches_of_owners(self, project: Path) -> Collection[str]:
         """Name the branches of a repository that hold agents' work."""
@@ -178,27 +183,33 @@ class Workspaces:
             slot_number = 2 * spec.slot + 1
             private_home = self.folders.lane_home(spec.checkout.project, lane)
         env = environment.in_checkout(spec.client_env.env, folder, spec.client_env.checkouts)
+        approved = await self.listener.approved_hosts(spec.checkout.project)
         return self.make(
             path=folder,
             git_dir=spec.checkout.project,
             env={**env, **spec.variables, "HARNESS_SLOT": str(slot_number)},
             runtime=spec.runtime,
             access=Access(pass_env=spec.config.pass_env, hosts=spec.config.hosts),
-            find_registries=partial(self._find_registries, spec),
+            find_registries=partial(self.find_registries, spec.checkout, spec.client_env.env, approved),
             private_home=private_home,
             log_folder=spec.log_folder,
             log_prefix=log_prefix,
             owner=spec.owner,
         )
 
-    def _find_registries(self, spec: WorkspaceSpec) -> list[str]:
-        """List the registries that the user's tools are set to, and the hosts that `setup` is known to need."""
-        root = spec.checkout.root
+    def find_registries(
+        self, checkout: Checkout, env: Mapping[str, str], approved: Sequence[str]
+    ) -> list[str]:
+        """List a project's own hosts: its tools' registries, those that `setup` needs, and the `approved` ones.
+
+        Does blocking I/O.
+        """
+        root = checkout.root
         if self.folders.holds(root):
             # The client is in a worktree of ours, where an agent may have written the tools' settings.
-            root = spec.checkout.project.parent
-        configured = registries.configured(root, spec.client_env.env)
-        return [*configured, *learned_hosts.load(self.folders, spec.checkout.project).hosts]
+            root = checkout.project.parent
+        configured = registries.configured(root, env)
+        return [*configured, *learned_hosts.load(self.folders, checkout.project).hosts, *approved]
 
     def make(
         self,
@@ -355,13 +366,16 @@ class Workspaces:
         reached: set[str] = set()
 
         async def note_host(address: Address, is_allowed: bool) -> bool:
-            reached.add(address.entry)
+            if len(reached) < _MAX_LEARNED_HOSTS:
+                reached.add(address.entry)
             return True
 
         folder, home = self.folders.checkout_for_learning(spec.checkout.project)
         ports = await to_thread.run_sync(processes.listening_ports)
         local_servers = [Address(LOCALHOST, port).entry for port in ports[:_MAX_OFFERED_PORTS]]
-        workspace = replace(await self.in_folder(spec, folder, 0, "learning-"), private_home=home, gets_downloads=False)
+        workspace = replace(
+            await self.in_folder(spec, folder, 0, "learning-"), private_home=home, gets_downloads=False
+        )
         # The checkout whose `setup` was refused still holds its own number, and perhaps what it started.
         workspace = workspace.with_variables(HARNESS_SLOT=str(2 * self.slots.size + spec.slot))
         watched = replace(workspace.with_access(Access(hosts=local_servers)), judge_host=note_host)

@@ -33,6 +33,7 @@ class Bubblewrap:
     program: str
     networks: Sequence[Network] = ("open", "hosts")
     has_private_tmp: bool = True
+    has_open_sockets: bool = False
 
     @property
     def system_paths(self) -> list[Path]:

@@ -46,6 +46,7 @@ class Container:
     networks: Sequence[Network] = ("open", "none")
     system_paths: None = None
     has_private_tmp: bool = True
+    has_open_sockets: bool = False
 
     def enclose(self, launch: Launch, policy: SandboxPolicy) -> Launch:
         # In a file, since arguments and the engine's records can be read by others.

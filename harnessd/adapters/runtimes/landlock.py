@@ -64,6 +64,10 @@ class Landlock:
         return [Path(path) for path in (*entering.LINUX_SYSTEM, "/proc", "/sys", "/run/systemd/resolve")]
 
     @property
+    def has_open_sockets(self) -> bool:
+        return self.version < _SOCKETS_VERSION
+
+    @property
     def lacks(self) -> list[str]:
         """What stays open, each in words that can follow "It leaves open"."""
         gaps = [
@@ -71,7 +75,7 @@ class Landlock:
             "the names, modes and times of your files",
             "your terminals, shared memory and list of processes",
         ]
-        if self.version < _SOCKETS_VERSION:
+        if self.has_open_sockets:
             gaps.append(
                 "Unix sockets, such as those of Docker, tmux and D-Bus, which can run commands unconfined"
             )

@@ -48,6 +48,7 @@ class Seatbelt:
 
     networks: Sequence[Network] = ("open",)
     has_private_tmp: bool = False
+    has_open_sockets: bool = True
 
     @property
     def system_paths(self) -> list[Path]:

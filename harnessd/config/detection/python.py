@@ -164,7 +164,9 @@ def _detect_users_python(root: Path, pyproject: dict[str, Any], machine: Machine
     A run must not install into that Python. So if the project lists its dependencies, an environment is laid over it
     for those that are missing, such as one that an agent has added. That cannot be done over a virtual environment.
     """
-    lists_dependencies = table(pyproject, "project").get("dependencies") or (root / "requirements.txt").is_file()
+    lists_dependencies = (
+        table(pyproject, "project").get("dependencies") or (root / "requirements.txt").is_file()
+    )
     python = shutil.which(machine.python, path=machine.path)
     is_virtual = python and (Path(python).parent.parent / "pyvenv.cfg").exists()
     if not lists_dependencies or is_virtual or not machine.has_pip():

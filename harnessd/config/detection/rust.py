@@ -52,7 +52,9 @@ def _needs_downloads(layout: Layout, folder: str) -> bool:
     for path in layout.files("Cargo.toml", under=folder):
         package = manifest(layout.root / path, bounded_toml.loads)
         owners = [package, table(package, "workspace"), *table(package, "target").values()]
-        sources = (source for owner in owners for key in _DEPENDENCIES for source in table(owner, key).values())
+        sources = (
+            source for owner in owners for key in _DEPENDENCIES for source in table(owner, key).values()
+        )
         if any(table(source).keys().isdisjoint(["path", "workspace"]) for source in sources):
             return True
     return False

@@ -11,10 +11,10 @@ from harnessd.execution import environment
 from harnessd.execution.children import Launch
 from harnessd.execution.runtimes import Runtime
 from harnessd.execution.sandbox import planning
-from harnessd.execution.sandbox.planning import Place
+from harnessd.execution.sandbox.planning import ChildFolders
 from harnessd.execution.sandbox.policy import Access, Reach
 from harnessd.execution.sandbox.proxy import HostJudge, Proxy
-from harnessd.execution.sandbox.refusals import Diagnosis
+from harnessd.execution.sandbox.refusals import SandboxDiagnosis
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,17 @@ class Confined:
     """The command that starts a confined child, and what will tell afterwards whether the sandbox was in its way."""
 
     launch: Launch
-    diagnosis: Diagnosis
+    diagnosis: SandboxDiagnosis
 
 
 @asynccontextmanager
 async def confine(
-    runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: Place, judge: HostJudge | None
+    runtime: Runtime,
+    launch: Launch,
+    access: Access,
+    reach: Reach,
+    place: ChildFolders,
+    judge: HostJudge | None,
 ) -> AsyncIterator[Confined]:
     """Prepare to run `launch` under a runtime that isolates. Run it inside this block."""
     isolation = runtime.isolation
@@ -36,7 +41,7 @@ async def confine(
     proxy = Proxy(reach.hosts, _proxy_settings(launch.env, plan.tools.proxy, access), judge)
 
     def prepare() -> Confined:
-        diagnosis = Diagnosis(
+        diagnosis = SandboxDiagnosis(
             policy=plan.policy,
             command=shlex.join(launch.argv),
             checkout=place.checkout,
@@ -56,7 +61,9 @@ async def confine(
         yield confined
 
 
-def _proxy_settings(env: Mapping[str, str], of_a_tool: Mapping[str, str], access: Access) -> Mapping[str, str]:
+def _proxy_settings(
+    env: Mapping[str, str], of_a_tool: Mapping[str, str], access: Access
+) -> Mapping[str, str]:
     """Return the user's variables, with the proxy from a package manager's config if they name none."""
     if not of_a_tool or any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in env):
         return env

@@ -22,7 +22,7 @@ _SYSTEM_SECRETS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class ChildFolders:
     """Where a confined child works."""
 
     checkout: Path
@@ -35,7 +35,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ConfinementPlan:
     """How one child is confined."""
 
     launch: Launch  # with the variables that it gets
@@ -64,7 +64,9 @@ def network_for(runtime: Runtime, access: Access) -> Network:
     return "open"
 
 
-def plan(runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: Place) -> Plan:
+def plan(
+    runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: ChildFolders
+) -> ConfinementPlan:
     """Make the policy for one child, and furnish its home and its temporary folder. Does blocking I/O."""
     assert runtime.isolation, "a plain process has no policy"
     home = environment.home_of(launch.env)
@@ -107,7 +109,10 @@ def plan(runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: 
     policy = SandboxPolicy(
         readable=_with_real_paths(readable),
         writable=_with_real_paths(writable),
-        hidden=[*_hidden_paths(runtime, home, place, granted=[*readable, *writable]), *_with_real_paths(_existing(tools.hidden))],
+        hidden=[
+            *_hidden_paths(runtime, home, place, granted=[*readable, *writable]),
+            *_with_real_paths(_existing(tools.hidden)),
+        ],
         substitutes=git.substitutes,
         network=reach.network,
         hosts=reach.hosts,
@@ -122,10 +127,12 @@ def plan(runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: 
     env = {name: value for name, value in {**env, **tools.variables}.items() if value is not None}
     if reach.network == "open":
         env |= {name: launch.env[name] for name in variables.PROXY_VARIABLES if name in launch.env}
-    return Plan(replace(launch, env=env), policy, variables.withheld_credentials(launch.env, passed), tools)
+    return ConfinementPlan(
+        replace(launch, env=env), policy, variables.withheld_credentials(launch.env, passed), tools
+    )
 
 
-def _furnish_home(place: Place, tools: Toolchains, granted: Mapping[PurePath, Path]) -> None:
+def _furnish_home(place: ChildFolders, tools: Toolchains, granted: Mapping[PurePath, Path]) -> None:
     """Fill a child's home. A link to what the user has `granted` comes before anything of the tools' at or below it."""
 
     def is_free(relative: PurePath) -> bool:
@@ -134,11 +141,17 @@ def _furnish_home(place: Place, tools: Toolchains, granted: Mapping[PurePath, Pa
     def is_no_folder_of_granted(relative: PurePath) -> bool:
         return not any(str(link).startswith(f"{relative}/") for link in granted)
 
-    links = {path: target for path, target in tools.links.items() if is_free(path) and is_no_folder_of_granted(path)}
+    links = {
+        path: target
+        for path, target in tools.links.items()
+        if is_free(path) and is_no_folder_of_granted(path)
+    }
     private_home.furnish(place.private_home, {**links, **granted})
     files = {path: content for path, content in tools.files.items() if is_free(path)}
     private_home.write_configs(place.private_home, files, place.checkout)
-    private_home.copy_in(place.private_home, {path: file for path, file in tools.downloads.items() if is_free(path)})
+    private_home.copy_in(
+        place.private_home, {path: file for path, file in tools.downloads.items() if is_free(path)}
+    )
 
 
 def _expanded(paths: Iterable[str], home: Path) -> list[Path]:
@@ -154,7 +167,7 @@ def _with_real_paths(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys([*paths, *(Path(os.path.realpath(path)) for path in paths)]))
 
 
-def _hidden_paths(runtime: Runtime, home: Path, place: Place, granted: Sequence[Path]) -> list[Path]:
+def _hidden_paths(runtime: Runtime, home: Path, place: ChildFolders, granted: Sequence[Path]) -> list[Path]:
     """List what stays out of sight even inside a folder that the child gets, such as a home under /opt."""
     users_own = [home]
     if place.git_dir.name == ".git":

@@ -111,7 +111,9 @@ def _write(private_home: Path, relative: PurePath, source: IO[bytes]) -> None:
     draft = f".draft-{secrets.token_hex(8)}"
     with _folder_of(private_home, relative) as folder:
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            with open(
+                os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb"
+            ) as file:
                 shutil.copyfileobj(source, file)
             if _is_folder(folder, relative.name):
                 _remove(folder, relative.name)

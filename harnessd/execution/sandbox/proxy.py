@@ -38,7 +38,7 @@ _MAX_NOTED_HOSTS = 200
 _REQUEST_TIMEOUT_S = 60
 _CONNECTION_ERRORS = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
 
-# Asked about each host that a child wants: whether it may reach it. It is told whether the child's own hosts allow
+# Asked at each connection whether the child may make it. It is told whether the child's own hosts allow
 # that, and may wait for a person.
 HostJudge = Callable[[Address, bool], Awaitable[bool]]
 
@@ -51,9 +51,6 @@ class Proxy:
         self._allowed = allowed
         self._env = env
         self._judge = judge
-        self._verdicts: dict[Address, bool] = {}
-        # One at a time, or ten connections to a new host would be ten questions.
-        self._judging = anyio.Lock()
         self._connections = anyio.Semaphore(_MAX_CONNECTIONS)
 
     @asynccontextmanager
@@ -138,19 +135,12 @@ class Proxy:
             await _relay_request(child, reader, request, route)
 
     async def _may_reach(self, address: Address) -> bool:
-        if address in self._verdicts:
-            return self._verdicts[address]
         is_allowed = hosts.allows(self._allowed, address)
-        if len(self._verdicts) >= _MAX_NOTED_HOSTS:
-            return is_allowed
-        async with self._judging:
-            if address not in self._verdicts:
-                if self._judge:
-                    is_allowed = await self._judge(address, is_allowed)
-                self._verdicts[address] = is_allowed
-                if not is_allowed:
-                    self.refused.append(address)
-        return self._verdicts[address]
+        if self._judge:
+            is_allowed = await self._judge(address, is_allowed)
+        if not is_allowed and address not in self.refused and len(self.refused) < _MAX_NOTED_HOSTS:
+            self.refused.append(address)
+        return is_allowed
 
 
 def _listen_for_handover(path: Path) -> socket.socket:

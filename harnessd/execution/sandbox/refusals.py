@@ -89,7 +89,7 @@ def describe_fix(refusals: Sequence[Refusal]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diagnosis:
+class SandboxDiagnosis:
     """What is known of a confined child that has ended. Its methods do blocking I/O."""
 
     policy: SandboxPolicy

@@ -41,7 +41,14 @@ _TOOLS_BY_FILE = {
     "go.mod": "go",
     "Cargo.toml": "cargo",
 }
-_CONFIGS_IN_A_PROJECT = (".npmrc", ".yarnrc", ".yarnrc.yml", "uv.toml", "pyproject.toml", ".cargo/config.toml")
+_CONFIGS_IN_A_PROJECT = (
+    ".npmrc",
+    ".yarnrc",
+    ".yarnrc.yml",
+    "uv.toml",
+    "pyproject.toml",
+    ".cargo/config.toml",
+)
 _TOOLS_VARIABLE = re.compile(r"(?i)PATH|HOME|(?:XDG|PIP|UV|POETRY|CONDA|MAMBA|NPM|YARN|COREPACK|GO|CARGO).*")
 # A version manager would otherwise download the version that the project names, just to answer.
 _ANSWER_ONLY = {
@@ -55,9 +62,7 @@ _ANSWER_ONLY = {
     "NO_COLOR": "1",
 }
 # pip has no command that prints its default index, nor the host of that index's files.
-_PRINT_PIPS_DEFAULT = (
-    "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)"
-)
+_PRINT_PIPS_DEFAULT = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)"
 _URL = re.compile(r"https?://[^\s\"',|\\]+")
 _MAX_FOLDERS_FOR_A_TOOL = 4
 _MAX_ANSWER_BYTES = 1024 * 1024

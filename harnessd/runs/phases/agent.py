@@ -88,11 +88,13 @@ class AgentPhase:
         persona = context.snapshot.contract.personas.get(context.agent)
         access = await to_thread.run_sync(agent_programs.access_for, definition, persona, workspace.env)
         output_spec = await context.store.read(lambda db: briefing.load_output_spec(db, context))
+        workspace = workspace.with_access(access)
+        wall = await workspace.wall()
         prompt, context_hash = await briefing.build_prompt(
-            self.context_builder, context, workspace.path, output_spec
+            self.context_builder, context, workspace.path, wall, output_spec
         )
         async with workspace.open_log(context.label) as log:
-            monitor = RunTurnMonitor(self.gates, context, workspace.path, log)
+            monitor = RunTurnMonitor(self.gates, context, workspace.path, wall, log)
             turn = Turn(
                 name=context.label,
                 definition=definition,
@@ -100,7 +102,7 @@ class AgentPhase:
                 output_schema=output_spec.schema,
                 session=monitor.session,
                 max_cost_usd=monitor.cost_left_usd,
-                workspace=workspace.with_access(access),
+                workspace=replace(workspace, judge_host=monitor.judge_host),
                 folder=context.workspaces.folders.agent(run.id, conversation),
                 log=log,
                 monitor=monitor,

@@ -14,6 +14,7 @@ from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import is_tolerated
 from harnessd.git.repository import listed
 from harnessd.memory.building import ContextBuilder
+from harnessd.policy.wall import Wall
 from harnessd.runs.phases import base_checks, prompts, run_memory
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.output_specs import OutputSpec
@@ -52,7 +53,11 @@ def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
 
 
 async def build_prompt(
-    context_builder: ContextBuilder, context: PhaseContext, checkout: Path, output_spec: OutputSpec
+    context_builder: ContextBuilder,
+    context: PhaseContext,
+    checkout: Path,
+    wall: Wall | None,
+    output_spec: OutputSpec,
 ) -> tuple[str, str | None]:
     """Return the prompt for a turn in `checkout`, and the digest of the memories in it, if it has any."""
     snapshot = context.snapshot
@@ -68,6 +73,7 @@ async def build_prompt(
             _find_conventions, checkout, snapshot.contract.choices.subfolder
         ),
         change=await _change_to_show(context),
+        wall=wall,
     )
     prompt = prompts.build(snapshot.contract, context.client_env, output_spec, briefing)
     if not briefing.recalled:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import anyio
 from anyio import to_thread
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from harness_protocol import policy as wire
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -26,7 +26,7 @@ from harnessd.execution.sandbox.policy import Access
 from harnessd.git import checkouts
 from harnessd.git.repository import without_redirection
 from harnessd.policy.acts import AgentFolders
-from harnessd.policy.decision import Policy, decide, restrict_to_reading
+from harnessd.policy.decision import Policy, decide_for_reader
 from harnessd.policy.rules import PolicyRule
 from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
@@ -42,13 +42,12 @@ from harnessd.workspace.workspace import ChildReport, Workspace
 from harnessd.workspace.workspaces import Workspaces
 
 
-@dataclass(frozen=True)
-class OneShotAgent:
+class OneShotAgent(Struct, frozen=True):
     """The agent that answers, and the project at `root`, whose rules it is under."""
 
     root: str
     config: ProjectConfig
-    player: ResolvedAgent  # an eval's stored plan holds its judge, so this field keeps its name
+    resolved: ResolvedAgent = field(name="player")  # the name in an eval's stored plan
 
     @classmethod
     def find(cls, catalog: Catalog, agent: str | None, model: str | None, named_in: str) -> Self:
@@ -60,7 +59,7 @@ class OneShotAgent:
 
     @property
     def model(self) -> str:
-        return self.player.program.model or self.player.name
+        return self.resolved.program.model or self.resolved.name
 
 
 @dataclass(frozen=True)
@@ -90,11 +89,11 @@ class OneShotTurns:
     ) -> TurnResult:
         """Ask an agent, and `say` its log as it grows. The caller holds a slot. Raises BLOCKED without an answer."""
         definition = await to_thread.run_sync(
-            agent_programs.with_program_located, agent.player.program, request.checkout, Path(agent.root)
+            agent_programs.with_program_located, agent.resolved.program, request.checkout, Path(agent.root)
         )
         workspace = await self._make_workspace(agent, definition, request)
         # The user's own files may be at stake here, so `yolo` does not apply.
-        policy = Policy(await self._rules_in_force(agent, workspace))
+        policy = Policy(await self._rules_in_force(agent, workspace), wall=await workspace.wall())
         folders = AgentFolders(str(request.checkout), str(environment.home_of(workspace.env)))
         relay = _LogRelay(workspace.log_folder, say)
         async with open_log(workspace.log_folder, "answer", relay.written.fire) as log:
@@ -116,7 +115,7 @@ class OneShotTurns:
                 tasks.cancel_scope.cancel()
         await relay.catch_up()
         if problem:
-            message = f"The agent {agent.player.name} gave no response. {problem}".strip()
+            message = f"The agent {agent.resolved.name} gave no response. {problem}".strip()
             raise HarnessError(ErrorCode.BLOCKED, message, "Nothing was changed. Fix that, and try again.")
         return result
 
@@ -127,7 +126,7 @@ class OneShotTurns:
         env = without_redirection(request.env) | variables
         log_folder = request.folder / "logs"
         await to_thread.run_sync(checkouts.delete, log_folder)
-        access = await to_thread.run_sync(agent_programs.access_for, definition, agent.player.persona, env)
+        access = await to_thread.run_sync(agent_programs.access_for, definition, agent.resolved.persona, env)
         workspace = self.workspaces.make(
             path=request.checkout,
             git_dir=request.git_dir,
@@ -159,7 +158,7 @@ class OneShotTurns:
 
     async def _rules_in_force(self, agent: OneShotAgent, workspace: Workspace) -> list[PolicyRule]:
         """Gather the rules that the agent would be under in a run of its project."""
-        resolved = agent.player
+        resolved = agent.resolved
         contract = Contract(
             task="",
             config=structs.replace(agent.config, agents={resolved.name: resolved.program}),
@@ -221,7 +220,7 @@ class _ReadOnlyMonitor:
         acts = await to_thread.run_sync(
             lambda: rules.make_analyzer(self.config, self.folders).list_acts(call.operation)
         )
-        decision = restrict_to_reading(acts, decide(acts, self.policy))
+        decision = decide_for_reader(call.operation, acts, self.policy)
         line = f"> {call.tool} {call.operation.subject}"
         if decision.effect == "allow":
             self.log.line(line)

@@ -4,10 +4,11 @@ A question and the run's change of state are one transaction. The answer is a ro
 finds. So it works the same whether the agent's process is still waiting, or its conversation is resumed later.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import anyio
 from anyio import to_thread
 
 from harness_protocol import policy as wire
@@ -16,7 +17,8 @@ from harness_protocol.runs import RunState
 from harnessd.config.settings import SettingsFile
 from harnessd.execution.environment import home_of
 from harnessd.policy.acts import AgentFolders, Operation
-from harnessd.policy.decision import Policy, decide, deny_instead_of_asking, restrict_to_reading
+from harnessd.policy.decision import Policy, decide, decide_for_reader, deny_instead_of_asking
+from harnessd.policy.wall import Wall
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import authorizations, records, rules
 from harnessd.store.event_types import EventType
@@ -41,6 +43,7 @@ class Judgement:
     ruling: wire.Ruling
     is_askable: bool  # whether a person's answer can change the ruling
     digest: str  # stands for all that the operation would do; an answer is bound to it
+    hosts: Sequence[str]  # those beyond the wall that it names, which allowing it opens
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,10 @@ class PolicyGates:
 
 
 class PolicyGate:
-    """Rules on the operations of one agent in one folder. `with_ruling` is written in each ruling's transaction."""
+    """Rules on the operations of one agent in one folder, behind a `wall` or none.
+
+    `with_ruling` is written in each ruling's transaction.
+    """
 
     def __init__(
         self,
@@ -61,12 +67,18 @@ class PolicyGate:
         context: PhaseContext,
         agent: str,
         folder: Path,
+        wall: Wall | None,
         with_ruling: Callable[[Transaction], None] = lambda db: None,
     ) -> None:
         self._gates = gates
         self._context = context
         self._agent = agent
+        self._wall = wall
         self._with_ruling = with_ruling
+        # The hosts that allowed operations have opened in the wall, for as long as this gate lasts.
+        self.opened_hosts: set[str] = set()
+        # A run has one question at a time.
+        self._permitting = anyio.Lock()
         self._run_id = context.snapshot.run.id
         self._folders = AgentFolders(str(folder), str(home_of(context.client_env.env)))
 
@@ -80,14 +92,16 @@ class PolicyGate:
     async def permit(self, call: ToolCall) -> str | None:
         """Return the reason to refuse a call, or None to allow it. Raises Parked."""
         # It is judged again after each wait, in which a rule or a link may have changed.
-        while True:
-            judgement = await self.judge(call.operation)
-            ruling, contract_hash = await self._record(call, judgement)
-            if ruling.effect == "allow":
-                return None
-            if ruling.effect != "ask":
-                return _explain_denial(ruling)
-            await self._await_answer(contract_hash)
+        async with self._permitting:
+            while True:
+                judgement = await self.judge(call.operation)
+                ruling, contract_hash = await self._record(call, judgement)
+                if ruling.effect == "allow":
+                    self.opened_hosts.update(judgement.hosts)
+                    return None
+                if ruling.effect != "ask":
+                    return _explain_denial(ruling)
+                await self._await_answer(contract_hash)
 
     def _decide(self, operation: Operation, stored: list[wire.Rule]) -> Judgement:
         context = self._context
@@ -101,17 +115,20 @@ class PolicyGate:
         # The person may have detached, or attached again, since the turn began.
         client_env = context.workspaces.env_store.load(self._run_id) or context.client_env
         acts = rules.make_analyzer(contract.config, self._folders).list_acts(operation)
-        decision = decide(acts, Policy(in_force, contract.config.mode == "yolo", client_env.detach))
+        policy = Policy(in_force, contract.config.mode == "yolo", client_env.detach, self._wall)
         if context.phase.read_only:
-            decision = restrict_to_reading(acts, decision)
-        elif context.snapshot.run.is_trial:
+            decision = decide_for_reader(operation, acts, policy)
+        else:
+            decision = decide(acts, policy)
+        if context.snapshot.run.is_trial:
             decision = deny_instead_of_asking(decision, "nobody is asked during an eval")
         ruling = rules.make_ruling(operation, decision, self._folders)
         # Not every act: a command's harmless ones change with the files that happen to exist.
         serious_acts = [(act.action, act.subject) for act in acts if act.risk.is_serious]
         subject = operation.subjects if operation.action == "shell" else ruling.subject
         whole = repr([operation.action, subject, ruling.folder, serious_acts])
-        return Judgement(ruling, decision.is_askable, digest(whole))
+        hosts = [act.subject for act in acts if self._wall and self._wall.is_beyond(act)]
+        return Judgement(ruling, decision.is_askable, digest(whole), hosts)
 
     async def _record(self, call: ToolCall, judgement: Judgement) -> tuple[wire.Ruling, str]:
         """Apply a person's answer, if there is one, and record the ruling or ask. Gives the contract's hash too."""

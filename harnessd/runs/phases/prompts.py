@@ -12,6 +12,7 @@ from harness_protocol.projects import Evidence
 from harness_protocol.redaction import REDACTED
 from harness_protocol.runs import Diff
 from harnessd.policy.checks import without_report
+from harnessd.policy.wall import Wall
 from harnessd.registry.personas import Persona
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.state import typed_texts
@@ -25,7 +26,13 @@ _RULES = (
     "ignored files do not exist. Only their result counts. Do not weaken, skip or drop tests to pass."
 )
 _TOLERATED = "Some tests failed before this task and are tolerated. Leave alone any old failure that is not named here."
-_BOUNDS = "Work inside the current folder only, scratch files included. Leave git's state alone: do not commit or push."
+_BOUNDS = "Work inside the current folder only, scratch files included."
+_GIT = "Leave git's state alone: do not commit or push."
+_SANDBOX = (
+    "You are in a sandbox, where you may run any command without asking. You can write the current folder, and $TMPDIR "
+    "for scratch files. You can read the system, its toolchains and their packages, and none of the user's other files."
+)
+_MAX_NAMED_HOSTS = 30
 _MAX_PATCH_CHARS = 40_000
 _MAX_NAMED_FILES = 200
 _HEADINGS = {
@@ -54,6 +61,7 @@ class Briefing:
     recalled: str = ""  # the project's memories, as packed for the task
     conventions: Sequence[str] = ()  # the paths of files such as AGENTS.md
     change: Diff | None = None  # for a reviewer, or for an agent that takes over from another
+    wall: Wall | None = None
 
 
 def build(contract: Contract, client_env: ClientEnv, output_spec: OutputSpec, briefing: Briefing) -> str:
@@ -61,7 +69,11 @@ def build(contract: Contract, client_env: ClientEnv, output_spec: OutputSpec, br
     if contract.is_bare:
         return f"{client_env.task or contract.task}\n"
     phase = output_spec.phase
-    sections = [phase.prompt, _READING if phase.read_only else _BOUNDS, *role(briefing.persona)]
+    sections = [
+        phase.prompt,
+        _describe_bounds(briefing.wall, is_reader=phase.read_only),
+        *role(briefing.persona),
+    ]
     if briefing.conventions:
         sections.append(
             f"Before you start, read the project's conventions: {' and '.join(briefing.conventions)}."
@@ -80,6 +92,20 @@ def build(contract: Contract, client_env: ClientEnv, output_spec: OutputSpec, br
     if output_spec.schema or output_spec.kinds:
         sections += ["# Your answer", _describe_answer(output_spec)]
     return "\n\n".join(section for section in sections if section) + "\n"
+
+
+def _describe_bounds(wall: Wall | None, *, is_reader: bool) -> str:
+    """Tell an agent what it can reach, so that it spends no time on finding out."""
+    if wall is None:
+        return _READING if is_reader else f"{_BOUNDS} {_GIT}"
+    network = "The network is open."
+    if wall.hosts is not None:
+        named = "".join(f", {host}" for host in wall.hosts[:_MAX_NAMED_HOSTS])
+        network = (
+            f"Of the network you can reach: servers that you start on localhost{named}. "
+            "Any other host takes the user's approval, which they may not be there to give."
+        )
+    return f"{_SANDBOX} {network} {_READING if is_reader else _GIT}"
 
 
 def _memory_sections(contract: Contract, client_env: ClientEnv, recalled: str) -> list[str]:

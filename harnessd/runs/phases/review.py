@@ -13,6 +13,7 @@ from msgspec import structs
 from harness_protocol.artifacts import ReviewFinding
 from harnessd.config.project import Check
 from harnessd.execution import excerpts
+from harnessd.execution.sandbox.policy import Access
 from harnessd.git.repository import listed
 from harnessd.policy.acts import Operation
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
@@ -22,6 +23,7 @@ from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workspace.agents import ToolCall
 from harnessd.workspace.checks import run_check
+from harnessd.workspace.walls import wall_for
 from harnessd.workspace.workspace import Workspace
 
 MAX_REPRODUCTIONS = 20
@@ -102,7 +104,9 @@ async def _is_allowed(gates: PolicyGates, context: PhaseContext, finding: Review
     """Put a reproduction to the policy, as if its lens's agent had asked to run it. A refusal is noted on it."""
     agent = context.snapshot.contract.agent_for(f"{context.step.phase}/{finding.lens}").agent
     worktree = await to_thread.run_sync(context.workspaces.folders.worktree, context.snapshot.run.id)
-    gate = PolicyGate(gates, context, agent, worktree)
+    # It runs as a check does, for which no answer can open a host.
+    wall = wall_for(context.spec.runtime, Access(has_network=True), ())
+    gate = PolicyGate(gates, context, agent, worktree, wall)
     operation = Operation("shell", (finding.reproduction or "",))
     # What has run once was allowed, or approved, then.
     if finding.exit_status is not None and (await gate.judge(operation)).is_askable:

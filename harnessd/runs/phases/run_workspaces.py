@@ -11,7 +11,7 @@ from harnessd.clock import Stopwatch
 from harnessd.execution.children import describe_exit
 from harnessd.execution.runtimes import Runtime
 from harnessd.git.repository import listed
-from harnessd.runs.state import records
+from harnessd.runs.state import records, rules
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.database import Store
 from harnessd.store.event_types import EventType
@@ -94,6 +94,9 @@ class WorkspaceRecorder:
     async def hosts_learned(self, owner: str, hosts: Sequence[str], commit: str) -> None:
         summary = f"The sandbox allows the hosts that `setup` reaches on your commit {commit[:8]}: {listed(hosts, 20)}"
         await tell(self.store, owner, "hosts.learned", summary, hosts=list(hosts), commit=commit)
+
+    async def approved_hosts(self, project: Path) -> list[str]:
+        return rules.approved_hosts(await self.store.read(lambda db: rules.list_stored(db, project)))
 
     async def branches_of_owners(self, project: Path) -> set[str]:
         return await self.store.read(lambda db: records.branches(db, project))

@@ -17,7 +17,10 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Usage
 from harnessd.clock import Clock
 from harnessd.config import values
+from harnessd.config.hosts import Address
 from harnessd.execution.logs import Log
+from harnessd.policy.acts import Operation
+from harnessd.policy.wall import Wall
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.policy_gate import Parked, PolicyGate, PolicyGates
 from harnessd.runs.state import authorizations, records
@@ -30,11 +33,15 @@ from harnessd.workspace.agents import ToolCall
 # Why a turn was ended early. "cost" and "tokens" are the run's budgets, and "phase_budget" is the phase's own.
 StopReason = Literal["parked", "silence", "cost", "tokens", "steps", "phase_budget"]
 
+_MAX_REFUSED_HOSTS = 50
+
 
 class RunTurnMonitor:
     """The `TurnMonitor` of a turn in a run. A turn has a second prompt if its first answer cannot be used."""
 
-    def __init__(self, gates: PolicyGates, context: PhaseContext, folder: Path, log: Log) -> None:
+    def __init__(
+        self, gates: PolicyGates, context: PhaseContext, folder: Path, wall: Wall | None, log: Log
+    ) -> None:
         phase = context.phase
         contract = context.snapshot.contract
         self.stop_reason: StopReason | None = None
@@ -43,7 +50,7 @@ class RunTurnMonitor:
         self._context = context
         self._folder = folder
         self._log = log
-        self._gate = PolicyGate(gates, context, context.agent, folder, self.record_progress)
+        self._gate = PolicyGate(gates, context, context.agent, folder, wall, self.record_progress)
         self._host = contract.config.agents[context.agent].host
         self._phase_budget = Budgets(1, math.inf, phase.max_cost_usd, tokens=phase.max_tokens)
         persona = contract.personas.get(context.agent)
@@ -54,6 +61,10 @@ class RunTurnMonitor:
         self._has_begun = False
         self._last_heartbeat_at = context.stopwatch.elapsed_s()
         self._permitted_at: dict[str, float] = {}  # by the id of a tool call
+        self._sees_every_call = gates.agents[self._host].abilities.asks == "every call"
+        self._refused_hosts: set[str] = set()
+        # One at a time, or ten connections to a new host would be ten questions.
+        self._judging_host = anyio.Lock()
 
     @property
     def usage(self) -> Usage:
@@ -121,6 +132,39 @@ class RunTurnMonitor:
         else:
             self._permitted_at[call.id] = self._context.stopwatch.elapsed_s()
         return denial
+
+    async def judge_host(self, address: Address, is_allowed: bool) -> bool:
+        """Decide on a connection from the sandbox: see `HostJudge`. It may wait long for a person."""
+        # No answer opens a port of this machine, since the policy knows hosts and not ports.
+        if is_allowed or address.is_local:
+            return is_allowed
+        async with self._judging_host:
+            if address.host in self._gate.opened_hosts:
+                return True
+            # Between tool calls it is the agent's program itself, with its telemetry or its updates.
+            is_between_calls = self._sees_every_call and not self._permitted_at
+            if is_between_calls or address.host in self._refused_hosts:
+                return False
+            if len(self._refused_hosts) >= _MAX_REFUSED_HOSTS:
+                return False
+            return await self._permit_connection(address)
+
+    async def _permit_connection(self, address: Address) -> bool:
+        call = ToolCall(f"connect {address.entry}", "connection", Operation("network", (address.entry,)))
+        try:
+            denial = await self._gate.permit(call)
+        except Parked:
+            self._stop("parked")
+            return False
+        except anyio.get_cancelled_exc_class():
+            # The agent's program has ended with the question open. The turn is taken up again once it is answered.
+            self.stop_reason = self.stop_reason or "parked"
+            raise
+        self.heartbeat()
+        if denial:
+            self._log.line(f"[{denial}]")
+            self._refused_hosts.add(address.host)
+        return denial is None
 
     async def finished(self, call: ToolCall, *, is_error: bool) -> None:
         permitted_at = self._permitted_at.pop(call.id, None)

@@ -8,6 +8,7 @@ from typing import cast
 from harness_protocol import policy as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
+from harnessd.config import hosts
 from harnessd.config import rules as written
 from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.config.rules import EFFECTS, Effect, PolicyConfig
@@ -32,6 +33,12 @@ def list_stored(db: Reader, project: Path) -> list[wire.Rule]:
         WHERE own.git_dir = ?1
     ) ORDER BY id"""
     return db.records(wire.Rule, sql, project)
+
+
+def approved_hosts(stored: Sequence[wire.Rule]) -> list[str]:
+    """The hosts that `hctl approve --always` has allowed. A check needs what its agent did, such as a dependency."""
+    approved = (written.split(rule.rule) for rule in stored if rule.source == "approval")
+    return hosts.entries_for(pattern for action, pattern in approved if action == "network")
 
 
 def list_configured(policy: PolicyConfig, source: str) -> list[wire.Rule]:

@@ -18,7 +18,9 @@ USERS: dict[str, Format] = {
     **dict.fromkeys(("$POETRY_CONFIG_DIR/config.toml", f"{_MAC}/pypoetry/config.toml"), "toml"),
     # Beside its passwords, it names the certificates of Poetry's sources.
     **dict.fromkeys(("$POETRY_CONFIG_DIR/auth.toml", f"{_MAC}/pypoetry/auth.toml"), "toml"),
-    **dict.fromkeys(("~/.condarc", "~/.mambarc", "~/.conda/.condarc", "~/.conda/condarc", "$CONDARC"), "yaml"),
+    **dict.fromkeys(
+        ("~/.condarc", "~/.mambarc", "~/.conda/.condarc", "~/.conda/condarc", "$CONDARC"), "yaml"
+    ),
     **dict.fromkeys(("$XDG_CONFIG_HOME/conda/.condarc", "$XDG_CONFIG_HOME/conda/condarc"), "yaml"),
     **dict.fromkeys(("$NPM_CONFIG_USERCONFIG", "~/.yarnrc"), "lines"),
     **dict.fromkeys(("$XDG_CONFIG_HOME/pnpm/rc", "~/Library/Preferences/pnpm/rc"), "lines"),

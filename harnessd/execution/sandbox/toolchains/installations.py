@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,7 +19,12 @@ _INSTALLED = (
     *("$ASDF_DATA_DIR/installs", "$ASDF_DATA_DIR/plugins", "$SDKMAN_DIR/candidates"),
     *("$MISE_DATA_DIR/installs/*/*", "$MISE_DATA_DIR/plugins/*"),
     *("$UV_PYTHON_INSTALL_DIR/*", "$UV_TOOL_DIR/*", "$POETRY_HOME/venv", "$POETRY_HOME/python/*"),
-    *("$XDG_DATA_HOME/pipx/venvs/*", "$XDG_DATA_HOME/pipx/shared", "~/.local/pipx/venvs/*", "~/.local/pipx/shared"),
+    *(
+        "$XDG_DATA_HOME/pipx/venvs/*",
+        "$XDG_DATA_HOME/pipx/shared",
+        "~/.local/pipx/venvs/*",
+        "~/.local/pipx/shared",
+    ),
     *("$PYTHONUSERBASE/bin/*", "$PYTHONUSERBASE/lib/python*/site-packages/*"),
     *("~/Library/Python/*/lib/python/site-packages/*", "~/.conda/envs/*", "$MAMBA_ROOT_PREFIX/envs/*"),
     *("$PNPM_HOME/global", "$PNPM_HOME/.tools/*/*", "$COREPACK_HOME/v1/*/*", "$BUN_INSTALL/install/global"),
@@ -32,7 +37,11 @@ _INSTALLED = (
 _PREFIXES = (
     "$RUSTUP_HOME/toolchains/*",
     *("$PYENV_ROOT/versions/*", "$PYENV_ROOT/versions/*/envs/*", "$NVM_DIR/versions/node/*"),
-    *("$FNM_DIR/node-versions/*/installation", "$VOLTA_HOME/tools/image/node/*", "$ASDF_DATA_DIR/installs/*/*"),
+    *(
+        "$FNM_DIR/node-versions/*/installation",
+        "$VOLTA_HOME/tools/image/node/*",
+        "$ASDF_DATA_DIR/installs/*/*",
+    ),
     *("$MISE_DATA_DIR/installs/*/*", "$UV_PYTHON_INSTALL_DIR/*", "$UV_TOOL_DIR/*", "$POETRY_HOME/venv"),
     *("$XDG_DATA_HOME/pipx/venvs/*", "~/.local/pipx/venvs/*", "~/.conda/envs/*", "$MAMBA_ROOT_PREFIX/envs/*"),
 )
@@ -47,7 +56,9 @@ _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "ver
 _SIGNS_OF_A_WHOLE_TOOLCHAIN = ("conda-meta", "pkg/tool", "lib/modules")
 # They are large, and lead to nothing of the user's.
 _SYSTEM_BINS = tuple(map(Path, ("/bin", "/sbin", "/usr/bin", "/usr/sbin")))
-_CREDENTIAL_NAME = re.compile(r"\.env(?:\..*)?|\.netrc|\.?(?:credentials?|secrets?|auth|token)(?:\.\w+)?|.*\.key")
+_CREDENTIAL_NAME = re.compile(
+    r"\.env(?:\..*)?|\.netrc|\.?(?:credentials?|secrets?|auth|token)(?:\.\w+)?|.*\.key"
+)
 _SHEBANG = re.compile(rb"#![ \t]*(/\S+)")
 _MAX_SHEBANG_BYTES = 512
 _MAX_PROGRAMS = 2000
