@@ -4,7 +4,17 @@ from typing import Any
 
 import msgspec
 
-from harnessd.workflow.artifact_kinds import CRITERIA, DECISIONS, INTENT, PROGRESS, QUESTIONS, SHAPES, TASKS
+from harness_protocol.artifacts import Question, ReviewFinding
+from harnessd.workflow.artifact_kinds import (
+    CRITERIA,
+    DECISIONS,
+    INTENT,
+    PROGRESS,
+    QUESTIONS,
+    SHAPES,
+    TASKS,
+    DesignDecision,
+)
 
 # What an agent is told about each kind that it may write.
 _DESCRIPTIONS = {
@@ -23,9 +33,9 @@ _DESCRIPTIONS = {
 # The kinds that an agent or a person may write.
 AUTHORED = frozenset(_DESCRIPTIONS)
 _SET_BY_THE_DAEMON = {
-    "Question": {"id"},
-    "Decision": {"question"},
-    "ReviewFinding": {"lens", "status", "basis", "exit_status"},
+    Question.__name__: {"id"},
+    DesignDecision.__name__: {"question"},
+    ReviewFinding.__name__: {"lens", "status", "basis", "exit_status"},
 }
 
 

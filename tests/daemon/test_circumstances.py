@@ -172,14 +172,14 @@ def test_gc_frees_room_on_a_full_disk_with_no_daemon_running(world):
         agent="head -c 8000000 /dev/urandom > big.tmp; echo changed > value.txt", settings="max_attempts = 1"
     )
     world.commit({".gitignore": "*.tmp\n"})
-    world.home.mkdir()
+    world.settings("low_disk_mb = 0")
     mount = f"mount -t tmpfs -o size=40m,mode=700 tmpfs {world.home} && echo mounted && exec cat"
     with subprocess.Popen(["unshare", "-rm", "sh", "-c", mount], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline() == b"mounted\n"
         world.prefix = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
         world.prefix.append(f"--wd={world.repo}")
         inside = Path(f"/proc/{holder.pid}/root{world.home}")
-        (inside / "config.toml").write_text('embedder = "none"\nlow_disk_mb = 0')
+        shutil.copy(world.home / "config.toml", inside)
         try:
             run = world.run(status=1)
             world.hctl("daemon", "stop")

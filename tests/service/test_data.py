@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -178,7 +179,7 @@ def test_on_a_full_disk_nothing_is_acknowledged_and_it_recovers_without_a_restar
             f"--wd={world.repo}",
         ]
         inside = Path(f"/proc/{holder.pid}/root{world.home}")
-        (inside / "config.toml").write_text('embedder = "none"\nlow_disk_mb = 0')
+        shutil.copy(world.home / "config.toml", inside)
         try:
             world.hctl("memory", "add", "An okapi, before")
             pid = world.json("status")["pid"]
