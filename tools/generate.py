@@ -20,7 +20,7 @@ from harness_protocol.calls import Call, Stream, Write, answer_type
 from harness_protocol.methods import METHODS
 from harness_protocol.runs import RunState
 from harness_protocol.version import PROTOCOL
-from harnessd.app.registry import AGENTS
+from harnessd.app.features import AGENTS
 from harnessd.workflow import states
 
 ROOT = Path(__file__).parent.parent

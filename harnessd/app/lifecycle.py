@@ -16,7 +16,7 @@ from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.version import VERSION
 from harnessd import recovery
 from harnessd.api.context import Daemon
-from harnessd.app import parts, registry
+from harnessd.app import features, parts
 from harnessd.clock import Clock
 from harnessd.config.settings import SettingsFile
 from harnessd.git.program import open_git
@@ -68,14 +68,14 @@ async def running(
         warnings = recovery.swap_in(state, Path(places.database))
         rescue = partial(recovery.place_for_rescue, state, is_still_owned)
         store = await stack.enter_async_context(
-            open_store(Path(places.database), clock, metrics, rescue, registry.SUBSCRIPTIONS)
+            open_store(Path(places.database), clock, metrics, rescue, features.SUBSCRIPTIONS)
         )
         git = stack.enter_context(open_git(state / "git.lock"))
         listener, stopped = Listener(places, manager), anyio.Event()
         daemon = parts.build(places, settings_file, store, git, clock, metrics, listener)
-        daemon.dispatcher.register(registry.job_kinds(daemon))
+        daemon.dispatcher.register(features.job_kinds(daemon))
         phase_runner = PhaseRunner(
-            store, daemon.workspaces, daemon.worktrees, registry.phase_kinds(daemon), RunMetrics(metrics)
+            store, daemon.workspaces, daemon.worktrees, features.phase_kinds(daemon), RunMetrics(metrics)
         )
         engine = Engine(phase_runner, daemon.run_envs, daemon.run_activity)
         daemon.startup_notes.warnings += warnings + damage.take_overwrite_warnings(store.path)

@@ -15,7 +15,7 @@ from harnessd.adapters.remotes.linear import open_linear
 from harnessd.adapters.runtimes import open_chosen_runtime
 from harnessd.adapters.tmux import TmuxServer
 from harnessd.api.context import Daemon
-from harnessd.app import registry
+from harnessd.app import features
 from harnessd.bridge.forwarding import Bridge
 from harnessd.clock import Clock, rfc3339
 from harnessd.config.settings import SettingsFile
@@ -122,7 +122,7 @@ def build(
     context_builder = ContextBuilder(store, interactive, searcher, settings.tokenizer, models.token_counter)
     spool = Spool(store, Path(places.spool), project_tracker, quotas)
     index_eraser = IndexEraser(store, dispatcher, indexes, embedding_worker, search_caches)
-    backup_editor = BackupEditor(store, folders.state, locks, registry.SUBSCRIPTIONS)
+    backup_editor = BackupEditor(store, folders.state, locks, features.SUBSCRIPTIONS)
 
     hidden = [state, config_file.parent, Path(places.choose_socket()).parent]
     if folders.work != folders.state:
@@ -137,7 +137,7 @@ def build(
         children=children,
         slots=slots,
         settings_file=settings_file,
-        runtime_opener=partial(open_chosen_runtime, registry.RUNTIMES, hidden),
+        runtime_opener=partial(open_chosen_runtime, features.RUNTIMES, hidden),
         listener=WorkspaceRecorder(store),
         on_log_write=run_activity.changed_or_logged.fire,
     )
@@ -146,12 +146,12 @@ def build(
     run_envs = RunEnvs(store, env_store, interactive)
     run_views = RunViews(store, worktrees, run_activity)
     run_creator = RunCreator(
-        catalogs, worktrees, run_envs, registry.AGENTS, interactive, slots, settings.quotas.worktrees
+        catalogs, worktrees, run_envs, features.AGENTS, interactive, slots, settings.quotas.worktrees
     )
     show_briefly = partial(run_views.show, brief=True)
     notifier = Notifier(settings.notify, show_briefly, run_activity, env_store, children, clock)
     store.listen(StateChanged, notifier.on_state_changed)
-    one_shot_turns = OneShotTurns(store, workspaces, registry.AGENTS, settings_file)
+    one_shot_turns = OneShotTurns(store, workspaces, features.AGENTS, settings_file)
     grader = Grader(store, workspaces, run_views, one_shot_turns)
     trial_runner = TrialRunner(store, dispatcher, worktrees, run_creator, run_views, grader)
 
@@ -190,7 +190,7 @@ def build(
         index_eraser=index_eraser,
         backup_editor=backup_editor,
         quotation_eraser=QuotationEraser(store, folders, known_folders, backup_editor),
-        agents=registry.AGENTS,
+        agents=features.AGENTS,
         catalogs=catalogs,
         workspaces=workspaces,
         worktrees=worktrees,

@@ -7,7 +7,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.paths import Places
 from harness_protocol.repositories import locate
 from harnessd.adapters.runtimes import open_chosen_runtime
-from harnessd.app.registry import RUNTIMES
+from harnessd.app.features import RUNTIMES
 from harnessd.config.settings import SettingsFile
 from harnessd.workspace import folders
 from harnessd.workspace.learned_hosts import LearnedHosts

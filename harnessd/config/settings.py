@@ -59,7 +59,7 @@ class CacheSizes(Struct, kw_only=True):
     embeddings_mb: _Megabytes = 256
 
 
-# The runtimes that `RUNTIMES` in app/registry.py has.
+# The runtimes that `RUNTIMES` in app/features.py has.
 RuntimeName = Literal["auto", "process", "sandbox", "container"]
 
 

@@ -1,6 +1,6 @@
 """The events that are published when a project or one of its folders changes.
 
-A feature that stores a project's id, key or paths subscribes to these in app/registry.py, by convention from a
+A feature that stores a project's id, key or paths subscribes to these in app/features.py, by convention from a
 module called `project_changes`. Each event is published before the project's own rows change, so a subscriber
 still sees the old folders.
 """

@@ -4,7 +4,7 @@ No other code compares a kind's name to decide how a phase is scheduled. To add 
 
 1. Add its name to `KindName` and its traits to `TRAITS`, below.
 2. Write the function that performs it, in a module of `runs/phases/`.
-3. Add that to `phase_kinds` in `app/registry.py`.
+3. Add that to `phase_kinds` in `app/features.py`.
 """
 
 from dataclasses import dataclass

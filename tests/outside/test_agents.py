@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harnessd.app.registry import AGENTS
+from harnessd.app.features import AGENTS
 from tests.outside.agents import CODEX_CONFIG, OPENCODE_CONFIG, URL
 from tests.outside.scripted_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.waiting import is_alive, until

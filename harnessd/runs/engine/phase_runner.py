@@ -39,7 +39,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class PhaseRunner:
-    """Performs phases of any kind. `performers` has the function for each kind, from `app/registry.py`."""
+    """Performs phases of any kind. `performers` has the function for each kind, from `app/features.py`."""
 
     store: Store
     workspaces: Workspaces

@@ -1,6 +1,6 @@
 """The one way in which a run changes its state.
 
-`move` writes the row and its event, and publishes a `Transition`. Features subscribe to that in `app/registry.py`,
+`move` writes the row and its event, and publishes a `Transition`. Features subscribe to that in `app/features.py`,
 and what they write, such as an outbox job, is committed with the change or not at all. After the commit, the
 engine hears of it through `StateChanged`.
 """
