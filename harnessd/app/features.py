@@ -33,8 +33,8 @@ from harnessd.runs.phases.policy_gate import PolicyGates
 from harnessd.runs.state import base_outcomes, transitions
 from harnessd.runs.state import project_changes as run_records
 from harnessd.runs.state.closing import Completing
+from harnessd.runs.state.gates import GateApproved
 from harnessd.runs.state.records import RunCreated
-from harnessd.runs.state.signoffs import GateApproved
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Subscription, Subscriptions
 from harnessd.work import outbox

@@ -26,8 +26,8 @@ from harnessd.runs.state import (
     closing,
     criteria,
     evidence,
+    gates,
     records,
-    signoffs,
     transitions,
 )
 from harnessd.runs.state.client_envs import RunEnvs
@@ -135,7 +135,7 @@ def _authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
     if not snapshot.progress.is_done(name):
         records.record_phase(db, snapshot, name)
     if not snapshot.decisions.get(_digest(draft)):
-        signoffs.grant(db, snapshot, signoffs.request(db, snapshot, name), approvals.PUBLICATION)
+        gates.grant(db, snapshot, gates.request(db, snapshot, name), approvals.PUBLICATION)
     pull_requests.set_publishing(db, run.id, is_publishing=True)
     if run.state == RunState.BLOCKED:
         transitions.move(db, run.id, Trigger.RESUME)

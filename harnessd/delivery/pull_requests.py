@@ -5,8 +5,8 @@ import msgspec
 from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.runs.state import approvals, records, transitions
+from harnessd.runs.state.gates import GateApproved
 from harnessd.runs.state.records import RunCreated
-from harnessd.runs.state.signoffs import GateApproved
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox

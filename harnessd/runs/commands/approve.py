@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.runs.state import approvals, authorizations, closing, records, signoffs
+from harnessd.runs.state import approvals, authorizations, closing, gates, records
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
@@ -47,7 +47,7 @@ async def approve(
         snapshot = records.load(db, run_id)
         approval = approvals.require_named(db, snapshot, approval_id, tree, "approve")
         if approval.status != "approved":
-            signoffs.grant(db, snapshot, approval.id, approval.kind)
+            gates.grant(db, snapshot, approval.id, approval.kind)
             closing.continue_after_decision(db, run_id)
         return run_id
 

@@ -21,7 +21,7 @@ from harnessd.git.repository import Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
-from harnessd.runs.state import approvals, closing, questions, records, signoffs, transitions
+from harnessd.runs.state import approvals, closing, gates, questions, records, transitions
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
@@ -92,7 +92,7 @@ class Driver:
             case Ask(None):
                 await self._write(snapshot, partial(questions.ask, snapshot=snapshot))
             case Ask(str(gate)):
-                await self._write(snapshot, partial(signoffs.ask, snapshot=snapshot, name=gate))
+                await self._write(snapshot, partial(gates.ask, snapshot=snapshot, name=gate))
             case Proved():
                 await self._write(snapshot, partial(closing.conclude, snapshot=snapshot))
             case Stop("crashes"):

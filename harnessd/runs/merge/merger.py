@@ -21,7 +21,7 @@ from harnessd.runs.merge.commit_message import commit_message
 from harnessd.runs.merge.landing import Target
 from harnessd.runs.merge.merged_tree import merge_into_target
 from harnessd.runs.phases.commit_checks import check_merged_commit
-from harnessd.runs.state import approvals, closing, evidence, records, signoffs, transitions
+from harnessd.runs.state import approvals, closing, evidence, gates, records, transitions
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
@@ -293,6 +293,6 @@ def _record_landed(db: Transaction, run_id: str, landed: Saved) -> None:
     snapshot = records.load(db, run_id)
     for name in snapshot.workflow.of_kind("qa"):
         if snapshot.progress.is_gated(name):
-            signoffs.grant(db, snapshot, signoffs.request(db, snapshot, name), approvals.QA)
+            gates.grant(db, snapshot, gates.request(db, snapshot, name), approvals.QA)
     target = snapshot.run.target or "the detached HEAD"
     closing.record_merge(db, run_id, landed, f"Merged into {target} as {landed.commit[:8]}.")

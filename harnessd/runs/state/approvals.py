@@ -1,6 +1,6 @@
 """Approvals: what a person is asked, and what they decide.
 
-An approval is of findings that a pass may be faked, of a workflow's gate (`signoffs`), or of one operation of an
+An approval is of findings that a pass may be faked, of a workflow's gate (`gates`), or of one operation of an
 agent (`authorizations`). Each is bound to a digest of what was shown. Whether it still holds is worked out on reading.
 """
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harness_protocol.runs import RunState
 from harnessd.git.repository import Saved
-from harnessd.runs.state import approvals, records, signoffs, transitions
+from harnessd.runs.state import approvals, gates, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import planner
@@ -31,7 +31,7 @@ def conclude(db: Transaction, snapshot: RunSnapshot) -> None:
     transitions.move(db, run.id, Trigger.PROVE, _remarks_on_a_pass(snapshot))
     for name in snapshot.workflow.of_kind("qa"):
         if snapshot.progress.is_gated(name):
-            signoffs.request(db, snapshot, name)
+            gates.request(db, snapshot, name)
     _accept_if_due(db, run.id)
 
 
