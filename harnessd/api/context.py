@@ -301,9 +301,9 @@ class Context:
         return await self.daemon.store.write(write_with_key, replace(self.origin, idempotency_key=call.key))
 
 
-def key_of(call: Write[Any], project: str) -> idempotency.Key:
+def key_of(call: Write[Any], project_key: str) -> idempotency.Key:
     """Make a request's idempotency key, which holds within one project and one method."""
     params = {
         name: value for name, value in msgspec.to_builtins(call).items() if name not in _NOT_PART_OF_A_REQUEST
     }
-    return idempotency.Key(digest([project, call.method, call.key]), digest(params))
+    return idempotency.Key(digest([project_key, call.method, call.key]), digest(params))

@@ -148,13 +148,13 @@ async def _audit(handler: Handler, context: Context, call: Call[Any]) -> object:
     """Run a handler, and record that as an event of the project, whether or not the request is refused."""
     daemon = context.daemon
     outcome = "interrupted"
-    project = None
+    git_dir = None
 
     def record_mcp_call(db: Transaction) -> None:
         summary = f"{call.method}: {outcome}"
         log.append(
             db,
-            log.Scope(None, project),
+            log.Scope(None, git_dir),
             "mcp.called",
             None,
             summary=summary,
@@ -164,7 +164,7 @@ async def _audit(handler: Handler, context: Context, call: Call[Any]) -> object:
 
     with suppress(HarnessError):
         git = daemon.git_runner.at(getattr(call, "cwd", None) or "/")
-        project = (await daemon.interactive.run(git.locate)).project
+        git_dir = (await daemon.interactive.run(git.locate)).project
     try:
         result = await handler(context, call)
         outcome = str(getattr(result, "id", "done"))

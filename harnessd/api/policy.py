@@ -31,15 +31,15 @@ async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
 
 async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
     """Store rules that come from a host's settings. A dry run lists those that would be new."""
-    project = (await context.daemon.git_runner.locate(call.cwd)).project
+    git_dir = (await context.daemon.git_runner.locate(call.cwd)).project
     await context.daemon.interactive.run(lambda: rules.require_valid(call.rules))
 
     def import_rules(db: Transaction) -> wire.Rules:
         if not call.dry_run:
-            return wire.Rules(rules=rules.add(db, project, call.rules, "import"))
+            return wire.Rules(rules=rules.add(db, git_dir, call.rules, "import"))
         known = {
             (stored.effect, stored.rule, stored.everywhere)
-            for stored in rules.list_stored(db, project)
+            for stored in rules.list_stored(db, git_dir)
             if stored.source == "import"
         }
         offered = dict.fromkeys((given.effect, given.rule, given.everywhere) for given in call.rules)

@@ -15,18 +15,18 @@ from harnessd.runs.state import records
 from harnessd.store.transaction import Commit, Transaction
 
 
-async def _project(context: Context, cwd: str) -> Path:
+async def _git_dir(context: Context, cwd: str) -> Path:
     return (await context.daemon.git_runner.locate(cwd)).project
 
 
 async def _eval_id(context: Context, cwd: str, prefix: str | None) -> str:
-    project = await _project(context, cwd)
-    return await context.daemon.store.read(lambda db: evals.find(db, project, prefix))
+    git_dir = await _git_dir(context, cwd)
+    return await context.daemon.store.read(lambda db: evals.find(db, git_dir, prefix))
 
 
 async def report(context: Context, call: MakeReport) -> Report:
-    project = await _project(context, call.cwd) if call.cwd else None
-    return await context.read_with_files(lambda db: reports.make(db, call, project))
+    git_dir = await _git_dir(context, call.cwd) if call.cwd else None
+    return await context.read_with_files(lambda db: reports.make(db, call, git_dir))
 
 
 async def start(context: Context, call: wire.StartEval) -> wire.Eval:
@@ -82,10 +82,10 @@ async def cancel(context: Context, call: wire.CancelEval) -> wire.Eval:
 
 
 async def ls(context: Context, call: wire.ListEvals) -> wire.Evals:
-    project = await _project(context, call.cwd)
+    git_dir = await _git_dir(context, call.cwd)
     return await context.daemon.store.read(
         lambda db: wire.Evals(
-            evals=[evals.head_of(db, eval_id) for eval_id in evals.ids(db, project, call.limit)]
+            evals=[evals.head_of(db, eval_id) for eval_id in evals.ids(db, git_dir, call.limit)]
         )
     )
 
@@ -96,25 +96,25 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
 
     async def action(_: Commit) -> wire.AddedTask:
         run_id = await daemon.run_selector.to_read(call.cwd, call.run)
-        project = await _project(context, call.cwd)
+        git_dir = await _git_dir(context, call.cwd)
         snapshot = await daemon.store.read(lambda db: records.load(db, run_id))
-        if snapshot.run.checkout.project != project:
+        if snapshot.run.checkout.project != git_dir:
             message = f"Run {run_id} is of another project."
             raise HarnessError(ErrorCode.CONFLICT, message, f"Add it there: {snapshot.run.root}")
 
         def add(catalog: Catalog) -> wire.AddedTask:
             manifest = Path(call.manifest or catalog.root / wire.DEFAULT_MANIFEST)
-            return task_from_run.add(daemon.git_runner.at(project), snapshot, manifest, call.name)
+            return task_from_run.add(daemon.git_runner.at(git_dir), snapshot, manifest, call.name)
 
-        async with daemon.locks.hold(("manifest", project)):
+        async with daemon.locks.hold(("manifest", git_dir)):
             return await with_catalog(context, call.cwd, add)
 
     return await context.once(call, wire.AddedTask, action)
 
 
 async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.ProposalRecord:
-    project = await _project(context, cwd)
-    return await context.daemon.store.read(lambda db: proposals.find(db, project, prefix))
+    git_dir = await _git_dir(context, cwd)
+    return await context.daemon.store.read(lambda db: proposals.find(db, git_dir, prefix))
 
 
 async def propose(context: Context, call: learning.Propose) -> learning.Proposal:
@@ -127,12 +127,12 @@ async def propose(context: Context, call: learning.Propose) -> learning.Proposal
 
 
 async def list_proposals(context: Context, call: learning.ListProposals) -> learning.Proposals:
-    project = await _project(context, call.cwd)
+    git_dir = await _git_dir(context, call.cwd)
     prefix = call.id
     if prefix:
-        found = [await context.daemon.store.read(lambda db: proposals.find(db, project, prefix))]
+        found = [await context.daemon.store.read(lambda db: proposals.find(db, git_dir, prefix))]
     else:
-        found = await context.daemon.store.read(lambda db: proposals.of_project(db, project))
+        found = await context.daemon.store.read(lambda db: proposals.of_project(db, git_dir))
     return learning.Proposals(proposals=[proposal.describe() for proposal in found])
 
 
@@ -154,12 +154,12 @@ async def decide(context: Context, call: learning.DecideProposal) -> learning.Pr
 async def suggest(context: Context, call: learning.SuggestMemories) -> learning.Suggestions:
     """Suggest which memories to protect or release."""
     place = context.place
-    project = None
+    git_dir = None
     # A folder outside git has memories, but no runs.
     with suppress(HarnessError):
-        project = await _project(context, call.cwd)
+        git_dir = await _git_dir(context, call.cwd)
     budget = await with_catalog(context, call.cwd, lambda catalog: catalog.config().context_tokens)
-    found = await context.read_with_files(lambda db: suggestions.suggest(db, place, project, budget))
+    found = await context.read_with_files(lambda db: suggestions.suggest(db, place, git_dir, budget))
     return learning.Suggestions(suggestions=found)
 
 

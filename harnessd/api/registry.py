@@ -55,9 +55,9 @@ async def resolve(context: Context, call: wire.Resolve) -> wire.Resolution:
         context, call.cwd, lambda catalog: resolving.resolve(catalog, call, _phases(catalog))
     )
     if call.kind == "skill":
-        project = context.place.project
+        project_key = context.place.project
         found.use_count, found.uses = await context.daemon.store.read(
-            lambda db: uses.of_skill(db, found.name, project)
+            lambda db: uses.of_skill(db, found.name, project_key)
         )
     return found
 

@@ -105,12 +105,12 @@ async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
 
 
 async def list_runs(context: Context, call: wire.ListRuns) -> wire.Runs:
-    project = await _project_or_all(context, call.cwd)
-    return wire.Runs(runs=await context.daemon.run_views.listing(project, call.limit))
+    git_dir = await _git_dir_or_none(context, call.cwd)
+    return wire.Runs(runs=await context.daemon.run_views.listing(git_dir, call.limit))
 
 
 async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
-    return await inbox.read(context.daemon.run_views, await _project_or_all(context, call.cwd))
+    return await inbox.read(context.daemon.run_views, await _git_dir_or_none(context, call.cwd))
 
 
 async def show_run(context: Context, call: wire.ShowRun) -> Run:
@@ -343,7 +343,7 @@ async def _select(context: Context, call: wire.RunRead[Any] | wire.ReadLogs) -> 
     return await context.daemon.run_selector.to_read(call.cwd, call.run)
 
 
-async def _project_or_all(context: Context, cwd: str | None) -> Path | None:
+async def _git_dir_or_none(context: Context, cwd: str | None) -> Path | None:
     if not cwd:
         return None
     return (await context.daemon.git_runner.locate(cwd)).project

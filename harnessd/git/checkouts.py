@@ -20,55 +20,55 @@ _NOT_SPARSE = ("-c", "core.sparseCheckout=false")
 _WORKTREE_LIST_LOCKS = [threading.Lock() for _ in range(16)]
 
 
-def add(project: Git, folder: Path, root: Path, *options_and_commit: str) -> Git:
+def add(project_git: Git, folder: Path, root: Path, *options_and_commit: str) -> Git:
     """Make a linked worktree at `folder`, in place of whatever is there, and return git in it.
 
     `options_and_commit` are for `git worktree add`. `root` is the user's checkout, which has the submodules.
     """
     delete(folder)
-    with _worktree_list_lock(project):
-        entry = _add_entry(project, folder, root, *options_and_commit)
-    git = worktree_links.git_in(project, folder, entry)
+    with _worktree_list_lock(project_git):
+        entry = _add_entry(project_git, folder, root, *options_and_commit)
+    git = worktree_links.git_in(project_git, folder, entry)
     git(*_NOT_SPARSE, "reset", "--quiet", "--hard")
-    _add_submodules(project.at(folder), root)
+    _add_submodules(project_git.at(folder), root)
     return git
 
 
-def register(project: Git, folder: Path, root: Path, commit: str) -> Path:
+def register(project_git: Git, folder: Path, root: Path, commit: str) -> Path:
     """Make a new entry in the repository for a worktree that has lost its own. No file of the worktree changes."""
-    with _worktree_list_lock(project), tempfile.TemporaryDirectory() as scratch:
-        entry = worktree_links.find_entry(project.cwd, folder)
+    with _worktree_list_lock(project_git), tempfile.TemporaryDirectory() as scratch:
+        entry = worktree_links.find_entry(project_git.cwd, folder)
         if entry:
             return entry
-        entry = _add_entry(project, Path(scratch, folder.name), root, "--lock", "--detach", commit)
-        worktree_links.git_in(project, folder, entry)(*_NOT_SPARSE, "read-tree", commit)
+        entry = _add_entry(project_git, Path(scratch, folder.name), root, "--lock", "--detach", commit)
+        worktree_links.git_in(project_git, folder, entry)(*_NOT_SPARSE, "read-tree", commit)
         worktree_links.point_entry_at(entry, folder)
     return entry
 
 
-def _worktree_list_lock(project: Git) -> threading.Lock:
-    return _WORKTREE_LIST_LOCKS[hash(project.cwd) % len(_WORKTREE_LIST_LOCKS)]
+def _worktree_list_lock(project_git: Git) -> threading.Lock:
+    return _WORKTREE_LIST_LOCKS[hash(project_git.cwd) % len(_WORKTREE_LIST_LOCKS)]
 
 
-def _add_entry(project: Git, folder: Path, root: Path, *options_and_commit: str) -> Path:
+def _add_entry(project_git: Git, folder: Path, root: Path, *options_and_commit: str) -> Path:
     """Add a worktree with no files yet, and return its entry in the repository."""
     # Twice forced, for the entry that a crash may have left at this path.
     options = ("--quiet", "--force", "--force", "--no-checkout")
-    project(*_NOT_SPARSE, "worktree", "add", *options, str(folder), *options_and_commit)
+    project_git(*_NOT_SPARSE, "worktree", "add", *options, str(folder), *options_and_commit)
     entry = worktree_links.linked_git_dir(folder)
     assert entry, "git has just made it"
     # Before any file is checked out, since a filter may need it for that.
-    filter_state.copy(project, root, entry)
+    filter_state.copy(project_git, root, entry)
     return entry
 
 
-def remove(project: Git, folder: Path) -> None:
+def remove(project_git: Git, folder: Path) -> None:
     """Remove a worktree and its entry, whatever state they are in."""
     # git goes first: it outlives a crash of the daemon, so no entry is left without its folder.
     # It is not `prune`, which would also drop the user's worktrees on a disk that is unplugged.
     for _ in range(2):
-        with _worktree_list_lock(project):
-            project.attempt("worktree", "remove", "--force", "--force", str(folder))
+        with _worktree_list_lock(project_git):
+            project_git.attempt("worktree", "remove", "--force", "--force", str(folder))
         if not folder.exists():
             return
         delete(folder)
@@ -99,14 +99,14 @@ def _add_submodules(git: Git, root: Path) -> None:
         _add_submodules(submodule, root / path)
 
 
-def to_copy(project: Git, root: Path, base: str | None, patterns: Sequence[str]) -> list[str]:
+def to_copy(project_git: Git, root: Path, base: str | None, patterns: Sequence[str]) -> list[str]:
     """List what the patterns of `copy` match in the user's checkout, less anything that `base` tracks."""
     matches = sorted({str(path.relative_to(root)) for pattern in patterns for path in root.glob(pattern)})
     if not matches:
         return []
     tracked: set[str] = set()
     if base:
-        tracked.update(project.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base))
+        tracked.update(project_git.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base))
     tracked_folders = {str(parent) for path in tracked for parent in Path(path).parents}
 
     def untracked(path: str) -> Iterator[str]:

@@ -11,20 +11,20 @@ _MAX_LISTED_FILES = 10_000
 _CHUNK_BYTES = 1024 * 1024
 
 
-def between(project: Git, run_id: str, base: str, tree: str) -> Diff:
+def between(project_git: Git, run_id: str, base: str, tree: str) -> Diff:
     """Compare a tree with a base. The patch is left out if it is too large, but the files are always listed."""
     command = ("diff-tree", "-r", base, tree)
     files = {}
-    for entry in project.entries(*command, "-z", "--numstat", "--no-renames")[:_MAX_LISTED_FILES]:
+    for entry in project_git.entries(*command, "-z", "--numstat", "--no-renames")[:_MAX_LISTED_FILES]:
         added, removed, path = entry.split("\t", 2)
         files[path] = FileChange(path=printable(path), added=_count(added), removed=_count(removed))
-    has_big_text = _count_big_texts(project, base, tree, files)
+    has_big_text = _count_big_texts(project_git, base, tree, files)
     # A patch has at least two bytes for each changed line, so a huge one need not be made at all.
     lines = sum(file.added or 0 for file in files.values())
     lines += sum(file.removed or 0 for file in files.values())
     patch = None
     if not has_big_text and 2 * lines <= _MAX_PATCH_BYTES:
-        start = project.stream(
+        start = project_git.stream(
             lambda output: output.read(_MAX_PATCH_BYTES + 1), *command, "--patch", "--find-renames"
         )
         text = start.decode(errors="replace")
@@ -38,22 +38,22 @@ def _count(field: str) -> int | None:
     return int(field) if field.isdigit() else None
 
 
-def _count_big_texts(project: Git, base: str, tree: str, files: dict[str, FileChange]) -> bool:
+def _count_big_texts(project_git: Git, base: str, tree: str, files: dict[str, FileChange]) -> bool:
     """Count the lines of added and deleted texts that are too big for git. Returns whether any text is that big."""
     uncounted = {path for path, file in files.items() if file.added is None}
     if not uncounted:
         return False
-    changes = [change for change in project.changes(base, tree) if change.path in uncounted]
+    changes = [change for change in project_git.changes(base, tree) if change.path in uncounted]
     blobs = [
         entry.id for change in changes for entry in (change.old, change.new) if entry and not entry.is_gitlink
     ]
-    sizes = project("cat-file", "--batch-check=%(objectsize)", stdin=line_separated(blobs)).split()
+    sizes = project_git("cat-file", "--batch-check=%(objectsize)", stdin=line_separated(blobs)).split()
     big = {blob for blob, size in zip(blobs, sizes, strict=True) if int(size) > BIG_FILE_BYTES}
 
     def lines_of(entry: TreeEntry | None) -> int | None:
         if entry is None:
             return 0
-        return project.stream(_count_lines, "cat-file", "blob", entry.id)
+        return project_git.stream(_count_lines, "cat-file", "blob", entry.id)
 
     found = False
     for change in changes:

@@ -23,12 +23,12 @@ _MAX_BYTES = 8 * 1024 * 1024
 _MAX_FILES = 200
 
 
-def copy(project: Git, root: Path, git_dir: Path) -> None:
+def copy(project_git: Git, root: Path, git_dir: Path) -> None:
     """Copy the filters' state to `git_dir`, but for what it has already. `root` is the user's checkout."""
-    if project.maybe("config", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$") is None:
+    if project_git.maybe("config", "--get-regexp", r"^filter\..*\.(clean|smudge|process)$") is None:
         return
-    users_own = project.at(root).maybe("rev-parse", "--absolute-git-dir")
-    for source_dir in dict.fromkeys([Path(users_own or project.cwd), project.cwd]):
+    users_own = project_git.at(root).maybe("rev-parse", "--absolute-git-dir")
+    for source_dir in dict.fromkeys([Path(users_own or project_git.cwd), project_git.cwd]):
         for source in source_dir.iterdir():
             if _NOT_FILTER_STATE.fullmatch(source.name):
                 continue

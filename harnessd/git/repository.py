@@ -219,22 +219,22 @@ class Git:
         """
         # A bare repository among a project's files must never be taken for a project.
         result = self.attempt("-c", "safe.bareRepository=explicit", "rev-parse", "--show-toplevel")
-        project = ""
+        git_dir = ""
         if result.status == 0:
-            project = repositories.locate(str(self.cwd)).git_dir
-        if not project:
+            git_dir = repositories.locate(str(self.cwd)).git_dir
+        if not git_dir:
             raise HarnessError(
                 ErrorCode.NOT_FOUND,
                 f"{self.cwd} is not in a git work tree. git says: {result.errors.removeprefix('fatal: ')}",
                 "Run this in a repository, or name one with `hctl -C DIR`. `git init` makes a new one.",
             )
-        if any("\n" in path or printable(path) != path for path in (result.text, project)):
+        if any("\n" in path or printable(path) != path for path in (result.text, git_dir)):
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS,
                 "The repository's path has a line break or is not UTF-8.",
                 "Rename it.",
             )
-        return Checkout(Path(result.text), Path(project))
+        return Checkout(Path(result.text), Path(git_dir))
 
 
 def without_redirection(env: Mapping[str, str]) -> dict[str, str]:

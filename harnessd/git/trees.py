@@ -28,9 +28,9 @@ def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) 
     return git.with_env(**_IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode())
 
 
-def merge_tree(project: Git, ours: str, from_the_user: str) -> GitResult:
+def merge_tree(project_git: Git, ours: str, from_the_user: str) -> GitResult:
     """Merge two commits with no checkout. The output has the tree and then each conflicting path, ended by NULs."""
-    return project.attempt(
+    return project_git.attempt(
         "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, from_the_user
     )
 
@@ -44,18 +44,18 @@ def index_of(git: Git, tree: str) -> Iterator[Git]:
         yield git
 
 
-def altered(project: Git, commit: str, entries: Mapping[str, TreeEntry | None]) -> Saved:
+def altered(project_git: Git, commit: str, entries: Mapping[str, TreeEntry | None]) -> Saved:
     """Make a commit on top of another, with these files set or, for None, removed."""
-    tree = _altered_tree(project, commit, entries)
-    return Saved(commit_as_daemon(project, tree, [commit], "A trial"), tree)
+    tree = _altered_tree(project_git, commit, entries)
+    return Saved(commit_as_daemon(project_git, tree, [commit], "A trial"), tree)
 
 
-def _altered_tree(project: Git, commit: str, entries: Mapping[str, TreeEntry | None]) -> str:
+def _altered_tree(project_git: Git, commit: str, entries: Mapping[str, TreeEntry | None]) -> str:
     absent = TreeEntry("0", "0" * len(commit))
     # Removals go first, so that a folder can take the place of a file.
     ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
     lines = (f"{' '.join(entry or absent)}\t{path}" for path, entry in ordered)
-    with index_of(project, commit) as git:
+    with index_of(project_git, commit) as git:
         git("update-index", "--replace", "-z", "--index-info", stdin=nul_separated(lines))
         return git("write-tree")
 

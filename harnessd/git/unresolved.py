@@ -152,34 +152,34 @@ def copied_content(copies: Copies) -> UnresolvedWork | None:
     )
 
 
-def in_tree(project: Git, tree: str, origin: str, target: str | None) -> UnresolvedWork | None:
+def in_tree(project_git: Git, tree: str, origin: str, target: str | None) -> UnresolvedWork | None:
     """Find conflict markers in a tree that are neither in the commit `origin`, nor on the branch `target`."""
-    changes = project.changes(origin, tree)
+    changes = project_git.changes(origin, tree)
     blobs = {change.path: change.new.id for change in changes if change.new and not change.new.is_gitlink}
     found = {
         path: markers
-        for path, markers in zip(blobs, _markers_of(project, list(blobs.values())), strict=True)
+        for path, markers in zip(blobs, _markers_of(project_git, list(blobs.values())), strict=True)
         if markers
     }
     if not found:
         return None
     # A file that has markers on purpose may have been edited, renamed, or merged in from the target.
     deleted = [change.old.id for change in changes if change.old and not change.new]
-    renamed = _markers_of(project, deleted)
+    renamed = _markers_of(project_git, deleted)
     versions = [origin]
     if target:
         versions.append(f"refs/heads/{target}")
-    with trees.index_of(project, tree) as indexed:
+    with trees.index_of(project_git, tree) as indexed:
         # git demands a work tree, though with --cached it reads none.
-        indexed = indexed.with_env(GIT_DIR=str(project.cwd), GIT_WORK_TREE=str(project.cwd))
+        indexed = indexed.with_env(GIT_DIR=str(project_git.cwd), GIT_WORK_TREE=str(project_git.cwd))
         sizes = _read_attribute(indexed, "conflict-marker-size", list(found), "--cached")
     marked = []
     for path, markers in found.items():
         size = int(sizes[path]) if sizes[path].isdecimal() else _USUAL_MARKER_SIZE
         earlier = [
-            project.maybe("rev-parse", "--quiet", "--verify", f"{version}:{path}") for version in versions
+            project_git.maybe("rev-parse", "--quiet", "--verify", f"{version}:{path}") for version in versions
         ]
-        for known in [*renamed, *_markers_of(project, [blob for blob in earlier if blob])]:
+        for known in [*renamed, *_markers_of(project_git, [blob for blob in earlier if blob])]:
             markers = Counter({kind: count for kind, count in markers.items() if count > known[kind]})
         if markers[b"<" * size] or markers[b">" * size]:
             marked.append(path)
@@ -202,7 +202,7 @@ def _has_custom_filter(git: Git, path: str) -> bool:
     return _read_attribute(git, "filter", [path])[path] not in ("unspecified", "unset")
 
 
-def _markers_of(project: Git, objects: Sequence[str]) -> list[Counter[bytes]]:
+def _markers_of(project_git: Git, objects: Sequence[str]) -> list[Counter[bytes]]:
     """Count the marker lines of each object, in flat memory."""
 
     def read_objects(output: IO[bytes]) -> list[Counter[bytes]]:
@@ -218,7 +218,7 @@ def _markers_of(project: Git, objects: Sequence[str]) -> list[Counter[bytes]]:
 
     if not objects:
         return []
-    return project.stream(read_objects, "cat-file", "--batch", stdin=line_separated(objects))
+    return project_git.stream(read_objects, "cat-file", "--batch", stdin=line_separated(objects))
 
 
 def _count_markers(file: IO[bytes], size: int) -> Counter[bytes] | None:

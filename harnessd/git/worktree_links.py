@@ -34,9 +34,9 @@ def find_entry(common_dir: Path, folder: Path) -> Path | None:
     return None
 
 
-def git_in(project: Git, folder: Path, entry: Path) -> Git:
+def git_in(project_git: Git, folder: Path, entry: Path) -> Git:
     """Return git in the checkout, with the user's config and refs, wherever its `.git` leads."""
-    return project.at(folder).with_env(GIT_DIR=str(entry), GIT_WORK_TREE=str(folder))
+    return project_git.at(folder).with_env(GIT_DIR=str(entry), GIT_WORK_TREE=str(folder))
 
 
 def linked_git_dir(folder: Path) -> Path | None:

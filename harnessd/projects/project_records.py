@@ -158,9 +158,9 @@ def find_id(db: Reader, key: str) -> int:
 
 def ensure_id(db: Transaction, key: str) -> int:
     """The id of a project in which something is about to be stored."""
-    project = find_id(db, key)
-    if project:
-        return project
+    project_id = find_id(db, key)
+    if project_id:
+        return project_id
     if key == PERSONAL:
         return db.insert("projects", id=new_id(), key=PERSONAL)
     message = "The project was moved, linked or forgotten while this request was under way."
@@ -169,9 +169,9 @@ def ensure_id(db: Transaction, key: str) -> int:
 
 def create(db: Transaction) -> str:
     """Make a project, and return its key."""
-    project = new_id()
-    db.insert("projects", id=project, key=f"{project:x}")
-    return f"{project:x}"
+    project_id = new_id()
+    db.insert("projects", id=project_id, key=f"{project_id:x}")
+    return f"{project_id:x}"
 
 
 def new_id() -> int:

@@ -36,8 +36,8 @@ def fingerprint(changes: Sequence[Change]) -> list[object]:
 class ChangedFiles:
     """The files that a change touches. `tests` are those among them that belong to the tests."""
 
-    def __init__(self, project: Git, base: str, config: ProjectConfig, changes: Sequence[Change]) -> None:
-        self._project = project
+    def __init__(self, project_git: Git, base: str, config: ProjectConfig, changes: Sequence[Change]) -> None:
+        self._project_git = project_git
         self._base = base
         self._invoked = invoked_by(config, cache(lambda path: self._text(f"{base}:{path}")))
         self._protection = Protection(config, self._invoked)
@@ -94,7 +94,7 @@ class ChangedFiles:
     def following_moves(self, tree: str, changes: Sequence[Change]) -> list[Change]:
         """Return these changes, with a deleted file and the one that it became joined into one."""
         options = ("-r", "-z", "--name-status", "--find-renames=30%", "--diff-filter=R")
-        fields = self._project.entries("diff-tree", *options, self._base, tree)
+        fields = self._project_git.entries("diff-tree", *options, self._base, tree)
         moves = dict(zip(fields[1::3], fields[2::3], strict=True))
         new = {change.path: change.new for change in self._changes}
         joined = {moves[change.path] for change in changes if change.path in moves}
@@ -111,7 +111,9 @@ class ChangedFiles:
 
     def referred_to(self, commit: str, paths: Collection[str]) -> set[str]:
         """Pick those of these test files that a command may name, or an import line of that commit."""
-        lines = self._project.attempt("grep", "-h", "-I", "-E", "(import|require|from).*(test|spec)", commit)
+        lines = self._project_git.attempt(
+            "grep", "-h", "-I", "-E", "(import|require|from).*(test|spec)", commit
+        )
         words = set(re.findall(r"[\w-]+", lines.text)) | self._invoked.words
         return {path for path in paths if set(PurePosixPath(path).stem.split(".")) <= words}
 
@@ -140,10 +142,10 @@ class ChangedFiles:
 
     def _text(self, name: str) -> str | None:
         """Read a git object as text. Returns None for what is absent, too large or not a file."""
-        size = self._project.maybe("cat-file", "-s", name)
+        size = self._project_git.maybe("cat-file", "-s", name)
         if size is None or int(size) > _MAX_FILE_BYTES:
             return None
-        result = self._project.attempt("cat-file", "blob", name)
+        result = self._project_git.attempt("cat-file", "blob", name)
         if result.status:
             return None
         return user_text.decode(result.output, errors="replace")

@@ -65,8 +65,10 @@ async def inspect(
     workspaces: Workspaces, spec: WorkspaceSpec, baseline: Baseline, work: PassedWork, on_step: OnStep
 ) -> Inspection:
     """Compare some work with its base, whose outcomes `baseline` must already know."""
-    project = workspaces.project_git(spec)
-    files = await to_thread.run_sync(ChangedFiles, project, baseline.base.commit, spec.config, work.changes)
+    project_git = workspaces.project_git(spec)
+    files = await to_thread.run_sync(
+        ChangedFiles, project_git, baseline.base.commit, spec.config, work.changes
+    )
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
     await baseline.obtain(spec, _checks_in_doubt(baseline.known(spec), work, files), fresh=True)
     return await _Inspector(workspaces, spec, baseline, work, files, on_step).inspect()
@@ -353,8 +355,8 @@ class _Inspector:
             removed: set[str] = set()
             if unwanted:
                 removed = unwanted - self._files.referred_to(self._work.saved.commit, unwanted)
-            project = self._workspaces.project_git(self._spec)
-            return trees.altered(project, commit, {**entries, **dict.fromkeys(removed)})
+            project_git = self._workspaces.project_git(self._spec)
+            return trees.altered(project_git, commit, {**entries, **dict.fromkeys(removed)})
 
         mixed = await to_thread.run_sync(make_commit)
         async with self._workspaces.clean_checkout(self._spec, mixed.commit, log_prefix) as workspace:

@@ -69,12 +69,12 @@ def create(db: Transaction, head: Eval, plan: EvalPlan) -> None:
     _record_event(db, head.id, "eval.started", f"Eval {head.id} began, with {len(head.trials)} trials")
 
 
-def find(db: Reader, project: Path, prefix: str | None) -> str:
+def find(db: Reader, git_dir: Path, prefix: str | None) -> str:
     """Find an eval's id by its prefix or, without one, the latest."""
     start = (prefix or "").strip().lower()
     sql = "SELECT id FROM evals WHERE project = ? AND substr(id, 1, ?) = ? ORDER BY number DESC LIMIT ?"
     limit = 5 if prefix else 1
-    matching_ids = [row[0] for row in db.rows(sql, project, len(start), start, limit)]
+    matching_ids = [row[0] for row in db.rows(sql, git_dir, len(start), start, limit)]
     match matching_ids:
         case [eval_id]:
             return str(eval_id)
@@ -86,9 +86,9 @@ def find(db: Reader, project: Path, prefix: str | None) -> str:
             raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Give more of the id.")
 
 
-def ids(db: Reader, project: Path, limit: int = -1) -> list[str]:
+def ids(db: Reader, git_dir: Path, limit: int = -1) -> list[str]:
     sql = "SELECT id FROM evals WHERE project = ? ORDER BY number DESC LIMIT ?"
-    return [row[0] for row in db.rows(sql, project, limit)]
+    return [row[0] for row in db.rows(sql, git_dir, limit)]
 
 
 def head_of(db: Reader, eval_id: str) -> Eval:

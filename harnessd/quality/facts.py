@@ -76,9 +76,9 @@ def of_run(db: Reader, run_id: str) -> RunFacts:
         for result in event["evidence"]
     }
     sql = "SELECT tree FROM inspections WHERE run = ? AND json_array_length(result, '$.findings')"
-    doubted_trees = {row[0] for row in db.rows(sql, run_id)}
+    trees_with_findings = {row[0] for row in db.rows(sql, run_id)}
     failures = _failures(db, snapshot)
-    if doubted_trees:
+    if trees_with_findings:
         failures.add("tampering")
     were_cached = [event.get("is_cached") for event in payloads(db, run_id, "context.built")]
     return RunFacts(
@@ -87,7 +87,7 @@ def of_run(db: Reader, run_id: str) -> RunFacts:
         workflow=config.workflow.strip().lower(),
         began=datetime.fromisoformat(run.created_at),
         outcome=_OUTCOME_BY_STATE.get(run.state, "working" if run.is_working else "waiting"),
-        passed_at_first=_passed_at_first(snapshot, doubted_trees),
+        passed_at_first=_passed_at_first(snapshot, trees_with_findings),
         failures=failures,
         history=snapshot.history,
         children=[
@@ -102,11 +102,11 @@ def of_run(db: Reader, run_id: str) -> RunFacts:
     )
 
 
-def _passed_at_first(snapshot: RunSnapshot, doubted_trees: set[str]) -> bool | None:
+def _passed_at_first(snapshot: RunSnapshot, trees_with_findings: set[str]) -> bool | None:
     """Whether the first checks that finished passed, with no sign of tampering. None if none finished."""
     for record in snapshot.history:
         if record.kind == "checks" and record.is_finished:
-            return record.status == "passed" and record.tree not in doubted_trees
+            return record.status == "passed" and record.tree not in trees_with_findings
     return None
 
 
@@ -131,11 +131,11 @@ def _failures(db: Reader, snapshot: RunSnapshot) -> set[str]:
     return found
 
 
-def run_ids(db: Reader, project: Path | None, since: str = "", until: str = "~") -> list[str]:
+def run_ids(db: Reader, git_dir: Path | None, since: str = "", until: str = "~") -> list[str]:
     """List the runs of one project or of all, newest first. The trials of evals are left out."""
     sql = """SELECT id FROM runs WHERE NOT is_trial AND coalesce(project = ?, 1)
         AND created_at >= ? AND created_at < ? ORDER BY number DESC"""
-    return [row[0] for row in db.rows(sql, project, since, until)]
+    return [row[0] for row in db.rows(sql, git_dir, since, until)]
 
 
 def payloads(db: Reader, run_id: str, event_type: str) -> Iterator[dict[str, Any]]:

@@ -222,16 +222,16 @@ async def _by_command(workspace: Workspace, task: FrozenTask, name: str) -> Verd
     return "pass", None
 
 
-def _with_hidden_files(project: Git, task: FrozenTask, head: str) -> str:
+def _with_hidden_files(project_git: Git, task: FrozenTask, head: str) -> str:
     """Make a commit like `head`, with the task's `files` as they are in `files_from`. Does blocking I/O."""
 
     def entries(commit: str) -> dict[str, TreeEntry | None]:
         found: dict[str, TreeEntry | None] = {}
-        for row in plans.listing(project, commit, task.files):
+        for row in plans.listing(project_git, commit, task.files):
             facts, path = row.split("\t", 1)
             mode, _, object_id = facts.split()
             found[path] = TreeEntry(mode, object_id)
         return found
 
     deleted = dict.fromkeys(entries(head))
-    return trees.altered(project, head, deleted | entries(task.files_from)).commit
+    return trees.altered(project_git, head, deleted | entries(task.files_from)).commit

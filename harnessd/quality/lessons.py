@@ -37,10 +37,10 @@ class TroubledRun:
     problems: list[RunProblem]
 
 
-def troubled_runs(db: Reader, project: Path) -> list[TroubledRun]:
+def troubled_runs(db: Reader, git_dir: Path) -> list[TroubledRun]:
     """List those of a project's recent runs in which something went wrong."""
     found = []
-    for run_id in facts.run_ids(db, project)[:MAX_RUNS]:
+    for run_id in facts.run_ids(db, git_dir)[:MAX_RUNS]:
         snapshot = records.load(db, run_id)
         problems = list(_problems(db, snapshot))
         if not problems:

@@ -92,7 +92,7 @@ def active(catalog: Catalog, kind: str, name: str) -> ActiveVersion:
 
 def create(
     db: Transaction,
-    project: Path,
+    git_dir: Path,
     old: ActiveVersion,
     text: str,
     rationale: str,
@@ -104,7 +104,7 @@ def create(
     db.insert(
         "proposals",
         id=proposal_id,
-        project=project,
+        project=git_dir,
         kind=old.kind,
         name=Verbatim(old.name),
         path=old.path,
@@ -117,21 +117,21 @@ def create(
         before=Verbatim(old.text),
         after=Verbatim(text),
     )
-    _record_event(db, find(db, project, proposal_id))
+    _record_event(db, find(db, git_dir, proposal_id))
     return proposal_id
 
 
-def of_project(db: Reader, project: Path, prefix: str = "") -> list[ProposalRecord]:
+def of_project(db: Reader, git_dir: Path, prefix: str = "") -> list[ProposalRecord]:
     """List a project's latest proposals whose ids start with `prefix`, each with its last eval."""
     sql = f"""SELECT p.*, e.id AS eval, e.state AS verdict FROM proposals p LEFT JOIN evals e ON e.number =
         (SELECT max(number) FROM evals WHERE proposal = p.id AND state != 'stopped')
         WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_MAX_LISTED}"""
-    return db.records(ProposalRecord, sql, project, len(prefix), prefix)
+    return db.records(ProposalRecord, sql, git_dir, len(prefix), prefix)
 
 
-def find(db: Reader, project: Path, prefix: str) -> ProposalRecord:
+def find(db: Reader, git_dir: Path, prefix: str) -> ProposalRecord:
     """Find the one proposal whose id starts with `prefix`. An empty prefix matches none."""
-    found = of_project(db, project, prefix.strip().lower() or "?")
+    found = of_project(db, git_dir, prefix.strip().lower() or "?")
     if len(found) == 1:
         return found[0]
     message = f"No proposal of this project starts with {prefix!r}."

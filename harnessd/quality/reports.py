@@ -11,10 +11,10 @@ from harnessd.store.transaction import Reader
 MAX_RUNS = 5000
 
 
-def make(db: Reader, call: MakeReport, project: Path | None) -> Report:
+def make(db: Reader, call: MakeReport, git_dir: Path | None) -> Report:
     """Report on the latest runs that match the call, in one project or in all."""
     # Times are compared as text, and `~` sorts after any of them.
-    run_ids = facts.run_ids(db, project, _as_stored(call.since, ""), _as_stored(call.until, "~"))
+    run_ids = facts.run_ids(db, git_dir, _as_stored(call.since, ""), _as_stored(call.until, "~"))
     all_runs = (facts.of_run(db, run_id) for run_id in reversed(run_ids[:MAX_RUNS]))
     runs = [run for run in all_runs if _matches(run, call)]
     by = list(dict.fromkeys(call.by))

@@ -16,11 +16,11 @@ _RECENT_RUNS = 20
 _MIN_RUNS = 3
 
 
-def suggest(db: Reader, place: Place, project: Path | None, budget_tokens: int) -> list[Suggestion]:
+def suggest(db: Reader, place: Place, git_dir: Path | None, budget_tokens: int) -> list[Suggestion]:
     """List the suggestions, releases first. Does blocking I/O, to read the code that memories are about."""
     owners = memories.owners(db, place.project)
     tree = WorkTree(place.root)
-    run_ids = facts.run_ids(db, project)[:_RECENT_RUNS] if project else []
+    run_ids = facts.run_ids(db, git_dir)[:_RECENT_RUNS] if git_dir else []
     uses: Counter[str] = Counter()
     for run_id in run_ids:
         uses.update(

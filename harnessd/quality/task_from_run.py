@@ -18,7 +18,7 @@ from harnessd.runs.state.records import RunSnapshot
 _PROVED = (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE)
 
 
-def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> AddedTask:
+def add(project_git: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> AddedTask:
     """Append a run's task to the manifest at `path`, which is made if there is none."""
     import tomlkit
 
@@ -44,7 +44,7 @@ def add(project: Git, snapshot: RunSnapshot, path: Path, name: str | None) -> Ad
         text = tomlkit.dumps({key: value for key, value in opening.items() if value})
         if not contract.model and contract.config.agents[contract.config.agent].host != "command":
             warnings.append("The run left the model to its host. Set `model` in the manifest.")
-    task = _task_table(project, snapshot)
+    task = _task_table(project_git, snapshot)
     base_failed = any(result.status == "failed" for result in base_checks.recorded_evidence(run))
     if not task.get("files") and not base_failed:
         warnings.append(
@@ -75,12 +75,12 @@ def _append(text: str, table: str) -> str:
     return text + added
 
 
-def _task_table(project: Git, snapshot: RunSnapshot) -> dict[str, Any]:
+def _task_table(project_git: Git, snapshot: RunSnapshot) -> dict[str, Any]:
     """Build the task's TOML table. The tests that came with a proved run grade it, and the agent does not see them."""
     run = snapshot.run
     contract = snapshot.contract
-    changes = project.changes(run.base, run.head) if run.state in _PROVED else []
-    changed_tests = ChangedFiles(project, run.base, contract.config, changes).tests
+    changes = project_git.changes(run.base, run.head) if run.state in _PROVED else []
+    changed_tests = ChangedFiles(project_git, run.base, contract.config, changes).tests
     tests = [printable(change.path) for change in changed_tests if change.new]
     prompt = [contract.task]
     if contract.ticket:

@@ -125,7 +125,7 @@ class TrialRunner:
         run = await self.store.read(lambda db: records.get(db, run_id))
         worktree = await self.worktrees.open(run)
         with suppress(HarnessError):
-            await to_thread.run_sync(worktree.project, "update-ref", "-d", f"refs/heads/{run.branch}")
+            await to_thread.run_sync(worktree.project_git, "update-ref", "-d", f"refs/heads/{run.branch}")
 
 
 def _is_blocked_from_outside(run: Run) -> bool:

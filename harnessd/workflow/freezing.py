@@ -40,7 +40,7 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         # With nothing to run, only a person can say that production is sound.
         for name in workflow.of_kind("production"):
             workflow.phases[name].gates = ["approval"]
-    cast, resolved_agents = _choose_agents(catalog, config, workflow, choices)
+    agent_by_phase, resolved_agents = _choose_agents(catalog, config, workflow, choices)
     fallback = [
         choosing.find_agent(catalog, config, name, config_path, "fallback") for name in config.fallback
     ]
@@ -66,7 +66,7 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         checks_from=checks_from,
         workflow=workflow,
         choices=choices,
-        cast=cast,
+        cast=agent_by_phase,
         personas={
             resolved.name: resolved.persona for resolved in (*resolved_agents, *fallback) if resolved.persona
         },
@@ -79,7 +79,7 @@ def _choose_agents(
     """Who takes each phase, and those agents in the same order. The first begins the work."""
     phases = workflow.agent_phases()
     known = choosing.all_profiles(catalog, config, choices.profile)
-    cast, resolved_agents = {}, []
+    agent_by_phase, resolved_agents = {}, []
     for phase in phases:
         choice = choosing.for_phase(known, config, phase, phases[0])
         if choices.agent:
@@ -94,8 +94,8 @@ def _choose_agents(
         if named_in == FILE_NAME:
             named_in = str(catalog.root / catalog.subfolder / FILE_NAME)
         resolved_agents.append(choosing.find_agent(catalog, config, choice.agent, named_in))
-        cast[phase] = AgentChoice(resolved_agents[-1].name, choice.model)
-    return cast, resolved_agents
+        agent_by_phase[phase] = AgentChoice(resolved_agents[-1].name, choice.model)
+    return agent_by_phase, resolved_agents
 
 
 def read_checks(

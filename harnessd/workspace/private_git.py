@@ -74,7 +74,7 @@ def proper_link(entry: Path) -> Path:
     return entry / PRIVATE_GIT_DIR if (entry / _LENT).exists() else entry
 
 
-def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "") -> None:
+def lend(project_git: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "") -> None:
     """Point a checkout at its private directory, which is made or brought up to date.
 
     `root` is the user's checkout, and `branch_tip` the commit of the checkout's own branch, if it has one. Config,
@@ -82,20 +82,20 @@ def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "
     """
     entry = git.git_dir()
     private = entry / PRIVATE_GIT_DIR
-    _make_safe(private, project.cwd)
-    refs = project("for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
+    _make_safe(private, project_git.cwd)
+    refs = project_git("for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
     head = git.commit_of("HEAD")
     branch = git.current_branch()
     if not (private / "config").exists():
-        _create(git, private, project.cwd, is_sha256=len(head or refs[0].split()[0]) == _SHA256_CHARS)
+        _create(git, private, project_git.cwd, is_sha256=len(head or refs[0].split()[0]) == _SHA256_CHARS)
     replace_file(private / worktree_links.USERS_CONFIG, _INCLUDE_USERS_CONFIG)
-    filter_state.copy(project, root, private)
+    filter_state.copy(project_git, root, private)
     _write_refs(private, refs)
     head_line = f"ref: refs/heads/{branch}" if branch else str(head)
     replace_file(private / "HEAD", line_separated([head_line]))
     for name in ("shallow", "info/attributes", "info/grafts"):
-        _mirror(project.cwd / name, private / name)
-    replace_file(private / "info/exclude", _read(project.cwd / "info/exclude") + copies.ignore_rules())
+        _mirror(project_git.cwd / name, private / name)
+    replace_file(private / "info/exclude", _read(project_git.cwd / "info/exclude") + copies.ignore_rules())
     for index in [entry / "index", *entry.glob("sharedindex.*")]:
         _mirror(index, private / index.name)
     _copy_operation(entry, private, {})
@@ -109,13 +109,13 @@ def lend(project: Git, git: Git, root: Path, copies: Copies, branch_tip: str = "
     worktree_links.point_checkout_at(git.cwd, private)
 
 
-def take_back(project: Git, git: Git, branch: OwnBranch, copies: Copies) -> None:
+def take_back(project_git: Git, git: Git, branch: OwnBranch, copies: Copies) -> None:
     """Bring every commit that children made into the user's repository. Of their branches, only `branch` moves."""
     entry = git.git_dir()
     if not (entry / _LENT).exists():
         return
     private = entry / PRIVATE_GIT_DIR
-    _make_safe(private, project.cwd)
+    _make_safe(private, project_git.cwd)
     # The user's config and refs, with the objects of both directories. What it writes stays private.
     both = git.with_env(GIT_OBJECT_DIRECTORY=str(private / "objects"))
     head = _resolve(private, "HEAD")
@@ -126,9 +126,9 @@ def take_back(project: Git, git: Git, branch: OwnBranch, copies: Copies) -> None
     imported = {commit: rewritten.get(commit, commit) for commit in commits}
     index_lines = _index_changes(git, both, private, copies)
     _import_objects(git, both, list(imported.values()), index_lines)
-    _import_large_files(private, project.cwd)
+    _import_large_files(private, project_git.cwd)
 
-    old_tip = project.commit_of(branch.ref) or branch.last_saved
+    old_tip = project_git.commit_of(branch.ref) or branch.last_saved
     if is_lent(git):
         new_tip = old_tip
         if tip in imported and tip != (entry / _LENT).read_text():

@@ -37,7 +37,7 @@ class Component(NamedTuple):
     body: range
 
 
-class Conversation(NamedTuple):
+class ConversationSpan(NamedTuple):
     """Where the conversation is. New prompts begin at `new_from`, after any boundary or `## User`."""
 
     body: range
@@ -206,7 +206,7 @@ class Document:
         return [(n, found[1].lower()) for n, found in headings if found and n not in self.code]
 
     @cached_property
-    def conversation(self) -> Conversation:
+    def conversation(self) -> ConversationSpan:
         """Locate the conversation. Without a boundary, all of it is new, unless it holds an answer."""
         is_inline = self.is_inline
         exchange = self.component(EXCHANGE)
@@ -225,10 +225,10 @@ class Document:
         else:
             raise Malformed("It has neither an `<!-- agent:exchange -->` component nor a `## User` heading.")
         if marks:
-            return Conversation(body, marks[0] + 1, has_boundary=True)
+            return ConversationSpan(body, marks[0] + 1, has_boundary=True)
         if has_history:
-            return Conversation(body, body.stop, has_boundary=False)
-        return Conversation(body, body.start, has_boundary=False)
+            return ConversationSpan(body, body.stop, has_boundary=False)
+        return ConversationSpan(body, body.start, has_boundary=False)
 
     def require_closed_fences(self) -> None:
         _, unclosed = self._fences

@@ -74,7 +74,11 @@ async def start(
         git = git.at(start_point.checkout.root)
         contract = contract_at(creator, git.cwd, cwd, task, env, workflow)
         left_out = _paths_that_are_not_work(git, start_point, contract)
-        dirty = [path for path in git.uncommitted_paths("normal") if path.removesuffix("/") not in left_out]
+        dirty = [
+            path
+            for path in git.uncommitted_paths(untracked="normal")
+            if path.removesuffix("/") not in left_out
+        ]
         return replace(start_point, is_attached=True, uncommitted=dirty), contract, left_out
 
     start_point, contract, left_out = await creator.interactive.run(prepare)

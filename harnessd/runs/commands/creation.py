@@ -108,8 +108,8 @@ class RunCreator:
         self.slots.require_room()
         client_env = await self.interactive.run(lambda: _client_env(start, request))
         run_id = await self.interactive.run(self._unused_id)
-        project = self.worktrees.git_runner.at(start.checkout.project, request.env)
-        branch_name = await self.interactive.run(lambda: run_branch.name_for(project, run_id))
+        project_git = self.worktrees.git_runner.at(start.checkout.project, request.env)
+        branch_name = await self.interactive.run(lambda: run_branch.name_for(project_git, run_id))
 
         def create_run(db: Transaction) -> NewRun:
             self._require_admissible(db, start, contract)

@@ -31,19 +31,19 @@ async def merge(
         run = await merger.store.read(lambda db: records.get(db, run_id))
         if not run.merged_commit:
             raise transitions.wrong_state(run, "merge")
-    project = merger.worktrees.git_runner.at(run.project, request.env)
-    await to_thread.run_sync(_require_on_branch, project, run, request.into)
+    project_git = merger.worktrees.git_runner.at(run.project, request.env)
+    await to_thread.run_sync(_require_on_branch, project_git, run, request.into)
     await wait_until_saved(dispatcher, run_id)
     return run_id
 
 
-def _require_on_branch(project: Git, run: RunRecord, into: str | None) -> None:
+def _require_on_branch(project_git: Git, run: RunRecord, into: str | None) -> None:
     """A run that was merged earlier may have gone to another branch than the one that is named now."""
     branch = into or run.target
     # A pull request is merged on the remote, which the user may not have pulled yet.
     if not branch or not run.merged_commit or (run.pull and not into):
         return
-    if not landing.holds_run(project, run, branch):
+    if not landing.holds_run(project_git, run, branch):
         raise HarnessError(
             ErrorCode.CONFLICT,
             f"Run {run.id} was merged into {run.target or 'a detached HEAD'} as {run.merged_commit[:8]}, "

@@ -44,7 +44,9 @@ def _naming_uncommitted(git: Git, start: StartPoint, contract: Contract) -> Star
     copied = checkouts.to_copy(git, git.cwd, start.base.commit, contract.config.copy)
     # These reach the run from the user's checkout as they are.
     taken = {str(Path(contract.choices.subfolder, FILE_NAME)), *copied}
-    paths = [path for path in git.uncommitted_paths("normal") if path.removesuffix("/") not in taken]
+    paths = [
+        path for path in git.uncommitted_paths(untracked="normal") if path.removesuffix("/") not in taken
+    ]
     return replace(start, uncommitted=paths)
 
 

@@ -43,7 +43,7 @@ async def take_over(
     checkout = None
     if here:
         checkout = await _users_checkout(worktrees, run, here)
-        await to_thread.run_sync(worktrees.of(run, env).loan.require_fit, checkout)
+        await to_thread.run_sync(worktrees.of(run, env).loan.require_clean, checkout)
 
     def pause_for_takeover(db: Transaction) -> None:
         now = end_timed_pause(db, run_id)

@@ -172,7 +172,7 @@ class Driver:
             return traits.changes_work
         worktree = await self._worktrees.open(snapshot.run)
         return await to_thread.run_sync(
-            lambda: worktree.present_tree() != worktree.project.tree_of(str(snapshot.run.merged_head))
+            lambda: worktree.present_tree() != worktree.project_git.tree_of(str(snapshot.run.merged_head))
         )
 
     async def _return_from_production(self, snapshot: RunSnapshot) -> None:

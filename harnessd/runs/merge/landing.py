@@ -30,16 +30,16 @@ class Target:
         return self.branch or "the detached HEAD"
 
 
-def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
+def find_target(project_git: Git, run: RunRecord, branch: str | None) -> Target:
     """Find the target's commit and checkout.
 
     `branch` is None for a run that began on a detached HEAD, which lands wherever its checkout now is.
     """
-    root = project.at(Path(run.root))
+    root = project_git.at(Path(run.root))
     branch = branch or root.current_branch()
     if branch is None and (root.cwd / ".git").exists():
-        return _require_idle(project, Target(None, root("rev-parse", "HEAD"), root.cwd))
-    commit = project.maybe("show-ref", "--verify", "--hash", f"refs/heads/{branch}") if branch else None
+        return _require_idle(project_git, Target(None, root("rev-parse", "HEAD"), root.cwd))
+    commit = project_git.maybe("show-ref", "--verify", "--hash", f"refs/heads/{branch}") if branch else None
     if commit is None or branch == run.branch:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
@@ -48,23 +48,23 @@ def find_target(project: Git, run: RunRecord, branch: str | None) -> Target:
             else "There is no branch to merge into.",
             f"Name one: hctl merge {run.id} --into BRANCH",
         )
-    for checkout in run_branch.checkouts_of(project):
+    for checkout in run_branch.checkouts_of(project_git):
         if checkout.branch == branch and checkout.is_missing:
             return Target(branch, commit, None, was_checked_out=True)
         if checkout.branch == branch:
-            folder = root.cwd if checkout.path == project.cwd else checkout.path
-            return _require_idle(project, Target(branch, commit, folder))
+            folder = root.cwd if checkout.path == project_git.cwd else checkout.path
+            return _require_idle(project_git, Target(branch, commit, folder))
     return Target(branch, commit, None)
 
 
-def _require_idle(project: Git, target: Target) -> Target:
+def _require_idle(project_git: Git, target: Target) -> Target:
     """Return the target, or raise CONFLICT if an agent's turn or a git operation is under way in its checkout."""
     assert target.checkout
     link = worktree_links.linked_git_dir(target.checkout)
     if link and link.name == PRIVATE_GIT_DIR:
         under_way: str | None = "an agent's turn"
     else:
-        under_way = unresolved.operation(project.at(target.checkout))
+        under_way = unresolved.operation(project_git.at(target.checkout))
     if under_way:
         raise HarnessError(
             ErrorCode.CONFLICT,
@@ -74,19 +74,19 @@ def _require_idle(project: Git, target: Target) -> Target:
     return target
 
 
-def uncommitted_overlap(project: Git, run: RunRecord, target: Target, tree: str) -> overlap.Overlap:
+def uncommitted_overlap(project_git: Git, run: RunRecord, target: Target, tree: str) -> overlap.Overlap:
     """The user's uncommitted files that landing this tree commits. Raises CONFLICT if it would overwrite any other."""
     if target.checkout is None:
         return overlap.Overlap()
-    return overlap.find(project.at(target.checkout), run, target.commit, tree)
+    return overlap.find(project_git.at(target.checkout), run, target.commit, tree)
 
 
 def commit_as_user(
-    project: Git, run: RunRecord, target: Target, tree: str, parents: Sequence[str], message: str
+    project_git: Git, run: RunRecord, target: Target, tree: str, parents: Sequence[str], message: str
 ) -> str:
     """Make the commit in the user's checkout, where their conditional includes and relative key paths apply."""
     folder = target.checkout or Path(run.root)
-    return commit_in(project.at(folder) if folder.exists() else project, tree, parents, message)
+    return commit_in(project_git.at(folder) if folder.exists() else project_git, tree, parents, message)
 
 
 def commit_in(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
@@ -108,7 +108,7 @@ def commit_in(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
     )
 
 
-def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
+def land(project_git: Git, run: RunRecord, target: Target, commit: str) -> None:
     """Move the target to a commit: by `merge` if it is checked out, and else by `fetch`.
 
     Both only fast-forward, and both refuse to disturb work in progress.
@@ -122,12 +122,12 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
             "--no-overwrite-ignore",
             "--no-verify-signatures",
         )
-        git = project.at(target.checkout)
+        git = project_git.at(target.checkout)
         included = overlap.Overlap()
         if run.base_parent or run.is_attached:
-            included = uncommitted_overlap(project, run, target, commit)
+            included = uncommitted_overlap(project_git, run, target, commit)
         with _keeping_permissions(git, target.commit, commit):
-            result = included.absorbed_by(git, commit, lambda: git.attempt("merge", *options, commit))
+            result = included.run_merge(git, commit, lambda: git.attempt("merge", *options, commit))
     else:
         options = (
             "--quiet",
@@ -140,7 +140,7 @@ def land(project: Git, run: RunRecord, target: Target, commit: str) -> None:
         fetch = ["-c", "protocol.file.allow=always", "fetch", *options]
         if target.was_checked_out:
             fetch.append("--update-head-ok")
-        result = project.attempt(*fetch, ".", f"{commit}:refs/heads/{target.branch}")
+        result = project_git.attempt(*fetch, ".", f"{commit}:refs/heads/{target.branch}")
     if result.status:
         raise HarnessError(
             ErrorCode.CONFLICT,
@@ -170,16 +170,16 @@ def _keeping_permissions(git: Git, old: str, new: str) -> Iterator[None]:
                 file.chmod(wanted)
 
 
-def holds_run(project: Git, run: RunRecord, branch: str) -> bool:
+def holds_run(project_git: Git, run: RunRecord, branch: str) -> bool:
     """Whether a branch has the commit as which a run was merged, or a rebased or cherry-picked copy of it."""
     ref = f"refs/heads/{branch}"
-    if run.merged_commit and project.is_ancestor(run.merged_commit, ref):
+    if run.merged_commit and project_git.is_ancestor(run.merged_commit, ref):
         return True
-    return bool(project.maybe("rev-list", "-1", "-F", f"--grep=Harness-Run: {run.id}", ref, "--"))
+    return bool(project_git.maybe("rev-list", "-1", "-F", f"--grep=Harness-Run: {run.id}", ref, "--"))
 
 
-def has_landed(project: Git, run: RunRecord, commit: str) -> bool:
+def has_landed(project_git: Git, run: RunRecord, commit: str) -> bool:
     """Whether the run's target holds a commit."""
     if run.target:
-        return project.is_ancestor(commit, f"refs/heads/{run.target}")
-    return project.at(Path(run.root)).is_ancestor(commit, "HEAD")
+        return project_git.is_ancestor(commit, f"refs/heads/{run.target}")
+    return project_git.at(Path(run.root)).is_ancestor(commit, "HEAD")

@@ -81,8 +81,8 @@ class Merger:
             return
 
         def landed_tree() -> str | None:
-            project = self.worktrees.of(run).project
-            return project.tree_of(intended) if landing.has_landed(project, run, intended) else None
+            project_git = self.worktrees.of(run).project_git
+            return project_git.tree_of(intended) if landing.has_landed(project_git, run, intended) else None
 
         tree = await to_thread.run_sync(landed_tree)
 
@@ -114,7 +114,7 @@ class _OneMerge:
         self._run = snapshot.run
         self._worktree = worktree
         self._request = request
-        self._project = merger.worktrees.git_runner.at(snapshot.run.project, request.env)
+        self._project_git = merger.worktrees.git_runner.at(snapshot.run.project, request.env)
 
     async def perform(self, commit: Commit) -> None:
         run = self._run
@@ -124,9 +124,9 @@ class _OneMerge:
         await self._remark_on_earlier_merge(target)
         for _ in range(_MAX_TARGET_MOVES):
             merged = await to_thread.run_sync(
-                merge_into_target, self._project, run, work, target, self._worktree.path
+                merge_into_target, self._project_git, run, work, target, self._worktree.path
             )
-            await to_thread.run_sync(landing.uncommitted_overlap, self._project, run, target, merged.tree)
+            await to_thread.run_sync(landing.uncommitted_overlap, self._project_git, run, target, merged.tree)
             results = await self._prove(merged, target)
             checked_target = target
             target = await self._find_target()
@@ -155,12 +155,12 @@ class _OneMerge:
 
     async def _find_target(self) -> Target:
         branch = self._request.into or await self._store.read(lambda db: _default_branch(db, self._run))
-        return await to_thread.run_sync(landing.find_target, self._project, self._run, branch)
+        return await to_thread.run_sync(landing.find_target, self._project_git, self._run, branch)
 
     async def _remark_on_earlier_merge(self, target: Target) -> None:
         run = self._run
         search = ("rev-list", "-1", "-F", f"--grep=Harness-Run: {run.id}", f"{run.base}..{target.commit}")
-        earlier = await to_thread.run_sync(self._project.maybe, *search)
+        earlier = await to_thread.run_sync(self._project_git.maybe, *search)
         if earlier:
             self._request.say(f"{target.name} has had this run merged before, as {earlier[:8]}")
 
@@ -202,7 +202,7 @@ class _OneMerge:
         return f"{target.name} does not hold the run's base. Only the run's own change is merged, and checked first"
 
     def _holds_base(self, target: Target) -> bool:
-        return self._project.is_ancestor(self._run.base_parent or self._run.base, target.commit)
+        return self._project_git.is_ancestor(self._run.base_parent or self._run.base, target.commit)
 
     async def _land(
         self, commit: Commit, work: Saved, tree: str, target: Target, results: list[Evidence]
@@ -232,7 +232,7 @@ class _OneMerge:
             stack.enter_context(anyio.CancelScope(shield=True))
             await self._store.write(intend_merge)
             try:
-                await to_thread.run_sync(landing.land, self._project, run, target, new_commit)
+                await to_thread.run_sync(landing.land, self._project_git, run, target, new_commit)
             except Exception:
                 await self._merger.settle_landing(run.id)
                 raise
@@ -241,7 +241,7 @@ class _OneMerge:
     def _make_commit(
         self, work: Saved, tree: str, target: Target, results: list[Evidence], approved: list[Approval]
     ) -> str:
-        if tree == self._project.tree_of(target.commit):
+        if tree == self._project_git.tree_of(target.commit):
             return target.commit
         parents = [target.commit]
         if self._request.keep_commits:
@@ -257,7 +257,7 @@ class _OneMerge:
             message += "\n"
         else:
             message = commit_message(self._run, self._snapshot.contract, results, approved, tree)
-        return landing.commit_as_user(self._project, self._run, target, tree, parents, message)
+        return landing.commit_as_user(self._project_git, self._run, target, tree, parents, message)
 
 
 def _default_branch(db: Reader, run: RunRecord) -> str | None:

@@ -21,7 +21,7 @@ class Overlap:
     edited_since: Sequence[str] = ()
     present: str = ""
 
-    def absorbed_by(self, git: Git, commit: str, merge: Callable[[], GitResult]) -> GitResult:
+    def run_merge(self, git: Git, commit: str, merge: Callable[[], GitResult]) -> GitResult:
         """Run `merge` with these files in the way. git allows that if its index already holds their result."""
         if not self.superseded and not self.edited_since:
             return merge()

@@ -39,7 +39,7 @@ async def perform(context: PhaseContext) -> PhaseResult:
         return PhaseResult(passed=False, tree=saving.tree, problem=refusal)
 
     work = saving.branch
-    changes = await to_thread.run_sync(worktree.project.changes, snapshot.run.base, work.tree)
+    changes = await to_thread.run_sync(worktree.project_git.changes, snapshot.run.base, work.tree)
     results = await _check_work(context, work, changes)
     failures = [
         evidence.describe_failure(result) for result in results.evidence.values() if result.status == "failed"
@@ -129,7 +129,7 @@ def _caveats_of_run(snapshot: RunSnapshot, worktree: Worktree, changes: Sequence
     run = snapshot.run
     caveats = []
     if run.base_parent:
-        included = listed(worktree.project.changed_paths(run.base_parent, run.base), 30)
+        included = listed(worktree.project_git.changed_paths(run.base_parent, run.base), 30)
         caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
     if worktree.made_by_setup:
         caveats.append(f"Made by setup, and so not part of the work: {listed(worktree.made_by_setup)}.")

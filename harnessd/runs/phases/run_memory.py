@@ -45,7 +45,7 @@ async def recall_for_prompt(
         return ""
     latest_instruction = [instruction.text for instruction in contract.instructions[-1:]]
     query = "\n".join([*latest_instruction, contract.task])[:_MAX_QUERY_CHARS]
-    project = await store.read(lambda db: project_records.key_of_repository(db, run.project))
+    project_key = await store.read(lambda db: project_records.key_of_repository(db, run.project))
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
@@ -56,7 +56,7 @@ async def recall_for_prompt(
 
     cache_hits: list[bool] = []
     request = building.ContextRequest(
-        Place(project, worktree, worktree),
+        Place(project_key, worktree, worktree),
         query,
         contract.config.context_tokens,
         is_wanted=is_wanted,

@@ -268,26 +268,26 @@ def _has_open_questions(db: Reader, run_id: str) -> bool:
 
 
 def ids(
-    db: Reader, among: Iterable[RunState] = RunState, project: Path | None = None, limit: int = -1
+    db: Reader, among: Iterable[RunState] = RunState, git_dir: Path | None = None, limit: int = -1
 ) -> list[str]:
     """The ids of the runs in some states, newest first. Trials are not among a project's own runs."""
-    of_project = f"project IN ({_WITH_PREDECESSORS}) AND NOT is_trial" if project else "?2 IS NULL"
+    of_project = f"project IN ({_WITH_PREDECESSORS}) AND NOT is_trial" if git_dir else "?2 IS NULL"
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?1))
         AND {of_project} ORDER BY number DESC LIMIT ?3"""
-    return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), project, limit)]
+    return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), git_dir, limit)]
 
 
-def on_branch(db: Reader, project: str, branch: str | None) -> RunRecord | None:
+def on_branch(db: Reader, git_dir: str, branch: str | None) -> RunRecord | None:
     """The project's run whose branch this is."""
     sql = "SELECT id FROM runs WHERE project = ? AND coalesce(branch_name, 'harness/' || id) = ?"
-    run_id = db.value(sql, Path(project), branch)
+    run_id = db.value(sql, Path(git_dir), branch)
     return get(db, run_id) if run_id else None
 
 
-def branches(db: Reader, project: Path) -> set[str]:
+def branches(db: Reader, git_dir: Path) -> set[str]:
     """The branches of all the project's runs."""
     sql = "SELECT coalesce(branch_name, 'harness/' || id) AS branch FROM runs WHERE project = ?"
-    return {row["branch"] for row in db.rows(sql, project)}
+    return {row["branch"] for row in db.rows(sql, git_dir)}
 
 
 def ids_with_prefix(db: Reader, prefix: str, limit: int) -> list[str]:
@@ -333,9 +333,9 @@ def count_by_state(db: Reader) -> dict[RunState, int]:
     }
 
 
-def count_worktrees(db: Reader, project: Path) -> int:
+def count_worktrees(db: Reader, git_dir: Path) -> int:
     sql = "SELECT count(*) FROM runs WHERE project = ? AND NOT worktree_removed AND NOT is_attached"
-    return int(db.value(sql, project))
+    return int(db.value(sql, git_dir))
 
 
 def store_contract(db: Transaction, contract: Contract) -> str:

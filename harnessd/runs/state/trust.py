@@ -15,7 +15,7 @@ from harnessd.store.transaction import Reader, Transaction
 _SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "hosts", "protect", "test_files")
 
 
-def describe(db: Reader, project: Path, config: ProjectConfig) -> Trust:
+def describe(db: Reader, git_dir: Path, config: ProjectConfig) -> Trust:
     """What a person would be trusting, its digest, and whether they have."""
     settings = {name: getattr(config, name) for name in _SETTINGS if getattr(config, name)}
     terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]
@@ -28,29 +28,29 @@ def describe(db: Reader, project: Path, config: ProjectConfig) -> Trust:
             if key not in ("run", "cwd")
         ]
     whole = digest([settings, checks])[:32]
-    is_trusted = db.value("SELECT 1 FROM trusted_checks WHERE project = ? AND digest = ?", project, whole)
+    is_trusted = db.value("SELECT 1 FROM trusted_checks WHERE project = ? AND digest = ?", git_dir, whole)
     return Trust(digest=whole, is_trusted=bool(is_trusted), terms=terms)
 
 
-def grant(db: Transaction, project: Path, trust: Trust) -> None:
+def grant(db: Transaction, git_dir: Path, trust: Trust) -> None:
     """Record that a person trusts exactly these checks."""
     db.execute(
         "INSERT OR IGNORE INTO trusted_checks VALUES (?, ?, ?, ?)",
-        project,
+        git_dir,
         trust.digest,
         db.origin.actor,
         db.now,
     )
     summary = f"{db.origin.actor} trusts the checks {trust.digest[:12]}"
     events.append(
-        db, events.Scope(None, project), "checks.trusted", None, summary=summary, digest=trust.digest
+        db, events.Scope(None, git_dir), "checks.trusted", None, summary=summary, digest=trust.digest
     )
 
 
-def revoke(db: Transaction, project: Path) -> None:
-    if db.execute("DELETE FROM trusted_checks WHERE project = ?", project):
+def revoke(db: Transaction, git_dir: Path) -> None:
+    if db.execute("DELETE FROM trusted_checks WHERE project = ?", git_dir):
         summary = f"{db.origin.actor} trusts no checks any longer"
-        events.append(db, events.Scope(None, project), "checks.distrusted", None, summary=summary)
+        events.append(db, events.Scope(None, git_dir), "checks.distrusted", None, summary=summary)
 
 
 def _without_defaults(check: Check) -> dict[str, object]:

@@ -24,19 +24,19 @@ _WAITING = (
 )
 
 
-async def read(views: RunViews, project: Path | None) -> Inbox:
+async def read(views: RunViews, git_dir: Path | None) -> Inbox:
     """The inbox of one project or of all. It counts the runs that it leaves out."""
     run_ids, total = await views.store.read(
-        lambda db: (_waiting_ids(db, project), len(_waiting_ids(db, None)))
+        lambda db: (_waiting_ids(db, git_dir), len(_waiting_ids(db, None)))
     )
     items = [_as_item(await views.show(run_id, brief=True)) for run_id in run_ids[:_MAX_ITEMS]]
     return Inbox(items=items, omitted=total - len(items))
 
 
-def _waiting_ids(db: Reader, project: Path | None) -> list[str]:
+def _waiting_ids(db: Reader, git_dir: Path | None) -> list[str]:
     settled = records.ids_needing_nobody(db)
     return [
-        run_id for state in _WAITING for run_id in records.ids(db, [state], project) if run_id not in settled
+        run_id for state in _WAITING for run_id in records.ids(db, [state], git_dir) if run_id not in settled
     ]
 
 

@@ -43,9 +43,9 @@ class RunViews:
             receipt.shorten(view)
         return view
 
-    async def listing(self, project: Path | None, limit: int) -> list[Run]:
+    async def listing(self, git_dir: Path | None, limit: int) -> list[Run]:
         """The latest runs of one project or of all, in brief."""
-        run_ids = await self.store.read(lambda db: records.ids(db, project=project, limit=limit))
+        run_ids = await self.store.read(lambda db: records.ids(db, git_dir=git_dir, limit=limit))
         return [await self.show(run_id, brief=True) for run_id in run_ids]
 
     async def is_working(self, run_id: str) -> bool:

@@ -35,8 +35,8 @@ class RunSelector:
         """The named run, or else the project's latest."""
         if run:
             return await self.store.read(lambda db: _by_prefix(db, run))
-        project = await self._project_at(cwd)
-        latest = await self.store.read(lambda db: records.ids(db, project=project, limit=1))
+        git_dir = await self._git_dir_at(cwd)
+        latest = await self.store.read(lambda db: records.ids(db, git_dir=git_dir, limit=1))
         if not latest:
             raise HarnessError(
                 ErrorCode.NOT_FOUND, "This project has no runs yet.", 'Start one: hctl run "TASK"'
@@ -59,15 +59,15 @@ class RunSelector:
         """
         if run:
             return await self.store.read(lambda db: _by_prefix(db, run))
-        project = await self._project_at(cwd)
+        git_dir = await self._git_dir_at(cwd)
 
         def select(db: Reader) -> str:
-            passing = (run_id for run_id in records.ids(db, suitable, project) if only(db, run_id))
-            latest = records.ids(db, project=project, limit=1)
+            passing = (run_id for run_id in records.ids(db, suitable, git_dir) if only(db, run_id))
+            latest = records.ids(db, git_dir=git_dir, limit=1)
             found = [run_id for run_id in latest if records.get(db, run_id).state in or_latest]
             found += islice(passing, _MAX_NAMED_RUNS)
             if not found:
-                raise _none_is_suitable(db, project, verb, suitable)
+                raise _none_is_suitable(db, git_dir, verb, suitable)
             if len(found) > 1:
                 raise HarnessError(
                     ErrorCode.INVALID_PARAMS,
@@ -78,7 +78,7 @@ class RunSelector:
 
         return await self.store.read(select)
 
-    async def _project_at(self, cwd: str | None) -> Path:
+    async def _git_dir_at(self, cwd: str | None) -> Path:
         if cwd is None:
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS, "Neither `run` nor `cwd` was given.", "Give one of them."
@@ -86,15 +86,15 @@ class RunSelector:
         return (await self.git_runner.locate(cwd)).project
 
 
-def _none_is_suitable(db: Reader, project: Path, verb: str, suitable: Collection[RunState]) -> HarnessError:
-    if records.ids(db, suitable, project, limit=1):
+def _none_is_suitable(db: Reader, git_dir: Path, verb: str, suitable: Collection[RunState]) -> HarnessError:
+    if records.ids(db, suitable, git_dir, limit=1):
         condition = "waits for that"
     elif len(suitable) <= _MAX_NAMED_STATES:
         condition = "is " + " or ".join(state for state in RunState if state in suitable)
     else:
         condition = "is in a state for that"
     hint = 'Start one: hctl run "TASK"'
-    for run_id in records.ids(db, project=project, limit=1):
+    for run_id in records.ids(db, git_dir=git_dir, limit=1):
         state = records.get(db, run_id).state
         command = "wait" if state in states.WORKING else "show"
         hint = f"The latest is {state}: see `hctl {command} {run_id}`."

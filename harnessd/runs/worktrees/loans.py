@@ -29,9 +29,9 @@ class BranchLoan:
     """The loan of one run's branch, which may or may not be open."""
 
     def __init__(
-        self, project: Git, worktree_git: Callable[[], Git], run: RunRecord, folders: Folders
+        self, project_git: Git, worktree_git: Callable[[], Git], run: RunRecord, folders: Folders
     ) -> None:
-        self._project = project
+        self._project_git = project_git
         self._worktree_git = worktree_git
         self._run = run
         self._folders = folders
@@ -47,11 +47,11 @@ class BranchLoan:
         loan = read_file(self._record, _LoanRecord)
         return loan.checkout if loan else None
 
-    def require_fit(self, checkout: Path) -> None:
+    def require_clean(self, checkout: Path) -> None:
         """Refuse a checkout that has uncommitted changes, or is in the middle of a git operation."""
-        git = self._project.at(checkout)
+        git = self._project_git.at(checkout)
         _require_settled(git)
-        changed = git.uncommitted_paths("no")
+        changed = git.uncommitted_paths(untracked="no")
         if changed and not self.is_open:
             raise HarnessError(
                 ErrorCode.CONFLICT,
@@ -61,8 +61,8 @@ class BranchLoan:
 
     def open(self, checkout: Path) -> None:
         """Switch a checkout to the run's branch. The work must have been saved, and any earlier loan closed."""
-        self.require_fit(checkout)
-        git = self._project.at(checkout)
+        self.require_clean(checkout)
+        git = self._project_git.at(checkout)
         branch = git.current_branch()
         back_to = [branch] if branch else ["--detach", git("rev-parse", "HEAD")]
         # What this branch ignores, the run's may not.
@@ -85,7 +85,7 @@ class BranchLoan:
         loan = self._read()
         if loan is None:
             return None
-        git = self._project.at(Path(loan.checkout))
+        git = self._project_git.at(Path(loan.checkout))
         if git.current_branch() != self._run.branch:
             return None
         copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
@@ -99,7 +99,7 @@ class BranchLoan:
         loan = self._read()
         if loan is None:
             return None
-        git = self._project.at(Path(loan.checkout))
+        git = self._project_git.at(Path(loan.checkout))
         if (git.cwd / ".git").exists():
             _require_settled(git)
         edited: list[str] = []
@@ -126,7 +126,7 @@ class BranchLoan:
         loan = read_file(self._record, _LoanRecord)
         if loan and not Path(loan.checkout).exists():
             # It may have moved with the repository.
-            root = self._project.at(Path(self._run.root))
+            root = self._project_git.at(Path(self._run.root))
             if root.current_branch() == self._run.branch:
                 loan.checkout = self._run.root
         return loan

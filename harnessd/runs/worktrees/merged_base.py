@@ -21,7 +21,7 @@ async def build_on_merge(store: Store, worktrees: Worktrees, snapshot: RunSnapsh
     worktree = await to_thread.run_sync(worktrees.of, run)
     await to_thread.run_sync(worktree.ensure, snapshot.contract.config)
     work = await save_resolved_work(store, run, worktree, "Edits")
-    base = Saved(merged, await to_thread.run_sync(worktree.project.tree_of, merged))
+    base = Saved(merged, await to_thread.run_sync(worktree.project_git.tree_of, merged))
     head = await to_thread.run_sync(_take_in, worktree, work, base, str(run.merged_head))
 
     def move_base(db: Transaction) -> None:
@@ -47,11 +47,11 @@ async def build_on_merge(store: Store, worktrees: Worktrees, snapshot: RunSnapsh
 
 def _take_in(worktree: Worktree, work: Saved, merged: Saved, merged_head: str) -> Saved:
     """Merge the merged commit into the run's branch. `merged_head` is the commit of that branch that was merged."""
-    project = worktree.project
-    if project.is_ancestor(merged.commit, work.commit):
+    project_git = worktree.project_git
+    if project_git.is_ancestor(merged.commit, work.commit):
         return work
-    theirs = trees.commit_as_daemon(project, merged.tree, [merged_head], "As merged")
-    tree, *conflicts = trees.merge_tree(project, theirs, work.commit).text.split("\0")[:-1]
+    theirs = trees.commit_as_daemon(project_git, merged.tree, [merged_head], "As merged")
+    tree, *conflicts = trees.merge_tree(project_git, theirs, work.commit).text.split("\0")[:-1]
     if conflicts:
         raise HarnessError(
             ErrorCode.BLOCKED,
@@ -59,7 +59,7 @@ def _take_in(worktree: Worktree, work: Saved, merged: Saved, merged_head: str) -
             f"Run `git merge {merged.commit}` in {worktree.path}, and resolve them.",
         )
     commit = trees.commit_as_daemon(
-        project, tree, [work.commit, merged.commit], f"Take in {merged.commit[:8]}"
+        project_git, tree, [work.commit, merged.commit], f"Take in {merged.commit[:8]}"
     )
     worktree.git("reset", "--quiet", "--hard", commit)
     return Saved(commit, tree)

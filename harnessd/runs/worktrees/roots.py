@@ -19,7 +19,7 @@ def living_root(worktrees: Worktrees, run: RunRecord) -> Path:
     if (Path(run.root) / ".git").exists():
         return Path(run.root)
     with suppress(HarnessError):
-        for checkout in run_branch.checkouts_of(worktrees.of(run).project):
+        for checkout in run_branch.checkouts_of(worktrees.of(run).project_git):
             if not worktrees.folders.holds(checkout.path) and (checkout.path / ".git").exists():
                 return checkout.path
     return Path(run.root)

@@ -32,10 +32,10 @@ class UsersCheckout(NamedTuple):
     is_missing: bool
 
 
-def checkouts_of(project: Git) -> list[UsersCheckout]:
+def checkouts_of(project_git: Git) -> list[UsersCheckout]:
     """All the work trees of a repository, the main one first."""
     found = []
-    for block in project("worktree", "list", "--porcelain", "-z").split("\0\0")[:-1]:
+    for block in project_git("worktree", "list", "--porcelain", "-z").split("\0\0")[:-1]:
         facts = dict(line.partition(" ")[::2] for line in block.split("\0"))
         branch = facts.get("branch", "").removeprefix("refs/heads/") or None
         found.append(UsersCheckout(Path(facts["worktree"]), branch, "prunable" in facts))
@@ -49,36 +49,36 @@ def name_for(git: Git, run_id: str) -> str | None:
     return f"harness-{run_id}" if "harness" in names else None
 
 
-def tip(project: Git, run: RunRecord) -> Saved | None:
+def tip(project_git: Git, run: RunRecord) -> Saved | None:
     """The branch's commit or, if it has been deleted, the run's last saved one. None if that is gone too."""
-    commit = project.commit_of(f"refs/heads/{run.branch}") or project.commit_of(run.head)
-    return Saved(commit, project.tree_of(commit)) if commit else None
+    commit = project_git.commit_of(f"refs/heads/{run.branch}") or project_git.commit_of(run.head)
+    return Saved(commit, project_git.tree_of(commit)) if commit else None
 
 
-def move(project: Git, run: RunRecord, commit: str, left_behind: Iterable[str] = ()) -> None:
+def move(project_git: Git, run: RunRecord, commit: str, left_behind: Iterable[str] = ()) -> None:
     """Move the branch; nothing else does. Whatever the new commit does not hold is kept on another ref first."""
-    kept_refs.keep_commits(project, run, [run.head, *left_behind], commit)
+    kept_refs.keep_commits(project_git, run, [run.head, *left_behind], commit)
     updates = [f"update refs/heads/{run.branch} {commit}", f"update {kept_refs.pin(run.id)} {commit}"]
-    project("update-ref", "--stdin", stdin=line_separated(updates))
+    project_git("update-ref", "--stdin", stdin=line_separated(updates))
 
 
-def next_parent(project: Git, run: RunRecord, branch_tip: str, head: str | None) -> str:
+def next_parent(project_git: Git, run: RunRecord, branch_tip: str, head: str | None) -> str:
     """The commit on which a worktree's files are saved, given its HEAD."""
-    newest = branch_tip if project.is_ancestor(run.head, branch_tip) else run.head
-    if head is None or head == newest or not project.is_ancestor(run.base, head):
+    newest = branch_tip if project_git.is_ancestor(run.head, branch_tip) else run.head
+    if head is None or head == newest or not project_git.is_ancestor(run.base, head):
         return newest
-    if not project.is_ancestor(head, newest):
+    if not project_git.is_ancestor(head, newest):
         return head
     # HEAD has gone back. If that undid a merge of the target, a commit on top of it would undo the target's work.
     undone = ("rev-list", "--count", newest, "--not", head)
     users_refs = ("--exclude=harness[/-]*", "--branches", "--remotes")
-    return newest if project(*undone) == project(*undone, *users_refs) else head
+    return newest if project_git(*undone) == project_git(*undone, *users_refs) else head
 
 
-def last_shared_commit(project: Git, run: RunRecord, *heads: str) -> str:
+def last_shared_commit(project_git: Git, run: RunRecord, *heads: str) -> str:
     """The base, unless the target has since been merged into these commits. What that brought is not the run's."""
     if not run.target or run.merged_commit:
         return run.base
-    shared = project.maybe("merge-base", f"refs/heads/{run.target}", *heads) or run.base
-    is_newer = shared not in (run.base, run.head) and project.is_ancestor(run.base, shared)
+    shared = project_git.maybe("merge-base", f"refs/heads/{run.target}", *heads) or run.base
+    is_newer = shared not in (run.base, run.head) and project_git.is_ancestor(run.base, shared)
     return shared if is_newer else run.base

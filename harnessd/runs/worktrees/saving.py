@@ -33,7 +33,7 @@ async def save_unfinished_work(store: Store, run: RunRecord, worktree: Worktree)
 
 async def record_kept_refs(store: Store, run: RunRecord, worktree: Worktree) -> bool:
     """Tell, once, of each ref that holds work which the branch does not. Returns whether there is any."""
-    refs = await to_thread.run_sync(kept_refs.of_run, worktree.project, run.id)
+    refs = await to_thread.run_sync(kept_refs.of_run, worktree.project_git, run.id)
 
     def record_kept(db: Transaction) -> None:
         sql = "SELECT json_extract(payload, '$.ref') FROM events WHERE run = ? AND type = 'work.kept'"
@@ -55,7 +55,7 @@ async def _save(store: Store, run: RunRecord, worktree: Worktree, occasion: str,
     saved = saving.branch
     if saved.commit == run.head:
         return saving
-    changed = await to_thread.run_sync(worktree.project.changed_paths, run.base, saved.tree)
+    changed = await to_thread.run_sync(worktree.project_git.changed_paths, run.base, saved.tree)
     named = exact_json(list(map(printable, changed[:_MAX_NAMED_PATHS])))
 
     def record_snapshot(db: Transaction) -> None:

@@ -42,12 +42,12 @@ class UsersWorktree(Worktree):
         tree = self.present_tree()
         problem = self.unfinished_operation()
         if tree != saved.tree and not problem:
-            saved = Saved(commit_as_daemon(self.project, tree, [saved.commit], message), tree)
-        run_branch.move(self.project, self._run, saved.commit)
+            saved = Saved(commit_as_daemon(self.project_git, tree, [saved.commit], message), tree)
+        run_branch.move(self.project_git, self._run, saved.commit)
         return Saving(saved, tree, problem or self._markers_in(tree) or self._copied_content())
 
     def remove(self) -> None:
-        self.project("update-ref", "-d", kept_refs.pin(self._run.id))
+        self.project_git("update-ref", "-d", kept_refs.pin(self._run.id))
 
     def _copied_content(self) -> UnresolvedWork | None:
         git = self._users_git()
@@ -60,4 +60,4 @@ class UsersWorktree(Worktree):
         root = Path(self._run.root)
         if self._run.state in states.FINAL or not (root / ".git").exists():
             return None
-        return self.project.at(root)
+        return self.project_git.at(root)

@@ -11,7 +11,7 @@ def diff_work(worktrees: Worktrees, run: RunRecord, of_tree: str | None = None) 
     """Compare a tree of the run's, by default its work as it is now, with what it began from. Does blocking I/O."""
     worktree = worktrees.of(run)
     if of_tree:
-        return diffs.between(worktree.project, run.id, run.base, of_tree)
+        return diffs.between(worktree.project_git, run.id, run.base, of_tree)
     tree = worktree.present_tree()
-    base = run_branch.last_shared_commit(worktree.project, run, run.head)
-    return diffs.between(worktree.project, run.id, base, tree)
+    base = run_branch.last_shared_commit(worktree.project_git, run, run.head)
+    return diffs.between(worktree.project_git, run.id, base, tree)

@@ -62,8 +62,8 @@ class Saving(NamedTuple):
 class Worktree:
     """The git worktree of one run. It is made when an agent or a person first needs it."""
 
-    def __init__(self, project: Git, run: RunRecord, folders: Folders) -> None:
-        self.project = project
+    def __init__(self, project_git: Git, run: RunRecord, folders: Folders) -> None:
+        self.project_git = project_git
         self.path = folders.worktree(run.id)
         self._run = run
         self._folders = folders
@@ -71,7 +71,7 @@ class Worktree:
         # This exists while the worktree is being made or deleted, so that half of one is never taken for work.
         self._incomplete = self.path.with_name(f".{run.id}.incomplete")
         self._cache = folders.cache(Path(run.project), "worktree")
-        self.loan = BranchLoan(project, lambda: self.git, run, folders)
+        self.loan = BranchLoan(project_git, lambda: self.git, run, folders)
 
     @property
     def exists(self) -> bool:
@@ -84,7 +84,7 @@ class Worktree:
     @property
     def git(self) -> Git:
         """git in the worktree, with the user's config and refs. It repairs the links if either end has moved."""
-        entry = worktree_links.find_entry(self.project.cwd, self.path)
+        entry = worktree_links.find_entry(self.project_git.cwd, self.path)
         if entry is None:
             entry = self._register_again()
         if (self.path / ".git").is_dir():
@@ -96,7 +96,7 @@ class Worktree:
         link = worktree_links.linked_git_dir(self.path)
         if link is None or not link.is_relative_to(entry):
             worktree_links.point_checkout_at(self.path, private_git.proper_link(entry))
-        return worktree_links.git_in(self.project, self.path, entry)
+        return worktree_links.git_in(self.project_git, self.path, entry)
 
     def ensure(self, config: ProjectConfig) -> None:
         """Make the worktree if it is not there, and bring in the files of `copy`."""
@@ -106,17 +106,17 @@ class Worktree:
             tip = self._branch_tip()
             self._incomplete.touch()
             self._notes_file.unlink(missing_ok=True)
-            run_branch.move(self.project, run, tip.commit)
+            run_branch.move(self.project_git, run, tip.commit)
             # Locked, so that the user's `git worktree prune` cannot take it.
-            checkouts.add(self.project, self.path, root, "--lock", run.branch)
+            checkouts.add(self.project_git, self.path, root, "--lock", run.branch)
             cache = caches.BuildCache(self._cache, self.path)
             cache.bring_in(config.caches)
             notes = WorktreeNotes(caches=cache.patterns)
         else:
             # The user may have unlocked their repository since.
-            filter_state.copy(self.project, root, self.git.git_dir())
+            filter_state.copy(self.project_git, root, self.git.git_dir())
             notes = self._notes()
-        paths = checkouts.to_copy(self.project, root, run.base, config.copy)
+        paths = checkouts.to_copy(self.project_git, root, run.base, config.copy)
         notes.copied = sorted({*notes.copied, *paths})
         self._write_notes(notes)
         self._incomplete.unlink(missing_ok=True)
@@ -130,14 +130,14 @@ class Worktree:
         copies = self._copies(git)
         self._take_back(git, copies)
         copies.reveal()
-        private_git.lend(self.project, git, Path(self._run.root), copies, self._branch_tip().commit)
+        private_git.lend(self.project_git, git, Path(self._run.root), copies, self._branch_tip().commit)
 
     def _take_back(self, git: Git, copies: Copies) -> None:
         run = self._run
         branch = private_git.OwnBranch(
             run.branch, run.base, run.head, partial(kept_refs.keep_commits, git, run)
         )
-        private_git.take_back(self.project, git, branch, copies)
+        private_git.take_back(self.project_git, git, branch, copies)
 
     def take_back_from_children(self) -> None:
         """Undo `lend_to_children`, once they have ended, and keep their commits. It does nothing if it is not lent."""
@@ -231,10 +231,12 @@ class Worktree:
         with self._staged(git) as (tree, index):
             if problem or is_only_looking:
                 kept_refs.keep_files(git, run, tree, head, tip.commit)
-                run_branch.move(self.project, run, tip.commit)
+                run_branch.move(self.project_git, run, tip.commit)
                 return Saving(tip, tree, problem)
             commit = self._commit(git, tree, tip, head, message)
-            run_branch.move(self.project, run, commit, [tip.commit, *filter(None, [head]), *_merging(git)])
+            run_branch.move(
+                self.project_git, run, commit, [tip.commit, *filter(None, [head]), *_merging(git)]
+            )
             # This also clears the lock that a killed `git add` leaves.
             shutil.copy2(index, git.git_dir() / "index.lock")
             os.replace(git.git_dir() / "index.lock", git.git_dir() / "index")
@@ -267,10 +269,10 @@ class Worktree:
             kept_refs.keep_commits(git, self._run, visited, tip)
             caches.BuildCache(self._cache, self.path, self._notes().caches).put_away()
         self._incomplete.touch()
-        checkouts.remove(self.project, self.path)
+        checkouts.remove(self.project_git, self.path)
         self._notes_file.unlink(missing_ok=True)
         self._incomplete.unlink()
-        self.project("update-ref", "-d", kept_refs.pin(self._run.id))
+        self.project_git("update-ref", "-d", kept_refs.pin(self._run.id))
 
     def rescue(self) -> Path | None:
         """In place of `remove`, when the repository is gone: move the files aside, as they may be the only copy."""
@@ -303,7 +305,7 @@ class Worktree:
     def _commit(self, git: Git, tree: str, tip: Saved, head: str | None, message: str) -> str:
         """The commit that has this tree, made only if there is none. Commits made in the worktree lead to it."""
         run = self._run
-        parent = run_branch.next_parent(self.project, run, tip.commit, head)
+        parent = run_branch.next_parent(self.project_git, run, tip.commit, head)
         if parent != run.head:
             copies = self._copies(git)
             known = [run.head, "--exclude=harness[/-]*", "--branches", "--remotes"]
@@ -317,20 +319,22 @@ class Worktree:
     def _save_branch_alone(self) -> Saving:
         tip = self._branch_tip()
         if not self.loan.is_open:
-            run_branch.move(self.project, self._run, tip.commit)
+            run_branch.move(self.project_git, self._run, tip.commit)
         return Saving(tip, tip.tree, self._markers_in(tip.tree))
 
     def _problem_off_branch(self, head: str) -> UnresolvedWork | None:
         """Why files that are off the run's branch cannot be put on it."""
         run = self._run
-        for checkout in run_branch.checkouts_of(self.project):
+        for checkout in run_branch.checkouts_of(self.project_git):
             if checkout.branch == run.branch and not checkout.is_missing:
                 return UnresolvedWork(
                     f"{checkout.path} has the run's branch, {run.branch}.",
                     f"Switch to another branch there, and then run `git switch {run.branch}` in {self.path}.",
                 )
         # Its files would undo the user's own commits.
-        if not self.project.is_ancestor(run.base, head) and self.project.maybe("merge-base", run.base, head):
+        if not self.project_git.is_ancestor(run.base, head) and self.project_git.maybe(
+            "merge-base", run.base, head
+        ):
             return UnresolvedWork(
                 f"{self.path} is on the commit {head[:8]}, which lacks the run's base.",
                 f"Return to the run's branch there: `git switch {run.branch}`.",
@@ -341,7 +345,7 @@ class Worktree:
         run = self._run
         # What an attached run's agent commits is on the target already, and is still its work.
         target = None if run.is_attached else run.target
-        return unresolved.in_tree(self.project, tree, run.base_parent or run.base, target)
+        return unresolved.in_tree(self.project_git, tree, run.base_parent or run.base, target)
 
     def _copied_content(self) -> UnresolvedWork | None:
         git = self._git_unless_lent()
@@ -357,7 +361,7 @@ class Worktree:
         return None if private_git.is_lent(git) else git
 
     def _branch_tip(self) -> Saved:
-        tip = run_branch.tip(self.project, self._run)
+        tip = run_branch.tip(self.project_git, self._run)
         if tip:
             return tip
         raise RepositoryGone(self._run, self.path if self.exists else None)
@@ -365,12 +369,12 @@ class Worktree:
     def _register_again(self) -> Path:
         """Make the repository's lost entry for the worktree anew. A fresh clone, with no refs of the run, fails."""
         run = self._run
-        tip = self.project.commit_of(f"refs/heads/{run.branch}") or self.project.commit_of(
+        tip = self.project_git.commit_of(f"refs/heads/{run.branch}") or self.project_git.commit_of(
             kept_refs.pin(run.id)
         )
         if tip is None:
             raise RepositoryGone(run, self.path)
-        return checkouts.register(self.project, self.path, Path(run.root), tip)
+        return checkouts.register(self.project_git, self.path, Path(run.root), tip)
 
     def _staged(self, git: Git) -> AbstractContextManager[tuple[str, Path]]:
         """The tree of the work as it is now, and the temporary index that holds it."""
@@ -386,7 +390,7 @@ class Worktree:
         return Copies(git, self._notes().copied, Path(self._run.root))
 
     def _notes(self) -> WorktreeNotes:
-        entry = worktree_links.find_entry(self.project.cwd, self.path)
+        entry = worktree_links.find_entry(self.project_git.cwd, self.path)
         for file in [self._notes_file, *([entry / _SPARE_NOTES] if entry else [])]:
             with suppress(ValueError, msgspec.ValidationError):
                 notes = read_file(file, WorktreeNotes)
@@ -395,7 +399,7 @@ class Worktree:
         if not self.exists:
             return WorktreeNotes()
         return WorktreeNotes(
-            copied=checkouts.to_copy(self.project, self.path, self._run.base, self._run.copy)
+            copied=checkouts.to_copy(self.project_git, self.path, self._run.base, self._run.copy)
         )
 
     def _write_notes(self, notes: WorktreeNotes) -> None:
