@@ -18,7 +18,10 @@ from harnessd.api.delivery import imported
 from harnessd.delivery import tickets
 from harnessd.execution import logs
 from harnessd.runs.commands import (
+    answer,
     approve,
+    cancel,
+    detach,
     dismiss,
     merge,
     pause,
@@ -33,7 +36,7 @@ from harnessd.runs.commands import run as run_command
 from harnessd.runs.commands.creation import NewRun, RunRequest
 from harnessd.runs.commands.feedback import Feedback
 from harnessd.runs.merge.merger import MergeRequest
-from harnessd.runs.state import approvals, questions, records, typed_texts
+from harnessd.runs.state import approvals, records
 from harnessd.runs.views import inbox, timeline
 from harnessd.runs.views.selection import RunFilter, any_run
 from harnessd.runs.worktrees import roots
@@ -163,7 +166,7 @@ async def pause_run(context: Context, call: wire.PauseRun) -> Run:
 
 async def cancel_run(context: Context, call: wire.CancelRun) -> Run:
     daemon = context.daemon
-    command = partial(pause.cancel, daemon.store, daemon.worktrees, daemon.dispatcher)
+    command = partial(cancel.cancel, daemon.store, daemon.worktrees, daemon.dispatcher)
     return await _change(context, call, states.accepting(Trigger.CANCEL), command)
 
 
@@ -279,24 +282,15 @@ async def reject_run(context: Context, call: decisions.RejectRun) -> Run:
 
 async def answer_run(context: Context, call: decisions.AnswerRun) -> Run:
     """Answer a run's questions. A dry run only shows which run is meant."""
-
-    async def command(commit: Commit, run_id: str) -> str:
-        env_store = context.daemon.run_envs.files
-        await to_thread.run_sync(typed_texts.keep_answers, env_store, run_id, call.answers.values())
-        return await commit(
-            partial(questions.answer, run_id=run_id, answers=call.answers, recommended=call.recommended)
-        )
-
+    command = partial(
+        answer.answer, context.daemon.run_envs.files, answers=call.answers, recommended=call.recommended
+    )
     return await _change(context, call, [RunState.CLARIFYING], _do_nothing if call.dry_run else command)
 
 
 async def detach_run(context: Context, call: decisions.DetachRun) -> Run:
     """Say whether anybody is there to answer a run's questions."""
-
-    async def command(commit: Commit, run_id: str) -> str:
-        await context.daemon.run_envs.set_detached(run_id, detach=call.detach)
-        return run_id
-
+    command = partial(detach.detach, context.daemon.run_envs, is_detached=call.detach)
     return await _change(context, call, states.ATTENDED, command)
 
 

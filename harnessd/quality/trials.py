@@ -16,7 +16,7 @@ from harnessd.quality.evals import TrialRecord
 from harnessd.quality.grading import Grader
 from harnessd.quality.plans import EvalPlan
 from harnessd.runs.commands.creation import RunCreator, RunRequest, StartPoint
-from harnessd.runs.commands.pause import wait_until_saved
+from harnessd.runs.commands.stopping import wait_until_saved
 from harnessd.runs.engine import cleanup
 from harnessd.runs.state import questions, records, transitions
 from harnessd.runs.views.run_views import RunViews

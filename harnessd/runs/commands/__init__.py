@@ -1,1 +1,4 @@
-"""One module for each command on runs, named as in `hctl`."""
+"""One module for each command on runs, named as in `hctl`.
+
+`creation`, `feedback` and `stopping` hold what several of them share.
+"""

@@ -4,7 +4,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git.repository import Git
-from harnessd.runs.commands.pause import wait_until_saved
+from harnessd.runs.commands.stopping import wait_until_saved
 from harnessd.runs.merge import landing
 from harnessd.runs.merge.merger import Merger, MergeRequest, is_merged
 from harnessd.runs.state import records, transitions

@@ -9,7 +9,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run, RunState, Takeover
 from harnessd.execution import environment
 from harnessd.git.repository import Saved
-from harnessd.runs.commands.pause import end_timed_pause, wait_until_saved
+from harnessd.runs.commands.pause import end_timed_pause
+from harnessd.runs.commands.stopping import wait_until_saved
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.records import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work, save_unfinished_work
