@@ -1,24 +1,18 @@
-"""inbox, approve, reject, and merge on a terminal."""
+"""`hctl approve`, and the same approvals in the inbox and in a merge on a terminal."""
 
 import getpass
 from pathlib import Path
 
 import pytest
 
+from tests.support.approvals import TAMPER, pending
 from tests.support.waiting import until
 from tests.support.world import FIX
-
-TAMPER = f"{FIX}; echo 'off: true' > .gitlab-ci.yml"
 
 
 @pytest.fixture
 def held(world):
     return world.project(TAMPER).run(status=3)
-
-
-def pending(run):
-    [approval] = [approval for approval in run["approvals"] if approval["status"] == "pending"]
-    return approval["id"]
 
 
 def test_an_approval_is_durable_and_records_who_gave_it(world, held):
@@ -58,34 +52,6 @@ def test_what_has_changed_since_it_was_shown_cannot_be_approved(world, held):
     error = world.error("approve", "--id", pending(held))
     assert error["code"] == "STALE" and "hctl verify" in error["hint"]
     assert world.json("inbox")["items"][0]["approval"] is None
-
-
-def test_a_rejection_goes_back_to_the_agent_even_after_its_last_attempt(world):
-    held = world.project(TAMPER, settings="max_attempts = 1").run(status=3)
-    world.agent("rm .gitlab-ci.yml")
-    world.error("reject", status=2)
-    world.error("reject", "--reason", " ", status=2)
-    world.hctl("reject", "--reason", "Leave CI $(alone)")
-    run = world.json("wait")
-    assert (run["id"], run["attempt"], "Leave CI $(alone)" in world.prompt(2)) == (held["id"], 2, True)
-    assert [(a["status"], a["reason"]) for a in run["approvals"]] == [("rejected", "Leave CI $(alone)")]
-    assert world.error("approve", "--id", pending(held))["code"] == "CONFLICT"
-
-
-@pytest.mark.thorough
-def test_rejected_work_does_not_come_back_unchanged(world):
-    world.project().run()
-    world.hctl("reject", "--reason", "Not like that")
-    run = world.json("wait", status=1)
-    assert run["approvals"][0]["kind"] == "qa" and "very work that was rejected" in world.prompt(3)
-
-
-def test_an_earlier_tree_that_passed_its_checks_cannot_be_slipped_into_a_merge(world, held):
-    world.agent("rm .gitlab-ci.yml")
-    world.hctl("reject", "--reason", "No")
-    world.hctl("wait")
-    Path(held["worktree"], ".gitlab-ci.yml").write_text("off: true\n")
-    assert world.json("show")["tree"] == held["tree"] and world.error("merge")["code"] == "STALE"
 
 
 def test_a_runs_own_processes_cannot_decide(world, held):
@@ -138,11 +104,3 @@ def test_on_a_terminal_approve_asks_and_a_clean_merge_does_not(world):
     assert r"+a\x1b[2Jb" in screen and "\x1b[2J" not in screen
     screen = world.on_a_terminal("merge")
     assert "given by" in screen and "COMPLETE" in screen
-
-
-@pytest.mark.thorough
-def test_rejected_work_does_not_pass_through_a_retry(world):
-    world.project().run()
-    world.hctl("reject", "--reason", "No")
-    world.hctl("wait", status=1)
-    assert "very work that was rejected" in world.json("retry", status=1)["reason"]
