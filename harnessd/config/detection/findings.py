@@ -33,7 +33,7 @@ class Detected:
 
 @dataclass(frozen=True)
 class Machine:
-    """The tools that a run's children would find on their PATH. Calling `has_pytest` or `has_pip` starts that Python."""
+    """The tools that a run's children would find on their PATH. `has_pytest` and `has_pip` start that Python."""
 
     python: str
     has_pytest: Callable[[], bool]

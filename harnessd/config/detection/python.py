@@ -172,9 +172,9 @@ def _detect_users_python(root: Path, pyproject: dict[str, Any], machine: Machine
     if not lists_dependencies or is_virtual or not machine.has_pip():
         return one_check(f"{machine.python} {pytest}")
     install = " ".join(_pip_requirements(root, pyproject))
+    create = f"{machine.python} -m venv --system-site-packages --without-pip .venv"
     return one_check(
-        f".venv/bin/python {pytest}",
-        f"{machine.python} -m venv --system-site-packages --without-pip .venv && .venv/bin/python -m pip install -q {install}",
+        f".venv/bin/python {pytest}", f"{create} && .venv/bin/python -m pip install -q {install}"
     )
 
 

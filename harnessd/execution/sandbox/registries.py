@@ -62,7 +62,8 @@ _ANSWER_ONLY = {
     "NO_COLOR": "1",
 }
 # pip has no command that prints its default index, nor the host of that index's files.
-_PRINT_PIPS_DEFAULT = "from pip._internal.models.index import PyPI as p; print(p.simple_url, 'https://' + p.file_storage_domain)"
+_PRINT_PIPS_DEFAULT = """from pip._internal.models.index import PyPI
+print(PyPI.simple_url, 'https://' + PyPI.file_storage_domain)"""
 _URL = re.compile(r"https?://[^\s\"',|\\]+")
 _MAX_FOLDERS_FOR_A_TOOL = 4
 _MAX_ANSWER_BYTES = 1024 * 1024

@@ -66,7 +66,7 @@ def find(request: Request) -> Toolchains:
         variables["GIT_CONFIG_GLOBAL"] = None
 
     files = {**copies.files, PurePath(".gitconfig"): git_config}
-    substitutes = {}
+    substitutes: dict[Path, Path] = {}
     for path, content in copies.cleaned.items():
         copy = request.scratch / f"tool-config-{len(substitutes)}"
         copy.write_bytes(content)

@@ -1,4 +1,4 @@
-"""Makes a tool's settings fit for a confined child: no credentials, no cache of the user's, and no proxy out of reach."""
+"""Makes a tool's settings fit for a confined child: no credentials, no shared cache, and no proxy out of reach."""
 
 import json
 import os
@@ -143,8 +143,8 @@ class Cleaner:
 
     def _note_proxy(self, value: object) -> bool:
         """Note a proxy's URL, or conda's table of them. Return whether the value is one."""
-        urls = list(value.values()) if isinstance(value, dict) else [value]
-        urls = [url for url in urls if isinstance(url, str) and re.search(r"://|:\d+$", url)]
+        values = list(value.values()) if isinstance(value, dict) else [value]
+        urls = [url for url in values if isinstance(url, str) and re.search(r"://|:\d+$", url)]
         if urls and not self.proxy:
             self.proxy = {"http_proxy": urls[0], "https_proxy": urls[-1]}
         return bool(urls)

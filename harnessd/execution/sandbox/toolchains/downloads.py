@@ -33,7 +33,7 @@ def clones(homes: Homes) -> list[Path]:
 
 def files_to_lend(homes: Homes) -> dict[PurePath, Path]:
     """Return the user's files that the child's caches still lack, by where they belong in its home."""
-    offered = {}
+    offered: dict[str, str] = {}
     for path in project_files.walk(homes.checkout, ("go.sum", "Cargo.lock")):
         if path.name == "go.sum":
             offered |= dict(_go_files(path, homes))

@@ -83,7 +83,7 @@ class _Listing(NamedTuple):
 
 
 def find(homes: Homes, program: str) -> Installations:
-    """Find the installations of a child's program and scripts, of all on the PATH, and of what version managers keep."""
+    """Find the installations of a child's program and scripts, of all on the PATH, and of version managers."""
     found = Installations()
     entries = homes.env.get("PATH", os.defpath).split(os.pathsep)
     bins = [path for path in map(_normal, dict.fromkeys(entries)) if homes.may_give(path)]
