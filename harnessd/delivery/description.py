@@ -68,7 +68,8 @@ def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
     ticket = snapshot.contract.ticket
     if ticket:
         # Merging must not close an issue that has yet to pass QA or production.
-        verb = "Part of" if snapshot.workflow.of_kind("qa", "production") else "Closes"
+        has_later_gates = snapshot.workflow.qa_phases or snapshot.workflow.production_phases
+        verb = "Part of" if has_later_gates else "Closes"
         parts.append(f"{verb} {ticket.issue.key}")
     findings = [f"{finding.severity}, at {finding.location}: {finding.title}" for finding in proof.findings]
     approved = [finding.summary for approval in proof.approvals for finding in approval.findings]

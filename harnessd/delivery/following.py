@@ -46,7 +46,7 @@ def is_followed(snapshot: RunSnapshot) -> bool:
         return False
     if run.merged_commit or run.is_publishing:
         return False
-    phase = snapshot.workflow.of_kind(PULL_REQUEST)[0]
+    phase = snapshot.workflow.publishing_phases[0]
     if run.state == RunState.AWAITING_AUTHORIZATION:
         return snapshot.next_step() == Ask(phase)
     if run.state == RunState.BLOCKED:
@@ -182,7 +182,7 @@ def _finding(title: str, location: str, text: str) -> ReviewFinding:
 
 def _send_to_repair(db: Transaction, snapshot: RunSnapshot, findings: list[ReviewFinding]) -> None:
     """Save the findings for the agent, and send the run back to work."""
-    phase = snapshot.workflow.of_kind(PULL_REQUEST)[0]
+    phase = snapshot.workflow.publishing_phases[0]
     titles = list(dict.fromkeys(finding.title for finding in findings))
     problem = f"The pull request needs more work: {listed(titles, 5)}."
     artifacts.save(db, snapshot, FEEDBACK, findings, phase, by="github", tree=snapshot.passed_tree)

@@ -116,7 +116,7 @@ def _load_proposable(db: Reader, run_id: str) -> RunSnapshot:
         raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
     pull = snapshot.run.pull_request
     if pull and pull.status == "merged":
-        phase = snapshot.workflow.of_kind(PULL_REQUEST)[0]
+        phase = snapshot.workflow.publishing_phases[0]
         if pull.digest == snapshot.progress.gate(phase):
             message = f"The pull request of run {run_id} is merged already: {pull.url}"
             raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
@@ -128,7 +128,7 @@ def _load_proposable(db: Reader, run_id: str) -> RunSnapshot:
 def _authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
     """Save and approve a draft, and schedule its publication. A workflow with no such phase gains one."""
     run = snapshot.run
-    name = snapshot.workflow.with_pull_request().of_kind(PULL_REQUEST)[0]
+    name = snapshot.workflow.with_pull_request().publishing_phases[0]
     if name not in snapshot.workflow.phases or snapshot.progress.gate(name) != _digest(draft):
         artifacts.save(db, snapshot.with_pull_request(), PULL_REQUEST, draft, name, tree=draft.tree)
         snapshot = records.load(db, run.id)

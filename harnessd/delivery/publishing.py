@@ -52,7 +52,7 @@ async def publish(step: SyncStep) -> Completion:
 
 def _authorized_digest(snapshot: RunSnapshot) -> str | None:
     """The digest of the draft that a person has authorized, if there is one."""
-    for phase in snapshot.workflow.of_kind(PULL_REQUEST):
+    for phase in snapshot.workflow.publishing_phases:
         digest = snapshot.progress.gate(phase)
         if digest and snapshot.decisions.get(digest):
             return digest

@@ -29,7 +29,7 @@ def _is_delivered(snapshot: RunSnapshot) -> bool:
     pull = snapshot.run.pull_request
     if pull:
         return pull.status == "merged"
-    return bool(snapshot.workflow.of_kind("production"))
+    return bool(snapshot.workflow.production_phases)
 
 
 def next_update(step: SyncStep) -> dict[str, str]:

@@ -105,7 +105,7 @@ def of_run(db: Reader, run_id: str) -> RunFacts:
 def _passed_at_first(snapshot: RunSnapshot, trees_with_findings: set[str]) -> bool | None:
     """Whether the first checks that finished passed, with no sign of tampering. None if none finished."""
     for record in snapshot.history:
-        if record.kind == "checks" and record.is_finished:
+        if record.traits.runs_checks and record.is_finished:
             return record.status == "passed" and record.tree not in trees_with_findings
     return None
 

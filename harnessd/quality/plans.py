@@ -19,7 +19,7 @@ from harnessd.quality.manifests import Criterion, Manifest, Task
 from harnessd.registry import personas
 from harnessd.registry.catalog import Catalog
 from harnessd.runs.phases.one_shot_turn import OneShotAgent
-from harnessd.workflow import loader, phase_kinds
+from harnessd.workflow import loader
 from harnessd.workflow.contract import AgentChoice, Choices, Contract
 from harnessd.workflow.definition import Workflow
 from harnessd.workflow.freezing import freeze
@@ -198,7 +198,7 @@ def _unattended(workflow: Workflow) -> Workflow:
     phases = {
         name: structs.replace(phase, gates=[gate for gate in phase.gates if gate != "approval"])
         for name, phase in workflow.phases.items()
-        if phase.kind not in phase_kinds.CLOSING_KINDS
+        if not phase.traits.is_closing
     }
     return structs.replace(workflow, phases=phases)
 

@@ -113,15 +113,37 @@ class Workflow(Struct, kw_only=True, dict=True):
         return [name for name in self.route if self.phases[name].traits.changes_work]
 
     @property
+    def review_phases(self) -> list[str]:
+        """The phases of the route that weigh the findings of lenses."""
+        return [name for name in self.route if self.phases[name].traits.has_lenses]
+
+    @property
+    def publishing_phases(self) -> list[str]:
+        """The phases of the route that publish a pull request."""
+        return [name for name in self.route if self.phases[name].traits.publishes]
+
+    @property
+    def qa_phases(self) -> list[str]:
+        """The phases of the route that wait for a person's verdict on QA."""
+        return [name for name in self.route if self.phases[name].traits.is_qa]
+
+    @property
+    def production_phases(self) -> list[str]:
+        """The phases of the route that validate the work once it is merged."""
+        return [name for name in self.route if self.phases[name].traits.needs_acceptance]
+
+    @property
+    def learning_phases(self) -> list[str]:
+        """The phases of the route that keep the run's decisions as memories."""
+        return [name for name in self.route if self.phases[name].traits.keeps_decisions]
+
+    @property
     def auditor(self) -> str | None:
         """The first phase that judges the run by its criteria."""
         for name in self.route:
             if self.phases[name].traits.audits_criteria or "audit" in self.phases[name].gates:
                 return name
         return None
-
-    def of_kind(self, *kinds: str) -> list[str]:
-        return [name for name in self.route if self.phases[name].kind in kinds]
 
     def agent_phases(self) -> list[str]:
         """Every phase in which an agent takes a turn. The first is the one that begins the work."""
@@ -153,7 +175,7 @@ class Workflow(Struct, kw_only=True, dict=True):
 
     def with_pull_request(self) -> "Workflow":
         """The same with a `pull-request` phase, so that a run that was published by hand proposes its later work."""
-        if self.of_kind(PULL_REQUEST):
+        if self.publishing_phases:
             return self
         added = Phase(
             kind="pull-request",

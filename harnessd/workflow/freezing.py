@@ -38,7 +38,7 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
     workflow = loader.load(found.path, config.review)
     if not config.production:
         # With nothing to run, only a person can say that production is sound.
-        for name in workflow.of_kind("production"):
+        for name in workflow.production_phases:
             workflow.phases[name].gates = ["approval"]
     agent_by_phase, resolved_agents = _choose_agents(catalog, config, workflow, choices)
     fallback = [

@@ -1,10 +1,7 @@
 """The kinds of phase, and the traits by which the planner and the engine tell them apart.
 
-No other code compares a kind's name to decide how a phase is scheduled. To add a kind:
-
-1. Add its name to `KindName` and its traits to `TRAITS`, below.
-2. Write the function that performs it, in a module of `runs/phases/`.
-3. Add that to `phase_kinds` in `app/features.py`.
+Other code asks for a trait, and does not compare a kind's name. "A kind of phase" in docs/architecture.md says how to
+add one.
 """
 
 from dataclasses import dataclass
@@ -42,10 +39,12 @@ class PhaseTraits:
     audits_criteria: bool = False
     # It comes at the end of a workflow, at most once, in the order of this table.
     is_closing: bool = False
-    # False if a person's decision, or the end of the run, is all that there is to it.
+    # It has a function in `phase_kinds` of app/features.py. False if a decision, or the run's end, is all it takes.
     is_performed: bool = True
     # It starts only once the work is merged and accepted, and spends none of the run's time.
     needs_acceptance: bool = False
+    # It keeps the run's decisions as memories, when the run completes.
+    keeps_decisions: bool = False
     # The artifact that it always makes, and those whose change always voids it.
     output: str | None = None
     implied_inputs: tuple[str, ...] = ()
@@ -60,6 +59,10 @@ class PhaseTraits:
     @property
     def publishes(self) -> bool:
         return self.approval == "publication"
+
+    @property
+    def is_qa(self) -> bool:
+        return self.approval == "qa"
 
 
 TRAITS: dict[str, PhaseTraits] = {
@@ -87,6 +90,6 @@ TRAITS: dict[str, PhaseTraits] = {
         needs_acceptance=True,
         approval_subject="The commit {commit} works in production",
     ),
-    "learn": PhaseTraits(is_closing=True, is_performed=False),
+    "learn": PhaseTraits(is_closing=True, is_performed=False, keeps_decisions=True),
 }
 CLOSING_KINDS = [name for name, traits in TRAITS.items() if traits.is_closing]

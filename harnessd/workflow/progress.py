@@ -27,7 +27,7 @@ class PhaseRecord(Struct, kw_only=True):
 
     id: int
     name: str
-    kind: str  # the phase's role
+    kind: str  # its key in `TRAITS`: the `kind` in the workflow's file, or `reading` for a read-only agent
     attempt: int
     contract_hash: str
     status: Literal["running", "passed", "failed", "interrupted", "crashed"]
@@ -169,7 +169,7 @@ class WorkflowProgress:
         phase = self.workflow.phases[name]
         if self._is_moot(name):
             return True
-        if phase.traits.approval == "qa":
+        if phase.traits.is_qa:
             return self._decision(name) is True
         # A refusal to publish is no objection to the work.
         if self._decision(name) is False and not phase.traits.publishes:
@@ -202,7 +202,7 @@ class WorkflowProgress:
         phase = self.workflow.phases[name]
         if phase.traits.publishes:
             return self.artifacts[PULL_REQUEST].digest if self._is_fresh(PULL_REQUEST) else None
-        if phase.traits.approval == "qa":
+        if phase.traits.is_qa:
             return self.passed_tree and digest([name, self.passed_tree, self.contract_hash])
         if "approval" not in phase.gates:
             return None

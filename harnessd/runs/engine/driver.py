@@ -176,7 +176,7 @@ class Driver:
         )
 
     async def _return_from_production(self, snapshot: RunSnapshot) -> None:
-        failure = snapshot.progress.failure(snapshot.workflow.of_kind("production")[0])
+        failure = snapshot.progress.failure(snapshot.workflow.production_phases[0])
         reason = failure.problem if failure else None
         await self._write(snapshot, lambda db: transitions.move(db, self._run_id, Trigger.REJECT, reason))
 

@@ -225,7 +225,7 @@ class _OneMerge:
         await anyio.lowlevel.checkpoint_if_cancelled()
         async with AsyncExitStack() as stack:
             # Production checks and the tracker come after the merge, and need the client's environment.
-            if run.issue or run.pull or self._snapshot.workflow.of_kind("production"):
+            if run.issue or run.pull or self._snapshot.workflow.production_phases:
                 run_envs = self._merger.run_envs
                 client_env = await run_envs.renewed(run, self._request.env)
                 await stack.enter_async_context(run_envs.saving(run.id, client_env))
@@ -291,7 +291,7 @@ def _require_mergeable(run: RunRecord) -> None:
 def _record_landed(db: Transaction, run_id: str, landed: Saved) -> None:
     """Record the merge. A person who merges a run has thereby decided its QA."""
     snapshot = records.load(db, run_id)
-    for name in snapshot.workflow.of_kind("qa"):
+    for name in snapshot.workflow.qa_phases:
         if snapshot.progress.is_gated(name):
             gates.grant(db, snapshot, gates.request(db, snapshot, name), approvals.QA)
     target = snapshot.run.target or "the detached HEAD"

@@ -17,7 +17,7 @@ _MAX_TOPIC_CHARS = 200
 def learn_when_completing(db: Transaction, event: Completing) -> None:
     """Perform the phase, if the run's workflow has one."""
     snapshot = event.snapshot
-    for name in snapshot.workflow.of_kind("learn"):
+    for name in snapshot.workflow.learning_phases:
         memory_ids = _remember_decisions(db, snapshot)
         records.record_phase(db, snapshot, name)
         summary = f"Phase {name}: decisions kept as memories: {len(memory_ids)}"

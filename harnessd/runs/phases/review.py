@@ -57,7 +57,7 @@ async def perform(gates: PolicyGates, context: PhaseContext) -> PhaseResult:
 def standing(db: Reader, snapshot: RunSnapshot) -> list[ReviewFinding]:
     """List the findings of each review's latest round, less those that were refuted."""
     findings: list[ReviewFinding] = []
-    for name in snapshot.workflow.of_kind("review"):
+    for name in snapshot.workflow.review_phases:
         findings += artifacts.load_value(db, snapshot, name.lower()) or []
     return [finding for finding in findings if finding.status != "refuted"]
 

@@ -29,7 +29,7 @@ def conclude(db: Transaction, snapshot: RunSnapshot) -> None:
     if approvals.hold_for_findings(db, snapshot):
         return
     transitions.move(db, run.id, Trigger.PROVE, _remarks_on_a_pass(snapshot))
-    for name in snapshot.workflow.of_kind("qa"):
+    for name in snapshot.workflow.qa_phases:
         if snapshot.progress.is_gated(name):
             gates.request(db, snapshot, name)
     _accept_if_due(db, run.id)
@@ -65,10 +65,10 @@ def _accept_if_due(db: Transaction, run_id: str, reason: str | None = None) -> N
     snapshot = records.load(db, run_id)
     workflow = snapshot.workflow
     merged_commit = snapshot.run.merged_commit
-    if not merged_commit or not all(snapshot.progress.is_done(name) for name in workflow.of_kind("qa")):
+    if not merged_commit or not all(snapshot.progress.is_done(name) for name in workflow.qa_phases):
         return
     reason = reason or f"Merged as {merged_commit[:8]}."
-    if any(workflow.phases[name].traits.needs_acceptance for name in workflow.route):
+    if workflow.production_phases:
         transitions.move(db, run_id, Trigger.ACCEPT, reason)
     else:
         _complete(db, run_id, reason)

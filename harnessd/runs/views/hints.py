@@ -16,7 +16,7 @@ def hint_when_ready(snapshot: RunSnapshot, qa_approval: str | None) -> str | Non
     if run.state != RunState.READY_FOR_QA or run.is_publishing:
         return None
     on_the_remote = _step_for_open_pull_request(run)
-    if not snapshot.workflow.of_kind("qa"):
+    if not snapshot.workflow.qa_phases:
         return on_the_remote and f'{on_the_remote} For changes: `hctl revise {run.id} "WHAT"`.'
     verdict = "QA has passed."
     if qa_approval:
