@@ -23,7 +23,6 @@ from harnessd.runs.state import records
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
-from harnessd.workflow.artifact_kinds import PULL_REQUEST
 
 FOLLOW_FOR_S = 14 * 24 * 3600
 

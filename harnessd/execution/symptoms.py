@@ -69,9 +69,10 @@ def could_not_start(status: int | None, output: str) -> bool:
 
 
 def fix_for_setting(status: int | None, output: str, checkout: Path) -> str | None:
-    """Say what a person must do, if a command failed because of where it ran and not because of the code.
+    """Say what a person must change, if a command failed because of how or where it ran, and not because of the code.
 
-    `status` is None if it was stopped at its timeout.
+    For example, it waited for changes in watch mode, or a tool did not trust the checkout's folder. Returns None for
+    any other outcome. `status` is None if the command was stopped at its timeout.
     """
     end = output.strip()[-_MAX_SYMPTOM_CHARS:]
     if status is None:

@@ -125,14 +125,14 @@ class Searcher:
         if timeout_s:
             wait_s = min(wait_s, timeout_s / 2)
         indexes = self._indexes
-        ticket = indexes.ticket()
+        moment = indexes.next_moment()
         with (
             indexes.prioritize(list(map(IndexPriority, shards))),
             anyio.move_on_after(wait_s),
             unless_the_disk_is_full(),
         ):
             await indexes.request(shards)
-            while not all(indexes.has_caught_up(shard, ticket) for shard in shards):
+            while not all(indexes.has_caught_up(shard, moment) for shard in shards):
                 await indexes.advanced.upcoming().wait()
 
     async def _search_once(self, request: SearchRequest) -> _PassResult:

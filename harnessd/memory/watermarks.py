@@ -81,10 +81,10 @@ class IndexWaiter:
 
     async def catch_up(self, shards: Collection[ShardId], *, afresh: bool = False) -> None:
         """Return once all that these shards should hold is searchable. With `afresh`, they are rebuilt."""
-        ticket = self._indexes.ticket()
+        moment = self._indexes.next_moment()
 
         async def is_done() -> bool:
-            return all(self._indexes.has_caught_up(shard, ticket) for shard in shards)
+            return all(self._indexes.has_caught_up(shard, moment) for shard in shards)
 
         with self._indexes.prioritize(list(map(IndexPriority, shards))):
             await self._indexes.request(shards, afresh=afresh)

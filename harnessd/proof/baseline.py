@@ -1,7 +1,7 @@
 """What the checks do on a base: the commit that a change starts from.
 
-Outcomes that tell about the code are cached, for every run and for `hctl init`. An outcome is keyed by
-all that decides what its check does, so a change of settings finds nothing and runs the check again.
+Conclusive outcomes are cached, and shared by every run and by `hctl init`; a timeout, for example, is not. The key of
+an outcome is a digest of all that decides what its check does, so after a change of settings the check runs again.
 """
 
 import re
@@ -50,6 +50,7 @@ class Baseline:
         self._must_pass = must_pass
         # By key. None stands for a check that was left out, because one that it needs had failed.
         self._outcomes: dict[str, Outcome | None] = {}
+        # The keys of the checks that this object ran itself, as opposed to taking them from the cache.
         self._fresh_keys: set[str] = set()
 
     def known(self, spec: WorkspaceSpec) -> dict[str, Outcome]:
@@ -76,11 +77,12 @@ class Baseline:
             self._outcomes = {**cached, **self._outcomes}
 
     async def obtain(self, spec: WorkspaceSpec, names: Collection[str], *, fresh: bool = False) -> None:
-        """Run those of the checks whose outcome is not known or, with `fresh`, is known only from the cache."""
+        """Run each of these checks whose outcome is not known. With `fresh`, a cached outcome does not count."""
         if not names:
             return
         async with AsyncExitStack() as stack:
-            # Whoever shares this base waits here, and then finds the outcomes in the cache.
+            # One caller at a time runs the checks on a base. The others wait here, with their stopwatch stopped, and
+            # then find its outcomes in the cache.
             with spec.stopwatch.stopped():
                 await stack.enter_async_context(
                     self._workspaces.locks.hold((spec.checkout.project, self.base.tree))
@@ -113,15 +115,19 @@ class Baseline:
             other: structs.replace(config.checks[other], known_failures=[], paths=[])
             for other in schedule.with_needs(config.checks, [name])
         }
-        # Tests are often skipped for want of a variable. Values may be secret, and mostly differ in vain.
+        # The names of variables count, since tests are often skipped when one is unset. Their values do not: they may
+        # be secret, and most differences between them change no outcome.
         variables = sorted(
             variable for variable in spec.client_env.env if not _SESSION_VARIABLE.match(variable)
         )
-        setting = [str(spec.checkout.project), self.base.tree, config.setup, config.copy, variables]
+        checkout = [str(spec.checkout.project), self.base.tree, config.setup, config.copy, variables]
         confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]
-        return digest([*setting, *confinement, name, checks])
+        return digest([*checkout, *confinement, name, checks])
 
 
 def unconditional_checks(config: ProjectConfig) -> list[str]:
-    """List the checks that apply to any change. One with `paths` may not, so its base is left until it does."""
+    """List the checks that apply to every change, and so can be run on the base at once.
+
+    A check with `paths` is run on the base only once a change touches those paths.
+    """
     return [name for name, check in config.checks.items() if not check.paths]

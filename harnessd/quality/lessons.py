@@ -88,10 +88,10 @@ def _problems(db: Reader, snapshot: records.RunSnapshot) -> Iterator[RunProblem]
     for approval in approvals.list_recorded(db, snapshot.run.id):
         if approval.status == "approved":
             continue
-        for doubt in approval.findings:
-            yield RunProblem(
-                "failure", f"The work was doubted for {doubt.kind.replace('_', ' ')}", doubt.summary
-            )
+        # Signs that a pass was faked, which no person has accepted.
+        for sign in approval.findings:
+            kind = sign.kind.replace("_", " ")
+            yield RunProblem("failure", f"The work was doubted for {kind}", sign.summary)
     for finding in review.standing(db, snapshot):
         yield RunProblem(
             "failure", f"The review `{finding.lens}` found a fault", f"{finding.title}: {finding.evidence}"

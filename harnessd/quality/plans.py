@@ -182,7 +182,7 @@ def _contract(
     config = contract.config
     config.fallback = []
     config.context_tokens = manifest.context_tokens
-    for phase, choice in contract.cast.items():
+    for phase, choice in contract.agent_by_phase.items():
         # A phase that names an agent of its own keeps that agent's model.
         if not contract.workflow.phase(phase).agent:
             choice.model = manifest.model
@@ -214,7 +214,9 @@ def _bare(contract: Contract) -> Contract:
         is_bare=True,
         workflow=workflow,
         config=structs.replace(contract.config, workflow="quick", max_attempts=1, context_tokens=0),
-        cast=dict.fromkeys(workflow.agent_phases(), AgentChoice(contract.config.agent, contract.model)),
+        agent_by_phase=dict.fromkeys(
+            workflow.agent_phases(), AgentChoice(contract.config.agent, contract.model)
+        ),
     )
 
 

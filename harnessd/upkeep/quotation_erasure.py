@@ -27,11 +27,12 @@ from harnessd.upkeep.record_erasure import Masking
 from harnessd.upkeep.value_erasure import with_json_forms
 from harnessd.workspace.folders import Folders
 
-# A shorter text, such as "Use pnpm", is as likely said again as quoted.
+# Shorter texts are not masked: where "Use pnpm" occurs in a log, it may well be no quotation.
 _SHORTEST_QUOTATION_CHARS = 20
 # Each text costs a pass over every log and table.
 _MAX_QUOTATIONS = 50
-# These hold what people wrote themselves, what they may go on with, or what a command of its own forgets.
+# Tables in which nothing is masked. They hold people's own words, work that may still be continued, or data that
+# another command forgets.
 _SPARED_TABLES = frozenset(
     """consumers contracts cycle_texts documents evals memories messages outbox proposals responses revisions rules
     threads""".split()

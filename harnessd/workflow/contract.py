@@ -1,6 +1,6 @@
 """The contract: all that a run must do and may spend, read from the user's checkout and then frozen."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from harness_protocol.remotes import Issue
 from harness_protocol.runs import Instruction, Mode
@@ -64,15 +64,14 @@ class Contract(Struct, kw_only=True):
     instructions: list[Instruction] = []
     # The id of the last phase record that began before the latest instruction.
     instructed_after: int = 0
-    # Who takes each phase.
-    cast: dict[str, AgentChoice] = {}
+    agent_by_phase: dict[str, AgentChoice] = field(default_factory=dict, name="cast")  # as it is stored
     personas: dict[str, Persona] = {}
     ticket: Ticket | None = None
     # The agent is told the task and nothing else, as it would be with no harness.
     is_bare: bool = False
 
     def agent_for(self, phase: str) -> AgentChoice:
-        return self.cast.get(phase) or AgentChoice(self.config.agent)
+        return self.agent_by_phase.get(phase) or AgentChoice(self.config.agent)
 
     @property
     def model(self) -> str | None:

@@ -66,7 +66,7 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         checks_from=checks_from,
         workflow=workflow,
         choices=choices,
-        cast=agent_by_phase,
+        agent_by_phase=agent_by_phase,
         personas={
             resolved.name: resolved.persona for resolved in (*resolved_agents, *fallback) if resolved.persona
         },

@@ -120,7 +120,9 @@ def faults_in_route(workflow: Workflow) -> Iterator[WorkflowFault]:
 
 
 def _faults_in_closing(workflow: Workflow) -> Iterator[WorkflowFault]:
-    closing = [name for kind in CLOSING_KINDS for name in workflow.route if workflow.phases[name].kind == kind]
+    closing = [
+        name for kind in CLOSING_KINDS for name in workflow.route if workflow.phases[name].kind == kind
+    ]
     kinds = {workflow.phases[name].kind for name in closing}
     if closing and (workflow.route[-len(closing) :] != closing or len(kinds) < len(closing)):
         fix = f"Have each need the one before, in the order {', '.join(CLOSING_KINDS)}, with at most one of a kind."

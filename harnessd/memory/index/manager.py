@@ -54,7 +54,7 @@ class _Indexed:
     """The notice that a batch of indexing has been recorded."""
 
     shard: ShardId
-    ticket: int
+    moment: int
     has_more: bool
 
 
@@ -84,7 +84,7 @@ class IndexManager:
         self._damaged: set[ShardId] = set()
         self._afresh: set[ShardId] = set()
         self._not_before: dict[ShardId, float] = {}
-        self._tickets = itertools.count(1)
+        self._moments = itertools.count(1)
         self._caught_up: dict[ShardId, int] = {}
         store.listen(_Indexed, self._on_indexed)
 
@@ -146,13 +146,13 @@ class IndexManager:
         if shards:
             await self._store.write(request_indexing)
 
-    def ticket(self) -> int:
-        """Draw a number that marks this moment, for `has_caught_up`."""
-        return next(self._tickets)
+    def next_moment(self) -> int:
+        """Return a number that stands for now, for `has_caught_up`. Each is greater than the last."""
+        return next(self._moments)
 
-    def has_caught_up(self, shard: ShardId, ticket: int) -> bool:
-        """Whether a batch that began after this ticket was drawn has left nothing to do."""
-        return self._caught_up.get(shard, 0) > ticket
+    def has_caught_up(self, shard: ShardId, moment: int) -> bool:
+        """Whether a batch that began after this moment has left nothing to do."""
+        return self._caught_up.get(shard, 0) > moment
 
     @contextmanager
     def prioritize(self, priorities: Collection[IndexPriority]) -> Iterator[None]:
@@ -177,7 +177,7 @@ class IndexManager:
             raise Postponed(f"{self.disk.shortage}.")
         # One that was claimed before has waited long enough.
         await self._gather_writes(shard, may_linger=job.token == 1 and shard.kind != "chunk")
-        ticket = self.ticket()
+        moment = self.next_moment()
         started_at = anyio.current_time()
         try:
             async with self._locks.hold(shard):
@@ -198,7 +198,7 @@ class IndexManager:
                 jobs.request_indexing(db, shard)
             elif shard.kind == "chunk":
                 sources.record_scan(db, shard.owner, report)
-            db.announce(_Indexed(shard, ticket, report.has_more))
+            db.announce(_Indexed(shard, moment, report.has_more))
 
         return record_batch
 
@@ -275,6 +275,6 @@ class IndexManager:
 
     def _on_indexed(self, notice: _Indexed) -> None:
         if not notice.has_more:
-            self._caught_up[notice.shard] = notice.ticket
+            self._caught_up[notice.shard] = notice.moment
             self.progress.pop(notice.shard, None)
         self.advanced.fire()

@@ -92,7 +92,11 @@ def _reload_contract(catalogs: Catalogs, snapshot: RunSnapshot, env: Mapping[str
     if new.config.mode == "dry-run":
         new.config.mode = old.config.mode
     revised = structs.replace(
-        old, config=new.config, workflow=new.workflow, cast=new.cast, personas=new.personas
+        old,
+        config=new.config,
+        workflow=new.workflow,
+        agent_by_phase=new.agent_by_phase,
+        personas=new.personas,
     )
     if revised == old:
         return None

@@ -26,7 +26,7 @@ from harnessd.workspace.workspaces import Workspaces
 class PhaseContext:
     """One attempt of one phase, with the parts that every kind of phase uses.
 
-    A kind that needs more, such as the agents, is given that when app/registry.py declares it. The caller holds the
+    A kind that needs more, such as the agents, is given that when app/features.py declares it. The caller holds the
     run's lock, and the slot that `spec` names.
     """
 

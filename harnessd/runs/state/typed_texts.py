@@ -1,7 +1,7 @@
-"""A run's task and instructions as they were typed, for those whose record has a secret masked.
+"""Keeps the original of a task or an instruction that holds a secret, since the database has only a masked copy.
 
-An agent is given them as typed or not at all. They are in the run's client environment while that exists, and in the
-daemon's memory afterwards. After a restart, a person has to give them again.
+An agent is never given the masked copy. The originals are in the run's client environment while that exists, and in the
+daemon's memory afterwards. If a restart loses them from there, a person has to give them again.
 """
 
 from collections.abc import Iterable, Sequence
@@ -37,7 +37,7 @@ def restore(env_store: ClientEnvStore, run_id: str, contract: Contract, given: S
     if missing:
         raise HarnessError(
             ErrorCode.CONFLICT,
-            _lost(run_id, missing),
+            _describe_lost_text(run_id, missing),
             'Run the command again with --as-typed "TEXT": that whole text, with the secret in its place.',
         )
     env_store.remember_typed_texts(run_id, texts)
@@ -56,7 +56,7 @@ def require_for_a_turn(run_id: str, contract: Contract, client_env: ClientEnv) -
     missing = _first_missing(contract, TypedTexts(client_env.task, client_env.instructions))
     if missing:
         fix = f'Give that whole text, with the secret in its place: hctl revise {run_id} "Go on" --as-typed "TEXT".'
-        raise HarnessError(ErrorCode.BLOCKED, _lost(run_id, missing), fix)
+        raise HarnessError(ErrorCode.BLOCKED, _describe_lost_text(run_id, missing), fix)
 
 
 def keep_answers(env_store: ClientEnvStore, run_id: str, answers: Iterable[str]) -> None:
@@ -107,7 +107,8 @@ def _fits(masked: str, text: str) -> bool:
     return text[position:].endswith(last)
 
 
-def _lost(run_id: str, masked: str) -> str:
+def _describe_lost_text(run_id: str, masked: str) -> str:
+    """Say that a text's original is gone, so that an agent would get the masked copy. Quotes that around its mask."""
     start = max(0, masked.index(REDACTED) - _QUOTED_CHARS // 2)
     return (
         f"Run {run_id} was given a text with a secret, which is not kept, so its agent would get another task: "

@@ -1,5 +1,9 @@
 """`hctl takeover --here`: lends a run's branch to the user's checkout, and takes it back.
 
+git lets only one checkout have a branch. So opening a loan detaches the run's worktree, and switches the user's
+checkout, the borrower, to the branch. Closing it commits their edits, and switches both back. A loan is open for as
+long as its file exists, which is written before the first switch and removed after the last.
+
 Everything here does blocking I/O, and can be repeated after a crash.
 """
 
@@ -50,7 +54,7 @@ class BranchLoan:
     def require_clean(self, checkout: Path) -> None:
         """Refuse a checkout that has uncommitted changes, or is in the middle of a git operation."""
         git = self._project_git.at(checkout)
-        _require_settled(git)
+        _require_nothing_unresolved(git)
         changed = git.uncommitted_paths(untracked="no")
         if changed and not self.is_open:
             raise HarnessError(
@@ -65,14 +69,13 @@ class BranchLoan:
         git = self._project_git.at(checkout)
         branch = git.current_branch()
         back_to = [branch] if branch else ["--detach", git("rev-parse", "HEAD")]
-        # What this branch ignores, the run's may not.
+        # Ignored files are recorded as the user's own too, since the run's branch may not ignore them.
         ignored = git.entries("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         self._folders.write(
             self._record,
             _LoanRecord(checkout=str(checkout), back_to=back_to, untracked=git.uncommitted_paths() + ignored),
         )
         try:
-            # git lets only one checkout have a branch.
             self._worktree_git()(*_SWITCH, "--detach")
             git(*_SWITCH, self._run.branch)
         except HarnessError as error:
@@ -94,14 +97,14 @@ class BranchLoan:
     def close(self) -> str | None:
         """Commit the user's edits to the branch and, if they are still on it, return them to where they were.
 
-        The result says what was done.
+        Returns a sentence for the user on what was done, or None if no loan was open.
         """
         loan = self._read()
         if loan is None:
             return None
         git = self._project_git.at(Path(loan.checkout))
         if (git.cwd / ".git").exists():
-            _require_settled(git)
+            _require_nothing_unresolved(git)
         edited: list[str] = []
         tree = self.borrowed_tree()
         if tree:
@@ -123,6 +126,7 @@ class BranchLoan:
         return f"{committed}{loan.checkout} is back on {git.current_branch() or 'a detached HEAD'}."
 
     def _read(self) -> _LoanRecord | None:
+        """The record of the open loan, with the borrower's present path. None if no loan is open."""
         loan = read_file(self._record, _LoanRecord)
         if loan and not Path(loan.checkout).exists():
             # It may have moved with the repository.
@@ -132,7 +136,8 @@ class BranchLoan:
         return loan
 
 
-def _require_settled(git: Git) -> None:
+def _require_nothing_unresolved(git: Git) -> None:
+    """Refuse a checkout that has conflicts, or is in the middle of a git operation."""
     problem = unresolved.in_work_tree(git)
     if problem:
         raise problem
