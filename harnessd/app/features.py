@@ -1,4 +1,7 @@
-"""Declares, as data, everything that features add to the daemon. A new feature adds rows here."""
+"""The tables through which features join the daemon: agents, runtimes, subscriptions, kinds of phase and of job.
+
+Handlers are listed in api/handlers.py. Long-lived parts, and the other adapters, are built in parts.py.
+"""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,6 +1,6 @@
 """Where a child runs: as a plain process, in a sandbox or in a container.
 
-A runtime that confines implements `Isolation`, in adapters/runtimes, whose `__init__.py` says how to add one.
+A runtime that confines implements `Isolation`, in adapters/runtimes. docs/architecture.md says how to add one.
 """
 
 from collections.abc import Callable, Mapping, Sequence

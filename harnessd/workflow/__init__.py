@@ -1,1 +1,4 @@
-"""Workflows, contracts and the choice of a run's next step. It is pure, but for the loader."""
+"""Workflows, contracts and the choice of a run's next step.
+
+Only `loader` and `freezing` do I/O: they read the user's checkout to make a contract. The rest is pure.
+"""

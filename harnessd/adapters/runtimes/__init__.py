@@ -1,13 +1,6 @@
 """The runtimes that a machine can choose for its agents and its checks.
 
-To add one:
-
-1. Write a module here with a function `open_runtime`, which probes it. If it confines its children, the `Runtime`
-   that this returns holds a class that implements `Isolation` (execution/runtimes.py).
-2. Add its name to `RuntimeName` in config/settings.py.
-3. Add a row to `RUNTIMES` in app/features.py.
-
-A further back end of the default sandbox needs only the first step, and a place in `auto.py`.
+Each is a module with a function `open_runtime`. "A runtime" in docs/architecture.md says how to add one.
 """
 
 from collections.abc import Mapping, Sequence

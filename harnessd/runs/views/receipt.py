@@ -1,7 +1,7 @@
 """Builds the receipt: the `Run` that `hctl show` prints, and that every command on a run returns.
 
-`read` gathers what the database holds, and `build` is pure. To add a field, give it a default in `Run`
-(`harness_protocol/runs.py`), fill it in `build`, and print it in `harness_client/cli/run_text.py`.
+`read` gathers what the database holds into a `StoredRun`, `build` is pure, and `shorten` cuts the result down for a
+list. "A field of the receipt" in docs/architecture.md says how to add one.
 """
 
 from dataclasses import dataclass, field
