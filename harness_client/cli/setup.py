@@ -14,10 +14,10 @@ from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import coloured_diff, safe, styled
 from harness_client.cli.run_text import next_step
 from harness_client.diagnosis import CODEX_TRUST
-from harness_client.hosts import installation, jsonc, setup_plan
+from harness_client.hosts import installation, setup_plan
 from harness_client.hosts.events import HOSTS
 from harness_client.hosts.setup_plan import FileEdit, SetupPlan, SetupRecord
-from harness_protocol import bounded_toml, user_text
+from harness_protocol import bounded_toml, jsonc, user_text
 from harness_protocol.conversations import SetCapture
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.hosts import TITLES

@@ -14,8 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from harness_client.hosts import jsonc
-from harness_protocol import bounded_toml, user_text
+from harness_protocol import bounded_toml, jsonc, user_text
 
 SERVER = "harnessd"
 WHOLE_FILE: list[str] = []

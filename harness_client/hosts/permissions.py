@@ -10,8 +10,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness_client.hosts import jsonc
-from harness_protocol import hosts, user_text
+from harness_protocol import hosts, jsonc, user_text
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.policy import NewRule
 

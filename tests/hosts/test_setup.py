@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness_client.hosts import jsonc
+from harness_protocol import jsonc
 
 OWN_HOOK = {"hooks": [{"type": "command", "command": "say done"}]}
 FILES = {
