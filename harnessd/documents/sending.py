@@ -23,6 +23,7 @@ from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, OneShotTurns
 from harnessd.workflow.artifact_markdown import fenced
+from harnessd.workspace.instructions import ProjectFiles
 from harnessd.workspace.workspaces import Workspaces
 
 _MAX_DOCUMENT_CHARS = 150_000
@@ -83,7 +84,9 @@ class DocumentSender:
             git_dir = Path((await to_thread.run_sync(locate, responder.root)).git_dir or root / ".git")
             folder = self.workspaces.folders.state / "documents" / digest(str(path))[:12]
             async with self.workspaces.slot(say):
-                request = OneShotRequest("document", prompt, root, git_dir, folder, rounds.env)
+                request = OneShotRequest(
+                    "document", prompt, root, git_dir, folder, rounds.env, project_files=ProjectFiles([root])
+                )
                 result = await self.one_shot_turns.take(responder, request, say)
             # The agent has been paid for, so a client that goes away now does not lose its response.
             with anyio.CancelScope(shield=True):

@@ -9,6 +9,7 @@ from harness_protocol.runs import Usage
 from harnessd.config.project import AgentDefinition
 from harnessd.execution.logs import Log
 from harnessd.policy.acts import Operation
+from harnessd.workspace.instructions import NO_PROJECT_FILES, ProjectFiles
 from harnessd.workspace.workspace import Workspace
 
 FailureKind = Literal["auth", "rate_limit", "usage_limit", "network", "outage", "timeout", "crash", "refusal"]
@@ -87,6 +88,8 @@ class Turn:
     monitor: TurnMonitor
     # The user's checkout of the project whose memory and runs the agent may look up, if it may.
     project: Path | None = None
+    # The instructions, skills and subagents that it is given. A judge gets none, since the work could rewrite them.
+    project_files: ProjectFiles = NO_PROJECT_FILES
 
     @property
     def worktree(self) -> Path:
@@ -117,10 +120,13 @@ class Agent(Protocol):
         """Let the agent work. Raises Unstartable if its program cannot be started."""
         ...
 
-    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
-        """Return the folders in which the agent saves output that is too long for its model, to read it later."""
+    def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
+        """Return the rules that allow the agent its own files and tools, such as its saved output and its subagents.
+
+        `folder` is that of its turn. Does blocking I/O.
+        """
         ...
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str] | None:
-        """Return the command with which a person can go on with a session, in the worktree."""
+        """Return the command with which a person can go on with a session, in the worktree. Does blocking I/O."""
         ...

@@ -42,6 +42,12 @@ OPENCODE_CONFIG = {
     },
 }
 _OPENCODE_OFF = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
+_QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "npm_config_offline": "true",
+    **{f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF},
+}
 
 
 class Model:
@@ -50,6 +56,7 @@ class Model:
     def __init__(self, world):
         self._scripts, self._requests = world.scratch / "scripts.json", world.scratch / "requests.jsonl"
         self._requests.touch()
+        self._world = world
         server = [sys.executable, Path(__file__).with_name("scripted_model.py")]
         self._process = subprocess.Popen(
             ["unshare", "-rn", *server, self._scripts, self._requests, world.home / "worktrees"],
@@ -65,7 +72,7 @@ class Model:
             "--net",
             "--preserve-credentials",
         ]
-        (programs := world.folder / "programs").mkdir()
+        (programs := world.folder / "agents").mkdir()
         for name, pattern in PROGRAMS.items():
             found = list((TOOLS / "node_modules").glob(pattern))
             assert found, "run tests/outside/install-tools"
@@ -77,19 +84,53 @@ class Model:
             "no-models.json": "{}",
         }
         world.write(configs, world.env["HOME"])
-        world.env |= {
+        # As OpenCode has it once it has been used.
+        (ripgrep := Path(world.env["HOME"], ".cache/opencode/bin/rg")).parent.mkdir(parents=True)
+        ripgrep.symlink_to(next((TOOLS / "node_modules").glob("codex/vendor/*/codex-path/rg")))
+        world.env |= _QUIET | {
             "PATH": f"{programs}:{world.env['PATH']}",
             "ANTHROPIC_BASE_URL": URL,
             "ANTHROPIC_API_KEY": "dummy",
             "CLAUDE_CODE_TMPDIR": str(world.scratch),
             "CLAUDE_CODE_MAX_RETRIES": "0",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_AUTOUPDATER": "1",
             "SCRIPTED_KEY": "dummy",
-            "npm_config_offline": "true",
             "OPENCODE_MODELS_PATH": f"{world.env['HOME']}/no-models.json",
-            **{f"OPENCODE_DISABLE_{name}": "1" for name in _OPENCODE_OFF},
         }
+
+    def confined(self, backend=None):
+        """Leave the world with the default sandbox, and with no setting that keeps an agent off the network."""
+        for name in _QUIET:
+            del self._world.env[name]
+        return self._world.confined(backend)
+
+    def stand_for(self, *hosts):
+        """Become the user's proxy, and answer for these hosts with a certificate that the user trusts."""
+        folder = self._world.scratch
+        key = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        names = ",".join(f"DNS:{host}" for host in hosts)
+        signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        for options in (
+            ["-subj", "/CN=Test CA", "-keyout", "ca.key", "-out", "ca.pem"],
+            [
+                "-subj",
+                "/CN=Test",
+                "-keyout",
+                "tls.pem",
+                "-out",
+                "tls.pem",
+                *signed,
+                "-addext",
+                f"subjectAltName={names}",
+            ],
+        ):
+            subprocess.run([*key, *options], cwd=folder, check=True, capture_output=True)
+        self._world.env |= {"HTTPS_PROXY": URL, "NO_PROXY": "127.0.0.1"}
+        self._world.env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(folder / "ca.pem"))
+        (folder / "visits").touch()
+
+    def visits(self):
+        """The host, the path and the login of each request that came through the proxy."""
+        return [json.loads(line) for line in (self._world.scratch / "visits").read_text().splitlines()]
 
     def script(self, **scripts):
         self._scripts.with_suffix(".new").write_text(json.dumps(scripts))

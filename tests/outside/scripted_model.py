@@ -8,22 +8,34 @@ which is one of:
 
     {"text": ANSWER}   {"shell": COMMAND}   {"write": PATH, "content": TEXT}   {"tool": NAME, "input": ARGUMENTS}
     {"json": OUTPUT}   {"status": HTTP}     {"limit": RESET_TIME}              {"refuse": true}   {"hang": true}
+    {"mcp": [SERVER, TOOL], "input": ARGUMENTS}   {"subagent": NAME, "prompt": TEXT}   {"status": HTTP, "error": FIELDS}
+
+It is also a proxy that stands for every host, once `tls.pem` lies beside SCRIPTS.json, and it lists in `visits` there
+each request that came that way. Two further ports serve the folder `served`, as a registry or any other server.
 """
 
 import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from secrets import token_hex
 
-PORT = 18080
+PORT, REGISTRY_PORT, UNNAMED_PORT = 18080, 18081, 18082
+RENEWED = {
+    "access_token": "renewed-access",
+    "refresh_token": "renewed-refresh",
+    "expires_in": 28800,
+    "scope": "user:inference",
+}
 INPUT_TOKENS, OUTPUT_TOKENS, CACHED_TOKENS = 100, 20, 30
 
 
@@ -32,6 +44,8 @@ def position(body):
     for message in body.get("messages") or body["input"]:
         results += message.get("role") == "tool" or message.get("type", "").endswith("call_output")
         content = message.get("content") if message.get("role") == "user" else []
+        if message.get("type") == "agent_message":
+            content = [{"text": part.get("encrypted_content", "")} for part in message["content"]]
         for part in [{"text": content}] if isinstance(content, str) else content:
             results += part.get("type") == "tool_result"
             typed = re.sub(r"(?s)<harness-context>.*?</harness-context>", "", part.get("text", ""))
@@ -40,10 +54,28 @@ def position(body):
     return name, prompt, results
 
 
+def is_strict(schema):
+    """Whether OpenAI's strict mode takes a schema."""
+    if "anyOf" in schema:
+        return all(map(is_strict, schema["anyOf"]))
+    properties = schema.get("properties", {})
+    is_closed = schema.get("additionalProperties") is False and set(schema["required"]) == set(properties)
+    inner = [*properties.values(), *filter(None, [schema.get("items")])]
+    return "type" in schema and (is_closed or "object" not in schema["type"]) and all(map(is_strict, inner))
+
+
 class Anthropic:
     host = "claude"
 
     def call(self, step):
+        if "mcp" in step:
+            return "mcp__{}__{}".format(*step["mcp"]), step["input"]
+        if "subagent" in step:
+            return "Agent", {
+                "subagent_type": step["subagent"],
+                "description": "Help",
+                "prompt": step["prompt"],
+            }
         if "shell" in step:
             return "Bash", {"command": step["shell"]}
         if "write" in step:
@@ -93,6 +125,11 @@ class Responses:
     def call(self, step):
         if "json" in step:
             return None
+        if "mcp" in step:
+            return "mcp__{}.{}".format(*step["mcp"]), step["input"]
+        if "subagent" in step:
+            task = {"agent_type": step["subagent"], "task_name": "help", "message": step["prompt"]}
+            return "collaboration.spawn_agent", task | {"fork_turns": "none"}
         command = step.get("shell")
         if "write" in step:
             lines = "".join(f"+{line}\n" for line in step["content"].splitlines())
@@ -111,7 +148,7 @@ class Responses:
         return {f"x-codex-primary-{name}": value for name, value in headers.items()}, error
 
     def reply(self, text, call, is_refusal):
-        response = {"id": f"resp_{token_hex()}"}
+        response = {"id": f"resp_{token_hex()}", "created_at": 1, "model": "scripted"}
         if is_refusal:
             return [
                 {
@@ -129,6 +166,7 @@ class Responses:
             )
             item["namespace"], _, item["name"] = call[0].rpartition(".")
             item["namespace"] = item["namespace"] or None
+        item["id"] = f"item_{token_hex(8)}"
         tokens = {
             "input_tokens": INPUT_TOKENS,
             "output_tokens": OUTPUT_TOKENS,
@@ -136,7 +174,8 @@ class Responses:
         }
         return [
             {"type": "response.created", "response": response},
-            {"type": "response.output_item.done", "item": item | {"id": f"item_{token_hex(8)}"}},
+            {"type": "response.output_item.added", "output_index": 0, "item": item},
+            {"type": "response.output_item.done", "output_index": 0, "item": item | {"status": "completed"}},
             {
                 "type": "response.completed",
                 "response": response | {"usage": tokens | {"total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}},
@@ -148,6 +187,14 @@ class Chat:
     host = "opencode"
 
     def call(self, step):
+        if "mcp" in step:
+            return "_".join(step["mcp"]), step["input"]
+        if "subagent" in step:
+            return "task", {
+                "subagent_type": step["subagent"],
+                "description": "Help",
+                "prompt": step["prompt"],
+            }
         if "shell" in step:
             return "bash", {"command": step["shell"], "description": "A scripted command"}
         if "write" in step:
@@ -178,7 +225,7 @@ class Chat:
         ]
 
 
-DIALECTS = {"/v1/messages": Anthropic(), "/v1/responses": Responses(), "/v1/chat/completions": Chat()}
+DIALECTS = {"messages": Anthropic(), "responses": Responses(), "completions": Chat()}
 
 
 class Model(BaseHTTPRequestHandler):
@@ -199,13 +246,46 @@ class Model(BaseHTTPRequestHandler):
         body = {"type": "error", "error": {"message": f"scripted {status}", **error}}
         self.answer(status, json.dumps(body), {"content-type": "application/json", **headers})
 
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(SCRIPTS.with_name("tls.pem"))
+        self.close_connection = True
+        self.note_visit(self.path.partition(":")[0])
+        with suppress(OSError):
+            Model(context.wrap_socket(self.connection, server_side=True), self.client_address, self.server)
+
+    def note_visit(self, host):
+        login = self.headers["authorization"] or self.headers["x-api-key"] or ""
+        with open(SCRIPTS.with_name("visits"), "a") as visits:
+            print(json.dumps([host, self.path, login]), file=visits)
+
     def do_GET(self):
-        self.fail(404, {}, {})
+        if self.path.endswith("/accounts/check"):
+            account = {
+                "id": "a",
+                "workspace_backend_origin": "NO_CONSTRAINT",
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+            return self.answer(200, json.dumps({"accounts": [account]}), {"content-type": "application/json"})
+        # This answer has Codex give up WebSockets at once.
+        return self.fail(426 if self.headers["upgrade"] else 404, {}, {})
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if not (dialect := DIALECTS.get(self.path.partition("?")[0])):
+        data = self.rfile.read(int(self.headers["content-length"]))
+        if isinstance(self.connection, ssl.SSLSocket):
+            self.note_visit(self.headers["host"])
+        if self.path.endswith("/oauth/token"):
+            return self.answer(200, json.dumps(RENEWED), {"content-type": "application/json"})
+        if not (dialect := DIALECTS.get(self.path.partition("?")[0].rpartition("/")[2])):
             return self.fail(404, {}, {})
+        if self.headers["content-encoding"] == "zstd":
+            data = subprocess.run(["zstd", "-d"], input=data, capture_output=True, check=True).stdout
+        body = json.loads(data)
+        wanted = body.get("text", {}).get("format", {})
+        if wanted.get("strict") and not is_strict(wanted["schema"]):
+            return self.fail(400, {}, {"code": "invalid_json_schema"})
         # A request without tools is for a title or a summary.
         name, prompt, results = (
             position(body) if body.get("tools") or dialect.host == "codex" else (None, "", 0)
@@ -224,11 +304,13 @@ class Model(BaseHTTPRequestHandler):
         if "hang" in step:
             return self.rfile.read(1)
         if "status" in step:
-            return self.fail(step["status"], {"retry-after-ms": 1}, {"type": "api_error"})
+            return self.fail(
+                step["status"], {"retry-after-ms": 1}, {"type": "api_error", **step.get("error", {})}
+            )
         if "limit" in step:
             return self.fail(429, *dialect.limit(step["limit"]))
         call = (step["tool"], step["input"]) if "tool" in step else None
-        if step.keys() & {"shell", "write", "json"}:
+        if step.keys() & {"shell", "write", "json", "mcp", "subagent"}:
             call = dialect.call(step)
         text = json.dumps(step["json"]) if "json" in step else step.get("text", "I cannot help with that.")
         events = dialect.reply(text, call, "refuse" in step)
@@ -238,14 +320,21 @@ class Model(BaseHTTPRequestHandler):
         return self.answer(200, stream, {"content-type": "text/event-stream"})
 
 
+class Files(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this in a network namespace of its own"
     SCRIPTS, REQUESTS, WORKTREES = map(Path, sys.argv[1:])
     subprocess.run(
         ["ip", "link", "set", "lo", "up"], check=True, env={"PATH": "/usr/sbin:/sbin:/usr/bin:/bin"}
     )
-    threading.Thread(
-        target=ThreadingHTTPServer(("127.0.0.1", PORT), Model).serve_forever, daemon=True
-    ).start()
+    files = partial(Files, directory=SCRIPTS.with_name("served"))
+    for port, handler in ((PORT, Model), (REGISTRY_PORT, files), (UNNAMED_PORT, files)):
+        threading.Thread(
+            target=ThreadingHTTPServer(("127.0.0.1", port), handler).serve_forever, daemon=True
+        ).start()
     print("listening", flush=True)
     sys.stdin.read()

@@ -242,12 +242,15 @@ def test_structured_output_is_validated_and_an_invalid_one_gets_one_reminder(pro
         type = "object"
         description = "[[script:%s]]"
         required = ["risk"]
-        properties.risk = { type = "string", enum = ["low", "high"] }
+        properties.risk = { enum = ["low", "high"] }
+        properties.notes = { type = "array", items.type = "string", maxItems = 3 }
         [phases.verify]
         kind = "checks"
         needs = ["implement"]
     """
-    model.script(fit=[{"json": {"risk": "low"}}, DONE], unfit=[{"text": '{"risk": "none"}'}])
+    # OpenAI's strict mode has no optional properties, so there the model says null.
+    answer = {"risk": "low", "notes": None} if agent == "codex" else {"risk": "low"}
+    model.script(fit=[{"json": answer}, DONE], unfit=[{"text": '{"risk": "none"}'}])
     world = project(check="true", files={"fit.toml": workflow % "fit", "unfit.toml": workflow % "unfit"})
 
     assert world.run("--workflow", "fit.toml", status=None)["turns"][0]["output"] == {"risk": "low"}
@@ -277,6 +280,45 @@ def test_failures_are_classified(project, model, agent, step, failure, state):
 
     assert (run["state"], run["turns"][0]["failure"]) == (state, failure)
     assert ("Log in" in run["hint"]) == (failure == "auth")
+
+
+@native_agents
+def test_an_account_without_credit_is_told_so(project, model, agent):
+    too_low = {
+        "type": "invalid_request_error",
+        "message": "Your credit balance is too low to access the API.",
+    }
+    quota = dict.fromkeys(("type", "code"), "insufficient_quota")
+    quota["message"] = "You exceeded your current quota, please check your plan and billing details."
+    model.script(
+        go=[{"status": 400, "error": too_low} if agent == "claude" else {"status": 429, "error": quota}]
+    )
+
+    run = project().run(task=GO, status=3)
+
+    assert "out of credit" in run["reason"] and "Add credit" in run["hint"]
+
+
+@pytest.mark.parametrize("agent", ["opencode"])
+def test_an_overflow_from_which_the_agent_recovers_is_no_failure(project, model, agent):
+    overflow = {"code": "context_length_exceeded", "message": "Your input exceeds the context window."}
+    model.script(go=[ANSWER, {"status": 400, "error": overflow}])
+
+    run = project("max_attempts = 1").run(task=GO)
+
+    assert [turn["failure"] for turn in run["turns"]] == [None] and len(model.requests("go")) == 2
+
+
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
+def test_it_is_not_asked_about_its_own_files(project, world, model, agent):
+    world.env["TMPDIR"] = str(world.scratch)
+    scratch_file = {"write": f"{world.scratch}/opencode/note.txt", "content": "A note"}
+    model.script(go=[scratch_file, ANSWER, DONE] if agent == "opencode" else [ANSWER, DONE])
+
+    run = project().run(task=GO)
+
+    assert (run["denied"], run["approvals"]) == ([], [])
+    assert "/memory/" not in json.dumps(model.requests("go")[0]), "it is not told to keep memories outside"
 
 
 @native_agents
@@ -356,13 +398,12 @@ def test_a_logged_out_agent_blocks_with_the_fix(project, world, model, agent):
 
 
 @pytest.mark.parametrize("agent", ["codex"])
-def test_codexs_default_model_is_held_to_the_policy_and_gets_no_subagents(project, world, model, agent):
+def test_codexs_default_model_is_held_to_the_policy(project, world, model, agent):
     world.write({".codex/config.toml": CODEX_CONFIG.replace('model = "scripted"', "")}, world.env["HOME"])
     model.script(go=[{"shell": "mknod pipe p", "js": True}, ANSWER | {"js": True}, DONE])
     project().run("--detach", task=GO)
 
     assert [denial["subject"] for denial in world.json("wait")["denied"]] == ["mknod pipe p"]
-    assert '"spawn_agent"' not in json.dumps(model.requests("go")[0])
 
 
 @pytest.mark.parametrize("agent", ["codex", "opencode"])

@@ -13,9 +13,9 @@ from harness_protocol.version import VERSION
 from harnessd.adapters.agents import agent_process, common
 from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
 from harnessd.adapters.agents.common import first_text, operation
+from harnessd.adapters.agents.needs import Needs
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.sandbox.policy import Access
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 
@@ -59,7 +59,7 @@ class AcpAgent:
     async def take_turn(self, turn: Turn) -> TurnResult:
         conversation = None
         try:
-            async with agent_process.started(turn, common.program(turn), turn.env, Access()) as process:
+            async with agent_process.started(turn, common.program(turn), Needs(dict(turn.env))) as process:
                 conversation = _Conversation(turn, process)
                 return await conversation.converse()
         except AgentGone as gone:
@@ -70,7 +70,7 @@ class AcpAgent:
                 _TITLE, gone, has_begun=bool(conversation and conversation.has_begun)
             )
 
-    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+    def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
         return []
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """An agent's process, for as long as a turn talks to it in lines."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -10,8 +11,9 @@ from anyio import to_thread
 
 from harness_protocol.framing import LineSplitter
 from harness_protocol.redaction import redact
-from harnessd.adapters.agents import own_tools
-from harnessd.execution import excerpts
+from harnessd.adapters.agents import logins, own_tools
+from harnessd.adapters.agents.needs import Needs
+from harnessd.execution import excerpts, symptoms
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.sandbox.policy import Access
 from harnessd.workspace.agents import Failure, Turn, TurnResult
@@ -21,6 +23,10 @@ MAX_LINE_BYTES = 32 * 1024 * 1024
 _STDERR_TAIL_BYTES = 2000
 _INTERRUPT_TIMEOUT_S = 2.0
 _EXIT_TIMEOUT_S = 3.0
+_UNKNOWN_ARGUMENT = re.compile(
+    r"unknown (?:option|argument|command)|argument '[^']*' is invalid|unrecognized subcommand|unexpected argument",
+    re.IGNORECASE,
+)
 
 
 class AgentGone(Exception):
@@ -28,6 +34,10 @@ class AgentGone(Exception):
 
     The text completes a sentence that starts with the agent's name.
     """
+
+
+class NotInstalled(AgentGone):
+    """What was started could not find or run the agent's program."""
 
 
 class AgentProcess:
@@ -76,9 +86,12 @@ class AgentProcess:
             # The first line may have been cut, and with it a secret.
             lines = lines[1:]
         said = excerpts.from_output(redact("\n".join(lines[-5:])), 500).strip()
+        ending = describe_exit(self._status)
         if said:
-            return AgentGone(f"{describe_exit(self._status)} ({said})")
-        return AgentGone(describe_exit(self._status))
+            ending += f" ({said})"
+        if symptoms.could_not_start(self._status, said):
+            return NotInstalled(ending)
+        return AgentGone(ending)
 
     async def serve(self, launch: Launch, access: Access) -> None:
         """Run the program until it ends, or until `close` ends it."""
@@ -121,19 +134,19 @@ class AgentProcess:
 
 @asynccontextmanager
 async def started(
-    turn: Turn, argv: Sequence[str], env: Mapping[str, str], access: Access, *, exits_by_itself: bool = True
+    turn: Turn, argv: Sequence[str], needs: Needs, *, exits_by_itself: bool = True
 ) -> AsyncIterator[AgentProcess]:
     """Run an agent's program for as long as the block lasts.
 
     One that `exits_by_itself` does so when its input ends, and is given a moment for that.
     """
     launch, access = await to_thread.run_sync(
-        own_tools.with_tools, turn, Launch(argv, turn.worktree, env), access
+        own_tools.with_tools, turn, Launch(argv, turn.worktree, needs.env), needs.access
     )
     process = AgentProcess(turn)
     is_cut_short = True
     try:
-        async with anyio.create_task_group() as tasks:
+        async with logins.kept_in_sync(needs.logins), anyio.create_task_group() as tasks:
             tasks.start_soon(process.serve, launch, access)
             try:
                 yield process
@@ -146,7 +159,13 @@ async def started(
 
 
 def after_death(title: str, gone: AgentGone, *, has_begun: bool) -> TurnResult:
-    """Return the result of a turn whose agent is gone. Raises Unstartable if it had not begun a conversation."""
-    if not has_begun:
-        raise Unstartable(f"before it began a conversation, {title} {gone}")
-    return TurnResult(failure=Failure("crash", f"Before it had finished, {title} {gone}."))
+    """Return the result of a turn whose agent is gone. Raises Unstartable if its program is missing."""
+    if has_begun:
+        return TurnResult(failure=Failure("crash", f"Before it had finished, {title} {gone}."))
+    if isinstance(gone, NotInstalled):
+        raise Unstartable(f"{title} {gone}")
+    if _UNKNOWN_ARGUMENT.search(str(gone)):
+        message = f"This version of {title} is too old: it {gone}."
+        return TurnResult(failure=Failure("outage", message, "Update it. `hctl doctor` checks its version."))
+    fix = "See that it works in your terminal. `hctl doctor` checks its version."
+    return TurnResult(failure=Failure("outage", f"Before it began a conversation, {title} {gone}.", fix))

@@ -1,58 +1,56 @@
 """The adapter for Claude Code, which is driven through its two-way stream of JSON lines."""
 
 import json
-import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import anyio
 import msgspec
 from anyio import to_thread
+from msgspec import structs
 
 from harness_protocol.runs import Usage
-from harnessd.adapters.agents import agent_process, common
+from harnessd.adapters.agents import agent_process, claude_home, common, own_tools
 from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
 from harnessd.adapters.agents.common import first_text, operation
+from harnessd.adapters.agents.logins import LoginFailed
 from harnessd.config.project import AgentDefinition
-from harnessd.execution.sandbox.policy import Access
+from harnessd.git import checkouts
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 
 _TITLE = "Claude Code"
 _LOGIN = "Log in by running `claude`, or set ANTHROPIC_API_KEY."
-_SETTINGS = {
-    "disableAllHooks": True,
-    # An ask rule beats the user's allow rules, and makes read-only tools ask too.
-    "permissions": {"ask": ["*"]},
-    "sandbox": {"autoAllowBashIfSandboxed": False},
-}
+# These only lead to other calls, which are put to the policy in their turn.
+_OWN_TOOLS = ("Agent", "Task", "Skill", "TodoWrite")
 _FLAGS = (
     *("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
     *("--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
-    # The user's settings may hold their login or provider. A repository's could run hooks.
-    *("--setting-sources", "user", "--strict-mcp-config", "--settings", json.dumps(_SETTINGS)),
-    *("--tools", "Bash,Read,Glob,Grep,Edit,Write,NotebookEdit,WebFetch,WebSearch"),
+    # The user's settings may hold their login or provider. A repository's could run commands, or redirect its model.
+    *("--setting-sources", "user", "--strict-mcp-config"),
+    f"--tools=Bash,Read,Glob,Grep,Edit,Write,NotebookEdit,WebFetch,WebSearch,{','.join(_OWN_TOOLS)}",
 )
-# Set when hctl is called from inside Claude Code. They describe that session, not this one.
-_OUTER_SESSION = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT")
-_VARIABLES = {
-    # Otherwise `@/any/file` in a task, or in a check's output, is read into the prompt without asking.
-    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
-    # The policy reads every command as starting at the worktree's root.
-    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
-    # Otherwise a `result` does not mean that the turn is over.
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
-}
+# Claude Code reads any `@/file` in a prompt's last block without asking, so that block is ours.
+_LAST_BLOCK = "Go ahead."
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_TOTALS = {
+    "input_tokens": "inputTokens",
+    "cache_creation_input_tokens": "cacheCreationInputTokens",
+    "cache_read_input_tokens": "cacheReadInputTokens",
+    "output_tokens": "outputTokens",
+}
 _OUTPUT_TOOL = "StructuredOutput"
 
 
 class _Session(msgspec.Struct):
-    """What is stored of a conversation. Claude Code reports a whole session's cost, so a turn's is its increase."""
+    """What is stored of a conversation. Claude Code reports a whole session's usage, so a turn's is its increase."""
 
     id: str
     cost_usd: float
+    # Over the whole session too. Only these totals include the subagents.
+    tokens: dict[str, int] | None = None
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -70,16 +68,28 @@ class ClaudeAgent:
         tokens=True,
         cost="yes",
         reset_times=True,
-        limits="No subagents, background tasks, hooks or MCP servers. Only a subscription's limit has a reset time.",
+        limits="No background tasks or hooks, and a skill's inline commands are not run. "
+        "Only a subscription's limit has a reset time.",
     )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
-        if not turn.session:
-            return await self._run(turn, None)
-        return await self._run(turn, msgspec.json.decode(turn.session, type=_Session))
+        session = None
+        if turn.session:
+            session = msgspec.json.decode(turn.session, type=_Session)
+        try:
+            return await self._run(turn, session)
+        except LoginFailed as error:
+            return TurnResult(failure=common.unprepared(_TITLE, error))
+        finally:
+            # It holds copies of the user's settings, and no conversation that is to be resumed.
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(checkouts.delete, turn.folder)
 
-    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
-        return [_conversations_folder(env, worktree)]
+    def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
+        folders = [claude_home.conversations_folder(env, worktree), claude_home.users_folder(env) / "skills"]
+        folders += [claude_home.users_folder(env) / "plugins/cache", folder, folder / "project/skills"]
+        tools = [*_OWN_TOOLS, own_tools.tool_name(own_tools.SERVER_NAME, "*")]
+        return [*common.rules_to_read(folders), *(f"tool:{tool}" for tool in tools)]
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         return [
@@ -89,11 +99,10 @@ class ClaudeAgent:
 
     async def _run(self, turn: Turn, session: _Session | None) -> TurnResult:
         """Run one process. If it cannot resume the session, run another with a new one."""
-        env = {name: value for name, value in turn.env.items() if name not in _OUTER_SESSION} | _VARIABLES
-        access = await to_thread.run_sync(_access, turn)
+        arguments, needs = await to_thread.run_sync(claude_home.prepare, turn)
         conversation = _Conversation(turn, session)
         try:
-            async with agent_process.started(turn, _argv(turn, session), env, access) as process:
+            async with agent_process.started(turn, [*_argv(turn, session), *arguments], needs) as process:
                 return await conversation.converse(process)
         except AgentGone as gone:
             if not session or conversation.has_begun:
@@ -102,15 +111,10 @@ class ClaudeAgent:
         return await self._run(turn, None)
 
 
-def login_hint(platform: str, *, is_isolated: bool) -> str:
-    """Say how to log in. On macOS the login is in the Keychain, which an isolated child cannot be given."""
+def login_hint(platform: str) -> str:
+    """Say how to log in."""
     if platform != "darwin":
         return _LOGIN
-    if is_isolated:
-        return (
-            "Log in with a token, since an isolated agent cannot read the Keychain: run `claude setup-token`, "
-            "and set CLAUDE_CODE_OAUTH_TOKEN to what it prints. Or set ANTHROPIC_API_KEY."
-        )
     return f"{_LOGIN} If you are logged in, the Keychain may be locked, as over SSH: run `security unlock-keychain`."
 
 
@@ -127,35 +131,13 @@ def _argv(turn: Turn, session: _Session | None) -> list[str]:
     return argv
 
 
-def _conversations_folder(env: Mapping[str, str], worktree: Path) -> Path:
-    """Return where Claude Code keeps the conversations that were held in a worktree."""
-    folder = common.folder_named_by(env, "CLAUDE_CONFIG_DIR", ".claude")
-    return folder / "projects" / re.sub(r"[^a-zA-Z0-9]", "-", str(worktree))
-
-
-def _access(turn: Turn) -> Access:
-    """Give Claude Code its login, and this worktree's conversations alone. Does blocking I/O.
-
-    It may only read its settings, since writing them could give it hooks.
-    """
-    folder = common.folder_named_by(turn.env, "CLAUDE_CONFIG_DIR", ".claude")
-    conversations = _conversations_folder(turn.env, turn.worktree)
-    if turn.workspace.is_isolated:
-        conversations.mkdir(parents=True, exist_ok=True)
-    return Access(
-        pass_env=("ANTHROPIC_*", "CLAUDE_*", "DISABLE_*"),
-        readable=[folder / "settings.json", folder / "CLAUDE.md"],
-        writable=[folder / ".credentials.json", conversations],
-    )
-
-
 class _Conversation:
     """One process of Claude Code, from the prompt to the result. Unknown messages are ignored."""
 
     def __init__(self, turn: Turn, earlier: _Session | None) -> None:
         self.has_begun = False
         self._turn = turn
-        self._earlier_usd = earlier.cost_usd if earlier else 0.0
+        self._earlier = earlier or _Session("", 0.0, {})
         self._calls: dict[str, ToolCall] = {}
         self._tokens: dict[str, dict[str, Any]] = {}  # by the id of each reply of the model
         self._limit: dict[str, Any] | None = None  # the usage limit that has been reached
@@ -175,7 +157,8 @@ class _Conversation:
             self._count_result(message)
 
         process.interrupt = interrupt
-        await process.send({"type": "user", "message": {"role": "user", "content": self._turn.prompt}})
+        blocks = [{"type": "text", "text": text} for text in (self._turn.prompt, _LAST_BLOCK)]
+        await process.send({"type": "user", "message": {"role": "user", "content": blocks}})
         while not _is_result(message := await process.receive()):
             await self._receive(process, message)
         if not self.has_begun:
@@ -189,14 +172,19 @@ class _Conversation:
         session_id = result.get("session_id")
         if not self.has_begun or not isinstance(session_id, str):
             return
-        usage = _usage([result.get("usage") or {}])
-        # An interrupted turn reports no tokens of its own.
-        if not usage.input_tokens:
-            usage = _usage(list(self._tokens.values()))
+        totals = _totals(result)
+        earlier = self._earlier.tokens
+        counted = [result.get("usage") or {}]
+        if earlier is not None:
+            counted = [{name: common.increase(total, earlier.get(name, 0)) for name, total in totals.items()}]
+        # After an interruption, those lack some replies.
+        usage = max(
+            _usage(counted), _usage(list(self._tokens.values())), key=lambda each: each.input_tokens or 0
+        )
         total_usd = result.get("total_cost_usd")
         if total_usd is not None:
-            usage.cost_usd = common.increase(total_usd, self._earlier_usd)
-        self._turn.monitor.spent(usage, str(_Session(session_id, total_usd or 0.0)), is_final=True)
+            usage.cost_usd = common.increase(total_usd, self._earlier.cost_usd)
+        self._turn.monitor.spent(usage, str(_Session(session_id, total_usd or 0.0, totals)), is_final=True)
 
     def _outcome(self, result: dict[str, Any]) -> TurnResult:
         said = _text_of(result)
@@ -214,19 +202,17 @@ class _Conversation:
         if self._limit is not None:
             return common.usage_limit(_TITLE, said, self._limit.get("resetsAt"))
         status = result.get("api_error_status")
-        if (
-            self._error in ("authentication_failed", "billing_error")
-            or result.get("api_error") == "no_credential"
-        ):
+        if self._error == "billing_error":
+            status = 402
+        elif self._error == "authentication_failed" or result.get("api_error") == "no_credential":
             status = 401
-        login = login_hint(sys.platform, is_isolated=self._turn.workspace.is_isolated)
-        return common.api_failure(_TITLE, status, said, login)
+        return common.api_failure(_TITLE, status, said, login_hint(sys.platform))
 
     async def _receive(self, process: AgentProcess, message: Any) -> None:
         match message:
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.has_begun = True
-                await self._turn.monitor.began(str(_Session(session_id, self._earlier_usd)))
+                await self._turn.monitor.began(str(structs.replace(self._earlier, id=session_id)))
             case {"type": "system", "subtype": "api_retry"}:
                 self._turn.log.line(f"[the model's API failed ({message.get('error')}); retrying]")
             case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:
@@ -241,8 +227,10 @@ class _Conversation:
                 await process.send({"type": "control_response", "response": response})
 
     def _note_reply(self, message: dict[str, Any], body: dict[str, Any]) -> None:
-        self._error = message.get("error")
-        self._is_refusal = body.get("stop_reason") == "refusal"
+        # How a subagent ends is for its parent to deal with.
+        if not message.get("parent_tool_use_id"):
+            self._error = message.get("error")
+            self._is_refusal = body.get("stop_reason") == "refusal"
         # Each block of one reply repeats the reply's tokens.
         tokens = body.get("usage")
         if isinstance(tokens, dict):
@@ -283,6 +271,12 @@ def _is_result(message: Any) -> bool:
 
 def _text_of(result: dict[str, Any]) -> str:
     return str(result.get("result") or "; ".join(map(str, result.get("errors") or [])))
+
+
+def _totals(result: dict[str, Any]) -> dict[str, int]:
+    """Add up a session's tokens over its models, under the names that a reply gives them."""
+    models = [common.table_at(model) for model in common.table_at(result, "modelUsage").values()]
+    return {name: sum(model.get(total) or 0 for model in models) for name, total in _TOTALS.items()}
 
 
 def _usage(replies: list[dict[str, Any]]) -> Usage:

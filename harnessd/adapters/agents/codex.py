@@ -1,5 +1,6 @@
 """The adapter for Codex, which is driven through `codex app-server`."""
 
+import json
 import os
 import shlex
 from collections.abc import Mapping
@@ -7,14 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import anyio
 import msgspec
 from anyio import to_thread
 
 from harness_protocol.runs import Usage
 from harness_protocol.version import VERSION
-from harnessd.adapters.agents import agent_process, codex_home, common
+from harnessd.adapters.agents import agent_process, codex_home, common, own_tools, strict_schema
 from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
 from harnessd.adapters.agents.common import first_text, operation
+from harnessd.adapters.agents.logins import LoginFailed
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
 from harnessd.policy.acts import Operation
@@ -22,6 +25,8 @@ from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnRe
 
 _TITLE = "Codex"
 _LOGIN = "Log in with `codex login`, and have it keep the login in a file rather than a keyring."
+# Not in its config, which it can fail to read as it starts, while a token is being renewed.
+_SERVE = ("app-server", "-c", "analytics.enabled=false", "-c", 'otel.metrics_exporter="none"')
 # Under `untrusted`, every command and patch is asked about. The policy decides and the runtime confines.
 _THREAD = {"approvalPolicy": "untrusted", "approvalsReviewer": "user", "sandbox": "read-only"}
 _NO_SANDBOX_OF_ITS_OWN = {"type": "externalSandbox", "networkAccess": "enabled"}
@@ -35,6 +40,7 @@ _DECLINED = {
 _STATUSES = {"unauthorized": 401, "rateLimitExceeded": 429, "serverOverloaded": 503}
 _REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
+_COUNTS = ("input_tokens", "output_tokens", "cached_tokens")
 _OWN_FAULTS = ("contextWindowExceeded", "tooManyDenials")
 
 
@@ -62,27 +68,32 @@ class CodexAgent:
         tokens=True,
         cost="no",
         reset_times=True,
-        limits="No subagents, hooks, plugins, MCP servers or web search. A login in the keyring is not found. "
+        limits="No hooks, plugins or web search. A login in the keyring is not found. Starting a subagent is not "
+        "put to the policy. Its calls are, but it does not hear why one is denied. "
         "What it types into a program that was allowed, such as a shell, is not put to the policy.",
     )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
-        access = await to_thread.run_sync(codex_home.prepare, turn)
-        env = {**turn.env, "CODEX_HOME": str(turn.folder)}
+        try:
+            settings, needs = await to_thread.run_sync(codex_home.prepare, turn)
+        except (LoginFailed, common.Misconfigured) as error:
+            return TurnResult(failure=common.unprepared(_TITLE, error))
         conversation = None
         try:
-            async with agent_process.started(
-                turn, [*common.program(turn), "app-server"], env, access
-            ) as process:
-                conversation = _Conversation(turn, process)
+            async with agent_process.started(turn, [*common.program(turn), *_SERVE], needs) as process:
+                conversation = _Conversation(turn, process, settings)
                 return await conversation.converse()
         except AgentGone as gone:
             return agent_process.after_death(
                 _TITLE, gone, has_begun=bool(conversation and conversation.turn_id)
             )
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(codex_home.prepare_for_takeover, turn)
 
-    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
-        return []
+    def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
+        skills = common.rules_to_read([*codex_home.users_skill_folders(env), folder / "skills"])
+        return [*skills, f"tool:{own_tools.tool_name(own_tools.SERVER_NAME, '*')}"]
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
         thread = msgspec.json.decode(session, type=_Session).id
@@ -92,12 +103,16 @@ class CodexAgent:
 class _Conversation:
     """One process of Codex, from the first request to the end of its turn."""
 
-    def __init__(self, turn: Turn, process: AgentProcess) -> None:
+    def __init__(self, turn: Turn, process: AgentProcess, settings: Mapping[str, Any]) -> None:
         self.turn_id: str | None = None
         self._turn = turn
         self._process = process
         self._rpc = Rpc(process, self._handle)
         self._earlier = _Session("")
+        self._settings = settings
+        # The totals of each thread, a subagent's too, as they were before this turn and as they are now.
+        self._totals_before: dict[str, _Session] = {}
+        self._totals_now: dict[str, _Session] = {}
         self._calls: dict[str, ToolCall] = {}
         self._answer = ""
         self._resets_at: float | None = None
@@ -115,11 +130,18 @@ class _Conversation:
             return TurnResult(failure=Failure("auth", "Codex is not logged in.", _LOGIN))
         self._earlier = await self._open_thread()
         await turn.monitor.began(str(self._earlier))
+        self._totals_before[self._earlier.id] = self._earlier
+        prompt = turn.prompt
+        schema = strict_schema.to_strict(turn.output_schema) if turn.output_schema else None
+        if turn.output_schema and not schema and json.dumps(turn.output_schema) not in prompt:
+            prompt += (
+                f"\nAnswer with one JSON object that fits this schema: {json.dumps(turn.output_schema)}\n"
+            )
         started = await rpc.call(
             "turn/start",
             threadId=self._earlier.id,
-            input=[{"type": "text", "text": turn.prompt}],
-            outputSchema=turn.output_schema,
+            input=[{"type": "text", "text": prompt}],
+            outputSchema=schema,
             sandboxPolicy=_NO_SANDBOX_OF_ITS_OWN,
         )
         self.turn_id = _id_of(started, "turn")
@@ -127,13 +149,20 @@ class _Conversation:
         await rpc.serve_until(lambda: self._ending is not None)
         assert self._ending is not None
         if self._ending.get("status") == "completed":
-            return TurnResult(self._answer)
+            return TurnResult(self._answer, self._output() if schema else None)
         return TurnResult(self._answer, failure=self._failure(self._ending.get("error") or {}))
+
+    def _output(self) -> Any:
+        """Return the answer as its own schema would have it, or None if it is no JSON."""
+        with suppress(ValueError, RecursionError):
+            return strict_schema.without_added_nulls(json.loads(self._answer), self._turn.output_schema)
+        return None
 
     async def _open_thread(self) -> _Session:
         """Resume the earlier thread if Codex can, or else start a new one."""
         turn = self._turn
         options: dict[str, Any] = {**_THREAD, "cwd": str(turn.worktree), "model": turn.definition.model}
+        options["config"] = self._settings
         if turn.session:
             earlier = msgspec.json.decode(turn.session, type=_Session)
             with suppress(Refused):
@@ -149,51 +178,66 @@ class _Conversation:
 
     async def _handle(self, method: str, params: Any) -> object:
         """Take a notification, or answer a request."""
+        thread = common.table_at(params).get("threadId", self._earlier.id)
+        is_subagent = thread != self._earlier.id
         match method, params:
-            case _, {"threadId": str(thread)} if thread != self._earlier.id and "request" not in method:
-                pass
-            case "thread/tokenUsage/updated", {
-                "tokenUsage": {"total": {"inputTokens": int(inputs), "outputTokens": int(outputs)} as totals}
-            } if self._earlier.id:
-                self._count_tokens(inputs, outputs, dict(totals).get("cachedInputTokens"))
-            case "turn/completed", {"turn": dict(ending)}:
+            case "thread/tokenUsage/updated", {"tokenUsage": {"total": dict(total), "last": dict(last)}}:
+                if self._earlier.id:
+                    self._count_tokens(_totals(str(thread), total), _totals(str(thread), last))
+            case "turn/completed", {"turn": dict(ending)} if not is_subagent:
                 self._ending = ending
             case "account/rateLimits/updated", {"rateLimits": dict(limits)}:
                 self._resets_at = _reset_time(limits)
             case "error", {"willRetry": True, "error": {"message": said}}:
                 self._turn.log.line(f"[the model's API failed ({said}); retrying]")
             case _ if self._is_stopping:
-                return {"decision": "cancel"}
+                return _DECLINED.get(method, {"decision": "cancel"})
             case "item/started" | "item/completed", {"item": {"id": str(), "type": str()} as item}:
-                await self._take_item(item, is_over=method == "item/completed")
+                await self._take_item(item, is_over=method == "item/completed", is_subagent=is_subagent)
             case "item/commandExecution/requestApproval", {"itemId": str(item_id)}:
-                return await self._decide(ToolCall(item_id, "shell", _command_operation(params)))
+                call = ToolCall(item_id, "shell", _command_operation(params))
+                return {"decision": await self._decide(call, params)}
             case "item/fileChange/requestApproval", {"itemId": str(item_id)}:
-                return await self._decide(
-                    self._calls.get(item_id) or ToolCall(item_id, "apply_patch", operation("edit"))
-                )
+                call = self._calls.get(item_id) or ToolCall(item_id, "apply_patch", operation("edit"))
+                return {"decision": await self._decide(call, params)}
+            case "mcpServer/elicitation/request", {
+                "serverName": str(server),
+                "_meta": {"codex_approval_kind": "mcp_tool_call", "tool_name": str(tool)},
+            }:
+                # The request does not say which of the open calls it is about.
+                name = own_tools.tool_name(server, tool)
+                waiting = [call for call in self._calls.values() if call.tool == name]
+                call = waiting[0] if waiting else ToolCall(name, name, operation("tool", name))
+                self._calls.pop(call.id, None)
+                return {"action": await self._decide(call, params), "content": {}}
         return _DECLINED.get(method)
 
-    def _count_tokens(self, inputs: int, outputs: int, cached: int | None) -> None:
-        """Report this turn's tokens, given the totals of the thread."""
-        earlier = self._earlier
-        usage = Usage(
-            input_tokens=int(common.increase(inputs, earlier.input_tokens)),
-            output_tokens=int(common.increase(outputs, earlier.output_tokens)),
-        )
-        if cached is not None:
-            usage.cached_tokens = int(common.increase(cached, earlier.cached_tokens))
-        self._turn.monitor.spent(usage, str(_Session(earlier.id, inputs, outputs, cached or 0)))
+    def _count_tokens(self, total: _Session, last: _Session) -> None:
+        """Report this turn's tokens over all its threads, given one thread's totals and those of its last reply."""
+        before_last = [getattr(total, name) - getattr(last, name) for name in _COUNTS]
+        self._totals_before.setdefault(total.id, _Session(total.id, *before_last))
+        self._totals_now[total.id] = total
+        counts = dict.fromkeys(_COUNTS, 0)
+        for thread, now in self._totals_now.items():
+            for name in _COUNTS:
+                counts[name] += int(
+                    common.increase(getattr(now, name), getattr(self._totals_before[thread], name))
+                )
+        self._turn.monitor.spent(Usage(**counts), str(self._totals_now.get(self._earlier.id, self._earlier)))
 
-    async def _take_item(self, item: dict[str, Any], *, is_over: bool) -> None:
-        """Take the start or the end of a message, a command or a patch."""
+    async def _take_item(self, item: dict[str, Any], *, is_over: bool, is_subagent: bool) -> None:
+        """Take the start or the end of a message or a tool call."""
         call = None
         match item:
             case {"type": "agentMessage", "text": str(text)} if is_over:
-                self._answer = text
+                if not is_subagent:
+                    self._answer = text
                 self._turn.log.line(text)
             case {"type": "commandExecution"}:
                 call = ToolCall(item["id"], "shell", _command_operation(item))
+            case {"type": "mcpToolCall", "server": str(server), "tool": str(tool)}:
+                name = own_tools.tool_name(server, tool)
+                call = ToolCall(item["id"], name, operation("tool", name))
             case {"type": "fileChange", "changes": [*changes]}:
                 paths = []
                 for change in changes:
@@ -205,21 +249,21 @@ class _Conversation:
         elif call:
             self._calls[call.id] = call
 
-    async def _decide(self, call: ToolCall) -> object:
-        """Put a tool call to the monitor, and answer Codex's request for approval."""
+    async def _decide(self, call: ToolCall, request: Mapping[str, Any]) -> str:
+        """Put a tool call to the monitor, and return the answer to Codex's request for approval."""
         denial = await self._turn.monitor.permit(call)
         if denial is None:
-            return {"decision": "accept"}
-        # A decline cannot carry a reason, so that goes into the turn as a message.
+            return "accept"
+        # A decline cannot carry a reason, so that goes into the turn as a message. A subagent takes none.
         with suppress(Refused):
             await self._rpc.call(
                 "turn/steer",
                 is_nested=True,
-                threadId=self._earlier.id,
-                expectedTurnId=self.turn_id,
+                threadId=request.get("threadId"),
+                expectedTurnId=request.get("turnId"),
                 input=[{"type": "text", "text": denial}],
             )
-        return {"decision": "decline"}
+        return "decline"
 
     def _failure(self, error: dict[str, Any]) -> Failure:
         said = str(error.get("message") or "")
@@ -229,12 +273,20 @@ class _Conversation:
         details = None
         if isinstance(info, dict) and info:
             kind, details = next(iter(info.items()))
+        if common.is_out_of_credit(said):
+            return common.api_failure(_TITLE, 402, said, _LOGIN)
         if kind == "usageLimitExceeded" or kind.endswith("SpendLimitExceeded"):
             return common.usage_limit(_TITLE, said, self._resets_at)
         if not error or kind in (*_REFUSALS, *_OWN_FAULTS):
             return common.stopped(_TITLE, said, is_refusal=kind in _REFUSALS)
         status = _STATUSES.get(kind) or (details or {}).get("httpStatusCode")
         return common.api_failure(_TITLE, status, said, _LOGIN, self._resets_at)
+
+
+def _totals(thread: str, tokens: Mapping[str, Any]) -> _Session:
+    return _Session(
+        thread, *(tokens.get(name) or 0 for name in ("inputTokens", "outputTokens", "cachedInputTokens"))
+    )
 
 
 def _reset_time(limits: dict[str, Any]) -> float | None:

@@ -72,7 +72,7 @@ class CommandAgent:
             return TurnResult(failure=Failure("outage", f"The agent {ending}.", fix))
         return TurnResult(said, failure=Failure(_failure_kind(status, output), f"The agent {ending}."))
 
-    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
+    def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
         return []
 
     def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> None:

@@ -1,14 +1,17 @@
-"""What the adapters share: how tool calls are described for the policy, and how failures are told apart.
+"""What the adapters share: reading a config, describing tool calls for the policy, and telling failures apart.
 
 `title` is the agent's name in a message, and `said` is the agent's own text of an error.
 """
 
+import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from harnessd.adapters.agents.needs import Needs, with_linked_entries
 from harnessd.execution.environment import home_of
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Failure, Turn
@@ -26,7 +29,16 @@ _UNREACHABLE = re.compile(
     r"|socket connection was closed|error sending request|stream disconnected|request timed out",
     re.IGNORECASE,
 )
+_NO_CREDIT = re.compile(
+    r"credit balance|insufficient[ _](?:quota|credits?|balance|funds)|out of credits?|billing (?:details|error)"
+    r"|payment required|quota exceeded\. check your plan",
+    re.IGNORECASE,
+)
 _MAX_SAID_CHARS = 1000
+
+
+class Misconfigured(Exception):
+    """The user's config for an agent's program cannot be read. The text names the file, and says why."""
 
 
 def program(turn: Turn) -> list[str]:
@@ -40,6 +52,44 @@ def folder_named_by(env: Mapping[str, str], variable: str, at_home: str) -> Path
     if os.path.isabs(named):
         return Path(named)
     return home_of(env) / at_home
+
+
+def table_at(value: object, *keys: str) -> dict[str, Any]:
+    """Return the table that some keys lead to in a user's config, or an empty one if they lead to none."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value if isinstance(value, dict) else {}
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write new files, by their paths from a folder that only the user can enter. Does blocking I/O."""
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8", "replace")
+
+
+def link_skills(turn: Turn, needs: Needs, folder: Path, *patterns: str, only_untracked: bool = False) -> None:
+    """Make a folder of links to the project's skills that match some globs. Does blocking I/O."""
+    folder.mkdir(exist_ok=True)
+    for relative, skill in turn.project_files.find(*patterns).items():
+        is_in_worktree = skill.is_relative_to(turn.worktree.resolve())
+        if not (skill / "SKILL.md").is_file() or (is_in_worktree and only_untracked):
+            continue
+        if not is_in_worktree:
+            needs.read(skill)
+        with suppress(FileExistsError):
+            (folder / relative.name).symlink_to(skill)
+
+
+def named_servers(turn: Turn, defined: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Pick, from the MCP servers in the user's config for an agent, those that they have named for runs."""
+    names = turn.workspace.runtime.config.mcp_servers
+    return {name: table_at(defined, name) for name in names if table_at(defined, name)}
+
+
+def rules_to_read(folders: Iterable[Path]) -> list[str]:
+    """Write the rules that allow reading some folders, and what the links in them lead to. Does blocking I/O."""
+    return [f"outside:read {glob.escape(str(path))}" for path in with_linked_entries(*folders)]
 
 
 def first_text(arguments: Mapping[str, Any], *names: str) -> str | None:
@@ -75,7 +125,13 @@ def increase(total: float, earlier: float) -> float:
 def api_failure(title: str, status: object, said: str, login: str, resets_at: float | None = None) -> Failure:
     """Tell a failure of the model's API by its HTTP status. `login` says how to log in."""
     said = said[:_MAX_SAID_CHARS]
-    if status in (401, 402, 403):
+    if status == 402 or is_out_of_credit(said):
+        return Failure(
+            "auth",
+            f"{title}'s account is out of credit: {said}",
+            "Add credit with its provider, or use another account.",
+        )
+    if status in (401, 403):
         return Failure("auth", f"{title} is not logged in, or may not use its model: {said}", login)
     if status in _BUSY:
         return Failure("rate_limit", f"{title} is rate limited: {said}", resets_at=resets_at)
@@ -84,6 +140,18 @@ def api_failure(title: str, status: object, said: str, login: str, resets_at: fl
     return Failure(
         "outage", f"{title} cannot use its model: {said}", "Fix that, or wait for its API to recover."
     )
+
+
+def is_out_of_credit(said: str) -> bool:
+    """Return whether an error says that the account must be paid. Providers give that all sorts of statuses."""
+    return bool(_NO_CREDIT.search(said))
+
+
+def unprepared(title: str, error: Exception) -> Failure:
+    """Make the failure of an agent whose config cannot be read, or whose login cannot be had."""
+    if isinstance(error, Misconfigured):
+        return Failure("outage", f"The config of {title} has a mistake. {error}", "Fix that file.")
+    return Failure("auth", f"{title} has no login, since {error}", "Make that command work in your terminal.")
 
 
 def is_unreachable(said: str) -> bool:

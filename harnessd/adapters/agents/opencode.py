@@ -1,9 +1,13 @@
 """The adapter for OpenCode, which is driven through `opencode serve`: HTTP on loopback, with a stream of events."""
 
+import glob
+import os
 import re
+import secrets
+import sys
 import time
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +17,13 @@ from anyio import to_thread
 
 from harness_protocol.framing import LineSplitter
 from harness_protocol.runs import Usage
-from harnessd.adapters.agents import agent_process, common, opencode_home
+from harnessd.adapters.agents import agent_process, common, opencode_config, opencode_home, own_tools
 from harnessd.adapters.agents.agent_process import AgentGone, AgentProcess
 from harnessd.adapters.agents.common import first_text, operation
+from harnessd.adapters.agents.logins import LoginFailed
 from harnessd.adapters.agents.opencode_home import OpenCodeHome
 from harnessd.config.project import AgentDefinition
+from harnessd.git import checkouts
 from harnessd.policy.acts import Operation
 from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
 
@@ -25,15 +31,19 @@ if TYPE_CHECKING:
     import httpx
 
 _TITLE = "OpenCode"
-_LOGIN = (
-    "Log in with `opencode auth login`. Under a sandbox, name a key's variable in the agent's `pass_env`."
-)
-_SERVE = ("serve", "--pure", "--hostname=127.0.0.1", "--port=0")
+_LOGIN = "Log in with `opencode auth login`."
+_SERVE = ("serve", "--pure", "--hostname=127.0.0.1")
+_RELAY = Path(__file__).resolve().with_name("relay.py")
+_START_RELAY = '"$1" -I -S "$2" "$3" "$4" </dev/null >/dev/null && shift 4 && exec "$@"'
+# Few servers choose a port among these, and the kernel hands out none of them.
+_PRIVATE_PORTS = range(61_000, 65_000)
 # A session's own rules beat those of every config file. The last one that matches decides.
 _RULES = [
     {"permission": "*", "pattern": "*", "action": "ask"},
-    *({"permission": name, "pattern": "*", "action": "deny"} for name in ("task", "question")),
+    {"permission": "question", "pattern": "*", "action": "deny"},
 ]
+# OpenCode reads each such file into a subagent's prompt, without asking.
+_MENTIONED_PATH = re.compile(r"(?<![\w`])@(\.?[^\s`,.]*(?:\.[^\s`,.]+)*)", re.ASCII)
 # Tools that touch nothing outside the conversation, and so are not put to the policy.
 _BOOKKEEPING = ("todowrite", "todoread", "invalid", "StructuredOutput")
 _PATCHED_PATH = re.compile(r"(?m)^\s*\*\*\* (?:Add File|Update File|Delete File|Move to):(.*)$")
@@ -57,27 +67,63 @@ class OpenCodeAgent:
         tokens=True,
         cost="yes",
         reset_times=True,
-        limits="No subagents, plugins, formatters or language servers. It starts the MCP servers of your own config, "
-        "whose tools are put to the policy. Cost is by the prices in its config.",
+        limits="No plugins, formatters or language servers. Cost is by the prices in its config.",
     )
 
     async def take_turn(self, turn: Turn) -> TurnResult:
-        home = await to_thread.run_sync(opencode_home.prepare, turn)
-        conversation = _Conversation(turn, home)
-        argv = [*common.program(turn), *_SERVE]
         try:
-            async with agent_process.started(
-                turn, argv, home.env, home.access, exits_by_itself=False
-            ) as process:
-                return await conversation.converse(process)
+            return await self._serve(turn, await to_thread.run_sync(opencode_home.prepare, turn))
+        except (LoginFailed, common.Misconfigured) as error:
+            return TurnResult(failure=common.unprepared(_TITLE, error))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(checkouts.delete, opencode_home.files_of_turn(turn.folder))
+
+    def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
+        data = (opencode_home.users_data_folder(env), opencode_home.own_data_folder(folder))
+        skills = [*opencode_home.users_skill_folders(env), opencode_home.files_of_turn(folder) / "skills"]
+        # Its prompt sends the model there for scratch files.
+        temporary = os.path.join(env.get("TMPDIR") or "/tmp", "opencode")
+        return [
+            *common.rules_to_read([*skills, *(each / "tool-output" for each in data)]),
+            f"outside:{glob.escape(temporary)}",
+            *("tool:task", "tool:skill", f"tool:{own_tools.tool_name(own_tools.SERVER_NAME, '*')}"),
+        ]
+
+    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
+        command = [*(definition.command or ["opencode"]), f"--session={session}"]
+        database = opencode_home.own_data_folder(folder) / "opencode.db"
+        if database.exists():
+            return ["env", f"OPENCODE_DB={database}", *command]
+        return command
+
+    async def _serve(self, turn: Turn, home: OpenCodeHome) -> TurnResult:
+        """Start a server, and hold the conversation with it."""
+        conversation = _Conversation(turn, home)
+        argv = [*common.program(turn), *_SERVE, "--port=0"]
+        socket = None
+        try:
+            async with AsyncExitStack() as stack:
+                if (await turn.workspace.reach(home.needs.access)).network != "open":
+                    socket = await stack.enter_async_context(turn.workspace.scratch_folder()) / "server"
+                    argv = await to_thread.run_sync(_with_relay, turn, home, socket)
+                process = await stack.enter_async_context(
+                    agent_process.started(turn, argv, home.needs, exits_by_itself=False)
+                )
+                return await conversation.converse(process, socket)
         except AgentGone as gone:
             return agent_process.after_death(_TITLE, gone, has_begun=conversation.session is not None)
 
-    def overflow(self, env: Mapping[str, str], worktree: Path) -> list[Path]:
-        return [opencode_home.data_folder(env) / "tool-output"]
 
-    def conversation(self, definition: AgentDefinition, session: str, folder: Path) -> list[str]:
-        return [*(definition.command or ["opencode"]), f"--session={session}"]
+def _with_relay(turn: Turn, home: OpenCodeHome, socket: Path) -> list[str]:
+    """Return the command for a server whose loopback is private, with a relay at `socket`. Does blocking I/O."""
+    port = secrets.choice(_PRIVATE_PORTS)
+    server = [*common.program(turn), *_SERVE, f"--port={port}"]
+    python = Path(sys.executable).resolve()
+    home.needs.read(_RELAY, python, *own_tools.own_installation())
+    home.needs.write(socket.parent)
+    relay = [str(python), str(_RELAY), str(socket), str(port)]
+    return ["/bin/sh", "-c", _START_RELAY, "sh", *relay, *server]
 
 
 class _Conversation:
@@ -88,29 +134,39 @@ class _Conversation:
         self._turn = turn
         self._home = home
         self._calls: dict[str, ToolCall] = {}
+        self._inputs: dict[str, dict[str, Any]] = {}
         self._open_questions: dict[str, list[str]] = {}  # the ids of those not yet answered, by their call
         self._denials: dict[str, str | None] = {}  # the denial of each call, or None
         self._permits: dict[str, Path] = {}
         self._steps: dict[str, dict[str, Any]] = {}
+        self._subagents: list[str] = []  # those that ask about everything
         self._answer = ""
         self._output: Any = None
         self._failure: Failure | None = None
         self._is_busy = False
 
-    async def converse(self, process: AgentProcess) -> TurnResult:
-        """Connect to the server once it listens, and prompt it. A prompt that is cut short is aborted."""
+    async def converse(self, process: AgentProcess, socket: Path | None) -> TurnResult:
+        """Connect to the server once it listens, through a relay's `socket` if it has one, and prompt it.
+
+        A prompt that is cut short is aborted.
+        """
         # Imported here, since it adds several megabytes to a daemon that may never need it.
         import httpx
 
         address = None
         while not address:
             address = re.search(rb"listening on (http://127\.0\.0\.1:\d+)", await process.line())
+        # The agent could put a link to any other socket in its place, so the relay's is held on to before it starts.
+        held = None
+        if socket:
+            held = await to_thread.run_sync(os.open, socket, os.O_PATH | os.O_NOFOLLOW)
         self._http = httpx.AsyncClient(
+            # There is no TLS, so no certificates need be loaded.
+            transport=httpx.AsyncHTTPTransport(uds=f"/proc/self/fd/{held}" if socket else None, verify=False),
             base_url=address[1].decode(),
             auth=("opencode", self._home.password),
             timeout=httpx.Timeout(_REQUEST_TIMEOUT_S),
             trust_env=False,
-            verify=False,  # There is no TLS, so no certificates need be loaded.
         )
         try:
             return await self._prompt()
@@ -126,6 +182,8 @@ class _Conversation:
                 async with aclosing(self._http):
                     if self._is_busy:
                         await self._post(f"/session/{self.session}/abort")
+            if held is not None:
+                os.close(held)
 
     async def _prompt(self) -> TurnResult:
         """Send the prompt once the stream of events is open, and handle events until the turn is over."""
@@ -134,6 +192,10 @@ class _Conversation:
         turn = self._turn
         self.session = await self._open_session()
         await turn.monitor.began(self.session)
+        agents = (await self._http.get("/agent")).raise_for_status().json()
+        self._subagents = [
+            agent["name"] for agent in agents if opencode_config.always_asks(agent["permission"])
+        ]
         message: dict[str, Any] = {"parts": [{"type": "text", "text": turn.prompt}]}
         if turn.output_schema is not None:
             message["format"] = {"type": "json_schema", "schema": turn.output_schema}
@@ -173,10 +235,15 @@ class _Conversation:
                 await self._answer_questions(call_id)
             case "permission.asked", {"id": str(question)}:
                 await self._reply(question, "harnessd does not support this request")
-            case "message.part.updated", {"part": {"sessionID": self.session} as part}:
+            case "message.part.updated", {"part": dict(part)}:
                 await self._take_part(part)
             case "message.updated", {"info": {"sessionID": self.session, "structured": output}}:
                 self._output = output
+            case "session.error", {"sessionID": str(session)} if session != self.session:
+                pass  # How a subagent ends is for its parent to deal with.
+            case "session.compacted", {"sessionID": self.session}:
+                # It has recovered from the overflow that it reported as an error.
+                self._failure = None
             case "session.error", {"error": dict(error)}:
                 self._failure = self._failure or _failure(error)
                 return not self._is_busy
@@ -184,11 +251,11 @@ class _Conversation:
                 was_busy = self._is_busy
                 self._is_busy = False
                 return was_busy
-            case "session.status", {
-                "sessionID": self.session,
-                "status": {"type": "retry", "next": next_ms} as retry,
-            }:
+            case "session.status", {"status": {"type": "retry", "next": next_ms} as retry}:
                 said = str(retry.get("message"))
+                if common.is_out_of_credit(said):
+                    self._failure = common.api_failure(_TITLE, 402, said, _LOGIN)
+                    return True
                 if common.is_unreachable(said) and retry.get("attempt", 0) >= _MAX_NETWORK_TRIES:
                     self._failure = common.unreachable(_TITLE, said)
                     return True
@@ -204,7 +271,8 @@ class _Conversation:
         """Take an update of one part of a message: text, the end of a step, or a tool call."""
         match part:
             case {"type": "text", "text": str(text), "time": {"end": _}}:
-                self._answer = text
+                if part.get("sessionID") == self.session:
+                    self._answer = text
                 self._turn.log.line(text)
             case {"type": "step-finish", "id": str(step), "tokens": dict()}:
                 self._steps[step] = part
@@ -215,9 +283,11 @@ class _Conversation:
                 "tool": str(tool),
                 "state": {"input": dict()} as state,
             }:
+                tool = self._home.policy_name(tool)
                 call = ToolCall(call_id, tool, _operation(tool, state["input"]))
                 if state.get("status") == "running":
                     self._calls[call_id] = call
+                    self._inputs[call_id] = state["input"]
                     await self._answer_questions(call_id)
                 elif state.get("status") in ("completed", "error") and call_id in self._calls:
                     await self._finish(call, state)
@@ -232,7 +302,7 @@ class _Conversation:
             return
         for question in self._open_questions.pop(call_id, []):
             if call_id not in self._denials:
-                denial = None if call.tool in _BOOKKEEPING else await self._turn.monitor.permit(call)
+                denial = await self._judge(call)
                 self._denials[call_id] = denial
                 if denial is None and call.operation.action == "shell":
                     self._permits[call_id] = await to_thread.run_sync(
@@ -240,13 +310,28 @@ class _Conversation:
                     )
             await self._reply(question, self._denials[call_id])
 
+    async def _judge(self, call: ToolCall) -> str | None:
+        """Return the reason to refuse a call, or None to allow it."""
+        if call.tool in _BOOKKEEPING:
+            return None
+        if call.tool == "task":
+            arguments = self._inputs[call.id]
+            if arguments.get("subagent_type") not in self._subagents:
+                return "That subagent is unknown, or would act without asking. Use another, or do the work yourself."
+            reading = operation("read", *_MENTIONED_PATH.findall(str(arguments.get("prompt"))))
+            if reading.subjects:
+                denial = await self._turn.monitor.permit(ToolCall(call.id, "read", reading))
+                if denial:
+                    return denial
+        return await self._turn.monitor.permit(call)
+
     async def _reply(self, question: str, denial: str | None) -> None:
         reply = {"reply": "reject", "message": denial} if denial else {"reply": "once"}
         # One rejection withdraws the session's other questions, so this one may be gone.
         await self._http.post(f"/permission/{question}/reply", json=reply)
 
     async def _finish(self, call: ToolCall, state: dict[str, Any]) -> None:
-        del self._calls[call.id]
+        del self._calls[call.id], self._inputs[call.id]
         self._denials.pop(call.id, None)
         permit = self._permits.pop(call.id, None)
         if permit:

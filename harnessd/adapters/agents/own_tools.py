@@ -28,6 +28,11 @@ class McpServer:
     env: dict[str, str]
 
 
+def tool_name(server: str, tool: str) -> str:
+    """Name a tool of an MCP server for the policy, as Claude Code does."""
+    return f"mcp__{server}__{tool}"
+
+
 def mcp_server(turn: Turn) -> McpServer | None:
     """Return our MCP server for a turn, if it is to have one."""
     socket = turn.workspace.children.agents_socket

@@ -63,7 +63,7 @@ class AgentPhase:
         workspace = await context.workspaces.in_folder(context.spec, worktree.path)
         runtime = await context.workspaces.open_runtime("agents", context.client_env.env)
         await _prepare_worktree(context, worktree, workspace)
-        return await self._take_turn(context, replace(workspace, runtime=runtime), context.agent)
+        return await self._take_turn(context, replace(workspace, runtime=runtime))
 
     async def read(self, context: PhaseContext) -> PhaseResult:
         """Let the agent read the work, in a checkout and a conversation of its own.
@@ -75,12 +75,10 @@ class AgentPhase:
         async with context.workspaces.read_only_checkout(
             context.spec, context.snapshot.run.head, name
         ) as workspace:
-            return await self._take_turn(
-                context, replace(workspace, runtime=runtime), f"{context.agent}/{name}"
-            )
+            return await self._take_turn(context, replace(workspace, runtime=runtime))
 
-    async def _take_turn(self, context: PhaseContext, workspace: Workspace, conversation: str) -> PhaseResult:
-        """Prompt the agent, and record the turn however it ends. Each `conversation` has a folder of its own."""
+    async def _take_turn(self, context: PhaseContext, workspace: Workspace) -> PhaseResult:
+        """Prompt the agent, and record the turn however it ends."""
         run = context.snapshot.run
         definition = await to_thread.run_sync(
             agent_programs.with_program_located, _definition_for(context), workspace.path, Path(run.root)
@@ -103,10 +101,11 @@ class AgentPhase:
                 session=monitor.session,
                 max_cost_usd=monitor.cost_left_usd,
                 workspace=replace(workspace, judge_host=monitor.judge_host),
-                folder=context.workspaces.folders.agent(run.id, conversation),
+                folder=context.agent_folder,
                 log=log,
                 monitor=monitor,
                 project=_project_to_consult(context),
+                project_files=briefing.project_files(context, workspace.path),
             )
             summary = f"The agent {context.agent} begins, in the {workspace.runtime.used.name} runtime"
             await context.tell("turn.started", summary, agent=context.agent, phase=context.step.phase)

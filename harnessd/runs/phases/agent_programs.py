@@ -26,7 +26,7 @@ def access_for(agent: AgentDefinition, persona: Persona | None, env: Mapping[str
     home = environment.home_of(env)
     skill_folders = persona.folders if persona else ()
     return Access(
-        has_network=agent.hosts is UNSET or agent.host not in ("command", "acp"),
+        has_network=agent.hosts is UNSET and agent.host in ("command", "acp"),
         hosts=agent.hosts or (),
         installs=True,
         pass_env=agent.pass_env,

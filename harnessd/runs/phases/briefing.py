@@ -28,10 +28,9 @@ from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.definition import REVISE
 from harnessd.workflow.progress import PhaseRecord
+from harnessd.workspace.instructions import ProjectFiles
 
 _MAX_NAMED_TESTS = 30
-# The adapters keep a host from reading the repository's settings, and then it may not load these itself.
-_CONVENTIONS = ("AGENTS.md", "CLAUDE.md")
 
 
 def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
@@ -69,9 +68,7 @@ async def build_prompt(
         recalled=await run_memory.recall_for_prompt(
             context.store, context_builder, snapshot, str(checkout), scopes
         ),
-        conventions=await to_thread.run_sync(
-            _find_conventions, checkout, snapshot.contract.choices.subfolder
-        ),
+        conventions=await to_thread.run_sync(_instructions_to_name, context, checkout),
         change=await _change_to_show(context),
         wall=wall,
     )
@@ -226,7 +223,16 @@ def _under_present_contract(failure: Evidence, contract: Contract) -> Evidence |
     return structs.replace(failure, reason=f"{len(still_failing)} of its tests failed", excerpt=excerpt)
 
 
-def _find_conventions(checkout: Path, subfolder: str) -> list[str]:
-    """List the repository's files of conventions, and then the project's own. Does blocking I/O."""
-    paths = dict.fromkeys(Path(folder, name) for folder in (".", subfolder) for name in _CONVENTIONS)
-    return [str(path) for path in paths if (checkout / path).is_file()]
+def project_files(context: PhaseContext, checkout: Path) -> ProjectFiles:
+    """Return where an agent's instructions, skills and subagents are. A trial gets only those of its own commit."""
+    run = context.snapshot.run
+    if run.is_trial:
+        return ProjectFiles([checkout])
+    return ProjectFiles([checkout, Path(run.root)])
+
+
+def _instructions_to_name(context: PhaseContext, checkout: Path) -> list[str]:
+    """List the project's instructions, for an agent whose adapter cannot hand them over. Does blocking I/O."""
+    if context.snapshot.contract.config.agents[context.agent].host not in ("command", "acp"):
+        return []
+    return ProjectFiles([checkout]).list_instructions(context.snapshot.contract.choices.subfolder)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from harness_protocol.errors import HarnessError
@@ -59,6 +60,14 @@ class PhaseContext:
     def label(self) -> str:
         """The name of this attempt in the names of its logs."""
         return f"{self.step.phase}-{self.step.attempt}"
+
+    @property
+    def agent_folder(self) -> Path:
+        """Where the adapter keeps the agent's files. A phase that only reads has a conversation of its own."""
+        conversation = self.agent
+        if self.phase.read_only:
+            conversation += f"/{self.step.phase}"
+        return self.workspaces.folders.agent(self.snapshot.run.id, conversation)
 
     async def open_worktree(self) -> Worktree:
         return await self.worktrees.open(self.snapshot.run, self.client_env.env)

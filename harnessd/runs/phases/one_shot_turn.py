@@ -38,6 +38,7 @@ from harnessd.work.waiting import Signal
 from harnessd.workflow.contract import Choices, Contract
 from harnessd.workflow.definition import Workflow
 from harnessd.workspace.agents import Agent, ToolCall, Turn, TurnResult
+from harnessd.workspace.instructions import NO_PROJECT_FILES, ProjectFiles
 from harnessd.workspace.workspace import ChildReport, Workspace
 from harnessd.workspace.workspaces import Workspaces
 
@@ -73,6 +74,7 @@ class OneShotRequest:
     folder: Path  # for the agent's own files and its log
     env: Mapping[str, str]
     schema: Mapping[str, Any] | None = None
+    project_files: ProjectFiles = NO_PROJECT_FILES
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class OneShotTurns:
         )
         workspace = await self._make_workspace(agent, definition, request)
         # The user's own files may be at stake here, so `yolo` does not apply.
-        policy = Policy(await self._rules_in_force(agent, workspace), wall=await workspace.wall())
+        in_force = await self._rules_in_force(agent, workspace, request.folder / "agent")
+        policy = Policy(in_force, wall=await workspace.wall())
         folders = AgentFolders(str(request.checkout), str(environment.home_of(workspace.env)))
         relay = _LogRelay(workspace.log_folder, say)
         async with open_log(workspace.log_folder, "answer", relay.written.fire) as log:
@@ -108,6 +111,7 @@ class OneShotTurns:
                 folder=request.folder / "agent",
                 log=log,
                 monitor=_ReadOnlyMonitor(policy, agent.config, folders, log),
+                project_files=request.project_files,
             )
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(relay.follow)
@@ -156,7 +160,9 @@ class OneShotTurns:
             return result, None
         return TurnResult(), f"It was stopped at max_time = {config.max_time}."
 
-    async def _rules_in_force(self, agent: OneShotAgent, workspace: Workspace) -> list[PolicyRule]:
+    async def _rules_in_force(
+        self, agent: OneShotAgent, workspace: Workspace, folder: Path
+    ) -> list[PolicyRule]:
         """Gather the rules that the agent would be under in a run of its project."""
         resolved = agent.resolved
         contract = Contract(
@@ -176,8 +182,8 @@ class OneShotTurns:
             stored = await self.store.read(lambda db: rules.list_stored(db, checkout.project))
 
         def combine() -> list[PolicyRule]:
-            overflow = self.agents[resolved.program.host].overflow(workspace.env, workspace.path)
-            other_rules = rules.allow_reading(overflow, "the agent's own saved output") + stored
+            own = self.agents[resolved.program.host].own_rules(workspace.env, workspace.path, folder)
+            other_rules = rules.allow_agents_own(own) + stored
             home = str(environment.home_of(workspace.env))
             return rules.in_force(
                 self.settings_file.current().policy, contract, other_rules, resolved.name, home

@@ -107,8 +107,8 @@ class PolicyGate:
         context = self._context
         contract = context.snapshot.contract
         adapter = self._gates.agents[contract.config.agents[self._agent].host]
-        overflow = adapter.overflow(context.client_env.env, Path(self._folders.root))
-        other_rules = stored + rules.allow_reading(overflow, "the agent's own saved output")
+        own = adapter.own_rules(context.client_env.env, Path(self._folders.root), context.agent_folder)
+        other_rules = stored + rules.allow_agents_own(own)
         in_force = rules.in_force(
             self._gates.settings_file.current().policy, contract, other_rules, self._agent, self._folders.home
         )

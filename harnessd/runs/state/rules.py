@@ -90,6 +90,11 @@ def allow_reading(folders: Sequence[str | Path], source: str) -> list[wire.Rule]
     ]
 
 
+def allow_agents_own(texts: Sequence[str]) -> list[wire.Rule]:
+    """Rules that allow what an adapter names as its agent's own."""
+    return [wire.Rule(effect="allow", rule=text, source="the agent's own", everywhere=True) for text in texts]
+
+
 def make_analyzer(config: ProjectConfig, workspace: AgentFolders) -> OperationAnalyzer:
     return OperationAnalyzer(
         workspace, [check.shell_line for check in config.checks.values()], config.formatters or []
