@@ -30,7 +30,7 @@ from harness_protocol.repositories import locate
 from harness_protocol.version import VERSION
 
 CODEX_TRUST = "Start `codex`, and trust the harnessd hooks when it asks, or later under /hooks."
-_MIN_GIT_VERSION = (2, 38)
+_MIN_GIT_VERSION = "2.38"
 _MIN_FREE_BYTES = 200e6
 _MAX_LAG_S = 600
 _DAY_S = 86400
@@ -157,11 +157,15 @@ def _read_version(program: str, env: Mapping[str, str]) -> str | None:
     return None
 
 
+def _is_older(version: str, other: str) -> bool:
+    return list(map(int, version.split("."))) < list(map(int, other.split(".")))
+
+
 def _check_git(env: Mapping[str, str]) -> CheckResult:
     version = _read_version("git", env)
-    if version and tuple(map(int, version.split("."))) >= _MIN_GIT_VERSION:
+    if version and not _is_older(version, _MIN_GIT_VERSION):
         return CheckResult("git", "ok", version)
-    return CheckResult("git", "fault", version or "not found", "Install git 2.38 or later.")
+    return CheckResult("git", "fault", version or "not found", f"Install git {_MIN_GIT_VERSION} or later.")
 
 
 def _check_runtimes(env: Mapping[str, str], cwd: str) -> Iterator[CheckResult]:
@@ -199,9 +203,17 @@ def _check_host_program(host: str, env: Mapping[str, str], *, is_present: bool) 
             )
         return CheckResult(host, "note", "not installed")
     version = _read_version(host, env)
-    if version:
-        return CheckResult(host, "ok", version)
-    return CheckResult(host, "fault", f"`{host} --version` fails", f"Install {hosts.TITLES[host]} again.")
+    title = hosts.TITLES[host]
+    if not version:
+        return CheckResult(host, "fault", f"`{host} --version` fails", f"Install {title} again.")
+    needed = hosts.MIN_VERSIONS.get(host)
+    if needed and _is_older(version, needed):
+        return CheckResult(host, "fault", f"{version}, and a run needs {needed}", f"Update {title}.")
+    tested = hosts.TESTED_VERSIONS[host]
+    if _is_older(version, tested):
+        detail = f"{version}, and harnessd is tested with {tested}"
+        return CheckResult(host, "note", detail, f"If a run cannot start it, update {title}.")
+    return CheckResult(host, "ok", version)
 
 
 def _check_setup(

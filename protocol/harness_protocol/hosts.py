@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 TITLES = {"claude": "Claude Code", "codex": "Codex", "opencode": "OpenCode"}
+TESTED_VERSIONS = {"claude": "2.1.358", "codex": "0.177.3", "opencode": "1.19.5"}
+# An earlier version is known not to take the arguments with which a run starts it.
+MIN_VERSIONS = {"claude": "2.1.200"}
 
 
 def home(env: Mapping[str, str]) -> Path:

@@ -145,7 +145,21 @@ def test_a_failing_test_that_speaks_of_trust_is_the_agents_to_fix(tmp_path):
     assert not symptoms.fix_for_setting(1, "AssertionError: the folder /a is not trusted", tmp_path)
 
 
+@pytest.mark.thorough
+def test_an_agents_program_that_is_too_old_is_named_as_such_by_the_run_and_by_doctor(world):
+    refusal = "error: option '--permission-mode <mode>' argument 'manual' is invalid."
+    world.script("claude", f'[ "$1" = --version ] && echo 2.1.99 && exit; echo "{refusal}" >&2; exit 1')
+    world.script("codex", "echo codex-cli 0.99.0")
+    world.env["PATH"] = f"{world.scratch}:{world.env['PATH']}"
+
+    run = world.project().run("--agent", "claude", status=3)
+    checks = {each["check"]: each for each in world.json("doctor", status=1)["checks"]}
+
+    assert "too old" in run["reason"] and "Update it" in run["hint"]
+    assert (checks["claude"]["status"], checks["claude"]["fix"]) == ("fault", "Update Claude Code.")
+    assert checks["codex"]["status"] == "note" and "tested with" in checks["codex"]["detail"]
+
+
 def test_the_hint_for_claude_codes_login_knows_of_the_keychain():
-    assert "Keychain" not in claude.login_hint("linux", is_isolated=True)
-    assert "claude setup-token" in claude.login_hint("darwin", is_isolated=True)
-    assert "unlock-keychain" in claude.login_hint("darwin", is_isolated=False)
+    assert "Keychain" not in claude.login_hint("linux")
+    assert "unlock-keychain" in claude.login_hint("darwin")
