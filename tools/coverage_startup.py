@@ -16,7 +16,7 @@ PYTEST_VARIABLE = "HARNESSD_MEASURE_COVERAGE"
 _SOURCES = [os.path.join(ROOT, folder) for folder in ("harnessd", "harness_client", "protocol")]
 _OUR_SCRIPTS = ("/hctl", "/harnessd", "/forking.py", "/supervisor.py")
 _OUR_MODULES = ("harnessd", "harness_client")
-_SAVE_EVERY_S = 0.2
+_SAVE_EVERY_S = 0.5
 
 
 def start_if_ours() -> None:
@@ -34,14 +34,14 @@ def start_if_ours() -> None:
         measurement = coverage.Coverage(source_dirs=_SOURCES, **options)
     else:
         measurement = coverage.Coverage(include=[f"{folder}/*" for folder in _SOURCES], **options)
-        _save_often(measurement.save)
+        _save_often(measurement)
         # Saving empties the measurement, so the fork server's children do not each save its imports again.
         os.register_at_fork(before=measurement.save)
     measurement.start()
     _let_supervisors_load_site()
 
 
-def _save_often(save) -> None:
+def _save_often(measurement) -> None:
     """Save in the background, since the daemon ends its indexers with SIGKILL, and tests end the daemon so.
 
     This begins when the process starts its first thread, because the fork server must have none.
@@ -50,14 +50,25 @@ def _save_often(save) -> None:
     import time
 
     start_thread = threading.Thread.start
+    save = measurement.save
+    # Two threads that save at once crash SQLite.
+    saving = threading.Lock()
 
     def keep_saving() -> None:
         while True:
             time.sleep(_SAVE_EVERY_S)
+            with saving:
+                # This writes what is new, where `save` would also hash and rename the whole file.
+                measurement.get_data()
+
+    def save_at_exit() -> None:
+        # The lock is kept, so that the process does not end in the middle of a later write.
+        if saving.acquire(timeout=10):
             save()
 
     def start_with_saver(thread: threading.Thread) -> None:
         threading.Thread.start = start_thread
+        measurement.save = save_at_exit
         threading.Thread(target=keep_saving, daemon=True).start()
         thread.start()
 

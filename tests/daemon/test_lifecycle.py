@@ -87,7 +87,9 @@ def test_xdg_folders_are_followed_and_a_stripped_client_finds_the_socket(world):
 
 @pytest.mark.thorough
 def test_state_is_private_whatever_the_umask(world):
-    world.project().hctl("run", "Fix it", umask=0)
+    world.project()
+    (world.home / "config.toml").chmod(0o600)
+    world.hctl("run", "Fix it", umask=0)
     world.hctl("verify", status=None)
     for path in [world.home, *world.home.rglob("*")]:
         if not path.is_relative_to(world.home / "worktrees") or path.name == "worktrees":
