@@ -17,7 +17,7 @@ _LOOPBACK_NAMES = (LOCALHOST, "127.0.0.1", "::1", "0.0.0.0")
 _ENTRY = re.compile(
     r"(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*\.?|\[[0-9a-f:.]+\])(?::\d{1,5})?", re.ASCII | re.IGNORECASE
 )
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _MAX_ENTRIES = 1000
 _MAX_ENTRY_CHARS = 260
 
@@ -36,7 +36,7 @@ class Address(NamedTuple):
     def entry(self) -> str:
         """The entry that allows this address. It has no port if that is the usual one of the web."""
         host = f"[{self.host}]" if ":" in self.host else self.host
-        if self.port is None or (self.port in _DEFAULT_PORTS.values() and not self.is_local):
+        if self.port is None or (self.port in DEFAULT_PORTS.values() and not self.is_local):
             return host
         return f"{host}:{self.port}"
 
@@ -54,7 +54,7 @@ def address_of(text: str) -> Address | None:
         return None
     if host in _LOOPBACK_NAMES:
         host = LOCALHOST
-    return Address(host, port or _DEFAULT_PORTS.get(url.scheme.rpartition("+")[2]))
+    return Address(host, port or DEFAULT_PORTS.get(url.scheme.rpartition("+")[2]))
 
 
 def entries_for(urls: Iterable[str]) -> list[str]:

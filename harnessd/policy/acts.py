@@ -74,6 +74,8 @@ class Act:
     words_to_name: int = 1
     # Why it has this risk, for the user and the agent.
     remark: str = ""
+    # The port that a fetch or a connection names. That of a command is not looked for.
+    port: int | None = None
 
 
 def unclear(why: str, words: tuple[str, ...] = ()) -> Act:

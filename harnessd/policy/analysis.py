@@ -20,6 +20,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from harnessd.config.hosts import address_of
 from harnessd.policy import checks, git, programs, syntax, wrappers
 from harnessd.policy.acts import MAX_GLOB_MATCHES, Act, AgentFolders, Operation, Risk, unclear
 from harnessd.policy.arguments import host_of
@@ -85,7 +86,8 @@ class OperationAnalyzer:
             if operation.action == "shell":
                 yield from self._shell_call_acts(subject, operation.folder)
             elif operation.action == "network":
-                yield Act("network", host_of(subject), Risk.ORDINARY)
+                address = address_of(subject)
+                yield Act("network", host_of(subject), Risk.ORDINARY, port=address.port if address else None)
             elif operation.action == "tool":
                 yield Act("tool", subject, Risk.ORDINARY)
             else:

@@ -50,8 +50,11 @@ class Wall:
         address = hosts.address_of(act.subject)
         if address is None or address.is_local:
             return False
-        # An act knows no port. The proxy checks that.
-        return not hosts.allows(map(hosts.without_port, self.hosts), address)
+        if act.words:
+            # A command's port is judged when it connects.
+            return not hosts.allows(map(hosts.without_port, self.hosts), address)
+        ports = [act.port] if act.port else hosts.DEFAULT_PORTS.values()
+        return not any(hosts.allows(self.hosts, hosts.Address(address.host, port)) for port in ports)
 
 
 def _program_of(act: Act) -> str:

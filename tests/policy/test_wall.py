@@ -35,6 +35,8 @@ def test_any_command_is_allowed_inside(judge, command):
     [
         ("shell", "ls && curl -s https://unnamed.test/a | head", "network:unnamed.test"),
         ("network", "https://unnamed.test/a", "network:unnamed.test"),
+        ("network", "packages.test:22", "network:packages.test"),
+        ("network", "packages.test", "network:packages.test"),
         ("shell", "git push origin main", "shell:git push origin main"),
         ("shell", "npm publish", "shell:npm publish"),
     ],
