@@ -127,6 +127,13 @@ def test_checks_and_setup_are_detected(world, files, has_pytest, checks, setup):
     assert ({name: check.run for name, check in found.checks.items()}, found.setup) == (checks, setup)
 
 
+def test_of_two_lock_files_the_one_whose_program_is_installed_counts(tmp_path):
+    for name in ("yarn.lock", "package-lock.json", "npm"):
+        (tmp_path / name).touch(0o755)
+    (tmp_path / "package.json").write_text('{"scripts": {"test": "mocha"}}')
+    assert detect(tmp_path, Machine("python3", lambda: True, str(tmp_path))).setup == "npm ci"
+
+
 MAKEFILE = {"Makefile": "test:\n\tgrep -q fixed value.txt\n", "value.txt": "broken\n"}
 
 

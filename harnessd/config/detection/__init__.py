@@ -35,7 +35,7 @@ def detect(root: Path, machine: Machine, committed: Collection[str] | None = Non
     make = _detect_make(root)
     by_ecosystem = {
         "python": python.detect(layout, machine, has_other_tests=bool(make.checks)),
-        "node": node.detect(layout),
+        "node": node.detect(layout, machine),
         "go": go.detect(layout, machine),
         "rust": rust.detect(layout),
     }

@@ -3,11 +3,20 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
 from harnessd.config import watch_modes
-from harnessd.config.detection.findings import Detected, manifest, table, text_of, texts, workspace_members
+from harnessd.config.detection.findings import (
+    Detected,
+    Machine,
+    manifest,
+    table,
+    text_of,
+    texts,
+    workspace_members,
+)
 from harnessd.config.detection.layout import Layout
 from harnessd.config.project import JUNIT_MARK, Check
 
@@ -65,7 +74,7 @@ _MAX_SCRIPT_DEPTH = 3
 _MAX_SCRIPT_CHARS = 4000
 
 
-def detect(layout: Layout) -> dict[str, Detected]:
+def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
     """Return each project's checks, by folder. A workspace's checks cover its members."""
     found: dict[str, Detected] = {}
     covered: set[Path] = set()
@@ -75,7 +84,7 @@ def detect(layout: Layout) -> dict[str, Detected]:
             # A package that the workspace names in order to leave it out is left out here too.
             named = [pattern.removeprefix("!") for pattern in _member_patterns(root)]
             covered |= workspace_members(root, named, "package.json")
-            project = _detect_project(layout, folder, _members(root))
+            project = _detect_project(layout, machine, folder, _members(root))
             if folder == "." or project.has_tests:
                 found[folder] = project
     return found
@@ -86,15 +95,24 @@ def is_member(workspace: Path, folder: Path) -> bool:
     return str(folder.relative_to(workspace)) in _members(workspace)
 
 
-def _detect_project(layout: Layout, folder: str, members: dict[str, dict[str, Any]]) -> Detected:
+def _manager_and_install(root: Path, package: dict[str, Any], machine: Machine) -> tuple[str, str | None]:
+    """Choose the package manager. A project may have the lock files of several, and the user only one of them."""
+    locked = [tools for lock, tools in _INSTALLS.items() if (root / lock).is_file()]
+    installed = [tools for tools in locked if shutil.which(tools[0], path=machine.path)]
+    if locked:
+        return (installed or locked)[0]
+    if any(package.get(key) for key in ("dependencies", "devDependencies", "workspaces")):
+        return "npm", "npm install --no-package-lock"
+    return "npm", None
+
+
+def _detect_project(
+    layout: Layout, machine: Machine, folder: str, members: dict[str, dict[str, Any]]
+) -> Detected:
     root = layout.root / folder
     package = manifest(root / "package.json", json.loads)
     scripts = table(package, "scripts")
-    has_dependencies = any(package.get(key) for key in ("dependencies", "devDependencies", "workspaces"))
-    manager, install = next(
-        (tools for lock, tools in _INSTALLS.items() if (root / lock).is_file()),
-        ("npm", "npm install --no-package-lock" if has_dependencies else None),
-    )
+    manager, install = _manager_and_install(root, package, machine)
     checks: dict[str, Check] = {
         name: Check(run=_command_without_watch(manager, scripts, name) or f"{manager} run {name}")
         for name in ("lint", "typecheck")
