@@ -168,6 +168,9 @@ class Worktree:
             self.git("read-tree", "--reset", "-u", self._run.base_tree)
         made = set(self._untracked("--directory", "--no-empty-directory")) - set(notes.untracked_before_setup)
         for folder in [path for path in made if path.endswith("/")]:
+            # However small an environment is, what an agent installs there is no part of the work either.
+            if any((self.path / folder / sign).exists() for sign in ("pyvenv.cfg", "conda-meta")):
+                continue
             files = self._untracked("--", f":(literal){folder}")
             if len(files) <= _MAX_SETUP_FILES_IN_A_FOLDER:
                 made = made - {folder} | set(files)
