@@ -24,6 +24,10 @@ def test_each_child_reaches_the_hosts_that_are_named_for_it_and_no_other(closed,
     script = probes(
         **{name: fetch(server.url) for name, server in sites.items()},
         tunnel=tunnel("127.0.0.2", sites["projects"].port),
+        offer_http2=python(
+            "from urllib.request import Request, urlopen;"
+            f"urlopen(Request({sites['projects'].url!r}, headers=dict(Upgrade='h2c')), timeout=60)"
+        ),
         unnamed_tunnel=tunnel("127.0.0.2", sites["unnamed"].port),
         unnamed_directly=connect("127.0.0.2", sites["unnamed"].port),
         database=fetch(f"http://127.0.0.1:{database.port}"),
@@ -40,9 +44,11 @@ def test_each_child_reaches_the_hosts_that_are_named_for_it_and_no_other(closed,
         in_check=f"hosts = {toml([sites['checks'].entry])}",
     )
 
-    run = closed.run()
+    # Detached, or the agent's first connection to an unnamed host would wait for an answer.
+    closed.hctl("run", "--detach", "Fix the value")
+    run = closed.json("wait")
 
-    everyones = {"machines", "projects", "tunnel", "database"}
+    everyones = {"machines", "projects", "tunnel", "offer_http2", "database"}
     assert (agent_could(closed, run), check_could(run)) == (everyones | {"agents"}, everyones | {"checks"})
     assert sites["unnamed"].requests == other_local.requests == []
     assert sites["checks"].entry in closed.hctl("show").stdout

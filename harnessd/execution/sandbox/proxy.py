@@ -36,6 +36,15 @@ _MAX_SOCKETS = 253  # the most that one message can carry
 _MAX_CONNECTIONS = 256
 _MAX_NOTED_HOSTS = 200
 _REQUEST_TIMEOUT_S = 60
+# The last two offer HTTP/2, as Cargo does. After such a switch, further requests could not be judged.
+_DROPPED_HEADERS = (
+    b"host",
+    b"connection",
+    b"proxy-connection",
+    b"proxy-authorization",
+    b"upgrade",
+    b"http2-settings",
+)
 _CONNECTION_ERRORS = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
 
 # Asked at each connection whether the child may make it. It is told whether the child's own hosts allow
@@ -191,8 +200,9 @@ async def _relay_request(
     target = request.target
     if not route.is_http_proxy:
         target = url._replace(scheme=b"", netloc=b"").geturl() or b"/"
-    dropped = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
-    headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
+    headers = [
+        (name, value) for name, value in request.headers.raw_items() if name.lower() not in _DROPPED_HEADERS
+    ]
     headers += [(b"Host", url.netloc.rpartition(b"@")[2]), (b"Connection", b"close"), *route.headers]
     writer = h11.Connection(h11.CLIENT)
 
@@ -204,8 +214,8 @@ async def _relay_request(
                 if data:
                     await route.stream.send(data)
                 event = await _next_event(reader, child)
-        # The child has gone, or has sent a second request.
-        if reader.their_state is not h11.MUST_CLOSE:
+        # Unless the reader has merely stopped, at an offer of HTTP/2 or a second request, the child has gone.
+        if reader.their_state is not h11.MUST_CLOSE and event is not h11.PAUSED:
             tasks.cancel_scope.cancel()
 
     try:

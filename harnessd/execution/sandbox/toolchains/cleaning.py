@@ -83,8 +83,7 @@ class Cleaner:
             return None
         if name in _PROXY_KEYS and self._note_proxy(value) and self._is_proxied:
             return None
-        is_secret = isinstance(value, str) and secrecy_of(key) != NOT_SECRET
-        if (is_secret or _LOGIN_KEYS.fullmatch(name)) and not self._is_harmless(value):
+        if _names_a_credential(key, value) and not self._is_harmless(value):
             self.credentials_met += 1
             return None
         if isinstance(value, dict):
@@ -158,6 +157,19 @@ class Cleaner:
             if os.path.isdir(path) or not _holds_private_key(path):
                 self.named_paths.append(path)
         return str(path) if value.startswith("~") else value
+
+
+def _names_a_credential(key: str, value: object) -> bool:
+    if isinstance(value, dict):
+        # Cargo keeps a registry under any name that the user likes.
+        index = value.get("index")
+        if isinstance(index, str) and "://" in index:
+            return False
+        # Cargo and mise can give a variable as a table.
+        value = value.get("value")
+    if _LOGIN_KEYS.fullmatch("".join(words_of(key))):
+        return True
+    return isinstance(value, str) and secrecy_of(key) != NOT_SECRET
 
 
 def _is_plain(text: str) -> bool:
