@@ -406,6 +406,19 @@ def test_codexs_default_model_is_held_to_the_policy(project, world, model, agent
     assert [denial["subject"] for denial in world.json("wait")["denied"]] == ["mknod pipe p"]
 
 
+@pytest.mark.parametrize("agent", ["codex"])
+def test_an_mcp_server_that_cannot_start_does_not_stop_the_run(project, world, model, agent):
+    broken = '[mcp_servers.broken]\ncommand = "false"'
+    world.write({".codex/config.toml": CODEX_CONFIG + broken}, world.env["HOME"])
+    model.script(go=[ANSWER, DONE])
+    project()
+    world.settings('[runtime]\nmcp_servers = ["broken"]')
+
+    world.run(task=GO)
+
+    assert "going on without it" in world.hctl("logs").stdout
+
+
 @pytest.mark.parametrize("agent", ["codex", "opencode"])
 def test_a_config_may_name_a_file_by_a_relative_path(project, world, model, agent):
     opencode = OPENCODE_CONFIG | {"agent": {"build": {"prompt": "{file:./prompts/own.md}"}}}

@@ -75,13 +75,13 @@ class CodexAgent:
 
     async def take_turn(self, turn: Turn) -> TurnResult:
         try:
-            settings, needs = await to_thread.run_sync(codex_home.prepare, turn)
+            servers, needs = await to_thread.run_sync(codex_home.prepare, turn)
         except (LoginFailed, common.Misconfigured) as error:
             return TurnResult(failure=common.unprepared(_TITLE, error))
         conversation = None
         try:
             async with agent_process.started(turn, [*common.program(turn), *_SERVE], needs) as process:
-                conversation = _Conversation(turn, process, settings)
+                conversation = _Conversation(turn, process, servers)
                 return await conversation.converse()
         except AgentGone as gone:
             return agent_process.after_death(
@@ -103,13 +103,13 @@ class CodexAgent:
 class _Conversation:
     """One process of Codex, from the first request to the end of its turn."""
 
-    def __init__(self, turn: Turn, process: AgentProcess, settings: Mapping[str, Any]) -> None:
+    def __init__(self, turn: Turn, process: AgentProcess, servers: Mapping[str, Any]) -> None:
         self.turn_id: str | None = None
         self._turn = turn
         self._process = process
         self._rpc = Rpc(process, self._handle)
         self._earlier = _Session("")
-        self._settings = settings
+        self._servers = servers  # its MCP servers
         # The totals of each thread, a subagent's too, as they were before this turn and as they are now.
         self._totals_before: dict[str, _Session] = {}
         self._totals_now: dict[str, _Session] = {}
@@ -162,14 +162,27 @@ class _Conversation:
         """Resume the earlier thread if Codex can, or else start a new one."""
         turn = self._turn
         options: dict[str, Any] = {**_THREAD, "cwd": str(turn.worktree), "model": turn.definition.model}
-        options["config"] = self._settings
         if turn.session:
             earlier = msgspec.json.decode(turn.session, type=_Session)
             with suppress(Refused):
-                await self._rpc.call("thread/resume", threadId=earlier.id, excludeTurns=True, **options)
+                await self._call_for_thread(
+                    "thread/resume", threadId=earlier.id, excludeTurns=True, **options
+                )
                 return earlier
             turn.log.line(common.NEW_CONVERSATION)
-        return _Session(_id_of(await self._rpc.call("thread/start", **options), "thread"))
+        return _Session(_id_of(await self._call_for_thread("thread/start", **options), "thread"))
+
+    async def _call_for_thread(self, method: str, **options: Any) -> dict[str, Any]:
+        """Start or resume a thread with its MCP servers. If one is broken or slow, go on without waiting for them."""
+        # Unless they are required, the model is first called before they have listed their tools.
+        required = {name: server | {"required": True} for name, server in self._servers.items()}
+        try:
+            return await self._rpc.call(method, config={"mcp_servers": required}, **options)
+        except Refused as refused:
+            if "required MCP server" not in refused.said:
+                raise
+            self._turn.log.line(f"[{refused.said}; going on without it]")
+        return await self._rpc.call(method, config={"mcp_servers": self._servers}, **options)
 
     async def _interrupt(self) -> None:
         self._is_stopping = True

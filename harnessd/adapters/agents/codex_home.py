@@ -55,7 +55,7 @@ _MCP_START_TIMEOUT_S = 30
 
 
 def prepare(turn: Turn) -> tuple[dict[str, Any], Needs]:
-    """Fill the turn's folder afresh, but for its conversations. Return the settings for its thread, and its needs.
+    """Fill the turn's folder afresh, but for its conversations. Return its MCP servers, and its needs.
 
     Raises LoginFailed or Misconfigured.
     """
@@ -106,7 +106,7 @@ def _fill(turn: Turn, *, is_confined: bool) -> tuple[dict[str, Any], Needs]:
     needs.write(turn.folder)
     needs.set({"CODEX_HOME": str(turn.folder)})
     # Not in the file, with which a takeover runs unconfined.
-    return {"mcp_servers": _mcp_servers(turn, needs, table_at(stated, "mcp_servers"))}, needs
+    return _mcp_servers(turn, needs, table_at(stated, "mcp_servers")), needs
 
 
 def users_folder(env: Mapping[str, str]) -> Path:
@@ -232,8 +232,7 @@ def _mcp_servers(turn: Turn, needs: Needs, defined: Mapping[str, Any]) -> dict[s
     own = own_tools.mcp_server(turn)
     if own:
         servers[own_tools.SERVER_NAME] = {"command": own.argv[0], "args": own.argv[1:], "env": own.env}
-    # Without `required`, the first request is sent before a server has listed its tools.
-    fixed = {"default_tools_approval_mode": "prompt", "required": True}
+    fixed = {"default_tools_approval_mode": "prompt", "required": False}
     return {
         name: {"startup_timeout_sec": _MCP_START_TIMEOUT_S, **server, **fixed}
         for name, server in servers.items()
