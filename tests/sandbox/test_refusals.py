@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harnessd.execution.sandbox import refusals
 from tests.support.sandboxes import connect, fetch, project, python
 from tests.support.tiers import thorough_except
 from tests.support.world import CHECK, FIX, toml
@@ -29,7 +30,12 @@ def needs(world, site):
     world.write({"data/fixture.csv": "rows", "reports/old": ""}, home)
     world.env["STRIPE_SECRET_KEY"] = "made-up-0123456789"
     remote, database = site(), site("127.0.0.1")
+    world.env["PGPORT"] = str(database.port)
     return {
+        "silent": (
+            f"({connect('localhost', database.port)} 2> /dev/null || ! echo Timeout)",
+            f'hosts = ["{database.entry}"]',
+        ),
         "host": (fetch(remote.url), f'hosts = ["{remote.entry}"]'),
         "database": (connect("localhost", database.port), f'hosts = ["{database.entry}"]'),
         "file": (f"cat {home}/data/fixture.csv", 'readable = ["~/data/fixture.csv"]'),
@@ -40,7 +46,9 @@ def needs(world, site):
     }
 
 
-@pytest.mark.parametrize("need", thorough_except("database", ["host", "database", "file", "variable"]))
+@pytest.mark.parametrize(
+    "need", thorough_except("database", ["host", "database", "silent", "file", "variable"])
+)
 def test_a_check_that_the_sandbox_stops_blocks_the_run_with_the_line_that_allows_it(closed, site, need):
     command, line = needs(closed, site)[need]
     project(closed, check=f"{command} && {{ {CHECK}; }}", top="max_attempts = 1")
@@ -50,6 +58,11 @@ def test_a_check_that_the_sandbox_stops_blocks_the_run_with_the_line_that_allows
     assert run["state"] == "BLOCKED" and "The sandbox refused" in run["reason"] and line in run["hint"]
     allow(closed, run)
     assert closed.json("wait")["attempt"] == 1
+
+
+def test_two_refused_hosts_make_one_line():
+    found = [refusals.refusal_of("a connection", "hosts", entry) for entry in ("one.test", "localhost:5432")]
+    assert re.findall("`(.+?)`", refusals.describe_fix(found)) == ['hosts = ["one.test", "localhost:5432"]']
 
 
 @pytest.mark.thorough
@@ -71,7 +84,10 @@ def test_setup_or_an_agent_that_lacks_a_file_blocks_the_run_too(world, backend, 
 
 @pytest.mark.thorough
 def test_a_fault_of_the_code_is_repaired_though_something_was_refused_on_the_way(closed, site):
-    check = f"{fetch(site().url)} > /dev/null 2>&1; cat /no/such/file; {CHECK}"
+    closed.env["PGPORT"] = port = str(site("127.0.0.1").port)
+    check = (
+        f"({fetch(site().url)}; {connect('localhost', port)}) > /dev/null 2>&1; cat /no/such/file; {CHECK}"
+    )
     project(closed, agent=f'if [ "$HARNESS_ATTEMPT" = 2 ]; then {FIX}; else touch other; fi', check=check)
     assert closed.run()["attempt"] == 2
 

@@ -12,6 +12,7 @@ import sys
 
 _CANNOT_EXECUTE = 126
 _COMMAND_NOT_FOUND = 127
+_NETWORK_COUNTERS = "/proc/self/net/snmp"
 
 # Landlock's system calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -40,7 +41,10 @@ def hand_over_sockets(handover: str, ports: list[int]) -> dict[str, str]:
                 if family == _socket.AF_INET:
                     print(f"The sandbox cannot forward localhost:{port}: {error.strerror}", file=sys.stderr)
     proxy = listen(_socket.AF_INET, "127.0.0.1", 0)
-    descriptors = b"".join(each.fileno().to_bytes(4, sys.byteorder) for each in (proxy, *forwarded))
+    # By these counters the daemon can tell afterwards whether a connection found nobody listening.
+    counters = os.open(_NETWORK_COUNTERS if os.path.exists(_NETWORK_COUNTERS) else os.devnull, os.O_RDONLY)
+    numbers = [counters, *(each.fileno() for each in (proxy, *forwarded))]
+    descriptors = b"".join(number.to_bytes(4, sys.byteorder) for number in numbers)
     connection = _socket.socket(_socket.AF_UNIX)
     connection.connect(handover)
     connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])

@@ -50,6 +50,7 @@ async def confine(
             withheld=plan.withheld,
             withheld_files=plan.tools.withheld,
             refused_hosts=proxy.refused,
+            has_met_closed_port=lambda: proxy.has_met_closed_port,
             daemons_folders=runtime.hidden,
         )
         return Confined(isolation.enclose(plan.launch, plan.policy), diagnosis)

@@ -5,10 +5,12 @@ listening sockets there, and hands them to the daemon over a Unix socket. The da
 them. So no process of ours stays inside, and the child can start servers on any other port.
 
 The first socket is the proxy, which HTTP_PROXY and HTTPS_PROXY name. It sees a host's name, and never inside TLS. Each
-further socket stands for the same port on this machine's loopback, and carries any protocol.
+further socket stands for the same port on this machine's loopback, and carries any protocol. Before them comes the
+open file of that loopback's counters.
 """
 
 import logging
+import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -33,6 +35,7 @@ HANDOVER_SOCKET = "proxy"
 REFUSAL_WORDS = "Refused by the sandbox"
 
 _MAX_SOCKETS = 253  # the most that one message can carry
+_MAX_COUNTERS_BYTES = 16 * 1024
 _MAX_CONNECTIONS = 256
 _MAX_NOTED_HOSTS = 200
 _REQUEST_TIMEOUT_S = 60
@@ -57,6 +60,7 @@ class Proxy:
 
     def __init__(self, allowed: Sequence[str], env: Mapping[str, str], judge: HostJudge | None) -> None:
         self.refused: list[Address] = []
+        self.has_met_closed_port = False  # on its own loopback. It is known once the child has ended
         self._allowed = allowed
         self._env = env
         self._judge = judge
@@ -78,11 +82,24 @@ class Proxy:
 
     async def _serve(self, handover: socket.socket, tasks: TaskGroup) -> None:
         with ExitStack() as stack:
-            sockets = [stack.enter_context(received) for received in await _receive_sockets(handover)]
+            received = await _receive_descriptors(handover)
+            if not received:
+                return
+            counters, *descriptors = received
+            stack.callback(os.close, counters)
+            stack.callback(self._read_counters, counters)
+            sockets = [stack.enter_context(_as_socket(descriptor)) for descriptor in descriptors]
             async with anyio.create_task_group() as accepting:
                 for position, listening in enumerate(sockets):
                     port = listening.getsockname()[1] if position else None
                     accepting.start_soon(self._accept, listening, port, tasks)
+
+    def _read_counters(self, counters: int) -> None:
+        """Read the kernel's table, which has a line of names and a line of numbers for each protocol."""
+        with suppress(OSError, ValueError):
+            lines = os.pread(counters, _MAX_COUNTERS_BYTES, 0).splitlines()
+            names, numbers = (line.split() for line in lines if line.startswith(b"Tcp:"))
+            self.has_met_closed_port = int(numbers[names.index(b"AttemptFails")]) > 0
 
     async def _accept(self, listening: socket.socket, port: int | None, tasks: TaskGroup) -> None:
         """Accept the connections to the proxy or, if there is a `port`, those to forward to it."""
@@ -164,18 +181,22 @@ def _listen_for_handover(path: Path) -> socket.socket:
     return listening
 
 
-async def _receive_sockets(handover: socket.socket) -> list[socket.socket]:
-    """Take the sockets from the first connection, which is made before any of the child's own code runs."""
+async def _receive_descriptors(handover: socket.socket) -> list[int]:
+    """Take the descriptors from the first connection, which is made before any of the child's own code runs."""
     await anyio.wait_readable(handover)
     with handover.accept()[0] as connection:
         connection.setblocking(False)
         await anyio.wait_readable(connection)
         descriptors = socket.recv_fds(connection, 1, _MAX_SOCKETS)[1]
-    sockets = [socket.socket(fileno=descriptor) for descriptor in descriptors]
-    for received in sockets:
-        received.set_inheritable(False)
-        received.setblocking(False)
-    return sockets
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return descriptors
+
+
+def _as_socket(descriptor: int) -> socket.socket:
+    received = socket.socket(fileno=descriptor)
+    received.setblocking(False)
+    return received
 
 
 async def _next_event(reader: h11.Connection, child: ByteStream) -> object:

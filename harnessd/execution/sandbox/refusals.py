@@ -2,17 +2,19 @@
 
 A refusal alone proves nothing: tools try for updates and optional files all the time. Nor does a message alone. So a
 refusal counts only if the failure's own text tells of it, and the thing would have been there outside the sandbox.
+The exception is a database, since a test that cannot reach one often just times out.
 """
 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Refusal
@@ -41,7 +43,7 @@ _NO_ROUTE = re.compile(
     re.IGNORECASE,
 )
 _NOBODY_LISTENS = re.compile(
-    r"connection ?refused|ECONNREFUSED|(?:failed to|could not|couldn't|can't|unable to) connect",
+    r"connection ?refused|ECONNREFUSED|(?:failed to|could not|couldn't|can't|unable to) (?:connect|reach)",
     re.IGNORECASE,
 )
 # Some drivers do not say which port they tried.
@@ -53,6 +55,8 @@ _USUAL_PORTS = {
     "amqp": 5672,
     "memcache": 11211,
 }
+_TIMED_OUT = re.compile(r"time(?:d )?out|deadline exceeded", re.IGNORECASE)
+_DATABASE_VARIABLE = re.compile(rf"(?i)^PG|(?:^|_)DB_|database|{'|'.join(_USUAL_PORTS)}")
 _MISSING = re.compile(
     r"no such file|ENOENT|not found|can(?:not|'t) (?:find|open)|does not exist|nonexistent", re.I
 )
@@ -83,9 +87,23 @@ def describe(refusals: Sequence[Refusal]) -> str:
 
 
 def describe_fix(refusals: Sequence[Refusal]) -> str:
-    """Say which lines allow what was refused."""
-    additions = ", and ".join(f"`{refusal.line}` {refusal.where}" for refusal in refusals)
+    """Say which lines allow what was refused. There is one for each key, since TOML allows no more."""
+    lines = {}
+    for refusal in refusals:
+        line = refusal.line
+        if refusal.key != NETWORK:
+            values = [other.value for other in refusals if other.key == refusal.key]
+            line = f"{refusal.key} = {json.dumps(list(dict.fromkeys(values)), ensure_ascii=False)}"
+        lines[refusal.key] = f"`{line}` {refusal.where}"
+    additions = ", and ".join(lines.values())
     return f"If it should have that, add {additions}."
+
+
+class _NamedPorts(NamedTuple):
+    """The ports that a project's files give by number, and the usual ones of the databases that they mention."""
+
+    ports: set[int]
+    usual_ports: set[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +118,7 @@ class SandboxDiagnosis:
     withheld: Sequence[str]  # names of variables
     withheld_files: Sequence[Path]  # those that hold the logins of package managers
     refused_hosts: Sequence[Address]
+    has_met_closed_port: Callable[[], bool]  # the kernel does not say which
     daemons_folders: Sequence[Path]  # no setting opens these
 
     def refusals_behind(self, failure: str) -> list[Refusal]:
@@ -123,33 +142,44 @@ class SandboxDiagnosis:
                 wanted = list(self.refused_hosts)
         if _NOBODY_LISTENS.search(text):
             wanted += [Address(LOCALHOST, port) for port in self._wanted_ports(text)]
+        elif not wanted and _TIMED_OUT.search(text) and self.has_met_closed_port():
+            wanted = [Address(LOCALHOST, port) for port in self._closed_ports if self._is_its_database(port)]
         for address in wanted:
             yield refusal_of(f"a connection to {address.entry}", "hosts", address.entry)
         if not wanted and _NO_ROUTE.search(text):
             yield refusal_of("a connection that did not go through its HTTP proxy", NETWORK, True)
 
     def _wanted_ports(self, text: str) -> list[int]:
-        """List the ports of the user's servers that the child names. Its own loopback shows us no attempt."""
-        allowed = hosts.local_ports(self.policy.hosts)
-        ports = [port for port in self._listening_ports if port not in allowed]
+        """List the ports of the user's servers that the child names."""
         named = _ports_named_in(f"{text}\n{self.command}")
-        named |= {port for word, port in _USUAL_PORTS.items() if word in text.lower()}
+        named |= _usual_ports_for(text)
         if not named:
             named = _ports_named_in("\n".join(f"{name}={value}" for name, value in self.env.items()))
-            named |= self._ports_in_checkout
-        return [port for port in ports if port in named]
+            named |= self._named_in_checkout.ports
+        return [port for port in self._closed_ports if port in named]
+
+    def _is_its_database(self, port: int) -> bool:
+        """Return whether a variable names a port as a database's, or the project uses the one that is usual there."""
+        settings = (f"{name}={value}" for name, value in self.env.items())
+        if port in _ports_named_in("\n".join(filter(_DATABASE_VARIABLE.search, settings))):
+            return True
+        return port in _USUAL_PORTS.values() and port in self._named_in_checkout.usual_ports
 
     @cached_property
-    def _listening_ports(self) -> list[int]:
-        return processes.listening_ports()
+    def _closed_ports(self) -> list[int]:
+        """The ports of the user's servers that the child may not reach."""
+        allowed = hosts.local_ports(self.policy.hosts)
+        return [port for port in processes.listening_ports() if port not in allowed]
 
     @cached_property
-    def _ports_in_checkout(self) -> set[int]:
-        ports: set[int] = set()
+    def _named_in_checkout(self) -> _NamedPorts:
+        found = _NamedPorts(set(), set())
         for path in islice(_own_files(self.checkout), _MAX_SEARCHED_FILES):
             with suppress(OSError), open(path, errors="replace") as file:
-                ports |= _ports_named_in(file.read(_MAX_SEARCHED_BYTES))
-        return ports
+                text = file.read(_MAX_SEARCHED_BYTES)
+                found.ports.update(_ports_named_in(text))
+                found.usual_ports.update(_usual_ports_for(text))
+        return found
 
     def _of_files(self, lines: Sequence[str]) -> Iterator[Refusal]:
         mentions = (
@@ -202,6 +232,12 @@ def _ports_named_in(text: str) -> set[int]:
     """Find the numbers that follow a name of this machine, or the word "port"."""
     found = re.findall(r"(?i)(?:localhost|127\.0\.0\.1|::1\]?|port)\W{1,10}(\d{2,5})\b", text)
     return set(map(int, found))
+
+
+def _usual_ports_for(text: str) -> set[int]:
+    # Licences speak of redistribution.
+    text = text.lower().replace("redistribut", "")
+    return {port for word, port in _USUAL_PORTS.items() if word in text}
 
 
 def _own_files(checkout: Path) -> Iterator[Path]:
