@@ -14,7 +14,7 @@ CHECKS = (
     "cd web && ./check.sh > out.log",
     "cd packages/a && pnpm test --reporter=default --reporter=junit --outputFile.junit={junit}",
     "cd node && NODE_OPTIONS='--test-reporter=junit --test-reporter-destination={junit}' npm test",
-    "cd mocha && npm test -- --reporter=xunit --reporter-option output={junit}",
+    "cd mocha && npm test -- --reporter=xunit --reporter-options output={junit}",
     "cd jest && JEST_JUNIT_OUTPUT_FILE={junit} JEST_JUNIT_CLASSNAME={filepath} yarn test --reporters=default --reporters=jest-junit",
 )
 

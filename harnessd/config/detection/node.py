@@ -36,7 +36,8 @@ _REPORTING = {
         "",
         f"--reporter=default --reporter=junit --outputFile.junit={JUNIT_MARK}",
     ),
-    r"mocha(?!.* (?:-R|--reporter))": ("", f"--reporter=xunit --reporter-option output={JUNIT_MARK}"),
+    # Before version 6, mocha knows the option only in the plural.
+    r"mocha(?!.* (?:-R|--reporter))": ("", f"--reporter=xunit --reporter-options output={JUNIT_MARK}"),
     r"node(?!.* --test-reporter)(?= (?:.* )?--test\b)": (
         f"NODE_OPTIONS='--test-reporter=junit --test-reporter-destination={JUNIT_MARK}'",
         "",
