@@ -217,6 +217,13 @@ def test_only_the_tools_of_a_project_are_asked_and_only_again_when_a_config_chan
     assert registries.configured(checkout, env) == ["localhost:4873"]
 
 
+def test_poetrys_manual_is_no_registry(tmp_path):
+    answer = "#!/bin/sh\necho 'See https://manual.example/'; echo ' url      : https://one.example/simple'\n"
+    install(tmp_path, {"bin/poetry": answer, "poetry.lock": ""})
+    env = {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin"}
+    assert registries.configured(tmp_path, env) == ["one.example"]
+
+
 def test_a_tool_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(registries, "_TIMEOUT_FOR_A_TOOL_S", 0.1)
     install(tmp_path, {"bin/npm": "#!/bin/sh\nsleep 600\n", "package.json": "{}"})

@@ -196,9 +196,11 @@ def _ask_uv(shell: _Shell) -> list[str]:
 
 def _ask_poetry(shell: _Shell) -> list[str]:
     sources = shell.output_of("poetry", "source", "show", "--no-interaction")
-    urls: list[str] = _URL.findall(sources)
+    # Its other lines may point at its manual.
+    urls: list[str] = re.findall(rf"(?m)^\s*url\s*:\s*({_URL.pattern})", sources)
     # A primary source takes the place of the public index, unless that is listed too.
-    if "primary" not in sources or re.search(r"(?im)name\s*:\s*pypi\s*$", sources):
+    has_primary = re.search(r"(?m)^\s*priority\s*:\s*primary", sources)
+    if not has_primary or re.search(r"(?im)name\s*:\s*pypi\s*$", sources):
         urls += shell.pips_default
     return urls
 
