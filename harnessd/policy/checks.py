@@ -45,7 +45,7 @@ _WITH_PLAIN_VALUE = {"-p": r"no:\w+", "-W": r"error|ignore|default"}
 _REPORT_OPTION = re.compile(rf"""(?: +--?[\w.-]+(?= +["']?{JUNIT_MARK}))? +\S*{JUNIT_MARK}\S*""")
 _REPORT_SETTING = re.compile(
     rf"""\b[A-Z_]+=(?:'[^']*{JUNIT_MARK}[^']*'|\S*{JUNIT_MARK}\S*) +|\bJEST_JUNIT_\w+=\S+ +"""
-    r"| +--reporters?[= ](?:default|junit|jest-junit|xunit)\b| +--reporter-option(?= output=)"
+    r"| +--reporters?[= ](?:default|junit|jest-junit|xunit)\b| +--reporter-options?(?= output=)"
 )
 _FORMATTER_SWITCHES = {"--", "--check", "--diff", "-q", "--quiet", "-l"}
 
