@@ -9,7 +9,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
-from benchmarks import daemon, documents, hook, outbox, page, quality, scale, writes
+from benchmarks import daemon, documents, hook, outbox, page, quality, sandbox, scale, writes
 from tools import generate
 
 
@@ -22,6 +22,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="a folder on the disk to measure; not a RAM disk")
     parser.add_argument("--locomo", type=Path, help="LoCoMo's JSON file, for `quality`")
     parser.add_argument("--labels", type=Path, help="a folder of semble's queries, NAME.json, for `quality`")
+    parser.add_argument("--project", type=Path, help="a git repository whose checks pass, for `sandbox`")
     parser.add_argument(
         "--corpus",
         type=Path,
@@ -38,6 +39,7 @@ def main() -> None:
         "appends": writes.measure_appends,
         "contention": writes.measure_contention,
         "documents": documents.measure,
+        "sandbox": lambda folder: sandbox.measure(folder, arguments.project.resolve()),
         "scale": lambda _: scale.measure(corpus),
         "hook": lambda _: hook.measure(corpus),
         "quality": partial(
@@ -52,6 +54,9 @@ def main() -> None:
     if "quality" in wanted and not (arguments.locomo and arguments.labels):
         wanted.remove("quality")
         print("`quality` needs --locomo and --labels, so its earlier figures stay.")
+    if "sandbox" in wanted and not arguments.project:
+        wanted.remove("sandbox")
+        print("`sandbox` needs --project, so its earlier figures stay.")
     machine = (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
