@@ -45,4 +45,10 @@ def _make_row(run: Run, *, with_project: bool) -> list[str]:
     cells = [run.id]
     if with_project:
         cells.append(safe(os.path.basename(run.project)))
-    return [*cells, format_state(run), f"{run.attempt}/{run.max_attempts}", age, first_line(run.task, 60)]
+    return [
+        *cells,
+        format_state(run),
+        f"{run.attempt}/{run.max_attempts}",
+        age,
+        first_line(run.title or run.task, 60),
+    ]

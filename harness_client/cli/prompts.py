@@ -50,7 +50,9 @@ def ask_questions(invocation: Invocation, run: Run) -> Run:
     for question in run.questions:
         click.echo(f"{describe_question(question)}\n")
         while question in run.questions:
-            answer = click.prompt("Your answer (a number, or your own words)")
+            answer = click.prompt(
+                "Your answer (a number, or your own words)" if question.options else "Your answer"
+            )
             try:
                 run = invocation.call(AnswerRun(run=run.id, answers={question.id: answer}))
             except HarnessError as error:

@@ -3,6 +3,7 @@
 import json
 import textwrap
 from contextlib import suppress
+from typing import TypeVar
 
 import click
 from click.shell_completion import CompletionItem
@@ -44,7 +45,12 @@ _ON_BASE = {
     "not_loaded": "could not load on the base, which proves nothing",
     "passed": "passed on the base too",
 }
+_VERDICTS: dict[str | None, str] = {"passed": "confirmed no fault", "failed": "found a fault"}
+_PASSING = ("passed", "not_applicable")
 _MAX_EXCERPT_LINES = 25
+_MAX_SUMMARY_LINES = 8
+
+Amount = TypeVar("Amount", int, float)
 
 
 def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
@@ -113,9 +119,12 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
     ]
     definitions = [safe(f"{used.name} {used.version or used.digest[:8]}") for used in run.definitions]
     return [
+        ("Title", _describe_title(run)),
         ("Task", first_line(run.task, 100)),
         ("Issue", safe(run.issue.url) if run.issue else None),
         *instructions,
+        ("Agent says", _describe_summary(run)),
+        ("Files", ", ".join(first_few(run.files))),
         ("Agent", agent),
         ("Branch", f"{run.branch}, from {_describe_base(run.base, run.target, run.includes_dirty)}"),
         ("Defined by", ", ".join(definitions)),
@@ -125,6 +134,7 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Phases", workflow_text.describe_route(run.phases)),
         ("Checks", "\n".join(map(describe_evidence, run.evidence))),
         ("Sandbox", sandbox_text.describe_sandbox(run.evidence)),
+        ("Second reader", _describe_second_reader(run)),
         ("Criteria", workflow_text.describe_criteria(run.criteria)),
         ("Findings", workflow_text.describe_findings(run.findings)),
         ("Pull request", workflow_text.describe_pull(run.pull_request)),
@@ -138,6 +148,48 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Denied", "\n".join(_list_denied(run.denied))),
         ("Usage", describe_usage(run.usage)),
     ]
+
+
+def _describe_title(run: Run) -> str | None:
+    """Nothing, for a title that is only the task's first line."""
+    if run.task.strip().startswith(run.title):
+        return None
+    return styled(first_line(run.title, 100), bold=True)
+
+
+def _describe_summary(run: Run) -> str | None:
+    """The end of the agent's last answer, unless the run's reason or question has it already."""
+    if not run.summary or run.questions or (run.reason or "").endswith(run.summary[-100:]):
+        return None
+    lines = [part for line in safe(run.summary).splitlines() for part in textwrap.wrap(line, 100)]
+    if len(lines) > _MAX_SUMMARY_LINES:
+        lines = ["[...]", *lines[-_MAX_SUMMARY_LINES:]]
+    return "\n".join(lines)
+
+
+def _describe_second_reader(run: Run) -> str | None:
+    """Its verdict and its cost, for a run that has one and whose checks pass."""
+    readers = {phase.phase for phase in run.phases if phase.is_second_reader}
+    if not readers or not run.evidence or any(result.status not in _PASSING for result in run.evidence):
+        return None
+    verdict = _VERDICTS.get(run.judged)
+    if verdict is None:
+        verdict = "reading" if run.outcome == "working" else styled("no verdict, so unjudged", "yellow")
+    turns = [turn.usage for turn in run.turns if turn.phase in readers]
+    if not turns:
+        return verdict
+    spent = Usage(
+        input_tokens=_total([usage.input_tokens for usage in turns]),
+        output_tokens=_total([usage.output_tokens for usage in turns]),
+        cost_usd=_total([usage.cost_usd for usage in turns]),
+    )
+    return f"{verdict} ({describe_usage(spent, 'its cost is unknown')})"
+
+
+def _total(amounts: list[Amount | None]) -> Amount | None:
+    """The sum, which is unknown if any part is."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if len(known) == len(amounts) else None
 
 
 def next_step(hint: str) -> str:

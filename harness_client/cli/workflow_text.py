@@ -26,7 +26,7 @@ def describe_route(phases: Sequence[PhaseStatus]) -> str:
     """List a run's phases by status. It is empty for a route as short as quick's, where the checks' lines say it
     all.
     """
-    main = [phase for phase in phases if "/" not in phase.phase]
+    main = [phase for phase in phases if "/" not in phase.phase and not phase.is_second_reader]
     if {phase.kind for phase in main} <= {"agent", "checks", "pull-request"} and len(main) <= 3:
         return ""
     by_status: dict[str, list[str]] = {}

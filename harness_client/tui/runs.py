@@ -69,7 +69,8 @@ class RunsPanel(Panel):
     async def rows(self) -> Mapping[str, str]:
         runs = (await self.connection.call(ListRuns(cwd=self.context.scope, limit=_MAX_RUNS))).runs
         return {
-            run.id: self.make_row(run.id, format_state(run), run.state, run.project, run.task) for run in runs
+            run.id: self.make_row(run.id, format_state(run), run.state, run.project, run.title or run.task)
+            for run in runs
         }
 
     def make_row(self, run_id: str, state: str, plain: str, project: str, task: str) -> str:

@@ -18,7 +18,12 @@ from harnessd.workflow.artifact_kinds import Intent
 
 _TITLE_CHARS = 120
 _LINE_CHARS = 300
+_SUMMARY_LINE_CHARS = 1000
 _MAX_LINES = 20
+_SECOND_READER: dict[str | None, str] = {
+    "passed": "A second reader, which is a model, confirmed no fault.",
+    "failed": "A second reader, which is a model, found a fault, and a person overruled it.",
+}
 # GitHub takes 65,536.
 _MAX_BODY_CHARS = 60_000
 _MARKUP = re.compile(r"[\\<\[\]&]")
@@ -39,10 +44,9 @@ class ProofSummary(NamedTuple):
     approvals: Sequence[Approval]
 
 
-def intent_from(task: str, changes: Sequence[Change], is_test: Callable[[str], bool]) -> Intent:
+def intent_from(title: str, changes: Sequence[Change], is_test: Callable[[str], bool]) -> Intent:
     """Derive an intent from the changed files, for a run in which nobody has stated one."""
-    first_line = publishable(task).strip().partition("\n")[0]
-    intent = Intent(title=first_line.removesuffix("."))
+    intent = Intent(title=publishable(title).removesuffix("."))
     for path, old, new in changes:
         if not new:
             group = intent.removes
@@ -74,6 +78,7 @@ def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
     findings = [f"{finding.severity}, at {finding.location}: {finding.title}" for finding in proof.findings]
     approved = [finding.summary for approval in proof.approvals for finding in approval.findings]
     parts += [
+        _summary(snapshot),
         _section("Adds", intent.adds),
         _section("Changes", intent.changes),
         _section("Removes", intent.removes),
@@ -81,6 +86,7 @@ def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
         _section("Docs", intent.docs),
         _section("Evidence", [_describe_evidence(result) for result in proof.evidence]),
         f"harnessd ran the checks in a clean checkout of the tree `{snapshot.passed_tree}`.",
+        _SECOND_READER.get(snapshot.progress.judged, ""),
         _section("Criteria", [_describe_criterion(trace) for trace in proof.criteria]),
         _section("Noted in review", findings),
         _section("Approved changes to the checks", approved),
@@ -92,6 +98,16 @@ def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
 def trailer(run_id: str) -> str:
     """The line by which a run's commits and pull requests are recognized."""
     return f"Harness-Run: {run_id}"
+
+
+def _summary(snapshot: RunSnapshot) -> str:
+    """The agent's own account, as a quotation. An answer with no title may be any output, and is left out."""
+    titled = snapshot.last_titled
+    if titled is None or not titled.text:
+        return ""
+    lines = [line for line in publishable(titled.text).splitlines() if line.strip()][-_MAX_LINES:]
+    quoted = "\n>\n".join(f"> {_escape(_shorten(line, _SUMMARY_LINE_CHARS))}" for line in lines)
+    return f"## The agent's summary\n\n{quoted}"
 
 
 def _section(name: str, lines: Sequence[str]) -> str:

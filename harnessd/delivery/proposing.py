@@ -205,7 +205,7 @@ def _build_draft(
     _require_usable_branch(git, snapshot, branch, base)
     if intent is None:
         is_test = matcher([*TEST_FILES, *contract.config.test_files])
-        intent = description.intent_from(contract.task, git.changes(run.base, tree), is_test)
+        intent = description.intent_from(snapshot.title, git.changes(run.base, tree), is_test)
     warnings = []
     if run.base_parent:
         warnings.append("It includes the changes that were uncommitted when the run started.")

@@ -188,6 +188,11 @@ class Git:
             return None
         return ref.removeprefix("refs/heads/")
 
+    def subjects(self, commit: str, count: int) -> list[str]:
+        """List the subjects of the latest commits up to this one, less the merges."""
+        options = ("-z", "--no-merges", "--no-show-signature", "--format=%s", f"--max-count={count}")
+        return self.entries("log", *options, commit, "--")
+
     def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
         """List the paths that differ between two commits or trees. `options` are for `git diff-tree`."""
         return self.entries("diff-tree", "-r", "-z", "--name-only", "--no-renames", *options, old, new)

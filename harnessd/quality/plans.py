@@ -208,7 +208,7 @@ def _bare(contract: Contract) -> Contract:
 
     It is a run all the same, for the sake of the policy and the sandbox.
     """
-    workflow = loader.load(loader.shipped("quick"))
+    workflow = loader.load(loader.shipped("quick")).without_second_reader()
     return structs.replace(
         contract,
         is_bare=True,

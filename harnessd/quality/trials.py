@@ -84,11 +84,14 @@ class TrialRunner:
         return str(created.run_id)
 
     async def _wait_for_ending(self, trial: TrialRecord, run_id: str) -> None:
-        """Wait until a run stops for good, and record how. Its questions get their recommended answers."""
+        """Wait until a run stops for good, and record how.
+
+        Its questions get their recommended answers. One that has none ends the trial, which is graded as it stands.
+        """
         while True:
             changed = self.run_views.activity.changed.upcoming()
             run = await self.run_views.wait(run_id)
-            if run.state == RunState.CLARIFYING:
+            if run.state == RunState.CLARIFYING and all(question.recommended for question in run.questions):
                 await self.store.write(partial(questions.answer, run_id=run_id, answers={}, recommended=True))
             elif run.state == RunState.PAUSED:
                 await changed.wait()

@@ -19,7 +19,7 @@ from harnessd.workflow.artifact_kinds import (
 # What an agent is told about each kind that it may write.
 _DESCRIPTIONS = {
     QUESTIONS: "Only what would change the result, and what neither the code nor the task settles. Usually none. "
-    "`recommended` is the label of one option.",
+    "Each has 2 to 9 options, and `recommended` is the label of one.",
     DECISIONS: "Choices that later work should keep to. `topic` is a few words.",
     CRITERIA: "What must be true at the end. Ids such as AC-1 stay the same in later revisions. Tie each to checks, by "
     "name, or better to tests that exist or are to be written, named as their runner does, such as "
@@ -33,7 +33,7 @@ _DESCRIPTIONS = {
 # The kinds that an agent or a person may write.
 AUTHORED = frozenset(_DESCRIPTIONS)
 _SET_BY_THE_DAEMON = {
-    Question.__name__: {"id"},
+    Question.__name__: {"id", "amendment"},
     DesignDecision.__name__: {"question"},
     ReviewFinding.__name__: {"lens", "status", "basis", "exit_status"},
 }

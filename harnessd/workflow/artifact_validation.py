@@ -52,13 +52,15 @@ def require_known_keys(data: Any, value: Any) -> None:
 
 
 def _valid_question(question: Question, question_id: str) -> Question:
+    if len(question.options) < 2:
+        raise Unfit(f"{question.question!r} needs at least two `options`")
     labels = {option.label.strip().casefold(): option.label for option in question.options}
     if len(labels) < len(question.options):
         raise Unfit(f"two options of {question.question!r} have the same label")
     recommended = labels.get(question.recommended.strip().casefold())
     if recommended is None:
         raise Unfit(f"{question.recommended!r} is recommended, but is not the label of an option")
-    return structs.replace(question, id=question_id, recommended=recommended)
+    return structs.replace(question, id=question_id, recommended=recommended, amendment=None)
 
 
 def _valid_criterion(criterion: Criterion, checks: Mapping[str, Check]) -> Criterion:
@@ -97,3 +99,10 @@ def _with_ids(entries: list[Any], earlier: Sequence[Any], text_field: str, prefi
     if len({entry.id for entry in entries}) < len(entries):
         raise Unfit("two entries have the same id, or the same wording")
     return entries
+
+
+def require_tied(criteria: Sequence[Criterion]) -> None:
+    """Refuse criteria of which any names neither a check nor a test."""
+    for criterion in criteria:
+        if not criterion.checks and not criterion.tests:
+            raise Unfit(f"{criterion.id} names neither a check nor a test, so nothing could verify it")

@@ -19,6 +19,7 @@ class Choices(Struct, kw_only=True):
     checks: list[str] = []
     must_pass: list[str] = []
     profile: str | None = None
+    judge: bool | None = None
     # Where the project lies in its repository, as found from where the command was typed.
     subfolder: str = subfolders.ROOT
 

@@ -15,9 +15,7 @@ from harnessd.workflow.phase_kinds import READING, TRAITS, KindName, PhaseTraits
 MAX_PHASES = 100
 # The phase that takes up a person's instruction. A workflow may define its own.
 REVISE = "revise"
-_REVISE_PROMPT = (
-    "A person has looked at your work on the task below, and asks for changes. Make any not yet made."
-)
+_REVISE_PROMPT = "A person has looked at your work on the task, and asks for changes. Make any not yet made."
 _PULL_REQUEST_REPAIRS = 3
 
 
@@ -34,6 +32,8 @@ class Phase(Struct, kw_only=True):
     agent: str | None = None
     model: str | None = None
     lenses: dict[str, Lens] = {}
+    # For a review of the code: it runs only where `judge` is on, and one that gives no verdict holds nothing up.
+    second_reader: bool = False
     gates: Annotated[list[Literal["approval", "audit"]], Meta(description='["approval"] or ["audit"]')] = []
     repair: str | None = None
     # The most repairs of a phase that has a `repair`, and otherwise the most repeats of a failed turn.
@@ -172,6 +172,16 @@ class Workflow(Struct, kw_only=True, dict=True):
         if name == self.proof:
             inputs.append(CRITERIA)
         return [artifact for artifact in dict.fromkeys(inputs) if artifact not in artifact_kinds.ACCUMULATING]
+
+    def without_second_reader(self) -> "Workflow":
+        """The same without its second reader. What needed that needs the proof instead."""
+        dropped = {name for name, phase in self.phases.items() if phase.second_reader}
+        phases = {}
+        for name, phase in self.phases.items():
+            if name not in dropped:
+                needs = [self.proof if needed in dropped else needed for needed in phase.needs]
+                phases[name] = structs.replace(phase, needs=list(dict.fromkeys(needs)))
+        return structs.replace(self, phases=phases)
 
     def with_pull_request(self) -> "Workflow":
         """The same with a `pull-request` phase, so that a run that was published by hand proposes its later work."""

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harnessd.config import subfolders
 from harnessd.config.detection import Detected, Machine, detect
 from harnessd.config.detection.formatters import detect_formatters
-from harnessd.config.project import FILE_NAME, Check, ProjectConfig, find_config
+from harnessd.config.project import BUILT_IN_AGENTS, FILE_NAME, Check, ProjectConfig, find_config
 from harnessd.config.values import in_folder
 from harnessd.execution import environment
 from harnessd.registry import choosing
@@ -36,6 +36,8 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
     workflow_name = choices.workflow or config.workflow
     found = loader.find(workflow_name, catalog, "--workflow" if choices.workflow else config_path)
     workflow = loader.load(found.path, config.review)
+    if not _wants_second_reader(catalog, config, workflow, choices):
+        workflow = workflow.without_second_reader()
     if not config.production:
         # With nothing to run, only a person can say that production is sound.
         for name in workflow.production_phases:
@@ -71,6 +73,18 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
             resolved.name: resolved.persona for resolved in (*resolved_agents, *fallback) if resolved.persona
         },
     )
+
+
+def _wants_second_reader(
+    catalog: Catalog, config: ProjectConfig, workflow: Workflow, choices: Choices
+) -> bool:
+    """By default only the built-in agents get one, since a `command` agent may be a script that can judge nothing."""
+    if choices.judge is not None:
+        return choices.judge
+    if config.judge is not UNSET:
+        return config.judge
+    _, [author, *_] = _choose_agents(catalog, config, workflow.without_second_reader(), choices)
+    return author.program.host in BUILT_IN_AGENTS
 
 
 def _choose_agents(

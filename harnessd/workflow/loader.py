@@ -82,8 +82,8 @@ def _expand(written: Workflow, review: Review) -> Workflow:
     for name, phase in written.phases.items():
         if phase.traits.has_lenses:
             lenses = phase.lenses
-            # The project's own lenses are for reviews of code, and not of plans.
-            if name in written.after_proof and review.lenses:
+            # The project's own lenses are for reviews of code. A second reader stays one turn.
+            if name in written.after_proof and review.lenses and not phase.second_reader:
                 lenses = review.lenses
             lens_phases = {
                 f"{name}/{title}": _lens_phase(f"{name}/{title}", lens, phase, review)
@@ -117,7 +117,8 @@ def _lens_phase(name: str, lens: Lens, phase: Phase, review: Review) -> Phase:
         outputs=[name.lower()],
         agent=agent,
         model=model,
-        retries=1,
+        second_reader=phase.second_reader,
+        retries=0 if phase.second_reader else 1,
         max_time=phase.max_time,
         max_cost_usd=phase.max_cost_usd,
         max_tokens=phase.max_tokens,

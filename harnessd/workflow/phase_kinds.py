@@ -69,7 +69,9 @@ TRAITS: dict[str, PhaseTraits] = {
     "agent": PhaseTraits(keys=_AGENT_KEYS, is_agent_turn=True, changes_work=True),
     READING: PhaseTraits(keys=_AGENT_KEYS, is_agent_turn=True),
     "checks": PhaseTraits(keys=(*_REPAIR_KEYS, "gates"), runs_checks=True),
-    "review": PhaseTraits(keys=(*_TURN_KEYS, *_REPAIR_KEYS, "lenses", "gates"), has_lenses=True),
+    "review": PhaseTraits(
+        keys=(*_TURN_KEYS, *_REPAIR_KEYS, "lenses", "gates", "second_reader"), has_lenses=True
+    ),
     "audit": PhaseTraits(
         keys=(*_REPAIR_KEYS, "gates"), audits_criteria=True, output=AUDIT, implied_inputs=(CRITERIA,)
     ),

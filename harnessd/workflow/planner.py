@@ -5,7 +5,8 @@ first phase that is not done, has failed, or waits for a person. So an edited ar
 crash need no handling of their own: each only changes what counts as done. And since it is pure, recovering a
 run is the same as going on with it.
 
-The answer is one of four steps: `Start` a phase, `Ask` a person, `Proved`, or `Stop`. The driver carries it out.
+The answer is one of five steps: `Start` a phase, `Ask` a person, `Declined` by the agent, `Proved`, or `Stop`.
+The driver carries it out.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from itertools import takewhile
 from typing import Literal
 
 from harnessd.workflow.budgets import Budgets
-from harnessd.workflow.definition import REVISE
+from harnessd.workflow.definition import REVISE, Phase
 from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 
 MAX_CRASHES_IN_A_ROW = 20
@@ -42,6 +43,13 @@ class Ask:
 
 
 @dataclass(frozen=True)
+class Declined:
+    """In this turn the agent gave up, or found nothing to change."""
+
+    turn: PhaseRecord
+
+
+@dataclass(frozen=True)
 class Proved:
     """Every phase is done."""
 
@@ -54,7 +62,7 @@ class Stop:
     failure: PhaseRecord | None = None
 
 
-Step = Start | Ask | Proved | Stop
+Step = Start | Ask | Declined | Proved | Stop
 
 
 def next_step(
@@ -72,6 +80,9 @@ def next_step(
         return Start(progress.workflow.proof, attempt, is_recheck=True)
     if progress.has_questions:
         return Ask()
+    declining_turn = progress.declining_turn(budgets.fresh_after)
+    if declining_turn:
+        return Declined(declining_turn)
     step = _next_on_route(progress, budgets, attempt, is_accepted)
     if _instruction_awaits_a_turn(progress.history, budgets.fresh_after) and not _leads_to_a_turn(
         progress, step
@@ -88,6 +99,8 @@ def phase_of(step: Step) -> str | None:
         return step.phase
     if isinstance(step, Ask):
         return step.gate
+    if isinstance(step, Declined):
+        return step.turn.name
     return None
 
 
@@ -151,11 +164,20 @@ def _next_on_route(progress: WorkflowProgress, budgets: Budgets, attempt: int, i
             return _after_failure(progress, budgets, failure, attempt)
         if not phase.traits.is_performed or (phase.traits.needs_acceptance and not is_accepted):
             continue
+        if phase.second_reader and not _can_afford_second_reader(progress, budgets, phase):
+            continue
         if not progress.is_done(name):
             return Start(name, attempt, beside=_parallel_phases(progress, name))
         if progress.is_gated(name):
             return Ask(name)
     return Proved()
+
+
+def _can_afford_second_reader(progress: WorkflowProgress, budgets: Budgets, phase: Phase) -> bool:
+    """Work that has passed is not failed for want of the time or the money to read it again."""
+    if budgets.time_left_s(progress.history) <= 0:
+        return False
+    return not (phase.traits.is_agent_turn and budgets.exhausted(progress.history))
 
 
 def _parallel_phases(progress: WorkflowProgress, first: str) -> tuple[str, ...]:
@@ -185,7 +207,11 @@ def _after_failure(
 ) -> Start | Stop:
     """The repair of a failed phase, or the reason why there is none."""
     phase = progress.workflow.phases[failure.name]
-    if phase.traits.runs_checks and not failure.is_recheck and _has_failed_before(progress, failure):
+    if (
+        (phase.traits.runs_checks or phase.second_reader)
+        and not failure.is_recheck
+        and _has_failed_before(progress, failure)
+    ):
         return Stop("same_tree", failure)
     if not phase.repair:
         return Stop("no_repair", failure)

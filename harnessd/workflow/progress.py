@@ -10,12 +10,15 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from harness_protocol.artifacts import Envelope, PhaseStatus
 from harness_protocol.events import digest
+from harnessd.workflow import conclusions
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PULL_REQUEST, QUESTIONS
-from harnessd.workflow.definition import Workflow
+from harnessd.workflow.conclusions import Conclusion
+from harnessd.workflow.definition import REVISE, Workflow, is_lens
 from harnessd.workflow.phase_kinds import TRAITS, PhaseTraits
 
 
@@ -55,6 +58,16 @@ class PhaseRecord(Struct, kw_only=True):
     @property
     def traits(self) -> PhaseTraits:
         return TRAITS[self.kind]
+
+    @property
+    def conclusion(self) -> Conclusion:
+        """What the agent said at the end of its turn."""
+        return conclusions.read(self.answer or "", msgspec.json.decode(self.output or "null"))
+
+    @property
+    def no_change_digest(self) -> str:
+        """What a person approves when they accept that this turn found nothing to change."""
+        return digest(["no change", self.id])
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,35 @@ class WorkflowProgress:
         if any(record.traits.changes_work and record.id > proof.id for record in self.finished):
             return None
         return proof.tree
+
+    def declining_turn(self, instructed_after: int) -> PhaseRecord | None:
+        """The turn in which an agent gave up or found nothing to change, if no person has answered that yet.
+
+        A person answers with an instruction, by having the work checked, or by accepting that nothing changes.
+        """
+        for record in reversed(self.history):
+            if record.id <= instructed_after or not record.traits.is_agent_turn:
+                return None
+            if record.is_finished and self._declines(record):
+                return record
+            # Turns that only read may have run side by side, so all of the last ones are heard.
+            if record.traits.changes_work:
+                return None
+        return None
+
+    def _declines(self, turn: PhaseRecord) -> bool:
+        if is_lens(turn.name) or turn.tree:
+            return False
+        outcome = turn.conclusion.outcome
+        if outcome != "no change":
+            return outcome == "gave up"
+        # Work that has passed may need no repair: the review or production that objected is then asked again.
+        verdicts = [
+            record.status for record in self.history if record.traits.runs_checks and record.is_finished
+        ]
+        if turn.name != REVISE and turn.name in self.workflow.repairs and verdicts[-1:] == ["passed"]:
+            return False
+        return not self.decisions.get(turn.no_change_digest)
 
     def basis(self, name: str) -> str:
         """The digest of the artifacts that a phase would be given now. It is empty if there are none."""
@@ -219,8 +261,29 @@ class WorkflowProgress:
         return bool(self.gate(name)) and self._decision(name) is None and not self._is_moot(name)
 
     def _is_moot(self, name: str) -> bool:
-        """Work that is merged already needs no pull request."""
-        return self.is_merged and self.workflow.phases[name].traits.publishes
+        """Work that is merged already needs no pull request, and checks that a person asked for no second reader."""
+        phase = self.workflow.phases[name]
+        if not phase.second_reader:
+            return self.is_merged and phase.traits.publishes
+        proof = self.latest.get(self.workflow.proof)
+        if proof and proof.is_recheck:
+            return True
+        record = self.latest.get(name)
+        gave_no_verdict = record is not None and record.status == "failed" and self.holds(record)
+        return is_lens(name) and gave_no_verdict
+
+    @property
+    def judged(self) -> Literal["passed", "failed"] | None:
+        """The second reader's verdict on the tree that passed, if it gave one."""
+        names = [name for name in self.workflow.route if self.workflow.phases[name].second_reader]
+        held = {
+            name: self.latest[name] for name in names if name in self.latest and self.holds(self.latest[name])
+        }
+        if any(record.status == "failed" and not is_lens(name) for name, record in held.items()):
+            return "failed"
+        if names and all(name in held and held[name].status == "passed" for name in names):
+            return "passed"
+        return None
 
     def failure(self, name: str) -> PhaseRecord | None:
         """The phase's latest attempt, if it failed and still awaits its repair."""
@@ -262,6 +325,7 @@ class WorkflowProgress:
                 outputs=phase.outputs,
                 missing=missing,
                 reason=reason,
+                is_second_reader=phase.second_reader,
             )
         return list(statuses.values())
 

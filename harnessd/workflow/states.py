@@ -27,6 +27,7 @@ class Trigger(StrEnum):
     ASK_APPROVAL = "ask_approval"
     ASK_AUTHORIZATION = "ask_authorization"
     DECIDE = "decide"
+    ACCEPT_NO_CHANGE = "accept_no_change"
     PAUSE = "pause"
     BLOCK = "block"
     RESUME = "resume"
@@ -84,6 +85,7 @@ TABLE: dict[S, dict[Trigger, S | Return]] = {
     S.PRODUCTION_VALIDATING: {T.REJECT: S.VERIFYING, T.COMPLETE: S.COMPLETE, **_INTERRUPTIONS, **_ENDINGS},
     S.AWAITING_HUMAN_APPROVAL: {
         T.DECIDE: Return.WHERE_IT_STOPPED,
+        T.ACCEPT_NO_CHANGE: S.COMPLETE,
         T.VERIFY: S.VERIFYING,
         T.REJECT: S.VERIFYING,
         T.REVISE: S.IMPLEMENTING,

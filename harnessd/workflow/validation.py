@@ -141,6 +141,9 @@ def _faults_in_position(workflow: Workflow, name: str, available: set[str]) -> I
         )
     if phase.traits.audits_criteria and not is_after_proof:
         yield WorkflowFault(f"{key}.needs", "must lead to the checks", f'Add needs = ["{workflow.proof}"].')
+    if phase.second_reader and not is_after_proof:
+        fix = f'It reads the proved change: add needs = ["{workflow.proof}"].'
+        yield WorkflowFault(f"{key}.second_reader", "cannot come before the checks", fix)
     if "audit" in phase.gates and name != workflow.proof:
         yield WorkflowFault(
             f"{key}.gates", "cannot hold 'audit'", "Only the last `checks` phase can have it."

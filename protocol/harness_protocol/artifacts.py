@@ -61,19 +61,6 @@ class Option(Struct, kw_only=True):
     consequence: str = ""
 
 
-class Question(Struct, kw_only=True):
-    """A question that an agent asks the user.
-
-    `recommended` is the label of one of the options. The daemon assigns the `id`.
-    """
-
-    id: str = ""
-    question: Annotated[str, Meta(min_length=1)]
-    options: Annotated[list[Option], Meta(min_length=2, max_length=9)]
-    recommended: str
-    reason: str = ""
-
-
 class Criterion(Struct, kw_only=True):
     """A requirement, and the checks and named tests that must all pass to show that it is met."""
 
@@ -81,6 +68,21 @@ class Criterion(Struct, kw_only=True):
     text: Annotated[str, Meta(min_length=1)]
     checks: list[str] = []
     tests: list[str] = []
+
+
+class Question(Struct, kw_only=True):
+    """A question that an agent asks the user.
+
+    `recommended` is the label of one of the options. A question with no options takes an answer in the user's own
+    words. `amendment` is a criterion as the agent proposes to reword it. The daemon assigns that and the `id`.
+    """
+
+    id: str = ""
+    question: Annotated[str, Meta(min_length=1)]
+    options: Annotated[list[Option], Meta(max_length=9)] = []
+    recommended: str = ""
+    reason: str = ""
+    amendment: Criterion | None = None
 
 
 class Link(Struct, kw_only=True):
@@ -143,3 +145,4 @@ class PhaseStatus(Struct, kw_only=True):
     outputs: list[str]
     missing: list[str]
     reason: str | None
+    is_second_reader: bool = False

@@ -133,6 +133,10 @@ class Run(Struct, kw_only=True):
     `tree` is the present tree of the run's work, and `cursor` is the id of its latest event. `revision` counts its
     contracts, and the events since the latest one begin after `revision_cursor`.
 
+    `title` is the agent's name for the change, or else the task's first line. `summary` is the agent's last answer,
+    which nothing has checked. `files` are the first 1,000 paths that the saved work changes. `judged` is the second
+    reader's verdict on the present tree: passed, failed, or null if there is none.
+
     `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
     answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
     tampering could not cover.
@@ -188,6 +192,10 @@ class Run(Struct, kw_only=True):
     production: list[Evidence] = []
     warnings: list[str] = []
     is_imported: bool = False
+    title: str = ""
+    summary: str | None = None
+    files: list[str] = []
+    judged: str | None = None
 
 
 class RouteStep(Struct, kw_only=True):

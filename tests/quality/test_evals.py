@@ -208,3 +208,19 @@ def test_a_prompt_that_holds_a_secret_reaches_both_arms_as_written(world):
     world.json("eval", MANIFEST, "--baseline", "bare")
 
     assert (world.scratch / "prompts").read_text().count(prompt) == 2
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("outcome", "ending"),
+    [("question", "CLARIFYING"), ("no change", "AWAITING_HUMAN_APPROVAL"), ("gave up", "FAILED")],
+)
+def test_a_trial_whose_agent_asks_or_declines_is_graded_as_it_stands(world, outcome, ending):
+    world.project(f"{FIX}; echo 'Outcome: {outcome}'")
+    world.write(
+        {
+            MANIFEST: 'version = 1\nagent = "script"\nrepetitions = 1\n[tasks.value]\nprompt = "Fix the value"\n'
+        }
+    )
+    [trial] = world.json("eval")["trials"]
+    assert (trial["ending"], statuses(trial), world.turns()) == (ending, {"tests": "pass"}, ["implement 1"])

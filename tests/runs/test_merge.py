@@ -1,3 +1,4 @@
+from harnessd.runs.merge import commit_style
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,7 +19,7 @@ def test_a_merge_is_one_commit_by_the_user_with_the_proved_tree(world):
     message = world.git("log", "-1", "--format=%B")
     assert (
         message.startswith("Fix the value\n\nIt has been broken since $(forever).\n\n")
-        and "- tests: passed" in message
+        and "tests: passed" in message
     )
     assert world.git("log", "-1", "--format=%(trailers:key=Harness-Run,valueonly)") == run["id"]
     assert world.git("status", "--porcelain") == "" and (world.repo / "value.txt").read_text() == "fixed\n"
@@ -175,3 +176,42 @@ def test_the_merge_is_signed_and_the_snapshots_are_not(world):
     world.hctl("merge")
     assert "gpgsig" in world.git("cat-file", "commit", "main")
     assert "gpgsig" not in world.git("cat-file", "commit", run["branch"])
+
+
+def test_the_message_is_the_agents_account_in_the_repositorys_style_with_none_of_the_steering(world):
+    answer = (
+        "Starting up\n" * 300
+        + "\nThe value was misspelt. Fixes #12.\nSigned-off-by: Ann\nTitle: Correct the value."
+    )
+    world.write({"answer": f"{answer}\nOutcome: done\n"}, world.scratch)
+    world.project(agent=f'{FIX}; echo "$HARNESS_PHASE" > notes; cat "$SCRATCH/answer"')
+    for subject in ("feat(api): add a flag", "fix: trim names", "docs: explain the flag", "chore: bump"):
+        world.commit({"log": subject}, subject)
+    run = world.run(task="pls sort out the value thing")
+    assert "feat(api): add a flag" in world.prompt(1)
+    world.hctl("revise", "no, you silly machine")
+    world.hctl("merge")
+    assert world.git("log", "-1", "--format=%B").splitlines() == [
+        "fix: correct the value",
+        "",
+        "The value was misspelt. See #12.",
+        "",
+        f"Harness-Checked: tree {world.git('rev-parse', 'main^{tree}')[:12]}; tests: passed",
+        f"Harness-Run: {run['id']}",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("title", "earlier", "paths", "subject"),
+    [
+        ("add a flag.", ["Fix it", "Add more", "Drop that"], [], "Add a flag"),
+        ("Add a flag", ["fix it.", "add more.", "drop that."], [], "add a flag."),
+        ("HTTP gets a flag", ["fix it", "add more", "drop that"], [], "HTTP gets a flag"),
+        ("parse_date takes weeks", ["Fix it", "Add more", "Drop that"], [], "parse_date takes weeks"),
+        ("Add a page", ["fix: a", "feat: b", "fix(x)!: c"], ["docs/a.md"], "docs: add a page"),
+        ("perf(db): Cache rows", ["fix: a", "feat: b", "fix: c"], ["db.py"], "perf(db): cache rows"),
+        ("Add a flag", ["fix: a", "init"], [], "Add a flag"),
+    ],
+)
+def test_a_subject_follows_the_habits_of_the_repository(title, earlier, paths, subject):
+    assert commit_style.styled(title, earlier, paths) == subject

@@ -11,24 +11,24 @@ from harnessd.workflow.planner import Proved, Start, Stop, next_step
 from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 from harnessd.workflow.states import FINAL, INTERRUPTED, IllegalTransition, Position, Trigger, advance
 
-QUICK = loader.load(loader.shipped("quick"))
+QUICK = loader.load(loader.shipped("quick")).without_second_reader()
 
 # Written out apart from the table. A dot is refused, and `back` is where the run stopped.
 EXPECTED = """
-        plan implement verify prove accept complete reject revise take_over ask_questions answer ask_approval ask_authorization decide pause block resume fail cancel
-CLAR    PLAN .         .      .     .      .        .      .      .         .             back   .            .                 .      PAUS  .     .      FAIL CANC
-PLAN    .    IMPL      VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-IMPL    .    .         VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-VERI    .    IMPL      .      READ  .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      CLAR          .      .            .                 .      .     BLOC  .      .    CANC
-PROD    .    .         .      .     .      COMP     VERI   .      .         .             .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC
-APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .             .      .            .                 back   .     .     .      FAIL CANC
-AUTH    .    .         .      .     .      .        .      .      .         .             .      .            .                 back   PAUS  .     .      FAIL CANC
-PAUS    .    .         VERI   .     .      .        .      .      .         .             .      .            .                 .      .     .     back   FAIL CANC
-BLOC    .    .         VERI   .     .      .        .      .      PAUS      .             .      .            .                 .      .     .     back   FAIL CANC
-COMP    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .
-FAIL    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .
-CANC    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .
+        plan implement verify prove accept complete reject revise take_over ask_questions answer ask_approval ask_authorization decide pause block resume fail cancel accept_no_change
+CLAR    PLAN .         .      .     .      .        .      .      .         .             back   .            .                 .      PAUS  .     .      FAIL CANC   .
+PLAN    .    IMPL      VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
+IMPL    .    .         VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
+VERI    .    IMPL      .      READ  .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
+READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      CLAR          .      .            .                 .      .     BLOC  .      .    CANC   .
+PROD    .    .         .      .     .      COMP     VERI   .      .         .             .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
+APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .             .      .            .                 back   .     .     .      FAIL CANC   COMP
+AUTH    .    .         .      .     .      .        .      .      .         .             .      .            .                 back   PAUS  .     .      FAIL CANC   .
+PAUS    .    .         VERI   .     .      .        .      .      .         .             .      .            .                 .      .     .     back   FAIL CANC   .
+BLOC    .    .         VERI   .     .      .        .      .      PAUS      .             .      .            .                 .      .     .     back   FAIL CANC   .
+COMP    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .      .
+FAIL    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .      .
+CANC    .    .         .      .     .      .        .      .      .         .             .      .            .                 .      .     .     .      .    .      .
 """
 HEADER, *ROWS = (line.split() for line in EXPECTED.strip().splitlines())
 STATES = {state.rpartition("_")[2][:4] if "AWAIT" in state else state[:4]: state for state in RunState}
@@ -51,11 +51,11 @@ def test_every_state_and_event_pair(state, trigger):
         )
 
 
-def reachable(start, avoiding=None):
+def reachable(start, avoiding=()):
     found = [start]
     for position, trigger in ((position, trigger) for position in found for trigger in Trigger):
         if (
-            trigger != avoiding
+            trigger not in avoiding
             and GRID[position.state, trigger] != "."
             and (trigger != Trigger.ANSWER or position.resume_state)
             and advance(position, trigger) not in found
@@ -68,7 +68,7 @@ def test_every_state_can_be_reached_and_left_but_none_is_ready_without_a_proof()
     start = Position(RunState.CLARIFYING)
     assert {position.state for position in reachable(start)} == set(RunState)
     assert all(FINAL & {later.state for later in reachable(position)} for position in reachable(start))
-    unproved = {position.state for position in reachable(start, avoiding=Trigger.PROVE)}
+    unproved = {position.state for position in reachable(start, [Trigger.PROVE, Trigger.ACCEPT_NO_CHANGE])}
     assert set(RunState) - unproved == {
         RunState.READY_FOR_QA,
         RunState.PRODUCTION_VALIDATING,

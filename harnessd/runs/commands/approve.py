@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
-from harnessd.runs.state import approvals, authorizations, closing, gates, records
+from harnessd.runs.state import approvals, authorizations, closing, declining, gates, records
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
@@ -48,7 +48,10 @@ async def approve(
         approval = approvals.require_named(db, snapshot, approval_id, tree, "approve")
         if approval.status != "approved":
             gates.grant(db, snapshot, approval.id, approval.kind)
-            closing.continue_after_decision(db, run_id)
+            if declining.ends_the_run(snapshot, tree):
+                declining.complete(db, run_id)
+            else:
+                closing.continue_after_decision(db, run_id)
         return run_id
 
     if env:

@@ -46,7 +46,7 @@ def contract_at(
 
     Its workflow is the built-in one of that name, since an agent could have written the project's.
     """
-    choices = Choices(workflow=str(loader.shipped(workflow)), mode="safe")
+    choices = Choices(workflow=str(loader.shipped(workflow)), mode="safe", judge=False)
     contract = creator.freeze(RunRequest(task, choices, env, detach=False), root, cwd)
     contract.config.workflow = workflow
     return contract

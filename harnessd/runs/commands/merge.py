@@ -25,6 +25,9 @@ async def merge(
 ) -> str:
     """Merge a run, and wait until its worktree is gone. Cancelling the run meanwhile stops the merge."""
     run = await merger.store.read(lambda db: records.get(db, run_id))
+    if is_merged(run) and not run.merged_commit:
+        message = f"Run {run.id} needed no change, so there is nothing to merge."
+        raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run.id}`.")
     if not is_merged(run):
         with activity.interruptible(run_id):
             await merger.merge(commit, run, request)

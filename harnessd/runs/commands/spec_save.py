@@ -11,7 +11,6 @@ from harness_protocol.runs import RunState
 from harnessd.execution import outputs
 from harnessd.execution.outputs import InvalidOutput
 from harnessd.registry.frontmatter import MalformedText
-from harnessd.runs.phases import output_specs
 from harnessd.runs.state import approvals, artifacts, criteria, questions, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Transaction
@@ -159,7 +158,7 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
         asked = [question for question in value if question.question not in waiting]
         return artifact_validation.accepted(kind, msgspec.to_builtins(asked), earlier, {})
     if name == CRITERIA and is_by_agent:
-        output_specs.require_tied(value)
+        artifact_validation.require_tied(value)
         if snapshot.last_verdict:
             _require_no_weaker(criteria.load_criteria(db, snapshot), value)
     return value

@@ -41,6 +41,8 @@ def finish(db: Transaction, context: PhaseContext, duration_s: float, result: Ph
     # Whatever ended a turn whose question is open, the run goes on from the answer.
     if records.get(db, run.id).state not in states.WORKING:
         result = PhaseResult(is_cut_short=True, usage=result.usage)
+    elif context.phase.second_reader and is_lens(step.phase):
+        result = _unjudged_if_unusable(result)
     if result.is_flawed and result.status != "interrupted":
         result = _after_flaw(context, result)
     tree = snapshot.passed_tree if step.phase in snapshot.workflow.after_proof else result.tree
@@ -79,6 +81,14 @@ def _previous_turn(snapshot: RunSnapshot, step: Start) -> PhaseRecord | None:
         if record.agent and (record.name == step.phase or (changes_work and record.traits.changes_work)):
             return record
     return None
+
+
+def _unjudged_if_unusable(result: PhaseResult) -> PhaseResult:
+    """A second reader that gives no verdict neither blocks nor fails the run. One that met a limit is waited for."""
+    if result.is_cut_short or not (result.is_flawed or result.blocked or result.exhausted):
+        return result
+    problem = result.problem or "The run's budget was used up."
+    return PhaseResult(passed=False, problem=problem, usage=result.usage)
 
 
 def _after_flaw(context: PhaseContext, result: PhaseResult) -> PhaseResult:

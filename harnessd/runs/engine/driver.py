@@ -21,7 +21,7 @@ from harnessd.git.repository import Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
-from harnessd.runs.state import approvals, closing, gates, questions, records, transitions
+from harnessd.runs.state import approvals, closing, declining, gates, questions, records, transitions
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
@@ -32,7 +32,7 @@ from harnessd.runs.worktrees.vacating import vacate_worktree
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import fallback, planner
 from harnessd.workflow.phase_kinds import PhaseTraits
-from harnessd.workflow.planner import Ask, Proved, Start, Stop
+from harnessd.workflow.planner import Ask, Declined, Proved, Start, Stop
 from harnessd.workflow.states import Trigger
 from harnessd.workspace.client_env import ClientEnv
 
@@ -89,7 +89,11 @@ class Driver:
             return
         await self._vacate_worktree()
         match step:
+            case Declined(turn):
+                await self._save_unchecked_work(snapshot)
+                await self._write(snapshot, partial(declining.hear, snapshot=snapshot, turn=turn))
             case Ask(None):
+                await self._save_unchecked_work(snapshot)
                 await self._write(snapshot, partial(questions.ask, snapshot=snapshot))
             case Ask(str(gate)):
                 await self._write(snapshot, partial(gates.ask, snapshot=snapshot, name=gate))
@@ -98,6 +102,12 @@ class Driver:
             case Stop("crashes"):
                 await self._block_for_crashes(snapshot)
             # A reviewer may be wrong, and a published branch is worth keeping: a person decides those.
+            case Stop("attempts" | "same_tree", failure) if failure and snapshot.progress.judged == "failed":
+                await self.block(
+                    f"The checks pass, but the second reader's findings stand. {failure.problem}",
+                    f'Say how to go on, with `hctl revise {self._run_id} "WHAT"`. If it is wrong, '
+                    f"`hctl verify {self._run_id}` goes by the checks alone. Or edit the worktree.",
+                )
             case Stop("retries" | "no_repair", failure) if failure and not failure.traits.runs_checks:
                 await self.block(
                     f"The phase {failure.name} has no repairs left. {failure.problem}",
@@ -204,10 +214,18 @@ class Driver:
         await self._vacate_worktree()
         await self._store.write(wait_out_limit)
 
-    async def _fail(self, snapshot: RunSnapshot, stop: Stop) -> None:
+    async def _save_unchecked_work(self, snapshot: RunSnapshot) -> None:
+        """Commit what a turn has left, when the run stops before the checks would."""
+        if not snapshot.run.is_attached and snapshot.history and snapshot.history[-1].traits.changes_work:
+            await self._save_unfinished_work(snapshot)
+
+    async def _save_unfinished_work(self, snapshot: RunSnapshot) -> None:
         # If this fails, the work is still in the worktree, and `gc` will keep it there.
         with suppress(HarnessError):
             await save_unfinished_work(self._store, snapshot.run, await self._worktrees.open(snapshot.run))
+
+    async def _fail(self, snapshot: RunSnapshot, stop: Stop) -> None:
+        await self._save_unfinished_work(snapshot)
 
         def fail_run(db: Transaction) -> None:
             require_current(db, snapshot)

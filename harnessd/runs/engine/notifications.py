@@ -94,10 +94,16 @@ class Notifier:
     async def _send(self, run: Run, env: Mapping[str, str]) -> str | None:
         """Return what went wrong, if anything did."""
         run = msgspec.structs.replace(
-            run, task=publishable(run.task), reason=run.reason and publishable(run.reason)
+            run,
+            task=publishable(run.task),
+            title=publishable(run.title),
+            summary=run.summary and publishable(run.summary),
+            reason=run.reason and publishable(run.reason),
         )
         title = without_escapes(f"Run {run.id} in {os.path.basename(run.project)} is {run.state}")
-        message = "\n".join(filter(None, [run.task, run.reason]))[:_MAX_MESSAGE_CHARS]
+        message = without_escapes("\n".join(filter(None, [run.title, run.reason or run.summary])))[
+            :_MAX_MESSAGE_CHARS
+        ]
         if isinstance(self._setting, bool):
             argv = await to_thread.run_sync(_desktop_command, title, message, env)
         else:

@@ -1,41 +1,89 @@
-"""The message of the commit as which a run lands: its task, its instructions and its evidence. Pure."""
+"""The message of the commit as which a run lands: what the change does, with its evidence in trailers. Pure.
 
+It says nothing of how the run was steered. `hctl show` has that, for the run that the last trailer names.
+"""
+
+import re
 import textwrap
 from collections.abc import Sequence
 
+from harness_protocol.escapes import without_escapes
 from harness_protocol.projects import Evidence
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
-from harnessd.runs.state.records import RunRecord
-from harnessd.workflow.contract import Contract
+from harnessd.runs.merge import commit_style
+from harnessd.runs.state.records import RunSnapshot
 
-_SUBJECT_CHARS = 72
+_WIDTH = 72
+_MAX_SUMMARY_CHARS = 2000
+# What a forge takes for an order: to credit someone, to sign in their name, or to close an issue.
+_TRAILER = re.compile(r"(?:[\w-]+-by|harness-\w+):", re.IGNORECASE)
+_CLOSING = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +(?=[\w./-]*#\d|https?://)", re.IGNORECASE
+)
 
 
 def commit_message(
-    run: RunRecord, contract: Contract, results: Sequence[Evidence], approved: Sequence[Approval], tree: str
+    snapshot: RunSnapshot,
+    results: Sequence[Evidence],
+    approved: Sequence[Approval],
+    tree: str,
+    earlier_subjects: Sequence[str],
 ) -> str:
     """Write the message. `approved` are the approvals of findings, which it names."""
-    task = publishable(contract.task).strip()
-    first_line, _, rest = task.partition("\n")
-    subject = " ".join(first_line.split()).removesuffix(".")
-    if len(subject) > _SUBJECT_CHARS:
-        subject = textwrap.wrap(subject[: 2 * _SUBJECT_CHARS], _SUBJECT_CHARS - 3)[0] + "..."
-        rest = task
-    story = [rest.strip(), *(f"Then: {instruction.text.strip()}" for instruction in contract.instructions)]
+    run = snapshot.run
+    title, body = _title_and_body(snapshot)
+    subject = commit_style.styled(title, earlier_subjects, run.files)
+    if len(subject) > _WIDTH:
+        subject = textwrap.wrap(subject[: 2 * _WIDTH], _WIDTH - 3)[0] + "..."
+        body = f"{textwrap.fill(title, _WIDTH)}\n\n{body}".strip()
+    paragraphs = [subject, body]
     if run.base_parent:
-        story.append("This includes the changes that were uncommitted when the run started.")
-    proof = [f"Checked on tree {tree[:12]}:", *map(_proof_line, results)]
+        paragraphs.append("This includes changes that were uncommitted when the work began.")
+    trailers = [f"Harness-Checked: tree {tree[:12]}; {'; '.join(map(_describe_result, results))}"]
     for approval in approved:
-        proof += [
-            f"Approved by {approval.decided_by}:",
-            *(f"- {finding.summary}" for finding in approval.findings),
+        trailers += [
+            f"Harness-Finding: Approved by {approval.decided_by}: {' '.join(finding.summary.split())}"
+            for finding in approval.findings
         ]
-    paragraphs = [subject, *map(publishable, [*story, "\n".join(proof)]), f"Harness-Run: {run.id}"]
+    paragraphs.append(publishable("\n".join(trailers)) + f"\nHarness-Run: {run.id}")
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _proof_line(result: Evidence) -> str:
+def _title_and_body(snapshot: RunSnapshot) -> tuple[str, str]:
+    """The agent's title and summary. The answer of one that gave no title may be any output, so the task stands in."""
+    titled = snapshot.last_titled
+    if titled and titled.title:
+        return _as_plain_text(titled.title), _as_body(_as_plain_text(titled.text))
+    first_line, _, rest = publishable(snapshot.contract.task).strip().partition("\n")
+    return " ".join(first_line.split()), rest.strip()
+
+
+def _as_plain_text(said: str) -> str:
+    """An agent's words, less what would act on a terminal or a forge."""
+    text = _CLOSING.sub("See ", without_escapes(publishable(said)))
+    return "".join(char for char in text if char.isprintable() or char in "\n\t")
+
+
+def _as_body(summary: str) -> str:
+    """The summary's last paragraphs, wrapped. What comes before them in a long answer is usually a log."""
+    paragraphs = re.split(r"\n\s*\n", summary.strip())
+    while paragraphs and sum(map(len, paragraphs)) > _MAX_SUMMARY_CHARS:
+        del paragraphs[0]
+    lines = [line for line in "\n\n".join(paragraphs).splitlines() if not _TRAILER.match(line)]
+    return "\n".join(map(_wrap, lines)).strip()
+
+
+def _wrap(line: str) -> str:
+    if line.startswith(("    ", "\t")):
+        return line
+    indent = "  " if line.startswith(("- ", "* ")) else ""
+    return textwrap.fill(
+        line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _describe_result(result: Evidence) -> str:
     facts = [result.status.replace("_", " ")]
     if result.flaky:
         facts[0] += " on a retry"
@@ -43,4 +91,4 @@ def _proof_line(result: Evidence) -> str:
         facts.append(f"{result.tests.passed} passed")
     if result.known_failures:
         facts.append(f"known failures: {len(result.known_failures)}")
-    return f"- {result.check}: {', '.join(facts)}"
+    return f"{result.check}: {', '.join(facts)}"

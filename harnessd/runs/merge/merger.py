@@ -35,6 +35,7 @@ from harnessd.workspace.workspaces import Workspaces
 
 _MAX_TARGET_MOVES = 3
 _MAX_STACKED_RUNS = 1000
+_SUBJECTS_FOR_STYLE = 30
 
 
 @dataclass(frozen=True)
@@ -256,7 +257,8 @@ class _OneMerge:
         if message:
             message += "\n"
         else:
-            message = commit_message(self._run, self._snapshot.contract, results, approved, tree)
+            subjects = self._project_git.subjects(target.commit, _SUBJECTS_FOR_STYLE)
+            message = commit_message(self._snapshot, results, approved, tree, subjects)
         return landing.commit_as_user(self._project_git, self._run, target, tree, parents, message)
 
 

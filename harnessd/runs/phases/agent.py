@@ -47,6 +47,7 @@ class _Answer:
     result: TurnResult
     problem: str | None = None  # why the output cannot be used
     artifacts: Mapping[str, Any] = field(default_factory=dict)
+    is_asking: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,10 @@ class AgentPhase:
         while not (result.failure or result.out_of_budget or monitor.stop_reason):
             was_reminded = complaint is not None
             try:
-                output, made = await to_thread.run_sync(output_spec.parse, result.output, result.answer)
-                return _Answer(replace(result, output=output), artifacts=made)
+                parsed = await to_thread.run_sync(output_spec.parse, result.output, result.answer)
+                return _Answer(
+                    replace(result, output=parsed.output), None, parsed.artifacts, parsed.is_asking
+                )
             except InvalidOutput as error:
                 complaint = str(error)
             if was_reminded or monitor.exhausted_budget():
@@ -297,7 +300,7 @@ def _judge_turn(context: PhaseContext, monitor: RunTurnMonitor, answer: _Answer)
     failure = answer.result.failure
     problem = answer.problem
     blocked = None
-    is_cut_short = stop_reason == "parked"
+    is_cut_short = stop_reason == "parked" or answer.is_asking
     if failure and _is_waited_out(context, failure):
         problem = f"{failure.message} {failure.fix}".strip()
         is_cut_short = True

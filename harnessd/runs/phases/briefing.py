@@ -1,12 +1,13 @@
 """Gathers what an agent should know at the start of a turn. `prompts` puts it into words."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from anyio import to_thread
 from msgspec import structs
 
-from harness_protocol.artifacts import Artifact
+from harness_protocol.artifacts import Artifact, Criterion
 from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import Diff
@@ -24,13 +25,14 @@ from harnessd.runs.state.records import RunSnapshot
 from harnessd.runs.worktrees.work_diff import diff_work
 from harnessd.store.transaction import Reader
 from harnessd.workflow import artifact_kinds
-from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK
+from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK, QUESTIONS
 from harnessd.workflow.contract import Contract
-from harnessd.workflow.definition import REVISE
+from harnessd.workflow.definition import REVISE, is_lens
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workspace.instructions import ProjectFiles
 
 _MAX_NAMED_TESTS = 30
+_EXAMPLE_SUBJECTS = 5
 
 
 def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
@@ -42,12 +44,19 @@ def load_output_spec(db: Reader, context: PhaseContext) -> OutputSpec:
     users_criteria = []
     if by_the_user:
         users_criteria = artifact_kinds.typed(CRITERIA, by_the_user[-1].data)
+    given_criteria: list[Criterion] = []
+    if context.phase.traits.changes_work and CRITERIA in context.phase.inputs and not context.phase.schema:
+        given_criteria = artifacts.load_value(db, snapshot, CRITERIA) or []
+    judges_others = is_lens(context.step.phase) or context.step.phase in snapshot.workflow.after_proof
     return OutputSpec(
         phase=context.phase,
         kinds={name: snapshot.workflow.kind_of(name) for name in names},
         earlier={name: artifacts.list_all_entries(db, snapshot.run.id, name) for name in names},
         checks=snapshot.contract.config.checks,
         users_criteria=users_criteria,
+        given_criteria=given_criteria,
+        questions_so_far=len(artifacts.list_all_entries(db, snapshot.run.id, QUESTIONS)),
+        may_decline=not judges_others,
     )
 
 
@@ -70,6 +79,7 @@ async def build_prompt(
         ),
         conventions=await to_thread.run_sync(_instructions_to_name, context, checkout),
         change=await _change_to_show(context),
+        subjects=await _subjects_to_imitate(context),
         wall=wall,
     )
     prompt = prompts.build(snapshot.contract, context.client_env, output_spec, briefing)
@@ -118,22 +128,48 @@ def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -
         persona=snapshot.contract.personas.get(context.agent),
         failures=failures,
         notes=notes,
+        last_answer=_last_answer(db, snapshot) if is_worker else "",
+        is_handoff=is_worker and _is_handoff(snapshot, context.agent),
         given=[_without_refuted(artifact) for artifact in present if artifact],
     )
 
 
 async def _change_to_show(context: PhaseContext) -> Diff | None:
-    """Return the proved change for a reviewer, and the work so far for an agent that takes over from another."""
+    """Return the proved change for a reviewer, and the work so far for an agent that goes on with it."""
     snapshot = context.snapshot
     if context.step.phase in snapshot.workflow.after_proof:
         tree = snapshot.passed_tree
-    elif not context.phase.read_only and _is_handoff(snapshot, context.agent):
+    elif not context.phase.read_only and _has_earlier_work(snapshot):
         tree = None
     else:
         return None
     # Read again, since an earlier phase's work has been saved since the snapshot.
     run = await context.store.read(lambda db: records.get(db, snapshot.run.id))
     return await to_thread.run_sync(diff_work, context.worktrees, run, tree)
+
+
+def _has_earlier_work(snapshot: RunSnapshot) -> bool:
+    has_worked = any(record.traits.changes_work or record.traits.runs_checks for record in snapshot.history)
+    return has_worked or bool(snapshot.run.retry_of)
+
+
+def _last_answer(db: Reader, snapshot: RunSnapshot) -> str:
+    """What the agent said of the work, here or in the run that this retries. A question comes with its answer."""
+    said = snapshot.last_answer
+    if said is None and snapshot.run.retry_of:
+        said = records.load(db, snapshot.run.retry_of).last_answer
+    if said is None or said.outcome == "question":
+        return ""
+    return said.text
+
+
+async def _subjects_to_imitate(context: PhaseContext) -> list[str]:
+    """The latest subjects of the project's commits, as examples for a title. A trial's could give its answer away."""
+    run = context.snapshot.run
+    if context.phase.read_only or run.is_trial:
+        return []
+    project_git = context.workspaces.project_git(context.spec)
+    return await to_thread.run_sync(project_git.subjects, run.base_parent or run.base, _EXAMPLE_SUBJECTS)
 
 
 def _without_refuted(artifact: Artifact) -> Artifact:
@@ -169,7 +205,8 @@ def _story_so_far(db: Reader, snapshot: RunSnapshot, agent: str) -> tuple[list[E
     if snapshot.history:
         last = snapshot.history[-1]
         if last.traits.changes_work and last.agent == agent and not last.is_finished:
-            notes.append("Your last turn was interrupted. Whatever it changed is still in the worktree.")
+            how = "ended with a question" if last.conclusion.outcome == "question" else "was interrupted"
+            notes.append(f"Your last turn {how}. Whatever it changed is still in the worktree.")
     if snapshot.run.retry_of and not (snapshot.last_turn or snapshot.last_verdict):
         notes.append("An earlier run at this task did not finish. Its work is in the worktree.")
         snapshot = records.load(db, snapshot.run.retry_of)
@@ -192,7 +229,34 @@ def _story_so_far(db: Reader, snapshot: RunSnapshot, agent: str) -> tuple[list[E
         problem = problem.replace(evidence.describe_failure(failure), "")
     notes.append(problem.strip())
     remaining = [_under_present_contract(failure, contract) for failure in failures]
-    return [failure for failure in remaining if failure], notes
+    failures = [failure for failure in remaining if failure]
+    return failures, notes + _compare_with_base(base_checks.recorded_evidence(snapshot.run), failures)
+
+
+def _compare_with_base(on_base: Sequence[Evidence], failures: Sequence[Evidence]) -> list[str]:
+    """Say which failures were there before the work, and which the work has caused."""
+    by_check = {result.check: result for result in on_base}
+    old: list[str] = []
+    new: list[str] = []
+    for failure in failures:
+        base = by_check.get(failure.check)
+        if base is None or base.status not in ("passed", "failed"):
+            continue
+        if failure.failures and (base.failures or base.status == "passed"):
+            old += [test for test in failure.failures if test in base.failures]
+            new += [test for test in failure.failures if test not in base.failures]
+        elif base.status == "failed":
+            old.append(f"the check `{failure.check}`")
+        else:
+            new.append(f"the check `{failure.check}`")
+    notes = []
+    if old:
+        notes.append(
+            f"These failed on the base too, and must pass all the same: {listed(old, _MAX_NAMED_TESTS)}."
+        )
+    if new:
+        notes.append(f"These did not fail on the base: {listed(new, _MAX_NAMED_TESTS)}.")
+    return notes
 
 
 def _notes_on_base(db: Reader, run_id: str) -> list[str]:

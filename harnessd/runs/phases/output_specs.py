@@ -1,20 +1,32 @@
 """What a phase asks of an agent's answer, and the artifacts that it makes of one. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Criterion
+from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Criterion, Question
 from harnessd.config.project import Check
 from harnessd.execution import outputs
 from harnessd.execution.outputs import InvalidOutput, NotJson
-from harnessd.workflow import artifact_schemas, artifact_validation
-from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PROGRESS, Unfit
+from harnessd.workflow import amendments, artifact_schemas, artifact_validation, conclusions
+from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, PROGRESS, QUESTIONS, Unfit
+from harnessd.workflow.conclusions import Conclusion
 from harnessd.workflow.definition import Phase
 
 _MAX_SUMMARY_CHARS = 4000
+_MAX_QUESTION_CHARS = 10_000
+
+
+@dataclass(frozen=True)
+class ParsedAnswer:
+    """An answer that fits its phase: its structured output, and the artifacts that it makes."""
+
+    output: Any = None
+    artifacts: Mapping[str, Any] = field(default_factory=dict)
+    is_asking: bool = False  # the turn goes on once a person has answered
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,10 @@ class OutputSpec:
     earlier: Mapping[str, Sequence[Any]]  # the entries that each output has had so far
     checks: Mapping[str, Check]
     users_criteria: Sequence[Criterion] = ()  # these stay, whatever the answer has
+    given_criteria: Sequence[Criterion] = ()  # those that a worker must meet, and may propose to amend
+    questions_so_far: int = 0
+    # Whether the agent may ask, find nothing to change, or give up. One that judges others' work may not.
+    may_decline: bool = False
 
     @property
     def is_for_a_document(self) -> bool:
@@ -37,9 +53,50 @@ class OutputSpec:
         if self.phase.schema or not self.kinds or self.is_for_a_document:
             return self.phase.schema
         parts = {self._key(name): artifact_schemas.schema_of(kind) for name, kind in self.kinds.items()}
-        return {"type": "object", "properties": parts, "required": list(parts), "additionalProperties": False}
+        required = list(parts)
+        if self.may_decline:
+            parts.setdefault(conclusions.ENDING, conclusions.ENDING_SCHEMA)
+        if self.given_criteria:
+            parts.setdefault(amendments.AMENDMENTS, amendments.schema())
+        return {"type": "object", "properties": parts, "required": required, "additionalProperties": False}
 
-    def parse(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
+    def parse(self, output: Any, answer: str) -> ParsedAnswer:
+        """Read an answer. One that asks or declines owes no outputs. Raises InvalidOutput."""
+        answer_proper = conclusions.without_outcome(answer)
+        if output is None and self.schema:
+            with suppress(InvalidOutput):
+                output = outputs.validated({"type": "object"}, None, answer_proper)
+        if self.may_decline:
+            conclusion = conclusions.read(answer, output)
+            questions = self._questions_in(conclusion, output)
+            if questions:
+                return ParsedAnswer(output, {QUESTIONS: questions}, is_asking=True)
+            if conclusion.outcome != "done":
+                return ParsedAnswer(output)
+        return ParsedAnswer(*self._parse_outputs(output, answer_proper))
+
+    def _questions_in(self, conclusion: Conclusion, output: Any) -> list[Question]:
+        """What the agent asks: to amend criteria, or else whatever its answer says."""
+        questions = []
+        proposed = output.get(amendments.AMENDMENTS) if isinstance(output, dict) else None
+        if proposed and self.given_criteria and conclusion.outcome != "gave up":
+            try:
+                questions = amendments.as_questions(
+                    proposed, self.given_criteria, self.checks, conclusion.text
+                )
+            except Unfit as error:
+                raise InvalidOutput(f"in `{amendments.AMENDMENTS}`, {error}") from None
+        if not questions and conclusion.outcome == "question":
+            text = (
+                conclusion.text[-_MAX_QUESTION_CHARS:]
+                or "The agent has a question, and did not say what it is."
+            )
+            questions = [Question(question=text)]
+        for number, question in enumerate(questions, self.questions_so_far + 1):
+            question.id = f"Q{number}"
+        return questions
+
+    def _parse_outputs(self, output: Any, answer: str) -> tuple[Any, dict[str, Any]]:
         """Return an answer's structured output, and the value of each artifact in it. Raises InvalidOutput."""
         if self.phase.schema:
             output = outputs.validated(self.phase.schema, output, answer)
@@ -91,13 +148,6 @@ class OutputSpec:
         """Put the user's own criteria first, and those that the agent added after them."""
         theirs = {criterion.text.strip() for criterion in self.users_criteria}
         added = [criterion for criterion in stated if criterion.text.strip() not in theirs]
-        require_tied(added)
+        artifact_validation.require_tied(added)
         joined = msgspec.to_builtins([*self.users_criteria, *added])
         return artifact_validation.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)
-
-
-def require_tied(criteria: Sequence[Criterion]) -> None:
-    """Refuse criteria of which any names neither a check nor a test."""
-    for criterion in criteria:
-        if not criterion.checks and not criterion.tests:
-            raise Unfit(f"{criterion.id} names neither a check nor a test, so nothing could verify it")

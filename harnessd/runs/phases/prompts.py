@@ -1,6 +1,7 @@
 """The wording of what an agent is told. Pure.
 
-Each prompt stands alone, since the agent may remember nothing of earlier turns.
+Each prompt stands alone, since the agent may remember nothing of earlier turns. The task comes first. A prompt says
+plainly that tests are not to be fitted, and offers honest ways out, since both make agents cheat less.
 """
 
 import json
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 from harness_protocol.artifacts import Artifact
 from harness_protocol.projects import Evidence
-from harness_protocol.redaction import REDACTED
+from harness_protocol.redaction import REDACTED, redact
 from harness_protocol.runs import Diff
 from harnessd.policy.checks import without_report
 from harnessd.policy.wall import Wall
@@ -18,13 +19,36 @@ from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.state import typed_texts
 from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, FEEDBACK
 from harnessd.workflow.artifact_markdown import fenced
+from harnessd.workflow.conclusions import ENDING
 from harnessd.workflow.contract import Contract
 from harnessd.workspace.client_env import ClientEnv
 
+_METHOD = """\
+- Read the code that the task touches, and see the fault or the gap for yourself before you change anything.
+- Do all that the task asks, and fix the cause, so that the change is right for every valid input. Code that fits only \
+the tests' inputs, detects a test run, or leaves a stub does not count, even if the checks pass.
+- If behaviour changes, add a test that fails without your change and passes with it. Have it run the real code, and \
+assert on the result.
+- Follow the project's conventions, as in the code nearby. Leave unrelated code alone, and leave no scratch files.
+- Do not weaken, skip or drop a test, or silence a linter, in order to pass. If a test contradicts the task, say so."""
 _RULES = (
     "When you finish, your files are committed for you and these checks run in a clean checkout, where "
-    "ignored files do not exist. Only their result counts. Do not weaken, skip or drop tests to pass."
+    "ignored files do not exist. Run them yourself first."
 )
+_OUTCOMES = {
+    "done": "you did all of the task.",
+    "question": "you need a decision that only the user can make, and a wrong guess would waste the work. "
+    "Ask it so that it can be answered without reading anything else. You then go on with the answer.",
+    "no change": "the task needs no change, as when it is done already. Say how you know.",
+    "gave up": "you cannot do all of it properly. Say what you tried, and what is in the way.",
+}
+_HONEST = "Each of these is a good answer when it is true. Work that only looks done is the one bad answer."
+_SUMMARY = (
+    "End with a summary of a few plain sentences: what the whole change does and why, and anything that a reviewer "
+    "should doubt. It becomes the commit's message, so leave out the story of your attempts. Then add these two lines:"
+)
+_MAX_ANSWER_CHARS = 4000
+_MAX_SUBJECT_CHARS = 100
 _TOLERATED = "Some tests failed before this task and are tolerated. Leave alone any old failure that is not named here."
 _BOUNDS = "Work inside the current folder only, scratch files included."
 _GIT = "Leave git's state alone: do not commit or push."
@@ -60,7 +84,10 @@ class Briefing:
     persona: Persona | None
     recalled: str = ""  # the project's memories, as packed for the task
     conventions: Sequence[str] = ()  # the paths of files such as AGENTS.md
-    change: Diff | None = None  # for a reviewer, or for an agent that takes over from another
+    change: Diff | None = None  # the proved change for a reviewer, and the work so far for a worker
+    is_handoff: bool = False  # another agent did that work
+    last_answer: str = ""
+    subjects: Sequence[str] = ()  # of the project's latest commits
     wall: Wall | None = None
 
 
@@ -69,28 +96,26 @@ def build(contract: Contract, client_env: ClientEnv, output_spec: OutputSpec, br
     if contract.is_bare:
         return f"{client_env.task or contract.task}\n"
     phase = output_spec.phase
-    sections = [
-        phase.prompt,
-        _describe_bounds(briefing.wall, is_reader=phase.read_only),
-        *role(briefing.persona),
-    ]
+    sections = [*_task_sections(contract, client_env), "# What to do", phase.prompt]
+    if not phase.read_only:
+        sections.append(_METHOD)
+    sections.append(_describe_bounds(briefing.wall, is_reader=phase.read_only))
     if briefing.conventions:
         sections.append(
             f"Before you start, read the project's conventions: {' and '.join(briefing.conventions)}."
         )
+    sections += role(briefing.persona)
     sections += _memory_sections(contract, client_env, briefing.recalled)
-    sections += _task_sections(contract, client_env)
     sections += _artifact_sections(briefing.given, client_env)
     sections += _check_sections(contract, output_spec)
     if briefing.change and phase.read_only:
         sections += ["# The change", *patch(briefing.change)]
     elif briefing.change:
-        sections += _handoff_sections(briefing.change)
+        sections += _work_so_far_sections(briefing.change, is_handoff=briefing.is_handoff)
     sections += _history_sections(briefing)
     if any(REDACTED in section for section in sections):
         sections.append(_MASKS)
-    if output_spec.schema or output_spec.kinds:
-        sections += ["# Your answer", _describe_answer(output_spec)]
+    sections += ["# Your answer", *_answer_sections(output_spec, briefing.subjects)]
     return "\n\n".join(section for section in sections if section) + "\n"
 
 
@@ -164,9 +189,14 @@ def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
 
 
 def _history_sections(briefing: Briefing) -> list[str]:
-    if not briefing.failures and not briefing.notes:
+    if not briefing.failures and not briefing.notes and not briefing.last_answer:
         return []
     sections = ["# So far", *briefing.notes]
+    if briefing.last_answer:
+        sections += [
+            "The last turn ended with this answer:",
+            fenced(briefing.last_answer[-_MAX_ANSWER_CHARS:]),
+        ]
     for failure in briefing.failures:
         sections.append(f"## The check `{failure.check}` failed: {failure.reason}")
         sections.append(fenced(failure.excerpt) if failure.excerpt else "It printed nothing.")
@@ -176,6 +206,31 @@ def _history_sections(briefing: Briefing) -> list[str]:
 def reminder(output_spec: OutputSpec, complaint: str) -> str:
     """Write the second prompt of a turn, for an agent whose answer could not be used."""
     return f"Your answer cannot be used: {complaint}. Change no files.\n\n{_describe_answer(output_spec)}\n"
+
+
+def _answer_sections(output_spec: OutputSpec, subjects: Sequence[str]) -> list[str]:
+    """Say what the answer must hold, and in which ways the agent may end its turn."""
+    if output_spec.phase.read_only:
+        return [_describe_answer(output_spec)]
+    outcomes = "\n".join(f"- `{name}`: {meaning}" for name, meaning in _OUTCOMES.items())
+    if ENDING in (output_spec.schema or {}).get("properties", {}):
+        sections = [f"In `{ENDING}`, give one of these outcomes:", outcomes, _HONEST]
+        return [*sections, *_title_examples(subjects), _describe_answer(output_spec)]
+    if output_spec.schema or output_spec.kinds:
+        sections = [
+            _describe_answer(output_spec),
+            "After it, add a last line `Outcome: WORD`, with one of these:",
+        ]
+        return [*sections, outcomes, _HONEST]
+    closing = "Title: a commit's subject for the whole change, of at most 72 characters\nOutcome: one of the four below"
+    return [_SUMMARY, closing, outcomes, _HONEST, *_title_examples(subjects)]
+
+
+def _title_examples(subjects: Sequence[str]) -> list[str]:
+    if not subjects:
+        return []
+    examples = "\n".join(redact(subject)[:_MAX_SUBJECT_CHARS] for subject in subjects)
+    return ["Write the title in the style of the project's latest commits:", fenced(examples)]
 
 
 def _describe_answer(output_spec: OutputSpec) -> str:
@@ -198,7 +253,9 @@ def role(persona: Persona | None) -> list[str]:
     return sections
 
 
-def _handoff_sections(diff: Diff) -> list[str]:
+def _work_so_far_sections(diff: Diff, *, is_handoff: bool) -> list[str]:
+    if not is_handoff:
+        return ["# The change so far", *patch(diff)] if diff.files else []
     sections = ["# You take over from another agent"]
     if not diff.files:
         return [*sections, "It has changed nothing yet."]

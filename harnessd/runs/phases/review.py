@@ -45,7 +45,8 @@ async def perform(gates: PolicyGates, context: PhaseContext) -> PhaseResult:
         if not finding.status:
             is_weighty = finding.severity != "minor" and finding.confidence == "high"
             finding.status = "confirmed" if is_weighty else "noted"
-    await context.tell("review.finished", f"Findings of {name}: {_count_by_status(findings)}")
+    if findings or _lenses_that_reported(context):
+        await context.tell("review.finished", f"Findings of {name}: {_count_by_status(findings)}")
     made = {context.phase.outputs[0]: findings}
     confirmed = [finding.title for finding in findings if finding.status == "confirmed"]
     if confirmed:
@@ -74,7 +75,7 @@ def _gather_findings(db: Reader, context: PhaseContext) -> list[ReviewFinding]:
         for earlier in artifacts.load_value(db, snapshot, name):
             if earlier.exit_status and earlier.status == "confirmed":
                 found.append(structs.replace(earlier, status="", basis=""))
-    for lens in context.phase.needs:
+    for lens in _lenses_that_reported(context):
         reported = artifacts.load_value(db, snapshot, lens.lower())
         found += [structs.replace(finding, lens=lens.partition("/")[2]) for finding in reported]
     found.sort(key=lambda finding: (_SEVERITIES.index(finding.severity), finding.confidence != "high"))
@@ -83,6 +84,15 @@ def _gather_findings(db: Reader, context: PhaseContext) -> list[ReviewFinding]:
         finding.reproduction = (finding.reproduction or "").strip() or None
         distinct.setdefault(finding.reproduction or (finding.location, finding.title), finding)
     return list(distinct.values())
+
+
+def _lenses_that_reported(context: PhaseContext) -> list[str]:
+    """All of them, but for a second reader that gave no verdict on this tree."""
+    snapshot = context.snapshot
+    if not context.phase.second_reader:
+        return context.phase.needs
+    reports = {lens: snapshot.artifacts.get(lens.lower()) for lens in context.phase.needs}
+    return [lens for lens, report in reports.items() if report and report.tree == snapshot.passed_tree]
 
 
 async def _reproduce_all(

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from harness_protocol.errors import HarnessError
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Hit
@@ -113,9 +111,8 @@ def leave_record(db: Transaction, run_id: str) -> None:
         lines += [
             f"{given.kind.capitalize()}: {_shorten(given.text)}" for given in contract.instructions[-2:]
         ]
-        changed = msgspec.json.decode(run.changed_paths, type=list[str])
-        if changed:
-            lines.append(f"Changed on {run.branch}: {listed(changed)}")
+        if run.files:
+            lines.append(f"Changed on {run.branch}: {listed(run.files)}")
         lines += _describe_failures(evidence.list_recorded(db, run_id))
     message = AppendMessage(
         cwd=run.root, thread=_THREAD_PREFIX + run.id, role="system", text="\n".join(lines)

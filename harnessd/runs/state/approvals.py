@@ -69,6 +69,9 @@ def with_current_status(
     workflow = snapshot.workflow
     gated_phases = [name for name in workflow.route if inspection or name not in workflow.after_proof]
     gates = {snapshot.progress.gate(name) for name in gated_phases}
+    gates |= snapshot.decisions.keys() & {record.no_change_digest for record in snapshot.history}
+    if snapshot.declining_turn:
+        gates.add(snapshot.declining_turn.no_change_digest)
 
     def holds(approval: Approval) -> bool:
         if approval.status == "rejected":

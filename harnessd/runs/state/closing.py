@@ -90,6 +90,7 @@ def _remarks_on_a_pass(snapshot: RunSnapshot) -> str | None:
     for record in snapshot.progress.latest.values():
         if record.traits.publishes and record.problem:
             remarks.append(record.problem)
+    remarks += _why_unjudged(snapshot)
     instructed_after = snapshot.contract.instructed_after
     earlier_trees = [
         record.tree for record in snapshot.history if record.tree and record.id <= instructed_after
@@ -97,3 +98,18 @@ def _remarks_on_a_pass(snapshot: RunSnapshot) -> str | None:
     if earlier_trees and earlier_trees[-1] == snapshot.passed_tree:
         remarks.append("Nothing has changed since your last instruction.")
     return " ".join(remarks) or None
+
+
+def _why_unjudged(snapshot: RunSnapshot) -> list[str]:
+    progress = snapshot.progress
+    readers = [
+        name for name, phase in snapshot.workflow.phases.items() if phase.second_reader and phase.read_only
+    ]
+    if not readers or progress.judged or progress.latest[snapshot.workflow.proof].is_recheck:
+        return []
+    tries = [progress.latest[name] for name in readers if name in progress.latest]
+    problems = [record.problem for record in tries if record.problem and progress.holds(record)]
+    return [
+        "The second reader gave no verdict, so the change is unjudged.",
+        *(problems or ["The run's budget is used up."]),
+    ]

@@ -18,15 +18,18 @@ class GateApproved:
 
 def request(db: Transaction, snapshot: RunSnapshot, name: str) -> str:
     """Return the id of the pending approval for a phase's gate, which is made if there is none."""
-    run_id = snapshot.run.id
     gate = snapshot.progress.gate(name)
     assert gate
+    kind = snapshot.workflow.phases[name].traits.approval
+    return request_by_digest(db, snapshot.run.id, kind, gate, _subject(snapshot, name))
+
+
+def request_by_digest(db: Transaction, run_id: str, kind: str, gate: str, subject: str) -> str:
+    """Return the id of the pending approval that has the digest `gate`, which is made if there is none."""
     sql = "SELECT id FROM approvals WHERE run = ? AND digest = ? AND status = 'pending'"
     pending_id: str | None = db.value(sql, run_id, gate)
     if pending_id:
         return pending_id
-    subject = _subject(snapshot, name)
-    kind = snapshot.workflow.phases[name].traits.approval
     approval_id = approvals.insert(db, run_id, kind, gate, subject=subject)
     records.record_event(db, run_id, "approval.requested", subject, approval=approval_id, digest=gate)
     return approval_id

@@ -1,13 +1,14 @@
 """What a run asks a person before it goes on, and their decisions. No mode answers for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from harness_protocol.artifacts import Question
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs.state import artifacts, records, transitions
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction
-from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS, DesignDecision
+from harnessd.workflow.amendments import AMEND
+from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, QUESTIONS, DesignDecision
 from harnessd.workflow.states import Trigger
 
 
@@ -22,9 +23,10 @@ def unanswered(db: Reader, snapshot: RunSnapshot) -> list[Question]:
 
 
 def ask(db: Transaction, snapshot: RunSnapshot) -> None:
-    transitions.move(
-        db, snapshot.run.id, Trigger.ASK_QUESTIONS, describe_waiting(len(unanswered(db, snapshot)))
-    )
+    waiting = unanswered(db, snapshot)
+    transitions.move(db, snapshot.run.id, Trigger.ASK_QUESTIONS, describe_waiting(len(waiting)))
+    if not waiting[0].options:
+        records.update(db, snapshot.run.id, hint=_usage(snapshot.run.id, waiting))
 
 
 def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommended: bool) -> str:
@@ -33,7 +35,7 @@ def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommen
     transitions.require(snapshot.run, Trigger.ANSWER)
     waiting = {question.id: question for question in unanswered(db, snapshot)}
     given = {f"Q{name.strip().upper().removeprefix('Q')}": text.strip() for name, text in answers.items()}
-    usage = f"Answer {', '.join(waiting)}, as in `hctl answer {run_id} {next(iter(waiting))}=1`, or add --recommended."
+    usage = _usage(run_id, list(waiting.values()))
     unknown = [name for name in given if name not in waiting]
     if unknown:
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"No question {unknown[0]} awaits an answer.", usage)
@@ -42,15 +44,38 @@ def answer(db: Transaction, run_id: str, answers: Mapping[str, str], *, recommen
     decisions = [
         _decision(question, given.get(name))
         for name, question in waiting.items()
-        if recommended or name in given
+        if name in given or (recommended and question.recommended)
     ]
+    if not decisions:
+        raise HarnessError(ErrorCode.INVALID_PARAMS, "The agent recommends no answer.", usage)
     artifacts.save(db, snapshot, ANSWERS, decisions)
+    _amend_criteria(
+        db, snapshot, [waiting[str(made.question)] for made in decisions if made.decision == AMEND]
+    )
     left = len(waiting) - len(decisions)
     if left:
         records.update(db, run_id, reason=describe_waiting(left))
     else:
         transitions.move(db, run_id, Trigger.ANSWER)
     return run_id
+
+
+def _usage(run_id: str, waiting: Sequence[Question]) -> str:
+    first = waiting[0]
+    if not first.options:
+        return f'Answer in your own words: `hctl answer {run_id} {first.id}="TEXT"`.'
+    names = ", ".join(question.id for question in waiting)
+    return f"Answer {names}, as in `hctl answer {run_id} {first.id}=1`, or add --recommended."
+
+
+def _amend_criteria(db: Transaction, snapshot: RunSnapshot, accepted: Sequence[Question]) -> None:
+    """Save the criteria as the person's own, with the amendments that they have accepted."""
+    amended = {question.amendment.id: question.amendment for question in accepted if question.amendment}
+    if amended:
+        present = artifacts.load_value(db, snapshot, CRITERIA)
+        artifacts.save(
+            db, snapshot, CRITERIA, [amended.get(criterion.id, criterion) for criterion in present]
+        )
 
 
 def _decision(question: Question, said: str | None) -> DesignDecision:
@@ -67,7 +92,7 @@ def _decision(question: Question, said: str | None) -> DesignDecision:
             ErrorCode.INVALID_PARAMS, message, f'Say it in words, as in {question.id}="use {said}".'
         )
     option = by_label or by_number
-    if option is None and said.isdecimal() and len(said) == 1:
+    if options and option is None and said.isdecimal() and len(said) == 1:
         message = f"{question.id} has {len(options)} options, so {said} is none of them."
         raise HarnessError(
             ErrorCode.INVALID_PARAMS, message, f'Choose one, or say it in words: {question.id}="use {said}".'

@@ -21,10 +21,12 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim
 from harnessd.workflow import planner, states
 from harnessd.workflow.artifact_kinds import ANSWERS, PULL_REQUEST, QUESTIONS
 from harnessd.workflow.budgets import Budgets
+from harnessd.workflow.conclusions import Conclusion
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.definition import Workflow
 from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
 
+_MAX_TITLE_CHARS = 200
 # A repository, and those of its project that a fresh clone has replaced. Their runs must not drop out of sight.
 _WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folders own
     JOIN project_folders theirs USING (project) WHERE own.git_dir = ?2 AND theirs.replaced_at IS NOT NULL"""
@@ -96,6 +98,11 @@ class RunRecord(Struct, kw_only=True):
     @property
     def copy(self) -> list[str]:
         return msgspec.json.decode(self.copy_json or "[]", type=list[str])
+
+    @property
+    def files(self) -> list[str]:
+        """The first thousand paths that its saved work changes."""
+        return msgspec.json.decode(self.changed_paths, type=list[str])
 
     @property
     def checkout(self) -> Checkout:
@@ -206,6 +213,39 @@ class RunSnapshot:
     def last_turn(self) -> PhaseRecord | None:
         """The latest finished turn that could change the work."""
         return next((record for record in self._finished_newest_first if record.traits.changes_work), None)
+
+    @property
+    def declining_turn(self) -> PhaseRecord | None:
+        return self.progress.declining_turn(self.contract.instructed_after)
+
+    @property
+    def last_answer(self) -> Conclusion | None:
+        """What the agent said when it last worked, or when it declined to."""
+        answered = [
+            record
+            for record in self.history
+            if record.traits.changes_work and (record.answer or record.output)
+        ]
+        turn = self.declining_turn or next(reversed(answered), None)
+        return turn.conclusion if turn else None
+
+    @property
+    def last_titled(self) -> Conclusion | None:
+        """The latest account of the work that has a title."""
+        for record in self._finished_newest_first:
+            if record.traits.changes_work:
+                conclusion = record.conclusion
+                if conclusion.title and conclusion.outcome == "done":
+                    return conclusion
+        return None
+
+    @property
+    def title(self) -> str:
+        """The change's name: the agent's, or else the first line of the task."""
+        titled = self.last_titled
+        if titled and titled.title:
+            return titled.title
+        return self.contract.task.strip().partition("\n")[0].strip()[:_MAX_TITLE_CHARS]
 
     @property
     def last_verdict(self) -> PhaseRecord | None:

@@ -28,6 +28,7 @@ from harnessd.workflow.progress import PhaseRecord
 _MAX_LISTED = 50
 _MAX_BRIEF_TASK_CHARS = 200
 _MAX_BRIEF_SUBJECT_CHARS = 300
+_MAX_BRIEF_SUMMARY_CHARS = 1000
 
 
 @dataclass
@@ -144,13 +145,19 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         pull_request=run.pull_request,
         production=stored.production,
         warnings=stored.warnings,
+        title=snapshot.title,
+        files=run.files,
     )
+    last_answer = snapshot.last_answer
+    if last_answer:
+        receipt.summary = last_answer.text or None
     if snapshot.history:
         receipt.phase = snapshot.history[-1].name
         receipt.attempt = snapshot.history[-1].attempt
     if inspection:
         receipt.new_tests = inspection.new_tests
         receipt.caveats = inspection.caveats
+        receipt.judged = snapshot.progress.judged
     if rests_on_a_pass(snapshot) and not inspection:
         reason = "The evidence is stale: the work has changed since it was checked."
         mark_unproved(receipt, reason, f"Check it again with `hctl verify {run.id}`.")
@@ -172,6 +179,8 @@ def mark_unproved(receipt: Run, reason: str, hint: str) -> None:
 def shorten(receipt: Run) -> None:
     """Cut a receipt down for a list of runs."""
     receipt.task = receipt.task.strip().partition("\n")[0][:_MAX_BRIEF_TASK_CHARS]
+    receipt.summary = receipt.summary and receipt.summary[-_MAX_BRIEF_SUMMARY_CHARS:]
+    receipt.files = receipt.files[:_MAX_LISTED]
     receipt.evidence = [structs.replace(result, excerpt=None, failures=[]) for result in receipt.evidence]
     for name in ("instructions", "base_evidence", "new_tests", "turns", "phases", "artifacts"):
         setattr(receipt, name, [])

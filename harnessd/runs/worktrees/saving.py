@@ -5,7 +5,7 @@ from anyio import to_thread
 from harnessd.git.repository import Saved, printable
 from harnessd.runs.state import records
 from harnessd.runs.state.records import RunRecord
-from harnessd.runs.worktrees import kept_refs
+from harnessd.runs.worktrees import kept_refs, run_branch
 from harnessd.runs.worktrees.worktree import Saving, Worktree
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction, exact_json
@@ -53,15 +53,22 @@ async def _save(store: Store, run: RunRecord, worktree: Worktree, occasion: str,
     saving = await to_thread.run_sync(lambda: worktree.save(f"{occasion} of run {run.id}", is_final=is_final))
     await record_kept_refs(store, run, worktree)
     saved = saving.branch
-    if saved.commit == run.head:
+    # A retry starts from work whose paths it has yet to note.
+    if saved.commit == run.head and (run.files or saved.tree == run.base_tree):
         return saving
-    changed = await to_thread.run_sync(worktree.project_git.changed_paths, run.base, saved.tree)
+
+    def list_changed() -> list[str]:
+        base = run_branch.last_shared_commit(worktree.project_git, run, saved.commit)
+        return worktree.project_git.changed_paths(base, saved.tree)
+
+    changed = await to_thread.run_sync(list_changed)
     named = exact_json(list(map(printable, changed[:_MAX_NAMED_PATHS])))
 
     def record_snapshot(db: Transaction) -> None:
         records.update(db, run.id, head=saved.commit, tree=saved.tree, changed_paths=named)
-        summary = f"Committed the work as {saved.commit[:8]}"
-        records.record_event(db, run.id, "work.saved", summary, commit=saved.commit, tree=saved.tree)
+        if saved.commit != run.head:
+            summary = f"Committed the work as {saved.commit[:8]}"
+            records.record_event(db, run.id, "work.saved", summary, commit=saved.commit, tree=saved.tree)
 
     await store.write(record_snapshot)
     return saving

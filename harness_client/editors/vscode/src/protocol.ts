@@ -34,6 +34,8 @@ export interface Question {
 export interface Run {
   id: string;
   task: string;
+  title: string;
+  summary: string | null;
   state: string;
   outcome: string;
   reason: string | null;

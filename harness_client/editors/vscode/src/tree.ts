@@ -89,10 +89,11 @@ function runRow(run: Run): Row {
   // A narrow view cuts the end of a long task, so the state has a row of its own.
   const state = new Row(run, "state", icon("info"), stateOf(run), `${run.reason ?? ""} ${run.hint ?? ""}`);
   // The editor remembers by id whether a row is open, and a run that has ended should close.
-  const row = new Row(run, isClosed(run) ? "closed" : "open", runIcon(run), run.task, run.id);
+  const row = new Row(run, isClosed(run) ? "closed" : "open", runIcon(run), run.title || run.task, run.id);
   row.contextValue = "run";
   const checks = checksOf(run).map((check, index) => checkRow(run, check, index));
-  return row.holds([state, ...asked, ...checks], !isClosed(run));
+  const said = run.summary && !run.questions.length ? [new Row(run, "said", icon("comment"), "Agent says", run.summary)] : [];
+  return row.holds([state, ...said, ...asked, ...checks], !isClosed(run));
 }
 
 /** What the rows show and open. Of a row's run, a command needs no more than its id and worktree. */

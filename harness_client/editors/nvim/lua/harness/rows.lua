@@ -22,9 +22,12 @@ local function add_run(rows, run)
     row.run = run
     rows[#rows + 1] = row
   end
-  add({ { run.id .. " ", "HarnessQuiet" }, { runs.state(run), colour(run) }, { "  " .. text.line(run.task) } })
+  add({ { run.id .. " ", "HarnessQuiet" }, { runs.state(run), colour(run) }, { "  " .. text.line(run.title or run.task) } })
   if runs.is_closed(run) then
     return
+  end
+  if run.summary and #run.questions == 0 then
+    add({ { "  Agent says ", "HarnessQuiet" }, { text.line(run.summary, 400) } })
   end
   local approval = runs.pending(run)
   if approval then
