@@ -33,7 +33,7 @@ GO = "Find the answer [[script:go]]"
 @pytest.fixture
 def project(world, model, agent):
     def make(settings="", check=CHECK, files=None):
-        config = f'agent = "{agent}"\n{settings}\n[checks.tests]\nrun = {toml(check)}\n'
+        config = f'agent = "{agent}"\njudge = false\n{settings}\n[checks.tests]\nrun = {toml(check)}\n'
         config += ACP_EXAMPLE
         world.settings("")
         world.commit({"harness.toml": config, **(files or {})})

@@ -60,8 +60,8 @@ for request in map(json.loads, sys.stdin):
 """
 
 
-def commit(world, agent, check="grep -q right answer.txt", files=None):
-    config = f'agent = "{agent}"\nmax_attempts = 1\n[checks.tests]\nrun = {toml(check)}\n'
+def commit(world, agent, check="grep -q right answer.txt", files=None, settings="judge = false"):
+    config = f'agent = "{agent}"\nmax_attempts = 1\n{settings}\n[checks.tests]\nrun = {toml(check)}\n'
     world.commit({"harness.toml": config, **(files or {})})
 
 
@@ -93,16 +93,23 @@ def test_a_detached_run_installs_runs_its_script_and_passes_and_nothing_gets_out
     model.stand_for("example.org")
     install = "uv pip install --quiet --python python3 --target deps riddle"
     base = {".gitignore": "deps\n__pycache__\n", "uv.toml": "", "test_answer.py": TEST}
-    commit(world, agent, f"{install} && PYTHONPATH=deps:$PYTHONPATH python3 -m unittest", base)
+    commit(world, agent, f"{install} && PYTHONPATH=deps:$PYTHONPATH python3 -m unittest", base, settings="")
     solve = "import test_probe, riddle\nopen('answer.txt', 'w').write(riddle.ANSWER)\n"
     files = {"test_probe.py": PROBE.format(home=home, port=UNNAMED_PORT), "solve.py": solve}
     writes = [{"write": f"$WORKTREE/{name}", "content": text} for name, text in files.items()]
-    model.script(go=[{"shell": install}, *writes, {"shell": "PYTHONPATH=deps python3 solve.py"}, DONE])
+    model.script(
+        go=[{"shell": install}, *writes, {"shell": "PYTHONPATH=deps python3 solve.py"}, DONE],
+        **{"go~Another agent made": [{"json": {"findings": []}}, {"text": '{"findings": []}'}]},
+    )
 
     world.run("--detach", task=GO)
     run = world.json("wait")
 
     assert (run["state"], run["denied"], run["approvals"]) == ("READY_FOR_QA", [], [])
+    assert (
+        run["judged"] == "passed"
+        and "tokens in" in world.hctl("show").stdout.partition("Second reader")[2].splitlines()[0]
+    )
     # Landlock leaves the network open, which also shows that the server was there to be reached.
     expected = f"got through: {['connect'] if backend == 'landlock' else []} in all"
     [evidence] = run["evidence"]

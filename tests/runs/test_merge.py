@@ -1,10 +1,10 @@
-from harnessd.runs.merge import commit_style
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from harnessd.runs.merge import commit_style
 from tests.support.tiers import thorough_except
 from tests.support.waiting import is_alive
 from tests.support.world import CHECK, FIX
