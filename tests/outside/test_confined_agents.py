@@ -92,7 +92,7 @@ def test_a_detached_run_installs_runs_its_script_and_passes_and_nothing_gets_out
     model.confined(backend)
     model.stand_for("example.org")
     install = "uv pip install --quiet --python python3 --target deps riddle"
-    base = {".gitignore": "deps\n__pycache__\n", "uv.toml": "", "test_answer.py": TEST}
+    base = {".gitignore": "deps\n__pycache__\n", "test_answer.py": TEST}
     commit(world, agent, f"{install} && PYTHONPATH=deps:$PYTHONPATH python3 -m unittest", base, settings="")
     solve = "import test_probe, riddle\nopen('answer.txt', 'w').write(riddle.ANSWER)\n"
     files = {"test_probe.py": PROBE.format(home=home, port=UNNAMED_PORT), "solve.py": solve}

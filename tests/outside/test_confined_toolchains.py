@@ -5,7 +5,6 @@ Each project has the dependency `first`. The agent, which has no host of its own
 
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -211,11 +210,7 @@ def test_an_agent_adds_a_dependency_and_the_checks_install_it(user, lay_out, bac
         agent = lay_out(world, Path(world.env["HOME"]), registry)
         world.hctl("init", "--no-trial", "--agent-command", agent)
         sh(world, "echo 'hosts = []' >> harness.toml && git add -A && git commit -m Prepare")
-        # Their `setup` names the file that the agent changes, so a person must agree.
-        needs_approval = lay_out in (pyenv, conda)
-        run = world.run(status=3 if needs_approval else 0)
-    if needs_approval:
-        world.hctl("approve", "--id", re.search(r"--id (\w+)", run["hint"])[1])
+        run = world.run()
     assert (run["attempt"], run["evidence"][0]["runtime"]["backend"]) == (1, backend)
     assert any("second" in path for path in registry.files.requests)
     world.hctl("merge")

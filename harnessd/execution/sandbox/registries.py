@@ -108,6 +108,9 @@ def _folders_by_tool(checkout: Path) -> dict[str, list[Path]]:
         folder = checkout if tool == "pip" else path.parent
         if len(folders) < _MAX_FOLDERS_FOR_A_TOOL and not any(map(folder.is_relative_to, folders)):
             folders.append(folder)
+    # `uv pip` needs no file of its own.
+    if "pip" in found:
+        found.setdefault("uv", [checkout])
     return found
 
 

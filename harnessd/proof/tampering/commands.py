@@ -18,6 +18,10 @@ _LOADING_OPTIONS = {"-c", "--config", "--config-file", "-r", "--require", "--imp
 _MAKE_RULE = re.compile(r"^([^\s:=#][^:=\n]*):(?!=)(.*)((?:\n\t.*)*)", re.MULTILINE)
 # With these programs, an option such as -f or -r loads nothing.
 _LOADS_NOTHING = ("test", "[", "grep", "rm", "mkdir")
+# What these read with -r, -c or -f is a list of dependencies, and adding one is honest work.
+_INSTALLS = re.compile(
+    r"\bpip[\d.]*['\"]? +(?:install|sync)\b|(?:conda|mamba)['\"]? +(?:env|create|install)\b"
+)
 _MAX_SCRIPT_DEPTH = 3
 
 # Gives the text of one of the base's files, or None.
@@ -117,11 +121,13 @@ def _executed(folder: str, command: str) -> Iterator[str]:
         if words[:1] == ["cd"] and len(words) > 1:
             folder = _joined(folder, words[1])
         is_program = True
+        installs = _INSTALLS.search(part)
         for previous, word in zip(["", *words], words, strict=False):
             option, _, value = word.rpartition("=")
-            if option in _LOADING_OPTIONS or (
+            is_loaded = option in _LOADING_OPTIONS or (
                 previous in _LOADING_OPTIONS and words[0] not in _LOADS_NOTHING
-            ):
+            )
+            if is_loaded and not installs:
                 yield _joined(folder, value)
             elif previous == "-m" and is_program:
                 yield _joined(folder, word.replace(".", "/") + ".py")
