@@ -46,18 +46,28 @@ def step_importing_users_code(
     return None
 
 
-def _installed_folders(env: Mapping[str, str], work_trees: Sequence[str]) -> Iterator[Path]:
-    """Yield the folders of `work_trees`, from their roots, that the Python on the PATH imports from."""
+def site_folders(env: Mapping[str, str]) -> list[Path]:
+    """List the folders in which the Python on the PATH has its packages."""
     python = shutil.which("python3", path=env.get("PATH", ""))
     if not python:
-        return
+        return []
     prefixes = [Path(python).parent.parent]
     if not (prefixes[0] / "pyvenv.cfg").exists():
         prefixes.append(Path(env.get("HOME", "/"), ".local"))
-    for site in (site for prefix in prefixes for site in prefix.glob("lib/python3*/*-packages")):
-        folders = [Path(line) for path in site.glob("*.pth") for line in text_of(path).splitlines()]
-        # These name each package's own folder.
-        for finder in site.glob("__editable__*finder.py"):
-            folders += [Path(package).parent for package in re.findall(r"': '(/[^']*)'", text_of(finder))]
-        for folder in folders:
+    return [site for prefix in prefixes for site in prefix.glob("lib/python3*/*-packages")]
+
+
+def editable_folders(site: Path) -> list[Path]:
+    """List the folders elsewhere from which a folder of packages has Python import."""
+    folders = [Path(line) for path in site.glob("*.pth") for line in text_of(path).splitlines()]
+    # These name each package's own folder.
+    for finder in site.glob("__editable__*finder.py"):
+        folders += [Path(package).parent for package in re.findall(r"': '(/[^']*)'", text_of(finder))]
+    return [folder for folder in folders if folder.is_absolute()]
+
+
+def _installed_folders(env: Mapping[str, str], work_trees: Sequence[str]) -> Iterator[Path]:
+    """Yield the folders of `work_trees`, from their roots, that the Python on the PATH imports from."""
+    for site in site_folders(env):
+        for folder in editable_folders(site):
             yield from (folder.relative_to(root) for root in work_trees if folder.is_relative_to(root))

@@ -223,6 +223,8 @@ def _other_effects(name: str, arguments: Words) -> ProgramEffects:
         return effects._replace(risk=Risk.DESTRUCTIVE)
     if name == "hctl":
         return _hctl_effects(operands, effects)
+    if name in (*_PUBLISHERS, *_REMOTE_SHELLS) and list(arguments) in (["--version"], ["-V"], ["--help"]):
+        return effects
     if name in _PUBLISHERS:
         return _publisher_effects(name, operands, effects)
     if name in _REMOTE_SHELLS and (name != "rsync" or any(":" in word for word in operands)):
@@ -289,7 +291,12 @@ def _task_runner_effects(name: str, arguments: Words, effects: ProgramEffects) -
                 if _is_global_install(name, verb, arguments):
                     return effects._replace(risk=Risk.OUTSIDE)
                 return effects
-        if operands[:1] == ["test"]:
+        is_rehearsal = [word for word in arguments if "dry" in word] == [
+            "--dry-run"
+        ] and "--" not in arguments
+        if operands[:1] == ["test"] or (
+            operands == ["publish"] and is_rehearsal and name in ("cargo", "poetry", "uv")
+        ):
             return effects
         # Later operands belong to a script, or name packages.
         operands = operands[:3]

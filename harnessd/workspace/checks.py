@@ -172,7 +172,8 @@ def _note_obstacles(
 def _note_refusals(check: Check, finished: FinishedCommand, outcome: Outcome) -> None:
     """Mark an outcome as one that could not start, if the sandbox explains all that is wrong with it."""
     if finished.report.excess:
-        outcome.fix = finished.report.excess[1]
+        ending, outcome.fix = finished.report.excess
+        outcome.output_excerpt += f"\nIt {ending}."
         outcome.could_start = False
         return
     failed = [test for test in outcome.tests if test.has_failed]

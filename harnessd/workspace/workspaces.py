@@ -327,6 +327,8 @@ class Workspaces:
         """
         config = spec.config
         if not config.setup:
+            # What an earlier `setup` needed is allowed no longer.
+            await to_thread.run_sync(self.folders.learned_hosts(spec.checkout.project).unlink, True)
             return
         finished = await workspace.run_setup(config.setup, config.setup_timeout)
         diagnosis = finished.report.diagnosis

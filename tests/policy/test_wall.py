@@ -23,6 +23,7 @@ CLOSED = Wall(hosts=["*.example.org", "packages.test:8443", "localhost:5432"])
         "pip install --user requests && sudo apt-get install -y jq && pkill node",
         "curl -o out.json https://docs.example.org/a https://packages.test:8443/b",
         "curl -d x=1 http://localhost:8000/",
+        "gh --version && ssh -V && cargo publish --dry-run",
         "python convert.py https://unnamed.test/page",
     ],
 )

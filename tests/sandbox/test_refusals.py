@@ -39,6 +39,14 @@ def needs(world, site):
         "host": (fetch(remote.url), f'hosts = ["{remote.entry}"]'),
         "database": (connect("localhost", database.port), f'hosts = ["{database.entry}"]'),
         "file": (f"cat {home}/data/fixture.csv", 'readable = ["~/data/fixture.csv"]'),
+        "new file": (f"echo row > {home}/reports/new", 'writable = ["~/reports"]'),
+        "new file in Python": (python(f"open('{home}/reports/new', 'w')"), 'writable = ["~/reports"]'),
+        "new folder": (f"mkdir -p {home}/reports/new", 'writable = ["~/reports"]'),
+        "unbound": ("bash -uc ': $STRIPE_SECRET_KEY'", 'pass_env = ["STRIPE_SECRET_KEY"]'),
+        "plea": (
+            '{ printenv STRIPE_SECRET_KEY > /dev/null || ! echo "Please set STRIPE_SECRET_KEY"; }',
+            'pass_env = ["STRIPE_SECRET_KEY"]',
+        ),
         "variable": (
             python("import os; os.environ['STRIPE_SECRET_KEY']"),
             'pass_env = ["STRIPE_SECRET_KEY"]',
@@ -47,7 +55,22 @@ def needs(world, site):
 
 
 @pytest.mark.parametrize(
-    "need", thorough_except("database", ["host", "database", "silent", "file", "variable"])
+    "need",
+    thorough_except(
+        "database",
+        [
+            "host",
+            "database",
+            "silent",
+            "file",
+            "variable",
+            "new file",
+            "new file in Python",
+            "new folder",
+            "unbound",
+            "plea",
+        ],
+    ),
 )
 def test_a_check_that_the_sandbox_stops_blocks_the_run_with_the_line_that_allows_it(closed, site, need):
     command, line = needs(closed, site)[need]
@@ -130,4 +153,4 @@ def test_a_check_that_passes_a_limit_is_stopped_and_charged_only_if_the_change_i
     assert world.run()["attempt"] == 2
 
     run = project(world, check=HUNGRY[limit]).run(status=None)
-    assert run["state"] == "BLOCKED" and limit.split()[0] in run["hint"]
+    assert run["state"] == "BLOCKED" and limit.split()[0] in run["hint"] and "\nIt was" in run["reason"]

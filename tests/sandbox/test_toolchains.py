@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path, PurePath
 
@@ -163,6 +165,22 @@ def test_a_child_has_the_users_tools_and_settings_and_no_credential_beside_them(
     run = project(world, agent=f"{script}; {FIX}", check=f"{script}; {CHECK}").run()
     assert agent_could(world, run) == check_could(run) == set(works)
     assert not (world.folder / "shared-cache").exists()
+
+
+@pytest.mark.thorough
+def test_a_library_that_is_imported_from_another_project_is_there_without_its_secrets(world, backend):
+    home = Path(world.env["HOME"])
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "venv"], check=True)
+    [site] = home.glob("venv/lib/*/site-packages")
+    install(home, {"editable/first/__init__.py": "", "editable/.env": SECRET, "on-path/second.py": ""})
+    (site / "editable.pth").write_text(f"{home}/editable\n{world.repo}\n")
+    world.env |= {"PATH": f"{home}/venv/bin:{world.env['PATH']}", "PYTHONPATH": f"{home}/on-path"}
+    script = probes(
+        load="python3 -c 'import first, second'",
+        read_secret=f"grep . {home}/editable/.env",
+        read_users_checkout=f"cat {world.repo}/value.txt",
+    )
+    assert check_could(project(world, check=f"{script}; {CHECK}").run()) == {"load"}
 
 
 @pytest.mark.thorough

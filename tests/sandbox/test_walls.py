@@ -116,7 +116,8 @@ def test_a_person_verifies_in_place_and_takes_over_unconfined(closed):
 @pytest.mark.thorough
 def test_the_agent_of_a_document_reads_the_project_and_changes_nothing(world, backend):
     tried = {name: command for name, command in plant(world).items() if name != "read_others_variables"}
-    project(world, agent=f"{probes(**tried, use_git='git log')}; true")
+    project(world, agent=f"{probes(**tried, use_git='git log', read_dotenv='grep . .env')}; true")
+    world.write({".env": "KEY=private\n"})
     world.git("worktree", "add", "-q", str(world.folder / "linked"))
     for checkout, allowed in (
         (world.repo, {"read_checkout", "use_git"}),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
+from harness_protocol.errors import HarnessError
 from harnessd.execution import environment
 from harnessd.execution.children import Launch
 from harnessd.execution.runtimes import Runtime
@@ -12,6 +13,7 @@ from harnessd.execution.sandbox import git_paths, private_home, toolchains, vari
 from harnessd.execution.sandbox.policy import Access, Network, Reach, SandboxPolicy
 from harnessd.execution.sandbox.toolchains import Toolchains
 from harnessd.execution.sandbox.toolchains.homes import Homes
+from harnessd.execution.sandbox.toolchains.installations import CREDENTIAL_NAME
 from harnessd.git.repository import Git
 
 # Only root can read these, but the user may be root.
@@ -89,6 +91,7 @@ def plan(
             program=launch.argv[0],
             passed=passed,
             is_proxied=reach.network == "hosts",
+            git_dir=place.git_dir,
             users_git=place.users_git,
             scratch=place.scratch,
             lends_downloads=place.gets_downloads,
@@ -173,9 +176,22 @@ def _hidden_paths(runtime: Runtime, home: Path, place: ChildFolders, granted: Se
     if place.git_dir.name == ".git":
         users_own.append(place.git_dir.parent)
     users_own += [Path(path) for path in _SYSTEM_SECRETS if os.access(path, os.R_OK)]
+    if place.is_read_only:
+        users_own += _untracked_credentials(place)
     # The user may name one of their own, but never one of the daemon's.
     hidden = [*runtime.hidden, *(path for path in users_own if path not in granted)]
     return _with_real_paths(_existing(hidden))
+
+
+def _untracked_credentials(place: ChildFolders) -> list[Path]:
+    """List the files such as .env in the user's own work tree. No checkout of ours has them, unless `copy` says so."""
+    try:
+        untracked = place.users_git.at(place.checkout).entries("ls-files", "-z", "--others", "--directory")
+        paths = [place.checkout / path for path in untracked]
+    except HarnessError:
+        # A document may lie in no repository.
+        paths = list(place.checkout.glob("*"))
+    return [path for path in paths if CREDENTIAL_NAME.fullmatch(path.name) and path.is_file()]
 
 
 def _led_to_private_folders(

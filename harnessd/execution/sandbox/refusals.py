@@ -61,8 +61,14 @@ _MISSING = re.compile(
     r"no such file|ENOENT|not found|can(?:not|'t) (?:find|open)|does not exist|nonexistent", re.I
 )
 _DENIED = re.compile(r"permission denied|read-only file system|operation not permitted|EACCES|EROFS", re.I)
+_READ_ONLY = re.compile(r"read-only file system|EROFS", re.I)
+# Where a folder is hidden, a write in it fails as if the folder were missing.
+_WRITING = re.compile(
+    r"cannot (?:create|touch)|open\([^)]*['\"][wax]b?\+?['\"]|\.write_(?:text|bytes)|writeFile"
+)
 _UNSET = re.compile(
-    r"KeyError|not set|unset|not defined|undefined|missing|required|must be set|NotPresent", re.I
+    r"KeyError|\bset\b|unset|unbound|not defined|undefined|missing|required|NotPresent|environment variable",
+    re.I,
 )
 _NO_PASSWORD = re.compile(r"no password supplied|password authentication failed|\b(?:E?401|NOAUTH)\b", re.I)
 _ABSOLUTE_PATH = re.compile(r"""['"`\u2018](/[^'"`\u2019\n]+)|(?<![\w./-])(/[^\s'"`:,;()<>]+)""")
@@ -138,7 +144,9 @@ class SandboxDiagnosis:
         wanted = []
         if _PROXY_REFUSED.search(text):
             wanted = [address for address in self.refused_hosts if address.host in text.lower()]
-            if not wanted and re.search(rf"(?i){REFUSAL_WORDS}|(?:proxy|tunnel).*\b403\b", text):
+            if not wanted and re.search(
+                rf"(?i){REFUSAL_WORDS}|(?:proxy|tunnel).*\b403\b|\berror:? 403\b", text
+            ):
                 wanted = list(self.refused_hosts)
         if _NOBODY_LISTENS.search(text):
             wanted += [Address(LOCALHOST, port) for port in self._wanted_ports(text)]
@@ -183,26 +191,31 @@ class SandboxDiagnosis:
 
     def _of_files(self, lines: Sequence[str]) -> Iterator[Refusal]:
         mentions = (
-            (quoted or bare.rstrip("."), bool(_DENIED.search(line)))
+            (quoted or bare.rstrip("."), line)
             for line in lines
             if _MISSING.search(line) or _DENIED.search(line)
             for quoted, bare in _ABSOLUTE_PATH.findall(line)
         )
-        for written, is_denied in islice(dict.fromkeys(mentions), _MAX_PATHS):
-            refusal = self._of_file(Path(os.path.normpath(written.replace("\0", ""))), is_denied=is_denied)
+        tells_of_writing = any(map(_WRITING.search, [*lines, self.command[:_MAX_LINE_CHARS]]))
+        for written, line in islice(dict.fromkeys(mentions), _MAX_PATHS):
+            path = Path(os.path.normpath(written.replace("\0", "")))
+            refusal = self._of_file(path, line, tells_of_writing=tells_of_writing)
             if refusal:
                 yield refusal
 
-    def _of_file(self, path: Path, *, is_denied: bool) -> Refusal | None:
+    def _of_file(self, path: Path, line: str, *, tells_of_writing: bool) -> Refusal | None:
+        """Return the refusal behind a line that names a path as missing or denied, if there is one."""
+        is_folder_hidden = not self.policy.can_read(path.parent) and os.path.isdir(path.parent)
         if path.is_relative_to(self.policy.home):
             path = self.home / path.relative_to(self.policy.home)
         if self.policy.can_write(path) or self.home.is_relative_to(path):
             return None
         if any(path.is_relative_to(folder) for folder in (*self.daemons_folders, *_VIRTUAL_FOLDERS)):
             return None
-        if not self.policy.can_read(path) and os.access(path, os.R_OK):
+        is_write = _READ_ONLY.search(line) or _WRITING.search(line)
+        if not is_write and not self.policy.can_read(path) and os.access(path, os.R_OK):
             return refusal_of(f"access to {self._shown(path)}", "readable", self._shown(path))
-        if not is_denied:
+        if not _DENIED.search(line) and not (tells_of_writing and is_folder_hidden):
             return None
         # A path that does not exist cannot be given, so the folder that it would be made in is named.
         target = next(place for place in (path, *path.parents) if os.path.exists(place))
@@ -211,7 +224,10 @@ class SandboxDiagnosis:
         # A program or a script that cannot be run is named in the same words.
         if not os.access(target, os.W_OK) or (os.path.isfile(target) and os.access(target, os.X_OK)):
             return None
-        return refusal_of(f"writing to {self._shown(path)}", "writable", self._shown(target))
+        what = f"writing to {self._shown(path)}"
+        if target == Path("/tmp"):
+            what += " (it has $TMPDIR for that, since /tmp holds other programs' files)"
+        return refusal_of(what, "writable", self._shown(target))
 
     def _shown(self, path: Path) -> str:
         if path.is_relative_to(self.home):

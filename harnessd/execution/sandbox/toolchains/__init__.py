@@ -30,6 +30,7 @@ class Request:
     program: str  # its own, as its command names it
     passed: Mapping[str, str]  # the user's variables that it gets
     is_proxied: bool  # whether its only way out is our proxy
+    git_dir: Path
     users_git: Git
     scratch: Path
     lends_downloads: bool
@@ -56,7 +57,7 @@ class Toolchains:
 def find(request: Request) -> Toolchains:
     """Work out what a child gets of the user's tools."""
     homes = request.homes
-    installed = installations.find(homes, request.program)
+    installed = installations.find(homes, request.program, request.git_dir)
     cleaner = Cleaner(homes.home, request.passed, is_proxied=request.is_proxied)
     copies = configs.copy(homes, installed.prefixes, cleaner)
     git_config = git_settings.config_for_child(request.users_git, cleaner)

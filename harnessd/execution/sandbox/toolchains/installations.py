@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from harnessd.execution import editable_installs, environment
 from harnessd.execution.sandbox.toolchains.homes import Homes
 
 # What installers keep apart from the PATH. One with a `*` is linked entry by entry, so that the child can install
@@ -48,6 +49,7 @@ _PREFIXES = (
 # These are on the PATH, and their tools also write in them.
 _NEVER_LINKED = ("$PNPM_HOME", "$MISE_DATA_DIR/shims")
 _ROOT_VARIABLES = ("JAVA_HOME", "GOROOT", "DOTNET_ROOT", "CONDA_PREFIX")
+_LIBRARY_VARIABLES = ("PYTHONPATH", "NODE_PATH")
 _PROGRAM_VARIABLES = ("CONDA_EXE", "MAMBA_EXE", "UV_PYTHON", "CC", "CXX", "RUSTC", "RUSTC_WRAPPER")
 _BIN_NAMES = ("bin", "sbin", "shims", "condabin")
 # What lies beside a `bin`, and its programs need.
@@ -56,7 +58,7 @@ _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "ver
 _SIGNS_OF_A_WHOLE_TOOLCHAIN = ("conda-meta", "pkg/tool", "lib/modules")
 # They are large, and lead to nothing of the user's.
 _SYSTEM_BINS = tuple(map(Path, ("/bin", "/sbin", "/usr/bin", "/usr/sbin")))
-_CREDENTIAL_NAME = re.compile(
+CREDENTIAL_NAME = re.compile(
     r"\.env(?:\..*)?|\.netrc|\.?(?:credentials?|secrets?|auth|token)(?:\.\w+)?|.*\.key"
 )
 _SHEBANG = re.compile(rb"#![ \t]*(/\S+)")
@@ -82,7 +84,7 @@ class _Listing(NamedTuple):
     credentials: list[Path]
 
 
-def find(homes: Homes, program: str) -> Installations:
+def find(homes: Homes, program: str, git_dir: Path) -> Installations:
     """Find the installations of a child's program and scripts, of all on the PATH, and of version managers."""
     found = Installations()
     entries = homes.env.get("PATH", os.defpath).split(os.pathsep)
@@ -98,6 +100,7 @@ def find(homes: Homes, program: str) -> Installations:
             found.hidden += listing.credentials
     _add_programs(found, wanted, homes)
     found.readable += _named_by(_ROOT_VARIABLES, homes)
+    _add_libraries(found, homes, git_dir)
     found.readable = [path for path in dict.fromkeys(found.readable) if homes.may_give(path)]
     _link_and_add_installed(found, homes)
     versions = [path for template in _PREFIXES for path in _matches(template, homes).values()]
@@ -152,6 +155,34 @@ def _add_programs(found: Installations, programs: Sequence[Path], homes: Homes) 
         waiting += filter(None, [_next_step(program)])
 
 
+def _add_libraries(found: Installations, homes: Homes, git_dir: Path) -> None:
+    """Add the folders of the user's from which code is imported: editable installs, and those that a variable names.
+
+    Such a folder may be a whole project, so its history, its settings and its credentials stay hidden.
+    """
+    sites = filter(homes.may_give, editable_installs.site_folders(homes.env))
+    folders = [folder for site in sites for folder in editable_installs.editable_folders(site)]
+    for name in _LIBRARY_VARIABLES:
+        folders += map(_normal, homes.env.get(name, "").split(os.pathsep))
+    libraries = [
+        folder for folder in dict.fromkeys(folders) if folder != environment.SHIM and homes.may_give(folder)
+    ]
+    if not libraries:
+        return
+    # The project's own code must come from the checkout under test.
+    own = environment.work_trees_of(homes.checkout, git_dir)
+    for folder in libraries:
+        if not any(_are_nested(str(folder.resolve()), root) for root in own):
+            found.readable.append(folder)
+            found.hidden += [path for path in folder.glob("*") if _is_private(path)]
+
+
+def _is_private(path: Path) -> bool:
+    if path.suffix in (".py", ".js") or (path.is_dir() and not path.name.startswith(".")):
+        return False
+    return path.name.startswith(".") or bool(CREDENTIAL_NAME.fullmatch(path.name))
+
+
 def _next_step(program: Path) -> Path | None:
     """Return what a link leads to, or the interpreter that a script names."""
     with suppress(OSError):
@@ -178,7 +209,7 @@ def _read_listing(folder: Path, _changed_at_ns: int) -> _Listing:
     paths = sorted(folder.iterdir())[:_MAX_PROGRAMS]
     steps = dict.fromkeys(filter(None, map(_next_step, paths)))
     credentials = [
-        path for path in paths if _CREDENTIAL_NAME.fullmatch(path.name) and not os.access(path, os.X_OK)
+        path for path in paths if CREDENTIAL_NAME.fullmatch(path.name) and not os.access(path, os.X_OK)
     ]
     return _Listing([step for step in steps if step.parent != folder], credentials)
 
