@@ -34,9 +34,12 @@ def main() -> int:
 
 def _install_startup_hook() -> None:
     """Write the .pth file. Python executes a line there only if it starts with `import`."""
+    packages = Path(sysconfig.get_path("purelib"))
+    # A copy, since a Python in the sandbox can read its environment and not this repository.
+    copy = repr(shutil.copy(coverage_startup.__file__, packages / "measure_harnessd.txt").as_posix())
     source = repr(coverage_startup.__file__)
-    line = f"import os; exec(open({source}).read() + 'start_if_ours()', dict(__file__={source}))\n"
-    Path(sysconfig.get_path("purelib"), "measure_harnessd.pth").write_text(line)
+    line = f"import os; exec(open({copy}).read() + 'start_if_ours()', dict(__file__={source}))\n"
+    (packages / "measure_harnessd.pth").write_text(line)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import click
 import pytest
 
 from harness_client.cli.main import SECTIONS, hctl
+from tests.support.tiers import not_under_coverage
 from tests.support.world import BIN, FIX
 from tools.generate import ROOT
 
@@ -206,6 +207,7 @@ def test_bash_completes_commands_flags_and_run_ids(world):
     assert complete("merge", run["id"][:2]) == [run["id"]]
 
 
+@not_under_coverage
 def test_status_loads_nothing_heavy(world):
     world.hctl("status")
     imports = subprocess.run(

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness_client import Client, HarnessError, autostart
 from harnessd.server import logfile
+from tests.support.tiers import not_under_coverage
 from tests.support.waiting import is_alive, until
 from tests.support.wire import Wire, code
 from tests.support.world import FIX
@@ -216,6 +217,7 @@ def test_metrics_are_prometheus_text_that_counts_what_happened(world):
 
 
 @pytest.mark.thorough
+@not_under_coverage
 def test_an_idle_daemon_wakes_for_nothing(world):
     world.project().run()
     daemon = world.daemon()

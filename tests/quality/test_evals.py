@@ -220,6 +220,7 @@ def test_a_trial_whose_agent_asks_or_declines_is_graded_as_it_stands(world, outc
     world.write(
         {
             MANIFEST: 'version = 1\nagent = "script"\nrepetitions = 1\n[tasks.value]\nprompt = "Fix the value"\n'
+            'criteria.tests.check = "tests"\n'
         }
     )
     [trial] = world.json("eval")["trials"]

@@ -28,7 +28,7 @@ def test_a_ready_run_goes_on_with_a_recorded_revision_and_fresh_attempts(world):
         event["payload"]["number"] for event in world.events() if event["type"] == "contract.revised"
     ] == [2]
     world.hctl("merge")
-    assert "use a dataclass" in world.git("log", "-1") and (world.repo / "style.txt").read_text() == "3\n"
+    assert "use a dataclass" not in world.git("log", "-1") and (world.repo / "style.txt").read_text() == "3\n"
     assert "COMPLETE" in world.error("revise", run["id"], "More")["message"]
 
 

@@ -174,7 +174,7 @@ def test_the_engine_follows_a_workflow_file(world):
     """
     world.project(agent=f"touch $HARNESS_PHASE; {FIX}", files={"flow.toml": flow})
     run = world.run("--workflow", "flow.toml")
-    assert world.turns() == ["draft 1", "polish 1"] and world.prompt(1).startswith("Polish it.")
+    assert world.turns() == ["draft 1", "polish 1"] and "# What to do\n\nPolish it." in world.prompt(1)
     assert run["phase"] == "last" and world.git("rev-list", "--count", f"main..{run['branch']}") == "2"
 
 

@@ -134,7 +134,7 @@ def test_a_child_has_the_users_tools_and_settings_and_no_credential_beside_them(
         "miniforge3/condabin/conda-x": "#!/bin/sh\n",
         "apps/tool/bin/tool": f"#!{home}/interpreters/bin/sh\n. {home}/apps/tool/lib/tool.sh\n",
         "apps/tool/lib/tool.sh": "true",
-        "code/other/script": "#!/bin/sh\n",
+        "code/other/own-script": "#!/bin/sh\n",
     }
     install(home, credentials | tools)
     (home / "interpreters/bin").mkdir(parents=True)
@@ -144,16 +144,16 @@ def test_a_child_has_the_users_tools_and_settings_and_no_credential_beside_them(
     else:
         shutil.copy("/bin/sh", home / "interpreters/bin")
     (home / "bin/tool").symlink_to("../apps/tool/bin/tool")
-    (home / "bin/script").symlink_to("../code/other/script")
+    (home / "bin/own-script").symlink_to("../code/other/own-script")
     world.env["PATH"] += f":{home}/bin:{home}/.cargo/bin:{home}/miniforge3/condabin:{home}"
     world.env["GOCACHE"] = str(world.folder / "shared-cache")
     works = {
-        "run_tools": "tool && script && conda-x && ~/.cargo/bin/cargo-x",
+        "run_tools": "tool && own-script && conda-x && ~/.cargo/bin/cargo-x",
         "read_sources": f"cat {home}/.cargo/registry/src/*/*/lib.rs {home}/go/pkg/mod/example.com/*/dep.go",
         "see_mirrors": f"cat ~/.npmrc ~/.config/pip/pip.conf ~/.conda/.condarc | grep -c {MIRROR} | grep 3",
         "read_certificate": 'cat "$(sed -n s/^cafile=//p ~/.npmrc)"',
         "commit": 'cd "$(mktemp -d)" && git init && git commit --allow-empty -m x && git log | grep dev@example',
-        "install_a_tool": "cp ~/bin/script ~/.cargo/bin/new && new",
+        "install_a_tool": "cp ~/bin/own-script ~/.cargo/bin/new && new",
         "write_cache": 'mkdir -p "$GOCACHE" && touch "$GOCACHE/entry"',
     }
     everywhere = " ".join(f"{home}/{name} ~/{name}" for name in credentials)

@@ -184,7 +184,7 @@ def test_a_forgotten_thread_leaves_the_prompts_that_recalled_it(world, filler):
     world.hctl("thread", "forget", name, "--with-forks", "--yes")
 
     assert world.files_holding(VALUE) == []
-    [encoded] = [line for line in world.hctl("logs").stdout.splitlines() if line.startswith('"Do the')]
+    [encoded] = [line for line in world.hctl("logs").stdout.splitlines() if line.startswith('"# Task')]
     assert "# Task" in json.loads(encoded) and (filler or "value stays" in encoded)
 
 

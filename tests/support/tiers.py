@@ -1,6 +1,10 @@
 """Marks single cases of a parametrized test with their tier."""
 
+import os
+
 import pytest
+
+from tools.coverage_startup import PYTEST_VARIABLE
 
 
 def thorough_except(quick_case, cases):
@@ -13,3 +17,8 @@ def thorough_except(quick_case, cases):
         else:
             params.append(pytest.param(case, marks=pytest.mark.thorough))
     return params
+
+
+not_under_coverage = pytest.mark.skipif(
+    PYTEST_VARIABLE in os.environ, reason="measuring coverage loads modules, and keeps a thread awake"
+)

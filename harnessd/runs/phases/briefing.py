@@ -284,7 +284,9 @@ def _under_present_contract(failure: Evidence, contract: Contract) -> Evidence |
     if not still_failing:
         return None
     excerpt = "\n".join(f"FAILED {name}" for name in still_failing[:_MAX_NAMED_TESTS])
-    return structs.replace(failure, reason=f"{len(still_failing)} of its tests failed", excerpt=excerpt)
+    return structs.replace(
+        failure, reason=f"{len(still_failing)} of its tests failed", excerpt=excerpt, failures=still_failing
+    )
 
 
 def project_files(context: PhaseContext, checkout: Path) -> ProjectFiles:
