@@ -134,7 +134,8 @@ def _add_bin(found: Installations, folder: Path, homes: Homes) -> None:
 
 def _add_programs(found: Installations, programs: Sequence[Path], homes: Homes) -> None:
     """Add some programs, each link on the way to them, and their interpreters."""
-    waiting = list(dict.fromkeys(programs))
+    # The first on the PATH are taken first, so that only later ones can fall beyond the limit.
+    waiting = list(reversed(dict.fromkeys(programs)))
     seen: set[Path] = set()
     while waiting and len(seen) < _MAX_PROGRAMS:
         program = waiting.pop()
