@@ -162,3 +162,15 @@ def test_a_skill_can_come_from_git_but_cannot_link_to_other_files(project):
     assert (
         "key" in project.error("skill", "add", str(project.scratch / "sql"), "--replace", status=2)["message"]
     )
+
+
+@pytest.mark.thorough
+def test_skills_and_profiles_are_listed_and_changed_in_plain_text(project):
+    assert "valid" in project.hctl("skill", "validate").stdout
+    shown = project.hctl("skill", "show", "sql").stdout
+    assert "sql" in shown and "1.10" in shown
+    assert "Dry run" in project.hctl("skill", "sync", "--host", "claude", "--dry-run").stdout
+    project.hctl("skill", "sync", "--host", "claude")
+    assert "up to date" in project.hctl("skill", "sync", "--host", "claude").stdout
+    project.hctl("profile", "set", "repair", "--agent", "second", "--profile", "team", "--project")
+    assert "[profiles.team" in (project.repo / "harness.toml").read_text()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harnessd.config import subfolders
 from tests.support.world import CHECK, toml
 
 pytestmark = pytest.mark.thorough
@@ -42,3 +43,22 @@ def test_init_in_a_subfolder_writes_that_projects_settings_there(world):
     assert (api / "harness.toml").exists() and not (world.repo / "harness.toml").exists()
     [evidence] = world.run(cwd=api)["evidence"]
     assert evidence["tests"]["passed"] == 1
+
+
+def test_patterns_rules_and_programs_are_taken_from_the_projects_own_folder(tmp_path):
+    (tmp_path / "web").mkdir()
+    (tmp_path / "web/harness.toml").write_text(
+        'protect = ["*.sql", "!db/seed.sql", "./ci"]\n'
+        'policy.deny = ["edit:vendor/**", "shell:rm *"]\n'
+        'policy.agents.mine.ask = ["read:.env"]\n'
+        'agents.mine.command = "./agent --fast"\n'
+        'agents.other.command = ["bin/agent", "./notes"]\n'
+        'checks.tests = { run = "true", paths = ["."] }\n'
+    )
+    config = subfolders.load_project(tmp_path, "web")
+    assert config.protect == ["/web/**/*.sql", "!/web/db/seed.sql", "/web/ci"]
+    assert config.checks["tests"].paths == ["/web/**"]
+    assert config.policy.deny == ["edit:/web/vendor/**", "shell:rm *"]
+    assert config.policy.agents["mine"].ask == ["read:/web/**/.env"]
+    assert config.agents["mine"].command == "./web/agent --fast"
+    assert config.agents["other"].command == ["web/bin/agent", "./notes"]

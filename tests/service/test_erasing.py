@@ -214,3 +214,11 @@ def test_forgetting_drops_the_copies_of_a_document_which_goes_on(world, what):
 
     assert world.sql("SELECT baseline FROM documents UNION SELECT seen FROM cycle_texts") == [(None,)]
     assert talk.read_text() == written and ask("And now?") == ["And now?"]
+
+
+@pytest.mark.thorough
+def test_on_a_terminal_the_value_is_asked_for_and_not_shown(world):
+    world.project().hctl("memory", "add", f"The word is {VALUE}")
+    screen = world.on_a_terminal("erase", when={"not shown": f"{VALUE}\n"})
+    assert "Erased it from" in screen and VALUE not in screen
+    assert world.files_holding(VALUE) == []
