@@ -124,12 +124,17 @@ def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -
     if is_worker:
         notes += authorizations.list_answers(db, snapshot)
     present = [artifacts.load_current(db, snapshot.run.id, name) for name in dict.fromkeys(names)]
+    is_handoff = is_worker and _is_handoff(snapshot, context.agent)
+    last_answer = ""
+    # An agent that takes over gets the facts, and none of the other's words.
+    if is_worker and not is_handoff:
+        last_answer = _last_answer(db, snapshot)
     return Briefing(
         persona=snapshot.contract.personas.get(context.agent),
         failures=failures,
         notes=notes,
-        last_answer=_last_answer(db, snapshot) if is_worker else "",
-        is_handoff=is_worker and _is_handoff(snapshot, context.agent),
+        last_answer=last_answer,
+        is_handoff=is_handoff,
         given=[_without_refuted(artifact) for artifact in present if artifact],
     )
 
