@@ -27,12 +27,17 @@ class Rival:
     clone: Path
     wall_s: list[float] = field(default_factory=list)
     cpu_s: list[float] = field(default_factory=list)
+    suite_s: list[float] = field(default_factory=list)  # the checks alone, as their evidence has it
 
     def verify(self, run_id: str) -> None:
         """Time the run's `setup` and checks in a clean checkout. The daemon's own work for them counts too."""
         cpu_before_s = self._cpu_so_far_s()
         self.wall_s.append(elapsed_ms(self.env, HCTL, "verify", run_id, cwd=self.clone) / 1000)
         self.cpu_s.append(self._cpu_so_far_s() - cpu_before_s)
+        run = json.loads(
+            subprocess.check_output([HCTL, "show", "--json", run_id], env=self.env, cwd=self.clone)
+        )
+        self.suite_s.append(sum(result["duration_s"] for result in run["evidence"]))
 
     def _cpu_so_far_s(self) -> float:
         times = self.daemon.cpu_times()
@@ -62,8 +67,9 @@ def measure(folder: Path, project: Path) -> Iterator[Figure]:
     plain, *confined = rivals.values()
     for rival in confined:
         title = f"The checks of {project.name} under {rival.name}, to `process`"
-        yield _ratio(f"{title}: wall time", rival.wall_s, plain.wall_s)
-        yield _ratio(f"{title}: CPU time", rival.cpu_s, plain.cpu_s)
+        yield _ratio(f"{title}: the suite alone", rival.suite_s, plain.suite_s)
+        yield _ratio(f"{title}: with `setup`, wall time", rival.wall_s, plain.wall_s)
+        yield _ratio(f"{title}: with `setup`, CPU time", rival.cpu_s, plain.cpu_s)
 
 
 def _first_run(project: Path, clone: Path, env: dict[str, str]) -> tuple[str, str]:

@@ -40,6 +40,7 @@ def project(world, model):
             "pages.py": "def count(n):\n    return n // 5\n",
             "tests/test_pages.py": TEST,
             "AGENTS.md": "Be brief.",
+            "harness.toml": "judge = false\n",
         }
     )
     return world

@@ -92,7 +92,10 @@ def test_a_fact_stated_in_one_reaches_the_model_in_each_of_the_others_and_is_kep
         "skipped": {},
     }
     assert user.git("status", "--porcelain") == ""
-    assert {check["status"] for check in user.json("doctor")["checks"]} == {"ok"}
+    # This user has chosen `process`.
+    assert [check["check"] for check in user.json("doctor")["checks"] if check["status"] != "ok"] == [
+        "sandbox"
+    ]
 
     user.hctl("daemon", "stop")
     user.env["HARNESSD_HOME"] = str(fresh := user.folder / "fresh")

@@ -16,7 +16,7 @@ from tests.support.playbook import ANSWERS, QUESTION, REPORT, finding
 from tests.support.remotes import Exchange, Remotes
 from tests.support.world import CHECK, toml
 
-pytestmark = pytest.mark.outside
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(600)]
 
 END_OF_A_PHASE = "commit.finish_phase.before"
 EFFECTS = ["git.push.before#1", "github.publish.before#1", "github.publish.after#1"]

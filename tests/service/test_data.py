@@ -166,7 +166,7 @@ def test_on_a_low_disk_bulk_ingestion_stops_and_the_rest_goes_on(world):
 
 @pytest.mark.outside
 def test_on_a_full_disk_nothing_is_acknowledged_and_it_recovers_without_a_restart(world):
-    world.project().home.mkdir()
+    world.project().settings("low_disk_mb = 0")
     mount = f"mount -t tmpfs -o size=40m,mode=700 tmpfs {world.home} && echo mounted && exec cat"
     with subprocess.Popen(["unshare", "-rm", "sh", "-c", mount], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline() == b"mounted\n"
