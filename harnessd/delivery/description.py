@@ -13,6 +13,7 @@ from harness_protocol.projects import Evidence
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
 from harnessd.git.repository import Change, printable
+from harnessd.runs.merge.commit_style import DOCS_PATH
 from harnessd.runs.state.records import RunSnapshot
 from harnessd.workflow.artifact_kinds import Intent
 
@@ -32,7 +33,6 @@ _REFERENCE = re.compile(
     r"(@(?=\w)|#(?=\d)|\bGH-(?=\d)|:(?=//)|\bwww(?=\.)|\b(?:clos|fix|resolv|complet|implement)\w*:? \w+-(?=\d))",
     re.I,
 )
-_DOCS = re.compile(r"(^|/)docs?/|\.(md|mdx|rst|adoc)$", re.I)
 
 
 class ProofSummary(NamedTuple):
@@ -52,7 +52,7 @@ def intent_from(title: str, changes: Sequence[Change], is_test: Callable[[str], 
             group = intent.removes
         elif is_test(path):
             group = intent.tests
-        elif _DOCS.search(path):
+        elif DOCS_PATH.search(path):
             group = intent.docs
         elif old:
             group = intent.changes

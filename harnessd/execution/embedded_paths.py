@@ -69,7 +69,7 @@ def _entry_into(text: str, identities: dict[object, str], home: str) -> tuple[st
             if work_tree:
                 return written, str(work_tree / real.relative_to(folder))
         if ups and any(path.startswith(f"{work_tree}/") for work_tree in identities.values()):
-            # It leaves the work tree again, as ../shared does, and must not move with it.
+            # It leaves the work tree again, as ../sibling does, and must not move with it.
             return written, str(real)
     return None
 

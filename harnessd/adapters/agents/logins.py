@@ -21,6 +21,7 @@ from anyio import to_thread
 from harness_protocol import files, user_text
 from harness_protocol.redaction import redact
 from harnessd.execution.environment import home_of
+from harnessd.work.background import background_tasks
 
 _log = logging.getLogger(__name__)
 
@@ -167,16 +168,11 @@ async def kept_in_sync(logins: Sequence[LentLogin]) -> AsyncIterator[None]:
                 await to_thread.run_sync(login.sync)
 
     try:
-        async with anyio.create_task_group() as tasks:
+        async with background_tasks() as tasks:
             for login in logins:
                 if login.is_renewable:
                     tasks.start_soon(follow, login)
-            try:
-                yield
-            finally:
-                tasks.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+            yield
     finally:
         with anyio.CancelScope(shield=True):
             for login in logins:

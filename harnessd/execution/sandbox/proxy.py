@@ -26,6 +26,7 @@ from harnessd.config import hosts
 from harnessd.config.hosts import LOCALHOST, Address
 from harnessd.execution.sandbox import upstream
 from harnessd.execution.sandbox.upstream import Unreachable
+from harnessd.work.background import background_tasks
 
 _log = logging.getLogger(__name__)
 
@@ -70,15 +71,9 @@ class Proxy:
     async def serving(self, scratch: Path) -> AsyncIterator[None]:
         """Serve a child's network for as long as the block lasts."""
         with await to_thread.run_sync(_listen_for_handover, scratch / HANDOVER_SOCKET) as handover:
-            try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._serve, handover, tasks)
-                    try:
-                        yield
-                    finally:
-                        tasks.cancel_scope.cancel()
-            except ExceptionGroup as group:
-                raise group.exceptions[0] from None
+            async with background_tasks() as tasks:
+                tasks.start_soon(self._serve, handover, tasks)
+                yield
 
     async def _serve(self, handover: socket.socket, tasks: TaskGroup) -> None:
         with ExitStack() as stack:

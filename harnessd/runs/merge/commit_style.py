@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _TYPES = "feat|fix|docs|style|refactor|perf|test|build|ci|chore|revert"
 # The prefix of a Conventional Commit, such as "fix(parser): ".
 _PREFIX = re.compile(rf"(?:{_TYPES})(?:\([^()]*\))?!?: ", re.IGNORECASE)
-_DOCS = re.compile(r"(^|/)docs?/|\.(md|mdx|rst|adoc)$", re.IGNORECASE)
+DOCS_PATH = re.compile(r"(^|/)docs?/|\.(md|mdx|rst|adoc)$", re.IGNORECASE)
 _TYPE_BY_VERB = {
     **dict.fromkeys(("fix", "correct", "handle", "prevent", "avoid", "stop", "repair", "resolve"), "fix"),
     **dict.fromkeys(("refactor", "rename", "move", "extract", "simplify", "split", "inline"), "refactor"),
@@ -51,6 +51,6 @@ def _is_habit(cases: Sequence[bool]) -> bool:
 
 
 def _type_of(words: str, paths: Sequence[str]) -> str:
-    if paths and all(_DOCS.search(path) for path in paths):
+    if paths and all(DOCS_PATH.search(path) for path in paths):
         return "docs"
     return _TYPE_BY_VERB.get(words.partition(" ")[0].lower(), "feat")
