@@ -14,7 +14,7 @@ from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
 from harnessd.git.repository import Change, printable
 from harnessd.runs.merge.commit_style import DOCS_PATH
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.workflow.artifact_kinds import Intent
 
 _TITLE_CHARS = 120

@@ -17,7 +17,7 @@ from harnessd.execution import excerpts
 from harnessd.git.repository import Saved, listed
 from harnessd.git.trees import merge_tree
 from harnessd.runs.state import artifacts, closing, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow.artifact_kinds import FEEDBACK, PULL_REQUEST

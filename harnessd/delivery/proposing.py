@@ -31,7 +31,7 @@ from harnessd.runs.state import (
     transitions,
 )
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store

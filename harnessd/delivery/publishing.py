@@ -20,7 +20,7 @@ from harnessd.delivery.upstream import Upstream
 from harnessd.git.repository import Git
 from harnessd.runs.merge import landing
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 

@@ -16,7 +16,7 @@ from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
 from harnessd.git.runner import GitRunner
 from harnessd.runs.state import artifacts, records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
 from harnessd.workspace.client_env import ClientEnv

@@ -5,7 +5,7 @@ from harnessd.crash_points import crash_point
 from harnessd.delivery.remotes import Stage
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow import states

@@ -10,7 +10,7 @@ import msgspec
 
 from harness_protocol.runs import RunState
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow.planner import Stop
 from harnessd.workflow.progress import PhaseRecord

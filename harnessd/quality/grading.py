@@ -21,7 +21,7 @@ from harnessd.quality.scoring import NOT_APPLICABLE, PASSES_ON_THE_BASE
 from harnessd.runs.phases import prompts
 from harnessd.runs.phases.one_shot_turn import OneShotAgent, OneShotRequest, OneShotTurns
 from harnessd.runs.phases.run_workspaces import spec_for_run
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.views.run_views import RunViews
 from harnessd.store.database import Store
 from harnessd.workflow.artifact_markdown import fenced

@@ -11,6 +11,7 @@ from harnessd.quality import facts
 from harnessd.registry import personas
 from harnessd.runs.phases import review
 from harnessd.runs.state import approvals, artifacts, evidence, records
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import REPAIRS
 
@@ -78,7 +79,7 @@ def likeliest_cause(runs: Sequence[TroubledRun]) -> tuple[str, str] | None:
     return None
 
 
-def _problems(db: Reader, snapshot: records.RunSnapshot) -> Iterator[RunProblem]:
+def _problems(db: Reader, snapshot: RunSnapshot) -> Iterator[RunProblem]:
     """Yield a run's failed checks and tests, its findings, its repairs and a person's instructions."""
     for _, result in evidence.list_recorded(db, snapshot.run.id):
         if result.status == "failed":

@@ -13,7 +13,7 @@ from harnessd.git.repository import Git, printable
 from harnessd.proof.changed_files import ChangedFiles
 from harnessd.quality.manifests import MAX_CRITERIA, Manifest
 from harnessd.runs.phases import base_checks
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 
 _PROVED = (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE)
 

@@ -17,7 +17,7 @@ from harnessd.git.repository import Git, listed
 from harnessd.runs.commands.creation import RunCreator, RunRequest, StartPoint, find_start_point
 from harnessd.runs.state import closing, records, transitions, trust
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
 from harnessd.runs.worktrees.saving import save_work
 from harnessd.runs.worktrees.users_worktree import UsersWorktree

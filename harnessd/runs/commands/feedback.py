@@ -10,7 +10,7 @@ from harness_protocol.redaction import redact
 from harness_protocol.runs import MAX_TASK_CHARS, Instruction, RunState
 from harnessd.runs.state import records
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.contract import Contract

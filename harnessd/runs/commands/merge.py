@@ -9,7 +9,7 @@ from harnessd.runs.merge import landing
 from harnessd.runs.merge.merger import Merger, MergeRequest, is_merged
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.activity import RunActivity
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.transaction import Commit
 from harnessd.work.dispatcher import Dispatcher
 

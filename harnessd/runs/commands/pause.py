@@ -3,7 +3,7 @@
 from harness_protocol.runs import RunState
 from harnessd.runs.commands.stopping import remark_on_checkout, wait_until_saved
 from harnessd.runs.state import records, transitions
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction

@@ -12,7 +12,7 @@ from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.verify import require_resolved
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction

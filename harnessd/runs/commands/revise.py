@@ -7,7 +7,7 @@ from harnessd.runs.commands import retry
 from harnessd.runs.commands.creation import NewRun, RunCreator
 from harnessd.runs.commands.feedback import Feedback, add_to_contract, commit_feedback, require_usable
 from harnessd.runs.state import approvals, records, transitions, typed_texts
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states

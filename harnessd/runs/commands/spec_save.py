@@ -12,7 +12,7 @@ from harnessd.execution import outputs
 from harnessd.execution.outputs import InvalidOutput
 from harnessd.registry.frontmatter import MalformedText
 from harnessd.runs.state import approvals, artifacts, criteria, questions, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import artifact_kinds, artifact_schemas, artifact_validation, states
 from harnessd.workflow.artifact_files import ExportedArtifact, Submission

@@ -12,7 +12,7 @@ from harnessd.git.repository import Saved
 from harnessd.runs.commands.pause import end_timed_pause
 from harnessd.runs.commands.stopping import wait_until_saved
 from harnessd.runs.state import records, transitions
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work, save_unfinished_work
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees

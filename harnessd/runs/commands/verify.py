@@ -7,7 +7,7 @@ from harness_protocol.runs import RunState
 from harnessd.git.unresolved import UnresolvedWork
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction

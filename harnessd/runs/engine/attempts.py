@@ -7,7 +7,7 @@ from msgspec import structs
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.state import artifacts, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import states
 from harnessd.workflow.artifact_kinds import ACCUMULATING, CRITERIA, REPAIRS, Repair

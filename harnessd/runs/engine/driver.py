@@ -23,7 +23,7 @@ from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
 from harnessd.runs.state import approvals, closing, declining, gates, questions, records, transitions
 from harnessd.runs.state.base_outcomes import StoredOutcomes
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
 from harnessd.runs.worktrees import roots
 from harnessd.runs.worktrees.merged_base import build_on_merge

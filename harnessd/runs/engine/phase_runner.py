@@ -15,7 +15,7 @@ from harnessd.runs.phases import base_checks
 from harnessd.runs.phases.context import PerformPhase, PhaseContext, PhaseResult
 from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.state import records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction

@@ -1,7 +1,7 @@
 """What every write of a driver checks first, since a person may have changed the run while a step was under way."""
 
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
 

@@ -12,7 +12,7 @@ from harness_protocol.projects import Evidence
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
 from harnessd.runs.merge import commit_style
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 
 _WIDTH = 72
 _MAX_SUMMARY_CHARS = 2000

@@ -11,7 +11,7 @@ from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.git import unresolved, worktree_links
 from harnessd.git.repository import Git
 from harnessd.runs.merge import overlap
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import run_branch
 
 

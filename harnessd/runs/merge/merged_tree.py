@@ -6,7 +6,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git.repository import Git, Saved, listed
 from harnessd.git.trees import altered, commit_as_daemon, merge_tree
 from harnessd.runs.merge.landing import Target
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 
 
 def merge_into_target(project_git: Git, run: RunRecord, work: Saved, target: Target, worktree: Path) -> Saved:

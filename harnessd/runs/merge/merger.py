@@ -23,7 +23,7 @@ from harnessd.runs.merge.merged_tree import merge_into_target
 from harnessd.runs.phases.commit_checks import check_merged_commit
 from harnessd.runs.state import approvals, closing, evidence, gates, records, transitions
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees

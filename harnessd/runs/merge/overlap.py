@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import checkouts, trees
 from harnessd.git.repository import Git, GitResult, listed, nul_separated
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 
 
 @dataclass(frozen=True)

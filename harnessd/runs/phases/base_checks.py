@@ -19,7 +19,7 @@ from harnessd.git.repository import listed
 from harnessd.proof.baseline import unconditional_checks
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.transaction import Reader, Transaction, as_json
 
 

@@ -21,7 +21,7 @@ from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.phases.prompts import Briefing
 from harnessd.runs.state import artifacts, authorizations, evidence, records, typed_texts
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.work_diff import diff_work
 from harnessd.store.transaction import Reader
 from harnessd.workflow import artifact_kinds

@@ -16,7 +16,7 @@ from harnessd.runs.phases import audit, base_checks
 from harnessd.runs.phases.commit_checks import EvidenceRecorder, check_commit, select_checks
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.state import approvals, evidence, records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.saving import save_work
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Transaction

@@ -16,7 +16,7 @@ from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.state import criteria, evidence
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.evidence import Purpose
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
 from harnessd.workspace.client_env import ClientEnv

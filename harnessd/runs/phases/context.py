@@ -10,7 +10,7 @@ from harness_protocol.runs import Usage
 from harnessd.clock import Stopwatch
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.phases import run_workspaces
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store

@@ -7,7 +7,7 @@ from harnessd.memory import memories
 from harnessd.projects import project_records
 from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.closing import Completing
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.artifact_kinds import ANSWERS, DECISIONS, DesignDecision
 

@@ -19,7 +19,7 @@ from harnessd.policy.acts import Operation
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.phases.policy_gate import Parked, PolicyGate, PolicyGates
 from harnessd.runs.state import artifacts
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workspace.agents import ToolCall
 from harnessd.workspace.checks import run_check

@@ -12,7 +12,7 @@ from harnessd.memory import building, threads
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.runs.state import evidence, records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction

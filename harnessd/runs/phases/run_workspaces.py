@@ -12,7 +12,7 @@ from harnessd.execution.children import describe_exit
 from harnessd.execution.runtimes import Runtime
 from harnessd.git.repository import listed
 from harnessd.runs.state import records, rules
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.database import Store
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Transaction

@@ -16,7 +16,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Approval, RunState
 from harnessd.proof.inspection import Inspection
 from harnessd.runs.state import records, transitions
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.states import Trigger
 

@@ -12,7 +12,7 @@ from harness_protocol.events import digest
 from harness_protocol.redaction import redact, redact_json
 from harnessd.config import toml_file
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 from harnessd.workflow import artifact_kinds, artifact_markdown
 from harnessd.workflow.artifact_kinds import ACCUMULATING

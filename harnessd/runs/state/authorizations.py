@@ -7,7 +7,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Approval
 from harnessd.runs.state import approvals, records, rules, transitions
 from harnessd.runs.state.approvals import AUTHORIZATION
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.states import Trigger
 

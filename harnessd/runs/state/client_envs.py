@@ -12,7 +12,7 @@ import anyio
 from anyio import to_thread
 
 from harnessd.runs.state import transitions
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.work.pools import Pool

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness_protocol.runs import RunState
 from harnessd.git.repository import Saved
 from harnessd.runs.state import approvals, gates, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import planner
 from harnessd.workflow.states import Trigger

@@ -6,7 +6,7 @@ from harness_protocol.artifacts import Criterion, Trace
 from harness_protocol.projects import Evidence
 from harnessd.proof.criteria import CriteriaFacts, trace
 from harnessd.runs.state import artifacts, evidence
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import CRITERIA, PROGRESS
 

@@ -1,7 +1,7 @@
 """What becomes of a run whose agent gives up, or finds nothing to change."""
 
 from harnessd.runs.state import approvals, gates, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger

@@ -12,7 +12,7 @@ from msgspec import structs
 from harness_protocol.projects import Evidence
 from harnessd.execution.verdicts import without_running
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction, as_json
 
 # "work" is a tree of the run's own branch, and "merge" that tree merged with a target that has moved.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from harnessd.runs.state import approvals, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.states import Trigger
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from harness_protocol.artifacts import Question
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.runs.state import artifacts, records, transitions
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.workflow.amendments import AMEND
 from harnessd.workflow.artifact_kinds import ANSWERS, CRITERIA, QUESTIONS, DesignDecision

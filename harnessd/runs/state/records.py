@@ -1,260 +1,27 @@
-"""Runs, their contracts and their phases, as the database holds them."""
+"""Reads and writes runs, their contracts and their phases."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
 
 from harness_protocol.artifacts import Envelope
 from harness_protocol.events import digest
-from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
-from harnessd.config.values import seconds
-from harnessd.git.repository import Checkout
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store import events
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Reader, Transaction, Verbatim
-from harnessd.workflow import planner, states
-from harnessd.workflow.artifact_kinds import ANSWERS, PULL_REQUEST, QUESTIONS
-from harnessd.workflow.budgets import Budgets
-from harnessd.workflow.conclusions import Conclusion
+from harnessd.workflow import planner
+from harnessd.workflow.artifact_kinds import ANSWERS, QUESTIONS
 from harnessd.workflow.contract import Contract
-from harnessd.workflow.definition import Workflow
-from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
+from harnessd.workflow.progress import PhaseRecord
 
-_MAX_TITLE_CHARS = 200
 # A repository, and those of its project that a fresh clone has replaced. Their runs must not drop out of sight.
 _WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folders own
     JOIN project_folders theirs USING (project) WHERE own.git_dir = ?2 AND theirs.replaced_at IS NOT NULL"""
-
-
-class RunRecord(Struct, kw_only=True):
-    """A row of the `runs` table, with the few facts from other tables that every reader of a run needs."""
-
-    id: str
-    project: str  # git's common directory
-    root: str  # the user's checkout
-    target: str | None  # the branch on which it is to land
-    base: str
-    base_tree: str
-    base_parent: str | None  # set if `base` is a commit of ours, which holds the user's uncommitted changes
-    base_evidence: str  # JSON
-    changed_paths: str  # JSON
-    head: str  # the last commit of its work that was saved
-    tree: str
-    contract_hash: str
-    state: RunState
-    resume_state: RunState | None
-    reason: str | None
-    hint: str | None
-    # A person has asked for the checks, and this says what follows if they fail.
-    recheck: Literal["then_repair", "then_pause"] | None
-    takeover_tree: str | None  # the work as it was when a person took over
-    retry_of: str | None
-    landing: str | None  # JSON: a merge that has been decided on, and may not be finished
-    merged_commit: str | None
-    merged_tree: str | None
-    worktree_removed: bool
-    created_at: str
-    updated_at: str
-    resumes_at: float | None = None  # when it goes on by itself, after a limit
-    is_attached: bool = False  # an interactive agent works on it, in the user's own checkout
-    agent_pid: int | None = None  # that agent
-    holds: int = 0  # how often that agent has been kept from stopping
-    issue: str | None = None
-    merged_head: str | None = None  # the run's own commit whose work `merged_commit` holds
-    # No person is behind it: it is not listed, asks nothing, notifies nobody and leaves no memory.
-    is_trial: bool = False
-    branch_name: str | None = None
-    # The contract's `copy`, which whatever stores the run's files must know.
-    copy_json: str | None = None
-    # From `pull_requests`, which only `delivery/` writes.
-    pull: str | None = None
-    is_publishing: bool = False
-
-    @property
-    def is_driven(self) -> bool:
-        """Whether the engine has work to do on it."""
-        return states.is_driven(self.state, is_attached=self.is_attached)
-
-    @property
-    def is_working(self) -> bool:
-        """Whether it goes on without a person."""
-        is_publishing = self.is_publishing and self.state == RunState.READY_FOR_QA
-        return self.is_driven or self.resumes_at is not None or is_publishing
-
-    @property
-    def pull_request(self) -> PullRequest | None:
-        return msgspec.json.decode(self.pull, type=PullRequest) if self.pull else None
-
-    @property
-    def branch(self) -> str:
-        return self.branch_name or f"harness/{self.id}"
-
-    @property
-    def copy(self) -> list[str]:
-        return msgspec.json.decode(self.copy_json or "[]", type=list[str])
-
-    @property
-    def files(self) -> list[str]:
-        """The first thousand paths that its saved work changes."""
-        return msgspec.json.decode(self.changed_paths, type=list[str])
-
-    @property
-    def checkout(self) -> Checkout:
-        return Checkout(Path(self.root), Path(self.project))
-
-
-@dataclass(frozen=True)
-class RunSnapshot:
-    """All that is needed to decide about a run, read from the database at one moment."""
-
-    run: RunRecord
-    contract: Contract
-    history: list[PhaseRecord]
-    # The latest revision of each artifact.
-    artifacts: dict[str, Envelope]
-    # Whether a person approved or rejected, by the digest of the gate.
-    decisions: dict[str, bool]
-    has_questions: bool
-
-    @cached_property
-    def workflow(self) -> Workflow:
-        """The contract's workflow, with a `pull-request` phase if the run has been proposed by hand."""
-        if PULL_REQUEST in self.artifacts or self.run.pull:
-            return self.contract.workflow.with_pull_request()
-        return self.contract.workflow
-
-    @cached_property
-    def progress(self) -> WorkflowProgress:
-        return WorkflowProgress(
-            workflow=self.workflow,
-            history=self.history,
-            contract_hash=self.run.contract_hash,
-            artifacts=self.artifacts,
-            decisions=self.decisions,
-            has_questions=self.has_questions,
-            is_merged=bool(self.run.merged_commit),
-        )
-
-    def with_pull_request(self) -> "RunSnapshot":
-        """The snapshot as it will be once the run has a draft of a pull request."""
-        workflow = self.workflow.with_pull_request()
-        return replace(self, contract=structs.replace(self.contract, workflow=workflow))
-
-    def next_step(self) -> planner.Step:
-        is_accepted = RunState.PRODUCTION_VALIDATING in (self.run.state, self.run.resume_state)
-        return planner.next_step(
-            self.progress, self.budgets, recheck=self.run.recheck is not None, is_accepted=is_accepted
-        )
-
-    @property
-    def budgets(self) -> Budgets:
-        config = self.contract.config
-        self_funded = [
-            name
-            for name, phase in self.workflow.phases.items()
-            if phase.repair and phase.retries is not None and not self.workflow.phase(phase.repair).read_only
-        ]
-        return Budgets(
-            attempts=config.max_attempts,
-            time_s=seconds(config.max_time),
-            cost_usd=config.max_cost_usd,
-            fresh_after=self.contract.instructed_after,
-            tokens=config.max_tokens,
-            self_funded=self_funded,
-        )
-
-    @property
-    def max_attempts(self) -> int:
-        """The N of "attempt 2 of N"."""
-        return max([self.budgets.last_attempt(self.history), *(record.attempt for record in self.history)])
-
-    @property
-    def passed_tree(self) -> str | None:
-        return self.progress.passed_tree
-
-    def candidate_agents(self, phase: str) -> tuple[list[str], list[PhaseRecord]]:
-        """The agents that may take a phase, in order, and the earlier turns that were offered to the same agents."""
-        first = self.contract.agent_for(phase).agent
-        turns = [
-            record
-            for record in self.history
-            if record.agent and self.contract.agent_for(record.name).agent == first
-        ]
-        return list(dict.fromkeys([first, *self.contract.config.fallback])), turns
-
-    @property
-    def agent(self) -> str:
-        """The latest agent to have had a conversation, or else the contract's."""
-        for record in reversed(self.history):
-            if record.session and record.agent and record.agent in self.contract.config.agents:
-                return record.agent
-        return self.contract.config.agent
-
-    def session(self, agent: str) -> str | None:
-        """The id of an agent's latest conversation, unless harness.toml has since given the agent another host."""
-        prefix = f"{self.contract.config.agents[agent].host}:"
-        for record in reversed(self.history):
-            if record.session and record.agent == agent:
-                return record.session.removeprefix(prefix) if record.session.startswith(prefix) else None
-        return None
-
-    @property
-    def last_finished(self) -> PhaseRecord | None:
-        """The latest finished attempt of any phase."""
-        return next(iter(self._finished_newest_first), None)
-
-    @property
-    def last_turn(self) -> PhaseRecord | None:
-        """The latest finished turn that could change the work."""
-        return next((record for record in self._finished_newest_first if record.traits.changes_work), None)
-
-    @property
-    def declining_turn(self) -> PhaseRecord | None:
-        return self.progress.declining_turn(self.contract.instructed_after)
-
-    @property
-    def last_answer(self) -> Conclusion | None:
-        """What the agent said when it last worked, or when it declined to."""
-        answered = [
-            record
-            for record in self.history
-            if record.traits.changes_work and (record.answer or record.output)
-        ]
-        turn = self.declining_turn or next(reversed(answered), None)
-        return turn.conclusion if turn else None
-
-    @property
-    def last_titled(self) -> Conclusion | None:
-        """The latest account of the work that has a title."""
-        for record in self._finished_newest_first:
-            if record.traits.changes_work:
-                conclusion = record.conclusion
-                if conclusion.title and conclusion.outcome == "done":
-                    return conclusion
-        return None
-
-    @property
-    def title(self) -> str:
-        """The change's name: the agent's, or else the first line of the task."""
-        titled = self.last_titled
-        if titled and titled.title:
-            return titled.title
-        return self.contract.task.strip().partition("\n")[0].strip()[:_MAX_TITLE_CHARS]
-
-    @property
-    def last_verdict(self) -> PhaseRecord | None:
-        """The latest finished run of the checks."""
-        return next((record for record in self._finished_newest_first if record.traits.runs_checks), None)
-
-    @property
-    def _finished_newest_first(self) -> list[PhaseRecord]:
-        return [record for record in reversed(self.history) if record.is_finished]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.clock import rfc3339
 from harnessd.runs.state import artifacts, evidence, records
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.work import outbox
 from harnessd.workflow import states

@@ -2,7 +2,7 @@
 
 from harness_protocol.runs import RunState
 from harnessd.runs.state import artifacts
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
 from harnessd.workflow.artifact_kinds import TASKS

@@ -18,7 +18,7 @@ from harnessd.proof.inspection import Inspection
 from harnessd.registry import personas
 from harnessd.runs.phases import base_checks, review
 from harnessd.runs.state import approvals, criteria, evidence, questions, records
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.views import hints
 from harnessd.store import events
 from harnessd.store.transaction import Reader

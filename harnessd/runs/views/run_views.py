@@ -9,7 +9,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Diff, Run
 from harnessd.runs.state import records
 from harnessd.runs.state.activity import RunActivity
-from harnessd.runs.state.records import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.views import receipt
 from harnessd.runs.worktrees import work_diff
 from harnessd.runs.worktrees.worktree import Worktree

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from harnessd.git.repository import Git, line_separated
 from harnessd.git.trees import commit_as_daemon
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 
 
 def prefix(run_id: str) -> str:

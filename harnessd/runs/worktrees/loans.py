@@ -15,7 +15,7 @@ from msgspec import Struct
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import checkouts, trees, unresolved
 from harnessd.git.repository import Git, listed
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.workspace.folders import Folders, read_file
 
 _SWITCH = ("switch", "--quiet", "--no-guess", "--no-overwrite-ignore")

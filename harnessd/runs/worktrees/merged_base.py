@@ -6,7 +6,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import trees
 from harnessd.git.repository import Saved, listed
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunSnapshot
+from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.runs.worktrees.worktrees import Worktrees

@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import HarnessError
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import run_branch
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git.repository import Git, Saved, line_separated
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import kept_refs
 from harnessd.workflow import states
 

@@ -4,7 +4,7 @@ from anyio import to_thread
 
 from harnessd.git.repository import Saved, printable
 from harnessd.runs.state import records
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import kept_refs, run_branch
 from harnessd.runs.worktrees.worktree import Saving, Worktree
 from harnessd.store.database import Store

@@ -2,7 +2,7 @@
 
 from harness_protocol.runs import Diff
 from harnessd.git import diffs
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import run_branch
 from harnessd.runs.worktrees.worktrees import Worktrees
 

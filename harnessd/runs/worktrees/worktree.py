@@ -24,7 +24,7 @@ from harnessd.git.copies import Copies
 from harnessd.git.repository import Git, Saved, listed
 from harnessd.git.trees import commit_as_daemon
 from harnessd.git.unresolved import UnresolvedWork
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import kept_refs, run_branch
 from harnessd.runs.worktrees.loans import BranchLoan
 from harnessd.runs.worktrees.run_branch import RepositoryGone

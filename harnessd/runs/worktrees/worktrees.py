@@ -8,7 +8,7 @@ from typing import TypeVar
 from anyio import to_thread
 
 from harnessd.git.runner import GitRunner
-from harnessd.runs.state.records import RunRecord
+from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees.users_worktree import UsersWorktree
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.work.waiting import KeyedLocks
