@@ -3,7 +3,7 @@
 import re
 from collections import namedtuple
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from harness_protocol import user_text
@@ -11,13 +11,16 @@ from harness_protocol.events import digest
 from harness_protocol.runs import Finding
 from harnessd.config.project import ProjectConfig
 from harnessd.git.repository import Change, Git, TreeEntry, listed, printable
+from harnessd.proof.changed_code import ChangedCode
 from harnessd.proof.tampering import diffs, sections
 from harnessd.proof.tampering.commands import invoked_by
 from harnessd.proof.tampering.protection import Protection
+from harnessd.syntax import trees
 
 _MAX_FILE_BYTES = 2 * 1024 * 1024
 _MAX_SEPARATE_FINDINGS = 10
 _MAX_COMPARED_FILES = 20
+_MAX_PARSED_FILES = 200
 MAX_LISTED = 100
 
 
@@ -45,6 +48,21 @@ class ChangedFiles:
         self.holds_cases = self._protection.holds_cases
         self.is_test = self._protection.is_test
         self.tests = [change for change in changes if self.is_test(change.path)]
+
+    @cached_property
+    def code(self) -> list[ChangedCode]:
+        """The changed files that we can parse, tests included."""
+        found = []
+        parseable = [(change, trees.language_of(change.path)) for change in self._changes]
+        for change, language in [pair for pair in parseable if pair[1]][:_MAX_PARSED_FILES]:
+            old = self._content(change.old)
+            new = self._content(change.new)
+            if language and old is not None and new is not None:
+                is_test = self.is_test(change.path)
+                found.append(
+                    ChangedCode(path=change.path, language=language, is_test=is_test, old=old, new=new)
+                )
+        return found
 
     def protected(self) -> list[Finding]:
         """Find the changes to files, or to parts of files, that decide how the checks run."""

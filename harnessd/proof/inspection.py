@@ -19,12 +19,13 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
-from harness_protocol.runs import Finding, NewTest
+from harness_protocol.runs import Concern, Finding, NewTest
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
 from harnessd.git import trees
 from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
+from harnessd.proof import signals
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.tampering import reported_tests
@@ -44,6 +45,11 @@ class Inspection(Struct, kw_only=True):
     findings: list[Finding] = []
     new_tests: list[NewTest] = []
     caveats: list[str] = []
+    concerns: list[Concern] = []
+    # These three are as in `Run`.
+    shown: bool | None = None
+    shown_by: list[str] = []
+    not_shown: list[str] = []
 
     @property
     def digest(self) -> str:
@@ -59,6 +65,9 @@ class PassedWork:
     changes: Sequence[Change]  # from the base
     outcomes: Mapping[str, Outcome]  # by the names of the checks
     must_pass: Sequence[str] = ()
+    task: str = (
+        ""  # all that a person has asked for: the task, their instructions and answers, and the criteria
+    )
 
 
 async def inspect(
@@ -115,6 +124,7 @@ class _Inspector:
             name for name in work.outcomes if not schedule.is_static(name, self._checks[name])
         ]
         self._caveats: list[str] = []
+        self._signs: list[Concern] = []
 
     async def inspect(self) -> Inspection:
         replayed = await self._replay_old_tests()
@@ -135,7 +145,12 @@ class _Inspector:
             blind_spot = self._blind_spot(name, before[name])
             if blind_spot:
                 self._caveats.append(blind_spot)
-        return Inspection(findings=findings, new_tests=new_tests, caveats=self._caveats)
+        return Inspection(
+            findings=findings + signals.findings_among(self._signs),
+            new_tests=new_tests,
+            caveats=self._caveats,
+            concerns=signals.concerns_among(self._signs),
+        )
 
     def _blind_spot(self, name: str, before: Sequence[TestResult]) -> str | None:
         """Say what a check's reports leave unseen, if anything."""

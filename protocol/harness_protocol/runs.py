@@ -58,6 +58,15 @@ class Finding(Struct, kw_only=True):
     diff: str | None = None
 
 
+class Concern(Struct, kw_only=True):
+    """Something that makes the proof doubtful, and does not hold the run. `line` is in the work's version of `path`."""
+
+    kind: str
+    path: str | None = None
+    line: int | None = None
+    text: str
+
+
 class Approval(Struct, kw_only=True):
     """A decision that a person has made, or is asked to make.
 
@@ -137,6 +146,9 @@ class Run(Struct, kw_only=True):
     which nothing has checked. `files` are the first 1,000 paths that the saved work changes. `judged` is the second
     reader's verdict on the present tree: passed, failed, or null if there is none.
 
+    `shown` says whether some test or check was seen to depend on what the change does, and is null before the proof.
+    `shown_by` names those, and `not_shown` says in sentences what none was seen to depend on.
+
     `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
     answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
     tampering could not cover.
@@ -196,6 +208,10 @@ class Run(Struct, kw_only=True):
     summary: str | None = None
     files: list[str] = []
     judged: str | None = None
+    shown: bool | None = None
+    shown_by: list[str] = []
+    not_shown: list[str] = []
+    concerns: list[Concern] = []
 
 
 class RouteStep(Struct, kw_only=True):

@@ -60,7 +60,9 @@ async def perform(context: PhaseContext) -> PhaseResult:
     if "audit" in context.phase.gates:
         result = await audit.audit_tree(context, work.tree)
     if result.passed and context.step.phase == snapshot.workflow.proof:
-        passed_work = PassedWork(work, changes, results.outcomes, snapshot.contract.choices.must_pass)
+        contract = snapshot.contract
+        task = "\n\n".join([contract.task, *(given.text for given in contract.instructions)])
+        passed_work = PassedWork(work, changes, results.outcomes, contract.choices.must_pass, task)
         await _inspect_work(context, worktree, passed_work)
     if result.passed and is_as_merged:
         await _record_as_merged(context, work)

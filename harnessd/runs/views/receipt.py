@@ -157,6 +157,10 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
     if inspection:
         receipt.new_tests = inspection.new_tests
         receipt.caveats = inspection.caveats
+        receipt.shown = inspection.shown
+        receipt.shown_by = inspection.shown_by
+        receipt.not_shown = inspection.not_shown
+        receipt.concerns = inspection.concerns
         receipt.judged = snapshot.progress.judged
     if rests_on_a_pass(snapshot) and not inspection:
         reason = "The evidence is stale: the work has changed since it was checked."

@@ -1,0 +1,73 @@
+"""Parses a source file with tree-sitter, and walks the result."""
+
+import importlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import tree_sitter
+    from tree_sitter import Node
+
+# TypeScript counts as JavaScript: its grammar names the nodes that they share alike.
+Language = Literal["python", "javascript", "go", "rust"]
+
+
+class _Grammar(NamedTuple):
+    language: Language
+    module: str
+    function: str = "language"
+
+
+_JAVASCRIPT = _Grammar("javascript", "tree_sitter_javascript")
+_TYPESCRIPT = _Grammar("javascript", "tree_sitter_typescript", "language_typescript")
+_GRAMMARS = {
+    ".py": _Grammar("python", "tree_sitter_python"),
+    **dict.fromkeys((".js", ".mjs", ".cjs", ".jsx"), _JAVASCRIPT),
+    **dict.fromkeys((".ts", ".mts", ".cts"), _TYPESCRIPT),
+    ".tsx": _Grammar("javascript", "tree_sitter_typescript", "language_tsx"),
+    ".go": _Grammar("go", "tree_sitter_go"),
+    ".rs": _Grammar("rust", "tree_sitter_rust"),
+}
+
+
+def language_of(path: str) -> Language | None:
+    """Return a file's language by its extension, or None if we have no grammar for it."""
+    grammar = _GRAMMARS.get(PurePosixPath(path).suffix.lower())
+    return grammar.language if grammar else None
+
+
+def parse(path: str, text: str) -> "Node":
+    """Return the root of the syntax tree of a file that has a language. Bad syntax gives nodes of the type ERROR."""
+    # Imported late, so that the daemon starts sooner.
+    import tree_sitter
+
+    grammar = _load(_GRAMMARS[PurePosixPath(path).suffix.lower()])
+    # A parser is not safe to share between threads, and is cheap to make.
+    return tree_sitter.Parser(grammar).parse(text.encode(errors="replace")).root_node
+
+
+@cache
+def _load(grammar: _Grammar) -> "tree_sitter.Language":
+    import tree_sitter
+
+    return tree_sitter.Language(getattr(importlib.import_module(grammar.module), grammar.function)())
+
+
+def walk(root: "Node") -> Iterator["Node"]:
+    """Yield a node and all below it, in the order of the text. It does not recurse, so any depth is safe."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(node.children))
+
+
+def text_of(node: "Node") -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def line_of(node: "Node") -> int:
+    """Return the line on which a node starts, counted from 1."""
+    return node.start_point.row + 1
