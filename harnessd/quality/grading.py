@@ -75,7 +75,7 @@ class Grader:
         workspaces = self.workspaces
         found: dict[str, Verdict] = {}
         async with workspaces.slots.worker(admitted=True) as slot:
-            await workspaces.leftovers_settled.wait()
+            await workspaces.teardowns.leftovers_settled.wait()
             runtime = await workspaces.open_runtime("checks", client_env.env)
             spec = spec_for_run(
                 self.store, workspaces, snapshot, client_env, runtime, slot=slot, purpose="grade", attempt=1

@@ -1,4 +1,4 @@
 """Prepared checkouts, and the commands that run in them. It knows of no run.
 
-Start with `workspace.py`, for what a `Workspace` is, and `workspaces.py`, for how one is made and torn down.
+Start with `workspace.py`, for what a `Workspace` is, and `workspaces.py`, for how one is obtained.
 """

@@ -176,7 +176,7 @@ class Workspace:
                 await to_thread.run_sync(folder.cleanup)
 
     async def run_setup(self, setup: values.Command, timeout: values.Duration) -> FinishedCommand:
-        """Run the project's `setup` once. `Workspaces.set_up` is what judges it."""
+        """Run the project's `setup` once. `preparation.set_up` is what judges it."""
         return await self.run_logged("setup", setup, timeout, self.path, Access(installs=True))
 
     def describe_failed_setup(self, setup: values.Command, finished: FinishedCommand) -> HarnessError:

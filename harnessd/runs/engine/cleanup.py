@@ -65,7 +65,7 @@ async def save_stopped_work(store: Store, worktrees: Worktrees, workspaces: Work
     if (await store.read(lambda db: records.get(db, run_id))).state in states.ATTENDED:
         return
     # A teardown that a crash left undone may still be running in the worktree.
-    await workspaces.leftovers_settled.wait()
+    await workspaces.teardowns.leftovers_settled.wait()
     async with worktrees.lock(run_id):
         run = await store.read(lambda db: records.get(db, run_id))
         # With no repository to save them in, the files stay in the worktree.

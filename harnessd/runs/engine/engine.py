@@ -130,7 +130,7 @@ class Engine:
         try:
             async with workspaces.slots.worker(admitted=True) as slot:
                 queued.pop(run_id, None)
-                await workspaces.leftovers_settled.wait()
+                await workspaces.teardowns.leftovers_settled.wait()
                 yield slot
         finally:
             queued.pop(run_id, None)

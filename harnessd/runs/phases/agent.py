@@ -34,6 +34,7 @@ from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import fallback
 from harnessd.workflow.definition import REVISE
+from harnessd.workspace import preparation
 from harnessd.workspace.agents import Agent, Failure, Turn, TurnResult
 from harnessd.workspace.workspace import ChildReport, Workspace
 
@@ -204,7 +205,7 @@ async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace
     if previous and previous.traits.changes_work:
         await save_work(context.store, context.snapshot.run, worktree, f"Phase {previous.name}")
     await to_thread.run_sync(worktree.lend_to_children)
-    was_torn_down = await context.workspaces.ensure_teardown(context.spec, workspace)
+    was_torn_down = await context.workspaces.teardowns.ensure(context.spec, workspace)
     if not config.setup:
         return
     # What setup made may depend on the slot, which can differ after a pause.
@@ -214,7 +215,7 @@ async def _prepare_worktree(context: PhaseContext, worktree: Worktree, workspace
         return
     succeeded = None
     try:
-        await context.workspaces.set_up(context.spec, workspace)
+        await preparation.set_up(context.workspaces, context.workspaces.teardowns, context.spec, workspace)
         succeeded = command
     except HarnessError as error:
         # The person's instruction may be to fix it. The checks' own setup still decides.

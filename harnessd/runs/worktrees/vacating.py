@@ -23,15 +23,15 @@ async def vacate_worktree(
     lender = _Lender(store, worktrees)
     with anyio.CancelScope(shield=True):
         folder = await to_thread.run_sync(workspaces.folders.worktree, run_id)
-        await workspaces.run_teardown(folder, env, lender.lend)
-        await workspaces.release(folder, env)
+        await workspaces.teardowns.run(folder, env, lender.lend)
+        await workspaces.teardowns.release(folder, env)
         await lender.take_back(run_id)
 
 
 async def settle_leftovers(store: Store, workspaces: Workspaces, worktrees: Worktrees) -> None:
     """Tear down the checkouts, and vacate the worktrees, that were in use when the last daemon died."""
     lender = _Lender(store, worktrees)
-    await workspaces.settle_leftovers(lender.lend, lender.take_back)
+    await workspaces.teardowns.settle_leftovers(lender.lend, lender.take_back)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+"""Prepares a checkout: gives it its files, and runs the project's `setup` there, with the hosts that it needs."""
+
+from dataclasses import replace
+
+import anyio
+from anyio import to_thread
+
+from harness_protocol.events import digest
+from harnessd.config.hosts import LOCALHOST, Address
+from harnessd.config.values import Command
+from harnessd.execution import processes
+from harnessd.execution.sandbox.policy import Access
+from harnessd.git import checkouts
+from harnessd.git.copies import Copies
+from harnessd.git.repository import Git
+from harnessd.workspace import caches, copied_files, learned_hosts, private_git
+from harnessd.workspace.learned_hosts import LearnedHosts
+from harnessd.workspace.maker import WorkspaceMaker
+from harnessd.workspace.spec import WorkspaceSpec
+from harnessd.workspace.teardowns import Teardowns
+from harnessd.workspace.workspace import Workspace
+
+# Each takes two of the sockets that a sandbox can hand over.
+_MAX_OFFERED_PORTS = 100
+_MAX_LEARNED_HOSTS = 200
+
+
+def check_out(
+    maker: WorkspaceMaker,
+    teardowns: Teardowns,
+    spec: WorkspaceSpec,
+    workspace: Workspace,
+    commit: str,
+    cache: caches.BuildCache | None,
+) -> Git:
+    """Fill a workspace's folder with a commit's files, the caches and the copied files. Does blocking I/O."""
+    config = spec.config
+    root = spec.checkout.root
+    project = maker.project_git(spec)
+    teardowns.record(spec, workspace, config.teardown, is_temporary=True)
+    git = checkouts.add(project, workspace.path, root, "--detach", commit)
+    if cache:
+        cache.bring_in(config.caches)
+    copied = checkouts.to_copy(project, root, spec.base, config.copy)
+    copied_files.copy_in(root, workspace.path, copied)
+    private_git.lend(project, git, root, Copies(git, copied))
+    return git
+
+
+async def set_up(
+    maker: WorkspaceMaker, teardowns: Teardowns, spec: WorkspaceSpec, workspace: Workspace
+) -> None:
+    """Run the project's `setup`, if it has one. If it lacked a host that can be learned, it runs once more.
+
+    Raises BLOCKED on any failure: nothing can be learned about code in a broken environment.
+    """
+    config = spec.config
+    if not config.setup:
+        # What an earlier `setup` needed is allowed no longer.
+        await to_thread.run_sync(maker.folders.learned_hosts(spec.checkout.project).unlink, True)
+        return
+    finished = await workspace.run_setup(config.setup, config.setup_timeout)
+    diagnosis = finished.report.diagnosis
+    # An attempt on a port of this machine leaves no trace, so any failure may be one.
+    if diagnosis and diagnosis.policy.network == "hosts" and (finished.status or diagnosis.refused_hosts):
+        learned = await _learn_hosts(maker, teardowns, spec, config.setup)
+        if not set(learned) <= set(diagnosis.policy.hosts):
+            await teardowns.run(workspace.path, workspace.env)
+            finished = await workspace.run_setup(config.setup, config.setup_timeout)
+    if finished.status != 0:
+        raise await to_thread.run_sync(workspace.describe_failed_setup, config.setup, finished)
+
+
+async def _learn_hosts(
+    maker: WorkspaceMaker, teardowns: Teardowns, spec: WorkspaceSpec, setup: Command
+) -> list[str]:
+    """Return the hosts that `setup` reaches on the user's own commit. learned_hosts.py explains it."""
+    project = spec.checkout.project
+    users_git = maker.git_runner.at(spec.checkout.root, spec.client_env.env)
+    agents_branches = await maker.listener.branches_of_owners(project)
+    commit = await to_thread.run_sync(
+        learned_hosts.first_of_users_own, users_git, [spec.base, "HEAD"], agents_branches
+    )
+    async with maker.locks.hold(maker.folders.learned_hosts(project)):
+        known = await to_thread.run_sync(learned_hosts.load, maker.folders, project)
+        source = digest([commit, setup])
+        if commit is None or known.source == source:
+            return known.hosts
+        reached, has_passed = await _watch_setup(maker, teardowns, spec, commit, setup)
+        learned = LearnedHosts(source, reached)
+        if not has_passed:
+            learned = LearnedHosts(hosts=sorted({*known.hosts, *reached}))
+        await to_thread.run_sync(learned_hosts.save, maker.folders, project, learned)
+    if spec.owner and not set(learned.hosts) <= set(known.hosts):
+        await maker.listener.hosts_learned(spec.owner, learned.hosts, commit)
+    return learned.hosts
+
+
+async def _watch_setup(
+    maker: WorkspaceMaker, teardowns: Teardowns, spec: WorkspaceSpec, commit: str, setup: Command
+) -> tuple[list[str], bool]:
+    """Run `setup` from nothing, with every host allowed. Return those that it reached, and whether it passed."""
+    reached: set[str] = set()
+
+    async def note_host(address: Address, is_allowed: bool) -> bool:
+        if len(reached) < _MAX_LEARNED_HOSTS:
+            reached.add(address.entry)
+        return True
+
+    folder, home = maker.folders.checkout_for_learning(spec.checkout.project)
+    ports = await to_thread.run_sync(processes.listening_ports)
+    local_servers = [Address(LOCALHOST, port).entry for port in ports[:_MAX_OFFERED_PORTS]]
+    workspace = replace(
+        await maker.in_folder(spec, folder, 0, "learning-"), private_home=home, gets_downloads=False
+    )
+    # The checkout whose `setup` was refused still holds its own number, and perhaps what it started.
+    workspace = workspace.with_variables(HARNESS_SLOT=str(2 * maker.slots.size + spec.slot))
+    watched = replace(workspace.with_access(Access(hosts=local_servers)), judge_host=note_host)
+    try:
+        await to_thread.run_sync(checkouts.delete, home)
+        await to_thread.run_sync(check_out, maker, teardowns, spec, workspace, commit, None)
+        finished = await watched.run_setup(setup, spec.config.setup_timeout)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await teardowns.run(folder, workspace.env, more_hosts=sorted(reached))
+            await teardowns.release(folder, workspace.env)
+            await to_thread.run_sync(checkouts.delete, home)
+    return sorted(reached), finished.status == 0
