@@ -26,6 +26,7 @@ from harness_client.cli.output import (
 from harness_protocol.errors import HarnessError
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckSummary, Evidence
+from harness_protocol.proof_text import describe_concern
 from harness_protocol.runs import Approval, ListRuns, Plan, Run, Usage
 
 # By a run's outcome.
@@ -41,8 +42,8 @@ _COLOURS = {
 }
 _SOURCES = {"detected": "detected; `hctl init` writes them to harness.toml", "--check": "from --check"}
 _ON_BASE = {
-    "failed": "failed on the base, which shows the change",
-    "not_loaded": "could not load on the base, which proves nothing",
+    "failed": "failed on the base",
+    "not_loaded": "could not run on the base, which lacks a name that it uses",
     "passed": "passed on the base too",
 }
 _VERDICTS: dict[str | None, str] = {"passed": "confirmed no fault", "failed": "found a fault"}
@@ -87,6 +88,8 @@ def format_state(run: Run) -> str:
     state = str(run.state)
     if run.state == "READY_FOR_QA" and run.outcome == "unproved":
         state += " (stale)"
+    elif run.state == "READY_FOR_QA" and run.concerns:
+        return styled(f"{state} ({pluralize(len(run.concerns), 'concern')})", "yellow", bold=True)
     return styled(state, _COLOURS.get(run.outcome), bold=True)
 
 
@@ -125,6 +128,10 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         *instructions,
         ("Agent says", _describe_summary(run)),
         ("Files", ", ".join(first_few(run.files))),
+        ("Shown by", _describe_shown(run)),
+        ("Not shown", "\n".join(first_few(run.not_shown, 5))),
+        ("Concerns", "\n".join(styled(line, "yellow") for line in _list_concerns(run))),
+        ("Not done", "\n".join(first_few(run.undone_tasks))),
         ("Agent", agent),
         ("Branch", f"{run.branch}, from {_describe_base(run.base, run.target, run.includes_dirty)}"),
         ("Defined by", ", ".join(definitions)),
@@ -165,6 +172,16 @@ def _describe_summary(run: Run) -> str | None:
     if len(lines) > _MAX_SUMMARY_LINES:
         lines = ["[...]", *lines[-_MAX_SUMMARY_LINES:]]
     return "\n".join(lines)
+
+
+def _describe_shown(run: Run) -> str | None:
+    if run.shown is False:
+        return "nothing: no test or check was seen to depend on this change"
+    return "\n".join(first_few(run.shown_by, 5))
+
+
+def _list_concerns(run: Run) -> list[str]:
+    return first_few([describe_concern(concern) for concern in run.concerns])
 
 
 def _describe_second_reader(run: Run) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from harness_protocol.artifacts import Envelope, PhaseStatus
 from harness_protocol.decisions import InboxItem
 from harness_protocol.memories import Memory
+from harness_protocol.proof_text import describe_concern, describe_shown
 from harness_protocol.recall import Hit
 from harness_protocol.registry import Resolution
 from harness_protocol.runs import Run
@@ -64,6 +65,8 @@ def describe_evidence(run: Run) -> list[str | None]:
     for result in run.evidence:
         heading = f"Check {result.check} (`{result.command}`): {_join_facts([result.status, result.reason])}"
         parts.append(f"{heading}\n{(result.excerpt or '')[:_EXCERPT_CHARS]}".strip())
+    parts.append(describe_shown(run.shown, run.shown_by))
+    parts += [f"Concern: {describe_concern(concern)}" for concern in run.concerns[:10]]
     for approval in run.approvals:
         if approval.status == "pending":
             parts += [finding.summary for finding in approval.findings]

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from harness_protocol.artifacts import ReviewFinding, Trace
 from harness_protocol.projects import Evidence
+from harness_protocol.proof_text import NOT_SHOWN, describe_concern
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Approval
 from harnessd.git.repository import Change, printable
+from harnessd.proof.inspection import Inspection
 from harnessd.runs.merge.commit_style import DOCS_PATH
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.workflow.artifact_kinds import Intent
@@ -42,6 +44,8 @@ class ProofSummary(NamedTuple):
     criteria: Sequence[Trace]
     findings: Sequence[ReviewFinding]
     approvals: Sequence[Approval]
+    inspection: Inspection
+    undone_tasks: Sequence[str]
 
 
 def intent_from(title: str, changes: Sequence[Change], is_test: Callable[[str], bool]) -> Intent:
@@ -84,12 +88,16 @@ def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
         _section("Removes", intent.removes),
         _section("Tests", intent.tests),
         _section("Docs", intent.docs),
+        _section("Shown by", proof.inspection.shown_by),
+        _section("Not shown", [NOT_SHOWN] if proof.inspection.shown is False else proof.inspection.not_shown),
+        _section("Concerns", [describe_concern(concern) for concern in proof.inspection.concerns]),
+        _section("Tasks not done", proof.undone_tasks),
         _section("Evidence", [_describe_evidence(result) for result in proof.evidence]),
         f"harnessd ran the checks in a clean checkout of the tree `{snapshot.passed_tree}`.",
         _SECOND_READER.get(snapshot.progress.judged, ""),
         _section("Criteria", [_describe_criterion(trace) for trace in proof.criteria]),
         _section("Noted in review", findings),
-        _section("Approved changes to the checks", approved),
+        _section("Approved by a person", approved),
     ]
     text = "\n\n".join(part for part in parts if part)[:_MAX_BODY_CHARS]
     return f"{text}\n\n{trailer(snapshot.run.id)}"

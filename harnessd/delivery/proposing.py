@@ -17,6 +17,7 @@ from harnessd.delivery import description, github_hosts, pull_requests, upstream
 from harnessd.delivery.description import ProofSummary
 from harnessd.git.repository import Git
 from harnessd.proof.criteria import shortfall
+from harnessd.proof.inspection import Inspection
 from harnessd.proof.tampering.protection import TEST_FILES
 from harnessd.runs.phases import review
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
@@ -159,6 +160,8 @@ async def _draft(store: Store, git: Git, snapshot: RunSnapshot, branch: str | No
                 for approval in approvals.list_for_tree(db, snapshot, tree)
                 if approval.status == "approved"
             ],
+            approvals.find_inspection(db, snapshot.run, tree) or Inspection(),
+            criteria.load_undone_tasks(db, snapshot),
         )
         return (
             proof,

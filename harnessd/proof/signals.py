@@ -8,8 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness_protocol.events import digest
+from harness_protocol.proof_text import describe_concern
 from harness_protocol.runs import Concern, Finding
 from harnessd.proof.changed_files import MAX_LISTED
+
+# The kind of finding that puts a criterion to a person.
+UNJUDGED_CRITERION = "unjudged_criterion"
+_MAX_REQUESTED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +43,7 @@ def findings_among(signs: Sequence[Concern]) -> list[Finding]:
     return [
         Finding(
             kind=sign.kind,
-            summary=describe(sign),
+            summary=describe_concern(sign),
             digest=digest([sign.path, sign.text]),
             paths=[sign.path] if sign.path else [],
         )
@@ -47,14 +52,25 @@ def findings_among(signs: Sequence[Concern]) -> list[Finding]:
     ][:MAX_LISTED]
 
 
+def why_held(findings: Sequence[Finding]) -> str:
+    """Sum up some findings, in words that can follow "The checks pass, but"."""
+    kinds = {finding.kind for finding in findings}
+    if kinds == {UNJUDGED_CRITERION}:
+        return "there are criteria that only you can judge"
+    if kinds.isdisjoint(KINDS):
+        return "the work has changed what they check"
+    return "the work may only look done"
+
+
 def concerns_among(signs: Sequence[Concern]) -> list[Concern]:
     return [sign for sign in signs if not KINDS[sign.kind].holds][:MAX_LISTED]
 
 
-def describe(sign: Concern) -> str:
-    """Say what was seen, after its place."""
-    if sign.path and sign.line:
-        return f"{sign.path}:{sign.line}: {sign.text}"
-    if sign.path:
-        return f"{sign.path}: {sign.text}"
-    return sign.text
+def request_to_agent(concerns: Sequence[Concern]) -> str | None:
+    """Word what goes back to the agent, or return None if it can put none of these right."""
+    paragraphs = []
+    for name, kind in KINDS.items():
+        lines = [f"- {describe_concern(concern)}" for concern in concerns if concern.kind == name]
+        if lines and kind.remedy:
+            paragraphs.append("\n".join([kind.remedy, *lines[:_MAX_REQUESTED]]))
+    return "\n\n".join(paragraphs) or None

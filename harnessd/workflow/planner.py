@@ -31,7 +31,7 @@ class Start:
     is_recheck: bool = False
     # Further read-only phases, which run at the same time.
     beside: tuple[str, ...] = ()
-    # The failure that this phase is to repair.
+    # The failure that this phase is to repair, or the pass that was sent back.
     repairs: PhaseRecord | None = None
 
 
@@ -168,9 +168,32 @@ def _next_on_route(progress: WorkflowProgress, budgets: Budgets, attempt: int, i
             continue
         if not progress.is_done(name):
             return Start(name, attempt, beside=_parallel_phases(progress, name))
+        if name == workflow.proof:
+            improvement = _send_back(progress, budgets, attempt)
+            if improvement:
+                return improvement
         if progress.is_gated(name):
             return Ask(name)
     return Proved()
+
+
+def _send_back(progress: WorkflowProgress, budgets: Budgets, attempt: int) -> Start | None:
+    """The one turn in which the agent may put right what the proof found, if the run can afford it.
+
+    Work that has passed is not failed for want of an attempt, or of the time to check it again.
+    """
+    passed = progress.pass_to_send_back(budgets.fresh_after)
+    repair = progress.workflow.phases[progress.workflow.proof].repair
+    if not passed or not repair or not progress.workflow.phase(repair).traits.changes_work:
+        return None
+    step = Start(repair, attempt + 1, repairs=passed)
+    # Once that turn has begun, the worktree may no longer hold what passed.
+    if any(record.traits.changes_work and record.id > passed.id for record in progress.history):
+        return step
+    time_left_s = budgets.time_left_s(progress.history)
+    if _stop_for_budget(progress, budgets, step, attempt) or time_left_s < budgets.time_s / 2:
+        return None
+    return step
 
 
 def _can_afford_second_reader(progress: WorkflowProgress, budgets: Budgets, phase: Phase) -> bool:

@@ -25,7 +25,8 @@ from harnessd.workflow.phase_kinds import TRAITS, PhaseTraits
 class PhaseRecord(Struct, kw_only=True):
     """One attempt of a phase, as a row of the `phases` table holds it.
 
-    A turn that changes the work has `passed` once it is over, since only the checks judge it.
+    A turn that changes the work has `passed` once it is over, since only the checks judge it. Checks that passed have
+    a `problem` if the proof found something that the agent could put right.
     """
 
     id: int
@@ -58,6 +59,11 @@ class PhaseRecord(Struct, kw_only=True):
     @property
     def traits(self) -> PhaseTraits:
         return TRAITS[self.kind]
+
+    @property
+    def sends_back(self) -> bool:
+        """Whether these checks passed, and have a request for the agent all the same."""
+        return self.traits.runs_checks and self.status == "passed" and self.problem is not None
 
     @property
     def conclusion(self) -> Conclusion:
@@ -110,6 +116,14 @@ class WorkflowProgress:
         if any(record.traits.changes_work and record.id > proof.id for record in self.finished):
             return None
         return proof.tree
+
+    def pass_to_send_back(self, instructed_after: int) -> PhaseRecord | None:
+        """The proof's present pass, if it is the first since the latest instruction with a request for the agent."""
+        proof = self.latest.get(self.workflow.proof)
+        asking = (record for record in self.history if record.id > instructed_after and record.sends_back)
+        if self.passed_tree and proof is next(asking, None):
+            return proof
+        return None
 
     def declining_turn(self, instructed_after: int) -> PhaseRecord | None:
         """The turn in which an agent gave up or found nothing to change, if no person has answered that yet.

@@ -147,7 +147,8 @@ class Run(Struct, kw_only=True):
     reader's verdict on the present tree: passed, failed, or null if there is none.
 
     `shown` says whether some test or check was seen to depend on what the change does, and is null before the proof.
-    `shown_by` names those, and `not_shown` says in sentences what none was seen to depend on.
+    `shown_by` names those, and `not_shown` says in sentences what none was seen to depend on. `undone_tasks` are
+    those of the plan that the agent, once it has worked, has not reported as done.
 
     `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
     answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
@@ -212,6 +213,7 @@ class Run(Struct, kw_only=True):
     shown_by: list[str] = []
     not_shown: list[str] = []
     concerns: list[Concern] = []
+    undone_tasks: list[str] = []
 
 
 class RouteStep(Struct, kw_only=True):

@@ -142,7 +142,10 @@ def _announcement(snapshot: RunSnapshot, step: Start, agent: str) -> str:
     traits = snapshot.workflow.phase(step.phase).traits
     if traits.changes_work:
         last = max(snapshot.max_attempts, step.attempt)
-        return f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"
+        announcement = f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"
+        if step.repairs and step.repairs.sends_back:
+            announcement += ". The checks pass, and the work goes back once for its concerns"
+        return announcement
     if traits.runs_checks:
         return f"Checking a clean checkout: {', '.join(snapshot.contract.config.checks)}"
     if agent:

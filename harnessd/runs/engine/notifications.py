@@ -11,11 +11,13 @@ import msgspec
 from anyio import to_thread
 
 from harness_protocol.escapes import without_escapes
+from harness_protocol.proof_text import describe_concern, describe_shown
 from harness_protocol.redaction import publishable
 from harness_protocol.runs import Run
 from harnessd.clock import Clock
 from harnessd.config import values
 from harnessd.execution.children import Children, Launch, Unstartable, describe_exit
+from harnessd.git.repository import listed
 from harnessd.runs.state import records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.transitions import StateChanged, Transition
@@ -27,7 +29,7 @@ from harnessd.workspace.client_env import ClientEnvStore
 
 NOTIFY_JOB = "run.notify"
 _TIMEOUT_S = 30
-_MAX_MESSAGE_CHARS = 300
+_MAX_LINE_CHARS = 300
 # The texts are arguments, never part of the script.
 _APPLESCRIPT = "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run"
 
@@ -101,9 +103,7 @@ class Notifier:
             reason=run.reason and publishable(run.reason),
         )
         title = without_escapes(f"Run {run.id} in {os.path.basename(run.project)} is {run.state}")
-        message = without_escapes("\n".join(filter(None, [run.title, run.reason or run.summary])))[
-            :_MAX_MESSAGE_CHARS
-        ]
+        message = without_escapes(_describe(run))
         if isinstance(self._setting, bool):
             argv = await to_thread.run_sync(_desktop_command, title, message, env)
         else:
@@ -127,6 +127,19 @@ class Notifier:
                 return f"cannot be started: {error}"
             return describe_exit(status) if status else None
         return f"took more than {_TIMEOUT_S} s"
+
+
+def _describe(run: Run) -> str:
+    """The receipt in a few short lines, with what matters most first, since a desktop shows only the start."""
+    lines = [run.title, run.reason]
+    if run.concerns:
+        lines.append(publishable(f"Concerns ({len(run.concerns)}): {describe_concern(run.concerns[0])}"))
+    lines.append(publishable(describe_shown(run.shown, run.shown_by, most=1)))
+    if not run.reason:
+        lines.append(run.summary)
+    if run.files:
+        lines.append(publishable(f"Files: {listed(run.files, 3)}"))
+    return "\n".join(line[:_MAX_LINE_CHARS] for line in lines if line)
 
 
 def _desktop_command(title: str, message: str, env: Mapping[str, str]) -> list[str] | None:

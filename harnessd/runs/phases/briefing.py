@@ -121,6 +121,9 @@ def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -
         elif failed_phase.traits.publishes:
             names.append(FEEDBACK)
 
+    if context.step.repairs and context.step.repairs.sends_back:
+        notes += [prompts.SENT_BACK, context.step.repairs.problem or ""]
+
     if is_worker:
         notes += authorizations.list_answers(db, snapshot)
     present = [artifacts.load_current(db, snapshot.run.id, name) for name in dict.fromkeys(names)]

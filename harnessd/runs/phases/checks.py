@@ -5,13 +5,15 @@ The phase that is the workflow's proof then has the work inspected for signs tha
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from anyio import to_thread
 
 from harnessd.execution import verdicts
 from harnessd.git.repository import Change, Saved, listed
-from harnessd.proof.inspection import PassedWork, inspect
+from harnessd.proof import signals
+from harnessd.proof.inspection import Inspection, PassedWork, inspect
 from harnessd.runs.phases import audit, base_checks
 from harnessd.runs.phases.commit_checks import EvidenceRecorder, check_commit, select_checks
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
@@ -39,6 +41,8 @@ async def perform(context: PhaseContext) -> PhaseResult:
         return PhaseResult(passed=False, tree=saving.tree, problem=refusal)
 
     work = saving.branch
+    if _is_as_sent_back(context, work.tree):
+        return PhaseResult(tree=work.tree)
     changes = await to_thread.run_sync(worktree.project_git.changes, snapshot.run.base, work.tree)
     results = await _check_work(context, work, changes)
     failures = [
@@ -63,10 +67,22 @@ async def perform(context: PhaseContext) -> PhaseResult:
         contract = snapshot.contract
         task = "\n\n".join([contract.task, *(given.text for given in contract.instructions)])
         passed_work = PassedWork(work, changes, results.outcomes, contract.choices.must_pass, task)
-        await _inspect_work(context, worktree, passed_work)
+        inspection = await _inspect_work(context, worktree, passed_work)
+        if not (context.step.is_recheck or snapshot.run.is_attached or contract.is_bare):
+            result = replace(result, problem=signals.request_to_agent(inspection.concerns))
     if result.passed and is_as_merged:
         await _record_as_merged(context, work)
     return result
+
+
+def _is_as_sent_back(context: PhaseContext, tree: str) -> bool:
+    """Whether this very work has just passed, and the agent that got it back has left it as it was."""
+    snapshot = context.snapshot
+    last = snapshot.last_verdict
+    if context.step.is_recheck or not last or not last.sends_back:
+        return False
+    present = (context.step.phase, tree, snapshot.run.contract_hash, snapshot.progress.basis(last.name))
+    return (last.name, last.tree, last.contract_hash, last.basis) == present
 
 
 async def _check_work(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> SuiteResults:
@@ -116,7 +132,7 @@ def _unmet_tests(contract: Contract, results: SuiteResults) -> list[str]:
     return unmet
 
 
-async def _inspect_work(context: PhaseContext, worktree: Worktree, work: PassedWork) -> None:
+async def _inspect_work(context: PhaseContext, worktree: Worktree, work: PassedWork) -> Inspection:
     inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
     inspection.caveats += await to_thread.run_sync(_caveats_of_run, context.snapshot, worktree, work.changes)
 
@@ -124,6 +140,7 @@ async def _inspect_work(context: PhaseContext, worktree: Worktree, work: PassedW
         approvals.record_inspection(db, context.snapshot.run, work.saved.tree, inspection)
 
     await context.store.write(record_inspection)
+    return inspection
 
 
 def _caveats_of_run(snapshot: RunSnapshot, worktree: Worktree, changes: Sequence[Change]) -> list[str]:

@@ -47,6 +47,11 @@ _SUMMARY = (
     "End with a summary of a few plain sentences: what the whole change does and why, and anything that a reviewer "
     "should doubt. It becomes the commit's message, so leave out the story of your attempts. Then add these two lines:"
 )
+SENT_BACK = (
+    "The checks pass, but they do not yet show that the work is right. Put right what follows, and nothing else. "
+    "It was found by rules, which can be wrong: if a point is mistaken or cannot be helped, leave it, say why in "
+    "your summary, and end as `done` all the same. You are asked only once."
+)
 _MAX_ANSWER_CHARS = 4000
 _MAX_SUBJECT_CHARS = 100
 _TOLERATED = "Some tests failed before this task and are tolerated. Leave alone any old failure that is not named here."

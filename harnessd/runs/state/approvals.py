@@ -14,6 +14,7 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Approval, RunState
+from harnessd.proof import signals
 from harnessd.proof.inspection import Inspection
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
@@ -124,8 +125,8 @@ def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
     records.record_event(
         db, run.id, "approval.requested", summary, approval=approval_id, digest=inspection.digest
     )
-    reason = "The checks pass, but the work has changed what they check."
-    fix = f"If its change to the checks is right: `hctl approve {run.id} --id {approval_id}`."
+    reason = f"The checks pass, but {signals.why_held(inspection.findings)}."
+    fix = f"If the work is right as it is: `hctl approve {run.id} --id {approval_id}`."
     transitions.move(db, run.id, Trigger.ASK_APPROVAL, reason, fix)
     return True
 

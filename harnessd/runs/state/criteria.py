@@ -8,7 +8,7 @@ from harnessd.proof.criteria import CriteriaFacts, trace
 from harnessd.runs.state import artifacts, evidence
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
-from harnessd.workflow.artifact_kinds import CRITERIA, PROGRESS
+from harnessd.workflow.artifact_kinds import CRITERIA, PROGRESS, TASKS
 
 
 def load_criteria(db: Reader, snapshot: RunSnapshot) -> list[Criterion]:
@@ -20,6 +20,16 @@ def load_claimed_ids(db: Reader, snapshot: RunSnapshot) -> set[str]:
     """Return the ids of the criteria that the agent says it has met."""
     entries = artifacts.load_value(db, snapshot, PROGRESS) or []
     return {name.strip().upper() for entry in entries for name in entry.criteria_met}
+
+
+def load_undone_tasks(db: Reader, snapshot: RunSnapshot) -> list[str]:
+    """List the planned tasks that the agent has not reported as done, once it has had a turn at them."""
+    if not snapshot.last_turn:
+        return []
+    entries = artifacts.load_value(db, snapshot, PROGRESS) or []
+    done = {name.strip().upper() for entry in entries for name in entry.tasks_done}
+    tasks = artifacts.load_value(db, snapshot, TASKS) or []
+    return [f"{task.id} {task.title}" for task in tasks if task.id.upper() not in done]
 
 
 def trace_to_evidence(

@@ -45,6 +45,7 @@ class StoredRun:
     denied: list[Ruling] = field(default_factory=list)
     criteria: list[Criterion] = field(default_factory=list)
     claims: set[str] = field(default_factory=set)
+    undone_tasks: list[str] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     findings: list[ReviewFinding] = field(default_factory=list)
     production: list[Evidence] = field(default_factory=list)
@@ -66,6 +67,7 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         stored.denied = _denied_operations(db, run_id)
         stored.criteria = criteria.load_criteria(db, snapshot)
         stored.claims = criteria.load_claimed_ids(db, snapshot)
+        stored.undone_tasks = criteria.load_undone_tasks(db, snapshot)
         stored.questions = questions.unanswered(db, snapshot)
         stored.findings = review.standing(db, snapshot)
         stored.production = evidence.latest_from_production(db, run_id)
@@ -147,6 +149,7 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         warnings=stored.warnings,
         title=snapshot.title,
         files=run.files,
+        undone_tasks=stored.undone_tasks,
     )
     last_answer = snapshot.last_answer
     if last_answer:
@@ -185,6 +188,7 @@ def shorten(receipt: Run) -> None:
     receipt.task = receipt.task.strip().partition("\n")[0][:_MAX_BRIEF_TASK_CHARS]
     receipt.summary = receipt.summary and receipt.summary[-_MAX_BRIEF_SUMMARY_CHARS:]
     receipt.files = receipt.files[:_MAX_LISTED]
+    receipt.shown_by = receipt.shown_by[:_MAX_LISTED]
     receipt.evidence = [structs.replace(result, excerpt=None, failures=[]) for result in receipt.evidence]
     for name in ("instructions", "base_evidence", "new_tests", "turns", "phases", "artifacts"):
         setattr(receipt, name, [])

@@ -36,6 +36,11 @@ export interface Run {
   task: string;
   title: string;
   summary: string | null;
+  files: string[];
+  shown: boolean | null;
+  shown_by: string[];
+  not_shown: string[];
+  concerns: { kind: string; path: string | null; line: number | null; text: string }[];
   state: string;
   outcome: string;
   reason: string | null;

@@ -75,6 +75,23 @@ function checkRow(run: Run, check: Evidence, index: number): Row {
   return places.length ? row.holds(places) : row.opens("harness.logs");
 }
 
+/** The files, what is shown and what is not, and the concerns. A concern opens its line. */
+function proofRows(run: Run): Row[] {
+  const rows: Row[] = [];
+  if (run.files.length) rows.push(new Row(run, "files", icon("files"), "Files", run.files.join(", ")));
+  if (run.shown !== null) {
+    const shownBy = run.shown ? run.shown_by.join(", ") : "no test or check";
+    rows.push(new Row(run, "shown", icon("beaker"), "Shown by", shownBy));
+  }
+  run.not_shown.forEach((gap, index) => rows.push(new Row(run, `gap/${index}`, icon("circle-slash"), "Not shown", gap)));
+  run.concerns.forEach(({ path, line, text }, index) => {
+    const place = path ? `${path}:${line ?? 1}` : "Concern";
+    const row = new Row(run, `concern/${index}`, icon("warning", WAITING), place, text);
+    rows.push(path ? row.opens("harness.failure", { location: { path, line: line ?? 1, message: text } }) : row);
+  });
+  return rows;
+}
+
 function runRow(run: Run): Row {
   const approval = pending(run);
   const asked = run.questions.map((question) =>
@@ -93,7 +110,7 @@ function runRow(run: Run): Row {
   row.contextValue = "run";
   const checks = checksOf(run).map((check, index) => checkRow(run, check, index));
   const said = run.summary && !run.questions.length ? [new Row(run, "said", icon("comment"), "Agent says", run.summary)] : [];
-  return row.holds([state, ...said, ...asked, ...checks], !isClosed(run));
+  return row.holds([state, ...said, ...asked, ...proofRows(run), ...checks], !isClosed(run));
 }
 
 /** What the rows show and open. Of a row's run, a command needs no more than its id and worktree. */

@@ -109,24 +109,32 @@ local function leave_the_pane()
   end
 end
 
---- Fills the quickfix list with all of a run's locations, and goes to `wanted` or else the first.
+--- Fills the quickfix list with the places of a run's failures and concerns, and goes to `wanted` or else the first.
 function M.failures(run, wanted)
   if not run.worktree then
     return text.say(("The worktree of run %s is gone. Its logs remain."):format(run.id))
   end
   local items, index = {}, 1
+  local function add(source, location)
+    local buffer = vim.fn.bufadd(run.worktree .. "/" .. location.path)
+    -- An agent wrote this file.
+    vim.bo[buffer].modeline = false
+    items[#items + 1] = {
+      bufnr = buffer,
+      module = text.line(location.path),
+      lnum = location.line,
+      text = text.line(source .. ": " .. location.message),
+    }
+    index = vim.deep_equal(location, wanted) and #items or index
+  end
   for _, check in ipairs(runs.checks(run)) do
     for _, location in ipairs(runs.locations(check)) do
-      local buffer = vim.fn.bufadd(run.worktree .. "/" .. location.path)
-      -- An agent wrote this file.
-      vim.bo[buffer].modeline = false
-      items[#items + 1] = {
-        bufnr = buffer,
-        module = text.line(location.path),
-        lnum = location.line,
-        text = text.line(check.check .. ": " .. location.message),
-      }
-      index = location == wanted and #items or index
+      add(check.check, location)
+    end
+  end
+  for _, concern in ipairs(run.concerns) do
+    if concern.path then
+      add("concern", runs.place_of(concern))
     end
   end
   if #items == 0 then

@@ -29,6 +29,23 @@ local function add_run(rows, run)
   if run.summary and #run.questions == 0 then
     add({ { "  Agent says ", "HarnessQuiet" }, { text.line(run.summary, 400) } })
   end
+  local function note(label, value)
+    add({ { "  " .. label .. " ", "HarnessQuiet" }, { text.line(value, 400) } })
+  end
+  if #run.files > 0 then
+    note("Files", table.concat(run.files, ", "))
+  end
+  if run.shown ~= nil then
+    note("Shown by", run.shown and table.concat(run.shown_by, ", ") or "no test or check")
+  end
+  for _, gap in ipairs(run.not_shown) do
+    note("Not shown", gap)
+  end
+  for _, concern in ipairs(run.concerns) do
+    local location = runs.place_of(concern)
+    local place = location and ("%s:%d  "):format(text.line(location.path), location.line) or ""
+    add({ { "  ! Concern ", "HarnessWaiting" }, { place, "HarnessPath" }, { text.line(concern.text, 400) }, location = location })
+  end
   local approval = runs.pending(run)
   if approval then
     add({ { "  ! Review ", "HarnessWaiting" }, { text.line(runs.approval_title(approval)) }, approval = approval })

@@ -30,6 +30,11 @@ function M.checks(run)
   return vim.list_extend(vim.list_slice(run.evidence), run.production or {})
 end
 
+--- The place that a concern is about, if it has one.
+function M.place_of(concern)
+  return concern.path and { path = concern.path, line = concern.line or 1, message = concern.text }
+end
+
 function M.locations(check)
   return check.status == "failed" and check.locations or {}
 end
