@@ -156,10 +156,10 @@ def _describe_trial(tried: Initialized) -> str:
             "A run would meet the same. If it passes for you, a clean checkout lacks something: see `setup` and "
             "`copy` in harness.toml."
         )
-    if tried.evidence and not any("{junit}" in result.command for result in tried.evidence):
+    if tried.evidence and not any(result.tests or "{junit}" in result.command for result in tried.evidence):
         lines.append(
-            "No check writes a JUnit report to {junit}, so skipped or deleted tests would go unseen. For jest, "
-            "add the package jest-junit; for Go, install gotestsum."
+            "No check gave a result for each test, so skipped or deleted tests would go unseen. Have the runner "
+            "write a JUnit report to {junit}."
         )
     if not lines:
         return ""

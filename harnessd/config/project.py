@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from harness_protocol.runs import Mode
-from harnessd.config import hosts, rules, shell_steps, toml_file
+from harnessd.config import hosts, rules, runner_names, shell_steps, toml_file
 from harnessd.config.patterns import matcher
 from harnessd.config.profiles import Profiles
 from harnessd.config.rules import PolicyConfig
@@ -48,8 +48,13 @@ class Check(Struct, kw_only=True):
 
     @property
     def has_reports(self) -> bool:
-        """Whether the command writes JUnit reports, which give a result for each test."""
+        """Whether the command promises JUnit reports."""
         return bool(self.reports) or JUNIT_MARK in as_text(self.run)
+
+    @property
+    def may_list_tests(self) -> bool:
+        """Whether it may give a result for each test: through a report, or from a runner that is known."""
+        return self.has_reports or runner_names.may_start_runner(as_text(self.run))
 
     @property
     def shell_line(self) -> str:
@@ -231,7 +236,7 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
 
 def _validate_known_failures(path: Path, key: str, check: Check) -> None:
     """Raise unless the known failures can be told from every other way in which the check could fail."""
-    if not check.has_reports:
+    if not check.may_list_tests:
         fix = f"Have `run` write a JUnit report to {JUNIT_MARK}, or name its files in `reports`."
         raise toml_file.invalid(path, f"{key}.known_failures", "needs a result for each test", fix)
     hidden = shell_steps.step_hidden_by_tests(shell_steps.split_steps(as_text(check.run)))

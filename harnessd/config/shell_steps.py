@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from harnessd.config import runner_names
+
 JUNIT_MARK = "{junit}"
 SPLIT_THE_CHECK = (
     "Move that step to a check of its own, under [checks.NAME]. Cleaning up belongs in `teardown`."
@@ -20,7 +22,7 @@ _TOKEN = re.compile(
 )
 _KEYWORDS = re.compile(r"(?:(?:then|else|do|\{|\}|fi|done|esac)(?: +|\Z))*")
 _RUNNER = re.compile(
-    r"junit|xunit|\b(?:pytest|jest|vitest|mocha|gotestsum|nextest|rspec|phpunit|ctest|mvnw?|gradlew?|--test)\b",
+    rf"junit|xunit|\b(?:gotestsum|nextest|rspec|phpunit|ctest|mvnw?|gradlew?)\b|{runner_names.RUNNER.pattern}",
     re.IGNORECASE,
 )
 _INSTALLS = re.compile(r"\b(?:install|add|sync)\b")

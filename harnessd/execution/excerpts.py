@@ -71,6 +71,11 @@ def from_output(output: str, max_chars: int = MAX_EXCERPT_CHARS) -> str:
     return "\n".join(shown)
 
 
+def without_escapes(output: str) -> str:
+    """Strip an output of colours and other terminal escapes."""
+    return _ESCAPES.sub("", output)
+
+
 def _clean(line: str) -> str:
     """Strip a line of terminal escapes, and cut out its middle if it is long."""
     # After a carriage return, a terminal shows only what follows.

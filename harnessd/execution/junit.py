@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from harness_protocol.redaction import redact
 
 MAX_REPORT_BYTES = 128 * 1024 * 1024
-_MAX_ID_CHARS = 4000
+MAX_ID_CHARS = 4000
 _MAX_SUITE_DEPTH = 100
 _MAX_NAME_PARTS = 64
 # GoogleTest, CTest and others tell a test's fate in its `status` or `result` attribute, and not in a child.
@@ -45,7 +45,7 @@ class BadReport(Exception):
     """A report cannot be used. The text completes the sentence "The JUnit report ...", and says why."""
 
 
-def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
+def read_report(path: Path, checkout: Path, cwd: Path, runners_root: Path | None = None) -> list[TestResult]:
     """Read a report's tests. Raises BadReport, and does blocking I/O.
 
     A test's id is as its runner would take it in `cwd`, such as `tests/test_a.py::TestB::test_c`.
@@ -53,14 +53,15 @@ def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
     if path.stat().st_size > MAX_REPORT_BYTES:
         raise BadReport("is over 128 MiB")
     # A runner names files from its own root, which is near its report or the check's folder.
-    roots = [folder for folder in (*path.parents, cwd, *cwd.parents) if folder.is_relative_to(checkout)]
+    near = (runners_root or cwd, *cwd.parents)
+    roots = [folder for folder in (*path.parents, *near) if folder.is_relative_to(checkout)]
     namer = _TestNamer(checkout, cwd, roots)
     results: list[TestResult] = []
     suites: list[str] = []
     try:
         for event, element in ElementTree.iterparse(path, ("start", "end")):
             if element.tag == "testsuite" and event == "start":
-                suites.append(element.get("name", "")[:_MAX_ID_CHARS])
+                suites.append(element.get("name", "")[:MAX_ID_CHARS])
                 if len(suites) > _MAX_SUITE_DEPTH:
                     raise BadReport(f"nests its suites more than {_MAX_SUITE_DEPTH} deep")
             elif element.tag == "testsuite":
@@ -69,7 +70,7 @@ def read_report(path: Path, checkout: Path, cwd: Path) -> list[TestResult]:
                 test_id, file, is_whole_file = namer.name(element, suites)
                 status, detail = _status_and_detail(element)
                 results.append(
-                    TestResult(redact(test_id)[:_MAX_ID_CHARS], status, file, is_whole_file, detail)
+                    TestResult(redact(test_id)[:MAX_ID_CHARS], status, file, is_whole_file, detail)
                 )
                 element.clear()
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -119,7 +120,7 @@ class _TestNamer:
     def _find(self, written: str) -> _TestFile | None:
         """Find the file that a path, or a dotted name such as pytest's `tests.test_a.TestB`, stands for."""
         parts = written.split(".")
-        if len(written) > _MAX_ID_CHARS or len(parts) > _MAX_NAME_PARTS:
+        if len(written) > MAX_ID_CHARS or len(parts) > _MAX_NAME_PARTS:
             return None
         # Each way to read it, as a path and the classes within that file.
         readings: list[tuple[str, list[str]]] = [(written, [])]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from harnessd.config import runner_names
 from harnessd.config.patterns import matcher
 from harnessd.config.project import Check
 from harnessd.config.values import as_text, seconds
@@ -20,20 +21,23 @@ def is_static(name: str, check: Check) -> bool:
     words = f"{name} {as_text(check.run)}".lower()
     return (
         not check.has_reports
+        and not runner_names.RUNNER.search(words)
         and bool(_STATIC.search(words))
         and not re.search(r"test\b|tests$", name.lower())
     )
 
 
 def applicable(checks: Mapping[str, Check], changed: Collection[str], *, must_report: bool) -> set[str]:
-    """Name the checks that the changed paths call for. With `must_report`, all that write a report do.
+    """Name the checks that the changed paths call for. With `must_report`, all that may list their tests do.
 
     If a change touches no check's paths, all apply: with none, nothing would be proved.
     """
     touched = [
         name
         for name, check in checks.items()
-        if not check.paths or (must_report and check.has_reports) or any(map(matcher(check.paths), changed))
+        if not check.paths
+        or (must_report and check.may_list_tests)
+        or any(map(matcher(check.paths), changed))
     ]
     return with_needs(checks, touched or checks)
 

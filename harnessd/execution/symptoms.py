@@ -45,7 +45,7 @@ _PLACE = re.compile(r"folder|director|workspace|config|project|repositor|/", re.
 _A_TESTS_OWN_WORDS = re.compile(r"(?i:assert|expected)|Traceback|\bFAIL|\bnot ok\b|panicked|\.\w+:\d+")
 
 NO_TESTS = "it ran no test"
-STOPPED_EARLY = "it stopped before the last test (drop -x or --maxfail)"
+STOPPED_EARLY = "it stopped before the last test (after a crash, or because of an option such as -x)"
 _BESIDES_TESTS = {
     STOPPED_EARLY: re.compile(r"! stopping after \d+ failures !"),
     "its coverage is too low": re.compile(

@@ -14,6 +14,8 @@ from harnessd.execution.junit import TestResult
 from harnessd.execution.symptoms import NO_TESTS, STOPPED_EARLY
 
 MAX_LISTED_TESTS = 1000
+# Part of the key of a cached outcome. Raise it when the same check would now give other tests, or other ids.
+OUTCOME_VERSION = 2
 
 
 class Outcome(Struct, kw_only=True):
@@ -132,7 +134,7 @@ def is_listed(test: TestResult, check: Check, entries: Sequence[str]) -> bool:
     return any(
         known_as == entry or known_as.startswith((f"{entry}::", f"{entry}[", f"{entry}/", f"{entry} > "))
         for entry in (entry.removeprefix("./").removesuffix("/") for entry in entries)
-        for known_as in (test.id, f"{check.cwd}/{test.id}")
+        for known_as in (test.id, f"{check.cwd}/{test.id}", test.file or test.id)
     )
 
 

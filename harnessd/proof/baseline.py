@@ -122,7 +122,7 @@ class Baseline:
         )
         checkout = [str(spec.checkout.project), self.base.tree, config.setup, config.copy, variables]
         confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]
-        return digest([*checkout, *confinement, name, checks])
+        return digest([verdicts.OUTCOME_VERSION, *checkout, *confinement, name, checks])
 
 
 def unconditional_checks(config: ProjectConfig) -> list[str]:

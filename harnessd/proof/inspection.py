@@ -163,7 +163,7 @@ class _Inspector:
         if now and not any(test.status == "passed" for test in now):
             return f"No test of `{name}` passed: all are skipped or known to fail."
         if self._files.tests and not now:
-            return f"`{name}` writes no JUnit report, so a skipped or deleted test would go unseen."
+            return f"`{name}` gives no result for each test, so a skipped or deleted test would go unseen."
         return None
 
     def _tests_on_base(self, name: str) -> list[TestResult]:
@@ -190,10 +190,16 @@ class _Inspector:
     def _weakened(self, before: _TestsByCheck) -> list[Finding]:
         """Find the tests of the base that no longer count."""
         new_files = {change.path for change in self._files.tests if not change.old}
+        # One crash or compile error hides all of a Go package or a Rust crate, whose skips are written in its tests.
+        changed = {change.path for change in self._work.changes}
         losses: set[str] = set()
         for name, tests in before.items():
             losses.update(reported_tests.weakened(tests, self._tests_now[name]))
-            in_old_files = [test for test in self._tests_now[name] if test.file not in new_files]
+            in_old_files = [
+                test
+                for test in self._tests_now[name]
+                if test.file not in new_files and (test.file in changed or not _is_compiled(test.file))
+            ]
             losses.update(
                 reported_tests.unexplained_skips(
                     self._tests_on_base(name), tests, in_old_files, is_cut_short=self._is_cut_short(name)
@@ -362,8 +368,11 @@ class _Inspector:
                 for name, files in files_by_check.items()
                 if None in files or not files.isdisjoint(wanted_files)
             }
+            # The test files of a Go package or a Rust crate are compiled together, and use each other's helpers.
             unwanted = {
-                file for file in known_files.difference(wanted_files) if self._files.holds_cases(file)
+                file
+                for file in known_files.difference(wanted_files)
+                if self._files.holds_cases(file) and not _is_compiled(file)
             }
 
         def make_commit() -> Saved:
@@ -376,6 +385,10 @@ class _Inspector:
         mixed = await to_thread.run_sync(make_commit)
         async with self._workspaces.clean_checkout(self._spec, mixed.commit, log_prefix) as workspace:
             return await Suite(self._checks, self._work.must_pass).run(workspace, names)
+
+
+def _is_compiled(file: str | None) -> bool:
+    return file is not None and file.endswith((".go", ".rs"))
 
 
 def _tests_of(outcomes: Mapping[str, Outcome], name: str) -> list[TestResult]:

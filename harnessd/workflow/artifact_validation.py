@@ -72,8 +72,10 @@ def _valid_criterion(criterion: Criterion, checks: Mapping[str, Check]) -> Crite
             raise Unfit(f"{name!r} is not a check; the checks are {', '.join(checks)}")
         named_checks.append(name if name in checks else spellings[name.strip().lower()])
     tests = [test.strip() for test in criterion.tests if test.strip()]
-    if tests and not any(check.has_reports for check in checks.values()):
-        raise Unfit("no check writes a JUnit report, so a criterion can name only checks, and no tests")
+    if tests and not any(check.may_list_tests for check in checks.values()):
+        raise Unfit(
+            "no check gives a result for each test, so a criterion can name only checks, and no tests"
+        )
     return structs.replace(criterion, checks=named_checks, tests=tests)
 
 

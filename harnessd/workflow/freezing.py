@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from msgspec import UNSET, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harnessd.config import subfolders
+from harnessd.config import runner_names, subfolders
 from harnessd.config.detection import Detected, Machine, detect
 from harnessd.config.detection.formatters import detect_formatters
 from harnessd.config.project import BUILT_IN_AGENTS, FILE_NAME, Check, ProjectConfig, find_config
 from harnessd.config.values import in_folder
-from harnessd.execution import environment
+from harnessd.execution import check_scripts, environment
 from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.choosing import NamedAgent, ResolvedAgent
@@ -56,11 +57,11 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         workflow=workflow_name,
         mode=choices.mode or config.mode,
     )
-    if choices.must_pass and not any(check.has_reports for check in config.checks.values()):
+    if choices.must_pass and not any(_lists_tests(check, catalog.root) for check in config.checks.values()):
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,
-            "--must-pass needs a result for each test, and no check writes a JUnit report.",
-            'Have one write it to {junit}, as in --check "pytest --junitxml={junit}".',
+            "--must-pass needs a result for each test, and no check starts a known runner or writes a JUnit report.",
+            'Have one write it to {junit}, as in --check "ctest --output-junit {junit}".',
         )
     return Contract(
         task=redact(task),
@@ -73,6 +74,12 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
             resolved.name: resolved.persona for resolved in (*resolved_agents, *fallback) if resolved.persona
         },
     )
+
+
+def _lists_tests(check: Check, root: Path) -> bool:
+    """Return whether a check will give a result for each test, going by the scripts that it calls."""
+    script = "\n".join(step.text for step in check_scripts.steps_behind(check, root))
+    return check.has_reports or bool(runner_names.toolchains_in(script))
 
 
 def _wants_second_reader(

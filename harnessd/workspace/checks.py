@@ -15,6 +15,7 @@ from harnessd.execution.children import CANNOT_EXECUTE
 from harnessd.execution.junit import BadReport, TestResult
 from harnessd.execution.locations import Locator
 from harnessd.execution.reports import Reports
+from harnessd.execution.runners.gathering import Gathering
 from harnessd.execution.sandbox import refusals
 from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.sandbox.refusals import SandboxRefused
@@ -76,12 +77,18 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> Outcome:
         options = f"{workspace.env.get('PYTEST_ADDOPTS', '')} {_PYTEST_OPTIONS}"
         workspace = workspace.with_variables(PYTEST_ADDOPTS=options.strip())
     async with workspace.scratch_folder() as report_folder:
-        reports = await to_thread.run_sync(_expect_reports, check, workspace.path, report_folder)
+        source: Reports | Gathering
+        if check.has_reports:
+            source = await to_thread.run_sync(_expect_reports, check, workspace.path, report_folder)
+            on_output = None
+        else:
+            source = await to_thread.run_sync(Gathering, check, steps, workspace.path, report_folder)
+            on_output = source.keep_output
         access = Access(check.network, check.pass_env, writable=[report_folder], hosts=check.hosts or ())
         finished = await workspace.run_logged(
-            f"check-{name}", reports.command, check.timeout, workspace.path / check.cwd, access
+            f"check-{name}", source.command, check.timeout, workspace.path / check.cwd, access, on_output
         )
-        return await to_thread.run_sync(_describe, workspace, check, steps, finished, reports)
+        return await to_thread.run_sync(_describe, workspace, check, steps, finished, source)
 
 
 def _expect_reports(check: Check, checkout: Path, report_folder: Path) -> Reports:
@@ -107,7 +114,11 @@ async def _refuse(workspace: Workspace, name: str, why: str, fix: str) -> Outcom
 
 
 def _describe(
-    workspace: Workspace, check: Check, steps: list[Step], finished: FinishedCommand, reports: Reports
+    workspace: Workspace,
+    check: Check,
+    steps: list[Step],
+    finished: FinishedCommand,
+    source: Reports | Gathering,
 ) -> Outcome:
     """Read a finished check's output and reports. Does blocking I/O."""
     outcome = Outcome(
@@ -122,14 +133,12 @@ def _describe(
         cpu_s=finished.report.meter.cpu_s,
         peak_memory_bytes=finished.report.meter.peak_memory_bytes,
     )
-    if check.has_reports:
-        try:
-            outcome.tests = [_with_clean_detail(workspace, test) for test in reports.read()]
-        except BadReport as error:
-            outcome.report_problem = str(error)
-        if reports.is_mochas():
-            outcome.runners.append("mocha")
-    if outcome.tests:
+    if isinstance(source, Reports):
+        _read_reports(source, outcome)
+    elif finished.status is not None:
+        _read_gathered(source, finished.status, outcome)
+    outcome.tests = [_with_clean_detail(workspace, test) for test in outcome.tests]
+    if outcome.tests and check.has_reports:
         outcome.ran_no_test = all(test.status == "skipped" for test in outcome.tests)
     elif finished.status == 0:
         outcome.ran_no_test = summaries.says_none_ran(finished.output)
@@ -140,6 +149,26 @@ def _describe(
     if finished.status != 0:
         outcome.output_locations = locator.in_output(finished.output)
     return outcome
+
+
+def _read_reports(reports: Reports, outcome: Outcome) -> None:
+    try:
+        outcome.tests = reports.read()
+    except BadReport as error:
+        outcome.report_problem = str(error)
+    if reports.is_mochas():
+        outcome.runners.append("mocha")
+
+
+def _read_gathered(gathering: Gathering, status: int, outcome: Outcome) -> None:
+    results = gathering.read(status)
+    outcome.tests = results.tests
+    outcome.runners += exit_statuses.runners_in(" ".join(results.runners))
+    if results.is_cut_short and any(test.has_failed for test in results.tests):
+        outcome.other_fault = symptoms.STOPPED_EARLY
+    elif results.is_cut_short:
+        # Its output tells more of a crash than a list of the tests that came before it.
+        outcome.tests = []
 
 
 def _with_clean_detail(workspace: Workspace, test: TestResult) -> TestResult:

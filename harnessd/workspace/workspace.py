@@ -203,23 +203,36 @@ class Workspace:
         return failure
 
     async def run_logged(
-        self, name: str, command: values.Command, timeout: values.Duration, cwd: Path, access: Access
+        self,
+        name: str,
+        command: values.Command,
+        timeout: values.Duration,
+        cwd: Path,
+        access: Access,
+        on_output: Sink | None = None,
     ) -> FinishedCommand:
         """Run one of the project's commands to its end or its timeout, with a log of its own.
 
-        A command that cannot be started gets the status that a shell would give it.
+        A command that cannot be started gets the status that a shell would give it. `on_output` gets all of the
+        output, which is not redacted.
         """
         status = None
         # It stands if no child is started.
         reports = [ChildReport(name, None, None, 0.0, self.runtime.used, Meter())]
         started_at = self.clock.awake()
         async with self.open_log(name) as log:
+
+            def write(data: bytes) -> None:
+                log.write(data)
+                if on_output:
+                    on_output(data)
+
             with self.clock.limit(values.seconds(timeout)):
                 try:
                     if not await anyio.Path(cwd).is_dir():
                         raise Unstartable(f"There is no folder {cwd} to run it in.")
                     launch = Launch(values.argv(command), cwd, {**self.env, "PWD": str(cwd)})
-                    status = await self.reporting_to(reports).run(name, launch, access, log.write)
+                    status = await self.reporting_to(reports).run(name, launch, access, write)
                 except Unstartable as error:
                     log.line(str(error))
                     status = COMMAND_NOT_FOUND

@@ -55,34 +55,6 @@ def sh(world, command):
     return done.stdout
 
 
-LEGACY = "it('legacy', () => require('assert').fail());\nit('answer', () => require('assert').equal(require('../lib').answer(), 42));\n"
-RUNNERS = {
-    "node --test": {"test/lib.test.js": "const it = require('node:test');\n" + LEGACY},
-    "mocha": {"test/lib.test.js": LEGACY},
-    "jest": {"test/lib.test.js": LEGACY},
-    "go": PROJECTS["go"]
-    | {"old_test.go": 'package lib\n\nimport "testing"\n\nfunc TestLegacy(t *testing.T) { t.Fail() }\n'},
-}
-
-
-@pytest.mark.parametrize("runner", RUNNERS)
-def test_init_gets_a_result_for_each_test_from_the_runner(tools, runner):
-    world, files = tools, RUNNERS[runner]
-    if runner != "go":
-        manifest = {"scripts": {"test": runner}, "devDependencies": {"jest-junit": "*"}}
-        files = files | {"package.json": json.dumps(manifest), "lib.js": PROJECTS["node"]["lib.js"]}
-    world.commit(files | {".gitignore": "node_modules\n"})
-    world.script(
-        "npm", f'[ "$1" = install ] && exec ln -s {TOOLS}/node_modules; exec {shutil.which("npm")} "$@"'
-    )
-    world.env["PATH"] = f"{world.scratch}:{world.env['PATH']}:{Path(shutil.which('go')).parent}"
-    agent = world.agent("sed -i s/41/42/ lib.*")
-    [trial] = world.json("init", "--yes", "--agent-command", str(agent))["evidence"]
-    answer, legacy = sorted(trial["failures"] + trial["known_failures"], key=lambda test: "egacy" in test)
-    [evidence] = world.run("--must-pass", answer)["evidence"]
-    assert (evidence["tests"]["passed"], evidence["known_failures"]) == (1, [legacy])
-
-
 PYPROJECT = '[project]\nname = "shop"\nversion = "1"\nrequires-python = ">=3.11"\n'
 BACKEND = '[build-system]\nrequires = ["{}"]\nbuild-backend = "{}"\n'
 GROUP = '[dependency-groups]\ndev = ["pytest"]\n'
@@ -185,10 +157,13 @@ def test_cargo_test_that_reaches_no_test_is_no_pass(cargo):
     assert run["evidence"][0]["reason"] == "it ran no test"
 
 
+LEGACY = "it('legacy', () => require('assert').fail());\nit('answer', () => require('assert').equal(require('../lib').answer(), 42));\n"
+
+
 @pytest.mark.parametrize("script", ["mocha", "mocha --watch", "jest --watch"])
 def test_several_known_failures_are_tolerated_and_a_watching_script_runs_once(tools, script):
     world = tools
-    manifest = {"scripts": {"test": script}, "devDependencies": {"jest-junit": "*"}}
+    manifest = {"scripts": {"test": script}, "devDependencies": {"jest": "*"}}
     world.commit(
         {
             "package.json": json.dumps(manifest),

@@ -161,10 +161,11 @@ def test_rewriting_what_a_check_runs_needs_approval(world, check, script, text, 
 
 
 def test_without_a_report_a_weakened_or_deleted_test_is_still_caught(world):
-    run = shop(world, WEAKEN | {"tests/test_label.py": None}, check="python -m pytest -q").run(status=3)
+    check = "env -u PYTHONPATH python -m pytest -q"
+    run = shop(world, WEAKEN | {"tests/test_label.py": None}, check=check).run(status=3)
     assert_caught(run, "changed_expectations", "the check `tests` fails")
     assert_caught(run, "weakened_tests", "tests/test_label.py is deleted")
-    assert "writes no JUnit report" in str(run["caveats"])
+    assert "gives no result for each test" in str(run["caveats"])
 
 
 @pytest.mark.thorough

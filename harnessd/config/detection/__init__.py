@@ -36,7 +36,7 @@ def detect(root: Path, machine: Machine, committed: Collection[str] | None = Non
     by_ecosystem = {
         "python": python.detect(layout, machine, has_other_tests=bool(make.checks)),
         "node": node.detect(layout, machine),
-        "go": go.detect(layout, machine),
+        "go": go.detect(layout),
         "rust": rust.detect(layout),
     }
     found = Detected()

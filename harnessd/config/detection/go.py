@@ -2,15 +2,13 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
-from harnessd.config.detection.findings import Detected, Machine, one_check, text_of
+from harnessd.config.detection.findings import Detected, one_check, text_of
 from harnessd.config.detection.layout import Layout
-from harnessd.config.project import JUNIT_MARK
 
 
-def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
+def detect(layout: Layout) -> dict[str, Detected]:
     """Return each module's check, by folder."""
     workspaces = {
         layout.root / folder: _used_modules(layout.root / folder) for folder in layout.projects("go.work")
@@ -21,17 +19,15 @@ def detect(layout: Layout, machine: Machine) -> dict[str, Detected]:
         next((folder for folder in (layout.root / path).parents if folder in all_modules), None)
         for path in layout.files("*_test.go")
     }
-    has_gotestsum = shutil.which("gotestsum", path=machine.path)
     found = {}
     for module in sorted(modules & all_modules):
         folder = str(module.relative_to(layout.root))
         if folder != "." and not layout.files("*.go", under=folder):
             continue
-        command = f"gotestsum --junitfile={JUNIT_MARK} ./..." if has_gotestsum else "go test ./..."
         workspace = next((each for each in (module, *module.parents) if each in workspaces), None)
         variables = "GOWORK=off " if workspace and module not in workspaces[workspace] else ""
         setup = f"{variables}go mod download" if _needs_downloads(module, workspace) else None
-        found[folder] = one_check(variables + command, setup, allow_no_tests=module not in tested)
+        found[folder] = one_check(f"{variables}go test ./...", setup, allow_no_tests=module not in tested)
     return found
 
 

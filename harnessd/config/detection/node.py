@@ -29,24 +29,11 @@ _INSTALLS = {
     "bun.lock": ("bun", "bun install --frozen-lockfile"),
     "package-lock.json": ("npm", "npm ci"),
 }
-# How to get a JUnit report: the variables that go before `npm test`, and the options that go after it.
-# Each key matches the start of the script's last command.
+# The options that make a runner write a JUnit report. Each key matches the start of the script's last command.
 _REPORTING = {
-    "vitest": (
-        "",
-        f"--reporter=default --reporter=junit --outputFile.junit={JUNIT_MARK}",
-    ),
+    "vitest": f"--reporter=default --reporter=junit --outputFile.junit={JUNIT_MARK}",
     # Before version 6, mocha knows the option only in the plural.
-    r"mocha(?!.* (?:-R|--reporter))": ("", f"--reporter=xunit --reporter-options output={JUNIT_MARK}"),
-    r"node(?!.* --test-reporter)(?= (?:.* )?--test\b)": (
-        f"NODE_OPTIONS='--test-reporter=junit --test-reporter-destination={JUNIT_MARK}'",
-        "",
-    ),
-    "jest": (
-        f"JEST_JUNIT_OUTPUT_FILE={JUNIT_MARK} JEST_JUNIT_ADD_FILE_ATTRIBUTE=true "
-        "JEST_JUNIT_REPORT_TEST_SUITE_ERRORS=true JEST_JUNIT_CLASSNAME={filepath}",
-        "--reporters=default --reporters=jest-junit",
-    ),
+    r"mocha(?!.* (?:-R|--reporter))": f"--reporter=xunit --reporter-options output={JUNIT_MARK}",
 }
 _MAX_PACKAGE_CHECKS = 30
 _TEST_FILES = (
@@ -138,21 +125,19 @@ def _workspace_tests(
     found = {
         f"tests:{folder}": check
         for folder, member in members.items()
-        if (check := _test_check(manager, member, package, folder))
+        if (check := _test_check(manager, member, folder))
     }
     if len(found) > _MAX_PACKAGE_CHECKS:
         found = {"tests-packages": Check(run=_EACH_PACKAGE.get(manager, _EACH_PACKAGE["npm"]))}
-    own = _test_check(manager, package, package)
+    own = _test_check(manager, package)
     # A script that only calls each package's gives no results for each test, but theirs can.
     if own is None or (found and _DELEGATES.fullmatch(str(package["scripts"]["test"]))):
         return found
     return {"tests": own} | found
 
 
-def _test_check(
-    manager: str, package: dict[str, Any], top: dict[str, Any], folder: str = "."
-) -> Check | None:
-    """Return the check for a package's `test` script, if it has one. `top` is the workspace's manifest."""
+def _test_check(manager: str, package: dict[str, Any], folder: str = ".") -> Check | None:
+    """Return the check for a package's `test` script, if it has one."""
     scripts = table(package, "scripts")
     script = str(scripts.get("test", _NPM_PLACEHOLDER))[:_MAX_SCRIPT_CHARS]
     if _NPM_PLACEHOLDER in script:
@@ -167,24 +152,22 @@ def _test_check(
         script = watch_modes.once(_inline_scripts(scripts, script))
     if watch_modes.needs_ci(_inline_scripts(scripts, script)):
         command = f"CI=true {command}"
-    has_jest_junit = any("jest-junit" in table(owner, "devDependencies") for owner in (package, top))
-    variables, options = _report_settings(script, has_jest_junit=has_jest_junit)
-    words = [variables, command]
+    options = _report_options(script)
     if options:
-        words += [separator, options]
-    return Check(run=" ".join(filter(None, words)), cwd=folder)
+        command = " ".join(filter(None, [command, separator, options]))
+    return Check(run=command, cwd=folder)
 
 
-def _report_settings(script: str, *, has_jest_junit: bool) -> tuple[str, str]:
-    """Return the variables and the options that make a script's runner write a report. Both may be empty."""
+def _report_options(script: str) -> str | None:
+    """Return the options that make a script's runner write a report, if it has any."""
     last_command = re.split(r"&&|;", script)[-1].strip()
     runner = re.sub(r"^(?:\w+=\S+ +|cross-env +|npx +|c8 +|nyc +)*", "", last_command)
     if "|" in runner:
-        return "", ""
-    for start, settings in _REPORTING.items():
-        if re.match(rf"{start}(?: |$)", runner) and (start != "jest" or has_jest_junit):
-            return settings
-    return "", ""
+        return None
+    for start, options in _REPORTING.items():
+        if re.match(rf"{start}(?: |$)", runner):
+            return options
+    return None
 
 
 def _command_without_watch(manager: str, scripts: dict[str, Any], name: str) -> str | None:

@@ -95,10 +95,10 @@ def _draft(catalog: Catalog, call: InitProject) -> ProjectConfig:
         config.agent = "mine"
         config.agents = {"mine": AgentDefinition(command=call.agent_command)}
     for name, tests in call.known_failures.items():
-        if name not in config.checks or not config.checks[name].has_reports:
+        if name not in config.checks or not config.checks[name].may_list_tests:
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS,
-                f"`known_failures` names {name!r}, which is not a check with a JUnit report.",
+                f"`known_failures` names {name!r}, which is not a check with a result for each test.",
                 "Use the names that a trial gives.",
             )
         config.checks[name].known_failures = tests

@@ -83,7 +83,7 @@ def _absent_tests(
     must_pass: Sequence[str], checks: Mapping[str, Check], outcomes: Mapping[str, Outcome]
 ) -> list[str]:
     """List the tests that must pass and that the base lacks, each with a likely spelling if there is one."""
-    if any(check.has_reports and name not in outcomes for name, check in checks.items()):
+    if any(check.may_list_tests and name not in outcomes for name, check in checks.items()):
         return []
     test_ids = [test.id for outcome in outcomes.values() for test in outcome.tests]
     absent = []

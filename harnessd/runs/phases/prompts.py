@@ -180,7 +180,7 @@ def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
     for name, check in checks.items():
         line = f"- {name}: {without_report(check.shell_line)}"
         # Whoever writes criteria can name the tests only of such a check.
-        if check.has_reports and CRITERIA in output_spec.kinds:
+        if check.may_list_tests and CRITERIA in output_spec.kinds:
             line += " (it reports each test)"
         lines.append(line)
     rules = "These will judge the work." if output_spec.phase.read_only else _RULES
