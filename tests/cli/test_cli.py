@@ -8,6 +8,8 @@ import click
 import pytest
 
 from harness_client.cli.main import SECTIONS, hctl
+from tests.support.playbook import QUESTION, play
+from tests.support.recall import Recall
 from tests.support.tiers import not_under_coverage
 from tests.support.world import BIN, FIX
 from tools.generate import ROOT
@@ -268,3 +270,39 @@ def test_no_hint_suggests_anything_destructive():
         "Run rm -rf ~/.harnessd"
     )
     assert [sentence for sentence in sentences if DESTRUCTIVE.search(sentence)] == []
+
+
+@pytest.mark.thorough
+def test_what_is_usually_read_as_json_is_printed_for_people_too(world):
+    world.project(
+        play(world, {"explore": {"exploration": "One file.", "questions": [QUESTION]}}),
+        settings='workflow = "sdd"',
+    )
+    run = world.run(status=3)
+    Recall(world).say("Use the okapi", thread="chat", speaker="Ada")
+    printed = {
+        ("thread", "show", "chat"): "Use the okapi",
+        ("spec", "next"): "No phase",
+        ("policy", "check", "git push"): "git push",
+        ("skill", "proposals"): "no proposals",
+        ("source", "ls", "--skipped"): "No file is skipped",
+        ("logs", "--json"): "One file.",
+    }
+    for command, words in printed.items():
+        assert words in world.hctl(*command, status=None).stdout, command
+    mistakes = {
+        ("answer", "Q1=1", "Q1=2"): "each question once",
+        ("answer", "Q7=1"): "No question Q7",
+        ("approve", "--for-run", "--always"): "only one of",
+        ("spec", "show", "plann"): "has no artifact",
+        ("spec", "show", "exploration", "--revision", "9"): "no revision 9",
+        ("verify", run["id"], "--check", "true"): "frozen",
+        ("report", "--since", "soon"): "give a date",
+        ("report", "--by", "colour"): "not one of",
+        ("policy", "rm", "99"): "no rule 99",
+        ("eval", "show"): "no evals yet",
+        ("thread", "show", "absent"): "absent",
+    }
+    for command, words in mistakes.items():
+        error = world.error(*command, status=None)
+        assert words in error["message"], (command, error)

@@ -3,6 +3,7 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -272,3 +273,23 @@ def test_a_search_does_not_wait_for_the_writer(world, lexical, embedded):
         assert recall.texts("car", timeout_s=20) == ["car"]
     finally:
         release.set()
+
+
+def test_a_time_or_a_speaker_in_the_query_favours_their_messages(recall):
+    now = datetime.now(UTC)
+    said = {
+        "Ada": now - timedelta(days=60),
+        "Grace": now - timedelta(days=1),
+        "Alan": now - timedelta(days=30),
+    }
+    for speaker, at in said.items():
+        recall.say(
+            f"we deployed the invoice job from desk {len(speaker)}",
+            thread=f"t{len(speaker)}",
+            speaker=speaker,
+            at=at.isoformat(),
+        )
+    recall.wait()
+    assert recall.hits("what was deployed yesterday")[0].thread == "t5"
+    assert recall.hits(f"what was deployed on {said['Ada']:%Y-%m-%d}")[0].thread == "t3"
+    assert recall.hits("what did Alan say was deployed")[0].thread == "t4"

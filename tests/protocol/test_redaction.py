@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.redaction import made_up_secrets
 from harness_protocol.redaction import StreamRedactor, redact, redact_json
+from harnessd.workspace.copied_secrets import secrets_in
 
 # Assembled here, so that no secret scanner takes this file for a leak.
 BODY = "a1B2c3D4e5" * 6
@@ -116,3 +117,22 @@ def test_every_made_up_token_and_key_is_caught_in_a_variable_a_field_or_a_header
 def test_a_secret_that_a_call_assigns_goes(call):
     assert redact(call.format("MapleOtter4821")) == call.format("[REDACTED]")
     assert redact(plain := "define('TOKEN_URL', 'MapleOtter4821');") == plain
+
+
+@pytest.mark.parametrize(
+    ("text", "secrets"),
+    [
+        ('DB_PASSWORD="two\\"words here"\n', ['two"words here']),
+        ("db_password: 'two words here'  # old\n", ["two words here"]),
+        ("9f86d081884c7d659a2feaa0c55ad015\n", ["9f86d081884c7d659a2feaa0c55ad015"]),
+        ("password = read_password(file)\ncommit = 9f86d081884c7d659a2feaa0c55ad015\n", []),
+        ("\0PASSWORD=two-words-here", []),
+    ],
+)
+def test_the_secrets_of_a_copied_file_are_read_as_its_format_means_them(text, secrets):
+    assert sorted(set(secrets_in(text))) == secrets
+
+
+def test_a_cookie_header_loses_its_session_and_keeps_its_settings():
+    masked = redact("Cookie: theme=dark; sid=Zk3q9Xw2Lm8Rt5Vb7Nc1Hy4Pd6")
+    assert "theme=dark" in masked and "Zk3q9" not in masked

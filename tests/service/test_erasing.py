@@ -222,3 +222,11 @@ def test_on_a_terminal_the_value_is_asked_for_and_not_shown(world):
     screen = world.on_a_terminal("erase", when={"not shown": f"{VALUE}\n"})
     assert "Erased it from" in screen and VALUE not in screen
     assert world.files_holding(VALUE) == []
+
+
+def test_an_erased_value_leaves_the_environment_that_a_waiting_run_keeps(world):
+    world.project(agent="printf 'Which?\\nOutcome: question\\n'")
+    world.run(task=f"Use {VALUE} and ghp_{'a1B2' * 9}", env={"WORD": VALUE}, status=3)
+    assert any(path.suffix == ".json" for path in world.files_holding(VALUE))
+    erase(world, VALUE)
+    assert world.files_holding(VALUE) == []

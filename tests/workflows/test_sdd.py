@@ -194,6 +194,10 @@ def test_a_snapshot_is_redacted_verified_and_read_on_another_machine(world):
             == CRITERIA[0]["text"]
         )
         assert other.hctl("export", run["id"]).stdout == text
+        assert "apply-progress" in other.hctl("show", run["id"], "--timeline").stdout
+        assert "criteria" in other.hctl("spec", "status", run["id"]).stdout
+        path.write_text(json.dumps(whole | {"version": 99}))
+        assert "version 99" in other.error("import", str(path), status=None)["message"]
     finally:
         other.close()
 
