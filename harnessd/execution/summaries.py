@@ -50,6 +50,11 @@ _SUMMARIES = {
 _LINE_START = r"^[ \t]*(?:\S+[ :]test: +)?"
 _NONE_RAN = re.compile(f"{_LINE_START}(?:{'|'.join(none for none, _ in _SUMMARIES.values())})", re.MULTILINE)
 _SOME_RAN = re.compile(f"{_LINE_START}(?:{'|'.join(some for _, some in _SUMMARIES.values())})", re.MULTILINE)
+_A_TEST_FAILED = re.compile(
+    rf"Assertion\w*Error|\b{_SOME} (?:failed|failing|failures?)\b|\bfailures={_SOME}|\bFailures: {_SOME}"
+    r"|^\s*(?:--- )?FAIL(?:ED)?: |^\s*not ok \d",
+    re.MULTILINE,
+)
 
 
 def says_none_ran(output: str) -> bool:
@@ -60,6 +65,11 @@ def says_none_ran(output: str) -> bool:
 
 def says_some_ran(output: str) -> bool:
     return bool(_SOME_RAN.search(_plain(output)))
+
+
+def says_a_test_failed(output: str) -> bool:
+    """Return whether an output tells of a test that ran and failed, as opposed to code that did not compile."""
+    return bool(_A_TEST_FAILED.search(_plain(output)))
 
 
 def _plain(output: str) -> str:

@@ -135,6 +135,16 @@ class ChangedFiles:
         words = set(re.findall(r"[\w-]+", lines.text)) | self._invoked.words
         return {path for path in paths if set(PurePosixPath(path).stem.split(".")) <= words}
 
+    def files_in(self, commit: str, folder: str) -> list[str]:
+        """List the plain files that a commit has directly in a folder."""
+        entries = self._project_git.entries(
+            "--literal-pathspecs", "ls-tree", "-z", commit, "--", f"{folder}/"
+        )
+        return [entry.partition("\t")[2] for entry in entries if entry.startswith("100")]
+
+    def text_at(self, commit: str, path: str) -> str | None:
+        return self._text(f"{commit}:{path}")
+
     def _changed_runner_section(self, change: Change) -> list[Finding]:
         """Find a change to the part of a mixed file, such as pyproject.toml, that concerns the test runner."""
 

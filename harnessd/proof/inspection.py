@@ -28,6 +28,7 @@ from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
 from harnessd.proof import signals
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
+from harnessd.proof.measuring.shown import Comparison, Shown, find_what_is_shown
 from harnessd.proof.tampering import reported_tests
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite, SuiteResults
@@ -36,7 +37,7 @@ from harnessd.workspace.workspaces import Workspaces
 # The tests that each check reported, by the check's name.
 _TestsByCheck = Mapping[str, Sequence[TestResult]]
 # Is told which slow step begins, and a sentence that says so.
-OnStep = Callable[[Literal["tests.replayed", "tests.tried"], str], Awaitable[object]]
+OnStep = Callable[[Literal["tests.replayed", "tests.tried", "tests.measured"], str], Awaitable[object]]
 
 
 class Inspection(Struct, kw_only=True):
@@ -50,6 +51,9 @@ class Inspection(Struct, kw_only=True):
     shown: bool | None = None
     shown_by: list[str] = []
     not_shown: list[str] = []
+    # The checks that the change bears on, each with all its tests that show the change or that run its lines. The
+    # list is empty for a check that names no tests.
+    bears_on: dict[str, list[str]] = {}
 
     @property
     def digest(self) -> str:
@@ -125,6 +129,7 @@ class _Inspector:
         ]
         self._caveats: list[str] = []
         self._signs: list[Concern] = []
+        self._new_tests_on_base = SuiteResults()
 
     async def inspect(self) -> Inspection:
         replayed = await self._replay_old_tests()
@@ -145,11 +150,35 @@ class _Inspector:
             blind_spot = self._blind_spot(name, before[name])
             if blind_spot:
                 self._caveats.append(blind_spot)
+        measured = await self._measure(replayed, new_tests)
+        self._signs += measured.signs
         return Inspection(
             findings=findings + signals.findings_among(self._signs),
             new_tests=new_tests,
             caveats=self._caveats,
             concerns=signals.concerns_among(self._signs),
+            shown=bool(measured.shown_by),
+            shown_by=measured.shown_by,
+            not_shown=measured.not_shown,
+            bears_on=measured.bears_on,
+        )
+
+    async def _measure(self, replayed: SuiteResults, new_tests: Sequence[NewTest]) -> Shown:
+        comparison = Comparison(
+            commit=self._work.saved.commit,
+            paths=[change.path for change in self._work.changes],
+            files=self._files,
+            on_base=self._base_outcomes,
+            on_work=self._work.outcomes,
+            old_tests_on_work=replayed.outcomes,
+            new_tests_on_base=self._new_tests_on_base.outcomes,
+            new_tests=new_tests,
+        )
+        return await find_what_is_shown(
+            self._workspaces,
+            self._spec,
+            comparison,
+            lambda: self._on_step("tests.measured", "Running the tests on wrong versions of the change"),
         )
 
     def _blind_spot(self, name: str, before: Sequence[TestResult]) -> str | None:
@@ -323,6 +352,7 @@ class _Inspector:
             if error.code != ErrorCode.BLOCKED:
                 raise
             results = SuiteResults()
+        self._new_tests_on_base = results
         for name in unreported:
             if name in results.outcomes:
                 self._caveats.append(_describe_unreported(name, results))

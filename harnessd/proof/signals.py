@@ -35,6 +35,9 @@ KINDS = {
     "untested": Kind(
         remedy="Add a test that runs these lines and checks the result, or remove them if nothing needs them."
     ),
+    "unchecked": Kind(remedy="Make a test check what these lines do, so that it fails if they are wrong."),
+    "fails_alone": Kind(),
+    "unexplained_pass": Kind(),
 }
 
 

@@ -30,7 +30,7 @@ EventType = Literal[
     "review.finished",
     "run.created", "run.dismissed", "run.queued", "run.recovered", "run.state_changed", "run.taken_over",
     "setup.failed", "teardown.failed",
-    "tests.replayed", "tests.tried",
+    "tests.measured", "tests.replayed", "tests.tried",
     "tool.allowed", "tool.denied", "tool.finished",
     "turn.finished", "turn.started",
     "value.erased",

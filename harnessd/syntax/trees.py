@@ -71,3 +71,7 @@ def text_of(node: "Node") -> str:
 def line_of(node: "Node") -> int:
     """Return the line on which a node starts, counted from 1."""
     return node.start_point.row + 1
+
+
+def is_typescript(path: str) -> bool:
+    return _GRAMMARS[PurePosixPath(path).suffix.lower()].module == _TYPESCRIPT.module

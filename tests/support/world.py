@@ -79,8 +79,13 @@ class World:
     # The repository
 
     def project(self, agent=FIX, check=CHECK, settings="", check_settings="", files=None):
-        """A committed project whose check fails until value.txt says "fixed"."""
+        """A committed project whose check fails until value.txt says "fixed".
+
+        Its changes are not measured, which would take several more runs of the check, unless `settings` says so.
+        """
         self.agent(agent)
+        if "measure =" not in settings:
+            settings = f"measure = false\n{settings}"
         config = (
             f'agent = "script"\n{settings}\n[agents.script]\ncommand = {toml([str(self.scratch / "agent")])}\n'
             f"[checks.tests]\nrun = {toml(check)}\n{check_settings}\n"

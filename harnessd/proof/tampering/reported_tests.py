@@ -15,8 +15,22 @@ Fate = Literal["failed", "passed", "not_loaded"]
 _PARAMETERS = re.compile(r"(::[^\s\[]*)\[.*\]\Z", re.DOTALL)
 # Other runners put parameters into a test's title, where numbers and hashes are what varies.
 _VARYING = re.compile(r"\b(?=[a-f-]*\d)[0-9a-f-]{6,}\b|\d+")
-_NOT_LOADED = re.compile(
-    r"^(?:E +)?(?:ImportError|ModuleNotFoundError): |Cannot find (?:module|package) |Failed to load url",
+_MISSING_NAME = re.compile(
+    "|".join(
+        [
+            # Python. An attribute that is missing from None or a built-in type means a wrong value, and so is left out.
+            r"^(?:E +)?(?:ImportError|ModuleNotFoundError|NameError|NotImplementedError)\b",
+            r"^(?:E +)?AttributeError: (?!'(?:NoneType|str|bytes|int|float|bool|list|tuple|dict|set)' object)",
+            r"^(?:E +)?TypeError: .*(?:keyword argument|positional argument|takes no arguments|multiple values)",
+            r"^E +\+ +where False = hasattr\(",
+            # JavaScript and TypeScript
+            r"Cannot find (?:module|package) |Failed to load url|does not provide an export named|error TS\d+",
+            r"(?:TypeError|ReferenceError)\b.* is not (?:a function|a constructor|defined)",
+            # Go, Rust, Java and C#
+            r"\[build failed\]|\.go:\d+:\d+: |^error\[E\d+\]|could not compile|^not (?:yet )?implemented",
+            r"cannot find symbol|error CS\d+",
+        ]
+    ),
     re.MULTILINE,
 )
 _LOSSES = {"skipped": "is skipped", "xfailed": "is expected to fail"}
@@ -99,19 +113,24 @@ def added(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[Add
 
 
 def fates(tests: Iterable[AddedTest], on_base: Sequence[TestResult]) -> dict[str, Fate]:
-    """Say how each new test fared on the base. A failure to import is not one that shows anything."""
+    """Say how each new test fared on the base. To fail for a missing name shows nothing."""
     functions = _by_function(on_base)
     fates: dict[str, Fate] = {}
     for test in tests:
         cases = functions.get(test.function, [])
         cases = [case for case in cases if case.id == test.id] or cases
-        if any(case.status == "failed" and not _NOT_LOADED.search(case.detail) for case in cases):
+        if any(case.status == "failed" and not lacks_a_name(case.detail) for case in cases):
             fates[test.id] = "failed"
         elif {case.status for case in cases} == {"passed"}:
             fates[test.id] = "passed"
         else:
             fates[test.id] = "not_loaded"
     return fates
+
+
+def lacks_a_name(failure: str) -> bool:
+    """Return whether a failure is for want of a module, function or parameter, and not for what the code did."""
+    return bool(_MISSING_NAME.search(failure))
 
 
 def _by_function(tests: Iterable[TestResult]) -> dict[str, list[TestResult]]:

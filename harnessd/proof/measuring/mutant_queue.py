@@ -1,0 +1,57 @@
+"""Chooses which mutants to try, and in what order. The choice depends only on the code and on the fates so far. Pure.
+
+Each changed function gets one in its turn. If the tests miss it, that function gets more at once, since what matters is
+whether they notice anything at all. Those whose first was killed get further ones at the end, if there is room.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from harnessd.proof.measuring.measurement import Mutant
+from harnessd.proof.measuring.targets import Target
+from harnessd.syntax import side_paths
+from harnessd.syntax.mutations import Mutation
+
+_MAX_UNTIL_A_KILL = 4
+_MAX_MUTANTS = 16
+# With this many, a change gets no more for functions that already have a kill.
+ENOUGH_MUTANTS = 4
+_MAX_STATEMENTS_PER_FUNCTION = 30
+
+
+def in_order(targets: Sequence[Target], tried: Sequence[Mutant]) -> Iterator[tuple[Target, Mutation]]:
+    """Yield mutations of these statements. The caller adds to `tried` what came of each that it tries."""
+    units = defaultdict(list)
+    for target in targets:
+        units[target.unit].append(target)
+
+    def priority(unit: list[Target]) -> tuple[bool, bool, int]:
+        written = [target for target in unit if not target.is_moved]
+        return not written, not unit[0].statement.function.name, -len(written)
+
+    queues = []
+    for unit in sorted(units.values(), key=priority):
+        queues.append(_of_one_function(unit))
+        for candidate in islice(queues[-1], _MAX_UNTIL_A_KILL):
+            if len(tried) >= _MAX_MUTANTS:
+                return
+            yield candidate
+            if tried and tried[-1].mutation is candidate[1] and tried[-1].fate == "killed":
+                break
+    for queue in queues * (ENOUGH_MUTANTS - 1):
+        if len(tried) < ENOUGH_MUTANTS:
+            yield from islice(queue, 1)
+
+
+def _of_one_function(targets: Sequence[Target]) -> Iterator[tuple[Target, Mutation]]:
+    """Put the telling mutations first, and one of each statement before a second of any."""
+    ranked = []
+    for target in sorted(targets, key=lambda target: target.is_moved)[:_MAX_STATEMENTS_PER_FUNCTION]:
+        is_defensive = side_paths.is_defensive(target.statement)
+        for place, mutation in enumerate(target.mutations()[:_MAX_UNTIL_A_KILL]):
+            # A function's last lines tend to make its result.
+            rank = (target.is_moved, not mutation.is_telling, is_defensive, place, -target.line)
+            ranked.append((rank, target, mutation))
+    ranked.sort(key=lambda entry: entry[0])
+    return ((target, mutation) for _, target, mutation in ranked)

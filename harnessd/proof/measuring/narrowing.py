@@ -1,0 +1,83 @@
+"""Has a check run only some of its tests, as far as its runner can be told to. Pure.
+
+More tests than were asked for may run, or all of them: the check's own options come first.
+"""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from harnessd.config.values import Command, as_text
+from harnessd.execution.junit import TestResult
+from harnessd.syntax.trees import language_of
+
+_MAX_NAMES = 200
+_MAX_IGNORED_FILES = 300
+# These match only the last step of a command, to which arguments can be added.
+_UNITTEST = re.compile(r"-m unittest\b[^;&|\n#()]*\Z")
+_CARGO = re.compile(r"\bcargo test\b(?!.* -- )[^;&|\n#()]*\Z")
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """How to run a check."""
+
+    command: Command
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files_set_aside: Collection[str] = ()
+
+
+def narrow(
+    command: Command,
+    env: Mapping[str, str],
+    checkout: Path,
+    tests: Sequence[TestResult],
+    wanted: Collection[TestResult],
+) -> Narrowing:
+    """Say how to run the `wanted` ones of a check's tests."""
+    languages = {language_of(test.file or "") for test in wanted}
+    other_files = sorted({test.file for test in tests if test.file} - {test.file for test in wanted})
+    names = sorted({name_of(test) for test in wanted})
+    has_names = len(names) <= _MAX_NAMES and all(re.fullmatch(r"[\w.]+", name) for name in names)
+    if languages == {"javascript"}:
+        # Its runners share no option. A file that is a test's helper, or that the command names, must stay.
+        cases = (file for file in other_files if re.search(r"[._-](?:test|spec)\.\w+\Z", file))
+        return Narrowing(
+            command,
+            files_set_aside=[file for file in cases if PurePosixPath(file).name not in as_text(command)],
+        )
+    if languages == {"python"} and _UNITTEST.search(as_text(command)):
+        if has_names:
+            command = _with_arguments(command, [f"-k*.{name}" for name in names])
+    elif languages == {"python"}:
+        options = [f"--ignore={checkout / file}" for file in other_files[:_MAX_IGNORED_FILES]]
+        if has_names:
+            options += ["-k", " or ".join(names)]
+        return Narrowing(
+            command, {"PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} {shlex.join(options)}"}
+        )
+    elif languages == {"rust"} and has_names and _CARGO.search(as_text(command)):
+        command = _with_arguments(command, ["--", *names])
+    elif (
+        languages <= {"go", None}
+        and has_names
+        and all(name.startswith(("Test", "Example")) for name in names)
+    ):
+        return Narrowing(command, {"GOFLAGS": f"{env.get('GOFLAGS', '')} -run=^({'|'.join(names)})$".strip()})
+    return Narrowing(command)
+
+
+def name_of(test: TestResult) -> str:
+    """Return the name of a test's function, less its file, class, parameters and subtests."""
+    return test.id.partition("[")[0].rpartition("::")[2].partition("/")[0]
+
+
+def _with_arguments(command: Command, arguments: list[str]) -> Command:
+    if isinstance(command, str):
+        return f"{command} {shlex.join(arguments)}"
+    # In `sh -c "cargo test"`, they would go to the shell.
+    if any(" " in word for word in command):
+        return command
+    return [*command, *arguments]

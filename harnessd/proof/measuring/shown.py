@@ -1,0 +1,219 @@
+"""Says what the tests show of a change, and what they leave unseen. This is the package's one way in.
+
+A change is shown by a test or check that is seen to depend on it: one that fails on the base and passes on the work, or
+one that kills a mutant. A new test that fails on the base only for a missing name may check nothing, and needs a kill.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from anyio import to_thread
+
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import Concern, NewTest
+from harnessd.execution import schedule, summaries
+from harnessd.execution.verdicts import Outcome
+from harnessd.git.repository import listed
+from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles
+from harnessd.proof.measuring import gaps, repairs
+from harnessd.proof.measuring.experiments import Experiments, Subject
+from harnessd.proof.measuring.measurement import Measurement, Witness
+from harnessd.proof.measuring.scratch_checkout import scratch_checkout
+from harnessd.proof.measuring.targets import Target, find_targets
+from harnessd.proof.tampering.reported_tests import lacks_a_name
+from harnessd.syntax import trees
+from harnessd.syntax.probes import Source
+from harnessd.workspace.spec import WorkspaceSpec
+from harnessd.workspace.workspaces import Workspaces
+
+_MAX_TARGETS = 3000
+_MAX_NEIGHBOURS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """What is known of a change from its checks. Outcomes are by the names of those."""
+
+    commit: str  # of the work
+    paths: Sequence[str]  # all that it changes
+    files: ChangedFiles
+    on_base: Mapping[str, Outcome]
+    on_work: Mapping[str, Outcome]
+    old_tests_on_work: Mapping[str, Outcome]
+    new_tests_on_base: Mapping[str, Outcome]
+    new_tests: Sequence[NewTest]
+
+    @cached_property
+    def fates(self) -> dict[Witness, str]:
+        """How each new test fared on the base."""
+        return {Witness(test.check, test.id): test.on_base for test in self.new_tests}
+
+
+@dataclass
+class Shown:
+    """What the tests show of a change. The first three are as in `Inspection`."""
+
+    shown_by: list[str] = field(default_factory=list)
+    not_shown: list[str] = field(default_factory=list)
+    bears_on: dict[str, list[str]] = field(default_factory=dict)
+    signs: list[Concern] = field(default_factory=list)
+
+
+async def find_what_is_shown(
+    workspaces: Workspaces,
+    spec: WorkspaceSpec,
+    comparison: Comparison,
+    on_start: Callable[[], Awaitable[object]],
+) -> Shown:
+    """Measure a change, if there is anything to measure, and sum up. `on_start` is told before any check runs."""
+    test_outcomes = {
+        name: outcome
+        for name, outcome in comparison.on_work.items()
+        if not schedule.is_static(name, spec.config.checks[name]) and not outcome.ran_no_test
+    }
+    repaired, signs = await to_thread.run_sync(_find_repairs, comparison)
+    measurement = Measurement(await to_thread.run_sync(lambda: find_targets(comparison.files.code)))
+    if measurement.targets and not test_outcomes:
+        measurement.obstacles.append("No check runs tests, so the changed code was not measured.")
+    elif measurement.targets and spec.config.measure is False:
+        measurement.obstacles.append("The changed code was not measured, since `measure` is false.")
+    elif measurement.targets:
+        await on_start()
+        subject = Subject(
+            targets=measurement.targets[:_MAX_TARGETS],
+            neighbours=await to_thread.run_sync(_find_neighbours, comparison, measurement.targets),
+            outcomes=test_outcomes,
+            new_tests=comparison.fates,
+            repaired_tests=repaired.failures,
+            has_changed_tests=bool(comparison.files.tests),
+        )
+        await _measure(workspaces, spec, comparison.commit, subject, measurement)
+    return await to_thread.run_sync(_sum_up, spec, comparison, repaired, measurement, signs)
+
+
+async def _measure(
+    workspaces: Workspaces, spec: WorkspaceSpec, commit: str, subject: Subject, measurement: Measurement
+) -> None:
+    """Fill in a measurement. The checks have passed, so what goes wrong here must not stop the run."""
+    if len(subject.targets) < len(measurement.targets):
+        measurement.obstacles.append(
+            f"Only the first {len(subject.targets):,} changed statements were measured."
+        )
+    try:
+        async with scratch_checkout(workspaces, spec, commit) as checkout:
+            await Experiments(checkout, workspaces.clock, subject, measurement).run()
+    except (HarnessError, OSError) as error:
+        if isinstance(error, HarnessError) and error.code != ErrorCode.BLOCKED:
+            raise
+        # The kills may not have been confirmed.
+        measurement.mutants = []
+        measurement.obstacles.append(
+            "The changed code was not measured: a checkout could not be set up or altered."
+        )
+
+
+def _find_repairs(comparison: Comparison) -> tuple[repairs.Repairs, list[Concern]]:
+    """Find what the change has repaired, and give a sign for tests that have turned green by themselves."""
+    repaired = repairs.find_repairs(comparison.on_base, comparison.on_work, comparison.old_tests_on_work)
+    sources = [path for path in comparison.paths if not comparison.files.is_test(path)]
+    # A new fixture or data file may be just what a test lacked, and a linter may well be content with a comment.
+    if not all(comparison.files.holds_cases(change.path) for change in comparison.files.tests):
+        return repaired, []
+    unexplained = [
+        witness
+        for witness, failure in repaired.failures.items()
+        if (witness.test or summaries.says_a_test_failed(failure))
+        and repairs.cannot_explain(f"{witness.test} {failure}", sources, comparison.files.code)
+    ]
+    if not unexplained:
+        return repaired, []
+    for witness in unexplained:
+        del repaired.failures[witness]
+    text = (
+        "Tests that fail on the base pass now, though no code that they run has changed. They may be flaky."
+    )
+    return repaired, [Concern(kind="unexplained_pass", text=text)]
+
+
+def _find_neighbours(comparison: Comparison, targets: Sequence[Target]) -> list[Source]:
+    """Pick unchanged files from beside the changed ones, in Python and JavaScript. Does blocking I/O."""
+    paths = {
+        target.source.path: target.source.language
+        for target in targets
+        if target.source.language in ("python", "javascript") and not gaps.is_peripheral(target.source.path)
+    }
+    measured = {target.source.path for target in targets}
+    candidates = []
+    for folder, language in sorted({(str(PurePosixPath(path).parent), each) for path, each in paths.items()}):
+        beside = [
+            path
+            for path in comparison.files.files_in(comparison.commit, folder)
+            if trees.language_of(path) == language
+            and not (path in measured or comparison.files.is_test(path) or gaps.is_peripheral(path))
+        ]
+        beside.sort(key=lambda path: PurePosixPath(path).stem not in ("__init__", "index"))
+        candidates += [(place, path, language) for place, path in enumerate(beside)]
+    neighbours = []
+    for _, path, language in sorted(candidates)[:_MAX_NEIGHBOURS]:
+        text = comparison.files.text_at(comparison.commit, path)
+        if text and "\ufffd" not in text:
+            neighbours.append(Source(path, language, text, trees.parse(path, text)))
+    return neighbours
+
+
+def _sum_up(
+    spec: WorkspaceSpec,
+    comparison: Comparison,
+    repaired: repairs.Repairs,
+    measurement: Measurement,
+    signs: list[Concern],
+) -> Shown:
+    killers = [killer for mutant in measurement.mutants for killer in mutant.killers]
+    witnesses = [
+        *repaired.of_behaviour,
+        *_new_tests_that_fail_on_base(comparison),
+        *sorted(killers, key=lambda killer: killer not in comparison.fates),
+    ]
+    # An old test that wanted a name is the user's own word on the task, unless mutants show that it checks nothing.
+    if killers or not any(mutant.fate == "survived" for mutant in measurement.mutants):
+        witnesses += repaired.failures
+    runners = [
+        Witness(check, test.id)
+        for reaches in measurement.reached.values()
+        for check, reach in reaches.items()
+        for test in reach.named
+    ]
+    bears_on: dict[str, list[str]] = {}
+    for witness in dict.fromkeys([*witnesses, *sorted(runners)]):
+        bears_on.setdefault(witness.check, []).extend(filter(None, [witness.test]))
+
+    tested_languages = {
+        trees.language_of(test.file or "")
+        for outcome in comparison.on_work.values()
+        for test in outcome.tests
+    }
+    found = gaps.find_gaps(measurement, set(filter(None, tested_languages)))
+    signs = signs + found.signs
+    if measurement.failing_alone:
+        names = listed([_name(spec, witness) for witness in measurement.failing_alone])
+        text = f"A repaired test passes among the others, but fails when it is run alone: {names}."
+        signs.append(Concern(kind="fails_alone", text=text))
+    shown_by = list(dict.fromkeys(_name(spec, witness) for witness in witnesses))
+    return Shown(shown_by[:MAX_LISTED], found.sentences, bears_on, signs)
+
+
+def _new_tests_that_fail_on_base(comparison: Comparison) -> list[Witness]:
+    witnesses = [witness for witness, fate in comparison.fates.items() if fate == "failed"]
+    # A check that names no tests may still say that one of them failed.
+    for name, outcome in comparison.new_tests_on_base.items():
+        output = outcome.output_excerpt
+        has_failed = bool(outcome.status) and outcome.could_start and not lacks_a_name(output)
+        if has_failed and not comparison.on_work[name].tests and summaries.says_a_test_failed(output):
+            witnesses.append(Witness(name))
+    return witnesses
+
+
+def _name(spec: WorkspaceSpec, witness: Witness) -> str:
+    return witness.test or witness.check
