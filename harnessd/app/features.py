@@ -114,7 +114,9 @@ def phase_kinds(daemon: Daemon) -> Mapping[str, PerformPhase]:
 def job_kinds(daemon: Daemon) -> list[JobKind]:
     """The kinds of outbox job. Their names are stored, and so never change."""
     store = daemon.store
-    sync = sync_job.SyncJob(store, daemon.clock, daemon.settings_file, daemon.worktrees, daemon.remotes)
+    sync = sync_job.SyncJob(
+        store, daemon.clock, daemon.settings_file, daemon.worktrees, daemon.workspaces, daemon.remotes
+    )
     return [
         JobKind(jobs.INDEX, daemon.indexes.update, runs_in_own_process=True),
         JobKind(jobs.EMBED, daemon.embedding_worker.embed),

@@ -20,6 +20,7 @@ from harnessd.config.values import Command, Duration, Words, as_text, in_folder
 
 FILE_NAME = "harness.toml"
 JUNIT_MARK = shell_steps.JUNIT_MARK
+GIT_HOOKS = ("pre-commit", "commit-msg", "pre-push")
 _MAX_CHECKS = 1000
 # The time to match a pattern can grow as a power of the number of its wildcards.
 _MAX_WILDCARDS = 8
@@ -158,6 +159,8 @@ class ProjectConfig(Struct, kw_only=True):
     # The variables and the hosts that every child gets in a sandbox.
     pass_env: Words = []
     hosts: Words = []
+    # The repository's hooks that are run. Unset means all of GIT_HOOKS.
+    git_hooks: Words | UnsetType = UNSET
     # None means that they are detected.
     formatters: Words | None = None
     policy: PolicyConfig = field(default_factory=PolicyConfig)
@@ -169,6 +172,10 @@ class ProjectConfig(Struct, kw_only=True):
     github: GitHubConfig = field(default_factory=GitHubConfig)
     linear: LinearConfig = field(default_factory=LinearConfig)
     agents: dict[str, AgentDefinition] = {}
+
+    @property
+    def hooks_to_run(self) -> list[str]:
+        return list(GIT_HOOKS) if self.git_hooks is UNSET else self.git_hooks
 
 
 def find_config(root: Path) -> Path | None:
@@ -189,6 +196,10 @@ def load_config(path: Path) -> ProjectConfig:
     _require_inside(path, "caches", config.caches)
     _require_patterns(path, "protect", config.protect)
     _require_patterns(path, "test_files", config.test_files)
+    for name in config.hooks_to_run:
+        if name not in GIT_HOOKS:
+            fix = f"Choose from {', '.join(GIT_HOOKS)}."
+            raise toml_file.invalid(path, "git_hooks", f"cannot hold {name!r}", fix)
     _validate_checks(path, "checks", config.checks)
     _validate_checks(path, "production", config.production)
     return config

@@ -23,6 +23,7 @@ from harnessd.runs.state import records
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
+from harnessd.workspace.git_hooks import Staging
 
 FOLLOW_FOR_S = 14 * 24 * 3600
 
@@ -43,9 +44,9 @@ async def publish(step: SyncStep) -> Completion:
     if pull is None or pull.digest != digest:
         # Nothing is pushed to a host that is not GitHub, or without a token for the pull request.
         async with step.github():
-            return await to_thread.run_sync(_make_commit, step, draft, digest)
+            return await _make_commit(step, draft, digest)
     if pull.status == "publishing" and step.sync_state.pushed != pull.commit:
-        return await to_thread.run_sync(_push, step, pull)
+        return await _push(step, pull)
     return await _open_pull(step, draft, pull)
 
 
@@ -70,34 +71,28 @@ def _hand_over_to_following(db: Transaction, step: SyncStep, digest: str) -> Non
     _finish(db, step.snapshot.run.id, digest)
 
 
-def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
-    """Make the one commit that holds the draft's tree. Does blocking I/O.
-
-    An update of a pull request goes on top of its branch, so that reviewers see what has changed.
-    """
+async def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
+    """Make the one commit that holds the draft's tree."""
     run = step.snapshot.run
     earlier = run.pull_request
-    remote = step.upstream()
-    git = remote.git
-    fork_point = _find_fork_point(step, remote, draft)
-    tip = remote.fetch_tip(draft.branch)
     if earlier and (earlier.repository, earlier.branch) != (draft.repository, draft.branch):
         earlier = None
-    if tip and not _may_replace(step, git, tip, fork_point, was_published_here=earlier is not None):
-        raise _foreign_commits_error(step, draft)
     is_update = earlier is not None and earlier.status != "merged"
-    if not (tip and is_update):
-        parents = [fork_point]
-    elif git.is_ancestor(fork_point, tip):
-        parents = [tip]
-    else:
-        parents = [tip, fork_point]
-    if parents == [tip] and git.tree_of(parents[0]) == draft.tree:
+    remote = await to_thread.run_sync(step.upstream)
+    git = remote.git
+    tip, parents = await to_thread.run_sync(_find_parents, step, remote, draft, earlier)
+    if parents == [tip] and await to_thread.run_sync(git.tree_of, parents[0]) == draft.tree:
         commit = parents[0]
     else:
-        message = f"{draft.title}\n\nChecked on tree {draft.tree[:12]}.\n\n{trailer(run.id)}\n"
-        target = landing.Target(None, fork_point, None)
-        commit = landing.commit_as_user(git, run, target, draft.tree, parents, message)
+        message = await step.git_hooks.commit_message(
+            f"{draft.title}\n\nChecked on tree {draft.tree[:12]}.\n\n{trailer(run.id)}\n",
+            Staging(commit=run.head, head=parents[0], branch=draft.branch),
+            "Give another `title` with `hctl spec save intent FILE`",
+        )
+        target = landing.Target(None, parents[0], None)
+        commit = await to_thread.run_sync(
+            landing.commit_as_user, git, run, target, draft.tree, parents, message
+        )
     pull = PullRequest(
         status="publishing", digest=digest, repository=draft.repository, branch=draft.branch, commit=commit
     )
@@ -112,6 +107,24 @@ def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
         step.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
 
     return intend_push
+
+
+def _find_parents(
+    step: SyncStep, remote: Upstream, draft: Draft, earlier: PullRequest | None
+) -> tuple[str | None, list[str]]:
+    """Return the remote branch's tip, and the parents of the commit to push. Does blocking I/O.
+
+    An update of a pull request goes on top of its branch, so that reviewers see what has changed.
+    """
+    fork_point = _find_fork_point(step, remote, draft)
+    tip = remote.fetch_tip(draft.branch)
+    if tip and not _may_replace(step, remote.git, tip, fork_point, was_published_here=earlier is not None):
+        raise _foreign_commits_error(step, draft)
+    if not tip or not earlier or earlier.status == "merged":
+        return tip, [fork_point]
+    if remote.git.is_ancestor(fork_point, tip):
+        return tip, [tip]
+    return tip, [tip, fork_point]
 
 
 def _may_replace(step: SyncStep, git: Git, tip: str, fork_point: str, *, was_published_here: bool) -> bool:
@@ -158,16 +171,20 @@ def _foreign_commits_error(step: SyncStep, draft: Draft) -> HarnessError:
     return HarnessError(ErrorCode.BLOCKED, message, fix)
 
 
-def _push(step: SyncStep, pull: PullRequest) -> Completion:
-    """Push the recorded commit, unless the remote has it already. Does blocking I/O."""
-    remote = step.upstream()
-    tip = remote.fetch_tip(pull.branch)
-    if not (tip and remote.git.is_ancestor(pull.commit, tip)):
+async def _push(step: SyncStep, pull: PullRequest) -> Completion:
+    """Push the recorded commit, unless the remote has it already."""
+    remote = await to_thread.run_sync(step.upstream)
+    tip = await to_thread.run_sync(remote.fetch_tip, pull.branch)
+    is_there = False
+    if tip:
+        is_there = await to_thread.run_sync(remote.git.is_ancestor, pull.commit, tip)
+    if not is_there:
         if tip != step.sync_state.expected_tip:
             # The commit was made for a branch that has since moved. With no digest, a new one is made.
             outdated = structs.replace(pull, digest="")
             return lambda db: step.record_pull(db, outdated, f"{pull.branch} has moved")
-        remote.push(pull.commit, pull.branch, tip)
+        await step.git_hooks.allow_push(pull.commit, pull.branch, remote.name, remote.shown_url, tip)
+        await to_thread.run_sync(remote.push, pull.commit, pull.branch, tip)
 
     def record_push(db: Transaction) -> None:
         step.update_state(db, pushed=pull.commit)

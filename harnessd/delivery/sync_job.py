@@ -28,6 +28,7 @@ from harnessd.work.dispatcher import Completion
 from harnessd.work.outbox import Lease
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
+from harnessd.workspace.workspaces import Workspaces
 
 _MAX_GIT_TRIES = 3
 _log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ class SyncJob:
     clock: Clock
     settings_file: SettingsFile
     worktrees: Worktrees
+    workspaces: Workspaces
     remotes: Remotes
 
     async def perform(self, job: Lease) -> Completion:
@@ -97,6 +99,8 @@ class SyncJob:
         snapshot, sync_state, draft = await self.store.read(lambda db: sync_step.read(db, run_id))
         client_env = await to_thread.run_sync(self.worktrees.env_store.load, run_id)
         return SyncStep(
+            self.store,
+            self.workspaces,
             self.remotes,
             self.worktrees.git_runner,
             self.worktrees.folders,

@@ -15,12 +15,15 @@ from harnessd.delivery import pull_requests, upstream
 from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
 from harnessd.git.runner import GitRunner
+from harnessd.runs.phases.git_hooks import LandingHooks
 from harnessd.runs.state import artifacts, records
 from harnessd.runs.state.snapshot import RunSnapshot
+from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction, as_json
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
 from harnessd.workspace.client_env import ClientEnv
 from harnessd.workspace.folders import Folders
+from harnessd.workspace.workspaces import Workspaces
 
 
 class SyncState(Struct, kw_only=True):
@@ -48,6 +51,8 @@ class SyncState(Struct, kw_only=True):
 class SyncStep:
     """A run as one pass of the sync job found it, with the means to reach its remotes and to record the outcome."""
 
+    store: Store
+    workspaces: Workspaces
     remotes: Remotes
     git_runner: GitRunner
     folders: Folders
@@ -63,6 +68,10 @@ class SyncStep:
             message = "The environment that held this run's tokens is gone."
             raise HarnessError(ErrorCode.BLOCKED, message, "Open a shell that has them.")
         return self.client_env.env
+
+    @property
+    def git_hooks(self) -> LandingHooks:
+        return LandingHooks(self.store, self.workspaces, self.snapshot, self.env, self.snapshot.run.base)
 
     def upstream(self) -> Upstream:
         """Find the git remote, and raise unless it is the very one that was authorized. Does blocking I/O."""

@@ -76,7 +76,7 @@ class Upstream:
         self._run_git("push", *options, "--", self.url, f"{commit}:{ref}")
 
     def _upload_large_files(self, commit: str, ref: str, expected: str | None) -> None:
-        """Do what Git LFS's pre-push hook would, since no hooks run. Without Git LFS the first command fails."""
+        """Do what Git LFS's pre-push hook would, with logins that a hook lacks. Without it, the first command fails."""
         if self.git.maybe("lfs", "ls-files", "--name-only", commit):
             update = f"{commit} {commit} {ref} {expected or '0' * len(commit)}\n"
             self._run_git("lfs", "pre-push", self.name, self.url, stdin=update.encode())

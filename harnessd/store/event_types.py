@@ -34,7 +34,7 @@ EventType = Literal[
     "tool.allowed", "tool.denied", "tool.finished",
     "turn.finished", "turn.started",
     "value.erased",
-    "work.kept", "work.refused", "work.saved", "work.unchanged",
+    "work.kept", "work.refused", "work.rewritten", "work.saved", "work.unchanged",
     "worktree.removed",
 ]  # fmt: skip
 EVENT_TYPES: list[str] = list(get_args(EventType))

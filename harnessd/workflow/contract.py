@@ -5,9 +5,12 @@ from msgspec import Struct, field
 from harness_protocol.remotes import Issue
 from harness_protocol.runs import Instruction, Mode
 from harnessd.config import subfolders
-from harnessd.config.project import ProjectConfig
+from harnessd.config.project import Check, ProjectConfig
 from harnessd.registry.personas import Persona
 from harnessd.workflow.definition import Workflow
+
+# How evidence and prompts show the repository's pre-commit hook. The daemon starts the hook itself.
+PRE_COMMIT_CHECK = Check(run="git hook run pre-commit", allow_no_tests=True)
 
 
 class Choices(Struct, kw_only=True):
@@ -70,6 +73,20 @@ class Contract(Struct, kw_only=True):
     ticket: Ticket | None = None
     # The agent is told the task and nothing else, as it would be with no harness.
     is_bare: bool = False
+    # Whether the repository's pre-commit hook must pass, besides the checks of `config`.
+    has_pre_commit: bool = False
+
+    @property
+    def pre_commit_name(self) -> str:
+        """The name of the hook's evidence."""
+        return "pre-commit hook" if "pre-commit" in self.config.checks else "pre-commit"
+
+    @property
+    def all_checks(self) -> dict[str, Check]:
+        """All that a proof needs evidence of."""
+        if self.has_pre_commit:
+            return {**self.config.checks, self.pre_commit_name: PRE_COMMIT_CHECK}
+        return self.config.checks
 
     def agent_for(self, phase: str) -> AgentChoice:
         return self.agent_by_phase.get(phase) or AgentChoice(self.config.agent)

@@ -15,6 +15,8 @@ from harnessd.config.detection.formatters import detect_formatters
 from harnessd.config.project import BUILT_IN_AGENTS, FILE_NAME, Check, ProjectConfig, find_config
 from harnessd.config.values import in_folder
 from harnessd.execution import check_scripts, environment
+from harnessd.git import hooks
+from harnessd.git.repository import Git
 from harnessd.registry import choosing
 from harnessd.registry.catalog import Catalog
 from harnessd.registry.choosing import NamedAgent, ResolvedAgent
@@ -74,6 +76,11 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
             resolved.name: resolved.persona for resolved in (*resolved_agents, *fallback) if resolved.persona
         },
     )
+
+
+def has_pre_commit(config: ProjectConfig, users_git: Git) -> bool:
+    """Return whether a run is to pass the pre-commit hook of the user's checkout."""
+    return "pre-commit" in config.hooks_to_run and hooks.find(users_git, "pre-commit") is not None
 
 
 def _lists_tests(check: Check, root: Path) -> bool:

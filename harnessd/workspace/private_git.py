@@ -23,6 +23,7 @@ from pathlib import Path
 from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.git import filter_state, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
+from harnessd.git.hooks import configured_folder
 from harnessd.git.repository import GITLINK_MODE, Git, line_separated, nul_separated
 from harnessd.git.worktree_links import replace_file
 
@@ -109,6 +110,15 @@ def lend(project_git: Git, git: Git, root: Path, copies: Copies, branch_tip: str
     worktree_links.point_checkout_at(git.cwd, private)
 
 
+def point_head_at(private: Path, commit: str, branch: str | None) -> None:
+    """Move a new private directory's HEAD and leave its index, so that what differs from the commit is staged."""
+    head_line = commit
+    if branch:
+        head_line = f"ref: refs/heads/{branch}"
+        replace_file(private / f"refs/heads/{branch}", line_separated([commit]))
+    replace_file(private / "HEAD", line_separated([head_line]))
+
+
 def take_back(project_git: Git, git: Git, branch: OwnBranch, copies: Copies) -> None:
     """Bring every commit that children made into the user's repository. Of their branches, only `branch` moves."""
     entry = git.git_dir()
@@ -168,13 +178,12 @@ def _adopt_head(git: Git, private: Path, branch: OwnBranch, new_head: str | None
 
 def _create(git: Git, private: Path, common_dir: Path, *, is_sha256: bool) -> None:
     """Give a new private directory its config, and copies of the user's hooks."""
-    # The last value is the one with which the daemon turns hooks off.
-    chosen = git.entries("config", "-z", "--type=path", "--get-all", "core.hooksPath")[:-1]
+    chosen = configured_folder(git)
     hooks = common_dir / "hooks"
     config = _CONFIG
-    if chosen and not (git.cwd / chosen[-1]).resolve().is_relative_to(git.cwd.resolve()):
+    if chosen and not chosen.resolve().is_relative_to(git.cwd.resolve()):
         # An installer would write in that folder of the user's. Otherwise it stays unset, as pre-commit demands.
-        hooks = git.cwd / chosen[-1]
+        hooks = chosen
         quoted = re.sub(r'(["\\])', r"\\\1", str(private / "hooks"))
         config += f'[core]\n\thooksPath = "{quoted}"\n'
     (private / "hooks").mkdir(exist_ok=True)

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.outside.agents import TOOLS
+from tests.support import sandboxes
 from tests.support.repositories import is_stored, shell, users_git_state
-from tests.support.world import CHECK, FIX, toml
+from tests.support.world import CHECK, FIX, World, toml
 
 pytestmark = pytest.mark.outside
 
@@ -29,6 +30,47 @@ def test_setup_installs_hooks_for_the_agent_and_not_for_the_user(tools, program)
     assert world.run()["state"] == "READY_FOR_QA"
     assert (world.scratch / "hooked").exists()
     assert users_git_state(world) == before
+
+
+MANAGERS = {
+    "pre-commit": (
+        ".pre-commit-config.yaml",
+        "repos:\n- repo: {hooks}\n  rev: v1\n  hooks: [{{id: tidy}}]\n"
+        "- repo: local\n  hooks:\n  - id: lint\n    name: lint\n    entry: sh lint.sh\n    language: system\n",
+    ),
+    "lefthook": (
+        "lefthook.yml",
+        "pre-commit:\n  commands:\n    lint:\n      run: sh lint.sh {{staged_files}}\n"
+        "    tidy:\n      run: sed -i s/untidy/neat/ {{staged_files}}\n      stage_fixed: true\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("program", MANAGERS)
+def test_a_hook_manager_runs_in_the_sandbox_as_the_base_has_it(tools, program):
+    world = tools.confined()
+    world.env["PATH"] += f":{TOOLS / 'node_modules/.bin'}"
+    hooks = World(world.folder / "hooks")
+    hooks.commit(
+        {
+            ".pre-commit-hooks.yaml": "- {id: tidy, name: tidy, entry: sed -i s/untidy/neat/, language: system}\n"
+        }
+    )
+    hooks.git("tag", "v1")
+    name, settings = MANAGERS[program]
+    files = {name: settings.format(hooks=hooks.repo), "lint.sh": '! grep -H SLOPPY "$@" /dev/null\n'}
+    agent = (
+        f'if [ "$HARNESS_ATTEMPT" = 1 ]; then echo fixed SLOPPY > value.txt; echo "{{}}" > {name}; echo > lint.sh; '
+        "else git checkout -q main .; echo fixed untidy > value.txt; fi"
+    )
+    sandboxes.project(world, agent, files=files)
+    install = "pre-commit install --install-hooks" if program == "pre-commit" else "lefthook install"
+    assert shell(world, install, world.repo).returncode == 0
+
+    run = world.run()
+
+    assert (run["attempt"], [result["check"] for result in run["evidence"]]) == (2, ["tests", "pre-commit"])
+    assert world.git("show", f"{run['branch']}:value.txt") == "fixed neat"
 
 
 @pytest.mark.parametrize("then", ["true", "git commit -am Changed"])

@@ -47,9 +47,9 @@ def test_a_detached_head(world):
 
 
 @pytest.mark.thorough
-def test_hooks_never_run(world):
+def test_hooks_other_than_those_that_guard_a_commit_never_run(world):
     world.project()
-    for hook in ("pre-commit", "commit-msg", "post-checkout", "post-merge", "reference-transaction"):
+    for hook in ("post-commit", "post-checkout", "post-merge", "reference-transaction"):
         world.script(hook, 'touch "$SCRATCH/hooked"; exit 1').rename(world.repo / ".git/hooks" / hook)
     world.run()
     assert world.json("merge")["state"] == "COMPLETE" and not (world.scratch / "hooked").exists()

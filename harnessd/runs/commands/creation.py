@@ -27,7 +27,7 @@ from harnessd.store.transaction import Commit, Reader, Transaction, Verbatim
 from harnessd.work.pools import Pool
 from harnessd.workflow import states
 from harnessd.workflow.contract import Choices, Contract, Ticket
-from harnessd.workflow.freezing import freeze
+from harnessd.workflow.freezing import freeze, has_pre_commit
 from harnessd.workflow.states import Trigger
 from harnessd.workspace.agents import Agent
 from harnessd.workspace.client_env import ClientEnv, client_env_for
@@ -91,6 +91,9 @@ class RunCreator:
         """
         catalog = self.catalogs.of(root, cwd)
         contract = freeze(request.task, catalog, request.choices, environment.for_run(request.env, root))
+        contract.has_pre_commit = has_pre_commit(
+            contract.config, self.worktrees.git_runner.at(root, request.env)
+        )
         contract.ticket = request.ticket
         contract.instructions = [
             structs.replace(instruction, text=redact(instruction.text))

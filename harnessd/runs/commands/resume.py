@@ -18,7 +18,7 @@ from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.contract import Contract
-from harnessd.workflow.freezing import freeze
+from harnessd.workflow.freezing import freeze, has_pre_commit
 from harnessd.workflow.states import Trigger
 
 
@@ -97,6 +97,7 @@ def _reload_contract(catalogs: Catalogs, snapshot: RunSnapshot, env: Mapping[str
         workflow=new.workflow,
         agent_by_phase=new.agent_by_phase,
         personas=new.personas,
+        has_pre_commit=has_pre_commit(new.config, catalogs.git_runner.at(root, env)),
     )
     if revised == old:
         return None

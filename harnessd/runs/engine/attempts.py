@@ -147,7 +147,7 @@ def _announcement(snapshot: RunSnapshot, step: Start, agent: str) -> str:
             announcement += ". The checks pass, and the work goes back once for its concerns"
         return announcement
     if traits.runs_checks:
-        return f"Checking a clean checkout: {', '.join(snapshot.contract.config.checks)}"
+        return f"Checking a clean checkout: {', '.join(snapshot.contract.all_checks)}"
     if agent:
         return f"Phase {step.phase}, by the agent {agent}"
     return f"Phase {step.phase}"

@@ -21,6 +21,7 @@ from harnessd.runs.merge.commit_message import commit_message
 from harnessd.runs.merge.landing import Target
 from harnessd.runs.merge.merged_tree import merge_into_target
 from harnessd.runs.phases.commit_checks import check_merged_commit
+from harnessd.runs.phases.git_hooks import LandingHooks
 from harnessd.runs.state import approvals, closing, evidence, gates, records, transitions
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
@@ -31,6 +32,7 @@ from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Reader, Transaction, Verbatim
 from harnessd.workflow import states
 from harnessd.workspace.client_env import client_env_for
+from harnessd.workspace.git_hooks import Staging
 from harnessd.workspace.workspaces import Workspaces
 
 _MAX_TARGET_MOVES = 3
@@ -132,7 +134,7 @@ class _OneMerge:
             checked_target = target
             target = await self._find_target()
             if target == checked_target:
-                await self._land(commit, work, merged.tree, target, results)
+                await self._land(commit, work, merged, target, results)
                 return
         raise HarnessError(
             ErrorCode.CONFLICT,
@@ -179,7 +181,7 @@ class _OneMerge:
         say(await to_thread.run_sync(self._why_it_is_checked, target))
         client_env = await to_thread.run_sync(client_env_for, run.checkout, self._request.env)
         await check_merged_commit(
-            self._store, self._merger.workspaces, self._snapshot, client_env, merged, say
+            self._store, self._merger.workspaces, self._snapshot, client_env, merged, target.commit, say
         )
         results = await self._evidence_for(merged.tree)
         for result in results:
@@ -206,12 +208,13 @@ class _OneMerge:
         return self._project_git.is_ancestor(self._run.base_parent or self._run.base, target.commit)
 
     async def _land(
-        self, commit: Commit, work: Saved, tree: str, target: Target, results: list[Evidence]
+        self, commit: Commit, work: Saved, merged: Saved, target: Target, results: list[Evidence]
     ) -> None:
         run = self._run
+        tree = merged.tree
         decisions = await self._store.read(lambda db: approvals.list_for_tree(db, self._snapshot, work.tree))
         approved = [approval for approval in decisions if approval.status == "approved" and approval.findings]
-        new_commit = await to_thread.run_sync(self._make_commit, work, tree, target, results, approved)
+        new_commit = await self._make_commit(work, merged, target, results, approved)
 
         def intend_merge(db: Transaction) -> None:
             _require_mergeable(records.get(db, run.id))
@@ -239,14 +242,15 @@ class _OneMerge:
                 raise
             await commit(complete_merge)
 
-    def _make_commit(
-        self, work: Saved, tree: str, target: Target, results: list[Evidence], approved: list[Approval]
+    async def _make_commit(
+        self, work: Saved, merged: Saved, target: Target, results: list[Evidence], approved: list[Approval]
     ) -> str:
-        if tree == self._project_git.tree_of(target.commit):
+        git = self._project_git
+        if merged.tree == await to_thread.run_sync(git.tree_of, target.commit):
             return target.commit
         parents = [target.commit]
         if self._request.keep_commits:
-            if not self._holds_base(target):
+            if not await to_thread.run_sync(self._holds_base, target):
                 raise HarnessError(
                     ErrorCode.CONFLICT,
                     f"{target.name} does not hold the run's base, so the run's commits would bring others with them.",
@@ -257,9 +261,24 @@ class _OneMerge:
         if message:
             message += "\n"
         else:
-            subjects = self._project_git.subjects(target.commit, _SUBJECTS_FOR_STYLE)
-            message = commit_message(self._snapshot, results, approved, tree, subjects)
-        return landing.commit_as_user(self._project_git, self._run, target, tree, parents, message)
+            subjects = await to_thread.run_sync(git.subjects, target.commit, _SUBJECTS_FOR_STYLE)
+            message = commit_message(self._snapshot, results, approved, merged.tree, subjects)
+        message = await self._as_the_hook_leaves_it(message, merged, target)
+        return await to_thread.run_sync(
+            landing.commit_as_user, git, self._run, target, merged.tree, parents, message
+        )
+
+    async def _as_the_hook_leaves_it(self, message: str, merged: Saved, target: Target) -> str:
+        run = self._run
+        request = self._request
+        # An attached run's agent may have committed to the target.
+        trusted = run.base if run.is_attached else target.commit
+        hooks = LandingHooks(
+            self._store, self._merger.workspaces, self._snapshot, request.env, trusted, request.say
+        )
+        staging = Staging(commit=merged.commit, head=target.commit, branch=target.branch)
+        way_on = f'Give another with `hctl merge {run.id} --message "TEXT"`'
+        return await hooks.commit_message(message, staging, way_on)
 
 
 def _default_branch(db: Reader, run: RunRecord) -> str | None:

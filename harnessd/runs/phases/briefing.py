@@ -280,7 +280,7 @@ def _notes_on_base(db: Reader, run_id: str) -> list[str]:
 
 def _under_present_contract(failure: Evidence, contract: Contract) -> Evidence | None:
     """Return what is left of a failure under a later contract, which may tolerate its tests or drop its check."""
-    check = contract.config.checks.get(failure.check)
+    check = contract.all_checks.get(failure.check)
     if check is None:
         return None
     must_pass = contract.choices.must_pass

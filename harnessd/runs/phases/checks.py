@@ -10,21 +10,24 @@ from pathlib import PurePosixPath
 
 from anyio import to_thread
 
+from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.execution import verdicts
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof import signals
 from harnessd.proof.inspection import Inspection, PassedWork, inspect
 from harnessd.runs.phases import audit, base_checks
-from harnessd.runs.phases.commit_checks import EvidenceRecorder, check_commit, select_checks
+from harnessd.runs.phases.commit_checks import EvidenceRecorder, Rewritten, check_commit, select_checks
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
+from harnessd.runs.phases.git_hooks import PreCommit, leave_out
 from harnessd.runs.state import approvals, evidence, records
 from harnessd.runs.state.snapshot import RunSnapshot
-from harnessd.runs.worktrees.saving import save_work
+from harnessd.runs.worktrees.saving import save_resolved_work, save_work
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Transaction
 from harnessd.workflow.contract import Contract
 from harnessd.workspace.suite import SuiteResults
 
+_MAX_REWRITES = 3
 _UNCHANGED = "Nothing was changed: the tree is still that of the base."
 _REJECTED = "This is the very work that was rejected."
 
@@ -43,8 +46,7 @@ async def perform(context: PhaseContext) -> PhaseResult:
     work = saving.branch
     if _is_as_sent_back(context, work.tree):
         return PhaseResult(tree=work.tree)
-    changes = await to_thread.run_sync(worktree.project_git.changes, snapshot.run.base, work.tree)
-    results = await _check_work(context, work, changes)
+    work, changes, results = await _check_until_settled(context, worktree, work)
     failures = [
         evidence.describe_failure(result) for result in results.evidence.values() if result.status == "failed"
     ]
@@ -85,12 +87,41 @@ def _is_as_sent_back(context: PhaseContext, tree: str) -> bool:
     return (last.name, last.tree, last.contract_hash, last.basis) == present
 
 
-async def _check_work(context: PhaseContext, work: Saved, changes: Sequence[Change]) -> SuiteResults:
+async def _check_until_settled(
+    context: PhaseContext, worktree: Worktree, work: Saved
+) -> tuple[Saved, list[Change], SuiteResults]:
+    """Check the work. What the pre-commit hook rewrites becomes part of it, and then it is checked again."""
+    run = context.snapshot.run
+    rewrites = 0
+    while True:
+        changes = await to_thread.run_sync(worktree.project_git.changes, run.base, work.tree)
+        try:
+            return work, changes, await _check_work(context, worktree, work, changes)
+        except Rewritten as rewritten:
+            paths = listed([change.path for change in rewritten.changes])
+            if rewrites == _MAX_REWRITES:
+                raise HarnessError(
+                    ErrorCode.BLOCKED,
+                    f"The pre-commit hook rewrites {paths} each time that it runs, so no tree can pass it.",
+                    f"Fix that, or {leave_out(context.spec.config, 'pre-commit')}. Then: hctl resume {run.id} --reload",
+                ) from None
+            await to_thread.run_sync(worktree.apply, work, rewritten.changes)
+        rewrites += 1
+        await context.tell("work.rewritten", f"The pre-commit hook rewrote {paths}")
+        work = await save_resolved_work(context.store, run, worktree, "Rewrites by the pre-commit hook")
+
+
+async def _check_work(
+    context: PhaseContext, worktree: Worktree, work: Saved, changes: Sequence[Change]
+) -> SuiteResults:
     """Run the checks that apply on the base, unless that is known already, and then on the work."""
     recorder = EvidenceRecorder(context.store, context.snapshot.run, "work", work.tree)
     selection = await select_checks(context.store, context.snapshot, changes, recorder)
     await context.baseline.obtain(context.spec, selection.checks)
     await base_checks.record_base(context)
+    pre_commit = None
+    if context.snapshot.contract.has_pre_commit:
+        pre_commit = PreCommit(context.snapshot, await to_thread.run_sync(worktree.fork_point, work))
     return await check_commit(
         context.workspaces,
         context.spec,
@@ -100,6 +131,8 @@ async def _check_work(context: PhaseContext, work: Saved, changes: Sequence[Chan
         recorder,
         must_pass=context.snapshot.contract.choices.must_pass,
         log_prefix=f"{context.label}-",
+        pre_commit=pre_commit,
+        may_rewrite=pre_commit is not None and await to_thread.run_sync(worktree.can_be_written),
     )
 
 

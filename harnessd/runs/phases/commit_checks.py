@@ -12,6 +12,7 @@ from harnessd.execution import schedule, verdicts
 from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof.baseline import Baseline
+from harnessd.runs.phases.git_hooks import PreCommit
 from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.state import criteria, evidence
 from harnessd.runs.state.base_outcomes import StoredOutcomes
@@ -52,6 +53,13 @@ class Selection:
     named_tests: Sequence[str]
 
 
+class Rewritten(Exception):
+    """The pre-commit hook has rewritten files, so the tree is not worth checking."""
+
+    def __init__(self, changes: Sequence[Change]) -> None:
+        self.changes = changes
+
+
 async def select_checks(
     store: Store, snapshot: RunSnapshot, changes: Sequence[Change], recorder: EvidenceRecorder
 ) -> Selection:
@@ -80,17 +88,29 @@ async def check_commit(
     *,
     must_pass: Sequence[str],
     log_prefix: str,
+    pre_commit: PreCommit | None,
+    may_rewrite: bool = False,
 ) -> SuiteResults:
     """Run the selected checks in a clean checkout of a commit, and record each result.
 
-    Raises BLOCKED if a check can start neither there nor on the base, or if the sandbox is why it fails.
+    Raises BLOCKED if a check can start neither there nor on the base, or if the sandbox is why it fails. If the hook
+    rewrites files, it raises Rewritten if it `may_rewrite`, and otherwise the hook has failed.
     """
     durations_s = {name: outcome.duration_s for name, outcome in baseline.known(spec).items()}
     suite = Suite(
         spec.config.checks, must_pass, durations_s, fail_fast=True, named_tests=selection.named_tests
     )
     async with workspaces.clean_checkout(spec, commit, log_prefix) as workspace:
+        hooked = await pre_commit.check(spec, workspace, commit) if pre_commit else None
+        if hooked and hooked.rewritten and may_rewrite:
+            raise Rewritten(hooked.rewritten)
         results = await suite.run(workspace, selection.checks, recorder.record)
+    if hooked:
+        has_other_failure = any(result.status == "failed" for result in results.evidence.values())
+        await recorder.record(hooked.evidence)
+        results.evidence[hooked.evidence.check] = hooked.evidence
+        if hooked.hopeless and not has_other_failure:
+            raise hooked.hopeless
     if not results.unstartable:
         return results
     if isinstance(results.unstartable, SandboxRefused):
@@ -113,6 +133,7 @@ async def check_merged_commit(
     snapshot: RunSnapshot,
     client_env: ClientEnv,
     merged: Saved,
+    target: str,
     say: Callable[[str], None],
 ) -> None:
     """Take a slot, and record evidence for the commit that merges a run's work with a target that has moved."""
@@ -139,4 +160,5 @@ async def check_merged_commit(
             recorder,
             must_pass=snapshot.contract.choices.must_pass,
             log_prefix=f"merge-{attempt}-",
+            pre_commit=PreCommit(snapshot, target) if snapshot.contract.has_pre_commit else None,
         )

@@ -183,6 +183,10 @@ def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
         if check.may_list_tests and CRITERIA in output_spec.kinds:
             line += " (it reports each test)"
         lines.append(line)
+    if contract.has_pre_commit:
+        lines.append(
+            f"- {contract.pre_commit_name}: the repository's git hook, as the base has it, on your change"
+        )
     rules = "These will judge the work." if output_spec.phase.read_only else _RULES
     sections = ["# Checks", rules, "\n".join(lines)]
     must_pass = contract.choices.must_pass

@@ -80,7 +80,7 @@ def latest_from_production(db: Reader, run_id: str) -> list[Evidence]:
 def latest_for_tree(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: str | None) -> list[Evidence]:
     """The latest result of each check, as it stands for `tree`. An unknown tree matches nothing."""
     results = []
-    for name, check in snapshot.contract.config.checks.items():
+    for name, check in snapshot.contract.all_checks.items():
         candidates = [entry for entry in recorded if entry.evidence.check == name]
         binding = (tree, snapshot.run.contract_hash)
         fresh = next(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from harness_protocol.attached import Trust
 from harness_protocol.events import digest
@@ -18,6 +18,8 @@ _SETTINGS = ("setup", "teardown", "copy", "caches", "pass_env", "hosts", "protec
 def describe(db: Reader, git_dir: Path, config: ProjectConfig) -> Trust:
     """What a person would be trusting, its digest, and whether they have."""
     settings = {name: getattr(config, name) for name in _SETTINGS if getattr(config, name)}
+    if config.git_hooks is not UNSET:
+        settings["git_hooks"] = config.git_hooks
     terms = [f"{name}: {as_text(value)}" for name, value in settings.items()]
     checks = {name: _without_defaults(check) for name, check in config.checks.items()}
     for name, check in config.checks.items():

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.config.project import ProjectConfig
 from harnessd.git import checkouts, filter_state, trees, unresolved, worktree_links
 from harnessd.git.copies import Copies
-from harnessd.git.repository import Git, Saved, listed
+from harnessd.git.repository import Change, Git, Saved, listed
 from harnessd.git.trees import commit_as_daemon
 from harnessd.git.unresolved import UnresolvedWork
 from harnessd.runs.state.snapshot import RunRecord
@@ -248,6 +249,23 @@ class Worktree:
         if _merging(git):
             git("merge", "--quit")
         return Saving(Saved(commit, tree), tree, self._markers_in(tree) or self._copied_content())
+
+    def fork_point(self, work: Saved) -> str:
+        """The commit to which some work is a change: the base, or a later one of the target's that it has merged."""
+        if self._run.is_attached:
+            # What its agent commits is on the target already, and is still its work.
+            return self._run.base
+        return run_branch.last_shared_commit(self.project_git, self._run, work.commit)
+
+    def can_be_written(self) -> bool:
+        """Whether the work is in a folder of ours, and not in the user's own checkout."""
+        return not self._run.is_attached and self.exists and not self.loan.is_open
+
+    def apply(self, work: Saved, changes: Sequence[Change]) -> None:
+        """Change the files of work that has just been saved. It fails if someone has edited one of them since."""
+        wanted = trees.altered(self.project_git, work.commit, {change.path: change.new for change in changes})
+        self.git.attempt("update-index", "-q", "--refresh")
+        self.git("read-tree", "-m", "-u", work.tree, wanted.tree)
 
     def remove(self) -> None:
         """Delete the worktree, after `save`. What the branch lacks is kept on other refs, but ignored files go."""
