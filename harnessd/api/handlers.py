@@ -23,7 +23,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import ForgetProject
 from harness_protocol.recall import BuildContext
 from harness_protocol.repositories import locate
-from harness_protocol.runs import StartRun
+from harness_protocol.runs import Run, StartRun
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
@@ -47,6 +47,7 @@ from harnessd.api import (
 )
 from harnessd.api.context import MCP, Context, Daemon, Requester
 from harnessd.runs.state import records
+from harnessd.runs.views import revealing
 from harnessd.store import events as log
 from harnessd.store.transaction import Transaction
 from harnessd.store.writer import QueuedWrite
@@ -71,7 +72,14 @@ async def handle(context: Context, call: Call[Any]) -> object:
         handler = partial(_trace, handler)
     if _is_audited(context.origin.provenance, call):
         handler = partial(_audit, handler)
-    return await handler(context, call)
+    result = await handler(context, call)
+    if isinstance(result, Run) and revealing.has_hidden_checks(result) and await _is_from_a_person(context):
+        return await context.daemon.store.read(partial(revealing.reveal, receipt=result))
+    return result
+
+
+async def _is_from_a_person(context: Context) -> bool:
+    return not context.requester.is_confined and not await context.is_from_an_agent()
 
 
 def start_batched(

@@ -146,10 +146,13 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
     daemon = context.daemon
     run_id = await _select(context, call)
     cursor = call.after
+    with_hidden = not await context.is_from_an_agent()
     while True:
         more = daemon.run_activity.changed_or_logged.upcoming()
         is_last_round = not call.follow or not await daemon.run_views.is_working(run_id)
-        while piece := await to_thread.run_sync(logs.read_logs, daemon.folders.logs(run_id), cursor):
+        while piece := await to_thread.run_sync(
+            logs.read_logs, daemon.folders.logs(run_id), cursor, with_hidden
+        ):
             context.outlet.item(piece)
             cursor = piece.cursor
             await context.outlet.drained()

@@ -46,6 +46,9 @@ class Check(Struct, kw_only=True):
     pass_env: Words = []
     # Further hosts that it may reach in a sandbox. Unset for the same reason.
     hosts: Words | UnsetType = UNSET
+    # Whether agents learn only that it failed, and the untracked paths that only its checkout gets. Likewise unset.
+    hidden: bool | UnsetType = UNSET
+    files: Words | UnsetType = UNSET
 
     @property
     def has_reports(self) -> bool:
@@ -150,6 +153,8 @@ class ProjectConfig(Struct, kw_only=True):
     teardown_timeout: Duration = "2m"
     # Untracked files that each new checkout gets from the user's.
     copy: Words = []
+    # Untracked paths that no agent gets, and that stay out of git. The `files` of the checks are added on loading.
+    withheld: Words = []
     # Build folders that move from one checkout to the next.
     caches: Words = []
     parallel_checks: Annotated[int, Meta(ge=1, le=64, description="a whole number from 1 to 64")] = 1
@@ -172,6 +177,15 @@ class ProjectConfig(Struct, kw_only=True):
     github: GitHubConfig = field(default_factory=GitHubConfig)
     linear: LinearConfig = field(default_factory=LinearConfig)
     agents: dict[str, AgentDefinition] = {}
+
+    @property
+    def outside_git(self) -> list[str]:
+        """The patterns of the user's files that git must never store."""
+        return [*self.copy, *self.withheld]
+
+    def withheld_paths(self, root: Path) -> list[Path]:
+        """List what `withheld` matches in the user's checkout. Does blocking I/O."""
+        return [path for pattern in self.withheld for path in root.glob(pattern)]
 
     @property
     def hooks_to_run(self) -> list[str]:
@@ -202,6 +216,9 @@ def load_config(path: Path) -> ProjectConfig:
             raise toml_file.invalid(path, "git_hooks", f"cannot hold {name!r}", fix)
     _validate_checks(path, "checks", config.checks)
     _validate_checks(path, "production", config.production)
+    _require_inside(path, "withheld", config.withheld)
+    for check in (*config.checks.values(), *config.production.values()):
+        config.withheld += check.files or []
     return config
 
 
@@ -234,6 +251,10 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
         _require_inside(path, f"{key}.reports", check.reports)
         _require_patterns(path, f"{key}.paths", check.paths)
         hosts.validate(path, f"{key}.hosts", check.hosts or [])
+        _require_inside(path, f"{key}.files", check.files or [])
+        if check.files and not check.hidden:
+            fix = "Add `hidden = true`, or list them under `copy`."
+            raise toml_file.invalid(path, f"{key}.files", "is only for a hidden check", fix)
         check.known_failures = [test.strip() for test in check.known_failures]
         if check.known_failures:
             _validate_known_failures(path, key, check)
@@ -241,6 +262,9 @@ def _validate_checks(path: Path, table: str, checks: dict[str, Check]) -> None:
             if needed not in checks:
                 fix = toml_file.did_you_mean(needed, list(checks))
                 raise toml_file.invalid(path, f"{key}.needs", f"holds {needed!r}, which is not a check", fix)
+            if checks[needed].hidden:
+                fix = "Move what both need to a check that is not hidden."
+                raise toml_file.invalid(path, f"{key}.needs", f"holds {needed!r}, which is hidden", fix)
     try:
         graphlib.TopologicalSorter({name: check.needs for name, check in checks.items()}).prepare()
     except graphlib.CycleError as error:

@@ -72,6 +72,7 @@ def from_root(config: ProjectConfig, folder: str) -> ProjectConfig:
         setup=config.setup and in_folder(folder, config.setup),
         teardown=config.teardown and in_folder(folder, config.teardown),
         copy=[f"{_escape_glob(folder)}/{path}" for path in config.copy],
+        withheld=[f"{_escape_glob(folder)}/{path}" for path in config.withheld],
         caches=[f"{_escape_glob(folder)}/{path}" for path in config.caches],
         protect=[_pattern_from_root(folder, pattern) for pattern in config.protect],
         test_files=[_pattern_from_root(folder, pattern) for pattern in config.test_files],
@@ -108,7 +109,8 @@ def _pattern_from_root(folder: str, pattern: str) -> str:
 
 def _check_from_root(folder: str, check: Check) -> Check:
     paths = [_pattern_from_root(folder, pattern) for pattern in check.paths]
-    return structs.replace(check, cwd=_path_from_root(folder, check.cwd), paths=paths)
+    files = check.files and [f"{_escape_glob(folder)}/{path}" for path in check.files]
+    return structs.replace(check, cwd=_path_from_root(folder, check.cwd), paths=paths, files=files)
 
 
 def _agent_from_root(folder: str, agent: AgentDefinition) -> AgentDefinition:

@@ -20,6 +20,8 @@ from harness_protocol.runs import LogPiece
 
 HEAD_BYTES = 2 * 1024 * 1024
 TAIL_BYTES = 512 * 1024
+# Ends the name of a log that only a person may read.
+HIDDEN = ".hidden"
 _PIECE_BYTES = 64 * 1024
 # Two logs that are opened at once must not get one number.
 _NUMBERING = threading.Lock()
@@ -124,7 +126,7 @@ async def open_log(folder: Path, name: str, on_write: Callable[[], object]) -> A
         await log._close()
 
 
-def read_logs(folder: Path, cursor: str) -> LogPiece | None:
+def read_logs(folder: Path, cursor: str, with_hidden: bool = False) -> LogPiece | None:
     """Read the next piece of a folder's logs, if there is any. Does blocking I/O.
 
     `cursor` lists how far each log has been read, as in `1:200,2:55`.
@@ -132,7 +134,7 @@ def read_logs(folder: Path, cursor: str) -> LogPiece | None:
     offsets = {int(number): int(offset) for number, offset in re.findall(r"(\d+):(\d+)", cursor)}
     for number, path in sorted(_logs_by_number(folder).items()):
         offset = offsets.get(number, 0)
-        if path.stat().st_size <= offset:
+        if path.stat().st_size <= offset or (path.stem.endswith(HIDDEN) and not with_hidden):
             continue
         with path.open("rb") as file:
             file.seek(offset)

@@ -16,6 +16,7 @@ from harnessd.execution.symptoms import NO_TESTS, STOPPED_EARLY
 MAX_LISTED_TESTS = 1000
 # Part of the key of a cached outcome. Raise it when the same check would now give other tests, or other ids.
 OUTCOME_VERSION = 2
+HIDDEN_COMMAND = "(hidden)"
 
 
 class Outcome(Struct, kw_only=True):
@@ -55,7 +56,7 @@ class Outcome(Struct, kw_only=True):
 
 
 def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = ()) -> Evidence:
-    """Say whether a check has passed, and why not. The caller binds the evidence to a tree."""
+    """Say whether a check has passed, and why not. The caller binds the evidence to a tree, and conceals it."""
     failed = [test for test in outcome.tests if test.has_failed]
     tolerated = [test for test in failed if is_tolerated(test, check, must_pass)]
     failures = [test for test in failed if not is_tolerated(test, check, must_pass)]
@@ -63,7 +64,8 @@ def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = 
     evidence = Evidence(
         check=name,
         status="passed",
-        command=command_of(check),
+        command=redact(check.shell_line),
+        hidden=bool(check.hidden),
         exit_status=outcome.status,
         tests=_count(outcome.tests),
         duration_s=outcome.duration_s,
@@ -114,11 +116,14 @@ def _count(tests: Sequence[TestResult]) -> Counts | None:
 
 def without_running(name: str, check: Check, status: str, reason: str | None = None) -> Evidence:
     """Make the evidence for a check that was not run."""
-    return Evidence(check=name, status=status, command=command_of(check), reason=reason)
+    return Evidence(
+        check=name, status=status, command=command_of(check), reason=reason, hidden=bool(check.hidden)
+    )
 
 
 def command_of(check: Check) -> str:
-    return redact(check.shell_line)
+    """Return a check's command as anyone may see it."""
+    return HIDDEN_COMMAND if check.hidden else redact(check.shell_line)
 
 
 def is_tolerated(test: TestResult, check: Check, must_pass: Sequence[str]) -> bool:

@@ -99,18 +99,24 @@ def _add_submodules(git: Git, root: Path) -> None:
         _add_submodules(submodule, root / path)
 
 
-def to_copy(project_git: Git, root: Path, base: str | None, patterns: Sequence[str]) -> list[str]:
-    """List what the patterns of `copy` match in the user's checkout, less anything that `base` tracks."""
+def to_copy(
+    project_git: Git, root: Path, base: str | None, patterns: Sequence[str], withheld: Sequence[str] = ()
+) -> list[str]:
+    """List what the patterns of `copy` match in the user's checkout, less what is `withheld` or `base` tracks."""
     matches = sorted({str(path.relative_to(root)) for pattern in patterns for path in root.glob(pattern)})
     if not matches:
         return []
     tracked: set[str] = set()
     if base:
         tracked.update(project_git.entries("ls-tree", "-r", "-z", "--name-only", "--full-tree", base))
-    tracked_folders = {str(parent) for path in tracked for parent in Path(path).parents}
+    kept_back = {str(path.relative_to(root)) for pattern in withheld for path in root.glob(pattern)}
+    real_kept_back = [os.path.realpath(root / path) for path in kept_back]
+    mixed_folders = {str(parent) for path in tracked | kept_back for parent in Path(path).parents}
 
     def untracked(path: str) -> Iterator[str]:
-        if path in tracked_folders and (root / path).is_dir():
+        if any(Path(os.path.realpath(root / path)).is_relative_to(each) for each in real_kept_back):
+            return
+        if path in mixed_folders and (root / path).is_dir():
             for name in sorted(os.listdir(root / path)):
                 yield from untracked(os.path.normpath(f"{path}/{name}"))
         elif path not in tracked and ".git" not in Path(path).parts:

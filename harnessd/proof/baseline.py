@@ -14,9 +14,10 @@ from msgspec import structs
 from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
 from harnessd.config.project import ProjectConfig
-from harnessd.execution import schedule, verdicts
+from harnessd.execution import concealing, schedule, verdicts
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import Saved
+from harnessd.proof.tampering import reported_tests
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite
 from harnessd.workspace.workspaces import Workspaces
@@ -54,15 +55,24 @@ class Baseline:
         self._fresh_keys: set[str] = set()
 
     def known(self, spec: WorkspaceSpec) -> dict[str, Outcome]:
-        """Return the outcomes that are known so far, by the names of their checks."""
+        """Return the outcomes that are known so far, by the names of their checks. Hidden ones are concealed."""
+        checks = spec.config.checks
+        return {name: concealing.outcome(checks[name], whole) for name, whole in self._whole(spec).items()}
+
+    def lost_tests(self, spec: WorkspaceSpec, name: str, now: Outcome) -> int:
+        """Count a check's tests that ran on the base, and no longer do. It names none, and so suits a hidden one."""
+        on_base = self._whole(spec).get(name)
+        return len(reported_tests.weakened(on_base.tests, now.tests)) if on_base else 0
+
+    def _whole(self, spec: WorkspaceSpec) -> dict[str, Outcome]:
         outcomes = {name: self._outcomes.get(self._key(spec, name)) for name in spec.config.checks}
         return {name: outcome for name, outcome in outcomes.items() if outcome}
 
     def evidence(self, spec: WorkspaceSpec) -> list[Evidence]:
-        """Judge the known outcomes. A large report takes long, so call this on a thread."""
+        """Judge the known outcomes, which the caller must conceal. That can take long, so call this on a thread."""
         judged = [
             verdicts.judge(name, spec.config.checks[name], outcome, self._must_pass)
-            for name, outcome in self.known(spec).items()
+            for name, outcome in self._whole(spec).items()
         ]
         return [structs.replace(evidence, tree=self.base.tree) for evidence in judged]
 
@@ -101,8 +111,13 @@ class Baseline:
             spec = spec.with_variables(HARNESS_PHASE="base")
         async with self._workspaces.clean_checkout(spec, self.base.commit, "base-") as workspace:
             results = await Suite(spec.config.checks, self._must_pass).run(workspace, names)
-        outcomes = {self._key(spec, name): results.outcomes.get(name) for name in results.evidence}
-        conclusive = {key: outcome for key, outcome in outcomes.items() if outcome and outcome.is_conclusive}
+        outcomes = {self._key(spec, name): results.whole_outcomes.get(name) for name in results.evidence}
+        # The files of a hidden check are no part of the key, and may be edited at any time.
+        conclusive = {
+            self._key(spec, name): outcome
+            for name, outcome in results.whole_outcomes.items()
+            if outcome.is_conclusive and not spec.config.checks[name].files
+        }
         if conclusive:
             await self._cache.save(conclusive)
         self._outcomes |= outcomes

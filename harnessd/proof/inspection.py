@@ -72,6 +72,7 @@ class PassedWork:
     task: str = (
         ""  # all that a person has asked for: the task, their instructions and answers, and the criteria
     )
+    hidden_losses: Sequence[str] = ()  # the hidden checks that have lost a test, which `outcomes` cannot show
 
 
 async def inspect(
@@ -185,7 +186,7 @@ class _Inspector:
         """Say what a check's reports leave unseen, if anything."""
         check = self._checks[name]
         now = self._tests_now[name]
-        if check.allow_no_tests and not now:
+        if check.hidden or (check.allow_no_tests and not now):
             return None
         if check.has_reports and not before:
             return f"`{name}` reported no tests on the base, so a missing one would go unseen."
@@ -221,7 +222,7 @@ class _Inspector:
         new_files = {change.path for change in self._files.tests if not change.old}
         # One crash or compile error hides all of a Go package or a Rust crate, whose skips are written in its tests.
         changed = {change.path for change in self._work.changes}
-        losses: set[str] = set()
+        losses = {f"a test of the hidden check `{name}` no longer runs" for name in self._work.hidden_losses}
         for name, tests in before.items():
             losses.update(reported_tests.weakened(tests, self._tests_now[name]))
             in_old_files = [
@@ -327,6 +328,7 @@ class _Inspector:
             name
             for name in self._test_checks
             if not self._tests_now[name]
+            and not self._checks[name].hidden
             and name in self._base_outcomes
             and self._base_outcomes[name].status == 0
         ]

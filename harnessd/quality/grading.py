@@ -11,7 +11,7 @@ from anyio import to_thread
 from harness_protocol.errors import HarnessError
 from harness_protocol.evals import Grade
 from harness_protocol.runs import RunState
-from harnessd.execution import outputs, verdicts
+from harnessd.execution import concealing, outputs, verdicts
 from harnessd.git import trees
 from harnessd.git.repository import Git, TreeEntry
 from harnessd.quality import plans
@@ -210,7 +210,8 @@ async def _by_command(workspace: Workspace, task: FrozenTask, name: str) -> Verd
     if not outcome.could_start or outcome.status is None:
         return "unverified", f"The grader {outcome.ending}."
     evidence = await to_thread.run_sync(verdicts.judge, name, check, outcome, must_pass)
-    last_line = outcome.output_excerpt.strip().rpartition("\n")[2].strip()
+    evidence = concealing.evidence(evidence)
+    last_line = concealing.outcome(check, outcome).output_excerpt.strip().rpartition("\n")[2].strip()
     if evidence.status != "passed":
         if last_line:
             return "fail", f"{evidence.reason}: {last_line}"

@@ -10,7 +10,15 @@ from harness_protocol.redaction import redact
 from harnessd.config import shell_steps
 from harnessd.config.project import Check
 from harnessd.config.shell_steps import Step
-from harnessd.execution import check_scripts, editable_installs, excerpts, exit_statuses, summaries, symptoms
+from harnessd.execution import (
+    check_scripts,
+    editable_installs,
+    excerpts,
+    exit_statuses,
+    logs,
+    summaries,
+    symptoms,
+)
 from harnessd.execution.children import CANNOT_EXECUTE
 from harnessd.execution.junit import BadReport, TestResult
 from harnessd.execution.locations import Locator
@@ -20,6 +28,7 @@ from harnessd.execution.sandbox import refusals
 from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.sandbox.refusals import SandboxRefused
 from harnessd.execution.verdicts import Outcome, is_listed, judge, says_only_that_tests_failed
+from harnessd.git.repository import listed
 from harnessd.workspace.workspace import QUOTED_OUTPUT_CHARS, FinishedCommand, Workspace
 
 # Without these, one broken import, or a project's `addopts = "-x"`, hides every later result.
@@ -28,7 +37,22 @@ _MAX_DIAGNOSED_FAILURES = 200
 
 
 async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()) -> Outcome:
-    """Run a check with its retries, and return the outcome of the first try that passes, or else of the last."""
+    """Run a check with its retries, and return the outcome of the first try that passes, or else of the last.
+
+    One that has `files` gets a checkout of its own, unless the workspace is the user's.
+    """
+    if not check.files or not workspace.apart:
+        return await _run_with_retries(workspace, name, check, must_pass)
+    async with workspace.apart(check) as (own, missing):
+        if missing:
+            why = f"`files` names {listed(missing)}, and your checkout has no such untracked file."
+            return await _refuse(workspace, _log_name(name, check), why, "Put it there, or correct `files`.")
+        return await _run_with_retries(own, name, check, must_pass)
+
+
+async def _run_with_retries(
+    workspace: Workspace, name: str, check: Check, must_pass: Sequence[str]
+) -> Outcome:
     failed_earlier: list[str] = []
     for tries in range(1, check.retries + 2):
         outcome = await _try_once(workspace, name, check)
@@ -43,8 +67,22 @@ async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Se
     return outcome
 
 
-def cannot_start(name: str, check: Check, outcome: Outcome) -> HarnessError:
-    """Make the error for a check that says nothing about the code, because it could not start."""
+async def cannot_start(workspace: Workspace, name: str, check: Check, outcome: Outcome) -> HarnessError:
+    """Make the error for a check that could not start. Agents read errors too, so a hidden one's goes to a log."""
+    error = _describe_obstacle(name, check, outcome)
+    if not check.hidden:
+        return error
+    async with workspace.open_log(_log_name(f"{name}-obstacle", check)) as log:
+        log.line(f"{error.message}\n{error.hint}")
+    fix = "`hctl logs` tells a person why." if workspace.owner else f"See why in {log.path}."
+    return HarnessError(ErrorCode.BLOCKED, f"The hidden check `{name}` cannot be started.", fix)
+
+
+def _log_name(name: str, check: Check) -> str:
+    return f"check-{name}{logs.HIDDEN}" if check.hidden else f"check-{name}"
+
+
+def _describe_obstacle(name: str, check: Check, outcome: Outcome) -> HarnessError:
     excerpt = excerpts.from_output(outcome.output_excerpt, QUOTED_OUTPUT_CHARS)
     if outcome.refusals:
         return SandboxRefused(
@@ -65,13 +103,13 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> Outcome:
     endless = await to_thread.run_sync(check_scripts.endless_step, steps)
     if endless:
         why = f"`{endless}` waits for files to change, and never ends."
-        return await _refuse(workspace, name, why, symptoms.RUN_ONCE)
+        return await _refuse(workspace, _log_name(name, check), why, symptoms.RUN_ONCE)
     importing = await to_thread.run_sync(
         editable_installs.step_importing_users_code, steps, workspace.env, workspace.path, check.cwd
     )
     if importing:
         why = f"`{importing}` would import your own checkout's code, which is installed as editable."
-        return await _refuse(workspace, name, why, editable_installs.KEEP_PYTHONPATH)
+        return await _refuse(workspace, _log_name(name, check), why, editable_installs.KEEP_PYTHONPATH)
 
     if check.has_reports:
         options = f"{workspace.env.get('PYTEST_ADDOPTS', '')} {_PYTEST_OPTIONS}"
@@ -86,7 +124,12 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> Outcome:
             on_output = source.keep_output
         access = Access(check.network, check.pass_env, writable=[report_folder], hosts=check.hosts or ())
         finished = await workspace.run_logged(
-            f"check-{name}", source.command, check.timeout, workspace.path / check.cwd, access, on_output
+            _log_name(name, check),
+            source.command,
+            check.timeout,
+            workspace.path / check.cwd,
+            access,
+            on_output,
         )
         return await to_thread.run_sync(_describe, workspace, check, steps, finished, source)
 
@@ -98,9 +141,9 @@ def _expect_reports(check: Check, checkout: Path, report_folder: Path) -> Report
     return reports
 
 
-async def _refuse(workspace: Workspace, name: str, why: str, fix: str) -> Outcome:
+async def _refuse(workspace: Workspace, log_name: str, why: str, fix: str) -> Outcome:
     """Give the outcome of a check that is not run at all, and say why in its log."""
-    async with workspace.open_log(f"check-{name}") as log:
+    async with workspace.open_log(log_name) as log:
         log.line(why)
     return Outcome(
         status=CANNOT_EXECUTE,

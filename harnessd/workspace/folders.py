@@ -76,6 +76,11 @@ class Folders:
         name = f"{_short_name(project)}-learning"
         return self.work / "checkouts" / name, self.caches / f"{name}-home"
 
+    def checkout_apart(self, project: Path, lane: int) -> tuple[Path, Path]:
+        """Return the checkout and the home in which a lane runs a hidden check that has files."""
+        name = f"{_short_name(project)}-{lane}-apart"
+        return self.work / "checkouts" / name, self.caches / f"{name}-home"
+
     def learned_hosts(self, project: Path) -> Path:
         return learned_hosts_file(self.state, project)
 

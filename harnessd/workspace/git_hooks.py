@@ -25,7 +25,7 @@ from harnessd.git import checkouts, hooks, trees, worktree_links
 from harnessd.git.copies import Copies
 from harnessd.git.hooks import Hook
 from harnessd.git.repository import Change
-from harnessd.workspace import pre_commit_store, private_git
+from harnessd.workspace import copied_files, pre_commit_store, private_git
 from harnessd.workspace.checks import run_check
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.workspace import Workspace
@@ -68,7 +68,9 @@ class HookCheckout:
         assert entry, "it has just been checked out"
         self._git = worktree_links.git_in(self._project_git, workspace.path, entry)
         self.private = entry / PRIVATE_GIT_DIR
-        copied = checkouts.to_copy(self._project_git, spec.checkout.root, spec.base, spec.config.copy)
+        copied = checkouts.to_copy(
+            self._project_git, spec.checkout.root, spec.base, spec.config.copy, spec.config.withheld
+        )
         self._copies = Copies(self._git, copied, spec.checkout.root)
         self._staged = ""  # the commit whose files the hook was given
         self._written: list[Path] = []  # the user's files that were put in the checkout
@@ -163,14 +165,7 @@ class HookCheckout:
     def _put(self, source: Path | None, destination: Path) -> None:
         """Copy a file of the user's, or link to one of the checkout's. With no source, write a rule to ignore all."""
         destination = Path(os.path.normpath(destination))
-        # The tree under test may hold a link that leads elsewhere, or a file in a folder's place.
-        for parent in reversed(destination.relative_to(self._path).parents[:-1]):
-            if (self._path / parent).is_symlink() or (self._path / parent).is_file():
-                (self._path / parent).unlink()
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        if destination.is_symlink() or destination.is_file():
-            destination.unlink()
-        checkouts.delete(destination)
+        copied_files.make_room(self._path, destination)
         self._written.append(destination)
         if source is None:
             destination.write_text("*\n")

@@ -85,12 +85,16 @@ class WorkspaceMaker:
             private_home = self.folders.lane_home(spec.checkout.project, lane)
         env = environment.in_checkout(spec.client_env.env, folder, spec.client_env.checkouts)
         approved = await self.listener.approved_hosts(spec.checkout.project)
+        withheld = []
+        # A person's own checks run where those files are.
+        if spec.config.withheld and folder != spec.checkout.root:
+            withheld = await to_thread.run_sync(spec.config.withheld_paths, spec.checkout.root)
         return self.make(
             path=folder,
             git_dir=spec.checkout.project,
             env={**env, **spec.variables, "HARNESS_SLOT": str(slot_number)},
             runtime=spec.runtime,
-            access=Access(pass_env=spec.config.pass_env, hosts=spec.config.hosts),
+            access=Access(pass_env=spec.config.pass_env, hosts=spec.config.hosts, hidden=withheld),
             find_registries=partial(self.find_registries, spec.checkout, spec.client_env.env, approved),
             private_home=private_home,
             log_folder=spec.log_folder,

@@ -41,7 +41,7 @@ def check_out(
     git = checkouts.add(project, workspace.path, root, "--detach", commit)
     if cache:
         cache.bring_in(config.caches)
-    copied = checkouts.to_copy(project, root, spec.base, config.copy)
+    copied = checkouts.to_copy(project, root, spec.base, config.copy, config.withheld)
     copied_files.copy_in(root, workspace.path, copied)
     private_git.lend(project, git, root, Copies(git, copied))
     return git

@@ -8,7 +8,7 @@ from anyio import to_thread
 from harness_protocol.errors import HarnessError
 from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
-from harnessd.execution import schedule, verdicts
+from harnessd.execution import concealing, schedule, verdicts
 from harnessd.execution.verdicts import Outcome
 from harnessd.workspace.checks import cannot_start, run_check
 from harnessd.workspace.workspace import Workspace
@@ -19,10 +19,15 @@ SLOW_S = 60.0
 
 @dataclass
 class SuiteResults:
-    """What came of a suite, by the names of its checks. One that did not run has evidence, but no outcome."""
+    """What came of a suite, by the names of its checks. One that did not run has evidence, but no outcome.
+
+    A hidden check's results are concealed, but for those in the two `whole_` fields.
+    """
 
     evidence: dict[str, Evidence] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    whole_evidence: dict[str, Evidence] = field(default_factory=dict)
+    whole_outcomes: dict[str, Outcome] = field(default_factory=dict)
     unstartable: HarnessError | None = None  # tells of the first check that could not start
 
 
@@ -42,22 +47,26 @@ class Suite:
         names: Collection[str],
         on_evidence: Callable[[Evidence], Awaitable[object]] | None = None,
     ) -> SuiteResults:
-        """Run the named checks, and those that they need. `on_evidence` hears of each until one cannot start."""
+        """Run the named checks, and those that they need. `on_evidence` gets each whole, until one cannot start."""
         results = SuiteResults()
         wanted = schedule.with_needs(self.checks, names)
         for name in schedule.in_order(self.checks, wanted, self.durations_s):
             check = self.checks[name]
             reason = self._reason_to_wait(name, results)
             if reason:
-                results.evidence[name] = verdicts.without_running(name, check, "unverified", reason)
+                evidence = verdicts.without_running(name, check, "unverified", reason)
+                results.evidence[name] = evidence
             else:
                 outcome = await run_check(workspace, name, check, self.must_pass)
-                results.outcomes[name] = outcome
-                results.evidence[name] = await to_thread.run_sync(self._judge, name, outcome)
+                evidence = await to_thread.run_sync(self._judge, name, outcome)
+                results.whole_outcomes[name] = outcome
+                results.outcomes[name] = concealing.outcome(check, outcome)
+                results.evidence[name] = concealing.evidence(evidence)
                 if not outcome.could_start and not results.unstartable:
-                    results.unstartable = cannot_start(name, check, outcome)
+                    results.unstartable = await cannot_start(workspace, name, check, outcome)
+            results.whole_evidence[name] = evidence
             if on_evidence and not results.unstartable:
-                await on_evidence(results.evidence[name])
+                await on_evidence(evidence)
         return results
 
     def _judge(self, name: str, outcome: Outcome) -> Evidence:

@@ -19,6 +19,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Refusal, RuntimeUsed
 from harnessd.clock import Clock
 from harnessd.config import values
+from harnessd.config.project import Check
 from harnessd.execution import environment, excerpts, limits, logs, symptoms
 from harnessd.execution.children import (
     COMMAND_NOT_FOUND,
@@ -123,6 +124,9 @@ class Workspace:
     judge_host: HostJudge | None = None  # has the last word on each host that a confined child wants
     # Undoes changes to the tracked files, and does blocking I/O. Only a clean checkout has it.
     restore: Callable[[], object] | None = None
+    # Makes another checkout of the same commit, with a hidden check's files, and lists those that the user lacks.
+    # Only a clean checkout has it.
+    apart: Callable[[Check], AbstractAsyncContextManager[tuple["Workspace", list[str]]]] | None = None
 
     @property
     def is_isolated(self) -> bool:

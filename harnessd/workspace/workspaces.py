@@ -3,7 +3,8 @@
 There are three sorts:
 
 - A *clean checkout* is made for one round of checks, prepared with the project's caches, copied files and `setup`,
-  and removed afterwards. `_prepare_clean_checkout` is the one place that prepares it.
+  and removed afterwards. `_prepare_clean_checkout` is the one place that prepares it. A hidden check that has
+  `files` gets a second one, apart from the others.
 - A *read-only checkout* holds the tracked files alone, for an agent that only reads.
 - `in_folder` gives a workspace in a checkout that someone else keeps: a run's worktree, or the user's own.
 
@@ -16,19 +17,21 @@ Nothing here knows what the work is for. It has at most an *owner*, an id under 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import anyio
 from anyio import to_thread
 
 from harnessd.clock import Stopwatch
-from harnessd.config.project import ProjectConfig
+from harnessd.config.project import Check, ProjectConfig
+from harnessd.execution import schedule
 from harnessd.execution.runtimes import Role
 from harnessd.git import checkouts
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Checkout
 from harnessd.work.waiting import Lanes
-from harnessd.workspace import caches, preparation, private_git
+from harnessd.workspace import caches, copied_files, preparation, private_git
+from harnessd.workspace.checks import run_check
 from harnessd.workspace.client_env import ClientEnv
 from harnessd.workspace.maker import WorkspaceMaker
 from harnessd.workspace.spec import WorkspaceSpec
@@ -134,15 +137,58 @@ class Workspaces(WorkspaceMaker):
             workspace = await self.in_folder(spec, folder, lane, log_prefix)
             cache = caches.BuildCache(self.folders.cache(spec.checkout.project, lane), folder)
             try:
-                yield await self._prepare_clean_checkout(spec, workspace, commit, cache)
+                workspace = await self._prepare_clean_checkout(spec, workspace, commit, cache)
+                yield replace(workspace, apart=partial(self._checkout_apart, spec, commit, lane, log_prefix))
             finally:
                 with anyio.CancelScope(shield=True):
                     await self.teardowns.run(folder, workspace.env)
                     await to_thread.run_sync(cache.put_away)
                     await self.teardowns.release(folder, workspace.env)
 
+    @asynccontextmanager
+    async def _checkout_apart(
+        self, spec: WorkspaceSpec, commit: str, lane: int, log_prefix: str, check: Check
+    ) -> AsyncIterator[tuple[Workspace, list[str]]]:
+        """Make the checkout of a hidden check, in a lane that the caller holds. See `Workspace.apart`.
+
+        It has no caches and a new home, and both go with it, so nothing that is built from the files outlasts it.
+        """
+        folder, home = self.folders.checkout_apart(spec.checkout.project, lane)
+        workspace = replace(
+            await self.in_folder(spec, folder, lane, f"{log_prefix}apart-"), private_home=home
+        )
+        # The lane's own checkout still holds its number, and what its `setup` started.
+        workspace = workspace.with_variables(HARNESS_SLOT=str(3 * self.slots.size + spec.slot))
+        root = spec.checkout.root
+        find = partial(checkouts.to_copy, self.project_git(spec), root, spec.base)
+        placed: list[str] = []
+        try:
+            await to_thread.run_sync(checkouts.delete, home)
+            workspace = await self._prepare_clean_checkout(spec, workspace, commit, None)
+            checks = spec.config.checks
+            needs = schedule.with_needs(checks, filter(checks.__contains__, check.needs))
+            for name in schedule.in_order(checks, needs, {}):
+                await run_check(workspace, name, checks[name])
+            found = {pattern: await to_thread.run_sync(find, [pattern]) for pattern in check.files or []}
+            placed = [path for paths in found.values() for path in paths]
+            restore = workspace.restore
+
+            def restore_with_files() -> None:
+                if restore:
+                    restore()
+                copied_files.put_in(root, folder, placed)
+
+            missing = [pattern for pattern, paths in found.items() if not paths]
+            yield replace(workspace, restore=restore_with_files), missing
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(copied_files.take_out, folder, placed)
+                await self.teardowns.run(folder, workspace.env)
+                await self.teardowns.release(folder, workspace.env)
+                await to_thread.run_sync(checkouts.delete, home)
+
     async def _prepare_clean_checkout(
-        self, spec: WorkspaceSpec, workspace: Workspace, commit: str, cache: caches.BuildCache
+        self, spec: WorkspaceSpec, workspace: Workspace, commit: str, cache: caches.BuildCache | None
     ) -> Workspace:
         """Give a clean checkout its tracked files, its caches and its copied files, and run `setup`."""
         git = await to_thread.run_sync(

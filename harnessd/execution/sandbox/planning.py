@@ -114,7 +114,7 @@ def plan(
         writable=_with_real_paths(writable),
         hidden=[
             *_hidden_paths(runtime, home, place, granted=[*readable, *writable]),
-            *_with_real_paths(_existing(tools.hidden)),
+            *_with_real_paths(_existing([*tools.hidden, *access.hidden])),
         ],
         substitutes=git.substitutes,
         network=reach.network,

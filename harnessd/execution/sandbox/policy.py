@@ -20,6 +20,7 @@ class Access:
     hosts: Sequence[str] = ()  # as in config/hosts.py
     # Whether it is an agent or `setup`, which get the project's registries in any runtime.
     installs: bool = False
+    hidden: Sequence[Path] = ()  # what it must not see, even inside a folder that it gets
 
     def __or__(self, other: "Access") -> "Access":
         return Access(
@@ -29,6 +30,7 @@ class Access:
             writable=[*self.writable, *other.writable],
             hosts=[*self.hosts, *other.hosts],
             installs=self.installs or other.installs,
+            hidden=[*self.hidden, *other.hidden],
         )
 
 

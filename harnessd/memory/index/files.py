@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_protocol import repositories
+from harness_protocol.errors import HarnessError
 from harness_protocol.redaction import redact
+from harnessd.config.detection.findings import text_of
 from harnessd.config.patterns import matcher
+from harnessd.config.project import FILE_NAME, load_config
 from harnessd.git.ignored import ignored_paths
 from harnessd.memory.index import decoding
 
@@ -108,6 +111,8 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
         raise SourceUnreadable(f"{path} is gone")
     found = SourceListing(path, source_name)
     ignored = _ignored(path) | {state_folder}
+    for outer in Path(path).parents:
+        ignored |= _withheld(outer)
     unread = [path]
     while unread:
         folder = unread.pop()
@@ -121,6 +126,8 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
             if _is_worktree_of_an_outer_repository(folder):
                 continue
             ignored |= _ignored(folder)
+        if FILE_NAME in entries:
+            ignored |= _withheld(Path(folder))
         if _is_utf8(folder):
             found.folders.append(folder)
         for name, entry in entries.items():
@@ -187,6 +194,21 @@ def _stamp(facts: os.stat_result) -> str:
 
 def _is_utf8(name: str) -> bool:
     return name.isascii() or name.encode(errors="ignore").decode() == name
+
+
+def _withheld(folder: Path) -> set[str]:
+    """List the paths that a folder's harness.toml keeps from agents. With a hidden check, it is one itself."""
+    settings = folder / FILE_NAME
+    try:
+        if not os.path.isfile(settings) or not re.search("hidden|withheld", text_of(settings), re.IGNORECASE):
+            return set()
+        config = load_config(settings)
+    except (HarnessError, OSError) as error:
+        raise SourceUnreadable(f"{settings} cannot be read, and may name files that are hidden") from error
+    paths = config.withheld_paths(folder)
+    if any(check.hidden for check in (*config.checks.values(), *config.production.values())):
+        paths.append(settings)
+    return set(map(str, paths))
 
 
 def _ignored(folder: str) -> set[str]:

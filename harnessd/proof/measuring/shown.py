@@ -71,7 +71,10 @@ async def find_what_is_shown(
     test_outcomes = {
         name: outcome
         for name, outcome in comparison.on_work.items()
-        if not schedule.is_static(name, spec.config.checks[name]) and not outcome.ran_no_test
+        if not schedule.is_static(name, spec.config.checks[name])
+        and not outcome.ran_no_test
+        # What its tests reach and notice would be told to the agent.
+        and not spec.config.checks[name].hidden
     }
     repaired, signs = await to_thread.run_sync(_find_repairs, comparison)
     measurement = Measurement(await to_thread.run_sync(lambda: find_targets(comparison.files.code)))

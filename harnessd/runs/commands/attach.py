@@ -111,7 +111,7 @@ async def start(
 
 def _paths_that_are_not_work(git: Git, start_point: StartPoint, contract: Contract) -> list[str]:
     """The files of `copy`, and a harness.toml that is not committed. A change to a committed one is work."""
-    paths = checkouts.to_copy(git, git.cwd, start_point.base.commit, contract.config.copy)
+    paths = checkouts.to_copy(git, git.cwd, start_point.base.commit, contract.config.outside_git)
     config = find_config(git.cwd / contract.choices.subfolder)
     if config:
         name = str(config.relative_to(git.cwd))

@@ -41,7 +41,7 @@ async def start_run(
 
 def _naming_uncommitted(git: Git, start: StartPoint, contract: Contract) -> StartPoint:
     """The same start, with the user's uncommitted files that the run will not see."""
-    copied = checkouts.to_copy(git, git.cwd, start.base.commit, contract.config.copy)
+    copied = checkouts.to_copy(git, git.cwd, start.base.commit, contract.config.outside_git)
     # These reach the run from the user's checkout as they are.
     taken = {str(Path(contract.choices.subfolder, FILE_NAME)), *copied}
     paths = [
@@ -59,11 +59,14 @@ def _including_uncommitted(git: Git, start: StartPoint, contract: Contract) -> S
             "Your uncommitted changes are on top of HEAD, so --include-dirty cannot go with another --base.",
             "Leave one of the two out.",
         )
-    copied = checkouts.to_copy(git, git.cwd, head.commit, contract.config.copy)
+    copied = checkouts.to_copy(git, git.cwd, head.commit, contract.config.outside_git)
     problem = unresolved.in_work_tree(git) or unresolved.copied_content(Copies(git, copied))
     if problem:
         raise problem
-    tree = trees.tree_of_checkout(git, copied)
+    settings = []
+    if any(check.hidden for check in contract.config.checks.values()):
+        settings.append(str(Path(contract.choices.subfolder, FILE_NAME)))
+    tree = trees.tree_of_checkout(git, copied, settings)
     if tree == head.tree:
         return start
     base = Saved(trees.commit_as_daemon(git, tree, [head.commit], "Uncommitted changes"), tree)

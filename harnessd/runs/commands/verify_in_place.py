@@ -40,7 +40,7 @@ async def verify_in_place(
     client_env = await to_thread.run_sync(client_env_in_place, checkout, env)
 
     def present_tree() -> str:
-        copied = checkouts.to_copy(git, checkout.root, git.commit_of("HEAD"), config.copy)
+        copied = checkouts.to_copy(git, checkout.root, git.commit_of("HEAD"), config.outside_git)
         return trees.tree_of_checkout(git, copied)
 
     # An unfinished operation alone is no reason to refuse: `git rebase --exec` and `git bisect run` call this.
@@ -57,7 +57,7 @@ async def verify_in_place(
         found = await Suite(config.checks).run(workspace, config.checks)
         if found.unstartable:
             raise found.unstartable
-        results = [structs.replace(found.evidence[name], tree=tree) for name in config.checks]
+        results = [structs.replace(found.whole_evidence[name], tree=tree) for name in config.checks]
         # New files do not count: checks leave litter.
         changed = await to_thread.run_sync(lambda: git.changed_paths(tree, present_tree(), "--diff-filter=a"))
     if changed:
@@ -81,4 +81,7 @@ async def _checks_of_a_run(store: Store, folders: Folders, root: Path) -> tuple[
     if run_id not in await store.read(records.ids):
         return None
     snapshot = await store.read(lambda db: records.load(db, run_id))
-    return snapshot.contract.config, f"run {run_id}"
+    config = snapshot.contract.config
+    # An agent works here, so a hidden check must leave nothing behind.
+    checks = {name: check for name, check in config.checks.items() if not check.hidden}
+    return structs.replace(config, checks=checks), f"run {run_id}"

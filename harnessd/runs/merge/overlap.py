@@ -41,7 +41,7 @@ def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
     paths = set(git.uncommitted_paths()).intersection(git.changed_paths(target, merged))
     found = Overlap()
     if paths and (run.base_parent or run.is_attached):
-        copied = checkouts.to_copy(git, git.cwd, target, run.copy)
+        copied = checkouts.to_copy(git, git.cwd, target, run.outside_git)
         present = trees.tree_of_checkout(git, copied)
         # The user's files as the run took them.
         taken = run.tree if run.is_attached else run.base

@@ -12,7 +12,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.projects import Evidence
 from harnessd.clock import Stopwatch
 from harnessd.config.project import Check
-from harnessd.execution import verdicts
+from harnessd.execution import concealing, verdicts
 from harnessd.execution.sandbox import refusals
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import listed
@@ -49,7 +49,8 @@ async def record_base(context: PhaseContext) -> None:
     baseline = context.baseline
     spec = context.spec
     judged = await to_thread.run_sync(baseline.evidence, spec)
-    results = [structs.replace(result, excerpt=None) for result in judged]
+    judged = [structs.replace(result, excerpt=None) for result in judged]
+    results = [concealing.evidence(result) for result in judged]
     absent = _absent_tests(
         context.snapshot.contract.choices.must_pass, spec.config.checks, baseline.known(spec)
     )
@@ -62,7 +63,9 @@ async def record_base(context: PhaseContext) -> None:
         news = find_news(db)
         if not news:
             return
-        records.update(db, run_id, base_evidence=as_json(results))
+        records.update(
+            db, run_id, base_evidence=as_json([concealing.for_storage(result) for result in judged])
+        )
         summary = _summarize(run_id, news, absent)
         if any(result.status == "failed" and baseline.is_from_cache(spec, result.check) for result in news):
             summary += (
@@ -83,7 +86,7 @@ def _absent_tests(
     must_pass: Sequence[str], checks: Mapping[str, Check], outcomes: Mapping[str, Outcome]
 ) -> list[str]:
     """List the tests that must pass and that the base lacks, each with a likely spelling if there is one."""
-    if any(check.may_list_tests and name not in outcomes for name, check in checks.items()):
+    if any(check.may_list_tests and (check.hidden or name not in outcomes) for name, check in checks.items()):
         return []
     test_ids = [test.id for outcome in outcomes.values() for test in outcome.tests]
     absent = []

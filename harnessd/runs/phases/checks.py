@@ -68,7 +68,8 @@ async def perform(context: PhaseContext) -> PhaseResult:
     if result.passed and context.step.phase == snapshot.workflow.proof:
         contract = snapshot.contract
         task = "\n\n".join([contract.task, *(given.text for given in contract.instructions)])
-        passed_work = PassedWork(work, changes, results.outcomes, contract.choices.must_pass, task)
+        losses = await to_thread.run_sync(_hidden_losses, context, results)
+        passed_work = PassedWork(work, changes, results.outcomes, contract.choices.must_pass, task, losses)
         inspection = await _inspect_work(context, worktree, passed_work)
         if not (context.step.is_recheck or snapshot.run.is_attached or contract.is_bare):
             result = replace(result, problem=signals.request_to_agent(inspection.concerns))
@@ -157,12 +158,22 @@ def _unmet_tests(contract: Contract, results: SuiteResults) -> list[str]:
     """Complain of each test that must pass, and that no check ran."""
     unmet = []
     for entry in contract.choices.must_pass:
-        tests = verdicts.named_tests(entry, contract.config.checks, results.outcomes)
+        tests = verdicts.named_tests(entry, contract.config.checks, results.whole_outcomes)
         if not tests:
             unmet.append(f"The test {entry} must pass, but is in no report.")
         elif not any(test.status == "passed" for test in tests):
             unmet.append(f"The test {entry} must pass, but was skipped.")
     return unmet
+
+
+def _hidden_losses(context: PhaseContext, results: SuiteResults) -> list[str]:
+    """Name the hidden checks in which a test that ran on the base no longer does."""
+    return [
+        name
+        for name, outcome in results.whole_outcomes.items()
+        if context.spec.config.checks[name].hidden
+        and context.baseline.lost_tests(context.spec, name, outcome)
+    ]
 
 
 async def _inspect_work(context: PhaseContext, worktree: Worktree, work: PassedWork) -> Inspection:

@@ -121,7 +121,7 @@ async def check_commit(
     on_base = baseline.known(spec)
     if not all(name in on_base and on_base[name].could_start for name in stuck):
         raise results.unstartable
-    for name, result in results.evidence.items():
+    for name, result in results.whole_evidence.items():
         if name not in recorder.recorded_checks:
             await recorder.record(result)
     return results

@@ -131,12 +131,13 @@ class OneShotTurns:
         log_folder = request.folder / "logs"
         await to_thread.run_sync(checkouts.delete, log_folder)
         access = await to_thread.run_sync(agent_programs.access_for, definition, agent.resolved.persona, env)
+        withheld = await to_thread.run_sync(agent.config.withheld_paths, Path(agent.root))
         workspace = self.workspaces.make(
             path=request.checkout,
             git_dir=request.git_dir,
             env=env,
             runtime=await self.workspaces.open_runtime("agents", env),
-            access=Access(pass_env=agent.config.pass_env, hosts=agent.config.hosts) | access,
+            access=Access(pass_env=agent.config.pass_env, hosts=agent.config.hosts, hidden=withheld) | access,
             private_home=request.folder / "home",
             log_folder=log_folder,
         )

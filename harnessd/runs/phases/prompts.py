@@ -55,6 +55,7 @@ SENT_BACK = (
 _MAX_ANSWER_CHARS = 4000
 _MAX_SUBJECT_CHARS = 100
 _TOLERATED = "Some tests failed before this task and are tolerated. Leave alone any old failure that is not named here."
+_HIDDEN_FAILURE = "Do not look for it. Read the task again, and find what your change misses or gets wrong."
 _BOUNDS = "Work inside the current folder only, scratch files included."
 _GIT = "Leave git's state alone: do not commit or push."
 _SANDBOX = (
@@ -178,6 +179,9 @@ def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
     checks = contract.config.checks
     lines = []
     for name, check in checks.items():
+        if check.hidden:
+            lines.append(f"- {name}: hidden from you. You learn only whether it passes")
+            continue
         line = f"- {name}: {without_report(check.shell_line)}"
         # Whoever writes criteria can name the tests only of such a check.
         if check.may_list_tests and CRITERIA in output_spec.kinds:
@@ -208,7 +212,10 @@ def _history_sections(briefing: Briefing) -> list[str]:
         ]
     for failure in briefing.failures:
         sections.append(f"## The check `{failure.check}` failed: {failure.reason}")
-        sections.append(fenced(failure.excerpt) if failure.excerpt else "It printed nothing.")
+        if failure.hidden:
+            sections.append(_HIDDEN_FAILURE)
+        else:
+            sections.append(fenced(failure.excerpt) if failure.excerpt else "It printed nothing.")
     return sections
 
 

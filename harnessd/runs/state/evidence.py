@@ -10,6 +10,7 @@ import msgspec
 from msgspec import structs
 
 from harness_protocol.projects import Evidence
+from harnessd.execution import concealing
 from harnessd.execution.verdicts import without_running
 from harnessd.runs.state import records
 from harnessd.runs.state.snapshot import RunSnapshot
@@ -27,18 +28,18 @@ class Recorded(NamedTuple):
 
 
 def record(db: Transaction, run_id: str, purpose: Purpose, evidence: Evidence) -> None:
-    """Store the result of a check, with its event."""
+    """Store the result of a check, with its event. Whoever reads either gets a hidden check's concealed."""
     evidence_id = db.insert(
         "evidence",
         run=run_id,
         purpose=purpose,
         tree=evidence.tree,
         contract_hash=evidence.contract_hash,
-        result=as_json(evidence),
+        result=as_json(concealing.for_storage(evidence)),
         created_at=db.now,
     )
-    shown = structs.replace(evidence, id=evidence_id, excerpt=None)
-    records.record_event(db, run_id, "check.finished", summarize(evidence), purpose=purpose, evidence=shown)
+    shown = structs.replace(concealing.evidence(evidence), id=evidence_id, excerpt=None)
+    records.record_event(db, run_id, "check.finished", summarize(shown), purpose=purpose, evidence=shown)
 
 
 def summarize(evidence: Evidence) -> str:

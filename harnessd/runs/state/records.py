@@ -35,7 +35,8 @@ class RunCreated:
 def get(db: Reader, run_id: str) -> RunRecord:
     """A run that is known to exist."""
     sql = """SELECT runs.*, pull, coalesce(is_publishing, 0) AS is_publishing,
-            (SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash) AS copy_json
+            (SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash) AS copy_json,
+            (SELECT json_extract(body, '$.config.withheld') FROM contracts WHERE hash = contract_hash) AS withheld_json
         FROM runs LEFT JOIN pull_requests ON run = id WHERE id = ?"""
     [run] = db.records(RunRecord, sql, run_id)
     return run

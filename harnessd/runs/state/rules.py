@@ -97,7 +97,9 @@ def allow_agents_own(texts: Sequence[str]) -> list[wire.Rule]:
 
 def make_analyzer(config: ProjectConfig, workspace: AgentFolders) -> OperationAnalyzer:
     return OperationAnalyzer(
-        workspace, [check.shell_line for check in config.checks.values()], config.formatters or []
+        workspace,
+        [check.shell_line for check in config.checks.values() if not check.hidden],
+        config.formatters or [],
     )
 
 

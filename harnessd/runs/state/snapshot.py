@@ -62,8 +62,9 @@ class RunRecord(Struct, kw_only=True):
     # No person is behind it: it is not listed, asks nothing, notifies nobody and leaves no memory.
     is_trial: bool = False
     branch_name: str | None = None
-    # The contract's `copy`, which whatever stores the run's files must know.
+    # The contract's `copy` and `withheld`, which whatever stores the run's files must know.
     copy_json: str | None = None
+    withheld_json: str | None = None
     # From `pull_requests`, which only `delivery/` writes.
     pull: str | None = None
     is_publishing: bool = False
@@ -88,8 +89,12 @@ class RunRecord(Struct, kw_only=True):
         return self.branch_name or f"harness/{self.id}"
 
     @property
-    def copy(self) -> list[str]:
-        return msgspec.json.decode(self.copy_json or "[]", type=list[str])
+    def outside_git(self) -> list[str]:
+        """As in `ProjectConfig`."""
+        lists = (
+            msgspec.json.decode(text or "[]", type=list[str]) for text in (self.copy_json, self.withheld_json)
+        )
+        return [pattern for patterns in lists for pattern in patterns]
 
     @property
     def files(self) -> list[str]:

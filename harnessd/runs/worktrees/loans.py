@@ -91,7 +91,7 @@ class BranchLoan:
         git = self._project_git.at(Path(loan.checkout))
         if git.current_branch() != self._run.branch:
             return None
-        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
+        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.outside_git)
         return trees.tree_of_checkout(git, copied, loan.untracked)
 
     def close(self) -> str | None:

@@ -29,7 +29,7 @@ class UsersWorktree(Worktree):
         if git is None:
             return tip.tree
         # Matched each time, since the user may make such a file during the run.
-        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
+        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.outside_git)
         return trees.tree_of_checkout(git, copied, self._notes().copied)
 
     def unfinished_operation(self, *, may_conclude_merge: bool = False) -> UnresolvedWork | None:
@@ -53,7 +53,7 @@ class UsersWorktree(Worktree):
         git = self._users_git()
         if git is None:
             return None
-        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.copy)
+        copied = checkouts.to_copy(git, git.cwd, self._run.base, self._run.outside_git)
         return unresolved.copied_content(Copies(git, copied))
 
     def _users_git(self) -> Git | None:

@@ -117,7 +117,7 @@ class Worktree:
             # The user may have unlocked their repository since.
             filter_state.copy(self.project_git, root, self.git.git_dir())
             notes = self._notes()
-        paths = checkouts.to_copy(self.project_git, root, run.base, config.copy)
+        paths = checkouts.to_copy(self.project_git, root, run.base, config.copy, config.withheld)
         notes.copied = sorted({*notes.copied, *paths})
         self._write_notes(notes)
         self._incomplete.unlink(missing_ok=True)
@@ -420,7 +420,7 @@ class Worktree:
         if not self.exists:
             return WorktreeNotes()
         return WorktreeNotes(
-            copied=checkouts.to_copy(self.project_git, self.path, self._run.base, self._run.copy)
+            copied=checkouts.to_copy(self.project_git, self.path, self._run.base, self._run.outside_git)
         )
 
     def _write_notes(self, notes: WorktreeNotes) -> None:
