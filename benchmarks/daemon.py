@@ -29,7 +29,7 @@ git worktree add -q --detach ../clean "by-hand-$$"; (cd ../clean; env true); git
 
 
 @contextmanager
-def scratch_daemon(folder: Path) -> Iterator[tuple[dict[str, str], psutil.Process]]:
+def scratch_daemon(folder: Path, hctl: str = HCTL) -> Iterator[tuple[dict[str, str], psutil.Process]]:
     """Start a daemon in `folder`. Give its process, and an environment that leads to it and lets Python cache
     bytecode.
     """
@@ -41,10 +41,10 @@ def scratch_daemon(folder: Path) -> Iterator[tuple[dict[str, str], psutil.Proces
     try:
         yield (
             env,
-            psutil.Process(json.loads(subprocess.check_output([HCTL, "status", "--json"], env=env))["pid"]),
+            psutil.Process(json.loads(subprocess.check_output([hctl, "status", "--json"], env=env))["pid"]),
         )
     finally:
-        subprocess.run([HCTL, "daemon", "stop"], env=env, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([hctl, "daemon", "stop"], env=env, check=True, stdout=subprocess.DEVNULL)
 
 
 def elapsed_ms(env: dict[str, str], *argv: str, cwd: Path | None = None) -> float:
