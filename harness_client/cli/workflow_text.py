@@ -10,7 +10,7 @@ from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import Run
 
 _COLOURS = {
-    **dict.fromkeys(("done", "verified", "passed"), "green"),
+    **dict.fromkeys(("done", "verified", "accepted", "passed"), "green"),
     **dict.fromkeys(("failed", "not_done", "missing", "confirmed"), "red"),
     **dict.fromkeys(("stale", "claimed", "unverified", "gated", "skipped", "stopped", "unknown"), "yellow"),
     **dict.fromkeys(("running", "ready"), "cyan"),

@@ -54,6 +54,8 @@ class Inspection(Struct, kw_only=True):
     # The checks that the change bears on, each with all its tests that show the change or that run its lines. The
     # list is empty for a check that names no tests.
     bears_on: dict[str, list[str]] = {}
+    # The ids of the criteria that name nothing which the change bears on.
+    unshown_criteria: list[str] = []
 
     @property
     def digest(self) -> str:

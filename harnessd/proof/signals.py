@@ -29,6 +29,10 @@ class Kind:
 
 
 KINDS = {
+    # If the agent does not put it right, it becomes an UNJUDGED_CRITERION.
+    "unshown_criterion": Kind(
+        remedy="What these criteria name would pass without your change too. Add a test that depends on the change."
+    ),
     "hollow_test": Kind(
         remedy="Make each such test assert what the code does, so that it fails if the code is wrong."
     ),

@@ -31,7 +31,6 @@ def as_questions(
     for proposed in artifact_validation.accepted(CRITERIA, data, [], checks):
         if proposed.id not in by_id:
             raise Unfit(f"{proposed.id} is none of the criteria")
-        artifact_validation.require_tied([proposed])
         if proposed != by_id[proposed.id]:
             options = [
                 Option(label=AMEND, consequence=_describe(proposed)),
@@ -43,4 +42,7 @@ def as_questions(
 
 
 def _describe(criterion: Criterion) -> str:
-    return f"{criterion.text} (shown by {', '.join([*criterion.checks, *criterion.tests])})"
+    evidence = ", ".join([*criterion.checks, *criterion.tests])
+    if not evidence:
+        return f"{criterion.text} (judged by you)"
+    return f"{criterion.text} (shown by {evidence})"

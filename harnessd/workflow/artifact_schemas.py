@@ -23,7 +23,9 @@ _DESCRIPTIONS = {
     DECISIONS: "Choices that later work should keep to. `topic` is a few words.",
     CRITERIA: "What must be true at the end. Ids such as AC-1 stay the same in later revisions. Tie each to checks, by "
     "name, or better to tests that exist or are to be written, named as their runner does, such as "
-    "tests/test_cart.py::test_total. Only their passing verifies it.",
+    "tests/test_cart.py::test_total. Only their passing verifies it, and only if they depend on the change. "
+    "So state no criterion that the checks pass or that old behaviour stays: that is required anyway. One that names "
+    "nothing stops the run until a person has judged it, which is only for what no test could show.",
     TASKS: "Small steps, in order, with ids such as T1 and an estimate of the lines that each changes.",
     PROGRESS: "One entry for what you did in this turn, with the ids of the tasks and criteria that it completes.",
     INTENT: "The whole change so far, for a pull request: a short imperative title, and a line for each point.",

@@ -101,10 +101,3 @@ def _with_ids(entries: list[Any], earlier: Sequence[Any], text_field: str, prefi
     if len({entry.id for entry in entries}) < len(entries):
         raise Unfit("two entries have the same id, or the same wording")
     return entries
-
-
-def require_tied(criteria: Sequence[Criterion]) -> None:
-    """Refuse criteria of which any names neither a check nor a test."""
-    for criterion in criteria:
-        if not criterion.checks and not criterion.tests:
-            raise Unfit(f"{criterion.id} names neither a check nor a test, so nothing could verify it")

@@ -100,8 +100,8 @@ class Link(Struct, kw_only=True):
 class Trace(Struct, kw_only=True):
     """The path from a requirement to its evidence.
 
-    `status` is verified, claimed, unverified, stale or not_done. The requirement was stated by `phase` (null for a
-    person), in `revision` of `artifact`. `gate` is the phase that audits it.
+    `status` is verified, accepted (by a person), claimed, unverified, stale or not_done. The requirement was stated by
+    `phase` (null for a person), in `revision` of `artifact`. `gate` is the phase that audits it.
     """
 
     id: str

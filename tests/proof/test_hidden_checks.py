@@ -1,6 +1,5 @@
 """An agent learns of a hidden check only that it failed, and a person sees all."""
 
-
 import pytest
 
 from tests.support import sandboxes

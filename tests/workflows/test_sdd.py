@@ -223,3 +223,28 @@ def test_what_a_person_wrote_stays_and_criteria_follow_their_spec(world):
     assert (run["criteria"][0]["id"], run["criteria"][0]["text"]) == ("AC-1", "It is mine")
     assert run["criteria"][1]["text"] == "It ends a line" and "ends its line" in world.prompt("spec.2")
     assert world.json("spec", "show", "spec")["text"] == "The file ends its line."
+
+
+def test_a_criterion_that_no_evidence_can_verify_is_put_to_a_person_and_undone_tasks_show(world):
+    criteria = [*CRITERIA, {"text": "It reads well"}, {"text": "It is fast", "checks": ["other"]}]
+    tasks = [{"title": title, "changed_lines": 1} for title in ("Write the word", "Tell the users")]
+    parts = {
+        "spec": {"spec": "Three things.", "criteria": criteria},
+        "tasks": {"tasks": tasks},
+        "repair": REPORT,
+    }
+    world.project(play(world, parts), settings=SDD, check_settings='[checks.other]\nrun = "true"')
+
+    run = world.run(status=3)
+
+    assert standing(run) == {"AC-1": "verified", "AC-2": "unverified", "AC-3": "unverified"}
+    assert "AC-3: It is fast" in world.prompt("repair.1") and "AC-2: It" not in world.prompt("repair.1")
+    assert [finding["summary"].rpartition(": ")[2] for finding in pending(run)["findings"]] == [
+        "It reads well",
+        "It is fast",
+    ]
+    assert run["undone_tasks"] == ["T2 Tell the users"] and "Tell the users" in world.hctl("show").stdout
+    approved = world.json("approve", "--id", pending(run)["id"])
+    assert standing(approved) == {"AC-1": "verified", "AC-2": "accepted", "AC-3": "accepted"}
+    Path(run["worktree"], "more.txt").touch()
+    assert world.json("verify", run["id"], status=3)["state"] == "AWAITING_HUMAN_APPROVAL"

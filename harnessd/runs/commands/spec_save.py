@@ -157,10 +157,8 @@ def _accepted(db: Transaction, snapshot: RunSnapshot, name: str, given: Any, is_
         waiting = {question.question for question in questions.unanswered(db, snapshot)}
         asked = [question for question in value if question.question not in waiting]
         return artifact_validation.accepted(kind, msgspec.to_builtins(asked), earlier, {})
-    if name == CRITERIA and is_by_agent:
-        artifact_validation.require_tied(value)
-        if snapshot.last_verdict:
-            _require_no_weaker(criteria.load_criteria(db, snapshot), value)
+    if name == CRITERIA and is_by_agent and snapshot.last_verdict:
+        _require_no_weaker(criteria.load_criteria(db, snapshot), value)
     return value
 
 

@@ -6,21 +6,17 @@ The phase that is the workflow's proof then has the work inspected for signs tha
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.execution import verdicts
 from harnessd.git.repository import Change, Saved, listed
-from harnessd.proof import signals
-from harnessd.proof.inspection import Inspection, PassedWork, inspect
-from harnessd.runs.phases import audit, base_checks
+from harnessd.runs.phases import audit, base_checks, inspecting
 from harnessd.runs.phases.commit_checks import EvidenceRecorder, Rewritten, check_commit, select_checks
 from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.phases.git_hooks import PreCommit, leave_out
 from harnessd.runs.state import approvals, evidence, records
-from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.saving import save_resolved_work, save_work
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Transaction
@@ -62,17 +58,14 @@ async def perform(context: PhaseContext) -> PhaseResult:
     if objections or failures:
         return PhaseResult(passed=False, tree=work.tree, problem=" ".join(objections + failures))
 
+    request = None
+    if context.step.phase == snapshot.workflow.proof:
+        request = await inspecting.inspect_work(context, worktree, work, changes, results)
     result = PhaseResult(tree=work.tree)
     if "audit" in context.phase.gates:
         result = await audit.audit_tree(context, work.tree)
-    if result.passed and context.step.phase == snapshot.workflow.proof:
-        contract = snapshot.contract
-        task = "\n\n".join([contract.task, *(given.text for given in contract.instructions)])
-        losses = await to_thread.run_sync(_hidden_losses, context, results)
-        passed_work = PassedWork(work, changes, results.outcomes, contract.choices.must_pass, task, losses)
-        inspection = await _inspect_work(context, worktree, passed_work)
-        if not (context.step.is_recheck or snapshot.run.is_attached or contract.is_bare):
-            result = replace(result, problem=signals.request_to_agent(inspection.concerns))
+    if result.passed:
+        result = replace(result, problem=request)
     if result.passed and is_as_merged:
         await _record_as_merged(context, work)
     return result
@@ -164,47 +157,6 @@ def _unmet_tests(contract: Contract, results: SuiteResults) -> list[str]:
         elif not any(test.status == "passed" for test in tests):
             unmet.append(f"The test {entry} must pass, but was skipped.")
     return unmet
-
-
-def _hidden_losses(context: PhaseContext, results: SuiteResults) -> list[str]:
-    """Name the hidden checks in which a test that ran on the base no longer does."""
-    return [
-        name
-        for name, outcome in results.whole_outcomes.items()
-        if context.spec.config.checks[name].hidden
-        and context.baseline.lost_tests(context.spec, name, outcome)
-    ]
-
-
-async def _inspect_work(context: PhaseContext, worktree: Worktree, work: PassedWork) -> Inspection:
-    inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
-    inspection.caveats += await to_thread.run_sync(_caveats_of_run, context.snapshot, worktree, work.changes)
-
-    def record_inspection(db: Transaction) -> None:
-        approvals.record_inspection(db, context.snapshot.run, work.saved.tree, inspection)
-
-    await context.store.write(record_inspection)
-    return inspection
-
-
-def _caveats_of_run(snapshot: RunSnapshot, worktree: Worktree, changes: Sequence[Change]) -> list[str]:
-    """Say where what was checked, what is in the worktree and what will be merged differ. Does blocking I/O."""
-    run = snapshot.run
-    caveats = []
-    if run.base_parent:
-        included = listed(worktree.project_git.changed_paths(run.base_parent, run.base), 30)
-        caveats.append(f"The merge also commits these uncommitted files of yours: {included}.")
-    if worktree.made_by_setup:
-        caveats.append(f"Made by setup, and so not part of the work: {listed(worktree.made_by_setup)}.")
-    if (worktree.path / ".gitmodules").exists():
-        nested = worktree.nested_work()
-        if nested:
-            caveats.append(f"Edits inside a submodule are neither checked nor merged: {listed(nested)}.")
-    subfolder = snapshot.contract.choices.subfolder
-    outside = [change.path for change in changes if not PurePosixPath(change.path).is_relative_to(subfolder)]
-    if outside:
-        caveats.append(f"The checks are those of {subfolder}, and these lie outside it: {listed(outside)}.")
-    return caveats
 
 
 async def _record_as_merged(context: PhaseContext, work: Saved) -> None:

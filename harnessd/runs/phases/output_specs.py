@@ -148,6 +148,5 @@ class OutputSpec:
         """Put the user's own criteria first, and those that the agent added after them."""
         theirs = {criterion.text.strip() for criterion in self.users_criteria}
         added = [criterion for criterion in stated if criterion.text.strip() not in theirs]
-        artifact_validation.require_tied(added)
         joined = msgspec.to_builtins([*self.users_criteria, *added])
         return artifact_validation.accepted(CRITERIA, joined, self.earlier[CRITERIA], self.checks)

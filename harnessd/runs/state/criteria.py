@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from harness_protocol.artifacts import Criterion, Trace
 from harness_protocol.projects import Evidence
+from harness_protocol.runs import Approval
 from harnessd.proof.criteria import CriteriaFacts, trace
-from harnessd.runs.state import artifacts, evidence
+from harnessd.proof.inspection import Inspection
+from harnessd.runs.state import approvals, artifacts, evidence
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow.artifact_kinds import CRITERIA, PROGRESS, TASKS
@@ -33,12 +35,18 @@ def load_undone_tasks(db: Reader, snapshot: RunSnapshot) -> list[str]:
 
 
 def trace_to_evidence(
-    snapshot: RunSnapshot, criteria: Sequence[Criterion], claims: set[str], results: Sequence[Evidence]
+    snapshot: RunSnapshot,
+    criteria: Sequence[Criterion],
+    claims: set[str],
+    results: Sequence[Evidence],
+    inspection: Inspection | None,
+    recorded: Sequence[Approval],
 ) -> list[Trace]:
-    """Trace criteria to `results`, which is the evidence as it stands. Pure."""
+    """Trace criteria to `results`, which is the evidence as it stands, and to the inspection of its tree. Pure."""
     if not criteria:
         return []
     head = snapshot.artifacts[CRITERIA]
+    approved = {approval.digest for approval in recorded if approval.status == "approved"}
     facts = CriteriaFacts(
         artifact=CRITERIA,
         revision=head.revision,
@@ -47,6 +55,8 @@ def trace_to_evidence(
         is_stale=bool(snapshot.progress.staleness(CRITERIA, None)),
         has_work_begun=bool(snapshot.last_turn or snapshot.last_verdict),
         claimed=claims,
+        unshown=inspection.unshown_criteria if inspection else None,
+        is_approved=inspection is not None and inspection.digest in approved,
     )
     return [trace(criterion, facts, results) for criterion in criteria]
 
@@ -54,4 +64,11 @@ def trace_to_evidence(
 def trace_for_tree(db: Reader, snapshot: RunSnapshot, tree: str | None) -> list[Trace]:
     """Trace the run's criteria to its evidence, as that stands for a tree."""
     results = evidence.latest_for_tree(snapshot, evidence.list_recorded(db, snapshot.run.id), tree)
-    return trace_to_evidence(snapshot, load_criteria(db, snapshot), load_claimed_ids(db, snapshot), results)
+    return trace_to_evidence(
+        snapshot,
+        load_criteria(db, snapshot),
+        load_claimed_ids(db, snapshot),
+        results,
+        approvals.find_inspection(db, snapshot.run, tree),
+        approvals.list_recorded(db, snapshot.run.id),
+    )

@@ -43,6 +43,8 @@ class StoredRun:
     cursor: int
     revision_cursor: int
     denied: list[Ruling] = field(default_factory=list)
+    # That of the tree which was last checked. It may have failed the audit.
+    last_inspection: Inspection | None = None
     criteria: list[Criterion] = field(default_factory=list)
     claims: set[str] = field(default_factory=set)
     undone_tasks: list[str] = field(default_factory=list)
@@ -66,6 +68,7 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
     if not brief:
         stored.denied = _denied_operations(db, run_id)
         stored.criteria = criteria.load_criteria(db, snapshot)
+        stored.last_inspection = approvals.find_inspection(db, snapshot.run, _last_checked_tree(snapshot))
         stored.claims = criteria.load_claimed_ids(db, snapshot)
         stored.undone_tasks = criteria.load_undone_tasks(db, snapshot)
         stored.questions = questions.unanswered(db, snapshot)
@@ -73,6 +76,11 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         stored.production = evidence.latest_from_production(db, run_id)
         stored.warnings = hints.warnings(db, snapshot)
     return stored
+
+
+def _last_checked_tree(snapshot: RunSnapshot) -> str | None:
+    proof = snapshot.progress.latest.get(snapshot.workflow.proof)
+    return proof.tree if proof else None
 
 
 def rests_on_a_pass(snapshot: RunSnapshot) -> bool:
@@ -96,6 +104,7 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
     current_approvals = approvals.with_current_status(snapshot, stored.approvals, inspection)
     pending_id = next((approval.id for approval in current_approvals if approval.status == "pending"), None)
     artifacts_tree = snapshot.passed_tree if run.merged_commit else tree
+    is_as_checked = bool(run.merged_commit) or tree == _last_checked_tree(snapshot)
     receipt = Run(
         id=run.id,
         task=contract.task,
@@ -142,7 +151,14 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
             for name, envelope in snapshot.artifacts.items()
         ],
         questions=stored.questions,
-        criteria=criteria.trace_to_evidence(snapshot, stored.criteria, stored.claims, results),
+        criteria=criteria.trace_to_evidence(
+            snapshot,
+            stored.criteria,
+            stored.claims,
+            results,
+            stored.last_inspection if is_as_checked else None,
+            stored.approvals,
+        ),
         findings=stored.findings,
         pull_request=run.pull_request,
         production=stored.production,
