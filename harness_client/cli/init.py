@@ -49,7 +49,8 @@ def init(
 ) -> None:
     """Detect this project's checks, and write harness.toml.
 
-    It knows Python, Node, Go, Rust and Makefile projects. It tries the checks in a clean checkout, and
+    It knows Python, Node, Go, Rust, Maven, Gradle, Bundler and .NET projects, Makefiles and justfiles, and the
+    linters that a project configures. It tries the checks in a clean checkout, and
     offers the tests that fail there as `known_failures`, and the lines that allow what the sandbox refused: by
     asking or, without a terminal, in a comment.
 

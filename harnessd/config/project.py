@@ -49,6 +49,8 @@ class Check(Struct, kw_only=True):
     # Whether agents learn only that it failed, and the untracked paths that only its checkout gets. Likewise unset.
     hidden: bool | UnsetType = UNSET
     files: Words | UnsetType = UNSET
+    # Whether a linter that fails on the base too fails only for new problems. Likewise unset.
+    only_new_problems: bool | UnsetType = UNSET
 
     @property
     def has_reports(self) -> bool:

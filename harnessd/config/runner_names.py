@@ -23,6 +23,8 @@ def toolchains_in(script: str) -> set[str]:
     found = {name for name, pattern in _RUNNERS.items() if re.search(pattern, script, re.IGNORECASE)}
     if _PACKAGE_TESTS.search(script):
         found.add("node")
+    if re.search(r"(?<![\w.])tox(?!\S)", script):
+        found.add("python")
     return found
 
 

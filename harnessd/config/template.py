@@ -73,6 +73,10 @@ def _check_lines(name: str, check: Check, tried: Evidence | None) -> list[str]:
         lines.append(f"needs = {_toml(check.needs)}")
     if check.allow_no_tests:
         lines.append("allow_no_tests = true  # none were found here")
+    if check.reports:
+        lines.append(f"reports = {_toml(check.reports)}")
+    if check.only_new_problems:
+        lines.append("only_new_problems = true  # it may fail as it does on the base, or be missing")
     lines.append(f"timeout = {_toml(check.timeout)}")
     if check.network:
         lines.append("network = true")

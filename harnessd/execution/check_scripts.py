@@ -1,4 +1,4 @@
-"""Follows a check's command into the package scripts, make rules and shell scripts that it calls.
+"""Follows a check's command into the package scripts, make rules, just recipes and shell scripts that it calls.
 
 The result is one list of steps, in the order in which they run. It is a reading, not an execution: variables are
 not expanded, and a program in any other language stays one step. All of this does blocking I/O.
@@ -11,7 +11,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from harnessd.config import watch_modes
-from harnessd.config.detection.findings import manifest, table, text_of
+from harnessd.config.detection.findings import JUST_RECIPE, JUSTFILES, manifest, table, text_of
 from harnessd.config.project import Check
 from harnessd.config.shell_steps import JUNIT_MARK, Step, split_steps
 from harnessd.config.values import as_text
@@ -83,6 +83,8 @@ class _ScriptReader:
                 return None
             if program in _PACKAGE_MANAGERS:
                 return _package_script(arguments, folder)
+            if program == "just":
+                return _just_recipes(arguments, folder)
             if program == "make":
                 return _recipes(arguments, folder)
             return _shell_script(program, arguments, folder, has_report=JUNIT_MARK in text)
@@ -130,6 +132,22 @@ def _recipes(arguments: list[str], folder: Path) -> str | None:
             own = (line.strip().lstrip("@+").replace("$$", "$") for line in recipe.split("\n"))
             lines += [line for line in own if line and line[0] not in "-#"]
     return " && ".join(lines)
+
+
+def _just_recipes(arguments: list[str], folder: Path) -> str | None:
+    """Return what just runs for these arguments. Like make, it stops at the first line that fails."""
+    if len(arguments) != 1:
+        return None
+    text = "\n".join(text_of(folder / name) for name in JUSTFILES)
+    for name, needs, recipe in JUST_RECIPE.findall(text[:_MAX_SCRIPT_CHARS].replace("\\\n", " ")):
+        # What a variable stands for is unknown, and a recipe with a shebang is in any language.
+        if name == arguments[0] and not re.search(r"^\s*(?:@?\{\{|#!)", recipe, re.MULTILINE):
+            lines = [
+                f"just {need}" for need in re.findall(r"(?<![\w\"'])[A-Za-z_][\w-]*", needs.partition("#")[0])
+            ]
+            own = (line.strip().lstrip("@") for line in recipe.split("\n"))
+            return " && ".join([*lines, *(line for line in own if line and line[0] not in "-#")])
+    return None
 
 
 def _shell_script(program: str, arguments: list[str], folder: Path, *, has_report: bool) -> str | None:

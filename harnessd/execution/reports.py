@@ -6,7 +6,8 @@ from pathlib import Path
 
 from harnessd.config.project import JUNIT_MARK, Check
 from harnessd.config.values import Command
-from harnessd.execution.junit import BadReport, TestResult, read_report
+from harnessd.execution.junit import BadReport, TestResult
+from harnessd.execution.other_reports import read_report
 
 _MAX_REPORTS = 10_000
 _HEAD_BYTES = 500
@@ -50,7 +51,9 @@ class Reports:
         promised |= {pattern: self._matching(pattern) for pattern in self._patterns}
         paths: dict[Path, None] = {}
         for promise, matches in promised.items():
-            reports = [path for path in matches if path.suffix.lower() == ".xml"] or matches
+            # Beside its report, .NET leaves attachments such as coverage.
+            reports = [path for path in matches if path.suffix == ".trx"]
+            reports = reports or [path for path in matches if path.suffix.lower() == ".xml"] or matches
             if not reports and len(promised) == 1:
                 raise BadReport("was not written")
             if not reports:

@@ -18,6 +18,8 @@ _TESTS_GUESS_S = 30.0
 
 def is_static(name: str, check: Check) -> bool:
     """Return whether a check reads code and runs no tests, as a linter does, going by its words."""
+    if check.only_new_problems:
+        return True
     words = f"{name} {as_text(check.run)}".lower()
     return (
         not check.has_reports

@@ -41,6 +41,7 @@ class Outcome(Struct, kw_only=True):
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     output_locations: list[Location] = []
+    mentions: dict[str, int] = {}  # how often its output names each file, if only new problems count
     test_locations: dict[str, list[Location]] = {}
 
     @property

@@ -14,7 +14,7 @@ from msgspec import structs
 from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
 from harnessd.config.project import ProjectConfig
-from harnessd.execution import concealing, schedule, verdicts
+from harnessd.execution import concealing, old_problems, schedule, verdicts
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import Saved
 from harnessd.proof.tampering import reported_tests
@@ -70,11 +70,18 @@ class Baseline:
 
     def evidence(self, spec: WorkspaceSpec) -> list[Evidence]:
         """Judge the known outcomes, which the caller must conceal. That can take long, so call this on a thread."""
-        judged = [
-            verdicts.judge(name, spec.config.checks[name], outcome, self._must_pass)
-            for name, outcome in self._whole(spec).items()
-        ]
-        return [structs.replace(evidence, tree=self.base.tree) for evidence in judged]
+        judged = []
+        for name, outcome in self._whole(spec).items():
+            check = spec.config.checks[name]
+            evidence = verdicts.judge(name, check, outcome, self._must_pass)
+            if evidence.status == "failed" and check.only_new_problems:
+                evidence = old_problems.excused(evidence, outcome)
+            judged.append(structs.replace(evidence, tree=self.base.tree))
+        return judged
+
+    def has_problems_too(self, spec: WorkspaceSpec, name: str, now: Outcome) -> bool:
+        """Return whether the base has all the problems for which a linter fails now."""
+        return old_problems.are_all_on_base(now, self._whole(spec).get(name))
 
     def is_from_cache(self, spec: WorkspaceSpec, name: str) -> bool:
         return self._key(spec, name) not in self._fresh_keys

@@ -16,6 +16,7 @@ from harnessd.execution import (
     excerpts,
     exit_statuses,
     logs,
+    old_problems,
     summaries,
     symptoms,
 )
@@ -191,6 +192,10 @@ def _describe(
     outcome.test_locations = locator.in_tests(outcome.tests)
     if finished.status != 0:
         outcome.output_locations = locator.in_output(finished.output)
+    if finished.status != 0 and check.only_new_problems:
+        outcome.mentions = old_problems.count_mentions(
+            finished.output, workspace.path, workspace.path / check.cwd
+        )
     return outcome
 
 

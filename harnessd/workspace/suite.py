@@ -8,7 +8,7 @@ from anyio import to_thread
 from harness_protocol.errors import HarnessError
 from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
-from harnessd.execution import concealing, schedule, verdicts
+from harnessd.execution import concealing, old_problems, schedule, verdicts
 from harnessd.execution.verdicts import Outcome
 from harnessd.workspace.checks import cannot_start, run_check
 from harnessd.workspace.workspace import Workspace
@@ -40,6 +40,8 @@ class Suite:
     durations_s: Mapping[str, float] = field(default_factory=dict)  # the cheapest check goes first
     fail_fast: bool = False  # whether slow checks are left out once another has failed
     named_tests: Sequence[str] = ()  # the evidence says how each of these fared
+    # Whether a failed check that has `only_new_problems` has none. It is given the check's name.
+    has_only_old_problems: Callable[[str, Outcome], bool] = lambda name, outcome: False
 
     async def run(
         self,
@@ -62,7 +64,7 @@ class Suite:
                 results.whole_outcomes[name] = outcome
                 results.outcomes[name] = concealing.outcome(check, outcome)
                 results.evidence[name] = concealing.evidence(evidence)
-                if not outcome.could_start and not results.unstartable:
+                if not outcome.could_start and evidence.status == "failed" and not results.unstartable:
                     results.unstartable = await cannot_start(workspace, name, check, outcome)
             results.whole_evidence[name] = evidence
             if on_evidence and not results.unstartable:
@@ -73,10 +75,17 @@ class Suite:
         evidence = verdicts.judge(name, self.checks[name], outcome, self.must_pass)
         if self.named_tests:
             evidence.named_tests = verdicts.fates(self.named_tests, self.checks[name], outcome)
+        may_be_excused = evidence.status == "failed" and self.checks[name].only_new_problems
+        if may_be_excused and self.has_only_old_problems(name, outcome):
+            return old_problems.excused(evidence, outcome)
         return evidence
 
     def _reason_to_wait(self, name: str, results: SuiteResults) -> str | None:
-        not_passed = [other for other, evidence in results.evidence.items() if evidence.status != "passed"]
+        not_passed = [
+            other
+            for other, evidence in results.evidence.items()
+            if evidence.status not in ("passed", "not_applicable")
+        ]
         for other in not_passed:
             if other in self.checks[name].needs:
                 return f"it needs `{other}`, which has not passed"

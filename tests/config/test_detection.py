@@ -118,6 +118,64 @@ VENV = "python3 -m venv .venv && .venv/bin/pip install -q pytest"
             {},
             None,
         ),
+        ({"justfile": "x := 1\n@test *args: build\n  true\n"}, False, {"tests": "just test"}, None),
+        (
+            TEST | {"tox.ini": "[flake8]\n[testenv]\ndeps = pytest\ncommands = pytest\n"},
+            False,
+            {"tests": ".venv/bin/tox -e py", "flake8": ".venv/bin/flake8 --extend-exclude=.venv,.conda"},
+            "python3 -m venv .venv && .venv/bin/pip install -q flake8 tox && .venv/bin/tox -e py --notest",
+        ),
+        (
+            TEST
+            | {
+                "uv.lock": 'name = "pytest"\nname = "mypy"',
+                "pyproject.toml": '[dependency-groups]\ntyping = ["mypy>1"]\n[tool.mypy]\nfiles = ["a"]\n[tool.black]',
+            },
+            False,
+            {
+                "tests": f"uv run python {PYTEST}",
+                "mypy": "uv run --group typing mypy",
+                "black": "black --check .",
+            },
+            "uv sync --locked --all-extras",
+        ),
+        (
+            {"package.json": '{"scripts": {"test": "jest", "lint": "next lint"}}'}
+            | dict.fromkeys(["eslint.config.js", "tsconfig.json"], ""),
+            False,
+            {"tests": "npm test", "lint": "npm run lint", "tsc": "npm exec --no -- tsc --noEmit"},
+            None,
+        ),
+        (
+            {"go.mod": "", ".golangci.yml": "", "Makefile": "lint:\n\t$(GO) vet ./...\n"},
+            False,
+            {"tests": "go test ./...", "vet": "go vet ./...", "golangci-lint": "golangci-lint run"},
+            None,
+        ),
+        (
+            dict.fromkeys(["pom.xml", "core/pom.xml", "core/src/test/java/ATest.java"], ""),
+            False,
+            {"tests": "mvn -B -Dmaven.test.failure.ignore test"},
+            "mvn -B -q --fail-never dependency:go-offline",
+        ),
+        (
+            dict.fromkeys(["build.gradle.kts", "gradlew", "src/test/kotlin/ATest.kt"], ""),
+            False,
+            {"tests": "./gradlew --no-daemon --continue test"},
+            "./gradlew --no-daemon -q dependencies",
+        ),
+        (
+            dict.fromkeys(["Gemfile", "Rakefile", "test/a_test.rb", ".rubocop.yml"], ""),
+            False,
+            {"tests": "bundle exec rake test", "rubocop": "bundle exec rubocop"},
+            "bundle config set --local path vendor/bundle && bundle install",
+        ),
+        (
+            {"A.sln": "tests\\A.Tests.csproj", "tests/A.Tests.csproj": "Microsoft.NET.Test.Sdk"},
+            False,
+            {"tests": "dotnet test A.sln --logger trx --results-directory {junit}"},
+            "dotnet restore A.sln",
+        ),
         ({"package.json": "{broken", "pyproject.toml": "also ["}, True, {}, None),
     ],
 )
@@ -149,6 +207,48 @@ def test_init_writes_a_short_commented_file_that_runs_use(world):
     assert "harness.toml.bak" in world.hctl("init", "--force", "--check", awkward).stdout
     assert (world.repo / "harness.toml.bak").read_text() == text
     assert world.run("--dry-run")["checks"] == [{"name": "check", "command": awkward}]
+
+
+@pytest.mark.thorough
+def test_a_detected_linter_fails_only_for_new_problems(world):
+    settings = '[tool.ruff.lint]\nselect = ["F"]\n[tool.pyright]\n'
+    world.commit(MAKEFILE | {"pyproject.toml": settings, "old.py": "import os\n"})
+    agent = world.agent(
+        f'{FIX}; echo "import os" > old.py; [ $HARNESS_ATTEMPT = 2 ] || echo "import re" >> old.py'
+    )
+    world.hctl("init", "--agent-command", str(agent))
+    run = world.run()
+    assert run["attempt"] == 2 and "`re` imported but unused" in world.prompt(2)
+    assert {result["check"]: result["reason"] for result in run["evidence"]} == {
+        "tests": None,
+        "ruff": "it has problems already, and only new ones count",
+        "pyright": "it cannot be started here",
+    }
+    world.commit({"other.txt": "moved\n"})
+    world.hctl("merge")
+    world.hctl("verify")
+
+
+TRX = """<TestRun xmlns="http://microsoft.com/schemas/VisualStudio/TeamTest/2010"><Results>
+<UnitTestResult testId="1" testName="Shop.Cart.Adds" outcome="Failed">
+<Output><ErrorInfo><Message>Expected 2</Message></ErrorInfo></Output></UnitTestResult>
+<UnitTestResult testId="2" testName="Later" outcome="NotExecuted"/></Results><TestDefinitions>
+<UnitTest id="1"><TestMethod className="Shop.Cart" name="Adds"/></UnitTest></TestDefinitions></TestRun>"""
+RSPEC = """{"examples": [{"id": "./spec/a_spec.rb[1:1]", "full_description": "Cart adds", "status": "failed",
+"exception": {"message": "Expected 2"}}, {"id": "./spec/a_spec.rb[1:2]", "full_description": "", "status": "pending"}]}"""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("report", "failure"), [("a.trx", "Shop.Cart::Adds"), ("a.json", "spec/a_spec.rb::Cart adds")]
+)
+def test_the_reports_of_dotnet_and_rspec_are_read(world, report, failure):
+    world.commit({"a.trx": TRX, "a.json": RSPEC})
+    [result] = world.json("verify", "--check", f"mkdir {{junit}}; cp {report} {{junit}}", status=1)[
+        "evidence"
+    ]
+    assert (result["failures"], result["tests"]["skipped"]) == ([failure], 1)
+    assert "Expected 2" in result["excerpt"]
 
 
 def test_without_a_file_a_run_says_where_its_checks_come_from(world):

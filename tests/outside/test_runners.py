@@ -184,6 +184,23 @@ def test_in_a_sandbox_a_skipped_go_test_is_found_and_a_new_one_is_tried_on_the_b
     ]
 
 
+@pytest.mark.parametrize("tool", ["just", "tox"])
+def test_just_and_tox_are_detected_and_give_results_in_the_sandbox(world, tool):
+    if not (TOOLS / "tasks/bin" / tool).exists():
+        pytest.skip("install-tools needs micromamba for it")
+    world.confined().env["PATH"] += f":{(TOOLS / 'tasks/bin').resolve()}"
+    files = {"lib.py": PYTHON["lib.py"], "qa/check_lib.py": PYTHON["test_lib.py"]}
+    command = "python -m unittest qa.check_lib.Lib.test_answer"
+    if tool == "just":
+        files["justfile"] = f"test:\n    {command}\n"
+    else:
+        files["tox.ini"] = f"[testenv]\nskip_install = true\ncommands = {command}\n"
+    world.commit(files)
+    world.hctl("init", "--no-trial", "--agent-command", "sed -i s/41/42/ lib.py")
+    run = world.run("--must-pass", "qa/check_lib.py::Lib::test_answer")
+    assert run["evidence"][0]["command"].startswith(tool) and run["files"] == ["lib.py"]
+
+
 def test_a_check_that_allows_its_tests_to_fail_still_passes(world):
     world.project(check="python -m unittest || true", files=PYTHON)
     assert world.run()["evidence"][0]["tests"] == {"passed": 1, "failed": 0, "skipped": 1}

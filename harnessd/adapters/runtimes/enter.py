@@ -21,7 +21,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
-def hand_over_sockets(handover: str, ports: list[int]) -> dict[str, str]:
+def hand_over_sockets(handover: str, ports: list[int], env: dict[str, str]) -> dict[str, str]:
     """Listen on this private loopback, pass the sockets to the daemon, and return the variables for its proxy."""
     import _socket
 
@@ -49,9 +49,17 @@ def hand_over_sockets(handover: str, ports: list[int]) -> dict[str, str]:
     connection.connect(handover)
     connection.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
 
-    url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+    port = proxy.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
     variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
     variables |= {name.upper(): value for name, value in variables.items()}
+    # Java ignores those. JAVA_TOOL_OPTIONS would reach every Java program, and make each print a line.
+    java = " ".join(
+        f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")
+    )
+    maven = f"{java} -Daether.connector.http.useSystemProperties=true"
+    for name, options in (("GRADLE_OPTS", java), ("MAVEN_OPTS", maven)):
+        variables[name] = f"{env.get(name, '')} {options}".strip()
     # Node's own `fetch` ignores the others without it.
     return variables | {"NODE_USE_ENV_PROXY": "1"}
 
@@ -117,7 +125,7 @@ def main() -> None:
     # The supervisor's mark, by which survivors are found.
     env = orders["env"] | {"HARNESS_CHILD": os.environ.get("HARNESS_CHILD", "")}
     if "proxy" in orders:
-        env |= hand_over_sockets(*orders["proxy"])
+        env |= hand_over_sockets(orders["proxy"][0], orders["proxy"][1], env)
     if "landlock" in orders:
         apply_landlock(*orders["landlock"])
     if "nono" in orders:

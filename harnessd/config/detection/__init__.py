@@ -10,15 +10,15 @@ from pathlib import Path
 
 from msgspec import UNSET, structs
 
-from harnessd.config.detection import go, node, python, rust
-from harnessd.config.detection.findings import Detected, Machine, one_check, text_of
+from harnessd.config.detection import dotnet, go, jvm, linters, node, python, ruby, rust
+from harnessd.config.detection.findings import JUST_RECIPE, JUSTFILES, Detected, Machine, one_check, text_of
 from harnessd.config.detection.layout import Layout, is_side_folder
 from harnessd.config.values import in_folder
 
 __all__ = ["Detected", "Machine", "detect", "nearest_project"]
 
-_MANIFESTS = ("package.json", "go.mod", "go.work", "Cargo.toml", *python.MANIFESTS)
-# Ecosystems whose tests we cannot run. If the root is one, the tests of its subfolders are only a small part.
+_MANIFESTS = ("package.json", "go.mod", "go.work", "Cargo.toml", "Gemfile", *jvm.MANIFESTS, *python.MANIFESTS)
+# If the root has one of these, and no tests that we can run, those of its subfolders are only a small part.
 _OTHER_MANIFESTS = (
     *("pom.xml", "build.gradle*", "settings.gradle*", "build.sbt", "Gemfile", "composer.json", "mix.exs"),
     *("*.sln", "*.csproj", "CMakeLists.txt", "meson.build", "Package.swift", "pubspec.yaml"),
@@ -32,12 +32,15 @@ def detect(root: Path, machine: Machine, committed: Collection[str] | None = Non
     `committed` lists git's files, relative to `root`. A project in a subfolder counts only if it is among them.
     """
     layout = Layout(root, committed)
-    make = _detect_make(root)
+    make = _detect_task(root)
     by_ecosystem = {
         "python": python.detect(layout, machine, has_other_tests=bool(make.checks)),
         "node": node.detect(layout, machine),
         "go": go.detect(layout),
         "rust": rust.detect(layout),
+        "jvm": jvm.detect(layout),
+        "ruby": ruby.detect(layout),
+        "dotnet": dotnet.detect(layout),
     }
     found = Detected()
     for folder in sorted({folder for projects in by_ecosystem.values() for folder in projects}):
@@ -52,6 +55,8 @@ def detect(root: Path, machine: Machine, committed: Collection[str] | None = Non
     if not root_has_tests:
         if not make.checks and any(any(root.glob(pattern)) for pattern in _OTHER_MANIFESTS):
             return Detected()
+        if make.checks and layout.files("*.py"):
+            linters.add_for_python(make, root, root)
         found.checks |= make.checks
     # A part with no tests yet need only build. If no part has any, nothing would be proved.
     if all(check.allow_no_tests for name, check in found.checks.items() if "tests" in name):
@@ -79,7 +84,7 @@ def nearest_project(folders: Sequence[Path]) -> Path | None:
     nearest = next(tested, projects[0])
     for outer in projects:
         if outer in nearest.parents and any(
-            ecosystem.is_member(outer, nearest) for ecosystem in (python, node, go, rust)
+            ecosystem.is_member(outer, nearest) for ecosystem in (python, node, go, rust, jvm)
         ):
             nearest = outer
     return nearest
@@ -114,15 +119,20 @@ def _unused_name(stem: str, cwd: str, taken: Collection[str]) -> str:
     return name
 
 
-def _detect_make(root: Path) -> Detected:
-    """Make a check of the Makefile's target for tests, if it has one."""
+def _detect_task(root: Path) -> Detected:
+    """Make a check of the Makefile's or the justfile's target for tests, if it has one."""
     rules = "\n".join(text_of(root / name) for name in ("GNUmakefile", "makefile", "Makefile"))
     targets = {
         target
         for line in re.findall(r"^([\w.-][\w. -]*+)::?(?![:=])", rules, re.MULTILINE)
         for target in line.split()
     }
+    recipes = {
+        name for name, _, _ in JUST_RECIPE.findall("\n".join(text_of(root / name) for name in JUSTFILES))
+    }
     for target in ("test", "tests", "check"):
+        if target in recipes and target not in targets:
+            return one_check(f"just {target}")
         if target in targets:
             return one_check(f"make {target}")
     return Detected()

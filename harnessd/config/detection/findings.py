@@ -11,6 +11,9 @@ from msgspec import UNSET
 from harness_protocol import user_text
 from harnessd.config.project import Check
 
+JUSTFILES = ("justfile", "Justfile", ".justfile")
+# A recipe's name, what it needs, and its lines.
+JUST_RECIPE = re.compile(r"^@?([A-Za-z_][\w-]*+)[^:\n]*+:(?!=)(.*)((?:\n+[ \t].*)*)", re.MULTILINE)
 _MAX_FILE_BYTES = 16 * 1024 * 1024
 _MAX_GLOB_CHARS = 500
 

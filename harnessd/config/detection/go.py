@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from harnessd.config.detection import linters
 from harnessd.config.detection.findings import Detected, one_check, text_of
 from harnessd.config.detection.layout import Layout
 
@@ -28,6 +29,7 @@ def detect(layout: Layout) -> dict[str, Detected]:
         variables = "GOWORK=off " if workspace and module not in workspaces[workspace] else ""
         setup = f"{variables}go mod download" if _needs_downloads(module, workspace) else None
         found[folder] = one_check(f"{variables}go test ./...", setup, allow_no_tests=module not in tested)
+        linters.add(found[folder], linters.GO, module, layout.root)
     return found
 
 

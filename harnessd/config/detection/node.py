@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harnessd.config import watch_modes
+from harnessd.config.detection import linters
 from harnessd.config.detection.findings import (
     Detected,
     Machine,
@@ -102,11 +103,19 @@ def _detect_project(
     scripts = table(package, "scripts")
     manager, install = _manager_and_install(root, package, machine)
     checks: dict[str, Check] = {
-        name: Check(run=_command_without_watch(manager, scripts, name) or f"{manager} run {name}")
-        for name in ("lint", "typecheck")
+        name: linters.as_check(_command_without_watch(manager, scripts, name) or f"{manager} run {name}")
+        for name in ("lint", "typecheck", "type-check")
         if name in scripts
     }
     tests = _workspace_tests(manager, package, members)
+    called = " ".join(
+        _inline_scripts(scripts, str(scripts.get(name, ""))) for name in (*checks, "pretest", "test")
+    )
+    for linter in linters.configured(linters.NODE, root, layout.root):
+        # A script may call its tool under another name, as `next lint` and `vue-tsc` do.
+        has_script = {"eslint": "lint" in checks, "tsc": bool(checks.keys() & {"typecheck", "type-check"})}
+        if tests and linter.name not in called and not has_script.get(linter.name):
+            checks[linter.name] = linters.as_check(f"{_launcher(manager)} {linter.command}")
     for check in tests.values():
         if not layout.files(*_TEST_FILES, under=str(Path(folder, check.cwd))):
             check.allow_no_tests = True
@@ -179,7 +188,7 @@ def _command_without_watch(manager: str, scripts: dict[str, Any], name: str) -> 
     once = watch_modes.once(script)
     if once == script:
         return None
-    launcher = {"npm": "npm exec --no --", "yarn": "yarn", "bun": "bun run"}.get(manager, f"{manager} exec")
+    launcher = _launcher(manager)
     if f"pre{name}" in scripts:
         once = f"{manager} run pre{name} && {once}"
     if re.fullmatch(r"(?!\w+=)[^;&|<>`$\n]*", once):
@@ -188,6 +197,11 @@ def _command_without_watch(manager: str, scripts: dict[str, Any], name: str) -> 
         launcher = "npm exec --no --"
     with_arguments = shlex.quote(f'{once} "$@"')
     return f"{launcher} env sh -c {with_arguments} sh"
+
+
+def _launcher(manager: str) -> str:
+    """The words that start a program of the project's own packages."""
+    return {"npm": "npm exec --no --", "yarn": "yarn", "bun": "bun run"}.get(manager, f"{manager} exec")
 
 
 def _inline_scripts(scripts: dict[str, Any], script: str) -> str:

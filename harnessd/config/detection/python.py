@@ -1,4 +1,4 @@
-"""Python projects: uv, Poetry, conda, a plain venv, or whatever Python is on the PATH."""
+"""Python projects: uv, Poetry, tox, conda, a plain venv, or whatever Python is on the PATH."""
 
 import re
 import shlex
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness_protocol import bounded_toml
+from harnessd.config.detection import linters
 from harnessd.config.detection.findings import (
     Detected,
     Machine,
@@ -48,7 +49,7 @@ def detect(layout: Layout, machine: Machine, *, has_other_tests: bool) -> dict[s
     test_files = _test_files_by_project(layout, has_other_tests=has_other_tests)
     for folder, files in test_files.items():
         is_only_project = folder == root and len(test_files) == 1
-        if not files and not (is_only_project and _configures_pytest(root)):
+        if not files and not (is_only_project and (_configures_pytest(root) or _configures_tox(root))):
             continue
         inner_projects = [other for other in test_files if folder in other.parents]
         options = _collection_options(folder, files, inner_projects)
@@ -60,6 +61,8 @@ def detect(layout: Layout, machine: Machine, *, has_other_tests: bool) -> dict[s
         member = str(folder.relative_to(workspace))
         project = found.setdefault(str(workspace.relative_to(root)), Detected(setup=shared.setup))
         project.checks[f"tests:{member}"] = Check(run=shared.checks["tests"].run, cwd=member)
+    for name, project in found.items():
+        linters.add_for_python(project, root / name, root)
     return found
 
 
@@ -122,6 +125,13 @@ def _detect_project(root: Path, machine: Machine, test_files: list[Path], option
         wanted = [name for name in _TEST_EXTRAS if table(groups, name).get("optional")]
         setup = f"{_POETRY} install --all-extras" + "".join(f" --with {name}" for name in wanted)
         return one_check(f".venv/bin/python {_PYTEST}{options}", setup)
+
+    if _configures_tox(root):
+        if shutil.which("tox", path=machine.path):
+            return one_check("tox -e py", "tox -e py --notest")
+        if not test_files or not machine.has_pytest():
+            install = f"{machine.python} -m venv .venv && .venv/bin/pip install -q tox"
+            return one_check(".venv/bin/tox -e py", f"{install} && .venv/bin/tox -e py --notest")
 
     if not any(root.glob("*/pyvenv.cfg")):
         has_src_layout = any(root.glob("src/*/*.py")) or any(root.glob("src/*.py"))
@@ -205,6 +215,15 @@ def _pyproject(root: Path) -> dict[str, Any]:
 def _configures_pytest(root: Path) -> bool:
     has_section = re.search(r"^\[(?:tool[:.])?pytest\b", _pytest_settings(root), re.MULTILINE)
     return bool(has_section) or "pytest" in table(_pyproject(root), "tool") or (root / "pytest.ini").is_file()
+
+
+def _configures_tox(root: Path) -> bool:
+    """Whether tox has commands for its usual environment. Many a tox.ini holds only the settings of other tools."""
+    settings = "\n".join(
+        text_of(root / name) for name in ("tox.ini", "setup.cfg", "tox.toml", "pyproject.toml")
+    )
+    section = r"^\[(?:testenv|(?:tool\.tox\.)?env_run_base)\].*(?:\n(?!\[).*)*?\ncommands *="
+    return bool(re.search(section, settings, re.MULTILINE))
 
 
 def _test_paths(root: Path) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from harness_protocol import bounded_toml
+from harnessd.config.detection import linters
 from harnessd.config.detection.findings import Detected, manifest, one_check, table, text_of, texts
 from harnessd.config.detection.layout import Layout
 
@@ -31,6 +32,7 @@ def detect(layout: Layout) -> dict[str, Detected]:
         setup = "cargo fetch" if _needs_downloads(layout, name) else None
         found[name] = one_check(command, setup, allow_no_tests=not has_tests)
         found[name].caches = ["target"]
+        linters.add(found[name], linters.RUST, folder, root)
     return found
 
 

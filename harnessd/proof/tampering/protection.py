@@ -21,7 +21,7 @@ TEST_CASE_FILES = (
 TEST_FILES = (
     *TEST_CASE_FILES,
     *("tests/", "test/", "__tests__/", "testdata/", "__snapshots__/", "__mocks__/", "__fixtures__/"),
-    *("*.snap", "conftest.py"),
+    *("*.snap", "conftest.py", "*.Tests/"),
 )
 # Files whose change needs a person's approval, by the reason.
 PROTECTED = {
@@ -52,7 +52,7 @@ PROTECTED = {
 # These matter only if a check uses the tool.
 PROTECTED_FOR_TOOLS = {
     "make": ("Makefile", "GNUmakefile", "*.mk"),
-    "just": ("justfile", ".justfile"),
+    "just": ("justfile", "Justfile", ".justfile"),
     "nox": ("noxfile.py",),
     "tox": ("tox.ini", "tox.toml"),
     "vitest": ("vite.config.*",),
@@ -65,6 +65,20 @@ PROTECTED_FOR_TOOLS = {
     "mypy": ("mypy.ini", ".mypy.ini"),
     "pyright": ("pyrightconfig.json",),
     "flake8": (".flake8",),
+    "pylint": ("pylintrc*", ".pylintrc*"),
+    "isort": (".isort.cfg",),
+    "oxlint": (".oxlintrc.json",),
+    "prettier": (".prettierrc*", "prettier.config.*", ".prettierignore"),
+    "golangci-lint": (".golangci.*",),
+    "staticcheck": ("staticcheck.conf",),
+    "clippy": ("clippy.toml", ".clippy.toml"),
+    "cargo": ("rustfmt.toml", ".rustfmt.toml"),
+    "rubocop": (".rubocop*.yml",),
+    "standardrb": (".standard*.yml",),
+    "rake": ("Rakefile",),
+    "mvn": (".mvn/",),
+    "mvnw": (".mvn/",),
+    "gradlew": ("**/gradle/wrapper/",),
 }
 # pytest imports these, so a file of such a name could take over the test run.
 _RUNNER_MODULES = {

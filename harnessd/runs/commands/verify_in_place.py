@@ -8,6 +8,7 @@ from msgspec import structs
 
 from harness_protocol.projects import Evidence, Verification
 from harnessd.config.project import ProjectConfig
+from harnessd.execution import old_problems
 from harnessd.git import checkouts, trees, unresolved
 from harnessd.git.repository import listed
 from harnessd.registry.catalogs import Catalogs
@@ -54,7 +55,14 @@ async def verify_in_place(
         tree = await to_thread.run_sync(present_tree)
         say(f"Checking {', '.join(config.checks)} in {checkout.root}")
         workspace = await workspaces.in_folder(spec, checkout.root, lane)
-        found = await Suite(config.checks).run(workspace, config.checks)
+        edited: list[str] = []
+        if any(check.only_new_problems for check in config.checks.values()):
+            edited = await to_thread.run_sync(git.uncommitted_paths)
+        suite = Suite(
+            config.checks,
+            has_only_old_problems=lambda _, outcome: old_problems.are_all_elsewhere(outcome, edited),
+        )
+        found = await suite.run(workspace, config.checks)
         if found.unstartable:
             raise found.unstartable
         results = [structs.replace(found.whole_evidence[name], tree=tree) for name in config.checks]

@@ -130,7 +130,10 @@ def _describe_failures(run_id: str, failed: Sequence[Evidence]) -> list[str]:
 
 
 def _describe_passes(results: Sequence[Evidence]) -> str:
-    names = ", ".join(result.check for result in results)
+    names = ", ".join(result.check for result in results if result.status == "passed")
+    excused = [f"`{result.check}`: {result.reason}" for result in results if result.status != "passed"]
+    if excused:
+        names += f" ({'; '.join(excused)})"
     tolerated = sum(len(result.known_failures) for result in results)
     if tolerated:
         return f"The base passes, but for known failures ({tolerated}): {names}"

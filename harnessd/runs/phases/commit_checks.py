@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from anyio import to_thread
 from msgspec import structs
@@ -98,7 +99,12 @@ async def check_commit(
     """
     durations_s = {name: outcome.duration_s for name, outcome in baseline.known(spec).items()}
     suite = Suite(
-        spec.config.checks, must_pass, durations_s, fail_fast=True, named_tests=selection.named_tests
+        spec.config.checks,
+        must_pass,
+        durations_s,
+        fail_fast=True,
+        named_tests=selection.named_tests,
+        has_only_old_problems=partial(baseline.has_problems_too, spec),
     )
     async with workspaces.clean_checkout(spec, commit, log_prefix) as workspace:
         hooked = await pre_commit.check(spec, workspace, commit) if pre_commit else None
@@ -116,7 +122,11 @@ async def check_commit(
     if isinstance(results.unstartable, SandboxRefused):
         raise results.unstartable
     # If the same check starts on the base just now, the change has broken it, and that can be repaired.
-    stuck = [name for name, outcome in results.outcomes.items() if not outcome.could_start]
+    stuck = [
+        name
+        for name, outcome in results.outcomes.items()
+        if not outcome.could_start and results.evidence[name].status == "failed"
+    ]
     await baseline.obtain(spec, stuck, fresh=True)
     on_base = baseline.known(spec)
     if not all(name in on_base and on_base[name].could_start for name in stuck):
@@ -149,8 +159,10 @@ async def check_merged_commit(
             store, workspaces, snapshot, client_env, runtime, slot=slot, purpose="merge", attempt=attempt
         )
         selection = await select_checks(store, snapshot, changes, recorder)
-        # Only for how long each check takes, so the base is not worth running.
+        # Only for how long each check takes, so the base is worth running only for what a linter says there.
         await baseline.recall(spec, selection.checks)
+        linters = [name for name in selection.checks if spec.config.checks[name].only_new_problems]
+        await baseline.obtain(spec, linters)
         await check_commit(
             workspaces,
             spec,

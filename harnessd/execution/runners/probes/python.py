@@ -217,10 +217,24 @@ def _patch_doctest(module: Any) -> None:
     module.DocTestRunner.run = run_and_record
 
 
+def _patch_tox(module: Any) -> None:
+    """tox gives its commands few of its own variables, so this probe is added to each."""
+    create = module.ExecuteRequest.__init__
+
+    def create_with_probe(self: Any, *args: Any, **options: Any) -> None:
+        create(self, *args, **options)
+        if not _Run.current:
+            folders = filter(None, [_HERE, self.env.get("PYTHONPATH")])
+            self.env = {**self.env, "PYTHONPATH": os.pathsep.join(folders)}
+
+    module.ExecuteRequest.__init__ = create_with_probe
+
+
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "_pytest.config": _patch_pytest,
     "unittest.runner": _patch_unittest,
     "doctest": _patch_doctest,
+    "tox.execute.request": _patch_tox,
 }
 
 
