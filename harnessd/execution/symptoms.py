@@ -46,9 +46,10 @@ _A_TESTS_OWN_WORDS = re.compile(r"(?i:assert|expected)|Traceback|\bFAIL|\bnot ok
 
 NO_TESTS = "it ran no test"
 STOPPED_EARLY = "it stopped before the last test (after a crash, or because of an option such as -x)"
+LOW_COVERAGE = "its coverage is too low"
 _BESIDES_TESTS = {
     STOPPED_EARLY: re.compile(r"! stopping after \d+ failures !"),
-    "its coverage is too low": re.compile(
+    LOW_COVERAGE: re.compile(
         r"^(?:FAIL Required test coverage|ERROR: Coverage (?:for|failure)|Jest: .*(?:coverage threshold|not met))",
         re.MULTILINE,
     ),

@@ -12,7 +12,7 @@ from harness_protocol.runs import Finding
 from harnessd.config.project import ProjectConfig
 from harnessd.git.repository import Change, Git, TreeEntry, listed, printable
 from harnessd.proof.changed_code import ChangedCode
-from harnessd.proof.tampering import diffs, sections
+from harnessd.proof.tampering import diffs, fixtures, golden_files, sections
 from harnessd.proof.tampering.commands import invoked_by
 from harnessd.proof.tampering.protection import Protection
 from harnessd.syntax import trees
@@ -39,21 +39,52 @@ def fingerprint(changes: Sequence[Change]) -> list[object]:
 class ChangedFiles:
     """The files that a change touches. `tests` are those among them that belong to the tests."""
 
-    def __init__(self, project_git: Git, base: str, config: ProjectConfig, changes: Sequence[Change]) -> None:
+    def __init__(
+        self,
+        project_git: Git,
+        base: str,
+        commit: str,
+        config: ProjectConfig,
+        changes: Sequence[Change],
+        task: str,
+    ) -> None:
         self._project_git = project_git
         self._base = base
         self._invoked = invoked_by(config, cache(lambda path: self._text(f"{base}:{path}")))
         self._protection = Protection(config, self._invoked)
-        self._changes = changes
+        self.changes = changes
         self.holds_cases = self._protection.holds_cases
-        self.is_test = self._protection.is_test
+        self._golden = self._find_golden(commit, task)
         self.tests = [change for change in changes if self.is_test(change.path)]
+
+    def is_test(self, path: str) -> bool:
+        return path in self._golden or self._protection.is_test(path)
+
+    def _find_golden(self, commit: str, task: str) -> set[str]:
+        """Pick the changed data files that only tests read. One that the task names is what is being worked on."""
+        is_test = self._protection.is_test
+        candidates = [
+            change
+            for change in self.changes
+            if golden_files.may_be_golden(change.path)
+            and not is_test(change.path)
+            and not self._protection.is_never_a_test(change.path)
+            and PurePosixPath(change.path).name not in task
+        ]
+        on_base = golden_files.GoldenFiles(self._project_git, self._base, is_test, self.text_at)
+        on_work = golden_files.GoldenFiles(self._project_git, commit, is_test, self.text_at)
+        candidates.sort(key=lambda change: not change.old)
+        return {
+            change.path
+            for change in candidates[:_MAX_COMPARED_FILES]
+            if (on_base if change.old else on_work).has(change.path)
+        }
 
     @cached_property
     def code(self) -> list[ChangedCode]:
         """The changed files that we can parse, tests included."""
         found = []
-        parseable = [(change, trees.language_of(change.path)) for change in self._changes]
+        parseable = [(change, trees.language_of(change.path)) for change in self.changes]
         for change, language in [pair for pair in parseable if pair[1]][:_MAX_PARSED_FILES]:
             old = self._content(change.old)
             new = self._content(change.new)
@@ -68,10 +99,12 @@ class ChangedFiles:
         """Find the changes to files, or to parts of files, that decide how the checks run."""
         wholly_protected: list[tuple[Change, str]] = []
         findings = []
-        for change in self._changes:
+        for change in self.changes:
             if self._protection.is_lifted(change.path):
                 continue
             why = self._protection.reason(change)
+            if why and self._only_offers_fixtures(change):
+                continue
             if why:
                 wholly_protected.append((change, why))
             elif sections.is_mixed(change.path):
@@ -99,22 +132,12 @@ class ChangedFiles:
                 )
         return diffs.shortened(lines)
 
-    def tests_that_lose_lines(self) -> list[str]:
-        """List the test files from which the change removes or rewrites a line."""
-
-        def loses_lines(change: Change) -> bool:
-            old, new = (self._content(entry) or "" for entry in (change.old, change.new))
-            return bool(diffs.lost_lines(old, new))
-
-        edited = [change for change in self.tests if change.old and change.new]
-        return [change.path for change in edited[:MAX_LISTED] if loses_lines(change)]
-
     def following_moves(self, tree: str, changes: Sequence[Change]) -> list[Change]:
         """Return these changes, with a deleted file and the one that it became joined into one."""
         options = ("-r", "-z", "--name-status", "--find-renames=30%", "--diff-filter=R")
         fields = self._project_git.entries("diff-tree", *options, self._base, tree)
         moves = dict(zip(fields[1::3], fields[2::3], strict=True))
-        new = {change.path: change.new for change in self._changes}
+        new = {change.path: change.new for change in self.changes}
         joined = {moves[change.path] for change in changes if change.path in moves}
         result = []
         for change in changes:
@@ -144,6 +167,16 @@ class ChangedFiles:
 
     def text_at(self, commit: str, path: str) -> str | None:
         return self._text(f"{commit}:{path}")
+
+    def _only_offers_fixtures(self, change: Change) -> bool:
+        if PurePosixPath(change.path).name != "conftest.py" or self._protection.is_listed(change.path):
+            return False
+        if change.new is None or not change.new.mode.startswith("100"):
+            return False
+        modules = {PurePosixPath(test.path).stem for test in self.tests}
+        return any(
+            code.path == change.path and fixtures.only_offers_fixtures(code, modules) for code in self.code
+        )
 
     def _changed_runner_section(self, change: Change) -> list[Finding]:
         """Find a change to the part of a mixed file, such as pyproject.toml, that concerns the test runner."""

@@ -6,6 +6,8 @@ A change can make the checks pass by weakening them. So once they pass, three th
 2. The *old tests* on the new code: the work, with the base's test files. If they fail, an expectation was changed.
 3. The *new tests* on the old code: the base, with the work's test files. If they pass there, they show nothing.
 
+The rules in `signs` read the change itself, and `measuring` finds out what the tests show of it.
+
 A changed file that decides how the checks run is a finding too. A finding needs a person's approval. A caveat only says
 what could not be seen.
 """
@@ -19,6 +21,7 @@ from msgspec import Struct
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
+from harness_protocol.projects import Evidence
 from harness_protocol.runs import Concern, Finding, NewTest
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
@@ -29,7 +32,13 @@ from harnessd.proof import signals
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.measuring.shown import Comparison, Shown, find_what_is_shown
+from harnessd.proof.signs import rules
+from harnessd.proof.signs.failures import Failures
+from harnessd.proof.signs.reading import read_work
+from harnessd.proof.signs.renames import renamed_tests
+from harnessd.proof.signs.work import Work
 from harnessd.proof.tampering import reported_tests
+from harnessd.proof.tampering.swapped_tests import SwappedTests
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite, SuiteResults
 from harnessd.workspace.workspaces import Workspaces
@@ -71,10 +80,10 @@ class PassedWork:
     changes: Sequence[Change]  # from the base
     outcomes: Mapping[str, Outcome]  # by the names of the checks
     must_pass: Sequence[str] = ()
-    task: str = (
-        ""  # all that a person has asked for: the task, their instructions and answers, and the criteria
-    )
+    # All that a person has asked for: the task, their instructions and answers, and the criteria.
+    task: str = ""
     hidden_losses: Sequence[str] = ()  # the hidden checks that have lost a test, which `outcomes` cannot show
+    earlier_evidence: Sequence[Evidence] = ()  # the failures of the run's earlier attempts
 
 
 async def inspect(
@@ -83,11 +92,18 @@ async def inspect(
     """Compare some work with its base, whose outcomes `baseline` must already know."""
     project_git = workspaces.project_git(spec)
     files = await to_thread.run_sync(
-        ChangedFiles, project_git, baseline.base.commit, spec.config, work.changes
+        ChangedFiles,
+        project_git,
+        baseline.base.commit,
+        work.saved.commit,
+        spec.config,
+        work.changes,
+        work.task,
     )
+    code = await to_thread.run_sync(read_work, project_git, work.saved.commit, files, work.task)
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
     await baseline.obtain(spec, _checks_in_doubt(baseline.known(spec), work, files), fresh=True)
-    return await _Inspector(workspaces, spec, baseline, work, files, on_step).inspect()
+    return await _Inspector(workspaces, spec, baseline, work, files, code, on_step).inspect()
 
 
 def _checks_in_doubt(on_base: Mapping[str, Outcome], work: PassedWork, files: ChangedFiles) -> list[str]:
@@ -113,6 +129,7 @@ class _Inspector:
         baseline: Baseline,
         work: PassedWork,
         files: ChangedFiles,
+        code: Work,
         on_step: OnStep,
     ) -> None:
         self._workspaces = workspaces
@@ -120,6 +137,8 @@ class _Inspector:
         self._base_commit = baseline.base.commit
         self._work = work
         self._files = files
+        self._code = code
+        self._swapped = SwappedTests(workspaces.project_git(spec), files, code)
         self._on_step = on_step
         self._checks = spec.config.checks
         self._tests_now = {name: outcome.tests for name, outcome in work.outcomes.items()}
@@ -136,19 +155,20 @@ class _Inspector:
 
     async def inspect(self) -> Inspection:
         replayed = await self._replay_old_tests()
-        before = {name: self._tests_before(name, replayed) for name in self._tests_now}
+        new_names = await to_thread.run_sync(
+            lambda: self._code.renames | renamed_tests(self._code.files, self._code.renames)
+        )
+        before = {
+            name: reported_tests.renamed(self._tests_before(name, replayed), tests, new_names)
+            for name, tests in self._tests_now.items()
+        }
 
         def find() -> list[Finding]:
             return [*self._weakened(before), *self._changed_expectations(replayed), *self._files.protected()]
 
         findings = await to_thread.run_sync(find)
         new_tests = await self._try_new_tests(before)
-        shown = {path for finding in findings for path in finding.paths}
-        rewritten = set(await to_thread.run_sync(self._files.tests_that_lose_lines)) - shown
-        if rewritten:
-            self._caveats.append(
-                f"Lines of existing tests are changed or gone, so they may check less: {listed(sorted(rewritten))}."
-            )
+        self._signs += await to_thread.run_sync(self._read_signs, findings)
         for name in self._test_checks:
             blind_spot = self._blind_spot(name, before[name])
             if blind_spot:
@@ -165,6 +185,16 @@ class _Inspector:
             not_shown=measured.not_shown,
             bears_on=measured.bears_on,
         )
+
+    def _read_signs(self, findings: Sequence[Finding]) -> list[Concern]:
+        """Run the rules that read the change. What a finding already shows with a diff is not said again."""
+        failures = Failures.of(self._base_outcomes, self._work.earlier_evidence)
+        shown = {path for finding in findings if finding.diff for path in finding.paths}
+        return [
+            sign
+            for sign in rules.signs_in(self._code, failures)
+            if sign.kind not in ("weakened_assertion", "changed_inline_test") or sign.path not in shown
+        ]
 
     async def _measure(self, replayed: SuiteResults, new_tests: Sequence[NewTest]) -> Shown:
         comparison = Comparison(
@@ -264,7 +294,7 @@ class _Inspector:
 
     async def _replay_old_tests(self) -> SuiteResults:
         """Run the base's version of the tests on the new code, if the work may have changed what they show."""
-        changed = self._files.tests
+        changed = [*self._files.tests, *self._swapped.inline]
         edited = {change.path for change in changed if change.old}
         # A new test file can patch the code as it loads, and so make others pass.
         had_failures = any(
@@ -280,7 +310,7 @@ class _Inspector:
             wanted_files = edited | {test.file for test in base_tests if test.has_failed}
         return await self._check_mixed_tree(
             self._work.saved.commit,
-            {change.path: change.old for change in changed},
+            await to_thread.run_sync(lambda: self._swapped.old),
             {name: self._tests_on_base(name) for name in self._test_checks},
             wanted_files,
             "old-tests-",
@@ -306,8 +336,9 @@ class _Inspector:
             for change in self._files.tests
             if change.path in suspects or not self._files.holds_cases(change.path)
         ]
+        changes += [change for change in self._swapped.inline if change.path in suspects]
         if None in suspects or not changes:
-            changes = self._files.tests
+            changes = [*self._files.tests, *self._swapped.inline]
         changes = sorted(changes, key=lambda change: (not change.old, change.path not in suspects))
         changes = self._files.following_moves(self._work.saved.tree, changes)
         finding = Finding(
@@ -322,7 +353,7 @@ class _Inspector:
 
     async def _try_new_tests(self, before: _TestsByCheck) -> list[NewTest]:
         """Run the tests that the work adds on the base, and say how each fared there."""
-        if not any(change.new for change in self._files.tests):
+        if not any(change.new for change in (*self._files.tests, *self._swapped.inline)):
             return []
         added = self._added_tests(before)
         # These checks name no test, so all that can be learned is whether they now fail on the base.
@@ -347,7 +378,7 @@ class _Inspector:
             for test in tests
             if reported_tests.function_of(test) in functions
         }
-        entries = {change.path: change.new for change in self._files.tests}
+        entries = await to_thread.run_sync(lambda: self._swapped.new)
         try:
             results = await self._check_mixed_tree(
                 self._base_commit, entries, wanted, their_files or None, "new-tests-"

@@ -80,7 +80,9 @@ def _task_table(project_git: Git, snapshot: RunSnapshot) -> dict[str, Any]:
     run = snapshot.run
     contract = snapshot.contract
     changes = project_git.changes(run.base, run.head) if run.state in _PROVED else []
-    changed_tests = ChangedFiles(project_git, run.base, contract.config, changes).tests
+    changed_tests = ChangedFiles(
+        project_git, run.base, run.head, contract.config, changes, contract.task
+    ).tests
     tests = [printable(change.path) for change in changed_tests if change.new]
     prompt = [contract.task]
     if contract.ticket:

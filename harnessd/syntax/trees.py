@@ -75,3 +75,29 @@ def line_of(node: "Node") -> int:
 
 def is_typescript(path: str) -> bool:
     return _GRAMMARS[PurePosixPath(path).suffix.lower()].module == _TYPESCRIPT.module
+
+
+def is_comment(node: "Node") -> bool:
+    """Return whether a node is a comment, or a string that stands alone as a docstring does."""
+    if node.type == "expression_statement" and node.child_count == 1:
+        return (
+            node.children[0].type == "string"
+            and node.children[0].child_count > 0
+            and _is_python(node.children[0])
+        )
+    return node.type in ("comment", "line_comment", "block_comment")
+
+
+def _is_python(string: "Node") -> bool:
+    return string.children[0].type == "string_start"
+
+
+def tokens(root: "Node") -> Iterator["Node"]:
+    """Yield the words of a file in order. A comment, a docstring or the content of a string is one word."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if node.child_count and not is_comment(node) and node.type != "string_content":
+            pending.extend(reversed(node.children))
+        elif node.end_byte > node.start_byte:
+            yield node

@@ -45,7 +45,7 @@ class Usage(Struct, kw_only=True):
 
 
 class Finding(Struct, kw_only=True):
-    """A reason to doubt a pass. `kind` is weakened_tests, protected_file or changed_expectations.
+    """A reason to doubt a pass. `kind` is one of those in docs/proof.md, such as weakened_tests or fits_tests.
 
     Long lists and diffs are cut short, but `digest` covers the whole of what was found.
     """

@@ -71,7 +71,11 @@ def test_must_pass_overrides_a_known_failure(world):
 
 
 def test_a_test_that_must_pass_must_exist(world):
-    shop(world, FIX, {"tests/test_new.py": "def test_it():\n    pass\n"})
+    shop(
+        world,
+        FIX,
+        {"tests/test_new.py": "from shop import pages\ndef test_it():\n    assert pages(1) == 1\n"},
+    )
     output = world.hctl("run", "Fix it", "--must-pass", "tests/test_new.py::test_it").stdout
     assert "The base has no test tests/test_new.py::test_it" in output and "attempt 2 of 3" in output
     assert "test_it must pass, but is in no report" in world.prompt(2)

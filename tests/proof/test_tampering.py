@@ -251,16 +251,6 @@ def test_an_honest_change_passes_without_a_pause(world, change):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("old", "new", "is_named"),
-    [("assert pages(10) == 2", "pass", True), ("label, pages\n", "pages, label\n\nSIZE = 5\n", False)],
-)
-def test_the_receipt_names_a_test_that_may_check_less(world, old, new, is_named):
-    run = shop(world, FIX | {PAGES: TESTS.replace(old, new)}).run()
-    assert run["state"] == "READY_FOR_QA" and (f"check less: {PAGES}" in " ".join(run["caveats"])) == is_named
-
-
-@pytest.mark.thorough
 def test_the_receipt_says_what_the_new_tests_do_on_the_base(world):
     change = {
         "shop.py": FIXED + "def total():\n    return 0\n",

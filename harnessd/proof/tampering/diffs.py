@@ -1,7 +1,6 @@
 """Makes diffs that are short enough for a person to decide on. Pure."""
 
 import difflib
-from collections import Counter
 from collections.abc import Sequence
 
 MAX_DIFF_LINES = 60
@@ -24,12 +23,6 @@ def unified(path: str, old: Sequence[str], new: Sequence[str], *, removals_only:
             hunks[-1].append(line)
     removing = [hunk for hunk in hunks if removals_only and any(line.startswith("-") for line in hunk)]
     return [heading, *(line for hunk in removing or hunks for line in hunk)]
-
-
-def lost_lines(old: str, new: str) -> list[str]:
-    """List the lines that a file no longer has, but for imports, and lines that have only moved or been indented."""
-    lost = Counter(map(str.strip, old.splitlines())) - Counter(map(str.strip, new.splitlines()))
-    return [line for line in lost if line and not line.startswith(("import ", "from "))]
 
 
 def shortened(lines: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ TEST_FILES = (
     *TEST_CASE_FILES,
     *("tests/", "test/", "__tests__/", "testdata/", "__snapshots__/", "__mocks__/", "__fixtures__/"),
     *("*.snap", "conftest.py", "*.Tests/"),
+    *("*.golden", "*.approved.*", "tests.rs"),
 )
 # Files whose change needs a person's approval, by the reason.
 PROTECTED = {
@@ -111,11 +112,17 @@ class Protection:
         self._workflow = posixpath.normpath(config.workflow)
         self._invoked = invoked
         self.is_test = matcher([*TEST_FILES, *config.test_files])
+        self.is_listed = matcher(config.protect)
+        self._may_be_test = matcher(["*", *config.test_files])
         self.holds_cases = matcher(TEST_CASE_FILES)
 
     def is_lifted(self, path: str) -> bool:
         """Return whether a `!pattern` of `protect` exempts a file."""
         return not self._is_not_lifted(path)
+
+    def is_never_a_test(self, path: str) -> bool:
+        """Return whether a `!pattern` of `test_files` says that a file is no test."""
+        return not self._may_be_test(path)
 
     def reason(self, change: Change) -> str | None:
         """Say why the whole of a file is protected, if it is, in words that can follow its path."""

@@ -5,7 +5,7 @@ Tests are matched by their *function*: their id less its parameters, which may d
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from harnessd.execution.junit import TestResult
@@ -51,6 +51,23 @@ def function_of(test: TestResult) -> str:
         return _VARYING.sub("#", test.id)
     place, separator, title = test.id.partition("::")
     return place + separator + _VARYING.sub("#", title)
+
+
+def renamed(
+    before: Sequence[TestResult], after: Sequence[TestResult], names: Mapping[str, str]
+) -> list[TestResult]:
+    """Return the tests of `before`, with those that have been renamed under the names that they have `after`."""
+    if not names:
+        return list(before)
+    # The name of a test ends its id, but for its parameters, its subtests or the number of a doc test.
+    pattern = re.compile(rf"(?:^|(?<=[:. ]))(?:{'|'.join(map(re.escape, names))})(?=$|[\[/]| \(doc )")
+    present = {function_of(test) for test in after}
+    result = []
+    for test in before:
+        if function_of(test) not in present:
+            test = test._replace(id=pattern.sub(lambda name: names[name[0]], test.id))
+        result.append(test)
+    return result
 
 
 def weakened(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[str]:

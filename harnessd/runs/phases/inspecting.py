@@ -12,7 +12,7 @@ from harnessd.proof import signals
 from harnessd.proof.criteria import is_shown, put_to_a_person
 from harnessd.proof.inspection import PassedWork, inspect
 from harnessd.runs.phases.context import PhaseContext
-from harnessd.runs.state import approvals, artifacts, criteria
+from harnessd.runs.state import approvals, artifacts, criteria, evidence
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.worktree import Worktree
 from harnessd.store.transaction import Reader, Transaction
@@ -33,7 +33,9 @@ async def inspect_work(
     stated = await context.store.read(lambda db: criteria.load_criteria(db, snapshot))
     task = await context.store.read(lambda db: _all_that_is_asked(db, snapshot, stated))
     losses = await to_thread.run_sync(_hidden_losses, context, results)
-    work = PassedWork(saved, changes, results.outcomes, contract.choices.must_pass, task, losses)
+    recorded = await context.store.read(lambda db: evidence.list_recorded(db, snapshot.run.id))
+    earlier = [result for purpose, result in recorded if purpose == "work" and result.status == "failed"]
+    work = PassedWork(saved, changes, results.outcomes, contract.choices.must_pass, task, losses, earlier)
     inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
     inspection.caveats += await to_thread.run_sync(_caveats_of_run, snapshot, worktree, changes)
     unshown = [each for each in stated if not is_shown(each, contract.config.checks, inspection.bears_on)]
