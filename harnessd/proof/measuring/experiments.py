@@ -17,11 +17,12 @@ from pathlib import PurePosixPath
 from anyio import to_thread
 
 from harnessd.clock import Clock
+from harnessd.execution import summaries
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import Outcome
 from harnessd.proof.measuring import kills, mutant_queue
 from harnessd.proof.measuring.attribution import Attribution
-from harnessd.proof.measuring.measurement import Measurement, Mutant, Reach, Witness
+from harnessd.proof.measuring.measurement import Fate, Measurement, Mutant, Reach, Witness
 from harnessd.proof.measuring.scratch_checkout import ScratchCheckout, Trial
 from harnessd.proof.measuring.targets import Target
 from harnessd.proof.tampering.reported_tests import function_of
@@ -65,6 +66,7 @@ class Experiments:
         self._checks = sorted(outcomes, key=lambda name: outcomes[name].duration_s)
         self._budget_s = max(MIN_BUDGET_S, sum(outcome.duration_s for outcome in outcomes.values()))
         self._deadline = 0.0
+        self._spare_s = MIN_BUDGET_S / 2
         # By check: how long all of it takes, and the functions of the tests that pass on the work every time.
         self._whole_s = {name: outcome.duration_s for name, outcome in outcomes.items()}
         self._passing = {name: _passing(outcome) for name, outcome in outcomes.items()}
@@ -132,10 +134,10 @@ class Experiments:
     def _bears_probes(self, name: str, trial: Trial) -> bool:
         """Return whether a check did with probes all that it does without, and note what it did not."""
         if not self._tests(name):
-            is_same = trial.outcome.status == 0
-            if not is_same:
-                self._unprobed_checks.add(name)
-            return is_same
+            if trial.outcome.status == 0 or (not trial.notes and self._seems_to_lint(name)):
+                return True
+            self._unprobed_checks.add(name)
+            return False
         passing = self._passing[name] & _passing(trial.outcome)
         is_same = passing == self._passing[name]
         if is_same or (passing and trial.notes):
@@ -143,6 +145,12 @@ class Experiments:
         else:
             self._unprobed_checks.add(name)
         return is_same
+
+    def _seems_to_lint(self, name: str) -> bool:
+        """Return whether a check tells of no tests, in a project whose other checks do."""
+        if summaries.says_some_ran(self._subject.outcomes[name].output_excerpt):
+            return False
+        return any(map(self._tests, self._checks))
 
     async def _try_mutants(self) -> None:
         self._deadline = self._clock.awake() + self._budget_s
@@ -192,7 +200,7 @@ class Experiments:
         if not reach or name in self._unprobed_checks:
             return [[]]
         own = {*self._subject.new_tests, *self._subject.repaired_tests}
-        tests = [test for test in reach.tests if function_of(test) in self._passing[name]]
+        tests = [test for test in reach.tests if test.status == "passed"]
         tests.sort(key=lambda test: (Witness(name, test.id) not in own, test not in reach.named, test.id))
         everything = [] if reach.has_others else tests
         is_quick = self._whole_s[name] < MIN_BUDGET_S / mutant_queue.ENOUGH_MUTANTS
@@ -213,32 +221,31 @@ class Experiments:
             )
         else:
             text = probes.without_probes(source, mutation)
-        left_s = max(self._deadline - self._clock.awake(), self._whole_s[name] * (0.25 if wanted else 1.25))
-        timeout_s = min(2 * self._whole_s[name], left_s) + _SLACK_S
+        timeout_s = 1.5 * self._whole_s[name] + _SLACK_S
         trial = await self._checkout.run(name, {source.path: text}, timeout_s, self._tests(name), wanted)
-        was_reached = any(note.probe == number for note in trial.notes)
-        if trial.outcome.status is None or (is_probed and not was_reached):
+        if trial.outcome.status is None:
+            # A quick suite's whole budget can go on one mutant that hangs.
+            self._deadline += self._spare_s
+            self._spare_s = 0.0
             return Mutant(target, mutation, "unjudged")
-        if not self._tests(name):
+        was_reached = any(note.probe == number for note in trial.notes)
+        if is_probed and not was_reached:
+            return Mutant(target, mutation, "unjudged")
+        fate, killers = await to_thread.run_sync(self._judge, name, trial.outcome, wanted, was_reached)
+        return Mutant(target, mutation, fate, tuple(killers))
+
+    def _judge(
+        self, name: str, outcome: Outcome, wanted: Sequence[TestResult], was_reached: bool
+    ) -> tuple[Fate, list[Witness]]:
+        tests = self._tests(name)
+        if not tests:
             has_new_tests = self._subject.has_changed_tests
-            fate = kills.judge_output(
-                trial.outcome, was_seen_running=was_reached, has_new_tests=has_new_tests
-            )
-            return Mutant(target, mutation, fate, (Witness(name),) if fate == "killed" else ())
-
-        def judge() -> Mutant:
-            passing = self._passing[name]
-            new = {
-                function_of(test)
-                for test in self._tests(name)
-                if Witness(name, test.id) in self._subject.new_tests
-            }
-            fate, killers = kills.judge_tests(
-                trial.outcome, passing, set(map(function_of, wanted)) or passing, new
-            )
-            return Mutant(target, mutation, fate, tuple(Witness(name, test.id) for test in killers))
-
-        return await to_thread.run_sync(judge)
+            fate = kills.judge_output(outcome, was_seen_running=was_reached, has_new_tests=has_new_tests)
+            return fate, [Witness(name)] if fate == "killed" else []
+        new = {function_of(test) for test in tests if Witness(name, test.id) in self._subject.new_tests}
+        fate, killers = kills.judge_tests(outcome, wanted or tests, self._passing[name], new)
+        killers.sort(key=lambda test: function_of(test) not in new)
+        return fate, [Witness(name, test.id) for test in killers]
 
     async def _confirm_kills(self) -> None:
         """Take back the kills of tests that now fail on the work itself: they are flaky, or depend on others."""

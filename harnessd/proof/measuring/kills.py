@@ -1,7 +1,8 @@
 """Decides what the run of a check says of a mutant. Pure."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from harnessd.execution import summaries
 from harnessd.execution.junit import TestResult
@@ -28,12 +29,12 @@ _LAST_ERROR = re.compile(r"^E +(?!Assertion)[\w.]+(?:Error|Exception): ", re.MUL
 
 
 def judge_tests(
-    outcome: Outcome, passing: Collection[str], expected: Collection[str], new: Collection[str]
+    outcome: Outcome, wanted: Sequence[TestResult], passing: Collection[str], new: Collection[str]
 ) -> tuple[Fate, list[TestResult]]:
     """Judge a run by its tests, and list those that failed through the mutant.
 
-    Tests are given by their functions. `passing` ones pass reliably on the work, `expected` ones were meant to run,
-    and `new` ones are the change's own.
+    `wanted` are those that were meant to run, as they fared on the work. The others are names of functions: `passing`
+    ones pass on the work every time, and `new` ones are the change's own.
     """
     results = [test for test in outcome.tests if not test.is_whole_file]
     failed = [test for test in results if test.has_failed and function_of(test) in passing]
@@ -46,8 +47,9 @@ def judge_tests(
         return "killed", killers
     if failed:
         return "crashed", []
-    passed = {function_of(test) for test in results if test.status == "passed"}
-    if expected and passed.issuperset(expected):
+    passed = Counter(function_of(test) for test in results if test.status == "passed")
+    expected = Counter(function_of(test) for test in wanted if test.status == "passed")
+    if expected and passed >= expected:
         return "survived", []
     return "unjudged", []
 

@@ -49,9 +49,13 @@ def _of_one_function(targets: Sequence[Target]) -> Iterator[tuple[Target, Mutati
     ranked = []
     for target in sorted(targets, key=lambda target: target.is_moved)[:_MAX_STATEMENTS_PER_FUNCTION]:
         is_defensive = side_paths.is_defensive(target.statement)
+        # A mutant there often hangs.
+        is_in_a_loop = any(
+            node.type.startswith("while") for node in side_paths.ancestors(target.statement.node)
+        )
         for place, mutation in enumerate(target.mutations()[:_MAX_UNTIL_A_KILL]):
             # A function's last lines tend to make its result.
-            rank = (target.is_moved, not mutation.is_telling, is_defensive, place, -target.line)
+            rank = (target.is_moved, not mutation.is_telling, is_defensive, is_in_a_loop, place, -target.line)
             ranked.append((rank, target, mutation))
     ranked.sort(key=lambda entry: entry[0])
     return ((target, mutation) for _, target, mutation in ranked)
