@@ -269,7 +269,8 @@ def _removals(language: Language, statement: Statement) -> Iterator[Mutation]:
 def _removed(language: Language, node: "Node") -> Mutation:
     # Go and Rust would object to a variable that is no longer used.
     text = {"python": "pass", "javascript": "{}"}.get(language, f"if false {{ {text_of(node)} }}")
-    return Mutation(node, text, "the statement left out")
+    is_printing = text_of(node).startswith(("print(", "console.", "fmt.Print", "fmt.Fprint"))
+    return Mutation(node, text, "the statement left out", is_telling=not is_printing)
 
 
 def _constants(parts: "list[Node]") -> Iterator[Mutation]:

@@ -220,13 +220,16 @@ def _first_evaluated(statement: Statement) -> "Node":
 def _preamble(source: Source, name: str, on_load: int, path: str) -> list[_Edit]:
     """Return what a file needs at its start, on a line that it already has."""
     top = [node for node in source.root.named_children if node.type not in ("comment", "hash_bang_line")]
-    if source.language == "rust" or not top:
+    if source.language == "rust" or (not top and source.language != "python"):
         return []
     if source.language == "go":
         return _around(top[0], "", _GO_IMPORTS)
     if source.language == "javascript":
         return [_Edit(top[0].start_byte, (0, 0), top[0].start_byte, "/* eslint-disable */ ")]
     define = f"exec({_PYTHON.replace('NOTES', path)!a}); {name}({on_load})"
+    if not top:
+        end = len(source.text.encode(errors="replace"))
+        return [_Edit(end, (0, 0), end, f"\n{define}\n")]
     # A docstring and `from __future__` must stay first.
     header = [node for node in top if node.type == "future_import_statement"]
     if (

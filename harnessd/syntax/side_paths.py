@@ -33,7 +33,9 @@ _RARE_CONDITION = re.compile(
     r"|typeof (?:window|document|process|self|define)"
     r"|(?i:(?:\b|_|is)(?:win(?:32)?|windows|macos|darwin|pypy|debug|verbose)\b)"
 )
-_RARE_FUNCTIONS = ("main", "__repr__", "__del__", "__dir__", "fmt", "String", "GoString", "Error", "Unwrap")
+_RARE_FUNCTIONS = (
+    "main __repr__ __hash__ __ne__ __del__ __dir__ hash fmt String GoString Error Unwrap".split()
+)
 _NOT_COVERED = re.compile(r"pragma: no ?cover|(?:istanbul|[cv]8) ignore")
 _HEAD_CHARS = 300
 

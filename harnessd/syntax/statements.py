@@ -4,6 +4,7 @@ A compound statement stands for its head alone, such as the condition of an `if`
 whole body, or the value of a Rust block or match arm, counts as a statement too.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -55,6 +56,7 @@ _NOT_RUN = (
     "labeled_statement",
     "fallthrough_statement",
 )
+_NESTING = ("binary_", "boolean_", "unary_", "not_", "call")
 _LAYOUT = ("(", ")", ",", ";", "{", "}", '"', "'", "\\\n", "const", "let", "var")
 
 
@@ -85,6 +87,13 @@ class Statement:
         leaves = (part for part in self.parts if not part.child_count or part.type == "string_content")
         return [leaf for leaf in leaves if leaf.type not in (*_LAYOUT, "string_start", "string_end")]
 
+    @property
+    def grouping(self) -> tuple[tuple[str, int], ...]:
+        """How its operators and calls nest, which its words do not tell without their brackets."""
+        starts = [leaf.start_byte for leaf in self.leaves]
+        nested = (part for part in self.parts if part.type.startswith(_NESTING))
+        return tuple((part.type, bisect_left(starts, part.end_byte)) for part in nested)
+
     @cached_property
     def words(self) -> tuple[str, ...]:
         return tuple(map(text_of, self.leaves))
@@ -106,6 +115,8 @@ def statements(language: Language, root: "Node") -> list[Statement]:
     while pending:
         node, parent, place = pending.pop()
         if node.type in _IGNORED and node.is_named:
+            continue
+        if node.type == ":" and parent.type == "assignment":
             continue
         position = _POSITIONS[language](node, parent) if node.is_named else None
         if position:

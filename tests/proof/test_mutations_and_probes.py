@@ -64,14 +64,18 @@ pub fn f(x: u8) -> Option<u8> {
 
 
 def targets_of(path, new, old=""):
-    return find_targets([ChangedCode(path=path, language=trees.language_of(path), is_test=False, old=old, new=new)])
+    return find_targets(
+        [ChangedCode(path=path, language=trees.language_of(path), is_test=False, old=old, new=new)]
+    )
 
 
 @pytest.mark.parametrize("path", AWKWARD)
 def test_probes_and_mutants_keep_the_syntax_and_the_line_numbers(path):
     targets = targets_of(path, AWKWARD[path])
     source = targets[0].source
-    texts = [probes.with_probes(source, dict(enumerate(each.statement for each in targets)), 99, "/a b/notes")]
+    texts = [
+        probes.with_probes(source, dict(enumerate(each.statement for each in targets)), 99, "/a b/notes")
+    ]
     for target in targets:
         for mutation in target.mutations():
             texts.append(probes.with_probes(source, {1: target.statement}, 99, "/notes", mutation))
@@ -92,7 +96,9 @@ def test_a_probe_notes_the_test_that_reaches_it_and_changes_no_result(tmp_path):
     assert module["Shop"]().total([1]) == (5, 3) and module["__doc__"] == "Doc."
     notes = probes.read_notes((tmp_path / "notes").read_text() + "²\t\t\nnonsense")
     assert {numbered[note.probe].line for note in notes if note.probe != 99} == {7, 8, 10, 11, 13}
-    assert {note.test for note in notes} == {"test_a_probe_notes_the_test_that_reaches_it_and_changes_no_result"}
+    assert {note.test for note in notes} == {
+        "test_a_probe_notes_the_test_that_reaches_it_and_changes_no_result"
+    }
 
 
 @pytest.mark.parametrize(
@@ -127,6 +133,7 @@ OLD = "def f(items):\n    low = min(items)\n    return g(low, 'a')\n"
         ("a.py", "", "if sys.platform == 'win32':\n    def f():\n        return 1\n", False),
         ("a.py", "", "try:\n    import b\nexcept ImportError:\n    def b():\n        return 1\n", False),
         ("docs/conf.py", "", OLD, False),
+        ("web/app.py", "", OLD, False),
         ("a.go", "", "package a\nfunc F() int { return 1 }\n", True),
         ("a_windows.go", "", "package a\nfunc F() int { return 1 }\n", False),
         ("a.rs", "", "fn f() -> u8 { 1 }\n", True),
@@ -137,6 +144,12 @@ def test_code_that_no_test_runs_is_a_concern_only_if_it_is_new_behaviour(path, o
     targets = targets_of(path, new, old)
     found = gaps.find_gaps(Measurement(targets, unreached=targets, loaded_folders={"."}), ["go", "rust"])
     assert bool(found.signs) == is_a_concern
+
+
+def test_brackets_are_a_change_only_if_they_regroup():
+    old = "def f(a, b):\n    return a + b * 2\n"
+    assert not targets_of("a.py", old.replace("b * 2", "(b * 2)"), old)
+    assert targets_of("a.py", old.replace("a + b", "(a + b)"), old)
 
 
 @pytest.mark.parametrize(

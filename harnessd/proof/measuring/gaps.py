@@ -44,6 +44,8 @@ _FOR_ONE_PLATFORM = re.compile(
 )
 _CONDITIONAL_FILE = re.compile(r"^(?://go:build |// \+build |#!\[cfg\()", re.MULTILINE)
 _MAX_SENTENCES = 10
+# In a function with more changed statements than this, two survivors are too small a sample.
+_SMALL_CHANGE_STATEMENTS = 6
 
 
 @dataclass
@@ -54,22 +56,32 @@ class Gaps:
     sentences: list[str] = field(default_factory=list)
 
 
-def find_gaps(measurement: Measurement, tested_languages: Collection[Language]) -> Gaps:
-    """Sort a measurement's gaps. `tested_languages` are those in which the checks have tests."""
+def find_gaps(
+    measurement: Measurement, tested_languages: Collection[Language], optional: Collection[str] = ()
+) -> Gaps:
+    """Sort a measurement's gaps.
+
+    `tested_languages` are those in which the checks have tests, and `optional` files are built only for some feature.
+    """
     gaps = Gaps()
     unreached = defaultdict(list)
     ordinary = defaultdict(list)
     for target in measurement.unreached:
-        if _is_behaviour(target) and _is_within_reach(target, measurement, tested_languages):
+        is_within_reach = target.source.path not in optional and _is_within_reach(
+            target, measurement, tested_languages
+        )
+        if is_within_reach and _is_behaviour(target):
             unreached[target.unit].append(target)
-        # To list the constants of a file that is never loaded would add nothing.
         elif not side_paths.is_incidental(target.statement):
             ordinary[target.source.path].append(target)
     for targets in unreached.values():
         text = f"No test runs {_lines(targets)}{_place(targets[0])}."
         gaps.signs.append(_sign("untested", targets[0], targets[0].line, text))
     for path, targets in ordinary.items():
-        gaps.sentences.append(f"{printable(path)}: no test runs {_lines(targets)}.")
+        if path in measurement.loaded_files or targets[0].source.language == "rust":
+            gaps.sentences.append(f"{printable(path)}: no test runs {_lines(targets)}.")
+        elif not any(sign.path == printable(path) for sign in gaps.signs):
+            gaps.sentences.append(f"{printable(path)}: no test was seen to load it.")
 
     by_unit = defaultdict(list)
     for mutant in measurement.mutants:
@@ -119,7 +131,10 @@ def _is_within_reach(
         return source.language in tested_languages
     # Tests of Python or JavaScript may run a copy that `setup` has built, which has no probes.
     folder = PurePosixPath(source.path).parent
-    return str(folder) in measurement.loaded_folders
+    if str(folder) in measurement.loaded_folders:
+        return True
+    # A folder at the top may be another program altogether.
+    return len(folder.parts) > 1 and str(folder.parent) in measurement.loaded_folders
 
 
 def _goes_unchecked(mutants: Sequence[Mutant], measurement: Measurement) -> bool:
@@ -135,7 +150,9 @@ def _goes_unchecked(mutants: Sequence[Mutant], measurement: Measurement) -> bool
         return False
     if len(survivors) == len(mutants) and survivors[0].target.is_in_new_function:
         return True
-    return len(survivors) > 1 and 2 * len(survivors) >= len(mutants)
+    size = sum(target.unit == survivors[0].target.unit for target in measurement.targets)
+    needed = 3 if size > _SMALL_CHANGE_STATEMENTS else 2
+    return len(survivors) >= needed and 2 * len(survivors) >= len(mutants)
 
 
 def _unjudged(measurement: Measurement) -> list[str]:

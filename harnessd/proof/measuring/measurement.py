@@ -18,6 +18,10 @@ class Witness(NamedTuple):
     check: str
     test: str | None = None
 
+    @property
+    def name(self) -> str:
+        return self.test or self.check
+
 
 @dataclass
 class Reach:

@@ -7,7 +7,6 @@ one that kills a mutant. A new test that fails on the base only for a missing na
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import PurePosixPath
 
 from anyio import to_thread
 
@@ -17,19 +16,17 @@ from harnessd.execution import schedule, summaries
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import listed
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles
-from harnessd.proof.measuring import gaps, repairs
+from harnessd.proof.measuring import gaps, repairs, surroundings
 from harnessd.proof.measuring.experiments import Experiments, Subject
 from harnessd.proof.measuring.measurement import Measurement, Witness
 from harnessd.proof.measuring.scratch_checkout import scratch_checkout
-from harnessd.proof.measuring.targets import Target, find_targets
+from harnessd.proof.measuring.targets import find_targets
 from harnessd.proof.tampering.reported_tests import lacks_a_name
 from harnessd.syntax import trees
-from harnessd.syntax.probes import Source
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.workspaces import Workspaces
 
 _MAX_TARGETS = 3000
-_MAX_NEIGHBOURS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,21 +76,25 @@ async def find_what_is_shown(
     repaired, signs = await to_thread.run_sync(_find_repairs, comparison)
     measurement = Measurement(await to_thread.run_sync(lambda: find_targets(comparison.files.code)))
     if measurement.targets and not test_outcomes:
-        measurement.obstacles.append("No check runs tests, so the changed code was not measured.")
+        measurement.obstacles.append(
+            "The changed code was not measured: no check runs tests, hidden ones aside."
+        )
     elif measurement.targets and spec.config.measure is False:
         measurement.obstacles.append("The changed code was not measured, since `measure` is false.")
     elif measurement.targets:
         await on_start()
         subject = Subject(
             targets=measurement.targets[:_MAX_TARGETS],
-            neighbours=await to_thread.run_sync(_find_neighbours, comparison, measurement.targets),
+            neighbours=await to_thread.run_sync(
+                surroundings.find_neighbours, comparison.files, comparison.commit, measurement.targets
+            ),
             outcomes=test_outcomes,
             new_tests=comparison.fates,
             repaired_tests=repaired.failures,
             has_changed_tests=bool(comparison.files.tests),
         )
         await _measure(workspaces, spec, comparison.commit, subject, measurement)
-    return await to_thread.run_sync(_sum_up, spec, comparison, repaired, measurement, signs)
+    return await to_thread.run_sync(_sum_up, comparison, repaired, measurement, signs)
 
 
 async def _measure(
@@ -140,34 +141,7 @@ def _find_repairs(comparison: Comparison) -> tuple[repairs.Repairs, list[Concern
     return repaired, [Concern(kind="unexplained_pass", text=text)]
 
 
-def _find_neighbours(comparison: Comparison, targets: Sequence[Target]) -> list[Source]:
-    """Pick unchanged files from beside the changed ones, in Python and JavaScript. Does blocking I/O."""
-    paths = {
-        target.source.path: target.source.language
-        for target in targets
-        if target.source.language in ("python", "javascript") and not gaps.is_peripheral(target.source.path)
-    }
-    measured = {target.source.path for target in targets}
-    candidates = []
-    for folder, language in sorted({(str(PurePosixPath(path).parent), each) for path, each in paths.items()}):
-        beside = [
-            path
-            for path in comparison.files.files_in(comparison.commit, folder)
-            if trees.language_of(path) == language
-            and not (path in measured or comparison.files.is_test(path) or gaps.is_peripheral(path))
-        ]
-        beside.sort(key=lambda path: PurePosixPath(path).stem not in ("__init__", "index"))
-        candidates += [(place, path, language) for place, path in enumerate(beside)]
-    neighbours = []
-    for _, path, language in sorted(candidates)[:_MAX_NEIGHBOURS]:
-        text = comparison.files.text_at(comparison.commit, path)
-        if text and "\ufffd" not in text:
-            neighbours.append(Source(path, language, text, trees.parse(path, text)))
-    return neighbours
-
-
 def _sum_up(
-    spec: WorkspaceSpec,
     comparison: Comparison,
     repaired: repairs.Repairs,
     measurement: Measurement,
@@ -197,13 +171,15 @@ def _sum_up(
         for outcome in comparison.on_work.values()
         for test in outcome.tests
     }
-    found = gaps.find_gaps(measurement, set(filter(None, tested_languages)))
+    tested_languages.update(target.source.language for target in measurement.reached)
+    optional = surroundings.find_optional_modules(comparison.files, comparison.commit, measurement.unreached)
+    found = gaps.find_gaps(measurement, set(filter(None, tested_languages)), optional)
     signs = signs + found.signs
     if measurement.failing_alone:
-        names = listed([_name(spec, witness) for witness in measurement.failing_alone])
+        names = listed([witness.name for witness in measurement.failing_alone])
         text = f"A repaired test passes among the others, but fails when it is run alone: {names}."
         signs.append(Concern(kind="fails_alone", text=text))
-    shown_by = list(dict.fromkeys(_name(spec, witness) for witness in witnesses))
+    shown_by = list(dict.fromkeys(witness.name for witness in witnesses))
     return Shown(shown_by[:MAX_LISTED], found.sentences, bears_on, signs)
 
 
@@ -216,7 +192,3 @@ def _new_tests_that_fail_on_base(comparison: Comparison) -> list[Witness]:
         if has_failed and not comparison.on_work[name].tests and summaries.says_a_test_failed(output):
             witnesses.append(Witness(name))
     return witnesses
-
-
-def _name(spec: WorkspaceSpec, witness: Witness) -> str:
-    return witness.test or witness.check

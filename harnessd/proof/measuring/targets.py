@@ -84,8 +84,8 @@ def _is_measurable(code: ChangedCode) -> bool:
     return not _is_not_own_code(code.path) and not _GENERATED.search(code.new[:1000])
 
 
-def _identity(statement: Statement) -> tuple[str, tuple[str, ...]]:
-    return statement.function.name, statement.words
+def _identity(statement: Statement) -> object:
+    return statement.function.name, statement.words, statement.grouping
 
 
 def _lines_of(statement: Statement) -> frozenset[int]:
