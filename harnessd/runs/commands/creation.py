@@ -12,7 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import CheckSummary
 from harness_protocol.redaction import redact
 from harness_protocol.runs import Instruction, Plan, RouteStep, RunState
-from harnessd.config.project import ProjectConfig
+from harnessd.config.project import Check, ProjectConfig
 from harnessd.config.values import as_text, seconds
 from harnessd.execution import environment
 from harnessd.execution.verdicts import command_of
@@ -187,8 +187,8 @@ def find_start_point(git: Git, base: str | None) -> StartPoint:
     return StartPoint(checkout, base if is_a_branch else git.current_branch(), base=saved, head=saved)
 
 
-def summarize_checks(config: ProjectConfig) -> list[CheckSummary]:
-    return [CheckSummary(name=name, command=command_of(check)) for name, check in config.checks.items()]
+def summarize_checks(checks: Mapping[str, Check]) -> list[CheckSummary]:
+    return [CheckSummary(name=name, command=command_of(check)) for name, check in checks.items()]
 
 
 def _client_env(start: StartPoint, request: RunRequest) -> ClientEnv:
@@ -246,7 +246,7 @@ def _plan(contract: Contract, start: StartPoint, warnings: list[str]) -> Plan:
         ],
         setup=redact(as_text(config.setup)) if config.setup else None,
         copy=config.copy,
-        checks=summarize_checks(config),
+        checks=summarize_checks(contract.all_checks),
         checks_from=contract.checks_from,
         max_attempts=config.max_attempts,
         max_time_s=seconds(config.max_time),

@@ -62,7 +62,7 @@ async def init(
     return Initialized(
         path=str(root / FILE_NAME),
         text=text,
-        checks=summarize_checks(config),
+        checks=summarize_checks(config.checks),
         evidence=results,
         trial_problem=problem,
         backup=backup,

@@ -97,7 +97,7 @@ async def _check_until_settled(
                 raise HarnessError(
                     ErrorCode.BLOCKED,
                     f"The pre-commit hook rewrites {paths} each time that it runs, so no tree can pass it.",
-                    f"Fix that, or {leave_out(context.spec.config, 'pre-commit')}. Then: hctl resume {run.id} --reload",
+                    f"Fix that, or {leave_out(context.spec.config, 'pre-commit')}.",
                 ) from None
             await to_thread.run_sync(worktree.apply, work, rewritten.changes)
         rewrites += 1

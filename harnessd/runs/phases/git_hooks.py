@@ -63,24 +63,25 @@ class PreCommit:
 
         undone = await to_thread.run_sync(changes_to_hook, git, hook, run.base, commit)
         staging = Staging(commit=commit, head=self.head, branch=run.branch, undone=undone)
-        way_on = f"Then: hctl resume {run.id} --reload"
         async with hook_checkout(spec, workspace, hook, commit) as checkout:
             outcome = await checkout.run(staging)
             if outcome is None:
                 return not_run
-            _require_start(hook, outcome, spec.config, way_on)
+            _require_start(hook, outcome, spec.config)
             evidence = verdicts.judge(name, PRE_COMMIT_CHECK, outcome)
             rewritten = await to_thread.run_sync(checkout.rewritten, staging)
             if rewritten:
                 evidence = await to_thread.run_sync(_with_rewrites, evidence, git, commit, rewritten)
                 return PreCommitResult(evidence, rewritten)
             if evidence.status == "passed":
+                if undone:
+                    evidence.reason = f"without the change to {listed([change.path for change in undone])}"
                 return PreCommitResult(evidence)
             undone = await to_thread.run_sync(changes_to_hook, git, hook, run.base, self.head)
             without = await checkout.run(replace(staging, commit=self.head, undone=undone))
         if without and hook_failures.fails_regardless(outcome, without, changed):
             message = f"The pre-commit hook fails with no change too, on the branch {run.branch}.\n{_quote(outcome)}"
-            fix = f"Fix that, or {leave_out(spec.config, hook.name)}. {way_on}"
+            fix = f"Fix that, or {leave_out(spec.config, hook.name)}."
             return PreCommitResult(evidence, hopeless=HarnessError(ErrorCode.BLOCKED, message.strip(), fix))
         return PreCommitResult(evidence)
 
@@ -121,7 +122,7 @@ class LandingHooks:
             if outcome is None:
                 return message
             edited = await to_thread.run_sync(checkout.message)
-        _require_start(hook, outcome, config, "Then try again.")
+        _require_start(hook, outcome, config)
         if outcome.status != 0 or not edited:
             subject = redact(message.partition("\n")[0])
             raise HarnessError(
@@ -145,7 +146,7 @@ class LandingHooks:
             outcome = await checkout.run(staging, [remote, url], stdin=update)
         if outcome is None:
             return
-        _require_start(hook, outcome, config, "Then try again.")
+        _require_start(hook, outcome, config)
         if outcome.status != 0:
             raise HarnessError(
                 ErrorCode.BLOCKED,
@@ -197,7 +198,7 @@ def leave_out(config: ProjectConfig, name: str) -> str:
     return f"leave the hook out with `git_hooks = [{others}]` at the top of {FILE_NAME}"
 
 
-def _require_start(hook: Hook, outcome: Outcome, config: ProjectConfig, way_on: str) -> None:
+def _require_start(hook: Hook, outcome: Outcome, config: ProjectConfig) -> None:
     """Raise BLOCKED if a hook lacked a program, or something that the sandbox kept from it."""
     if outcome.could_start:
         return
@@ -208,7 +209,7 @@ def _require_start(hook: Hook, outcome: Outcome, config: ProjectConfig, way_on: 
         # Only a check can be given the whole network.
         allowable = [refusal for refusal in outcome.refusals if refusal.key != NETWORK]
         fix = refusals.describe_fix(allowable) if allowable else "Name the hosts that it needs in `hosts`."
-    raise HarnessError(ErrorCode.BLOCKED, message, f"{fix} Or {leave_out(config, hook.name)}. {way_on}")
+    raise HarnessError(ErrorCode.BLOCKED, message, f"{fix} Or {leave_out(config, hook.name)}.")
 
 
 def _quote(outcome: Outcome) -> str:

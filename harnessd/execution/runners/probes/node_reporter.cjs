@@ -1,5 +1,6 @@
 // A reporter for `node --test`, which writes what probe_reports.py reads. Node's own JUnit names no files.
 "use strict";
+const { resolve } = require("path");
 const { fileURLToPath } = require("url");
 
 function describe(error) {
@@ -13,7 +14,7 @@ module.exports = async function* (events) {
   const printed = new Map();
   for await (const { type, data } of events) {
     let file = (data && data.file) || "/";
-    if (file.startsWith("file:")) file = fileURLToPath(file);
+    file = file.startsWith("file:") ? fileURLToPath(file) : resolve(file);
     if (type === "test:start") titles.splice(data.nesting, Infinity, data.name);
     if (type === "test:stderr") printed.set(file, (printed.get(file) || "") + data.message);
     if (type !== "test:pass" && type !== "test:fail") continue;

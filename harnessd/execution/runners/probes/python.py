@@ -45,12 +45,13 @@ class _Run:
     def finish(self, is_cut_short: bool = False) -> None:
         import json
         import tempfile
+        import time
 
         _Run.current = None
         tests = [{"file": os.path.realpath(file), **test} for (file, _), test in self._tests.items()]
         report = {"runner": self._runner, "tests": tests, "is_cut_short": is_cut_short}
         try:
-            handle, _ = tempfile.mkstemp(".json", dir=os.path.join(_FOLDER, "results"))
+            handle, _ = tempfile.mkstemp(".json", f"{time.time_ns()}-", dir=os.path.join(_FOLDER, "results"))
             with open(handle, "w", encoding="utf-8", errors="replace") as output:
                 json.dump(report, output, ensure_ascii=False)
         except OSError:
