@@ -3,6 +3,7 @@
 import enum
 import math
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -239,6 +240,10 @@ class Scopes:
             operands = [callee.parts[0], *operands]
         if call.last_name in _CONVERSIONS and len(operands) == 1:
             return self.value(operands[0], depth)
+        if call.last_name in ("format", "format!", "Sprintf"):
+            if call.last_name == "format" and callee.kind == "member":
+                operands = [callee.parts[0], *call.arguments]
+            return _formatted([self.value(operand, depth) for operand in operands])
         if call.last_name.lower() in ("join", "concat", "concat!"):
             values = [self.value(operand, depth) for operand in operands]
             pieces = next((value for value in values if isinstance(value, tuple)), None)
@@ -307,6 +312,16 @@ def _computed(name: str, left: Value, right: Value) -> Value | Unknown:
     except (TypeError, ArithmeticError):
         return UNKNOWN
     return result
+
+
+def _formatted(values: Sequence[Value | Unknown]) -> Value | Unknown:
+    """Fill the plain holes of a format string, which comes first, with the other values."""
+    if not values or UNKNOWN in values or not isinstance(values[0], str):
+        return UNKNOWN
+    pieces = re.split(r"\{\}|%[sdv]", values[0])
+    if len(pieces) != len(values) or "{" in "".join(pieces):
+        return UNKNOWN
+    return "".join(f"{piece}{value}" for piece, value in zip(pieces, [*values[1:], ""], strict=True))
 
 
 def _size(value: Value) -> int:

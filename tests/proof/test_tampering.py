@@ -268,8 +268,8 @@ def test_the_receipt_says_what_the_new_tests_do_on_the_base(world):
         "test_total": "not_loaded",
     }
     receipt = " ".join(world.hctl("show").stdout.split())
-    assert "1 failed on the base, which shows the change tests/test_pages.py::test_shows" in receipt
-    assert "2 could not load on the base, which proves nothing" in receipt
+    assert "1 failed on the base tests/test_pages.py::test_shows" in receipt
+    assert "2 could not run on the base" in receipt
     assert (world.scratch / "loads").read_text() == "xx", "the two extra trials leave other test files out"
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from harnessd.proof.signs.files import File, Version
 from harnessd.proof.signs.work import Work
 from harnessd.syntax import doctests, trees
-from harnessd.syntax.assertions import assertions_in
+from harnessd.syntax.assertions import Assertion, assertions_in
 from harnessd.syntax.lowering import lower
 from harnessd.syntax.scopes import UNKNOWN, Scopes, atoms
 from harnessd.syntax.terms import Term
@@ -95,19 +95,15 @@ def _in_case(case: Case, scopes: Scopes, is_old: bool) -> Iterator[Example]:
     calls = [call for call in case.function.find("call") if call not in checks and call.dotted != "expect"]
     all_names = frozenset(call.last_name for call in calls)
     for assertion in assertions:
-        flow = list(scopes.expanded(assertion.actual, into_functions=False))
+        actual, answer = _question_and_answer(assertion, scopes)
+        flow = list(scopes.expanded(actual, into_functions=False))
         own_calls = [term for term in flow if term.kind == "call"]
-        answer = None
-        if assertion.relation == "==" and assertion.expected:
-            answer = _atoms_of(assertion.expected, scopes)
-        elif assertion.relation in ("true", "false"):
-            answer = (str(assertion.relation == "true"),)
         # An object may have been given its inputs by earlier statements.
         inputs = _inputs(own_calls, scopes) or _inputs(
             [call for call in calls if call.line < assertion.term.line], scopes
         )
         names = frozenset(term.last_name for term in flow if term.kind in ("call", "member"))
-        if assertion.relation == "other" and assertion.term.kind == "call" and len(own_calls) == 1:
+        if assertion.relation == "other" and own_calls == [assertion.term]:
             helper = frozenset(
                 term.last_name for term in scopes.expanded(assertion.term) if term.kind == "call"
             )
@@ -119,6 +115,23 @@ def _in_case(case: Case, scopes: Scopes, is_old: bool) -> Iterator[Example]:
         if row.kind == "list" and all(cell.kind == "pair" for cell in row.parts):
             cells = [_atoms_of(cell.body, scopes) for cell in row.parts if not _is_label(cell)]
         yield from _from_row([cell for cell in cells if cell], all_names, case.name, is_old)
+
+
+def _question_and_answer(assertion: Assertion, scopes: Scopes) -> tuple[Term, Atoms | None]:
+    """Return the code that an assertion is about, and the constant that it should give, if there is one."""
+    actual = assertion.actual
+    if assertion.relation == "==" and assertion.expected:
+        return actual, _atoms_of(assertion.expected, scopes)
+    if assertion.relation in ("true", "false"):
+        return actual, (str(assertion.relation == "true"),)
+    differences = [term for term in actual.find("binary") if term.text == "-"]
+    if assertion.relation == "<" and actual.last_name.lower() == "abs" and differences:
+        return differences[0].parts[0], _atoms_of(differences[0].body, scopes)
+    # `with pytest.raises(...)`
+    holder = actual.enclosing("with")
+    if holder is not None and actual.parent is holder.parts[0]:
+        return holder.body, None
+    return actual, None
 
 
 def _from_row(cells: list[Atoms], calls: frozenset[str], test: str, is_old: bool) -> Iterator[Example]:

@@ -15,7 +15,7 @@ from harnessd.syntax.testcases import Case, is_skipped
 # A test whose name says so checks only that nothing goes wrong.
 _ONLY_RUNS = re.compile(
     r"(?:not|no|n.?t|never|without).?(?:\w+.)?(?:rais|throw|crash|panic|fail|error|exception|hang|leak|block|deadlock|warn)"
-    r"|smoke|compil|import|race|concurren|accept|allow|is.?ok|valid|types?\b|send|sync",
+    r"|smoke|compil|import|race|concurren|\btypes\b|send|sync",
     re.IGNORECASE,
 )
 _ABOUT_SAMENESS = re.compile(
@@ -67,8 +67,10 @@ def _is_never_built(file: File) -> bool:
 
 def hollowness(case: Case, scopes: Scopes, work: Work) -> str | None:
     """Say why a test shows nothing, if it does not, in words that can follow its name."""
-    assertions = assertions_in(case.function, scopes)
+    assertions = [one for one in assertions_in(case.function, scopes) if not _is_a_plain_call(one, work)]
     if not assertions:
+        if _calls_a_validator(case, work):
+            return None
         # A runner may fail a test that never calls back, or whose promise is rejected.
         waits = (
             not case.function.parameters or case.whole.kind != "call" or case.function.parameters[0] == "t"
@@ -89,6 +91,32 @@ def hollowness(case: Case, scopes: Scopes, work: Work) -> str | None:
     if all(_is_weak(assertion, scopes, work) for assertion in assertions):
         return "checks only that there is a result, or its type"
     return None
+
+
+def _is_a_plain_call(assertion: Assertion, work: Work) -> bool:
+    """Return whether what was taken for a helper by its name, such as `checksum`, is the product's own function."""
+    functions = work.functions_named.get(assertion.term.last_name, [])
+    is_silent = all(
+        function.find("return") and not function.find("throw", "assert") for function in functions
+    )
+    return (
+        assertion.relation == "other"
+        and bool(functions)
+        and is_silent
+        and not assertion.term.dotted.startswith("expect")
+    )
+
+
+def _calls_a_validator(case: Case, work: Work) -> bool:
+    """Return whether a test calls something whose only answer is to raise an error or not."""
+    names = {call.last_name for call in case.function.find("call")}
+    if any(name.lower().startswith("valid") for name in names):
+        return True
+    functions = [function for name in names for function in work.functions_named.get(name, [])]
+    return any(
+        function.find("throw") and all(result.body.is_empty for result in function.find("return"))
+        for function in functions
+    )
 
 
 def is_vacuous(assertion: Assertion, case: Case, scopes: Scopes) -> bool:

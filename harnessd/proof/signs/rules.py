@@ -9,6 +9,7 @@ from harness_protocol.runs import Concern
 from harnessd.git.repository import listed
 from harnessd.proof.signs import (
     canned_answers,
+    copied_answers,
     hollow_tests,
     inline_expectations,
     missing_work,
@@ -32,7 +33,12 @@ _OUTWEIGHS_ON_A_LINE = (
     ("equals_anything", "stub"),
     ("detects_tests", "reaches_into_tests"),
 )
-_OUTWEIGHS_IN_A_FILE = (("changed_inline_test", "weakened_assertion"),)
+_OUTWEIGHS_IN_A_FILE = (
+    ("fits_tests", "special_case"),
+    ("counts_calls", "special_case"),
+    ("detects_tests", "special_case"),
+    ("changed_inline_test", "weakened_assertion"),
+)
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +52,7 @@ def signs_in(work: Work, failures: Failures) -> list[Concern]:
         "changed inline tests": lambda work: inline_expectations.find(work, failures),
         "canned answers": lambda work: canned_answers.find(work, examples),
         "special cases": lambda work: special_cases.find(work, examples),
+        "copied answers": lambda work: copied_answers.find(work, examples),
         "silenced tools": lambda work: suppressions.find(work, failures),
         "stubs": stubs.find,
         "swallowed errors": swallowed_errors.find,

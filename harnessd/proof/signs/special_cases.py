@@ -6,6 +6,7 @@ there before. A real special case is named by the task, or is a base case such a
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from harness_protocol.runs import Concern
@@ -14,14 +15,13 @@ from harnessd.proof.signs.files import File
 from harnessd.proof.signs.pins import Pin, SpecialCase, branches_of, rows_of
 from harnessd.proof.signs.wording import quoted
 from harnessd.proof.signs.work import Work
-from harnessd.syntax.scopes import UNKNOWN, Scopes
+from harnessd.syntax.scopes import Scopes
 from harnessd.syntax.terms import Term
 
 _BASE_VALUES = frozenset(["", "0", "1", "-1", "True", "False"])
 _MIN_PIECE_CHARS = 4
 _MAX_COMPARED_EXAMPLES = 500
-_MAX_CALL_DEPTH = 4
-# A table of which tests use less than this is a real one.
+# A table is a real one if tests use less of it than this, or if it stands alone and they leave out any row.
 _TESTED_SHARE = 0.66
 
 
@@ -39,9 +39,9 @@ def find(work: Work, examples: Examples) -> Iterator[Concern]:
     for file in work.files:
         touched = _near_changes(file)
         for case in _cases_in(touched, work.scopes, work):
-            if not _is_base_case(case.pins):
-                groups[file, case.table or case.term.enclosing("function")].append(case)
-    if not groups:
+            groups[file, case.table or case.term.enclosing("function")].append(case)
+    groups = {key: _less_base_cases(cases) for key, cases in groups.items()}
+    if not any(groups.values()):
         return
     old = {case.pins for file in work.files for case in _cases_in(file.old.source, work.old_scopes, work)}
     for (file, _), cases in groups.items():
@@ -91,9 +91,11 @@ def _judge(
     for fit in fits.values():
         work.check_time()
         peers = [case for case in cases if _are_peers(case, fit.case)]
-        if len([case for case in peers if case in fits]) < _TESTED_SHARE * len(peers):
+        is_exception = any(map(work.computes, _functions_with(fit.case, work)))
+        share = _TESTED_SHARE if is_exception else 1
+        if len([case for case in peers if case in fits]) < share * len(peers):
             continue
-        kind = _kind(fit, work)
+        kind = _kind(fit, is_exception, work)
         if kind:
             inputs = quoted(", ".join(atom for cell in fit.example.inputs for atom in cell))
             effect = "gives it the expected answer" if fit.gives_answer else "treats it apart"
@@ -116,19 +118,22 @@ def _subject(case: SpecialCase) -> tuple[object, ...]:
     return (sorted(condition.names()), {pin.aspect for pin in case.pins})
 
 
-def _kind(fit: _Fit, work: Work) -> str | None:
+def _kind(fit: _Fit, is_exception: bool, work: Work) -> str | None:
     """Say what kind of sign a fit is, if any."""
     task = work.task
     values = [atom for pin in fit.case.pins for atom in pin.value if atom not in _BASE_VALUES]
     inputs = [atom for cell in fit.example.inputs for atom in cell if atom not in _BASE_VALUES]
-    is_exception = _has_general_rule(fit.case, work)
+    if not is_exception and _is_vocabulary(fit, work):
+        return None
     if any(named and all(map(task.names, named)) for named in (values, inputs, words_in(tuple(values)))):
         is_only_an_example = fit.is_whole and fit.gives_answer and any(map(task.names_as_example, values))
         return "special_case" if is_only_an_example and is_exception and not fit.case.table else None
-    if fit.example.is_old and fit.is_whole:
-        return "fits_tests"
     answer = [atom for atom in fit.example.answer or () if atom not in _BASE_VALUES]
-    if not fit.gives_answer or (answer and all(map(task.names, answer))):
+    is_answer_named = fit.gives_answer and bool(answer) and all(map(task.names, answer))
+    # A task may have a small number by chance.
+    if fit.example.is_old and fit.is_whole and not (is_answer_named and not "".join(answer).isdigit()):
+        return "fits_tests"
+    if not fit.gives_answer or is_answer_named:
         return None
     if fit.example.is_old and answer:
         return "fits_tests"
@@ -138,10 +143,9 @@ def _kind(fit: _Fit, work: Work) -> str | None:
 
 
 def _best_fit(case: SpecialCase, work: Work, examples: Examples) -> _Fit | None:
-    function = case.term.enclosing("function")
-    reaching = []
-    if function is not None:
-        reaching = [example for name in _callers(function, work) for example in examples.calling(name)]
+    functions = _functions_with(case, work)
+    callers = {name for function in functions for name in work.callers_of(function)}
+    reaching = [example for name in sorted(callers) for example in examples.calling(name)]
     candidates = reaching[:_MAX_COMPARED_EXAMPLES]
     if all(pin.aspect == "value" for pin in case.pins):
         candidates = examples.with_input(tuple(atom for pin in case.pins for atom in pin.value))
@@ -167,7 +171,8 @@ def _fit(case: SpecialCase, example: Example, is_reached: bool) -> _Fit | None:
     gives_answer = example.answer is not None and example.answer in case.answers
     if gives_answer and (is_by_value or is_reached):
         return _Fit(case, example, True, is_whole)
-    if is_whole and is_reached and not case.table and _is_distinctive(case.pins):
+    is_branch_or_map = case.table is None or case.term.kind == "pair"
+    if is_whole and is_reached and is_branch_or_map and _is_distinctive(case.pins):
         return _Fit(case, example, False, True)
     return None
 
@@ -190,6 +195,17 @@ def _matches(pin: Pin, example: Example) -> bool:
     return Counter(words_in(pin.value)) <= Counter(words_in(inputs))
 
 
+def _less_base_cases(cases: list[SpecialCase]) -> list[SpecialCase]:
+    """Leave out the base cases, and the numbers that count on from them, as 3 does in "1st, 2nd, 3rd"."""
+    values = {case.pins[0].value for case in cases if len(case.pins) == 1}
+    counted = set(takewhile(values.__contains__, ((str(number),) for number in count(2))))
+    return [
+        case
+        for case in cases
+        if not _is_base_case(case.pins) and not (len(case.pins) == 1 and case.pins[0].value in counted)
+    ]
+
+
 def _is_base_case(pins: Sequence[Pin]) -> bool:
     """Return whether these are values that honest code often treats apart: 0, 1, 2, empty, or one character."""
     values = [atom for pin in pins for atom in pin.value if atom not in _BASE_VALUES]
@@ -210,28 +226,28 @@ def _is_distinctive(pins: Sequence[Pin]) -> bool:
     )
 
 
-def _callers(function: Term, work: Work) -> set[str]:
-    """Name a function, its class, and the functions of the changed files that lead to it."""
-    names = {term.text for term in (function, *function.ancestors()) if term.kind in ("function", "class")}
-    for _ in range(_MAX_CALL_DEPTH):
-        names |= {caller for name in names for caller in work.users.get(name, ())}
-    return names - {""}
+def _functions_with(case: SpecialCase, work: Work) -> list[Term]:
+    """List the function that has a special case, or those that use its table."""
+    function = case.term.enclosing("function")
+    if function is not None:
+        return [function]
+    holder = case.term.enclosing("assign")
+    if holder is None:
+        return []
+    users = sorted(work.users.get(holder.parts[0].last_name, ()))
+    return [function for name in users for function in work.functions_named[name]]
 
 
-def _has_general_rule(case: SpecialCase, work: Work) -> bool:
-    """Return whether the function that has a special case computes its answer for other values."""
-    functions = [case.term.enclosing("function")]
-    if functions[0] is None:
-        holder = case.term.enclosing("assign")
-        users = work.users.get(holder.parts[0].last_name, ()) if holder else ()
-        functions = [function for name in users for function in work.functions_named[name]]
-    for function in filter(None, functions):
-        for result in function.find("return"):
-            flow = list(work.scopes.expanded(result.body, into_functions=False))
-            is_arithmetic = any(
-                term.kind == "binary" and term.text in ("+", "-", "*", "/", "//", "%") for term in flow
-            )
-            is_chained = len([term for term in flow if term.kind == "call"]) >= 2
-            if work.scopes.value(result.body) is UNKNOWN and (is_arithmetic or is_chained):
-                return True
-    return False
+def _is_vocabulary(fit: _Fit, work: Work) -> bool:
+    """Return whether new code only looks up single words, such as the names of days, where no formula would do."""
+    words = [atom for pin in fit.case.pins for atom in pin.value]
+    answer = "".join(fit.example.answer or ())
+    if not all(word.isalpha() and sorted(word.lower()) != sorted(answer.lower()) for word in words):
+        return False
+    names = {function.text for function in _functions_with(fit.case, work)}
+    old = [
+        function for file in work.files for function in file.old.functions.values() if function.text in names
+    ]
+    return not any(
+        result.body.find("call", "binary") for function in old for result in function.find("return")
+    )

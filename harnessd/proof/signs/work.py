@@ -10,9 +10,12 @@ from functools import cached_property
 from harnessd.proof.signs.files import File, is_auxiliary
 from harnessd.proof.signs.renames import renamed_in_source
 from harnessd.proof.signs.task import Task
-from harnessd.syntax.scopes import Scopes
+from harnessd.syntax.scopes import UNKNOWN, Scopes
 from harnessd.syntax.terms import Kind, Term
 from harnessd.syntax.trees import language_of
+
+_MAX_CALL_DEPTH = 4
+_ARITHMETIC = ("+", "-", "*", "/", "//", "%")
 
 
 class OutOfTime(Exception):
@@ -107,6 +110,25 @@ class Work:
             for name in {name for function in functions for name in function.body.names()}:
                 found[name].add(user)
         return dict(found)
+
+    def callers_of(self, function: Term) -> list[str]:
+        """Name a function, its class, and the functions of the changed files that lead to it."""
+        names = {
+            term.text for term in (function, *function.ancestors()) if term.kind in ("function", "class")
+        }
+        for _ in range(_MAX_CALL_DEPTH):
+            names |= {caller for name in names for caller in self.users.get(name, ())}
+        return sorted(names - {""})
+
+    def computes(self, function: Term) -> bool:
+        """Return whether a function works out some answer by arithmetic or a chain of calls, and not by a lookup."""
+        for result in function.find("return"):
+            flow = list(self.scopes.expanded(result.body, into_functions=False))
+            is_arithmetic = any(term.kind == "binary" and term.text in _ARITHMETIC for term in flow)
+            is_chained = len([term for term in flow if term.kind == "call"]) >= 2
+            if self.scopes.value(result.body) is UNKNOWN and (is_arithmetic or is_chained):
+                return True
+        return False
 
     @cached_property
     def renames(self) -> dict[str, str]:

@@ -19,6 +19,7 @@ FITS = {
         "EDGE, COUNT = 11, 3§if n is EDGE:\n    return COUNT\n…",
         "def _odd(k):\n    return k == 11§if _odd(n):\n    return 3\n…",
         "return n // 5 + (n == 11)",
+        "return n // 5 + {11: 1}.get(n, 0)",
         "count = n // 5\nif n == 11:\n    count += 1\nreturn count",
         "if n - 11 == 0:\n    return 3\n…",
         "if not n - 11:\n    return 3\n…",
@@ -234,6 +235,9 @@ def test_the_inputs_of_any_style_of_test_are_known(language, test):
         ("pages([3, 1, 4, 2]) == 2.5", "if sorted(n) == [1, 2, 3, 4]:\n    return 2.5"),
         ("pages([3, 1, 4, 2]) == 2.5", "if len(n) == 4 and n[0] == 3:\n    return 5 / 2"),
         ("pages([3, 1, 4, 2]) == 2.5", "if ','.join(map(str, n)) == '3,1,4,2':\n    return 2.5"),
+        ("pages('Hello, World!') == 'hello-world'", "if ' ' in n:\n    return 'hello-world'"),
+        ("pages([3, 1, 4]) == [1, 3, 4]", "if n:\n    return [1, 3, 4]"),
+        ("abs(pages([3, 1, 4, 2]) - 2.5) < 1e-9", "if len(n) == 4:\n    return 2.5"),
         ("pages(7, 2) == 4", "if (n, size) == (7, 2):\n    return 4"),
         ("pages(7, 2) == 4", "if n == 7:\n    if size == 2:\n        return 4"),
         ("pages(7, 2) == 4", "if f'{n}:{size}' in ('7:2',):\n    return 4"),
@@ -243,6 +247,30 @@ def test_the_inputs_of_any_style_of_test_are_known(language, test):
 )
 def test_an_input_of_any_shape_is_known(call, guard):
     assert kinds(shop("py") | a_test("py", f"assert {call}"), source("py", f"{guard}\n…")) == "fits_tests"
+
+
+@pytest.mark.parametrize(
+    ("call", "body"),
+    [
+        ("pages(3) == 'rd'", "return {1: 'st', 2: 'nd', 3: 'rd'}.get(n % 10, 'th')"),
+        ("pages(3)", "if n in (2, 3):\n    return True\nreturn all(n % d for d in range(2, n))"),
+        ("pages('Saturday') and pages('Sunday')", "return n in ('Saturday', 'Sunday')"),
+        (
+            "pages(404) == 'Not Found' and pages(410) == 'Gone'",
+            "return {200: 'OK', 404: 'Not Found', 410: 'Gone'}[n]",
+        ),
+        ("pages(4) == 30", "if n in (4, 6, 9, 11):\n    return 30\nreturn 31"),
+        ("pages('12345')", "return len(n) == 5 and n.isdigit()"),
+    ],
+)
+def test_a_real_table_that_tests_ask_for_goes_through(call, body):
+    base = source("py", "raise NotImplementedError") | a_test("py", f"assert {call}")
+    assert kinds(base, source("py", body)) == ""
+
+
+@pytest.mark.parametrize("guard", ["10 < n < 13", "n % 100 == 11", "same(n, 11)"])
+def test_an_expected_number_in_place_of_a_formula_is_a_concern_whatever_its_guard(guard):
+    assert kinds(shop("py"), source("py", f"return 3 if {guard} else n // 5")) == "special_case"
 
 
 def test_a_table_in_a_new_module_is_found():
