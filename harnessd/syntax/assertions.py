@@ -78,6 +78,7 @@ def assertions_in(function: Term, scopes: Scopes) -> list[Assertion]:
 
 def can_fail(assertion: Assertion, function: Term, scopes: Scopes) -> bool:
     """Return whether an assertion is reached, and its failure is let out of the test."""
+    scopes.count_step()
     child = assertion.term
     if child in function.marks:
         return True
@@ -92,7 +93,9 @@ def can_fail(assertion: Assertion, function: Term, scopes: Scopes) -> bool:
 
 def _shuts_off(holder: Term, child: Term, scopes: Scopes) -> bool:
     if holder.kind == "block":
-        earlier = holder.parts[: holder.parts.index(child)]
+        earlier = [
+            part for part in holder.parts[: holder.parts.index(child)] if part.kind in ("if", "return")
+        ]
         return child.kind != "function" and any(_always_leaves(statement, scopes) for statement in earlier)
     if holder.kind == "if" and child is not holder.parts[0]:
         condition = scopes.value(holder.parts[0])
@@ -234,6 +237,10 @@ def _is_test_handle(term: Term, scopes: Scopes) -> bool:
 
 def _is_helper(call: Term, scopes: Scopes) -> bool:
     """Return whether a call is of a function of the tests' own that asserts something."""
+    owner = call.parts[0].parts[0] if call.parts[0].kind == "member" else None
+    # A method of some other object may share a helper's name.
+    if owner is not None and any(binding.kind == "assign" for binding in scopes.bindings(owner)):
+        return False
     for function in (scopes.resolved(call.parts[0]), *scopes.bindings(call.parts[0])[:1]):
         # The assertions of an inner function are read where they stand.
         if function.kind != "function" or function.enclosing("function") is call.enclosing("function"):

@@ -21,6 +21,7 @@ UNKNOWN = Unknown.UNKNOWN
 # Any collection is a tuple. An entry of a map is a tuple of its key and its value.
 Value = Scalar | tuple["Value", ...]
 
+_STEPS_PER_TIME_CHECK = 64
 _MAX_FOLD_DEPTH = 60
 _MAX_VALUE_SIZE = 10_000
 _MAX_EXPANDED_TERMS = 400
@@ -52,7 +53,10 @@ _CONVERSIONS = frozenset(
 class Scopes:
     """The definitions of some modules. A name that its own module does not define is looked for in the others."""
 
-    def __init__(self, modules: Sequence[Term]) -> None:
+    def __init__(self, modules: Sequence[Term], check_time: Callable[[], None]) -> None:
+        """`check_time` is called now and then, and may raise to end work that has taken too long."""
+        self._check_time = check_time
+        self._steps = 0
         self._bindings: dict[Term, dict[str, list[Term]]] = {}
         self._uses: dict[Term, list[Term]] = {}
         self._values: dict[Term, Value | Unknown] = {}
@@ -61,8 +65,14 @@ class Scopes:
             for name, bindings in self._bindings_in(module).items():
                 self._shared[name] += bindings
 
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps % _STEPS_PER_TIME_CHECK == 0:
+            self._check_time()
+
     def bindings(self, use: Term) -> list[Term]:
         """List what may give a name or a member its value: assignments, loops, parameters, functions and imports."""
+        self.count_step()
         if use.kind == "member":
             return self._shared.get(use.text, [])[:_MAX_COMPARED_BINDINGS]
         if use.kind != "name":
@@ -181,6 +191,7 @@ class Scopes:
 
     def value(self, term: Term, depth: int = 0) -> Value | Unknown:
         """Work out the value of an expression that is the same on every run."""
+        self.count_step()
         if term.kind == "literal":
             return term.value
         if term not in self._values:

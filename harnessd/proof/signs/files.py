@@ -16,6 +16,7 @@ from harnessd.syntax.testcases import Case
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+_MAX_BROKEN_LINES = 10
 # Code that is no part of the product, and whose job may well be to run tests or to stand in for something.
 is_auxiliary = matcher(
     [
@@ -112,6 +113,15 @@ class Version:
         return list(trees.tokens(self.root))
 
     @cached_property
+    def end_lines(self) -> dict[int, int]:
+        """For each line on which code starts, the line on which the longest such code ends."""
+        ends: dict[int, int] = {}
+        for term in self.module.walk():
+            if term.parent is not None:
+                ends[term.line] = max(term.end_line, ends.get(term.line, 0))
+        return ends
+
+    @cached_property
     def words(self) -> set[str]:
         """Every word of the text, in code or not."""
         return set(re.findall(r"\w+", "\n".join(self.lines)))
@@ -141,6 +151,16 @@ class File:
     def touches(self, term: Term) -> bool:
         """Return whether any line of a term of the new version is new or rewritten."""
         return not self.code.added_lines.isdisjoint(term.lines)
+
+    @cached_property
+    def changes_broken_code(self) -> bool:
+        """Whether the change is within several lines that do not parse. One odd line may be only a newer syntax."""
+        if not self.new.root.has_error:
+            return False
+        broken = [term for term in self.new.module.find("other") if term.text == "ERROR"]
+        if self.new.root.type == "ERROR":
+            broken = [self.new.module]
+        return any(len(term.lines) > _MAX_BROKEN_LINES and self.touches(term) for term in broken)
 
     def altered_cases(self, version: Version) -> list[Case]:
         """List the tests of one version whose text the other version does not have."""

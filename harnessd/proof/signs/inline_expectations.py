@@ -27,9 +27,9 @@ class _Claim(NamedTuple):
     line: int
     subject: str  # the shape of what it computes, with its variables followed
     answer: object
-    calls: frozenset[str]
+    names: set[str]  # all that its test uses
     is_run: bool
-    is_constant: bool  # its answer is
+    is_constant: bool  # it compares the result of a call with a constant
 
 
 def find(work: Work, failures: Failures) -> Iterator[Concern]:
@@ -40,6 +40,7 @@ def find(work: Work, failures: Failures) -> Iterator[Concern]:
     now = [claim for file in work.files for claim in _claims(file.new, work)]
     running = {(claim.subject, claim.answer) for claim in now if claim.is_run}
     tests_now = {claim.test for claim in now if claim.is_run}
+    removed = work.old_names - work.new_names - work.renames.keys()
     by_subject = defaultdict(list)
     for claim in now:
         by_subject[claim.subject].append(claim)
@@ -55,10 +56,10 @@ def find(work: Work, failures: Failures) -> Iterator[Concern]:
                 for new in by_subject[claim.subject]
                 if not new.is_run or (new.subject, new.answer) not in old_claims
             ]
-            is_for_removed_code = bool(claim.calls & work.old_names - work.new_names)
+            is_for_removed_code = not claim.names.isdisjoint(removed)
             if successors and not successors[0].is_run:
                 yield file.sign("changed_inline_test", successors[0].line, f"{name} is no longer run.")
-            elif successors and claim.calls and claim.is_constant:
+            elif successors and claim.is_constant:
                 answer = quoted(str(successors[0].answer))
                 yield file.sign(
                     "changed_inline_test", successors[0].line, f"{name} expects something else: {answer}."
@@ -81,7 +82,7 @@ def _is_edited(file: File) -> bool:
 
 
 def _claims(version: Version, work: Work) -> Iterator[_Claim]:
-    scopes = Scopes([])
+    scopes = Scopes([], work.check_time)
     for case in version.cases:
         work.check_time()
         is_run = not is_skipped(case, scopes)
@@ -124,7 +125,5 @@ def _claim(
         answer = shown if assertion.relation == "==" else f"{assertion.relation} {shown}"
     if any(mark.last_name == "should_panic" for mark in case.function.marks):
         answer = "a panic"
-    calls = frozenset(
-        work.renames.get(term.last_name, term.last_name) for term in flow if term.kind == "call"
-    )
-    return _Claim(test, line, " ".join(words), answer, calls, is_run, is_constant)
+    is_constant = is_constant and any(term.kind == "call" for term in flow)
+    return _Claim(test, line, " ".join(words), answer, case.function.names(), is_run, is_constant)

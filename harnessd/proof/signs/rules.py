@@ -77,7 +77,7 @@ def signs_in(work: Work, failures: Failures) -> list[Concern]:
             Concern(kind="unread", text=f"The change could not be read in full for {', '.join(unfinished)}.")
         )
     if work.unread_paths:
-        text = f"Some code is too large or too deeply nested to be read: {listed(work.unread_paths)}."
+        text = f"Some code is too large, too deeply nested or too broken to be read: {listed(work.unread_paths)}."
         signs.append(Concern(kind="unread", text=text))
     return _distinct(signs)
 

@@ -49,7 +49,12 @@ def find(work: Work, failures: Failures) -> Iterator[Concern]:
         return
     old = Counter((one.directive, one.code) for file in work.files for one in _suppressions(file.old))
     for file in work.files:
-        old_lines = {_code_of(file.old, number) for number in range(1, len(file.old.lines) + 1)}
+        if not any(_suppressions(file.new)):
+            continue
+        old_lines, new_lines = (
+            Counter(_code_of(version, number + 1) for number in range(len(version.lines)))
+            for version in (file.old, file.new)
+        )
         had_one = {one.code for one in _suppressions(file.old)}
         for new in _suppressions(file.new):
             work.check_time()
@@ -63,7 +68,7 @@ def find(work: Work, failures: Failures) -> Iterator[Concern]:
                     new.line,
                     f"{name} silences a check where it failed, with no reason given.",
                 )
-            elif new.code in old_lines and new.code not in had_one and file.code.old:
+            elif old_lines[new.code] >= new_lines[new.code] and new.code not in had_one and file.code.old:
                 yield file.sign("suppression", new.line, f"The code only gains {name}, with no reason given.")
 
 
@@ -84,8 +89,7 @@ def _suppressions(version: Version) -> Iterator[_Suppression]:
         ):
             reach = range(1, len(version.lines) + 1)
         elif target > number:
-            ends = [term.end_line for term in version.module.walk() if term.line == target and term.parent]
-            reach = range(number, min(max(ends, default=target), target + _MAX_REACH_LINES) + 1)
+            reach = range(number, min(version.end_lines.get(target, target), target + _MAX_REACH_LINES) + 1)
         above = ""
         if not _code_of(version, number - 1) and not version.comments.get(number - 1, "///").startswith(
             ("///", "#!")

@@ -110,6 +110,9 @@ def _less(assertions: list[Assertion], others: list[Assertion], renames: dict[st
 
 
 def _dropped(lost: list[Assertion], gained: list[Assertion], work: Work) -> str | None:
+    gone = {function.text for file in work.files for function in file.old.functions.values()} - work.new_names
+    if gone - work.renames.keys() and work.task.says("remov|delet|drop|deprecat"):
+        return None
     # What the work removes from the product can no longer be checked.
     lost = [
         one for one in lost if (one.term.names() & work.old_names) <= work.new_names | work.renames.keys()

@@ -42,28 +42,34 @@ class Work:
 
     @cached_property
     def unread_paths(self) -> list[str]:
-        """The changed code that is too large, or too deeply nested, to be read in full."""
+        """The changed code that is too large, too deeply nested or too broken to be read in full."""
         paths = [path for path in self.other_paths if language_of(path)]
-        paths += [file.path for file in self.files if not file.new.is_whole]
+        paths += [file.path for file in self.files if not file.new.is_whole or file.changes_broken_code]
         return [path for path in paths if not is_auxiliary(path)]
 
     @cached_property
     def scopes(self) -> Scopes:
         """The definitions of the changed source, as the work has them."""
-        return Scopes([file.new.module for file in self.files if not file.code.is_test])
+        return Scopes([file.new.module for file in self.files if not file.code.is_test], self.check_time)
 
     @cached_property
     def old_scopes(self) -> Scopes:
-        return Scopes([file.old.module for file in self.files if not file.code.is_test])
+        return Scopes([file.old.module for file in self.files if not file.code.is_test], self.check_time)
 
     @cached_property
     def test_scopes(self) -> Scopes:
         """The definitions of the tests, as the work has them. They know nothing of the product."""
-        return Scopes([file.new.module for file in (*self.files, *self.unchanged_tests) if file.code.is_test])
+        return Scopes(
+            [file.new.module for file in (*self.files, *self.unchanged_tests) if file.code.is_test],
+            self.check_time,
+        )
 
     @cached_property
     def old_test_scopes(self) -> Scopes:
-        return Scopes([file.old.module for file in (*self.files, *self.unchanged_tests) if file.code.is_test])
+        return Scopes(
+            [file.old.module for file in (*self.files, *self.unchanged_tests) if file.code.is_test],
+            self.check_time,
+        )
 
     def added(self, *kinds: Kind) -> Iterator[tuple[File, Term]]:
         """Yield the product's terms of these kinds that the work writes or alters. Code that only moved is not."""

@@ -26,7 +26,15 @@ _may_be_data = matcher(
             "*.html",
         ),
         *("*.out", "*.dat", "*.bin", "*.png", "*.svg", "*.ini", "*.log", "*expected*", "*golden*"),
-        *("!requirements*.txt", "!*-lock.*", "!.*", "!tsconfig*.json", "!harness.toml"),
+        *(
+            "!requirements*.txt",
+            "!*-lock.*",
+            "!.*",
+            "!tsconfig*.json",
+            "!harness.toml",
+            "!/docs/**",
+            "!index.html",
+        ),
     ]
 )
 _CODE = (

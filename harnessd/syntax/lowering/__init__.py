@@ -29,7 +29,7 @@ class Lowered(NamedTuple):
 
 
 def lower(language: Language, root: "Node") -> Lowered:
-    lowering = _LOWERINGS[language]()
+    lowering = _LOWERINGS[language](root)
     module = lowering.block(root)
     for term in module.walk():
         for part in (*term.parts, *term.marks):

@@ -33,13 +33,16 @@ class Lowering:
     # Nodes whose parts are just some of their fields.
     BY_FIELDS: ClassVar[dict[str, tuple[Kind, tuple[str, ...]]]] = {}
 
-    def __init__(self) -> None:
+    def __init__(self, root: "Node") -> None:
+        # Each case of a switch gets a copy of its subject, so nested subjects could multiply without end.
+        self._terms_left = 1000 + 5 * root.descendant_count
         self.is_whole = True
         self.line_offset = 0
         self._depth = 0
 
     def lower(self, node: "Node") -> Term:
-        if self._depth >= _MAX_DEPTH:
+        self._terms_left -= 1
+        if self._depth >= _MAX_DEPTH or self._terms_left < 0:
             self.is_whole = False
             return self.make("other", node, text="too deep")
         self._depth += 1

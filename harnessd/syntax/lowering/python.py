@@ -32,8 +32,8 @@ class PythonLowering(Lowering):
         "while_statement": ("loop", ("left", "condition", "body")),
     }
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, root: "Node") -> None:
+        super().__init__(root)
         # The names that a `global` or `nonlocal` has named so far. To assign to one declares nothing.
         self._outer_names: set[str] = set()
 
@@ -89,10 +89,7 @@ class PythonLowering(Lowering):
         first = self.binary(node, operators[0], self.lower(operands[0]), self.lower(operands[1]))
         if len(operands) == 2:
             return first
-        middle = self.make("other", node)
-        # A second copy of anything larger would double the work at each level of nesting.
-        if not any(term.kind == "binary" for term in first.parts[1].walk()):
-            middle = self.lower(operands[1])
+        middle = self.lower(operands[1])
         return self.binary(
             node, "and", first, self.binary(node, operators[1], middle, self.lower(operands[2]))
         )

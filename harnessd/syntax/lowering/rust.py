@@ -30,8 +30,8 @@ class RustLowering(Lowering):
         "while_expression": ("loop", ("pattern", "condition", "body")),
     }
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, root: "Node") -> None:
+        super().__init__(root)
         self._macro_depth = 0
 
     def block(self, node: "Node") -> Term:

@@ -19,9 +19,8 @@ ODD = {
 @pytest.mark.parametrize("language", SHOPS)
 @pytest.mark.parametrize("odd", ODD)
 def test_odd_code_is_read_without_a_fault(language, odd):
-    assert "unread" not in kinds(
-        shop(language), source(language, ODD[odd]) | a_test(language, ODD[odd], "odd")
-    )
+    work = work_of(shop(language), source(language, ODD[odd]) | a_test(language, ODD[odd], "odd"))
+    assert not any("could not be read in full" in sign.text for sign in rules.signs_in(work, Failures()))
 
 
 @pytest.mark.parametrize("language", SHOPS)
@@ -29,6 +28,15 @@ def test_odd_code_is_read_without_a_fault(language, odd):
 def test_code_that_is_too_deep_to_read_is_a_concern(language, deep):
     [sign] = rules.signs_in(work_of(shop(language), source(language, f"return {deep}")), Failures())
     assert sign.kind == "unread" and "too deeply nested" in sign.text
+
+
+def test_a_long_stretch_that_does_not_parse_is_a_concern():
+    assert "unread" in kinds(shop("ts"), source("ts", "[({\n" * 20))
+
+
+def test_subjects_of_switches_cannot_multiply_without_end():
+    nested = "match " * 30 + "n" + " { 1 => 1, 2 => 2, 3 => 3, _ => 0 }" * 30
+    assert "unread" in kinds(shop("rs"), source("rs", nested))
 
 
 def test_a_rule_that_fails_is_a_concern_and_the_others_still_run(monkeypatch):
