@@ -99,7 +99,7 @@ def test_on_a_terminal_merge_shows_the_findings_and_takes_the_approval(world, he
 
 
 def test_on_a_terminal_approve_asks_and_a_clean_merge_does_not(world):
-    world.project(f"{FIX}; printf 'a\\033[2Jb' > conftest.py").run(status=3)
+    world.project(f"{FIX}; printf 'a\\033[2Jb' > pytest.ini").run(status=3)
     screen = world.on_a_terminal("approve", when={"Approve?": "y\n"})
     assert r"+a\x1b[2Jb" in screen and "\x1b[2J" not in screen
     screen = world.on_a_terminal("merge")

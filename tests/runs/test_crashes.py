@@ -126,7 +126,7 @@ def cancel_and_collect(trial):
 
 
 def steer_and_merge(trial):
-    world = trial.world.project(f"{AGENT}\n{FIX}; touch conftest.py; echo agent > shared.txt")
+    world = trial.world.project(f"{AGENT}\n{FIX}; touch pytest.ini; echo agent > shared.txt")
     world.write({"shared.txt": "mine\n"})
     run = trial.call(WaitForRun(run=trial.start(include_dirty=True).id))
     here = {"run": run.id, "env": world.env}

@@ -25,7 +25,7 @@ def told(world):
         (FIX, "READY_FOR_QA"),
         ("true", "FAILED"),
         ("exit 127", "BLOCKED"),
-        (f"{FIX}; touch conftest.py", "AWAITING_HUMAN_APPROVAL"),
+        (f"{FIX}; touch pytest.ini", "AWAITING_HUMAN_APPROVAL"),
     ],
 )
 def test_a_detached_run_says_when_it_stops(world, agent, state):

@@ -48,12 +48,12 @@ def test_a_ready_run_returns_as_it_was_or_has_failed_edits_repaired(world):
 
 
 def test_a_run_that_awaits_approval_can_be_put_right_by_hand(world):
-    run = world.project(f"{FIX}; touch conftest.py").run(status=3)
+    run = world.project(f"{FIX}; touch pytest.ini").run(status=3)
     world.hctl("takeover")
     world.hctl("resume")
     assert world.json("wait", status=3)["approvals"] == run["approvals"]
     world.hctl("takeover")
-    Path(run["worktree"], "conftest.py").unlink()
+    Path(run["worktree"], "pytest.ini").unlink()
     world.hctl("resume")
     assert world.json("wait")["state"] == "READY_FOR_QA"
 

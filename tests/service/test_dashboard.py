@@ -42,7 +42,7 @@ async def beside(function, *args, **options):
 async def test_a_run_is_watched_live_and_approved_after_a_restart(world):
     world.settings("")
     hostile = r"printf '\033]0;title\007\033[2J[bold red]plain[/] words\n'"
-    world.project(f"{hostile}; {world.gate('turn')}; {FIX}; echo 'off = true' > conftest.py").hctl("status")
+    world.project(f"{hostile}; {world.gate('turn')}; {FIX}; echo 'off = true' > pytest.ini").hctl("status")
     async with opened(world) as viewer:
         await viewer.sees("Nothing waits for you", "0 waiting")
         await beside(world.run, "--detach", task="Fix [b]it[/b]")
@@ -63,7 +63,7 @@ async def test_a_run_is_watched_live_and_approved_after_a_restart(world):
         await viewer.press("1")
         await viewer.sees("a to approve")
         await viewer.press("a")
-        await viewer.sees("Approve exactly this", "conftest.py", "+off = true")
+        await viewer.sees("Approve exactly this", "pytest.ini", "+off = true")
         await viewer.press("escape")
         assert world.json("show")["approvals"][0]["status"] == "pending"
         await viewer.press("a")
