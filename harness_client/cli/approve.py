@@ -3,13 +3,8 @@
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.run_text import (
-    describe_run,
-    find_pending_approval,
-    format_state,
-    next_step,
-    run_argument,
-)
+from harness_client.cli.run_argument import run_argument
+from harness_client.cli.run_text import describe_run, find_pending_approval, format_state, next_step
 from harness_client.cli.workflow_text import describe_proposal, is_awaiting_publication
 from harness_protocol.decisions import ApproveRun
 from harness_protocol.delivery import ProposePullRequest

@@ -6,7 +6,7 @@ import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import coloured_diff, format_table, visible
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Diff, DiffRun, FileChange
 

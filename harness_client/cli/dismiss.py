@@ -3,7 +3,7 @@
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.decisions import DismissRun
 
 

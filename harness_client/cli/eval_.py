@@ -9,7 +9,7 @@ from harness_client.cli import eval_text, files
 from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
 from harness_client.cli.output import format_table, pluralize, safe
 from harness_client.cli.recall_text import limit_option
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_client.cli.usage_errors import unknown_command_error
 from harness_protocol import evals as wire
 from harness_protocol.errors import ErrorCode, HarnessError

@@ -6,7 +6,7 @@ import click
 
 from harness_client.cli.follow import format_event
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.events import SubscribeEvents, first_broken_link
 from harness_protocol.runs import ShowRun
 

@@ -8,7 +8,7 @@ import msgspec
 from harness_client.cli import files
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.delivery import ExportRun
 from harness_protocol.specs import ShowArtifact
 

@@ -5,7 +5,8 @@ import click
 from harness_client.cli.approve import show_and_ask
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
-from harness_client.cli.run_text import format_state, next_step, run_argument
+from harness_client.cli.run_argument import run_argument
+from harness_client.cli.run_text import format_state, next_step
 from harness_protocol.decisions import ApproveRun
 from harness_protocol.runs import MergeRun
 

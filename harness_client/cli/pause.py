@@ -3,7 +3,8 @@
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.run_text import print_run, run_argument
+from harness_client.cli.run_argument import run_argument
+from harness_client.cli.run_text import print_run
 from harness_protocol.runs import PauseRun
 
 

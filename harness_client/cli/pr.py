@@ -7,7 +7,8 @@ from msgspec import structs
 
 from harness_client.cli.follow import follow_to_the_end
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.run_text import next_step, run_argument
+from harness_client.cli.run_argument import run_argument
+from harness_client.cli.run_text import next_step
 from harness_client.cli.workflow_text import describe_proposal
 from harness_protocol.delivery import ProposePullRequest
 from harness_protocol.errors import ErrorCode, HarnessError

@@ -4,7 +4,7 @@ import click
 
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.runs import RetryRun
 
 as_typed_option = click.option(

@@ -6,7 +6,7 @@ from harness_client.cli.follow import follow_to_the_end, print_without_following
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.retry import as_typed_option
 from harness_client.cli.run import TextCommand
-from harness_client.cli.run_text import complete_run
+from harness_client.cli.run_argument import complete_run
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import ReviseRun, ShowRun
 

@@ -2,14 +2,10 @@
 
 import json
 import textwrap
-from contextlib import suppress
 from typing import TypeVar
 
-import click
-from click.shell_completion import CompletionItem
-
 from harness_client.cli import sandbox_text, workflow_text
-from harness_client.cli.invocation import F, Invocation
+from harness_client.cli.invocation import Invocation
 from harness_client.cli.output import (
     coloured_diff,
     first_few,
@@ -23,11 +19,10 @@ from harness_client.cli.output import (
     styled,
     visible,
 )
-from harness_protocol.errors import HarnessError
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckSummary, Evidence
 from harness_protocol.proof_text import describe_concern
-from harness_protocol.runs import Approval, ListRuns, Plan, Run, Usage
+from harness_protocol.runs import Approval, Plan, Run, Usage
 
 # By a run's outcome.
 EXIT_STATUSES = {"proved": 0, "unproved": 1, "waiting": 3}
@@ -52,29 +47,6 @@ _MAX_EXCERPT_LINES = 25
 _MAX_SUMMARY_LINES = 8
 
 Amount = TypeVar("Amount", int, float)
-
-
-def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
-    """Complete a run's id in the shell. It never starts the daemon."""
-    invocation = Invocation(".", as_json=False)
-    with suppress(HarnessError), invocation.connect(autostart=False) as client:
-        runs = client.call(ListRuns(cwd=invocation.cwd, timeout_s=2)).runs
-        return [
-            CompletionItem(run.id, help=first_line(run.task, 60)) for run in runs if run.id.startswith(start)
-        ]
-    return []
-
-
-def run_argument(function: F) -> F:
-    """Add the optional RUN argument."""
-
-    def refuse_empty(_: click.Context, __: click.Parameter, run: str | None) -> str | None:
-        # As from an unset shell variable, which must not come to mean the latest run.
-        if run == "":
-            raise click.BadParameter("it is empty. Give a run's id, or leave it out.")
-        return run
-
-    return click.argument("run", required=False, callback=refuse_empty, shell_complete=complete_run)(function)
 
 
 def print_run(invocation: Invocation, run: Run) -> None:

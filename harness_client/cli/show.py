@@ -14,7 +14,8 @@ from harness_client.cli.output import (
     safe,
     styled,
 )
-from harness_client.cli.run_text import describe_usage, print_run, run_argument
+from harness_client.cli.run_argument import run_argument
+from harness_client.cli.run_text import describe_usage, print_run
 from harness_protocol.runs import ShowRun
 from harness_protocol.timeline import ShowTimeline, Span, Timeline
 

@@ -8,7 +8,8 @@ import click
 from harness_client.cli import files
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import first_line, format_table, safe, styled, visible
-from harness_client.cli.run_text import complete_run, next_step, run_argument
+from harness_client.cli.run_argument import complete_run, run_argument
+from harness_client.cli.run_text import next_step
 from harness_client.cli.workflow_text import describe_question, format_status
 from harness_protocol.artifacts import MAX_ARTIFACT_CHARS, Envelope, PhaseStatus
 from harness_protocol.specs import NextPhase, SaveArtifact, ShowArtifact, Shown, ShowSpecStatus, SpecStatus

@@ -9,7 +9,8 @@ import msgspec
 
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
-from harness_client.cli.run_text import format_state, next_step, run_argument
+from harness_client.cli.run_argument import run_argument
+from harness_client.cli.run_text import format_state, next_step
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import ShowRun, Takeover, TakeOverRun
 

@@ -13,7 +13,7 @@ from harness_client.hosts import transcripts
 from harness_client.hosts.transcripts import StoredConversation
 from harness_protocol.conversations import HOSTS, Host, ImportConversation, ListStamps, Row
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import Location, locate
+from harness_protocol.repositories import FolderLocation, locate
 
 _BATCH_ROWS = 500
 _BATCH_CHARS = 1_000_000
@@ -80,7 +80,7 @@ def _with_progress(changed: list[StoredConversation]) -> Iterator[StoredConversa
 
 
 def _import_conversation(
-    invocation: Invocation, stored: StoredConversation, totals: _Totals, only_project: Location | None
+    invocation: Invocation, stored: StoredConversation, totals: _Totals, only_project: FolderLocation | None
 ) -> str | None:
     """Import one conversation, and add to the totals. Return why it was skipped, or None if it was not."""
     transcript = stored.read()

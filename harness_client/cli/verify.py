@@ -5,12 +5,13 @@ import click
 from harness_client.cli import run_text
 from harness_client.cli.follow import follow_to_the_end
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.projects import Verification, VerifyProject
 from harness_protocol.runs import ShowRun, VerifyRun
 
 
 @click.command()
-@run_text.run_argument
+@run_argument
 @click.option(
     "--check", "checks", metavar="CMD", multiple=True, help="Without RUN: use this check. Repeatable."
 )

@@ -4,7 +4,7 @@ import click
 
 from harness_client.cli.follow import follow_to_the_end, set_detached
 from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
-from harness_client.cli.run_text import run_argument
+from harness_client.cli.run_argument import run_argument
 from harness_protocol.runs import ShowRun
 
 

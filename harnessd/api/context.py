@@ -1,69 +1,24 @@
 """What a handler is given, and how a keyed write happens only once."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, Protocol, TypeVar, cast
 
 import anyio
 import msgspec
 from anyio import to_thread
-from prometheus_client import CollectorRegistry
 
 from harness_protocol.calls import Write
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
-from harness_protocol.repositories import Location
+from harness_protocol.repositories import FolderLocation
 from harness_protocol.runs import StartRun
-from harnessd.bridge.forwarding import Bridge
-from harnessd.clock import Clock
-from harnessd.config.settings import SettingsFile
-from harnessd.delivery.remotes import Remotes
-from harnessd.documents.document_io import DocumentIO
-from harnessd.documents.panes import TmuxOpener
-from harnessd.documents.recording import RoundRecorder
-from harnessd.documents.sending import DocumentSender
-from harnessd.execution.children import Children, ProjectBinding
-from harnessd.execution.interactive import InteractiveAgents
-from harnessd.git.runner import GitRunner
-from harnessd.memory.building import ContextBuilder
-from harnessd.memory.caches import SearchCaches
-from harnessd.memory.embedders import EmbeddingModel
-from harnessd.memory.erasure import IndexEraser
-from harnessd.memory.index.embedding import EmbeddingWorker
-from harnessd.memory.index.manager import IndexManager
-from harnessd.memory.injecting import ContextInjector
-from harnessd.memory.recording import ConversationRecorder
-from harnessd.memory.search import Searcher
-from harnessd.memory.spool import Spool
-from harnessd.memory.watermarks import IndexWaiter
-from harnessd.projects.project_records import KnownFolders, Place
-from harnessd.projects.quotas import ProjectQuotas
-from harnessd.projects.tracker import ProjectTracker
-from harnessd.quality.drafts import ProposalDrafter
-from harnessd.quality.evaluator import Evaluator
-from harnessd.quality.launching import EvalLauncher
-from harnessd.registry.catalogs import Catalogs
-from harnessd.runs.commands.creation import RunCreator
-from harnessd.runs.engine.notifications import Notifier
-from harnessd.runs.merge.merger import Merger
-from harnessd.runs.state.activity import RunActivity
-from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.views.run_views import RunViews
-from harnessd.runs.views.selection import RunSelector
-from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.api.daemon_parts import Daemon
+from harnessd.api.requester import Requester
+from harnessd.projects.project_records import Place
 from harnessd.store import idempotency
-from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Origin, Reader, Transaction
-from harnessd.upkeep.backup_erasure import BackupEditor
-from harnessd.upkeep.quotation_erasure import QuotationEraser
-from harnessd.work.disk import Disk
-from harnessd.work.dispatcher import Dispatcher
-from harnessd.work.pools import Pool
-from harnessd.work.waiting import KeyedLocks, Signal
-from harnessd.workspace.agents import Agent
-from harnessd.workspace.folders import Folders
-from harnessd.workspace.workspaces import Workspaces
 
 T = TypeVar("T")
 Outcome = TypeVar("Outcome")
@@ -90,103 +45,6 @@ class Outlet(Protocol):
     def peer_pid(self) -> int: ...
 
 
-@dataclass
-class StartupNotes:
-    """What the daemon's start left for `hctl status` to show."""
-
-    metrics_url: str | None = None
-    warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Daemon:
-    """The daemon's parts. A handler passes on to a feature only those that it uses."""
-
-    store: Store
-    clock: Clock
-    folders: Folders
-    disk: Disk
-    settings_file: SettingsFile
-    git_runner: GitRunner
-    children: Children
-    interactive_agents: InteractiveAgents
-    interactive: Pool
-    bulk: Pool
-    slots: Pool
-    dispatcher: Dispatcher
-    locks: KeyedLocks
-    # Projects
-    known_folders: KnownFolders
-    project_tracker: ProjectTracker
-    quotas: ProjectQuotas
-    # Memory
-    indexes: IndexManager
-    embedding_model: EmbeddingModel
-    embedding_worker: EmbeddingWorker
-    search_caches: SearchCaches
-    searcher: Searcher
-    index_waiter: IndexWaiter
-    context_builder: ContextBuilder
-    context_injector: ContextInjector
-    spool: Spool
-    conversation_recorder: ConversationRecorder
-    # Erasure
-    index_eraser: IndexEraser
-    backup_editor: BackupEditor
-    quotation_eraser: QuotationEraser
-    # Runs
-    agents: Mapping[str, Agent]
-    catalogs: Catalogs
-    workspaces: Workspaces
-    worktrees: Worktrees
-    run_activity: RunActivity
-    run_envs: RunEnvs
-    run_creator: RunCreator
-    run_selector: RunSelector
-    run_views: RunViews
-    merger: Merger
-    # The features above runs
-    remotes: Remotes
-    document_io: DocumentIO
-    round_recorder: RoundRecorder
-    document_sender: DocumentSender
-    eval_launcher: EvalLauncher
-    evaluator: Evaluator
-    proposal_drafter: ProposalDrafter
-    bridge: Bridge
-    notifier: Notifier
-    open_tmux: TmuxOpener
-    metrics: CollectorRegistry
-    event_appended: Signal
-    started_at: str
-    socket_path: Callable[[], str]
-    stop: Callable[[], None]
-    # Fires whenever the answer to `hctl status` may have changed.
-    status_changed: Signal = field(default_factory=Signal)
-    startup_notes: StartupNotes = field(default_factory=StartupNotes)
-
-
-@dataclass(frozen=True)
-class Requester:
-    """The process at the other end of a connection. Whether a run started it is looked up once, as it connects."""
-
-    pid: int
-    is_from_a_run: bool  # also true if it cannot be traced while runs have children
-    run_id: str | None  # the run that it works for
-    is_confined: bool  # then it is answered only as api/confinement.py allows
-    binding: ProjectBinding | None
-
-    @classmethod
-    def identify(cls, children: Children, pid: int, is_on_agents_socket: bool) -> "Requester":
-        """Trace a process's ancestors. Does blocking I/O.
-
-        Not every sandbox can hide the main socket, so a confined child's descendant is confined on either.
-        """
-        descent = children.descent_of(pid)
-        is_confined = descent.is_confined or is_on_agents_socket
-        return cls(pid, descent.is_child, descent.run, is_confined, descent.binding)
-
-
 @dataclass(frozen=True)
 class Context:
     """What a handler knows of one request: who sent it, from which folder, and how to answer.
@@ -198,10 +56,10 @@ class Context:
     origin: Origin
     outlet: Outlet
     requester: Requester
-    located: tuple[Location, Place] | HarnessError | None = None
+    located: tuple[FolderLocation, Place] | HarnessError | None = None
 
     @property
-    def location(self) -> Location:
+    def location(self) -> FolderLocation:
         return self._require_folder()[0]
 
     @property
@@ -219,7 +77,7 @@ class Context:
             return key_of(call, self.location.home)
         return key_of(call, self.place.project)
 
-    def _require_folder(self) -> tuple[Location, Place]:
+    def _require_folder(self) -> tuple[FolderLocation, Place]:
         if isinstance(self.located, HarnessError):
             raise self.located
         assert self.located, "only a request that names a folder has a place"

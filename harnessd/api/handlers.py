@@ -45,7 +45,9 @@ from harnessd.api import (
     threads,
     upkeep,
 )
-from harnessd.api.context import MCP, Context, Daemon, Requester
+from harnessd.api.context import MCP, Context
+from harnessd.api.daemon_parts import Daemon
+from harnessd.api.requester import Requester
 from harnessd.runs.state import records
 from harnessd.runs.views import revealing
 from harnessd.store import events as log

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness_protocol import version
 from harness_protocol.daemon import Pools, Status
-from harnessd.api.context import Daemon
+from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import consumers
 from harnessd.memory import conversations
 from harnessd.runs.state import records

@@ -14,7 +14,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import MCP, Context
 from harnessd.memory import anchors, erasure, exchange, memories, threads
 from harnessd.memory.anchors import WorkTree
-from harnessd.memory.memories import Statement
+from harnessd.memory.memories import NewMemory
 from harnessd.projects import project_records
 from harnessd.store.transaction import Reader, Transaction
 
@@ -229,10 +229,10 @@ async def _make_person_check(context: Context) -> Callable[[], None]:
     return require_person
 
 
-async def _make_statement(context: Context, call: wire.AddMemory | wire.PromoteMessage) -> Statement:
+async def _make_statement(context: Context, call: wire.AddMemory | wire.PromoteMessage) -> NewMemory:
     if call.about and call.scope == "personal":
         raise _no_personal_anchor()
-    return Statement(
+    return NewMemory(
         action="add",
         text=call.text or "",
         scope=call.scope,

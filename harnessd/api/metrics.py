@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from harness_protocol.daemon import Status
 from harness_protocol.runs import RunState
 from harnessd.api import health
-from harnessd.api.context import Daemon
+from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import consumers
 from harnessd.memory.index import jobs
 from harnessd.runs.state import records

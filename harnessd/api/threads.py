@@ -7,7 +7,8 @@ from harness_protocol import threads as wire
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
 from harness_protocol.recall import MAX_QUERY_CHARS
-from harnessd.api.context import Context, Daemon, key_of
+from harnessd.api.context import Context, key_of
+from harnessd.api.daemon_parts import Daemon
 from harnessd.memory import erasure, threads, turns
 from harnessd.memory.building import ContextRequest
 from harnessd.memory.threads import MessageDraft

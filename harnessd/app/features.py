@@ -12,7 +12,7 @@ from harnessd.adapters.agents.codex import CodexAgent
 from harnessd.adapters.agents.command import CommandAgent
 from harnessd.adapters.agents.opencode import OpenCodeAgent
 from harnessd.adapters.runtimes import auto, bubblewrap, container, process
-from harnessd.api.context import Daemon
+from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import project_changes as bridge_records
 from harnessd.bridge.consumers import FORWARD
 from harnessd.config.settings import RuntimeName

@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry, Gauge, disable_created_metrics
 from harness_protocol.paths import Places, make_private_folder
 from harness_protocol.version import VERSION
 from harnessd import recovery
-from harnessd.api.context import Daemon
+from harnessd.api.daemon_parts import Daemon
 from harnessd.app import features, parts
 from harnessd.clock import Clock
 from harnessd.config.settings import SettingsFile

@@ -14,7 +14,7 @@ from harnessd.adapters.remotes.github_rest import ReplyCache
 from harnessd.adapters.remotes.linear import open_linear
 from harnessd.adapters.runtimes import open_chosen_runtime
 from harnessd.adapters.tmux import TmuxServer
-from harnessd.api.context import Daemon
+from harnessd.api.daemon_parts import Daemon
 from harnessd.app import features
 from harnessd.bridge.forwarding import Bridge
 from harnessd.clock import Clock, rfc3339

@@ -38,7 +38,7 @@ class DocumentCopy(NamedTuple):
     is_unsaved: bool = False
 
 
-class Comparison(NamedTuple):
+class BesideBaseline(NamedTuple):
     """A document beside its baseline."""
 
     baseline: Document
@@ -101,18 +101,18 @@ class DocumentIO:
             raise disk.too_large(path)
         return chosen
 
-    async def compare(self, path: Path) -> Comparison:
+    async def compare(self, path: Path) -> BesideBaseline:
         """Read a document, and find what is new in it."""
         document = (await self.read(path)).document
         stored = await self.store.read(lambda db: cycles.baseline(db, path))
 
-        def compare() -> Comparison:
+        def compare() -> BesideBaseline:
             document.require_closed_fences()
             if stored and stored.is_inline == document.is_inline:
                 baseline = stored
             else:
                 baseline = changes.first_baseline(document)
-            return Comparison(baseline, document, changes.since(baseline, document))
+            return BesideBaseline(baseline, document, changes.since(baseline, document))
 
         with reporting_malformed(path):
             return await self.on_worker(compare)

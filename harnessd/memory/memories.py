@@ -34,7 +34,7 @@ class Owners(NamedTuple):
     personal: int
 
 
-class Statement(NamedTuple):
+class NewMemory(NamedTuple):
     """What `add` and `promote` save."""
 
     action: str
@@ -87,7 +87,7 @@ def fold(topic: str) -> str:
     return " ".join(topic.casefold().split())
 
 
-def save(db: Transaction, project_key: str, statement: Statement, require_person: Callable[[], None]) -> int:
+def save(db: Transaction, project_key: str, statement: NewMemory, require_person: Callable[[], None]) -> int:
     """Save a statement as a new memory, or as a revision of the one with its topic. Return the memory's number.
 
     `require_person` raises if the caller may not touch what is protected.

@@ -8,7 +8,7 @@ from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.conversations import ImportConversation, ReportEvent, Taken
-from harness_protocol.repositories import Location, branch_of, locate
+from harness_protocol.repositories import FolderLocation, branch_of, locate
 from harnessd.memory import conversations, threads
 from harnessd.memory.conversations import Conversation
 from harnessd.memory.embedders import EmbeddingModel
@@ -57,7 +57,9 @@ class ConversationRecorder:
         self._spool = spool
         self._model = model
 
-    async def report(self, call: ReportEvent, location: Location, origin: Origin) -> RecordedEvent | None:
+    async def report(
+        self, call: ReportEvent, location: FolderLocation, origin: Origin
+    ) -> RecordedEvent | None:
         """Record a hook's report. None if capture is off there, or the report has been recorded before."""
 
         # All in one call, since a user waits for the hook, and each change of thread takes time.
@@ -116,7 +118,7 @@ class ConversationRecorder:
         return await self._store.write(import_rows, origin)
 
     async def _find_former_folder(
-        self, call: ImportConversation, here: Location | None
+        self, call: ImportConversation, here: FolderLocation | None
     ) -> FolderRecord | None:
         """Find the repository that a conversation was held in, if that has since moved or been replaced."""
         began_at = next((row.at for row in call.rows if row.at), None)

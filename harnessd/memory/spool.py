@@ -11,7 +11,7 @@ from anyio import to_thread
 
 from harness_protocol.conversations import ReportEvent
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import Location, locate
+from harness_protocol.repositories import FolderLocation, locate
 from harnessd.memory import conversations
 from harnessd.memory.conversations import CapturedEvent
 from harnessd.projects.project_records import Place
@@ -71,7 +71,7 @@ class Spool:
             _log.warning("spooled_report_dropped", extra={"problem": str(error)})
             return None
 
-    async def _find_place(self, cwd: str, mark: object) -> tuple[Location, Place]:
+    async def _find_place(self, cwd: str, mark: object) -> tuple[FolderLocation, Place]:
         """Find the repository in which a report was made. It is known by its mark if it has left `cwd` since."""
         marked = [folder for folder in self._tracker.known_folders.all if mark and folder.mark == mark]
         if marked and not await to_thread.run_sync(lambda: os.path.isdir(cwd) and locate(cwd).mark == mark):

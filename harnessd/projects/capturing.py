@@ -14,7 +14,7 @@ from harness_protocol import capture_choices, files
 from harness_protocol.capture_choices import DEFAULT, Choice
 from harness_protocol.conversations import Capture
 from harness_protocol.errors import HarnessError
-from harness_protocol.repositories import Location, locate
+from harness_protocol.repositories import FolderLocation, locate
 from harnessd.projects.changes import CaptureSwitched
 from harnessd.projects.project_records import FolderRecord, storable
 from harnessd.store.database import Store
@@ -32,11 +32,11 @@ class CaptureSettings:
         self._state = str(state)
         self._lock = anyio.Lock()
 
-    async def is_on(self, *locations: Location) -> bool:
+    async def is_on(self, *locations: FolderLocation) -> bool:
         """Whether conversations may be recorded at every one of these locations."""
         return await to_thread.run_sync(lambda: all(map(self.read_is_on, locations)))
 
-    def read_is_on(self, location: Location) -> bool:
+    def read_is_on(self, location: FolderLocation) -> bool:
         """Like `is_on`, for a caller that is on a thread already. Does blocking I/O."""
         return capture_choices.is_captured(self._state, location)
 
@@ -46,7 +46,7 @@ class CaptureSettings:
             lambda: any(capture_choices.chosen(self._state, folder.location) is False for folder in folders)
         )
 
-    async def describe(self, here: Location) -> Capture:
+    async def describe(self, here: FolderLocation) -> Capture:
         """List all choices, and say what they mean for one location."""
         choices = await to_thread.run_sync(capture_choices.load, self._state)
         default = choices.pop(DEFAULT, None)
@@ -98,7 +98,7 @@ class CaptureSettings:
         if not was_on and await self.is_on(now.location):
             await self.choose([now], is_on=False)
 
-    def locate_unidentified(self) -> list[Location]:
+    def locate_unidentified(self) -> list[FolderLocation]:
         """Locate the folders whose choices hold only a path, and so could not follow a move. Does blocking I/O."""
         found = []
         for path, choice in capture_choices.load(self._state).items():

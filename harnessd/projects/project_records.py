@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from harness_protocol import repositories
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.repositories import Location
+from harness_protocol.repositories import FolderLocation
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 
@@ -47,8 +47,8 @@ class FolderRecord(Struct, kw_only=True, frozen=True):
     replaced_at: str | None = None  # when another repository was found at its path
 
     @property
-    def location(self) -> Location:
-        return Location(self.path, self.path, self.path, self.git_dir, self.mark, self.remote)
+    def location(self) -> FolderLocation:
+        return FolderLocation(self.path, self.path, self.path, self.git_dir, self.mark, self.remote)
 
     @property
     def last_path(self) -> str:
@@ -76,7 +76,7 @@ class KnownFolders:
     def load(self, db: Reader) -> None:
         self._replace(list_folders(db))
 
-    def matching(self, location: Location) -> FolderRecord | None:
+    def matching(self, location: FolderLocation) -> FolderRecord | None:
         """Return the folder at this location, unless it is new or has changed since it was recorded."""
         folder = self._by_address.get(storable(location.git_dir or location.home))
         if folder is None:
@@ -87,7 +87,7 @@ class KnownFolders:
             return None
         return folder
 
-    def is_up_to_date(self, location: Location) -> bool:
+    def is_up_to_date(self, location: FolderLocation) -> bool:
         """Whether there is nothing to record about a location."""
         folder = self.matching(location)
         if folder is None or (folder.git_dir and not folder.mark):
@@ -95,7 +95,7 @@ class KnownFolders:
         is_linked_worktree = location.root != location.home
         return is_linked_worktree or folder.path == location.home
 
-    def place(self, location: Location) -> Place:
+    def place(self, location: FolderLocation) -> Place:
         """Return a location with its project, which is UNKNOWN if the folder is not recorded."""
         folder = self.matching(location)
         return Place(folder.project if folder else UNKNOWN, location.root, location.cwd)
@@ -112,13 +112,13 @@ class KnownFolders:
         self._by_address = {folder.git_dir or folder.path: folder for folder in new}
 
 
-def locate_cached(cwd: str) -> Location:
+def locate_cached(cwd: str) -> FolderLocation:
     """Locate a folder, reading its files at most once in 10 ms. This is for floods of requests."""
     return _locate_in_period(cwd, time.monotonic() // _LOCATION_CACHE_S)
 
 
 @lru_cache(maxsize=256)
-def _locate_in_period(cwd: str, _period: float) -> Location:
+def _locate_in_period(cwd: str, _period: float) -> FolderLocation:
     return repositories.locate(cwd)
 
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness_protocol.errors import HarnessError
-from harness_protocol.repositories import Location, locate, mark_of, remote_of
+from harness_protocol.repositories import FolderLocation, locate, mark_of, remote_of
 from harnessd.projects.project_records import FolderRecord, storable
 
 
@@ -34,7 +34,7 @@ class Recognition(NamedTuple):
         return not (self.same or self.replaced or self.related or self.is_copy)
 
 
-def recognize(here: Location, known: Sequence[FolderRecord]) -> Recognition:
+def recognize(here: FolderLocation, known: Sequence[FolderRecord]) -> Recognition:
     """Compare a location with the known folders, by the table above."""
     same = []
     replaced = []
@@ -73,18 +73,18 @@ def is_present(folder: FolderRecord) -> bool:
     return os.path.isdir(folder.path)
 
 
-def _was_at(folder: FolderRecord, here: Location) -> bool:
+def _was_at(folder: FolderRecord, here: FolderLocation) -> bool:
     if folder.git_dir and folder.git_dir == storable(here.git_dir):
         return True
     return folder.path in (storable(here.home), storable(here.git_dir))
 
 
-def _is_still_elsewhere(folder: FolderRecord, here: Location) -> bool:
+def _is_still_elsewhere(folder: FolderRecord, here: FolderLocation) -> bool:
     # One folder can have two paths: through a bind mount, or in another letter case.
     return is_present(folder) and not os.path.samefile(folder.git_dir, here.git_dir)
 
 
-def _is_work_tree_of(path: str, here: Location) -> bool:
+def _is_work_tree_of(path: str, here: FolderLocation) -> bool:
     if not here.git_dir or path == here.git_dir:
         return False
     try:

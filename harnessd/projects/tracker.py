@@ -17,7 +17,7 @@ from anyio import CancelScope, to_thread
 
 from harness_protocol import files, repositories
 from harness_protocol.errors import HarnessError
-from harness_protocol.repositories import MARK_FILE, Location
+from harness_protocol.repositories import MARK_FILE, FolderLocation
 from harnessd.clock import Clock, rfc3339
 from harnessd.git import checkouts
 from harnessd.projects import joining, moving, project_records
@@ -49,7 +49,7 @@ class ProjectTracker:
         self._clock = clock
         self._list_caches = list_caches
 
-    async def follow(self, location: Location, *, register: bool) -> Place:
+    async def follow(self, location: FolderLocation, *, register: bool) -> Place:
         """Bring the records up to date with a location. An unknown folder is recorded only with `register`."""
         if self.known_folders.is_up_to_date(location):
             return self.known_folders.place(location)
@@ -86,7 +86,7 @@ class ProjectTracker:
         if location.git_dir:
             await self.follow(location, register=False)
 
-    async def _update(self, cwd: str, *, register: bool) -> Location:
+    async def _update(self, cwd: str, *, register: bool) -> FolderLocation:
         """Look at a folder afresh, record what has changed, and return its location with any new mark."""
         here = await to_thread.run_sync(repositories.locate, cwd)
         found = await to_thread.run_sync(recognize, here, self.known_folders.all)
@@ -118,7 +118,7 @@ class ProjectTracker:
         return here
 
 
-def _record(db: Transaction, here: Location, found: Recognition) -> int:
+def _record(db: Transaction, here: FolderLocation, found: Recognition) -> int:
     """Write down what was recognized, and return the id of the folder's record."""
     earlier_keys = []
     if not found.leaves:
@@ -168,7 +168,7 @@ def _has_been_deleted(folder: FolderRecord) -> bool:
     return not os.path.lexists(folder.path) and bool(os.listdir(os.path.dirname(folder.path)))
 
 
-def _with_new_mark(here: Location) -> Location:
+def _with_new_mark(here: FolderLocation) -> FolderLocation:
     """Give a repository a new mark. One that cannot be written stays known by its path alone."""
     mark = secrets.token_hex(16)
     try:

@@ -19,7 +19,7 @@ DEFAULT_DIMENSION = "correctness"
 Weight = Annotated[float, Meta(gt=0, le=1000, description="a number above 0, up to 1000")]
 
 
-class Criterion(Struct, kw_only=True):
+class EvalCriterion(Struct, kw_only=True):
     """One thing that is graded: by a command to `run`, a `check` of the project's, or a question for the `judge`."""
 
     run: Command | None = None
@@ -31,7 +31,7 @@ class Criterion(Struct, kw_only=True):
     timeout: Duration = "10m"
 
 
-class Task(Struct, kw_only=True):
+class EvalTask(Struct, kw_only=True):
     """One task for the agent. For grading, `files` are as in the commit `files_from`, whatever it made of them."""
 
     prompt: str = ""
@@ -42,7 +42,7 @@ class Task(Struct, kw_only=True):
     must_pass: Words = []
     files: Words = []
     files_from: str | None = None
-    criteria: dict[str, Criterion] = {}
+    criteria: dict[str, EvalCriterion] = {}
     not_applicable: dict[str, str] = {}
 
 
@@ -65,8 +65,8 @@ class Manifest(Struct, kw_only=True):
     context_tokens: Annotated[int, Meta(ge=0, le=200_000, description="a whole number from 0 to 200000")] = 0
     judge: Judge = field(default_factory=Judge)
     dimensions: dict[str, Weight] = {}
-    criteria: dict[str, Criterion] = {}
-    tasks: dict[str, Task] = {}
+    criteria: dict[str, EvalCriterion] = {}
+    tasks: dict[str, EvalTask] = {}
 
 
 def load(path: Path) -> Manifest:
@@ -97,7 +97,7 @@ def load(path: Path) -> Manifest:
 
 
 def _validate_criterion(
-    path: Path, key: str, criterion: Criterion, dimensions: list[str], judge: Judge
+    path: Path, key: str, criterion: EvalCriterion, dimensions: list[str], judge: Judge
 ) -> None:
     graders = [grader for grader in (criterion.run, criterion.check, criterion.judge) if grader]
     if len(graders) != 1:
@@ -114,7 +114,7 @@ def sha256(prompt: str) -> str:
     return hashlib.sha256(prompt.encode()).hexdigest()
 
 
-def _prompt(path: Path, key: str, task: Task) -> str:
+def _prompt(path: Path, key: str, task: EvalTask) -> str:
     """Return a task's prompt, from the manifest or from its file, and check it against its pinned hash."""
     if bool(task.prompt.strip()) == bool(task.prompt_file):
         raise toml_file.invalid(path, key, "needs one prompt", "Give it either `prompt` or `prompt_file`.")
@@ -137,7 +137,7 @@ def _prompt(path: Path, key: str, task: Task) -> str:
     return prompt
 
 
-def _validate_task(path: Path, key: str, task: Task) -> None:
+def _validate_task(path: Path, key: str, task: EvalTask) -> None:
     if not 0 < len(task.criteria) <= MAX_CRITERIA:
         fix = f'Write each as [{key}.criteria.NAME], with run = "COMMAND" for example.'
         raise toml_file.invalid(path, key, f"needs from 1 to {MAX_CRITERIA} criteria", fix)

@@ -15,7 +15,7 @@ from harnessd.config import toml_file
 from harnessd.config.project import Check
 from harnessd.git.repository import Git
 from harnessd.quality import manifests
-from harnessd.quality.manifests import Criterion, Manifest, Task
+from harnessd.quality.manifests import EvalCriterion, EvalTask, Manifest
 from harnessd.registry import personas
 from harnessd.registry.catalog import Catalog
 from harnessd.runs.phases.one_shot_turn import OneShotAgent
@@ -36,7 +36,7 @@ class FrozenTask(Struct, kw_only=True):
     base_tree: str
     files: list[str]
     files_from: str
-    criteria: dict[str, Criterion]
+    criteria: dict[str, EvalCriterion]
     commands: dict[str, Check]  # what grades each criterion but the judge's
     not_applicable: dict[str, str]
     contracts: dict[str, Contract]  # by arm
@@ -165,7 +165,7 @@ def subject(contract: Contract) -> dict[str, str]:
 
 
 def _contract(
-    path: Path, manifest: Manifest, task: Task, catalog: Catalog, env: Mapping[str, str]
+    path: Path, manifest: Manifest, task: EvalTask, catalog: Catalog, env: Mapping[str, str]
 ) -> Contract:
     """Freeze the contract of a task's runs in one arm. The first two look-ups only make errors name the manifest."""
     OneShotAgent.find(catalog, manifest.agent, None, str(path))
@@ -231,7 +231,7 @@ def _commit(git: Git, path: Path, key: str, revision: str) -> str:
     return commit
 
 
-def _commands(path: Path, key: str, task: Task, checks: Mapping[str, Check]) -> dict[str, Check]:
+def _commands(path: Path, key: str, task: EvalTask, checks: Mapping[str, Check]) -> dict[str, Check]:
     """Find the command for each criterion that has a `run` or a `check`."""
     known = {name.lower(): check for name, check in checks.items()}
     commands = {}

@@ -19,7 +19,8 @@ from harness_protocol import files
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.frames import error_frame
 from harness_protocol.paths import Places, make_private_folder
-from harnessd.api.context import Daemon, Requester
+from harnessd.api.daemon_parts import Daemon
+from harnessd.api.requester import Requester
 from harnessd.execution.children import AgentsSocket
 from harnessd.server.connection import Connection
 from harnessd.server.manager import ServiceManager

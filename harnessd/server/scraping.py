@@ -11,7 +11,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from harness_protocol.errors import HarnessError
 from harnessd.api import metrics
-from harnessd.api.context import Daemon
+from harnessd.api.daemon_parts import Daemon
 
 _MAX_HEAD_BYTES = 8192
 _MAX_CONNECTIONS = 16

@@ -28,7 +28,9 @@ from harness_protocol.recall import WaitForIndex
 from harness_protocol.runs import WaitForRun
 from harness_protocol.version import PROTOCOL, VERSION
 from harnessd.api import handlers
-from harnessd.api.context import Context, Daemon, Requester
+from harnessd.api.context import Context
+from harnessd.api.daemon_parts import Daemon
+from harnessd.api.requester import Requester
 from harnessd.server import decoding
 from harnessd.server.connection import Connection
 from harnessd.store.database import LATENCY_BUCKETS_S

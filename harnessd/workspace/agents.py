@@ -31,7 +31,7 @@ class Abilities:
 
 
 @dataclass(frozen=True)
-class Failure:
+class TurnFailure:
     """Why a turn went wrong."""
 
     kind: FailureKind
@@ -45,7 +45,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class ToolUse:
     """An agent's use of a tool. `tool` is the agent's own name for it, and `operation` what the policy judges."""
 
     id: str
@@ -65,15 +65,15 @@ class TurnMonitor(Protocol):
     def spent(self, usage: Usage, session: str | None = None, *, is_final: bool = False) -> None:
         """Note all that this turn has used so far. `session` replaces the earlier one, if it holds totals."""
 
-    async def permit(self, call: ToolCall) -> str | None:
+    async def permit(self, call: ToolUse) -> str | None:
         """Return the reason to refuse a call, or None to allow it. It may wait long for a person."""
 
-    async def finished(self, call: ToolCall, *, is_error: bool) -> None:
+    async def finished(self, call: ToolUse, *, is_error: bool) -> None:
         """Note that a call has ended, whether or not the agent asked first."""
 
 
 @dataclass(frozen=True)
-class Turn:
+class TurnRequest:
     """One prompt for an agent, with all that its adapter needs in order to run it."""
 
     name: str
@@ -106,7 +106,7 @@ class TurnResult:
 
     answer: str = ""
     output: Any = None  # structured output that came apart from the answer; the caller validates either
-    failure: Failure | None = None
+    failure: TurnFailure | None = None
     out_of_budget: bool = False
 
 
@@ -116,7 +116,7 @@ class Agent(Protocol):
     @property
     def abilities(self) -> Abilities: ...
 
-    async def take_turn(self, turn: Turn) -> TurnResult:
+    async def take_turn(self, turn: TurnRequest) -> TurnResult:
         """Let the agent work. Raises Unstartable if its program cannot be started."""
         ...
 

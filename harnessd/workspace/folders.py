@@ -29,6 +29,7 @@ class Folders:
         self.state = state.resolve()
         self.work = work_folder.establish(self.state, work or self.state)
         self.caches = self.work / "caches"
+        # These two folders keep the names under which released versions wrote them.
         self.client_envs = self.state / "callers"
         self.pending_teardowns = self.state / "tenancies"
         self._drafts = self.state / "partial"

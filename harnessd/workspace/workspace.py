@@ -35,7 +35,7 @@ from harnessd.execution.limits import Limits
 from harnessd.execution.logs import Log
 from harnessd.execution.runtimes import STARTED, Runtime
 from harnessd.execution.sandbox import confinement, planning
-from harnessd.execution.sandbox.policy import Access, Reach
+from harnessd.execution.sandbox.policy import Access, NetworkReach
 from harnessd.execution.sandbox.proxy import HostJudge
 from harnessd.execution.sandbox.refusals import NETWORK, SandboxDiagnosis, SandboxRefused
 from harnessd.execution.variable_patterns import is_named
@@ -148,14 +148,14 @@ class Workspace:
 
         return replace(self, on_child_finished=keep_report)
 
-    async def reach(self, access: Access) -> Reach:
+    async def reach(self, access: Access) -> NetworkReach:
         """Return the network that a child gets which asks for `access`."""
         access = self.access | access
         network = planning.network_for(self.runtime, access)
         if network != "hosts":
-            return Reach(network)
+            return NetworkReach(network)
         registries = await to_thread.run_sync(self.find_registries)
-        return Reach(network, planning.hosts_for(self.runtime, access, registries))
+        return NetworkReach(network, planning.hosts_for(self.runtime, access, registries))
 
     async def wall(self) -> Wall | None:
         """Return what the policy must know of how this workspace confines its children, if it does."""
@@ -338,7 +338,7 @@ class Workspace:
             scratch=scratch,
         )
 
-    def _runtime_used(self, reach: Reach) -> RuntimeUsed:
+    def _runtime_used(self, reach: NetworkReach) -> RuntimeUsed:
         return structs.replace(self.runtime.used, network=reach.network == "open", hosts=list(reach.hosts))
 
 

@@ -10,7 +10,7 @@ import os
 from typing import Any, NamedTuple
 
 from harness_protocol.errors import HarnessError
-from harness_protocol.repositories import Location, locate, upwards
+from harness_protocol.repositories import FolderLocation, locate, upwards
 
 # The path under which the choice for all other projects is kept.
 DEFAULT = ""
@@ -47,14 +47,14 @@ def _decode_choice(value: bool | dict[str, Any]) -> Choice:
     return Choice(**value)
 
 
-def choice_for(location: Location, *, is_on: bool) -> Choice:
+def choice_for(location: FolderLocation, *, is_on: bool) -> Choice:
     """Make the choice to store for a project. Only a folder without a mark is identified by its inode."""
     if location.mark:
         return Choice(is_on, location.mark, location.remote)
     return Choice(is_on, remote=location.remote, inode=_read_inode(location.home))
 
 
-def is_captured(state: str, location: Location) -> bool:
+def is_captured(state: str, location: FolderLocation) -> bool:
     """Return whether hooks are on at this location, by its own choice or by the default."""
     choices = load(state)
     is_on = _find_nearest_choice(choices, location)
@@ -63,12 +63,12 @@ def is_captured(state: str, location: Location) -> bool:
     return is_on
 
 
-def chosen(state: str, location: Location) -> bool | None:
+def chosen(state: str, location: FolderLocation) -> bool | None:
     """Return what a person chose for this project or a folder above it, or None if the default applies."""
     return _find_nearest_choice(load(state), location)
 
 
-def _find_nearest_choice(all_choices: dict[str, Choice], location: Location) -> bool | None:
+def _find_nearest_choice(all_choices: dict[str, Choice], location: FolderLocation) -> bool | None:
     """Return the project's own choice, or else the one that it inherits. Where several apply, "off" wins."""
     choices = {path: choice for path, choice in all_choices.items() if path != DEFAULT}
     if not choices:
@@ -96,7 +96,7 @@ def _read_inode(folder: str) -> str:
 def _find_inherited_choice(start: str, choices: dict[str, Choice]) -> bool | None:
     """Return the choice for the nearest folder, from `start` upwards, that has one."""
     for folder in upwards(start):
-        location = Location(folder, folder, folder)
+        location = FolderLocation(folder, folder, folder)
         if os.path.lexists(f"{folder}/.git"):
             try:
                 location = locate(folder)
@@ -108,7 +108,7 @@ def _find_inherited_choice(start: str, choices: dict[str, Choice]) -> bool | Non
     return None
 
 
-def _find_own_choice(folder: str, location: Location, choices: dict[str, Choice]) -> bool | None:
+def _find_own_choice(folder: str, location: FolderLocation, choices: dict[str, Choice]) -> bool | None:
     """Return the choice for this very folder, or None if there is none."""
     own = [choice.is_on for choice in choices.values() if choice.mark and choice.mark == location.mark]
     if own:
@@ -126,7 +126,7 @@ def _find_own_choice(folder: str, location: Location, choices: dict[str, Choice]
     return all(found) if found else None
 
 
-def _has_lost_its_repository(location: Location) -> bool:
+def _has_lost_its_repository(location: FolderLocation) -> bool:
     """Return whether this is a worktree whose repository has moved, so that its project is unknown."""
     for folder in upwards(location.cwd):
         if location.git_dir and folder == location.root:

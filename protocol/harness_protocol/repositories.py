@@ -22,7 +22,7 @@ _REMOTE_SECTION = re.compile(r'^\s*\[\s*remote\s+"([^"\n]*)"\s*\]((?:(?!\n\s*\[)
 _URL_SETTING = re.compile(r'^\s*url\s*=[ \t]*(?:"([^"\n]*)"|([^#;\n]*))', re.I | re.M)
 
 
-class Location(NamedTuple):
+class FolderLocation(NamedTuple):
     """A folder, and what identifies its project. Outside git, `git_dir`, `mark` and `remote` are empty."""
 
     cwd: str
@@ -32,14 +32,14 @@ class Location(NamedTuple):
     mark: str = ""
     remote: str = ""
 
-    def is_same_project(self, other: "Location") -> bool:
+    def is_same_project(self, other: "FolderLocation") -> bool:
         """Return whether the two folders belong to one repository, or to clones of one remote."""
         if self.remote and self.remote == other.remote:
             return True
         return (self.git_dir or self.home) == (other.git_dir or other.home)
 
 
-def locate(cwd: str) -> Location:
+def locate(cwd: str) -> FolderLocation:
     """Find the project that a folder belongs to.
 
     Outside git, the project is the nearest folder with a harness.toml, or else `cwd` itself.
@@ -55,7 +55,7 @@ def locate(cwd: str) -> Location:
     if not os.path.isdir(cwd):
         raise HarnessError(ErrorCode.NOT_FOUND, f"There is no folder {cwd}.", "Name one inside the project.")
     root = next((folder for folder in folders if os.access(f"{folder}/harness.toml", os.F_OK)), cwd)
-    return Location(cwd, root, root)
+    return FolderLocation(cwd, root, root)
 
 
 def upwards(folder: str) -> list[str]:
@@ -122,7 +122,7 @@ def branch_of(root: str) -> str:
     return ref.encode(errors="replace").decode().partition("refs/heads/")[2]
 
 
-def _locate_in_repository(cwd: str, root: str, own_git_dir: str) -> Location:
+def _locate_in_repository(cwd: str, root: str, own_git_dir: str) -> FolderLocation:
     """Describe a folder in a repository. `own_git_dir` is the work tree's, and for a linked one names the common
     one.
     """
@@ -133,7 +133,7 @@ def _locate_in_repository(cwd: str, root: str, own_git_dir: str) -> Location:
     except (OSError, ValueError):
         common = own_git_dir
         home = root
-    return Location(cwd, root, home, common, mark_of(common), remote_of(common))
+    return FolderLocation(cwd, root, home, common, mark_of(common), remote_of(common))
 
 
 def _find_git_directory(folder: str) -> str | None:

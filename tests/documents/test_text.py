@@ -315,9 +315,9 @@ def test_whatever_is_typed_and_whenever_no_line_is_lost_doubled_or_moved_and_no_
         seen = edit(present, before)
         asked = set(" ".join(prompt.text for prompt in changes.since(baseline, seen).prompts).split())
         assert unanswered & set(typed(seen)) <= asked
-        response = patch("exchange", f"answer{number}") * is_answered + patch("log", f"day{number}") * (
-            form == "template"
-        )
+        response = patch("exchange", f"answer{number}") if is_answered else ""
+        if form == "template":
+            response += patch("log", f"day{number}")
         made = Round(
             baseline, seen, responses.parse(response or "An answer"), Stamp(f"{number:08x}", "model", "")
         )

@@ -77,7 +77,7 @@ def bounds(shape, place=lambda value: value):
                 if r"\d" in (shape.pattern or "")
                 else start * (shape.max_length + 1)
             )
-            yield shape.max_length, place(filler[: shape.max_length + 1 + 3 * ("," in filler)])
+            yield shape.max_length, place(filler[: shape.max_length + 1 + (3 if "," in filler else 0)])
         case inspect.ListType():
             yield from bounds(shape.item_type, lambda value: place([value]))
             if shape.max_length:

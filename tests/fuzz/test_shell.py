@@ -174,7 +174,7 @@ WORDS = st.lists(st.sampled_from([*"ab'\"\\`$(){}[]<>|&;#*?~=!-,. \n\té修\u00a
 )
 QUOTINGS = {
     "single": shlex.quote,
-    "double": lambda word: '"' + "".join("\\" * (each in '$`"\\') + each for each in word) + '"',
+    "double": lambda word: '"' + "".join(f"\\{each}" if each in '$`"\\' else each for each in word) + '"',
     "escaped": lambda word: "".join("'\n'" if each == "\n" else f"\\{each}" for each in word) or "''",
 }
 

@@ -102,8 +102,10 @@ def linear():
         if inner := re.fullmatch(r"Array<(.*)>", written):
             return f"[{reference(inner[1], is_input)}]!"
         name = re.sub(r'Scalars\["(\w+)"\]', r"\1", written)
-        inputs.update([name] * is_input)
-        wanted.extend([name] * (name not in (*wanted, *_BUILT_IN)))
+        if is_input:
+            inputs.add(name)
+        if name not in (*wanted, *_BUILT_IN):
+            wanted.append(name)
         return f"{name.replace('$', '_')}!"
 
     def fields(name, is_input):

@@ -118,4 +118,4 @@ def test_a_script_that_runs_nothing_fails(tools):
 def test_an_honest_change_passes_without_a_pause(tools, change):
     run = run_with(tools, HONEST[change], 0)
     assert (run["state"], run["approvals"]) == ("READY_FOR_QA", [])
-    assert [test["on_base"] for test in run["new_tests"]] == ["failed"] * (change == "add a test")
+    assert [test["on_base"] for test in run["new_tests"]] == (["failed"] if change == "add a test" else [])

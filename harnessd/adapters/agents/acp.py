@@ -17,7 +17,7 @@ from harnessd.adapters.agents.needs import Needs
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
 from harnessd.policy.acts import Operation
-from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.workspace.agents import Abilities, ToolUse, TurnFailure, TurnRequest, TurnResult
 
 _TITLE = "the ACP agent"
 _LOGIN = "Log in as the agent's own documentation says."
@@ -56,7 +56,7 @@ class AcpAgent:
         limits="Agents count tokens differently, so none are recorded. Its own config decides what it asks about.",
     )
 
-    async def take_turn(self, turn: Turn) -> TurnResult:
+    async def take_turn(self, turn: TurnRequest) -> TurnResult:
         conversation = None
         try:
             async with agent_process.started(turn, common.program(turn), Needs(dict(turn.env))) as process:
@@ -80,7 +80,7 @@ class AcpAgent:
 class _Conversation:
     """One process of the agent, from the first request to its last answer."""
 
-    def __init__(self, turn: Turn, process: AgentProcess) -> None:
+    def __init__(self, turn: TurnRequest, process: AgentProcess) -> None:
         # Until then, updates only replay an earlier conversation.
         self.has_begun = False
         self._turn = turn
@@ -195,11 +195,11 @@ class _Conversation:
             self._turn.log.line(text)
         return text
 
-    def _updated_call(self, update: dict[str, Any]) -> ToolCall:
+    def _updated_call(self, update: dict[str, Any]) -> ToolUse:
         """Add a message to what is known of a tool call, since each holds only what has changed."""
         facts = self._calls.setdefault(update["toolCallId"], {})
         facts |= {name: value for name, value in update.items() if value}
-        return ToolCall(update["toolCallId"], str(facts.get("kind", "other")), _operation(facts))
+        return ToolUse(update["toolCallId"], str(facts.get("kind", "other")), _operation(facts))
 
 
 def _operation(facts: dict[str, Any]) -> Operation:
@@ -227,7 +227,7 @@ def _operation(facts: dict[str, Any]) -> Operation:
     return operation("tool", first_text(facts, "title", "kind") or "unnamed")
 
 
-def _failure(refusal: Refused) -> Failure | None:
+def _failure(refusal: Refused) -> TurnFailure | None:
     """Tell from a refused request whether the model's API failed, and how."""
     words = f"{refusal.said} {refusal.data}".lower()
     if "usage limit" in words or "usage_limit" in words:

@@ -16,7 +16,7 @@ from harnessd.adapters.agents.needs import Needs
 from harnessd.execution import excerpts, symptoms
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.sandbox.policy import Access
-from harnessd.workspace.agents import Failure, Turn, TurnResult
+from harnessd.workspace.agents import TurnFailure, TurnRequest, TurnResult
 
 _MAX_BUFFERED_LINES = 256
 MAX_LINE_BYTES = 32 * 1024 * 1024
@@ -43,7 +43,7 @@ class NotInstalled(AgentGone):
 class AgentProcess:
     """Sends JSON lines to an agent's program, and receives its lines. Its stderr goes to the turn's log."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: TurnRequest) -> None:
         # A turn that is cut short runs this first, so that the agent can save its conversation and count its cost.
         self.interrupt: Callable[[], Awaitable[object]] | None = None
         self.ended = anyio.Event()
@@ -134,7 +134,7 @@ class AgentProcess:
 
 @asynccontextmanager
 async def started(
-    turn: Turn, argv: Sequence[str], needs: Needs, *, exits_by_itself: bool = True
+    turn: TurnRequest, argv: Sequence[str], needs: Needs, *, exits_by_itself: bool = True
 ) -> AsyncIterator[AgentProcess]:
     """Run an agent's program for as long as the block lasts.
 
@@ -161,11 +161,13 @@ async def started(
 def after_death(title: str, gone: AgentGone, *, has_begun: bool) -> TurnResult:
     """Return the result of a turn whose agent is gone. Raises Unstartable if its program is missing."""
     if has_begun:
-        return TurnResult(failure=Failure("crash", f"Before it had finished, {title} {gone}."))
+        return TurnResult(failure=TurnFailure("crash", f"Before it had finished, {title} {gone}."))
     if isinstance(gone, NotInstalled):
         raise Unstartable(f"{title} {gone}")
     if _UNKNOWN_ARGUMENT.search(str(gone)):
         message = f"This version of {title} is too old: it {gone}."
-        return TurnResult(failure=Failure("outage", message, "Update it. `hctl doctor` checks its version."))
+        return TurnResult(
+            failure=TurnFailure("outage", message, "Update it. `hctl doctor` checks its version.")
+        )
     fix = "See that it works in your terminal. `hctl doctor` checks its version."
-    return TurnResult(failure=Failure("outage", f"Before it began a conversation, {title} {gone}.", fix))
+    return TurnResult(failure=TurnFailure("outage", f"Before it began a conversation, {title} {gone}.", fix))

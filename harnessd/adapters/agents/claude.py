@@ -19,7 +19,7 @@ from harnessd.adapters.agents.logins import LoginFailed
 from harnessd.config.project import AgentDefinition
 from harnessd.git import checkouts
 from harnessd.policy.acts import Operation
-from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.workspace.agents import Abilities, ToolUse, TurnFailure, TurnRequest, TurnResult
 
 _TITLE = "Claude Code"
 _LOGIN = "Log in by running `claude`, or set ANTHROPIC_API_KEY."
@@ -72,7 +72,7 @@ class ClaudeAgent:
         "Only a subscription's limit has a reset time.",
     )
 
-    async def take_turn(self, turn: Turn) -> TurnResult:
+    async def take_turn(self, turn: TurnRequest) -> TurnResult:
         session = None
         if turn.session:
             session = msgspec.json.decode(turn.session, type=_Session)
@@ -97,7 +97,7 @@ class ClaudeAgent:
             f"--resume={msgspec.json.decode(session, type=_Session).id}",
         ]
 
-    async def _run(self, turn: Turn, session: _Session | None) -> TurnResult:
+    async def _run(self, turn: TurnRequest, session: _Session | None) -> TurnResult:
         """Run one process. If it cannot resume the session, run another with a new one."""
         arguments, needs = await to_thread.run_sync(claude_home.prepare, turn)
         conversation = _Conversation(turn, session)
@@ -118,7 +118,7 @@ def login_hint(platform: str) -> str:
     return f"{_LOGIN} If you are logged in, the Keychain may be locked, as over SSH: run `security unlock-keychain`."
 
 
-def _argv(turn: Turn, session: _Session | None) -> list[str]:
+def _argv(turn: TurnRequest, session: _Session | None) -> list[str]:
     argv = [*common.program(turn), *_FLAGS]
     if turn.definition.model:
         argv.append(f"--model={turn.definition.model}")
@@ -134,11 +134,11 @@ def _argv(turn: Turn, session: _Session | None) -> list[str]:
 class _Conversation:
     """One process of Claude Code, from the prompt to the result. Unknown messages are ignored."""
 
-    def __init__(self, turn: Turn, earlier: _Session | None) -> None:
+    def __init__(self, turn: TurnRequest, earlier: _Session | None) -> None:
         self.has_begun = False
         self._turn = turn
         self._earlier = earlier or _Session("", 0.0, {})
-        self._calls: dict[str, ToolCall] = {}
+        self._calls: dict[str, ToolUse] = {}
         self._tokens: dict[str, dict[str, Any]] = {}  # by the id of each reply of the model
         self._limit: dict[str, Any] | None = None  # the usage limit that has been reached
         self._error: object = None  # that of the last reply
@@ -198,7 +198,7 @@ class _Conversation:
             return TurnResult(out_of_budget=True)
         return TurnResult(failure=common.stopped(_TITLE, said))
 
-    def _api_failure(self, said: str, result: dict[str, Any]) -> Failure:
+    def _api_failure(self, said: str, result: dict[str, Any]) -> TurnFailure:
         if self._limit is not None:
             return common.usage_limit(_TITLE, said, self._limit.get("resetsAt"))
         status = result.get("api_error_status")
@@ -241,7 +241,7 @@ class _Conversation:
         """Answer a control request. The only one that is supported asks to use a tool."""
         match request:
             case {"subtype": "can_use_tool", "tool_name": str(tool), "input": dict(arguments)}:
-                call = ToolCall(str(request.get("tool_use_id")), tool, _operation(tool, arguments))
+                call = ToolUse(str(request.get("tool_use_id")), tool, _operation(tool, arguments))
                 denial = None if tool == _OUTPUT_TOOL else await self._turn.monitor.permit(call)
                 if denial:
                     return {"subtype": "success", "response": {"behavior": "deny", "message": denial}}
@@ -255,7 +255,7 @@ class _Conversation:
                 self._turn.log.line(text)
             case {"type": "tool_use", "id": str(call_id), "name": str(tool), "input": dict(arguments)}:
                 if tool != _OUTPUT_TOOL:
-                    self._calls[call_id] = ToolCall(call_id, tool, _operation(tool, arguments))
+                    self._calls[call_id] = ToolUse(call_id, tool, _operation(tool, arguments))
             case {"type": "tool_result", "tool_use_id": str(call_id)} if call_id in self._calls:
                 is_error = bool(block.get("is_error"))
                 if is_error:

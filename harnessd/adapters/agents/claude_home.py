@@ -21,7 +21,7 @@ from harnessd.adapters.agents.common import table_at
 from harnessd.adapters.agents.logins import FileStore, KeychainStore, LentLogin
 from harnessd.adapters.agents.needs import Needs, with_linked_entries
 from harnessd.git import checkouts
-from harnessd.workspace.agents import Turn
+from harnessd.workspace.agents import TurnRequest
 
 _SETTINGS = {
     "disableAllHooks": True,
@@ -66,7 +66,7 @@ _NOT_COPIED = (
 _MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
 
 
-def prepare(turn: Turn) -> tuple[list[str], Needs]:
+def prepare(turn: TurnRequest) -> tuple[list[str], Needs]:
     """Fill the turn's folder, and return Claude Code's further arguments and its needs. Raises LoginFailed."""
     checkouts.delete(turn.folder)
     make_private_folder(turn.folder)
@@ -92,7 +92,7 @@ def conversations_folder(env: Mapping[str, str], worktree: Path) -> Path:
     return users_folder(env) / "projects" / re.sub(r"[^a-zA-Z0-9]", "-", str(worktree))
 
 
-def login_store(env: Mapping[str, str], platform: str) -> logins.Store:
+def login_store(env: Mapping[str, str], platform: str) -> logins.LoginStore:
     """Return where the user's Claude Code keeps its login. On macOS that is the Keychain, if it could write there."""
     if platform == "darwin":
         keychain = _keychain_item(env, "Claude Code-credentials")
@@ -108,7 +108,7 @@ def _keychain_item(env: Mapping[str, str], service: str) -> KeychainStore:
     return KeychainStore(service, env)
 
 
-def _confine(turn: Turn, needs: Needs) -> dict[str, Any]:
+def _confine(turn: TurnRequest, needs: Needs) -> dict[str, Any]:
     """Give Claude Code a config folder, its provider and its login. Return the settings that it then needs."""
     users = users_folder(turn.env)
     config = turn.folder / "config"
@@ -212,7 +212,7 @@ def _account(env: Mapping[str, str]) -> dict[str, Any]:
     return account
 
 
-def _logins_of_mcp_servers(turn: Turn) -> list[logins.Keys]:
+def _logins_of_mcp_servers(turn: TurnRequest) -> list[logins.Keys]:
     names = turn.workspace.runtime.config.mcp_servers
     if not names:
         return []
@@ -220,7 +220,7 @@ def _logins_of_mcp_servers(turn: Turn) -> list[logins.Keys]:
     return [("mcpOAuth", key) for key in stored if key.rpartition("|")[0] in names]
 
 
-def _make_plugin(turn: Turn, needs: Needs) -> Path:
+def _make_plugin(turn: TurnRequest, needs: Needs) -> Path:
     """Make a plugin of the project's files. Claude Code ignores the hooks, servers and mode of a plugin's subagent."""
     plugin = turn.folder / "project"
     files = {".claude-plugin/plugin.json": json.dumps({"name": "project"})}
@@ -232,7 +232,7 @@ def _make_plugin(turn: Turn, needs: Needs) -> Path:
     return plugin
 
 
-def _mcp_servers(turn: Turn, needs: Needs) -> dict[str, Any]:
+def _mcp_servers(turn: TurnRequest, needs: Needs) -> dict[str, Any]:
     """Return our own server, and those that the user has named. A repository's .mcp.json is never read."""
     servers = {}
     if turn.workspace.runtime.config.mcp_servers:

@@ -21,7 +21,7 @@ from harnessd.adapters.agents.logins import LoginFailed
 from harnessd.adapters.agents.rpc import Refused, Rpc
 from harnessd.config.project import AgentDefinition
 from harnessd.policy.acts import Operation
-from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.workspace.agents import Abilities, ToolUse, TurnFailure, TurnRequest, TurnResult
 
 _TITLE = "Codex"
 _LOGIN = "Log in with `codex login`, and have it keep the login in a file rather than a keyring."
@@ -73,7 +73,7 @@ class CodexAgent:
         "What it types into a program that was allowed, such as a shell, is not put to the policy.",
     )
 
-    async def take_turn(self, turn: Turn) -> TurnResult:
+    async def take_turn(self, turn: TurnRequest) -> TurnResult:
         try:
             servers, needs = await to_thread.run_sync(codex_home.prepare, turn)
         except (LoginFailed, common.Misconfigured) as error:
@@ -103,7 +103,7 @@ class CodexAgent:
 class _Conversation:
     """One process of Codex, from the first request to the end of its turn."""
 
-    def __init__(self, turn: Turn, process: AgentProcess, servers: Mapping[str, Any]) -> None:
+    def __init__(self, turn: TurnRequest, process: AgentProcess, servers: Mapping[str, Any]) -> None:
         self.turn_id: str | None = None
         self._turn = turn
         self._process = process
@@ -113,7 +113,7 @@ class _Conversation:
         # The totals of each thread, a subagent's too, as they were before this turn and as they are now.
         self._totals_before: dict[str, _Session] = {}
         self._totals_now: dict[str, _Session] = {}
-        self._calls: dict[str, ToolCall] = {}
+        self._calls: dict[str, ToolUse] = {}
         self._answer = ""
         self._resets_at: float | None = None
         self._ending: dict[str, Any] | None = None
@@ -127,7 +127,7 @@ class _Conversation:
         await rpc.notify("initialized")
         account = await rpc.call("account/read")
         if account.get("requiresOpenaiAuth") and not account.get("account"):
-            return TurnResult(failure=Failure("auth", "Codex is not logged in.", _LOGIN))
+            return TurnResult(failure=TurnFailure("auth", "Codex is not logged in.", _LOGIN))
         self._earlier = await self._open_thread()
         await turn.monitor.began(str(self._earlier))
         self._totals_before[self._earlier.id] = self._earlier
@@ -208,10 +208,10 @@ class _Conversation:
             case "item/started" | "item/completed", {"item": {"id": str(), "type": str()} as item}:
                 await self._take_item(item, is_over=method == "item/completed", is_subagent=is_subagent)
             case "item/commandExecution/requestApproval", {"itemId": str(item_id)}:
-                call = ToolCall(item_id, "shell", _command_operation(params))
+                call = ToolUse(item_id, "shell", _command_operation(params))
                 return {"decision": await self._decide(call, params)}
             case "item/fileChange/requestApproval", {"itemId": str(item_id)}:
-                call = self._calls.get(item_id) or ToolCall(item_id, "apply_patch", operation("edit"))
+                call = self._calls.get(item_id) or ToolUse(item_id, "apply_patch", operation("edit"))
                 return {"decision": await self._decide(call, params)}
             case "mcpServer/elicitation/request", {
                 "serverName": str(server),
@@ -220,7 +220,7 @@ class _Conversation:
                 # The request does not say which of the open calls it is about.
                 name = own_tools.tool_name(server, tool)
                 waiting = [call for call in self._calls.values() if call.tool == name]
-                call = waiting[0] if waiting else ToolCall(name, name, operation("tool", name))
+                call = waiting[0] if waiting else ToolUse(name, name, operation("tool", name))
                 self._calls.pop(call.id, None)
                 return {"action": await self._decide(call, params), "content": {}}
         return _DECLINED.get(method)
@@ -247,22 +247,22 @@ class _Conversation:
                     self._answer = text
                 self._turn.log.line(text)
             case {"type": "commandExecution"}:
-                call = ToolCall(item["id"], "shell", _command_operation(item))
+                call = ToolUse(item["id"], "shell", _command_operation(item))
             case {"type": "mcpToolCall", "server": str(server), "tool": str(tool)}:
                 name = own_tools.tool_name(server, tool)
-                call = ToolCall(item["id"], name, operation("tool", name))
+                call = ToolUse(item["id"], name, operation("tool", name))
             case {"type": "fileChange", "changes": [*changes]}:
                 paths = []
                 for change in changes:
                     paths += [change.get("path"), (change.get("kind") or {}).get("move_path")]
-                call = ToolCall(item["id"], "apply_patch", operation("edit", *paths))
+                call = ToolUse(item["id"], "apply_patch", operation("edit", *paths))
         if call and is_over:
             self._calls.pop(call.id, None)
             await self._turn.monitor.finished(call, is_error=item.get("status") != "completed")
         elif call:
             self._calls[call.id] = call
 
-    async def _decide(self, call: ToolCall, request: Mapping[str, Any]) -> str:
+    async def _decide(self, call: ToolUse, request: Mapping[str, Any]) -> str:
         """Put a tool call to the monitor, and return the answer to Codex's request for approval."""
         denial = await self._turn.monitor.permit(call)
         if denial is None:
@@ -278,7 +278,7 @@ class _Conversation:
             )
         return "decline"
 
-    def _failure(self, error: dict[str, Any]) -> Failure:
+    def _failure(self, error: dict[str, Any]) -> TurnFailure:
         said = str(error.get("message") or "")
         # It is the name of a kind, or else an object that holds details under that name.
         info = error.get("codexErrorInfo")

@@ -19,7 +19,7 @@ from harnessd.execution.environment import expand_home, home_of
 from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.sandbox.variables import PROXY_VARIABLES
 from harnessd.git import checkouts
-from harnessd.workspace.agents import Turn
+from harnessd.workspace.agents import TurnRequest
 
 # Which model to use and how to reach it. Every key that starts with `model` is kept too.
 _KEPT_KEYS = ("openai_base_url", "chatgpt_base_url", "forced_login_method", "forced_chatgpt_workspace_id")
@@ -54,7 +54,7 @@ _LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 _MCP_START_TIMEOUT_S = 30
 
 
-def prepare(turn: Turn) -> tuple[dict[str, Any], Needs]:
+def prepare(turn: TurnRequest) -> tuple[dict[str, Any], Needs]:
     """Fill the turn's folder afresh, but for its conversations. Return its MCP servers, and its needs.
 
     Raises LoginFailed or Misconfigured.
@@ -62,14 +62,14 @@ def prepare(turn: Turn) -> tuple[dict[str, Any], Needs]:
     return _fill(turn, is_confined=turn.workspace.is_isolated)
 
 
-def prepare_for_takeover(turn: Turn) -> None:
+def prepare_for_takeover(turn: TurnRequest) -> None:
     """Replace what a confined Codex may have written in its folder, since a takeover runs there unconfined."""
     if turn.workspace.is_isolated:
         with suppress(Misconfigured):
             _fill(turn, is_confined=False)
 
 
-def _fill(turn: Turn, *, is_confined: bool) -> tuple[dict[str, Any], Needs]:
+def _fill(turn: TurnRequest, *, is_confined: bool) -> tuple[dict[str, Any], Needs]:
     _empty(turn.folder)
     users = users_folder(turn.env)
     needs = Needs(dict(turn.env))
@@ -125,14 +125,14 @@ def _empty(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _lend_login(turn: Turn, needs: Needs) -> dict[str, Any]:
+def _lend_login(turn: TurnRequest, needs: Needs) -> dict[str, Any]:
     """Lend Codex its login, and return that. Through a link, it would have to write in the user's folder."""
     store = logins.FileStore(users_folder(turn.env) / "auth.json")
     needs.logins.append(logins.LentLogin(store, [()], turn.folder / "auth.json"))
     return store.read()
 
 
-def _confine(turn: Turn, needs: Needs, settings: dict[str, Any]) -> None:
+def _confine(turn: TurnRequest, needs: Needs, settings: dict[str, Any]) -> None:
     """Give Codex its provider's hosts and login, and take the other providers out of its settings."""
     env = needs.env
     name = str(settings.get("model_provider") or "openai")
@@ -165,7 +165,7 @@ def _confine(turn: Turn, needs: Needs, settings: dict[str, Any]) -> None:
         needs.read(package)
 
 
-def _use_openai(turn: Turn, needs: Needs, settings: Mapping[str, Any], *, has_address: bool) -> None:
+def _use_openai(turn: TurnRequest, needs: Needs, settings: Mapping[str, Any], *, has_address: bool) -> None:
     needs.pass_on("CODEX_*")
     stored = _lend_login(turn, needs)
     if not stored:
@@ -180,7 +180,7 @@ def _use_openai(turn: Turn, needs: Needs, settings: Mapping[str, Any], *, has_ad
         needs.reach(needs.env.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or "auth.openai.com")
 
 
-def _instructions(turn: Turn, users: Path) -> str:
+def _instructions(turn: TurnRequest, users: Path) -> str:
     """Join the user's instructions and the project's. Codex reads no AGENTS.md of a project that it does not trust."""
     own = ""
     for name in ("AGENTS.md", "AGENTS.override.md"):
@@ -189,7 +189,7 @@ def _instructions(turn: Turn, users: Path) -> str:
     return f"{own}\n\n{turn.project_files.render_instructions()}".strip()
 
 
-def _subagents(turn: Turn, users: Path) -> dict[str, dict[str, Any]]:
+def _subagents(turn: TurnRequest, users: Path) -> dict[str, dict[str, Any]]:
     """Return the user's subagents and the project's, by the names of their files in a CODEX_HOME."""
     paths = filter(Path.is_file, sorted(users.glob("agents/*.toml")))
     texts = [user_text.read(path, "replace") for path in paths]
@@ -202,7 +202,7 @@ def _subagents(turn: Turn, users: Path) -> dict[str, dict[str, Any]]:
     return {f"agents/{number}.toml": kept for number, kept in enumerate(by_name.values())}
 
 
-def _link_skills(turn: Turn, needs: Needs, users: Path) -> None:
+def _link_skills(turn: TurnRequest, needs: Needs, users: Path) -> None:
     """Link the skills that Codex would not find: those in the user's CODEX_HOME, and the project's untracked ones."""
     needs.read(*with_linked_entries(*users_skill_folders(turn.env)))
     folder = turn.folder / "skills"
@@ -212,7 +212,7 @@ def _link_skills(turn: Turn, needs: Needs, users: Path) -> None:
             (folder / skill.name).symlink_to(skill)
 
 
-def _mcp_servers(turn: Turn, needs: Needs, defined: Mapping[str, Any]) -> dict[str, Any]:
+def _mcp_servers(turn: TurnRequest, needs: Needs, defined: Mapping[str, Any]) -> dict[str, Any]:
     """Return our own server, and those that the user has named. Codex is to ask before each call."""
     servers = {}
     for name, server in common.named_servers(turn, defined).items():

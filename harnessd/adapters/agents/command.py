@@ -13,7 +13,7 @@ from harnessd.config.project import AgentDefinition
 from harnessd.execution import excerpts, symptoms
 from harnessd.execution.children import Launch, Unstartable, describe_exit
 from harnessd.execution.sandbox.policy import Access
-from harnessd.workspace.agents import Abilities, Failure, FailureKind, Turn, TurnResult
+from harnessd.workspace.agents import Abilities, FailureKind, TurnFailure, TurnRequest, TurnResult
 
 _KEPT_BYTES = 4096
 _LAST_LINES = 3
@@ -35,7 +35,7 @@ class CommandAgent:
         limits="The policy does not apply, so only the runtime confines it. Exit status 75 means a usage limit.",
     )
 
-    async def take_turn(self, turn: Turn) -> TurnResult:
+    async def take_turn(self, turn: TurnRequest) -> TurnResult:
         assert turn.definition.command, "config refuses a command agent without a command"
         launch = Launch(values.argv(turn.definition.command), turn.worktree, turn.env)
         launch, access = await to_thread.run_sync(own_tools.with_tools, turn, launch, Access())
@@ -69,8 +69,8 @@ class CommandAgent:
             raise Unstartable(f"it {ending}")
         fix = symptoms.fix_for_setting(status, output, turn.worktree)
         if fix:
-            return TurnResult(failure=Failure("outage", f"The agent {ending}.", fix))
-        return TurnResult(said, failure=Failure(_failure_kind(status, output), f"The agent {ending}."))
+            return TurnResult(failure=TurnFailure("outage", f"The agent {ending}.", fix))
+        return TurnResult(said, failure=TurnFailure(_failure_kind(status, output), f"The agent {ending}."))
 
     def own_rules(self, env: Mapping[str, str], worktree: Path, folder: Path) -> list[str]:
         return []

@@ -14,7 +14,7 @@ from typing import Any
 from harnessd.adapters.agents.needs import Needs, with_linked_entries
 from harnessd.execution.environment import home_of
 from harnessd.policy.acts import Operation
-from harnessd.workspace.agents import Failure, Turn
+from harnessd.workspace.agents import TurnFailure, TurnRequest
 
 NEW_CONVERSATION = "[the earlier conversation cannot be resumed; starting a new one]"
 
@@ -41,7 +41,7 @@ class Misconfigured(Exception):
     """The user's config for an agent's program cannot be read. The text names the file, and says why."""
 
 
-def program(turn: Turn) -> list[str]:
+def program(turn: TurnRequest) -> list[str]:
     """Return the command that starts the turn's agent."""
     return list(turn.definition.command or [turn.definition.host])
 
@@ -68,7 +68,9 @@ def write_files(folder: Path, texts: Mapping[str, str]) -> None:
         (folder / name).write_text(text, "utf-8", "replace")
 
 
-def link_skills(turn: Turn, needs: Needs, folder: Path, *patterns: str, only_untracked: bool = False) -> None:
+def link_skills(
+    turn: TurnRequest, needs: Needs, folder: Path, *patterns: str, only_untracked: bool = False
+) -> None:
     """Make a folder of links to the project's skills that match some globs. Does blocking I/O."""
     folder.mkdir(exist_ok=True)
     for relative, skill in turn.project_files.find(*patterns).items():
@@ -81,7 +83,7 @@ def link_skills(turn: Turn, needs: Needs, folder: Path, *patterns: str, only_unt
             (folder / relative.name).symlink_to(skill)
 
 
-def named_servers(turn: Turn, defined: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def named_servers(turn: TurnRequest, defined: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Pick, from the MCP servers in the user's config for an agent, those that they have named for runs."""
     names = turn.workspace.runtime.config.mcp_servers
     return {name: table_at(defined, name) for name in names if table_at(defined, name)}
@@ -122,22 +124,24 @@ def increase(total: float, earlier: float) -> float:
     return total - earlier
 
 
-def api_failure(title: str, status: object, said: str, login: str, resets_at: float | None = None) -> Failure:
+def api_failure(
+    title: str, status: object, said: str, login: str, resets_at: float | None = None
+) -> TurnFailure:
     """Tell a failure of the model's API by its HTTP status. `login` says how to log in."""
     said = said[:_MAX_SAID_CHARS]
     if status == 402 or is_out_of_credit(said):
-        return Failure(
+        return TurnFailure(
             "auth",
             f"{title}'s account is out of credit: {said}",
             "Add credit with its provider, or use another account.",
         )
     if status in (401, 403):
-        return Failure("auth", f"{title} is not logged in, or may not use its model: {said}", login)
+        return TurnFailure("auth", f"{title} is not logged in, or may not use its model: {said}", login)
     if status in _BUSY:
-        return Failure("rate_limit", f"{title} is rate limited: {said}", resets_at=resets_at)
+        return TurnFailure("rate_limit", f"{title} is rate limited: {said}", resets_at=resets_at)
     if status in _GATEWAY_FAILED or (not status and is_unreachable(said)):
         return unreachable(title, said)
-    return Failure(
+    return TurnFailure(
         "outage", f"{title} cannot use its model: {said}", "Fix that, or wait for its API to recover."
     )
 
@@ -147,11 +151,13 @@ def is_out_of_credit(said: str) -> bool:
     return bool(_NO_CREDIT.search(said))
 
 
-def unprepared(title: str, error: Exception) -> Failure:
+def unprepared(title: str, error: Exception) -> TurnFailure:
     """Make the failure of an agent whose config cannot be read, or whose login cannot be had."""
     if isinstance(error, Misconfigured):
-        return Failure("outage", f"The config of {title} has a mistake. {error}", "Fix that file.")
-    return Failure("auth", f"{title} has no login, since {error}", "Make that command work in your terminal.")
+        return TurnFailure("outage", f"The config of {title} has a mistake. {error}", "Fix that file.")
+    return TurnFailure(
+        "auth", f"{title} has no login, since {error}", "Make that command work in your terminal."
+    )
 
 
 def is_unreachable(said: str) -> bool:
@@ -162,18 +168,20 @@ def is_unreachable(said: str) -> bool:
     return bool(_UNREACHABLE.search(said)) and not re.search(r"(?i)certificate", said)
 
 
-def unreachable(title: str, said: str) -> Failure:
-    return Failure("network", f"{title} cannot reach its model: {said[:_MAX_SAID_CHARS]}")
+def unreachable(title: str, said: str) -> TurnFailure:
+    return TurnFailure("network", f"{title} cannot reach its model: {said[:_MAX_SAID_CHARS]}")
 
 
-def usage_limit(title: str, said: str, resets_at: float | None) -> Failure:
-    return Failure(
+def usage_limit(title: str, said: str, resets_at: float | None) -> TurnFailure:
+    return TurnFailure(
         "usage_limit", f"{title} has reached its usage limit: {said[:_MAX_SAID_CHARS]}", "", resets_at
     )
 
 
-def stopped(title: str, said: str, *, is_refusal: bool = False) -> Failure:
+def stopped(title: str, said: str, *, is_refusal: bool = False) -> TurnFailure:
     """Make the failure of an agent that gave up, or refused the task."""
     if is_refusal:
-        return Failure("refusal", f"{title} refused the task: {said[:_MAX_SAID_CHARS] or 'no reason given'}")
-    return Failure("crash", f"{title} stopped: {said[:_MAX_SAID_CHARS] or 'no reason given'}")
+        return TurnFailure(
+            "refusal", f"{title} refused the task: {said[:_MAX_SAID_CHARS] or 'no reason given'}"
+        )
+    return TurnFailure("crash", f"{title} stopped: {said[:_MAX_SAID_CHARS] or 'no reason given'}")

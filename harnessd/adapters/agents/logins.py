@@ -44,7 +44,7 @@ class LoginFailed(Exception):
     """A command of the user's did not give a login. The text says why."""
 
 
-class Store(Protocol):
+class LoginStore(Protocol):
     """Where the user's own agent keeps its credentials, as one JSON object. Both methods do blocking I/O."""
 
     def read(self) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class LentLogin:
     The agent must be unable to replace the folder that holds the copy.
     """
 
-    def __init__(self, store: Store, entries: Sequence[Keys], copy: Path) -> None:
+    def __init__(self, store: LoginStore, entries: Sequence[Keys], copy: Path) -> None:
         self._store = store
         self._entries = entries
         self._copy = copy
@@ -152,7 +152,7 @@ class LentLogin:
                 place.update(entry)
         if wanted != self._lent:
             with files.draft_file(files.draft_beside(self._copy), json.dumps(wanted).encode()) as draft:
-                os.replace(draft, self._copy)
+                files.put_in_place(draft, self._copy, durable=False)
             self._lent = wanted
 
 

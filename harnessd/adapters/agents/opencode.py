@@ -25,7 +25,7 @@ from harnessd.adapters.agents.opencode_home import OpenCodeHome
 from harnessd.config.project import AgentDefinition
 from harnessd.git import checkouts
 from harnessd.policy.acts import Operation
-from harnessd.workspace.agents import Abilities, Failure, ToolCall, Turn, TurnResult
+from harnessd.workspace.agents import Abilities, ToolUse, TurnFailure, TurnRequest, TurnResult
 
 if TYPE_CHECKING:
     import httpx
@@ -70,7 +70,7 @@ class OpenCodeAgent:
         limits="No plugins, formatters or language servers. Cost is by the prices in its config.",
     )
 
-    async def take_turn(self, turn: Turn) -> TurnResult:
+    async def take_turn(self, turn: TurnRequest) -> TurnResult:
         try:
             return await self._serve(turn, await to_thread.run_sync(opencode_home.prepare, turn))
         except (LoginFailed, common.Misconfigured) as error:
@@ -97,7 +97,7 @@ class OpenCodeAgent:
             return ["env", f"OPENCODE_DB={database}", *command]
         return command
 
-    async def _serve(self, turn: Turn, home: OpenCodeHome) -> TurnResult:
+    async def _serve(self, turn: TurnRequest, home: OpenCodeHome) -> TurnResult:
         """Start a server, and hold the conversation with it."""
         conversation = _Conversation(turn, home)
         argv = [*common.program(turn), *_SERVE, "--port=0"]
@@ -115,7 +115,7 @@ class OpenCodeAgent:
             return agent_process.after_death(_TITLE, gone, has_begun=conversation.session is not None)
 
 
-def _with_relay(turn: Turn, home: OpenCodeHome, socket: Path) -> list[str]:
+def _with_relay(turn: TurnRequest, home: OpenCodeHome, socket: Path) -> list[str]:
     """Return the command for a server whose loopback is private, with a relay at `socket`. Does blocking I/O."""
     port = secrets.choice(_PRIVATE_PORTS)
     server = [*common.program(turn), *_SERVE, f"--port={port}"]
@@ -129,11 +129,11 @@ def _with_relay(turn: Turn, home: OpenCodeHome, socket: Path) -> list[str]:
 class _Conversation:
     """One OpenCode server, from its start to the end of one prompt."""
 
-    def __init__(self, turn: Turn, home: OpenCodeHome) -> None:
+    def __init__(self, turn: TurnRequest, home: OpenCodeHome) -> None:
         self.session: str | None = None
         self._turn = turn
         self._home = home
-        self._calls: dict[str, ToolCall] = {}
+        self._calls: dict[str, ToolUse] = {}
         self._inputs: dict[str, dict[str, Any]] = {}
         self._open_questions: dict[str, list[str]] = {}  # the ids of those not yet answered, by their call
         self._denials: dict[str, str | None] = {}  # the denial of each call, or None
@@ -142,7 +142,7 @@ class _Conversation:
         self._subagents: list[str] = []  # those that ask about everything
         self._answer = ""
         self._output: Any = None
-        self._failure: Failure | None = None
+        self._failure: TurnFailure | None = None
         self._is_busy = False
 
     async def converse(self, process: AgentProcess, socket: Path | None) -> TurnResult:
@@ -284,7 +284,7 @@ class _Conversation:
                 "state": {"input": dict()} as state,
             }:
                 tool = self._home.policy_name(tool)
-                call = ToolCall(call_id, tool, _operation(tool, state["input"]))
+                call = ToolUse(call_id, tool, _operation(tool, state["input"]))
                 if state.get("status") == "running":
                     self._calls[call_id] = call
                     self._inputs[call_id] = state["input"]
@@ -310,7 +310,7 @@ class _Conversation:
                     )
             await self._reply(question, self._denials[call_id])
 
-    async def _judge(self, call: ToolCall) -> str | None:
+    async def _judge(self, call: ToolUse) -> str | None:
         """Return the reason to refuse a call, or None to allow it."""
         if call.tool in _BOOKKEEPING:
             return None
@@ -320,7 +320,7 @@ class _Conversation:
                 return "That subagent is unknown, or would act without asking. Use another, or do the work yourself."
             reading = operation("read", *_MENTIONED_PATH.findall(str(arguments.get("prompt"))))
             if reading.subjects:
-                denial = await self._turn.monitor.permit(ToolCall(call.id, "read", reading))
+                denial = await self._turn.monitor.permit(ToolUse(call.id, "read", reading))
                 if denial:
                     return denial
         return await self._turn.monitor.permit(call)
@@ -330,7 +330,7 @@ class _Conversation:
         # One rejection withdraws the session's other questions, so this one may be gone.
         await self._http.post(f"/permission/{question}/reply", json=reply)
 
-    async def _finish(self, call: ToolCall, state: dict[str, Any]) -> None:
+    async def _finish(self, call: ToolUse, state: dict[str, Any]) -> None:
         del self._calls[call.id], self._inputs[call.id]
         self._denials.pop(call.id, None)
         permit = self._permits.pop(call.id, None)
@@ -364,7 +364,7 @@ def _usage(steps: list[dict[str, Any]]) -> Usage:
     )
 
 
-def _failure(error: dict[str, Any]) -> Failure | None:
+def _failure(error: dict[str, Any]) -> TurnFailure | None:
     """Tell a session's error apart. An answer that does not fit its schema is none, since the caller validates that."""
     name = error.get("name")
     data = error.get("data") or {}

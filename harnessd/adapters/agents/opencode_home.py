@@ -24,7 +24,7 @@ from harnessd.adapters.agents.needs import Needs, with_linked_entries
 from harnessd.execution.environment import expand_home, home_of
 from harnessd.execution.sandbox import private_home
 from harnessd.git import checkouts
-from harnessd.workspace.agents import Turn
+from harnessd.workspace.agents import TurnRequest
 from harnessd.workspace.instructions import ProjectFiles
 
 _CONFIG = {
@@ -92,7 +92,7 @@ class OpenCodeHome:
         return path
 
 
-def prepare(turn: Turn) -> OpenCodeHome:
+def prepare(turn: TurnRequest) -> OpenCodeHome:
     """Fill the turn's folder afresh, but for its conversations. Raises LoginFailed or Misconfigured."""
     folder = files_of_turn(turn.folder)
     checkouts.delete(folder)
@@ -158,7 +158,7 @@ def _users_folders(env: Mapping[str, str]) -> list[Path]:
     return folders
 
 
-def _users_config(turn: Turn, needs: Needs, ours: Path) -> dict[str, Any]:
+def _users_config(turn: TurnRequest, needs: Needs, ours: Path) -> dict[str, Any]:
     """Return the user's config, with their agents, skills and instructions, which lie beside it."""
     folders = _users_folders(turn.env)
     home = home_of(turn.env)
@@ -197,7 +197,7 @@ def _users_config(turn: Turn, needs: Needs, ours: Path) -> dict[str, Any]:
     return config
 
 
-def _add_project(turn: Turn, needs: Needs, config: dict[str, Any], folder: Path) -> None:
+def _add_project(turn: TurnRequest, needs: Needs, config: dict[str, Any], folder: Path) -> None:
     """Add the project's instructions, skills and subagents to a config, and nothing else of the project's."""
     project = turn.project_files
     further: list[str] = []
@@ -228,7 +228,7 @@ def _agent_name(path: PurePath) -> str:
     return "/".join(path.with_suffix("").parts[1:])
 
 
-def _confine(turn: Turn, needs: Needs, config: dict[str, Any]) -> None:
+def _confine(turn: TurnRequest, needs: Needs, config: dict[str, Any]) -> None:
     """Give OpenCode its own folders, and keep in the config only the providers and servers that it is to use."""
     data = own_data_folder(turn.folder)
     state = files_of_turn(turn.folder) / "state/opencode"
@@ -280,7 +280,7 @@ def _last_model(env: Mapping[str, str]) -> dict[str, str]:
     return {}
 
 
-def _write_shell(turn: Turn, shell: Path, permits: Path) -> Path:
+def _write_shell(turn: TurnRequest, shell: Path, permits: Path) -> Path:
     """Write OpenCode's shell, in which the agent's commands get their usual XDG folders back."""
     restore = ""
     if not turn.workspace.is_isolated:

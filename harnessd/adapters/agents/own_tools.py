@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harnessd.execution.children import Launch, ProjectBinding
 from harnessd.execution.sandbox.policy import Access
-from harnessd.workspace.agents import Turn
+from harnessd.workspace.agents import TurnRequest
 
 SERVER_NAME = "harnessd"
 # `hctl` imports from the folders of these: our own two, and the one that holds the libraries.
@@ -33,7 +33,7 @@ def tool_name(server: str, tool: str) -> str:
     return f"mcp__{server}__{tool}"
 
 
-def mcp_server(turn: Turn) -> McpServer | None:
+def mcp_server(turn: TurnRequest) -> McpServer | None:
     """Return our MCP server for a turn, if it is to have one."""
     socket = turn.workspace.children.agents_socket
     if socket is None or not _has_tools(turn):
@@ -43,7 +43,7 @@ def mcp_server(turn: Turn) -> McpServer | None:
     return McpServer(argv, {"HARNESSD_HOME": str(socket.home)})
 
 
-def with_tools(turn: Turn, launch: Launch, access: Access) -> tuple[Launch, Access]:
+def with_tools(turn: TurnRequest, launch: Launch, access: Access) -> tuple[Launch, Access]:
     """Return an agent's command and access, with what our tools need. Does blocking I/O."""
     socket = turn.workspace.children.agents_socket
     if socket is None or turn.project is None or not _has_tools(turn):
@@ -71,6 +71,6 @@ def _folder_of(package: str) -> Path:
     return Path(spec.origin).parent
 
 
-def _has_tools(turn: Turn) -> bool:
+def _has_tools(turn: TurnRequest) -> bool:
     """A container has only its image's programs, and so no `hctl`."""
     return turn.project is not None and not turn.workspace.runtime.used.image

@@ -12,7 +12,7 @@ from harnessd.execution.children import Launch
 from harnessd.execution.runtimes import Runtime
 from harnessd.execution.sandbox import planning
 from harnessd.execution.sandbox.planning import ChildFolders
-from harnessd.execution.sandbox.policy import Access, Reach
+from harnessd.execution.sandbox.policy import Access, NetworkReach
 from harnessd.execution.sandbox.proxy import HostJudge, Proxy
 from harnessd.execution.sandbox.refusals import SandboxDiagnosis
 
@@ -30,7 +30,7 @@ async def confine(
     runtime: Runtime,
     launch: Launch,
     access: Access,
-    reach: Reach,
+    reach: NetworkReach,
     place: ChildFolders,
     judge: HostJudge | None,
 ) -> AsyncIterator[Confined]:

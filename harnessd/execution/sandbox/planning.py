@@ -10,7 +10,7 @@ from harnessd.execution import environment
 from harnessd.execution.children import Launch
 from harnessd.execution.runtimes import Runtime
 from harnessd.execution.sandbox import git_paths, private_home, toolchains, variables
-from harnessd.execution.sandbox.policy import Access, Network, Reach, SandboxPolicy
+from harnessd.execution.sandbox.policy import Access, Network, NetworkReach, SandboxPolicy
 from harnessd.execution.sandbox.toolchains import Toolchains
 from harnessd.execution.sandbox.toolchains.homes import Homes
 from harnessd.execution.sandbox.toolchains.installations import CREDENTIAL_NAME
@@ -67,7 +67,7 @@ def network_for(runtime: Runtime, access: Access) -> Network:
 
 
 def plan(
-    runtime: Runtime, launch: Launch, access: Access, reach: Reach, place: ChildFolders
+    runtime: Runtime, launch: Launch, access: Access, reach: NetworkReach, place: ChildFolders
 ) -> ConfinementPlan:
     """Make the policy for one child, and furnish its home and its temporary folder. Does blocking I/O."""
     assert runtime.isolation, "a plain process has no policy"
@@ -86,7 +86,7 @@ def plan(
             readable=tuple(readable),
             writable=tuple(writable),
         )
-        request = toolchains.Request(
+        request = toolchains.ToolsRequest(
             homes=homes,
             program=launch.argv[0],
             passed=passed,

@@ -34,7 +34,7 @@ class Access:
         )
 
 
-class Reach(NamedTuple):
+class NetworkReach(NamedTuple):
     """The network that a child gets. It has `hosts` only if that is its kind."""
 
     network: Network

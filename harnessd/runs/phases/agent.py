@@ -35,7 +35,7 @@ from harnessd.store.transaction import Transaction, as_json
 from harnessd.workflow import fallback
 from harnessd.workflow.definition import REVISE
 from harnessd.workspace import preparation
-from harnessd.workspace.agents import Agent, Failure, Turn, TurnResult
+from harnessd.workspace.agents import Agent, TurnFailure, TurnRequest, TurnResult
 from harnessd.workspace.workspace import ChildReport, Workspace
 
 _MAX_ANSWER_CHARS = 10_000
@@ -95,7 +95,7 @@ class AgentPhase:
         )
         async with workspace.open_log(context.label) as log:
             monitor = RunTurnMonitor(self.gates, context, workspace.path, wall, log)
-            turn = Turn(
+            turn = TurnRequest(
                 name=context.label,
                 definition=definition,
                 prompt=prompt,
@@ -123,7 +123,7 @@ class AgentPhase:
                     )
         return replace(_judge_turn(context, monitor, answer), context_hash=context_hash)
 
-    async def _prompt(self, context: PhaseContext, turn: Turn, monitor: RunTurnMonitor) -> TurnResult:
+    async def _prompt(self, context: PhaseContext, turn: TurnRequest, monitor: RunTurnMonitor) -> TurnResult:
         """Send one prompt, under the monitor's watch."""
         result = TurnResult()
         reports: list[ChildReport] = []
@@ -135,17 +135,17 @@ class AgentPhase:
             where = "`agent_image`" if turn.workspace.runtime.used.image else "your PATH"
             fix = f"Install it, see that {where} has it, or name another agent in harness.toml."
             message = f"The agent `{context.agent}` cannot be started: {error}."
-            result = TurnResult(failure=Failure("outage", message, fix))
+            result = TurnResult(failure=TurnFailure("outage", message, fix))
         if monitor.stop_reason == "silence":
             limit = context.snapshot.contract.config.max_silence
             message = f"The agent was stopped for its silence (max_silence = {limit})."
-            return TurnResult(failure=Failure("timeout", message))
+            return TurnResult(failure=TurnFailure("timeout", message))
         return await to_thread.run_sync(agent_programs.blame_sandbox, result, reports)
 
     async def _validate(
         self,
         context: PhaseContext,
-        turn: Turn,
+        turn: TurnRequest,
         monitor: RunTurnMonitor,
         output_spec: OutputSpec,
         result: TurnResult,
@@ -280,7 +280,7 @@ def _record_uses_of_skills(db: Transaction, context: PhaseContext) -> None:
         uses.record(db, skill.name, project, f"run:{run.id}", skill.digest)
 
 
-def _is_waited_out(context: PhaseContext, failure: Failure) -> bool:
+def _is_waited_out(context: PhaseContext, failure: TurnFailure) -> bool:
     """Return whether the run waits for a failure to pass, or turns to another agent, and is not blocked by it.
 
     A fallback agent that cannot work is passed over: naming one must not turn a wait into a block.

@@ -14,7 +14,7 @@ from harnessd.execution import environment
 from harnessd.execution.sandbox import refusals, scripts
 from harnessd.execution.sandbox.policy import Access
 from harnessd.registry.personas import Persona
-from harnessd.workspace.agents import Failure, TurnResult
+from harnessd.workspace.agents import TurnFailure, TurnResult
 from harnessd.workspace.workspace import ChildReport
 
 
@@ -45,13 +45,13 @@ def blame_sandbox(result: TurnResult, reports: Sequence[ChildReport]) -> TurnRes
     report = reports[-1]
     if report.excess:
         ending, fix = report.excess
-        return replace(result, failure=Failure("outage", f"The agent {ending}.", fix))
+        return replace(result, failure=TurnFailure("outage", f"The agent {ending}.", fix))
     behind = report.refusals_behind(f"{report.last_errors}\n{result.failure.message}")
     found = [refusal for refusal in behind if refusal.key != refusals.NETWORK]
     if not found:
         return result
     message = f"{result.failure.message}\n{refusals.describe(found)}"
-    return replace(result, failure=Failure("outage", message, refusals.describe_fix(found)))
+    return replace(result, failure=TurnFailure("outage", message, refusals.describe_fix(found)))
 
 
 def with_program_located(agent: AgentDefinition, worktree: Path, root: Path) -> AgentDefinition:

@@ -37,7 +37,7 @@ def _remember_decisions(db: Transaction, snapshot: RunSnapshot) -> list[str]:
     return memory_ids
 
 
-def _as_statement(decision: DesignDecision, run_id: str) -> memories.Statement:
+def _as_statement(decision: DesignDecision, run_id: str) -> memories.NewMemory:
     if decision.question:
         lead = decision.topic
         topic = None
@@ -47,7 +47,7 @@ def _as_statement(decision: DesignDecision, run_id: str) -> memories.Statement:
         # Under a prefix, so that it replaces an earlier run's decision and never a person's own note.
         topic = f"decision: {decision.topic.strip()}"[:_MAX_TOPIC_CHARS]
         reason = f"Decided in run {run_id}"
-    return memories.Statement(
+    return memories.NewMemory(
         action="add",
         text=f"{lead} {decision.decision}\n{decision.reason}",
         scope="project",

@@ -37,7 +37,7 @@ from harnessd.store.database import Store
 from harnessd.work.waiting import Signal
 from harnessd.workflow.contract import Choices, Contract
 from harnessd.workflow.definition import Workflow
-from harnessd.workspace.agents import Agent, ToolCall, Turn, TurnResult
+from harnessd.workspace.agents import Agent, ToolUse, TurnRequest, TurnResult
 from harnessd.workspace.instructions import NO_PROJECT_FILES, ProjectFiles
 from harnessd.workspace.workspace import ChildReport, Workspace
 from harnessd.workspace.workspaces import Workspaces
@@ -100,7 +100,7 @@ class OneShotTurns:
         folders = AgentFolders(str(request.checkout), str(environment.home_of(workspace.env)))
         relay = _LogRelay(workspace.log_folder, say)
         async with open_log(workspace.log_folder, "answer", relay.written.fire) as log:
-            turn = Turn(
+            turn = TurnRequest(
                 name="answer",
                 definition=definition,
                 prompt=request.prompt,
@@ -146,7 +146,7 @@ class OneShotTurns:
             return replace(workspace, path=workspace.private_home)
         return replace(workspace, is_read_only=True)
 
-    async def _prompt(self, turn: Turn, config: ProjectConfig) -> tuple[TurnResult, str | None]:
+    async def _prompt(self, turn: TurnRequest, config: ProjectConfig) -> tuple[TurnResult, str | None]:
         """Return the turn's result, and why it holds no answer, if it holds none."""
         reports: list[ChildReport] = []
         turn = replace(turn, workspace=turn.workspace.reporting_to(reports))
@@ -223,7 +223,7 @@ class _ReadOnlyMonitor:
     folders: AgentFolders
     log: Log
 
-    async def permit(self, call: ToolCall) -> str | None:
+    async def permit(self, call: ToolUse) -> str | None:
         acts = await to_thread.run_sync(
             lambda: rules.make_analyzer(self.config, self.folders).list_acts(call.operation)
         )
@@ -241,4 +241,4 @@ class _ReadOnlyMonitor:
 
     def spent(self, usage: Usage, session: str | None = None, *, is_final: bool = False) -> None: ...
 
-    async def finished(self, call: ToolCall, *, is_error: bool) -> None: ...
+    async def finished(self, call: ToolUse, *, is_error: bool) -> None: ...

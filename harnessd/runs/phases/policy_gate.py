@@ -25,7 +25,7 @@ from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Transaction
 from harnessd.work.waiting import Signal
 from harnessd.workflow import states
-from harnessd.workspace.agents import Agent, ToolCall
+from harnessd.workspace.agents import Agent, ToolUse
 
 # After this, the agent's process is ended. Its conversation is resumed once a person has answered.
 HOLD_S = 30 * 60
@@ -89,7 +89,7 @@ class PolicyGate:
         )
         return await to_thread.run_sync(self._decide, operation, stored)
 
-    async def permit(self, call: ToolCall) -> str | None:
+    async def permit(self, call: ToolUse) -> str | None:
         """Return the reason to refuse a call, or None to allow it. Raises Parked."""
         # It is judged again after each wait, in which a rule or a link may have changed.
         async with self._permitting:
@@ -130,7 +130,7 @@ class PolicyGate:
         hosts = [act.subject for act in acts if self._wall and self._wall.is_beyond(act)]
         return Judgement(ruling, decision.is_askable, digest(whole), hosts)
 
-    async def _record(self, call: ToolCall, judgement: Judgement) -> tuple[wire.Ruling, str]:
+    async def _record(self, call: ToolUse, judgement: Judgement) -> tuple[wire.Ruling, str]:
         """Apply a person's answer, if there is one, and record the ruling or ask. Gives the contract's hash too."""
         run_id = self._run_id
 
@@ -181,7 +181,7 @@ def _apply_answer(db: Transaction, run_id: str, judgement: Judgement) -> None:
         ruling.rule += f": {answer.reason}"
 
 
-def _record_ruling(db: Transaction, run_id: str, call: ToolCall, ruling: wire.Ruling) -> None:
+def _record_ruling(db: Transaction, run_id: str, call: ToolUse, ruling: wire.Ruling) -> None:
     event_type: EventType = "tool.denied"
     verdict = "Denied"
     if ruling.effect == "allow":

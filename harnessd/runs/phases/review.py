@@ -21,7 +21,7 @@ from harnessd.runs.phases.policy_gate import Parked, PolicyGate, PolicyGates
 from harnessd.runs.state import artifacts
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
-from harnessd.workspace.agents import ToolCall
+from harnessd.workspace.agents import ToolUse
 from harnessd.workspace.checks import run_check
 from harnessd.workspace.walls import wall_for
 from harnessd.workspace.workspace import Workspace
@@ -121,7 +121,7 @@ async def _is_allowed(gates: PolicyGates, context: PhaseContext, finding: Review
     # What has run once was allowed, or approved, then.
     if finding.exit_status is not None and (await gate.judge(operation)).is_askable:
         return True
-    refusal = await gate.permit(ToolCall(f"reproduction {finding.title}", "reproduction", operation))
+    refusal = await gate.permit(ToolUse(f"reproduction {finding.title}", "reproduction", operation))
     finding.exit_status = None
     finding.basis = "Its reproduction was not allowed to run." if refusal else ""
     return not refusal

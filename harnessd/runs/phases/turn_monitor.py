@@ -28,7 +28,7 @@ from harnessd.store.transaction import Transaction, Verbatim
 from harnessd.workflow.budgets import Budgets
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.usage import total
-from harnessd.workspace.agents import ToolCall
+from harnessd.workspace.agents import ToolUse
 
 # Why a turn was ended early. "cost" and "tokens" are the run's budgets, and "phase_budget" is the phase's own.
 StopReason = Literal["parked", "silence", "cost", "tokens", "steps", "phase_budget"]
@@ -113,7 +113,7 @@ class RunTurnMonitor:
         self.session = session or self.session
         self._context.spending[self._context.phase_id] = self._as_record()
 
-    async def permit(self, call: ToolCall) -> str | None:
+    async def permit(self, call: ToolUse) -> str | None:
         budget = self.exhausted_budget()
         if budget:
             await self._stop_here(budget)
@@ -150,7 +150,7 @@ class RunTurnMonitor:
             return await self._permit_connection(address)
 
     async def _permit_connection(self, address: Address) -> bool:
-        call = ToolCall(f"connect {address.entry}", "connection", Operation("network", (address.entry,)))
+        call = ToolUse(f"connect {address.entry}", "connection", Operation("network", (address.entry,)))
         try:
             denial = await self._gate.permit(call)
         except Parked:
@@ -166,7 +166,7 @@ class RunTurnMonitor:
             self._refused_hosts.add(address.host)
         return denial is None
 
-    async def finished(self, call: ToolCall, *, is_error: bool) -> None:
+    async def finished(self, call: ToolUse, *, is_error: bool) -> None:
         permitted_at = self._permitted_at.pop(call.id, None)
         if permitted_at is not None:
             summary = f"{call.tool} {'failed' if is_error else 'finished'}"
@@ -190,7 +190,7 @@ class RunTurnMonitor:
             return "phase_budget"
         return None
 
-    async def _judge_unasked(self, call: ToolCall) -> None:
+    async def _judge_unasked(self, call: ToolUse) -> None:
         """Record a call that the agent made without asking. Raises BLOCKED if it would not have been allowed."""
         ruling = (await self._gate.judge(call.operation)).ruling
         deed = authorizations.describe_operation(ruling)
@@ -204,7 +204,7 @@ class RunTurnMonitor:
                 "See what that did. Set the agent up to ask about everything, or allow it under [policy].",
             )
 
-    async def _record_call(self, call: ToolCall, summary: str, **facts: object) -> None:
+    async def _record_call(self, call: ToolUse, summary: str, **facts: object) -> None:
         def record_tool_call(db: Transaction) -> None:
             run_id = self._context.snapshot.run.id
             records.record_event(db, run_id, "tool.finished", summary, tool=call.tool, call=call.id, **facts)

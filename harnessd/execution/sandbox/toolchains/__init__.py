@@ -23,7 +23,7 @@ from harnessd.git.repository import Git
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ToolsRequest:
     """What is known of the child that needs the tools."""
 
     homes: Homes
@@ -54,7 +54,7 @@ class Toolchains:
     withheld: Sequence[Path] = ()  # the user's files whose credentials it lacks
 
 
-def find(request: Request) -> Toolchains:
+def find(request: ToolsRequest) -> Toolchains:
     """Work out what a child gets of the user's tools."""
     homes = request.homes
     installed = installations.find(homes, request.program, request.git_dir)

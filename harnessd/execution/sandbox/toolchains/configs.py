@@ -54,7 +54,7 @@ _MAX_BYTES = 1024 * 1024
 
 
 @dataclass
-class Copies:
+class ConfigCopies:
     """What a child gets of the configs."""
 
     files: dict[PurePath, bytes | None] = field(default_factory=dict)  # for the private home
@@ -62,9 +62,9 @@ class Copies:
     cleaned: dict[Path, bytes] = field(default_factory=dict)  # those that hold one, each without it
 
 
-def copy(homes: Homes, prefixes: Sequence[Path], cleaner: Cleaner) -> Copies:
+def copy(homes: Homes, prefixes: Sequence[Path], cleaner: Cleaner) -> ConfigCopies:
     """Clean every config that the user's tools read. `prefixes` are the folders of their installations."""
-    copies = Copies()
+    copies = ConfigCopies()
 
     def clean(path: Path, file_format: Format) -> bytes | None:
         text = None if homes.is_childs_own(path) else read(path)
