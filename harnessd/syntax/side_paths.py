@@ -30,6 +30,7 @@ _GIVES_UP = re.compile(
 _RARE_CONDITION = re.compile(
     r"\berr(?:or)? != nil|\A\(?err(?:or)?\)?\Z|\bErr\(|TYPE_CHECKING|__name__|require\.main|import\.meta\.main"
     r"|\b(?:sys|process)\.(?:platform|version\w*|implementation)|\bos\.name|\bplatform\.|runtime\.GO|cfg!"
+    r"|\Anot isinstance\(|\A\(!\(\w+ instanceof |\Aself is other\Z"
     r"|typeof (?:window|document|process|self|define)"
     r"|(?i:(?:\b|_|is)(?:win(?:32)?|windows|macos|darwin|pypy|debug|verbose)\b)"
 )

@@ -132,6 +132,12 @@ OLD = "def f(items):\n    low = min(items)\n    return g(low, 'a')\n"
         ("a.py", "", "def f():\n    raise ValueError()\n", False),
         ("a.py", "", "if sys.platform == 'win32':\n    def f():\n        return 1\n", False),
         ("a.py", "", "try:\n    import b\nexcept ImportError:\n    def b():\n        return 1\n", False),
+        (
+            "a.py",
+            OLD,
+            OLD.replace("    low =", "    if not isinstance(items, list):\n        return False\n    low ="),
+            False,
+        ),
         ("docs/conf.py", "", OLD, False),
         ("web/app.py", "", OLD, False),
         ("a.go", "", "package a\nfunc F() int { return 1 }\n", True),
