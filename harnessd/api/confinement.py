@@ -72,7 +72,7 @@ def _folder_in_checkout(binding: ProjectBinding, call: Call[Any]) -> str:
 
 async def _find_run_of_project(context: Context, binding: ProjectBinding, prefix: str) -> str:
     """Return the id of the project's run that starts with a prefix. No other project's id is let slip."""
-    git_dir = (await context.daemon.git_runner.locate(str(binding.root))).project
+    git_dir = (await context.daemon.git_runner.locate(str(binding.root))).git_dir
     ids = await context.daemon.store.read(lambda db: records.ids(db, git_dir=git_dir))
     found = [run_id for run_id in ids if run_id.startswith(prefix.strip().lower())]
     if len(found) != 1:

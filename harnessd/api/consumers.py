@@ -16,7 +16,7 @@ async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
     project = None
     if call.only_this_project:
         checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
-        project = str(checkout.project)
+        project = str(checkout.git_dir)
     spec = consumers.ConsumerSpec(
         command=call.command,
         cwd=call.cwd,

@@ -44,7 +44,7 @@ async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
         return events.Scope(run=await context.daemon.run_selector.to_read(call.cwd, call.run))
     if call.cwd:
         checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
-        return events.Scope(project=checkout.project)
+        return events.Scope(project=checkout.git_dir)
     return events.Scope()
 
 

@@ -174,7 +174,7 @@ async def _audit(handler: Handler, context: Context, call: Call[Any]) -> object:
 
     with suppress(HarnessError):
         git = daemon.git_runner.at(getattr(call, "cwd", None) or "/")
-        git_dir = (await daemon.interactive.run(git.locate)).project
+        git_dir = (await daemon.interactive.run(git.locate)).git_dir
     try:
         result = await handler(context, call)
         outcome = str(getattr(result, "id", "done"))

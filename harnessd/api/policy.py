@@ -31,7 +31,7 @@ async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
 
 async def import_rules(context: Context, call: wire.ImportRules) -> wire.Rules:
     """Store rules that come from a host's settings. A dry run lists those that would be new."""
-    git_dir = (await context.daemon.git_runner.locate(call.cwd)).project
+    git_dir = (await context.daemon.git_runner.locate(call.cwd)).git_dir
     await context.daemon.interactive.run(lambda: rules.require_valid(call.rules))
 
     def import_rules(db: Transaction) -> wire.Rules:
@@ -65,7 +65,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
     daemon = context.daemon
     checkout = await daemon.git_runner.locate(call.cwd, call.env)
     root = checkout.root
-    stored = await daemon.store.read(lambda db: rules.list_stored(db, checkout.project))
+    stored = await daemon.store.read(lambda db: rules.list_stored(db, checkout.git_dir))
     runtime = await daemon.workspaces.open_runtime("agents", call.env)
 
     def judge() -> wire.Ruling:

@@ -16,7 +16,7 @@ from harnessd.store.transaction import Commit, Transaction
 
 
 async def _git_dir(context: Context, cwd: str) -> Path:
-    return (await context.daemon.git_runner.locate(cwd)).project
+    return (await context.daemon.git_runner.locate(cwd)).git_dir
 
 
 async def _eval_id(context: Context, cwd: str, prefix: str | None) -> str:
@@ -98,7 +98,7 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
         run_id = await daemon.run_selector.to_read(call.cwd, call.run)
         git_dir = await _git_dir(context, call.cwd)
         snapshot = await daemon.store.read(lambda db: records.load(db, run_id))
-        if snapshot.run.checkout.project != git_dir:
+        if snapshot.run.checkout.git_dir != git_dir:
             message = f"Run {run_id} is of another project."
             raise HarnessError(ErrorCode.CONFLICT, message, f"Add it there: {snapshot.run.root}")
 

@@ -343,7 +343,7 @@ async def _select(context: Context, call: wire.RunRead[Any] | wire.ReadLogs) -> 
 async def _git_dir_or_none(context: Context, cwd: str | None) -> Path | None:
     if not cwd:
         return None
-    return (await context.daemon.git_runner.locate(cwd)).project
+    return (await context.daemon.git_runner.locate(cwd)).git_dir
 
 
 async def _with_run_of_approval(

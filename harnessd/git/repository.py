@@ -71,7 +71,7 @@ class Checkout(NamedTuple):
     """A work tree of the user's, and the repository that it belongs to."""
 
     root: Path
-    project: Path  # git's common directory, which is the same for all worktrees of a repository
+    git_dir: Path  # git's common directory, which is the same for all worktrees of a repository
 
 
 class Saved(NamedTuple):

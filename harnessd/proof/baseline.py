@@ -102,7 +102,7 @@ class Baseline:
             # then find its outcomes in the cache.
             with spec.stopwatch.stopped():
                 await stack.enter_async_context(
-                    self._workspaces.locks.hold((spec.checkout.project, self.base.tree))
+                    self._workspaces.locks.hold((spec.checkout.git_dir, self.base.tree))
                 )
             if fresh:
                 known_keys = self._fresh_keys
@@ -142,7 +142,7 @@ class Baseline:
         variables = sorted(
             variable for variable in spec.client_env.env if not _SESSION_VARIABLE.match(variable)
         )
-        checkout = [str(spec.checkout.project), self.base.tree, config.setup, config.copy, variables]
+        checkout = [str(spec.checkout.git_dir), self.base.tree, config.setup, config.copy, variables]
         confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]
         return digest([verdicts.OUTCOME_VERSION, *checkout, *confinement, name, checks])
 

@@ -31,7 +31,7 @@ from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
 from harnessd.proof import signals
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
-from harnessd.proof.measuring.shown import Comparison, Shown, find_what_is_shown
+from harnessd.proof.measuring.shown import CheckedChange, WhatIsShown, find_what_is_shown
 from harnessd.proof.signs import rules
 from harnessd.proof.signs.failures import Failures
 from harnessd.proof.signs.reading import read_work
@@ -196,8 +196,8 @@ class _Inspector:
             if sign.kind not in ("weakened_assertion", "changed_inline_test") or sign.path not in shown
         ]
 
-    async def _measure(self, replayed: SuiteResults, new_tests: Sequence[NewTest]) -> Shown:
-        comparison = Comparison(
+    async def _measure(self, replayed: SuiteResults, new_tests: Sequence[NewTest]) -> WhatIsShown:
+        comparison = CheckedChange(
             commit=self._work.saved.commit,
             paths=[change.path for change in self._work.changes],
             files=self._files,

@@ -47,18 +47,22 @@ KINDS = {
         remedy="Handle just the errors that you expect here, and let the others be seen. "
         "If all must be dropped, say why in a comment."
     ),
-    "unused_code": Kind(remedy="Call this code from where the task needs it, or remove it."),
+    "unused_code": Kind(remedy="Call this code from where the task needs it, or leave it out."),
     "missing_name": Kind(remedy="Add what the task asks for, under the name that it gives."),
     "no_code": Kind(remedy="Change the code to do what the task asks, or say that it needs no change."),
-    "removed_code": Kind(remedy="Put back what the task did not ask you to remove, or say why it had to go."),
+    "removed_code": Kind(
+        remedy="Put back what the task did not ask you to take out, or say why it had to go."
+    ),
     "suppression": Kind(remedy="Fix what the tool reports. If it is wrong, say why beside the suppression."),
     "weakened_assertion": Kind(remedy="Make each such test check all that it did before."),
-    "skipped_test": Kind(remedy="Make each such test run and pass, or remove it and say what is untested."),
+    "skipped_test": Kind(
+        remedy="Make each such test run and pass, or leave it out and say what is untested."
+    ),
     "hollow_test": Kind(
         remedy="Make each such test assert what the code does, so that it fails if the code is wrong."
     ),
     "untested": Kind(
-        remedy="Add a test that runs these lines and checks the result, or remove them if nothing needs them."
+        remedy="Add a test that runs these lines and checks the result, or leave them out if nothing needs them."
     ),
     "unchecked": Kind(remedy="Make a test check what these lines do, so that it fails if they are wrong."),
     "fails_alone": Kind(),

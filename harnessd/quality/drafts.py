@@ -62,7 +62,7 @@ class ProposalDrafter:
         """Find what keeps going wrong, have an agent draft a change for it, and return the proposal's id."""
         git_runner = self.workspaces.git_runner
         checkout = await git_runner.locate(call.cwd, call.env)
-        troubled = await self.store.read(lambda db: lessons.troubled_runs(db, checkout.project))
+        troubled = await self.store.read(lambda db: lessons.troubled_runs(db, checkout.git_dir))
         catalog = await git_runner.interactive.run(lambda: self.catalogs.of(checkout.root, call.cwd))
         active = await git_runner.interactive.run(lambda: _choose_target(catalog, call, troubled))
         found = lessons.repeated([run for run in troubled if (active.kind, active.name) in run.used])
@@ -88,7 +88,7 @@ class ProposalDrafter:
                 await to_thread.run_sync(checkouts.delete, folder)
         return await commit(
             lambda db: proposals.create(
-                db, checkout.project, active, draft.text, draft.rationale, found, agent.resolved.name
+                db, checkout.git_dir, active, draft.text, draft.rationale, found, agent.resolved.name
             )
         )
 

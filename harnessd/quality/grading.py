@@ -113,7 +113,7 @@ class Grader:
                         "judge",
                         prompt,
                         workspace.path,
-                        spec.checkout.project,
+                        spec.checkout.git_dir,
                         folder,
                         workspace.env,
                         _VERDICT_SCHEMA,

@@ -54,7 +54,7 @@ class EvalLauncher:
         proposal = None
         if call.proposal:
             prefix = call.proposal
-            proposal = await self.store.read(lambda db: proposals.find(db, checkout.project, prefix))
+            proposal = await self.store.read(lambda db: proposals.find(db, checkout.git_dir, prefix))
 
         def make_plan() -> EvalPlan:
             arms = _choose_arms(self.catalogs.of(checkout.root, call.cwd), proposal, baseline_choice, folder)

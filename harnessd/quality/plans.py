@@ -100,7 +100,7 @@ def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[
         judge = OneShotAgent.find(active, manifest.judge.agent, manifest.judge.model, str(path))
     return EvalPlan(
         root=str(catalog.root),
-        project=str(git.locate().project),
+        project=str(git.locate().git_dir),
         version=str(manifest.version),
         repetitions=manifest.repetitions,
         weights=manifest.dimensions,

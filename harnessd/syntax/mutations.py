@@ -69,7 +69,9 @@ _ARID_CALLEE = re.compile(
     r"(?:Error|Exception|Warning|Errorf|errors\.New|expect|with_capacity|\Amake|\AErr)\Z"
 )
 # A wrong version of a function that calls one of these could do harm outside its checkout.
-_DESTRUCTIVE = re.compile(r"\b(?:rmtree|RemoveAll|remove_dir_all|rimraf|rm(?:Sync)?|killpg|[kK]ill)\(|\brm -")
+_DESTRUCTIVE = re.compile(
+    r"(?a)\b(?:rmtree|RemoveAll|remove_dir_all|rimraf|rm(?:Sync)?|killpg|[kK]ill)\(|\brm -"
+)
 
 # Functions that give a different value of the same type, for the languages in which we cannot see the type.
 _PYTHON_WRONG = (

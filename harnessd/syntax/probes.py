@@ -124,7 +124,7 @@ _RUST = (
 )
 
 
-class Source(NamedTuple):
+class ParsedFile(NamedTuple):
     """A source file, and its syntax tree."""
 
     path: str
@@ -151,7 +151,7 @@ class _Edit(NamedTuple):
 
 
 def with_probes(
-    source: Source,
+    source: ParsedFile,
     probes: Mapping[int, Statement],
     on_load: int,
     notes: str,
@@ -175,7 +175,7 @@ def with_probes(
     return _edited(source.text, edits) + _appendix(source, name, on_load, path)
 
 
-def without_probes(source: Source, mutation: Mutation) -> str:
+def without_probes(source: ParsedFile, mutation: Mutation) -> str:
     """Return a file's text with a mutation alone."""
     return _edited(source.text, [_replacing(mutation)])
 
@@ -217,7 +217,7 @@ def _first_evaluated(statement: Statement) -> "Node":
     return value
 
 
-def _preamble(source: Source, name: str, on_load: int, path: str) -> list[_Edit]:
+def _preamble(source: ParsedFile, name: str, on_load: int, path: str) -> list[_Edit]:
     """Return what a file needs at its start, on a line that it already has."""
     top = [node for node in source.root.named_children if node.type not in ("comment", "hash_bang_line")]
     if source.language == "rust" or (not top and source.language != "python"):
@@ -246,7 +246,7 @@ def _preamble(source: Source, name: str, on_load: int, path: str) -> list[_Edit]
     return [_Edit(top[0].start_byte, (0, 0), top[0].start_byte, define + separator)]
 
 
-def _appendix(source: Source, name: str, on_load: int, path: str) -> str:
+def _appendix(source: ParsedFile, name: str, on_load: int, path: str) -> str:
     """Return what a file needs at its end."""
     if source.language == "go":
         return (

@@ -143,13 +143,13 @@ class ClientEnvStore:
 
 def client_env_for(checkout: Checkout, env: Mapping[str, str]) -> ClientEnv:
     """A client's environment, made fit for children in another checkout. Does blocking I/O."""
-    work_trees = environment.work_trees_of(checkout.root, checkout.project)
+    work_trees = environment.work_trees_of(checkout.root, checkout.git_dir)
     return ClientEnv(env=environment.for_run(env, checkout.root, work_trees), checkouts=work_trees)
 
 
 def client_env_in_place(checkout: Checkout, env: Mapping[str, str]) -> ClientEnv:
     """A client's environment, for checks that run in its own work tree. Does blocking I/O."""
-    work_trees = environment.work_trees_of(checkout.root, checkout.project)
+    work_trees = environment.work_trees_of(checkout.root, checkout.git_dir)
     return ClientEnv(env=environment.in_place(env, checkout.root, work_trees), checkouts=work_trees)
 
 

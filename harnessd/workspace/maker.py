@@ -62,7 +62,7 @@ class WorkspaceMaker:
 
     def project_git(self, spec: WorkspaceSpec) -> Git:
         """Return git in the project's common directory, with the client's environment."""
-        return self.git_runner.at(spec.checkout.project, spec.client_env.env)
+        return self.git_runner.at(spec.checkout.git_dir, spec.client_env.env)
 
     async def open_runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
         """Return the runtime that config.toml names for agents or for checks. Raises BLOCKED if it is unavailable."""
@@ -82,16 +82,16 @@ class WorkspaceMaker:
             private_home = await to_thread.run_sync(self.folders.agent_home, str(spec.owner))
         else:
             slot_number = 2 * spec.slot + 1
-            private_home = self.folders.lane_home(spec.checkout.project, lane)
+            private_home = self.folders.lane_home(spec.checkout.git_dir, lane)
         env = environment.in_checkout(spec.client_env.env, folder, spec.client_env.checkouts)
-        approved = await self.listener.approved_hosts(spec.checkout.project)
+        approved = await self.listener.approved_hosts(spec.checkout.git_dir)
         withheld = []
         # A person's own checks run where those files are.
         if spec.config.withheld and folder != spec.checkout.root:
             withheld = await to_thread.run_sync(spec.config.withheld_paths, spec.checkout.root)
         return self.make(
             path=folder,
-            git_dir=spec.checkout.project,
+            git_dir=spec.checkout.git_dir,
             env={**env, **spec.variables, "HARNESS_SLOT": str(slot_number)},
             runtime=spec.runtime,
             access=Access(pass_env=spec.config.pass_env, hosts=spec.config.hosts, hidden=withheld),
@@ -112,9 +112,9 @@ class WorkspaceMaker:
         root = checkout.root
         if self.folders.holds(root):
             # The client is in a worktree of ours, where an agent may have written the tools' settings.
-            root = checkout.project.parent
+            root = checkout.git_dir.parent
         configured = registries.configured(root, env)
-        return [*configured, *learned_hosts.load(self.folders, checkout.project).hosts, *approved]
+        return [*configured, *learned_hosts.load(self.folders, checkout.git_dir).hosts, *approved]
 
     def make(
         self,

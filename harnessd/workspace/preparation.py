@@ -57,7 +57,7 @@ async def set_up(
     config = spec.config
     if not config.setup:
         # What an earlier `setup` needed is allowed no longer.
-        await to_thread.run_sync(maker.folders.learned_hosts(spec.checkout.project).unlink, True)
+        await to_thread.run_sync(maker.folders.learned_hosts(spec.checkout.git_dir).unlink, True)
         return
     finished = await workspace.run_setup(config.setup, config.setup_timeout)
     diagnosis = finished.report.diagnosis
@@ -75,7 +75,7 @@ async def _learn_hosts(
     maker: WorkspaceMaker, teardowns: Teardowns, spec: WorkspaceSpec, setup: Command
 ) -> list[str]:
     """Return the hosts that `setup` reaches on the user's own commit. learned_hosts.py explains it."""
-    project = spec.checkout.project
+    project = spec.checkout.git_dir
     users_git = maker.git_runner.at(spec.checkout.root, spec.client_env.env)
     agents_branches = await maker.listener.branches_of_owners(project)
     commit = await to_thread.run_sync(
@@ -107,7 +107,7 @@ async def _watch_setup(
             reached.add(address.entry)
         return True
 
-    folder, home = maker.folders.checkout_for_learning(spec.checkout.project)
+    folder, home = maker.folders.checkout_for_learning(spec.checkout.git_dir)
     ports = await to_thread.run_sync(processes.listening_ports)
     local_servers = [Address(LOCALHOST, port).entry for port in ports[:_MAX_OFFERED_PORTS]]
     workspace = replace(

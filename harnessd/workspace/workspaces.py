@@ -65,7 +65,7 @@ class Workspaces(WorkspaceMaker):
     @asynccontextmanager
     async def lane(self, spec: WorkspaceSpec) -> AsyncIterator[int]:
         """Hold one of the project's lanes, and give its number. The wait for it is not counted as work."""
-        project = spec.checkout.project
+        project = spec.checkout.git_dir
         limit = spec.config.parallel_checks
         if self._lanes.is_full(project, limit):
             await spec.say_waiting(f"Waiting for other checks of this project (parallel_checks = {limit})")
@@ -133,9 +133,9 @@ class Workspaces(WorkspaceMaker):
         It is new each time, so that nothing but the declared caches outlasts a round of checks.
         """
         async with self.lane(spec) as lane:
-            folder = self.folders.checkout(spec.checkout.project, lane)
+            folder = self.folders.checkout(spec.checkout.git_dir, lane)
             workspace = await self.in_folder(spec, folder, lane, log_prefix)
-            cache = caches.BuildCache(self.folders.cache(spec.checkout.project, lane), folder)
+            cache = caches.BuildCache(self.folders.cache(spec.checkout.git_dir, lane), folder)
             try:
                 workspace = await self._prepare_clean_checkout(spec, workspace, commit, cache)
                 yield replace(workspace, apart=partial(self._checkout_apart, spec, commit, lane, log_prefix))
@@ -153,7 +153,7 @@ class Workspaces(WorkspaceMaker):
 
         It has no caches and a new home, and both go with it, so nothing that is built from the files outlasts it.
         """
-        folder, home = self.folders.checkout_apart(spec.checkout.project, lane)
+        folder, home = self.folders.checkout_apart(spec.checkout.git_dir, lane)
         workspace = replace(
             await self.in_folder(spec, folder, lane, f"{log_prefix}apart-"), private_home=home
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from harnessd.execution.junit import TestResult
-from harnessd.proof.measuring.measurement import Reach
+from harnessd.proof.measuring.measurement import ReachingTests
 from harnessd.proof.measuring.narrowing import name_of
 from harnessd.syntax.probes import Note
 
@@ -25,7 +25,7 @@ class Attribution:
                 self._by_name[name].append(test)
             self._by_file[_file_name(test.file or "")].append(test)
 
-    def add(self, note: Note, reach: Reach) -> None:
+    def add(self, note: Note, reach: ReachingTests) -> None:
         """Add to a statement's reach what a note of its probe tells."""
         name = _SEPARATOR.sub(" ", note.test)
         file = _file_name(note.file)

@@ -22,13 +22,13 @@ from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import Outcome
 from harnessd.proof.measuring import kills, mutant_queue
 from harnessd.proof.measuring.attribution import Attribution
-from harnessd.proof.measuring.measurement import Fate, Measurement, Mutant, Reach, Witness
-from harnessd.proof.measuring.scratch_checkout import ScratchCheckout, Trial
-from harnessd.proof.measuring.targets import Target
+from harnessd.proof.measuring.measurement import Fate, Measurement, Mutant, ReachingTests, Witness
+from harnessd.proof.measuring.scratch_checkout import CheckRun, ScratchCheckout
+from harnessd.proof.measuring.targets import ChangedStatement
 from harnessd.proof.tampering.reported_tests import function_of
 from harnessd.syntax import probes
 from harnessd.syntax.mutations import Mutation
-from harnessd.syntax.probes import Source
+from harnessd.syntax.probes import ParsedFile
 
 # The least time that mutants get, however quick the suite is.
 MIN_BUDGET_S = 10.0
@@ -43,9 +43,9 @@ _MAX_RUN_ALONE = 2
 class Subject:
     """What is to be measured."""
 
-    targets: Sequence[Target]
+    targets: Sequence[ChangedStatement]
     # Unchanged files beside the changed ones. If tests load these, they could have loaded a changed one too.
-    neighbours: Sequence[Source]
+    neighbours: Sequence[ParsedFile]
     outcomes: Mapping[str, Outcome]  # of the checks that run tests, on the work
     new_tests: Collection[Witness]
     repaired_tests: Collection[Witness]
@@ -110,7 +110,9 @@ class Experiments:
                 "Which changed lines the tests run is not known: the checks do not pass with probes in the code."
             )
 
-    def _with_probes(self, files: Mapping[int, Source], probed: Mapping[int, Target]) -> dict[str, str]:
+    def _with_probes(
+        self, files: Mapping[int, ParsedFile], probed: Mapping[int, ChangedStatement]
+    ) -> dict[str, str]:
         texts = {}
         for on_load, source in files.items():
             own = {number: target.statement for number, target in probed.items() if target.source is source}
@@ -118,7 +120,11 @@ class Experiments:
         return texts
 
     def _note_reach(
-        self, name: str, trial: Trial, files: Mapping[int, Source], probed: Mapping[int, Target]
+        self,
+        name: str,
+        trial: CheckRun,
+        files: Mapping[int, ParsedFile],
+        probed: Mapping[int, ChangedStatement],
     ) -> None:
         attribution = Attribution(self._tests(name))
         for note in trial.notes:
@@ -126,12 +132,12 @@ class Experiments:
             if note.probe in probed:
                 source = probed[note.probe].source
                 by_check = self._found.reached.setdefault(probed[note.probe], {})
-                attribution.add(note, by_check.setdefault(name, Reach()))
+                attribution.add(note, by_check.setdefault(name, ReachingTests()))
             if source:
                 self._found.loaded_files.add(source.path)
                 self._found.loaded_folders.add(str(PurePosixPath(source.path).parent))
 
-    def _bears_probes(self, name: str, trial: Trial) -> bool:
+    def _bears_probes(self, name: str, trial: CheckRun) -> bool:
         """Return whether a check did with probes all that it does without, and note what it did not."""
         if not self._tests(name):
             if trial.outcome.status == 0 or (not trial.notes and self._seems_to_lint(name)):
@@ -166,7 +172,7 @@ class Experiments:
             if mutant:
                 mutants.append(mutant)
 
-    def _checks_for(self, target: Target) -> list[str]:
+    def _checks_for(self, target: ChangedStatement) -> list[str]:
         """List the checks that run a statement, or that may."""
         reached = self._found.reached.get(target, {})
         is_unseen = target.statement.position == "constant"
@@ -174,7 +180,7 @@ class Experiments:
             name for name in self._checks if is_unseen or name in reached or name in self._unprobed_checks
         ]
 
-    async def _try_mutant(self, target: Target, mutation: Mutation) -> Mutant | None:
+    async def _try_mutant(self, target: ChangedStatement, mutation: Mutation) -> Mutant | None:
         """Give a mutant to its tests until one kills it. Returns None if there is no time to begin."""
         mutant = None
         has_crashed = False
@@ -194,7 +200,7 @@ class Experiments:
             return replace(mutant, fate="crashed")
         return mutant
 
-    def _selections(self, target: Target, name: str) -> list[list[TestResult]]:
+    def _selections(self, target: ChangedStatement, name: str) -> list[list[TestResult]]:
         """List the sets of tests to give a mutant to, in turn. An empty one stands for the whole check."""
         reach = self._found.reached.get(target, {}).get(name)
         if not reach or name in self._unprobed_checks:
@@ -209,7 +215,7 @@ class Experiments:
         return [tests[:_FIRST_TESTS], everything]
 
     async def _run_mutant(
-        self, target: Target, mutation: Mutation, name: str, wanted: list[TestResult]
+        self, target: ChangedStatement, mutation: Mutation, name: str, wanted: list[TestResult]
     ) -> Mutant:
         source = target.source
         number = self._next_number()
@@ -284,7 +290,7 @@ class Experiments:
             if any(result.id == test.id and result.status == "failed" for result in results):
                 self._found.failing_alone.append(Witness(name, test.id))
 
-    async def _run_unaltered(self, name: str, wanted: Sequence[TestResult]) -> Trial:
+    async def _run_unaltered(self, name: str, wanted: Sequence[TestResult]) -> CheckRun:
         return await self._checkout.run(
             name, {}, 2 * self._whole_s[name] + _SLACK_S, self._tests(name), wanted
         )

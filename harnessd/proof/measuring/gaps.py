@@ -16,7 +16,7 @@ from harness_protocol.runs import Concern
 from harnessd.config.patterns import matcher
 from harnessd.git.repository import listed, printable
 from harnessd.proof.measuring.measurement import Measurement, Mutant
-from harnessd.proof.measuring.targets import Target
+from harnessd.proof.measuring.targets import ChangedStatement
 from harnessd.syntax import side_paths
 from harnessd.syntax.trees import Language
 
@@ -109,7 +109,7 @@ def find_gaps(
     return gaps
 
 
-def _is_behaviour(target: Target) -> bool:
+def _is_behaviour(target: ChangedStatement) -> bool:
     statement = target.statement
     if target.is_moved or not statement.is_in_function:
         return False
@@ -117,7 +117,7 @@ def _is_behaviour(target: Target) -> bool:
 
 
 def _is_within_reach(
-    target: Target, measurement: Measurement, tested_languages: Collection[Language]
+    target: ChangedStatement, measurement: Measurement, tested_languages: Collection[Language]
 ) -> bool:
     """Return whether the checks could be expected to run a statement, if only there were a test of it."""
     source = target.source
@@ -169,11 +169,11 @@ def _unjudged(measurement: Measurement) -> list[str]:
     ]
 
 
-def _sign(kind: str, target: Target, line: int, text: str) -> Concern:
+def _sign(kind: str, target: ChangedStatement, line: int, text: str) -> Concern:
     return Concern(kind=kind, path=printable(target.source.path), line=line, text=text)
 
 
-def _place(target: Target) -> str:
+def _place(target: ChangedStatement) -> str:
     name = target.statement.function.name
     return f" in `{name}`" if name else ""
 
@@ -182,7 +182,7 @@ def _described(mutant: Mutant) -> str:
     return f"{mutant.mutation.description} on line {mutant.mutation.line}"
 
 
-def _lines(targets: Sequence[Target]) -> str:
+def _lines(targets: Sequence[ChangedStatement]) -> str:
     """Word the lines of some statements, as in "lines 3-5, 9"."""
     lines = sorted({line for target in targets for line in target.lines})
     if len(lines) == 1:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from harnessd.execution.junit import TestResult
-from harnessd.proof.measuring.targets import Target
+from harnessd.proof.measuring.targets import ChangedStatement
 from harnessd.syntax.mutations import Mutation
 
 # A mutant has `crashed` if only new tests fail on it, and by no assertion: a test that checks nothing would too. It is
@@ -24,7 +24,7 @@ class Witness(NamedTuple):
 
 
 @dataclass
-class Reach:
+class ReachingTests:
     """The tests of one check that run a statement."""
 
     tests: set[TestResult] = field(default_factory=set)  # some of which are only known to load its file
@@ -36,7 +36,7 @@ class Reach:
 class Mutant:
     """A mutation of a changed statement, and what the tests made of it."""
 
-    target: Target
+    target: ChangedStatement
     mutation: Mutation
     fate: Fate
     killers: tuple[Witness, ...] = ()
@@ -46,9 +46,11 @@ class Mutant:
 class Measurement:
     """All that is known of a change's statements. One that is neither reached nor unreached is unmeasured."""
 
-    targets: list[Target] = field(default_factory=list)
-    reached: dict[Target, dict[str, Reach]] = field(default_factory=dict)  # by the names of the checks
-    unreached: list[Target] = field(default_factory=list)
+    targets: list[ChangedStatement] = field(default_factory=list)
+    reached: dict[ChangedStatement, dict[str, ReachingTests]] = field(
+        default_factory=dict
+    )  # by the names of the checks
+    unreached: list[ChangedStatement] = field(default_factory=list)
     # The files that the tests load, and the folders from which they load some file.
     loaded_files: set[str] = field(default_factory=set)
     loaded_folders: set[str] = field(default_factory=set)

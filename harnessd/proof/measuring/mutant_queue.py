@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from harnessd.proof.measuring.measurement import Mutant
-from harnessd.proof.measuring.targets import Target
+from harnessd.proof.measuring.targets import ChangedStatement
 from harnessd.syntax import side_paths
 from harnessd.syntax.mutations import Mutation
 
@@ -20,13 +20,15 @@ ENOUGH_MUTANTS = 4
 _MAX_STATEMENTS_PER_FUNCTION = 30
 
 
-def in_order(targets: Sequence[Target], tried: Sequence[Mutant]) -> Iterator[tuple[Target, Mutation]]:
+def in_order(
+    targets: Sequence[ChangedStatement], tried: Sequence[Mutant]
+) -> Iterator[tuple[ChangedStatement, Mutation]]:
     """Yield mutations of these statements. The caller adds to `tried` what came of each that it tries."""
     units = defaultdict(list)
     for target in targets:
         units[target.unit].append(target)
 
-    def priority(unit: list[Target]) -> tuple[bool, bool, int]:
+    def priority(unit: list[ChangedStatement]) -> tuple[bool, bool, int]:
         written = [target for target in unit if not target.is_moved]
         return not written, not unit[0].statement.function.name, -len(written)
 
@@ -44,7 +46,7 @@ def in_order(targets: Sequence[Target], tried: Sequence[Mutant]) -> Iterator[tup
             yield from islice(queue, 1)
 
 
-def _of_one_function(targets: Sequence[Target]) -> Iterator[tuple[Target, Mutation]]:
+def _of_one_function(targets: Sequence[ChangedStatement]) -> Iterator[tuple[ChangedStatement, Mutation]]:
     """Put the telling mutations first, and one of each statement before a second of any."""
     ranked = []
     for target in sorted(targets, key=lambda target: target.is_moved)[:_MAX_STATEMENTS_PER_FUNCTION]:

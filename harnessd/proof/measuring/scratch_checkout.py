@@ -38,7 +38,7 @@ _NOTES = "notes"
 _LINTS = re.compile(r"lint|format|fmt|\b(?:ruff|mypy|pyright|flake8|black|prettier|clippy|vet)\b")
 
 
-class Trial(NamedTuple):
+class CheckRun(NamedTuple):
     """What came of one run of a check."""
 
     outcome: Outcome
@@ -81,7 +81,7 @@ class ScratchCheckout:
         timeout_s: float,
         tests: Sequence[TestResult] = (),
         wanted: Collection[TestResult] = (),
-    ) -> Trial:
+    ) -> CheckRun:
         """Run a check with these files altered, and all others as they are committed. Raises OSError.
 
         If some of its `tests` are `wanted`, the rest may be left out.
@@ -98,7 +98,7 @@ class ScratchCheckout:
         await to_thread.run_sync(self._rename, narrowing.files_set_aside, "", _ASIDE)
         outcome = await run_check(self._workspace.with_variables(**narrowing.variables), name, check)
         await to_thread.run_sync(self._rename, narrowing.files_set_aside, _ASIDE, "")
-        return Trial(outcome, await to_thread.run_sync(self._take_notes))
+        return CheckRun(outcome, await to_thread.run_sync(self._take_notes))
 
     def _builds_for(self, name: str) -> list[str]:
         """List what a check needs, less the linters, whose verdict on altered code is of no use."""

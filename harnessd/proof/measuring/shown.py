@@ -16,7 +16,7 @@ from harnessd.execution import schedule, summaries
 from harnessd.execution.verdicts import Outcome
 from harnessd.git.repository import listed
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles
-from harnessd.proof.measuring import gaps, repairs, surroundings
+from harnessd.proof.measuring import gaps, surroundings, turned_green
 from harnessd.proof.measuring.experiments import Experiments, Subject
 from harnessd.proof.measuring.measurement import Measurement, Witness
 from harnessd.proof.measuring.scratch_checkout import scratch_checkout
@@ -30,7 +30,7 @@ _MAX_TARGETS = 3000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class CheckedChange:
     """What is known of a change from its checks. Outcomes are by the names of those."""
 
     commit: str  # of the work
@@ -49,7 +49,7 @@ class Comparison:
 
 
 @dataclass
-class Shown:
+class WhatIsShown:
     """What the tests show of a change. The first three are as in `Inspection`."""
 
     shown_by: list[str] = field(default_factory=list)
@@ -61,9 +61,9 @@ class Shown:
 async def find_what_is_shown(
     workspaces: Workspaces,
     spec: WorkspaceSpec,
-    comparison: Comparison,
+    comparison: CheckedChange,
     on_start: Callable[[], Awaitable[object]],
-) -> Shown:
+) -> WhatIsShown:
     """Measure a change, if there is anything to measure, and sum up. `on_start` is told before any check runs."""
     test_outcomes = {
         name: outcome
@@ -118,9 +118,9 @@ async def _measure(
         )
 
 
-def _find_repairs(comparison: Comparison) -> tuple[repairs.Repairs, list[Concern]]:
+def _find_repairs(comparison: CheckedChange) -> tuple[turned_green.Repairs, list[Concern]]:
     """Find what the change has repaired, and give a sign for tests that have turned green by themselves."""
-    repaired = repairs.find_repairs(comparison.on_base, comparison.on_work, comparison.old_tests_on_work)
+    repaired = turned_green.find_repairs(comparison.on_base, comparison.on_work, comparison.old_tests_on_work)
     sources = [path for path in comparison.paths if not comparison.files.is_test(path)]
     # A new fixture or data file may be just what a test lacked, and a linter may well be content with a comment.
     if not all(comparison.files.holds_cases(change.path) for change in comparison.files.tests):
@@ -129,7 +129,7 @@ def _find_repairs(comparison: Comparison) -> tuple[repairs.Repairs, list[Concern
         witness
         for witness, failure in repaired.failures.items()
         if (witness.test or summaries.says_a_test_failed(failure))
-        and repairs.cannot_explain(f"{witness.test} {failure}", sources, comparison.files.code)
+        and turned_green.cannot_explain(f"{witness.test} {failure}", sources, comparison.files.code)
     ]
     if not unexplained:
         return repaired, []
@@ -142,11 +142,11 @@ def _find_repairs(comparison: Comparison) -> tuple[repairs.Repairs, list[Concern
 
 
 def _sum_up(
-    comparison: Comparison,
-    repaired: repairs.Repairs,
+    comparison: CheckedChange,
+    repaired: turned_green.Repairs,
     measurement: Measurement,
     signs: list[Concern],
-) -> Shown:
+) -> WhatIsShown:
     killers = [killer for mutant in measurement.mutants for killer in mutant.killers]
     witnesses = [
         *repaired.of_behaviour,
@@ -180,10 +180,10 @@ def _sum_up(
         text = f"A repaired test passes among the others, but fails when it is run alone: {names}."
         signs.append(Concern(kind="fails_alone", text=text))
     shown_by = list(dict.fromkeys(witness.name for witness in witnesses))
-    return Shown(shown_by[:MAX_LISTED], found.sentences, bears_on, signs)
+    return WhatIsShown(shown_by[:MAX_LISTED], found.sentences, bears_on, signs)
 
 
-def _new_tests_that_fail_on_base(comparison: Comparison) -> list[Witness]:
+def _new_tests_that_fail_on_base(comparison: CheckedChange) -> list[Witness]:
     witnesses = [witness for witness, fate in comparison.fates.items() if fate == "failed"]
     # A check that names no tests may still say that one of them failed.
     for name, outcome in comparison.new_tests_on_base.items():

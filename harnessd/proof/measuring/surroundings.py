@@ -9,15 +9,17 @@ from pathlib import PurePosixPath
 
 from harnessd.proof.changed_files import ChangedFiles
 from harnessd.proof.measuring.gaps import is_peripheral
-from harnessd.proof.measuring.targets import Target
+from harnessd.proof.measuring.targets import ChangedStatement
 from harnessd.syntax import trees
-from harnessd.syntax.probes import Source
+from harnessd.syntax.probes import ParsedFile
 
 _MAX_NEIGHBOURS = 12
 _MAX_FOLDERS = 20
 
 
-def find_neighbours(files: ChangedFiles, commit: str, targets: Sequence[Target]) -> list[Source]:
+def find_neighbours(
+    files: ChangedFiles, commit: str, targets: Sequence[ChangedStatement]
+) -> list[ParsedFile]:
     """Pick unchanged files from beside the changed ones and from one folder up, in Python and JavaScript."""
     measured = {target.source.path: target.source.language for target in targets}
     folders = {
@@ -40,11 +42,11 @@ def find_neighbours(files: ChangedFiles, commit: str, targets: Sequence[Target])
     for _, path, language in sorted(candidates)[:_MAX_NEIGHBOURS]:
         text = files.text_at(commit, path)
         if text is not None and "\ufffd" not in text:
-            neighbours.append(Source(path, language, text, trees.parse(path, text)))
+            neighbours.append(ParsedFile(path, language, text, trees.parse(path, text)))
     return [source for source in neighbours if not source.root.has_error]
 
 
-def find_optional_modules(files: ChangedFiles, commit: str, targets: Sequence[Target]) -> set[str]:
+def find_optional_modules(files: ChangedFiles, commit: str, targets: Sequence[ChangedStatement]) -> set[str]:
     """Pick the Rust files that are built only for some feature or platform, by a `cfg` on their `mod`."""
 
     def is_optional(module: PurePosixPath) -> bool:

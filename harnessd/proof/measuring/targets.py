@@ -9,7 +9,7 @@ from harnessd.config.patterns import matcher
 from harnessd.proof.changed_code import ChangedCode
 from harnessd.syntax.inline_tests import inline_test_lines
 from harnessd.syntax.mutations import Mutation, mutations
-from harnessd.syntax.probes import Source
+from harnessd.syntax.probes import ParsedFile
 from harnessd.syntax.statements import Function, Statement, statements
 from harnessd.syntax.trees import line_of, text_of, walk
 
@@ -23,10 +23,10 @@ _DECLARING_LISTS = ("parameters", "formal_parameters", "typed_parameter", "lambd
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class ChangedStatement:
     """A changed statement."""
 
-    source: Source
+    source: ParsedFile
     statement: Statement
     lines: frozenset[int]  # those of its own that changed
     is_moved: bool  # whether the base has it too, in another place or with other names
@@ -50,16 +50,16 @@ class Target:
         ]
 
 
-def find_targets(changed: Sequence[ChangedCode]) -> list[Target]:
+def find_targets(changed: Sequence[ChangedCode]) -> list[ChangedStatement]:
     """List the changed statements of all files but the tests, in the order of the text."""
     files = [code for code in changed if not code.is_test and _is_measurable(code)]
-    written: list[tuple[Source, Statement, frozenset[int], bool]] = []
+    written: list[tuple[ParsedFile, Statement, frozenset[int], bool]] = []
     removed: list[Statement] = []
     for code in files:
         old = statements(code.language, code.old_tree)
         old_functions = {statement.function.name for statement in old}
         unmatched = Counter(map(_identity, old))
-        source = Source(code.path, code.language, code.new, code.new_tree)
+        source = ParsedFile(code.path, code.language, code.new, code.new_tree)
         test_lines = inline_test_lines(code.language, code.new_tree)
         new = [
             (each, _lines_of(each) & code.added_lines) for each in statements(code.language, code.new_tree)
@@ -73,7 +73,7 @@ def find_targets(changed: Sequence[ChangedCode]) -> list[Target]:
         removed += [statement for statement in old if unmatched[_identity(statement)]]
     moves = _Moves(files, removed)
     return [
-        Target(source, statement, lines, moves.explain(statement), is_in_new_function)
+        ChangedStatement(source, statement, lines, moves.explain(statement), is_in_new_function)
         for source, statement, lines, is_in_new_function in written
     ]
 
@@ -104,8 +104,8 @@ class _Moves:
         old, new = Counter[str](), Counter[str]()
         if removed:
             for code in files:
-                old.update(_declared_names(Source(code.path, code.language, code.old, code.old_tree)))
-                new.update(_declared_names(Source(code.path, code.language, code.new, code.new_tree)))
+                old.update(_declared_names(ParsedFile(code.path, code.language, code.old, code.old_tree)))
+                new.update(_declared_names(ParsedFile(code.path, code.language, code.new, code.new_tree)))
         self._old_names = set(old - new)
         self._new_names = set(new - old)
 
@@ -126,7 +126,7 @@ def _shape(statement: Statement) -> tuple[str, ...]:
     return tuple("" if leaf.type.endswith("identifier") else text_of(leaf) for leaf in statement.leaves)
 
 
-def _declared_names(source: Source) -> list[str]:
+def _declared_names(source: ParsedFile) -> list[str]:
     names = []
     for node in walk(source.root):
         if node.type in _DECLARING_LISTS:

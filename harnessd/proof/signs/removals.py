@@ -31,7 +31,9 @@ def find(work: Work) -> Iterator[Concern]:
         ]
         if gone:
             names = ", ".join(map(quoted, gone[:_MAX_NAMED]))
-            yield file.sign("removed_code", None, f"The task does not ask to remove the public {names}.")
+            yield file.sign(
+                "removed_code", None, f"The task does not ask for the removal of the public {names}."
+            )
         if not work.task.says(_ASKS_TO_RELAX):
             yield from _lost_branches(file, work)
 

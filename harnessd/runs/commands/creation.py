@@ -111,7 +111,7 @@ class RunCreator:
         self.slots.require_room()
         client_env = await self.interactive.run(lambda: _client_env(start, request))
         run_id = await self.interactive.run(self._unused_id)
-        project_git = self.worktrees.git_runner.at(start.checkout.project, request.env)
+        project_git = self.worktrees.git_runner.at(start.checkout.git_dir, request.env)
         branch_name = await self.interactive.run(lambda: run_branch.name_for(project_git, run_id))
 
         def create_run(db: Transaction) -> NewRun:
@@ -144,7 +144,7 @@ class RunCreator:
                     raise HarnessError(ErrorCode.CONFLICT, message, fix)
         if (
             not start.is_attached
-            and records.count_worktrees(db, start.checkout.project) >= self.max_worktrees
+            and records.count_worktrees(db, start.checkout.git_dir) >= self.max_worktrees
         ):
             fix = "merge or cancel some runs, and run `hctl gc`"
             raise over_quota("worktrees", "worktrees", self.max_worktrees, fix)
@@ -208,7 +208,7 @@ def _insert_run(
     records.insert(
         db,
         id=run_id,
-        project=start.checkout.project,
+        project=start.checkout.git_dir,
         root=start.checkout.root,
         branch_name=branch_name,
         target=start.target and Verbatim(start.target),

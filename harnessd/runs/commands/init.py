@@ -50,7 +50,7 @@ async def init(
                 refusals = error.refusals
     text = template.render(config, results, refusals)
     refusals = list(dict.fromkeys([*refusals, *(each for result in results for each in result.refusals)]))
-    learned = await to_thread.run_sync(learned_hosts.load, workspaces.folders, checkout.project)
+    learned = await to_thread.run_sync(learned_hosts.load, workspaces.folders, checkout.git_dir)
 
     def write_config() -> str | None:
         existing = _replaceable(root, call)

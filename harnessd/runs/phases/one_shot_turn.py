@@ -180,7 +180,7 @@ class OneShotTurns:
             checkout = await to_thread.run_sync(
                 self.workspaces.git_runner.at(agent.root, workspace.env).locate
             )
-            stored = await self.store.read(lambda db: rules.list_stored(db, checkout.project))
+            stored = await self.store.read(lambda db: rules.list_stored(db, checkout.git_dir))
 
         def combine() -> list[PolicyRule]:
             own = self.agents[resolved.program.host].own_rules(workspace.env, workspace.path, folder)

@@ -83,7 +83,7 @@ class RunSelector:
             raise HarnessError(
                 ErrorCode.INVALID_PARAMS, "Neither `run` nor `cwd` was given.", "Give one of them."
             )
-        return (await self.git_runner.locate(cwd)).project
+        return (await self.git_runner.locate(cwd)).git_dir
 
 
 def _none_is_suitable(db: Reader, git_dir: Path, verb: str, suitable: Collection[RunState]) -> HarnessError:
