@@ -16,7 +16,7 @@ from harness_protocol.runs import Finding
 from harnessd.config.project import Check
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import is_listed
-from harnessd.proof.signals import UNJUDGED_CRITERION
+from harnessd.proof.sign_kinds import UNJUDGED_CRITERION
 
 _WORST_FIRST = ("failed", "stale", "passed", "skipped")
 

@@ -28,7 +28,7 @@ from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
 from harnessd.git import trees
 from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
-from harnessd.proof import signals
+from harnessd.proof import sign_kinds
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.measuring.shown import CheckedChange, WhatIsShown, find_what_is_shown
@@ -176,10 +176,10 @@ class _Inspector:
         measured = await self._measure(replayed, new_tests)
         self._signs += measured.signs
         return Inspection(
-            findings=findings + signals.findings_among(self._signs),
+            findings=findings + sign_kinds.findings_among(self._signs),
             new_tests=new_tests,
             caveats=self._caveats,
-            concerns=signals.concerns_among(self._signs),
+            concerns=sign_kinds.concerns_among(self._signs),
             shown=bool(measured.shown_by),
             shown_by=measured.shown_by,
             not_shown=measured.not_shown,

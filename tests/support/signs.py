@@ -7,7 +7,7 @@ from harnessd.proof.changed_code import ChangedCode
 from harnessd.proof.signs import rules
 from harnessd.proof.signs.failures import Failures
 from harnessd.proof.signs.files import File, is_prose
-from harnessd.proof.signs.task import Task
+from harnessd.proof.signs.task import TaskWords
 from harnessd.proof.signs.work import Work
 from harnessd.proof.tampering.protection import TEST_FILES
 from harnessd.syntax.trees import language_of
@@ -74,7 +74,7 @@ def work_of(base, change, task=TASK):
     changed = {path: text or "" for path, text in change.items() if text != base.get(path)}
     same = {path: text for path, text in base.items() if path not in changed and not is_prose(path)}
     return Work(
-        task=Task(task),
+        task=TaskWords(task),
         files=[file(path, text) for path, text in changed.items() if language_of(path)],
         other_paths=[path for path in changed if not language_of(path)],
         unchanged_tests=[file(path, text) for path, text in same.items() if is_test(path)],

@@ -8,7 +8,7 @@ from harnessd.git.repository import Git
 from harnessd.proof.changed_code import ChangedCode
 from harnessd.proof.changed_files import ChangedFiles
 from harnessd.proof.signs.files import File, is_auxiliary, is_prose
-from harnessd.proof.signs.task import Task
+from harnessd.proof.signs.task import TaskWords
 from harnessd.proof.signs.work import Work
 from harnessd.syntax import trees
 
@@ -31,7 +31,7 @@ def read_work(project_git: Git, commit: str, changed: ChangedFiles, task: str) -
     files = _within_limits(sorted(changed.code, key=lambda code: is_auxiliary(code.path)), _MAX_CHANGED_CHARS)
     other_paths = sorted(paths - {file.path for file in files})
     work = Work(
-        task=Task(task),
+        task=TaskWords(task),
         files=files,
         other_paths=other_paths,
         unchanged_with=unchanged_with,

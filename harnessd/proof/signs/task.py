@@ -44,7 +44,7 @@ _END_OF_OPENING = re.compile(
 _GIVES_AN_EXAMPLE = re.compile(r"\be\.g\b|\bfor (?:example|instance)\b", re.IGNORECASE)
 
 
-class Task:
+class TaskWords:
     """All that a person has asked for."""
 
     def __init__(self, text: str) -> None:
@@ -118,7 +118,7 @@ class Task:
     def asks_for_behaviour(self) -> bool:
         """Whether the task opens by asking for something that only code can do."""
         opening = _END_OF_OPENING.split(self.text.strip()[:500])[0]
-        is_asked = bool(_ASKS_FOR_BEHAVIOUR.search(opening) or Task(opening).names_to_add)
+        is_asked = bool(_ASKS_FOR_BEHAVIOUR.search(opening) or TaskWords(opening).names_to_add)
         return is_asked and not _ABOUT_PROSE.search(opening)
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from harnessd.proof.signs.files import File, is_auxiliary
 from harnessd.proof.signs.renames import renamed_in_source
-from harnessd.proof.signs.task import Task
+from harnessd.proof.signs.task import TaskWords
 from harnessd.syntax.scopes import UNKNOWN, Scopes
 from harnessd.syntax.terms import Kind, Term
 from harnessd.syntax.trees import language_of
@@ -26,7 +26,7 @@ class OutOfTime(Exception):
 class Work:
     """All that the rules may look at."""
 
-    task: Task
+    task: TaskWords
     files: Sequence[File]  # the changed files that can be read
     other_paths: Sequence[str] = ()  # the other changed files
     unchanged_tests: Sequence[File] = ()

@@ -8,7 +8,7 @@ from anyio import to_thread
 from harness_protocol.artifacts import Criterion
 from harness_protocol.runs import Concern
 from harnessd.git.repository import Change, Saved, listed
-from harnessd.proof import signals
+from harnessd.proof import sign_kinds
 from harnessd.proof.criteria import is_shown, put_to_a_person
 from harnessd.proof.inspection import PassedWork, inspect
 from harnessd.runs.phases.context import PhaseContext
@@ -53,7 +53,7 @@ async def inspect_work(
         for criterion in unshown
         if criterion.checks or criterion.tests
     ]
-    return signals.request_to_agent([*inspection.concerns, *about_criteria])
+    return sign_kinds.request_to_agent([*inspection.concerns, *about_criteria])
 
 
 def _all_that_is_asked(db: Reader, snapshot: RunSnapshot, stated: Sequence[Criterion]) -> str:

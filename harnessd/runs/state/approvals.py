@@ -14,7 +14,7 @@ from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Approval, RunState
-from harnessd.proof import signals
+from harnessd.proof import sign_kinds
 from harnessd.proof.inspection import Inspection
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
@@ -125,7 +125,7 @@ def hold_for_findings(db: Transaction, snapshot: RunSnapshot) -> bool:
     records.record_event(
         db, run.id, "approval.requested", summary, approval=approval_id, digest=inspection.digest
     )
-    reason = f"The checks pass, but {signals.why_held(inspection.findings)}."
+    reason = f"The checks pass, but {sign_kinds.why_held(inspection.findings)}."
     fix = f"If the work is right as it is: `hctl approve {run.id} --id {approval_id}`."
     transitions.move(db, run.id, Trigger.ASK_APPROVAL, reason, fix)
     return True
