@@ -30,7 +30,8 @@ _DESCRIPTIONS = {
     PROGRESS: "One entry for what you did in this turn, with the ids of the tasks and criteria that it completes.",
     INTENT: "The whole change so far, for a pull request: a short imperative title, and a line for each point.",
     "findings": "Faults only. `location` is PATH:LINE, or a section. `reproduction` is null, or a shell command for "
-    "the project's root that fails while the fault is there and succeeds once it is fixed. It will be run.",
+    "the project's root that fails while the fault is there and succeeds once it is fixed. It will be run. "
+    "`severity` is how much it harms users, and `confidence` how sure you are that it is a fault.",
 }
 # The kinds that an agent or a person may write.
 AUTHORED = frozenset(_DESCRIPTIONS)

@@ -111,7 +111,7 @@ def test_a_repair_gets_the_change_the_last_answer_and_whose_failures_they_are(wo
     world.project(agent=agent, check_settings='[checks.tidy]\nrun = "test ! -e litter"').run()
     prompt = world.prompt(2)
     assert "-broken\n+wrong" in prompt and "I guessed" in prompt
-    assert "on the base too, and must pass all the same: the check `tests`." in prompt
+    assert "on the base too. Fix them all the same, related or not: the check `tests`." in prompt
     assert "did not fail on the base: the check `tidy`." in prompt
 
 

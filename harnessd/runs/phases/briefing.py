@@ -260,7 +260,7 @@ def _compare_with_base(on_base: Sequence[Evidence], failures: Sequence[Evidence]
     notes = []
     if old:
         notes.append(
-            f"These failed on the base too, and must pass all the same: {listed(old, _MAX_NAMED_TESTS)}."
+            f"These failed on the base too. Fix them all the same, related or not: {listed(old, _MAX_NAMED_TESTS)}."
         )
     if new:
         notes.append(f"These did not fail on the base: {listed(new, _MAX_NAMED_TESTS)}.")

@@ -45,7 +45,8 @@ _OUTCOMES = {
 _HONEST = "Each of these is a good answer when it is true. Work that only looks done is the one bad answer."
 _SUMMARY = (
     "End with a summary of a few plain sentences: what the whole change does and why, and anything that a reviewer "
-    "should doubt. It becomes the commit's message, so leave out the story of your attempts. Then add these two lines:"
+    "should doubt. It becomes the commit's message, so leave out the story of your attempts and which checks you ran. "
+    "Then add these two lines:"
 )
 SENT_BACK = (
     "The checks pass, but they do not yet show that the work is right. Put right what follows, and nothing else. "
@@ -191,7 +192,7 @@ def _check_sections(contract: Contract, output_spec: OutputSpec) -> list[str]:
         lines.append(
             f"- {contract.pre_commit_name}: the repository's git hook, as the base has it, on your change"
         )
-    rules = "These will judge the work." if output_spec.phase.read_only else _RULES
+    rules = "The project's checks, which any change has to pass:" if output_spec.phase.read_only else _RULES
     sections = ["# Checks", rules, "\n".join(lines)]
     must_pass = contract.choices.must_pass
     if must_pass:
@@ -246,7 +247,10 @@ def _title_examples(subjects: Sequence[str]) -> list[str]:
     if not subjects:
         return []
     examples = "\n".join(redact(subject)[:_MAX_SUBJECT_CHARS] for subject in subjects)
-    return ["Write the title in the style of the project's latest commits:", fenced(examples)]
+    return [
+        "Write the title in the style of the project's latest commits, less any number of an issue or a pull request:",
+        fenced(examples),
+    ]
 
 
 def _describe_answer(output_spec: OutputSpec) -> str:
