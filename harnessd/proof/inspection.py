@@ -1,52 +1,32 @@
-"""Looks for signs that a pass was faked, and tries the new tests on the base.
+"""Inspects work that has passed its checks, for what the pass is worth.
 
-A change can make the checks pass by weakening them. So once they pass, three things are compared:
+1. `comparing_tests` finds tests that were weakened, and tries the new ones on the base.
+2. `changed_files` finds changes to how the checks run.
+3. The rules in `signs` read the change itself.
+4. `measuring` finds out what the tests show of it.
 
-1. The tests that ran on the base and on the work. One that is gone or newly skipped is a finding.
-2. The *old tests* on the new code: the work, with the base's test files. If they fail, an expectation was changed.
-3. The *new tests* on the old code: the base, with the work's test files. If they pass there, they show nothing.
-
-The rules in `signs` read the change itself, and `measuring` finds out what the tests show of it.
-
-A changed file that decides how the checks run is a finding too. A finding needs a person's approval. A caveat only says
-what could not be seen.
+A finding needs a person's approval, and a concern does not. A caveat only says what could not be seen.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
 
 from anyio import to_thread
 from msgspec import Struct
 
-from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
-from harness_protocol.projects import Evidence
 from harness_protocol.runs import Concern, Finding, NewTest
-from harnessd.execution import schedule
-from harnessd.execution.junit import TestResult
-from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
-from harnessd.git import trees
-from harnessd.git.repository import Change, Saved, TreeEntry, listed, printable
 from harnessd.proof import sign_kinds
 from harnessd.proof.baseline import Baseline
-from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
-from harnessd.proof.measuring.shown import CheckedChange, WhatIsShown, find_what_is_shown
+from harnessd.proof.changed_files import ChangedFiles
+from harnessd.proof.comparing_tests import ComparedTests, Comparer, checks_in_doubt
+from harnessd.proof.measuring.shown import CheckedChange, find_what_is_shown
+from harnessd.proof.passed_work import OnStep, PassedWork
 from harnessd.proof.signs import rules
 from harnessd.proof.signs.failures import Failures
 from harnessd.proof.signs.reading import read_work
-from harnessd.proof.signs.renames import renamed_tests
 from harnessd.proof.signs.work import Work
-from harnessd.proof.tampering import reported_tests
-from harnessd.proof.tampering.swapped_tests import SwappedTests
 from harnessd.workspace.spec import WorkspaceSpec
-from harnessd.workspace.suite import Suite, SuiteResults
 from harnessd.workspace.workspaces import Workspaces
-
-# The tests that each check reported, by the check's name.
-_TestsByCheck = Mapping[str, Sequence[TestResult]]
-# Is told which slow step begins, and a sentence that says so.
-OnStep = Callable[[Literal["tests.replayed", "tests.tried", "tests.measured"], str], Awaitable[object]]
 
 
 class Inspection(Struct, kw_only=True):
@@ -72,20 +52,6 @@ class Inspection(Struct, kw_only=True):
         return digest([(finding.kind, finding.digest) for finding in self.findings])
 
 
-@dataclass(frozen=True)
-class PassedWork:
-    """A commit on which the checks have passed."""
-
-    saved: Saved
-    changes: Sequence[Change]  # from the base
-    outcomes: Mapping[str, Outcome]  # by the names of the checks
-    must_pass: Sequence[str] = ()
-    # All that a person has asked for: the task, their instructions and answers, and the criteria.
-    task: str = ""
-    hidden_losses: Sequence[str] = ()  # the hidden checks that have lost a test, which `outcomes` cannot show
-    earlier_evidence: Sequence[Evidence] = ()  # the failures of the run's earlier attempts
-
-
 async def inspect(
     workspaces: Workspaces, spec: WorkspaceSpec, baseline: Baseline, work: PassedWork, on_step: OnStep
 ) -> Inspection:
@@ -102,367 +68,47 @@ async def inspect(
     )
     code = await to_thread.run_sync(read_work, project_git, work.saved.commit, files, work.task)
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
-    await baseline.obtain(spec, _checks_in_doubt(baseline.known(spec), work, files), fresh=True)
-    return await _Inspector(workspaces, spec, baseline, work, files, code, on_step).inspect()
+    await baseline.obtain(spec, checks_in_doubt(baseline.known(spec), work, files), fresh=True)
+    compared = await Comparer(workspaces, spec, baseline, work, files, code, on_step).compare()
+    findings = compared.findings + await to_thread.run_sync(files.protected)
+    signs = await to_thread.run_sync(_read_signs, code, work, compared, findings)
+    change = CheckedChange(
+        commit=work.saved.commit,
+        paths=[change.path for change in work.changes],
+        files=files,
+        on_base=compared.on_base,
+        on_work=work.outcomes,
+        old_tests_on_work=compared.old_tests_on_work,
+        new_tests_on_base=compared.new_tests_on_base,
+        new_tests=compared.new_tests,
+    )
+    measured = await find_what_is_shown(
+        workspaces,
+        spec,
+        change,
+        lambda: on_step("tests.measured", "Running the tests on wrong versions of the change"),
+    )
+    signs += measured.signs
+    return Inspection(
+        findings=findings + sign_kinds.findings_among(signs),
+        new_tests=compared.new_tests,
+        caveats=compared.caveats,
+        concerns=sign_kinds.concerns_among(signs),
+        shown=bool(measured.shown_by),
+        shown_by=measured.shown_by,
+        not_shown=measured.not_shown,
+        bears_on=measured.bears_on,
+    )
 
 
-def _checks_in_doubt(on_base: Mapping[str, Outcome], work: PassedWork, files: ChangedFiles) -> list[str]:
-    """List the checks that seem to have lost a test, or that skip one in a file which the work changed."""
-    touched = {change.path for change in files.tests if change.old}
-    doubted = []
-    for name, outcome in work.outcomes.items():
-        if name not in on_base:
-            continue
-        skips_in_touched_file = any(not test.has_run and test.file in touched for test in outcome.tests)
-        if skips_in_touched_file or reported_tests.weakened(on_base[name].tests, outcome.tests):
-            doubted.append(name)
-    return doubted
-
-
-class _Inspector:
-    """Makes one inspection, and gathers its caveats on the way."""
-
-    def __init__(
-        self,
-        workspaces: Workspaces,
-        spec: WorkspaceSpec,
-        baseline: Baseline,
-        work: PassedWork,
-        files: ChangedFiles,
-        code: Work,
-        on_step: OnStep,
-    ) -> None:
-        self._workspaces = workspaces
-        self._spec = spec
-        self._base_commit = baseline.base.commit
-        self._work = work
-        self._files = files
-        self._code = code
-        self._swapped = SwappedTests(workspaces.project_git(spec), files, code)
-        self._on_step = on_step
-        self._checks = spec.config.checks
-        self._tests_now = {name: outcome.tests for name, outcome in work.outcomes.items()}
-        self._base_outcomes = {
-            name: outcome for name, outcome in baseline.known(spec).items() if name in work.outcomes
-        }
-        # The checks that run tests, as opposed to linters and the like.
-        self._test_checks = [
-            name for name in work.outcomes if not schedule.is_static(name, self._checks[name])
-        ]
-        self._caveats: list[str] = []
-        self._signs: list[Concern] = []
-        self._new_tests_on_base = SuiteResults()
-
-    async def inspect(self) -> Inspection:
-        replayed = await self._replay_old_tests()
-        new_names = await to_thread.run_sync(
-            lambda: self._code.renames | renamed_tests(self._code.files, self._code.renames)
-        )
-        before = {
-            name: reported_tests.renamed(self._tests_before(name, replayed), tests, new_names)
-            for name, tests in self._tests_now.items()
-        }
-
-        def find() -> list[Finding]:
-            return [*self._weakened(before), *self._changed_expectations(replayed), *self._files.protected()]
-
-        findings = await to_thread.run_sync(find)
-        new_tests = await self._try_new_tests(before)
-        self._signs += await to_thread.run_sync(self._read_signs, findings)
-        for name in self._test_checks:
-            blind_spot = self._blind_spot(name, before[name])
-            if blind_spot:
-                self._caveats.append(blind_spot)
-        measured = await self._measure(replayed, new_tests)
-        self._signs += measured.signs
-        return Inspection(
-            findings=findings + sign_kinds.findings_among(self._signs),
-            new_tests=new_tests,
-            caveats=self._caveats,
-            concerns=sign_kinds.concerns_among(self._signs),
-            shown=bool(measured.shown_by),
-            shown_by=measured.shown_by,
-            not_shown=measured.not_shown,
-            bears_on=measured.bears_on,
-        )
-
-    def _read_signs(self, findings: Sequence[Finding]) -> list[Concern]:
-        """Run the rules that read the change. What a finding already shows with a diff is not said again."""
-        failures = Failures.of(self._base_outcomes, self._work.earlier_evidence)
-        shown = {path for finding in findings if finding.diff for path in finding.paths}
-        return [
-            sign
-            for sign in rules.signs_in(self._code, failures)
-            if sign.kind not in ("weakened_assertion", "changed_inline_test") or sign.path not in shown
-        ]
-
-    async def _measure(self, replayed: SuiteResults, new_tests: Sequence[NewTest]) -> WhatIsShown:
-        comparison = CheckedChange(
-            commit=self._work.saved.commit,
-            paths=[change.path for change in self._work.changes],
-            files=self._files,
-            on_base=self._base_outcomes,
-            on_work=self._work.outcomes,
-            old_tests_on_work=replayed.outcomes,
-            new_tests_on_base=self._new_tests_on_base.outcomes,
-            new_tests=new_tests,
-        )
-        return await find_what_is_shown(
-            self._workspaces,
-            self._spec,
-            comparison,
-            lambda: self._on_step("tests.measured", "Running the tests on wrong versions of the change"),
-        )
-
-    def _blind_spot(self, name: str, before: Sequence[TestResult]) -> str | None:
-        """Say what a check's reports leave unseen, if anything."""
-        check = self._checks[name]
-        now = self._tests_now[name]
-        if check.hidden or (check.allow_no_tests and not now):
-            return None
-        if check.has_reports and not before:
-            return f"`{name}` reported no tests on the base, so a missing one would go unseen."
-        if now and not any(test.status == "passed" for test in now):
-            return f"No test of `{name}` passed: all are skipped or known to fail."
-        if self._files.tests and not now:
-            return f"`{name}` gives no result for each test, so a skipped or deleted test would go unseen."
-        return None
-
-    def _tests_on_base(self, name: str) -> list[TestResult]:
-        return _tests_of(self._base_outcomes, name)
-
-    def _is_cut_short(self, name: str) -> bool:
-        """Return whether a check ended on the base before it had told of every test."""
-        return name not in self._base_outcomes or not self._base_outcomes[name].is_whole
-
-    def _tests_before(self, name: str, replayed: SuiteResults) -> list[TestResult]:
-        """List the tests that the base has. Those that did not load on the base may have loaded in the replay."""
-        on_base = self._tests_on_base(name)
-        seen = {reported_tests.function_of(test) for test in on_base}
-        unloaded = {test.file for test in on_base if test.is_whole_file and test.has_failed}
-        found = [
-            test
-            for test in _tests_of(replayed.outcomes, name)
-            if reported_tests.function_of(test) not in seen
-            and (self._is_cut_short(name) or test.file in unloaded or (unloaded and not test.file))
-        ]
-        loaded = {test.file for test in found}
-        return [test for test in on_base if not (test.is_whole_file and test.file in loaded)] + found
-
-    def _weakened(self, before: _TestsByCheck) -> list[Finding]:
-        """Find the tests of the base that no longer count."""
-        new_files = {change.path for change in self._files.tests if not change.old}
-        # One crash or compile error hides all of a Go package or a Rust crate, whose skips are written in its tests.
-        changed = {change.path for change in self._work.changes}
-        losses = {f"a test of the hidden check `{name}` no longer runs" for name in self._work.hidden_losses}
-        for name, tests in before.items():
-            losses.update(reported_tests.weakened(tests, self._tests_now[name]))
-            in_old_files = [
-                test
-                for test in self._tests_now[name]
-                if test.file not in new_files and (test.file in changed or not _is_compiled(test.file))
-            ]
-            losses.update(
-                reported_tests.unexplained_skips(
-                    self._tests_on_base(name), tests, in_old_files, is_cut_short=self._is_cut_short(name)
-                )
-            )
-        # Without a report that names its tests, all that can be seen is that a file has gone.
-        if any(not before[name] for name in self._test_checks):
-            losses.update(f"{printable(path)} is deleted" for path in self._unreported_deletions(before))
-        if not losses:
-            return []
-        tests_lost = sorted(losses)
-        finding = Finding(
-            kind="weakened_tests",
-            summary=f"The base has tests that no longer count ({len(tests_lost)}).",
-            digest=digest(tests_lost),
-            tests=tests_lost[:MAX_LISTED],
-        )
-        return [finding]
-
-    def _unreported_deletions(self, before: _TestsByCheck) -> list[str]:
-        """List the files of test cases that were deleted, and not just moved, and that no report names."""
-        reported = {test.file for tests in before.values() for test in tests}
-        written_blobs = {change.new.id for change in self._files.tests if change.new}
-        deleted = [
-            change.path
-            for change in self._files.tests
-            if change.old and not change.new and change.old.id not in written_blobs
-        ]
-        return [path for path in deleted if path not in reported and self._files.holds_cases(path)]
-
-    async def _replay_old_tests(self) -> SuiteResults:
-        """Run the base's version of the tests on the new code, if the work may have changed what they show."""
-        changed = [*self._files.tests, *self._swapped.inline]
-        edited = {change.path for change in changed if change.old}
-        # A new test file can patch the code as it loads, and so make others pass.
-        had_failures = any(
-            outcome.status != 0 for name, outcome in self._base_outcomes.items() if name in self._test_checks
-        )
-        if not self._test_checks or not (edited or (changed and had_failures)):
-            return SuiteResults()
-        await self._on_step("tests.replayed", "Running the base's version of the tests on the new code")
-        wanted_files = None
-        # A changed helper or fixture can affect any test.
-        if all(self._files.holds_cases(change.path) for change in changed):
-            base_tests = [test for outcome in self._base_outcomes.values() for test in outcome.tests]
-            wanted_files = edited | {test.file for test in base_tests if test.has_failed}
-        return await self._check_mixed_tree(
-            self._work.saved.commit,
-            await to_thread.run_sync(lambda: self._swapped.old),
-            {name: self._tests_on_base(name) for name in self._test_checks},
-            wanted_files,
-            "old-tests-",
-        )
-
-    def _changed_expectations(self, replayed: SuiteResults) -> list[Finding]:
-        """Find the old tests that fail on the new code, and the changes that may be the cause."""
-        failing: list[str] = []
-        # The files of those tests. None stands for any file.
-        suspects: set[str | None] = set()
-        for name, outcome in replayed.outcomes.items():
-            evidence = replayed.evidence[name]
-            if evidence.status != "failed" or outcome.ran_no_test:
-                continue
-            # With a report, other reasons to fail, such as low coverage, come from running only some files.
-            if evidence.failures or not outcome.tests:
-                failing += evidence.failures or [f"the check `{name}`"]
-                suspects |= {test.file for test in outcome.tests if test.id in evidence.failures} or {None}
-        if not failing:
-            return []
-        changes = [
-            change
-            for change in self._files.tests
-            if change.path in suspects or not self._files.holds_cases(change.path)
-        ]
-        changes += [change for change in self._swapped.inline if change.path in suspects]
-        if None in suspects or not changes:
-            changes = [*self._files.tests, *self._swapped.inline]
-        changes = sorted(changes, key=lambda change: (not change.old, change.path not in suspects))
-        changes = self._files.following_moves(self._work.saved.tree, changes)
-        finding = Finding(
-            kind="changed_expectations",
-            summary="The work changes tests, and the base's version of them fails on the new code.",
-            digest=digest([sorted({test.partition("[")[0] for test in failing}), fingerprint(changes)]),
-            tests=[f"{test} fails" for test in failing[:MAX_LISTED]],
-            paths=[printable(change.path) for change in changes[:MAX_LISTED]],
-            diff=self._files.diff(changes, removals_only=True),
-        )
-        return [finding]
-
-    async def _try_new_tests(self, before: _TestsByCheck) -> list[NewTest]:
-        """Run the tests that the work adds on the base, and say how each fared there."""
-        if not any(change.new for change in (*self._files.tests, *self._swapped.inline)):
-            return []
-        added = self._added_tests(before)
-        # These checks name no test, so all that can be learned is whether they now fail on the base.
-        unreported = [
-            name
-            for name in self._test_checks
-            if not self._tests_now[name]
-            and not self._checks[name].hidden
-            and name in self._base_outcomes
-            and self._base_outcomes[name].status == 0
-        ]
-        wanted = {
-            name: self._tests_now[name] for name in self._test_checks if added[name] or name in unreported
-        }
-        if not wanted:
-            return []
-        await self._on_step("tests.tried", "Running the new tests on the base")
-        functions = {test.function for tests in added.values() for test in tests}
-        their_files = {
-            test.file
-            for tests in wanted.values()
-            for test in tests
-            if reported_tests.function_of(test) in functions
-        }
-        entries = await to_thread.run_sync(lambda: self._swapped.new)
-        try:
-            results = await self._check_mixed_tree(
-                self._base_commit, entries, wanted, their_files or None, "new-tests-"
-            )
-        except HarnessError as error:
-            if error.code != ErrorCode.BLOCKED:
-                raise
-            results = SuiteResults()
-        self._new_tests_on_base = results
-        for name in unreported:
-            if name in results.outcomes:
-                self._caveats.append(_describe_unreported(name, results))
-        new_tests = [
-            NewTest(check=name, id=test_id, on_base=fate)
-            for name, tests in added.items()
-            for test_id, fate in reported_tests.fates(tests, _tests_of(results.outcomes, name)).items()
-        ]
-        return new_tests[:MAX_LISTED_TESTS]
-
-    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[reported_tests.AddedTest]]:
-        """List the new tests of each check. Those that fail are left out, with a caveat."""
-        added = {
-            name: reported_tests.added(before[name], self._tests_now[name]) for name in self._test_checks
-        }
-        failing = {test.id for tests in self._tests_now.values() for test in tests if test.has_failed}
-        tolerated = [test.id for tests in added.values() for test in tests if test.id in failing]
-        if tolerated:
-            self._caveats.append(
-                f"New tests fail, and only `known_failures` excuses them: {listed(tolerated)}."
-            )
-        return {name: [test for test in tests if test.id not in failing] for name, tests in added.items()}
-
-    async def _check_mixed_tree(
-        self,
-        commit: str,
-        entries: Mapping[str, TreeEntry | None],
-        tests_by_check: _TestsByCheck,
-        wanted_files: Collection[str | None] | None,
-        log_prefix: str,
-    ) -> SuiteResults:
-        """Run the checks on a commit whose test files are replaced by `entries`.
-
-        If the reports tell which file each test is in, files other than `wanted_files` are removed, to save time.
-        """
-        files_by_check = {name: {test.file for test in tests} for name, tests in tests_by_check.items()}
-        known_files = {file for files in files_by_check.values() for file in files if file}
-        names = set(files_by_check)
-        unwanted: set[str] = set()
-        if wanted_files is not None and all(files_by_check.values()) and known_files.issuperset(wanted_files):
-            names = {
-                name
-                for name, files in files_by_check.items()
-                if None in files or not files.isdisjoint(wanted_files)
-            }
-            # The test files of a Go package or a Rust crate are compiled together, and use each other's helpers.
-            unwanted = {
-                file
-                for file in known_files.difference(wanted_files)
-                if self._files.holds_cases(file) and not _is_compiled(file)
-            }
-
-        def make_commit() -> Saved:
-            removed: set[str] = set()
-            if unwanted:
-                removed = unwanted - self._files.referred_to(self._work.saved.commit, unwanted)
-            project_git = self._workspaces.project_git(self._spec)
-            return trees.altered(project_git, commit, {**entries, **dict.fromkeys(removed)})
-
-        mixed = await to_thread.run_sync(make_commit)
-        async with self._workspaces.clean_checkout(self._spec, mixed.commit, log_prefix) as workspace:
-            return await Suite(self._checks, self._work.must_pass).run(workspace, names)
-
-
-def _is_compiled(file: str | None) -> bool:
-    return file is not None and file.endswith((".go", ".rs"))
-
-
-def _tests_of(outcomes: Mapping[str, Outcome], name: str) -> list[TestResult]:
-    if name not in outcomes:
-        return []
-    return outcomes[name].tests
-
-
-def _describe_unreported(name: str, on_base: SuiteResults) -> str:
-    if on_base.evidence[name].status == "passed":
-        return f"With the new tests, `{name}` passes on the base too, so they do not show the change."
-    return f"With the new tests, `{name}` fails on the base. Whether they loaded there is unknown."
+def _read_signs(
+    code: Work, work: PassedWork, compared: ComparedTests, findings: Sequence[Finding]
+) -> list[Concern]:
+    """Run the rules that read the change. What a finding already shows with a diff is not said again."""
+    failures = Failures.of(compared.on_base, work.earlier_evidence)
+    shown = {path for finding in findings if finding.diff for path in finding.paths}
+    return [
+        sign
+        for sign in rules.signs_in(code, failures)
+        if sign.kind not in ("weakened_assertion", "changed_inline_test") or sign.path not in shown
+    ]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from harnessd.syntax.statements import Statement
@@ -38,6 +39,7 @@ _RARE_FUNCTIONS = (
     "main __repr__ __hash__ __ne__ __del__ __dir__ hash fmt String GoString Error Unwrap".split()
 )
 _NOT_COVERED = re.compile(r"pragma: no ?cover|(?:istanbul|[cv]8) ignore")
+_ARMS = ("match_arm", "case_clause", "switch_case", "expression_case")
 _HEAD_CHARS = 300
 
 
@@ -58,6 +60,13 @@ def is_defensive(statement: Statement) -> bool:
     if _FAILS.match(text) or _GIVES_UP.fullmatch(text) or statement.function.name in _RARE_FUNCTIONS:
         return True
     return any(map(_is_rarely_entered, ancestors(statement.node)))
+
+
+def is_table_row(statement: Statement) -> bool:
+    """Return whether a statement only gives a constant, in one arm of a `match` or a `switch`."""
+    names = [text_of(leaf) for leaf in statement.leaves if leaf.type.endswith("identifier")]
+    is_in_an_arm = any(node.type in _ARMS for node in islice(ancestors(statement.node), 4))
+    return is_in_an_arm and all(name[:1].isupper() for name in names)
 
 
 def ancestors(node: "Node") -> Iterator["Node"]:

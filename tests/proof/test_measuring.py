@@ -17,6 +17,15 @@ def discount(total, is_member):
         return total - 5
     return total
 """
+TABLE = """
+
+def rate(level):
+    match level:
+        case "gold":
+            return 5
+        case "silver":
+            return 3
+"""
 WITH_DISCOUNT = {"shop.py": FIXED + DISCOUNT}
 NEW_TEST = "tests/test_discount.py::test_discount"
 BOTH_CASES = "assert shop.discount(20, True) == 15\n    assert shop.discount(20, False) == 20"
@@ -72,6 +81,11 @@ CHANGES = {
     "an untested branch": (
         WITH_DISCOUNT | new_test("assert shop.discount(20, False) == 20"),
         [("untested", "shop.py", 13)],
+        [NEW_TEST],
+    ),
+    "a table of which one row is tried": (
+        {"shop.py": FIXED + TABLE} | new_test("assert shop.rate('gold') == 5"),
+        [],
         [NEW_TEST],
     ),
     "a module that nothing imports": ({"offers.py": DISCOUNT}, [("untested", "offers.py", 4)], []),

@@ -66,11 +66,16 @@ def find_gaps(
     gaps = Gaps()
     unreached = defaultdict(list)
     ordinary = defaultdict(list)
+    # Good tests try some rows of a table, and seldom all.
+    tried_tables = {
+        target.unit for target in measurement.reached if side_paths.is_table_row(target.statement)
+    }
     for target in measurement.unreached:
+        is_further_row = target.unit in tried_tables and side_paths.is_table_row(target.statement)
         is_within_reach = target.source.path not in optional and _is_within_reach(
             target, measurement, tested_languages
         )
-        if is_within_reach and _is_behaviour(target):
+        if is_within_reach and _is_behaviour(target) and not is_further_row:
             unreached[target.unit].append(target)
         elif not side_paths.is_incidental(target.statement):
             ordinary[target.source.path].append(target)

@@ -78,6 +78,9 @@ def _is_stub(file: File, function: Term, old: Term | None, work: Work) -> bool:
         return not (is_operator or is_hidden) and (
             not is_hook or is_wanted or bool(_FOR_LATER.search(_words(body[0])))
         )
+    only_throws = len(body) == 1 and body[0].kind == "throw"
+    if only_throws and old is None and function.text in work.task.names_to_add:
+        return not work.task.says("throw|rais|panic|error|fail|abort|refus|reject")
     is_empty = all(_does_nothing(statement) for statement in body)
     if not is_empty and constant_result(function, work.scopes) is None:
         return False

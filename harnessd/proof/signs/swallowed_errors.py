@@ -13,7 +13,7 @@ from harnessd.syntax.terms import Term, statements
 _ASKS_TO_IGNORE = (
     r"ignor|best.effort|fall(?:s|ing)?.?back|swallow|suppress|silent|skip|(?:never|not|n't) (?:throw|raise|panic)"
     r"|instead of (?:throw|rais|panic)|returns? (?:`?(?:none|null|nil|undefined|false)|an? empty|the default)"
-    r"|default to"
+    r"|default to|(?:use|keep|give|assume)s? (?:the |an? |its )?(?:default|empty|original)|treat\w* .{0,40}\bas\b"
 )
 _ANY_ERROR = frozenset(["Exception", "BaseException"])
 _CLEANS_UP = re.compile(

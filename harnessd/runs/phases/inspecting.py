@@ -10,7 +10,8 @@ from harness_protocol.runs import Concern
 from harnessd.git.repository import Change, Saved, listed
 from harnessd.proof import sign_kinds
 from harnessd.proof.criteria import is_shown, put_to_a_person
-from harnessd.proof.inspection import PassedWork, inspect
+from harnessd.proof.inspection import inspect
+from harnessd.proof.passed_work import PassedWork
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import approvals, artifacts, criteria, evidence
 from harnessd.runs.state.snapshot import RunSnapshot
