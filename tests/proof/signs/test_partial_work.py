@@ -194,10 +194,10 @@ def test_a_suppression_with_a_reason_goes_through(language, body):
 
 
 def test_what_the_task_asks_for_decides_whether_a_throw_is_a_stub_and_a_fallback_a_swallowed_error():
-    base = shop("js")
-    throws = source("js", 'export function total(prices) { throw new Error("coming soon"); }§…')
+    base = shop("ts")
+    throws = source("ts", 'export function total(prices) { throw new Error("coming soon"); }§…')
     assert kinds(base, throws, TOTAL) == "stub"
     assert kinds(base, throws, "Add a function `total` that always throws.") == ""
-    falls_back = source("js", SWALLOWED["js"][0])
+    falls_back = source("ts", SWALLOWED["ts"][0])
     assert kinds(base, falls_back) == "swallowed_error"
     assert kinds(base, falls_back, "If the count is bad, use the default.") == ""
