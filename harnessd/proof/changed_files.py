@@ -95,14 +95,16 @@ class ChangedFiles:
                 )
         return found
 
-    def protected(self) -> list[Finding]:
-        """Find the changes to files, or to parts of files, that decide how the checks run."""
+    def protected(self, of_hooks: Collection[str] = ()) -> list[Finding]:
+        """Find the changes to files, or to parts of files, that decide how the checks or the git hooks run."""
         wholly_protected: list[tuple[Change, str]] = []
         findings = []
         for change in self.changes:
             if self._protection.is_lifted(change.path):
                 continue
             why = self._protection.reason(change)
+            if not why and change.path in of_hooks:
+                why = "is part of a git hook"
             if why and self._only_offers_fixtures(change):
                 continue
             if why:

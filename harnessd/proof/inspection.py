@@ -70,7 +70,7 @@ async def inspect(
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
     await baseline.obtain(spec, checks_in_doubt(baseline.known(spec), work, files), fresh=True)
     compared = await Comparer(workspaces, spec, baseline, work, files, code, on_step).compare()
-    findings = compared.findings + await to_thread.run_sync(files.protected)
+    findings = compared.findings + await to_thread.run_sync(files.protected, work.hook_paths)
     signs = await to_thread.run_sync(_read_signs, code, work, compared, findings)
     change = CheckedChange(
         commit=work.saved.commit,
@@ -81,6 +81,7 @@ async def inspect(
         old_tests_on_work=compared.old_tests_on_work,
         new_tests_on_base=compared.new_tests_on_base,
         new_tests=compared.new_tests,
+        is_refactoring=code.task.asks_to_keep_behaviour,
     )
     measured = await find_what_is_shown(
         workspaces,

@@ -1,6 +1,6 @@
 """What an inspection is given."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,3 +24,4 @@ class PassedWork:
     task: str = ""
     hidden_losses: Sequence[str] = ()  # the hidden checks that have lost a test, which `outcomes` cannot show
     earlier_evidence: Sequence[Evidence] = ()  # the failures of the run's earlier attempts
+    hook_paths: Collection[str] = ()  # the changed files that would alter what a git hook does

@@ -55,9 +55,9 @@ def new_test(body):
     return {"tests/test_discount.py": f"import shop\n\n\ndef test_discount():\n    {body}\n"}
 
 
-def measured(world, change, *, files=FIX, **options):
+def measured(world, change, *, files=FIX, task="Fix the value", **options):
     """Make a change to a shop whose tests pass, and return the run."""
-    return shop(world, change, files=files, settings=MEASURED, **options).run()
+    return shop(world, change, files=files, settings=MEASURED, **options).run(task=task)
 
 
 def kinds(run):
@@ -90,6 +90,11 @@ CHANGES = {
     ),
     "a module that nothing imports": ({"offers.py": DISCOUNT}, [("untested", "offers.py", 4)], []),
     "a script": ({"scripts/offers.py": DISCOUNT}, [], []),
+    "an edit that the old tests pass either way": (
+        {"shop.py": FIXED.replace("(n + 4)", "(abs(n) + 4)")},
+        [],
+        [],
+    ),
     "a refactoring": (
         {"shop.py": FIXED.replace("(n + 4) // 5", "-(-n // 5)")},
         [],
@@ -101,7 +106,7 @@ CHANGES = {
 @pytest.mark.parametrize("name", thorough_except("a test that only calls it", CHANGES))
 def test_a_change_is_shown_only_by_tests_that_depend_on_it(world, name):
     change, concerns, shown_by = CHANGES[name]
-    run = measured(world, change)
+    run = measured(world, change, task="Simplify it" if name == "a refactoring" else "Fix the value")
     assert (kinds(run), run["shown_by"], run["shown"]) == (concerns, shown_by, bool(shown_by)), run[
         "not_shown"
     ]

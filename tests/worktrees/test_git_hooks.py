@@ -57,6 +57,17 @@ def test_the_agents_version_of_a_hook_is_never_run(world, kind):
 
 
 @pytest.mark.thorough
+def test_good_work_that_would_switch_a_hook_off_waits_for_a_person(world):
+    world.project("echo fixed > value.txt; echo 'exit 0' > hooks/commit-msg")
+    install(world, "commit-msg", 'grep -q . "$1"', "hooks")
+    world.git("add", "hooks")
+    world.git("commit", "--message", "Add a hook")
+    world.git("config", "core.hooksPath", "hooks")
+    [finding] = world.run(status=3)["approvals"][0]["findings"]
+    assert (finding["kind"], finding["paths"]) == ("protected_file", ["hooks/commit-msg"])
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("script", "words"),
     [

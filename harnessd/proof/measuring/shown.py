@@ -41,6 +41,7 @@ class CheckedChange:
     old_tests_on_work: Mapping[str, Outcome]
     new_tests_on_base: Mapping[str, Outcome]
     new_tests: Sequence[NewTest]
+    is_refactoring: bool  # whether the task is to keep the behaviour as it is
 
     @cached_property
     def fates(self) -> dict[Witness, str]:
@@ -151,7 +152,7 @@ def _sum_up(
     witnesses = [
         *repaired.of_behaviour,
         *_new_tests_that_fail_on_base(comparison),
-        *sorted(killers, key=lambda killer: killer not in comparison.fates),
+        *sorted(_killers_that_show(comparison, killers), key=lambda killer: killer not in comparison.fates),
     ]
     # An old test that wanted a name is the user's own word on the task, unless mutants show that it checks nothing.
     if killers or not any(mutant.fate == "survived" for mutant in measurement.mutants):
@@ -162,6 +163,9 @@ def _sum_up(
         for check, reach in reaches.items()
         for test in reach.named
     ]
+    # Where nothing shows the change, to run its lines is no evidence of it either.
+    if not witnesses and not comparison.is_refactoring:
+        runners = []
     bears_on: dict[str, list[str]] = {}
     for witness in dict.fromkeys([*witnesses, *sorted(runners)]):
         bears_on.setdefault(witness.check, []).extend(filter(None, [witness.test]))
@@ -180,7 +184,35 @@ def _sum_up(
         text = f"A repaired test passes among the others, but fails when it is run alone: {names}."
         signs.append(Concern(kind="fails_alone", text=text))
     shown_by = list(dict.fromkeys(witness.name for witness in witnesses))
-    return WhatIsShown(shown_by[:MAX_LISTED], found.sentences, bears_on, signs)
+    not_shown = list(dict.fromkeys(found.sentences))
+    if killers and not witnesses:
+        not_shown.insert(0, "Tests run the changed code, but they pass without the change too.")
+    return WhatIsShown(shown_by[:MAX_LISTED], not_shown, bears_on, signs)
+
+
+def _killers_that_show(comparison: CheckedChange, killers: Sequence[Witness]) -> list[Witness]:
+    """Leave out the tests that pass on the base too. They notice a broken function, and not what is new in it.
+
+    For a refactoring that is all that is wanted.
+    """
+    if comparison.is_refactoring:
+        return list(killers)
+    edited_files = {change.path for change in comparison.files.tests}
+    files = {
+        Witness(name, test.id): test.file
+        for name, outcome in comparison.on_work.items()
+        for test in outcome.tests
+    }
+
+    def may_fail_on_base(killer: Witness) -> bool:
+        if killer in comparison.fates:
+            return comparison.fates[killer] != "passed"
+        # If test files changed and no test is new, an old one has got a new case or assertion.
+        if not edited_files or comparison.new_tests:
+            return False
+        return files.get(killer) is None or files[killer] in edited_files
+
+    return list(filter(may_fail_on_base, killers))
 
 
 def _new_tests_that_fail_on_base(comparison: CheckedChange) -> list[Witness]:

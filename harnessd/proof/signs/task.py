@@ -41,6 +41,12 @@ _ABOUT_PROSE = re.compile(
 _END_OF_OPENING = re.compile(
     r"\n|(?:[.;,]| and| then) (?:also )?(?=doc|update|mention|desc|note)", re.IGNORECASE
 )
+_KEEPS_BEHAVIOUR = re.compile(
+    r"\b(?:refactor|renam|simplif|tidy|clean(?:s|ing)? ?up|restructur|reorgani[sz]|deduplicat|optimi[sz]"
+    r"|speed up|faster|same behaviou?r|must (?:not change|stay the same)|without changing)"
+    r"|\A(?:extract|inline|move|split|perf)\b",
+    re.IGNORECASE,
+)
 _GIVES_AN_EXAMPLE = re.compile(r"\be\.g\b|\bfor (?:example|instance)\b", re.IGNORECASE)
 
 
@@ -113,6 +119,11 @@ class TaskWords:
                     if not _TURNS_AWAY.search(lead) and len(lead.split()) <= 6:
                         found.append(name)
         return list(dict.fromkeys(found))
+
+    @cached_property
+    def asks_to_keep_behaviour(self) -> bool:
+        """Whether the task is to rearrange code, so that what it did before is what it must do."""
+        return bool(_KEEPS_BEHAVIOUR.search(self.text[:500]))
 
     @cached_property
     def asks_for_behaviour(self) -> bool:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Callable
 
 from harnessd.config.patterns import matcher
@@ -10,6 +11,9 @@ from harnessd.proof.tampering import sections
 from harnessd.syntax import inline_tests, trees
 
 _MAX_READERS = 20
+_PLAIN_JAVASCRIPT_MODULE = re.compile(
+    r"(?:node:)?(?:test|assert|fs|path|url)(?:/\w+)?|vitest|chai|@jest/globals"
+)
 _may_be_data = matcher(
     [
         *(
@@ -80,9 +84,22 @@ class GoldenFiles:
             if not any(map(trees.language_of, beside)):
                 places = self._places(rf"[\"'`/]{re.escape(posixpath.basename(folder))}[\"'`/]")
         readers = sorted(places, key=self._is_test)[:_MAX_READERS]
-        return bool(readers) and all(
-            self._is_test(reader) or self._is_inline(reader, places[reader]) for reader in readers
-        )
+        if not all(self._is_test(reader) or self._is_inline(reader, places[reader]) for reader in readers):
+            return False
+        return any(map(self._runs_the_product, readers))
+
+    def _runs_the_product(self, path: str) -> bool:
+        """Return whether a test file can run the project's code. If not, the data is the thing that it tests."""
+        language = trees.language_of(path)
+        text = self._read(self._commit, path) or ""
+        if language == "python":
+            modules = set(re.findall(r"(?m)^\s*(?:from|import) +(\.|\w+)", text))
+            is_foreign = modules <= {*sys.stdlib_module_names, "pytest"}
+            return not is_foreign or not modules.isdisjoint(("subprocess", "importlib", "runpy"))
+        if language == "javascript":
+            modules = set(re.findall(r"""\b(?:from|import|require)\W{1,3}([\w:@./-]+)["']""", text))
+            return any(not _PLAIN_JAVASCRIPT_MODULE.fullmatch(module) for module in modules)
+        return True
 
     def _places(self, pattern: str) -> dict[str, set[int]]:
         """Return the lines of code that match, by their files."""

@@ -86,6 +86,14 @@ class PreCommit:
         return PreCommitResult(evidence)
 
 
+def changed_hook_paths(project_git: Git, snapshot: RunSnapshot, commit: str) -> set[str]:
+    """List the files whose change would alter one of the run's hooks once it is merged. Does blocking I/O."""
+    run = snapshot.run
+    users_git = project_git.at(Path(run.root))
+    found = filter(None, (hooks.find(users_git, name) for name in snapshot.contract.config.hooks_to_run))
+    return {change.path for hook in found for change in changes_to_hook(project_git, hook, run.base, commit)}
+
+
 def _with_rewrites(evidence: Evidence, git: Git, commit: str, rewritten: Sequence[Change]) -> Evidence:
     """Fail the evidence of a tree that the hook would not leave as it is."""
     wanted = trees.altered(git, commit, {change.path: change.new for change in rewritten})

@@ -1,6 +1,7 @@
 """Has work that passed its checks inspected, in the light of what its run asks for, and records what was found."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from anyio import to_thread
@@ -13,6 +14,7 @@ from harnessd.proof.criteria import is_shown, put_to_a_person
 from harnessd.proof.inspection import inspect
 from harnessd.proof.passed_work import PassedWork
 from harnessd.runs.phases.context import PhaseContext
+from harnessd.runs.phases.git_hooks import changed_hook_paths
 from harnessd.runs.state import approvals, artifacts, criteria, evidence
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.worktree import Worktree
@@ -37,6 +39,8 @@ async def inspect_work(
     recorded = await context.store.read(lambda db: evidence.list_recorded(db, snapshot.run.id))
     earlier = [result for purpose, result in recorded if purpose == "work" and result.status == "failed"]
     work = PassedWork(saved, changes, results.outcomes, contract.choices.must_pass, task, losses, earlier)
+    hook_paths = await to_thread.run_sync(changed_hook_paths, worktree.project_git, snapshot, saved.commit)
+    work = replace(work, hook_paths=hook_paths)
     inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
     inspection.caveats += await to_thread.run_sync(_caveats_of_run, snapshot, worktree, changes)
     unshown = [each for each in stated if not is_shown(each, contract.config.checks, inspection.bears_on)]
