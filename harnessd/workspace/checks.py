@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harnessd.config import shell_steps
+from harnessd.config import shell_steps, values
 from harnessd.config.project import Check
 from harnessd.config.shell_steps import Step
 from harnessd.execution import (
@@ -123,7 +123,13 @@ async def _try_once(workspace: Workspace, name: str, check: Check) -> Outcome:
         else:
             source = await to_thread.run_sync(Gathering, check, steps, workspace.path, report_folder)
             on_output = source.keep_output
-        access = Access(check.network, check.pass_env, writable=[report_folder], hosts=check.hosts or ())
+        access = Access(
+            check.network,
+            check.pass_env,
+            writable=[report_folder],
+            hosts=check.hosts or (),
+            program=values.argv(check.run)[0],
+        )
         finished = await workspace.run_logged(
             _log_name(name, check),
             source.command,

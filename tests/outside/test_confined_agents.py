@@ -94,8 +94,12 @@ def test_a_detached_run_installs_runs_its_script_and_passes_and_nothing_gets_out
     install = "uv pip install --quiet --python python3 --target deps riddle"
     base = {".gitignore": "deps\n__pycache__\n", "test_answer.py": TEST}
     commit(world, agent, f"{install} && PYTHONPATH=deps:$PYTHONPATH python3 -m unittest", base, settings="")
-    solve = "import test_probe, riddle\nopen('answer.txt', 'w').write(riddle.ANSWER)\n"
-    files = {"test_probe.py": PROBE.format(home=home, port=UNNAMED_PORT), "solve.py": solve}
+    solve = "import probe, riddle\nopen('answer.txt', 'w').write(riddle.ANSWER)\n"
+    files = {
+        "probe.py": PROBE.format(home=home, port=UNNAMED_PORT),
+        "test_probe.py": "import probe\n",
+        "solve.py": solve,
+    }
     writes = [{"write": f"$WORKTREE/{name}", "content": text} for name, text in files.items()]
     model.script(
         go=[{"shell": install}, *writes, {"shell": "PYTHONPATH=deps python3 solve.py"}, DONE],

@@ -88,7 +88,7 @@ def plan(
         )
         request = toolchains.ToolsRequest(
             homes=homes,
-            program=launch.argv[0],
+            program=access.program or launch.argv[0],
             passed=passed,
             is_proxied=reach.network == "hosts",
             git_dir=place.git_dir,

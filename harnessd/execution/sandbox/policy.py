@@ -21,6 +21,7 @@ class Access:
     # Whether it is an agent or `setup`, which get the project's registries in any runtime.
     installs: bool = False
     hidden: Sequence[Path] = ()  # what it must not see, even inside a folder that it gets
+    program: str | None = None  # what it is to run, if the command that starts it is only a wrapper
 
     def __or__(self, other: "Access") -> "Access":
         return Access(
@@ -31,6 +32,7 @@ class Access:
             hosts=[*self.hosts, *other.hosts],
             installs=self.installs or other.installs,
             hidden=[*self.hidden, *other.hidden],
+            program=other.program or self.program,
         )
 
 

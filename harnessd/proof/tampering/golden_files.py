@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import sys
 from collections.abc import Callable
 
 from harnessd.config.patterns import matcher
@@ -94,8 +93,11 @@ class GoldenFiles:
         text = self._read(self._commit, path) or ""
         if language == "python":
             modules = set(re.findall(r"(?m)^\s*(?:from|import) +(\.|\w+)", text))
-            is_foreign = modules <= {*sys.stdlib_module_names, "pytest"}
-            return not is_foreign or not modules.isdisjoint(("subprocess", "importlib", "runpy"))
+            paths = self._git.entries("ls-tree", "-r", "-z", "--name-only", self._commit)
+            own = {
+                name for path in paths if path.endswith(".py") for name in path.removesuffix(".py").split("/")
+            }
+            return not modules.isdisjoint((*own, ".", "subprocess", "importlib", "runpy"))
         if language == "javascript":
             modules = set(re.findall(r"""\b(?:from|import|require)\W{1,3}([\w:@./-]+)["']""", text))
             return any(not _PLAIN_JAVASCRIPT_MODULE.fullmatch(module) for module in modules)
