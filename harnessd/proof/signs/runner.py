@@ -50,7 +50,7 @@ _READS = re.compile(
     re.IGNORECASE,
 )
 _TEST_PATH = re.compile(
-    r"(?:^|/)(?:tests?|__tests__|testdata)(?:/|$)|(?:^|/)test_\S*\.\w+$|[._](?:test|spec)\.\w+$"
+    r"(?:^|/)(?:tests?|__tests__|testdata)(?:/|$)|(?:^|/)test_[^\s/]*\.\w+$|[._](?:test|spec)\.\w+$"
 )
 _RUNNER_MODULE = re.compile(
     r"(?:node:)?(?:_?pytest|unittest(?!\.mock)|doctest|assert|chai|expect|vitest|@jest)\b|builtins\.AssertionError"
