@@ -140,8 +140,9 @@ def test_a_criterion_that_is_not_verified_stops_the_publication(world, remotes, 
         {"criteria.yaml": "- text: It feels faster\n- {text: It is fixed, checks: [Tests]}"}, world.scratch
     )
     world.hctl("spec", "save", "criteria", str(world.scratch / "criteria.yaml"))
-    world.hctl("wait")
-    assert "AC-1 is unverified" in world.error("pr")["message"] and not remotes.exchanges
+    held = world.json("wait", status=3)
+    assert [each["status"] for each in held["criteria"]] == ["unverified", "verified"]
+    assert "AWAITING_HUMAN_APPROVAL" in world.error("pr", held["id"])["message"] and not remotes.exchanges
 
 
 @pytest.mark.thorough

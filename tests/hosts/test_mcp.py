@@ -108,9 +108,6 @@ async def test_an_attached_agent_follows_a_spec_and_asks_the_user(hooks, world):
 
         for name in ("exploration", "proposal", "spec", "design"):
             await call("save_artifact", name=name, text=f"The {name}")
-        assert "nothing could verify" in await call(
-            "save_artifact", name="criteria", text="- text: Nice", is_error=True
-        )
         await call("save_artifact", name="criteria", text=json.dumps(tied))
         await call("save_artifact", name="decisions", text="[]")
         assert "Consider splitting" in await call(

@@ -44,6 +44,9 @@ async def inspect_work(
     inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
     inspection.caveats += await to_thread.run_sync(_caveats_of_run, snapshot, worktree, changes)
     unshown = [each for each in stated if not is_shown(each, contract.config.checks, inspection.bears_on)]
+    # The base of a repair in production is the merged work, for which the criteria have been settled already.
+    if any(record.traits.needs_acceptance for record in snapshot.history):
+        unshown = []
     inspection.unshown_criteria = [criterion.id for criterion in unshown]
     inspection.findings += [put_to_a_person(criterion, saved.tree) for criterion in unshown]
 
