@@ -68,6 +68,8 @@ def test_the_desktop_gets_the_task_as_text(world):
         "--",
         title,
         "-u &lt;b&gt;$(id)&lt;/b&gt;",
+        "The change is shown by tests.",
+        "Files: value.txt",
     ]
 
     (world.scratch / "told").unlink()
