@@ -82,7 +82,7 @@ async def phase_with(tmp_path):
         make_repository(root, env, check)
         git = git_runner.at(root, env)
         base = Saved(git.commit_of("HEAD"), git.tree_of("HEAD"))
-        project = git.locate().project
+        project = git.locate().git_dir
         contract = freeze("Fix the value", Catalogs(settings_file, git_runner).of(root), Choices(), env)
 
         def create_run(db):
