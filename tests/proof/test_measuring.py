@@ -114,7 +114,7 @@ def test_a_change_is_shown_only_by_tests_that_depend_on_it(world, name):
     if name == "a tested function":
         assert run["not_shown"] == ["shop.py: no test runs line 11."]
     if NEW_TEST.partition("::")[0] in change:
-        assert bears_on(world) == {"tests": [NEW_TEST]}
+        assert bears_on(world) == ({"tests": [NEW_TEST]} if shown_by else {})
     assert "altered" not in world.hctl("logs").stdout
 
 
@@ -131,7 +131,7 @@ def test_a_change_of_layout_runs_nothing_and_shows_nothing(world):
 @pytest.mark.parametrize("check", ["python -m unittest", 'env -i PATH="$PATH" python test_shop.py'])
 def test_any_command_is_measured_in_the_sandbox(world, check):
     world.confined().settings('[runtime]\nagents = "process"')
-    run = world.project(world.editing(WITH_DISCOUNT), check, MEASURED, files=UNITTEST).run()
+    run = world.project(world.editing(WITH_DISCOUNT), check, MEASURED, files=UNITTEST).run(task="Simplify it")
     assert (kinds(run), run["shown"]) == ([("untested", "shop.py", 10)], True), run["not_shown"]
 
 
