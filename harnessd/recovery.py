@@ -4,7 +4,6 @@ A backup is first staged beside the database, and whoever next owns the state fo
 is cut short loses nothing, and the database that it replaces is kept.
 """
 
-import json
 import logging
 import os
 import re
@@ -66,12 +65,10 @@ def recall_secrets(store: Store, folders: Folders, env_store: ClientEnvStore) ->
     """Learn again the secrets that open runs could print, before any of them goes on. Does blocking I/O."""
 
     def copied_files(db: Reader) -> set[tuple[Path, tuple[str, ...]]]:
-        sql = """SELECT id, root, json_extract(body, '$.config.copy') AS copy
-            FROM runs JOIN contracts ON hash = contract_hash WHERE NOT worktree_removed AND copy != '[]'"""
         return {
-            (folder, tuple(json.loads(copy)))
-            for run_id, root, copy in db.rows(sql)
-            for folder in (Path(root), folders.worktree(run_id))
+            (folder, tuple(run.copied))
+            for run in records.with_copied_files(db)
+            for folder in (Path(run.root), folders.worktree(run.id))
         }
 
     env_store.recall_secrets()

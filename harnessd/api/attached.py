@@ -7,9 +7,13 @@ from anyio import to_thread
 from harness_protocol import attached as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run
+from harnessd.api import receipts
 from harnessd.api.context import Context
 from harnessd.runs.commands import attach
+from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.state import trust
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit, Transaction
 
 
@@ -21,7 +25,7 @@ async def start(context: Context, call: wire.StartAttached) -> Run:
         context,
         lambda commit: attach.start(
             daemon.store,
-            daemon.run_creator,
+            daemon.part(RunCreator),
             commit,
             cwd=call.cwd,
             task=call.task,
@@ -35,7 +39,7 @@ async def start(context: Context, call: wire.StartAttached) -> Run:
 async def checkpoint(context: Context, call: wire.Checkpoint) -> Run:
     """Save the work of the attached run."""
     return await _change_attached_run(
-        context, lambda _: attach.checkpoint(context.daemon.store, context.daemon.worktrees, call.cwd)
+        context, lambda _: attach.checkpoint(context.daemon.store, context.daemon.part(Worktrees), call.cwd)
     )
 
 
@@ -45,8 +49,8 @@ async def verify(context: Context, call: wire.VerifyAttached) -> Run:
         context,
         lambda commit: attach.verify(
             context.daemon.store,
-            context.daemon.worktrees,
-            context.daemon.run_envs,
+            context.daemon.part(Worktrees),
+            context.daemon.part(RunEnvs),
             commit,
             cwd=call.cwd,
             env=call.env,
@@ -63,23 +67,23 @@ async def _change_attached_run(context: Context, action: Callable[[Commit], Awai
             "Finish your turn; it is checked for you.",
         )
     # Each is idempotent as it is, and needs no key.
-    return await context.daemon.run_views.show(
-        await action(lambda write: context.daemon.store.write(write, context.origin))
+    return await receipts.show(
+        context, await action(lambda write: context.daemon.store.write(write, context.origin))
     )
 
 
 async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
     """Show whether a person trusts the project's checks, and grant or revoke that."""
-    root, project = await context.daemon.git_runner.locate(call.cwd, call.env)
+    root, git_dir = await context.daemon.git_runner.locate(call.cwd, call.env)
     contract = await context.daemon.interactive.run(
-        lambda: attach.contract_at(context.daemon.run_creator, root, call.cwd, "", call.env)
+        lambda: attach.contract_at(context.daemon.part(RunCreator), root, call.cwd, "", call.env)
     )
     config = contract.config
 
     def change_trust(db: Transaction) -> wire.Trust:
-        current = trust.describe(db, project, config)
+        current = trust.describe(db, git_dir, config)
         if call.revoke:
-            trust.revoke(db, project)
+            trust.revoke(db, git_dir)
         elif call.digest and call.digest.strip().lower() != current.digest:
             raise HarnessError(
                 ErrorCode.STALE,
@@ -87,8 +91,8 @@ async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:
                 "Read them again with `hctl trust`.",
             )
         elif call.digest and not current.is_trusted:
-            trust.grant(db, project, current)
-        return trust.describe(db, project, config)
+            trust.grant(db, git_dir, current)
+        return trust.describe(db, git_dir, config)
 
     return await context.write_once(call, wire.Trust, change_trust)
 

@@ -23,6 +23,7 @@ from harness_protocol.specs import ShowArtifact, ShowSpecStatus
 from harness_protocol.threads import ListThreads, ReadThread
 from harnessd.api.context import Context
 from harnessd.execution.children import ProjectBinding
+from harnessd.projects.tracker import ProjectTracker
 from harnessd.runs.state import records
 
 # What the read-only MCP tools call, and `hctl search`, `context`, `memory add|get|ls|history` and `thread ls|show`.
@@ -40,7 +41,7 @@ async def bind(context: Context, call: Call[Any]) -> tuple[Context, Call[Any]]:
     _require_open(call)
     # The agent can make its checkout look like a part of any repository, so the project is found from the user's.
     location = await to_thread.run_sync(locate, str(binding.root))
-    place = await context.daemon.project_tracker.follow(location, register=isinstance(call, AddMemory))
+    place = await context.daemon.part(ProjectTracker).follow(location, register=isinstance(call, AddMemory))
     place = place._replace(root=str(binding.checkout), cwd=_folder_in_checkout(binding, call))
     call = structs.replace(call, cwd=str(binding.root))
     if isinstance(call, RunRead) and call.run:

@@ -5,6 +5,7 @@ from functools import partial
 from harness_protocol import consumers as wire
 from harnessd.api.context import Context
 from harnessd.bridge import consumers
+from harnessd.bridge.forwarding import Bridge
 from harnessd.store.transaction import Reader
 
 # These are stored, so none is a credential.
@@ -13,16 +14,16 @@ _KEPT_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "XDG_CONFIG_H
 
 async def add(context: Context, call: wire.AddConsumer) -> wire.Consumer:
     """Register a command that is to be given the events of this project, or of all."""
-    project = None
+    git_dir = None
     if call.only_this_project:
         checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
-        project = str(checkout.git_dir)
+        git_dir = str(checkout.git_dir)
     spec = consumers.ConsumerSpec(
         command=call.command,
         cwd=call.cwd,
         env={name: call.env[name] for name in _KEPT_VARIABLES if name in call.env},
         types=[pattern.strip().lower() for pattern in call.types],
-        project=project,
+        git_dir=git_dir,
         tries=call.tries,
         limit_s=call.limit_s,
     )
@@ -39,7 +40,7 @@ async def ls(context: Context, call: wire.ListConsumers) -> wire.Consumers:
 
 async def remove(context: Context, call: wire.RemoveConsumer) -> wire.Consumer:
     removed = await context.write_once(call, wire.Consumer, partial(consumers.remove, name=call.name))
-    context.daemon.bridge.stop_forwarding(removed.name)
+    context.daemon.part(Bridge).stop_forwarding(removed.name)
     return removed
 
 

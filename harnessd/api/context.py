@@ -16,6 +16,7 @@ from harness_protocol.repositories import FolderLocation
 from harness_protocol.runs import StartRun
 from harnessd.api.daemon_parts import Daemon
 from harnessd.api.requester import Requester
+from harnessd.execution.interactive import descends_from_an_agent_program
 from harnessd.projects.project_records import Place
 from harnessd.store import idempotency
 from harnessd.store.transaction import Commit, Origin, Reader, Transaction
@@ -90,6 +91,12 @@ class Context:
     async def is_from_an_agent(self) -> bool:
         """Whether a model is asking, through MCP or through a process of its own."""
         return self.origin.provenance == MCP or await self.is_from_an_agents_process()
+
+    async def may_see_hidden_checks(self) -> bool:
+        """Whether nothing suggests that a model will read the answer, be it one that has never run our hooks."""
+        if self.requester.is_confined or await self.is_from_an_agent():
+            return False
+        return not await to_thread.run_sync(descends_from_an_agent_program, self.requester.pid)
 
     async def is_from_an_agents_process(self) -> bool:
         """Whether the requester descends from a run, or from an interactive agent that has run a hook."""

@@ -8,8 +8,13 @@ from harness_protocol import conversations as wire
 from harnessd.api.context import Context
 from harnessd.documents import stop_hook
 from harnessd.memory import conversations, injecting
+from harnessd.memory.injecting import ContextInjector
+from harnessd.memory.recording import ConversationRecorder
 from harnessd.projects import project_records
+from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.tracker import ProjectTracker
 from harnessd.runs.commands import attach
+from harnessd.runs.worktrees.worktrees import Worktrees
 
 # A hook stops listening after 1.3 s, and what it never got must not count as given.
 _GUIDANCE_S = 1.1
@@ -25,16 +30,16 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     agent_pid = await daemon.interactive_agents.report_in(context.outlet.peer_pid, call.host)
     if call.event == "answer" and agent_pid:
         guidance.hold = await stop_hook.hold_for_open_cycle(daemon.store, agent_pid)
-    recorded = await daemon.conversation_recorder.report(call, context.location, context.origin)
+    recorded = await daemon.part(ConversationRecorder).report(call, context.location, context.origin)
     if recorded is None:
         return guidance
     with anyio.CancelScope(deadline=deadline):
         if call.event == "answer" and call.may_hold and not guidance.hold:
             guidance.hold = await attach.hold(
-                context.daemon.store, context.daemon.worktrees, recorded.place.root, agent_pid
+                context.daemon.store, context.daemon.part(Worktrees), recorded.place.root, agent_pid
             )
         elif call.event in ("start", "prompt"):
-            guidance.context = await daemon.context_injector.inject(
+            guidance.context = await daemon.part(ContextInjector).inject(
                 recorded.place, recorded.conversation, recorded.text
             )
     return guidance
@@ -43,7 +48,7 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
 async def import_conversation(context: Context, call: wire.ImportConversation) -> wire.Taken:
     if context.daemon.folders.holds(Path(call.cwd)):
         return wire.Taken(skipped="it is a run's own")
-    return await context.daemon.conversation_recorder.import_conversation(call, context.origin)
+    return await context.daemon.part(ConversationRecorder).import_conversation(call, context.origin)
 
 
 async def list_stamps(context: Context, call: wire.ListStamps) -> wire.Stamps:
@@ -60,16 +65,18 @@ async def last_injections(context: Context, call: wire.LastInjections) -> wire.I
 
 
 async def get_capture(context: Context, call: wire.GetCapture) -> wire.Capture:
-    return await context.daemon.project_tracker.capture.describe(context.location)
+    return await context.daemon.part(ProjectTracker).capture.describe(context.location)
 
 
 async def set_capture(context: Context, call: wire.SetCapture) -> wire.Capture:
     """Turn capture on or off, by default or for all of this project's folders."""
-    capture = context.daemon.project_tracker.capture
+    capture = context.daemon.part(ProjectTracker).capture
     if call.by_default:
         await capture.choose_default(is_on=call.on)
     else:
-        await capture.choose(context.daemon.known_folders.of_project(context.place.project), is_on=call.on)
+        await capture.choose(
+            context.daemon.part(KnownFolders).of_project(context.place.project), is_on=call.on
+        )
     return await capture.describe(context.location)
 
 

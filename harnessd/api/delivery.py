@@ -10,6 +10,10 @@ from harness_protocol.remotes import Draft
 from harness_protocol.runs import RunRead
 from harnessd.api.context import Context
 from harnessd.delivery import exports, proposing
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.views.run_views import RunViews
+from harnessd.runs.views.selection import RunSelector
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit
 
 
@@ -18,13 +22,13 @@ async def propose(context: Context, call: wire.ProposePullRequest) -> wire.Propo
     daemon = context.daemon
 
     async def action(commit: Commit) -> Draft:
-        run_id = await daemon.run_selector.to_change(
+        run_id = await daemon.part(RunSelector).to_change(
             call.cwd, call.run, "publish", proposing.PROPOSABLE, only=proposing.is_proposable, usage="pr"
         )
         return await proposing.propose(
             daemon.store,
-            daemon.worktrees,
-            daemon.run_envs,
+            daemon.part(Worktrees),
+            daemon.part(RunEnvs),
             commit,
             run_id,
             call.env,
@@ -33,7 +37,7 @@ async def propose(context: Context, call: wire.ProposePullRequest) -> wire.Propo
         )
 
     draft = await context.once(call, Draft, action)
-    return await proposing.describe(daemon.store, daemon.run_views, draft)
+    return await proposing.describe(daemon.store, daemon.part(RunViews), draft)
 
 
 async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
@@ -42,8 +46,8 @@ async def export(context: Context, call: wire.ExportRun) -> dict[str, Any]:
     document = await daemon.store.read(lambda db: exports.find_imported(db, call.run))
     if document:
         return document
-    run_id = await daemon.run_selector.to_read(call.cwd, call.run)
-    return await exports.export(daemon.store, daemon.run_views, run_id)
+    run_id = await daemon.part(RunSelector).to_read(call.cwd, call.run)
+    return await exports.export(daemon.store, daemon.part(RunViews), run_id)
 
 
 async def import_(context: Context, call: wire.ImportRun) -> wire.Imported:

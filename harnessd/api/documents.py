@@ -16,10 +16,15 @@ from harness_protocol.runs import Started
 from harnessd.api.context import Context
 from harnessd.api.runs import started
 from harnessd.documents import commands, cycles, item_runs, panes, watching
+from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.editors import Editor
+from harnessd.documents.panes import TmuxOpener
+from harnessd.documents.recording import RoundRecorder
 from harnessd.documents.rounds import Rounds
+from harnessd.documents.sending import DocumentSender
 from harnessd.execution import processes
-from harnessd.runs.commands.creation import NewRun, RunRequest
+from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest
 from harnessd.runs.commands.run import start_run
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow.contract import Choices
@@ -41,8 +46,8 @@ async def _rounds(context: Context, call: wire.OnDocument[Any] | wire.WatchDocum
         daemon.store,
         daemon.clock,
         daemon.git_runner,
-        daemon.document_io,
-        daemon.round_recorder,
+        daemon.part(DocumentIO),
+        daemon.part(RoundRecorder),
         path,
         call.env,
     )
@@ -78,7 +83,9 @@ async def finalize(context: Context, call: wire.Finalize) -> wire.Outcome:
 
 async def send(context: Context, call: wire.SendDocument) -> wire.Sent:
     rounds = await _rounds(context, call)
-    return await context.daemon.document_sender.send(rounds, call.agent, call.model, context.outlet.progress)
+    return await context.daemon.part(DocumentSender).send(
+        rounds, call.agent, call.model, context.outlet.progress
+    )
 
 
 async def undo(context: Context, call: wire.Undo) -> wire.Outcome:
@@ -94,12 +101,12 @@ async def undo(context: Context, call: wire.Undo) -> wire.Outcome:
 
 
 async def check(context: Context, call: wire.CheckDocument) -> wire.Diagnosis:
-    return await commands.check(context.daemon.document_io, await _resolve(call.path))
+    return await commands.check(context.daemon.part(DocumentIO), await _resolve(call.path))
 
 
 async def watch(context: Context, call: wire.WatchDocument) -> StreamEnd:
     rounds = await _rounds(context, call)
-    await watching.watch(context.daemon.document_sender, rounds, call, context.outlet.item)
+    await watching.watch(context.daemon.part(DocumentSender), rounds, call, context.outlet.item)
     return StreamEnd()
 
 
@@ -117,7 +124,7 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
     path = await _resolve(call.path)
 
     async def action(commit: Commit) -> NewRun:
-        task, item = await commands.task_of(context.daemon.document_io, path, call.item)
+        task, item = await commands.task_of(context.daemon.part(DocumentIO), path, call.item)
         request = RunRequest(
             task,
             Choices(agent=call.agent, workflow=call.workflow),
@@ -126,7 +133,7 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
             on_creation=partial(item_runs.link, item=item),
         )
         return await start_run(
-            context.daemon.run_creator, commit, str(path.parent), request, None, include_dirty=False
+            context.daemon.part(RunCreator), commit, str(path.parent), request, None, include_dirty=False
         )
 
     return await started(context, await context.once(call, NewRun, action))
@@ -152,7 +159,7 @@ async def attach(context: Context, call: wire.AttachEditor) -> StreamEnd:
         cycles.update(db, path, "editor", msgspec.json.encode(identity).decode() if identity else None)
 
     editor = Editor(context.origin.provenance, context.outlet.item)
-    with context.daemon.document_io.editors.attached(path, editor):
+    with context.daemon.part(DocumentIO).editors.attached(path, editor):
         await context.daemon.store.write(note_editor)
         context.outlet.item(wire.BufferRequest(id=0, kind="attached"))
         await anyio.sleep_forever()
@@ -161,24 +168,24 @@ async def attach(context: Context, call: wire.AttachEditor) -> StreamEnd:
 
 async def reply(context: Context, call: wire.ReplyFromEditor) -> Empty:
     """Take an editor's answer to a request that `attach` has streamed."""
-    context.daemon.document_io.editors.receive(call)
+    context.daemon.part(DocumentIO).editors.receive(call)
     return Empty()
 
 
 async def route(context: Context, call: wire.RouteDocument) -> wire.Pane:
     """Ask the agent in a document's tmux pane to answer it."""
-    tmux = await to_thread.run_sync(context.daemon.open_tmux, call.socket, call.env)
+    tmux = await to_thread.run_sync(context.daemon.part(TmuxOpener).open, call.socket, call.env)
 
     async def action(_: Commit) -> wire.Pane:
         rounds = await _rounds(context, call)
-        return await panes.route(rounds, context.daemon.catalogs, tmux, call.agent, again=call.again)
+        return await panes.route(rounds, context.daemon.part(Catalogs), tmux, call.agent, again=call.again)
 
     return await context.once(call, wire.Pane, action)
 
 
 async def claim(context: Context, call: wire.ClaimPane) -> wire.Pane:
     """Bind a document to a tmux pane."""
-    tmux = await to_thread.run_sync(context.daemon.open_tmux, call.socket, call.env)
+    tmux = await to_thread.run_sync(context.daemon.part(TmuxOpener).open, call.socket, call.env)
     own_pane = call.env.get("TMUX_PANE")
     pane_id = own_pane
     if call.pane:
@@ -192,9 +199,9 @@ async def claim(context: Context, call: wire.ClaimPane) -> wire.Pane:
 
 async def sync(context: Context, call: wire.SyncPanes) -> wire.Panes:
     """Show the tmux panes of some documents side by side."""
-    tmux = await to_thread.run_sync(context.daemon.open_tmux, call.socket, call.env)
+    tmux = await to_thread.run_sync(context.daemon.part(TmuxOpener).open, call.socket, call.env)
     columns = [await _resolve(path) for path in call.columns]
-    return wire.Panes(panes=await panes.sync(context.daemon.document_io, tmux, columns))
+    return wire.Panes(panes=await panes.sync(context.daemon.part(DocumentIO), tmux, columns))
 
 
 HANDLERS = (

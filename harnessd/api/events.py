@@ -11,6 +11,8 @@ from harness_protocol.calls import StreamEnd
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import SubscribeEvents
 from harnessd.api.context import Context
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.views.selection import RunSelector
 from harnessd.store import events
 
 MAX_LAG_EVENTS = 1000
@@ -34,17 +36,17 @@ async def subscribe(context: Context, call: SubscribeEvents) -> StreamEnd:
             cursor, await store.read(partial(events.cursor_before_last, scope=scope, count=call.last))
         )
     if call.follow and scope.run:
-        with context.daemon.run_activity.following(scope.run):
+        with context.daemon.part(RunActivity).following(scope.run):
             return await _send(context, call, scope, cursor)
     return await _send(context, call, scope, cursor)
 
 
 async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
     if call.run:
-        return events.Scope(run=await context.daemon.run_selector.to_read(call.cwd, call.run))
+        return events.Scope(run=await context.daemon.part(RunSelector).to_read(call.cwd, call.run))
     if call.cwd:
         checkout = await context.daemon.interactive.run(context.daemon.git_runner.at(call.cwd).locate)
-        return events.Scope(project=checkout.git_dir)
+        return events.Scope(git_dir=checkout.git_dir)
     return events.Scope()
 
 

@@ -23,7 +23,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import ForgetProject
 from harness_protocol.recall import BuildContext
 from harness_protocol.repositories import locate
-from harness_protocol.runs import Run, StartRun
+from harness_protocol.runs import StartRun
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
@@ -48,8 +48,8 @@ from harnessd.api import (
 from harnessd.api.context import MCP, Context
 from harnessd.api.daemon_parts import Daemon
 from harnessd.api.requester import Requester
+from harnessd.projects.tracker import ProjectTracker
 from harnessd.runs.state import records
-from harnessd.runs.views import revealing
 from harnessd.store import events as log
 from harnessd.store.transaction import Transaction
 from harnessd.store.writer import QueuedWrite
@@ -74,14 +74,7 @@ async def handle(context: Context, call: Call[Any]) -> object:
         handler = partial(_trace, handler)
     if _is_audited(context.origin.provenance, call):
         handler = partial(_audit, handler)
-    result = await handler(context, call)
-    if isinstance(result, Run) and revealing.has_hidden_checks(result) and await _is_from_a_person(context):
-        return await context.daemon.store.read(partial(revealing.reveal, receipt=result))
-    return result
-
-
-async def _is_from_a_person(context: Context) -> bool:
-    return not context.requester.is_confined and not await context.is_from_an_agent()
+    return await handler(context, call)
 
 
 def start_batched(
@@ -111,7 +104,7 @@ async def _with_project(context: Context, call: Call[Any]) -> Context:
         location = await to_thread.run_sync(locate, folder)
     except HarnessError as error:
         return replace(context, located=error)
-    place = await context.daemon.project_tracker.follow(location, register=_registers_its_folder(call))
+    place = await context.daemon.part(ProjectTracker).follow(location, register=_registers_its_folder(call))
     return replace(context, located=(location, place))
 
 

@@ -10,6 +10,11 @@ from harness_protocol.daemon import Pools, Status
 from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import consumers
 from harnessd.memory import conversations
+from harnessd.memory.caches import SearchCaches
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.index.embedding import EmbeddingWorker
+from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.runs.state import records
 from harnessd.store import damage
 from harnessd.store.transaction import Reader
@@ -35,9 +40,9 @@ async def status(daemon: Daemon) -> Status:
     pools = Pools(interactive=daemon.interactive.occupancy(), bulk=daemon.bulk.occupancy())
     slots = daemon.slots.occupancy()
     quota_warnings = [
-        f"Messages of {daemon.known_folders.path_of(key)} are not being kept. "
+        f"Messages of {daemon.part(KnownFolders).path_of(key)} are not being kept. "
         "Raise quotas.messages_mb in config.toml."
-        for key in daemon.quotas.exceeded
+        for key in daemon.part(ProjectQuotas).exceeded
     ]
 
     def read_status(db: Reader) -> Status:
@@ -53,11 +58,11 @@ async def status(daemon: Daemon) -> Status:
             slots=slots,
             outbox=outbox.counts(db, daemon.clock.wall()),
             runs={state.value: count for state, count in runs.items() if state in states.LIVE},
-            embedder=daemon.embedding_model.status,
+            embedder=daemon.part(EmbeddingModel).status,
             caches={
-                "results": daemon.search_caches.rankings.use,
-                "query_embeddings": daemon.search_caches.query_vectors.use,
-                "embeddings": daemon.embedding_worker.cache.use,
+                "results": daemon.part(SearchCaches).rankings.use,
+                "query_embeddings": daemon.part(SearchCaches).query_vectors.use,
+                "embeddings": daemon.part(EmbeddingWorker).cache.use,
             },
             captured_at=conversations.last_captures(db),
             warnings=[

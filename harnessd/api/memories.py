@@ -14,9 +14,13 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import MCP, Context
 from harnessd.memory import anchors, erasure, exchange, memories, threads
 from harnessd.memory.anchors import WorkTree
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.memories import NewMemory
 from harnessd.projects import project_records
+from harnessd.projects.project_records import KnownFolders
 from harnessd.store.transaction import Reader, Transaction
+from harnessd.upkeep.quotation_erasure import QuotationEraser
 
 _MAX_LISTED_BYTES = 12 * 1024 * 1024
 # What a listed memory takes beside its text, at most.
@@ -151,9 +155,9 @@ async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMem
         erasure.request_for_backups(db, forgotten)
         return memories.forget(db, number)
 
-    await daemon.quotation_eraser.erase(await daemon.store.read(read_texts))
+    await daemon.part(QuotationEraser).erase(await daemon.store.read(read_texts))
     forgotten = await context.write_once(call, wire.ForgottenMemory, forget_memory)
-    await daemon.index_eraser.finish()
+    await daemon.part(IndexEraser).finish()
     return forgotten
 
 
@@ -168,8 +172,8 @@ async def export(context: Context, call: wire.ExportMemories) -> StreamEnd:
         numbers = await daemon.store.read(partial(memories.newest_first, visible=memories.Owners(owner, 0)))
         if not numbers:
             continue
-        path = daemon.known_folders.path_of(key)
-        folders = daemon.known_folders.of_project(key)
+        path = daemon.part(KnownFolders).path_of(key)
+        folders = daemon.part(KnownFolders).of_project(key)
         remote = await daemon.interactive.run(partial(exchange.find_remote, daemon.git_runner, folders))
         for number in sorted(numbers):
             memory = await daemon.store.read(
@@ -187,7 +191,7 @@ async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
     daemon.disk.require_room("an import")
     here = context.place.project
     targets = await daemon.interactive.run(
-        partial(exchange.list_targets, daemon.git_runner, daemon.known_folders, here)
+        partial(exchange.list_targets, daemon.git_runner, daemon.part(KnownFolders), here)
     )
     return await context.write_once(
         call, wire.Imported, partial(exchange.merge, call=call, here=here, targets=targets)
@@ -197,7 +201,7 @@ async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
 async def _change(context: Context, call: Write[Any], write: Callable[[Transaction], int]) -> wire.Memory:
     """Make a write that returns a memory's number, and describe that memory."""
     root = context.place.root
-    context.daemon.embedding_model.start_loading()
+    context.daemon.part(EmbeddingModel).start_loading()
     number = await context.write_once(call, int, write)
     return await context.read_with_files(lambda db: memories.describe(db, number, WorkTree(root)))
 

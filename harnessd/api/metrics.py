@@ -16,6 +16,7 @@ from harnessd.api import health
 from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import consumers
 from harnessd.memory.index import jobs
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.runs.state import records
 from harnessd.store.transaction import Reader
 from harnessd.work import outbox
@@ -36,7 +37,7 @@ async def text(daemon: Daemon) -> bytes:
     status = await health.status(daemon)
     families = await daemon.store.read(lambda db: _from_database(db, daemon.clock.wall()))
     families += _from_status(status)
-    over_quota = len(daemon.quotas.exceeded)
+    over_quota = len(daemon.part(ProjectQuotas).exceeded)
     families += [
         _gauge("disk_low", "1 while bulk ingestion is stopped for lack of space.", daemon.disk.is_low),
         _gauge("projects_over_quota", "Projects whose messages are refused.", over_quota),

@@ -9,23 +9,25 @@ from harnessd.execution.sandbox import planning
 from harnessd.execution.sandbox.policy import Access
 from harnessd.policy.acts import AgentFolders, Operation
 from harnessd.policy.decision import Policy, decide
+from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.phases import agent_programs
 from harnessd.runs.state import rules
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import contract, freezing
 from harnessd.workspace.walls import wall_for
+from harnessd.workspace.workspaces import Workspaces
 
 
 async def ls(context: Context, call: wire.ListRules) -> wire.Rules:
     """List the rules of config.toml, of harness.toml and of the database."""
-    root, project = await context.daemon.git_runner.locate(call.cwd)
+    root, git_dir = await context.daemon.git_runner.locate(call.cwd)
 
     def configured() -> list[wire.Rule]:
-        config = context.daemon.catalogs.of(root, call.cwd).config()
+        config = context.daemon.part(Catalogs).of(root, call.cwd).config()
         users = rules.list_configured(context.daemon.settings_file.current().policy, rules.USERS_FILE)
         return users + rules.list_configured(config.policy, FILE_NAME)
 
-    stored = await context.daemon.store.read(lambda db: rules.list_stored(db, project))
+    stored = await context.daemon.store.read(lambda db: rules.list_stored(db, git_dir))
     return wire.Rules(rules=await context.daemon.interactive.run(configured) + stored)
 
 
@@ -66,12 +68,12 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
     checkout = await daemon.git_runner.locate(call.cwd, call.env)
     root = checkout.root
     stored = await daemon.store.read(lambda db: rules.list_stored(db, checkout.git_dir))
-    runtime = await daemon.workspaces.open_runtime("agents", call.env)
+    runtime = await daemon.part(Workspaces).open_runtime("agents", call.env)
 
     def judge() -> wire.Ruling:
         env = environment.for_run(call.env, root)
         frozen = freezing.freeze(
-            "", daemon.catalogs.of(root, call.cwd), contract.Choices(agent=call.agent), env
+            "", daemon.part(Catalogs).of(root, call.cwd), contract.Choices(agent=call.agent), env
         )
         config = frozen.config
         folders = AgentFolders(str(root.resolve()), str(home_of(call.env)))
@@ -83,7 +85,7 @@ async def check(context: Context, call: wire.CheckOperation) -> wire.Ruling:
         )
         registries = []
         if planning.network_for(runtime, access) == "hosts":
-            registries = daemon.workspaces.find_registries(checkout, env, rules.approved_hosts(stored))
+            registries = daemon.part(Workspaces).find_registries(checkout, env, rules.approved_hosts(stored))
         is_yolo = (call.mode or config.mode) == "yolo"
         policy = Policy(in_force, is_yolo, call.detach, wall_for(runtime, access, registries))
         operation = Operation(call.action, (call.subject,))

@@ -15,13 +15,19 @@ from harness_protocol.projects import (
     VerifyProject,
 )
 from harnessd.api.context import Context
+from harnessd.memory.erasure import IndexEraser
 from harnessd.projects import linking, selection
 from harnessd.projects.project_records import UNKNOWN
+from harnessd.projects.tracker import ProjectTracker
+from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands import init as init_command
 from harnessd.runs.commands.verify_in_place import verify_in_place
 from harnessd.runs.engine import cleanup
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit
 from harnessd.upkeep import project_erasure, project_listing
+from harnessd.workspace.workspaces import Workspaces
 
 
 async def init(context: Context, call: InitProject) -> Initialized:
@@ -31,8 +37,8 @@ async def init(context: Context, call: InitProject) -> Initialized:
         Initialized,
         lambda _: init_command.init(
             context.daemon.store,
-            context.daemon.workspaces,
-            context.daemon.catalogs,
+            context.daemon.part(Workspaces),
+            context.daemon.part(Catalogs),
             call,
             context.outlet.progress,
         ),
@@ -46,8 +52,8 @@ async def verify(context: Context, call: VerifyProject) -> Verification:
         Verification,
         lambda _: verify_in_place(
             context.daemon.store,
-            context.daemon.workspaces,
-            context.daemon.catalogs,
+            context.daemon.part(Workspaces),
+            context.daemon.part(Catalogs),
             cwd=call.cwd,
             commands=call.checks,
             env=call.env,
@@ -68,7 +74,7 @@ async def link(context: Context, call: LinkProject) -> Project:
     daemon = context.daemon
 
     async def link_project(commit: Commit) -> str:
-        return await linking.link(daemon.store, daemon.project_tracker, commit, call.cwd, call.project)
+        return await linking.link(daemon.store, daemon.part(ProjectTracker), commit, call.cwd, call.project)
 
     key = await context.once(call, str, link_project)
     return await context.read_with_files(partial(project_listing.describe, key=key, is_current=True))
@@ -87,17 +93,17 @@ async def forget(context: Context, call: ForgetProject) -> Project:
         return context.place.project
 
     async def forget_project(commit: Commit) -> Project:
-        remove_worktree = partial(cleanup.remove_worktree, daemon.store, daemon.worktrees)
+        remove_worktree = partial(cleanup.remove_worktree, daemon.store, daemon.part(Worktrees))
         forgotten = await project_erasure.forget(
             daemon.store,
             daemon.folders,
-            daemon.run_envs.files,
-            daemon.project_tracker,
+            daemon.part(RunEnvs).files,
+            daemon.part(ProjectTracker),
             remove_worktree,
             commit,
             await find_key(),
         )
-        await daemon.index_eraser.finish()
+        await daemon.part(IndexEraser).finish()
         return forgotten
 
     if call.dry_run:

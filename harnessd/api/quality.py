@@ -10,8 +10,12 @@ from harness_protocol.reports import MakeReport, Report
 from harnessd.api.context import Context
 from harnessd.api.registry import with_catalog
 from harnessd.quality import evals, proposals, reports, suggestions, task_from_run
+from harnessd.quality.drafts import ProposalDrafter
+from harnessd.quality.evaluator import Evaluator
+from harnessd.quality.launching import EvalLauncher
 from harnessd.registry.catalog import Catalog
 from harnessd.runs.state import records
+from harnessd.runs.views.selection import RunSelector
 from harnessd.store.transaction import Commit, Transaction
 
 
@@ -31,7 +35,7 @@ async def report(context: Context, call: MakeReport) -> Report:
 
 async def start(context: Context, call: wire.StartEval) -> wire.Eval:
     return await context.once(
-        call, wire.Eval, lambda commit: context.daemon.eval_launcher.start(commit, call)
+        call, wire.Eval, lambda commit: context.daemon.part(EvalLauncher).start(commit, call)
     )
 
 
@@ -46,7 +50,7 @@ async def wait(context: Context, call: wire.WaitForEval) -> wire.Eval:
 
 async def _wait_until_over(context: Context, eval_id: str) -> wire.Eval:
     """Report each trial that ends from now on, and return the eval once it is over and cleared up."""
-    evaluator = context.daemon.evaluator
+    evaluator = context.daemon.part(Evaluator)
     reported = None
     while True:
         progressed = evaluator.progressed.upcoming()
@@ -95,7 +99,7 @@ async def add_task(context: Context, call: wire.AddTask) -> wire.AddedTask:
     daemon = context.daemon
 
     async def action(_: Commit) -> wire.AddedTask:
-        run_id = await daemon.run_selector.to_read(call.cwd, call.run)
+        run_id = await daemon.part(RunSelector).to_read(call.cwd, call.run)
         git_dir = await _git_dir(context, call.cwd)
         snapshot = await daemon.store.read(lambda db: records.load(db, run_id))
         if snapshot.run.checkout.git_dir != git_dir:
@@ -119,7 +123,7 @@ async def _proposal(context: Context, cwd: str, prefix: str) -> proposals.Propos
 
 async def propose(context: Context, call: learning.Propose) -> learning.Proposal:
     """Have an agent draft a change to a skill or a workflow."""
-    drafter = context.daemon.proposal_drafter
+    drafter = context.daemon.part(ProposalDrafter)
     proposal_id = await context.once(
         call, str, lambda commit: drafter.propose(commit, call, context.outlet.progress)
     )

@@ -6,12 +6,16 @@ from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import Context
 from harnessd.memory import sources
-from harnessd.memory.building import ContextRequest
+from harnessd.memory.building import ContextBuilder, ContextRequest
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager
-from harnessd.memory.search import SearchRequest, shards_of
+from harnessd.memory.search import Searcher, SearchRequest, shards_of
+from harnessd.memory.watermarks import IndexWaiter
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.store.transaction import Reader, Transaction
 
 _MAX_SKIPPED_FILES = 2000
@@ -24,16 +28,16 @@ async def add_source(context: Context, call: wire.AddSource) -> wire.Source:
     where = await to_thread.run_sync(sources.resolve, place, call.path)
     await to_thread.run_sync(sources.require_usable, where, daemon.folders.state)
     daemon.disk.require_room("indexing a source")
-    daemon.embedding_model.start_loading()
+    daemon.part(EmbeddingModel).start_loading()
 
     def add(db: Transaction) -> int:
         source = sources.add(db, place.project, where)
-        sources.require_quota(db, source, daemon.quotas.limits.chunks)
+        sources.require_quota(db, source, daemon.part(ProjectQuotas).limits.chunks)
         return source
 
     shard = ShardId("chunk", await context.write_once(call, int, add))
     if call.wait:
-        await daemon.index_waiter.catch_up([shard])
+        await daemon.part(IndexWaiter).catch_up([shard])
         source = await daemon.store.read(lambda db: sources.describe(db, shard.owner, None))
         if source.problem:
             raise HarnessError(
@@ -41,12 +45,12 @@ async def add_source(context: Context, call: wire.AddSource) -> wire.Source:
                 f"The source cannot be read: {source.problem}.",
                 "Fix that, and add it again.",
             )
-    return await daemon.store.read(lambda db: _describe(db, daemon.indexes, shard))
+    return await daemon.store.read(lambda db: _describe(db, daemon.part(IndexManager), shard))
 
 
 async def list_sources(context: Context, call: wire.ListSources) -> wire.Sources:
     """List the project's sources, perhaps with the files that each has skipped."""
-    indexes = context.daemon.indexes
+    indexes = context.daemon.part(IndexManager)
     project_key = context.place.project
 
     def describe_all(db: Reader) -> wire.Sources:
@@ -77,12 +81,12 @@ async def remove_source(context: Context, call: wire.RemoveSource) -> wire.Sourc
         return described
 
     removed = await context.write_once(call, wire.Source, remove)
-    await context.daemon.index_eraser.finish()
+    await context.daemon.part(IndexEraser).finish()
     return removed
 
 
 async def wait(context: Context, call: wire.WaitForIndex) -> wire.Watermarks:
-    return await context.daemon.index_waiter.wait(context.place.project, call.thread, call.level)
+    return await context.daemon.part(IndexWaiter).wait(context.place.project, call.thread, call.level)
 
 
 async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
@@ -96,9 +100,9 @@ async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
 
     async def rebuild() -> wire.Reindexed:
         shards = await daemon.store.read(lambda db: {shard for key in keys for shard in shards_of(db, key)})
-        await daemon.index_waiter.catch_up(shards, afresh=True)
-        await daemon.index_eraser.remove_orphans()
-        return wire.Reindexed(items=await daemon.index_waiter.count_indexed(list(shards)))
+        await daemon.part(IndexWaiter).catch_up(shards, afresh=True)
+        await daemon.part(IndexEraser).remove_orphans()
+        return wire.Reindexed(items=await daemon.part(IndexWaiter).count_indexed(list(shards)))
 
     return await context.once(call, wire.Reindexed, lambda _: rebuild())
 
@@ -107,7 +111,7 @@ async def search(context: Context, call: wire.Search) -> wire.Found:
     request = SearchRequest(
         context.place, call.query, call.limit, call.kinds, call.thread, call.scope, call.timeout_s
     )
-    return await context.daemon.searcher.search(request)
+    return await context.daemon.part(Searcher).search(request)
 
 
 async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
@@ -121,7 +125,7 @@ async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
         call.tokenizer,
         timeout_s=call.timeout_s,
     )
-    return await context.daemon.context_builder.build(request)
+    return await context.daemon.part(ContextBuilder).build(request)
 
 
 def _describe(db: Reader, indexes: IndexManager, shard: ShardId) -> wire.Source:

@@ -14,6 +14,7 @@ from harnessd.api.context import Context
 from harnessd.config.project import FILE_NAME
 from harnessd.registry import adding, choosing, rendering, resolving, syncing, uses
 from harnessd.registry.catalog import Catalog
+from harnessd.registry.catalogs import Catalogs
 from harnessd.workflow import loader
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ async def with_catalog(context: Context, cwd: str, use: Callable[[Catalog], T]) 
     """Call a function, on a worker, with the agents, skills and workflows that a folder has."""
     try:
         return await context.daemon.interactive.run(
-            lambda: use(context.daemon.catalogs.of(Path(locate(cwd).root), cwd))
+            lambda: use(context.daemon.part(Catalogs).of(Path(locate(cwd).root), cwd))
         )
     except OSError as error:
         message = f"{error.filename} cannot be used: {error.strerror}."

@@ -13,10 +13,14 @@ from harness_protocol import runs as wire
 from harness_protocol.calls import StreamEnd
 from harness_protocol.runs import Run, RunState
 from harness_protocol.timeline import ShowTimeline, Timeline
+from harnessd.api import receipts
 from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.delivery import tickets
+from harnessd.delivery.remotes import Remotes
 from harnessd.execution import logs
+from harnessd.projects.tracker import ProjectTracker
+from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands import (
     answer,
     approve,
@@ -33,13 +37,17 @@ from harnessd.runs.commands import (
     verify,
 )
 from harnessd.runs.commands import run as run_command
-from harnessd.runs.commands.creation import NewRun, RunRequest
+from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest
 from harnessd.runs.commands.feedback import Feedback
-from harnessd.runs.merge.merger import MergeRequest
+from harnessd.runs.merge.merger import Merger, MergeRequest
 from harnessd.runs.state import approvals, records
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.views import inbox, timeline
-from harnessd.runs.views.selection import RunFilter, any_run
+from harnessd.runs.views.run_views import RunViews
+from harnessd.runs.views.selection import RunFilter, RunSelector, any_run
 from harnessd.runs.worktrees import roots
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import states
 from harnessd.workflow.contract import Choices
@@ -65,18 +73,20 @@ async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
     async def action(commit: Commit) -> NewRun:
         async def register_and_commit(write: Callable[[Transaction], T]) -> T:
             # Only now, so that a dry run leaves no mark in the repository.
-            await daemon.project_tracker.follow(context.location, register=True)
+            await daemon.part(ProjectTracker).follow(context.location, register=True)
             return await commit(write)
 
         task = call.task
         ticket = None
         if call.issue:
-            ticket = await tickets.fetch(daemon.remotes, daemon.git_runner, call.issue, call.cwd, call.env)
+            ticket = await tickets.fetch(
+                daemon.part(Remotes), daemon.git_runner, call.issue, call.cwd, call.env
+            )
             if not task.strip():
                 task = ticket.task
         request = RunRequest(task, choices, call.env, call.detach, ticket=ticket)
         return await run_command.start_run(
-            daemon.run_creator,
+            daemon.part(RunCreator),
             register_and_commit,
             call.cwd,
             request,
@@ -92,10 +102,10 @@ async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
     daemon = context.daemon
 
     async def action(commit: Commit) -> NewRun:
-        run_id = await daemon.run_selector.to_change(call.cwd, call.run, "retry", retry.RETRYABLE)
+        run_id = await daemon.part(RunSelector).to_change(call.cwd, call.run, "retry", retry.RETRYABLE)
         return await retry.retry(
             daemon.store,
-            daemon.run_creator,
+            daemon.part(RunCreator),
             commit,
             run_id,
             call.env,
@@ -109,11 +119,11 @@ async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
 
 async def list_runs(context: Context, call: wire.ListRuns) -> wire.Runs:
     git_dir = await _git_dir_or_none(context, call.cwd)
-    return wire.Runs(runs=await context.daemon.run_views.listing(git_dir, call.limit))
+    return wire.Runs(runs=await context.daemon.part(RunViews).listing(git_dir, call.limit))
 
 
 async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
-    return await inbox.read(context.daemon.run_views, await _git_dir_or_none(context, call.cwd))
+    return await inbox.read(context.daemon.part(RunViews), await _git_dir_or_none(context, call.cwd))
 
 
 async def show_run(context: Context, call: wire.ShowRun) -> Run:
@@ -121,7 +131,7 @@ async def show_run(context: Context, call: wire.ShowRun) -> Run:
     exported = await imported(context, call)
     if exported:
         return exported.run
-    return await context.daemon.run_views.show(await _select(context, call))
+    return await receipts.show(context, await _select(context, call))
 
 
 async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
@@ -134,11 +144,12 @@ async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
 
 
 async def wait_for_run(context: Context, call: wire.WaitForRun) -> Run:
-    return await context.daemon.run_views.wait(await _select(context, call))
+    stopped = await context.daemon.part(RunViews).wait(await _select(context, call))
+    return await receipts.for_requester(context, stopped)
 
 
 async def diff_run(context: Context, call: wire.DiffRun) -> wire.Diff:
-    return await context.daemon.run_views.diff(await _select(context, call))
+    return await context.daemon.part(RunViews).diff(await _select(context, call))
 
 
 async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
@@ -146,10 +157,10 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
     daemon = context.daemon
     run_id = await _select(context, call)
     cursor = call.after
-    with_hidden = not await context.is_from_an_agent()
+    with_hidden = await context.may_see_hidden_checks()
     while True:
-        more = daemon.run_activity.changed_or_logged.upcoming()
-        is_last_round = not call.follow or not await daemon.run_views.is_working(run_id)
+        more = daemon.part(RunActivity).changed_or_logged.upcoming()
+        is_last_round = not call.follow or not await daemon.part(RunViews).is_working(run_id)
         while piece := await to_thread.run_sync(
             logs.read_logs, daemon.folders.logs(run_id), cursor, with_hidden
         ):
@@ -163,13 +174,13 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
 
 async def pause_run(context: Context, call: wire.PauseRun) -> Run:
     daemon = context.daemon
-    command = partial(pause.pause, daemon.store, daemon.worktrees, daemon.dispatcher)
+    command = partial(pause.pause, daemon.store, daemon.part(Worktrees), daemon.dispatcher)
     return await _change(context, call, states.ATTENDED, command)
 
 
 async def cancel_run(context: Context, call: wire.CancelRun) -> Run:
     daemon = context.daemon
-    command = partial(cancel.cancel, daemon.store, daemon.worktrees, daemon.dispatcher)
+    command = partial(cancel.cancel, daemon.store, daemon.part(Worktrees), daemon.dispatcher)
     return await _change(context, call, states.accepting(Trigger.CANCEL), command)
 
 
@@ -179,9 +190,9 @@ async def resume_run(context: Context, call: wire.ResumeRun) -> Run:
     command = partial(
         resume.resume,
         daemon.store,
-        daemon.worktrees,
-        daemon.run_envs,
-        daemon.catalogs,
+        daemon.part(Worktrees),
+        daemon.part(RunEnvs),
+        daemon.part(Catalogs),
         env=call.env,
         say=context.outlet.progress,
         reload=call.reload,
@@ -195,8 +206,8 @@ async def verify_run(context: Context, call: wire.VerifyRun) -> Run:
     command = partial(
         verify.verify,
         daemon.store,
-        daemon.worktrees,
-        daemon.run_envs,
+        daemon.part(Worktrees),
+        daemon.part(RunEnvs),
         env=call.env,
         say=context.outlet.progress,
     )
@@ -207,7 +218,9 @@ async def merge_run(context: Context, call: wire.MergeRun) -> Run:
     """Land a run. A dry run only shows which run is meant."""
     daemon = context.daemon
     request = MergeRequest(call.env, call.into, call.message, call.keep_commits, context.outlet.progress)
-    command = partial(merge.merge, daemon.merger, daemon.run_activity, daemon.dispatcher, request=request)
+    command = partial(
+        merge.merge, daemon.part(Merger), daemon.part(RunActivity), daemon.dispatcher, request=request
+    )
     suitable = [RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL]
     return await _change(context, call, suitable, _do_nothing if call.dry_run else command)
 
@@ -219,16 +232,16 @@ async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
     feedback = Feedback(instruction, call.env, context.outlet.progress, call.detach, call.as_typed)
 
     async def action(commit: Commit) -> NewRun | str:
-        run_id = await daemon.run_selector.to_change(
+        run_id = await daemon.part(RunSelector).to_change(
             call.cwd, call.run, "revise", revise.REVISABLE, or_latest=retry.RETRYABLE
         )
-        await roots.replace_if_removed(daemon.store, daemon.worktrees, run_id)
-        return await revise.revise(daemon.store, daemon.run_creator, commit, run_id, feedback)
+        await roots.replace_if_removed(daemon.store, daemon.part(Worktrees), run_id)
+        return await revise.revise(daemon.store, daemon.part(RunCreator), commit, run_id, feedback)
 
     outcome = await context.once(call, cast(Any, NewRun | str), action)
     if isinstance(outcome, str):
-        return await daemon.run_views.show(outcome)
-    return await daemon.run_views.show(outcome.run_id or "")
+        return await receipts.show(context, outcome)
+    return await receipts.show(context, outcome.run_id or "")
 
 
 async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
@@ -240,7 +253,7 @@ async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeov
     command = partial(
         takeover.take_over,
         daemon.store,
-        daemon.worktrees,
+        daemon.part(Worktrees),
         daemon.dispatcher,
         origin=context.origin,
         env=call.env,
@@ -249,7 +262,7 @@ async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeov
     view = await _change(context, call, takeover.TAKEABLE, command)
     snapshot = await daemon.store.read(lambda db: records.load(db, view.id))
     return await daemon.interactive.run(
-        lambda: takeover.directions(daemon.worktrees, daemon.agents, snapshot, view, call.env)
+        lambda: takeover.directions(daemon.part(Worktrees), daemon.agents, snapshot, view, call.env)
     )
 
 
@@ -259,8 +272,8 @@ async def approve_run(context: Context, call: decisions.ApproveRun) -> Run:
     command = partial(
         approve.approve,
         daemon.store,
-        daemon.worktrees,
-        daemon.run_envs,
+        daemon.part(Worktrees),
+        daemon.part(RunEnvs),
         approval_id=call.id,
         scope=call.scope,
         env=call.env,
@@ -279,21 +292,23 @@ async def reject_run(context: Context, call: decisions.RejectRun) -> Run:
     daemon = context.daemon
     instruction = wire.Instruction(kind="rejection", text=call.reason, by=context.origin.actor)
     feedback = Feedback(instruction, call.env, context.outlet.progress)
-    command = partial(reject.reject, daemon.store, daemon.run_envs, feedback=feedback, approval_id=call.id)
+    command = partial(
+        reject.reject, daemon.store, daemon.part(RunEnvs), feedback=feedback, approval_id=call.id
+    )
     return await _change(context, await _with_run_of_approval(context, call), reject.REJECTABLE, command)
 
 
 async def answer_run(context: Context, call: decisions.AnswerRun) -> Run:
     """Answer a run's questions. A dry run only shows which run is meant."""
     command = partial(
-        answer.answer, context.daemon.run_envs.files, answers=call.answers, recommended=call.recommended
+        answer.answer, context.daemon.part(RunEnvs).files, answers=call.answers, recommended=call.recommended
     )
     return await _change(context, call, [RunState.CLARIFYING], _do_nothing if call.dry_run else command)
 
 
 async def detach_run(context: Context, call: decisions.DetachRun) -> Run:
     """Say whether anybody is there to answer a run's questions."""
-    command = partial(detach.detach, context.daemon.run_envs, is_detached=call.detach)
+    command = partial(detach.detach, context.daemon.part(RunEnvs), is_detached=call.detach)
     return await _change(context, call, states.ATTENDED, command)
 
 
@@ -310,7 +325,7 @@ async def started(context: Context, new_run: NewRun) -> wire.Started:
     """The answer to a request that starts a run."""
     if new_run.run_id is None:
         return wire.Started(plan=new_run.plan, run=None)
-    return wire.Started(plan=new_run.plan, run=await context.daemon.run_views.show(new_run.run_id))
+    return wire.Started(plan=new_run.plan, run=await context.daemon.part(RunViews).show(new_run.run_id))
 
 
 async def _change(
@@ -325,11 +340,11 @@ async def _change(
 
     async def action(commit: Commit) -> str:
         verb = call.method.removeprefix("run.")
-        run_id = await daemon.run_selector.to_change(call.cwd, call.run, verb, suitable, only=only)
-        await roots.replace_if_removed(daemon.store, daemon.worktrees, run_id)
+        run_id = await daemon.part(RunSelector).to_change(call.cwd, call.run, verb, suitable, only=only)
+        await roots.replace_if_removed(daemon.store, daemon.part(Worktrees), run_id)
         return await command(commit, run_id)
 
-    return await daemon.run_views.show(await context.once(call, str, action))
+    return await receipts.show(context, await context.once(call, str, action))
 
 
 async def _do_nothing(commit: Commit, run_id: str) -> str:
@@ -337,7 +352,7 @@ async def _do_nothing(commit: Commit, run_id: str) -> str:
 
 
 async def _select(context: Context, call: wire.RunRead[Any] | wire.ReadLogs) -> str:
-    return await context.daemon.run_selector.to_read(call.cwd, call.run)
+    return await context.daemon.part(RunSelector).to_read(call.cwd, call.run)
 
 
 async def _git_dir_or_none(context: Context, cwd: str | None) -> Path | None:

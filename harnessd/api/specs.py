@@ -10,7 +10,11 @@ from harnessd.api.registry import with_catalog
 from harnessd.registry.frontmatter import MalformedText
 from harnessd.runs.commands import attach, spec_save
 from harnessd.runs.state import artifacts, records
+from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.views import specs, workflow_views
+from harnessd.runs.views.run_views import RunViews
+from harnessd.runs.views.selection import RunSelector
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit, Transaction
 from harnessd.workflow import artifact_files, states
 
@@ -28,9 +32,9 @@ async def status(context: Context, call: wire.ShowSpecStatus) -> wire.SpecStatus
     exported = await imported(context, call)
     if exported:
         return specs.status(exported.run, None)
-    run_id = await context.daemon.run_selector.to_read(call.cwd, call.run)
+    run_id = await context.daemon.part(RunSelector).to_read(call.cwd, call.run)
     snapshot = await context.daemon.store.read(lambda db: records.load(db, run_id))
-    return specs.status(await context.daemon.run_views.show(run_id), snapshot.workflow)
+    return specs.status(await context.daemon.part(RunViews).show(run_id), snapshot.workflow)
 
 
 async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
@@ -45,7 +49,7 @@ async def show(context: Context, call: wire.ShowArtifact) -> wire.Shown:
             call.revision,
         )
     return await _shown(
-        context, await context.daemon.run_selector.to_read(call.cwd, call.run), name, call.revision
+        context, await context.daemon.part(RunSelector).to_read(call.cwd, call.run), name, call.revision
     )
 
 
@@ -82,7 +86,7 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
             return run_id
 
         if call.env:
-            return await context.daemon.run_envs.commit_with(commit, run, call.env, save_artifact)
+            return await context.daemon.part(RunEnvs).commit_with(commit, run, call.env, save_artifact)
         return await commit(save_artifact)
 
     return await _shown(context, await context.once(call, str, action), name)
@@ -91,10 +95,12 @@ async def save(context: Context, call: wire.SaveArtifact) -> wire.Shown:
 async def _target(context: Context, call: wire.SaveArtifact, run: str | None) -> str:
     """Return the id of the run to save to. An agent can save only to its own attached run."""
     if not await context.is_from_an_agent():
-        return await context.daemon.run_selector.to_change(
+        return await context.daemon.part(RunSelector).to_change(
             call.cwd, run, "save to", states.LIVE, usage="spec save NAME FILE --run"
         )
-    attached = await attach.require_current(context.daemon.store, context.daemon.worktrees, call.cwd or "/")
+    attached = await attach.require_current(
+        context.daemon.store, context.daemon.part(Worktrees), call.cwd or "/"
+    )
     own = attached.run.id
     if run and not own.startswith(run.strip().lower()):
         message = "An agent can save only to the attached run of its work tree."
@@ -104,7 +110,7 @@ async def _target(context: Context, call: wire.SaveArtifact, run: str | None) ->
 
 async def _shown(context: Context, run_id: str, name: str, revision: int | None = None) -> wire.Shown:
     history = await context.daemon.store.read(lambda db: artifacts.revisions(db, run_id, name))
-    run = await context.daemon.run_views.show(run_id)
+    run = await context.daemon.part(RunViews).show(run_id)
     return await context.daemon.interactive.run(lambda: specs.show(run, history, name, revision))
 
 

@@ -10,13 +10,19 @@ from harness_protocol.recall import MAX_QUERY_CHARS
 from harnessd.api.context import Context, key_of
 from harnessd.api.daemon_parts import Daemon
 from harnessd.memory import erasure, threads, turns
-from harnessd.memory.building import ContextRequest
+from harnessd.memory.building import ContextBuilder, ContextRequest
+from harnessd.memory.embedders import EmbeddingModel
+from harnessd.memory.erasure import IndexEraser
+from harnessd.memory.spool import Spool
 from harnessd.memory.threads import MessageDraft
 from harnessd.projects import project_records
+from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.quotas import ProjectQuotas
 from harnessd.store import idempotency
 from harnessd.store.idempotency import Key
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.store.writer import QueuedWrite
+from harnessd.upkeep.quotation_erasure import QuotationEraser
 
 # A longer message is redacted on a worker, so that it holds up no other request.
 _MAX_INLINE_CHARS = 32 * 1024
@@ -40,13 +46,13 @@ def start_batched_append(
     Appends come in floods, and a task for each would cost more than all the rest.
     """
     location = project_records.locate_cached(call.cwd)
-    if not _is_small(call) or not daemon.known_folders.is_up_to_date(location):
+    if not _is_small(call) or not daemon.part(KnownFolders).is_up_to_date(location):
         return False
-    daemon.embedding_model.start_loading()
-    project_key = daemon.known_folders.place(location).project
+    daemon.part(EmbeddingModel).start_loading()
+    project_key = daemon.part(KnownFolders).place(location).project
     key = key_of(call, project_key) if call.key else None
     draft = threads.draft(call, project_key)
-    daemon.quotas.admit(project_key, draft.chars)
+    daemon.part(ProjectQuotas).admit(project_key, draft.chars)
     daemon.store.start_batched_write(append_messages, (key, draft), on_done)
     return True
 
@@ -103,10 +109,10 @@ async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThr
         return forgotten
 
     # What waits there would otherwise bring some of the thread back.
-    await daemon.spool.drain()
-    await daemon.quotation_eraser.erase_thread(context.place, call)
+    await daemon.part(Spool).drain()
+    await daemon.part(QuotationEraser).erase_thread(context.place, call)
     forgotten = await context.write_once(call, wire.ForgottenThreads, forget_thread)
-    await daemon.index_eraser.finish()
+    await daemon.part(IndexEraser).finish()
     return forgotten
 
 
@@ -114,7 +120,7 @@ async def prepare(context: Context, call: wire.PrepareTurn) -> wire.PreparedTurn
     """Record a prompt, open a turn for its answer, and build the context for it."""
     project_key = context.place.project
     # Before anything is recorded, so that a wrong name leaves no turn open.
-    await context.daemon.context_builder.require_tokenizer(call.tokenizer)
+    await context.daemon.part(ContextBuilder).require_tokenizer(call.tokenizer)
     message = wire.AppendMessage(cwd=call.cwd, thread=call.thread, role="user", text=call.text)
     write = partial(
         turns.prepare, project_key=project_key, call=call, prompt=await _make_draft(context, message)
@@ -155,13 +161,13 @@ def _is_small(call: wire.AppendMessage) -> bool:
 async def _make_draft(context: Context, call: wire.AppendMessage) -> MessageDraft:
     """Redact a message, and raise if its project has no room for it."""
     daemon = context.daemon
-    daemon.embedding_model.start_loading()
+    daemon.part(EmbeddingModel).start_loading()
     make = partial(threads.draft, call, context.place.project)
     if _is_small(call):
         draft = make()
     else:
         draft = await daemon.interactive.run(make)
-    daemon.quotas.admit(draft.project_key, draft.chars)
+    daemon.part(ProjectQuotas).admit(draft.project_key, draft.chars)
     return draft
 
 
@@ -188,7 +194,7 @@ async def _with_context(context: Context, turn_id: str) -> wire.PreparedTurn:
         before_seq=turn.seq,
     )
     try:
-        return wire.PreparedTurn(turn=turn, context=await context.daemon.context_builder.build(request))
+        return wire.PreparedTurn(turn=turn, context=await context.daemon.part(ContextBuilder).build(request))
     except HarnessError as error:
         error.details["turn"] = turn.id
         raise

@@ -18,10 +18,15 @@ from harness_protocol.upkeep import (
     RetryJob,
 )
 from harnessd.api.context import Context
+from harnessd.memory.erasure import IndexEraser
+from harnessd.memory.spool import Spool
 from harnessd.runs.commands.gc import collect_garbage
 from harnessd.runs.state import transitions
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Transaction
 from harnessd.upkeep import reserve, value_erasure
+from harnessd.upkeep.backup_erasure import BackupEditor
 from harnessd.work import outbox
 
 
@@ -56,8 +61,8 @@ async def gc(context: Context, call: CollectGarbage) -> Collected:
         Collected,
         lambda _: collect_garbage(
             context.daemon.store,
-            context.daemon.worktrees,
-            context.daemon.index_eraser,
+            context.daemon.part(Worktrees),
+            context.daemon.part(IndexEraser),
             context.daemon.bulk,
             dry_run=call.dry_run,
         ),
@@ -69,13 +74,13 @@ async def gc(context: Context, call: CollectGarbage) -> Collected:
 async def erase(context: Context, call: EraseValue) -> Erased:
     """Mask a value wherever it is stored. The spool goes first, since it may hold the value too."""
     daemon = context.daemon
-    await daemon.spool.drain()
+    await daemon.part(Spool).drain()
     return await value_erasure.erase(
         daemon.store,
         daemon.folders,
-        daemon.run_envs.files,
-        daemon.backup_editor,
-        daemon.index_eraser,
+        daemon.part(RunEnvs).files,
+        daemon.part(BackupEditor),
+        daemon.part(IndexEraser),
         call.value,
     )
 

@@ -1,6 +1,6 @@
-"""The tables through which features join the daemon: agents, runtimes, subscriptions, kinds of phase and of job.
+"""The tables through which features join the daemon: agents, runtimes, subscriptions and kinds of phase.
 
-Handlers are listed in api/handlers.py. Long-lived parts, and the other adapters, are built in parts.py.
+Handlers are listed in api/handlers.py. A feature's long-lived parts, its jobs and its tasks are in wiring/.
 """
 
 from collections.abc import Mapping
@@ -14,17 +14,14 @@ from harnessd.adapters.agents.opencode import OpenCodeAgent
 from harnessd.adapters.runtimes import auto, bubblewrap, container, process
 from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import project_changes as bridge_records
-from harnessd.bridge.consumers import FORWARD
 from harnessd.config.settings import RuntimeName
 from harnessd.delivery import project_changes as delivery_records
-from harnessd.delivery import proposing, pull_requests, sync_job
+from harnessd.delivery import proposing, pull_requests
 from harnessd.documents import item_runs
 from harnessd.documents import project_changes as document_records
-from harnessd.documents.commands import finish_item
 from harnessd.execution.runtimes import RuntimeOpener
-from harnessd.memory import erasure
 from harnessd.memory import project_changes as memory_records
-from harnessd.memory.index import jobs
+from harnessd.memory.building import ContextBuilder
 from harnessd.projects import changes
 from harnessd.quality import project_changes as quality_records
 from harnessd.registry import project_changes as skill_records
@@ -35,13 +32,13 @@ from harnessd.runs.phases.context import PerformPhase
 from harnessd.runs.phases.policy_gate import PolicyGates
 from harnessd.runs.state import base_outcomes, transitions
 from harnessd.runs.state import project_changes as run_records
+from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.closing import Completing
 from harnessd.runs.state.gates import GateApproved
 from harnessd.runs.state.records import RunCreated
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Subscription, Subscriptions
 from harnessd.work import outbox
-from harnessd.work.dispatcher import JobKind
 from harnessd.workspace.agents import Agent
 
 # The adapter for each kind of agent program, by the name that `host` has in harness.toml.
@@ -98,8 +95,8 @@ SUBSCRIPTIONS: Subscriptions = [
 
 def phase_kinds(daemon: Daemon) -> Mapping[str, PerformPhase]:
     """What performs each kind of phase. The names are those of `TRAITS` in workflow/phase_kinds.py."""
-    gates = PolicyGates(AGENTS, daemon.settings_file, daemon.run_activity.changed)
-    agent_phase = AgentPhase(AGENTS, gates, daemon.context_builder)
+    gates = PolicyGates(AGENTS, daemon.settings_file, daemon.part(RunActivity).changed)
+    agent_phase = AgentPhase(AGENTS, gates, daemon.part(ContextBuilder))
     return {
         "agent": agent_phase.work,
         "reading": agent_phase.read,
@@ -109,29 +106,3 @@ def phase_kinds(daemon: Daemon) -> Mapping[str, PerformPhase]:
         "pull-request": proposing.perform_phase,
         "production": production.perform,
     }
-
-
-def job_kinds(daemon: Daemon) -> list[JobKind]:
-    """The kinds of outbox job. Their names are stored, and so never change."""
-    store = daemon.store
-    sync = sync_job.SyncJob(
-        store, daemon.clock, daemon.settings_file, daemon.worktrees, daemon.workspaces, daemon.remotes
-    )
-    return [
-        JobKind(jobs.INDEX, daemon.indexes.update, runs_in_own_process=True),
-        JobKind(jobs.EMBED, daemon.embedding_worker.embed),
-        JobKind(jobs.ERASE, daemon.index_eraser.erase),
-        JobKind(jobs.REMOVE, daemon.index_eraser.remove_shard),
-        JobKind(erasure.FORGET_IN_BACKUPS, daemon.backup_editor.forget),
-        JobKind(notifications.NOTIFY_JOB, daemon.notifier.notify),
-        JobKind(
-            cleanup.SAVE_WORK_JOB,
-            partial(cleanup.save_stopped_work, store, daemon.worktrees, daemon.workspaces),
-        ),
-        JobKind(
-            cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, daemon.worktrees)
-        ),
-        JobKind(pull_requests.SYNC_JOB, sync.perform),
-        JobKind(item_runs.FINISH_ITEM_JOB, partial(finish_item, daemon.document_io, daemon.clock)),
-        JobKind(FORWARD, daemon.bridge.forward, runs_in_own_process=True, needs_worker=False),
-    ]

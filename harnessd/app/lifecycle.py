@@ -17,12 +17,10 @@ from harness_protocol.version import VERSION
 from harnessd import recovery
 from harnessd.api.daemon_parts import Daemon
 from harnessd.app import features, parts
+from harnessd.app.wiring import FEATURES
 from harnessd.clock import Clock
 from harnessd.config.settings import SettingsFile
 from harnessd.git.program import open_git
-from harnessd.runs.engine.engine import Engine
-from harnessd.runs.engine.metrics import RunMetrics
-from harnessd.runs.engine.phase_runner import PhaseRunner
 from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
 from harnessd.server.logfile import logging_to
@@ -73,23 +71,18 @@ async def running(
         git = stack.enter_context(open_git(state / "git.lock"))
         listener, stopped = Listener(places, manager), anyio.Event()
         daemon = parts.build(places, settings_file, store, git, clock, metrics, listener)
-        daemon.dispatcher.register(features.job_kinds(daemon))
-        phase_runner = PhaseRunner(
-            store, daemon.workspaces, daemon.worktrees, features.phase_kinds(daemon), RunMetrics(metrics)
-        )
-        engine = Engine(phase_runner, daemon.run_envs, daemon.run_activity)
+        wired = [wire(daemon) for wire in FEATURES]
+        for feature in wired:
+            daemon.dispatcher.register(feature.job_kinds)
         daemon.startup_notes.warnings += warnings + damage.take_overwrite_warnings(store.path)
         daily_backups = DailyBackups(store, clock, daemon.disk, daemon.locks, daemon.startup_notes.warnings)
 
-        await store.read(daemon.quotas.load)
-        await anyio.to_thread.run_sync(recovery.recall_secrets, store, daemon.folders, daemon.run_envs.files)
-        await store.read(daemon.known_folders.load)
-        await daemon.project_tracker.identify_all()
         await daemon.children.end_leftovers()
         await daemon.interactive_agents.load()
         await daemon.dispatcher.recover()
-        await daemon.spool.drain()
-        await daemon.merger.recover()
+        for feature in wired:
+            for step in feature.recovery_steps:
+                await step()
 
         async def serve_then_stop(*, task_status: TaskStatus[None]) -> None:
             await listener.serve(daemon, task_status=task_status)
@@ -97,13 +90,13 @@ async def running(
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(daemon.dispatcher.run)
-            tasks.start_soon(daemon.indexes.run)
-            tasks.start_soon(daemon.embedding_worker.run)
-            tasks.start_soon(daemon.bridge.run)
             tasks.start_soon(manager.keep_watchdog)
             tasks.start_soon(_look_after_files, daemon, daily_backups, listener)
-            await tasks.start(engine.run)
-            await tasks.start(daemon.evaluator.run)
+            for feature in wired:
+                for task in feature.tasks:
+                    tasks.start_soon(task)
+                for awaited_task in feature.awaited_tasks:
+                    await tasks.start(awaited_task)
             if settings.metrics.port:
                 await tasks.start(scraping.serve, daemon, settings.metrics.port)
             await tasks.start(serve_then_stop)

@@ -17,7 +17,7 @@ from harnessd.work import outbox
 FORWARD = "events.forward"
 MAX_CONSUMERS = 16
 # The events that a consumer has yet to get. Its parameters are `ConsumerRecord.filter_values`.
-_WANTED = """id > ?1 AND (?2 IS NULL OR project = ?2)
+_WANTED = """id > ?1 AND (?2 IS NULL OR git_dir = ?2)
     AND (?3 = '[]' OR EXISTS (SELECT 1 FROM json_each(?3) WHERE events.type GLOB value))"""
 
 
@@ -29,7 +29,7 @@ class ConsumerSpec(Struct, kw_only=True):
     cwd: str
     env: dict[str, str]
     types: list[str]  # globs of the types of event that it gets; empty for all
-    project: str | None  # git's common directory, if it gets only one project's events
+    git_dir: str | None = msgspec.field(name="project")  # set if it gets only one repository's events
     tries: int  # after so many failures, an event becomes a dead letter
     limit_s: float
 
@@ -47,8 +47,8 @@ class ConsumerRecord(NamedTuple):
 
     @property
     def filter_values(self) -> tuple[int, Verbatim | None, Verbatim]:
-        project = Verbatim(self.spec.project) if self.spec.project else None
-        return self.cursor, project, exact_json(self.spec.types)
+        git_dir = Verbatim(self.spec.git_dir) if self.spec.git_dir else None
+        return self.cursor, git_dir, exact_json(self.spec.types)
 
 
 def all_of(db: Reader) -> list[ConsumerRecord]:
@@ -89,7 +89,7 @@ def describe(db: Reader, consumer: ConsumerRecord) -> Consumer:
         name=consumer.name,
         command=consumer.spec.command,
         types=consumer.spec.types,
-        project=consumer.spec.project,
+        project=consumer.spec.git_dir,
         cursor=consumer.cursor,
         behind=db.value(f"SELECT count(*) FROM events WHERE {_WANTED}", *consumer.filter_values),
         dead_letters=db.value("SELECT count(*) FROM dead_letters WHERE consumer = ?", consumer.name),

@@ -59,7 +59,7 @@ async def poll(step: SyncStep) -> Completion:
     snapshot = step.snapshot
     pull = snapshot.run.pull_request
     assert pull and pull.number
-    git = step.git_runner.at(snapshot.run.project)
+    git = step.git_runner.at(snapshot.run.git_dir)
     published_tree = await to_thread.run_sync(git.maybe, "rev-parse", f"{pull.commit}^{{tree}}")
     is_current = published_tree == snapshot.passed_tree
     feedback = _Feedback(pull.checks, {}, [])

@@ -8,6 +8,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -72,7 +73,11 @@ class Tmux(Protocol):
     def focus(self, pane: str) -> None: ...
 
 
-TmuxOpener = Callable[[str | None, Mapping[str, str]], Tmux]
+@dataclass(frozen=True)
+class TmuxOpener:
+    """Reaches a tmux server, given its socket and the client's environment."""
+
+    open: Callable[[str | None, Mapping[str, str]], Tmux]
 
 
 class Binding(Struct):

@@ -5,6 +5,7 @@ import json
 from harnessd.projects import project_records
 from harnessd.projects.changes import FilesMoved, ProjectForgotten, RepositoryMoved
 from harnessd.projects.project_records import FolderRecord, is_inside
+from harnessd.runs.state.project_changes import run_ids_of_repository
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 # Tables with a document's path, in an order in which the foreign keys let them be emptied.
@@ -21,8 +22,10 @@ def on_files_moved(db: Transaction, move: FilesMoved) -> None:
 
 def on_repository_moved(db: Transaction, move: RepositoryMoved) -> None:
     """Rewrite the document's path for each run that does a backlog item."""
-    sql = "SELECT run, item FROM item_runs JOIN runs ON run = id WHERE project = ?"
-    for run_id, item in db.rows(sql, move.old_git_dir):
+    run_ids = set(run_ids_of_repository(db, move.old_git_dir))
+    for run_id, item in db.rows("SELECT run, item FROM item_runs"):
+        if run_id not in run_ids:
+            continue
         document, item_id = json.loads(item)
         db.execute(
             "UPDATE item_runs SET item = ? WHERE run = ?", json.dumps([move.moved(document), item_id]), run_id

@@ -33,7 +33,7 @@ _USERS_OWN = (
 _NEVER_MOVED = ("HOME", "HARNESSD_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
-_PROBE_TIMEOUT_S = 10
+_TRIAL_TIMEOUT_S = 10
 
 SHIM = Path(__file__).resolve().with_name("python_shim")
 _PYTHON_SIGNS = (
@@ -155,17 +155,17 @@ def python_command(env: Mapping[str, str]) -> str:
 def can_import(python: str, module: str, env: Mapping[str, str]) -> bool:
     """Return whether a Python can import a module. Does blocking I/O."""
     try:
-        probe = subprocess.run(
+        tried = subprocess.run(
             [python, "-c", f"import importlib.util as u; raise SystemExit(not u.find_spec({module!r}))"],
             env=env,
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PROBE_TIMEOUT_S,
+            timeout=_TRIAL_TIMEOUT_S,
         )
     except (OSError, subprocess.TimeoutExpired):
         return False
-    return probe.returncode == 0
+    return tried.returncode == 0
 
 
 def _python_note(root: Path) -> dict[str, str]:

@@ -4,6 +4,7 @@ Methods that are for a person are refused to whatever such an agent starts, as t
 """
 
 import os
+import re
 from contextlib import suppress
 
 from anyio import to_thread
@@ -16,6 +17,10 @@ from harnessd.store.transaction import Transaction
 # A shell, `env` and a launcher may stand between a host and its hook.
 _MAX_GENERATIONS = 4
 _INTERPRETERS = ("node", "bun", "sh", "bash", "dash", "zsh", "python")
+_AGENT_PROGRAMS = (
+    "aider", "amp", "auggie", "claude", "cline", "codex", "copilot", "crush", "cursor-agent", "droid", "gemini",
+    "goose", "kiro-cli", "opencode", "openhands", "qwen",
+)  # fmt: skip
 
 
 class InteractiveAgents:
@@ -74,18 +79,31 @@ def _find_agent(hook_pid: int, host: str) -> Identity | None:
     It must bear the host's name. Otherwise a hook that a person tried by hand would make their terminal an agent.
     """
     for ancestor in processes.lineage(hook_pid, 1 + _MAX_GENERATIONS)[1:]:
-        if _is_host(ancestor, host):
+        if _is_named(_program_of(ancestor), host):
             return processes.identify(ancestor)
     return None
 
 
-def _is_host(pid: int, host: str) -> bool:
-    """Return whether a process is the program of this host, going by its command line."""
+def descends_from_an_agent_program(pid: int) -> bool:
+    """Whether any ancestor of a process bears the name of a well-known agent. Does blocking I/O."""
+    programs = [_program_of(ancestor) for ancestor in processes.lineage(pid)[1:]]
+    return any(_is_named(program, agent) for program in programs for agent in _AGENT_PROGRAMS)
+
+
+def _program_of(pid: int) -> str:
+    """The path of the program or script that a process runs, going by its command line. Empty if it is unknown."""
     import psutil
 
     with suppress(psutil.Error, OSError, IndexError):
         words = psutil.Process(pid).cmdline()
-        program = words[1] if os.path.basename(words[0]).startswith(_INTERPRETERS) else words[0]
-        is_named = os.path.basename(program).lstrip(".").startswith(host)
-        return is_named or any(folder in program for folder in (f"/{host}/versions/", f"/{host}-code/"))
-    return False
+        if not os.path.basename(words[0]).startswith(_INTERPRETERS):
+            return words[0]
+        return next((word for word in words[1:] if not word.startswith("-")), "")
+    return ""
+
+
+def _is_named(program: str, agent: str) -> bool:
+    """Whether a path is that of an agent's program, such as `codex`, `.codex-wrapped` or `claude/versions/2.1`."""
+    if re.match(rf"\.?{re.escape(agent)}(?![a-z])", os.path.basename(program)):
+        return True
+    return any(folder in program for folder in (f"/{agent}/versions/", f"/{agent}-code/", f"/{agent}-cli/"))

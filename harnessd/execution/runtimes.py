@@ -56,7 +56,7 @@ class Isolation(Protocol):
 
 @dataclass(frozen=True)
 class Runtime:
-    """A runtime that has been probed, and is ready for use."""
+    """A runtime that has been tried, and is ready for use."""
 
     used: RuntimeUsed  # what evidence says of it
     config: RuntimeConfig
@@ -76,5 +76,5 @@ class Runtime:
         return TemporaryDirectory(prefix="harness-", dir=parent, ignore_cleanup_errors=True)
 
 
-# Probes a runtime, and returns it ready for a role. It does blocking I/O, and raises an error if it is unavailable.
+# Tries a runtime, and returns it ready for a role. It does blocking I/O, and raises an error if it is unavailable.
 RuntimeOpener = Callable[[Role, RuntimeConfig, Mapping[str, str]], Runtime]

@@ -56,7 +56,7 @@ def create(db: Transaction, head: Eval, plan: EvalPlan) -> None:
     db.insert(
         "evals",
         id=head.id,
-        project=Path(plan.project),
+        git_dir=Path(plan.git_dir),
         proposal=head.proposal,
         state=RUNNING,
         head=as_json(structs.replace(head, state=RUNNING, trials=[], created_at=db.now)),
@@ -72,7 +72,7 @@ def create(db: Transaction, head: Eval, plan: EvalPlan) -> None:
 def find(db: Reader, git_dir: Path, prefix: str | None) -> str:
     """Find an eval's id by its prefix or, without one, the latest."""
     start = (prefix or "").strip().lower()
-    sql = "SELECT id FROM evals WHERE project = ? AND substr(id, 1, ?) = ? ORDER BY number DESC LIMIT ?"
+    sql = "SELECT id FROM evals WHERE git_dir = ? AND substr(id, 1, ?) = ? ORDER BY number DESC LIMIT ?"
     limit = 5 if prefix else 1
     matching_ids = [row[0] for row in db.rows(sql, git_dir, len(start), start, limit)]
     match matching_ids:
@@ -87,7 +87,7 @@ def find(db: Reader, git_dir: Path, prefix: str | None) -> str:
 
 
 def ids(db: Reader, git_dir: Path, limit: int = -1) -> list[str]:
-    sql = "SELECT id FROM evals WHERE project = ? ORDER BY number DESC LIMIT ?"
+    sql = "SELECT id FROM evals WHERE git_dir = ? ORDER BY number DESC LIMIT ?"
     return [row[0] for row in db.rows(sql, git_dir, limit)]
 
 
@@ -149,6 +149,6 @@ def _end(db: Transaction, head: Eval, state: str) -> None:
 def _record_event(
     db: Transaction, eval_id: str, event_type: EventType, summary: str, **facts: object
 ) -> None:
-    project = Path(db.value("SELECT project FROM evals WHERE id = ?", eval_id))
-    events.append(db, events.Scope(None, project), event_type, None, summary=summary, eval=eval_id, **facts)
+    git_dir = Path(db.value("SELECT git_dir FROM evals WHERE id = ?", eval_id))
+    events.append(db, events.Scope(None, git_dir), event_type, None, summary=summary, eval=eval_id, **facts)
     db.announce(Progressed())

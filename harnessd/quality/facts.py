@@ -1,15 +1,12 @@
 """What the record says of one run, as far as a report or a lesson needs it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from harness_protocol.runs import RunState
 from harnessd.runs.state import records
+from harnessd.runs.state.past_events import payloads
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow.planner import Stop
@@ -129,16 +126,3 @@ def _failures(db: Reader, snapshot: RunSnapshot) -> set[str]:
         if isinstance(step, Stop):
             found.add(_FAILURE_BY_STOP_CAUSE.get(step.cause, "out of repairs"))
     return found
-
-
-def run_ids(db: Reader, git_dir: Path | None, since: str = "", until: str = "~") -> list[str]:
-    """List the runs of one project or of all, newest first. The trials of evals are left out."""
-    sql = """SELECT id FROM runs WHERE NOT is_trial AND coalesce(project = ?, 1)
-        AND created_at >= ? AND created_at < ? ORDER BY number DESC"""
-    return [row[0] for row in db.rows(sql, git_dir, since, until)]
-
-
-def payloads(db: Reader, run_id: str, event_type: str) -> Iterator[dict[str, Any]]:
-    """Yield the payload of each of a run's events of one type, less those that were erased."""
-    sql = "SELECT payload FROM events WHERE run = ? AND type = ? AND payload IS NOT NULL ORDER BY id"
-    return (msgspec.json.decode(row[0]) for row in db.rows(sql, run_id, event_type))

@@ -148,12 +148,12 @@ def _describe_plan(
 
 def _find_earlier(db: Reader, plan: EvalPlan, baseline_choice: str) -> Eval | None:
     """Load the earlier eval that --baseline names, if it names one."""
-    project = Path(plan.project)
+    git_dir = Path(plan.git_dir)
     if baseline_choice in ("", _BARE):
         return None
     if baseline_choice != _LAST:
-        return evals.show(db, evals.find(db, project, baseline_choice))
-    heads = [evals.head_of(db, eval_id) for eval_id in evals.ids(db, project)]
+        return evals.show(db, evals.find(db, git_dir, baseline_choice))
+    heads = [evals.head_of(db, eval_id) for eval_id in evals.ids(db, git_dir)]
     # A proposal's scores are not the project's own.
     scored = [head for head in heads if head.scores and not head.proposal]
     if not scored:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness_protocol.proposals import Lesson
-from harnessd.quality import facts
 from harnessd.registry import personas
 from harnessd.runs.phases import review
 from harnessd.runs.state import approvals, artifacts, evidence, records
@@ -41,7 +40,7 @@ class TroubledRun:
 def troubled_runs(db: Reader, git_dir: Path) -> list[TroubledRun]:
     """List those of a project's recent runs in which something went wrong."""
     found = []
-    for run_id in facts.run_ids(db, git_dir)[:MAX_RUNS]:
+    for run_id in records.ids_created_between(db, git_dir)[:MAX_RUNS]:
         snapshot = records.load(db, run_id)
         problems = list(_problems(db, snapshot))
         if not problems:

@@ -6,6 +6,7 @@ Making a plan does blocking I/O.
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct, structs
 
 from harness_protocol.evals import Trial
@@ -46,7 +47,7 @@ class EvalPlan(Struct, kw_only=True):
     """All that an eval's trials need. It is stored as JSON."""
 
     root: str
-    project: str
+    git_dir: str = msgspec.field(name="project")
     version: str
     repetitions: int
     weights: dict[str, float]
@@ -100,7 +101,7 @@ def make(path: Path, git: Git, arms: Mapping[str, Catalog | None], env: Mapping[
         judge = OneShotAgent.find(active, manifest.judge.agent, manifest.judge.model, str(path))
     return EvalPlan(
         root=str(catalog.root),
-        project=str(git.locate().git_dir),
+        git_dir=str(git.locate().git_dir),
         version=str(manifest.version),
         repetitions=manifest.repetitions,
         weights=manifest.dimensions,

@@ -2,9 +2,10 @@
 
 from harnessd.projects.changes import GIT_DIRS_OF_KEY, ProjectForgotten, RepositoryMoved
 from harnessd.projects.project_records import storable
+from harnessd.runs.state.project_changes import run_ids_of_project
 from harnessd.store.transaction import Reader, Transaction
 
-_EVALS = f"SELECT id FROM evals WHERE project IN {GIT_DIRS_OF_KEY}"
+_EVALS = f"SELECT id FROM evals WHERE git_dir IN {GIT_DIRS_OF_KEY}"
 
 
 def find_running_eval(db: Reader, project_key: str) -> str | None:
@@ -14,17 +15,18 @@ def find_running_eval(db: Reader, project_key: str) -> str | None:
 
 def on_repository_moved(db: Transaction, move: RepositoryMoved) -> None:
     """Rewrite the paths that proposals and the plans of evals hold."""
-    for proposal_id, path in db.rows("SELECT id, path FROM proposals WHERE project = ?", move.old_git_dir):
-        db.update("proposals", proposal_id, path=move.moved(path), project=move.new_git_dir)
-    roots = db.rows("SELECT id, json_extract(plan, '$.root') FROM evals WHERE project = ?", move.old_git_dir)
+    for proposal_id, path in db.rows("SELECT id, path FROM proposals WHERE git_dir = ?", move.old_git_dir):
+        db.update("proposals", proposal_id, path=move.moved(path), git_dir=move.new_git_dir)
+    roots = db.rows("SELECT id, json_extract(plan, '$.root') FROM evals WHERE git_dir = ?", move.old_git_dir)
     for eval_id, root in roots:
-        sql = "UPDATE evals SET project = ?1, plan = json_set(plan, '$.project', ?1, '$.root', ?2) WHERE id = ?3"
+        sql = "UPDATE evals SET git_dir = ?1, plan = json_set(plan, '$.project', ?1, '$.root', ?2) WHERE id = ?3"
         db.execute(sql, move.new_git_dir, move.moved(root), eval_id)
 
 
 def on_forgotten(db: Transaction, forgotten: ProjectForgotten) -> None:
     """Delete the project's trials, evals and proposals."""
-    runs = f"SELECT id FROM runs WHERE project IN {GIT_DIRS_OF_KEY}"
-    db.execute(f"DELETE FROM trials WHERE eval IN ({_EVALS}) OR run IN ({runs})", forgotten.key)
+    db.execute(f"DELETE FROM trials WHERE eval IN ({_EVALS})", forgotten.key)
+    for run_id in run_ids_of_project(db, forgotten.key):
+        db.execute("DELETE FROM trials WHERE run = ?", run_id)
     for table in ("evals", "proposals"):
-        db.execute(f"DELETE FROM {table} WHERE project IN {GIT_DIRS_OF_KEY}", forgotten.key)
+        db.execute(f"DELETE FROM {table} WHERE git_dir IN {GIT_DIRS_OF_KEY}", forgotten.key)

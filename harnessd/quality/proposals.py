@@ -38,7 +38,7 @@ class ProposalRecord(Struct, kw_only=True):
     """A row of `proposals`: a change to one skill or workflow, with the file's whole text before and after."""
 
     id: str
-    project: str
+    git_dir: str
     kind: str
     name: str
     path: str
@@ -104,7 +104,7 @@ def create(
     db.insert(
         "proposals",
         id=proposal_id,
-        project=git_dir,
+        git_dir=git_dir,
         kind=old.kind,
         name=Verbatim(old.name),
         path=old.path,
@@ -125,7 +125,7 @@ def of_project(db: Reader, git_dir: Path, prefix: str = "") -> list[ProposalReco
     """List a project's latest proposals whose ids start with `prefix`, each with its last eval."""
     sql = f"""SELECT p.*, e.id AS eval, e.state AS verdict FROM proposals p LEFT JOIN evals e ON e.number =
         (SELECT max(number) FROM evals WHERE proposal = p.id AND state != 'stopped')
-        WHERE p.project = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_MAX_LISTED}"""
+        WHERE p.git_dir = ? AND substr(p.id, 1, ?) = ? ORDER BY p.number DESC LIMIT {_MAX_LISTED}"""
     return db.records(ProposalRecord, sql, git_dir, len(prefix), prefix)
 
 
@@ -179,7 +179,7 @@ def carry_out(proposal: ProposalRecord, action: str, catalog: Catalog) -> None:
 
 def record_decision(db: Transaction, proposal: ProposalRecord, action: str) -> str:
     db.update("proposals", proposal.id, state=_STATE_AFTER[action], decided_by=db.origin.actor)
-    _record_event(db, find(db, Path(proposal.project), proposal.id))
+    _record_event(db, find(db, Path(proposal.git_dir), proposal.id))
     return proposal.id
 
 
@@ -211,7 +211,7 @@ def _require_passed(proposal: ProposalRecord) -> None:
 
 def _record_event(db: Transaction, proposal: ProposalRecord) -> None:
     summary = f"The change {proposal.id} to the {proposal.kind} {proposal.name} is {proposal.state.replace('_', ' ')}"
-    scope = events.Scope(None, Path(proposal.project))
+    scope = events.Scope(None, Path(proposal.git_dir))
     events.append(
         db, scope, "proposal.changed", None, summary=summary, proposal=proposal.id, state=proposal.state
     )

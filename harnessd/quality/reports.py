@@ -6,6 +6,7 @@ from pathlib import Path
 from harness_protocol.reports import MakeReport, Report
 from harnessd.clock import rfc3339
 from harnessd.quality import facts, report_figures
+from harnessd.runs.state import records
 from harnessd.store.transaction import Reader
 
 MAX_RUNS = 5000
@@ -14,7 +15,9 @@ MAX_RUNS = 5000
 def make(db: Reader, call: MakeReport, git_dir: Path | None) -> Report:
     """Report on the latest runs that match the call, in one project or in all."""
     # Times are compared as text, and `~` sorts after any of them.
-    run_ids = facts.run_ids(db, git_dir, _as_stored(call.since, ""), _as_stored(call.until, "~"))
+    run_ids = records.ids_created_between(
+        db, git_dir, _as_stored(call.since, ""), _as_stored(call.until, "~")
+    )
     all_runs = (facts.of_run(db, run_id) for run_id in reversed(run_ids[:MAX_RUNS]))
     runs = [run for run in all_runs if _matches(run, call)]
     by = list(dict.fromkeys(call.by))

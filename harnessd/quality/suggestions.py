@@ -9,7 +9,7 @@ from harness_protocol.proposals import Suggestion
 from harnessd.memory import memories, tokens
 from harnessd.memory.anchors import WorkTree
 from harnessd.projects.project_records import Place
-from harnessd.quality import facts
+from harnessd.runs.state import past_events, records
 from harnessd.store.transaction import Reader
 
 _RECENT_RUNS = 20
@@ -20,11 +20,15 @@ def suggest(db: Reader, place: Place, git_dir: Path | None, budget_tokens: int) 
     """List the suggestions, releases first. Does blocking I/O, to read the code that memories are about."""
     owners = memories.owners(db, place.project)
     tree = WorkTree(place.root)
-    run_ids = facts.run_ids(db, git_dir)[:_RECENT_RUNS] if git_dir else []
+    run_ids = records.ids_created_between(db, git_dir)[:_RECENT_RUNS] if git_dir else []
     uses: Counter[str] = Counter()
     for run_id in run_ids:
         uses.update(
-            {item for built in facts.payloads(db, run_id, "context.built") for item in built["included"]}
+            {
+                item
+                for built in past_events.payloads(db, run_id, "context.built")
+                for item in built["included"]
+            }
         )
     to_protect = []
     sql = "SELECT number FROM memories WHERE project IN (?, ?) AND id = ? AND NOT protected"

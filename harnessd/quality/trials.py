@@ -77,7 +77,7 @@ class TrialRunner:
             records.update(db, run_id, is_trial=True)
             db.update("trials", trial.id, run=run_id)
 
-        start_point = StartPoint(Checkout(Path(plan.root), Path(plan.project)), None, base, base)
+        start_point = StartPoint(Checkout(Path(plan.root), Path(plan.git_dir)), None, base, base)
         prompt = client_env.prompts.get(trial.task, contract.task)
         request = RunRequest(prompt, contract.choices, client_env.env, detach=True, on_creation=link)
         created = await self.run_creator.create(self.store.write, start_point, contract, request)

@@ -25,15 +25,15 @@ class Scope:
     """What an event belongs to, or which events are wanted: one run's, or else one project's, or else all."""
 
     run: str | None = None
-    project: Path | None = None  # git's common directory
+    git_dir: Path | None = None  # git's common directory
     issue: str | None = None  # that of the run
 
     def condition(self) -> tuple[str, object]:
         """Return an SQL condition with one parameter, and that parameter's value."""
         if self.run:
             return "run = ?", self.run
-        if self.project:
-            return "project = ?", self.project
+        if self.git_dir:
+            return "git_dir = ?", self.git_dir
         return "?", True
 
 
@@ -62,7 +62,7 @@ def append(
         hash="",
     )
     columns = msgspec.structs.asdict(event) | {"payload": stored_payload, "hash": event_hash(event)}
-    db.insert("events", project=scope.project, **columns)
+    db.insert("events", git_dir=scope.git_dir, **columns)
     db.announce(EventAppended(event.id))
     return event.id
 
@@ -70,19 +70,19 @@ def append(
 def move_project(db: Transaction, old_git_dir: str, new_git_dir: str) -> None:
     """Have a repository's events follow it. The hash of an event does not cover its project."""
     if old_git_dir != new_git_dir:
-        db.execute("UPDATE events SET project = ? WHERE project = ?", new_git_dir, old_git_dir)
+        db.execute("UPDATE events SET git_dir = ? WHERE git_dir = ?", new_git_dir, old_git_dir)
 
 
 def erase_project(db: Transaction, git_dir: str) -> None:
     """Empty a repository's events. The rows stay, so that cursors and hash chains hold."""
-    db.execute("UPDATE events SET payload = NULL WHERE project = ? AND payload IS NOT NULL", git_dir)
-    db.execute("UPDATE events SET project = NULL WHERE project = ?", git_dir)
+    db.execute("UPDATE events SET payload = NULL WHERE git_dir = ? AND payload IS NOT NULL", git_dir)
+    db.execute("UPDATE events SET git_dir = NULL WHERE git_dir = ?", git_dir)
 
 
 def erase_run(db: Transaction, run_id: str) -> None:
     """Empty a run's events, whichever repository they were recorded under."""
     db.execute("UPDATE events SET payload = NULL WHERE run = ? AND payload IS NOT NULL", run_id)
-    db.execute("UPDATE events SET project = NULL WHERE run = ?", run_id)
+    db.execute("UPDATE events SET git_dir = NULL WHERE run = ?", run_id)
 
 
 def latest_id(db: Reader, scope: Scope) -> int:

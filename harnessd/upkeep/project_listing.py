@@ -2,13 +2,9 @@
 
 from harness_protocol.projects import Project, ProjectFolder
 from harnessd.projects import project_records
-from harnessd.projects.project_records import storable
 from harnessd.projects.recognition import is_present
+from harnessd.runs.state.project_changes import run_ids_of_project
 from harnessd.store.transaction import Reader
-
-_COUNT_RUNS = (
-    "SELECT count(*) FROM runs WHERE project IN (SELECT git_dir FROM project_folders WHERE project = ?)"
-)
 
 
 def describe(db: Reader, key: str, *, is_current: bool = False) -> Project:
@@ -26,7 +22,7 @@ def describe(db: Reader, key: str, *, is_current: bool = False) -> Project:
         memories=db.value("SELECT count(*) FROM memories WHERE project = ?", project),
         threads=db.value("SELECT count(*) FROM threads WHERE project = ?", project),
         sources=db.value("SELECT count(*) FROM sources WHERE project = ?", project),
-        runs=db.value(_COUNT_RUNS, storable(key)),
+        runs=len(run_ids_of_project(db, key)),
     )
 
 

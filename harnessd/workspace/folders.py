@@ -65,33 +65,33 @@ class Folders:
         """Return where the files of a worktree go if its repository is gone."""
         return self.work / "rescued" / owner
 
-    def checkout(self, project: Path, lane: int) -> Path:
+    def checkout(self, git_dir: Path, lane: int) -> Path:
         """Return a lane's clean checkout. It is the same for every owner, since build caches hold absolute paths."""
-        return self.work / "checkouts" / f"{_short_name(project)}-{lane}"
+        return self.work / "checkouts" / f"{_short_name(git_dir)}-{lane}"
 
     def read_only_checkout(self, owner: str, purpose: str) -> Path:
         return self.work / "checkouts" / f"{owner}-{digest(purpose)[:8]}"
 
-    def checkout_for_learning(self, project: Path) -> tuple[Path, Path]:
+    def checkout_for_learning(self, git_dir: Path) -> tuple[Path, Path]:
         """Return the checkout and the home in which a project's `setup` is watched for the hosts that it needs."""
-        name = f"{_short_name(project)}-learning"
+        name = f"{_short_name(git_dir)}-learning"
         return self.work / "checkouts" / name, self.caches / f"{name}-home"
 
-    def checkout_apart(self, project: Path, lane: int) -> tuple[Path, Path]:
+    def checkout_apart(self, git_dir: Path, lane: int) -> tuple[Path, Path]:
         """Return the checkout and the home in which a lane runs a hidden check that has files."""
-        name = f"{_short_name(project)}-{lane}-apart"
+        name = f"{_short_name(git_dir)}-{lane}-apart"
         return self.work / "checkouts" / name, self.caches / f"{name}-home"
 
-    def learned_hosts(self, project: Path) -> Path:
-        return learned_hosts_file(self.state, project)
+    def learned_hosts(self, git_dir: Path) -> Path:
+        return learned_hosts_file(self.state, git_dir)
 
-    def cache(self, project: Path, user: int | Literal["worktree"]) -> Path:
+    def cache(self, git_dir: Path, user: int | Literal["worktree"]) -> Path:
         """Return the build cache of a lane, or of the project's worktrees. Checks never share one with an agent."""
-        return self.caches / f"{_short_name(project)}-{user}"
+        return self.caches / f"{_short_name(git_dir)}-{user}"
 
-    def lane_home(self, project: Path, lane: int) -> Path:
+    def lane_home(self, git_dir: Path, lane: int) -> Path:
         """Return what the isolated checks of a lane have for a home."""
-        return self.caches / f"{_short_name(project)}-{lane}-home"
+        return self.caches / f"{_short_name(git_dir)}-{lane}-home"
 
     def agent_home(self, owner: str) -> Path:
         """Return what the isolated children in a worktree have for a home."""
@@ -101,10 +101,10 @@ class Folders:
         """Return the folder for the logs of checks that have no owner. Only the latest are kept."""
         return self.state / "verify" / _short_name(root)
 
-    def derived_from(self, project: Path, root: Path) -> list[Path]:
+    def derived_from(self, git_dir: Path, root: Path) -> list[Path]:
         """List a repository's build caches, private homes, hosts and ownerless logs, which are named after its path."""
-        kept = self.caches.glob(f"{_short_name(project)}-*")
-        return [*kept, self.learned_hosts(project).parent, self.project_logs(root)]
+        kept = self.caches.glob(f"{_short_name(git_dir)}-*")
+        return [*kept, self.learned_hosts(git_dir).parent, self.project_logs(root)]
 
     def logs(self, owner: str) -> Path:
         return self.file(owner, "logs")
@@ -117,9 +117,9 @@ class Folders:
         return self.file(owner, "agents") / digest(name)[:12]
 
 
-def learned_hosts_file(state: Path, project: Path) -> Path:
+def learned_hosts_file(state: Path, git_dir: Path) -> Path:
     """Return the record of a project's learned hosts. `hctl doctor` reads it too, and has no `Folders`."""
-    return state / "hosts" / _short_name(project) / "learned.json"
+    return state / "hosts" / _short_name(git_dir) / "learned.json"
 
 
 def read_file(path: Path, shape: type[S]) -> S | None:

@@ -24,12 +24,12 @@ class LearnedHosts(Struct):
     hosts: list[str] = []
 
 
-def load(state: Folders, project: Path) -> LearnedHosts:
-    return folders.read_file(state.learned_hosts(project), LearnedHosts) or LearnedHosts()
+def load(state: Folders, git_dir: Path) -> LearnedHosts:
+    return folders.read_file(state.learned_hosts(git_dir), LearnedHosts) or LearnedHosts()
 
 
-def save(state: Folders, project: Path, learned: LearnedHosts) -> None:
-    state.write(state.learned_hosts(project), learned)
+def save(state: Folders, git_dir: Path, learned: LearnedHosts) -> None:
+    state.write(state.learned_hosts(git_dir), learned)
 
 
 def first_of_users_own(git: Git, candidates: Sequence[str], agents_branches: Collection[str]) -> str | None:

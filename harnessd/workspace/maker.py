@@ -35,11 +35,11 @@ class WorkspaceListener(Protocol):
 
     async def hosts_learned(self, owner: str, hosts: Sequence[str], commit: str) -> None: ...
 
-    async def approved_hosts(self, project: Path) -> Sequence[str]:
+    async def approved_hosts(self, git_dir: Path) -> Sequence[str]:
         """List the hosts that a person has allowed in a repository for good."""
         ...
 
-    async def branches_of_owners(self, project: Path) -> Collection[str]:
+    async def branches_of_owners(self, git_dir: Path) -> Collection[str]:
         """Name the branches of a repository that hold agents' work."""
         ...
 
@@ -67,10 +67,10 @@ class WorkspaceMaker:
     async def open_runtime(self, role: Role, env: Mapping[str, str]) -> Runtime:
         """Return the runtime that config.toml names for agents or for checks. Raises BLOCKED if it is unavailable."""
 
-        def probe() -> Runtime:
+        def open_runtime() -> Runtime:
             return self.runtime_opener(role, self.settings_file.current().runtime, env)
 
-        return await to_thread.run_sync(probe, abandon_on_cancel=True)
+        return await to_thread.run_sync(open_runtime, abandon_on_cancel=True)
 
     async def in_folder(
         self, spec: WorkspaceSpec, folder: Path, lane: int | None = None, log_prefix: str = ""

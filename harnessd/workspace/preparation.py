@@ -36,14 +36,14 @@ def check_out(
     """Fill a workspace's folder with a commit's files, the caches and the copied files. Does blocking I/O."""
     config = spec.config
     root = spec.checkout.root
-    project = maker.project_git(spec)
+    project_git = maker.project_git(spec)
     teardowns.record(spec, workspace, config.teardown, is_temporary=True)
-    git = checkouts.add(project, workspace.path, root, "--detach", commit)
+    git = checkouts.add(project_git, workspace.path, root, "--detach", commit)
     if cache:
         cache.bring_in(config.caches)
-    copied = checkouts.to_copy(project, root, spec.base, config.copy, config.withheld)
+    copied = checkouts.to_copy(project_git, root, spec.base, config.copy, config.withheld)
     copied_files.copy_in(root, workspace.path, copied)
-    private_git.lend(project, git, root, Copies(git, copied))
+    private_git.lend(project_git, git, root, Copies(git, copied))
     return git
 
 
@@ -75,14 +75,14 @@ async def _learn_hosts(
     maker: WorkspaceMaker, teardowns: Teardowns, spec: WorkspaceSpec, setup: Command
 ) -> list[str]:
     """Return the hosts that `setup` reaches on the user's own commit. learned_hosts.py explains it."""
-    project = spec.checkout.git_dir
+    git_dir = spec.checkout.git_dir
     users_git = maker.git_runner.at(spec.checkout.root, spec.client_env.env)
-    agents_branches = await maker.listener.branches_of_owners(project)
+    agents_branches = await maker.listener.branches_of_owners(git_dir)
     commit = await to_thread.run_sync(
         learned_hosts.first_of_users_own, users_git, [spec.base, "HEAD"], agents_branches
     )
-    async with maker.locks.hold(maker.folders.learned_hosts(project)):
-        known = await to_thread.run_sync(learned_hosts.load, maker.folders, project)
+    async with maker.locks.hold(maker.folders.learned_hosts(git_dir)):
+        known = await to_thread.run_sync(learned_hosts.load, maker.folders, git_dir)
         source = digest([commit, setup])
         if commit is None or known.source == source:
             return known.hosts
@@ -90,7 +90,7 @@ async def _learn_hosts(
         learned = LearnedHosts(source, reached)
         if not has_passed:
             learned = LearnedHosts(hosts=sorted({*known.hosts, *reached}))
-        await to_thread.run_sync(learned_hosts.save, maker.folders, project, learned)
+        await to_thread.run_sync(learned_hosts.save, maker.folders, git_dir, learned)
     if spec.owner and not set(learned.hosts) <= set(known.hosts):
         await maker.listener.hosts_learned(spec.owner, learned.hosts, commit)
     return learned.hosts

@@ -65,13 +65,13 @@ class Workspaces(WorkspaceMaker):
     @asynccontextmanager
     async def lane(self, spec: WorkspaceSpec) -> AsyncIterator[int]:
         """Hold one of the project's lanes, and give its number. The wait for it is not counted as work."""
-        project = spec.checkout.git_dir
+        git_dir = spec.checkout.git_dir
         limit = spec.config.parallel_checks
-        if self._lanes.is_full(project, limit):
+        if self._lanes.is_full(git_dir, limit):
             await spec.say_waiting(f"Waiting for other checks of this project (parallel_checks = {limit})")
         async with AsyncExitStack() as stack:
             with spec.stopwatch.stopped():
-                lane = await stack.enter_async_context(self._lanes.hold(project, limit))
+                lane = await stack.enter_async_context(self._lanes.hold(git_dir, limit))
             yield lane
 
     @asynccontextmanager
@@ -111,12 +111,12 @@ class Workspaces(WorkspaceMaker):
     ) -> AsyncIterator[Workspace]:
         """Check out a commit's tracked files alone, with no setup. Whatever is written there is thrown away."""
         workspace = await self.in_folder(spec, self.folders.read_only_checkout(str(spec.owner), purpose))
-        project = self.project_git(spec)
+        project_git = self.project_git(spec)
 
         def check_out() -> None:
             self.teardowns.record(spec, workspace, teardown=None, is_temporary=True)
-            git = checkouts.add(project, workspace.path, spec.checkout.root, "--detach", commit)
-            private_git.lend(project, git, spec.checkout.root, Copies(git))
+            git = checkouts.add(project_git, workspace.path, spec.checkout.root, "--detach", commit)
+            private_git.lend(project_git, git, spec.checkout.root, Copies(git))
 
         try:
             await to_thread.run_sync(check_out)

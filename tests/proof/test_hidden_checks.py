@@ -1,5 +1,7 @@
 """An agent learns of a hidden check only that it failed, and a person sees all."""
 
+import subprocess
+
 import pytest
 
 from tests.support import sandboxes
@@ -50,6 +52,13 @@ def test_an_agent_is_told_only_that_a_hidden_check_failed(world):
     for results in (run["evidence"], run["base_evidence"]):
         assert results[1]["failures"] == [f"data/qa/test_hidden.py::Hidden::test_{SECRET}"]
     assert SECRET in world.hctl("show").stdout and SECRET in world.hctl("logs").stdout
+
+    unhooked_agent = world.scratch / "gemini"
+    unhooked_agent.write_text("hctl show; hctl show --json; hctl wait --json; hctl logs; true\n")
+    asked = subprocess.run(
+        ["sh", unhooked_agent], cwd=world.repo, env=world.env, capture_output=True, text=True
+    )
+    assert "acceptance" in asked.stdout and SECRET not in asked.stdout + asked.stderr
 
 
 @pytest.mark.thorough

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harnessd.adapters.runtimes import bubblewrap, landlock, seatbelt
-from harnessd.adapters.runtimes.probes import Unavailable
+from harnessd.adapters.runtimes.availability import Unavailable
 from harnessd.config.settings import RuntimeConfig
 from tests.support.world import CHECK, FIX, toml
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harnessd.adapters.runtimes.probes import Unavailable
+from harnessd.adapters.runtimes.availability import Unavailable
 from harnessd.config.settings import RuntimeConfig, RuntimeName
 from harnessd.execution.runtimes import Role, Runtime, RuntimeOpener
 

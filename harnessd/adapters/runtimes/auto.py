@@ -7,7 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from harnessd.adapters.runtimes import bubblewrap, landlock, process, seatbelt
-from harnessd.adapters.runtimes.probes import Unavailable
+from harnessd.adapters.runtimes.availability import Unavailable
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.runtimes import Role, Runtime
 
@@ -15,7 +15,7 @@ _ON_MACOS = 'For a closed network, set checks = "container" under [runtime] in y
 
 
 def open_runtime(role: Role, config: RuntimeConfig, env: Mapping[str, str]) -> Runtime:
-    """Probe the back ends, best first. Raises Unavailable if none works."""
+    """Try the back ends, best first. Raises Unavailable if none works."""
     if role == "person":
         return process.open_runtime(role, config, env)
     if sys.platform == "darwin":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness_protocol.projects import RuntimeUsed
 from harnessd.adapters.runtimes import entering, mounts
-from harnessd.adapters.runtimes.probes import Unavailable
+from harnessd.adapters.runtimes.availability import Unavailable
 from harnessd.config import hosts
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter

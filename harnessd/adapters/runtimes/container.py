@@ -14,8 +14,8 @@ from pathlib import Path
 
 from harness_protocol.projects import RuntimeUsed
 from harnessd.adapters.runtimes import mounts
+from harnessd.adapters.runtimes.availability import Unavailable, try_program
 from harnessd.adapters.runtimes.mounts import Mount
-from harnessd.adapters.runtimes.probes import Unavailable, probe
 from harnessd.config.settings import RuntimeConfig
 from harnessd.execution.children import Launch, Meter
 from harnessd.execution.environment import SHIM
@@ -93,11 +93,11 @@ def open_runtime(role: Role, config: RuntimeConfig, env: Mapping[str, str]) -> R
     assert image, "config refuses a container without an image"
     engine = _find_engine(config, env)
     fix = f"Start {os.path.basename(engine[0])} if it is not running, and pull or build the image {image}."
-    image_id = probe([*engine, "image", "inspect", "--format={{.Id}}", "--", image], env, fix)
+    image_id = try_program([*engine, "image", "inspect", "--format={{.Id}}", "--", image], env, fix)
     digest = f"sha256:{image_id.removeprefix('sha256:')}"
     # Files in the checkout must stay the user's.
     options = [f"--user={os.getuid()}:{os.getgid()}"]
-    if "podman" in probe([*engine, "--version"], env, fix).lower():
+    if "podman" in try_program([*engine, "--version"], env, fix).lower():
         options.append("--stop-timeout=0")
         if os.getuid() != 0:
             options.append("--userns=keep-id")

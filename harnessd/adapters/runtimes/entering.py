@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from harnessd.adapters.runtimes.probes import Unavailable, probe
+from harnessd.adapters.runtimes.availability import Unavailable, try_program
 from harnessd.execution.children import Launch
 from harnessd.execution.runtimes import STARTED, Isolation
 from harnessd.execution.sandbox.policy import SandboxPolicy
@@ -73,7 +73,10 @@ def prove(isolation: Isolation, fix: str) -> None:
         path = shlex.quote(str(outside))
         script = f"cat {path}; (echo changed > {path}); echo confined > own && cat own"
         launch = isolation.enclose(Launch(["/bin/sh", "-c", script], scratch, {"PATH": os.defpath}), policy)
-        if probe(launch.argv, launch.env, fix, cwd=scratch) != "confined" or outside.read_text() != "leaked":
+        if (
+            try_program(launch.argv, launch.env, fix, cwd=scratch) != "confined"
+            or outside.read_text() != "leaked"
+        ):
             raise Unavailable("it did not confine a test command.", fix)
 
 

@@ -121,8 +121,8 @@ def _paths_that_are_not_work(git: Git, start_point: StartPoint, contract: Contra
 
 
 def _require_trusted(db: Reader, start_point: StartPoint, contract: Contract) -> None:
-    root, project = start_point.checkout
-    if not trust.describe(db, project, contract.config).is_trusted:
+    root, git_dir = start_point.checkout
+    if not trust.describe(db, git_dir, contract.config).is_trusted:
         raise HarnessError(
             ErrorCode.FORBIDDEN,
             "No person has trusted this project's checks as they are now, so an agent cannot have them run.",

@@ -208,7 +208,7 @@ def _insert_run(
     records.insert(
         db,
         id=run_id,
-        project=start.checkout.git_dir,
+        git_dir=start.checkout.git_dir,
         root=start.checkout.root,
         branch_name=branch_name,
         target=start.target and Verbatim(start.target),

@@ -34,7 +34,7 @@ async def merge(
         run = await merger.store.read(lambda db: records.get(db, run_id))
         if not run.merged_commit:
             raise transitions.wrong_state(run, "merge")
-    project_git = merger.worktrees.git_runner.at(run.project, request.env)
+    project_git = merger.worktrees.git_runner.at(run.git_dir, request.env)
     await to_thread.run_sync(_require_on_branch, project_git, run, request.into)
     await wait_until_saved(dispatcher, run_id)
     return run_id

@@ -141,9 +141,9 @@ async def _load_if_paused(store: Store, run_id: str) -> RunSnapshot:
 async def _users_checkout(worktrees: Worktrees, run: RunRecord, cwd: str) -> Path:
     """The checkout that the user is in, if it is theirs and of this project; or else where the run started."""
     try:
-        root, project = await worktrees.git_runner.locate(cwd)
+        root, git_dir = await worktrees.git_runner.locate(cwd)
     except HarnessError:
         return Path(run.root)
-    if project == Path(run.project) and not worktrees.folders.holds(root):
+    if git_dir == Path(run.git_dir) and not worktrees.folders.holds(root):
         return root
     return Path(run.root)

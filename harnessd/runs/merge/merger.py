@@ -64,7 +64,7 @@ class Merger:
         """Land a run, unless it has landed meanwhile."""
         # Before the lock too, which a working run holds for as long as it works.
         _require_mergeable(run)
-        async with self.worktrees.locks.hold(("merge", run.project)), self.worktrees.lock(run.id):
+        async with self.worktrees.locks.hold(("merge", run.git_dir)), self.worktrees.lock(run.id):
             await self.settle_landing(run.id)
             snapshot = await self.store.read(lambda db: records.load(db, run.id))
             if not is_merged(snapshot.run):
@@ -117,7 +117,7 @@ class _OneMerge:
         self._run = snapshot.run
         self._worktree = worktree
         self._request = request
-        self._project_git = merger.worktrees.git_runner.at(snapshot.run.project, request.env)
+        self._project_git = merger.worktrees.git_runner.at(snapshot.run.git_dir, request.env)
 
     async def perform(self, commit: Commit) -> None:
         run = self._run
@@ -228,8 +228,7 @@ class _OneMerge:
 
         await anyio.lowlevel.checkpoint_if_cancelled()
         async with AsyncExitStack() as stack:
-            # Production checks and the tracker come after the merge, and need the client's environment.
-            if run.issue or run.pull or self._snapshot.workflow.production_phases:
+            if self._snapshot.goes_on_after_merge:
                 run_envs = self._merger.run_envs
                 client_env = await run_envs.renewed(run, self._request.env)
                 await stack.enter_async_context(run_envs.saving(run.id, client_env))
@@ -285,7 +284,7 @@ def _default_branch(db: Reader, run: RunRecord) -> str | None:
     """The branch that a run lands on unless told otherwise. That of another run stands for where that run lands."""
     branch = run.target
     for _ in range(_MAX_STACKED_RUNS):
-        below = records.on_branch(db, run.project, branch)
+        below = records.on_branch(db, run.git_dir, branch)
         if below is None:
             break
         if not below.merged_commit and below.state not in states.FINAL:

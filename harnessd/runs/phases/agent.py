@@ -276,8 +276,8 @@ def _record_uses_of_skills(db: Transaction, context: PhaseContext) -> None:
     if persona is None:
         return
     for skill in persona.skills:
-        project = project_records.key_of_repository(db, run.project)
-        uses.record(db, skill.name, project, f"run:{run.id}", skill.digest)
+        project_key = project_records.key_of_repository(db, run.git_dir)
+        uses.record(db, skill.name, project_key, f"run:{run.id}", skill.digest)
 
 
 def _is_waited_out(context: PhaseContext, failure: TurnFailure) -> bool:

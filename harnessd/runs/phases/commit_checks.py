@@ -149,7 +149,7 @@ async def check_merged_commit(
     """Take a slot, and record evidence for the commit that merges a run's work with a target that has moved."""
     run = snapshot.run
     attempt = snapshot.history[-1].attempt
-    project_git = workspaces.git_runner.at(run.project, client_env.env)
+    project_git = workspaces.git_runner.at(run.git_dir, client_env.env)
     changes = await to_thread.run_sync(project_git.changes, run.base, merged.tree)
     baseline = Baseline(StoredOutcomes(store, workspaces.clock), workspaces, Saved(run.base, run.base_tree))
     recorder = EvidenceRecorder(store, run, "merge", merged.tree)

@@ -31,7 +31,7 @@ def _remember_decisions(db: Transaction, snapshot: RunSnapshot) -> list[str]:
     memory_ids = []
     for decision in decisions:
         with suppress(HarnessError):
-            project_key = project_records.key_of_repository(db, snapshot.run.project)
+            project_key = project_records.key_of_repository(db, snapshot.run.git_dir)
             number = memories.save(db, project_key, _as_statement(decision, snapshot.run.id), _refuse)
             memory_ids.append(memories.latest(db, number).id)
     return memory_ids

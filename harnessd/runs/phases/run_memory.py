@@ -43,7 +43,7 @@ async def recall_for_prompt(
         return ""
     latest_instruction = [instruction.text for instruction in contract.instructions[-1:]]
     query = "\n".join([*latest_instruction, contract.task])[:_MAX_QUERY_CHARS]
-    project_key = await store.read(lambda db: project_records.key_of_repository(db, run.project))
+    project_key = await store.read(lambda db: project_records.key_of_repository(db, run.git_dir))
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
@@ -117,7 +117,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
     message = AppendMessage(
         cwd=run.root, thread=_THREAD_PREFIX + run.id, role="system", text="\n".join(lines)
     )
-    threads.append(db, [threads.draft(message, project_records.key_of_repository(db, run.project))])
+    threads.append(db, [threads.draft(message, project_records.key_of_repository(db, run.git_dir))])
 
 
 def _describe_failures(recorded: Sequence[evidence.Recorded]) -> list[str]:

@@ -95,8 +95,8 @@ class WorkspaceRecorder:
         summary = f"The sandbox allows the hosts that `setup` reaches on your commit {commit[:8]}: {listed(hosts, 20)}"
         await tell(self.store, owner, "hosts.learned", summary, hosts=list(hosts), commit=commit)
 
-    async def approved_hosts(self, project: Path) -> list[str]:
-        return rules.approved_hosts(await self.store.read(lambda db: rules.list_stored(db, project)))
+    async def approved_hosts(self, git_dir: Path) -> list[str]:
+        return rules.approved_hosts(await self.store.read(lambda db: rules.list_stored(db, git_dir)))
 
-    async def branches_of_owners(self, project: Path) -> set[str]:
-        return await self.store.read(lambda db: records.branches(db, project))
+    async def branches_of_owners(self, git_dir: Path) -> set[str]:
+        return await self.store.read(lambda db: records.branches(db, git_dir))

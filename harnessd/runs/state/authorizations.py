@@ -54,7 +54,7 @@ def rules_for(db: Reader, snapshot: RunSnapshot) -> list[wire.Rule]:
         for request in requests
         for rule in request.allowed_by
     ]
-    return rules.list_stored(db, Path(snapshot.run.project)) + own
+    return rules.list_stored(db, Path(snapshot.run.git_dir)) + own
 
 
 def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, scope: str) -> None:
@@ -75,7 +75,7 @@ def approve(db: Transaction, snapshot: RunSnapshot, approval_id: str | None, sco
                 "Approve it once, or with --for-run.",
             )
         allowing = [wire.NewRule(effect="allow", rule=rule) for rule in approval.request.allowed_by]
-        rules.add(db, Path(snapshot.run.project), allowing, "approval")
+        rules.add(db, Path(snapshot.run.git_dir), allowing, "approval")
     approvals.decide(db, snapshot, approval.id, "approved", None, scope)
     transitions.move(db, snapshot.run.id, Trigger.DECIDE)
 

@@ -102,3 +102,19 @@ def latest_for_tree(snapshot: RunSnapshot, recorded: Sequence[Recorded], tree: s
 def proves(results: Sequence[Evidence]) -> bool:
     """Whether every check that applies has passed, and there is at least one."""
     return {result.status for result in results} - {"not_applicable"} == {"passed"}
+
+
+def revealed(db: Reader, run_id: str, evidence_id: int | None) -> Evidence | None:
+    """One piece of evidence with what its hidden check did, if this daemon gathered it."""
+    stored = db.value("SELECT result FROM evidence WHERE id = ? AND run = ?", evidence_id, run_id)
+    if not stored:
+        return None
+    return structs.replace(concealing.revealed(msgspec.json.decode(stored)), id=evidence_id)
+
+
+def revealed_on_base(db: Reader, run_id: str) -> list[Evidence] | None:
+    """The evidence on a run's base, with what hidden checks did. None for an imported run."""
+    stored = db.value("SELECT base_evidence FROM runs WHERE id = ?", run_id)
+    if not stored:
+        return None
+    return [concealing.revealed(result) for result in msgspec.json.decode(stored)]

@@ -1,27 +1,34 @@
 """Has runs, rules and trusted checks follow their repository when it is moved or forgotten."""
 
 from harnessd.projects.changes import GIT_DIRS_OF_KEY, ProjectForgotten, RepositoryMoved
+from harnessd.projects.project_records import storable
 from harnessd.store import events, idempotency
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.work import outbox
 
-# Tables whose `project` is git's common directory.
+# Tables with a `git_dir`.
 _BY_GIT_DIR = ("runs", "rules", "trusted_checks")
 # Tables whose `run` is a run's id.
 _BY_RUN = ("phases", "evidence", "inspections", "approvals", "artifacts")
 
 
 def run_ids_of_repository(db: Reader, git_dir: str) -> list[str]:
-    return [run_id for (run_id,) in db.rows("SELECT id FROM runs WHERE project = ?", git_dir)]
+    return [run_id for (run_id,) in db.rows("SELECT id FROM runs WHERE git_dir = ?", git_dir)]
+
+
+def run_ids_of_project(db: Reader, project_key: str) -> list[str]:
+    """The runs of all of a project's repositories, trials included."""
+    sql = f"SELECT id FROM runs WHERE git_dir IN {GIT_DIRS_OF_KEY}"
+    return [run_id for (run_id,) in db.rows(sql, storable(project_key))]
 
 
 def on_repository_moved(db: Transaction, move: RepositoryMoved) -> None:
     """Rewrite the root of each run, and the git directory that records are kept under."""
-    for run_id, root in db.rows("SELECT id, root FROM runs WHERE project = ?", move.old_git_dir):
+    for run_id, root in db.rows("SELECT id, root FROM runs WHERE git_dir = ?", move.old_git_dir):
         db.update("runs", run_id, root=move.moved(root))
     for table in _BY_GIT_DIR:
         # A rule that both repositories have is kept once.
-        sql = f"UPDATE OR REPLACE {table} SET project = ? WHERE project = ?"
+        sql = f"UPDATE OR REPLACE {table} SET git_dir = ? WHERE git_dir = ?"
         db.execute(sql, move.new_git_dir, move.old_git_dir)
 
 
@@ -36,7 +43,7 @@ def on_forgotten(db: Transaction, forgotten: ProjectForgotten) -> None:
             for table in _BY_RUN:
                 db.execute(f"DELETE FROM {table} WHERE run = ?", run_id)
     for table in _BY_GIT_DIR:
-        db.execute(f"DELETE FROM {table} WHERE project IN {GIT_DIRS_OF_KEY}", forgotten.key)
+        db.execute(f"DELETE FROM {table} WHERE git_dir IN {GIT_DIRS_OF_KEY}", forgotten.key)
     db.execute(
         """DELETE FROM contracts WHERE hash NOT IN (
             SELECT contract_hash FROM runs UNION SELECT contract_hash FROM phases

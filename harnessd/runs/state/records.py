@@ -79,22 +79,36 @@ def ids(
     db: Reader, among: Iterable[RunState] = RunState, git_dir: Path | None = None, limit: int = -1
 ) -> list[str]:
     """The ids of the runs in some states, newest first. Trials are not among a project's own runs."""
-    of_project = f"project IN ({_WITH_PREDECESSORS}) AND NOT is_trial" if git_dir else "?2 IS NULL"
+    of_project = f"git_dir IN ({_WITH_PREDECESSORS}) AND NOT is_trial" if git_dir else "?2 IS NULL"
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?1))
         AND {of_project} ORDER BY number DESC LIMIT ?3"""
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), git_dir, limit)]
 
 
+def ids_created_between(db: Reader, git_dir: Path | None, since: str = "", until: str = "~") -> list[str]:
+    """The runs of one repository or of all, newest first. The trials of evals are left out."""
+    sql = """SELECT id FROM runs WHERE NOT is_trial AND coalesce(git_dir = ?, 1)
+        AND created_at >= ? AND created_at < ? ORDER BY number DESC"""
+    return [row["id"] for row in db.rows(sql, git_dir, since, until)]
+
+
+def with_copied_files(db: Reader) -> list[RunRecord]:
+    """The runs that still have a worktree, and whose contract has files copied into it."""
+    sql = """SELECT id FROM runs JOIN contracts ON hash = contract_hash
+        WHERE NOT worktree_removed AND json_extract(body, '$.config.copy') != '[]'"""
+    return [get(db, row["id"]) for row in db.rows(sql)]
+
+
 def on_branch(db: Reader, git_dir: str, branch: str | None) -> RunRecord | None:
     """The project's run whose branch this is."""
-    sql = "SELECT id FROM runs WHERE project = ? AND coalesce(branch_name, 'harness/' || id) = ?"
+    sql = "SELECT id FROM runs WHERE git_dir = ? AND coalesce(branch_name, 'harness/' || id) = ?"
     run_id = db.value(sql, Path(git_dir), branch)
     return get(db, run_id) if run_id else None
 
 
 def branches(db: Reader, git_dir: Path) -> set[str]:
     """The branches of all the project's runs."""
-    sql = "SELECT coalesce(branch_name, 'harness/' || id) AS branch FROM runs WHERE project = ?"
+    sql = "SELECT coalesce(branch_name, 'harness/' || id) AS branch FROM runs WHERE git_dir = ?"
     return {row["branch"] for row in db.rows(sql, git_dir)}
 
 
@@ -142,7 +156,7 @@ def count_by_state(db: Reader) -> dict[RunState, int]:
 
 
 def count_worktrees(db: Reader, git_dir: Path) -> int:
-    sql = "SELECT count(*) FROM runs WHERE project = ? AND NOT worktree_removed AND NOT is_attached"
+    sql = "SELECT count(*) FROM runs WHERE git_dir = ? AND NOT worktree_removed AND NOT is_attached"
     return int(db.value(sql, git_dir))
 
 
@@ -190,9 +204,9 @@ def replace_root(db: Transaction, run: RunRecord, root: Path) -> None:
 
 def record_event(db: Transaction, run_id: str, event_type: EventType, summary: str, **payload: Any) -> None:
     """Append an event to a run's chain."""
-    [(project, head, issue)] = db.rows("SELECT project, head, issue FROM runs WHERE id = ?", run_id)
+    [(git_dir, head, issue)] = db.rows("SELECT git_dir, head, issue FROM runs WHERE id = ?", run_id)
     events.append(
-        db, events.Scope(run_id, Path(project), issue), event_type, head, summary=summary, **payload
+        db, events.Scope(run_id, Path(git_dir), issue), event_type, head, summary=summary, **payload
     )
 
 

@@ -26,13 +26,13 @@ FOR_THIS_RUN = "approved for this run"
 _MAX_SUBJECT_CHARS = 100_000
 
 
-def list_stored(db: Reader, project: Path) -> list[wire.Rule]:
+def list_stored(db: Reader, git_dir: Path) -> list[wire.Rule]:
     """The rules that were given through hctl: those for every project, and those of this project's repositories."""
-    sql = """SELECT *, project IS NULL AS everywhere FROM rules WHERE project IS NULL OR project = ?1 OR project IN (
+    sql = """SELECT *, git_dir IS NULL AS everywhere FROM rules WHERE git_dir IS NULL OR git_dir = ?1 OR git_dir IN (
         SELECT theirs.git_dir FROM project_folders own JOIN project_folders theirs USING (project)
         WHERE own.git_dir = ?1
     ) ORDER BY id"""
-    return db.records(wire.Rule, sql, project)
+    return db.records(wire.Rule, sql, git_dir)
 
 
 def approved_hosts(stored: Sequence[wire.Rule]) -> list[str]:
@@ -125,16 +125,16 @@ def make_ruling(operation: Operation, decision: PolicyDecision, workspace: Agent
     )
 
 
-def add(db: Transaction, project: Path, rules: Sequence[wire.NewRule], source: str) -> list[wire.Rule]:
+def add(db: Transaction, git_dir: Path, rules: Sequence[wire.NewRule], source: str) -> list[wire.Rule]:
     """Store rules, and return those that are new."""
-    known = {rule.id for rule in list_stored(db, project)}
+    known = {rule.id for rule in list_stored(db, git_dir)}
     for new in rules:
-        sql = "INSERT OR IGNORE INTO rules (project, effect, rule, source, created_at) VALUES (?, ?, ?, ?, ?)"
-        db.execute(sql, None if new.everywhere else project, new.effect, new.rule, source, db.now)
-    added = [rule for rule in list_stored(db, project) if rule.id not in known]
+        sql = "INSERT OR IGNORE INTO rules (git_dir, effect, rule, source, created_at) VALUES (?, ?, ?, ?, ?)"
+        db.execute(sql, None if new.everywhere else git_dir, new.effect, new.rule, source, db.now)
+    added = [rule for rule in list_stored(db, git_dir) if rule.id not in known]
     if added:
         summary = f"Rules added by {source}: {len(added)}"
-        events.append(db, events.Scope(None, project), "policy.changed", None, summary=summary, added=added)
+        events.append(db, events.Scope(None, git_dir), "policy.changed", None, summary=summary, added=added)
     return added
 
 
@@ -142,7 +142,7 @@ def remove(db: Transaction, ids: Sequence[int]) -> list[wire.Rule]:
     """Delete rules, and return them."""
     removed = []
     for rule_id in dict.fromkeys(ids):
-        sql = "DELETE FROM rules WHERE id = ? RETURNING *, project IS NULL AS everywhere"
+        sql = "DELETE FROM rules WHERE id = ? RETURNING *, git_dir IS NULL AS everywhere"
         found = db.records(wire.Rule, sql, rule_id)
         if not found:
             raise HarnessError(ErrorCode.NOT_FOUND, f"There is no rule {rule_id}.", "See `hctl policy ls`.")

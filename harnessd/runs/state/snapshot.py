@@ -28,7 +28,7 @@ class RunRecord(Struct, kw_only=True):
     """A row of the `runs` table, with the few facts from other tables that every reader of a run needs."""
 
     id: str
-    project: str  # git's common directory
+    git_dir: str  # git's common directory
     root: str  # the user's checkout
     target: str | None  # the branch on which it is to land
     base: str
@@ -89,12 +89,14 @@ class RunRecord(Struct, kw_only=True):
         return self.branch_name or f"harness/{self.id}"
 
     @property
+    def copied(self) -> list[str]:
+        """The contract's `copy`."""
+        return msgspec.json.decode(self.copy_json or "[]", type=list[str])
+
+    @property
     def outside_git(self) -> list[str]:
         """As in `ProjectConfig`."""
-        lists = (
-            msgspec.json.decode(text or "[]", type=list[str]) for text in (self.copy_json, self.withheld_json)
-        )
-        return [pattern for patterns in lists for pattern in patterns]
+        return self.copied + msgspec.json.decode(self.withheld_json or "[]", type=list[str])
 
     @property
     def files(self) -> list[str]:
@@ -103,7 +105,7 @@ class RunRecord(Struct, kw_only=True):
 
     @property
     def checkout(self) -> Checkout:
-        return Checkout(Path(self.root), Path(self.project))
+        return Checkout(Path(self.root), Path(self.git_dir))
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,11 @@ class RunSnapshot:
             has_questions=self.has_questions,
             is_merged=bool(self.run.merged_commit),
         )
+
+    @property
+    def goes_on_after_merge(self) -> bool:
+        """Whether production checks or a remote follow the merge. Those need the client's environment."""
+        return bool(self.run.issue or self.run.pull or self.workflow.production_phases)
 
     def with_pull_request(self) -> "RunSnapshot":
         """The snapshot as it will be once the run has a draft of a pull request."""

@@ -30,7 +30,7 @@ def describe(db: Reader, git_dir: Path, config: ProjectConfig) -> Trust:
             if key not in ("run", "cwd")
         ]
     whole = digest([settings, checks])[:32]
-    is_trusted = db.value("SELECT 1 FROM trusted_checks WHERE project = ? AND digest = ?", git_dir, whole)
+    is_trusted = db.value("SELECT 1 FROM trusted_checks WHERE git_dir = ? AND digest = ?", git_dir, whole)
     return Trust(digest=whole, is_trusted=bool(is_trusted), terms=terms)
 
 
@@ -50,7 +50,7 @@ def grant(db: Transaction, git_dir: Path, trust: Trust) -> None:
 
 
 def revoke(db: Transaction, git_dir: Path) -> None:
-    if db.execute("DELETE FROM trusted_checks WHERE project = ?", git_dir):
+    if db.execute("DELETE FROM trusted_checks WHERE git_dir = ?", git_dir):
         summary = f"{db.origin.actor} trusts no checks any longer"
         events.append(db, events.Scope(None, git_dir), "checks.distrusted", None, summary=summary)
 

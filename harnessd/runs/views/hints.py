@@ -1,7 +1,7 @@
 """The next step and the warnings on a run's receipt, where they depend on more than its state."""
 
 from harness_protocol.runs import RunState
-from harnessd.runs.state import artifacts
+from harnessd.runs.state import artifacts, past_events
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
@@ -40,9 +40,8 @@ def _step_for_open_pull_request(run: RunRecord) -> str | None:
 
 def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:
     """What a person should know about a run, though it does not stop it."""
-    sql = """SELECT json_extract(payload, '$.summary') FROM events WHERE run = ? AND type = 'delivery.warning'
-        ORDER BY id DESC LIMIT ?"""
-    found = [row[0] for row in reversed(db.rows(sql, snapshot.run.id, _MAX_WARNINGS))]
+    warned = past_events.payloads(db, snapshot.run.id, "delivery.warning")
+    found = [event["summary"] for event in warned[-_MAX_WARNINGS:]]
     lines = sum(task.changed_lines for task in artifacts.load_value(db, snapshot, TASKS) or [])
     limit = snapshot.contract.config.review.max_lines
     if lines > limit:

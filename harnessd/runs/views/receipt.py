@@ -17,7 +17,7 @@ from harnessd.clock import rfc3339
 from harnessd.proof.inspection import Inspection
 from harnessd.registry import personas
 from harnessd.runs.phases import base_checks, review
-from harnessd.runs.state import approvals, criteria, evidence, questions, records
+from harnessd.runs.state import approvals, criteria, evidence, past_events, questions, records
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.views import hints
 from harnessd.store import events
@@ -66,7 +66,7 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         revision_cursor=events.cursor_before_latest(db, run_id, "contract.revised"),
     )
     if not brief:
-        stored.denied = _denied_operations(db, run_id)
+        stored.denied = past_events.denied_operations(db, run_id, _MAX_LISTED)
         stored.criteria = criteria.load_criteria(db, snapshot)
         stored.last_inspection = approvals.find_inspection(db, snapshot.run, _last_checked_tree(snapshot))
         stored.claims = criteria.load_claimed_ids(db, snapshot)
@@ -249,11 +249,3 @@ def _turn(record: PhaseRecord) -> AgentTurn:
         output=msgspec.json.decode(record.output or "null"),
         failure=record.failure,
     )
-
-
-def _denied_operations(db: Reader, run_id: str) -> list[Ruling]:
-    """What the policy denied the run's agents: each operation once, oldest first."""
-    sql = """SELECT payload, max(id) AS id FROM events WHERE run = ? AND type = 'tool.denied' AND payload NOT NULL
-        GROUP BY json_extract(payload, '$.action', '$.subject') ORDER BY id DESC LIMIT ?"""
-    newest_first = db.rows(sql, run_id, _MAX_LISTED)
-    return [msgspec.json.decode(row["payload"], type=Ruling) for row in reversed(newest_first)]

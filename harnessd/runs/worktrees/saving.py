@@ -3,7 +3,7 @@
 from anyio import to_thread
 
 from harnessd.git.repository import Saved, printable
-from harnessd.runs.state import records
+from harnessd.runs.state import past_events, records
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import kept_refs, run_branch
 from harnessd.runs.worktrees.worktree import Saving, Worktree
@@ -36,8 +36,7 @@ async def record_kept_refs(store: Store, run: RunRecord, worktree: Worktree) -> 
     refs = await to_thread.run_sync(kept_refs.of_run, worktree.project_git, run.id)
 
     def record_kept(db: Transaction) -> None:
-        sql = "SELECT json_extract(payload, '$.ref') FROM events WHERE run = ? AND type = 'work.kept'"
-        told = {row[0] for row in db.rows(sql, run.id)}
+        told = {event["ref"] for event in past_events.payloads(db, run.id, "work.kept")}
         for ref in refs:
             if ref not in told:
                 records.record_event(

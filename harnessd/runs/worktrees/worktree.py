@@ -71,7 +71,7 @@ class Worktree:
         self._notes_file = folders.file(run.id, "worktree.json")
         # This exists while the worktree is being made or deleted, so that half of one is never taken for work.
         self._incomplete = self.path.with_name(f".{run.id}.incomplete")
-        self._cache = folders.cache(Path(run.project), "worktree")
+        self._cache = folders.cache(Path(run.git_dir), "worktree")
         self.loan = BranchLoan(project_git, lambda: self.git, run, folders)
 
     @property

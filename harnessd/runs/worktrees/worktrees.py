@@ -29,7 +29,7 @@ class Worktrees:
 
     def of(self, run: RunRecord, env: Mapping[str, str] | None = None) -> Worktree:
         """A run's worktree. Without `env` it does blocking I/O, to read the variables that were kept for git."""
-        project_git = self.git_runner.at(run.project, env or self.env_store.git_env(run.id))
+        project_git = self.git_runner.at(run.git_dir, env or self.env_store.git_env(run.id))
         if run.is_attached:
             return UsersWorktree(project_git, run, self.folders)
         return Worktree(project_git, run, self.folders)

@@ -18,7 +18,7 @@ class Unavailable(Exception):
         self.fix = fix
 
 
-def probe(argv: Sequence[str], env: Mapping[str, str], fix: str, cwd: Path = Path("/")) -> str:
+def try_program(argv: Sequence[str], env: Mapping[str, str], fix: str, cwd: Path = Path("/")) -> str:
     """Run a command and return what it prints. Raises Unavailable, with `fix` if it fails. Does blocking I/O."""
     try:
         done = subprocess.run(

@@ -1,0 +1,68 @@
+"""Builds what starts, drives, shows and merges runs."""
+
+from functools import partial
+
+from harnessd.api.daemon_parts import Daemon
+from harnessd.app import features
+from harnessd.app.wiring.feature import Feature
+from harnessd.registry.catalogs import Catalogs
+from harnessd.runs.commands.creation import RunCreator
+from harnessd.runs.engine import cleanup, notifications
+from harnessd.runs.engine.engine import Engine
+from harnessd.runs.engine.metrics import RunMetrics
+from harnessd.runs.engine.notifications import Notifier
+from harnessd.runs.engine.phase_runner import PhaseRunner
+from harnessd.runs.merge.merger import Merger
+from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.state.transitions import StateChanged
+from harnessd.runs.views.run_views import RunViews
+from harnessd.runs.views.selection import RunSelector
+from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.work.dispatcher import JobKind
+from harnessd.workspace.client_env import ClientEnvStore
+from harnessd.workspace.workspaces import Workspaces
+
+
+def wire(daemon: Daemon) -> Feature:
+    store = daemon.store
+    settings = daemon.settings_file.at_start
+    env_store, activity, workspaces = (
+        daemon.part(ClientEnvStore),
+        daemon.part(RunActivity),
+        daemon.part(Workspaces),
+    )
+    worktrees = daemon.add(Worktrees(daemon.git_runner, daemon.folders, env_store, daemon.locks))
+    run_envs = daemon.add(RunEnvs(store, env_store, daemon.interactive))
+    views = daemon.add(RunViews(store, worktrees, activity))
+    daemon.add(RunSelector(store, daemon.git_runner))
+    daemon.add(
+        RunCreator(
+            daemon.part(Catalogs),
+            worktrees,
+            run_envs,
+            daemon.agents,
+            daemon.interactive,
+            daemon.slots,
+            settings.quotas.worktrees,
+        )
+    )
+    merger = daemon.add(Merger(store, worktrees, workspaces, run_envs))
+    show_briefly = partial(views.show, brief=True)
+    notifier = daemon.add(
+        Notifier(settings.notify, show_briefly, activity, env_store, daemon.children, daemon.clock)
+    )
+    store.listen(StateChanged, notifier.on_state_changed)
+    phase_runner = PhaseRunner(
+        store, workspaces, worktrees, features.phase_kinds(daemon), RunMetrics(daemon.metrics)
+    )
+    engine = Engine(phase_runner, run_envs, activity)
+    return Feature(
+        job_kinds=[
+            JobKind(notifications.NOTIFY_JOB, notifier.notify),
+            JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_stopped_work, store, worktrees, workspaces)),
+            JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, worktrees)),
+        ],
+        recovery_steps=[merger.recover],
+        awaited_tasks=[engine.run],
+    )
