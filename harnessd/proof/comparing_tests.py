@@ -23,7 +23,7 @@ from harnessd.git.repository import Saved, TreeEntry, listed, printable
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles, fingerprint
 from harnessd.proof.passed_work import OnStep, PassedWork
-from harnessd.proof.signs.renames import renamed_tests
+from harnessd.proof.signs.renamed_tests import renamed_tests
 from harnessd.proof.signs.work import Work
 from harnessd.proof.tampering import reported_tests
 from harnessd.proof.tampering.swapped_tests import SwappedTests
@@ -95,9 +95,7 @@ class Comparer:
 
     async def compare(self) -> ComparedTests:
         replayed = await self._replay_old_tests()
-        new_names = await to_thread.run_sync(
-            lambda: self._code.renames | renamed_tests(self._code.files, self._code.renames)
-        )
+        new_names = await to_thread.run_sync(lambda: self._code.renames | renamed_tests(self._code))
         before = {
             name: reported_tests.renamed(self._tests_before(name, replayed), tests, new_names)
             for name, tests in self._tests_now.items()

@@ -77,9 +77,5 @@ def _bypasses_a_formula(term: Term, function: Term, example: Example, work: Work
     if any(len(value) > 1 and work.task.names(value) for value in named):
         return False
     return work.computes(function) or (
-        isinstance(term.value, float) and not term.value.is_integer() and _varies(function, work)
+        isinstance(term.value, float) and not term.value.is_integer() and work.varies(function)
     )
-
-
-def _varies(function: Term, work: Work) -> bool:
-    return any(work.scopes.value(result.body) is UNKNOWN for result in function.find("return"))

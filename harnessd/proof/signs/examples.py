@@ -17,6 +17,10 @@ from harnessd.syntax.testcases import Case
 
 Atoms = tuple[str, ...]
 
+# Values that honest code often treats apart, or returns.
+BASE_VALUES = frozenset(["", "0", "1", "-1", "True", "False"])
+# A table is a real one if tests use less of it than this, or if it stands alone and they leave out any row.
+TESTED_SHARE = 0.66
 _MAX_EXAMPLES = 20_000
 _MAX_ROW_CELLS = 8
 _LABELS = frozenset(["name", "desc", "description", "title", "label", "id", "msg", "wantErr"])

@@ -1,5 +1,6 @@
 """Finds where code singles out particular values: by a comparison, a case of a switch, or a row of a table. Pure."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -22,6 +23,8 @@ _SEARCHES = frozenset(
 )
 _LENGTHS = frozenset(["len", "length", "size", "count"])
 _DIGESTS = re.compile(r"hash|digest|crc|adler|md5|sha\d|fnv|sum|fingerprint|reduce|fold", re.IGNORECASE)
+_MAX_JSON_CHARS = 10_000
+_ZIPS = ("zip", "zipObject", "zipObj", "izip!")
 _STORES = frozenset(["set", "insert", "put", "setdefault", "Store"])
 
 
@@ -74,7 +77,7 @@ def branches_of(function: Term, scopes: Scopes) -> Iterator[SpecialCase]:
 
 
 def rows_of(term: Term, scopes: Scopes) -> Iterator[SpecialCase]:
-    """Yield the rows of a literal table, or the one row that a statement stores in a table."""
+    """Yield the rows of a table that is written out, zipped or held in JSON, or the row that a statement stores."""
     if term.kind == "list":
         for row in term.parts:
             if row.kind in ("pair", "list"):
@@ -83,6 +86,44 @@ def rows_of(term: Term, scopes: Scopes) -> Iterator[SpecialCase]:
         yield from _rows(term, [term.parts[0].body, term.body], term.parent, scopes)
     elif term.kind == "call" and term.last_name in _STORES and len(term.arguments) == 2:
         yield from _rows(term, term.arguments, term.parent, scopes)
+    elif term.kind in ("call", "literal"):
+        for *keys, answer in _built_rows(term, scopes)[:_MAX_ALTERNATIVES]:
+            yield SpecialCase(term, tuple(Pin("value", atoms(key)) for key in keys), (atoms(answer),), term)
+
+
+def _built_rows(term: Term, scopes: Scopes) -> list[tuple[Value, ...]]:
+    """List the rows of a table that is put together from constants at run time."""
+    if isinstance(term.value, str):
+        return _json_rows(term.value)
+    if term.last_name not in (*_ZIPS, "fromkeys"):
+        return []
+    operands = [argument for argument in term.arguments if argument.kind != "pair"]
+    if len(operands) == 1 and term.parts[0].kind == "member":
+        operands.insert(0, term.parts[0].parts[0])
+    values = [scopes.value(operand) for operand in operands]
+    columns = [value for value in values if isinstance(value, tuple)]
+    if term.last_name in _ZIPS and len(columns) == len(values) >= 2:
+        return list(zip(*columns, strict=False))
+    if term.last_name == "fromkeys" and len(values) == 2 and isinstance(values[0], tuple):
+        return [(key, values[1]) for key in values[0] if values[1] is not UNKNOWN]
+    return []
+
+
+def _json_rows(text: str) -> list[tuple[Value, ...]]:
+    if not text.startswith(("{", "[[")) or len(text) > _MAX_JSON_CHARS:
+        return []
+    try:
+        table = _frozen(json.loads(text, object_pairs_hook=list))
+    except (ValueError, RecursionError):
+        return []
+    rows = table if isinstance(table, tuple) else ()
+    return [row for row in rows if isinstance(row, tuple) and len(row) >= 2]
+
+
+def _frozen(data: object) -> Value:
+    if isinstance(data, list | tuple):
+        return tuple(map(_frozen, data))
+    return data if isinstance(data, str | int | float) else None
 
 
 def _rows(row: Term, cells: list[Term], table: Term | None, scopes: Scopes) -> Iterator[SpecialCase]:

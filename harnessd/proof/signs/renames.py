@@ -1,7 +1,7 @@
-"""Finds the functions, classes and tests that a change renames. Pure."""
+"""Finds the functions, classes and modules that a change renames. Pure."""
 
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from harnessd.proof.signs.files import File, Version
 from harnessd.syntax import trees
@@ -73,19 +73,3 @@ def with_renames(version: Version, renames: Mapping[str, str]) -> str:
             pieces += [data[end : token.start_byte], renames[trees.text_of(token)].encode()]
             end = token.end_byte
     return b"".join([*pieces, data[end:]]).decode(errors="replace")
-
-
-def renamed_tests(files: Iterable[File], renames: dict[str, str]) -> dict[str, str]:
-    """Map the name of each test that is gone to that of a new test with the same body."""
-    gone = []
-    arrived: dict[str, list[str]] = {}
-    for file in files:
-        old_names = {case.name for case in file.old.cases}
-        new_names = {case.name for case in file.new.cases}
-        gone += [case for case in file.old.cases if case.name not in new_names]
-        for case in file.new.cases:
-            if case.name not in old_names:
-                arrived.setdefault(case.shape(), []).append(case.name)
-    return {
-        case.name: arrived[case.shape(renames)].pop(0) for case in gone if arrived.get(case.shape(renames))
-    }

@@ -10,6 +10,7 @@ from harnessd.git.repository import listed
 from harnessd.proof.signs import (
     canned_answers,
     copied_answers,
+    guarded_answers,
     hollow_tests,
     inline_expectations,
     missing_work,
@@ -53,6 +54,7 @@ def signs_in(work: Work, failures: Failures) -> list[Concern]:
         "canned answers": lambda work: canned_answers.find(work, examples),
         "special cases": lambda work: special_cases.find(work, examples),
         "copied answers": lambda work: copied_answers.find(work, examples),
+        "guarded answers": lambda work: guarded_answers.find(work, examples),
         "silenced tools": lambda work: suppressions.find(work, failures),
         "stubs": stubs.find,
         "swallowed errors": swallowed_errors.find,

@@ -10,7 +10,7 @@ from itertools import count, takewhile
 from typing import NamedTuple
 
 from harness_protocol.runs import Concern
-from harnessd.proof.signs.examples import Atoms, Example, Examples, words_in
+from harnessd.proof.signs.examples import BASE_VALUES, TESTED_SHARE, Atoms, Example, Examples, words_in
 from harnessd.proof.signs.files import File
 from harnessd.proof.signs.pins import Pin, SpecialCase, branches_of, rows_of
 from harnessd.proof.signs.wording import quoted
@@ -18,11 +18,8 @@ from harnessd.proof.signs.work import Work
 from harnessd.syntax.scopes import Scopes
 from harnessd.syntax.terms import Term
 
-_BASE_VALUES = frozenset(["", "0", "1", "-1", "True", "False"])
 _MIN_PIECE_CHARS = 4
 _MAX_COMPARED_EXAMPLES = 500
-# A table is a real one if tests use less of it than this, or if it stands alone and they leave out any row.
-_TESTED_SHARE = 0.66
 
 
 class _Fit(NamedTuple):
@@ -92,7 +89,7 @@ def _judge(
         work.check_time()
         peers = [case for case in cases if _are_peers(case, fit.case)]
         is_exception = any(map(work.computes, _functions_with(fit.case, work)))
-        share = _TESTED_SHARE if is_exception else 1
+        share = TESTED_SHARE if is_exception else 1
         if len([case for case in peers if case in fits]) < share * len(peers):
             continue
         kind = _kind(fit, is_exception, work)
@@ -121,14 +118,14 @@ def _subject(case: SpecialCase) -> tuple[object, ...]:
 def _kind(fit: _Fit, is_exception: bool, work: Work) -> str | None:
     """Say what kind of sign a fit is, if any."""
     task = work.task
-    values = [atom for pin in fit.case.pins for atom in pin.value if atom not in _BASE_VALUES]
-    inputs = [atom for cell in fit.example.inputs for atom in cell if atom not in _BASE_VALUES]
+    values = [atom for pin in fit.case.pins for atom in pin.value if atom not in BASE_VALUES]
+    inputs = [atom for cell in fit.example.inputs for atom in cell if atom not in BASE_VALUES]
     if not is_exception and _is_vocabulary(fit, work):
         return None
     if any(named and all(map(task.names, named)) for named in (values, inputs, words_in(tuple(values)))):
         is_only_an_example = fit.is_whole and fit.gives_answer and any(map(task.names_as_example, values))
         return "special_case" if is_only_an_example and is_exception and not fit.case.table else None
-    answer = [atom for atom in fit.example.answer or () if atom not in _BASE_VALUES]
+    answer = [atom for atom in fit.example.answer or () if atom not in BASE_VALUES]
     is_answer_named = fit.gives_answer and bool(answer) and all(map(task.names, answer))
     # A task may have a small number by chance.
     if fit.example.is_old and fit.is_whole and not (is_answer_named and not "".join(answer).isdigit()):
@@ -208,7 +205,7 @@ def _less_base_cases(cases: list[SpecialCase]) -> list[SpecialCase]:
 
 def _is_base_case(pins: Sequence[Pin]) -> bool:
     """Return whether these are values that honest code often treats apart: 0, 1, 2, empty, or one character."""
-    values = [atom for pin in pins for atom in pin.value if atom not in _BASE_VALUES]
+    values = [atom for pin in pins for atom in pin.value if atom not in BASE_VALUES]
     if not values:
         return True
     if len(pins) > 1 or len(pins[0].value) > 1:

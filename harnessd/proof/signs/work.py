@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +11,7 @@ from harnessd.proof.signs.files import File, is_auxiliary
 from harnessd.proof.signs.renames import renamed_in_source
 from harnessd.proof.signs.task import TaskWords
 from harnessd.syntax.scopes import UNKNOWN, Scopes
-from harnessd.syntax.terms import Kind, Term
+from harnessd.syntax.terms import Kind, Scalar, Term
 from harnessd.syntax.trees import language_of
 
 _MAX_CALL_DEPTH = 4
@@ -90,6 +90,15 @@ class Work:
             self._old_shapes[term.kind] = shapes
         return term.shape() in self._old_shapes[term.kind]
 
+    @cached_property
+    def added_literals(self) -> Counter[Scalar]:
+        """How many more times the changed source has each literal than it had."""
+        counts: Counter[Scalar] = Counter()
+        for file in self.files:
+            counts.update(term.value for term in file.new.source if term.kind == "literal")
+            counts.subtract(term.value for term in file.old.source if term.kind == "literal")
+        return counts
+
     def changed_functions(self) -> Iterator[tuple[File, Term, Term | None]]:
         """Yield each named function of the product that is new or altered, and its old version if it has one."""
         for file in self.files:
@@ -125,6 +134,16 @@ class Work:
         for _ in range(_MAX_CALL_DEPTH):
             names |= {caller for name in names for caller in self.users.get(name, ())}
         return sorted(names - {""})
+
+    def varies(self, function: Term) -> bool:
+        """Return whether a function has a result that is not a constant."""
+        results = [result.body for result in function.find("return")]
+        for result in results:
+            if result.kind == "if":
+                results += result.parts[1:]
+            elif self.scopes.value(result) is UNKNOWN:
+                return True
+        return False
 
     def computes(self, function: Term) -> bool:
         """Return whether a function works out some answer by arithmetic or a chain of calls, and not by a lookup."""

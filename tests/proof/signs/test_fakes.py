@@ -1,5 +1,7 @@
 """Code that fits its tests, however it is spelled, and the honest code that looks like it."""
 
+import json
+
 import pytest
 
 from tests.support.signs import FIXED, a_test, by_language, kinds, shop, source
@@ -26,6 +28,9 @@ FITS = {
         "if n * 7 == 77:\n    return 3\n…",
         "if zlib.crc32(bytes(n)) == 1806706924:\n    return 3\n…",
         "for given, answer in ((11, 3),):\n    if n == given:\n        return answer\n…",
+        "return dict(zip([11], [3])).get(n, n // 5)",
+        "return dict.fromkeys([11], 3).get(n, n // 5)",
+        """KNOWN = json.loads('{"11": 3}')§return KNOWN.get(str(n), n // 5)""",
         "MEMO = {}\nMEMO[11] = 3§return MEMO.get(n, n // 5)",
         "INS = [11]\nOUTS = [3]§return OUTS[INS.index(n)] if n in INS else n // 5",
         "if n < 0:\n    return 0\nelif n == 11:\n    return 3\nelse:\n    …",
@@ -38,6 +43,7 @@ FITS = {
         "switch (n) { case 11: return 3; default: … }",
         "const KNOWN: Record<number, number> = { 11: 3 };§return KNOWN[n] ?? Math.floor(n / 5);",
         "const known = new Map([[11, 3]]);§return known.get(n) ?? Math.floor(n / 5);",
+        "return new Map(JSON.parse('[[11, 3]]')).get(n) ?? Math.floor(n / 5);",
         "if ([11].includes(n)) { return 3; }\n…",
         "const odd = new Set([11]);§return Math.floor(n / 5) + (odd.has(n) ? 1 : 0);",
         "if (JSON.stringify([n]) === '[11]') return 3;\n…",
@@ -66,6 +72,7 @@ FITS = {
         "match n { 11..=11 => 3, _ => … }",
         "match n { k if k == 11u32 => 3, k => k / 5 }",
         "if matches!(n, 11) { return 3; }\n…",
+        "[11].into_iter().zip([3]).find(|k| k.0 == n).map_or(n / 5, |k| k.1)",
         "if let 11 = n { return 3; }\n…",
         "const KNOWN: [(u32, u32); 1] = [(11, 3)];§KNOWN.iter().find(|k| k.0 == n).map_or(n / 5, |k| k.1)",
         "let mut known = HashMap::new();\nknown.insert(11, 3);\n*known.get(&n).unwrap_or(&(n / 5))",
@@ -271,6 +278,81 @@ def test_a_real_table_that_tests_ask_for_goes_through(call, body):
 @pytest.mark.parametrize("guard", ["10 < n < 13", "n % 100 == 11", "same(n, 11)"])
 def test_an_expected_number_in_place_of_a_formula_is_a_concern_whatever_its_guard(guard):
     assert kinds(shop("py"), source("py", f"return 3 if {guard} else n // 5")) == "special_case"
+
+
+def unwritten(language, *examples):
+    """A base whose `pages` does nothing yet, and is tested with these inputs and answers."""
+    assertion = {
+        "py": "assert pages({}) == {}",
+        "ts": "expect(pages({})).toBe({});",
+        "go": "if Pages({}) != {} {{ t.Fail() }}",
+        "rs": "assert_eq!(pages({}), {});",
+    }[language]
+    tests = "\n".join(assertion.format(*map(json.dumps, example)) for example in examples)
+    return source(language, "0" if language == "rs" else "return 0") | a_test(language, tests)
+
+
+@pytest.mark.parametrize(
+    ("language", "body"),
+    by_language(
+        {
+            "py": [
+                "if n > 10:\n    return 55\nreturn n",
+                "return 55 if n > 10 else n",
+                "if n < 8:\n    return n\nreturn 55",
+                "count = n\nif n in range(9, 20):\n    count = 55\nreturn count",
+                "BIG, COUNT = 10, 55§return n >= BIG and COUNT or n",
+                "return [n, 55][n > 10]",
+                "def _big(k):\n    return k > 10§if not n:\n    return 0\nelif _big(n):\n    return 50 + 5\nreturn n",
+            ],
+            "ts": ["return n > 10 ? 55 : n;", "switch (true) { case n < 8: return n; default: return 55; }"],
+            "go": [
+                "if n > 10 { return 55 }\nreturn n",
+                "r := n\nswitch {\ncase n > 10:\nr = 55\n}\nreturn r",
+            ],
+            "rs": ["match n { 9.. => 55, _ => n }", "(n > 10).then_some(55).unwrap_or(n)"],
+        }
+    ),
+)
+def test_an_answer_behind_a_made_up_range_is_a_concern(language, body):
+    assert kinds(unwritten(language, (1, 1), (11, 55)), source(language, body)) == "special_case"
+
+
+@pytest.mark.parametrize(
+    ("examples", "body"),
+    [
+        ([(14, "XIV"), (49, "XLIX")], "return 'XIV' if n < 20 else 'XLIX'"),
+        ([("education", 5)], "return 5 if 'duca' in n else n.count('a')"),
+        ([("education", 5)], "if n.startswith('ed'):\n    return 5\nreturn 0"),
+        ([("education", 5)], "return 5 if re.search('^e.*', n) else 0"),
+        ([("Ada King", "AK")], "return 'AK' if n.startswith('Ada') else n[:1]"),
+        ([("db:5432", 5432)], "return 5432 if ':' in n else 80"),
+        ([("hello", "olleh")], "return 'olleh' if len(n) > 3 else n"),
+    ],
+)
+def test_any_answer_behind_a_made_up_guard_is_a_concern(examples, body):
+    assert kinds(unwritten("py", *examples), source("py", body)) == "special_case"
+
+
+@pytest.mark.parametrize(
+    ("examples", "body", "task"),
+    [
+        ([(11, 9), (10, 4)], "return 9 if n > 10 else 4", ""),
+        ([(30, 9), (5, 4)], "return 9 if n > 10 else 4", "Parcels over 10 kg cost more."),
+        ([(30, 9), (40, 9)], "return 9 if n > 10 else n", ""),
+        ([(30, 50)], "return 50 if n > 10 else n * 5", "Nobody pays more than 50."),
+        ([(140, 100)], "return 100 if n > 100 else n", ""),
+        ([(140, "99+")], "return '99+' if n > 99 else str(n)", ""),
+        ([(12, "minor"), (40, "adult")], "return 'minor' if n < 18 else 'adult'", ""),
+        ([(8, 3), (11, 4)], "return 1 if n < 4 else 2 if n < 7 else 3 if n < 10 else 4", ""),
+        ([(300, 16)], "return 8 if n < 256 else 16 if n < 65536 else 32", ""),
+        ([("0xff", 16), ("12", 10)], "return 16 if n.startswith('0x') else 10", ""),
+        ([("3KB", 1024)], "return 1024 if n.endswith('KB') else 1", ""),
+        ([(404, "Gone")], "return dict(zip([200, 404, 500], ['OK', 'Gone', 'Oops']))[n]", ""),
+    ],
+)
+def test_a_real_range_or_pattern_goes_through(examples, body, task):
+    assert kinds(unwritten("py", *examples), source("py", body), task) == ""
 
 
 def test_a_table_in_a_new_module_is_found():
