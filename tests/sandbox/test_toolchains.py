@@ -18,6 +18,19 @@ from tests.support.world import CHECK, FIX, toml
 SECRET = "hunter2-planted-value"
 MIRROR = "https://mirror.example/packages"
 WITH_PASSWORD = f"https://dev:{SECRET}@mirror.example/packages"
+MAVEN = f"""<?xml version="1.0" encoding="UTF-8"?>
+<settings xmlns="http://schema.example/1.0"><!-- {SECRET} -->
+  <servers><server><configuration><value>{SECRET}</value></configuration></server></servers>
+  <proxies><proxy><host>proxy.example</host><password>{SECRET}</password></proxy></proxies>
+  <mirrors><mirror><id>work</id><mirrorOf>*</mirrorOf><url>{WITH_PASSWORD}</url></mirror></mirrors>
+  <profiles><profile><properties><sonar.login>{SECRET}</sonar.login></properties></profile></profiles>
+</settings>"""
+NUGET = f"""<configuration>
+  <packageSources><clear /><add key="token-feed" value="{MIRROR}" /></packageSources>
+  <packageSourceCredentials><work><add key="Username" value="{SECRET}" /></work></packageSourceCredentials>
+  <apikeys><add key="https://push.example" value="{SECRET}" /></apikeys>
+  <config><add key="http_proxy.password" value="{SECRET}" /></config>
+</configuration>"""
 
 
 def cleaned(text, file_format, passed=(), *, is_proxied=True):
@@ -50,6 +63,10 @@ def cleaned(text, file_format, passed=(), *, is_proxied=True):
         ("yaml", f"channels:\n  - https://mirror.example/t/{SECRET}/packages\n"),
         ("yaml", f"npmScopes:\n  work: {{npmRegistryServer: '{MIRROR}', npmAuthIdent: 'dev:{SECRET}'}}\n"),
         ("json", f'{{"env_vars": {{"INDEX": "{MIRROR}", "DB_PASSWORD": "{SECRET}"}}}}'),
+        ("xml", MAVEN),
+        ("xml", NUGET),
+        ("properties", f"repoUrl={WITH_PASSWORD}\ngpr.pw={SECRET}\n"),
+        ("bundler", f'BUNDLE_MIRROR__ALL: "{MIRROR}"\nBUNDLE_MIRROR_HOST__EXAMPLE: "{SECRET}"\n'),
     ],
 )
 def test_a_config_keeps_its_mirror_and_loses_its_credential(file_format, text):
@@ -68,7 +85,7 @@ def test_a_config_with_no_credential_means_the_same_but_for_its_cache():
     assert yaml.safe_load(cleaned(text, "yaml")[0]) == yaml.safe_load(text)
 
 
-@pytest.mark.parametrize("file_format", ["toml", "yaml", "json"])
+@pytest.mark.parametrize("file_format", ["toml", "yaml", "json", "xml", "bundler"])
 def test_a_config_that_cannot_be_parsed_is_not_copied(file_format):
     assert cleaned(f"{{[ {SECRET}", file_format)[0] == ""
 
@@ -123,11 +140,15 @@ def test_a_child_has_the_users_tools_and_settings_and_no_credential_beside_them(
         "miniforge3/.condarc": f"channels: ['{WITH_PASSWORD}']\n",
         "miniforge3/conda-meta/state": f'{{"env_vars": {{"API_TOKEN": "{SECRET}"}}}}',
         "go/pkg/mod/cache/vcs/0a/config": WITH_PASSWORD,
+        ".m2/settings.xml": MAVEN,
+        ".gradle/init.d/login.gradle": f"credentials {{ password '{SECRET}' }}",
+        ".gradle/gradle.properties": f"pw={SECRET}",
         "bin/.env": SECRET,
         "code/other/notes": SECRET,
     }
     tools = {
         "certs/ca.pem": "certificate",
+        ".gradle/init.d/mirror.gradle": f"maven {{ url '{MIRROR}' }}",
         ".cargo/registry/src/index/dep-1.0.0/lib.rs": "",
         "go/pkg/mod/example.com/dep@v1.0.0/dep.go": "",
         ".cargo/bin/cargo-x": "#!/bin/sh\n",
@@ -151,6 +172,7 @@ def test_a_child_has_the_users_tools_and_settings_and_no_credential_beside_them(
         "run_tools": "tool && own-script && conda-x && ~/.cargo/bin/cargo-x",
         "read_sources": f"cat {home}/.cargo/registry/src/*/*/lib.rs {home}/go/pkg/mod/example.com/*/dep.go",
         "see_mirrors": f"cat ~/.npmrc ~/.config/pip/pip.conf ~/.conda/.condarc | grep -c {MIRROR} | grep 3",
+        "see_java_mirrors": f'cat ~/.m2/settings.xml "$GRADLE_USER_HOME"/init.d/* | grep -c {MIRROR} | grep 2',
         "read_certificate": 'cat "$(sed -n s/^cafile=//p ~/.npmrc)"',
         "commit": 'cd "$(mktemp -d)" && git init && git commit --allow-empty -m x && git log | grep dev@example',
         "install_a_tool": "cp ~/bin/own-script ~/.cargo/bin/new && new",
@@ -259,3 +281,18 @@ def test_cargos_registries_are_its_configured_ones_and_those_it_has_used(tmp_pat
     install(tmp_path / "home/.cargo/registry/index", used)
     found = registries.configured(tmp_path / "project", {"HOME": str(tmp_path / "home")})
     assert found == ["files.example", "index.example", "mirror.example"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "config", "text"),
+    [
+        ("pom.xml", ".m2/settings.xml", MAVEN),
+        ("a.csproj", ".nuget/NuGet/NuGet.Config", NUGET),
+        ("build.gradle", ".gradle/init.d/a.gradle", f"// https://manual.example\nmaven {{ url '{MIRROR}' }}"),
+        ("Gemfile", ".bundle/config", f'---\nBUNDLE_MIRROR__HTTPS://GEMS__EXAMPLE/: "{MIRROR}"\n'),
+    ],
+    ids=["maven", "nuget", "gradle", "bundler"],
+)
+def test_a_mirror_that_only_a_config_names_is_a_registry(tmp_path, manifest, config, text):
+    install(tmp_path, {f"project/{manifest}": "", f"home/{config}": text})
+    assert registries.configured(tmp_path / "project", {"HOME": str(tmp_path / "home")}) == ["mirror.example"]

@@ -27,6 +27,7 @@ from harnessd.config.detection.findings import manifest, table, texts
 from harnessd.execution import environment
 from harnessd.execution.sandbox import project_files
 from harnessd.execution.sandbox.toolchains import configs
+from harnessd.execution.sandbox.toolchains.cleaning import Cleaner
 from harnessd.execution.sandbox.toolchains.homes import users_place
 
 # The tool that a file calls for, by the ending of its name.
@@ -40,6 +41,10 @@ _TOOLS_BY_FILE = {
     "yarn.lock": "yarn",
     "go.mod": "go",
     "Cargo.toml": "cargo",
+    "pom.xml": "maven",
+    **dict.fromkeys((".gradle", ".gradle.kts"), "gradle"),
+    "Gemfile": "bundler",
+    **dict.fromkeys((".csproj", ".fsproj", ".vbproj"), "nuget"),
 }
 _CONFIGS_IN_A_PROJECT = (
     ".npmrc",
@@ -49,7 +54,9 @@ _CONFIGS_IN_A_PROJECT = (
     "pyproject.toml",
     ".cargo/config.toml",
 )
-_TOOLS_VARIABLE = re.compile(r"(?i)PATH|HOME|(?:XDG|PIP|UV|POETRY|CONDA|MAMBA|NPM|YARN|COREPACK|GO|CARGO).*")
+_TOOLS_VARIABLE = re.compile(
+    r"(?i)PATH|HOME|(?:XDG|PIP|UV|POETRY|CONDA|MAMBA|NPM|YARN|COREPACK|GO|CARGO|GRADLE|BUNDLE).*"
+)
 # A version manager would otherwise download the version that the project names, just to answer.
 _ANSWER_ONLY = {
     "COREPACK_ENABLE_NETWORK": "0",
@@ -117,7 +124,7 @@ def _folders_by_tool(checkout: Path) -> dict[str, list[Path]]:
 def _digest_of_settings(folders: Mapping[str, Sequence[Path]], env: Mapping[str, str]) -> str:
     """Digest what the answers depend on. The hour is in it too, for whatever else a tool may read."""
     home = environment.home_of(env)
-    templates = (*configs.USERS, *configs.SYSTEM, "$CARGO_HOME/registry/index")
+    templates = (*configs.USERS, *configs.SYSTEM, configs.GRADLE_SCRIPTS, "$CARGO_HOME/registry/index")
     paths = [users_place(template, env, home) for template in templates]
     paths += [folder / name for each in folders.values() for folder in each for name in _CONFIGS_IN_A_PROJECT]
     changes = [(str(path), _changed_at_ns(path)) for path in paths]
@@ -267,6 +274,17 @@ def _ask_cargo(shell: _Shell) -> Iterator[str]:
             yield from _URL.findall(str(manifest(path, json.loads).get("dl")))
 
 
+def _urls_in_configs(shell: _Shell, word: str, lead: str) -> Iterator[str]:
+    """Find the URLs after `lead` in the user's configs whose places have a word. No command prints those offline."""
+    home = environment.home_of(shell.env)
+    scripts = configs.gradle_scripts(users_place(configs.GRADLE_SCRIPTS, shell.env, home))
+    for template, file_format in (configs.USERS | scripts).items():
+        text = configs.read(users_place(template, shell.env, home)) if word in template else None
+        if text:
+            cleaned = Cleaner(home, {}, is_proxied=True).clean_file(text, file_format)
+            yield from re.findall(rf"(?m){lead}(https?://[^\s\"'<)]+)", cleaned)
+
+
 _QUESTIONS: dict[str, Callable[[_Shell], Iterable[str]]] = {
     "pip": _ask_pip,
     "uv": _ask_uv,
@@ -277,4 +295,8 @@ _QUESTIONS: dict[str, Callable[[_Shell], Iterable[str]]] = {
     "yarn": _ask_yarn,
     "go": _ask_go,
     "cargo": _ask_cargo,
+    "maven": lambda shell: _urls_in_configs(shell, ".m2", "<url>"),
+    "gradle": lambda shell: _urls_in_configs(shell, "GRADLE", r"""(?:^[\w.-]+=|["'])"""),
+    "bundler": lambda shell: _urls_in_configs(shell, "BUNDLE", '"'),
+    "nuget": lambda shell: _urls_in_configs(shell, "NuGet", 'value="'),
 }

@@ -63,6 +63,7 @@ def find(request: ToolsRequest) -> Toolchains:
     git_config = git_settings.config_for_child(request.users_git, cleaner)
     login_files = logins.find(homes)
     variables = {**homes.variables(), **cleaner.clean_variables(homes.env), **installed.variables}
+    variables |= homes.java_variables(request.passed)
     if "GIT_CONFIG_GLOBAL" in homes.env:
         variables["GIT_CONFIG_GLOBAL"] = None
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
+from xml.etree import ElementTree
 
 from harness_protocol import bounded_toml
 from harness_protocol.redaction import redact
@@ -15,7 +16,8 @@ from harnessd.execution import environment
 from harnessd.execution.sandbox.variables import without_passwords
 
 # `lines` is any file of `key = value` or `key value`, such as .npmrc, pip.conf and Go's env.
-Format = Literal["lines", "toml", "yaml", "json"]
+# `xml` is Maven's or NuGet's. A `script` is code, such as Gradle's init scripts, and `properties` are Gradle's too.
+Format = Literal["lines", "toml", "yaml", "json", "xml", "script", "properties", "bundler"]
 
 # Keys are compared as their words, joined in lower case: `cache-dir`, `cacheDir` and `CACHE_DIR` are all `cachedir`.
 _LOGIN_KEYS = re.compile(
@@ -24,12 +26,21 @@ _LOGIN_KEYS = re.compile(
 )
 _WRITTEN_PLACES = frozenset(
     """cache cachedir cachefolder storedir statedir globalfolder logsdir log tmp pkgsdirs datadir gopath gobin gocache
-    gomodcache gotmpdir""".split()
+    gomodcache gotmpdir localrepository globalpackagesfolder repositorypath""".split()
 )
 _READ_PLACES = frozenset(
     """cert cafile cainfo sslcainfo sslcapath sslverify cafilepath httpscafilepath findlinks constraint directory
-    localregistry""".split()
+    localregistry bundlesslcacert""".split()
 )
+# Elements of Maven's and NuGet's settings that hold nothing but logins.
+_LOGIN_ELEMENTS = frozenset("servers username packagesourcecredentials apikeys clientcertificates".split())
+# Maven, Gradle and Bundler keep passwords under any name, so only what is known to be harmless is kept.
+_MIRROR_PROPERTY = re.compile(
+    r"(?i)([\w.-]*(?:mirror|repo|maven|nexus|artifactory)[\w.-]*)\s*[=:]\s*(https?\\?://\S+)"
+)
+_SWITCH = re.compile(r"true|false|\d{1,2}(?:\.\d+)*")
+_BUNDLER_KEYS = re.compile(r"BUNDLE_(?:MIRROR__.+|SSL_CA_CERT|SSL_VERIFY_MODE|JOBS|RETRY|TIMEOUT)")
+_LOGIN_IN_A_SCRIPT = re.compile(r"(?i)credential|passw|passphrase|token|secret|auth|(?:api|access).?key")
 _PROXY_KEYS = frozenset(["proxy", "httpproxy", "httpsproxy", "proxyservers"])
 _PROXY_VARIABLE = re.compile(r"(?i)(?:pip|npm_config|yarn|cargo)_(?:https?_)?proxy")
 _SETTING = re.compile(r"""\s*(?:export\s+)?("[^"]*"|[^\s=]+)(?:\s*=\s*|\s+)(.*)""")
@@ -56,6 +67,10 @@ class Cleaner:
 
         if file_format == "lines":
             return self._clean_lines(text)
+        if file_format == "script":
+            return self._clean_script(text)
+        if file_format == "properties":
+            return self._clean_properties(text)
         # Such as an old token that was commented out.
         comments = "\n".join(re.findall(r"(?m)(?:^|\s)#+(.*)", text))
         self._clean_comment(comments)
@@ -64,8 +79,12 @@ class Cleaner:
                 return tomlkit.dumps(self._clean_table(bounded_toml.loads(text)))
             if file_format == "yaml":
                 return yaml.safe_dump(self._clean_table(yaml.safe_load(text) or {}), sort_keys=False)
+            if file_format == "bundler":
+                return self._clean_bundler(yaml.safe_load(text) or {})
+            if file_format == "xml":
+                return self._clean_xml(text)
             return json.dumps(self._clean_table(json.loads(text)))
-        except (ValueError, RecursionError, yaml.YAMLError):
+        except (ValueError, RecursionError, yaml.YAMLError, ElementTree.ParseError):
             self.credentials_met += 1
             return ""
 
@@ -118,6 +137,68 @@ class Cleaner:
                 if new is not None:
                     kept.append(self._clean_text(setting[0].replace(old, new)))
         return "".join(f"{line}\n" for line in kept if line)
+
+    def _clean_script(self, text: str) -> str:
+        """Keep a script whole, or else not at all, since a part of it may not run."""
+        if _is_plain(text) and not _LOGIN_IN_A_SCRIPT.search(text):
+            return text
+        self.credentials_met += 1
+        return ""
+
+    def _clean_properties(self, text: str) -> str:
+        # What is left out may be a credential.
+        self.credentials_met += 1
+        mirrors = filter(None, (_MIRROR_PROPERTY.fullmatch(line.strip()) for line in text.splitlines()))
+        urls = {mirror[1]: self.clean_value(mirror[1], mirror[2].replace("\\", "")) for mirror in mirrors}
+        return "".join(f"{key}={url}\n" for key, url in urls.items() if url)
+
+    def _clean_bundler(self, settings: object) -> str:
+        """Write the lines by hand, since Bundler reads only a small part of YAML."""
+        if not isinstance(settings, dict):
+            raise ValueError("not a table")
+        known = {key: str(value) for key, value in settings.items() if _BUNDLER_KEYS.fullmatch(str(key))}
+        self.credentials_met += len(settings) - len(known)
+        lines = [f"{key}: {json.dumps(value)}\n" for key, value in self._clean_table(known).items()]
+        return "".join(["---\n", *lines])
+
+    def _clean_xml(self, text: str) -> str:
+        if "<!DOCTYPE" in text:
+            raise ValueError("it may define entities")
+        # A comment may hold an old password.
+        self.credentials_met += text.count("<!--")
+        root = ElementTree.fromstring(text.lstrip())
+        root.attrib.clear()
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+        self._clean_children(root)
+        return ElementTree.tostring(root, encoding="unicode")
+
+    def _clean_children(self, parent: ElementTree.Element) -> None:
+        parent[:] = [element for element in parent if self._clean_element(element, parent.tag)]
+
+    def _clean_element(self, element: ElementTree.Element, parent: str) -> bool:
+        """Clean an element in place, and return whether it stays."""
+        text = (element.text or "").strip()
+        is_free_property = parent == "properties" and not _MIRROR_PROPERTY.fullmatch(f"{element.tag}={text}")
+        if element.tag.lower() in _LOGIN_ELEMENTS or (is_free_property and not _SWITCH.fullmatch(text)):
+            self.credentials_met += 1
+            return False
+        if element.tag == "proxy" and element.findtext("active") != "false":
+            self._note_proxy(f"http://{element.findtext('host')}:{element.findtext('port', '8080')}")
+        if element.tag == "proxy" and self._is_proxied:
+            self.credentials_met += 1
+            return False
+        self._clean_children(element)
+        if "value" in element.attrib:
+            # NuGet keeps a source under any name that the user likes.
+            key = element.get("key", "") if parent == "config" else "source"
+            value = self.clean_value(key, element.attrib["value"])
+            element.set("value", value or "")
+            return value is not None
+        if text:
+            element.text = self.clean_value(element.tag, text)
+            return element.text is not None
+        return True
 
     def _clean_comment(self, text: str) -> None:
         """Count a credential in a comment, so that the original is not shown. No copy has comments."""

@@ -27,6 +27,11 @@ USERS: dict[str, Format] = {
     **dict.fromkeys(("$XDG_CONFIG_HOME/pnpm/config.yaml", "~/.yarnrc.yml"), "yaml"),
     **dict.fromkeys(("$CARGO_HOME/config.toml", "$CARGO_HOME/config", "$RUSTUP_HOME/settings.toml"), "toml"),
     **dict.fromkeys(("$MISE_GLOBAL_CONFIG_FILE", "$MISE_CONFIG_DIR/settings.toml", "~/.bunfig.toml"), "toml"),
+    **dict.fromkeys(("~/.m2/settings.xml", "~/.nuget/NuGet/NuGet.Config"), "xml"),
+    "$XDG_CONFIG_HOME/NuGet/NuGet.Config": "xml",
+    **dict.fromkeys(("$GRADLE_USER_HOME/init.gradle", "$GRADLE_USER_HOME/init.gradle.kts"), "script"),
+    "$GRADLE_USER_HOME/gradle.properties": "properties",
+    "$BUNDLE_USER_CONFIG": "bundler",
     "$MISE_DATA_DIR/installs/.mise-installs.toml": "toml",
     "$COREPACK_HOME/lastKnownGood.json": "json",
     "$XDG_CONFIG_HOME/git/ignore": "lines",
@@ -50,6 +55,8 @@ _IN_A_PREFIX: dict[str, tuple[Format, str | None]] = {
 }
 # Yarn looks for these in every folder above a checkout, and under Landlock fails at one that it cannot read.
 _SOUGHT_FROM_BELOW = (".npmrc", ".yarnrc", ".yarnrc.yml")
+GRADLE_SCRIPTS = "$GRADLE_USER_HOME/init.d"
+_MAX_SCRIPTS = 50
 _MAX_BYTES = 1024 * 1024
 
 
@@ -76,7 +83,10 @@ def copy(homes: Homes, prefixes: Sequence[Path], cleaner: Cleaner) -> ConfigCopi
             copies.cleaned[path] = content
         return content
 
-    for template, file_format in USERS.items():
+    # A script that the child has and the user has not is removed.
+    scripts = gradle_scripts(homes.users(GRADLE_SCRIPTS))
+    scripts |= gradle_scripts(homes.private_home / homes.private(GRADLE_SCRIPTS))
+    for template, file_format in (USERS | scripts).items():
         path = homes.users(template)
         copies.files[homes.private(template)] = clean(path, file_format)
         if path.name in _SOUGHT_FROM_BELOW and path not in copies.cleaned:
@@ -88,6 +98,15 @@ def copy(homes: Homes, prefixes: Sequence[Path], cleaner: Cleaner) -> ConfigCopi
         elif stand_in and copies.files[homes.private(stand_in)] is None:
             copies.files[homes.private(stand_in)] = content
     return copies
+
+
+def gradle_scripts(folder: Path) -> dict[str, Format]:
+    """List the init scripts in a folder, as `USERS` would."""
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.endswith((".gradle", ".gradle.kts")))
+    except OSError:
+        return {}
+    return {f"{GRADLE_SCRIPTS}/{name}": "script" for name in names[:_MAX_SCRIPTS]}
 
 
 def read(path: Path) -> str | None:

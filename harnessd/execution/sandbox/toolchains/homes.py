@@ -58,6 +58,8 @@ _PRIVATE = {
     "SCCACHE_DIR": "$XDG_CACHE_HOME/sccache",
     "CCACHE_DIR": "$XDG_CACHE_HOME/ccache",
     "GRADLE_USER_HOME": "~/.gradle",
+    "BUNDLE_USER_HOME": "~/.bundle",
+    "BUNDLE_USER_CONFIG": "$BUNDLE_USER_HOME/config",
     "MISE_CACHE_DIR": "$XDG_CACHE_HOME/mise",
     "MISE_CONFIG_DIR": "$XDG_CONFIG_HOME/mise",
     "MISE_DATA_DIR": "$XDG_DATA_HOME/mise",
@@ -102,6 +104,18 @@ class Homes:
             if named and not self.is_childs_own(named) and named not in self.readable:
                 moved[name] = str(self.private_home / self.private(f"${name.upper()}"))
         return moved
+
+    def java_variables(self, passed: Mapping[str, str]) -> dict[str, str]:
+        """Return what leads Maven and Gradle to the private home, since Java ignores HOME."""
+        variables = {}
+        if "GRADLE_USER_HOME" not in self.env:
+            variables["GRADLE_USER_HOME"] = str(self.private_home / ".gradle")
+        # Maven's launcher splits its options at spaces.
+        if len(str(self.private_home).split()) == 1:
+            variables["MAVEN_OPTS"] = (
+                f"{passed.get('MAVEN_OPTS', '')} -Duser.home={self.private_home}".strip()
+            )
+        return variables
 
     def is_granted(self, path: Path) -> bool:
         return any(path.is_relative_to(folder) for folder in (*self.readable, *self.writable))

@@ -11,7 +11,7 @@ from harnessd.execution.sandbox.toolchains.homes import Homes
 # They are hidden even where their tool's folder is readable, as CARGO_HOME is under /usr or /opt.
 _LOGINS = (
     *("$CARGO_HOME/credentials.toml", "$CARGO_HOME/credentials", "$XDG_DATA_HOME/uv/credentials"),
-    *("$GRADLE_USER_HOME/gradle.properties", "~/.netrc", "~/.pypirc", "~/.git-credentials"),
+    *("~/.netrc", "~/.pypirc", "~/.git-credentials"),
 )
 _LOGIN_WANTED = re.compile(
     r"\b(?:E?40[13]|ERR_PNPM_FETCH_40[13]|ENEEDAUTH)\b|unauthori[sz]ed|authori[sz]ation error|no token found"
