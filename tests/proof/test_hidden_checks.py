@@ -1,5 +1,6 @@
 """An agent learns of a hidden check only that it failed, and a person sees all."""
 
+import re
 import subprocess
 
 import pytest
@@ -22,7 +23,7 @@ class Hidden(unittest.TestCase):
 """
 HIDDEN_CHECK = f"""
 [checks.acceptance]
-run = "cat data/qa/*.py > $HOME/kept; mkdir -p build; cp $HOME/kept build; python -m unittest discover -s data/qa # {SECRET}"
+run = "cat data/qa/*.py > $HOME/kept; mkdir -p build; cp $HOME/kept build; python -m unittest discover -s data/qa || exit 77 # {SECRET}"
 hidden = true
 files = ["data/qa"]
 """
@@ -49,6 +50,7 @@ def test_an_agent_is_told_only_that_a_hidden_check_failed(world):
     assert "`acceptance` failed" in world.prompt(2) and "acceptance" in told
     remembered = str(world.json("search", f"{SECRET} acceptance failed")["hits"])
     assert SECRET not in world.prompt(1) + world.prompt(2) + told + remembered
+    assert not re.search(r"status\W+77", told)
     for results in (run["evidence"], run["base_evidence"]):
         assert results[1]["failures"] == [f"data/qa/test_hidden.py::Hidden::test_{SECRET}"]
     assert SECRET in world.hctl("show").stdout and SECRET in world.hctl("logs").stdout

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from harnessd.clock import Stopwatch
+from harnessd.execution import logs
 from harnessd.execution.children import describe_exit
 from harnessd.execution.runtimes import Runtime
 from harnessd.git.repository import listed
@@ -66,7 +67,11 @@ class WorkspaceRecorder:
     store: Store
 
     async def child_finished(self, owner: str, report: ChildReport) -> None:
-        ending = "was stopped" if report.status is None else describe_exit(report.status)
+        status = report.status
+        ending = "was stopped" if status is None else describe_exit(status)
+        # Agents read events, and a runner's status may count the tests that failed.
+        if status and report.name.endswith(logs.HIDDEN):
+            status, ending = 1, "failed"
 
         def record_child(db: Transaction) -> None:
             records.record_event(
@@ -76,7 +81,7 @@ class WorkspaceRecorder:
                 f"{report.name} {ending}",
                 name=report.name,
                 phase=report.phase,
-                exit_status=report.status,
+                exit_status=status,
                 runtime=structs.asdict(report.runtime),
                 duration_s=report.duration_s,
                 cpu_s=report.meter.cpu_s,
