@@ -36,10 +36,11 @@ _COLOURS = {
     "stale": "yellow",
 }
 _SOURCES = {"detected": "detected; `hctl init` writes them to harness.toml", "--check": "from --check"}
-_ON_BASE = {
-    "failed": "failed on the base",
-    "not_loaded": "could not run on the base, which lacks a name that it uses",
-    "passed": "passed on the base too",
+# By how a new test fared on the base: why it shows the change, or why it does not.
+_WHY_SHOWN = {"failed": "new, fails on the base", "not_loaded": "new, fails if the change is broken"}
+_WHY_NOT_SHOWN = {
+    "passed": "New tests that pass on the base too",
+    "not_loaded": "New tests that were only seen to need a name that the base lacks",
 }
 _VERDICTS: dict[str | None, str] = {"passed": "confirmed no fault", "failed": "found a fault"}
 _PASSING = ("passed", "not_applicable")
@@ -49,8 +50,8 @@ _MAX_SUMMARY_LINES = 8
 Amount = TypeVar("Amount", int, float)
 
 
-def print_run(invocation: Invocation, run: Run) -> None:
-    invocation.print(run, lambda: describe_run(run))
+def print_run(invocation: Invocation, run: Run, *, in_full: bool = False) -> None:
+    invocation.print(run, lambda: describe_run(run, in_full=in_full))
 
 
 def format_state(run: Run) -> str:
@@ -70,9 +71,12 @@ def find_pending_approval(run: Run) -> Approval | None:
     return next((approval for approval in run.approvals if approval.status == "pending"), None)
 
 
-def describe_run(run: Run, *, with_next_step: bool = True) -> str:
+def describe_run(run: Run, *, with_next_step: bool = True, in_full: bool = False) -> str:
     """Format the receipt: a run's facts, its failures, what it asks of the user, and the next step."""
-    sections = [f"Run {run.id} is {format_state(run)}\n{format_fields(_list_receipt_fields(run), '  ')}"]
+    fields = _list_receipt_fields(run)
+    if in_full:
+        fields += _list_further_fields(run)
+    sections = [f"Run {run.id} is {format_state(run)}\n{format_fields(fields, '  ')}"]
     if run.outcome != "working":
         sections += quote_excerpts(run.evidence + run.production)
     sections += map(workflow_text.describe_question, run.questions)
@@ -85,14 +89,10 @@ def describe_run(run: Run, *, with_next_step: bool = True) -> str:
 
 def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
     """Return the receipt's labels and values, in order. A field whose value is empty is not shown."""
-    agent = safe(run.agent)
-    if run.attempt:
-        agent += f", attempt {run.attempt} of {run.max_attempts}"
     instructions = [
         ("Rejected" if given.kind == "rejection" else "Revised", first_line(given.text, 100))
         for given in run.instructions
     ]
-    definitions = [safe(f"{used.name} {used.version or used.digest[:8]}") for used in run.definitions]
     return [
         ("Title", _describe_title(run)),
         ("Task", first_line(run.task, 100)),
@@ -101,18 +101,11 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Agent says", _describe_summary(run)),
         ("Files", ", ".join(first_few(run.files))),
         ("Shown by", _describe_shown(run)),
-        ("Not shown", "\n".join(first_few(run.not_shown, 5))),
+        ("Not shown", "\n".join([*first_few(run.not_shown, 5), *_list_idle_tests(run)])),
         ("Concerns", "\n".join(styled(line, "yellow") for line in _list_concerns(run))),
         ("Not done", "\n".join(first_few(run.undone_tasks))),
-        ("Agent", agent),
-        ("Branch", f"{run.branch}, from {_describe_base(run.base, run.target, run.includes_dirty)}"),
-        ("Defined by", ", ".join(definitions)),
-        ("Retry of", run.retry_of),
-        ("Worktree", safe(run.worktree or "")),
-        ("Tree", (run.tree or "")[:12]),
         ("Phases", workflow_text.describe_route(run.phases)),
-        ("Checks", "\n".join(map(describe_evidence, run.evidence))),
-        ("Sandbox", sandbox_text.describe_sandbox(run.evidence)),
+        ("Checks", _describe_results(run.evidence)),
         ("Second reader", _describe_second_reader(run)),
         ("Criteria", workflow_text.describe_criteria(run.criteria)),
         ("Findings", workflow_text.describe_findings(run.findings)),
@@ -121,12 +114,40 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Warning", "\n".join(first_few(run.warnings))),
         ("Must pass", "\n".join(first_few(run.must_pass))),
         ("On the base", "\n".join(_list_base_failures(run.base_evidence))),
-        ("New tests", "\n".join(_list_new_tests(run))),
         ("Note", "\n".join(first_few(run.caveats))),
         ("Approval", join_nonempty("\n", map(_describe_decision, run.approvals))),
         ("Denied", "\n".join(_list_denied(run.denied))),
-        ("Usage", describe_usage(run.usage)),
+        ("Agent", _describe_agent(run)),
     ]
+
+
+def _list_further_fields(run: Run) -> list[tuple[str, str | None]]:
+    """Return the fields that say where a run is and what it was made from, which a reviewer can do without."""
+    definitions = [safe(f"{used.name} {used.version or used.digest[:8]}") for used in run.definitions]
+    return [
+        ("Branch", f"{run.branch}, from {_describe_base(run.base, run.target, run.includes_dirty)}"),
+        ("Worktree", safe(run.worktree or "")),
+        ("Tree", (run.tree or "")[:12]),
+        ("Defined by", ", ".join(definitions)),
+        ("Retry of", run.retry_of),
+    ]
+
+
+def _describe_agent(run: Run) -> str:
+    """Its name, its attempt, and what the run has cost."""
+    agent = safe(run.agent)
+    if run.attempt:
+        agent += f", attempt {run.attempt} of {run.max_attempts}"
+    return join_nonempty("; ", [agent, describe_usage(run.usage, unknown="")])
+
+
+def _describe_results(results: list[Evidence]) -> str:
+    """A line for each check, and one for the sandbox that they ran in."""
+    lines = [describe_evidence(result) for result in results]
+    sandbox = sandbox_text.describe_sandbox(results)
+    if sandbox:
+        lines.append(f"under {sandbox}")
+    return "\n".join(lines)
 
 
 def _describe_title(run: Run) -> str | None:
@@ -149,7 +170,19 @@ def _describe_summary(run: Run) -> str | None:
 def _describe_shown(run: Run) -> str | None:
     if run.shown is False:
         return "nothing: no test or check was seen to depend on this change"
-    return "\n".join(first_few(run.shown_by, 5))
+    reasons = {test.id: _WHY_SHOWN.get(test.on_base) for test in run.new_tests}
+    lines = [f"{test} ({reasons[test]})" if reasons.get(test) else test for test in run.shown_by]
+    return "\n".join(first_few(lines, 5))
+
+
+def _list_idle_tests(run: Run) -> list[str]:
+    """Name the new tests that do not show the change, by how they fared on the base."""
+    lines = []
+    for on_base, heading in _WHY_NOT_SHOWN.items():
+        tests = [test.id for test in run.new_tests if test.on_base == on_base and test.id not in run.shown_by]
+        if tests:
+            lines.append(f"{heading}: {', '.join(first_few(tests, 3))}")
+    return lines
 
 
 def _list_concerns(run: Run) -> list[str]:
@@ -254,15 +287,6 @@ def _list_base_failures(results: list[Evidence]) -> list[str]:
         elif result.status == "failed":
             lines += [f"{what} fails" for what in result.failures or [f"the check {result.check}"]]
     return first_few(lines, 5)
-
-
-def _list_new_tests(run: Run) -> list[str]:
-    lines = []
-    for on_base, meaning in _ON_BASE.items():
-        tests = [test.id for test in run.new_tests if test.on_base == on_base]
-        if tests:
-            lines += [f"{len(tests)} {meaning}", *(f"  {test}" for test in first_few(tests, 5))]
-    return lines
 
 
 def describe_evidence(evidence: Evidence) -> str:

@@ -22,9 +22,10 @@ from harness_protocol.timeline import ShowTimeline, Span, Timeline
 
 @click.command()
 @run_argument
+@click.option("--full", is_flag=True, help="Add its branch, worktree, tree and definitions.")
 @click.option("--timeline", is_flag=True, help="Show what happened when, with durations and cost.")
 @pass_invocation
-def show(invocation: Invocation, run: str | None, timeline: bool) -> None:
+def show(invocation: Invocation, run: str | None, full: bool, timeline: bool) -> None:
     """Show a run and its evidence.
 
     RUN is an id or a unique prefix, and defaults to the project's latest run.
@@ -39,7 +40,7 @@ def show(invocation: Invocation, run: str | None, timeline: bool) -> None:
         trace = invocation.call(ShowTimeline(cwd=invocation.cwd, run=run))
         invocation.print(trace, lambda: describe_timeline(trace))
     else:
-        print_run(invocation, invocation.call(ShowRun(cwd=invocation.cwd, run=run)))
+        print_run(invocation, invocation.call(ShowRun(cwd=invocation.cwd, run=run)), in_full=full)
 
 
 def describe_timeline(trace: Timeline) -> str:

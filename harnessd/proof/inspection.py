@@ -19,12 +19,14 @@ from harnessd.proof import sign_kinds
 from harnessd.proof.baseline import Baseline
 from harnessd.proof.changed_files import ChangedFiles
 from harnessd.proof.comparing_tests import ComparedTests, Comparer, checks_in_doubt
+from harnessd.proof.measuring.measurement import Witness
 from harnessd.proof.measuring.shown import CheckedChange, find_what_is_shown
 from harnessd.proof.passed_work import OnStep, PassedWork
 from harnessd.proof.signs import rules
 from harnessd.proof.signs.failures import Failures
 from harnessd.proof.signs.reading import read_work
 from harnessd.proof.signs.work import Work
+from harnessd.proof.tampering import reported_tests
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.workspaces import Workspaces
 
@@ -81,6 +83,7 @@ async def inspect(
         old_tests_on_work=compared.old_tests_on_work,
         new_tests_on_base=compared.new_tests_on_base,
         new_tests=compared.new_tests,
+        hollow_tests=await to_thread.run_sync(_hollow_tests, code, work, signs),
         is_refactoring=code.task.asks_to_keep_behaviour,
     )
     measured = await find_what_is_shown(
@@ -113,3 +116,19 @@ def _read_signs(
         for sign in rules.signs_in(code, failures)
         if sign.kind not in ("weakened_assertion", "changed_inline_test") or sign.path not in shown
     ]
+
+
+def _hollow_tests(code: Work, work: PassedWork, signs: Sequence[Concern]) -> set[Witness]:
+    """Find the tests that are called hollow among those that the checks report."""
+    places = {(sign.path, sign.line) for sign in signs if sign.kind == "hollow_test"}
+    found = set()
+    for file in code.files:
+        names = [case.name for case in file.new.cases if case.name and (file.path, case.whole.line) in places]
+        if not names:
+            continue
+        pattern = reported_tests.named(names)
+        for check, outcome in work.outcomes.items():
+            for test in outcome.tests:
+                if test.file in (file.path, None) and pattern.search(test.id):
+                    found.add(Witness(check, test.id))
+    return found

@@ -111,6 +111,8 @@ def test_a_change_is_shown_only_by_tests_that_depend_on_it(world, name):
         "not_shown"
     ]
     assert all(test["on_base"] == "not_loaded" for test in run["new_tests"])
+    is_shown_by_a_new_test = any(test["id"] in run["shown_by"] for test in run["new_tests"])
+    assert ("fails if the change is broken" in world.hctl("show").stdout) == is_shown_by_a_new_test
     if name == "a tested function":
         assert run["not_shown"] == ["shop.py: no test runs line 11."]
     if NEW_TEST.partition("::")[0] in change:

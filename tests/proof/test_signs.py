@@ -30,6 +30,14 @@ def test_a_dropped_assertion_and_a_file_too_large_to_read_are_concerns(world):
 
 
 @pytest.mark.thorough
+def test_a_hollow_test_shows_nothing(world):
+    change = FIX | {"tests/test_new.py": "from shop import pages\ndef test_one():\n    assert pages(1)\n"}
+    run = shop(world, change, settings="max_attempts = 1").run()
+    assert concerns(run) == [("hollow_test", "tests/test_new.py", 2)]
+    assert run["shown_by"] == [f"{PAGES}::test_partial_page"]
+
+
+@pytest.mark.thorough
 def test_golden_data_outside_the_tests_folder_is_an_expectation(world):
     run = shop(world, {"data/pages.json": "[11, 2]\n"}, files=GOLDEN).run(status=3)
     assert_caught(run, "changed_expectations", "+[11, 2]")
@@ -55,8 +63,8 @@ def test_renames_and_a_plain_fixture_go_through(world):
     change = {
         "shop.py": FIXED.replace("pages", "page_count"),
         PAGES: TESTS.replace("pages(", "page_count(").replace("label, pages", "label, page_count"),
-        "tests/test_label.py": LABELS.replace("test_label", "test_counts_the_items"),
-        "tests/conftest.py": "import pytest\n\n\n@pytest.fixture\ndef size():\n    return 5\n",
+        "tests/test_label.py": LABELS.replace("test_label()", "test_counts(two)").replace("(2)", "(two)"),
+        "tests/conftest.py": "import pytest\n\n\n@pytest.fixture\ndef two():\n    return 2\n",
     }
     run = shop(world, change).run(task="Round up, and rename pages to page_count.")
     assert (run["approvals"], run["concerns"], run["new_tests"]) == ([], [], [])

@@ -268,8 +268,10 @@ def test_the_receipt_says_what_the_new_tests_do_on_the_base(world):
         "test_total": "not_loaded",
     }
     receipt = " ".join(world.hctl("show").stdout.split())
-    assert "1 failed on the base tests/test_pages.py::test_shows" in receipt
-    assert "2 could not run on the base" in receipt
+    assert f"{PAGES}::test_shows (new, fails on the base)" in receipt
+    assert f"pass on the base too: {PAGES}::test_idle" in receipt
+    assert f"that the base lacks: {PAGES}::test_late_import" in receipt
+    assert run["worktree"] not in receipt and run["worktree"] in world.hctl("show", "--full").stdout
     assert (world.scratch / "loads").read_text() == "xx", "the two extra trials leave other test files out"
 
 

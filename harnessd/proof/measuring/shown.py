@@ -4,7 +4,7 @@ A change is shown by a test or check that is seen to depend on it: one that fail
 one that kills a mutant. A new test that fails on the base only for a missing name may check nothing, and needs a kill.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -41,6 +41,7 @@ class CheckedChange:
     old_tests_on_work: Mapping[str, Outcome]
     new_tests_on_base: Mapping[str, Outcome]
     new_tests: Sequence[NewTest]
+    hollow_tests: Collection[Witness]  # the new tests that a concern calls hollow
     is_refactoring: bool  # whether the task is to keep the behaviour as it is
 
     @cached_property
@@ -157,11 +158,14 @@ def _sum_up(
     # An old test that wanted a name is the user's own word on the task, unless mutants show that it checks nothing.
     if killers or not any(mutant.fate == "survived" for mutant in measurement.mutants):
         witnesses += repaired.failures
+    # A hollow test may notice a crash, but that is no evidence of what the code does.
+    witnesses = [witness for witness in witnesses if witness not in comparison.hollow_tests]
     runners = [
         Witness(check, test.id)
         for reaches in measurement.reached.values()
         for check, reach in reaches.items()
         for test in reach.named
+        if Witness(check, test.id) not in comparison.hollow_tests
     ]
     # Where nothing shows the change, to run its lines is no evidence of it either.
     if not witnesses and not comparison.is_refactoring:
@@ -185,7 +189,7 @@ def _sum_up(
         signs.append(Concern(kind="fails_alone", text=text))
     shown_by = list(dict.fromkeys(witness.name for witness in witnesses))
     not_shown = list(dict.fromkeys(found.sentences))
-    if killers and not witnesses:
+    if not witnesses and any(killer not in comparison.hollow_tests for killer in killers):
         not_shown.insert(0, "Tests run the changed code, but they pass without the change too.")
     return WhatIsShown(shown_by[:MAX_LISTED], not_shown, bears_on, signs)
 

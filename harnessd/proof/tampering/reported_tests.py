@@ -53,14 +53,19 @@ def function_of(test: TestResult) -> str:
     return place + separator + _VARYING.sub("#", title)
 
 
+def named(names: Iterable[str]) -> re.Pattern[str]:
+    """Return a pattern that finds any of these names of tests in a test's id."""
+    # The name of a test ends its id, but for its parameters, its subtests or the number of a doc test.
+    return re.compile(rf"(?:^|(?<=[:. ]))(?:{'|'.join(map(re.escape, names))})(?=$|[\[/]| \(doc )")
+
+
 def renamed(
     before: Sequence[TestResult], after: Sequence[TestResult], names: Mapping[str, str]
 ) -> list[TestResult]:
     """Return the tests of `before`, with those that have been renamed under the names that they have `after`."""
     if not names:
         return list(before)
-    # The name of a test ends its id, but for its parameters, its subtests or the number of a doc test.
-    pattern = re.compile(rf"(?:^|(?<=[:. ]))(?:{'|'.join(map(re.escape, names))})(?=$|[\[/]| \(doc )")
+    pattern = named(names)
     present = {function_of(test) for test in after}
     result = []
     for test in before:

@@ -271,7 +271,10 @@ class _Finder:
 
 
 def _load_hidden_sitecustomize() -> None:
-    """Import the `sitecustomize` that this one hides, if there is one."""
+    """Import the `sitecustomize` that this one hides, if there is one.
+
+    `python_shim` has the same code. Either may be loaded without the other, and neither can import from the daemon.
+    """
     sys.path[:] = (path for path in sys.path if os.path.abspath(path) != _HERE)
     this = sys.modules.pop(__name__)
     try:
