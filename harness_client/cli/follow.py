@@ -21,11 +21,20 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import Event, SubscribeEvents
 from harness_protocol.runs import Run, ShowRun, Started
 
-_DETACHED = 130
+DETACHED = 130
+_MAY_STOP_A_RUN = (
+    "run.state_changed",
+    "pull.changed",
+    "merge.landed",
+    "merge.stopped",
+    "merge.waiting",
+    "merge.withdrawn",
+)
 # These tell nothing that their neighbours, or the closing summary, do not.
 _UNREMARKABLE = {
     *("run.created", "work.saved", "worktree.removed", "approval.requested", "artifact.saved"),
     *("turn.started", "turn.finished", "tool.allowed", "tool.finished", "child.finished", "memory.used"),
+    *("merge.intended", "merge.landed", "merge.stopped", "merge.waiting"),
 }
 
 
@@ -66,7 +75,7 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
         )
         if invocation.as_json:
             print_run(invocation, invocation.call(ShowRun(run=run.id)))
-        return _DETACHED
+        return DETACHED
     print_run(invocation, run)
     return EXIT_STATUSES.get(run.outcome, 1)
 
@@ -112,7 +121,7 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
                         if _is_remarkable(event):
                             show(event)
                             has_printed = True
-                        if event.type in ("run.state_changed", "pull.changed") and cursor > run.cursor:
+                        if event.type in _MAY_STOP_A_RUN and cursor > run.cursor:
                             run = invocation.client.call(ShowRun(run=run.id))
                         if run.outcome != "working" and cursor >= run.cursor:
                             break

@@ -31,6 +31,7 @@ SECTIONS = {
         "cancel",
         "dismiss",
         "retry",
+        "update",
         "merge",
         "pr",
         "export",

@@ -73,6 +73,7 @@ class TextCommand(click.Command):
     "--include-dirty", is_flag=True, help="Start from your files as they are, uncommitted changes too."
 )
 @click.option("--base", metavar="REF", help="Start from this commit, not from HEAD.")
+@click.option("--land", is_flag=True, help="Land it once it is proved beyond doubt, resolving any conflict.")
 @click.option("--detach", is_flag=True, help="Return once the run is recorded, and notify when it stops.")
 @pass_invocation
 def run(
@@ -89,6 +90,7 @@ def run(
     must_pass: tuple[str, ...],
     include_dirty: bool,
     base: str | None,
+    land: bool,
     detach: bool,
 ) -> int:
     """Have an agent do a task on a new branch, and prove it.
@@ -118,6 +120,7 @@ def run(
         must_pass=list(must_pass),
         include_dirty=include_dirty,
         detach=detach,
+        land=land,
     )
     return announce_and_follow(invocation, invocation.call(request), detach=detach)
 

@@ -24,6 +24,19 @@ def complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[Com
     return []
 
 
+def runs_argument(function: F) -> F:
+    """Add the argument RUN..., for a command that takes any number of runs."""
+
+    def refuse_empty(_: click.Context, __: click.Parameter, runs: tuple[str, ...]) -> tuple[str, ...]:
+        if "" in runs:
+            raise click.BadParameter("it is empty. Give a run's id, or leave it out.")
+        return runs
+
+    return click.argument(
+        "runs", nargs=-1, metavar="[RUN]...", callback=refuse_empty, shell_complete=complete_run
+    )(function)
+
+
 def run_argument(function: F) -> F:
     """Add the optional RUN argument."""
 

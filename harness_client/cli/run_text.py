@@ -4,7 +4,7 @@ import json
 import textwrap
 from typing import TypeVar
 
-from harness_client.cli import sandbox_text, workflow_text
+from harness_client.cli import merge_text, sandbox_text, workflow_text
 from harness_client.cli.invocation import Invocation
 from harness_client.cli.output import (
     coloured_diff,
@@ -61,6 +61,10 @@ def format_state(run: Run) -> str:
     state = str(run.state)
     if run.state == "READY_FOR_QA" and run.outcome == "unproved":
         state += " (stale)"
+    elif merge_text.describe_standing(run):
+        state += f" ({merge_text.describe_standing(run)})"
+        if run.outcome == "proved" and (run.conflicts or run.concerns or run.landing):
+            return styled(state, "yellow", bold=True)
     elif run.state == "READY_FOR_QA" and run.concerns:
         return styled(f"{state} ({pluralize(len(run.concerns), 'concern')})", "yellow", bold=True)
     return styled(state, _COLOURS.get(run.outcome), bold=True)
@@ -77,6 +81,7 @@ def describe_run(run: Run, *, with_next_step: bool = True, in_full: bool = False
     if in_full:
         fields += _list_further_fields(run)
     sections = [f"Run {run.id} is {format_state(run)}\n{format_fields(fields, '  ')}"]
+    sections += map(merge_text.describe_resolution, run.resolutions)
     if run.outcome != "working":
         sections += quote_excerpts(run.evidence + run.production)
     sections += map(workflow_text.describe_question, run.questions)
@@ -103,6 +108,7 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Shown by", _describe_shown(run)),
         ("Not shown", "\n".join([*first_few(run.not_shown, 5), *_list_idle_tests(run)])),
         ("Concerns", "\n".join(styled(line, "yellow") for line in _list_concerns(run))),
+        ("Conflicts", ", ".join(first_few(run.conflicts))),
         ("Not done", "\n".join(first_few(run.undone_tasks))),
         ("Phases", workflow_text.describe_route(run.phases)),
         ("Checks", _describe_results(run.evidence)),

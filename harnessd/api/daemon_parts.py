@@ -15,7 +15,7 @@ from harnessd.git.runner import GitRunner
 from harnessd.store.database import Store
 from harnessd.work.disk import Disk
 from harnessd.work.dispatcher import Dispatcher
-from harnessd.work.pools import Pool
+from harnessd.work.pools import Pool, PoolMetrics
 from harnessd.work.waiting import KeyedLocks, Signal
 from harnessd.workspace.agents import Agent
 from harnessd.workspace.folders import Folders
@@ -50,6 +50,7 @@ class Daemon:
     interactive: Pool
     bulk: Pool
     slots: Pool
+    pool_metrics: PoolMetrics
     dispatcher: Dispatcher
     locks: KeyedLocks
     agents: Mapping[str, Agent]

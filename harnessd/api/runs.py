@@ -27,7 +27,6 @@ from harnessd.runs.commands import (
     cancel,
     detach,
     dismiss,
-    merge,
     pause,
     reject,
     resume,
@@ -39,7 +38,6 @@ from harnessd.runs.commands import (
 from harnessd.runs.commands import run as run_command
 from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest
 from harnessd.runs.commands.feedback import Feedback
-from harnessd.runs.merge.merger import Merger, MergeRequest
 from harnessd.runs.state import approvals, records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
@@ -84,7 +82,7 @@ async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
             )
             if not task.strip():
                 task = ticket.task
-        request = RunRequest(task, choices, call.env, call.detach, ticket=ticket)
+        request = RunRequest(task, choices, call.env, call.detach, ticket=ticket, land=call.land)
         return await run_command.start_run(
             daemon.part(RunCreator),
             register_and_commit,
@@ -175,13 +173,13 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
 async def pause_run(context: Context, call: wire.PauseRun) -> Run:
     daemon = context.daemon
     command = partial(pause.pause, daemon.store, daemon.part(Worktrees), daemon.dispatcher)
-    return await _change(context, call, states.ATTENDED, command)
+    return await change_run(context, call, states.ATTENDED, command)
 
 
 async def cancel_run(context: Context, call: wire.CancelRun) -> Run:
     daemon = context.daemon
     command = partial(cancel.cancel, daemon.store, daemon.part(Worktrees), daemon.dispatcher)
-    return await _change(context, call, states.accepting(Trigger.CANCEL), command)
+    return await change_run(context, call, states.accepting(Trigger.CANCEL), command)
 
 
 async def resume_run(context: Context, call: wire.ResumeRun) -> Run:
@@ -197,7 +195,7 @@ async def resume_run(context: Context, call: wire.ResumeRun) -> Run:
         say=context.outlet.progress,
         reload=call.reload,
     )
-    return await _change(context, call, states.accepting(Trigger.RESUME), command)
+    return await change_run(context, call, states.accepting(Trigger.RESUME), command)
 
 
 async def verify_run(context: Context, call: wire.VerifyRun) -> Run:
@@ -211,18 +209,7 @@ async def verify_run(context: Context, call: wire.VerifyRun) -> Run:
         env=call.env,
         say=context.outlet.progress,
     )
-    return await _change(context, call, verify.VERIFIABLE, command)
-
-
-async def merge_run(context: Context, call: wire.MergeRun) -> Run:
-    """Land a run. A dry run only shows which run is meant."""
-    daemon = context.daemon
-    request = MergeRequest(call.env, call.into, call.message, call.keep_commits, context.outlet.progress)
-    command = partial(
-        merge.merge, daemon.part(Merger), daemon.part(RunActivity), daemon.dispatcher, request=request
-    )
-    suitable = [RunState.READY_FOR_QA, RunState.AWAITING_HUMAN_APPROVAL]
-    return await _change(context, call, suitable, _do_nothing if call.dry_run else command)
+    return await change_run(context, call, verify.VERIFIABLE, command)
 
 
 async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
@@ -259,7 +246,7 @@ async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeov
         env=call.env,
         here=here,
     )
-    view = await _change(context, call, takeover.TAKEABLE, command)
+    view = await change_run(context, call, takeover.TAKEABLE, command)
     snapshot = await daemon.store.read(lambda db: records.load(db, view.id))
     return await daemon.interactive.run(
         lambda: takeover.directions(daemon.part(Worktrees), daemon.agents, snapshot, view, call.env)
@@ -278,7 +265,7 @@ async def approve_run(context: Context, call: decisions.ApproveRun) -> Run:
         scope=call.scope,
         env=call.env,
     )
-    return await _change(
+    return await change_run(
         context,
         await _with_run_of_approval(context, call),
         approve.APPROVABLE,
@@ -295,7 +282,7 @@ async def reject_run(context: Context, call: decisions.RejectRun) -> Run:
     command = partial(
         reject.reject, daemon.store, daemon.part(RunEnvs), feedback=feedback, approval_id=call.id
     )
-    return await _change(context, await _with_run_of_approval(context, call), reject.REJECTABLE, command)
+    return await change_run(context, await _with_run_of_approval(context, call), reject.REJECTABLE, command)
 
 
 async def answer_run(context: Context, call: decisions.AnswerRun) -> Run:
@@ -303,13 +290,13 @@ async def answer_run(context: Context, call: decisions.AnswerRun) -> Run:
     command = partial(
         answer.answer, context.daemon.part(RunEnvs).files, answers=call.answers, recommended=call.recommended
     )
-    return await _change(context, call, [RunState.CLARIFYING], _do_nothing if call.dry_run else command)
+    return await change_run(context, call, [RunState.CLARIFYING], _do_nothing if call.dry_run else command)
 
 
 async def detach_run(context: Context, call: decisions.DetachRun) -> Run:
     """Say whether anybody is there to answer a run's questions."""
     command = partial(detach.detach, context.daemon.part(RunEnvs), is_detached=call.detach)
-    return await _change(context, call, states.ATTENDED, command)
+    return await change_run(context, call, states.ATTENDED, command)
 
 
 async def dismiss_run(context: Context, call: decisions.DismissRun) -> Run:
@@ -318,7 +305,7 @@ async def dismiss_run(context: Context, call: decisions.DismissRun) -> Run:
     async def command(commit: Commit, run_id: str) -> str:
         return await commit(partial(dismiss.dismiss, run_id=run_id))
 
-    return await _change(context, call, [RunState.FAILED], command, dismiss.is_in_inbox)
+    return await change_run(context, call, [RunState.FAILED], command, dismiss.is_in_inbox)
 
 
 async def started(context: Context, new_run: NewRun) -> wire.Started:
@@ -328,7 +315,7 @@ async def started(context: Context, new_run: NewRun) -> wire.Started:
     return wire.Started(plan=new_run.plan, run=await context.daemon.part(RunViews).show(new_run.run_id))
 
 
-async def _change(
+async def change_run(
     context: Context,
     call: wire.RunWrite[Any],
     suitable: Collection[RunState],
@@ -385,7 +372,6 @@ HANDLERS = (
     cancel_run,
     resume_run,
     verify_run,
-    merge_run,
     revise_run,
     take_over_run,
     approve_run,

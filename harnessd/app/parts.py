@@ -55,6 +55,7 @@ def build(
         interactive=interactive,
         bulk=bulk,
         slots=slots,
+        pool_metrics=pool_metrics,
         dispatcher=Dispatcher(store, bulk, clock, metrics, disk),
         locks=KeyedLocks(),
         agents=features.AGENTS,

@@ -140,6 +140,8 @@ class ProjectConfig(Struct, kw_only=True):
     # Whether the tests are run on altered copies of a change. Unset means that they are.
     measure: bool | UnsetType = UNSET
     max_attempts: Annotated[int, Meta(ge=1, le=100, description="a whole number from 1 to 100")] = 3
+    # The most turns for fitting proved work to what an update has brought in.
+    max_resolutions: Annotated[int, Meta(ge=1, le=100, description="a whole number from 1 to 100")] = 3
     max_time: Duration = "2h"
     max_cost_usd: Annotated[float, Meta(gt=0, le=1e6, description="dollars, such as 5.0")] | None = None
     max_tokens: (

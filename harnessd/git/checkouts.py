@@ -30,7 +30,7 @@ def add(project_git: Git, folder: Path, root: Path, *options_and_commit: str) ->
         entry = _add_entry(project_git, folder, root, *options_and_commit)
     git = worktree_links.git_in(project_git, folder, entry)
     git(*_NOT_SPARSE, "reset", "--quiet", "--hard")
-    _add_submodules(project_git.at(folder), root)
+    add_submodules(project_git.at(folder), root)
     return git
 
 
@@ -82,10 +82,10 @@ def submodules(git: Git, commit: str = "HEAD") -> dict[str, str]:
     return {path: facts.split()[2] for facts, path in entries if facts.startswith(GITLINK_MODE)}
 
 
-def _add_submodules(git: Git, root: Path) -> None:
-    """Clone the submodules from the user's copies: no network is needed, and their config is left alone."""
+def add_submodules(git: Git, root: Path) -> None:
+    """Clone the missing submodules from the user's copies: no network is needed, and their config is left alone."""
     for path, commit in submodules(git).items():
-        if not (root / path / ".git").exists():
+        if not (root / path / ".git").exists() or (git.cwd / path / ".git").exists():
             continue
         clone = ("-c", "protocol.file.allow=always", "clone", "--quiet", "--shared", "--no-checkout")
         git(*clone, str(root / path), str(git.cwd / path))
@@ -96,7 +96,7 @@ def _add_submodules(git: Git, root: Path) -> None:
                 f"The submodule {path} is at {commit[:12]}, a commit that {root / path} does not have.",
                 "Fetch that commit there.",
             )
-        _add_submodules(submodule, root / path)
+        add_submodules(submodule, root / path)
 
 
 def to_copy(

@@ -41,7 +41,9 @@ class PoolMetrics:
 class Pool:
     """A fixed number of numbered workers, handed out in order of arrival. Past `max_waiting`, callers get BUSY."""
 
-    def __init__(self, name: str, size: int, max_waiting: int, metrics: PoolMetrics) -> None:
+    def __init__(
+        self, name: str, size: int, max_waiting: int, metrics: PoolMetrics, first_number: int = 0
+    ) -> None:
         self.name = name
         self.size = size
         # Called when someone has to wait for a worker.
@@ -49,7 +51,7 @@ class Pool:
         # Called when the occupancy may have changed.
         self.on_change: Callable[[], object] = lambda: None
         self._max_waiting = max_waiting
-        self._free = list(range(size))
+        self._free = list(range(first_number, first_number + size))
         self._waiting: list[float] = []  # when each caller began to wait
         self._turns = anyio.Semaphore(size, fast_acquire=True)
         self._threads = anyio.CapacityLimiter(size)

@@ -19,6 +19,10 @@ class Budgets:
     tokens: int | None = None
     # The phases that have retries of their own, so that their repairs spend none of `attempts`.
     self_funded: Collection[str] = ()
+    # The most turns for fitting proved work to one update. They spend none of `attempts`.
+    resolutions: int = 3
+    # The time starts afresh after this phase record too: proved work does not fail because its target has moved.
+    time_fresh_after: int = 0
 
     def last_attempt(self, history: Sequence[PhaseRecord]) -> int:
         """The number of the last attempt that the run may make."""
@@ -37,7 +41,9 @@ class Budgets:
     def time_left_s(self, history: Sequence[PhaseRecord]) -> float:
         """Checks that a person asked for spend none of it."""
         return self.time_s - sum(
-            record.duration_s for record in self._counted(history) if not record.is_recheck
+            record.duration_s
+            for record in self._counted(history)
+            if record.id > self.time_fresh_after and not record.is_recheck
         )
 
     def cost_left_usd(self, history: Sequence[PhaseRecord]) -> float | None:

@@ -7,7 +7,7 @@ from harness_protocol.runs import Instruction, Mode
 from harnessd.config import subfolders
 from harnessd.config.project import Check, ProjectConfig
 from harnessd.registry.personas import Persona
-from harnessd.workflow.definition import Workflow
+from harnessd.workflow.definition import REVISE, Workflow
 
 # How evidence and prompts show the repository's pre-commit hook. The daemon starts the hook itself.
 PRE_COMMIT_CHECK = Check(run="git hook run pre-commit", allow_no_tests=True)
@@ -89,6 +89,8 @@ class Contract(Struct, kw_only=True):
         return self.config.checks
 
     def agent_for(self, phase: str) -> AgentChoice:
+        if phase == self.workflow.resolver:
+            phase = REVISE
         return self.agent_by_phase.get(phase) or AgentChoice(self.config.agent)
 
     @property

@@ -16,6 +16,10 @@ MAX_PHASES = 100
 # The phase that takes up a person's instruction. A workflow may define its own.
 REVISE = "revise"
 _REVISE_PROMPT = "A person has looked at your work on the task, and asks for changes. Make any not yet made."
+_RESOLVE_PROMPT = (
+    "Other work has been merged into your work on the task, and the two do not yet fit together. Make them fit, so "
+    "that the result does all that each was meant to do."
+)
 _PULL_REQUEST_REPAIRS = 3
 
 
@@ -66,6 +70,8 @@ class Workflow(Struct, kw_only=True, dict=True):
 
     def phase(self, name: str) -> Phase:
         """The phase of that name. If the workflow defines no `revise`, one is modelled on its last worker."""
+        if name == self.resolver:
+            return Phase(kind="agent", prompt=_RESOLVE_PROMPT)
         if name != REVISE or REVISE in self.phases:
             return self.phases[name]
         if not self.workers:
@@ -75,9 +81,17 @@ class Workflow(Struct, kw_only=True, dict=True):
         return Phase(kind="agent", prompt=_REVISE_PROMPT, inputs=last_worker.inputs, outputs=outputs)
 
     @cached_property
+    def resolver(self) -> str:
+        """The name of the turn that resolves conflicts after an update. No workflow's file defines it."""
+        name = "resolve"
+        while name in self.phases:
+            name += "-conflicts"
+        return name
+
+    @cached_property
     def repairs(self) -> set[str]:
-        """The phases that run only to repair or to revise."""
-        return {REVISE, *(phase.repair for phase in self.phases.values() if phase.repair)}
+        """The phases that run only to repair, to revise or to resolve."""
+        return {REVISE, self.resolver, *(phase.repair for phase in self.phases.values() if phase.repair)}
 
     @cached_property
     def steps(self) -> list[list[str]]:

@@ -9,7 +9,6 @@ The answer is one of five steps: `Start` a phase, `Ask` a person, `Declined` by 
 The driver carries it out.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
@@ -58,7 +57,9 @@ class Proved:
 class Stop:
     """The run cannot go on by itself."""
 
-    cause: Literal["attempts", "time", "cost", "tokens", "same_tree", "no_repair", "retries", "crashes"]
+    cause: Literal[
+        "attempts", "time", "cost", "tokens", "same_tree", "no_repair", "retries", "resolutions", "crashes"
+    ]
     failure: PhaseRecord | None = None
 
 
@@ -83,10 +84,10 @@ def next_step(
     declining_turn = progress.declining_turn(budgets.fresh_after)
     if declining_turn:
         return Declined(declining_turn)
-    step = _next_on_route(progress, budgets, attempt, is_accepted)
-    if _instruction_awaits_a_turn(progress.history, budgets.fresh_after) and not _leads_to_a_turn(
-        progress, step
-    ):
+    step: Step = Start(progress.workflow.resolver, attempt)
+    if not progress.has_untouched_conflicts:
+        step = _next_on_route(progress, budgets, attempt, is_accepted)
+    if _instruction_awaits_a_turn(progress, budgets.fresh_after) and not _leads_to_a_turn(progress, step):
         step = Start(REVISE, attempt + 1)
     if isinstance(step, Start):
         return _stop_for_budget(progress, budgets, step, attempt) or step
@@ -137,15 +138,20 @@ def _leads_to_a_turn(progress: WorkflowProgress, step: Step) -> bool:
     name = phase_of(step)
     if name is None or name in progress.workflow.after_proof:
         return False
+    if name == progress.workflow.resolver:
+        # Conflict markers go first, but a failure can be left to the turn that takes up the instruction.
+        return progress.has_untouched_conflicts
     return not progress.workflow.phase(name).traits.runs_checks
 
 
-def _instruction_awaits_a_turn(history: Sequence[PhaseRecord], instructed_after: int) -> bool:
+def _instruction_awaits_a_turn(progress: WorkflowProgress, instructed_after: int) -> bool:
     """Whether no turn has followed the latest instruction. A person who takes that turn over may finish it."""
     if not instructed_after:
         return False
-    since = [record for record in history if record.id > instructed_after]
-    turns = [record for record in since if record.traits.changes_work]
+    since = [record for record in progress.history if record.id > instructed_after]
+    turns = [
+        record for record in since if record.traits.changes_work and record.name != progress.workflow.resolver
+    ]
     if not turns:
         return True
     if any(turn.status == "passed" for turn in turns):
@@ -230,6 +236,10 @@ def _after_failure(
 ) -> Start | Stop:
     """The repair of a failed phase, or the reason why there is none."""
     phase = progress.workflow.phases[failure.name]
+    if progress.is_fitting_to_update and (phase.traits.runs_checks or phase.second_reader):
+        if progress.resolutions_spent >= budgets.resolutions:
+            return Stop("resolutions", failure)
+        return Start(progress.workflow.resolver, attempt, repairs=failure)
     if (
         (phase.traits.runs_checks or phase.second_reader)
         and not failure.is_recheck

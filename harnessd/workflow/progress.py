@@ -77,6 +77,17 @@ class PhaseRecord(Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
+class UpdateMark:
+    """Where in a run's history another commit was last merged into its work."""
+
+    after_phase: int
+    has_conflicts: bool
+    was_proved: bool
+    # The turns after this phase record count against `max_resolutions`.
+    counted_after: int
+
+
+@dataclass(frozen=True)
 class WorkflowProgress:
     """A run's workflow beside what has happened in it, and the questions that the planner asks of the two."""
 
@@ -89,6 +100,7 @@ class WorkflowProgress:
     decisions: Mapping[str, bool] = field(default_factory=dict)
     has_questions: bool = False
     is_merged: bool = False
+    update: UpdateMark | None = None
 
     @cached_property
     def finished(self) -> list[PhaseRecord]:
@@ -96,8 +108,12 @@ class WorkflowProgress:
         return [record for record in self.history if record.is_finished and self._still_counts(record)]
 
     def _still_counts(self, record: PhaseRecord) -> bool:
-        """A new revision of the contract voids what was said of the work, but not the work that was done."""
-        if record.contract_hash == self.contract_hash or record.traits.is_agent_turn:
+        """An update, or a new revision of the contract, voids what was said of the work, but not the work done."""
+        if record.traits.is_agent_turn:
+            return True
+        if self.update and record.id <= self.update.after_phase and record.tree:
+            return False
+        if record.contract_hash == self.contract_hash:
             return True
         is_review_of_a_plan = record.traits.has_lenses and not record.tree
         return is_review_of_a_plan and record.status == "passed"
@@ -117,6 +133,35 @@ class WorkflowProgress:
             return None
         return proof.tree
 
+    @property
+    def has_untouched_conflicts(self) -> bool:
+        """Whether an update has left conflicts, and neither an agent nor a person has worked on them yet."""
+        if not self.update or not self.update.has_conflicts:
+            return False
+        return not any(
+            record.id > self.update.after_phase and (record.traits.changes_work or record.is_recheck)
+            for record in self.finished
+        )
+
+    @property
+    def is_fitting_to_update(self) -> bool:
+        """Whether the work had passed before its last update, and has since only been fitted to that."""
+        if not self.update or not self.update.was_proved:
+            return False
+        return not any(
+            record.id > self.update.after_phase
+            and record.traits.changes_work
+            and record.name != self.workflow.resolver
+            for record in self.history
+        )
+
+    @property
+    def resolutions_spent(self) -> int:
+        counted_after = self.update.counted_after if self.update else 0
+        return sum(
+            record.id > counted_after and record.name == self.workflow.resolver for record in self.finished
+        )
+
     def pass_to_send_back(self, instructed_after: int) -> PhaseRecord | None:
         """The proof's present pass, if it is the first since the latest instruction with a request for the agent."""
         proof = self.latest.get(self.workflow.proof)
@@ -133,6 +178,12 @@ class WorkflowProgress:
         for record in reversed(self.history):
             if record.id <= instructed_after or not record.traits.is_agent_turn:
                 return None
+            if (
+                record.name == self.workflow.resolver
+                and self.update
+                and record.id <= self.update.counted_after
+            ):
+                return None
             if record.is_finished and self._declines(record):
                 return record
             # Turns that only read may have run side by side, so all of the last ones are heard.
@@ -146,6 +197,9 @@ class WorkflowProgress:
         outcome = turn.conclusion.outcome
         if outcome != "no change":
             return outcome == "gave up"
+        # The checks say whether anything was left to resolve.
+        if turn.name == self.workflow.resolver:
+            return False
         # Work that has passed may need no repair: the review or production that objected is then asked again.
         verdicts = [
             record.status for record in self.history if record.traits.runs_checks and record.is_finished

@@ -38,6 +38,7 @@ class ClientEnv(Struct, kw_only=True):
     task: str | None = None  # as they typed it
     instructions: dict[str, str] = {}  # as they typed each, by its redacted text
     detach: bool = False  # whether they are not watching
+    commit_message: str | None = None  # as they gave it to `hctl merge`
     prompts: dict[str, str] = {}  # an eval has these in place of a task, by the names of its tasks
 
 
@@ -128,6 +129,8 @@ class ClientEnvStore:
                 client_env, env=without_it(client_env.env), prompts=without_it(client_env.prompts)
             )
             drop_typed(kept)
+            if value in (kept.commit_message or ""):
+                kept.commit_message = None
             if kept != client_env:
                 self._folders.write(path, kept)
 

@@ -54,6 +54,8 @@ class WorkspaceMaker:
     git_runner: GitRunner
     children: Children
     slots: Pool
+    # For the checks and hooks of what is landing, which must not wait for a slot that an agent holds.
+    landing_slots: Pool
     settings_file: SettingsFile
     runtime_opener: RuntimeOpener
     listener: WorkspaceListener

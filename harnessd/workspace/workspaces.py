@@ -63,6 +63,12 @@ class Workspaces(WorkspaceMaker):
             yield slot
 
     @asynccontextmanager
+    async def landing_slot(self) -> AsyncIterator[int]:
+        async with self.landing_slots.worker(admitted=True) as slot:
+            await self.teardowns.leftovers_settled.wait()
+            yield slot
+
+    @asynccontextmanager
     async def lane(self, spec: WorkspaceSpec) -> AsyncIterator[int]:
         """Hold one of the project's lanes, and give its number. The wait for it is not counted as work."""
         git_dir = spec.checkout.git_dir

@@ -133,6 +133,21 @@ class Used(Struct, kw_only=True):
     version: str | None = None
 
 
+class Resolution(Struct, kw_only=True):
+    """How a run's work was fitted to the commit `onto`, which an update brought in.
+
+    `conflicts` is empty if the two merged cleanly, and failed together. `files` and `patch` are what was then changed
+    in git's own merge; `patch` is null if it is long. `summary` is the agent's account.
+    """
+
+    onto: str
+    reason: str
+    conflicts: list[str]
+    files: list[str]
+    patch: str | None = None
+    summary: str | None = None
+
+
 class Run(Struct, kw_only=True):
     """A run as it is now. `hctl show` prints it as the receipt.
 
@@ -149,6 +164,10 @@ class Run(Struct, kw_only=True):
     `shown` says whether some test or check was seen to depend on what the change does, and is null before the proof.
     `shown_by` names those, and `not_shown` says in sentences what none was seen to depend on. `undone_tasks` are
     those of the plan that the agent, once it has worked, has not reported as done.
+
+    `landing` is null unless the run is in the merge queue. It is queued, updating (to fit the target), waiting (for
+    something of the user's) or stopped; `reason` says why. A ready run that is queued is working. `behind` counts the
+    target's commits that a ready run lacks, and `conflicts` are the paths in which it would not merge.
 
     `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
     answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
@@ -214,6 +233,11 @@ class Run(Struct, kw_only=True):
     not_shown: list[str] = []
     concerns: list[Concern] = []
     undone_tasks: list[str] = []
+    landing: str | None = None
+    lands_by_itself: bool = False
+    behind: int = 0
+    conflicts: list[str] = []
+    resolutions: list[Resolution] = []
 
 
 class RouteStep(Struct, kw_only=True):
@@ -266,6 +290,7 @@ class StartRun(Write[Started], kw_only=True):
 
     A run notifies when it stops with no client following it or, with `detach`, in any case.
     `issue` is a GitHub or Linear issue, by URL or key. With one, `task` may be empty.
+    With `land`, the merge queue lands the run once it is proved beyond doubt.
     """
 
     method = "run.start"
@@ -284,6 +309,7 @@ class StartRun(Write[Started], kw_only=True):
     include_dirty: bool = False
     detach: bool = False
     profile: Name | None = None
+    land: bool = False
 
 
 class Runs(Struct, kw_only=True):
@@ -461,8 +487,9 @@ class VerifyRun(RunWrite[Run], kw_only=True):
 
 
 class MergeRun(RunWrite[Run], kw_only=True):
-    """Land a proved run on its target branch, checking the merged tree if that has moved. Sends progress.
+    """Put a proved run into the merge queue, and answer once it has landed. Sends progress.
 
+    The queue goes on if the request ends. With `resolve`, the agent fits the work to the target if need be.
     `dry_run` only returns the run that is meant.
     """
 
@@ -473,3 +500,4 @@ class MergeRun(RunWrite[Run], kw_only=True):
     message: Text | None = None
     keep_commits: bool = False
     dry_run: bool = False
+    resolve: bool = False

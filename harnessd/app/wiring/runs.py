@@ -7,14 +7,17 @@ from harnessd.app import features
 from harnessd.app.wiring.feature import Feature
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.creation import RunCreator
+from harnessd.runs.commands.merge import MergeCommand
 from harnessd.runs.engine import cleanup, notifications
 from harnessd.runs.engine.engine import Engine
 from harnessd.runs.engine.metrics import RunMetrics
 from harnessd.runs.engine.notifications import Notifier
 from harnessd.runs.engine.phase_runner import PhaseRunner
-from harnessd.runs.merge.merger import Merger
+from harnessd.runs.merge.lander import Lander
+from harnessd.runs.merge.queue import MergeQueue
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.state.merge_queue import LandingEnded, QueueChanged
 from harnessd.runs.state.transitions import StateChanged
 from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.views.selection import RunSelector
@@ -47,7 +50,10 @@ def wire(daemon: Daemon) -> Feature:
             settings.quotas.worktrees,
         )
     )
-    merger = daemon.add(Merger(store, worktrees, workspaces, run_envs))
+    lander = Lander(store, worktrees, workspaces)
+    daemon.add(MergeCommand(store, worktrees, run_envs, activity, daemon.dispatcher, daemon.event_appended))
+    store.listen(LandingEnded, activity.announce_change)
+    store.listen(QueueChanged, activity.announce_change)
     show_briefly = partial(views.show, brief=True)
     notifier = daemon.add(
         Notifier(settings.notify, show_briefly, activity, env_store, daemon.children, daemon.clock)
@@ -63,6 +69,7 @@ def wire(daemon: Daemon) -> Feature:
             JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_stopped_work, store, worktrees, workspaces)),
             JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, worktrees)),
         ],
-        recovery_steps=[merger.recover],
+        recovery_steps=[lander.recover],
+        tasks=[MergeQueue(lander).run],
         awaited_tasks=[engine.run],
     )

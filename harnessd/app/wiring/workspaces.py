@@ -14,6 +14,7 @@ from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.phases.one_shot_turn import OneShotTurns
 from harnessd.runs.phases.run_workspaces import WorkspaceRecorder
 from harnessd.runs.state.activity import RunActivity
+from harnessd.work.pools import Pool
 from harnessd.workspace.client_env import ClientEnvStore
 from harnessd.workspace.workspaces import Workspaces
 
@@ -33,6 +34,7 @@ def wire(daemon: Daemon) -> Feature:
         git_runner=daemon.git_runner,
         children=daemon.children,
         slots=daemon.slots,
+        landing_slots=further_slots(daemon, "landing", 1),
         settings_file=daemon.settings_file,
         runtime_opener=partial(open_chosen_runtime, features.RUNTIMES, hidden),
         listener=WorkspaceRecorder(daemon.store),
@@ -42,3 +44,9 @@ def wire(daemon: Daemon) -> Feature:
     daemon.add(OneShotTurns(daemon.store, workspaces, daemon.agents, daemon.settings_file))
     recall_secrets = partial(to_thread.run_sync, recovery.recall_secrets, daemon.store, folders, env_store)
     return Feature(recovery_steps=[recall_secrets])
+
+
+def further_slots(daemon: Daemon, name: str, position: int) -> Pool:
+    """Another pool of slots. Each pool gives rise to four ranges of HARNESS_SLOT, which no other may share."""
+    size = daemon.slots.size
+    return Pool(name, size, 0, daemon.pool_metrics, first_number=4 * size * position)

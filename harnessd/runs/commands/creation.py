@@ -19,7 +19,7 @@ from harnessd.execution.verdicts import command_of
 from harnessd.git.repository import Checkout, Git, Saved, printable
 from harnessd.projects.quotas import over_quota
 from harnessd.registry.catalogs import Catalogs
-from harnessd.runs.state import records, transitions
+from harnessd.runs.state import merge_queue, records, transitions
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.worktrees import run_branch
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -47,6 +47,7 @@ class RunRequest:
     ticket: Ticket | None = None
     # Called with the run's id, inside the transaction that makes it.
     on_creation: Callable[[Transaction, str], None] | None = None
+    land: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ class RunCreator:
             _insert_run(db, run_id, branch_name, start, contract, plan)
             transitions.move(db, run_id, Trigger.PLAN)
             db.publish(records.RunCreated(run_id, start.retry_of))
+            if request.land:
+                merge_queue.add_automatic(db, run_id)
             if request.on_creation:
                 request.on_creation(db, run_id)
             return NewRun(plan, run_id)

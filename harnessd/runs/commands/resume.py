@@ -75,10 +75,12 @@ async def _is_edited(worktrees: Worktrees, snapshot: RunSnapshot) -> bool:
 
 
 def _tree_last_checked(snapshot: RunSnapshot) -> str | None:
-    """None if an agent has worked since."""
+    """None if an agent has worked since, or the work has been updated."""
     if not snapshot.history or snapshot.history[-1].traits.changes_work:
         return None
     last = snapshot.history[-1]
+    if snapshot.last_update and snapshot.last_update.after_phase >= last.id:
+        return None
     if snapshot.passed_tree or not last.is_finished:
         return snapshot.passed_tree
     return last.tree

@@ -140,6 +140,8 @@ def _save_repair(db: Transaction, context: PhaseContext, failure: PhaseRecord) -
 
 def _announcement(snapshot: RunSnapshot, step: Start, agent: str) -> str:
     traits = snapshot.workflow.phase(step.phase).traits
+    if step.phase == snapshot.workflow.resolver:
+        return f"Fitting the work to what was brought in, by the agent {agent}"
     if traits.changes_work:
         last = max(snapshot.max_attempts, step.attempt)
         announcement = f"Attempt {step.attempt} of {last}: {step.phase}, by the agent {agent}"

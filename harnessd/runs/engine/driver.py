@@ -21,13 +21,14 @@ from harnessd.git.repository import Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
-from harnessd.runs.state import approvals, closing, declining, gates, questions, records, transitions
+from harnessd.runs.state import approvals, closing, declining, gates, questions, records, transitions, updates
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
 from harnessd.runs.worktrees import roots
 from harnessd.runs.worktrees.merged_base import build_on_merge
 from harnessd.runs.worktrees.saving import save_unfinished_work, save_work
+from harnessd.runs.worktrees.updating import make_update
 from harnessd.runs.worktrees.vacating import vacate_worktree
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import fallback, planner
@@ -37,6 +38,7 @@ from harnessd.workflow.states import Trigger
 from harnessd.workspace.client_env import ClientEnv
 
 T = TypeVar("T")
+_MAX_QUOTED_CHARS = 2000
 
 
 class Driver:
@@ -80,6 +82,9 @@ class Driver:
         await self._store.write(leave_working)
 
     async def _take_step(self, snapshot: RunSnapshot, resources: Resources) -> None:
+        update = snapshot.requested_update
+        if update and await make_update(self._store, self._worktrees, snapshot, update):
+            return
         step = snapshot.next_step()
         if snapshot.run.state == RunState.PRODUCTION_VALIDATING and not _is_in_production(snapshot, step):
             await self._return_from_production(snapshot)
@@ -89,6 +94,15 @@ class Driver:
             return
         await self._vacate_worktree()
         match step:
+            case Declined(turn) if turn.name == snapshot.workflow.resolver:
+                await self._block_unresolved(
+                    snapshot, f"The agent gave up: {turn.conclusion.text[-_MAX_QUOTED_CHARS:]}"
+                )
+            case Stop("resolutions", failure) if failure:
+                limit = snapshot.budgets.resolutions
+                await self._block_unresolved(
+                    snapshot, f"No turns are left (max_resolutions = {limit}). {failure.problem}"
+                )
             case Declined(turn):
                 await self._save_unchecked_work(snapshot)
                 await self._write(snapshot, partial(declining.hear, snapshot=snapshot, turn=turn))
@@ -232,6 +246,19 @@ class Driver:
             transitions.move(db, self._run_id, Trigger.FAIL, _explain_failure(snapshot, stop))
 
         await self._store.write(fail_run)
+
+    async def _block_unresolved(self, snapshot: RunSnapshot, why: str) -> None:
+        """Work that had passed is not failed because it does not fit newer work. A person decides between the two."""
+        await self._save_unchecked_work(snapshot)
+        reason = f"The work does not fit what was merged into it. {why}"
+        fix = f'Say which should give way, with `hctl revise {self._run_id} "WHAT"`. Or edit the worktree.'
+
+        def block_unresolved(db: Transaction) -> None:
+            require_working(db, self._run_id)
+            updates.allow_more_resolutions(db, snapshot)
+            transitions.move(db, self._run_id, Trigger.BLOCK, reason, fix)
+
+        await self._store.write(block_unresolved)
 
     async def _block_for_crashes(self, snapshot: RunSnapshot) -> None:
         def block_for_crashes(db: Transaction) -> None:

@@ -11,7 +11,7 @@ class Superseded(Exception):
 
 
 class Outdated(Exception):
-    """A person revised the contract, or saved an artifact, after this step was planned. It must be planned again."""
+    """The contract was revised, an artifact saved or an update asked for after this step was planned."""
 
 
 def require_working(db: Reader, run_id: str) -> RunRecord:
@@ -27,6 +27,7 @@ def require_current(db: Reader, planned_from: RunSnapshot) -> RunRecord:
     run = require_working(db, planned_from.run.id)
     if run.contract_hash != planned_from.run.contract_hash:
         raise Outdated
-    if records.load(db, run.id).artifacts != planned_from.artifacts:
+    now = records.load(db, run.id)
+    if now.artifacts != planned_from.artifacts or now.requested_update != planned_from.requested_update:
         raise Outdated
     return run

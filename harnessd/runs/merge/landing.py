@@ -9,10 +9,14 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.git import unresolved, worktree_links
-from harnessd.git.repository import Git
+from harnessd.git.repository import Git, listed
 from harnessd.runs.merge import overlap
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import run_branch
+
+
+class NotNow(HarnessError):
+    """Something of the user's is in the way of a merge, and may be gone later."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ def find_target(project_git: Git, run: RunRecord, branch: str | None) -> Target:
 
 
 def _require_idle(project_git: Git, target: Target) -> Target:
-    """Return the target, or raise CONFLICT if an agent's turn or a git operation is under way in its checkout."""
+    """Return the target, or raise NotNow if an agent's turn or a git operation is under way in its checkout."""
     assert target.checkout
     link = worktree_links.linked_git_dir(target.checkout)
     if link and link.name == PRIVATE_GIT_DIR:
@@ -66,7 +70,7 @@ def _require_idle(project_git: Git, target: Target) -> Target:
     else:
         under_way = unresolved.operation(project_git.at(target.checkout))
     if under_way:
-        raise HarnessError(
+        raise NotNow(
             ErrorCode.CONFLICT,
             f"{target.checkout} has {target.name}, and is in the middle of {under_way}. Nothing was merged.",
             "Merge again once that is finished.",
@@ -75,10 +79,17 @@ def _require_idle(project_git: Git, target: Target) -> Target:
 
 
 def uncommitted_overlap(project_git: Git, run: RunRecord, target: Target, tree: str) -> overlap.Overlap:
-    """The user's uncommitted files that landing this tree commits. Raises CONFLICT if it would overwrite any other."""
+    """The user's uncommitted files that landing this tree commits. Raises NotNow if it would overwrite any other."""
     if target.checkout is None:
         return overlap.Overlap()
-    return overlap.find(project_git.at(target.checkout), run, target.commit, tree)
+    found = overlap.find(project_git.at(target.checkout), run, target.commit, tree)
+    if found.in_the_way:
+        raise NotNow(
+            ErrorCode.CONFLICT,
+            f"The merge would overwrite your uncommitted changes to: {listed(found.in_the_way)}. Nothing was merged.",
+            f"Commit them or set them aside, then run `hctl merge {run.id}` again.",
+        )
+    return found
 
 
 def commit_as_user(

@@ -1,11 +1,10 @@
 """Uncommitted changes in the checkout that a merge lands in. Everything here does blocking I/O."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import checkouts, trees
-from harnessd.git.repository import Git, GitResult, listed, nul_separated
+from harnessd.git.repository import Git, GitResult, nul_separated
 from harnessd.runs.state.snapshot import RunRecord
 
 
@@ -20,6 +19,8 @@ class Overlap:
     superseded: Sequence[str] = ()
     edited_since: Sequence[str] = ()
     present: str = ""
+    # Those that the run did not include, and that the merge would overwrite.
+    in_the_way: Sequence[str] = ()
 
     def run_merge(self, git: Git, commit: str, merge: Callable[[], GitResult]) -> GitResult:
         """Run `merge` with these files in the way. git allows that if its index already holds their result."""
@@ -37,7 +38,7 @@ class Overlap:
 
 
 def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
-    """The uncommitted files that the merged tree changes. Raises CONFLICT for any that the run did not include."""
+    """The uncommitted files that the merged tree changes."""
     paths = set(git.uncommitted_paths()).intersection(git.changed_paths(target, merged))
     found = Overlap()
     if paths and (run.base_parent or run.is_attached):
@@ -49,13 +50,7 @@ def find(git: Git, run: RunRecord, target: str, merged: str) -> Overlap:
         untouched = (paths & edited).difference(git.changed_paths(taken, merged))
         found = Overlap(sorted(paths - edited), sorted(untouched), present)
         paths = (paths & edited) - untouched
-    if paths:
-        raise HarnessError(
-            ErrorCode.CONFLICT,
-            f"The merge would overwrite your uncommitted changes to: {listed(sorted(paths))}. Nothing was merged.",
-            f"Commit them or set them aside, then run `hctl merge {run.id}` again.",
-        )
-    return found
+    return replace(found, in_the_way=sorted(paths))
 
 
 def _switch_files(git: Git, old: str, new: str, paths: Sequence[str]) -> None:

@@ -16,7 +16,7 @@ from harnessd.execution.verdicts import is_tolerated
 from harnessd.git.repository import listed
 from harnessd.memory.building import ContextBuilder
 from harnessd.policy.wall import Wall
-from harnessd.runs.phases import base_checks, prompts, run_memory
+from harnessd.runs.phases import base_checks, prompts, resolving, run_memory
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.phases.prompts import Briefing
@@ -80,6 +80,7 @@ async def build_prompt(
         conventions=await to_thread.run_sync(_instructions_to_name, context, checkout),
         change=await _change_to_show(context),
         subjects=await _subjects_to_imitate(context),
+        other_side=await resolving.describe_other_side(context),
         wall=wall,
     )
     prompt = prompts.build(snapshot.contract, context.client_env, output_spec, briefing)
@@ -158,7 +159,7 @@ async def _change_to_show(context: PhaseContext) -> Diff | None:
 
 def _has_earlier_work(snapshot: RunSnapshot) -> bool:
     has_worked = any(record.traits.changes_work or record.traits.runs_checks for record in snapshot.history)
-    return has_worked or bool(snapshot.run.retry_of)
+    return has_worked or bool(snapshot.run.retry_of or snapshot.last_update)
 
 
 def _last_answer(db: Reader, snapshot: RunSnapshot) -> str:

@@ -110,7 +110,7 @@ async def _check_work(
 ) -> SuiteResults:
     """Run the checks that apply on the base, unless that is known already, and then on the work."""
     recorder = EvidenceRecorder(context.store, context.snapshot.run, "work", work.tree)
-    selection = await select_checks(context.store, context.snapshot, changes, recorder)
+    selection = await select_checks(context.store, [context.snapshot], changes, recorder)
     await context.baseline.obtain(context.spec, selection.checks)
     await base_checks.record_base(context)
     pre_commit = None

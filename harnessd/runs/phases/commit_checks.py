@@ -1,48 +1,58 @@
-"""Runs a run's checks on one commit, and records the evidence. The `checks` phase and `hctl merge` both do that."""
+"""Runs a run's checks on one commit, and records the evidence. The `checks` phase and the merge queue both do that."""
 
-from collections.abc import Callable, Collection, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.artifacts import Criterion
 from harness_protocol.projects import Evidence
 from harnessd.execution import schedule, verdicts
 from harnessd.execution.sandbox.refusals import SandboxRefused
-from harnessd.git.repository import Change, Saved, listed
+from harnessd.git.repository import Change, listed
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.phases.git_hooks import PreCommit
-from harnessd.runs.phases.run_workspaces import spec_for_run
 from harnessd.runs.state import criteria, evidence
-from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.evidence import Purpose
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.database import Store
 from harnessd.store.transaction import Transaction
-from harnessd.workspace.client_env import ClientEnv
 from harnessd.workspace.spec import WorkspaceSpec
 from harnessd.workspace.suite import Suite, SuiteResults
 from harnessd.workspace.workspaces import Workspaces
 
 
-class EvidenceRecorder:
+class Recorder(ABC):
+    """Takes the result of each check, as soon as there is one."""
+
+    def __init__(self) -> None:
+        self.recorded_checks: set[str] = set()
+
+    async def record(self, result: Evidence) -> None:
+        self.recorded_checks.add(result.check)
+        await self.keep(result)
+
+    @abstractmethod
+    async def keep(self, result: Evidence) -> None: ...
+
+
+class EvidenceRecorder(Recorder):
     """Records evidence for a run, bound to one tree and to the run's contract."""
 
     def __init__(self, store: Store, run: RunRecord, purpose: Purpose, tree: str) -> None:
+        super().__init__()
         self._store = store
         self._run = run
         self._purpose: Purpose = purpose
         self._tree = tree
-        self.recorded_checks: set[str] = set()
 
-    async def record(self, result: Evidence) -> None:
+    async def keep(self, result: Evidence) -> None:
         def record_evidence(db: Transaction) -> None:
             bound = structs.replace(result, tree=self._tree, contract_hash=self._run.contract_hash)
             evidence.record(db, self._run.id, self._purpose, bound)
 
-        self.recorded_checks.add(result.check)
         await self._store.write(record_evidence)
 
 
@@ -62,14 +72,16 @@ class Rewritten(Exception):
 
 
 async def select_checks(
-    store: Store, snapshot: RunSnapshot, changes: Sequence[Change], recorder: EvidenceRecorder
+    store: Store, snapshots: Sequence[RunSnapshot], changes: Sequence[Change], recorder: Recorder
 ) -> Selection:
-    """Choose the checks that a change calls for, and record the others as not applicable."""
-    checks = snapshot.contract.config.checks
-    stated: list[Criterion] = await store.read(lambda db: criteria.load_criteria(db, snapshot))
+    """Choose the checks that the change of some runs calls for, and record the others as not applicable."""
+    checks = snapshots[0].contract.config.checks
+    stated: list[Criterion] = await store.read(
+        lambda db: [criterion for snapshot in snapshots for criterion in criteria.load_criteria(db, snapshot)]
+    )
     named_tests = list(dict.fromkeys(test for criterion in stated for test in criterion.tests))
     named_checks = {name for criterion in stated for name in criterion.checks if name in checks}
-    must_report = bool(snapshot.contract.choices.must_pass or named_tests)
+    must_report = bool(named_tests) or any(snapshot.contract.choices.must_pass for snapshot in snapshots)
     names = schedule.applicable(checks, [change.path for change in changes], must_report=must_report)
     names |= schedule.with_needs(checks, named_checks)
     for name, check in checks.items():
@@ -85,7 +97,7 @@ async def check_commit(
     baseline: Baseline,
     commit: str,
     selection: Selection,
-    recorder: EvidenceRecorder,
+    recorder: Recorder,
     *,
     must_pass: Sequence[str],
     log_prefix: str,
@@ -135,42 +147,3 @@ async def check_commit(
         if name not in recorder.recorded_checks:
             await recorder.record(result)
     return results
-
-
-async def check_merged_commit(
-    store: Store,
-    workspaces: Workspaces,
-    snapshot: RunSnapshot,
-    client_env: ClientEnv,
-    merged: Saved,
-    target: str,
-    say: Callable[[str], None],
-) -> None:
-    """Take a slot, and record evidence for the commit that merges a run's work with a target that has moved."""
-    run = snapshot.run
-    attempt = snapshot.history[-1].attempt
-    project_git = workspaces.git_runner.at(run.git_dir, client_env.env)
-    changes = await to_thread.run_sync(project_git.changes, run.base, merged.tree)
-    baseline = Baseline(StoredOutcomes(store, workspaces.clock), workspaces, Saved(run.base, run.base_tree))
-    recorder = EvidenceRecorder(store, run, "merge", merged.tree)
-    runtime = await workspaces.open_runtime("checks", client_env.env)
-    async with workspaces.slot(say) as slot:
-        spec = spec_for_run(
-            store, workspaces, snapshot, client_env, runtime, slot=slot, purpose="merge", attempt=attempt
-        )
-        selection = await select_checks(store, snapshot, changes, recorder)
-        # Only for how long each check takes, so the base is worth running only for what a linter says there.
-        await baseline.recall(spec, selection.checks)
-        linters = [name for name in selection.checks if spec.config.checks[name].only_new_problems]
-        await baseline.obtain(spec, linters)
-        await check_commit(
-            workspaces,
-            spec,
-            baseline,
-            merged.commit,
-            selection,
-            recorder,
-            must_pass=snapshot.contract.choices.must_pass,
-            log_prefix=f"merge-{attempt}-",
-            pre_commit=PreCommit(snapshot, target) if snapshot.contract.has_pre_commit else None,
-        )

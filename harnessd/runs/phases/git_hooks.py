@@ -179,7 +179,7 @@ class LandingHooks:
         self.say(f"Running the {hook.name} hook")
         client_env = await to_thread.run_sync(client_env_for, self.snapshot.run.checkout, self.env)
         runtime = await workspaces.open_runtime("checks", self.env)
-        async with workspaces.slot(self.say) as slot:
+        async with workspaces.landing_slot() as slot:
             attempt = self.snapshot.history[-1].attempt
             spec = spec_for_run(
                 self.store,

@@ -41,6 +41,7 @@ class RunEnvs:
                 client_env.task = earlier.task
                 client_env.instructions = earlier.instructions
                 client_env.detach = earlier.detach
+                client_env.commit_message = earlier.commit_message
             return client_env
 
         return await self._interactive.run(renew)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harness_protocol.runs import RunState
 from harnessd.git.repository import Saved
-from harnessd.runs.state import approvals, gates, records, transitions
+from harnessd.runs.state import approvals, gates, merge_queue, records, transitions, updates
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.transaction import Transaction
 from harnessd.workflow import planner
@@ -57,7 +57,13 @@ def record_merge(db: Transaction, run_id: str, landed: Saved, reason: str) -> No
         merged_head=records.get(db, run_id).head,
         reason=reason,
     )
+    # A request that the merge has overtaken.
+    updates.drop_requests(db, run_id)
+    entry = merge_queue.find(db, run_id)
     _accept_if_due(db, run_id, reason)
+    if entry:
+        merge_queue.record_landed(db, run_id, reason)
+    merge_queue.look_again(db)
 
 
 def _accept_if_due(db: Transaction, run_id: str, reason: str | None = None) -> None:

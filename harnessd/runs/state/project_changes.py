@@ -9,7 +9,7 @@ from harnessd.work import outbox
 # Tables with a `git_dir`.
 _BY_GIT_DIR = ("runs", "rules", "trusted_checks")
 # Tables whose `run` is a run's id.
-_BY_RUN = ("phases", "evidence", "inspections", "approvals", "artifacts")
+_BY_RUN = ("phases", "evidence", "inspections", "approvals", "artifacts", "updates")
 
 
 def run_ids_of_repository(db: Reader, git_dir: str) -> list[str]:
@@ -40,6 +40,7 @@ def on_forgotten(db: Transaction, forgotten: ProjectForgotten) -> None:
             idempotency.forget_mentioning(db, run_id)
             outbox.delete_partitions_of(db, run_id)
             events.erase_run(db, run_id)
+            db.execute("DELETE FROM merge_queue WHERE id = ?", run_id)
             for table in _BY_RUN:
                 db.execute(f"DELETE FROM {table} WHERE run = ?", run_id)
     for table in _BY_GIT_DIR:

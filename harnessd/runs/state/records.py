@@ -10,7 +10,7 @@ import msgspec
 from harness_protocol.artifacts import Envelope
 from harness_protocol.events import digest
 from harness_protocol.runs import RunState
-from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot, UpdateRecord
 from harnessd.store import events
 from harnessd.store.event_types import EventType
 from harnessd.store.transaction import Reader, Transaction, Verbatim
@@ -35,6 +35,7 @@ class RunCreated:
 def get(db: Reader, run_id: str) -> RunRecord:
     """A run that is known to exist."""
     sql = """SELECT runs.*, pull, coalesce(is_publishing, 0) AS is_publishing,
+            (SELECT status FROM merge_queue WHERE merge_queue.id = runs.id) AS queue_status,
             (SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash) AS copy_json,
             (SELECT json_extract(body, '$.config.withheld') FROM contracts WHERE hash = contract_hash) AS withheld_json
         FROM runs LEFT JOIN pull_requests ON run = id WHERE id = ?"""
@@ -55,6 +56,7 @@ def load(db: Reader, run_id: str) -> RunSnapshot:
         artifacts=artifacts,
         decisions=_gate_decisions(db, run_id),
         has_questions=QUESTIONS in artifacts and _has_open_questions(db, run_id),
+        updates=db.records(UpdateRecord, "SELECT * FROM updates WHERE run = ? ORDER BY id", run_id),
     )
 
 
@@ -143,9 +145,10 @@ def latest_attached_id(db: Reader, root: Path) -> str | None:
 
 
 def ids_needing_nobody(db: Reader) -> set[str]:
-    """The stopped runs that do not wait for a person: they wait for a limit, or their failure has been dealt with."""
+    """The stopped runs that do not wait for a person: they wait for a limit or to land, or have been dealt with."""
     sql = """SELECT id FROM runs WHERE resumes_at IS NOT NULL OR state = 'FAILED' AND (
-        is_dismissed OR is_trial OR EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id))"""
+        is_dismissed OR is_trial OR EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id))
+        OR state = 'READY_FOR_QA' AND id IN (SELECT id FROM merge_queue WHERE status = 'queued')"""
     return {row["id"] for row in db.rows(sql)}
 
 

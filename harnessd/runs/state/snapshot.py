@@ -1,5 +1,7 @@
 """A run as it was read from the database, and what follows from that. Pure; `records` has the SQL."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +21,7 @@ from harnessd.workflow.budgets import Budgets
 from harnessd.workflow.conclusions import Conclusion
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.definition import Workflow
-from harnessd.workflow.progress import PhaseRecord, WorkflowProgress
+from harnessd.workflow.progress import PhaseRecord, UpdateMark, WorkflowProgress
 
 _MAX_TITLE_CHARS = 200
 
@@ -68,6 +70,8 @@ class RunRecord(Struct, kw_only=True):
     # From `pull_requests`, which only `delivery/` writes.
     pull: str | None = None
     is_publishing: bool = False
+    # From `merge_queue`. None if the run is not in it.
+    queue_status: str | None = None
 
     @property
     def is_driven(self) -> bool:
@@ -77,8 +81,9 @@ class RunRecord(Struct, kw_only=True):
     @property
     def is_working(self) -> bool:
         """Whether it goes on without a person."""
-        is_publishing = self.is_publishing and self.state == RunState.READY_FOR_QA
-        return self.is_driven or self.resumes_at is not None or is_publishing
+        if self.state == RunState.READY_FOR_QA and (self.is_publishing or self.queue_status == "queued"):
+            return True
+        return self.is_driven or self.resumes_at is not None
 
     @property
     def pull_request(self) -> PullRequest | None:
@@ -108,6 +113,34 @@ class RunRecord(Struct, kw_only=True):
         return Checkout(Path(self.root), Path(self.git_dir))
 
 
+class UpdateRecord(Struct, kw_only=True):
+    """A row of the `updates` table: the request that `onto` be merged into a run's work, and what came of it."""
+
+    id: int
+    onto: str
+    reason: str
+    status: Literal["requested", "made"]
+    # These four are set just before the worktree is changed.
+    old_base: str | None
+    old_head: str | None
+    new_base: str | None
+    merged: str | None  # the commit that joins the two, with any conflict markers
+    conflicts: str  # JSON
+    after_phase: int
+    counted_after: int
+    was_proved: bool
+    resolution: str | None  # JSON
+
+    @property
+    def conflicted_paths(self) -> list[str]:
+        paths: list[str] = json.loads(self.conflicts)
+        return paths
+
+    @property
+    def mark(self) -> UpdateMark:
+        return UpdateMark(self.after_phase, bool(self.conflicted_paths), self.was_proved, self.counted_after)
+
+
 @dataclass(frozen=True)
 class RunSnapshot:
     """All that is needed to decide about a run, read from the database at one moment."""
@@ -120,6 +153,17 @@ class RunSnapshot:
     # Whether a person approved or rejected, by the digest of the gate.
     decisions: dict[str, bool]
     has_questions: bool
+    # Oldest first.
+    updates: Sequence[UpdateRecord] = ()
+
+    @property
+    def requested_update(self) -> UpdateRecord | None:
+        return next((update for update in self.updates if update.status == "requested"), None)
+
+    @property
+    def last_update(self) -> UpdateRecord | None:
+        """The latest update that has changed the work."""
+        return next((update for update in reversed(self.updates) if update.status == "made"), None)
 
     @cached_property
     def workflow(self) -> Workflow:
@@ -138,12 +182,8 @@ class RunSnapshot:
             decisions=self.decisions,
             has_questions=self.has_questions,
             is_merged=bool(self.run.merged_commit),
+            update=self.last_update.mark if self.last_update else None,
         )
-
-    @property
-    def goes_on_after_merge(self) -> bool:
-        """Whether production checks or a remote follow the merge. Those need the client's environment."""
-        return bool(self.run.issue or self.run.pull or self.workflow.production_phases)
 
     def with_pull_request(self) -> "RunSnapshot":
         """The snapshot as it will be once the run has a draft of a pull request."""
@@ -171,6 +211,10 @@ class RunSnapshot:
             fresh_after=self.contract.instructed_after,
             tokens=config.max_tokens,
             self_funded=self_funded,
+            resolutions=config.max_resolutions,
+            time_fresh_after=max(
+                (update.after_phase for update in self.updates if update.was_proved), default=0
+            ),
         )
 
     @property
@@ -228,7 +272,7 @@ class RunSnapshot:
         answered = [
             record
             for record in self.history
-            if record.traits.changes_work and (record.answer or record.output)
+            if self._does_the_task(record) and (record.answer or record.output)
         ]
         turn = self.declining_turn or next(reversed(answered), None)
         return turn.conclusion if turn else None
@@ -237,7 +281,7 @@ class RunSnapshot:
     def last_titled(self) -> Conclusion | None:
         """The latest account of the work that has a title."""
         for record in self._finished_newest_first:
-            if record.traits.changes_work:
+            if self._does_the_task(record):
                 conclusion = record.conclusion
                 if conclusion.title and conclusion.outcome == "done":
                     return conclusion
@@ -255,6 +299,10 @@ class RunSnapshot:
     def last_verdict(self) -> PhaseRecord | None:
         """The latest finished run of the checks."""
         return next((record for record in self._finished_newest_first if record.traits.runs_checks), None)
+
+    def _does_the_task(self, record: PhaseRecord) -> bool:
+        """Whether a turn is work on the task itself. What is said of a resolution does not describe the change."""
+        return record.traits.changes_work and record.name != self.workflow.resolver
 
     @property
     def _finished_newest_first(self) -> list[PhaseRecord]:

@@ -97,6 +97,9 @@ def move(
         artifacts.save(db, before, BLOCKERS, [Blocker(reason=reason or "", fix=fix)])
 
     has_stopped = state not in states.WORKING and state != RunState.COMPLETE and not resumes_at
+    # The merge queue tells what becomes of a run that it is to land.
+    if state == RunState.READY_FOR_QA and run.queue_status in ("queued", "updating"):
+        has_stopped = False
     is_news = has_stopped and db.origin == Origin() and not run.is_trial
     db.publish(Transition(before, trigger, state, is_news))
     db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
@@ -150,6 +153,8 @@ def wrong_state(run: RunRecord, verb: str) -> HarnessError:
     state = str(run.state)
     if run.is_publishing and run.state == RunState.READY_FOR_QA:
         state = "being published"
+    elif run.is_working and run.state == RunState.READY_FOR_QA:
+        state = "in the merge queue"
     hint = run.hint or "Start a new run with `hctl run`."
     if run.is_working:
         hint = f"Follow it with `hctl wait {run.id}`."
@@ -182,6 +187,8 @@ def needs_client_env(db: Reader, run_id: str) -> bool:
     """Whether a run may yet start a child, or call a remote, with no further command."""
     for state, is_attached in db.rows("SELECT state, is_attached FROM runs WHERE id = ?", run_id):
         if state in states.INTERRUPTED or states.is_driven(state, is_attached=is_attached):
+            return True
+        if state == RunState.READY_FOR_QA and records.get(db, run_id).queue_status not in (None, "stopped"):
             return True
     return outbox.has_jobs(db, client_env_partition(run_id))
 

@@ -16,8 +16,19 @@ from harness_protocol.runs import AgentTurn, Approval, Run, RunState
 from harnessd.clock import rfc3339
 from harnessd.proof.inspection import Inspection
 from harnessd.registry import personas
+from harnessd.runs.merge.standing import Standing
 from harnessd.runs.phases import base_checks, review
-from harnessd.runs.state import approvals, criteria, evidence, past_events, questions, records
+from harnessd.runs.state import (
+    approvals,
+    criteria,
+    evidence,
+    merge_queue,
+    past_events,
+    questions,
+    records,
+    updates,
+)
+from harnessd.runs.state.merge_queue import QueueEntry
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.views import hints
 from harnessd.store import events
@@ -42,6 +53,7 @@ class StoredRun:
     inspection: Inspection | None
     cursor: int
     revision_cursor: int
+    queue_entry: QueueEntry | None
     denied: list[Ruling] = field(default_factory=list)
     # That of the tree which was last checked. It may have failed the audit.
     last_inspection: Inspection | None = None
@@ -64,6 +76,7 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         inspection=approvals.find_inspection(db, snapshot.run, snapshot.passed_tree),
         cursor=events.latest_id(db, events.Scope(run_id)),
         revision_cursor=events.cursor_before_latest(db, run_id, "contract.revised"),
+        queue_entry=merge_queue.find(db, run_id),
     )
     if not brief:
         stored.denied = past_events.denied_operations(db, run_id, _MAX_LISTED)
@@ -166,6 +179,7 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         title=snapshot.title,
         files=run.files,
         undone_tasks=stored.undone_tasks,
+        resolutions=updates.resolutions(snapshot),
     )
     last_answer = snapshot.last_answer
     if last_answer:
@@ -181,7 +195,9 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         receipt.not_shown = inspection.not_shown
         receipt.concerns = inspection.concerns
         receipt.judged = snapshot.progress.judged
-    if rests_on_a_pass(snapshot) and not inspection:
+    if stored.queue_entry and run.state not in states.FINAL:
+        _add_landing(receipt, stored.queue_entry)
+    if rests_on_a_pass(snapshot) and not inspection and not run.is_working:
         reason = "The evidence is stale: the work has changed since it was checked."
         mark_unproved(receipt, reason, f"Check it again with `hctl verify {run.id}`.")
     elif run.state == RunState.READY_FOR_QA and run.is_publishing:
@@ -189,6 +205,31 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
     elif queued_reason:
         receipt.reason = queued_reason
     return receipt
+
+
+def _add_landing(receipt: Run, entry: QueueEntry) -> None:
+    receipt.landing = entry.status
+    receipt.lands_by_itself = entry.is_automatic
+    if receipt.state != RunState.READY_FOR_QA:
+        return
+    if entry.status == "queued":
+        receipt.reason = "It is in the merge queue."
+        receipt.hint = (
+            f"Follow it with `hctl wait {receipt.id}`. `hctl merge {receipt.id} --withdraw` keeps it back."
+        )
+    else:
+        receipt.reason = entry.problem
+        receipt.hint = entry.hint
+
+
+def add_standing(receipt: Run, standing: Standing) -> None:
+    """Say how a ready run stands to its target."""
+    receipt.behind = standing.behind
+    receipt.conflicts = list(standing.conflicts)
+    if standing.conflicts and receipt.outcome == "proved" and not (receipt.landing or receipt.is_attached):
+        receipt.hint = f"Have the agent resolve the conflict with `hctl update {receipt.id}`."
+        if not receipt.pull_request:
+            receipt.hint += f" To land it too: `hctl merge {receipt.id} --resolve`."
 
 
 def mark_unproved(receipt: Run, reason: str, hint: str) -> None:
@@ -206,6 +247,7 @@ def shorten(receipt: Run) -> None:
     receipt.files = receipt.files[:_MAX_LISTED]
     receipt.shown_by = receipt.shown_by[:_MAX_LISTED]
     receipt.evidence = [structs.replace(result, excerpt=None, failures=[]) for result in receipt.evidence]
+    receipt.resolutions = [structs.replace(each, patch=None, summary=None) for each in receipt.resolutions]
     for name in ("instructions", "base_evidence", "new_tests", "turns", "phases", "artifacts"):
         setattr(receipt, name, [])
     for approval in receipt.approvals:

@@ -1,12 +1,14 @@
 """Shows, lists, diffs and waits for runs. It joins what is stored with the worktree as it is now."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Diff, Run
+from harness_protocol.runs import Diff, Run, RunState
+from harnessd.runs.merge import admission
+from harnessd.runs.merge.standing import Standing, Standings
 from harnessd.runs.state import records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
@@ -24,6 +26,7 @@ class RunViews:
     store: Store
     worktrees: Worktrees
     activity: RunActivity
+    standings: Standings = field(default_factory=Standings)
 
     async def show(self, run_id: str, *, brief: bool = False) -> Run:
         """A run's receipt. A `brief` one cuts long texts, and reads the worktree only if a pass depends on that."""
@@ -37,6 +40,8 @@ class RunViews:
             tree, problem = await self.worktrees.look(run, lambda worktree: _present_tree(worktree, snapshot))
         folder = await to_thread.run_sync(self._folder_of, run)
         view = receipt.build(stored, tree, folder, self.activity.queued.get(run_id))
+        if run.state == RunState.READY_FOR_QA and not run.merged_commit:
+            receipt.add_standing(view, await self._standing(run))
         if problem:
             receipt.mark_unproved(view, problem.message, problem.hint)
         if brief:
@@ -67,6 +72,15 @@ class RunViews:
         run = await self.store.read(lambda db: records.get(db, run_id))
         return await self.worktrees.git_runner.interactive.run(
             lambda: work_diff.diff_work(self.worktrees, run, of_tree)
+        )
+
+    async def _standing(self, run: RunRecord) -> Standing:
+        branch = await self.store.read(lambda db: admission.default_branch(db, run))
+        # What an attached run's agent commits is on the target already.
+        if branch is None or run.is_attached:
+            return Standing()
+        return await self.worktrees.look(
+            run, lambda worktree: self.standings.of(worktree.project_git, run, branch)
         )
 
     def _folder_of(self, run: RunRecord) -> str | None:
