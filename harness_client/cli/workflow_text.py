@@ -106,12 +106,20 @@ def is_awaiting_publication(run: Run) -> bool:
 def describe_proposal(proposal: Proposal) -> str:
     """Show a pull request's draft in full, with the hash that authorizes it."""
     draft = proposal.draft
+    place = draft.fork or draft
+    stack = None
+    if draft.below:
+        stack = visible(
+            f"on top of {draft.below.url}\nWhen that changes or is merged, this one follows without asking again,\n"
+            "unless its own change has to be altered."
+        )
     facts = [
         (
             "Push",
-            visible(f"the tree {draft.tree[:12]} to {draft.branch}, on {draft.remote} ({draft.remote_url})"),
+            visible(f"the tree {draft.tree[:12]} to {draft.branch}, on {place.remote} ({place.remote_url})"),
         ),
         ("Into", visible(f"{draft.base}, in {draft.repository}")),
+        ("Stack", stack),
         ("Title", visible(draft.title)),
         ("Warning", "\n".join(first_few(draft.warnings))),
         ("Hash", proposal.digest[:12]),

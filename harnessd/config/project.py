@@ -113,7 +113,10 @@ class Review(Struct, kw_only=True):
 class GitHubConfig(Struct, kw_only=True):
     """Where pull requests go: the [github] table."""
 
-    remote: str = "origin"
+    # The remote on whose repository pull requests are opened. By default, `upstream` in a fork, and else `origin`.
+    remote: str | None = None
+    # The remote to which their branches are pushed. By default, git's own settings decide.
+    push_remote: str | None = None
     # Needed only if the remote's URL does not show it.
     repository: Annotated[str, Meta(pattern=r"^[\w-]+/[\w.-]+$", description='"OWNER/NAME"')] | None = None
     base: str | None = None

@@ -27,6 +27,8 @@ _SECOND_READER: dict[str | None, str] = {
     "passed": "A second reader, which is a model, confirmed no fault.",
     "failed": "A second reader, which is a model, found a fault, and a person overruled it.",
 }
+_STACK = "**Stack:**"
+_MOVED = "The change has since been moved onto a new base. The checks passed again, on the tree"
 # GitHub takes 65,536.
 _MAX_BODY_CHARS = 60_000
 _MARKUP = re.compile(r"[\\<\[\]&]")
@@ -101,6 +103,19 @@ def body(snapshot: RunSnapshot, intent: Intent, proof: ProofSummary) -> str:
     ]
     text = "\n\n".join(part for part in parts if part)[:_MAX_BODY_CHARS]
     return f"{text}\n\n{trailer(snapshot.run.id)}"
+
+
+def with_place_in_stack(body: str, place: str) -> str:
+    """Open a body with the paragraph that says where it stands in a stack, in place of any that it has."""
+    if body.startswith(_STACK):
+        body = body.partition("\n\n")[2]
+    return f"{_STACK} {place}\n\n{body}"
+
+
+def with_new_tree(body: str, tree: str) -> str:
+    """Say, just above a body's trailer, that the change has been checked again on another base."""
+    *paragraphs, last = [part for part in body.split("\n\n") if not part.startswith(_MOVED)]
+    return "\n\n".join([*paragraphs, f"{_MOVED} `{tree}`.", last])
 
 
 def trailer(run_id: str) -> str:

@@ -83,7 +83,8 @@ async def poll(step: SyncStep) -> Completion:
             step.record_pull(db, updated, f"The pull request has its checks {feedback.checks}: {found.url}")
         _warn_once(db, step, feedback.notices)
         if doubt:
-            fix = f"Pull {found.base}; `hctl merge {latest.run.id}` then checks what it holds, and adds what it lacks."
+            target = step.draft.below.target if step.draft and step.draft.below else found.base
+            fix = f"Pull {target}; `hctl merge {latest.run.id}` then checks what it holds, and adds what it lacks."
             step.warn(db, f"{doubt} The run and its worktree are kept. {fix}")
         elif found.status == "merged":
             _record_merge(db, step, found, is_current)
@@ -195,6 +196,9 @@ def _doubt_about_merge(step: SyncStep, pull: PullRequest, found: RemotePull) -> 
     remote = step.upstream()
     git = remote.git
     merged = found.merge_commit
+    below = step.draft and step.draft.below
+    if below and found.base == below.branch:
+        return f"The pull request was merged into the one below it, {below.url}, and not into {below.target}."
     tip = remote.fetch_tip(found.base)
     if not (merged and tip and git.is_ancestor(merged, tip)):
         return f"GitHub says that the pull request is merged, but {found.base} on {remote.name} lacks that commit."

@@ -42,8 +42,8 @@ def known_server(host: str, github_api: str, env: Mapping[str, str]) -> Server |
     An empty `host` stands for a repository that is named without one.
     """
     configured = _configured_server(github_api)
-    host = _normalized(host)
-    named = _normalized(env.get("GH_HOST", ""))
+    host = normalized(host)
+    named = normalized(env.get("GH_HOST", ""))
     if not host and named and configured == server_at(GITHUB_COM):
         return server_at(named)
     if host in ("", configured.host, urlsplit(github_api).hostname):
@@ -72,14 +72,14 @@ def server_at(host: str) -> Server:
 
 def _configured_server(github_api: str) -> Server:
     api = github_api.rstrip("/")
-    host = _normalized(urlsplit(api).hostname or "")
+    host = normalized(urlsplit(api).hostname or "")
     if host in _LOOPBACK and not api.endswith(_ENTERPRISE_PATH):
         # A proxy on this machine stands in for github.com.
         return Server(GITHUB_COM, api)
     return Server(host.removeprefix("api."), api)
 
 
-def _normalized(host: str) -> str:
+def normalized(host: str) -> str:
     """github.com also answers as www.github.com and ssh.github.com."""
     host = host.strip().lower()
     if host.endswith(f".{GITHUB_COM}"):

@@ -9,11 +9,11 @@ from anyio import to_thread
 
 from harness_protocol.delivery import Proposal
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.remotes import Draft
+from harness_protocol.remotes import Draft, Fork
 from harness_protocol.runs import RunState
 from harnessd.config.patterns import matcher
 from harnessd.config.project import FILE_NAME
-from harnessd.delivery import description, github_hosts, pull_requests, upstream
+from harnessd.delivery import description, github_hosts, publishing, pull_requests, stacks, upstream
 from harnessd.delivery.description import ProofSummary
 from harnessd.git.repository import Git
 from harnessd.proof.criteria import shortfall
@@ -89,7 +89,7 @@ async def propose(
         latest = _load_proposable(db, run_id)
         if latest.passed_tree != draft.tree or latest.run.contract_hash != draft.contract_hash:
             raise draft_has_changed
-        _authorize(db, latest, draft)
+        authorize(db, latest, draft)
         return draft
 
     if env:
@@ -126,7 +126,7 @@ def _load_proposable(db: Reader, run_id: str) -> RunSnapshot:
     return snapshot
 
 
-def _authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
+def authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
     """Save and approve a draft, and schedule its publication. A workflow with no such phase gains one."""
     run = snapshot.run
     name = snapshot.workflow.with_pull_request().publishing_phases[0]
@@ -175,7 +175,9 @@ async def _draft(store: Store, git: Git, snapshot: RunSnapshot, branch: str | No
         fix = f"See `hctl show {run_id}`. Meet them, or change them: `hctl spec save criteria FILE --run {run_id}`."
         raise HarnessError(ErrorCode.CHECKS_FAILED, problem, fix)
     branch = _choose_branch(snapshot, earlier_draft, branch)
-    return await to_thread.run_sync(_build_draft, git, snapshot, proof, intent, branch)
+    stack = await store.read(lambda db: stacks.read(db, run_id))
+    draft = await to_thread.run_sync(_build_draft, git, snapshot, proof, intent, branch)
+    return await to_thread.run_sync(stacks.place, git, stack, snapshot.run, draft)
 
 
 def _choose_branch(snapshot: RunSnapshot, earlier_draft: Draft | None, given: str | None) -> str:
@@ -195,7 +197,7 @@ def _build_draft(
     contract = snapshot.contract
     tree = str(snapshot.passed_tree)
     settings = upstream.load_settings(run.checkout.root, contract.choices.subfolder)
-    remote = upstream.find(git, settings)
+    remote, fork = upstream.find_with_fork(git, settings, [name for name in (branch, run.target) if name])
     if github_hosts.is_another_forge(remote.host):
         message = f"The remote {remote.name} is on {remote.host}, and pull requests are made only on GitHub."
         raise HarnessError(ErrorCode.NOT_FOUND, message, f"Use `hctl merge {run.id}`, and push that.")
@@ -205,7 +207,7 @@ def _build_draft(
         raise HarnessError(
             ErrorCode.NOT_FOUND, message, f'Set base = "BRANCH" under [github] in {FILE_NAME}.'
         )
-    _require_usable_branch(git, snapshot, branch, base)
+    _require_usable_branch(git, branch, base)
     if intent is None:
         is_test = matcher([*TEST_FILES, *contract.config.test_files])
         intent = description.intent_from(snapshot.title, git.changes(run.base, tree), is_test)
@@ -225,28 +227,53 @@ def _build_draft(
         body=description.body(snapshot, intent, proof),
         warnings=warnings,
     )
+    if fork:
+        draft.fork = Fork(remote=fork.name, remote_url=fork.shown_url, repository=fork.repository)
+    _require_no_other_open_pull(snapshot, draft)
     redacted: Draft = artifact_kinds.typed(PULL_REQUEST, artifacts.make_content(PULL_REQUEST, draft).data)
     return redacted
 
 
-def _require_usable_branch(git: Git, snapshot: RunSnapshot, branch: str, base: str) -> None:
+def _require_usable_branch(git: Git, branch: str, base: str) -> None:
     fix = "Choose another with --branch."
     if branch == base:
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{branch!r} is the pull request's base.", fix)
     is_valid_ref = git.maybe("check-ref-format", f"refs/heads/{branch}") is not None
     if not is_valid_ref or branch == "HEAD" or branch.startswith(("-", "refs/")):
         raise HarnessError(ErrorCode.INVALID_PARAMS, f"{branch!r} cannot be the name of a branch.", fix)
+
+
+def _require_no_other_open_pull(snapshot: RunSnapshot, draft: Draft) -> None:
     pull = snapshot.run.pull_request
-    if pull and pull.status == "open" and pull.branch != branch:
-        message = f"The run's pull request is open, from the branch {pull.branch}: {pull.url}"
-        raise HarnessError(ErrorCode.CONFLICT, message, "Leave out --branch, or close that one first.")
+    if not pull or pull.status != "open" or publishing.is_from_same_branch(pull, draft):
+        return
+    holder = pull.fork or pull.repository
+    message = f"The run's pull request is open, from the branch {pull.branch} of {holder}: {pull.url}"
+    way_back = "Leave out --branch"
+    if pull.branch == draft.branch:
+        way_back = f"Name its remotes with `remote` and `push_remote` under [github] in {FILE_NAME}"
+    raise HarnessError(ErrorCode.CONFLICT, message, f"{way_back}, or close that one first.")
 
 
 async def perform_phase(context: PhaseContext) -> PhaseResult:
-    """The `pull-request` phase: draft the pull request."""
-    git = context.worktrees.git_runner.at(context.snapshot.run.root, context.client_env.env)
+    """The `pull-request` phase: draft the pull request. One that only moves with its stack needs nobody."""
+    snapshot = context.snapshot
+    git = context.worktrees.git_runner.at(snapshot.run.root, context.client_env.env)
+    carried = await stacks.carry_over(context.store, git, snapshot)
+    if carried:
+
+        def authorize_carried_draft(db: Transaction) -> None:
+            subject = "Publish the same change on its stack's new base"
+            kind = approvals.PUBLICATION
+            approval_id = gates.request_by_digest(db, snapshot.run.id, kind, _digest(carried), subject)
+            gates.grant(db, snapshot, approval_id, kind)
+
+        await context.store.write(authorize_carried_draft)
+        return PhaseResult(artifacts={PULL_REQUEST: carried})
     try:
-        draft = await _draft(context.store, git, context.snapshot, None)
+        draft = await _draft(context.store, git, snapshot, None)
+    except stacks.NotStackable as error:
+        return PhaseResult(problem=f"No pull request was drafted. {error.message} {error.hint}")
     except HarnessError as error:
         if error.code != ErrorCode.NOT_FOUND:
             raise

@@ -2,6 +2,9 @@
 
 Each step first looks at what the remote has already, so any of them can be repeated after a crash. The commit is
 recorded before it is pushed, so that a repeat pushes the same one.
+
+That commit's parents are always commits that a remote has. So no commit of the run's own branch is ever pushed, such
+as one that holds the conflict markers of an update.
 """
 
 from typing import Literal
@@ -10,9 +13,9 @@ from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.remotes import Draft, PullRequest
+from harness_protocol.remotes import Below, Draft, PullRequest
 from harnessd.crash_points import crash_point
-from harnessd.delivery import pull_requests
+from harnessd.delivery import pull_requests, stacks
 from harnessd.delivery.description import trailer
 from harnessd.delivery.remotes import RemotePull
 from harnessd.delivery.sync_step import SyncStep
@@ -75,10 +78,10 @@ async def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
     """Make the one commit that holds the draft's tree."""
     run = step.snapshot.run
     earlier = run.pull_request
-    if earlier and (earlier.repository, earlier.branch) != (draft.repository, draft.branch):
+    if earlier and not is_from_same_branch(earlier, draft):
         earlier = None
     is_update = earlier is not None and earlier.status != "merged"
-    remote = await to_thread.run_sync(step.upstream)
+    remote = await to_thread.run_sync(step.push_remote)
     git = remote.git
     tip, parents = await to_thread.run_sync(_find_parents, step, remote, draft, earlier)
     if parents == [tip] and await to_thread.run_sync(git.tree_of, parents[0]) == draft.tree:
@@ -94,7 +97,12 @@ async def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
             landing.commit_as_user, git, run, target, draft.tree, parents, message
         )
     pull = PullRequest(
-        status="publishing", digest=digest, repository=draft.repository, branch=draft.branch, commit=commit
+        status="publishing",
+        digest=digest,
+        repository=draft.repository,
+        branch=draft.branch,
+        commit=commit,
+        fork=draft.fork_repository,
     )
     if earlier and is_update:
         pull.number = earlier.number
@@ -104,9 +112,18 @@ async def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
         step.update_state(
             db, own_commits=[*step.sync_state.own_commits, commit], expected_tip=tip, published_work=run.head
         )
-        step.record_pull(db, pull, f"Pushing {commit[:8]} to {draft.remote}, as {draft.branch}")
+        step.record_pull(db, pull, f"Pushing {commit[:8]} to {remote.name}, as {draft.branch}")
 
     return intend_push
+
+
+def is_from_same_branch(pull: PullRequest, draft: Draft) -> bool:
+    """Whether a draft is for the repository, the fork and the branch of a pull request."""
+    return (pull.repository, pull.fork, pull.branch) == (
+        draft.repository,
+        draft.fork_repository,
+        draft.branch,
+    )
 
 
 def _find_parents(
@@ -116,13 +133,18 @@ def _find_parents(
 
     An update of a pull request goes on top of its branch, so that reviewers see what has changed.
     """
-    fork_point = _find_fork_point(step, remote, draft)
+    git = remote.git
+    fork_point = (
+        _find_point_below(step, remote, draft.below) if draft.below else _find_fork_point(step, draft)
+    )
     tip = remote.fetch_tip(draft.branch)
-    if tip and not _may_replace(step, remote.git, tip, fork_point, was_published_here=earlier is not None):
-        raise _foreign_commits_error(step, draft)
+    if tip and not _may_replace(step, git, tip, fork_point, was_published_here=earlier is not None):
+        raise _foreign_commits_error(step, remote.name, draft.branch)
     if not tip or not earlier or earlier.status == "merged":
         return tip, [fork_point]
-    if remote.git.is_ancestor(fork_point, tip):
+    # GitHub shows the change from this commit on. If it has the base's files, the base need not be merged in.
+    shown_from = git.maybe("merge-base", fork_point, tip)
+    if shown_from and git.tree_of(shown_from) == git.tree_of(fork_point):
         return tip, [tip]
     return tip, [tip, fork_point]
 
@@ -138,42 +160,62 @@ def _may_replace(step: SyncStep, git: Git, tip: str, fork_point: str, *, was_pub
     return git.is_ancestor(tip, fork_point)
 
 
-def _find_fork_point(step: SyncStep, remote: Upstream, draft: Draft) -> str:
+def _find_fork_point(step: SyncStep, draft: Draft) -> str:
     """Find the commit at which the work leaves the remote's base branch."""
     run = step.snapshot.run
+    remote = step.upstream()
     tip = remote.fetch_tip(draft.base)
     origin = run.base_parent or run.base
-    if tip is None or not remote.git.is_ancestor(origin, tip):
+    if tip and remote.git.is_ancestor(origin, tip):
+        return remote.git("merge-base", tip, run.head)
+    # The base may be another run's work, which the remote has as another commit.
+    same_files = tip and stacks.commit_with_tree(remote.git, tip, remote.git.tree_of(origin))
+    if same_files:
+        return same_files
+    fix = f"Push them first: `git push {draft.remote} {draft.base}`."
+    if draft.fork:
+        fix = f"Have them merged there first, or start a run with `--base {draft.remote}/{draft.base}`."
+    raise HarnessError(
+        ErrorCode.BLOCKED,
+        f"The run starts from {origin[:8]}, which {draft.base} on {draft.remote} does not hold. "
+        "Its pull request would publish other commits with it.",
+        fix,
+    )
+
+
+def _find_point_below(step: SyncStep, remote: Upstream, below: Below) -> str:
+    """Find the commit of the pull request below on which the work is built."""
+    tip = remote.fetch_tip(below.branch)
+    commit = tip and stacks.commit_with_tree(remote.git, tip, below.tree)
+    if not commit:
         raise HarnessError(
             ErrorCode.BLOCKED,
-            f"The run starts from {origin[:8]}, which {draft.base} on {draft.remote} does not hold. "
-            "Its pull request would publish other commits with it.",
-            f"Push them first: `git push {draft.remote} {draft.base}`.",
+            f"The branch {below.branch} on {remote.name} no longer holds the work that this run is built on.",
+            f"See {below.url}, and draft this one again with `hctl pr {step.snapshot.run.id}`.",
         )
-    return remote.git("merge-base", tip, run.head)
+    return commit
 
 
-def _foreign_commits_error(step: SyncStep, draft: Draft) -> HarnessError:
+def _foreign_commits_error(step: SyncStep, remote_name: str, branch: str) -> HarnessError:
     """The error for a remote branch that holds somebody else's commits."""
     run = step.snapshot.run
     pull = run.pull_request
     pushed = step.sync_state.pushed
-    if pull and pull.number and pull.branch == draft.branch and pushed:
+    if pull and pull.number and pull.branch == branch and pushed:
         worktree = run.root if run.is_attached else step.folders.worktree(run.id)
-        commands = f"git merge -s ours {pushed[:12]} && git pull --no-rebase {draft.remote} {draft.branch}"
+        commands = f"git merge -s ours {pushed[:12]} && git pull --no-rebase {remote_name} {branch}"
         fix = f"Take them in, in {worktree}: `{commands}`."
     else:
         fix = f"Choose another name: `hctl pr {run.id} --branch NAME`."
     message = (
-        f"The branch {draft.branch} on {draft.remote} has commits that are not this run's. "
-        "Nothing was overwritten."
+        f"The branch {branch} on {remote_name} has commits that are not this run's. Nothing was overwritten."
     )
     return HarnessError(ErrorCode.BLOCKED, message, fix)
 
 
 async def _push(step: SyncStep, pull: PullRequest) -> Completion:
     """Push the recorded commit, unless the remote has it already."""
-    remote = await to_thread.run_sync(step.upstream)
+    remote = await to_thread.run_sync(step.push_remote)
     tip = await to_thread.run_sync(remote.fetch_tip, pull.branch)
     is_there = False
     if tip:
@@ -198,7 +240,7 @@ async def _push(step: SyncStep, pull: PullRequest) -> Completion:
 async def _open_pull(step: SyncStep, draft: Draft, pull: PullRequest) -> Completion:
     """Open the pull request, or update the one that its branch has."""
     async with step.github() as github:
-        found = _find_own_pull(await github.pulls(pull.repository, pull.branch), pull)
+        found = _find_own_pull(await github.pulls(pull.repository, pull.branch, pull.fork), pull)
         if found is None or (found.status == "open" and pull.status == "publishing"):
             crash_point("github.publish.before")
             found = await github.publish(draft, found.number if found else None)

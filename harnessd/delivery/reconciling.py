@@ -8,7 +8,6 @@ from harnessd.delivery.description import trailer
 from harnessd.delivery.publishing import FOLLOW_FOR_S, unconfirmed_status
 from harnessd.delivery.remotes import RemotePull
 from harnessd.delivery.sync_step import SyncStep
-from harnessd.delivery.upstream import Upstream
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow.artifact_kinds import PULL_REQUEST
@@ -20,13 +19,13 @@ async def reconcile(step: SyncStep) -> Completion:
     draft = step.draft
     assert draft
     mark = trailer(snapshot.run.id)
-    remote = await to_thread.run_sync(step.upstream)
     async with step.github() as github:
-        candidates = await github.pulls(draft.repository, draft.branch)
+        candidates = await github.pulls(draft.repository, draft.branch, draft.fork_repository)
     found = next((candidate for candidate in candidates if mark in candidate.body), None)
-    commit = await to_thread.run_sync(_find_own_commit, remote, draft.branch, found, mark)
+    commit = await to_thread.run_sync(_find_own_commit, step, draft.branch, found, mark)
     digest = ""
-    if commit and await to_thread.run_sync(remote.git.tree_of, commit) == draft.tree:
+    git = step.git_runner.at(snapshot.run.git_dir)
+    if commit and await to_thread.run_sync(git.tree_of, commit) == draft.tree:
         digest = snapshot.artifacts[PULL_REQUEST].digest
 
     def record_reconciliation(db: Transaction) -> None:
@@ -44,6 +43,7 @@ async def reconcile(step: SyncStep) -> Completion:
                 repository=draft.repository,
                 branch=draft.branch,
                 commit=commit,
+                fork=draft.fork_repository,
             )
             if found:
                 pull.status = unconfirmed_status(found)
@@ -56,9 +56,10 @@ async def reconcile(step: SyncStep) -> Completion:
     return record_reconciliation
 
 
-def _find_own_commit(remote: Upstream, branch: str, pull: RemotePull | None, mark: str) -> str | None:
+def _find_own_commit(step: SyncStep, branch: str, pull: RemotePull | None, mark: str) -> str | None:
     """Find the latest pushed commit whose message holds `mark`. Does blocking I/O."""
-    tip = remote.fetch_tip(branch)
+    remote = step.upstream()
+    tip = step.push_remote().fetch_tip(branch)
     if pull and pull.status != "open":
         # Its branch may have been deleted.
         tip = pull.head

@@ -115,13 +115,16 @@ class Tracker(Protocol):
 class Forge(Tracker, Protocol):
     """A server that hosts pull requests and their checks, as well as issues."""
 
-    async def pulls(self, repository: str, branch: str) -> list[RemotePull]:
-        """List the pull requests from a branch, in any state, newest first."""
+    async def pulls(self, repository: str, branch: str, fork: str | None) -> list[RemotePull]:
+        """List the pull requests from a branch, which may be a fork's, in any state, newest first."""
 
     async def pull(self, repository: str, number: int) -> RemotePull: ...
 
     async def publish(self, draft: Draft, number: int | None) -> RemotePull:
         """Open a pull request or, with a `number`, update that one."""
+
+    async def retarget(self, repository: str, number: int, base: str) -> None:
+        """Give a pull request another base branch. Idempotent."""
 
     async def checks(self, repository: str, commit: str) -> RemoteChecks: ...
 

@@ -15,7 +15,15 @@ from harness_protocol.runs import RunState
 from harnessd.clock import Clock
 from harnessd.config.settings import SettingsFile
 from harnessd.config.values import seconds
-from harnessd.delivery import following, publishing, pull_requests, reconciling, sync_step, tracking
+from harnessd.delivery import (
+    following,
+    publishing,
+    pull_requests,
+    reconciling,
+    restacking,
+    sync_step,
+    tracking,
+)
 from harnessd.delivery.remotes import Remotes, RemoteUnavailable, WaitForRateLimit
 from harnessd.delivery.sync_step import SyncStep
 from harnessd.delivery.upstream import GitRefused
@@ -118,7 +126,7 @@ class SyncJob:
                 return []
             if step.draft and state in states.LIVE:
                 return [self._reconcile]
-        return [self._publish, self._update_issue, self._follow]
+        return [self._publish, self._update_issue, self._restack, self._follow]
 
     async def _reconcile(self, step: SyncStep, job: Lease) -> Completion | None:
         try:
@@ -159,6 +167,14 @@ class SyncJob:
             if job.attempts + 1 < outbox.MAX_ATTEMPTS:
                 raise
             return tracking.give_up(step, str(error))
+
+    async def _restack(self, step: SyncStep, job: Lease) -> Completion | None:
+        """Keep a stacked pull request in step with the one below. What fails is tried again with the next poll."""
+        try:
+            return await restacking.next_step(step)
+        except (RemoteUnavailable, HarnessError) as error:
+            _log.warning("pull_not_restacked", extra={"run": job.run, "error": str(error)})
+            return None
 
     async def _follow(self, step: SyncStep, job: Lease) -> Completion | _Later | None:
         """Poll the pull request, if that is due."""

@@ -9,14 +9,13 @@ from anyio import to_thread
 from msgspec import Struct, field, structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.remotes import Draft, PullRequest
-from harnessd.config.project import GitHubConfig
+from harness_protocol.remotes import Draft, Fork, PullRequest
 from harnessd.delivery import pull_requests, upstream
 from harnessd.delivery.remotes import Forge, Remotes
 from harnessd.delivery.upstream import Upstream
 from harnessd.git.runner import GitRunner
 from harnessd.runs.phases.git_hooks import LandingHooks
-from harnessd.runs.state import artifacts, records
+from harnessd.runs.state import artifacts, dependencies, records
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction, as_json
@@ -44,6 +43,8 @@ class SyncState(Struct, kw_only=True):
     follow_until: float = 0.0  # the wall time at which polling ends
     stage: str | None = None  # the stage that the issue was last moved to
     linked: str | None = None  # the URL that was last attached to the issue
+    # The digest of the draft whose pull request was given a new base, once the one below it was merged.
+    retargeted: str | None = None
     is_restored: bool = False  # it came from a backup, so the remotes may be ahead of it
 
 
@@ -74,15 +75,23 @@ class SyncStep:
         return LandingHooks(self.store, self.workspaces, self.snapshot, self.env, self.snapshot.run.base)
 
     def upstream(self) -> Upstream:
-        """Find the git remote, and raise unless it is the very one that was authorized. Does blocking I/O."""
+        """Find the git remote that has the pull request and its base. Does blocking I/O."""
+        assert self.draft
+        return self._as_authorized(self.draft, for_push=self.draft.fork is None)
+
+    def push_remote(self) -> Upstream:
+        """Find the git remote that has the pull request's own branch. Does blocking I/O."""
+        assert self.draft
+        return self._as_authorized(self.draft.fork or self.draft, for_push=True)
+
+    def _as_authorized(self, place: Draft | Fork, *, for_push: bool) -> Upstream:
+        """Find a git remote, and raise unless it is the very one that was authorized."""
         run = self.snapshot.run
-        draft = self.draft
-        assert draft
         git = self.git_runner.at(run.root, self.env)
-        found = upstream.find(git, GitHubConfig(remote=draft.remote, repository=draft.repository))
-        if found.shown_url != draft.remote_url:
+        found = upstream.named(git, place.remote, place.repository, for_push=for_push)
+        if found.shown_url != place.remote_url:
             message = (
-                f"The remote {draft.remote} is now {found.shown_url}, but {draft.remote_url} was authorized."
+                f"The remote {place.remote} is now {found.shown_url}, but {place.remote_url} was authorized."
             )
             raise HarnessError(
                 ErrorCode.BLOCKED, message, f"Set it back, or authorize that with `hctl pr {run.id}`."
@@ -103,6 +112,9 @@ class SyncStep:
         run_id = self.snapshot.run.id
         pull_requests.save(db, run_id, pull)
         records.record_event(db, run_id, "pull.changed", summary, pull=pull)
+        for child in dependencies.children(db, run_id):
+            if records.get(db, child).pull:
+                pull_requests.schedule_sync(db, child)
 
     def warn(self, db: Transaction, summary: str) -> None:
         records.record_event(db, self.snapshot.run.id, "delivery.warning", summary)

@@ -1,9 +1,11 @@
-"""Finds the project's git remote, and fetches from and pushes to it.
+"""Finds the project's git remotes, and fetches from and pushes to them.
 
 Everything here does blocking I/O, and moves none of the user's refs.
 """
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harnessd.config import subfolders
 from harnessd.config.project import FILE_NAME, GitHubConfig
+from harnessd.delivery import github_hosts
 from harnessd.git.repository import Git
 
 _HOSTED = re.compile(
@@ -97,23 +100,85 @@ def load_settings(root: Path, subfolder: str) -> GitHubConfig:
 
 
 def find(git: Git, config: GitHubConfig) -> Upstream:
-    """Find the configured remote, and the repository on it. Raises NOT_FOUND."""
-    url = git.maybe("remote", "get-url", "--push", "--", config.remote)
+    """Find the remote that has the project's issues and pull requests. Raises NOT_FOUND.
+
+    Unless harness.toml says which, that is `upstream` if it is on the same server as `origin`, as in a fork's clone.
+    """
+    if config.remote or config.repository:
+        return named(git, config.remote or "origin", config.repository, for_push=False)
+    with suppress(HarnessError):
+        original = named(git, "upstream", None, for_push=False)
+        if not _exists(git, "origin") or _is_same_server(
+            original, named(git, "origin", None, for_push=False)
+        ):
+            return original
+    return named(git, "origin", None, for_push=False)
+
+
+def find_with_fork(
+    git: Git, config: GitHubConfig, branches: Sequence[str]
+) -> tuple[Upstream, Upstream | None]:
+    """Find the remote on which to open a pull request and, if its branch goes to another repository, that fork.
+
+    The `pushRemote` of the first of `branches` that has one decides, as it would for `git push`. Raises NOT_FOUND.
+    """
+    remote = find(git, config)
+    push_name = config.push_remote or _push_remote_in_git(git, branches)
+    if push_name is None:
+        push_name = "origin" if config.remote is None and _exists(git, "origin") else remote.name
+    repository = config.repository if push_name == remote.name else None
+    pushed_to = named(git, push_name, repository, for_push=True)
+    if pushed_to.repository.lower() == remote.repository.lower():
+        return pushed_to, None
+    if not _is_same_server(remote, pushed_to):
+        raise HarnessError(
+            ErrorCode.NOT_FOUND,
+            f"Branches are pushed to {push_name}, on {pushed_to.host}, which is no fork of {remote.repository}.",
+            f'Set push_remote = "NAME" under [github] in {FILE_NAME}.',
+        )
+    return remote, pushed_to
+
+
+def _push_remote_in_git(git: Git, branches: Sequence[str]) -> str | None:
+    for key in (*(f"branch.{branch}.pushRemote" for branch in branches), "remote.pushDefault"):
+        name = git.maybe("config", "--get", key)
+        if name:
+            return name
+    return None
+
+
+def _exists(git: Git, name: str) -> bool:
+    return git.maybe("remote", "get-url", "--", name) is not None
+
+
+def _is_same_server(one: Upstream, other: Upstream) -> bool:
+    """Whether two remotes may be on one server. A host with no dot is an alias of ssh's, and may be any."""
+    if github_hosts.is_another_forge(one.host) != github_hosts.is_another_forge(other.host):
+        return False
+    hosts = [github_hosts.normalized(remote.host) for remote in (one, other)]
+    # An alias is often the host's name with a suffix, as in github.com-work.
+    return any("." not in host for host in hosts) or max(hosts).startswith(min(hosts))
+
+
+def named(git: Git, name: str, repository: str | None, *, for_push: bool) -> Upstream:
+    """Find a remote, by the URL that it fetches from or pushes to. `repository` overrides what that shows."""
+    url = git.maybe("remote", "get-url", *(["--push"] if for_push else []), "--", name)
     if url is None:
         fix = f"Add it with `git remote add`, or set `remote` under [github] in {FILE_NAME}."
-        raise HarnessError(ErrorCode.NOT_FOUND, f"This repository has no remote {config.remote!r}.", fix)
+        raise HarnessError(ErrorCode.NOT_FOUND, f"This repository has no remote {name!r}.", fix)
     # `insteadOf` may have rewritten the URL into one that no longer shows the repository.
-    written = git.maybe("config", f"remote.{config.remote}.url") or ""
-    addresses = [address for address in map(_host_and_path, (url, written)) if address]
+    keys = ["pushurl", "url"] if for_push else ["url"]
+    written = [git.maybe("config", f"remote.{name}.{key}") or "" for key in keys]
+    addresses = [address for address in map(_host_and_path, (url, *written)) if address]
     for host, path in addresses:
         if _REPOSITORY.fullmatch(path):
-            return Upstream(git, config.remote, url, host, config.repository or path)
-    if config.repository:
+            return Upstream(git, name, url, host, repository or path)
+    if repository:
         host = ""
         if addresses:
             host, _ = addresses[0]
-        return Upstream(git, config.remote, url, host, config.repository)
-    message = f"The URL of the remote {config.remote} does not show a GitHub repository."
+        return Upstream(git, name, url, host, repository)
+    message = f"The URL of the remote {name} does not show a GitHub repository."
     raise HarnessError(
         ErrorCode.NOT_FOUND, message, f'Set repository = "OWNER/NAME" under [github] in {FILE_NAME}.'
     )

@@ -24,6 +24,8 @@ def markdown(kind: str, value: Any) -> str:
     """The Markdown of an artifact's typed data."""
     if isinstance(value, Draft):
         where = f"{value.branch} -> {value.base}, in {value.repository} ({value.remote_url})"
+        if value.fork:
+            where += f", from {value.fork.repository} ({value.fork.remote_url})"
         return f"# {value.title}\n\n{where}\n\n{value.body}"
     if isinstance(value, Intent):
         return "\n\n".join([f"# {value.title}", *sections(value)])

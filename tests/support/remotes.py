@@ -20,7 +20,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import graphql
 
 TOKEN, KEY = "a-github-token-for-tests", "a-linear-key-for-tests"
-REPOSITORY = "acme/shop"
+REPOSITORY, FORK = "acme/shop", "dev/shop"
 PAGE_SIZE = 2
 # The request has its effect, and the connection is closed with no reply.
 LOST = "lost"
@@ -83,7 +83,7 @@ class Exchange(NamedTuple):
 class GitHub:
     def __init__(self, world):
         self._world, self._ids = world, count(100)
-        self.bare = world.folder / "remote.git"
+        self.bare, self.fork = world.folder / "remote.git", world.folder / "fork.git"
         self.issues, self.pulls, self.lists, self.logs = {}, [], {}, {}
         self.schema, self.token = graphql.build_schema(_GITHUB), TOKEN
         # `forbidden` has patterns for the paths that the token may not read.
@@ -135,22 +135,27 @@ class GitHub:
             f"commits/{head}/status", context=context, state=state, description=f"{context} says {state}"
         )
 
-    def merge(self, *, lands=True):
-        """By squashing."""
-        pull = self._described(self.pulls[-1])
+    def merge(self, index=-1, *, lands=True, squash=True):
+        pull = self._described(self.pulls[index])
         base, head = pull["base"]["ref"], pull["head"]["sha"]
+        parents = ["-p", base] if squash else ["-p", base, "-p", head]
         commit = self.git(
-            "commit-tree", self.git("merge-tree", "--write-tree", base, head), "-p", base, "-m", "Squashed"
+            "commit-tree", self.git("merge-tree", "--write-tree", base, head), *parents, "-m", "Squashed"
         )
         self.git("update-ref", f"refs/pull/{pull['number']}/head", head)
         if lands:
             self.git("update-ref", f"refs/heads/{base}", commit)
-        self.pulls[-1] = pull | {
+        self.pulls[index] = pull | {
             "state": "closed",
             "merged_at": "2026-01-01T00:00:00Z",
             "merge_commit_sha": commit,
         }
         return commit
+
+    def shown_files(self, index):
+        """The files that a pull request's page would list."""
+        pull = self._described(self.pulls[index])
+        return self.git("diff", "--name-only", f"{pull['base']['ref']}...{pull['head']['sha']}").split()
 
     def _add(self, path, /, **fields):
         self.lists.setdefault(path, []).append({"id": next(self._ids), **fields})
@@ -158,7 +163,11 @@ class GitHub:
 
     def _described(self, pull):
         if pull["state"] == "open":
-            pull["head"]["sha"] = self.git("rev-parse", f"refs/heads/{pull['head']['ref']}")
+            ref = f"refs/heads/{pull['head']['ref']}"
+            if pull["head"]["repo"]["full_name"] == FORK:
+                self.git("fetch", "--quiet", str(self.fork), f"+{ref}:refs/pull/{pull['number']}/head")
+                ref = f"refs/pull/{pull['number']}/head"
+            pull["head"]["sha"] = self.git("rev-parse", ref)
         return pull
 
     def answer_query(self, body):
@@ -192,18 +201,20 @@ class GitHub:
                 self.issues[int(number)] |= body or {}
                 return 200, self.issues[int(number)]
             case "GET", "pulls":
-                wanted = query["head"].removeprefix("acme:"), query.get("state", "open")
+                wanted = query["head"], query.get("state", "open")
                 pulls = [
                     each
                     for each in self.pulls
-                    if wanted in ((each["head"]["ref"], s) for s in ("all", each["state"]))
+                    if wanted in ((each["head"]["label"], s) for s in ("all", each["state"]))
                 ]
                 return 200, [self._described(each) for each in reversed(pulls)]
             case "POST", "pulls":
                 return self._open(body)
             case "GET" | "PATCH", "pulls", number:
                 pull = next(each for each in self.pulls if each["number"] == int(number))
-                pull |= {key: body[key] for key in ("title", "body") if body}
+                pull |= {key: body[key] for key in ("title", "body") if key in (body or {})}
+                if "base" in (body or {}):
+                    pull["base"]["ref"] = body["base"]
                 return 200, self._described(pull)
             case "GET", "actions", "jobs", job, "logs":
                 return 302, f"/logs/{job}"
@@ -218,7 +229,16 @@ class GitHub:
         return 404, {"message": "Not Found"}
 
     def _open(self, body):
-        if any((each["head"]["ref"], each["state"]) == (body["head"], "open") for each in self.pulls):
+        owner, _, branch = body["head"].rpartition(":")
+        head = {
+            "label": f"{owner or 'acme'}:{branch}",
+            "ref": branch,
+            "repo": {"full_name": f"{owner or 'acme'}/shop"},
+        }
+        if not self.git("branch", "--list", body["base"]):
+            error = {"resource": "PullRequest", "field": "base", "code": "invalid"}
+            return 422, {"message": "Validation Failed", "errors": [error]}
+        if any((each["head"]["label"], each["state"]) == (head["label"], "open") for each in self.pulls):
             error = {"resource": "PullRequest", "code": "custom", "message": "A pull request already exists."}
             return 422, {"message": "Validation Failed", "errors": [error]}
         number = 50 + len(self.pulls)
@@ -230,7 +250,7 @@ class GitHub:
                 "title": body["title"],
                 "user": {"login": "dev"},
                 "body": body["body"],
-                "head": {"ref": body["head"]},
+                "head": head,
                 "base": {"ref": body["base"], "sha": self.git("rev-parse", body["base"])},
                 "merged_at": None,
                 "merge_commit_sha": None,
@@ -392,6 +412,15 @@ class Remotes(ThreadingHTTPServer):
         world.git("config", f"url.{self.github.bare}.insteadOf", url)
         world.git("remote", "add", "origin", url)
         return world
+
+    def adopt_fork(self):
+        """Make the world's repository the clone of a fork: `origin` is the fork, and `upstream` the original."""
+        world, url = self.adopt(), f"git@github.com:{FORK}.git"
+        world.git("remote", "rename", "origin", "upstream")
+        world.git("remote", "set-url", "--push", "upstream", "no_push")
+        world.git("clone", "--quiet", "--bare", ".", str(self.github.fork))
+        world.git("config", f"url.{self.github.fork}.insteadOf", url)
+        world.git("remote", "add", "origin", url)
 
     def take_fault(self, request):
         """Each is a pattern for the method, path and body, and then LOST, or a status, a body and headers."""

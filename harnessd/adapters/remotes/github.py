@@ -27,11 +27,16 @@ class _Issue(Struct):
     pull_request: object = None
 
 
+class _Repository(Struct):
+    full_name: str
+
+
 class _PullRef(Struct):
     """The head or the base of a pull request."""
 
     ref: str
     sha: str
+    repo: _Repository | None = None  # None for a fork that has been deleted
 
 
 class _Pull(Struct):
@@ -110,25 +115,46 @@ class GitHub:
     async def link(self, ticket: Ticket, url: str, title: str) -> None:
         """Do nothing, since GitHub itself links an issue that a pull request names."""
 
-    async def pulls(self, repository: str, branch: str) -> list[RemotePull]:
-        head = f"{repository.partition('/')[0]}:{branch}"
+    async def pulls(self, repository: str, branch: str, fork: str | None) -> list[RemotePull]:
+        head = f"{_owner_of(fork or repository)}:{branch}"
         pages = await self._rest.pages(f"/repos/{repository}/pulls", list[_Pull], head=head, state="all")
-        return [pull.described() for page in pages for pull in page if pull.head.ref == branch]
+        pulls = [pull for page in pages for pull in page if pull.head.ref == branch]
+        if fork and _has_same_owner(fork, repository):
+            # The owner's name does not tell the two repositories' branches apart.
+            pulls = [pull for pull in pulls if pull.head.repo != pull.base.repo]
+        return [pull.described() for pull in pulls]
 
     async def pull(self, repository: str, number: int) -> RemotePull:
         return (await self._rest.get(f"/repos/{repository}/pulls/{number}", _Pull)).described()
 
     async def publish(self, draft: Draft, number: int | None) -> RemotePull:
         path = f"/repos/{draft.repository}/pulls"
-        fields = {"title": draft.title, "body": draft.body, "base": draft.base}
+        fields: dict[str, object] = {"title": draft.title, "body": draft.body, "base": draft.base}
         if number:
             return (await self._rest.change("PATCH", f"{path}/{number}", fields, _Pull)).described()
+        fields["head"] = draft.branch
+        if draft.fork:
+            fields["head"] = f"{_owner_of(draft.fork.repository)}:{draft.branch}"
+            if _has_same_owner(draft.fork.repository, draft.repository):
+                fields["head_repo"] = draft.fork.repository
         try:
-            return (await self._rest.change("POST", path, fields | {"head": draft.branch}, _Pull)).described()
+            return await self._open_pull(path, fields)
+        except HarnessError as error:
+            if "fork collab" not in error.message.lower().replace("_", " "):
+                raise
+        # By default, maintainers may push to a fork's branch. Not every token can grant that.
+        return await self._open_pull(path, fields | {"maintainer_can_modify": False})
+
+    async def _open_pull(self, path: str, fields: Mapping[str, object]) -> RemotePull:
+        try:
+            return (await self._rest.change("POST", path, fields, _Pull)).described()
         except HarnessError as error:
             if "already exists" in error.message:
                 raise RemoteUnavailable("GitHub has the pull request, but does not list it yet.") from None
             raise
+
+    async def retarget(self, repository: str, number: int, base: str) -> None:
+        await self._rest.change("PATCH", f"/repos/{repository}/pulls/{number}", {"base": base}, _Pull)
 
     async def checks(self, repository: str, commit: str) -> RemoteChecks:
         return await github_checks.checks_of(self._rest, repository, commit)
@@ -148,6 +174,14 @@ async def open_github(
 ) -> AsyncIterator[GitHub]:
     async with github_rest.connect(reply_cache, host, github_api, env) as rest:
         yield GitHub(rest)
+
+
+def _owner_of(repository: str) -> str:
+    return repository.partition("/")[0]
+
+
+def _has_same_owner(one: str, other: str) -> bool:
+    return _owner_of(one).lower() == _owner_of(other).lower()
 
 
 def _path_of(key: str) -> str:

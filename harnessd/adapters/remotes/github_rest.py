@@ -92,7 +92,7 @@ class Rest:
             url = reply.next_page
         return found
 
-    async def change(self, method: str, path: str, fields: Mapping[str, str], shape: type[T]) -> T:
+    async def change(self, method: str, path: str, fields: Mapping[str, object], shape: type[T]) -> T:
         reply = await self._client.send(method, self._api + path, fields)
         return self._client.decoded(_require_success(reply, self.server).body, shape)
 
