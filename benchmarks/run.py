@@ -9,7 +9,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
-from benchmarks import daemon, documents, hook, outbox, page, quality, sandbox, scale, writes
+from benchmarks import daemon, documents, hook, merging, outbox, page, quality, sandbox, scale, writes
 from tools import generate
 
 
@@ -35,6 +35,7 @@ def main() -> None:
         "outbox": outbox.measure,
         "status": daemon.measure_status,
         "run": daemon.measure_run,
+        "merge": merging.measure,
         "idle": daemon.measure_idle,
         "appends": writes.measure_appends,
         "contention": writes.measure_contention,

@@ -6,6 +6,7 @@ from harness_client.cli.follow import follow_to_the_end, print_without_following
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.run_argument import run_argument
 from harness_protocol.merging import UpdateRun
+from harness_protocol.runs import ShowRun
 
 
 @click.command()
@@ -25,8 +26,9 @@ def update(invocation: Invocation, run: str | None, detach: bool) -> int:
       hctl update 3f2a
       hctl update 3f2a --detach
     """
+    cursor = invocation.call(ShowRun(cwd=invocation.cwd, run=run)).cursor
     updated = invocation.call(UpdateRun(cwd=invocation.cwd, env=invocation.env, run=run))
     set_detached(invocation, updated, detach=detach)
     if detach:
         return print_without_following(invocation, updated)
-    return follow_to_the_end(invocation, updated, updated.cursor)
+    return follow_to_the_end(invocation, updated, min(cursor, updated.cursor))

@@ -275,3 +275,19 @@ def test_it_has_the_projects_instructions_skills_and_subagents_and_our_tools_and
     assert ("rejected" if agent == "codex" else "You may not") in model.heard("sub")
     assert (run["turns"][0]["answer"], run["approvals"]) == ("All done.", [])
     assert run["usage"]["input_tokens"] == (len(steps) + 3) * INPUT_TOKENS
+
+
+@pytest.mark.parametrize("agent", ["claude"])
+def test_an_agent_resolves_a_conflict_by_editing_the_file(world, model, agent):
+    keep_both = {"shell": "grep -q '^<<<<<<<' answer.txt && sed -i '/^[<=>]\\{7\\}/d' answer.txt"}
+    model.script(go=[ANSWER, DONE], **{"go~The other side": [keep_both, {"text": "Kept both answers."}]})
+    model.confined()
+    commit(world, agent)
+    run = world.run(task=GO)
+    world.commit({"answer.txt": "mine\n"}, "Give my own answer")
+
+    merged = world.json("merge", run["id"], "--resolve")
+
+    assert (world.repo / "answer.txt").read_text() == "mine\nright\n"
+    assert merged["resolutions"][0]["summary"] == "Kept both answers."
+    assert "Give my own answer" in model.heard("go")

@@ -21,6 +21,7 @@ from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.database import Store
 from harnessd.workspace.client_env import ClientEnv
 
+_MAX_RUNS_AT_ONCE = 32
 # The settings that decide what a run of the checks shows. Runs are checked together only if they agree on them.
 _CHECKING_SETTINGS = (
     "checks", "setup", "setup_timeout", "teardown", "copy", "withheld", "pass_env", "hosts", "git_hooks",
@@ -47,15 +48,17 @@ class LineBuilder:
     branch: str | None
     updating: Sequence[RunRecord]
 
-    async def build(self, entries: Sequence[QueueEntry], limit: int) -> Line:
-        """Line up at most `limit` of the entries. Whichever it neither takes nor refuses is left for a later round."""
+    async def build(self, entries: Sequence[QueueEntry], *, one_by_one: bool) -> Line:
+        """Line up the first of the entries. Whichever it neither takes nor refuses is left for a later round."""
         line = Line()
+        not_fitting = 0
         for entry in entries:
-            if len(line.arrivals) == limit:
+            if len(line.arrivals) + not_fitting == _MAX_RUNS_AT_ONCE or (one_by_one and line.arrivals):
                 break
             try:
                 await self._consider(line, entry)
             except DoesNotFit as error:
+                not_fitting += 1
                 # Behind other runs, it is not yet known what it will have to fit.
                 if line.arrivals:
                     continue
@@ -77,6 +80,10 @@ class LineBuilder:
             return
         if line.arrivals and not _can_be_checked_together(line.arrivals[0].snapshot, snapshot):
             return
+        # Its landing could make the run at the head conflict a second time.
+        must_follow_head = any(set(run.files).intersection(head.files) for head in self.updating)
+        if must_follow_head and entry.resolves:
+            return
         client_env = await to_thread.run_sync(self._load_client_env, run)
         project_git = self.worktrees.git_runner.at(run.git_dir, client_env.env)
         if line.target is None:
@@ -93,8 +100,7 @@ class LineBuilder:
             target = replace(target, commit=line.arrivals[-1].merged.commit)
         merged = await to_thread.run_sync(merge_into_target, project_git, run, work, target, worktree.path)
         await to_thread.run_sync(landing.uncommitted_overlap, project_git, run, target, merged.tree)
-        # Its landing could make the run at the head conflict a second time.
-        if not any(set(run.files).intersection(head.files) for head in self.updating):
+        if not must_follow_head:
             line.arrivals.append(Arrival(entry, snapshot, client_env, project_git, work, merged))
 
     def _load_client_env(self, run: RunRecord) -> ClientEnv:

@@ -81,7 +81,8 @@ class MergeQueue:
         for worker in self._workers.values():
             if change.run_id in worker.run_ids and change.state not in _LANDED:
                 worker.scope.cancel()
-        self._changed.fire()
+        if not change.is_driven:
+            self._changed.fire()
 
     def _on_queue_changed(self, change: QueueChanged) -> None:
         for worker in self._workers.values():
@@ -90,7 +91,7 @@ class MergeQueue:
         self._changed.fire()
 
     async def _start_workers(self, tasks: TaskGroup) -> bool:
-        """Return whether anything is queued."""
+        """Return whether any run waits for something of the user's."""
         queues = await self._store.read(_read_queues)
         for destination in queues:
             if destination in self._workers:
@@ -98,7 +99,7 @@ class MergeQueue:
             else:
                 self._workers[destination] = _Worker()
                 tasks.start_soon(self._work, destination, self._workers[destination])
-        return any(entry.status != "updating" for entries in queues.values() for entry in entries)
+        return any(entry.status == "waiting" for entries in queues.values() for entry in entries)
 
     async def _work(self, destination: _Destination, worker: _Worker) -> None:
         rounds = Rounds(self._lander, destination.branch)
@@ -112,8 +113,10 @@ class MergeQueue:
                 if worker.scope.cancel_called:
                     worker.is_due = True
         except HarnessError as error:
-            # Such as a full disk. The entries stay queued, and so are looked at again.
+            # Such as a full disk. The entries stay queued.
             _log.warning("merge_queue_failed", exc_info=error)
+            await anyio.sleep(_LOOK_AGAIN_S)
+            self._changed.fire()
         finally:
             del self._workers[destination]
 
@@ -129,7 +132,7 @@ class MergeQueue:
             if entry.id in worker.run_ids or entry.status == "updating"
         ]
         try:
-            return await rounds.perform(entries)
+            return await rounds.perform(entries, on_lined_up=worker.run_ids.intersection_update)
         except HarnessError:
             raise
         except Exception as error:

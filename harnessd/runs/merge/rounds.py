@@ -1,7 +1,7 @@
 """One round of a target's merge queue: line runs up, check them together, and land those that pass."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import anyio
@@ -21,7 +21,6 @@ from harnessd.runs.state import evidence, merge_queue, records
 from harnessd.runs.state.merge_queue import QueueEntry
 from harnessd.store.transaction import Transaction
 
-MAX_RUNS_AT_ONCE = 32
 # How often one entry may be updated, and how often its target may move away, or refuse, as it is about to land.
 _MAX_UPDATES = 3
 _MAX_SETBACKS = 3
@@ -39,8 +38,10 @@ class Rounds:
     # Set when something went wrong that could be any one run's doing.
     _goes_one_by_one: bool = False
 
-    async def perform(self, entries: Sequence[QueueEntry]) -> bool:
-        """Return whether anything has changed, so that another round is due."""
+    async def perform(
+        self, entries: Sequence[QueueEntry], on_lined_up: Callable[[list[str]], object]
+    ) -> bool:
+        """Return whether another round is due. `on_lined_up` is given the ids of the runs that are to be checked."""
         store = self.lander.store
         heads = await store.read(
             lambda db: [records.get(db, entry.id) for entry in entries if entry.status == "updating"]
@@ -48,7 +49,8 @@ class Rounds:
         updating = [run for run in heads if run.is_working]
         ready = [entry for entry in entries if entry.status != "updating"]
         builder = LineBuilder(store, self.lander.worktrees, self.branch, updating)
-        line = await builder.build(ready, 1 if self._goes_one_by_one else MAX_RUNS_AT_ONCE)
+        line = await builder.build(ready, one_by_one=self._goes_one_by_one)
+        on_lined_up([arrival.run.id for arrival in line.arrivals])
         has_changed = False
         for entry, error in line.refused:
             has_changed |= await self.refuse(entry, error)

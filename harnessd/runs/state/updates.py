@@ -89,7 +89,7 @@ def finish(db: Transaction, run_id: str, base: Saved, merged: Saved, changed: li
         )
     summary = f"Brought in {update.onto[:8]}, since {update.reason}"
     if conflicts:
-        summary += f". It conflicts in: {listed(conflicts)}"
+        summary += f". Conflicts: {listed(conflicts)}"
     records.record_event(db, run_id, "base.moved", summary, base=base.commit, conflicts=conflicts)
 
 
