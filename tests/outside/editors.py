@@ -91,6 +91,12 @@ class Scenes:
         )
         return self._start("Speed up CI")
 
+    def doubtful(self):
+        """It is ready, with a stub on line 3 of tax.py."""
+        self.world.agent("printf '# Taxes\\n\\ndef tax(price):\\n    raise NotImplementedError\\n' > tax.py")
+        run = self._start("Add tax(price)")
+        self.world.run_when("READY_FOR_QA", run)
+
     def approval(self, run, other_than=None):
         def is_asked(found):
             return any(a["status"] == "pending" and a["id"] != other_than for a in found["approvals"])

@@ -87,6 +87,7 @@ def test_a_day_in_neovim(world, scenes, nvim):
     an_operation_is_shown_whole(scenes, nvim)
     a_selection_becomes_a_memory(scenes, nvim)
     a_response_arrives_while_the_user_types(world, nvim)
+    a_concern_is_followed_to_its_line(scenes, nvim)
     nvim.type(":redir! > $SCRATCH/messages | silent messages | redir END | echo 'all' 'told'\n")
     nvim.shows("all told")
     assert "traceback" not in (world.scratch / "messages").read_text()
@@ -188,6 +189,14 @@ def an_operation_is_shown_whole(scenes, nvim):
     nvim.type("a2\n")
     assert scenes.decided(run, approval)["scope"] == "run"
     nvim.shows("harness: 3 ready")
+
+
+def a_concern_is_followed_to_its_line(scenes, nvim):
+    scenes.doubtful()
+    nvim.type("\x1b:tabnew\n:Harness\n")
+    nvim.shows("Files tax.py", "Shown by no test or check", "Not shown ")
+    nvim.on_row("! Concern tax.py:3", "\n")
+    nvim.shows("\ntax.py:3 ", "raise NotImplementedError")
 
 
 def a_selection_becomes_a_memory(scenes, nvim):

@@ -144,6 +144,7 @@ def test_a_day_in_vscode(world, scenes, code):
     findings_are_decided_as_shown_across_a_restart(world, scenes, code)
     a_question_leads_to_a_publication(world, scenes, code)
     an_operation_is_shown_whole(scenes, code)
+    a_concern_is_followed_to_its_line(scenes, code)
     a_selection_becomes_a_memory(scenes, code)
     a_response_keeps_unsaved_typing(world, code)
 
@@ -241,6 +242,15 @@ def an_operation_is_shown_whole(scenes, code):
     code.lens("Allow for this run")
     assert scenes.decided(run, approval)["scope"] == "run"
     code.shows(STATUS, "Harness: 3 ready")
+
+
+def a_concern_is_followed_to_its_line(scenes, code):
+    scenes.doubtful()
+    # Only a margin parts a label from its description.
+    code.shows(VIEW, "Filestax.py", "Shown byno test or check", "Not shown")
+    code.row("tax.py:3").click()
+    code.shows(EDITOR, "raise NotImplementedError")
+    code.shows(STATUS, "Ln 3,")
 
 
 def a_selection_becomes_a_memory(scenes, code):

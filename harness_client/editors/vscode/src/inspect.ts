@@ -40,7 +40,9 @@ export async function goToFailure({ run, location }: Target): Promise<void> {
   const choices = checksOf(run)
     .flatMap(locationsOf)
     .map((place) => ({ place, label: label(`${place.path}:${place.line}`), description: label(place.message) }));
-  if (!choices.length) throw new Problem("NOT_FOUND", "No failing check names a place.", "See the run's logs.");
+  if (!location && !choices.length) {
+    throw new Problem("NOT_FOUND", "No failing check names a place.", "See the run's logs.");
+  }
   const place = location ?? (choices.length === 1 ? choices[0] : await vscode.window.showQuickPick(choices))?.place;
   if (!place) return;
   const start = new vscode.Position(place.line - 1, 0);
