@@ -9,7 +9,19 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
-from benchmarks import daemon, documents, hook, merging, outbox, page, quality, sandbox, scale, writes
+from benchmarks import (
+    daemon,
+    documents,
+    hook,
+    merging,
+    outbox,
+    page,
+    quality,
+    queueing,
+    sandbox,
+    scale,
+    writes,
+)
 from tools import generate
 
 
@@ -36,6 +48,7 @@ def main() -> None:
         "status": daemon.measure_status,
         "run": daemon.measure_run,
         "merge": merging.measure,
+        "queue": queueing.measure,
         "idle": daemon.measure_idle,
         "appends": writes.measure_appends,
         "contention": writes.measure_contention,

@@ -194,6 +194,11 @@ def _describe_outcome(done: wire.Outcome, verb: str) -> str:
 @click.argument("item")
 @click.option("--agent", metavar="NAME", help="For `run`.")
 @click.option("--workflow", metavar="NAME", help="For `run`.")
+@click.option(
+    "--after", metavar="RUN", multiple=True, help="For `run`: start from this run's work. Repeatable."
+)
+@click.option("--next", "goes_first", is_flag=True, help="For `run`: go first in the queue.")
+@click.option("--land", is_flag=True, help="For `run`: land it once it is proved.")
 @click.option("--detach", is_flag=True, help="For `run`: return once it is recorded.")
 @pass_invocation
 def item(
@@ -203,11 +208,14 @@ def item(
     item: str,
     agent: str | None,
     workflow: str | None,
+    after: tuple[str, ...],
+    goes_first: bool,
+    land: bool,
     detach: bool,
 ) -> int | None:
     """Add a backlog item, or gate, finish or run the one with the id ITEM.
 
-    One that is run is marked done once that run is proved.
+    One that is run is marked done once that run has landed. `hctl run --batch FILE` queues all the open ones.
 
     \b
     Examples:
@@ -220,12 +228,20 @@ def item(
 
         started = invocation.call(
             wire.RunItem(
-                path=path, env=invocation.env, item=item, agent=agent, workflow=workflow, detach=detach
+                path=path,
+                env=invocation.env,
+                item=item,
+                agent=agent,
+                workflow=workflow,
+                after=list(after),
+                next=goes_first,
+                land=land,
+                detach=detach,
             )
         )
         return announce_and_follow(invocation, started, detach=detach)
-    if agent or workflow or detach:
-        raise click.UsageError("--agent, --workflow and --detach are for `run`.")
+    if agent or workflow or after or goes_first or land or detach:
+        raise click.UsageError("--agent, --workflow, --after, --next, --land and --detach are for `run`.")
     found = invocation.call(wire.ChangeItem(path=path, item=item, action=action))
     invocation.print(found, _lines(f"#{found.id} is {found.status}: {found.text}"))
     return None

@@ -24,6 +24,8 @@ from harness_protocol.runs import Run, ShowRun, Started
 DETACHED = 130
 _MAY_STOP_A_RUN = (
     "run.state_changed",
+    "run.held",
+    "run.released",
     "pull.changed",
     "merge.landed",
     "merge.stopped",
@@ -34,7 +36,7 @@ _MAY_STOP_A_RUN = (
 _UNREMARKABLE = {
     *("run.created", "work.saved", "worktree.removed", "approval.requested", "artifact.saved"),
     *("turn.started", "turn.finished", "tool.allowed", "tool.finished", "child.finished", "memory.used"),
-    *("merge.intended", "merge.landed", "merge.stopped", "merge.waiting"),
+    *("run.held", "run.released", "merge.intended", "merge.landed", "merge.stopped", "merge.waiting"),
 }
 
 
@@ -57,7 +59,10 @@ def announce_and_follow(invocation: Invocation, started: Started, *, detach: boo
 
 def print_without_following(invocation: Invocation, run: Run) -> int:
     """Print a run's state and how to follow it, without following it. Return the exit status."""
-    invocation.print(run, lambda: f"Run {run.id} is {run.state}. Follow it with `hctl wait {run.id}`.")
+    text = f"Run {run.id} is {run.state}. Follow it with `hctl wait {run.id}`."
+    if run.hold:
+        text = safe(f"{text}\n{run.reason} {run.hint or ''}".rstrip())
+    invocation.print(run, lambda: text)
     return 0
 
 

@@ -4,6 +4,7 @@ import click
 
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.run import max_attempts_option, model_option, next_option
 from harness_client.cli.run_argument import run_argument
 from harness_protocol.runs import RetryRun
 
@@ -18,15 +19,26 @@ as_typed_option = click.option(
 @click.command()
 @run_argument
 @click.option("--agent", metavar="NAME", help="Give the task to another agent.")
+@model_option
+@max_attempts_option
+@next_option
 @click.option("--detach", is_flag=True, help="Return once the new run is recorded.")
 @as_typed_option
 @pass_invocation
 def retry(
-    invocation: Invocation, run: str | None, agent: str | None, detach: bool, as_typed: tuple[str, ...]
+    invocation: Invocation,
+    run: str | None,
+    agent: str | None,
+    model: str | None,
+    max_attempts: int | None,
+    goes_first: bool,
+    detach: bool,
+    as_typed: tuple[str, ...],
 ) -> int:
     """Start a new run from the branch of a failed or cancelled one.
 
     The new run has fresh attempts, and takes harness.toml as it is now. It is followed as by `hctl run`.
+    The runs that came after the old one come after the new one.
 
     \b
     Examples:
@@ -39,6 +51,9 @@ def retry(
             env=invocation.env,
             run=run,
             agent=agent,
+            model=model,
+            max_attempts=max_attempts,
+            next=goes_first,
             detach=detach,
             as_typed=list(as_typed),
         )

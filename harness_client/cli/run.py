@@ -1,13 +1,18 @@
 """The `hctl run` command, which starts a run, and follows it."""
 
+import math
+import os
 import re
-from typing import TextIO
+import sys
+from typing import Any, TextIO
 
 import click
 
 from harness_client.cli import files
+from harness_client.cli.batch_text import describe_batch
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_protocol.batches import MAX_BATCH_CHARS, StartBatch
 from harness_protocol.runs import MAX_TASK_CHARS, Mode, StartRun
 
 
@@ -34,6 +39,18 @@ class TextCommand(click.Command):
             ) from None
 
 
+model_option = click.option(
+    "--model", metavar="MODEL", help="The agent's model, in place of the configured one."
+)
+max_attempts_option = click.option(
+    "--max-attempts",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    help="In place of the project's `max_attempts`.",
+)
+next_option = click.option("--next", "goes_first", is_flag=True, help="Go first in the queue.")
+
+
 @click.command(cls=TextCommand)
 @click.argument("task", required=False)
 @click.option(
@@ -43,11 +60,18 @@ class TextCommand(click.Command):
     help="Read the task from this file; - is stdin.",
 )
 @click.option(
+    "--batch",
+    type=files.TEXT_FILE,
+    metavar="FILE",
+    help="Queue a run for each item of this Markdown list, and detach; - is stdin.",
+)
+@click.option(
     "--issue", metavar="ISSUE", help="A GitHub or Linear issue: its URL, 12, OWNER/NAME#12 or ENG-12."
 )
 @click.option(
     "--agent", metavar="NAME", help="claude, codex, opencode, a name under [agents], or a definition."
 )
+@model_option
 @click.option("--profile", metavar="NAME", help="The profile that names each phase's agent and model.")
 @click.option("--workflow", metavar="NAME", help="quick, sdd, deliver, one of yours, or a file.")
 @click.option(
@@ -73,6 +97,29 @@ class TextCommand(click.Command):
     "--include-dirty", is_flag=True, help="Start from your files as they are, uncommitted changes too."
 )
 @click.option("--base", metavar="REF", help="Start from this commit, not from HEAD.")
+@click.option("--title", metavar="TEXT", help="Its name in lists, and its commit's subject.")
+@max_attempts_option
+@click.option(
+    "--gate",
+    type=click.Choice(["plan"], case_sensitive=False),
+    help="Have the plan shown for your approval before any code is written.",
+)
+@click.option(
+    "--after", metavar="RUN", multiple=True, help="Start from this run's work, once it is proved. Repeatable."
+)
+@next_option
+@click.option(
+    "--budget-usd",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    metavar="DOLLARS",
+    help="With --batch: the most that all its runs may cost together.",
+)
+@click.option(
+    "--budget-tokens",
+    type=click.IntRange(1, 10**12),
+    metavar="N",
+    help="With --batch: the most tokens that all its runs may use together.",
+)
 @click.option("--land", is_flag=True, help="Land it once it is proved beyond doubt, resolving any conflict.")
 @click.option("--detach", is_flag=True, help="Return once the run is recorded, and notify when it stops.")
 @pass_invocation
@@ -80,8 +127,10 @@ def run(
     invocation: Invocation,
     task: str | None,
     task_file: TextIO | None,
+    batch: TextIO | None,
     issue: str | None,
     agent: str | None,
+    model: str | None,
     profile: str | None,
     workflow: str | None,
     mode: Mode | None,
@@ -90,6 +139,13 @@ def run(
     must_pass: tuple[str, ...],
     include_dirty: bool,
     base: str | None,
+    title: str | None,
+    max_attempts: int | None,
+    gate: str | None,
+    after: tuple[str, ...],
+    goes_first: bool,
+    budget_usd: float | None,
+    budget_tokens: int | None,
     land: bool,
     detach: bool,
 ) -> int:
@@ -104,31 +160,67 @@ def run(
       hctl run --check "make test" --detach "Add a --limit flag"
       hctl run --include-dirty --must-pass tests/test_api.py::test_limit --task-file task.md
       hctl run --issue ENG-12 --workflow deliver
+      hctl run --after 3f2a --land "Use the new parser in the importer"
+      hctl run --batch tonight.md --land --budget-usd 20
       hctl run --dry-run "Upgrade the parser"
     """
-    request = StartRun(
-        cwd=invocation.cwd,
-        env=invocation.env,
-        task=_read_task(task, task_file, issue),
-        issue=issue,
-        agent=agent,
-        profile=profile,
-        workflow=workflow,
-        mode="dry-run" if dry_run else mode,
-        checks=list(checks),
-        base=base,
-        must_pass=list(must_pass),
-        include_dirty=include_dirty,
-        detach=detach,
-        land=land,
-    )
-    return announce_and_follow(invocation, invocation.call(request), detach=detach)
+    shared: dict[str, Any] = {
+        "cwd": invocation.cwd,
+        "env": invocation.env,
+        "agent": agent,
+        "model": model,
+        "profile": profile,
+        "workflow": workflow,
+        "mode": "dry-run" if dry_run else mode,
+        "checks": list(checks),
+        "base": base,
+        "must_pass": list(must_pass),
+        "include_dirty": include_dirty,
+        "max_attempts": max_attempts,
+        "gates": [gate] if gate else [],
+        "after": list(after),
+        "next": goes_first,
+        "land": land,
+    }
+    if batch:
+        if task is not None or task_file or issue or title:
+            raise click.UsageError(
+                "--batch has the tasks, so it takes no TASK, --task-file, --issue or --title."
+            )
+        if budget_usd and math.isnan(budget_usd):
+            raise click.UsageError("--budget-usd is not a number.")
+        request = StartBatch(
+            text=files.read(batch, MAX_BATCH_CHARS),
+            path=_path_of(batch),
+            max_cost_usd=budget_usd,
+            max_tokens=budget_tokens,
+            **shared,
+        )
+        queued = invocation.call(request)
+        invocation.print(queued, lambda: describe_batch(queued, lands=land))
+        return 0
+    if budget_usd or budget_tokens:
+        raise click.UsageError(
+            "A budget is for a --batch. One run is bound by max_cost_usd and max_tokens in harness.toml."
+        )
+    task = _read_task(task, task_file, issue)
+    started = invocation.call(StartRun(task=task, issue=issue, title=title or None, detach=detach, **shared))
+    return announce_and_follow(invocation, started, detach=detach)
+
+
+def _path_of(file: TextIO) -> str | None:
+    """None for stdin, or for a pipe, whose name means nothing the next time."""
+    if file.fileno() == sys.stdin.fileno() or not os.path.isfile(file.name):
+        return None
+    return os.path.realpath(file.name)
 
 
 def _read_task(task: str | None, file: TextIO | None, issue: str | None) -> str:
     """Return the task from the one place where it was given. With only an issue, it is empty."""
     if (task is not None and file) or (task is None and not file and issue is None):
-        raise click.UsageError("Give the task either as TASK, with --task-file, or with --issue.")
+        raise click.UsageError(
+            "Give the task either as TASK, with --task-file, with --issue, or with --batch."
+        )
     if file:
         return files.read(file, MAX_TASK_CHARS).strip()
     return task or ""

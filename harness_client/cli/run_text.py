@@ -61,6 +61,10 @@ def format_state(run: Run) -> str:
     state = str(run.state)
     if run.state == "READY_FOR_QA" and run.outcome == "unproved":
         state += " (stale)"
+    elif run.hold == "parents":
+        state += f" (after {', '.join(first_few(run.after, 2))})"
+    elif run.hold:
+        state += " (held)"
     elif merge_text.describe_standing(run):
         state += f" ({merge_text.describe_standing(run)})"
         if run.outcome == "proved" and (run.conflicts or run.concerns or run.landing):
@@ -84,6 +88,8 @@ def describe_run(run: Run, *, with_next_step: bool = True, in_full: bool = False
     sections += map(merge_text.describe_resolution, run.resolutions)
     if run.outcome != "working":
         sections += quote_excerpts(run.evidence + run.production)
+    if run.plan:
+        sections.append(f"{styled('The plan:', bold=True)}\n{textwrap.indent(visible(run.plan), '  ')}")
     sections += map(workflow_text.describe_question, run.questions)
     sections += [describe_pending(approval) for approval in run.approvals if approval.status == "pending"]
     closing = [safe(run.reason or "")]
@@ -101,6 +107,7 @@ def _list_receipt_fields(run: Run) -> list[tuple[str, str | None]]:
     return [
         ("Title", _describe_title(run)),
         ("Task", first_line(run.task, 100)),
+        ("After", ", ".join(first_few(run.after))),
         ("Issue", safe(run.issue.url) if run.issue else None),
         *instructions,
         ("Agent says", _describe_summary(run)),
@@ -136,6 +143,7 @@ def _list_further_fields(run: Run) -> list[tuple[str, str | None]]:
         ("Tree", (run.tree or "")[:12]),
         ("Defined by", ", ".join(definitions)),
         ("Retry of", run.retry_of),
+        ("Batch", run.batch),
     ]
 
 
@@ -351,12 +359,17 @@ def describe_checks_source(checks_from: str) -> str:
 
 def describe_plan(plan: Plan, *, with_route: bool) -> str:
     """Describe what a run will do: its base, agent, checks and limits."""
+    base = _describe_base(plan.base, plan.target, plan.includes_dirty)
+    if plan.after:
+        base = f"the proved work of {', '.join(first_few(plan.after))} (for {safe(plan.target or 'a detached HEAD')})"
     agent = plan.agent
+    if plan.model:
+        agent += f", with {plan.model}"
     if plan.fallback:
         agent += f" (at a limit: {', '.join(plan.fallback)})"
     facts = [
         ("Issue", safe(f"{plan.issue.key}: {plan.issue.title}") if plan.issue else None),
-        ("Base", _describe_base(plan.base, plan.target, plan.includes_dirty)),
+        ("Base", base),
         _uncommitted_field(plan),
         ("Agent", safe(agent)),
         ("Route", _describe_route(plan) if with_route else None),

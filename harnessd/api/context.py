@@ -9,6 +9,7 @@ import anyio
 import msgspec
 from anyio import to_thread
 
+from harness_protocol.batches import StartBatch
 from harness_protocol.calls import Write
 from harness_protocol.errors import HarnessError
 from harness_protocol.events import digest
@@ -73,7 +74,7 @@ class Context:
         has_project = isinstance(self.located, tuple) and hasattr(call, "cwd")
         if not has_project:
             return key_of(call, "")
-        if isinstance(call, StartRun):
+        if isinstance(call, StartRun | StartBatch):
             # Its project may get its key only as the run is made, since a dry run registers nothing.
             return key_of(call, self.location.home)
         return key_of(call, self.place.project)

@@ -14,7 +14,7 @@ from harness_protocol.calls import Empty, StreamEnd
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Started
 from harnessd.api.context import Context
-from harnessd.api.runs import started
+from harnessd.api.runs import find_parents, started
 from harnessd.documents import commands, cycles, item_runs, panes, watching
 from harnessd.documents.document_io import DocumentIO
 from harnessd.documents.editors import Editor
@@ -130,6 +130,9 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
             Choices(agent=call.agent, workflow=call.workflow),
             call.env,
             call.detach,
+            land=call.land,
+            after=await find_parents(context, call.after),
+            goes_first=call.next,
             on_creation=partial(item_runs.link, item=item),
         )
         return await start_run(

@@ -16,6 +16,7 @@ from typing import Any, get_type_hints
 import anyio
 from anyio import to_thread
 
+from harness_protocol.batches import StartBatch
 from harness_protocol.calls import Call, Write
 from harness_protocol.conversations import ImportConversation
 from harness_protocol.documents import CheckDocument, OnDocument, WatchDocument
@@ -27,6 +28,7 @@ from harness_protocol.runs import StartRun
 from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
+    batches,
     confinement,
     consumers,
     conversations,
@@ -112,7 +114,9 @@ async def _with_project(context: Context, call: Call[Any]) -> Context:
 def _registers_its_folder(call: Call[Any]) -> bool:
     """Whether a request stores something, so that its folder must have a project first."""
     # An import registers its folder itself once it knows that capture is on there, and a run once it is made.
-    if isinstance(call, ImportConversation | ForgetProject | StartRun) or getattr(call, "dry_run", False):
+    if isinstance(call, ImportConversation | ForgetProject | StartRun | StartBatch) or getattr(
+        call, "dry_run", False
+    ):
         return False
     return isinstance(call, Write) or (isinstance(call, BuildContext) and call.thread is not None)
 
@@ -189,6 +193,7 @@ def _collect(*modules: ModuleType) -> dict[type[Call[Any]], Handler]:
 _MEMORY_HANDLERS = _collect(memories, recall, threads)
 HANDLERS = _MEMORY_HANDLERS | _collect(
     attached,
+    batches,
     consumers,
     conversations,
     daemon,

@@ -1,6 +1,7 @@
 """The run.* methods. Each finds its run, calls the command of the same name in `runs/commands/`, and shows it."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,7 +11,9 @@ from msgspec import structs
 
 from harness_protocol import decisions
 from harness_protocol import runs as wire
+from harness_protocol.batches import StartBatch
 from harness_protocol.calls import StreamEnd
+from harness_protocol.redaction import redact
 from harness_protocol.runs import Run, RunState
 from harness_protocol.timeline import ShowTimeline, Timeline
 from harnessd.api import receipts
@@ -59,21 +62,8 @@ RunCommand = Callable[[Commit, str], Awaitable[str]]
 async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
     """Start a run, for a task or an issue."""
     daemon = context.daemon
-    choices = Choices(
-        agent=call.agent,
-        workflow=call.workflow,
-        mode=call.mode,
-        checks=call.checks,
-        must_pass=[test.strip() for test in call.must_pass],
-        profile=call.profile,
-    )
 
     async def action(commit: Commit) -> NewRun:
-        async def register_and_commit(write: Callable[[Transaction], T]) -> T:
-            # Only now, so that a dry run leaves no mark in the repository.
-            await daemon.part(ProjectTracker).follow(context.location, register=True)
-            return await commit(write)
-
         task = call.task
         ticket = None
         if call.issue:
@@ -82,10 +72,11 @@ async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
             )
             if not task.strip():
                 task = ticket.task
-        request = RunRequest(task, choices, call.env, call.detach, ticket=ticket, land=call.land)
+        request = replace(await new_request(context, call, task, detach=call.detach), ticket=ticket)
+        request.choices.title = redact(" ".join((call.title or "").split())) or None
         return await run_command.start_run(
             daemon.part(RunCreator),
-            register_and_commit,
+            registering(context, commit),
             call.cwd,
             request,
             call.base,
@@ -93,6 +84,39 @@ async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
         )
 
     return await started(context, await context.once(call, NewRun, action))
+
+
+async def new_request(
+    context: Context, call: wire.StartRun | StartBatch, task: str, *, detach: bool
+) -> RunRequest:
+    """The request for a task, from the params that a run and a batch share."""
+    choices = Choices(
+        agent=call.agent,
+        workflow=call.workflow,
+        mode=call.mode,
+        checks=call.checks,
+        must_pass=[test.strip() for test in call.must_pass],
+        profile=call.profile,
+        model=call.model,
+        max_attempts=call.max_attempts,
+        gates=list(call.gates),
+    )
+    after = await find_parents(context, call.after)
+    return RunRequest(task, choices, call.env, detach, land=call.land, after=after, goes_first=call.next)
+
+
+async def find_parents(context: Context, names: Sequence[str]) -> list[str]:
+    return [await context.daemon.part(RunSelector).to_read(None, name) for name in names]
+
+
+def registering(context: Context, commit: Commit) -> Commit:
+    """A commit that first registers the request's project. So a dry run leaves no mark in the repository."""
+
+    async def register_and_commit(write: Callable[[Transaction], T]) -> T:
+        await context.daemon.part(ProjectTracker).follow(context.location, register=True)
+        return await commit(write)
+
+    return register_and_commit
 
 
 async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
@@ -109,6 +133,9 @@ async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
             call.env,
             detach=call.detach,
             agent=call.agent,
+            model=call.model,
+            max_attempts=call.max_attempts,
+            goes_first=call.next,
             as_typed=call.as_typed,
         )
 

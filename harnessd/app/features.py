@@ -30,7 +30,7 @@ from harnessd.runs.phases import audit, checks, learn, production, review, run_m
 from harnessd.runs.phases.agent import AgentPhase
 from harnessd.runs.phases.context import PerformPhase
 from harnessd.runs.phases.policy_gate import PolicyGates
-from harnessd.runs.state import base_outcomes, merge_queue, transitions
+from harnessd.runs.state import base_outcomes, merge_queue, run_queue, transitions
 from harnessd.runs.state import project_changes as run_records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.closing import Completing
@@ -65,9 +65,10 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(RunCreated, item_runs.inherit_on_retry),
     Subscription(RunCreated, merge_queue.inherit_on_retry),
     Subscription(Transition, merge_queue.follow_transition),
+    Subscription(Transition, run_queue.review_after_transition),
     Subscription(Transition, run_memory.record_when_stopped),
     Subscription(Transition, cleanup.clean_up_after_transition),
-    Subscription(Transition, item_runs.finish_when_proved),
+    Subscription(Transition, item_runs.finish_when_landed),
     Subscription(Transition, pull_requests.sync_after_transition),
     Subscription(Transition, notifications.notify_after_transition),
     Subscription(GateApproved, pull_requests.publish_when_approved),

@@ -13,6 +13,7 @@ from harnessd.execution.children import Children
 from harnessd.execution.interactive import InteractiveAgents
 from harnessd.git.repository import GitProgram
 from harnessd.git.runner import GitRunner
+from harnessd.runs.state.run_queue import MAX_QUEUED_RUNS
 from harnessd.server.listener import Listener
 from harnessd.store import events
 from harnessd.store.database import Store
@@ -23,7 +24,6 @@ from harnessd.work.waiting import KeyedLocks, Signal
 from harnessd.workspace.folders import Folders
 
 _MAX_WAITING_REQUESTS = 256
-_MAX_QUEUED_RUNS = 1000
 
 
 def build(
@@ -41,7 +41,7 @@ def build(
     pool_metrics = PoolMetrics(metrics)
     bulk = Pool("bulk", settings.pools.bulk, _MAX_WAITING_REQUESTS, pool_metrics)
     interactive = Pool("interactive", settings.pools.interactive, _MAX_WAITING_REQUESTS, pool_metrics)
-    slots = Pool("slots", settings.slots, _MAX_QUEUED_RUNS, pool_metrics)
+    slots = Pool("slots", settings.slots, MAX_QUEUED_RUNS, pool_metrics)
     daemon = Daemon(
         places=places,
         store=store,

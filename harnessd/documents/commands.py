@@ -179,12 +179,29 @@ async def task_of(document_io: DocumentIO, path: Path, item_id: str) -> tuple[st
         item = items.find(document, item_id)
     if item.home == items.DONE:
         raise HarnessError(ErrorCode.CONFLICT, f"The item #{item.id} is done.", "Add it again, if it is not.")
-    details = [document.lines[number].strip() for number in item.place[1:]]
-    return "\n".join([item.text, *details]), ItemOfRun(path, str(item.id))
+    return items.as_task(document, item), ItemOfRun(path, str(item.id))
+
+
+async def open_items(
+    document_io: DocumentIO, clock: Clock, path: Path, *, is_dry_run: bool
+) -> tuple[Document, list[items.Item]]:
+    """Return a document and the open items of its backlog. Those that lack an id are first given one."""
+    today = date.fromtimestamp(clock.wall()).isoformat()
+
+    def with_ids(document: Document) -> Document:
+        unnamed = {document.lines[item.place.start] for item in items.still_open(document) if not item.id}
+        return items.tidied(document, today, only=unnamed)
+
+    async with document_io.lock(path):
+        document = (await document_io.read(path)).document
+        with reporting_malformed(path, "Nothing was queued."):
+            if not is_dry_run and not all(item.id for item in items.still_open(document)):
+                document = await _edit(document_io, path, with_ids)
+            return document, items.still_open(document)
 
 
 async def finish_item(document_io: DocumentIO, clock: Clock, job: Lease) -> Completion | None:
-    """The outbox job that marks a backlog item as done, once its run is proved."""
+    """The outbox job that marks a backlog item as done, once its run has landed."""
     run_id = msgspec.json.decode(job.payload, type=str)
     item = await document_io.store.read(lambda db: item_runs.item_of(db, run_id))
     if item is None:

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.runs import RunState
 from harnessd.runs.state.records import RunCreated
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Reader, Transaction
@@ -21,9 +23,22 @@ class ItemOfRun(NamedTuple):
 
 
 def link(db: Transaction, run_id: str, item: ItemOfRun) -> None:
-    db.execute(
-        "INSERT OR REPLACE INTO item_runs VALUES (?, ?)", run_id, json.dumps([str(item.path), item.item_id])
-    )
+    """Record that a new run does an item, unless another is at it."""
+    other = live_run_of(db, item)
+    if other:
+        raise HarnessError(
+            ErrorCode.CONFLICT,
+            f"The item #{item.item_id} has a run already: {other}. Nothing was recorded.",
+            f"See it with `hctl show {other}`.",
+        )
+    db.execute("INSERT INTO item_runs VALUES (?, ?)", run_id, json.dumps([str(item.path), item.item_id]))
+
+
+def live_run_of(db: Reader, item: ItemOfRun) -> str | None:
+    sql = """SELECT run FROM item_runs JOIN runs ON id = run
+        WHERE item = ? AND state NOT IN ('COMPLETE', 'FAILED', 'CANCELLED')"""
+    run_id: str | None = db.value(sql, json.dumps([str(item.path), item.item_id]))
+    return run_id
 
 
 def item_of(db: Reader, run_id: str) -> ItemOfRun | None:
@@ -40,8 +55,10 @@ def inherit_on_retry(db: Transaction, event: RunCreated) -> None:
     )
 
 
-def finish_when_proved(db: Transaction, transition: Transition) -> None:
-    """Have the run's item marked as done."""
+def finish_when_landed(db: Transaction, transition: Transition) -> None:
+    """Have the run's item marked as done, once its work has landed or a person has agreed that none is needed."""
     run_id = transition.run_id
-    if transition.trigger == Trigger.PROVE and item_of(db, run_id):
+    was_ready = transition.before.run.state == RunState.READY_FOR_QA
+    has_landed = was_ready and transition.trigger in (Trigger.ACCEPT, Trigger.COMPLETE)
+    if (has_landed or transition.trigger == Trigger.ACCEPT_NO_CHANGE) and item_of(db, run_id):
         outbox.enqueue(db, f"item:{run_id}", FINISH_ITEM_JOB, run_id)

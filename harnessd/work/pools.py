@@ -1,8 +1,10 @@
 """Pools of a fixed size. The interactive pool, the bulk pool and the run slots are each one, and share nothing."""
 
+import bisect
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import anyio
@@ -14,6 +16,8 @@ from harnessd.store.database import LATENCY_BUCKETS_S, Store
 from harnessd.store.transaction import Reader
 
 T = TypeVar("T")
+# The lowest is served first.
+Rank = tuple[int, ...]
 
 
 class PoolMetrics:
@@ -38,8 +42,21 @@ class PoolMetrics:
         )
 
 
+@dataclass(eq=False)
+class _Waiter:
+    """A caller that waits for a worker. `number` is set when it is given one."""
+
+    rank: Rank
+    asked_at: float
+    served: anyio.Event = field(default_factory=anyio.Event)
+    number: int | None = None
+
+
 class Pool:
-    """A fixed number of numbered workers, handed out in order of arrival. Past `max_waiting`, callers get BUSY."""
+    """A fixed number of numbered workers, handed out by rank and then by arrival.
+
+    Past `max_waiting`, callers get BUSY.
+    """
 
     def __init__(
         self, name: str, size: int, max_waiting: int, metrics: PoolMetrics, first_number: int = 0
@@ -52,8 +69,7 @@ class Pool:
         self.on_change: Callable[[], object] = lambda: None
         self._max_waiting = max_waiting
         self._free = list(range(first_number, first_number + size))
-        self._waiting: list[float] = []  # when each caller began to wait
-        self._turns = anyio.Semaphore(size, fast_acquire=True)
+        self._waiting: list[_Waiter] = []  # in the order in which they are to be served
         self._threads = anyio.CapacityLimiter(size)
         self._wait_seconds = metrics.wait_seconds.labels(name)
         metrics.workers.labels(name).set(size)
@@ -62,13 +78,13 @@ class Pool:
         metrics.age.labels(name).set_function(self._longest_wait_s)
 
     def _longest_wait_s(self) -> float:
-        """Return how long the first in the queue has waited. Any thread may call it."""
+        """Return the longest that any in the queue has waited. Any thread may call it."""
         now = time.monotonic()
-        return now - min(self._waiting[:1], default=now)
+        return now - min((waiter.asked_at for waiter in self._waiting[:]), default=now)
 
     @property
     def is_full(self) -> bool:
-        return self._turns.value == 0
+        return not self._free
 
     def occupancy(self) -> Occupancy:
         return Occupancy(size=self.size, busy=self.size - len(self._free), waiting=len(self._waiting))
@@ -83,28 +99,35 @@ class Pool:
             )
 
     @asynccontextmanager
-    async def worker(self, *, admitted: bool = False) -> AsyncIterator[int]:
+    async def worker(self, *, admitted: bool = False, rank: Rank = ()) -> AsyncIterator[int]:
         """Hold a worker, and give its number. Work that was `admitted` earlier is never refused."""
         if not admitted:
             self.require_room()
-        asked_at = time.monotonic()
-        self._waiting.append(asked_at)
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        waiter = _Waiter(rank, time.monotonic())
+        bisect.insort(self._waiting, waiter, key=lambda each: each.rank)
+        try:
+            self._serve()
+            if waiter.number is None:
+                self.on_wanted()
+                await waiter.served.wait()
+            assert waiter.number is not None
+            self._wait_seconds.observe(time.monotonic() - waiter.asked_at)
+            yield waiter.number
+        finally:
+            if waiter.number is None:
+                self._waiting.remove(waiter)
+            else:
+                self._free.append(waiter.number)
+            self._serve()
+
+    def _serve(self) -> None:
+        while self._free and self._waiting:
+            waiter = self._waiting.pop(0)
+            waiter.number = min(self._free)
+            self._free.remove(waiter.number)
+            waiter.served.set()
         self.on_change()
-        if self.is_full:
-            self.on_wanted()
-        try:
-            await self._turns.acquire()
-        finally:
-            self._waiting.remove(asked_at)
-        self._wait_seconds.observe(time.monotonic() - asked_at)
-        number = min(self._free)
-        self._free.remove(number)
-        try:
-            yield number
-        finally:
-            self._free.append(number)
-            self._turns.release()
-            self.on_change()
 
     async def run(self, function: Callable[[], T]) -> T:
         """Run blocking work on one of this pool's threads."""

@@ -23,6 +23,10 @@ class Choices(Struct, kw_only=True):
     must_pass: list[str] = []
     profile: str | None = None
     judge: bool | None = None
+    title: str | None = None
+    model: str | None = None
+    max_attempts: int | None = None
+    gates: list[str] = []
     # Where the project lies in its repository, as found from where the command was typed.
     subfolder: str = subfolders.ROOT
 

@@ -23,6 +23,7 @@ from harnessd.registry.choosing import NamedAgent, ResolvedAgent
 from harnessd.workflow import loader
 from harnessd.workflow.contract import AgentChoice, Choices, Contract
 from harnessd.workflow.definition import Workflow
+from harnessd.workflow.plan_gate import with_plan_gate
 
 
 def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]) -> Contract:
@@ -41,6 +42,8 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
     workflow = loader.load(found.path, config.review)
     if not _wants_second_reader(catalog, config, workflow, choices):
         workflow = workflow.without_second_reader()
+    if "plan" in choices.gates:
+        workflow = with_plan_gate(workflow)
     if not config.production:
         # With nothing to run, only a person can say that production is sound.
         for name in workflow.production_phases:
@@ -58,6 +61,7 @@ def freeze(task: str, catalog: Catalog, choices: Choices, env: Mapping[str, str]
         agents={resolved.name: resolved.program for resolved in (*resolved_agents, *fallback)},
         workflow=workflow_name,
         mode=choices.mode or config.mode,
+        max_attempts=choices.max_attempts or config.max_attempts,
     )
     if choices.must_pass and not any(_lists_tests(check, catalog.root) for check in config.checks.values()):
         raise HarnessError(
@@ -116,6 +120,8 @@ def _choose_agents(
         # An agent that a phase names is there to differ from the author, whoever that is.
         if own.agent:
             choice = NamedAgent(own.agent, own.model, "", f"The phase {phase}")
+        elif choices.model:
+            choice = replace(choice, model=choices.model)
         elif own.model and not choices.agent:
             choice = replace(choice, model=own.model)
         named_in = choice.named_in

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from harness_protocol import known_secrets
+from harness_protocol import files, known_secrets
+from harness_protocol.paths import make_private_folder
 from harness_protocol.redaction import REDACTED, redact
 from harnessd.execution import environment
 from harnessd.git.repository import Checkout
@@ -71,6 +72,31 @@ class ClientEnvStore:
         self._folders.write(self._file(owner), client_env)
         self.remember_typed_texts(owner, _typed_part(client_env))
 
+    def save_for_all(self, tasks: Mapping[str, str], client_env: ClientEnv) -> None:
+        """Keep one environment for many new owners, given with their tasks.
+
+        Those whose task has no secret share one file, by hard links: a thousand synced copies would take too long.
+        A later `save` replaces only that owner's link.
+        """
+        first = None
+        for owner, task in tasks.items():
+            if redact(task) != task:
+                self.save(owner, structs.replace(client_env, task=task))
+            elif first is None or not self._share(first, owner):
+                self.save(owner, structs.replace(client_env, task=None))
+                first = owner
+        files.sync(self._folders.client_envs)
+
+    def _share(self, source: str, owner: str) -> bool:
+        """Return False on a disk that has no hard links, or no more of them for this file."""
+        make_private_folder(self._git_env_file(owner).parent)
+        try:
+            os.link(self._git_env_file(source), self._git_env_file(owner))
+            os.link(self._file(source), self._file(owner))
+        except OSError:
+            return False
+        return True
+
     def delete(self, owner: str) -> None:
         self._file(owner).unlink(missing_ok=True)
 
@@ -100,7 +126,8 @@ class ClientEnvStore:
 
     def recall_secrets(self) -> None:
         """After a restart, learn again the secrets and the typed texts in every kept environment, evals' included."""
-        for path in self._all_files():
+        # The runs of a batch share one file.
+        for path in {path.stat().st_ino: path for path in self._all_files()}.values():
             client_env = read_file(path, ClientEnv)
             if client_env is None:
                 continue

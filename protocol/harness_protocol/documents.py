@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cwd, Empty, Environment, Name, Result, Stream, Write
-from harness_protocol.runs import Started
+from harness_protocol.runs import Parents, Started
 
 MAX_DOCUMENT_BYTES = 4 * 1024 * 1024
 MAX_RESPONSE_CHARS = 1024 * 1024
@@ -169,7 +169,7 @@ class ChangeItem(OnDocument[BacklogItem], kw_only=True):
 
 
 class RunItem(OnDocument[Started], kw_only=True):
-    """Start a run whose task is a backlog item, which is marked done once the run is proved."""
+    """Start a run whose task is a backlog item, which is marked done once the run has landed."""
 
     method = "doc.run_item"
     human_only = True
@@ -178,6 +178,9 @@ class RunItem(OnDocument[Started], kw_only=True):
     agent: Name | None = None
     workflow: Name | None = None
     detach: bool = False
+    after: Parents = []
+    next: bool = False
+    land: bool = False
 
 
 class Moved(Struct, kw_only=True):

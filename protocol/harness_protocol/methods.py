@@ -4,6 +4,7 @@ from typing import Any
 
 from harness_protocol import (
     attached,
+    batches,
     consumers,
     conversations,
     daemon,
@@ -34,6 +35,7 @@ _MODULES = (
     daemon,
     projects,
     runs,
+    batches,
     merging,
     attached,
     timeline,

@@ -15,6 +15,9 @@ MAX_TASK_CHARS = 200_000
 
 Mode = Literal["safe", "yolo", "dry-run"]
 Text = Annotated[str, Meta(max_length=MAX_TASK_CHARS, pattern=r"^[^\x00]*$")]
+Attempts = Annotated[int, Meta(ge=1, le=100)]
+Gates = Annotated[list[Literal["plan"]], Meta(max_length=10)]
+Parents = Annotated[list[Name], Meta(max_length=100)]
 
 
 class RunState(StrEnum):
@@ -157,7 +160,8 @@ class Run(Struct, kw_only=True):
     `tree` is the present tree of the run's work, and `cursor` is the id of its latest event. `revision` counts its
     contracts, and the events since the latest one begin after `revision_cursor`.
 
-    `title` is the agent's name for the change, or else the task's first line. `summary` is the agent's last answer,
+    `title` is the one that it was given, or the agent's name for the change, or else the task's first line.
+    `summary` is the agent's last answer,
     which nothing has checked. `files` are the first 1,000 paths that the saved work changes. `judged` is the second
     reader's verdict on the present tree: passed, failed, or null if there is none.
 
@@ -168,6 +172,10 @@ class Run(Struct, kw_only=True):
     `landing` is null unless the run is in the merge queue. It is queued, updating (to fit the target), waiting (for
     something of the user's) or stopped; `reason` says why. A ready run that is queued is working. `behind` counts the
     target's commits that a ready run lacks, and `conflicts` are the paths in which it would not merge.
+
+    `after` are the runs that it comes directly after, and `batch` is the id of its batch. `hold` says why a run that
+    has not begun may not: parents (it is working), or stopped_parent, quota or budget (it is waiting). `plan` is the
+    text that a person is asked to approve before any code is written.
 
     `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
     answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
@@ -233,6 +241,10 @@ class Run(Struct, kw_only=True):
     not_shown: list[str] = []
     concerns: list[Concern] = []
     undone_tasks: list[str] = []
+    after: list[str] = []
+    batch: str | None = None
+    hold: str | None = None
+    plan: str | None = None
     landing: str | None = None
     lands_by_itself: bool = False
     behind: int = 0
@@ -252,6 +264,7 @@ class Plan(Struct, kw_only=True):
     """What a run will do. `checks_from` is harness.toml, --check or detected.
 
     `uncommitted` names up to 1,000 of the user's uncommitted paths, which the base holds if `includes_dirty`.
+    A run that comes `after` others takes its real base from them, when it begins.
     """
 
     task: str
@@ -276,6 +289,8 @@ class Plan(Struct, kw_only=True):
     max_tokens: int | None = None
     warnings: list[str] = []
     issue: Issue | None = None
+    model: str | None = None
+    after: list[str] = []
 
 
 class Started(Struct, kw_only=True):
@@ -290,6 +305,8 @@ class StartRun(Write[Started], kw_only=True):
 
     A run notifies when it stops with no client following it or, with `detach`, in any case.
     `issue` is a GitHub or Linear issue, by URL or key. With one, `task` may be empty.
+
+    It begins once the runs in `after` are proved, from their work. With `next`, it goes first in the queue.
     With `land`, the merge queue lands the run once it is proved beyond doubt.
     """
 
@@ -309,6 +326,12 @@ class StartRun(Write[Started], kw_only=True):
     include_dirty: bool = False
     detach: bool = False
     profile: Name | None = None
+    title: Name | None = None
+    model: Name | None = None
+    max_attempts: Attempts | None = None
+    gates: Gates = []
+    after: Parents = []
+    next: bool = False
     land: bool = False
 
 
@@ -442,6 +465,9 @@ class RetryRun(RunWrite[Started], kw_only=True):
 
     env: Environment
     agent: Name | None = None
+    model: Name | None = None
+    max_attempts: Attempts | None = None
+    next: bool = False
     detach: bool = False
     as_typed: AsTyped = []
 

@@ -56,6 +56,35 @@ def test_a_person_can_resume_sooner_or_make_the_pause_their_own(agents):
 
 
 @pytest.mark.thorough
+def test_a_limit_that_one_run_meets_holds_the_others_on_that_agent(agents):
+    world = agents.project(LIMIT, machine="slots = 1")
+    agents.steps("second", EDIT)
+    first = asleep(world)
+    second = asleep(world)
+    assert (second["turns"], second["worktree"], second["resumes_at"]) == ([], None, first["resumes_at"])
+    world.commit({"harness.toml": f'fallback = ["second"]\n{(world.repo / "harness.toml").read_text()}'})
+    assert [turn["agent"] for turn in world.run()["turns"]] == ["second"]
+    assert len(agents.prompts()) == 1
+
+    agents.steps("first", EDIT)
+    world.hctl("resume", second["id"])
+    world.hctl("wait", "--all")
+
+
+@pytest.mark.thorough
+def test_a_batch_stops_at_its_budget_and_goes_on_with_a_larger_one(agents):
+    world = agents.project({"cost": 0.6}, EDIT, EDIT, machine="slots = 1")
+    world.write({"list.md": "- One\n- Two\n- Three\n"})
+    world.hctl("run", "--batch", "list.md", "--budget-usd", "1")
+    one, two, three = world.json("wait", "--all", status=3)["runs"]
+    assert (one["state"], two["state"], three["hold"]) == ("READY_FOR_QA", "BLOCKED", "budget")
+    assert "$1.20 of $1" in three["reason"] and "--batch list.md --budget-usd" in two["hint"]
+
+    assert world.json("run", "--batch", "list.md", "--budget-usd", "5")["usage"]["cost_usd"] == 1.2
+    world.hctl("wait", "--all")
+
+
+@pytest.mark.thorough
 def test_a_fallback_gets_the_work_so_far_and_keeps_the_run(agents):
     world = agents.project({"edit": "notes.txt"}, LIMIT, settings='fallback = ["Second"]\nmax_attempts = 2')
     agents.steps("second", {"quietly": f'[ "$HARNESS_ATTEMPT" = 1 ] || {FIX}'})

@@ -145,7 +145,7 @@ def test_items_are_kept_run_and_moved(world, session, another):
     assert world.json("doc", "item", "gate", "notes.md", f"#{added['id']}")["status"] == "gated"
     assert "#nope" in world.error("doc", "item", "done", "notes.md", "nope", status=2)["message"]
     session.preflight()
-    assert world.json("doc", "item", "run", "notes.md", "one")["task"] == "Fix the value"
+    assert world.json("doc", "item", "run", "notes.md", "one", "--land")["task"] == "Fix the value"
     until(lambda: "agent:done" in session.text, "the item to be done")
     session.in_order(
         "agent:review", f"- [/] [#{added['id']}] Write the docs", "agent:done", " [#one] Fix the value"

@@ -8,13 +8,15 @@ from harnessd.app.wiring.feature import Feature
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.commands.merge import MergeCommand
-from harnessd.runs.engine import cleanup, notifications
+from harnessd.runs.engine import cleanup, following, notifications
+from harnessd.runs.engine.beginning import Beginner
 from harnessd.runs.engine.engine import Engine
 from harnessd.runs.engine.metrics import RunMetrics
 from harnessd.runs.engine.notifications import Notifier
 from harnessd.runs.engine.phase_runner import PhaseRunner
 from harnessd.runs.merge.lander import Lander
 from harnessd.runs.merge.queue import MergeQueue
+from harnessd.runs.state import run_queue
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.merge_queue import LandingEnded, QueueChanged
@@ -41,6 +43,7 @@ def wire(daemon: Daemon) -> Feature:
     daemon.add(RunSelector(store, daemon.git_runner))
     daemon.add(
         RunCreator(
+            store,
             daemon.part(Catalogs),
             worktrees,
             run_envs,
@@ -62,10 +65,11 @@ def wire(daemon: Daemon) -> Feature:
     phase_runner = PhaseRunner(
         store, workspaces, worktrees, features.phase_kinds(daemon), RunMetrics(daemon.metrics)
     )
-    engine = Engine(phase_runner, run_envs, activity)
+    engine = Engine(phase_runner, Beginner(store, worktrees, settings.quotas.worktrees), run_envs, activity)
     return Feature(
         job_kinds=[
             JobKind(notifications.NOTIFY_JOB, notifier.notify),
+            JobKind(run_queue.FOLLOW_JOB, partial(following.follow_parents, store, worktrees)),
             JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_stopped_work, store, worktrees, workspaces)),
             JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, worktrees)),
         ],

@@ -66,6 +66,15 @@ def find(document: Document, item_id: str) -> Item:
     raise Malformed(f"There is no item #{wanted}. {others}")
 
 
+def as_task(document: Document, item: Item) -> str:
+    """An item's words, and the lines under it."""
+    return "\n".join([item.text, *(document.lines[number].strip() for number in item.place[1:])])
+
+
+def still_open(document: Document) -> list[Item]:
+    return [item for item in _items_in(document, BACKLOG) if item.mark == OPEN and item.text]
+
+
 def require_kept(before: Document, after: Document) -> None:
     """Raise Malformed if an agent's response invents an id, or drops an item that is not done."""
     old = of(before)

@@ -19,10 +19,11 @@ from harnessd.execution.verdicts import command_of
 from harnessd.git.repository import Checkout, Git, Saved, printable
 from harnessd.projects.quotas import over_quota
 from harnessd.registry.catalogs import Catalogs
-from harnessd.runs.state import merge_queue, records, transitions
+from harnessd.runs.state import dependencies, merge_queue, records, run_queue, transitions
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.worktrees import run_branch
 from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Reader, Transaction, Verbatim
 from harnessd.work.pools import Pool
 from harnessd.workflow import states
@@ -48,6 +49,9 @@ class RunRequest:
     # Called with the run's id, inside the transaction that makes it.
     on_creation: Callable[[Transaction, str], None] | None = None
     land: bool = False
+    # The ids of the runs that it comes after.
+    after: Sequence[str] = ()
+    goes_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,9 @@ class StartPoint:
     uncommitted: Sequence[str] = ()
     retry_of: str | None = None
     is_attached: bool = False
+    # A person has named the base, so it does not become the target's tip while the run waits.
+    is_base_named: bool = False
+    after: Sequence[str] = ()
 
 
 class NewRun(Struct):
@@ -75,8 +82,9 @@ class NewRun(Struct):
 
 @dataclass(frozen=True)
 class RunCreator:
-    """Freezes contracts, and records new runs. The engine starts each as soon as it is committed."""
+    """Freezes contracts, and records new runs. The engine starts each when its turn comes."""
 
+    store: Store
     catalogs: Catalogs
     worktrees: Worktrees
     run_envs: RunEnvs
@@ -102,38 +110,38 @@ class RunCreator:
         ]
         return contract
 
+    async def plan(self, start: StartPoint, contract: Contract) -> Plan:
+        return _plan(contract, start, await self.interactive.run(lambda: self._warnings(contract.config)))
+
     async def create(
         self, commit: Commit, start: StartPoint, contract: Contract, request: RunRequest
     ) -> NewRun:
         """Record a run or, in the mode `dry-run`, only plan it."""
-        plan = _plan(contract, start, await self.interactive.run(lambda: self._warnings(contract.config)))
+        plan = await self.plan(start, contract)
         if contract.config.mode == "dry-run":
             return NewRun(plan, None)
         self.slots.require_room()
-        client_env = await self.interactive.run(lambda: _client_env(start, request))
-        run_id = await self.interactive.run(self._unused_id)
+        client_env = await self.interactive.run(lambda: client_env_of(start, request))
+        [run_id] = await self.interactive.run(lambda: self.unused_ids(1))
         project_git = self.worktrees.git_runner.at(start.checkout.git_dir, request.env)
-        branch_name = await self.interactive.run(lambda: run_branch.name_for(project_git, run_id))
+        [branch_name] = await self.interactive.run(lambda: run_branch.names_for(project_git, [run_id]))
 
         def create_run(db: Transaction) -> NewRun:
             self._require_admissible(db, start, contract)
-            _insert_run(db, run_id, branch_name, start, contract, plan)
-            transitions.move(db, run_id, Trigger.PLAN)
-            db.publish(records.RunCreated(run_id, start.retry_of))
-            if request.land:
-                merge_queue.add_automatic(db, run_id)
-            if request.on_creation:
-                request.on_creation(db, run_id)
+            record_run(db, run_id, branch_name, start, contract, plan, request)
             return NewRun(plan, run_id)
 
         async with self.run_envs.saving(run_id, client_env):
             return await commit(create_run)
 
-    def _unused_id(self) -> str:
-        run_id = secrets.token_hex(4)
-        while self.worktrees.folders.logs(run_id).parent.exists():
+    def unused_ids(self, count: int) -> list[str]:
+        """Does blocking I/O."""
+        run_ids: set[str] = set()
+        while len(run_ids) < count:
             run_id = secrets.token_hex(4)
-        return run_id
+            if not self.worktrees.folders.logs(run_id).parent.exists():
+                run_ids.add(run_id)
+        return list(run_ids)
 
     def _require_admissible(self, db: Reader, start: StartPoint, contract: Contract) -> None:
         """An issue has one live run, and a project only so many worktrees."""
@@ -145,10 +153,10 @@ class RunCreator:
                     message = f"{issue} has a live run already: {run_id}, which is {state}."
                     fix = f"See it with `hctl show {run_id}`, or end it with `hctl cancel {run_id}`."
                     raise HarnessError(ErrorCode.CONFLICT, message, fix)
-        if (
-            not start.is_attached
-            and records.count_worktrees(db, start.checkout.git_dir) >= self.max_worktrees
-        ):
+        if start.is_attached:
+            return
+        require_room_in_queue(db, 1)
+        if not start.after and records.count_worktrees(db, start.checkout.git_dir) >= self.max_worktrees:
             fix = "merge or cancel some runs, and run `hctl gc`"
             raise over_quota("worktrees", "worktrees", self.max_worktrees, fix)
 
@@ -169,6 +177,57 @@ class RunCreator:
             if config.max_tokens and not abilities.tokens:
                 warnings.append(f"{name} does not report tokens, so max_tokens cannot stop it")
         return warnings
+
+    def budget_warnings(
+        self, contract: Contract, max_cost_usd: float | None, max_tokens: int | None
+    ) -> list[str]:
+        """The agents that a batch's budget cannot stop."""
+        warnings = []
+        for name, definition in contract.config.agents.items():
+            abilities = self.agents[definition.host].abilities
+            if max_cost_usd and abilities.cost == "no":
+                warnings.append(f"{name} does not report cost, so --budget-usd cannot stop it")
+            if max_tokens and not abilities.tokens:
+                warnings.append(f"{name} does not report tokens, so --budget-tokens cannot stop it")
+        return warnings
+
+
+def require_room_in_queue(db: Reader, count: int) -> None:
+    waiting = run_queue.count_waiting(db)
+    if count and waiting + count > run_queue.MAX_QUEUED_RUNS:
+        raise HarnessError(
+            ErrorCode.BUSY,
+            f"The queue is full: it has {waiting:,} runs, and may have {run_queue.MAX_QUEUED_RUNS:,}.",
+            "Try again when some have begun, or cancel some.",
+        )
+
+
+def record_run(
+    db: Transaction,
+    run_id: str,
+    branch_name: str | None,
+    start: StartPoint,
+    contract: Contract,
+    plan: Plan,
+    request: RunRequest,
+    **queue_columns: object,
+) -> None:
+    """Record a new run, and put it in the queue."""
+    _insert_run(db, run_id, branch_name, start, contract, plan)
+    if start.retry_of:
+        run_queue.enter_retry(db, run_id, start.retry_of)
+    elif not start.is_attached:
+        run_queue.enter(db, run_id, is_base_named=start.is_base_named, **queue_columns)
+    for parent in request.after:
+        run_queue.come_after(db, run_id, dependencies.standing_for(db, parent))
+    transitions.move(db, run_id, Trigger.PLAN)
+    if request.goes_first:
+        run_queue.put_first(db, [run_id])
+    db.publish(records.RunCreated(run_id, start.retry_of))
+    if request.land:
+        merge_queue.add_automatic(db, run_id)
+    if request.on_creation:
+        request.on_creation(db, run_id)
 
 
 def find_start_point(git: Git, base: str | None) -> StartPoint:
@@ -194,7 +253,7 @@ def summarize_checks(checks: Mapping[str, Check]) -> list[CheckSummary]:
     return [CheckSummary(name=name, command=command_of(check)) for name, check in checks.items()]
 
 
-def _client_env(start: StartPoint, request: RunRequest) -> ClientEnv:
+def client_env_of(start: StartPoint, request: RunRequest) -> ClientEnv:
     client_env = client_env_for(start.checkout, request.env)
     client_env.task = request.task
     client_env.detach = request.detach
@@ -260,6 +319,8 @@ def _plan(contract: Contract, start: StartPoint, warnings: list[str]) -> Plan:
         fallback=config.fallback,
         max_tokens=config.max_tokens,
         warnings=warnings,
+        model=contract.choices.model,
+        after=list(start.after),
     )
     if contract.ticket:
         plan.issue = contract.ticket.issue

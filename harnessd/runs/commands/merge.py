@@ -14,7 +14,7 @@ from harnessd.git.repository import Git
 from harnessd.runs.commands.stopping import wait_until_saved
 from harnessd.runs.merge import landing
 from harnessd.runs.merge.admission import is_merged, require_mergeable
-from harnessd.runs.state import approvals, merge_queue, records, transitions
+from harnessd.runs.state import approvals, dependencies, merge_queue, past_events, records, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.snapshot import RunRecord
@@ -24,6 +24,7 @@ from harnessd.store.database import Store
 from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.work.waiting import Signal
+from harnessd.workflow import states
 
 # The events that tell a follower how its merge is going.
 _TOLD = ("merge.checking", "check.finished", "checks.queued", "base.moved", "phase.started")
@@ -55,6 +56,8 @@ class MergeCommand:
 
     async def queue(self, commit: Commit, run_ids: Sequence[str], request: MergeRequest) -> list[str]:
         """Queue all at once those of the runs that can be merged. A single one that cannot is an error."""
+        for run_id in run_ids:
+            await self._wait_while_it_follows(run_id, request)
         runs = await self.store.read(lambda db: [records.get(db, run_id) for run_id in run_ids])
         if len(runs) == 1 and not _is_on_its_way(runs[0]):
             require_mergeable(runs[0])
@@ -124,6 +127,25 @@ class MergeCommand:
                 error.message += f" {run.reason}"
             raise error
 
+    async def _wait_while_it_follows(self, run_id: str, request: MergeRequest) -> None:
+        """Landing a run sets its children going. One that is merged right after it is waited for, and not refused."""
+        before = None
+        while True:
+            changed = self.activity.changed.upcoming()
+            snapshot = await self.store.read(lambda db: records.load(db, run_id))
+            if not await self.store.read(lambda db: _is_catching_up(db, run_id)):
+                break
+            if before is None:
+                before = snapshot
+                request.say(f"Run {run_id} is taking in the work that it comes after")
+            await changed.wait()
+        if before and not request.resolve and snapshot.last_turn != before.last_turn:
+            raise HarnessError(
+                ErrorCode.CONFLICT,
+                f"The agent had to change run {run_id} to fit the work that it comes after. Nothing was merged.",
+                f"Read that with `hctl show {run_id}`, and merge again.",
+            )
+
     async def _remark_on_earlier_merge(self, run: RunRecord, request: MergeRequest) -> None:
         branch = request.into or run.target
         project_git = self.worktrees.git_runner.at(run.git_dir, request.env)
@@ -142,8 +164,24 @@ class MergeCommand:
 
 def all_ready(db: Reader, git_dir: Path) -> list[str]:
     """The runs that `--all` means, oldest first. One with a pull request is merged there."""
-    runs = [records.get(db, run_id) for run_id in reversed(records.ids(db, [RunState.READY_FOR_QA], git_dir))]
-    return [run.id for run in runs if not run.merged_commit and not run.pull]
+    among = [RunState.READY_FOR_QA, RunState.VERIFYING, RunState.IMPLEMENTING]
+    runs = [records.get(db, run_id) for run_id in reversed(records.ids(db, among, git_dir))]
+    ready = [run for run in runs if run.state == RunState.READY_FOR_QA or _is_catching_up(db, run.id)]
+    return [run.id for run in ready if not run.merged_commit and not run.pull]
+
+
+def _is_catching_up(db: Reader, run_id: str) -> bool:
+    """Whether a run was proved, and is at work only to take in its parents' work."""
+    run = records.get(db, run_id)
+    if run.queue_status or not dependencies.parents(db, run_id):
+        return False
+    if not run.is_driven:
+        return run.state == RunState.READY_FOR_QA and run.is_following
+    changes = past_events.payloads(db, run_id, "run.state_changed")
+    stops = [change for change in changes if change["state"] not in states.WORKING]
+    if not stops:
+        return False
+    return (stops[-1]["state"], stops[-1]["contract_hash"]) == (RunState.READY_FOR_QA, run.contract_hash)
 
 
 def withdraw(db: Transaction, run_id: str) -> str:

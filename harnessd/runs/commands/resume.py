@@ -10,7 +10,7 @@ from harness_protocol.runs import RunState
 from harnessd.execution import environment
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.verify import require_resolved
-from harnessd.runs.state import records, transitions
+from harnessd.runs.state import records, transitions, usage_limits
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -50,6 +50,7 @@ async def resume(
         run = records.get(db, run_id)
         transitions.require(run, Trigger.RESUME)
         # The person may have bought more, or logged in as someone else.
+        usage_limits.lift(db, run_id)
         records.forget_limits(db, run_id)
         if revised and run.contract_hash == snapshot.run.contract_hash:
             records.revise_contract(db, run_id, revised, "harness.toml was read again")

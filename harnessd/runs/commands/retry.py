@@ -27,6 +27,9 @@ async def retry(
     *,
     detach: bool,
     agent: str | None = None,
+    model: str | None = None,
+    max_attempts: int | None = None,
+    goes_first: bool = False,
     instruction: Instruction | None = None,
     as_typed: Sequence[str] = (),
 ) -> NewRun:
@@ -43,6 +46,10 @@ async def retry(
     start = await _start_from_saved_work(store, creator.worktrees, run_id, env)
 
     choices = structs.replace(old.contract.choices, agent=agent or old.contract.choices.agent)
+    choices.max_attempts = max_attempts or choices.max_attempts
+    # Another agent would not know the old one's model.
+    if model or (agent and agent != old.contract.config.agent):
+        choices.model = model
     instructions = typed_texts.instructions_of(old.contract, texts)
     if instruction:
         instructions.append(instruction)
@@ -53,7 +60,16 @@ async def retry(
         artifacts.inherit(db, records.load(db, run_id), new_id)
 
     task = texts.task or old.contract.task
-    request = RunRequest(task, choices, env, detach, instructions, old.contract.ticket, inherit_artifacts)
+    request = RunRequest(
+        task,
+        choices,
+        env,
+        detach,
+        instructions,
+        old.contract.ticket,
+        goes_first=goes_first,
+        on_creation=inherit_artifacts,
+    )
     contract = await creator.interactive.run(lambda: creator.freeze(request, start.checkout.root))
     return await creator.create(commit, start, contract, request)
 

@@ -1,5 +1,6 @@
 """`hctl run`: starts a new run from the user's checkout."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from harnessd.git import checkouts, trees, unresolved
 from harnessd.git.copies import Copies
 from harnessd.git.repository import Git, Saved
 from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest, StartPoint, find_start_point
-from harnessd.store.transaction import Commit
+from harnessd.runs.state import dependencies, records, run_queue
+from harnessd.store.transaction import Commit, Reader
 from harnessd.workflow.contract import Contract
 
 
@@ -26,17 +28,61 @@ async def start_run(
     if not request.task.strip():
         raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
 
-    def prepare() -> tuple[StartPoint, Contract]:
+    start, contract = await prepare(creator, cwd, request, base, include_dirty=include_dirty)
+    return await creator.create(commit, start, contract, request)
+
+
+async def prepare(
+    creator: RunCreator, cwd: str, request: RunRequest, base: str | None, *, include_dirty: bool
+) -> tuple[StartPoint, Contract]:
+    """Find where a request starts, and freeze its contract."""
+    if request.after and (base or include_dirty):
+        raise HarnessError(
+            ErrorCode.INVALID_PARAMS,
+            "A run with --after starts from the work of those runs, so it cannot have --base or --include-dirty.",
+            "Give that to the first run of the chain.",
+        )
+
+    def find_start() -> tuple[StartPoint, Contract]:
         git = creator.worktrees.git_runner.at(cwd, request.env)
-        start = find_start_point(git, base)
+        start = replace(find_start_point(git, base), is_base_named=bool(base))
         contract = creator.freeze(request, start.checkout.root, cwd)
         at_root = git.at(start.checkout.root)
         if include_dirty:
             return _including_uncommitted(at_root, start, contract), contract
         return _naming_uncommitted(at_root, start, contract), contract
 
-    start, contract = await creator.interactive.run(prepare)
-    return await creator.create(commit, start, contract, request)
+    start, contract = await creator.interactive.run(find_start)
+    if request.after:
+        start = await creator.store.read(lambda db: _after_parents(db, start, request.after))
+    return start, contract
+
+
+def _after_parents(db: Reader, start: StartPoint, parent_ids: Sequence[str]) -> StartPoint:
+    """The start of a run that comes after others. Until it begins, it has the base of the first."""
+    parents = [records.get(db, dependencies.standing_for(db, parent_id)) for parent_id in parent_ids]
+    first = parents[0]
+    for parent in parents:
+        if Path(parent.git_dir) != start.checkout.git_dir or parent.is_trial:
+            message = f"Run {parent.id} is not one of this repository's."
+            raise HarnessError(ErrorCode.INVALID_PARAMS, message, "See `hctl ls` for those that are.")
+        if parent.target != first.target:
+            raise HarnessError(
+                ErrorCode.INVALID_PARAMS,
+                f"Run {first.id} is for {first.target or 'a detached HEAD'}, and run {parent.id} for "
+                f"{parent.target or 'a detached HEAD'}, so a run that comes after both would have no one target.",
+                "Name runs that land on the same branch.",
+            )
+    base = Saved(first.base, first.base_tree)
+    return replace(
+        start,
+        target=first.target,
+        base=base,
+        head=base,
+        base_parent=first.base_parent,
+        is_base_named=run_queue.entry(db, first.id).is_base_named,
+        after=list(dict.fromkeys(parent.id for parent in parents)),
+    )
 
 
 def _naming_uncommitted(git: Git, start: StartPoint, contract: Contract) -> StartPoint:
@@ -71,4 +117,6 @@ def _including_uncommitted(git: Git, start: StartPoint, contract: Contract) -> S
         return start
     base = Saved(trees.commit_as_daemon(git, tree, [head.commit], "Uncommitted changes"), tree)
     paths = git.changed_paths(head.tree, tree)
-    return replace(start, base=base, head=base, base_parent=head.commit, uncommitted=paths)
+    return replace(
+        start, base=base, head=base, base_parent=head.commit, uncommitted=paths, is_base_named=True
+    )

@@ -8,7 +8,7 @@ from anyio import to_thread
 
 from harness_protocol.runs import RunState
 from harnessd.git import checkouts
-from harnessd.runs.state import records, transitions
+from harnessd.runs.state import records, run_queue, transitions
 from harnessd.runs.worktrees.run_branch import RepositoryGone
 from harnessd.runs.worktrees.saving import record_kept_refs, save_unfinished_work
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -47,6 +47,7 @@ class Removal:
         if not records.get(db, self.run_id).worktree_removed:
             records.update(db, self.run_id, worktree_removed=True)
             records.record_event(db, self.run_id, "worktree.removed", self.summary)
+            run_queue.release_one_at_quota(db, records.get(db, self.run_id).git_dir)
             if self.rescued_to:
                 records.update(db, self.run_id, hint=f"{self.summary}.")
 
@@ -54,7 +55,9 @@ class Removal:
 def clean_up_after_transition(db: Transaction, transition: transitions.Transition) -> None:
     """Have a stopped run's work saved, and a complete one's worktree removed."""
     run_id = transition.run_id
-    if transition.state in _JOB_AFTER:
+    run = records.get(db, run_id)
+    # A limit may pause a thousand runs that have nothing to save.
+    if transition.state in _JOB_AFTER and (run.has_begun or not run.resumes_at):
         outbox.enqueue(db, transitions.partition(run_id), _JOB_AFTER[transition.state], run=run_id)
 
 

@@ -3,10 +3,9 @@
 The driver keeps nothing between steps that the database does not have, so a new one can take over at any point.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
@@ -21,7 +20,18 @@ from harnessd.git.repository import Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
-from harnessd.runs.state import approvals, closing, declining, gates, questions, records, transitions, updates
+from harnessd.runs.state import (
+    approvals,
+    batches,
+    closing,
+    declining,
+    gates,
+    questions,
+    records,
+    transitions,
+    updates,
+    usage_limits,
+)
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
@@ -34,6 +44,7 @@ from harnessd.store.transaction import Transaction
 from harnessd.workflow import fallback, planner
 from harnessd.workflow.phase_kinds import PhaseTraits
 from harnessd.workflow.planner import Ask, Declined, Proved, Start, Stop
+from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
 from harnessd.workspace.client_env import ClientEnv
 
@@ -150,7 +161,11 @@ class Driver:
             return
         if traits.only_reads:
             snapshot = await self._save_last_turn(snapshot)
-        agents, waits = _choose_agents(snapshot, step, self._workspaces.clock.wall())
+        if traits.is_agent_turn and await self._block_if_batch_is_spent(snapshot):
+            return
+        now = self._workspaces.clock.wall()
+        limits = await self._store.read(lambda db: usage_limits.in_force(db, snapshot, now))
+        agents, waits = _choose_agents(snapshot, step, limits, now)
         if agents:
             await self._perform(snapshot, step, agents, resources)
         else:
@@ -211,6 +226,15 @@ class Driver:
             snapshot, lambda db: transitions.move(db, self._run_id, Trigger.IMPLEMENT, reason, ATTACHED_HINT)
         )
 
+    async def _block_if_batch_is_spent(self, snapshot: RunSnapshot) -> bool:
+        batch = snapshot.run.batch
+        if not batch or not await self._store.read(lambda db: batches.over_budget(db, batch)):
+            return False
+        await self._vacate_worktree()
+        await self._save_unchecked_work(snapshot)
+        await self._write(snapshot, partial(batches.block_if_over_budget, run_id=self._run_id))
+        return True
+
     async def _wait_out_limit(self, snapshot: RunSnapshot, wait: fallback.Wait) -> None:
         """Pause until an agent's limit should have ended, or block if limits keep coming."""
 
@@ -221,9 +245,7 @@ class Driver:
                 fix = "Look at the agent's account, and at the network."
                 transitions.move(db, self._run_id, Trigger.BLOCK, reason, fix)
             else:
-                until = datetime.fromtimestamp(wait.until).astimezone()
-                reason = f"Waiting until {until:%Y-%m-%d %H:%M %Z}. {wait.turn.problem or ''}".strip()
-                transitions.move(db, self._run_id, Trigger.PAUSE, reason, resumes_at=wait.until)
+                usage_limits.pause(db, self._run_id, wait)
 
         await self._vacate_worktree()
         await self._store.write(wait_out_limit)
@@ -303,7 +325,7 @@ class Driver:
 
 
 def _choose_agents(
-    snapshot: RunSnapshot, step: Start, now: float
+    snapshot: RunSnapshot, step: Start, limits: Sequence[PhaseRecord], now: float
 ) -> tuple[dict[str, str], list[fallback.Wait]]:
     """The step's phases that can start, each with its agent if it has one, and the waits of those that cannot."""
     if not snapshot.workflow.phase(step.phase).traits.is_agent_turn:
@@ -311,7 +333,7 @@ def _choose_agents(
     agents = {}
     waits = []
     for name in (step.phase, *step.beside):
-        choice = fallback.choose(*snapshot.candidate_agents(name), snapshot.history, now)
+        choice = fallback.choose(*snapshot.candidate_agents(name), [*snapshot.history, *limits], now)
         if isinstance(choice, fallback.Wait):
             waits.append(choice)
         else:

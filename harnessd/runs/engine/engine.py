@@ -4,6 +4,8 @@ Nobody tells the engine to start a run. It listens to committed changes of state
 drivers. So a new run, a resumed run and a run recovered after a crash all take the same path, and a driver never
 works on a state that was not committed.
 
+A run that has not begun gets a driver only once the queue says that it may start, and asks for its slot by its rank.
+
 A driver holds its run's lock and one slot. It asks the planner for each step, and `PhaseRunner` performs the
 phases. When a person pauses or cancels the run, the driver is cancelled, which ends the run's processes. Whatever
 else goes wrong in a driver blocks the run, with the reason.
@@ -22,12 +24,14 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.runs import RunState
+from harnessd.runs.engine.beginning import Beginner
 from harnessd.runs.engine.driver import Driver
 from harnessd.runs.engine.phase_runner import PhaseRunner
 from harnessd.runs.engine.preconditions import Superseded
-from harnessd.runs.state import records, transitions
+from harnessd.runs.state import records, run_queue, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.state.run_queue import Place, PlaceChanged
 from harnessd.runs.state.transitions import ClientEnvReleased, StateChanged
 from harnessd.runs.worktrees.vacating import settle_leftovers
 from harnessd.store.transaction import Transaction
@@ -40,13 +44,19 @@ _MAX_TRIES_TO_BLOCK = 100
 # A limit resets by the wall clock, which jumps when the machine wakes.
 _MAX_SLEEP_S = 60.0
 _SHUTDOWN_WRITE_S = 5.0
+# Further back, a run still shows why it waits, but a long queue does not cost an event for each at every start.
+_MAX_TOLD_OF_WAITING = 100
+_UNDER_WAY = Place(run_queue.BEGUN, may_start=True)
 _log = logging.getLogger(__name__)
 
 
 class Engine:
     """Starts and stops the drivers of runs."""
 
-    def __init__(self, phase_runner: PhaseRunner, run_envs: RunEnvs, activity: RunActivity) -> None:
+    def __init__(
+        self, phase_runner: PhaseRunner, beginner: Beginner, run_envs: RunEnvs, activity: RunActivity
+    ) -> None:
+        self._beginner = beginner
         self._phase_runner = phase_runner
         self._store = phase_runner.store
         self._workspaces = phase_runner.workspaces
@@ -54,18 +64,25 @@ class Engine:
         self._run_envs = run_envs
         self._activity = activity
         self._drivers: dict[str, anyio.CancelScope] = {}
+        # Those of the runs that have not begun.
+        self._places: dict[str, Place] = {}
+        # The drivers that are about to be started.
+        self._starting: list[tuple[str, anyio.CancelScope]] = []
         self._run_paused = Signal()
         # Runs that have been set going since their driver last loaded them.
         self._unseen: set[str] = set()
         self._tasks: TaskGroup | None = None
         self._workspaces.slots.on_wanted = activity.changed.fire
         self._store.listen(StateChanged, self._on_state_changed)
+        self._store.listen(PlaceChanged, self._on_place_changed)
         self._store.listen(ClientEnvReleased, lambda release: run_envs.release(release.run_id))
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Drive runs until cancelled. A phase that is cut short is repeated at the next start."""
         store = self._store
         await store.write(records.record_crashed_phases)
+        await store.write(run_queue.release_all_at_quota)
+        self._places = await store.read(run_queue.places)
         await store.read(
             lambda db: self._run_envs.files.delete_all_unless(partial(transitions.needs_client_env, db))
         )
@@ -92,22 +109,52 @@ class Engine:
             if change.run_id in self._drivers:
                 self._drivers.pop(change.run_id).cancel()
             self._activity.interrupt(change.run_id)
+        if change.state in states.FINAL:
+            self._places.pop(change.run_id, None)
         if change.state == RunState.PAUSED:
             self._run_paused.fire()
         self._activity.announce_change()
 
+    def _on_place_changed(self, change: PlaceChanged) -> None:
+        run_id = change.run_id
+        if change.place.rank == run_queue.BEGUN:
+            self._places.pop(run_id, None)
+        elif self._places.get(run_id) != change.place:
+            self._places[run_id] = change.place
+            # It has done nothing yet but wait for a slot, and does so anew from its new place.
+            if run_id in self._drivers:
+                self._drivers.pop(run_id).cancel()
+        if change.place.may_start and run_id not in self._drivers:
+            self._start_driver(run_id)
+        self._activity.announce_change()
+
+    def _place(self, run_id: str) -> Place:
+        return self._places.get(run_id, _UNDER_WAY)
+
     def _start_driver(self, run_id: str) -> None:
+        if not self._place(run_id).may_start:
+            return
         self._unseen.add(run_id)
         if self._tasks and run_id not in self._drivers:
             self._drivers[run_id] = anyio.CancelScope()
-            self._tasks.start_soon(self._drive, run_id, self._drivers[run_id])
+            if not self._starting:
+                self._tasks.start_soon(self._start_in_order, self._tasks)
+            self._starting.append((run_id, self._drivers[run_id]))
+
+    async def _start_in_order(self, tasks: TaskGroup) -> None:
+        """One commit may set many runs going, and the free slots go to those that ask first."""
+        starting = sorted(self._starting, key=lambda each: self._place(each[0]).rank)
+        self._starting = []
+        for run_id, scope in starting:
+            tasks.start_soon(self._drive, run_id, scope)
 
     async def _drive(self, run_id: str, scope: anyio.CancelScope) -> None:
         driver = Driver(self._phase_runner, run_id, on_load=partial(self._unseen.discard, run_id))
         with scope, suppress(Superseded):
             try:
                 async with self._worktrees.lock(run_id), self._slot(run_id) as slot:
-                    await driver.drive(slot)
+                    if run_id not in self._places or await self._beginner.begin(run_id):
+                        await driver.drive(slot)
             except Superseded:
                 raise
             except Exception as error:
@@ -126,9 +173,10 @@ class Engine:
         if workspaces.slots.is_full and self._tasks:
             queued[run_id] = workspaces.waiting_for_slot
             # Not awaited here, or the run would lose its place in the queue.
-            self._tasks.start_soon(self._record_queued, run_id)
+            if workspaces.slots.occupancy().waiting < _MAX_TOLD_OF_WAITING:
+                self._tasks.start_soon(self._record_queued, run_id)
         try:
-            async with workspaces.slots.worker(admitted=True) as slot:
+            async with workspaces.slots.worker(admitted=True, rank=self._place(run_id).rank) as slot:
                 queued.pop(run_id, None)
                 await workspaces.teardowns.leftovers_settled.wait()
                 yield slot

@@ -33,6 +33,7 @@ def commit_message(
     """Write the message. `approved` are the approvals of findings, which it names."""
     run = snapshot.run
     title, body = _title_and_body(snapshot)
+    title = snapshot.contract.choices.title or title
     subject = commit_style.styled(title, earlier_subjects, run.files)
     if len(subject) > _WIDTH:
         subject = textwrap.wrap(subject[: 2 * _WIDTH], _WIDTH - 3)[0] + "..."

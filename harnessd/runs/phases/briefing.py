@@ -20,7 +20,7 @@ from harnessd.runs.phases import base_checks, prompts, resolving, run_memory
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.output_specs import OutputSpec
 from harnessd.runs.phases.prompts import Briefing
-from harnessd.runs.state import artifacts, authorizations, evidence, records, typed_texts
+from harnessd.runs.state import artifacts, authorizations, dependencies, evidence, records, typed_texts
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.worktrees.work_diff import diff_work
 from harnessd.store.transaction import Reader
@@ -139,6 +139,7 @@ def _read_briefing(db: Reader, context: PhaseContext, output_spec: OutputSpec) -
         notes=notes,
         last_answer=last_answer,
         is_handoff=is_handoff,
+        parents=[records.load(db, parent) for parent in dependencies.parents(db, snapshot.run.id)],
         given=[_without_refuted(artifact) for artifact in present if artifact],
     )
 

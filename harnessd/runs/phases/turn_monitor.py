@@ -23,7 +23,7 @@ from harnessd.policy.acts import Operation
 from harnessd.policy.wall import Wall
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.policy_gate import Parked, PolicyGate, PolicyGates
-from harnessd.runs.state import authorizations, records
+from harnessd.runs.state import authorizations, batches, records
 from harnessd.store.transaction import Transaction, Verbatim
 from harnessd.workflow.budgets import Budgets
 from harnessd.workflow.progress import PhaseRecord
@@ -117,6 +117,9 @@ class RunTurnMonitor:
         budget = self.exhausted_budget()
         if budget:
             await self._stop_here(budget)
+        if await self._is_batch_spent():
+            # The driver then finds the same, and blocks the run.
+            await self._stop_here("parked")
         self._steps += 1
         if self._max_steps and self._steps > self._max_steps:
             await self._stop_here("steps")
@@ -189,6 +192,13 @@ class RunTurnMonitor:
         if self._phase_budget.exhausted([self._as_record()]):
             return "phase_budget"
         return None
+
+    async def _is_batch_spent(self) -> bool:
+        batch = self._context.snapshot.run.batch
+        if batch is None:
+            return False
+        wait = await self._context.store.read(lambda db: batches.over_budget(db, batch))
+        return wait is not None
 
     async def _judge_unasked(self, call: ToolUse) -> None:
         """Record a call that the agent made without asking. Raises BLOCKED if it would not have been allowed."""

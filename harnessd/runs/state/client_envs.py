@@ -14,7 +14,7 @@ from anyio import to_thread
 from harnessd.runs.state import transitions
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.database import Store
-from harnessd.store.transaction import Commit, Transaction
+from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.work.pools import Pool
 from harnessd.workspace.client_env import ClientEnv, ClientEnvStore, client_env_for
 
@@ -59,6 +59,23 @@ class RunEnvs:
                 self._being_saved.remove(run_id)
                 if not await self._store.read(lambda db: transitions.needs_client_env(db, run_id)):
                     self.release(run_id)
+
+    @asynccontextmanager
+    async def saving_for_all(self, tasks: Mapping[str, str], client_env: ClientEnv) -> AsyncIterator[None]:
+        """As `saving`, for many new runs. `tasks` has the task of each as it was typed, by its id."""
+
+        def delete_unneeded(db: Reader) -> None:
+            for run_id in tasks:
+                if not transitions.needs_client_env(db, run_id) and run_id not in self._being_saved:
+                    self.files.delete(run_id)
+
+        with anyio.CancelScope(shield=True):
+            try:
+                await to_thread.run_sync(self.files.save_for_all, tasks, client_env)
+                yield
+            except BaseException:
+                await self._store.read(delete_unneeded)
+                raise
 
     def release(self, run_id: str) -> None:
         """Delete a run's environment, unless a new one is being saved."""

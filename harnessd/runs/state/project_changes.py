@@ -2,6 +2,7 @@
 
 from harnessd.projects.changes import GIT_DIRS_OF_KEY, ProjectForgotten, RepositoryMoved
 from harnessd.projects.project_records import storable
+from harnessd.runs.state import batches
 from harnessd.store import events, idempotency
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.work import outbox
@@ -45,6 +46,7 @@ def on_forgotten(db: Transaction, forgotten: ProjectForgotten) -> None:
                 db.execute(f"DELETE FROM {table} WHERE run = ?", run_id)
     for table in _BY_GIT_DIR:
         db.execute(f"DELETE FROM {table} WHERE git_dir IN {GIT_DIRS_OF_KEY}", forgotten.key)
+    batches.delete_unused(db)
     db.execute(
         """DELETE FROM contracts WHERE hash NOT IN (
             SELECT contract_hash FROM runs UNION SELECT contract_hash FROM phases

@@ -36,9 +36,11 @@ def get(db: Reader, run_id: str) -> RunRecord:
     """A run that is known to exist."""
     sql = """SELECT runs.*, pull, coalesce(is_publishing, 0) AS is_publishing,
             (SELECT status FROM merge_queue WHERE merge_queue.id = runs.id) AS queue_status,
+            coalesce(has_begun, 1) AS has_begun, hold, held_by, queue.reason AS hold_reason, queue.hint AS hold_hint,
+            coalesce(awaits_parents, 0) AS awaits_parents, coalesce(has_follow_job, 0) AS has_follow_job, batch,
             (SELECT json_extract(body, '$.config.copy') FROM contracts WHERE hash = contract_hash) AS copy_json,
             (SELECT json_extract(body, '$.config.withheld') FROM contracts WHERE hash = contract_hash) AS withheld_json
-        FROM runs LEFT JOIN pull_requests ON run = id WHERE id = ?"""
+        FROM runs LEFT JOIN pull_requests ON pull_requests.run = id LEFT JOIN queue ON queue.run = id WHERE id = ?"""
     [run] = db.records(RunRecord, sql, run_id)
     return run
 
@@ -148,8 +150,20 @@ def ids_needing_nobody(db: Reader) -> set[str]:
     """The stopped runs that do not wait for a person: they wait for a limit or to land, or have been dealt with."""
     sql = """SELECT id FROM runs WHERE resumes_at IS NOT NULL OR state = 'FAILED' AND (
         is_dismissed OR is_trial OR EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id))
+        OR state = 'READY_FOR_QA' AND id IN (SELECT run FROM queue WHERE awaits_parents OR has_follow_job)
         OR state = 'READY_FOR_QA' AND id IN (SELECT id FROM merge_queue WHERE status = 'queued')"""
     return {row["id"] for row in db.rows(sql)}
+
+
+def ids_held(db: Reader) -> set[str]:
+    """The runs that have not begun, and will not until a person does something."""
+    sql = """SELECT id FROM queue JOIN runs ON id = run WHERE hold IN ('stopped_parent', 'quota', 'budget')
+        AND state IN ('PLANNED', 'IMPLEMENTING', 'VERIFYING')"""
+    return {row["id"] for row in db.rows(sql)}
+
+
+def ids_retried(db: Reader) -> set[str]:
+    return {row["retry_of"] for row in db.rows("SELECT retry_of FROM runs WHERE retry_of IS NOT NULL")}
 
 
 def count_by_state(db: Reader) -> dict[RunState, int]:
@@ -159,7 +173,9 @@ def count_by_state(db: Reader) -> dict[RunState, int]:
 
 
 def count_worktrees(db: Reader, git_dir: Path) -> int:
-    sql = "SELECT count(*) FROM runs WHERE git_dir = ? AND NOT worktree_removed AND NOT is_attached"
+    """A run that has not begun has none, and that of a complete run is about to be removed."""
+    sql = """SELECT count(*) FROM runs LEFT JOIN queue ON run = id WHERE git_dir = ?
+        AND NOT worktree_removed AND NOT is_attached AND state != 'COMPLETE' AND coalesce(has_begun, 1)"""
     return int(db.value(sql, git_dir))
 
 

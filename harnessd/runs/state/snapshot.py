@@ -25,6 +25,9 @@ from harnessd.workflow.progress import PhaseRecord, UpdateMark, WorkflowProgress
 
 _MAX_TITLE_CHARS = 200
 
+# Why a run may not begin. Only the first ends without a person.
+Hold = Literal["parents", "stopped_parent", "quota", "budget"]
+
 
 class RunRecord(Struct, kw_only=True):
     """A row of the `runs` table, with the few facts from other tables that every reader of a run needs."""
@@ -72,6 +75,25 @@ class RunRecord(Struct, kw_only=True):
     is_publishing: bool = False
     # From `merge_queue`. None if the run is not in it.
     queue_status: str | None = None
+    # From `queue`, the table of `run_queue.py`.
+    has_begun: bool = True
+    hold: Hold | None = None
+    held_by: str | None = None
+    hold_reason: str | None = None
+    hold_hint: str | None = None
+    awaits_parents: bool = False  # it has begun, and a parent is at work again
+    has_follow_job: bool = False  # a parent has changed, and its new base is being worked out
+    batch: str | None = None
+
+    @property
+    def is_following(self) -> bool:
+        """Whether it is about to take in newer work of its parents, with no word from a person."""
+        return self.awaits_parents or self.has_follow_job
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it has not begun, and will not until a person does something."""
+        return self.is_driven and self.hold not in (None, "parents")
 
     @property
     def is_driven(self) -> bool:
@@ -81,9 +103,9 @@ class RunRecord(Struct, kw_only=True):
     @property
     def is_working(self) -> bool:
         """Whether it goes on without a person."""
-        if self.state == RunState.READY_FOR_QA and (self.is_publishing or self.queue_status == "queued"):
-            return True
-        return self.is_driven or self.resumes_at is not None
+        if self.state == RunState.READY_FOR_QA:
+            return self.is_publishing or self.is_following or self.queue_status == "queued"
+        return (self.is_driven and not self.is_held) or self.resumes_at is not None
 
     @property
     def pull_request(self) -> PullRequest | None:
@@ -130,6 +152,7 @@ class UpdateRecord(Struct, kw_only=True):
     counted_after: int
     was_proved: bool
     resolution: str | None  # JSON
+    since: str | None = None  # stands for the run's base in deciding what is carried over
 
     @property
     def conflicted_paths(self) -> list[str]:
@@ -289,7 +312,9 @@ class RunSnapshot:
 
     @property
     def title(self) -> str:
-        """The change's name: the agent's, or else the first line of the task."""
+        """The change's name: the one that it was given, the agent's, or else the first line of the task."""
+        if self.contract.choices.title:
+            return self.contract.choices.title
         titled = self.last_titled
         if titled and titled.title:
             return titled.title

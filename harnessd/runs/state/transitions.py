@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.clock import rfc3339
-from harnessd.runs.state import artifacts, evidence, records
+from harnessd.runs.state import artifacts, dependencies, evidence, records
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.work import outbox
@@ -153,6 +153,8 @@ def wrong_state(run: RunRecord, verb: str) -> HarnessError:
     state = str(run.state)
     if run.is_publishing and run.state == RunState.READY_FOR_QA:
         state = "being published"
+    elif run.is_following and run.state == RunState.READY_FOR_QA:
+        state = "waiting for the work that it comes after"
     elif run.is_working and run.state == RunState.READY_FOR_QA:
         state = "in the merge queue"
     hint = run.hint or "Start a new run with `hctl run`."
@@ -190,7 +192,7 @@ def needs_client_env(db: Reader, run_id: str) -> bool:
             return True
         if state == RunState.READY_FOR_QA and records.get(db, run_id).queue_status not in (None, "stopped"):
             return True
-    return outbox.has_jobs(db, client_env_partition(run_id))
+    return dependencies.may_follow(db, run_id) or outbox.has_jobs(db, client_env_partition(run_id))
 
 
 def release_client_env(db: Transaction, run_id: str) -> None:

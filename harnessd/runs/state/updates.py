@@ -15,15 +15,16 @@ from harnessd.workflow.states import Trigger
 _MAX_NAMED_PATHS = 1000
 
 
-def request(db: Transaction, run_id: str, onto: str, why: str) -> None:
+def request(db: Transaction, run_id: str, onto: str, why: str, since: str | None = None) -> None:
     """Ask that `onto` become a run's base. A ready run is set going; one that waits for a person goes on waiting.
 
     Only the run's own change is carried over, so `onto` need not hold the old base. `why` is a few words, such as
-    "main has moved".
+    "main has moved". With `since`, all that the work has gained since that commit is carried over, and no later request
+    replaces this one.
     """
     snapshot = records.load(db, run_id)
-    superseded = [update.id for update in snapshot.updates if not update.merged]
-    db.insert("updates", run=run_id, onto=onto, reason=why, status="requested")
+    superseded = [update.id for update in snapshot.updates if not (update.merged or update.since)]
+    db.insert("updates", run=run_id, onto=onto, reason=why, since=since, status="requested")
     # Only now, so that the new request has an id of its own.
     for update_id in superseded:
         db.execute("DELETE FROM updates WHERE id = ?", update_id)
@@ -91,6 +92,13 @@ def finish(db: Transaction, run_id: str, base: Saved, merged: Saved, changed: li
     if conflicts:
         summary += f". Conflicts: {listed(conflicts)}"
     records.record_event(db, run_id, "base.moved", summary, base=base.commit, conflicts=conflicts)
+
+
+def inherit_requests(db: Transaction, run_id: str, old_id: str) -> None:
+    """Ask of a retry the updates that the run which it retries never came to."""
+    sql = """INSERT INTO updates (run, onto, reason, since, status)
+        SELECT ?, onto, reason, since, status FROM updates WHERE run = ? AND status = 'requested' ORDER BY id"""
+    db.execute(sql, run_id, old_id)
 
 
 def drop_requests(db: Transaction, run_id: str) -> None:

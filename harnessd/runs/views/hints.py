@@ -1,7 +1,7 @@
 """The next step and the warnings on a run's receipt, where they depend on more than its state."""
 
 from harness_protocol.runs import RunState
-from harnessd.runs.state import artifacts, past_events
+from harnessd.runs.state import artifacts, dependencies, past_events, records
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
@@ -49,10 +49,22 @@ def warnings(db: Reader, snapshot: RunSnapshot) -> list[str]:
             f"The tasks come to about {lines:,} changed lines, too many to review well "
             f"(review.max_lines = {limit}). Consider splitting the change."
         )
+    found += _warnings_about_parents(db, snapshot.run)
     about_pull_request = _warning_about_pull_request(snapshot.run)
     if about_pull_request:
         found.append(about_pull_request)
     return found
+
+
+def _warnings_about_parents(db: Reader, run: RunRecord) -> list[str]:
+    if not run.has_begun or run.state in states.FINAL or run.merged_commit:
+        return []
+    parents = [records.get(db, parent) for parent in dependencies.parents(db, run.id)]
+    return [
+        f"It is built on run {parent.id}, which is {parent.state}. It follows a retry: `hctl retry {parent.id}`."
+        for parent in parents
+        if parent.state in (RunState.FAILED, RunState.CANCELLED) and not parent.merged_commit
+    ]
 
 
 def _warning_about_pull_request(run: RunRecord) -> str | None:

@@ -10,6 +10,7 @@ from harness_protocol.runs import Run, RunState
 from harnessd.runs.state import records
 from harnessd.runs.views.run_views import RunViews
 from harnessd.store.transaction import Reader
+from harnessd.workflow import states
 
 _MAX_ITEMS = 50
 # In the order in which they are listed.
@@ -29,15 +30,20 @@ async def read(views: RunViews, git_dir: Path | None) -> Inbox:
     run_ids, total = await views.store.read(
         lambda db: (_waiting_ids(db, git_dir), len(_waiting_ids(db, None)))
     )
-    items = [_as_item(await views.show(run_id, brief=True)) for run_id in run_ids[:_MAX_ITEMS]]
+    items = [_as_item(run) for run in await views.show_briefly(run_ids[:_MAX_ITEMS])]
     return Inbox(items=items, omitted=total - len(items))
 
 
 def _waiting_ids(db: Reader, git_dir: Path | None) -> list[str]:
     settled = records.ids_needing_nobody(db)
-    return [
+    waiting = [
         run_id for state in _WAITING for run_id in records.ids(db, [state], git_dir) if run_id not in settled
     ]
+    held = records.ids_held(db)
+    if held:
+        # Last, since what holds them comes first.
+        waiting += [run_id for run_id in reversed(records.ids(db, states.WORKING, git_dir)) if run_id in held]
+    return waiting
 
 
 def _as_item(run: Run) -> InboxItem:

@@ -20,7 +20,9 @@ from harnessd.runs.merge.standing import Standing
 from harnessd.runs.phases import base_checks, review
 from harnessd.runs.state import (
     approvals,
+    artifacts,
     criteria,
+    dependencies,
     evidence,
     merge_queue,
     past_events,
@@ -54,6 +56,8 @@ class StoredRun:
     cursor: int
     revision_cursor: int
     queue_entry: QueueEntry | None
+    parents: list[str]
+    plan: str | None = None
     denied: list[Ruling] = field(default_factory=list)
     # That of the tree which was last checked. It may have failed the audit.
     last_inspection: Inspection | None = None
@@ -77,6 +81,7 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         cursor=events.latest_id(db, events.Scope(run_id)),
         revision_cursor=events.cursor_before_latest(db, run_id, "contract.revised"),
         queue_entry=merge_queue.find(db, run_id),
+        parents=dependencies.parents(db, run_id),
     )
     if not brief:
         stored.denied = past_events.denied_operations(db, run_id, _MAX_LISTED)
@@ -88,7 +93,23 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         stored.findings = review.standing(db, snapshot)
         stored.production = evidence.latest_from_production(db, run_id)
         stored.warnings = hints.warnings(db, snapshot)
+        stored.plan = _plan_to_approve(db, snapshot)
     return stored
+
+
+def _plan_to_approve(db: Reader, snapshot: RunSnapshot) -> str | None:
+    """For `--gate plan`, what the phase at the gate was given and has written."""
+    if (
+        "plan" not in snapshot.contract.choices.gates
+        or snapshot.run.state != RunState.AWAITING_HUMAN_APPROVAL
+    ):
+        return None
+    step = snapshot.next_step()
+    if not isinstance(step, planner.Ask) or not step.gate or snapshot.last_turn:
+        return None
+    phase = snapshot.workflow.phase(step.gate)
+    written = [artifacts.load_current(db, snapshot.run.id, name) for name in (*phase.inputs, *phase.outputs)]
+    return "\n\n".join(artifact.text.strip() for artifact in written if artifact) or None
 
 
 def _last_checked_tree(snapshot: RunSnapshot) -> str | None:
@@ -179,6 +200,9 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         title=snapshot.title,
         files=run.files,
         undone_tasks=stored.undone_tasks,
+        after=stored.parents,
+        batch=run.batch,
+        plan=stored.plan,
         resolutions=updates.resolutions(snapshot),
     )
     last_answer = snapshot.last_answer
@@ -202,6 +226,13 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         mark_unproved(receipt, reason, f"Check it again with `hctl verify {run.id}`.")
     elif run.state == RunState.READY_FOR_QA and run.is_publishing:
         receipt.hint = f"Its pull request is being published. Follow that with `hctl wait {run.id}`."
+    elif run.state == RunState.READY_FOR_QA and run.is_following:
+        receipt.reason = "The work that it comes after is changing. It takes that in once that is proved."
+        receipt.hint = f"Follow it with `hctl wait {run.id}`."
+    elif run.hold and run.is_driven:
+        receipt.hold = run.hold
+        receipt.reason = run.hold_reason
+        receipt.hint = run.hold_hint
     elif queued_reason:
         receipt.reason = queued_reason
     return receipt

@@ -1,5 +1,6 @@
 """Shows, lists, diffs and waits for runs. It joins what is stored with the worktree as it is now."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +32,14 @@ class RunViews:
     async def show(self, run_id: str, *, brief: bool = False) -> Run:
         """A run's receipt. A `brief` one cuts long texts, and reads the worktree only if a pass depends on that."""
         stored = await self.store.read(lambda db: receipt.read(db, run_id, brief=brief))
+        return await self._build(stored, brief=brief)
+
+    async def show_briefly(self, run_ids: Sequence[str]) -> list[Run]:
+        """The brief receipts of many runs, which are read at one moment."""
+        stored = await self.store.read(lambda db: [receipt.read(db, each, brief=True) for each in run_ids])
+        return [await self._build(each, brief=True) for each in stored]
+
+    async def _build(self, stored: receipt.StoredRun, *, brief: bool) -> Run:
         snapshot = stored.snapshot
         run = snapshot.run
         tree: str | None = run.merged_tree or run.tree
@@ -38,8 +47,11 @@ class RunViews:
         shows_evidence = stored.evidence and not brief and not run.merged_commit
         if shows_evidence or receipt.rests_on_a_pass(snapshot):
             tree, problem = await self.worktrees.look(run, lambda worktree: _present_tree(worktree, snapshot))
-        folder = await to_thread.run_sync(self._folder_of, run)
-        view = receipt.build(stored, tree, folder, self.activity.queued.get(run_id))
+        folder = None
+        # A lone run that waits only for a slot names the folder that it is about to have.
+        if run.has_begun or run.takeover_tree or not (run.hold or run.batch or run.resumes_at):
+            folder = await to_thread.run_sync(self._folder_of, run)
+        view = receipt.build(stored, tree, folder, self.activity.queued.get(run.id))
         if run.state == RunState.READY_FOR_QA and not run.merged_commit:
             receipt.add_standing(view, await self._standing(run))
         if problem:
@@ -51,7 +63,7 @@ class RunViews:
     async def listing(self, git_dir: Path | None, limit: int) -> list[Run]:
         """The latest runs of one project or of all, in brief."""
         run_ids = await self.store.read(lambda db: records.ids(db, git_dir=git_dir, limit=limit))
-        return [await self.show(run_id, brief=True) for run_id in run_ids]
+        return await self.show_briefly(run_ids)
 
     async def is_working(self, run_id: str) -> bool:
         return (await self.store.read(lambda db: records.get(db, run_id))).is_working

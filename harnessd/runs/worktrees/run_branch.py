@@ -42,11 +42,12 @@ def checkouts_of(project_git: Git) -> list[UsersCheckout]:
     return found
 
 
-def name_for(git: Git, run_id: str) -> str | None:
-    """The name of a new run's branch, or None for the usual one."""
+def names_for(git: Git, run_ids: Iterable[str]) -> list[str | None]:
+    """The name of each new run's branch, or None for the usual one."""
     # In any letter case, for the disks that ignore it.
     names = git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/[Hh]*").lower().splitlines()
-    return f"harness-{run_id}" if "harness" in names else None
+    is_taken = "harness" in names
+    return [f"harness-{run_id}" if is_taken else None for run_id in run_ids]
 
 
 def tip(project_git: Git, run: RunRecord) -> Saved | None:

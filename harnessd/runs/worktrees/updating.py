@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 from anyio import to_thread
+from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.git import checkouts
@@ -49,6 +50,8 @@ async def make_update(
     if saving.unresolved:
         return False
     work = saving.branch
+    if update.since:
+        run = structs.replace(run, base=update.since, base_parent=None)
     joined = await to_thread.run_sync(_join, worktree, run, work, update.onto)
 
     def intend_update(db: Transaction) -> bool:
