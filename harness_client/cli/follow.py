@@ -26,6 +26,7 @@ _MAY_STOP_A_RUN = (
     "run.state_changed",
     "run.held",
     "run.released",
+    "candidate.chosen",
     "pull.changed",
     "merge.landed",
     "merge.stopped",
@@ -70,11 +71,11 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     """Print the run's progress from the cursor `after`, then the run. Return the exit status."""
     try:
         run = follow(invocation, run, after, timeout_s)
-        while invocation.can_ask and timeout_s is None and (ask := _choose_prompt(run)):
+        while invocation.can_ask and timeout_s is None and (ask := choose_prompt(run)):
             run = follow(invocation, ask(invocation, run), run.cursor)
     except (KeyboardInterrupt, click.Abort):
         invocation.disconnect()
-        set_detached(invocation, run, detach=True)
+        set_detached(invocation, run.id, detach=True)
         invocation.say(
             f"\nDetached; the run goes on. Follow it with `hctl wait {run.id}`, or end it with `hctl cancel {run.id}`."
         )
@@ -85,7 +86,7 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     return EXIT_STATUSES.get(run.outcome, 1)
 
 
-def _choose_prompt(run: Run) -> Callable[[Invocation, Run], Run] | None:
+def choose_prompt(run: Run) -> Callable[[Invocation, Run], Run] | None:
     """Return the function that asks the person what the run waits for, if there is one.
 
     A publication is left to `hctl pr`, so that the work can be read first.
@@ -98,13 +99,13 @@ def _choose_prompt(run: Run) -> Callable[[Invocation, Run], Run] | None:
     return None
 
 
-def set_detached(invocation: Invocation, run: Run, *, detach: bool) -> None:
+def set_detached(invocation: Invocation, run_id: str, *, detach: bool) -> None:
     """Tell the daemon whether anyone is there to answer the run.
 
     Errors are ignored: the run may have ended, or the caller may itself belong to a run.
     """
     with suppress(HarnessError):
-        invocation.client.call(DetachRun(run=run.id, detach=detach, timeout_s=2))
+        invocation.client.call(DetachRun(run=run_id, detach=detach, timeout_s=2))
 
 
 def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> Run:
@@ -123,7 +124,7 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
                     for event in events:
                         cursor = event.id
                         reconnects = 0
-                        if _is_remarkable(event):
+                        if is_remarkable(event):
                             show(event)
                             has_printed = True
                         if event.type in _MAY_STOP_A_RUN and cursor > run.cursor:
@@ -153,7 +154,7 @@ def format_event(event: Event, prefix: str = "") -> str:
     return f"{styled(f'{moment:%H:%M:%S}', dim=True)} {prefix}" + safe(summary).replace("\n", "\n" + " " * 9)
 
 
-def _is_remarkable(event: Event) -> bool:
+def is_remarkable(event: Event) -> bool:
     if event.type == "phase.finished":
         # A failed check has had a line of its own.
         payload = event.payload or {}

@@ -32,6 +32,7 @@ SECTIONS = {
         "dismiss",
         "retry",
         "update",
+        "pick",
         "merge",
         "pr",
         "export",

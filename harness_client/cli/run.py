@@ -11,8 +11,10 @@ import click
 from harness_client.cli import files
 from harness_client.cli.batch_text import describe_batch
 from harness_client.cli.follow import announce_and_follow
+from harness_client.cli.follow_candidates import announce_candidates
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_protocol.batches import MAX_BATCH_CHARS, StartBatch
+from harness_protocol.candidates import MAX_CANDIDATES
 from harness_protocol.runs import MAX_TASK_CHARS, Mode, StartRun
 
 
@@ -69,7 +71,18 @@ next_option = click.option("--next", "goes_first", is_flag=True, help="Go first 
     "--issue", metavar="ISSUE", help="A GitHub or Linear issue: its URL, 12, OWNER/NAME#12 or ENG-12."
 )
 @click.option(
-    "--agent", metavar="NAME", help="claude, codex, opencode, a name under [agents], or a definition."
+    "--agent",
+    "named_agents",
+    metavar="NAME",
+    multiple=True,
+    help="claude, codex, opencode, a name under [agents], or a definition. With --best-of, several.",
+)
+@click.option(
+    "--best-of",
+    type=click.IntRange(1, MAX_CANDIDATES),
+    default=1,
+    metavar="N",
+    help="Run N candidates side by side, and choose one by its evidence.",
 )
 @model_option
 @click.option("--profile", metavar="NAME", help="The profile that names each phase's agent and model.")
@@ -129,7 +142,8 @@ def run(
     task_file: TextIO | None,
     batch: TextIO | None,
     issue: str | None,
-    agent: str | None,
+    named_agents: tuple[str, ...],
+    best_of: int,
     model: str | None,
     profile: str | None,
     workflow: str | None,
@@ -162,12 +176,16 @@ def run(
       hctl run --issue ENG-12 --workflow deliver
       hctl run --after 3f2a --land "Use the new parser in the importer"
       hctl run --batch tonight.md --land --budget-usd 20
+      hctl run --best-of 3 --agent claude,codex "Accept durations such as 1h30m"
       hctl run --dry-run "Upgrade the parser"
     """
+    agents = [name.strip() for names in named_agents for name in names.split(",")]
+    if len(agents) > 1 and best_of == 1:
+        raise click.UsageError(f"Several agents need a candidate each: add --best-of {len(agents)}.")
     shared: dict[str, Any] = {
         "cwd": invocation.cwd,
         "env": invocation.env,
-        "agent": agent,
+        "agent": agents[0] if agents else None,
         "model": model,
         "profile": profile,
         "workflow": workflow,
@@ -187,6 +205,8 @@ def run(
             raise click.UsageError(
                 "--batch has the tasks, so it takes no TASK, --task-file, --issue or --title."
             )
+        if best_of > 1:
+            raise click.UsageError("--best-of is for one task, and cannot go with --batch.")
         if budget_usd and math.isnan(budget_usd):
             raise click.UsageError("--budget-usd is not a number.")
         request = StartBatch(
@@ -204,7 +224,11 @@ def run(
             "A budget is for a --batch. One run is bound by max_cost_usd and max_tokens in harness.toml."
         )
     task = _read_task(task, task_file, issue)
+    if best_of > 1:
+        shared |= {"best_of": best_of, "agents": agents}
     started = invocation.call(StartRun(task=task, issue=issue, title=title or None, detach=detach, **shared))
+    if started.run and started.run.candidates:
+        return announce_candidates(invocation, started.plan, started.run, detach=detach)
     return announce_and_follow(invocation, started, detach=detach)
 
 

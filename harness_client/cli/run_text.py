@@ -5,6 +5,7 @@ import textwrap
 from typing import TypeVar
 
 from harness_client.cli import merge_text, sandbox_text, workflow_text
+from harness_client.cli.candidates_text import describe_candidates
 from harness_client.cli.invocation import Invocation
 from harness_client.cli.output import (
     coloured_diff,
@@ -59,7 +60,11 @@ def format_state(run: Run) -> str:
     if run.is_imported:
         return styled(f"{safe(run.state)} (imported)", bold=True)
     state = str(run.state)
-    if run.state == "READY_FOR_QA" and run.outcome == "unproved":
+    if run.candidacy in ("passed_over", "discarded"):
+        return styled(f"{state} (passed over)", dim=True)
+    if run.candidacy == "competing":
+        state += " (candidate)"
+    elif run.state == "READY_FOR_QA" and run.outcome == "unproved":
         state += " (stale)"
     elif run.hold == "parents":
         state += f" (after {', '.join(first_few(run.after, 2))})"
@@ -92,6 +97,7 @@ def describe_run(run: Run, *, with_next_step: bool = True, in_full: bool = False
         sections.append(f"{styled('The plan:', bold=True)}\n{textwrap.indent(visible(run.plan), '  ')}")
     sections += map(workflow_text.describe_question, run.questions)
     sections += [describe_pending(approval) for approval in run.approvals if approval.status == "pending"]
+    sections.append(describe_candidates(run))
     closing = [safe(run.reason or "")]
     if with_next_step and run.hint:
         closing.append(next_step(run.hint))
@@ -362,7 +368,7 @@ def describe_plan(plan: Plan, *, with_route: bool) -> str:
     base = _describe_base(plan.base, plan.target, plan.includes_dirty)
     if plan.after:
         base = f"the proved work of {', '.join(first_few(plan.after))} (for {safe(plan.target or 'a detached HEAD')})"
-    agent = plan.agent
+    agent = ", ".join(plan.candidates) or plan.agent
     if plan.model:
         agent += f", with {plan.model}"
     if plan.fallback:

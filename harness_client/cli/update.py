@@ -28,7 +28,7 @@ def update(invocation: Invocation, run: str | None, detach: bool) -> int:
     """
     cursor = invocation.call(ShowRun(cwd=invocation.cwd, run=run)).cursor
     updated = invocation.call(UpdateRun(cwd=invocation.cwd, env=invocation.env, run=run))
-    set_detached(invocation, updated, detach=detach)
+    set_detached(invocation, updated.id, detach=detach)
     if detach:
         return print_without_following(invocation, updated)
     return follow_to_the_end(invocation, updated, min(cursor, updated.cursor))

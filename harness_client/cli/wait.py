@@ -4,6 +4,7 @@ import click
 
 from harness_client.cli.batch_text import describe_stopped
 from harness_client.cli.follow import follow_to_the_end, set_detached
+from harness_client.cli.follow_candidates import follow_candidates
 from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
 from harness_client.cli.run_argument import run_argument
 from harness_client.cli.run_text import EXIT_STATUSES
@@ -32,7 +33,8 @@ def wait(invocation: Invocation, run: str | None, for_all: bool, timeout: float 
     """Follow a run until it is ready, needs you or ends.
 
     The exit status is 0 if the run is proved, 1 if it failed, was cancelled or is stale, and 3 if it
-    waits for a person. On a terminal, you are asked about what the agent wants to do.
+    waits for a person. On a terminal, you are asked about what the agent wants to do. For a candidate
+    of --best-of, it follows them all, and prints the chosen one.
 
     With --all, it is 0 only if all are proved or complete. A failure that you have retried or dismissed
     does not count.
@@ -49,7 +51,10 @@ def wait(invocation: Invocation, run: str | None, for_all: bool, timeout: float 
         return _wait_for_all(invocation, timeout)
     found = invocation.call(ShowRun(cwd=invocation.cwd, run=run))
     if invocation.can_ask and timeout is None:
-        set_detached(invocation, found, detach=False)
+        for run_id in [candidate.id for candidate in found.candidates] or [found.id]:
+            set_detached(invocation, run_id, detach=False)
+    if found.candidacy == "competing" or (found.candidacy and found.outcome != "working"):
+        return follow_candidates(invocation, found, timeout)
     # A working run's progress is shown from its start. A run that has stopped needs only its receipt.
     after = 0 if found.outcome == "working" else found.cursor
     return follow_to_the_end(invocation, found, after, timeout)

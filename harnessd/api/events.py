@@ -3,6 +3,7 @@
 Events come from the database, so a subscriber costs no memory however far behind it is.
 """
 
+from contextlib import ExitStack
 from functools import partial
 
 import anyio
@@ -11,6 +12,7 @@ from harness_protocol.calls import StreamEnd
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import SubscribeEvents
 from harnessd.api.context import Context
+from harnessd.runs.state import candidates
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.views.selection import RunSelector
 from harnessd.store import events
@@ -35,10 +37,20 @@ async def subscribe(context: Context, call: SubscribeEvents) -> StreamEnd:
         cursor = max(
             cursor, await store.read(partial(events.cursor_before_last, scope=scope, count=call.last))
         )
-    if call.follow and scope.run:
-        with context.daemon.part(RunActivity).following(scope.run):
-            return await _send(context, call, scope, cursor)
-    return await _send(context, call, scope, cursor)
+    run_ids = [scope.run] if scope.run else []
+    group = []
+    if call.with_candidates and scope.run:
+        group = await store.read(partial(candidates.group_of, run_id=scope.run))
+    if group:
+        run_ids = [member.id for member in group]
+        scope = events.Scope(git_dir=group[0].checkout.git_dir)
+        cursor = max(
+            cursor, await store.read(lambda db: events.cursor_before_latest(db, run_ids[0], "run.created"))
+        )
+    with ExitStack() as stack:
+        for run_id in run_ids if call.follow else []:
+            stack.enter_context(context.daemon.part(RunActivity).following(run_id))
+        return await _send(context, call, scope, cursor, run_ids)
 
 
 async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
@@ -50,8 +62,10 @@ async def _find_scope(context: Context, call: SubscribeEvents) -> events.Scope:
     return events.Scope()
 
 
-async def _send(context: Context, call: SubscribeEvents, scope: events.Scope, cursor: int) -> StreamEnd:
-    """Send the events after `cursor` page by page and, with `follow`, wait for more."""
+async def _send(
+    context: Context, call: SubscribeEvents, scope: events.Scope, cursor: int, run_ids: list[str]
+) -> StreamEnd:
+    """Send the events after `cursor` page by page and, with `follow`, wait for more. Any `run_ids` narrow them."""
     store = context.daemon.store
     while True:
         appended = context.daemon.event_appended.upcoming()
@@ -59,7 +73,8 @@ async def _send(context: Context, call: SubscribeEvents, scope: events.Scope, cu
         for event in page:
             if context.outlet.is_backed_up:
                 await _wait_for_reader(context, scope, cursor)
-            context.outlet.item(event)
+            if not run_ids or event.run in run_ids:
+                context.outlet.item(event)
             cursor = event.id
         if len(page) < _PAGE_EVENTS:
             if not call.follow:

@@ -29,6 +29,7 @@ from harness_protocol.threads import AppendMessage
 from harnessd.api import (
     attached,
     batches,
+    candidates,
     confinement,
     consumers,
     conversations,
@@ -195,6 +196,7 @@ HANDLERS = _MEMORY_HANDLERS | _collect(
     attached,
     batches,
     consumers,
+    candidates,
     conversations,
     daemon,
     delivery,

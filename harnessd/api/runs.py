@@ -19,6 +19,7 @@ from harness_protocol.timeline import ShowTimeline, Timeline
 from harnessd.api import receipts
 from harnessd.api.context import Context
 from harnessd.api.delivery import imported
+from harnessd.candidates.starting import start_candidates
 from harnessd.delivery import tickets
 from harnessd.delivery.remotes import Remotes
 from harnessd.execution import logs
@@ -74,7 +75,10 @@ async def start_run(context: Context, call: wire.StartRun) -> wire.Started:
                 task = ticket.task
         request = replace(await new_request(context, call, task, detach=call.detach), ticket=ticket)
         request.choices.title = redact(" ".join((call.title or "").split())) or None
-        return await run_command.start_run(
+        start = run_command.start_run
+        if call.best_of:
+            start = partial(start_candidates, count=call.best_of, agents=call.agents)
+        return await start(
             daemon.part(RunCreator),
             registering(context, commit),
             call.cwd,

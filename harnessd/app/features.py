@@ -14,6 +14,7 @@ from harnessd.adapters.agents.opencode import OpenCodeAgent
 from harnessd.adapters.runtimes import auto, bubblewrap, container, process
 from harnessd.api.daemon_parts import Daemon
 from harnessd.bridge import project_changes as bridge_records
+from harnessd.candidates import choosing
 from harnessd.config.settings import RuntimeName
 from harnessd.delivery import project_changes as delivery_records
 from harnessd.delivery import proposing, pull_requests
@@ -33,6 +34,7 @@ from harnessd.runs.phases.policy_gate import PolicyGates
 from harnessd.runs.state import base_outcomes, merge_queue, run_queue, transitions
 from harnessd.runs.state import project_changes as run_records
 from harnessd.runs.state.activity import RunActivity
+from harnessd.runs.state.candidates import CandidateChosen
 from harnessd.runs.state.closing import Completing
 from harnessd.runs.state.gates import GateApproved
 from harnessd.runs.state.records import RunCreated
@@ -64,6 +66,8 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(RunCreated, pull_requests.inherit_on_retry),
     Subscription(RunCreated, item_runs.inherit_on_retry),
     Subscription(RunCreated, merge_queue.inherit_on_retry),
+    Subscription(RunCreated, choosing.join_on_retry),
+    Subscription(Transition, choosing.follow_transition),
     Subscription(Transition, merge_queue.follow_transition),
     Subscription(Transition, run_queue.review_after_transition),
     Subscription(Transition, run_memory.record_when_stopped),
@@ -71,6 +75,8 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(Transition, item_runs.finish_when_landed),
     Subscription(Transition, pull_requests.sync_after_transition),
     Subscription(Transition, notifications.notify_after_transition),
+    Subscription(CandidateChosen, pull_requests.sync_after_choice),
+    Subscription(GateApproved, choosing.refuse_publication),
     Subscription(GateApproved, pull_requests.publish_when_approved),
     Subscription(Completing, learn.learn_when_completing),
     # This one finds its runs by their old git directory, which the next one changes.

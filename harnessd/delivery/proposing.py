@@ -24,6 +24,7 @@ from harnessd.runs.phases.context import PhaseContext, PhaseResult
 from harnessd.runs.state import (
     approvals,
     artifacts,
+    candidates,
     closing,
     criteria,
     evidence,
@@ -112,6 +113,7 @@ def _digest(draft: Draft) -> str:
 def _load_proposable(db: Reader, run_id: str) -> RunSnapshot:
     """Load a run, and raise if no pull request can be proposed for it."""
     snapshot = records.load(db, run_id)
+    candidates.require_may_land(db, snapshot.run)
     if snapshot.run.merged_commit:
         message = f"Run {run_id} is merged already, as {snapshot.run.merged_commit[:8]}."
         raise HarnessError(ErrorCode.CONFLICT, message, f"See `hctl show {run_id}`.")
@@ -130,6 +132,10 @@ def authorize(db: Transaction, snapshot: RunSnapshot, draft: Draft) -> None:
     """Save and approve a draft, and schedule its publication. A workflow with no such phase gains one."""
     run = snapshot.run
     name = snapshot.workflow.with_pull_request().publishing_phases[0]
+    earlier = snapshot.progress.latest.get(name)
+    if earlier and earlier.problem and run.reason:
+        # The phase could draft nothing then, and the run still says so.
+        records.update(db, run.id, reason=run.reason.replace(earlier.problem, "").strip() or None)
     if name not in snapshot.workflow.phases or snapshot.progress.gate(name) != _digest(draft):
         artifacts.save(db, snapshot.with_pull_request(), PULL_REQUEST, draft, name, tree=draft.tree)
         snapshot = records.load(db, run.id)

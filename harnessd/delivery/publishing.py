@@ -103,6 +103,7 @@ async def _make_commit(step: SyncStep, draft: Draft, digest: str) -> Completion:
         branch=draft.branch,
         commit=commit,
         fork=draft.fork_repository,
+        below=draft.below.url if draft.below else None,
     )
     if earlier and is_update:
         pull.number = earlier.number

@@ -5,6 +5,7 @@ import msgspec
 from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.runs.state import approvals, records, transitions
+from harnessd.runs.state.candidates import CandidateChosen
 from harnessd.runs.state.gates import GateApproved
 from harnessd.runs.state.records import RunCreated
 from harnessd.runs.state.transitions import Transition
@@ -42,6 +43,12 @@ def sync_after_transition(db: Transaction, transition: Transition) -> None:
         return
     if run.issue or run.pull or PULL_REQUEST in transition.before.artifacts:
         schedule_sync(db, run.id)
+
+
+def sync_after_choice(db: Transaction, event: CandidateChosen) -> None:
+    """From now on, the chosen candidate moves its group's issue."""
+    if records.get(db, event.run_id).issue:
+        schedule_sync(db, event.run_id)
 
 
 def publish_when_approved(db: Transaction, event: GateApproved) -> None:

@@ -1,11 +1,11 @@
 """Moves a stacked pull request along when the one below it changes or is merged.
 
-After a merge, it is first retargeted, so that nobody merges it into a branch that is finished. Its run is then
-updated onto the merged commit. Last, the result is published as one more commit on its branch, which leaves only its
-own change to show, even if the one below was squashed or rebased.
+After a merge, it is first retargeted, so that nobody merges it into a branch that is finished. Its run follows
+its parent onto the merged commit, as any dependent run does. The result is then published as one more commit on its
+branch, which leaves only its own change to show, even if the one below was squashed or rebased.
 """
 
-from anyio import to_thread
+from msgspec import structs
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.remotes import Draft, PullRequest
@@ -13,7 +13,7 @@ from harness_protocol.runs import RunState
 from harnessd.crash_points import crash_point
 from harnessd.delivery import proposing, stacks
 from harnessd.delivery.sync_step import SyncStep
-from harnessd.runs.state import records, updates
+from harnessd.runs.state import records
 from harnessd.store.transaction import Transaction
 from harnessd.work.dispatcher import Completion
 from harnessd.workflow import states
@@ -49,10 +49,9 @@ async def next_step(step: SyncStep) -> Completion | None:
 
 
 async def _retarget(step: SyncStep, pull: PullRequest, published: Draft) -> Completion:
-    """Give a pull request the base into which the one below was merged, and have its run updated onto that."""
+    """Give a pull request the base into which the one below was merged."""
     below = published.below
     assert below and pull.number
-    run = step.snapshot.run
     base = None
     refusal = None
     try:
@@ -67,23 +66,16 @@ async def _retarget(step: SyncStep, pull: PullRequest, published: Draft) -> Comp
                 base = merged_into
     except HarnessError as error:
         refusal = error.message
-    parent = await step.store.read(lambda db: records.get(db, below.run))
-    merged = parent.merged_commit
-    git = step.git_runner.at(run.git_dir)
-    is_behind = merged and not await to_thread.run_sync(git.is_ancestor, merged, run.base)
 
     def record_retargeting(db: Transaction) -> None:
         step.update_state(db, retargeted=pull.digest)
+        summary = f"#{below.number} is merged"
         if base:
-            summary = f"#{below.number} is merged, so the pull request is now for {base}"
-            records.record_event(db, run.id, "pull.changed", summary, pull=pull)
+            summary += f", so the pull request is now for {base}"
+        step.record_pull(db, structs.replace(pull, below=None), summary)
         if refusal:
             step.warn(
                 db, f"{pull.url} was not retargeted. {refusal} Change its base to {below.target} yourself."
             )
-        latest = records.load(db, run.id)
-        is_unchanged = latest.run.base == run.base and not latest.requested_update and not latest.run.landing
-        if merged and is_behind and is_unchanged and latest.run.state not in states.FINAL:
-            updates.request(db, run.id, merged, f"#{below.number} is merged")
 
     return record_retargeting

@@ -15,6 +15,8 @@ def stage_of(snapshot: RunSnapshot) -> Stage | None:
     """The stage that the run's issue should be in, or None to leave it where it is."""
     run = snapshot.run
     state = run.resume_state or run.state
+    if run.is_sidelined:
+        return None if run.has_lost else "working"
     if state == RunState.COMPLETE and _is_delivered(snapshot):
         return "done"
     if state in (RunState.READY_FOR_QA, RunState.PRODUCTION_VALIDATING, RunState.COMPLETE):

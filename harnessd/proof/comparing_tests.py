@@ -338,23 +338,25 @@ class Comparer:
                 for name, files in files_by_check.items()
                 if None in files or not files.isdisjoint(wanted_files)
             }
-            # The test files of a Go package or a Rust crate are compiled together, and use each other's helpers.
-            unwanted = {
-                file
-                for file in known_files.difference(wanted_files)
-                if self._files.holds_cases(file) and not _is_compiled(file)
-            }
+            unwanted = known_files.difference(wanted_files)
 
         def make_commit() -> Saved:
-            removed: set[str] = set()
-            if unwanted:
-                removed = unwanted - self._files.referred_to(self._work.saved.commit, unwanted)
+            removed = removable_test_files(self._files, self._work.saved.commit, unwanted)
             project_git = self._workspaces.project_git(self._spec)
             return trees.altered(project_git, commit, {**entries, **dict.fromkeys(removed)})
 
         mixed = await to_thread.run_sync(make_commit)
         async with self._workspaces.clean_checkout(self._spec, mixed.commit, log_prefix) as workspace:
             return await Suite(self._checks, self._work.must_pass).run(workspace, names)
+
+
+def removable_test_files(files: ChangedFiles, commit: str, unwanted: Collection[str]) -> set[str]:
+    """Pick those of these test files that the other tests of a commit can do without. Does blocking I/O."""
+    # The test files of a Go package or a Rust crate are compiled together, and use each other's helpers.
+    separate = {file for file in unwanted if files.holds_cases(file) and not _is_compiled(file)}
+    if not separate:
+        return set()
+    return separate - files.referred_to(commit, separate)
 
 
 def _is_compiled(file: str | None) -> bool:

@@ -88,6 +88,14 @@ class DismissRun(RunWrite[Run], kw_only=True):
     human_only = True
 
 
+class PickRun(RunWrite[Run], kw_only=True):
+    """Choose one candidate of a `best_of` group, in place of any other. Refused once that has landed."""
+
+    method = "run.pick"
+
+    env: Environment
+
+
 class DetachRun(RunWrite[Run], kw_only=True):
     """Say that nobody is there to answer a run's questions or, with `detach` false, that somebody is."""
 

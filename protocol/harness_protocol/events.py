@@ -34,6 +34,7 @@ class SubscribeEvents(Stream[Event], kw_only=True):
     """Send the events after the cursor `after`, then (with `follow`) new ones as they are committed.
 
     `run` narrows to one run, or else `cwd` to one project. `last` starts at most that many events back.
+    `with_candidates` adds to a run's events those of the others in its `best_of` group.
     """
 
     method = "events.subscribe"
@@ -43,6 +44,7 @@ class SubscribeEvents(Stream[Event], kw_only=True):
     follow: bool = True
     cwd: Cwd | None = None
     run: Name | None = None
+    with_candidates: bool = False
 
 
 # Listed, so that a field added to the envelope later does not change the hashes of stored events.

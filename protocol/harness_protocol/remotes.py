@@ -21,6 +21,7 @@ class PullRequest(Struct, kw_only=True):
     `status` is publishing, open, merged or closed. `digest` is the hash of the draft that `commit` publishes.
     `checks` is the state of the remote's own checks: none, pending, passed, failed, stopped (without a verdict), or
     unknown (some cannot be read). `fork` is the repository that holds `branch`, if that is not `repository`.
+    `below` is the URL of the pull request under it in a stack, until that is merged.
     """
 
     status: str
@@ -32,6 +33,7 @@ class PullRequest(Struct, kw_only=True):
     url: str | None = None
     checks: str = "none"
     fork: str | None = None
+    below: str | None = None
 
 
 class Fork(Struct, kw_only=True):

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from harness_protocol.artifacts import Envelope, PhaseStatus, Question, ReviewFinding, Trace
 from harness_protocol.calls import Call, Cwd, Environment, Name, Result, Stream, Write
+from harness_protocol.candidates import MAX_CANDIDATES, Candidacy, Candidate
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import CheckCommands, CheckSummary, Evidence, TestIds
 from harness_protocol.remotes import Issue, PullRequest
@@ -177,6 +178,8 @@ class Run(Struct, kw_only=True):
     has not begun may not: parents (it is working), or stopped_parent, quota or budget (it is waiting). `plan` is the
     text that a person is asked to approve before any code is written.
 
+    `candidates` are the runs of its `best_of` group, itself included, best first. `candidacy` is its own standing.
+
     `approvals` are newest first. `turns` and `denied` hold the latest 50. `questions` are those that await an
     answer. `findings` are those of the latest reviews, less the refuted ones. `caveats` say what the search for
     tampering could not cover.
@@ -245,6 +248,8 @@ class Run(Struct, kw_only=True):
     batch: str | None = None
     hold: str | None = None
     plan: str | None = None
+    candidacy: Candidacy | None = None
+    candidates: list[Candidate] = []
     landing: str | None = None
     lands_by_itself: bool = False
     behind: int = 0
@@ -265,6 +270,7 @@ class Plan(Struct, kw_only=True):
 
     `uncommitted` names up to 1,000 of the user's uncommitted paths, which the base holds if `includes_dirty`.
     A run that comes `after` others takes its real base from them, when it begins.
+    `candidates` names the agent of each run that `best_of` starts.
     """
 
     task: str
@@ -291,6 +297,7 @@ class Plan(Struct, kw_only=True):
     issue: Issue | None = None
     model: str | None = None
     after: list[str] = []
+    candidates: list[str] = []
 
 
 class Started(Struct, kw_only=True):
@@ -308,6 +315,8 @@ class StartRun(Write[Started], kw_only=True):
 
     It begins once the runs in `after` are proved, from their work. With `next`, it goes first in the queue.
     With `land`, the merge queue lands the run once it is proved beyond doubt.
+
+    `best_of` starts that many candidates, among which `agents` take turns. The result has the first of them.
     """
 
     method = "run.start"
@@ -333,6 +342,8 @@ class StartRun(Write[Started], kw_only=True):
     after: Parents = []
     next: bool = False
     land: bool = False
+    best_of: Annotated[int, Meta(ge=2, le=MAX_CANDIDATES)] | None = None
+    agents: Annotated[list[Name], Meta(max_length=100)] = []
 
 
 class Runs(Struct, kw_only=True):

@@ -21,7 +21,7 @@ ALLOWED = [
     ("harnessd/work/disk.py", ["free_bytes"]),
     # The store's listeners run in the order of commits, which a thread would lose. Each touches one small file.
     ("harnessd/runs/state/client_envs.py", ["release"]),
-    ("harnessd/runs/engine/notifications.py", ["on_state_changed"]),
+    ("harnessd/runs/engine/notifications.py", ["on_due"]),
     # Modules that an idle daemon does without are imported at their first use, once.
     ("<frozen importlib._bootstrap>", ["_find_and_load"]),
 ]

@@ -3,6 +3,7 @@ import pytest
 from harnessd.config.project import GitHubConfig
 from harnessd.delivery import upstream
 from tests.delivery.test_pr import publish
+from tests.outside import published_schemas
 from tests.support.remotes import LOST
 from tests.support.waiting import until
 
@@ -50,7 +51,7 @@ def test_the_fork_is_where_git_would_push(settings, config, expected):
     assert (remote.repository, fork and fork.repository) == expected
 
 
-@pytest.mark.thorough
+@pytest.mark.outside
 def test_a_forks_pull_request_is_opened_and_followed_upstream(world, remotes):
     github = remotes.github
     world.project("echo fixed $HARNESS_ATTEMPT > value.txt")
@@ -77,3 +78,4 @@ def test_a_forks_pull_request_is_opened_and_followed_upstream(world, remotes):
     assert world.run_when("COMPLETE")["merged_commit"] == merged
     assert github.git("show", "main:value.txt") == "fixed 2"
     until(lambda: github.issues[7]["state"] == "closed", "the issue to be closed")
+    assert published_schemas.faults_of_all(remotes) == []

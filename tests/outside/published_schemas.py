@@ -66,6 +66,12 @@ def github_faults(exchange):
     return faults
 
 
+def faults_of_all(remotes):
+    to_github = [each for each in remotes.exchanges if each.path.startswith("/repos/")]
+    assert to_github
+    return [fault for each in to_github for fault in github_faults(each)]
+
+
 def _invalid(value, schema):
     validator = jsonschema.Draft4Validator(schema | {"components": _github()["components"]})
     return [error.message for error in validator.iter_errors(value)]

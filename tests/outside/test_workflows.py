@@ -38,10 +38,7 @@ def remotes(world, model):
         remotes.linear.schema = published_schemas.linear()
         remotes.github.schema = published_schemas.github_graphql()
         yield remotes
-    to_github = [each for each in remotes.exchanges if each.path.startswith("/repos/")]
-    assert (
-        to_github and [fault for each in to_github for fault in published_schemas.github_faults(each)] == []
-    )
+    assert published_schemas.faults_of_all(remotes) == []
 
 
 class Story:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from harnessd.api.daemon_parts import Daemon
 from harnessd.app.wiring import (
     bridge,
+    candidates,
     delivery,
     documents,
     memory,
@@ -23,6 +24,7 @@ FEATURES: Sequence[Callable[[Daemon], Feature]] = (
     workspaces.wire,
     memory.wire,
     runs.wire,
+    candidates.wire,
     delivery.wire,
     documents.wire,
     quality.wire,

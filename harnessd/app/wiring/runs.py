@@ -20,7 +20,6 @@ from harnessd.runs.state import run_queue
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.merge_queue import LandingEnded, QueueChanged
-from harnessd.runs.state.transitions import StateChanged
 from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.views.selection import RunSelector
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -61,7 +60,7 @@ def wire(daemon: Daemon) -> Feature:
     notifier = daemon.add(
         Notifier(settings.notify, show_briefly, activity, env_store, daemon.children, daemon.clock)
     )
-    store.listen(StateChanged, notifier.on_state_changed)
+    store.listen(notifications.NotificationDue, notifier.on_due)
     phase_runner = PhaseRunner(
         store, workspaces, worktrees, features.phase_kinds(daemon), RunMetrics(daemon.metrics)
     )

@@ -52,6 +52,15 @@ class SwappedTests:
             )
         return entries
 
+    def new_for(self, other: "SwappedTests") -> dict[str, TreeEntry | None]:
+        """The entries that put the work's tests into the tree of another change."""
+        entries = {change.path: change.new for change in self._tests}
+        for change in self.inline:
+            file = self._files[change.path]
+            host = other._files[change.path].new if change.path in other._files else file.old
+            entries[change.path] = self._stored(change, _grafted(host, _test_lines(file.new, file.new.lines)))
+        return entries
+
     def _stored(self, change: Change, text: str) -> TreeEntry:
         blob = self._project_git(
             "hash-object", "-w", "--no-filters", "--stdin", stdin=text.encode(errors="replace")

@@ -19,7 +19,7 @@ from harnessd.execution.verdicts import command_of
 from harnessd.git.repository import Checkout, Git, Saved, printable
 from harnessd.projects.quotas import over_quota
 from harnessd.registry.catalogs import Catalogs
-from harnessd.runs.state import dependencies, merge_queue, records, run_queue, transitions
+from harnessd.runs.state import candidates, dependencies, merge_queue, records, run_queue, transitions
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.worktrees import run_branch
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -127,7 +127,7 @@ class RunCreator:
         [branch_name] = await self.interactive.run(lambda: run_branch.names_for(project_git, [run_id]))
 
         def create_run(db: Transaction) -> NewRun:
-            self._require_admissible(db, start, contract)
+            self.require_admissible(db, start, contract)
             record_run(db, run_id, branch_name, start, contract, plan, request)
             return NewRun(plan, run_id)
 
@@ -143,20 +143,23 @@ class RunCreator:
                 run_ids.add(run_id)
         return list(run_ids)
 
-    def _require_admissible(self, db: Reader, start: StartPoint, contract: Contract) -> None:
-        """An issue has one live run, and a project only so many worktrees."""
+    def require_admissible(self, db: Reader, start: StartPoint, contract: Contract, count: int = 1) -> None:
+        """An issue has one live run, and a project only so many worktrees. `count` runs are to be made."""
         if contract.ticket:
             issue = contract.ticket.issue.key
             for run_id in records.ids_of_issue(db, issue):
-                state = records.get(db, run_id).state
-                if state not in states.FINAL:
-                    message = f"{issue} has a live run already: {run_id}, which is {state}."
+                other = records.get(db, run_id)
+                if other.state not in states.FINAL and not other.has_lost:
+                    message = f"{issue} has a live run already: {run_id}, which is {other.state}."
                     fix = f"See it with `hctl show {run_id}`, or end it with `hctl cancel {run_id}`."
                     raise HarnessError(ErrorCode.CONFLICT, message, fix)
         if start.is_attached:
             return
-        require_room_in_queue(db, 1)
-        if not start.after and records.count_worktrees(db, start.checkout.git_dir) >= self.max_worktrees:
+        require_room_in_queue(db, count)
+        if (
+            not start.after
+            and records.count_worktrees(db, start.checkout.git_dir) + count > self.max_worktrees
+        ):
             fix = "merge or cancel some runs, and run `hctl gc`"
             raise over_quota("worktrees", "worktrees", self.max_worktrees, fix)
 
@@ -219,7 +222,7 @@ def record_run(
     elif not start.is_attached:
         run_queue.enter(db, run_id, is_base_named=start.is_base_named, **queue_columns)
     for parent in request.after:
-        run_queue.come_after(db, run_id, dependencies.standing_for(db, parent))
+        run_queue.come_after(db, run_id, dependencies.standing_for(db, candidates.stand_in_for(db, parent)))
     transitions.move(db, run_id, Trigger.PLAN)
     if request.goes_first:
         run_queue.put_first(db, [run_id])

@@ -14,7 +14,15 @@ from harnessd.git.repository import Git
 from harnessd.runs.commands.stopping import wait_until_saved
 from harnessd.runs.merge import landing
 from harnessd.runs.merge.admission import is_merged, require_mergeable
-from harnessd.runs.state import approvals, dependencies, merge_queue, past_events, records, transitions
+from harnessd.runs.state import (
+    approvals,
+    candidates,
+    dependencies,
+    merge_queue,
+    past_events,
+    records,
+    transitions,
+)
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.snapshot import RunRecord
@@ -60,6 +68,7 @@ class MergeCommand:
             await self._wait_while_it_follows(run_id, request)
         runs = await self.store.read(lambda db: [records.get(db, run_id) for run_id in run_ids])
         if len(runs) == 1 and not _is_on_its_way(runs[0]):
+            await self.store.read(lambda db: candidates.require_may_land(db, runs[0]))
             require_mergeable(runs[0])
         ready = [run for run in runs if _can_be_queued(run)]
         for run in ready:
@@ -167,7 +176,7 @@ def all_ready(db: Reader, git_dir: Path) -> list[str]:
     among = [RunState.READY_FOR_QA, RunState.VERIFYING, RunState.IMPLEMENTING]
     runs = [records.get(db, run_id) for run_id in reversed(records.ids(db, among, git_dir))]
     ready = [run for run in runs if run.state == RunState.READY_FOR_QA or _is_catching_up(db, run.id)]
-    return [run.id for run in ready if not run.merged_commit and not run.pull]
+    return [run.id for run in ready if not run.merged_commit and not run.pull and not run.is_sidelined]
 
 
 def _is_catching_up(db: Reader, run_id: str) -> bool:
@@ -197,7 +206,9 @@ def withdraw(db: Transaction, run_id: str) -> str:
 
 
 def _can_be_queued(run: RunRecord) -> bool:
-    return run.state == RunState.READY_FOR_QA and not (run.is_publishing or run.merged_commit or run.landing)
+    return run.state == RunState.READY_FOR_QA and not (
+        run.is_publishing or run.merged_commit or run.landing or run.is_sidelined
+    )
 
 
 def _is_on_its_way(run: RunRecord) -> bool:

@@ -25,11 +25,14 @@ async def start_run(
     include_dirty: bool,
 ) -> NewRun:
     """Start a run from `base` or HEAD. With `include_dirty`, its base holds the user's uncommitted changes."""
-    if not request.task.strip():
-        raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
-
+    require_task(request)
     start, contract = await prepare(creator, cwd, request, base, include_dirty=include_dirty)
     return await creator.create(commit, start, contract, request)
+
+
+def require_task(request: RunRequest) -> None:
+    if not request.task.strip():
+        raise HarnessError(ErrorCode.INVALID_PARAMS, "The task is empty.", 'Say what to do: hctl run "TASK"')
 
 
 async def prepare(

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -20,7 +21,7 @@ from harnessd.execution.children import Children, Launch, Unstartable, describe_
 from harnessd.git.repository import listed
 from harnessd.runs.state import records
 from harnessd.runs.state.activity import RunActivity
-from harnessd.runs.state.transitions import StateChanged, Transition
+from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Transaction
 from harnessd.work import outbox
 from harnessd.work.dispatcher import Completion
@@ -34,10 +35,23 @@ _MAX_LINE_CHARS = 300
 _APPLESCRIPT = "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run"
 
 
+@dataclass(frozen=True)
+class NotificationDue:
+    """Announced with the commit that asks for a run's notification."""
+
+    run_id: str
+
+
 def notify_after_transition(db: Transaction, transition: Transition) -> None:
     if transition.is_news:
-        # In a partition of its own, so that a slow command holds up nothing of the run's.
-        outbox.enqueue(db, f"notify:{transition.run_id}", NOTIFY_JOB, transition.run_id)
+        request(db, transition.run_id)
+
+
+def request(db: Transaction, run_id: str) -> None:
+    """Have the user told that a run has stopped, unless they are watching it."""
+    # In a partition of its own, so that a slow command holds up nothing of the run's.
+    outbox.enqueue(db, f"notify:{run_id}", NOTIFY_JOB, run_id)
+    db.announce(NotificationDue(run_id))
 
 
 class Notifier:
@@ -61,14 +75,12 @@ class Notifier:
         # The environment for each notification that is due. None for a run whose user saw it stop.
         self._environments: dict[str, Mapping[str, str] | None] = {}
 
-    def on_state_changed(self, change: StateChanged) -> None:
+    def on_due(self, due: NotificationDue) -> None:
         """Take note of the run's environment, which the same commit may be about to release."""
-        if not change.is_news:
-            return
-        client_env = self._env_store.load(change.run_id)
+        client_env = self._env_store.load(due.run_id)
         if client_env:
-            is_watched = self._activity.is_followed(change.run_id) and not client_env.detach
-            self._environments[change.run_id] = None if is_watched else client_env.env
+            is_watched = self._activity.is_followed(due.run_id) and not client_env.detach
+            self._environments[due.run_id] = None if is_watched else client_env.env
 
     async def notify(self, job: Lease) -> Completion | None:
         """The outbox job. It makes one try, since a late notification is of no use."""

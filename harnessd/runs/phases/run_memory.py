@@ -1,6 +1,7 @@
 """What a run is told of the project's memory, and the short record that it leaves there."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from harness_protocol.errors import HarnessError
 from harness_protocol.memories import Scope
@@ -93,9 +94,20 @@ def _only_scope(scopes: Sequence[str]) -> Scope | None:
 
 def record_when_stopped(db: Transaction, transition: Transition) -> None:
     """Leave a record of a run that is ready or has ended."""
-    is_trial = transition.before.run.is_trial
-    if transition.state in RECORDED_IN and transition.trigger != Trigger.RESUME and not is_trial:
-        leave_record(db, transition.run_id)
+    run = transition.before.run
+    if run.is_trial or run.is_sidelined:
+        return
+    if transition.state in RECORDED_IN and transition.trigger != Trigger.RESUME:
+        leave_record(db, run.id)
+
+
+def forget_record(db: Transaction, run_id: str) -> None:
+    """Delete what a run has left, unless a person has forked that thread. It may have left nothing."""
+    project = project_records.find_id(
+        db, project_records.key_of_repository(db, records.get(db, run_id).git_dir)
+    )
+    with suppress(HarnessError):
+        threads.forget(db, project, _THREAD_PREFIX + run_id, with_forks=False)
 
 
 def leave_record(db: Transaction, run_id: str) -> None:

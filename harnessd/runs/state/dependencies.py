@@ -95,6 +95,11 @@ def remove(db: Transaction, run_id: str, parent: str) -> None:
     db.execute("DELETE FROM dependencies WHERE run = ? AND parent = ?", run_id, parent)
 
 
+def pass_children(db: Transaction, old_id: str, new_id: str) -> None:
+    """Have the runs that come after one run come after another instead."""
+    db.execute("UPDATE OR REPLACE dependencies SET parent = ? WHERE parent = ?", new_id, old_id)
+
+
 def pass_to_retry(db: Transaction, old_id: str, new_id: str) -> None:
     """Give a retry the parents of the run that it retries, and the children of each try that ended unproved."""
     sql = """INSERT INTO dependencies SELECT ?, parent, seen_commit, seen_tree, seen_landed
@@ -103,4 +108,4 @@ def pass_to_retry(db: Transaction, old_id: str, new_id: str) -> None:
     above = set(ancestors(db, new_id))
     for row in db.rows(_TRIES, old_id):
         if row["state"] in _ENDED_UNPROVED and row["id"] not in above:
-            db.execute("UPDATE OR REPLACE dependencies SET parent = ? WHERE parent = ?", new_id, row["id"])
+            pass_children(db, row["id"], new_id)

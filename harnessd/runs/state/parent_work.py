@@ -20,6 +20,8 @@ def has_landed(run: RunRecord) -> bool:
 
 def is_proved(run: RunRecord) -> bool:
     """Whether others may build on a run's work. One that is about to take in a parent's is not yet settled."""
+    if run.is_sidelined:
+        return False
     return has_landed(run) or (run.state == RunState.READY_FOR_QA and not run.is_following)
 
 
@@ -43,7 +45,7 @@ def must_follow(db: Reader, run: RunRecord, parents: Sequence[RunRecord]) -> boo
 
     The merge queue carries a run over parents that land before it. Following too would resolve a conflict twice.
     """
-    if not parents or run.merged_commit or run.landing or not all(map(is_proved, parents)):
+    if not parents or run.has_lost or run.merged_commit or run.landing or not all(map(is_proved, parents)):
         return False
     links = dependencies.of(db, run.id)
     changed = [parent for link, parent in zip(links, parents, strict=True) if has_changed(link, parent)]

@@ -152,7 +152,13 @@ def ids_needing_nobody(db: Reader) -> set[str]:
         is_dismissed OR is_trial OR EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id))
         OR state = 'READY_FOR_QA' AND id IN (SELECT run FROM queue WHERE awaits_parents OR has_follow_job)
         OR state = 'READY_FOR_QA' AND id IN (SELECT id FROM merge_queue WHERE status = 'queued')"""
-    return {row["id"] for row in db.rows(sql)}
+    return {row["id"] for row in db.rows(sql)} | ids_sidelined(db)
+
+
+def ids_sidelined(db: Reader) -> set[str]:
+    """The runs for which `RunRecord.is_sidelined` holds."""
+    sql = "SELECT run FROM candidates JOIN runs ON id = run WHERE candidacy NOT IN ('leading', 'chosen')"
+    return {run_id for (run_id,) in db.rows(sql)}
 
 
 def ids_held(db: Reader) -> set[str]:

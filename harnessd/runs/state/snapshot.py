@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from harness_protocol.artifacts import Envelope
+from harness_protocol.candidates import Candidacy
 from harness_protocol.remotes import PullRequest
 from harness_protocol.runs import RunState
 from harnessd.config.values import seconds
@@ -84,6 +85,8 @@ class RunRecord(Struct, kw_only=True):
     awaits_parents: bool = False  # it has begun, and a parent is at work again
     has_follow_job: bool = False  # a parent has changed, and its new base is being worked out
     batch: str | None = None
+    # Set for one of several runs for one task. `candidates.py` explains the values.
+    candidacy: Candidacy | None = None
 
     @property
     def is_following(self) -> bool:
@@ -102,7 +105,24 @@ class RunRecord(Struct, kw_only=True):
 
     @property
     def is_working(self) -> bool:
-        """Whether it goes on without a person."""
+        """Whether it goes on without a person. A candidate that has stopped still has its ranking to come."""
+        if self.candidacy == "competing" and self.state not in (RunState.CANCELLED, RunState.COMPLETE):
+            return True
+        return self.has_work_of_its_own
+
+    @property
+    def has_lost(self) -> bool:
+        """Whether it is a candidate that another has been put before."""
+        return self.candidacy in ("passed_over", "discarded")
+
+    @property
+    def is_sidelined(self) -> bool:
+        """Whether it is a candidate that does not stand for its group, and so neither lands nor asks for attention."""
+        return self.candidacy == "competing" or self.has_lost
+
+    @property
+    def has_work_of_its_own(self) -> bool:
+        """Whether it would go on without a person, were it no candidate."""
         if self.state == RunState.READY_FOR_QA:
             return self.is_publishing or self.is_following or self.queue_status == "queued"
         return (self.is_driven and not self.is_held) or self.resumes_at is not None

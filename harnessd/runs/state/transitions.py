@@ -53,7 +53,6 @@ class StateChanged:
 
     run_id: str
     state: RunState
-    is_news: bool
     is_driven: bool
 
 
@@ -100,9 +99,9 @@ def move(
     # The merge queue tells what becomes of a run that it is to land.
     if state == RunState.READY_FOR_QA and run.queue_status in ("queued", "updating"):
         has_stopped = False
-    is_news = has_stopped and db.origin == Origin() and not run.is_trial
+    is_news = has_stopped and db.origin == Origin() and not run.is_trial and not run.is_sidelined
     db.publish(Transition(before, trigger, state, is_news))
-    db.announce(StateChanged(run_id, state, is_news, states.is_driven(state, is_attached=run.is_attached)))
+    db.announce(StateChanged(run_id, state, states.is_driven(state, is_attached=run.is_attached)))
     release_client_env(db, run_id)
 
 
@@ -155,6 +154,8 @@ def wrong_state(run: RunRecord, verb: str) -> HarnessError:
         state = "being published"
     elif run.is_following and run.state == RunState.READY_FOR_QA:
         state = "waiting for the work that it comes after"
+    elif run.candidacy == "competing":
+        state += ", and waits to be ranked"
     elif run.is_working and run.state == RunState.READY_FOR_QA:
         state = "in the merge queue"
     hint = run.hint or "Start a new run with `hctl run`."
@@ -187,7 +188,10 @@ def client_env_partition(run_id: str) -> str:
 
 def needs_client_env(db: Reader, run_id: str) -> bool:
     """Whether a run may yet start a child, or call a remote, with no further command."""
-    for state, is_attached in db.rows("SELECT state, is_attached FROM runs WHERE id = ?", run_id):
+    sql = "SELECT state, is_attached, candidacy FROM runs WHERE id = ?"
+    for state, is_attached, candidacy in db.rows(sql, run_id):
+        if candidacy == "competing":
+            return True
         if state in states.INTERRUPTED or states.is_driven(state, is_attached=is_attached):
             return True
         if state == RunState.READY_FOR_QA and records.get(db, run_id).queue_status not in (None, "stopped"):

@@ -35,6 +35,8 @@ def _step_for_open_pull_request(run: RunRecord) -> str | None:
         return None
     if pull.checks == "failed":
         return f"See the failed checks of {pull.url}."
+    if pull.below:
+        return f"Merge {pull.below} first, and then {pull.url}."
     return f"Merge {pull.url}."
 
 

@@ -39,7 +39,7 @@ def _waiting_ids(db: Reader, git_dir: Path | None) -> list[str]:
     waiting = [
         run_id for state in _WAITING for run_id in records.ids(db, [state], git_dir) if run_id not in settled
     ]
-    held = records.ids_held(db)
+    held = records.ids_held(db) - settled
     if held:
         # Last, since what holds them comes first.
         waiting += [run_id for run_id in reversed(records.ids(db, states.WORKING, git_dir)) if run_id in held]

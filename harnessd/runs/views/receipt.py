@@ -10,6 +10,7 @@ import msgspec
 from msgspec import structs
 
 from harness_protocol.artifacts import Criterion, Question, ReviewFinding
+from harness_protocol.candidates import Candidate
 from harness_protocol.policy import Ruling
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import AgentTurn, Approval, Run, RunState
@@ -21,6 +22,7 @@ from harnessd.runs.phases import base_checks, review
 from harnessd.runs.state import (
     approvals,
     artifacts,
+    candidates,
     criteria,
     dependencies,
     evidence,
@@ -56,6 +58,7 @@ class StoredRun:
     cursor: int
     revision_cursor: int
     queue_entry: QueueEntry | None
+    candidates: list[Candidate]
     parents: list[str]
     plan: str | None = None
     denied: list[Ruling] = field(default_factory=list)
@@ -81,6 +84,7 @@ def read(db: Reader, run_id: str, *, brief: bool) -> StoredRun:
         cursor=events.latest_id(db, events.Scope(run_id)),
         revision_cursor=events.cursor_before_latest(db, run_id, "contract.revised"),
         queue_entry=merge_queue.find(db, run_id),
+        candidates=candidates.listing(db, run_id) if snapshot.run.candidacy else [],
         parents=dependencies.parents(db, run_id),
     )
     if not brief:
@@ -203,6 +207,8 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         after=stored.parents,
         batch=run.batch,
         plan=stored.plan,
+        candidacy=run.candidacy,
+        candidates=stored.candidates,
         resolutions=updates.resolutions(snapshot),
     )
     last_answer = snapshot.last_answer
@@ -235,7 +241,19 @@ def build(stored: StoredRun, tree: str | None, worktree: str | None, queued_reas
         receipt.hint = run.hold_hint
     elif queued_reason:
         receipt.reason = queued_reason
+    if run.is_sidelined and not run.has_work_of_its_own:
+        _add_why_sidelined(receipt, run)
     return receipt
+
+
+def _add_why_sidelined(receipt: Run, run: RunRecord) -> None:
+    """Say that a candidate is not the one to land. One that asks a person something keeps its own next step too."""
+    why, hint = candidates.why_sidelined(receipt.candidates, run)
+    if run.state in states.INTERRUPTED and receipt.hint:
+        hint = f"{receipt.hint} {hint}"
+    if run.candidacy != "discarded":
+        receipt.reason = f"{receipt.reason or ''} {why}".strip()
+    receipt.hint = hint
 
 
 def _add_landing(receipt: Run, entry: QueueEntry) -> None:
@@ -257,7 +275,12 @@ def add_standing(receipt: Run, standing: Standing) -> None:
     """Say how a ready run stands to its target."""
     receipt.behind = standing.behind
     receipt.conflicts = list(standing.conflicts)
-    if standing.conflicts and receipt.outcome == "proved" and not (receipt.landing or receipt.is_attached):
+    if (
+        standing.conflicts
+        and receipt.outcome == "proved"
+        and not (receipt.landing or receipt.is_attached)
+        and receipt.candidacy != "passed_over"
+    ):
         receipt.hint = f"Have the agent resolve the conflict with `hctl update {receipt.id}`."
         if not receipt.pull_request:
             receipt.hint += f" To land it too: `hctl merge {receipt.id} --resolve`."
@@ -279,7 +302,7 @@ def shorten(receipt: Run) -> None:
     receipt.shown_by = receipt.shown_by[:_MAX_LISTED]
     receipt.evidence = [structs.replace(result, excerpt=None, failures=[]) for result in receipt.evidence]
     receipt.resolutions = [structs.replace(each, patch=None, summary=None) for each in receipt.resolutions]
-    for name in ("instructions", "base_evidence", "new_tests", "turns", "phases", "artifacts"):
+    for name in ("instructions", "base_evidence", "new_tests", "candidates", "turns", "phases", "artifacts"):
         setattr(receipt, name, [])
     for approval in receipt.approvals:
         if approval.request and len(approval.request.subject) > _MAX_BRIEF_SUBJECT_CHARS:

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.git.runner import GitRunner
-from harnessd.runs.state import records
+from harnessd.runs.state import candidates, records
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
@@ -36,7 +36,7 @@ class RunSelector:
         if run:
             return await self.store.read(lambda db: _by_prefix(db, run))
         git_dir = await self._git_dir_at(cwd)
-        latest = await self.store.read(lambda db: records.ids(db, git_dir=git_dir, limit=1))
+        latest = await self.store.read(lambda db: _latest(db, git_dir))
         if not latest:
             raise HarnessError(
                 ErrorCode.NOT_FOUND, "This project has no runs yet.", 'Start one: hctl run "TASK"'
@@ -62,8 +62,13 @@ class RunSelector:
         git_dir = await self._git_dir_at(cwd)
 
         def select(db: Reader) -> str:
-            passing = (run_id for run_id in records.ids(db, suitable, git_dir) if only(db, run_id))
-            latest = records.ids(db, git_dir=git_dir, limit=1)
+            in_state = (
+                run_id
+                for run_id in records.ids(db, suitable, git_dir)
+                if not records.get(db, run_id).has_lost
+            )
+            passing = (run_id for run_id in in_state if only(db, run_id))
+            latest = _latest(db, git_dir)
             found = [run_id for run_id in latest if records.get(db, run_id).state in or_latest]
             found += islice(passing, _MAX_NAMED_RUNS)
             if not found:
@@ -86,6 +91,11 @@ class RunSelector:
         return (await self.git_runner.locate(cwd)).git_dir
 
 
+def _latest(db: Reader, git_dir: Path) -> list[str]:
+    """The project's latest run, if it has any. Among candidates, that is the chosen one."""
+    return [candidates.stand_in_for(db, run_id) for run_id in records.ids(db, git_dir=git_dir, limit=1)]
+
+
 def _none_is_suitable(db: Reader, git_dir: Path, verb: str, suitable: Collection[RunState]) -> HarnessError:
     if records.ids(db, suitable, git_dir, limit=1):
         condition = "waits for that"
@@ -94,7 +104,7 @@ def _none_is_suitable(db: Reader, git_dir: Path, verb: str, suitable: Collection
     else:
         condition = "is in a state for that"
     hint = 'Start one: hctl run "TASK"'
-    for run_id in records.ids(db, git_dir=git_dir, limit=1):
+    for run_id in _latest(db, git_dir):
         state = records.get(db, run_id).state
         command = "wait" if state in states.WORKING else "show"
         hint = f"The latest is {state}: see `hctl {command} {run_id}`."
