@@ -1,5 +1,10 @@
-"""The `hctl demo` command, which shows a whole run in a scratch repository, with a daemon of its own."""
+"""The `hctl demo` command, which shows a run and a batch in a scratch repository, with a daemon of its own."""
 
+from harness_client.cli.follow import format_event
+from harness_client.demo.project import BATCH
+from harness_protocol.batches import StartBatch, WaitForAll
+from harness_protocol.events import SubscribeEvents
+from harness_protocol.runs import MergeRun, ShowRun
 import shutil
 import signal
 import tempfile
@@ -22,6 +27,7 @@ _SCRIPTED = (
     "The agent in this demo is SCRIPTED: it uses no model, and is written to get the fix wrong once.\n"
     "The daemon, git and the tests are real, and live in a scratch folder.\n"
 )
+_STORY_OF_A_BATCH = ("phase.started", "base.moved", "merge.checking", "merge.landed", "merge.stopped")
 
 
 @click.command()
@@ -34,9 +40,10 @@ _SCRIPTED = (
 @click.option("--keep", is_flag=True, help="Keep the scratch folder afterwards.")
 @pass_invocation
 def demo(invocation: Invocation, agent: str, keep: bool) -> int:
-    """Watch a whole run on a scratch repository. It needs no API key.
+    """Watch a run, and then a batch, on a scratch repository. It needs no API key.
 
-    A scripted agent gets a fix wrong, is shown the failing test, and repairs it. The demo has a daemon
+    A scripted agent gets a fix wrong, is shown the failing test, and repairs it. Then three more tasks
+    land through a conflict; with --agent claude or --json, those are left out. The demo has a daemon
     of its own, and leaves nothing running.
 
     \b
@@ -54,7 +61,10 @@ def demo(invocation: Invocation, agent: str, keep: bool) -> int:
         if agent == "scripted":
             scratch.say(_SCRIPTED)
         _choose_process_if_need_be(scratch, folder / "home")
-        return _show_a_run(scratch, agent)
+        status = _show_a_run(scratch, agent)
+        if status == 0 and agent == "scripted" and not scratch.as_json:
+            status = _show_a_batch(scratch)
+        return status
     finally:
         stop_daemon(scratch)
         if keep:
@@ -87,3 +97,18 @@ def _show_a_run(scratch: Invocation, agent: str) -> int:
         run.hint = 'In a repository of your own: hctl run "TASK", then hctl diff and hctl merge.'
     run_text.print_run(scratch, run)
     return run_text.EXIT_STATUSES.get(run.outcome, 1)
+
+
+def _show_a_batch(scratch: Invocation) -> int:
+    scratch.say("\n$ hctl merge")
+    scratch.say(scratch.call(MergeRun(cwd=scratch.cwd, env=scratch.env)).reason or "")
+    scratch.say(f"\n$ cat tonight.md\n{BATCH}$ hctl run --batch tonight.md --land")
+    started = scratch.call(StartBatch(cwd=scratch.cwd, env=scratch.env, text=BATCH, land=True))
+    titles = {run.id: run.title.split("`")[1] for run in started.runs}
+    scratch.call(WaitForAll(cwd=scratch.cwd))
+    for event in scratch.client.stream(SubscribeEvents(cwd=scratch.cwd, follow=False)):
+        if event.run in titles and event.type in _STORY_OF_A_BATCH:
+            click.echo(format_event(event, f"{titles[event.run]:<11}"))
+    scratch.say('\nIn a repository of your own: hctl run --batch FILE --land, and in the morning hctl inbox.')
+    runs = [scratch.call(ShowRun(run=run_id)) for run_id in titles]
+    return 0 if all(run.merged_commit for run in runs) else 1

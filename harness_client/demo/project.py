@@ -10,6 +10,12 @@ from harness_client.demo import scripted_agent
 from harness_protocol.errors import ErrorCode, HarnessError
 
 TASK = "Fix the off-by-one in pagination"
+# All three add to the end of one file, so they conflict.
+BATCH = """\
+- Add `has_next`, which says whether a page is followed by another
+- Add `first_item`, the index at which a page starts
+  - Add `last_item`, the index at which it ends
+"""
 
 _SOURCE = '''\
 def page_count(item_count, page_size):
@@ -51,12 +57,16 @@ def create_project(root: Path) -> None:
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
     }
-    identity = ("-c", "user.name=hctl demo", "-c", "user.email=demo@localhost")
     try:
         for args in (
             ("init", "--initial-branch=main"),
+            # The daemon commits in this repository too, with the user's settings beneath these.
+            ("config", "user.name", "hctl demo"),
+            ("config", "user.email", "demo@localhost"),
+            ("config", "commit.gpgSign", "false"),
+            ("config", "core.hooksPath", os.devnull),
             ("add", "--all"),
-            (*identity, "commit", "--message=Add pagination"),
+            ("commit", "--message=Add pagination"),
         ):
             subprocess.run(["git", *args], cwd=root, env=env, check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as error:

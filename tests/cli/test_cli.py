@@ -233,6 +233,8 @@ def test_the_demo_repairs_a_failure_and_leaves_nothing_behind(world):
     assert re.search(
         r"SCRIPTED.*Check tests failed.*Attempt 2.*Check tests passed.*READY_FOR_QA", output, re.DOTALL
     )
+    batch = output.partition("--batch tonight.md")[2]
+    assert "Conflicts: pagination.py" in batch and batch.count("Merged into main") == 3
     assert (
         not any((world.folder / "tmp").iterdir())
         and not world.home.exists()

@@ -290,4 +290,4 @@ def test_an_agent_resolves_a_conflict_by_editing_the_file(world, model, agent):
 
     assert (world.repo / "answer.txt").read_text() == "mine\nright\n"
     assert merged["resolutions"][0]["summary"] == "Kept both answers."
-    assert "Give my own answer" in model.heard("go")
+    assert "Give my own answer" in model.heard("go~The other side")
