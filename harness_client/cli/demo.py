@@ -1,13 +1,9 @@
 """The `hctl demo` command, which shows a run and a batch in a scratch repository, with a daemon of its own."""
 
-from harness_client.cli.follow import format_event
-from harness_client.demo.project import BATCH
-from harness_protocol.batches import StartBatch, WaitForAll
-from harness_protocol.events import SubscribeEvents
-from harness_protocol.runs import MergeRun, ShowRun
 import shutil
 import signal
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -16,12 +12,14 @@ from harness_client.autostart import run_offline_step
 from harness_client.cli import run_text
 from harness_client.cli.daemon import stop_daemon
 from harness_client.cli.diff import print_patch
-from harness_client.cli.follow import follow
+from harness_client.cli.follow import MAY_STOP_A_RUN, follow, format_event
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import safe
-from harness_client.demo.project import TASK, create_project
+from harness_client.demo.project import BATCH, TASK, create_project
+from harness_protocol.batches import StartBatch
+from harness_protocol.events import SubscribeEvents
 from harness_protocol.paths import Places
-from harness_protocol.runs import DiffRun, StartRun
+from harness_protocol.runs import DiffRun, MergeRun, ShowRun, StartRun
 
 _SCRIPTED = (
     "The agent in this demo is SCRIPTED: it uses no model, and is written to get the fix wrong once.\n"
@@ -105,10 +103,14 @@ def _show_a_batch(scratch: Invocation) -> int:
     scratch.say(f"\n$ cat tonight.md\n{BATCH}$ hctl run --batch tonight.md --land")
     started = scratch.call(StartBatch(cwd=scratch.cwd, env=scratch.env, text=BATCH, land=True))
     titles = {run.id: run.title.split("`")[1] for run in started.runs}
-    scratch.call(WaitForAll(cwd=scratch.cwd))
-    for event in scratch.client.stream(SubscribeEvents(cwd=scratch.cwd, follow=False)):
-        if event.run in titles and event.type in _STORY_OF_A_BATCH:
-            click.echo(format_event(event, f"{titles[event.run]:<11}"))
-    scratch.say('\nIn a repository of your own: hctl run --batch FILE --land, and in the morning hctl inbox.')
-    runs = [scratch.call(ShowRun(run=run_id)) for run_id in titles]
+    runs = started.runs
+    with closing(scratch.client.stream(SubscribeEvents(cwd=scratch.cwd, after=0))) as events:
+        for event in events:
+            if event.run in titles and event.type in _STORY_OF_A_BATCH:
+                click.echo(format_event(event, f"{titles[event.run]:<11}"))
+            if event.type in MAY_STOP_A_RUN:
+                runs = [scratch.call(ShowRun(run=run_id)) for run_id in titles]
+            if all(run.outcome != "working" and run.cursor <= event.id for run in runs):
+                break
+    scratch.say("\nIn a repository of your own: hctl run --batch FILE --land, and in the morning hctl inbox.")
     return 0 if all(run.merged_commit for run in runs) else 1

@@ -22,7 +22,7 @@ from harness_protocol.events import Event, SubscribeEvents
 from harness_protocol.runs import Run, ShowRun, Started
 
 DETACHED = 130
-_MAY_STOP_A_RUN = (
+MAY_STOP_A_RUN = (
     "run.state_changed",
     "run.held",
     "run.released",
@@ -127,7 +127,7 @@ def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None
                         if is_remarkable(event):
                             show(event)
                             has_printed = True
-                        if event.type in _MAY_STOP_A_RUN and cursor > run.cursor:
+                        if event.type in MAY_STOP_A_RUN and cursor > run.cursor:
                             run = invocation.client.call(ShowRun(run=run.id))
                         if run.outcome != "working" and cursor >= run.cursor:
                             break

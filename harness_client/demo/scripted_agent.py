@@ -7,10 +7,14 @@ from pathlib import Path
 
 FAILING_TEST = "test_a_full_last_page_adds_no_empty_one"
 # The functions that it can add: the parameters and result of each, and calls with what they must give.
-FUNCTIONS = {
+FUNCTIONS: dict[str, tuple[str, str, dict[str, int]]] = {
     "first_item": ("page, page_size", "(page - 1) * page_size", {"1, 5": 0, "3, 4": 8}),
     "last_item": ("page, page_size", "first_item(page + 1, page_size) - 1", {"1, 5": 4, "3, 4": 11}),
-    "has_next": ("page, item_count, page_size", "page < page_count(item_count, page_size)", {"1, 6, 5": True, "2, 6, 5": False}),
+    "has_next": (
+        "page, item_count, page_size",
+        "page < page_count(item_count, page_size)",
+        {"1, 6, 5": True, "2, 6, 5": False},
+    ),
 }
 _SOURCE = Path("pagination.py")
 
@@ -40,7 +44,9 @@ def _fix_page_count(*, has_seen_failure: bool) -> None:
 def _add_function(name: str) -> None:
     parameters, result, examples = FUNCTIONS[name]
     _SOURCE.write_text(f"{_SOURCE.read_text()}\n\ndef {name}({parameters}):\n    return {result}\n")
-    assertions = "".join(f"        self.assertEqual({name}({call}), {value})\n" for call, value in examples.items())
+    assertions = "".join(
+        f"        self.assertEqual({name}({call}), {value})\n" for call, value in examples.items()
+    )
     Path(f"test_{name}.py").write_text(
         f"import unittest\n\nfrom pagination import {name}\n\n\n"
         f"class Test(unittest.TestCase):\n    def test_{name}(self):\n{assertions}"

@@ -14,7 +14,7 @@ from harnessd.documents.document_io import DocumentIO
 from harnessd.runs.commands import batch
 from harnessd.runs.commands.batch import BatchRequest, NewBatch
 from harnessd.runs.commands.creation import RunCreator
-from harnessd.runs.state import batches
+from harnessd.runs.state import batches, merge_queue
 from harnessd.runs.views import waiting_for_all
 from harnessd.runs.views.run_views import RunViews
 from harnessd.store.transaction import Commit, Reader
@@ -76,6 +76,8 @@ def _add_budget(db: Reader, started: wire.BatchStarted) -> None:
 async def wait_for_all(context: Context, call: wire.WaitForAll) -> Runs:
     daemon = context.daemon
     git_dir: Path = (await daemon.git_runner.locate(call.cwd)).git_dir
+    # The person may just have cleared the way for a run that waits to land.
+    await daemon.store.write(merge_queue.look_again)
     return Runs(runs=await waiting_for_all.wait(daemon.part(RunViews), git_dir, context.outlet.progress))
 
 

@@ -111,7 +111,7 @@ def test_land_waits_only_for_uncommitted_changes_that_overlap_and_holds_what_is_
     assert "list.txt" in waiting["reason"] and "concern" in doubtful["reason"]
     assert (world.repo / "list.txt").read_text() == "unsaved\n"
     world.git("checkout", "list.txt")
-    world.run_when("COMPLETE", waiting["id"])
+    world.hctl("wait", "--all")
     assert night.landed(world) == [passing["id"], waiting["id"]] and (world.repo / "notes.txt").exists()
     assert not list((world.home / "callers").glob("*")), "no credentials are kept for a run that has stopped"
 

@@ -5,6 +5,7 @@ from functools import partial
 from harnessd.api.daemon_parts import Daemon
 from harnessd.app import features
 from harnessd.app.wiring.feature import Feature
+from harnessd.app.wiring.workspaces import further_slots
 from harnessd.registry.catalogs import Catalogs
 from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.commands.merge import MergeCommand
@@ -64,7 +65,13 @@ def wire(daemon: Daemon) -> Feature:
     phase_runner = PhaseRunner(
         store, workspaces, worktrees, features.phase_kinds(daemon), RunMetrics(daemon.metrics)
     )
-    engine = Engine(phase_runner, Beginner(store, worktrees, settings.quotas.worktrees), run_envs, activity)
+    engine = Engine(
+        phase_runner,
+        Beginner(store, worktrees, settings.quotas.worktrees),
+        run_envs,
+        activity,
+        further_slots(daemon, "updating", 2),
+    )
     return Feature(
         job_kinds=[
             JobKind(notifications.NOTIFY_JOB, notifier.notify),

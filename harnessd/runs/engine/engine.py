@@ -36,6 +36,7 @@ from harnessd.runs.state.transitions import ClientEnvReleased, StateChanged
 from harnessd.runs.worktrees.vacating import settle_leftovers
 from harnessd.store.transaction import Transaction
 from harnessd.work.outbox import backoff_s
+from harnessd.work.pools import Pool
 from harnessd.work.waiting import Signal
 from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
@@ -54,8 +55,14 @@ class Engine:
     """Starts and stops the drivers of runs."""
 
     def __init__(
-        self, phase_runner: PhaseRunner, beginner: Beginner, run_envs: RunEnvs, activity: RunActivity
+        self,
+        phase_runner: PhaseRunner,
+        beginner: Beginner,
+        run_envs: RunEnvs,
+        activity: RunActivity,
+        updating_slots: Pool,
     ) -> None:
+        self._updating_slots = updating_slots
         self._beginner = beginner
         self._phase_runner = phase_runner
         self._store = phase_runner.store
@@ -170,6 +177,11 @@ class Engine:
         """Hold one of the slots that bound how many runs work at once."""
         workspaces = self._workspaces
         queued = self._activity.queued
+        if await self._is_at_head_of_merge_queue(run_id):
+            async with self._updating_slots.worker(admitted=True) as slot:
+                await workspaces.teardowns.leftovers_settled.wait()
+                yield slot
+            return
         if workspaces.slots.is_full and self._tasks:
             queued[run_id] = workspaces.waiting_for_slot
             # Not awaited here, or the run would lose its place in the queue.
@@ -182,6 +194,13 @@ class Engine:
                 yield slot
         finally:
             queued.pop(run_id, None)
+
+    async def _is_at_head_of_merge_queue(self, run_id: str) -> bool:
+        """Such a run has a slot apart, or all that is to land after it would wait for other runs' agents."""
+        if run_id in self._places:
+            return False
+        run = await self._store.read(lambda db: records.get(db, run_id))
+        return run.queue_status == "updating"
 
     async def _record_queued(self, run_id: str) -> None:
         def record_queued(db: Transaction) -> None:
