@@ -1,6 +1,6 @@
 """Formats what became of a batch file, and the runs that `hctl wait --all` waited for."""
 
-from harness_client.cli.output import first_line, format_table, join_nonempty, pluralize, safe
+from harness_client.cli.output import first_line, format_table, join_nonempty, pluralize
 from harness_client.cli.run_text import describe_plan, describe_usage, format_state, next_step
 from harness_protocol.batches import BatchItem, BatchStarted
 from harness_protocol.runs import Run
@@ -85,7 +85,8 @@ def describe_stopped(runs: list[Run]) -> str:
     closing = None
     if any(run.state != "COMPLETE" for run in runs):
         closing = next_step("`hctl inbox` has the next step of each.")
-    return join_nonempty("\n", [_first_rows(["RUN", "STATE", "TASK"], rows), "", safe(summary), closing])
+    table = _first_rows(["RUN", "STATE", "TASK"], rows)
+    return join_nonempty("\n", [f"{table}\n\n{summary}", closing])
 
 
 def _first_rows(header: list[str], rows: list[list[str]]) -> str:

@@ -368,6 +368,8 @@ def describe_plan(plan: Plan, *, with_route: bool) -> str:
     base = _describe_base(plan.base, plan.target, plan.includes_dirty)
     if plan.after:
         base = f"the proved work of {', '.join(first_few(plan.after))} (for {safe(plan.target or 'a detached HEAD')})"
+    elif plan.takes_tip:
+        base = f"the tip of {safe(plan.target or '')} when each run begins; now {plan.base[:8]}"
     agent = ", ".join(plan.candidates) or plan.agent
     if plan.model:
         agent += f", with {plan.model}"

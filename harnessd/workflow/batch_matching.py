@@ -28,7 +28,7 @@ class SentItem(NamedTuple):
     run_id: str
     batch: str
     batch_name: str
-    # It has neither landed nor been cancelled.
+    # It has not landed, nor been cancelled or dismissed.
     is_open: bool
 
 

@@ -269,7 +269,8 @@ class Plan(Struct, kw_only=True):
     """What a run will do. `checks_from` is harness.toml, --check or detected.
 
     `uncommitted` names up to 1,000 of the user's uncommitted paths, which the base holds if `includes_dirty`.
-    A run that comes `after` others takes its real base from them, when it begins.
+    A run that comes `after` others takes its real base from them, when it begins. With `takes_tip`, it takes
+    its target's tip then.
     `candidates` names the agent of each run that `best_of` starts.
     """
 
@@ -297,6 +298,7 @@ class Plan(Struct, kw_only=True):
     issue: Issue | None = None
     model: str | None = None
     after: list[str] = []
+    takes_tip: bool = False
     candidates: list[str] = []
 
 

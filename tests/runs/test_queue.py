@@ -143,6 +143,16 @@ def test_a_batch_keeps_its_order_through_a_restart_and_is_never_doubled(project)
     assert again["runs"][3]["after"] == [a] and len({run["batch"] for run in again["runs"]}) == 1
 
 
+def test_ticking_a_failed_item_lets_its_children_go_on(project):
+    world = project
+    assert send(world, "- A\n" * 1001, status=None)["error"]["code"] == "TOO_LARGE"
+    _, child = ids(send(world, "- do touch bad\n  - do touch b\n", "--max-attempts", "1"))
+    world.hctl("wait", "--all", status=1)
+    assert ids(send(world, "- [x] do touch bad\n  - do touch b\n")) == [child]
+    world.hctl("wait", "--all")
+    assert files(world, f"harness/{child}") == {"b"}
+
+
 def test_a_plan_is_approved_before_any_code(project):
     world = project
     shown = world.hctl("run", "--gate", "plan", "do touch a", status=3).stdout
@@ -150,6 +160,24 @@ def test_a_plan_is_approved_before_any_code(project):
     approve(world)
     run = world.json("wait")
     assert run["files"] == ["a"] and "First this, then that." in world.prompt(run["id"])
+
+
+def test_a_retry_keeps_or_overrides_the_model_and_the_attempts(project):
+    world = project
+
+    def chosen(run):
+        sql = "SELECT json_extract(body, '$.cast.implement.model') FROM contracts WHERE hash = ?"
+        [(model,)] = world.sql(sql, run["contract_hash"])
+        return model, run["max_attempts"]
+
+    assert chosen(world.run("--model", "small", "--max-attempts", "1", task="do touch bad", status=1)) == (
+        "small",
+        1,
+    )
+    assert chosen(world.json("retry", "--max-attempts", "2", "--detach")) == ("small", 2)
+    world.hctl("wait", status=1)
+    latest = world.json("show")["id"]
+    assert chosen(world.json("retry", latest, "--model", "large", "--detach")) == ("large", 2)
 
 
 def test_a_backlog_is_a_batch_whose_items_are_done_when_they_land(project):

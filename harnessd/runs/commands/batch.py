@@ -10,8 +10,8 @@ from msgspec import Struct, structs
 from harness_protocol.batches import MAX_BATCH_RUNS, BatchItem
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
-from harness_protocol.runs import MAX_TASK_CHARS, Plan
-from harnessd.runs.commands import creation
+from harness_protocol.runs import MAX_TASK_CHARS, Plan, RunState
+from harnessd.runs.commands import creation, dismiss
 from harnessd.runs.commands.creation import RunCreator, RunRequest, StartPoint
 from harnessd.runs.commands.run import prepare
 from harnessd.runs.state import batches, dependencies, merge_queue, records, run_queue
@@ -59,6 +59,7 @@ async def start_batch(creator: RunCreator, commit: Commit, cwd: str, request: Ba
     common = request.common
     start, contract = await prepare(creator, cwd, common, request.base, include_dirty=request.include_dirty)
     plan = await creator.plan(start, contract)
+    plan.takes_tip = bool(start.target) and not start.is_base_named
     plan.warnings += creator.budget_warnings(contract, request.max_cost_usd, request.max_tokens)
     keys = await to_thread.run_sync(batch_matching.keys_of, request.items)
     sending = _Sending(request, keys, start, contract, plan)
@@ -194,6 +195,8 @@ class _Sending:
             if run.state in states.FINAL and not run.merged_commit:
                 # The person has done it by hand, or can do without it.
                 run_queue.pass_over(db, run.id)
+                if run.state == RunState.FAILED:
+                    dismiss.dismiss(db, run.id)
                 return None
             return run.id
         if run.state in states.FINAL:

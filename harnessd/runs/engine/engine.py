@@ -28,7 +28,7 @@ from harnessd.runs.engine.beginning import Beginner
 from harnessd.runs.engine.driver import Driver
 from harnessd.runs.engine.phase_runner import PhaseRunner
 from harnessd.runs.engine.preconditions import Superseded
-from harnessd.runs.state import records, run_queue, transitions
+from harnessd.runs.state import merge_queue, records, run_queue, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.run_queue import Place, PlaceChanged
@@ -73,6 +73,9 @@ class Engine:
         self._drivers: dict[str, anyio.CancelScope] = {}
         # Those of the runs that have not begun.
         self._places: dict[str, Place] = {}
+        # The runs at the head of a merge queue. Each has a slot apart, or all that is to land after it would wait
+        # for other runs' agents.
+        self._heads: set[str] = set()
         # The drivers that are about to be started.
         self._starting: list[tuple[str, anyio.CancelScope]] = []
         self._run_paused = Signal()
@@ -90,6 +93,7 @@ class Engine:
         await store.write(records.record_crashed_phases)
         await store.write(run_queue.release_all_at_quota)
         self._places = await store.read(run_queue.places)
+        self._heads = {entry.id for entry in await store.read(merge_queue.due) if entry.status == "updating"}
         await store.read(
             lambda db: self._run_envs.files.delete_all_unless(partial(transitions.needs_client_env, db))
         )
@@ -110,6 +114,9 @@ class Engine:
         self._phase_runner.metrics.transitions.labels(change.state).inc()
         _log.info("run_state_changed", extra={"run": change.run_id, "state": change.state})
         self._unseen.discard(change.run_id)
+        self._heads.discard(change.run_id)
+        if change.heads_merge_queue:
+            self._heads.add(change.run_id)
         if change.is_driven:
             self._start_driver(change.run_id)
         elif change.state not in states.ATTENDED:
@@ -177,7 +184,8 @@ class Engine:
         """Hold one of the slots that bound how many runs work at once."""
         workspaces = self._workspaces
         queued = self._activity.queued
-        if await self._is_at_head_of_merge_queue(run_id):
+        # Nothing may be awaited before the slot is asked for, or runs that came later would get ahead.
+        if run_id in self._heads:
             async with self._updating_slots.worker(admitted=True) as slot:
                 await workspaces.teardowns.leftovers_settled.wait()
                 yield slot
@@ -194,13 +202,6 @@ class Engine:
                 yield slot
         finally:
             queued.pop(run_id, None)
-
-    async def _is_at_head_of_merge_queue(self, run_id: str) -> bool:
-        """Such a run has a slot apart, or all that is to land after it would wait for other runs' agents."""
-        if run_id in self._places:
-            return False
-        run = await self._store.read(lambda db: records.get(db, run_id))
-        return run.queue_status == "updating"
 
     async def _record_queued(self, run_id: str) -> None:
         def record_queued(db: Transaction) -> None:

@@ -59,11 +59,13 @@ def spent(db: Reader, batch_id: str) -> Usage:
 
 def sent_items(db: Reader, git_dir: str) -> list[SentItem]:
     """The items of all the repository's batches, oldest first."""
-    sql = """SELECT item, run, batch, name, state FROM runs JOIN queue ON run = runs.id
+    sql = """SELECT item, run, batch, name, state NOT IN ('COMPLETE', 'CANCELLED') AND NOT is_dismissed
+            AND NOT EXISTS (SELECT 1 FROM runs AS later WHERE later.retry_of = runs.id)
+        FROM runs JOIN queue ON run = runs.id
         JOIN batches ON batches.id = batch WHERE git_dir = ? AND item IS NOT NULL ORDER BY number"""
     return [
-        SentItem(ItemKey(*json.loads(item)), run_id, batch, name, state not in ("COMPLETE", "CANCELLED"))
-        for item, run_id, batch, name, state in db.rows(sql, git_dir)
+        SentItem(ItemKey(*json.loads(item)), run_id, batch, name, bool(is_open))
+        for item, run_id, batch, name, is_open in db.rows(sql, git_dir)
     ]
 
 

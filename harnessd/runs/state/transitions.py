@@ -54,6 +54,7 @@ class StateChanged:
     run_id: str
     state: RunState
     is_driven: bool
+    heads_merge_queue: bool
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,10 @@ def move(
         has_stopped = False
     is_news = has_stopped and db.origin == Origin() and not run.is_trial and not run.is_sidelined
     db.publish(Transition(before, trigger, state, is_news))
-    db.announce(StateChanged(run_id, state, states.is_driven(state, is_attached=run.is_attached)))
+    is_driven = states.is_driven(state, is_attached=run.is_attached)
+    # A subscriber may just have taken it from there.
+    heads_merge_queue = run.queue_status == "updating" and records.get(db, run_id).queue_status == "updating"
+    db.announce(StateChanged(run_id, state, is_driven, heads_merge_queue))
     release_client_env(db, run_id)
 
 
@@ -202,6 +206,8 @@ def needs_client_env(db: Reader, run_id: str) -> bool:
 def release_client_env(db: Transaction, run_id: str) -> None:
     """Have the client's environment deleted after the commit, if the run no longer needs it."""
     # A run may pass through READY_FOR_QA, and go on, within one transaction.
-    db.notices[:] = [notice for notice in db.notices if notice != ClientEnvReleased(run_id)]
+    db.notices[:] = [
+        notice for notice in db.notices if type(notice) is not ClientEnvReleased or notice.run_id != run_id
+    ]
     if not needs_client_env(db, run_id):
         db.announce(ClientEnvReleased(run_id))

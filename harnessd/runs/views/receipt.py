@@ -109,7 +109,7 @@ def _plan_to_approve(db: Reader, snapshot: RunSnapshot) -> str | None:
     ):
         return None
     step = snapshot.next_step()
-    if not isinstance(step, planner.Ask) or not step.gate or snapshot.last_turn:
+    if not isinstance(step, planner.Ask) or not step.gate or snapshot.last_verdict:
         return None
     phase = snapshot.workflow.phase(step.gate)
     written = [artifacts.load_current(db, snapshot.run.id, name) for name in (*phase.inputs, *phase.outputs)]
