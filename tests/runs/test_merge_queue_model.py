@@ -16,8 +16,9 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.thorough
 
-SEEDS = range(int(os.environ.get("MERGE_QUEUE_SEEDS", "2")))
+SEEDS = [int(seed) for seed in os.environ.get("MERGE_QUEUE_SEEDS", "1 4").split()]
 STEPS = 14
+PATIENCE_S = 60
 # Each commit and git effect that updating and landing have of their own.
 WRITES = (
     "queue_merge", "update_at_head", "intend_update", "finish_update", "record_resolution", "begin_merge_checks",
@@ -105,6 +106,9 @@ def test_the_target_only_moves_to_trees_that_pass_whatever_happens(world, seed):
         daemons[-1].wait()
         daemons.append(world.start_daemon())
 
+    def wait_for_all(_=None):
+        assert call(WaitForAll(cwd=here["cwd"], timeout_s=PATIENCE_S)), world.hctl("ls").stdout
+
     def on_a_run(request):
         return lambda _: run_ids and call(request(choose.choice(run_ids)))
 
@@ -112,16 +116,16 @@ def test_the_target_only_moves_to_trees_that_pass_whatever_happens(world, seed):
         *[start] * 5,
         commit,
         crash,
-        lambda _: call(WaitForAll(cwd=here["cwd"])),
+        wait_for_all,
         lambda _: call(MergeRuns(**here, resolve=choose.random() < 0.5, timeout_s=0.3)),
         on_a_run(lambda run: UpdateRun(run=run, env=world.env)),
         on_a_run(lambda run: choose.choice([CancelRun, WithdrawRun])(run=run)),
     ]
     for step in range(STEPS):
         choose.choice(actions)(step)
-    call(WaitForAll(cwd=here["cwd"]))
-    call(MergeRuns(**here, resolve=True))
-    call(WaitForAll(cwd=here["cwd"]))
+    wait_for_all()
+    call(MergeRuns(**here, resolve=True, timeout_s=PATIENCE_S))
+    wait_for_all()
 
     runs = call(ListRuns(cwd=here["cwd"], limit=100)).runs
     assert_invariants(world, runs)

@@ -55,7 +55,7 @@ class QueueEntry(Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class QueueChanged:
-    """Announced when a person has queued or withdrawn a run, or has reason to think that its way is clear."""
+    """Announced when a run is queued, withdrawn or held, or is to be looked at again."""
 
     run_id: str
     is_withdrawn: bool = False
@@ -156,6 +156,7 @@ def hold(db: Transaction, run_id: str, status: Literal["waiting", "stopped"], er
     records.record_event(db, run_id, event_type, error.message, code=str(error.code))
     if status == "stopped" or before.problem != after.problem:
         _tell_of_the_end(db, run_id)
+    db.announce(QueueChanged(run_id))
     transitions.release_client_env(db, run_id)
 
 
