@@ -105,6 +105,8 @@ def test_parents_that_conflict_are_joined_by_the_agent(project):
     world.hctl("revise", parents[0], "do mv a revised")
     world.hctl("wait", "--all")
     assert files(world, f"harness/{child}") == {"revised", "b", "c", "seen"}
+    ready = world.json("show", child)
+    assert not ready["conflicts"] and f"hctl merge {parents[0]}" in ready["hint"]
     world.hctl("merge", "--all", "--resolve")
     assert files(world, "main") == {"revised", "b", "c", "seen"}
     assert sorted(world.git("show", "main:shared.txt").split()) == ["0", "a", "b", "c"]
@@ -151,6 +153,9 @@ def test_ticking_a_failed_item_lets_its_children_go_on(project):
     assert ids(send(world, "- [x] do touch bad\n  - do touch b\n")) == [child]
     world.hctl("wait", "--all")
     assert files(world, f"harness/{child}") == {"b"}
+    world.hctl("merge", child)
+    world.hctl("project", "forget", "--yes")
+    assert world.sql("SELECT 1 FROM batches UNION SELECT 1 FROM queue UNION SELECT 1 FROM dependencies") == []
 
 
 def test_a_plan_is_approved_before_any_code(project):

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from harness_protocol.runs import RunState
-from harnessd.runs.state import dependencies
+from harnessd.runs.state import dependencies, records
 from harnessd.runs.state.dependencies import Dependency
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.transaction import Reader
+from harnessd.workflow import states
 
 
 def needed_no_change(run: RunRecord) -> bool:
@@ -23,6 +24,12 @@ def is_proved(run: RunRecord) -> bool:
     if run.is_sidelined:
         return False
     return has_landed(run) or (run.state == RunState.READY_FOR_QA and not run.is_following)
+
+
+def unlanded_parents(db: Reader, run_id: str) -> list[str]:
+    """The parents of a run that are still to land."""
+    parents = [records.get(db, parent) for parent in dependencies.parents(db, run_id)]
+    return [parent.id for parent in parents if not has_landed(parent) and parent.state in states.LIVE]
 
 
 def as_seen(parent: RunRecord) -> Dependency:

@@ -10,7 +10,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Diff, Run, RunState
 from harnessd.runs.merge import admission
 from harnessd.runs.merge.standing import Standing, Standings
-from harnessd.runs.state import records
+from harnessd.runs.state import parent_work, records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.runs.views import receipt
@@ -53,7 +53,15 @@ class RunViews:
             folder = await to_thread.run_sync(self._folder_of, run)
         view = receipt.build(stored, tree, folder, self.activity.queued.get(run.id))
         if run.state == RunState.READY_FOR_QA and not run.merged_commit:
-            receipt.add_standing(view, await self._standing(run))
+            # Without its parents' work, the target says nothing of whether a run's own change fits.
+            unlanded = await self.store.read(lambda db: parent_work.unlanded_parents(db, run.id))
+            if not unlanded:
+                receipt.add_standing(view, await self._standing(run))
+            elif view.outcome == "proved" and view.hint == run.hint:
+                view.hint = (
+                    f"Review it with `hctl diff {run.id}`. It lands after what it is built on: "
+                    f"`hctl merge {' '.join(unlanded)} {run.id}`."
+                )
         if problem:
             receipt.mark_unproved(view, problem.message, problem.hint)
         if brief:
