@@ -4,6 +4,7 @@
 `for_child` takes out, as each child starts, what that child must not have.
 """
 
+import glob
 import os
 import shutil
 import subprocess
@@ -133,12 +134,14 @@ def for_child(env: Mapping[str, str], checkout: Path, pass_env: Sequence[str]) -
     }
 
 
-def work_trees_of(root: Path, project: Path) -> list[str]:
+def work_trees_of(root: Path, git_dir: Path) -> list[str]:
     """List the real paths of all the work trees of a repository. Does blocking I/O."""
     folders = [root]
-    if project.name == ".git":
-        folders.append(project.parent)
-    for link in project.glob("worktrees/*/gitdir"):
+    if git_dir.name == ".git":
+        folders.append(git_dir.parent)
+    # Unlike Path.glob, this bears with a folder that git removes meanwhile.
+    for name in glob.glob("worktrees/*/gitdir", root_dir=git_dir):
+        link = git_dir / name
         with suppress(OSError):
             folders.append((link.parent / os.fsdecode(link.read_bytes()).rstrip("\n")).parent)
     return list(dict.fromkeys(os.path.realpath(folder) for folder in folders))

@@ -43,15 +43,7 @@ def default_branch(db: Reader, run: RunRecord) -> str | None:
     return [run, *runs_below(db, run)][-1].target
 
 
-def branch_to_compare_with(db: Reader, run: RunRecord) -> str | None:
-    """The branch behind which a run can be. None if it is attached, or if work that it builds on has yet to land."""
-    below = [*(records.get(db, parent) for parent in dependencies.parents(db, run.id)), *runs_below(db, run)]
-    if run.is_attached or any(not other.merged_commit and other.state not in states.FINAL for other in below):
-        return None
-    return default_branch(db, run)
-
-
-def unlanded_parents(db: Reader, run: RunRecord, entry: QueueEntry) -> list[RunRecord]:
+def _must_land_first(db: Reader, run: RunRecord, entry: QueueEntry) -> list[RunRecord]:
     """The runs that must land before this one. A person may land a run whose parent never will."""
     parents = [records.get(db, parent) for parent in dependencies.parents(db, run.id)]
     if not entry.branch:
@@ -69,7 +61,7 @@ def must_wait_for_parents(
     db: Reader, run: RunRecord, entry: QueueEntry, landing_first: Collection[str]
 ) -> bool:
     """Whether a parent is still on its way. Raises NotNow if one will not land without a person."""
-    parents = [parent for parent in unlanded_parents(db, run, entry) if parent.id not in landing_first]
+    parents = [parent for parent in _must_land_first(db, run, entry) if parent.id not in landing_first]
     for parent in parents:
         if parent.queue_status in ("queued", "updating") and parent.is_working:
             continue

@@ -86,14 +86,14 @@ class LineBuilder:
             return
         client_env = await to_thread.run_sync(self._load_client_env, run)
         project_git = self.worktrees.git_runner.at(run.git_dir, client_env.env)
+        worktree = await self.worktrees.open(run)
+        work = await self._proved_work(snapshot, worktree)
         if line.target is None:
             line.target = await to_thread.run_sync(landing.find_target, project_git, run, self.branch)
         target = line.target
         if entry.fails_on == target.commit:
             line.to_update.append((entry, f"it fails the checks together with {target.name}"))
             return
-        worktree = await self.worktrees.open(run)
-        work = await self._proved_work(snapshot, worktree)
         if entry.keep_commits:
             await to_thread.run_sync(_require_base_on_target, project_git, run, target)
         if line.arrivals:

@@ -95,8 +95,9 @@ class RunViews:
         )
 
     async def _standing(self, run: RunRecord) -> Standing:
-        branch = await self.store.read(lambda db: admission.branch_to_compare_with(db, run))
-        if branch is None:
+        branch = await self.store.read(lambda db: admission.default_branch(db, run))
+        # What an attached run's agent commits is on the target already.
+        if branch is None or run.is_attached:
             return Standing()
         return await self.worktrees.look(
             run, lambda worktree: self.standings.of(worktree.project_git, run, branch)
