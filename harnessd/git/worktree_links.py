@@ -4,6 +4,7 @@ The checkout's `.git` file names a git directory. The repository's *entry* for t
 `.git/worktrees/`, holds its HEAD and index, and names the checkout in the file `gitdir`.
 """
 
+import glob
 import os
 import secrets
 from contextlib import suppress
@@ -23,7 +24,8 @@ def find_entry(common_dir: Path, folder: Path) -> Path | None:
     """
     usual = common_dir / "worktrees" / folder.name
     # git adds a number to a name that is taken.
-    for entry in [usual, *usual.parent.glob(f"{folder.name}[0-9]*")]:
+    numbered = glob.glob(f"{glob.escape(folder.name)}[0-9]*", root_dir=usual.parent)
+    for entry in [usual, *(usual.with_name(name) for name in numbered)]:
         if _read_link(entry / "gitdir", "") == folder.resolve() / ".git":
             return entry
     former = _read_link(usual / "gitdir", "")
