@@ -156,6 +156,14 @@ class WorkflowProgress:
         )
 
     @property
+    def has_resolved(self) -> bool:
+        """Whether an agent has had a turn at fitting the work to its last update."""
+        after_phase = self.update.after_phase if self.update else 0
+        return any(
+            record.id > after_phase and record.name == self.workflow.resolver for record in self.history
+        )
+
+    @property
     def resolutions_spent(self) -> int:
         counted_after = self.update.counted_after if self.update else 0
         return sum(

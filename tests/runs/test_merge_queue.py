@@ -85,6 +85,19 @@ def test_resolutions_have_a_bound_of_their_own_and_a_fresh_one_on_resume(world):
     assert (world.repo / "list.txt").read_text() == "mine\none\n"
 
 
+def test_a_run_that_an_update_leaves_empty_is_done_only_if_git_says_so(world):
+    night.project(world)
+    same, discarded = night.ready_runs(world, "add a", "list one")
+    world.commit({"added/a": "a\n", "list.txt": "mine\n"})
+    world.script("resolver", "echo mine > list.txt")
+
+    done = world.json("update", same)
+    blocked = world.json("update", discarded, status=3)
+
+    assert (done["state"], done["merged_commit"]) == ("COMPLETE", None)
+    assert "leaves nothing" in blocked["reason"] and world.turns().count("resolve 1") == 1
+
+
 @pytest.mark.parametrize("theirs", ["mine\n", "mine\n\0"])
 def test_a_resolution_that_discards_a_side_is_not_landed_unseen(world, theirs):
     middle = "".join(f"{number}\n" for number in range(9))

@@ -100,6 +100,9 @@ class Driver:
         if snapshot.run.state == RunState.PRODUCTION_VALIDATING and not _is_in_production(snapshot, step):
             await self._return_from_production(snapshot)
             return
+        if _is_left_empty_by_update(snapshot, step):
+            await self._end_empty_update(snapshot)
+            return
         if isinstance(step, Start):
             await self._start(snapshot, step, resources)
             return
@@ -269,6 +272,21 @@ class Driver:
 
         await self._store.write(fail_run)
 
+    async def _end_empty_update(self, snapshot: RunSnapshot) -> None:
+        """If git itself finds the change in the new base, the run is done. An agent's word for that is not enough."""
+        await self._vacate_worktree()
+        if snapshot.progress.has_resolved:
+            await self._block_unresolved(
+                snapshot,
+                "The resolution leaves nothing of the run's own change. "
+                f"If that is right, end the run with `hctl cancel {self._run_id}`.",
+            )
+            return
+        reason = "All of its change was in what it was updated to, so nothing was merged."
+        await self._write(
+            snapshot, lambda db: transitions.move(db, self._run_id, Trigger.ACCEPT_NO_CHANGE, reason)
+        )
+
     async def _block_unresolved(self, snapshot: RunSnapshot, why: str) -> None:
         """Work that had passed is not failed because it does not fit newer work. A person decides between the two."""
         await self._save_unchecked_work(snapshot)
@@ -339,6 +357,17 @@ def _choose_agents(
         else:
             agents[name] = choice
     return agents, waits
+
+
+def _is_left_empty_by_update(snapshot: RunSnapshot, step: planner.Step) -> bool:
+    """Whether work that had passed no longer differs from its base, and no person has been told of that yet."""
+    run = snapshot.run
+    progress = snapshot.progress
+    if not progress.is_fitting_to_update or run.tree != run.base_tree or progress.has_untouched_conflicts:
+        return False
+    if not progress.has_resolved:
+        return run.state == RunState.VERIFYING
+    return planner.phase_of(step) == snapshot.workflow.resolver and progress.resolutions_spent > 0
 
 
 def _is_in_production(snapshot: RunSnapshot, step: planner.Step) -> bool:
