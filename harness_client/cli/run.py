@@ -13,7 +13,8 @@ from harness_client.cli.batch_text import describe_batch
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.follow_candidates import announce_candidates
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_protocol.batches import MAX_BATCH_CHARS, StartBatch
+from harness_client.cli.output import pluralize
+from harness_protocol.batches import MAX_BATCH_CHARS, CancelBatch, StartBatch
 from harness_protocol.candidates import MAX_CANDIDATES
 from harness_protocol.runs import MAX_TASK_CHARS, Mode, StartRun
 
@@ -67,6 +68,7 @@ next_option = click.option("--next", "goes_first", is_flag=True, help="Go first 
     metavar="FILE",
     help="Queue a run for each item of this Markdown list, and detach; - is stdin.",
 )
+@click.option("--cancel", is_flag=True, help="With --batch: cancel all the file's runs that have not landed.")
 @click.option(
     "--issue", metavar="ISSUE", help="A GitHub or Linear issue: its URL, 12, OWNER/NAME#12 or ENG-12."
 )
@@ -141,6 +143,7 @@ def run(
     task: str | None,
     task_file: TextIO | None,
     batch: TextIO | None,
+    cancel: bool,
     issue: str | None,
     named_agents: tuple[str, ...],
     best_of: int,
@@ -176,9 +179,14 @@ def run(
       hctl run --issue ENG-12 --workflow deliver
       hctl run --after 3f2a --land "Use the new parser in the importer"
       hctl run --batch tonight.md --land --budget-usd 20
+      hctl run --batch tonight.md --cancel
       hctl run --best-of 3 --agent claude,codex "Accept durations such as 1h30m"
       hctl run --dry-run "Upgrade the parser"
     """
+    if cancel:
+        if not batch or task is not None or dry_run or mode == "dry-run":
+            raise click.UsageError("--cancel needs --batch FILE, and takes no TASK or --dry-run.")
+        return _cancel_batch(invocation, batch)
     agents = [name.strip() for names in named_agents for name in names.split(",")]
     if len(agents) > 1 and best_of == 1:
         raise click.UsageError(f"Several agents need a candidate each: add --best-of {len(agents)}.")
@@ -230,6 +238,18 @@ def run(
     if started.run and started.run.candidates:
         return announce_candidates(invocation, started.plan, started.run, detach=detach)
     return announce_and_follow(invocation, started, detach=detach)
+
+
+def _cancel_batch(invocation: Invocation, file: TextIO) -> int:
+    cancelled = invocation.call(CancelBatch(cwd=invocation.cwd, path=_path_of(file)))
+    text = "All its runs have landed or ended already."
+    if cancelled.runs:
+        text = (
+            f"Cancelled {pluralize(len(cancelled.runs), 'run')}. Any work stays on their branches.\n"
+            "Send the list again to start them anew."
+        )
+    invocation.print(cancelled, lambda: text)
+    return 0
 
 
 def _path_of(file: TextIO) -> str | None:

@@ -1,4 +1,4 @@
-"""The methods on many runs at once: `run.start_batch` and `run.wait_all`."""
+"""The methods on many runs at once: `run.start_batch`, `run.cancel_batch` and `run.wait_all`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from harnessd.api.runs import new_request, registering
 from harnessd.documents import backlog_runs
 from harnessd.documents.document_io import DocumentIO
 from harnessd.runs.commands import batch
+from harnessd.runs.commands import cancel_batch as cancelling
 from harnessd.runs.commands.batch import BatchRequest, NewBatch
 from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.state import batches, merge_queue
@@ -73,6 +74,18 @@ def _add_budget(db: Reader, started: wire.BatchStarted) -> None:
         started.usage = batches.spent(db, started.batch)
 
 
+async def cancel_batch(context: Context, call: wire.CancelBatch) -> Runs:
+    daemon = context.daemon
+
+    async def action(commit: Commit) -> list[str]:
+        checkout = await daemon.git_runner.locate(call.cwd)
+        name = batch.name_of(call.path, checkout.root)
+        return await cancelling.cancel_batch(daemon.dispatcher, commit, checkout.git_dir, name)
+
+    run_ids = await context.once(call, list[str], action)
+    return Runs(runs=await daemon.part(RunViews).show_briefly(run_ids))
+
+
 async def wait_for_all(context: Context, call: wire.WaitForAll) -> Runs:
     daemon = context.daemon
     git_dir: Path = (await daemon.git_runner.locate(call.cwd)).git_dir
@@ -81,4 +94,4 @@ async def wait_for_all(context: Context, call: wire.WaitForAll) -> Runs:
     return Runs(runs=await waiting_for_all.wait(daemon.part(RunViews), git_dir, context.outlet.progress))
 
 
-HANDLERS = (start_batch, wait_for_all)
+HANDLERS = (start_batch, cancel_batch, wait_for_all)

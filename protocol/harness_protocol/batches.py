@@ -1,4 +1,4 @@
-"""Methods on many runs at once: starting a batch, and waiting for all."""
+"""Methods on many runs at once: starting or cancelling a batch, and waiting for all."""
 
 from typing import Annotated
 
@@ -74,6 +74,19 @@ class StartBatch(Write[BatchStarted], kw_only=True):
     land: bool = False
     max_cost_usd: Annotated[float, Meta(gt=0, le=1e6)] | None = None
     max_tokens: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+
+
+class CancelBatch(Write[Runs], kw_only=True):
+    """Cancel the runs that were started from the file at `path`, or else from no file, and have not landed.
+
+    The result has those runs. Sending the list again starts their items anew.
+    """
+
+    method = "run.cancel_batch"
+    human_only = True
+
+    cwd: Cwd
+    path: Cwd | None = None
 
 
 class WaitForAll(Call[Runs], kw_only=True):

@@ -158,6 +158,25 @@ def test_ticking_a_failed_item_lets_its_children_go_on(project):
     assert world.sql("SELECT 1 FROM batches UNION SELECT 1 FROM queue UNION SELECT 1 FROM dependencies") == []
 
 
+def test_a_cancelled_batch_starts_anew_when_it_is_sent_again(project):
+    world = project
+    world.settings("slots = 1\n")
+    text = f"- do touch a\n- do {world.gate('agent')}; touch b\n  - do touch c\n- do touch unwanted\n"
+    assert send(world, text, "--cancel", status=None)["error"]["code"] == "NOT_FOUND"
+    a, b, c, unwanted = ids(send(world, text))
+    world.reached("agent")
+    world.hctl("merge", a)
+    world.hctl("cancel", unwanted)
+    cancelled = send(world, text, "--cancel")["runs"]
+    assert [(run["id"], run["state"]) for run in cancelled] == [(b, "CANCELLED"), (c, "CANCELLED")]
+
+    world.open("agent")
+    assert [item["is_new"] for item in send(world, text, "--land")["items"]] == [False, True, True, False]
+    assert not any(item["is_new"] for item in send(world, text)["items"])
+    world.hctl("wait", "--all")
+    assert files(world, "main") == {"a", "b", "c"}
+
+
 def test_a_plan_is_approved_before_any_code(project):
     world = project
     shown = world.hctl("run", "--gate", "plan", "do touch a", status=3).stdout

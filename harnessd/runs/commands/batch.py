@@ -12,6 +12,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact
 from harness_protocol.runs import MAX_TASK_CHARS, Plan, RunState
 from harnessd.runs.commands import creation, dismiss
+from harnessd.runs.commands.cancel_batch import was_cancelled_with_its_batch
 from harnessd.runs.commands.creation import RunCreator, RunRequest, StartPoint
 from harnessd.runs.commands.run import prepare
 from harnessd.runs.state import batches, dependencies, merge_queue, records, run_queue
@@ -81,6 +82,15 @@ async def start_batch(creator: RunCreator, commit: Commit, cwd: str, request: Ba
             return await commit(create_batch)
 
 
+def name_of(path: str | None, root: Path) -> str:
+    """The name of a file's batches: its path, from the checkout's root if it is in there. That of stdin is "-"."""
+    if path is None:
+        return "-"
+    if Path(path).is_relative_to(root):
+        return str(Path(path).relative_to(root))
+    return path
+
+
 def _require_usable(items: Sequence[Item]) -> None:
     if not items:
         raise HarnessError(
@@ -114,11 +124,7 @@ class _Sending:
 
     @property
     def name(self) -> str:
-        if self.request.path is None:
-            return "-"
-        path = Path(self.request.path)
-        root = self.start.checkout.root
-        return str(path.relative_to(root) if path.is_relative_to(root) else path)
+        return name_of(self.request.path, self.start.checkout.root)
 
     @property
     def new_items(self) -> list[int]:
@@ -130,7 +136,10 @@ class _Sending:
     def recognize(self, db: Reader) -> None:
         """Find the items that have a run. New ones join the batch of those, unless all of that is over."""
         sent = batches.sent_items(db, str(self.start.checkout.git_dir))
-        matches = batch_matching.match(self.keys, self.name, sent)
+        matches = [
+            None if found and was_cancelled_with_its_batch(db, found.run_id) else found
+            for found in batch_matching.match(self.keys, self.name, sent)
+        ]
         self.earlier_ids = {index: found.run_id for index, found in enumerate(matches) if found}
         self.earlier_ids |= self.request.started
         candidates = [found for found in matches if found and (found.is_open or not self.new_items)]
