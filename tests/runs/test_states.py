@@ -19,7 +19,7 @@ EXPECTED = """
 CLAR    PLAN .         .      .     .      .        .      .      .         .             back   .            .                 .      PAUS  .     .      FAIL CANC   .
 PLAN    .    IMPL      VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
 IMPL    .    .         VERI   .     .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
-VERI    .    IMPL      .      READ  .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
+VERI    .    IMPL      .      READ  .      .        .      .      .         CLAR          .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   COMP
 READ    .    .         VERI   .     PROD   COMP     VERI   IMPL   PAUS      CLAR          .      .            .                 .      .     BLOC  .      .    CANC   .
 PROD    .    .         .      .     .      COMP     VERI   .      .         .             .      APPR         AUTH              .      PAUS  BLOC  .      FAIL CANC   .
 APPR    .    .         VERI   .     .      .        VERI   IMPL   PAUS      .             .      .            .                 back   .     .     .      FAIL CANC   COMP
