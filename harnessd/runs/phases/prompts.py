@@ -169,6 +169,11 @@ def _other_side_sections(other: OtherSide) -> list[str]:
     sections += [fenced(redact(intent)) for intent in other.intents]
     if other.patch:
         sections += ["It changed this:", fenced(redact(other.patch).rstrip("\n"))]
+    if other.left_out:
+        sections += [
+            f"Its changes to these files are too long to show here. Read one with `{other.diff_command}`.",
+            fenced("\n".join(other.left_out[:_MAX_NAMED_FILES])),
+        ]
     return sections
 
 

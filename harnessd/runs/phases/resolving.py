@@ -11,12 +11,13 @@ from harnessd.git import diffs
 from harnessd.git.repository import Git, printable
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import records, updates
-from harnessd.runs.state.snapshot import UpdateRecord
+from harnessd.runs.state.snapshot import RunRecord, UpdateRecord
 from harnessd.store.transaction import Reader, Transaction
 
 _MAX_COMMITS = 20
 _MAX_MESSAGE_CHARS = 2000
 _MAX_PATCH_CHARS = 20_000
+_MAX_SHOWN_FILES = 30
 _MAX_JUDGED_PATHS = 100
 _MAX_COMPARED_BYTES = 4_000_000
 _RUN_TRAILER = re.compile(r"^Harness-Run: (\w+)$", re.MULTILINE)
@@ -33,7 +34,10 @@ class OtherSide:
 
     conflicts: Sequence[str]
     intents: Sequence[str]  # the message of each commit, oldest first, with the task of the run that made it
-    patch: str | None
+    patch: str
+    # The files that it changed and `patch` has no room for, and the command that shows one of them.
+    left_out: Sequence[str]
+    diff_command: str
 
 
 async def describe_other_side(context: PhaseContext) -> OtherSide | None:
@@ -44,10 +48,16 @@ async def describe_other_side(context: PhaseContext) -> OtherSide | None:
         return None
     git = context.workspaces.project_git(context.spec)
     messages = await to_thread.run_sync(_messages, git, update)
-    patch = await to_thread.run_sync(_other_sides_patch, git, snapshot.run.id, update)
+    patch, left_out = await to_thread.run_sync(_other_sides_patch, git, snapshot.run, update)
     intents = await context.store.read(lambda db: [_with_task(db, message) for message in messages])
     conflicts = update.conflicted_paths if snapshot.progress.has_untouched_conflicts else []
-    return OtherSide([printable(path) for path in conflicts], intents, patch)
+    return OtherSide(
+        conflicts=[printable(path) for path in conflicts],
+        intents=intents,
+        patch=patch,
+        left_out=[printable(path) for path in left_out],
+        diff_command=f"git diff {update.old_base} {update.new_base} -- FILE",
+    )
 
 
 def _messages(git: Git, update: UpdateRecord) -> list[str]:
@@ -65,9 +75,30 @@ def _messages(git: Git, update: UpdateRecord) -> list[str]:
     return literal.entries("log", *options, f"{update.old_base}..{update.onto}", "--", *paths)
 
 
-def _other_sides_patch(git: Git, run_id: str, update: UpdateRecord) -> str | None:
-    patch = diffs.between(git, run_id, str(update.old_base), str(update.new_base)).patch
-    return patch if patch and len(patch) <= _MAX_PATCH_CHARS else None
+def _other_sides_patch(git: Git, run: RunRecord, update: UpdateRecord) -> tuple[str, list[str]]:
+    """Its patch, and the files left out of that. Of a long one, the conflicts come first, and then the run's files."""
+    old, new = str(update.old_base), str(update.new_base)
+    whole = _patch_within(_MAX_PATCH_CHARS, git, "--find-renames", old, new)
+    if whole is not None:
+        return whole, []
+    conflicted, own = set(update.conflicted_paths), set(run.files)
+    paths = sorted(git.changed_paths(old, new), key=lambda path: (path not in conflicted, path not in own))
+    literal = git.with_env(GIT_LITERAL_PATHSPECS="1")
+    patch = ""
+    left_out = []
+    for path in paths[:_MAX_SHOWN_FILES]:
+        piece = _patch_within(_MAX_PATCH_CHARS - len(patch), literal, old, new, "--", path)
+        if piece is None:
+            left_out.append(path)
+        else:
+            patch += piece
+    return patch, left_out + paths[_MAX_SHOWN_FILES:]
+
+
+def _patch_within(max_bytes: int, git: Git, *arguments: str) -> str | None:
+    """What `git diff-tree` prints for these arguments, or None if that is longer."""
+    patch = git.stream(lambda output: output.read(max_bytes + 1), "diff-tree", "-r", "--patch", *arguments)
+    return patch.decode(errors="replace") if len(patch) <= max_bytes else None
 
 
 def _with_task(db: Reader, message: str) -> str:

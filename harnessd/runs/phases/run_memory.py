@@ -48,7 +48,12 @@ async def recall_for_prompt(
     tolerated = [test for check in contract.config.checks.values() for test in check.known_failures]
 
     def is_wanted(hit: Hit) -> bool:
-        """An earlier run's record must not point at a test that is now tolerated, or give an eval's answer away."""
+        """An earlier run's record must not point at a test that is now tolerated, or give an eval's answer away.
+
+        The run's own would only repeat the prompt, with a state that it has left.
+        """
+        if hit.thread == _THREAD_PREFIX + run.id:
+            return False
         if not (hit.thread or "").startswith(_THREAD_PREFIX):
             return True
         return not run.is_trial and not any(test in hit.text for test in tolerated)
