@@ -29,10 +29,36 @@ def commit_as_daemon(git: Git, tree: str, parents: Sequence[str], message: str) 
 
 
 def merge_tree(project_git: Git, ours: str, from_the_user: str) -> GitResult:
-    """Merge two commits with no checkout. The output has the tree and then each conflicting path, ended by NULs."""
-    return project_git.attempt(
-        "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, from_the_user
-    )
+    """Merge two commits with no checkout. The output has the tree and then each conflicting path, ended by NULs.
+
+    With no checkout, git reads no `.gitattributes`. So it is told which conflicting files `ours` marks `merge=union`,
+    as changelogs often are. Other drivers are programs, which must not run on an agent's work outside a sandbox.
+    """
+    command = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, from_the_user)
+    result = project_git.attempt(*command)
+    conflicts = result.text.split("\0")[1:-1]
+    unions = _merged_by_union(project_git, ours, conflicts) if conflicts else []
+    if not unions:
+        return result
+    with tempfile.NamedTemporaryFile(prefix="harness-attributes-") as attributes:
+        attributes.writelines(_as_pattern(path) + b" merge=union\n" for path in unions)
+        attributes.flush()
+        return project_git.attempt("-c", f"core.attributesFile={attributes.name}", *command)
+
+
+def _merged_by_union(project_git: Git, commit: str, paths: Sequence[str]) -> list[str]:
+    # `check-attr` demands a work tree, though it reads only the index.
+    with index_of(project_git, commit) as git, tempfile.TemporaryDirectory(prefix="harness-empty-") as empty:
+        git = git.with_env(GIT_DIR=str(project_git.git_dir()), GIT_WORK_TREE=empty)
+        output = git("check-attr", "--cached", "-z", "--stdin", "merge", stdin=nul_separated(paths))
+    fields = output.split("\0")
+    return [path for path, driver in zip(fields[::3], fields[2::3], strict=False) if driver == "union"]
+
+
+def _as_pattern(path: str) -> bytes:
+    """A pattern of git's attributes that matches only this path, quoted so that any byte may be in it."""
+    pattern = b"/" + re.sub(rb"[\\*?[]", rb"\\\g<0>", os.fsencode(path))
+    return b'"' + b"".join(b"\\%03o" % byte for byte in pattern) + b'"'
 
 
 @contextmanager
