@@ -36,6 +36,15 @@ def test_clean_runs_are_checked_together_and_the_one_that_fails_is_found(world):
     assert "Its task was: add b" in night.last_resolving_prompt(world) and resolved["attempt"] == 1
 
 
+def test_a_file_that_is_merged_by_union_needs_no_resolution(world):
+    night.project(world, files={".gitattributes": "*.txt merge=union\n"})
+    runs = night.ready_runs(world, "list one", "list two")
+
+    world.hctl("merge", *runs)
+
+    assert world.git("show", "main:list.txt").split() == ["one", "two"] and night.landed(world) == runs
+
+
 def test_an_update_gives_the_agent_the_conflict_and_both_intents_and_proves_the_result(world):
     night.project(world)
     first, second = night.ready_runs(world, "list one", "list two")
@@ -45,11 +54,15 @@ def test_an_update_gives_the_agent_the_conflict_and_both_intents_and_proves_the_
     assert (waiting["behind"], waiting["conflicts"]) == (1, ["list.txt"])
     assert "in conflict" in world.hctl("ls").stdout and f"hctl update {second}" in world.hctl("inbox").stdout
     assert world.error("merge", second)["code"] == "CONFLICT"
+    world.commit({"a-long.txt": "long\n" * 10_000})
 
     updated = world.json("update", second)
 
     prompt = night.last_resolving_prompt(world)
     assert "list two" in prompt and "Its task was: list one" in prompt and "<<<<<<<" in prompt
+    other_side = prompt.partition("It changed this:")[2].partition("\n# ")[0]
+    assert "+one" in other_side and "+long" not in other_side and "a-long.txt" in other_side
+    assert f"run:{second}" not in prompt
     assert (updated["state"], updated["title"], updated["files"]) == (
         "READY_FOR_QA",
         "Do list two",
@@ -122,11 +135,30 @@ def test_land_waits_only_for_uncommitted_changes_that_overlap_and_holds_what_is_
 
     assert (waiting["landing"], passing["state"], doubtful["landing"]) == ("waiting", "COMPLETE", "stopped")
     assert "list.txt" in waiting["reason"] and "concern" in doubtful["reason"]
+    assert "by itself" in waiting["hint"] and "hctl merge" not in waiting["hint"]
     assert (world.repo / "list.txt").read_text() == "unsaved\n"
     world.git("checkout", "list.txt")
     world.hctl("wait", "--all")
     assert night.landed(world) == [passing["id"], waiting["id"]] and (world.repo / "notes.txt").exists()
     assert not list((world.home / "callers").glob("*")), "no credentials are kept for a run that has stopped"
+
+
+@pytest.mark.parametrize("is_edited_again", [False, True])
+def test_an_approval_lasts_through_an_update_unless_the_agent_edits_its_files(world, is_edited_again):
+    pipeline = "".join(f"step{number}: true\n" for number in range(9))
+    night.project(world, files={".gitlab-ci.yml": pipeline})
+    world.agent(night.AGENT + "echo 'off: true' >> .gitlab-ci.yml\n")
+    if is_edited_again:
+        world.script("resolver", f"echo 'worse: true' >> .gitlab-ci.yml; {night.KEEP_BOTH}")
+    run = world.run("--land", task="list one", status=3)
+    world.commit({".gitlab-ci.yml": f"first: true\n{pipeline}", "list.txt": "mine\n"})
+
+    approved = world.json("approve", "--id", run["approvals"][0]["id"])
+    assert approved["landing"] == "stopped" and f"hctl merge {run['id']} --resolve" in approved["hint"]
+    world.hctl("merge", run["id"], "--resolve", status=None)
+
+    expected = "AWAITING_HUMAN_APPROVAL" if is_edited_again else "COMPLETE"
+    assert world.json("show", run["id"])["state"] == expected
 
 
 def test_the_queue_outlives_its_client_and_waits_for_no_agent(world):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
+from harnessd.runs.merge import admission
 from harnessd.runs.state import approvals, authorizations, closing, declining, gates, records
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -52,6 +53,7 @@ async def approve(
                 declining.complete(db, run_id)
             else:
                 closing.continue_after_decision(db, run_id)
+                admission.stop_for_approved_findings(db, run_id)
         return run_id
 
     if env:

@@ -6,10 +6,10 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.proof_text import describe_concern
 from harness_protocol.runs import RunState
 from harnessd.runs.merge.landing import NotNow
-from harnessd.runs.state import approvals, dependencies, records, transitions
+from harnessd.runs.state import approvals, dependencies, merge_queue, records, transitions
 from harnessd.runs.state.merge_queue import QueueEntry
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
-from harnessd.store.transaction import Reader
+from harnessd.store.transaction import Reader, Transaction
 from harnessd.workflow import states
 
 _MAX_STACKED_RUNS = 1000
@@ -68,10 +68,11 @@ def must_wait_for_parents(
         fix = f"Merge that first: `hctl merge {parent.id}`."
         if parent.state != RunState.READY_FOR_QA:
             fix = f"See to that first: `hctl show {parent.id}`."
-        if not entry.is_automatic:
-            fix += f" Or make this run part of it: `hctl merge {run.id} --into {parent.branch}`."
         message = f"Run {run.id} builds on run {parent.id}, which is not merged. Nothing was merged."
-        raise NotNow(ErrorCode.CONFLICT, message, fix)
+        if entry.is_automatic:
+            raise NotNow(ErrorCode.CONFLICT, message, fix)
+        fix += f" Or make this run part of it: `hctl merge {run.id} --into {parent.branch}`."
+        raise HarnessError(ErrorCode.CONFLICT, message, fix)
     return bool(parents)
 
 
@@ -85,6 +86,19 @@ def require_no_doubt(db: Reader, snapshot: RunSnapshot, entry: QueueEntry) -> No
             f"It was not landed for you, since {doubt}",
             f"Read it with `hctl show {run_id}`. Then land it with `hctl merge {run_id} --resolve`, or revise it.",
         )
+
+
+def stop_for_approved_findings(db: Transaction, run_id: str) -> None:
+    """Stop the automatic entry of a run whose findings were just approved, so that the answer does not say it lands."""
+    snapshot = records.load(db, run_id)
+    entry = merge_queue.find(db, run_id)
+    if entry is None or not entry.is_automatic or snapshot.run.state != RunState.READY_FOR_QA:
+        return
+    inspection = approvals.find_inspection(db, snapshot.run, snapshot.passed_tree)
+    if inspection and inspection.findings:
+        message = "It was not landed for you, since it has a finding, which you have approved."
+        fix = f"Land it with `hctl merge {run_id} --resolve`."
+        merge_queue.hold(db, run_id, "stopped", HarnessError(ErrorCode.BLOCKED, message, fix))
 
 
 def _doubt(db: Reader, snapshot: RunSnapshot, entry: QueueEntry) -> str | None:

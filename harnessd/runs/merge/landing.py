@@ -16,7 +16,10 @@ from harnessd.runs.worktrees import run_branch
 
 
 class NotNow(HarnessError):
-    """Something of the user's is in the way of a merge, and may be gone later."""
+    """Something of the user's is in the way of a merge, and may be gone later.
+
+    Its hint says only how to clear the way. What follows then depends on how the run was queued.
+    """
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def _require_idle(project_git: Git, target: Target) -> Target:
         raise NotNow(
             ErrorCode.CONFLICT,
             f"{target.checkout} has {target.name}, and is in the middle of {under_way}. Nothing was merged.",
-            "Merge again once that is finished.",
+            "Let that finish.",
         )
     return target
 
@@ -87,7 +90,7 @@ def uncommitted_overlap(project_git: Git, run: RunRecord, target: Target, tree: 
         raise NotNow(
             ErrorCode.CONFLICT,
             f"The merge would overwrite your uncommitted changes to: {listed(found.in_the_way)}. Nothing was merged.",
-            f"Commit them or set them aside, then run `hctl merge {run.id}` again.",
+            "Commit them, or set them aside.",
         )
     return found
 

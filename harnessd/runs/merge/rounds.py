@@ -67,11 +67,12 @@ class Rounds:
         waits = entry.is_automatic and isinstance(error, NotNow)
         if waits:
             message = error.message.removesuffix(" Nothing was merged.")
-            error = HarnessError(
-                error.code, message, f"It lands by itself once that is settled. {error.hint}"
-            )
+            error = HarnessError(error.code, message, f"{error.hint} Then this run lands by itself.")
             if entry.status == "waiting" and entry.problem == message:
                 return False
+        elif isinstance(error, NotNow):
+            fix = f"{error.hint} Then run `hctl merge {entry.id}` again."
+            error = HarnessError(error.code, error.message, fix)
 
         def hold_merge(db: Transaction) -> None:
             if _is_unchanged(db, entry):

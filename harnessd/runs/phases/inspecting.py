@@ -13,7 +13,7 @@ from harnessd.proof import sign_kinds
 from harnessd.proof.criteria import is_shown, put_to_a_person
 from harnessd.proof.inspection import inspect
 from harnessd.proof.passed_work import PassedWork
-from harnessd.runs.phases import resolving
+from harnessd.runs.phases import carried_findings, resolving
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.phases.git_hooks import changed_hook_paths
 from harnessd.runs.state import approvals, artifacts, criteria, evidence
@@ -43,6 +43,9 @@ async def inspect_work(
     hook_paths = await to_thread.run_sync(changed_hook_paths, worktree.project_git, snapshot, saved.commit)
     work = replace(work, hook_paths=hook_paths)
     inspection = await inspect(context.workspaces, context.spec, context.baseline, work, context.tell)
+    inspection.findings = await carried_findings.with_earlier_digests(
+        context, inspection.findings, saved.tree
+    )
     inspection.concerns += await resolving.record_resolution(context, saved.tree)
     inspection.caveats += await to_thread.run_sync(_caveats_of_run, snapshot, worktree, changes)
     unshown = [each for each in stated if not is_shown(each, contract.config.checks, inspection.bears_on)]

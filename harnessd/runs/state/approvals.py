@@ -13,7 +13,7 @@ import msgspec
 from msgspec import structs
 
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.runs import Approval, RunState
+from harness_protocol.runs import Approval, Finding, RunState
 from harnessd.proof import sign_kinds
 from harnessd.proof.inspection import Inspection
 from harnessd.runs.state import records, transitions
@@ -44,6 +44,17 @@ def find_inspection(db: Reader, run: RunRecord, tree: str | None) -> Inspection 
     sql = "SELECT result FROM inspections WHERE run = ? AND tree = ? AND contract_hash = ?"
     result = db.value(sql, run.id, tree, run.contract_hash)
     return msgspec.json.decode(result, type=Inspection) if result else None
+
+
+def findings_of_tree(db: Reader, run_id: str, tree: str) -> list[Finding]:
+    """The findings that a tree has had, under any of the run's contracts."""
+    results = [
+        row["result"]
+        for row in db.rows("SELECT result FROM inspections WHERE run = ? AND tree = ?", run_id, tree)
+    ]
+    return [
+        finding for result in results for finding in msgspec.json.decode(result, type=Inspection).findings
+    ]
 
 
 def list_recorded(db: Reader, run_id: str) -> list[Approval]:
