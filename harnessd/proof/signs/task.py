@@ -22,7 +22,7 @@ _ASKS_TO_ADD = re.compile(
 # After such a word, a name is no longer the thing to be added.
 _TURNS_AWAY = re.compile(
     r"\b(?:like|as|than|instead|not|no|never|without|for|to|from|in|of|on|with|that|which|when|if|so|using|via|by|"
-    r"because|e\.g|remove|delete|drop|replac\w+)\b|n't\b",
+    r"about|because|e\.g|remove|delete|drop|replac\w+)\b|n't\b",
     re.IGNORECASE,
 )
 _ASKS_FOR_BEHAVIOUR = re.compile(
@@ -34,7 +34,7 @@ _ASKS_FOR_BEHAVIOUR = re.compile(
 _ABOUT_PROSE = re.compile(
     r"\b(?:docs?|docstrings?|doctests?|(?:js|go|rust|ts)docs?|document\w*|readme|change ?log|changes|comments?|typos?|"
     r"spelling|grammar|wording|explain\w*|describ\w+|description|clarif\w+|mention\w*|notes?|licen[cs]e|links?|badges?|"
-    r"(?<!for )examples?|guide|tutorial|manual|lint\w*|format(?:ting)?|whitespace|todo)\b|\.(?:md|rst|txt)\b",
+    r"(?<!for )examples?|faqs?|guide|tutorial|manual|lint\w*|format(?:ting)?|whitespace|todo)\b|\.(?:md|rst|txt)\b",
     re.IGNORECASE,
 )
 # The end of the first line, or where it turns to the documents.

@@ -126,6 +126,7 @@ def test_a_name_that_the_task_asks_for(task, kind):
         (source("py", "'Rounds up.'\n…  # really"), "Fix the rounding in pages().", "no_code"),
         ({"README.md": "Pages round down."}, "The README should say how pages() rounds.", ""),
         (source("py", "'Rounds down.'\n…"), "Add a docstring to pages().", ""),
+        ({"docs/faq.md": "Pass a number."}, "Add FAQ entry about `TypeError`", ""),
     ],
 )
 def test_prose_in_place_of_code(change, task, kind):
