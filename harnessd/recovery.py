@@ -190,7 +190,8 @@ def _pause_everything(db: Transaction) -> None:
             )
     # What these were to do has been done, or is out of date. Resuming a run works out what it still owes.
     db.execute(
-        "DELETE FROM outbox WHERE kind IN (?, ?) OR partition GLOB 'run:*'",
+        "DELETE FROM outbox WHERE kind IN (?, ?, ?) OR partition GLOB 'run:*'",
         pull_requests.SYNC_JOB,
         notifications.NOTIFY_JOB,
+        notifications.NOTIFY_BATCH_JOB,
     )

@@ -193,6 +193,8 @@ def _describe_outcome(done: wire.Outcome, verb: str) -> str:
 @_file_argument
 @click.argument("item")
 @click.option("--agent", metavar="NAME", help="For `run`.")
+@click.option("--model", metavar="MODEL", help="For `run`.")
+@click.option("--max-attempts", type=click.IntRange(1, 100), metavar="N", help="For `run`.")
 @click.option("--workflow", metavar="NAME", help="For `run`.")
 @click.option(
     "--after", metavar="RUN", multiple=True, help="For `run`: start from this run's work. Repeatable."
@@ -207,6 +209,8 @@ def item(
     file: str,
     item: str,
     agent: str | None,
+    model: str | None,
+    max_attempts: int | None,
     workflow: str | None,
     after: tuple[str, ...],
     goes_first: bool,
@@ -232,6 +236,8 @@ def item(
                 env=invocation.env,
                 item=item,
                 agent=agent,
+                model=model,
+                max_attempts=max_attempts,
                 workflow=workflow,
                 after=list(after),
                 next=goes_first,
@@ -240,8 +246,8 @@ def item(
             )
         )
         return announce_and_follow(invocation, started, detach=detach)
-    if agent or workflow or after or goes_first or land or detach:
-        raise click.UsageError("--agent, --workflow, --after, --next, --land and --detach are for `run`.")
+    if agent or model or max_attempts or workflow or after or goes_first or land or detach:
+        raise click.UsageError(f"`{action}` takes none of the options that are for `run`.")
     found = invocation.call(wire.ChangeItem(path=path, item=item, action=action))
     invocation.print(found, _lines(f"#{found.id} is {found.status}: {found.text}"))
     return None

@@ -41,7 +41,9 @@ _UNREMARKABLE = {
 }
 
 
-def announce_and_follow(invocation: Invocation, started: Started, *, detach: bool) -> int:
+def announce_and_follow(
+    invocation: Invocation, started: Started, *, detach: bool, timeout_s: float | None = None
+) -> int:
     """Print a new run's plan, and follow the run unless it is detached. Return the exit status."""
     plan = started.plan
     run = started.run
@@ -55,7 +57,7 @@ def announce_and_follow(invocation: Invocation, started: Started, *, detach: boo
     )
     if detach:
         return print_without_following(invocation, run)
-    return follow_to_the_end(invocation, run, after=0)
+    return follow_to_the_end(invocation, run, 0, timeout_s)
 
 
 def print_without_following(invocation: Invocation, run: Run) -> int:

@@ -24,7 +24,9 @@ _ASKING = ("CLARIFYING", "AWAITING_AUTHORIZATION")
 _UNDER_WAY = ("PLANNED", "IMPLEMENTING", "VERIFYING")
 
 
-def announce_candidates(invocation: Invocation, plan: Plan, first: Run, *, detach: bool) -> int:
+def announce_candidates(
+    invocation: Invocation, plan: Plan, first: Run, *, detach: bool, timeout_s: float | None
+) -> int:
     """Print the plan of a new group, and follow the group unless it is detached. Return the exit status."""
     names = ", ".join(styled(candidate.id, bold=True) for candidate in first.candidates)
     click.echo(
@@ -35,7 +37,7 @@ def announce_candidates(invocation: Invocation, plan: Plan, first: Run, *, detac
             first, lambda: f"`hctl wait {first.id}` follows them all, and prints the one that is chosen."
         )
         return 0
-    return follow_candidates(invocation, first)
+    return follow_candidates(invocation, first, timeout_s)
 
 
 def follow_candidates(invocation: Invocation, run: Run, timeout_s: float | None = None) -> int:

@@ -35,6 +35,7 @@ _MAX_TRIALS = 4
 @click.option("--no-trial", is_flag=True, help="Do not try the checks.")
 @click.option(
     "--yes",
+    "-y",
     is_flag=True,
     help="Tolerate the tests that fail in the trial, and allow the hosts that it needs.",
 )

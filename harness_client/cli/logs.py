@@ -11,19 +11,22 @@ from harness_protocol.runs import ReadLogs
 @click.command()
 @run_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on printing for as long as the run works.")
+@click.option("--prompts", is_flag=True, help="Print what the agent was sent in each turn, instead.")
 @pass_invocation
-def logs(invocation: Invocation, run: str | None, follow: bool) -> None:
+def logs(invocation: Invocation, run: str | None, follow: bool, prompts: bool) -> None:
     """Print the output of a run's agent, setup and checks.
 
     \b
     Examples:
       hctl logs -f
-      hctl logs 3f2a | less
+      hctl logs 3f2a --prompts | less
     """
     current = None
     # What is needed to end the last line printed, before a heading or the shell's prompt.
     line_end = ""
-    for piece in invocation.client.stream(ReadLogs(cwd=invocation.cwd, run=run, follow=follow)):
+    for piece in invocation.client.stream(
+        ReadLogs(cwd=invocation.cwd, run=run, follow=follow, prompts=prompts)
+    ):
         if invocation.as_json:
             invocation.print(piece, str)
             continue
@@ -35,4 +38,4 @@ def logs(invocation: Invocation, run: str | None, follow: bool) -> None:
     if line_end:
         click.echo()
     if current is None and not invocation.as_json:
-        click.echo("This run has no output yet.", err=True)
+        click.echo(f"This run has no {'prompts' if prompts else 'output'} yet.", err=True)

@@ -1,16 +1,23 @@
 """The `hctl merge` command, which lands proved runs on the user's branch."""
 
+from typing import Any
+
 import click
 
 from harness_client.cli.approve import show_and_ask
 from harness_client.cli.follow import DETACHED
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.options import detach_option, timeout_option
 from harness_client.cli.output import first_line, safe
 from harness_client.cli.run_argument import runs_argument
 from harness_client.cli.run_text import format_state, next_step
+from harness_client.cli.several_runs import change_each, only
 from harness_protocol.decisions import ApproveRun
+from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.merging import MergeRuns, WithdrawRun
-from harness_protocol.runs import MergeRun, Run, Runs
+from harness_protocol.runs import MergeRun, Run
+
+_DRY_RUN = "Dry run: nothing was queued."
 
 
 @click.command()
@@ -32,6 +39,11 @@ from harness_protocol.runs import MergeRun, Run, Runs
 )
 @click.option("--keep-commits", is_flag=True, help="Make a merge commit that keeps the run's own commits.")
 @click.option("--withdraw", is_flag=True, help="Take runs out of the merge queue, which also undoes --land.")
+@click.option(
+    "--dry-run", is_flag=True, help="Only say which runs are meant, and how each stands to its target."
+)
+@detach_option
+@timeout_option
 @pass_invocation
 def merge(
     invocation: Invocation,
@@ -42,6 +54,9 @@ def merge(
     message: str | None,
     keep_commits: bool,
     withdraw: bool,
+    dry_run: bool,
+    detach: bool,
+    timeout: float | None,
 ) -> int:
     """Land proved runs on your branch, each as one commit of yours.
 
@@ -61,33 +76,35 @@ def merge(
         raise click.UsageError("Give either RUN or --all.")
     if message is not None and not is_one:
         raise click.UsageError("--message is for a single run, since each gets a commit of its own.")
-    if withdraw and (everything or resolve or into or message or keep_commits):
+    if withdraw and (everything or resolve or into or message or keep_commits or dry_run):
         raise click.UsageError("--withdraw takes only the runs.")
     if withdraw:
         return _withdraw(invocation, runs)
-    cwd, env = invocation.cwd, invocation.env
-    if not is_one:
-        request = MergeRuns(
-            cwd=cwd, env=env, runs=list(runs), into=into, keep_commits=keep_commits, resolve=resolve
-        )
-        return _merge_several(invocation, request)
-    run = _confirm(invocation, next(iter(runs), None))
+    shared: dict[str, Any] = {
+        "cwd": invocation.cwd,
+        "env": invocation.env,
+        "into": into,
+        "keep_commits": keep_commits,
+        "resolve": resolve,
+        "dry_run": dry_run,
+        "detach": detach,
+        "timeout_s": timeout,
+    }
     try:
-        merged = invocation.call(
-            MergeRun(
-                cwd=cwd,
-                env=env,
-                run=run,
-                into=into,
-                message=message,
-                keep_commits=keep_commits,
-                resolve=resolve,
-            )
-        )
+        if not is_one:
+            return _merge_several(invocation, MergeRuns(runs=list(runs), **shared))
+        run = only(runs) if dry_run else _confirm(invocation, only(runs))
+        merged = invocation.call(MergeRun(run=run, message=message, **shared))
     except KeyboardInterrupt:
         return _leave_queued(invocation)
+    except HarnessError as error:
+        if error.code == ErrorCode.DEADLINE:
+            error.hint = "Whatever was queued goes on. Wait again: hctl wait --all"
+        raise
     text = f"Run {merged.id} is {format_state(merged)}. {safe(merged.reason or '')}"
-    if merged.outcome == "working":
+    if dry_run:
+        text = f"{_DRY_RUN}\n{text}"
+    elif merged.outcome == "working":
         text += "\n" + next_step(f"Follow it with `hctl wait {merged.id}`.")
     invocation.print(merged, lambda: text)
     return 0
@@ -106,14 +123,16 @@ def _confirm(invocation: Invocation, run: str | None) -> str | None:
 
 
 def _merge_several(invocation: Invocation, request: MergeRuns) -> int:
-    try:
-        result = invocation.call(request)
-    except KeyboardInterrupt:
-        return _leave_queued(invocation)
-    landed = sum(bool(run.merged_commit) for run in result.runs)
-    lines = [*map(_describe_ending, result.runs), f"{landed} of {len(result.runs)} landed."]
+    result = invocation.call(request)
+    done = [
+        run
+        for run in result.runs
+        if run.merged_commit or (request.detach and run.landing and run.outcome == "working")
+    ]
+    summary = f"{len(done)} of {len(result.runs)} {'queued' if request.detach else 'landed'}."
+    lines = [*map(_describe_ending, result.runs), _DRY_RUN if request.dry_run else summary]
     invocation.print(result, lambda: "\n".join(lines) if result.runs else "No run is ready to merge.")
-    return 0 if landed == len(result.runs) else 1
+    return 0 if request.dry_run or len(done) == len(result.runs) else 1
 
 
 def _describe_ending(run: Run) -> str:
@@ -134,7 +153,8 @@ def _leave_queued(invocation: Invocation) -> int:
 
 
 def _withdraw(invocation: Invocation, runs: tuple[str, ...]) -> int:
-    withdrawn = [invocation.call(WithdrawRun(cwd=invocation.cwd, run=run)) for run in runs or [None]]
-    text = "\n".join(f"Run {run.id} is {format_state(run)}, and not in the merge queue." for run in withdrawn)
-    invocation.print(withdrawn[0] if len(withdrawn) == 1 else Runs(runs=withdrawn), lambda: text)
+    if len(runs) > 1:
+        return change_each(invocation, runs, lambda run: invocation.call(WithdrawRun(run=run.id)))
+    run = invocation.call(WithdrawRun(cwd=invocation.cwd, run=only(runs)))
+    invocation.print(run, lambda: f"Run {run.id} is {format_state(run)}, and not in the merge queue.")
     return 0

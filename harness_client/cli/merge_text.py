@@ -3,13 +3,14 @@
 from textwrap import indent
 
 from harness_client.cli.output import first_few, pluralize, safe
+from harness_protocol.decisions import InboxItem
 from harness_protocol.runs import Resolution, Run
 
 _MAX_PATCH_LINES = 30
 _LANDING_WORDS = {"queued": "landing", "waiting": "waits to land", "stopped": "not landed"}
 
 
-def describe_standing(run: Run) -> str:
+def describe_standing(run: Run | InboxItem) -> str:
     """A few words to follow a run's state. Empty if it is neither behind nor in the merge queue."""
     if run.landing == "updating" and run.outcome == "working":
         return "updating to land"

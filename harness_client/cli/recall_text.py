@@ -67,4 +67,4 @@ def confirm(invocation: Invocation, question: str, *, yes: bool) -> None:
         raise HarnessError(ErrorCode.CANCELLED, "Nothing was changed.", "It stays as it was.")
 
 
-yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")

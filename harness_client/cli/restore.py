@@ -22,7 +22,7 @@ from harness_protocol.upkeep import Backup
 
 @click.command()
 @click.argument("file", type=click.Path())
-@click.option("--yes", is_flag=True, help="Do not ask first. Required without a terminal.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first. Required without a terminal.")
 @pass_invocation
 def restore(invocation: Invocation, file: str, yes: bool) -> None:
     """Go back to a backup, and keep the database that it replaces.

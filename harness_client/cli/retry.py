@@ -4,9 +4,11 @@ import click
 
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.options import detach_option, land_option, timeout_option
 from harness_client.cli.run import max_attempts_option, model_option, next_option
-from harness_client.cli.run_argument import run_argument
-from harness_protocol.runs import RetryRun
+from harness_client.cli.run_argument import runs_argument
+from harness_client.cli.several_runs import change_each, only
+from harness_protocol.runs import RetryRun, Run, Started
 
 as_typed_option = click.option(
     "--as-typed",
@@ -17,22 +19,26 @@ as_typed_option = click.option(
 
 
 @click.command()
-@run_argument
+@runs_argument
 @click.option("--agent", metavar="NAME", help="Give the task to another agent.")
 @model_option
 @max_attempts_option
 @next_option
-@click.option("--detach", is_flag=True, help="Return once the new run is recorded.")
+@land_option
+@detach_option
+@timeout_option
 @as_typed_option
 @pass_invocation
 def retry(
     invocation: Invocation,
-    run: str | None,
+    runs: tuple[str, ...],
     agent: str | None,
     model: str | None,
     max_attempts: int | None,
     goes_first: bool,
+    land: bool,
     detach: bool,
+    timeout: float | None,
     as_typed: tuple[str, ...],
 ) -> int:
     """Start a new run from the branch of a failed or cancelled one.
@@ -43,10 +49,12 @@ def retry(
     \b
     Examples:
       hctl retry 3f2a
+      hctl retry 3f2a 9c41 --max-attempts 5 --land
       hctl retry --agent mine --detach
     """
-    started = invocation.call(
-        RetryRun(
+
+    def start(run: str | None) -> Started:
+        request = RetryRun(
             cwd=invocation.cwd,
             env=invocation.env,
             run=run,
@@ -54,8 +62,16 @@ def retry(
             model=model,
             max_attempts=max_attempts,
             next=goes_first,
+            land=land,
             detach=detach,
             as_typed=list(as_typed),
         )
-    )
-    return announce_and_follow(invocation, started, detach=detach)
+        return invocation.call(request)
+
+    def retry_of(run: Run) -> Run:
+        # A project in dry-run mode starts none.
+        return start(run.id).run or run
+
+    if len(runs) > 1:
+        return change_each(invocation, runs, retry_of, follows=not detach, timeout_s=timeout)
+    return announce_and_follow(invocation, start(only(runs)), detach=detach, timeout_s=timeout)

@@ -13,6 +13,7 @@ from harness_client.cli.batch_text import describe_batch
 from harness_client.cli.follow import announce_and_follow
 from harness_client.cli.follow_candidates import announce_candidates
 from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.options import detach_option, land_option, timeout_option
 from harness_client.cli.output import pluralize
 from harness_protocol.batches import MAX_BATCH_CHARS, CancelBatch, StartBatch
 from harness_protocol.candidates import MAX_CANDIDATES
@@ -135,8 +136,9 @@ next_option = click.option("--next", "goes_first", is_flag=True, help="Go first 
     metavar="N",
     help="With --batch: the most tokens that all its runs may use together.",
 )
-@click.option("--land", is_flag=True, help="Land it once it is proved beyond doubt, resolving any conflict.")
-@click.option("--detach", is_flag=True, help="Return once the run is recorded, and notify when it stops.")
+@land_option
+@detach_option
+@timeout_option
 @pass_invocation
 def run(
     invocation: Invocation,
@@ -165,6 +167,7 @@ def run(
     budget_tokens: int | None,
     land: bool,
     detach: bool,
+    timeout: float | None,
 ) -> int:
     """Have an agent do a task on a new branch, and prove it.
 
@@ -215,6 +218,8 @@ def run(
             )
         if best_of > 1:
             raise click.UsageError("--best-of is for one task, and cannot go with --batch.")
+        if timeout is not None:
+            raise click.UsageError("A batch is not followed. Use `hctl wait --all --timeout SECONDS`.")
         if budget_usd and math.isnan(budget_usd):
             raise click.UsageError("--budget-usd is not a number.")
         request = StartBatch(
@@ -236,8 +241,8 @@ def run(
         shared |= {"best_of": best_of, "agents": agents}
     started = invocation.call(StartRun(task=task, issue=issue, title=title or None, detach=detach, **shared))
     if started.run and started.run.candidates:
-        return announce_candidates(invocation, started.plan, started.run, detach=detach)
-    return announce_and_follow(invocation, started, detach=detach)
+        return announce_candidates(invocation, started.plan, started.run, detach=detach, timeout_s=timeout)
+    return announce_and_follow(invocation, started, detach=detach, timeout_s=timeout)
 
 
 def _cancel_batch(invocation: Invocation, file: TextIO) -> int:

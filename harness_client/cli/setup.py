@@ -26,7 +26,7 @@ from harness_protocol.redaction import redact
 
 @click.command()
 @click.argument("host", required=False, type=click.Choice(HOSTS, case_sensitive=False), metavar="[HOST]")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @click.option("--dry-run", is_flag=True, help="Only show the changes.")
 @click.option("--remove", is_flag=True, help="Take out what setup added.")
 @click.option(

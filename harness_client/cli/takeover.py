@@ -3,6 +3,7 @@
 import shlex
 import signal
 import subprocess
+from collections.abc import Mapping, Sequence
 
 import click
 import msgspec
@@ -63,15 +64,20 @@ def _open_in_worktree(invocation: Invocation, taken: Takeover, command: list[str
         command = [taken.env.get("SHELL") or "/bin/sh"]
         invocation.say("Opening a shell there. Leave it with `exit`.")
     invocation.disconnect()
+    run_in_terminal(command, taken.folder, taken.env)
+
+
+def run_in_terminal(command: Sequence[str], folder: str, env: Mapping[str, str]) -> None:
+    """Give a program of the user's the terminal, and wait for it to end. Does blocking I/O."""
     # Ctrl-C is for the program. A handler, unlike SIG_IGN, is not inherited.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        subprocess.run(command, cwd=taken.folder, env=taken.env, check=False)
+        subprocess.run(command, cwd=folder, env=env, check=False)
     except OSError as error:
         raise HarnessError(
             ErrorCode.NOT_FOUND,
             f"{command[0]} cannot be started: {error.strerror}.",
-            f"Go there yourself: {taken.folder}",
+            f"Go there yourself: {folder}",
         ) from error
     finally:
         signal.signal(signal.SIGINT, previous)

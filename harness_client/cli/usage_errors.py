@@ -44,7 +44,7 @@ def convert_usage_error(error: click.UsageError) -> HarnessError:
         if error.option_name in examples:
             message = f"{error.option_name} goes after the command."
             hint = f"As in: {path} COMMAND {examples[error.option_name]}"
-    elif isinstance(error, click.NoSuchOption) and error.option_name == "--yes":
+    elif isinstance(error, click.NoSuchOption) and error.option_name in ("--yes", "-y"):
         # Click would offer a look-alike, such as --always.
         message = "No such option '--yes'."
     elif message.startswith("Got unexpected extra argument"):

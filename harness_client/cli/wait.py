@@ -5,7 +5,8 @@ import click
 from harness_client.cli.batch_text import describe_stopped
 from harness_client.cli.follow import follow_to_the_end, set_detached
 from harness_client.cli.follow_candidates import follow_candidates
-from harness_client.cli.invocation import Invocation, Seconds, pass_invocation
+from harness_client.cli.invocation import Invocation, pass_invocation
+from harness_client.cli.options import timeout_option
 from harness_client.cli.run_argument import run_argument
 from harness_client.cli.run_text import EXIT_STATUSES
 from harness_protocol.batches import WaitForAll
@@ -22,12 +23,7 @@ from harness_protocol.runs import ShowRun
     is_flag=True,
     help="Wait until no run of this project is working, queued or landing.",
 )
-@click.option(
-    "--timeout",
-    type=Seconds(0, 1e9),
-    metavar="SECONDS",
-    help="Give up after this long, with status 5.",
-)
+@timeout_option
 @pass_invocation
 def wait(invocation: Invocation, run: str | None, for_all: bool, timeout: float | None) -> int:
     """Follow a run until it is ready, needs you or ends.

@@ -10,6 +10,7 @@ from textual.widgets import Footer, Static, TabbedContent, TabPane, Tabs
 from harness_client.cli.output import first_line, styled
 from harness_client.cli.status import list_warnings
 from harness_client.tui.connection import DaemonConnection
+from harness_client.tui.dialogs import ConfirmDialog
 from harness_client.tui.knowledge import AgentsPanel, MemoryPanel
 from harness_client.tui.panel import Panel, PanelContext, to_rich_text
 from harness_client.tui.runs import InboxPanel, RunsPanel, SpecsPanel
@@ -41,6 +42,7 @@ class Dashboard(App[None]):
     Panel > *:focus, .dialog:focus-within, .dialog Input:focus { border: heavy $accent; }
     Panel > VerticalScroll { border-title-color: $foreground; }
     .dialog { margin: 1 2; height: 1fr; }
+    CommentScreen > .dialog { margin: 0; max-height: 100%; }
     """
     BINDINGS = [
         *(Binding(str(number), f"open({number})", show=False) for number in range(1, len(_PANELS) + 1)),
@@ -54,8 +56,8 @@ class Dashboard(App[None]):
         self.connection = DaemonConnection(env, self._on_change)
         is_in_git = os.path.exists(os.path.join(locate(cwd).root, ".git"))
         scope = cwd if is_in_git and not everywhere else None
-        context = PanelContext(self.connection, cwd, dict(env), scope)
-        self.panels: list[Panel] = [panel_class(context) for panel_class in _PANELS]
+        self._panel_context = PanelContext(self.connection, cwd, dict(env), scope)
+        self.panels: list[Panel] = [panel_class(self._panel_context) for panel_class in _PANELS]
         self.health = "Connecting to the daemon..."
         self._line = Static(to_rich_text(self.health), id="health")
         self._tabs = TabbedContent()
@@ -89,6 +91,19 @@ class Dashboard(App[None]):
         if previous is not self.panel:
             previous.reload_now(rows=False)
             self.panel.reload_now()
+
+    async def action_quit(self) -> None:
+        unsent = [run_id for run_id, comments in self._panel_context.comments.items() if comments]
+        if not unsent or isinstance(self.screen, ConfirmDialog):
+            self.exit()
+            return
+
+        def quit_if(is_confirmed: bool | None) -> None:
+            if is_confirmed:
+                self.exit()
+
+        text = f"Your comments on {', '.join(unsent)} have not been sent. To send them, press c on the run, and then s."
+        self.push_screen(ConfirmDialog("Quit?", text, "Drop them, and quit"), quit_if)
 
     def action_start(self) -> None:
         self.connection.start_daemon()

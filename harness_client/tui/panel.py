@@ -1,7 +1,7 @@
 """A tab of the dashboard: a list, and what its highlighted row is about."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import anyio
@@ -15,6 +15,7 @@ from harness_client.cli.output import only_styled, safe, styled
 from harness_client.cli.run_text import next_step
 from harness_client.tui.connection import DaemonConnection
 from harness_protocol.errors import HarnessError
+from harness_protocol.runs import DiffComment
 
 _MIN_RELOAD_GAP_S = 0.15
 _MAX_SHOWN_CHARS = 200_000
@@ -22,12 +23,16 @@ _MAX_SHOWN_CHARS = 200_000
 
 @dataclass(frozen=True)
 class PanelContext:
-    """What every tab needs. `scope` is the project's folder, or None for all projects."""
+    """What every tab needs. `scope` is the project's folder, or None for all projects.
+
+    `comments` are those on each run's diff that have not been sent.
+    """
 
     connection: DaemonConnection
     cwd: str
     env: dict[str, str]
     scope: str | None
+    comments: dict[str, list[DiffComment]] = field(default_factory=dict)
 
 
 def to_rich_text(text: str, *, wrap: bool = True) -> Text:

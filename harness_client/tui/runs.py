@@ -1,30 +1,52 @@
 """The tabs about runs: what waits for a person, all runs, and their specs."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import anyio
+import click
 from textual import work
+from textual.binding import Binding
 
-from harness_client.cli.output import coloured_diff, first_line, join_nonempty, safe, styled, visible
-from harness_client.cli.run_text import describe_pending, describe_run, find_pending_approval, format_state
+from harness_client.cli.inbox_text import describe_news, format_item_state
+from harness_client.cli.output import coloured_diff, first_line, join_nonempty, safe, styled
+from harness_client.cli.run_text import describe_pending, describe_run, format_state
 from harness_client.cli.show import describe_timeline
 from harness_client.cli.spec import describe_spec
 from harness_client.cli.workflow import describe_workflow
 from harness_client.cli.workflow_text import describe_question
-from harness_client.tui.dialogs import ConfirmDialog, InputDialog
+from harness_client.tui.dialogs import ConfirmDialog
 from harness_client.tui.panel import Panel, PanelContext
-from harness_protocol.decisions import AnswerRun, ApproveRun, DismissRun, ReadInbox, RejectRun
+from harness_client.tui.run_actions import RunActions
+from harness_protocol.decisions import ReadInbox
 from harness_protocol.errors import HarnessError
+from harness_protocol.news import describe_cost
 from harness_protocol.runs import DiffRun, ListRuns, LogPiece, ReadLogs, Run, ShowRun
-from harness_protocol.specs import ListWorkflows, ShowArtifact, ShowSpecStatus, ShowWorkflow
+from harness_protocol.specs import ListWorkflows, ShowSpecStatus, ShowWorkflow
 from harness_protocol.timeline import ShowTimeline
 
 _MAX_RUNS = 50
 _OUTPUT_CHARS = 30_000
 _REDRAW_S = 0.1
-_NO_RUNS = 'There are no runs yet. Start one in a shell: hctl run --detach "TASK"'
+_NO_RUNS = "There are no runs yet. Start one with n, in the tab of the inbox or of the runs."
+# The key of the inbox's last row, which is no run.
+_NEWS = "news"
+_KEYS = """\
+e o t d  See the proof, the output, the timeline, the diff
+n        Start a new run
+m        Merge
+u        Update: bring its target in, and resolve conflicts
+v        Revise: tell the agent what to change
+c        Comment on lines of the diff, as one revision
+a r w    Approve, reject, answer its questions
+R        Retry
+p        Pause, or resume
+X        Cancel
+x        Dismiss a failed run from the inbox
+T        Take over, in a shell in its worktree
+E        Open its changed files in $VISUAL or $EDITOR"""
 
 
 @dataclass
@@ -56,9 +78,20 @@ class RunsPanel(Panel):
         ("o", "view('output')", "Output"),
         ("t", "view('timeline')", "Timeline"),
         ("d", "view('diff')", "Diff"),
-        ("a", "decide('approve')", "Approve"),
-        ("r", "decide('reject')", "Reject"),
-        ("w", "decide('answer')", "Answer"),
+        ("n", "new_run", "New"),
+        ("m", "act('merge')", "Merge"),
+        ("v", "act('revise')", "Revise"),
+        ("c", "act('comment')", "Comment"),
+        Binding("question_mark", "keys", "Keys"),
+        Binding("a", "act('approve')", show=False),
+        Binding("r", "act('reject')", show=False),
+        Binding("w", "act('answer')", show=False),
+        Binding("u", "act('update')", show=False),
+        Binding("R", "act('retry')", show=False),
+        Binding("p", "act('pause_or_resume')", show=False),
+        Binding("X", "act('cancel')", show=False),
+        Binding("T", "act('take_over')", show=False),
+        Binding("E", "act('edit')", show=False),
     ]
 
     def __init__(self, context: PanelContext) -> None:
@@ -69,16 +102,16 @@ class RunsPanel(Panel):
     async def rows(self) -> Mapping[str, str]:
         runs = (await self.connection.call(ListRuns(cwd=self.context.scope, limit=_MAX_RUNS))).runs
         return {
-            run.id: self.make_row(run.id, format_state(run), run.state, run.project, run.title or run.task)
+            run.id: self.make_row(run.id, format_state(run), run.project, run.title or run.task)
             for run in runs
         }
 
-    def make_row(self, run_id: str, state: str, plain: str, project: str, task: str) -> str:
-        """Make a run's row. `plain` is its state without colour, which gives the width to pad."""
+    def make_row(self, run_id: str, state: str, project: str, task: str) -> str:
+        """Make a run's row."""
         where = ""
         if not self.context.scope:
             where = styled(f"{safe(os.path.basename(project))}: ", dim=True)
-        return f"{run_id}  {state}{' ' * (23 - len(plain))}  {where}{first_line(task, 200)}"
+        return f"{run_id}  {state}{' ' * (23 - len(click.unstyle(state)))}  {where}{first_line(task, 200)}"
 
     def reload_later(self) -> None:
         # Following output never finishes by itself.
@@ -147,101 +180,73 @@ class RunsPanel(Panel):
         draw()
 
     @work
-    async def action_decide(self, verb: str) -> None:
-        steps: dict[str, Callable[[Run], Awaitable[str | None]]] = {
-            "approve": self._approve,
-            "reject": self._reject,
-            "answer": self._answer,
-        }
-        if not self.key:
-            return
+    async def action_act(self, verb: str) -> None:
+        """Carry out the method of `RunActions` that has this name, on the highlighted run."""
+        run_id = self.run_id
+        if run_id:
+            with self._telling_errors():
+                run = await self.connection.call(ShowRun(run=run_id))
+                self._tell(await getattr(self._actions, verb)(run))
+
+    @work
+    async def action_new_run(self) -> None:
+        with self._telling_errors():
+            self._tell(await self._actions.start())
+
+    def action_keys(self) -> None:
+        self.app.push_screen(ConfirmDialog("Keys", _KEYS, "Close"))
+
+    @property
+    def run_id(self) -> str | None:
+        return self.key
+
+    @property
+    def _actions(self) -> RunActions:
+        return RunActions(self.app, self.context)
+
+    def _tell(self, outcome: str | None) -> None:
+        if outcome:
+            self.notify(safe(outcome), markup=False)
+
+    @contextmanager
+    def _telling_errors(self) -> Iterator[None]:
         try:
-            run = await self.connection.call(ShowRun(run=self.key))
-            outcome = await steps[verb](run)
-            if outcome:
-                self.notify(safe(outcome), markup=False)
+            yield
         except HarnessError as error:
             self.notify(safe(f"{error.message}\n{error.hint}"), severity="error", markup=False, timeout=15)
-
-    async def _approve(self, run: Run) -> str | None:
-        """Show the pending approval, and grant it by its id, so that nothing which changed meanwhile is approved."""
-        approval = find_pending_approval(run)
-        if approval is None:
-            return f"Run {run.id} has nothing to approve. {run.hint or ''}"
-        parts = [f"Run {run.id}: {first_line(run.task, 100)}", describe_pending(approval)]
-        parts += [f"Note: {safe(caveat)}" for caveat in run.caveats if approval.findings]
-        if approval.kind == "publication":
-            parts.append(
-                visible(
-                    (await self.connection.call(ShowArtifact(run=run.id, name="pull-request"))).artifact.text
-                )
-            )
-        elif approval.kind == "gate":
-            for name in next((phase.outputs for phase in run.phases if phase.status == "gated"), []):
-                if any(head.name == name for head in run.artifacts):
-                    saved = (await self.connection.call(ShowArtifact(run=run.id, name=name))).artifact
-                    parts.append(f"{styled(name, bold=True)}\n{visible(saved.text)}")
-        if not await self.app.push_screen_wait(ConfirmDialog("Approve?", "\n\n".join(parts))):
-            return None
-        await self.connection.call(ApproveRun(run=run.id, id=approval.id, env=self.context.env))
-        return f"Approved. Run {run.id} goes on."
-
-    async def _reject(self, run: Run) -> str | None:
-        approval = find_pending_approval(run)
-        request = RejectRun(run=run.id, env=self.context.env)
-        what = f"The work of run {run.id} goes back to its agent."
-        if approval:
-            request.id = approval.id
-            what = describe_pending(approval)
-        reason = await self.app.push_screen_wait(InputDialog("Reject?", what, "Tell the agent why"))
-        if reason is None:
-            return None
-        request.reason = reason
-        await self.connection.call(request)
-        return f"Rejected. Run {run.id} goes on."
-
-    async def _answer(self, run: Run) -> str | None:
-        if not run.questions:
-            return f"Run {run.id} has no question."
-        for question in run.questions:
-            prompt = InputDialog(
-                f"Run {run.id} asks", describe_question(question), "A number, or your own words"
-            )
-            answer = await self.app.push_screen_wait(prompt)
-            if not answer:
-                return None
-            await self.connection.call(AnswerRun(run=run.id, answers={question.id: answer}))
-        return f"Answered. Run {run.id} goes on."
 
 
 class InboxPanel(RunsPanel):
     """The tab that lists only the runs that wait for a person."""
 
     TITLE = "Inbox"
-    EMPTY = "Nothing waits for you here. Press 2 to see the runs. `hctl top --all` covers every project."
-    BINDINGS = [("x", "dismiss_run", "Dismiss")]
+    EMPTY = "Nothing waits for you here. Press 2 for the runs, or n for a new one. `hctl top --all` has every project."
+    BINDINGS = [Binding("x", "act('dismiss')", show=False)]
 
-    @work
-    async def action_dismiss_run(self) -> None:
-        try:
-            if self.key:
-                await self.connection.call(DismissRun(run=self.key))
-        except HarnessError as error:
-            self.notify(safe(f"{error.message}\n{error.hint}"), severity="error", markup=False, timeout=15)
+    def __init__(self, context: PanelContext) -> None:
+        super().__init__(context)
+        self._news = ""
+
+    @property
+    def run_id(self) -> str | None:
+        return None if self.key == _NEWS else self.key
 
     async def rows(self) -> Mapping[str, str]:
-        items = (await self.connection.call(ReadInbox(cwd=self.context.scope))).items
-        colours = {"READY_FOR_QA": "green", "BLOCKED": "red", "FAILED": "red"}
-        return {
-            item.run: self.make_row(
-                item.run,
-                styled(item.state, colours.get(item.state, "yellow"), bold=True),
-                item.state,
-                item.project,
-                item.task,
-            )
-            for item in items
+        inbox = await self.connection.call(ReadInbox(cwd=self.context.scope))
+        rows = {
+            item.run: self.make_row(item.run, format_item_state(item), item.project, item.title or item.task)
+            for item in inbox.items
         }
+        self._news = describe_news(inbox)
+        if self._news:
+            rows[_NEWS] = styled(f"{inbox.landed_count:,} landed; cost {describe_cost(inbox.cost)}", dim=True)
+        return rows
+
+    async def show(self, key: str) -> None:
+        if key == _NEWS:
+            self.set_page(self._news, "What has happened")
+        else:
+            await super().show(key)
 
     def evidence(self, run: Run) -> str:
         """Format the receipt with what is asked of the person first, so that it shows on a small screen."""

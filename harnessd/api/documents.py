@@ -127,7 +127,9 @@ async def run_item(context: Context, call: wire.RunItem) -> Started:
         task, item = await commands.task_of(context.daemon.part(DocumentIO), path, call.item)
         request = RunRequest(
             task,
-            Choices(agent=call.agent, workflow=call.workflow),
+            Choices(
+                agent=call.agent, workflow=call.workflow, model=call.model, max_attempts=call.max_attempts
+            ),
             call.env,
             call.detach,
             land=call.land,

@@ -40,7 +40,7 @@ async def merge_run(context: Context, call: MergeRun) -> Run:
         return await command.queue(commit, [run_id], request)
 
     [run_id] = await context.once(call, list[str], action)
-    if not call.dry_run:
+    if not (call.dry_run or call.detach):
         await command.follow([run_id], cursor, request.say)
         await command.require_landed(run_id, request)
     return await receipts.show(context, run_id)
@@ -64,7 +64,7 @@ async def merge_runs(context: Context, call: wire.MergeRuns) -> Runs:
         return await command.queue(commit, run_ids, request)
 
     run_ids = await context.once(call, list[str], action)
-    if not call.dry_run:
+    if not (call.dry_run or call.detach):
         await command.follow(run_ids, cursor, request.say)
     return Runs(runs=[await daemon.part(RunViews).show(run_id, brief=True) for run_id in run_ids])
 

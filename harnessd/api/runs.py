@@ -30,6 +30,7 @@ from harnessd.runs.commands import (
     approve,
     cancel,
     detach,
+    diff_comments,
     dismiss,
     pause,
     reject,
@@ -42,7 +43,7 @@ from harnessd.runs.commands import (
 from harnessd.runs.commands import run as run_command
 from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest
 from harnessd.runs.commands.feedback import Feedback
-from harnessd.runs.state import approvals, records
+from harnessd.runs.state import approvals, news, records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.views import inbox, timeline
@@ -140,6 +141,7 @@ async def retry_run(context: Context, call: wire.RetryRun) -> wire.Started:
             model=call.model,
             max_attempts=call.max_attempts,
             goes_first=call.next,
+            land=call.land,
             as_typed=call.as_typed,
         )
 
@@ -152,7 +154,18 @@ async def list_runs(context: Context, call: wire.ListRuns) -> wire.Runs:
 
 
 async def read_inbox(context: Context, call: decisions.ReadInbox) -> decisions.Inbox:
-    return await inbox.read(context.daemon.part(RunViews), await _git_dir_or_none(context, call.cwd))
+    git_dir = await _git_dir_or_none(context, call.cwd)
+    return await inbox.read(context.daemon.part(RunViews), git_dir, context.daemon.clock.wall())
+
+
+async def clear_inbox(context: Context, call: decisions.ClearInbox) -> decisions.Inbox:
+    git_dir = await _git_dir_or_none(context, call.cwd)
+
+    async def action(commit: Commit) -> int:
+        return await commit(partial(news.clear, git_dir=git_dir))
+
+    await context.once(call, int, action)
+    return await inbox.read(context.daemon.part(RunViews), git_dir, context.daemon.clock.wall())
 
 
 async def show_run(context: Context, call: wire.ShowRun) -> Run:
@@ -185,14 +198,15 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
     """Stream a run's logs from a cursor and, with `follow`, go on until the run stops."""
     daemon = context.daemon
     run_id = await _select(context, call)
+    folder = daemon.folders.logs(run_id)
+    if call.prompts:
+        folder /= logs.PROMPTS
     cursor = call.after
     with_hidden = await context.may_see_hidden_checks()
     while True:
         more = daemon.part(RunActivity).changed_or_logged.upcoming()
         is_last_round = not call.follow or not await daemon.part(RunViews).is_working(run_id)
-        while piece := await to_thread.run_sync(
-            logs.read_logs, daemon.folders.logs(run_id), cursor, with_hidden
-        ):
+        while piece := await to_thread.run_sync(logs.read_logs, folder, cursor, with_hidden):
             context.outlet.item(piece)
             cursor = piece.cursor
             await context.outlet.drained()
@@ -246,14 +260,23 @@ async def verify_run(context: Context, call: wire.VerifyRun) -> Run:
 async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
     """Give a run an instruction. For one that has ended, the result is its retry."""
     daemon = context.daemon
-    instruction = wire.Instruction(kind="revision", text=call.text, by=context.origin.actor)
-    feedback = Feedback(instruction, call.env, context.outlet.progress, call.detach, call.as_typed)
 
     async def action(commit: Commit) -> NewRun | str:
         run_id = await daemon.part(RunSelector).to_change(
             call.cwd, call.run, "revise", revise.REVISABLE, or_latest=retry.RETRYABLE
         )
         await roots.replace_if_removed(daemon.store, daemon.part(Worktrees), run_id)
+        text = call.text
+        if call.comments:
+            run = await daemon.store.read(lambda db: records.get(db, run_id))
+            project_git = daemon.git_runner.at(run.git_dir, call.env)
+            text = await daemon.interactive.run(
+                lambda: diff_comments.as_instruction(project_git, run_id, call.comments, call.text)
+            )
+        instruction = wire.Instruction(kind="revision", text=text, by=context.origin.actor)
+        feedback = Feedback(
+            instruction, call.env, context.outlet.progress, call.detach, call.as_typed, interrupts=call.now
+        )
         return await revise.revise(daemon.store, daemon.part(RunCreator), commit, run_id, feedback)
 
     outcome = await context.once(call, cast(Any, NewRun | str), action)
@@ -394,6 +417,7 @@ HANDLERS = (
     retry_run,
     list_runs,
     read_inbox,
+    clear_inbox,
     show_run,
     show_timeline,
     wait_for_run,

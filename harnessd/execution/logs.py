@@ -22,6 +22,8 @@ HEAD_BYTES = 2 * 1024 * 1024
 TAIL_BYTES = 512 * 1024
 # Ends the name of a log that only a person may read.
 HIDDEN = ".hidden"
+# The folder, among a run's logs, of those that hold what its agents were sent.
+PROMPTS = "prompts"
 _PIECE_BYTES = 64 * 1024
 # Two logs that are opened at once must not get one number.
 _NUMBERING = threading.Lock()

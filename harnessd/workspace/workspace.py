@@ -165,6 +165,12 @@ class Workspace:
     def open_log(self, name: str) -> AbstractAsyncContextManager[Log]:
         return logs.open_log(self.log_folder, self.log_prefix + name, self.on_log_write)
 
+    async def log_prompt(self, name: str, prompt: str) -> None:
+        """Keep what an agent is sent, redacted like its output."""
+        folder = self.log_folder / logs.PROMPTS
+        async with logs.open_log(folder, self.log_prefix + name, self.on_log_write) as log:
+            log.line(prompt.removesuffix("\n"))
+
     def with_relative_paths(self, text: str) -> str:
         """Make the paths in some output relative, since the agent that reads it works in another folder."""
         return text.replace(f"file://{self.path}/", "").replace(f"{self.path}/", "")

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from harness_protocol.calls import Call, Cwd, Environment, Name
-from harness_protocol.runs import Approval, Run, RunState, RunWrite, Text
+from harness_protocol.calls import Call, Cwd, Environment, Name, Write
+from harness_protocol.news import BatchReport, Cost, Landed
+from harness_protocol.runs import Approval, Concern, Run, RunState, RunWrite, Text, Usage
 
 
 class ApproveRun(RunWrite[Run], kw_only=True):
@@ -51,7 +52,10 @@ class AnswerRun(RunWrite[Run], kw_only=True):
 
 
 class InboxItem(Struct, kw_only=True):
-    """A run that waits for a person. `approval` is the pending one."""
+    """A run that waits for a person. `approval` is the pending one, and the fields from `title` on are the run's.
+
+    `holds` are the runs that cannot begin until this one has been seen to. They have no items of their own.
+    """
 
     run: str
     project: str
@@ -61,22 +65,47 @@ class InboxItem(Struct, kw_only=True):
     hint: str | None
     approval: Approval | None
     since: str
+    holds: list[str] = []
+    title: str = ""
+    outcome: str = ""
+    usage: Usage = field(default_factory=Usage)
+    concerns: list[Concern] = []
+    landing: str | None = None
+    behind: int = 0
+    conflicts: list[str] = []
+    hold: str | None = None
 
 
 class Inbox(Struct, kw_only=True):
-    """The runs that wait for a person.
+    """The runs that wait for a person, in `items`, and what has happened without one.
 
-    `omitted` counts the waiting runs of other projects, and those past the first 50.
+    `omitted` counts the waiting runs of other projects, and those past the first 50. `landed` has the last 50 of the
+    `landed_count` runs that landed in a recent batch, or with nobody following. `working` counts those that go on by
+    themselves. `cost` is that of all these.
     """
 
     items: list[InboxItem]
     omitted: int
+    landed: list[Landed] = []
+    landed_count: int = 0
+    batches: list[BatchReport] = []
+    working: int = 0
+    cost: Cost = field(default_factory=Cost)
 
 
 class ReadInbox(Call[Inbox], kw_only=True):
-    """List what waits for a person, approvals first: in the project at `cwd`, or else in all."""
+    """List what waits for a person, approvals first, and what has landed: in the project at `cwd`, or else in all."""
 
     method = "run.inbox"
+
+    cwd: Cwd | None = None
+
+
+class ClearInbox(Write[Inbox], kw_only=True):
+    """Take what has landed or was cancelled out of the inbox, and return what is left."""
+
+    method = "run.clear_inbox"
+    human_only = True
 
     cwd: Cwd | None = None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cwd, Empty, Environment, Name, Result, Stream, Write
-from harness_protocol.runs import Parents, Started
+from harness_protocol.runs import Attempts, Parents, Started
 
 MAX_DOCUMENT_BYTES = 4 * 1024 * 1024
 MAX_RESPONSE_CHARS = 1024 * 1024
@@ -176,6 +176,8 @@ class RunItem(OnDocument[Started], kw_only=True):
 
     item: Name
     agent: Name | None = None
+    model: Name | None = None
+    max_attempts: Attempts | None = None
     workflow: Name | None = None
     detach: bool = False
     after: Parents = []

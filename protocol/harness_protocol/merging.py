@@ -24,6 +24,7 @@ class MergeRuns(Write[Runs], kw_only=True):
     keep_commits: bool = False
     resolve: bool = False
     dry_run: bool = False
+    detach: bool = False
 
 
 class WithdrawRun(RunWrite[Run], kw_only=True):

@@ -433,13 +433,17 @@ class LogPiece(Struct, kw_only=True):
 
 
 class ReadLogs(Stream[LogPiece], kw_only=True):
-    """Send a run's logs and, with `follow`, new output for as long as the run works."""
+    """Send a run's logs and, with `follow`, new output for as long as the run works.
+
+    With `prompts`, it sends what the agents were sent instead. A cursor holds for only one of the two.
+    """
 
     method = "run.logs"
 
     cwd: Cwd | None = None
     run: Name | None = None
     follow: bool = False
+    prompts: bool = False
     after: Annotated[str, Meta(pattern=r"^(\d{1,9}:\d{1,12}(,|$))*$", max_length=1_000_000)] = ""
 
 
@@ -481,17 +485,40 @@ class RetryRun(RunWrite[Started], kw_only=True):
     model: Name | None = None
     max_attempts: Attempts | None = None
     next: bool = False
+    land: bool = False
     detach: bool = False
     as_typed: AsTyped = []
 
 
+ObjectId = Annotated[str, Meta(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+class DiffComment(Struct, kw_only=True):
+    """A comment on the `patch` that `run.diff` gave with this `base` and `tree`.
+
+    It is about the rows from `row` to `last_row`, counted from 1. On a heading, it is about the whole file.
+    """
+
+    base: ObjectId
+    tree: ObjectId
+    row: Annotated[int, Meta(ge=1)]
+    last_row: int | None = None
+    text: Annotated[str, Meta(min_length=1, max_length=20_000)]
+
+
 class ReviseRun(RunWrite[Run], kw_only=True):
-    """Add to a run's task, with fresh budgets. For a failed or cancelled run, the result is a linked retry."""
+    """Add to a run's task, with fresh budgets. For a failed or cancelled run, the result is a linked retry.
+
+    `comments` follow the text, each with its path, its line and a quotation. With them, `text` may be empty.
+    `now` interrupts the turn or the checks that are under way.
+    """
 
     method = "run.revise"
 
     env: Environment
-    text: Text
+    text: Text = ""
+    comments: Annotated[list[DiffComment], Meta(max_length=500)] = []
+    now: bool = False
     detach: bool = False
     as_typed: AsTyped = []
 
@@ -529,7 +556,7 @@ class MergeRun(RunWrite[Run], kw_only=True):
     """Put a proved run into the merge queue, and answer once it has landed. Sends progress.
 
     The queue goes on if the request ends. With `resolve`, the agent fits the work to the target if need be.
-    `dry_run` only returns the run that is meant.
+    `dry_run` only returns the run that is meant. With `detach`, it answers once the run is queued.
     """
 
     method = "run.merge"
@@ -540,3 +567,4 @@ class MergeRun(RunWrite[Run], kw_only=True):
     keep_commits: bool = False
     dry_run: bool = False
     resolve: bool = False
+    detach: bool = False

@@ -32,7 +32,10 @@ def test_a_limit_is_waited_out_without_a_person_a_slot_or_an_attempt(agents, wor
     agents.project(LIMIT, settings="max_attempts = 1", machine='notify = "touch $SCRATCH/notified"')
     run = asleep(world)
     assert (run["state"], run["outcome"], run["turns"][0]["failure"]) == ("PAUSED", "working", "usage_limit")
-    assert world.json("inbox") == {"items": [], "omitted": 0}
+    assert (
+        world.json("inbox").items() >= {"omitted": 0, "working": 1}.items()
+        and not world.json("inbox")["items"]
+    )
     assert not (world.scratch / "notified").exists()
     agents.steps("first", EDIT)
     world.kill_daemon()

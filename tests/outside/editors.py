@@ -97,6 +97,30 @@ class Scenes:
         run = self._start("Add tax(price)")
         self.world.run_when("READY_FOR_QA", run)
 
+    def commentable(self):
+        """For a run that the editor starts. Its agent writes two lines, and a third once it is revised."""
+        self.world.agent(
+            'echo "$SET_IN_EDITOR" > "$SCRATCH/env"; printf "apples\\npears\\n" > fruit.txt\n'
+            'if [ "$HARNESS_PHASE" = revise ]; then echo plums >> fruit.txt; fi'
+        )
+
+    def started_from_the_editor(self, task):
+        run = self.world.run_when(lambda found: found["task"] == task and found["outcome"] == "proved")
+        assert (self.world.scratch / "env").read_text() == "by the editor\n"
+        return run["id"]
+
+    def assert_commented(self, run, comment):
+        found = self.world.run_when(
+            lambda found: found["revision"] == 2 and found["outcome"] == "proved", run
+        )
+        assert found["instructions"][0]["text"].endswith(
+            f"### fruit.txt:1-2\n> +apples\n> +pears\n\n{comment}"
+        )
+
+    def assert_merged(self, run):
+        self.world.run_when("COMPLETE", run)
+        assert (self.world.repo / "fruit.txt").read_text() == "apples\npears\nplums\n"
+
     def approval(self, run, other_than=None):
         def is_asked(found):
             return any(a["status"] == "pending" and a["id"] != other_than for a in found["approvals"])

@@ -88,6 +88,7 @@ def test_a_day_in_neovim(world, scenes, nvim):
     a_selection_becomes_a_memory(scenes, nvim)
     a_response_arrives_while_the_user_types(world, nvim)
     a_concern_is_followed_to_its_line(scenes, nvim)
+    a_run_is_started_commented_on_and_merged(world, scenes, nvim)
     nvim.type(":redir! > $SCRATCH/messages | silent messages | redir END | echo 'all' 'told'\n")
     nvim.shows("all told")
     assert "traceback" not in (world.scratch / "messages").read_text()
@@ -197,6 +198,34 @@ def a_concern_is_followed_to_its_line(scenes, nvim):
     nvim.shows("Files tax.py", "Shown by no test or check", "Not shown ")
     nvim.on_row("! Concern tax.py:3", "\n")
     nvim.shows("\ntax.py:3 ", "raise NotImplementedError")
+
+
+def a_run_is_started_commented_on_and_merged(world, scenes, nvim):
+    scenes.commentable()
+    nvim.type(":Harness start List the fruit\n")
+    run = scenes.started_from_the_editor("List the fruit")
+    nvim.shows(f"{run} ready for QA")
+    nvim.type(f":Harness diff {run}\n")
+    nvim.on_row("+apples", "Vjc")
+    nvim.shows("Comment:")
+    nvim.type("Add plums\n")
+    nvim.shows("+pears\n  ^ Add plums", picture="comment")
+
+    world.kill_daemon()
+    nvim.shows("harness: offline")
+    nvim.type("s")
+    nvim.shows("hctl daemon start")
+    scenes.start_daemon()
+    nvim.shows("^ Add plums", "ready", without="harness: offline")
+    nvim.type("s")
+    scenes.assert_commented(run, "Add plums")
+
+    nvim.shows(f"{run} ready for QA")
+    nvim.type(f":Harness merge {run}\n")
+    nvim.shows(f"Merge {run} into main?")
+    nvim.type("1\n")
+    scenes.assert_merged(run)
+    nvim.type("\x1b")
 
 
 def a_selection_becomes_a_memory(scenes, nvim):

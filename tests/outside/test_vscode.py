@@ -145,6 +145,7 @@ def test_a_day_in_vscode(world, scenes, code):
     a_question_leads_to_a_publication(world, scenes, code)
     an_operation_is_shown_whole(scenes, code)
     a_concern_is_followed_to_its_line(scenes, code)
+    a_run_is_started_commented_on_and_merged(scenes, code)
     a_selection_becomes_a_memory(scenes, code)
     a_response_keeps_unsaved_typing(world, code)
 
@@ -251,6 +252,27 @@ def a_concern_is_followed_to_its_line(scenes, code):
     code.row("tax.py:3").click()
     code.shows(EDITOR, "raise NotImplementedError")
     code.shows(STATUS, "Ln 3,")
+
+
+def a_run_is_started_commented_on_and_merged(scenes, code):
+    scenes.commentable()
+    code.command("Harness: Start Run")
+    code.enter("The task of the new run", "List the fruit")
+    code.pick("Keep it for my review")
+    run = scenes.started_from_the_editor("List the fruit")
+    code.shows(VIEW, "Filesfruit.txt")
+    code.row_button(run, "Open Diff")
+    code.page.locator(f"{EDITOR} .view-line", has_text="+apples").click()
+    code.page.keyboard.press("Shift+ArrowDown")
+    code.command("Harness: Comment on Lines")
+    code.enter("Comment on: +apples", "Add plums")
+    code.shows(EDITOR, "Add plums", "Send 1 comment", picture="comment")
+    code.lens("Send 1 comment")
+    scenes.assert_commented(run, "Add plums")
+    code.row_button(run, "Merge Run")
+    code.shows(PICKER, f"Merge {run} into main?")
+    code.pick("Merge")
+    scenes.assert_merged(run)
 
 
 def a_selection_becomes_a_memory(scenes, code):

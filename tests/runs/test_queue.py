@@ -66,7 +66,8 @@ def test_a_child_starts_from_its_parent_and_follows_it(project):
     for held in (stopped[child], stopped[grandchild]):
         assert (held["outcome"], held["worktree"]) == ("waiting", None)
         assert parent in held["reason"] and f"hctl retry {parent}" in held["hint"]
-    assert {child, grandchild} < {item["run"] for item in world.json("inbox")["items"]}
+    holds = {item["run"]: item["holds"] for item in world.json("inbox")["items"]}
+    assert holds == {other: [], parent: [child, grandchild]}
     world.hctl("wait", child, status=3)
     # That leaves it a branch at its old base.
     world.hctl("pause", child)

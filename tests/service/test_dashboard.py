@@ -1,5 +1,6 @@
 """The dashboard, driven by keys, against a live daemon."""
 
+import os
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -7,6 +8,7 @@ import anyio
 import pytest
 
 from harness_client.tui.app import Dashboard
+from tests.support import night
 from tests.support.playbook import QUESTION, play
 from tests.support.world import FIX
 
@@ -127,6 +129,79 @@ async def test_questions_specs_memory_and_the_machine(world):
         await viewer.press("end")
         await viewer.sees("slots = 3")
     assert (world.folder / "user/.claude/settings.json").read_text() == "{}"
+
+
+async def test_a_run_is_started_steered_commented_on_and_merged(world):
+    world.settings("")
+    night.project(world).hctl("status")
+    async with opened(world, (100, 30)) as viewer:
+        await viewer.sees("Nothing waits for you", "n New", "? Keys", "q Quit")
+        await viewer.press("2", "n")
+        await viewer.sees("New run")
+        await viewer.press(*"wait", "enter")
+        await viewer.sees("IMPLEMENTING")
+        await viewer.press("X")
+        await viewer.sees("y Cancel the run")
+        await viewer.press("y")
+        await viewer.sees("CANCELLED")
+        world.agent("printf 'a\\nb\\n' > list.txt; echo $HARNESS_ATTEMPT > turn")
+        await viewer.press("R")
+        await viewer.sees("READY_FOR_QA")
+        await viewer.press("1")
+        await viewer.sees("Review it with")
+        run = world.json("show")["id"]
+
+        await viewer.press("c")
+        await viewer.sees("0 comments to send")
+        await viewer.press("j", "enter")
+        await viewer.sees("What should change here")
+        await viewer.press(*"no b", "enter")
+        await viewer.sees("^ no b")
+        await beside(world.hctl, "daemon", "stop")
+        await viewer.press("s")
+        await viewer.sees("comments are kept")
+        await viewer.press("escape", "q")
+        await viewer.sees("have not been sent")
+        await viewer.press("escape")
+        await beside(world.hctl, "status")
+        await viewer.sees("Review it with")
+        await viewer.press("c")
+        await viewer.sees("^ no b")
+        await viewer.press("s")
+        revised = await beside(
+            world.run_when, lambda found: found["attempt"] == 2 and found["outcome"] == "proved"
+        )
+        assert revised["instructions"][0]["text"].endswith("### list.txt:2\n> +b\n\nno b")
+
+        world.commit({"other": ""})
+        await viewer.press("2", "home")
+        await viewer.sees("(1 behind)", f"Evidence of {run}")
+        await viewer.press("u")
+        await viewer.sees("is being updated")
+        await beside(world.hctl, "wait", run)
+        await viewer.press("m")
+        await viewer.sees("Merge into main?")
+        await viewer.press("y")
+        await viewer.sees("COMPLETE")
+        await viewer.press("1")
+        await viewer.sees("1 landed", "What has happened")
+
+
+def test_the_terminal_is_lent_to_an_editor_and_to_a_shell(world):
+    world.settings("")
+    run = world.project().run()
+    world.script("editor", 'echo "editing $* in $(basename "$PWD")"; echo more >> value.txt')
+    world.script("shell", 'echo "a shell in $(basename "$PWD")"')
+    env = {
+        "VISUAL": '"$SCRATCH/editor" -p',
+        "SHELL": str(world.scratch / "shell"),
+        "COLUMNS": "80",
+        "LINES": "24",
+    }
+    folder = os.path.basename(run["worktree"])
+    keys = {"Review it with": "E", "The work has changed": "T", "Press p to": "q"}
+    screen = world.on_a_terminal("top", when=keys, env=env)
+    assert f"editing -p ./value.txt in {folder}" in screen and f"a shell in {folder}" in screen
 
 
 def test_it_opens_on_a_real_terminal_and_starts_the_daemon(world):

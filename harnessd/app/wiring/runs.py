@@ -59,7 +59,7 @@ def wire(daemon: Daemon) -> Feature:
     store.listen(QueueChanged, activity.announce_change)
     show_briefly = partial(views.show, brief=True)
     notifier = daemon.add(
-        Notifier(settings.notify, show_briefly, activity, env_store, daemon.children, daemon.clock)
+        Notifier(settings.notify, store, show_briefly, activity, env_store, daemon.children, daemon.clock)
     )
     store.listen(notifications.NotificationDue, notifier.on_due)
     phase_runner = PhaseRunner(
@@ -75,6 +75,7 @@ def wire(daemon: Daemon) -> Feature:
     return Feature(
         job_kinds=[
             JobKind(notifications.NOTIFY_JOB, notifier.notify),
+            JobKind(notifications.NOTIFY_BATCH_JOB, notifier.notify_of_batch),
             JobKind(run_queue.FOLLOW_JOB, partial(following.follow_parents, store, worktrees)),
             JobKind(cleanup.SAVE_WORK_JOB, partial(cleanup.save_stopped_work, store, worktrees, workspaces)),
             JobKind(cleanup.REMOVE_WORKTREE_JOB, partial(cleanup.remove_merged_worktree, store, worktrees)),

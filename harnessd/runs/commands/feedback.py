@@ -29,6 +29,8 @@ class Feedback:
     detach: bool | None = None
     # Earlier texts of the run whose record masks a secret.
     as_typed: Sequence[str] = ()
+    # Whether it is too urgent to wait for the end of the turn.
+    interrupts: bool = False
 
     @property
     def recorded(self) -> Instruction:
@@ -66,7 +68,9 @@ def add_to_contract(db: Transaction, snapshot: RunSnapshot, feedback: Feedback) 
         instructed_after=max((record.id for record in snapshot.history), default=0),
     )
     summary = feedback.recorded.text.strip().partition("\n")[0][:_MAX_SUMMARY_CHARS]
-    if run.state == RunState.IMPLEMENTING:
+    if run.state == RunState.IMPLEMENTING and feedback.interrupts:
+        summary += " (it interrupts the turn)"
+    elif run.state == RunState.IMPLEMENTING:
         summary += " (for the agent's next turn)"
     records.revise_contract(db, run.id, new, summary)
     if run.state not in states.WORKING:

@@ -30,6 +30,7 @@ async def retry(
     model: str | None = None,
     max_attempts: int | None = None,
     goes_first: bool = False,
+    land: bool = False,
     instruction: Instruction | None = None,
     as_typed: Sequence[str] = (),
 ) -> NewRun:
@@ -68,6 +69,7 @@ async def retry(
         instructions,
         old.contract.ticket,
         goes_first=goes_first,
+        land=land,
         on_creation=inherit_artifacts,
     )
     contract = await creator.interactive.run(lambda: creator.freeze(request, start.checkout.root))

@@ -45,6 +45,8 @@ async def revise(
         trigger = _trigger_back_to_work(now.run, is_at_a_gate=is_at_a_gate)
         if trigger:
             transitions.move(db, run_id, trigger)
+        if feedback.interrupts and now.run.state != RunState.PRODUCTION_VALIDATING:
+            transitions.interrupt_phases(db, now)
         return run_id
 
     _require_revisable(snapshot.run)

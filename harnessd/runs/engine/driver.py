@@ -20,6 +20,7 @@ from harnessd.git.repository import Saved
 from harnessd.proof.baseline import Baseline
 from harnessd.runs.engine.phase_runner import PhaseRunner, Resources
 from harnessd.runs.engine.preconditions import Outdated, require_current, require_working
+from harnessd.runs.phases.context import PhaseResult
 from harnessd.runs.state import (
     approvals,
     batches,
@@ -32,6 +33,7 @@ from harnessd.runs.state import (
     updates,
     usage_limits,
 )
+from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.base_outcomes import StoredOutcomes
 from harnessd.runs.state.snapshot import RunSnapshot
 from harnessd.runs.state.transitions import ATTACHED_HINT
@@ -55,8 +57,11 @@ _MAX_QUOTED_CHARS = 2000
 class Driver:
     """Drives one run. Whoever calls `drive` holds the run's lock and a slot."""
 
-    def __init__(self, phase_runner: PhaseRunner, run_id: str, on_load: Callable[[], object]) -> None:
+    def __init__(
+        self, phase_runner: PhaseRunner, activity: RunActivity, run_id: str, on_load: Callable[[], object]
+    ) -> None:
         self._phase_runner = phase_runner
+        self._activity = activity
         self._store = phase_runner.store
         self._workspaces = phase_runner.workspaces
         self._worktrees = phase_runner.worktrees
@@ -178,7 +183,9 @@ class Driver:
         self, snapshot: RunSnapshot, step: Start, agents: Mapping[str, str], resources: Resources
     ) -> None:
         client_env = await to_thread.run_sync(self._load_client_env)
-        results = await self._phase_runner.run(snapshot, step, agents, client_env, resources)
+        results: list[PhaseResult] = []
+        with self._activity.interruptible(self._run_id):
+            results = await self._phase_runner.run(snapshot, step, agents, client_env, resources)
         # Only once all have ended, so that the phases beside one that is blocked are not lost.
         for result in results:
             if result.blocked:

@@ -32,7 +32,7 @@ from harnessd.runs.state import merge_queue, records, run_queue, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
 from harnessd.runs.state.run_queue import Place, PlaceChanged
-from harnessd.runs.state.transitions import ClientEnvReleased, StateChanged
+from harnessd.runs.state.transitions import ClientEnvReleased, PhasesInterrupted, StateChanged
 from harnessd.runs.worktrees.vacating import settle_leftovers
 from harnessd.store.transaction import Transaction
 from harnessd.work.outbox import backoff_s
@@ -84,6 +84,7 @@ class Engine:
         self._tasks: TaskGroup | None = None
         self._workspaces.slots.on_wanted = activity.changed.fire
         self._store.listen(StateChanged, self._on_state_changed)
+        self._store.listen(PhasesInterrupted, self._on_phases_interrupted)
         self._store.listen(PlaceChanged, self._on_place_changed)
         self._store.listen(ClientEnvReleased, lambda release: run_envs.release(release.run_id))
 
@@ -129,6 +130,11 @@ class Engine:
             self._run_paused.fire()
         self._activity.announce_change()
 
+    def _on_phases_interrupted(self, notice: PhasesInterrupted) -> None:
+        self._activity.interrupt(notice.run_id)
+        # A driver whose phase ended just then has had its result refused, and is leaving.
+        self._start_driver(notice.run_id)
+
     def _on_place_changed(self, change: PlaceChanged) -> None:
         run_id = change.run_id
         if change.place.rank == run_queue.BEGUN:
@@ -163,7 +169,9 @@ class Engine:
             tasks.start_soon(self._drive, run_id, scope)
 
     async def _drive(self, run_id: str, scope: anyio.CancelScope) -> None:
-        driver = Driver(self._phase_runner, run_id, on_load=partial(self._unseen.discard, run_id))
+        driver = Driver(
+            self._phase_runner, self._activity, run_id, on_load=partial(self._unseen.discard, run_id)
+        )
         with scope, suppress(Superseded):
             try:
                 async with self._worktrees.lock(run_id), self._slot(run_id) as slot:

@@ -128,6 +128,7 @@ class AgentPhase:
         result = TurnResult()
         reports: list[ChildReport] = []
         turn = replace(turn, workspace=turn.workspace.reporting_to(reports))
+        await turn.workspace.log_prompt(turn.name, turn.prompt)
         try:
             with monitor.watching():
                 result = await self.agents[turn.definition.host].take_turn(turn)

@@ -39,7 +39,7 @@ class RunActivity:
 
     @contextmanager
     def interruptible(self, run_id: str) -> Iterator[anyio.CancelScope]:
-        """Have the block cancelled if the run is paused or cancelled."""
+        """Have the block cancelled if the run is paused, cancelled, or revised with `--now`."""
         with anyio.CancelScope() as scope:
             self._scopes[scope] = run_id
             try:

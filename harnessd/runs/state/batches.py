@@ -21,6 +21,9 @@ class Batch(Struct, kw_only=True):
     name: str
     max_cost_usd: float | None
     max_tokens: int | None
+    # How often one of its runs has landed or stopped by itself, and how many of those a notification has covered.
+    stops: int
+    stops_told: int
 
 
 def create(db: Transaction, name: str) -> str:
@@ -44,11 +47,27 @@ def run_ids(db: Reader, batch_id: str) -> list[str]:
 def is_working(db: Reader, batch_id: str) -> bool:
     """Whether any of its runs goes on without a person.
 
-    That can end only with a `Transition`, a `RunHeld` of the queue, or the end of a landing.
+    That can end only with a `Transition`, a `RunHeld` or `StoppedFollowing` of the queue, or the end of a landing.
     """
     sql = """SELECT id FROM queue JOIN runs ON id = run WHERE batch = ?
         AND state NOT IN ('COMPLETE', 'FAILED', 'CANCELLED') ORDER BY hold IS NOT NULL, state = 'READY_FOR_QA'"""
     return any(records.get(db, run_id).is_working for (run_id,) in db.rows(sql, batch_id))
+
+
+def count_stop(db: Transaction, batch_id: str) -> None:
+    db.execute("UPDATE batches SET stops = stops + 1 WHERE id = ?", batch_id)
+
+
+def mark_told(db: Transaction, batch: Batch) -> None:
+    db.update("batches", batch.id, stops_told=batch.stops)
+
+
+def untold(db: Reader, batch_id: str) -> Batch | None:
+    """The batch, if all of it has landed or stopped, and no notification has said so."""
+    found = db.records(Batch, "SELECT * FROM batches WHERE id = ? AND stops > stops_told", batch_id)
+    if not found or is_working(db, batch_id):
+        return None
+    return found[0]
 
 
 def spent(db: Reader, batch_id: str) -> Usage:

@@ -20,7 +20,7 @@ from harnessd.workflow.contract import Contract
 from harnessd.workflow.progress import PhaseRecord
 
 # A repository, and those of its project that a fresh clone has replaced. Their runs must not drop out of sight.
-_WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folders own
+WITH_PREDECESSORS = """SELECT ?2 UNION SELECT theirs.git_dir FROM project_folders own
     JOIN project_folders theirs USING (project) WHERE own.git_dir = ?2 AND theirs.replaced_at IS NOT NULL"""
 
 
@@ -83,7 +83,7 @@ def ids(
     db: Reader, among: Iterable[RunState] = RunState, git_dir: Path | None = None, limit: int = -1
 ) -> list[str]:
     """The ids of the runs in some states, newest first. Trials are not among a project's own runs."""
-    of_project = f"git_dir IN ({_WITH_PREDECESSORS}) AND NOT is_trial" if git_dir else "?2 IS NULL"
+    of_project = f"git_dir IN ({WITH_PREDECESSORS}) AND NOT is_trial" if git_dir else "?2 IS NULL"
     sql = f"""SELECT id FROM runs WHERE state IN (SELECT value FROM json_each(?1))
         AND {of_project} ORDER BY number DESC LIMIT ?3"""
     return [row["id"] for row in db.rows(sql, msgspec.json.encode(list(among)).decode(), git_dir, limit)]

@@ -70,6 +70,13 @@ class RunHeld:
     run_id: str
 
 
+@dataclass(frozen=True)
+class StoppedFollowing:
+    """Published when a ready run turns out to have nothing to take in from its parents."""
+
+    run_id: str
+
+
 def enter(db: Transaction, run_id: str, **columns: object) -> None:
     """Put a new run in the queue: at the end, unless `columns` say otherwise."""
     columns.setdefault("position", db.value("SELECT number FROM runs WHERE id = ?", run_id))
@@ -106,6 +113,14 @@ def places(db: Reader) -> dict[str, Place]:
     """The place of each run that has not begun."""
     rows = db.rows(f"SELECT queue.*, state FROM queue JOIN runs ON id = run WHERE {_WAITING}")
     return {row["run"]: _place_of(row) for row in rows}
+
+
+def causes_of_holds(db: Reader) -> dict[str, str]:
+    """For each held run, the id of the ancestor that has stopped, or else a name for the quota or the budget."""
+    sql = """SELECT id, coalesce(held_by, hold || ' ' || iif(hold = 'budget', batch, git_dir))
+        FROM queue JOIN runs ON id = run WHERE hold IN ('stopped_parent', 'quota', 'budget')
+        AND state IN ('PLANNED', 'IMPLEMENTING', 'VERIFYING')"""
+    return {row[0]: row[1] for row in db.rows(sql)}
 
 
 def _place_of(row: sqlite3.Row) -> Place:
@@ -278,6 +293,7 @@ def _tell_if_settled(db: Transaction, run_id: str) -> None:
     run = records.get(db, run_id)
     if run.state == RunState.READY_FOR_QA and not run.is_following:
         records.record_event(db, run_id, "run.released", "It has nothing to take in from its parents")
+        db.publish(StoppedFollowing(run_id))
         _announce(db, run_id)
 
 

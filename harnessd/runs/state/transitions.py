@@ -58,6 +58,13 @@ class StateChanged:
 
 
 @dataclass(frozen=True)
+class PhasesInterrupted:
+    """Announced when a working run is to drop the phases that are under way, and plan its next step anew."""
+
+    run_id: str
+
+
+@dataclass(frozen=True)
 class ClientEnvReleased:
     """Announced when a run no longer needs the environment of the client that started it."""
 
@@ -107,6 +114,13 @@ def move(
     heads_merge_queue = run.queue_status == "updating" and records.get(db, run_id).queue_status == "updating"
     db.announce(StateChanged(run_id, state, is_driven, heads_merge_queue))
     release_client_env(db, run_id)
+
+
+def interrupt_phases(db: Transaction, snapshot: RunSnapshot) -> None:
+    """Cut a run's running phases short, as a pause does. But the run goes on at once, and keeps its slot."""
+    if any(record.status == "running" for record in snapshot.history):
+        records.interrupt_running_phases(db, snapshot.run.id)
+        db.announce(PhasesInterrupted(snapshot.run.id))
 
 
 def _hint(run: RunRecord, state: RunState, fix: str, resumes_at: float | None) -> str | None:

@@ -1,18 +1,20 @@
-"""`hctl inbox`: the runs that wait for a person.
+"""`hctl inbox`: the runs that wait for a person, what has landed meanwhile, and what it all cost.
 
-A run that has failed is among them until it is retried, revised or dismissed.
+A run that has failed waits until it is retried, revised or dismissed. Runs that one cause holds are told of under
+one item.
 """
 
 from pathlib import Path
 
 from harness_protocol.decisions import Inbox, InboxItem
+from harness_protocol.news import Landed
 from harness_protocol.runs import Run, RunState
-from harnessd.runs.state import records
+from harnessd.runs.state import news, records, run_queue, updates
 from harnessd.runs.views.run_views import RunViews
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
 
-_MAX_ITEMS = 50
+_MAX_LISTED = 50
 # In the order in which they are listed.
 _WAITING = (
     RunState.CLARIFYING,
@@ -25,28 +27,72 @@ _WAITING = (
 )
 
 
-async def read(views: RunViews, git_dir: Path | None) -> Inbox:
+async def read(views: RunViews, git_dir: Path | None, wall_time: float) -> Inbox:
     """The inbox of one project or of all. It counts the runs that it leaves out."""
-    run_ids, total = await views.store.read(
-        lambda db: (_waiting_ids(db, git_dir), len(_waiting_ids(db, None)))
+    inbox, waiting = await views.store.read(lambda db: _read_stored(db, git_dir, wall_time))
+    runs = await views.show_briefly(list(waiting)[:_MAX_LISTED])
+    inbox.items = [_as_item(run, waiting[run.id]) for run in runs]
+    return inbox
+
+
+def _read_stored(db: Reader, git_dir: Path | None, wall_time: float) -> tuple[Inbox, dict[str, list[str]]]:
+    """The inbox less its items, and the runs to make them of."""
+    waiting = _waiting(db, git_dir)
+    everywhere = _waiting(db, None) if git_dir else waiting
+    rows = news.read(db, git_dir, wall_time)
+    landed = [row.id for row in rows if row.merged_commit]
+    live = set(records.ids(db, states.LIVE, git_dir))
+    held = {run_id for behind in waiting.values() for run_id in behind}
+    inbox = Inbox(
+        items=[],
+        omitted=len(everywhere) - min(len(waiting), _MAX_LISTED),
+        landed=[_as_landed(db, run_id) for run_id in landed[-_MAX_LISTED:]],
+        landed_count=len(landed),
+        batches=news.report_batches(db, rows),
+        working=len(live - set(waiting) - held - records.ids_sidelined(db)),
+        cost=news.cost_of(db, {*live, *waiting, *(row.id for row in rows)}),
     )
-    items = [_as_item(run) for run in await views.show_briefly(run_ids[:_MAX_ITEMS])]
-    return Inbox(items=items, omitted=total - len(items))
+    return inbox, waiting
 
 
-def _waiting_ids(db: Reader, git_dir: Path | None) -> list[str]:
+def _waiting(db: Reader, git_dir: Path | None) -> dict[str, list[str]]:
+    """The runs that need a person, in order, each with the runs that are held for the same cause."""
     settled = records.ids_needing_nobody(db)
-    waiting = [
-        run_id for state in _WAITING for run_id in records.ids(db, [state], git_dir) if run_id not in settled
-    ]
-    held = records.ids_held(db) - settled
-    if held:
-        # Last, since what holds them comes first.
-        waiting += [run_id for run_id in reversed(records.ids(db, states.WORKING, git_dir)) if run_id in held]
+    waiting: dict[str, list[str]] = {
+        run_id: []
+        for state in _WAITING
+        for run_id in records.ids(db, [state], git_dir)
+        if run_id not in settled
+    }
+    causes = run_queue.causes_of_holds(db)
+    if not causes:
+        return waiting
+    # Where the cause is not listed itself, as a quota or a cancelled run is not, the first that it holds stands for it.
+    listed_for = {run_id: run_id for run_id in waiting}
+    for run_id in reversed(records.ids(db, states.WORKING, git_dir)):
+        if run_id not in causes or run_id in settled:
+            continue
+        cause = causes.get(causes[run_id], causes[run_id])
+        if cause in listed_for:
+            waiting[listed_for[cause]].append(run_id)
+        else:
+            listed_for[cause] = run_id
+            waiting[run_id] = []
     return waiting
 
 
-def _as_item(run: Run) -> InboxItem:
+def _as_landed(db: Reader, run_id: str) -> Landed:
+    snapshot = records.load(db, run_id)
+    return Landed(
+        run=run_id,
+        project=snapshot.run.root,
+        title=snapshot.title,
+        commit=snapshot.run.merged_commit or "",
+        resolutions=len(updates.resolutions(snapshot)),
+    )
+
+
+def _as_item(run: Run, held: list[str]) -> InboxItem:
     hint = run.hint
     if run.state == RunState.FAILED:
         hint = f"{hint} `hctl dismiss {run.id}` takes it off this list."
@@ -59,4 +105,13 @@ def _as_item(run: Run) -> InboxItem:
         hint=hint,
         approval=next((approval for approval in run.approvals if approval.status == "pending"), None),
         since=run.updated_at,
+        title=run.title,
+        outcome=run.outcome,
+        usage=run.usage,
+        concerns=run.concerns,
+        landing=run.landing,
+        behind=run.behind,
+        conflicts=run.conflicts,
+        hold=run.hold,
+        holds=held,
     )

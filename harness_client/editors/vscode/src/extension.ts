@@ -1,14 +1,16 @@
 // Joins the parts, and declares the commands.
 import * as vscode from "vscode";
+import { Diffs } from "./comments";
 import { Decisions } from "./decide";
 import { Documents } from "./documents";
-import { followGrowth, goToFailure, showDiff, showLogs } from "./inspect";
+import { followGrowth, goToFailure, showLogs } from "./inspect";
 import { remember } from "./memory";
 import { type Page, Pages } from "./pages";
 import { Project } from "./project";
 import { Problem, type Run, type Scope } from "./protocol";
 import { checksOf, locationsOf, ordered, pending, stateOf } from "./runs";
 import { showStatus } from "./status";
+import { merge, start } from "./steer";
 import { label } from "./text";
 import { showTree, type Target } from "./tree";
 
@@ -16,6 +18,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const project = new Project();
   const pages = new Pages<Page>("harness");
   const decisions = new Decisions(project);
+  const diffs = new Diffs(project);
   const documents = new Documents(project);
 
   function command<Args extends unknown[]>(name: string, action: (...args: Args) => unknown): vscode.Disposable {
@@ -47,17 +50,24 @@ export function activate(context: vscode.ExtensionContext): void {
 
   const hasLocations = (run: Run) => checksOf(run).flatMap(locationsOf).length > 0;
   const hasApproval = (run: Run) => pending(run) !== undefined;
+  const isReady = (run: Run) => run.state === "READY_FOR_QA" && run.outcome === "proved";
   const hasQuestions = (run: Run) => run.questions.length > 0;
 
   context.subscriptions.push(
     project,
     pages,
     decisions,
+    diffs,
     documents,
     showTree(project),
     showStatus(project),
     followGrowth(pages.scheme),
-    command("diff", onRun((target) => showDiff(project, pages, target))),
+    command("start", () => start(project)),
+    command("merge", onRun((target) => merge(project, target), isReady, "No run is ready to merge.")),
+    command("diff", onRun((target) => diffs.show(target))),
+    // A menu passes the page's address, and the link of a comment its row.
+    command("comment", (row?: unknown) => diffs.comment(typeof row === "number" ? row : undefined)),
+    command("revise", () => diffs.send()),
     command("logs", onRun((target) => showLogs(project, pages, target))),
     command("failure", onRun(goToFailure, hasLocations, "No failing check names a place.")),
     command("review", onRun((target) => decisions.review(target), hasApproval, "Nothing awaits approval.")),

@@ -1,4 +1,4 @@
-// A run's diff, its logs, and the places where its checks failed.
+// A run's logs, and the places where its checks failed.
 import { join } from "node:path";
 import * as vscode from "vscode";
 import { Log } from "./log";
@@ -6,15 +6,8 @@ import type { Page, Pages } from "./pages";
 import type { Project } from "./project";
 import { Problem } from "./protocol";
 import { checksOf, locationsOf } from "./runs";
-import { label, visible } from "./text";
+import { label } from "./text";
 import type { Target } from "./tree";
-
-export async function showDiff(project: Project, pages: Pages<Page>, { run }: Target): Promise<void> {
-  const diff = await project.daemon.call("run.diff", { run: run.id });
-  const patch = diff.patch ?? `The patch is over 2 MiB. To see it: git diff ${diff.base} ${diff.tree}`;
-  const text = diff.files.length ? visible(patch) : "This run has changed nothing.";
-  await pages.show(pages.uri(`${run.id} diff`), { text });
-}
 
 export async function showLogs(project: Project, pages: Pages<Page>, { run }: Target): Promise<void> {
   const uri = pages.uri(`${run.id} logs`);

@@ -52,6 +52,24 @@ export interface Run {
   approvals: Approval[];
   questions: Question[];
   caveats: string[];
+  target: string | null;
+  hold: string | null;
+  landing: string | null;
+  behind: number;
+  conflicts: string[];
+}
+
+export interface DiffComment {
+  base: string;
+  tree: string;
+  row: number;
+  last_row: number;
+  text: string;
+}
+
+interface Detached {
+  env: Record<string, string>;
+  detach: boolean;
 }
 
 export interface Draft {
@@ -116,6 +134,9 @@ export interface Calls {
   "run.inbox": [{ cwd: string }, { items: { run: string; state: string }[] }];
   "run.show": [{ run: string }, Run];
   "run.diff": [{ run: string }, { base: string; tree: string; files: unknown[]; patch: string | null }];
+  "run.start": [Detached & { cwd: string; task: string; land: boolean }, { run: Run | null }];
+  "run.merge": [Detached & { run: string; resolve: boolean }, Run];
+  "run.revise": [Detached & { run: string; comments: DiffComment[] }, Run];
   "run.approve": [Decision & { scope: Scope }, Run];
   "run.reject": [Decision & { reason: string }, Run];
   "run.answer": [{ run: string; answers: Record<string, string> }, Run];

@@ -7,9 +7,22 @@ const STATES: Record<string, string> = {
   READY_FOR_QA: "ready for QA",
 };
 
+const LANDING: Record<string, string> = { queued: "landing", waiting: "waits to land", stopped: "not landed" };
+
+/** Why a run is not simply what its state says, if it is not. */
+function remarkOn(run: Run): string {
+  if (run.hold && run.outcome === "waiting") return "held";
+  if (run.landing === "updating" && run.outcome === "working") return "updating to land";
+  if (run.state !== "READY_FOR_QA") return "";
+  if (run.outcome === "unproved") return "stale";
+  if (run.conflicts.length && run.landing !== "queued") return "in conflict";
+  return LANDING[run.landing ?? ""] ?? (run.behind ? `${run.behind} behind` : "");
+}
+
 export function stateOf(run: Run): string {
-  const isStale = run.state === "READY_FOR_QA" && run.outcome === "unproved";
-  return (STATES[run.state] ?? run.state.toLowerCase().replaceAll("_", " ")) + (isStale ? " (stale)" : "");
+  const state = STATES[run.state] ?? run.state.toLowerCase().replaceAll("_", " ");
+  const remark = remarkOn(run);
+  return remark ? `${state} (${remark})` : state;
 }
 
 export function pending(run: Run): Approval | undefined {

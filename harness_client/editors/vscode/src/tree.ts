@@ -107,7 +107,7 @@ function runRow(run: Run): Row {
   const state = new Row(run, "state", icon("info"), stateOf(run), `${run.reason ?? ""} ${run.hint ?? ""}`);
   // The editor remembers by id whether a row is open, and a run that has ended should close.
   const row = new Row(run, isClosed(run) ? "closed" : "open", runIcon(run), run.title || run.task, run.id);
-  row.contextValue = "run";
+  row.contextValue = run.state === "READY_FOR_QA" && run.outcome === "proved" ? "readyRun" : "run";
   const checks = checksOf(run).map((check, index) => checkRow(run, check, index));
   const said = run.summary && !run.questions.length ? [new Row(run, "said", icon("comment"), "Agent says", run.summary)] : [];
   return row.holds([state, ...said, ...asked, ...proofRows(run), ...checks], !isClosed(run));

@@ -1,10 +1,12 @@
 -- :Harness and its subcommands.
+local comments = require("harness.comments")
 local decide = require("harness.decide")
 local documents = require("harness.documents")
 local inspect = require("harness.inspect")
 local pane = require("harness.pane")
 local project = require("harness.project")
 local runs = require("harness.runs")
+local steer = require("harness.steer")
 local text = require("harness.text")
 
 local FIRST_LOAD_MS = 3000
@@ -19,6 +21,10 @@ end
 
 local function has_questions(run)
   return #run.questions > 0
+end
+
+local function is_ready(run)
+  return run.state == "READY_FOR_QA" and run.outcome == "proved"
 end
 
 --- The run is the one named, or the one under the cursor in the pane, or else chosen among those that suit.
@@ -63,6 +69,19 @@ local function once_shown(action)
 end
 
 local SUBCOMMANDS = {
+  start = function(_, task)
+    steer.start(task)
+  end,
+  merge = function(command, prefix)
+    local diff = comments.shown()
+    on_run(steer.merge, is_ready, "No run is ready to merge.")(command, prefix == "" and diff and diff.run or prefix)
+  end,
+  comment = function(command, typed)
+    comments.add(command.line1, command.line2, typed)
+  end,
+  revise = function(_, remark)
+    comments.send(remark)
+  end,
   diff = on_run(inspect.diff),
   logs = on_run(inspect.logs),
   failures = on_run(inspect.failures, has_locations, "No failing check names a place."),

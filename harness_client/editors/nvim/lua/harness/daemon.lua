@@ -11,13 +11,16 @@ function M.socket()
   return project.socket
 end
 
-function M.call(method, params, on_result)
+function M.call(method, params, on_result, on_failure)
   local socket = M.socket()
   if socket then
     -- Scheduled, since it may prompt, and the socket is not read until its callback returns.
     local on_done = vim.schedule_wrap(function(problem, result)
       if problem then
         project.refresh()
+        if on_failure then
+          on_failure()
+        end
         return text.complain(problem)
       end
       on_result(result)

@@ -1,4 +1,5 @@
 -- A run's diff, its logs, and the places where its checks failed.
+local comments = require("harness.comments")
 local daemon = require("harness.daemon")
 local project = require("harness.project")
 local runs = require("harness.runs")
@@ -18,7 +19,13 @@ function M.diff(run)
     local buffer = scratch.create(run.id .. "/diff", "diff")
     local too_large = ("The patch is over 2 MiB. To see it: git diff %s %s"):format(diff.base, diff.tree)
     scratch.write(buffer, text.lines(text.visible(diff.patch or too_large)))
-    scratch.open_tab(buffer, " Diff%=q close ")
+    scratch.open_tab(buffer, " Diff%=c comment  s send the comments  q close ")
+    if diff.patch then
+      vim.b[buffer].harness_diff = { buffer = buffer, run = run.id, base = diff.base, tree = diff.tree }
+      vim.keymap.set({ "n", "x" }, "c", ":Harness comment<CR>", { buffer = buffer, nowait = true, silent = true })
+      vim.keymap.set("n", "s", "<Cmd>Harness revise<CR>", { buffer = buffer, nowait = true })
+      comments.draw(vim.b[buffer].harness_diff)
+    end
   end)
 end
 

@@ -5,9 +5,10 @@ local project = require("harness.project")
 local rows_of = require("harness.rows").of
 local runs = require("harness.runs")
 local scratch = require("harness.scratch")
+local steer = require("harness.steer")
 
 local SIDE_BY_SIDE_COLUMNS = 160
-local BAR = " Runs%=%<Enter open  d diff  L logs  f failure  a review  R reload  q close "
+local BAR = " Runs%=%<Enter open  s start  d diff  L logs  f failure  a review  m merge  q close "
 local HIGHLIGHTS = {
   HarnessGood = "DiagnosticOk",
   HarnessBad = "DiagnosticError",
@@ -108,6 +109,10 @@ function M.toggle()
     L = on_run(inspect.logs),
     f = on_run(inspect.failures),
     a = on_run(decide.review),
+    m = on_run(steer.merge),
+    s = function()
+      steer.start("")
+    end,
     R = project.restart,
   }), {}
   local is_wide = vim.o.columns >= SIDE_BY_SIDE_COLUMNS

@@ -83,7 +83,7 @@ function M.of(project)
       { { is_away and "This pane reconnects when it starts. R tries now." or "R tries again.", "HarnessQuiet" } },
     }
   elseif #project.runs == 0 then
-    return { { { "No runs in this project yet." } }, { { 'Start one with `hctl run "TASK"`.', "HarnessQuiet" } } }
+    return { { { "No runs in this project yet." } }, { { 'Start one with s, or with `hctl run "TASK"`.', "HarnessQuiet" } } }
   end
   local rows = {}
   for _, run in ipairs(runs.ordered(project.runs)) do

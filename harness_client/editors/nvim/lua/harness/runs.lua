@@ -7,9 +7,27 @@ local STATES = {
   READY_FOR_QA = "ready for QA",
 }
 
+local LANDING = { queued = "landing", waiting = "waits to land", stopped = "not landed" }
+
+--- Why a run is not simply what its state says, if it is not.
+local function remark(run)
+  if run.hold and run.outcome == "waiting" then
+    return "held"
+  elseif run.landing == "updating" and run.outcome == "working" then
+    return "updating to land"
+  elseif run.state ~= "READY_FOR_QA" then
+    return nil
+  elseif run.outcome == "unproved" then
+    return "stale"
+  elseif #run.conflicts > 0 and run.landing ~= "queued" then
+    return "in conflict"
+  end
+  return LANDING[run.landing] or run.behind > 0 and run.behind .. " behind" or nil
+end
+
 function M.state(run)
-  local is_stale = run.state == "READY_FOR_QA" and run.outcome == "unproved"
-  return (STATES[run.state] or run.state:lower():gsub("_", " ")) .. (is_stale and " (stale)" or "")
+  local state, why = STATES[run.state] or run.state:lower():gsub("_", " "), remark(run)
+  return why and ("%s (%s)"):format(state, why) or state
 end
 
 function M.pending(run)
