@@ -4,7 +4,7 @@ from itertools import takewhile
 
 import click
 
-from harness_client.cli.follow import follow_to_the_end, print_without_following
+from harness_client.cli.follow import follow_from_here, print_without_following
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.options import follow_option
 from harness_client.cli.prompts import ask_questions
@@ -59,7 +59,7 @@ def answer(invocation: Invocation, words: tuple[str, ...], recommended: bool, fo
     if found.questions and invocation.can_ask:
         found = ask_questions(invocation, found)
     if not found.questions and follow:
-        return follow_to_the_end(invocation, found, found.cursor)
+        return follow_from_here(invocation, found)
     if not found.questions:
         return print_without_following(invocation, found)
     print_run(invocation, found)

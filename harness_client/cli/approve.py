@@ -2,7 +2,7 @@
 
 import click
 
-from harness_client.cli.follow import follow_to_the_end
+from harness_client.cli.follow import follow_from_here
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.options import follow_option
 from harness_client.cli.run_argument import runs_argument
@@ -72,7 +72,7 @@ def approve(
         return change_each(invocation, runs, lambda run: approve_run(run.id), follows=follow)
     approved = approve_run(only(runs))
     if follow:
-        return follow_to_the_end(invocation, approved, approved.cursor)
+        return follow_from_here(invocation, approved)
     invocation.print(approved, lambda: _describe_approved(approved))
     return 0
 

@@ -88,6 +88,13 @@ def follow_to_the_end(invocation: Invocation, run: Run, after: int, timeout_s: f
     return EXIT_STATUSES.get(run.outcome, 1)
 
 
+def follow_from_here(invocation: Invocation, run: Run) -> int:
+    """Follow a run that a command has just let go on, as `hctl wait` would. Return the exit status."""
+    if invocation.can_ask:
+        set_detached(invocation, run.id, detach=False)
+    return follow_to_the_end(invocation, run, run.cursor)
+
+
 def choose_prompt(run: Run) -> Callable[[Invocation, Run], Run] | None:
     """Return the function that asks the person what the run waits for, if there is one.
 

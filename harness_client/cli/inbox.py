@@ -19,7 +19,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 @click.option("--clear", is_flag=True, help="First take out what has landed or was cancelled.")
 @pass_invocation
 def inbox(invocation: Invocation, everywhere: bool, clear: bool) -> None:
-    """Say what landed, what failed, what waits for you, and what it cost.
+    """Say what landed, failed or waits for you, and what it cost.
 
     It tells of recent batches, and of runs that landed with nobody following. A failed run is listed until
     you retry, revise or dismiss it, and the runs that it holds are named under it.

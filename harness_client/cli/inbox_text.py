@@ -107,6 +107,8 @@ def _describe_item(item: InboxItem) -> str:
         if item.approval.request:
             lines.append(one_line(f"- {describe_operation(item.approval.request)}"))
         hint = f"Read approval {item.approval.id} with `hctl show {item.run}`; then `hctl approve` or `hctl reject`."
+    elif item.questions:
+        lines += first_few([f"{each.id} {first_line(each.question, 200)}" for each in item.questions], 3)
     elif item.reason:
         lines.append(first_line(item.reason, 200))
     lines += first_few([f"- {describe_concern(concern)}" for concern in item.concerns], 3)

@@ -2,7 +2,7 @@
 
 import click
 
-from harness_client.cli.follow import follow_to_the_end, print_without_following
+from harness_client.cli.follow import follow_from_here, print_without_following
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.options import follow_option
 from harness_client.cli.run_argument import runs_argument
@@ -52,5 +52,5 @@ def reject(
         return change_each(invocation, runs, lambda run: reject_run(run.id), follows=follow)
     rejected = reject_run(only(runs))
     if follow:
-        return follow_to_the_end(invocation, rejected, rejected.cursor)
+        return follow_from_here(invocation, rejected)
     return print_without_following(invocation, rejected)

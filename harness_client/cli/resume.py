@@ -2,7 +2,7 @@
 
 import click
 
-from harness_client.cli.follow import follow_to_the_end, print_without_following
+from harness_client.cli.follow import follow_from_here, print_without_following
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.options import follow_option
 from harness_client.cli.run_argument import runs_argument
@@ -34,7 +34,7 @@ def resume(invocation: Invocation, runs: tuple[str, ...], reload: bool, follow: 
         return change_each(invocation, runs, lambda run: resume_run(run.id), follows=follow)
     resumed = resume_run(only(runs))
     if follow:
-        return follow_to_the_end(invocation, resumed, resumed.cursor)
+        return follow_from_here(invocation, resumed)
     if resumed.outcome == "working":
         return print_without_following(invocation, resumed)
     print_run(invocation, resumed)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from harness_protocol.artifacts import Question
 from harness_protocol.calls import Call, Cwd, Environment, Name, Write
 from harness_protocol.news import BatchReport, Cost, Landed
 from harness_protocol.runs import Approval, Concern, Run, RunState, RunWrite, Text, Usage
@@ -69,6 +70,7 @@ class InboxItem(Struct, kw_only=True):
     title: str = ""
     outcome: str = ""
     usage: Usage = field(default_factory=Usage)
+    questions: list[Question] = []
     concerns: list[Concern] = []
     landing: str | None = None
     behind: int = 0

@@ -35,6 +35,9 @@ def flags(command):
 def test_a_flag_has_the_same_short_form_everywhere():
     for name, command in commands():
         for param in command.params:
+            # That one is a switch, and no count.
+            if (name, param.opts) == ("context", ["--last"]):
+                continue
             short = {flag for flag in param.opts if len(flag) == 2 and flag.startswith("-")} - {"-C"}
             assert short == {SHORT[flag] for flag in param.opts if flag in SHORT}, (name, param.opts)
 

@@ -70,6 +70,22 @@ def test_a_landing_is_news_only_if_nobody_followed_it(world):
     assert "(not landed, in conflict)" in world.hctl("inbox").stdout
 
 
+def test_a_question_is_told_at_once_only_if_it_holds_up_other_runs(world):
+    world.settings(f"slots = 3\n{NOTIFY}")
+    waits = f'if grep -q "Take long" "$SCRATCH/prompt-$HARNESS_RUN"; then {world.gate("turn")}; fi'
+    world.project(
+        f'#!/bin/sh\ncat > "$SCRATCH/prompt-$HARNESS_RUN"\n{waits}\nprintf "Which colour?\\nOutcome: question\\n"'
+    )
+    world.write({"tonight.md": "- Paint\n  - Varnish\n- Sand\n- Take long\n"}, world.scratch)
+    parent, _, alone, _ = (
+        run["id"] for run in world.json("run", "--batch", str(world.scratch / "tonight.md"))["runs"]
+    )
+    for run in (parent, alone):
+        world.run_when("CLARIFYING", run)
+    assert told(world) == [f"Run {parent} in project is CLARIFYING"]
+    assert "Q1 Which colour?" in world.hctl("inbox").stdout
+
+
 def test_several_runs_are_changed_at_once(world):
     night.project(world)
     first, second, third = night.ready_runs(world, "add a", "add b", "add c")

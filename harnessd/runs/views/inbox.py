@@ -4,12 +4,14 @@ A run that has failed waits until it is retried, revised or dismissed. Runs that
 one item.
 """
 
+from functools import partial
 from pathlib import Path
 
+from harness_protocol.artifacts import Question
 from harness_protocol.decisions import Inbox, InboxItem
 from harness_protocol.news import Landed
 from harness_protocol.runs import Run, RunState
-from harnessd.runs.state import news, records, run_queue, updates
+from harnessd.runs.state import news, questions, records, run_queue, updates
 from harnessd.runs.views.run_views import RunViews
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
@@ -31,6 +33,10 @@ async def read(views: RunViews, git_dir: Path | None, wall_time: float) -> Inbox
     """The inbox of one project or of all. It counts the runs that it leaves out."""
     inbox, waiting = await views.store.read(lambda db: _read_stored(db, git_dir, wall_time))
     runs = await views.show_briefly(list(waiting)[:_MAX_LISTED])
+    # A brief receipt has no questions.
+    for run in runs:
+        if run.state == RunState.CLARIFYING:
+            run.questions = await views.store.read(partial(_open_questions, run_id=run.id))
     inbox.items = [_as_item(run, waiting[run.id]) for run in runs]
     return inbox
 
@@ -81,6 +87,10 @@ def _waiting(db: Reader, git_dir: Path | None) -> dict[str, list[str]]:
     return waiting
 
 
+def _open_questions(db: Reader, run_id: str) -> list[Question]:
+    return questions.unanswered(db, records.load(db, run_id))
+
+
 def _as_landed(db: Reader, run_id: str) -> Landed:
     snapshot = records.load(db, run_id)
     return Landed(
@@ -108,6 +118,7 @@ def _as_item(run: Run, held: list[str]) -> InboxItem:
         title=run.title,
         outcome=run.outcome,
         usage=run.usage,
+        questions=run.questions,
         concerns=run.concerns,
         landing=run.landing,
         behind=run.behind,
