@@ -7,6 +7,8 @@ from harness_protocol.decisions import InboxItem
 from harness_protocol.runs import Resolution, Run
 
 _MAX_PATCH_LINES = 30
+_PATCH_HEADERS = ("diff --git ", "index ", "--- a/", "@@ ")
+_REMOVED_MARKERS = ("-<<<<<<<", "-=======", "->>>>>>>")
 _LANDING_WORDS = {"queued": "landing", "waiting": "waits to land", "stopped": "not landed"}
 
 
@@ -37,12 +39,13 @@ def describe_resolution(resolution: Resolution) -> str:
     if resolution.summary:
         lines.append(indent(safe(resolution.summary), "  "))
     patch = [
-        line
-        for line in safe(resolution.patch or "").splitlines()
-        if not line.startswith(("diff --git ", "index ", "--- a/", "@@ "))
+        line for line in safe(resolution.patch or "").splitlines() if not line.startswith(_PATCH_HEADERS)
     ]
-    if patch and len(patch) <= _MAX_PATCH_LINES:
-        lines.append(indent("\n".join(patch), "  | "))
-    elif resolution.files:
-        lines.append(f"  It changed: {', '.join(first_few(resolution.files))}")
+    edits = [line for line in patch if line.startswith(("+", "-")) and not line.startswith("+++ ")]
+    if edits and all(line.startswith(_REMOVED_MARKERS) for line in edits):
+        lines.append("  Only the markers were removed, so both sides are kept.")
+    elif edits:
+        lines.append(indent("\n".join(patch[:_MAX_PATCH_LINES]), "  | "))
+    if resolution.files and (not edits or len(patch) > _MAX_PATCH_LINES):
+        lines.append(f"  In all, it changed: {', '.join(first_few(resolution.files))}")
     return "\n".join(lines)

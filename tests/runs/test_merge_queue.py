@@ -74,7 +74,8 @@ def test_an_update_gives_the_agent_the_conflict_and_both_intents_and_proves_the_
         [],
     )
     assert updated["evidence"][0]["tree"] == updated["tree"] and updated["evidence"][0]["status"] == "passed"
-    assert "conflicts in list.txt" in world.hctl("show", second).stdout
+    receipt = world.hctl("show", second).stdout
+    assert "conflicts in list.txt" in receipt and "both sides are kept" in receipt
     assert "up to date" in world.hctl("update", second).stdout
     world.hctl("merge", second)
     assert (world.repo / "list.txt").read_text() == "one\ntwo\n" and night.suites_of_the_queue(world) == 0
