@@ -69,6 +69,8 @@ def _next_steps(started: BatchStarted, *, lands: bool) -> str:
     if ready and lands:
         steps.append("Land those that were ready before with `hctl merge --all --resolve`.")
     if any(run.outcome == "working" for run in started.runs):
+        if lands:
+            steps.append("Each lands once it is proved.")
         steps.append("Follow them with `hctl wait --all`, or see `hctl inbox` later.")
     return next_step(" ".join(steps)) if steps else ""
 

@@ -77,7 +77,7 @@ SUBSCRIPTIONS: Subscriptions = [
     Subscription(Transition, notifications.notify_after_transition),
     Subscription(merge_queue.LandingEnded, notifications.notify_after_landing),
     Subscription(run_queue.RunHeld, notifications.notify_when_at_rest),
-    Subscription(run_queue.StoppedFollowing, notifications.notify_when_at_rest),
+    Subscription(transitions.CameToRest, notifications.notify_when_at_rest),
     Subscription(CandidateChosen, pull_requests.sync_after_choice),
     Subscription(GateApproved, choosing.refuse_publication),
     Subscription(GateApproved, pull_requests.publish_when_approved),

@@ -28,6 +28,8 @@ def set_publishing(db: Transaction, run_id: str, *, is_publishing: bool) -> None
         ON CONFLICT (run) DO UPDATE SET is_publishing = ?2"""
     db.execute(sql, run_id, is_publishing)
     records.touch(db, run_id)
+    if not is_publishing:
+        db.publish(transitions.CameToRest(run_id))
 
 
 def schedule_sync(db: Transaction, run_id: str, delay_s: float = 0.0) -> None:

@@ -29,8 +29,8 @@ from harnessd.runs.state import batches, dependencies, news, records, transition
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.batches import Batch
 from harnessd.runs.state.merge_queue import LandingEnded
-from harnessd.runs.state.run_queue import RunHeld, StoppedFollowing
-from harnessd.runs.state.transitions import Transition
+from harnessd.runs.state.run_queue import RunHeld
+from harnessd.runs.state.transitions import CameToRest, Transition
 from harnessd.store.database import Store
 from harnessd.store.transaction import Origin, Reader, Transaction
 from harnessd.work import outbox
@@ -86,7 +86,7 @@ def notify_after_landing(db: Transaction, ended: LandingEnded) -> None:
     request(db, ended.run_id)
 
 
-def notify_when_at_rest(db: Transaction, event: RunHeld | StoppedFollowing) -> None:
+def notify_when_at_rest(db: Transaction, event: RunHeld | CameToRest) -> None:
     """The last of a batch may come to rest with no change of state. One that an ancestor holds does so with that."""
     run = records.get(db, event.run_id)
     if run.batch and not run.held_by:

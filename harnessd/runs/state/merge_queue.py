@@ -119,6 +119,7 @@ def add_automatic(db: Transaction, run_id: str) -> None:
 def withdraw(db: Transaction, run_id: str) -> None:
     remove(db, run_id)
     records.record_event(db, run_id, "merge.withdrawn", "Taken out of the merge queue")
+    db.publish(transitions.CameToRest(run_id))
     db.announce(QueueChanged(run_id, is_withdrawn=True))
 
 

@@ -70,13 +70,6 @@ class RunHeld:
     run_id: str
 
 
-@dataclass(frozen=True)
-class StoppedFollowing:
-    """Published when a ready run turns out to have nothing to take in from its parents."""
-
-    run_id: str
-
-
 def enter(db: Transaction, run_id: str, **columns: object) -> None:
     """Put a new run in the queue: at the end, unless `columns` say otherwise."""
     columns.setdefault("position", db.value("SELECT number FROM runs WHERE id = ?", run_id))
@@ -293,7 +286,7 @@ def _tell_if_settled(db: Transaction, run_id: str) -> None:
     run = records.get(db, run_id)
     if run.state == RunState.READY_FOR_QA and not run.is_following:
         records.record_event(db, run_id, "run.released", "It has nothing to take in from its parents")
-        db.publish(StoppedFollowing(run_id))
+        db.publish(transitions.CameToRest(run_id))
         _announce(db, run_id)
 
 

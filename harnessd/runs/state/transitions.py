@@ -65,6 +65,13 @@ class PhasesInterrupted:
 
 
 @dataclass(frozen=True)
+class CameToRest:
+    """Published when a ready run may have stopped working with no change of state, as when it has been published."""
+
+    run_id: str
+
+
+@dataclass(frozen=True)
 class ClientEnvReleased:
     """Announced when a run no longer needs the environment of the client that started it."""
 
