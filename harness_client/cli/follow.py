@@ -57,7 +57,11 @@ def announce_and_follow(
     )
     if detach:
         return print_without_following(invocation, run)
-    return follow_to_the_end(invocation, run, 0, timeout_s)
+    status = follow_to_the_end(invocation, run, 0, timeout_s)
+    if status == 0 and run.lands_by_itself and invocation.call(ShowRun(run=run.id)).landing:
+        # It is proved, but was to land, and that takes a person.
+        return EXIT_STATUSES["waiting"]
+    return status
 
 
 def print_without_following(invocation: Invocation, run: Run) -> int:

@@ -139,6 +139,8 @@ def _describe_totals(inbox: Inbox) -> str:
         lines.append(f"{inbox.omitted} more, in other projects or past the first 50: see `hctl inbox --all`.")
     if inbox.working:
         lines.append(f"Still working, queued or landing: {pluralize(inbox.working, 'run')}. See `hctl top`.")
+    if inbox.limit:
+        lines.append(f"Of those, at a usage limit: {inbox.limited:,}. {first_line(inbox.limit, 200)}")
     if inbox.cost != Cost() and [inbox.cost] != [batch.cost for batch in inbox.batches]:
         lines.append(f"Cost in all: {describe_cost(inbox.cost)}.")
     return "\n".join(lines)

@@ -17,6 +17,8 @@ _BOX = r"\[(?P<mark> {0,2}| ?[xX✓✔/-] ?)\](?:\s+|$|(?=[^\W\d_]))"
 _MARKER = re.compile(
     r"[-*+•◦▪‣\u2013\u2014](?:\s+|$)|\d{1,9}[.)](?:\s+|$)|(?:[-•]|\d{1,9}[.)])(?=\[|[A-Z][a-z])"
 )
+# Not `2.x` or `3.a`, which are versions and sections.
+_UNSPACED_NUMBER = re.compile(r"\d{1,3}[.)][^\W\d_]{3}")
 _LETTER = re.compile(r"[a-z][.)]\s+")
 _CHECKBOX = re.compile(_BOX)
 _STRUCK_OUT = re.compile(r"~~[^~]+~~")
@@ -95,6 +97,12 @@ class _Reader:
         elif _MARKER.match(content) or _CHECKBOX.match(content) or (is_inside and _LETTER.match(content)):
             self._begin_item(indent, content)
         else:
+            if _UNSPACED_NUMBER.match(content):
+                raise HarnessError(
+                    ErrorCode.INVALID_PARAMS,
+                    f"Line {self._position + 1} looks like an item, but has no space after its number.",
+                    "Add one.",
+                )
             owner = self._owner_of_text(indent, content)
             self._add_to(owner, line)
             self._read_code(owner, content)

@@ -83,7 +83,8 @@ class Inbox(Struct, kw_only=True):
 
     `omitted` counts the waiting runs of other projects, and those past the first 50. `landed` has the last 50 of the
     `landed_count` runs that landed in a recent batch, or with nobody following. `working` counts those that go on by
-    themselves. `cost` is that of all these.
+    themselves, and `limited` those of them that wait for a usage limit; `limit` is the reason of the first to go on.
+    `cost` is that of all these.
     """
 
     items: list[InboxItem]
@@ -93,6 +94,8 @@ class Inbox(Struct, kw_only=True):
     batches: list[BatchReport] = []
     working: int = 0
     cost: Cost = field(default_factory=Cost)
+    limited: int = 0
+    limit: str | None = None
 
 
 class ReadInbox(Call[Inbox], kw_only=True):

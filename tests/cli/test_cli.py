@@ -225,6 +225,7 @@ def test_status_loads_nothing_heavy(world):
     )
 
 
+@pytest.mark.thorough
 def test_the_demo_repairs_a_failure_and_leaves_nothing_behind(world):
     world.script("claude", 'touch "$SCRATCH/started"')
     (world.folder / "tmp").mkdir()

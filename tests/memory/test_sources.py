@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harnessd.memory import chunking
+from harnessd.memory.index.manager import IndexManager
 from tests.support.recall import Recall
 from tests.support.waiting import is_alive, until
 
@@ -119,7 +120,7 @@ def test_files_are_found_in_any_common_encoding_and_skipped_ones_are_listed(reca
 
 @pytest.mark.thorough
 def test_one_recursive_watch_follows_a_whole_source_as_on_macos(world, embedded):
-    watcher = embedded.daemon.indexes.watcher
+    watcher = embedded.daemon.part(IndexManager).watcher
     watcher.is_recursive = True
     world.settings("")
     world.commit({"a/b/old.txt": "walrus"})

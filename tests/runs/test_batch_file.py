@@ -81,3 +81,8 @@ def test_an_item_is_recognized_wherever_it_has_moved(again, name, is_open, expec
     first = keys("- A\n  - Test\n- B\n  - Test")
     sent = [SentItem(key, number, "batch", "f", is_open) for number, key in enumerate(first)]
     assert [found and found.run_id for found in batch_matching.match(keys(again), name, sent)] == expected
+
+
+def test_a_number_with_no_space_after_it_is_not_passed_over_in_silence():
+    with pytest.raises(HarnessError, match="Line 2 looks like an item"):
+        batch_file.parse("1. one\n2.two\n3. three\n", 10)

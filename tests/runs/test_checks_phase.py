@@ -89,7 +89,7 @@ async def phase_with(tmp_path):
             records.insert(
                 db,
                 id=RUN_ID,
-                project=project,
+                git_dir=project,
                 root=root,
                 base=base.commit,
                 base_tree=base.tree,

@@ -161,8 +161,11 @@ def points_of(story, folder):
 
 
 def chosen(points):
-    """The last time that each point is passed or, with EVERY_CRASH=1, every time."""
-    last = {point.partition("#")[0]: point for point in points}
+    """With EVERY_CRASH=1, all. Otherwise the last time that each is passed, less the points before commits.
+
+    What a kill leaves there is what it leaves after the effect before, which has a point of its own.
+    """
+    last = {point.partition("#")[0]: point for point in points if not re.match(r"commit\..*\.before", point)}
     return points if os.environ.get("EVERY_CRASH") else list(last.values())
 
 

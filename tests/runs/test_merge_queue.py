@@ -99,6 +99,21 @@ def test_resolutions_have_a_bound_of_their_own_and_a_fresh_one_on_resume(world):
     assert (world.repo / "list.txt").read_text() == "mine\none\n"
 
 
+def test_no_agent_is_blamed_for_a_target_that_fails_by_itself(world):
+    night.project(world)
+    world.run("--land", "--detach", task="wait now one")
+    world.reached("agent")
+    world.commit({"failing": ""})
+    world.open("agent")
+
+    waiting = world.json("wait")
+
+    assert waiting["landing"] == "waiting" and "main fails the check `tests` by itself" in waiting["reason"]
+    world.git("revert", "--no-edit", "HEAD")
+    world.hctl("wait", "--all")
+    assert night.landed(world) == [waiting["id"]] and world.turns() == ["implement 1"]
+
+
 def test_a_run_that_an_update_leaves_empty_is_done_only_if_git_says_so(world):
     night.project(world)
     same, discarded = night.ready_runs(world, "add a", "list one")
@@ -130,9 +145,9 @@ def test_land_waits_only_for_uncommitted_changes_that_overlap_and_holds_what_is_
     night.project(world)
     world.write({"list.txt": "unsaved\n", "notes.txt": "mine\n"})
 
-    waiting = world.run("--land", task="list one")
+    waiting = world.run("--land", task="list one", status=3)
     passing = world.run("--land", task="add a")
-    doubtful = world.run("--land", task="write parser")
+    doubtful = world.run("--land", task="write parser", status=3)
 
     assert (waiting["landing"], passing["state"], doubtful["landing"]) == ("waiting", "COMPLETE", "stopped")
     assert "list.txt" in waiting["reason"] and "concern" in doubtful["reason"]

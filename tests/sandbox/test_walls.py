@@ -143,7 +143,7 @@ def test_with_no_sandbox_a_run_is_blocked_until_the_user_chooses_process_and_the
     assert "No sandbox works" in run["reason"] and "Install bubblewrap" in run["hint"]
     [found] = [each for each in world.json("doctor", status=1)["checks"] if each["check"] == "sandbox"]
     assert found["status"] == "fault" and '"process"' in found["fix"]
-    demo = world.hctl("demo")
+    demo = world.hctl("demo", "--json")
     assert "under `process`" in demo.stdout + demo.stderr
     world.settings('[runtime]\nagents = "process"\nchecks = "process"')
     world.hctl("resume")

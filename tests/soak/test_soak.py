@@ -80,7 +80,9 @@ def assert_nothing_was_lost(world, load):
     assert world.git("ls-tree", "--name-only", "main:done").split() == runs
     assert int(world.git("rev-list", "--count", "main")) == 1 + len(runs)
     for run in load.merged:
-        assert world.git("rev-parse", f"{run.merged_commit}^{{tree}}") == run.evidence[0].tree
+        # Runs that land together were checked as the last one's commit.
+        trees_since = world.git("log", "--format=%T", f"{run.merged_commit}^..main").split()
+        assert run.evidence[0].tree in trees_since and run.evidence[0].status == "passed"
     with world.client() as client:
         events = list(client.stream(SubscribeEvents(follow=False)))
         until(lambda: not client.call(ListJobs()).jobs, "the outbox to drain")

@@ -93,6 +93,7 @@ class MergeCommand:
             for run in ready:
                 client_env = await self.run_envs.renewed(run, request.env)
                 client_env.commit_message = request.message
+                client_env.detach = False
                 await stack.enter_async_context(self.run_envs.saving(run.id, client_env))
             return await commit(queue_merge)
 

@@ -298,7 +298,10 @@ class Driver:
         """Work that had passed is not failed because it does not fit newer work. A person decides between the two."""
         await self._save_unchecked_work(snapshot)
         reason = f"The work does not fit what was merged into it. {why}"
-        fix = f'Say which should give way, with `hctl revise {self._run_id} "WHAT"`. Or edit the worktree.'
+        fix = (
+            f'Say which should give way, with `hctl revise {self._run_id} "WHAT"`. If you change the target instead, '
+            f"go on with `hctl update {self._run_id}`. Or edit the worktree."
+        )
 
         def block_unresolved(db: Transaction) -> None:
             require_working(db, self._run_id)

@@ -69,3 +69,26 @@ async def check_combination(
             pre_commit=PreCommit(snapshot, target) if snapshot.contract.has_pre_commit else None,
         )
     return collector.results
+
+
+async def check_target(
+    store: Store,
+    workspaces: Workspaces,
+    snapshot: RunSnapshot,
+    client_env: ClientEnv,
+    target: str,
+    checks: Sequence[str],
+) -> list[str]:
+    """Return those of a run's checks that the target fails by itself. An update then finds the results in the cache."""
+    project_git = workspaces.git_runner.at(snapshot.run.git_dir, client_env.env)
+    commit = Saved(target, await to_thread.run_sync(project_git.tree_of, target))
+    baseline = Baseline(StoredOutcomes(store, workspaces.clock), workspaces, commit)
+    runtime = await workspaces.open_runtime("checks", client_env.env)
+    attempt = snapshot.history[-1].attempt
+    async with workspaces.landing_slot() as slot:
+        spec = spec_for_run(
+            store, workspaces, snapshot, client_env, runtime, slot=slot, purpose="merge", attempt=attempt
+        )
+        await baseline.obtain(spec, checks)
+    results = await to_thread.run_sync(baseline.evidence, spec)
+    return [result.check for result in results if result.check in checks and result.status == "failed"]

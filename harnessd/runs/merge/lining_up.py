@@ -91,6 +91,10 @@ class LineBuilder:
         if line.target is None:
             line.target = await to_thread.run_sync(landing.find_target, project_git, run, self.branch)
         target = line.target
+        if entry.fails_on == target.commit and entry.broken_check:
+            message = f"{target.name} fails the check `{entry.broken_check}` by itself. Nothing was merged."
+            fix = f"Fix {target.name}, or leave that to this run's agent with `hctl update {run.id}`."
+            raise landing.NotNow(ErrorCode.CHECKS_FAILED, message, fix)
         if entry.fails_on == target.commit:
             line.to_update.append((entry, f"it fails the checks together with {target.name}"))
             return

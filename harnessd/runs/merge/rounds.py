@@ -12,11 +12,12 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.projects import Evidence
 from harness_protocol.runs import RunState
 from harnessd.runs.merge import landing
-from harnessd.runs.merge.combined_checks import check_combination
+from harnessd.runs.merge.combined_checks import check_combination, check_target
 from harnessd.runs.merge.lander import Arrival, Lander
 from harnessd.runs.merge.landing import NotNow, Target
 from harnessd.runs.merge.lining_up import LineBuilder
 from harnessd.runs.merge.merged_tree import how_to_fit
+from harnessd.runs.phases.base_checks import recorded_evidence
 from harnessd.runs.state import evidence, merge_queue, records
 from harnessd.runs.state.merge_queue import QueueEntry
 from harnessd.store.transaction import Transaction
@@ -68,7 +69,7 @@ class Rounds:
         if waits:
             message = error.message.removesuffix(" Nothing was merged.")
             error = HarnessError(error.code, message, f"{error.hint} Then this run lands by itself.")
-            if entry.status == "waiting" and entry.problem == message:
+            if entry.status == "waiting" and (entry.problem, entry.hint) == (message, error.hint):
                 return False
         elif isinstance(error, NotNow):
             fix = f"{error.hint} Then run `hctl merge {entry.id}` again."
@@ -107,7 +108,7 @@ class Rounds:
                 return
             target = landed
         if failure:
-            await self._blame(arrivals[passing], failure, target)
+            await self._blame(arrivals[passing], failure, target, has_target_passed=passing > 0)
 
     async def _find_longest_pass(
         self, arrivals: Sequence[Arrival], target: Target
@@ -162,14 +163,19 @@ class Rounds:
         recorded = await self.lander.store.read(lambda db: evidence.list_recorded(db, arrival.run.id))
         return evidence.latest_for_tree(arrival.snapshot, recorded, tree)
 
-    async def _blame(self, arrival: Arrival, results: Sequence[Evidence], target: Target) -> None:
+    async def _blame(
+        self, arrival: Arrival, results: Sequence[Evidence], target: Target, *, has_target_passed: bool
+    ) -> None:
         """Deal with the first run whose work makes the checks fail. `target` is where it is now."""
         run = arrival.run
+        broken = None
+        if arrival.entry.resolves and not has_target_passed:
+            broken = await self._find_broken_check(arrival, results, target)
 
         def record_merge_failure(db: Transaction) -> None:
             _record_evidence(db, arrival, arrival.merged.tree, results)
             if arrival.entry.resolves:
-                merge_queue.mark_failing(db, run.id, target.commit)
+                merge_queue.mark_failing(db, run.id, target.commit, broken)
 
         await self.lander.store.write(record_merge_failure)
         if arrival.entry.resolves:
@@ -183,6 +189,24 @@ class Rounds:
         )
         fix = how_to_fit(run, target, self.lander.worktrees.folders.worktree(run.id))
         await self.refuse(arrival.entry, HarnessError(ErrorCode.CHECKS_FAILED, message.strip(), fix))
+
+    async def _find_broken_check(
+        self, arrival: Arrival, results: Sequence[Evidence], target: Target
+    ) -> str | None:
+        """The failed check, if any, that passed on the run's base, and that the target now fails with no run's work."""
+        passed_on_base = {
+            result.check for result in recorded_evidence(arrival.run) if result.status == "passed"
+        }
+        suspects = [
+            result.check for result in results if result.status == "failed" and result.check in passed_on_base
+        ]
+        if not suspects:
+            return None
+        lander = self.lander
+        failing = await check_target(
+            lander.store, lander.workspaces, arrival.snapshot, arrival.client_env, target.commit, suspects
+        )
+        return next(iter(failing), None)
 
     async def _land(self, arrivals: Sequence[Arrival], target: Target) -> Target | None:
         """Land runs that have passed together. Return the target as it then is, or None if they did not land."""

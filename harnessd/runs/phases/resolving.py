@@ -9,6 +9,7 @@ from anyio import to_thread
 from harness_protocol.runs import Concern, Resolution
 from harnessd.git import diffs
 from harnessd.git.repository import Git, printable
+from harnessd.proof import dropped_sides
 from harnessd.runs.phases.context import PhaseContext
 from harnessd.runs.state import records, updates
 from harnessd.runs.state.snapshot import RunRecord, UpdateRecord
@@ -22,10 +23,6 @@ _MAX_JUDGED_PATHS = 100
 _MAX_COMPARED_BYTES = 4_000_000
 _RUN_TRAILER = re.compile(r"^Harness-Run: (\w+)$", re.MULTILINE)
 _OUR_TRAILERS = re.compile(r"^Harness-\w+: .*\n?", re.MULTILINE)
-_CONFLICT = re.compile(
-    rb"^<{7,} [^\n]*\n(?P<other>.*?)(?:^\|{7,}[^\n]*\n.*?)?^={7,}\r?\n(?P<own>.*?)^>{7,} [^\n]*\n",
-    re.MULTILINE | re.DOTALL,
-)
 
 
 @dataclass(frozen=True)
@@ -147,25 +144,18 @@ async def record_resolution(context: PhaseContext, tree: str) -> list[Concern]:
 
 
 def _find_dropped_sides(git: Git, update: UpdateRecord, tree: str) -> list[Concern]:
-    """Find the conflicts that were settled by discarding more of one side than the lines that git had marked."""
     concerns = []
     for path in update.conflicted_paths[:_MAX_JUDGED_PATHS]:
-        marked, own, other, resolved = (
-            _content(git, version, path)
-            for version in (update.merged, update.old_head, update.new_base, tree)
+        file = dropped_sides.Versions(
+            base=_content(git, update.old_base, path),
+            own=_content(git, update.old_head, path),
+            other=_content(git, update.new_base, path),
+            marked=_content(git, update.merged, path),
+            resolved=_content(git, tree, path),
         )
-        text = None
-        if marked is None or not _CONFLICT.search(marked):
-            if resolved in (own, other):
-                text = "git could not mark this conflict, as in a binary or deleted file, and one side was taken whole."
-        elif resolved == own != _CONFLICT.sub(rb"\g<own>", marked):
-            text = (
-                "The resolution undoes all that the other side changed in this file, beyond the conflict too."
-            )
-        elif resolved == other != _CONFLICT.sub(rb"\g<other>", marked):
-            text = "The resolution undoes all that this run changed in this file, beyond the conflict too."
-        if text:
-            concerns.append(Concern(kind="dropped_side", path=printable(path), text=text))
+        loss = dropped_sides.describe_loss(file)
+        if loss:
+            concerns.append(Concern(kind="dropped_side", path=printable(path), text=loss))
     return concerns
 
 

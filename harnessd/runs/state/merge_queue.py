@@ -38,6 +38,7 @@ class QueueEntry(Struct, kw_only=True):
     seen_concerns: str  # JSON: those that the run had when a person queued it
     updates: int
     fails_on: str | None
+    broken_check: str | None
     checked_tree: str | None
     code: str | None
     problem: str | None
@@ -161,8 +162,8 @@ def hold(db: Transaction, run_id: str, status: Literal["waiting", "stopped"], er
     transitions.release_client_env(db, run_id)
 
 
-def mark_failing(db: Transaction, run_id: str, target_commit: str) -> None:
-    db.update("merge_queue", run_id, fails_on=target_commit)
+def mark_failing(db: Transaction, run_id: str, target_commit: str, broken_check: str | None) -> None:
+    db.update("merge_queue", run_id, fails_on=target_commit, broken_check=broken_check)
 
 
 def mark_checked(db: Transaction, run_id: str, tree: str) -> None:

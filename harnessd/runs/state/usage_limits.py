@@ -1,32 +1,52 @@
 """The usage limits that runs have met, which hold every run on the same agent.
 
-Two runs have the same agent if its name and its definition are the same, in whichever project.
+Two runs have the same agent if its name and its definition are the same, in whichever project. A command that
+names a file by a relative path is the same only within one repository.
 """
 
+import re
+from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
 
+from harnessd.config.project import AgentDefinition
+from harnessd.config.values import as_text
 from harnessd.runs.state import records, transitions
-from harnessd.runs.state.snapshot import RunSnapshot
+from harnessd.runs.state.snapshot import RunRecord, RunSnapshot
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.workflow import fallback
 from harnessd.workflow.contract import Contract
 from harnessd.workflow.progress import PhaseRecord
 from harnessd.workflow.states import Trigger
 
+_RELATIVE_FILE = re.compile(r"[\w.][\w.-]*/[\w./-]+|[\w-]+\.(py|sh|js|mjs|ts|rb)")
+
 
 def in_force(db: Reader, snapshot: RunSnapshot, now: float) -> list[PhaseRecord]:
     """The turns, of any run, that met a limit on one of this run's agents which has not reset. The longest is last."""
-    sql = """SELECT phases.id, agent, body FROM phases JOIN contracts ON hash = contract_hash
+    sql = """SELECT phases.id, agent, body, git_dir FROM phases
+        JOIN contracts ON hash = phases.contract_hash JOIN runs ON runs.id = run
         WHERE failure = 'usage_limit' AND resets_at > ? ORDER BY resets_at"""
-    own_agents = snapshot.contract.config.agents
-    return [
-        records.get_phase(db, phase_id)
-        for phase_id, agent, body in db.rows(sql, now)
-        if agent in own_agents
-        and own_agents[agent] == msgspec.json.decode(body, type=Contract).config.agents.get(agent)
-    ]
+    turns = []
+    for phase_id, agent, body, git_dir in db.rows(sql, now):
+        own = snapshot.contract.config.agents.get(agent)
+        if own is None or own != msgspec.json.decode(body, type=Contract).config.agents.get(agent):
+            continue
+        if git_dir == snapshot.run.git_dir or not _is_of_one_repository(own):
+            turns.append(records.get_phase(db, phase_id))
+    return turns
+
+
+def _is_of_one_repository(agent: AgentDefinition) -> bool:
+    words = as_text(agent.command).split() if agent.command else []
+    return any(_RELATIVE_FILE.fullmatch(word) for word in words)
+
+
+def waiting(db: Reader, run_ids: Collection[str]) -> list[RunRecord]:
+    """Those of the runs that wait for a limit to reset, the soonest first."""
+    sql = "SELECT id FROM runs WHERE resumes_at IS NOT NULL ORDER BY resumes_at"
+    return [records.get(db, run_id) for (run_id,) in db.rows(sql) if run_id in run_ids]
 
 
 def pause(db: Transaction, run_id: str, wait: fallback.Wait) -> None:

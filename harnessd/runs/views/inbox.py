@@ -11,7 +11,7 @@ from harness_protocol.artifacts import Question
 from harness_protocol.decisions import Inbox, InboxItem
 from harness_protocol.news import Landed
 from harness_protocol.runs import Run, RunState
-from harnessd.runs.state import news, questions, records, run_queue, updates
+from harnessd.runs.state import news, questions, records, run_queue, updates, usage_limits
 from harnessd.runs.views.run_views import RunViews
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
@@ -58,6 +58,10 @@ def _read_stored(db: Reader, git_dir: Path | None, wall_time: float) -> tuple[In
         working=len(live - set(waiting) - held - records.ids_sidelined(db)),
         cost=news.cost_of(db, {*live, *waiting, *(row.id for row in rows)}),
     )
+    limited = usage_limits.waiting(db, live)
+    if limited:
+        inbox.limited = len(limited)
+        inbox.limit = limited[0].reason
     return inbox, waiting
 
 

@@ -29,6 +29,7 @@ CREATE TABLE merge_queue (
     seen_concerns TEXT NOT NULL DEFAULT '[]',
     updates INTEGER NOT NULL DEFAULT 0,
     fails_on TEXT,  -- the target's commit with which the run's work fails the checks
+    broken_check TEXT,  -- set if that commit fails this check by itself
     checked_tree TEXT,  -- the tree whose evidence stands for the merge that is under way
     code TEXT,  -- with the next two, why it waits or has stopped
     problem TEXT,
