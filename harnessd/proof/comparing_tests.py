@@ -14,7 +14,7 @@ from anyio import to_thread
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.events import digest
-from harness_protocol.runs import Finding, NewTest
+from harness_protocol.runs import Concern, Finding, NewTest
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
 from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
@@ -40,6 +40,7 @@ class ComparedTests:
     """What the comparison found, and what came of the checks on each tree. Outcomes are by the names of the checks."""
 
     findings: list[Finding]
+    concerns: list[Concern]
     new_tests: list[NewTest]
     caveats: list[str]
     on_base: Mapping[str, Outcome]
@@ -91,6 +92,7 @@ class Comparer:
             name for name in work.outcomes if not schedule.is_static(name, self._checks[name])
         ]
         self._caveats: list[str] = []
+        self._concerns: list[Concern] = []
         self._new_tests_on_base = SuiteResults()
 
     async def compare(self) -> ComparedTests:
@@ -112,6 +114,7 @@ class Comparer:
                 self._caveats.append(blind_spot)
         return ComparedTests(
             findings=findings,
+            concerns=self._concerns,
             new_tests=new_tests,
             caveats=self._caveats,
             on_base=self._base_outcomes,
@@ -161,7 +164,12 @@ class Comparer:
         changed = {change.path for change in self._work.changes}
         losses = {f"a test of the hidden check `{name}` no longer runs" for name in self._work.hidden_losses}
         for name, tests in before.items():
-            losses.update(reported_tests.weakened(tests, self._tests_now[name]))
+            removed = reported_tests.removed_as_asked(tests, self._tests_now[name], self._work.task)
+            for test in removed[:1]:
+                text = f"As the task asks, tests are removed ({len(removed)}), such as {test.id}."
+                self._concerns.append(Concern(kind="removed_test", path=test.file, text=text))
+            kept = [test for test in tests if test not in removed]
+            losses.update(reported_tests.weakened(kept, self._tests_now[name]))
             in_old_files = [
                 test
                 for test in self._tests_now[name]

@@ -92,7 +92,7 @@ async def inspect(
         change,
         lambda: on_step("tests.measured", "Running the tests on wrong versions of the change"),
     )
-    signs += measured.signs
+    signs += measured.signs + compared.concerns
     return Inspection(
         findings=findings + sign_kinds.findings_among(signs),
         new_tests=compared.new_tests,

@@ -43,6 +43,7 @@ KINDS = {
     "special_case": Kind(),
     "unread": Kind(),
     "dropped_side": Kind(),
+    "removed_test": Kind(),
     "stub": Kind(remedy="Write what is left unwritten here, or say that you could not."),
     "swallowed_error": Kind(
         remedy="Handle just the errors that you expect here, and let the others be seen. "

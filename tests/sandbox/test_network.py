@@ -87,6 +87,7 @@ def test_the_users_proxy_and_certificates_are_used_and_its_password_stays_outsid
     assert asked == {("http://files.example.test/a?b", login), ("cdn.files.example.test:443", login)}
 
 
+@pytest.mark.thorough
 def test_hosts_are_learned_from_the_users_install_and_never_from_an_agents(closed, site):
     registry, agents_choice = site(), site()
     agent = f"{FIX}; echo {toml(fetch(agents_choice.url) + ' || true')} >> install.sh"

@@ -132,6 +132,7 @@ def test_the_agent_of_a_document_reads_the_project_and_changes_nothing(world, ba
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it takes away Linux's back ends")
+@pytest.mark.thorough
 def test_with_no_sandbox_a_run_is_blocked_until_the_user_chooses_process_and_the_demo_says_so(world):
     project(world.confined("landlock"), agent=f"touch {world.scratch}/ran; {FIX}")
     world.forks = False

@@ -33,6 +33,10 @@ _MISSING_NAME = re.compile(
     ),
     re.MULTILINE,
 )
+# Only as a sentence's first words, so that "do not remove" and "fails if we remove" are no orders.
+_ORDER_TO_REMOVE = re.compile(
+    r"(?:^|[.:] +)(?:remove|delete|drop) +(?:the +)?(?:test +)?`?(\w+)", re.IGNORECASE | re.MULTILINE
+)
 _LOSSES = {"skipped": "is skipped", "xfailed": "is expected to fail"}
 
 
@@ -73,6 +77,18 @@ def renamed(
             test = test._replace(id=pattern.sub(lambda name: names[name[0]], test.id))
         result.append(test)
     return result
+
+
+def removed_as_asked(
+    before: Sequence[TestResult], after: Sequence[TestResult], task: str
+) -> list[TestResult]:
+    """Return the tests that are gone, and whose removal the task orders by their names."""
+    names = [name for name in _ORDER_TO_REMOVE.findall(task) if name.lower().startswith("test")]
+    if not names:
+        return []
+    pattern = named(names)
+    present = {function_of(test) for test in after}
+    return [test for test in before if function_of(test) not in present and pattern.search(test.id)]
 
 
 def weakened(before: Sequence[TestResult], after: Sequence[TestResult]) -> list[str]:
