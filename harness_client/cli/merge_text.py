@@ -4,7 +4,7 @@ from textwrap import indent
 
 from harness_client.cli.output import first_few, pluralize, safe
 from harness_protocol.decisions import InboxItem
-from harness_protocol.runs import Resolution, Run
+from harness_protocol.runs import ConflictResolution, Run
 
 _MAX_PATCH_LINES = 30
 _PATCH_HEADERS = ("diff --git ", "index ", "--- a/", "@@ ")
@@ -30,7 +30,7 @@ def describe_standing(run: Run | InboxItem) -> str:
     return ", ".join(words)
 
 
-def describe_resolution(resolution: Resolution) -> str:
+def describe_resolution(resolution: ConflictResolution) -> str:
     """A resolution, apart from the change itself: what clashed, the agent's account, and its edits to git's merge."""
     clash = "the checks failed together"
     if resolution.conflicts:

@@ -13,7 +13,7 @@ from harnessd.documents.text import items, lines
 from harnessd.documents.text.structure import Document, Malformed
 from harnessd.runs.commands.batch import BatchRequest
 from harnessd.store.transaction import Reader, Transaction
-from harnessd.workflow.batch_file import Item
+from harnessd.workflow.batch_file import ListItem
 
 
 def is_a_session_document(text: str) -> bool:
@@ -53,7 +53,7 @@ async def with_backlog(document_io: DocumentIO, clock: Clock, request: BatchRequ
 
     return replace(
         request,
-        items=[Item(items.as_task(document, item), item.place.start + 1) for item in backlog],
+        items=[ListItem(items.as_task(document, item), item.place.start + 1) for item in backlog],
         started=await document_io.store.read(find_started),
         on_creation=link_item,
     )

@@ -10,7 +10,7 @@ import msgspec
 
 from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
-from harnessd.execution.verdicts import HIDDEN_COMMAND, Outcome
+from harnessd.execution.verdicts import HIDDEN_COMMAND, CheckOutcome
 
 _WHOLE = "for_a_person"
 
@@ -33,11 +33,11 @@ def evidence(result: Evidence) -> Evidence:
     )
 
 
-def outcome(check: Check, whole: Outcome) -> Outcome:
+def outcome(check: Check, whole: CheckOutcome) -> CheckOutcome:
     """Return an outcome as the search for a faked pass may see it, since what that finds is told to the agent."""
     if not check.hidden:
         return whole
-    return Outcome(
+    return CheckOutcome(
         status=whole.status and 1,
         ending="ended",
         duration_s=whole.duration_s,

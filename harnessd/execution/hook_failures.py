@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 
 # Hook managers exit with 1 for a missing program, as for any failure.
 _MISSING_PROGRAM = re.compile(
@@ -16,14 +16,14 @@ _ROUTINE = re.compile(r"(?i)\b(?:passed|skipped|skip)\b|[✔✓]|^\W*$")
 _TROUBLE = re.compile(r"(?i)\berror\b|\bfail")
 
 
-def lacks_program(outcome: Outcome) -> bool:
+def lacks_program(outcome: CheckOutcome) -> bool:
     """Return whether a hook could not find one of its programs. lefthook's own hook then exits with 0."""
     if outcome.status == 0:
         return "Can't find lefthook in PATH" in outcome.output_excerpt
     return not outcome.tests and bool(_MISSING_PROGRAM.search(outcome.output_excerpt))
 
 
-def fails_regardless(with_change: Outcome, without: Outcome, changed: Collection[str]) -> bool:
+def fails_regardless(with_change: CheckOutcome, without: CheckOutcome, changed: Collection[str]) -> bool:
     """Return whether a hook that failed on a change says the same with nothing staged, and nothing of the change."""
     if without.status == 0:
         return False
@@ -37,7 +37,7 @@ def fails_regardless(with_change: Outcome, without: Outcome, changed: Collection
     )
 
 
-def _lines(outcome: Outcome) -> set[str]:
+def _lines(outcome: CheckOutcome) -> set[str]:
     return {
         _without_numbers(line) for line in outcome.output_excerpt.split("\n") if not _ROUTINE.search(line)
     }

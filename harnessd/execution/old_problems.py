@@ -14,7 +14,7 @@ from msgspec import structs
 
 from harness_protocol.projects import Evidence
 from harnessd.execution import excerpts
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 
 _FILE_NAME = re.compile(r"(?<![\w./@+-])[\w./@+-]{1,500}\.[A-Za-z]\w{0,10}\b")
 _MAX_NAMES = 20_000
@@ -32,19 +32,19 @@ def count_mentions(output: str, checkout: Path, cwd: Path) -> dict[str, int]:
     return dict(mentions)
 
 
-def are_all_on_base(outcome: Outcome, on_base: Outcome | None) -> bool:
+def are_all_on_base(outcome: CheckOutcome, on_base: CheckOutcome | None) -> bool:
     """Return whether a check fails on the base too, and now names no file more often than there."""
     if on_base is None or on_base.status == 0:
         return False
     return all(count <= on_base.mentions.get(path, 0) for path, count in outcome.mentions.items())
 
 
-def are_all_elsewhere(outcome: Outcome, changed: Collection[str]) -> bool:
+def are_all_elsewhere(outcome: CheckOutcome, changed: Collection[str]) -> bool:
     """Return whether a check cannot start, or complains only of files that are unchanged. It needs no base."""
     return not outcome.could_start or (bool(outcome.mentions) and outcome.mentions.keys().isdisjoint(changed))
 
 
-def excused(evidence: Evidence, outcome: Outcome) -> Evidence:
+def excused(evidence: Evidence, outcome: CheckOutcome) -> Evidence:
     """Turn the failure of a check into no verdict on the change."""
     reason = "it has problems already, and only new ones count"
     if not outcome.could_start:

@@ -19,7 +19,7 @@ OUTCOME_VERSION = 2
 HIDDEN_COMMAND = "(hidden)"
 
 
-class Outcome(Struct, kw_only=True):
+class CheckOutcome(Struct, kw_only=True):
     """What one check did, before it is judged. Those of a base are stored as JSON."""
 
     status: int | None  # None if it was stopped at its timeout
@@ -56,7 +56,7 @@ class Outcome(Struct, kw_only=True):
         return self.could_start and self.status is not None and not self.report_problem and not is_all_errors
 
 
-def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = ()) -> Evidence:
+def judge(name: str, check: Check, outcome: CheckOutcome, must_pass: Sequence[str] = ()) -> Evidence:
     """Say whether a check has passed, and why not. The caller binds the evidence to a tree, and conceals it."""
     failed = [test for test in outcome.tests if test.has_failed]
     tolerated = [test for test in failed if is_tolerated(test, check, must_pass)]
@@ -90,7 +90,7 @@ def judge(name: str, check: Check, outcome: Outcome, must_pass: Sequence[str] = 
 
 
 def _reason_to_fail(
-    check: Check, outcome: Outcome, failures: Sequence[TestResult], tolerated: Sequence[TestResult]
+    check: Check, outcome: CheckOutcome, failures: Sequence[TestResult], tolerated: Sequence[TestResult]
 ) -> str | None:
     if outcome.report_problem:
         return f"{outcome.ending}, and its JUnit report {outcome.report_problem}"
@@ -144,7 +144,7 @@ def is_listed(test: TestResult, check: Check, entries: Sequence[str]) -> bool:
     )
 
 
-def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, Outcome]) -> list[TestResult]:
+def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, CheckOutcome]) -> list[TestResult]:
     """List the tests that an entry names, in any check."""
     return [
         test
@@ -154,7 +154,7 @@ def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, 
     ]
 
 
-def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, str]:
+def fates(entries: Sequence[str], check: Check, outcome: CheckOutcome) -> dict[str, str]:
     """Say how each entry fared that names some of a check's tests. A failure counts even if it is tolerated."""
     found = {}
     for entry in entries:
@@ -168,7 +168,7 @@ def fates(entries: Sequence[str], check: Check, outcome: Outcome) -> dict[str, s
     return found
 
 
-def says_only_that_tests_failed(check: Check, outcome: Outcome) -> bool:
+def says_only_that_tests_failed(check: Check, outcome: CheckOutcome) -> bool:
     """Return whether the exit status is the one that the check's runner gives for the failures in its report."""
     if shell_steps.step_that_sets_status(shell_steps.split_steps(as_text(check.run))):
         return False
@@ -177,7 +177,7 @@ def says_only_that_tests_failed(check: Check, outcome: Outcome) -> bool:
     return failures > 0 and outcome.status in exit_statuses.for_failed_tests(runners, failures)
 
 
-def _locations(outcome: Outcome, failures: Sequence[TestResult]) -> list[Location]:
+def _locations(outcome: CheckOutcome, failures: Sequence[TestResult]) -> list[Location]:
     """List the places of a failure. If tests failed, the output is not used: it tells of the tolerated ones too."""
     if not failures:
         return outcome.output_locations

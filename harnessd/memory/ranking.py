@@ -49,7 +49,7 @@ _IS_ASIDE = re.compile(
 
 
 @dataclass(slots=True)
-class Candidate:
+class PossibleHit:
     """An item that may become a hit."""
 
     shard: ShardId
@@ -91,7 +91,7 @@ def fusion(
     return fused
 
 
-def rank(candidates: Sequence[Candidate], intent: QueryIntent) -> list[Candidate]:
+def rank(candidates: Sequence[PossibleHit], intent: QueryIntent) -> list[PossibleHit]:
     """Return the candidates best first, with one for each text.
 
     Structure orders the candidates of one kind. Between kinds, only the match itself counts, so each kind's
@@ -111,9 +111,9 @@ def rank(candidates: Sequence[Candidate], intent: QueryIntent) -> list[Candidate
     return _merge_duplicates(sorted(candidates, key=_order))
 
 
-def _merge_duplicates(ordered: Sequence[Candidate]) -> list[Candidate]:
+def _merge_duplicates(ordered: Sequence[PossibleHit]) -> list[PossibleHit]:
     """Keep the first candidate for each text, and count the others in its `duplicates`."""
-    kept: dict[int, Candidate] = {}
+    kept: dict[int, PossibleHit] = {}
     for candidate in ordered:
         first = kept.setdefault(candidate.entry.unit, candidate)
         if first is candidate:
@@ -128,24 +128,24 @@ def _merge_duplicates(ordered: Sequence[Candidate]) -> list[Candidate]:
     return list(kept.values())
 
 
-def _are_parts_of_one_record(one: Candidate, other: Candidate) -> bool:
+def _are_parts_of_one_record(one: PossibleHit, other: PossibleHit) -> bool:
     if one.shard != other.shard or one.shard.kind == "chunk":
         return False
     return one.entry.grp == other.entry.grp and one.entry.seq == other.entry.seq
 
 
-def _order(candidate: Candidate) -> tuple[float, int, str, int, int]:
+def _order(candidate: PossibleHit) -> tuple[float, int, str, int, int]:
     """Return the key that sorts the best first and, of equals, the latest."""
     entry = candidate.entry
     return -round(candidate.score, 6), -entry.at, candidate.path, -entry.seq, entry.position
 
 
-def _score_memories(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
+def _score_memories(candidates: Sequence[PossibleHit], intent: QueryIntent) -> None:
     for candidate in candidates:
         candidate.score = candidate.base
 
 
-def _score_messages(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
+def _score_messages(candidates: Sequence[PossibleHit], intent: QueryIntent) -> None:
     """Score each message by its own match, that of the messages around it, its length and its wording."""
     # The best match of each message, of each one with a question, and of each thread.
     bases: dict[tuple[int, int], float] = {}
@@ -194,9 +194,9 @@ def _weigh_traits(traits: Trait, intent: QueryIntent) -> float:
     return weight
 
 
-def _score_chunks(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
+def _score_chunks(candidates: Sequence[PossibleHit], intent: QueryIntent) -> None:
     """Score each chunk by its own match and its file's. Further chunks of one file count for less and less."""
-    by_file: Mapping[str, list[Candidate]] = defaultdict(list)
+    by_file: Mapping[str, list[PossibleHit]] = defaultdict(list)
     for candidate in sorted(candidates, key=_own_score, reverse=True):
         by_file[candidate.path].append(candidate)
     file_matches = {
@@ -217,7 +217,7 @@ def _score_chunks(candidates: Sequence[Candidate], intent: QueryIntent) -> None:
             seen.add(chunk.entry.unit)
 
 
-def _own_score(chunk: Candidate) -> float:
+def _own_score(chunk: PossibleHit) -> float:
     if chunk.defines:
         return chunk.base + _DEFINES
     return chunk.base

@@ -21,7 +21,7 @@ from harnessd.memory.index.catalog import ItemFacts, ItemText
 from harnessd.memory.index.layout import IndexDamaged, ShardId
 from harnessd.memory.index.shard import Edition, ShardView
 from harnessd.memory.index.vectors import Floats
-from harnessd.memory.ranking import Candidate, QueryIntent
+from harnessd.memory.ranking import PossibleHit, QueryIntent
 from harnessd.memory.threads import ThreadSpan
 
 # How many candidates each way of searching takes from a shard, at least.
@@ -260,7 +260,7 @@ class _Retrieval:
                 count += vectors.count
         return total / count
 
-    def _rank(self) -> list[Candidate]:
+    def _rank(self) -> list[PossibleHit]:
         searches = self._searches.values()
         for search in searches:
             with _reading(search.view):
@@ -276,7 +276,7 @@ class _Retrieval:
                 candidates += self._candidates(search, fused)
         return ranking.rank(candidates, self._intent)
 
-    def _candidates(self, search: _ShardSearch, fused: _Fusion) -> list[Candidate]:
+    def _candidates(self, search: _ShardSearch, fused: _Fusion) -> list[PossibleHit]:
         """Make candidates of all that was found in a shard."""
         view = search.view
         similar = (
@@ -304,7 +304,7 @@ class _Retrieval:
                 path = paths.get(entry.grp, "")
                 defines = entry.number in search.definers
                 candidates.append(
-                    Candidate(view.shard, entry, words, meaning, path, defines, fused(words, meaning))
+                    PossibleHit(view.shard, entry, words, meaning, path, defines, fused(words, meaning))
                 )
         return candidates
 
@@ -322,7 +322,7 @@ class _Retrieval:
         self._measure(search, [entry.number for entry in near])
         return [entry for entry in near if entry.number in search.similarities]
 
-    def _with_texts(self, candidates: Sequence[Candidate]) -> list[RankedItem]:
+    def _with_texts(self, candidates: Sequence[PossibleHit]) -> list[RankedItem]:
         texts = {
             shard: _read_texts(
                 search.view, [candidate.entry.number for candidate in candidates if candidate.shard == shard]

@@ -9,7 +9,7 @@ import msgspec
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.recall import Source
 from harnessd.memory.index import jobs
-from harnessd.memory.index.layout import BatchReport, ShardId
+from harnessd.memory.index.layout import IndexingReport, ShardId
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.projects.quotas import over_quota
@@ -114,7 +114,7 @@ def location_of(db: Reader, source: int) -> SourcePath | None:
     return SourcePath(*rows[0]) if rows else None
 
 
-def record_scan(db: Transaction, source: int, report: BatchReport) -> None:
+def record_scan(db: Transaction, source: int, report: IndexingReport) -> None:
     """Record what the indexer found in a source, or why it could not read it."""
     db.update("sources", source, problem=report.problem)
     if not report.problem:
@@ -122,14 +122,14 @@ def record_scan(db: Transaction, source: int, report: BatchReport) -> None:
         db.execute(sql, report.is_changed, report.files, report.chunks, as_json(report.skipped), source)
 
 
-def describe(db: Reader, source: int, progress: BatchReport | None) -> Source:
+def describe(db: Reader, source: int, progress: IndexingReport | None) -> Source:
     """Describe a source for clients. `progress` is the indexer's latest report, while it works on the source."""
     rows = db.rows("SELECT * FROM sources WHERE id = ?", source)
     if not rows:
         raise HarnessError(ErrorCode.NOT_FOUND, "That source has been removed.", "See `hctl source ls`.")
     row = rows[0]
     has_been_read = row["edition"] or row["problem"]
-    files = progress or BatchReport()
+    files = progress or IndexingReport()
     return Source(
         **{name: row[name] for name in ("path", "edition", "files", "chunks", "problem")},
         id=f"{source:x}",

@@ -15,7 +15,7 @@ from harness_protocol.events import digest
 from harness_protocol.projects import Evidence
 from harnessd.config.project import ProjectConfig
 from harnessd.execution import concealing, old_problems, schedule, verdicts
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git.repository import Saved
 from harnessd.proof.tampering import reported_tests
 from harnessd.workspace.spec import WorkspaceSpec
@@ -31,9 +31,9 @@ _SESSION_VARIABLE = re.compile(
 class OutcomeCache(Protocol):
     """Keeps outcomes beyond the life of a `Baseline`, by their keys."""
 
-    async def load(self, keys: Collection[str]) -> dict[str, Outcome]: ...
+    async def load(self, keys: Collection[str]) -> dict[str, CheckOutcome]: ...
 
-    async def save(self, outcomes: Mapping[str, Outcome]) -> None: ...
+    async def save(self, outcomes: Mapping[str, CheckOutcome]) -> None: ...
 
 
 class Baseline:
@@ -50,21 +50,21 @@ class Baseline:
         self._workspaces = workspaces
         self._must_pass = must_pass
         # By key. None stands for a check that was left out, because one that it needs had failed.
-        self._outcomes: dict[str, Outcome | None] = {}
+        self._outcomes: dict[str, CheckOutcome | None] = {}
         # The keys of the checks that this object ran itself, as opposed to taking them from the cache.
         self._fresh_keys: set[str] = set()
 
-    def known(self, spec: WorkspaceSpec) -> dict[str, Outcome]:
+    def known(self, spec: WorkspaceSpec) -> dict[str, CheckOutcome]:
         """Return the outcomes that are known so far, by the names of their checks. Hidden ones are concealed."""
         checks = spec.config.checks
         return {name: concealing.outcome(checks[name], whole) for name, whole in self._whole(spec).items()}
 
-    def lost_tests(self, spec: WorkspaceSpec, name: str, now: Outcome) -> int:
+    def lost_tests(self, spec: WorkspaceSpec, name: str, now: CheckOutcome) -> int:
         """Count a check's tests that ran on the base, and no longer do. It names none, and so suits a hidden one."""
         on_base = self._whole(spec).get(name)
         return len(reported_tests.weakened(on_base.tests, now.tests)) if on_base else 0
 
-    def _whole(self, spec: WorkspaceSpec) -> dict[str, Outcome]:
+    def _whole(self, spec: WorkspaceSpec) -> dict[str, CheckOutcome]:
         outcomes = {name: self._outcomes.get(self._key(spec, name)) for name in spec.config.checks}
         return {name: outcome for name, outcome in outcomes.items() if outcome}
 
@@ -79,7 +79,7 @@ class Baseline:
             judged.append(structs.replace(evidence, tree=self.base.tree))
         return judged
 
-    def has_problems_too(self, spec: WorkspaceSpec, name: str, now: Outcome) -> bool:
+    def has_problems_too(self, spec: WorkspaceSpec, name: str, now: CheckOutcome) -> bool:
         """Return whether the base has all the problems for which a linter fails now."""
         return old_problems.are_all_on_base(now, self._whole(spec).get(name))
 

@@ -17,7 +17,7 @@ from harness_protocol.events import digest
 from harness_protocol.runs import Concern, Finding, NewTest
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
-from harnessd.execution.verdicts import MAX_LISTED_TESTS, Outcome
+from harnessd.execution.verdicts import MAX_LISTED_TESTS, CheckOutcome
 from harnessd.git import trees
 from harnessd.git.repository import Saved, TreeEntry, listed, printable
 from harnessd.proof.baseline import Baseline
@@ -43,12 +43,12 @@ class ComparedTests:
     concerns: list[Concern]
     new_tests: list[NewTest]
     caveats: list[str]
-    on_base: Mapping[str, Outcome]
-    old_tests_on_work: Mapping[str, Outcome]
-    new_tests_on_base: Mapping[str, Outcome]
+    on_base: Mapping[str, CheckOutcome]
+    old_tests_on_work: Mapping[str, CheckOutcome]
+    new_tests_on_base: Mapping[str, CheckOutcome]
 
 
-def checks_in_doubt(on_base: Mapping[str, Outcome], work: PassedWork, files: ChangedFiles) -> list[str]:
+def checks_in_doubt(on_base: Mapping[str, CheckOutcome], work: PassedWork, files: ChangedFiles) -> list[str]:
     """List the checks that seem to have lost a test, or that skip one in a file which the work changed."""
     touched = {change.path for change in files.tests if change.old}
     doubted = []
@@ -371,7 +371,7 @@ def _is_compiled(file: str | None) -> bool:
     return file is not None and file.endswith((".go", ".rs"))
 
 
-def _tests_of(outcomes: Mapping[str, Outcome], name: str) -> list[TestResult]:
+def _tests_of(outcomes: Mapping[str, CheckOutcome], name: str) -> list[TestResult]:
     if name not in outcomes:
         return []
     return outcomes[name].tests

@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from harness_protocol.runs import NewTest
 from harnessd.config.project import ProjectConfig
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git import trees
 from harnessd.git.repository import Git, Saved
 from harnessd.proof.baseline import Baseline
@@ -90,7 +90,7 @@ async def try_tests(
     return await to_thread.run_sync(_fates, author.new_tests, results.outcomes)
 
 
-def _fates(tests: Sequence[NewTest], outcomes: dict[str, Outcome]) -> list[Fate]:
+def _fates(tests: Sequence[NewTest], outcomes: dict[str, CheckOutcome]) -> list[Fate]:
     found: dict[tuple[str, str], Fate] = {}
     for name, outcome in outcomes.items():
         functions = {result.id: reported_tests.function_of(result) for result in outcome.tests}
@@ -101,7 +101,7 @@ def _fates(tests: Sequence[NewTest], outcomes: dict[str, Outcome]) -> list[Fate]
     return [found.get((test.check, test.id), "not_loaded") for test in tests]
 
 
-def _fate_of_check(outcome: Outcome) -> Fate:
+def _fate_of_check(outcome: CheckOutcome) -> Fate:
     if outcome.status == 0:
         return "passed"
     if (

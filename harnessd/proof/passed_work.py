@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness_protocol.projects import Evidence
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git.repository import Change, Saved
 
 # Is told which slow step begins, and a sentence that says so.
@@ -18,7 +18,7 @@ class PassedWork:
 
     saved: Saved
     changes: Sequence[Change]  # from the base
-    outcomes: Mapping[str, Outcome]  # by the names of the checks
+    outcomes: Mapping[str, CheckOutcome]  # by the names of the checks
     must_pass: Sequence[str] = ()
     # All that a person has asked for: the task, their instructions and answers, and the criteria.
     task: str = ""

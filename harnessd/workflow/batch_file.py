@@ -30,7 +30,7 @@ _FRONT_MATTER = re.compile(r"---[ \t]*\n[\w-]+:.*?\n---[ \t]*(?=\n|$)", re.DOTAL
 
 
 @dataclass(frozen=True)
-class Item:
+class ListItem:
     """One item of the list. `parent` is the index of the item under which it is nested."""
 
     text: str
@@ -39,7 +39,7 @@ class Item:
     is_ticked: bool = False
 
 
-def parse(text: str, most: int) -> list[Item]:
+def parse(text: str, most: int) -> list[ListItem]:
     """The items in the file's order, ticked ones included. It refuses a file with more than `most`."""
     text = user_text.without_bom(text).replace("\r\n", "\n").replace("\r", "\n")
     front_matter = _FRONT_MATTER.match(text)
@@ -60,9 +60,9 @@ class _Draft:
     is_ticked: bool
     lines: list[str] = field(default_factory=list)
 
-    def finish(self) -> Item:
+    def finish(self) -> ListItem:
         text = "\n".join(self.lines).strip()
-        return Item(text, self.line, self.parent, self.is_ticked or not text)
+        return ListItem(text, self.line, self.parent, self.is_ticked or not text)
 
 
 class _Reader:
@@ -77,7 +77,7 @@ class _Reader:
         self._open: list[_Draft] = []
         self._follows_a_gap = False
 
-    def read(self) -> list[Item]:
+    def read(self) -> list[ListItem]:
         while self._position < len(self._lines):
             line = self._lines[self._position]
             if line.strip():

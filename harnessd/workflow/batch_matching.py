@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness_protocol.events import digest
-from harnessd.workflow.batch_file import Item
+from harnessd.workflow.batch_file import ListItem
 
 _DIGEST_CHARS = 24
 
@@ -32,7 +32,7 @@ class SentItem(NamedTuple):
     is_open: bool
 
 
-def keys_of(items: Sequence[Item]) -> list[ItemKey]:
+def keys_of(items: Sequence[ListItem]) -> list[ItemKey]:
     """The key of each item. Line breaks and ticks do not count, and twins are told apart by their order."""
     keys: list[ItemKey] = []
     twins: Counter[tuple[str | None, str]] = Counter()

@@ -28,7 +28,7 @@ from harnessd.execution.runners.gathering import Gathering
 from harnessd.execution.sandbox import refusals
 from harnessd.execution.sandbox.policy import Access
 from harnessd.execution.sandbox.refusals import SandboxRefused
-from harnessd.execution.verdicts import Outcome, is_listed, judge, says_only_that_tests_failed
+from harnessd.execution.verdicts import CheckOutcome, is_listed, judge, says_only_that_tests_failed
 from harnessd.git.repository import listed
 from harnessd.workspace.workspace import QUOTED_OUTPUT_CHARS, FinishedCommand, Workspace
 
@@ -37,7 +37,7 @@ _PYTEST_OPTIONS = "--continue-on-collection-errors --maxfail=0"
 _MAX_DIAGNOSED_FAILURES = 200
 
 
-async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()) -> Outcome:
+async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()) -> CheckOutcome:
     """Run a check with its retries, and return the outcome of the first try that passes, or else of the last.
 
     One that has `files` gets a checkout of its own, unless the workspace is the user's.
@@ -53,7 +53,7 @@ async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Se
 
 async def _run_with_retries(
     workspace: Workspace, name: str, check: Check, must_pass: Sequence[str]
-) -> Outcome:
+) -> CheckOutcome:
     failed_earlier: list[str] = []
     for tries in range(1, check.retries + 2):
         outcome = await _try_once(workspace, name, check)
@@ -68,7 +68,7 @@ async def _run_with_retries(
     return outcome
 
 
-async def cannot_start(workspace: Workspace, name: str, check: Check, outcome: Outcome) -> HarnessError:
+async def cannot_start(workspace: Workspace, name: str, check: Check, outcome: CheckOutcome) -> HarnessError:
     """Make the error for a check that could not start. Agents read errors too, so a hidden one's goes to a log."""
     error = _describe_obstacle(name, check, outcome)
     if not check.hidden:
@@ -83,7 +83,7 @@ def _log_name(name: str, check: Check) -> str:
     return f"check-{name}{logs.HIDDEN}" if check.hidden else f"check-{name}"
 
 
-def _describe_obstacle(name: str, check: Check, outcome: Outcome) -> HarnessError:
+def _describe_obstacle(name: str, check: Check, outcome: CheckOutcome) -> HarnessError:
     excerpt = excerpts.from_output(outcome.output_excerpt, QUOTED_OUTPUT_CHARS)
     if outcome.refusals:
         return SandboxRefused(
@@ -97,7 +97,7 @@ def _describe_obstacle(name: str, check: Check, outcome: Outcome) -> HarnessErro
     )
 
 
-async def _try_once(workspace: Workspace, name: str, check: Check) -> Outcome:
+async def _try_once(workspace: Workspace, name: str, check: Check) -> CheckOutcome:
     if workspace.restore:
         await to_thread.run_sync(workspace.restore)
     steps = await to_thread.run_sync(check_scripts.steps_behind, check, workspace.path)
@@ -148,11 +148,11 @@ def _expect_reports(check: Check, checkout: Path, report_folder: Path) -> Report
     return reports
 
 
-async def _refuse(workspace: Workspace, log_name: str, why: str, fix: str) -> Outcome:
+async def _refuse(workspace: Workspace, log_name: str, why: str, fix: str) -> CheckOutcome:
     """Give the outcome of a check that is not run at all, and say why in its log."""
     async with workspace.open_log(log_name) as log:
         log.line(why)
-    return Outcome(
+    return CheckOutcome(
         status=CANNOT_EXECUTE,
         ending="was not run",
         duration_s=0.0,
@@ -169,9 +169,9 @@ def _describe(
     steps: list[Step],
     finished: FinishedCommand,
     source: Reports | Gathering,
-) -> Outcome:
+) -> CheckOutcome:
     """Read a finished check's output and reports. Does blocking I/O."""
-    outcome = Outcome(
+    outcome = CheckOutcome(
         status=finished.status,
         ending=finished.ending,
         duration_s=finished.duration_s,
@@ -205,7 +205,7 @@ def _describe(
     return outcome
 
 
-def _read_reports(reports: Reports, outcome: Outcome) -> None:
+def _read_reports(reports: Reports, outcome: CheckOutcome) -> None:
     try:
         outcome.tests = reports.read()
     except BadReport as error:
@@ -214,7 +214,7 @@ def _read_reports(reports: Reports, outcome: Outcome) -> None:
         outcome.runners.append("mocha")
 
 
-def _read_gathered(gathering: Gathering, status: int, outcome: Outcome) -> None:
+def _read_gathered(gathering: Gathering, status: int, outcome: CheckOutcome) -> None:
     results = gathering.read(status)
     outcome.tests = results.tests
     outcome.runners += exit_statuses.runners_in(" ".join(results.runners))
@@ -232,7 +232,7 @@ def _with_clean_detail(workspace: Workspace, test: TestResult) -> TestResult:
 
 
 def _note_obstacles(
-    checkout: Path, check: Check, steps: list[Step], finished: FinishedCommand, outcome: Outcome
+    checkout: Path, check: Check, steps: list[Step], finished: FinishedCommand, outcome: CheckOutcome
 ) -> None:
     """Mark an outcome as one that could not start, if the way that the check is set up keeps it from passing."""
     if not outcome.tests or finished.status is None:
@@ -252,7 +252,7 @@ def _note_obstacles(
         outcome.could_start = says_only_that_tests_failed(check, outcome)
 
 
-def _note_refusals(check: Check, finished: FinishedCommand, outcome: Outcome) -> None:
+def _note_refusals(check: Check, finished: FinishedCommand, outcome: CheckOutcome) -> None:
     """Mark an outcome as one that could not start, if the sandbox explains all that is wrong with it."""
     if finished.report.excess:
         ending, outcome.fix = finished.report.excess

@@ -20,7 +20,7 @@ from harness_protocol.repositories import PRIVATE_GIT_DIR
 from harnessd.config.project import Check
 from harnessd.execution import hook_failures
 from harnessd.execution.sandbox.policy import Access
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git import checkouts, hooks, trees, worktree_links
 from harnessd.git.copies import Copies
 from harnessd.git.hooks import Hook
@@ -77,7 +77,7 @@ class HookCheckout:
 
     async def run(
         self, staging: Staging, arguments: Sequence[str] = (), *, stdin: str = "", message: str | None = None
-    ) -> Outcome | None:
+    ) -> CheckOutcome | None:
         """Run the hook, or return None if only the commit has it. A `message` goes in a file, which it is given."""
         program = await to_thread.run_sync(self._prepare, staging)
         if program is None:

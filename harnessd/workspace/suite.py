@@ -9,7 +9,7 @@ from harness_protocol.errors import HarnessError
 from harness_protocol.projects import Evidence
 from harnessd.config.project import Check
 from harnessd.execution import concealing, old_problems, schedule, verdicts
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.workspace.checks import cannot_start, run_check
 from harnessd.workspace.workspace import Workspace
 
@@ -25,9 +25,9 @@ class SuiteResults:
     """
 
     evidence: dict[str, Evidence] = field(default_factory=dict)
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    outcomes: dict[str, CheckOutcome] = field(default_factory=dict)
     whole_evidence: dict[str, Evidence] = field(default_factory=dict)
-    whole_outcomes: dict[str, Outcome] = field(default_factory=dict)
+    whole_outcomes: dict[str, CheckOutcome] = field(default_factory=dict)
     unstartable: HarnessError | None = None  # tells of the first check that could not start
 
 
@@ -41,7 +41,7 @@ class Suite:
     fail_fast: bool = False  # whether slow checks are left out once another has failed
     named_tests: Sequence[str] = ()  # the evidence says how each of these fared
     # Whether a failed check that has `only_new_problems` has none. It is given the check's name.
-    has_only_old_problems: Callable[[str, Outcome], bool] = lambda name, outcome: False
+    has_only_old_problems: Callable[[str, CheckOutcome], bool] = lambda name, outcome: False
 
     async def run(
         self,
@@ -71,7 +71,7 @@ class Suite:
                 await on_evidence(evidence)
         return results
 
-    def _judge(self, name: str, outcome: Outcome) -> Evidence:
+    def _judge(self, name: str, outcome: CheckOutcome) -> Evidence:
         evidence = verdicts.judge(name, self.checks[name], outcome, self.must_pass)
         if self.named_tests:
             evidence.named_tests = verdicts.fates(self.named_tests, self.checks[name], outcome)

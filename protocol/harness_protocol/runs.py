@@ -137,7 +137,7 @@ class Used(Struct, kw_only=True):
     version: str | None = None
 
 
-class Resolution(Struct, kw_only=True):
+class ConflictResolution(Struct, kw_only=True):
     """How a run's work was fitted to the commit `onto`, which an update brought in.
 
     `conflicts` is empty if the two merged cleanly, and failed together. `files` and `patch` are what was then changed
@@ -254,7 +254,7 @@ class Run(Struct, kw_only=True):
     lands_by_itself: bool = False
     behind: int = 0
     conflicts: list[str] = []
-    resolutions: list[Resolution] = []
+    resolutions: list[ConflictResolution] = []
 
 
 class RouteStep(Struct, kw_only=True):

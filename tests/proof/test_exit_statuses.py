@@ -6,7 +6,7 @@ from harness_protocol.errors import HarnessError
 from harnessd.config.project import Check, load_config
 from harnessd.execution import summaries, verdicts
 from harnessd.execution.junit import read_report
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from tests.support import shop
 from tests.support.world import toml
 
@@ -96,7 +96,7 @@ def test_known_failures_excuse_only_the_status_that_the_runner_gives_for_them(
 ):
     tests = report(tmp_path, *(f'<testcase name="{name}"><failure/></testcase>' for name in "ab"))
     check = Check(run=f"{runner} {{junit}}", known_failures=[test.id for test in tests])
-    outcome = Outcome(
+    outcome = CheckOutcome(
         status=exit_status, ending="ended", duration_s=1, log="", output_excerpt="", tests=tests
     )
     assert verdicts.judge("tests", check, outcome).status == verdict
@@ -114,7 +114,7 @@ def test_known_failures_excuse_only_the_status_that_the_runner_gives_for_them(
 def test_known_failures_do_not_excuse_the_status_of_a_step_that_tidies_up(tmp_path, command, verdict):
     tests = report(tmp_path, '<testcase name="a"><failure/></testcase>')
     check = Check(run=command, known_failures=[tests[0].id])
-    outcome = Outcome(status=1, ending="ended", duration_s=1, log="", output_excerpt="", tests=tests)
+    outcome = CheckOutcome(status=1, ending="ended", duration_s=1, log="", output_excerpt="", tests=tests)
     assert verdicts.judge("tests", check, outcome).status == verdict
 
 

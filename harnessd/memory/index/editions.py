@@ -10,7 +10,7 @@ from harnessd.memory import chunking, terms
 from harnessd.memory.index import files, items, layout, lexical
 from harnessd.memory.index.catalog import FileRecord, ItemCatalogWriter
 from harnessd.memory.index.items import IndexItem, IndexRecord
-from harnessd.memory.index.layout import BatchReport, BatchRequest, EditionMarker, ShardId
+from harnessd.memory.index.layout import IndexingReport, IndexingRequest, EditionMarker, ShardId
 from harnessd.store import schema
 from harnessd.store.transaction import Reader
 
@@ -96,7 +96,7 @@ def _publish(draft: _EditionDraft) -> None:
             layout.delete(other)
 
 
-def update_records(request: BatchRequest, folder: Path) -> BatchReport:
+def update_records(request: IndexingRequest, folder: Path) -> IndexingReport:
     """Index the next batch of a shard's messages or memories."""
     shard = request.shard
     deadline = time.monotonic() + _RECORDS_S
@@ -125,7 +125,7 @@ def update_records(request: BatchRequest, folder: Path) -> BatchReport:
         connection.rollback()
         draft.commit(floor)
         _publish(draft)
-        return BatchReport(is_changed=draft.is_changed, has_more=floor < last)
+        return IndexingReport(is_changed=draft.is_changed, has_more=floor < last)
 
 
 def _index_record(db: Reader, draft: _EditionDraft, record: IndexRecord) -> None:
@@ -137,7 +137,7 @@ def _index_record(db: Reader, draft: _EditionDraft, record: IndexRecord) -> None
         draft.add(items.of_record(db, draft.shard, record))
 
 
-def update_source(request: BatchRequest, folder: Path, tell: Callable[[BatchReport], None]) -> BatchReport:
+def update_source(request: IndexingRequest, folder: Path, tell: Callable[[IndexingReport], None]) -> IndexingReport:
     """Bring a source's shard up to date with its files, and `tell` the progress.
 
     A small change is one commit to the generation in use. Anything else builds a new one, in several batches.
@@ -145,7 +145,7 @@ def update_source(request: BatchRequest, folder: Path, tell: Callable[[BatchRepo
     try:
         listing = files.listing(request.path, request.name, request.state_folder)
     except files.SourceUnreadable as error:
-        return BatchReport(problem=str(error))
+        return IndexingReport(problem=str(error))
     current = layout.published(folder)
     newest = next(reversed(layout.generations(folder)), None)
     if current and current == newest and not request.afresh:
@@ -164,11 +164,11 @@ def _changed_paths(listing: files.SourceListing, known: Mapping[str, FileRecord]
 
 def _synchronize(
     draft: _EditionDraft,
-    request: BatchRequest,
+    request: IndexingRequest,
     listing: files.SourceListing,
-    tell: Callable[[BatchReport], None],
+    tell: Callable[[IndexingReport], None],
     deadline: float,
-) -> BatchReport:
+) -> IndexingReport:
     """Index the files that have changed, until the deadline. The generation is published only once it has all."""
     known = draft.catalog.files()
     total = len(listing.stamps)
@@ -180,12 +180,12 @@ def _synchronize(
         now = time.monotonic()
         if now > deadline:
             draft.commit()
-            return BatchReport(has_more=True, files_done=done, files_total=total)
+            return IndexingReport(has_more=True, files_done=done, files_total=total)
         if now > told_at + _PROGRESS_S:
-            tell(BatchReport(files_done=done, files_total=total))
+            tell(IndexingReport(files_done=done, files_total=total))
             told_at = now
         if _index_file(draft, listing, path, known.get(path)) and _is_over_quota(draft, request.max_chunks):
-            return BatchReport(
+            return IndexingReport(
                 problem="It has more chunks than the project may keep. Leave files out in .gitignore, "
                 "or raise `quotas.chunks` in config.toml."
             )
@@ -195,7 +195,7 @@ def _synchronize(
     is_new = layout.published(draft.generation.parent) != draft.generation
     draft.commit()
     _publish(draft)
-    return BatchReport(
+    return IndexingReport(
         is_changed=draft.is_changed or is_new,
         files=indexed_files,
         chunks=chunks,

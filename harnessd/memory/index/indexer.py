@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from harnessd.memory.index import editions, layout
-from harnessd.memory.index.layout import BatchReport, BatchRequest, IndexDamaged
+from harnessd.memory.index.layout import IndexingReport, IndexingRequest, IndexDamaged
 
 _NICENESS = 10
 
@@ -28,11 +28,11 @@ def main() -> None:
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     while True:
-        request = msgspec.json.decode(requests.get(), type=BatchRequest)
+        request = msgspec.json.decode(requests.get(), type=IndexingRequest)
         try:
             report = _run_batch(request)
         except Exception as error:
-            report = BatchReport(error=f"{type(error).__name__}: {error}")
+            report = IndexingReport(error=f"{type(error).__name__}: {error}")
         report.is_final = True
         _send(report)
 
@@ -44,11 +44,11 @@ def _read_requests(requests: queue.SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
-def _run_batch(request: BatchRequest) -> BatchReport:
+def _run_batch(request: IndexingRequest) -> IndexingReport:
     """Run one batch. A damaged shard is deleted, and started afresh."""
     folder = layout.shard_folder(Path(request.state_folder), request.shard)
 
-    def update() -> BatchReport:
+    def update() -> IndexingReport:
         if request.shard.kind == "chunk":
             return editions.update_source(request, folder, _send)
         return editions.update_records(request, folder)
@@ -60,7 +60,7 @@ def _run_batch(request: BatchRequest) -> BatchReport:
         return update()
 
 
-def _send(report: BatchReport) -> None:
+def _send(report: IndexingReport) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(report) + b"\n")
     sys.stdout.buffer.flush()
 

@@ -10,7 +10,7 @@ import msgspec
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from harnessd.memory.index.layout import BatchReport, BatchRequest
+from harnessd.memory.index.layout import IndexingReport, IndexingRequest
 from harnessd.work.waiting import Signal
 
 _REST_S = 3.0
@@ -47,8 +47,8 @@ class IndexerPool:
                 await _end(self._resting.popitem()[0])
 
     async def run_batch(
-        self, request: BatchRequest, on_progress: Callable[[BatchReport], None]
-    ) -> BatchReport:
+        self, request: IndexingRequest, on_progress: Callable[[IndexingReport], None]
+    ) -> IndexingReport:
         """Have an indexer run one batch, and return its final report. One that fails is ended."""
         if self._resting:
             process = self._resting.popitem()[0]
@@ -61,7 +61,7 @@ class IndexerPool:
             lines = BufferedByteReceiveStream(process.stdout)
             while True:
                 report = msgspec.json.decode(
-                    await lines.receive_until(b"\n", _MAX_REPORT_BYTES), type=BatchReport
+                    await lines.receive_until(b"\n", _MAX_REPORT_BYTES), type=IndexingReport
                 )
                 if report.is_final:
                     break

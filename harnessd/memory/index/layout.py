@@ -40,7 +40,7 @@ class EditionMarker(Struct, frozen=True):
     format: int = FORMAT
 
 
-class BatchRequest(Struct, kw_only=True):
+class IndexingRequest(Struct, kw_only=True):
     """What the daemon asks of an indexer: one batch of work on one shard."""
 
     shard: ShardId
@@ -54,7 +54,7 @@ class BatchRequest(Struct, kw_only=True):
     max_chunks: int | None = None
 
 
-class BatchReport(Struct, kw_only=True, omit_defaults=True):
+class IndexingReport(Struct, kw_only=True, omit_defaults=True):
     """An indexer's progress and, with `is_final`, the outcome of its batch. `folders` are those to watch."""
 
     is_final: bool = False

@@ -19,7 +19,7 @@ from harness_protocol.paths import make_private_folder
 from harnessd.memory import sources
 from harnessd.memory.index import jobs, layout
 from harnessd.memory.index.indexers import IndexerPool
-from harnessd.memory.index.layout import BatchReport, BatchRequest, IndexDamaged, ShardId
+from harnessd.memory.index.layout import IndexingReport, IndexingRequest, IndexDamaged, ShardId
 from harnessd.memory.watching import SourceWatcher
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction
@@ -69,7 +69,7 @@ class IndexManager:
         self.advanced = Signal()
         self.priorities: Counter[IndexPriority] = Counter()
         # The latest report for each source that is being indexed.
-        self.progress: dict[ShardId, BatchReport] = {}
+        self.progress: dict[ShardId, IndexingReport] = {}
         # Shards that may have items without a vector.
         self.maybe_unembedded: set[ShardId] = set()
         self.watcher = SourceWatcher(self.request)
@@ -224,10 +224,10 @@ class IndexManager:
             with anyio.CancelScope(deadline=until):
                 await self.advanced.upcoming().wait()
 
-    async def _run_batch(self, shard: ShardId) -> BatchReport:
+    async def _run_batch(self, shard: ShardId) -> IndexingReport:
         request = await self._make_request(shard)
         if request is None:
-            return BatchReport()
+            return IndexingReport()
         # A source keeps its old generation in use while it is rebuilt. Other shards have their overlay for that.
         if shard in self._damaged or (shard in self._afresh and not request.afresh):
             await self._delete(shard)
@@ -247,12 +247,12 @@ class IndexManager:
         self.maybe_unembedded.add(shard)
         return report
 
-    async def _make_request(self, shard: ShardId) -> BatchRequest | None:
+    async def _make_request(self, shard: ShardId) -> IndexingRequest | None:
         """Make the request for a shard's next batch. None for a source that has been removed."""
         urgent = [
             priority.thread for priority in self.priorities if priority.shard == shard and priority.thread
         ]
-        request = BatchRequest(
+        request = IndexingRequest(
             shard=shard, state_folder=str(self.state), database=str(self._store.path), urgent=urgent
         )
         if shard.kind == "chunk":

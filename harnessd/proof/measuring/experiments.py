@@ -19,7 +19,7 @@ from anyio import to_thread
 from harnessd.clock import Clock
 from harnessd.execution import summaries
 from harnessd.execution.junit import TestResult
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.proof.measuring import kills, mutant_queue
 from harnessd.proof.measuring.attribution import Attribution
 from harnessd.proof.measuring.measurement import Fate, Measurement, Mutant, ReachingTests, Witness
@@ -46,7 +46,7 @@ class Subject:
     targets: Sequence[ChangedStatement]
     # Unchanged files beside the changed ones. If tests load these, they could have loaded a changed one too.
     neighbours: Sequence[ParsedFile]
-    outcomes: Mapping[str, Outcome]  # of the checks that run tests, on the work
+    outcomes: Mapping[str, CheckOutcome]  # of the checks that run tests, on the work
     new_tests: Collection[Witness]
     repaired_tests: Collection[Witness]
     has_changed_tests: bool
@@ -241,7 +241,7 @@ class Experiments:
         return Mutant(target, mutation, fate, tuple(killers))
 
     def _judge(
-        self, name: str, outcome: Outcome, wanted: Sequence[TestResult], was_reached: bool
+        self, name: str, outcome: CheckOutcome, wanted: Sequence[TestResult], was_reached: bool
     ) -> tuple[Fate, list[Witness]]:
         tests = self._tests(name)
         if not tests:
@@ -299,7 +299,7 @@ class Experiments:
         return self._subject.outcomes[name].tests
 
 
-def _passing(outcome: Outcome) -> set[str]:
+def _passing(outcome: CheckOutcome) -> set[str]:
     """Name the functions of which some case passed, and none failed in any try."""
     flaky = set(outcome.failed_earlier)
     passed = {function_of(test) for test in outcome.tests if test.status == "passed"}

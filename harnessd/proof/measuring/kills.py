@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from harnessd.execution import summaries
 from harnessd.execution.junit import TestResult
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.proof.measuring.measurement import Fate
 from harnessd.proof.tampering.reported_tests import function_of
 
@@ -29,7 +29,7 @@ _LAST_ERROR = re.compile(r"^E +(?!Assertion)[\w.]+(?:Error|Exception): ", re.MUL
 
 
 def judge_tests(
-    outcome: Outcome, wanted: Sequence[TestResult], passing: Collection[str], new: Collection[str]
+    outcome: CheckOutcome, wanted: Sequence[TestResult], passing: Collection[str], new: Collection[str]
 ) -> tuple[Fate, list[TestResult]]:
     """Judge a run by its tests, and list those that failed through the mutant.
 
@@ -54,7 +54,7 @@ def judge_tests(
     return "unjudged", []
 
 
-def judge_output(outcome: Outcome, *, was_seen_running: bool, has_new_tests: bool) -> Fate:
+def judge_output(outcome: CheckOutcome, *, was_seen_running: bool, has_new_tests: bool) -> Fate:
     """Judge the run of a check that names no tests."""
     output = outcome.output_excerpt
     if outcome.status == 0:

@@ -24,7 +24,7 @@ from harnessd.config.values import as_text, seconds
 from harnessd.execution import schedule
 from harnessd.execution.junit import TestResult
 from harnessd.execution.sandbox.policy import Access
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.proof.measuring.narrowing import Narrowing, narrow
 from harnessd.syntax.probes import Note, read_notes
 from harnessd.workspace.checks import run_check
@@ -41,7 +41,7 @@ _LINTS = re.compile(r"lint|format|fmt|\b(?:ruff|mypy|pyright|flake8|black|pretti
 class CheckRun(NamedTuple):
     """What came of one run of a check."""
 
-    outcome: Outcome
+    outcome: CheckOutcome
     notes: set[Note]
 
 

@@ -13,7 +13,7 @@ from anyio import to_thread
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Concern, NewTest
 from harnessd.execution import schedule, summaries
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git.repository import listed
 from harnessd.proof.changed_files import MAX_LISTED, ChangedFiles
 from harnessd.proof.measuring import gaps, surroundings, turned_green
@@ -36,10 +36,10 @@ class CheckedChange:
     commit: str  # of the work
     paths: Sequence[str]  # all that it changes
     files: ChangedFiles
-    on_base: Mapping[str, Outcome]
-    on_work: Mapping[str, Outcome]
-    old_tests_on_work: Mapping[str, Outcome]
-    new_tests_on_base: Mapping[str, Outcome]
+    on_base: Mapping[str, CheckOutcome]
+    on_work: Mapping[str, CheckOutcome]
+    old_tests_on_work: Mapping[str, CheckOutcome]
+    new_tests_on_base: Mapping[str, CheckOutcome]
     new_tests: Sequence[NewTest]
     hollow_tests: Collection[Witness]  # the new tests that a concern calls hollow
     is_refactoring: bool  # whether the task is to keep the behaviour as it is

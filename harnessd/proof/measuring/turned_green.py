@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from harnessd.config.patterns import matcher
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.proof.changed_code import ChangedCode
 from harnessd.proof.measuring.measurement import Witness
 from harnessd.proof.tampering.reported_tests import function_of, lacks_a_name
@@ -35,7 +35,7 @@ class Repairs:
 
 
 def find_repairs(
-    on_base: Mapping[str, Outcome], on_work: Mapping[str, Outcome], replayed: Mapping[str, Outcome]
+    on_base: Mapping[str, CheckOutcome], on_work: Mapping[str, CheckOutcome], replayed: Mapping[str, CheckOutcome]
 ) -> Repairs:
     """Compare each check's outcomes. `replayed` are those of the base's tests on the new code, where they were run.
 
@@ -54,7 +54,7 @@ def find_repairs(
     return repairs
 
 
-def _repaired_tests(name: str, before: Outcome, now: Outcome, replay: Outcome | None) -> dict[Witness, str]:
+def _repaired_tests(name: str, before: CheckOutcome, now: CheckOutcome, replay: CheckOutcome | None) -> dict[Witness, str]:
     failed = {test.id: test.detail for test in before.tests if test.has_failed}
     unloaded = {test.file for test in before.tests if test.has_failed and test.is_whole_file}
     known = {function_of(test) for test in before.tests}

@@ -6,7 +6,7 @@ from typing import Self
 
 from harness_protocol.projects import Evidence, Location
 from harnessd.execution.symptoms import LOW_COVERAGE
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Failures:
     test_files: Collection[str | None] = ()  # those with a test that fails on the base
 
     @classmethod
-    def of(cls, on_base: Mapping[str, Outcome], earlier: Sequence[Evidence]) -> Self:
+    def of(cls, on_base: Mapping[str, CheckOutcome], earlier: Sequence[Evidence]) -> Self:
         failed = [outcome for outcome in on_base.values() if outcome.status != 0]
         faults = [outcome.other_fault for outcome in failed] + [evidence.reason for evidence in earlier]
         linted = [outcome for outcome in failed if not any(test.has_failed for test in outcome.tests)]

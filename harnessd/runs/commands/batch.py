@@ -19,7 +19,7 @@ from harnessd.runs.state import batches, dependencies, merge_queue, records, run
 from harnessd.runs.worktrees import run_branch
 from harnessd.store.transaction import Commit, Reader, Transaction, exact_json
 from harnessd.workflow import batch_matching, states
-from harnessd.workflow.batch_file import Item
+from harnessd.workflow.batch_file import ListItem
 from harnessd.workflow.batch_matching import ItemKey
 from harnessd.workflow.contract import Contract
 
@@ -30,7 +30,7 @@ _MAX_TITLE_CHARS = 200
 class BatchRequest:
     """A list of tasks. `common` says how each is run, and has no task of its own."""
 
-    items: Sequence[Item]
+    items: Sequence[ListItem]
     path: str | None
     common: RunRequest
     base: str | None = None
@@ -91,7 +91,7 @@ def name_of(path: str | None, root: Path) -> str:
     return path
 
 
-def _require_usable(items: Sequence[Item]) -> None:
+def _require_usable(items: Sequence[ListItem]) -> None:
     if not items:
         raise HarnessError(
             ErrorCode.INVALID_PARAMS,

@@ -20,7 +20,7 @@ _HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 _INTRODUCTION = "Act on each of these comments on your diff. Below its place are the lines that it is about."
 
 
-class Place(NamedTuple):
+class PatchRow(NamedTuple):
     """What a row of a patch is about. A heading has no `line`, and a removed line has its number in the old file."""
 
     path: str
@@ -60,7 +60,7 @@ def describe(patch: str, comments: Sequence[DiffComment]) -> list[str]:
     return sections
 
 
-def _name(path: str, places: Sequence[Place]) -> str:
+def _name(path: str, places: Sequence[PatchRow]) -> str:
     if not places:
         return path
     present = [place for place in places if not place.is_removed]
@@ -71,7 +71,7 @@ def _name(path: str, places: Sequence[Place]) -> str:
     return name if present else f"{name} (removed; numbered as before the change)"
 
 
-def _places_of(rows: Sequence[str]) -> list[Place]:
+def _places_of(rows: Sequence[str]) -> list[PatchRow]:
     places = []
     path = ""
     old_line = new_line = 0
@@ -85,12 +85,12 @@ def _places_of(rows: Sequence[str]) -> list[Place]:
             old_line, new_line = int(hunk[1]), int(hunk[2])
             is_in_hunk = True
         if not is_in_hunk or hunk or row.startswith("\\"):
-            places.append(Place(path))
+            places.append(PatchRow(path))
         elif row.startswith("-"):
-            places.append(Place(path, old_line, is_removed=True))
+            places.append(PatchRow(path, old_line, is_removed=True))
             old_line += 1
         else:
-            places.append(Place(path, new_line))
+            places.append(PatchRow(path, new_line))
             new_line += 1
             if not row.startswith("+"):
                 old_line += 1

@@ -8,7 +8,7 @@ from harnessd.git.repository import Saved
 from harnessd.runs.engine import following
 from harnessd.runs.engine.following import Family, Intake, Update
 from harnessd.runs.state import batches, records, run_queue, usage_limits
-from harnessd.runs.state.run_queue import Wait
+from harnessd.runs.state.run_queue import HoldReason
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import joining
 from harnessd.runs.worktrees.worktree import Worktree
@@ -61,10 +61,10 @@ class Beginner:
 
         await self.store.write(begin_run)
 
-    def _over_quota(self, db: Transaction, run: RunRecord) -> Wait | None:
+    def _over_quota(self, db: Transaction, run: RunRecord) -> HoldReason | None:
         if records.count_worktrees(db, run.checkout.git_dir) < self.max_worktrees:
             return None
-        return Wait(
+        return HoldReason(
             "quota",
             f"Held: this project has all the worktrees that it may (quotas.worktrees = {self.max_worktrees}).",
             "Merge some runs, or cancel some and run `hctl gc`. This run then begins by itself.",

@@ -31,7 +31,7 @@ from harnessd.runs.engine.preconditions import Superseded
 from harnessd.runs.state import merge_queue, records, run_queue, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.run_queue import Place, PlaceChanged
+from harnessd.runs.state.run_queue import QueuePosition, PlaceChanged
 from harnessd.runs.state.transitions import ClientEnvReleased, PhasesInterrupted, StateChanged
 from harnessd.runs.worktrees.vacating import settle_leftovers
 from harnessd.store.transaction import Transaction
@@ -47,7 +47,7 @@ _MAX_SLEEP_S = 60.0
 _SHUTDOWN_WRITE_S = 5.0
 # Further back, a run still shows why it waits, but a long queue does not cost an event for each at every start.
 _MAX_TOLD_OF_WAITING = 100
-_UNDER_WAY = Place(run_queue.BEGUN, may_start=True)
+_UNDER_WAY = QueuePosition(run_queue.BEGUN, may_start=True)
 _log = logging.getLogger(__name__)
 
 
@@ -72,7 +72,7 @@ class Engine:
         self._activity = activity
         self._drivers: dict[str, anyio.CancelScope] = {}
         # Those of the runs that have not begun.
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, QueuePosition] = {}
         # The runs at the head of a merge queue. Each has a slot apart, or all that is to land after it would wait
         # for other runs' agents.
         self._heads: set[str] = set()
@@ -148,7 +148,7 @@ class Engine:
             self._start_driver(run_id)
         self._activity.announce_change()
 
-    def _place(self, run_id: str) -> Place:
+    def _place(self, run_id: str) -> QueuePosition:
         return self._places.get(run_id, _UNDER_WAY)
 
     def _start_driver(self, run_id: str) -> None:

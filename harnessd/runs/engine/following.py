@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from harnessd.git.repository import Git, listed
 from harnessd.runs.state import dependencies, parent_work, records, run_queue, updates
-from harnessd.runs.state.dependencies import Dependency
+from harnessd.runs.state.dependencies import ParentLink
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.runs.worktrees import joining
 from harnessd.runs.worktrees.worktrees import Worktrees
@@ -23,12 +23,12 @@ class Family:
     """A run and its parents, as they were read at one moment."""
 
     run: RunRecord
-    entry: run_queue.Entry
+    entry: run_queue.BaseFacts
     parents: list[RunRecord]
-    links: list[Dependency]
+    links: list[ParentLink]
 
     @property
-    def changed(self) -> list[tuple[Dependency, RunRecord]]:
+    def changed(self) -> list[tuple[ParentLink, RunRecord]]:
         pairs = zip(self.links, self.parents, strict=True)
         return [(link, parent) for link, parent in pairs if parent_work.has_changed(link, parent)]
 

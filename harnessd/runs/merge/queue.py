@@ -23,7 +23,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.runs.merge import admission
 from harnessd.runs.merge.lander import Lander
-from harnessd.runs.merge.rounds import Rounds
+from harnessd.runs.merge.rounds import MergeRounds
 from harnessd.runs.state import merge_queue, records
 from harnessd.runs.state.merge_queue import QueueChanged, QueueEntry
 from harnessd.runs.state.transitions import StateChanged
@@ -102,7 +102,7 @@ class MergeQueue:
         return any(entry.status == "waiting" for entries in queues.values() for entry in entries)
 
     async def _work(self, destination: _Destination, worker: _Worker) -> None:
-        rounds = Rounds(self._lander, destination.branch)
+        rounds = MergeRounds(self._lander, destination.branch)
         try:
             while worker.is_due:
                 worker.is_due = False
@@ -120,7 +120,7 @@ class MergeQueue:
         finally:
             del self._workers[destination]
 
-    async def _perform_round(self, destination: _Destination, worker: _Worker, rounds: Rounds) -> bool:
+    async def _perform_round(self, destination: _Destination, worker: _Worker, rounds: MergeRounds) -> bool:
         async def read_entries() -> list[QueueEntry]:
             return (await self._store.read(_read_queues)).get(destination, [])
 
@@ -151,7 +151,7 @@ def _read_queues(db: Reader) -> dict[_Destination, list[QueueEntry]]:
     return queues
 
 
-async def _stop_all(rounds: Rounds, entries: Sequence[QueueEntry], error: Exception) -> None:
+async def _stop_all(rounds: MergeRounds, entries: Sequence[QueueEntry], error: Exception) -> None:
     if isinstance(error, OSError):
         problem = HarnessError(
             ErrorCode.BLOCKED, f"The run's files cannot be used: {error}.", "Fix that, and merge again."

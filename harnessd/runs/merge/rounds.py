@@ -30,7 +30,7 @@ _PAUSE_AFTER_A_REFUSAL_S = 1.0
 
 
 @dataclass
-class Rounds:
+class MergeRounds:
     """Performs the rounds of one target's queue. What it remembers between them only bounds and spares work."""
 
     lander: Lander

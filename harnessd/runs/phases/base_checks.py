@@ -14,7 +14,7 @@ from harnessd.clock import Stopwatch
 from harnessd.config.project import Check
 from harnessd.execution import concealing, verdicts
 from harnessd.execution.sandbox import refusals
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git.repository import listed
 from harnessd.proof.baseline import unconditional_checks
 from harnessd.runs.phases.context import PhaseContext
@@ -83,7 +83,7 @@ def _gist(result: Evidence) -> tuple[str, str, int, int]:
 
 
 def _absent_tests(
-    must_pass: Sequence[str], checks: Mapping[str, Check], outcomes: Mapping[str, Outcome]
+    must_pass: Sequence[str], checks: Mapping[str, Check], outcomes: Mapping[str, CheckOutcome]
 ) -> list[str]:
     """List the tests that must pass and that the base lacks, each with a likely spelling if there is one."""
     if any(check.may_list_tests and (check.hidden or name not in outcomes) for name, check in checks.items()):

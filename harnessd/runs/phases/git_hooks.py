@@ -16,7 +16,7 @@ from harnessd.config.project import FILE_NAME, ProjectConfig
 from harnessd.execution import excerpts, hook_failures, verdicts
 from harnessd.execution.sandbox import refusals
 from harnessd.execution.sandbox.refusals import NETWORK
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.git import hooks, trees
 from harnessd.git.hooks import Hook
 from harnessd.git.repository import Change, Git, listed, printable
@@ -206,7 +206,7 @@ def leave_out(config: ProjectConfig, name: str) -> str:
     return f"leave the hook out with `git_hooks = [{others}]` at the top of {FILE_NAME}"
 
 
-def _require_start(hook: Hook, outcome: Outcome, config: ProjectConfig) -> None:
+def _require_start(hook: Hook, outcome: CheckOutcome, config: ProjectConfig) -> None:
     """Raise BLOCKED if a hook lacked a program, or something that the sandbox kept from it."""
     if outcome.could_start:
         return
@@ -220,5 +220,5 @@ def _require_start(hook: Hook, outcome: Outcome, config: ProjectConfig) -> None:
     raise HarnessError(ErrorCode.BLOCKED, message, f"{fix} Or {leave_out(config, hook.name)}.")
 
 
-def _quote(outcome: Outcome) -> str:
+def _quote(outcome: CheckOutcome) -> str:
     return excerpts.from_output(outcome.output_excerpt, QUOTED_OUTPUT_CHARS)

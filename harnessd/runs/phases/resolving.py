@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from anyio import to_thread
 
-from harness_protocol.runs import Concern, Resolution
+from harness_protocol.runs import Concern, ConflictResolution
 from harnessd.git import diffs
 from harnessd.git.repository import Git, printable
 from harnessd.proof import dropped_sides
@@ -124,7 +124,7 @@ async def record_resolution(context: PhaseContext, tree: str) -> list[Concern]:
         return []
     git = context.workspaces.project_git(context.spec)
     edits = await to_thread.run_sync(diffs.between, git, snapshot.run.id, str(update.merged), tree)
-    resolution = Resolution(
+    resolution = ConflictResolution(
         onto=update.onto,
         reason=update.reason,
         conflicts=[printable(path) for path in update.conflicted_paths],

@@ -8,7 +8,7 @@ from anyio import to_thread
 from msgspec import structs
 
 from harnessd.clock import Clock, rfc3339
-from harnessd.execution.verdicts import Outcome
+from harnessd.execution.verdicts import CheckOutcome
 from harnessd.projects.changes import ProjectForgotten
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
@@ -24,17 +24,17 @@ class StoredOutcomes:
     store: Store
     clock: Clock
 
-    async def load(self, keys: Collection[str]) -> dict[str, Outcome]:
+    async def load(self, keys: Collection[str]) -> dict[str, CheckOutcome]:
         oldest = rfc3339(self.clock.wall() - KEPT_FOR_S)
 
-        def read_outcomes(db: Reader) -> dict[str, Outcome]:
+        def read_outcomes(db: Reader) -> dict[str, CheckOutcome]:
             sql = "SELECT outcome FROM baselines WHERE key = ? AND created_at > ?"
             found = {key: db.value(sql, key, oldest) for key in keys}
-            return {key: msgspec.json.decode(text, type=Outcome) for key, text in found.items() if text}
+            return {key: msgspec.json.decode(text, type=CheckOutcome) for key, text in found.items() if text}
 
         return await self.store.read(read_outcomes)
 
-    async def save(self, outcomes: Mapping[str, Outcome]) -> None:
+    async def save(self, outcomes: Mapping[str, CheckOutcome]) -> None:
         texts = await to_thread.run_sync(lambda: {key: _encode(outcome) for key, outcome in outcomes.items()})
 
         def cache_baseline(db: Transaction) -> None:
@@ -53,7 +53,7 @@ def on_forgotten(db: Transaction, _forgotten: ProjectForgotten) -> None:
     empty_cache(db)
 
 
-def _encode(outcome: Outcome) -> Verbatim:
+def _encode(outcome: CheckOutcome) -> Verbatim:
     """Encode an outcome, less the details of its tests' failures."""
     tests = [test._replace(detail="") for test in outcome.tests]
     return as_json(structs.replace(outcome, tests=tests))

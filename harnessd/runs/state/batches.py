@@ -88,7 +88,7 @@ def sent_items(db: Reader, git_dir: str) -> list[SentItem]:
     ]
 
 
-def over_budget(db: Reader, batch_id: str | None) -> run_queue.Wait | None:
+def over_budget(db: Reader, batch_id: str | None) -> run_queue.HoldReason | None:
     """Why no agent of a batch may take another turn, if its budget is used up."""
     if batch_id is None:
         return None
@@ -107,7 +107,7 @@ def over_budget(db: Reader, batch_id: str | None) -> run_queue.Wait | None:
     else:
         return None
     fix = f"To go on, send the list again with a larger total: `hctl run --batch {batch.name} {option} N`."
-    return run_queue.Wait("budget", f"The budget of its batch is used up ({used}).", fix)
+    return run_queue.HoldReason("budget", f"The budget of its batch is used up ({used}).", fix)
 
 
 def block_if_over_budget(db: Transaction, run_id: str) -> None:

@@ -16,7 +16,7 @@ _TRIES = """WITH RECURSIVE
 _ENDED_UNPROVED = ("FAILED", "CANCELLED")
 
 
-class Dependency(Struct, kw_only=True):
+class ParentLink(Struct, kw_only=True):
     """A run's link to one parent, with the parent's work as the run last took it in."""
 
     parent: str
@@ -42,8 +42,8 @@ def ancestors(db: Reader, run_id: str) -> list[str]:
     return [ancestor for (ancestor,) in db.rows(_ANCESTORS, run_id)]
 
 
-def of(db: Reader, run_id: str) -> list[Dependency]:
-    return db.records(Dependency, "SELECT * FROM dependencies WHERE run = ? ORDER BY rowid", run_id)
+def of(db: Reader, run_id: str) -> list[ParentLink]:
+    return db.records(ParentLink, "SELECT * FROM dependencies WHERE run = ? ORDER BY rowid", run_id)
 
 
 def may_follow(db: Reader, run_id: str) -> bool:
@@ -78,7 +78,7 @@ def add(db: Transaction, run_id: str, parent: str) -> None:
     db.execute("INSERT OR IGNORE INTO dependencies (run, parent) VALUES (?, ?)", run_id, parent)
 
 
-def record_seen(db: Transaction, run_id: str, seen: Dependency) -> None:
+def record_seen(db: Transaction, run_id: str, seen: ParentLink) -> None:
     sql = (
         "UPDATE dependencies SET seen_commit = ?, seen_tree = ?, seen_landed = ? WHERE run = ? AND parent = ?"
     )

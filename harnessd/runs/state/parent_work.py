@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness_protocol.runs import RunState
 from harnessd.runs.state import dependencies, records
-from harnessd.runs.state.dependencies import Dependency
+from harnessd.runs.state.dependencies import ParentLink
 from harnessd.runs.state.snapshot import RunRecord
 from harnessd.store.transaction import Reader
 from harnessd.workflow import states
@@ -32,9 +32,9 @@ def unlanded_parents(db: Reader, run_id: str) -> list[str]:
     return [parent.id for parent in parents if not has_landed(parent) and parent.state in states.LIVE]
 
 
-def as_seen(parent: RunRecord) -> Dependency:
+def as_seen(parent: RunRecord) -> ParentLink:
     """The link of a run that has a proved parent's present work."""
-    return Dependency(
+    return ParentLink(
         parent=parent.id,
         seen_commit=parent.merged_commit or parent.head,
         seen_tree=parent.tree,
@@ -42,7 +42,7 @@ def as_seen(parent: RunRecord) -> Dependency:
     )
 
 
-def has_changed(link: Dependency, parent: RunRecord) -> bool:
+def has_changed(link: ParentLink, parent: RunRecord) -> bool:
     """Whether a parent has landed, or has other work, since the run took it in."""
     return not link.seen_landed and (has_landed(parent) or link.seen_tree != parent.tree)
 

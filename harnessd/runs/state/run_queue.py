@@ -32,21 +32,21 @@ _WAITING = "NOT has_begun AND state NOT IN ('COMPLETE', 'FAILED', 'CANCELLED')"
 _IN_ORDER = "ORDER BY priority DESC, position"
 
 
-class Entry(Struct, kw_only=True):
+class BaseFacts(Struct, kw_only=True):
     """What a run's row says about its base."""
 
     is_base_named: bool = False
     is_tangled: bool = False
 
 
-class Place(NamedTuple):
+class QueuePosition(NamedTuple):
     """How a run asks for a slot, and whether it may now."""
 
     rank: Rank
     may_start: bool
 
 
-class Wait(NamedTuple):
+class HoldReason(NamedTuple):
     """Why a run does not begin. `held_by` is the ancestor that has stopped."""
 
     hold: Hold | None = None
@@ -60,7 +60,7 @@ class PlaceChanged:
     """Announced when a run's place, or what it waits for, may have changed."""
 
     run_id: str
-    place: Place
+    place: QueuePosition
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ def enter_retry(db: Transaction, run_id: str, old_id: str) -> None:
         updates.inherit_requests(db, run_id, old_id)
 
 
-def entry(db: Reader, run_id: str) -> Entry:
-    return next(iter(db.records(Entry, "SELECT * FROM queue WHERE run = ?", run_id)), Entry())
+def entry(db: Reader, run_id: str) -> BaseFacts:
+    return next(iter(db.records(BaseFacts, "SELECT * FROM queue WHERE run = ?", run_id)), BaseFacts())
 
 
 def update(db: Transaction, run_id: str, **columns: object) -> None:
@@ -102,7 +102,7 @@ def count_waiting(db: Reader) -> int:
     return int(db.value(f"SELECT count(*) FROM queue JOIN runs ON id = run WHERE {_WAITING}"))
 
 
-def places(db: Reader) -> dict[str, Place]:
+def places(db: Reader) -> dict[str, QueuePosition]:
     """The place of each run that has not begun."""
     rows = db.rows(f"SELECT queue.*, state FROM queue JOIN runs ON id = run WHERE {_WAITING}")
     return {row["run"]: _place_of(row) for row in rows}
@@ -116,9 +116,9 @@ def causes_of_holds(db: Reader) -> dict[str, str]:
     return {row[0]: row[1] for row in db.rows(sql)}
 
 
-def _place_of(row: sqlite3.Row) -> Place:
+def _place_of(row: sqlite3.Row) -> QueuePosition:
     rank = BEGUN if row["has_begun"] else (1, -row["priority"], row["position"])
-    return Place(rank, may_start=row["state"] in states.WORKING and not row["hold"])
+    return QueuePosition(rank, may_start=row["state"] in states.WORKING and not row["hold"])
 
 
 def come_after(db: Transaction, run_id: str, parent_id: str) -> None:
@@ -156,7 +156,7 @@ def mark_begun(db: Transaction, run_id: str) -> None:
     _announce(db, run_id)
 
 
-def hold(db: Transaction, run_id: str, wait: Wait) -> None:
+def hold(db: Transaction, run_id: str, wait: HoldReason) -> None:
     """Hold a run whose turn has come for a cause of its own, until `release`."""
     _record_wait(db, run_id, wait)
     review(db, dependencies.children(db, run_id))
@@ -165,7 +165,7 @@ def hold(db: Transaction, run_id: str, wait: Wait) -> None:
 def release(db: Transaction, run_ids: Sequence[str]) -> None:
     """Let runs that `hold` held try again."""
     for run_id in run_ids:
-        _record_wait(db, run_id, Wait())
+        _record_wait(db, run_id, HoldReason())
     review(db, [*run_ids, *(child for run_id in run_ids for child in dependencies.children(db, run_id))])
 
 
@@ -191,7 +191,7 @@ def review_after_transition(db: Transaction, transition: Transition) -> None:
             dependencies.inherit_parents(db, child, run.id)
     if run.hold in ("quota", "budget") and run.is_driven:
         # It was resumed, and finds out anew when its turn comes.
-        _record_wait(db, run.id, Wait())
+        _record_wait(db, run.id, HoldReason())
     review(db, [run.id, *children])
     if not run.has_begun:
         _announce(db, run.id)
@@ -229,36 +229,36 @@ def finish_following(db: Transaction, run_id: str) -> None:
     _tell_if_settled(db, run_id)
 
 
-def _wait_for_parents(parents: Sequence[RunRecord]) -> Wait:
+def _wait_for_parents(parents: Sequence[RunRecord]) -> HoldReason:
     """What a run that has not begun waits for, given its parents. Pure."""
     unproved = [parent for parent in parents if not parent_work.is_proved(parent)]
     for parent in unproved:
         if parent.is_held and parent.held_by:
             # The same words all the way down, so that each descendant names the run to act on.
-            return Wait("stopped_parent", parent.hold_reason, parent.hold_hint, parent.held_by)
+            return HoldReason("stopped_parent", parent.hold_reason, parent.hold_hint, parent.held_by)
         if not parent.is_working:
             return _held_by(parent)
     if unproved:
         names = listed([parent.id for parent in unproved], 5)
-        return Wait("parents", f"Waiting for {names} to be proved.")
-    return Wait()
+        return HoldReason("parents", f"Waiting for {names} to be proved.")
+    return HoldReason()
 
 
-def _held_by(stopped: RunRecord) -> Wait:
+def _held_by(stopped: RunRecord) -> HoldReason:
     reason = (
         f"Held: it comes after run {stopped.id}, which is {'held' if stopped.is_held else stopped.state}."
     )
     step = f"See what that waits for: `hctl show {stopped.id}`."
     if stopped.state in states.FINAL:
         step = f"Go on with that: `hctl retry {stopped.id}`."
-    return Wait("stopped_parent", reason, f"{step} Once it is proved, this run begins by itself.", stopped.id)
+    return HoldReason("stopped_parent", reason, f"{step} Once it is proved, this run begins by itself.", stopped.id)
 
 
 def _review_waiting(db: Transaction, run: RunRecord, parents: Sequence[RunRecord]) -> bool:
     wait = _wait_for_parents(parents)
     if wait.hold is None and run.hold in ("quota", "budget"):
         return False
-    if wait == Wait(run.hold, run.hold_reason, run.hold_hint, run.held_by):
+    if wait == HoldReason(run.hold, run.hold_reason, run.hold_hint, run.held_by):
         return False
     _record_wait(db, run.id, wait)
     if run.hold is None and run.is_driven:
@@ -290,7 +290,7 @@ def _tell_if_settled(db: Transaction, run_id: str) -> None:
         _announce(db, run_id)
 
 
-def _record_wait(db: Transaction, run_id: str, wait: Wait) -> None:
+def _record_wait(db: Transaction, run_id: str, wait: HoldReason) -> None:
     was_held = records.get(db, run_id).is_held
     update(db, run_id, **wait._asdict())
     run = records.get(db, run_id)

@@ -5,7 +5,7 @@ A request is only recorded here. The run's driver does the git work at its next 
 
 import msgspec
 
-from harness_protocol.runs import Resolution, RunState
+from harness_protocol.runs import ConflictResolution, RunState
 from harnessd.git.repository import Saved, listed, printable
 from harnessd.runs.state import records, transitions
 from harnessd.runs.state.snapshot import RunRecord, RunSnapshot, UpdateRecord
@@ -111,11 +111,11 @@ def allow_more_resolutions(db: Transaction, snapshot: RunSnapshot) -> None:
     db.update("updates", snapshot.last_update.id, counted_after=snapshot.history[-1].id)
 
 
-def record_resolution(db: Transaction, update: UpdateRecord, resolution: Resolution) -> None:
+def record_resolution(db: Transaction, update: UpdateRecord, resolution: ConflictResolution) -> None:
     db.update("updates", update.id, resolution=as_json(resolution))
 
 
-def resolutions(snapshot: RunSnapshot) -> list[Resolution]:
+def resolutions(snapshot: RunSnapshot) -> list[ConflictResolution]:
     """How the run's work was fitted to each update that needed it, oldest first."""
     stored = [update.resolution for update in snapshot.updates if update.resolution]
-    return [msgspec.json.decode(resolution, type=Resolution) for resolution in stored]
+    return [msgspec.json.decode(resolution, type=ConflictResolution) for resolution in stored]
