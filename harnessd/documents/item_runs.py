@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
+from harnessd.runs.state import records
 from harnessd.runs.state.records import RunCreated
 from harnessd.runs.state.transitions import Transition
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.work import outbox
+from harnessd.workflow import states
 from harnessd.workflow.states import Trigger
 
 FINISH_ITEM_JOB = "run.finish_item"
@@ -35,10 +37,8 @@ def link(db: Transaction, run_id: str, item: ItemOfRun) -> None:
 
 
 def live_run_of(db: Reader, item: ItemOfRun) -> str | None:
-    sql = """SELECT run FROM item_runs JOIN runs ON id = run
-        WHERE item = ? AND state NOT IN ('COMPLETE', 'FAILED', 'CANCELLED')"""
-    run_id: str | None = db.value(sql, json.dumps([str(item.path), item.item_id]))
-    return run_id
+    rows = db.rows("SELECT run FROM item_runs WHERE item = ?", json.dumps([str(item.path), item.item_id]))
+    return next((run_id for (run_id,) in rows if records.get(db, run_id).state not in states.FINAL), None)
 
 
 def item_of(db: Reader, run_id: str) -> ItemOfRun | None:

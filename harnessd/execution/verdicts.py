@@ -144,7 +144,9 @@ def is_listed(test: TestResult, check: Check, entries: Sequence[str]) -> bool:
     )
 
 
-def named_tests(entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, CheckOutcome]) -> list[TestResult]:
+def named_tests(
+    entry: str, checks: Mapping[str, Check], outcomes: Mapping[str, CheckOutcome]
+) -> list[TestResult]:
     """List the tests that an entry names, in any check."""
     return [
         test

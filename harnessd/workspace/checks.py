@@ -37,7 +37,9 @@ _PYTEST_OPTIONS = "--continue-on-collection-errors --maxfail=0"
 _MAX_DIAGNOSED_FAILURES = 200
 
 
-async def run_check(workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()) -> CheckOutcome:
+async def run_check(
+    workspace: Workspace, name: str, check: Check, must_pass: Sequence[str] = ()
+) -> CheckOutcome:
     """Run a check with its retries, and return the outcome of the first try that passes, or else of the last.
 
     One that has `files` gets a checkout of its own, unless the workspace is the user's.

@@ -10,7 +10,7 @@ from harnessd.memory import chunking, terms
 from harnessd.memory.index import files, items, layout, lexical
 from harnessd.memory.index.catalog import FileRecord, ItemCatalogWriter
 from harnessd.memory.index.items import IndexItem, IndexRecord
-from harnessd.memory.index.layout import IndexingReport, IndexingRequest, EditionMarker, ShardId
+from harnessd.memory.index.layout import EditionMarker, IndexingReport, IndexingRequest, ShardId
 from harnessd.store import schema
 from harnessd.store.transaction import Reader
 
@@ -137,7 +137,9 @@ def _index_record(db: Reader, draft: _EditionDraft, record: IndexRecord) -> None
         draft.add(items.of_record(db, draft.shard, record))
 
 
-def update_source(request: IndexingRequest, folder: Path, tell: Callable[[IndexingReport], None]) -> IndexingReport:
+def update_source(
+    request: IndexingRequest, folder: Path, tell: Callable[[IndexingReport], None]
+) -> IndexingReport:
     """Bring a source's shard up to date with its files, and `tell` the progress.
 
     A small change is one commit to the generation in use. Anything else builds a new one, in several batches.

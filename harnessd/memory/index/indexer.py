@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from harnessd.memory.index import editions, layout
-from harnessd.memory.index.layout import IndexingReport, IndexingRequest, IndexDamaged
+from harnessd.memory.index.layout import IndexDamaged, IndexingReport, IndexingRequest
 
 _NICENESS = 10
 

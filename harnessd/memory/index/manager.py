@@ -19,7 +19,7 @@ from harness_protocol.paths import make_private_folder
 from harnessd.memory import sources
 from harnessd.memory.index import jobs, layout
 from harnessd.memory.index.indexers import IndexerPool
-from harnessd.memory.index.layout import IndexingReport, IndexingRequest, IndexDamaged, ShardId
+from harnessd.memory.index.layout import IndexDamaged, IndexingReport, IndexingRequest, ShardId
 from harnessd.memory.watching import SourceWatcher
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction

@@ -35,7 +35,9 @@ class Repairs:
 
 
 def find_repairs(
-    on_base: Mapping[str, CheckOutcome], on_work: Mapping[str, CheckOutcome], replayed: Mapping[str, CheckOutcome]
+    on_base: Mapping[str, CheckOutcome],
+    on_work: Mapping[str, CheckOutcome],
+    replayed: Mapping[str, CheckOutcome],
 ) -> Repairs:
     """Compare each check's outcomes. `replayed` are those of the base's tests on the new code, where they were run.
 
@@ -54,7 +56,9 @@ def find_repairs(
     return repairs
 
 
-def _repaired_tests(name: str, before: CheckOutcome, now: CheckOutcome, replay: CheckOutcome | None) -> dict[Witness, str]:
+def _repaired_tests(
+    name: str, before: CheckOutcome, now: CheckOutcome, replay: CheckOutcome | None
+) -> dict[Witness, str]:
     failed = {test.id: test.detail for test in before.tests if test.has_failed}
     unloaded = {test.file for test in before.tests if test.has_failed and test.is_whole_file}
     known = {function_of(test) for test in before.tests}

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import RunState
 from harnessd.runs.commands.stopping import wait_until_saved
-from harnessd.runs.state import dependencies, records, transitions
+from harnessd.runs.state import batches, dependencies, records, transitions
 from harnessd.store.transaction import Commit, Reader, Transaction
 from harnessd.work.dispatcher import Dispatcher
 from harnessd.workflow import states
@@ -33,9 +33,7 @@ async def cancel_batch(dispatcher: Dispatcher, commit: Commit, git_dir: Path, na
 
 
 def _cancellable(db: Reader, git_dir: Path, name: str) -> list[str]:
-    sql = """SELECT runs.id FROM runs JOIN queue ON run = runs.id JOIN batches ON batches.id = batch
-        WHERE git_dir = ? AND name = ? ORDER BY position, number"""
-    runs = [records.get(db, run_id) for (run_id,) in db.rows(sql, str(git_dir), name)]
+    runs = [records.get(db, run_id) for run_id in batches.run_ids_by_name(db, git_dir, name)]
     if not runs:
         source = "stdin" if name == "-" else name
         raise HarnessError(
@@ -49,5 +47,5 @@ def _cancellable(db: Reader, git_dir: Path, name: str) -> list[str]:
 
 def was_cancelled_with_its_batch(db: Reader, run_id: str) -> bool:
     """Whether that became of a run or, if it was retried, of its latest retry."""
-    sql = "SELECT 1 FROM runs WHERE id = ? AND state = ? AND is_dismissed"
-    return bool(db.value(sql, dependencies.standing_for(db, run_id), RunState.CANCELLED))
+    latest = records.get(db, dependencies.standing_for(db, run_id))
+    return latest.state == RunState.CANCELLED and records.is_dismissed(db, latest.id)

@@ -31,7 +31,7 @@ from harnessd.runs.engine.preconditions import Superseded
 from harnessd.runs.state import merge_queue, records, run_queue, transitions
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.state.run_queue import QueuePosition, PlaceChanged
+from harnessd.runs.state.run_queue import PlaceChanged, QueuePosition
 from harnessd.runs.state.transitions import ClientEnvReleased, PhasesInterrupted, StateChanged
 from harnessd.runs.worktrees.vacating import settle_leftovers
 from harnessd.store.transaction import Transaction

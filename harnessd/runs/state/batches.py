@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -137,3 +138,10 @@ def set_budget(db: Transaction, batch_id: str, max_cost_usd: float | None, max_t
 
 def delete_unused(db: Transaction) -> None:
     db.execute("DELETE FROM batches WHERE id NOT IN (SELECT batch FROM queue WHERE batch IS NOT NULL)")
+
+
+def run_ids_by_name(db: Reader, git_dir: Path, name: str) -> list[str]:
+    """The runs of all of a repository's batches that were sent from one file, in order."""
+    sql = """SELECT runs.id FROM runs JOIN queue ON run = runs.id JOIN batches ON batches.id = batch
+        WHERE git_dir = ? AND name = ? ORDER BY position, number"""
+    return [run_id for (run_id,) in db.rows(sql, str(git_dir), name)]

@@ -218,6 +218,10 @@ def touch(db: Transaction, run_id: str) -> None:
     update(db, run_id)
 
 
+def is_dismissed(db: Reader, run_id: str) -> bool:
+    return bool(db.value("SELECT is_dismissed FROM runs WHERE id = ?", run_id))
+
+
 def mark_dismissed(db: Transaction, run_id: str) -> None:
     db.update("runs", run_id, is_dismissed=True)
 

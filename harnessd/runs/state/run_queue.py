@@ -251,7 +251,9 @@ def _held_by(stopped: RunRecord) -> HoldReason:
     step = f"See what that waits for: `hctl show {stopped.id}`."
     if stopped.state in states.FINAL:
         step = f"Go on with that: `hctl retry {stopped.id}`."
-    return HoldReason("stopped_parent", reason, f"{step} Once it is proved, this run begins by itself.", stopped.id)
+    return HoldReason(
+        "stopped_parent", reason, f"{step} Once it is proved, this run begins by itself.", stopped.id
+    )
 
 
 def _review_waiting(db: Transaction, run: RunRecord, parents: Sequence[RunRecord]) -> bool:
