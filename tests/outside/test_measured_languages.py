@@ -140,8 +140,9 @@ def test_checked_unchecked_and_untested_functions_are_told_apart(tools, runner):
         assert "`shipping`" in concerns["unchecked"]
     [shown_by] = run["shown_by"]
     bears_on = json.loads(world.sql("SELECT result FROM inspections")[0][0])["bears_on"]["tests"]
-    assert shown_by.lower().endswith("discounts") and any("ships" in test.lower() for test in bears_on)
-    assert not any("pages" in test.lower() for test in bears_on)
+    assert shown_by.lower().endswith("discounts") and shown_by in bears_on
+    # One checks nothing, and the other runs none of the change.
+    assert not any(name in test.lower() for test in bears_on for name in ("ships", "pages"))
     if runner == "cargo":
         # The build cache holds nothing of a mutant.
         assert world.json("verify", run["id"])["evidence"][0]["status"] == "passed"

@@ -196,7 +196,7 @@ def test_a_run_finishes_and_merges_after_a_kill_at_any_point(tmp_path, shard):
 @pytest.mark.thorough
 def test_cancelled_work_reaches_the_branch_after_a_kill_at_any_point(tmp_path):
     points = points_of(cancel_and_collect, tmp_path)
-    for point in points[points.index("commit.cancel_run.before#1") :]:
+    for point in chosen(points[points.index("commit.cancel_run.before#1") :]):
         crash_at(point, cancel_and_collect, tmp_path)
 
 
