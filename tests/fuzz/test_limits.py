@@ -98,6 +98,8 @@ def least(shape):
             return [least(shape.item_type)]
         case inspect.DateTimeType():
             return "2026-01-01T00:00:00Z"
+        case inspect.StrType() if "{40," in (shape.pattern or ""):
+            return "0" * 40
     return {inspect.IntType: 1, inspect.BoolType: False}.get(
         type(shape), "/" if "^/" in str(shape) else "0" * 12
     )
