@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from harness_protocol import capture
-from harness_protocol.conversations import ImportConversation, ReportEvent, Row
+from harness_protocol.conversations import ROLES, ImportConversation, ReportEvent, Row, SaidAs
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import branch_of
 from harness_protocol.threads import AppendMessage
@@ -25,6 +25,7 @@ from harnessd.registry import uses
 from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 _ROLES = {"prompt": "user", "tool": "tool", "answer": "assistant"}
+_USUALLY_SAID_AS: dict[str, SaidAs] = {"user": "typed", "assistant": "answer", "tool": "tool"}
 
 
 class Conversation(Struct):
@@ -84,7 +85,8 @@ def draft_of(call: ReportEvent | ImportConversation, row: Row, project_key: str)
         text = capture.cleaned(row.text)
     if not text:
         return None
-    message = AppendMessage(cwd=call.cwd, thread=thread_of(call), role=row.role, text=text, at=row.at)
+    role = ROLES[_said_as(row)]
+    message = AppendMessage(cwd=call.cwd, thread=thread_of(call), role=role, text=text, at=row.at)
     return threads.draft(message, project_key)
 
 
@@ -97,7 +99,7 @@ def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
     spoke_at = (draft.at or db.now) if draft else None
     key = _ensure(db, captured.project_key, thread_of(report), captured.branch, spoke_at)
     if draft:
-        threads.append(db, [draft])
+        _append(db, [draft], [(_USUALLY_SAID_AS[draft.role], captured.branch)])
         db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(draft), spoke_at)
         db.execute("INSERT OR REPLACE INTO last_captures VALUES (?, ?)", report.host, db.now)
     if report.event == "start":
@@ -118,7 +120,7 @@ def take_rows(
     """Record the messages of a transcript that are new, and return how many. `drafts` go with `call.rows`."""
     gaps = _gaps(db, project_key, call.cwd)
     new = [
-        draft
+        (row, draft)
         for row, draft in zip(call.rows, drafts, strict=True)
         if draft
         and _is_first(db, call.host, row.id)
@@ -126,11 +128,23 @@ def take_rows(
         and not any(since <= (draft.at or "") <= until for since, until in gaps)
     ]
     if new:
-        threads.append(db, new)
-        _ensure(db, project_key, thread_of(call), call.branch, new[-1].at or db.now)
+        kinds = [(_said_as(row), row.branch or call.branch) for row, _ in new]
+        _append(db, [draft for _, draft in new], kinds)
+        _ensure(db, project_key, thread_of(call), call.branch, new[-1][1].at or db.now)
     if call.origin and call.stamp:
         db.execute("INSERT OR REPLACE INTO import_stamps VALUES (?, ?)", call.origin, call.stamp)
     return len(new)
+
+
+def _said_as(row: Row) -> SaidAs:
+    return row.said_as or _USUALLY_SAID_AS[row.role]
+
+
+def _append(db: Transaction, drafts: Sequence[MessageDraft], kinds: Sequence[tuple[SaidAs, str]]) -> None:
+    """Append messages of one thread, each with what it was said as and its branch."""
+    seqs = threads.append(db, drafts)
+    thread = threads.find(db, project_records.find_id(db, drafts[0].project_key), drafts[0].thread)
+    db.insert_all("message_kinds", [(thread, seq, *kind) for seq, kind in zip(seqs, kinds, strict=True)])
 
 
 def _gaps(db: Reader, project_key: str, cwd: str) -> list[tuple[str, str]]:

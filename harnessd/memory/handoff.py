@@ -36,7 +36,7 @@ def make_pieces(db: Reader, project: int, name: str) -> list[ContextPiece]:
     ]
     spoken = [message for message in latest if message.role != "tool"][:_MAX_SPOKEN_MESSAGES]
     commands = [message for message in latest if message.role == "tool" and message.text.startswith("$ ")]
-    sql = "SELECT * FROM messages WHERE thread = ? AND role = 'user' ORDER BY seq LIMIT 1"
+    sql = f"SELECT * FROM {threads.WITH_KINDS} WHERE thread = ? AND role = 'user' ORDER BY seq LIMIT 1"
     chosen = [*spoken, *commands[:1], *map(threads.as_message, db.rows(sql, thread)), *_edits(latest)]
     by_seq = {message.seq: message for message in chosen}
     return [_piece(name, by_seq[seq]) for seq in sorted(by_seq, reverse=True)]

@@ -320,12 +320,13 @@ def _complete_memory(db: Reader, hit: Hit, number: int, tree: WorkTree) -> Hit |
 
 def _complete_message(db: Reader, hit: Hit, ranked: "RankedItem") -> Hit | None:
     entry = ranked.entry
-    sql = """SELECT t.name, m.role, m.speaker, m.at FROM messages m JOIN threads t ON t.id = m.thread
+    sql = """SELECT t.name, m.role, m.speaker, m.at, k.said_as, nullif(k.branch, '')
+        FROM messages m JOIN threads t ON t.id = m.thread LEFT JOIN message_kinds k USING (thread, seq)
         WHERE m.thread = ? AND m.seq = ?"""
     rows = db.rows(sql, entry.grp, entry.seq)
     if not rows:
         return None
-    hit.thread, hit.role, hit.speaker, hit.at = rows[0]
+    hit.thread, hit.role, hit.speaker, hit.at, hit.said_as, hit.branch = rows[0]
     hit.id = threads.message_id(rows[0]["name"], entry.seq)
     hit.seq = entry.seq
     hit.is_part = len(ranked.text.text) < entry.chars

@@ -28,6 +28,8 @@ NO_END = 2**62
 MAX_MESSAGE_BYTES = MAX_FRAME_BYTES - 16 * 1024
 _MAX_FORK_DEPTH = 100
 _ROWS_AT_ONCE = 50
+# Messages, each with its `said_as` and `branch`. Those are null unless a hook or an import brought it.
+WITH_KINDS = "messages LEFT JOIN message_kinds USING (thread, seq)"
 
 _THREADS = """SELECT t.name, p.name AS parent, t.fork_seq, t.created_at,
         coalesce(m.seq, t.fork_seq) AS seq, coalesce(m.at, t.created_at) AS updated_at
@@ -219,7 +221,7 @@ def _oldest_first(db: Reader, spans: list[ThreadSpan], after: int) -> Iterator[M
         )
         # By id, so that a page of huge messages is never all in memory.
         for row in db.rows(sql, thread, after, last_seq):
-            yield as_message(db.rows("SELECT * FROM messages WHERE id = ?", row["id"])[0])
+            yield load(db, row["id"])
 
 
 def message_at(db: Reader, thread: int, seq: int) -> Message | None:
@@ -241,7 +243,7 @@ def newest_first(
         name = db.value("SELECT name FROM threads WHERE id = ?", thread)
         while rows := db.rows(sql, thread, last_seq):
             for row in rows:
-                yield name, as_message(db.rows("SELECT * FROM messages WHERE id = ?", row["id"])[0])
+                yield name, load(db, row["id"])
             last_seq = rows[-1]["seq"] - 1
 
 
@@ -249,8 +251,13 @@ def message_id(thread_name: str, seq: int) -> str:
     return f"{thread_name}#{seq}"
 
 
+def load(db: Reader, row_id: int) -> Message:
+    """Read the message that has this `id` in `messages`."""
+    return as_message(db.rows(f"SELECT * FROM {WITH_KINDS} WHERE id = ?", row_id)[0])
+
+
 def as_message(row: Row) -> Message:
-    """Convert a row of `messages`."""
+    """Convert a row of `WITH_KINDS`."""
     return Message(
         seq=row["seq"],
         role=row["role"],
@@ -260,6 +267,8 @@ def as_message(row: Row) -> Message:
         protected=bool(row["protected"]),
         tool_calls=msgspec.json.decode(row["tool_calls"] or "[]", type=list[ToolCall]),
         tool_call_id=row["tool_call_id"],
+        said_as=row["said_as"],
+        branch=row["branch"] or None,
     )
 
 

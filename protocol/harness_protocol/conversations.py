@@ -9,6 +9,24 @@ from harness_protocol.calls import Call, Cwd, Name, Write
 Host = Literal["claude", "codex", "opencode"]
 HOSTS: tuple[Host, ...] = ("claude", "codex", "opencode")
 ConversationId = Annotated[str, Meta(pattern=r"^[\w.:-]{1,200}$")]
+# What a message of a conversation is:
+#   typed    the user's own words and nothing else: a prompt, a reason for refusing, a free answer to a question
+#   choice   the agent's question, with the option that the user chose
+#   plan     a plan that the user approved
+#   report   a subagent's
+#   summary  the host's, at compaction
+#   answer   the agent's last words of a turn
+#   tool     a tool call, in short
+SaidAs = Literal["typed", "choice", "plan", "report", "summary", "answer", "tool"]
+ROLES: dict[SaidAs, Literal["user", "assistant", "tool"]] = {
+    "typed": "user",
+    "choice": "user",
+    "plan": "user",
+    "report": "assistant",
+    "summary": "assistant",
+    "answer": "assistant",
+    "tool": "tool",
+}
 
 
 class Guidance(Struct, kw_only=True):
@@ -47,13 +65,19 @@ class ReportEvent(Call[Guidance], kw_only=True):
 
 
 class Row(Struct, kw_only=True, forbid_unknown_fields=True):
-    """A message of a transcript. `id` is the host's own."""
+    """A message of a transcript. `id` is the host's own.
+
+    Without `said_as`, it is what its role says: typed, an answer or a tool call. Without `branch`, it was said on
+    its conversation's.
+    """
 
     id: Name
     role: Literal["user", "assistant", "tool"]
     text: str
     output: str = ""
     at: Name | None = None
+    said_as: SaidAs | None = None
+    branch: str | None = None
 
 
 class Taken(Struct, kw_only=True):

@@ -117,7 +117,7 @@ class Hit(Struct, kw_only=True, omit_defaults=True):
 
     Fields of the other kinds are left out. `similarity` is null without a vector. `coverage` is roughly the share
     of the query's words that it has, weighted by rarity. `duplicates` counts the copies of it that were found and
-    left out.
+    left out. `said_as` and `branch` are as in a message of `thread.read`.
     """
 
     id: str
@@ -132,6 +132,8 @@ class Hit(Struct, kw_only=True, omit_defaults=True):
     seq: int | None = None
     role: str | None = None
     speaker: str | None = None
+    said_as: str | None = None
+    branch: str | None = None
     at: str | None = None
     path: str | None = None
     start_line: int | None = None

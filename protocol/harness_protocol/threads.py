@@ -50,7 +50,11 @@ class AppendMessage(Write[Appended], kw_only=True):
 
 
 class Message(Struct, kw_only=True):
-    """One message of a thread. `seq` is its position, counted from 1."""
+    """One message of a thread. `seq` is its position, counted from 1.
+
+    One that a hook or an import brought has `said_as`: typed, choice, plan, report, summary, answer or tool. It has
+    the `branch` that it was said on, if that is known. An import adds to the end, so `at` tells the order in time.
+    """
 
     seq: int
     role: str
@@ -60,6 +64,8 @@ class Message(Struct, kw_only=True):
     protected: bool = False
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
+    said_as: str | None = None
+    branch: str | None = None
 
 
 class Messages(Struct, kw_only=True):

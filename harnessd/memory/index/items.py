@@ -73,7 +73,7 @@ def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem
         FROM messages WHERE thread = ?1 AND seq = ?2"""
     row: Row = db.rows(sql, record.grp, record.seq)[0]
     if row["tool_calls"]:
-        text = threads.spoken(threads.as_message(row))
+        text = threads.spoken(threads.load(db, row["id"]))
     else:
         text = row["text"]
     return list(_parts(record, text, row["at"], row["speaker"] or "", row["lead"] or ""))
