@@ -1,0 +1,13 @@
+"""Reads what people and agents say, without a model: decisions, instructions, and what replaces what. Pure.
+
+Developers announce a change with a few hundred set phrases, such as "instead of", "is gone" or "from now on".
+`cue_phrases` lists them for each language. `tokens` finds them in a sentence, and `reading` takes the words next to
+them for what is given up and what is taken up. The rest compares those words.
+
+| Module | Answers |
+|---|---|
+| `sentences` | Where do sentences begin, and which are the writer's own words? |
+| `reading` | What does a sentence give up, take up and name? |
+| `kinds` | Is it a decision, a standing instruction, a correction, or passing state? |
+| `replacing` | Does a later sentence replace an earlier one? |
+"""

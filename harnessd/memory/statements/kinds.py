@@ -1,0 +1,124 @@
+"""Tells what kind of thing a sentence says."""
+
+import re
+
+from harnessd.memory.statements import replacing
+from harnessd.memory.statements.cue_phrases import Cue
+from harnessd.memory.statements.reading import Statement, read, telling
+
+_DECIDES = frozenset({Cue.DECIDES, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.FROM_NOW_ON, Cue.REMEMBER})
+# These may stand before the "always" or "never" of an instruction. "It always fails" is none.
+_LEADS_AN_INSTRUCTION = frozenset(
+    "please pls we you should must also just oh ok btw and but so to make sure do note important rule".split()
+)
+_ENGLISH_ALWAYS = ("always", "never")
+_NO_IMPERATIVE = re.compile(
+    r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
+)
+_COMPLAINS = re.compile(
+    r"falla|fallan|echoue|plante|fehl|sturzt|funktioniert|funciona|падает|падают|работает|失败|失敗|落ち|실패"
+)
+_PASSING_STATE = re.compile(
+    r"""\b(?:pushed|unpushed|committed|uncommitted|unstaged|staged|rebased|stashed|redeployed
+      | (?:is|are|was|been|it's|i've|and|just|not|already)\ (?:now\ )?(?:merged|deployed)
+      | (?:tests?|specs?|checks?|suite|build|ci|pipeline|lint|linter|everything|all)\b[^.,;]{0,25}
+        \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
+      | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
+      | (?:tree|directory)\ is\ clean | nothing\ to\ commit
+      | (?:is|are)\ (?:now\ |still\ )?(?:running|up|down)(?=\W*$|\ on\ |\ at\ )
+      | pr\b[^.,;]{0,12}\b(?:open|opened|merged) | opened\ (?:a\ |the\ )?pr
+      | subido|pusheado|pruebas\ pasan|tests\ pasan|gepusht|committet|sind\ grün|poussé|tests\ passent
+      | запушил|запушено|закоммитил|закоммичено|тесты\ (?:проходят|прошли|зел[её]ные))\b
+      | 已推送|已提交|测试.{0,4}通过
+      | プッシュ(?:しました|済)|コミット(?:しました|済)|テスト.{0,6}(?:通り|成功|パス)
+      | 푸시했|테스트.{0,6}통과""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def is_decision(sentence: str) -> bool:
+    return any(map(decides, read(sentence)))
+
+
+def is_standing_instruction(sentence: str) -> bool:
+    return any(map(instructs, read(sentence)))
+
+
+def is_passing_state(sentence: str) -> bool:
+    return any(map(tells_passing_state, read(sentence)))
+
+
+def decides(statement: Statement) -> bool:
+    """Whether it chooses something, or rules something out, for more than the moment."""
+    if not replacing.is_firm(statement) or not telling(statement.keys):
+        return False
+    if statement.cues & _DECIDES or telling(statement.adopted) or instructs(statement):
+        return True
+    opens_with_we = statement.tokens[0].text in ("we", "our", "wir", "мы", "我们", "nous")
+    return opens_with_we and not tells_passing_state(statement)
+
+
+def instructs(statement: Statement) -> bool:
+    """Whether it is a standing instruction: "from now on", "remember that", or an order with "always" or "never"."""
+    return announces_a_rule(statement) or orders_always(statement)
+
+
+def announces_a_rule(statement: Statement) -> bool:
+    """Whether it says in so many words that it is meant to last."""
+    if statement.is_question or Cue.ONE_OFF in statement.cues or not (statement.keys or statement.dropped):
+        return False
+    if Cue.FROM_NOW_ON in statement.cues:
+        return Cue.UNSURE not in statement.cues
+    for position, token in enumerate(statement.tokens):
+        if Cue.REMEMBER in token.cues:
+            following = [token.text for token in statement.tokens[position + 1 : position + 2]]
+            is_a_reminder = following in (["to"], ["when"], ["how"], ["what"], ["the"])
+            return not is_a_reminder and (not token.text.isascii() or _opens_a_clause(statement, position))
+    return False
+
+
+def orders_always(statement: Statement) -> bool:
+    if not replacing.is_firm(statement) or not statement.keys:
+        return False
+    for position, token in enumerate(statement.tokens):
+        if Cue.ALWAYS not in token.cues:
+            continue
+        if token.text not in _ENGLISH_ALWAYS:
+            return not any(_COMPLAINS.search(token.text) for token in statement.tokens)
+        following = statement.tokens[position + 1 : position + 2]
+        if (
+            following
+            and not _NO_IMPERATIVE.fullmatch(following[0].text)
+            and _opens_a_clause(statement, position)
+        ):
+            is_a_complaint = position > 0 and statement.tokens[position - 1].text == "you"
+            return not is_a_complaint
+    return False
+
+
+def corrects(statement: Statement) -> bool:
+    """Whether it could be a correction of what an agent did. Only its repetition tells."""
+    if Cue.ONE_OFF in statement.cues or Cue.UNSURE in statement.cues or not statement.keys:
+        return False
+    if Cue.SAID_BEFORE in statement.cues:
+        return True
+    if statement.is_question:
+        return False
+    is_rebuke = Cue.REBUKE in statement.cues or statement.tokens[0].text in ("no", "non", "nao")
+    return is_rebuke or bool(statement.dropped) or bool(telling(statement.adopted))
+
+
+def tells_passing_state(statement: Statement) -> bool:
+    """Whether it tells how things stand at the moment: what is pushed, what passes, what is running."""
+    if statement.cues & {Cue.FROM_NOW_ON, Cue.ALWAYS, Cue.DECIDES}:
+        return False
+    return bool(_PASSING_STATE.search(statement.text))
+
+
+def _opens_a_clause(statement: Statement, position: int) -> bool:
+    for token in reversed(statement.tokens[:position]):
+        if Cue.BREAK in token.cues and token.text != "and":
+            return True
+        if token.text not in _LEADS_AN_INSTRUCTION and Cue.DECIDES not in token.cues:
+            return False
+    return True

@@ -1,0 +1,231 @@
+"""Reads sentences: what each gives up, takes up and names."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from harnessd.memory.statements import sentences, tokens
+from harnessd.memory.statements.cue_phrases import Cue
+from harnessd.memory.statements.sentences import Sentence
+from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, Token
+
+Keys = frozenset[str]
+
+_MAX_PHRASE_WORDS = 4
+_MAX_READ_CHARS = 20_000
+_PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es его это".split())
+_QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
+_GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
+# A phrase goes on past these: "no longer use Redis", "stop using Redis".
+_PASSED_OVER = frozenset({Cue.USES, Cue.NOW, Cue.ALWAYS, Cue.FROM})
+
+
+class DroppedPhrase(NamedTuple):
+    """Something that a sentence gives up or forbids."""
+
+    keys: Keys
+    is_certain: (
+        bool  # "instead of X" gives X up for certain, while "remove X" and "not X" may be about a detail
+    )
+    scope: Keys  # "for sessions" in "don't use Redis for sessions"
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A sentence, read."""
+
+    sentence: Sentence
+    tokens: tuple[Token, ...]
+    cues: frozenset[Cue]
+    keys: Keys
+    dropped: tuple[DroppedPhrase, ...]
+    adopted: Keys
+    subject: Keys  # its first words or, if it opens with "it" or with a cue, those of the sentence before
+
+    @property
+    def text(self) -> str:
+        return self.sentence.text
+
+    @cached_property
+    def dropped_keys(self) -> Keys:
+        return frozenset(key for phrase in self.dropped for key in phrase.keys)
+
+    @cached_property
+    def held(self) -> Keys:
+        """The words that it does not give up."""
+        return self.keys - self.dropped_keys
+
+    @cached_property
+    def names(self) -> Keys:
+        return _keys(token for token in self.tokens if token.is_name)
+
+    @cached_property
+    def numbers(self) -> Keys:
+        return frozenset(key for key in self.keys if key[0].isdigit())
+
+    @cached_property
+    def is_question(self) -> bool:
+        if self.text.rstrip("\"')*!").endswith(("?", "？", "吗", "ですか", "ますか")):
+            return True
+        return bool(self.tokens) and self.tokens[0].text in _QUESTION_WORDS
+
+
+def telling(keys: Keys) -> Keys:
+    """Leave out the words that any project's work has."""
+    return keys - EVERYDAY_KEYS - SORT_KEYS
+
+
+@lru_cache(maxsize=1024)
+def read(text: str) -> tuple[Statement, ...]:
+    """Read the sentences of a text, outside its fenced code."""
+    statements = []
+    subject: Keys = frozenset()
+    for sentence in sentences.split(sentences.without_code(text[:_MAX_READ_CHARS])):
+        statement = _SentenceReader(sentence, subject).read()
+        statements.append(statement)
+        subject = statement.subject
+    return tuple(statements)
+
+
+def _keys(words: Iterable[Token]) -> Keys:
+    return frozenset(key for word in words for key in word.keys)
+
+
+class _SentenceReader:
+    """Finds the phrases beside the cues of one sentence."""
+
+    def __init__(self, sentence: Sentence, earlier_subject: Keys) -> None:
+        self._sentence = sentence
+        self._tokens = tokens.of_sentence(sentence.text)
+        self._cues = frozenset(cue for token in self._tokens for cue in token.cues)
+        self._earlier_subject = earlier_subject
+
+    def read(self) -> Statement:
+        dropped = []
+        adopted: set[str] = set()
+        for position, token in enumerate(self._tokens):
+            if not token.cues:
+                continue
+            phrase = self._dropped_at(position)
+            if phrase and phrase.keys:
+                dropped.append(phrase)
+            if not self._is_negated(position):
+                adopted |= self._adopted_at(position)
+        for phrase in dropped:
+            adopted -= phrase.keys
+        return Statement(
+            self._sentence,
+            tuple(self._tokens),
+            self._cues,
+            _keys(self._tokens),
+            tuple(dropped),
+            frozenset(adopted),
+            self._subject(len(self._tokens)),
+        )
+
+    def _dropped_at(self, position: int) -> DroppedPhrase | None:
+        cues = self._tokens[position].cues
+        nothing: Keys = frozenset()
+        if cues & _GIVES_UP and self._is_negated(position):
+            return None
+        if cues & {Cue.DROPS_PREVIOUS, Cue.NOT_PREVIOUS} or self._is_origin(position, Cue.FROM_PREVIOUS):
+            return DroppedPhrase(self._before(position), Cue.NOT_PREVIOUS not in cues, nothing)
+        if self._is_origin(position, Cue.FROM):
+            return DroppedPhrase(self._after(position)[0], True, nothing)
+        if not cues & {Cue.DROPS, Cue.REMOVES, Cue.NOT}:
+            return None
+        keys, end = self._after(position)
+        is_about_use = any(Cue.USES in token.cues for token in self._tokens[position:end])
+        if not keys and (Cue.NOT not in cues or is_about_use):
+            keys = self._before(position)
+        is_certain = Cue.DROPS in cues or Cue.NOW in self._cues
+        # In "drop Redis for Memcached", what follows "for" is the successor.
+        has_scope = is_about_use or Cue.NOT in cues or self._tokens[position].text == "stop using"
+        if has_scope and end < len(self._tokens) and Cue.FOR in self._tokens[end].cues:
+            return DroppedPhrase(keys, is_certain, telling(self._after(end)[0]))
+        return DroppedPhrase(keys, is_certain, nothing)
+
+    def _adopted_at(self, position: int) -> Keys:
+        cues = self._tokens[position].cues
+        if Cue.USES_PREVIOUS in cues:
+            return self._before(position)
+        if Cue.USES in cues or (Cue.TO in cues and self._has_in_clause(position, Cue.MOVES)):
+            return self._after(position)[0]
+        return frozenset()
+
+    def _is_origin(self, position: int, cue: Cue) -> bool:
+        """Whether this is the "from" of a change, and not that of "read from"."""
+        if cue not in self._tokens[position].cues or not self._has_in_clause(position, Cue.MOVES):
+            return False
+        # The Spanish "de" is also "of". Only the last one before "to" can be the origin.
+        following = (token for token in self._tokens[position + 1 :] if token.cues & {Cue.FROM, Cue.TO})
+        next_marker = next(following, None)
+        if next_marker:
+            return Cue.TO in next_marker.cues
+        return cue == Cue.FROM_PREVIOUS or self._tokens[position].text in ("from", "从")
+
+    def _has_in_clause(self, position: int, cue: Cue) -> bool:
+        for side in (reversed(self._tokens[:position]), self._tokens[position:]):
+            for token in side:
+                if cue in token.cues:
+                    return True
+                if Cue.BREAK in token.cues:
+                    break
+        return False
+
+    def _is_negated(self, position: int) -> bool:
+        """Whether a negation stands before this cue, with only function words between."""
+        for token in reversed(self._tokens[max(0, position - 3) : position]):
+            if Cue.NOT in token.cues or token.text in ("no longer", "stop", "ya no", "больше не", "不再"):
+                return True
+            if token.keys or Cue.BREAK in token.cues:
+                break
+        return False
+
+    def _after(self, position: int) -> tuple[Keys, int]:
+        """Return the phrase that follows a cue, and the position at which it ends."""
+        words: list[Token] = []
+        end = position + 1
+        has_pronoun = False
+        for token in self._tokens[position + 1 :]:
+            if token.keys and len(words) < _MAX_PHRASE_WORDS:
+                words.append(token)
+            elif (
+                words
+                or (token.cues and token.text != "a" and not token.cues & _PASSED_OVER)
+                or token.text == "from"
+            ):
+                break
+            has_pronoun = has_pronoun or token.text in _PRONOUNS
+            end += 1
+        if has_pronoun and not words:
+            return self._subject(position), end
+        return _phrase_keys(words), end
+
+    def _before(self, position: int) -> Keys:
+        """Return the phrase that goes before a cue, in its clause."""
+        words: list[Token] = []
+        has_pronoun = self._tokens[position].text.split()[0] in _PRONOUNS
+        for token in reversed(self._tokens[:position]):
+            if token.keys and len(words) < _MAX_PHRASE_WORDS:
+                words.append(token)
+            elif words or Cue.BREAK in token.cues:
+                break
+            has_pronoun = has_pronoun or token.text in _PRONOUNS
+        if has_pronoun and not words:
+            return self._subject(position)
+        return _phrase_keys(words)
+
+    def _subject(self, before: int) -> Keys:
+        """Return what "it" most likely means: the first telling word so far, or else the last sentence's."""
+        for token in self._tokens[:before]:
+            if telling(frozenset(token.keys)):
+                return frozenset(token.keys)
+        return self._earlier_subject
+
+
+def _phrase_keys(words: Sequence[Token]) -> Keys:
+    """Return a phrase's keys. Among words of another script, only those in Latin letters name the thing."""
+    latin = [word for word in words if word.text.isascii()]
+    return _keys(latin or words)

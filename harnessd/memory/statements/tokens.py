@@ -1,0 +1,169 @@
+"""Turns a sentence into cues, and words in a form that can be compared."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from harnessd.memory.statements import common_words
+from harnessd.memory.statements.cue_phrases import PHRASES, Cue
+
+_UNSPACED = "\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
+_LETTER = rf"[^\W{_UNSPACED}]"
+_PIECE = re.compile(
+    rf"[{_UNSPACED}]+(?: [{_UNSPACED}]+)*|{_LETTER}+(?:[-./'’]{_LETTER}+)*(?:\+\+|#)?|[-=]>|→|[,;:()—–、，；：]| - "
+)
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_ACCENTS = re.compile("[\u0300-\u036f'’]")
+_ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
+_RUSSIAN_ENDING = re.compile(r"(?<=\w{3})(?:ами|ями|ах|ях|ов|ом|ам|ой|ей|ем|ы|и|а|я|у|ю|е|о|ь)$")
+_KOREAN_ENDING = re.compile(rf"(?:{'|'.join(common_words.KOREAN_ENDINGS.split())})$")
+_NUMBER = re.compile(r"v?(\d+(?:\.\d+)*)[^\W\d]{0,7}")
+# Words that begin alike for so many letters count as one. That joins most inflections, in any language.
+_KEY_LETTERS = 6
+_MAX_PIECES = 200
+_NO_CUES: frozenset[Cue] = frozenset()
+_BREAK = frozenset({Cue.BREAK})
+
+
+class Token(NamedTuple):
+    """A word, a cue phrase or a punctuation mark."""
+
+    text: str  # in lower case, without accents
+    cues: frozenset[Cue] = _NO_CUES
+    keys: tuple[str, ...] = ()  # by which a word is compared; a cue or a function word has none
+    is_name: bool = False  # whether it is written as the name of a tool, a file or a value would be
+
+
+def _fold(word: str) -> str:
+    if word.isascii():
+        return word.lower().replace("'", "")
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", word.casefold())))
+
+
+def _spell_out(phrase: str) -> list[str]:
+    """List the wordings that a phrase of `cue_phrases` stands for."""
+    choices = []
+    for word in phrase.split():
+        alternatives = word.strip("()").split("/")
+        if word.startswith("("):
+            alternatives.append("")
+        choices.append(alternatives)
+    return [_fold(" ".join(filter(None, words))) for words in product(*choices)]
+
+
+def _index_phrases() -> dict[str, frozenset[Cue]]:
+    cues = defaultdict(set)
+    for cue, phrases in PHRASES.items():
+        for phrase in phrases.split(","):
+            for wording in _spell_out(phrase):
+                cues[wording].add(cue)
+    return {wording: frozenset(found) for wording, found in cues.items()}
+
+
+_CUES = _index_phrases()
+_PHRASE_STARTS = {
+    " ".join(words[:count]) for words in map(str.split, _CUES) for count in range(1, len(words))
+}
+_FUNCTION_WORDS = frozenset(map(_fold, common_words.FUNCTION_WORDS.split()))
+_UNSPACED_MARKS = sorted(
+    [*filter(_IS_UNSPACED, _CUES), *common_words.PARTICLES.split()], key=len, reverse=True
+)
+_UNSPACED_MARK = re.compile(f"({'|'.join(_UNSPACED_MARKS)})| ")
+
+
+def of_sentence(sentence: str) -> list[Token]:
+    pieces = _PIECE.findall(sentence)[:_MAX_PIECES]
+    words = [_word(piece) for piece in pieces]
+    has_other_script = not sentence.isascii() and any(
+        piece[0] > "\u0370" and piece[0].isalpha() for piece in pieces
+    )
+    tokens: list[Token] = []
+    position = 0
+    while position < len(words):
+        word = words[position]
+        length, phrase = _longest_phrase(words, position)
+        if _IS_UNSPACED(word.text):
+            tokens += _of_unspaced(word.text)
+        elif phrase:
+            tokens.append(Token(phrase, _CUES[phrase]))
+        elif word.keys and not word.is_name and _is_name_here(pieces[position], position, has_other_script):
+            tokens.append(word._replace(is_name=True))
+        else:
+            tokens.append(word)
+        position += length
+    return tokens
+
+
+def keys_of(text: str) -> frozenset[str]:
+    """Return the keys of all of a text's words, those of cues too."""
+    return frozenset(key for word in text.split() for key in _word(word).keys)
+
+
+def _is_name_here(piece: str, position: int, has_other_script: bool) -> bool:
+    """Whether a plain word is a name: it has a capital inside a sentence, or Latin letters among others."""
+    if has_other_script:
+        return piece.isascii()
+    return position > 0 and piece[0].isupper()
+
+
+def _longest_phrase(words: list[Token], start: int) -> tuple[int, str]:
+    """Return the length in words and the text of the longest cue phrase at `start`, or (1, "")."""
+    longest = (1, "")
+    wording = words[start].text
+    for length in range(1, len(words) - start + 1):
+        if wording in _CUES:
+            longest = (length, wording)
+        if wording not in _PHRASE_STARTS or start + length == len(words):
+            break
+        wording += f" {words[start + length].text}"
+    return longest
+
+
+@lru_cache(maxsize=16384)
+def _word(piece: str) -> Token:
+    text = _fold(piece)
+    if not text[:1].isalnum() and "_" not in text:
+        return Token(text, _BREAK)
+    if text in _FUNCTION_WORDS:
+        return Token(text)
+    number = _NUMBER.fullmatch(text)
+    if number:
+        return Token(text, keys=(number[1],), is_name=True)
+    parts = [
+        part for part in re.split("[-./]", _fold(re.sub("['’]s$", "", piece))) if part not in _FUNCTION_WORDS
+    ]
+    is_name = not text.replace("-", "").isalpha() or piece[1:] != piece[1:].lower()
+    return Token(text, keys=tuple(map(_key, parts)), is_name=is_name)
+
+
+def _key(word: str) -> str:
+    if not word.isalpha():
+        return word
+    if not word.isascii():
+        return _RUSSIAN_ENDING.sub("", word)[: _KEY_LETTERS - 1]
+    stem = _ENGLISH_ENDING.sub("", word)
+    # "logging" is "log".
+    if len(word) - len(stem) > 1 and len(stem) > 3 and stem[-1] == stem[-2] and stem[-1] not in "ls":
+        stem = stem[:-1]
+    return stem[:_KEY_LETTERS]
+
+
+def _of_unspaced(run: str) -> list[Token]:
+    """Cut text without spaces at its cues and particles. Pairs of characters stand in for the words between."""
+    tokens = []
+    for part in filter(None, _UNSPACED_MARK.split(run)):
+        word = _KOREAN_ENDING.sub("", part)
+        if part in _CUES:
+            tokens.append(Token(part, _CUES[part]))
+        elif part in _UNSPACED_MARKS or len(word) < 2:
+            tokens.append(Token(part))
+        else:
+            tokens.append(Token(part, keys=tuple(word[at : at + 2] for at in range(len(word) - 1))))
+    return tokens
+
+
+EVERYDAY_KEYS = keys_of(common_words.EVERYDAY_WORDS)
+SORT_KEYS = keys_of(common_words.SORTS_OF_THING)
