@@ -1,5 +1,6 @@
 """The `hctl memory` group of commands, which saves, revises, lists and forgets memories."""
 
+import os
 import textwrap
 from typing import Any
 
@@ -18,6 +19,53 @@ _reason_option = click.option("--reason", metavar="TEXT", help="Why, for its his
 _about_option = click.option(
     "--about", metavar="PATH[:FROM-TO]", help="Anchor it to this code, and mark it stale when that changes."
 )
+_paths_option = click.option(
+    "--paths",
+    multiple=True,
+    metavar="GLOB...",
+    help="Apply it only to work on these, written as in .gitignore.",
+)
+_expires_option = click.option(
+    "--expires",
+    metavar="DURATION",
+    help="Stop using it after this long, such as 12h, 30d or 2w, or after a date.",
+)
+
+
+class _CommandWithPaths(click.Command):
+    """A command whose `--paths` takes several words, as a shell gives them for an unquoted glob."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        with_value = {name for option in options if not option.is_flag for name in option.opts}
+        # The positions of the words that may be further globs. A text with spaces is none.
+        further = []
+        arguments = 0
+        option = ""
+        is_value = False
+        for position, word in enumerate(args):
+            if is_value:
+                is_value = False
+            elif word == "--":
+                arguments += len(args) - position - 1
+                break
+            elif word.startswith("-") and word != "-":
+                option = word.partition("=")[0]
+                is_value = word in with_value
+            elif option == "--paths" and word != "-" and (" " not in word or os.path.lexists(word)):
+                further.append(position)
+            else:
+                option = ""
+                arguments += 1
+        required = sum(isinstance(param, click.Argument) and param.required for param in self.params)
+        globs = further[: max(0, len(further) - max(0, required - arguments))]
+        return super().parse_args(
+            ctx, [f"--paths={word}" if position in globs else word for position, word in enumerate(args)]
+        )
+
+
+def _given(paths: tuple[str, ...]) -> list[str] | None:
+    return list(paths) or None
 
 
 def _saving_options(function: F) -> F:
@@ -26,7 +74,9 @@ def _saving_options(function: F) -> F:
         "--topic", metavar="KEY", help="Replace the memory with this topic, if there is one."
     )
     protect = click.option("--protect", is_flag=True, help="Put it first in every context.")
-    return topic(scope_option(_about_option(protect(_reason_option(function)))))
+    return topic(
+        scope_option(_about_option(_paths_option(_expires_option(protect(_reason_option(function))))))
+    )
 
 
 @click.group(commands=[export, import_])
@@ -39,6 +89,8 @@ def memory() -> None:
     Examples:
       hctl memory add "Never edit generated/ by hand" --protect
       hctl memory add "Retries are capped here" --about src/http.py:40-62 --topic retries
+      hctl memory add "Use the design tokens" --protect --paths 'packages/web/**'
+      hctl memory add "Staging is frozen" --expires 3d
       hctl memory ls
     """
 
@@ -49,6 +101,12 @@ def _print_saved(invocation: Invocation, saved: Memory) -> None:
         remarks = [f"Saved memory {saved.id}, revision {saved.revision}."]
     if saved.protected:
         remarks.append("It is protected.")
+    if saved.paths:
+        remarks.append(f"It applies to {', '.join(saved.paths)}.")
+    if saved.expired:
+        remarks.append("It has expired, and is not used; --expires renews it.")
+    elif saved.expires_at:
+        remarks.append(f"It expires at {saved.expires_at[:19]}Z.")
     if "[REDACTED]" in saved.text:
         remarks.append("A secret in it was redacted.")
     if saved.stale:
@@ -56,44 +114,53 @@ def _print_saved(invocation: Invocation, saved: Memory) -> None:
     invocation.print(saved, lambda: safe(" ".join(remarks)))
 
 
-@memory.command()
+@memory.command(cls=_CommandWithPaths)
 @click.argument("text")
 @_saving_options
 @pass_invocation
-def add(invocation: Invocation, text: str, scope: Scope | None, **options: Any) -> None:
+def add(
+    invocation: Invocation, text: str, scope: Scope | None, paths: tuple[str, ...], **options: Any
+) -> None:
     """Save a memory, for this project unless the scope is personal."""
     request = wire.AddMemory(
-        cwd=invocation.cwd, text=text_or_stdin(text), scope=scope or "project", **options
+        cwd=invocation.cwd, text=text_or_stdin(text), scope=scope or "project", paths=_given(paths), **options
     )
     _print_saved(invocation, invocation.call(request))
 
 
-@memory.command()
+@memory.command(cls=_CommandWithPaths)
 @click.argument("thread")
 @click.argument("seq", type=click.IntRange(1))
 @click.option("--text", help="Save this wording, not the message's own.")
 @_saving_options
 @pass_invocation
-def promote(invocation: Invocation, scope: Scope | None, **options: Any) -> None:
+def promote(invocation: Invocation, scope: Scope | None, paths: tuple[str, ...], **options: Any) -> None:
     """Save a thread's message as a memory that keeps its origin."""
     _print_saved(
         invocation,
-        invocation.call(wire.PromoteMessage(cwd=invocation.cwd, scope=scope or "project", **options)),
+        invocation.call(
+            wire.PromoteMessage(cwd=invocation.cwd, scope=scope or "project", paths=_given(paths), **options)
+        ),
     )
 
 
-@memory.command()
+@memory.command(cls=_CommandWithPaths)
 @_id_argument
 @click.argument("text", required=False)
 @_about_option
+@_paths_option
+@_expires_option
 @_reason_option
 @pass_invocation
-def edit(invocation: Invocation, name: str, text: str | None, about: str | None, reason: str | None) -> None:
-    """Revise a memory's text or anchor. `--about ""` removes the anchor."""
-    if text is None and about is None:
-        raise click.UsageError("Give the new TEXT, or --about.")
+def edit(invocation: Invocation, name: str, text: str | None, paths: tuple[str, ...], **options: Any) -> None:
+    """Revise a memory's text, anchor, paths or expiry.
+
+    `--about ""` removes the anchor, `--paths ""` the paths, and `--expires never` the expiry.
+    """
+    if text is None and not paths and options["about"] is None and options["expires"] is None:
+        raise click.UsageError("Give the new TEXT, --about, --paths or --expires.")
     request = wire.EditMemory(
-        cwd=invocation.cwd, id=name, text=text and text_or_stdin(text), about=about, reason=reason
+        cwd=invocation.cwd, id=name, text=text and text_or_stdin(text), paths=_given(paths), **options
     )
     _print_saved(invocation, invocation.call(request))
 
@@ -132,6 +199,8 @@ def get(invocation: Invocation, name: str) -> None:
         ("Scope", scope),
         ("Topic", found.topic),
         ("About", found.about),
+        ("Paths", ", ".join(found.paths)),
+        ("Expired" if found.expired else "Expires", found.expires_at and f"{found.expires_at[:19]}Z"),
         ("Stale", found.stale_reason),
         ("From", found.origin_thread and f"{found.origin_thread}#{found.origin_seq}"),
         ("Written", f"{found.updated_at[:19]}Z, by {found.by} through {found.via}"),
@@ -178,6 +247,12 @@ def _make_row(found: Memory) -> list[str]:
         flags.append("protected")
     if found.stale:
         flags.append(styled("stale", "yellow"))
+    if found.expired:
+        flags.append(styled("expired", "yellow"))
+    elif found.expires_at:
+        flags.append(f"until {found.expires_at[:10]}")
+    if found.paths:
+        flags.append(f"for {first_line(', '.join(found.paths), 30)}")
     return [
         found.id,
         found.scope,

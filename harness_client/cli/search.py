@@ -95,6 +95,10 @@ def _make_heading(hit: Hit) -> str:
     if hit.scope == "personal":
         facts.append("personal")
     facts += [hit.topic, hit.speaker or hit.role, (hit.at or "")[:10], hit.about]
+    if hit.paths:
+        facts.append(f"for {' '.join(hit.paths)}")
+    if hit.expires_at:
+        facts.append(f"until {hit.expires_at[:10]}")
     if hit.is_part:
         facts.append("a part")
     if hit.duplicates:

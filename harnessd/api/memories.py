@@ -12,7 +12,7 @@ from harness_protocol import memories as wire
 from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import MCP, Context
-from harnessd.memory import anchors, erasure, exchange, memories, threads
+from harnessd.memory import anchors, erasure, exchange, memories, path_globs, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
@@ -66,7 +66,7 @@ async def promote(context: Context, call: wire.PromoteMessage) -> wire.Memory:
 
 
 async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
-    """Give a memory another text, or tie it to other code."""
+    """Give a memory another text, anchor, paths or expiry."""
     project_key = context.place.project
     require_person = await _make_person_check(context)
     changes: dict[str, object] = {}
@@ -74,6 +74,12 @@ async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
         changes["text"] = call.text
     if call.about is not None:
         changes["anchor"] = await _make_anchor(context, call.about)
+    paths = None
+    if call.paths is not None:
+        is_personal = await context.daemon.store.read(
+            lambda db: memories.is_personal(db, memories.find(db, project_key, call.id))
+        )
+        paths = await _check_paths(context, call.paths, is_personal=is_personal)
 
     def edit_memory(db: Transaction) -> int:
         number = memories.find(db, project_key, call.id)
@@ -85,7 +91,9 @@ async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
         if call.if_revision not in (None, len(revisions)):
             message = f"The memory is at revision {len(revisions)}, not {call.if_revision}."
             raise HarnessError(ErrorCode.CONFLICT, message, "Read it again, and then edit it.")
-        memories.revise(db, number, "edit", call.reason, **changes)
+        memories.revise(
+            db, number, "edit", call.reason, **changes, **memories.limits_from(db, paths, call.expires)
+        )
         return number
 
     return await _change(context, call, edit_memory)
@@ -245,7 +253,16 @@ async def _make_statement(context: Context, call: wire.AddMemory | wire.PromoteM
         protect=call.protect,
         reason=call.reason,
         unless_known=context.origin.provenance == MCP,
+        paths=await _check_paths(context, call.paths, is_personal=call.scope == "personal"),
+        expires=call.expires,
     )
+
+
+async def _check_paths(context: Context, written: list[str] | None, *, is_personal: bool) -> list[str] | None:
+    if not written:
+        return written
+    place = None if is_personal else context.place
+    return await context.daemon.interactive.run(partial(path_globs.from_root, written, place))
 
 
 async def _make_anchor(context: Context, about: str | None) -> wire.Anchor | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import anyio
 import msgspec
@@ -14,6 +14,7 @@ from harness_protocol.recall import BuiltContext, Changes, ContextItem, Found, H
 from harnessd.memory import memories, packing, pieces, threads, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
+from harnessd.memory.paths_in_play import Work
 from harnessd.memory.search import Searcher, SearchRequest
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
@@ -46,6 +47,11 @@ class ContextRequest:
     scope: Scope | None = None
     is_wanted: Callable[[Hit], bool] = lambda hit: True
     on_ranked: Callable[[bool], object] = lambda is_cached: None
+    changed: Sequence[str] = ()  # the files that a run has changed
+
+    @cached_property
+    def work(self) -> Work:
+        return Work(self.place, self.query, self.thread, self.changed)
 
 
 class ContextBuilder:
@@ -105,6 +111,7 @@ class ContextBuilder:
                 scope=request.scope,
                 timeout_s=request.timeout_s,
                 on_ranked=request.on_ranked,
+                work=request.work,
             )
         )
 
@@ -149,7 +156,7 @@ def _assemble(
         last_seq = request.before_seq - 1
     spans = threads.lineage(db, threads.find(db, owners.project, request.thread or ""), last_seq)
     protected = [
-        *pieces.from_protected_memories(db, owners, request.place),
+        *pieces.from_protected_memories(db, owners, request.work),
         *reversed(list(pieces.from_messages(db, spans, "protected"))),
     ]
     recent = list(_take_what_could_fit(pieces.from_messages(db, spans, "recent"), request.budget_tokens))

@@ -97,7 +97,14 @@ def _merge_one(db: Transaction, owner: int, memory: PortableMemory, result: Impo
     number = existing or memories.create(db, owner, memory.id, memory.topic)
     if memory.origin_thread and not existing:
         memories.set_origin(db, number, memory.origin_thread, memory.origin_seq)
-    revisions = [structs.replace(revision, at=threads.utc(revision.at)) for revision in memory.revisions]
+    revisions = [
+        structs.replace(
+            revision,
+            at=threads.utc(revision.at),
+            expires_at=threads.utc(revision.expires_at) if revision.expires_at else None,
+        )
+        for revision in memory.revisions
+    ]
     is_changed = memories.merge(db, number, revisions)
     if not existing:
         result.added += 1

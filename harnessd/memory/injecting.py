@@ -11,6 +11,7 @@ from harnessd.memory import handoff, memories, packing, pieces, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
+from harnessd.memory.paths_in_play import Work
 from harnessd.memory.search import Searcher, SearchRequest
 from harnessd.projects.project_records import Place
 from harnessd.store.database import Store
@@ -40,11 +41,13 @@ class ContextInjector:
         A briefing that is owed comes with the next prompt, if the conversation's start found no daemon.
         """
         query = prompt[:_MAX_QUERY_CHARS]
+        work = Work(place, prompt, conversation.thread)
         hits: list[Hit] = []
         if query:
-            hits = (await self._searcher.search(SearchRequest(place, query, _HITS, timeout_s=_SEARCH_S))).hits
+            request = SearchRequest(place, query, _HITS, timeout_s=_SEARCH_S, work=work)
+            hits = (await self._searcher.search(request)).hits
         packed = await self._interactive.read(
-            self._store, lambda db: _pack(db, place, conversation, query, hits)
+            self._store, lambda db: _pack(db, work, conversation, query, hits)
         )
 
         def remember_injection(db: Transaction) -> None:
@@ -57,7 +60,7 @@ class ContextInjector:
         return packed.text
 
 
-def _pack(db: Reader, place: Place, conversation: Conversation, query: str, hits: list[Hit]) -> PackedContext:
+def _pack(db: Reader, work: Work, conversation: Conversation, query: str, hits: list[Hit]) -> PackedContext:
     """Pack what the conversation neither has been given nor still holds itself."""
     given = set(conversation.given_keys)
 
@@ -67,7 +70,7 @@ def _pack(db: Reader, place: Place, conversation: Conversation, query: str, hits
     def is_out_of_sight(hit: Hit) -> bool:
         return hit.thread != conversation.thread or (hit.seq or 0) <= conversation.compacted_seq
 
-    protected = pieces.from_protected_memories(db, memories.owners(db, place.project), place)
+    protected = pieces.from_protected_memories(db, memories.owners(db, work.place.project), work)
     recalled, _ = pieces.from_hits(list(filter(is_out_of_sight, hits)), query)
     recent = _handoff(db, conversation)
     budget = _BRIEFING if conversation.owed else _RECALL

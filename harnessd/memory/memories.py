@@ -17,6 +17,7 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Anchor, ForgottenMemory, Memory, Revision, Scope
 from harness_protocol.redaction import redact
 from harnessd.clock import rfc3339
+from harnessd.memory import times
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
@@ -47,6 +48,8 @@ class NewMemory(NamedTuple):
     origin_thread: str | None = None
     origin_seq: int | None = None
     unless_known: bool = False  # without a topic, save nothing if a memory has this very text
+    paths: list[str] | None = None  # None keeps those of the topic's memory
+    expires: str | None = None  # as the caller wrote it
 
 
 def owners(db: Reader, project_key: str, scope: Scope | None = None) -> Owners:
@@ -97,14 +100,17 @@ def save(db: Transaction, project_key: str, statement: NewMemory, require_person
     else:
         owner_key = project_records.PERSONAL
     owner = project_records.ensure_id(db, owner_key)
-    if statement.unless_known and not statement.topic:
-        known = _with_text(db, owner, statement.text)
-        if known:
-            return known
     number = with_topic(db, owner, statement.topic)
+    if statement.unless_known and not statement.topic:
+        number = _with_text(db, owner, statement.text, statement.paths)
+        if number and statement.expires is None:
+            return number
     is_protected = statement.protect or bool(number and latest(db, number).protected)
     if is_protected:
         require_person()
+    limits = limits_from(db, statement.paths, statement.expires)
+    if number and has_expired(db, latest(db, number)):
+        limits.setdefault("expires_at", None)
     action = statement.action
     if not number:
         number = create(db, owner, secrets.token_hex(6), statement.topic)
@@ -120,18 +126,35 @@ def save(db: Transaction, project_key: str, statement: NewMemory, require_person
         text=statement.text,
         anchor=statement.anchor,
         protected=is_protected,
+        **limits,
     )
     return number
+
+
+def limits_from(db: Reader, paths: list[str] | None, expires: str | None) -> dict[str, Any]:
+    """Return the fields of a revision that say where and how long it applies, as far as a caller gave them."""
+    limits: dict[str, Any] = {}
+    if paths is not None:
+        limits["paths"] = paths
+    if expires is not None:
+        limits["expires_at"] = times.expiry(expires, db.wall_time)
+    return limits
+
+
+def has_expired(db: Reader, revision: Revision) -> bool:
+    return revision.expires_at is not None and revision.expires_at <= db.now
 
 
 def _as_stored(text: str) -> str:
     return redact(text).replace("\r\n", "\n").strip()
 
 
-def _with_text(db: Reader, owner: int, text: str) -> int:
-    sql = """SELECT number FROM memories JOIN revisions r ON memory = number AND r.id = latest
-        WHERE project = ? AND text = ?"""
-    return int(db.value(sql, owner, _as_stored(text)) or 0)
+def _with_text(db: Reader, owner: int, text: str, paths: list[str] | None) -> int:
+    """Return the number of a memory in force that has this text and, if they are given, these paths. Or else 0."""
+    sql = f"""SELECT number FROM {LATEST} WHERE project = ? AND text = ? AND paths = coalesce(?, paths)
+        AND coalesce(expires_at > ?, 1)"""
+    wanted_paths = None if paths is None else as_json(paths)
+    return int(db.value(sql, owner, _as_stored(text), wanted_paths, db.now) or 0)
 
 
 def with_topic(db: Reader, owner: int, topic: str | None) -> int:
@@ -181,7 +204,7 @@ def merge(db: Transaction, number: int, revisions: Iterable[Revision]) -> bool:
     added = 0
     for revision in revisions:
         added += db.execute(
-            "INSERT OR IGNORE INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR IGNORE INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             number,
             revision.id,
             revision.at,
@@ -192,6 +215,8 @@ def merge(db: Transaction, number: int, revisions: Iterable[Revision]) -> bool:
             revision.via,
             revision.reason and redact(revision.reason),
             redact(revision.text),
+            as_json(revision.paths),
+            revision.expires_at,
         )
     if not added:
         return False
@@ -230,14 +255,11 @@ def history(db: Reader, number: int) -> list[Revision]:
 
 
 def _revisions(rows: Iterable[Row]) -> list[Revision]:
-    return [
-        msgspec.convert(
-            dict(row) | {"by": row["actor"], "anchor": msgspec.json.decode(row["anchor"] or "null")},
-            Revision,
-            strict=False,
-        )
-        for row in rows
-    ]
+    revisions = []
+    for row in rows:
+        decoded = {name: msgspec.json.decode(row[name] or "null") for name in ("anchor", "paths")}
+        revisions.append(msgspec.convert(dict(row) | decoded | {"by": row["actor"]}, Revision, strict=False))
+    return revisions
 
 
 def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
@@ -271,6 +293,9 @@ def describe(db: Reader, number: int, tree: WorkTree) -> Memory:
         via=now.via,
         reason=now.reason,
         updated_at=now.at,
+        paths=now.paths,
+        expires_at=now.expires_at,
+        expired=has_expired(db, now),
     )
 
 
@@ -280,9 +305,24 @@ def newest_first(db: Reader, visible: Owners) -> list[int]:
 
 
 def protected(db: Reader, visible: Owners) -> list[int]:
-    """List the protected memories, oldest first, so that a new one moves no other in a prompt."""
-    sql = "SELECT number FROM memories WHERE project IN (?, ?) AND protected ORDER BY number"
-    return [row[0] for row in db.rows(sql, *visible)]
+    """List the protected memories that have not expired, oldest first, so that a new one moves no other in a prompt."""
+    sql = f"""SELECT number FROM {LATEST} WHERE project IN (?, ?) AND m.protected AND coalesce(expires_at > ?, 1)
+        ORDER BY number"""
+    return [row[0] for row in db.rows(sql, *visible, db.now)]
+
+
+def expired(db: Reader, visible: Owners) -> set[int]:
+    """Return the numbers of the memories that have expired."""
+    sql = """SELECT memory FROM revisions r CROSS JOIN memories m ON m.number = r.memory AND m.latest = r.id
+        WHERE project IN (?, ?) AND expires_at <= ?"""
+    return {row[0] for row in db.rows(sql, *visible, db.now)}
+
+
+def with_paths(db: Reader, visible: Owners) -> dict[int, list[str]]:
+    """Return the globs of each memory that has any, by its number."""
+    sql = """SELECT memory, paths FROM revisions r CROSS JOIN memories m ON m.number = r.memory AND m.latest = r.id
+        WHERE project IN (?, ?) AND paths != '[]'"""
+    return {number: msgspec.json.decode(paths) for number, paths in db.rows(sql, *visible)}
 
 
 def forget(db: Transaction, number: int) -> ForgottenMemory:

@@ -9,7 +9,7 @@ from harness_protocol.recall import ContextItem, Hit
 from harnessd.memory import memories, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.packing import ContextPiece
-from harnessd.projects.project_records import Place
+from harnessd.memory.paths_in_play import Work, memories_elsewhere
 from harnessd.store.transaction import Reader
 
 # A sentence or a line, of at most 120 characters.
@@ -21,12 +21,21 @@ def focus_at(offset: int) -> Callable[[], int]:
     return lambda: offset
 
 
-def from_protected_memories(db: Reader, owners: memories.Owners, place: Place) -> Iterator[ContextPiece]:
-    """Yield the protected memories, oldest first. Does blocking I/O, to see which are stale."""
-    tree = WorkTree(place.root)
+def from_protected_memories(db: Reader, owners: memories.Owners, work: Work) -> Iterator[ContextPiece]:
+    """Yield the protected memories that apply to some work, oldest first. Does blocking I/O, to see which are stale."""
+    tree = WorkTree(work.place.root)
+    elsewhere = memories_elsewhere(db, owners, work)
     for number in memories.protected(db, owners):
+        if number in elsewhere:
+            continue
         memory = memories.describe(db, number, tree)
-        origin = {"protected": True, "scope": memory.scope, "topic": memory.topic, "about": memory.about}
+        origin = {
+            "protected": True,
+            "scope": memory.scope,
+            "topic": memory.topic,
+            "about": memory.about,
+            "paths": " ".join(memory.paths),
+        }
         yield ContextPiece(
             memory.id, "memory", "protected", memory.text, origin, "it is protected", memory.stale_reason
         )
@@ -107,6 +116,7 @@ def _origin_of(hit: Hit) -> dict[str, object]:
         "scope": hit.scope,
         "topic": hit.topic,
         "about": hit.about,
+        "paths": " ".join(hit.paths or []),
         "role": hit.role,
         "speaker": hit.speaker,
         "date": (hit.at or "")[:10],

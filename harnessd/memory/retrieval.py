@@ -19,8 +19,9 @@ from harnessd.memory.embedders import LoadedEmbedder
 from harnessd.memory.index import lexical
 from harnessd.memory.index.catalog import ItemFacts, ItemText
 from harnessd.memory.index.layout import IndexDamaged, ShardId
+from harnessd.memory.index.selection import EVERYTHING, Selection
 from harnessd.memory.index.shard import Edition, ShardView
-from harnessd.memory.index.vectors import Floats
+from harnessd.memory.index.vectors import Floats, Mask
 from harnessd.memory.ranking import PossibleHit, QueryIntent
 from harnessd.memory.threads import ThreadSpan
 
@@ -84,6 +85,9 @@ class RetrievalQuery:
     periods: Sequence[Period]
     model: LoadedEmbedder | None
     embed: Callable[[str], Floats]  # gives the vector for a wording of the query
+    selections: Mapping[ShardId, Selection] = field(
+        default_factory=dict
+    )  # a shard with none is searched whole
 
 
 @dataclass
@@ -91,6 +95,8 @@ class _ShardSearch:
     """What has been found in one shard, by item number. The overlay's item at index i has the number ~i."""
 
     view: ShardView
+    selection: Selection
+    selected: Mask | None = None  # the edition's items that the selection allows; None for all
     vector: Floats | None = None  # the query's
     lexical: dict[int, float] = field(default_factory=dict)
     similarities: dict[int, float] = field(default_factory=dict)
@@ -118,7 +124,9 @@ class _Retrieval:
 
     def __init__(self, views: Sequence[ShardView], request: RetrievalQuery) -> None:
         self._request = request
-        self._searches = {view.shard: _ShardSearch(view) for view in views}
+        self._searches = {
+            view.shard: _ShardSearch(view, request.selections.get(view.shard, EVERYTHING)) for view in views
+        }
         self._depth = max(_CANDIDATES, 2 * request.limit)
         wanted = terms.of_query(request.query)[:_MAX_READ_TERMS]
         counts = dict.fromkeys(wanted, 0)
@@ -154,6 +162,7 @@ class _Retrieval:
             with _reading(search.view):
                 self._search_overlay(search)
                 if search.view.edition:
+                    search.selected = search.view.edition.selected(search.selection)
                     self._search_words(search, search.view.edition, ())
                     self._search_meaning(search, search.view.edition)
         ranked = self._rank()
@@ -169,6 +178,9 @@ class _Retrieval:
                     self._search_words(search, search.view.edition, found_units)
             ranked = self._rank()
         return self._with_texts(ranked[: self._request.limit])
+
+    def _may_find(self, search: _ShardSearch, group: int, seq: int) -> bool:
+        return _is_within(self._request.spans, group, seq) and search.selection.allows(group, seq)
 
     def _weights(self, shard: ShardId) -> dict[tuple[str, str], float]:
         """Weigh the query's terms for one shard, by field and term. A message's title is its speaker."""
@@ -194,7 +206,7 @@ class _Retrieval:
         mean_length = (sum(recent.length for recent in overlay) + _USUAL_LENGTH) / (len(overlay) + 1)
         for index, (item, counts, length) in enumerate(overlay):
             shared = counts.keys() & weights.keys()
-            if shared and _is_within(self._request.spans, item.grp, item.seq):
+            if shared and self._may_find(search, item.grp, item.seq):
                 damping = _K1 * (1 - _B + _B * length / mean_length)
                 search.lexical[~index] = sum(
                     weights[term] * (_K1 + 1) * counts[term] / (counts[term] + damping)
@@ -205,12 +217,15 @@ class _Retrieval:
         shard = search.view.shard
         reader = edition.lexical_reader
         limit = 2 * self._depth if shard.kind == "message" else self._depth
-        found = reader.search(self._weights(shard), limit, self._request.spans, without_units)
+        found = reader.search(
+            self._weights(shard), limit, self._request.spans, without_units, search.selected
+        )
         search.lexical |= found
         search.is_cut_off = len(found) == limit
         if shard.kind == "chunk":
             symbols = cues.symbols_in(self._request.query)
-            search.definers = reader.search({("names", symbol): 1.0 for symbol in symbols}, _SEEDS).keys()
+            names = {("names", symbol): 1.0 for symbol in symbols}
+            search.definers = reader.search(names, _SEEDS, allowed=search.selected).keys()
 
     def _search_meaning(self, search: _ShardSearch, edition: Edition) -> None:
         request = self._request
@@ -226,6 +241,8 @@ class _Retrieval:
             wording = request.query
         search.vector = request.embed(wording)
         allowed = edition.within(request.spans)
+        if search.selected is not None:
+            allowed = allowed & search.selected
         cosines = vectors.nearest(search.vector, allowed, self._depth)
         if has_messages and request.periods:
             during = np.zeros_like(allowed)
@@ -318,7 +335,7 @@ class _Retrieval:
 
         seeds = heapq.nlargest(_SEEDS, numbers, match_of)
         near = edition.catalog.neighbours(seeds, ranking.REACH, edition.marker)
-        near = [entry for entry in near if _is_within(self._request.spans, entry.grp, entry.seq)]
+        near = [entry for entry in near if self._may_find(search, entry.grp, entry.seq)]
         self._measure(search, [entry.number for entry in near])
         return [entry for entry in near if entry.number in search.similarities]
 

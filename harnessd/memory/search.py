@@ -15,13 +15,15 @@ import msgspec
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Found, Hit, Kind, Pending
 from harnessd.clock import Clock
-from harnessd.memory import cues, memories, sources, threads
+from harnessd.memory import cues, memories, paths_in_play, sources, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import SearchCaches, key_of
 from harnessd.memory.embedders import EmbedderFailed, EmbeddingModel, LoadedEmbedder
 from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.layout import FORMAT, ShardId
 from harnessd.memory.index.manager import IndexManager, IndexPriority
+from harnessd.memory.index.selection import Selection
+from harnessd.memory.paths_in_play import Work
 from harnessd.projects.project_records import Place
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
@@ -52,6 +54,7 @@ class SearchRequest:
     timeout_s: float | None = None
     # It is told, for each ranking, whether that came from the cache.
     on_ranked: Callable[[bool], object] = lambda is_cached: None
+    work: Work | None = None  # if given, a memory with paths is found only if they are in play
 
 
 @dataclass
@@ -193,7 +196,7 @@ class _SearchPass:
         for tries_left in reversed(range(len(shards) + 1)):
             views = [self.indexes.view(db, shard) for shard in shards]
             try:
-                ranking = self._rank(views, spans)
+                ranking = self._rank(views, spans, self._select(db, views))
                 break
             except DamagedShard as found:
                 if not tries_left:
@@ -207,8 +210,23 @@ class _SearchPass:
         result.pending = _sum_by_reason(result.pending)
         return result
 
+    def _select(self, db: Reader, views: Sequence["ShardView"]) -> dict[ShardId, Selection]:
+        """Choose what may be found in each shard."""
+        selections = {}
+        for view in views:
+            if view.shard.kind == "memory":
+                owner = memories.Owners(view.shard.owner, 0)
+                hidden = memories.expired(db, owner)
+                if self.request.work:
+                    hidden |= paths_in_play.memories_elsewhere(db, owner, self.request.work)
+                selections[view.shard] = Selection(without=dict.fromkeys(sorted(hidden)))
+        return selections
+
     def _rank(
-        self, views: Sequence["ShardView"], spans: Sequence[threads.ThreadSpan] | None
+        self,
+        views: Sequence["ShardView"],
+        spans: Sequence[threads.ThreadSpan] | None,
+        selections: dict[ShardId, Selection],
     ) -> list["RankedItem"]:
         """Rank the views' items, or take the ranking from the cache."""
         from harnessd.memory.retrieval import RankedItem, RetrievalQuery, retrieve
@@ -220,9 +238,11 @@ class _SearchPass:
             with self.indexes.catching_damage(view.shard):
                 versions.append(view.version(self.model))
         configuration = (FORMAT, self.model and self.model.embedder.identity)
-        key = key_of(configuration, versions, spans, periods, request.limit, request.query)
+        key = key_of(configuration, versions, spans, selections, periods, request.limit, request.query)
         request.on_ranked(key in self.caches.rankings)
-        query = RetrievalQuery(request.query, request.limit, spans, periods, self.model, self._embed)
+        query = RetrievalQuery(
+            request.query, request.limit, spans, periods, self.model, self._embed, selections
+        )
         encoded = self.caches.rankings.get(key, lambda: msgspec.msgpack.encode(retrieve(views, query)))
         return msgspec.msgpack.decode(encoded, type=list[RankedItem])
 
@@ -312,9 +332,10 @@ def _complete_memory(db: Reader, hit: Hit, number: int, tree: WorkTree) -> Hit |
     if not db.value("SELECT 1 FROM memories WHERE number = ?", number):
         return None
     memory = memories.describe(db, number, tree)
-    for name in ("id", "text", "scope", "topic", "about", "stale", "stale_reason"):
+    for name in ("id", "text", "scope", "topic", "about", "stale", "stale_reason", "expires_at"):
         setattr(hit, name, getattr(memory, name))
     hit.at = memory.updated_at
+    hit.paths = memory.paths or None
     return hit
 
 

@@ -47,6 +47,7 @@ class Store:
         subscriptions: Subscriptions,
     ) -> None:
         self.path = path
+        self._clock = clock
         self.commits = 0
         # Both are called on the event loop: after each commit, and once the database's files are found replaced.
         self.on_commit: Callable[[], object] = lambda: None
@@ -205,7 +206,7 @@ class Store:
             connection = schema.open_for_reading(self.path)
         try:
             connection.execute("BEGIN")
-            return function(Reader(connection))
+            return function(Reader(connection, self._clock.wall()))
         except sqlite3.DatabaseError as error:
             if damage.is_damage(error):
                 raise damage.report(self.path, error) from error

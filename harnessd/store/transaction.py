@@ -65,10 +65,15 @@ def _storable(value: object) -> object:
 
 
 class Reader:
-    """A consistent view of the database."""
+    """A consistent view of the database, at one moment."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, wall_time: float) -> None:
         self._connection = connection
+        self.wall_time = wall_time
+
+    @property
+    def now(self) -> str:
+        return rfc3339(self.wall_time)
 
     def rows(self, sql: str, *values: object) -> list[sqlite3.Row]:
         # Always read to the end: a half-read cursor would keep the WAL from being truncated.
@@ -109,15 +114,10 @@ class Transaction(Reader):
         wall_time: float,
         subscriptions: Subscriptions = (),
     ) -> None:
-        super().__init__(connection)
+        super().__init__(connection, wall_time)
         self._subscriptions = subscriptions
         self.origin = origin
-        self.wall_time = wall_time
         self.notices: list[object] = []
-
-    @property
-    def now(self) -> str:
-        return rfc3339(self.wall_time)
 
     @property
     def is_open(self) -> bool:

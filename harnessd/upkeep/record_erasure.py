@@ -18,9 +18,9 @@ _CHOSEN_NAMES = frozenset(["topic", "folded_topic", "thread", "threads", "origin
 # These are never masked: rows are looked up by them, or they hold one of a few fixed words.
 _STRUCTURAL = (NAME_FIELDS - _CHOSEN_NAMES) | frozenset(
     """action arm assurance at base_parent base_tree basis branch_name candidacy consumer created_at cycle decided_at
-    effect eval failure first_run git_dir hash host key landing latest mark merged_commit merged_head merged_tree mode
-    params_digest partition proposal purpose recheck resume_state retry_of role run runtime said_as scope slot
-    source started_at takeover_tree time type updated_at""".split()
+    effect eval expires_at failure first_run git_dir hash host key landing latest mark merged_commit merged_head
+    merged_tree mode params_digest partition proposal purpose recheck resume_state retry_of role run runtime said_as
+    scope slot source started_at takeover_tree time type updated_at""".split()
 )
 # These hold plain text, even if it looks like JSON.
 _PLAIN_TEXT = frozenset(["after", "answer", "baseline", "before", "seen", "text"])

@@ -12,6 +12,8 @@ Scope = Literal["project", "personal"]
 MemoryText = Annotated[str, Meta(max_length=MAX_MEMORY_CHARS)]
 Reason = Annotated[str, Meta(max_length=1000)]
 About = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
+Globs = Annotated[list[Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00\n]*$")]], Meta(max_length=200)]
+When = Annotated[str, Meta(max_length=100)]
 
 
 class Anchor(Struct, kw_only=True):
@@ -38,6 +40,8 @@ class Revision(Struct, kw_only=True):
     text: MemoryText
     protected: bool
     anchor: Anchor | None = None
+    paths: Globs = []
+    expires_at: Name | None = None
     by: Name
     via: Name
     reason: Reason | None = None
@@ -48,7 +52,8 @@ class Memory(Struct, kw_only=True):
     """A memory as it is now.
 
     `about` is where its code is in the caller's work tree, and `stale_reason` what has become of that code.
-    `origin_thread` and `origin_seq` name the message that it was promoted from.
+    `origin_thread` and `origin_seq` name the message that it was promoted from. It applies to work on `paths`, or
+    without any to all work. Once it has `expired`, it is only listed.
     """
 
     id: str
@@ -67,12 +72,18 @@ class Memory(Struct, kw_only=True):
     reason: str | None
     created_at: str
     updated_at: str
+    paths: list[str] = []
+    expires_at: str | None = None
+    expired: bool = False
 
 
 class AddMemory(Write[Memory], kw_only=True):
     """Save a memory. With a `topic` that the scope already has, this is that memory's next revision.
 
     `about` is PATH[:FROM-TO], from `cwd`. A run's processes may not protect a memory or change a protected one.
+
+    `paths` are globs, from `cwd`, for where it applies. `expires` is a duration such as 30d, a date, a time or
+    `never`. A topic's next revision keeps the paths, and an expiry that is still to come, unless they are given.
     """
 
     method = "memory.add"
@@ -84,6 +95,8 @@ class AddMemory(Write[Memory], kw_only=True):
     about: About | None = None
     protect: bool = False
     reason: Reason | None = None
+    paths: Globs | None = None
+    expires: When | None = None
 
 
 class PromoteMessage(Write[Memory], kw_only=True):
@@ -100,10 +113,14 @@ class PromoteMessage(Write[Memory], kw_only=True):
     about: About | None = None
     protect: bool = False
     reason: Reason | None = None
+    paths: Globs | None = None
+    expires: When | None = None
 
 
 class EditMemory(Write[Memory], kw_only=True):
     """Revise a memory. `about` anchors it afresh, and an empty one removes the anchor.
+
+    `paths` and `expires` are as in `memory.add`. An empty list removes the paths, and `never` the expiry.
 
     With `if_revision`, the edit is refused unless that is still the memory's latest revision.
     """
@@ -116,6 +133,8 @@ class EditMemory(Write[Memory], kw_only=True):
     about: Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")] | None = None
     reason: Reason | None = None
     if_revision: Cursor | None = None
+    paths: Globs | None = None
+    expires: When | None = None
 
 
 class ProtectMemory(Write[Memory], kw_only=True):

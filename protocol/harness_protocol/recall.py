@@ -141,6 +141,8 @@ class Hit(Struct, kw_only=True, omit_defaults=True):
     scope: str | None = None
     topic: str | None = None
     about: str | None = None
+    paths: list[str] | None = None
+    expires_at: str | None = None
     stale: bool | None = None
     stale_reason: str | None = None
 

@@ -221,6 +221,13 @@ class ItemCatalog:
             "number", "FROM items WHERE grp = ? AND seq <= ? AND +number < ?", group, last_seq, marker.count
         )
 
+    def of_groups(self, groups: Iterable[int], marker: EditionMarker) -> list[tuple[int, int, int]]:
+        """List the number, group and seq of each item of these groups."""
+        rest = f"FROM items WHERE grp IN {_EACH} AND +number < ?"
+        return self._rows_as_json(
+            "json_array(number, grp, seq)", rest, json.dumps(list(groups)), marker.count
+        )
+
     def last_seq(self, group: int, marker: EditionMarker) -> int:
         sql = "SELECT seq FROM items WHERE grp = ? AND +number < ? ORDER BY position DESC LIMIT 1"
         rows = self._rows(sql, group, marker.count)

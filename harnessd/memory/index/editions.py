@@ -105,7 +105,7 @@ def update_records(request: IndexingRequest, folder: Path) -> IndexingReport:
         _drafting(shard, layout.published(folder) or _new_generation(folder)) as draft,
     ):
         connection.execute("BEGIN")
-        db = Reader(connection)
+        db = Reader(connection, time.time())
         floor = draft.marker.floor
         last = items.last_record(db, shard)
         if floor > last:

@@ -66,9 +66,10 @@ def last_record(db: Reader, shard: ShardId) -> int:
 def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem]:
     """Read a message or a memory, and cut it into items."""
     if shard.kind == "memory":
-        sql = f"SELECT text, at, coalesce(topic, '') AS topic, json_extract(anchor, '$.path') FROM {memories.LATEST}"
-        [(text, at, topic, path)] = db.rows(f"{sql} WHERE number = ?", record.grp)
-        return list(_parts(record, text, at, topic, f"{topic} {path or ''}".strip()))
+        sql = f"""SELECT text, at, coalesce(topic, ''), json_extract(anchor, '$.path'),
+            (SELECT group_concat(value, ' ') FROM json_each(paths)) FROM {memories.LATEST} WHERE number = ?"""
+        [(text, at, topic, path, globs)] = db.rows(sql, record.grp)
+        return list(_parts(record, text, at, topic, " ".join(filter(None, [topic, path, globs]))))
     sql = f"""SELECT *, (SELECT substr(text, -{_LEAD_CHARS}) FROM messages WHERE thread = ?1 AND seq = ?2 - 1) AS lead
         FROM messages WHERE thread = ?1 AND seq = ?2"""
     row: Row = db.rows(sql, record.grp, record.seq)[0]

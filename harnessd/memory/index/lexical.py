@@ -15,11 +15,14 @@ from tantivy import FieldType, Occur, Query
 
 from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.layout import FORMAT, EditionMarker, IndexDamaged
+from harnessd.memory.index.vectors import Mask
 from harnessd.memory.threads import ThreadSpan
 
 _WRITER_HEAP_BYTES = 32_000_000
 _SEGMENT_FILES = (".idx", ".term", ".pos", ".fast", ".fieldnorm", ".store", ".del")
 _READ_BYTES = 256 * 1024
+# A search for selected items looks this many times further down, each time that it has too few.
+_WIDENING = 8
 
 
 def _schema() -> tantivy.Schema:
@@ -156,8 +159,12 @@ class LexicalReader:
         limit: int,
         spans: Sequence[ThreadSpan] | None = None,
         without_units: Collection[int] = (),
+        allowed: Mask | None = None,
     ) -> dict[int, float]:
-        """BM25 by item number. `weights`, by field and term, take the place of this shard's own rarities."""
+        """BM25 by item number. `weights`, by field and term, take the place of this shard's own rarities.
+
+        With `allowed`, the result is the best of those items, however many others are better.
+        """
         clauses = []
         for (field, term), weight in weights.items():
             found = self.frequency(term, field)
@@ -172,6 +179,17 @@ class LexicalReader:
             query = query.and_must_match(Query.const_score_query(_any_of(spans), 0))
         if without_units:
             query = query.and_must_not_match(Query.term_set_query(_SCHEMA, "unit", list(without_units)))
+        if allowed is None:
+            return self._best(query, limit)
+        depth = limit
+        while True:
+            best = self._best(query, depth)
+            kept = [(number, score) for number, score in best.items() if allowed[number]]
+            if len(kept) >= limit or len(best) < depth:
+                return dict(kept[:limit])
+            depth *= _WIDENING
+
+    def _best(self, query: Query, limit: int) -> dict[int, float]:
         hits = self._searcher.search(query, limit, count=False).hits
         numbers = self._searcher.fast_field_values("number", [address for _, address in hits])
         return {int(number or 0): score for number, (score, _) in zip(numbers, hits, strict=True)}

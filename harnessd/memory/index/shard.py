@@ -17,6 +17,7 @@ from harnessd.memory.index import items, layout, lexical
 from harnessd.memory.index.catalog import ItemCatalog
 from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.layout import EditionMarker, IndexDamaged, ShardId
+from harnessd.memory.index.selection import EVERYTHING, Selection
 from harnessd.memory.index.vectors import Mask, Vectors
 from harnessd.memory.threads import ThreadSpan
 from harnessd.store.transaction import Reader
@@ -73,6 +74,16 @@ class Edition:
         mask = np.zeros(self.marker.count, bool)
         for thread, last_seq in spans:
             mask[self.catalog.of_group(thread, last_seq, self.marker)] = True
+        return mask
+
+    def selected(self, selection: Selection) -> Mask | None:
+        """Return a mask of the items that a selection allows. None if it allows all."""
+        if selection == EVERYTHING:
+            return None
+        mask = np.full(self.marker.count, selection.only is None)
+        groups = selection.without if selection.only is None else selection.only
+        for number, group, seq in self.catalog.of_groups(groups, self.marker):
+            mask[number] = selection.allows(group, seq)
         return mask
 
     def unembedded(self, embedder: Embedder, spans: Sequence[ThreadSpan] | None = None) -> Mask:

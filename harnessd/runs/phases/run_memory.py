@@ -66,6 +66,7 @@ async def recall_for_prompt(
         is_wanted=is_wanted,
         scope=_only_scope(scopes),
         on_ranked=cache_hits.append,
+        changed=run.files,
     )
     text = ""
     included = []
