@@ -16,14 +16,13 @@ MINIMUM_CASES = {
     "tools": 8,
 }
 LANGUAGES = {"tuning": {"es", "de", "ru", "zh", "ja"}, "held_out": {"es", "de", "ru", "zh", "ja", "fr", "ko"}}
-PARTS = ["tuning"]
 
 
 def count_prompts(project, kind):
     return sum(len(case.prompts) for case in project.cases if case.kind == kind)
 
 
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("part", cases.PARTS)
 def test_a_part_has_enough_cases_of_each_kind(part):
     projects = cases.load(part)
     english = [project for project in projects if project.language == "en"]
@@ -38,7 +37,7 @@ def test_a_part_has_enough_cases_of_each_kind(part):
             assert count_prompts(project, "unrelated") >= 20, project.name
 
 
-@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("part", cases.PARTS)
 def test_each_needle_names_one_message(part):
     for project in cases.load(part):
         lines = [line for case in project.cases for line in case.lines]
@@ -53,8 +52,13 @@ def test_each_needle_names_one_message(part):
             if case.kind in ("reversals", "non_rules"):
                 assert case.unwanted, case
             if case.kind == "reversals":
-                assert case.wanted[0] in case.lines[-1].text, case
-                assert case.lines[0].day < case.lines[-1].day, case
+                days = {
+                    needle: line.day
+                    for needle in case.wanted + case.unwanted
+                    for line in case.lines
+                    if needle in line.text
+                }
+                assert max(map(days.get, case.unwanted)) < min(map(days.get, case.wanted)), case
 
 
 @pytest.mark.parametrize(
