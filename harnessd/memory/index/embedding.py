@@ -1,13 +1,8 @@
 """Gives items their vectors, in short batches that yield to all other bulk work."""
 
 import asyncio
-import os
-import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,7 +12,7 @@ from harness_protocol.errors import HarnessError
 from harnessd.memory import threads
 from harnessd.memory.caches import EmbeddingCache, key_of
 from harnessd.memory.embedders import Embedder, EmbedderFailed, EmbeddingModel
-from harnessd.memory.index import jobs
+from harnessd.memory.index import jobs, thread_priority
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager, IndexPriority
 from harnessd.store.database import Store
@@ -35,7 +30,6 @@ _LOOKED_UP_AT_ONCE = 128
 # So that a steady stream of writes slows embedding, but cannot stop it.
 _MAX_YIELD_S = 2.0
 # Not lower: on a busy machine, a thread that starves while it holds the GIL stops all the others.
-_NICENESS = 10
 _KINDS_IN_ORDER = ("memory", "message", "chunk")
 
 
@@ -52,7 +46,7 @@ class EmbeddingWorker:
         self._bulk = bulk
         self._is_requested = False
         # A thread of its own, because a priority that was lowered cannot be raised again.
-        self._thread = ThreadPoolExecutor(1, "embedding", _lower_priority)
+        self._thread = thread_priority.one_thread("embedding", thread_priority.LOW)
 
     async def run(self) -> None:
         """Ask for a batch whenever the index advances or the model changes, until cancelled."""
@@ -193,10 +187,3 @@ def _owner(shard: ShardId, group: int) -> str:
     if shard.kind == "chunk":
         return shard.name
     return f"{shard.name}/{group}"
-
-
-def _lower_priority() -> None:
-    # Elsewhere, a priority is the whole process's.
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), _NICENESS)

@@ -13,24 +13,27 @@ from pathlib import Path
 
 import msgspec
 
-from harnessd.memory.index import editions, layout
+from harnessd.memory.index import editions, layout, thread_priority
 from harnessd.memory.index.layout import IndexDamaged, IndexingReport, IndexingRequest
-
-_NICENESS = 10
 
 
 def main() -> None:
     """Run batches, one at a time, until the daemon closes stdin."""
     os.umask(0o077)
-    os.nice(_NICENESS)
+    os.nice(thread_priority.LOW)
     # It stays in the daemon's session, since Linux weighs priorities only within one. The daemon ends it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
+    # A priority cannot be raised again, so the batches that may wait have a thread of their own.
+    unhurried = thread_priority.one_thread("unhurried", thread_priority.LOWEST)
     while True:
         request = msgspec.json.decode(requests.get(), type=IndexingRequest)
         try:
-            report = _run_batch(request)
+            if request.may_wait:
+                report = unhurried.submit(_run_batch, request).result()
+            else:
+                report = _run_batch(request)
         except Exception as error:
             report = IndexingReport(error=f"{type(error).__name__}: {error}")
         report.is_final = True

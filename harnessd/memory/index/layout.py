@@ -50,6 +50,7 @@ class IndexingRequest(Struct, kw_only=True):
     # The rest is for a source.
     path: str = ""
     name: str = ""
+    may_wait: bool = False  # nobody is waiting for it
     afresh: bool = False  # start a new generation
     max_chunks: int | None = None
 

@@ -261,6 +261,7 @@ class IndexManager:
                 return None
             request.name = where.name
             request.path = where.path
+            request.may_wait = IndexPriority(shard) not in self.priorities
             request.afresh = shard in self._afresh
             request.max_chunks = await self._store.read(
                 lambda db: sources.chunks_left(db, shard.owner, self._max_chunks)
