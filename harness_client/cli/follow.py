@@ -1,12 +1,8 @@
-"""Follows a run until it needs a person, is ready or ends.
-
-It subscribes to the run's events and prints the remarkable ones. If the daemon dies, it starts another and
-subscribes again from the last event that it saw, so none is lost or printed twice.
-"""
+"""Follows a run until it needs a person, is ready or ends, and prints its remarkable events."""
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 
@@ -124,40 +120,53 @@ def set_detached(invocation: Invocation, run_id: str, *, detach: bool) -> None:
 def follow(invocation: Invocation, run: Run, after: int, timeout_s: float | None = None) -> Run:
     """Print a run's events after the cursor `after` until it stops working, and return it as it then is."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
-    cursor = after
-    reconnects = 0
+    if run.outcome != "working" and after >= run.cursor:
+        return run
     has_printed = False
-    with _display(invocation, run) as show:
-        while run.outcome == "working" or cursor < run.cursor:
-            request = SubscribeEvents(run=run.id, after=cursor)
-            if deadline is not None:
-                request.timeout_s = max(0.0, deadline - time.monotonic())
-            try:
-                with closing(invocation.client.stream(request)) as events:
-                    for event in events:
-                        cursor = event.id
-                        reconnects = 0
-                        if is_remarkable(event):
-                            show(event)
-                            has_printed = True
-                        if event.type in MAY_STOP_A_RUN and cursor > run.cursor:
-                            run = invocation.client.call(ShowRun(run=run.id))
-                        if run.outcome != "working" and cursor >= run.cursor:
-                            break
-            except HarnessError as error:
-                if error.code == ErrorCode.DEADLINE:
-                    message = f"Run {run.id} is still {run.state} after {timeout_s:g} s."
-                    raise HarnessError(
-                        error.code, message, f"It goes on. Wait again: hctl wait {run.id}"
-                    ) from None
-                reconnects += 1
-                can_reconnect = error.code in (ErrorCode.DISCONNECTED, ErrorCode.LAGGED)
-                if not can_reconnect or reconnects > MAX_RECONNECTS:
-                    raise
-                invocation.disconnect()
+    events = lasting_events(invocation, SubscribeEvents(run=run.id, after=after), deadline)
+    try:
+        with _display(invocation, run) as show, closing(events):
+            for event in events:
+                if is_remarkable(event):
+                    show(event)
+                    has_printed = True
+                if event.type in MAY_STOP_A_RUN and event.id > run.cursor:
+                    run = invocation.call(ShowRun(run=run.id))
+                if run.outcome != "working" and event.id >= run.cursor:
+                    break
+    except HarnessError as error:
+        if error.code != ErrorCode.DEADLINE:
+            raise
+        message = f"Run {run.id} is still {run.state} after {timeout_s:g} s."
+        raise HarnessError(error.code, message, f"It goes on. Wait again: hctl wait {run.id}") from None
     if has_printed:
         invocation.say("")
     return run
+
+
+def lasting_events(
+    invocation: Invocation, request: SubscribeEvents, deadline: float | None
+) -> Generator[Event, None, None]:
+    """Yield events until `deadline`, which is by `time.monotonic`.
+
+    If the daemon dies, start another and subscribe again from the last event, so that none is lost or doubled.
+    """
+    reconnects = 0
+    while True:
+        if deadline is not None:
+            request.timeout_s = max(0.0, deadline - time.monotonic())
+        try:
+            with closing(invocation.client.stream(request)) as events:
+                for event in events:
+                    request.after = event.id
+                    reconnects = 0
+                    yield event
+        except HarnessError as error:
+            reconnects += 1
+            can_reconnect = error.code in (ErrorCode.DISCONNECTED, ErrorCode.LAGGED)
+            if not can_reconnect or reconnects > MAX_RECONNECTS:
+                raise
+            invocation.disconnect()
 
 
 def format_event(event: Event, prefix: str = "") -> str:

@@ -11,9 +11,10 @@ from harness_client.cli.follow import (
     follow_to_the_end,
     format_event,
     is_remarkable,
+    lasting_events,
     set_detached,
 )
-from harness_client.cli.invocation import MAX_RECONNECTS, Invocation
+from harness_client.cli.invocation import Invocation
 from harness_client.cli.output import styled
 from harness_client.cli.run_text import describe_plan, print_run
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -66,33 +67,24 @@ def _chosen_id(run: Run) -> str:
 
 
 def _follow_until_ranked(invocation: Invocation, run: Run, deadline: float | None) -> Run:
-    cursor = 0
-    reconnects = 0
-    while True:
-        request = SubscribeEvents(run=run.id, after=cursor, with_candidates=True)
-        if deadline is not None:
-            request.timeout_s = max(0.0, deadline - time.monotonic())
-        try:
-            with closing(invocation.client.stream(request)) as events:
-                for event in events:
-                    cursor = event.id
-                    reconnects = 0
-                    _show(invocation, event)
-                    if deadline is None and event.run and _new_state(event) in _ASKING:
-                        _ask_if_needed(invocation, event.run)
-                    if event.type == "candidate.chosen" and event.run == run.id:
-                        run = invocation.client.call(ShowRun(run=run.id))
-                        # An answer may have set the group going again.
-                        if run.candidacy != "competing":
-                            return run
-        except HarnessError as error:
-            if error.code == ErrorCode.DEADLINE:
-                hint = f"They go on. Wait again: hctl wait {run.id}"
-                raise HarnessError(error.code, "The candidates have not been ranked yet.", hint) from None
-            reconnects += 1
-            if error.code not in (ErrorCode.DISCONNECTED, ErrorCode.LAGGED) or reconnects > MAX_RECONNECTS:
-                raise
-            invocation.disconnect()
+    request = SubscribeEvents(run=run.id, after=0, with_candidates=True)
+    try:
+        with closing(lasting_events(invocation, request, deadline)) as events:
+            for event in events:
+                _show(invocation, event)
+                if deadline is None and event.run and _new_state(event) in _ASKING:
+                    _ask_if_needed(invocation, event.run)
+                if event.type == "candidate.chosen" and event.run == run.id:
+                    run = invocation.call(ShowRun(run=run.id))
+                    # An answer may have set the group going again.
+                    if run.candidacy != "competing":
+                        break
+    except HarnessError as error:
+        if error.code != ErrorCode.DEADLINE:
+            raise
+        hint = f"They go on. Wait again: hctl wait {run.id}"
+        raise HarnessError(error.code, "The candidates have not been ranked yet.", hint) from None
+    return run
 
 
 def _new_state(event: Event) -> str | None:
@@ -111,7 +103,7 @@ def _ask_if_needed(invocation: Invocation, run_id: str) -> None:
     """On a terminal, put to the person what a candidate asks, unless the choice is made. The others go on meanwhile."""
     if not invocation.can_ask:
         return
-    asking = invocation.client.call(ShowRun(run=run_id))
+    asking = invocation.call(ShowRun(run=run_id))
     ask = choose_prompt(asking)
     is_decided = any(candidate.proof == "proved" for candidate in asking.candidates)
     if ask and not is_decided:
