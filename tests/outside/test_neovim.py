@@ -29,7 +29,10 @@ class Neovim:
     def __init__(self, world, env):
         self._world, self._env = world, env
         world.write({"init.lua": INIT, "tmux.conf": "set -g status off\n"}, world.scratch)
-        command = [EDITORS / "bin/nvim", "-i", "NONE", "-u", world.scratch / "init.lua"]
+        self.open()
+
+    def open(self):
+        command = [EDITORS / "bin/nvim", "-i", "NONE", "-u", self._world.scratch / "init.lua"]
         pid = self._tmux("new-session", "-dP", "-F#{pane_pid}", "-x80", "-y24", *command)
         self._process = psutil.Process(int(pid))
 
@@ -88,8 +91,13 @@ def test_a_day_in_neovim(world, scenes, nvim):
     a_selection_becomes_a_memory(scenes, nvim)
     a_response_arrives_while_the_user_types(world, nvim)
     a_concern_is_followed_to_its_line(scenes, nvim)
+    has_raised_no_error(world, nvim)
     a_run_is_started_commented_on_and_merged(world, scenes, nvim)
-    nvim.type(":redir! > $SCRATCH/messages | silent messages | redir END | echo 'all' 'told'\n")
+    has_raised_no_error(world, nvim)
+
+
+def has_raised_no_error(world, nvim):
+    nvim.type("\x1b:redir! > $SCRATCH/messages | silent messages | redir END | echo 'all' 'told'\n")
     nvim.shows("all told")
     assert "traceback" not in (world.scratch / "messages").read_text()
 
@@ -210,6 +218,13 @@ def a_run_is_started_commented_on_and_merged(world, scenes, nvim):
     nvim.shows("Comment:")
     nvim.type("Add plums\n")
     nvim.shows("+pears\n  ^ Add plums", picture="comment")
+
+    nvim.close()
+    nvim.open()
+    nvim.type(":Harness\n")
+    nvim.shows(f"{run} ready for QA")
+    nvim.type(f":Harness diff {run}\n")
+    nvim.shows("^ Add plums")
 
     world.kill_daemon()
     nvim.shows("harness: offline")

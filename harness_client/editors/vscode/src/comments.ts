@@ -1,4 +1,7 @@
-// A run's diff, and comments on its lines. They are kept until the daemon has taken them, as one revision.
+// A run's diff, and comments on its lines. They are kept in a file until the daemon has taken them, as one revision.
+import * as fs from "node:fs";
+import * as path from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import * as vscode from "vscode";
 import { environment } from "./decide";
 import { type Page, Pages } from "./pages";
@@ -16,8 +19,6 @@ interface DiffPage extends Page {
 
 export class Diffs implements vscode.Disposable {
   private readonly pages = new Pages<DiffPage>("harness-diff");
-  /** By run. */
-  private readonly unsent = new Map<string, DiffComment[]>();
   private isSending = false;
   private readonly changed = new vscode.EventEmitter<void>();
   private readonly lenses = vscode.languages.registerCodeLensProvider(
@@ -25,7 +26,11 @@ export class Diffs implements vscode.Disposable {
     { onDidChangeCodeLenses: this.changed.event, provideCodeLenses: ({ uri }) => this.buttons(uri) },
   );
 
-  constructor(private readonly project: Project) {}
+  /** `folder` gets a file for each run that has unsent comments. */
+  constructor(
+    private readonly project: Project,
+    private readonly folder: string,
+  ) {}
 
   async show({ run }: Target): Promise<void> {
     const { base, tree, files, patch } = await this.project.daemon.call("run.diff", { run: run.id });
@@ -53,7 +58,7 @@ export class Diffs implements vscode.Disposable {
       ignoreFocusOut: true,
     });
     if (text === undefined) return;
-    const kept = this.of(page.run).filter((comment) => comment !== earlier);
+    const kept = this.of(page.run).filter((comment) => !isDeepStrictEqual(comment, earlier));
     if (text.trim()) kept.push({ base: page.base, tree: page.tree, row, last_row, text });
     this.keep(page.run, kept);
   }
@@ -67,7 +72,8 @@ export class Diffs implements vscode.Disposable {
     const run = await this.project.daemon
       .call("run.revise", { run: page.run, comments, detach: true, env: environment() })
       .finally(() => (this.isSending = false));
-    const typedSince = this.of(page.run).filter((comment) => !comments.includes(comment));
+    const wasSent = (comment: DiffComment) => comments.some((sent) => isDeepStrictEqual(sent, comment));
+    const typedSince = this.of(page.run).filter((comment) => !wasSent(comment));
     this.keep(page.run, typedSince);
     void vscode.window.showInformationMessage(`Sent. Run ${run.id} goes on.`);
     await this.pages.close(editor.document.uri);
@@ -78,7 +84,8 @@ export class Diffs implements vscode.Disposable {
   }
 
   private of(run: string): DiffComment[] {
-    return this.unsent.get(run) ?? [];
+    const file = path.join(this.folder, run);
+    return fs.existsSync(file) ? JSON.parse(fs.readFileSync(file, "utf8")) : [];
   }
 
   private on({ run, base, tree }: DiffPage): DiffComment[] {
@@ -86,7 +93,14 @@ export class Diffs implements vscode.Disposable {
   }
 
   private keep(run: string, comments: DiffComment[]): void {
-    this.unsent.set(run, comments);
+    const file = path.join(this.folder, run);
+    if (comments.length) {
+      fs.mkdirSync(this.folder, { recursive: true, mode: 0o700 });
+      fs.writeFileSync(`${file}.new`, JSON.stringify(comments));
+      fs.renameSync(`${file}.new`, file);
+    } else {
+      fs.rmSync(file, { force: true });
+    }
     this.changed.fire();
   }
 

@@ -18,7 +18,7 @@ export function activate(context: vscode.ExtensionContext): void {
   const project = new Project();
   const pages = new Pages<Page>("harness");
   const decisions = new Decisions(project);
-  const diffs = new Diffs(project);
+  const diffs = new Diffs(project, vscode.Uri.joinPath(context.globalStorageUri, "comments").fsPath);
   const documents = new Documents(project);
 
   function command<Args extends unknown[]>(name: string, action: (...args: Args) => unknown): vscode.Disposable {
