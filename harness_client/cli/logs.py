@@ -12,8 +12,11 @@ from harness_protocol.runs import ReadLogs
 @run_argument
 @click.option("--follow", "-f", is_flag=True, help="Go on printing for as long as the run works.")
 @click.option("--prompts", is_flag=True, help="Print what the agent was sent in each turn, instead.")
+@click.option(
+    "--hidden", is_flag=True, help="Add the output of hidden checks. It is for people, and not for agents."
+)
 @pass_invocation
-def logs(invocation: Invocation, run: str | None, follow: bool, prompts: bool) -> None:
+def logs(invocation: Invocation, run: str | None, follow: bool, prompts: bool, hidden: bool) -> None:
     """Print the output of a run's agent, setup and checks.
 
     \b
@@ -25,7 +28,7 @@ def logs(invocation: Invocation, run: str | None, follow: bool, prompts: bool) -
     # What is needed to end the last line printed, before a heading or the shell's prompt.
     line_end = ""
     for piece in invocation.client.stream(
-        ReadLogs(cwd=invocation.cwd, run=run, follow=follow, prompts=prompts)
+        ReadLogs(cwd=invocation.cwd, run=run, follow=follow, prompts=prompts, hidden=hidden)
     ):
         if invocation.as_json:
             invocation.print(piece, str)

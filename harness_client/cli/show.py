@@ -24,8 +24,11 @@ from harness_protocol.timeline import ShowTimeline, Span, Timeline
 @run_argument
 @click.option("--full", is_flag=True, help="Add its branch, worktree, tree and definitions.")
 @click.option("--timeline", is_flag=True, help="Show what happened when, with durations and cost.")
+@click.option(
+    "--hidden", is_flag=True, help="Add what hidden checks did. It is for people, and not for agents."
+)
 @pass_invocation
-def show(invocation: Invocation, run: str | None, full: bool, timeline: bool) -> None:
+def show(invocation: Invocation, run: str | None, full: bool, timeline: bool, hidden: bool) -> None:
     """Show a run and its evidence.
 
     RUN is an id or a unique prefix, and defaults to the project's latest run.
@@ -40,7 +43,9 @@ def show(invocation: Invocation, run: str | None, full: bool, timeline: bool) ->
         trace = invocation.call(ShowTimeline(cwd=invocation.cwd, run=run))
         invocation.print(trace, lambda: describe_timeline(trace))
     else:
-        print_run(invocation, invocation.call(ShowRun(cwd=invocation.cwd, run=run)), in_full=full)
+        print_run(
+            invocation, invocation.call(ShowRun(cwd=invocation.cwd, run=run, hidden=hidden)), in_full=full
+        )
 
 
 def describe_timeline(trace: Timeline) -> str:

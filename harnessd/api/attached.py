@@ -7,12 +7,12 @@ from anyio import to_thread
 from harness_protocol import attached as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import Run
-from harnessd.api import receipts
 from harnessd.api.context import Context
 from harnessd.runs.commands import attach
 from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.state import trust
 from harnessd.runs.state.client_envs import RunEnvs
+from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.worktrees.worktrees import Worktrees
 from harnessd.store.transaction import Commit, Transaction
 
@@ -67,9 +67,8 @@ async def _change_attached_run(context: Context, action: Callable[[Commit], Awai
             "Finish your turn; it is checked for you.",
         )
     # Each is idempotent as it is, and needs no key.
-    return await receipts.show(
-        context, await action(lambda write: context.daemon.store.write(write, context.origin))
-    )
+    run_id = await action(lambda write: context.daemon.store.write(write, context.origin))
+    return await context.daemon.part(RunViews).show(run_id)
 
 
 async def trust_checks(context: Context, call: wire.TrustChecks) -> wire.Trust:

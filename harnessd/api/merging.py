@@ -5,7 +5,6 @@ from functools import partial
 from harness_protocol import merging as wire
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.runs import MergeRun, Run, Runs, RunState
-from harnessd.api import receipts
 from harnessd.api.context import Context
 from harnessd.api.runs import change_run
 from harnessd.runs.commands import merge, update
@@ -43,7 +42,7 @@ async def merge_run(context: Context, call: MergeRun) -> Run:
     if not (call.dry_run or call.detach):
         await command.follow([run_id], cursor, request.say)
         await command.require_landed(run_id, request)
-    return await receipts.show(context, run_id)
+    return await context.daemon.part(RunViews).show(run_id)
 
 
 async def merge_runs(context: Context, call: wire.MergeRuns) -> Runs:

@@ -16,7 +16,6 @@ from harness_protocol.calls import StreamEnd
 from harness_protocol.redaction import redact
 from harness_protocol.runs import Run, RunState
 from harness_protocol.timeline import ShowTimeline, Timeline
-from harnessd.api import receipts
 from harnessd.api.context import Context
 from harnessd.api.delivery import imported
 from harnessd.candidates.starting import start_candidates
@@ -46,7 +45,7 @@ from harnessd.runs.commands.feedback import Feedback
 from harnessd.runs.state import approvals, news, records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
-from harnessd.runs.views import inbox, timeline
+from harnessd.runs.views import inbox, revealing, timeline
 from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.views.selection import RunFilter, RunSelector, any_run
 from harnessd.runs.worktrees import roots
@@ -173,7 +172,10 @@ async def show_run(context: Context, call: wire.ShowRun) -> Run:
     exported = await imported(context, call)
     if exported:
         return exported.run
-    return await receipts.show(context, await _select(context, call))
+    receipt = await context.daemon.part(RunViews).show(await _select(context, call))
+    if call.hidden and revealing.has_hidden_checks(receipt) and await context.may_see_hidden_checks():
+        return await context.daemon.store.read(partial(revealing.reveal, receipt=receipt))
+    return receipt
 
 
 async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
@@ -186,8 +188,7 @@ async def show_timeline(context: Context, call: ShowTimeline) -> Timeline:
 
 
 async def wait_for_run(context: Context, call: wire.WaitForRun) -> Run:
-    stopped = await context.daemon.part(RunViews).wait(await _select(context, call))
-    return await receipts.for_requester(context, stopped)
+    return await context.daemon.part(RunViews).wait(await _select(context, call))
 
 
 async def diff_run(context: Context, call: wire.DiffRun) -> wire.Diff:
@@ -202,7 +203,7 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
     if call.prompts:
         folder /= logs.PROMPTS
     cursor = call.after
-    with_hidden = await context.may_see_hidden_checks()
+    with_hidden = call.hidden and await context.may_see_hidden_checks()
     while True:
         more = daemon.part(RunActivity).changed_or_logged.upcoming()
         is_last_round = not call.follow or not await daemon.part(RunViews).is_working(run_id)
@@ -281,8 +282,8 @@ async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
 
     outcome = await context.once(call, cast(Any, NewRun | str), action)
     if isinstance(outcome, str):
-        return await receipts.show(context, outcome)
-    return await receipts.show(context, outcome.run_id or "")
+        return await daemon.part(RunViews).show(outcome)
+    return await daemon.part(RunViews).show(outcome.run_id or "")
 
 
 async def take_over_run(context: Context, call: wire.TakeOverRun) -> wire.Takeover:
@@ -385,7 +386,7 @@ async def change_run(
         await roots.replace_if_removed(daemon.store, daemon.part(Worktrees), run_id)
         return await command(commit, run_id)
 
-    return await receipts.show(context, await context.once(call, str, action))
+    return await daemon.part(RunViews).show(await context.once(call, str, action))
 
 
 async def _do_nothing(commit: Commit, run_id: str) -> str:

@@ -77,7 +77,7 @@ class Evidence(Struct, kw_only=True):
     count, and `known_failures` those that were tolerated. A `flaky` check passed only on a retry.
     `named_tests` says how the tests that criteria name fared: passed, failed or skipped.
     A failed check has up to 20 `locations`, in files that its checkout held. It has `refusals` if the sandbox is
-    why it failed. Of a `hidden` check, only a person's receipt of one run has more than the status.
+    why it failed. Of a `hidden` check, there is only the status, unless a person asks `run.show` for more.
     """
 
     check: str

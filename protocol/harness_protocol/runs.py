@@ -386,9 +386,11 @@ class RunWrite(Write[Result], kw_only=True):
 
 
 class ShowRun(RunRead[Run], kw_only=True):
-    """Describe a run. Staleness is computed now."""
+    """Describe a run. Staleness is computed now. With `hidden`, a person also gets what its hidden checks did."""
 
     method = "run.show"
+
+    hidden: bool = False
 
 
 class WaitForRun(RunRead[Run], kw_only=True):
@@ -436,6 +438,7 @@ class ReadLogs(Stream[LogPiece], kw_only=True):
     """Send a run's logs and, with `follow`, new output for as long as the run works.
 
     With `prompts`, it sends what the agents were sent instead. A cursor holds for only one of the two.
+    With `hidden`, a person also gets the output of hidden checks.
     """
 
     method = "run.logs"
@@ -444,6 +447,7 @@ class ReadLogs(Stream[LogPiece], kw_only=True):
     run: Name | None = None
     follow: bool = False
     prompts: bool = False
+    hidden: bool = False
     after: Annotated[str, Meta(pattern=r"^(\d{1,9}:\d{1,12}(,|$))*$", max_length=1_000_000)] = ""
 
 

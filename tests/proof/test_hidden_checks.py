@@ -37,7 +37,7 @@ def with_hidden_check(world):
 
 
 def test_an_agent_is_told_only_that_a_hidden_check_failed(world):
-    ask = "{ hctl show $HARNESS_RUN --json; hctl ls --json; hctl logs $HARNESS_RUN; hctl events $HARNESS_RUN --json; }"
+    ask = "{ hctl show $HARNESS_RUN --json --hidden; hctl ls --json; hctl logs $HARNESS_RUN --hidden; hctl events $HARNESS_RUN --json; }"
     world.project(
         f'{FIX}; echo $HARNESS_ATTEMPT > more.txt; {ask} > "$SCRATCH/told"', settings="max_attempts = 2"
     )
@@ -51,12 +51,15 @@ def test_an_agent_is_told_only_that_a_hidden_check_failed(world):
     remembered = str(world.json("search", f"{SECRET} acceptance failed")["hits"])
     assert SECRET not in world.prompt(1) + world.prompt(2) + told + remembered
     assert not re.search(r"status\W+77", told)
+    unasked = str(run) + world.hctl("show").stdout + world.hctl("logs").stdout
+    assert "acceptance" in unasked and SECRET not in unasked
+    run = world.json("show", "--hidden")
     for results in (run["evidence"], run["base_evidence"]):
         assert results[1]["failures"] == [f"data/qa/test_hidden.py::Hidden::test_{SECRET}"]
-    assert SECRET in world.hctl("show").stdout and SECRET in world.hctl("logs").stdout
+    assert SECRET in world.hctl("show", "--hidden").stdout and SECRET in world.hctl("logs", "--hidden").stdout
 
     unhooked_agent = world.scratch / "gemini"
-    unhooked_agent.write_text("hctl show; hctl show --json; hctl wait --json; hctl logs; true\n")
+    unhooked_agent.write_text("hctl show --hidden; hctl show --json --hidden; hctl logs --hidden; true\n")
     asked = subprocess.run(
         ["sh", unhooked_agent], cwd=world.repo, env=world.env, capture_output=True, text=True
     )
@@ -73,8 +76,9 @@ def test_only_the_hidden_check_gets_its_files(world):
     world.settings(f'[runtime]\nreadable = ["{world.repo}/data"]')
     with_hidden_check(world)
 
-    run = world.run("--include-dirty")
+    world.run("--include-dirty")
 
+    run = world.json("show", "--hidden")
     assert run["evidence"][1]["tests"]["passed"] == 1 and run["shown"]
     assert not is_stored(world, SECRET) and not list(world.home.rglob("kept"))
 
@@ -93,4 +97,4 @@ def test_a_skipped_hidden_test_is_found_without_its_name_and_missing_files_block
     (world.repo / "data").rename(world.scratch / "data")
     run = world.run(status=3)
     assert run["reason"] == "The hidden check `acceptance` cannot be started."
-    assert "no such untracked file" in world.hctl("logs", run["id"]).stdout
+    assert "no such untracked file" in world.hctl("logs", run["id"], "--hidden").stdout
