@@ -171,6 +171,9 @@ def main() -> None:
     parser.add_argument(
         "--print", type=int, default=0, metavar="N", help="print N of the transcripts' injections"
     )
+    parser.add_argument(
+        "--every", type=int, default=1, metavar="N", help="ask one in N of LoCoMo's questions"
+    )
     parser.add_argument("--embedder", default="default", help="none, default, a model, or a config.toml")
     arguments = parser.parse_args()
     if arguments.misses and arguments.part != "tuning":
@@ -180,7 +183,7 @@ def main() -> None:
         injection_probe.start(Path(folder), arguments.embedder) as probe,
     ):
         if arguments.locomo:
-            figures = list(injection_public.measure_locomo(probe, arguments.locomo))
+            figures = list(injection_public.measure_locomo(probe, arguments.locomo, arguments.every))
         elif arguments.transcripts:
             figures = list(
                 injection_public.measure_transcripts(probe, arguments.transcripts, arguments.print)

@@ -65,7 +65,7 @@ class Probe:
             rows = (json.dumps(row) + "\n" for row in _transcript_rows(cwd, session, lines))
             (transcripts / f"{session}.jsonl").write_text("".join(rows))
         command = [HCTL, "thread", "import", "--here"]
-        subprocess.run(command, cwd=cwd, env=self.env, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=cwd, env=self.env, check=True, capture_output=True)
         for text in project.memories():
             self.client.call(AddMemory(cwd=cwd, text=text))
         self.wait_for_index(cwd)
@@ -96,6 +96,7 @@ class Probe:
         briefing = send(common | {"hook_event_name": "SessionStart", "source": "startup"})
         recall = send(common | {"hook_event_name": "UserPromptSubmit", "prompt": prompt})
         self.client.call(ForgetThread(cwd=cwd, thread=f"claude:{session}"))
+        # Without this wait, the next prompt's result would vary with the state of the index.
         self.wait_for_index(cwd)
         return Injected(briefing, recall)
 
@@ -131,7 +132,12 @@ def _transcript_rows(cwd: str, session: str, lines: list[Line]) -> Iterator[dict
     for number, line in enumerate(lines):
         if line.role == "tool":
             command, _, output = line.text.partition(" => ")
-            call = {"type": "tool_use", "id": f"call-{number}", "name": "Bash", "input": {"command": command}}
+            call = {
+                "type": "tool_use",
+                "id": f"{session}-call-{number}",
+                "name": "Bash",
+                "input": {"command": command},
+            }
             result = {"type": "tool_result", "tool_use_id": call["id"], "content": output}
             turns += [("assistant", [call]), ("user", [result])]
         elif line.role == "assistant":

@@ -27,15 +27,16 @@ _BATCH_ROWS = 100
 _PRINTED_PROMPT_CHARS = 600
 
 
-def measure_locomo(probe: Probe, path: Path) -> Iterator[Figure]:
-    """Measure how much of the evidence in search's top ten the hook delivers."""
+def measure_locomo(probe: Probe, path: Path, every: int) -> Iterator[Figure]:
+    """Measure how much of the evidence in search's top ten the hook delivers, for one question in `every`."""
     recalls, in_part, whole = [], [], []
     spending = Spending()
     for number, conversation in enumerate(json.loads(path.read_text())):
         cwd = probe.make_repository(f"conversation-{number}")
         ids = quality.record(probe.client, cwd, conversation)
         stored = StoredText((message.text for message in probe.messages(cwd)), [])
-        for question, evidence in quality.list_questions(conversation, set(ids.values())):
+        questions = list(quality.list_questions(conversation, set(ids.values())))
+        for question, evidence in questions[::every]:
             hits = probe.client.call(Search(cwd=cwd, query=question)).hits
             found = [hit.text for hit in hits if ids[hit.thread, hit.seq] in evidence]
             recalls.append(len(found) / len(evidence))
