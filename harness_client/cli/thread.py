@@ -74,6 +74,8 @@ def _describe(message: Message) -> str:
     facts = [message.role, message.speaker, message.tool_call_id, f"{message.at[:19]}Z"]
     if message.protected:
         facts.append("protected")
+    if message.withdrawn:
+        facts.append("withdrawn")
     heading = styled(safe(f"#{message.seq} {join_nonempty(', ', facts)}"), bold=True)
     calls = [f"[tool call {call.id}] {call.name} {call.arguments}" for call in message.tool_calls]
     return heading + "\n" + textwrap.indent(safe(join_nonempty("\n", [message.text, *calls])), "  ")

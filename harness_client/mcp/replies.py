@@ -29,7 +29,8 @@ def wrap(parts: Iterable[str | None], if_empty: str = "") -> str:
 
 def describe_hit(found: Hit) -> str:
     """Format a search hit, cut short, under the id by which `get` reads it whole."""
-    facts = [found.kind, found.role, (found.at or "")[:10]]
+    facts = [found.kind, found.role, (found.at or "")[:10], found.branch and f"on {found.branch}"]
+    facts += _describe_limits(found)
     if found.stale:
         facts.append(f"STALE: {found.stale_reason}")
     text = found.text
@@ -40,11 +41,36 @@ def describe_hit(found: Hit) -> str:
 
 def describe_memory(saved: Memory) -> str:
     """Format a memory whole, under its id."""
-    facts = [saved.scope, saved.topic]
+    facts: list[str | None] = [saved.scope]
     if saved.protected:
         facts.append("protected")
-    facts += [saved.about, saved.stale_reason]
+    facts += _describe_limits(saved)
+    if saved.expired:
+        facts.append("EXPIRED")
+    if saved.stale:
+        facts.append(f"STALE: {saved.stale_reason}")
     return f"[{saved.id}] memory, {_join_facts(facts)}\n{saved.text}"
+
+
+def describe_saved(saved: Memory) -> str:
+    """Confirm a write, with what the daemon has made of it."""
+    facts = [f"Saved as {saved.id}", *_describe_limits(saved)]
+    if saved.expired:
+        facts.append("no longer in use")
+    elif saved.stale:
+        facts.append(f"still stale, since {saved.stale_reason}: `about` ties it to the code afresh")
+    return f"{_join_facts(facts)}."
+
+
+def _describe_limits(memory: Hit | Memory) -> list[str]:
+    """Name a memory's topic and its code, and where and until when it applies."""
+    facts = {
+        "topic": memory.topic and json.dumps(memory.topic, ensure_ascii=False),
+        "about": memory.about,
+        "for": " ".join(memory.paths or []),
+        "until": (memory.expires_at or "")[:10],
+    }
+    return [f"{label} {value}" for label, value in facts.items() if value]
 
 
 def describe_run(run: Run) -> str:

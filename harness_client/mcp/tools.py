@@ -20,7 +20,7 @@ from harness_protocol.attached import Checkpoint, StartAttached, VerifyAttached
 from harness_protocol.calls import Call, Result
 from harness_protocol.decisions import ReadInbox
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.memories import AddMemory, GetMemory, Memory
+from harness_protocol.memories import AddMemory, EditMemory, GetMemory, Memory
 from harness_protocol.recall import BuildContext, Search
 from harness_protocol.registry import Resolve
 from harness_protocol.repositories import locate
@@ -34,6 +34,8 @@ _MAX_HITS = 15
 # `get` shows the start of this many messages on each side of the one that was asked for.
 _NEIGHBOURS = 2
 _NEIGHBOUR_CHARS = 500
+
+_Texts = tuple[str, ...]
 
 
 class Tools:
@@ -73,6 +75,8 @@ class Tools:
             text = message.text[:_NEIGHBOUR_CHARS]
             if message.seq == seq:
                 text = _cut_page(message.text, offset)
+            if message.withdrawn:
+                text = "[The user took this back.]"
             parts.append(f"[{thread}#{message.seq}] {message.role}, {message.at[:10]}\n{text}")
         return replies.wrap(parts)
 
@@ -114,22 +118,55 @@ class Tools:
             )
         )
 
-    def remember(self, text: str, topic: str = "", about: str = "", personal: bool = False) -> str:
+    def remember(
+        self,
+        text: str,
+        topic: str = "",
+        about: str = "",
+        paths: _Texts = (),
+        expires: str = "",
+        personal: bool = False,
+    ) -> str:
         """Save one settled decision or pitfall, with its reason. The same `topic` replaces an earlier one. `about`
-        (PATH:FROM-TO) ties it to code. `personal` holds in every project. No secrets or guesses."""
-        text = capture.cleaned(text)
-        if not text:
-            raise ToolError(
-                "Nothing is left of that once private and recalled text is taken out. State the fact anew."
-            )
+        (PATH:FROM-TO) ties it to code. `paths` (globs) and `expires` (30d) limit it. `personal` holds in every
+        project. No secrets or guesses."""
         request = AddMemory(
             cwd=self._cwd,
-            text=text,
+            text=_clean_memory(text),
             topic=capture.cleaned(topic) or None,
             about=about or None,
             scope="personal" if personal else "project",
+            paths=list(paths) or None,
+            expires=expires or None,
         )
-        return f"Saved as {self._call(request).id}."
+        return replies.describe_saved(self._call(request))
+
+    def edit_memory(
+        self,
+        item: str,
+        text: str = "",
+        about: str = "",
+        paths: _Texts = (),
+        expires: str = "",
+        reason: str = "",
+    ) -> str:
+        """Correct a memory, by its id or topic. What you leave out stays. expires="now" retires it."""
+        if not (text or about or paths or expires):
+            raise ToolError("Give the new `text`, `about`, `paths` or `expires`.")
+        if re.search(r"#\d+$", item):
+            raise ToolError(
+                "That is a message, which stays as it was said. Save what holds now with `remember`."
+            )
+        request = EditMemory(
+            cwd=self._cwd,
+            id=item,
+            text=_clean_memory(text) if text else None,
+            about=about or None,
+            paths=list(paths) or None,
+            expires=expires or None,
+            reason=capture.cleaned(reason) or None,
+        )
+        return replies.describe_saved(self._call(request))
 
     def start_run(self, task: str, workflow: Literal["quick", "sdd"] = "quick") -> str:
         """Start a run to prove your change here. Do the work (with sdd, as `spec` says), then `verify`."""
@@ -199,6 +236,15 @@ class Tools:
             elif if_absent and error.code == ErrorCode.NOT_FOUND:
                 hint = if_absent
             raise ToolError(f"{error.message[:2000]} {hint}") from None
+
+
+def _clean_memory(text: str) -> str:
+    cleaned = capture.cleaned(text)
+    if not cleaned:
+        raise ToolError(
+            "Nothing is left of that once private and recalled text is taken out. State the fact anew."
+        )
+    return cleaned
 
 
 def _cut_page(text: str, offset: int) -> str:

@@ -12,13 +12,13 @@ from harness_protocol import memories as wire
 from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api.context import MCP, Context
-from harnessd.memory import anchors, erasure, exchange, memories, path_globs, threads
+from harnessd.memory import anchors, erasure, exchange, memories, named_code, path_globs, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
 from harnessd.memory.memories import NewMemory
 from harnessd.projects import project_records
-from harnessd.projects.project_records import KnownFolders
+from harnessd.projects.project_records import KnownFolders, Place
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep.quotation_erasure import QuotationEraser
 
@@ -74,6 +74,8 @@ async def edit(context: Context, call: wire.EditMemory) -> wire.Memory:
         changes["text"] = call.text
     if call.about is not None:
         changes["anchor"] = await _make_anchor(context, call.about)
+    elif call.text and await context.is_from_an_agent():
+        changes |= await context.read_with_files(partial(_follow_new_text, place=context.place, call=call))
     paths = None
     if call.paths is not None:
         is_personal = await context.daemon.store.read(
@@ -244,18 +246,37 @@ async def _make_person_check(context: Context) -> Callable[[], None]:
 async def _make_statement(context: Context, call: wire.AddMemory | wire.PromoteMessage) -> NewMemory:
     if call.about and call.scope == "personal":
         raise _no_personal_anchor()
+    anchor = await _make_anchor(context, call.about)
+    if not anchor and call.text and call.scope == "project" and await context.is_from_an_agent():
+        anchor = await context.daemon.interactive.run(
+            partial(named_code.find_anchor, context.place, call.text)
+        )
     return NewMemory(
         action="add",
         text=call.text or "",
         scope=call.scope,
         topic=call.topic,
-        anchor=await _make_anchor(context, call.about),
+        anchor=anchor,
         protect=call.protect,
         reason=call.reason,
         unless_known=context.origin.provenance == MCP,
         paths=await _check_paths(context, call.paths, is_personal=call.scope == "personal"),
         expires=call.expires,
     )
+
+
+def _follow_new_text(db: Reader, place: Place, call: wire.EditMemory) -> dict[str, object]:
+    """Return the change of anchor that goes with an agent's new text. One that was chosen stays while it holds."""
+    number = memories.find(db, place.project, call.id)
+    if memories.is_personal(db, number):
+        return {}
+    present = memories.latest(db, number).anchor
+    found = named_code.find_anchor(place, call.text or "")
+    if present is None or present.is_automatic:
+        return {"anchor": found}
+    if found and WorkTree(place.root).check_anchor(present).stale_reason:
+        return {"anchor": found}
+    return {}
 
 
 async def _check_paths(context: Context, written: list[str] | None, *, is_personal: bool) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Records the rounds of a session document in memory, as the messages of a thread."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from harness_protocol.repositories import locate
 from harness_protocol.threads import AppendMessage, Role
 from harnessd.documents import cycles
 from harnessd.documents.text.answering import Round
-from harnessd.memory import threads
+from harnessd.memory import threads, withdrawals
 from harnessd.projects import project_records
 from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.quotas import ProjectQuotas
+from harnessd.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -50,3 +52,16 @@ class RoundRecorder:
         except HarnessError:
             return []
         return drafts
+
+    def withdrawal_of(self, path: Path, round_: Round) -> Callable[[Transaction], None]:
+        """Make the write that takes a round's answer out of recall, even if capture is now off. Does blocking I/O."""
+        place = self.known_folders.place(locate(str(path.parent)))
+        text = capture.cleaned("\n".join(round_.answer))
+
+        def withdraw(db: Transaction) -> None:
+            project = project_records.find_id(db, place.project)
+            withdrawals.withdraw_answer(
+                db, threads.find(db, project, cycles.thread_name(path, place.root)), text
+            )
+
+        return withdraw

@@ -299,8 +299,10 @@ class Rounds:
                 raise
         # `hctl doc watch` must not answer the prompts again at once.
         ignored_save = await self.document_io.on_worker(lambda: fingerprint(written.document))
+        withdraw_answer = await self.document_io.on_worker(lambda: self.recorder.withdrawal_of(path, round_))
 
         def record_undone(db: Transaction) -> None:
+            withdraw_answer(db)
             baseline, _, _ = cycles.texts(db, cycle)
             cycles.update(db, path, "baseline", baseline)
             cycles.update(db, path, "rested", ignored_save)

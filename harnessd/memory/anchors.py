@@ -89,7 +89,11 @@ class WorkTree:
         self._as_indexed = cache(self._load_as_indexed)
 
     def check_anchor(self, anchor: Anchor) -> AnchorStatus:
-        """Look for an anchor's code in this work tree."""
+        """Look for an anchor's code in this work tree. Of several places, the first that is stale is reported."""
+        statuses = [self._check_one(each) for each in (anchor, *anchor.others)]
+        return next((status for status in statuses if status.stale_reason), statuses[0])
+
+    def _check_one(self, anchor: Anchor) -> AnchorStatus:
         was_at = _format_location(anchor.path, anchor.start_line, anchor.end_line)
         lines = self._lines(anchor.path)
         if lines is None:
@@ -113,19 +117,28 @@ class WorkTree:
         return wanted in own or wanted in redact_by_shape(own)
 
     def _load(self, path: str) -> list[_Line] | None:
-        data = self._content(path)
-        if data is None:
+        text = read_text(self.root, path)
+        if text is None:
             return None
-        return _nonblank_lines(_as_anchored(data))
+        return _nonblank_lines(text)
 
     def _load_as_indexed(self, path: str) -> list[_Line]:
-        return _nonblank_lines(decoding.text_of(self._content(path) or b"") or "")
+        return _nonblank_lines(decoding.text_of(_read_inside(self.root, path) or b"") or "")
 
-    def _content(self, path: str) -> bytes | None:
-        file = Path(os.path.realpath(os.path.join(self.root, path)))
-        if file.is_relative_to(self.root):
-            return _read(file)
+
+def read_text(root: str, path: str) -> str | None:
+    """Read a file of a work tree as anchors see it. None if it cannot be read, or leads outside."""
+    data = _read_inside(root, path)
+    if data is None:
         return None
+    return _as_anchored(data)
+
+
+def _read_inside(root: str, path: str) -> bytes | None:
+    file = Path(os.path.realpath(os.path.join(root, path)))
+    if file.is_relative_to(root):
+        return _read(file)
+    return None
 
 
 def _read(file: Path) -> bytes | None:

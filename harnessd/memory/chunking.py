@@ -50,6 +50,21 @@ def defined_in(text: str) -> list[str]:
     return [name or variable for name, variable in _DEFINITION.findall(text)]
 
 
+def end_of_definition(lines: Sequence[str], start: int) -> int:
+    """Return the number, from 1, of the last line of the definition at the index `start`, going by indentation."""
+    indent = len(lines[start]) - len(lines[start].lstrip())
+    last = start
+    for index in range(start + 1, len(lines)):
+        code = lines[index].lstrip()
+        if not code:
+            continue
+        depth = len(lines[index]) - len(code)
+        if depth < indent or (depth == indent and not _CARRIES_ON.match(code)):
+            break
+        last = index
+    return last + 1
+
+
 def of_message(text: str) -> list[TextPart]:
     if len(text) <= MAX_PART_CHARS:
         return [TextPart(text, 1, text.count("\n") + 1)]

@@ -103,7 +103,8 @@ def save(db: Transaction, project_key: str, statement: NewMemory, require_person
     number = with_topic(db, owner, statement.topic)
     if statement.unless_known and not statement.topic:
         number = _with_text(db, owner, statement.text, statement.paths)
-        if number and statement.expires is None:
+        if number:
+            _confirm(db, number, statement)
             return number
     is_protected = statement.protect or bool(number and latest(db, number).protected)
     if is_protected:
@@ -129,6 +130,19 @@ def save(db: Transaction, project_key: str, statement: NewMemory, require_person
         **limits,
     )
     return number
+
+
+def _confirm(db: Transaction, number: int, statement: NewMemory) -> None:
+    """Renew the anchor and the expiry of a memory that has been stated again, unless it is protected."""
+    present = latest(db, number)
+    if present.protected:
+        return
+    changes = limits_from(db, None, statement.expires)
+    anchor = statement.anchor
+    is_chosen = present.anchor is not None and not present.anchor.is_automatic
+    if anchor and not (anchor.is_automatic and is_chosen):
+        changes["anchor"] = anchor
+    revise(db, number, "edit", statement.reason, **changes)
 
 
 def limits_from(db: Reader, paths: list[str] | None, expires: str | None) -> dict[str, Any]:

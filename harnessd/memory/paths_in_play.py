@@ -199,6 +199,13 @@ class RepositoryLayout:
                 packages[path] = {name.lower(), *self._published_name(path)}
         return packages
 
+    def all_files(self) -> list[str] | None:
+        """List the files. None if there are too many."""
+        paths = list(self._walk(None))
+        if len(paths) >= _MAX_ENTRIES:
+            return None
+        return [path for path in paths if not path.endswith("/")]
+
     def is_in_a_package(self, paths: Iterable[str]) -> bool:
         packages = tuple(self.packages)
         return any(path.startswith(packages) for path in paths)

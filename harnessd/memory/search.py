@@ -15,7 +15,7 @@ import msgspec
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Found, Hit, Kind, Pending
 from harnessd.clock import Clock
-from harnessd.memory import cues, memories, paths_in_play, sources, threads
+from harnessd.memory import cues, memories, paths_in_play, sources, threads, withdrawals
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import SearchCaches, key_of
 from harnessd.memory.embedders import EmbedderFailed, EmbeddingModel, LoadedEmbedder
@@ -220,6 +220,8 @@ class _SearchPass:
                 if self.request.work:
                     hidden |= paths_in_play.memories_elsewhere(db, owner, self.request.work)
                 selections[view.shard] = Selection(without=dict.fromkeys(sorted(hidden)))
+            elif view.shard.kind == "message":
+                selections[view.shard] = Selection(without=withdrawals.of_project(db, view.shard.owner))
         return selections
 
     def _rank(

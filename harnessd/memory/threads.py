@@ -29,7 +29,9 @@ MAX_MESSAGE_BYTES = MAX_FRAME_BYTES - 16 * 1024
 _MAX_FORK_DEPTH = 100
 _ROWS_AT_ONCE = 50
 # Messages, each with its `said_as` and `branch`. Those are null unless a hook or an import brought it.
-WITH_KINDS = "messages LEFT JOIN message_kinds USING (thread, seq)"
+# `withdrawn` is null unless it was taken back.
+WITH_KINDS = """messages LEFT JOIN message_kinds USING (thread, seq)
+    LEFT JOIN (SELECT *, seq AS withdrawn FROM withdrawn_messages) USING (thread, seq)"""
 
 _THREADS = """SELECT t.name, p.name AS parent, t.fork_seq, t.created_at,
         coalesce(m.seq, t.fork_seq) AS seq, coalesce(m.at, t.created_at) AS updated_at
@@ -234,7 +236,7 @@ def message_at(db: Reader, thread: int, seq: int) -> Message | None:
 def newest_first(
     db: Reader, spans: list[ThreadSpan], *, only_protected: bool = False
 ) -> Iterator[tuple[str, Message]]:
-    """Yield the messages of these spans, newest first, each with the name of the thread that holds it."""
+    """Yield the messages of these spans, newest first, each with its thread's name. Withdrawn ones are left out."""
     sql = "SELECT id, seq FROM messages WHERE thread = ? AND seq <= ?"
     if only_protected:
         sql += " AND protected"
@@ -243,7 +245,9 @@ def newest_first(
         name = db.value("SELECT name FROM threads WHERE id = ?", thread)
         while rows := db.rows(sql, thread, last_seq):
             for row in rows:
-                yield name, load(db, row["id"])
+                message = load(db, row["id"])
+                if not message.withdrawn:
+                    yield name, message
             last_seq = rows[-1]["seq"] - 1
 
 
@@ -269,6 +273,7 @@ def as_message(row: Row) -> Message:
         tool_call_id=row["tool_call_id"],
         said_as=row["said_as"],
         branch=row["branch"] or None,
+        withdrawn=bool(row["withdrawn"]),
     )
 
 

@@ -31,6 +31,8 @@ def expiry(written: str, now: float) -> str | None:
     text = _normalized(written)
     if text in ("", "never"):
         return None
+    if text == "now":
+        return _stored(now)
     duration_s = _duration_s(text)
     if duration_s is None:
         _, moment = _period(text, now)

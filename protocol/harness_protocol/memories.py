@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from harness_protocol.calls import Call, Cursor, Cwd, Name, Stream, Write
 
 MAX_MEMORY_CHARS = 20_000
+MAX_ANCHORS = 8
 
 Scope = Literal["project", "personal"]
 MemoryText = Annotated[str, Meta(max_length=MAX_MEMORY_CHARS)]
@@ -20,7 +21,7 @@ class Anchor(Struct, kw_only=True):
     """The code that a memory is about, identified by digests so that it can be found after it has moved.
 
     `path` is from the project's root. An anchor to a whole file has no lines. `copies` is how often the file held
-    this code.
+    this code. One that `is_automatic` was found from the memory's text, which may name `others` too.
     """
 
     path: About
@@ -30,6 +31,8 @@ class Anchor(Struct, kw_only=True):
     first_line_digest: int = 0
     filled_lines: int = 0
     copies: int = 1
+    is_automatic: bool = False
+    others: Annotated[list["Anchor"], Meta(max_length=MAX_ANCHORS)] = []
 
 
 class Revision(Struct, kw_only=True):
@@ -81,6 +84,7 @@ class AddMemory(Write[Memory], kw_only=True):
     """Save a memory. With a `topic` that the scope already has, this is that memory's next revision.
 
     `about` is PATH[:FROM-TO], from `cwd`. A run's processes may not protect a memory or change a protected one.
+    Without it, an agent's memory is anchored to the code that its text names.
 
     `paths` are globs, from `cwd`, for where it applies. `expires` is a duration such as 30d, a date, a time or
     `never`. A topic's next revision keeps the paths, and an expiry that is still to come, unless they are given.
@@ -121,6 +125,7 @@ class EditMemory(Write[Memory], kw_only=True):
     """Revise a memory. `about` anchors it afresh, and an empty one removes the anchor.
 
     `paths` and `expires` are as in `memory.add`. An empty list removes the paths, and `never` the expiry.
+    With `now` the memory expires at once.
 
     With `if_revision`, the edit is refused unless that is still the memory's latest revision.
     """

@@ -54,6 +54,8 @@ class Message(Struct, kw_only=True):
 
     One that a hook or an import brought has `said_as`: typed, choice, plan, report, summary, answer or tool. It has
     the `branch` that it was said on, if that is known. An import adds to the end, so `at` tells the order in time.
+
+    One that is `withdrawn`, as an answer is by `doc.undo`, is never searched or recalled.
     """
 
     seq: int
@@ -66,6 +68,7 @@ class Message(Struct, kw_only=True):
     tool_call_id: str | None = None
     said_as: str | None = None
     branch: str | None = None
+    withdrawn: bool = False
 
 
 class Messages(Struct, kw_only=True):

@@ -5,7 +5,10 @@ import pytest
 
 from harness_protocol.documents import Finalize, RunPreflight, Undo
 from harnessd.documents.text.changes import PREFIX
+from harnessd.store import schema
 from tests.support.crashing import Ordeal
+from tests.support.hooks import Hooks
+from tests.support.recall import Recall
 from tests.support.waiting import until
 from tests.support.world import FIX, toml
 
@@ -229,3 +232,30 @@ def test_a_kill_at_each_step_of_a_cycle_is_recovered_from(world, session):
     )
     ordeal.call(Undo(**on, key="undo"))
     assert ordeal.waiting == [] and session.text.count("Answer") == session.committed.count("Answer") == 1
+
+
+@pytest.mark.thorough
+def test_an_answer_that_is_undone_is_not_recalled(session, world):
+    recall = Recall(world)
+    hooks = Hooks(world)
+    for answer in ("Invoices are rounded to whole cents.", "Invoices are rounded to whole euros."):
+        session.ask("How are invoices rounded?")
+        session.preflight()
+        session.finalize(f"<!-- patch:exchange -->\n{answer}\n<!-- /patch:exchange -->\n")
+        hooks.ran(f"hctl doc finalize notes.md <<EOF\n{answer}\nEOF", "")
+        hooks.answer(f"I wrote: {answer}")
+    recall.wait()
+    assert "euros" in recall.context("invoices rounded").text
+
+    world.hctl("doc", "undo", "notes.md")
+    for thread in (None, "doc:notes.md"):
+        text = recall.context("invoices rounded to whole euros", thread=thread).text
+        assert "cents" in text and "euros" not in text
+    assert recall.hits("euros") == []
+    assert world.hctl("thread", "show", "doc:notes.md").stdout.count("withdrawn") == 1
+
+    # The migration finds the answers that were undone before it.
+    [migration] = [sql for sql in schema.shipped_migrations() if "TABLE withdrawn_messages" in sql]
+    assert [tuple(row)[1] for row in world.sql(migration.partition("INSERT INTO withdrawn_messages")[2])] == [
+        4
+    ]

@@ -54,12 +54,13 @@ async def test_by_default_it_only_reads_this_project_and_its_replies_are_bounded
 
 
 @pytest.mark.thorough
-async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_under_2000_tokens(hooks, world):
+async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_under_2600_tokens(hooks, world):
     world.hctl("memory", "add", "Rounding is settled", "--topic", "rounding", "--protect")
 
     async with served(world, "--allow", "memory", "--allow", "runs") as (tools, call):
         assert {tool.name for tool in tools} - READING == {
             "remember",
+            "edit_memory",
             "start_run",
             "save_artifact",
             "ask_user",
@@ -70,7 +71,7 @@ async def test_the_allowed_groups_write_once_are_audited_and_all_tools_cost_unde
             [{"name": t.name, "description": t.description, "input_schema": t.input_schema} for t in tools],
             separators=(",", ":"),
         )
-        assert tokens.estimate(listed) < 2000
+        assert tokens.estimate(listed) < 2600
         assert await call("remember", text="Exports stream") == await call("remember", text="Exports stream")
         assert "another topic" in await call("remember", text="Mine now", topic="rounding", is_error=True)
         assert "hctl trust" in await call("start_run", task="Fix", is_error=True)
@@ -122,3 +123,28 @@ async def test_an_attached_agent_follows_a_spec_and_asks_the_user(hooks, world):
 
         assert "tasks: stale" in await call("save_artifact", name="design", text="Another design")
         assert "NOT PROVED" in await call("evidence")
+
+
+@pytest.mark.thorough
+async def test_an_agents_memory_is_anchored_and_can_be_put_right(recall, world):
+    world.write({"net.py": "def retry_budget():\n    return 5\n"})
+    assert world.json("memory", "add", "Never break net.py", "--topic", "rule", "--protect")["about"] is None
+
+    async with served(world, "--allow", "memory") as (_, call):
+        saved = await call(
+            "remember", text="retry_budget is 5", topic="retries", paths=["*.py"], expires="30d"
+        )
+        assert "about net.py:1-2, for *.py, until " in saved
+        world.write({"net.py": "def retry_budget():\n    return 9\n"})
+        found = await call("search", query="retry budget")
+        assert 'topic "retries"' in found and "STALE" in found
+        await call("edit_memory", item="retries", text="retry_budget is 9", reason="It was raised")
+        found = await call("get", item="retries")
+        assert "is 9" in found and "for *.py" in found and "STALE" not in found
+        assert "no longer in use" in await call("edit_memory", item="retries", expires="now")
+        assert "is 9" not in await call("search", query="retry budget")
+        assert "protected" in await call("edit_memory", item="rule", expires="now", is_error=True)
+        assert "`remember`" in await call("edit_memory", item="claude:s1#1", text="No", is_error=True)
+        assert "30d" in await call("remember", text="Soon", expires="soon", is_error=True)
+
+    assert len(world.json("memory", "history", "retries")["revisions"]) == 3

@@ -150,7 +150,7 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
 def read(path: str) -> FileContent:
     """Read a file for indexing, unless it is secret, binary, generated or too large."""
     name = os.path.basename(path)
-    if _is_secret(Path(path)):
+    if is_secret(Path(path)):
         return FileContent(skipped="secret")
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
@@ -180,7 +180,7 @@ def _is_worktree_of_an_outer_repository(folder: str) -> bool:
     return outer.git_dir == git_dir and git_dir != "" and os.path.exists(f"{outer.root}/.git")
 
 
-def _is_secret(path: Path) -> bool:
+def is_secret(path: Path) -> bool:
     is_named_so = any(map(_SECRET_NAME.fullmatch, (path.name, path.parent.name)))
     return _is_secret_name(path.name) or (is_named_so and path.suffix.lower() in _DATA_ENDINGS)
 
