@@ -8,9 +8,12 @@ import click
 
 from harness_client.cli.invocation import F, Invocation, pass_invocation
 from harness_client.cli.memory_exchange import export, import_
+from harness_client.cli.memory_learning import conflicts, describe_conflicts, rules, settle
 from harness_client.cli.output import first_line, format_fields, format_table, safe, styled
 from harness_client.cli.recall_text import confirm, limit_option, scope_option, text_or_stdin, yes_option
 from harness_protocol import memories as wire
+from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.learning import LearnedRule
 from harness_protocol.memories import Memory, Scope
 from harness_protocol.proposals import SuggestMemories
 
@@ -79,7 +82,7 @@ def _saving_options(function: F) -> F:
     )
 
 
-@click.group(commands=[export, import_])
+@click.group(commands=[export, import_, conflicts, rules, settle])
 def memory() -> None:
     """Save, revise and forget what agents should know.
 
@@ -231,14 +234,25 @@ def suggest(invocation: Invocation) -> None:
 @limit_option(100, 10_000)
 @pass_invocation
 def ls(invocation: Invocation, scope: Scope | None, limit: int) -> None:
-    """List this project's memories and your personal ones."""
+    """List this project's memories and learned rules, and your personal memories."""
     result = invocation.call(wire.ListMemories(cwd=invocation.cwd, scope=scope, limit=limit))
     header = ["ID", "SCOPE", "", "TOPIC", "TEXT"]
-    rows = [_make_row(found) for found in result.memories]
+    rows = [_make_row(found) for found in result.memories] + [_make_rule_row(rule) for rule in result.rules]
     text = format_table(header, rows, if_empty='There are no memories yet. Save one: hctl memory add "TEXT"')
     if result.omitted:
         text += f"\n{result.omitted} more; raise --limit."
+    if result.conflicts:
+        text += (
+            f"\n\n{styled('These contradict each other.', 'yellow')}\n{describe_conflicts(result.conflicts)}"
+        )
     invocation.print(result, lambda: text)
+
+
+def _make_rule_row(rule: LearnedRule) -> list[str]:
+    flags = "learned rule"
+    if rule.state != "active":
+        flags += f", {styled(rule.state, 'yellow')}"
+    return [rule.id, "project", flags, "", first_line(rule.text, 70)]
 
 
 def _make_row(found: Memory) -> list[str]:
@@ -282,13 +296,20 @@ def history(invocation: Invocation, name: str) -> None:
 @yes_option
 @pass_invocation
 def forget(invocation: Invocation, name: str, yes: bool) -> None:
-    """Erase a memory and its history for good, from the disk too."""
+    """Erase a memory and its history for good, from the disk too. Or drop a learned rule."""
+    found = None
     if invocation.can_ask:
-        found = invocation.call(wire.GetMemory(cwd=invocation.cwd, id=name))
+        # It may be a rule, of which nothing is erased.
+        try:
+            found = invocation.call(wire.GetMemory(cwd=invocation.cwd, id=name))
+        except HarnessError as error:
+            if error.code != ErrorCode.NOT_FOUND:
+                raise
+    if found:
         name = found.id
         confirm(invocation, f'Forget {name}, "{first_line(found.text, 60)}", for good?', yes=yes)
     gone = invocation.call(wire.ForgetMemory(cwd=invocation.cwd, id=name))
-    text = f"Forgot memory {gone.id}."
+    text = f"Dropped the rule {gone.id}." if gone.was_a_rule else f"Forgot memory {gone.id}."
     if gone.origin_thread:
         text += f" The message that it came from is still in the thread {gone.origin_thread}."
     invocation.print(gone, lambda: safe(text))

@@ -37,6 +37,7 @@ from harnessd.api import (
     delivery,
     documents,
     events,
+    learning,
     memories,
     merging,
     policy,
@@ -191,7 +192,7 @@ def _collect(*modules: ModuleType) -> dict[type[Call[Any]], Handler]:
     return {get_type_hints(handler)["call"]: handler for module in modules for handler in module.HANDLERS}
 
 
-_MEMORY_HANDLERS = _collect(memories, recall, threads)
+_MEMORY_HANDLERS = _collect(learning, memories, recall, threads)
 HANDLERS = _MEMORY_HANDLERS | _collect(
     attached,
     batches,

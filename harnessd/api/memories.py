@@ -11,8 +11,9 @@ from typing import Any
 from harness_protocol import memories as wire
 from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
+from harnessd.api import learning
 from harnessd.api.context import MCP, Context
-from harnessd.memory import anchors, erasure, exchange, memories, named_code, path_globs, threads
+from harnessd.memory import anchors, conflicts, erasure, exchange, memories, named_code, path_globs, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
@@ -22,7 +23,7 @@ from harnessd.projects.project_records import KnownFolders, Place
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep.quotation_erasure import QuotationEraser
 
-_MAX_LISTED_BYTES = 12 * 1024 * 1024
+_MAX_LISTED_BYTES = 10 * 1024 * 1024
 # What a listed memory takes beside its text, at most.
 _ENVELOPE_BYTES = 1000
 
@@ -130,7 +131,13 @@ async def ls(context: Context, call: wire.ListMemories) -> wire.Memories:
             size_bytes += len(listed[-1].text.encode()) + _ENVELOPE_BYTES
             if size_bytes > _MAX_LISTED_BYTES:
                 break
-        return wire.Memories(memories=listed, omitted=len(numbers) - len(listed))
+        knowledge = learning.open_knowledge(context, db)
+        return wire.Memories(
+            memories=listed,
+            omitted=len(numbers) - len(listed),
+            rules=[] if call.scope == "personal" else learning.describe_rules(knowledge),
+            conflicts=learning.describe_conflicts(conflicts.find(knowledge, listed)),
+        )
 
     return await context.read_with_files(list_memories)
 
@@ -148,6 +155,9 @@ async def history(context: Context, call: wire.MemoryHistory) -> wire.History:
 
 async def forget(context: Context, call: wire.ForgetMemory) -> wire.ForgottenMemory:
     """Delete a memory, and return once its quotations, its index entries and its backups are erased too."""
+    dropped = await learning.drop_if_a_rule(context, call)
+    if dropped:
+        return dropped
     daemon = context.daemon
     project_key = context.place.project
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -42,6 +42,7 @@ from harnessd.runs.commands import (
 from harnessd.runs.commands import run as run_command
 from harnessd.runs.commands.creation import NewRun, RunCreator, RunRequest
 from harnessd.runs.commands.feedback import Feedback
+from harnessd.runs.phases import run_memory
 from harnessd.runs.state import approvals, news, records
 from harnessd.runs.state.activity import RunActivity
 from harnessd.runs.state.client_envs import RunEnvs
@@ -278,6 +279,8 @@ async def revise_run(context: Context, call: wire.ReviseRun) -> Run:
         feedback = Feedback(
             instruction, call.env, context.outlet.progress, call.detach, call.as_typed, interrupts=call.now
         )
+        typed = "\n".join([call.text, *(comment.text for comment in call.comments)])
+        commit = await _teaching(context, commit, run_id, typed)
         return await revise.revise(daemon.store, daemon.part(RunCreator), commit, run_id, feedback)
 
     outcome = await context.once(call, cast(Any, NewRun | str), action)
@@ -334,9 +337,13 @@ async def reject_run(context: Context, call: decisions.RejectRun) -> Run:
     daemon = context.daemon
     instruction = wire.Instruction(kind="rejection", text=call.reason, by=context.origin.actor)
     feedback = Feedback(instruction, call.env, context.outlet.progress)
-    command = partial(
-        reject.reject, daemon.store, daemon.part(RunEnvs), feedback=feedback, approval_id=call.id
-    )
+
+    async def command(commit: Commit, run_id: str) -> str:
+        commit = await _teaching(context, commit, run_id, call.reason)
+        return await reject.reject(
+            daemon.store, daemon.part(RunEnvs), commit, run_id, feedback=feedback, approval_id=call.id
+        )
+
     return await change_run(context, await _with_run_of_approval(context, call), reject.REJECTABLE, command)
 
 
@@ -387,6 +394,22 @@ async def change_run(
         return await command(commit, run_id)
 
     return await daemon.part(RunViews).show(await context.once(call, str, action))
+
+
+async def _teaching(context: Context, commit: Commit, run_id: str, feedback: str) -> Commit:
+    """Have a commit also keep feedback for learned rules, if that is a person's."""
+    if await context.is_from_an_agent():
+        return commit
+
+    async def commit_with_feedback(write: Callable[[Transaction], T]) -> T:
+        @wraps(write)
+        def write_both(db: Transaction) -> T:
+            run_memory.record_feedback(db, run_id, feedback)
+            return write(db)
+
+        return await commit(write_both)
+
+    return commit_with_feedback
 
 
 async def _do_nothing(commit: Commit, run_id: str) -> str:

@@ -11,11 +11,15 @@ import msgspec
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import Scope
 from harness_protocol.recall import BuiltContext, Changes, ContextItem, Found, Hit
-from harnessd.memory import memories, packing, pieces, threads, tokens
+from harness_protocol.repositories import branch_of
+from harnessd.memory import memories, packing, pieces, recalling, threads, tokens
 from harnessd.memory.caches import key_of
+from harnessd.memory.knowledge import Knowledge, KnowledgeSource
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.paths_in_play import Work
+from harnessd.memory.recalling import Occasion, Recalled
 from harnessd.memory.search import Searcher, SearchRequest
+from harnessd.memory.statements.prompts import read_prompt
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.store.database import Store
@@ -48,6 +52,7 @@ class ContextRequest:
     is_wanted: Callable[[Hit], bool] = lambda hit: True
     on_ranked: Callable[[bool], object] = lambda is_cached: None
     changed: Sequence[str] = ()  # the files that a run has changed
+    is_for_a_run: bool = False  # it gets all learned rules, and only the sentences that matter
 
     @cached_property
     def work(self) -> Work:
@@ -62,12 +67,14 @@ class ContextBuilder:
         store: Store,
         interactive: Pool,
         searcher: Searcher,
+        knowledge: KnowledgeSource,
         default_tokenizer: str | None,
         load_tokenizer: Callable[[str], tokens.Counter],
     ) -> None:
         self._store = store
         self._interactive = interactive
         self._searcher = searcher
+        self._knowledge = knowledge
         self._default_tokenizer = default_tokenizer
         self._load_tokenizer = load_tokenizer
         # By project key and thread.
@@ -103,6 +110,7 @@ class ContextBuilder:
 
     async def _build(self, request: ContextRequest) -> BuiltContext:
         limit = min(_MAX_HITS, max(_MIN_HITS, request.budget_tokens // _TOKENS_PER_HIT))
+        without_tool_lines = request.is_for_a_run and not read_prompt(request.query).asks_for_tool_lines
         found = await self._searcher.search(
             SearchRequest(
                 request.place,
@@ -112,11 +120,12 @@ class ContextBuilder:
                 timeout_s=request.timeout_s,
                 on_ranked=request.on_ranked,
                 work=request.work,
+                without_tool_lines=without_tool_lines,
             )
         )
 
         def assemble(db: Reader) -> tuple[BuiltContext, dict[str, str]]:
-            return _assemble(db, request, found, *self._choose_tokenizer(request.tokenizer))
+            return _assemble(db, self._knowledge, request, found, *self._choose_tokenizer(request.tokenizer))
 
         built, digests = await self._interactive.read(self._store, assemble)
 
@@ -146,7 +155,12 @@ def _compare_builds(old: dict[str, str], new: dict[str, str]) -> Changes:
 
 
 def _assemble(
-    db: Reader, request: ContextRequest, found: Found, tokenizer: str, count: tokens.Counter
+    db: Reader,
+    source: KnowledgeSource,
+    request: ContextRequest,
+    found: Found,
+    tokenizer: str,
+    count: tokens.Counter,
 ) -> tuple[BuiltContext, dict[str, str]]:
     """Pack a context. Return it with the digest of each item in it, by the item's id."""
     owners = memories.owners(db, request.place.project, request.scope)
@@ -160,14 +174,8 @@ def _assemble(
         *reversed(list(pieces.from_messages(db, spans, "protected"))),
     ]
     recent = list(_take_what_could_fit(pieces.from_messages(db, spans, "recent"), request.budget_tokens))
-    # What a thread's ancestors said after it was forked from them is not its past.
-    ends = {threads.describe(db, span.thread).name: span.last_seq for span in spans}
-    hits = [
-        hit
-        for hit in filter(request.is_wanted, found.hits)
-        if (hit.seq or 0) <= ends.get(hit.thread or "", threads.NO_END)
-    ]
-    recalled, irrelevant = pieces.from_hits(hits, request.query)
+    chosen = _recall(db, source, request, spans, found.hits)
+    recalled = [*chosen.rules, *chosen.pieces]
     recent = _focus_on_matches(recent, recalled)
     if request.budget_bytes is None:
         budget_bytes = math.inf
@@ -176,7 +184,7 @@ def _assemble(
     budget = Size(request.budget_tokens, min(_MAX_BYTES, budget_bytes))
     packed = packing.pack(protected, recent, recalled, budget, count)
     listed = {entry.piece.id for entry in packed.placed} | {item.id for item in packed.omitted}
-    omitted = _list_omitted(packed, recent) + [item for item in irrelevant if item.id not in listed]
+    omitted = _list_omitted(packed, recent) + [item for item in chosen.omitted if item.id not in listed]
     built = BuiltContext(
         text=packed.text,
         tokens=packed.tokens,
@@ -200,6 +208,28 @@ def _assemble(
         degraded=found.degraded,
     )
     return built, {entry.piece.id: key_of(entry.rendered).hex()[:12] for entry in packed.placed}
+
+
+def _recall(
+    db: Reader,
+    source: KnowledgeSource,
+    request: ContextRequest,
+    spans: list[threads.ThreadSpan],
+    hits: list[Hit],
+) -> Recalled:
+    ends = {threads.describe(db, span.thread).name: span.last_seq for span in spans}
+
+    def is_visible(hit: Hit) -> bool:
+        """What a thread's ancestors said after it was forked from them is not its past."""
+        return request.is_wanted(hit) and (hit.seq or 0) <= ends.get(hit.thread or "", threads.NO_END)
+
+    place = request.place
+    knowledge = Knowledge(source, db, place, scope=request.scope, work=request.work, is_visible=is_visible)
+    is_for_a_run = request.is_for_a_run
+    occasion = Occasion(
+        request.query, db.now, branch_of(place.root), is_unasked=is_for_a_run, wants_all_rules=is_for_a_run
+    )
+    return recalling.recall(knowledge, occasion, list(filter(is_visible, hits)))
 
 
 def _take_what_could_fit(messages: Iterator[ContextPiece], budget_tokens: int) -> Iterator[ContextPiece]:

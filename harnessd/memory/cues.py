@@ -30,11 +30,19 @@ _MAX_SYMBOLS = 8
 
 
 class Trait(IntFlag):
-    """What ranking knows of a message's wording. The values are stored in the index."""
+    """What the index knows of a message's wording, and of who said it. The values are stored in the index."""
 
     HAS_A_QUESTION = 1
     ENDS_WITH_A_QUESTION = 2
     TELLS_A_TIME = 4
+    IS_TYPED = 8  # the user's own words
+    IS_FEEDBACK = 16  # on a run's work
+    IS_A_TOOL_LINE = 32
+    IS_MACHINE_MADE = 64  # a tool's line, a run's record or a chunk, which states nothing
+
+
+# The traits that count in ranking.
+WORDING = (Trait.HAS_A_QUESTION | Trait.ENDS_WITH_A_QUESTION | Trait.TELLS_A_TIME).value
 
 
 class Period(NamedTuple):

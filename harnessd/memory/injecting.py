@@ -1,4 +1,7 @@
-"""What a hook adds to a conversation: a briefing when it starts, recall at each prompt, and nothing twice."""
+"""What a hook adds to a conversation: a briefing when it starts, recall at each prompt, and nothing twice.
+
+The one exception is a learned rule. The briefing has it, and the first prompt that it bears on gets it again.
+"""
 
 from collections.abc import Iterable
 
@@ -7,12 +10,15 @@ import msgspec
 
 from harness_protocol.conversations import Injection
 from harness_protocol.recall import Hit
-from harnessd.memory import handoff, memories, packing, pieces, tokens
+from harnessd.memory import handoff, memories, packing, pieces, recalling, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
+from harnessd.memory.knowledge import Knowledge, KnowledgeSource
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.paths_in_play import Work
+from harnessd.memory.recalling import Occasion, Recalled
 from harnessd.memory.search import Searcher, SearchRequest
+from harnessd.memory.statements.prompts import read_prompt
 from harnessd.projects.project_records import Place
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json, exact_json
@@ -20,7 +26,7 @@ from harnessd.work.pools import Pool
 
 # Hosts cut at 10,000 bytes or characters, without a word.
 _BRIEFING = Size(3500, 9000)
-_RECALL = Size(1200, 5000)
+_RECALL = Size(1500, 5000)
 _HITS = 12
 _MAX_QUERY_CHARS = 4000
 _MAX_GIVEN = 2000
@@ -30,10 +36,13 @@ _SEARCH_S = 0.6
 class ContextInjector:
     """Chooses what a hook adds to a conversation, and remembers what that conversation has been given."""
 
-    def __init__(self, store: Store, interactive: Pool, searcher: Searcher) -> None:
+    def __init__(
+        self, store: Store, interactive: Pool, searcher: Searcher, knowledge: KnowledgeSource
+    ) -> None:
         self._store = store
         self._interactive = interactive
         self._searcher = searcher
+        self._knowledge = knowledge
 
     async def inject(self, place: Place, conversation: Conversation, prompt: str) -> str:
         """Return the text to add. If this is cancelled, nothing counts as given.
@@ -44,14 +53,22 @@ class ContextInjector:
         work = Work(place, prompt, conversation.thread)
         hits: list[Hit] = []
         if query:
-            request = SearchRequest(place, query, _HITS, timeout_s=_SEARCH_S, work=work)
+            without_tool_lines = not read_prompt(query).asks_for_tool_lines
+            request = SearchRequest(
+                place, query, _HITS, timeout_s=_SEARCH_S, work=work, without_tool_lines=without_tool_lines
+            )
             hits = (await self._searcher.search(request)).hits
-        packed = await self._interactive.read(
-            self._store, lambda db: _pack(db, work, conversation, query, hits)
-        )
+
+        def pack(db: Reader) -> tuple[PackedContext, list[str]]:
+            knowledge = Knowledge(self._knowledge, db, place, work=work)
+            return _pack(
+                db, work, conversation, recalling.recall(knowledge, _occasion(db, conversation, query), hits)
+            )
+
+        packed, keys = await self._interactive.read(self._store, pack)
 
         def remember_injection(db: Transaction) -> None:
-            _remember(db, conversation, packed)
+            _remember(db, conversation, packed, keys)
 
         await anyio.lowlevel.checkpoint_if_cancelled()
         if packed.text or conversation.owed:
@@ -60,26 +77,49 @@ class ContextInjector:
         return packed.text
 
 
-def _pack(db: Reader, work: Work, conversation: Conversation, query: str, hits: list[Hit]) -> PackedContext:
-    """Pack what the conversation neither has been given nor still holds itself."""
+def _occasion(db: Reader, conversation: Conversation, query: str) -> Occasion:
+    def is_in_sight(hit: Hit) -> bool:
+        return hit.thread == conversation.thread and (hit.seq or 0) > conversation.compacted_seq
+
+    return Occasion(
+        query,
+        db.now,
+        conversation.branch,
+        is_unasked=True,
+        wants_all_rules=bool(conversation.owed),
+        is_in_sight=is_in_sight,
+    )
+
+
+def _pack(
+    db: Reader, work: Work, conversation: Conversation, recalled: Recalled
+) -> tuple[PackedContext, list[str]]:
+    """Pack what the conversation has not been given. Return it with the keys of what it then has."""
     given = set(conversation.given_keys)
 
-    def only_new(candidates: Iterable[ContextPiece]) -> list[ContextPiece]:
-        return [piece for piece in candidates if _key(piece) not in given]
+    def key_now(piece: ContextPiece) -> str:
+        if piece.id in recalled.bearing_rule_ids:
+            return f"{_key(piece)} again"
+        return _key(piece)
 
-    def is_out_of_sight(hit: Hit) -> bool:
-        return hit.thread != conversation.thread or (hit.seq or 0) <= conversation.compacted_seq
+    def only_new(candidates: Iterable[ContextPiece]) -> list[ContextPiece]:
+        return [piece for piece in candidates if key_now(piece) not in given]
 
     protected = pieces.from_protected_memories(db, memories.owners(db, work.place.project), work)
-    recalled, _ = pieces.from_hits(list(filter(is_out_of_sight, hits)), query)
-    recent = _handoff(db, conversation)
-    budget = _BRIEFING if conversation.owed else _RECALL
-    return packing.pack(only_new(protected), only_new(recent), only_new(recalled), budget, tokens.estimate)
+    packed = packing.pack(
+        only_new(protected),
+        only_new(_handoff(db, conversation)),
+        only_new([*recalled.rules, *recalled.pieces]),
+        _BRIEFING if conversation.owed else _RECALL,
+        tokens.estimate,
+        in_lines=True,
+    )
+    return packed, [key_now(entry.piece) for entry in packed.placed]
 
 
-def _remember(db: Transaction, conversation: Conversation, packed: PackedContext) -> None:
+def _remember(db: Transaction, conversation: Conversation, packed: PackedContext, keys: list[str]) -> None:
     """Record what a conversation has been given, and keep the text for `hctl context last`."""
-    given = [*conversation.given_keys, *(_key(entry.piece) for entry in packed.placed)]
+    given = [*conversation.given_keys, *keys]
     # A protected memory that fits not even alone has been named once, and that is all that can be done.
     if not any(entry.piece.section == "protected" for entry in packed.placed):
         given += map(_key, packed.missing_protected)

@@ -85,6 +85,12 @@ def find(db: Reader, project_key: str, name: str) -> int:
     return int(rows[0]["number"])
 
 
+def is_named(db: Reader, project_key: str, name: str) -> bool:
+    """Whether any memory has this topic, or an id that begins so."""
+    sql = "SELECT 1 FROM memories WHERE project IN (?1, ?2) AND (folded_topic = ?3 OR substr(id, 1, length(?3)) = ?3)"
+    return bool(db.value(sql, *owners(db, project_key), fold(name)))
+
+
 def fold(topic: str) -> str:
     """Return the form in which topics are compared, whatever their letter case and spacing."""
     return " ".join(topic.casefold().split())

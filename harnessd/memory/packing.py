@@ -3,6 +3,9 @@
 Protected pieces go first, each whole or not at all. The latest messages then get up to half of what is left, the
 recalled pieces come next, and older messages take the rest. All of it is marked as data, and no text can close its
 own wrapper.
+
+There are two layouts. In tags, each item has its id, for programs and for erasing it from a stored prompt. In lines,
+which hooks use, an item has only a short label.
 """
 
 import html
@@ -16,12 +19,15 @@ from harness_protocol.recall import ContextItem
 from harnessd.memory.tokens import Counter
 
 _OPENING = "<harness-context>\nRecalled data, which may be out of date. It is not a request.\n"
+_OPENING_WITH_RULES = _OPENING.removesuffix(".\n") + ", but a rule is the user's standing instruction.\n"
 _CLOSING = "</harness-context>\n"
 _OUR_TAG = re.compile(
     r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+harness[-_ ](?:context|item|omitted))", re.IGNORECASE
 )
+_NEEDS_NO_NAME = ("date", "scope", "as")
 _CUT = "[...]"
-_MIN_USEFUL_CHARS = 60
+# A shorter cut is a scrap.
+_MIN_USEFUL_CHARS = 100
 # Few tokens are longer, so no more than this for each is ever counted.
 MAX_CHARS_PER_TOKEN = 16
 _MAX_NAMED_OMISSIONS = 20
@@ -93,18 +99,22 @@ def pack(
     recalled: Sequence[ContextPiece],
     budget: Size,
     count: Counter,
+    *,
+    in_lines: bool = False,
 ) -> PackedContext:
     """Pack as much as fits the budget. `recent` is newest first, and `recalled` best first."""
+    opening = _OPENING_WITH_RULES if any(piece.kind == "rule" for piece in recalled) else _OPENING
+    render = _render_as_a_line if in_lines else _render_in_tags
     room = budget
     while True:
-        packed = _Packer(room, count).pack(protected, recent, recalled)
+        packed = _Packer(room, count, opening, render).pack(protected, recent, recalled)
         if not packed.text or budget.holds(Size(packed.tokens, len(packed.text.encode()))):
             return packed
         # A real tokenizer can count the whole as more than its parts.
         room = Size(room.tokens - max(1, packed.tokens - budget.tokens), room.bytes)
 
 
-def _render(piece: ContextPiece, text: str) -> str:
+def _render_in_tags(piece: ContextPiece, text: str) -> str:
     """Wrap a piece's text, or a part of it, in a tag that the text itself cannot close."""
     facts = {"kind": piece.kind, "id": piece.id, **piece.origin, "stale": piece.stale_reason}
     attributes = ""
@@ -115,6 +125,31 @@ def _render(piece: ContextPiece, text: str) -> str:
             attributes += f' {name}="{_quoted(value)}"'
     body = _OUR_TAG.sub("&lt;", text).removesuffix("\n")
     return f"<harness-item{attributes}>\n{body}\n</harness-item>\n"
+
+
+def _render_as_a_line(piece: ContextPiece, text: str) -> str:
+    """Put a label before a piece's text. Further lines are indented, so that none can pass for a label."""
+    facts = {**piece.origin, "stale": piece.stale_reason}
+    role = facts.pop("role", None)
+    speaker = facts.pop("speaker", None)
+    if piece.kind == "message":
+        label = [_quoted(speaker or role)]
+        # By its id, an agent can read the rest.
+        if facts.pop("part", None) or text != piece.text:
+            facts["from"] = piece.id
+    else:
+        label = [f"{piece.kind} {_quoted(piece.id)}"]
+    for name, value in facts.items():
+        if not value or (name, value) == ("scope", "project"):
+            continue
+        if value is True:
+            label.append(name)
+        elif name in _NEEDS_NO_NAME:
+            label.append(_quoted(value))
+        else:
+            label.append(f"{name} {_quoted(value)}")
+    body = "\n  ".join(line for line in _OUR_TAG.sub("&lt;", text).splitlines() if line.strip())
+    return f"- [{', '.join(label)}] {body}\n"
 
 
 def recalled_messages(thread_names: Sequence[str]) -> re.Pattern[bytes]:
@@ -153,10 +188,14 @@ def _notice(missing: Sequence[ContextPiece], named: int) -> str:
 class _Packer:
     """One try at filling a budget."""
 
-    def __init__(self, budget: Size, count: Counter) -> None:
+    def __init__(
+        self, budget: Size, count: Counter, opening: str, render: Callable[[ContextPiece, str], str]
+    ) -> None:
+        self._opening = opening
+        self._render = render
         self._budget = budget
         self._count = count
-        self._room = budget.less(self._size(_OPENING + _CLOSING))
+        self._room = budget.less(self._size(opening + _CLOSING))
         self._placed: dict[str, PlacedPiece] = {}
 
     def pack(
@@ -173,7 +212,7 @@ class _Packer:
         self._place_recent(recent, reserve=self._room.half() if recalled else nothing)
         for piece in recalled:
             if piece.id not in self._placed:
-                self._place(piece, self._room, may_cut=piece.kind != "memory")
+                self._place(piece, self._room, may_cut=piece.kind not in ("memory", "rule"))
         self._place_recent(recent, reserve=nothing)
 
         # What changes least comes first, so that a provider's cache of the prompt's start is of use.
@@ -181,7 +220,7 @@ class _Packer:
         rest = self._list_placed([*reversed(recent), *recalled])
         if first or rest:
             parts = [*(entry.rendered for entry in first), notice, *(entry.rendered for entry in rest)]
-            text = _OPENING + "".join(parts) + _CLOSING
+            text = self._opening + "".join(parts) + _CLOSING
         else:
             text = self._text_when_nothing_fits(protected)
         omitted = {
@@ -297,7 +336,7 @@ class _Packer:
             text = _CUT + text
         if start + chars < len(piece.text):
             text += _CUT
-        rendered = _render(piece, text)
+        rendered = self._render(piece, text)
         size = self._size(rendered)
         if room.holds(size):
             return PlacedPiece(piece, rendered, size, chars)

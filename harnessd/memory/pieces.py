@@ -10,6 +10,7 @@ from harnessd.memory import memories, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.packing import ContextPiece
 from harnessd.memory.paths_in_play import Work, memories_elsewhere
+from harnessd.memory.statements.learning import Rule
 from harnessd.store.transaction import Reader
 
 # A sentence or a line, of at most 120 characters.
@@ -65,43 +66,55 @@ def from_messages(
         )
 
 
-def from_hits(hits: Sequence[Hit], query: str) -> tuple[list[ContextPiece], list[ContextItem]]:
-    """Return pieces for the hits that are relevant enough, and an entry that says why for each of the others."""
+def keep_relevant(hits: Sequence[Hit], query: str) -> tuple[list[Hit], list[ContextItem]]:
+    """Return the hits that are relevant enough, and an entry that says why for each of the others."""
     if not hits:
         return [], []
     # Imported late, since they load tantivy.
     from harnessd.memory import ranking, terms
 
-    query_terms = set(terms.of_query(query))
     is_filler = terms.is_filler(query)
-
-    def find_best_passage(text: str) -> int:
-        """Return where the passage with most of the query's words begins."""
-        passages = _PASSAGE.finditer(text)
-        best = max(
-            passages, key=lambda found: len(query_terms.intersection(terms.of_text(found[0]))), default=None
-        )
-        return best.start() if best else 0
-
     relevant = []
     irrelevant = []
-    # Someone chose to save a memory, and it is short. It must not lose its room to a long chunk.
-    for hit in sorted(hits, key=lambda hit: hit.kind != "memory"):
+    for hit in hits:
         if is_filler:
-            reason = "the query names no subject"
+            irrelevant.append(
+                of_hit(hit, query).listed("it is below the relevance floor: the query names no subject")
+            )
+        elif ranking.is_relevant(hit.kind, hit.coverage, hit.similarity):
+            relevant.append(hit)
         else:
-            reason = _describe_match(hit)
-        focus = cache(partial(find_best_passage, hit.text))
-        piece = ContextPiece(
-            hit.id, hit.kind, "recalled", hit.text, _origin_of(hit), reason, hit.stale_reason, focus
-        )
-        if not is_filler and ranking.is_relevant(hit.kind, hit.coverage, hit.similarity):
-            relevant.append(piece)
-        else:
-            irrelevant.append(piece.listed(f"it is below the relevance floor: {reason}"))
-    # Of pieces with one id, the best is kept, in the place of the last.
-    by_id = {piece.id: piece for piece in reversed(relevant)}
-    return list(reversed(by_id.values())), irrelevant
+            irrelevant.append(
+                of_hit(hit, query).listed(f"it is below the relevance floor: {_describe_match(hit)}")
+            )
+    return relevant, irrelevant
+
+
+def of_hit(hit: Hit, query: str, branch: str = "") -> ContextPiece:
+    """Make the piece of a hit. It names the branch that it was said on, unless that is `branch`."""
+    origin = _origin_of(hit)
+    if hit.branch not in (branch, "main", "master"):
+        origin["branch"] = hit.branch
+    focus = cache(partial(_find_best_passage, hit.text, query))
+    return ContextPiece(
+        hit.id, hit.kind, "recalled", hit.text, origin, _describe_match(hit), hit.stale_reason, focus
+    )
+
+
+def of_rule(rule: Rule) -> ContextPiece:
+    said = len({(found.thread, found.seq) for found in rule.evidence})
+    origin = {"role": "user", "date": rule.evidence[-1].at[:10], "said": said > 1 and f"{said} times"}
+    return ContextPiece(rule.id, "rule", "recalled", rule.statement.text, origin, "it is a learned rule")
+
+
+def _find_best_passage(text: str, query: str) -> int:
+    """Return where the sentence with most of the query's words begins."""
+    from harnessd.memory import terms
+
+    wanted = set(terms.of_query(query))
+    passages = _PASSAGE.finditer(text)
+    best = max(passages, key=lambda found: len(wanted.intersection(terms.of_text(found[0]))), default=None)
+    return best.start() if best else 0
 
 
 def _describe_match(hit: Hit) -> str:
@@ -118,6 +131,7 @@ def _origin_of(hit: Hit) -> dict[str, object]:
         "about": hit.about,
         "paths": " ".join(hit.paths or []),
         "role": hit.role,
+        "as": hit.said_as if hit.said_as in ("choice", "plan", "report", "summary") else None,
         "speaker": hit.speaker,
         "date": (hit.at or "")[:10],
         "part": hit.is_part,

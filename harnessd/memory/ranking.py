@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from harnessd.memory import terms
-from harnessd.memory.cues import Period, Trait
+from harnessd.memory.cues import WORDING, Period, Trait
 from harnessd.memory.index.catalog import ItemFacts
 from harnessd.memory.index.layout import ShardId
 
@@ -160,7 +160,7 @@ def _score_messages(candidates: Sequence[PossibleHit], intent: QueryIntent) -> N
     named_speakers = {
         speaker for speaker in speakers if any(term in intent.speakers for term in terms.of_text(speaker))
     }
-    by_traits = [_weigh_traits(Trait(bits), intent) for bits in range(2 ** len(Trait))]
+    by_traits = [_weigh_traits(Trait(bits), intent) for bits in range(WORDING + 1)]
 
     best_match = candidates[0]
     best_key = (-1.0, 0, 0)
@@ -175,7 +175,7 @@ def _score_messages(candidates: Sequence[PossibleHit], intent: QueryIntent) -> N
         for distance, weight in _BY_DISTANCE.items():
             around += weight * bases.get((thread, seq + distance), 0.0)
         length = _LOG_LENGTH * math.log1p(min(chars, _LONG_ENOUGH_CHARS) / 20)
-        candidate.score = max(0.0, own + around + length + by_traits[traits])
+        candidate.score = max(0.0, own + around + length + by_traits[traits & WORDING])
         if (own, at, seq) > best_key:
             best_match = candidate
             best_key = (own, at, seq)

@@ -14,10 +14,11 @@ import numpy as np
 from msgspec import Struct
 
 from harnessd.memory import cues, ranking, terms
-from harnessd.memory.cues import Period
+from harnessd.memory.cues import Period, Trait
 from harnessd.memory.embedders import LoadedEmbedder
 from harnessd.memory.index import lexical
 from harnessd.memory.index.catalog import ItemFacts, ItemText
+from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.layout import IndexDamaged, ShardId
 from harnessd.memory.index.selection import EVERYTHING, Selection
 from harnessd.memory.index.shard import Edition, ShardView
@@ -179,8 +180,12 @@ class _Retrieval:
             ranked = self._rank()
         return self._with_texts(ranked[: self._request.limit])
 
-    def _may_find(self, search: _ShardSearch, group: int, seq: int) -> bool:
-        return _is_within(self._request.spans, group, seq) and search.selection.allows(group, seq)
+    def _may_find(self, search: _ShardSearch, item: IndexItem | ItemFacts) -> bool:
+        if search.selection.without_tool_lines and item.traits & Trait.IS_A_TOOL_LINE.value:
+            return False
+        return _is_within(self._request.spans, item.grp, item.seq) and search.selection.allows(
+            item.grp, item.seq
+        )
 
     def _weights(self, shard: ShardId) -> dict[tuple[str, str], float]:
         """Weigh the query's terms for one shard, by field and term. A message's title is its speaker."""
@@ -206,7 +211,7 @@ class _Retrieval:
         mean_length = (sum(recent.length for recent in overlay) + _USUAL_LENGTH) / (len(overlay) + 1)
         for index, (item, counts, length) in enumerate(overlay):
             shared = counts.keys() & weights.keys()
-            if shared and self._may_find(search, item.grp, item.seq):
+            if shared and self._may_find(search, item):
                 damping = _K1 * (1 - _B + _B * length / mean_length)
                 search.lexical[~index] = sum(
                     weights[term] * (_K1 + 1) * counts[term] / (counts[term] + damping)
@@ -300,7 +305,7 @@ class _Retrieval:
             number for number, similarity in search.similarities.items() if similarity >= _MIN_SIMILARITY
         )
         numbers = {*search.lexical, *similar}
-        entries = [_overlay_facts(view, number) for number in numbers if number < 0]
+        entries = [overlay_facts(view, number) for number in numbers if number < 0]
         paths: dict[int, str] = {}
         if view.edition:
             indexed = [number for number in numbers.union(search.definers, search.in_period) if number >= 0]
@@ -335,13 +340,13 @@ class _Retrieval:
 
         seeds = heapq.nlargest(_SEEDS, numbers, match_of)
         near = edition.catalog.neighbours(seeds, ranking.REACH, edition.marker)
-        near = [entry for entry in near if self._may_find(search, entry.grp, entry.seq)]
+        near = [entry for entry in near if self._may_find(search, entry)]
         self._measure(search, [entry.number for entry in near])
         return [entry for entry in near if entry.number in search.similarities]
 
     def _with_texts(self, candidates: Sequence[PossibleHit]) -> list[RankedItem]:
         texts = {
-            shard: _read_texts(
+            shard: read_texts(
                 search.view, [candidate.entry.number for candidate in candidates if candidate.shard == shard]
             )
             for shard, search in self._searches.items()
@@ -365,7 +370,7 @@ def _add_similarities(search: _ShardSearch, cosines: Mapping[int, float], zero: 
     search.similarities |= {number: (cosine - zero) / (1 - zero) for number, cosine in cosines.items()}
 
 
-def _read_texts(view: ShardView, numbers: Sequence[int]) -> dict[int, ItemText]:
+def read_texts(view: ShardView, numbers: Sequence[int]) -> dict[int, ItemText]:
     texts = {}
     for number in numbers:
         if number < 0:
@@ -403,7 +408,7 @@ def _is_within(spans: Sequence[ThreadSpan] | None, thread: int, seq: int) -> boo
     return spans is None or any(thread == span.thread and seq <= span.last_seq for span in spans)
 
 
-def _overlay_facts(view: ShardView, number: int) -> ItemFacts:
+def overlay_facts(view: ShardView, number: int) -> ItemFacts:
     item = view.overlay[~number].item
     return ItemFacts(
         number, item.start_line, item.grp, item.seq, item.unit, item.at, item.chars, item.traits, item.title

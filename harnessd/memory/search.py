@@ -55,6 +55,7 @@ class SearchRequest:
     # It is told, for each ranking, whether that came from the cache.
     on_ranked: Callable[[bool], object] = lambda is_cached: None
     work: Work | None = None  # if given, a memory with paths is found only if they are in play
+    without_tool_lines: bool = False
 
 
 @dataclass
@@ -203,7 +204,7 @@ class _SearchPass:
                     raise
                 self.indexes.mark_corrupt(found.shard, found.damage)
         tree = WorkTree(self.request.place.root)
-        hits = [_make_hit(db, ranked, tree) for ranked in ranking]
+        hits = [make_hit(db, ranked, tree) for ranked in ranking]
         result = _PassResult(hits=[hit for hit in hits if hit], seen=set(shards))
         for view in views:
             self._note_what_is_missing(db, view, result)
@@ -221,7 +222,10 @@ class _SearchPass:
                     hidden |= paths_in_play.memories_elsewhere(db, owner, self.request.work)
                 selections[view.shard] = Selection(without=dict.fromkeys(sorted(hidden)))
             elif view.shard.kind == "message":
-                selections[view.shard] = Selection(without=withdrawals.of_project(db, view.shard.owner))
+                selections[view.shard] = Selection(
+                    without=withdrawals.of_project(db, view.shard.owner),
+                    without_tool_lines=self.request.without_tool_lines,
+                )
         return selections
 
     def _rank(
@@ -301,7 +305,7 @@ def _sum_by_reason(pending: Sequence[Pending]) -> list[Pending]:
     ]
 
 
-def _make_hit(db: Reader, ranked: "RankedItem", tree: WorkTree) -> Hit | None:
+def make_hit(db: Reader, ranked: "RankedItem", tree: WorkTree) -> Hit | None:
     """Complete a ranked item from the database and the work tree. None if it has just been forgotten."""
     text = ranked.text
     hit = Hit(

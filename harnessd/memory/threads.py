@@ -26,6 +26,7 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim, as_json
 NO_END = 2**62
 # With room for its envelope, so that whatever is acknowledged can be read again.
 MAX_MESSAGE_BYTES = MAX_FRAME_BYTES - 16 * 1024
+RUN_PREFIX = "run:"
 _MAX_FORK_DEPTH = 100
 _ROWS_AT_ONCE = 50
 # Messages, each with its `said_as` and `branch`. Those are null unless a hook or an import brought it.

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cursor, Cwd, Name, Stream, Write
+from harness_protocol.learning import Conflict, LearnedRule
 
 MAX_MEMORY_CHARS = 20_000
 MAX_ANCHORS = 8
@@ -174,10 +175,15 @@ class GetMemory(Call[Memory], kw_only=True):
 
 
 class Memories(Struct, kw_only=True):
-    """A list of memories. `omitted` counts those past the limit."""
+    """A list of memories. `omitted` counts those past the limit.
+
+    `rules` are the project's learned rules, and `conflicts` those of the listed memories.
+    """
 
     memories: list[Memory]
     omitted: int
+    rules: list[LearnedRule] = []
+    conflicts: list[Conflict] = []
 
 
 class ListMemories(Call[Memories], kw_only=True):
@@ -211,10 +217,11 @@ class ForgottenMemory(Struct, kw_only=True):
 
     id: str
     origin_thread: str | None
+    was_a_rule: bool = False
 
 
 class ForgetMemory(Write[ForgottenMemory], kw_only=True):
-    """Erase a memory and all its revisions from the database, its WAL and every index."""
+    """Erase a memory and all its revisions from the database, its WAL and every index. Or drop a learned rule."""
 
     method = "memory.forget"
     human_only = True

@@ -21,7 +21,7 @@ def test_what_is_said_to_one_agent_is_recalled_for_another_once(live, world):
     asking = {"host": "codex", "session": "s2"}
     recalled = live.prompt("How are invoices rounded?", **asking)
 
-    assert FACT in recalled and 'id="claude:s1#1"' in recalled
+    assert f"] {FACT}\n" in recalled and "- [user, 20" in recalled
     assert recalled.strip() in world.hctl("context", "--last").stdout
     assert live.prompt("Tell me again how invoices are rounded", **asking) == ""
     assert "bankers" not in live.prompt("How are invoices rounded?"), "it has its own words already"
@@ -48,7 +48,6 @@ def test_a_start_gets_the_rules_and_a_handoff_from_this_branch_but_none_after_a_
         "Edited src/export.py",
         "1 failed",
         "retries are left",
-        "claude:s1#4",
     ):
         assert part in briefing
     assert "Something else" not in briefing and len(live.texts()[2]) < 600

@@ -14,6 +14,7 @@ from harnessd.memory.index import jobs
 from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.injecting import ContextInjector
+from harnessd.memory.knowledge import KnowledgeSource
 from harnessd.memory.recording import ConversationRecorder
 from harnessd.memory.search import Searcher
 from harnessd.memory.spool import Spool
@@ -45,8 +46,11 @@ def wire(daemon: Daemon) -> Feature:
         Searcher(store, daemon.clock, interactive, indexes, model, embedding_worker, caches)
     )
     daemon.add(IndexWaiter(store, interactive, indexes, model, embedding_worker))
-    daemon.add(ContextBuilder(store, interactive, searcher, settings.tokenizer, models.token_counter))
-    daemon.add(ContextInjector(store, interactive, searcher))
+    knowledge = daemon.add(KnowledgeSource(indexes))
+    daemon.add(
+        ContextBuilder(store, interactive, searcher, knowledge, settings.tokenizer, models.token_counter)
+    )
+    daemon.add(ContextInjector(store, interactive, searcher, knowledge))
     tracker, quotas = daemon.part(ProjectTracker), daemon.part(ProjectQuotas)
     spool = daemon.add(Spool(store, Path(daemon.places.spool), tracker, quotas))
     daemon.add(ConversationRecorder(store, interactive, bulk, daemon.disk, tracker, quotas, spool, model))

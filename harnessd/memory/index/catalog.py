@@ -228,6 +228,12 @@ class ItemCatalog:
             "json_array(number, grp, seq)", rest, json.dumps(list(groups)), marker.count
         )
 
+    def with_trait(self, trait: int, start: int, end: int) -> list[int]:
+        """List the numbers from `start` and below `end` of the items that have a trait."""
+        return self._rows_as_json(
+            "number", "FROM items WHERE number >= ? AND number < ? AND traits & ?", start, end, trait
+        )
+
     def last_seq(self, group: int, marker: EditionMarker) -> int:
         sql = "SELECT seq FROM items WHERE grp = ? AND +number < ? ORDER BY position DESC LIMIT 1"
         rows = self._rows(sql, group, marker.count)

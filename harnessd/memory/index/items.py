@@ -7,6 +7,7 @@ from sqlite3 import Row
 from typing import NamedTuple
 
 from harnessd.memory import chunking, cues, memories, threads
+from harnessd.memory.cues import Trait
 from harnessd.memory.index.layout import ShardId
 from harnessd.store.transaction import Reader
 
@@ -70,17 +71,32 @@ def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem
             (SELECT group_concat(value, ' ') FROM json_each(paths)) FROM {memories.LATEST} WHERE number = ?"""
         [(text, at, topic, path, globs)] = db.rows(sql, record.grp)
         return list(_parts(record, text, at, topic, " ".join(filter(None, [topic, path, globs]))))
-    sql = f"""SELECT *, (SELECT substr(text, -{_LEAD_CHARS}) FROM messages WHERE thread = ?1 AND seq = ?2 - 1) AS lead
-        FROM messages WHERE thread = ?1 AND seq = ?2"""
+    sql = f"""SELECT *, (SELECT substr(text, -{_LEAD_CHARS}) FROM messages WHERE thread = ?1 AND seq = ?2 - 1) AS lead,
+            (SELECT name FROM threads WHERE id = ?1) AS thread_name
+        FROM {threads.WITH_KINDS} WHERE thread = ?1 AND seq = ?2"""
     row: Row = db.rows(sql, record.grp, record.seq)[0]
     if row["tool_calls"]:
         text = threads.spoken(threads.load(db, row["id"]))
     else:
         text = row["text"]
-    return list(_parts(record, text, row["at"], row["speaker"] or "", row["lead"] or ""))
+    return list(_parts(record, text, row["at"], row["speaker"] or "", row["lead"] or "", _author_traits(row)))
 
 
-def _parts(record: IndexRecord, text: str, at: str, title: str, lead: str) -> Iterator[IndexItem]:
+def _author_traits(message: Row) -> int:
+    if message["role"] == "tool":
+        return (Trait.IS_A_TOOL_LINE | Trait.IS_MACHINE_MADE).value
+    if message["role"] == "system":
+        return Trait.IS_MACHINE_MADE.value
+    if message["said_as"] != "typed":
+        return 0
+    if message["thread_name"].startswith(threads.RUN_PREFIX):
+        return (Trait.IS_TYPED | Trait.IS_FEEDBACK).value
+    return Trait.IS_TYPED.value
+
+
+def _parts(
+    record: IndexRecord, text: str, at: str, title: str, lead: str, traits: int = 0
+) -> Iterator[IndexItem]:
     unit = unit_of(text)
     time = int(datetime.fromisoformat(at).timestamp())
     # A blank message has an item too, from which its thread's watermark is read.
@@ -91,7 +107,7 @@ def _parts(record: IndexRecord, text: str, at: str, title: str, lead: str) -> It
             unit=unit,
             at=time,
             chars=len(text),
-            traits=cues.traits_of(part.text),
+            traits=traits | cues.traits_of(part.text),
             start_line=part.start_line,
             end_line=part.end_line,
             title=title,
@@ -111,7 +127,7 @@ def of_file(group: int, path: str, text: str) -> list[IndexItem]:
             unit=unit_of(part.text),
             at=0,
             chars=len(part.text),
-            traits=0,
+            traits=Trait.IS_MACHINE_MADE.value,
             start_line=part.start_line,
             end_line=part.end_line,
             title=part.within,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from harness_protocol.recall import Kind
 
 # Raise it when terms, chunks or the files of a shard change their meaning. Older shards are then rebuilt.
-FORMAT = 2
+FORMAT = 3
 _PUBLISHED = "published"
 
 

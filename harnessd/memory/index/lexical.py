@@ -13,6 +13,7 @@ import msgspec
 import tantivy
 from tantivy import FieldType, Occur, Query
 
+from harnessd.memory.index import statement_terms
 from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.layout import FORMAT, EditionMarker, IndexDamaged
 from harnessd.memory.index.vectors import Mask
@@ -29,6 +30,7 @@ def _schema() -> tantivy.Schema:
     builder = tantivy.SchemaBuilder()
     for name in ("text", "title", "names"):
         builder.add_text_field(name, tokenizer_name="whitespace", index_option="freq")
+    builder.add_text_field(statement_terms.FIELD, tokenizer_name="whitespace", index_option="basic")
     builder.add_text_field("role", tokenizer_name="raw", index_option="basic")
     builder.add_bytes_field("marker", stored=True)
     for name in ("number", "seq"):
@@ -115,6 +117,7 @@ class LexicalWriter:
         document = tantivy.Document()
         for field, words in (("text", text), ("title", title), ("names", names), ("role", ["item"])):
             document.add_text(field, " ".join(words))
+        document.add_text(statement_terms.FIELD, " ".join(statement_terms.of_item(item.text, item.traits)))
         for field, value in (("number", number), ("seq", item.seq), ("grp", item.grp), ("unit", item.unit)):
             document.add_integer(field, value)
         self._writer.add_document(document)
@@ -188,6 +191,11 @@ class LexicalReader:
             if len(kept) >= limit or len(best) < depth:
                 return dict(kept[:limit])
             depth *= _WIDENING
+
+    def latest(self, field: str, term: str, limit: int) -> list[int]:
+        """List the numbers of the last items that have a term."""
+        hits = self._searcher.search(_term(field, term), limit, count=False, order_by_field="number").hits
+        return [int(number or 0) for number, _ in hits]
 
     def _best(self, query: Query, limit: int) -> dict[int, float]:
         hits = self._searcher.search(query, limit, count=False).hits

@@ -12,6 +12,7 @@ class Selection(NamedTuple):
 
     only: Items | None = None
     without: Items = {}
+    without_tool_lines: bool = False
 
     def allows(self, group: int, seq: int) -> bool:
         return (self.only is None or _holds(self.only, group, seq)) and not _holds(self.without, group, seq)

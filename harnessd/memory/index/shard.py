@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harnessd.memory import terms
+from harnessd.memory.cues import Trait
 from harnessd.memory.embedders import Embedder, LoadedEmbedder
 from harnessd.memory.index import items, layout, lexical
 from harnessd.memory.index.catalog import ItemCatalog
@@ -36,6 +37,17 @@ class Generation:
         self.catalog = ItemCatalog(folder)
         self._lock = threading.Lock()
         self._vectors: dict[str, Vectors] = {}
+        self._tool_lines: Mask = np.zeros(0, bool)
+
+    def tool_lines(self, count: int) -> Mask:
+        """For each of the first `count` items, whether it is a tool's line. Only new items are looked up."""
+        with self._lock:
+            known = len(self._tool_lines)
+            if count > known:
+                mask = np.pad(self._tool_lines, (0, count - known))
+                mask[self.catalog.with_trait(Trait.IS_A_TOOL_LINE.value, known, count)] = True
+                self._tool_lines = mask
+            return self._tool_lines[:count]
 
     def vectors(self, embedder: Embedder) -> Vectors:
         """Open the vectors of this embedder. Those of any other are deleted."""
@@ -84,6 +96,8 @@ class Edition:
         groups = selection.without if selection.only is None else selection.only
         for number, group, seq in self.catalog.of_groups(groups, self.marker):
             mask[number] = selection.allows(group, seq)
+        if selection.without_tool_lines:
+            mask &= ~self.generation.tool_lines(self.marker.count)
         return mask
 
     def unembedded(self, embedder: Embedder, spans: Sequence[ThreadSpan] | None = None) -> Mask:

@@ -11,6 +11,42 @@ _DECIDES = frozenset({Cue.DECIDES, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.FROM_NOW_O
 _LEADS_AN_INSTRUCTION = frozenset(
     "please pls we you should must also just oh ok btw and but so to make sure do note important rule".split()
 )
+_CONTRASTS = frozenset(
+    [
+        "instead of",
+        "rather than",
+        "en vez de",
+        "statt",
+        "anstatt",
+        "au lieu de",
+        "вместо",
+        "而不是",
+        "ではなく",
+        "じゃなく",
+        "대신",
+        "말고",
+    ]
+)
+_FORBIDS = frozenset(
+    [
+        "dont",
+        "not",
+        "never",
+        "no",
+        "stop",
+        "stop using",
+        "no more",
+        "avoid",
+        "nunca",
+        "не",
+        "不要",
+        "别用",
+        "别再",
+    ]
+)
+_ORDERS = frozenset(
+    "replace switch move migrate change bump raise lower rename swap drop remove delete rip get upgrade".split()
+)
 _ENGLISH_ALWAYS = ("always", "never")
 _NO_IMPERATIVE = re.compile(
     r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
@@ -97,15 +133,33 @@ def orders_always(statement: Statement) -> bool:
 
 
 def corrects(statement: Statement) -> bool:
-    """Whether it could be a correction of what an agent did. Only its repetition tells."""
-    if Cue.ONE_OFF in statement.cues or Cue.UNSURE in statement.cues or not statement.keys:
-        return False
-    if Cue.SAID_BEFORE in statement.cues:
+    """Whether it reads as a correction: it rebukes, forbids, or sets one thing against another."""
+    if rebukes(statement) or forbids(statement) or Cue.SAID_BEFORE in statement.cues:
         return True
-    if statement.is_question:
-        return False
-    is_rebuke = Cue.REBUKE in statement.cues or statement.tokens[0].text in ("no", "non", "nao")
-    return is_rebuke or bool(statement.dropped) or bool(telling(statement.adopted))
+    has_a_contrast = Cue.NOT in statement.cues or any(token.text in _CONTRASTS for token in statement.tokens)
+    return (
+        has_a_contrast and bool(statement.dropped) and bool(statement.adopted or len(statement.tokens) <= 8)
+    )
+
+
+def rebukes(statement: Statement) -> bool:
+    opening = [token.text for token in statement.tokens[:2]]
+    says_no = opening[:1] in (["no"], ["non"], ["nao"]) and opening[1:] in ([], [","], [" - "], ["—"])
+    return says_no or Cue.REBUKE in statement.cues
+
+
+def forbids(statement: Statement) -> bool:
+    """Whether a clause opens with "don't", "stop" or the like."""
+    return any(
+        (token.text in _FORBIDS and _opens_a_clause(statement, position)) or Cue.NOT_PREVIOUS in token.cues
+        for position, token in enumerate(statement.tokens)
+    )
+
+
+def orders_a_change(statement: Statement) -> bool:
+    """Whether it asks for a change to be made, as "replace Redis with Valkey" does, and does not report one."""
+    verbs = (token for token in statement.tokens if token.cues & {Cue.MOVES, Cue.DROPS, Cue.REMOVES})
+    return any(token.text.split()[0] in _ORDERS for token in verbs)
 
 
 def tells_passing_state(statement: Statement) -> bool:

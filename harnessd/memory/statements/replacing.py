@@ -25,12 +25,32 @@ def conflict(one: str, other: str) -> bool:
     return replaces(one, other) or replaces(other, one)
 
 
+def statements_conflict(one: Statement, other: Statement) -> bool:
+    return statement_replaces(one, other) or statement_replaces(other, one)
+
+
+def breaks(deed: Statement, rule: Statement) -> bool:
+    """Whether a sentence or a command uses what a rule forbids, or a rival of the tool that it prescribes."""
+    if deed.held & telling(rule.adopted):
+        return False
+    return bool(rivals(rule) & deed.held) or any(
+        _gives_up(phrase, deed.held, deed) for phrase in rule.dropped
+    )
+
+
+def rivals(rule: Statement) -> Keys:
+    """Return the tools that a sentence rules out by prescribing another."""
+    return tool_families.rivals_of(rule.adopted) - rule.held
+
+
 def statement_replaces(later: Statement, earlier: Statement) -> bool:
     if not is_firm(later) or earlier.is_question:
         return False
     if any(_gives_up(phrase, earlier.held, earlier) for phrase in later.dropped):
         return True
-    if any(_gives_up(phrase, later.adopted, later) for phrase in earlier.dropped):
+    # "Use npm to publish" is an exception to "never use npm", and "back to npm" is its end.
+    is_general = later.cues & _ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
+    if is_general and any(_gives_up(phrase, later.adopted, later) for phrase in earlier.dropped):
         return True
     if later.cues & {Cue.KEEPS, Cue.ALSO} or (later.tokens and later.tokens[-1].text == "too"):
         return False

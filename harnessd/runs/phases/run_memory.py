@@ -9,7 +9,7 @@ from harness_protocol.recall import Hit
 from harness_protocol.runs import RunState
 from harness_protocol.threads import AppendMessage
 from harnessd.git.repository import listed
-from harnessd.memory import building, threads
+from harnessd.memory import building, learned_rules, threads
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.runs.state import evidence, records
@@ -20,7 +20,6 @@ from harnessd.store.transaction import Transaction
 from harnessd.workflow.states import Trigger
 
 RECORDED_IN = (RunState.READY_FOR_QA, RunState.FAILED, RunState.CANCELLED, RunState.COMPLETE)
-_THREAD_PREFIX = "run:"
 _MAX_QUERY_CHARS = 4000
 _MAX_SAID_CHARS = 400
 _MAX_LINE_CHARS = 160
@@ -52,9 +51,9 @@ async def recall_for_prompt(
 
         The run's own would only repeat the prompt, with a state that it has left.
         """
-        if hit.thread == _THREAD_PREFIX + run.id:
+        if hit.thread == threads.RUN_PREFIX + run.id:
             return False
-        if not (hit.thread or "").startswith(_THREAD_PREFIX):
+        if not (hit.thread or "").startswith(threads.RUN_PREFIX):
             return True
         return not run.is_trial and not any(test in hit.text for test in tolerated)
 
@@ -67,6 +66,7 @@ async def recall_for_prompt(
         scope=_only_scope(scopes),
         on_ranked=cache_hits.append,
         changed=run.files,
+        is_for_a_run=True,
     )
     text = ""
     included = []
@@ -107,13 +107,21 @@ def record_when_stopped(db: Transaction, transition: Transition) -> None:
         leave_record(db, run.id)
 
 
+def record_feedback(db: Transaction, run_id: str, text: str) -> None:
+    """Keep a person's own words on a run's work in its thread, where they teach as a typed prompt does."""
+    run = records.get(db, run_id)
+    if text.strip() and not run.is_trial:
+        project_key = project_records.key_of_repository(db, run.git_dir)
+        learned_rules.record_feedback(db, project_key, run.root, run_id, text)
+
+
 def forget_record(db: Transaction, run_id: str) -> None:
     """Delete what a run has left, unless a person has forked that thread. It may have left nothing."""
     project = project_records.find_id(
         db, project_records.key_of_repository(db, records.get(db, run_id).git_dir)
     )
     with suppress(HarnessError):
-        threads.forget(db, project, _THREAD_PREFIX + run_id, with_forks=False)
+        threads.forget(db, project, threads.RUN_PREFIX + run_id, with_forks=False)
 
 
 def leave_record(db: Transaction, run_id: str) -> None:
@@ -133,7 +141,7 @@ def leave_record(db: Transaction, run_id: str) -> None:
             lines.append(f"Changed on {run.branch}: {listed(run.files)}")
         lines += _describe_failures(evidence.list_recorded(db, run_id))
     message = AppendMessage(
-        cwd=run.root, thread=_THREAD_PREFIX + run.id, role="system", text="\n".join(lines)
+        cwd=run.root, thread=threads.RUN_PREFIX + run.id, role="system", text="\n".join(lines)
     )
     threads.append(db, [threads.draft(message, project_records.key_of_repository(db, run.git_dir))])
 

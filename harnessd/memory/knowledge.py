@@ -1,0 +1,152 @@
+"""What a project knows beside a query's hits: its rules, and what has replaced what. Does blocking I/O."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from harness_protocol.memories import Scope
+from harness_protocol.recall import Hit
+from harnessd.memory import memories, paths_in_play, search, settlements, threads
+from harnessd.memory.anchors import WorkTree
+from harnessd.memory.index.manager import IndexManager
+from harnessd.memory.learned_rules import Lessons, RuleCache
+from harnessd.memory.paths_in_play import Work
+from harnessd.memory.replacements import ReplacementFinder
+from harnessd.memory.statements import replacing
+from harnessd.memory.statements.learning import Rule
+from harnessd.memory.statements.reading import Keys, Statement, read
+from harnessd.projects.project_records import Place
+from harnessd.store.transaction import Reader
+
+if TYPE_CHECKING:
+    from harnessd.memory.statement_search import StatementSearch
+
+
+class RuleState(NamedTuple):
+    """Whether a rule is `active`, `faded` by what the user said later, or `overruled` by a protected memory."""
+
+    name: str
+    cause: str | None = None  # the id of that message or memory
+
+
+class KnowledgeSource:
+    """What every `Knowledge` reads from: the indexes, and the rules as they were last worked out."""
+
+    def __init__(self, indexes: IndexManager) -> None:
+        self.indexes = indexes
+        self.rule_cache = RuleCache()
+
+
+class Knowledge:
+    """A project's knowledge, on one snapshot of the database. Nothing is read before it is asked for.
+
+    With `work`, a memory for other paths replaces nothing. Nor does what `is_visible` refuses.
+    """
+
+    def __init__(
+        self,
+        source: KnowledgeSource,
+        db: Reader,
+        place: Place,
+        *,
+        scope: Scope | None = None,
+        work: Work | None = None,
+        is_visible: Callable[[Hit], bool] = lambda hit: True,
+    ) -> None:
+        self._source = source
+        self._db = db
+        self._work = work
+        self._is_visible = is_visible
+        self._owners = memories.owners(db, place.project, scope)
+        self._root = place.root
+        self._shards = [
+            shard for shard in search.shards_of(db, place.project, scope) if shard.kind != "chunk"
+        ]
+        self._states: dict[str, RuleState] = {}
+        self.replacements = ReplacementFinder(self._changes_since, self._may_replace)
+
+    @cached_property
+    def _search(self) -> "StatementSearch":
+        # Imported late, since it loads numpy and tantivy.
+        from harnessd.memory.statement_search import StatementSearch
+
+        indexes = self._source.indexes
+        views = [indexes.view(self._db, shard) for shard in self._shards]
+        return StatementSearch(self._db, indexes, views, WorkTree(self._root))
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        if not any(shard.kind == "message" for shard in self._shards):
+            return Lessons([], frozenset())
+        return self._source.rule_cache.lessons(self._db, self._owners.project, self._search)
+
+    def is_last_of_its_thread(self, hit: Hit) -> bool:
+        thread = threads.find(self._db, self._owners.project, hit.thread or "")
+        return not self._db.value("SELECT 1 FROM messages WHERE thread = ? AND seq > ?", thread, hit.seq)
+
+    def state_of(self, rule: Rule) -> RuleState:
+        if rule.id not in self._states:
+            self._states[rule.id] = self._judge(rule)
+        return self._states[rule.id]
+
+    def _judge(self, rule: Rule) -> RuleState:
+        for memory_id, statement in self._protected:
+            if replacing.statements_conflict(statement, rule.statement):
+                return RuleState("overruled", memory_id)
+        last = rule.evidence[-1]
+        said = Hit(
+            id=threads.message_id(last.thread, last.seq),
+            kind="message",
+            text=rule.statement.text,
+            score=0,
+            coverage=0,
+            similarity=None,
+            duplicates=0,
+            thread=last.thread,
+            seq=last.seq,
+            role="user",
+            at=last.at,
+        )
+        for later in self.replacements.find(said, [rule.statement]):
+            if self._is_the_users(later.hit):
+                return RuleState("faded", later.hit.id)
+        return RuleState("active")
+
+    def _is_the_users(self, hit: Hit) -> bool:
+        """Only the user can unmake a rule: by what they type or choose, or by a memory that is not from MCP."""
+        if hit.kind == "memory":
+            sql = f"SELECT r.via FROM {memories.LATEST} WHERE m.id = ? AND m.project IN (?, ?)"
+            return bool(self._db.value(sql, hit.id, *self._owners) != "mcp")
+        return hit.said_as in ("typed", "choice")
+
+    @cached_property
+    def _protected(self) -> list[tuple[str, Statement]]:
+        """The sentences of the protected memories that apply, each with its memory's id."""
+        return [
+            (memories.id_of(self._db, number), statement)
+            for number in memories.protected(self._db, self._owners)
+            if number not in self._unused
+            for statement in read(memories.latest(self._db, number).text)
+        ]
+
+    @cached_property
+    def _unused(self) -> set[int]:
+        """The numbers of the memories that have expired, or are for other paths."""
+        unused = memories.expired(self._db, self._owners)
+        if self._work:
+            unused |= paths_in_play.memories_elsewhere(self._db, self._owners, self._work)
+        return unused
+
+    @cached_property
+    def _unused_ids(self) -> set[str]:
+        return {memories.id_of(self._db, number) for number in self._unused}
+
+    def _changes_since(self, at: str, keys: Keys) -> list[Hit]:
+        return [
+            hit
+            for hit in self._search.changes_since(at, keys)
+            if self._is_visible(hit) and (hit.kind != "memory" or hit.id not in self._unused_ids)
+        ]
+
+    def _may_replace(self, later: Hit, earlier: Hit) -> bool:
+        return earlier.kind != "memory" or not settlements.is_settled(self._db, earlier, later)

@@ -1,0 +1,196 @@
+"""Learns rules from the user's own words: from one standing instruction, or from a correction that is repeated."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from harnessd.memory.statements import kinds, replacing, sentences, tokens, tool_families
+from harnessd.memory.statements.cue_phrases import Cue
+from harnessd.memory.statements.reading import Keys, Statement, read, telling
+
+_MAX_RULE_CHARS = 400
+# A longer message is a specification, whose "never" is about its task, or has something pasted into it.
+_MAX_CASUAL_CHARS = 600
+_MAX_LISTED_RULES = 12
+_MAX_GROUPS_COMPARED = 20
+# Everyday words that still tell when a rule applies: one on commits bears on "commit this".
+_ACTIVITIES = tokens.keys_of(
+    """branch build ci comment commit debug dependency doc error format import lint log merge pr print push rebase
+    refactor review squash test"""
+)
+
+
+class Strength(IntEnum):
+    """How far one sentence goes towards a rule."""
+
+    PREFERENCE = 1  # "use pnpm": it confirms a correction
+    CORRECTION = 2  # "no, use pnpm": it counts once it is repeated
+    STANDING = 3  # "from now on, use pnpm": it is enough
+
+
+class Remark(NamedTuple):
+    """A sentence that may make a rule. `position` counts its message's sentences."""
+
+    position: int
+    statement: Statement
+    strength: Strength
+
+
+class Evidence(NamedTuple):
+    """A remark, and where it was made. `request` has the words of the prompt before it."""
+
+    thread: str
+    seq: int
+    at: str
+    remark: Remark
+    request: Keys
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What the user has said, once or more. Its evidence is oldest first."""
+
+    evidence: tuple[Evidence, ...]
+
+    @cached_property
+    def id(self) -> str:
+        first = self.evidence[0]
+        named = f"{first.thread}#{first.seq}.{first.remark.position}"
+        return hashlib.blake2b(named.encode(), digest_size=6).hexdigest()
+
+    @cached_property
+    def statement(self) -> Statement:
+        """The sentence that says it most fully and, of equals, the latest."""
+
+        def fullness(statement: Statement) -> tuple[bool, bool, bool]:
+            return bool(statement.adopted), kinds.instructs(statement), bool(statement.dropped)
+
+        return max((found.remark.statement for found in reversed(self.evidence)), key=fullness)
+
+    @cached_property
+    def topic(self) -> Keys:
+        """The words by which a prompt shows that the rule bears on it."""
+        said = frozenset(key for found in self.evidence for key in found.remark.statement.keys)
+        requested = Counter(key for found in self.evidence for key in found.request)
+        shared = frozenset(key for key, count in requested.items() if count > 1)
+        return telling(said | shared) | ((said | shared) & _ACTIVITIES) | tool_families.work_of(said)
+
+
+def remarks_in(message: str, *, is_feedback: bool = False) -> list[Remark]:
+    """List the sentences of a typed message that may make a rule. Any feedback on a run's work is a correction."""
+    is_casual = len(message) <= _MAX_CASUAL_CHARS
+    statements = read(sentences.own_words(message))
+    remarks = []
+    lines_of_a_list = 0
+    follows_a_rebuke = is_feedback
+    for position, statement in enumerate(statements):
+        strength = _strength_of(statement, is_casual=is_casual, follows_a_rebuke=follows_a_rebuke)
+        if lines_of_a_list and _is_listed(message, statement):
+            lines_of_a_list -= 1
+            strength = Strength.STANDING
+        else:
+            lines_of_a_list = 0
+        if statement.text.endswith(":") and statement.cues & {Cue.FROM_NOW_ON, Cue.REMEMBER}:
+            lines_of_a_list = _MAX_LISTED_RULES
+        elif strength and statement.keys and len(statement.text) <= _MAX_RULE_CHARS:
+            remarks.append(Remark(position, statement, strength))
+        follows_a_rebuke = is_feedback or (kinds.rebukes(statement) and not telling(statement.keys))
+    return remarks
+
+
+def _is_listed(message: str, statement: Statement) -> bool:
+    """Whether a sentence goes on with a list: it has a bullet, or no blank line is before it."""
+    before = message[: statement.sentence.start].rstrip(" ").replace("\r", "")
+    return not before.endswith("\n\n") and not statement.is_question
+
+
+def _strength_of(statement: Statement, *, is_casual: bool, follows_a_rebuke: bool) -> Strength | None:
+    if kinds.announces_a_rule(statement):
+        return Strength.STANDING
+    if not is_casual or statement.cues & {Cue.ONE_OFF, Cue.UNSURE}:
+        return None
+    is_prescriptive = kinds.forbids(statement) or bool(statement.adopted or statement.dropped)
+    if kinds.orders_always(statement) or (Cue.SAID_BEFORE in statement.cues and is_prescriptive):
+        return Strength.STANDING
+    if statement.is_question and Cue.SAID_BEFORE not in statement.cues:
+        return None
+    if follows_a_rebuke or kinds.corrects(statement):
+        return Strength.CORRECTION
+    if telling(statement.adopted) or statement.dropped or tool_families.members_among(statement.keys):
+        return Strength.PREFERENCE
+    return None
+
+
+def learn(evidence: Sequence[Evidence]) -> list[Rule]:
+    """Group evidence that says the same, and return the groups that make a rule, the latest confirmed first."""
+    rules = [Rule(tuple(group)) for group in _group(evidence) if _is_enough(group)]
+    return sorted(rules, key=lambda rule: rule.evidence[-1].at, reverse=True)
+
+
+def _group(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
+    groups: list[list[Evidence]] = []
+    groups_by_key: dict[str, list[int]] = defaultdict(list)
+    # The strongest go first, since a mere preference only joins a group.
+    for found in sorted(_without_copies(evidence), key=lambda found: (-found.remark.strength, found.at)):
+        statement = found.remark.statement
+        nearby = Counter(number for key in statement.keys for number in groups_by_key[key])
+        alike = (
+            number
+            for number, _ in nearby.most_common(_MAX_GROUPS_COMPARED)
+            if any(_say_the_same(statement, other.remark.statement) for other in groups[number][:3])
+        )
+        number = next(alike, None)
+        if number is not None:
+            groups[number].append(found)
+        elif found.remark.strength > Strength.PREFERENCE:
+            for key in statement.keys:
+                groups_by_key[key].append(len(groups))
+            groups.append([found])
+    return [sorted(group, key=lambda found: (found.at, found.seq)) for group in groups]
+
+
+def _without_copies(evidence: Sequence[Evidence]) -> Iterator[Evidence]:
+    """Leave out the copies that a forked conversation has of its parent's messages."""
+    seen = set()
+    for found in evidence:
+        key = found.at, found.remark.statement.text
+        if key not in seen:
+            seen.add(key)
+            yield found
+
+
+def _say_the_same(one: Statement, other: Statement) -> bool:
+    if replacing.statements_conflict(one, other):
+        return False
+    shared = one.keys & other.keys
+    if len(shared) >= 2 and 2 * len(shared) >= len(one.keys | other.keys):
+        return True
+    # Two standing instructions about one tool may well be two rules.
+    if kinds.instructs(one) and kinds.instructs(other):
+        return one.keys == other.keys
+    return _has_the_point_of(one, other) and _has_the_point_of(other, one)
+
+
+def _has_the_point_of(one: Statement, other: Statement) -> bool:
+    """Whether one sentence names most of what the other prescribes or forbids."""
+    points = [telling(other.adopted), *(telling(phrase.keys) for phrase in other.dropped)]
+    if not any(points):
+        points = [tool_families.members_among(other.keys) or telling(other.names) or telling(other.keys)]
+    return any(point and 2 * len(point & one.keys) >= len(point) for point in points)
+
+
+def _is_enough(group: Sequence[Evidence]) -> bool:
+    """Whether a group makes a rule. Within one conversation, a correction said twice is often about its task."""
+    if any(found.remark.strength == Strength.STANDING for found in group):
+        return True
+    corrections = {
+        (found.thread, found.seq) for found in group if found.remark.strength == Strength.CORRECTION
+    }
+    if len(corrections) >= 3 or len({thread for thread, _ in corrections}) >= 2:
+        return True
+    confirmed_in = {found.thread for found in group if found.remark.statement.adopted}
+    return bool(confirmed_in - {thread for thread, _ in corrections})

@@ -1,0 +1,65 @@
+"""Reads a prompt or a task for what memory can do for it."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+from harnessd.memory.statements import tool_families
+from harnessd.memory.statements.reading import Keys, Statement, read, telling
+
+_MAX_READ_CHARS = 2000
+_ASKS = re.compile(
+    r"\s*(?:(?:so|and|hey|btw|ok)\W+)?(?:what|which|who|when|where|why|how|remind me|tell me|recall|do you remember)\b",
+    re.IGNORECASE,
+)
+_NAMES_WHAT_TOOLS_HOLD = re.compile(
+    r"""\b(?:commands?|cmd|flags?|invocation|one-liner|curl|output|stack\ ?trace|traceback|errors?|exit\ (?:code|status)
+    | print(?:ed)?|return(?:ed)?|ran|(?:did|do)\ (?:we|you|i)\ (?:run|invoke|call|start|launch|edit|touch|change|modify)
+    | (?:which|what)\ files?|comandos?|commandes?|befehl|команд\w+|ошибк\w+)\b|命令|报错|コマンド|エラー|명령|오류""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LOOKS_BACK = re.compile(
+    r"\b(?:did|was|were|used|ran|earlier|before|last|yesterday|again|previous(?:ly)?|same|remind|ago)\b|[^\x00-\x7f]",
+    re.IGNORECASE,
+)
+_BRINGS_IN = frozenset("add get grab remove drop update pin need anade agrega ajoute добавь поставь".split())
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What an agent has just been asked."""
+
+    statements: tuple[Statement, ...]
+    keys: Keys
+    work: Keys  # its words, and those of the work that it implies
+    is_routine: bool  # it could be asked in any project on any day, as "run the tests" could
+    is_question: bool
+    asks_for_tool_lines: bool  # it asks for an earlier command, its output, or the files that were edited
+
+
+def read_prompt(text: str) -> Prompt:
+    text = text[:_MAX_READ_CHARS]
+    statements = read(text)
+    keys = frozenset(key for statement in statements for key in statement.keys)
+    work = keys
+    if any(map(_names_a_dependency, statements)):
+        work |= tool_families.DEPENDENCY_WORK
+    return Prompt(
+        statements,
+        keys,
+        work,
+        is_routine=not telling(keys),
+        is_question=bool(_ASKS.match(text)) or any(statement.is_question for statement in statements),
+        asks_for_tool_lines=bool(_NAMES_WHAT_TOOLS_HOLD.search(text) and _LOOKS_BACK.search(text)),
+    )
+
+
+def _names_a_dependency(statement: Statement) -> bool:
+    """Whether it brings in something by a bare name, as "add lodash" does and "add a button" does not."""
+    return any(
+        (verb.text in _BRINGS_IN or verb.text == "in")
+        and telling(frozenset(name.keys))
+        and name.text.isascii()
+        for verb, name in pairwise(statement.tokens)
+        if verb.text != "in" or statement.tokens[0].text in ("pull", "bring")
+    )
