@@ -32,6 +32,8 @@ def keep(places: Places, report: dict[str, Any]) -> bool:
         "mark": location.mark,
         "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }
+    for field in report.keys() & {"said", "missed"}:
+        kept[field] = [message | {"text": capture.cleaned(message["text"])} for message in report[field]]
     make_private_folder(places.state)
     make_private_folder(places.spool)
     if len(os.listdir(places.spool)) >= MAX_FILES:

@@ -10,9 +10,12 @@ from msgspec import Struct
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import pluralize, safe
 from harness_client.hosts import transcripts
-from harness_client.hosts.transcripts import StoredConversation
-from harness_protocol.conversations import HOSTS, Host, ImportConversation, ListStamps, Row
+from harness_client.hosts.removed_worktrees import RepositoryFinder
+from harness_client.hosts.transcripts import StoredConversation, Transcript
+from harness_protocol.conversations import FOLDER_IS_GONE, HOSTS, Host, ImportConversation, ListStamps, Row
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.hosts import TITLES
+from harness_protocol.projects import ListProjects
 from harness_protocol.repositories import FolderLocation, locate
 
 _BATCH_ROWS = 500
@@ -50,19 +53,22 @@ def import_threads(invocation: Invocation, hosts: tuple[Host, ...], here: bool) 
     stamps = invocation.call(ListStamps()).stamps
     changed = [stored for stored in found if stamps.get(stored.origin) != stored.stamp]
     totals.unchanged = len(found) - len(changed)
+    only_project = locate(invocation.cwd) if here else None
+    # A conversation whose folder is gone waits until the others have made their repositories known.
+    homeless = []
     for stored in _with_progress(changed):
-        try:
-            reason = _import_conversation(
-                invocation, stored, totals, locate(invocation.cwd) if here else None
-            )
-        except OSError as error:
-            reason = f"it cannot be read ({error.strerror or error})"
-        except HarnessError as error:
-            if error.code not in (ErrorCode.INVALID_PARAMS, ErrorCode.NOT_FOUND):
-                raise
-            reason = "its folder is gone" if error.code == ErrorCode.NOT_FOUND else "it is not understood"
-        if reason:
+        reason = _try_import(invocation, stored, totals, only_project, None)
+        if reason == FOLDER_IS_GONE:
+            homeless.append(stored)
+        elif reason:
             skipped[reason] += 1
+    if homeless:
+        projects = invocation.call(ListProjects()).projects
+        finder = RepositoryFinder(
+            [invocation.cwd, *(folder.path for each in projects for folder in each.folders)]
+        )
+        reasons = [_try_import(invocation, stored, totals, only_project, finder) for stored in homeless]
+        skipped.update(filter(None, reasons))
     totals.skipped = dict(skipped)
     invocation.print(totals, lambda: _describe(totals))
 
@@ -79,16 +85,50 @@ def _with_progress(changed: list[StoredConversation]) -> Iterator[StoredConversa
         yield stored
 
 
-def _import_conversation(
-    invocation: Invocation, stored: StoredConversation, totals: _Totals, only_project: FolderLocation | None
+def _try_import(
+    invocation: Invocation,
+    stored: StoredConversation,
+    totals: _Totals,
+    only_project: FolderLocation | None,
+    finder: RepositoryFinder | None,
 ) -> str | None:
     """Import one conversation, and add to the totals. Return why it was skipped, or None if it was not."""
-    transcript = stored.read()
-    totals.unreadable_rows += transcript.unreadable
-    if not transcript.rows or not transcript.cwd:
+    try:
+        transcript = stored.read()
+        if finder is None:
+            totals.unreadable_rows += transcript.unreadable
+        if not transcript.rows or not transcript.cwd:
+            return _why_empty(stored.host, transcript)
+        repository = finder.find(transcript) if finder else None
+        folder = repository or transcript.cwd
+        if only_project and not only_project.is_same_project(locate(folder)):
+            return "it is another project's"
+        return _send(invocation, stored, transcript, repository, totals)
+    except OSError as error:
+        return f"it cannot be read ({error.strerror or error})"
+    except HarnessError as error:
+        if error.code not in (ErrorCode.INVALID_PARAMS, ErrorCode.NOT_FOUND):
+            raise
+        return FOLDER_IS_GONE if error.code == ErrorCode.NOT_FOUND else "it is not understood"
+
+
+def _why_empty(host: Host, transcript: Transcript) -> str:
+    """Tell a conversation in which nothing was said from one that could not be read."""
+    if not transcript.unknown and not transcript.unreadable and not transcript.rows:
         return "it has no messages"
-    if only_project and not only_project.is_same_project(locate(transcript.cwd)):
-        return "it is another project's"
+    reason = f"it is in an unknown format of {TITLES[host]}"
+    if transcript.unknown:
+        reason += f" ({min(transcript.unknown)[:40]})"
+    return reason
+
+
+def _send(
+    invocation: Invocation,
+    stored: StoredConversation,
+    transcript: Transcript,
+    repository: str | None,
+    totals: _Totals,
+) -> str | None:
     batches = list(_batches(transcript.rows))
     added = 0
     for rows in batches:
@@ -100,6 +140,7 @@ def _import_conversation(
                 branch=transcript.branch,
                 rows=rows,
                 origin=stored.origin,
+                repository=repository,
                 # Only with the last batch, so that an import which is cut short is taken up again.
                 stamp=stored.stamp if rows is batches[-1] else None,
             )

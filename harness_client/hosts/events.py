@@ -8,57 +8,84 @@ from __future__ import annotations
 import os
 import re
 
+from harness_client.hosts import decisions, transcript_end, wrappers
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from harness_client.hosts.decisions import Said
+
 HOSTS = ("claude", "codex", "opencode")
 _MAX_CHARS = 1_000_000
 _EDITING_TOOLS = ("edit", "write", "multiedit", "notebookedit", "apply_patch")
-# A host sends these as prompts, but no person typed them.
-_NOT_TYPED = (
-    "<task-notification>",
-    "<command-name>",
-    "<command-message>",
-    "<local-command-std",
-    "<local-command-caveat>",
-    "<bash-input>",
-    "<bash-stdout>",
-    "<hook_prompt",
-    "[Request interrupted by user",
-)
+_PROMPT_SOURCES = (None, "user", "sdk")
 
 
 def make_report(host: str, payload: dict[str, Any]) -> dict[str, Any] | None:
     """Convert a payload into the params of `conversation.report`, or None if the event is not worth keeping."""
     if host not in HOSTS:
         raise ValueError(f"{host!r} is not one of {', '.join(HOSTS)}")
-    report = {"cwd": payload["cwd"], "host": host, "conversation": payload["session_id"]}
+    report = {"cwd": payload["cwd"], "host": host, "conversation": payload["session_id"], "event": "other"}
+    said: list[Said] = []
+    bytes_to_check = 0
     match payload["hook_event_name"]:
         case "SessionStart":
-            return report | {"event": "start", "source": payload.get("source") or "startup"}
-        case "UserPromptSubmit" if is_typed(payload["prompt"]):
-            return report | {"event": "prompt", "text": truncate(payload["prompt"])}
+            report |= {"event": "start", "source": payload.get("source") or "startup"}
+        # A subagent's prompt is written by its parent.
+        case "UserPromptSubmit" if not payload.get("agent_id"):
+            said = wrappers.unwrap(
+                payload["prompt"], is_from_a_person=payload.get("source") in _PROMPT_SOURCES
+            )
+            if said and said[-1][0] == "typed":
+                report |= {"event": "prompt", "text": truncate(said.pop()[1])}
+            elif any(said_as == "plan" for said_as, _ in said):
+                report["event"] = "prompt"
+            bytes_to_check = transcript_end.PROMPT_BYTES
         case "Stop":
-            return report | {"event": "answer", "text": truncate(payload.get("last_assistant_message") or "")}
+            report |= {"event": "answer", "text": truncate(payload.get("last_assistant_message") or "")}
+            bytes_to_check = transcript_end.TURN_BYTES
         case "PostToolUse" | "PostToolUseFailure":
-            tool = payload["tool_name"]
-            arguments = payload.get("tool_input")
-            output = payload.get("error") or payload.get("tool_response")
-            call = summarize_tool_call(tool, arguments, output, payload["cwd"], has_failed="error" in payload)
-            if call:
-                return report | {
-                    "event": "tool",
-                    "text": call[0],
-                    "output": call[1],
-                    "skill": find_skill(tool, arguments),
-                }
-    return None
+            call, said = _read_tool_event(payload)
+            report |= call
+        # An agent without a type is the host's own, which writes a summary or suggests a prompt.
+        case "SubagentStop" if payload.get("agent_type") != "":
+            said = [("report", payload.get("last_assistant_message") or "")]
+        case "PostCompact" if payload.get("compact_summary"):
+            said = [("summary", wrappers.read_summary(payload["compact_summary"]))]
+        case "PostCompact" | "SessionEnd":
+            bytes_to_check = transcript_end.TURN_BYTES
+    said = [(said_as, text) for said_as, text in said if text.strip()]
+    if said:
+        report["said"] = [{"said_as": said_as, "text": truncate(text)} for said_as, text in said]
+    if bytes_to_check and not payload.get("agent_id"):
+        missed = transcript_end.find_missed(host, payload.get("transcript_path"), bytes_to_check)
+        # The event's own message may have been written there already.
+        own = [report.get("text"), *(text for _, text in said)]
+        missed = [row for row in missed if row["text"] not in own]
+        if missed:
+            report["missed"] = missed
+    if report["event"] == "other" and "said" not in report and "missed" not in report:
+        return None
+    return report
 
 
-def is_typed(prompt: str) -> bool:
-    """Return whether a person typed this prompt."""
-    return not prompt.lstrip().startswith(_NOT_TYPED)
+def _read_tool_event(payload: dict[str, Any]) -> tuple[dict[str, Any], list[Said]]:
+    """Return the fields of a report for a tool call, and what was decided or reported in that call."""
+    tool = payload["tool_name"]
+    arguments = payload.get("tool_input")
+    has_failed = "error" in payload
+    result = payload.get("error") or payload.get("tool_response")
+    if has_failed and decisions.is_refusal(str(result)):
+        return {}, decisions.read_refusal(str(result))
+    call = summarize_tool_call(tool, arguments, result, payload["cwd"], has_failed=has_failed)
+    if call:
+        return {"event": "tool", "text": call[0], "output": call[1], "skill": find_skill(tool, arguments)}, []
+    if has_failed:
+        return {}, []
+    if isinstance(result, dict):
+        return {}, decisions.read_result(tool, arguments, result, "")
+    return {}, decisions.read_result(tool, arguments, None, decisions.text_of(result))
 
 
 def summarize_tool_call(

@@ -16,7 +16,10 @@ from harness_protocol import hosts
 from harness_protocol.paths import Places
 
 _HOOK_TIMEOUT_S = 10
-_CAPTURED_TOOLS = "Bash|Edit|Write|MultiEdit|NotebookEdit|apply_patch|WebFetch|Skill"
+_CAPTURED_TOOLS = (
+    "Bash|Edit|Write|MultiEdit|NotebookEdit|apply_patch|WebFetch|Skill"
+    "|AskUserQuestion|ExitPlanMode|Task|Agent|request_user_input"
+)
 
 
 @dataclass(frozen=True)
@@ -106,10 +109,10 @@ def _list_opencode_files(folder: Path, hook: list[str], server: dict[str, Any]) 
 
 
 def _make_hook_entries(host: str, command: list[str], options: Options) -> list[Member]:
-    """Make the hook entries. Codex trusts a hook by its hash, so they must stay the same from release to release."""
-    events = ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop"]
+    """Make the hook entries. Codex trusts a hook by its hash, so a change makes its user trust it again."""
+    events = ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "SubagentStop", "PostCompact"]
     if host == "claude":
-        events.append("PostToolUseFailure")
+        events += ["PostToolUseFailure", "SessionEnd"]
     members: list[Member] = []
     for event in events:
         words = list(command)

@@ -1,11 +1,16 @@
 // Installed by `hctl setup`, and taken out by `hctl setup --remove`. It hands OpenCode's events to `hctl hook`.
 import { spawnSync } from "node:child_process"
+import { readFileSync } from "node:fs"
+import { resolve } from "node:path"
 
 const [PROGRAM, ...ARGUMENTS] = __COMMAND__
 const TIMEOUT_MS = 2500
+const CAPTURED_TOOLS = /^(bash|edit|write|multiedit|apply_patch|webfetch|skill|question|task)$/
 
-export const Harnessd = async ({ client, directory }) => {
+export const Harnessd = async ({ client, directory, worktree }) => {
   const sessions = new Map()
+  const commands = new Map()
+  const reportedParts = new Set()
 
   // Synchronous, since `opencode run` exits without waiting for an event's handler.
   const report = (session_id, hook_event_name, facts) => {
@@ -29,13 +34,37 @@ export const Harnessd = async ({ client, directory }) => {
     return { briefing: contextOf(id, "SessionStart", { source: earlier.data?.length ? "resume" : "startup" }) }
   }
 
+  // A refusal, an approved plan and the report of a subagent in the background show only as parts.
+  const reportDecisionIn = (id, part) => {
+    const plan = part.synthetic && /^The plan at (.+) has been approved/.exec(part.text)
+    const isReport = part.synthetic && /^<task id=.*\n[^]*<task_result>/.test(part.text)
+    const isRefusal = part.state?.status === "error" && /The user rejected permission/.test(part.state.error)
+    if (!(plan || isReport || isRefusal) || reportedParts.has(part.id)) return
+    reportedParts.add(part.id)
+    if (isRefusal) return report(id, "PostToolUseFailure", { tool_name: part.tool, error: part.state.error })
+    if (isReport) return report(id, "PostToolUse", { tool_name: "task", tool_response: part.text })
+    const tool_response = { plan: readFileSync(resolve(worktree, plan[1]), "utf8") }
+    report(id, "PostToolUse", { tool_name: "ExitPlanMode", tool_response })
+  }
+
   return {
+    "command.execute.before": guarded(async ({ sessionID, command, arguments: words }) => {
+      commands.set(sessionID, `/${command} ${words}`)
+    }),
+
     "chat.message": guarded(async ({ sessionID }, { message, parts }) => {
+      const command = commands.get(sessionID)
+      commands.delete(sessionID)
       if (!sessions.has(sessionID)) sessions.set(sessionID, await meet(sessionID))
       const session = sessions.get(sessionID)
       if (!session) return
-      const prompt = parts.filter((part) => part.type === "text" && !part.synthetic).map((part) => part.text)
-      const text = session.briefing + contextOf(sessionID, "UserPromptSubmit", { prompt: prompt.join("\n") })
+      const written = parts.filter((part) => part.type === "text" && !part.synthetic)
+      // A command's parts hold its template. What was typed is noted on them, for an import to find.
+      for (const part of command ? written : []) {
+        part.metadata = { ...part.metadata, harnessdTyped: part === written[0] ? command : "" }
+      }
+      const prompt = command ?? written.map((part) => part.text).join("\n")
+      const text = session.briefing + contextOf(sessionID, "UserPromptSubmit", { prompt })
       Object.assign(session, { briefing: "", answer: "" })
       const id = `${parts.at(-1).id}h`
       if (text) parts.push({ id, sessionID, messageID: message.id, type: "text", synthetic: true, text })
@@ -48,17 +77,21 @@ export const Harnessd = async ({ client, directory }) => {
     }),
 
     "tool.execute.after": guarded(async ({ sessionID, tool, args }, result) => {
-      if (!sessions.get(sessionID) || !/^(bash|edit|write|multiedit|apply_patch|webfetch|skill)$/.test(tool)) return
-      report(sessionID, "PostToolUse", { tool_name: tool, tool_input: args, tool_response: result?.output })
+      if (!sessions.get(sessionID) || !CAPTURED_TOOLS.test(tool)) return
+      const tool_response = tool === "question" ? result?.metadata : result?.output
+      report(sessionID, "PostToolUse", { tool_name: tool, tool_input: args, tool_response })
     }),
 
     event: guarded(async ({ event: { type, properties } }) => {
       const id = properties.sessionID ?? properties.part?.sessionID
       const session = sessions.get(id)
       if (!session) return
-      if (type === "message.part.updated" && properties.part.type === "text" && properties.part.time?.end) {
-        session.answer = properties.part.text
+      if (type === "message.part.updated") {
+        const { part } = properties
+        if (part.type === "text" && part.time?.end && !part.synthetic) session.answer = part.text
+        reportDecisionIn(id, part)
       } else if (type === "session.compacted") {
+        if (session.answer) report(id, "PostCompact", { compact_summary: session.answer })
         Object.assign(session, { answer: "", briefing: contextOf(id, "SessionStart", { source: "compact" }) })
       } else if (type === "session.idle" && session.answer) {
         const { reason } = report(id, "Stop", { last_assistant_message: session.answer })

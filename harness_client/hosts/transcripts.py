@@ -1,87 +1,60 @@
 """Reads the conversations that Claude Code, Codex and OpenCode have stored.
 
-It keeps what a hook would have kept: typed prompts, final answers and summaries of tool calls. The formats are the
-hosts' own and may change, so a row that is not understood is counted and skipped.
+It keeps what a hook would have kept. The formats are the hosts' own and may change, so a row that is not understood
+is counted and skipped. Each host has a module that reads its rows.
 """
 
-import hashlib
 import json
-import os
-import shlex
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import partial
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from harness_client.hosts import events
+from harness_client.hosts import events, opencode_transcript
+from harness_client.hosts.claude_transcript import ClaudeReader
+from harness_client.hosts.codex_transcript import CodexReader
+from harness_client.hosts.collecting import ROW_ERRORS, Collector, short_hash
 from harness_protocol import hosts
 from harness_protocol.calls import Cwd
 from harness_protocol.conversations import ConversationId, Host, Row
+from harness_protocol.repositories import upwards
 
-_ROW_ERRORS = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+# Part of each stamp. Raise it when the readers keep more, so that the next import reads every transcript again.
+_READERS_VERSION = 2
 _MAX_LINE_BYTES = 32 * 1024 * 1024
 _IDENTITY = msgspec.json.Decoder(tuple[ConversationId, Cwd, str])
 
 
-@dataclass
-class Transcript:
-    """One conversation, as it is built up row by row. `unreadable` counts the rows that were skipped."""
-
-    conversation: str = ""
-    cwd: str = ""
-    branch: str = ""
-    rows: list[Row] = field(default_factory=list)
-    unreadable: int = 0
-    _has_answer_last: bool = False
+class Transcript(Collector):
+    """One conversation, read whole for an import."""
 
     def identify(self, conversation: Any, cwd: Any, branch: Any) -> None:
-        """Set the conversation's id, folder and branch.
-
-        They are validated here, where a bad value costs one row. In the daemon it would cost the whole
-        conversation.
-        """
-        facts = conversation, self.cwd or cwd, branch or ""
+        """Validate the facts here, where a bad value costs one row. In the daemon it would cost the conversation."""
+        facts = conversation, self.cwd or cwd or "/", branch or ""
         if facts != (self.conversation, self.cwd, self.branch):
-            self.conversation, self.cwd, self.branch = _IDENTITY.decode(msgspec.json.encode(facts))
+            _IDENTITY.decode(msgspec.json.encode(facts))
+            super().identify(conversation, cwd or "", branch)
 
-    def add(self, row_id: str, role: Any, text: str, at: str | None, output: str = "") -> None:
-        """Add a message, unless it is blank or a prompt that no person typed."""
-        if role not in ("user", "assistant", "tool"):
-            raise ValueError(role)
-        if role != "user":
-            self.note_work()
-        if text.strip() and (role != "user" or events.is_typed(text)):
-            self.rows.append(
-                Row(
-                    id=_short_hash(row_id),
-                    role=role,
-                    text=_clean_text(text),
-                    output=_clean_text(output),
-                    at=_parse_time(at),
-                )
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [
+            Row(
+                id=short_hash(message["id"]),
+                role=message["role"],
+                text=_clean_text(message["text"]),
+                output=_clean_text(message.get("output", "")),
+                at=_parse_time(message.get("at")),
+                said_as=message.get("said_as"),
+                branch=message.get("branch"),
             )
-        self._has_answer_last = role == "assistant" and bool(text.strip())
-
-    def note_work(self) -> None:
-        """Note that the agent went on working. What it said just before was then not its answer, and is dropped."""
-        if self._has_answer_last:
-            self.rows.pop()
-        self._has_answer_last = False
-
-    def note_unreadable(self) -> None:
-        """Count a row that was not understood. It may have been a prompt, so the message before it stays an answer."""
-        self.unreadable += 1
-        self._has_answer_last = False
-
-    def add_call(self, row_id: str, call: tuple[str, str] | None, at: str | None) -> None:
-        headline, output = call or ("", "")
-        self.add(row_id, "tool", headline, at, output)
+            for message in self.messages
+        ]
 
 
 @dataclass(frozen=True)
@@ -100,143 +73,124 @@ class StoredConversation:
 def find(host: Host, env: Mapping[str, str]) -> list[StoredConversation]:
     """List a host's stored conversations, oldest first. Those of subagents are left out."""
     if host == "opencode":
-        return _find_opencode(hosts.opencode_database(env))
+        return _find_opencode(env)
     if host == "claude":
         pattern = "projects/*/*.jsonl"
-        add_row = _add_claude_row
+        read = _read_claude
     else:
-        pattern = "*sessions/**/*.jsonl"
-        add_row = _add_codex_row
+        pattern = "*sessions/**/*.json*"
+        read = _read_codex
     found = []
     for path in hosts.config_folder(host, env).glob(pattern):
         with suppress(OSError):
-            facts = path.stat()
-            stamp = f"{facts.st_mtime_ns}:{facts.st_size}"
-            found.append(
-                StoredConversation(
-                    host,
-                    _short_hash(f"{host}:{path}"),
-                    stamp,
-                    facts.st_mtime,
-                    partial(_read_lines, path, add_row),
-                )
-            )
+            found.append(_describe_file(host, f"{host}:{path}", path, partial(read, path)))
     return sorted(found, key=lambda stored: stored.changed_at)
 
 
-def _read_lines(path: Path, add_row: Callable[[Transcript, Any, dict[str, Any]], None]) -> Transcript:
-    """Read a JSONL transcript. `add_row` gets each row, with a dictionary in which it may keep state."""
+def _describe_file(host: Host, name: str, path: Path, read: Callable[[], Transcript]) -> StoredConversation:
+    facts = path.stat()
+    stamp = f"{_READERS_VERSION}:{facts.st_mtime_ns}:{facts.st_size}"
+    return StoredConversation(host, short_hash(name), stamp, facts.st_mtime, read)
+
+
+def _read_claude(path: Path) -> Transcript:
     transcript = Transcript()
-    memo: dict[str, Any] = {}
+    _read_lines(path, transcript, ClaudeReader(transcript).read)
+    return transcript
+
+
+def _read_codex(path: Path) -> Transcript:
+    transcript = Transcript()
+    if path.suffix != ".jsonl":
+        transcript.unknown.add(f"a {path.suffix} file")
+        return transcript
+    _read_lines(path, transcript, CodexReader(transcript).read)
+    if all(message["role"] == "tool" or "said_as" in message for message in transcript.messages):
+        without_events = Transcript()
+        _read_lines(path, without_events, CodexReader(without_events, has_events=False).read)
+        if len(without_events.messages) > len(transcript.messages):
+            return without_events
+    return transcript
+
+
+def _read_lines(path: Path, transcript: Transcript, read_row: Callable[[Any], None]) -> None:
     with path.open("rb") as file:
         for line in filter(bytes.strip, iter(partial(file.readline, _MAX_LINE_BYTES), b"")):
             try:
-                add_row(transcript, json.loads(line), memo)
-            except _ROW_ERRORS:
+                read_row(json.loads(line))
+            except ROW_ERRORS:
                 transcript.note_unreadable()
             # Skip the rest of a line that is too long.
             while len(line) == _MAX_LINE_BYTES and not line.endswith(b"\n"):
                 line = file.readline(_MAX_LINE_BYTES)
-    return transcript
 
 
-def _add_claude_row(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
-    """Add one row of a Claude Code transcript. `memo` holds the tool calls that await their results."""
-    is_aside = any(
-        row.get(mark) for mark in ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage")
-    )
-    if row.get("type") not in ("user", "assistant") or is_aside:
-        return
-    transcript.identify(row["sessionId"], row.get("cwd"), row.get("gitBranch"))
-    content = row["message"]["content"]
-    at = row.get("timestamp")
-    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    text = _join_text_blocks(blocks)
-    if text:
-        transcript.add(row["uuid"], row["type"], text, at)
-    for block in blocks:
-        if block["type"] == "tool_use":
-            transcript.note_work()
-            memo[block["id"]] = block["name"], block["input"]
-        elif block["type"] == "tool_result" and block["tool_use_id"] in memo:
-            result = block.get("content") or ""
-            output = result if isinstance(result, str) else _join_text_blocks(result)
-            tool, arguments = memo.pop(block["tool_use_id"])
-            call = events.summarize_tool_call(
-                tool, arguments, output, row["cwd"], has_failed=bool(block.get("is_error"))
-            )
-            transcript.add_call(block["tool_use_id"], call, at)
-
-
-def _add_codex_row(transcript: Transcript, row: Any, memo: dict[str, Any]) -> None:
-    """Add one row of a Codex transcript."""
-    facts = row.get("payload") or {}
-    at = row.get("timestamp")
-    if row.get("type") == "session_meta" and not transcript.conversation:
-        transcript.identify(facts["id"], facts["cwd"], (facts.get("git") or {}).get("branch"))
-        memo["is_subagent"] = isinstance(facts.get("source"), dict)
-    if row.get("type") != "event_msg" or facts.get("type") != "item_completed" or memo.get("is_subagent"):
-        return
-    item = facts["item"]
-    row_id = f"{facts.get('turn_id')}:{item['id']}"
-    match item["type"]:
-        case "UserMessage":
-            transcript.add(row_id, "user", _join_text_blocks(item["content"]), at)
-        case "AgentMessage":
-            transcript.add(row_id, "assistant", _join_text_blocks(item["content"]), at)
-        case "CommandExecution":
-            words = item["command"]
-            command = words[-1] if words[1:-1] in (["-c"], ["-lc"]) else shlex.join(words)
-            call = events.summarize_tool_call(
-                "bash", {"command": command}, item.get("aggregated_output"), "", has_failed=False
-            )
-            transcript.add_call(row_id, call, at)
-        case "FileChange" if item.get("status") == "completed":
-            transcript.add_call(
-                row_id, (events.summarize_edit(list(item["changes"]), transcript.cwd), ""), at
-            )
-
-
-def _find_opencode(database: Path) -> list[StoredConversation]:
+def _find_opencode(env: Mapping[str, str]) -> list[StoredConversation]:
+    """List the conversations in OpenCode's database or, from before it had one, in its folder of JSON files."""
+    database = hosts.opencode_database(env)
     if not database.exists():
-        return []
+        paths = sorted(database.parent.glob("storage/session/*/*.json"))
+        return [
+            _describe_file(
+                "opencode", f"opencode:{path.stem}", path, partial(_read_opencode_files, env, path)
+            )
+            for path in paths
+        ]
     sql = """SELECT id, directory, (SELECT max(time_updated) || ':' || count(*) FROM part WHERE session_id = session.id)
         FROM session WHERE parent_id IS NULL ORDER BY time_created"""
     return [
         StoredConversation(
             "opencode",
-            _short_hash(f"opencode:{session}"),
-            stamp,
+            short_hash(f"opencode:{session}"),
+            f"{_READERS_VERSION}:{stamp}",
             int(stamp.partition(":")[0]) / 1000,
-            partial(_read_opencode, database, session, folder),
+            partial(_read_opencode_database, env, session, folder),
         )
         for session, folder, stamp in _query(database, sql)
         if stamp
     ]
 
 
-def _read_opencode(database: Path, session: str, folder: str) -> Transcript:
+def _read_opencode_database(env: Mapping[str, str], session: str, folder: str) -> Transcript:
     sql = """SELECT CAST(message.data AS BLOB), CAST(part.data AS BLOB)
         FROM part JOIN message ON message.id = message_id
         WHERE part.session_id = ? ORDER BY message.time_created, message.id, part.id"""
-    transcript = Transcript(session, folder)
-    for message_json, part_json in _query(database, sql, session):
+    return _read_opencode(
+        env, Transcript(session, folder), _query(hosts.opencode_database(env), sql, session)
+    )
+
+
+def _read_opencode_files(env: Mapping[str, str], path: Path) -> Transcript:
+    transcript = Transcript()
+    try:
+        session = json.loads(path.read_bytes())
+        if session.get("parentID"):
+            return transcript
+        transcript.identify(path.stem, session["directory"], "")
+    except ROW_ERRORS:
+        transcript.note_unreadable()
+        return transcript
+    storage = path.parents[2]
+    parts = (
+        (message.read_bytes(), part.read_bytes())
+        for message in sorted((storage / "message" / path.stem).glob("*.json"))
+        for part in sorted((storage / "part" / message.stem).glob("*.json"))
+    )
+    return _read_opencode(env, transcript, parts)
+
+
+def _read_opencode(
+    env: Mapping[str, str], transcript: Transcript, parts: Iterable[tuple[bytes, bytes]]
+) -> Transcript:
+    """Read a conversation from the JSON of each of its parts, with that of the part's message."""
+    folders = [hosts.config_folder("opencode", env)]
+    if str(transcript.cwd).startswith("/"):
+        folders += [Path(folder, ".opencode") for folder in upwards(transcript.cwd)]
+    reader = opencode_transcript.OpenCodeReader(transcript, opencode_transcript.read_commands(folders))
+    for message, part in parts:
         try:
-            message = json.loads(message_json)
-            part = json.loads(part_json)
-            at = datetime.fromtimestamp(message["time"]["created"] / 1000, UTC).isoformat()
-            # A fork copies its parent's parts under new ids, so a part is identified by its time and content.
-            part_id = ascii([at, part.get("callID") or part.get("text")])
-            if part["type"] == "text" and not (part.get("synthetic") or message.get("summary") is True):
-                is_whole = message["role"] == "user" or "end" in part.get("time", {"end": 0})
-                transcript.add(part_id, message["role"], part["text"] if is_whole else "", at)
-            elif part["type"] == "tool" and part["state"]["status"] == "completed":
-                state = part["state"]
-                call = events.summarize_tool_call(
-                    part["tool"], state["input"], state.get("output"), folder, has_failed=False
-                )
-                transcript.add_call(part_id, call, at)
-        except _ROW_ERRORS:
+            reader.read(json.loads(message), json.loads(part))
+        except ROW_ERRORS:
             transcript.note_unreadable()
     return transcript
 
@@ -248,14 +202,6 @@ def _query(database: Path, sql: str, *values: str) -> Iterator[Any]:
             yield from connection.execute(sql, values)
     except sqlite3.Error as error:
         raise OSError(f"{database}: {error}") from None
-
-
-def _join_text_blocks(blocks: list[Any]) -> str:
-    return "\n".join(block["text"] for block in blocks if block["type"].lower() == "text")
-
-
-def _short_hash(name: str) -> str:
-    return hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
 
 
 def _clean_text(text: str) -> str:

@@ -30,7 +30,10 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     agent_pid = await daemon.interactive_agents.report_in(context.outlet.peer_pid, call.host)
     if call.event == "answer" and agent_pid:
         guidance.hold = await stop_hook.hold_for_open_cycle(daemon.store, agent_pid)
-    recorded = await daemon.part(ConversationRecorder).report(call, context.location, context.origin)
+    is_from_an_agent = bool(agent_pid and daemon.interactive_agents.was_started_by_an_agent(agent_pid))
+    recorded = await daemon.part(ConversationRecorder).report(
+        call, context.location, context.origin, is_from_an_agent=is_from_an_agent
+    )
     if recorded is None:
         return guidance
     with anyio.CancelScope(deadline=deadline):

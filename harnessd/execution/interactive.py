@@ -31,11 +31,15 @@ class InteractiveAgents:
         self._known: dict[
             int, Identity
         ] = {}  # by pid; it is replaced and never changed, so threads can read it
+        self._started_by_an_agent: set[Identity] = set()
 
     async def load(self) -> None:
         stored = await self._store.read(lambda db: db.records(Identity, "SELECT * FROM agent_processes"))
         living = await to_thread.run_sync(lambda: [agent for agent in stored if processes.is_alive(agent)])
         self._known = {agent.pid: agent for agent in living}
+        self._started_by_an_agent = await to_thread.run_sync(
+            lambda: {agent for agent in living if self._has_a_known_ancestor(agent.pid)}
+        )
 
     def ancestor_of(self, pid: int) -> int | None:
         """Return the pid of the agent that a process descends from, if any. Does blocking I/O."""
@@ -53,8 +57,17 @@ class InteractiveAgents:
         if agent is None:
             return None
         if self._known.get(agent.pid) != agent:
+            if await to_thread.run_sync(self._has_a_known_ancestor, agent.pid):
+                self._started_by_an_agent.add(agent)
             await self._remember(agent)
         return agent.pid
+
+    def was_started_by_an_agent(self, pid: int) -> bool:
+        """Whether an agent that has reported in is a command of another, as when one asks another for a review."""
+        return self._known.get(pid) in self._started_by_an_agent
+
+    def _has_a_known_ancestor(self, pid: int) -> bool:
+        return any(self.ancestor_of(parent) for parent in processes.lineage(pid, 2)[1:])
 
     async def _remember(self, agent: Identity) -> None:
         """Add an agent, and forget those that have ended."""
@@ -62,6 +75,7 @@ class InteractiveAgents:
         ended = await to_thread.run_sync(
             lambda: {other for other in earlier if not processes.is_alive(other)}
         )
+        self._started_by_an_agent -= ended
         living = {pid: other for pid, other in self._known.items() if other not in ended}
         self._known = living | {agent.pid: agent}
         rows = [(known.pid, known.started, known.boot) for known in self._known.values()]

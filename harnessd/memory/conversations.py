@@ -1,11 +1,13 @@
 """The records of interactive conversations. A message is kept once, whether a hook or a transcript brings it.
 
-Hooks and transcripts share no ids. So each captured message leaves a hash of its text, which a later import uses up
-in place of adding the message again.
+Hooks and transcripts share no ids. So each captured message leaves a hash of its text, which its row of the
+transcript uses up in place of adding the message again. A report or a summary reaches us by several ways, and is kept
+once in each conversation.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -26,6 +28,8 @@ from harnessd.store.transaction import Reader, Transaction, Verbatim
 
 _ROLES = {"prompt": "user", "tool": "tool", "answer": "assistant"}
 _USUALLY_SAID_AS: dict[str, SaidAs] = {"user": "typed", "assistant": "answer", "tool": "tool"}
+_KEPT_ONCE = ("report", "summary")
+_BEGINNING_CHARS = 60
 
 
 class Conversation(Struct):
@@ -43,13 +47,23 @@ class Conversation(Struct):
         return msgspec.json.decode(self.given, type=list[str])
 
 
+class RowDraft(NamedTuple):
+    """A row, and the redacted message that is made of it."""
+
+    row: Row
+    draft: MessageDraft
+
+
 class CapturedEvent(NamedTuple):
-    """A hook's report, made ready for the writer."""
+    """A hook's report, made ready for the writer. Rows of which nothing may be kept are left out."""
 
     report: ReportEvent
     project_key: str
     branch: str
-    draft: MessageDraft | None  # None if nothing of it may be kept
+    missed: list[RowDraft]  # from the transcript
+    said: list[RowDraft]  # from the event itself
+    text: str  # the event's own message, redacted
+    is_from_an_agent: bool = False  # another agent started this one, and writes its prompts
 
 
 def thread_of(call: ReportEvent | ImportConversation) -> str:
@@ -59,25 +73,44 @@ def thread_of(call: ReportEvent | ImportConversation) -> str:
 def prepare(report: ReportEvent, place: Place) -> CapturedEvent:
     """Redact a report. If it does not tell its branch, finding that does blocking I/O."""
     branch = branch_of(place.root) if report.branch is None else report.branch
-    draft = None
+    remarks = [
+        Row(id=report.id, role=ROLES[remark.said_as], text=remark.text, at=report.at, said_as=remark.said_as)
+        for remark in report.said
+    ]
+    own = []
     if report.event in _ROLES:
         fields = {"id": report.id, "text": report.text, "output": report.output, "at": report.at}
-        row = msgspec.convert(fields | {"role": _ROLES[report.event]}, Row)
-        draft = draft_of(report, row, place.project)
-    return CapturedEvent(report, place.project, branch, draft)
+        own = draft_rows(
+            report, [msgspec.convert(fields | {"role": _ROLES[report.event]}, Row)], place.project
+        )
+    missed = []
+    for row in report.missed:
+        # A time that cannot be read costs its row, and not the prompt that it came with.
+        with suppress(HarnessError):
+            missed += draft_rows(report, [row], place.project)
+    said = draft_rows(report, remarks, place.project) + own
+    return CapturedEvent(report, place.project, branch, missed, said, own[0].draft.text if own else "")
 
 
 def within_quota(captured: CapturedEvent, quotas: ProjectQuotas) -> CapturedEvent:
-    """Drop a report's message if its project is over quota. A hook can tell nobody of that, so the status does."""
-    chars = min(captured.draft.chars, SMALL_CHARS) if captured.draft else 0
+    """Drop a report's messages if its project is over quota. A hook can tell nobody of that, so the status does."""
+    chars = sum(draft.chars for _, draft in captured.said + captured.missed)
     try:
-        quotas.admit(captured.project_key, chars)
+        quotas.admit(captured.project_key, min(chars, SMALL_CHARS))
     except HarnessError:
-        return captured._replace(draft=None)
+        return captured._replace(missed=[], said=[])
     return captured
 
 
-def draft_of(call: ReportEvent | ImportConversation, row: Row, project_key: str) -> MessageDraft | None:
+def draft_rows(
+    call: ReportEvent | ImportConversation, rows: Sequence[Row], project_key: str
+) -> list[RowDraft]:
+    """Make a message of each row of which anything may be kept."""
+    drafts = [_draft_of(call, row, project_key) for row in rows]
+    return [RowDraft(row, draft) for row, draft in zip(rows, drafts, strict=True) if draft]
+
+
+def _draft_of(call: ReportEvent | ImportConversation, row: Row, project_key: str) -> MessageDraft | None:
     """Make a message of what may be kept of a row. None if that is nothing."""
     if row.role == "tool":
         text = capture.concise(row.text, row.output)
@@ -93,15 +126,23 @@ def draft_of(call: ReportEvent | ImportConversation, row: Row, project_key: str)
 def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
     """Record a hook's report, and return its conversation. None if this report has been recorded before."""
     report = captured.report
-    draft = captured.draft
     if not _is_first(db, "report", report.id):
         return None
-    spoke_at = (draft.at or db.now) if draft else None
-    key = _ensure(db, captured.project_key, thread_of(report), captured.branch, spoke_at)
-    if draft:
-        _append(db, [draft], [(_USUALLY_SAID_AS[draft.role], captured.branch)])
-        db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(draft), spoke_at)
+    missed = []
+    if captured.missed:
+        missed = _new_rows(db, report, captured.project_key, captured.missed)
+    said = [each for each in captured.said if not _is_repeated(db, each)]
+    spoke_at = None
+    if missed or said:
+        spoke_at = threads.utc(report.at) if report.at else db.now
+        kept = missed + said
+        if captured.is_from_an_agent:
+            kept = [_as_an_agents(each) for each in kept]
+        _append(db, kept, captured.branch)
+        for each in said:
+            db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(each), spoke_at)
         db.execute("INSERT OR REPLACE INTO last_captures VALUES (?, ?)", report.host, db.now)
+    key = _ensure(db, captured.project_key, thread_of(report), captured.branch, spoke_at)
     if report.event == "start":
         db.execute("UPDATE conversations SET owed = ? WHERE project = ? AND thread = ?", report.source, *key)
     if report.event == "start" and report.source in ("compact", "clear"):
@@ -114,36 +155,95 @@ def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
     return db.records(Conversation, "SELECT * FROM conversations WHERE project = ? AND thread = ?", *key)[0]
 
 
-def take_rows(
-    db: Transaction, call: ImportConversation, project_key: str, drafts: Sequence[MessageDraft | None]
-) -> int:
-    """Record the messages of a transcript that are new, and return how many. `drafts` go with `call.rows`."""
-    gaps = _gaps(db, project_key, call.cwd)
-    new = [
-        (row, draft)
-        for row, draft in zip(call.rows, drafts, strict=True)
-        if draft
-        and _is_first(db, call.host, row.id)
-        and not _was_captured(db, draft)
-        and not any(since <= (draft.at or "") <= until for since, until in gaps)
-    ]
+def take_rows(db: Transaction, call: ImportConversation, project_key: str, rows: Sequence[RowDraft]) -> int:
+    """Record the messages of a transcript that are new, and return how many."""
+    new = _new_rows(db, call, project_key, rows)
     if new:
-        kinds = [(_said_as(row), row.branch or call.branch) for row, _ in new]
-        _append(db, [draft for _, draft in new], kinds)
-        _ensure(db, project_key, thread_of(call), call.branch, new[-1][1].at or db.now)
+        _append(db, new, call.branch)
+        _ensure(db, project_key, thread_of(call), call.branch, new[-1].draft.at or db.now)
     if call.origin and call.stamp:
         db.execute("INSERT OR REPLACE INTO import_stamps VALUES (?, ?)", call.origin, call.stamp)
     return len(new)
+
+
+def project_of(db: Reader, call: ImportConversation) -> str | None:
+    """Return the key of the project in which a conversation has been recorded before, if any."""
+    sql = "SELECT key FROM conversations JOIN projects ON id = project WHERE thread = ?"
+    key: str | None = db.value(sql, thread_of(call))
+    return key
+
+
+def _new_rows(
+    db: Transaction, call: ReportEvent | ImportConversation, project_key: str, rows: Sequence[RowDraft]
+) -> list[RowDraft]:
+    """Choose the rows of a transcript that are to be added, and remember them as taken."""
+    gaps = _gaps(db, project_key, call.cwd)
+    thread = threads.find(db, project_records.find_id(db, project_key), thread_of(call))
+    new = []
+    for each in _unseen_rows(db, call.host, thread, rows):
+        is_in_a_gap = any(since <= (each.draft.at or "") <= until for since, until in gaps)
+        if _is_first(db, call.host, each.row.id) and not is_in_a_gap and not _is_repeated(db, each):
+            new.append(each)
+    return new
+
+
+def _unseen_rows(db: Transaction, host: str, thread: int, rows: Sequence[RowDraft]) -> Iterator[RowDraft]:
+    """Yield the rows that neither a hook nor an import has brought, but none from a part that the thread has lost.
+
+    A transcript may begin with messages that were taken and are not in its thread: they have been forgotten, or are
+    a fork's copy of its parent's. The decisions among those, which an earlier version may have left out, are then
+    not wanted either. They are the rows that have `said_as`.
+    """
+    is_seen = []
+    for each in rows:
+        was_taken = bool(db.value("SELECT 1 FROM marks WHERE mark = ?", _mark(host, each.row.id)))
+        is_seen.append(was_taken or (_was_captured(db, each) and _is_first(db, host, each.row.id)))
+    if all(is_seen):
+        return
+    is_lost = False
+    wanted_from = len(rows)
+    for position, (row, draft) in enumerate(rows):
+        if is_seen[position] and not row.said_as and not _holds(db, thread, draft):
+            is_lost = True
+        elif not row.said_as and (is_seen[position] or is_lost):
+            wanted_from = position
+            break
+    for position, each in enumerate(rows):
+        if not is_seen[position] and not (is_lost and position < wanted_from and each.row.said_as):
+            yield each
+
+
+def _holds(db: Reader, thread: int, draft: MessageDraft) -> bool:
+    """Whether a thread has a message that begins as this one does, or has that beginning inside a wrapper."""
+    sql = "SELECT 1 FROM messages WHERE thread = ? AND role = ? AND instr(text, ?)"
+    return bool(db.value(sql, thread, draft.role, Verbatim(draft.text.partition("\n")[0][:_BEGINNING_CHARS])))
+
+
+def _is_repeated(db: Transaction, each: RowDraft) -> bool:
+    """Whether it is a report or a summary that its conversation has had before. If not, it has had it now."""
+    if each.row.said_as not in _KEPT_ONCE:
+        return False
+    return not _is_first(db, "said", each.draft.thread, "".join(each.draft.text.split()))
+
+
+def _as_an_agents(each: RowDraft) -> RowDraft:
+    """Take the user's name off a prompt that another agent wrote."""
+    if _said_as(each.row) != "typed":
+        return each
+    row = msgspec.structs.replace(each.row, said_as="report")
+    return RowDraft(row, each.draft._replace(role=Verbatim(ROLES["report"])))
 
 
 def _said_as(row: Row) -> SaidAs:
     return row.said_as or _USUALLY_SAID_AS[row.role]
 
 
-def _append(db: Transaction, drafts: Sequence[MessageDraft], kinds: Sequence[tuple[SaidAs, str]]) -> None:
-    """Append messages of one thread, each with what it was said as and its branch."""
-    seqs = threads.append(db, drafts)
-    thread = threads.find(db, project_records.find_id(db, drafts[0].project_key), drafts[0].thread)
+def _append(db: Transaction, rows: Sequence[RowDraft], branch: str) -> None:
+    """Append messages of one thread, each with what it was said as, and its own branch or else this one."""
+    first = rows[0].draft
+    seqs = threads.append(db, [draft for _, draft in rows])
+    thread = threads.find(db, project_records.find_id(db, first.project_key), first.thread)
+    kinds = [(_said_as(row), row.branch or branch) for row, _ in rows]
     db.insert_all("message_kinds", [(thread, seq, *kind) for seq, kind in zip(seqs, kinds, strict=True)])
 
 
@@ -190,26 +290,28 @@ def _is_first(db: Transaction, *name: str) -> bool:
     return bool(db.execute("INSERT OR IGNORE INTO marks VALUES (?)", _mark(*name)))
 
 
-def _was_captured(db: Transaction, draft: MessageDraft) -> bool:
+def _was_captured(db: Transaction, each: RowDraft) -> bool:
     """Whether a hook has recorded this message already. A match is used up.
 
     It may be in this thread or, since a fork's transcript repeats its parent's, in another at about that time.
     """
     sql = """DELETE FROM captures WHERE rowid = (SELECT rowid FROM captures WHERE text = ?1
         AND (thread = ?2 OR abs(julianday(at) - julianday(?3)) * 24 < 1) ORDER BY thread = ?2 DESC LIMIT 1)"""
-    return bool(db.execute(sql, *_marks_of(draft), draft.at))
+    return bool(db.execute(sql, *_marks_of(each), each.draft.at))
 
 
-def _marks_of(draft: MessageDraft) -> tuple[int, int]:
+def _marks_of(each: RowDraft) -> tuple[int, int]:
     """Hash a message's text and its thread.
 
     A hook and a transcript agree on a tool call, but not on its output or on white space, so those are left out.
     """
+    row, draft = each
+    kind = row.said_as if row.said_as in _KEPT_ONCE else draft.role
     if draft.role == "tool":
         text = draft.text.partition("\n")[0]
     else:
         text = draft.text
-    return _mark(draft.thread.partition(":")[0], draft.role, "".join(text.split())), _mark(draft.thread)
+    return _mark(draft.thread.partition(":")[0], kind, "".join(text.split())), _mark(draft.thread)
 
 
 def _mark(*parts: str) -> int:

@@ -7,7 +7,7 @@ import anyio
 from anyio import to_thread
 from msgspec import structs
 
-from harness_protocol.conversations import ImportConversation, ReportEvent, Taken
+from harness_protocol.conversations import FOLDER_IS_GONE, ImportConversation, ReportEvent, Taken
 from harness_protocol.repositories import FolderLocation, branch_of, locate
 from harnessd.memory import conversations, threads
 from harnessd.memory.conversations import Conversation
@@ -58,9 +58,12 @@ class ConversationRecorder:
         self._model = model
 
     async def report(
-        self, call: ReportEvent, location: FolderLocation, origin: Origin
+        self, call: ReportEvent, location: FolderLocation, origin: Origin, *, is_from_an_agent: bool
     ) -> RecordedEvent | None:
-        """Record a hook's report. None if capture is off there, or the report has been recorded before."""
+        """Record a hook's report. None if capture is off there, or the report has been recorded before.
+
+        With `is_from_an_agent`, another agent has started the one that reports, so no person types its prompts.
+        """
 
         # All in one call, since a user waits for the hook, and each change of thread takes time.
         def read_files() -> tuple[bool, bool, str]:
@@ -75,11 +78,19 @@ class ConversationRecorder:
         if has_spooled:
             await self._spool.drain()
         prepare = partial(conversations.prepare, structs.replace(call, branch=branch), place)
-        if len(call.text) + len(call.output) <= _MAX_INLINE_CHARS:
+        texts = [
+            call.text,
+            call.output,
+            *(each.text for each in call.said),
+            *(row.text for row in call.missed),
+        ]
+        if sum(map(len, texts)) <= _MAX_INLINE_CHARS:
             captured = prepare()
         else:
             captured = await self._interactive.run(prepare)
-        admitted = conversations.within_quota(captured, self._quotas)
+        admitted = conversations.within_quota(
+            captured._replace(is_from_an_agent=is_from_an_agent), self._quotas
+        )
 
         def capture_event(db: Transaction) -> Conversation | None:
             return conversations.record(db, admitted)
@@ -87,7 +98,7 @@ class ConversationRecorder:
         conversation = await self._store.write(capture_event, origin)
         if conversation is None:
             return None
-        return RecordedEvent(place, conversation, captured.draft.text if captured.draft else "")
+        return RecordedEvent(place, conversation, captured.text)
 
     async def import_conversation(self, call: ImportConversation, origin: Origin) -> Taken:
         """Record the new messages of a transcript, in the project that they were said in."""
@@ -95,9 +106,13 @@ class ConversationRecorder:
         if await anyio.Path(call.cwd).is_dir():
             here = await to_thread.run_sync(locate, call.cwd)
         former = await self._find_former_folder(call, here)
+        if not former and not here:
+            former = await self._find_recorded_folder(call)
+        if not former and not here and call.repository:
+            here = await to_thread.run_sync(locate, call.repository)
         location = former.location if former else here
         if location is None:
-            return Taken(skipped="its folder is gone")
+            return Taken(skipped=FOLDER_IS_GONE)
         if not await self._tracker.capture.is_on(location):
             return Taken(skipped="capture is off for its project")
         if former:
@@ -107,15 +122,18 @@ class ConversationRecorder:
         self._disk.require_room("an import")
         self._quotas.admit(project_key, sum(len(row.text) for row in call.rows))
         await self._spool.drain()
-        drafts = await self._bulk.run(
-            lambda: [conversations.draft_of(call, row, project_key) for row in call.rows]
-        )
+        drafts = await self._bulk.run(partial(conversations.draft_rows, call, call.rows, project_key))
 
         def import_rows(db: Transaction) -> Taken:
             return Taken(added=conversations.take_rows(db, call, project_key, drafts))
 
         self._model.start_loading()
         return await self._store.write(import_rows, origin)
+
+    async def _find_recorded_folder(self, call: ImportConversation) -> FolderRecord | None:
+        """Find the repository of a conversation that was captured or imported while its folder was still there."""
+        key = await self._store.read(partial(conversations.project_of, call=call))
+        return next(iter(self._tracker.known_folders.of_project(key or "")), None)
 
     async def _find_former_folder(
         self, call: ImportConversation, here: FolderLocation | None

@@ -22,7 +22,7 @@ _UNQUOTABLE = re.compile(
 
 def cleaned(text: str) -> str:
     """Return a message without its private parts, injected context and secrets, and cut to the limit."""
-    text = _INJECTED.sub("", _without_private(text))
+    text = _INJECTED.sub("", without_private(text))
     redacted = redact(text[: 2 * MAX_CAPTURED_CHARS]).strip()
     return redacted[:MAX_CAPTURED_CHARS].encode(errors="replace").decode()
 
@@ -32,13 +32,13 @@ def concise(headline: str, output: str) -> str:
     shown = " ".join(cleaned(headline).split())[:_MAX_HEADLINE_CHARS]
     if _UNQUOTABLE.search(headline) or _PRIVATE_TAG.search(headline):
         return shown
-    output = redact(_INJECTED.sub("", _without_private(output))).strip().encode(errors="replace").decode()
+    output = redact(_INJECTED.sub("", without_private(output))).strip().encode(errors="replace").decode()
     if len(output) > _OUTPUT_START_CHARS + _OUTPUT_END_CHARS:
         output = f"{output[:_OUTPUT_START_CHARS]} [...] {output[-_OUTPUT_END_CHARS:]}"
     return f"{shown}\n{output}".strip()
 
 
-def _without_private(text: str) -> str:
+def without_private(text: str) -> str:
     """Remove the text inside <private> tags. They may nest, and one that is never closed hides all the rest."""
     kept = []
     depth = 0

@@ -40,30 +40,6 @@ class Guidance(Struct, kw_only=True):
     hold: str | None = None
 
 
-class ReportEvent(Call[Guidance], kw_only=True):
-    """Capture one event of a conversation, into the thread HOST:CONVERSATION.
-
-    An event whose `id` is sent twice counts once. A `start` has a `source`. For a `tool`, `text` is the call on one
-    line, and `skill` names a skill that was used. With `may_hold`, an `answer` is sent back while its attached run
-    is unproved.
-    """
-
-    method = "conversation.report"
-
-    id: Name
-    cwd: Cwd
-    host: Host
-    conversation: ConversationId
-    event: Literal["start", "prompt", "tool", "answer"]
-    source: Name = "startup"
-    text: str = ""
-    output: str = ""
-    skill: Name | None = None
-    may_hold: bool = False
-    at: Name | None = None
-    branch: str | None = None
-
-
 class Row(Struct, kw_only=True, forbid_unknown_fields=True):
     """A message of a transcript. `id` is the host's own.
 
@@ -80,6 +56,42 @@ class Row(Struct, kw_only=True, forbid_unknown_fields=True):
     branch: str | None = None
 
 
+class Remark(Struct, kw_only=True, forbid_unknown_fields=True):
+    """Something that was decided or reported in an event, such as an answer to a question."""
+
+    said_as: SaidAs
+    text: str
+
+
+class ReportEvent(Call[Guidance], kw_only=True):
+    """Capture one event of a conversation, into the thread HOST:CONVERSATION.
+
+    An event whose `id` is sent twice counts once. A `start` has a `source`. For a `tool`, `text` is the call on one
+    line, and `skill` names a skill that was used. With `may_hold`, an `answer` is sent back while its attached run
+    is unproved.
+
+    Before `text` come the `missed` rows of the transcript, which count once as in an import, and then `said`. An
+    `other` event has only those.
+    """
+
+    method = "conversation.report"
+
+    id: Name
+    cwd: Cwd
+    host: Host
+    conversation: ConversationId
+    event: Literal["start", "prompt", "tool", "answer", "other"]
+    source: Name = "startup"
+    text: str = ""
+    output: str = ""
+    skill: Name | None = None
+    may_hold: bool = False
+    at: Name | None = None
+    branch: str | None = None
+    said: Annotated[list[Remark], Meta(max_length=10_000)] = []
+    missed: Annotated[list[Row], Meta(max_length=1000)] = []
+
+
 class Taken(Struct, kw_only=True):
     """The result of importing a conversation. If `skipped` is set, it says why none of the rows was looked at."""
 
@@ -87,10 +99,14 @@ class Taken(Struct, kw_only=True):
     skipped: str | None = None
 
 
+FOLDER_IS_GONE = "its folder is gone"
+
+
 class ImportConversation(Write[Taken], kw_only=True):
     """Add the messages of a transcript that were neither imported nor captured before.
 
     `origin` identifies the transcript, and `stamp` its version. The stamp is kept for `conversation.stamps`.
+    If `cwd` was a worktree that has been removed, `repository` is a folder of the repository that it belonged to.
     """
 
     method = "conversation.import"
@@ -103,6 +119,7 @@ class ImportConversation(Write[Taken], kw_only=True):
     rows: Annotated[list[Row], Meta(max_length=1000)]
     origin: Name | None = None
     stamp: Name | None = None
+    repository: Cwd | None = None
 
 
 class Stamps(Struct, kw_only=True):

@@ -14,6 +14,8 @@ SELECT m.thread, m.seq, CASE
         WHEN m.role = 'tool' THEN 'tool'
         WHEN m.role = 'assistant' THEN 'answer'
         WHEN m.text GLOB 'This session is being continued from a previous conversation*' THEN 'summary'
+        WHEN m.text GLOB 'Implement the following plan:*' THEN 'plan'
+        WHEN m.text GLOB 'A previous agent produced the plan below*' THEN 'plan'
         WHEN m.text GLOB '<[a-z]*>*</[a-z]*>*' THEN 'report'
         ELSE 'typed'
     END, c.branch
