@@ -53,7 +53,11 @@ def add(
 ) -> None:
     """Add an agent or a skill. `what` is a path to copy from, or else the name of a new one."""
     path = os.path.abspath(os.path.join(invocation.cwd, os.path.expanduser(what)))
-    is_path = "/" in what or what.lower().endswith(".md") or os.path.isfile(os.path.join(path, "SKILL.md"))
+    is_path = (
+        "/" in what
+        or what.lower().endswith((".md", ".toml"))
+        or os.path.isfile(os.path.join(path, "SKILL.md"))
+    )
     request = AddDefinition(
         cwd=invocation.cwd, kind=kind, description=description, source=source, replace=replace
     )
@@ -66,7 +70,12 @@ def add(
         request.name = what
         step = f"Write its instructions there. {step}"
     added = invocation.call(request)
-    invocation.print(added, lambda: safe(f"Added {added.path}\n{added.problem or step}"))
+    lines = [f"Added {added.path}", *_name_ignored([added]), added.problem or step]
+    invocation.print(added, lambda: safe("\n".join(lines)))
+
+
+def _name_ignored(definitions: list[Definition]) -> list[str]:
+    return [safe(f"{each.name}: ignored {'; '.join(each.ignored)}.") for each in definitions if each.ignored]
 
 
 def ls(invocation: Invocation, kind: Kind) -> None:
@@ -86,7 +95,8 @@ def validate(invocation: Invocation, kind: Kind) -> int:
     """Print the problem of each invalid agent or skill, and return the exit status."""
     found = invocation.call(ListDefinitions(cwd=invocation.cwd, kind=kind))
     problems = [safe(definition.problem) for definition in found.definitions if definition.problem]
-    invocation.print(found, lambda: "\n".join(problems) or f"All {len(found.definitions)} are valid.")
+    lines = _name_ignored(found.definitions) + (problems or [f"All {len(found.definitions)} are valid."])
+    invocation.print(found, lambda: "\n".join(lines))
     return 2 if problems else 0
 
 
@@ -106,6 +116,7 @@ def describe(found: Resolution) -> str:
             ("Digest", definition.digest[:12]),
             ("Source", safe(definition.source or "")),
             ("Files", "\n".join(first_few(definition.attachments))),
+            ("Ignored", "\n".join(map(safe, definition.ignored))),
             ("Used here", "\n".join(uses)),
         ]
     )

@@ -42,7 +42,7 @@ def load(path: Path, shape: type[S]) -> S:
 
     Keys and fixed choices may be written in any letter case, and with `-` for `_`.
     """
-    return convert(path, _parse(path), shape)
+    return convert(path, parse(path), shape)
 
 
 def convert(path: Path, table: dict[str, Any], shape: type[S]) -> S:
@@ -50,7 +50,9 @@ def convert(path: Path, table: dict[str, Any], shape: type[S]) -> S:
     return _Reader(path, shape).struct(table, shape, "")
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def parse(path: Path) -> dict[str, Any]:
+    """Read a file without validating it. Does blocking I/O."""
+
     def unreadable(problem: str, fix: str) -> HarnessError:
         return HarnessError(ErrorCode.INVALID_CONFIG, f"{path}: {problem}.", fix)
 

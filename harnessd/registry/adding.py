@@ -11,6 +11,7 @@ from harnessd.config.project import BUILT_IN_AGENTS
 from harnessd.registry import definitions, frontmatter
 from harnessd.registry.catalog import Catalog, Entry
 from harnessd.registry.definitions import SKILL_FILE, SOURCE_FILE
+from harnessd.registry.host_formats import TOOLS
 
 # The content and mode of each file of a definition, by its path inside that. An agent is one file, named "".
 _Files = dict[str, tuple[bytes, int]]
@@ -44,7 +45,11 @@ def add(catalog: Catalog, call: AddDefinition, state: Path) -> Definition:
 def _copy_of(call: AddDefinition, path: Path) -> tuple[str, _Files]:
     """The name and the files of an existing definition."""
     if call.kind == "agent":
-        return definitions.read_agent(path).name, {"": (path.read_bytes(), 0o644)}
+        name = definitions.read_agent(path).name
+        content = path.read_bytes()
+        if path.suffix.lower() == ".toml":
+            content = frontmatter.write(*definitions.read_codex_agent(path)).encode()
+        return name, {"": (content, 0o644)}
     folder = path.parent if path.is_file() else path
     skill = definitions.read_skill(folder)
     contents = {
@@ -64,6 +69,6 @@ def _template(call: AddDefinition) -> tuple[str, _Files]:
         fields["metadata"] = {"version": "1"}
     else:
         file_name = ""
-        fields["tools"] = list(definitions.TOOLS)
+        fields["tools"] = list(TOOLS)
     text = frontmatter.write(fields, "Write its instructions here.")
     return name, {file_name: (text.encode(), 0o644)}

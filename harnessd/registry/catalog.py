@@ -4,8 +4,9 @@ A file is read only when it is wanted, so a broken one affects only the commands
 Everything here does blocking I/O.
 """
 
+import difflib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness_protocol.errors import ErrorCode, HarnessError
@@ -76,7 +77,7 @@ class Catalog:
     def require(self, kind: Kind, name: str) -> Entry:
         """The definition of that name. Raises NOT_FOUND."""
         entries = self.entries(kind)
-        entry = entries.get(name.strip().lower())
+        entry = entries.get(definitions.name_from(name))
         if entry:
             return entry
         fix = f"{toml_file.did_you_mean(name, list(entries))} See `hctl {kind} ls`."
@@ -89,7 +90,10 @@ class Catalog:
     def agent(self, entry: Entry) -> AgentFile:
         """Read an agent, and check that its host and its skills exist."""
         agent = definitions.read_agent(entry.path)
-        _require_name(entry, agent.name)
+        if agent.name != entry.name:
+            agent.ignored.append(f"the name `{agent.name}`, since its file names it")
+            agent.fields.name = definitions.checked_name(entry.path, entry.name)
+            agent = replace(agent, name=entry.name)
         programs = [name.lower() for name in (*BUILT_IN_AGENTS, *self.config().agents)]
         if agent.name in programs:
             raise toml_file.invalid(
@@ -101,18 +105,18 @@ class Catalog:
                 entry.path, "host", f"cannot be {host!r}", toml_file.did_you_mean(host, programs)
             )
         skills = list(self.entries("skill"))
-        unknown_skill = next((name for name in agent.fields.skills if name not in skills), None)
-        if unknown_skill:
-            fix = toml_file.did_you_mean(unknown_skill, skills)
-            raise toml_file.invalid(
-                entry.path, "skills", f"holds {unknown_skill!r}, which is not a skill", fix
-            )
+        for name in [name for name in agent.fields.skills if name not in skills]:
+            if difflib.get_close_matches(name, skills):
+                fix = toml_file.did_you_mean(name, skills)
+                raise toml_file.invalid(entry.path, "skills", f"holds {name!r}, which is not a skill", fix)
+            # It may be one of the host's own.
+            agent.fields.skills.remove(name)
+            agent.ignored.append(f"the skill `{name}`, until `hctl skill add` has added it")
         return agent
 
     def skill(self, entry: Entry) -> Skill:
         skill = definitions.read_skill(entry.path)
-        _require_name(entry, skill.name)
-        return skill
+        return replace(skill, name=definitions.checked_name(entry.path, entry.name))
 
     def describe(self, entry: Entry) -> Definition:
         """A definition as clients see it. One that does not load has its problem."""
@@ -128,6 +132,7 @@ class Catalog:
                 agent = self.agent(entry)
                 described.description = agent.fields.description
                 described.digest = agent.digest
+                described.ignored = agent.ignored
             else:
                 skill = self.skill(entry)
                 described.description = skill.description
@@ -143,14 +148,7 @@ class Catalog:
 def _name_of(kind: Kind, path: Path) -> str | None:
     """The name of the definition at a path, or None if it is none. A skill is a folder, and an agent a file."""
     if kind == "skill" and path.is_dir():
-        return path.name.lower()
+        return definitions.name_from(path.name)
     if kind == "agent" and path.suffix.lower() == ".md":
-        return path.stem.lower()
+        return definitions.name_from(path.stem)
     return None
-
-
-def _require_name(entry: Entry, name: str) -> None:
-    if name != entry.name:
-        raise toml_file.invalid(
-            entry.path, "name", f"is {name!r}, unlike its place", "Give both the same name."
-        )

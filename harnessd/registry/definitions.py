@@ -1,6 +1,7 @@
 """Reads an agent's definition and a skill from their files. It does blocking I/O."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 from itertools import islice
@@ -14,28 +15,17 @@ from harness_protocol.events import digest
 from harnessd.config import rules, toml_file
 from harnessd.config.rules import PolicyConfig, RuleLists
 from harnessd.config.values import Words
-from harnessd.registry import frontmatter
+from harnessd.registry import frontmatter, host_formats
+from harnessd.registry.host_formats import TOOLS, Tool
 
-Tool = Literal["read", "edit", "shell", "network"]
-
-TOOLS: tuple[Tool, ...] = ("read", "edit", "shell", "network")
 SKILL_FILE = "SKILL.md"
 SOURCE_FILE = ".source"
 _NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
-# Our name for each tool that the hosts call otherwise.
-_TOOL_ALIASES = {
-    **dict.fromkeys(("grep", "glob", "ls"), "read"),
-    **dict.fromkeys(("write", "multiedit", "notebookedit"), "edit"),
-    **dict.fromkeys(("webfetch", "websearch"), "network"),
-    "bash": "shell",
-}
-_LIST_KEYS = ("triggers", "tools", "memory", "phases", "skills")
+_LIST_KEYS = ("triggers", "memory", "phases", "skills")
 _MAX_ATTACHMENTS = 200
 _MAX_SKILL_BYTES = 8 * 1024 * 1024
 
-Description = Annotated[
-    str, Meta(min_length=1, max_length=1024, description="up to 1,024 characters on when to use it")
-]
+Description = Annotated[str, Meta(min_length=1, description="a few words on when to use it")]
 
 
 class HostOverride(Struct, kw_only=True):
@@ -75,12 +65,13 @@ class AgentFields(Struct, kw_only=True):
 
 @dataclass(frozen=True)
 class AgentFile:
-    """An agent's definition, as it was read from its file."""
+    """An agent's definition, as it was read from its file. `ignored` names what in that means nothing here."""
 
     name: str
     fields: AgentFields
     instructions: str
     digest: str
+    ignored: list[str]
 
     def model_for(self, host: str) -> str | None:
         """The model to use on a host. A model's name means something to one host only, the agent's own."""
@@ -107,15 +98,13 @@ class Skill:
 
 def read_agent(path: Path) -> AgentFile:
     """Read an agent's file. Raises INVALID_CONFIG."""
-    table, body = frontmatter.read(path)
+    written, body = read_codex_agent(path) if path.suffix.lower() == ".toml" else frontmatter.read(path)
+    table, ignored = host_formats.translate(written, AgentFields.__struct_fields__)
     for key in set(_LIST_KEYS) & set(table):
         if isinstance(table[key], str):
             # At commas, the Chinese and Japanese ones too.
             table[key] = re.split("[,\uff0c\u3001]", table[key])
         table[key] = [item.strip().lower() if isinstance(item, str) else item for item in table[key]]
-    if "tools" in table:
-        names = (_TOOL_ALIASES.get(name, name) for name in map(str, table["tools"]))
-        table["tools"] = list(dict.fromkeys(names))
     table |= {key: frontmatter.typed(table[key]) for key in ("max_steps", "max-steps") if key in table}
     fields = toml_file.convert(path, table, AgentFields)
     fields.host = fields.host and fields.host.strip().lower()
@@ -135,8 +124,15 @@ def read_agent(path: Path) -> AgentFile:
     )
     if not body:
         raise toml_file.invalid(path, "instructions", "are missing", "Write them under the frontmatter.")
-    name = fields.name = checked_name(path, fields.name or path.stem)
-    return AgentFile(name, fields, body, digest([fields, body]))
+    name = fields.name = checked_name(path, name_from(fields.name or path.stem))
+    return AgentFile(name, fields, body, digest([fields, body]), ignored)
+
+
+def read_codex_agent(path: Path) -> tuple[dict[str, Any], str]:
+    """Read the TOML file of one of Codex's agents, as frontmatter and the text under it."""
+    table = toml_file.parse(path)
+    body = str(table.pop("developer_instructions", "")).strip()
+    return json.loads(json.dumps(table | {"host": "codex"}, default=str), parse_int=str), body
 
 
 def read_skill(folder: Path) -> Skill:
@@ -146,7 +142,8 @@ def read_skill(folder: Path) -> Skill:
     )
     table, body = frontmatter.read(file)
     # A skill's description has the same limits as an agent's.
-    only_description = {key: value for key, value in table.items() if key == "description"}
+    # Without one, Claude Code takes the first paragraph.
+    only_description = {"description": table.get("description") or body.partition("\n\n")[0].lstrip("# ")}
     description = toml_file.convert(file, only_description, AgentFields).description
     metadata = table["metadata"] if isinstance(table.get("metadata"), dict) else {}
     version = {key.lower(): value for key, value in metadata.items()}.get("version") or table.get("version")
@@ -156,7 +153,7 @@ def read_skill(folder: Path) -> Skill:
         for path in attachments
     }
     return Skill(
-        name=checked_name(file, str(table.get("name") or folder.name)),
+        name=checked_name(file, name_from(str(table.get("name") or folder.name))),
         description=description,
         version=str(version) if version else None,
         source=_source(folder / SOURCE_FILE),
@@ -192,6 +189,11 @@ def _source(path: Path) -> str | None:
         return None
     with path.open(encoding="utf-8", errors="replace") as file:
         return file.read(4096).strip()
+
+
+def name_from(written: str) -> str:
+    """Turn a name that a host accepts, such as `Code Reviewer` or `code_reviewer`, into `code-reviewer`."""
+    return re.sub(r"[\s_:-]+", "-", written.strip().lower())
 
 
 def checked_name(path: Path | str, written: str) -> str:

@@ -9,6 +9,11 @@ from harness_protocol.errors import ErrorCode, HarnessError
 
 MAX_FILE_BYTES = 256 * 1024
 _MAX_DEPTH = 50
+_MAX_ENTRIES = 200
+# A key at the start of a line, with all that follows until the next. The labels in a description's examples are none.
+_KEY = r"(?!(?:Context|[Uu]ser|[Aa]ssistant|Examples?):)[A-Za-z_][\w-]*"
+_ENTRY = re.compile(rf"^({_KEY}):(?=\s)(.*?)(?=^{_KEY}:\s|\Z)", re.DOTALL | re.MULTILINE)
+_PROSE_KEYS = ("description", "argument-hint", "when_to_use")
 _PARTS = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
@@ -39,7 +44,7 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
             raise invalid(
                 "it has no frontmatter", "Start it with `---`, a `description:` line and another `---`."
             )
-        fields = parse(parts[0], "its frontmatter") or {}
+        fields = parse_as_hosts_do(parts[0]) or {}
     except UnicodeDecodeError:
         raise invalid("it is not UTF-8", "Save it with that encoding.") from None
     except OSError as error:
@@ -88,6 +93,29 @@ def parse(text: str, what: str, *, with_types: bool = False) -> Any:
         raise MalformedText(
             f"{what} is not YAML: {problem}", "Put a value that has `: ` in quotes."
         ) from None
+
+
+def parse_as_hosts_do(head: str, *, with_types: bool = False) -> Any:
+    """Parse frontmatter that may not quite be YAML. A value that cannot be parsed is text, as `a: b: c` is."""
+    try:
+        return parse(head, "its frontmatter", with_types=with_types)
+    except MalformedText:
+        entries = list(_ENTRY.finditer(head))
+        if not entries or len(entries) > _MAX_ENTRIES:
+            raise
+    fields: dict[str, Any] = {}
+    for entry in entries:
+        key, value = entry[1], entry[2].strip()
+        try:
+            parsed = parse(entry[0], "its frontmatter", with_types=with_types)
+        except MalformedText:
+            # A list or a table that is broken may have been meant to forbid something.
+            is_structured = value.startswith(("[", "{", "*", "&")) or entry[2].lstrip(" ").startswith("\n")
+            if is_structured and key.lower() not in _PROSE_KEYS:
+                raise
+            parsed = None
+        fields |= parsed if isinstance(parsed, dict) else {key: value}
+    return fields
 
 
 def write(fields: dict[str, Any], body: str) -> str:

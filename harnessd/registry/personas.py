@@ -7,7 +7,8 @@ from msgspec import Struct
 from harness_protocol.runs import Used
 from harnessd.config.rules import RuleLists
 from harnessd.registry.catalog import Catalog, Entry
-from harnessd.registry.definitions import TOOLS, AgentFile
+from harnessd.registry.definitions import AgentFile
+from harnessd.registry.host_formats import TOOLS
 
 
 class FrozenSkill(Struct, kw_only=True):

@@ -8,7 +8,8 @@ from harness_protocol import hosts
 from harnessd.config import rules
 from harnessd.config.rules import EFFECTS
 from harnessd.registry import frontmatter
-from harnessd.registry.definitions import TOOLS, AgentFile
+from harnessd.registry.definitions import AgentFile
+from harnessd.registry.host_formats import TOOLS
 
 _CLAUDE_TOOLS = {
     "read": "Read, Glob, Grep",
@@ -68,6 +69,8 @@ def render(agent: AgentFile, host: str) -> tuple[str, list[str]]:
     if host in fields.hosts:
         table |= frontmatter.typed(fields.hosts[host].native or {})
     warnings = [f"{agent.name}: {hosts.TITLES[host]} cannot express {what}" for what in lost]
+    if agent.ignored:
+        warnings.append(f"{agent.name}: ignored {'; '.join(agent.ignored)}")
     if host != "codex":
         return frontmatter.write(table, body), warnings
     import tomlkit

@@ -15,7 +15,7 @@ class Definition(Struct, kw_only=True):
 
     `scope` is project, user or built-in. `shadows` lists the scopes whose definition of the same name it hides.
     `digest` covers a skill's `attachments` too, and `source` is where it was added from. One that has a `problem`
-    cannot be used.
+    cannot be used. `ignored` names what in an agent's file means something only to its host.
     """
 
     kind: str
@@ -29,6 +29,7 @@ class Definition(Struct, kw_only=True):
     attachments: list[str] = []
     shadows: list[str] = []
     problem: str | None = None
+    ignored: list[str] = []
 
 
 class Definitions(Struct, kw_only=True):

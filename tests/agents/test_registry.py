@@ -142,7 +142,12 @@ def test_a_definition_means_the_same_however_it_was_saved_and_a_broken_one_troub
     assert digests() == clean
     project.hctl("agent", "validate")
 
-    faults = {"tool: [read]": "tools", "skills: [sq]": "sql", "host: claud": "claude", "a: b: c": "not YAML"}
+    faults = {
+        "tool: [read]": "tools",
+        "skills: [sq]": "sql",
+        "host: claud": "claude",
+        "tools: [a": "not YAML",
+    }
     files = {f"bad-{n}.md": f"---\ndescription: x\n{line}\n---\nText" for n, line in enumerate(faults)}
     project.write(files, project.home / "agents")
     problems = project.hctl("agent", "validate", status=2).stdout.splitlines()

@@ -66,12 +66,8 @@ def asking(config: Mapping[str, Any]) -> dict[str, Any]:
 def users_agent(text: str) -> dict[str, Any] | None:
     """Read the Markdown file of an agent as an entry of the config's `agent`. Returns None if it is malformed."""
     head, body = frontmatter.split(text) or ("", text.strip())
-    # As OpenCode does, take a plain value that holds a colon for text.
-    quoted = re.sub(
-        r"(?m)^(\w+): +([^\s\"'|>\[{].*:.*)$", lambda line: f"{line[1]}: {json.dumps(line[2])}", head
-    )
     with suppress(frontmatter.MalformedText, TypeError):
-        fields = json.loads(json.dumps(frontmatter.parse(quoted, "it", with_types=True), default=str))
+        fields = json.loads(json.dumps(frontmatter.parse_as_hosts_do(head, with_types=True), default=str))
         return table_at(fields) | {"prompt": body}
     return None
 
