@@ -40,7 +40,7 @@ SECTIONS = {
         "attach",
     ),
     "Decisions": ("inbox", "approve", "reject", "answer", "policy", "trust"),
-    "Context": ("search", "context", "memory", "thread", "source", "capture", "project"),
+    "Context": ("search", "timeline", "context", "memory", "thread", "source", "capture", "project"),
     "Definitions": ("workflow", "spec", "agent", "skill", "profile"),
     "Documents": ("doc",),
     "Quality": ("report", "eval"),

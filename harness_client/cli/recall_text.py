@@ -22,6 +22,30 @@ def scope_option(function: F) -> F:
     )(function)
 
 
+def filter_options(function: F) -> F:
+    """Add the filters that `search` and `timeline` share."""
+    options = [
+        click.option(
+            "--since", metavar="WHEN", help="From this on: 7d, yesterday, 2026-05-08 (UTC), or a time."
+        ),
+        click.option("--until", metavar="WHEN", help="Up to this. A date counts whole."),
+        click.option("--branch", metavar="NAME", help="Only what was said on this branch."),
+        click.option(
+            "--path",
+            "paths",
+            multiple=True,
+            metavar="GLOB",
+            help="Only what is about these files. Repeatable.",
+        ),
+        click.option(
+            "--all", "-a", "all_projects", is_flag=True, help="Cover every project. Not for agents."
+        ),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
 def limit_option(default: int, most: int) -> Callable[[F], F]:
     """Add `--limit`, which takes a number from 1 to `most`."""
     help_text = f"Show at most N (default {default})."

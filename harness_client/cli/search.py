@@ -2,14 +2,21 @@
 
 import re
 import textwrap
+from typing import Any
 
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
 from harness_client.cli.output import join_nonempty, safe, styled
-from harness_client.cli.recall_text import limit_option, require_thread, scope_option, warn_of_gaps
+from harness_client.cli.recall_text import (
+    filter_options,
+    limit_option,
+    require_thread,
+    scope_option,
+    warn_of_gaps,
+)
 from harness_protocol.memories import Scope
-from harness_protocol.recall import Hit, Kind, Search
+from harness_protocol.recall import Hit, Kind, Role, Search
 
 _SHOWN_LINES = 5
 _SHOWN_CHARS = 400
@@ -27,6 +34,14 @@ _SHOWN_CHARS = 400
 )
 @click.option("--thread", metavar="NAME", help="Search only this thread.")
 @scope_option
+@click.option(
+    "--role",
+    "roles",
+    type=click.Choice(["user", "assistant", "tool", "system"], case_sensitive=False),
+    multiple=True,
+    help="Only messages of this role. Repeatable.",
+)
+@filter_options
 @click.option("--full", is_flag=True, help="Print each hit whole.")
 @pass_invocation
 def search(
@@ -37,6 +52,9 @@ def search(
     thread: str | None,
     scope: Scope | None,
     full: bool,
+    roles: tuple[Role, ...],
+    paths: tuple[str, ...],
+    **filters: Any,
 ) -> None:
     """Search this project's threads, memories and sources.
 
@@ -46,10 +64,21 @@ def search(
     Examples:
       hctl search why did the nightly export fail
       hctl search computeRetryBudget --kind chunk
+      hctl search caching --role user --since 30d --path packages/web
     """
     text = " ".join(query)
     found = invocation.call(
-        Search(cwd=invocation.cwd, query=text, limit=limit, kinds=list(kinds), thread=thread, scope=scope)
+        Search(
+            cwd=invocation.cwd,
+            query=text,
+            limit=limit,
+            kinds=list(kinds),
+            thread=thread,
+            scope=scope,
+            roles=list(roles),
+            paths=list(paths),
+            **filters,
+        )
     )
     if thread and not found.hits:
         require_thread(invocation, thread)
@@ -57,6 +86,8 @@ def search(
     stems = {word[:5] for word in re.findall(r"\w{3,}|[^\x00-\x7f]+", text.casefold())}
     if any(gap.count for gap in found.pending):
         advice = "The index is still being built, so try again shortly."
+    elif roles or paths or filters["since"] or filters["until"] or filters["branch"]:
+        advice = "Leave out the filters to search everything."
     elif scope or kinds or thread:
         advice = "Leave out --scope, --kind and --thread to search everything."
     else:
@@ -95,6 +126,12 @@ def _make_heading(hit: Hit) -> str:
     if hit.scope == "personal":
         facts.append("personal")
     facts += [hit.topic, hit.speaker or hit.role, (hit.at or "")[:10], hit.about]
+    if hit.branch:
+        facts.append(f"on {hit.branch}")
+    if hit.title and hit.title.removesuffix("...") not in hit.text:
+        facts.append(f'in "{hit.title}"')
+    if hit.project:
+        facts.append(f"of {hit.project}")
     if hit.paths:
         facts.append(f"for {' '.join(hit.paths)}")
     if hit.expires_at:

@@ -1,20 +1,29 @@
-"""The `hctl thread` group of commands, which lists, reads, forks and forgets recorded conversations."""
+"""The `hctl thread` group of commands, which lists, reads, forks, merges and forgets recorded conversations."""
 
 import textwrap
 
 import click
 
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.output import format_table, join_nonempty, safe, styled
+from harness_client.cli.output import first_line, format_table, join_nonempty, pluralize, safe, styled
 from harness_client.cli.recall_text import confirm, limit_option, yes_option
 from harness_client.cli.thread_import import import_threads
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.threads import ForgetThread, ForkThread, ListThreads, Message, Messages, ReadThread
+from harness_protocol.threads import (
+    ForgetThread,
+    ForkThread,
+    ListThreads,
+    MergedThread,
+    MergeThread,
+    Message,
+    Messages,
+    ReadThread,
+)
 
 
 @click.group()
 def thread() -> None:
-    """Read, import, fork and forget recorded conversations.
+    """Read, import, fork, merge and forget recorded conversations.
 
     Your agents' are named HOST:SESSION, and each run leaves one that is named run:ID.
 
@@ -22,6 +31,7 @@ def thread() -> None:
     Examples:
       hctl thread ls
       hctl thread fork design design-b --seq 12
+      hctl thread merge design-b
     """
 
 
@@ -36,8 +46,16 @@ def ls(invocation: Invocation, limit: int) -> None:
         fork_of = ""
         if found.parent:
             fork_of = safe(f"{found.parent}#{found.fork_seq}")
-        rows.append([safe(found.name), str(found.seq), found.updated_at[:16].replace("T", " "), fork_of])
-    header = ["THREAD", "MESSAGES", "LATEST (UTC)", "FORK OF"]
+        rows.append(
+            [
+                safe(found.name),
+                str(found.seq),
+                found.updated_at[:16].replace("T", " "),
+                fork_of,
+                first_line(found.title or "", 80),
+            ]
+        )
+    header = ["THREAD", "MESSAGES", "LATEST (UTC)", "FORK OF", "TITLE"]
     invocation.print(result, lambda: format_table(header, rows, if_empty="This project has no threads."))
 
 
@@ -101,6 +119,57 @@ def fork(invocation: Invocation, parent: str, name: str, seq: int | None) -> Non
 
 
 @thread.command()
+@click.argument("name", metavar="FORK")
+@click.option(
+    "--skip-conflicts", is_flag=True, help="Leave out what conflicts with the parent's own decisions."
+)
+@click.option("--dry-run", is_flag=True, help="Show what would be merged, and change nothing.")
+@pass_invocation
+def merge(invocation: Invocation, name: str, skip_conflicts: bool, dry_run: bool) -> None:
+    """Add a fork's decisions to its parent, with their origin.
+
+    It shows those that conflict with what the parent has said since. Merging again adds only what is new.
+    """
+    result = invocation.call(
+        MergeThread(cwd=invocation.cwd, thread=name, skip_conflicts=skip_conflicts, dry_run=dry_run)
+    )
+    invocation.print(result, lambda: _describe_merge(result, dry_run))
+
+
+def _describe_merge(result: MergedThread, is_dry_run: bool) -> str:
+    parts = []
+    for decision in result.decisions:
+        if decision.status == "present" and not decision.conflicts:
+            continue
+        heading = f"{decision.origin}, {decision.role}, {decision.at[:10]}"
+        if decision.status != "merged":
+            heading += {"present": ", merged before", "skipped": ", left out"}[decision.status]
+        lines = [styled(safe(heading), bold=True), textwrap.indent(safe(decision.text), "  ")]
+        lines += [styled(safe(f"  Replaces {old.id}: {old.text}"), dim=True) for old in decision.replaces]
+        lines += [
+            styled(safe(f"  Conflicts with {other.id}, {other.at[:10]}: {other.text}"), "yellow")
+            for other in decision.conflicts
+        ]
+        parts.append("\n".join(lines))
+    statuses = [decision.status for decision in result.decisions]
+    verb = "Would merge" if is_dry_run else "Merged"
+    summary = [
+        f"{verb} {pluralize(statuses.count('merged'), 'decision')} of {result.thread} into {result.parent}."
+    ]
+    if "present" in statuses:
+        summary.append(f"It already had {statuses.count('present')}.")
+    if result.unread:
+        summary.append(
+            f"The fork's oldest {pluralize(result.unread, 'message')} could not be read, as it is so long."
+        )
+    if any(decision.conflicts and decision.status != "skipped" for decision in result.decisions):
+        summary.append(
+            f"Of two that conflict, the later counts. To settle it, say in {result.parent} which holds."
+        )
+    return "\n\n".join([*parts, safe(" ".join(summary))])
+
+
+@thread.command()
 @click.argument("name")
 @click.option("--with-forks", is_flag=True, help="Forget its forks too, which share its messages.")
 @yes_option
@@ -115,6 +184,8 @@ def forget(invocation: Invocation, name: str, with_forks: bool, yes: bool) -> No
     text = f"Forgot {', '.join(gone.threads)} (messages: {gone.messages:,})."
     if gone.promoted:
         text += f" Memories that were promoted from it stay: {', '.join(gone.promoted)}."
+    if gone.merged_into:
+        text += f" Decisions that were merged from it stay in {', '.join(gone.merged_into)}."
     invocation.print(gone, lambda: safe(text))
 
 

@@ -12,6 +12,7 @@ from harness_protocol.recall import Hit
 from harness_protocol.registry import Resolution
 from harness_protocol.runs import Run
 from harness_protocol.specs import NextPhase, SpecStatus
+from harness_protocol.threads import Timeline
 
 MAX_CHARS = 12_000
 _HIT_CHARS = 700
@@ -31,12 +32,32 @@ def describe_hit(found: Hit) -> str:
     """Format a search hit, cut short, under the id by which `get` reads it whole."""
     facts = [found.kind, found.role, (found.at or "")[:10], found.branch and f"on {found.branch}"]
     facts += _describe_limits(found)
+    if found.title and found.title.removesuffix("...") not in found.text:
+        facts.append(f'in "{found.title}"')
     if found.stale:
         facts.append(f"STALE: {found.stale_reason}")
     text = found.text
     if len(text) > _HIT_CHARS:
         text = f"{text[:_HIT_CHARS]} [...]"
     return f"[{found.id}] {_join_facts(facts)}\n{text}"
+
+
+def describe_timeline(timeline: Timeline) -> list[str]:
+    """Format each entry under the id by which `get` reads it: for a thread, that of its first message."""
+    parts = []
+    for entry in timeline.entries:
+        item = entry.id
+        facts = [entry.kind, entry.at[:16].replace("T", " ")]
+        if entry.first_seq:
+            item += f"#{entry.first_seq}"
+            facts.append(f"messages: {entry.messages}")
+        facts += [f"on {branch}" for branch in entry.branches[:3]]
+        if entry.files:
+            facts.append(f"edited {' '.join(entry.files[:3])}")
+        parts.append(f"[{item}] {_join_facts(facts)}\n{entry.title}")
+    if timeline.omitted:
+        parts.append(f"There are {timeline.omitted} earlier: use until={timeline.entries[-1].at}.")
+    return parts
 
 
 def describe_memory(saved: Memory) -> str:

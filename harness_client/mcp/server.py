@@ -45,6 +45,7 @@ def build(cwd: str, env: Mapping[str, str], groups: Collection[str]) -> MCPServe
     tools = Tools(cwd, env)
     reading: list[_Tool] = [
         tools.search,
+        tools.timeline,
         tools.get,
         tools.context,
         tools.runs,

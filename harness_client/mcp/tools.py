@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 from mcp.server.mcpserver.exceptions import ToolError
 
@@ -21,12 +21,12 @@ from harness_protocol.calls import Call, Result
 from harness_protocol.decisions import ReadInbox
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.memories import AddMemory, EditMemory, GetMemory, Memory
-from harness_protocol.recall import BuildContext, Search
+from harness_protocol.recall import BuildContext, Role, Search
 from harness_protocol.registry import Resolve
 from harness_protocol.repositories import locate
 from harness_protocol.runs import ListRuns, Run, ShowRun, WaitForRun
 from harness_protocol.specs import SaveArtifact, ShowArtifact, ShowSpecStatus
-from harness_protocol.threads import ReadThread
+from harness_protocol.threads import ReadThread, ReadTimeline
 
 # Hosts give a tool about a minute.
 _TIMEOUT_S = 45.0
@@ -46,19 +46,46 @@ class Tools:
         self._env = dict(env)
 
     def search(
-        self, query: str, kind: Literal["any", "memory", "message", "chunk"] = "any", limit: int = 6
+        self,
+        query: str,
+        kind: Literal["any", "memory", "message", "chunk"] = "any",
+        limit: int = 6,
+        since: str = "",
+        until: str = "",
+        role: str = "",
+        branch: str = "",
+        path: str = "",
     ) -> str:
         """Search this project's saved decisions (memory), past conversations (message) and code (chunk), in plain
-        words. Do so before you ask the user."""
+        words. Do so before you ask the user. Times are as 7d or 2026-05-08."""
+        roles = [each for each in get_args(Role) if each == role.strip().lower()]
+        if role and not roles:
+            raise ToolError(f"`role` is one of {', '.join(get_args(Role))}.")
         request = Search(
             cwd=self._cwd,
             query=query,
             kinds=[] if kind == "any" else [kind],
             limit=max(1, min(limit, _MAX_HITS)),
+            since=since or None,
+            until=until or None,
+            roles=roles,
+            branch=branch or None,
+            paths=[path] if path else [],
         )
         return replies.wrap(
             map(replies.describe_hit, self._call(request).hits), "Nothing matches. Try other words."
         )
+
+    def timeline(self, since: str = "", until: str = "", branch: str = "", path: str = "") -> str:
+        """List past conversations, runs and memories, the latest first."""
+        request = ReadTimeline(
+            cwd=self._cwd,
+            since=since or None,
+            until=until or None,
+            branch=branch or None,
+            paths=[path] if path else [],
+        )
+        return replies.wrap(replies.describe_timeline(self._call(request)), "Nothing was recorded then.")
 
     def get(self, item: str, offset: int = 0) -> str:
         """Read one item whole, by its id from a search or from context."""

@@ -93,7 +93,7 @@ class Context:
         """Whether a model is asking, through MCP or through a process of its own."""
         return self.origin.provenance == MCP or await self.is_from_an_agents_process()
 
-    async def may_see_hidden_checks(self) -> bool:
+    async def is_from_a_person(self) -> bool:
         """Whether nothing suggests that a model will read the answer, be it one that has never run our hooks."""
         if self.requester.is_confined or await self.is_from_an_agent():
             return False

@@ -1,17 +1,22 @@
-"""Handlers of source.*, index.*, search and context.build."""
+"""Handlers of source.*, index.*, search, thread.timeline and context.build."""
+
+from collections.abc import Sequence
+from functools import partial
 
 from anyio import to_thread
 
 from harness_protocol import recall as wire
 from harness_protocol.errors import ErrorCode, HarnessError
+from harness_protocol.threads import ReadTimeline, Timeline
 from harnessd.api.context import Context
-from harnessd.memory import sources
+from harnessd.memory import filters, memories, sources, timeline
 from harnessd.memory.building import ContextBuilder, ContextRequest
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
+from harnessd.memory.filters import Filters
 from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager
-from harnessd.memory.search import Searcher, SearchRequest, shards_of
+from harnessd.memory.search import Searcher, SearchRequest, project_roots, shards_of
 from harnessd.memory.watermarks import IndexWaiter
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
@@ -108,10 +113,61 @@ async def reindex(context: Context, call: wire.Reindex) -> wire.Reindexed:
 
 
 async def search(context: Context, call: wire.Search) -> wire.Found:
+    if call.all_projects and call.thread:
+        message = "A thread is of one project, so it cannot be searched in all."
+        raise HarnessError(ErrorCode.INVALID_PARAMS, message, "Leave out --all or --thread.")
     request = SearchRequest(
-        context.place, call.query, call.limit, call.kinds, call.thread, call.scope, call.timeout_s
+        context.place,
+        call.query,
+        call.limit,
+        call.kinds,
+        call.thread,
+        call.scope,
+        call.timeout_s,
+        filters=await _read_filters(context, call, call.roles),
+        all_projects=call.all_projects,
+        with_titles=True,
     )
     return await context.daemon.part(Searcher).search(request)
+
+
+async def read_timeline(context: Context, call: ReadTimeline) -> Timeline:
+    """List what was said and saved, in this project or in all."""
+    place = context.place
+    wanted = await _read_filters(context, call)
+
+    def read(db: Reader) -> Timeline:
+        if call.all_projects:
+            roots = project_roots(db, place)
+        else:
+            roots = dict.fromkeys(memories.owners(db, place.project), place.root)
+        return timeline.read(db, roots, wanted, call.limit, name_projects=call.all_projects)
+
+    return await context.read_with_files(read)
+
+
+async def _read_filters(
+    context: Context, call: wire.Search | ReadTimeline, roles: Sequence[str] = ()
+) -> Filters:
+    """Read a request's filters, and refuse all projects to anyone but a person."""
+    if call.all_projects and not await context.is_from_a_person():
+        raise HarnessError(
+            ErrorCode.FORBIDDEN, "An agent may look only in its own project.", "Leave out --all."
+        )
+    parse = partial(
+        filters.parse,
+        context.daemon.clock.wall(),
+        None if call.all_projects else context.place,
+        since=call.since,
+        until=call.until,
+        branch=call.branch,
+        paths=call.paths,
+        roles=roles,
+    )
+    # Only paths need the disk.
+    if call.paths:
+        return await context.daemon.interactive.run(parse)
+    return parse()
 
 
 async def build(context: Context, call: wire.BuildContext) -> wire.BuiltContext:
@@ -135,4 +191,4 @@ def _describe(db: Reader, indexes: IndexManager, shard: ShardId) -> wire.Source:
     return source
 
 
-HANDLERS = (add_source, list_sources, remove_source, wait, reindex, search, build)
+HANDLERS = (add_source, list_sources, remove_source, wait, reindex, search, read_timeline, build)

@@ -174,7 +174,7 @@ async def show_run(context: Context, call: wire.ShowRun) -> Run:
     if exported:
         return exported.run
     receipt = await context.daemon.part(RunViews).show(await _select(context, call))
-    if call.hidden and revealing.has_hidden_checks(receipt) and await context.may_see_hidden_checks():
+    if call.hidden and revealing.has_hidden_checks(receipt) and await context.is_from_a_person():
         return await context.daemon.store.read(partial(revealing.reveal, receipt=receipt))
     return receipt
 
@@ -204,7 +204,7 @@ async def read_logs(context: Context, call: wire.ReadLogs) -> StreamEnd:
     if call.prompts:
         folder /= logs.PROMPTS
     cursor = call.after
-    with_hidden = call.hidden and await context.may_see_hidden_checks()
+    with_hidden = call.hidden and await context.is_from_a_person()
     while True:
         more = daemon.part(RunActivity).changed_or_logged.upcoming()
         is_last_round = not call.follow or not await daemon.part(RunViews).is_working(run_id)

@@ -9,7 +9,7 @@ from harness_protocol.events import digest
 from harness_protocol.recall import MAX_QUERY_CHARS
 from harnessd.api.context import Context, key_of
 from harnessd.api.daemon_parts import Daemon
-from harnessd.memory import erasure, threads, turns
+from harnessd.memory import erasure, thread_merging, threads, turns
 from harnessd.memory.building import ContextBuilder, ContextRequest
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
@@ -93,6 +93,22 @@ async def fork(context: Context, call: wire.ForkThread) -> wire.Thread:
         return threads.fork(db, project_records.find_id(db, project_key), call.thread, call.name, call.seq)
 
     return await context.write_once(call, wire.Thread, fork_thread)
+
+
+async def merge(context: Context, call: wire.MergeThread) -> wire.MergedThread:
+    """Merge a fork's decisions into its parent. That is safe to repeat, so a key need not keep a copy of them."""
+    daemon = context.daemon
+    project_key = context.place.project
+    planned = await context.read_with_files(lambda db: thread_merging.plan(db, project_key, call))
+    if call.dry_run:
+        return planned
+    new_chars = sum(len(decision.text) for decision in planned.decisions if decision.status == "merged")
+    daemon.part(ProjectQuotas).admit(project_key, new_chars)
+
+    def merge_thread(db: Transaction) -> wire.MergedThread:
+        return thread_merging.apply(db, project_key, planned)
+
+    return await daemon.store.write(merge_thread, context.origin)
 
 
 async def forget(context: Context, call: wire.ForgetThread) -> wire.ForgottenThreads:
@@ -200,4 +216,4 @@ async def _with_context(context: Context, turn_id: str) -> wire.PreparedTurn:
         raise
 
 
-HANDLERS = (append, read, ls, fork, forget, prepare, retry, commit, abort)
+HANDLERS = (append, read, ls, fork, merge, forget, prepare, retry, commit, abort)

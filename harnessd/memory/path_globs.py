@@ -41,6 +41,30 @@ def applies(globs: Sequence[str], paths: Iterable[str]) -> bool:
     return False
 
 
+def overlap(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether either list of globs applies to a path that the other spells out. Both must have some. Pure."""
+    if not one or not other:
+        return False
+    return applies(one, _examples(other)) or applies(other, _examples(one))
+
+
+def _examples(globs: Sequence[str]) -> list[str]:
+    """Return, for each glob, itself as a path and the folder with which it begins."""
+    paths = []
+    for glob in globs:
+        path = glob.strip("/")
+        if glob.startswith("!"):
+            continue
+        paths.append(path)
+        if _WILDCARD.search(path):
+            folder = _WILDCARD.split(path)[0].rpartition("/")[0]
+        else:
+            folder = "" if "." in path.rpartition("/")[2] else path
+        if folder:
+            paths.append(f"{folder}/")
+    return paths
+
+
 @lru_cache(maxsize=1024)
 def _matchers(globs: tuple[str, ...]) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
     """Make the matchers for files and for folders. Raises ValueError for a malformed glob."""

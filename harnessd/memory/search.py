@@ -7,6 +7,7 @@ depends on the user's files, and is therefore worked out after the cache.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -15,16 +16,29 @@ import msgspec
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Found, Hit, Kind, Pending
 from harnessd.clock import Clock
-from harnessd.memory import cues, memories, paths_in_play, sources, threads, withdrawals
+from harnessd.memory import (
+    cues,
+    filters,
+    memories,
+    path_globs,
+    paths_in_play,
+    sources,
+    threads,
+    titles,
+    withdrawals,
+)
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.caches import SearchCaches, key_of
 from harnessd.memory.embedders import EmbedderFailed, EmbeddingModel, LoadedEmbedder
+from harnessd.memory.filters import Filters
 from harnessd.memory.index.embedding import EmbeddingWorker
 from harnessd.memory.index.layout import FORMAT, ShardId
 from harnessd.memory.index.manager import IndexManager, IndexPriority
-from harnessd.memory.index.selection import Selection
+from harnessd.memory.index.selection import Items, Selection
 from harnessd.memory.paths_in_play import Work
+from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
+from harnessd.projects.recognition import is_present
 from harnessd.store.database import Store
 from harnessd.store.transaction import Reader
 from harnessd.store.writer import unless_the_disk_is_full
@@ -56,6 +70,9 @@ class SearchRequest:
     on_ranked: Callable[[bool], object] = lambda is_cached: None
     work: Work | None = None  # if given, a memory with paths is found only if they are in play
     without_tool_lines: bool = False
+    filters: Filters = field(default_factory=Filters)
+    all_projects: bool = False
+    with_titles: bool = False  # a hook has no use for them, nor the time
 
 
 @dataclass
@@ -166,12 +183,31 @@ def shards_of(db: Reader, project_key: str, scope: Scope | None = None) -> list[
 
 
 def _shards_in_scope(db: Reader, request: SearchRequest) -> list[ShardId]:
-    shards = shards_of(db, request.place.project, request.scope)
+    keys = [request.place.project]
+    if request.all_projects:
+        keys += [key for key in project_records.keys_by_id(db).values() if key != project_records.PERSONAL]
+    shards = list(dict.fromkeys(shard for key in keys for shard in shards_of(db, key, request.scope)))
     if request.thread:
         shards = [shard for shard in shards if shard.kind == "message"]
     if request.kinds:
         shards = [shard for shard in shards if shard.kind in request.kinds]
-    return shards
+    return [shard for shard in shards if request.filters.admits(shard.kind)]
+
+
+def project_roots(db: Reader, place: Place) -> dict[int, str]:
+    """Return a folder of each project by its id: the caller's own, and of another one that is still there if any is.
+
+    The caller's stands for the personal memories too. Does blocking I/O.
+    """
+    roots = {}
+    for project, key in project_records.keys_by_id(db).items():
+        if key in (place.project, project_records.PERSONAL):
+            roots[project] = place.root
+        else:
+            folders = project_records.list_folders(db, key)
+            paths = [folder.last_path for folder in (*filter(is_present, folders), *folders)]
+            roots[project] = next(iter(paths), "")
+    return roots
 
 
 @dataclass(frozen=True)
@@ -193,40 +229,78 @@ class _SearchPass:
         spans = None
         if self.request.thread:
             spans = threads.lineage(db, threads.find(db, shards[0].owner, self.request.thread))
+        roots = self._find_roots(db, shards)
         # Each failure takes one shard's edition out of the next try.
         for tries_left in reversed(range(len(shards) + 1)):
             views = [self.indexes.view(db, shard) for shard in shards]
             try:
-                ranking = self._rank(views, spans, self._select(db, views))
+                ranking = self._rank(
+                    views, spans, {view.shard: self._select(db, view, roots[view.shard]) for view in views}
+                )
                 break
             except DamagedShard as found:
                 if not tries_left:
                     raise
                 self.indexes.mark_corrupt(found.shard, found.damage)
-        tree = WorkTree(self.request.place.root)
-        hits = [make_hit(db, ranked, tree) for ranked in ranking]
-        result = _PassResult(hits=[hit for hit in hits if hit], seen=set(shards))
+        result = _PassResult(hits=self._make_hits(db, ranking, roots), seen=set(shards))
         for view in views:
             self._note_what_is_missing(db, view, result)
         result.pending = _sum_by_reason(result.pending)
         return result
 
-    def _select(self, db: Reader, views: Sequence["ShardView"]) -> dict[ShardId, Selection]:
-        """Choose what may be found in each shard."""
-        selections = {}
-        for view in views:
-            if view.shard.kind == "memory":
-                owner = memories.Owners(view.shard.owner, 0)
-                hidden = memories.expired(db, owner)
-                if self.request.work:
-                    hidden |= paths_in_play.memories_elsewhere(db, owner, self.request.work)
-                selections[view.shard] = Selection(without=dict.fromkeys(sorted(hidden)))
-            elif view.shard.kind == "message":
-                selections[view.shard] = Selection(
-                    without=withdrawals.of_project(db, view.shard.owner),
-                    without_tool_lines=self.request.without_tool_lines,
-                )
-        return selections
+    def _find_roots(self, db: Reader, shards: Sequence[ShardId]) -> dict[ShardId, str]:
+        """Return the work tree against which each shard's paths are read."""
+        if not self.request.all_projects:
+            return dict.fromkeys(shards, self.request.place.root)
+        by_project = project_roots(db, self.request.place)
+        roots = {}
+        for shard in shards:
+            project = shard.owner
+            if shard.kind == "chunk":
+                project = db.value("SELECT project FROM sources WHERE id = ?", shard.owner)
+            roots[shard] = by_project[project]
+        return roots
+
+    def _select(self, db: Reader, view: "ShardView", root: str) -> Selection:
+        """Choose what may be found in a shard."""
+        wanted = self.request.filters
+        owner = view.shard.owner
+        only: Items | None = None
+        if view.shard.kind == "message":
+            if wanted.is_set:
+                only = filters.messages(db, owner, root, wanted)
+            return Selection(only, withdrawals.of_project(db, owner), self.request.without_tool_lines)
+        if view.shard.kind == "memory":
+            if wanted.is_set:
+                only = dict.fromkeys(filters.memory_numbers(db, owner, root, wanted))
+            hidden = memories.expired(db, memories.Owners(owner, 0))
+            if self.request.work:
+                hidden |= paths_in_play.memories_elsewhere(db, memories.Owners(owner, 0), self.request.work)
+            return Selection(only, dict.fromkeys(sorted(hidden)))
+        if wanted.globs:
+            files = {}
+            with self.indexes.catching_damage(view.shard):
+                if view.edition:
+                    files = view.edition.catalog.files(view.marker)
+            only = dict.fromkeys(
+                group for group, path in files.items() if path_globs.applies(wanted.globs, [path])
+            )
+        return Selection(only)
+
+    def _make_hits(self, db: Reader, ranking: Sequence["RankedItem"], roots: dict[ShardId, str]) -> list[Hit]:
+        trees = {root: WorkTree(root) for root in roots.values()}
+        title_of = cache(partial(titles.of_thread, db))
+        hits = []
+        for ranked in ranking:
+            hit = make_hit(db, ranked, trees[roots[ranked.shard]])
+            if hit is None:
+                continue
+            if self.request.all_projects and hit.scope != "personal":
+                hit.project = roots[ranked.shard]
+            if self.request.with_titles and hit.kind == "message":
+                hit.title = title_of(ranked.entry.grp)
+            hits.append(hit)
+        return hits
 
     def _rank(
         self,

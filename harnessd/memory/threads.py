@@ -17,6 +17,7 @@ from harness_protocol.framing import MAX_FRAME_BYTES
 from harness_protocol.redaction import redact
 from harness_protocol.threads import AppendMessage, ForgottenThreads, Message, Messages, Thread, ToolCall
 from harnessd.clock import rfc3339
+from harnessd.memory import titles
 from harnessd.memory.index import jobs
 from harnessd.memory.index.layout import ShardId
 from harnessd.projects import project_records, quotas
@@ -184,7 +185,10 @@ def describe(db: Reader, thread: int) -> Thread:
 
 def listing(db: Reader, project: int, limit: int) -> list[Thread]:
     sql = f"{_THREADS} WHERE t.project = ? ORDER BY m.id DESC NULLS FIRST, t.id DESC LIMIT ?"
-    return db.records(Thread, sql, project, limit)
+    found = db.records(Thread, sql, project, limit)
+    for thread in found:
+        thread.title = titles.of_thread(db, find(db, project, thread.name))
+    return found
 
 
 def fork(db: Transaction, project: int, parent_name: str, name: str, seq: int | None) -> Thread:
@@ -318,4 +322,8 @@ def forget(db: Transaction, project: int, name: str, *, with_forks: bool) -> For
         promoted += [row["id"] for row in db.rows(sql, thread_name, project, personal)]
     jobs.request_erasure(db, ShardId("message", project), [row["id"] for row in family])
     names = [row["name"] for row in reversed(family)]
-    return ForgottenThreads(threads=names, messages=deleted_messages, promoted=promoted)
+    sql = "SELECT DISTINCT name FROM merged_messages JOIN threads ON id = thread WHERE fork = ?"
+    merged_into = [parent for (parent,) in db.rows(sql, family[-1]["id"])]
+    return ForgottenThreads(
+        threads=names, messages=deleted_messages, promoted=promoted, merged_into=merged_into
+    )

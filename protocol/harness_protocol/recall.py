@@ -6,10 +6,12 @@ from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cwd, Name, Write
 from harness_protocol.daemon import EmbedderStatus
+from harness_protocol.memories import Globs, When
 
 MAX_QUERY_CHARS = 200_000
 
 Kind = Literal["message", "memory", "chunk"]
+Role = Literal["user", "assistant", "tool", "system"]
 Query = Annotated[str, Meta(max_length=MAX_QUERY_CHARS)]
 TokenBudget = Annotated[int, Meta(ge=0, le=2_000_000)]
 ByteBudget = Annotated[int, Meta(ge=0, le=100_000_000)]
@@ -117,7 +119,8 @@ class Hit(Struct, kw_only=True, omit_defaults=True):
 
     Fields of the other kinds are left out. `similarity` is null without a vector. `coverage` is roughly the share
     of the query's words that it has, weighted by rarity. `duplicates` counts the copies of it that were found and
-    left out. `said_as` and `branch` are as in a message of `thread.read`.
+    left out. `said_as` and `branch` are as in a message of `thread.read`, and `title` is its thread's. `project` is
+    a folder, in a search of all projects.
     """
 
     id: str
@@ -145,6 +148,8 @@ class Hit(Struct, kw_only=True, omit_defaults=True):
     expires_at: str | None = None
     stale: bool | None = None
     stale_reason: str | None = None
+    title: str | None = None
+    project: str | None = None
 
 
 class Pending(Struct, kw_only=True):
@@ -171,6 +176,11 @@ class Search(Call[Found], kw_only=True):
     """Search a project's threads, memories and sources, and personal memories.
 
     `thread` limits it to the messages that one thread sees, and `scope` to the project's items or the personal ones.
+
+    The filters apply before the best hits are taken. `since` and `until` are a duration ago such as 7d, a date in UTC,
+    or a time, and leave out chunks. `roles` and `branch` leave only messages. `paths` are globs from `cwd`: for chunks
+    of such files, conversations that edited one, messages that name one, and memories about one. `all_projects` is
+    refused to agents.
     """
 
     method = "search"
@@ -181,6 +191,12 @@ class Search(Call[Found], kw_only=True):
     kinds: list[Kind] = []
     thread: Name | None = None
     scope: Literal["project", "personal"] | None = None
+    since: When | None = None
+    until: When | None = None
+    roles: list[Role] = []
+    branch: Name | None = None
+    paths: Globs = []
+    all_projects: bool = False
 
 
 class ContextItem(Struct, kw_only=True):

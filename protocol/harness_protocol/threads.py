@@ -1,13 +1,13 @@
 """Methods on threads, and on the turns of a program that makes its own model calls."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from harness_protocol.calls import Call, Cursor, Cwd, Name, Write
+from harness_protocol.memories import Globs, When
 from harness_protocol.recall import BuiltContext, ByteBudget, TokenBudget
-
-Role = Literal["user", "assistant", "tool", "system"]
+from harness_protocol.recall import Role as Role
 
 
 class ToolCall(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -94,7 +94,7 @@ class ReadThread(Call[Messages], kw_only=True):
 
 class Thread(Struct, kw_only=True):
     """A recorded conversation. `seq` is that of its last message. A fork shares the messages of `parent` up to
-    `fork_seq`.
+    `fork_seq`. `title` is the host's own, or else from its first request.
     """
 
     name: str
@@ -103,6 +103,7 @@ class Thread(Struct, kw_only=True):
     fork_seq: int
     created_at: str
     updated_at: str
+    title: str | None = None
 
 
 class Threads(Struct, kw_only=True):
@@ -131,15 +132,102 @@ class ForkThread(Write[Thread], kw_only=True):
     seq: Cursor | None = None
 
 
+class Quotation(Struct, kw_only=True):
+    """A sentence of the message `id`."""
+
+    id: str
+    at: str
+    text: str
+
+
+class Decision(Struct, kw_only=True):
+    """What the fork's message `origin` decided.
+
+    `status` is merged, skipped, or present if the parent has it already. `seq` is its new place in the parent. It
+    `replaces` what was said before the fork, and `conflicts` with what the parent has said since.
+    """
+
+    origin: str
+    role: str
+    at: str
+    text: str
+    status: str
+    seq: int | None = None
+    replaces: list[Quotation] = []
+    conflicts: list[Quotation] = []
+
+
+class MergedThread(Struct, kw_only=True):
+    """The decisions that stand in a fork. `unread` counts its oldest messages, if it has more than a merge reads."""
+
+    thread: str
+    parent: str
+    decisions: list[Decision] = []
+    unread: int = 0
+
+
+class MergeThread(Write[MergedThread], kw_only=True):
+    """Append the decisions of the fork `thread` to its parent, each once, with its origin and its conflicts."""
+
+    method = "thread.merge"
+
+    cwd: Cwd
+    thread: Name
+    skip_conflicts: bool = False
+    dry_run: bool = False
+
+
+class TimelineEntry(Struct, kw_only=True):
+    """A thread or a memory. `kind` is conversation, run, document or memory, and `id` a thread's name or a memory's id.
+
+    The times, `messages`, `branches` and edited `files` are of the part that passes the filters of time and branch,
+    which begins at `first_seq`. `project` is a folder, in a timeline of all projects.
+    """
+
+    kind: str
+    id: str
+    title: str
+    started_at: str
+    at: str
+    messages: int = 0
+    first_seq: int | None = None
+    branches: list[str] = []
+    files: list[str] = []
+    project: str | None = None
+
+
+class Timeline(Struct, kw_only=True):
+    """Threads and memories, the latest first. `omitted` counts those past the limit."""
+
+    entries: list[TimelineEntry]
+    omitted: int
+
+
+class ReadTimeline(Call[Timeline], kw_only=True):
+    """List what was said and saved in a project, and the personal memories. The filters are those of `search`."""
+
+    method = "thread.timeline"
+
+    cwd: Cwd
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 30
+    since: When | None = None
+    until: When | None = None
+    branch: Name | None = None
+    paths: Globs = []
+    all_projects: bool = False
+
+
 class ForgottenThreads(Struct, kw_only=True):
     """The threads that were erased, and the number of their messages.
 
-    `promoted` are the ids of memories that came from these threads, and stay.
+    `promoted` are the ids of memories that came from these threads, and stay. So do the decisions that were merged
+    into the threads `merged_into`.
     """
 
     threads: list[str]
     messages: int
     promoted: list[str]
+    merged_into: list[str] = []
 
 
 class ForgetThread(Write[ForgottenThreads], kw_only=True):

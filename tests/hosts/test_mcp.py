@@ -9,7 +9,7 @@ from tests.support.world import BIN, World
 
 pytestmark = pytest.mark.anyio
 
-READING = {"search", "get", "context", "runs", "evidence", "spec", "blockers", "resolve"}
+READING = {"search", "timeline", "get", "context", "runs", "evidence", "spec", "blockers", "resolve"}
 
 
 @asynccontextmanager

@@ -206,6 +206,11 @@ class ItemCatalog:
             )
         )
 
+    def files(self, marker: EditionMarker) -> dict[int, str]:
+        """Return the path of each file of an edition, by its group."""
+        rest = "FROM files WHERE born <= ?1 AND (died IS NULL OR died > ?1)"
+        return dict(self._rows_as_json("json_array(grp, path)", rest, marker.edition))
+
     def skipped_files(self, marker: EditionMarker, limit: int) -> dict[str, str]:
         """Return why each skipped file was skipped, by its path."""
         sql = """SELECT path, skipped FROM files WHERE skipped NOT NULL
