@@ -56,7 +56,9 @@ def _handle_event(places: Places, arguments: list[str], deadline: float) -> None
         return
     # Only this process has the agent's variables, whose values a prompt or a tool's output may show.
     known_secrets.learn(known_secrets.in_variables(os.environ))
-    report |= {field: known_secrets.mask(report[field]) for field in ("text", "output") if field in report}
+    report |= {
+        field: known_secrets.mask(report[field]) for field in ("text", "output", "title") if field in report
+    }
     for message in (*report.get("said", ()), *report.get("missed", ())):
         message["text"] = known_secrets.mask(message["text"])
     report |= {"id": os.urandom(12).hex(), "may_hold": HOLD_FLAG in arguments}

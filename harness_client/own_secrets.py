@@ -10,7 +10,7 @@ from harness_protocol import known_secrets
 from harness_protocol.calls import Call
 
 _REMEMBERING = ("memory.", "conversation.import")
-_PROSE_FIELDS = ("text", "output", "reason")
+_PROSE_FIELDS = ("text", "output", "reason", "title")
 
 
 def mask_in(call: Call[Any]) -> None:

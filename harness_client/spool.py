@@ -32,6 +32,8 @@ def keep(places: Places, report: dict[str, Any]) -> bool:
         "mark": location.mark,
         "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }
+    # The next answer brings the title again, when the daemon can tell whether it may be kept.
+    kept.pop("title", None)
     for field in report.keys() & {"said", "missed"}:
         kept[field] = [message | {"text": capture.cleaned(message["text"])} for message in report[field]]
     make_private_folder(places.state)

@@ -143,6 +143,8 @@ def _send(
                 repository=repository,
                 # Only with the last batch, so that an import which is cut short is taken up again.
                 stamp=stored.stamp if rows is batches[-1] else None,
+                title=transcript.title if rows is batches[-1] else "",
+                has_private_part=transcript.has_private_part,
             )
         )
         if result.skipped:

@@ -31,6 +31,7 @@ class Collector:
         self.branch = ""
         self.remote = ""
         self.messages: list[dict[str, Any]] = []
+        self.has_private_part = False
         self.unreadable = 0
         self.unknown: set[str] = set()
         self._has_answer_last = False
@@ -43,6 +44,7 @@ class Collector:
 
     def add_prompt(self, row_id: str, text: str, at: Any, *, is_from_a_person: bool = True) -> None:
         """Add what is worth keeping of a message that has the user's role."""
+        self.has_private_part |= wrappers.has_private_part(text)
         parts = wrappers.unwrap(text, is_from_a_person=is_from_a_person)
         self._has_answer_last = False
         # The row's own id stays with its main part, under which an earlier import has taken the whole row.

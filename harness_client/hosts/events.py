@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 
-from harness_client.hosts import decisions, transcript_end, wrappers
+from harness_client.hosts import decisions, host_titles, transcript_end, wrappers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,10 +41,17 @@ def make_report(host: str, payload: dict[str, Any]) -> dict[str, Any] | None:
                 report |= {"event": "prompt", "text": truncate(said.pop()[1])}
             elif any(said_as == "plan" for said_as, _ in said):
                 report["event"] = "prompt"
+            if wrappers.has_private_part(payload["prompt"]):
+                report["has_private_part"] = True
             bytes_to_check = transcript_end.PROMPT_BYTES
         case "Stop":
             report |= {"event": "answer", "text": truncate(payload.get("last_assistant_message") or "")}
             bytes_to_check = transcript_end.TURN_BYTES
+            title = host_titles.usable(payload.get("session_title")) or host_titles.find(
+                host, payload.get("transcript_path"), payload["session_id"]
+            )
+            if title:
+                report["title"] = title
         case "PostToolUse" | "PostToolUseFailure":
             call, said = _read_tool_event(payload)
             report |= call
@@ -65,7 +72,7 @@ def make_report(host: str, payload: dict[str, Any]) -> dict[str, Any] | None:
         missed = [row for row in missed if row["text"] not in own]
         if missed:
             report["missed"] = missed
-    if report["event"] == "other" and "said" not in report and "missed" not in report:
+    if report["event"] == "other" and not report.keys() & {"said", "missed", "has_private_part"}:
         return None
     return report
 

@@ -83,18 +83,20 @@ export const Harnessd = async ({ client, directory, worktree }) => {
     }),
 
     event: guarded(async ({ event: { type, properties } }) => {
-      const id = properties.sessionID ?? properties.part?.sessionID
+      const id = properties.sessionID ?? properties.part?.sessionID ?? properties.info?.id
       const session = sessions.get(id)
       if (!session) return
       if (type === "message.part.updated") {
         const { part } = properties
         if (part.type === "text" && part.time?.end && !part.synthetic) session.answer = part.text
         reportDecisionIn(id, part)
+      } else if (type === "session.updated") {
+        session.title = properties.info?.title
       } else if (type === "session.compacted") {
         if (session.answer) report(id, "PostCompact", { compact_summary: session.answer })
         Object.assign(session, { answer: "", briefing: contextOf(id, "SessionStart", { source: "compact" }) })
       } else if (type === "session.idle" && session.answer) {
-        const { reason } = report(id, "Stop", { last_assistant_message: session.answer })
+        const { reason } = report(id, "Stop", { last_assistant_message: session.answer, session_title: session.title })
         session.answer = ""
         const parts = [{ type: "text", synthetic: true, text: reason }]
         if (reason) await client.session.promptAsync({ path: { id }, body: { parts } })

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from harness_client.hosts import events, opencode_transcript
+from harness_client.hosts import events, host_titles, opencode_transcript
 from harness_client.hosts.claude_transcript import ClaudeReader
 from harness_client.hosts.codex_transcript import CodexReader
 from harness_client.hosts.collecting import ROW_ERRORS, Collector, short_hash
@@ -33,6 +33,8 @@ _IDENTITY = msgspec.json.Decoder(tuple[ConversationId, Cwd, str])
 
 class Transcript(Collector):
     """One conversation, read whole for an import."""
+
+    title = ""  # the host's own
 
     def identify(self, conversation: Any, cwd: Any, branch: Any) -> None:
         """Validate the facts here, where a bad value costs one row. In the daemon it would cost the conversation."""
@@ -96,6 +98,7 @@ def _describe_file(host: Host, name: str, path: Path, read: Callable[[], Transcr
 def _read_claude(path: Path) -> Transcript:
     transcript = Transcript()
     _read_lines(path, transcript, ClaudeReader(transcript).read)
+    transcript.title = host_titles.find("claude", str(path), transcript.conversation)
     return transcript
 
 
@@ -109,7 +112,8 @@ def _read_codex(path: Path) -> Transcript:
         without_events = Transcript()
         _read_lines(path, without_events, CodexReader(without_events, has_events=False).read)
         if len(without_events.messages) > len(transcript.messages):
-            return without_events
+            transcript = without_events
+    transcript.title = host_titles.find("codex", str(path), transcript.conversation)
     return transcript
 
 
@@ -155,9 +159,13 @@ def _read_opencode_database(env: Mapping[str, str], session: str, folder: str) -
     sql = """SELECT CAST(message.data AS BLOB), CAST(part.data AS BLOB)
         FROM part JOIN message ON message.id = message_id
         WHERE part.session_id = ? ORDER BY message.time_created, message.id, part.id"""
-    return _read_opencode(
-        env, Transcript(session, folder), _query(hosts.opencode_database(env), sql, session)
-    )
+    database = hosts.opencode_database(env)
+    transcript = Transcript(session, folder)
+    # A title is not worth failing for, if this version keeps it elsewhere.
+    with suppress(OSError):
+        for (title,) in _query(database, "SELECT title FROM session WHERE id = ?", session):
+            transcript.title = host_titles.usable(title)
+    return _read_opencode(env, transcript, _query(database, sql, session))
 
 
 def _read_opencode_files(env: Mapping[str, str], path: Path) -> Transcript:
@@ -167,6 +175,7 @@ def _read_opencode_files(env: Mapping[str, str], path: Path) -> Transcript:
         if session.get("parentID"):
             return transcript
         transcript.identify(path.stem, session["directory"], "")
+        transcript.title = host_titles.usable(session.get("title"))
     except ROW_ERRORS:
         transcript.note_unreadable()
         return transcript

@@ -113,6 +113,10 @@ def inside(tag: str, text: str) -> str:
     return text.partition(f"<{tag}>")[2].rpartition(f"</{tag}>")[0]
 
 
+def has_private_part(text: str) -> bool:
+    return _without_private(text) != text
+
+
 def _without_private(text: str) -> str:
     """Remove private text before the message is split, since its tags may end up in different parts."""
     if "<" not in text or "private" not in text.lower():

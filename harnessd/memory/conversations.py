@@ -18,7 +18,7 @@ from harness_protocol.conversations import ROLES, ImportConversation, ReportEven
 from harness_protocol.errors import HarnessError
 from harness_protocol.repositories import branch_of
 from harness_protocol.threads import AppendMessage
-from harnessd.memory import threads
+from harnessd.memory import threads, titles
 from harnessd.memory.threads import MessageDraft
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
@@ -142,6 +142,7 @@ def record(db: Transaction, captured: CapturedEvent) -> Conversation | None:
         for each in said:
             db.execute("INSERT INTO captures VALUES (?, ?, ?)", *_marks_of(each), spoke_at)
         db.execute("INSERT OR REPLACE INTO last_captures VALUES (?, ?)", report.host, db.now)
+    _take_title(db, report, captured.project_key)
     key = _ensure(db, captured.project_key, thread_of(report), captured.branch, spoke_at)
     if report.event == "start":
         db.execute("UPDATE conversations SET owed = ? WHERE project = ? AND thread = ?", report.source, *key)
@@ -161,9 +162,32 @@ def take_rows(db: Transaction, call: ImportConversation, project_key: str, rows:
     if new:
         _append(db, new, call.branch)
         _ensure(db, project_key, thread_of(call), call.branch, new[-1].draft.at or db.now)
+    _take_title(db, call, project_key)
     if call.origin and call.stamp:
         db.execute("INSERT OR REPLACE INTO import_stamps VALUES (?, ?)", call.origin, call.stamp)
     return len(new)
+
+
+def _take_title(db: Transaction, call: ReportEvent | ImportConversation, project_key: str) -> None:
+    """Keep the host's title, unless it may tell of what was private, or was said while capture was off.
+
+    Hosts repeat a title. Each is taken once, so that one which was erased or forgotten does not come back.
+    """
+    name = thread_of(call)
+    if call.has_private_part:
+        _is_first(db, "private", name)
+    if not call.title or db.value("SELECT 1 FROM marks WHERE mark = ?", _mark("private", name)):
+        return
+    thread = threads.find(db, project_records.find_id(db, project_key), name)
+    title = titles.shorten(capture.cleaned(call.title))
+    if not thread or not title or not _is_first(db, "title", name, title):
+        return
+    # The conversation may have begun some time before its first message that was kept.
+    sql = "SELECT strftime('%Y-%m-%dT%H:%M:%fZ', min(at), '-1 day'), max(at) FROM messages WHERE thread = ?"
+    [(earliest, latest)] = db.rows(sql, thread)
+    gaps = _gaps(db, project_key, call.cwd)
+    if latest and not any(since <= latest and earliest <= until for since, until in gaps):
+        db.execute("INSERT OR REPLACE INTO thread_titles VALUES (?, ?)", thread, title)
 
 
 def project_of(db: Reader, call: ImportConversation) -> str | None:

@@ -71,7 +71,8 @@ class ReportEvent(Call[Guidance], kw_only=True):
     is unproved.
 
     Before `text` come the `missed` rows of the transcript, which count once as in an import, and then `said`. An
-    `other` event has only those.
+    `other` event has only those. `title` is the one that the host has given the conversation. It is not kept once
+    any event `has_private_part`, which says that private text was taken out of a prompt.
     """
 
     method = "conversation.report"
@@ -90,6 +91,8 @@ class ReportEvent(Call[Guidance], kw_only=True):
     branch: str | None = None
     said: Annotated[list[Remark], Meta(max_length=10_000)] = []
     missed: Annotated[list[Row], Meta(max_length=1000)] = []
+    title: str = ""
+    has_private_part: bool = False
 
 
 class Taken(Struct, kw_only=True):
@@ -120,6 +123,8 @@ class ImportConversation(Write[Taken], kw_only=True):
     origin: Name | None = None
     stamp: Name | None = None
     repository: Cwd | None = None
+    title: str = ""
+    has_private_part: bool = False
 
 
 class Stamps(Struct, kw_only=True):
