@@ -36,6 +36,7 @@ class Trait(IntFlag):
     ENDS_WITH_A_QUESTION = 2
     TELLS_A_TIME = 4
     IS_TYPED = 8  # the user's own words
+    IS_THE_USERS = 128  # a memory, or a message in the user's role that names no speaker
     IS_FEEDBACK = 16  # on a run's work
     IS_A_TOOL_LINE = 32
     IS_MACHINE_MADE = 64  # a tool's line, a run's record or a chunk, which states nothing

@@ -63,7 +63,7 @@ class Knowledge:
             shard for shard in search.shards_of(db, place.project, scope) if shard.kind != "chunk"
         ]
         self._states: dict[str, RuleState] = {}
-        self.replacements = ReplacementFinder(self._changes_since, self._may_replace)
+        self.replacements = ReplacementFinder(self)
 
     @cached_property
     def _search(self) -> "StatementSearch":
@@ -141,12 +141,14 @@ class Knowledge:
     def _unused_ids(self) -> set[str]:
         return {memories.id_of(self._db, number) for number in self._unused}
 
-    def _changes_since(self, at: str, keys: Keys) -> list[Hit]:
-        return [
-            hit
-            for hit in self._search.changes_since(at, keys)
-            if self._is_visible(hit) and (hit.kind != "memory" or hit.id not in self._unused_ids)
-        ]
+    def changes_since(self, at: str, keys: Keys) -> list[Hit]:
+        return list(filter(self._counts, self._search.changes_since(at, keys)))
 
-    def _may_replace(self, later: Hit, earlier: Hit) -> bool:
+    def mentions_since(self, at: str, keys: Keys) -> list[Hit]:
+        return list(filter(self._counts, self._search.mentions_since(at, keys)))
+
+    def _counts(self, hit: Hit) -> bool:
+        return self._is_visible(hit) and (hit.kind != "memory" or hit.id not in self._unused_ids)
+
+    def may_replace(self, later: Hit, earlier: Hit) -> bool:
         return earlier.kind != "memory" or not settlements.is_settled(self._db, earlier, later)

@@ -53,8 +53,13 @@ def choose(hit: Hit, statements: Sequence[Statement], prompt: Prompt) -> list[St
 
 
 def adds_something(statements: Sequence[Statement], prompt: Prompt) -> bool:
-    """Whether they tell something, and do not merely ask, nod or repeat the prompt."""
-    told = frozenset(key for statement in statements if not statement.is_question for key in statement.keys)
+    """Whether they tell something, and do not merely ask, order, nod or repeat the prompt."""
+    told = frozenset(
+        key
+        for statement in statements
+        if not statement.is_question and (prompt.looks_back or not kinds.is_a_task(statement))
+        for key in statement.keys
+    )
     if any(map(kinds.decides, statements)) or prompt.is_question:
         return bool(told - prompt.keys)
     return bool(telling(told - prompt.keys))

@@ -24,7 +24,10 @@ _STATE_HOLDS_S = 12 * 3600
 _MAX_RULES = 20
 _MAX_RULES_CHARS = 2400
 _MAX_BEARING_RULES = 4
+_HITS_WITH_A_LATEST_WORD = 3
 _MAX_RECORDS = 2
+_TOOL_LINE_COVERAGE = 0.35
+_NEAR_A_LESSON = 0.3
 _RECORD_COVERAGE = 0.5
 # So many hits are checked against later statements. Further ones are left out.
 _MAX_CHECKED_HITS = 200
@@ -70,10 +73,13 @@ class _Recall:
         # The later messages and memories that already have the statement that they replace beside them.
         self._explained: set[str] = set()
         self._rule_messages: set[str] = set()
+        self._similar: set[tuple[str | None, int | None]] = set()
         self._records = 0
+        self._latest_words_left = _HITS_WITH_A_LATEST_WORD
 
     def run(self, hits: Sequence[Hit]) -> Recalled:
-        self._choose_rules(hits)
+        self._similar = {(hit.thread, hit.seq) for hit in hits if (hit.similarity or 0) >= _NEAR_A_LESSON}
+        self._choose_rules()
         relevant, self._result.omitted = pieces.keep_relevant(hits, self._occasion.query)
         for hit in sorted(relevant, key=self._precedence):
             reason = self._consider(hit)
@@ -90,7 +96,7 @@ class _Recall:
             return 1
         return 2
 
-    def _choose_rules(self, hits: Sequence[Hit]) -> None:
+    def _choose_rules(self) -> None:
         rules = self._knowledge.lessons.rules
         bearing = sorted((rule for rule in rules if self._bearing(rule)), key=self._bearing, reverse=True)
         bearing = [rule for rule in bearing[: 3 * _MAX_BEARING_RULES] if self._holds(rule)][
@@ -115,7 +121,13 @@ class _Recall:
                 )
 
     def _bearing(self, rule: Rule) -> int:
-        return len(rule.topic & self._prompt.work)
+        """Count the signs that a rule bears on the prompt: shared words, and likeness to what led to the rule."""
+        if self._prompt.is_routine and self._prompt.is_question:
+            return 0
+        signs = len(rule.topic & self._prompt.work)
+        if not self._prompt.is_routine:
+            signs += any(found in self._similar for found in rule.occasions)
+        return signs
 
     def _holds(self, rule: Rule) -> bool:
         if self._is_replaced_by_the_prompt(rule.statement):
@@ -186,7 +198,8 @@ class _Recall:
         if not self._occasion.is_unasked:
             return kept
         if hit.role == "tool":
-            return list(statements) if self._prompt.asks_for_tool_lines else "it is a tool's line"
+            is_asked_for = self._prompt.asks_for_tool_lines and hit.coverage >= _TOOL_LINE_COVERAGE
+            return list(statements) if is_asked_for else "it is a tool's line"
         kept = passages.choose(hit, kept, self._prompt)
         if not passages.adds_something(kept, self._prompt):
             return "it adds nothing to the prompt"
@@ -212,6 +225,7 @@ class _Recall:
         piece = self._piece(hit, statements, is_whole=is_whole)
         chain = self._knowledge.replacements.chain(hit, statements)
         if not chain:
+            self._offer_latest_word(hit, statements)
             self._pieces[hit.id] = piece
             return None
         for link in reversed(chain):
@@ -228,6 +242,15 @@ class _Recall:
         self._pieces[hit.id] = piece if is_reinstated else _marked_as_replaced(piece, successor)
         return None
 
+    def _offer_latest_word(self, hit: Hit, statements: Sequence[Statement]) -> None:
+        """Put the user's later news of the same tool first, and leave it to the agent what that means."""
+        if hit.speaker or hit.role == "tool" or not self._latest_words_left:
+            return
+        self._latest_words_left -= 1
+        latest = self._knowledge.replacements.latest_word(hit, statements)
+        if latest:
+            self._offer_replacement(latest, is_latest=True)
+
     def _offer_replacement(self, link: Replacement, *, is_latest: bool) -> None:
         hit = link.hit
         if self._occasion.is_in_sight(hit):
@@ -235,7 +258,7 @@ class _Recall:
         statements = replacements.with_its_sequel(hit, link.statement)
         is_whole = hit.kind == "memory" or not self._occasion.is_unasked or passages.is_short(hit)
         piece = replace(
-            self._piece(hit, statements, is_whole=is_whole), reason="it replaces an earlier statement"
+            self._piece(hit, statements, is_whole=is_whole), reason="it is later word on an earlier statement"
         )
         if not is_latest:
             piece = _marked_as_replaced(piece, "a later statement")

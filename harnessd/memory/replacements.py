@@ -1,7 +1,7 @@
 """Finds what has replaced a message or a memory, so that a statement never arrives without its correction."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from harness_protocol.recall import Hit
 from harnessd.memory.statements import kinds, replacing, sentences
@@ -9,6 +9,7 @@ from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import Keys, Statement, read, telling
 
 _MAX_CHAIN = 4
+_MAX_MENTIONS = 4
 _MAX_SEARCHED_KEYS = 24
 
 
@@ -20,14 +21,45 @@ class Replacement(NamedTuple):
     replaced: list[Statement]
 
 
-class ReplacementFinder:
-    """Compares statements with the later ones that `changes_since` finds. `may_replace` can rule a pair out."""
+class History(Protocol):
+    """What was said and saved in a project. `statement_search` explains the two searches."""
 
-    def __init__(
-        self, changes_since: Callable[[str, Keys], list[Hit]], may_replace: Callable[[Hit, Hit], bool]
-    ) -> None:
-        self._changes_since = changes_since
-        self._may_replace = may_replace
+    def changes_since(self, at: str, keys: Keys) -> list[Hit]: ...
+
+    def mentions_since(self, at: str, keys: Keys) -> list[Hit]: ...
+
+    def may_replace(self, later: Hit, earlier: Hit) -> bool:
+        """False if the user has settled that the earlier holds."""
+
+
+class ReplacementFinder:
+    """Compares statements with the later ones of a history."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def latest_word(self, hit: Hit, statements: Sequence[Statement]) -> Replacement | None:
+        """Find the user's latest news of what these statements chose. It may replace them, in words unknown to us."""
+        choices = frozenset(key for statement in statements for key in statement.choices)
+        if not choices or not hit.at:
+            return None
+        mentions = [
+            later for later in self._history.mentions_since(hit.at, choices) if self._follows(later, hit)
+        ]
+        # A word that keeps coming up is the project's subject, and no choice.
+        if len(mentions) > _MAX_MENTIONS:
+            return None
+        for later in sorted(mentions, key=lambda later: later.at or "", reverse=True):
+            for statement in _own_statements(later):
+                concerned = [old for old in statements if replacing.may_bear_on(statement, old)]
+                if concerned and not kinds.is_a_task(statement) and not kinds.tells_passing_state(statement):
+                    return Replacement(later, statement, concerned)
+        return None
+
+    def _follows(self, later: Hit, earlier: Hit) -> bool:
+        if not _is_later(later, earlier) or not _has_the_standing(later, earlier):
+            return False
+        return self._history.may_replace(later, earlier)
 
     def find(self, hit: Hit, statements: Sequence[Statement]) -> list[Replacement]:
         """List all that replaces any of a hit's statements: first what the user or a memory says, the latest first."""
@@ -35,8 +67,8 @@ class ReplacementFinder:
         if not keys or not hit.at:
             return []
         found: list[Replacement] = []
-        for later in self._changes_since(hit.at, frozenset(sorted(keys)[:_MAX_SEARCHED_KEYS])):
-            if _is_later(later, hit) and _has_the_standing(later, hit) and self._may_replace(later, hit):
+        for later in self._history.changes_since(hit.at, frozenset(sorted(keys)[:_MAX_SEARCHED_KEYS])):
+            if self._follows(later, hit):
                 found += _compare(later, hit, statements)
         return sorted(found, key=lambda one: (one.hit.role != "assistant", one.hit.at), reverse=True)
 
@@ -76,11 +108,16 @@ def _has_the_standing(later: Hit, earlier: Hit) -> bool:
     return later.scope != "personal" or earlier.scope == "personal"
 
 
+def _own_statements(hit: Hit) -> Sequence[Statement]:
+    if hit.said_as == "typed":
+        return read(sentences.without_quotations(hit.text))
+    return read(hit.text)
+
+
 def _compare(later: Hit, earlier: Hit, statements: Sequence[Statement]) -> Iterator[Replacement]:
     """Yield the first sentence of `later` that replaces any of the statements, if there is one."""
-    text = sentences.own_words(later.text) if later.said_as == "typed" else later.text
     overrules_a_person = later.role == "assistant" and earlier.role != "assistant"
-    for statement in read(text):
+    for statement in _own_statements(later):
         if overrules_a_person and not _reports_a_change(statement):
             continue
         replaced = [

@@ -40,8 +40,14 @@ class StatementSearch:
 
     def changes_since(self, at: str, keys: Keys) -> list[Hit]:
         """List messages and memories from a time on that may replace a statement with these words."""
+        return self._since(at, statement_terms.of_changes(keys))
+
+    def mentions_since(self, at: str, keys: Keys) -> list[Hit]:
+        """List the user's statements and the memories from a time on that have any of these words."""
+        return self._since(at, statement_terms.of_mentions(keys))
+
+    def _since(self, at: str, weights: dict[str, float]) -> list[Hit]:
         since = int(datetime.fromisoformat(at).timestamp())
-        weights = statement_terms.weights_of(keys)
         hits = []
         for view in self._views:
             with self._indexes.catching_damage(view.shard):
@@ -104,7 +110,7 @@ class StatementSearch:
 
 
 def _rank(score: float, entry: ItemFacts) -> float:
-    if entry.traits & Trait.IS_TYPED.value:
+    if entry.traits & Trait.IS_THE_USERS.value:
         return 2 * score
     return score
 

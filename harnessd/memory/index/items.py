@@ -70,7 +70,8 @@ def of_record(db: Reader, shard: ShardId, record: IndexRecord) -> list[IndexItem
         sql = f"""SELECT text, at, coalesce(topic, ''), json_extract(anchor, '$.path'),
             (SELECT group_concat(value, ' ') FROM json_each(paths)) FROM {memories.LATEST} WHERE number = ?"""
         [(text, at, topic, path, globs)] = db.rows(sql, record.grp)
-        return list(_parts(record, text, at, topic, " ".join(filter(None, [topic, path, globs]))))
+        lead = " ".join(filter(None, [topic, path, globs]))
+        return list(_parts(record, text, at, topic, lead, Trait.IS_THE_USERS.value))
     sql = f"""SELECT *, (SELECT substr(text, -{_LEAD_CHARS}) FROM messages WHERE thread = ?1 AND seq = ?2 - 1) AS lead,
             (SELECT name FROM threads WHERE id = ?1) AS thread_name
         FROM {threads.WITH_KINDS} WHERE thread = ?1 AND seq = ?2"""
@@ -87,15 +88,18 @@ def _author_traits(message: Row) -> int:
         return (Trait.IS_A_TOOL_LINE | Trait.IS_MACHINE_MADE).value
     if message["role"] == "system":
         return Trait.IS_MACHINE_MADE.value
-    if message["said_as"] != "typed":
+    if message["role"] != "user" or message["speaker"]:
         return 0
+    traits = Trait.IS_THE_USERS
+    if message["said_as"] == "typed":
+        traits |= Trait.IS_TYPED
     if message["thread_name"].startswith(threads.RUN_PREFIX):
-        return (Trait.IS_TYPED | Trait.IS_FEEDBACK).value
-    return Trait.IS_TYPED.value
+        traits |= Trait.IS_FEEDBACK
+    return traits.value
 
 
 def _parts(
-    record: IndexRecord, text: str, at: str, title: str, lead: str, traits: int = 0
+    record: IndexRecord, text: str, at: str, title: str, lead: str, traits: int
 ) -> Iterator[IndexItem]:
     unit = unit_of(text)
     time = int(datetime.fromisoformat(at).timestamp())

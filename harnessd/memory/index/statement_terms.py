@@ -3,18 +3,18 @@
 from functools import lru_cache
 
 from harnessd.memory.cues import Trait
-from harnessd.memory.statements import learning, replacing
-from harnessd.memory.statements.reading import Keys, read
+from harnessd.memory.statements import kinds, learning, replacing
+from harnessd.memory.statements.reading import Keys, read, telling
 
 FIELD = "statements"
 STANDING, CORRECTION = "!standing", "!correction"
-_GIVEN_UP = "-"
+_GIVEN_UP, _MENTIONED = "-", "@"
 # A sentence that gives a word up is far likelier to replace a statement than one that only has it.
-_GIVEN_UP_WEIGHT = 3.0
+_GIVEN_UP_WEIGHT = 6.0
 
 
 def of_item(text: str, traits: int) -> frozenset[str]:
-    """Return the words of an item's sentences that may replace others, and a mark if it may make a rule."""
+    """Return the words of an item's sentences that may replace others or are the user's, and any rule's mark."""
     if traits & Trait.IS_MACHINE_MADE.value:
         return frozenset()
     return _of_text(text, traits)
@@ -27,12 +27,23 @@ def _of_text(text: str, traits: int) -> frozenset[str]:
     for statement in read(text):
         keys = replacing.keys_to_be_found_by(statement)
         terms.update(keys, (_GIVEN_UP + key for key in keys & statement.dropped_keys))
+        if (
+            traits & Trait.IS_THE_USERS.value
+            and replacing.is_firm(statement)
+            and not kinds.is_a_task(statement)
+        ):
+            terms.update(_MENTIONED + key for key in telling(statement.keys))
     if traits & Trait.IS_TYPED.value:
         for remark in learning.remarks_in(text, is_feedback=bool(traits & Trait.IS_FEEDBACK.value)):
             terms.add(STANDING if remark.strength == learning.Strength.STANDING else CORRECTION)
     return frozenset(terms)
 
 
-def weights_of(keys: Keys) -> dict[str, float]:
+def of_mentions(keys: Keys) -> dict[str, float]:
+    """Weigh the terms that find what the user has said with these words."""
+    return {_MENTIONED + key: 1.0 for key in keys}
+
+
+def of_changes(keys: Keys) -> dict[str, float]:
     """Weigh the terms that find what may replace a statement with these words."""
     return dict.fromkeys(keys, 1.0) | {_GIVEN_UP + key: _GIVEN_UP_WEIGHT for key in keys}

@@ -35,13 +35,13 @@ SORTS_OF_THING = """
 # Any day's work has these, whatever the project is about.
 EVERYDAY_WORDS = """
     add again ahead amend answer app apply back bad best better big bit branch break broke broken bug build call case
-    change check ci clean cleanup clear close code come command comment commit compile continue cool copy correct
+    change check ci clean cleanup clear close code come command comment commit compile continue cool copy count correct
     create current debug diff different directory doc done double duplicate easy edit empty end error everything
     example explain extra fail failure failing feature file find fine finish first fix flaky folder format found full
     function give go great green handle happen help idea implement import improve issue job later latest leave left
     lgtm line lint linter list little local locally log long look made main make master mean merge message method mind
     minute miss missing name nice nit note nothing number open output part pass passing perfect place point pr print
-    problem proceed progress project pull push put question quick read ready real rebase redo refactor repo rerun rest
-    result retry review right run save say second see seem set short show simple simplify small sound squash start
-    stash status step stuff suite summarize summary take task tell test text thing think tidy time todo try turn two
-    typo undo unit unused update value variable verify version wait warning work write"""
+    problem proceed progress project pull push put question quick read readme ready real rebase redo refactor repo
+    rerun rest result retry review right run save say second see seem set short show simple simplify small sound
+    squash start stash status step stuff suite summarize summary take task tell test text thing think tidy time todo
+    try turn two typo undo unit unused update value variable verify version wait warning work write"""

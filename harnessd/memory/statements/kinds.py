@@ -47,6 +47,13 @@ _FORBIDS = frozenset(
 _ORDERS = frozenset(
     "replace switch move migrate change bump raise lower rename swap drop remove delete rip get upgrade".split()
 )
+_LEADS_A_TASK = frozenset("ok okay now please pls can could you also and then so just , go hey".split())
+_TASK_VERBS = frozenset(
+    """add address analyze analyse apply build bump check clean commit continue create debug delete do explain find
+    finish fix generate get give help implement improve install investigate list look make merge open profile pull push
+    read rebase redo refactor remove rerun restart review rewrite run see show start summarize take tell test try update
+    upgrade verify write""".split()
+)
 _ENGLISH_ALWAYS = ("always", "never")
 _NO_IMPERATIVE = re.compile(
     r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
@@ -59,10 +66,11 @@ _PASSING_STATE = re.compile(
       | (?:is|are|was|been|it's|i've|and|just|not|already)\ (?:now\ )?(?:merged|deployed)
       | (?:tests?|specs?|checks?|suite|build|ci|pipeline|lint|linter|everything|all)\b[^.,;]{0,25}
         \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
+      | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
       | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
       | (?:tree|directory)\ is\ clean | nothing\ to\ commit
       | (?:is|are)\ (?:now\ |still\ )?(?:running|up|down)(?=\W*$|\ on\ |\ at\ )
-      | pr\b[^.,;]{0,12}\b(?:open|opened|merged) | opened\ (?:a\ |the\ )?pr
+      | pr\b[^.,;]{0,12}\b(?:open|opened|merged|waiting|approved) | opened\ (?:a\ |the\ )?pr
       | subido|pusheado|pruebas\ pasan|tests\ pasan|gepusht|committet|sind\ grün|poussé|tests\ passent
       | запушил|запушено|закоммитил|закоммичено|тесты\ (?:проходят|прошли|зел[её]ные))\b
       | 已推送|已提交|测试.{0,4}通过
@@ -154,6 +162,12 @@ def forbids(statement: Statement) -> bool:
         (token.text in _FORBIDS and _opens_a_clause(statement, position)) or Cue.NOT_PREVIOUS in token.cues
         for position, token in enumerate(statement.tokens)
     )
+
+
+def is_a_task(statement: Statement) -> bool:
+    """Whether it only orders some work, as "fix the login page" does."""
+    words = [token.text for token in statement.tokens[:4] if token.text not in _LEADS_A_TASK]
+    return bool(words) and words[0] in _TASK_VERBS and not statement.numbers and not decides(statement)
 
 
 def orders_a_change(statement: Statement) -> bool:

@@ -15,6 +15,7 @@ from harnessd.memory.statements.reading import Keys, Statement, read, telling
 _MAX_RULE_CHARS = 400
 # A longer message is a specification, whose "never" is about its task, or has something pasted into it.
 _MAX_CASUAL_CHARS = 600
+_FULL_WORDS = 4
 _MAX_LISTED_RULES = 12
 _MAX_GROUPS_COMPARED = 20
 # Everyday words that still tell when a rule applies: one on commits bears on "commit this".
@@ -66,10 +67,18 @@ class Rule:
     def statement(self) -> Statement:
         """The sentence that says it most fully and, of equals, the latest."""
 
-        def fullness(statement: Statement) -> tuple[bool, bool, bool]:
-            return bool(statement.adopted), kinds.instructs(statement), bool(statement.dropped)
+        def fullness(statement: Statement) -> tuple[bool, bool, int]:
+            return kinds.instructs(statement), bool(statement.adopted), min(_FULL_WORDS, len(statement.keys))
 
         return max((found.remark.statement for found in reversed(self.evidence)), key=fullness)
+
+    @cached_property
+    def occasions(self) -> list[tuple[str, int]]:
+        """The thread and seq of its evidence, and of the message before each correction."""
+        corrections = [found for found in self.evidence if found.remark.strength == Strength.CORRECTION]
+        return [(found.thread, found.seq) for found in self.evidence] + [
+            (found.thread, found.seq - 1) for found in corrections
+        ]
 
     @cached_property
     def topic(self) -> Keys:
@@ -178,6 +187,8 @@ def _say_the_same(one: Statement, other: Statement) -> bool:
 def _has_the_point_of(one: Statement, other: Statement) -> bool:
     """Whether one sentence names most of what the other prescribes or forbids."""
     points = [telling(other.adopted), *(telling(phrase.keys) for phrase in other.dropped)]
+    if other.dropped_keys == one.dropped_keys and other.held & one.held:
+        points.append(other.dropped_keys)
     if not any(points):
         points = [tool_families.members_among(other.keys) or telling(other.names) or telling(other.keys)]
     return any(point and 2 * len(point & one.keys) >= len(point) for point in points)

@@ -19,7 +19,7 @@ _NAMES_WHAT_TOOLS_HOLD = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _LOOKS_BACK = re.compile(
-    r"\b(?:did|was|were|used|ran|earlier|before|last|yesterday|again|previous(?:ly)?|same|remind|ago)\b|[^\x00-\x7f]",
+    r"\b(?:did|was|were|used|ran|earlier|before|last|yesterday|again|previous(?:ly)?|same|remind|ago)\b",
     re.IGNORECASE,
 )
 _BRINGS_IN = frozenset("add get grab remove drop update pin need anade agrega ajoute добавь поставь".split())
@@ -34,6 +34,7 @@ class Prompt:
     work: Keys  # its words, and those of the work that it implies
     is_routine: bool  # it could be asked in any project on any day, as "run the tests" could
     is_question: bool
+    looks_back: bool  # it is a question about the past
     asks_for_tool_lines: bool  # it asks for an earlier command, its output, or the files that were edited
 
 
@@ -44,13 +45,18 @@ def read_prompt(text: str) -> Prompt:
     work = keys
     if any(map(_names_a_dependency, statements)):
         work |= tool_families.DEPENDENCY_WORK
+    is_routine = not telling(keys)
+    is_question = bool(_ASKS.match(text)) or any(statement.is_question for statement in statements)
+    looks_back = bool(_LOOKS_BACK.search(text))
+    names_a_tool_line = _NAMES_WHAT_TOOLS_HOLD.search(text) and (looks_back or not text.isascii())
     return Prompt(
         statements,
         keys,
         work,
-        is_routine=not telling(keys),
-        is_question=bool(_ASKS.match(text)) or any(statement.is_question for statement in statements),
-        asks_for_tool_lines=bool(_NAMES_WHAT_TOOLS_HOLD.search(text) and _LOOKS_BACK.search(text)),
+        is_routine=is_routine,
+        is_question=is_question,
+        looks_back=is_question and looks_back,
+        asks_for_tool_lines=bool(names_a_tool_line) or (is_question and looks_back and not is_routine),
     )
 
 

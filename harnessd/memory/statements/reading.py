@@ -1,8 +1,10 @@
 """Reads sentences: what each gives up, takes up and names."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from harnessd.memory.statements import sentences, tokens
@@ -16,6 +18,8 @@ _MAX_PHRASE_WORDS = 4
 _MAX_READ_CHARS = 20_000
 _PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es его это".split())
 _QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
+_BEFORE_A_CHOICE = frozenset("in on with via through to from over by is are en con mit avec в через".split())
+_IS_A_VERB = re.compile(r"kept|\w+ed").fullmatch
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
 # A phrase goes on past these: "no longer use Redis", "stop using Redis".
 _PASSED_OVER = frozenset({Cue.USES, Cue.NOW, Cue.ALWAYS, Cue.FROM})
@@ -63,6 +67,25 @@ class Statement:
     @cached_property
     def numbers(self) -> Keys:
         return frozenset(key for key in self.keys if key[0].isdigit())
+
+    @cached_property
+    def choices(self) -> Keys:
+        """The words that most likely name what it has chosen: Varnish in "we cache pages in Varnish"."""
+        last_object: list[Token] = []
+        is_open = False
+        for token in self.tokens:
+            if token.text in _BEFORE_A_CHOICE:
+                is_open = True
+                last_object = []
+            elif token.keys and is_open:
+                last_object.append(token)
+            elif Cue.BREAK in token.cues and last_object:
+                break
+            elif last_object:
+                is_open = False
+        return telling((self.adopted | self.names | _keys(last_object[:2])) & self.held) - {
+            number for number in self.numbers if len(number) < 4
+        }
 
     @cached_property
     def is_question(self) -> bool:
@@ -139,7 +162,7 @@ class _SentenceReader:
         is_about_use = any(Cue.USES in token.cues for token in self._tokens[position:end])
         if not keys and (Cue.NOT not in cues or is_about_use):
             keys = self._before(position)
-        is_certain = Cue.DROPS in cues or Cue.NOW in self._cues
+        is_certain = Cue.DROPS in cues or Cue.NOW in self._cues or keys == self._subject(position)
         # In "drop Redis for Memcached", what follows "for" is the successor.
         has_scope = is_about_use or Cue.NOT in cues or self._tokens[position].text == "stop using"
         if has_scope and end < len(self._tokens) and Cue.FOR in self._tokens[end].cues:
@@ -218,10 +241,11 @@ class _SentenceReader:
         return _phrase_keys(words)
 
     def _subject(self, before: int) -> Keys:
-        """Return what "it" most likely means: the first telling word so far, or else the last sentence's."""
-        for token in self._tokens[:before]:
-            if telling(frozenset(token.keys)):
-                return frozenset(token.keys)
+        """Return what "it" most likely means: the first telling words so far, or else the last sentence's."""
+        for position, token in enumerate(self._tokens[:before]):
+            if telling(frozenset(token.keys)) and not token.text.endswith("ly"):
+                words = takewhile(lambda word: word.keys, self._tokens[position : min(before, position + 2)])
+                return telling(_keys(word for word in words if word is token or not _IS_A_VERB(word.text)))
         return self._earlier_subject
 
 

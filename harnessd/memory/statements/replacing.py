@@ -4,7 +4,7 @@ There are four ways: it gives up what the earlier one holds; it takes up what th
 of the same subject; or it says the same with another value. A question, a doubt and a one-off replace nothing.
 """
 
-from itertools import pairwise
+from itertools import takewhile
 
 from harnessd.memory.statements import tool_families
 from harnessd.memory.statements.cue_phrases import Cue
@@ -12,7 +12,6 @@ from harnessd.memory.statements.reading import DroppedPhrase, Keys, Statement, r
 from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS
 
 _ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
-_BEFORE_A_TOOL = frozenset("in on with via through to is are by en con mit avec в через".split())
 
 
 def replaces(later: str, earlier: str) -> bool:
@@ -57,6 +56,13 @@ def statement_replaces(later: Statement, earlier: Statement) -> bool:
     return _changes_the_subject(later, earlier) or _has_another_value(later, earlier)
 
 
+def may_bear_on(later: Statement, earlier: Statement) -> bool:
+    """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
+    if not is_firm(later) or Cue.KEEPS in later.cues or later.adopted & earlier.choices:
+        return False
+    return bool(later.keys & earlier.choices) and bool(telling(later.keys - earlier.keys) or later.dropped)
+
+
 def is_firm(statement: Statement) -> bool:
     """Whether it is meant, and meant to last."""
     return not statement.is_question and not statement.cues & {Cue.UNSURE, Cue.ONE_OFF}
@@ -84,7 +90,8 @@ def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
     rest = phrase.keys - held - SORT_KEYS
     if not rest:
         return True
-    return phrase.is_certain and not rest & EVERYDAY_KEYS and len(rest) <= len(shared)
+    is_about_a_detail = rest & EVERYDAY_KEYS or any(key[0].isdigit() for key in rest)
+    return phrase.is_certain and not is_about_a_detail and len(rest) <= len(shared)
 
 
 def _changes_the_subject(later: Statement, earlier: Statement) -> bool:
@@ -97,16 +104,31 @@ def _changes_the_subject(later: Statement, earlier: Statement) -> bool:
     shared = telling((later.held | later.subject) - later.adopted) & earlier.held
     if tool_families.rivals_of(news) & earlier.held:
         return bool(shared) or not telling(later.held - later.adopted)
-    if not later.adopted:
-        return len(shared) >= 2 and 2 * len(shared) >= len(telling(later.held) - news)
-    names_the_old = shared & later.subject & (earlier.names | earlier.adopted | _objects(earlier))
-    return bool(names_the_old) or (bool(shared) and 2 * len(shared) > len(telling(later.held) - news))
+    if shared & earlier.choices:
+        # "Varnish was flaky, so we use Fastly" gives Varnish up, and "move Varnish to a bigger host" does not.
+        return bool(shared & earlier.choices & later.subject) and _adopts_in_a_later_clause(later)
+    if len(shared) < 2 and (later.dropped or not later.adopted or len(telling(earlier.held)) > 3):
+        return False
+    return 2 * len(shared) > len(telling(later.held) - news)
 
 
-def _objects(statement: Statement) -> Keys:
-    """Return the words that follow "in", "with" and the like, where a sentence most often names its tool."""
-    pairs = pairwise(statement.tokens)
-    return frozenset(key for before, word in pairs if before.text in _BEFORE_A_TOOL for key in word.keys)
+def _adopts_in_a_later_clause(statement: Statement) -> bool:
+    first_clause = list(takewhile(lambda token: Cue.BREAK not in token.cues, statement.tokens))
+    if not statement.adopted or not statement.subject & statement.keys:
+        return bool(statement.adopted)
+    return not any(statement.adopted.intersection(token.keys) for token in first_clause)
+
+
+def _clause_with(statement: Statement, wanted: Keys) -> Keys:
+    """Return the words of the first clause that has one of these."""
+    keys: set[str] = set()
+    for token in statement.tokens:
+        if Cue.BREAK in token.cues:
+            if keys & wanted:
+                break
+            keys.clear()
+        keys.update(token.keys)
+    return frozenset(keys)
 
 
 def _has_another_value(later: Statement, earlier: Statement) -> bool:
@@ -120,8 +142,11 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
     later_subject = later.keys - later.numbers - new_tools
     earlier_subject = earlier.keys - earlier.numbers - old_tools
     shared = later_subject & earlier_subject
-    if later.cues & _ANNOUNCES_A_CHANGE or later.dropped_keys & old_numbers:
-        if later.dropped_keys & old_numbers and telling(shared):
+    if later.dropped_keys & old_numbers and telling(shared):
+        return True
+    if later.cues & _ANNOUNCES_A_CHANGE:
+        # The words around the new value are its subject. The others may give the reason.
+        if len(telling(shared)) >= 2 and _clause_with(later, new_numbers | new_tools) >= telling(shared):
             return True
         shorter = min(len(telling(later_subject)), len(telling(earlier_subject)))
         return bool(telling(shared)) and 2 * len(telling(shared)) > shorter

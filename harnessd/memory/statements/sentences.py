@@ -66,8 +66,13 @@ def without_code(text: str) -> str:
     return _FENCED.sub(_blank, text)
 
 
+def without_quotations(text: str) -> str:
+    """Blank out code, quotations and a program's output. Offsets stay as they are."""
+    return _QUOTED.sub(_blank, without_code(text))
+
+
 def own_words(text: str) -> str:
-    """Blank out code, quotations and output, and cut off what is introduced as a paste. Offsets stay as they are."""
+    """Blank out quotations, and also cut off whatever may be a paste. It errs towards cutting."""
     text = without_code(text)
     end = len(text)
     for found in _INTRODUCES_A_PASTE.finditer(text):
@@ -75,7 +80,7 @@ def own_words(text: str) -> str:
         if not _INTRODUCES_OWN_WORDS.search(lead_in):
             end = found.start()
             break
-    return _QUOTED.sub(_blank, text)[:end]
+    return without_quotations(text)[:end]
 
 
 def _blank(found: re.Match[str]) -> str:

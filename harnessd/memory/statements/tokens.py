@@ -85,10 +85,16 @@ def of_sentence(sentence: str) -> list[Token]:
     while position < len(words):
         word = words[position]
         length, phrase = _longest_phrase(words, position)
-        if _IS_UNSPACED(word.text):
+        if _is_short_for_is_gone(pieces, position):
+            tokens += [word, Token("is gone", frozenset({Cue.DROPS_PREVIOUS}))]
+            length = 2
+        elif _IS_UNSPACED(word.text):
             tokens += _of_unspaced(word.text)
         elif phrase:
             tokens.append(Token(phrase, _CUES[phrase]))
+        elif word.text == "any" and _ends_a_clause(words, position):
+            # TypeScript's type.
+            tokens.append(word._replace(keys=("any",), is_name=True))
         elif word.keys and not word.is_name and _is_name_here(pieces[position], position, has_other_script):
             tokens.append(word._replace(is_name=True))
         else:
@@ -100,6 +106,16 @@ def of_sentence(sentence: str) -> list[Token]:
 def keys_of(text: str) -> frozenset[str]:
     """Return the keys of all of a text's words, those of cues too."""
     return frozenset(key for word in text.split() for key in _word(word).keys)
+
+
+def _is_short_for_is_gone(pieces: list[str], position: int) -> bool:
+    """Whether these two words are as in "Redis's out"."""
+    has_is = pieces[position].endswith(("'s", "’s")) and _word(pieces[position]).keys
+    return bool(has_is) and pieces[position + 1 : position + 2] in (["out"], ["dead"], ["history"])
+
+
+def _ends_a_clause(words: list[Token], position: int) -> bool:
+    return position + 1 == len(words) or Cue.BREAK in words[position + 1].cues
 
 
 def _is_name_here(piece: str, position: int, has_other_script: bool) -> bool:
@@ -132,9 +148,9 @@ def _word(piece: str) -> Token:
     number = _NUMBER.fullmatch(text)
     if number:
         return Token(text, keys=(number[1],), is_name=True)
-    parts = [
-        part for part in re.split("[-./]", _fold(re.sub("['’]s$", "", piece))) if part not in _FUNCTION_WORDS
-    ]
+    if text.endswith("s") and piece[-2:-1] in ("'", "’"):
+        return _word(piece[:-2])._replace(text=text)
+    parts = [part for part in re.split("[-./]", text) if part not in _FUNCTION_WORDS]
     is_name = not text.replace("-", "").isalpha() or piece[1:] != piece[1:].lower()
     return Token(text, keys=tuple(map(_key, parts)), is_name=is_name)
 
