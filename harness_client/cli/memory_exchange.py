@@ -10,9 +10,15 @@ import msgspec
 
 from harness_client.cli import files
 from harness_client.cli.invocation import Invocation, pass_invocation
-from harness_client.cli.output import safe
+from harness_client.cli.output import pluralize, safe
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.memories import ExportMemories, Imported, ImportMemories, PortableMemory
+from harness_protocol.memories import (
+    ExportMemories,
+    Imported,
+    ImportFromHosts,
+    ImportMemories,
+    PortableMemory,
+)
 
 _MAX_FILE_CHARS = 256 * 1024 * 1024
 _BATCH_MEMORIES = 500
@@ -46,17 +52,28 @@ def export(invocation: Invocation, file: str | None, path: str | None, everywher
 
 
 @click.command("import")
-@click.argument("file", type=files.TEXT_FILE)
+@click.argument("file", type=files.TEXT_FILE, required=False)
+@click.option("--from-hosts", is_flag=True, help="Read CLAUDE.md, AGENTS.md and their like, and no FILE.")
 @click.option("--here", is_flag=True, help="Put the memories of unknown projects into this one.")
 @click.option(
     "--restore-forgotten", is_flag=True, help="Bring back those that were forgotten on this machine."
 )
 @pass_invocation
-def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten: bool) -> None:
+def import_(
+    invocation: Invocation, file: TextIO | None, from_hosts: bool, here: bool, restore_forgotten: bool
+) -> None:
     """Merge an export from another machine, matching projects by git remote.
 
     The latest revision of a memory wins, and its history keeps them all. Importing twice changes nothing.
+
+    With --from-hosts, it makes memories of your agents' own files, so that each gets what only the others load. Run
+    it again when they have changed.
     """
+    if from_hosts and not (file or here or restore_forgotten):
+        _import_from_hosts(invocation)
+        return
+    if from_hosts or file is None:
+        raise click.UsageError("Name a FILE, or pass --from-hosts alone.")
     counts: Counter[str] = Counter()
     unmatched: Counter[str] = Counter()
     conflicts: list[str] = []
@@ -83,6 +100,20 @@ def import_(invocation: Invocation, file: TextIO, here: bool, restore_forgotten:
     invocation.print(
         Imported(**counts, unmatched=dict(unmatched), conflicts=conflicts), lambda: safe("\n".join(lines))
     )
+
+
+def _import_from_hosts(invocation: Invocation) -> None:
+    done = invocation.call(ImportFromHosts(cwd=invocation.cwd, env=invocation.env))
+    lines = [f"{path}: {pluralize(count, 'note')}" for path, count in done.files.items()]
+    lines += [f"Left out {path}: {reason}." for path, reason in done.unread.items()]
+    if not lines:
+        lines.append("Found no notes in CLAUDE.md, AGENTS.md or their like.")
+    lines.append(
+        f"{done.added} added, {done.updated} updated, {done.ended} ended, {done.unchanged} unchanged."
+    )
+    if done.forgotten:
+        lines.append(f"{done.forgotten} forgotten here, and not brought back.")
+    invocation.print(done, lambda: safe("\n".join(lines)))
 
 
 def _read(file: TextIO) -> list[PortableMemory]:

@@ -13,7 +13,17 @@ from harness_protocol.calls import StreamEnd, Write
 from harness_protocol.errors import ErrorCode, HarnessError
 from harnessd.api import learning
 from harnessd.api.context import MCP, Context
-from harnessd.memory import anchors, conflicts, erasure, exchange, memories, named_code, path_globs, threads
+from harnessd.memory import (
+    anchors,
+    conflicts,
+    erasure,
+    exchange,
+    host_import,
+    memories,
+    named_code,
+    path_globs,
+    threads,
+)
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.embedders import EmbeddingModel
 from harnessd.memory.erasure import IndexEraser
@@ -22,6 +32,7 @@ from harnessd.projects import project_records
 from harnessd.projects.project_records import KnownFolders, Place
 from harnessd.store.transaction import Reader, Transaction
 from harnessd.upkeep.quotation_erasure import QuotationEraser
+from harnessd.workspace import host_files
 
 _MAX_LISTED_BYTES = 10 * 1024 * 1024
 # What a listed memory takes beside its text, at most.
@@ -218,6 +229,21 @@ async def import_(context: Context, call: wire.ImportMemories) -> wire.Imported:
     )
 
 
+async def import_from_hosts(context: Context, call: wire.ImportFromHosts) -> wire.ImportedFromHosts:
+    daemon = context.daemon
+    daemon.disk.require_room("an import")
+    project_key = context.place.project
+    git = daemon.git_runner.at(context.place.root, call.env)
+    found = await daemon.bulk.run(partial(host_files.find, context.location, call.env, git))
+    notes = await daemon.bulk.run(partial(host_import.collect_notes, found.files))
+
+    def follow_host_files(db: Transaction) -> wire.ImportedFromHosts:
+        return host_import.follow(db, project_key, notes, found.unread)
+
+    daemon.part(EmbeddingModel).start_loading()
+    return await context.write_once(call, wire.ImportedFromHosts, follow_host_files)
+
+
 async def _change(context: Context, call: Write[Any], write: Callable[[Transaction], int]) -> wire.Memory:
     """Make a write that returns a memory's number, and describe that memory."""
     root = context.place.root
@@ -307,4 +333,17 @@ def _no_personal_anchor() -> HarnessError:
     return HarnessError(ErrorCode.INVALID_PARAMS, message, "Save it for the project, or without --about.")
 
 
-HANDLERS = (add, promote, edit, protect, release, get, ls, history, forget, export, import_)
+HANDLERS = (
+    add,
+    promote,
+    edit,
+    protect,
+    release,
+    get,
+    ls,
+    history,
+    forget,
+    export,
+    import_,
+    import_from_hosts,
+)

@@ -107,7 +107,9 @@ class DocumentSender:
         try:
             place = await to_thread.run_sync(lambda: self.known_folders.place(locate(responder.root)))
             context = await self.context_builder.build(
-                building.ContextRequest(place, query, budget, scope=scope)
+                building.ContextRequest(
+                    place, query, budget, scope=scope, host=responder.resolved.program.host
+                )
             )
         except HarnessError:
             return ""

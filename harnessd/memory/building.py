@@ -14,6 +14,7 @@ from harness_protocol.recall import BuiltContext, Changes, ContextItem, Found, H
 from harness_protocol.repositories import branch_of
 from harnessd.memory import memories, packing, pieces, recalling, threads, tokens
 from harnessd.memory.caches import key_of
+from harnessd.memory.host_loading import LoadedFiles
 from harnessd.memory.knowledge import Knowledge, KnowledgeSource
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.paths_in_play import Work
@@ -53,10 +54,12 @@ class ContextRequest:
     on_ranked: Callable[[bool], object] = lambda is_cached: None
     changed: Sequence[str] = ()  # the files that a run has changed
     is_for_a_run: bool = False  # it gets all learned rules, and only the sentences that matter
+    host: str | None = None  # that of the agent in a run or a one-shot turn, which loads some files itself
 
     @cached_property
     def work(self) -> Work:
-        return Work(self.place, self.query, self.thread, self.changed)
+        loaded = LoadedFiles(self.host, self.place, is_run=True) if self.host else None
+        return Work(self.place, self.query, self.thread, self.changed, loaded)
 
 
 class ContextBuilder:

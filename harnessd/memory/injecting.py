@@ -13,6 +13,7 @@ from harness_protocol.recall import Hit
 from harnessd.memory import handoff, memories, packing, pieces, recalling, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
+from harnessd.memory.host_loading import LoadedFiles
 from harnessd.memory.knowledge import Knowledge, KnowledgeSource
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
 from harnessd.memory.paths_in_play import Work
@@ -50,7 +51,8 @@ class ContextInjector:
         A briefing that is owed comes with the next prompt, if the conversation's start found no daemon.
         """
         query = prompt[:_MAX_QUERY_CHARS]
-        work = Work(place, prompt, conversation.thread)
+        loaded = LoadedFiles(conversation.thread.partition(":")[0], place)
+        work = Work(place, prompt, conversation.thread, loaded=loaded)
         hits: list[Hit] = []
         if query:
             without_tool_lines = not read_prompt(query).asks_for_tool_lines

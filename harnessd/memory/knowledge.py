@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from harness_protocol.memories import Scope
 from harness_protocol.recall import Hit
-from harnessd.memory import memories, paths_in_play, search, settlements, threads
+from harnessd.memory import host_import, memories, paths_in_play, search, settlements, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.learned_rules import Lessons, RuleCache
@@ -84,6 +84,13 @@ class Knowledge:
         thread = threads.find(self._db, self._owners.project, hit.thread or "")
         return not self._db.value("SELECT 1 FROM messages WHERE thread = ? AND seq > ?", thread, hit.seq)
 
+    def is_loaded(self, said: Hit | str) -> bool:
+        """Whether the agent has a hit or a sentence from its own files."""
+        loaded = self._work.loaded if self._work else None
+        if loaded is None:
+            return False
+        return loaded.has_text(said) if isinstance(said, str) else loaded.has_hit(self._db, said)
+
     def state_of(self, rule: Rule) -> RuleState:
         if rule.id not in self._states:
             self._states[rule.id] = self._judge(rule)
@@ -113,10 +120,10 @@ class Knowledge:
         return RuleState("active")
 
     def _is_the_users(self, hit: Hit) -> bool:
-        """Only the user can unmake a rule: by what they type or choose, or by a memory that is not from MCP."""
+        """Only the user can unmake a rule: by what they type or choose, or by a memory of their own writing."""
         if hit.kind == "memory":
             sql = f"SELECT r.via FROM {memories.LATEST} WHERE m.id = ? AND m.project IN (?, ?)"
-            return bool(self._db.value(sql, hit.id, *self._owners) != "mcp")
+            return bool(self._db.value(sql, hit.id, *self._owners) not in ("mcp", host_import.VIA))
         return hit.said_as in ("typed", "choice")
 
     @cached_property

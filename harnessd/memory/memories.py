@@ -108,7 +108,7 @@ def save(db: Transaction, project_key: str, statement: NewMemory, require_person
     owner = project_records.ensure_id(db, owner_key)
     number = with_topic(db, owner, statement.topic)
     if statement.unless_known and not statement.topic:
-        number = _with_text(db, owner, statement.text, statement.paths)
+        number = with_text(db, owner, statement.text, statement.paths)
         if number:
             _confirm(db, number, statement)
             return number
@@ -169,7 +169,7 @@ def _as_stored(text: str) -> str:
     return redact(text).replace("\r\n", "\n").strip()
 
 
-def _with_text(db: Reader, owner: int, text: str, paths: list[str] | None) -> int:
+def with_text(db: Reader, owner: int, text: str, paths: list[str] | None) -> int:
     """Return the number of a memory in force that has this text and, if they are given, these paths. Or else 0."""
     sql = f"""SELECT number FROM {LATEST} WHERE project = ? AND text = ? AND paths = coalesce(?, paths)
         AND coalesce(expires_at > ?, 1)"""

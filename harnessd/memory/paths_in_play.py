@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from harnessd.memory import memories, path_globs, threads
+from harnessd.memory.host_loading import LoadedFiles
 from harnessd.projects import project_records
 from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader
@@ -49,6 +50,7 @@ class Work:
     text: str = ""  # the prompt or the task
     thread: str | None = None  # the conversation, whose edits count
     changed: Sequence[str] = ()  # the files that a run has changed
+    loaded: LoadedFiles | None = None  # what the agent has from its own files
     _found: list[frozenset[str]] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def paths(self, db: Reader) -> frozenset[str]:
@@ -65,6 +67,12 @@ def memories_elsewhere(db: Reader, owners: memories.Owners, work: Work) -> set[i
         for number, globs in memories.with_paths(db, owners).items()
         if not path_globs.applies(globs, work.paths(db))
     }
+
+
+def memories_not_to_send(db: Reader, owners: memories.Owners, work: Work) -> set[int]:
+    """Return the numbers of the memories that are for other paths, or that the agent has from its own files."""
+    loaded = work.loaded.memories_in_them(db, owners) if work.loaded else set()
+    return memories_elsewhere(db, owners, work) | loaded
 
 
 def files_of_edit(line: str) -> list[str]:

@@ -9,7 +9,7 @@ from harness_protocol.recall import ContextItem, Hit
 from harnessd.memory import memories, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.packing import ContextPiece
-from harnessd.memory.paths_in_play import Work, memories_elsewhere
+from harnessd.memory.paths_in_play import Work, memories_not_to_send
 from harnessd.memory.statements.learning import Rule
 from harnessd.store.transaction import Reader
 
@@ -25,7 +25,7 @@ def focus_at(offset: int) -> Callable[[], int]:
 def from_protected_memories(db: Reader, owners: memories.Owners, work: Work) -> Iterator[ContextPiece]:
     """Yield the protected memories that apply to some work, oldest first. Does blocking I/O, to see which are stale."""
     tree = WorkTree(work.place.root)
-    elsewhere = memories_elsewhere(db, owners, work)
+    elsewhere = memories_not_to_send(db, owners, work)
     for number in memories.protected(db, owners):
         if number in elsewhere:
             continue

@@ -15,7 +15,7 @@ from harnessd.projects.project_records import is_inside
 from harnessd.store.transaction import Transaction, Verbatim
 
 # Tables with a project's id, whose rows need no more than that id changed when projects are joined.
-_SIMPLE_TABLES = ("conversations", "builds", "injections", "forgotten_revisions")
+_SIMPLE_TABLES = ("conversations", "builds", "injections", "forgotten_revisions", "host_notes")
 
 
 def on_files_moved(db: Transaction, move: FilesMoved) -> None:

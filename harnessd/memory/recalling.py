@@ -88,6 +88,9 @@ class _Recall:
         self._result.pieces = list(self._pieces.values())
         return self._result
 
+    def _is_in_sight(self, hit: Hit) -> bool:
+        return self._occasion.is_in_sight(hit) or self._knowledge.is_loaded(hit)
+
     def _precedence(self, hit: Hit) -> int:
         """Someone chose to save a memory, and it is short, as the user's words are. Neither must lose its room."""
         if hit.kind == "memory":
@@ -109,6 +112,8 @@ class _Recall:
             offered += sorted(others, key=lambda rule: -min(3, len(rule.evidence)))[: 3 * _MAX_RULES]
         room = _MAX_RULES_CHARS
         for rule in offered:
+            if self._knowledge.is_loaded(rule.statement.text):
+                continue
             if (
                 len(self._result.rules) < _MAX_RULES
                 and len(rule.statement.text) <= room
@@ -145,7 +150,7 @@ class _Recall:
 
     def _consider(self, hit: Hit) -> str | None:
         """Offer a hit, with what has replaced it. Return why not, if it is left out."""
-        if hit.id in self._pieces or self._occasion.is_in_sight(hit):
+        if hit.id in self._pieces or self._is_in_sight(hit):
             return None
         if hit.kind == "chunk":
             self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
@@ -232,7 +237,7 @@ class _Recall:
             self._offer_replacement(link, is_latest=link is chain[-1])
         successor = chain[0].hit.id
         # One earlier statement tells what the later one is about. More, and an agent's above all, only mislead.
-        is_needless = successor in self._explained or self._occasion.is_in_sight(chain[0].hit)
+        is_needless = successor in self._explained or self._is_in_sight(chain[0].hit)
         if self._occasion.is_unasked and hit.kind == "message" and is_needless:
             return f"it was replaced by {successor}"
         self._explained.add(successor)
@@ -253,7 +258,7 @@ class _Recall:
 
     def _offer_replacement(self, link: Replacement, *, is_latest: bool) -> None:
         hit = link.hit
-        if self._occasion.is_in_sight(hit):
+        if self._is_in_sight(hit):
             return
         statements = replacements.with_its_sequel(hit, link.statement)
         is_whole = hit.kind == "memory" or not self._occasion.is_unasked or passages.is_short(hit)

@@ -275,7 +275,7 @@ class _SearchPass:
                 only = dict.fromkeys(filters.memory_numbers(db, owner, root, wanted))
             hidden = memories.expired(db, memories.Owners(owner, 0))
             if self.request.work:
-                hidden |= paths_in_play.memories_elsewhere(db, memories.Owners(owner, 0), self.request.work)
+                hidden |= paths_in_play.memories_not_to_send(db, memories.Owners(owner, 0), self.request.work)
             return Selection(only, dict.fromkeys(sorted(hidden)))
         if wanted.globs:
             files = {}

@@ -17,10 +17,11 @@ from harnessd.store.transaction import Reader, Transaction
 _CHOSEN_NAMES = frozenset(["topic", "folded_topic", "thread", "threads", "origin_thread", "threads.name"])
 # These are never masked: rows are looked up by them, or they hold one of a few fixed words.
 _STRUCTURAL = (NAME_FIELDS - _CHOSEN_NAMES) | frozenset(
-    """action arm assurance at base_parent base_tree basis branch_name candidacy consumer created_at cycle decided_at
-    effect eval expires_at failure first_run git_dir hash host key landing latest mark merged_commit merged_head
-    merged_tree mode params_digest partition proposal purpose recheck resume_state retry_of role run runtime said_as
-    scope slot source started_at takeover_tree time type updated_at""".split()
+    """action arm assurance at base_parent base_tree basis branch_name candidacy consumer created_at cycle
+    decided_at effect eval expires_at failure first_run git_dir hash host key landing latest loaded_by mark
+    memory_id merged_commit merged_head merged_tree mode params_digest partition proposal purpose recheck
+    resume_state retry_of role run runtime said_as scope slot source started_at takeover_tree time type
+    updated_at""".split()
 )
 # These hold plain text, even if it looks like JSON.
 _PLAIN_TEXT = frozenset(["after", "answer", "baseline", "before", "seen", "text"])

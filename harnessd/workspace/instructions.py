@@ -16,8 +16,8 @@ from pathlib import Path, PurePath
 
 from harness_protocol import user_text
 
-_IN_ANY_FOLDER = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
-_RULES = ".claude/rules/**/*.md"
+IN_ANY_FOLDER = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+RULES = ".claude/rules/**/*.md"
 _NOT_THE_PROJECTS = ("node_modules", "vendor", "target", "build", "dist", "venv", "__pycache__")
 _IMPORT = re.compile(r"(?<!\S)@([\w./-]*\w)")
 _MAX_FOLDERS = 5000
@@ -92,10 +92,10 @@ class ProjectFiles:
         """Yield each text once, though a project may keep it under two names. A file's imports follow it."""
         # The agent can write a file that names others, so those are never looked for in the user's checkout.
         own = ProjectFiles(self.checkouts[:1])
-        general = self.read(*_IN_ANY_FOLDER, _RULES) | own.read(*further)
+        general = self.read(*IN_ANY_FOLDER, RULES) | own.read(*further)
         waiting = deque(_Instruction(path, text, None) for path, text in general.items())
-        for folder in self._folders_with_instructions():
-            patterns = [f"{glob.escape(str(folder))}/{name}" for name in (*_IN_ANY_FOLDER, _RULES)]
+        for folder in self.folders_with_instructions():
+            patterns = [f"{glob.escape(str(folder))}/{name}" for name in (*IN_ANY_FOLDER, RULES)]
             waiting += [_Instruction(path, text, folder) for path, text in own.read(*patterns).items()]
         seen: set[tuple[str, PurePath | None]] = set()
         while waiting and len(seen) < _MAX_FILES:
@@ -115,7 +115,7 @@ class ProjectFiles:
                 _Instruction(path, text, found.folder) for path, text in reversed(imported.items())
             )
 
-    def _folders_with_instructions(self) -> Iterator[PurePath]:
+    def folders_with_instructions(self) -> Iterator[PurePath]:
         """Yield the folders below the root that have instructions of their own, the outer ones first."""
         waiting = deque(self.checkouts[:1])
         for _ in range(_MAX_FOLDERS):
@@ -129,7 +129,7 @@ class ProjectFiles:
                 # A virtual environment, or another repository.
                 if folder != root and names & {"pyvenv.cfg", ".git"}:
                     continue
-                if folder != root and names & {*_IN_ANY_FOLDER, ".claude"}:
+                if folder != root and names & {*IN_ANY_FOLDER, ".claude"}:
                     yield folder.relative_to(root)
                 waiting += [Path(entry) for entry in entries if _is_projects_folder(entry)]
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from harness_protocol.calls import Call, Cursor, Cwd, Name, Stream, Write
+from harness_protocol.calls import Call, Cursor, Cwd, Environment, Name, Stream, Write
 from harness_protocol.learning import Conflict, LearnedRule
 
 MAX_MEMORY_CHARS = 20_000
@@ -282,3 +282,31 @@ class ImportMemories(Write[Imported], kw_only=True):
     memories: Annotated[list[PortableMemory], Meta(max_length=1000)]
     here: bool = False
     restore_forgotten: bool = False
+
+
+class ImportedFromHosts(Struct, kw_only=True):
+    """What became of the notes in the hosts' files. Those that have `ended` are no longer in any.
+
+    `files` counts the notes of each file, and `unread` says why a file was left out.
+    """
+
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    ended: int = 0
+    forgotten: int = 0
+    files: dict[str, int] = {}
+    unread: dict[str, str] = {}
+
+
+class ImportFromHosts(Write[ImportedFromHosts], kw_only=True):
+    """Make memories of the hosts' own instruction and memory files, or bring them up to date.
+
+    It reads those of the project at `cwd`, and the user's own, which `env` locates.
+    """
+
+    method = "memory.import_from_hosts"
+    human_only = True
+
+    cwd: Cwd
+    env: Environment

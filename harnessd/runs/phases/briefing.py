@@ -75,7 +75,12 @@ async def build_prompt(
     briefing = replace(
         briefing,
         recalled=await run_memory.recall_for_prompt(
-            context.store, context_builder, snapshot, str(checkout), scopes
+            context.store,
+            context_builder,
+            snapshot,
+            str(checkout),
+            scopes,
+            snapshot.contract.config.agents[context.agent].host,
         ),
         conventions=await to_thread.run_sync(_instructions_to_name, context, checkout),
         change=await _change_to_show(context),

@@ -32,6 +32,7 @@ async def recall_for_prompt(
     snapshot: RunSnapshot,
     worktree: str,
     scopes: Sequence[str],
+    host: str,
 ) -> str:
     """Return the memories that bear on a run's task, packed as text. A run goes on without them if it must.
 
@@ -67,6 +68,7 @@ async def recall_for_prompt(
         on_ranked=cache_hits.append,
         changed=run.files,
         is_for_a_run=True,
+        host=host,
     )
     text = ""
     included = []
