@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from harness_protocol import user_text
 from harness_protocol.errors import ErrorCode, HarnessError
-from harness_protocol.memories import Anchor
+from harness_protocol.memories import Anchor, AnchoredCode
 from harness_protocol.redaction import redact_by_shape
 from harnessd.memory.index import decoding
 from harnessd.projects.project_records import Place
@@ -93,7 +93,7 @@ class WorkTree:
         statuses = [self._check_one(each) for each in (anchor, *anchor.others)]
         return next((status for status in statuses if status.stale_reason), statuses[0])
 
-    def _check_one(self, anchor: Anchor) -> AnchorStatus:
+    def _check_one(self, anchor: AnchoredCode) -> AnchorStatus:
         was_at = _format_location(anchor.path, anchor.start_line, anchor.end_line)
         lines = self._lines(anchor.path)
         if lines is None:
@@ -163,7 +163,7 @@ def _digest(lines: Sequence[_Line]) -> str:
     return hashlib.sha256("\n".join(line.text for line in lines).encode()).hexdigest()[:32]
 
 
-def _find_copies(anchor: Anchor, lines: Sequence[_Line]) -> list[tuple[int, int]]:
+def _find_copies(anchor: AnchoredCode, lines: Sequence[_Line]) -> list[tuple[int, int]]:
     """Return the first and last line of each place that has the anchor's code."""
     copies = []
     for start, line in enumerate(lines):

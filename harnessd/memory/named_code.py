@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import structs
 
 from harness_protocol.errors import HarnessError
-from harness_protocol.memories import MAX_ANCHORS, Anchor
+from harness_protocol.memories import MAX_ANCHORS, Anchor, AnchoredCode
 from harnessd.memory import anchors, chunking, paths_in_play
 from harnessd.memory.index import files
 from harnessd.memory.paths_in_play import RepositoryLayout
@@ -54,7 +55,8 @@ def find_anchor(place: Place, text: str) -> Anchor | None:
     found += _anchors_at(at_root, [path for path in named_files if path not in anchored_files])
     if not found:
         return None
-    return structs.replace(found[0], is_automatic=True, others=found[1:MAX_ANCHORS])
+    others = msgspec.convert(msgspec.to_builtins(found[1:MAX_ANCHORS]), list[AnchoredCode])
+    return structs.replace(found[0], is_automatic=True, others=others)
 
 
 def _anchors_at(place: Place, locations: Iterable[str]) -> list[Anchor]:

@@ -18,11 +18,11 @@ Globs = Annotated[list[Annotated[str, Meta(max_length=1000, pattern=r"^[^\x00\n]
 When = Annotated[str, Meta(max_length=100)]
 
 
-class Anchor(Struct, kw_only=True):
-    """The code that a memory is about, identified by digests so that it can be found after it has moved.
+class AnchoredCode(Struct, kw_only=True):
+    """Some code, identified by digests so that it can be found after it has moved.
 
-    `path` is from the project's root. An anchor to a whole file has no lines. `copies` is how often the file held
-    this code. One that `is_automatic` was found from the memory's text, which may name `others` too.
+    `path` is from the project's root. A whole file has no lines. `copies` is how often the file held
+    this code.
     """
 
     path: About
@@ -32,8 +32,13 @@ class Anchor(Struct, kw_only=True):
     first_line_digest: int = 0
     filled_lines: int = 0
     copies: int = 1
+
+
+class Anchor(AnchoredCode, kw_only=True):
+    """The code that a memory is about. One that `is_automatic` is from the memory's text, which may name `others`."""
+
     is_automatic: bool = False
-    others: Annotated[list["Anchor"], Meta(max_length=MAX_ANCHORS)] = []
+    others: Annotated[list[AnchoredCode], Meta(max_length=MAX_ANCHORS)] = []
 
 
 class Revision(Struct, kw_only=True):
