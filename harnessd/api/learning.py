@@ -82,9 +82,7 @@ def describe_rules(knowledge: Knowledge) -> list[wire.LearnedRule]:
             for found in rule.evidence[-_MAX_LISTED_EVIDENCE:]
         ]
         described.append(
-            wire.LearnedRule(
-                id=rule.id, text=rule.statement.text, state=state, cause=cause, evidence=evidence
-            )
+            wire.LearnedRule(id=rule.id, text=rule.text, state=state, cause=cause, evidence=evidence)
         )
     return described
 

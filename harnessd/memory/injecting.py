@@ -80,8 +80,8 @@ class ContextInjector:
 
 
 def _occasion(db: Reader, conversation: Conversation, query: str) -> Occasion:
-    def is_in_sight(hit: Hit) -> bool:
-        return hit.thread == conversation.thread and (hit.seq or 0) > conversation.compacted_seq
+    def is_in_sight(thread: str | None, seq: int | None) -> bool:
+        return thread == conversation.thread and (seq or 0) > conversation.compacted_seq
 
     return Occasion(
         query,

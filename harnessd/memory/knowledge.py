@@ -19,6 +19,7 @@ from harnessd.projects.project_records import Place
 from harnessd.store.transaction import Reader
 
 if TYPE_CHECKING:
+    from harnessd.memory.relevance import Rarities
     from harnessd.memory.statement_search import StatementSearch
 
 
@@ -79,6 +80,9 @@ class Knowledge:
         if not any(shard.kind == "message" for shard in self._shards):
             return Lessons([], frozenset())
         return self._source.rule_cache.lessons(self._db, self._owners.project, self._search)
+
+    def rarities(self, query: str) -> "Rarities":
+        return self._search.rarities(query)
 
     def is_last_of_its_thread(self, hit: Hit) -> bool:
         thread = threads.find(self._db, self._owners.project, hit.thread or "")

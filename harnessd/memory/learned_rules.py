@@ -108,4 +108,4 @@ def record_feedback(db: Transaction, project_key: str, root: str, run_id: str, t
     message = AppendMessage(cwd=root, thread=threads.RUN_PREFIX + run_id, role="user", text=text)
     [seq] = threads.append(db, [threads.draft(message, project_key)])
     thread = threads.find(db, project_records.find_id(db, project_key), message.thread)
-    db.insert("message_kinds", thread=thread, seq=seq, said_as="typed", branch="")
+    db.insert_all("message_kinds", [(thread, seq, "typed", "")])

@@ -1,6 +1,6 @@
 """Picks the sentences of a recalled message that matter to a prompt. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness_protocol.recall import Hit
 from harnessd.memory.statements import kinds
@@ -12,67 +12,79 @@ _SHORT_CHARS = 450
 _SHORT_ANSWER_CHARS = 240
 _MAX_PASSAGE_CHARS = 420
 _MAX_SENTENCE_CHARS = 500
+_MAX_SEQUEL_CHARS = 120
+# A further sentence needs this share of the best one's worth.
+_NEARLY_AS_GOOD = 0.7
+_DECISION_WORTH = 1.0
 _GAP = " [...] "
 
 
-def is_short(hit: Hit) -> bool:
-    if hit.said_as in ("answer", "report"):
+def is_the_users(hit: Hit) -> bool:
+    """Whether a person wrote or chose it. They approved a plan, but an agent wrote that."""
+    return hit.kind == "memory" or (hit.role == "user" and hit.said_as != "plan")
+
+
+def is_short(hit: Hit, prompt: Prompt | None = None) -> bool:
+    if hit.is_part:
+        return False
+    if hit.said_as and not is_the_users(hit) and not (prompt and prompt.asks_a_fact):
         return len(hit.text) <= _SHORT_ANSWER_CHARS
     return len(hit.text) <= _SHORT_CHARS
 
 
-def choose(hit: Hit, statements: Sequence[Statement], prompt: Prompt) -> list[Statement]:
-    """Choose among a message's sentences, in their order: all of a short one, and else those that match best."""
-    if is_short(hit):
-        return list(statements)
+def choose(statements: Sequence[Statement], prompt: Prompt, worth: Callable[[str], float]) -> list[Statement]:
+    """Choose the sentences of a long message that match best, each with a short one that follows. The best is first.
 
-    def match_of(statement: Statement) -> float:
-        shared = statement.keys & prompt.keys
-        weight = len(telling(shared)) + 0.3 * len(shared - telling(shared))
-        if kinds.decides(statement):
-            weight += 0.5
-        return weight
-
-    matches = [match_of(statement) for statement in statements]
+    Headings, tables, logs and lines of code are scraps without their surroundings, and are never chosen.
+    """
+    worths = {
+        position: worth(statement.text) + _DECISION_WORTH * kinds.decides(statement)
+        for position, statement in enumerate(statements)
+        if statement.is_prose and _tells(statement, prompt)
+    }
     chosen: list[int] = []
     room = _MAX_PASSAGE_CHARS
-    for position in sorted(range(len(statements)), key=lambda position: -matches[position]):
+    for position in sorted(worths, key=lambda position: -worths[position]):
         length = len(statements[position].text)
-        if not chosen or (length <= room and 2 * matches[position] > matches[chosen[0]]):
+        if not chosen or (length <= room and worths[position] > _NEARLY_AS_GOOD * worths[chosen[0]]):
             chosen.append(position)
             room -= length
-    # A heading, a question or a lead-in means little without the sentence after it.
     for position in list(chosen):
-        is_open = statements[position].is_question or statements[position].text.rstrip("*").endswith(":")
-        if position + 1 < len(statements) and (
-            is_open or len(statements[position + 1].text) <= min(room, 120)
+        sequel = position + 1
+        if (
+            sequel in worths
+            and sequel not in chosen
+            and _goes_on(statements[position], statements[sequel], room)
         ):
-            chosen.append(position + 1)
-            room -= len(statements[position + 1].text)
-    return [statements[position] for position in sorted(set(chosen))]
+            chosen.append(sequel)
+            room -= len(statements[sequel].text)
+    return [statements[position] for position in chosen]
+
+
+def _goes_on(statement: Statement, following: Statement, room: int) -> bool:
+    is_on_the_same_line = following.sentence.start == statement.sentence.end + 1
+    return is_on_the_same_line and len(following.text) <= min(room, _MAX_SEQUEL_CHARS)
+
+
+def _tells(statement: Statement, prompt: Prompt) -> bool:
+    return not statement.is_question and (prompt.looks_back or not kinds.is_a_task(statement))
 
 
 def adds_something(statements: Sequence[Statement], prompt: Prompt) -> bool:
     """Whether they tell something, and do not merely ask, order, nod or repeat the prompt."""
-    told = frozenset(
-        key
-        for statement in statements
-        if not statement.is_question and (prompt.looks_back or not kinds.is_a_task(statement))
-        for key in statement.keys
-    )
-    if any(map(kinds.decides, statements)) or prompt.is_question:
+    told = frozenset(key for statement in statements if _tells(statement, prompt) for key in statement.keys)
+    if any(map(kinds.decides, statements)) or prompt.asks_a_fact:
         return bool(told - prompt.keys)
     return bool(telling(told - prompt.keys))
 
 
 def join(text: str, statements: Sequence[Statement]) -> str:
-    """Quote these sentences of a text, and mark the gaps between them."""
+    """Quote these sentences of a text in their order, and mark the gaps between them."""
     parts = []
     end = None
-    for statement in statements:
-        start = statement.sentence.start
+    for statement in sorted(statements, key=lambda statement: statement.sentence.start):
         if end is not None:
-            between = text[end:start]
+            between = text[end : statement.sentence.start]
             parts.append(_GAP if any(character.isalpha() for character in between) else between)
         parts.append(statement.text[:_MAX_SENTENCE_CHARS])
         end = statement.sentence.end

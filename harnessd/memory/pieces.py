@@ -1,11 +1,11 @@
 """Turns memories, messages and search hits into the pieces that `packing` fits into a context."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Literal
 
-from harness_protocol.recall import ContextItem, Hit
+from harness_protocol.recall import Hit
 from harnessd.memory import memories, threads
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.packing import ContextPiece
@@ -66,30 +66,6 @@ def from_messages(
         )
 
 
-def keep_relevant(hits: Sequence[Hit], query: str) -> tuple[list[Hit], list[ContextItem]]:
-    """Return the hits that are relevant enough, and an entry that says why for each of the others."""
-    if not hits:
-        return [], []
-    # Imported late, since they load tantivy.
-    from harnessd.memory import ranking, terms
-
-    is_filler = terms.is_filler(query)
-    relevant = []
-    irrelevant = []
-    for hit in hits:
-        if is_filler:
-            irrelevant.append(
-                of_hit(hit, query).listed("it is below the relevance floor: the query names no subject")
-            )
-        elif ranking.is_relevant(hit.kind, hit.coverage, hit.similarity):
-            relevant.append(hit)
-        else:
-            irrelevant.append(
-                of_hit(hit, query).listed(f"it is below the relevance floor: {_describe_match(hit)}")
-            )
-    return relevant, irrelevant
-
-
 def of_hit(hit: Hit, query: str, branch: str = "") -> ContextPiece:
     """Make the piece of a hit. It names the branch that it was said on, unless that is `branch`."""
     origin = _origin_of(hit)
@@ -97,14 +73,14 @@ def of_hit(hit: Hit, query: str, branch: str = "") -> ContextPiece:
         origin["branch"] = hit.branch
     focus = cache(partial(_find_best_passage, hit.text, query))
     return ContextPiece(
-        hit.id, hit.kind, "recalled", hit.text, origin, _describe_match(hit), hit.stale_reason, focus
+        hit.id, hit.kind, "recalled", hit.text, origin, describe_match(hit), hit.stale_reason, focus
     )
 
 
 def of_rule(rule: Rule) -> ContextPiece:
     said = len({(found.thread, found.seq) for found in rule.evidence})
     origin = {"role": "user", "date": rule.evidence[-1].at[:10], "said": said > 1 and f"{said} times"}
-    return ContextPiece(rule.id, "rule", "recalled", rule.statement.text, origin, "it is a learned rule")
+    return ContextPiece(rule.id, "rule", "recalled", rule.text, origin, "it is a learned rule")
 
 
 def _find_best_passage(text: str, query: str) -> int:
@@ -117,7 +93,7 @@ def _find_best_passage(text: str, query: str) -> int:
     return best.start() if best else 0
 
 
-def _describe_match(hit: Hit) -> str:
+def describe_match(hit: Hit) -> str:
     description = f"it has {hit.coverage:.0%} of the query's words"
     if hit.similarity is not None:
         description += f", and a similarity of {hit.similarity:.2f}"

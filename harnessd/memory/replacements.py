@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from harness_protocol.recall import Hit
+from harnessd.memory import passages
 from harnessd.memory.statements import kinds, replacing, sentences
-from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import Keys, Statement, read, telling
 
 _MAX_CHAIN = 4
@@ -40,7 +40,9 @@ class ReplacementFinder:
 
     def latest_word(self, hit: Hit, statements: Sequence[Statement]) -> Replacement | None:
         """Find the user's latest news of what these statements chose. It may replace them, in words unknown to us."""
-        choices = frozenset(key for statement in statements for key in statement.choices)
+        choices = frozenset(
+            key for statement in statements for key in statement.choices if not kinds.is_a_task(statement)
+        )
         if not choices or not hit.at:
             return None
         mentions = [
@@ -49,7 +51,9 @@ class ReplacementFinder:
         # A word that keeps coming up is the project's subject, and no choice.
         if len(mentions) > _MAX_MENTIONS:
             return None
-        for later in sorted(mentions, key=lambda later: later.at or "", reverse=True):
+        for later in sorted(
+            filter(passages.is_short, mentions), key=lambda later: later.at or "", reverse=True
+        ):
             for statement in _own_statements(later):
                 concerned = [old for old in statements if replacing.may_bear_on(statement, old)]
                 if concerned and not kinds.is_a_task(statement) and not kinds.tells_passing_state(statement):
@@ -70,7 +74,7 @@ class ReplacementFinder:
         for later in self._history.changes_since(hit.at, frozenset(sorted(keys)[:_MAX_SEARCHED_KEYS])):
             if self._follows(later, hit):
                 found += _compare(later, hit, statements)
-        return sorted(found, key=lambda one: (one.hit.role != "assistant", one.hit.at), reverse=True)
+        return sorted(found, key=lambda one: (passages.is_the_users(one.hit), one.hit.at), reverse=True)
 
     def chain(self, hit: Hit, statements: Sequence[Statement]) -> list[Replacement]:
         """Return what replaces a hit's statements, then what replaces that, and so on."""
@@ -116,21 +120,18 @@ def _own_statements(hit: Hit) -> Sequence[Statement]:
 
 def _compare(later: Hit, earlier: Hit, statements: Sequence[Statement]) -> Iterator[Replacement]:
     """Yield the first sentence of `later` that replaces any of the statements, if there is one."""
-    overrules_a_person = later.role == "assistant" and earlier.role != "assistant"
+    if later.said_as in ("report", "summary"):
+        return
+    # What a person types in a few lines is meant. A plan, a paste or an answer has many sentences that only look so.
+    is_casual = passages.is_the_users(later) and not later.is_part
+    if later.role == "assistant" and passages.is_the_users(earlier):
+        # An agent that does otherwise than it was told has made a mistake, and replaced nothing.
+        statements = [old for old in statements if not kinds.instructs(old) and not kinds.corrects(old)]
+    if not passages.is_short(earlier):
+        statements = [old for old in statements if old.is_prose]
+    replaces = replacing.statement_replaces if is_casual else replacing.reports_a_change
     for statement in _own_statements(later):
-        if overrules_a_person and not _reports_a_change(statement):
-            continue
-        replaced = [
-            old
-            for old in statements
-            if replacing.statement_replaces(statement, old)
-            and not (overrules_a_person and kinds.instructs(old))
-        ]
+        replaced = [old for old in statements if replaces(statement, old)]
         if replaced:
             yield Replacement(later, statement, replaced)
             return
-
-
-def _reports_a_change(statement: Statement) -> bool:
-    """An agent that merely does otherwise than it was told has made a mistake, and replaced nothing."""
-    return Cue.MOVES in statement.cues or any(phrase.is_certain for phrase in statement.dropped)

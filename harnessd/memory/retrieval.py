@@ -39,7 +39,7 @@ _MAX_USED_TERMS = 32
 # A long prompt is covered by an item that has this many of its rarest words.
 _COVERED_TERMS = 8
 # Rarity is reckoned as if there were this many more items, or in a small project no word would be rare.
-_UNSEEN_ITEMS = 100
+UNSEEN_ITEMS = 100
 # The rarity of a word that one item in fifty has. A query of one commoner word covers nothing in full.
 _LEAST_TELLING = 3.9
 _TITLE_WEIGHT = 0.5
@@ -132,17 +132,13 @@ class _Retrieval:
         wanted = terms.of_query(request.query)[:_MAX_READ_TERMS]
         counts = dict.fromkeys(wanted, 0)
         speakers: set[str] = set()
-        size = _UNSEEN_ITEMS
+        size = UNSEEN_ITEMS
         for view in views:
             with _reading(view):
-                size += len(view.overlay)
-                if view.edition:
-                    size += view.edition.lexical_reader.size
-                _add_frequencies(view, counts)
+                size += count_items(view)
+                add_frequencies(view, counts)
                 speakers |= _find_speakers(view, wanted)
-        rarities = {
-            term: math.log(1 + (size - count + 0.5) / (count + 0.5)) for term, count in counts.items()
-        }
+        rarities = {term: rarity(count, size) for term, count in counts.items()}
         present = (term for term in wanted if counts[term] or term in speakers)
         self._rarities = {
             term: rarities[term] for term in heapq.nlargest(_MAX_USED_TERMS, present, rarities.__getitem__)
@@ -272,7 +268,7 @@ class _Retrieval:
         """Return the query's mean similarity to all items, which is what a match must rise above."""
         model = self._request.model
         total = 0.0
-        count = _UNSEEN_ITEMS
+        count = UNSEEN_ITEMS
         for search in self._searches.values():
             if model and search.vector is not None and search.view.edition:
                 vectors = search.view.edition.generation.vectors(model.embedder)
@@ -383,7 +379,18 @@ def read_texts(view: ShardView, numbers: Sequence[int]) -> dict[int, ItemText]:
     return texts
 
 
-def _add_frequencies(view: ShardView, counts: dict[str, int]) -> None:
+def rarity(count: int, size: int) -> float:
+    """Return BM25's weight of a term that so many of so many items have."""
+    return math.log(1 + (size - count + 0.5) / (count + 0.5))
+
+
+def count_items(view: ShardView) -> int:
+    if view.edition:
+        return len(view.overlay) + view.edition.lexical_reader.size
+    return len(view.overlay)
+
+
+def add_frequencies(view: ShardView, counts: dict[str, int]) -> None:
     """Add, to each term's count, the number of the shard's items that have it."""
     for recent in view.overlay:
         for term in recent.terms.keys() & counts.keys():

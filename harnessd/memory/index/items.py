@@ -88,7 +88,7 @@ def _author_traits(message: Row) -> int:
         return (Trait.IS_A_TOOL_LINE | Trait.IS_MACHINE_MADE).value
     if message["role"] == "system":
         return Trait.IS_MACHINE_MADE.value
-    if message["role"] != "user" or message["speaker"]:
+    if message["role"] != "user" or message["speaker"] or message["said_as"] == "plan":
         return 0
     traits = Trait.IS_THE_USERS
     if message["said_as"] == "typed":

@@ -95,8 +95,8 @@ PHRASES = {
     Cue.MOVES: """
         switch/switched/switching, move/moved/moving, migrate/migrated/migrating, change/changed/changing, ported,
         bump/bumped/bumping, raise/raised/raising, lower/lowered/lowering, increase/increased, decrease/decreased,
-        reduce/reduced, cut it/that/down, upgrade/upgraded/upgrading, downgrade/downgraded, rename/renamed/renaming, extended,
-        shortened, make it/that, went, replace/replaced/replacing, swap/swapped/swapping (out),
+        reduce/reduced, cut it/that/down, upgrade/upgraded/upgrading, downgrade/downgraded, rename/renamed/renaming,
+        extended, shortened, make it/that, went, replace/replaced/replacing, swap/swapped/swapping (out),
         cambiamos/cambia/cambiado/cambio, migramos/migrado, pasamos/pasado/pasa, subimos/sube, bajamos/baja, movimos,
         reemplazamos, sustituimos, mudamos, trocamos, substituimos, passe/passes/passons, migre/migrons,
         remplace/remplacons, passati/passiamo, cambiato, umgestellt, umgestiegen, gewechselt, wechseln, migriert,

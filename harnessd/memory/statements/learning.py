@@ -15,6 +15,8 @@ from harnessd.memory.statements.reading import Keys, Statement, read, telling
 _MAX_RULE_CHARS = 400
 # A longer message is a specification, whose "never" is about its task, or has something pasted into it.
 _MAX_CASUAL_CHARS = 600
+# A longer correction is about the particulars of its task.
+_MAX_CORRECTION_WORDS = 10
 _FULL_WORDS = 4
 _MAX_LISTED_RULES = 12
 _MAX_GROUPS_COMPARED = 20
@@ -72,6 +74,14 @@ class Rule:
 
         return max((found.remark.statement for found in reversed(self.evidence)), key=fullness)
 
+    @property
+    def text(self) -> str:
+        return self.statement.text
+
+    @cached_property
+    def ruled_out(self) -> Keys:
+        return self.statement.dropped_keys | replacing.rivals(self.statement)
+
     @cached_property
     def occasions(self) -> list[tuple[str, int]]:
         """The thread and seq of its evidence, and of the message before each correction."""
@@ -127,7 +137,7 @@ def _strength_of(statement: Statement, *, is_casual: bool, follows_a_rebuke: boo
         return Strength.STANDING
     if statement.is_question and Cue.SAID_BEFORE not in statement.cues:
         return None
-    if follows_a_rebuke or kinds.corrects(statement):
+    if (follows_a_rebuke or kinds.corrects(statement)) and len(statement.keys) <= _MAX_CORRECTION_WORDS:
         return Strength.CORRECTION
     if telling(statement.adopted) or statement.dropped or tool_families.members_among(statement.keys):
         return Strength.PREFERENCE
@@ -163,12 +173,13 @@ def _group(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
 
 
 def _without_copies(evidence: Sequence[Evidence]) -> Iterator[Evidence]:
-    """Leave out the copies that a forked conversation has of its parent's messages."""
-    seen = set()
+    """Leave out the copies that a fork has of its parent's messages, and a prompt that was only sent again."""
+    seen: set[tuple[str, str]] = set()
     for found in evidence:
-        key = found.at, found.remark.statement.text
-        if key not in seen:
-            seen.add(key)
+        text = found.remark.statement.text
+        keys = {(found.at, text), (found.thread, text)}
+        if keys.isdisjoint(seen):
+            seen |= keys
             yield found
 
 

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from harnessd.memory.statements import tool_families
+from harnessd.memory.statements import kinds, replacing, tool_families
 from harnessd.memory.statements.reading import Keys, Statement, read, telling
 
 _MAX_READ_CHARS = 2000
+_MAX_QUESTION_CHARS = 300
+_REQUESTS = re.compile(r"\b(?:can|could|would|will) you (?!tell|remind|recall)", re.IGNORECASE)
 _ASKS = re.compile(
     r"\s*(?:(?:so|and|hey|btw|ok)\W+)?(?:what|which|who|when|where|why|how|remind me|tell me|recall|do you remember)\b",
     re.IGNORECASE,
@@ -34,8 +36,18 @@ class Prompt:
     work: Keys  # its words, and those of the work that it implies
     is_routine: bool  # it could be asked in any project on any day, as "run the tests" could
     is_question: bool
+    asks_a_fact: bool  # it is a short question, and no request in the form of one
     looks_back: bool  # it is a question about the past
     asks_for_tool_lines: bool  # it asks for an earlier command, its output, or the files that were edited
+
+    def replaces(self, statement: Statement) -> bool:
+        """Whether it says that a statement no longer holds. An order to make that change still needs the statement."""
+        return any(
+            kinds.decides(said)
+            and not kinds.orders_a_change(said)
+            and replacing.statement_replaces(said, statement)
+            for said in self.statements
+        )
 
 
 def read_prompt(text: str) -> Prompt:
@@ -55,6 +67,10 @@ def read_prompt(text: str) -> Prompt:
         work,
         is_routine=is_routine,
         is_question=is_question,
+        asks_a_fact=is_question
+        and not is_routine
+        and len(text) <= _MAX_QUESTION_CHARS
+        and not _REQUESTS.search(text),
         looks_back=is_question and looks_back,
         asks_for_tool_lines=bool(names_a_tool_line) or (is_question and looks_back and not is_routine),
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from harnessd.memory.statements import sentences, tokens
@@ -20,6 +20,15 @@ _PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es е�
 _QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
 _BEFORE_A_CHOICE = frozenset("in on with via through to from over by is are en con mit avec в через".split())
 _IS_A_VERB = re.compile(r"kept|\w+ed").fullmatch
+_NO_PROSE = re.compile(r"^[#|\[{<$@/>=─│├└✓✅❌]|[:{;|]$|^at |\d\d:\d\d:\d\d|\b[Ll]ines? ~?\d|\w\.\w+:\d")
+_CODE = re.compile(r"`[^`]*`|\S*(?:/\S*/|[=(){}_]\w|\w\()\S*")
+_MAX_CODE_SHARE = 0.45
+# After these, a word is only described: "the page doesn't load".
+_DESCRIBES = frozenset(
+    "doesnt didnt wont isnt arent cant cannot without nor sin sans ohne senza без 不能 不是".split()
+)
+_AUXILIARIES = frozenset("is are was were does did can could will would has have i it they".split())
+_BEFORE_A_MEANS = frozenset("in on with via through over by".split())
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
 # A phrase goes on past these: "no longer use Redis", "stop using Redis".
 _PASSED_OVER = frozenset({Cue.USES, Cue.NOW, Cue.ALWAYS, Cue.FROM})
@@ -86,6 +95,21 @@ class Statement:
         return telling((self.adopted | self.names | _keys(last_object[:2])) & self.held) - {
             number for number in self.numbers if len(number) < 4
         }
+
+    @cached_property
+    def tools(self) -> Keys:
+        """Its choices that follow "use", "with", "through" and the like, or that are names."""
+        pairs = pairwise(self.tokens)
+        means = _keys(word for before, word in pairs if before.text in _BEFORE_A_MEANS)
+        return self.choices & (means | self.adopted | self.names)
+
+    @cached_property
+    def is_prose(self) -> bool:
+        """Whether it is a sentence that stands alone, and no heading, lead-in, table, log or code."""
+        text = self.text.strip("*_")
+        if _NO_PROSE.search(text) or len(self.tokens) < 3:
+            return False
+        return sum(map(len, _CODE.findall(text))) < _MAX_CODE_SHARE * len(text)
 
     @cached_property
     def is_question(self) -> bool:
@@ -160,14 +184,24 @@ class _SentenceReader:
             return None
         keys, end = self._after(position)
         is_about_use = any(Cue.USES in token.cues for token in self._tokens[position:end])
+        if Cue.NOT in cues and not is_about_use and self._only_describes(position):
+            return None
         if not keys and (Cue.NOT not in cues or is_about_use):
             keys = self._before(position)
-        is_certain = Cue.DROPS in cues or Cue.NOW in self._cues or keys == self._subject(position)
+        is_certain = (
+            Cue.DROPS in cues
+            or Cue.NOW in self._cues
+            or (Cue.REMOVES in cues and keys == self._subject(position))
+        )
         # In "drop Redis for Memcached", what follows "for" is the successor.
         has_scope = is_about_use or Cue.NOT in cues or self._tokens[position].text == "stop using"
         if has_scope and end < len(self._tokens) and Cue.FOR in self._tokens[end].cues:
             return DroppedPhrase(keys, is_certain, telling(self._after(end)[0]))
         return DroppedPhrase(keys, is_certain, nothing)
+
+    def _only_describes(self, position: int) -> bool:
+        follows_an_auxiliary = position > 0 and self._tokens[position - 1].text in _AUXILIARIES
+        return follows_an_auxiliary or self._tokens[position].text in _DESCRIBES
 
     def _adopted_at(self, position: int) -> Keys:
         cues = self._tokens[position].cues

@@ -45,7 +45,7 @@ def rivals(rule: Statement) -> Keys:
 def statement_replaces(later: Statement, earlier: Statement) -> bool:
     if not is_firm(later) or earlier.is_question:
         return False
-    if any(_gives_up(phrase, earlier.held, earlier) for phrase in later.dropped):
+    if any(_gives_up_the_point(phrase, earlier) for phrase in later.dropped) or _denies(later, earlier):
         return True
     # "Use npm to publish" is an exception to "never use npm", and "back to npm" is its end.
     is_general = later.cues & _ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
@@ -73,10 +73,49 @@ def keys_to_be_found_by(statement: Statement) -> Keys:
     if not is_firm(statement):
         return frozenset()
     has_a_value = statement.numbers or tool_families.rivals_of(statement.held)
-    if statement.cues & _ANNOUNCES_A_CHANGE or statement.adopted or has_a_value:
+    if statement.cues & _ANNOUNCES_A_CHANGE or statement.adopted or has_a_value or Cue.NOT in statement.cues:
         words = telling(statement.keys | statement.subject | statement.dropped_keys)
         return words | tool_families.rivals_of(statement.held)
     return telling(statement.dropped_keys)
+
+
+def reports_a_change(later: Statement, earlier: Statement) -> bool:
+    """A stricter `statement_replaces`, for what agents write: a choice is given up by name, and has a successor."""
+    if not is_firm(later) or earlier.is_question or not later.is_prose or not earlier.is_prose:
+        return False
+    if Cue.MOVES in later.cues and later.numbers & later.adopted:
+        shared = telling(later.keys & earlier.keys) - later.numbers
+        return len(shared) >= 2 and _has_another_value(later, earlier)
+    has_a_successor = telling(later.adopted | later.names) - earlier.keys - later.dropped_keys
+    return bool(has_a_successor) and any(
+        _is_a_tool(phrase, earlier) and _gives_up(phrase, earlier.held, earlier) for phrase in later.dropped
+    )
+
+
+def _is_a_tool(phrase: DroppedPhrase, earlier: Statement) -> bool:
+    named = phrase.keys - SORT_KEYS
+    return (
+        0 < len(named) <= 2
+        and named == telling(named)
+        and named <= earlier.choices
+        and named <= earlier.tools
+    )
+
+
+def _gives_up_the_point(phrase: DroppedPhrase, earlier: Statement) -> bool:
+    """Whether a phrase names what a statement has chosen or is about, or most of what it says."""
+    if not _gives_up(phrase, earlier.held, earlier):
+        return False
+    shared = telling(phrase.keys & earlier.held)
+    is_most = 2 * len(shared) >= len(telling(earlier.held))
+    return is_most or bool(shared & earlier.choices) or (phrase.is_certain and shared == earlier.subject)
+
+
+def _denies(later: Statement, earlier: Statement) -> bool:
+    """Whether the two have the same words, and only one has a "not"."""
+    if (Cue.NOT in later.cues) == (Cue.NOT in earlier.cues) or later.adopted != earlier.adopted:
+        return False
+    return len(later.keys) >= 2 and later.keys == earlier.keys
 
 
 def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
