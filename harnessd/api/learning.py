@@ -76,9 +76,7 @@ def describe_rules(knowledge: Knowledge) -> list[wire.LearnedRule]:
     for rule in knowledge.lessons.rules[:_MAX_LISTED_RULES]:
         state, cause = knowledge.state_of(rule)
         evidence = [
-            wire.RuleEvidence(
-                thread=found.thread, seq=found.seq, at=found.at, text=found.remark.statement.text
-            )
+            wire.RuleEvidence(thread=found.thread, seq=found.seq, at=found.at, text=found.remark.text)
             for found in rule.evidence[-_MAX_LISTED_EVIDENCE:]
         ]
         described.append(

@@ -158,6 +158,9 @@ class Knowledge:
     def mentions_since(self, at: str, keys: Keys) -> list[Hit]:
         return list(filter(self._counts, self._search.mentions_since(at, keys)))
 
+    def common_among(self, keys: Keys) -> Keys:
+        return self._search.common_among(keys)
+
     def _counts(self, hit: Hit) -> bool:
         return self._is_visible(hit) and (hit.kind != "memory" or hit.id not in self._unused_ids)
 

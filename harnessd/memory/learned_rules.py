@@ -61,8 +61,9 @@ class RuleCache:
             for found in of_message
             if (found.thread, found.seq, found.remark.position) not in dropped
         ]
+        common = search.common_among(frozenset(key for found in kept for key in found.remark.statement.keys))
         lessons = Lessons(
-            learning.learn(kept), frozenset(threads.message_id(name, seq) for name, seq, _ in dropped)
+            learning.learn(kept, common), frozenset(threads.message_id(name, seq) for name, seq, _ in dropped)
         )
         with self._lock:
             self._projects.pop(project, None)

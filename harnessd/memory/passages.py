@@ -86,6 +86,6 @@ def join(text: str, statements: Sequence[Statement]) -> str:
         if end is not None:
             between = text[end : statement.sentence.start]
             parts.append(_GAP if any(character.isalpha() for character in between) else between)
-        parts.append(statement.text[:_MAX_SENTENCE_CHARS])
+        parts.append(text[statement.sentence.start : statement.sentence.end][:_MAX_SENTENCE_CHARS])
         end = statement.sentence.end
     return "".join(parts)

@@ -111,7 +111,7 @@ class _Recall:
                 recalled.rules.append(pieces.of_rule(rule))
             for found in rule.evidence:
                 said = self._given_as_rules.setdefault(threads.message_id(found.thread, found.seq), set())
-                said.add(found.remark.statement.text)
+                said.add(found.remark.text)
         return recalled
 
     def _precedence(self, hit: Hit) -> int:

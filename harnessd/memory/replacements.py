@@ -28,6 +28,9 @@ class History(Protocol):
 
     def mentions_since(self, at: str, keys: Keys) -> list[Hit]: ...
 
+    def common_among(self, keys: Keys) -> Keys:
+        """Return those of these words that the project's conversations have all the time."""
+
     def may_replace(self, later: Hit, earlier: Hit) -> bool:
         """False if the user has settled that the earlier holds."""
 
@@ -43,6 +46,7 @@ class ReplacementFinder:
         choices = frozenset(
             key for statement in statements for key in statement.choices if not kinds.is_a_task(statement)
         )
+        choices -= self._history.common_among(choices)
         if not choices or not hit.at:
             return None
         mentions = [
@@ -56,7 +60,12 @@ class ReplacementFinder:
         ):
             for statement in _own_statements(later):
                 concerned = [old for old in statements if replacing.may_bear_on(statement, old)]
-                if concerned and not kinds.is_a_task(statement) and not kinds.tells_passing_state(statement):
+                if (
+                    concerned
+                    and statement.keys & choices
+                    and not kinds.is_a_task(statement)
+                    and not kinds.tells_passing_state(statement)
+                ):
                     return Replacement(later, statement, concerned)
         return None
 
@@ -70,10 +79,11 @@ class ReplacementFinder:
         keys = telling(frozenset(key for statement in statements for key in statement.keys))
         if not keys or not hit.at:
             return []
+        common = self._history.common_among(keys)
         found: list[Replacement] = []
         for later in self._history.changes_since(hit.at, frozenset(sorted(keys)[:_MAX_SEARCHED_KEYS])):
             if self._follows(later, hit):
-                found += _compare(later, hit, statements)
+                found += _compare(later, hit, statements, common)
         return sorted(found, key=lambda one: (passages.is_the_users(one.hit), one.hit.at), reverse=True)
 
     def chain(self, hit: Hit, statements: Sequence[Statement]) -> list[Replacement]:
@@ -118,12 +128,14 @@ def _own_statements(hit: Hit) -> Sequence[Statement]:
     return read(hit.text)
 
 
-def _compare(later: Hit, earlier: Hit, statements: Sequence[Statement]) -> Iterator[Replacement]:
+def _compare(
+    later: Hit, earlier: Hit, statements: Sequence[Statement], common: Keys
+) -> Iterator[Replacement]:
     """Yield the first sentence of `later` that replaces any of the statements, if there is one."""
     if later.said_as in ("report", "summary"):
         return
     # What a person types in a few lines is meant. A plan, a paste or an answer has many sentences that only look so.
-    is_casual = passages.is_the_users(later) and not later.is_part
+    is_casual = passages.is_the_users(later) and later.said_as != "choice" and not later.is_part
     if later.role == "assistant" and passages.is_the_users(earlier):
         # An agent that does otherwise than it was told has made a mistake, and replaced nothing.
         statements = [old for old in statements if not kinds.instructs(old) and not kinds.corrects(old)]
@@ -131,7 +143,9 @@ def _compare(later: Hit, earlier: Hit, statements: Sequence[Statement]) -> Itera
         statements = [old for old in statements if old.is_prose]
     replaces = replacing.statement_replaces if is_casual else replacing.reports_a_change
     for statement in _own_statements(later):
-        replaced = [old for old in statements if replaces(statement, old)]
+        if statement.is_machine_made:
+            continue
+        replaced = [old for old in statements if replaces(statement, old, common)]
         if replaced:
             yield Replacement(later, statement, replaced)
             return

@@ -4,6 +4,7 @@ It reads the same shards as any search, by the terms in `index/statement_terms`.
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -33,6 +34,7 @@ from harnessd.store.transaction import Reader
 
 _CANDIDATES = 60
 _MAX_READ = 8
+_MAX_UNCOMMON = 12
 _MAX_WEIGHED_TERMS = 200
 # The latest so many of standing instructions count, and as many corrections.
 _MAX_RULE_MESSAGES = 1000
@@ -70,6 +72,18 @@ class StatementSearch:
                 best = heapq.nlargest(_MAX_READ, later, key=lambda found: (_rank(*found), found[1].at))
                 hits += self._as_hits(view, [entry for _, entry in best])
         return hits
+
+    def common_among(self, keys: Keys) -> Keys:
+        """Return those of these words that many messages have in a sentence with a change, a negation or a value."""
+        counts: Counter[str] = Counter()
+        for view in self._message_views():
+            with self._indexes.catching_damage(view.shard):
+                for item, *_ in view.overlay:
+                    counts.update(keys & statement_terms.of_item(item.text, item.traits))
+                if view.edition:
+                    reader = view.edition.lexical_reader
+                    counts.update({key: reader.frequency(key, statement_terms.FIELD) for key in keys})
+        return frozenset(key for key, count in counts.items() if count > _MAX_UNCOMMON)
 
     def rarities(self, query: str) -> Rarities:
         """Reckon how rare each of a query's terms is among the messages."""

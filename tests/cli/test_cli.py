@@ -262,6 +262,8 @@ def test_no_hint_suggests_anything_destructive():
         for path in (ROOT / package).rglob("*.py")
         # These list the commands that the policy is wary of.
         if path.parent.name != "policy" or path.name not in ("programs.py", "git.py")
+        # These list the words of what users say.
+        if path.parent.name != "statements"
     ):
         tree = ast.parse(path.read_text())
         documentation = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}

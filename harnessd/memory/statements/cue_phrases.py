@@ -114,7 +114,7 @@ PHRASES = {
         ahora, al final, volvemos a, agora, maintenant, finalement, ora, adesso, jetzt, nun, stattdessen, inzwischen,
         doch, zuruck zu, теперь, отныне, 现在, 今は, これからは, 이제""",
     Cue.KEEPS: """
-        keep/keeps/keeping, still, stay/stays/staying, remain/remains, unchanged, as before, sigue/seguimos,
+        keep/keeping, still, stay/stays/staying, remain/remains, unchanged, as before, sigue/seguimos,
         toujours pas, weiterhin, bleibt/bleiben, по-прежнему, остается, оставляем, 仍然, 继续, 保持, 引き続き,
         そのまま, 계속""",
     Cue.ALSO: "also, as well, in addition, alongside, tambien, tambem, aussi, anche, auch, тоже, также, 也",

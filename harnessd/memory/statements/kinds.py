@@ -11,39 +11,13 @@ _DECIDES = frozenset({Cue.DECIDES, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.FROM_NOW_O
 _LEADS_AN_INSTRUCTION = frozenset(
     "please pls we you should must also just oh ok btw and but so to make sure do note important rule".split()
 )
-_CONTRASTS = frozenset(
-    [
-        "instead of",
-        "rather than",
-        "en vez de",
-        "statt",
-        "anstatt",
-        "au lieu de",
-        "вместо",
-        "而不是",
-        "ではなく",
-        "じゃなく",
-        "대신",
-        "말고",
-    ]
+_CONTRASTS = re.compile(
+    "instead of|rather than|en vez de|statt|au lieu de|вместо|而不是|ではなく|じゃなく|대신|말고"
 )
-_FORBIDS = frozenset(
-    [
-        "dont",
-        "not",
-        "never",
-        "no",
-        "stop",
-        "stop using",
-        "no more",
-        "avoid",
-        "nunca",
-        "не",
-        "不要",
-        "别用",
-        "别再",
-    ]
-)
+_FORBIDS = "dont,not,never,no,stop,stop using,no more,avoid,nunca,не,不要,别用,别再".split(",")
+# These announce a rule only where they open a clause. "It may be useful in the future" is none.
+_MAY_BE_A_TIME = ("in future", "in the future", "for future", "for the future")
+_MAX_LEAD_IN_WORDS = 3
 _ORDERS = frozenset(
     "replace switch move migrate change bump raise lower rename swap drop remove delete rip get upgrade".split()
 )
@@ -54,6 +28,7 @@ _TASK_VERBS = frozenset(
     read rebase redo refactor remove rerun restart review rewrite run see show start summarize take tell test try update
     upgrade verify write""".split()
 )
+_ADVERBS = ("actually", "really", "even", "just", "quite", "ever")
 _ENGLISH_ALWAYS = ("always", "never")
 _NO_IMPERATIVE = re.compile(
     r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
@@ -62,8 +37,10 @@ _COMPLAINS = re.compile(
     r"falla|fallan|echoue|plante|fehl|sturzt|funktioniert|funciona|падает|падают|работает|失败|失敗|落ち|실패"
 )
 _PASSING_STATE = re.compile(
-    r"""\b(?:pushed|unpushed|committed|uncommitted|unstaged|staged|rebased|stashed|redeployed
-      | (?:is|are|was|been|it's|i've|and|just|not|already)\ (?:now\ )?(?:merged|deployed)
+    r"""\b(?:unpushed|uncommitted|unstaged
+      | (?:^|(?:everything|all|it|this|that|changes?|work|branch|fix|pr|commits?|i|we|yes|done|nothing)\b[^.;]{0,25}\b)
+        (?:pushed|committed|staged|rebased|stashed|merged|(?:re)?deployed)
+        (?!\ (?:to|on|with|via|by|through)\ (?!main|master|origin|the\ |your\ |staging|prod|github|`))
       | (?:tests?|specs?|checks?|suite|build|ci|pipeline|lint|linter|everything|all)\b[^.,;]{0,25}
         \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
       | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
@@ -111,12 +88,15 @@ def announces_a_rule(statement: Statement) -> bool:
     """Whether it says in so many words that it is meant to last."""
     if statement.is_question or Cue.ONE_OFF in statement.cues or not (statement.keys or statement.dropped):
         return False
-    if Cue.FROM_NOW_ON in statement.cues:
-        return Cue.UNSURE not in statement.cues
     for position, token in enumerate(statement.tokens):
+        if Cue.FROM_NOW_ON in token.cues and (
+            token.text not in _MAY_BE_A_TIME or _opens_a_clause(statement, position)
+        ):
+            return Cue.UNSURE not in statement.cues
         if Cue.REMEMBER in token.cues:
             following = [token.text for token in statement.tokens[position + 1 : position + 2]]
-            is_a_reminder = following in (["to"], ["when"], ["how"], ["what"], ["the"])
+            is_said_of_us = any(token.text in ("we", "we should") for token in statement.tokens[:position])
+            is_a_reminder = is_said_of_us or following in (["to"], ["when"], ["how"], ["what"])
             return not is_a_reminder and (not token.text.isascii() or _opens_a_clause(statement, position))
     return False
 
@@ -129,14 +109,17 @@ def orders_always(statement: Statement) -> bool:
             continue
         if token.text not in _ENGLISH_ALWAYS:
             return not any(_COMPLAINS.search(token.text) for token in statement.tokens)
-        following = statement.tokens[position + 1 : position + 2]
+        following = [
+            token for token in statement.tokens[position + 1 : position + 3] if token.text not in _ADVERBS
+        ]
         if (
             following
             and not _NO_IMPERATIVE.fullmatch(following[0].text)
             and _opens_a_clause(statement, position)
         ):
             is_a_complaint = position > 0 and statement.tokens[position - 1].text == "you"
-            return not is_a_complaint
+            lead_in_words = sum(bool(token.keys) for token in statement.tokens[:position])
+            return not is_a_complaint and lead_in_words <= _MAX_LEAD_IN_WORDS
     return False
 
 
@@ -144,7 +127,9 @@ def corrects(statement: Statement) -> bool:
     """Whether it reads as a correction: it rebukes, forbids, or sets one thing against another."""
     if rebukes(statement) or forbids(statement) or Cue.SAID_BEFORE in statement.cues:
         return True
-    has_a_contrast = Cue.NOT in statement.cues or any(token.text in _CONTRASTS for token in statement.tokens)
+    has_a_contrast = Cue.NOT in statement.cues or any(
+        _CONTRASTS.search(token.text) for token in statement.tokens
+    )
     return (
         has_a_contrast and bool(statement.dropped) and bool(statement.adopted or len(statement.tokens) <= 8)
     )
@@ -153,7 +138,8 @@ def corrects(statement: Statement) -> bool:
 def rebukes(statement: Statement) -> bool:
     opening = [token.text for token in statement.tokens[:2]]
     says_no = opening[:1] in (["no"], ["non"], ["nao"]) and opening[1:] in ([], [","], [" - "], ["—"])
-    return says_no or Cue.REBUKE in statement.cues
+    opens_with_a_rebuke = any(Cue.REBUKE in token.cues for token in statement.tokens[:2])
+    return says_no or opens_with_a_rebuke
 
 
 def forbids(statement: Statement) -> bool:

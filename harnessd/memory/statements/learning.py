@@ -16,7 +16,10 @@ _MAX_RULE_CHARS = 400
 # A longer message is a specification, whose "never" is about its task, or has something pasted into it.
 _MAX_CASUAL_CHARS = 600
 # A longer correction is about the particulars of its task.
-_MAX_CORRECTION_WORDS = 10
+_MAX_CORRECTION_WORDS = 8
+_PRESCRIBES = ("only", "should", "must", "always", "please")
+# The share of their words that two wordings of one correction have in common, at least.
+_LEAST_OVERLAP = 0.2
 _FULL_WORDS = 4
 _MAX_LISTED_RULES = 12
 _MAX_GROUPS_COMPARED = 20
@@ -39,6 +42,7 @@ class Remark(NamedTuple):
     """A sentence that may make a rule. `position` counts its message's sentences."""
 
     position: int
+    text: str  # with the quotations that are hidden from `statement`
     statement: Statement
     strength: Strength
 
@@ -66,17 +70,22 @@ class Rule:
         return hashlib.blake2b(named.encode(), digest_size=6).hexdigest()
 
     @cached_property
-    def statement(self) -> Statement:
+    def _fullest(self) -> Remark:
         """The sentence that says it most fully and, of equals, the latest."""
 
-        def fullness(statement: Statement) -> tuple[bool, bool, int]:
+        def fullness(remark: Remark) -> tuple[bool, bool, int]:
+            statement = remark.statement
             return kinds.instructs(statement), bool(statement.adopted), min(_FULL_WORDS, len(statement.keys))
 
-        return max((found.remark.statement for found in reversed(self.evidence)), key=fullness)
+        return max((found.remark for found in reversed(self.evidence)), key=fullness)
+
+    @property
+    def statement(self) -> Statement:
+        return self._fullest.statement
 
     @property
     def text(self) -> str:
-        return self.statement.text
+        return self._fullest.text
 
     @cached_property
     def ruled_out(self) -> Keys:
@@ -115,8 +124,17 @@ def remarks_in(message: str, *, is_feedback: bool = False) -> list[Remark]:
             lines_of_a_list = 0
         if statement.text.endswith(":") and statement.cues & {Cue.FROM_NOW_ON, Cue.REMEMBER}:
             lines_of_a_list = _MAX_LISTED_RULES
-        elif strength and statement.keys and len(statement.text) <= _MAX_RULE_CHARS:
-            remarks.append(Remark(position, statement, strength))
+        elif (
+            strength
+            and statement.keys
+            and not statement.is_machine_made
+            and len(statement.text) <= _MAX_RULE_CHARS
+        ):
+            remarks.append(
+                Remark(
+                    position, message[statement.sentence.start : statement.sentence.end], statement, strength
+                )
+            )
         follows_a_rebuke = is_feedback or (kinds.rebukes(statement) and not telling(statement.keys))
     return remarks
 
@@ -137,20 +155,31 @@ def _strength_of(statement: Statement, *, is_casual: bool, follows_a_rebuke: boo
         return Strength.STANDING
     if statement.is_question and Cue.SAID_BEFORE not in statement.cues:
         return None
-    if (follows_a_rebuke or kinds.corrects(statement)) and len(statement.keys) <= _MAX_CORRECTION_WORDS:
+    if statement.word_count > _MAX_CORRECTION_WORDS:
+        return None
+    names_a_tool = bool(tool_families.members_among(statement.keys))
+    is_prescriptive = (
+        is_prescriptive or names_a_tool or any(token.text in _PRESCRIBES for token in statement.tokens)
+    )
+    if follows_a_rebuke or (
+        kinds.corrects(statement) and (is_prescriptive or Cue.SAID_BEFORE in statement.cues)
+    ):
         return Strength.CORRECTION
-    if telling(statement.adopted) or statement.dropped or tool_families.members_among(statement.keys):
+    if is_prescriptive and statement.word_count <= _FULL_WORDS and not kinds.is_a_task(statement):
         return Strength.PREFERENCE
     return None
 
 
-def learn(evidence: Sequence[Evidence]) -> list[Rule]:
-    """Group evidence that says the same, and return the groups that make a rule, the latest confirmed first."""
-    rules = [Rule(tuple(group)) for group in _group(evidence) if _is_enough(group)]
+def learn(evidence: Sequence[Evidence], common: Keys = frozenset()) -> list[Rule]:
+    """Group evidence that says the same, and return the groups that make a rule, the latest confirmed first.
+
+    `common` are the words that the project has all the time, and that show no likeness.
+    """
+    rules = [Rule(tuple(group)) for group in _group(evidence, common) if _is_enough(group)]
     return sorted(rules, key=lambda rule: rule.evidence[-1].at, reverse=True)
 
 
-def _group(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
+def _group(evidence: Sequence[Evidence], common: Keys) -> list[list[Evidence]]:
     groups: list[list[Evidence]] = []
     groups_by_key: dict[str, list[int]] = defaultdict(list)
     # The strongest go first, since a mere preference only joins a group.
@@ -160,7 +189,7 @@ def _group(evidence: Sequence[Evidence]) -> list[list[Evidence]]:
         alike = (
             number
             for number, _ in nearby.most_common(_MAX_GROUPS_COMPARED)
-            if any(_say_the_same(statement, other.remark.statement) for other in groups[number][:3])
+            if any(_say_the_same(statement, other.remark.statement, common) for other in groups[number][:3])
         )
         number = next(alike, None)
         if number is not None:
@@ -176,33 +205,41 @@ def _without_copies(evidence: Sequence[Evidence]) -> Iterator[Evidence]:
     """Leave out the copies that a fork has of its parent's messages, and a prompt that was only sent again."""
     seen: set[tuple[str, str]] = set()
     for found in evidence:
-        text = found.remark.statement.text
+        text = found.remark.text
         keys = {(found.at, text), (found.thread, text)}
         if keys.isdisjoint(seen):
             seen |= keys
             yield found
 
 
-def _say_the_same(one: Statement, other: Statement) -> bool:
+def _say_the_same(one: Statement, other: Statement, common: Keys) -> bool:
     if replacing.statements_conflict(one, other):
         return False
     shared = one.keys & other.keys
-    if len(shared) >= 2 and 2 * len(shared) >= len(one.keys | other.keys):
+    overlap = len(shared) / len(one.keys | other.keys)
+    if one.keys == other.keys or (len(shared) >= 2 and overlap >= 0.5):
         return True
     # Two standing instructions about one tool may well be two rules.
     if kinds.instructs(one) and kinds.instructs(other):
-        return one.keys == other.keys
-    return _has_the_point_of(one, other) and _has_the_point_of(other, one)
-
-
-def _has_the_point_of(one: Statement, other: Statement) -> bool:
-    """Whether one sentence names most of what the other prescribes or forbids."""
-    points = [telling(other.adopted), *(telling(phrase.keys) for phrase in other.dropped)]
-    if other.dropped_keys == one.dropped_keys and other.held & one.held:
-        points.append(other.dropped_keys)
-    if not any(points):
-        points = [tool_families.members_among(other.keys) or telling(other.names) or telling(other.keys)]
-    return any(point and 2 * len(point & one.keys) >= len(point) for point in points)
+        return False
+    if tool_families.members_among(one.held & other.held) or tool_families.members_among(
+        one.dropped_keys & other.dropped_keys
+    ):
+        return True
+    if not shared - common:
+        return False
+    forbids_the_same = any(
+        phrase.keys == its.keys or telling(phrase.keys & its.keys)
+        for phrase in one.dropped
+        for its in other.dropped
+    )
+    prescribes_the_same = any(
+        telling(said.adopted) and telling(said.adopted) <= echo.held
+        for said, echo in ((one, other), (other, one))
+    )
+    return (
+        forbids_the_same or prescribes_the_same or len(telling(shared) - common) >= 2
+    ) and overlap >= _LEAST_OVERLAP
 
 
 def _is_enough(group: Sequence[Evidence]) -> bool:

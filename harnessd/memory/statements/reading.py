@@ -20,7 +20,9 @@ _PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es е�
 _QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
 _BEFORE_A_CHOICE = frozenset("in on with via through to from over by is are en con mit avec в через".split())
 _IS_A_VERB = re.compile(r"kept|\w+ed").fullmatch
-_NO_PROSE = re.compile(r"^[#|\[{<$@/>=─│├└✓✅❌]|[:{;|]$|^at |\d\d:\d\d:\d\d|\b[Ll]ines? ~?\d|\w\.\w+:\d")
+_MACHINE_MADE = re.compile(
+    r"^[#|\[{<$@/>=─│├└✓✅❌]|[{;|]$|^at | = |\d\d:\d\d:\d\d|\b[Ll]ines? ~?\d|\w\.\w+:\d"
+)
 _CODE = re.compile(r"`[^`]*`|\S*(?:/\S*/|[=(){}_]\w|\w\()\S*")
 _MAX_CODE_SHARE = 0.45
 # After these, a word is only described: "the page doesn't load".
@@ -28,7 +30,8 @@ _DESCRIBES = frozenset(
     "doesnt didnt wont isnt arent cant cannot without nor sin sans ohne senza без 不能 不是".split()
 )
 _AUXILIARIES = frozenset("is are was were does did can could will would has have i it they".split())
-_BEFORE_A_MEANS = frozenset("in on with via through over by".split())
+_BEFORE_A_MEANS = frozenset("in on with via through over by from en con mit avec в через".split())
+_ARROWS = ("->", "=>", "→")
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
 # A phrase goes on past these: "no longer use Redis", "stop using Redis".
 _PASSED_OVER = frozenset({Cue.USES, Cue.NOW, Cue.ALWAYS, Cue.FROM})
@@ -99,17 +102,30 @@ class Statement:
     @cached_property
     def tools(self) -> Keys:
         """Its choices that follow "use", "with", "through" and the like, or that are names."""
-        pairs = pairwise(self.tokens)
+        pairs = pairwise(token for token in self.tokens if token.text not in ("the", "a", "an", "our"))
         means = _keys(word for before, word in pairs if before.text in _BEFORE_A_MEANS)
         return self.choices & (means | self.adopted | self.names)
 
     @cached_property
+    def word_count(self) -> int:
+        """The number of its words, less cues and function words."""
+        return sum(bool(token.keys) for token in self.tokens)
+
+    @cached_property
+    def has_an_arrow(self) -> bool:
+        return any(token.text in _ARROWS for token in self.tokens)
+
+    @cached_property
     def is_prose(self) -> bool:
         """Whether it is a sentence that stands alone, and no heading, lead-in, table, log or code."""
-        text = self.text.strip("*_")
-        if _NO_PROSE.search(text) or len(self.tokens) < 3:
+        if self.is_machine_made or len(self.tokens) < 3 or self.text.rstrip("*_").endswith(":"):
             return False
-        return sum(map(len, _CODE.findall(text))) < _MAX_CODE_SHARE * len(text)
+        return sum(map(len, _CODE.findall(self.text))) < _MAX_CODE_SHARE * len(self.text)
+
+    @cached_property
+    def is_machine_made(self) -> bool:
+        """Whether it looks like a line of markup, a log or code."""
+        return bool(_MACHINE_MADE.search(self.text.strip("*_")))
 
     @cached_property
     def is_question(self) -> bool:
@@ -152,7 +168,7 @@ class _SentenceReader:
         dropped = []
         adopted: set[str] = set()
         for position, token in enumerate(self._tokens):
-            if not token.cues:
+            if not token.cues or (token.text in _ARROWS and not self._is_between_two_words(position)):
                 continue
             phrase = self._dropped_at(position)
             if phrase and phrase.keys:
@@ -170,6 +186,11 @@ class _SentenceReader:
             frozenset(adopted),
             self._subject(len(self._tokens)),
         )
+
+    def _is_between_two_words(self, position: int) -> bool:
+        """Whether an arrow is as in "Redis -> Valkey". Most show a step, a result or a path through menus."""
+        arrows = sum(token.text in _ARROWS for token in self._tokens)
+        return arrows == 1 and len(self._before(position)) == 1 and len(self._after(position)[0]) == 1
 
     def _dropped_at(self, position: int) -> DroppedPhrase | None:
         cues = self._tokens[position].cues

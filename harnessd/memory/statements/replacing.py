@@ -1,7 +1,11 @@
 """Decides whether a later statement replaces an earlier one.
 
-There are four ways: it gives up what the earlier one holds; it takes up what that one gave up; it announces a change
-of the same subject; or it says the same with another value. A question, a doubt and a one-off replace nothing.
+There are five ways: it gives up what the earlier one chose; it denies it; it takes up what that one gave up; it
+announces a change of the same subject; or it says the same with another value. A question, a doubt and a one-off
+replace nothing.
+
+A project talks of some things all the time: "session", say. Sharing such a word means little, so callers that know
+them pass them as `common`.
 """
 
 from itertools import takewhile
@@ -12,6 +16,10 @@ from harnessd.memory.statements.reading import DroppedPhrase, Keys, Statement, r
 from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS
 
 _ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
+_NONE: Keys = frozenset()
+# An announcement is brief. In a longer sentence, a cue is most often about some detail.
+_MAX_BRIEF_WORDS = 12
+_MAX_PLAIN_WORDS = 6
 
 
 def replaces(later: str, earlier: str) -> bool:
@@ -28,6 +36,52 @@ def statements_conflict(one: Statement, other: Statement) -> bool:
     return statement_replaces(one, other) or statement_replaces(other, one)
 
 
+def statement_replaces(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
+    if not is_firm(later) or earlier.is_question:
+        return False
+    if later.word_count > _MAX_BRIEF_WORDS:
+        return reports_a_change(later, earlier, common)
+    if any(_gives_up_the_point(phrase, earlier, common) for phrase in later.dropped) or _denies(
+        later, earlier
+    ):
+        return True
+    if _takes_up_again(later, earlier, common):
+        return True
+    if later.cues & {Cue.KEEPS, Cue.ALSO} or (later.tokens and later.tokens[-1].text == "too"):
+        return False
+    return _changes_the_subject(later, earlier, common) or _has_another_value(later, earlier)
+
+
+def reports_a_change(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
+    """A stricter `statement_replaces`, for what agents write: a tool is given up by name, and has a successor."""
+    if not is_firm(later) or earlier.is_question or not later.is_prose or later.has_an_arrow:
+        return False
+    if Cue.MOVES in later.cues and later.numbers & later.adopted:
+        shared = telling(later.keys & earlier.keys) - later.numbers - common
+        return len(shared) >= 2 and _has_another_value(later, earlier)
+    if not telling(later.adopted | later.names) - earlier.keys - later.dropped_keys:
+        return False
+    for phrase in later.dropped:
+        named = phrase.keys - SORT_KEYS
+        is_a_tool = named <= (earlier.tools | earlier.subject & later.names) - _unknown(common)
+        if (
+            is_a_tool
+            and (phrase.is_certain or named <= later.names)
+            and _gives_up(phrase, earlier.held, earlier)
+        ):
+            return True
+    return False
+
+
+def may_bear_on(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
+    """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
+    if not is_firm(later) or Cue.KEEPS in later.cues or later.adopted & earlier.choices:
+        return False
+    if later.word_count > _MAX_BRIEF_WORDS or not later.keys & earlier.choices - common:
+        return False
+    return bool(telling(later.keys - earlier.keys) or later.dropped)
+
+
 def breaks(deed: Statement, rule: Statement) -> bool:
     """Whether a sentence or a command uses what a rule forbids, or a rival of the tool that it prescribes."""
     if deed.held & telling(rule.adopted):
@@ -42,27 +96,6 @@ def rivals(rule: Statement) -> Keys:
     return tool_families.rivals_of(rule.adopted) - rule.held
 
 
-def statement_replaces(later: Statement, earlier: Statement) -> bool:
-    if not is_firm(later) or earlier.is_question:
-        return False
-    if any(_gives_up_the_point(phrase, earlier) for phrase in later.dropped) or _denies(later, earlier):
-        return True
-    # "Use npm to publish" is an exception to "never use npm", and "back to npm" is its end.
-    is_general = later.cues & _ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
-    if is_general and any(_gives_up(phrase, later.adopted, later) for phrase in earlier.dropped):
-        return True
-    if later.cues & {Cue.KEEPS, Cue.ALSO} or (later.tokens and later.tokens[-1].text == "too"):
-        return False
-    return _changes_the_subject(later, earlier) or _has_another_value(later, earlier)
-
-
-def may_bear_on(later: Statement, earlier: Statement) -> bool:
-    """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
-    if not is_firm(later) or Cue.KEEPS in later.cues or later.adopted & earlier.choices:
-        return False
-    return bool(later.keys & earlier.choices) and bool(telling(later.keys - earlier.keys) or later.dropped)
-
-
 def is_firm(statement: Statement) -> bool:
     """Whether it is meant, and meant to last."""
     return not statement.is_question and not statement.cues & {Cue.UNSURE, Cue.ONE_OFF}
@@ -71,7 +104,7 @@ def is_firm(statement: Statement) -> bool:
 def keys_to_be_found_by(statement: Statement) -> Keys:
     """Return words of which any statement that this one replaces has at least one. Most sentences have none."""
     if not is_firm(statement):
-        return frozenset()
+        return _NONE
     has_a_value = statement.numbers or tool_families.rivals_of(statement.held)
     if statement.cues & _ANNOUNCES_A_CHANGE or statement.adopted or has_a_value or Cue.NOT in statement.cues:
         words = telling(statement.keys | statement.subject | statement.dropped_keys)
@@ -79,43 +112,24 @@ def keys_to_be_found_by(statement: Statement) -> Keys:
     return telling(statement.dropped_keys)
 
 
-def reports_a_change(later: Statement, earlier: Statement) -> bool:
-    """A stricter `statement_replaces`, for what agents write: a choice is given up by name, and has a successor."""
-    if not is_firm(later) or earlier.is_question or not later.is_prose or not earlier.is_prose:
-        return False
-    if Cue.MOVES in later.cues and later.numbers & later.adopted:
-        shared = telling(later.keys & earlier.keys) - later.numbers
-        return len(shared) >= 2 and _has_another_value(later, earlier)
-    has_a_successor = telling(later.adopted | later.names) - earlier.keys - later.dropped_keys
-    return bool(has_a_successor) and any(
-        _is_a_tool(phrase, earlier) and _gives_up(phrase, earlier.held, earlier) for phrase in later.dropped
-    )
+def _unknown(common: Keys) -> Keys:
+    """Leave out the well-known tools, which are choices however often they come up."""
+    return common - tool_families.members_among(common)
 
 
-def _is_a_tool(phrase: DroppedPhrase, earlier: Statement) -> bool:
-    named = phrase.keys - SORT_KEYS
-    return (
-        0 < len(named) <= 2
-        and named == telling(named)
-        and named <= earlier.choices
-        and named <= earlier.tools
-    )
-
-
-def _gives_up_the_point(phrase: DroppedPhrase, earlier: Statement) -> bool:
+def _gives_up_the_point(phrase: DroppedPhrase, earlier: Statement, common: Keys) -> bool:
     """Whether a phrase names what a statement has chosen or is about, or most of what it says."""
     if not _gives_up(phrase, earlier.held, earlier):
         return False
     shared = telling(phrase.keys & earlier.held)
-    is_most = 2 * len(shared) >= len(telling(earlier.held))
-    return is_most or bool(shared & earlier.choices) or (phrase.is_certain and shared == earlier.subject)
-
-
-def _denies(later: Statement, earlier: Statement) -> bool:
-    """Whether the two have the same words, and only one has a "not"."""
-    if (Cue.NOT in later.cues) == (Cue.NOT in earlier.cues) or later.adopted != earlier.adopted:
+    if phrase.is_certain and shared & earlier.names & earlier.tools:
+        return True
+    if shared <= _unknown(common):
         return False
-    return len(later.keys) >= 2 and later.keys == earlier.keys
+    if shared & earlier.tools or 2 * len(shared) >= len(telling(earlier.held)):
+        return True
+    is_named = shared & earlier.choices or shared <= earlier.subject
+    return bool(is_named) and (phrase.is_certain or earlier.word_count <= _MAX_PLAIN_WORDS)
 
 
 def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
@@ -133,9 +147,23 @@ def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
     return phrase.is_certain and not is_about_a_detail and len(rest) <= len(shared)
 
 
-def _changes_the_subject(later: Statement, earlier: Statement) -> bool:
+def _denies(later: Statement, earlier: Statement) -> bool:
+    """Whether the two have the same words, and only one has a "not"."""
+    if (Cue.NOT in later.cues) == (Cue.NOT in earlier.cues) or later.adopted != earlier.adopted:
+        return False
+    return len(later.keys) >= 2 and later.keys == earlier.keys
+
+
+def _takes_up_again(later: Statement, earlier: Statement, common: Keys) -> bool:
+    """Whether it takes up what was given up, as "back to npm" does. "Use npm to publish" is only an exception."""
+    is_general = later.cues & _ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
+    adopted = later.adopted - _unknown(common)
+    return bool(is_general) and any(_gives_up(phrase, adopted, later) for phrase in earlier.dropped)
+
+
+def _changes_the_subject(later: Statement, earlier: Statement, common: Keys) -> bool:
     """Whether it announces something new for the earlier statement's subject, as "logs go to Loki now" does."""
-    if not later.cues & _ANNOUNCES_A_CHANGE:
+    if not later.cues & _ANNOUNCES_A_CHANGE or not earlier.choices:
         return False
     news = telling(later.adopted or later.names) - earlier.keys
     if not news or telling(later.adopted) & earlier.held & earlier.names:
@@ -143,9 +171,11 @@ def _changes_the_subject(later: Statement, earlier: Statement) -> bool:
     shared = telling((later.held | later.subject) - later.adopted) & earlier.held
     if tool_families.rivals_of(news) & earlier.held:
         return bool(shared) or not telling(later.held - later.adopted)
+    if shared <= common:
+        return False
     if shared & earlier.choices:
         # "Varnish was flaky, so we use Fastly" gives Varnish up, and "move Varnish to a bigger host" does not.
-        return bool(shared & earlier.choices & later.subject) and _adopts_in_a_later_clause(later)
+        return bool(shared & earlier.tools & later.subject) and _adopts_in_a_later_clause(later)
     if len(shared) < 2 and (later.dropped or not later.adopted or len(telling(earlier.held)) > 3):
         return False
     return 2 * len(shared) > len(telling(later.held) - news)
@@ -158,30 +188,20 @@ def _adopts_in_a_later_clause(statement: Statement) -> bool:
     return not any(statement.adopted.intersection(token.keys) for token in first_clause)
 
 
-def _clause_with(statement: Statement, wanted: Keys) -> Keys:
-    """Return the words of the first clause that has one of these."""
-    keys: set[str] = set()
-    for token in statement.tokens:
-        if Cue.BREAK in token.cues:
-            if keys & wanted:
-                break
-            keys.clear()
-        keys.update(token.keys)
-    return frozenset(keys)
-
-
 def _has_another_value(later: Statement, earlier: Statement) -> bool:
     """Whether both give one subject a number or a tool, and those differ."""
     new_numbers = (later.numbers & later.held) - earlier.numbers
-    old_numbers = (earlier.numbers & earlier.held) - later.held
+    old_numbers = (earlier.numbers & earlier.held) - later.adopted
     new_tools = tool_families.rivals_of(earlier.held - later.held) & (later.held - earlier.held)
     old_tools = tool_families.rivals_of(new_tools) & earlier.held
-    if not new_tools and not (new_numbers and old_numbers):
+    if not later.cues & _ANNOUNCES_A_CHANGE and not later.dropped:
+        old_numbers -= later.numbers
+    if (not new_tools and not (new_numbers and old_numbers)) or not earlier.is_prose:
         return False
     later_subject = later.keys - later.numbers - new_tools
     earlier_subject = earlier.keys - earlier.numbers - old_tools
     shared = later_subject & earlier_subject
-    if later.dropped_keys & old_numbers and telling(shared):
+    if later.numbers & old_numbers and telling(shared):
         return True
     if later.cues & _ANNOUNCES_A_CHANGE:
         # The words around the new value are its subject. The others may give the reason.
@@ -193,4 +213,17 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
     is_same_subject = not telling(later_subject - shared) or not telling(earlier_subject - shared)
     if new_tools:
         return is_same_subject and (bool(shared) or later_subject == earlier_subject)
-    return is_same_subject and bool(telling(shared)) and len(shared) >= min(2, len(earlier_subject))
+    is_most = 2 * len(shared) >= max(len(later_subject), len(earlier_subject))
+    return is_same_subject and is_most and bool(telling(shared))
+
+
+def _clause_with(statement: Statement, wanted: Keys) -> Keys:
+    """Return the words of the first clause that has one of these."""
+    keys: set[str] = set()
+    for token in statement.tokens:
+        if Cue.BREAK in token.cues:
+            if keys & wanted:
+                break
+            keys.clear()
+        keys.update(token.keys)
+    return frozenset(keys)

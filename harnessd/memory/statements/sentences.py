@@ -13,10 +13,12 @@ _QUOTED = re.compile(
     | ^(?:\t|\ {4})(?![ \t]*[-*]\ ).*         # an indented line
     | ^[ \t]*\[?(?:error|warn|warning|info|debug|note|hint|fatal|npm\ (?:warn|err))\b[\]:!\ ].*  # a program's output
     | <(?P<tag>[a-z][\w-]*)[^<>\n]*>[\s\S]*?</(?P=tag)>
-    | "{3}[\s\S]*?"{3} | "[^"]{25,}" | “[^”]{25,}” | «[^»]{25,}» | „[^“]{25,}“ | 「[^」]{10,}」
-    | (?<!\w)'[^'\n]{25,}'(?!\w)""",
+    | "{3}[\s\S]*?"{3}""",
     re.MULTILINE | re.VERBOSE | re.IGNORECASE,
 )
+_INLINE_QUOTATION = re.compile(r"""["][^"]*"|“[^”]*”|«[^»]*»|„[^“]*“|「[^」]*」|(?<!\w)'[^'\n]*'(?!\w)""")
+# A shorter quotation is a name or a value.
+_MIN_QUOTATION_CHARS = 25
 # What follows one of these is somebody else's text, to the end of the message.
 _INTRODUCES_A_PASTE = re.compile(
     r"""\b(?:says?|said(?<!\bi\ said)|wrote|writes|reads|states|prints?|printed|according\ to|dice|sagt|schreibt|dit)\b
@@ -68,7 +70,7 @@ def without_code(text: str) -> str:
 
 def without_quotations(text: str) -> str:
     """Blank out code, quotations and a program's output. Offsets stay as they are."""
-    return _QUOTED.sub(_blank, without_code(text))
+    return _INLINE_QUOTATION.sub(_fill, _QUOTED.sub(_blank, without_code(text)))
 
 
 def own_words(text: str) -> str:
@@ -85,3 +87,10 @@ def own_words(text: str) -> str:
 
 def _blank(found: re.Match[str]) -> str:
     return "\n" * len(found[0])
+
+
+def _fill(quotation: re.Match[str]) -> str:
+    """Hide a quotation's words, and keep the sentence around it in one piece."""
+    if len(quotation[0].encode()) < _MIN_QUOTATION_CHARS:
+        return quotation[0]
+    return "…" * len(quotation[0])

@@ -20,9 +20,11 @@ _ACCENTS = re.compile("[\u0300-\u036f'’]")
 _ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
 _RUSSIAN_ENDING = re.compile(r"(?<=\w{3})(?:ами|ями|ах|ях|ов|ом|ам|ой|ей|ем|ы|и|а|я|у|ю|е|о|ь)$")
 _KOREAN_ENDING = re.compile(rf"(?:{'|'.join(common_words.KOREAN_ENDINGS.split())})$")
+_ONE_NAME = re.compile(r"\.(?!js$)|/.*/|[a-z]-\d+$|\d.*-.*-")
 _NUMBER = re.compile(r"v?(\d+(?:\.\d+)*)[^\W\d]{0,7}")
 # Words that begin alike for so many letters count as one. That joins most inflections, in any language.
-_KEY_LETTERS = 6
+_KEY_LETTERS = 8
+_OTHER_KEY_LETTERS = 5
 _MAX_PIECES = 200
 _NO_CUES: frozenset[Cue] = frozenset()
 _BREAK = frozenset({Cue.BREAK})
@@ -150,6 +152,9 @@ def _word(piece: str) -> Token:
         return Token(text, keys=(number[1],), is_name=True)
     if text.endswith("s") and piece[-2:-1] in ("'", "’"):
         return _word(piece[:-2])._replace(text=text)
+    # A path, a dotted name and a ticket's number are each one word.
+    if _ONE_NAME.search(text):
+        return Token(text, keys=(text,), is_name=True)
     parts = [part for part in re.split("[-./]", text) if part not in _FUNCTION_WORDS]
     is_name = not text.replace("-", "").isalpha() or piece[1:] != piece[1:].lower()
     return Token(text, keys=tuple(map(_key, parts)), is_name=is_name)
@@ -159,7 +164,7 @@ def _key(word: str) -> str:
     if not word.isalpha():
         return word
     if not word.isascii():
-        return _RUSSIAN_ENDING.sub("", word)[: _KEY_LETTERS - 1]
+        return _RUSSIAN_ENDING.sub("", word)[:_OTHER_KEY_LETTERS]
     stem = _ENGLISH_ENDING.sub("", word)
     # "logging" is "log".
     if len(word) - len(stem) > 1 and len(stem) > 3 and stem[-1] == stem[-2] and stem[-1] not in "ls":
