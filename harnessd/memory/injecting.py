@@ -107,11 +107,16 @@ def _pack(
     def only_new(candidates: Iterable[ContextPiece]) -> list[ContextPiece]:
         return [piece for piece in candidates if key_now(piece) not in given]
 
+    # An earlier statement is sent only to explain the one that replaced it.
+    known = {piece.id for piece in recalled.pieces if key_now(piece) in given}
+    current = [
+        piece for piece in recalled.pieces if piece.kind != "message" or piece.replaced_by not in known
+    ]
     protected = pieces.from_protected_memories(db, memories.owners(db, work.place.project), work)
     packed = packing.pack(
         only_new(protected),
         only_new(_handoff(db, conversation)),
-        only_new([*recalled.rules, *recalled.pieces]),
+        only_new([*recalled.rules, *current]),
         _BRIEFING if conversation.owed else _RECALL,
         tokens.estimate,
         in_lines=True,

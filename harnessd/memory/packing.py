@@ -65,6 +65,7 @@ class ContextPiece:
     reason: str  # why it was chosen
     stale_reason: str | None = None
     focus: Callable[[], int] = lambda: 0  # the offset of the part to keep, if it must be cut
+    replaced_by: str | None = None
 
     def listed(self, reason: str, tokens: float = 0) -> ContextItem:
         """Return the entry by which a client is told of this piece."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from harness_protocol.recall import Hit
 from harnessd.memory.statements import kinds
+from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.prompts import Prompt
 from harnessd.memory.statements.reading import Statement, telling
 
@@ -16,6 +17,8 @@ _MAX_SEQUEL_CHARS = 120
 # A further sentence needs this share of the best one's worth.
 _NEARLY_AS_GOOD = 0.7
 _DECISION_WORTH = 1.0
+_MIN_ITEM_WORDS = 10
+_MIN_PARTICULARS = 2
 _GAP = " [...] "
 
 
@@ -32,7 +35,9 @@ def is_short(hit: Hit, prompt: Prompt | None = None) -> bool:
     return len(hit.text) <= _SHORT_CHARS
 
 
-def choose(statements: Sequence[Statement], prompt: Prompt, worth: Callable[[str], float]) -> list[Statement]:
+def choose(
+    hit: Hit, statements: Sequence[Statement], prompt: Prompt, worth: Callable[[str], float]
+) -> list[Statement]:
     """Choose the sentences of a long message that match best, each with a short one that follows. The best is first.
 
     Headings, tables, logs and lines of code are scraps without their surroundings, and are never chosen.
@@ -40,7 +45,9 @@ def choose(statements: Sequence[Statement], prompt: Prompt, worth: Callable[[str
     worths = {
         position: worth(statement.text) + _DECISION_WORTH * kinds.decides(statement)
         for position, statement in enumerate(statements)
-        if statement.is_prose and _tells(statement, prompt)
+        if statement.is_prose
+        and _tells(statement, prompt)
+        and (is_the_users(hit) or not _is_a_fragment(statement))
     }
     chosen: list[int] = []
     room = _MAX_PASSAGE_CHARS
@@ -61,18 +68,31 @@ def choose(statements: Sequence[Statement], prompt: Prompt, worth: Callable[[str
     return [statements[position] for position in chosen]
 
 
+def _is_a_fragment(statement: Statement) -> bool:
+    """Whether it is one of the short items of which agents make lists."""
+    is_a_sentence = statement.text.rstrip("*)").endswith((".", "!", "。"))
+    return not is_a_sentence and statement.word_count < _MIN_ITEM_WORDS and not kinds.decides(statement)
+
+
 def _goes_on(statement: Statement, following: Statement, room: int) -> bool:
     is_on_the_same_line = following.sentence.start == statement.sentence.end + 1
     return is_on_the_same_line and len(following.text) <= min(room, _MAX_SEQUEL_CHARS)
 
 
 def _tells(statement: Statement, prompt: Prompt) -> bool:
-    return not statement.is_question and (prompt.looks_back or not kinds.is_a_task(statement))
+    """Whether it states something. An earlier order does only if it has particulars, or the prompt asks about it."""
+    if statement.is_question:
+        return False
+    news = telling(statement.keys - prompt.keys)
+    has_particulars = len(news) >= _MIN_PARTICULARS or bool(news & statement.names)
+    return has_particulars or prompt.asks_a_fact or not kinds.is_a_task(statement)
 
 
 def adds_something(statements: Sequence[Statement], prompt: Prompt) -> bool:
     """Whether they tell something, and do not merely ask, order, nod or repeat the prompt."""
     told = frozenset(key for statement in statements if _tells(statement, prompt) for key in statement.keys)
+    if told and any(Cue.KEEPS in statement.cues or statement.dropped for statement in statements):
+        return True
     if any(map(kinds.decides, statements)) or prompt.asks_a_fact:
         return bool(told - prompt.keys)
     return bool(telling(told - prompt.keys))

@@ -182,7 +182,8 @@ class _Recall:
                 raise _LeftOut("it is a tool's line, which the prompt does not ask for")
             return self._what_is_current(hit)
         is_the_users = passages.is_the_users(hit)
-        if prompt.is_routine and (prompt.is_question or not is_the_users):
+        is_a_decision = is_the_users and passages.is_short(hit) and any(map(kinds.prescribes, read(hit.text)))
+        if prompt.is_routine and (prompt.is_question or not is_a_decision):
             raise _LeftOut("the prompt is an everyday one")
         is_short_answer = self._is_a_short_answer(hit)
         if not is_short_answer:
@@ -192,7 +193,7 @@ class _Recall:
             self._require_beyond_chance(hit, hit.text)
         kept = self._what_is_current(hit)
         if not passages.is_short(hit, prompt):
-            kept = passages.choose(kept, prompt, self._relevance.worth)
+            kept = passages.choose(hit, kept, prompt, self._relevance.worth)
             self._require_beyond_chance(hit, kept[0].text if kept else "")
         if not passages.adds_something(kept, prompt):
             raise _LeftOut("it adds nothing to the prompt")
@@ -274,4 +275,4 @@ class _Recall:
 
 def _marked_as_replaced(piece: ContextPiece, successor: str) -> ContextPiece:
     reason = f"{piece.reason}, but it was replaced by {successor}"
-    return replace(piece, origin={**piece.origin, "replaced": True}, reason=reason)
+    return replace(piece, origin={**piece.origin, "replaced": True}, reason=reason, replaced_by=successor)

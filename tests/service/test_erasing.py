@@ -166,7 +166,7 @@ def test_snapshots_still_travel_after_an_erasure_from_an_artifact_or_an_imported
         third.close()
 
 
-@pytest.mark.parametrize("filler", ["", 'The "okapi" value, \u00fcber all.\n' * 2000], ids=["whole", "cut"])
+@pytest.mark.parametrize("filler", ["", 'The "other" thing, \u00fcber all.\n' * 2000], ids=["whole", "cut"])
 def test_a_forgotten_thread_leaves_the_prompts_that_recalled_it(world, filler):
     world.settings("")
     as_json = "import json, sys; print(json.dumps(sys.stdin.read()))"

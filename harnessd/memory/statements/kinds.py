@@ -23,11 +23,12 @@ _ORDERS = frozenset(
 )
 _LEADS_A_TASK = frozenset("ok okay now please pls can could you also and then so just , go hey".split())
 _TASK_VERBS = frozenset(
-    """add address analyze analyse apply build bump check clean commit continue create debug delete do explain find
-    finish fix generate get give help implement improve install investigate list look make merge open profile pull push
-    read rebase redo refactor remove rerun restart review rewrite run see show start summarize take tell test try update
-    upgrade verify write""".split()
+    """add address analyze analyse apply build bump check clean commit continue create debug delete do ensure explain
+    find finish fix generate get give help implement improve install investigate list look make mention merge open
+    profile pull push read rebase redo refactor remove rerun restart review rewrite run see show start summarize take
+    tell test try update upgrade verify write""".split()
 )
+_NEEDS = re.compile(r"\b(?:needs?|requires?|only works?|ha(?:ve|s) to)\b", re.IGNORECASE)
 _ADVERBS = ("actually", "really", "even", "just", "quite", "ever")
 _ENGLISH_ALWAYS = ("always", "never")
 _NO_IMPERATIVE = re.compile(
@@ -43,6 +44,7 @@ _PASSING_STATE = re.compile(
         (?!\ (?:to|on|with|via|by|through)\ (?!main|master|origin|the\ |your\ |staging|prod|github|`))
       | (?:tests?|specs?|checks?|suite|build|ci|pipeline|lint|linter|everything|all)\b[^.,;]{0,25}
         \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
+      | i\ (?:allow|authori[sz]e)\ you | you\ have\ (?:my\ )?permission | feel\ free\ to | go\ ahead\ and
       | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
       | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
       | (?:tree|directory)\ is\ clean | nothing\ to\ commit
@@ -77,6 +79,11 @@ def decides(statement: Statement) -> bool:
         return True
     opens_with_we = statement.tokens[0].text in ("we", "our", "wir", "мы", "我们", "nous")
     return opens_with_we and not tells_passing_state(statement)
+
+
+def prescribes(statement: Statement) -> bool:
+    """Whether it says how work is to be done: it decides, or names what is needed."""
+    return decides(statement) or (replacing.is_firm(statement) and bool(_NEEDS.search(statement.text)))
 
 
 def instructs(statement: Statement) -> bool:
@@ -163,7 +170,7 @@ def orders_a_change(statement: Statement) -> bool:
 
 
 def tells_passing_state(statement: Statement) -> bool:
-    """Whether it tells how things stand at the moment: what is pushed, what passes, what is running."""
+    """Whether it tells how things stand at the moment: what is pushed, passes or runs, or is allowed just now."""
     if statement.cues & {Cue.FROM_NOW_ON, Cue.ALWAYS, Cue.DECIDES}:
         return False
     return bool(_PASSING_STATE.search(statement.text))

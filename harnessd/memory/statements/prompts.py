@@ -37,7 +37,6 @@ class Prompt:
     is_routine: bool  # it could be asked in any project on any day, as "run the tests" could
     is_question: bool
     asks_a_fact: bool  # it is a short question, and no request in the form of one
-    looks_back: bool  # it is a question about the past
     asks_for_tool_lines: bool  # it asks for an earlier command, its output, or the files that were edited
 
     def replaces(self, statement: Statement) -> bool:
@@ -71,7 +70,6 @@ def read_prompt(text: str) -> Prompt:
         and not is_routine
         and len(text) <= _MAX_QUESTION_CHARS
         and not _REQUESTS.search(text),
-        looks_back=is_question and looks_back,
         asks_for_tool_lines=bool(names_a_tool_line) or (is_question and looks_back and not is_routine),
     )
 

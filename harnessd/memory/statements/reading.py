@@ -18,7 +18,9 @@ _MAX_PHRASE_WORDS = 4
 _MAX_READ_CHARS = 20_000
 _PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es его это".split())
 _QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
-_BEFORE_A_CHOICE = frozenset("in on with via through to from over by is are en con mit avec в через".split())
+_BEFORE_A_CHOICE = frozenset(
+    "in on with via through to from over by as is are en con mit avec в через".split()
+)
 _IS_A_VERB = re.compile(r"kept|\w+ed").fullmatch
 _MACHINE_MADE = re.compile(
     r"^[#|\[{<$@/>=─│├└✓✅❌]|[{;|]$|^at | = |\d\d:\d\d:\d\d|\b[Ll]ines? ~?\d|\w\.\w+:\d"
@@ -30,7 +32,7 @@ _DESCRIBES = frozenset(
     "doesnt didnt wont isnt arent cant cannot without nor sin sans ohne senza без 不能 不是".split()
 )
 _AUXILIARIES = frozenset("is are was were does did can could will would has have i it they".split())
-_BEFORE_A_MEANS = frozenset("in on with via through over by from en con mit avec в через".split())
+_BEFORE_A_MEANS = frozenset("in on with via through over by from as en con mit avec в через".split())
 _ARROWS = ("->", "=>", "→")
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
 # A phrase goes on past these: "no longer use Redis", "stop using Redis".
@@ -209,11 +211,9 @@ class _SentenceReader:
             return None
         if not keys and (Cue.NOT not in cues or is_about_use):
             keys = self._before(position)
-        is_certain = (
-            Cue.DROPS in cues
-            or Cue.NOW in self._cues
-            or (Cue.REMOVES in cues and keys == self._subject(position))
-        )
+        is_certain = Cue.DROPS in cues or (Cue.NOW in self._cues and (is_about_use or len(keys) == 1))
+        if Cue.REMOVES in cues and keys == self._subject(position):
+            is_certain = True
         # In "drop Redis for Memcached", what follows "for" is the successor.
         has_scope = is_about_use or Cue.NOT in cues or self._tokens[position].text == "stop using"
         if has_scope and end < len(self._tokens) and Cue.FOR in self._tokens[end].cues:
