@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from harness_client.cli.invocation import F, Invocation, pass_invocation
+from harness_client.cli.memory_capsules import capsules, distill
 from harness_client.cli.memory_exchange import export, import_
 from harness_client.cli.memory_learning import conflicts, describe_conflicts, rules, settle
 from harness_client.cli.output import first_line, format_fields, format_table, safe, styled
@@ -82,7 +83,7 @@ def _saving_options(function: F) -> F:
     )
 
 
-@click.group(commands=[export, import_, conflicts, rules, settle])
+@click.group(commands=[capsules, distill, export, import_, conflicts, rules, settle])
 def memory() -> None:
     """Save, revise and forget what agents should know.
 

@@ -13,6 +13,7 @@ from harnessd.memory.recording import ConversationRecorder
 from harnessd.projects import project_records
 from harnessd.projects.project_records import KnownFolders
 from harnessd.projects.tracker import ProjectTracker
+from harnessd.quality.distilling import Distiller
 from harnessd.runs.commands import attach
 from harnessd.runs.worktrees.worktrees import Worktrees
 
@@ -36,6 +37,8 @@ async def report(context: Context, call: wire.ReportEvent) -> wire.Guidance:
     )
     if recorded is None:
         return guidance
+    if call.event == "answer":
+        await daemon.part(Distiller).note_answer(recorded.conversation)
     with anyio.CancelScope(deadline=deadline):
         if call.event == "answer" and call.may_hold and not guidance.hold:
             guidance.hold = await attach.hold(

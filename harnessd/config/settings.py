@@ -125,6 +125,8 @@ class Settings(Struct, kw_only=True):
     embedder: str = DEFAULT_EMBEDDER
     embedding: Embedding = field(default_factory=Embedding)
     tokenizer: str | None = None
+    # If set, a conversation that has been quiet for this long is distilled by its own host.
+    distill_after: Duration | None = None
     caches: CacheSizes = field(default_factory=CacheSizes)
     runtime: RuntimeConfig = field(default_factory=RuntimeConfig)
     remotes: RemotesConfig = field(default_factory=RemotesConfig)

@@ -13,6 +13,7 @@ from harness_protocol.recall import Hit
 from harnessd.memory import handoff, memories, packing, pieces, recalling, tokens
 from harnessd.memory.caches import key_of
 from harnessd.memory.conversations import Conversation
+from harnessd.memory.handoff import Handoff
 from harnessd.memory.host_loading import LoadedFiles
 from harnessd.memory.knowledge import Knowledge, KnowledgeSource
 from harnessd.memory.packing import ContextPiece, PackedContext, Size
@@ -61,15 +62,16 @@ class ContextInjector:
             )
             hits = (await self._searcher.search(request)).hits
 
-        def pack(db: Reader) -> tuple[PackedContext, list[str]]:
+        def pack(db: Reader) -> tuple[PackedContext, list[str], Handoff]:
             knowledge = Knowledge(self._knowledge, db, place, work=work)
-            return _pack(
-                db, work, conversation, recalling.recall(knowledge, _occasion(db, conversation, query), hits)
-            )
+            recalled = recalling.recall(knowledge, _occasion(db, conversation, query), hits)
+            handed_on = handoff.prepare(db, knowledge, conversation, [rule.text for rule in recalled.rules])
+            return *_pack(db, work, conversation, recalled, handed_on), handed_on
 
-        packed, keys = await self._interactive.read(self._store, pack)
+        packed, keys, handed_on = await self._interactive.read(self._store, pack)
 
         def remember_injection(db: Transaction) -> None:
+            handed_on.store(db)
             _remember(db, conversation, packed, keys)
 
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -94,7 +96,7 @@ def _occasion(db: Reader, conversation: Conversation, query: str) -> Occasion:
 
 
 def _pack(
-    db: Reader, work: Work, conversation: Conversation, recalled: Recalled
+    db: Reader, work: Work, conversation: Conversation, recalled: Recalled, handed_on: Handoff
 ) -> tuple[PackedContext, list[str]]:
     """Pack what the conversation has not been given. Return it with the keys of what it then has."""
     given = set(conversation.given_keys)
@@ -115,7 +117,7 @@ def _pack(
     protected = pieces.from_protected_memories(db, memories.owners(db, work.place.project), work)
     packed = packing.pack(
         only_new(protected),
-        only_new(_handoff(db, conversation)),
+        only_new(handed_on.pieces),
         only_new([*recalled.rules, *current]),
         _BRIEFING if conversation.owed else _RECALL,
         tokens.estimate,
@@ -147,21 +149,6 @@ def latest(db: Reader, project: int) -> list[Injection]:
         for row in rows
         if row["thread"] == rows[-1]["thread"]
     ]
-
-
-def _handoff(db: Reader, conversation: Conversation) -> list[ContextPiece]:
-    """Return where the previous conversation left off, or this one before it was compacted.
-
-    A resumed conversation has its past, and one that was cleared wants none.
-    """
-    source: str | None = None
-    if conversation.owed == "compact":
-        source = conversation.thread
-    elif conversation.owed == "startup":
-        source = handoff.latest_on_branch(db, conversation.project, conversation.branch, conversation.thread)
-    if source:
-        return handoff.make_pieces(db, conversation.project, source)
-    return []
 
 
 def _key(piece: ContextPiece) -> str:

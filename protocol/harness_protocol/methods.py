@@ -5,6 +5,7 @@ from typing import Any
 from harness_protocol import (
     attached,
     batches,
+    capsules,
     consumers,
     conversations,
     daemon,
@@ -50,6 +51,7 @@ _MODULES = (
     memories,
     recall,
     conversations,
+    capsules,
     events,
     documents,
     reports,

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from tests.outside.test_interactive import user  # noqa: F401
+from tests.support.hooks import Hooks
+from tests.support.waiting import until
 
 pytestmark = [pytest.mark.outside, pytest.mark.usefixtures("user")]
 
@@ -186,3 +188,22 @@ def test_opencode(world, model):
     typed = ["/ship it [[script:go]]", "Never touch x", "Thanks"]
     others = [CHOSE, ("report", "Three callers."), ("summary", "Nothing is scripted.")]
     assert_hooks_and_import_keep(world, [("typed", text) for text in typed] + others)
+
+
+def test_by_opt_in_a_quiet_conversation_is_distilled_by_its_own_host(world, model):
+    world.hctl("daemon", "stop")
+    world.settings('distill_after = "1s"')
+    # The daemon keeps no credentials from a shell.
+    login = {name: world.env[name] for name in ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")}
+    world.write({".claude/settings.json": json.dumps({"env": login})}, world.env["HOME"])
+    world.hctl("status")
+    model.script(distill=[{"json": {"items": [{"kind": "open", "text": "Copy the rest.", "seq": 2}]}}])
+    hooks = Hooks(world)
+    for number in range(3):
+        hooks.prompt(f"Copy table {number} [[script:distill]]")
+        hooks.answer(f"Copied {number}.")
+
+    until(lambda: world.json("memory", "capsules")["capsules"][0]["distilled_by"] == "claude")
+
+    assert "Copy the rest." in hooks.start(session="next")
+    assert len(world.json("thread", "ls")["threads"]) == 1 and not world.json("thread", "import")["messages"]

@@ -1,7 +1,9 @@
-"""Builds what runs evals and drafts proposals."""
+"""Builds what runs evals, drafts proposals and distills capsules."""
 
 from harnessd.api.daemon_parts import Daemon
 from harnessd.app.wiring.feature import Feature
+from harnessd.quality import distilling
+from harnessd.quality.distilling import Distiller
 from harnessd.quality.drafts import ProposalDrafter
 from harnessd.quality.evaluator import Evaluator
 from harnessd.quality.grading import Grader
@@ -12,6 +14,7 @@ from harnessd.runs.commands.creation import RunCreator
 from harnessd.runs.phases.one_shot_turn import OneShotTurns
 from harnessd.runs.views.run_views import RunViews
 from harnessd.runs.worktrees.worktrees import Worktrees
+from harnessd.work.dispatcher import JobKind
 from harnessd.workspace.workspaces import Workspaces
 
 
@@ -26,4 +29,8 @@ def wire(daemon: Daemon) -> Feature:
     evaluator = daemon.add(Evaluator(store, daemon.folders, trials))
     daemon.add(EvalLauncher(store, daemon.clock, daemon.folders, daemon.git_runner, catalogs))
     daemon.add(ProposalDrafter(store, catalogs, workspaces, turns))
-    return Feature(awaited_tasks=[evaluator.run])
+    distiller = daemon.add(Distiller(store, catalogs, workspaces, turns))
+    return Feature(
+        job_kinds=[JobKind(distilling.JOB, distiller.do_job, needs_worker=False)],
+        awaited_tasks=[evaluator.run],
+    )
