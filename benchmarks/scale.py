@@ -121,7 +121,7 @@ def fts5_and_scan(
         db.commit()
 
     def search(query: str) -> object:
-        words = [word for word in re.findall(r"\w+", query) if not terms._is_stop_word(word)]
+        words = [word for word in re.findall(r"\w+", query) if not terms.is_stop_word(word)]
         match = " OR ".join(f'"{word}"' for word in words)
         rows = db.execute(
             "SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY rank LIMIT 10", (match,)

@@ -40,6 +40,7 @@ class Trait(IntFlag):
     IS_FEEDBACK = 16  # on a run's work
     IS_A_TOOL_LINE = 32
     IS_MACHINE_MADE = 64  # a tool's line, a run's record or a chunk, which states nothing
+    IS_NOT_ENGLISH = 256
 
 
 # The traits that count in ranking.

@@ -29,6 +29,13 @@ _UNRELATED = (
     "Quarterly revenue fell short of the forecast.",
     "Why does my violin go out of tune?",
 )
+# The last three of those in other languages. Only a multilingual model finds them like the English ones.
+_TRANSLATED = (
+    "Тушите чечевицу с тмином и солью.",  # noqa: RUF001
+    "季度收入低于预期。",
+    "Warum verstimmt sich meine Geige?",
+)
+_LIKE_A_TRANSLATION = 0.35
 
 
 class Embedder(Protocol):
@@ -63,6 +70,7 @@ class LoadedEmbedder(NamedTuple):
 
     embedder: Embedder
     zero: float  # the similarity that it gives to unrelated texts
+    is_multilingual: bool  # if not, its similarities count only between English texts
 
 
 class EmbeddingModel:
@@ -125,17 +133,20 @@ class EmbeddingModel:
         assert self._load
         try:
             embedder = self._load(lambda: on_loop(partial(self._set, "downloading")))
-            loaded = LoadedEmbedder(embedder, _measure_zero(embedder))
+            loaded = _measure(embedder)
         except Exception as error:
             on_loop(partial(self.fail, error))
         else:
             on_loop(partial(self._set, "ready", None, loaded))
 
 
-def _measure_zero(embedder: Embedder) -> float:
-    """Return the mean similarity of unrelated texts to each other."""
-    vectors = embedder.embed(_UNRELATED, is_query=False)
+def _measure(embedder: Embedder) -> LoadedEmbedder:
+    """Find the mean similarity of unrelated texts to each other, and whether translations rise above it."""
+    vectors = embedder.embed([*_UNRELATED, *_TRANSLATED], is_query=False)
     count = len(_UNRELATED)
+    english, translated = vectors[:count], vectors[count:]
     # Each text has a similarity of 1 to itself, which is taken out.
-    total = float((vectors @ vectors.T).sum()) - count
-    return min(0.9, total / (count * (count - 1)))
+    total = float((english @ english.T).sum()) - count
+    zero = min(0.9, total / (count * (count - 1)))
+    of_translations = float((english[-len(translated) :] * translated).sum()) / len(translated)
+    return LoadedEmbedder(embedder, zero, (of_translations - zero) / (1 - zero) >= _LIKE_A_TRANSLATION)

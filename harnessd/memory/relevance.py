@@ -32,6 +32,8 @@ class Rarities(NamedTuple):
 
     by_term: Mapping[str, float]
     size: int
+    words: float  # how many words the query has
+    language: str
 
 
 class Relevance:
@@ -39,12 +41,13 @@ class Relevance:
 
     def __init__(self, query: str, prompt: Prompt, hits: Sequence[Hit], rarities: Rarities) -> None:
         self._prompt = prompt
+        self._language = rarities.language
         self._is_filler = terms.is_filler(query)
         self._worths = {
             term: worth * _EVERYDAY_WEIGHT if term in _everyday_terms() else worth
             for term, worth in rarities.by_term.items()
         }
-        self._bar = math.log(rarities.size * max(1, len(self._worths)))
+        self._bar = math.log(rarities.size * max(1, rarities.words))
         if prompt.asks_a_fact:
             self._bar += _BAR_FOR_A_QUESTION
         similarities = [hit.similarity or 0.0 for hit in hits]
@@ -67,7 +70,10 @@ class Relevance:
 
     def worth(self, text: str) -> float:
         """Add up the worths of the query's words that a text has."""
-        return sum(self._worths[term] for term in sorted(self._worths.keys() & set(terms.of_text(text))))
+        return sum(
+            self._worths[term]
+            for term in sorted(self._worths.keys() & set(terms.of_item(text, self._language)))
+        )
 
     def is_beyond_chance(self, hit: Hit, passage: str, *, is_the_users: bool) -> bool:
         likeness = max(0.0, (hit.similarity or 0.0) - self._chance_similarity)

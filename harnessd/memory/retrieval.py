@@ -5,7 +5,6 @@ rarity of a word is summed over all shards of the search, which makes their scor
 """
 
 import heapq
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +22,8 @@ from harnessd.memory.index.layout import IndexDamaged, ShardId
 from harnessd.memory.index.selection import EVERYTHING, Selection
 from harnessd.memory.index.shard import Edition, ShardView
 from harnessd.memory.index.vectors import Floats, Mask
+from harnessd.memory.languages.detection import ENGLISH
+from harnessd.memory.query_weights import UNSEEN_ITEMS, weigh_query
 from harnessd.memory.ranking import PossibleHit, QueryIntent
 from harnessd.memory.threads import ThreadSpan
 
@@ -34,14 +35,7 @@ _SEEDS = 30
 _IN_A_PERIOD = 60
 _MAX_DURING = 2000
 _MAX_ROUNDS = 4
-_MAX_READ_TERMS = 512
 _MAX_USED_TERMS = 32
-# A long prompt is covered by an item that has this many of its rarest words.
-_COVERED_TERMS = 8
-# Rarity is reckoned as if there were this many more items, or in a small project no word would be rare.
-UNSEEN_ITEMS = 100
-# The rarity of a word that one item in fifty has. A query of one commoner word covers nothing in full.
-_LEAST_TELLING = 3.9
 _TITLE_WEIGHT = 0.5
 _SPEAKER_WEIGHT = 0.1
 _MIN_SIMILARITY = 0.15
@@ -129,28 +123,16 @@ class _Retrieval:
             view.shard: _ShardSearch(view, request.selections.get(view.shard, EVERYTHING)) for view in views
         }
         self._depth = max(_CANDIDATES, 2 * request.limit)
-        wanted = terms.of_query(request.query)[:_MAX_READ_TERMS]
-        counts = dict.fromkeys(wanted, 0)
+        self._query = query = weigh_query(views, request.query, _reading)
         speakers: set[str] = set()
-        size = UNSEEN_ITEMS
         for view in views:
             with _reading(view):
-                size += count_items(view)
-                add_frequencies(view, counts)
-                speakers |= _find_speakers(view, wanted)
-        rarities = {term: rarity(count, size) for term, count in counts.items()}
-        present = (term for term in wanted if counts[term] or term in speakers)
-        self._rarities = {
-            term: rarities[term] for term in heapq.nlargest(_MAX_USED_TERMS, present, rarities.__getitem__)
-        }
+                speakers |= _find_speakers(view, list(query.words))
+        self._rarities = query.weights(_MAX_USED_TERMS, speakers)
         # A name that is the whole query is what is looked for, and not who said it.
-        self._names = speakers if len(speakers) < len(wanted) else set()
-        rarest = heapq.nlargest(
-            _COVERED_TERMS, (rarities[term] for term in wanted if term not in self._names)
-        )
-        # The lexical score at which an item covers the query in full.
-        self._full_coverage = max(sum(rarest), _LEAST_TELLING)
-        self._intent = QueryIntent(counts, speakers, request.periods, cues.asks_when(request.query))
+        self._names = speakers if len(speakers) < len(query.words) else set()
+        self._full_coverage = query.full_coverage(self._names)
+        self._intent = QueryIntent(query.words, speakers, request.periods, cues.asks_when(request.query))
 
     def run(self) -> list[RankedItem]:
         if not self._intent.terms:
@@ -230,7 +212,9 @@ class _Retrieval:
 
     def _search_meaning(self, search: _ShardSearch, edition: Edition) -> None:
         request = self._request
-        if not request.model:
+        if not request.model or not (
+            request.model.is_multilingual or self._is_english_for(search.view.shard)
+        ):
             return
         vectors = edition.generation.vectors(request.model.embedder)
         if not vectors.count:
@@ -255,6 +239,12 @@ class _Retrieval:
             search.in_period = in_period
             cosines |= in_period
         _add_similarities(search, cosines, request.model.zero)
+
+    def _is_english_for(self, shard: ShardId) -> bool:
+        """Whether an English model can read the query. One of no clear language is taken for names from the code."""
+        if shard.kind == "chunk":
+            return not self._query.is_surely_not_english
+        return self._query.language == ENGLISH
 
     def _measure(self, search: _ShardSearch, numbers: Collection[int]) -> None:
         """Give these items their similarities too."""
@@ -314,13 +304,19 @@ class _Retrieval:
             elif view.shard.kind == "chunk":
                 paths = view.edition.catalog.paths({entry.grp for entry in stored})
             entries += stored
+        model = self._request.model
         candidates = []
         for entry in sorted(entries):
+            words = search.lexical.get(entry.number, 0.0)
+            meaning = search.similarities.get(entry.number)
+            defines = entry.number in search.definers
+            if model and not model.is_multilingual and entry.traits & Trait.IS_NOT_ENGLISH.value:
+                # To an English model, all texts in another language look alike.
+                meaning = None
+                if not words and not defines:
+                    continue
             if entry.chars:
-                words = search.lexical.get(entry.number, 0.0)
-                meaning = search.similarities.get(entry.number)
                 path = paths.get(entry.grp, "")
-                defines = entry.number in search.definers
                 candidates.append(
                     PossibleHit(view.shard, entry, words, meaning, path, defines, fused(words, meaning))
                 )
@@ -377,27 +373,6 @@ def read_texts(view: ShardView, numbers: Sequence[int]) -> dict[int, ItemText]:
         with _reading(view):
             texts |= view.edition.catalog.texts(indexed)
     return texts
-
-
-def rarity(count: int, size: int) -> float:
-    """Return BM25's weight of a term that so many of so many items have."""
-    return math.log(1 + (size - count + 0.5) / (count + 0.5))
-
-
-def count_items(view: ShardView) -> int:
-    if view.edition:
-        return len(view.overlay) + view.edition.lexical_reader.size
-    return len(view.overlay)
-
-
-def add_frequencies(view: ShardView, counts: dict[str, int]) -> None:
-    """Add, to each term's count, the number of the shard's items that have it."""
-    for recent in view.overlay:
-        for term in recent.terms.keys() & counts.keys():
-            counts[term] += 1
-    if view.edition:
-        for term in counts:
-            counts[term] += view.edition.lexical_reader.frequency(term)
 
 
 def _find_speakers(view: ShardView, query_terms: Sequence[str]) -> set[str]:

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cached_property
 
 from harness_protocol.recall import Hit
-from harnessd.memory import search, terms, withdrawals
+from harnessd.memory import search, withdrawals
 from harnessd.memory.anchors import WorkTree
 from harnessd.memory.cues import Trait
 from harnessd.memory.index import statement_terms
@@ -19,16 +19,9 @@ from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.index.selection import Selection
 from harnessd.memory.index.shard import ShardView
+from harnessd.memory.query_weights import weigh_query
 from harnessd.memory.relevance import Rarities
-from harnessd.memory.retrieval import (
-    UNSEEN_ITEMS,
-    RankedItem,
-    add_frequencies,
-    count_items,
-    overlay_facts,
-    rarity,
-    read_texts,
-)
+from harnessd.memory.retrieval import RankedItem, overlay_facts, read_texts
 from harnessd.memory.statements.reading import Keys
 from harnessd.store.transaction import Reader
 
@@ -87,13 +80,12 @@ class StatementSearch:
 
     def rarities(self, query: str) -> Rarities:
         """Reckon how rare each of a query's terms is among the messages."""
-        counts = dict.fromkeys(terms.of_query(query)[:_MAX_WEIGHED_TERMS], 0)
-        size = UNSEEN_ITEMS
-        for view in self._message_views():
-            with self._indexes.catching_damage(view.shard):
-                size += count_items(view)
-                add_frequencies(view, counts)
-        return Rarities({term: rarity(count, size) for term, count in counts.items()}, size)
+        weighed = weigh_query(
+            self._message_views(), query, lambda view: self._indexes.catching_damage(view.shard)
+        )
+        words = sum(weight.in_the_query for weight in weighed.words.values())
+        worths = weighed.weights(_MAX_WEIGHED_TERMS, also=weighed.words)
+        return Rarities(worths, weighed.size, min(words, _MAX_WEIGHED_TERMS), weighed.language)
 
     def version_of_rules(self) -> list[object]:
         """Return a value that changes whenever `rule_messages` may."""

@@ -1,30 +1,28 @@
 """Turns text into the terms that the lexical index holds. Pure. Nothing in a text is ever query syntax."""
 
 import re
-import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
+from itertools import pairwise
 
-from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
+from harnessd.memory.languages import detection, roles, stemming
+from harnessd.memory.languages.detection import ENGLISH
+from harnessd.memory.languages.roles import Role
 
 _MAX_TERM_CHARS = 64
 _MAX_IDENTIFIER_PARTS = 8
 
-# Scripts in which a word has no spaces around it, or takes its endings without one.
-_UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
-    "\U00020000-\U000323af"
-)
-_VOWEL_SIGNS = "\u0900-\u0963\u0966-\u0dff"
 _PICTURES = "\u2600-\u27bf\U0001f300-\U0001faff"
 _ASCII_WORD = re.compile(r"\w+(?:\+\+|#(?!\w))?", re.ASCII)
-_WORD = re.compile(rf"[{_UNSPACED}]+|(?:[^\W{_UNSPACED}]|[{_VOWEL_SIGNS}])+(?:\+\+|#(?!\w))?|[{_PICTURES}]")
-_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
-_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u00ad\u200d]")
-_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})  # noqa: RUF001
+_WORD = re.compile(
+    rf"[{roles.UNSPACED}]+|(?:[^\W{roles.UNSPACED}]|[{roles.VOWEL_SIGNS}])+(?:\+\+|#(?!\w))?|[{_PICTURES}]"
+)
+_IS_UNSPACED = re.compile(f"[{roles.UNSPACED}]").match
+# These spell sounds, so two letters tell too little.
+_IS_THAI = re.compile(f"[{roles.THAI_AND_NEIGHBOURS}]").match
+_SPELT_RUN = re.compile(f"[{roles.KATAKANA}]+|[{roles.THAI_AND_NEIGHBOURS}]+")
 # One part of an identifier: HTTP, Server or 2 in HTTPServer2.
 _PART = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[^A-Z\d_+#]+|\d+")
-_STEMMER = TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer("english")).build()
 
 _STOP_WORDS = frozenset(
     """a about after again also am an and any are aren as at be because been before being both but by can could
@@ -56,14 +54,24 @@ def of_text(text: str) -> list[str]:
     return [term for word in _words(text) for term in _of_word(word)]
 
 
+def of_item(text: str, language: str) -> list[str]:
+    """Return the terms of an item to index. Its language only ever adds to them, so a wrong guess loses nothing."""
+    terms = of_text(text)
+    if language in stemming.COMPOUNDING:
+        return terms + [found for term in terms for found in stemming.backwards(term)]
+    if language == "vi":
+        return terms + syllable_pairs(_words(text))
+    return terms
+
+
 def of_query(query: str) -> list[str]:
     """Return a query's terms, each once and in order. Stop words count only in a query that has nothing else."""
     words = _words(query)
-    telling_words = [word for word in words if not _is_stop_word(word)]
+    telling_words = [word for word in words if not is_stop_word(word)]
     terms: list[str] = []
     for word in telling_words or words:
         if _IS_UNSPACED(word):
-            terms += _pairs(word) or [word]
+            terms += pairs(word) or [word]
         else:
             terms += _of_word(word)
     return list(dict.fromkeys(terms))
@@ -71,7 +79,11 @@ def of_query(query: str) -> list[str]:
 
 def is_filler(query: str) -> bool:
     """Whether it only keeps a conversation going, as "yes" and "go on" do."""
-    return all(_is_stop_word(word) or word.lower() in _FILLERS for word in _words(query))
+    telling = [word for word in _words(query) if not is_stop_word(word) and word.lower() not in _FILLERS]
+    language = detection.guess(query).language
+    if not telling or language == ENGLISH:
+        return not telling
+    return all(word.role == Role.FUNCTION for word in roles.words_of(query, language))
 
 
 def without(query: str, unwanted: Collection[str]) -> str:
@@ -87,7 +99,7 @@ def without(query: str, unwanted: Collection[str]) -> str:
     return re.sub(r"(\w+)(?:'s\b)?", keep_unless_unwanted, query)
 
 
-def _is_stop_word(word: str) -> bool:
+def is_stop_word(word: str) -> bool:
     # "May" is a month, and "IT" or "US" a name.
     return word.lower() in _STOP_WORDS and word not in ("May", "IT", "US")
 
@@ -95,13 +107,12 @@ def _is_stop_word(word: str) -> bool:
 def _words(text: str) -> list[str]:
     if text.isascii():
         return _ASCII_WORD.findall(text)
-    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
-    return _WORD.findall(unicodedata.normalize("NFC", plain))
+    return _WORD.findall(roles.without_accents(text))
 
 
 def _of_word(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED(word):
-        return (*word, *_pairs(word))
+        return (*word, *pairs(word), *long_pieces(word))
     return _of_spaced_word(word[: 2 * _MAX_TERM_CHARS])
 
 
@@ -122,10 +133,28 @@ def _of_spaced_word(word: str) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
-    folded = word.casefold().translate(_STROKED)[:_MAX_TERM_CHARS]
-    return str(_STEMMER.analyze(_IRREGULAR.get(folded, folded))[0])
+    folded = roles.fold(word)[:_MAX_TERM_CHARS] or word
+    return stemming.stem_by_script(_IRREGULAR.get(folded, folded))
 
 
-def _pairs(run: str) -> list[str]:
+def pairs(run: str) -> list[str]:
     """List the neighbouring characters of a text in an unspaced script, which stand in for its words."""
     return [run[at : at + 2] for at in range(len(run) - 1)]
+
+
+def long_pieces(run: str) -> list[str]:
+    """List the pieces that stand in for words of Thai and of katakana."""
+    pieces = []
+    for spelt in _SPELT_RUN.findall(run):
+        length = piece_length(spelt)
+        pieces += [spelt[at : at + length] for at in range(len(spelt) - length + 1)]
+    return pieces
+
+
+def piece_length(run: str) -> int:
+    return 4 if _IS_THAI(run) else 3
+
+
+def syllable_pairs(syllables: Sequence[str]) -> list[str]:
+    """List the neighbouring syllables of Vietnamese, which stand in for its words."""
+    return [f"{one}_{other}"[:_MAX_TERM_CHARS] for one, other in pairwise(map(roles.fold, syllables))]

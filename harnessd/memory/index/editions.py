@@ -54,7 +54,7 @@ class _EditionDraft:
             writer.add(
                 self.catalog.add(item),
                 item,
-                terms.of_text(items.searched_text(self.shard, item)),
+                terms.of_item(items.searched_text(self.shard, item), items.language_of(item)),
                 title,
                 names,
             )

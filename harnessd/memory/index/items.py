@@ -9,6 +9,7 @@ from typing import NamedTuple
 from harnessd.memory import chunking, cues, memories, threads
 from harnessd.memory.cues import Trait
 from harnessd.memory.index.layout import ShardId
+from harnessd.memory.languages import detection
 from harnessd.store.transaction import Reader
 
 # How much of the message before is embedded with one, which may be a bare "yes, do that".
@@ -111,7 +112,7 @@ def _parts(
             unit=unit,
             at=time,
             chars=len(text),
-            traits=traits | cues.traits_of(part.text),
+            traits=traits | cues.traits_of(part.text) | _language_trait(part.text, traits),
             start_line=part.start_line,
             end_line=part.end_line,
             title=title,
@@ -124,6 +125,7 @@ def _parts(
 
 def of_file(group: int, path: str, text: str) -> list[IndexItem]:
     """Cut a file into items."""
+    machine_made = Trait.IS_MACHINE_MADE.value
     return [
         IndexItem(
             grp=group,
@@ -131,7 +133,7 @@ def of_file(group: int, path: str, text: str) -> list[IndexItem]:
             unit=unit_of(part.text),
             at=0,
             chars=len(part.text),
-            traits=Trait.IS_MACHINE_MADE.value,
+            traits=machine_made | _language_trait(part.text, machine_made),
             start_line=part.start_line,
             end_line=part.end_line,
             title=part.within,
@@ -140,6 +142,21 @@ def of_file(group: int, path: str, text: str) -> list[IndexItem]:
         )
         for part in chunking.of_file(path, text)
     ]
+
+
+def _language_trait(text: str, traits: int) -> int:
+    is_code = traits & Trait.IS_MACHINE_MADE.value
+    # Nearly all code is ASCII, and reading it would slow the indexing of a source.
+    if is_code and text.isascii():
+        return 0
+    guess = detection.guess_of_code(text) if is_code else detection.guess(text)
+    return Trait.IS_NOT_ENGLISH.value if guess.is_not_english else 0
+
+
+def language_of(item: IndexItem) -> str:
+    if item.traits & Trait.IS_NOT_ENGLISH.value:
+        return detection.guess(item.text).language
+    return detection.ENGLISH
 
 
 def unit_of(text: str) -> int:

@@ -13,6 +13,7 @@ import msgspec
 import tantivy
 from tantivy import FieldType, Occur, Query
 
+from harnessd.memory.cues import Trait
 from harnessd.memory.index import statement_terms
 from harnessd.memory.index.items import IndexItem
 from harnessd.memory.index.layout import FORMAT, EditionMarker, IndexDamaged
@@ -24,6 +25,8 @@ _SEGMENT_FILES = (".idx", ".term", ".pos", ".fast", ".fieldnorm", ".store", ".de
 _READ_BYTES = 256 * 1024
 # A search for selected items looks this many times further down, each time that it has too few.
 _WIDENING = 8
+_NOT_ENGLISH = "not English"
+_MAX_TERMS_WITH_A_START = 64
 
 
 def _schema() -> tantivy.Schema:
@@ -117,6 +120,8 @@ class LexicalWriter:
         document = tantivy.Document()
         for field, words in (("text", text), ("title", title), ("names", names), ("role", ["item"])):
             document.add_text(field, " ".join(words))
+        if item.traits & Trait.IS_NOT_ENGLISH.value:
+            document.add_text("role", _NOT_ENGLISH)
         document.add_text(statement_terms.FIELD, " ".join(statement_terms.of_item(item.text, item.traits)))
         for field, value in (("number", number), ("seq", item.seq), ("grp", item.grp), ("unit", item.unit)):
             document.add_integer(field, value)
@@ -151,10 +156,16 @@ class LexicalReader:
         if self.marker.format != FORMAT:
             raise IndexDamaged("it is of another format")
         self.size = searcher.doc_freq("role", "item")
+        self.not_english = searcher.doc_freq("role", _NOT_ENGLISH)
         self._documents = self.size + searcher.doc_freq("role", "marker")
 
     def frequency(self, term: str, field: str = "text") -> int:
         return self._searcher.doc_freq(field, term)
+
+    def terms_starting(self, start: str) -> list[str]:
+        """List the commonest terms of the items' text that begin so."""
+        found = self._searcher.terms_with_prefix("text", start, limit=_MAX_TERMS_WITH_A_START)
+        return [term for term, _ in found]
 
     def search(
         self,

@@ -215,6 +215,6 @@ class Shard:
     def _analyse(self, db: Reader, record: items.IndexRecord) -> list[OverlayItem]:
         analysed = []
         for item in items.of_record(db, self.id, record):
-            item_terms = terms.of_text(items.searched_text(self.id, item))
+            item_terms = terms.of_item(items.searched_text(self.id, item), items.language_of(item))
             analysed.append(OverlayItem(item, Counter(item_terms), len(item_terms)))
         return analysed

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from harnessd.memory.languages import detection
 from harnessd.memory.statements import kinds, replacing, tool_families
 from harnessd.memory.statements.reading import Keys, Statement, read, telling
 
@@ -56,7 +57,7 @@ def read_prompt(text: str) -> Prompt:
     work = keys
     if any(map(_names_a_dependency, statements)):
         work |= tool_families.DEPENDENCY_WORK
-    is_routine = not telling(keys)
+    is_routine = not telling(keys) or detection.is_everyday(text)
     is_question = bool(_ASKS.match(text)) or any(statement.is_question for statement in statements)
     looks_back = bool(_LOOKS_BACK.search(text))
     names_a_tool_line = _NAMES_WHAT_TOOLS_HOLD.search(text) and (looks_back or not text.isascii())
