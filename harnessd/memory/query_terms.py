@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from harnessd.memory import terms
-from harnessd.memory.languages import roles
+from harnessd.memory.languages import roles, word_pieces
 from harnessd.memory.languages.detection import ENGLISH
 from harnessd.memory.languages.roles import Role, Word
 
@@ -22,8 +22,6 @@ _TRACE = 0.03
 # In Thai, Korean and katakana.
 _LETTERS_IN_A_WORD = 6
 _PIECES_IN_A_WORD = 2.5
-# Pieces of "-tion", "-ing" and "-ment", which unrelated loan words share.
-_KATAKANA_ENDINGS = frozenset("ーショ ション ティン ィング リング メント".split())
 _IS_UNSPACED = re.compile(f"[{roles.UNSPACED}]").match
 _IS_HAN = re.compile(f"[{roles.HAN}]").match
 
@@ -74,7 +72,7 @@ def _of_unspaced(run: str, weight: float) -> Iterator[tuple[str, Weight]]:
     if len(run) == 1:
         yield run, Weight(_HALF_A_WORD * weight, _HALF_A_WORD * weight)
         return
-    pieces = terms.long_pieces(run) or terms.pairs(run)
+    pieces = word_pieces.telling(run)
     if _IS_HAN(run):
         words = len(run) / 2
         pieces_in_a_word = 1.0
@@ -82,8 +80,7 @@ def _of_unspaced(run: str, weight: float) -> Iterator[tuple[str, Weight]]:
         words = max(1.0, len(run) / _LETTERS_IN_A_WORD)
         pieces_in_a_word = min(len(pieces) / words, _PIECES_IN_A_WORD)
     for piece in pieces:
-        in_an_item = _TRACE if piece in _KATAKANA_ENDINGS else weight / pieces_in_a_word
-        yield piece, Weight(in_an_item, weight * words / len(pieces))
+        yield piece, Weight(weight / pieces_in_a_word, weight * words / len(pieces))
 
 
 def _of_syllables(words: Sequence[Word]) -> Iterator[tuple[str, Weight]]:
@@ -97,5 +94,5 @@ def _of_syllables(words: Sequence[Word]) -> Iterator[tuple[str, Weight]]:
                 yield term, Weight(weight if is_a_name else weight / 5, weight if is_a_name else weight / 2)
     for one, other in pairwise(words):
         if one.role == other.role == Role.SUBJECT:
-            for term in terms.syllable_pairs([one.text, other.text]):
+            for term in word_pieces.syllable_pairs([one.text, other.text]):
                 yield term, Weight(0.8, 0.0)

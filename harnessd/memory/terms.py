@@ -1,11 +1,10 @@
 """Turns text into the terms that the lexical index holds. Pure. Nothing in a text is ever query syntax."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import lru_cache
-from itertools import pairwise
 
-from harnessd.memory.languages import detection, roles, stemming
+from harnessd.memory.languages import detection, roles, stemming, word_pieces
 from harnessd.memory.languages.detection import ENGLISH
 from harnessd.memory.languages.roles import Role
 
@@ -18,9 +17,6 @@ _WORD = re.compile(
     rf"[{roles.UNSPACED}]+|(?:[^\W{roles.UNSPACED}]|[{roles.VOWEL_SIGNS}])+(?:\+\+|#(?!\w))?|[{_PICTURES}]"
 )
 _IS_UNSPACED = re.compile(f"[{roles.UNSPACED}]").match
-# These spell sounds, so two letters tell too little.
-_IS_THAI = re.compile(f"[{roles.THAI_AND_NEIGHBOURS}]").match
-_SPELT_RUN = re.compile(f"[{roles.KATAKANA}]+|[{roles.THAI_AND_NEIGHBOURS}]+")
 # One part of an identifier: HTTP, Server or 2 in HTTPServer2.
 _PART = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[^A-Z\d_+#]+|\d+")
 
@@ -60,7 +56,7 @@ def of_item(text: str, language: str) -> list[str]:
     if language in stemming.COMPOUNDING:
         return terms + [found for term in terms for found in stemming.backwards(term)]
     if language == "vi":
-        return terms + syllable_pairs(_words(text))
+        return terms + word_pieces.syllable_pairs([word[:_MAX_TERM_CHARS] for word in _words(text)])
     return terms
 
 
@@ -71,7 +67,7 @@ def of_query(query: str) -> list[str]:
     terms: list[str] = []
     for word in telling_words or words:
         if _IS_UNSPACED(word):
-            terms += pairs(word) or [word]
+            terms += word_pieces.pairs(word) or [word]
         else:
             terms += _of_word(word)
     return list(dict.fromkeys(terms))
@@ -112,7 +108,7 @@ def _words(text: str) -> list[str]:
 
 def _of_word(word: str) -> tuple[str, ...]:
     if _IS_UNSPACED(word):
-        return (*word, *pairs(word), *long_pieces(word))
+        return (*word, *word_pieces.pairs(word), *word_pieces.long_pieces(word))
     return _of_spaced_word(word[: 2 * _MAX_TERM_CHARS])
 
 
@@ -135,26 +131,3 @@ def _of_spaced_word(word: str) -> tuple[str, ...]:
 def _stem(word: str) -> str:
     folded = roles.fold(word)[:_MAX_TERM_CHARS] or word
     return stemming.stem_by_script(_IRREGULAR.get(folded, folded))
-
-
-def pairs(run: str) -> list[str]:
-    """List the neighbouring characters of a text in an unspaced script, which stand in for its words."""
-    return [run[at : at + 2] for at in range(len(run) - 1)]
-
-
-def long_pieces(run: str) -> list[str]:
-    """List the pieces that stand in for words of Thai and of katakana."""
-    pieces = []
-    for spelt in _SPELT_RUN.findall(run):
-        length = piece_length(spelt)
-        pieces += [spelt[at : at + length] for at in range(len(spelt) - length + 1)]
-    return pieces
-
-
-def piece_length(run: str) -> int:
-    return 4 if _IS_THAI(run) else 3
-
-
-def syllable_pairs(syllables: Sequence[str]) -> list[str]:
-    """List the neighbouring syllables of Vietnamese, which stand in for its words."""
-    return [f"{one}_{other}"[:_MAX_TERM_CHARS] for one, other in pairwise(map(roles.fold, syllables))]

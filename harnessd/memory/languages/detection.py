@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -83,6 +84,11 @@ def guess_of_code(text: str) -> Guess:
     return _guess(text, least_share=0.25)
 
 
+def has_a_sign(words: Iterable[str]) -> bool:
+    """Whether any of these words, in lower case, is a common one of another language. It is quicker than a guess."""
+    return not _foreign_signs().isdisjoint(words)
+
+
 def is_everyday(text: str) -> bool:
     """Whether it is in another language than English, and names no subject, as "lance les tests" does not."""
     language = guess(text).language
@@ -157,3 +163,8 @@ def _signs() -> dict[str, list[str]]:
         for word in words:
             signs.setdefault(word, []).append(language)
     return signs
+
+
+@cache
+def _foreign_signs() -> frozenset[str]:
+    return frozenset(_signs().keys() - _ENGLISH_SIGNS)

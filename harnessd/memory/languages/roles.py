@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from harnessd.memory.languages.word_lists import BORROWED_WORK, KOREAN_ENDINGS, WORD_LISTS, WordLists
@@ -124,8 +125,12 @@ def _listed_word(language: str) -> re.Pattern[str]:
 
 def _of_unspaced(run: str, language: str) -> Iterator[Word]:
     roles = _roles(language)
-    for part in filter(None, _listed_word(language).split(run)):
-        yield Word(part, roles.get(part, Role.SUBJECT))
+    parts = filter(None, _listed_word(language).split(run))
+    for role, alike in groupby(parts, lambda part: roles.get(part, Role.SUBJECT)):
+        if role == Role.SUBJECT:
+            yield Word("".join(alike), role)
+        else:
+            yield from (Word(part, role) for part in alike)
 
 
 def _of_korean(word: str) -> Word:

@@ -1,6 +1,6 @@
-"""Words that say little of a sentence's subject."""
+"""English words that say little of a sentence's subject. Other languages have theirs in `languages.word_lists`."""
 
-# They have no meaning of their own. English first, then as in `cue_phrases`.
+# They have no meaning of their own.
 FUNCTION_WORDS = """
     a about above after ago all almost already altogether am an another any anything anyway anywhere are around at
     be been before being both btw by can completely could did do does doing down each either else entirely etc even ever
@@ -10,20 +10,7 @@ FUNCTION_WORDS = """
     rather really same she some something soon sorry such sure than thank thanks that thats the their them there
     theres these they theyre this those through thx today totally u under up us very via want wanted was way we week
     well were weve what whats where who whole why will yeah yep yes yesterday you your youre sprint month monday
-    tuesday wednesday thursday friday morning tonight el la los las un una unos unas lo le les se es son esta estan
-    este esto ese eso que en con su sus mi nos ya muy hay hemos ha han todo todos como cual donde favor aqui o os um
-    uma do dos das na em com isso foi du des au aux une est sont ce cette ces cest nous vous je tu il ne qui avec sur
-    avons plus sil te plait ici gli che della sono abbiamo
-    der die das den dem ein eine einen einem einer ist sind wir ich sie haben hat wird werden wurde mit im bitte nur
-    noch hier mehr dass wie alle komplett
-    мы я ты вы он она они это этот эта все у нас к по из за о что как же бы ли уже только здесь тут мне наш наши
-    пожалуйста был была было есть совсем полностью"""
-# Scripts without spaces: what stands between the words that count.
-PARTICLES = """
-    我们 已经 这个 那个 一个 一下 什么 怎么 请 的 了 是 在 把 和 我 你 都 吗 呢 吧 就
-    ください ました ません します です ます して した こと これ それ もう は が を に で と の も へ"""
-# Korean joins these to the end of a word.
-KOREAN_ENDINGS = "에서는 으로 에는 은 는 이 가 을 를 에 의 로 도 와 과"
+    tuesday wednesday thursday friday morning tonight"""
 
 # They say what sort of thing a tool is: "the Redis cache" is Redis.
 SORTS_OF_THING = """

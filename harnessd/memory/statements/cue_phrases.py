@@ -1,6 +1,7 @@
 """The set phrases by which a sentence shows what it does.
 
 Each table has English first, then Spanish, Portuguese, French, Italian, German, Russian, Chinese, Japanese and Korean.
+The main ones go on with Dutch, Polish, Ukrainian, Turkish, Indonesian, Vietnamese, Arabic, Hindi and Thai.
 Commas part the phrases. `a/b` stands for either word, and `(a)` for one that may be absent. Case, accents and
 apostrophes do not count. Where phrases overlap the longest wins, and one phrase may be in several tables.
 """
@@ -56,7 +57,10 @@ PHRASES = {
         remplace/remplacons, fini, oublie, invece di, al posto di, non usiamo piu, sostituito, abbandonato, statt,
         anstatt, anstelle (von), nicht mehr/langer, weg von, schluss mit, vergiss, вместо, больше не/нет,
         отказались/отказываемся/откажемся (от), ушли/уходим с/от, заменили/заменяем/замени/меняем, выкинули, выпилили,
-        забудь (про), перестали использовать, 不再, 而不是, 弃用, 放弃, 停用, 废弃, 取代, 代替, 淘汰, 不用了""",
+        забудь (про), перестали использовать, 不再, 而不是, 弃用, 放弃, 停用, 废弃, 取代, 代替, 淘汰, 不用了,
+        in plaats van, niet meer/langer, gestopt met, zamiast, juz nie, rezygnujemy/zrezygnowalismy z, замість,
+        більше не, відмовились/відмовилися/відмовляємося від, alih-alih, tidak lagi, berhenti memakai/menggunakan,
+        sudah tidak, thay vì, không còn, ngừng dùng, بدلا من, لم نعد, توقفنا عن, تخلينا عن, เลิกใช้, แทนที่จะ""",
     Cue.DROPS_PREVIOUS: """
         is/are/was/were/its/thats/theyre (now/all/officially/long) gone/out/dead/history/over/obsolete/toast/finished,
         gone, renamed to, was/is/got renamed to, has/have to go, goes/went/going away,
@@ -66,7 +70,9 @@ PHRASES = {
         abgeschafft, abgelost, rausgeworfen, rausgeflogen, ersetzt, aufgegeben, в прошлом, заменен/заменена на,
         换成, 换为, 改成, 改为, 替换为, 替换成, 下线, 迁移到, 迁到, 切换到, 不要了,
         やめ, 廃止, の代わりに, ではなく, じゃなく, もう使わ, 使わなくな, 撤去, 捨て, 置き換え,
-        대신, 말고, 폐기, 버리, 버렸, 그만, 걷어""",
+        대신, 말고, 폐기, 버리, 버렸, 그만, 걷어,
+        is/zijn eruit/weg, vervangen door, yerine, bıraktık, kaldırdık, vazgeçtik, diganti (dengan), की जगह,
+        के बजाय/बजाए, हटा दिया, छोड़ दिया""",
     Cue.REMOVES: """
         drop/dropped/dropping, remove/removed/removing, delete/deleted, kill/killed/killing, uninstall/uninstalled,
         took/taken out, pulled (out), shut/turned/switched down/off, cancelled/canceled, revert/reverted/reverting,
@@ -77,8 +83,11 @@ PHRASES = {
         not, no, never, dont, doesnt, didnt, wont, isnt, arent, shouldnt, mustnt, cant, cannot, without, nor,
         nunca, jamas, sin, nao, pas, jamais, sans, nutilise/nutilisez (pas/jamais), non, mai, senza,
         nicht, kein/keine/keinen, nie, niemals, ohne, не, никогда, нельзя, без, никаких,
-        不要, 别用, 别再, 不用, 不是, 不能, 禁止, 不许, 不准, 永远不要""",
-    Cue.NOT_PREVIOUS: "使わない, 使うな, しないで, ないでください, 使用禁止, 쓰지, 하지 마, 하지 않, 금지",
+        不要, 别用, 别再, 不用, 不是, 不能, 禁止, 不许, 不准, 永远不要,
+        niet, geen, nooit, zonder, nigdy, ніколи, jangan, tidak, bukan, không, đừng, لا, ليس, อย่า, ห้าม, ไม่ใช่""",
+    Cue.NOT_PREVIOUS: """
+        使わない, 使うな, しないで, ないでください, 使用禁止, 쓰지, 하지 마, 하지 않, 금지,
+        kullanma, kullanmıyoruz, değil, नहीं, मत""",
     Cue.USES: """
         use/uses/used/using, go/going/went with, prefer/prefers, adopt/adopted/adopting, chose/choose/chosen, picked,
         settle/settled on, stick/sticking with/to, in favor/favour of, back to/on,
@@ -88,10 +97,14 @@ PHRASES = {
         nutze/nutzen/benutze/benutzen/verwende/verwenden/nimm/nehmen, zuruck zu,
         используй/используем/используйте/использовать/использует, выбрали, берем, вернулись к/на, заменен/заменена на,
         使用, 改用, 换用, 采用, 选用, 请用, 要用, 都用, 只用, 们用, 换成, 换为, 改成, 改为, 替换为, 替换成, 迁移到,
-        迁到, 切换到""",
+        迁到, 切换到,
+        gebruik/gebruiken, vervangen door, używaj/używamy/użyj, використовуй/використовуємо,
+        gunakan/menggunakan/pakai/memakai, diganti (dengan), dùng, sử dụng, استخدم/نستخدم, ให้ใช้, เราใช้,
+        เปลี่ยนไปใช้, เปลี่ยนมาใช้""",
     Cue.USES_PREVIOUS: """
         を使, を採用, にした, にします, にする, にして, に移行, に変更, に切り替え, に変え, に乗り換え,
-        사용, 쓰세요, 써, 쓴다, 씁니다, 로 바꿨, 로 변경, 로 전환, 로 옮겼, 로 교체""",
+        사용, 쓰세요, 써, 쓴다, 씁니다, 로 바꿨, 로 변경, 로 전환, 로 옮겼, 로 교체,
+        kullan/kullanıyoruz, geçtik, (का) इस्तेमाल/उपयोग""",
     Cue.MOVES: """
         switch/switched/switching, move/moved/moving, migrate/migrated/migrating, change/changed/changing, ported,
         bump/bumped/bumping, raise/raised/raising, lower/lowered/lowering, increase/increased, decrease/decreased,
@@ -103,16 +116,23 @@ PHRASES = {
         geandert, erhoht, gesenkt, umgezogen, перешли/переходим/переехали/переезжаем, перенесли, мигрировали,
         поменяли/сменили/изменили, увеличили/подняли, уменьшили/снизили, заменили/заменяем/замени/меняем,
         改用, 换用, 换成, 换为, 改成, 改为, 迁移到, 迁到, 切换到, 调到, 调整为, 提高到, 降到,
-        に移行, に変更, に切り替え, に変え, に乗り換え, 로 바꿨, 로 변경, 로 전환, 로 옮겼, 로 교체""",
-    Cue.FROM: "from, de, del, desde, di, da, von, vom, с, со, от, 从",
+        に移行, に変更, に切り替え, に変え, に乗り換え, 로 바꿨, 로 변경, 로 전환, 로 옮겼, 로 교체,
+        overgestapt, przeszliśmy/przechodzimy, перейшли, pindah/beralih, chuyển, انتقلنا, geçtik, เปลี่ยนไปใช้,
+        เปลี่ยนมาใช้""",
+    Cue.FROM: """
+        from, de, del, desde, di, da, von, vom, с, со, от, 从,
+        dari, від, من""",
     Cue.FROM_PREVIOUS: "から, 에서",
-    Cue.TO: "to, onto, into, with, a, al, por, par, vers, auf, zu, durch, на, 到",
+    Cue.TO: """
+        to, onto, into, with, a, al, por, par, vers, auf, zu, durch, на, 到,
+        naar, ke, sang, إلى""",
     Cue.FOR: "for, in, on, when, inside, within, para, pour, dans, per, fur, bei, для, в",
     Cue.NOW: """
         now, instead, anymore, any more/longer, these days, nowadays, actually, after all, as of, scratch that,
         change of plan/plans, changed my/our mind/minds, on second thought/thoughts, new plan, correction, back to/on,
         ahora, al final, volvemos a, agora, maintenant, finalement, ora, adesso, jetzt, nun, stattdessen, inzwischen,
-        doch, zuruck zu, теперь, отныне, 现在, 今は, これからは, 이제""",
+        doch, zuruck zu, теперь, отныне, 现在, 今は, これからは, 이제,
+        teraz, тепер, artık, sekarang, bây giờ, الآن, अब, ตอนนี้""",
     Cue.KEEPS: """
         keep/keeping, still, stay/stays/staying, remain/remains, unchanged, as before, sigue/seguimos,
         toujours pas, weiterhin, bleibt/bleiben, по-прежнему, остается, оставляем, 仍然, 继续, 保持, 引き続き,
@@ -131,15 +151,20 @@ PHRASES = {
         ab jetzt/sofort, von nun/jetzt an, in zukunft, kunftig, zukunftig,
         отныне, впредь, с этого момента, на будущее, в дальнейшем, теперь всегда,
         从现在起, 从现在开始, 从今以后, 今后, 以后都, 以后请, 以后不要, 以后一律, 以后别, 以后所有, 今後, これからは,
-        앞으로""",
+        앞으로,
+        vanaf nu, voortaan, od teraz, na przyszłość, відтепер, надалі, bundan sonra/böyle, mulai sekarang, ke depannya,
+        từ giờ/nay, من الآن (فصاعدا), अब से, आगे से, ต่อไปนี้, จากนี้ไป""",
     Cue.REMEMBER: """
         remember (that/this), keep/bear in mind, dont forget that, note for (the) future, for future reference,
         recuerda, acuerdate, ten en cuenta, lembre/lembre-se/lembra, souviens-toi/rappelle-toi/retiens, noublie pas que,
         ricorda/ricordati, merk/merke dir, denk/denke daran/dran, запомни/запомните, помни, имей в виду, учти,
-        记住, 请记住, 覚えておいて, 覚えて, 기억해""",
+        记住, 请记住, 覚えておいて, 覚えて, 기억해,
+        onthoud, pamiętaj/zapamiętaj, запамятай, unutma, ingat/ingatlah, hãy nhớ, تذكر, याद रखो/रखना/रखें, จำไว้""",
     Cue.ALWAYS: """
         always, never, siempre, nunca, jamas, sempre, toujours, jamais, mai, immer, nie, niemals, stets, всегда,
-        никогда, 总是要, 始终, 一律, 永远, 永远不要, 务必, 必ず, 常に, 絶対に, 항상, 반드시, 절대""",
+        никогда, 总是要, 始终, 一律, 永远, 永远不要, 务必, 必ず, 常に, 絶対に, 항상, 반드시, 절대,
+        altijd, nooit, zawsze, nigdy, завжди, ніколи, her zaman, asla, daima, selalu, jangan pernah, luôn (luôn),
+        دائما, हमेशा, कभी, เสมอ""",
     Cue.REBUKE: """
         nope, wrong, ugh, argh, again, stop, no no, thats not, otra vez, de nuevo, de novo, encore, nein, falsch,
         schon wieder, нет, опять, снова, 不对, 又, 错了, 違う, また, 아니, 또""",
@@ -153,14 +178,18 @@ PHRASES = {
         for/in/on (just) this one/pr/commit/task/ticket/change/run/test/script/branch/session/case/file/fix/demo/spike,
         just here, right now, yet, one-off,
         por ahora, esta vez, solo hoy, por enquanto, pour linstant, cette fois, per ora, diesmal, vorerst, erstmal,
-        dieses mal, пока что, в этот раз, временно, 这次, 暂时, 今回, 一旦, 이번만, 일단""",
+        dieses mal, пока что, в этот раз, временно, 这次, 暂时, 今回, 一旦, 이번만, 일단,
+        voor nu, deze keer, na razie, tym razem, поки що, цього разу, şimdilik, bu sefer, kali ini, untuk sementara,
+        lần này, tạm thời, هذه المرة, مؤقتا, इस बार, फिलहाल, ครั้งนี้, ชั่วคราว""",
     Cue.UNSURE: """
         maybe, perhaps, might, what if, if we/i/wed/id/they/you, asked if/whether/about, should we/i, shall we,
         we/you/i could, would, wonder/wondering, whether, thinking about/of, consider/considering/considered, someday,
         one day, eventually, not sure, proposed/suggested, quizas/quiza, tal vez, talvez, peut-etre, forse, vielleicht,
-        eventuell, может быть, возможно, 也许, 可能, 要不要, かもしれ, 검토""",
+        eventuell, может быть, возможно, 也许, 可能, 要不要, かもしれ, 검토,
+        misschien, być może, можливо, belki, mungkin, có lẽ, ربما, शायद, อาจจะ""",
     Cue.BREAK: """
         but, because, since, so, though, although, and, then, as, cause, cuz, coz, bc, which, while, unless, until,
         pero, porque, y, sino, mas, mais, et, parce que, car, perche, aber, weil, und, sondern, denn, но, и, а,
-        потому что, 但是, 因为, 所以, ので, 하지만""",
+        потому что, 但是, 因为, 所以, ので, 하지만,
+        omdat, ponieważ, але, çünkü, tetapi, karena, nhưng, لكن, लेकिन, क्योंकि, เพราะ""",
 }

@@ -7,11 +7,13 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
+from harnessd.memory.languages import detection, roles, word_pieces
+from harnessd.memory.languages.roles import Role
 from harnessd.memory.statements import common_words
 from harnessd.memory.statements.cue_phrases import PHRASES, Cue
 
-_UNSPACED = "\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"[^\W{_UNSPACED}]"
+_UNSPACED = roles.UNSPACED
+_LETTER = rf"(?:[^\W{_UNSPACED}]|[{roles.VOWEL_SIGNS}])"
 _PIECE = re.compile(
     rf"[{_UNSPACED}]+(?: [{_UNSPACED}]+)*|{_LETTER}+(?:[-./'’]{_LETTER}+)*(?:\+\+|#)?|[-=]>|→|[,;:()—–、，；：]| - "
 )
@@ -19,12 +21,12 @@ _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENTS = re.compile("[\u0300-\u036f'’]")
 _ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
 _RUSSIAN_ENDING = re.compile(r"(?<=\w{3})(?:ами|ями|ах|ях|ов|ом|ам|ой|ей|ем|ы|и|а|я|у|ю|е|о|ь)$")
-_KOREAN_ENDING = re.compile(rf"(?:{'|'.join(common_words.KOREAN_ENDINGS.split())})$")
 _ONE_NAME = re.compile(r"\.(?!js$)|/.*/|[a-z]-\d+$|\d.*-.*-")
 _NUMBER = re.compile(r"v?(\d+(?:\.\d+)*)[^\W\d]{0,7}")
 # Words that begin alike for so many letters count as one. That joins most inflections, in any language.
 _KEY_LETTERS = 8
 _OTHER_KEY_LETTERS = 5
+_WITHOUT_KEYS = (Role.FUNCTION, Role.PLAIN)
 _MAX_PIECES = 200
 _NO_CUES: frozenset[Cue] = frozenset()
 _BREAK = frozenset({Cue.BREAK})
@@ -70,15 +72,16 @@ _PHRASE_STARTS = {
     " ".join(words[:count]) for words in map(str.split, _CUES) for count in range(1, len(words))
 }
 _FUNCTION_WORDS = frozenset(map(_fold, common_words.FUNCTION_WORDS.split()))
-_UNSPACED_MARKS = sorted(
-    [*filter(_IS_UNSPACED, _CUES), *common_words.PARTICLES.split()], key=len, reverse=True
-)
-_UNSPACED_MARK = re.compile(f"({'|'.join(_UNSPACED_MARKS)})| ")
+_UNSPACED_CUES = sorted(filter(_IS_UNSPACED, _CUES), key=len, reverse=True)
+_UNSPACED_CUE = re.compile(f"({'|'.join(_UNSPACED_CUES)})| ")
 
 
 def of_sentence(sentence: str) -> list[Token]:
     pieces = _PIECE.findall(sentence)[:_MAX_PIECES]
     words = [_word(piece) for piece in pieces]
+    language = detection.ENGLISH
+    if not sentence.isascii() or detection.has_a_sign(word.text for word in words):
+        language = detection.guess(sentence).language
     has_other_script = not sentence.isascii() and any(
         piece[0] > "\u0370" and piece[0].isalpha() for piece in pieces
     )
@@ -91,9 +94,11 @@ def of_sentence(sentence: str) -> list[Token]:
             tokens += [word, Token("is gone", frozenset({Cue.DROPS_PREVIOUS}))]
             length = 2
         elif _IS_UNSPACED(word.text):
-            tokens += _of_unspaced(word.text)
+            tokens += _of_unspaced(word.text, language)
         elif phrase:
             tokens.append(Token(phrase, _CUES[phrase]))
+        elif language != detection.ENGLISH and _says_nothing(pieces[position], word, language):
+            tokens.append(word._replace(keys=()))
         elif word.text == "any" and _ends_a_clause(words, position):
             # TypeScript's type.
             tokens.append(word._replace(keys=("any",), is_name=True))
@@ -108,6 +113,10 @@ def of_sentence(sentence: str) -> list[Token]:
 def keys_of(text: str) -> frozenset[str]:
     """Return the keys of all of a text's words, those of cues too."""
     return frozenset(key for word in text.split() for key in _word(word).keys)
+
+
+def _says_nothing(piece: str, word: Token, language: str) -> bool:
+    return not word.is_name and roles.role_of(piece, language) in _WITHOUT_KEYS
 
 
 def _is_short_for_is_gone(pieces: list[str], position: int) -> bool:
@@ -172,17 +181,18 @@ def _key(word: str) -> str:
     return stem[:_KEY_LETTERS]
 
 
-def _of_unspaced(run: str) -> list[Token]:
-    """Cut text without spaces at its cues and particles. Pairs of characters stand in for the words between."""
+def _of_unspaced(run: str, language: str) -> list[Token]:
+    """Cut text without spaces at its cues and common words. Pieces of a few characters stand in for the other words."""
+    if language not in ("zh", "ja", "ko", "th"):
+        language = detection.guess(run).language
     tokens = []
-    for part in filter(None, _UNSPACED_MARK.split(run)):
-        word = _KOREAN_ENDING.sub("", part)
+    for part in filter(None, _UNSPACED_CUE.split(run)):
         if part in _CUES:
             tokens.append(Token(part, _CUES[part]))
-        elif part in _UNSPACED_MARKS or len(word) < 2:
-            tokens.append(Token(part))
-        else:
-            tokens.append(Token(part, keys=tuple(word[at : at + 2] for at in range(len(word) - 1))))
+            continue
+        for text, role in roles.words_of(part, language):
+            keys = () if role in _WITHOUT_KEYS else tuple(word_pieces.telling(text))
+            tokens.append(Token(text, keys=keys))
     return tokens
 
 
