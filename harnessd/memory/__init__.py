@@ -5,6 +5,7 @@
 | Store | `threads`, `memories`, `sources`, `turns`; from hooks, `recording` and `spool` |
 | Index | the package `index`, with `chunking` and `terms` |
 | Search | `search`, which calls `retrieval`, which calls `ranking` |
+| Choose | `recalling`, with `knowledge` for rules and replacements, and the pure package `statements` |
 | Pack | `building` for a request, `injecting` for a hook; both call `packing` |
 | Forget | `erasure` |
 """

@@ -6,7 +6,8 @@ from harness_protocol.recall import Hit
 from harnessd.memory.statements import kinds
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.prompts import Prompt
-from harnessd.memory.statements.reading import Statement, telling
+from harnessd.memory.statements.reading import Statement, read, telling
+from harnessd.memory.statements.tokens import ACTIVITY_KEYS
 
 # A message of this length is given whole, since its sentences lean on each other.
 _SHORT_CHARS = 450
@@ -86,6 +87,14 @@ def _tells(statement: Statement, prompt: Prompt) -> bool:
     news = telling(statement.keys - prompt.keys)
     has_particulars = len(news) >= _MIN_PARTICULARS or bool(news & statement.names)
     return has_particulars or prompt.asks_a_fact or not kinds.is_a_task(statement)
+
+
+def prescribes_for(hit: Hit, prompt: Prompt) -> bool:
+    """Whether the user has said how an everyday order is to be carried out, as in "the tests need Docker"."""
+    activities = prompt.keys & ACTIVITY_KEYS
+    if prompt.is_question or not activities or not is_the_users(hit) or not is_short(hit):
+        return False
+    return any(statement.keys & activities and kinds.prescribes(statement) for statement in read(hit.text))
 
 
 def adds_something(statements: Sequence[Statement], prompt: Prompt) -> bool:

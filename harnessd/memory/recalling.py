@@ -31,7 +31,7 @@ _HITS_WITH_A_LATEST_WORD = 3
 _MAX_EXCERPTS = 3
 _MAX_RECORDS = 2
 _RECORD_COVERAGE = 0.5
-_TOOL_LINE_COVERAGE = 0.35
+_TOOL_LINE_COVERAGE = 0.3
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,11 @@ class _Recall:
         """Offer a hit, with what has replaced it."""
         if hit.id in self._pieces or self._is_in_sight(hit):
             return
-        if not self._relevance.is_above_the_floor(hit) and not self._is_a_short_answer(hit):
+        if (
+            not self._relevance.is_above_the_floor(hit)
+            and not self._is_a_short_answer(hit)
+            and not self._defines(hit)
+        ):
             raise _LeftOut(f"it is below the relevance floor: {pieces.describe_match(hit)}")
         if hit.kind == "chunk":
             self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
@@ -146,6 +150,20 @@ class _Recall:
         """Whether a hook's or a run's question may be answered by this message, which costs little."""
         is_short = self._occasion.is_unasked and passages.is_short(hit, self._prompt)
         return is_short and self._relevance.may_answer_the_question(hit)
+
+    def _defines(self, hit: Hit) -> bool:
+        """Whether it opens by saying which tool the project has for something that the prompt names."""
+        if not self._occasion.is_unasked or hit.kind == "chunk" or hit.is_part or self._prompt.is_routine:
+            return False
+        if hit.role in ("tool", "system") or hit.said_as in ("plan", "report", "summary") or not hit.coverage:
+            return False
+        opening = read(hit.text)[:1]
+        return any(
+            statement.topic & self._prompt.keys
+            and not kinds.is_a_task(statement)
+            and self._relevance.is_telling(statement.text)
+            for statement in opening
+        )
 
     def _offer_record(self, hit: Hit) -> None:
         """Offer the record that a run has left, if the run is still in that state and had much the same task."""
@@ -182,8 +200,7 @@ class _Recall:
                 raise _LeftOut("it is a tool's line, which the prompt does not ask for")
             return self._what_is_current(hit)
         is_the_users = passages.is_the_users(hit)
-        is_a_decision = is_the_users and passages.is_short(hit) and any(map(kinds.prescribes, read(hit.text)))
-        if prompt.is_routine and (prompt.is_question or not is_a_decision):
+        if prompt.is_routine and not passages.prescribes_for(hit, prompt):
             raise _LeftOut("the prompt is an everyday one")
         is_short_answer = self._is_a_short_answer(hit)
         if not is_short_answer:
@@ -202,6 +219,8 @@ class _Recall:
         return kept
 
     def _require_beyond_chance(self, hit: Hit, passage: str) -> None:
+        if self._defines(hit):
+            return
         if not self._relevance.is_beyond_chance(hit, passage, is_the_users=passages.is_the_users(hit)):
             raise _LeftOut("it may match by chance")
 

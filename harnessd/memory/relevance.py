@@ -19,6 +19,7 @@ from harnessd.memory.statements.prompts import Prompt
 _BAR_FOR_THE_USER = -2.5
 _BAR_FOR_AN_AGENT = 1.5
 _BAR_FOR_A_QUESTION = -2.0
+_FEW_ITEMS = 6
 _EVERYDAY_WEIGHT = 0.3
 # What each unit of similarity is worth, above the middle hit's.
 _SIMILARITY_WORTH = 20
@@ -48,6 +49,7 @@ class Relevance:
             for term, worth in rarities.by_term.items()
         }
         self._bar = math.log(rarities.size * max(1, rarities.words))
+        self._least_telling = math.log(rarities.size / _FEW_ITEMS)
         if prompt.asks_a_fact:
             self._bar += _BAR_FOR_A_QUESTION
         similarities = [hit.similarity or 0.0 for hit in hits]
@@ -74,6 +76,10 @@ class Relevance:
             self._worths[term]
             for term in sorted(self._worths.keys() & set(terms.of_item(text, self._language)))
         )
+
+    def is_telling(self, text: str) -> bool:
+        """Whether the words that a text shares with the query are so rare that few items have them."""
+        return self.worth(text) >= self._least_telling
 
     def is_beyond_chance(self, hit: Hit, passage: str, *, is_the_users: bool) -> bool:
         likeness = max(0.0, (hit.similarity or 0.0) - self._chance_similarity)

@@ -1,6 +1,6 @@
 import pytest
 
-from harnessd.memory.statements import kinds, reading, replacing, sentences
+from harnessd.memory.statements import kinds, learning, reading, replacing, sentences
 
 VARNISH = "We cache product pages in Varnish."
 
@@ -119,3 +119,30 @@ def test_sentences_keep_their_offsets():
 )
 def test_what_is_quoted_or_pasted_is_not_the_writers(message):
     assert "TLS" not in sentences.own_words(message)
+
+
+@pytest.mark.parametrize(
+    ("messages", "rule"),
+    [
+        (
+            ["dont use print, use structlog", "structlog, not print. said this before"],
+            "dont use print, use structlog",
+        ),
+        (["remember that the job writes to S3"], "remember that the job writes to S3"),
+        (
+            ['From now on, end commits with "Reviewed by the whole team. Really."'],
+            'From now on, end commits with "Reviewed by the whole team. Really."',
+        ),
+        (["ok. Rules from now on:\r\n- no default exports\r\n\r\nNow fix the footer"], "no default exports"),
+        (["no, the other file", "no, the other one"], None),
+        (["don't touch the parser", "don't touch the lexer"], None),
+        (["we don't have a user entity", "the user should not see that"], None),
+    ],
+)
+def test_what_makes_a_rule(messages, rule):
+    evidence = [
+        learning.Evidence(f"thread {number}", 2, f"2026-05-0{number}", remark, frozenset())
+        for number, message in enumerate(messages, 1)
+        for remark in learning.remarks_in(message)
+    ]
+    assert [learned.text for learned in learning.learn(evidence)] == ([rule] if rule else [])

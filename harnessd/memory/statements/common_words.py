@@ -32,3 +32,8 @@ EVERYDAY_WORDS = """
     rerun rest result retry review right run save say second see seem set short show simple simplify small sound
     squash start stash status step stuff suite summarize summary take task tell test text thing think tidy time todo
     try turn two typo undo unit unused update value variable verify version wait warning work write"""
+
+# Everyday words that still tell what the work is: a rule on commits bears on "commit this".
+ACTIVITY_WORDS = """
+    branch build ci comment commit debug dependency doc error format import lint log merge pr print push rebase
+    refactor review squash test"""

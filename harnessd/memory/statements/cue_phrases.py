@@ -43,7 +43,7 @@ PHRASES = {
         instead of, rather than, in place of, no more, no longer, not anymore, stop/stopped/quit using,
         were/im/am/are done with the, were/im done with, ditch/ditched/ditching, abandon/abandoned/abandoning,
         retire/retired/retiring, scrap/scrapped/scrapping, decommission/decommissioned/decommissioning,
-        deprecate/deprecated/deprecating, sunset/sunsetting, dump/dumped/dumping, axed, nix/nixed, scratch,
+        deprecate/deprecated/deprecating, sunset/sunsetting, dumped/dumping, axed, nix/nixed, scratch,
         rename/renamed/renaming, didnt renew, takes/took over from, binned, junked, shelved, forget (about), goodbye,
         bye, rip/ripped/ripping out, tear/tore/torn/tearing out/down, get/got/getting rid of,
         give/gave/given/giving up (on), phase/phased/phasing out, throw/threw/thrown out/away, away from, off of,

@@ -23,11 +23,6 @@ _LEAST_OVERLAP = 0.2
 _FULL_WORDS = 4
 _MAX_LISTED_RULES = 12
 _MAX_GROUPS_COMPARED = 20
-# Everyday words that still tell when a rule applies: one on commits bears on "commit this".
-_ACTIVITIES = tokens.keys_of(
-    """branch build ci comment commit debug dependency doc error format import lint log merge pr print push rebase
-    refactor review squash test"""
-)
 
 
 class Strength(IntEnum):
@@ -75,7 +70,7 @@ class Rule:
 
         def fullness(remark: Remark) -> tuple[bool, bool, int]:
             statement = remark.statement
-            return kinds.instructs(statement), bool(statement.adopted), min(_FULL_WORDS, len(statement.keys))
+            return bool(statement.adopted), kinds.instructs(statement), min(_FULL_WORDS, len(statement.keys))
 
         return max((found.remark for found in reversed(self.evidence)), key=fullness)
 
@@ -105,7 +100,7 @@ class Rule:
         said = frozenset(key for found in self.evidence for key in found.remark.statement.keys)
         requested = Counter(key for found in self.evidence for key in found.request)
         shared = frozenset(key for key, count in requested.items() if count > 1)
-        return telling(said | shared) | ((said | shared) & _ACTIVITIES) | tool_families.work_of(said)
+        return telling(said | shared) | ((said | shared) & tokens.ACTIVITY_KEYS) | tool_families.work_of(said)
 
 
 def remarks_in(message: str, *, is_feedback: bool = False) -> list[Remark]:
@@ -229,9 +224,7 @@ def _say_the_same(one: Statement, other: Statement, common: Keys) -> bool:
     if not shared - common:
         return False
     forbids_the_same = any(
-        phrase.keys == its.keys or telling(phrase.keys & its.keys)
-        for phrase in one.dropped
-        for its in other.dropped
+        phrase.keys <= its.keys or its.keys <= phrase.keys for phrase in one.dropped for its in other.dropped
     )
     prescribes_the_same = any(
         telling(said.adopted) and telling(said.adopted) <= echo.held

@@ -15,6 +15,7 @@ from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, Token
 Keys = frozenset[str]
 
 _MAX_PHRASE_WORDS = 4
+_MAX_DEFINITION_WORDS = 10
 _MAX_READ_CHARS = 20_000
 _PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es его это".split())
 _QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
@@ -34,6 +35,7 @@ _DESCRIBES = frozenset(
 _AUXILIARIES = frozenset("is are was were does did can could will would has have i it they".split())
 _BEFORE_A_MEANS = frozenset("in on with via through over by from as en con mit avec в через".split())
 _ARROWS = ("->", "=>", "→")
+_IN_EXCHANGE_FOR = ("por", "par", "durch", "gegen")
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
 # A phrase goes on past these: "no longer use Redis", "stop using Redis".
 _PASSED_OVER = frozenset({Cue.USES, Cue.NOW, Cue.ALWAYS, Cue.FROM})
@@ -97,16 +99,23 @@ class Statement:
                 break
             elif last_object:
                 is_open = False
-        return telling((self.adopted | self.names | _keys(last_object[:2])) & self.held) - {
+        return telling((self.tools | self.names | _keys(last_object[:2])) & self.held) - {
             number for number in self.numbers if len(number) < 4
         }
 
     @cached_property
     def tools(self) -> Keys:
-        """Its choices that follow "use", "with", "through" and the like, or that are names."""
+        """What it uses, and the words that follow "with", "through" and the like."""
         pairs = pairwise(token for token in self.tokens if token.text not in ("the", "a", "an", "our"))
         means = _keys(word for before, word in pairs if before.text in _BEFORE_A_MEANS)
-        return self.choices & (means | self.adopted | self.names)
+        return telling((means | self.adopted | self.names) & self.held) - self.numbers
+
+    @cached_property
+    def topic(self) -> Keys:
+        """What it says a tool is for: "mocks" in "mocks are generated with gomock". Most have none."""
+        if not self.tools or self.is_question or self.word_count > _MAX_DEFINITION_WORDS:
+            return frozenset()
+        return _keys([token for token in self.tokens if token.keys][:1]) - self.tools
 
     @cached_property
     def word_count(self) -> int:
@@ -203,6 +212,10 @@ class _SentenceReader:
             return DroppedPhrase(self._before(position), Cue.NOT_PREVIOUS not in cues, nothing)
         if self._is_origin(position, Cue.FROM):
             return DroppedPhrase(self._after(position)[0], True, nothing)
+        if Cue.MOVES in cues and not cues & _GIVES_UP:
+            keys, end = self._after(position)
+            is_an_exchange = any(token.text in _IN_EXCHANGE_FOR for token in self._tokens[end : end + 1])
+            return DroppedPhrase(keys, True, nothing) if is_an_exchange else None
         if not cues & {Cue.DROPS, Cue.REMOVES, Cue.NOT}:
             return None
         keys, end = self._after(position)

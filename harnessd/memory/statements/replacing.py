@@ -201,7 +201,10 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
     later_subject = later.keys - later.numbers - new_tools
     earlier_subject = earlier.keys - earlier.numbers - old_tools
     shared = later_subject & earlier_subject
-    if later.numbers & old_numbers and telling(shared):
+    named_numbers = later.numbers & old_numbers
+    if named_numbers and (
+        telling(shared) or (later.adopted & new_numbers and max(map(len, named_numbers)) >= 4)
+    ):
         return True
     if later.cues & _ANNOUNCES_A_CHANGE:
         # The words around the new value are its subject. The others may give the reason.

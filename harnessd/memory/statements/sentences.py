@@ -21,7 +21,8 @@ _INLINE_QUOTATION = re.compile(r"""["][^"]*"|“[^”]*”|«[^»]*»|„[^“]*
 _MIN_QUOTATION_CHARS = 25
 # What follows one of these is somebody else's text, to the end of the message.
 _INTRODUCES_A_PASTE = re.compile(
-    r"""\b(?:says?|said(?<!\bi\ said)|wrote|writes|reads|states|prints?|printed|according\ to|dice|sagt|schreibt|dit)\b
+    r"""\b(?:says|said(?<!\bi\ said)(?!\ (?:this|that|it)\ before)|according\ to|dice|sagt|dit)\b
+    | \b(?:wrote|writes|reads|states|prints|printed|schreibt)(?:\ that\b|\s*[:"“'])
     | \b(?:issue|ticket|bug|report|comments?|review|reviewer|e-?mail|message|slack|logs?|output|error|trace|traceback
          |readme|docs?|spec|post|article|page|customer|following|pasted?|pasting|this|here|below|got|from)\b
       [^:\n]{0,60}:(?=\s)
@@ -82,7 +83,10 @@ def own_words(text: str) -> str:
         if not _INTRODUCES_OWN_WORDS.search(lead_in):
             end = found.start()
             break
-    return without_quotations(text)[:end]
+    visible = without_quotations(text)
+    # Half a sentence can mean anything.
+    whole = [sentence.end for sentence in split(visible) if sentence.end <= end]
+    return visible[: max(whole, default=0)]
 
 
 def _blank(found: re.Match[str]) -> str:

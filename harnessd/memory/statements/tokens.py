@@ -99,7 +99,7 @@ def of_sentence(sentence: str) -> list[Token]:
             tokens.append(Token(phrase, _CUES[phrase]))
         elif language != detection.ENGLISH and _says_nothing(pieces[position], word, language):
             tokens.append(word._replace(keys=()))
-        elif word.text == "any" and _ends_a_clause(words, position):
+        elif word.text == "any" and (_ends_a_clause(words, position) or words[position - 1].text == "as"):
             # TypeScript's type.
             tokens.append(word._replace(keys=("any",), is_name=True))
         elif word.keys and not word.is_name and _is_name_here(pieces[position], position, has_other_script):
@@ -198,3 +198,4 @@ def _of_unspaced(run: str, language: str) -> list[Token]:
 
 EVERYDAY_KEYS = keys_of(common_words.EVERYDAY_WORDS)
 SORT_KEYS = keys_of(common_words.SORTS_OF_THING)
+ACTIVITY_KEYS = keys_of(common_words.ACTIVITY_WORDS)
