@@ -25,7 +25,10 @@ _EVERYDAY_WEIGHT = 0.3
 _SIMILARITY_WORTH = 20
 _LEAST_CHANCE_SIMILARITY = 0.2
 # An answer to a question often lacks its words. It needs this share of the best hit's score.
-_NEAR_THE_BEST = 0.7
+_NEAR_THE_BEST = 0.65
+# For a question, a message with this much is on the subject, even below the floor.
+_HALF_COVERED = 0.45
+_SOME_COVERAGE, _SOME_SIMILARITY = 0.15, 0.27
 
 
 class Rarities(NamedTuple):
@@ -56,14 +59,19 @@ class Relevance:
         self._chance_similarity = _LEAST_CHANCE_SIMILARITY
         if len(similarities) >= 8:
             self._chance_similarity = max(_LEAST_CHANCE_SIMILARITY, statistics.median(similarities))
-        relevant = [hit.score for hit in hits if hit.kind == "message" and self.is_above_the_floor(hit)]
-        self._best_score = max(relevant, default=math.inf)
+        on_the_subject = [hit.score for hit in hits if hit.kind == "message" and self._is_on_the_subject(hit)]
+        self._best_score = max(on_the_subject, default=math.inf)
+
+    def _is_on_the_subject(self, hit: Hit) -> bool:
+        is_half_covered = hit.coverage >= _HALF_COVERED
+        is_somewhat_both = hit.coverage >= _SOME_COVERAGE and (hit.similarity or 0.0) >= _SOME_SIMILARITY
+        return self.is_above_the_floor(hit) or is_half_covered or is_somewhat_both
 
     def is_above_the_floor(self, hit: Hit) -> bool:
         return not self._is_filler and ranking.is_relevant(hit.kind, hit.coverage, hit.similarity)
 
     def may_answer_the_question(self, hit: Hit) -> bool:
-        """Whether the prompt asks for a fact, some message is relevant, and this one ranks nearly as high."""
+        """Whether the prompt asks for a fact, some message is on its subject, and this one ranks nearly as high."""
         return (
             self._prompt.asks_a_fact
             and hit.kind == "message"

@@ -282,6 +282,9 @@ class _SentenceReader:
         for token in self._tokens[position + 1 :]:
             if token.keys and len(words) < _MAX_PHRASE_WORDS:
                 words.append(token)
+            elif len(words) == 1 and token.text == "the" and Cue.NOT in self._tokens[position].cues:
+                # "Don't touch the parser" is about the parser.
+                pass
             elif (
                 words
                 or (token.cues and token.text != "a" and not token.cues & _PASSED_OVER)
