@@ -16,13 +16,14 @@ from msgspec import structs
 from harness_protocol.capsules import Capsule, CapsuleItem
 from harness_protocol.recall import Hit
 from harness_protocol.threads import Message
-from harnessd.memory import replacements, threads
+from harnessd.memory import passages, replacements, threads
 from harnessd.memory.capsules import open_work, records
-from harnessd.memory.capsules.extraction import shorten
+from harnessd.memory.capsules.extraction import UNANSWERED, shorten
 from harnessd.memory.capsules.records import ConversationRef
 from harnessd.memory.conversations import Conversation
 from harnessd.memory.knowledge import Knowledge
 from harnessd.memory.packing import ContextPiece
+from harnessd.memory.replacements import Replacement
 from harnessd.memory.statements import kinds
 from harnessd.memory.statements.reading import Statement, read
 from harnessd.store.transaction import Reader, Transaction
@@ -124,6 +125,9 @@ def _choose(sources: Sequence[_Source], branch: str, now: str) -> Iterator[tuple
         spoke_at = source.conversation.spoke_at
         still_open = _still_open(source, sources[: sources.index(source)])
         is_here = source.conversation.branch in (branch, "")
+        if not wants_a_whole_one:
+            # The user has done other work since, so they broke it off on purpose.
+            still_open = [item for item in still_open if not item.text.startswith(UNANSWERED)]
         is_current = _age_s(spoke_at, candidates[0].conversation.spoke_at) < _OPEN_WORK_HOLDS_S
         is_worth_knowing = is_here or (is_current and still_open) or _age_s(spoke_at, now) < _RECENT_S
         # Of slight ones only the latest is given, and only on its own branch.
@@ -158,6 +162,11 @@ def _without_finished_work(
             text = text.replace(sentence, "")
         kept.append(structs.replace(item, text=text))
     return kept
+
+
+def _is_a_plain_reversal(link: Replacement) -> bool:
+    is_certain = any(phrase.is_certain for phrase in link.statement.dropped) or bool(link.statement.adopted)
+    return link.hit.role != "assistant" and is_certain and passages.is_short(link.hit)
 
 
 def _age_s(at: str, now: str) -> float:
@@ -254,7 +263,7 @@ class _PieceWriter:
         text = item.text
         for statement in outdated:
             text = text.replace(statement.text, "")
-        return text.strip() if any(map(str.isalnum, text)) else ""
+        return "\n".join(line for line in text.strip().splitlines() if any(map(str.isalpha, line)))
 
     def _find_replaced(
         self, conversation: ConversationRef, message: Message, statements: Sequence[Statement]
@@ -277,6 +286,12 @@ class _PieceWriter:
         if not chain:
             return []
         last = chain[-1]
+        is_the_users = message.role == "user" and message.said_as != "plan"
+        was_decided = is_the_users and (message.said_as == "choice" or any(map(kinds.decides, chain[0].replaced)))
+        # Among the many sentences of a request, a plan or an answer, some always look like something that was said later.
+        rest = [statement for statement in statements if statement not in chain[0].replaced]
+        if not was_decided and not _is_a_plain_reversal(chain[0]):
+            return self._find_replaced(conversation, message, rest)
         if not self._knowledge.is_loaded(last.hit):
             text = " ".join(each.text for each in replacements.with_its_sequel(last.hit, last.statement))
             origin = {
@@ -293,5 +308,4 @@ class _PieceWriter:
                 origin,
                 "it replaces a statement of the handoff",
             )
-        rest = [statement for statement in statements if statement not in chain[0].replaced]
         return chain[0].replaced + self._find_replaced(conversation, message, rest)

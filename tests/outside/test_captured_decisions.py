@@ -207,3 +207,15 @@ def test_by_opt_in_a_quiet_conversation_is_distilled_by_its_own_host(world, mode
 
     assert "Copy the rest." in hooks.start(session="next")
     assert len(world.json("thread", "ls")["threads"]) == 1 and not world.json("thread", "import")["messages"]
+
+
+@pytest.mark.parametrize("host", ["claude", "codex"])
+def test_a_run_is_given_an_imported_note_only_if_it_does_not_load_that_file(world, model, host):
+    world.commit({"CLAUDE.md": "The value is kept in lower case", ".cursorrules": "The value has no spaces"})
+    world.hctl("memory", "import", "--from-hosts")
+    model.script(go=[{"text": "Done."}])
+
+    world.hctl("run", "--agent", host, "Fix the value: lower case, no spaces [[script:go]]", status=None)
+
+    first = json.dumps(model.requests("go")[0])
+    assert (first.count("kept in lower case"), first.count("has no spaces")) == (1, 1)

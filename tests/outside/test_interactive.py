@@ -72,7 +72,7 @@ def test_a_fact_stated_in_one_reaches_the_model_in_each_of_the_others_and_is_kep
         say(user, host, f"We settled that {subject} go out on {day}. [[script:tell]]")
 
     for host in FACTS:
-        # On a new branch there is no handoff, so only recall can bring them.
+        # A handoff is of one conversation at most, so only recall can bring all three.
         user.git("switch", "-c", host)
         say(
             user,

@@ -9,7 +9,6 @@ from harness_protocol.threads import Message
 from harnessd.memory.capsules import open_work
 from harnessd.memory.paths_in_play import EDITED, files_of_edit
 from harnessd.memory.statements import kinds, replacing, sentences
-from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.prompts import read_prompt
 from harnessd.memory.statements.reading import read
 
@@ -26,7 +25,9 @@ _MAX_ITEM_CHARS = 300
 _MAX_PASSAGE_CHARS = 600
 _MAX_READ_CHARS = 1500
 _MAX_SCANNED_CHARS = 20_000
+_MIN_REQUEST_CHARS = 12
 _MAX_FILES = 12
+_AGREED = re.compile(r"(?i)\b(?:decided|agreed|settled on|went with|going with|chose|decision)\b")
 _MAX_ASIDE_CHARS = 160
 _MAX_ASIDES = 3
 # An agent seldom says that it has finished what it called unfinished long before.
@@ -115,17 +116,40 @@ def _split_into_turns(messages: Sequence[Message]) -> list[_Turn]:
 def _objectives(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
     """Yield the first request that names a subject, and the latest, since a long conversation drifts."""
     prompts = [turn.prompt for turn in working if turn.prompt]
-    telling = [prompt for prompt in prompts if not read_prompt(prompt.text[:_MAX_READ_CHARS]).is_routine]
-    for prompt in (telling or prompts)[:1] + telling[1:][-1:]:
+    telling = [prompt for prompt in prompts if _names_a_subject(prompt)]
+    requests = [prompt for prompt in telling[1:] if not prompt.text.rstrip().endswith("?")]
+    for prompt in (telling or prompts)[:1] + requests[-1:]:
         is_a_plan = prompt.said_as == "plan"
-        yield _item("objective", prompt.text.partition("\n")[0] if is_a_plan else prompt.text, prompt)
+        yield _item("objective", prompt.text.partition("\n")[0] if is_a_plan else _prose(prompt.text), prompt)
+
+
+def _names_a_subject(prompt: Message) -> bool:
+    """Whether it says more than "go on", a bare slash command or a pasted log does."""
+    if prompt.said_as == "plan":
+        return True
+    words = sentences.own_words(prompt.text[:_MAX_READ_CHARS]).strip()
+    return (
+        len(words) >= _MIN_REQUEST_CHARS
+        and not re.fullmatch(r"/\S+", words)
+        and not read_prompt(words).is_routine
+    )
+
+
+def _prose(text: str) -> str:
+    """Leave out code, tables and blank lines, unless there is nothing else."""
+    lines = sentences.without_code(text[:_MAX_SCANNED_CHARS]).splitlines()
+    return "\n".join(line for line in lines if line.strip() and not line.startswith("|")) or text
 
 
 def _settled(messages: Sequence[Message]) -> Iterator[CapsuleItem]:
     """Yield the constraints and decisions. Of an agent's words, only those that say that something was decided."""
     plans = [message for message in messages if message.said_as == "plan"]
     for plan in plans[-1:]:
-        yield _item("decision", plan.text, plan, _MAX_PASSAGE_CHARS)
+        # A plan opens with its aim and its approach, and ends with how to test it.
+        text = _prose(plan.text)
+        if len(text) > _MAX_PASSAGE_CHARS:
+            text = re.sub(r"\s\S{0,20}$", "", text[:_MAX_PASSAGE_CHARS]) + " [...]"
+        yield CapsuleItem(kind="decision", text=text, seq=plan.seq)
     for message in messages:
         if message.said_as == "choice":
             yield _item("decision", message.text.partition("\n")[0], message)
@@ -137,9 +161,9 @@ def _settled(messages: Sequence[Message]) -> Iterator[CapsuleItem]:
                     yield _item("decision", statement.text, message)
     answers = [message for message in messages if message.said_as == "answer"]
     for answer in answers[-_TURNS_OF_OPEN_WORK:]:
-        for statement in read(answer.text[:_MAX_READ_CHARS]):
-            if Cue.DECIDES in statement.cues and kinds.decides(statement):
-                yield _item("decision", statement.text, answer)
+        for sentence in sentences.split(_prose(answer.text)):
+            if _AGREED.search(sentence.text) and kinds.is_decision(sentence.text):
+                yield _item("decision", sentence.text, answer)
 
 
 def _open(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
@@ -149,12 +173,13 @@ def _open(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
             # A request tells of work to do, which its answer has since dealt with.
             if message.role == "user" and turn is not working[-1] and _has_edits(turn):
                 continue
+            if message.said_as == "summary" and turn is not working[-1]:
+                continue
             if message.role == "user":
                 text = sentences.own_words(text)
             yield from (_item("open", sentence, message) for sentence in open_work.find_open(text))
-    if working and working[-1].prompt and working[-1].messages[-1].role == "tool":
-        # It was cut off in the middle of its work.
-        prompt = working[-1].prompt
+    prompt = working[-1].prompt if working else None
+    if prompt and working[-1].messages[-1].role == "tool" and _names_a_subject(prompt):
         yield _item("open", UNANSWERED + prompt.text.partition("\n")[0], prompt)
 
 
@@ -180,7 +205,7 @@ def _progress(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
         message for message in messages if message.role == "assistant" and message.said_as != "report"
     ]
     for message in last_words[-1:]:
-        yield _item("progress", message.text, message, _MAX_PASSAGE_CHARS)
+        yield _item("progress", _prose(message.text), message, _MAX_PASSAGE_CHARS)
 
 
 def _spoken(turn: _Turn) -> list[Message]:
