@@ -287,8 +287,10 @@ class _PieceWriter:
             return []
         last = chain[-1]
         is_the_users = message.role == "user" and message.said_as != "plan"
-        was_decided = is_the_users and (message.said_as == "choice" or any(map(kinds.decides, chain[0].replaced)))
-        # Among the many sentences of a request, a plan or an answer, some always look like something that was said later.
+        was_decided = is_the_users and (
+            message.said_as == "choice" or any(map(kinds.decides, chain[0].replaced))
+        )
+        # Among the many sentences of a request, a plan or an answer, some always seem to be replaced.
         rest = [statement for statement in statements if statement not in chain[0].replaced]
         if not was_decided and not _is_a_plain_reversal(chain[0]):
             return self._find_replaced(conversation, message, rest)
