@@ -15,7 +15,7 @@ from benchmarks.daemon import scratch_daemon
 from benchmarks.figures import Figure, p95
 from harness_client import Client
 from harness_protocol.recall import AddSource, Search, WaitForIndex
-from harnessd.adapters.models.onnx import OnnxEmbedder
+from harnessd.adapters.models.local import LocalEmbedder
 from harnessd.config.settings import DEFAULT_EMBEDDER, Embedding
 from harnessd.memory import terms
 from harnessd.memory.index import layout
@@ -42,7 +42,7 @@ def edition_in(folder: Path) -> Edition:
     return Edition(Generation(layout.published(shard)))
 
 
-def real_vectors(edition: Edition, embedder: OnnxEmbedder) -> np.ndarray:
+def real_vectors(edition: Edition, embedder: LocalEmbedder) -> np.ndarray:
     rows = edition.generation.vectors(embedder)._read(0, edition.marker.count)
     return rows["codes"] * rows["scale"][:, None]
 
@@ -76,7 +76,7 @@ def build_large(small: Path, large: Path) -> None:
     (large / "indexed").touch()
 
 
-def invent_vectors(small: Path, large: Path, embedder: OnnxEmbedder) -> None:
+def invent_vectors(small: Path, large: Path, embedder: LocalEmbedder) -> None:
     """Give the large index synthetic vectors, since embedding 1M chunks would take hours."""
     if (large / "embedded").exists():
         return
@@ -164,7 +164,7 @@ def measure(folder: Path) -> Iterator[Figure]:
     """Measure the latency, vector recall and memory of search at both sizes."""
     small, large = folder / "100k", folder / "1m"
     build_small(small)
-    embedder = OnnxEmbedder(DEFAULT_EMBEDDER, Embedding(), lambda: None)
+    embedder = LocalEmbedder(DEFAULT_EMBEDDER, Embedding(), lambda: None)
     build_large(small, large)
     invent_vectors(small, large, embedder)
     queries = corpus.queries(small / "project", WARM_UP + QUERIES)

@@ -22,7 +22,14 @@ from harness_client.hosts import installation, probing, setup_plan, transcripts
 from harness_client.service import control
 from harness_protocol import capture_choices, hosts
 from harness_protocol.conversations import HOSTS, Host
-from harness_protocol.daemon import CheckIntegrity, EmbedderStatus, GetStatus, OutboxCounts, Status
+from harness_protocol.daemon import (
+    MULTILINGUAL_EMBEDDER,
+    CheckIntegrity,
+    EmbedderStatus,
+    GetStatus,
+    OutboxCounts,
+    Status,
+)
 from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.paths import Places
 from harness_protocol.projects import RuntimeUsed
@@ -33,6 +40,7 @@ CODEX_TRUST = "Start `codex`, and trust the harnessd hooks when it asks, or late
 _MIN_GIT_VERSION = "2.38"
 _MIN_FREE_BYTES = 200e6
 _MAX_LAG_S = 600
+_NOTABLY_NOT_ENGLISH = 0.2
 _DAY_S = 86400
 
 
@@ -94,6 +102,16 @@ def _check_daemon(client: Client, status: Status) -> Iterator[CheckResult]:
         yield CheckResult("database", "ok", f"sound, {database.database_bytes / 1e6:.1f} MB")
     yield _check_index(status.outbox)
     yield _check_model(status.embedder)
+    if database.unread_share >= _NOTABLY_NOT_ENGLISH:
+        detail = (
+            f"{database.unread_share:.0%} of your latest memories and prompts are not in English. "
+            "The model reads only English, so they are found by their words alone"
+        )
+        fix = (
+            f'To find them by meaning too, set embedder = "{MULTILINGUAL_EMBEDDER}" at the top of config.toml, '
+            "and run `hctl daemon stop`. It is a download of 480 MB."
+        )
+        yield CheckResult("languages", "note", detail, fix)
 
 
 def _check_index(backlog: OutboxCounts) -> CheckResult:

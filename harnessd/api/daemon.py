@@ -26,6 +26,8 @@ from harness_protocol.errors import ErrorCode, HarnessError
 from harness_protocol.redaction import redact_json
 from harnessd.api import health, metrics
 from harnessd.api.context import Context
+from harnessd.memory import language_use
+from harnessd.memory.embedders import EmbeddingModel
 from harnessd.store.transaction import Reader
 
 _STATUS_EVERY_S = 0.25
@@ -57,6 +59,7 @@ async def show_settings(context: Context, call: ShowSettings) -> SettingsInUse:
 
 async def check(context: Context, call: CheckIntegrity) -> Integrity:
     """Run SQLite's quick check of the database, and measure it and the disk."""
+    is_english_only = context.daemon.part(EmbeddingModel).is_english_only
 
     def inspect(db: Reader) -> Integrity:
         try:
@@ -65,7 +68,8 @@ async def check(context: Context, call: CheckIntegrity) -> Integrity:
             faults = [str(error)]
         size = db.value("PRAGMA page_count") * db.value("PRAGMA page_size")
         free = shutil.disk_usage(context.daemon.folders.state).free
-        return Integrity(faults=faults, database_bytes=size, free_disk_bytes=free)
+        unread = language_use.share_not_english(db) if is_english_only and not faults else 0.0
+        return Integrity(faults=faults, database_bytes=size, free_disk_bytes=free, unread_share=unread)
 
     return await context.daemon.bulk.read(context.daemon.store, inspect)
 

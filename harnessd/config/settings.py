@@ -44,7 +44,7 @@ class Embedding(Struct, kw_only=True):
     # These two are for an endpoint.
     model: str | None = None
     key_file: str | None = None
-    # These two are for an ONNX model.
+    # These two are for a model that runs in the daemon.
     file: str | None = None
     pooling: Literal["mean", "cls"] = "mean"
     query_prefix: str = ""

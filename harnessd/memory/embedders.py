@@ -12,6 +12,7 @@ import anyio
 
 from harness_protocol.daemon import EmbedderStatus
 from harnessd.clock import Clock
+from harnessd.config.settings import DEFAULT_EMBEDDER
 from harnessd.work.waiting import Signal
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ _TRANSLATED = (
     "Warum verstimmt sich meine Geige?",
 )
 _LIKE_A_TRANSLATION = 0.35
+# Texts about nothing. A multilingual model puts what it does not understand, such as much short Korean, near these.
+_EMPTY_TALK = ("그건 그렇다고 치자", "월요일에는 휴무", "Na ja, schon gut.")
 
 
 class Embedder(Protocol):
@@ -71,6 +74,7 @@ class LoadedEmbedder(NamedTuple):
     embedder: Embedder
     zero: float  # the similarity that it gives to unrelated texts
     is_multilingual: bool  # if not, its similarities count only between English texts
+    empty_talk: "Floats"  # the vectors of texts about nothing
 
 
 class EmbeddingModel:
@@ -96,6 +100,13 @@ class EmbeddingModel:
             return None
         state = "not loaded yet" if state == "unused" else state
         return f"the embedder is {state}: {self.status.problem or self.status.name}"
+
+    @property
+    def is_english_only(self) -> bool:
+        """Whether there is a model that is known to read only English. Of any but the default, only loading tells."""
+        if self.loaded:
+            return not self.loaded.is_multilingual
+        return self.status.name == DEFAULT_EMBEDDER
 
     def start_loading(self, retry_s: float = RETRY_S) -> None:
         """Start loading, unless that is done, under way, or failed less than `retry_s` ago."""
@@ -149,4 +160,7 @@ def _measure(embedder: Embedder) -> LoadedEmbedder:
     total = float((english @ english.T).sum()) - count
     zero = min(0.9, total / (count * (count - 1)))
     of_translations = float((english[-len(translated) :] * translated).sum()) / len(translated)
-    return LoadedEmbedder(embedder, zero, (of_translations - zero) / (1 - zero) >= _LIKE_A_TRANSLATION)
+    if (of_translations - zero) / (1 - zero) < _LIKE_A_TRANSLATION:
+        return LoadedEmbedder(embedder, zero, is_multilingual=False, empty_talk=vectors[:0])
+    empty_talk = embedder.embed(_EMPTY_TALK, is_query=False)
+    return LoadedEmbedder(embedder, zero, is_multilingual=True, empty_talk=empty_talk)

@@ -24,6 +24,8 @@ _VECTOR_SHARE = 0.45
 # So that the best of many poor similarities does not count as a perfect one.
 _MIN_SIMILARITY_RANGE = 0.25
 _MEMORY_BONUS = 0.1
+_SOME_SIMILARITY = 0.2
+_CHANCE_IN_OTHER_LANGUAGES = 0.35
 
 # The weights for messages.
 _ANSWERS_A_MATCH = 0.33  # of the match of a question just before it
@@ -238,4 +240,15 @@ def is_relevant(kind: str, coverage: float, similarity: float | None) -> bool:
     if similarity is None:
         # Among many chunks, some share a word or two with any query.
         return coverage >= (0.6 if kind == "chunk" else 0.25)
-    return coverage >= 0.6 or similarity >= 0.4 or (coverage >= 0.2 and similarity >= 0.2)
+    return coverage >= 0.6 or similarity >= 0.4 or (coverage >= 0.2 and similarity >= _SOME_SIMILARITY)
+
+
+def similarity_beyond_chance(similarity: float, to_empty_talk: float) -> float | None:
+    """Put a multilingual model's similarity, where a text is not English, on the scale that `is_relevant` expects.
+
+    Unrelated texts are more alike there, and above all when the query is like talk about nothing. Shared words are
+    also surer than the model, so a low similarity does not count against a hit: it is None.
+    """
+    chance = min(0.9, max(_CHANCE_IN_OTHER_LANGUAGES, to_empty_talk))
+    rescaled = (similarity - chance) / (1 - chance)
+    return rescaled if rescaled >= _SOME_SIMILARITY else None

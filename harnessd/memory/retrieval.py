@@ -241,7 +241,7 @@ class _Retrieval:
         _add_similarities(search, cosines, request.model.zero)
 
     def _is_english_for(self, shard: ShardId) -> bool:
-        """Whether an English model can read the query. One of no clear language is taken for names from the code."""
+        """Whether the query is English. In a search of code, one of no clear language is taken for names from it."""
         if shard.kind == "chunk":
             return not self._query.is_surely_not_english
         return self._query.language == ENGLISH
@@ -336,6 +336,21 @@ class _Retrieval:
         self._measure(search, [entry.number for entry in near])
         return [entry for entry in near if entry.number in search.similarities]
 
+    def _reported_similarity(self, candidate: PossibleHit) -> float | None:
+        """Return the similarity by which the relevance floor judges a hit."""
+        model = self._request.model
+        vector = self._searches[candidate.shard].vector
+        similarity = candidate.similarity
+        if similarity is None or model is None or vector is None:
+            return None
+        is_english = (
+            self._is_english_for(candidate.shard) and not candidate.entry.traits & Trait.IS_NOT_ENGLISH.value
+        )
+        if not is_english:
+            to_empty_talk = (float((model.empty_talk @ vector).max()) - model.zero) / (1 - model.zero)
+            similarity = ranking.similarity_beyond_chance(similarity, to_empty_talk)
+        return similarity and round(similarity, 3)
+
     def _with_texts(self, candidates: Sequence[PossibleHit]) -> list[RankedItem]:
         texts = {
             shard: read_texts(
@@ -351,7 +366,7 @@ class _Retrieval:
                 path=candidate.path,
                 score=round(candidate.score, 4),
                 coverage=round(min(1.0, candidate.lexical / self._full_coverage), 3),
-                similarity=candidate.similarity and round(candidate.similarity, 3),
+                similarity=self._reported_similarity(candidate),
                 duplicates=candidate.duplicates,
             )
             for candidate in candidates

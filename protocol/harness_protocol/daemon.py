@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from harness_protocol.calls import Call, Empty, Name, Stream, Write
 
+# The value of the setting `embedder` that is offered to those who do not write in English.
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 class Welcome(Struct, kw_only=True):
     """The daemon's answer to `hello`. `capabilities` names every method that it has."""
@@ -132,11 +135,16 @@ class ShowSettings(Call[SettingsInUse], kw_only=True):
 
 
 class Integrity(Struct, kw_only=True):
-    """The result of checking the database. `faults` is empty for a sound one."""
+    """The result of checking the database. `faults` is empty for a sound one.
+
+    `unread_share` is the share of the latest memories and prompts that the model cannot read, since it knows only
+    English and they are in another language.
+    """
 
     faults: list[str]
     database_bytes: int
     free_disk_bytes: int
+    unread_share: float = 0.0
 
 
 class CheckIntegrity(Call[Integrity], kw_only=True):

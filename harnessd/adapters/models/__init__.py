@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from functools import lru_cache
-from importlib.util import find_spec
 
 from harnessd.config.settings import Settings
 from harnessd.memory.embedders import Embedder, Loader
@@ -20,11 +19,9 @@ def embedder_loader(settings: Settings) -> Loader | None:
             from harnessd.adapters.models.endpoint import EndpointEmbedder
 
             return EndpointEmbedder(settings.embedder, settings.embedding)
-        if find_spec("onnxruntime") is None:
-            raise ImportError("onnxruntime is not installed; it has no build for some Pythons and systems")
-        from harnessd.adapters.models.onnx import OnnxEmbedder
+        from harnessd.adapters.models.local import LocalEmbedder
 
-        return OnnxEmbedder(settings.embedder, settings.embedding, on_download)
+        return LocalEmbedder(settings.embedder, settings.embedding, on_download)
 
     return load
 
