@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from harnessd.memory import terms
-from harnessd.memory.languages import roles, word_pieces
+from harnessd.memory.languages import roles, stemming, word_pieces
 from harnessd.memory.languages.detection import ENGLISH
 from harnessd.memory.languages.roles import Role, Word
 
@@ -46,16 +46,20 @@ def weigh(query: str, language: str) -> dict[str, Weight]:
         return dict.fromkeys(plain, _ONE_WORD)
     words = roles.words_of(query, language)
     weights: dict[str, Weight] = {}
-    for term, weight in _of_syllables(words) if language == "vi" else _of_words(words):
+    for term, weight in _of_syllables(words) if language == "vi" else _of_words(words, language):
         weights[term] = max(weight, weights.get(term, weight))
     # A word list may have cut through a word, and a query may have nothing but function words.
     traces = [term for term in plain if not weights or _IS_UNSPACED(term)]
     return weights | {term: Weight(_TRACE, 0.0) for term in traces if term not in weights}
 
 
-def _of_words(words: Sequence[Word]) -> Iterator[tuple[str, Weight]]:
+def _of_words(words: Sequence[Word], language: str) -> Iterator[tuple[str, Weight]]:
     for word in words:
-        if word.role == Role.FUNCTION or terms.is_stop_word(word.text):
+        if (
+            word.role == Role.FUNCTION
+            or terms.is_stop_word(word.text)
+            or stemming.is_stop_word(word.text, language)
+        ):
             continue
         weight = _BY_ROLE[word.role]
         if _IS_UNSPACED(word.text):

@@ -2,12 +2,15 @@
 
 import base64
 import random
+import re
 from pathlib import Path
 
 import pytest
 
 from harness_protocol.recall import Search
 from harnessd.adapters.models import tokenizer
+from harnessd.adapters.models.local import LocalEmbedder
+from harnessd.config.settings import DEFAULT_EMBEDDER, Embedding
 from harnessd.memory import tokens
 from tests.support.recall import Recall
 from tests.support.waiting import until
@@ -66,3 +69,31 @@ def test_the_estimate_is_never_below_a_real_count(name):
     ratios = {kind: round(tokens.estimate(text) / count(text), 2) for kind, text in SAMPLES.items()}
     print(name, ratios)
     assert min(ratios.values()) >= 1, ratios
+
+
+def test_a_model_gives_the_same_vectors_from_safetensors_as_from_onnx():
+    texts = ["The automobile would not start this morning", "def parse(header): pass", "."]
+    from_onnx = LocalEmbedder(DEFAULT_EMBEDDER, Embedding(), lambda: None)
+    settings = Embedding(file="model.safetensors")
+    from_safetensors = LocalEmbedder("sentence-transformers/all-MiniLM-L6-v2", settings, lambda: None)
+    products = from_onnx.embed(texts, is_query=False) * from_safetensors.embed(texts, is_query=False)
+    assert products.sum(1).min() > 0.98
+
+
+def test_the_model_that_doctor_offers_finds_other_languages_by_meaning(online):
+    world = online
+    del world.env["HF_HUB_OFFLINE"]
+    world.commit({"a": ""})
+    recall = Recall(world)
+    car = "Автомобиль утром не заводится"
+    for text in (car, "Счета выгружаются каждую ночь", "Пароли хешируем через argon2"):
+        recall.remember(text)
+    setting = re.search(r'embedder = "\S+"', " ".join(world.hctl("doctor", status=None).stdout.split()))[0]
+    world.settings(setting)
+    world.hctl("daemon", "stop")
+    world.hctl("status")
+    assert recall.wait("embedded", timeout_s=280).embedded == 3
+    for prompt in ("по утрам машина не хочет запускаться", "the car does not start in the morning"):
+        assert [item for item in (car, "Счета") if item in recall.context(prompt).text] == [car]
+    assert recall.context("как испечь шоколадный торт").text == ""
+    assert "not in English" not in world.hctl("doctor", status=None).stdout

@@ -37,11 +37,11 @@ _SCRIPTS = {
 _WORD_IN_A_SCRIPT = re.compile("|".join(f"(?P<{name}>{word})" for name, word in _SCRIPTS.items()))
 # Common words of other languages that English or code has too. They count only beside a clearer sign.
 _AMBIGUOUS = frozenset(
-    """care comment non num once proc vers dale deja ab ada ai al als ama anh ben bin bon cara cho ci co com come con
-    continue cosa da dan das de del den der des di die dir dit dont door dos du el em en er era es est et favor finis
-    fra go gut ha hai hat hay hem hoe il im ins io ja je kan ke ki kim la las le les lo los lui ma mag mais mal man
-    mas mau meg men met mi min mis mit mon na nam ne nie nu nun ob od oft ok op ora os ou par pas pet plus po pod pon
-    pour pro qua ra resume sa sans se sen ser si sil sim sin sob solo son su super ta tam tan te tem ten ti toe ton
+    """care cos comment non num once proc vers dale deja ab ada ai al als ama anh ben bin bon cara cho ci co com come
+    con continue cosa da dan das de del den der des di die dir dit dont door dos du el em en er era es est et favor
+    finis fra go gut ha hai hat hay hem hoe il im ins io ja je kan ke ki kim la las le les lo los lui ma mag mais mal
+    man mas mau meg men met mi min mis mit mon na nam ne nie nu nun ob od oft ok op ora os ou par pas pet plus po pod
+    pon pour pro qua ra resume sa sans se sen ser si sil sim sin sob solo son su super ta tam tan te tem ten ti toe ton
     tot tu um un una uno usa va van var ver vi von vs wat war ya ye yo za ze zo zu changer execute lance lancer
     affiche marche passe lass lang lange""".split()
 )

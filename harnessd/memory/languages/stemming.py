@@ -2,7 +2,7 @@
 
 A word's script is never in doubt, so the index holds the stems of Cyrillic, Greek, Arabic and Indian words. Which
 language a word in Latin letters is in often cannot be told, so the index holds its English stem, and it is the query
-that looks for the word's other forms among the index's terms. All words here are without case and accents.
+that looks for the word's other forms among the index's terms. Terms are without case and accents.
 """
 
 import os.path
@@ -63,6 +63,20 @@ _INDONESIAN_PREFIXES = {
 @cache
 def snowball(name: str) -> TextAnalyzer:
     return TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stemmer(name)).build()
+
+
+def is_stop_word(word: str, language: str) -> bool:
+    """Whether Snowball's list has this word, as it is written. Its lists have every form of "be" and "have"."""
+    name = "russian" if language == "ru" else _SNOWBALL.get(language)
+    # Snowball has no list for Romanian, and takes the Spanish for "state" as a form of "be".
+    if name in (None, "romanian") or word.lower() in ("estado", "estados"):
+        return False
+    return not _without_stop_words(name).analyze(word.lower())
+
+
+@cache
+def _without_stop_words(name: str) -> TextAnalyzer:
+    return TextAnalyzerBuilder(Tokenizer.raw()).filter(Filter.stopword(name)).build()
 
 
 def stem_by_script(word: str) -> str:

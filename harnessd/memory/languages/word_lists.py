@@ -12,7 +12,7 @@ class WordLists(NamedTuple):
 
     function: str  # words of grammar, and fillers such as "thanks"
     plain: str = ""  # verbs and the like that any request may have: add, show, wrong
-    work: str = ""  # what any programmer's day is about: test, branch, file
+    work: str = ""  # what any programmer's day is about: test, branch, file, data, time
     subjects: str = ""  # in a script without spaces: words that only look as if they held one of the above
 
 
@@ -38,7 +38,9 @@ WORD_LISTS = {
         revisar revierte resume sigue seguir continúa continuar sube subido usa usar usamos uso ver comprueba actualiza
         mejor mal nuevo nueva último última grande diferencia cosa cosas ayuda ayúdame parece significa recomienda""",
         work="""prueba pruebas rama ramas archivo- fichero- código función funciones variable variables línea líneas
-        cambio cambios comentario- fallo- falla fallan errata nombre proyecto clase método""",
+        cambio cambios comentario- fallo- falla fallan errata nombre proyecto clase método
+        tiempo día días año años hora horas dato datos usuario usuarios número valor lista sistema parte forma manera
+        dos tres""",
     ),
     "pt": WordLists(
         function="""a à agora aí ainda algo algum alguma antes ao aos apenas após aqui as assim até beleza bem boa bom
@@ -54,7 +56,8 @@ WORD_LISTS = {
         precis- quero remova renomeia renomeie revisa roda rode rodar segue tenta tente usa usar usamos ver verifica
         verifique melhor novo nova último última maior diferença coisa parece significa acontece""",
         work="""teste testes arquivo- ficheiro- código função funções variável variáveis linha linhas mudança-
-        alteração alterações comentário- erro erros falha- nome projeto classe método""",
+        alteração alterações comentário- erro erros falha- nome projeto classe método
+        tempo dia dias ano anos hora horas dado dados usuário- número valor lista sistema parte forma dois duas três""",
     ),
     "fr": WordLists(
         function="""à ai alors après as au aucun aujourd hui aussi autre aux avant avec avez avoir avons bien bon
@@ -63,13 +66,15 @@ WORD_LISTS = {
         les leur leurs lors lui m ma maintenant mais me même merci mes moi moins mon n ne non nos notre nous on ont ou
         oui par parfait pas pendant peu peut peuvent peux plaît plus pour pourquoi pouvez qu quand que quel quelle
         quelles quels qui quoi rien s sa sans se ses si son sont sous suis super sur t ta te tes toi ton toujours tous
-        tout toute toutes très trop tu un une va vas vers voilà vos votre vous y accord stp svp fois""",
+        tout toute toutes très trop tu un une va vas vers voilà vos votre vous y accord stp svp fois sommes êtes""",
         plain="""affiche aide ajoute ajout- annule changer continuer corrige corrig- crée créer dis donne écris écrire
         enlève essaie exécute explique expliqu- fais faire fait faites fonctionne implémente lance lancer relance
         marche mets mettre montre passe regarde renomme résume supprime supprimer utilise utilis- vérifie vérifier
         veux voir besoin mieux nouveau nouvelle dernier dernière grand différence chose""",
         work="""fichier- fonction fonctions variable variables ligne lignes modification- changement- commentaire-
-        erreur- faute nom projet classe méthode poussé pousse""",
+        erreur- faute nom projet classe méthode poussé pousse
+        temps jour jours an ans année- heure- donnée- utilisateur- nombre numéro valeur liste système partie façon cas
+        deux trois""",
     ),
     "it": WordLists(
         function="""a abbiamo ad adesso agli ai al all alla alle allora anche ancora avanti bene c che chi ci ciao come
@@ -84,7 +89,8 @@ WORD_LISTS = {
         mostrami procedi riprova rimuovi rinomina scrivi scrivere serve sistema spiega spiegami togli usa usare usiamo
         vedere verifica voglio meglio nuovo nuova ultimo ultima grande differenza succede""",
         work="""file codice funzione funzioni variabile variabili riga righe modifica modifiche commento commenti refuso
-        nome progetto classe metodo""",
+        nome progetto classe metodo
+        tempo giorno giorni anno anni ore dato dati utente utenti numero valore lista parte modo caso due tre""",
     ),
     "de": WordLists(
         function="""ab aber alle allen alles als also am an auch auf aus bei beim bin bis bitte da damit danke dann darf
@@ -101,7 +107,9 @@ WORD_LISTS = {
         starte versuch versuche verwende verwenden zeig zeige behebe besser neu neue neuen neues letzte letzten größer
         unterschied lange""",
         work="""datei dateien funktion funktionen variable variablen zeile zeilen änderung- kommentar- fehler tippfehler
-        name namen projekt klasse methode gepusht""",
+        name namen projekt klasse methode gepusht
+        zeit tag tage tagen jahr jahre jahren stunde- daten nutzer benutzer zahl wert werte liste system teil fall
+        zwei drei""",
     ),
     "nl": WordLists(
         function="""aan af al alle alleen alles als alsjeblieft altijd bedankt ben bij daar dan dank dankjewel dat de
@@ -114,7 +122,8 @@ WORD_LISTS = {
         laat leg maak maken nodig ongedaan pas probeer schrijf toon verander verbeter verwijder voeg voer werkt wijzig
         zet zien beter nieuw nieuwe laatste groter verschil lang""",
         work="""testen bestand- functie- variabele- regel regels wijziging- commentaar fout fouten typfout naam project
-        klasse methode gepusht""",
+        klasse methode gepusht
+        tijd dag dagen jaar uur gegevens gebruiker- getal waarde lijst systeem deel manier keer twee drie""",
     ),
     "pl": WordLists(
         function="""a aby albo ale bardzo bez będzie by być był była było chcę ci co coś czemu czy dalej dla dlaczego do
@@ -127,7 +136,9 @@ WORD_LISTS = {
         spróbuj stwórz uruchom uruchomić usuń ustaw utwórz użyj używa- wyjaśnij wytłumacz zaimplementuj zmień zrób
         zrobi- lepiej nowy nowa nowe nową ostatni- różni- długo""",
         work="""testy testów plik- kod kodu kodzie funkcj- zmienn- linia linie linii zmian- komentarz- błąd błęd-
-        literówk- nazw- projekt- klas- metod- gałąź gałęz-""",
+        literówk- nazw- projekt- klas- metod- gałąź gałęz-
+        czas czasu dzień dni rok lat godzin- dane danych użytkownik- liczb- wartość list- system- część sposób dwa
+        trzy""",
     ),
     "tr": WordLists(
         function="""acaba ama artık az bana bazı ben beni benim bir biraz biz bizim bu bugün bunu bunun burada çok da
@@ -139,7 +150,8 @@ WORD_LISTS = {
         et ediyor- edil- geri al göster göster- güncelle kaldır kontrol kullan kullanıyor- kullanma- oluştur oluştur-
         sil ver yap yap- yaz gerek- lazım istiyorum iyi yeni yeniden son fark""",
         work="""test- dosya- kod kodu fonksiyon- değişken- satır- değişiklik- hata- isim adı adını proje- sınıf- dal
-        dalı""",
+        dalı
+        gün yıl saat veri verileri kullanıcı- sayı değer liste- sistem- iş şekilde iki üç""",
     ),
     "id": WordLists(
         function="""ada adalah agar akan aku anda apa apakah atau bagaimana bagus baik banyak belum berapa bisa boleh
@@ -150,7 +162,8 @@ WORD_LISTS = {
         plain="""batalkan bantu berfungsi bikin buat buatkan membuat dibuat cara cek coba ganti gunakan menggunakan
         digunakan hapus jalan jalankan jelaskan lakukan melakukan lanjut lanjutkan lihat pakai dipakai perbaiki periksa
         perlu tambah tambahkan tampilkan tulis tuliskan tunjukkan ubah baru terakhir beda bedanya perbedaan lama""",
-        work="tes tesnya pengujian berkas file kode fungsi variabel baris perubahan komentar kesalahan nama proyek",
+        work="""tes tesnya pengujian berkas file kode fungsi variabel baris perubahan komentar kesalahan nama proyek
+        waktu hari tahun jam data pengguna angka nomor nilai daftar sistem bagian kali satu dua tiga""",
     ),
     "vi": WordLists(
         function="""à ạ ai anh bao bao_nhiêu bao_lâu bao_giờ bạn bằng bị bây_giờ các cái cảm_ơn cám_ơn cần chỉ cho chưa
@@ -160,7 +173,8 @@ WORD_LISTS = {
         vui_lòng chút khong duoc cua nhung""",
         plain="""bỏ chạy dùng sử_dụng đổi giải_thích hiển_thị hoàn_tác hoạt_động kiểm_tra làm muốn sửa tạo thêm thử
         tiếp tiếp_tục viết xem xóa xoá cập_nhật mới khác khác_nhau cách""",
-        work="kiểm_thử tệp file hàm biến dòng thay_đổi lỗi chính_tả tên dự_án nhánh chú_thích",
+        work="""kiểm_thử tệp file hàm biến dòng thay_đổi lỗi chính_tả tên dự_án nhánh chú_thích
+        thời_gian ngày năm giờ dữ_liệu người_dùng số giá_trị danh_sách hệ_thống lần hai ba""",
     ),
     # Russian and Ukrainian are not told apart: they share a stemmer, and their lists do not clash.
     "ru": WordLists(
@@ -183,7 +197,9 @@ WORD_LISTS = {
         спробуй допоможи онови новий нову останн- різниц- відрізня- довго""",
         work="""тест- файл- код кода коде коду функци- функці- переменн- змінн- строк- рядк- рядок изменени- комментари-
         коментар- ошибк- помилк- опечатк- ветк- гілк- коммит- закоммит- коміт- закоміть запуш- дифф баг баги импорт-
-        імпорт- проект- проєкт- класс метод- имя назв-""",
+        імпорт- проект- проєкт- класс метод- имя назв-
+        время времени день дня дней год года лет час часа часов данн- пользовател- число значени- список списка
+        систем- часть способ два две три дані даних користувач- рік років годин-""",
     ),
     "ar": WordLists(
         function="""أن إن أنا أنت أو أي أيضا أين إذا إلى إلا الآن التي الذي اليوم بعد بعض بين تم ثم جدا جميع حتى حسنا
@@ -193,7 +209,8 @@ WORD_LISTS = {
         plain="""أضف إضافة أصلح أنشئ إنشاء اكتب اشرح اعرض أرني أظهر احذف أزل استخدم نستخدم يستخدم استخدام استمر تابع
         أكمل تراجع تحقق جرب حاول شغل تشغيل صحح عدل قم نفذ يعمل اعمل اجعل أعد فعلت أريد نحتاج ساعدني جديد جديدة أخير
         آخر أفضل أكبر فرق""",
-        work="اختبار- ملف- كود دالة متغير- سطر أسطر تغيير- تعديل- تعليق- خطأ أخطاء اسم مشروع فرع",
+        work="""اختبار- ملف- كود دالة متغير- سطر أسطر تغيير- تعديل- تعليق- خطأ أخطاء اسم مشروع فرع
+        وقت يوم أيام سنة ساعة بيانات مستخدم- رقم عدد قيمة قائمة نظام جزء طريقة شكل""",
     ),
     "hi": WordLists(
         function="""अगर अब अभी अच्छा अपना अपने आगे आज आप इन इस इसका इसकी इसे इसमें उस उसे एक और कब कहाँ कहां का कि
@@ -204,7 +221,8 @@ WORD_LISTS = {
         plain="""कर करो करें करना करने करता करती करते किया किए कीजिए चला- जोड़- दिखा- दो दें देना देते दिया बता- बदल-
         बना- लिख- समझा- हटा- रखो रखें जारी लो लें देख- जाँच- सुधार- इस्तेमाल उपयोग काम वापस नया नई नए पिछल- आखिरी बड़ा
         अंतर""",
-        work="टेस्ट फ़ाइल- कोड फ़ंक्शन वेरिएबल लाइन- बदलाव कमेंट एरर त्रुटि गलती नाम प्रोजेक्ट ब्रांच कमिट पुश बग",
+        work="""टेस्ट फ़ाइल- कोड फ़ंक्शन वेरिएबल लाइन- बदलाव कमेंट एरर त्रुटि गलती नाम प्रोजेक्ट ब्रांच कमिट पुश बग
+        समय दिन साल घंटे डेटा उपयोगकर्ता- नंबर संख्या सूची सिस्टम तरीका बार तीन""",
     ),
     "th": WordLists(
         function="""ครับ ค่ะ คะ นะ หน่อย ด้วย ไหม มั้ย หรือ หรือยัง อะไร อย่างไร ยังไง ทำไม เมื่อไหร่ เมื่อไร เท่าไหร่
@@ -213,8 +231,9 @@ WORD_LISTS = {
         เมื่อ ถ้า ว่า ก็ ไป วันนี้ ช่วย กรุณา เกี่ยวกับ ระหว่าง มาก บ้าง แบบ สามารถ กัน เสมอ""",
         plain="""เพิ่ม แก้ แก้ไข ลบ ทำ ทำงาน ทำต่อ สร้าง เขียน แสดง อธิบาย รัน ใช้ เปลี่ยน ลอง ดู ตรวจสอบ ย้อนกลับ
         ใหม่ ล่าสุด ต่าง ต้องการ อยาก นาน""",
-        work="เทสต์ เทส ทดสอบ ไฟล์ โค้ด ฟังก์ชัน ตัวแปร บรรทัด ข้อผิดพลาด คำผิด ชื่อ โปรเจกต์ คอมมิต พุช บั๊ก",
-        subjects="บริการ รายการ ผู้ใช้ ที่อยู่ ที่นั่ง คุณภาพ ข้อความ",
+        work="""เทสต์ เทส ทดสอบ ไฟล์ โค้ด ฟังก์ชัน ตัวแปร บรรทัด ข้อผิดพลาด คำผิด ชื่อ โปรเจกต์ คอมมิต พุช บั๊ก
+        เวลา วัน ข้อมูล จำนวน รายชื่อ ระบบ วิธี ครั้ง สอง สาม""",
+        subjects="ฐานข้อมูล บริการ รายการ ผู้ใช้ ที่อยู่ ที่นั่ง คุณภาพ ข้อความ",
     ),
     "zh": WordLists(
         function="""的 了 吗 呢 吧 啊 呀 嗯 我 你 您 他 她 它 把 是 这 那 很 也 都 就 请 和 与 在 给 个 些 还 又 再 被
@@ -227,9 +246,11 @@ WORD_LISTS = {
         使用 解释 检查 显示 处理 撤销 重试 试试 总结 更新 注意 进行 区别 问题 东西 意思 重命名 重新 最后 运作 運行
         執行 刪除 實現 解釋 檢查 寫""",
         work="""测试 文件 代码 函数 变量 改动 注释 错误 报错 错别字 名字 项目 分支 提交 推送 合并 重构 測試 檔案
-        程式碼 函數 變數 錯誤""",
-        subjects="""请求 申请 邀请 目的 个人 在线 有效 性能 功能 用户 费用 应用 调用 信用 对象 对账 加密 加载 加班
-        缓存 公里 里程 过期 好友 摘要 写入 用戶 請求 申請 禁用 启用 阿里""",
+        程式碼 函數 變數 錯誤
+        时间 数据 列表 系统 方法 方式 内容 部分 時間 資料 系統""",
+        subjects="""数据库 資料庫 请求 申请 邀请 目的 个人 在线 有效 性能 功能 用户 费用 应用 调用 信用 对象 对账 加密
+        加载 加班 缓存 公里 里程 过期 好友 摘要 写入 用戶 請求 申請 禁用 启用 阿里
+        作用 引用 通用 专用 可用 复用 用例 用途 占用 试用""",
     ),
     # Hiragana is taken for grammar throughout, so only words with other letters are listed.
     "ja": WordLists(
@@ -238,7 +259,9 @@ WORD_LISTS = {
         plain="""実行 追加 修正 削除 作成 変更 確認 説明 表示 実装 使用 対応 処理 更新 教 見 直 作 書 使 続 進
         戻 消 変 動 出 入 違 新 大 行 元 走 試 最後 問題 方法 意味 チェック""",
         work="""テスト ファイル コード 関数 変数 コメント エラー バグ タイポ 誤字 名前 プロジェクト ブランチ コミット
-        プッシュ マージ 差分 インポート リファクタリング リファクタ ビルド""",
+        プッシュ マージ 差分 インポート リファクタリング リファクタ ビルド
+        時間 データ ユーザー リスト 一覧 システム 内容 部分""",
+        subjects="データベース リストア",
     ),
     # Words are listed without their endings.
     "ko": WordLists(
@@ -250,7 +273,8 @@ WORD_LISTS = {
         plain="""추가 수정 삭제 제거 실행 생성 작성 구현 설명 확인 사용 변경 진행 처리 필요 만들- 고쳐- 보여- 알려-
         바꿔- 돌려- 되돌- 지워- 넣어- 써 써줘 쓰- 봐 봐줘 새 새로운 마지막 차이 방법 문제 작동 동작""",
         work="""테스트 파일 코드 함수 변수 줄 주석 오류 에러 버그 오타 이름 프로젝트 브랜치 커밋 푸시 머지 리팩터링
-        리팩토링 빌드""",
+        리팩토링 빌드
+        시간 데이터 사용자 목록 리스트 시스템 내용 부분 값""",
     ),
     # Of these, only enough is known to tell them from English.
     "sv": WordLists(

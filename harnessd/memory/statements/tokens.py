@@ -192,7 +192,9 @@ def _of_unspaced(run: str, language: str) -> list[Token]:
             continue
         for text, role in roles.words_of(part, language):
             keys = () if role in _WITHOUT_KEYS else tuple(word_pieces.telling(text))
-            tokens.append(Token(text, keys=keys))
+            # As a cue phrase, the Chinese "use" would cut through the many words that have it.
+            cues = frozenset({Cue.USES}) if text == "用" else _NO_CUES
+            tokens.append(Token(text, cues, keys))
     return tokens
 
 
