@@ -146,6 +146,7 @@ def test_english_is_not_taken_for_another_language(text):
         ("tr", "müşteriye", "müşterilerimizin", True),
         ("pl", "fakturę", "fakturami", True),
         ("id", "mengirim", "dikirimkan", True),
+        ("ru", "файла", "файлы", True),
         ("ru", "корзиной", "корзины", True),
         ("ru", "рахунків", "рахунки", True),
         ("ar", "بالتقارير", "تقرير", True),

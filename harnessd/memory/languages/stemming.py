@@ -45,7 +45,8 @@ _ARABIC_ENDING = re.compile(r"(?<=...)(?:ات(?:هم|ها|نا)?|ون|ين|ان|
 _ARABIC_FIRST_LETTERS = "بلتين"
 _ARABIC_LONG_VOWEL = re.compile("[اوي]")
 _UKRAINIAN_LETTERS = str.maketrans("ієґ", "иег")
-_SHORT_I = re.compile("(?<=[аеиоуыэюя])и(?=(?:те|ся)?$)")
+# The index has no accents, and so no short i, which Snowball needs. It follows a vowel, except in a verb's ending.
+_SHORT_I = re.compile("(?<=[аеиоуыэюя])и(?!(?:ть|м|т|шь)(?:ся)?$)")
 # Indonesian's prefixes, and the first letter of the root that some of them swallow.
 _INDONESIAN_PREFIXES = {
     **dict.fromkeys(("di", "ber", "ter", "ke", "per", "me", "pe"), ""),

@@ -39,8 +39,8 @@ WORD_LISTS = {
         mejor mal nuevo nueva último última grande diferencia cosa cosas ayuda ayúdame parece significa recomienda""",
         work="""prueba pruebas rama ramas archivo- fichero- código función funciones variable variables línea líneas
         cambio cambios comentario- fallo- falla fallan errata nombre proyecto clase método
-        tiempo día días año años hora horas dato datos usuario usuarios número valor lista sistema parte forma manera
-        dos tres""",
+        trabajo tiempo día días año años hora horas dato datos usuario usuarios número valor lista sistema parte forma
+        manera dos tres""",
     ),
     "pt": WordLists(
         function="""a à agora aí ainda algo algum alguma antes ao aos apenas após aqui as assim até beleza bem boa bom
@@ -57,7 +57,8 @@ WORD_LISTS = {
         verifique melhor novo nova último última maior diferença coisa parece significa acontece""",
         work="""teste testes arquivo- ficheiro- código função funções variável variáveis linha linhas mudança-
         alteração alterações comentário- erro erros falha- nome projeto classe método
-        tempo dia dias ano anos hora horas dado dados usuário- número valor lista sistema parte forma dois duas três""",
+        trabalho tempo dia dias ano anos hora horas dado dados usuário- número valor lista sistema parte forma dois
+        duas três""",
     ),
     "fr": WordLists(
         function="""à ai alors après as au aucun aujourd hui aussi autre aux avant avec avez avoir avons bien bon
@@ -73,8 +74,8 @@ WORD_LISTS = {
         veux voir besoin mieux nouveau nouvelle dernier dernière grand différence chose""",
         work="""fichier- fonction fonctions variable variables ligne lignes modification- changement- commentaire-
         erreur- faute nom projet classe méthode poussé pousse
-        temps jour jours an ans année- heure- donnée- utilisateur- nombre numéro valeur liste système partie façon cas
-        deux trois""",
+        travail temps jour jours an ans année- heure- donnée- utilisateur- nombre numéro valeur liste système partie
+        façon cas deux trois""",
     ),
     "it": WordLists(
         function="""a abbiamo ad adesso agli ai al all alla alle allora anche ancora avanti bene c che chi ci ciao come
@@ -90,7 +91,7 @@ WORD_LISTS = {
         vedere verifica voglio meglio nuovo nuova ultimo ultima grande differenza succede""",
         work="""file codice funzione funzioni variabile variabili riga righe modifica modifiche commento commenti refuso
         nome progetto classe metodo
-        tempo giorno giorni anno anni ore dato dati utente utenti numero valore lista parte modo caso due tre""",
+        lavoro tempo giorno giorni anno anni ore dato dati utente utenti numero valore lista parte modo caso due tre""",
     ),
     "de": WordLists(
         function="""ab aber alle allen alles als also am an auch auf aus bei beim bin bis bitte da damit danke dann darf
@@ -108,8 +109,8 @@ WORD_LISTS = {
         unterschied lange""",
         work="""datei dateien funktion funktionen variable variablen zeile zeilen änderung- kommentar- fehler tippfehler
         name namen projekt klasse methode gepusht
-        zeit tag tage tagen jahr jahre jahren stunde- daten nutzer benutzer zahl wert werte liste system teil fall
-        zwei drei""",
+        arbeit zeit tag tage tagen jahr jahre jahren stunde- daten nutzer benutzer zahl wert werte liste system teil
+        fall zwei drei""",
     ),
     "nl": WordLists(
         function="""aan af al alle alleen alles als alsjeblieft altijd bedankt ben bij daar dan dank dankjewel dat de
@@ -123,7 +124,7 @@ WORD_LISTS = {
         zet zien beter nieuw nieuwe laatste groter verschil lang""",
         work="""testen bestand- functie- variabele- regel regels wijziging- commentaar fout fouten typfout naam project
         klasse methode gepusht
-        tijd dag dagen jaar uur gegevens gebruiker- getal waarde lijst systeem deel manier keer twee drie""",
+        werk tijd dag dagen jaar uur gegevens gebruiker- getal waarde lijst systeem deel manier keer twee drie""",
     ),
     "pl": WordLists(
         function="""a aby albo ale bardzo bez będzie by być był była było chcę ci co coś czemu czy dalej dla dlaczego do
@@ -198,8 +199,8 @@ WORD_LISTS = {
         work="""тест- файл- код кода коде коду функци- функці- переменн- змінн- строк- рядк- рядок изменени- комментари-
         коментар- ошибк- помилк- опечатк- ветк- гілк- коммит- закоммит- коміт- закоміть запуш- дифф баг баги импорт-
         імпорт- проект- проєкт- класс метод- имя назв-
-        время времени день дня дней год года лет час часа часов данн- пользовател- число значени- список списка
-        систем- часть способ два две три дані даних користувач- рік років годин-""",
+        работ- робот- время времени день дня дней год года лет час часа часов данн- пользовател- число значени- список
+        списка систем- часть способ два две три дані даних користувач- рік років годин-""",
     ),
     "ar": WordLists(
         function="""أن إن أنا أنت أو أي أيضا أين إذا إلى إلا الآن التي الذي اليوم بعد بعض بين تم ثم جدا جميع حتى حسنا
@@ -293,4 +294,5 @@ WORD_LISTS = {
 KOREAN_ENDINGS = """
     에서는 에서 에게 으로 에는 까지 부터 마다 보다 처럼 이랑 은 는 이 가 을 를 에 의 로 도 와 과 만 랑 들 들을 들이 들은
     해 해줘 해줘요 해주세요 해봐 해요 해야 해서 하는 하고 하기 하면 하나요 하지 하자 하려면 한다 할 한 합니다 했어
-    했나요 돼 돼요 되는 되나요 되면 된 된다 됩니다 이야 인가요 인지 입니다 이에요 예요 야"""
+    했나요 돼 돼요 되는 되나요 되면 된 된다 됩니다 이야 인가요 인지 입니다 이에요 예요 야
+    습니다 습니까 입니까 합니까 했습니다 나요 어요 아요 세요 하세요 도록 하도록 려면 한테 는데 하는데 지만 었다 는다"""
