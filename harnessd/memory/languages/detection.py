@@ -101,6 +101,8 @@ def _guess(text: str, least_share: float) -> Guess:
     """Weigh the signs of each language. Those of another than English must be `least_share` of the words."""
     text = text[:_MAX_READ_CHARS]
     is_ascii = text.isascii()
+    if is_ascii and _is_plainly_english(text):
+        return Guess(ENGLISH, True)
     if not is_ascii:
         text = unicodedata.normalize("NFKC", text).replace("’", "'")
     pieces = text.replace("'", " ").split()
@@ -113,6 +115,12 @@ def _guess(text: str, least_share: float) -> Guess:
             language = scripts.most_common(1)[0][0]
             return Guess("ja" if language == "zh" and scripts["ja"] else language, True)
     return _guess_in_latin_letters(pieces, words, english, least)
+
+
+def _is_plainly_english(text: str) -> bool:
+    """A quick test that settles most of what is indexed."""
+    words = set(text.lower().split())
+    return len(words & _ENGLISH_SIGNS) > 3 + 3 * len(words & _foreign_signs())
 
 
 def _guess_in_latin_letters(pieces: list[str], words: set[str], english: int, least: float) -> Guess:

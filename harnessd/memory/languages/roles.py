@@ -143,7 +143,7 @@ def _of_korean(word: str) -> Word:
         return Word(word, Role.FUNCTION)
     role = role_of(stem, "ko")
     # The last syllable of a short noun may only look like a particle.
-    if len(stem) == 1 and role == Role.SUBJECT and word[1:] not in ("은", "는", "을", "를"):
+    if len(word) == 2 and role == Role.SUBJECT and word[1:] not in ("은", "는", "을", "를"):
         return Word(word, role)
     return Word(stem, role)
 
