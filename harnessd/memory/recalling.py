@@ -30,6 +30,7 @@ _HITS_WITH_A_LATEST_WORD = 3
 # Unasked, a prompt gets so many excerpts of what agents wrote, and so many records of runs.
 _MAX_EXCERPTS = 3
 _MAX_RECORDS = 2
+_OPENING_CHARS = 200
 _RECORD_COVERAGE = 0.5
 _TOOL_LINE_COVERAGE = 0.3
 
@@ -157,7 +158,7 @@ class _Recall:
             return False
         if hit.role in ("tool", "system") or hit.said_as in ("plan", "report", "summary") or not hit.coverage:
             return False
-        opening = read(hit.text)[:1]
+        opening = read(hit.text[:_OPENING_CHARS])[:1]
         return any(
             statement.topic & self._prompt.keys
             and not kinds.is_a_task(statement)

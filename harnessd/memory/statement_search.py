@@ -16,6 +16,7 @@ from harnessd.memory.cues import Trait
 from harnessd.memory.index import statement_terms
 from harnessd.memory.index.catalog import ItemFacts
 from harnessd.memory.index.items import IndexItem
+from harnessd.memory.index.layout import ShardId
 from harnessd.memory.index.manager import IndexManager
 from harnessd.memory.index.selection import Selection
 from harnessd.memory.index.shard import ShardView
@@ -27,6 +28,8 @@ from harnessd.store.transaction import Reader
 
 _CANDIDATES = 60
 _MAX_READ = 8
+_OVERLAY_CHARS_OF_THE_USER = 80_000
+_OVERLAY_CHARS_OF_OTHERS = 30_000
 _MAX_UNCOMMON = 12
 _MAX_WEIGHED_TERMS = 200
 # The latest so many of standing instructions count, and as many corrections.
@@ -41,6 +44,7 @@ class StatementSearch:
         self._indexes = indexes
         self._views = views
         self._tree = tree
+        self._overlays: dict[ShardId, list[tuple[int, frozenset[str]]]] = {}
         self._hits: dict[tuple[object, int], Hit | None] = {}
 
     def changes_since(self, at: str, keys: Keys) -> list[Hit]:
@@ -58,7 +62,7 @@ class StatementSearch:
             with self._indexes.catching_damage(view.shard):
                 later = [
                     (score, entry)
-                    for score, entry in _find(view, weights)
+                    for score, entry in self._find(view, weights)
                     if entry.at >= since and self._is_standing(view, entry)
                 ]
                 # The user's words first, or an agent's many answers would crowd them out.
@@ -71,8 +75,8 @@ class StatementSearch:
         counts: Counter[str] = Counter()
         for view in self._message_views():
             with self._indexes.catching_damage(view.shard):
-                for item, *_ in view.overlay:
-                    counts.update(keys & statement_terms.of_item(item.text, item.traits))
+                for _, item_terms in self._overlay(view):
+                    counts.update(keys & item_terms)
                 if view.edition:
                     reader = view.edition.lexical_reader
                     counts.update({key: reader.frequency(key, statement_terms.FIELD) for key in keys})
@@ -92,7 +96,7 @@ class StatementSearch:
         version: list[object] = []
         for view in self._message_views():
             with self._indexes.catching_damage(view.shard):
-                version += [(item.grp, item.seq, item.unit) for item in _overlay_rule_messages(view)]
+                version += [(item.grp, item.seq, item.unit) for item in self._overlay_rule_messages(view)]
                 if view.edition:
                     reader = view.edition.lexical_reader
                     marks = statement_terms.STANDING, statement_terms.CORRECTION
@@ -105,7 +109,7 @@ class StatementSearch:
         messages: set[tuple[int, int]] = set()
         for view in self._message_views():
             with self._indexes.catching_damage(view.shard):
-                messages.update((item.grp, item.seq) for item in _overlay_rule_messages(view))
+                messages.update((item.grp, item.seq) for item in self._overlay_rule_messages(view))
                 for mark in (statement_terms.STANDING, statement_terms.CORRECTION):
                     if view.edition:
                         numbers = view.edition.lexical_reader.latest(
@@ -116,12 +120,34 @@ class StatementSearch:
                         )
         return messages
 
+    def _find(self, view: ShardView, weights: dict[str, float]) -> Iterator[tuple[float, ItemFacts]]:
+        """Yield the items that have some of these terms, with their scores."""
+        for index, item_terms in self._overlay(view):
+            shared = item_terms.intersection(weights)
+            if shared:
+                yield sum(weights[term] for term in shared), overlay_facts(view, ~index)
+        if view.edition:
+            by_field = {(statement_terms.FIELD, term): weight for term, weight in weights.items()}
+            scores = view.edition.lexical_reader.search(by_field, _CANDIDATES)
+            if scores:
+                for entry in view.edition.catalog.entries(list(scores)):
+                    yield scores[entry.number], entry
+
+    def _overlay(self, view: ShardView) -> list[tuple[int, frozenset[str]]]:
+        if view.shard not in self._overlays:
+            self._overlays[view.shard] = list(_read_overlay(view))
+        return self._overlays[view.shard]
+
     def _is_standing(self, view: ShardView, entry: ItemFacts) -> bool:
         return view.shard.kind != "message" or self._not_withdrawn.allows(entry.grp, entry.seq)
 
     @cached_property
     def _not_withdrawn(self) -> Selection:
         return Selection(without=withdrawals.of_project(self._db, self._message_views()[0].shard.owner))
+
+    def _overlay_rule_messages(self, view: ShardView) -> list[IndexItem]:
+        marks = {statement_terms.STANDING, statement_terms.CORRECTION}
+        return [view.overlay[index].item for index, item_terms in self._overlay(view) if marks & item_terms]
 
     def _message_views(self) -> list[ShardView]:
         return [view for view in self._views if view.shard.kind == "message"]
@@ -141,24 +167,15 @@ def _rank(score: float, entry: ItemFacts) -> float:
     return score
 
 
-def _find(view: ShardView, weights: dict[str, float]) -> Iterator[tuple[float, ItemFacts]]:
-    """Yield the items that have some of these terms, with their scores."""
-    for index, recent in enumerate(view.overlay):
-        shared = weights.keys() & statement_terms.of_item(recent.item.text, recent.item.traits)
-        if shared:
-            yield sum(weights[term] for term in shared), overlay_facts(view, ~index)
-    if view.edition:
-        by_field = {(statement_terms.FIELD, term): weight for term, weight in weights.items()}
-        scores = view.edition.lexical_reader.search(by_field, _CANDIDATES)
-        if scores:
-            for entry in view.edition.catalog.entries(list(scores)):
-                yield scores[entry.number], entry
+def _read_overlay(view: ShardView) -> Iterator[tuple[int, frozenset[str]]]:
+    """Yield the index and the statement terms of the items that are not indexed yet, the latest first.
 
-
-def _overlay_rule_messages(view: ShardView) -> list[IndexItem]:
-    marks = {statement_terms.STANDING, statement_terms.CORRECTION}
-    return [
-        item
-        for item, *_ in view.overlay
-        if item.traits & Trait.IS_TYPED.value and marks & statement_terms.of_item(item.text, item.traits)
-    ]
+    Just after an import there are too many to read while a prompt waits, so the older ones count only once indexed.
+    """
+    room = {True: _OVERLAY_CHARS_OF_THE_USER, False: _OVERLAY_CHARS_OF_OTHERS}
+    for index in reversed(range(len(view.overlay))):
+        item = view.overlay[index].item
+        is_the_users = bool(item.traits & Trait.IS_THE_USERS.value) and item.chars == len(item.text)
+        if not item.traits & Trait.IS_MACHINE_MADE.value and room[is_the_users] > 0:
+            room[is_the_users] -= len(item.text)
+            yield index, statement_terms.of_item(item.text, item.traits)

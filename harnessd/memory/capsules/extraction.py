@@ -155,6 +155,8 @@ def _settled(messages: Sequence[Message]) -> Iterator[CapsuleItem]:
             yield _item("decision", message.text.partition("\n")[0], message)
         elif message.role == "user" and message.said_as != "plan":
             for statement in read(sentences.own_words(message.text[:_MAX_READ_CHARS])):
+                if statement.is_machine_made or statement.text.endswith(":"):
+                    continue
                 if kinds.instructs(statement) or (kinds.forbids(statement) and not statement.is_question):
                     yield _item("constraint", statement.text, message)
                 elif kinds.decides(statement):
@@ -173,7 +175,10 @@ def _open(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
             # A request tells of work to do, which its answer has since dealt with.
             if message.role == "user" and turn is not working[-1] and _has_edits(turn):
                 continue
-            if message.said_as == "summary" and turn is not working[-1]:
+            # A host's summary lists the work that then went on.
+            if message.said_as == "summary" and (
+                turn is not working[-1] or _is_answered_after(turn, message)
+            ):
                 continue
             if message.role == "user":
                 text = sentences.own_words(text)
@@ -181,6 +186,11 @@ def _open(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
     prompt = working[-1].prompt if working else None
     if prompt and working[-1].messages[-1].role == "tool" and _names_a_subject(prompt):
         yield _item("open", UNANSWERED + prompt.text.partition("\n")[0], prompt)
+
+
+def _is_answered_after(turn: _Turn, summary: Message) -> bool:
+    later = turn.messages[turn.messages.index(summary) + 1 :]
+    return any(message.said_as == "answer" for message in later)
 
 
 def _done(turns: Sequence[_Turn]) -> Iterator[CapsuleItem]:

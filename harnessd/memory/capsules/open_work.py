@@ -35,7 +35,11 @@ _FINISHED = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # "Nothing is left" tells of no open work, and "it is not done" of no finished work.
-_NOTHING_OPEN = re.compile(r"(?i)\b(?:nothing|none|no\s+(?:\w+\s+){0,2}(?:is|are|left|remain\w*|pending))\b")
+_NOTHING_OPEN = re.compile(
+    r"(?i)\b(?:nothing|none|no\s+(?:\w+\s+){0,2}(?:is|are|left|pending)|no\s+(?:\w+\s+){0,7}remain\w*)\b"
+)
+# "If it is not merged yet" tells what a program does.
+_CONDITION = re.compile(r"(?i)\b(?:if|when|whenever|unless|whether)\b[^,;]*$")
 _NOT_SO = re.compile(
     r"(?i)\b(?:not|never|until|once|when|after|before|if|will|should|must|needs?|nicht|pas|не)\b"
     r"|n['\u2019]t\b|未|没"
@@ -73,7 +77,10 @@ def find_open(text: str) -> Iterator[str]:
 def is_open(sentence: str) -> bool:
     if sentence.rstrip("*) ").endswith(("?", "\uff1f", ":")):
         return False
-    return bool(_UNFINISHED.search(sentence)) and not _NOTHING_OPEN.search(sentence)
+    unfinished = _UNFINISHED.search(sentence)
+    if not unfinished or _CONDITION.search(sentence[: unfinished.start()]):
+        return False
+    return not _NOTHING_OPEN.search(sentence)
 
 
 def find_done(text: str) -> Iterator[str]:

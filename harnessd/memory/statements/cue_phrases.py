@@ -6,10 +6,10 @@ Commas part the phrases. `a/b` stands for either word, and `(a)` for one that ma
 apostrophes do not count. Where phrases overlap the longest wins, and one phrase may be in several tables.
 """
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 
-class Cue(Enum):
+class Cue(IntEnum):
     """What a phrase tells."""
 
     DROPS = auto()  # what follows is given up or, if nothing follows, what goes before

@@ -24,7 +24,7 @@ _BEFORE_A_CHOICE = frozenset(
 )
 _IS_A_VERB = re.compile(r"kept|\w+ed").fullmatch
 _MACHINE_MADE = re.compile(
-    r"^[#|\[{<$@/>=─│├└✓✅❌]|[{;|]$|^at | = |\d\d:\d\d:\d\d|\b[Ll]ines? ~?\d|\w\.\w+:\d"
+    r"^[#|\[{<$@/>=─│├└⎿⏺✓✅❌]|[{;|]$|^at | = |\d\d:\d\d:\d\d|\b[Ll]ines? ~?\d|\w\.\w+:\d"
 )
 _CODE = re.compile(r"`[^`]*`|\S*(?:/\S*/|[=(){}_]\w|\w\()\S*")
 _MAX_CODE_SHARE = 0.45
@@ -37,6 +37,16 @@ _BEFORE_A_MEANS = frozenset("in on with via through over by from as en con mit a
 _ARROWS = ("->", "=>", "→")
 _IN_EXCHANGE_FOR = ("por", "par", "durch", "gegen")
 _GIVES_UP = frozenset({Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.REMOVES})
+_HAS_A_PHRASE = _GIVES_UP | {
+    Cue.NOT,
+    Cue.NOT_PREVIOUS,
+    Cue.USES,
+    Cue.USES_PREVIOUS,
+    Cue.MOVES,
+    Cue.FROM,
+    Cue.FROM_PREVIOUS,
+    Cue.TO,
+}
 # A phrase goes on past these: "no longer use Redis", "stop using Redis".
 _PASSED_OVER = frozenset({Cue.USES, Cue.NOW, Cue.ALWAYS, Cue.FROM})
 
@@ -179,7 +189,9 @@ class _SentenceReader:
         dropped = []
         adopted: set[str] = set()
         for position, token in enumerate(self._tokens):
-            if not token.cues or (token.text in _ARROWS and not self._is_between_two_words(position)):
+            if token.cues.isdisjoint(_HAS_A_PHRASE) or (
+                token.text in _ARROWS and not self._is_between_two_words(position)
+            ):
                 continue
             phrase = self._dropped_at(position)
             if phrase and phrase.keys:

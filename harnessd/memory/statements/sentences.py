@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 _END = re.compile(
-    r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!^\d)[.!?]+[\"')*]*(?=\s|$)|[。！？।؟]+|$", re.MULTILINE
+    r"[.!?](?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bvs\.)(?<!^\d\.)[.!?]*[\"')*]*(?!\S)|[。！？।؟]+|\n+|\Z",
+    re.MULTILINE,
 )
 _BULLET = re.compile(r"\s*(?:(?:[-*+•]|\d{1,2}[.)])\s+)?")
 _FENCED = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|```.*?```", re.DOTALL | re.MULTILINE)

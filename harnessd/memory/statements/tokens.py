@@ -68,6 +68,7 @@ def _index_phrases() -> dict[str, frozenset[Cue]]:
 
 
 _CUES = _index_phrases()
+_FIRST_WORDS = {wording.partition(" ")[0] for wording in _CUES}
 _PHRASE_STARTS = {
     " ".join(words[:count]) for words in map(str.split, _CUES) for count in range(1, len(words))
 }
@@ -89,8 +90,10 @@ def of_sentence(sentence: str) -> list[Token]:
     position = 0
     while position < len(words):
         word = words[position]
-        length, phrase = _longest_phrase(words, position)
-        if _is_short_for_is_gone(pieces, position):
+        length, phrase = 1, ""
+        if word.text in _FIRST_WORDS:
+            length, phrase = _longest_phrase(words, position)
+        if word.keys and _is_short_for_is_gone(pieces, position):
             tokens += [word, Token("is gone", frozenset({Cue.DROPS_PREVIOUS}))]
             length = 2
         elif _IS_UNSPACED(word.text):
@@ -121,8 +124,8 @@ def _says_nothing(piece: str, word: Token, language: str) -> bool:
 
 def _is_short_for_is_gone(pieces: list[str], position: int) -> bool:
     """Whether these two words are as in "Redis's out"."""
-    has_is = pieces[position].endswith(("'s", "’s")) and _word(pieces[position]).keys
-    return bool(has_is) and pieces[position + 1 : position + 2] in (["out"], ["dead"], ["history"])
+    has_is = pieces[position].endswith(("'s", "’s"))
+    return has_is and pieces[position + 1 : position + 2] in (["out"], ["dead"], ["history"])
 
 
 def _ends_a_clause(words: list[Token], position: int) -> bool:
