@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from harness_protocol.threads import AppendMessage
 from harnessd.memory import threads
-from harnessd.memory.statements import learning
+from harnessd.memory.statements import learning, remarks
 from harnessd.memory.statements.learning import Evidence, Rule
 from harnessd.memory.statements.reading import read
 from harnessd.projects import project_records
@@ -91,8 +91,8 @@ def _read_evidence(
 
 def _evidence_in(thread: str, seq: int, at: str, text: str, request: str | None) -> list[Evidence]:
     request_keys = frozenset(key for statement in read(request or "") for key in statement.keys)
-    remarks = learning.remarks_in(text, is_feedback=thread.startswith(threads.RUN_PREFIX))
-    return [Evidence(thread, seq, at, remark, request_keys) for remark in remarks]
+    found = remarks.find(text, is_feedback=thread.startswith(threads.RUN_PREFIX))
+    return [Evidence(thread, seq, at, remark, request_keys) for remark in found]
 
 
 def drop(db: Transaction, project: int, rule: Rule) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from harnessd.memory.statements import kinds, learning, reading, replacing, sentences
+from harnessd.memory.statements import kinds, learning, reading, remarks, replacing, sentences
 
 VARNISH = "We cache product pages in Varnish."
 
@@ -143,6 +143,6 @@ def test_what_makes_a_rule(messages, rule):
     evidence = [
         learning.Evidence(f"thread {number}", 2, f"2026-05-0{number}", remark, frozenset())
         for number, message in enumerate(messages, 1)
-        for remark in learning.remarks_in(message)
+        for remark in remarks.find(message)
     ]
     assert [learned.text for learned in learning.learn(evidence)] == ([rule] if rule else [])

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from harnessd.memory.cues import Trait
-from harnessd.memory.statements import kinds, learning, replacing
+from harnessd.memory.statements import kinds, remarks, replacing
 from harnessd.memory.statements.reading import Keys, read, telling
 
 FIELD = "statements"
@@ -34,8 +34,8 @@ def _of_text(text: str, traits: int) -> frozenset[str]:
         ):
             terms.update(_MENTIONED + key for key in telling(statement.keys))
     if traits & Trait.IS_TYPED.value:
-        for remark in learning.remarks_in(text, is_feedback=bool(traits & Trait.IS_FEEDBACK.value)):
-            terms.add(STANDING if remark.strength == learning.Strength.STANDING else CORRECTION)
+        for remark in remarks.find(text, is_feedback=bool(traits & Trait.IS_FEEDBACK.value)):
+            terms.add(STANDING if remark.strength == remarks.Strength.STANDING else CORRECTION)
     return frozenset(terms)
 
 

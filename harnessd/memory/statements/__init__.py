@@ -10,6 +10,6 @@ them for what is given up and what is taken up. The rest compares those words.
 | `reading` | What does a sentence give up, take up and name? |
 | `kinds` | Is it a decision, a standing instruction, a correction, or passing state? |
 | `replacing` | Does a later sentence replace an earlier one? |
-| `learning` | Which of the user's sentences make a rule? |
+| `remarks`, `learning` | Which of the user's sentences make a rule? |
 | `prompts` | Is a prompt routine, a question, or about an earlier command? |
 """

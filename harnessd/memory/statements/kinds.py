@@ -9,14 +9,15 @@ from harnessd.memory.statements.reading import Statement, read, telling
 _DECIDES = frozenset({Cue.DECIDES, Cue.DROPS, Cue.DROPS_PREVIOUS, Cue.FROM_NOW_ON, Cue.REMEMBER})
 # These may stand before the "always" or "never" of an instruction. "It always fails" is none.
 _LEADS_AN_INSTRUCTION = frozenset(
-    "please pls we you should must also just oh ok btw and but so to make sure do note important rule".split()
+    """please pls we you should must also just oh ok btw and but so to make sure do note that important rule remember
+    in this our repo repository project codebase here""".split()
 )
 _CONTRASTS = re.compile(
     "instead of|rather than|en vez de|statt|au lieu de|вместо|而不是|ではなく|じゃなく|대신|말고"
 )
 _FORBIDS = "dont,not,never,no,stop,stop using,no more,avoid,nunca,не,不要,别用,别再".split(",")
 # These announce a rule only where they open a clause. "It may be useful in the future" is none.
-_MAY_BE_A_TIME = ("in future", "in the future", "for future", "for the future")
+_MAY_BE_A_TIME = ("next time", "in future", "in the future", "for future", "for the future")
 _MAX_LEAD_IN_WORDS = 3
 _ORDERS = frozenset(
     "replace switch move migrate change bump raise lower rename swap drop remove delete rip get upgrade".split()
@@ -29,6 +30,21 @@ _TASK_VERBS = frozenset(
     tell test try update upgrade verify write""".split()
 )
 _NEEDS = re.compile(r"\b(?:needs?|requires?|only works?|ha(?:ve|s) to)\b", re.IGNORECASE)
+_ASKS_POLITELY = re.compile(r"(?:(?:also|and|ok|oh)\W+)?(?:can|could|will|would) you\b", re.IGNORECASE)
+_LABELLED_A_RULE = re.compile(r"(?:rule|convention|policy):\s", re.IGNORECASE)
+_WISHES = re.compile(
+    r"i (?:always|never) want\b|(?:can|could) you (?:please )?(?:always|never)\b", re.IGNORECASE
+)
+_I_DO_NOT_WANT = re.compile(r"\bi (?:do not|don['’]?t) (?:want|like)\b", re.IGNORECASE)
+_MUST_ALWAYS = re.compile(r"\b(?:must|should|ha(?:ve|s) to) (?:always|never)\b", re.IGNORECASE)
+_IN_THIS_PROJECT = re.compile(
+    r"\b(?:in|for|on) (?:this|our) (?:repo|repository|project|codebase|team)\b", re.IGNORECASE
+)
+_IS_PAST = re.compile(r"\bused\b", re.IGNORECASE)
+_BLAMES = re.compile(
+    r"\byou (?:forgot|keep|missed)\b|\byou\b.*\bagain\W*$|^why (?:did|do|are) you\b|\b(?:that['’]?s|that is) wrong\b",
+    re.IGNORECASE,
+)
 _ADVERBS = ("actually", "really", "even", "just", "quite", "ever")
 _ENGLISH_ALWAYS = ("always", "never")
 _NO_IMPERATIVE = re.compile(
@@ -93,8 +109,11 @@ def instructs(statement: Statement) -> bool:
 
 def announces_a_rule(statement: Statement) -> bool:
     """Whether it says in so many words that it is meant to last."""
-    if statement.is_question or Cue.ONE_OFF in statement.cues or not (statement.keys or statement.dropped):
+    is_a_real_question = statement.is_question and not _ASKS_POLITELY.match(statement.text)
+    if is_a_real_question or Cue.ONE_OFF in statement.cues or not statement.keys:
         return False
+    if _LABELLED_A_RULE.match(statement.text):
+        return True
     for position, token in enumerate(statement.tokens):
         if Cue.FROM_NOW_ON in token.cues and (
             token.text not in _MAY_BE_A_TIME or _opens_a_clause(statement, position)
@@ -119,15 +138,27 @@ def orders_always(statement: Statement) -> bool:
         following = [
             token for token in statement.tokens[position + 1 : position + 3] if token.text not in _ADVERBS
         ]
-        if (
-            following
-            and not _NO_IMPERATIVE.fullmatch(following[0].text)
-            and _opens_a_clause(statement, position)
-        ):
-            is_a_complaint = position > 0 and statement.tokens[position - 1].text == "you"
+        is_an_order = following and not _NO_IMPERATIVE.fullmatch(following[0].text)
+        if is_an_order and _WISHES.match(statement.text):
+            return True
+        if is_an_order and _opens_a_clause(statement, position):
+            is_a_complaint = [token.text for token in statement.tokens[:position]][-2:] in (
+                ["you"],
+                [",", "you"],
+            )
             lead_in_words = sum(bool(token.keys) for token in statement.tokens[:position])
             return not is_a_complaint and lead_in_words <= _MAX_LEAD_IN_WORDS
     return False
+
+
+def states_a_convention(statement: Statement) -> bool:
+    """Whether it says what must always or never be, or what is used or forbidden "in this repo"."""
+    if not replacing.is_firm(statement):
+        return False
+    is_a_choice = forbids(statement) or (bool(statement.adopted) and not _IS_PAST.search(statement.text))
+    return bool(_MUST_ALWAYS.search(statement.text)) or (
+        is_a_choice and bool(_IN_THIS_PROJECT.search(statement.text))
+    )
 
 
 def corrects(statement: Statement) -> bool:
@@ -137,21 +168,20 @@ def corrects(statement: Statement) -> bool:
     has_a_contrast = Cue.NOT in statement.cues or any(
         _CONTRASTS.search(token.text) for token in statement.tokens
     )
-    return (
-        has_a_contrast and bool(statement.dropped) and bool(statement.adopted or len(statement.tokens) <= 8)
-    )
+    has_both_sides = statement.dropped and statement.held
+    return bool(has_a_contrast and has_both_sides and (statement.adopted or len(statement.tokens) <= 8))
 
 
 def rebukes(statement: Statement) -> bool:
     opening = [token.text for token in statement.tokens[:2]]
     says_no = opening[:1] in (["no"], ["non"], ["nao"]) and opening[1:] in ([], [","], [" - "], ["—"])
     opens_with_a_rebuke = any(Cue.REBUKE in token.cues for token in statement.tokens[:2])
-    return says_no or opens_with_a_rebuke
+    return says_no or opens_with_a_rebuke or bool(_BLAMES.search(statement.text))
 
 
 def forbids(statement: Statement) -> bool:
     """Whether a clause opens with "don't", "stop" or the like."""
-    return any(
+    return bool(_I_DO_NOT_WANT.search(statement.text)) or any(
         (token.text in _FORBIDS and _opens_a_clause(statement, position)) or Cue.NOT_PREVIOUS in token.cues
         for position, token in enumerate(statement.tokens)
     )
@@ -178,7 +208,7 @@ def tells_passing_state(statement: Statement) -> bool:
 
 def _opens_a_clause(statement: Statement, position: int) -> bool:
     for token in reversed(statement.tokens[:position]):
-        if Cue.BREAK in token.cues and token.text != "and":
+        if Cue.BREAK in token.cues and token.text not in ("and", "so"):
             return True
         if token.text not in _LEADS_AN_INSTRUCTION and Cue.DECIDES not in token.cues:
             return False

@@ -4,42 +4,20 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from harnessd.memory.statements import kinds, replacing, sentences, tokens, tool_families
-from harnessd.memory.statements.cue_phrases import Cue
-from harnessd.memory.statements.reading import Keys, Statement, read, telling
+from harnessd.memory.statements import kinds, replacing, tokens, tool_families
+from harnessd.memory.statements.reading import Keys, Statement, telling
+from harnessd.memory.statements.remarks import Remark, Strength
 
-_MAX_RULE_CHARS = 400
-# A longer message is a specification, whose "never" is about its task, or has something pasted into it.
-_MAX_CASUAL_CHARS = 600
-# A longer correction is about the particulars of its task.
-_MAX_CORRECTION_WORDS = 8
-_PRESCRIBES = ("only", "should", "must", "always", "please")
 # The share of their words that two wordings of one correction have in common, at least.
 _LEAST_OVERLAP = 0.2
+# Two standing instructions with less in common may well be two rules.
+_SAME_INSTRUCTION = 0.75
 _FULL_WORDS = 4
-_MAX_LISTED_RULES = 12
 _MAX_GROUPS_COMPARED = 20
-
-
-class Strength(IntEnum):
-    """How far one sentence goes towards a rule."""
-
-    PREFERENCE = 1  # "use pnpm": it confirms a correction
-    CORRECTION = 2  # "no, use pnpm": it counts once it is repeated
-    STANDING = 3  # "from now on, use pnpm": it is enough
-
-
-class Remark(NamedTuple):
-    """A sentence that may make a rule. `position` counts its message's sentences."""
-
-    position: int
-    text: str  # with the quotations that are hidden from `statement`
-    statement: Statement
-    strength: Strength
+_MIN_RESENT_CHARS = 80
 
 
 class Evidence(NamedTuple):
@@ -68,9 +46,15 @@ class Rule:
     def _fullest(self) -> Remark:
         """The sentence that says it most fully and, of equals, the latest."""
 
-        def fullness(remark: Remark) -> tuple[bool, bool, int]:
+        def fullness(remark: Remark) -> tuple[bool, bool, bool, int]:
             statement = remark.statement
-            return bool(statement.adopted), kinds.instructs(statement), min(_FULL_WORDS, len(statement.keys))
+            is_meant = remark.strength > Strength.PREFERENCE or bool(statement.adopted)
+            return (
+                is_meant,
+                bool(statement.adopted),
+                kinds.instructs(statement),
+                min(_FULL_WORDS, len(statement.keys)),
+            )
 
         return max((found.remark for found in reversed(self.evidence)), key=fullness)
 
@@ -103,68 +87,6 @@ class Rule:
         return telling(said | shared) | ((said | shared) & tokens.ACTIVITY_KEYS) | tool_families.work_of(said)
 
 
-def remarks_in(message: str, *, is_feedback: bool = False) -> list[Remark]:
-    """List the sentences of a typed message that may make a rule. Any feedback on a run's work is a correction."""
-    is_casual = len(message) <= _MAX_CASUAL_CHARS
-    statements = read(sentences.own_words(message))
-    remarks = []
-    lines_of_a_list = 0
-    follows_a_rebuke = is_feedback
-    for position, statement in enumerate(statements):
-        strength = _strength_of(statement, is_casual=is_casual, follows_a_rebuke=follows_a_rebuke)
-        if lines_of_a_list and _is_listed(message, statement):
-            lines_of_a_list -= 1
-            strength = Strength.STANDING
-        else:
-            lines_of_a_list = 0
-        if statement.text.endswith(":") and statement.cues & {Cue.FROM_NOW_ON, Cue.REMEMBER}:
-            lines_of_a_list = _MAX_LISTED_RULES
-        elif (
-            strength
-            and statement.keys
-            and not statement.is_machine_made
-            and len(statement.text) <= _MAX_RULE_CHARS
-        ):
-            remarks.append(
-                Remark(
-                    position, message[statement.sentence.start : statement.sentence.end], statement, strength
-                )
-            )
-        follows_a_rebuke = is_feedback or (kinds.rebukes(statement) and not telling(statement.keys))
-    return remarks
-
-
-def _is_listed(message: str, statement: Statement) -> bool:
-    """Whether a sentence goes on with a list: it has a bullet, or no blank line is before it."""
-    before = message[: statement.sentence.start].rstrip(" ").replace("\r", "")
-    return not before.endswith("\n\n") and not statement.is_question
-
-
-def _strength_of(statement: Statement, *, is_casual: bool, follows_a_rebuke: bool) -> Strength | None:
-    if kinds.announces_a_rule(statement):
-        return Strength.STANDING
-    if not is_casual or statement.cues & {Cue.ONE_OFF, Cue.UNSURE}:
-        return None
-    is_prescriptive = kinds.forbids(statement) or bool(statement.adopted or statement.dropped)
-    if kinds.orders_always(statement) or (Cue.SAID_BEFORE in statement.cues and is_prescriptive):
-        return Strength.STANDING
-    if statement.is_question and Cue.SAID_BEFORE not in statement.cues:
-        return None
-    if statement.word_count > _MAX_CORRECTION_WORDS:
-        return None
-    names_a_tool = bool(tool_families.members_among(statement.keys))
-    is_prescriptive = (
-        is_prescriptive or names_a_tool or any(token.text in _PRESCRIBES for token in statement.tokens)
-    )
-    if follows_a_rebuke or (
-        kinds.corrects(statement) and (is_prescriptive or Cue.SAID_BEFORE in statement.cues)
-    ):
-        return Strength.CORRECTION
-    if is_prescriptive and statement.word_count <= _FULL_WORDS and not kinds.is_a_task(statement):
-        return Strength.PREFERENCE
-    return None
-
-
 def learn(evidence: Sequence[Evidence], common: Keys = frozenset()) -> list[Rule]:
     """Group evidence that says the same, and return the groups that make a rule, the latest confirmed first.
 
@@ -177,72 +99,104 @@ def learn(evidence: Sequence[Evidence], common: Keys = frozenset()) -> list[Rule
 def _group(evidence: Sequence[Evidence], common: Keys) -> list[list[Evidence]]:
     groups: list[list[Evidence]] = []
     groups_by_key: dict[str, list[int]] = defaultdict(list)
-    # The strongest go first, since a mere preference only joins a group.
+    # The strongest go first, and the others are compared with them.
     for found in sorted(_without_copies(evidence), key=lambda found: (-found.remark.strength, found.at)):
-        statement = found.remark.statement
-        nearby = Counter(number for key in statement.keys for number in groups_by_key[key])
+        keys = found.remark.statement.keys
+        nearby = Counter(
+            number for key in keys | tool_families.rivals_of(keys) for number in groups_by_key[key]
+        )
         alike = (
             number
             for number, _ in nearby.most_common(_MAX_GROUPS_COMPARED)
-            if any(_say_the_same(statement, other.remark.statement, common) for other in groups[number][:3])
+            if _belongs(found.remark, groups[number], common)
         )
         number = next(alike, None)
         if number is not None:
             groups[number].append(found)
-        elif found.remark.strength > Strength.PREFERENCE:
-            for key in statement.keys:
+        elif found.remark.strength > Strength.PREFERENCE or telling(found.remark.statement.adopted) - common:
+            for key in keys:
                 groups_by_key[key].append(len(groups))
             groups.append([found])
     return [sorted(group, key=lambda found: (found.at, found.seq)) for group in groups]
 
 
 def _without_copies(evidence: Sequence[Evidence]) -> Iterator[Evidence]:
-    """Leave out the copies that a fork has of its parent's messages, and a prompt that was only sent again."""
+    """Leave out the copies that a fork has of its parent's messages, and a long prompt that was only sent again."""
     seen: set[tuple[str, str]] = set()
     for found in evidence:
         text = found.remark.text
-        keys = {(found.at, text), (found.thread, text)}
+        keys = {(found.at, text)}
+        if len(text) >= _MIN_RESENT_CHARS:
+            keys.add((found.thread, text))
         if keys.isdisjoint(seen):
             seen |= keys
             yield found
 
 
-def _say_the_same(one: Statement, other: Statement, common: Keys) -> bool:
-    if replacing.statements_conflict(one, other):
+def _belongs(remark: Remark, group: Sequence[Evidence], common: Keys) -> bool:
+    members = [found.remark for found in group[:3]]
+    if any(replacing.statements_conflict(remark.statement, member.statement) for member in members):
         return False
+    return any(_say_the_same(remark, member, common) for member in members)
+
+
+def _say_the_same(remark: Remark, earlier: Remark, common: Keys) -> bool:
+    one, other = remark.statement, earlier.statement
     shared = one.keys & other.keys
     overlap = len(shared) / len(one.keys | other.keys)
-    if one.keys == other.keys or (len(shared) >= 2 and overlap >= 0.5):
+    if remark.strength == Strength.PREFERENCE:
+        is_contained = bool(telling(shared) - common) and telling(one.keys) <= other.keys
+        return (
+            is_contained
+            or (_choose_the_same_tool(one, other) and bool(shared or one.adopted))
+            or overlap > 0.5
+        )
+    if _choose_the_same_tool(one, other):
         return True
-    # Two standing instructions about one tool may well be two rules.
-    if kinds.instructs(one) and kinds.instructs(other):
-        return False
-    if tool_families.members_among(one.held & other.held) or tool_families.members_among(
-        one.dropped_keys & other.dropped_keys
-    ):
+    if remark.strength == earlier.strength == Strength.STANDING:
+        return overlap >= _SAME_INSTRUCTION
+    if overlap > 0.5:
         return True
-    if not shared - common:
+    if overlap < _LEAST_OVERLAP or not shared - common:
         return False
     forbids_the_same = any(
         phrase.keys <= its.keys or its.keys <= phrase.keys for phrase in one.dropped for its in other.dropped
     )
-    prescribes_the_same = any(
-        telling(said.adopted) and telling(said.adopted) <= echo.held
-        for said, echo in ((one, other), (other, one))
+    if forbids_the_same or _echoes(one, other) or _echoes(other, one):
+        return True
+    return len(telling(shared) - common) >= 2
+
+
+def _echoes(echo: Statement, said: Statement) -> bool:
+    """Whether one sentence names what the other prescribes or forbids, or has nothing that the other lacks."""
+    points = [telling(said.adopted), telling(said.dropped_keys)]
+    return any(point and point <= echo.keys for point in points) or (
+        bool(telling(echo.keys)) and echo.keys <= said.keys
     )
-    return (
-        forbids_the_same or prescribes_the_same or len(telling(shared) - common) >= 2
-    ) and overlap >= _LEAST_OVERLAP
+
+
+def _choose_the_same_tool(one: Statement, other: Statement) -> bool:
+    """Whether both are about a choice of tool, and the same: "not npm" is as "we use pnpm"."""
+    chosen, ruled_out = _tool_choice(one)
+    also_chosen, also_ruled_out = _tool_choice(other)
+    if chosen and also_chosen:
+        return bool(chosen & also_chosen)
+    return bool(ruled_out & also_ruled_out)
+
+
+def _tool_choice(statement: Statement) -> tuple[Keys, Keys]:
+    """Return the well-known tools that a sentence chooses, and those that it rules out."""
+    chosen = tool_families.members_among(statement.adopted)
+    ruled_out = tool_families.members_among(statement.dropped_keys)
+    if ruled_out or statement.word_count <= 2:
+        chosen |= tool_families.members_among(statement.held)
+    return chosen, ruled_out | tool_families.rivals_of(chosen)
 
 
 def _is_enough(group: Sequence[Evidence]) -> bool:
     """Whether a group makes a rule. Within one conversation, a correction said twice is often about its task."""
-    if any(found.remark.strength == Strength.STANDING for found in group):
-        return True
-    corrections = {
-        (found.thread, found.seq) for found in group if found.remark.strength == Strength.CORRECTION
-    }
-    if len(corrections) >= 3 or len({thread for thread, _ in corrections}) >= 2:
-        return True
-    confirmed_in = {found.thread for found in group if found.remark.statement.adopted}
-    return bool(confirmed_in - {thread for thread, _ in corrections})
+    strongest = max(found.remark.strength for found in group)
+    conversations = len({found.thread for found in group})
+    if strongest == Strength.PREFERENCE:
+        return conversations >= 3
+    return strongest == Strength.STANDING or conversations >= 2 or len({found.seq for found in group}) >= 3

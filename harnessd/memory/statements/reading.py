@@ -231,7 +231,9 @@ class _SentenceReader:
         if not cues & {Cue.DROPS, Cue.REMOVES, Cue.NOT}:
             return None
         keys, end = self._after(position)
-        is_about_use = any(Cue.USES in token.cues for token in self._tokens[position:end])
+        is_about_use = any(
+            Cue.USES in token.cues or token.text == "on" for token in self._tokens[position:end]
+        )
         if Cue.NOT in cues and not is_about_use and self._only_describes(position):
             return None
         if not keys and (Cue.NOT not in cues or is_about_use):
@@ -247,6 +249,8 @@ class _SentenceReader:
 
     def _only_describes(self, position: int) -> bool:
         follows_an_auxiliary = position > 0 and self._tokens[position - 1].text in _AUXILIARIES
+        if any(token.text in ("want", "like") for token in self._tokens[position + 1 : position + 2]):
+            return False
         return follows_an_auxiliary or self._tokens[position].text in _DESCRIBES
 
     def _adopted_at(self, position: int) -> Keys:
@@ -291,6 +295,8 @@ class _SentenceReader:
         words: list[Token] = []
         end = position + 1
         has_pronoun = False
+        # As in "not on Heroku".
+        passed_over = ("a", "on") if Cue.NOT in self._tokens[position].cues else ("a",)
         for token in self._tokens[position + 1 :]:
             if token.keys and len(words) < _MAX_PHRASE_WORDS:
                 words.append(token)
@@ -299,7 +305,7 @@ class _SentenceReader:
                 pass
             elif (
                 words
-                or (token.cues and token.text != "a" and not token.cues & _PASSED_OVER)
+                or (token.cues and token.text not in passed_over and not token.cues & _PASSED_OVER)
                 or token.text == "from"
             ):
                 break

@@ -79,7 +79,7 @@ def may_bear_on(later: Statement, earlier: Statement, common: Keys = _NONE) -> b
         return False
     if later.word_count > _MAX_BRIEF_WORDS or not later.keys & earlier.choices - common:
         return False
-    return bool(telling(later.keys - earlier.keys) or later.dropped)
+    return bool(later.keys - earlier.keys or later.dropped)
 
 
 def breaks(deed: Statement, rule: Statement) -> bool:
@@ -202,6 +202,12 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
     earlier_subject = earlier.keys - earlier.numbers - old_tools
     shared = later_subject & earlier_subject
     named_numbers = later.numbers & old_numbers
+    # As in "8 hours instead of 30 minutes".
+    if any(
+        phrase.keys & old_numbers and len(phrase.keys) > 1 and phrase.keys <= earlier.keys
+        for phrase in later.dropped
+    ):
+        return True
     if named_numbers and (
         telling(shared) or (later.adopted & new_numbers and max(map(len, named_numbers)) >= 4)
     ):

@@ -19,7 +19,7 @@ _PIECE = re.compile(
 )
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ACCENTS = re.compile("[\u0300-\u036f'’]")
-_ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
+_ENGLISH_ENDING = re.compile(r"(?<=\w{3})(?:ing|ied|ies|ed|es|e|y|(?<!s)s)$")
 _RUSSIAN_ENDING = re.compile(r"(?<=\w{3})(?:ами|ями|ах|ях|ов|ом|ам|ой|ей|ем|ы|и|а|я|у|ю|е|о|ь)$")
 _ONE_NAME = re.compile(r"\.(?!js$)|/.*/|[a-z]-\d+$|\d.*-.*-")
 _NUMBER = re.compile(r"v?(\d+(?:\.\d+)*)[^\W\d]{0,7}")

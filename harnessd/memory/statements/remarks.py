@@ -1,0 +1,110 @@
+"""Finds the sentences of a typed message that may make a rule, and how far each goes towards one."""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from harnessd.memory.statements import kinds, sentences, tool_families
+from harnessd.memory.statements.cue_phrases import Cue
+from harnessd.memory.statements.reading import Statement, read, telling
+
+_MAX_RULE_CHARS = 400
+# A longer message is a specification, whose "never" is about its task, or has something pasted into it.
+_MAX_CASUAL_CHARS = 600
+# A longer correction is about the particulars of its task, unless it is of a well-known tool.
+_MAX_CORRECTION_WORDS = 8
+_MAX_TOOL_CORRECTION_WORDS = 16
+_MAX_PREFERENCE_WORDS = 5
+_MAX_LISTED_RULES = 12
+_PRESCRIBES = ("only", "should", "must", "always", "please")
+
+
+class Strength(IntEnum):
+    """How far one sentence goes towards a rule."""
+
+    PREFERENCE = 1  # "use pnpm": it confirms a correction
+    CORRECTION = 2  # "no, use pnpm": it counts once it is repeated
+    STANDING = 3  # "from now on, use pnpm": it is enough
+
+
+class Remark(NamedTuple):
+    """A sentence that may make a rule. `position` counts its message's sentences."""
+
+    position: int
+    text: str  # with the quotations that are hidden from `statement`
+    statement: Statement
+    strength: Strength
+
+
+def find(message: str, *, is_feedback: bool = False) -> list[Remark]:
+    """List a typed message's remarks. Any feedback on a run's work is a correction."""
+    statements = read(sentences.own_words(message))
+    is_casual = len(message) <= _MAX_CASUAL_CHARS
+    has_a_task = is_feedback or any(map(kinds.is_a_task, statements))
+    announced = set(_announced_by_a_neighbour(message, statements))
+    remarks = []
+    follows_a_rebuke = is_feedback
+    for position, statement in enumerate(statements):
+        strength = None
+        if position in announced or kinds.announces_a_rule(statement):
+            strength = Strength.STANDING
+        elif is_casual:
+            strength = _strength_in_passing(
+                statement, follows_a_rebuke=follows_a_rebuke, has_a_task=has_a_task
+            )
+        if strength and _can_stand_alone(statement):
+            text = message[statement.sentence.start : statement.sentence.end]
+            remarks.append(Remark(position, text, statement, strength))
+        is_bare = statement.is_question or not telling(statement.keys)
+        follows_a_rebuke = is_feedback or (kinds.rebukes(statement) and is_bare)
+    return remarks
+
+
+def _can_stand_alone(statement: Statement) -> bool:
+    if statement.is_machine_made or statement.text.endswith(":"):
+        return False
+    return bool(statement.keys) and len(statement.text) <= _MAX_RULE_CHARS
+
+
+def _announced_by_a_neighbour(message: str, statements: Sequence[Statement]) -> Iterator[int]:
+    """Yield the positions of a list under "from now on:", and of the sentence before a bare "remember that"."""
+    for position, statement in enumerate(statements):
+        if not statement.cues & {Cue.FROM_NOW_ON, Cue.REMEMBER} or statement.is_question:
+            continue
+        if statement.text.endswith(":"):
+            for listed in range(position + 1, min(len(statements), position + 1 + _MAX_LISTED_RULES)):
+                before = message[: statements[listed].sentence.start].rstrip(" ").replace("\r", "")
+                if statements[listed].is_question or (before.endswith("\n\n") and listed > position + 1):
+                    break
+                yield listed
+        elif position and not statement.keys and not statements[position - 1].is_question:
+            yield position - 1
+
+
+def _strength_in_passing(
+    statement: Statement, *, follows_a_rebuke: bool, has_a_task: bool
+) -> Strength | None:
+    """Judge a sentence that does not say that it is meant to last."""
+    if statement.cues & {Cue.ONE_OFF, Cue.UNSURE}:
+        return None
+    is_a_choice = kinds.forbids(statement) or bool(statement.adopted or statement.dropped)
+    if kinds.orders_always(statement) or (is_a_choice and Cue.SAID_BEFORE in statement.cues):
+        return Strength.STANDING
+    # Beside a task, "the handler must never return null" is a part of that task.
+    if not has_a_task and kinds.states_a_convention(statement):
+        return Strength.STANDING
+    is_a_complaint = kinds.rebukes(statement) or Cue.SAID_BEFORE in statement.cues
+    if (statement.is_question or "can you" in statement.text.lower()) and not is_a_complaint:
+        return None
+    names_a_tool = bool(tool_families.members_among(statement.keys))
+    if statement.word_count > (_MAX_TOOL_CORRECTION_WORDS if names_a_tool else _MAX_CORRECTION_WORDS):
+        return None
+    is_prescriptive = (
+        is_a_choice or names_a_tool or any(token.text in _PRESCRIBES for token in statement.tokens)
+    )
+    if follows_a_rebuke or (is_prescriptive and kinds.corrects(statement) and not statement.is_question):
+        return Strength.CORRECTION
+    is_brief = statement.word_count <= _MAX_PREFERENCE_WORDS
+    if is_brief and (is_a_complaint or (is_prescriptive and not kinds.is_a_task(statement))):
+        return Strength.PREFERENCE
+    return None
