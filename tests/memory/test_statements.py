@@ -51,6 +51,7 @@ def test_a_later_statement_replaces_an_earlier_one(earlier, later):
         (VARNISH, "Category pages are in Varnish now too"),
         (VARNISH, "don't use varnish for now"),
         (VARNISH, "restart varnish"),
+        ("use pnpm, not npm", "you used npm again"),
         ("use pnpm, not npm", "no npm here, we use pnpm"),
         ("The billing service uses Postgres", "The search service uses MongoDB"),
         ("The upload limit is 10 MB", "The download limit is 50 MB"),

@@ -145,7 +145,7 @@ def _say_the_same(remark: Remark, earlier: Remark, common: Keys) -> bool:
     shared = one.keys & other.keys
     overlap = len(shared) / len(one.keys | other.keys)
     if remark.strength == Strength.PREFERENCE:
-        is_contained = bool(telling(shared) - common) and telling(one.keys) <= other.keys
+        is_contained = bool(telling(shared) - common) and one.keys <= other.keys | one.adopted
         return (
             is_contained
             or (_choose_the_same_tool(one, other) and bool(shared or one.adopted))

@@ -196,7 +196,10 @@ class _SentenceReader:
             phrase = self._dropped_at(position)
             if phrase and phrase.keys:
                 dropped.append(phrase)
-            if not self._is_negated(position):
+            if self._is_said_of_the_agent(position):
+                if self._cues & {Cue.REBUKE, Cue.SAID_BEFORE}:
+                    dropped.append(DroppedPhrase(self._after(position)[0], False, frozenset()))
+            elif not self._is_negated(position):
                 adopted |= self._adopted_at(position)
         for phrase in dropped:
             adopted -= phrase.keys
@@ -208,6 +211,15 @@ class _SentenceReader:
             tuple(dropped),
             frozenset(adopted),
             self._subject(len(self._tokens)),
+        )
+
+    def _is_said_of_the_agent(self, position: int) -> bool:
+        """Whether this is the verb of "you used npm", which chooses nothing."""
+        if self._tokens[position].text not in ("used", "using"):
+            return False
+        return any(
+            token.text in ("you", "youre", "you keep")
+            for token in self._tokens[max(0, position - 3) : position]
         )
 
     def _is_between_two_words(self, position: int) -> bool:

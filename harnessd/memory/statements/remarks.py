@@ -94,7 +94,7 @@ def _strength_in_passing(
     if not has_a_task and kinds.states_a_convention(statement):
         return Strength.STANDING
     is_a_complaint = kinds.rebukes(statement) or Cue.SAID_BEFORE in statement.cues
-    if (statement.is_question or "can you" in statement.text.lower()) and not is_a_complaint:
+    if "can you" in statement.text.lower() or (statement.is_question and not is_a_complaint):
         return None
     names_a_tool = bool(tool_families.members_among(statement.keys))
     if statement.word_count > (_MAX_TOOL_CORRECTION_WORDS if names_a_tool else _MAX_CORRECTION_WORDS):
