@@ -91,6 +91,7 @@ def _occasion(db: Reader, conversation: Conversation, query: str) -> Occasion:
         conversation.branch,
         is_unasked=True,
         wants_all_rules=bool(conversation.owed),
+        given_ids={key.rpartition("@")[0] for key in conversation.given_keys},
         is_in_sight=is_in_sight,
     )
 

@@ -29,7 +29,7 @@ def is_the_users(hit: Hit) -> bool:
 
 
 def is_short(hit: Hit, prompt: Prompt | None = None) -> bool:
-    if hit.is_part:
+    if hit.is_part or (hit.said_as and not is_the_users(hit) and hit.text.startswith("#")):
         return False
     if hit.said_as and not is_the_users(hit) and not (prompt and prompt.asks_a_fact):
         return len(hit.text) <= _SHORT_ANSWER_CHARS
@@ -89,6 +89,21 @@ def _tells(statement: Statement, prompt: Prompt) -> bool:
     return has_particulars or prompt.asks_a_fact or not kinds.is_a_task(statement)
 
 
+def has_most_of(hit: Hit, prompt: Prompt) -> bool:
+    """Whether a short statement of the user's has most of the prompt's subject.
+
+    Long answers repeat a subject's words until they are no longer rare. That must not count against the user's.
+    """
+    if not is_the_users(hit) or not is_short(hit) or hit.speaker:
+        return False
+    subject = telling(prompt.keys)
+    stated = [one for one in read(hit.text) if not one.is_question and not kinds.is_a_task(one)]
+    shared = subject.intersection(key for statement in stated for key in statement.keys)
+    if len(shared) == 1 and not prompt.asks_a_fact:
+        return shared == subject
+    return bool(shared) and 2 * len(shared) >= len(subject)
+
+
 def prescribes_for(hit: Hit, prompt: Prompt) -> bool:
     """Whether the user has said how an everyday order is to be carried out, as in "the tests need Docker"."""
     activities = prompt.keys & ACTIVITY_KEYS
@@ -100,7 +115,9 @@ def prescribes_for(hit: Hit, prompt: Prompt) -> bool:
 def adds_something(statements: Sequence[Statement], prompt: Prompt) -> bool:
     """Whether they tell something, and do not merely ask, order, nod or repeat the prompt."""
     told = frozenset(key for statement in statements if _tells(statement, prompt) for key in statement.keys)
-    if told and any(Cue.KEEPS in statement.cues or statement.dropped for statement in statements):
+    if len(told) < 2 and not telling(told):
+        return False
+    if any(Cue.KEEPS in statement.cues or statement.dropped for statement in statements):
         return True
     if any(map(kinds.decides, statements)) or prompt.asks_a_fact:
         return bool(told - prompt.keys)

@@ -5,7 +5,7 @@ a mistake that a rule has corrected; and arrives only after whatever has replace
 anything, so there a message must also match beyond chance, and is cut to the sentences that matter.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -19,7 +19,8 @@ from harnessd.memory.replacements import Replacement
 from harnessd.memory.rule_choice import RuleChoice
 from harnessd.memory.statements import kinds
 from harnessd.memory.statements.prompts import read_prompt
-from harnessd.memory.statements.reading import Statement, read, telling
+from harnessd.memory.statements.reading import Statement, notable, read, telling
+from harnessd.memory.statements.tokens import SORT_KEYS
 
 if TYPE_CHECKING:
     from harnessd.memory.relevance import Relevance
@@ -31,7 +32,7 @@ _HITS_WITH_A_LATEST_WORD = 3
 _MAX_EXCERPTS = 3
 _MAX_RECORDS = 2
 _OPENING_CHARS = 200
-_RECORD_COVERAGE = 0.5
+_SAME_TASK = 0.5
 _TOOL_LINE_COVERAGE = 0.3
 
 
@@ -44,6 +45,7 @@ class Occasion:
     branch: str = ""
     is_unasked: bool = False  # it is for a hook or a run
     wants_all_rules: bool = False  # it is the start of a conversation, or a run's turn
+    given_ids: Collection[str] = ()  # what the conversation has had before
     # Whether a message, by its thread and seq, is still before the agent's eyes.
     is_in_sight: Callable[[str | None, int | None], bool] = lambda thread, seq: False
 
@@ -105,7 +107,10 @@ class _Recall:
 
     def _recall_rules(self) -> Recalled:
         bearing = self._rules.bearing()
-        rules = self._rules.all(bearing) if self._occasion.wants_all_rules else bearing
+        # A conversation may have missed its briefing, or a rule may have been learned since.
+        is_a_task = not self._prompt.is_routine and not self._prompt.is_question
+        wants_all = self._occasion.wants_all_rules or (self._occasion.is_unasked and is_a_task)
+        rules = self._rules.all(bearing, self._occasion.given_ids) if wants_all else bearing
         recalled = Recalled(bearing_rule_ids={rule.id for rule in bearing})
         for rule in rules:
             if not self._occasion.is_in_sight(rule.evidence[-1].thread, rule.evidence[-1].seq):
@@ -133,7 +138,7 @@ class _Recall:
         if (
             not self._relevance.is_above_the_floor(hit)
             and not self._is_a_short_answer(hit)
-            and not self._defines(hit)
+            and not self._is_plainly_about_it(hit)
         ):
             raise _LeftOut(f"it is below the relevance floor: {pieces.describe_match(hit)}")
         if hit.kind == "chunk":
@@ -152,15 +157,19 @@ class _Recall:
         is_short = self._occasion.is_unasked and passages.is_short(hit, self._prompt)
         return is_short and self._relevance.may_answer_the_question(hit)
 
+    def _is_plainly_about_it(self, hit: Hit) -> bool:
+        """Whether its wording shows that it bears on a hook's or a run's prompt, whatever its scores."""
+        if not self._occasion.is_unasked or hit.kind == "chunk" or hit.is_part or not hit.coverage:
+            return False
+        return self._defines(hit) or (hit.kind == "message" and passages.has_most_of(hit, self._prompt))
+
     def _defines(self, hit: Hit) -> bool:
         """Whether it opens by saying which tool the project has for something that the prompt names."""
-        if not self._occasion.is_unasked or hit.kind == "chunk" or hit.is_part or self._prompt.is_routine:
-            return False
-        if hit.role in ("tool", "system") or hit.said_as in ("plan", "report", "summary") or not hit.coverage:
+        if hit.role in ("tool", "system") or hit.said_as in ("plan", "report", "summary"):
             return False
         opening = read(hit.text[:_OPENING_CHARS])[:1]
         return any(
-            statement.topic & self._prompt.keys
+            notable(statement.topic & self._prompt.keys) | (statement.topic & self._prompt.keys & SORT_KEYS)
             and not kinds.is_a_task(statement)
             and self._relevance.is_telling(statement.text)
             for statement in opening
@@ -170,7 +179,7 @@ class _Recall:
         """Offer the record that a run has left, if the run is still in that state and had much the same task."""
         if not self._knowledge.is_last_of_its_thread(hit):
             raise _LeftOut("that run has moved on")
-        if self._occasion.is_unasked and (hit.coverage < _RECORD_COVERAGE or not self._records_left):
+        if self._occasion.is_unasked and (hit.coverage < _SAME_TASK or not self._records_left):
             raise _LeftOut("that run's task is not close enough")
         self._records_left -= 1
         self._pieces[hit.id] = pieces.of_hit(hit, self._occasion.query)
@@ -201,7 +210,11 @@ class _Recall:
                 raise _LeftOut("it is a tool's line, which the prompt does not ask for")
             return self._what_is_current(hit)
         is_the_users = passages.is_the_users(hit)
-        if prompt.is_routine and not passages.prescribes_for(hit, prompt):
+        if (
+            prompt.is_routine
+            and not passages.prescribes_for(hit, prompt)
+            and not self._is_plainly_about_it(hit)
+        ):
             raise _LeftOut("the prompt is an everyday one")
         is_short_answer = self._is_a_short_answer(hit)
         if not is_short_answer:
@@ -213,14 +226,22 @@ class _Recall:
         if not passages.is_short(hit, prompt):
             kept = passages.choose(hit, kept, prompt, self._relevance.worth)
             self._require_beyond_chance(hit, kept[0].text if kept else "")
+        elif not is_short_answer and self._was_another_task(hit, kept):
+            raise _LeftOut("it was another task")
         if not passages.adds_something(kept, prompt):
             raise _LeftOut("it adds nothing to the prompt")
         if not is_the_users and not is_short_answer:
             self._excerpts_left -= 1
         return kept
 
+    def _was_another_task(self, hit: Hit, statements: Sequence[Statement]) -> bool:
+        """An earlier order is no knowledge, unless it was about the very same."""
+        if hit.coverage >= _SAME_TASK or not all(map(kinds.is_a_task, statements)):
+            return False
+        return not self._relevance.is_beyond_chance(hit, hit.text, is_the_users=False)
+
     def _require_beyond_chance(self, hit: Hit, passage: str) -> None:
-        if self._defines(hit):
+        if self._is_plainly_about_it(hit):
             return
         if not self._relevance.is_beyond_chance(hit, passage, is_the_users=passages.is_the_users(hit)):
             raise _LeftOut("it may match by chance")

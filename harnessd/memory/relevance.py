@@ -47,6 +47,7 @@ class Relevance:
         self._prompt = prompt
         self._language = rarities.language
         self._is_filler = terms.is_filler(query)
+        self._rarities = rarities.by_term
         self._worths = {
             term: worth * _EVERYDAY_WEIGHT if term in _everyday_terms() else worth
             for term, worth in rarities.by_term.items()
@@ -80,14 +81,14 @@ class Relevance:
 
     def worth(self, text: str) -> float:
         """Add up the worths of the query's words that a text has."""
-        return sum(
-            self._worths[term]
-            for term in sorted(self._worths.keys() & set(terms.of_item(text, self._language)))
-        )
+        return sum(self._worths[term] for term in self._shared(text))
 
     def is_telling(self, text: str) -> bool:
         """Whether the words that a text shares with the query are so rare that few items have them."""
-        return self.worth(text) >= self._least_telling
+        return sum(self._rarities[term] for term in self._shared(text)) >= self._least_telling
+
+    def _shared(self, text: str) -> list[str]:
+        return sorted(self._worths.keys() & set(terms.of_item(text, self._language)))
 
     def is_beyond_chance(self, hit: Hit, passage: str, *, is_the_users: bool) -> bool:
         likeness = max(0.0, (hit.similarity or 0.0) - self._chance_similarity)

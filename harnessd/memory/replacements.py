@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from harness_protocol.recall import Hit
 from harnessd.memory import passages
 from harnessd.memory.statements import kinds, replacing, sentences
-from harnessd.memory.statements.reading import Keys, Statement, read, telling
+from harnessd.memory.statements.reading import Keys, Statement, notable, read
 
 _MAX_CHAIN = 4
 _MAX_MENTIONS = 4
@@ -76,7 +76,7 @@ class ReplacementFinder:
 
     def find(self, hit: Hit, statements: Sequence[Statement]) -> list[Replacement]:
         """List all that replaces any of a hit's statements: first what the user or a memory says, the latest first."""
-        keys = telling(frozenset(key for statement in statements for key in statement.keys))
+        keys = notable(frozenset(key for statement in statements for key in statement.keys))
         if not keys or not hit.at:
             return []
         common = self._history.common_among(keys)

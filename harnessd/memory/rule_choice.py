@@ -1,6 +1,6 @@
 """Chooses the learned rules that one prompt gets."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from harness_protocol.recall import Hit
 from harnessd.memory.knowledge import Knowledge
@@ -32,12 +32,18 @@ class RuleChoice:
         if self._prompt.is_routine and self._prompt.is_question:
             return []
         candidates = sorted(filter(self._count_signs, self._rules), key=self._count_signs, reverse=True)
-        return self._take(candidates, _MAX_BEARING)
+        return self._take(candidates, _MAX_BEARING, _MAX_CHARS)
 
-    def all(self, first: Sequence[Rule]) -> list[Rule]:
-        """List as many rules as a briefing has room for: these, then the often repeated, then the latest."""
-        others = [rule for rule in self._rules if rule not in first]
-        return self._take([*first, *sorted(others, key=lambda rule: -min(3, len(rule.evidence)))], _MAX_RULES)
+    def all(self, first: Sequence[Rule], given_ids: Collection[str]) -> list[Rule]:
+        """List as many rules as a briefing has room for: these, then the often repeated, then the latest.
+
+        Those that were given before are left out, but use up their room.
+        """
+        given = [rule for rule in self._rules if rule.id in given_ids and rule not in first]
+        others = [rule for rule in self._rules if rule.id not in given_ids and rule not in first]
+        others.sort(key=lambda rule: -min(3, len(rule.evidence)))
+        room_chars = _MAX_CHARS - sum(len(rule.text) for rule in given)
+        return [*first, *self._take(others, max(0, _MAX_RULES - len(given) - len(first)), room_chars)]
 
     def is_a_mistake(self, statement: Statement) -> bool:
         """Whether an agent's sentence or command does what a rule forbids."""
@@ -54,9 +60,8 @@ class RuleChoice:
             signs += 1
         return signs
 
-    def _take(self, candidates: Sequence[Rule], limit: int) -> list[Rule]:
+    def _take(self, candidates: Sequence[Rule], limit: int, room: int) -> list[Rule]:
         taken: list[Rule] = []
-        room = _MAX_CHARS
         for rule in candidates[:_MAX_CHECKED]:
             if len(taken) == limit:
                 break

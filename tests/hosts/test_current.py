@@ -123,7 +123,7 @@ def test_a_repeated_correction_and_a_standing_instruction_become_rules(past, hoo
     assert cents in world.hctl("memory", "ls").stdout
     assert "Dropped the rule" in world.hctl("memory", "forget", cents[:6]).stdout
     world.kill_daemon()
-    world.start_daemon()
+    world.hctl("status")
     past.recall.hits("load the search")
     assert "cents" not in past.briefing() + past.ask("how are prices stored?")
 

@@ -28,6 +28,7 @@ _MAX_SCANNED_CHARS = 20_000
 _MIN_REQUEST_CHARS = 12
 _MAX_FILES = 12
 _AGREED = re.compile(r"(?i)\b(?:decided|agreed|settled on|went with|going with|chose|decision)\b")
+_IS_A_NOD = re.compile(r"(?i)(?:ok|okay|sure|noted|understood|got it)\W*")
 _MAX_ASIDE_CHARS = 160
 _MAX_ASIDES = 3
 # An agent seldom says that it has finished what it called unfinished long before.
@@ -57,7 +58,9 @@ class _Turn:
                 return False
         asked = read_prompt(prompt.text)
         has_run_nothing = all(message.role != "tool" for message in self.messages)
-        return asked.is_question or (asked.is_routine and has_run_nothing)
+        answers = [message.text[:_MAX_READ_CHARS] for message in self.messages if message.role == "assistant"]
+        has_finished_nothing = not any(any(open_work.find_done(answer)) for answer in answers)
+        return asked.is_question or (asked.is_routine and has_run_nothing and has_finished_nothing)
 
 
 def make_items(messages: Sequence[Message], distilled: Sequence[CapsuleItem] = ()) -> list[CapsuleItem]:
@@ -215,7 +218,8 @@ def _progress(working: Sequence[_Turn]) -> Iterator[CapsuleItem]:
         message for message in messages if message.role == "assistant" and message.said_as != "report"
     ]
     for message in last_words[-1:]:
-        yield _item("progress", _prose(message.text), message, _MAX_PASSAGE_CHARS)
+        if not _IS_A_NOD.fullmatch(message.text):
+            yield _item("progress", _prose(message.text), message, _MAX_PASSAGE_CHARS)
 
 
 def _spoken(turn: _Turn) -> list[Message]:

@@ -16,6 +16,7 @@ _UNFINISHED = re.compile(
       | what['\u2019]s\ left
       | (?:to-?do|remaining|left|pending|next)(?=:) | next\ steps?\ (?:is|are) | blocked\ (?:on|by)
       | (?:stopped|paused|stopping|left\ off)\ (?:at|after|before|here) | pick\ (?:this|it)\ up
+      | ran\ out\ of\ time | still\ (?:on|uses?)\ the\ old | through\ \d+\ of\ (?:the\ )?\d+
       | (?:continue|finish|resume)\b[^.]{0,40}\b(?:tomorrow|later|next\ time)
       | (?:did\ not|didn['\u2019]t|could\ not|couldn['\u2019]t)\ (?:finish|complete|get\ to)
       | a\ medias | a\ medio | pendientes? | todav[ií]a\ (?:no|falta\w*) | a[uú]n\ no | faltan?

@@ -31,7 +31,7 @@ EVERYDAY_WORDS = """
     problem proceed progress project pull push put question quick read readme ready real rebase redo refactor repo
     rerun rest result retry review right run save say second see seem set short show simple simplify small sound
     squash start stash status step stuff suite summarize summary take task tell test text thing think tidy time todo
-    try turn two typo undo unit unused update value variable verify version wait warning work write"""
+    try turn two typo understood undo unit unused update value variable verify version wait warning work write"""
 
 # Everyday words that still tell what the work is: a rule on commits bears on "commit this".
 ACTIVITY_WORDS = """

@@ -27,13 +27,14 @@ _TASK_VERBS = frozenset(
     """add address analyze analyse apply build bump check clean commit continue create debug delete do ensure explain
     find finish fix generate get give help implement improve install investigate list look make mention merge open
     profile pull push read rebase redo refactor remove rerun restart review rewrite run see show start summarize take
-    tell test try update upgrade verify write""".split()
+    tell test try update upgrade verify write draw emit paginate publish render send""".split()
 )
 _NEEDS = re.compile(r"\b(?:needs?|requires?|only works?|ha(?:ve|s) to)\b", re.IGNORECASE)
 _ASKS_POLITELY = re.compile(r"(?:(?:also|and|ok|oh)\W+)?(?:can|could|will|would) you\b", re.IGNORECASE)
+_PREDICTS = re.compile(r"\b(?:should|will) (?:pass|work|be (?:fine|ok|green))\b", re.IGNORECASE)
 _LABELLED_A_RULE = re.compile(r"(?:rule|convention|policy):\s", re.IGNORECASE)
 _WISHES = re.compile(
-    r"i (?:always|never) want\b|(?:can|could) you (?:please )?(?:always|never)\b", re.IGNORECASE
+    r"^i (?:always|never) want\b|\b(?:can|could) you (?:please )?(?:always|never)\b", re.IGNORECASE
 )
 _I_DO_NOT_WANT = re.compile(r"\bi (?:do not|don['’]?t) (?:want|like)\b", re.IGNORECASE)
 _MUST_ALWAYS = re.compile(r"\b(?:must|should|ha(?:ve|s) to) (?:always|never)\b", re.IGNORECASE)
@@ -42,11 +43,12 @@ _IN_THIS_PROJECT = re.compile(
 )
 _IS_PAST = re.compile(r"\bused\b", re.IGNORECASE)
 _BLAMES = re.compile(
-    r"\byou (?:forgot|keep|missed)\b|\byou\b.*\bagain\W*$|^why (?:did|do|are) you\b|\b(?:that['’]?s|that is) wrong\b",
+    r"\byou (?:forgot|keep|missed)\b|\byou\b.*\bagain\W*$"
+    r"|^again with\b|^why (?:did|do|are) you\b|\b(?:that['’]?s|that is) wrong\b",
     re.IGNORECASE,
 )
 _ADVERBS = ("actually", "really", "even", "just", "quite", "ever")
-_ENGLISH_ALWAYS = ("always", "never")
+_ENGLISH_ALWAYS = ("always", "alwyas", "allways", "never")
 _NO_IMPERATIVE = re.compile(
     r"mind|been|seen|heard|had|got|was|the|a|an|said|saw|knew|thought|\w+(?:[^e]ed|[^su]s|ing)"
 )
@@ -61,6 +63,7 @@ _PASSING_STATE = re.compile(
       | (?:tests?|specs?|checks?|suite|build|ci|pipeline|lint|linter|everything|all)\b[^.,;]{0,25}
         \b(?:pass|passes|passed|passing|green|red|failing|failed|succeeded|succeeds|clean|broken)
       | i\ (?:allow|authori[sz]e)\ you | you\ have\ (?:my\ )?permission | feel\ free\ to | go\ ahead\ and
+      | (?:not|n['’]t)\ (?:yet\ )?(?:pushed|merged|deployed) | waiting\ (?:on|for\ (?:a\ )?review)
       | at\ the\ moment | halfway\ through | compiles?\ (?:yet|now|again)
       | \d+\ (?:passed|failed|passing|failing) | up[- ]to[- ]date | (?:ahead\ of|behind)\ (?:origin|main|master)
       | (?:tree|directory)\ is\ clean | nothing\ to\ commit
@@ -118,7 +121,7 @@ def announces_a_rule(statement: Statement) -> bool:
         if Cue.FROM_NOW_ON in token.cues and (
             token.text not in _MAY_BE_A_TIME or _opens_a_clause(statement, position)
         ):
-            return Cue.UNSURE not in statement.cues
+            return Cue.UNSURE not in statement.cues and not _PREDICTS.search(statement.text)
         if Cue.REMEMBER in token.cues:
             following = [token.text for token in statement.tokens[position + 1 : position + 2]]
             is_said_of_us = any(token.text in ("we", "we should") for token in statement.tokens[:position])
@@ -139,7 +142,7 @@ def orders_always(statement: Statement) -> bool:
             token for token in statement.tokens[position + 1 : position + 3] if token.text not in _ADVERBS
         ]
         is_an_order = following and not _NO_IMPERATIVE.fullmatch(following[0].text)
-        if is_an_order and _WISHES.match(statement.text):
+        if is_an_order and _WISHES.search(statement.text):
             return True
         if is_an_order and _opens_a_clause(statement, position):
             is_a_complaint = [token.text for token in statement.tokens[:position]][-2:] in (
@@ -176,13 +179,23 @@ def rebukes(statement: Statement) -> bool:
     opening = [token.text for token in statement.tokens[:2]]
     says_no = opening[:1] in (["no"], ["non"], ["nao"]) and opening[1:] in ([], [","], [" - "], ["—"])
     opens_with_a_rebuke = any(Cue.REBUKE in token.cues for token in statement.tokens[:2])
-    return says_no or opens_with_a_rebuke or bool(_BLAMES.search(statement.text))
+    return says_no or opens_with_a_rebuke or blames(statement)
+
+
+def blames(statement: Statement) -> bool:
+    """Whether it complains of what the agent did, as "you forgot the type hints" does."""
+    return bool(_BLAMES.search(statement.text))
 
 
 def forbids(statement: Statement) -> bool:
     """Whether a clause opens with "don't", "stop" or the like."""
     return bool(_I_DO_NOT_WANT.search(statement.text)) or any(
-        (token.text in _FORBIDS and _opens_a_clause(statement, position)) or Cue.NOT_PREVIOUS in token.cues
+        (
+            token.text in _FORBIDS
+            and _opens_a_clause(statement, position)
+            and not _ends_a_clause(statement, position)
+        )
+        or Cue.NOT_PREVIOUS in token.cues
         for position, token in enumerate(statement.tokens)
     )
 
@@ -213,3 +226,7 @@ def _opens_a_clause(statement: Statement, position: int) -> bool:
         if token.text not in _LEADS_AN_INSTRUCTION and Cue.DECIDES not in token.cues:
             return False
     return True
+
+
+def _ends_a_clause(statement: Statement, position: int) -> bool:
+    return all(Cue.BREAK in token.cues for token in statement.tokens[position + 1 : position + 2])

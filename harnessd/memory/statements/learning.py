@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from harnessd.memory.statements import kinds, replacing, tokens, tool_families
-from harnessd.memory.statements.reading import Keys, Statement, telling
+from harnessd.memory.statements import kinds, replacing, tool_families
+from harnessd.memory.statements.reading import Keys, Statement, notable, telling
 from harnessd.memory.statements.remarks import Remark, Strength
 
 # The share of their words that two wordings of one correction have in common, at least.
@@ -84,7 +84,7 @@ class Rule:
         said = frozenset(key for found in self.evidence for key in found.remark.statement.keys)
         requested = Counter(key for found in self.evidence for key in found.request)
         shared = frozenset(key for key, count in requested.items() if count > 1)
-        return telling(said | shared) | ((said | shared) & tokens.ACTIVITY_KEYS) | tool_families.work_of(said)
+        return notable(said | shared) | tool_families.work_of(said)
 
 
 def learn(evidence: Sequence[Evidence], common: Keys = frozenset()) -> list[Rule]:
@@ -197,6 +197,8 @@ def _is_enough(group: Sequence[Evidence]) -> bool:
     """Whether a group makes a rule. Within one conversation, a correction said twice is often about its task."""
     strongest = max(found.remark.strength for found in group)
     conversations = len({found.thread for found in group})
+    if not any(notable(found.remark.statement.keys) for found in group) and strongest < Strength.STANDING:
+        return any(found.remark.statement.dropped for found in group) and conversations >= 2
     if strongest == Strength.PREFERENCE:
         return conversations >= 3
     return strongest == Strength.STANDING or conversations >= 2 or len({found.seq for found in group}) >= 3

@@ -7,6 +7,7 @@ from itertools import pairwise
 from harnessd.memory.languages import detection
 from harnessd.memory.statements import kinds, replacing, tool_families
 from harnessd.memory.statements.reading import Keys, Statement, read, telling
+from harnessd.memory.statements.tokens import EVERYDAY_KEYS
 
 _MAX_READ_CHARS = 2000
 _MAX_QUESTION_CHARS = 300
@@ -57,7 +58,7 @@ def read_prompt(text: str) -> Prompt:
     work = keys
     if any(map(_names_a_dependency, statements)):
         work |= tool_families.DEPENDENCY_WORK
-    is_routine = not telling(keys) or detection.is_everyday(text)
+    is_routine = keys <= EVERYDAY_KEYS or detection.is_everyday(text)
     is_question = bool(_ASKS.match(text)) or any(statement.is_question for statement in statements)
     looks_back = bool(_LOOKS_BACK.search(text))
     names_a_tool_line = _NAMES_WHAT_TOOLS_HOLD.search(text) and (looks_back or not text.isascii())

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from harnessd.memory.statements import sentences, tokens
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.sentences import Sentence
-from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, Token
+from harnessd.memory.statements.tokens import ACTIVITY_KEYS, EVERYDAY_KEYS, SORT_KEYS, Token
 
 Keys = frozenset[str]
 
@@ -18,7 +18,7 @@ _MAX_PHRASE_WORDS = 4
 _MAX_DEFINITION_WORDS = 10
 _MAX_READ_CHARS = 20_000
 _PRONOUNS = frozenset("it its that thats this them they theyre lo eso das es его это".split())
-_QUESTION_WORDS = frozenset("what whats why how which where who did does".split())
+_QUESTION_WORDS = frozenset("what whats why how hows which where wheres who whos did does".split())
 _BEFORE_A_CHOICE = frozenset(
     "in on with via through to from over by as is are en con mit avec в через".split()
 )
@@ -128,6 +128,19 @@ class Statement:
         return _keys([token for token in self.tokens if token.keys][:1]) - self.tools
 
     @cached_property
+    def keeps(self) -> bool:
+        """Whether it says that something stays. "People keep getting logged out" does not."""
+        return any(
+            Cue.KEEPS in token.cues
+            and not (token.text == "keep" and _is_before_a_gerund(self.tokens, position))
+            for position, token in enumerate(self.tokens)
+        )
+
+    @cached_property
+    def last_word(self) -> Keys:
+        return _keys([token for token in self.tokens if token.keys][-1:])
+
+    @cached_property
     def word_count(self) -> int:
         """The number of its words, less cues and function words."""
         return sum(bool(token.keys) for token in self.tokens)
@@ -160,6 +173,11 @@ def telling(keys: Keys) -> Keys:
     return keys - EVERYDAY_KEYS - SORT_KEYS
 
 
+def notable(keys: Keys) -> Keys:
+    """Return the telling words, and those that name an activity, such as "commit"."""
+    return telling(keys) | (keys & ACTIVITY_KEYS)
+
+
 @lru_cache(maxsize=1024)
 def read(text: str) -> tuple[Statement, ...]:
     """Read the sentences of a text, outside its fenced code."""
@@ -170,6 +188,10 @@ def read(text: str) -> tuple[Statement, ...]:
         statements.append(statement)
         subject = statement.subject
     return tuple(statements)
+
+
+def _is_before_a_gerund(words: Sequence[Token], position: int) -> bool:
+    return any(word.text.endswith("ing") for word in words[position + 1 : position + 2])
 
 
 def _keys(words: Iterable[Token]) -> Keys:
@@ -232,6 +254,11 @@ class _SentenceReader:
         nothing: Keys = frozenset()
         if cues & _GIVES_UP and self._is_negated(position):
             return None
+        # "Stop Celery" ends a process, and "stop squashing" a habit.
+        if self._tokens[position].text == "stop":
+            if not _is_before_a_gerund(self._tokens, position):
+                return None
+            return DroppedPhrase(self._after(position)[0], True, nothing)
         if cues & {Cue.DROPS_PREVIOUS, Cue.NOT_PREVIOUS} or self._is_origin(position, Cue.FROM_PREVIOUS):
             return DroppedPhrase(self._before(position), Cue.NOT_PREVIOUS not in cues, nothing)
         if self._is_origin(position, Cue.FROM):
@@ -243,7 +270,7 @@ class _SentenceReader:
         if not cues & {Cue.DROPS, Cue.REMOVES, Cue.NOT}:
             return None
         keys, end = self._after(position)
-        is_about_use = any(
+        is_about_use = self._tokens[position].text.endswith(" using") or any(
             Cue.USES in token.cues or token.text == "on" for token in self._tokens[position:end]
         )
         if Cue.NOT in cues and not is_about_use and self._only_describes(position):
@@ -254,9 +281,10 @@ class _SentenceReader:
         if Cue.REMOVES in cues and keys == self._subject(position):
             is_certain = True
         # In "drop Redis for Memcached", what follows "for" is the successor.
-        has_scope = is_about_use or Cue.NOT in cues or self._tokens[position].text == "stop using"
+        is_limited = any(token.text == "only" for token in self._tokens[end:])
+        has_scope = is_about_use or Cue.NOT in cues or is_limited
         if has_scope and end < len(self._tokens) and Cue.FOR in self._tokens[end].cues:
-            return DroppedPhrase(keys, is_certain, telling(self._after(end)[0]))
+            return DroppedPhrase(keys, is_certain, notable(self._after(end)[0]))
         return DroppedPhrase(keys, is_certain, nothing)
 
     def _only_describes(self, position: int) -> bool:
@@ -282,21 +310,28 @@ class _SentenceReader:
         next_marker = next(following, None)
         if next_marker:
             return Cue.TO in next_marker.cues
-        return cue == Cue.FROM_PREVIOUS or self._tokens[position].text in ("from", "从")
+        return cue == Cue.FROM_PREVIOUS or self._tokens[position].text in ("from", "off", "从")
 
     def _has_in_clause(self, position: int, cue: Cue) -> bool:
         for side in (reversed(self._tokens[:position]), self._tokens[position:]):
             for token in side:
                 if cue in token.cues:
                     return True
-                if Cue.BREAK in token.cues:
+                if Cue.BREAK in token.cues and token.text != "and":
                     break
         return False
 
     def _is_negated(self, position: int) -> bool:
         """Whether a negation stands before this cue, with only function words between."""
         for token in reversed(self._tokens[max(0, position - 3) : position]):
-            if Cue.NOT in token.cues or token.text in ("no longer", "stop", "ya no", "больше не", "不再"):
+            if Cue.NOT in token.cues or token.text in (
+                "no longer",
+                "stop",
+                "decided against",
+                "ya no",
+                "больше не",
+                "不再",
+            ):
                 return True
             if token.keys or Cue.BREAK in token.cues:
                 break

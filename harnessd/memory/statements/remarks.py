@@ -16,6 +16,7 @@ _MAX_CORRECTION_WORDS = 8
 _MAX_TOOL_CORRECTION_WORDS = 16
 _MAX_PREFERENCE_WORDS = 5
 _MAX_LISTED_RULES = 12
+_DESCRIBES = ("is", "was", "are", "were")
 _PRESCRIBES = ("only", "should", "must", "always", "please")
 
 
@@ -40,7 +41,7 @@ def find(message: str, *, is_feedback: bool = False) -> list[Remark]:
     """List a typed message's remarks. Any feedback on a run's work is a correction."""
     statements = read(sentences.own_words(message))
     is_casual = len(message) <= _MAX_CASUAL_CHARS
-    has_a_task = is_feedback or any(map(kinds.is_a_task, statements))
+    has_a_task = is_feedback or any(map(kinds.is_a_task, statements)) or "fix it" in message.lower()
     announced = set(_announced_by_a_neighbour(message, statements))
     remarks = []
     follows_a_rebuke = is_feedback
@@ -93,16 +94,21 @@ def _strength_in_passing(
     # Beside a task, "the handler must never return null" is a part of that task.
     if not has_a_task and kinds.states_a_convention(statement):
         return Strength.STANDING
-    is_a_complaint = kinds.rebukes(statement) or Cue.SAID_BEFORE in statement.cues
+    is_a_complaint = kinds.blames(statement) or Cue.SAID_BEFORE in statement.cues
     if "can you" in statement.text.lower() or (statement.is_question and not is_a_complaint):
         return None
     names_a_tool = bool(tool_families.members_among(statement.keys))
     if statement.word_count > (_MAX_TOOL_CORRECTION_WORDS if names_a_tool else _MAX_CORRECTION_WORDS):
         return None
+    # "No, pnpm" prescribes it, and "no, pnpm is too slow" does not.
+    is_a_bare_tool = names_a_tool and statement.keys == tool_families.members_among(statement.keys)
     is_prescriptive = (
-        is_a_choice or names_a_tool or any(token.text in _PRESCRIBES for token in statement.tokens)
+        is_a_choice or is_a_bare_tool or any(token.text in _PRESCRIBES for token in statement.tokens)
     )
-    if follows_a_rebuke or (is_prescriptive and kinds.corrects(statement) and not statement.is_question):
+    is_an_order = is_prescriptive or not any(token.text in _DESCRIBES for token in statement.tokens)
+    if (follows_a_rebuke and is_an_order) or (
+        is_prescriptive and kinds.corrects(statement) and not statement.is_question
+    ):
         return Strength.CORRECTION
     is_brief = statement.word_count <= _MAX_PREFERENCE_WORDS
     if is_brief and (is_a_complaint or (is_prescriptive and not kinds.is_a_task(statement))):

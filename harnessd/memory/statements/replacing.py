@@ -12,10 +12,13 @@ from itertools import takewhile
 
 from harnessd.memory.statements import tool_families
 from harnessd.memory.statements.cue_phrases import Cue
-from harnessd.memory.statements.reading import DroppedPhrase, Keys, Statement, read, telling
-from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS
+from harnessd.memory.statements.reading import DroppedPhrase, Keys, Statement, notable, read, telling
+from harnessd.memory.statements.tokens import EVERYDAY_KEYS, SORT_KEYS, keys_of
 
 _ANNOUNCES_A_CHANGE = frozenset({Cue.MOVES, Cue.NOW, Cue.FROM_NOW_ON, Cue.DROPS, Cue.DROPS_PREVIOUS})
+_MAY_CONTRADICT = _ANNOUNCES_A_CHANGE | {Cue.NOT, Cue.ALWAYS}
+_TROUBLES = keys_of("alert crash delay exception flake glitch lag latency leak outage slowness spike timeout")
+_PERMITS = ("fine", "ok", "okay", "allowed")
 _NONE: Keys = frozenset()
 # An announcement is brief. In a longer sentence, a cue is most often about some detail.
 _MAX_BRIEF_WORDS = 12
@@ -45,11 +48,15 @@ def statement_replaces(later: Statement, earlier: Statement, common: Keys = _NON
         later, earlier
     ):
         return True
-    if _takes_up_again(later, earlier, common):
+    if _takes_up_again(later, earlier, common) or _ends_a_habit(later, earlier):
         return True
-    if later.cues & {Cue.KEEPS, Cue.ALSO} or (later.tokens and later.tokens[-1].text == "too"):
+    if later.keeps or Cue.ALSO in later.cues or (later.tokens and later.tokens[-1].text == "too"):
         return False
-    return _changes_the_subject(later, earlier, common) or _has_another_value(later, earlier)
+    return (
+        _changes_the_subject(later, earlier, common)
+        or _has_another_value(later, earlier)
+        or _has_another_name(later, earlier)
+    )
 
 
 def reports_a_change(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
@@ -75,7 +82,7 @@ def reports_a_change(later: Statement, earlier: Statement, common: Keys = _NONE)
 
 def may_bear_on(later: Statement, earlier: Statement, common: Keys = _NONE) -> bool:
     """Whether a later sentence tells news of what an earlier one chose. No table has every way to say "it is over"."""
-    if not is_firm(later) or Cue.KEEPS in later.cues or later.adopted & earlier.choices:
+    if not is_firm(later) or later.keeps or later.adopted & earlier.choices:
         return False
     if later.word_count > _MAX_BRIEF_WORDS or not later.keys & earlier.choices - common:
         return False
@@ -105,11 +112,12 @@ def keys_to_be_found_by(statement: Statement) -> Keys:
     """Return words of which any statement that this one replaces has at least one. Most sentences have none."""
     if not is_firm(statement):
         return _NONE
-    has_a_value = statement.numbers or tool_families.rivals_of(statement.held)
-    if statement.cues & _ANNOUNCES_A_CHANGE or statement.adopted or has_a_value or Cue.NOT in statement.cues:
-        words = telling(statement.keys | statement.subject | statement.dropped_keys)
+    ends_with_a_name = statement.word_count <= _MAX_PLAIN_WORDS and statement.last_word & statement.names
+    has_a_value = statement.numbers or tool_families.rivals_of(statement.held) or ends_with_a_name
+    if statement.cues & _MAY_CONTRADICT or statement.adopted or has_a_value:
+        words = notable(statement.keys | statement.subject | statement.dropped_keys)
         return words | tool_families.rivals_of(statement.held)
-    return telling(statement.dropped_keys)
+    return notable(statement.dropped_keys)
 
 
 def _unknown(common: Keys) -> Keys:
@@ -143,7 +151,7 @@ def _gives_up(phrase: DroppedPhrase, held: Keys, holder: Statement) -> bool:
     rest = phrase.keys - held - SORT_KEYS
     if not rest:
         return True
-    is_about_a_detail = rest & EVERYDAY_KEYS or any(key[0].isdigit() for key in rest)
+    is_about_a_detail = rest & (EVERYDAY_KEYS | _TROUBLES) or any(key[0].isdigit() for key in rest)
     return phrase.is_certain and not is_about_a_detail and len(rest) <= len(shared)
 
 
@@ -159,6 +167,36 @@ def _takes_up_again(later: Statement, earlier: Statement, common: Keys) -> bool:
     is_general = later.cues & _ANNOUNCES_A_CHANGE or not telling(later.held - later.adopted - earlier.keys)
     adopted = later.adopted - _unknown(common)
     return bool(is_general) and any(_gives_up(phrase, adopted, later) for phrase in earlier.dropped)
+
+
+def _ends_a_habit(later: Statement, earlier: Statement) -> bool:
+    """Whether it is as "stop squashing" is to "always squash", or "comments are fine" to "never add comments"."""
+    if not earlier.cues & {Cue.ALWAYS, Cue.FROM_NOW_ON}:
+        return False
+    if any(token.text.endswith(_PERMITS) and token.cues for token in later.tokens):
+        return bool(notable(later.adopted & earlier.dropped_keys))
+    habit = next((frozenset(token.keys) for token in earlier.tokens if notable(frozenset(token.keys))), _NONE)
+    return any(
+        phrase.is_certain and phrase.keys & habit & earlier.held and phrase.keys <= earlier.keys | SORT_KEYS
+        for phrase in later.dropped
+    )
+
+
+def _has_another_name(later: Statement, earlier: Statement) -> bool:
+    """Whether the two differ only in the name that they end with, as "we deploy on Heroku" and "... on Render" do."""
+    new, old = later.last_word, earlier.last_word
+    if (
+        not new
+        or not old
+        or new & old
+        or not (new <= later.tools & later.names and old <= earlier.tools & earlier.names)
+    ):
+        return False
+    return (
+        bool(notable(later.keys - new))
+        and later.keys - new == earlier.keys - old
+        and later.cues == earlier.cues
+    )
 
 
 def _changes_the_subject(later: Statement, earlier: Statement, common: Keys) -> bool:
@@ -219,7 +257,9 @@ def _has_another_value(later: Statement, earlier: Statement) -> bool:
         shorter = min(len(telling(later_subject)), len(telling(earlier_subject)))
         return bool(telling(shared)) and 2 * len(telling(shared)) > shorter
     # With no word of a change, the one must be about nothing that the other is not.
-    is_same_subject = not telling(later_subject - shared) or not telling(earlier_subject - shared)
+    is_same_subject = (
+        not later_subject - shared - EVERYDAY_KEYS or not earlier_subject - shared - EVERYDAY_KEYS
+    )
     if new_tools:
         return is_same_subject and (bool(shared) or later_subject == earlier_subject)
     is_most = 2 * len(shared) >= max(len(later_subject), len(earlier_subject))

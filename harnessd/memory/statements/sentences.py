@@ -12,7 +12,7 @@ _FENCED = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|```.*?```", re.DOTALL
 _QUOTED = re.compile(
     r"""^[ \t]*(?:>|\$\ |\#|//|\|).*          # a quoted line, a command, a heading, a comment or a table's row
     | ^(?:\t|\ {4})(?![ \t]*[-*]\ ).*         # an indented line
-    | ^[ \t]*\[?(?:error|warn|warning|info|debug|note|hint|fatal|npm\ (?:warn|err))\b[\]:!\ ].*  # a program's output
+    | ^[ \t]*(?:\[?(?:error|warn|warning|info|debug|hint|fatal)[\]:]|npm\ (?:warn|err)).*  # a program's output
     | <(?P<tag>[a-z][\w-]*)[^<>\n]*>[\s\S]*?</(?P=tag)>
     | "{3}[\s\S]*?"{3}""",
     re.MULTILINE | re.VERBOSE | re.IGNORECASE,
