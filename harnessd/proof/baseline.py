@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Protocol
 
+from anyio import to_thread
 from msgspec import structs
 
 from harness_protocol.events import digest
@@ -123,7 +124,7 @@ class Baseline:
         conclusive = {
             self._key(spec, name): outcome
             for name, outcome in results.whole_outcomes.items()
-            if outcome.is_conclusive and not spec.config.checks[name].files
+            if not spec.config.checks[name].files and await to_thread.run_sync(_is_conclusive, outcome)
         }
         if conclusive:
             await self._cache.save(conclusive)
@@ -145,6 +146,10 @@ class Baseline:
         checkout = [str(spec.checkout.git_dir), self.base.tree, config.setup, config.copy, variables]
         confinement = [spec.runtime.used, spec.runtime.config, config.pass_env, config.hosts]
         return digest([verdicts.OUTCOME_VERSION, *checkout, *confinement, name, checks])
+
+
+def _is_conclusive(outcome: CheckOutcome) -> bool:
+    return outcome.is_conclusive
 
 
 def unconditional_checks(config: ProjectConfig) -> list[str]:

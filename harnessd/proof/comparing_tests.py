@@ -33,6 +33,7 @@ from harnessd.workspace.workspaces import Workspaces
 
 # The tests that each check reported, by the check's name.
 _TestsByCheck = Mapping[str, Sequence[TestResult]]
+_AddedByCheck = Mapping[str, Sequence[reported_tests.AddedTest]]
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,7 @@ class Comparer:
 
     async def compare(self) -> ComparedTests:
         replayed = await self._replay_old_tests()
-        new_names = await to_thread.run_sync(lambda: self._code.renames | renamed_tests(self._code))
-        before = {
-            name: reported_tests.renamed(self._tests_before(name, replayed), tests, new_names)
-            for name, tests in self._tests_now.items()
-        }
+        before = await to_thread.run_sync(self._renamed_tests_before, replayed)
 
         def find() -> list[Finding]:
             return [*self._weakened(before), *self._changed_expectations(replayed)]
@@ -109,7 +106,7 @@ class Comparer:
         findings = await to_thread.run_sync(find)
         new_tests = await self._try_new_tests(before)
         for name in self._test_checks:
-            blind_spot = self._blind_spot(name, before[name])
+            blind_spot = await to_thread.run_sync(self._blind_spot, name, before[name])
             if blind_spot:
                 self._caveats.append(blind_spot)
         return ComparedTests(
@@ -121,6 +118,14 @@ class Comparer:
             old_tests_on_work=replayed.outcomes,
             new_tests_on_base=self._new_tests_on_base.outcomes,
         )
+
+    def _renamed_tests_before(self, replayed: SuiteResults) -> _TestsByCheck:
+        """List the base's tests, under the names that the work gives them."""
+        new_names = self._code.renames | renamed_tests(self._code)
+        return {
+            name: reported_tests.renamed(self._tests_before(name, replayed), tests, new_names)
+            for name, tests in self._tests_now.items()
+        }
 
     def _blind_spot(self, name: str, before: Sequence[TestResult]) -> str | None:
         """Say what a check's reports leave unseen, if anything."""
@@ -219,8 +224,7 @@ class Comparer:
         wanted_files = None
         # A changed helper or fixture can affect any test.
         if all(self._files.holds_cases(change.path) for change in changed):
-            base_tests = [test for outcome in self._base_outcomes.values() for test in outcome.tests]
-            wanted_files = edited | {test.file for test in base_tests if test.has_failed}
+            wanted_files = edited | await to_thread.run_sync(self._files_failing_on_base)
         return await self._check_mixed_tree(
             self._work.saved.commit,
             await to_thread.run_sync(lambda: self._swapped.old),
@@ -228,6 +232,10 @@ class Comparer:
             wanted_files,
             "old-tests-",
         )
+
+    def _files_failing_on_base(self) -> set[str | None]:
+        outcomes = self._base_outcomes.values()
+        return {test.file for outcome in outcomes for test in outcome.tests if test.has_failed}
 
     def _changed_expectations(self, replayed: SuiteResults) -> list[Finding]:
         """Find the old tests that fail on the new code, and the changes that may be the cause."""
@@ -268,7 +276,7 @@ class Comparer:
         """Run the tests that the work adds on the base, and say how each fared there."""
         if not any(change.new for change in (*self._files.tests, *self._swapped.inline)):
             return []
-        added = self._added_tests(before)
+        added = await to_thread.run_sync(self._added_tests, before)
         # These checks name no test, so all that can be learned is whether they now fail on the base.
         unreported = [
             name
@@ -284,13 +292,7 @@ class Comparer:
         if not wanted:
             return []
         await self._on_step("tests.tried", "Running the new tests on the base")
-        functions = {test.function for tests in added.values() for test in tests}
-        their_files = {
-            test.file
-            for tests in wanted.values()
-            for test in tests
-            if reported_tests.function_of(test) in functions
-        }
+        their_files = await to_thread.run_sync(_files_of_added, added, wanted)
         entries = await to_thread.run_sync(lambda: self._swapped.new)
         try:
             results = await self._check_mixed_tree(
@@ -304,14 +306,9 @@ class Comparer:
         for name in unreported:
             if name in results.outcomes:
                 self._caveats.append(_describe_unreported(name, results))
-        new_tests = [
-            NewTest(check=name, id=test_id, on_base=fate)
-            for name, tests in added.items()
-            for test_id, fate in reported_tests.fates(tests, _tests_of(results.outcomes, name)).items()
-        ]
-        return new_tests[:MAX_LISTED_TESTS]
+        return await to_thread.run_sync(_fates_on_base, added, results)
 
-    def _added_tests(self, before: _TestsByCheck) -> dict[str, list[reported_tests.AddedTest]]:
+    def _added_tests(self, before: _TestsByCheck) -> _AddedByCheck:
         """List the new tests of each check. Those that fail are left out, with a caveat."""
         added = {
             name: reported_tests.added(before[name], self._tests_now[name]) for name in self._test_checks
@@ -336,7 +333,7 @@ class Comparer:
 
         If the reports tell which file each test is in, files other than `wanted_files` are removed, to save time.
         """
-        files_by_check = {name: {test.file for test in tests} for name, tests in tests_by_check.items()}
+        files_by_check = await to_thread.run_sync(_files_by_check, tests_by_check)
         known_files = {file for files in files_by_check.values() for file in files if file}
         names = set(files_by_check)
         unwanted: set[str] = set()
@@ -365,6 +362,29 @@ def removable_test_files(files: ChangedFiles, commit: str, unwanted: Collection[
     if not separate:
         return set()
     return separate - files.referred_to(commit, separate)
+
+
+def _files_by_check(tests_by_check: _TestsByCheck) -> dict[str, set[str | None]]:
+    return {name: {test.file for test in tests} for name, tests in tests_by_check.items()}
+
+
+def _files_of_added(added: _AddedByCheck, reported: _TestsByCheck) -> set[str | None]:
+    functions = {test.function for tests in added.values() for test in tests}
+    return {
+        test.file
+        for tests in reported.values()
+        for test in tests
+        if reported_tests.function_of(test) in functions
+    }
+
+
+def _fates_on_base(added: _AddedByCheck, on_base: SuiteResults) -> list[NewTest]:
+    new_tests = [
+        NewTest(check=name, id=test_id, on_base=fate)
+        for name, tests in added.items()
+        for test_id, fate in reported_tests.fates(tests, _tests_of(on_base.outcomes, name)).items()
+    ]
+    return new_tests[:MAX_LISTED_TESTS]
 
 
 def _is_compiled(file: str | None) -> bool:

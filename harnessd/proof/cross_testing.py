@@ -69,11 +69,10 @@ async def try_tests(
     """
     names = {test.check for test in author.new_tests if test.check in spec.config.checks}
     await baseline.recall(spec, names)
-    old_files = {
-        test.file for outcome in baseline.known(spec).values() for test in outcome.tests if test.file
-    }
+    on_base = baseline.known(spec)
 
     def make_commit() -> Saved:
+        old_files = {test.file for outcome in on_base.values() for test in outcome.tests if test.file}
         # The host's own tests are undone, so that they cannot clash with the author's.
         entries = {change.path: change.old for change in host.files.tests} | author.swapped.new_for(
             host.swapped

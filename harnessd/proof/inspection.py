@@ -70,7 +70,8 @@ async def inspect(
     )
     code = await to_thread.run_sync(read_work, project_git, work.saved.commit, files, work.task)
     # The machine may have changed since the cache was filled. An old skip must neither accuse nor excuse.
-    await baseline.obtain(spec, checks_in_doubt(baseline.known(spec), work, files), fresh=True)
+    in_doubt = await to_thread.run_sync(checks_in_doubt, baseline.known(spec), work, files)
+    await baseline.obtain(spec, in_doubt, fresh=True)
     compared = await Comparer(workspaces, spec, baseline, work, files, code, on_step).compare()
     findings = compared.findings + await to_thread.run_sync(files.protected, work.hook_paths)
     signs = await to_thread.run_sync(_read_signs, code, work, compared, findings)

@@ -1,16 +1,20 @@
 """The event loop serves every client, so nothing on it may wait for a file, /proc or SQLite."""
 
+import asyncio
 import logging
 import traceback
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import pytest
 from blockbuster import BlockBuster
 
 from harness_protocol.threads import ForgetThread
+from harnessd.execution import junit
 from tests.support.hooks import Hooks
 from tests.support.recall import Recall
+from tests.support.shop import FIXED, LABELS, shop
 from tests.support.world import FIX
 
 # The deliberate cases, by the end of a file's path and a function in it.
@@ -99,3 +103,34 @@ def test_nothing_blocks_the_loop_during_a_day_of_work(world, embedded, monkeypat
         for command in ("status", "metrics", "gc"):
             world.hctl(command)
     assert not places, "\n".join(sorted(places))
+
+
+@pytest.mark.thorough
+def test_no_result_of_a_test_is_read_on_the_loop(world, embedded, monkeypatch):
+    """A report may hold 100,000 of them."""
+    reads = Counter()
+
+    def counting(field):
+        def read(result):
+            place = "a thread"
+            with suppress(RuntimeError):
+                asyncio.get_running_loop()
+                frames = (frame.f_code for frame, _ in traceback.walk_stack(None))
+                place = " < ".join([code.co_name for code in frames if "/harnessd/" in code.co_filename][:4])
+            reads[place] += 1
+            return field.__get__(result)
+
+        return property(read)
+
+    for name in junit.TestResult._fields:
+        monkeypatch.setattr(junit.TestResult, name, counting(getattr(junit.TestResult, name)))
+    change = {
+        "shop.py": FIXED,
+        "tests/test_labels.py": f"{LABELS}\n# Edited.\n",
+        "tests/test_more.py": "import shop\n\n\ndef test_more():\n    assert shop.pages(1) == 1\n",
+    }
+    run = shop(world, change, settings="measure = true").run("--must-pass", "tests/test_more.py::test_more")
+    assert run["new_tests"] and run["shown"]
+    world.commit({"moved": ""})
+    assert world.json("merge")["state"] == "COMPLETE"
+    assert set(reads) == {"a thread"}

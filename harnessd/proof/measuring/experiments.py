@@ -185,7 +185,7 @@ class Experiments:
         mutant = None
         has_crashed = False
         for name in self._checks_for(target):
-            for wanted in self._selections(target, name):
+            for wanted in await to_thread.run_sync(self._selections, target, name):
                 expected_s = self._whole_s[name]
                 if wanted:
                     expected_s *= len(wanted) / len(self._tests(name))
@@ -261,12 +261,11 @@ class Experiments:
                 killers[killer.check].add(killer.test)
         unreliable = set()
         for name, test_ids in killers.items():
-            wanted = [test for test in self._tests(name) if test.id in test_ids]
+            wanted = await to_thread.run_sync(self._tests_with_ids, name, test_ids)
             trial = await self._run_unaltered(name, wanted)
-            passing = await to_thread.run_sync(_passing, trial.outcome)
             if not trial.outcome.tests and trial.outcome.status != 0:
                 unreliable |= {Witness(name, test_id) for test_id in test_ids}
-            unreliable |= {Witness(name, test.id) for test in wanted if function_of(test) not in passing}
+            unreliable |= await to_thread.run_sync(_not_passing, name, wanted, trial.outcome)
         for place, mutant in enumerate(self._found.mutants):
             if mutant.killers and unreliable.issuperset(mutant.killers[:_FIRST_TESTS]):
                 self._found.mutants[place] = replace(mutant, fate="unjudged", killers=())
@@ -274,20 +273,27 @@ class Experiments:
                 reliable = tuple(killer for killer in mutant.killers if killer not in unreliable)
                 self._found.mutants[place] = replace(mutant, killers=reliable)
 
-    async def _run_repaired_alone(self) -> None:
-        # The last are the likeliest to lean on what ran before them.
-        repaired = [
+    def _tests_with_ids(self, name: str, test_ids: Collection[str | None]) -> list[TestResult]:
+        return [test for test in self._tests(name) if test.id in test_ids]
+
+    def _repaired_tests(self) -> list[tuple[str, TestResult]]:
+        """List the repaired tests that run the change and are not the first of their check, each with its name."""
+        return [
             (name, test)
             for name in self._checks
             for test in self._tests(name)[1:]
             if Witness(name, test.id) in self._subject.repaired_tests
             and any(test in reach[name].named for reach in self._found.reached.values() if name in reach)
         ]
+
+    async def _run_repaired_alone(self) -> None:
+        repaired = await to_thread.run_sync(self._repaired_tests)
+        # The last are the likeliest to lean on what ran before them.
         for name, test in repaired[-_MAX_RUN_ALONE:]:
             results = (await self._run_unaltered(name, [test])).outcome.tests
             if len(results) >= len(self._tests(name)):
                 return
-            if any(result.id == test.id and result.status == "failed" for result in results):
+            if await to_thread.run_sync(_has_failed, test, results):
                 self._found.failing_alone.append(Witness(name, test.id))
 
     async def _run_unaltered(self, name: str, wanted: Sequence[TestResult]) -> CheckRun:
@@ -297,6 +303,15 @@ class Experiments:
 
     def _tests(self, name: str) -> list[TestResult]:
         return self._subject.outcomes[name].tests
+
+
+def _has_failed(test: TestResult, results: Sequence[TestResult]) -> bool:
+    return any(result.id == test.id and result.status == "failed" for result in results)
+
+
+def _not_passing(check: str, wanted: Sequence[TestResult], outcome: CheckOutcome) -> set[Witness]:
+    passing = _passing(outcome)
+    return {Witness(check, test.id) for test in wanted if function_of(test) not in passing}
 
 
 def _passing(outcome: CheckOutcome) -> set[str]:

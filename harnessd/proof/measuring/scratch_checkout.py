@@ -89,7 +89,9 @@ class ScratchCheckout:
         check = self._checks[name]
         narrowing = Narrowing(check.run)
         if wanted:
-            narrowing = narrow(check.run, self._workspace.env, self.path, tests, wanted)
+            narrowing = await to_thread.run_sync(
+                narrow, check.run, self._workspace.env, self.path, tests, wanted
+            )
         await to_thread.run_sync(self._alter, texts)
         for needed in self._builds_for(name):
             await run_check(self._workspace, needed, structs.replace(self._checks[needed], retries=0))

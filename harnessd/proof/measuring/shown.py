@@ -109,7 +109,11 @@ async def _measure(
         )
     try:
         async with scratch_checkout(workspaces, spec, commit) as checkout:
-            await Experiments(checkout, workspaces.clock, subject, measurement).run()
+            # Making it reads the result of every test.
+            experiments = await to_thread.run_sync(
+                Experiments, checkout, workspaces.clock, subject, measurement
+            )
+            await experiments.run()
     except (HarnessError, OSError) as error:
         if isinstance(error, HarnessError) and error.code != ErrorCode.BLOCKED:
             raise

@@ -51,8 +51,8 @@ async def record_base(context: PhaseContext) -> None:
     judged = await to_thread.run_sync(baseline.evidence, spec)
     judged = [structs.replace(result, excerpt=None) for result in judged]
     results = [concealing.evidence(result) for result in judged]
-    absent = _absent_tests(
-        context.snapshot.contract.choices.must_pass, spec.config.checks, baseline.known(spec)
+    absent = await to_thread.run_sync(
+        _absent_tests, context.snapshot.contract.choices.must_pass, spec.config.checks, baseline.known(spec)
     )
 
     def find_news(db: Reader) -> list[Evidence]:

@@ -52,7 +52,7 @@ async def perform(context: PhaseContext) -> PhaseResult:
     if not is_as_merged:
         objections += await _find_objections(context, work, changes)
     if not failures:
-        objections += _unmet_tests(snapshot.contract, results)
+        objections += await to_thread.run_sync(_unmet_tests, snapshot.contract, results)
     for objection in objections:
         await context.tell("work.unchanged" if objection == _UNCHANGED else "work.refused", objection)
     if objections or failures:
