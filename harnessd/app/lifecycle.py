@@ -20,6 +20,7 @@ from harnessd.app import features, parts
 from harnessd.app.wiring import FEATURES
 from harnessd.clock import Clock
 from harnessd.config.settings import SettingsFile
+from harnessd.freed_memory import FreedMemory
 from harnessd.git.program import open_git
 from harnessd.server import lock, scraping
 from harnessd.server.listener import Listener
@@ -117,8 +118,11 @@ async def running(
 async def _look_after_files(daemon: Daemon, daily_backups: DailyBackups, listener: Listener) -> None:
     """The daemon's one timer. It sleeps in short spans, since a long one would not count a laptop's sleep."""
     await anyio.to_thread.run_sync(reserve.refill, daemon.folders.state)
+    freed_memory = FreedMemory()
     while (gone := await orphaning.what_is_gone(daemon.store)) is None:
         await daily_backups.make_if_due()
+        if freed_memory.is_due():
+            await anyio.to_thread.run_sync(freed_memory.give_back)
         await anyio.sleep(_LOOK_AT_FILES_EVERY_S)
     _log.warning("orphaned", extra={"gone": gone})
     listener.stop()

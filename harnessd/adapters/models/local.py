@@ -1,14 +1,13 @@
 """A sentence model that runs in this process, on one core."""
 
-import ctypes
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 
 import numpy as np
 
 from harness_protocol.daemon import MULTILINGUAL_EMBEDDER
+from harnessd import freed_memory
 from harnessd.adapters.models import bert, tokenizer
 from harnessd.adapters.models.files import fetch
 from harnessd.config.settings import DEFAULT_EMBEDDER, Embedding
@@ -45,8 +44,7 @@ class LocalEmbedder:
             self.identity = key_of(hashlib.file_digest(content, "sha256").digest(), settings).hex()
         self.dimensions = len(self._embed("."))
         # Loading leaves about as much again as the model's size in freed blocks, which glibc would keep.
-        with suppress(AttributeError):
-            ctypes.CDLL(None).malloc_trim(0)
+        freed_memory.give_back()
 
     def embed(self, texts: Sequence[str], *, is_query: bool) -> Floats:
         prefix = self._settings.query_prefix if is_query else self._settings.text_prefix
