@@ -203,6 +203,7 @@ def _synchronize(
         chunks=chunks,
         skipped=skipped,
         folders=listing.folders,
+        ignored=listing.ignored,
     )
 
 

@@ -19,6 +19,8 @@ from harnessd.memory.index import decoding
 
 MAX_FILE_BYTES = 2 * 1024 * 1024
 MAX_FILES = 500_000
+# A change to an ignored file past these costs a needless scan, and nothing else.
+_MAX_LISTED_IGNORED = 10_000
 # A file can change again within one tick of its timestamps, so a newer one's are not trusted.
 _SETTLED_NS = 100_000_000
 _MINIFIED_LINE_CHARS = 1000
@@ -86,6 +88,7 @@ class SourceListing:
     # For each file's name, a value that changes when the file may have.
     stamps: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # as in `IndexingReport`
 
     def name_of(self, file: str) -> str:
         return (self.name + file[len(self.path) :]).removeprefix("./")
@@ -110,9 +113,10 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
     if not os.path.isdir(path):
         raise SourceUnreadable(f"{path} is gone")
     found = SourceListing(path, source_name)
-    ignored = _ignored(path) | {state_folder}
+    ignored = _ignored(path)
+    withheld = {state_folder}
     for outer in Path(path).parents:
-        ignored |= _withheld(outer)
+        withheld |= _withheld(outer)
     unread = [path]
     while unread:
         folder = unread.pop()
@@ -127,11 +131,18 @@ def listing(path: str, source_name: str, state_folder: str) -> SourceListing:
                 continue
             ignored |= _ignored(folder)
         if FILE_NAME in entries:
-            ignored |= _withheld(Path(folder))
+            withheld |= _withheld(Path(folder))
         if _is_utf8(folder):
             found.folders.append(folder)
         for name, entry in entries.items():
-            if name in _NEVER_ENTERED or entry.path in ignored or not _is_utf8(name):
+            if entry.path in ignored and _is_utf8(entry.path) and len(found.ignored) < _MAX_LISTED_IGNORED:
+                found.ignored.append(entry.path + "/" * os.path.isdir(entry.path))
+            if (
+                name in _NEVER_ENTERED
+                or entry.path in ignored
+                or entry.path in withheld
+                or not _is_utf8(name)
+            ):
                 continue
             try:
                 facts = entry.stat(follow_symlinks=False)

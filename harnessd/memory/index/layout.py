@@ -67,6 +67,7 @@ class IndexingReport(Struct, kw_only=True, omit_defaults=True):
     chunks: int = 0
     skipped: dict[str, int] = {}
     folders: list[str] = []
+    ignored: list[str] = []  # the entries of those folders that git ignores; a folder's ends in a slash
     problem: str | None = None  # why the source cannot be indexed, for the user
     error: str | None = None  # why the indexer failed
 

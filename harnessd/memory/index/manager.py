@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _GATHER_S = 0.25
 # Starting an indexer costs more still, and hooks write a message at a time. The overlay has them meanwhile.
 _COLD_GATHER_S = 3.0
-# A folder that never rests, such as one with a log in it, is read for at most a fifth of the time.
+# A folder that never rests, such as one with a log that git does not ignore, is read for at most a fifth of the time.
 _RESCAN_FACTOR = 4
 _MAX_PAUSE_S = 5.0
 _MAX_OPEN_SHARDS = 64
@@ -239,7 +239,7 @@ class IndexManager:
         if report.has_more and shard.kind == "chunk":
             self.progress[shard] = report
         elif report.folders:
-            self.watcher.watch(shard, report.folders)
+            self.watcher.watch(shard, report.folders, report.ignored)
         opened = self._open.get(shard)
         if opened:
             with self.catching_damage(shard):
