@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import (
     daemon,
     documents,
+    growth,
     hook,
     merging,
     outbox,
@@ -53,6 +54,7 @@ def main() -> None:
         "appends": writes.measure_appends,
         "contention": writes.measure_contention,
         "documents": documents.measure,
+        "growth": growth.measure,
         "sandbox": lambda folder: sandbox.measure(folder, arguments.project.resolve()),
         "scale": lambda _: scale.measure(corpus),
         "hook": lambda _: hook.measure(corpus),
