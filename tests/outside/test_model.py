@@ -84,6 +84,7 @@ def test_the_model_that_doctor_offers_finds_other_languages_by_meaning(online):
     world = online
     del world.env["HF_HUB_OFFLINE"]
     world.commit({"a": ""})
+    world.hctl("status")
     recall = Recall(world)
     car = "Автомобиль утром не заводится"
     for text in (car, "Счета выгружаются каждую ночь", "Пароли хешируем через argon2"):
