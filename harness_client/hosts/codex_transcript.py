@@ -21,7 +21,7 @@ _SHELL_TOOLS = ("shell", "shell_command", "exec_command", "container.exec", "loc
 _MODEL_ITEMS = ("message", "reasoning", "function_call", "function_call_output", "local_shell_call")
 _BOOKKEEPING = frozenset(
     """turn_context world_state token_usage_record token_count task_started task_complete turn_aborted
-    thread_settings_applied thread_name_updated error None""".split()
+    thread_settings_applied thread_name_updated error""".split()
 )
 _APPROVAL = (
     r"(?i)(?:(?:yes|ok|okay|please|great|lgtm)\W+)*(?:implement (?:the|this|that|it)\b|go ahead\W*$|$)"
@@ -59,8 +59,8 @@ class CodexReader:
             self._read_model_item(payload or row)
         elif kind == "event_msg":
             self._read_event(payload)
-        elif str(kind) not in _BOOKKEEPING:
-            self._collector.unknown.add(str(kind))
+        elif kind not in _BOOKKEEPING and "record_type" not in row:
+            self._collector.unknown.add(str(kind or "rows with no type"))
 
     def _read_header(self, facts: Any) -> None:
         if self._collector.conversation:
@@ -80,7 +80,7 @@ class CodexReader:
                 self._add_message("user", event["message"], None)
             case "agent_message":
                 self._add_message("assistant", event["message"], None)
-            case other if str(other) not in _BOOKKEEPING:
+            case other if other and str(other) not in _BOOKKEEPING:
                 self._collector.unknown.add(str(other))
 
     def _read_item(self, row_id: str, item: Any) -> None:

@@ -27,7 +27,7 @@ _TASK_VERBS = frozenset(
     """add address analyze analyse apply build bump check clean commit continue create debug delete do ensure explain
     find finish fix generate get give help implement improve install investigate list look make mention merge open
     profile pull push read rebase redo refactor remove rerun restart review rewrite run see show start summarize take
-    tell test try update upgrade verify write draw emit paginate publish render send""".split()
+    tell test try update upgrade verify write disable draw emit paginate publish render send""".split()
 )
 _NEEDS = re.compile(r"\b(?:needs?|requires?|only works?|ha(?:ve|s) to)\b", re.IGNORECASE)
 _ASKS_POLITELY = re.compile(r"(?:(?:also|and|ok|oh)\W+)?(?:can|could|will|would) you\b", re.IGNORECASE)

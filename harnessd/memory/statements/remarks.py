@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from harnessd.memory.statements import kinds, sentences, tool_families
+from harnessd.memory.statements import kinds, replacing, sentences, tool_families
 from harnessd.memory.statements.cue_phrases import Cue
 from harnessd.memory.statements.reading import Statement, read, telling
 
@@ -86,7 +86,7 @@ def _strength_in_passing(
     statement: Statement, *, follows_a_rebuke: bool, has_a_task: bool
 ) -> Strength | None:
     """Judge a sentence that does not say that it is meant to last."""
-    if statement.cues & {Cue.ONE_OFF, Cue.UNSURE}:
+    if statement.cues & {Cue.ONE_OFF, Cue.UNSURE} or replacing.permits(statement):
         return None
     is_a_choice = kinds.forbids(statement) or bool(statement.adopted or statement.dropped)
     if kinds.orders_always(statement) or (is_a_choice and Cue.SAID_BEFORE in statement.cues):

@@ -86,6 +86,12 @@ def may_bear_on(later: Statement, earlier: Statement, common: Keys = _NONE) -> b
         return False
     if later.word_count > _MAX_BRIEF_WORDS or not later.keys & earlier.choices - common:
         return False
+    # As in "the Redis error is gone".
+    if any(
+        phrase.keys & earlier.choices and phrase.keys & (EVERYDAY_KEYS | _TROUBLES)
+        for phrase in later.dropped
+    ):
+        return False
     return bool(later.keys - earlier.keys or later.dropped)
 
 
@@ -101,6 +107,11 @@ def breaks(deed: Statement, rule: Statement) -> bool:
 def rivals(rule: Statement) -> Keys:
     """Return the tools that a sentence rules out by prescribing another."""
     return tool_families.rivals_of(rule.adopted) - rule.held
+
+
+def permits(statement: Statement) -> bool:
+    """Whether it says that something "is fine", which allows it and asks for nothing."""
+    return any(token.cues and token.text.endswith(_PERMITS) for token in statement.tokens)
 
 
 def is_firm(statement: Statement) -> bool:
@@ -173,7 +184,7 @@ def _ends_a_habit(later: Statement, earlier: Statement) -> bool:
     """Whether it is as "stop squashing" is to "always squash", or "comments are fine" to "never add comments"."""
     if not earlier.cues & {Cue.ALWAYS, Cue.FROM_NOW_ON}:
         return False
-    if any(token.text.endswith(_PERMITS) and token.cues for token in later.tokens):
+    if permits(later):
         return bool(notable(later.adopted & earlier.dropped_keys))
     habit = next((frozenset(token.keys) for token in earlier.tokens if notable(frozenset(token.keys))), _NONE)
     return any(
