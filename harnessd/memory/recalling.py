@@ -259,7 +259,8 @@ class _Recall:
         if is_unasked and statements and all(map(self._prompt.replaces, statements)):
             raise _LeftOut("the prompt replaces it")
         chain = self._knowledge.replacements.chain(hit, statements)
-        if not chain:
+        # An order to undo it, just given, needs the statement most of all.
+        if not chain or (self._is_in_sight(chain[0].hit) and kinds.orders_a_change(chain[0].statement)):
             self._offer_latest_word(hit, statements)
             self._pieces[hit.id] = self._piece(hit, statements)
             return

@@ -93,6 +93,8 @@ def test_the_later_statement_comes_first_and_the_earlier_is_marked(past, hooks, 
     assert "metabase" in items(past.ask("make one of our dashboards for churn"))[0]
     [standing] = items(past.ask("how are forms validated?"))
     assert "with zod" in standing and "replaced" not in standing
+    past.said(5, "U keep the fixtures folder, QA needs it")
+    assert "QA needs it" in past.ask("delete the fixtures folder")
     asked_for = past.recall.context("product pages").text
     assert asked_for.index("use the CDN") < asked_for.index('replaced="yes"')
 
